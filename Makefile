@@ -1,0 +1,49 @@
+# Works with GNU Make 3.81. Each target first sets up what it needs in .venv.
+PYTHON ?=
+ACCEL ?=
+CONFIG ?=
+SET ?=
+RUN ?=
+EXTRAS ?=
+
+BIN := .venv/bin
+SETUP := $(or $(PYTHON),python3) scripts/setup_venv.py --python "$(PYTHON)" --accel "$(ACCEL)"
+TRAINED := $(or $(CONFIG),demo)
+RUN_OF_CONFIG = $(shell $(BIN)/python -c 'import sys, t2t; \
+	print("runs/" + t2t.load_config(sys.argv[1]).name)' "$(CONFIG)" 2>/dev/null)
+SCORED = $(or $(RUN),$(if $(CONFIG),$(or $(RUN_OF_CONFIG),runs/$(CONFIG))))
+
+.PHONY: help train eval test check bench setup environment
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+	@echo 'CONFIG=base picks a preset or a file, SET="train.steps=1000" overrides it, RUN=dir names the run.'
+	@echo 'PYTHON=python3.12 picks the Python, ACCEL=cpu|cuda12|cuda13|tpu the build of JAX.'
+
+train: ## Train CONFIG (by default the offline demo), or resume it, and score it
+	@$(SETUP) --config "$(TRAINED)"
+	@$(BIN)/t2t train "$(TRAINED)" $(SET) $(if $(RUN),--run "$(RUN)")
+
+eval: environment ## Score the latest run, or that of CONFIG or RUN
+	@$(BIN)/t2t eval $(if $(SCORED),"$(SCORED)") $(SET)
+
+test: ## Run the tests
+	@$(SETUP) dev
+	$(BIN)/pytest $(TESTS)
+
+check: ## Lint, check the types and the import rules
+	@$(SETUP) dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: ## Time training beside PyTorch
+	@$(SETUP) peers
+	@$(BIN)/python -m experiments.training_speed.run
+
+setup: ## Only set up .venv; EXTRAS="wmt peers" adds those
+	@$(SETUP) dev $(EXTRAS)
+
+environment:
+	@$(SETUP)

@@ -1,0 +1,32 @@
+# 29,000 image captions, English to German, in under 20 minutes on two cores.
+data:
+  source_lang: en
+  target_lang: de
+  train: multi30k/train
+  valid: multi30k/val
+  test: multi30k/test2016
+  vocab_size: 6000
+  max_length: 48
+model:
+  encoder_layers: 3
+  decoder_layers: 3
+  d_model: 128
+  d_ff: 256
+  heads: 4
+  dropout: 0.15
+  norm: pre
+train:
+  steps: 3200
+  batch_tokens: 1780
+  batching: packed
+  warmup_steps: 150
+  lr_scale: 0.45
+  decay: linear
+  decay_fraction: 0.7
+  weight_decay: 0.05
+  checkpoint_every: 400
+  average_last: 1 # The rate falls to zero, which does what averaging would.
+  valid_every: 1600
+decode:
+  beam: 4
+  alpha: 1.0

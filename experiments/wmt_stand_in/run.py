@@ -1,0 +1,81 @@
+"""Rehearse `make train CONFIG=base` and `make eval` from WMT-shaped archives to a BLEU score.
+
+    T2T_DATA=... python -m experiments.wmt_stand_in.run [--config base-enfr] [--small]
+
+The real TFDS builder reads stand-in archives. The preset's own model trains on eight simulated
+devices, stops, resumes and is scored. All of it happens in a temporary folder.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import t2t
+from experiments.wmt_stand_in import archives
+
+ROOT = Path(__file__).parents[2]
+PATCHES = Path(__file__).parent / "patches"
+SHORT = "train.devices=8 train.batch_tokens=512 train.checkpoint_every=1 train.valid_every=100"
+SMALL = "model.encoder_layers=1 model.decoder_layers=1 model.d_model=32 model.d_ff=64"
+
+
+def expect(claim: str, holds: bool) -> None:
+    print(f"{'ok' if holds else 'FAILED'}: {claim}", flush=True)
+    if not holds:
+        sys.exit(1)
+
+
+def rehearse(config: str, settings: str, folder: Path) -> None:
+    cache, run = folder / "cache", folder / "run"
+    language = t2t.load_config(config).data.target_lang
+    archives.write(Path(os.environ["T2T_DATA"]), language, cache / "tfds" / "downloads" / "manual")
+    environment = os.environ | {
+        "T2T_CACHE": str(cache),
+        "PYTHONPATH": str(PATCHES),
+        "JAX_PLATFORMS": "cpu",
+    }
+
+    def make(*arguments: str) -> str:
+        command = ["make", *arguments, f"CONFIG={config}", f"RUN={run}"]
+        done = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
+        print(done.stdout)
+        expect(f"make {arguments[0]} succeeds", done.returncode == 0)
+        return done.stdout
+
+    make("train", f"SET={settings} train.steps=2")
+    make("train", f"SET={settings} train.steps=3")
+    report = make("eval")
+
+    starts = json.loads((run / "run.json").read_text())["starts"]
+    logged = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    sources = (run / "eval" / "test" / "source.txt").read_text().splitlines()
+    english = Path(os.environ["T2T_DATA"], "newstest", f"newstest2014.en-{language}.en")
+    expected = english.read_text().splitlines()[: archives.TEST_LINES]
+    expect("the second start resumes after step 2", [start["step"] for start in starts] == [0, 2])
+    expect("both use eight devices", all(start["devices"].startswith("8 x") for start in starts))
+    expect("each step is logged once", [line["step"] for line in logged] == [1, 2, 3])
+    expect("the test set's English is the source", sorted(sources) == sorted(expected))
+    expect("the average is scored", "average of steps 1, 2, 3" in report and "sacreBLEU" in report)
+    expect("the paper's figure is not shown for a stand-in", "the paper's" not in report)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config", default="base", help="One of the paper's presets.")
+    parser.add_argument("--small", action="store_true", help="Shrink the model too.")
+    arguments = parser.parse_args()
+    if "T2T_DATA" not in os.environ:
+        parser.error("Set T2T_DATA to the folder of samples that docs/development.md describes.")
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="t2t-stand-in-") as folder:
+        rehearse(arguments.config, f"{SHORT} {SMALL if arguments.small else ''}", Path(folder))
+    print(f"The rehearsal of {arguments.config} took {time.monotonic() - started:.0f} seconds.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""The Transformer of *Attention Is All You Need*. Importing this does not import JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from t2t.errors import UserError
+
+if TYPE_CHECKING:
+    from t2t import model
+    from t2t.api import load, train
+    from t2t.presets import load_config
+    from t2t.scoring import score
+
+__all__ = ["UserError", "load", "load_config", "model", "score", "train"]
+
+_HOMES = {"load": "api", "train": "api", "load_config": "presets", "score": "scoring"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "model":
+        return importlib.import_module("t2t.model")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"t2t.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 't2t' has no attribute {name!r}")

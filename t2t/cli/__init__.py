@@ -1,0 +1,38 @@
+"""The `t2t` command. Each subcommand imports what is slow only when it runs."""
+
+import os
+import sys
+
+import typer
+
+from t2t.cli import average, evaluate, prepare, score, train, translate
+from t2t.errors import UserError
+
+app = typer.Typer(
+    help="The Transformer of Attention Is All You Need. Add --debug anywhere to see tracebacks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("train")(train.train)
+app.command("prepare")(prepare.prepare)
+app.command("eval")(evaluate.evaluate)
+app.command("translate")(translate.translate)
+app.command("score")(score.score)
+app.command("average")(average.average)
+
+
+def main() -> None:
+    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    try:
+        app(arguments, prog_name="t2t")
+    except (UserError, OSError) as error:
+        if "--debug" in sys.argv:
+            raise
+        if isinstance(error, OSError) and error.filename:
+            print(f"Error: {os.fsdecode(error.filename)}: {error.strerror}.", file=sys.stderr)
+        else:
+            print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

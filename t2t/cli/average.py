@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from t2t.cli.reports import steps_text
+from t2t.errors import UserError
+
+
+def average(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    output: Annotated[Path, Option(help="The model folder to make.")],
+    last: Annotated[
+        int | None, Option(min=1, help="How many checkpoints. [default: train.average_last]")
+    ] = None,
+    checkpoint: Annotated[
+        list[int] | None, Option(help="A step to include, instead of --last. Repeat it.")
+    ] = None,
+) -> None:
+    """Average a run's checkpoints into a model folder.
+
+    Example: t2t average runs/base --last 3 --output models/base
+    """
+    if last and checkpoint:
+        raise UserError("Give --last or --checkpoint, not both.")
+
+    from t2t import api
+
+    steps = api.average(run.expanduser(), output.expanduser(), last, checkpoint or [])
+    print(f"{output} holds {steps_text(steps)}.")

@@ -1,0 +1,52 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from t2t.cli.arguments import AsJson
+from t2t.cli.reports import report_text
+from t2t.errors import UserError
+
+
+def evaluate(
+    arguments: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[MODEL] [decode.KEY=VALUE]...",
+            help="A run or model folder, by default the latest run; and settings of the search.",
+        ),
+    ] = None,
+    split: Annotated[Literal["valid", "test"], Option(help="Which of the run's corpora.")] = "test",
+    source: Annotated[Path | None, Option(help="Translate this file instead.")] = None,
+    reference: Annotated[Path | None, Option(help="The right translations of --source.")] = None,
+    checkpoint: Annotated[int | None, Option(help="Score the checkpoint of this step.")] = None,
+    output: Annotated[
+        Path | None, Option(help="A folder for the translations. [default: the run's eval/]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Translate a test set and score it.
+
+    Example: t2t eval runs/base decode.beam=8 --split valid
+    """
+    from t2t.data.corpora import Part
+    from t2t.runs import Run
+
+    if (source is None) != (reference is None):
+        raise UserError("--source and --reference go together. Give both.")
+    if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_dir()):
+        model, overrides = Path(arguments[0]).expanduser(), arguments[1:]
+    else:
+        model, overrides = Run.latest().folder, arguments or []
+
+    from t2t import api
+
+    corpus = Part(source, reference) if source and reference else split
+    report = api.evaluate(model, corpus, tuple(overrides), checkpoint, output)
+    if as_json:
+        facts = {"task": "translation", "steps": report.steps}
+        print(json.dumps(asdict(report.result.scores) | facts))
+    else:
+        print(model, report_text(report), sep="\n")

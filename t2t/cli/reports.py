@@ -1,0 +1,42 @@
+"""Scores as the commands print them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from t2t.api.testing import Report
+    from t2t.scoring import Scores
+
+
+def scores_text(scores: "Scores", beside_paper_style: str = "") -> str:
+    return (
+        f"sacreBLEU         {scores.bleu:6.2f}  {scores.signature}\n"
+        f"chrF              {scores.chrf:6.2f}\n"
+        f"paper-style BLEU  {scores.bleu_paper:6.2f}  (approximate){beside_paper_style}\n"
+        f"lines             {scores.lines:6}"
+    )
+
+
+def steps_text(steps: Sequence[int]) -> str:
+    if len(steps) == 1:
+        return f"the checkpoint of step {steps[0]}"
+    return f"the average of steps {', '.join(map(str, steps))}"
+
+
+def report_text(report: "Report") -> str:
+    decode, published = report.decode, report.published
+    lines = [
+        f"Scored {steps_text(report.steps)} on {report.corpus}, "
+        f"with beam {decode.beam} and alpha {decode.alpha}.",
+        scores_text(
+            report.result.scores,
+            f"  the paper's {published.preset}: {published.bleu_paper}" if published else "",
+        ),
+    ]
+    if published and published.differs_in:
+        lines.append(f"This run differs from the paper's in {', '.join(published.differs_in)}.")
+    if report.is_synthetic:
+        lines.append("The corpus is synthetic: the score says nothing about real text.")
+    if report.saved_in:
+        lines.append(f"The translations are in {report.saved_in}.")
+    return "\n".join(lines)

@@ -1,0 +1,53 @@
+"""Progress and notices, all on stderr, so that stdout holds results alone."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LINES = 20
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+# Samples of a corpus pass through here, and must not be able to steer the terminal.
+_VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
+
+
+def notice(text: str) -> None:
+    _console.print(text.translate(_VISIBLE))
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+@contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
+    """Yield `show(done, detail)`: a bar on a terminal, elsewhere a plain line now and then."""
+    bar = Progress(
+        TextColumn(label, markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=_console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+    )
+    task = bar.add_task("", total=total)
+    last_line = time.monotonic()
+
+    def show(done: int, detail: str = "") -> None:
+        nonlocal last_line
+        if _console.is_terminal:
+            bar.update(task, completed=done, description=detail)
+        elif time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            notice(f"{label} {done:,}{f'/{total:,}' if total else ''} {detail}".rstrip())
+
+    if _console.is_terminal:
+        with bar:
+            yield show
+    else:
+        yield show

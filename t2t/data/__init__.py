@@ -1,0 +1,1 @@
+"""From files to batches: corpora -> tokenizer -> store -> plan -> batches. No JAX."""

@@ -1,0 +1,33 @@
+"""Length buckets (section 5.1): the few widths that waste the least on padding."""
+
+import numpy as np
+
+MOST_BUCKETS = 12
+_UPDATES_A_BUCKET = 4  # At least, on average. A bucket costs a compilation.
+
+
+def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: int) -> list[int]:
+    """Ascending widths, given every pair's lengths. A pair goes to the first that holds it.
+
+    Dynamic programming over the histogram of lengths. Each bucket holds a whole update or more.
+    """
+    longer = np.maximum(source, target)
+    counts = np.bincount(longer)
+    widths = np.flatnonzero(counts)
+    pairs = np.cumsum([0, *counts[widths]])
+    tokens = np.cumsum([0, *np.bincount(longer, source + target)[widths] / 2])
+
+    # cost[i, j]: the padded size of one bucket for widths[i:j].
+    cost = (pairs[None] - pairs[:, None]) * np.array([0.0, *widths])[None]
+    cost[tokens[None] - tokens[:, None] < min(batch_tokens, tokens[-1])] = np.inf
+    np.fill_diagonal(cost, 0)  # A bucket may stay unused.
+
+    best, starts = cost[0], []
+    for _ in range(min(MOST_BUCKETS, int(tokens[-1] / batch_tokens / _UPDATES_A_BUCKET)) - 1):
+        totals = best[:, None] + cost
+        best = totals.min(axis=0)
+        starts.append(totals.argmin(axis=0))
+    ends = [len(widths)]
+    for start in reversed(starts):
+        ends.append(start[ends[-1]])
+    return sorted({int(widths[end - 1]) for end in ends if end})

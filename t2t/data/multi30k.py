@@ -1,0 +1,66 @@
+"""Multi30k (Elliott et al. 2016, 2017), downloaded from its publishers' repository."""
+
+import gzip
+import io
+import logging
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import pooch
+
+from t2t.console import notice
+from t2t.errors import UserError
+from t2t.files import cache_lock, cache_root
+
+URL = (
+    "https://raw.githubusercontent.com/multi30k/dataset/"
+    "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/"
+)
+NAMES = ("multi30k/train", "multi30k/val", "multi30k/test2016")
+RETRIES = 2
+SHA256 = {  # Of the text, once unpacked.
+    "train.de": "2c2b73fd2b548fbcde3a875e0a78d6ee94d498bfdee6bd3eae3945779e9ddf72",
+    "train.en": "460a15fbd157e34a7a9957ee388c1ca247fe47af3ef25fb50442af6c274e0fc6",
+    "train.fr": "5925a3c18f1587b6b54b87743106e6e8ab93618edb6f65d19eac0621f853a10d",
+    "val.de": "660e09eb7e1da2f856ea13ee5ad3cf6d36b3d5b0b733c857e94c5747a3dfc660",
+    "val.en": "1f2a23d992769b5b3d209b0a10dd0b77c08cceb1f20dfb97ed0aafa49d107227",
+    "val.fr": "5304e444d842e962b2dda4d816b70b22a1765b15401642b7ca37a67477e708dc",
+    "test2016.de": "4be6b5b3236b79c25475c6bb829800a7ce559e9ba7a1f6c2394fe4d40be46d16",
+    "test2016.en": "399a4382932c1aadd3ceb9bef1008d388a64c76d4ae4e9d4728c6f4301cac182",
+    "test2016.fr": "cb3160d69b002bb638e66cc7612fcd56cb0af82eadc9c142dedc438afb885ef6",
+}
+
+
+def fetch(name: str, languages: tuple[str, str]) -> tuple[Path, Path]:
+    split = name.removeprefix("multi30k/")
+    source, target = (_download(f"{split}.{language}") for language in languages)
+    return source, target
+
+
+def _download(file: str) -> Path:
+    if file not in SHA256:
+        raise UserError(f"Multi30k has no {file}. Its languages here are en, de and fr.")
+    folder = cache_root() / "downloads" / "multi30k"
+    url = URL + file.replace("test2016", "test_2016_flickr") + ".gz"
+    pooch.get_logger().setLevel(logging.WARNING)
+    downloads = pooch.create(folder, "", registry=SHA256, urls={file: url}, retry_if_failed=RETRIES)
+    try:
+        with cache_lock(folder):
+            return Path(downloads.fetch(file, downloader=_unpack))
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"Could not download {url}: {error}\n"
+            f"Run again, or download it by hand, unpack it and save it as {folder / file}."
+        ) from error
+
+
+def _unpack(url: str, destination: str | os.PathLike[str], downloads: Any, **_: Any) -> None:
+    notice(f"Downloading {url}")
+    packed = io.BytesIO()
+    pooch.HTTPDownloader(timeout=60)(url, packed, downloads)
+    try:
+        Path(destination).write_bytes(gzip.decompress(packed.getvalue()))
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"it arrived damaged ({error}).") from error  # Which pooch retries.

@@ -1,0 +1,89 @@
+"""Which pairs make update n: a pure function of the corpus, the seed and n."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from t2t.data.buckets import bucket_widths
+from t2t.data.packing import pack
+from t2t.data.sides import Ragged
+
+
+class Shape(NamedTuple):
+    rows: int
+    width: int
+
+
+class Update(NamedTuple):
+    rows: Ragged
+    """The numbers of the pairs in each row."""
+    shape: Shape
+    """Shared by many updates, so it may have a row to spare."""
+
+
+class Plan:
+    """Every epoch holds each pair once, in updates that average `batch_tokens` tokens a side.
+
+    Pairs are put into rows once, and the rows into groups of one width: a group for each bucket,
+    or a single one of packed rows. An epoch shuffles each group, cuts it into equal updates, and
+    shuffles the updates of all groups together.
+    """
+
+    def __init__(
+        self, source: np.ndarray, target: np.ndarray, batch_tokens: int, packed: bool, seed: int
+    ) -> None:
+        self._seed = seed
+        longer = np.maximum(source, target)
+        if packed:
+            widths = [_packing_width(longer)]
+            self._groups = [pack(source, target, widths[0])]
+            self._kinds: np.ndarray | None = source * (widths[0] + 1) + target
+        else:
+            widths = bucket_widths(source, target, batch_tokens)
+            buckets = np.searchsorted(widths, longer)
+            members = [np.flatnonzero(buckets == i).astype(np.int32) for i in range(len(widths))]
+            self._groups = [Ragged(m, np.arange(len(m) + 1, dtype=np.int32)) for m in members]
+            self._kinds = None
+
+        tokens = [(source[g.values].sum() + target[g.values].sum()) / 2 for g in self._groups]
+        # Rounding the running total keeps the groups' rounding errors from adding up.
+        counts = np.diff(np.round(np.cumsum([0, *tokens]) / batch_tokens))
+        self.counts = np.clip(counts, 1, [len(group) for group in self._groups]).astype(int)
+        self.shapes = [
+            Shape(-(-len(group) // int(count)), width)
+            for group, count, width in zip(self._groups, self.counts, widths, strict=True)
+        ]
+        self.updates_per_epoch = int(self.counts.sum())
+        self.tokens_per_update = float(sum(tokens)) / self.updates_per_epoch
+        self._epoch: tuple[int, list[tuple[Ragged, np.ndarray, Shape]]] = (-1, [])
+
+    def __getitem__(self, number: int) -> Update:
+        epoch, index = divmod(number, self.updates_per_epoch)
+        if self._epoch[0] != epoch:
+            self._epoch = epoch, self._shuffle(epoch)
+        group, rows, shape = self._epoch[1][index]
+        return Update(group.take(rows), shape)
+
+    def _shuffle(self, epoch: int) -> list[tuple[Ragged, np.ndarray, Shape]]:
+        # NumPy promises the same numbers in every release for RandomState alone.
+        random = np.random.RandomState([self._seed, epoch])
+        updates = []
+        for group, count, shape in zip(self._groups, self.counts, self.shapes, strict=True):
+            if self._kinds is not None:
+                group = Ragged(_swap_equals(self._kinds, random)[group.values], group.offsets)
+            order = random.permutation(len(group)).astype(np.int32)
+            updates += [(group, rows, shape) for rows in np.array_split(order, count)]
+        return [updates[index] for index in random.permutation(len(updates))]
+
+
+def _packing_width(longer: np.ndarray) -> int:
+    """Room for the longest pair and for three average ones, in multiples of 8."""
+    return 8 * int(np.ceil(max(longer.max(), 3 * longer.mean()) / 8))
+
+
+def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """A permutation that only swaps pairs of equal lengths: new neighbours, and rows still fit."""
+    shuffled = random.permutation(len(kinds)).astype(np.int32)
+    swapped = np.empty_like(shuffled)
+    swapped[np.argsort(kinds, kind="stable")] = shuffled[np.argsort(kinds[shuffled], kind="stable")]
+    return swapped

@@ -1,0 +1,70 @@
+"""Sequences of unequal length, and the rectangular form in which the model takes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Sequence i is `values[offsets[i]:offsets[i + 1]]`. Both arrays may be memory-mapped."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
+        values = np.fromiter(chain.from_iterable(sequences), np.int32)
+        return cls(values, np.cumsum([0, *map(len, sequences)], dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets).astype(np.int32)
+
+    def take(self, indices: np.ndarray) -> "Ragged":
+        starts = self.offsets[indices]
+        lengths = self.offsets[indices + 1] - starts
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        picks = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        return Ragged(self.values[picks], offsets)
+
+
+class Side(NamedTuple):
+    """The source or the target of a batch: three integer arrays of shape [rows, width]."""
+
+    values: Any
+    """Token ids. What stands at padding is never used."""
+    positions: Any
+    """Each token's place in its sentence, from 0."""
+    segments: Any
+    """Which of the row's sentences a token belongs to, from 1. Padding is 0."""
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]], width: int | None = None) -> "Side":
+        """One sequence a row, padded to `width` or to the longest."""
+        shape = len(sequences), width or max(map(len, sequences))
+        return lay_out(Ragged.of(sequences), np.arange(len(sequences)), shape)
+
+
+class Batch(NamedTuple):
+    source: Side
+    target: Side
+
+
+def lay_out(sequences: Ragged, rows: np.ndarray, shape: tuple[int, int]) -> Side:
+    """Write each sequence into its row, after any that are there already. `rows` ascends."""
+    starts = sequences.offsets[:-1]
+    first_in_row = np.searchsorted(rows, rows)
+    owner = np.repeat(np.arange(len(rows)), sequences.lengths())  # Of each token.
+    token = np.arange(len(owner))
+    cells = rows[owner], token - starts[first_in_row][owner]
+    side = Side(*np.zeros((3, *shape), np.int32))
+    side.values[cells] = sequences.values
+    side.positions[cells] = token - starts[owner]
+    side.segments[cells] = owner - first_in_row[owner] + 1
+    return side

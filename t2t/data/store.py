@@ -1,0 +1,36 @@
+"""The store: named ragged arrays on disk, which training reads through memory maps."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from t2t.data.sides import Ragged
+
+_OFFSET = "<i8"
+
+
+def write(folder: Path, chunks: Iterable[Mapping[str, Sequence[list[int]]]], dtype: str) -> None:
+    """Append each chunk's sequences to the arrays of the same names."""
+    with ExitStack() as stack:
+        files = {}
+        for chunk in chunks:
+            for name, sequences in chunk.items():
+                if name not in files:
+                    files[name] = [stack.enter_context(p.open("wb")) for p in _paths(folder, name)]
+                    files[name][1].write(np.zeros(1, _OFFSET).tobytes())
+                values, offsets = files[name]
+                ragged = Ragged.of(sequences)
+                before = values.tell() // np.dtype(dtype).itemsize
+                values.write(ragged.values.astype(dtype).tobytes())
+                offsets.write((before + ragged.offsets[1:]).astype(_OFFSET).tobytes())
+
+
+def read(folder: Path, name: str, dtype: str) -> Ragged:
+    values, offsets = _paths(folder, name)
+    return Ragged(np.memmap(values, dtype, "r"), np.memmap(offsets, _OFFSET, "r"))
+
+
+def _paths(folder: Path, name: str) -> tuple[Path, Path]:
+    return folder / f"{name}.values", folder / f"{name}.offsets"

@@ -1,0 +1,83 @@
+"""The child process of `tfds.py`: runs a TFDS builder, and writes one split as two text files."""
+
+import contextlib
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core.download import checksums
+from tensorflow_datasets.core.utils import gcs_utils
+from tensorflow_datasets.translate import wmt
+
+from t2t.data.text import normalise
+from t2t.data.tfds import ERROR_FILE
+from t2t.errors import UserError
+from t2t.files import cache_lock
+
+
+def export(name: str, split: str, data_dir: Path, folder: Path, languages: list[str]) -> None:
+    gcs_utils._is_gcs_disabled = True  # Or it asks Google Cloud Storage about the data set.
+    builder = _builder(name, split, data_dir, languages)
+    with cache_lock(data_dir):
+        try:
+            builder.download_and_prepare()
+        except Exception as error:  # Those of requests, TensorFlow, tarfile and TFDS itself.
+            advice = _manual_download(builder, data_dir / "downloads" / "manual")
+            raise UserError(f"TFDS could not build {name}: {error}\n{advice}") from error
+
+    with contextlib.ExitStack() as stack:
+        files = {key: stack.enter_context((folder / f"text.{key}").open("wb")) for key in languages}
+        for batch in builder.as_dataset(split=split).batch(4096).as_numpy_iterator():
+            for key, file in files.items():
+                file.writelines(f"{normalise(text.decode())}\n".encode() for text in batch[key])
+
+
+def _builder(name: str, split: str, data_dir: Path, languages: list[str]) -> Any:
+    """The builder, once all that can be checked without a download has been."""
+    dataset, _, configuration = name.partition("/")
+    if dataset not in tfds.list_builders(with_community_datasets=False):
+        raise UserError(
+            f"TFDS has no data set {dataset}. WMT14 is wmt14_translate/de-en or /fr-en."
+        )
+    try:
+        builder = tfds.builder_cls(dataset)(config=configuration or None, data_dir=data_dir)
+    except ValueError as error:
+        raise UserError(f"TFDS has no {name}: {error}") from error
+    if not set(languages) <= set(builder.info.features):
+        raise UserError(
+            f"{name} has {' and '.join(builder.info.features)}, but data.source_lang and "
+            f"data.target_lang are {' and '.join(languages)}."
+        )
+    if isinstance(builder, wmt.WmtTranslate) and re.split(r"\W", split)[0] not in builder.subsets:
+        raise UserError(f"{name} has no split {split}. It has {', '.join(builder.subsets)}.")
+    return builder
+
+
+def archives(builder: Any) -> list[str]:
+    """The addresses of all that a WMT builder downloads."""
+    language = builder.builder_config.language_pair[0]
+    subsets = [wmt.DATASET_MAP[subset] for split in builder.subsets.values() for subset in split]
+    return sorted({url for subset in subsets for url in subset.get_url(language)})
+
+
+def _manual_download(builder: Any, folder: Path) -> str:
+    if not isinstance(builder, wmt.WmtTranslate):
+        return f"Run again. Archives that you download by hand go in {folder}."
+    known = checksums.get_all_url_infos()
+    lines = [
+        f"  {url}" + (f" ({known[url].size})" if url in known else "") for url in archives(builder)
+    ]
+    return "\n".join(
+        [f"Run again: finished downloads are kept. Or put these archives in {folder}:", *lines]
+    )
+
+
+if __name__ == "__main__":
+    name, split, data_dir, folder, *languages = sys.argv[1:]
+    try:
+        export(name, split, Path(data_dir), Path(folder), languages)
+    except UserError as error:
+        (Path(folder) / ERROR_FILE).write_text(str(error), "utf-8")
+        sys.exit(2)

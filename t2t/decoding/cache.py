@@ -1,0 +1,67 @@
+"""The Transformer as a step function, with a cache of keys and values.
+
+A sentence's beams go through the decoder as the positions of one row, so they share the source's
+keys and values. The cache has a slot for every beam of every step, and is never reordered: when
+beams change places, only the mask of each beam's ancestors does.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t.data.sides import Side
+from t2t.model import Transformer
+from t2t.model.attention import Context
+
+
+class Cache(NamedTuple):
+    position: Int[Array, " sentences"]  # The same for all.
+    memories: list[Context]  # For each layer, [sentences heads source d].
+    memory_mask: Bool[Array, "sentences 1 source"]
+    past: list[Context]  # For each layer, [sentences heads slots d].
+    ancestors: Bool[Array, "sentences beams slots"]
+
+
+def start(model: Transformer, source: Side, beams: int, length: int) -> Cache:
+    """Encode `source`, one sentence a row, and make room for `length` steps."""
+    memories = model.decoder.read(model.encode(source))
+    sentences, slots = len(source.values), length * beams
+
+    def empty(like: Array) -> Array:
+        return jnp.zeros((*like.shape[:2], slots, like.shape[3]), like.dtype)
+
+    return Cache(
+        position=jnp.zeros(sentences, jnp.int32),
+        memories=memories,
+        memory_mask=jnp.greater(source.segments, 0)[:, None],
+        past=jax.tree.map(empty, memories),
+        ancestors=jnp.zeros((sentences, beams, slots), bool),
+    )
+
+
+def step(
+    model: Transformer,
+    cache: Cache,
+    tokens: Int[Array, "sentences beams"],
+    parents: Int[Array, "sentences beams"],
+) -> tuple[Float[Array, "sentences beams vocabulary"], Cache]:
+    _, beams, slots = cache.ancestors.shape
+    first_slot = cache.position[0] * beams
+    own_slot = jnp.arange(slots)[None] == first_slot + jnp.arange(beams)[:, None]
+    ancestors = jnp.take_along_axis(cache.ancestors, parents[:, :, None], axis=1) | own_slot[None]
+    past = list(cache.past)
+
+    def store(old: Array, new: Array) -> Array:
+        return jax.lax.dynamic_update_slice_in_dim(old, new, first_slot, axis=2)
+
+    def recall(layer: int, new: Context) -> Context:
+        past[layer] = jax.tree.map(store, past[layer], new)
+        return past[layer]
+
+    positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
+    x = model.embeddings.embed_target(tokens, positions, slots // beams, rngs=None)
+    hidden = model.decoder(x, cache.memories, ancestors, cache.memory_mask, recall=recall)
+    log_probs = jax.nn.log_softmax(model.embeddings.logits(hidden))
+    return log_probs, cache._replace(position=cache.position + 1, past=past, ancestors=ancestors)

@@ -1,0 +1,128 @@
+"""Whole-or-nothing writes, hashes, and the cache's folders."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from t2t.console import notice
+from t2t.errors import UserError
+
+MANIFEST = "manifest.json"
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("T2T_CACHE") or "~/.cache/t2t").expanduser().absolute()
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(*settings: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` only once the block has ended."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_bytes(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.") from error
+
+
+def check_writable(folder: Path, remedy: str, size: int = 0) -> None:
+    """Fail now if `folder` could not be made or could not take `size` bytes. Creates nothing."""
+    existing = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.\n{remedy}") from error
+    free = shutil.disk_usage(existing).free
+    if free < size:
+        raise UserError(
+            f"{folder} needs {size / 1e9:,.2f} GB, but its disk has {free / 1e9:,.2f} GB free.\n"
+            f"{remedy}"
+        )
+
+
+@contextmanager
+def cache_lock(folder: Path) -> Iterator[None]:
+    """Take turns at a folder of the cache. The system frees the lock of a killed process."""
+    check_writable(folder.parent, "Set T2T_CACHE to a folder that you can write to.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.with_name(folder.name + ".lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        notice(f"Waiting for another process that is making {folder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def cached(name: str, make: Callable[[Path], dict[str, Any]]) -> tuple[Path, dict[str, Any]]:
+    """The cache's folder `name` and the facts that `make` returned when it filled it.
+
+    The manifest is written last and lists every file's size, so an entry that was interrupted
+    or truncated is made again.
+    """
+    folder = cache_root() / name
+    if not _is_whole(folder):
+        with cache_lock(folder):
+            if not _is_whole(folder):
+                _fill(folder, make)
+    return folder, read_json(folder / MANIFEST)["facts"]
+
+
+def _fill(folder: Path, make: Callable[[Path], dict[str, Any]]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        facts = make(folder)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+    write_json(folder / MANIFEST, {"sizes": sizes, "facts": facts})
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        sizes = read_json(folder / MANIFEST)["sizes"]
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, UserError):
+        return False

@@ -1,0 +1,58 @@
+"""A random generator for dropout that costs a few integer operations a number.
+
+JAX's default, Threefry, takes twenty rounds; a mask needs no such strength. Element i of a draw is
+a keyed hash of i, which XLA fuses into whatever uses it. Its keys work with all of `jax.random`.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.random import define_prng_impl
+from jaxtyping import Array, PRNGKeyArray, UInt32
+
+_GOLDEN = np.uint32(0x9E3779B9)
+
+
+def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
+    """MurmurHash3's finaliser: a bijection in which each input bit flips half the output bits."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def _counter(shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
+    return jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+
+
+def _fold_in(key: UInt32[Array, "2"], data: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape 2"]:
+    first = _mix(key[0] + _mix(key[1] ^ (data.astype(jnp.uint32) + _GOLDEN)))
+    return jnp.stack([first, _mix(key[1] + first)], axis=-1)
+
+
+def _bits(key: UInt32[Array, "2"], width: int, shape: tuple[int, ...]) -> Array:
+    if width > 32:
+        raise NotImplementedError("The dropout generator draws at most 32 bits.")
+    key = jax.lax.optimization_barrier(key)  # Derive the key once, not for every element.
+    return _mix((_counter(shape) * _GOLDEN + key[0]) ^ key[1]).astype(f"uint{width}")
+
+
+_COUNTER_HASH = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: _fold_in(jnp.full(2, _GOLDEN), seed),
+    split=lambda key, shape: _fold_in(~key, _counter(shape)),
+    random_bits=_bits,
+    fold_in=_fold_in,
+    name="counter_hash",
+    tag="hash",
+)
+
+
+def cheap_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """A key of this generator, drawn from one of JAX's own.
+
+    Fold steps and devices into `key` first. XLA copies a chain of these folds into every kernel
+    that draws from it, and LLVM's time to compile that is exponential in the chain's length.
+    """
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=_COUNTER_HASH)

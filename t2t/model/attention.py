@@ -1,0 +1,80 @@
+"""Attention (section 3.2)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from t2t.config import ModelConfig
+from t2t.data.sides import Side
+from t2t.model.dropout import dropout
+from t2t.model.projection import Projection
+
+
+def attention_mask(queries: Side, keys: Side, causal: bool) -> Bool[Array, "batch queries keys"]:
+    """Who may look at whom: the tokens of the same pair, and if `causal` no later ones (3.2.3)."""
+    mask = jnp.equal(queries.segments[:, :, None], keys.segments[:, None, :])
+    if causal:
+        mask &= queries.positions[:, :, None] >= keys.positions[:, None, :]
+    return mask
+
+
+def scaled_dot_product_attention(
+    queries: Float[Array, "batch heads queries d_k"],
+    keys: Float[Array, "batch heads keys d_k"],
+    values: Float[Array, "batch heads keys d_v"],
+    mask: Bool[Array, "batch #queries keys"],
+    dropout_rate: float = 0.0,
+    rngs: nnx.Rngs | None = None,
+) -> Float[Array, "batch heads queries d_v"]:
+    """softmax(QK^T / sqrt(d_k)) V (equation 1)."""
+    d_k = queries.shape[-1]
+    scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys).astype(jnp.float32) * d_k**-0.5
+    scores = jnp.where(mask[:, None], scores, -1e30)  # With -inf, a row of padding would be NaN.
+    weights = dropout(jax.nn.softmax(scores), dropout_rate, rngs)
+    return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
+
+
+class Context(NamedTuple):
+    """What is attended to, already projected, so that decoding can keep it between steps."""
+
+    keys: Float[Array, "batch heads keys d_k"]
+    values: Float[Array, "batch heads keys d_v"]
+
+
+class MultiHeadAttention(nnx.Module):
+    """Concat(head_1, ..., head_h) W^O, where head_i = Attention(QW_i^Q, KW_i^K, VW_i^V) (3.2.2)."""
+
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        d_model, heads = config.d_model, config.heads
+        self.heads = heads
+        self.d_k = config.d_k or d_model // heads
+        self.d_v = config.d_v or d_model // heads
+        self.dropout_rate = config.attention_dropout
+        together = heads * (2 * self.d_k + self.d_v)  # The authors draw Q, K and V as one matrix.
+        self.query = Projection(d_model, heads * self.d_k, dtype, rngs, fan_out=together)
+        self.key = Projection(d_model, heads * self.d_k, dtype, rngs, fan_out=together)
+        self.value = Projection(d_model, heads * self.d_v, dtype, rngs, fan_out=together)
+        self.output = Projection(heads * self.d_v, d_model, dtype, rngs)
+
+    def context(self, x: Float[Array, "batch keys d_model"]) -> Context:
+        return Context(self._split_heads(self.key(x)), self._split_heads(self.value(x)))
+
+    def __call__(
+        self,
+        x: Float[Array, "batch queries d_model"],
+        context: Context,
+        mask: Bool[Array, "batch #queries keys"],
+        rngs: nnx.Rngs | None = None,
+    ) -> Float[Array, "batch queries d_model"]:
+        queries = self._split_heads(self.query(x))
+        heads = scaled_dot_product_attention(queries, *context, mask, self.dropout_rate, rngs)
+        return self.output(heads.swapaxes(1, 2).reshape(*x.shape[:2], -1))
+
+    def _split_heads(
+        self, x: Float[Array, "batch length width"]
+    ) -> Float[Array, "batch heads length d"]:
+        return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)

@@ -1,0 +1,75 @@
+"""The decoder: the right half of figure 1 (section 3.1)."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from t2t.config import ModelConfig
+from t2t.model.attention import Context, MultiHeadAttention
+from t2t.model.feed_forward import FeedForward
+from t2t.model.residual import LayerNorm, Residual
+
+# Given a layer's number and its new keys and values, returns them with those of earlier steps.
+Recall = Callable[[int, Context], Context]
+
+
+class DecoderLayer(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.self_attention = MultiHeadAttention(config, dtype, rngs)
+        self.around_self_attention = Residual(config)
+        self.cross_attention = MultiHeadAttention(config, dtype, rngs)
+        self.around_cross_attention = Residual(config)
+        self.feed_forward = FeedForward(config, dtype, rngs)
+        self.around_feed_forward = Residual(config)
+
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        memory: Context,
+        self_mask: Bool[Array, "batch length past"],
+        memory_mask: Bool[Array, "batch #length source"],
+        rngs: nnx.Rngs | None,
+        recall: Callable[[Context], Context],
+    ) -> Float[Array, "batch length d_model"]:
+        def attend_to_itself(x: Array) -> Array:
+            return self.self_attention(x, recall(self.self_attention.context(x)), self_mask, rngs)
+
+        def attend_to_memory(x: Array) -> Array:
+            return self.cross_attention(x, memory, memory_mask, rngs)
+
+        with jax.named_scope("self_attention"):
+            x = self.around_self_attention(x, attend_to_itself, rngs)
+        with jax.named_scope("cross_attention"):
+            x = self.around_cross_attention(x, attend_to_memory, rngs)
+        with jax.named_scope("feed_forward"):
+            return self.around_feed_forward(x, lambda x: self.feed_forward(x, rngs), rngs)
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.layers = nnx.List(
+            [DecoderLayer(config, dtype, rngs) for _ in range(config.decoder_layers)]
+        )
+        self.norm = LayerNorm(config) if config.norm == "pre" else None
+
+    def read(self, memory: Float[Array, "batch source d_model"]) -> list[Context]:
+        """The encoder's output as each layer's keys and values."""
+        return [layer.cross_attention.context(memory) for layer in self.layers]
+
+    @jax.named_scope("decoder")
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        memories: Sequence[Context],
+        self_mask: Bool[Array, "batch length past"],
+        memory_mask: Bool[Array, "batch #length source"],
+        rngs: nnx.Rngs | None = None,
+        recall: Recall = lambda number, context: context,
+    ) -> Float[Array, "batch length d_model"]:
+        for number, (layer, memory) in enumerate(zip(self.layers, memories, strict=True)):
+            x = layer(x, memory, self_mask, memory_mask, rngs, partial(recall, number))
+        return x if self.norm is None else self.norm(x)

@@ -1,0 +1,52 @@
+"""The encoder: the left half of figure 1 (section 3.1)."""
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from t2t.config import ModelConfig
+from t2t.model.attention import MultiHeadAttention
+from t2t.model.feed_forward import FeedForward
+from t2t.model.residual import LayerNorm, Residual
+
+
+class EncoderLayer(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.self_attention = MultiHeadAttention(config, dtype, rngs)
+        self.around_self_attention = Residual(config)
+        self.feed_forward = FeedForward(config, dtype, rngs)
+        self.around_feed_forward = Residual(config)
+
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        mask: Bool[Array, "batch length length"],
+        rngs: nnx.Rngs | None,
+    ) -> Float[Array, "batch length d_model"]:
+        def attend_to_itself(x: Array) -> Array:
+            return self.self_attention(x, self.self_attention.context(x), mask, rngs)
+
+        with jax.named_scope("self_attention"):
+            x = self.around_self_attention(x, attend_to_itself, rngs)
+        with jax.named_scope("feed_forward"):
+            return self.around_feed_forward(x, lambda x: self.feed_forward(x, rngs), rngs)
+
+
+class Encoder(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.layers = nnx.List(
+            [EncoderLayer(config, dtype, rngs) for _ in range(config.encoder_layers)]
+        )
+        self.norm = LayerNorm(config) if config.norm == "pre" else None
+
+    @jax.named_scope("encoder")
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        mask: Bool[Array, "batch length length"],
+        rngs: nnx.Rngs | None,
+    ) -> Float[Array, "batch length d_model"]:
+        for layer in self.layers:
+            x = layer(x, mask, rngs)
+        return x if self.norm is None else self.norm(x)

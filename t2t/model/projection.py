@@ -1,0 +1,31 @@
+"""The linear map from which attention and the feed-forward networks are built."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+
+class Projection(nnx.Module):
+    """xW + b, computed in `dtype` from fp32 parameters.
+
+    W starts Glorot-uniform. `fan_out` draws it as a slice of a matrix with that many columns.
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, fan_out: int = 0
+    ) -> None:
+        limit = math.sqrt(6 / (inputs + (fan_out or outputs)))
+        self.weight = nnx.Param(
+            jax.random.uniform(rngs.params(), (inputs, outputs), jnp.float32, -limit, limit)
+        )
+        self.bias = nnx.Param(jnp.zeros(outputs, jnp.float32))
+        self.dtype = dtype
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)  # Two axes spare XLA transposes.
+        y = rows @ self.weight[...].astype(self.dtype) + self.bias[...].astype(self.dtype)
+        return y.reshape(*x.shape[:-1], -1)

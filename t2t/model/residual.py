@@ -1,0 +1,50 @@
+"""Add & Norm: what surrounds every sub-layer (section 3.1)."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from t2t.config import ModelConfig
+from t2t.model.dropout import dropout
+
+
+class LayerNorm(nnx.Module):
+    """Each position's vector at mean 0 and variance 1, then a learned scale and bias."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.scale = nnx.Param(jnp.ones(config.d_model, jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(config.d_model, jnp.float32))
+        self.epsilon = config.norm_epsilon
+
+    def __call__(
+        self, x: Float[Array, "batch length d_model"]
+    ) -> Float[Array, "batch length d_model"]:
+        centred = x - x.mean(-1, keepdims=True)
+        variance = jnp.square(centred).mean(-1, keepdims=True)
+        normal = centred * jax.lax.rsqrt(variance + self.epsilon)
+        return normal * self.scale[None, None] + self.bias[None, None]
+
+
+class Residual(nnx.Module):
+    """LayerNorm(x + Dropout(Sublayer(x))), or with pre-norm x + Dropout(Sublayer(LayerNorm(x))).
+
+    `x` is fp32 whatever the sub-layer computes in, so the sums and the norms are too.
+    """
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.norm = LayerNorm(config)
+        self.pre_norm = config.norm == "pre"
+        self.dropout_rate = config.dropout
+
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        sublayer: Callable[[Array], Array],
+        rngs: nnx.Rngs | None,
+    ) -> Float[Array, "batch length d_model"]:
+        if self.pre_norm:
+            return x + dropout(sublayer(self.norm(x)), self.dropout_rate, rngs)
+        return self.norm(x + dropout(sublayer(x), self.dropout_rate, rngs))

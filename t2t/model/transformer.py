@@ -1,0 +1,62 @@
+"""The whole model: figure 1."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from t2t.config import ModelConfig
+from t2t.data.sides import Side
+from t2t.model.attention import attention_mask
+from t2t.model.decoder import Decoder
+from t2t.model.embeddings import Embeddings
+from t2t.model.encoder import Encoder
+
+
+class Transformer(nnx.Module):
+    """An encoder-decoder with fp32 parameters, whose matrix products are in `dtype`.
+
+    It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        vocab_size: int,
+        *,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike = jnp.float32,
+    ) -> None:
+        self.embeddings = Embeddings(config, vocab_size, dtype, rngs)
+        self.encoder = Encoder(config, dtype, rngs)
+        self.decoder = Decoder(config, dtype, rngs)
+
+    def __call__(
+        self, source: Side, target: Side, *, rngs: nnx.Rngs | None = None
+    ) -> Float[Array, "batch target vocabulary"]:
+        """The logits of each token of `target`, given the source and the tokens before it."""
+        memory = self.encode(source, rngs=rngs)
+        return self.embeddings.logits(self.decode(memory, source, target, rngs=rngs))
+
+    def encode(
+        self, source: Side, *, rngs: nnx.Rngs | None = None
+    ) -> Float[Array, "batch source d_model"]:
+        x = self.embeddings.embed_source(
+            jnp.asarray(source.values), jnp.asarray(source.positions), rngs
+        )
+        return self.encoder(x, attention_mask(source, source, causal=False), rngs)
+
+    def decode(
+        self,
+        memory: Float[Array, "batch source d_model"],
+        source: Side,
+        target: Side,
+        *,
+        rngs: nnx.Rngs | None = None,
+    ) -> Float[Array, "batch target d_model"]:
+        shifted_right = jnp.roll(target.values, 1, axis=1)
+        positions = jnp.asarray(target.positions)
+        x = self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
+        self_mask = attention_mask(target, target, causal=True)
+        memory_mask = attention_mask(target, source, causal=False)
+        return self.decoder(x, self.decoder.read(memory), self_mask, memory_mask, rngs)

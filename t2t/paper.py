@@ -1,0 +1,29 @@
+"""The paper's results (table 2), for the runs that can be compared with them."""
+
+from dataclasses import dataclass
+
+from t2t.config import Config, differences
+from t2t.presets import load_config
+from t2t.runs import is_incidental
+
+BLEU = {"base": 27.3, "big": 28.4, "base-enfr": 38.1, "big-enfr": 41.8}
+TEST_LINES = 3003  # newstest2014, unfiltered.
+_CORPUS = {"data.source_lang", "data.target_lang", "data.train", "data.test"}
+
+
+@dataclass(frozen=True)
+class Published:
+    preset: str
+    bleu_paper: float
+    differs_in: list[str]
+    """The settings in which the run is not the preset."""
+
+
+def published(config: Config, test_lines: int) -> Published | None:
+    """The paper's figure, if the model and the corpus are those of one of its presets."""
+    for preset, bleu in BLEU.items():
+        keys = differences(load_config(preset), config)
+        is_other = any(key in _CORPUS or key.startswith("model.") for key in keys)
+        if test_lines == TEST_LINES and not is_other:
+            return Published(preset, bleu, [key for key in keys if not is_incidental(key)])
+    return None

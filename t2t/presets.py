@@ -1,0 +1,124 @@
+"""From a preset's name or a YAML file, through `extends:` and overrides, to a `Config`."""
+
+import difflib
+import glob
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from t2t.config import KEYS, SPLITS, Config, unknown_key, validate
+from t2t.errors import UserError
+
+# A wheel carries the presets inside the package; in a clone they stand beside it.
+_PACKAGE = Path(__file__).parent
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to read: to YAML, Norwegian (`no`) is a boolean."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])
+
+
+def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
+    """A preset or YAML file, with overrides such as `"train.steps=1000"` applied in order."""
+    path = _find(os.fspath(config), Path())
+    settings = {"name": path.stem} | _read(path, children=())
+    settings = _merge(settings, parse_overrides(overrides))
+    if str(settings.get("format_version")).isdecimal():
+        settings["format_version"] = int(settings["format_version"])
+    where = os.fspath(config) + (f" with {' '.join(overrides)}" if overrides else "")
+    return validate(Config, settings, where)
+
+
+def parse_overrides(overrides: tuple[str, ...]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"{override!r} is not a setting. Write key=value: train.steps=1000.")
+        if key not in KEYS:
+            raise UserError(unknown_key(key))
+        value = _parse(text, override)
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        settings = _merge(settings, value)
+    return settings
+
+
+def _find(name: str, beside: Path) -> Path:
+    presets = sorted(path.stem for path in PRESETS.glob("*.yaml"))
+    if name in presets:
+        return PRESETS / f"{name}.yaml"
+    path = beside / Path(name).expanduser()
+    if path.is_file():
+        return path
+    nearest = difflib.get_close_matches(name, presets, n=1)
+    raise UserError(
+        f"{name} is neither a preset nor a file."
+        + (f" Did you mean {nearest[0]}?" if nearest else "")
+        + f"\nThe presets are {', '.join(presets)}."
+    )
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise UserError(f"{path} extends itself. Remove one `extends:` from the circle.")
+    settings = _parse(path.read_bytes(), str(path))
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} is not a config. It should hold keys, such as `extends: base`.")
+    data = settings.get("data")
+    if isinstance(data, dict):
+        data.update({key: _anchor(data[key], path.parent) for key in SPLITS if key in data})
+    parent = settings.pop("extends", None)
+    if parent is None:
+        return settings
+    inherited = _read(_find(str(parent), path.parent), (*children, path.resolve()))
+    inherited.pop("name", None)
+    return _merge(inherited, settings)
+
+
+def _anchor(corpus: Any, folder: Path) -> Any:
+    """Point a corpus at the files beside its config, where there are such files."""
+    if isinstance(corpus, list):
+        return [_anchor(part, folder) for part in corpus]
+    if isinstance(corpus, dict):
+        sides = corpus.keys() & {"source", "target"}
+        return corpus | {side: _anchor(corpus[side], folder) for side in sides}
+    if not isinstance(corpus, str) or not corpus:
+        return corpus
+    path = (folder / corpus).absolute()
+    is_here = path.is_file() or any(path.parent.glob(glob.escape(path.name) + ".*"))
+    return str(path) if is_here else corpus
+
+
+def _parse(text: str | bytes, where: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{where}{line} is not valid YAML: {error.problem}.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{where} is not YAML in UTF-8: {str(error).splitlines()[0]}.") from error
+
+
+def _merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
+    """Sections merge key by key. A key's value, a corpus's mapping too, is replaced whole."""
+    merged = parent | child
+    for name, section in parent.items():
+        if isinstance(section, dict) and isinstance(child.get(name), dict):
+            merged[name] = section | child[name]
+    return merged

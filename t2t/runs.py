@@ -1,0 +1,132 @@
+"""The run folder: what it holds, who may write to it, and what may change when it resumes."""
+
+import json
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from t2t.config import Config, differences
+from t2t.data.tokenizer import Tokenizer
+from t2t.description import CONFIG_FILE, TOKENIZER_FILE, read_tokenizer
+from t2t.errors import UserError
+from t2t.files import read_json, write_bytes, write_json
+from t2t.presets import load_config
+
+RUNS = Path("runs")
+_LOCK = ".lock"
+_LIBRARIES = ["t2t-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
+_CORPORA = {"data.train", "data.valid", "data.test"}  # Compared by content, so files may move.
+_ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
+
+
+def is_incidental(key: str) -> bool:
+    """Whether a key says only how a run is carried out, and not what is learned."""
+    how = "devices", "micro_batch_tokens", "log_every", "valid_every"
+    return key == "name" or key.removeprefix("train.") in how
+
+
+def _may_change(key: str) -> bool:
+    schedule = "train.steps", "train.checkpoint_every", "train.average_last"
+    return is_incidental(key) or key in schedule or key.startswith("decode.")
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config_file = folder / "config.yaml"
+        self.record_file = folder / "run.json"
+        self.metrics_file = folder / "metrics.jsonl"
+        self.tensorboard = folder / "tensorboard"
+        self.checkpoints = folder / "checkpoints"
+        self.model = folder / "model"
+        self.eval = folder / "eval"
+
+    @classmethod
+    def latest(cls) -> "Run":
+        """The run under `runs/` that trained last."""
+        logs = [log for log in RUNS.glob("*/metrics.jsonl") if cls(log.parent).exists]
+        if not logs:
+            raise UserError(f"There is no run in {RUNS}/.\nName a model, or `make train` first.")
+        return cls(max(logs, key=lambda log: log.stat().st_mtime).parent)
+
+    @property
+    def exists(self) -> bool:
+        return self.config_file.is_file() and self.record_file.is_file()
+
+    @property
+    def has_model(self) -> bool:
+        return (self.model / CONFIG_FILE).is_file()
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether there is anything to lose. A run that failed in its first step is replaced."""
+        has_metrics = self.metrics_file.exists() and self.metrics_file.stat().st_size > 0
+        return self.exists and (has_metrics or self.has_model or any(self.checkpoints.glob("*")))
+
+    def config(self, *overrides: str) -> Config:
+        return load_config(self.config_file, *overrides)
+
+    def tokenizer(self) -> Tokenizer:
+        return read_tokenizer(self.folder, read_json(self.record_file)["vocabulary_sha256"])
+
+    def check_settings(self, config: Config) -> None:
+        """Refuse a folder that holds anything but this same run."""
+        if self.folder.is_dir() and any(self.folder.iterdir()):
+            if not self.exists and not (self.folder / _LOCK).exists():
+                raise UserError(f"{self.folder} is not empty, and is not a run.\n{_ELSEWHERE}")
+        if not self.has_begun:
+            return
+        changes = [
+            f"  {key} was {json.dumps(old)} and is now {json.dumps(new)}"
+            for key, (old, new) in differences(self.config(), config).items()
+            if not _may_change(key) and key not in _CORPORA
+        ]
+        self._refuse(changes)
+
+    def check_corpora(self, digests: dict[str, str]) -> None:
+        if self.has_begun:
+            stored = read_json(self.record_file)["corpora"]
+            splits = [
+                split for split in stored | digests if stored.get(split) != digests.get(split)
+            ]
+            self._refuse([f"  data.{split} holds other text" for split in splits])
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder and keep other trainers out. A killed process's lock frees itself."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.folder / _LOCK).acquire(timeout=0)
+        except Timeout as error:
+            raise UserError(f"Another process is training {self.folder}.\n{_ELSEWHERE}") from error
+        with lock:
+            yield
+
+    def begin(
+        self, config: Config, tokenizer: Tokenizer, digests: dict[str, str], **facts: Any
+    ) -> None:
+        """Store what the run is made of, and add this start to its record."""
+        starts = read_json(self.record_file)["starts"] if self.has_begun else []
+        start = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            **facts,
+            "system": platform.platform(),
+            "versions": {"python": platform.python_version()}
+            | {library: version(library) for library in _LIBRARIES},
+        }
+        record = {"corpora": digests, "vocabulary_sha256": tokenizer.sha256}
+        write_bytes(self.folder / TOKENIZER_FILE, tokenizer.model)
+        write_json(self.record_file, record | {"starts": [*starts, start]})
+        settings = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
+        write_bytes(self.config_file, settings.encode())
+
+    def _refuse(self, changes: list[str]) -> None:
+        if changes:
+            raise UserError("\n".join([f"{self.folder} holds another run:", *changes, _ELSEWHERE]))

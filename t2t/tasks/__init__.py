@@ -1,0 +1,1 @@
+"""How the examples of a task are encoded, rendered and scored. No JAX."""

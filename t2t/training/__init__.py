@@ -1,0 +1,1 @@
+"""The paper's section 5. Start reading at `loop.py`."""

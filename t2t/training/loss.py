@@ -1,0 +1,43 @@
+"""Cross-entropy with label smoothing (section 5.4)."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from t2t.data.sides import Batch
+from t2t.kernels.projected_loss import projected_cross_entropy
+from t2t.model import Transformer
+
+Sums = dict[str, Float[Array, ""]]
+
+
+def cross_entropy(
+    logits: Float[Array, "tokens vocabulary"], labels: Int[Array, " tokens"], smoothing: float
+) -> tuple[Float[Array, " tokens"], Float[Array, " tokens"]]:
+    """Each token's smoothed loss, and its plain negative log-likelihood.
+
+    The right token should get 1 - `smoothing`, and the V - 1 others share the rest.
+    """
+    log_probs = jax.nn.log_softmax(logits)
+    right = jnp.take_along_axis(log_probs, labels[:, None], axis=1)[:, 0]
+    others = (log_probs.sum(axis=1) - right) / (logits.shape[1] - 1)
+    return -(1 - smoothing) * right - smoothing * others, -right
+
+
+def likelihood(
+    model: Transformer, batch: Batch, key: PRNGKeyArray | None, *, smoothing: float
+) -> tuple[Sums, Int[Array, ""]]:
+    """The losses summed over the real target tokens, and their count. No `key`, no dropout."""
+    rngs = None if key is None else nnx.Rngs(dropout=key)
+    source, target = batch
+    hidden = model.decode(model.encode(source, rngs=rngs), source, target, rngs=rngs)
+    with jax.named_scope("loss"):
+        loss, nll = projected_cross_entropy(  # cross_entropy(logits(hidden)), only faster.
+            hidden.reshape(-1, hidden.shape[-1]).astype(model.embeddings.dtype),
+            model.embeddings.output_table.astype(model.embeddings.dtype),
+            target.values.ravel(),
+            smoothing,
+        )
+    is_real = target.segments.ravel() > 0
+    return {"loss": loss.sum(where=is_real), "nll": nll.sum(where=is_real)}, is_real.sum()

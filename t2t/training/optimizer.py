@@ -1,0 +1,40 @@
+"""Adam and its learning rate (section 5.3)."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from t2t.config import TrainConfig
+
+
+def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
+    """Linear warm-up, then decay with the inverse square root of the step (equation 3)."""
+    warmup = train.warmup_steps
+
+    def learning_rate(updates_done: Any) -> Float[Array, ""]:
+        step = jnp.float32(updates_done) + 1  # Optax counts from 0, where the formula is undefined.
+        if train.decay == "linear":
+            falling_steps = max(1, min(train.decay_fraction * train.steps, train.steps - warmup))
+            decay = warmup**-0.5 * jnp.minimum(1, (train.steps + 1 - step) / falling_steps)
+        else:
+            decay = step**-0.5
+        return train.lr_scale * d_model**-0.5 * jnp.minimum(decay, step * warmup**-1.5)
+
+    return learning_rate
+
+
+def adam(train: TrainConfig, d_model: int) -> optax.GradientTransformation:
+    """Plain Adam, unless the config asks for clipping or weight decay."""
+    return optax.chain(
+        optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
+        optax.adamw(
+            schedule(train, d_model),
+            b1=train.beta1,
+            b2=train.beta2,
+            eps=train.epsilon,
+            weight_decay=train.weight_decay,
+            mask=lambda parameters: {name: value.ndim > 1 for name, value in parameters.items()},
+        ),
+    )
