@@ -13,20 +13,20 @@ model:
   d_model: 128
   d_ff: 256
   heads: 4
-  dropout: 0.15
+  dropout: 0.12
   norm: pre
 train:
-  steps: 3200
-  batch_tokens: 1780
+  steps: 2800
+  batch_tokens: 1950
   batching: packed
   warmup_steps: 150
   lr_scale: 0.45
   decay: linear
   decay_fraction: 0.7
   weight_decay: 0.05
-  checkpoint_every: 400
+  checkpoint_every: 350
   average_last: 1 # The rate falls to zero, which does what averaging would.
-  valid_every: 1600
+  valid_every: 1400
 decode:
   beam: 4
   alpha: 1.0

@@ -85,5 +85,5 @@ def matmul_precision(dtype: Any) -> Any:
 
 
 def micro_batch_tokens(mesh: Mesh, d_model: int) -> int:
-    """On a CPU, what stays in its caches. Elsewhere, a little over one of the paper's GPUs' share."""
+    """On a CPU, what stays in its caches. Elsewhere, room for one P100's share in the paper."""
     return max(256, 2 * d_model) if is_cpu(mesh) else 4608

@@ -27,8 +27,14 @@ class Evaluation:
 
     @property
     def has_collapsed(self) -> bool:
-        """Whether many different sources gave hardly any different translations."""
-        return len(set(self.translations)) * 10 <= len(set(self.sources))
+        """Whether many different sources gave hardly any different translations.
+
+        Only the openings count, as a model that repeats itself stops at each source's own limit.
+        """
+        translations, sources = (
+            {line[:15] for line in lines} for lines in (self.translations, self.sources)
+        )
+        return 10 * len(translations) <= len(sources)
 
     def write(self, folder: Path) -> None:
         """With the sources and references, since TFDS gives a test set in an order of its own."""

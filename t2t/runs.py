@@ -78,9 +78,9 @@ class Run:
 
     def check_settings(self, config: Config) -> None:
         """Refuse a folder that holds anything but this same run."""
-        if self.folder.is_dir() and any(self.folder.iterdir()):
-            if not self.exists and not (self.folder / _LOCK).exists():
-                raise UserError(f"{self.folder} is not empty, and is not a run.\n{_ELSEWHERE}")
+        is_ours = self.exists or (self.folder / _LOCK).exists()
+        if not is_ours and any(self.folder.glob("*")):
+            raise UserError(f"{self.folder} is not empty, and is not a run.\n{_ELSEWHERE}")
         if not self.has_begun:
             return
         changes = [

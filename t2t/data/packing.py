@@ -6,6 +6,8 @@ import numpy as np
 
 from t2t.data.sides import Ragged
 
+_LAST_PLACE = 1.75  # Room for fewer typical pairs than this is filled as tightly as can be.
+
 
 def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
     """Rows of pair numbers whose sides each fit `width`, given every pair's lengths.
@@ -15,36 +17,40 @@ def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
     """
     kinds = source * (width + 1) + target
     by_kind = np.argsort(kinds, kind="stable").astype(np.int32)
-    left = np.bincount(kinds, minlength=(width + 1) ** 2)
-    taken = np.cumsum(left) - left  # Where each kind's unused pairs start in `by_kind`.
-    # How much of a row a kind fills, or 0 once it is used up.
-    size = np.where(left > 0, np.add.outer(*[np.arange(width + 1)] * 2).ravel(), 0)
+    stock = np.bincount(kinds, minlength=(width + 1) ** 2).reshape(width + 1, width + 1)
+    unused = stock.cumsum().reshape(stock.shape) - stock  # Where each kind is, in `by_kind`.
+    sizes = np.add.outer(np.arange(width + 1), np.arange(width + 1))
 
     blocks = []
-    while size.any():
-        row = _fill_row(size.reshape(width + 1, width + 1).copy(), left)
-        repeats = min(left[kind] // times for kind, times in Counter(row).items())
+    while stock.any():
+        row = _fill_row(stock.copy(), sizes)
+        repeats = min(stock[kind] // times for kind, times in Counter(row).items())
         columns = []
         for kind in row:
-            columns.append(by_kind[taken[kind] : taken[kind] + repeats])
-            taken[kind] += repeats
-            left[kind] -= repeats
-            size[kind] *= left[kind] > 0
+            columns.append(by_kind[unused[kind] : unused[kind] + repeats])
+            unused[kind] += repeats
+            stock[kind] -= repeats
         blocks.append(np.stack(columns, axis=1))
     lengths = np.repeat([block.shape[1] for block in blocks], [len(block) for block in blocks])
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     return Ragged(np.concatenate([block.ravel() for block in blocks]), offsets)
 
 
-def _fill_row(size: np.ndarray, left: np.ndarray) -> list[int]:
-    """Again and again, take the largest kind that still fits."""
-    row: list[int] = []
-    room = size
-    while room.any():
-        source, target = divmod(int(room.argmax()), room.shape[1])
-        kind = source * len(size) + target
-        row.append(kind)
-        if row.count(kind) == left[kind]:
-            size[source, target] = 0
-        room = room[: room.shape[0] - source, : room.shape[1] - target]
+def _fill_row(stock: np.ndarray, sizes: np.ndarray) -> list[tuple[int, int]]:
+    """The largest kind, then common ones, and at the end the largest that still fits.
+
+    Always taking the largest would use up the short pairs, which later rows need for their gaps.
+    """
+    typical = np.vdot(stock, sizes) / stock.sum()
+    row: list[tuple[int, int]] = []
+    while stock.any():
+        if row and sizes[-1, -1] >= _LAST_PLACE * typical:
+            best = stock.argmax()
+        else:
+            best = np.where(stock > 0, sizes, 0).argmax()
+        source, target = divmod(int(best), stock.shape[1])
+        row.append((source, target))
+        stock[source, target] -= 1
+        room = np.s_[: stock.shape[0] - source, : stock.shape[1] - target]
+        stock, sizes = stock[room], sizes[room]
     return row

@@ -8,6 +8,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from t2t.kernels.matmul import matmul
+
 
 class Projection(nnx.Module):
     """xW + b, computed in `dtype` from fp32 parameters.
@@ -27,5 +29,5 @@ class Projection(nnx.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)  # Two axes spare XLA transposes.
-        y = rows @ self.weight[...].astype(self.dtype) + self.bias[...].astype(self.dtype)
+        y = matmul(rows, self.weight[...].astype(self.dtype)) + self.bias[None].astype(self.dtype)
         return y.reshape(*x.shape[:-1], -1)

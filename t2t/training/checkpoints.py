@@ -26,7 +26,7 @@ _ITEMS = "parameters", "optimizer"
 
 
 class Checkpoints:
-    """A folder for each step, with an Orbax item for each part. It is whole once its manifest is."""
+    """A folder for each step, with an Orbax item for each part. Its manifest makes it whole."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()  # As Orbax demands.

@@ -65,7 +65,7 @@ def total(
     batch: Batch,
     key: PRNGKeyArray,
 ) -> Any:
-    """The sum of `function` over all micro-batches. Devices talk once, when each has its own sum."""
+    """The sum of `function` over all micro-batches. Devices talk once, at the end."""
 
     def on_one_device(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
         key = jax.random.fold_in(key, jax.lax.axis_index(DATA_AXIS))
