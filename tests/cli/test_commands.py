@@ -1,0 +1,77 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import t2t
+
+
+def test_eval_scores_the_latest_runs_average_on_every_line_and_saves_it(run, cli, config_file):
+    older = shutil.copytree(run, run.parent / "z-older")
+    os.utime(older / "metrics.jsonl", (0, 0))
+    report = cli("eval").out
+    assert report.startswith("runs/toy\nScored the average of steps 200, 250, 300")
+    saved = run / "eval" / "test" / "translation.txt"
+    rescored = cli("score", "--reference", config_file.parent / "test.de", saved, "--json")
+    scores = json.loads(cli("eval", "--json").out)
+    assert scores == json.loads(rescored.out) | {"task": "translation", "steps": [200, 250, 300]}
+    assert scores["lines"] == 37 and scores["bleu"] > 80
+
+
+def test_eval_of_a_checkpoint_gives_the_score_of_its_validation(run, cli):
+    scores = json.loads(cli("eval", run, "--split", "valid", "--checkpoint", 300, "--json").out)
+    logged = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+    assert (scores["bleu"], scores["lines"]) == (logged["valid_bleu"], 21)
+    assert "It has 200, 250, 300" in cli("eval", run, "--checkpoint", 7).err
+
+
+def test_eval_takes_files_and_settings_for_a_model_folder(run, cli, config_file):
+    files = (
+        "--source",
+        config_file.parent / "valid.en",
+        "--reference",
+        config_file.parent / "valid.de",
+    )
+    report = cli("eval", run / "model", "decode.alpha=1", *files).out
+    assert "alpha 1.0" in report and report.split()[-2:] == ["lines", "21"]
+    assert "Give --source and --reference" in cli("eval", run / "model").err
+
+
+def test_translate_goes_line_for_line(finished_run, cli, tmp_path):
+    text, expected = "\ufeffred dog\r\n\r\n \r\ntwo\u2028cat".encode(), "rot Hund\n\n\nzwei Katze\n"
+    assert cli("translate", finished_run, "--from", "en", "--to", "DE", stdin=text).out == expected
+    (tmp_path / "in").write_bytes(text)
+    assert cli("translate", finished_run, "--input", "in", "--output", "new/out").out == ""
+    assert (tmp_path / "new" / "out").read_text() == expected
+    assert cli("translate", finished_run) == (0, "", "")
+    assert "from en to de only" in cli("translate", finished_run, "--to", "fr").err
+
+
+def test_a_failed_translate_leaves_the_old_output(finished_run, cli, tmp_path):
+    (tmp_path / "out").write_text("old")
+    result = cli("translate", finished_run, "--output", "out", stdin=b"dog\n\xff\n")
+    assert (result.status, "line 2 is not UTF-8" in result.err) == (2, True)
+    assert (tmp_path / "out").read_text() == "old"
+
+
+def test_average_writes_a_model_folder_and_never_over_one(run, cli, tmp_path):
+    assert "steps 250, 300" in cli("average", run, "--last", 2, "--output", "two").out
+    pair = [t2t.load(run, checkpoint=step)._parameters for step in (250, 300)]
+    for name, tensor in load_file(tmp_path / "two" / "model.safetensors").items():
+        np.testing.assert_allclose(tensor, (pair[0][name] + pair[1][name]) / 2, atol=1e-6)
+    assert t2t.load("two").translate(["big cat"]) == ["groß Katze"]
+    assert "exists already" in cli("average", run, "--output", "two").err
+    assert "It has 200, 250, 300" in cli("average", run, "--last", 9, "--output", "nine").err
+
+
+def test_prepare_does_the_data_step_alone(cli, config_file, empty_cache, tmp_path):
+    assert cli("prepare", config_file).out.startswith(str(empty_cache / "stores"))
+    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
+
+
+@pytest.mark.parametrize("command", ["train", "prepare", "eval", "translate", "score", "average"])
+def test_each_help_has_an_example(cli, command):
+    assert f"t2t {command}" in cli(command, "--help").out.split("Example:")[1]

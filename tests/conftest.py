@@ -1,0 +1,81 @@
+import os
+import shutil
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = os.environ.get("T2T_TEST_PLATFORMS", "cpu")
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+import t2t
+from t2t import devices
+from tests import toys
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+devices.make_mesh(8 if os.environ["JAX_PLATFORMS"] == "cpu" else None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+REAL_DATA = os.environ.pop("T2T_DATA", None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail if a test skips, as CI does.")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["T2T_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Many tests compile the same toy model.
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("T2T_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA:
+        pytest.skip("needs the real data in T2T_DATA")
+    return Path(REAL_DATA).absolute()
+
+
+@pytest.fixture(scope="session")
+def config_file(tmp_path_factory):
+    return toys.write_project(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture(scope="session")
+def finished_run(config_file, tmp_path_factory):
+    """Shared: a test that writes takes `run`, its own copy."""
+    folder = tmp_path_factory.mktemp("runs") / "toy"
+    t2t.train(t2t.load_config(config_file), folder)
+    return folder
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "runs" / "toy")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run `t2t` in this process, in an empty folder. Gives status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments, stdin=b"": toys.run_cli(arguments, stdin, capsys, monkeypatch)

@@ -1,0 +1,120 @@
+import threading
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import t2t
+from t2t.data.batches import Batches, prefetch
+from t2t.data.plan import Plan
+from t2t.data.prepare import gather, prepare
+from t2t.data.sides import Ragged
+
+both_ways = pytest.mark.parametrize("packed", [False, True], ids=["buckets", "packed"])
+
+
+def numbered(lengths):
+    """A corpus in which every token of pair i is i."""
+    return [Ragged.of([[i] * n for i, n in enumerate(side)]) for side in np.transpose(lengths)]
+
+
+def natural_lengths(count):
+    random = np.random.default_rng(0)
+    source = random.gamma(3, 8, count)
+    return np.clip([source, source * random.lognormal(0, 0.15, count)], 2, 120).astype(np.int32)
+
+
+def sentences_in(side):
+    rows = zip(*(array.reshape(-1, array.shape[-1]) for array in side), strict=True)
+    for values, positions, segments in rows:
+        for segment in range(1, segments.max() + 1):
+            assert positions[segments == segment].tolist() == list(
+                range((segments == segment).sum())
+            )
+            yield values[segments == segment].tolist()
+
+
+@both_ways
+@given(
+    lengths=st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1, max_size=80),
+    batch_tokens=st.integers(1, 300),
+    device_count=st.sampled_from([1, 3, 8]),
+    at_once=st.integers(1, 200),
+    epoch=st.integers(0, 5),
+)
+def test_each_epoch_holds_every_pair_once(
+    packed, lengths, batch_tokens, device_count, at_once, epoch
+):
+    source, target = numbered(lengths)
+    plan = Plan(source.lengths(), target.lengths(), batch_tokens, packed, seed=0)
+    batches, seen = Batches(source, target, plan, device_count, at_once), []
+    for index in range(plan.updates_per_epoch):
+        batch = batches[epoch * plan.updates_per_epoch + index]
+        _, rows, width = batch.source.values.shape
+        assert rows % device_count == 0
+        assert rows // device_count * width <= max(at_once, width)
+        assert batch.target.segments.any()
+        seen += zip(sentences_in(batch.source), sentences_in(batch.target), strict=True)
+    assert sorted(seen) == [([i] * s, [i] * t) for i, (s, t) in enumerate(lengths)]
+
+
+@both_ways
+@pytest.mark.parametrize("batch_tokens", [150, 2000, 17_000])
+def test_updates_average_batch_tokens_within_2_percent(packed, batch_tokens):
+    source, target = natural_lengths(20_000)
+    plan = Plan(source, target, batch_tokens, packed, seed=0)
+    updates = [plan[number].rows.values for number in range(plan.updates_per_epoch)]
+    tokens = [(source[pairs].sum() + target[pairs].sum()) / 2 for pairs in updates]
+    assert np.mean(tokens) == pytest.approx(batch_tokens, rel=0.02)
+
+
+@both_ways
+def test_each_epoch_and_seed_has_new_company_and_any_update_can_be_had_at_once(packed):
+    lengths = natural_lengths(20_000)
+    plan, again, other = (Plan(*lengths, 2000, packed, seed) for seed in (0, 0, 1))
+    count = plan.updates_per_epoch
+
+    def neighbours(plan, numbers):
+        return {pair for number in numbers for pair in pairwise(plan[number].rows.values.tolist())}
+
+    first = neighbours(plan, range(count))
+    assert len(first & neighbours(plan, range(count, 2 * count))) < 0.1 * len(first)
+    assert len(first & neighbours(other, range(count))) < 0.1 * len(first)
+    assert neighbours(again, [count + 7]) == neighbours(plan, [count + 7])
+
+
+def test_buckets_are_interleaved():
+    plan = Plan(*natural_lengths(20_000), 2000, packed=False, seed=0)
+    widths = [plan[number].shape.width for number in range(plan.updates_per_epoch)]
+    assert len(set(widths)) == 12
+    assert np.mean(np.diff(widths) != 0) > 0.8
+    assert abs(np.corrcoef(widths, range(len(widths)))[0, 1]) < 0.2
+
+
+def test_the_next_batch_is_made_while_this_one_is_in_use():
+    made = [threading.Event() for _ in range(5)]
+    stream = prefetch(lambda number: made[number].set() or number, range(5))
+    assert next(stream) == 0
+    assert made[1].wait(timeout=60)
+    assert list(stream) == [1, 2, 3, 4]
+
+
+def test_real_tokens_fill_80_percent_of_wmt_batches_in_a_dozen_shapes(real_data):
+    names = [f"europarl/part{number}" for number in range(1, 6)] + ["commoncrawl/train.10k"]
+    names += [f"newstest/newstest{year}.en-de" for year in range(2008, 2013)]
+    corpus = ", ".join(str(real_data / name) for name in names)
+    config = t2t.load_config("base", f"data.train=[{corpus}]", "data.valid=", "data.test=")
+    data = prepare(config.data, gather(config.data))
+    plan = Plan(data.source.lengths(), data.target.lengths(), 25_000, packed=False, seed=0)
+    for device_count in 1, 8:
+        batches = Batches(data.source, data.target, plan, device_count, 4608)
+        epoch = [batches[number] for number in range(plan.updates_per_epoch)]
+        real = sum((side.segments > 0).sum() for batch in epoch for side in batch)
+        fill = real / sum(side.segments.size for batch in epoch for side in batch)
+        print(device_count, len(data.source), fill, real / 2 / len(epoch), plan.shapes)
+        assert fill >= 0.8
+        assert batches.fill == pytest.approx(fill)
+        assert len({batch.source.values.shape for batch in epoch}) <= 12
+        assert real / 2 / len(epoch) == pytest.approx(25_000, rel=0.02)

@@ -1,0 +1,62 @@
+"""The whole way through the real builder is `experiments/wmt_stand_in`, which CI runs too."""
+
+import importlib.util
+import subprocess
+import sys
+
+import pytest
+
+from experiments.wmt_stand_in.run import PATCHES
+
+needs_tfds = pytest.mark.skipif(
+    not importlib.util.find_spec("tensorflow_datasets"), reason="needs the extra wmt"
+)
+
+
+@pytest.fixture(autouse=True)
+def servers_are_down(monkeypatch, empty_cache):
+    monkeypatch.setenv("PYTHONPATH", str(PATCHES))
+
+
+@needs_tfds
+def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache, tmp_path):
+    result = cli("prepare", "base-enfr")
+    assert result.status == 2
+    assert "503" in result.err
+    assert str(empty_cache / "tfds" / "downloads" / "manual") in result.err
+    # TFDS takes an archive from that folder only if it knows its checksum, and so its size.
+    assert sum(line.endswith("iB)") for line in result.err.splitlines()) == 6
+    assert "training-giga-fren.tar (2.42 GiB)" in result.err
+
+
+@needs_tfds
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("data.train=tfds:wmt14_translate/en-de:train", "de-en"),
+        ("data.train=tfds:wmt14_translate/de-en:dev", "has no split dev"),
+        ("data.target_lang=fr", "has de and en"),
+    ],
+)
+def test_a_wrong_name_is_refused_before_any_download(cli, override, cause):
+    result = cli("prepare", "base", override)
+    assert (result.status, "503" in result.err) == (2, False)
+    assert cause in result.err
+
+
+def test_without_the_extra_the_message_names_it(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
+    result = cli("prepare", "base")
+    assert (result.status, 'pip install ".[wmt]"' in result.err) == (2, True)
+
+
+@needs_tfds
+def test_tensorflow_stays_out_of_the_training_process(config_file, tmp_path):
+    code = (
+        "import sys, t2t\n"
+        "t2t.train(t2t.load_config(sys.argv[1], 'train.steps=1', 'data.valid='), sys.argv[2])\n"
+        "sys.exit('tensorflow' in sys.modules)"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", code, config_file, tmp_path / "run"]).returncode == 0
+    )

@@ -1,0 +1,73 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from t2t import devices
+from t2t.blueprint import Blueprint
+from t2t.config import DecodeConfig
+from t2t.data.sides import Side
+from t2t.decoding import cache, engine
+from tests import toys
+
+END = 1
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"norm": "pre", "positions": "learned", "embeddings": "separate", "d_k": 3}]
+)
+def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
+    blueprint = Blueprint(toys.model_config(**change), toys.VOCABULARY)
+    model = blueprint.build(jax.tree.map(jnp.asarray, toys.jittered(blueprint)))
+    sources, beams, length = toys.sentences([5, 2]), 3, 6
+    state = jax.jit(lambda: cache.start(model, Side.of(sources), beams, length))()
+    step = jax.jit(partial(cache.step, model))
+    uncached = jax.jit(partial(model, Side.of([s for s in sources for _ in range(beams)])))
+
+    random = np.random.default_rng(0)
+    prefixes = np.zeros((2, beams, length), np.int32)
+    for position in range(length):
+        tokens = random.integers(0, toys.VOCABULARY, (2, beams))
+        parents = random.integers(0, beams, (2, beams))
+        if position:
+            prefixes = np.take_along_axis(prefixes, parents[:, :, None], axis=1)
+            prefixes[:, :, position - 1] = tokens
+        log_probs, state = step(state, tokens, parents)
+        logits = uncached(Side.of(prefixes.reshape(-1, length).tolist()))[:, position]
+        np.testing.assert_allclose(log_probs.reshape(6, -1), jax.nn.log_softmax(logits), atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def search():
+    blueprint = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), toys.VOCABULARY)
+
+    def search(sources, device_count, scale=1, alpha=3.0):
+        mesh = devices.make_mesh(device_count)
+        weights = {name: tensor * scale for name, tensor in toys.jittered(blueprint).items()}
+        searcher = engine.Engine(blueprint, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
+        decode = DecodeConfig(beam=3, extra_length=4, alpha=alpha)
+        return [best for (best,) in searcher.search(devices.place(weights, mesh), sources, decode)]
+
+    return search
+
+
+def test_a_translation_depends_on_neither_its_neighbours_nor_the_devices(search):
+    sources = toys.sentences([3, 40, 7, 1, 33, 12, 2, 9, 30, 4, 5, 6])
+    together, alone = search(sources, 8), [search([source], 1)[0] for source in sources]
+    assert [found.tokens for found in together] == [found.tokens for found in alone]
+    assert [found.score for found in together] == pytest.approx([f.score for f in alone], rel=1e-4)
+    assert len({tuple(found.tokens) for found in together}) > 8
+
+
+def test_output_ends_at_the_inputs_length_plus_the_extra(search):
+    found = search(toys.sentences([3, 10]), 8, alpha=20.0)
+    assert [len(best.tokens) + 1 for best in found] == [3 + 4, 10 + 4]
+
+
+def test_other_weights_lengths_and_alphas_compile_nothing_again(search):
+    search(toys.sentences([3]), 1)
+    compiled = engine._search._cache_size()
+    search(toys.sentences([20]), 1, scale=2, alpha=0.1)
+    assert engine._search._cache_size() == compiled

@@ -1,0 +1,160 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import t2t
+from t2t.blueprint import Blueprint
+from t2t.config import ModelConfig
+from t2t.data.sides import Ragged, Side, lay_out
+from t2t.model.attention import scaled_dot_product_attention
+from t2t.model.dropout import dropout
+from t2t.model.embeddings import sinusoids
+from tests import toys
+
+
+def logits(source, target, config=None, dtype=jnp.float32, seed=None):
+    blueprint = Blueprint(config or toys.model_config(), toys.VOCABULARY, dtype)
+
+    def call(parameters):
+        rngs = None if seed is None else nnx.Rngs(seed)
+        return blueprint.build(parameters)(source, target, rngs=rngs)
+
+    with jax.checking_leaks():
+        return np.asarray(jax.jit(call)(toys.jittered(blueprint)))
+
+
+@pytest.mark.parametrize(("preset", "count"), [("base", 63_082_496), ("big", 214_245_376)])
+def test_presets_have_the_parameters_of_the_closed_form(preset, count):
+    config = t2t.load_config(preset)
+    assert Blueprint(config.model, config.data.vocab_size).parameter_count == count
+
+
+@pytest.mark.parametrize(
+    ("change", "millions"),
+    [
+        ({}, 65),
+        ({"d_k": 16}, 58),
+        ({"d_k": 32}, 60),
+        ({"encoder_layers": 2, "decoder_layers": 2}, 36),
+        ({"d_model": 256}, 28),
+        ({"d_ff": 4096}, 90),
+    ],
+)
+def test_variations_have_the_parameters_of_table_3(change, millions):
+    assert round(Blueprint(ModelConfig(**change), 40_960).parameter_count / 1e6) == millions
+
+
+@pytest.mark.parametrize(
+    ("change", "more"),
+    [
+        ({"embeddings": "target"}, 23 * 16),
+        ({"embeddings": "separate"}, 2 * 23 * 16),
+        ({"positions": "learned", "max_positions": 10}, 10 * 16),
+        ({"norm": "pre"}, 4 * 16),
+    ],
+)
+def test_each_option_adds_its_tensors_and_uses_them(change, more):
+    plain, varied = (Blueprint(toys.model_config(**x), toys.VOCABULARY) for x in ({}, change))
+    assert varied.parameter_count - plain.parameter_count == more
+    gradient = jax.jit(jax.grad(lambda p: jnp.square(varied.build(p)(*toys.batch())).sum()))
+    gradients = gradient(toys.jittered(varied))
+    assert all(gradients[name].any() for name in varied.shapes.keys() - plain.shapes.keys())
+
+
+def test_attention_is_equation_1():
+    queries = jnp.array([[[[1.0, 0, 1, 0]]]])
+    keys = jnp.array([[[[1.0, 0, 1, 0], [0, 1, 0, 1], [9, 9, 9, 9]]]])
+    values = jnp.array([[[[10.0], [20], [999]]]])
+    result = scaled_dot_product_attention(queries, keys, values, jnp.array([[[1, 1, 0]]], bool))
+    assert result.item() == pytest.approx((10 * math.e + 20) / (math.e + 1))  # Scores 2/2 and 0.
+
+
+def test_sinusoids_interleave_sine_and_cosine():
+    expected = [math.sin(7), math.cos(7), math.sin(0.07), math.cos(0.07)]
+    assert sinusoids(8, 4)[7] == pytest.approx(expected)
+
+
+def test_weights_start_as_the_authors_code_draws_them():
+    config = ModelConfig(encoder_layers=1, decoder_layers=1, d_model=128, d_ff=512)
+    weights = Blueprint(config, 500).initialise(seed=0)
+    assert weights["embeddings.target"].std() == pytest.approx(128**-0.5, rel=0.02)
+    fans = {"self_attention.query": 512, "self_attention.output": 256, "feed_forward.inner": 640}
+    for name, fan in fans.items():
+        assert weights[f"encoder.0.{name}.weight"].max() == pytest.approx(
+            (6 / fan) ** 0.5, rel=0.01
+        )
+
+
+def test_a_position_sees_only_the_tokens_before_it():
+    source = Side.of([[1, 2, 3]] * 2)
+    one, other = logits(source, Side.of([[4, 5, 6, 7], [4, 5, 9, 9]]))
+    np.testing.assert_allclose(one[:3], other[:3], atol=1e-5)
+    assert abs(one[3] - other[3]).max() > 1e-3
+
+
+def test_neither_padding_nor_packing_changes_the_logits():
+    config = toys.model_config(d_k=3, d_v=5)
+    sides = toys.sentences([5, 2, 7]), toys.sentences([3, 6, 1], 1)
+    apart = logits(*toys.batch(), config)[toys.batch().target.segments > 0]
+    packed = [lay_out(Ragged.of(side), np.zeros(3, int), (2, 20)) for side in sides]
+    together = logits(*packed, config)
+    np.testing.assert_allclose(together[0, :10], apart, atol=1e-5)
+    assert np.isfinite(together).all()  # The second row is all padding.
+
+
+@pytest.mark.parametrize("site", ["dropout", "attention_dropout", "activation_dropout"])
+def test_each_dropout_acts_only_when_given_rngs(site):
+    config = toys.model_config(encoder_layers=1, decoder_layers=1, **{"dropout": 0, site: 0.5})
+    without = config.model_copy(update={site: 0.0})
+    plain = logits(*toys.batch(), config)
+    np.testing.assert_array_equal(plain, logits(*toys.batch(), without, seed=0))
+    assert abs(plain - logits(*toys.batch(), config, seed=0)).max() > 0.01
+
+
+def test_dropout_keeps_the_mean():
+    dropped = dropout(jnp.ones(100_000), 0.25, nnx.Rngs(0))
+    assert (dropped == 0).mean() == pytest.approx(0.25, abs=0.005)
+    assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_bf16_is_for_the_products_alone():
+    blueprint = Blueprint(toys.model_config(), toys.VOCABULARY, jnp.bfloat16)
+    program = jax.make_jaxpr(lambda p: blueprint.build(p)(*toys.batch()))(blueprint.shapes)
+
+    def input_types(name):
+        return {str(e.invars[0].aval.dtype) for e in program.eqns if e.primitive.name == name}
+
+    assert input_types("dot_general") == {"bfloat16"}
+    assert input_types("exp") == input_types("rsqrt") == {"float32"}
+    assert {tensor.dtype for tensor in [*blueprint.shapes.values(), *program.out_avals]} == {
+        np.dtype("float32")
+    }
+    exact, rounded = logits(*toys.batch()), logits(*toys.batch(), dtype=jnp.bfloat16)
+    assert 0 < abs(exact - rounded).max() < 0.1
+
+
+def test_it_trains_in_a_users_own_loop():
+    config = t2t.load_config("demo", "model.encoder_layers=1", "model.decoder_layers=1").model
+    model = t2t.model.Transformer(config, vocab_size=20, rngs=nnx.Rngs(0))
+    optimizer = nnx.Optimizer(model, optax.adam(3e-3), wrt=nnx.Param)
+    source, target = t2t.model.Side.of([[3, 4, 1], [5, 1]]), t2t.model.Side.of([[6, 1], [7, 8, 1]])
+
+    @nnx.jit
+    def step(model, optimizer, rngs):
+        def loss(model, rngs):
+            logits = model(source, target, rngs=rngs)
+            losses = optax.softmax_cross_entropy_with_integer_labels(logits, target.values)
+            return losses.mean(where=target.segments > 0)
+
+        value, gradients = nnx.value_and_grad(loss)(model, rngs)
+        optimizer.update(model, gradients)
+        return value
+
+    rngs = nnx.Rngs(1)
+    losses = [step(model, optimizer, rngs) for _ in range(30)]
+    assert losses[-1] < 0.05 * losses[0]

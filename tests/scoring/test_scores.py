@@ -1,0 +1,83 @@
+import json
+
+import pytest
+
+import t2t
+from t2t.data.text import read_lines, write_lines
+from t2t.scoring import paper_style
+
+
+def test_the_wmt17_systems_get_their_published_scores(cli, real_data):
+    folder = real_data / "bleu" / "wmt17"
+    published = dict(line.split() for line in list(read_lines(folder / "scores.tsv"))[1:])
+    files = [folder / f"{system}.de" for system in published]
+    result = cli("score", "--reference", folder / "reference.de", *files, "--json")
+    systems = json.loads(result.out)["systems"]
+    assert [round(system["bleu"], 2) for system in systems] == list(map(float, published.values()))
+    assert {system["lines"] for system in systems} == {3004}
+
+
+def test_the_aan_system_gets_its_published_score(cli, real_data):
+    stem = real_data / "bleu" / "aan" / "newstest2014"
+    arguments = "--reference", f"{stem}.ref.tok.de", f"{stem}.trans.bpe", "--tokenize", "none"
+    scores = json.loads(cli("score", *arguments, "--json").out)
+    assert scores["bleu"] == scores["bleu_paper"] == pytest.approx(26.23, abs=0.02)
+
+
+def test_without_the_punctuation_step_the_papers_tokeniser_gives_aans_reference(real_data):
+    stem = real_data / "bleu" / "aan" / "newstest2014"
+    tokenised = paper_style.tokenise(
+        read_lines(stem.with_suffix(".ref.de")), "de", punctuation=False
+    )
+    assert tokenised == stem.with_suffix(".ref.tok.de").read_text("utf-8").splitlines()
+
+
+def test_the_punctuation_step_is_worth_a_point_to_aan(real_data):
+    stem = real_data / "bleu" / "aan" / "newstest2014"
+    references = paper_style.tokenise(read_lines(stem.with_suffix(".ref.de")), "de")
+    hypotheses = read_lines(stem.with_suffix(".trans.bpe"))
+    assert t2t.score(hypotheses, references, tokenize="none").bleu == pytest.approx(27.21, abs=0.02)
+
+
+def test_paper_style_replaces_quotes_and_splits_compounds():
+    expected = "&quot; Die US ##AT##-##AT## Bank &quot; , sagt er ."
+    assert paper_style.tokenise(["„Die US-Bank“, sagt er."], "de") == [expected]
+
+
+def test_bleu_is_the_geometric_mean_of_four_precisions():
+    scores = t2t.score(["a b c d e"], ["a b c d x"])
+    assert scores.bleu == pytest.approx(100 * (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25)
+
+
+@pytest.mark.parametrize("language", ["zh", "ja", "zh-TW"])
+def test_the_tokeniser_follows_the_language(language):
+    texts = ["我们今天在公园里散步了很久"], ["我们昨天在公园里散步了很久"]
+    assert t2t.score(*texts).bleu == 0
+    scores = t2t.score(*texts, language=language)
+    assert min(scores.bleu, scores.bleu_paper) > 70
+
+
+@pytest.mark.parametrize(
+    ("hypotheses", "references", "cause"),
+    [
+        (["a", "b"], ["a"], "2 hypotheses but 1 references"),
+        (["a", "b"], [["a", "b"]], "list of strings"),
+        ("ab", "ab", "list of strings"),
+        ([], [], "nothing to score"),
+    ],
+)
+def test_references_that_do_not_match_are_an_error(hypotheses, references, cause):
+    with pytest.raises(t2t.UserError, match=cause):
+        t2t.score(hypotheses, references)
+
+
+def test_each_kind_is_printed_under_its_name_with_the_line_count(cli, tmp_path):
+    write_lines(tmp_path / "ref.de", ["„Ein Hund läuft“, sagt er.", "Ja"])
+    write_lines(tmp_path / "mine", ['"Ein Hund läuft", sagt er.', "Ja"])
+    _, bleu, chrf, paper, lines = cli("score", "--reference", "ref.de", "mine").out.splitlines()
+    assert bleu.startswith("sacreBLEU") and "100.00" not in bleu and "tok:13a" in bleu
+    assert chrf.startswith("chrF")
+    assert paper.split()[:3] == ["paper-style", "BLEU", "100.00"]
+    assert lines.split() == ["lines", "2"]
+    keys = json.loads(cli("score", "--reference", "ref.de", "mine", "--json").out).keys()
+    assert keys == {"bleu", "chrf", "bleu_paper", "signature", "lines"}

@@ -1,0 +1,106 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
+
+import t2t
+from t2t.data.text import normalise
+from t2t.data.tokenizer import Tokenizer
+
+
+@pytest.fixture(scope="module")
+def model(finished_run):
+    return t2t.load(finished_run)
+
+
+@given(st.lists(st.text(max_size=30), max_size=5))
+def test_any_text_gives_one_line_and_only_a_blank_gives_a_blank(model, lines):
+    for line, translation in zip(lines, model.translate(lines), strict=True):
+        assert len(translation.splitlines()) == (1 if normalise(line) else 0)
+
+
+def test_a_very_long_line_is_translated_in_parts_with_a_notice(model, capsys):
+    before, long, after = model.translate(["red", "dog " * 3000, "cat"])
+    assert (before, after) == ("rot", "Katze")
+    assert long.count("Hund") >= 200
+    assert "the first being line 2" in capsys.readouterr().err
+
+
+def test_cutting_a_line_loses_no_word(model):
+    task, line = model.description.task, " ".join(["red", "unknown", "dog"] * 20)
+    (parts,) = task.encode([line])
+    assert max(map(len, parts)) <= 16
+    assert task.render(parts) == line
+
+
+def test_candidates_are_ranked_and_begin_with_the_translation(model):
+    candidates, blank = model.candidates(["two big dog", ""], beam=3)
+    assert candidates[0].text == "zwei groß Hund"
+    assert 0 > candidates[0].score > candidates[1].score > candidates[2].score
+    assert [candidate.text for candidate in blank] == [""]
+
+
+def test_threads_can_share_a_model(model):
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(model.translate, [["red dog"], ["big cat", "two"]] * 10))
+    assert results == [["rot Hund"], ["groß Katze", "zwei"]] * 10
+
+
+def test_wrong_arguments_are_refused(model):
+    with pytest.raises(t2t.UserError, match="list of strings"):
+        model.translate("red dog")
+    with pytest.raises(t2t.UserError, match="beam is 0"):
+        model.translate(["red dog"], beam=0)
+
+
+def test_a_model_folder_works_by_itself_elsewhere(run, tmp_path, empty_cache):
+    moved = shutil.move(run / "model", tmp_path / "moved")
+    shutil.rmtree(run)
+    assert t2t.load(moved).translate(["red cat"]) == ["rot Katze"]
+
+
+def other_vocabulary(folder):
+    (folder / "tokenizer" / "subwords.model").write_bytes(Tokenizer.train(["a b"], 300).model)
+
+
+def truncated(folder):
+    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:-9])
+
+
+def with_tensor(name, tensor):
+    def change(folder):
+        tensors = load_file(folder / "model.safetensors") | {name: tensor}
+        save_file({n: x for n, x in tensors.items() if x is not None}, folder / "model.safetensors")
+
+    return change
+
+
+def newer(folder):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 2}))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (other_vocabulary, "is not the vocabulary that this model was trained with"),
+        (truncated, "model.safetensors is missing or damaged"),
+        (with_tensor("encoder.norm.bias", None), "encoder.norm.bias, it holds nothing"),
+        (
+            with_tensor("encoder.norm.bias", np.ones(3)),
+            r"holds \(3,\) and the config needs \(32,\)",
+        ),
+        (with_tensor("extra", np.ones(3)), "extra, it holds .* needs nothing"),
+        (with_tensor("encoder.norm.bias", np.full(32, np.nan, "f4")), "not finite"),
+        (newer, "Upgrade t2t"),
+    ],
+)
+def test_a_damaged_model_folder_is_refused_with_the_cause(run, damage, cause):
+    damage(run / "model")
+    with pytest.raises(t2t.UserError, match=cause):
+        t2t.load(run / "model").translate(["dog"])

@@ -1,0 +1,84 @@
+"""A corpus, a config and batches small enough for any test."""
+
+import io
+import json
+import sys
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from t2t.cli import main
+from t2t.config import ModelConfig
+from t2t.data.sides import Batch, Side
+
+VOCABULARY = 23
+WORDS = {"red": "rot", "dog": "Hund", "runs": "läuft", "two": "zwei", "big": "groß", "cat": "Katze"}
+CONFIG = """
+data: {source_lang: en, target_lang: de, train: train, valid: valid, test: test,
+       vocab_size: 330, max_length: 16}
+model: {encoder_layers: 1, decoder_layers: 1, d_model: 32, d_ff: 32, heads: 2, norm: pre,
+        dropout: 0.05}
+train: {steps: 300, batch_tokens: 200, batching: packed, warmup_steps: 30, lr_scale: 0.5,
+        checkpoint_every: 50, average_last: 3, valid_every: 150, log_every: 40, devices: 2}
+decode: {beam: 2, extra_length: 4}
+"""
+
+
+def model_config(**changes):
+    shape = {"encoder_layers": 2, "decoder_layers": 2, "d_model": 16, "d_ff": 24, "heads": 4}
+    return ModelConfig(**shape | changes)
+
+
+def sentences(lengths, seed=0):
+    random = np.random.default_rng(seed)
+    return [random.integers(0, VOCABULARY, length).tolist() for length in lengths]
+
+
+def batch(width=None):
+    return Batch(Side.of(sentences([5, 2, 7]), width), Side.of(sentences([3, 6, 1], 1), width))
+
+
+def jittered(blueprint):
+    """Weights in which no bias is 0 and no scale is 1, so that mixing them up would show."""
+    random = np.random.default_rng(0)
+    return {
+        name: np.float32(0.25 * random.normal(size=tensor.shape) + name.endswith("scale"))
+        for name, tensor in blueprint.shapes.items()
+    }
+
+
+def write_corpus(prefix, count, seed=0):
+    """Synthetic word-for-word translations."""
+    random = Random(seed)
+    lines = [random.choices(list(WORDS), k=random.randint(1, 4)) for _ in range(count)]
+    for language, words in ("en", {word: word for word in WORDS}), ("de", WORDS):
+        text = "".join(" ".join(map(words.get, line)) + "\n" for line in lines)
+        prefix.with_suffix(f".{language}").write_text(text, "utf-8")
+
+
+def write_project(folder):
+    for seed, (split, count) in enumerate({"train": 1500, "valid": 21, "test": 37}.items()):
+        write_corpus(folder / split, count, seed)
+    (folder / "toy.yaml").write_text(CONFIG)
+    return folder / "toy.yaml"
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def run_cli(arguments, stdin, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["t2t", *map(str, arguments)])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as ended:
+        main()
+    return Result(ended.value.code, *capsys.readouterr())

@@ -1,0 +1,187 @@
+"""Whole runs of the toy model: what they write, and how they resume."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import yaml
+from safetensors.numpy import load_file
+
+import t2t
+from t2t.blueprint import Blueprint
+from t2t.runs import Run
+from t2t.training import loop
+from t2t.training.checkpoints import Checkpoints
+from tests import toys
+
+
+def weights(run):
+    return load_file(run / "model" / "model.safetensors")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_run_holds_its_config_its_record_and_a_model(finished_run, config_file):
+    assert Run(finished_run).config() == t2t.load_config(config_file)
+    stored = yaml.safe_load((finished_run / "config.yaml").read_text())
+    assert (stored["format_version"], stored["train"]["beta2"]) == (1, 0.98)
+    (start,) = json.loads((finished_run / "run.json").read_text())["starts"]
+    assert start["devices"].startswith("2 x") and "jax" in start["versions"]
+    model = finished_run / "model"
+    files = {str(path.relative_to(model)): text for path, text in contents(model).items()}
+    assert files.keys() == {"config.json", "model.safetensors", "tokenizer/subwords.model"}
+    assert not any(str(config_file.parents[1]).encode() in text for text in files.values())
+
+
+def test_metrics_show_learning_and_reach_tensorboard(finished_run):
+    lines = toys.metrics(finished_run)
+    assert [line["step"] for line in lines] == sorted({*range(40, 300, 40), *range(50, 301, 50)})
+    assert [line["step"] for line in lines if "valid_bleu" in line] == [150, 300]
+    last = lines[-1]
+    assert last["learning_rate"] == pytest.approx(0.5 / (32 * 300) ** 0.5)
+    assert last["valid_bleu"] > 80 and last["loss"] < 0.7 * lines[0]["loss"]
+    assert 1 < last["valid_perplexity"] < 1.5 < np.exp(last["valid_loss"])  # It is unsmoothed.
+    assert last["gradient_norm"] > 0 and last["target_tokens_per_second"] > 0
+    (events,) = (finished_run / "tensorboard").iterdir()
+    assert events.read_bytes().count(b"gradient_norm") == len(lines)
+
+
+def test_older_checkpoints_are_kept_for_averaging_as_parameters_only(finished_run):
+    folder = finished_run / "checkpoints"
+    items = sorted(str(path.relative_to(folder)) for path in folder.glob("*/*") if path.is_dir())
+    assert items == [
+        "200/parameters",
+        "250/optimizer",
+        "250/parameters",
+        "300/optimizer",
+        "300/parameters",
+    ]
+
+
+def test_the_model_is_the_mean_of_the_last_checkpoints(finished_run):
+    singles = [t2t.load(finished_run, checkpoint=step)._parameters for step in (200, 250, 300)]
+    for name, tensor in weights(finished_run).items():
+        assert not np.array_equal(singles[0][name], singles[2][name])
+        np.testing.assert_allclose(tensor, np.mean([x[name] for x in singles], axis=0), atol=1e-6)
+
+
+def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(finished_run, config_file, cli, tmp_path):
+    run = tmp_path / "run"  # Given as a relative path, and stopped between two checkpoints.
+    assert cli("train", config_file, "train.steps=230", "--run", "run").status == 0
+    # What a kill leaves: an unfinished save, and lines of steps that no checkpoint holds.
+    (run / "checkpoints" / "250" / "parameters.orbax-checkpoint-tmp").mkdir(parents=True)
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 240, "loss": 9}\n{"step": 25')
+    shutil.copytree(run / "checkpoints" / "200", run / "checkpoints" / "200 copy")
+    (run / "checkpoints" / "150" / "notes.txt").write_text("mine")
+
+    assert "Resuming run after step 230" in cli("train", config_file, "--run", "run").err
+    for name, tensor in weights(finished_run).items():
+        np.testing.assert_array_equal(weights(run)[name], tensor)
+    steps = [line["step"] for line in toys.metrics(run)]
+    assert steps == sorted([230, *(line["step"] for line in toys.metrics(finished_run))])
+    assert (run / "checkpoints" / "200 copy" / "parameters").is_dir()
+    assert (run / "checkpoints" / "150" / "notes.txt").read_text() == "mine"
+
+
+def test_a_copied_run_resumes_on_other_devices_with_moved_data_and_no_cache(
+    run, config_file, tmp_path, empty_cache
+):
+    moved = shutil.copytree(config_file.parent, tmp_path / "moved") / config_file.name
+    changes = "train.steps=302", "train.devices=8", "train.micro_batch_tokens=16"
+    assert t2t.train(t2t.load_config(moved, *changes), run).steps == [250, 300, 302]
+    before, after = toys.metrics(run)[-2:]
+    assert after["valid_loss"] == pytest.approx(before["valid_loss"], rel=0.05)
+
+
+def test_a_finished_run_is_scored_and_not_trained_again(run, config_file, cli):
+    before = toys.metrics(run), (run / "model" / "model.safetensors").read_bytes()
+    result = cli("train", config_file)
+    assert "has made all its 300 steps" in result.err and "sacreBLEU" in result.out
+    assert (toys.metrics(run), (run / "model" / "model.safetensors").read_bytes()) == before
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["model.heads=4", "train.seed=1"], "model.heads was 2 and is now 4\n  train.seed was 0"),
+        (["data.train=other"], "data.train holds other text"),
+        (["train.steps=10"], "is at step 300 already"),
+    ],
+)
+def test_training_never_overwrites_another_run(run, config_file, cli, tmp_path, overrides, cause):
+    toys.write_corpus(tmp_path / "other", 100, seed=9)
+    before = contents(run)
+    result = cli("train", config_file, *overrides)
+    assert (result.status, cause in result.err) == (2, True)
+    assert contents(run) == before
+
+
+def test_a_model_whose_checkpoints_were_deleted_is_not_overwritten(run, config_file, cli):
+    shutil.rmtree(run / "checkpoints")
+    assert "no checkpoint to resume from" in cli("train", config_file).err
+    assert cli("eval", run).status == 0
+
+
+def test_a_second_process_is_refused_until_the_first_is_killed(run, config_file, cli):
+    code = (
+        "import sys, pathlib, t2t.runs\n"
+        "with t2t.runs.Run(pathlib.Path(sys.argv[1])).locked(): print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, run], **pipes) as holder:
+        holder.stdout.readline()
+        assert "Another process is training" in cli("train", config_file).err
+        holder.kill()
+    assert cli("train", config_file).status == 0
+
+
+def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_checkpoint(
+    run, config_file, cli, monkeypatch
+):
+    make_step = loop.make_step
+
+    def poisoned(*arguments):
+        step = make_step(*arguments)
+
+        def update(state, batch, number):
+            if number == 320:  # The very step that would be saved.
+                state.parameters["decoder.norm.scale"] *= jnp.nan
+            return step(state, batch, number)
+
+        return update
+
+    monkeypatch.setattr(loop, "make_step", poisoned)
+    result = cli("train", config_file, "train.steps=400", "train.checkpoint_every=10")
+    assert result.status == 2
+    assert "finite at step 320. The checkpoint of step 310 is kept" in result.err
+    assert Checkpoints(run / "checkpoints").steps()[-1] == 310
+    translated = cli("translate", run, stdin=b"big dog")
+    assert translated.out == "groß Hund\n"
+    assert "has not finished, so this is its newest checkpoint: step 310" in translated.err
+
+
+def test_validation_shows_samples_and_warns_of_collapse(config_file, cli):
+    result = cli("train", config_file, "train.steps=30", "train.lr_scale=300", "data.test=")
+    assert "translation  " in result.err
+    assert "nearly all sentences get the same translation" in result.err
+
+
+def test_bf16_learns_too_and_stores_fp32(config_file, tmp_path):
+    t2t.train(t2t.load_config(config_file, "train.precision=bf16"), tmp_path / "run")
+    assert toys.metrics(tmp_path / "run")[-1]["valid_bleu"] > 80
+    assert {str(tensor.dtype) for tensor in weights(tmp_path / "run").values()} == {"float32"}
+
+
+def test_a_damaged_checkpoint_is_named(run):
+    for path in contents(run / "checkpoints" / "300" / "parameters"):
+        path.write_bytes(path.read_bytes()[:20])
+    shapes = Blueprint(Run(run).config().model, Run(run).tokenizer().size).shapes
+    with pytest.raises(t2t.UserError, match="300/parameters cannot be read"):
+        Checkpoints(run / "checkpoints").average([300], shapes)

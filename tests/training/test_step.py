@@ -1,0 +1,118 @@
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from t2t import devices
+from t2t.blueprint import Blueprint
+from t2t.config import TrainConfig
+from t2t.data.batches import Batches
+from t2t.data.plan import Plan
+from t2t.data.sides import Ragged
+from t2t.training.loss import cross_entropy, likelihood
+from t2t.training.optimizer import adam, schedule
+from t2t.training.step import State, make_step
+from tests import toys
+
+BLUEPRINT = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1, dropout=0), 23)
+LENGTHS = np.random.default_rng(0).integers(1, 12, (2, 21))
+SOURCE, TARGET = (Ragged.of(toys.sentences(lengths, seed=5)) for lengths in LENGTHS)
+
+
+def train(device_count, micro_batch_tokens, packed=False, objective=None):
+    """Three updates, each on the whole toy corpus."""
+    mesh = devices.make_mesh(device_count)
+    plan = Plan(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=packed, seed=0)
+    batches = Batches(SOURCE, TARGET, plan, device_count, micro_batch_tokens)
+    optimizer = adam(TrainConfig(warmup_steps=100), 16)
+    objective = objective or partial(likelihood, smoothing=0.1)
+    step = make_step(BLUEPRINT, objective, optimizer, mesh, seed=0)
+    parameters = toys.jittered(BLUEPRINT)
+    state, log = devices.place(State(parameters, optimizer.init(parameters)), mesh), []
+    for number in range(3):
+        batch = devices.place(batches[number], mesh, devices.MICRO_BATCH_ROWS)
+        state, results = step(state, batch, number + 1)
+        log.append({name: float(value) for name, value in results.items()})
+    assert step._cache_size() == 1
+    return {name: state.parameters[name] - parameters[name] for name in parameters}, log
+
+
+@pytest.fixture(scope="module")
+def on_one_device():
+    return train(1, 1000)
+
+
+@pytest.mark.parametrize(
+    ("device_count", "micro_batch_tokens", "packed"),
+    [(8, 1000, False), (1, 44, False), (8, 11, False), (2, 24, True)],
+    ids=["eight devices", "accumulation", "both", "packed"],
+)
+def test_the_updates_are_those_of_one_device(
+    on_one_device, device_count, micro_batch_tokens, packed
+):
+    moves, log = train(device_count, micro_batch_tokens, packed)
+    assert log == [pytest.approx(results, rel=1e-5) for results in on_one_device[1]]
+    assert log[0]["tokens"] == LENGTHS[1].sum()
+    for name, expected in on_one_device[0].items():
+        if not name.endswith("key.bias"):  # Its gradient is 0, so Adam amplifies rounding.
+            assert abs(expected).max() > 5e-4
+            np.testing.assert_allclose(moves[name], expected, atol=5e-6)
+
+
+def test_every_step_device_and_micro_batch_has_its_own_dropout():
+    draws = []
+
+    def objective(model, batch, key):
+        jax.debug.callback(lambda bits: draws.append(int(bits)), jax.random.bits(key))
+        return {"loss": model.embeddings.target[...].sum()}, jnp.array(1)
+
+    train(2, 66, objective=objective)
+    jax.effects_barrier()
+    assert len(set(draws)) == len(draws) == 3 * 2 * 2
+
+
+def test_smoothing_shares_its_mass_among_the_wrong_tokens():
+    probabilities, wanted = [0.1, 0.2, 0.4, 0.25, 0.05], [0.025, 0.025, 0.9, 0.025, 0.025]
+    loss, nll = cross_entropy(jnp.log(jnp.array([probabilities])), jnp.array([2]), 0.1)
+    assert loss.item() == pytest.approx(-np.dot(wanted, np.log(probabilities)))
+    assert nll.item() == pytest.approx(-math.log(0.4))
+
+
+def test_the_schedule_is_equation_3():
+    rate = schedule(TrainConfig(), d_model=512)
+    assert rate(3999) == pytest.approx(6.99e-4, rel=1e-3)
+    assert rate(0) == pytest.approx(rate(3999) / 4000)
+    assert rate(15_999) == pytest.approx(rate(3999) / 2)
+
+
+def test_linear_decay_holds_the_peak_and_then_falls():
+    train = TrainConfig(steps=100, warmup_steps=4, lr_scale=2, decay="linear", decay_fraction=0.5)
+    rates = [float(schedule(train, d_model=100)(step - 1)) for step in (2, 4, 51, 76, 100)]
+    assert rates == pytest.approx([0.05, 0.1, 0.1, 0.05, 0.002])
+
+
+@pytest.mark.parametrize("changes", [{}, {"weight_decay": 0.1, "clip_norm": 0.5, "beta2": 0.9}])
+def test_the_optimizer_equals_pytorchs(changes):
+    torch = pytest.importorskip("torch", reason="needs the peer PyTorch")
+    random = np.random.default_rng(0)
+    ours = {"weight": np.float32(random.normal(size=(3, 4))), "bias": np.ones(4, np.float32)}
+    theirs = {name: torch.nn.Parameter(torch.tensor(value)) for name, value in ours.items()}
+    decay = {"weight": changes.get("weight_decay", 0), "bias": 0}
+    groups = [{"params": [theirs[name]], "weight_decay": decay[name]} for name in theirs]
+    peer = torch.optim.AdamW(groups, betas=(0.9, changes.get("beta2", 0.98)), eps=1e-9)
+    optimizer = adam(TrainConfig(warmup_steps=3, **changes), d_model=16)
+    state = optimizer.init(ours)
+    for step in range(1, 7):
+        gradients = {n: np.float32(step * random.normal(size=x.shape)) for n, x in ours.items()}
+        updates, state = optimizer.update(gradients, state, ours)
+        ours = {name: ours[name] + updates[name] for name in ours}
+        for group, name in zip(peer.param_groups, theirs, strict=True):
+            theirs[name].grad = torch.tensor(gradients[name])
+            group["lr"] = 16**-0.5 * min(step**-0.5, step * 3**-1.5)
+        torch.nn.utils.clip_grad_norm_(theirs.values(), changes.get("clip_norm", math.inf))
+        peer.step()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name].detach(), atol=1e-5)
