@@ -6,7 +6,6 @@ The Makefile calls this with whatever `python3` is, so it runs on Python 3.8 and
 from __future__ import annotations
 
 import argparse
-import glob
 import hashlib
 import json
 import os
@@ -20,6 +19,8 @@ VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "t2t-installed.json"
 ACCELERATORS = ["cpu", "cuda12", "cuda13", "tpu"]
+GOOGLE = "0x1ae0"  # Its id as a PCI vendor, and those of TPUs from v3 on.
+TPUS = ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"]
 CANDIDATES = ["python3", "python3.12", "python3.13", "python3.11", "python3.14"]
 
 
@@ -49,10 +50,9 @@ def version_of(python: object) -> tuple[int, ...]:
 
 
 def find_accelerator(pci_devices: str = "/sys/bus/pci/devices") -> str:
-    for device in glob.glob(f"{pci_devices}/*"):  # noqa: PTH207
-        vendor, kind = (Path(device, name).read_text().strip() for name in ("vendor", "device"))
-        # Google's PCI devices are TPUs, but for its virtual disk (001f) and network card (0042).
-        if vendor == "0x1ae0" and kind not in ("0x001f", "0x0042"):
+    for device in Path(pci_devices).glob("*"):
+        vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "device"))
+        if vendor == GOOGLE and kind in TPUS:
             return "tpu"
     cards = output_of("nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv")
     found = re.findall(r"^(\d+)\.[\d.]+, (\d+\.\d+)", cards, re.MULTILINE)

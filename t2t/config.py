@@ -101,7 +101,7 @@ class ModelConfig(Section):
     """Added to the variance in layer norm."""
     positions: Literal["sinusoidal", "learned"] = "sinusoidal"
     """`sinusoidal` or `learned`."""
-    max_positions: Annotated[int, Field(ge=2)] = 512
+    max_positions: Annotated[int, Field(ge=3)] = 512
     """The rows of a learned table of positions. Sinusoids have no limit."""
     embeddings: Literal["shared", "target", "separate"] = "shared"
     """One table (`shared`); the source apart from a tied `target` and output; three `separate`."""

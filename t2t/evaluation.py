@@ -36,11 +36,11 @@ class Evaluation:
         )
         return 10 * len(translations) <= len(sources)
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, source_lang: str, target_lang: str) -> None:
         """With the sources and references, since TFDS gives a test set in an order of its own."""
-        write_lines(folder / "source.txt", self.sources)
-        write_lines(folder / "reference.txt", self.references)
-        write_lines(folder / "translation.txt", self.translations)
+        write_lines(folder / f"source.{source_lang}", self.sources)
+        write_lines(folder / f"reference.{target_lang}", self.references)
+        write_lines(folder / f"translation.{target_lang}", self.translations)
 
 
 def evaluate(predictor: Predictor, pairs: Sequence[Pair]) -> Evaluation:

@@ -29,7 +29,6 @@ from t2t.training.optimizer import adam
 from t2t.training.step import State, make_step
 
 ROUNDS = 5
-TORCH_MICRO_BATCHES = 1, 2, 4  # PyTorch is credited with the fastest.
 Trainer = Callable[[Batch], float]
 
 
@@ -70,13 +69,14 @@ def pytorch(config: Config, blueprint: Blueprint, micro_batches: int) -> Trainer
     return train
 
 
-def compare(name: str, config: Config, steps: int, mesh: jax.sharding.Mesh) -> str:
+def compare(name: str, config: Config, steps: int, cuts: list[int], mesh: jax.sharding.Mesh) -> str:
+    """PyTorch is timed with each of `cuts` micro-batches an update, and credited with its best."""
     multi30k = t2t.load_config("multi30k")
     data = prepare(multi30k.data, gather(multi30k.data))
     batches = make_batches(data.source, data.target, config, mesh, packed=True)
     blueprint = Blueprint(config.model, config.data.vocab_size)
     trainers = [ours(config, blueprint, mesh)]
-    trainers += [pytorch(config, blueprint, count) for count in TORCH_MICRO_BATCHES]
+    trainers += [pytorch(config, blueprint, count) for count in cuts]
     losses = [train(batches[0]) for train in trainers]  # Compiles, and warms the allocators.
     notice(f"{name}: first losses, each with its own dropout: {[round(x, 2) for x in losses]}")
 
@@ -89,6 +89,9 @@ def compare(name: str, config: Config, steps: int, mesh: jax.sharding.Mesh) -> s
             for batch in chosen:
                 train(batch)
             measured.append(tokens / (time.perf_counter() - started))
+    notice(
+        f"{name}: t2t, then PyTorch in {cuts} parts: {[round(statistics.median(s)) for s in speeds]}"
+    )
     mine, peer = speeds[0], max(speeds[1:], key=statistics.median)
     ratios = [one / other for one, other in zip(mine, peer, strict=True)]
     return (
@@ -101,8 +104,10 @@ def compare(name: str, config: Config, steps: int, mesh: jax.sharding.Mesh) -> s
 def main() -> None:
     mesh = devices.make_mesh()
     rows = [
-        compare("`multi30k`", t2t.load_config("multi30k", "train.weight_decay=0"), 10, mesh),
-        compare("`base`", t2t.load_config("base", "train.batch_tokens=3125"), 1, mesh),
+        compare(
+            "`multi30k`", t2t.load_config("multi30k", "train.weight_decay=0"), 8, [1, 2, 4], mesh
+        ),
+        compare("`base`", t2t.load_config("base", "train.batch_tokens=3125"), 1, [1, 4], mesh),
     ]
     print(f"{devices.cores()} cores, JAX {jax.__version__}, PyTorch {torch.__version__}\n")
     print("| model | tokens an update | t2t, tokens/s | PyTorch, tokens/s | ratio (range) |")

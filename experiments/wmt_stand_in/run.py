@@ -53,7 +53,7 @@ def rehearse(config: str, settings: str, folder: Path) -> None:
 
     starts = json.loads((run / "run.json").read_text())["starts"]
     logged = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    sources = (run / "eval" / "test" / "source.txt").read_text().splitlines()
+    sources = (run / "eval" / "test" / "source.en").read_text().splitlines()
     english = Path(os.environ["T2T_DATA"], "newstest", f"newstest2014.en-{language}.en")
     expected = english.read_text().splitlines()[: archives.TEST_LINES]
     expect("the second start resumes after step 2", [start["step"] for start in starts] == [0, 2])

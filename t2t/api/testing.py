@@ -63,7 +63,8 @@ def evaluate(
 
     result = evaluation.evaluate(predictor, pairs)
     if output:
-        result.write(output)
+        task = predictor.description.task
+        result.write(output, task.source_lang, task.target_lang)
     published = None
     if config and corpus == "test":
         scored = config.model_copy(update={"decode": predictor.description.decode})

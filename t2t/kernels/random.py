@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
-from jaxtyping import Array, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt32
 
 _GOLDEN = np.uint32(0x9E3779B9)
 
@@ -26,8 +26,8 @@ def _counter(shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
     return jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
 
 
-def _fold_in(key: UInt32[Array, "2"], data: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape 2"]:
-    first = _mix(key[0] + _mix(key[1] ^ (data.astype(jnp.uint32) + _GOLDEN)))
+def _fold_in(key: UInt32[Array, "2"], data: ArrayLike) -> UInt32[Array, "*shape 2"]:
+    first = _mix(key[0] + _mix(key[1] ^ (jnp.asarray(data, jnp.uint32) + _GOLDEN)))
     return jnp.stack([first, _mix(key[1] + first)], axis=-1)
 
 

@@ -14,7 +14,7 @@ def test_eval_scores_the_latest_runs_average_on_every_line_and_saves_it(run, cli
     os.utime(older / "metrics.jsonl", (0, 0))
     report = cli("eval").out
     assert report.startswith("runs/toy\nScored the average of steps 200, 250, 300")
-    saved = run / "eval" / "test" / "translation.txt"
+    saved = run / "eval" / "test" / "translation.de"
     rescored = cli("score", "--reference", config_file.parent / "test.de", saved, "--json")
     scores = json.loads(cli("eval", "--json").out)
     assert scores == json.loads(rescored.out) | {"task": "translation", "steps": [200, 250, 300]}

@@ -95,7 +95,8 @@ def sentence(random: Random) -> tuple[str, str]:
 
 
 def _any_noun_phrase(random: Random, nouns: list[lexicon.Noun], case: str) -> Phrase:
-    determiner = random.choice(["the", "the", "a", "this", "my", random.randint(2, 99)])
+    determiners: list[str | int] = ["the", "the", "a", "this", "my", random.randint(2, 99)]
+    determiner = random.choice(determiners)
     plural = isinstance(determiner, int) or (determiner != "a" and random.random() < 0.25)
     adjective = Phrase(*random.choice(lexicon.ADJECTIVES)) if random.random() < 0.35 else None
     return noun_phrase(random.choice(nouns), case, determiner, adjective, plural)

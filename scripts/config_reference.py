@@ -1,0 +1,27 @@
+"""Rewrite the table of keys in docs/config.md from the schema."""
+
+import json
+from pathlib import Path
+
+from t2t.config import SECTIONS, Config
+
+PAGE = Path(__file__).parents[1] / "docs" / "config.md"
+HEADING = "## Keys\n"
+
+
+def reference() -> str:
+    lines = [HEADING]
+    for name, section in {"": Config, **SECTIONS}.items():
+        lines += ["| key | default | meaning |", "|---|---|---|"]
+        for key, field in section.model_fields.items():
+            if key not in SECTIONS:
+                default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
+                meaning = " ".join(str(field.description).split())
+                dotted = f"{name}.{key}".lstrip(".")
+                lines.append(f"| `{dotted}` | {default.replace(chr(34), '')} | {meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(PAGE.read_text().partition(HEADING)[0] + reference())

@@ -1,0 +1,83 @@
+"""The wheel, the set-up, and the docs."""
+
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax.numpy as jnp
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+from scripts import config_reference, setup_venv
+from t2t.devices import compute_dtype
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_carries_the_presets_and_py_typed(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    assert (tmp_path / "site" / "t2t" / "py.typed").exists()
+    code = "import t2t; print(t2t.load_config('big').model.heads, t2t.presets.PRESETS)"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path / "site", text=True
+    )
+    assert printed.split() == ["16", str(tmp_path / "site" / "t2t" / "configs")]
+
+
+@pytest.mark.parametrize(
+    ("pci", "card", "expected"),
+    [
+        ("0x1ae0 0x0042", "", "cpu"),  # Google's network card.
+        ("0x1ae0 0x005e", "", "tpu"),
+        ("0x10de 0x2330", "580.65.06, 9.0", "cuda13"),
+        ("0x10de 0x2330", "550.54.15, 9.0", "cuda12"),
+        ("0x10de 0x15f8", "580.65.06, 6.0", "cuda12"),
+    ],
+)
+def test_set_up_picks_jax_for_a_simulated_machine(tmp_path, monkeypatch, pci, card, expected):
+    (tmp_path / "device").mkdir()
+    for name, value in zip(["vendor", "device"], pci.split(), strict=True):
+        (tmp_path / "device" / name).write_text(value + "\n")
+
+    def nvidia_smi(*command):
+        return card and ("GPU 0: a card" if "-L" in command else f"driver, capability\n{card}")
+
+    monkeypatch.setattr(setup_venv, "output_of", nvidia_smi)
+    assert setup_venv.find_accelerator(str(tmp_path)) == expected
+
+
+def test_set_up_adds_tfds_for_the_configs_that_need_it(monkeypatch):
+    monkeypatch.setattr(setup_venv, "PYTHON", sys.executable)
+    assert [setup_venv.extras_for(name) for name in ("big", "demo", "bsae")] == [
+        {"wmt"},
+        set(),
+        set(),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [
+        ({"platform": "cpu"}, jnp.float32),
+        ({"platform": "tpu"}, jnp.bfloat16),
+        ({"platform": "gpu", "compute_capability": "6.0"}, jnp.float32),
+        ({"platform": "gpu", "compute_capability": "8.0"}, jnp.bfloat16),
+        ({"platform": "gpu", "compute_capability": "12.0"}, jnp.bfloat16),
+    ],
+)
+def test_bf16_is_chosen_on_accelerators_that_have_it(device, dtype):
+    assert compute_dtype("auto", SimpleNamespace(**device)) == dtype
+
+
+def test_the_config_reference_is_current():
+    assert config_reference.PAGE.read_text().endswith(config_reference.reference())
+
+
+def test_the_docs_link_only_to_files_that_exist():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
