@@ -21,7 +21,7 @@ help: ## List the targets
 	@echo 'PYTHON=python3.12 picks the Python, ACCEL=cpu|cuda12|cuda13|tpu the build of JAX.'
 
 train: ## Train CONFIG (by default the offline demo), or resume it, and score it
-	@$(SETUP) --config "$(TRAINED)"
+	@$(SETUP) --config "$(TRAINED)" $(SET)
 	@$(BIN)/t2t train "$(TRAINED)" $(SET) $(if $(RUN),--run "$(RUN)")
 
 eval: environment ## Score the latest run, or that of CONFIG or RUN

@@ -103,10 +103,10 @@ def install(extras: set[str], accelerator: str) -> None:
     STAMP.write_text(json.dumps(wanted))
 
 
-def extras_for(config: str) -> set[str]:
+def extras_for(*config: str) -> set[str]:
     """Nothing for a config that does not load: `t2t` itself will say why."""
-    code = "import sys, t2t; print(t2t.load_config(sys.argv[1]).data)"
-    return {"wmt"} if "'tfds:" in output_of(PYTHON, "-c", code, config) else set()
+    code = "import sys, t2t; print(t2t.load_config(*sys.argv[1:]).data)"
+    return {"wmt"} if "'tfds:" in output_of(PYTHON, "-c", code, *config) else set()
 
 
 def main() -> None:
@@ -114,7 +114,7 @@ def main() -> None:
     parser.add_argument("extras", nargs="*")
     parser.add_argument("--python", default="")
     parser.add_argument("--accel", default="")
-    parser.add_argument("--config", help="Add the extras that this config needs.")
+    parser.add_argument("--config", nargs="+", help="A config and overrides, whose extras to add.")
     arguments = parser.parse_args()
     if arguments.accel and arguments.accel not in ACCELERATORS:
         fail(f"ACCEL={arguments.accel} should be one of {', '.join(ACCELERATORS)}.")
@@ -125,7 +125,7 @@ def main() -> None:
         fail(f"{VENV} was made with another Python than {arguments.python}. Delete it first.")
     install(set(arguments.extras), arguments.accel)
     if arguments.config:
-        install(extras_for(arguments.config), arguments.accel)
+        install(extras_for(*arguments.config), arguments.accel)
 
 
 if __name__ == "__main__":

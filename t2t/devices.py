@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -84,6 +84,16 @@ def matmul_precision(dtype: Any) -> Any:
     return jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default")
 
 
+@contextlib.contextmanager
+def explaining_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(f"A device ran out of memory.\n{remedy}") from error
+
+
 def micro_batch_tokens(mesh: Mesh, d_model: int) -> int:
     """On a CPU, what stays in its caches. Elsewhere, room for one P100's share in the paper."""
-    return max(256, 2 * d_model) if is_cpu(mesh) else 4608
+    return max(256, d_model) if is_cpu(mesh) else 4608

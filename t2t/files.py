@@ -32,23 +32,22 @@ def fingerprint(*settings: Any) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only once the block has ended."""
+def write_bytes(path: Path, content: bytes) -> None:
+    """The file takes the place of `path` only once it is whole."""
+    if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
+        path.write_bytes(content)
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        yield partial
-        with partial.open("rb") as file:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial:
-        partial.write_bytes(content)
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -101,11 +100,19 @@ def cached(name: str, make: Callable[[Path], dict[str, Any]]) -> tuple[Path, dic
     or truncated is made again.
     """
     folder = cache_root() / name
-    if not _is_whole(folder):
+    if not is_cached(name):
         with cache_lock(folder):
-            if not _is_whole(folder):
+            if not is_cached(name):
                 _fill(folder, make)
     return folder, read_json(folder / MANIFEST)["facts"]
+
+
+def is_cached(name: str) -> bool:
+    try:
+        sizes = read_json(cache_root() / name / MANIFEST)["sizes"]
+        return all((cache_root() / name / file).stat().st_size == sizes[file] for file in sizes)
+    except (OSError, UserError):
+        return False
 
 
 def _fill(folder: Path, make: Callable[[Path], dict[str, Any]]) -> None:
@@ -118,11 +125,3 @@ def _fill(folder: Path, make: Callable[[Path], dict[str, Any]]) -> None:
         raise
     sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
     write_json(folder / MANIFEST, {"sizes": sizes, "facts": facts})
-
-
-def _is_whole(folder: Path) -> bool:
-    try:
-        sizes = read_json(folder / MANIFEST)["sizes"]
-        return all((folder / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, UserError):
-        return False

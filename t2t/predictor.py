@@ -35,7 +35,7 @@ class Predictor:
         parameters: Parameters,
         steps: Sequence[int],
         mesh: Mesh,
-        precision: str = "auto",
+        precision: str,
     ) -> None:
         task = description.task
         dtype = devices.compute_dtype(precision, mesh.devices.flat[0])

@@ -1,6 +1,7 @@
 """The run folder: what it holds, who may write to it, and what may change when it resumes."""
 
 import json
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from t2t.files import read_json, write_bytes, write_json
 from t2t.presets import load_config
 
 RUNS = Path("runs")
-_LOCK = ".lock"
+_LOCK = ".t2t-lock"
 _LIBRARIES = ["t2t-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
 _CORPORA = {"data.train", "data.valid", "data.test"}  # Compared by content, so files may move.
 _ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
@@ -47,6 +48,10 @@ class Run:
         self.checkpoints = folder / "checkpoints"
         self.model = folder / "model"
         self.eval = folder / "eval"
+
+    @classmethod
+    def of(cls, config: Config, folder: str | os.PathLike[str] | None) -> "Run":
+        return cls(Path(folder).expanduser() if folder else RUNS / config.name)
 
     @classmethod
     def latest(cls) -> "Run":
@@ -76,10 +81,14 @@ class Run:
     def tokenizer(self) -> Tokenizer:
         return read_tokenizer(self.folder, read_json(self.record_file)["vocabulary_sha256"])
 
+    def digests(self) -> dict[str, str]:
+        """Of the text that each split held when the run was trained."""
+        return read_json(self.record_file)["corpora"]
+
     def check_settings(self, config: Config) -> None:
         """Refuse a folder that holds anything but this same run."""
-        is_ours = self.exists or (self.folder / _LOCK).exists()
-        if not is_ours and any(self.folder.glob("*")):
+        is_half_made = (self.folder / _LOCK).exists() and not self.metrics_file.exists()
+        if not self.exists and not is_half_made and any(self.folder.glob("*")):
             raise UserError(f"{self.folder} is not empty, and is not a run.\n{_ELSEWHERE}")
         if not self.has_begun:
             return
@@ -92,7 +101,7 @@ class Run:
 
     def check_corpora(self, digests: dict[str, str]) -> None:
         if self.has_begun:
-            stored = read_json(self.record_file)["corpora"]
+            stored = self.digests()
             splits = [
                 split for split in stored | digests if stored.get(split) != digests.get(split)
             ]

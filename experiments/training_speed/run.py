@@ -5,14 +5,15 @@ sites and Adam, in fp32. They take turns, so that a busy moment of the machine h
 """
 
 import os
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
+import jax.numpy as jnp
 import torch
 
 import t2t
@@ -69,6 +70,18 @@ def pytorch(config: Config, blueprint: Blueprint, micro_batches: int) -> Trainer
     return train
 
 
+def ceiling(mesh: jax.sharding.Mesh) -> float:
+    """FLOP/s of nothing but large matrix products, on all cores, for a second."""
+    x = devices.place(jnp.ones((mesh.size * 1024, 512)), mesh, devices.ROWS)
+    weight = devices.place(jnp.ones((512, 512)) / 512, mesh)
+    product = jax.jit(jnp.matmul)
+    product(x, weight).block_until_ready()
+    started, count = time.perf_counter(), 0
+    while time.perf_counter() - started < 1:
+        x, count = product(x, weight).block_until_ready(), count + 1
+    return count * 2 * x.size * 512 / (time.perf_counter() - started)
+
+
 def compare(name: str, config: Config, steps: int, cuts: list[int], mesh: jax.sharding.Mesh) -> str:
     """PyTorch is timed with each of `cuts` micro-batches an update, and credited with its best."""
     multi30k = t2t.load_config("multi30k")
@@ -81,7 +94,9 @@ def compare(name: str, config: Config, steps: int, cuts: list[int], mesh: jax.sh
     notice(f"{name}: first losses, each with its own dropout: {[round(x, 2) for x in losses]}")
 
     speeds: list[list[float]] = [[] for _ in trainers]
+    ceilings = []
     for turn in range(ROUNDS):
+        ceilings.append(ceiling(mesh))
         chosen = [batches[1 + turn * steps + step] for step in range(steps)]
         tokens = sum(int((batch.target.segments > 0).sum()) for batch in chosen)
         for train, measured in zip(trainers, speeds, strict=True):
@@ -89,15 +104,14 @@ def compare(name: str, config: Config, steps: int, cuts: list[int], mesh: jax.sh
             for batch in chosen:
                 train(batch)
             measured.append(tokens / (time.perf_counter() - started))
-    notice(
-        f"{name}: t2t, then PyTorch in {cuts} parts: {[round(statistics.median(s)) for s in speeds]}"
-    )
-    mine, peer = speeds[0], max(speeds[1:], key=statistics.median)
+    mine, peer = speeds[0], max(speeds[1:], key=median)
     ratios = [one / other for one, other in zip(mine, peer, strict=True)]
+    bound = median(ceilings) / (6 * blueprint.parameter_count)  # Forward 2, backward 4.
     return (
-        f"| {name} | {batches.plan.tokens_per_update:,.0f} | {statistics.median(mine):,.0f} "
-        f"| {statistics.median(peer):,.0f} "
-        f"| **{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f}) |"
+        f"| {name} | {batches.plan.tokens_per_update:,.0f} | {median(mine):,.0f} "
+        f"| {median(peer):,.0f} "
+        f"| **{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f}) "
+        f"| {bound:,.0f} ({median(ceilings) / 1e9:.0f} GFLOP/s) |"
     )
 
 
@@ -109,9 +123,11 @@ def main() -> None:
         ),
         compare("`base`", t2t.load_config("base", "train.batch_tokens=3125"), 1, [1, 4], mesh),
     ]
-    print(f"{devices.cores()} cores, JAX {jax.__version__}, PyTorch {torch.__version__}\n")
-    print("| model | tokens an update | t2t, tokens/s | PyTorch, tokens/s | ratio (range) |")
-    print("|---|---|---|---|---|", *rows, sep="\n")
+    print(
+        f"{devices.cores()} cores, JAX {jax.__version__}, PyTorch {torch.__version__}; tokens/s\n"
+    )
+    print("| model | tokens an update | t2t | PyTorch | ratio (range) | ceiling |")
+    print("|---|---|---|---|---|---|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -24,35 +24,35 @@ def load(model: str | os.PathLike[str], *, checkpoint: int | None = None) -> Pre
     return load_on(devices.make_mesh(), Path(model).expanduser(), checkpoint)
 
 
-def load_on(mesh: Mesh, folder: Path, checkpoint: int | None, precision: str = "auto") -> Predictor:
+def load_on(mesh: Mesh, folder: Path, checkpoint: int | None) -> Predictor:
     run = Run(folder)
     if not run.exists:
         if not (folder / CONFIG_FILE).is_file():
             raise _not_a_model(folder)
         if checkpoint is not None:
             raise UserError(f"{folder} is a model folder. Only a run folder has checkpoints.")
-        return Predictor.read(folder, Description.read(folder), mesh, precision)
+        return Predictor.read(folder, Description.read(folder), mesh, "auto")
 
     config = run.config()
     if checkpoint is None:
         newest = max(Checkpoints(run.checkpoints).steps(), default=0)
         if run.has_model and max(averaged_steps(run.model), default=newest) >= newest:
             description = replace(Description.read(run.model), decode=config.decode)
-            return Predictor.read(run.model, description, mesh, precision)
+            return Predictor.read(run.model, description, mesh, config.train.precision)
         if not newest:
             raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
         notice(f"{folder} has not finished, so this is its newest checkpoint: step {newest:,}.")
         checkpoint = newest
-    return mean_of(run, config, [checkpoint], mesh, precision)
+    return mean_of(run, config, [checkpoint], mesh)
 
 
-def mean_of(
-    run: Run, config: Config, steps: Sequence[int], mesh: Mesh, precision: str = "auto"
-) -> Predictor:
+def mean_of(run: Run, config: Config, steps: Sequence[int], mesh: Mesh) -> Predictor:
     tokenizer = run.tokenizer()
     shapes = Blueprint(config.model, tokenizer.size).shapes
     parameters = Checkpoints(run.checkpoints).average(steps, shapes)
-    return Predictor(Description.of(config, tokenizer), parameters, steps, mesh, precision)
+    return Predictor(
+        Description.of(config, tokenizer), parameters, steps, mesh, config.train.precision
+    )
 
 
 def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) -> list[int]:

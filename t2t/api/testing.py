@@ -1,11 +1,15 @@
 """A trained model's scores on a test set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+from jax.sharding import Mesh
 
 from t2t import devices, evaluation, paper
 from t2t.api.loading import load_on
-from t2t.config import DecodeConfig, validate
+from t2t.config import Config, DecodeConfig, validate
 from t2t.console import notice
 from t2t.data import corpora
 from t2t.data.corpora import Part
@@ -29,52 +33,57 @@ class Report:
 def evaluate(
     folder: Path,
     corpus: str | Part,
-    overrides: tuple[str, ...] = (),
+    overrides: Sequence[str] = (),
     checkpoint: int | None = None,
     output: Path | None = None,
 ) -> Report:
     """Score a run or model folder on two files, or a run on its own "valid" or "test" corpus."""
     run = Run(folder)
     config = run.config() if run.exists else None
-    settings = parse_overrides(overrides)
-    if ignored := [override for override in overrides if not override.startswith("decode.")]:
-        notice(f"Only decode.* changes a score. Ignoring {' '.join(ignored)}.")
-    mesh = devices.make_mesh()
-    if config and config.train.devices and config.train.devices < mesh.size:
-        mesh = devices.make_mesh(config.train.devices)
-    precision = config.train.precision if config else "auto"
-    predictor = load_on(mesh, folder, checkpoint, precision)
-    decode = predictor.description.decode.model_dump() | settings.get("decode", {})
-    predictor.description = replace(
-        predictor.description, decode=validate(DecodeConfig, decode, " ".join(overrides))
-    )
+    changes = _decode_changes(overrides)
+    predictor = load_on(_mesh(config), folder, checkpoint)
+    task, decode = predictor.description.task, predictor.description.decode
+    decode = validate(DecodeConfig, decode.model_dump() | changes, " ".join(overrides))
+    predictor.description = replace(predictor.description, decode=decode)
 
     named = getattr(config.data, corpus) if config and isinstance(corpus, str) else None
     if isinstance(corpus, Part):
-        name, pairs = corpus.source.stem, corpora.read([corpus])
+        name, parts = corpus.source.name, [corpus]
     elif config and named:
-        name, pairs = corpus, corpora.read(corpora.locate(named, config.data))
+        name, parts = corpus, corpora.locate(named, config.data)
+        if corpora.digest(parts) != run.digests()[corpus]:
+            notice(f"Warning: the text of data.{corpus} has changed since this run was trained.")
     else:
         raise UserError(f"{folder} names no {corpus} corpus. Give --source and --reference.")
-    if output is None and config:
-        output = run.eval / (name if checkpoint is None else f"{name}-step-{checkpoint}")
+    pairs = corpora.read(parts)
+
+    if config and not output:  # Each variation gets a folder of its own.
+        variation = changes | ({} if checkpoint is None else {"step": checkpoint})
+        output = run.eval / "-".join([name, *(f"{k}-{v}" for k, v in variation.items())])
     if output:
         check_writable(output, "Choose another folder for the translations with --output.")
-
     result = evaluation.evaluate(predictor, pairs)
     if output:
-        task = predictor.description.task
         result.write(output, task.source_lang, task.target_lang)
+
     published = None
     if config and corpus == "test":
-        scored = config.model_copy(update={"decode": predictor.description.decode})
-        published = paper.published(scored, len(pairs))
-    return Report(
-        result=result,
-        corpus=named if isinstance(named, str) else name,
-        is_synthetic=corpora.is_synthetic(named),
-        steps=predictor.steps,
-        decode=predictor.description.decode,
-        published=published,
-        saved_in=output,
-    )
+        published = paper.published(config.model_copy(update={"decode": decode}), len(pairs))
+    title = named if isinstance(named, str) else name
+    synthetic = corpora.is_synthetic(named)
+    return Report(result, title, synthetic, predictor.steps, decode, published, output)
+
+
+def _decode_changes(overrides: Sequence[str]) -> dict[str, Any]:
+    """`make eval` is given the same SET as `make train`, so other keys are no error."""
+    changes = parse_overrides(tuple(overrides)).get("decode", {})
+    if ignored := [override for override in overrides if not override.startswith("decode.")]:
+        notice(f"Only decode.* changes a score. Ignoring {' '.join(ignored)}.")
+    return changes
+
+
+def _mesh(config: Config | None) -> Mesh:
+    """All devices, but no more than the run was given."""
+    mesh = devices.make_mesh()
+    wanted = config.train.devices if config else None
+    return devices.make_mesh(wanted) if wanted and wanted < mesh.size else mesh

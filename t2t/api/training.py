@@ -1,12 +1,11 @@
 """From a config to a finished run: the checks, the data, the loop, the average."""
 
 import os
-from pathlib import Path
 
 from jax.sharding import Mesh
 
 from t2t import devices
-from t2t.api.loading import load_on, mean_of
+from t2t.api.loading import mean_of
 from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.console import notice
@@ -17,7 +16,7 @@ from t2t.description import Description
 from t2t.errors import UserError
 from t2t.files import check_writable
 from t2t.predictor import Predictor
-from t2t.runs import RUNS, Run
+from t2t.runs import Run
 from t2t.training import loop
 from t2t.training.checkpoints import Checkpoints, disk_needed
 from t2t.training.feed import make_batches
@@ -26,7 +25,7 @@ from t2t.training.validation import Validation
 
 def train(config: Config, run: str | os.PathLike[str] | None = None) -> Predictor:
     """Train in the folder `run`, by default `runs/<name>`, or resume there. Returns the model."""
-    return _train(config, Run(Path(run).expanduser() if run else RUNS / config.name))
+    return _train(config, Run.of(config, run))
 
 
 def _train(config: Config, run: Run) -> Predictor:
@@ -54,12 +53,20 @@ def _train(config: Config, run: Run) -> Predictor:
         run.begin(stored, data.tokenizer, text.digests, step=start, **hardware)
         if start < config.train.steps:
             _announce(run, start, blueprint, batches, mesh)
-            loop.train(run, config, blueprint, batches, validate, mesh)
+            remedy = f"Set train.micro_batch_tokens below {batches.micro_batch_tokens}."
+            with devices.explaining_memory(f"{remedy} The updates stay the same."):
+                loop.train(run, config, blueprint, batches, validate, mesh)
         else:
             notice(f"{run.folder} has made all its {start:,} steps. Raise train.steps to go on.")
-        mean_of(run, config, checkpoints.last(config.train.average_last), mesh).write(run.model)
+        steps = checkpoints.last(config.train.average_last)
+        model = mean_of(run, config, steps, mesh)
+        model.write(run.model)
+    if len(steps) < config.train.average_last:
+        notice(
+            f"The run has {len(steps)} of the {config.train.average_last} checkpoints to average."
+        )
     notice(f"The model is in {run.model}.")
-    return load_on(mesh, run.folder, None, config.train.precision)
+    return model
 
 
 def _check_room(config: Config, run: Run, start: int) -> None:

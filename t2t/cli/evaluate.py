@@ -44,7 +44,7 @@ def evaluate(
     from t2t import api
 
     corpus = Part(source, reference) if source and reference else split
-    report = api.evaluate(model, corpus, tuple(overrides), checkpoint, output)
+    report = api.evaluate(model, corpus, overrides, checkpoint, output)
     if as_json:
         facts = {"task": "translation", "steps": report.steps}
         print(json.dumps(asdict(report.result.scores) | facts))

@@ -21,9 +21,9 @@ def train(
     settings = load_config(config, *overrides or [])
 
     from t2t import api
-    from t2t.runs import RUNS
+    from t2t.runs import Run
 
-    run = (run or RUNS / settings.name).expanduser()
+    run = Run.of(settings, run).folder
     api.train(settings, run)
     if settings.data.test or settings.data.valid:
         report = api.evaluate(run, "test" if settings.data.test else "valid")

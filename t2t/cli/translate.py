@@ -28,9 +28,9 @@ def translate(
     from t2t.data.text import decode_lines, read_lines, write_lines
     from t2t.files import check_writable
 
-    if output:
-        if output.is_dir():
-            raise UserError(f"{output} is a folder. Give --output the name of a file.")
+    if output and (output.is_dir() or (input_file and output.resolve() == input_file.resolve())):
+        raise UserError(f"{output} is a folder or the input. Give --output a file of its own.")
+    if output and (output.is_file() or not output.exists()):
         check_writable(output.parent, "Choose another --output.")
     predictor = api.load(model)
     task = predictor.description.task

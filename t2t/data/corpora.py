@@ -33,12 +33,24 @@ def local_parts(corpus: Corpus, data: DataConfig) -> list[Part]:
     return [part for name in _names(corpus) if (part := _local(name, data))]
 
 
+def must_fetch(corpus: Corpus, data: DataConfig) -> bool:
+    return len(local_parts(corpus, data)) < len(_names(corpus))
+
+
+def tfds_names(corpus: Corpus) -> list[str]:
+    return [str(name) for name in _names(corpus) if str(name).startswith("tfds:")]
+
+
+def check(parts: list[Part]) -> None:
+    """Read to the end, to fail now on files that are misaligned, not UTF-8, or empty."""
+    if parts and not sum(all(pair) for part in parts for pair in part):
+        raise empty(parts)
+
+
 def read(parts: list[Part]) -> list[Pair]:
     """All of a validation or test corpus."""
-    pairs = [pair for part in parts for pair in part]
-    if not any(source and target for source, target in pairs):
-        raise empty(parts)
-    return pairs
+    check(parts)
+    return [pair for part in parts for pair in part]
 
 
 def empty(parts: list[Part]) -> UserError:

@@ -10,7 +10,7 @@ from typing import Any
 
 from t2t.config import SPLITS, DataConfig
 from t2t.console import notice, progress
-from t2t.data import corpora, store
+from t2t.data import corpora, store, tfds
 from t2t.data.corpora import Part
 from t2t.data.sides import Ragged
 from t2t.data.text import Pair
@@ -42,9 +42,12 @@ class Prepared:
 def gather(data: DataConfig) -> Corpora:
     """Find or fetch every corpus. Local files are checked first, as a download may take hours."""
     splits = {split: corpus for split in SPLITS if (corpus := getattr(data, split))}
+    will_fetch = any(corpora.must_fetch(corpus, data) for corpus in splits.values())
     for split, corpus in splits.items():
-        if (local := corpora.local_parts(corpus, data)) and split != "train":
-            corpora.read(local)
+        if will_fetch or split != "train":  # Otherwise the next step reads it anyway.
+            corpora.check(corpora.local_parts(corpus, data))
+    from_tfds = [name for corpus in splits.values() for name in corpora.tfds_names(corpus)]
+    tfds.check(from_tfds, (data.source_lang, data.target_lang))
     parts = {split: corpora.locate(corpus, data) for split, corpus in splits.items()}
     return Corpora(
         train=parts["train"],

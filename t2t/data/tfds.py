@@ -4,48 +4,65 @@ TensorFlow takes a GPU's memory when it starts, so it never shares a process wit
 """
 
 import importlib.util
+import json
 import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import cache_root, cached, fingerprint
+from t2t.files import cache_root, cached, fingerprint, is_cached
 
-ERROR_FILE = "error.txt"
+
+def check(corpora: list[str], languages: tuple[str, str]) -> None:
+    """Refuse a wrong name, split or language in any of `corpora` before one of them is built."""
+    new = [_parse(corpus) for corpus in corpora if not is_cached(_entry(corpus, languages))]
+    if len(new) > 1:
+        _child(new, languages, folder=None)
 
 
 def fetch(corpus: str, languages: tuple[str, str]) -> tuple[Path, Path]:
+    def export(folder: Path) -> dict[str, Any]:
+        notice(f"Building {corpus} with TensorFlow Datasets. This happens once.")
+        _child([_parse(corpus)], languages, str(folder))
+        return {"corpus": corpus}
+
+    folder, _ = cached(_entry(corpus, languages), export)
+    return folder / f"text.{languages[0]}", folder / f"text.{languages[1]}"
+
+
+def _parse(corpus: str) -> tuple[str, ...]:
     match = re.fullmatch(r"tfds:(.+?):([A-Za-z].*)", corpus)
     if not match:
         raise UserError(f"{corpus} should be tfds:NAME:SPLIT: tfds:wmt14_translate/de-en:train.")
-    name, split = match.groups()
+    return match.groups()
 
-    def export(folder: Path) -> dict[str, Any]:
-        if not all(map(importlib.util.find_spec, ["tensorflow", "tensorflow_datasets"])):
-            raise UserError(
-                f"{corpus} needs TensorFlow Datasets.\n"
-                'In a clone of t2t, run: pip install ".[wmt]" (`make train` does that for you).'
-            )
-        notice(f"Building {corpus} with TensorFlow Datasets. This happens once.")
-        arguments = [name, split, str(cache_root() / "tfds"), str(folder), *languages]
-        quiet = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
+
+def _entry(corpus: str, languages: tuple[str, str]) -> str:
+    return f"text/tfds-{fingerprint(_parse(corpus), sorted(languages))}"
+
+
+def _child(splits: list[tuple[str, ...]], languages: tuple[str, str], folder: str | None) -> None:
+    if not all(map(importlib.util.find_spec, ["tensorflow", "tensorflow_datasets"])):
+        raise UserError(
+            f"tfds:{splits[0][0]} needs TensorFlow Datasets.\n"
+            'In a clone of t2t, run `make setup EXTRAS=wmt`, or `pip install ".[wmt]"`.'
+        )
+    job = json.dumps([splits, languages, str(cache_root() / "tfds"), folder])
+    quiet = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    with tempfile.NamedTemporaryFile() as complaint:
         child = subprocess.run(
-            [sys.executable, "-m", "t2t.data.tfds_export", *arguments],
+            [sys.executable, "-m", "t2t.data.tfds_export", job, complaint.name],
             env=os.environ | quiet,
             stdout=2,  # Its chatter joins the progress, on stderr.
         )
-        if (folder / ERROR_FILE).exists():
-            raise UserError((folder / ERROR_FILE).read_text("utf-8"))
         if child.returncode:
             raise UserError(
-                f"Building {corpus} ended with status {child.returncode}.\n"
+                complaint.read().decode()
+                or f"Building {splits[0][0]} ended with status {child.returncode}.\n"
                 "Status -9 means that memory ran out; otherwise the cause is printed above."
             )
-        return {"corpus": corpus}
-
-    folder, _ = cached(f"text/tfds-{fingerprint(name, split, sorted(languages))}", export)
-    return folder / f"text.{languages[0]}", folder / f"text.{languages[1]}"

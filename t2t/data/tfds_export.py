@@ -1,6 +1,7 @@
 """The child process of `tfds.py`: runs a TFDS builder, and writes one split as two text files."""
 
 import contextlib
+import json
 import re
 import sys
 from pathlib import Path
@@ -12,20 +13,29 @@ from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.translate import wmt
 
 from t2t.data.text import normalise
-from t2t.data.tfds import ERROR_FILE
 from t2t.errors import UserError
 from t2t.files import cache_lock
 
 
-def export(name: str, split: str, data_dir: Path, folder: Path, languages: list[str]) -> None:
+def main(splits: list[list[str]], languages: list[str], data_dir: str, folder: str | None) -> None:
+    """Check every name and split. Given a `folder`, build the first and write it there."""
     gcs_utils._is_gcs_disabled = True  # Or it asks Google Cloud Storage about the data set.
-    builder = _builder(name, split, data_dir, languages)
+    if not sys.stderr.isatty():
+        tfds.disable_progress_bar()
+    builders = [_builder(name, split, Path(data_dir), languages) for name, split in splits]
+    if folder:
+        _export(builders[0], splits[0][1], Path(data_dir), Path(folder), languages)
+
+
+def _export(builder: Any, split: str, data_dir: Path, folder: Path, languages: list[str]) -> None:
     with cache_lock(data_dir):
         try:
             builder.download_and_prepare()
         except Exception as error:  # Those of requests, TensorFlow, tarfile and TFDS itself.
             advice = _manual_download(builder, data_dir / "downloads" / "manual")
-            raise UserError(f"TFDS could not build {name}: {error}\n{advice}") from error
+            raise UserError(
+                f"TFDS could not build {builder.info.full_name}: {error}\n{advice}"
+            ) from error
 
     with contextlib.ExitStack() as stack:
         files = {key: stack.enter_context((folder / f"text.{key}").open("wb")) for key in languages}
@@ -55,7 +65,7 @@ def _builder(name: str, split: str, data_dir: Path, languages: list[str]) -> Any
     return builder
 
 
-def archives(builder: Any) -> list[str]:
+def _archives(builder: Any) -> list[str]:
     """The addresses of all that a WMT builder downloads."""
     language = builder.builder_config.language_pair[0]
     subsets = [wmt.DATASET_MAP[subset] for split in builder.subsets.values() for subset in split]
@@ -67,17 +77,17 @@ def _manual_download(builder: Any, folder: Path) -> str:
         return f"Run again. Archives that you download by hand go in {folder}."
     known = checksums.get_all_url_infos()
     lines = [
-        f"  {url}" + (f" ({known[url].size})" if url in known else "") for url in archives(builder)
+        f"  {url}" + (f" ({known[url].size})" if url in known else "") for url in _archives(builder)
     ]
     return "\n".join(
-        [f"Run again: finished downloads are kept. Or put these archives in {folder}:", *lines]
+        [f"Finished downloads are kept. If one keeps failing, put it in {folder}:", *lines]
     )
 
 
 if __name__ == "__main__":
-    name, split, data_dir, folder, *languages = sys.argv[1:]
+    job, complaint = sys.argv[1:]
     try:
-        export(name, split, Path(data_dir), Path(folder), languages)
+        main(*json.loads(job))
     except UserError as error:
-        (Path(folder) / ERROR_FILE).write_text(str(error), "utf-8")
+        Path(complaint).write_text(str(error), "utf-8")
         sys.exit(2)

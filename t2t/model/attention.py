@@ -32,8 +32,8 @@ def scaled_dot_product_attention(
 ) -> Float[Array, "batch heads queries d_v"]:
     """softmax(QK^T / sqrt(d_k)) V (equation 1)."""
     d_k = queries.shape[-1]
-    scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys).astype(jnp.float32) * d_k**-0.5
-    scores = jnp.where(mask[:, None], scores, -1e30)  # With -inf, a row of padding would be NaN.
+    scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
+    scores = jnp.where(mask[:, None], scores * d_k**-0.5, -1e30)  # -inf would make padding NaN.
     weights = dropout(jax.nn.softmax(scores), dropout_rate, rngs)
     return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
 

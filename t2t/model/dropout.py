@@ -13,4 +13,5 @@ def dropout(
     if rngs is None or rate == 0:
         return x
     keep = jax.random.bernoulli(rngs.dropout(), 1 - rate, x.shape)
-    return jnp.where(keep, x * (1 / (1 - rate)), 0)
+    scaled = x.astype(jnp.float32) * (1 / (1 - rate))  # bf16 would round the factor.
+    return jnp.where(keep, scaled, 0)

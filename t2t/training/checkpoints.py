@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -88,16 +89,23 @@ class Checkpoints:
         if step not in self.steps():
             kept = ", ".join(map(str, self.steps())) or "none"
             raise UserError(f"{self._folder} has no checkpoint of step {step}. It has {kept}.")
+        if item not in self._manifest(step)["items"]:
+            raise UserError(
+                f"{self._folder / str(step)} was kept for averaging, and cannot resume."
+            )
         path = self._folder / str(step) / item
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
         try:
             with ocp.PyTreeCheckpointer() as checkpointer:
                 return checkpointer.restore(path, ocp.args.PyTreeRestore(like, as_numpy))
         except Exception as error:  # Orbax and TensorStore raise all kinds.
-            raise UserError(
-                f"{path} cannot be read: {str(error).splitlines()[0][:300]}\n"
-                f"Delete {path.parent} to fall back on the checkpoint before it."
-            ) from error
+            message = f"{path} cannot be read: {textwrap.shorten(repr(error), 300)}"
+            whole = [
+                other for other in self.steps() if "optimizer" in self._manifest(other)["items"]
+            ]
+            if step in whole[1:]:
+                message += f"\nIf it is damaged, move {path.parent} away to use the one before it."
+            raise UserError(message) from error
 
 
 def disk_needed(parameter_count: int, checkpoints: int, average_last: int) -> int:

@@ -3,6 +3,7 @@
 from functools import partial
 
 import jax
+import optax
 from jax.sharding import Mesh
 
 from t2t import devices
@@ -38,12 +39,9 @@ def train(
     update = make_step(blueprint, objective, optimizer, mesh, settings.seed)
 
     start = max(checkpoints.steps(), default=0)
-    if start:
-        shapes = State(blueprint.shapes, jax.eval_shape(optimizer.init, blueprint.shapes))
-        state = devices.place(checkpoints.restore(start, shapes), mesh)
-    else:
-        parameters = blueprint.initialise(settings.seed)
-        state = devices.place(State(parameters, optimizer.init(parameters)), mesh)
+    state = devices.place(
+        _state_after(start, checkpoints, blueprint, optimizer, settings.seed), mesh
+    )
 
     with metrics_log(run, start) as log, progress("Training", settings.steps) as bar:
         monitor = Monitor(settings.steps, checkpoints, bar)
@@ -58,9 +56,25 @@ def train(
             if saves or validates or step % settings.log_every == 0:
                 with monitor.pause() as metrics:
                     metrics["learning_rate"] = float(learning_rate(step - 1))
-                    if validate and validates:
-                        metrics |= validate(step, state.parameters)
-                    log(step, metrics)
-                    if saves:
-                        checkpoints.save(step, state, is_scheduled)
-                        checkpoints.prune(settings.average_last)
+                    try:
+                        if validate and validates:
+                            metrics |= validate(step, state.parameters)
+                    finally:  # A validation that fails must not cost the steps before it.
+                        log(step, metrics)
+                        if saves:
+                            checkpoints.save(step, state, is_scheduled)
+                            checkpoints.prune(settings.average_last)
+
+
+def _state_after(
+    step: int,
+    checkpoints: Checkpoints,
+    blueprint: Blueprint,
+    optimizer: optax.GradientTransformation,
+    seed: int,
+) -> State:
+    if step == 0:
+        parameters = blueprint.initialise(seed)
+        return State(parameters, optimizer.init(parameters))
+    shapes = State(blueprint.shapes, jax.eval_shape(optimizer.init, blueprint.shapes))
+    return checkpoints.restore(step, like=shapes)

@@ -35,6 +35,7 @@ FILES = {
         ("data.test=nowhere", "nowhere.en"),
         ("data.train=short", "short.en has 3 lines but"),
         ("data.test=short", "short.en has 3 lines but"),
+        ("data.train=[multi30k/train,short]", "short.en has 3 lines but"),
         ("data.train=empty", "is empty"),
         ("data.valid=empty", "is empty"),
         ("data.train=latin", "latin.de, line 1 is not UTF-8"),

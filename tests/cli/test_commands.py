@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import t2t
+from tests import toys
 
 
 def test_eval_scores_the_latest_runs_average_on_every_line_and_saves_it(run, cli, config_file):
@@ -75,3 +76,24 @@ def test_prepare_does_the_data_step_alone(cli, config_file, empty_cache, tmp_pat
 @pytest.mark.parametrize("command", ["train", "prepare", "eval", "translate", "score", "average"])
 def test_each_help_has_an_example(cli, command):
     assert f"t2t {command}" in cli(command, "--help").out.split("Example:")[1]
+
+
+def test_eval_keeps_each_variation_apart_and_notices_a_changed_test_set(run, cli, config_file):
+    project = shutil.copytree(config_file.parent, run.parent / "project")
+    stored = (run / "config.yaml").read_text().replace(str(config_file.parent), str(project))
+    (run / "config.yaml").write_text(stored)
+    assert "has changed" not in cli("eval", "decode.alpha=0", "--checkpoint", 250).err
+    cli("eval", "--source", project / "test.en", "--reference", project / "test.de")
+    toys.write_corpus(project / "test", 37, seed=7)
+    assert "data.test has changed" in cli("eval").err
+    folders = sorted(path.name for path in (run / "eval").iterdir())
+    assert folders == ["test", "test-alpha-0-step-250", "test.en"]
+
+
+def test_translate_writes_through_a_link_and_never_over_its_input(finished_run, cli, tmp_path):
+    (tmp_path / "in").write_text("dog")
+    (tmp_path / "link").symlink_to("real")
+    cli("translate", finished_run, "--input", "in", "--output", "link")
+    assert (tmp_path / "real").read_text() == "Hund\n"
+    assert cli("translate", finished_run, "--input", "in", "--output", "in").status == 2
+    assert (tmp_path / "in").read_text() == "dog"

@@ -34,7 +34,7 @@ def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache,
     ("override", "cause"),
     [
         ("data.train=tfds:wmt14_translate/en-de:train", "de-en"),
-        ("data.train=tfds:wmt14_translate/de-en:dev", "has no split dev"),
+        ("data.test=tfds:wmt14_translate/de-en:dev", "has no split dev"),
         ("data.target_lang=fr", "has de and en"),
     ],
 )

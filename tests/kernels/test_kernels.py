@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from t2t.kernels.matmul import matmul
 from t2t.kernels.projected_loss import projected_cross_entropy
 from t2t.kernels.random import cheap_key
 from t2t.training.loss import cross_entropy
@@ -37,3 +38,12 @@ def test_cheap_masks_have_their_rate_and_no_correlation():
     neighbours = [np.roll(masks[0], shift) for shift in (1, 2, 64, 128, 4096)]
     correlations = np.corrcoef([*masks, *neighbours])
     assert abs(correlations - np.eye(len(correlations))).max() < 4.5 * noise
+
+
+def test_matmul_has_the_plain_products_derivatives_in_both_modes():
+    random = np.random.default_rng(0)
+    x, weight = (jnp.asarray(random.normal(size=shape)) for shape in [(3, 4), (4, 5)])
+    for jacobian in jax.jacfwd, jax.jacrev:
+        fast, plain = (jacobian(product, (0, 1))(x, weight) for product in (matmul, jnp.matmul))
+        for one, other in zip(fast, plain, strict=True):
+            np.testing.assert_allclose(one, other, atol=1e-6)

@@ -50,9 +50,10 @@ def test_bleu_is_the_geometric_mean_of_four_precisions():
 
 
 @pytest.mark.parametrize("language", ["zh", "ja", "zh-TW"])
-def test_the_tokeniser_follows_the_language(language):
+def test_the_tokeniser_follows_the_language(language, capsys):
     texts = ["我们今天在公园里散步了很久"], ["我们昨天在公园里散步了很久"]
     assert t2t.score(*texts).bleu == 0
+    assert "no spaces" in capsys.readouterr().err
     scores = t2t.score(*texts, language=language)
     assert min(scores.bleu, scores.bleu_paper) > 70
 

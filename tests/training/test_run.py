@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -185,3 +186,19 @@ def test_a_damaged_checkpoint_is_named(run):
     shapes = Blueprint(Run(run).config().model, Run(run).tokenizer().size).shapes
     with pytest.raises(t2t.UserError, match="300/parameters cannot be read"):
         Checkpoints(run / "checkpoints").average([300], shapes)
+
+
+def test_a_validation_out_of_memory_names_the_setting_and_loses_no_step(
+    run, config_file, cli, monkeypatch
+):
+    def fail(*arguments):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: simulated")
+
+    monkeypatch.setattr(loop.Validation, "__call__", fail)
+    assert "train.micro_batch_tokens" in cli("train", config_file, "train.steps=301").err
+    assert Checkpoints(run / "checkpoints").steps()[-1] == 301
+
+
+def test_checkpoints_without_their_record_are_not_taken_over(run, config_file, cli):
+    (run / "run.json").unlink()
+    assert "is not a run" in cli("train", config_file).err

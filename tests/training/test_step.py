@@ -116,3 +116,16 @@ def test_the_optimizer_equals_pytorchs(changes):
         peer.step()
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs[name].detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform):
+    blueprint = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
+    mesh, optimizer = devices.make_mesh(8), adam(TrainConfig(), 16)
+    plan = Plan(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
+    batch = devices.place(Batches(SOURCE, TARGET, plan, 8, 22)[0], mesh, devices.MICRO_BATCH_ROWS)
+    state = State(blueprint.shapes, jax.eval_shape(optimizer.init, blueprint.shapes))
+    step = make_step(blueprint, partial(likelihood, smoothing=0.1), optimizer, mesh, seed=0)
+    program = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
+    assert "all_reduce" in program
+    assert not any("barrier" in line and "bf16" in line for line in program.splitlines())

@@ -1,0 +1,55 @@
+format_version: 1
+name: v1
+task: translation
+data:
+  source_lang: en
+  target_lang: de
+  train: corpus/train
+  valid: corpus/valid
+  test: corpus/test
+  vocab_size: 330
+  vocab_sample: 500000
+  max_length: 16
+  max_length_ratio: null
+model:
+  encoder_layers: 1
+  decoder_layers: 1
+  d_model: 8
+  d_ff: 16
+  heads: 2
+  d_k: null
+  d_v: null
+  dropout: 0.05
+  attention_dropout: 0.0
+  activation_dropout: 0.0
+  norm: pre
+  norm_epsilon: 1.0e-06
+  positions: learned
+  max_positions: 16
+  embeddings: separate
+train:
+  steps: 300
+  batch_tokens: 200
+  batching: packed
+  micro_batch_tokens: 256
+  warmup_steps: 30
+  lr_scale: 0.8
+  decay: inverse_sqrt
+  decay_fraction: 1.0
+  beta1: 0.9
+  beta2: 0.98
+  epsilon: 1.0e-09
+  weight_decay: 0.0
+  clip_norm: null
+  label_smoothing: 0.1
+  checkpoint_every: 100
+  average_last: 3
+  valid_every: 300
+  log_every: 100
+  seed: 0
+  devices: 2
+  precision: auto
+decode:
+  beam: 2
+  alpha: 0.6
+  extra_length: 4
