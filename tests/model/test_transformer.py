@@ -1,4 +1,5 @@
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -124,16 +125,16 @@ def test_dropout_keeps_the_mean():
 
 def test_bf16_is_for_the_products_alone():
     blueprint = Blueprint(toys.model_config(), toys.VOCABULARY, jnp.bfloat16)
-    program = jax.make_jaxpr(lambda p: blueprint.build(p)(*toys.batch()))(blueprint.shapes)
+    lowered = jax.jit(lambda p: blueprint.build(p)(*toys.batch())).lower(blueprint.shapes)
 
-    def input_types(name):
-        return {str(e.invars[0].aval.dtype) for e in program.eqns if e.primitive.name == name}
+    def input_types(operation):
+        return set(
+            re.findall(rf"stablehlo.{operation} .*? : \(?tensor<[\dx]+(\w+)>", lowered.as_text())
+        )
 
-    assert input_types("dot_general") == {"bfloat16"}
-    assert input_types("exp") == input_types("rsqrt") == {"float32"}
-    assert {tensor.dtype for tensor in [*blueprint.shapes.values(), *program.out_avals]} == {
-        np.dtype("float32")
-    }
+    assert input_types("dot_general") == {"bf16"}
+    assert input_types("exponential") == input_types("rsqrt") == {"f32"}
+    assert all(x.dtype == jnp.float32 for x in [*blueprint.shapes.values(), lowered.out_info])
     exact, rounded = logits(*toys.batch()), logits(*toys.batch(), dtype=jnp.bfloat16)
     assert 0 < abs(exact - rounded).max() < 0.1
 
