@@ -1,4 +1,4 @@
-# A synthetic English-German grammar: no download, and about three minutes on two cores.
+# A synthetic English-German grammar: no download, and about two minutes on two cores.
 data:
   source_lang: en
   target_lang: de
