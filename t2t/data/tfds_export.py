@@ -51,10 +51,13 @@ def _builder(name: str, split: str, data_dir: Path, languages: list[str]) -> Any
         raise UserError(
             f"TFDS has no data set {dataset}. WMT14 is wmt14_translate/de-en or /fr-en."
         )
-    try:
-        builder = tfds.builder_cls(dataset)(config=configuration or None, data_dir=data_dir)
-    except ValueError as error:
-        raise UserError(f"TFDS has no {name}: {error}") from error
+    kind = tfds.builder_cls(dataset)
+    if configuration and configuration not in kind.builder_configs:
+        raise UserError(
+            f"TFDS has no {name}. {dataset} has {', '.join(kind.builder_configs)}.\n"
+            "Each serves both directions: data.source_lang and data.target_lang pick the sides."
+        )
+    builder = kind(config=configuration or None, data_dir=data_dir)
     if not set(languages) <= set(builder.info.features):
         raise UserError(
             f"{name} has {' and '.join(builder.info.features)}, but data.source_lang and "

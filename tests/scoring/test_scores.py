@@ -35,7 +35,9 @@ def test_without_the_punctuation_step_the_papers_tokeniser_gives_aans_reference(
 def test_the_punctuation_step_is_worth_a_point_to_aan(real_data):
     stem = real_data / "bleu" / "aan" / "newstest2014"
     references = paper_style.tokenise(read_lines(stem.with_suffix(".ref.de")), "de")
-    hypotheses = read_lines(stem.with_suffix(".trans.bpe"))
+    # The output is tokenised already, so its marks are replaced by what Moses makes of plain ones.
+    marks = str.maketrans({"„": "&quot;", "“": "&quot;", "’": "&apos;"})
+    hypotheses = [line.translate(marks) for line in read_lines(stem.with_suffix(".trans.bpe"))]
     assert t2t.score(hypotheses, references, tokenize="none").bleu == pytest.approx(27.21, abs=0.02)
 
 

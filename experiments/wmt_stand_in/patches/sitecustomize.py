@@ -7,11 +7,11 @@ from typing import Any
 
 if "t2t.data.tfds_export" in sys.orig_argv:
     from tensorflow_datasets.core import shuffle
-    from tensorflow_datasets.core.download import checksums, downloader
+    from tensorflow_datasets.core.download import checksums, downloader, util
     from tensorflow_datasets.translate.wmt14 import Wmt14Translate
 
     def refuse(self: Any, url: str, *args: Any, **kwargs: Any) -> None:
-        raise downloader.DownloadError(f"Failed to get url {url}. HTTP code: 503 (simulated).")
+        raise util.DownloadError(f"Failed to get url {url}. HTTP code: 503 (simulated).")
 
     manual = Path(os.environ["T2T_CACHE"], "tfds", "downloads", "manual")
     Wmt14Translate.url_infos = {
