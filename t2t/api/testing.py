@@ -51,7 +51,7 @@ def evaluate(
         name, parts = corpus.source.name, [corpus]
     elif config and named:
         name, parts = corpus, corpora.locate(named, config.data)
-        if corpora.digest(parts) != run.digests()[corpus]:
+        if corpora.digest(parts) != run.digests().get(corpus):
             notice(f"Warning: the text of data.{corpus} has changed since this run was trained.")
     else:
         raise UserError(f"{folder} names no {corpus} corpus. Give --source and --reference.")

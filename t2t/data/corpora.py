@@ -49,8 +49,10 @@ def check(parts: list[Part]) -> None:
 
 def read(parts: list[Part]) -> list[Pair]:
     """All of a validation or test corpus."""
-    check(parts)
-    return [pair for part in parts for pair in part]
+    pairs = [pair for part in parts for pair in part]
+    if not any(map(all, pairs)):
+        raise empty(parts)
+    return pairs
 
 
 def empty(parts: list[Part]) -> UserError:

@@ -97,3 +97,22 @@ def test_translate_writes_through_a_link_and_never_over_its_input(finished_run, 
     assert (tmp_path / "real").read_text() == "Hund\n"
     assert cli("translate", finished_run, "--input", "in", "--output", "in").status == 2
     assert (tmp_path / "in").read_text() == "dog"
+
+
+def test_eval_reads_its_files_once_so_they_may_be_pipes(run, cli, tmp_path):
+    (tmp_path / "reference").write_text("rot Hund\n")
+    reading, writing = os.pipe()
+    os.write(writing, b"red dog\n")
+    os.close(writing)
+    result = cli(
+        "eval", run, "--source", f"/dev/fd/{reading}", "--reference", "reference", "--json"
+    )
+    os.close(reading)
+    assert json.loads(result.out)["chrf"] == 100
+
+
+def test_eval_scores_a_test_set_that_was_named_after_training(run, cli):
+    record = json.loads((run / "run.json").read_text())
+    del record["corpora"]["test"]
+    (run / "run.json").write_text(json.dumps(record))
+    assert json.loads(cli("eval", run, "--json").out)["lines"] == 37
