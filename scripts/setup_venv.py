@@ -9,28 +9,20 @@ import argparse
 import hashlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from t2t.machine import find_accelerator, output_of
+
 VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "t2t-installed.json"
 ACCELERATORS = ["cpu", "cuda12", "cuda13", "tpu"]
-GOOGLE = "0x1ae0"  # Its id as a PCI vendor, and those of TPUs from v3 on.
-TPUS = ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"]
 CANDIDATES = ["python3", "python3.12", "python3.13", "python3.11", "python3.14"]
-
-
-def output_of(*command: object) -> str:
-    """What a command prints, or nothing if it fails or does not exist."""
-    try:
-        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-    except OSError:
-        return ""
-    return done.stdout.strip() if done.returncode == 0 else ""
 
 
 def run(*command: object, env: dict[str, str] | None = None) -> None:
@@ -47,18 +39,6 @@ def fail(message: str) -> None:
 def version_of(python: object) -> tuple[int, ...]:
     text = output_of(python, "-c", "import sys; print(*sys.version_info[:2])")
     return tuple(map(int, text.split()))
-
-
-def find_accelerator(pci_devices: str = "/sys/bus/pci/devices") -> str:
-    for device in Path(pci_devices).glob("*"):
-        vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "device"))
-        if vendor == GOOGLE and kind in TPUS:
-            return "tpu"
-    cards = output_of("nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv")
-    found = re.findall(r"^(\d+)\.[\d.]+, (\d+\.\d+)", cards, re.MULTILINE)
-    if found and all(int(driver) >= 580 and float(cap) >= 7.5 for driver, cap in found):
-        return "cuda13"  # It dropped older drivers, and cards before Turing.
-    return "cuda12" if "GPU" in output_of("nvidia-smi", "-L") else "cpu"
 
 
 def create(wanted: str) -> None:

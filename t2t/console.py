@@ -1,14 +1,33 @@
 """Progress and notices, all on stderr, so that stdout holds results alone."""
 
+import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+
+class _Stderr:
+    """A closed terminal or pipe loses the messages, but must not keep a run from saving."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError):
+            sys.stderr.flush()
+
+
 _SECONDS_BETWEEN_LINES = 20
-_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_stderr: Any = _Stderr()
+_console = Console(file=_stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 # Samples of a corpus pass through here, and must not be able to steer the terminal.
 _VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
 
@@ -17,12 +36,21 @@ def notice(text: str) -> None:
     _console.print(text.translate(_VISIBLE))
 
 
+@contextlib.contextmanager
+def muted(is_muted: bool) -> Iterator[None]:
+    before, _console.quiet = _console.quiet, is_muted
+    try:
+        yield
+    finally:
+        _console.quiet = before
+
+
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
-@contextmanager
+@contextlib.contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
     """Yield `show(done, detail)`: a bar on a terminal, elsewhere a plain line now and then."""
     bar = Progress(
@@ -33,6 +61,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
         console=_console,
         transient=True,
         redirect_stdout=False,
+        redirect_stderr=False,
         refresh_per_second=2,
     )
     task = bar.add_task("", total=total)

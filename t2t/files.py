@@ -1,25 +1,34 @@
-"""Whole-or-nothing writes, hashes, and the cache's folders."""
+"""Files on a disk or in Cloud Storage: whole-or-nothing writes, hashes, and checks for room."""
 
+import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from filelock import FileLock, Timeout
+import psutil
+from upath import UPath
 
-from t2t.console import notice
 from t2t.errors import UserError
 
 MANIFEST = "manifest.json"
 
 
-def cache_root() -> Path:
-    return Path(os.environ.get("T2T_CACHE") or "~/.cache/t2t").expanduser().absolute()
+def locate(name: str | os.PathLike[str]) -> Path:
+    """A local path, or for gs://... an object that answers the same calls."""
+    if in_cloud := re.fullmatch(r"gs:/+(.+?)/*", str(name)):  # pathlib drops one of the slashes.
+        # Other processes write there too, so listings must not be remembered.
+        return cast(Path, UPath(f"gs://{in_cloud[1]}", cache_timeout=0, use_listings_cache=False))
+    return Path(name).expanduser()
+
+
+def is_cloud(path: Path) -> bool:
+    return str(path).startswith("gs://")
 
 
 def sha256(path: Path) -> str:
@@ -33,8 +42,8 @@ def fingerprint(*settings: Any) -> str:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """The file takes the place of `path` only once it is whole."""
-    if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
+    """The file takes the place of `path` only once it is whole, as an upload does anyway."""
+    if is_cloud(path) or (path.exists() and not path.is_file()):  # Or a pipe, or /dev/stdout.
         path.write_bytes(content)
         return
     path = path.resolve()
@@ -61,67 +70,52 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is damaged: {error}.") from error
 
 
+def copy(source: Path, destination: Path) -> None:
+    if not is_cloud(destination):
+        destination.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as reader, destination.open("wb") as writer:
+        shutil.copyfileobj(reader, writer, 2**24)
+
+
+def remove_tree(folder: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        UPath(folder).fs.rm(str(folder), recursive=True)
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def nearest_existing(folder: Path) -> Path:
+    return next(path for path in [folder, *folder.absolute().parents] if path.exists())
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(nearest_existing(folder)).free
+
+
 def check_writable(folder: Path, remedy: str, size: int = 0) -> None:
-    """Fail now if `folder` could not be made or could not take `size` bytes. Creates nothing."""
-    existing = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    """Fail now if `folder` could not be made or could not take `size` bytes. Leaves nothing."""
     try:
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}.\n{remedy}") from error
-    free = shutil.disk_usage(existing).free
-    if free < size:
+        if is_cloud(folder):
+            probe = folder / f".t2t-{uuid.uuid4().hex}"
+            probe.write_bytes(b"")
+            probe.unlink()
+            return
+        tempfile.TemporaryFile(dir=nearest_existing(folder)).close()
+    except Exception as error:  # Cloud Storage's client has kinds of its own.
+        cause = getattr(error, "strerror", None) or repr(error)
+        raise UserError(f"Cannot write to {folder}: {cause}.\n{remedy}") from error
+    if (free := free_bytes(folder)) < size:
         raise UserError(
             f"{folder} needs {size / 1e9:,.2f} GB, but its disk has {free / 1e9:,.2f} GB free.\n"
             f"{remedy}"
         )
 
 
-@contextmanager
-def cache_lock(folder: Path) -> Iterator[None]:
-    """Take turns at a folder of the cache. The system frees the lock of a killed process."""
-    check_writable(folder.parent, "Set T2T_CACHE to a folder that you can write to.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.with_name(folder.name + ".lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        notice(f"Waiting for another process that is making {folder}.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def cached(name: str, make: Callable[[Path], dict[str, Any]]) -> tuple[Path, dict[str, Any]]:
-    """The cache's folder `name` and the facts that `make` returned when it filled it.
-
-    The manifest is written last and lists every file's size, so an entry that was interrupted
-    or truncated is made again.
-    """
-    folder = cache_root() / name
-    if not is_cached(name):
-        with cache_lock(folder):
-            if not is_cached(name):
-                _fill(folder, make)
-    return folder, read_json(folder / MANIFEST)["facts"]
-
-
-def is_cached(name: str) -> bool:
-    try:
-        sizes = read_json(cache_root() / name / MANIFEST)["sizes"]
-        return all((cache_root() / name / file).stat().st_size == sizes[file] for file in sizes)
-    except (OSError, UserError):
-        return False
-
-
-def _fill(folder: Path, make: Callable[[Path], dict[str, Any]]) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    try:
-        facts = make(folder)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
-    write_json(folder / MANIFEST, {"sizes": sizes, "facts": facts})
+def check_memory(work: str, size: float, remedy: str) -> None:
+    if (free := psutil.virtual_memory().available) < size:
+        raise UserError(
+            f"{work} needs {size / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} GB are free.\n"
+            f"{remedy}"
+        )

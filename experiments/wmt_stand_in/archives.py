@@ -9,7 +9,7 @@ TEST_LINES = 10  # So short that a score on them can never pass for one on newst
 Sides = dict[str, list[bytes]]
 
 
-def _read(data: Path, prefixes: list[str], language: str, lines: slice = slice(None)) -> Sides:
+def read_sides(data: Path, prefixes: list[str], language: str, lines: slice = slice(None)) -> Sides:
     def read(file: str) -> list[bytes]:
         return (data / file).read_bytes().removesuffix(b"\n").split(b"\n")[lines]
 
@@ -33,21 +33,23 @@ def contents(data: Path, language: str) -> dict[str, dict[str, bytes]]:
     """The files in each archive, for `language` ("de" or "fr") and English."""
     pair = f"{language}-en"
     if language == "de":
-        europarl = _read(data, [f"europarl/part{number}" for number in range(1, 6)], "de")
-        crawl = _read(data, ["commoncrawl/train.10k"], "de")
-        news = _read(data, [f"newstest/newstest{year}.en-de" for year in range(2008, 2013)], "de")
+        europarl = read_sides(data, [f"europarl/part{number}" for number in range(1, 6)], "de")
+        crawl = read_sides(data, ["commoncrawl/train.10k"], "de")
+        news = read_sides(
+            data, [f"newstest/newstest{year}.en-de" for year in range(2008, 2013)], "de"
+        )
         more = {}
     else:  # The samples hold no French training text, so the rest of the newstests stands in.
         newstests = ["newstest/newstest2013.en-fr", "newstest/newstest2014.en-fr"]
         europarl, crawl, news, un, giga = (
-            _read(data, newstests, "fr", slice(100 + part, None, 5)) for part in range(5)
+            read_sides(data, newstests, "fr", slice(100 + part, None, 5)) for part in range(5)
         )
         packed = _text("giga-fren.release2.fixed", giga)
         more = {
             "training-parallel-un.tgz": _text(f"un/undoc.2000.{pair}", un),
             "training-giga-fren.tar": {f"{n}.gz": gzip.compress(x) for n, x in packed.items()},
         }
-    valid = _read(data, [f"newstest/newstest2013.en-{language}"], language, slice(TEST_LINES))
+    valid = read_sides(data, [f"newstest/newstest2013.en-{language}"], language, slice(TEST_LINES))
     tests = [f"newstest2014-{language}en-{end}.sgm" for end in (f"src.{language}", "ref.en")]
     return more | {
         "training-parallel-europarl-v7.tgz": _text(f"training/europarl-v7.{pair}", europarl),
@@ -57,10 +59,11 @@ def contents(data: Path, language: str) -> dict[str, dict[str, bytes]]:
     }
 
 
-def write(data: Path, language: str, folder: Path) -> None:
+def write(archives: dict[str, dict[str, bytes]], folder: Path) -> None:
     folder.mkdir(parents=True)
-    for name, files in contents(data, language).items():
-        with tarfile.open(folder / name, "w:gz" if name.endswith(".tgz") else "w") as archive:
+    for name, files in archives.items():
+        packing = {"mode": "w:gz", "compresslevel": 1} if name.endswith(".tgz") else {"mode": "w"}
+        with tarfile.open(folder / name, **packing) as archive:
             for member, content in files.items():
                 info = tarfile.TarInfo(member)
                 info.size = len(content)

@@ -33,7 +33,8 @@ def expect(claim: str, holds: bool) -> None:
 def rehearse(config: str, settings: str, folder: Path) -> None:
     cache, run = folder / "cache", folder / "run"
     language = t2t.load_config(config).data.target_lang
-    archives.write(Path(os.environ["T2T_DATA"]), language, cache / "tfds" / "downloads" / "manual")
+    contents = archives.contents(Path(os.environ["T2T_DATA"]), language)
+    archives.write(contents, cache / "tfds" / "downloads" / "manual")
     environment = os.environ | {
         "T2T_CACHE": str(cache),
         "PYTHONPATH": str(PATCHES),

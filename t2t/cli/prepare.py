@@ -1,13 +1,31 @@
+from typing import Annotated
+
+from typer import Option
+
 from t2t.cli.arguments import ConfigName, Overrides
 
 
-def prepare(config: ConfigName, overrides: Overrides = None) -> None:
+def prepare(
+    config: ConfigName,
+    overrides: Overrides = None,
+    output: Annotated[
+        str | None,
+        Option(metavar="DIR", help="Copy the result here, or to gs://..., for use as T2T_DATA."),
+    ] = None,
+) -> None:
     """Download and encode a config's data, as train does first. Prints the store's folder.
 
-    Example: t2t prepare base
+    Example: t2t prepare base --output gs://my-bucket/wmt14
     """
     from t2t.data import prepare
+    from t2t.files import check_writable, locate
     from t2t.presets import load_config
 
     data = load_config(config, *overrides or []).data
-    print(prepare.prepare(data, prepare.gather(data)).folder)
+    if output:
+        check_writable(locate(output), "Choose another --output.")
+    text = prepare.gather(data)
+    prepared = prepare.prepare(data, text)
+    if output:
+        prepare.export(data, text, prepared, locate(output))
+    print(prepared.folder)

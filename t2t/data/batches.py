@@ -1,7 +1,7 @@
 """A plan's updates as arrays, cut for the devices at hand."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,6 +12,7 @@ from t2t.data.plan import Plan, Shape
 from t2t.data.sides import Batch, Ragged, Side, lay_out
 
 T = TypeVar("T")
+Layout = tuple[int, int, int]  # Micro-batches, rows, width.
 
 
 @dataclass(frozen=True)
@@ -28,29 +29,39 @@ class Batches:
     micro_batch_tokens: int
 
     def __getitem__(self, number: int) -> Batch:
+        return self.share(number, range(self.devices))
+
+    def share(self, number: int, places: Sequence[int]) -> Batch:
+        """The rows of the devices at those ascending places. No other's tokens are read."""
         update = self.plan[number]
         micro_batches, rows, width = self.layout(update.shape)
-        row_of_pair = np.repeat(np.arange(len(update.rows)), update.rows.lengths())
+        grid = np.arange(micro_batches * rows).reshape(micro_batches, self.devices, -1)
+        numbers = grid[:, list(places)].ravel()
+        own = update.rows.take(numbers[numbers < len(update.rows)])
+        row_of_pair = np.repeat(np.arange(len(own)), own.lengths())
 
         def side(sequences: Ragged) -> Side:
-            chosen = sequences.take(update.rows.values)
-            flat = lay_out(chosen, row_of_pair, (micro_batches * rows, width))
-            return Side(*(array.reshape(micro_batches, rows, width) for array in flat))
+            flat = lay_out(sequences.take(own.values), row_of_pair, (len(numbers), width))
+            return Side(*(array.reshape(micro_batches, -1, width) for array in flat))
 
         return Batch(side(self.source), side(self.target))
 
-    def layout(self, shape: Shape) -> tuple[int, int, int]:
-        """Of the micro-batches that are at least half the largest allowed, the least wasteful."""
-        share = -(-shape.rows // self.devices)
-        most = min(share, max(1, self.micro_batch_tokens // shape.width))
-        rows = min(range(most, most // 2, -1), key=lambda rows: -share % rows)
-        return -(-share // rows), rows * self.devices, shape.width
+    def layout(self, shape: Shape) -> Layout:
+        return layout_of(shape, self.devices, self.micro_batch_tokens)
 
     @property
     def fill(self) -> float:
         """The share of an epoch's cells that real tokens take."""
         layouts = [np.prod(self.layout(shape)) for shape in self.plan.shapes]
         return self.plan.tokens_per_update / np.average(layouts, weights=self.plan.counts)
+
+
+def layout_of(shape: Shape, devices: int, micro_batch_tokens: int) -> Layout:
+    """Of the micro-batches that are at least half the largest allowed, the least wasteful."""
+    share = -(-shape.rows // devices)
+    most = min(share, max(1, micro_batch_tokens // shape.width))
+    rows = min(range(most, most // 2, -1), key=lambda rows: -share % rows)
+    return -(-share // rows), rows * devices, shape.width
 
 
 def prefetch(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -> Iterator[T]:

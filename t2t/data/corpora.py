@@ -1,16 +1,16 @@
 """From a corpus as the config names it to pairs of text files."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from t2t.cache import data_root
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair
 from t2t.data import multi30k, synthetic, tfds
-from t2t.data.text import Pair, read_aligned
+from t2t.data.text import Block, Pair, read_aligned, read_blocks
 from t2t.errors import UserError
-from t2t.files import fingerprint, sha256
+from t2t.files import fingerprint, is_cloud, sha256
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,9 @@ class Part:
 
     def __iter__(self) -> Iterator[Pair]:
         return read_aligned(self.source, self.target)
+
+    def blocks(self) -> Iterator[Block]:
+        return read_blocks(self.source, self.target)
 
 
 def locate(corpus: Corpus, data: DataConfig) -> list[Part]:
@@ -101,7 +104,7 @@ def _local(name: str | FilePair, data: DataConfig) -> Part | None:
     else:
         files, weight = [f"{name}.{data.source_lang}", f"{name}.{data.target_lang}"], 1
 
-    roots = [Path(root).expanduser() for root in (os.environ.get("T2T_DATA"), ".") if root]
+    roots = [root for root in (data_root(), Path()) if root and not is_cloud(root)]
     places = [[(root / Path(file).expanduser()).absolute() for file in files] for root in roots]
     for source, target in places:
         if source.is_file() and target.is_file():

@@ -10,9 +10,9 @@ from typing import Any
 
 import pooch
 
+from t2t.cache import cache_lock, cache_root
 from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import cache_lock, cache_root
 
 URL = (
     "https://raw.githubusercontent.com/multi30k/dataset/"

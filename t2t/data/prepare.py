@@ -1,34 +1,43 @@
-"""From a config's corpora to a vocabulary and a store, each made once and kept in the cache."""
+"""From a config's corpora to a vocabulary and a store.
+
+Each stage (text, vocabulary, store) is an entry of the cache, so an interruption costs only one.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
-from random import Random
 from typing import Any
 
+import numpy as np
+
+from t2t import cache
 from t2t.config import SPLITS, DataConfig
 from t2t.console import notice, progress
-from t2t.data import corpora, store, tfds
+from t2t.data import corpora, encoding, store, subwords, tfds
 from t2t.data.corpora import Part
 from t2t.data.sides import Ragged
 from t2t.data.text import Pair
 from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
-from t2t.files import cached, fingerprint
+from t2t.files import MANIFEST, check_writable, fingerprint
 
-_CHUNK = 20_000
-_RECIPE = 1  # Part of the cache's keys: raise it when the same settings give other files.
+_RECIPE = 2  # Part of the cache's keys: raise it when the same settings give other files.
+_STORE_BYTES_A_TEXT_BYTE = 0.7
 
 
 @dataclass(frozen=True)
 class Corpora:
-    """The text of a run: the training corpus as files, and the validation pairs."""
+    """The text of a run: each split as files, and the validation pairs."""
 
-    train: list[Part]
+    parts: dict[str, list[Part]]
     valid: list[Pair]
     digests: dict[str, str]
+
+    @cached_property
+    def training_lines(self) -> int:
+        return sum(len(block) for part in self.parts["train"] for block in part.blocks())
 
 
 @dataclass(frozen=True)
@@ -50,27 +59,48 @@ def gather(data: DataConfig) -> Corpora:
     tfds.check(from_tfds, (data.source_lang, data.target_lang))
     parts = {split: corpora.locate(corpus, data) for split, corpus in splits.items()}
     return Corpora(
-        train=parts["train"],
+        parts,
         valid=corpora.read(parts["valid"]) if data.valid else [],
         digests={split: corpora.digest(files) for split, files in parts.items()},
     )
 
 
+def vocabulary(data: DataConfig, text: Corpora) -> Tokenizer:
+    def learn(folder: Path) -> dict[str, Any]:
+        _check_room(text)
+        pairs = _sample(text.parts["train"], text.training_lines, data.vocab_sample)
+        size = min(text.training_lines, data.vocab_sample)
+        notice(f"Learning the vocabulary from {size:,} pairs.")
+        sentences = (sentence for pair in pairs for sentence in pair)
+        (folder / "model").write_bytes(subwords.learn(sentences, data.vocab_size).model)
+        return {}
+
+    folder, _ = cache.cached(_vocabulary_entry(data, text), learn)
+    tokenizer = Tokenizer((folder / "model").read_bytes())
+    if tokenizer.size < data.vocab_size:
+        notice(
+            f"The corpus holds only {tokenizer.size:,} subwords, so the vocabulary shrinks from "
+            f"data.vocab_size={data.vocab_size}."
+        )
+    return tokenizer
+
+
 def prepare(data: DataConfig, text: Corpora, tokenizer: Tokenizer | None = None) -> Prepared:
     """Encode the training corpus, with `tokenizer` or else with one that is learned from it."""
-    tokenizer = tokenizer or _vocabulary(data, text)
+    tokenizer = tokenizer or vocabulary(data, text)
     dtype = "<u2" if tokenizer.size <= 2**16 else "<i4"
 
     def encode(folder: Path) -> dict[str, Any]:
+        _check_room(text)
         counts: Counter[str] = Counter()
-        store.write(folder, _encoded(text.train, tokenizer, data, counts), dtype)
+        store.write(folder, _encoded(text, tokenizer, data, counts), dtype)
         if not counts["kept"]:
             raise UserError(f"No training pair is left: {_dropped(counts)}.\nRaise that limit.")
         return counts
 
     limits = data.max_length, data.max_length_ratio
     key = fingerprint(_RECIPE, text.digests["train"], tokenizer.sha256, limits)
-    folder, counts = cached(f"stores/{key}", encode)
+    folder, counts = cache.cached(f"stores/{key}", encode)
     source, target = (store.read(folder, side, dtype) for side in ("source", "target"))
 
     notice(
@@ -86,69 +116,54 @@ def prepare(data: DataConfig, text: Corpora, tokenizer: Tokenizer | None = None)
     return Prepared(tokenizer, source, target, folder)
 
 
-def _vocabulary(data: DataConfig, text: Corpora) -> Tokenizer:
-    def learn(folder: Path) -> dict[str, Any]:
-        pairs = _sample(text.train, data.vocab_sample)
-        notice(f"Learning the vocabulary from {len(pairs):,} pairs.")
-        sentences = (sentence for pair in pairs for sentence in pair)
-        (folder / "model").write_bytes(Tokenizer.train(sentences, data.vocab_size).model)
-        return {}
+def export(data: DataConfig, text: Corpora, prepared: Prepared, root: Path) -> None:
+    """Copy the three stages to `root`. The user's own text files stay where they are."""
+    texts = [part.source.parent for parts in text.parts.values() for part in parts]
+    fetched = [
+        entry for entry in texts if entry.parent.name == "text" and (entry / MANIFEST).exists()
+    ]
+    for entry in filter(
+        None, [*fetched, cache.find(_vocabulary_entry(data, text)), prepared.folder]
+    ):
+        cache.export(entry, root)
 
+
+def _vocabulary_entry(data: DataConfig, text: Corpora) -> str:
     key = fingerprint(_RECIPE, text.digests["train"], data.vocab_size, data.vocab_sample)
-    folder, _ = cached(f"vocabularies/{key}", learn)
-    tokenizer = Tokenizer((folder / "model").read_bytes())
-    if tokenizer.size < data.vocab_size:
-        notice(
-            f"The corpus holds only {tokenizer.size:,} subwords, so the vocabulary shrinks from "
-            f"data.vocab_size={data.vocab_size}."
-        )
-    return tokenizer
+    return f"vocabularies/{key}"
 
 
-def _sample(parts: list[Part], size: int) -> list[Pair]:
-    """A reservoir sample: every pair has the same chance, and one pass checks all the files."""
-    random = Random(0)
-    sample: list[Pair] = []
-    for seen, pair in enumerate(pair for part in parts for pair in part if all(pair)):
-        if seen < size:
-            sample.append(pair)
-        elif (slot := int(random.random() * (seen + 1))) < size:
-            sample[slot] = pair
-    if not sample:
+def _check_room(text: Corpora) -> None:
+    parts = text.parts["train"]
+    size = sum(p.weight * file.stat().st_size for p in parts for file in (p.source, p.target))
+    check_writable(cache.cache_root(), cache.ELSEWHERE, int(size * _STORE_BYTES_A_TEXT_BYTE))
+
+
+def _sample(parts: list[Part], lines: int, size: int) -> Iterator[Pair]:
+    """One pair, drawn at random, from each of `size` equal stretches of the corpus."""
+    size = min(size, lines)
+    bounds = np.arange(size + 1) * lines // max(size, 1)
+    chosen = np.random.RandomState(0).randint(bounds[:-1], bounds[1:])
+    first, has_text = 0, False
+    for block in (block for part in parts for block in part.blocks()):
+        start, end = np.searchsorted(chosen, [first, first + len(block)])
+        for pair in filter(all, map(block.__getitem__, (chosen[start:end] - first).tolist())):
+            has_text = True
+            yield pair
+        first += len(block)
+    if not has_text:
         raise corpora.empty(parts)
-    return sample
 
 
 def _encoded(
-    parts: list[Part], tokenizer: Tokenizer, data: DataConfig, counts: Counter[str]
-) -> Iterator[dict[str, list[list[int]]]]:
-    with progress("Encoding pairs", total=None) as show:
-        for part in parts:
-            pairs = iter(part)
-            while chunk := list(islice(pairs, _CHUNK)):
-                kept: dict[str, list[list[int]]] = {"source": [], "target": []}
-                sources, targets = map(tokenizer.encode, zip(*chunk, strict=True))
-                for source, target in zip(sources, targets, strict=True):
-                    verdict = _verdict(len(source), len(target), data)
-                    counts[verdict] += 1
-                    if verdict == "kept":
-                        kept["source"] += [source] * part.weight
-                        kept["target"] += [target] * part.weight
-                yield kept
-                show(counts.total())
-
-
-def _verdict(source: int, target: int, data: DataConfig) -> str:
-    """Whether a pair of these lengths, which count the end token, is kept; or why not."""
-    shorter, longer = sorted([source, target])
-    if shorter == 1:
-        return "with an empty side"
-    if longer > data.max_length:
-        return f"over data.max_length={data.max_length}"
-    if data.max_length_ratio and longer - 1 > data.max_length_ratio * (shorter - 1):
-        return f"over data.max_length_ratio={data.max_length_ratio}"
-    return "kept"
+    text: Corpora, tokenizer: Tokenizer, data: DataConfig, counts: Counter[str]
+) -> Iterator[dict[str, Ragged]]:
+    with progress("Encoding pairs", text.training_lines) as show:
+        for block in encoding.encode(text.parts["train"], text.training_lines, tokenizer, data):
+            counts.update(block.counts)
+            yield block.sides
+            show(counts.total())
 
 
 def _dropped(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {why}" for why, count in counts.items() if why != "kept")
+    return ", ".join(f"{count:,} {why}" for why, count in counts.items() if count and why != "kept")

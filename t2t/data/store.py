@@ -1,6 +1,6 @@
 """The store: named ragged arrays on disk, which training reads through memory maps."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,17 +11,16 @@ from t2t.data.sides import Ragged
 _OFFSET = "<i8"
 
 
-def write(folder: Path, chunks: Iterable[Mapping[str, Sequence[list[int]]]], dtype: str) -> None:
+def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtype: str) -> None:
     """Append each chunk's sequences to the arrays of the same names."""
     with ExitStack() as stack:
         files = {}
         for chunk in chunks:
-            for name, sequences in chunk.items():
+            for name, ragged in chunk.items():
                 if name not in files:
                     files[name] = [stack.enter_context(p.open("wb")) for p in _paths(folder, name)]
                     files[name][1].write(np.zeros(1, _OFFSET).tobytes())
                 values, offsets = files[name]
-                ragged = Ragged.of(sequences)
                 before = values.tell() // np.dtype(dtype).itemsize
                 values.write(ragged.values.astype(dtype).tobytes())
                 offsets.write((before + ragged.offsets[1:]).astype(_OFFSET).tobytes())

@@ -13,16 +13,36 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from t2t.cache import ELSEWHERE, cache_root, cached, find
 from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import cache_root, cached, fingerprint, is_cached
+from t2t.files import check_memory, check_writable, fingerprint, size_of
+
+# Bytes of disk, for all from the archives to the store, and of memory. See docs/results.md.
+_NEEDS = {"wmt14_translate/de-en": (12e9, 3e9), "wmt14_translate/fr-en": (80e9, 3e9)}
 
 
 def check(corpora: list[str], languages: tuple[str, str]) -> None:
-    """Refuse a wrong name, split or language in any of `corpora` before one of them is built."""
-    new = [_parse(corpus) for corpus in corpora if not is_cached(_entry(corpus, languages))]
-    if len(new) > 1:
+    """Refuse too small a machine, or a wrong name, split or language, before anything is built."""
+    check_room(corpora, languages)
+    if len(new := unbuilt(corpora, languages)) > 1:
         _child(new, languages, folder=None)
+
+
+def check_room(corpora: list[str], languages: tuple[str, str]) -> None:
+    for name in _NEEDS.keys() & {name for name, _ in unbuilt(corpora, languages)}:
+        disk, memory = _NEEDS[name]
+        check_writable(cache_root(), ELSEWHERE, int(disk) - size_of(cache_root() / "tfds"))
+        remedy = "Run `t2t prepare --output DIR` on a larger machine, and set T2T_DATA=DIR here."
+        check_memory(f"Building {name}", memory, remedy)
+
+
+def is_installed() -> bool:
+    return all(map(importlib.util.find_spec, ["tensorflow", "tensorflow_datasets"]))
+
+
+def unbuilt(corpora: list[str], languages: tuple[str, str]) -> list[tuple[str, ...]]:
+    return [_parse(corpus) for corpus in corpora if not find(_entry(corpus, languages))]
 
 
 def fetch(corpus: str, languages: tuple[str, str]) -> tuple[Path, Path]:
@@ -47,7 +67,7 @@ def _entry(corpus: str, languages: tuple[str, str]) -> str:
 
 
 def _child(splits: list[tuple[str, ...]], languages: tuple[str, str], folder: str | None) -> None:
-    if not all(map(importlib.util.find_spec, ["tensorflow", "tensorflow_datasets"])):
+    if not is_installed():
         raise UserError(
             f"tfds:{splits[0][0]} needs TensorFlow Datasets.\n"
             'In a clone of t2t, run `make setup EXTRAS=wmt`, or `pip install ".[wmt]"`.'

@@ -1,9 +1,12 @@
 """The child process of `tfds.py`: runs a TFDS builder, and writes one split as two text files."""
 
 import contextlib
+import gzip
 import json
 import re
+import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +15,19 @@ from tensorflow_datasets.core.download import checksums
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.translate import wmt
 
+from t2t.cache import cache_lock
+from t2t.console import progress
 from t2t.data.text import normalise
 from t2t.errors import UserError
-from t2t.files import cache_lock
+
+_BATCH = 4096
+_read_whole = wmt._parse_parallel_sentences
 
 
 def main(splits: list[list[str]], languages: list[str], data_dir: str, folder: str | None) -> None:
     """Check every name and split. Given a `folder`, build the first and write it there."""
     gcs_utils._is_gcs_disabled = True  # Or it asks Google Cloud Storage about the data set.
+    wmt._parse_parallel_sentences = read_line_by_line
     if not sys.stderr.isatty():
         tfds.disable_progress_bar()
     builders = [_builder(name, split, Path(data_dir), languages) for name, split in splits]
@@ -27,8 +35,32 @@ def main(splits: list[list[str]], languages: list[str], data_dir: str, folder: s
         _export(builders[0], splits[0][1], Path(data_dir), Path(folder), languages)
 
 
+def read_line_by_line(one: str, other: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """What TFDS's reader of WMT's files gives. It holds them whole: 8 GB of text, for French."""
+    if one.endswith((".sgm", ".txt")) or "*" in one:
+        yield from _read_whole(one, other)
+        return
+
+    def lines(path: str) -> Iterator[str]:
+        line = b"\n"
+        with gzip.open(path) if path.endswith(".gz") else Path(path).open("rb") as file:
+            for line in file:
+                yield line.removesuffix(b"\n").decode()
+        if line.endswith(b"\n"):
+            yield ""
+
+    languages = [path.removesuffix(".gz").rpartition(".")[2] for path in (one, other)]
+    with progress(f"Reading {Path(one).name}, line", total=None) as show:
+        for number, pair in enumerate(zip(lines(one), lines(other), strict=True)):
+            yield f"0/{number}", dict(zip(languages, pair, strict=True))
+            if number % _BATCH == 0:
+                show(number)
+
+
 def _export(builder: Any, split: str, data_dir: Path, folder: Path, languages: list[str]) -> None:
     with cache_lock(data_dir):
+        for unfinished in Path(builder.data_dir).parent.glob("incomplete.*"):
+            shutil.rmtree(unfinished)  # What a killed build left.
         try:
             builder.download_and_prepare()
         except Exception as error:  # Those of requests, TensorFlow, tarfile and TFDS itself.
@@ -39,7 +71,10 @@ def _export(builder: Any, split: str, data_dir: Path, folder: Path, languages: l
 
     with contextlib.ExitStack() as stack:
         files = {key: stack.enter_context((folder / f"text.{key}").open("wb")) for key in languages}
-        for batch in builder.as_dataset(split=split).batch(4096).as_numpy_iterator():
+        pairs = builder.as_dataset(split=split)
+        show = stack.enter_context(progress("Writing pairs", int(pairs.cardinality())))
+        for number, batch in enumerate(pairs.batch(_BATCH).as_numpy_iterator()):
+            show(number * _BATCH)
             for key, file in files.items():
                 file.writelines(f"{normalise(text.decode())}\n".encode() for text in batch[key])
 

@@ -1,5 +1,6 @@
 import threading
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -101,7 +102,7 @@ def test_the_next_batch_is_made_while_this_one_is_in_use():
     assert list(stream) == [1, 2, 3, 4]
 
 
-def test_real_tokens_fill_80_percent_of_wmt_batches_in_a_dozen_shapes(real_data):
+def test_real_tokens_fill_80_percent_of_wmt_batches_in_a_dozen_shapes_and_95_if_packed(real_data):
     names = [f"europarl/part{number}" for number in range(1, 6)] + ["commoncrawl/train.10k"]
     names += [f"newstest/newstest{year}.en-de" for year in range(2008, 2013)]
     corpus = ", ".join(str(real_data / name) for name in names)
@@ -118,3 +119,24 @@ def test_real_tokens_fill_80_percent_of_wmt_batches_in_a_dozen_shapes(real_data)
         assert batches.fill == pytest.approx(fill)
         assert len({batch.source.values.shape for batch in epoch}) <= 12
         assert real / 2 / len(epoch) == pytest.approx(25_000, rel=0.02)
+    plan = Plan(data.source.lengths(), data.target.lengths(), 25_000, packed=True, seed=0)
+    assert Batches(data.source, data.target, plan, 1, 32_768).fill >= 0.95
+
+
+@both_ways
+@given(
+    places=st.sets(st.integers(0, 3), min_size=1),
+    at_once=st.integers(1, 300),
+    number=st.integers(0, 30),
+)
+def test_a_host_builds_its_own_devices_rows_and_reads_no_others(packed, places, at_once, number):
+    source, target = numbered(natural_lengths(60).T)
+    plan = Plan(source.lengths(), target.lengths(), 500, packed, seed=0)
+    whole = Batches(source, target, plan, 4, at_once)[number]
+    read = []
+    watched = SimpleNamespace(take=lambda pairs: read.extend(pairs) or source.take(pairs))
+    own = Batches(watched, target, plan, 4, at_once).share(number, sorted(places))
+    for part, array in zip([*own.source, *own.target], [*whole.source, *whole.target], strict=True):
+        by_device = np.split(array, 4, axis=1)
+        np.testing.assert_array_equal(part, np.hstack([by_device[i] for i in sorted(places)]))
+    assert set(read) == set(own.source.values[own.source.segments > 0])

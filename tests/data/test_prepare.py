@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import t2t
+from t2t.data import encoding, store, text
 from t2t.data import prepare as preparing
 from t2t.data.corpora import Part
 from t2t.data.text import write_lines
@@ -35,7 +36,7 @@ def pairs_in(data):
 def test_the_store_holds_the_pairs_of_each_part_as_often_as_its_weight(
     prepare, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(preparing, "_CHUNK", 7)
+    monkeypatch.setattr(text, "_BLOCK_LINES", 7)
     write_lines(tmp_path / "a.txt", ["½ a cat"])
     write_lines(tmp_path / "b.txt", ["½ Katze"])
     data = prepare("[words, {source: a.txt, target: b.txt, weight: 2}]")
@@ -65,8 +66,10 @@ def test_the_vocabulary_shrinks_to_fit_a_small_corpus_and_says_so(prepare, capsy
 
 def test_the_vocabularys_sample_comes_from_the_whole_corpus(tmp_path):
     write_lines(tmp_path / "numbers", map(str, range(10_000)))
-    sample = preparing._sample([Part(tmp_path / "numbers", tmp_path / "numbers")], 500)
-    assert len(set(sample)) == 500
+    sample = list(
+        preparing._sample([Part(tmp_path / "numbers", tmp_path / "numbers")] * 2, 20_000, 500)
+    )
+    assert len(sample) == 500 and len(set(sample)) > 480
     assert sum(int(source) >= 5000 for source, _ in sample) == pytest.approx(250, abs=40)
 
 
@@ -101,3 +104,38 @@ def test_t2t_data_is_searched_first_and_never_written_to(prepare, tmp_path, monk
     monkeypatch.setenv("T2T_DATA", str(tmp_path / "named"))
     assert len(prepare("words").source) == 7
     assert sorted(path.name for path in (tmp_path / "named").iterdir()) == ["words.de", "words.en"]
+
+
+def test_several_processes_make_the_same_store_and_report_a_bad_line(
+    prepare, tmp_path, monkeypatch
+):
+    alone = prepare("words")
+    expected = pairs_in(alone)
+    shutil.rmtree(alone.folder)
+    monkeypatch.setattr(text, "_BLOCK_LINES", 7)
+    monkeypatch.setattr(encoding, "_PAIRS_A_WORKER", 10)
+    assert pairs_in(prepare("words")) == expected
+    (tmp_path / "words.de").write_bytes(b"Hund\n" * 40 + b"\xe4\n" * 10)
+    with pytest.raises(t2t.UserError, match="words.de, line 41 is not UTF-8"):
+        prepare("words", "data.vocab_sample=1")
+
+
+def test_an_interruption_costs_only_its_own_stage(prepare, monkeypatch, capsys):
+    def interrupted(folder, *_):
+        (folder / "source.values").write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store, "write", interrupted)
+        prepare("words")
+    assert len(prepare("words").source) == 50
+    assert capsys.readouterr().err.count("Learning the vocabulary") == 1
+
+
+def test_data_prepared_on_one_machine_is_used_on_another(cli, tmp_path, monkeypatch, empty_cache):
+    arguments = "prepare", "demo", "data.train=synthetic:valid"
+    assert cli(*arguments, "--output", "carried").status == 0
+    shutil.rmtree(empty_cache)
+    monkeypatch.setenv("T2T_DATA", "carried")
+    assert cli(*arguments).out.startswith(str(tmp_path / "carried" / "stores"))
+    assert not empty_cache.exists()

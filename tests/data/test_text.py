@@ -5,8 +5,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from t2t import UserError
+from t2t.data.sides import Ragged
+from t2t.data.subwords import learn
 from t2t.data.text import normalise, read_aligned, read_lines, write_lines
-from t2t.data.tokenizer import Tokenizer
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_blank_lines_at_the_end_of_one_file_shift_nothing(tmp_path):
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return Tokenizer.train(["the quick brown fox", "der schnelle braune Fuchs"] * 9, 320)
+    return learn(["the quick brown fox", "der schnelle braune Fuchs"] * 9, 320)
 
 
 @given(st.text())
@@ -77,4 +78,14 @@ def test_no_token_can_break_a_line(tokenizer):
 
 def test_a_vocabulary_too_small_for_the_alphabet_names_the_size_it_needs():
     with pytest.raises(UserError, match="data.vocab_size is 300.* need 4"):
-        Tokenizer.train([chr(0x4E00 + index) for index in range(200)], 300)
+        learn([chr(0x4E00 + index) for index in range(200)], 300)
+
+
+@given(st.lists(st.text() | st.text("the quick ▁fox\n"), min_size=1))
+def test_encoding_by_word_gives_sentencepiece_s_own_ids(tokenizer, texts):
+    by_word, whole = (
+        tokenizer.encode_by_word([*map(normalise, texts)]),
+        Ragged.of(tokenizer.encode(texts)),
+    )
+    assert by_word.values.tolist() == whole.values.tolist()
+    assert by_word.offsets.tolist() == whole.offsets.tolist()

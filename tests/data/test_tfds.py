@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from experiments.wmt_stand_in.run import PATCHES
+from t2t.data import tfds
 
 needs_tfds = pytest.mark.skipif(
     not importlib.util.find_spec("tensorflow_datasets"), reason="needs the extra wmt"
@@ -16,6 +17,7 @@ needs_tfds = pytest.mark.skipif(
 @pytest.fixture(autouse=True)
 def servers_are_down(monkeypatch, empty_cache):
     monkeypatch.setenv("PYTHONPATH", str(PATCHES))
+    monkeypatch.setattr(tfds, "check_room", lambda *_: None)
 
 
 @needs_tfds
@@ -60,3 +62,22 @@ def test_tensorflow_stays_out_of_the_training_process(config_file, tmp_path):
     assert (
         subprocess.run([sys.executable, "-c", code, config_file, tmp_path / "run"]).returncode == 0
     )
+
+
+COMPARE_READERS = """
+import gzip, pathlib
+from t2t.data.tfds_export import _read_whole, read_line_by_line
+for ending, pack in ("", bytes), (".gz", gzip.compress):
+    for texts in ("a\\rb\\n\\nc\\u2028\\n", "ä\\nb\\nc\\n"), ("a\\nb", "c\\n"), ("", ""):
+        names = [f"text.de-en.{language}{ending}" for language in ("de", "en")]
+        for name, text in zip(names, texts):
+            pathlib.Path(name).write_bytes(pack(text.encode()))
+        names = [str(pathlib.Path(name).absolute()) for name in names]
+        print(list(read_line_by_line(*names)) == list(_read_whole(*names)))
+"""
+
+
+@needs_tfds
+def test_the_streaming_reader_gives_what_tfds_s_own_gives(tmp_path):
+    printed = subprocess.check_output([sys.executable, "-c", COMPARE_READERS], cwd=tmp_path)
+    assert printed.split() == [b"True"] * 6

@@ -20,4 +20,5 @@ if "t2t.data.tfds_export" in sys.orig_argv:
         if info.filename and (manual / info.filename).is_file()
     }
     downloader._Downloader.download = refuse
-    shuffle.MAX_MEM_BUFFER_SIZE = 100_000  # The shuffle spills to disk, as it does at full size.
+    if sum(path.stat().st_size for path in manual.glob("*")) < 100e6:
+        shuffle.MAX_MEM_BUFFER_SIZE = 100_000  # So that it spills to disk, as it does at full size.

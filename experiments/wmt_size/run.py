@@ -1,0 +1,101 @@
+"""Time, memory and disk of the data path at WMT's size, on a synthetic enlargement of its samples.
+
+    T2T_DATA=... python -m experiments.wmt_size.run tfds|text [--pairs N]
+
+`tfds` is the stage from archives to text. `text` is the rest of `t2t prepare`, and the batcher.
+"""
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import t2t
+from experiments.wmt_size.enlarge import enlarged
+from experiments.wmt_stand_in import archives
+from experiments.wmt_stand_in.run import PATCHES
+from t2t.data.batches import Batches
+from t2t.data.plan import Plan
+from t2t.data.prepare import gather, prepare
+
+PAIRS = 4_508_785
+SHARES = {"europarl-v7": 0.425, "commoncrawl": 0.53, "nc-v9": 0.045}  # About those of WMT14.
+UPDATES = 3000
+
+
+def measure(name: str, arguments: list[str], cache: Path) -> None:
+    """Memory is the resident size of the command and all its children together."""
+    memory = disk = 0
+    started = time.monotonic()
+    command = psutil.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    while command.poll() is None:
+        with contextlib.suppress(psutil.Error, OSError):  # A process or a file has just gone.
+            family = [command, *command.children(recursive=True)]
+            memory = max(memory, sum(process.memory_info().rss for process in family))
+            disk = max(disk, sum(path.stat().st_size for path in cache.rglob("*")))
+        time.sleep(0.25)
+    if command.returncode:
+        sys.exit(command.returncode)
+    seconds = time.monotonic() - started
+    print(f"{name}: {seconds:.0f} s, {memory / 1e9:.2f} GB of memory, {disk / 1e9:.1f} GB of cache")
+
+
+def tfds_stage(data: Path, pairs: int, cache: Path) -> None:
+    contents = archives.contents(data, "de")
+    for part, share in SHARES.items():
+        files = contents[f"training-parallel-{part}.tgz"]
+        for name in files:
+            files[name] = b"".join(enlarged(data, name[-2:], round(share * pairs)))
+    archives.write(contents, cache / "tfds" / "downloads" / "manual")
+    del contents, files
+    os.environ["PYTHONPATH"] = str(PATCHES)
+    code = "import t2t, t2t.data.prepare as data; data.gather(t2t.load_config('base').data)"
+    measure(f"TFDS, {pairs:,} pairs", ["-c", code], cache)
+
+
+def text_stage(data: Path, pairs: int, cache: Path) -> None:
+    for language in "en", "de":
+        with (cache.parent / f"train.{language}").open("wb") as file:
+            file.writelines(enlarged(data, language, pairs))
+    print(f"Text: {sum(path.stat().st_size for path in cache.parent.iterdir()) / 1e9:.1f} GB")
+    settings = ["base", f"data.train={cache.parent / 'train'}", "data.valid=", "data.test="]
+    code = "import t2t.cli; t2t.cli.main()"
+    measure(f"prepare, {pairs:,} pairs", ["-c", code, "prepare", *settings], cache)
+
+    config = t2t.load_config(*settings)
+    store = prepare(config.data, gather(config.data))
+    for name, packed in ("buckets", False), ("packed", True):
+        started = time.monotonic()
+        lengths = store.source.lengths(), store.target.lengths()
+        plan = Plan(*lengths, config.train.batch_tokens, packed, seed=0)
+        batches, planned = Batches(store.source, store.target, plan, 8, 8192), time.monotonic()
+        tokens = sum(np.count_nonzero(batches[n].target.segments) for n in range(UPDATES))
+        print(
+            f"{name}: planned in {planned - started:.0f} s, {batches.fill:.1%} full, "
+            f"{tokens / (time.monotonic() - planned) / 1e6:.1f}M target tokens/s on one core"
+        )
+
+
+def main() -> None:
+    stages = {"tfds": tfds_stage, "text": text_stage}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stage", choices=stages)
+    parser.add_argument("--pairs", type=int, default=PAIRS)
+    arguments = parser.parse_args()
+    if "T2T_DATA" not in os.environ:
+        parser.error("Set T2T_DATA to the folder of samples that docs/development.md describes.")
+    with tempfile.TemporaryDirectory(prefix="t2t-wmt-size-") as folder:
+        cache = Path(folder, "cache")
+        os.environ["T2T_CACHE"] = str(cache)
+        stages[arguments.stage](Path(os.environ["T2T_DATA"]), arguments.pairs, cache)
+
+
+if __name__ == "__main__":
+    main()

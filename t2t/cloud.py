@@ -1,0 +1,131 @@
+"""What a disk can do and Cloud Storage cannot: lock a folder, append to a file, serve a library."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from t2t.console import notice
+from t2t.files import copy, is_cloud
+
+RENEW_SECONDS, LEASE_SECONDS, UPLOAD_SECONDS = 5.0, 30.0, 30.0
+_STREAMS = 8
+
+
+@contextlib.contextmanager
+def lease(file: Path) -> Iterator[None]:
+    """Hold `file` by rewriting it, or raise `TimeoutError` if another process does.
+
+    One that stands still is a killed process's, and is taken over. No clocks are compared.
+    """
+    if (seen := _read(file)) is not None:
+        notice(f"{file} exists. Watching it for {LEASE_SECONDS:.0f} seconds for a sign of life.")
+        deadline = time.monotonic() + LEASE_SECONDS
+        while time.monotonic() < deadline and (now := _read(file)) is not None:
+            if now != seen:
+                raise TimeoutError
+            time.sleep(RENEW_SECONDS / 5)
+    token = uuid.uuid4().hex
+    file.write_text(token)
+    time.sleep(RENEW_SECONDS / 5)  # Of two that start at once, the later writer wins.
+    if _read(file) != token:
+        raise TimeoutError
+
+    def renew() -> None:
+        if not (_read(file) or token).startswith(token):
+            print(f"Error: Another process has taken over {file.parent}.", file=sys.stderr)
+            os._exit(2)
+        file.write_text(f"{token} {time.time()}")
+
+    try:
+        with _repeating(renew, RENEW_SECONDS):
+            yield
+    finally:
+        file.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def appendable(folder: Path) -> Iterator[tuple[Path, Callable[[], None]]]:
+    """Yield a local folder that stands for `folder`, and a function that brings that up to date."""
+    if not is_cloud(folder):
+        yield folder, lambda: None
+        return
+    with tempfile.TemporaryDirectory(prefix="t2t-") as name:
+        sent: dict[Path, bytes] = {}
+        one_at_a_time = threading.Lock()
+
+        def upload() -> None:
+            with one_at_a_time:
+                for path in filter(Path.is_file, Path(name).rglob("[!.]*")):
+                    if (content := path.read_bytes()) != sent.get(path):
+                        (folder / str(path.relative_to(name))).write_bytes(content)
+                        sent[path] = content
+
+        try:
+            with _repeating(upload, UPLOAD_SECONDS):
+                yield Path(name), upload
+        finally:
+            upload()
+
+
+@contextlib.contextmanager
+def local_copy(folder: Path) -> Iterator[Path]:
+    """Yield `folder` on a disk, for a library that reads only there."""
+    if not is_cloud(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="t2t-") as name:
+        _copy_tree(folder, Path(name))
+        yield Path(name)
+
+
+@contextlib.contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a place on a disk whose content ends up in `folder`."""
+    if not is_cloud(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="t2t-") as name:
+        yield Path(name)
+        _copy_tree(Path(name), folder)
+
+
+def _copy_tree(source: Path, destination: Path) -> None:
+    def copy_file(path: Path) -> None:
+        if path.is_file():
+            copy(path, destination.joinpath(*path.parts[len(source.parts) :]))
+
+    with ThreadPoolExecutor(_STREAMS) as streams:
+        list(streams.map(copy_file, source.rglob("*")))
+
+
+def _read(file: Path) -> str | None:
+    with contextlib.suppress(FileNotFoundError):
+        return file.read_text()
+    return None
+
+
+@contextlib.contextmanager
+def _repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            try:
+                action()
+            except Exception as error:  # An outage that lasts ends the run at its next save.
+                notice(f"Warning: Cloud Storage did not answer ({error!r}). Trying again.")
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,0 +1,63 @@
+"""Learning the byte-pair vocabulary, from how often each word occurs."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import sentencepiece
+from joblib.externals.loky import ProcessPoolExecutor
+
+from t2t.data.tokenizer import Tokenizer, escape
+from t2t.errors import UserError
+
+_LONGEST_LINE = 4192  # In bytes, as in SentencePiece.
+_MANY_WORDS = 100_000
+
+
+def learn(sentences: Iterable[str], size: int) -> Tokenizer:
+    """At most `size` subwords: fewer if the sentences do not hold as many."""
+    words: Counter[str] = Counter()
+    for sentence in map(escape, sentences):
+        if sentence and len(sentence.encode()) <= _LONGEST_LINE:
+            words.update(sentence.split(" "))
+    is_large = len(words) > _MANY_WORDS
+    table = "".join(f"{word}\t{count}\n" for word, count in words.items()).encode()
+    del words
+    if not is_large:
+        return Tokenizer(_train(table, size))
+    with ProcessPoolExecutor(1) as process:  # SentencePiece never gives its memory back.
+        return Tokenizer(process.submit(_train, table, size).result())
+
+
+def _train(table: bytes, size: int) -> bytes:
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(line[:-1].decode() for line in io.BytesIO(table)),
+            input_format="tsv",
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            byte_fallback=True,
+            character_coverage=0.9999,
+            normalization_rule_name="identity",  # The default would rewrite ½ and ….
+            pad_id=0,
+            eos_id=1,
+            unk_id=2,
+            bos_id=-1,
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        needed = re.search(r"smaller than required_chars. \d+ vs (\d+)", str(error))
+        if needed:
+            raise UserError(
+                f"data.vocab_size is {size:,}, but the corpus's characters alone need "
+                f"{int(needed[1]):,}. Raise it."
+            ) from error
+        raise UserError(
+            f"No vocabulary can be learned from this corpus ({error}).\n"
+            f"Give it one sentence a line; lines over {_LONGEST_LINE:,} bytes do not count."
+        ) from error
+    return model.getvalue()
