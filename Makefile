@@ -4,6 +4,7 @@ ACCEL ?=
 CONFIG ?=
 SET ?=
 RUN ?=
+FORK ?=
 EXTRAS ?=
 
 BIN := .venv/bin
@@ -22,14 +23,14 @@ help: ## List the targets
 
 train: ## Train CONFIG (by default the offline demo), or resume it, and score it
 	@$(SETUP) --config "$(TRAINED)" $(SET)
-	@$(BIN)/t2t train "$(TRAINED)" $(SET) $(if $(RUN),--run "$(RUN)")
+	@exec $(BIN)/t2t train "$(TRAINED)" $(SET) $(if $(RUN),--run "$(RUN)") $(if $(FORK),--fork "$(FORK)")
 
 eval: environment ## Score the latest run, or that of CONFIG or RUN
 	@$(BIN)/t2t eval $(if $(SCORED),"$(SCORED)") $(SET)
 
 test: ## Run the tests
 	@$(SETUP) dev
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest -n 2 --dist worksteal $(TESTS)
 
 check: ## Lint, check the types and the import rules
 	@$(SETUP) dev

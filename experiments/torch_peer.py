@@ -48,7 +48,7 @@ class TorchTransformer(nn.Module):
                 module.dropout = 0.0
 
         rates = torch.exp(-math.log(10_000) * torch.arange(0, config.d_model, 2) / config.d_model)
-        self.sinusoids = torch.zeros(256, config.d_model)
+        self.sinusoids = nn.Buffer(torch.zeros(256, config.d_model), persistent=False)
         self.sinusoids[:, 0::2] = torch.sin(torch.outer(torch.arange(256.0), rates))
         self.sinusoids[:, 1::2] = torch.cos(torch.outer(torch.arange(256.0), rates))
 
@@ -58,10 +58,16 @@ class TorchTransformer(nn.Module):
         starts = (target.positions == 0).unsqueeze(-1)
         x = self._embed(self.table(source.values), source.positions)
         y = self._embed(self.table(previous).masked_fill(starts, 0), target.positions)
-        later = torch.ones(target.values.shape[1], target.values.shape[1]).triu(1).bool()
-        memory = self.encoder(x, self._hidden(source, source))
+        later = (
+            target.values.new_ones(target.values.shape[1], target.values.shape[1]).triu(1).bool()
+        )
+        memory = self.encoder(x, self._hidden(source, source), is_causal=False)
         hidden = self.decoder(
-            y, memory, self._hidden(target, target, later), self._hidden(target, source)
+            y,
+            memory,
+            self._hidden(target, target, later),
+            self._hidden(target, source),
+            tgt_is_causal=False,
         )
         return nn.functional.linear(hidden, self.table.weight)
 
@@ -82,8 +88,11 @@ class TorchTransformer(nn.Module):
         return forbidden.repeat_interleave(self.config.heads, dim=0)
 
 
-def to_torch(batch: Batch) -> Batch:
-    return Batch(*(type(s)(*(torch.tensor(np.asarray(a)).long() for a in s)) for s in batch))
+def to_torch(batch: Batch, device: str = "cpu") -> Batch:
+    def tensor(array: Any) -> torch.Tensor:
+        return torch.tensor(np.asarray(array)).long().to(device, non_blocking=True)
+
+    return Batch(*(type(side)(*map(tensor, side)) for side in batch))
 
 
 def torch_names(ours: dict[str, Any], config: ModelConfig) -> dict[str, torch.Tensor]:

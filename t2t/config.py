@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -127,7 +128,7 @@ class TrainConfig(Section):
     """Pairs of similar length together (`buckets`), or several pairs to a row (`packed`)."""
     micro_batch_tokens: PositiveInt | None = None
     """The most tokens a side, padding included, that a device takes at once; gradients are
-    accumulated over the rest. Lower it if memory runs out. `null` picks for the device."""
+    accumulated over the rest. `null` picks it from the device's memory."""
     warmup_steps: PositiveInt = 4000
     """The steps over which the learning rate rises."""
     lr_scale: PositiveFloat = 1.0
@@ -159,9 +160,19 @@ class TrainConfig(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Decides the first weights, the order of the data, and dropout."""
     devices: PositiveInt | None = None
-    """`null` is every accelerator, or on a CPU one simulated device a core, up to eight."""
+    """Over all hosts. `null` is every accelerator, or on a CPU one simulated device a core,
+    up to eight a host."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of matrix products: `bf16`, `fp32`, or `auto`, which is bf16 on accelerators that have it."""
+    rematerialise: bool = False
+    """Keep only each layer's input, and compute the rest again for its gradient: far less memory
+    for a third more work."""
+    shard: bool = False
+    """Each device holds only its share of the parameters, their gradients and Adam's state."""
+    fused_attention: bool = True
+    """Use cuDNN's or the TPU's attention kernel where it applies."""
+    profile: bool = False
+    """Write a trace of five steps, soon after the start, to the run's `profile/`."""
 
 
 class DecodeConfig(Section):
@@ -248,13 +259,11 @@ def _explain(problem: Mapping[str, Any]) -> str:
     return f"{key} is {problem['input']!r}. {problem['msg']}."
 
 
+def settings_of(config: Config) -> dict[str, Any]:
+    return {key: attrgetter(key)(config) for key in KEYS}
+
+
 def differences(one: Config, other: Config) -> dict[str, tuple[Any, Any]]:
     """The dotted keys on which two configs disagree, with both values."""
-
-    def value(config: Any, key: str) -> Any:
-        for part in key.split("."):
-            config = getattr(config, part)
-        return config
-
-    values = {key: (value(one, key), value(other, key)) for key in KEYS}
-    return {key: both for key, both in values.items() if both[0] != both[1]}
+    old, new = settings_of(one), settings_of(other)
+    return {key: (old[key], new[key]) for key in KEYS if old[key] != new[key]}

@@ -2,14 +2,23 @@
 
 import contextlib
 import os
+import platform
+import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import jaxlib
+import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from t2t import hosts
+from t2t.cache import cache_root
 from t2t.errors import UserError
+from t2t.files import fingerprint, nearest_existing
+from t2t.machine import cores
 
 DATA_AXIS = "data"
 WHOLE = PartitionSpec()
@@ -17,25 +26,24 @@ ROWS = PartitionSpec(DATA_AXIS)  # [rows, ...]
 MICRO_BATCH_ROWS = PartitionSpec(None, DATA_AXIS)  # [micro-batches, rows, ...]
 
 _MOST_CPU_DEVICES = 8  # Each holds a copy of the model.
-# Simulated devices share cores, so one may reach a collective many minutes after another.
-_PATIENCE = {
+_XLA_FLAGS = {
+    # Simulated devices share cores, so one may reach a collective many minutes after another.
     "xla_cpu_collective_call_terminate_timeout_seconds": 86_400,
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": 86_400,
     "xla_cpu_collective_timeout_seconds": 86_400,
+    # Or a host that compiles waits for the help of one that found the program in its cache.
+    "xla_gpu_shard_autotuning": "false",
 }
 
 Tree = TypeVar("Tree")
 
 
 def make_mesh(count: int | None = None) -> Mesh:
-    """`count` devices, or all. A CPU is split into simulated ones if JAX has not yet started."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    missing = [f"--{name}={value}" for name, value in _PATIENCE.items() if name not in flags]
-    os.environ["XLA_FLAGS"] = " ".join([flags, *missing]).strip()
-    is_chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "platform_device_count" in flags
-    if not is_chosen:
-        with contextlib.suppress(RuntimeError):  # JAX has started, and its devices stay.
-            jax.config.update("jax_num_cpu_devices", count or min(cores(), _MOST_CPU_DEVICES))
+    """`count` devices, or all, of all hosts. A CPU is split up if JAX has not yet started."""
+    each, uneven = divmod(count or 0, hosts.count())
+    if uneven:
+        raise UserError(f"train.devices is {count}, which {hosts.count()} hosts cannot share.")
+    _configure(cpu_devices=each or min(cores(), _MOST_CPU_DEVICES))
     found = jax.devices()
     if count and count > len(found):
         raise UserError(
@@ -43,15 +51,98 @@ def make_mesh(count: int | None = None) -> Mesh:
             "Lower it, or leave it out to use them all. Simulated CPU devices can only be made "
             "before a process first uses JAX."
         )
-    return Mesh(found[:count], (DATA_AXIS,), axis_types=(AxisType.Auto,))
+    if count:
+        by_host = [jax.local_devices(host)[:each] for host in range(jax.process_count())]
+        found = [device for device in found if device in by_host[device.process_index]]
+    return mesh_of(found)
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def mesh_of(found: list[Any]) -> Mesh:
+    return Mesh(np.array(found), (DATA_AXIS,), axis_types=(AxisType.Auto,))
+
+
+def _configure(cpu_devices: int) -> None:
+    """Whatever of this the user has set stays as it is."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    missing = [f"--{name}={value}" for name, value in _XLA_FLAGS.items() if name not in flags]
+    os.environ["XLA_FLAGS"] = " ".join([flags, *missing]).strip()
+    is_chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "platform_device_count" in flags
+    if not is_chosen:
+        with contextlib.suppress(RuntimeError):  # JAX has started, and its devices stay.
+            jax.config.update("jax_num_cpu_devices", cpu_devices)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = cache_root() / "compiled" / f"jaxlib-{jaxlib.__version__}-{_cpu_kind()}"
+        if os.access(nearest_existing(folder), os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+def _cpu_kind() -> str:
+    """A program that was compiled for one CPU may use instructions that another lacks."""
+    facts = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    return fingerprint(platform.machine(), re.findall(r"(?m)^(?:flags|Features).*", facts)[:1])[:8]
+
+
+def specs_for(tree: Any, mesh: Mesh, shard: bool) -> Any:
+    """With `shard`, a matrix is split along the first axis that the devices can share evenly."""
+
+    def spec(tensor: Any) -> PartitionSpec:
+        axes = [axis for axis, size in enumerate(tensor.shape) if size % mesh.size == 0]
+        is_split = shard and axes and tensor.ndim > 1
+        return PartitionSpec(*[None] * axes[0], DATA_AXIS) if is_split else WHOLE
+
+    return jax.tree.map(spec, tree)
+
+
+def keep_to(specs: Any, tree: Tree, mesh: Mesh) -> Tree:
+    """Within a compiled function, leave the compiler no choice of where `tree` ends up."""
+    shardings = jax.tree.map(lambda spec: NamedSharding(mesh, spec), specs)
+    return jax.lax.with_sharding_constraint(tree, shardings)
 
 
 def place(tree: Tree, mesh: Mesh, spec: PartitionSpec = WHOLE) -> Tree:
-    return jax.device_put(tree, NamedSharding(mesh, spec))
+    """What every host has whole, on the devices."""
+    sharding = NamedSharding(mesh, spec)
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, sharding)
+
+    def leaf(array: Any) -> Any:
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            return jax.device_put(array, sharding)
+        array = np.asarray(array)  # device_put would send it to all hosts, to compare it.
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(leaf, tree)
+
+
+def own_places(mesh: Mesh) -> tuple[int, ...]:
+    """Where this host's devices stand in the mesh."""
+    here = jax.process_index()
+    return tuple(i for i, device in enumerate(mesh.devices.flat) if device.process_index == here)
+
+
+def place_own(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
+    """Arrays of which each host has only its own devices' rows, in the mesh's order."""
+    sharding, axis = NamedSharding(mesh, spec), tuple(spec).index(DATA_AXIS)
+    own = mesh.devices[list(own_places(mesh))].tolist()
+
+    def leaf(array: np.ndarray) -> jax.Array:
+        shape = list(array.shape)
+        shape[axis] = shape[axis] // len(own) * mesh.size
+        parts = jax.device_put(np.split(array, len(own), axis), own)
+        return jax.make_array_from_single_device_arrays(tuple(shape), sharding, parts)
+
+    return jax.tree.map(leaf, tree)
+
+
+def fetch(tree: Tree) -> Tree:
+    """A whole copy in every host's memory. All hosts must call it."""
+
+    def leaf(array: jax.Array) -> np.ndarray:
+        if not array.is_fully_addressable and not array.is_fully_replicated:
+            array = place(array, array.sharding.mesh)  # type: ignore[attr-defined]
+        return np.array(array)
+
+    return jax.tree.map(leaf, tree)
 
 
 def on_each(function: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any) -> Any:
@@ -65,8 +156,9 @@ def is_cpu(mesh: Mesh) -> bool:
 
 
 def describe(mesh: Mesh) -> str:
-    kind = mesh.devices.flat[0].device_kind
-    return f"{mesh.size} x {kind}" + (f" ({cores()} cores)" if is_cpu(mesh) else "")
+    text = f"{mesh.size} x {mesh.devices.flat[0].device_kind}"
+    text += f" ({cores()} cores)" if is_cpu(mesh) else ""
+    return text + (f" on {hosts.count()} hosts" if mesh.is_multi_process else "")
 
 
 def compute_dtype(precision: str, device: Any) -> Any:
@@ -84,16 +176,15 @@ def matmul_precision(dtype: Any) -> Any:
     return jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default")
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error)
+
+
 @contextlib.contextmanager
 def explaining_memory(remedy: str) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if not is_out_of_memory(error):
             raise
         raise UserError(f"A device ran out of memory.\n{remedy}") from error
-
-
-def micro_batch_tokens(mesh: Mesh, d_model: int) -> int:
-    """On a CPU, what stays in its caches. Elsewhere, room for one P100's share in the paper."""
-    return max(256, d_model) if is_cpu(mesh) else 4608

@@ -1,5 +1,9 @@
-"""The one exception that users are meant to see."""
+"""The ways in which a command ends early without being at fault."""
 
 
 class UserError(Exception):
     """Something that the user can mend. The message says what is wrong, where, and what to do."""
+
+
+class Stopped(SystemExit):
+    """A signal ended training, after it saved. The status is the shell's: 128 plus the signal."""

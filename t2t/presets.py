@@ -11,6 +11,7 @@ import yaml
 
 from t2t.config import KEYS, SPLITS, Config, unknown_key, validate
 from t2t.errors import UserError
+from t2t.files import is_cloud, locate
 
 # A wheel carries the presets inside the package; in a clone they stand beside it.
 _PACKAGE = Path(__file__).parent
@@ -35,12 +36,12 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$
 
 def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
     """A preset or YAML file, with overrides such as `"train.steps=1000"` applied in order."""
-    path = _find(os.fspath(config), Path())
+    path = _find(str(config), Path())
     settings = {"name": path.stem} | _read(path, children=())
     settings = _merge(settings, parse_overrides(overrides))
     if str(settings.get("format_version")).isdecimal():
         settings["format_version"] = int(settings["format_version"])
-    where = os.fspath(config) + (f" with {' '.join(overrides)}" if overrides else "")
+    where = str(config) + (f" with {' '.join(overrides)}" if overrides else "")
     return validate(Config, settings, where)
 
 
@@ -63,7 +64,7 @@ def _find(name: str, beside: Path) -> Path:
     presets = sorted(path.stem for path in PRESETS.glob("*.yaml"))
     if name in presets:
         return PRESETS / f"{name}.yaml"
-    path = beside / Path(name).expanduser()
+    path = locate(name) if is_cloud(locate(name)) else beside / str(locate(name))
     if path.is_file():
         return path
     nearest = difflib.get_close_matches(name, presets, n=1)
@@ -81,7 +82,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a config. It should hold keys, such as `extends: base`.")
     data = settings.get("data")
-    if isinstance(data, dict):
+    if isinstance(data, dict) and not is_cloud(path):
         data.update({key: _anchor(data[key], path.parent) for key in SPLITS if key in data})
     parent = settings.pop("extends", None)
     if parent is None:

@@ -4,38 +4,51 @@ import json
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
+from t2t.cloud import lease
 from t2t.config import Config, differences
 from t2t.data.tokenizer import Tokenizer
 from t2t.description import CONFIG_FILE, TOKENIZER_FILE, read_tokenizer
 from t2t.errors import UserError
-from t2t.files import read_json, write_bytes, write_json
+from t2t.files import is_cloud, locate, read_json, write_bytes, write_json
 from t2t.presets import load_config
 
 RUNS = Path("runs")
 _LOCK = ".t2t-lock"
 _LIBRARIES = ["t2t-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
-_CORPORA = {"data.train", "data.valid", "data.test"}  # Compared by content, so files may move.
-_ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
+CORPORA = {"data.train", "data.valid", "data.test"}  # Compared by content, so files may move.
+ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
 
 
 def is_incidental(key: str) -> bool:
     """Whether a key says only how a run is carried out, and not what is learned."""
     how = "devices", "micro_batch_tokens", "log_every", "valid_every"
-    return key == "name" or key.removeprefix("train.") in how
+    fast_paths = "rematerialise", "shard", "fused_attention", "profile"
+    return key == "name" or key.removeprefix("train.") in how + fast_paths
+
+
+def changes_text(changes: dict[str, tuple[Any, Any]]) -> list[str]:
+    return [
+        f"  {key} was {json.dumps(old)} and is now {json.dumps(new)}"
+        for key, (old, new) in changes.items()
+    ]
 
 
 def _may_change(key: str) -> bool:
     schedule = "train.steps", "train.checkpoint_every", "train.average_last"
     return is_incidental(key) or key in schedule or key.startswith("decode.")
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
 class Run:
@@ -47,11 +60,12 @@ class Run:
         self.tensorboard = folder / "tensorboard"
         self.checkpoints = folder / "checkpoints"
         self.model = folder / "model"
+        self.profile = folder / "profile"
         self.eval = folder / "eval"
 
     @classmethod
     def of(cls, config: Config, folder: str | os.PathLike[str] | None) -> "Run":
-        return cls(Path(folder).expanduser() if folder else RUNS / config.name)
+        return cls(locate(folder) if folder else RUNS / config.name)
 
     @classmethod
     def latest(cls) -> "Run":
@@ -85,19 +99,20 @@ class Run:
         """Of the text that each split held when the run was trained."""
         return read_json(self.record_file)["corpora"]
 
+    def starts(self) -> list[dict[str, Any]]:
+        return read_json(self.record_file)["starts"] if self.has_begun else []
+
     def check_settings(self, config: Config) -> None:
         """Refuse a folder that holds anything but this same run."""
         is_half_made = (self.folder / _LOCK).exists() and not self.metrics_file.exists()
-        if not self.exists and not is_half_made and any(self.folder.glob("*")):
-            raise UserError(f"{self.folder} is not empty, and is not a run.\n{_ELSEWHERE}")
+        is_empty = all(path.name.startswith(".t2t-") for path in self.folder.glob("*"))
+        if not self.exists and not is_half_made and not is_empty:
+            raise UserError(f"{self.folder} is not empty, and is not a run.\n{ELSEWHERE}")
         if not self.has_begun:
             return
-        changes = [
-            f"  {key} was {json.dumps(old)} and is now {json.dumps(new)}"
-            for key, (old, new) in differences(self.config(), config).items()
-            if not _may_change(key) and key not in _CORPORA
-        ]
-        self._refuse(changes)
+        changes = differences(self.config(), config).items()
+        fixed = {key: both for key, both in changes if not _may_change(key) and key not in CORPORA}
+        self._refuse(changes_text(fixed))
 
     def check_corpora(self, digests: dict[str, str]) -> None:
         if self.has_begun:
@@ -110,11 +125,11 @@ class Run:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Create the folder and keep other trainers out. A killed process's lock frees itself."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        file, lock = self.folder / _LOCK, ExitStack()
         try:
-            lock = FileLock(self.folder / _LOCK).acquire(timeout=0)
-        except Timeout as error:
-            raise UserError(f"Another process is training {self.folder}.\n{_ELSEWHERE}") from error
+            lock.enter_context(lease(file) if is_cloud(file) else FileLock(file, timeout=0))
+        except TimeoutError as error:
+            raise UserError(f"Another process is training {self.folder}.\n{ELSEWHERE}") from error
         with lock:
             yield
 
@@ -122,13 +137,12 @@ class Run:
         self, config: Config, tokenizer: Tokenizer, digests: dict[str, str], **facts: Any
     ) -> None:
         """Store what the run is made of, and add this start to its record."""
-        starts = read_json(self.record_file)["starts"] if self.has_begun else []
+        starts = self.starts()
         start = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             **facts,
             "system": platform.platform(),
-            "versions": {"python": platform.python_version()}
-            | {library: version(library) for library in _LIBRARIES},
+            "versions": versions(),
         }
         record = {"corpora": digests, "vocabulary_sha256": tokenizer.sha256}
         write_bytes(self.folder / TOKENIZER_FILE, tokenizer.model)
@@ -138,4 +152,4 @@ class Run:
 
     def _refuse(self, changes: list[str]) -> None:
         if changes:
-            raise UserError("\n".join([f"{self.folder} holds another run:", *changes, _ELSEWHERE]))
+            raise UserError("\n".join([f"{self.folder} holds another run:", *changes, ELSEWHERE]))

@@ -13,6 +13,7 @@ from t2t import devices
 from tests import toys
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_compilation_cache_dir", "")  # Not the user's, even for a moment.
 devices.make_mesh(8 if os.environ["JAX_PLATFORMS"] == "cpu" else None)
 settings.register_profile(
     "seeded",
@@ -40,7 +41,8 @@ def pytest_sessionfinish(session):
 def private_cache(tmp_path_factory):
     os.environ["T2T_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     # Many tests compile the same toy model.
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 import t2t
+from t2t.data.subwords import learn
 from t2t.data.text import normalise
-from t2t.data.tokenizer import Tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_a_model_folder_works_by_itself_elsewhere(run, tmp_path, empty_cache):
 
 
 def other_vocabulary(folder):
-    (folder / "tokenizer" / "subwords.model").write_bytes(Tokenizer.train(["a b"], 300).model)
+    (folder / "tokenizer" / "subwords.model").write_bytes(learn(["a b"], 300).model)
 
 
 def truncated(folder):

@@ -12,6 +12,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from scripts import config_reference, setup_venv
+from t2t import machine
 from t2t.devices import compute_dtype
 
 ROOT = Path(__file__).parents[1]
@@ -46,8 +47,8 @@ def test_set_up_picks_jax_for_a_simulated_machine(tmp_path, monkeypatch, pci, ca
     def nvidia_smi(*command):
         return card and ("GPU 0: a card" if "-L" in command else f"driver, capability\n{card}")
 
-    monkeypatch.setattr(setup_venv, "output_of", nvidia_smi)
-    assert setup_venv.find_accelerator(str(tmp_path)) == expected
+    monkeypatch.setattr(machine, "output_of", nvidia_smi)
+    assert machine.find_accelerator(str(tmp_path)) == expected
 
 
 def test_set_up_adds_tfds_for_the_configs_that_need_it(monkeypatch):

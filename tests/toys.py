@@ -2,17 +2,24 @@
 
 import io
 import json
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from t2t.cli import main
 from t2t.config import ModelConfig
 from t2t.data.sides import Batch, Side
+from t2t.training.program import Program
 
+ROOT = Path(__file__).parents[1]
+T2T = [sys.executable, "-c", "import t2t.cli; t2t.cli.main()"]
 VOCABULARY = 23
 WORDS = {"red": "rot", "dog": "Hund", "runs": "läuft", "two": "zwei", "big": "groß", "cat": "Katze"}
 CONFIG = """
@@ -82,3 +89,31 @@ def run_cli(arguments, stdin, capsys, monkeypatch):
     with pytest.raises(SystemExit) as ended:
         main()
     return Result(ended.value.code, *capsys.readouterr())
+
+
+def weights(run):
+    return {name: x.tobytes() for name, x in load_file(run / "model/model.safetensors").items()}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def at_step(monkeypatch, number, action):
+    """Call `action(state)` just before that update."""
+    update = Program.update
+
+    def watched(self, state, batch, step):
+        if step == number:
+            action(state)
+        return update(self, state, batch, step)
+
+    monkeypatch.setattr(Program, "update", watched)
+
+
+def unshared(kinds):
+    """The start of a command that gets namespaces of its own: n for the network, m for mounts."""
+    command = ["unshare", f"-r{kinds}"]
+    if not shutil.which("unshare") or subprocess.run([*command, "true"]).returncode:
+        pytest.skip("needs Linux namespaces, through unshare")
+    return command

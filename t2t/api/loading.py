@@ -9,19 +9,20 @@ from jax.sharding import Mesh
 
 from t2t import devices
 from t2t.blueprint import Blueprint
+from t2t.cloud import local_copy
 from t2t.config import Config
 from t2t.console import notice
 from t2t.description import CONFIG_FILE, Description, averaged_steps
 from t2t.errors import UserError
-from t2t.files import check_writable
+from t2t.files import check_writable, locate
 from t2t.predictor import Predictor
 from t2t.runs import Run
-from t2t.training.checkpoints import Checkpoints
+from t2t.training.checkpoints import Checkpoints, newest_readable
 
 
 def load(model: str | os.PathLike[str], *, checkpoint: int | None = None) -> Predictor:
     """The model in a run folder or a model folder; or the checkpoint of one step of a run."""
-    return load_on(devices.make_mesh(), Path(model).expanduser(), checkpoint)
+    return load_on(_own_mesh(), locate(model), checkpoint)
 
 
 def load_on(mesh: Mesh, folder: Path, checkpoint: int | None) -> Predictor:
@@ -31,25 +32,32 @@ def load_on(mesh: Mesh, folder: Path, checkpoint: int | None) -> Predictor:
             raise _not_a_model(folder)
         if checkpoint is not None:
             raise UserError(f"{folder} is a model folder. Only a run folder has checkpoints.")
-        return Predictor.read(folder, Description.read(folder), mesh, "auto")
+        with local_copy(folder) as local:
+            return Predictor.read(local, Description.read(local), mesh, "auto")
 
     config = run.config()
-    if checkpoint is None:
-        newest = max(Checkpoints(run.checkpoints).steps(), default=0)
-        if run.has_model and max(averaged_steps(run.model), default=newest) >= newest:
-            description = replace(Description.read(run.model), decode=config.decode)
-            return Predictor.read(run.model, description, mesh, config.train.precision)
-        if not newest:
-            raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
-        notice(f"{folder} has not finished, so this is its newest checkpoint: step {newest:,}.")
-        checkpoint = newest
-    return mean_of(run, config, [checkpoint], mesh)
+    if checkpoint is not None:
+        return mean_of(run, config, [checkpoint], mesh)
+    steps = Checkpoints(run.checkpoints).steps()
+    if run.has_model:
+        newest = max(steps, default=0)
+        with local_copy(run.model) as local:
+            if max(averaged_steps(local), default=newest) >= newest:
+                description = replace(Description.read(local), decode=config.decode)
+                return Predictor.read(local, description, mesh, config.train.precision)
+    if not steps:
+        raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
+    step, model = newest_readable(steps, lambda step: mean_of(run, config, [step], mesh))
+    notice(f"{folder} has not finished, so this is its newest checkpoint: step {step:,}.")
+    return model
 
 
-def mean_of(run: Run, config: Config, steps: Sequence[int], mesh: Mesh) -> Predictor:
+def mean_of(
+    run: Run, config: Config, steps: Sequence[int], mesh: Mesh, skip_damaged: bool = False
+) -> Predictor:
     tokenizer = run.tokenizer()
     shapes = Blueprint(config.model, tokenizer.size).shapes
-    parameters = Checkpoints(run.checkpoints).average(steps, shapes)
+    steps, parameters = Checkpoints(run.checkpoints).average(steps, shapes, skip_damaged)
     return Predictor(
         Description.of(config, tokenizer), parameters, steps, mesh, config.train.precision
     )
@@ -65,13 +73,17 @@ def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) 
     check_writable(output, "Choose another --output.")
     config, checkpoints = run.config(), Checkpoints(run.checkpoints)
     if not steps:
-        steps = checkpoints.last(last or config.train.average_last)
+        steps = checkpoints.last(last or config.train.average_last, config.train.steps)
         if len(steps) < (last or 1):
             kept = ", ".join(map(str, steps)) or "none"
             raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")
-    predictor = mean_of(run, config, sorted(set(steps)), devices.make_mesh())
+    predictor = mean_of(run, config, sorted(set(steps)), _own_mesh())
     predictor.write(output)
     return predictor.steps
+
+
+def _own_mesh() -> Mesh:
+    return devices.mesh_of(devices.make_mesh().local_devices)
 
 
 def _not_a_model(folder: Path) -> UserError:

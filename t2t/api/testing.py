@@ -7,14 +7,14 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from t2t import devices, evaluation, paper
+from t2t import devices, evaluation, hosts, paper
 from t2t.api.loading import load_on
 from t2t.config import Config, DecodeConfig, validate
-from t2t.console import notice
+from t2t.console import muted, notice
 from t2t.data import corpora
 from t2t.data.corpora import Part
 from t2t.errors import UserError
-from t2t.files import check_writable
+from t2t.files import check_writable, fingerprint
 from t2t.presets import parse_overrides
 from t2t.runs import Run
 
@@ -37,7 +37,21 @@ def evaluate(
     checkpoint: int | None = None,
     output: Path | None = None,
 ) -> Report:
-    """Score a run or model folder on two files, or a run on its own "valid" or "test" corpus."""
+    """Score a run or model folder on two files, or a run on its own "valid" or "test" corpus.
+
+    Several hosts share the translating. All get the report, and the leader writes the files.
+    """
+    with hosts.together(), muted(not hosts.is_leader()):
+        return _evaluate(folder, corpus, overrides, checkpoint, output)
+
+
+def _evaluate(
+    folder: Path,
+    corpus: str | Part,
+    overrides: Sequence[str],
+    checkpoint: int | None,
+    output: Path | None,
+) -> Report:
     run = Run(folder)
     config = run.config() if run.exists else None
     changes = _decode_changes(overrides)
@@ -56,14 +70,16 @@ def evaluate(
     else:
         raise UserError(f"{folder} names no {corpus} corpus. Give --source and --reference.")
     pairs = corpora.read(parts)
+    facts = {"the text's hash": fingerprint(pairs), "the model's step": predictor.steps}
+    hosts.agree(facts | decode.model_dump(), "Give every host the same command, model and text.")
 
     if config and not output:  # Each variation gets a folder of its own.
         variation = changes | ({} if checkpoint is None else {"step": checkpoint})
         output = run.eval / "-".join([name, *(f"{k}-{v}" for k, v in variation.items())])
-    if output:
+    if output and hosts.is_leader():
         check_writable(output, "Choose another folder for the translations with --output.")
     result = evaluation.evaluate(predictor, pairs)
-    if output:
+    if output and hosts.is_leader():
         result.write(output, task.source_lang, task.target_lang)
 
     published = None
@@ -85,5 +101,5 @@ def _decode_changes(overrides: Sequence[str]) -> dict[str, Any]:
 def _mesh(config: Config | None) -> Mesh:
     """All devices, but no more than the run was given."""
     mesh = devices.make_mesh()
-    wanted = config.train.devices if config else None
+    wanted = config.train.devices if config and hosts.count() == 1 else None
     return devices.make_mesh(wanted) if wanted and wanted < mesh.size else mesh

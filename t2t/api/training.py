@@ -1,102 +1,144 @@
 """From a config to a finished run: the checks, the data, the loop, the average."""
 
+import contextlib
 import os
 
 from jax.sharding import Mesh
 
-from t2t import devices
-from t2t.api.loading import mean_of
-from t2t.blueprint import Blueprint
+from t2t import devices, hardware, hosts
+from t2t.api import agreement
+from t2t.api.loading import load_on, mean_of
+from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
-from t2t.console import notice
+from t2t.console import muted, notice
 from t2t.data import corpora
 from t2t.data.batches import Batches
-from t2t.data.prepare import gather, prepare
+from t2t.data.prepare import Corpora, Prepared, gather, prepare, vocabulary
+from t2t.data.tokenizer import Tokenizer
 from t2t.description import Description
-from t2t.errors import UserError
-from t2t.files import check_writable
 from t2t.predictor import Predictor
 from t2t.runs import Run
-from t2t.training import loop
-from t2t.training.checkpoints import Checkpoints, disk_needed
+from t2t.training import fitting, loop
+from t2t.training.checkpoints import Checkpoints
 from t2t.training.feed import make_batches
+from t2t.training.program import Program
 from t2t.training.validation import Validation
 
 
-def train(config: Config, run: str | os.PathLike[str] | None = None) -> Predictor:
-    """Train in the folder `run`, by default `runs/<name>`, or resume there. Returns the model."""
-    return _train(config, Run.of(config, run))
+def train(
+    config: Config,
+    run: str | os.PathLike[str] | None = None,
+    *,
+    fork: str | os.PathLike[str] | None = None,
+) -> Predictor:
+    """Train in the folder `run`, by default `runs/<name>`, or resume there. Returns the model.
+
+    `fork`, as "RUN" or "RUN:STEP", starts a new run from another's checkpoint.
+    """
+    with hosts.together():
+        return _train(config, Run.of(config, run), Fork.parse(fork) if fork else None)
 
 
-def _train(config: Config, run: Run) -> Predictor:
+def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
+    agreement.on_settings(config)
     mesh = devices.make_mesh(config.train.devices)
-    checkpoints = Checkpoints(run.checkpoints)
-    run.check_settings(config)
-    _check_room(config, run, max(checkpoints.steps(), default=0))
+    if warning := hardware.idle_accelerator():
+        notice(warning)
+    at_once = fitting.micro_batch_tokens(config, mesh)
+    if hosts.is_leader():
+        check_folder(config, run)
+        if fork:
+            fork.check_settings(config, run)
+    agreement.on_folder(run)
+    text, data = _data(config, run, fork)
+    batches = make_batches(data.source, data.target, config.train, mesh, at_once)
+
+    with (
+        run.locked() if hosts.is_leader() else contextlib.nullcontext(),
+        muted(not hosts.is_leader()),
+    ):
+        if hosts.is_leader():
+            run.check_settings(config)  # Another process may have used the folder in the meantime.
+            run.check_corpora(text.digests)
+        _learn(config, run, fork, text, data.tokenizer, batches, mesh)
+        own = devices.mesh_of(mesh.local_devices)
+        model = _finish(config, run, own) if hosts.is_leader() else None
+        hosts.wait()
+    return model or load_on(own, run.folder, checkpoint=None)
+
+
+def _data(config: Config, run: Run, fork: Fork | None) -> tuple[Corpora, Prepared]:
+    """Each host makes its own store, with the leader's vocabulary."""
     text = gather(config.data)
-    run.check_corpora(text.digests)
-    data = prepare(config.data, text, run.tokenizer() if run.has_begun else None)
+    agreement.on_text(text.digests)
 
-    dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
-    blueprint = Blueprint(config.model, data.tokenizer.size, dtype)
-    packed = config.train.batching == "packed"
-    batches = make_batches(data.source, data.target, config, mesh, packed)
-    description = Description.of(config, data.tokenizer)
-    validate = Validation(config, description, blueprint, text.valid, mesh) if text.valid else None
-
-    with run.locked():
-        run.check_settings(config)  # Another process may have used the folder in the meantime.
+    def choose_vocabulary() -> str:
         run.check_corpora(text.digests)
-        start = max(checkpoints.steps(), default=0)
+        origin = run if run.has_begun or not fork else fork.parent
+        origin.check_corpora(text.digests)
+        return (
+            origin.tokenizer() if origin.has_begun else vocabulary(config.data, text)
+        ).model.hex()
+
+    data = prepare(
+        config.data, text, Tokenizer(bytes.fromhex(hosts.from_leader(choose_vocabulary)))
+    )
+    agreement.on_store(data)
+    return text, data
+
+
+def _learn(
+    config: Config,
+    run: Run,
+    fork: Fork | None,
+    text: Corpora,
+    tokenizer: Tokenizer,
+    batches: Batches,
+    mesh: Mesh,
+) -> None:
+    program = Program(config, tokenizer.size, mesh)
+    description = Description.of(config, tokenizer)
+    validate = Validation(config, description, text.valid, mesh) if text.valid else None
+
+    def begin(start: int) -> None:
         stored = config.model_copy(update={"data": corpora.absolute(config.data)})
-        hardware = {"devices": devices.describe(mesh), "precision": dtype.__name__}
-        run.begin(stored, data.tokenizer, text.digests, step=start, **hardware)
-        if start < config.train.steps:
-            _announce(run, start, blueprint, batches, mesh)
-            remedy = f"Set train.micro_batch_tokens below {batches.micro_batch_tokens}."
-            with devices.explaining_memory(f"{remedy} The updates stay the same."):
-                loop.train(run, config, blueprint, batches, validate, mesh)
-        else:
-            notice(f"{run.folder} has made all its {start:,} steps. Raise train.steps to go on.")
-        steps = checkpoints.last(config.train.average_last)
-        model = mean_of(run, config, steps, mesh)
-        model.write(run.model)
-    if len(steps) < config.train.average_last:
-        notice(
-            f"The run has {len(steps)} of the {config.train.average_last} checkpoints to average."
+        facts = {"devices": devices.describe(mesh), "precision": program.blueprint.dtype.__name__}
+        run.begin(
+            stored, tokenizer, text.digests, step=start, **facts, **(fork.facts() if fork else {})
         )
+
+    start, state = starting_point(run, fork, program, begin)
+    steps = range(start, config.train.steps)
+    batches = fitting.fit(program, batches, steps)
+    _announce(run, steps, program, batches)
+    remedy = f"Set train.micro_batch_tokens below {batches.micro_batch_tokens}."
+    with devices.explaining_memory(f"{remedy} The updates stay the same."):
+        state = program.place(state)
+        loop.train(run, program, start, state, batches, validate)
+
+
+def _finish(config: Config, run: Run, mesh: Mesh) -> Predictor:
+    wanted = config.train.average_last
+    steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
+    model = mean_of(run, config, steps, mesh, skip_damaged=True)
+    model.write(run.model)
+    if len(model.steps) < wanted:
+        notice(f"The run has {len(model.steps)} of the {wanted} checkpoints to average.")
     notice(f"The model is in {run.model}.")
     return model
 
 
-def _check_room(config: Config, run: Run, start: int) -> None:
-    """Fail before any long work if the run has no steps left to make, or no disk to save them."""
-    train = config.train
-    if start > train.steps:
-        raise UserError(f"{run.folder} is at step {start:,} already. Raise train.steps to that.")
-    if run.has_model and not start:
-        raise UserError(
-            f"{run.folder} holds a model but no checkpoint to resume from.\n"
-            "Give a new run a folder of its own: --run DIR, or RUN=DIR with make."
-        )
-    count = Blueprint(config.model, config.data.vocab_size).parameter_count
-    saves = -(-train.steps // train.checkpoint_every)
-    held = sum(path.stat().st_size for path in run.checkpoints.rglob("*") if path.is_file())
-    check_writable(
-        run.folder,
-        "Choose another run folder: --run DIR, or RUN=DIR with make.",
-        size=disk_needed(count, saves, train.average_last) - held,
-    )
-
-
-def _announce(run: Run, start: int, blueprint: Blueprint, batches: Batches, mesh: Mesh) -> None:
-    plan = batches.plan
+def _announce(run: Run, steps: range, program: Program, batches: Batches) -> None:
+    plan, blueprint, start = batches.plan, program.blueprint, steps.start
+    if not steps:
+        notice(f"{run.folder} has made all its {start:,} steps. Raise train.steps to go on.")
+        return
     micro_batches = max(batches.layout(shape)[0] for shape in plan.shapes)
     notice(
         f"Model: {blueprint.parameter_count:,} parameters, in {blueprint.dtype.__name__} on "
-        f"{devices.describe(mesh)}.\n"
+        f"{devices.describe(program.mesh)}. Fused attention for {len(program.fused_widths)} of "
+        f"{len(plan.shapes)} batch shapes.\n"
         f"Updates: {plan.updates_per_epoch:,} an epoch, of {plan.tokens_per_update:,.0f} tokens a "
-        f"side, {batches.fill:.0%} full, in up to {micro_batches} micro-batches a device. "
-        f"Shapes to compile: {len(plan.shapes)}.\n"
+        f"side, {batches.fill:.0%} full, in up to {micro_batches} micro-batches a device.\n"
         + (f"Resuming {run.folder} after step {start:,}." if start else f"Starting {run.folder}.")
     )

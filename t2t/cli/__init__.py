@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from t2t.cli import average, evaluate, prepare, score, train, translate
+from t2t.cli import average, doctor, evaluate, prepare, score, train, translate
 from t2t.errors import UserError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command("eval")(evaluate.evaluate)
 app.command("translate")(translate.translate)
 app.command("score")(score.score)
 app.command("average")(average.average)
+app.command("doctor")(doctor.doctor)
 
 
 def main() -> None:

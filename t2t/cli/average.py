@@ -25,6 +25,7 @@ def average(
         raise UserError("Give --last or --checkpoint, not both.")
 
     from t2t import api
+    from t2t.files import locate
 
-    steps = api.average(run.expanduser(), output.expanduser(), last, checkpoint or [])
-    print(f"{output} holds {steps_text(steps)}.")
+    steps = api.average(locate(run), locate(output), last, checkpoint or [])
+    print(f"{locate(output)} holds {steps_text(steps)}.")

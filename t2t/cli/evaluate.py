@@ -32,19 +32,22 @@ def evaluate(
     Example: t2t eval runs/base decode.beam=8 --split valid
     """
     from t2t.data.corpora import Part
+    from t2t.files import locate
     from t2t.runs import Run
 
     if (source is None) != (reference is None):
         raise UserError("--source and --reference go together. Give both.")
-    if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_dir()):
-        model, overrides = Path(arguments[0]).expanduser(), arguments[1:]
+    if arguments and ("=" not in arguments[0] or locate(arguments[0]).is_dir()):
+        model, overrides = locate(arguments[0]), arguments[1:]
     else:
         model, overrides = Run.latest().folder, arguments or []
 
-    from t2t import api
+    from t2t import api, hosts
 
     corpus = Part(source, reference) if source and reference else split
-    report = api.evaluate(model, corpus, overrides, checkpoint, output)
+    report = api.evaluate(model, corpus, overrides, checkpoint, locate(output) if output else None)
+    if not hosts.is_leader():
+        return
     if as_json:
         facts = {"task": "translation", "steps": report.steps}
         print(json.dumps(asdict(report.result.scores) | facts))

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -10,7 +9,12 @@ from t2t.cli.reports import report_text
 def train(
     config: ConfigName,
     overrides: Overrides = None,
-    run: Annotated[Path | None, Option(help="The run folder. [default: runs/<name>]")] = None,
+    run: Annotated[
+        str | None, Option(metavar="DIR", help="The run folder, or gs://... [default: runs/<name>]")
+    ] = None,
+    fork: Annotated[
+        str | None, Option(metavar="RUN[:STEP]", help="Start from another run's checkpoint.")
+    ] = None,
 ) -> None:
     """Train a model, or resume its run, and score it.
 
@@ -20,13 +24,16 @@ def train(
 
     settings = load_config(config, *overrides or [])
 
-    from t2t import api
+    from t2t import api, hosts
     from t2t.runs import Run
 
-    run = Run.of(settings, run).folder
-    api.train(settings, run)
+    api.train(settings, run, fork=fork)
     if settings.data.test or settings.data.valid:
-        report = api.evaluate(run, "test" if settings.data.test else "valid")
+        report = api.evaluate(
+            Run.of(settings, run).folder, "test" if settings.data.test else "valid"
+        )
+        if not hosts.is_leader():
+            return
         print(report.result.samples(), report_text(report), sep="\n")
         if report.is_synthetic:
             print("Next, real text in 20 minutes on two cores: make train CONFIG=multi30k")

@@ -5,6 +5,7 @@ keys and values. The cache has a slot for every beam of every step, and is never
 beams change places, only the mask of each beam's ancestors does.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from t2t.data.sides import Side
 from t2t.model import Transformer
-from t2t.model.attention import Context
+from t2t.model.attention import Context, scaled_dot_product_attention
 
 
 class Cache(NamedTuple):
@@ -62,6 +63,8 @@ def step(
 
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
     x = model.embeddings.embed_target(tokens, positions, slots // beams, rngs=None)
-    hidden = model.decoder(x, cache.memories, ancestors, cache.memory_mask, recall=recall)
+    attend_back = partial(scaled_dot_product_attention, mask=ancestors)
+    attend_across = partial(scaled_dot_product_attention, mask=cache.memory_mask)
+    hidden = model.decoder(x, cache.memories, attend_back, attend_across, recall=recall)
     log_probs = jax.nn.log_softmax(model.embeddings.logits(hidden))
     return log_probs, cache._replace(position=cache.position + 1, past=past, ancestors=ancestors)

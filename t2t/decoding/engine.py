@@ -50,15 +50,15 @@ class Engine:
         """For each source, in the order given, up to `best` hypotheses with the best first."""
         found: dict[int, list[Found]] = {}
         with progress("Translating", len(sources)) as show:
-            for indices, rows, width in self._batches(sources, decode):
+            for indices, rows, width in self.batches(sources, decode):
                 batch = [sources[index] for index in indices]
                 batch += [[]] * (rows - len(batch))
                 limits = np.array([self._limit(len(source), decode) for source in batch], np.int32)
                 inputs = devices.place((Side.of(batch, width), limits), self.mesh, devices.ROWS)
                 shape = decode.beam, best, self._limit(width, decode)
                 with devices.matmul_precision(self.blueprint.dtype):
-                    hypotheses = _search(self, parameters, *inputs, decode.alpha, *shape)
-                results = map(self._unpad, *jax.device_get(hypotheses))
+                    hypotheses = search_batch(self, parameters, *inputs, decode.alpha, *shape)
+                results = map(self._unpad, *devices.fetch(hypotheses))
                 found.update(zip(indices, results, strict=False))
                 show(len(found))
         return [found[index] for index in range(len(sources))]
@@ -71,7 +71,7 @@ class Engine:
         config = self.blueprint.config
         return min(limit, config.max_positions) if config.positions == "learned" else limit
 
-    def _batches(
+    def batches(
         self, sources: Sequence[list[int]], decode: DecodeConfig
     ) -> Iterator[tuple[list[int], int, int]]:
         """Indices, rows and width. Widths are powers of two, and each has two numbers of rows."""
@@ -95,7 +95,7 @@ class Engine:
 
 
 @partial(jax.jit, static_argnames=("engine", "beam", "best", "length"))
-def _search(
+def search_batch(
     engine: Engine,
     parameters: Parameters,
     source: Side,

@@ -1,7 +1,7 @@
-"""The output projection and the smoothed cross-entropy in one, with the gradient written out.
+"""The output projection and the smoothed cross-entropy in one, a chunk of tokens at a time.
 
-Automatic differentiation passes over the tokens x vocabulary matrix about ten times; this takes
-four. `t2t.training.loss.cross_entropy` is the definition.
+A chunk's gradient is written out and taken at once, so no logits are kept or computed twice.
+`t2t.training.loss.cross_entropy` is the definition.
 """
 
 from functools import partial
@@ -9,45 +9,98 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t.sizing import LOSS_CHUNK
+
+_LANES = 128  # An accelerator's matrix unit is fastest on multiples of this.
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
 def projected_cross_entropy(
     hidden: Float[Array, "tokens d_model"],
     table: Float[Array, "vocabulary d_model"],
     labels: Int[Array, " tokens"],
+    is_real: Bool[Array, " tokens"],
     smoothing: float,
-) -> tuple[Float[Array, " tokens"], Float[Array, " tokens"]]:
-    """`cross_entropy(hidden @ table.T, labels, smoothing)`, with fp32 logits."""
-    return _forward(hidden, table, labels, smoothing)[0]
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """Both results of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
+
+    Products are in the type of `hidden`, and logits in fp32. Only the first sum has a gradient.
+    """
+    loss, nll = _sums(hidden, table, labels, is_real, smoothing)
+    return loss, jax.lax.stop_gradient(nll)
 
 
-def _forward(hidden: Array, table: Array, labels: Array, smoothing: float) -> Any:
+@partial(jax.custom_vjp, nondiff_argnums=(4,))
+def _sums(hidden: Array, table: Array, labels: Array, is_real: Array, smoothing: float) -> Any:
+    return _forward(hidden, table, labels, is_real, smoothing)[0]
+
+
+def _forward(hidden: Array, table: Array, labels: Array, is_real: Array, smoothing: float) -> Any:
+    run = partial(sums_and_gradients, smoothing=smoothing, most_tokens=LOSS_CHUNK)
+    ways = {"cpu": partial(run, multiple=1), "default": partial(run, multiple=_LANES)}
+    return jax.lax.platform_dependent(hidden, table, labels, is_real, **ways)
+
+
+def _backward(smoothing: float, gradients: tuple[Array, Array], cotangents: Any) -> Any:
+    return *((cotangents[0] * x).astype(x.dtype) for x in gradients), None, None
+
+
+_sums.defvjp(_forward, _backward)
+
+
+def sums_and_gradients(
+    hidden: Array,
+    table: Array,
+    labels: Array,
+    is_real: Array,
+    *,
+    smoothing: float,
+    most_tokens: int,
+    multiple: int,
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """In equal chunks of up to `most_tokens`. Those and the vocabulary are padded to `multiple`."""
+    tokens, vocabulary = len(hidden), len(table)
+    chunks = -(-tokens // most_tokens)
+    rows = multiple * -(-tokens // (chunks * multiple))
+    padded = _pad(table.astype(hidden.dtype), vocabulary + -vocabulary % multiple)
+
+    def cut(array: Array) -> Array:
+        return _pad(array, chunks * rows).reshape(chunks, rows, *array.shape[1:])
+
+    def add_chunk(totals: Any, chunk: Any) -> Any:
+        *sums, of_hidden = _chunk(padded, vocabulary, smoothing, *chunk)
+        return jax.tree.map(jnp.add, totals, sums), of_hidden
+
+    zeros = [jnp.float32(0), jnp.float32(0), jnp.zeros(padded.shape, table.dtype)]
+    pieces = cut(hidden), cut(labels), cut(is_real)
+    (loss, nll, of_table), of_hidden = jax.lax.scan(add_chunk, zeros, pieces, unroll=chunks == 1)
+    return (loss, nll), (of_hidden.reshape(chunks * rows, -1)[:tokens], of_table[:vocabulary])
+
+
+def _chunk(
+    table: Array, vocabulary: int, smoothing: float, hidden: Array, labels: Array, is_real: Array
+) -> tuple[Array, Array, Array, Array]:
     logits = jnp.einsum("td,vd->tv", hidden, table, preferred_element_type=jnp.float32)
     logits = jax.lax.optimization_barrier(logits)  # Or XLA multiplies anew for each of its uses.
-    peak = logits.max(axis=1)
-    odds = jnp.exp(logits - peak[:, None])
+    ids = jnp.arange(len(table))[None]
+    exists = ids < vocabulary if vocabulary < len(table) else True
+    peak = jnp.where(exists, logits, -jnp.inf).max(axis=1)
+    odds = jnp.where(exists, jnp.exp(logits - peak[:, None]), 0)
     partition = odds.sum(axis=1)
     log_partition = peak + jnp.log(partition)
     right = jnp.take_along_axis(logits, labels[:, None], axis=1)[:, 0]
-    others = (logits.sum(axis=1) - right) / (len(table) - 1)
+    others = (logits.sum(axis=1) - right) / (vocabulary - 1)  # Padding's logits are 0.
     loss = log_partition - (1 - smoothing) * right - smoothing * others
-    return (loss, log_partition - right), (hidden, table, labels, odds, partition)
+
+    # The gradient of a cross-entropy by its logits is the softmax less the wanted distribution.
+    wanted = jnp.where(ids == labels[:, None], 1 - smoothing, smoothing / (vocabulary - 1))
+    of_logits = odds * (is_real / partition)[:, None] - wanted * is_real[:, None]
+    of_logits = of_logits.astype(hidden.dtype)
+    of_table = jnp.einsum("tv,td->vd", of_logits, hidden, preferred_element_type=jnp.float32)
+    nll = log_partition - right
+    return loss.sum(where=is_real), nll.sum(where=is_real), of_table, of_logits @ table
 
 
-def _backward(smoothing: float, kept: Any, cotangents: tuple[Array, Array]) -> Any:
-    """The gradient of a cross-entropy by its logits is the softmax less the wanted distribution."""
-    hidden, table, labels, odds, partition = kept
-    of_loss, of_nll = cotangents
-    is_right = labels[:, None] == jnp.arange(len(table))[None]
-    wanted = jnp.where(
-        is_right,
-        (of_loss * (1 - smoothing) + of_nll)[:, None],
-        (of_loss * smoothing / (len(table) - 1))[:, None],
-    )
-    of_logits = (odds * ((of_loss + of_nll) / partition)[:, None] - wanted).astype(hidden.dtype)
-    return of_logits @ table, jnp.einsum("tv,td->vd", of_logits, hidden), None
-
-
-projected_cross_entropy.defvjp(_forward, _backward)
+def _pad(array: Array, rows: int) -> Array:
+    return jnp.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))

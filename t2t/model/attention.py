@@ -1,5 +1,7 @@
 """Attention (section 3.2)."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,6 +14,11 @@ from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.dropout import dropout
 from t2t.model.projection import Projection
+
+# Equation 1 or its equal, with the mask settled: attend(Q, K, V, dropout_rate=..., rngs=...).
+Attend = Callable[..., Array]
+# Makes one, from the queries' side, the keys' side and `causal`.
+Attention = Callable[[Side, Side, bool], Attend]
 
 
 def attention_mask(queries: Side, keys: Side, causal: bool) -> Bool[Array, "batch queries keys"]:
@@ -36,6 +43,10 @@ def scaled_dot_product_attention(
     scores = jnp.where(mask[:, None], scores * d_k**-0.5, -1e30)  # -inf would make padding NaN.
     weights = dropout(jax.nn.softmax(scores), dropout_rate, rngs)
     return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
+
+
+def plain_attention(queries: Side, keys: Side, causal: bool) -> Attend:
+    return partial(scaled_dot_product_attention, mask=attention_mask(queries, keys, causal))
 
 
 class Context(NamedTuple):
@@ -67,11 +78,11 @@ class MultiHeadAttention(nnx.Module):
         self,
         x: Float[Array, "batch queries d_model"],
         context: Context,
-        mask: Bool[Array, "batch #queries keys"],
+        attend: Attend,
         rngs: nnx.Rngs | None = None,
     ) -> Float[Array, "batch queries d_model"]:
         queries = self._split_heads(self.query(x))
-        heads = scaled_dot_product_attention(queries, *context, mask, self.dropout_rate, rngs)
+        heads = attend(queries, *context, dropout_rate=self.dropout_rate, rngs=rngs)
         return self.output(heads.swapaxes(1, 2).reshape(*x.shape[:2], -1))
 
     def _split_heads(

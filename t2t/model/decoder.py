@@ -6,10 +6,10 @@ from functools import partial
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
-from t2t.model.attention import Context, MultiHeadAttention
+from t2t.model.attention import Attend, Context, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
 from t2t.model.residual import LayerNorm, Residual
 
@@ -30,16 +30,17 @@ class DecoderLayer(nnx.Module):
         self,
         x: Float[Array, "batch length d_model"],
         memory: Context,
-        self_mask: Bool[Array, "batch length past"],
-        memory_mask: Bool[Array, "batch #length source"],
+        attend_back: Attend,
+        attend_across: Attend,
         rngs: nnx.Rngs | None,
         recall: Callable[[Context], Context],
     ) -> Float[Array, "batch length d_model"]:
         def attend_to_itself(x: Array) -> Array:
-            return self.self_attention(x, recall(self.self_attention.context(x)), self_mask, rngs)
+            context = recall(self.self_attention.context(x))
+            return self.self_attention(x, context, attend_back, rngs)
 
         def attend_to_memory(x: Array) -> Array:
-            return self.cross_attention(x, memory, memory_mask, rngs)
+            return self.cross_attention(x, memory, attend_across, rngs)
 
         with jax.named_scope("self_attention"):
             x = self.around_self_attention(x, attend_to_itself, rngs)
@@ -65,11 +66,13 @@ class Decoder(nnx.Module):
         self,
         x: Float[Array, "batch length d_model"],
         memories: Sequence[Context],
-        self_mask: Bool[Array, "batch length past"],
-        memory_mask: Bool[Array, "batch #length source"],
+        attend_back: Attend,
+        attend_across: Attend,
         rngs: nnx.Rngs | None = None,
         recall: Recall = lambda number, context: context,
     ) -> Float[Array, "batch length d_model"]:
         for number, (layer, memory) in enumerate(zip(self.layers, memories, strict=True)):
-            x = layer(x, memory, self_mask, memory_mask, rngs, partial(recall, number))
+            x = layer(
+                x, memory, attend_back, attend_across, rngs=rngs, recall=partial(recall, number)
+            )
         return x if self.norm is None else self.norm(x)

@@ -35,6 +35,7 @@ class Embeddings(nnx.Module):
         self.dropout_rate = config.dropout
         self.dtype = dtype
 
+    @jax.named_scope("embeddings")
     def embed_source(
         self,
         tokens: Int[Array, "batch length"],
@@ -44,6 +45,7 @@ class Embeddings(nnx.Module):
         table = self.target if self.source is None else self.source
         return self._add_positions(table[...][tokens], positions, tokens.shape[1], rngs)
 
+    @jax.named_scope("embeddings")
     def embed_target(
         self,
         previous_tokens: Int[Array, "batch length"],

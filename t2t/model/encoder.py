@@ -3,10 +3,10 @@
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
-from t2t.model.attention import MultiHeadAttention
+from t2t.model.attention import Attend, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
 from t2t.model.residual import LayerNorm, Residual
 
@@ -21,11 +21,11 @@ class EncoderLayer(nnx.Module):
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
-        mask: Bool[Array, "batch length length"],
+        attend: Attend,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
         def attend_to_itself(x: Array) -> Array:
-            return self.self_attention(x, self.self_attention.context(x), mask, rngs)
+            return self.self_attention(x, self.self_attention.context(x), attend, rngs)
 
         with jax.named_scope("self_attention"):
             x = self.around_self_attention(x, attend_to_itself, rngs)
@@ -44,9 +44,9 @@ class Encoder(nnx.Module):
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
-        mask: Bool[Array, "batch length length"],
+        attend: Attend,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
         for layer in self.layers:
-            x = layer(x, mask, rngs)
+            x = layer(x, attend, rngs=rngs)
         return x if self.norm is None else self.norm(x)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
-from t2t.model.attention import attention_mask
+from t2t.model.attention import Attention, plain_attention
 from t2t.model.decoder import Decoder
 from t2t.model.embeddings import Embeddings
 from t2t.model.encoder import Encoder
@@ -39,12 +39,12 @@ class Transformer(nnx.Module):
         return self.embeddings.logits(self.decode(memory, source, target, rngs=rngs))
 
     def encode(
-        self, source: Side, *, rngs: nnx.Rngs | None = None
+        self, source: Side, *, rngs: nnx.Rngs | None = None, attention: Attention = plain_attention
     ) -> Float[Array, "batch source d_model"]:
         x = self.embeddings.embed_source(
             jnp.asarray(source.values), jnp.asarray(source.positions), rngs
         )
-        return self.encoder(x, attention_mask(source, source, causal=False), rngs)
+        return self.encoder(x, attention(source, source, False), rngs)
 
     def decode(
         self,
@@ -53,10 +53,11 @@ class Transformer(nnx.Module):
         target: Side,
         *,
         rngs: nnx.Rngs | None = None,
+        attention: Attention = plain_attention,
     ) -> Float[Array, "batch target d_model"]:
         shifted_right = jnp.roll(target.values, 1, axis=1)
         positions = jnp.asarray(target.positions)
         x = self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
-        self_mask = attention_mask(target, target, causal=True)
-        memory_mask = attention_mask(target, source, causal=False)
-        return self.decoder(x, self.decoder.read(memory), self_mask, memory_mask, rngs)
+        attend_back = attention(target, target, True)  # Causal: no token sees a later one.
+        attend_across = attention(target, source, False)
+        return self.decoder(x, self.decoder.read(memory), attend_back, attend_across, rngs)

@@ -1,12 +1,13 @@
-"""Checkpoints: saving, restoring, keeping, and averaging (section 6.1)."""
+"""Checkpoints: writing, reading, and averaging (section 6.1)."""
 
 import contextlib
+import logging
 import os
-import shutil
 import textwrap
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 os.environ.setdefault("EPATH_USE_TF", "0")  # Or Orbax imports TensorFlow, where it is installed.
 
@@ -16,100 +17,190 @@ import optax
 import orbax.checkpoint as ocp
 
 from t2t.blueprint import Parameters
+from t2t.cloud import local_copy, staged
 from t2t.config import FORMAT_VERSION
+from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import MANIFEST, read_json, write_json
+from t2t.files import MANIFEST, read_json, remove_tree, write_json
 from t2t.training.step import State
 
-RESUMABLE = 2  # The newest checkpoints keep Adam's state, which is twice the size of the model.
+T = TypeVar("T")
 _MOMENTS = "mu", "nu"
 _ITEMS = "parameters", "optimizer"
+_DAMAGED = "damaged.json"
+
+
+class Damaged(UserError):
+    """A checkpoint that should be whole cannot be read."""
 
 
 class Checkpoints:
-    """A folder for each step, with an Orbax item for each part. Its manifest makes it whole."""
+    """A folder for each step, with an Orbax item for each part. Its manifest makes it whole.
+
+    States are in host memory, so any number of devices can take them, and one host can write them.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()  # As Orbax demands.
+        self.folder = folder.absolute()  # As Orbax demands.
 
     def steps(self) -> list[int]:
-        names = (path.parent.name for path in self._folder.glob(f"*/{MANIFEST}"))
-        return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
+        return _steps(path.parent for path in self.folder.glob(f"*/{MANIFEST}"))
 
-    def save(self, step: int, state: State, scheduled: bool) -> None:
-        folder = self._folder / str(step)
-        shutil.rmtree(folder, ignore_errors=True)  # What a killed save of this step left.
+    def manifests(self) -> dict[int, dict[str, Any]]:
+        """By step, without any that are damaged."""
+        found = {}
+        for step in self.steps():
+            with contextlib.suppress(Damaged):
+                found[step] = self.manifest(step)
+        return found
+
+    def manifest(self, step: int) -> dict[str, Any]:
+        try:
+            return read_json(self.folder / str(step) / MANIFEST)
+        except FileNotFoundError as error:
+            kept = ", ".join(map(str, self.steps())) or "none"
+            message = f"{self.folder} has no checkpoint of step {step}. It has {kept}."
+            raise UserError(message) from error
+        except UserError as error:
+            raise Damaged(str(error)) from error
+
+    def resumable(self) -> list[int]:
+        """Those that should have Adam's state."""
+        thin = [
+            step for step, about in self.manifests().items() if "optimizer" not in about["items"]
+        ]
+        return [step for step in self.steps() if step not in thin]
+
+    def last(self, count: int, final_step: int) -> list[int]:
+        """What averaging takes: scheduled checkpoints and the run's end, but no interruption's."""
+        manifests = self.manifests().items()
+        return [step for step, about in manifests if about["scheduled"] or step == final_step][
+            -count:
+        ]
+
+    def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
+        folder = self.folder / str(step)
         moments = {name: optax.tree.get(state.optimizer, name) for name in _MOMENTS}
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            for item, tree in zip(_ITEMS, (state.parameters, moments), strict=True):
-                checkpointer.save(folder / item, tree)
-        manifest = {"format_version": FORMAT_VERSION, "step": step, "scheduled": scheduled}
-        write_json(folder / MANIFEST, manifest | {"items": _ITEMS})
+        trees = dict(zip(_ITEMS, (state.parameters, moments), strict=True))
+        self.remove(step)  # What a killed save of this step left.
+        with staged(folder) as local, _checkpointer() as checkpointer:
+            for item, tree in trees.items():
+                checkpointer.save(local / item, tree)
+        about = {"format_version": FORMAT_VERSION, "step": step, "scheduled": scheduled}
+        checksums = {item: _checksum(tree) for item, tree in trees.items()}
+        write_json(
+            folder / MANIFEST, about | {"items": _ITEMS, "crc32": checksums, "metrics": metrics}
+        )
 
     def restore(self, step: int, like: State) -> State:
-        """The state after `step`, in host memory, so that any number of devices can take it."""
-        parameters = self._read(step, "parameters", like.parameters)
         moments = self._read(step, "optimizer", dict.fromkeys(_MOMENTS, like.parameters))
         optimizer = optax.tree.set(like.optimizer, count=np.int32(step), **moments)
-        return State(parameters, optimizer)
+        return State(self.parameters(step, like.parameters), optimizer)
 
-    def last(self, count: int) -> list[int]:
-        """The newest checkpoint and the scheduled ones before it, `count` at most."""
-        steps = self.steps()
-        scheduled = [step for step in steps[:-1] if self._manifest(step)["scheduled"]]
-        return (scheduled + steps[-1:])[-count:]
+    def parameters(self, step: int, like: Parameters) -> Parameters:
+        return self._read(step, "parameters", like)
 
-    def average(self, steps: Sequence[int], like: Parameters) -> Parameters:
-        """A running mean, with one checkpoint in memory beside it."""
+    def average(
+        self, steps: Sequence[int], like: Parameters, skip_damaged: bool = False
+    ) -> tuple[list[int], Parameters]:
+        """The steps used, and their running mean, made with one checkpoint in memory beside it."""
         mean = {name: np.zeros(tensor.shape, np.float32) for name, tensor in like.items()}
-        for count, step in enumerate(steps, 1):
-            for name, tensor in self._read(step, "parameters", like).items():
-                mean[name] += (tensor - mean[name]) / count
-        return mean
+        used: list[int] = []
+        for step in steps:
+            try:
+                parameters = self.parameters(step, like)
+            except Damaged as error:
+                if not skip_damaged or step == steps[-1]:
+                    raise
+                notice(f"Warning: {error}\nThe average leaves out step {step:,}.")
+                continue
+            used.append(step)
+            for name in like:
+                mean[name] += (parameters.pop(name) - mean[name]) / len(used)
+        return used, mean
 
-    def prune(self, average_last: int) -> None:
-        """Keep the newest whole, and the parameters of those that averaging may need."""
-        steps = self.steps()
-        scheduled = [step for step in steps if self._manifest(step)["scheduled"]]
-        for step in steps[:-RESUMABLE]:
-            folder, manifest = self._folder / str(step), self._manifest(step)
-            if "optimizer" in manifest["items"]:
-                write_json(folder / MANIFEST, manifest | {"items": ["parameters"]})
-            shutil.rmtree(folder / "optimizer", ignore_errors=True)
-            if step not in scheduled[-average_last:]:
-                (folder / MANIFEST).unlink()
-                shutil.rmtree(folder / "parameters", ignore_errors=True)
-                with contextlib.suppress(OSError):  # Files that the user put there stay.
-                    folder.rmdir()
+    def thin(self, step: int) -> None:
+        """Keep the parameters only."""
+        folder = self.folder / str(step)
+        write_json(folder / MANIFEST, self.manifest(step) | {"items": ["parameters"]})
+        remove_tree(folder / "optimizer")
 
-    def _manifest(self, step: int) -> dict[str, Any]:
-        return read_json(self._folder / str(step) / MANIFEST)
+    def set_aside(self, step: int) -> None:
+        """No longer a checkpoint. Its files stay until the run comes to that step again."""
+        folder = self.folder / str(step)
+        write_json(folder / _DAMAGED, {"step": step})
+        (folder / MANIFEST).unlink()
+
+    def remove(self, step: int) -> None:
+        """Only what a save writes. Files that the user put there stay."""
+        folder = self.folder / str(step)
+        for name in MANIFEST, _DAMAGED:
+            (folder / name).unlink(missing_ok=True)
+        for item in _ITEMS:
+            remove_tree(folder / item)
+            remove_tree(folder / f"{item}.orbax-checkpoint-tmp")
+        for partial in folder.glob(".*.partial"):
+            partial.unlink()
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+    def sweep(self) -> None:
+        """Remove what a killed process left of saves and removals."""
+        manifests, whole = self.manifests(), self.steps()
+        for step in _steps(self.folder.glob("*")):
+            if step in manifests and "optimizer" not in manifests[step]["items"]:
+                remove_tree(self.folder / str(step) / "optimizer")
+            elif step not in whole and not (self.folder / str(step) / _DAMAGED).exists():
+                self.remove(step)
 
     def _read(self, step: int, item: str, like: Any) -> Any:
-        if step not in self.steps():
-            kept = ", ".join(map(str, self.steps())) or "none"
-            raise UserError(f"{self._folder} has no checkpoint of step {step}. It has {kept}.")
-        if item not in self._manifest(step)["items"]:
+        manifest, path = self.manifest(step), self.folder / str(step) / item
+        if item not in manifest["items"]:
+            whole = ", ".join(map(str, self.resumable()))
             raise UserError(
-                f"{self._folder / str(step)} was kept for averaging, and cannot resume."
+                f"{path.parent} was kept for averaging, and cannot resume. These can: {whole}."
             )
-        path = self._folder / str(step) / item
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
+        with local_copy(path) as local, _checkpointer() as checkpointer:
+            try:  # A download that fails is no damage.
+                tree = checkpointer.restore(local, ocp.args.PyTreeRestore(like, as_numpy))
+            except Exception as error:  # Orbax and TensorStore raise all kinds.
+                cause = textwrap.shorten(repr(error), 200)
+                raise Damaged(f"{path} cannot be read: {cause}") from error
+        if "crc32" in manifest and manifest["crc32"][item] != _checksum(tree):
+            raise Damaged(f"{path} does not match its checksum.")
+        return tree
+
+
+def newest_readable(steps: Sequence[int], read: Callable[[int], T]) -> tuple[int, T]:
+    """Go back over damaged checkpoints, and say so. If all are, the oldest's error is raised."""
+    for step in reversed(steps[1:]):
         try:
-            with ocp.PyTreeCheckpointer() as checkpointer:
-                return checkpointer.restore(path, ocp.args.PyTreeRestore(like, as_numpy))
-        except Exception as error:  # Orbax and TensorStore raise all kinds.
-            message = f"{path} cannot be read: {textwrap.shorten(repr(error), 300)}"
-            whole = [
-                other for other in self.steps() if "optimizer" in self._manifest(other)["items"]
-            ]
-            if step in whole[1:]:
-                message += f"\nIf it is damaged, move {path.parent} away to use the one before it."
-            raise UserError(message) from error
+            return step, read(step)
+        except Damaged as error:
+            notice(
+                f"Warning: the checkpoint of step {step:,} is damaged, "
+                f"so the one before it is used.\n{error}"
+            )
+    return steps[0], read(steps[0])
 
 
-def disk_needed(parameter_count: int, checkpoints: int, average_last: int) -> int:
-    """Bytes at the peak, which is just after a save, for a run that makes `checkpoints` more."""
-    kept = min(checkpoints, max(average_last, RESUMABLE) + 1)
-    model = 1 if checkpoints else 0
-    return 4 * parameter_count * (kept + 2 * min(checkpoints, RESUMABLE + 1) + model)
+def _steps(folders: Any) -> list[int]:
+    names = (folder.name for folder in folders)
+    return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
+
+
+def _checksum(tree: Any) -> int:
+    checksum = 0
+    for tensor in jax.tree.leaves(tree):
+        checksum = zlib.crc32(np.ascontiguousarray(tensor).data, checksum)
+    return checksum
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """For this host alone. Left to itself, Orbax waits for all others at every turn."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # What it logs, it also raises.
+    here = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

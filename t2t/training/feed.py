@@ -5,21 +5,25 @@ from collections.abc import Iterator
 from jax.sharding import Mesh
 
 from t2t import devices
-from t2t.config import Config
+from t2t.config import TrainConfig
 from t2t.data.batches import Batches, prefetch
 from t2t.data.plan import Plan
 from t2t.data.sides import Batch, Ragged
 
 
 def make_batches(
-    source: Ragged, target: Ragged, config: Config, mesh: Mesh, packed: bool
+    source: Ragged, target: Ragged, train: TrainConfig, mesh: Mesh, micro_batch_tokens: int
 ) -> Batches:
-    train = config.train
+    packed = train.batching == "packed"
     plan = Plan(source.lengths(), target.lengths(), train.batch_tokens, packed, train.seed)
-    at_once = train.micro_batch_tokens or devices.micro_batch_tokens(mesh, config.model.d_model)
-    return Batches(source, target, plan, mesh.size, at_once)
+    return Batches(source, target, plan, mesh.size, micro_batch_tokens)
 
 
 def feed(batches: Batches, numbers: range, mesh: Mesh) -> Iterator[Batch]:
     """The batches of those numbers. The next is built and sent while the step runs."""
-    return prefetch(lambda n: devices.place(batches[n], mesh, devices.MICRO_BATCH_ROWS), numbers)
+    own = devices.own_places(mesh)
+
+    def make(number: int) -> Batch:
+        return devices.place_own(batches.share(number, own), mesh, devices.MICRO_BATCH_ROWS)
+
+    return prefetch(make, numbers)

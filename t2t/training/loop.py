@@ -1,80 +1,99 @@
 """The training loop."""
 
-from functools import partial
+import contextlib
+import signal
 
-import jax
-import optax
-from jax.sharding import Mesh
-
-from t2t import devices
-from t2t.blueprint import Blueprint
-from t2t.config import Config
-from t2t.console import progress
+from t2t import hardware, hosts, sizing
+from t2t.console import notice, progress
 from t2t.data.batches import Batches
+from t2t.errors import Stopped, UserError
 from t2t.runs import Run
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.feed import feed
-from t2t.training.loss import likelihood
-from t2t.training.metrics import metrics_log
-from t2t.training.monitor import Monitor
-from t2t.training.optimizer import adam, schedule
-from t2t.training.step import State, make_step
+from t2t.training.metrics import NO_LOG, metrics_log
+from t2t.training.monitor import Diverged, Monitor
+from t2t.training.profiling import Profiler
+from t2t.training.program import Program
+from t2t.training.saving import Saver
+from t2t.training.step import State
+from t2t.training.stopping import StopRequests
 from t2t.training.validation import Validation
 
 
 def train(
     run: Run,
-    config: Config,
-    blueprint: Blueprint,
+    program: Program,
+    start: int,
+    state: State,
     batches: Batches,
     validate: Validation | None,
-    mesh: Mesh,
 ) -> None:
-    """From the newest checkpoint, or from nothing, to `train.steps`."""
-    settings = config.train
-    checkpoints = Checkpoints(run.checkpoints)
-    optimizer = adam(settings, config.model.d_model)
-    learning_rate = schedule(settings, config.model.d_model)
-    objective = partial(likelihood, smoothing=settings.label_smoothing)
-    update = make_step(blueprint, objective, optimizer, mesh, settings.seed)
+    """From `state`, which is that after step `start`, to `train.steps`."""
+    config, mesh, settings = program.config, program.mesh, program.config.train
+    steps, leads = range(start + 1, settings.steps + 1), hosts.is_leader()
+    top_speed, stop = _top_speed(program, batches), 0
+    try:
+        with (
+            StopRequests(mesh) as requests,
+            metrics_log(run, start) if leads else contextlib.nullcontext(NO_LOG) as log,
+            Saver(Checkpoints(run.checkpoints), settings, log.secure) as saver,
+            Profiler(run.profile if settings.profile and leads else None, steps) as profiler,
+            progress("Training", settings.steps) as bar,
+        ):
+            profiler.after(start, state)
+            monitor = Monitor(config, top_speed, log, bar)
+            for step, batch in enumerate(
+                feed(batches, range(start, settings.steps), mesh), start + 1
+            ):
+                state, results = program.update(state, batch, step)
+                monitor.add(step, results)
+                profiler.after(step, state)
+                saver.check()
+                stop = requests.poll()
 
-    start = max(checkpoints.steps(), default=0)
-    state = devices.place(
-        _state_after(start, checkpoints, blueprint, optimizer, settings.seed), mesh
-    )
-
-    with metrics_log(run, start) as log, progress("Training", settings.steps) as bar:
-        monitor = Monitor(settings.steps, checkpoints, bar)
-        for step, batch in enumerate(feed(batches, range(start, settings.steps), mesh), start + 1):
-            state, results = update(state, batch, step)
-            monitor.add(step, results)
-
-            is_last = step == settings.steps
-            is_scheduled = step % settings.checkpoint_every == 0
-            saves = is_last or is_scheduled
-            validates = is_last or step % (settings.valid_every or settings.checkpoint_every) == 0
-            if saves or validates or step % settings.log_every == 0:
-                with monitor.pause() as metrics:
-                    metrics["learning_rate"] = float(learning_rate(step - 1))
-                    try:
-                        if validate and validates:
+                is_last = step == settings.steps
+                saves = stop or is_last or step % settings.checkpoint_every == 0
+                validates = (
+                    is_last or step % (settings.valid_every or settings.checkpoint_every) == 0
+                )
+                if saves or validates:
+                    with monitor.pause() as metrics:
+                        if saves:  # First, as a preempted machine has only seconds left.
+                            saver.save(step, state, metrics)
+                        if validate and validates and not stop:
                             metrics |= validate(step, state.parameters)
-                    finally:  # A validation that fails must not cost the steps before it.
-                        log(step, metrics)
-                        if saves:
-                            checkpoints.save(step, state, is_scheduled)
-                            checkpoints.prune(settings.average_last)
+                if stop:
+                    break
+    except Diverged as error:
+        raise _diverged(run, error.step) from None
+    if stop:
+        name = signal.Signals(stop).name
+        notice(f"Stopped by {name}, with step {step:,} saved. Run the same command to go on.")
+        raise Stopped(128 + stop)
 
 
-def _state_after(
-    step: int,
-    checkpoints: Checkpoints,
-    blueprint: Blueprint,
-    optimizer: optax.GradientTransformation,
-    seed: int,
-) -> State:
-    if step == 0:
-        parameters = blueprint.initialise(seed)
-        return State(parameters, optimizer.init(parameters))
-    shapes = State(blueprint.shapes, jax.eval_shape(optimizer.init, blueprint.shapes))
-    return checkpoints.restore(step, like=shapes)
+def _top_speed(program: Program, batches: Batches) -> float:
+    blueprint, stride = program.blueprint, max(1, len(batches.source) // 100_000)
+    lengths = (
+        side.offsets[1::stride] - side.offsets[:-1:stride]
+        for side in (batches.source, batches.target)
+    )
+    flops = sizing.flops_per_token(blueprint.config, blueprint.vocab_size, *lengths)
+    return hardware.peak_flops(program.mesh, blueprint.dtype) / flops
+
+
+def _diverged(run: Run, step: int) -> UserError:
+    kept = hosts.from_leader(Checkpoints(run.checkpoints).resumable)
+    what = f"The loss or its gradient stopped being finite at step {step:,}."
+    change = "a lower train.lr_scale, more train.warmup_steps, or a train.clip_norm"
+    if not kept:
+        return UserError(
+            f"{what} Nothing was saved, so there is nothing to --fork.\n"
+            f"Start another run with {change}."
+        )
+    return UserError(
+        f"{what} The checkpoint of step {kept[-1]:,} is kept, but resuming would diverge again.\n"
+        f"Start a new run from an earlier one ({', '.join(map(str, kept))}) with {change}:\n"
+        f"  t2t train {run.config_file} train.clip_norm=1 "
+        f"--fork {run.folder}:{kept[0]} --run {run.folder}-fork"
+    )

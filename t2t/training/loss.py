@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from t2t.data.sides import Batch
 from t2t.kernels.projected_loss import projected_cross_entropy
 from t2t.model import Transformer
+from t2t.model.attention import Attention, plain_attention
 
 Sums = dict[str, Float[Array, ""]]
 
@@ -26,18 +27,25 @@ def cross_entropy(
 
 
 def likelihood(
-    model: Transformer, batch: Batch, key: PRNGKeyArray | None, *, smoothing: float
+    model: Transformer,
+    batch: Batch,
+    key: PRNGKeyArray | None,
+    *,
+    smoothing: float,
+    attention: Attention = plain_attention,
 ) -> tuple[Sums, Int[Array, ""]]:
     """The losses summed over the real target tokens, and their count. No `key`, no dropout."""
     rngs = None if key is None else nnx.Rngs(dropout=key)
     source, target = batch
-    hidden = model.decode(model.encode(source, rngs=rngs), source, target, rngs=rngs)
+    memory = model.encode(source, rngs=rngs, attention=attention)
+    hidden = model.decode(memory, source, target, rngs=rngs, attention=attention)
+    is_real = target.segments.ravel() > 0
     with jax.named_scope("loss"):
         loss, nll = projected_cross_entropy(  # cross_entropy(logits(hidden)), only faster.
             hidden.reshape(-1, hidden.shape[-1]).astype(model.embeddings.dtype),
-            model.embeddings.output_table.astype(model.embeddings.dtype),
+            model.embeddings.output_table,
             target.values.ravel(),
+            is_real,
             smoothing,
         )
-    is_real = target.segments.ravel() > 0
-    return {"loss": loss.sum(where=is_real), "nll": nll.sum(where=is_real)}, is_real.sum()
+    return {"loss": loss, "nll": nll}, is_real.sum()

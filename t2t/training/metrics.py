@@ -1,33 +1,82 @@
 """`metrics.jsonl` and TensorBoard."""
 
+import contextlib
 import json
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from typing import NamedTuple
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
+from t2t.cloud import appendable
+from t2t.console import notice
 from t2t.files import write_bytes
 from t2t.runs import Run
+from t2t.training.checkpoints import Checkpoints
+from t2t.training.saving import cannot_write
 
 
-@contextmanager
-def metrics_log(run: Run, start: int) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
-    """Yield `write(step, metrics)`. Steps after `start` will be made again, so their lines go."""
-    old = run.metrics_file.read_bytes().splitlines(True) if run.metrics_file.exists() else []
-    whole = (line for line in old if line.endswith(b"}\n"))
-    write_bytes(run.metrics_file, b"".join(x for x in whole if json.loads(x)["step"] <= start))
-    # Given a relative path with a colon in it, tensorboardX would take it for a bucket's.
-    board = SummaryWriter(str(run.tensorboard.absolute()), purge_step=start + 1, flush_secs=30)
+class Log(NamedTuple):
+    write: Callable[[int, Mapping[str, float]], None]
+    secure: Callable[[], None]
+    """Returns once all that was written is in the run folder, which may be far away."""
 
-    with closing(board), run.metrics_file.open("a", buffering=1) as file:
+
+NO_LOG = Log(lambda step, metrics: None, lambda: None)
+
+
+def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
+    """The whole lines up to `step`, and the last step that was logged at all."""
+    lines = {}
+    for line in run.metrics_file.read_bytes().splitlines(True) if run.metrics_file.exists() else []:
+        with contextlib.suppress(ValueError, KeyError):  # A kill or a full disk cut it short.
+            lines[json.loads(line)["step"]] = line.rstrip() + b"\n"
+    return {key: line for key, line in lines.items() if key <= step}, max(lines, default=0)
+
+
+@contextlib.contextmanager
+def metrics_log(run: Run, start: int) -> Iterator[Log]:
+    """Steps after `start` will be made again, so their lines go."""
+    lines, reached = lines_until(run, start)
+    if reached > start:
+        notice(
+            f"The run had got to step {reached:,} or beyond. Those after {start:,} are made again."
+        )
+    checkpoints = Checkpoints(run.checkpoints)
+
+    with appendable(run.folder) as (folder, secure), contextlib.ExitStack() as files:
+        local = Run(folder)
+        write_bytes(local.metrics_file, b"".join(lines.values()))
+        local.tensorboard.mkdir(exist_ok=True)
+        # SummaryWriter writes in a thread, whose death on a full disk would hang training.
+        board = EventsWriter(str(local.tensorboard.absolute() / "events"))
+        files.push(lambda *_: _close_quietly(board))
+        board.write_event(Event(step=start + 1, session_log=SessionLog(status=SessionLog.START)))
 
         def write(step: int, metrics: Mapping[str, float]) -> None:
-            file.write(json.dumps({"step": step, **metrics}) + "\n")
-            for name, value in metrics.items():
-                board.add_scalar(name, value, step)
+            try:
+                with local.metrics_file.open("a") as file:
+                    file.write(json.dumps({"step": step, **metrics}) + "\n")
+                for name, value in metrics.items():
+                    board.write_event(
+                        Event(wall_time=time.time(), step=step, summary=scalar(name, value))
+                    )
+                board.flush()
+            except OSError as error:
+                raise cannot_write(checkpoints, "the metrics", error) from error
 
-        yield write
+        # A step is saved before it is validated and logged, so a kill may have come in between.
+        if start and start not in lines and (saved := checkpoints.manifest(start).get("metrics")):
+            write(start, saved)
+        yield Log(write, secure)
+
+
+def _close_quietly(board: EventsWriter) -> None:
+    with contextlib.suppress(OSError):  # Every write was flushed, and has reported this already.
+        board.close()
 
 
 def perplexity(nll: float) -> float:

@@ -9,62 +9,79 @@ from typing import Any
 
 import jax
 
+from t2t.config import Config
 from t2t.console import duration
-from t2t.errors import UserError
-from t2t.training.checkpoints import Checkpoints
-from t2t.training.metrics import perplexity
+from t2t.training.metrics import Log, perplexity
+from t2t.training.optimizer import schedule
 
 _RECENT_STEPS = 100
 
 
-class Monitor:
-    """Reads each step's results one step late, so the devices always have their next task."""
+class Diverged(Exception):
+    def __init__(self, step: int) -> None:
+        self.step = step
 
-    def __init__(self, steps: int, checkpoints: Checkpoints, show: Callable[..., None]) -> None:
-        self._steps, self._checkpoints, self._show = steps, checkpoints, show
+
+class Monitor:
+    """Reads and logs each step's results one step late, so the devices always have a next task.
+
+    `top_speed` is the target tokens a second at which the devices would be fully used.
+    """
+
+    def __init__(
+        self, config: Config, top_speed: float, log: Log, show: Callable[..., None]
+    ) -> None:
+        self._train, self._top_speed, self._log, self._show = config.train, top_speed, log, show
+        self._learning_rate = jax.jit(schedule(config.train, config.model.d_model))
         self._unread: tuple[int, Any] | None = None
         self._sums: Counter[str] = Counter()
+        self._last: dict[str, float] = {}
         self._recent: deque[tuple[float, float, float]] = deque(maxlen=_RECENT_STEPS)
         self._clock = time.monotonic()
 
-    def add(self, step: int, results: Any) -> None:
-        self._read()
+    def add(self, step: int, results: dict[str, Any]) -> None:
+        results = results | {"learning_rate": self._learning_rate(step - 1)}
+        if (earlier := self._read()) and earlier % self._train.log_every == 0:
+            self._log.write(earlier, self._means())
         self._unread = step, results
 
     @contextmanager
     def pause(self) -> Iterator[dict[str, float]]:
-        """Yield the means since the last pause. Time spent within is not held against the speed."""
-        self._read()
+        """Await the last step, and yield its line to add to. Time within does not count."""
+        step, metrics = self._read(), self._means()
+        try:
+            yield metrics
+        finally:
+            self._log.write(step, metrics)
+        self._clock = time.monotonic()
+
+    def _means(self) -> dict[str, float]:
         sums, self._sums = self._sums, Counter()
-        yield {
+        speed = sums["tokens"] / sums["seconds"]
+        return {
             "loss": sums["loss"] / sums["tokens"],
             "perplexity": perplexity(sums["nll"] / sums["tokens"]),
             "gradient_norm": sums["gradient_norm"] / sums["steps"],
-            "target_tokens_per_second": sums["tokens"] / sums["seconds"],
+            "learning_rate": self._last["learning_rate"],
+            "target_tokens_per_second": speed,
+            "mfu": speed / self._top_speed,
         }
-        self._clock = time.monotonic()
 
-    def _read(self) -> None:
+    def _read(self) -> int:
+        """Gives the step that it read, or 0."""
         if self._unread is None:
-            return
+            return 0
         step, on_device = self._unread
-        results = {name: value.item() for name, value in jax.device_get(on_device).items()}
-        if not all(map(math.isfinite, results.values())):
-            raise self._diverged(step)
+        self._last = {name: value.item() for name, value in jax.device_get(on_device).items()}
+        if not all(map(math.isfinite, self._last.values())):
+            raise Diverged(step)
         now = time.monotonic()
         self._unread, seconds, self._clock = None, now - self._clock, now
-        self._sums.update(results | {"steps": 1, "seconds": seconds})
-        self._recent.append((results["loss"], results["tokens"], seconds))
+        self._sums.update(self._last | {"steps": 1, "seconds": seconds})
+        self._recent.append((self._last["loss"], self._last["tokens"], seconds))
 
         loss, tokens, seconds = map(sum, zip(*self._recent, strict=True))
-        left = duration((self._steps - step) * seconds / len(self._recent))
-        self._show(step, f"loss {loss / tokens:.3f}, {tokens / seconds:,.0f} tokens/s, {left} left")
-
-    def _diverged(self, step: int) -> UserError:
-        kept = self._checkpoints.steps()
-        return UserError(
-            f"The loss or its gradient stopped being finite at step {step:,}. "
-            + (f"The checkpoint of step {kept[-1]:,} is kept." if kept else "Nothing was saved.")
-            + "\nStart another run with a lower train.lr_scale, more train.warmup_steps, "
-            "or a train.clip_norm."
-        )
+        speed = f"{tokens / seconds:,.0f} tokens/s, MFU {tokens / seconds / self._top_speed:.0%}"
+        left = duration((self._train.steps - step) * seconds / len(self._recent))
+        self._show(step, f"loss {loss / tokens:.3f}, {speed}, {left} left")
+        return step

@@ -7,12 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from t2t.blueprint import Blueprint, Parameters
 from t2t.data.sides import Batch
-from t2t.devices import DATA_AXIS, MICRO_BATCH_ROWS, WHOLE, matmul_precision, on_each
+from t2t.devices import (
+    DATA_AXIS,
+    MICRO_BATCH_ROWS,
+    WHOLE,
+    keep_to,
+    matmul_precision,
+    on_each,
+    specs_for,
+)
 from t2t.kernels.random import cheap_key
 from t2t.model import Transformer
 from t2t.training.loss import Sums
@@ -32,56 +40,66 @@ def make_step(
     optimizer: optax.GradientTransformation,
     mesh: Mesh,
     seed: int,
-) -> Callable[[State, Batch, int], tuple[State, dict[str, Array]]]:
+    shard: bool = False,
+) -> jax.stages.Wrapped:
     """The compiled `step(state, batch, number)`, which uses up `state`.
 
     Gradients are summed and divided once, by the count of the whole update. So neither padding,
     nor accumulation, nor the number of devices can change the result.
     """
+    specs = specs_for(blueprint.shapes, mesh, shard)
 
     @partial(jax.grad, has_aux=True)
     def gradients_of(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
-        sums, count = objective(blueprint.build(parameters), batch, cheap_key(key))
+        model = blueprint.build(jax.tree.map(_gather, parameters, specs))
+        sums, count = objective(model, batch, cheap_key(key))
         return sums["loss"], (sums, count)
+
+    def on_one_device(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
+        gradients, others = accumulate(partial(gradients_of, parameters), batch, key)
+        whole = {name: gradient for name, gradient in gradients.items() if specs[name] == WHOLE}
+        with jax.named_scope("all_reduce"):  # Replicated devices talk only here.
+            whole, others = jax.lax.psum((whole, others), DATA_AXIS)
+        return gradients | whole, others
+
+    on_all = on_each(on_one_device, mesh, (specs, MICRO_BATCH_ROWS, WHOLE), (specs, WHOLE))
 
     @partial(jax.jit, donate_argnames="state")
     def step(state: State, batch: Batch, number: int) -> tuple[State, dict[str, Array]]:
         key = jax.random.fold_in(jax.random.key(seed), number)
         with matmul_precision(blueprint.dtype):
-            gradients, (sums, count) = total(gradients_of, mesh, state.parameters, batch, key)
-        gradients = jax.tree.map(lambda gradient: gradient / count, gradients)
+            gradients, (sums, count) = on_all(state.parameters, batch, key)
         with jax.named_scope("optimizer"):
+            gradients = jax.tree.map(lambda gradient: gradient / count, gradients)
             updates, moments = optimizer.update(gradients, state.optimizer, state.parameters)
             state = State(optax.apply_updates(state.parameters, updates), moments)
-        return state, {**sums, "tokens": count, "gradient_norm": optax.tree.norm(gradients)}
+            results = {**sums, "tokens": count, "gradient_norm": optax.tree.norm(gradients)}
+        return keep_to(specs_for(state, mesh, shard), state, mesh), results
 
     return step
 
 
-def total(
-    function: Callable[[Parameters, Batch, PRNGKeyArray], Any],
-    mesh: Mesh,
-    parameters: Parameters,
-    batch: Batch,
-    key: PRNGKeyArray,
+def accumulate(
+    function: Callable[[Batch, PRNGKeyArray], Any], batch: Batch, key: PRNGKeyArray
 ) -> Any:
-    """The sum of `function` over all micro-batches. Devices talk once, at the end."""
+    """The sum of `function` over one device's micro-batches."""
+    key = jax.random.fold_in(key, jax.lax.axis_index(DATA_AXIS))
 
-    def on_one_device(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
-        key = jax.random.fold_in(key, jax.lax.axis_index(DATA_AXIS))
+    @jax.jit  # So that the model is traced once, for both of its uses below.
+    def of_micro_batch(index: Array) -> Any:
+        micro_batch = jax.tree.map(lambda array: array[index], batch)
+        return function(micro_batch, jax.random.fold_in(key, index))
 
-        @jax.jit  # So that the model is traced once, for both of its uses below.
-        def of_micro_batch(index: Array) -> Any:
-            micro_batch = jax.tree.map(lambda array: array[index], batch)
-            return function(parameters, micro_batch, jax.random.fold_in(key, index))
+    def add(sums: Any, index: Array) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, sums, of_micro_batch(index)), None
 
-        def accumulate(sums: Any, index: Array) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, sums, of_micro_batch(index)), None
+    indices = jnp.arange(len(batch.source.values))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_micro_batch, indices[0]))
+    return jax.lax.scan(add, zeros, indices)[0]
 
-        indices = jnp.arange(len(batch.source.values))
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_micro_batch, indices[0]))
-        sums, _ = jax.lax.scan(accumulate, zeros, indices)
-        return jax.lax.psum(sums, DATA_AXIS)
 
-    on_all = on_each(on_one_device, mesh, (WHOLE, MICRO_BATCH_ROWS, WHOLE), WHOLE)
-    return on_all(parameters, batch, key)
+def _gather(share: Array, spec: PartitionSpec) -> Array:
+    """A whole parameter. Its gradient is summed over the devices, and each keeps its own share."""
+    if spec == WHOLE:
+        return share
+    return jax.lax.all_gather(share, DATA_AXIS, axis=len(spec) - 1, tiled=True)

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import PRNGKeyArray
 
 from t2t import devices
 from t2t.blueprint import Blueprint, Parameters
@@ -19,25 +18,25 @@ from t2t.description import Description
 from t2t.errors import UserError
 from t2t.evaluation import evaluate
 from t2t.predictor import Predictor
-from t2t.training.feed import make_batches
+from t2t.training.feed import feed, make_batches
+from t2t.training.fitting import micro_batch_tokens
 from t2t.training.loss import likelihood
 from t2t.training.metrics import perplexity
-from t2t.training.step import total
+from t2t.training.step import accumulate
+
+_MOST_TOKENS = 4096  # Of a micro-batch. It shares the memory with the state of training.
 
 
 class Validation:
     def __init__(
-        self,
-        config: Config,
-        description: Description,
-        blueprint: Blueprint,
-        pairs: Sequence[Pair],
-        mesh: Mesh,
+        self, config: Config, description: Description, pairs: Sequence[Pair], mesh: Mesh
     ) -> None:
+        dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
+        blueprint = Blueprint(config.model, description.task.tokenizer.size, dtype)
         self._predictor = partial(
             Predictor, description, steps=[], mesh=mesh, precision=config.train.precision
         )
-        self._pairs, self._mesh, self._dtype = pairs, mesh, blueprint.dtype
+        self._pairs, self._mesh, self._dtype = pairs, mesh, dtype
 
         # BLEU counts every line. The loss counts those of a length that training would keep.
         sides = map(description.task.tokenizer.encode, zip(*pairs, strict=True))
@@ -47,13 +46,18 @@ class Validation:
         if not fitting:
             raise UserError("Every pair of data.valid is longer than data.max_length. Raise that.")
         source, target = map(Ragged.of, zip(*fitting, strict=True))
-        self._batches = make_batches(source, target, config, mesh, packed=True)
+        packed = config.train.model_copy(update={"batching": "packed"})
+        at_once = min(micro_batch_tokens(config, mesh), _MOST_TOKENS)
+        self._batches = make_batches(source, target, packed, mesh, at_once)
 
-        def losses(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
-            model = blueprint.build(parameters)
-            return likelihood(model, batch, key=None, smoothing=config.train.label_smoothing)
+        def losses(parameters: Parameters, batch: Batch) -> Any:
+            model, smoothing = blueprint.build(parameters), config.train.label_smoothing
+            without_dropout = partial(likelihood, model, key=None, smoothing=smoothing)
+            own = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
+            return jax.lax.psum(own, devices.DATA_AXIS)
 
-        self._losses = jax.jit(partial(total, losses, mesh))
+        specs = devices.WHOLE, devices.MICRO_BATCH_ROWS
+        self._losses = jax.jit(devices.on_each(losses, mesh, specs, devices.WHOLE))
 
     def __call__(self, step: int, parameters: Parameters) -> dict[str, float]:
         loss, nll = self._mean_losses(parameters)
@@ -75,9 +79,8 @@ class Validation:
 
     def _mean_losses(self, parameters: Parameters) -> tuple[float, float]:
         totals = np.zeros(3)
-        for number in range(self._batches.plan.updates_per_epoch):
-            batch = devices.place(self._batches[number], self._mesh, devices.MICRO_BATCH_ROWS)
+        for batch in feed(self._batches, range(self._batches.plan.updates_per_epoch), self._mesh):
             with devices.matmul_precision(self._dtype):
-                sums, count = self._losses(parameters, batch, jax.random.key(0))
+                sums, count = jax.device_get(self._losses(parameters, batch))
             totals += [sums["loss"], sums["nll"], count]
         return totals[0] / totals[2], totals[1] / totals[2]

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from t2t import UserError
@@ -76,8 +77,19 @@ def test_other_commands_name_the_cause_too(cli, arguments, cause):
 
 def test_too_little_disk_is_found_before_the_download(cli, monkeypatch, empty_cache):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**10))
-    # 21 sets of parameters at the peak, 3 of Adam's state and the model: 28 x 857 MB.
-    assert "runs/big needs 24.00 GB, but its disk has 10.00 GB" in cli("train", "big").err
+    # 24 sets of parameters at the peak, 5 of Adam's state and the model: 35 x 857 MB.
+    assert (
+        "runs/big needs 29.99 GB, but its disk has 10.00 GB"
+        in cli("train", "big", "train.devices=1").err
+    )
+    assert "cache needs 80.00 GB, but its disk has 10.00 GB" in cli("prepare", "base-enfr").err
+    assert not empty_cache.exists()
+
+
+def test_too_little_memory_is_found_before_the_download(cli, monkeypatch, empty_cache):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**12))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10**9))
+    assert "needs 3.0 GB of memory, but 1.0 GB are free" in cli("prepare", "base").err
     assert not empty_cache.exists()
 
 

@@ -68,6 +68,6 @@ def test_output_ends_at_the_inputs_length_plus_the_extra(search):
 
 def test_other_weights_lengths_and_alphas_compile_nothing_again(search):
     search(toys.sentences([3]), 1)
-    compiled = engine._search._cache_size()
+    compiled = engine.search_batch._cache_size()
     search(toys.sentences([20]), 1, scale=2, alpha=0.1)
-    assert engine._search._cache_size() == compiled
+    assert engine.search_batch._cache_size() == compiled

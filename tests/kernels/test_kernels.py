@@ -1,31 +1,57 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from t2t.kernels.matmul import matmul
-from t2t.kernels.projected_loss import projected_cross_entropy
+from t2t.kernels.projected_loss import projected_cross_entropy, sums_and_gradients
 from t2t.kernels.random import cheap_key
 from t2t.training.loss import cross_entropy
 
 
-@pytest.mark.parametrize(("smoothing", "size"), [(0.0, 1), (0.1, 1), (0.1, 30)])
-def test_the_projected_loss_gives_the_plain_losses_and_gradients(smoothing, size):
+def example(size):
     random = np.random.default_rng(0)
     hidden, table = size * random.normal(size=(9, 8)), random.normal(size=(31, 8))
-    labels, weights = jnp.asarray(random.integers(0, 31, 9)), random.normal(size=(2, 9))
+    labels, is_real = random.integers(0, 31, 9), np.arange(9) % 4 > 0
+    return tuple(map(jnp.asarray, (hidden, table, labels, is_real)))
 
-    def results(losses):
-        def weighted(hidden, table):
-            both = jnp.stack(losses(hidden, table))
-            return (both * weights).sum(), both
 
-        return jax.tree.leaves(jax.jit(jax.grad(weighted, (0, 1), has_aux=True))(hidden, table))
+def plain_sums(hidden, table, labels, is_real, smoothing):
+    return tuple(x.sum(where=is_real) for x in cross_entropy(hidden @ table.T, labels, smoothing))
 
-    fast = results(lambda hidden, table: projected_cross_entropy(hidden, table, labels, smoothing))
-    plain = results(lambda hidden, table: cross_entropy(hidden @ table.T, labels, smoothing))
-    for one, other in zip(fast, plain, strict=True):
+
+def assert_close(fast, plain, size=1):
+    for one, other in zip(jax.tree.leaves(fast), jax.tree.leaves(plain), strict=True):
         np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-5 * size)
+
+
+@pytest.mark.parametrize(("smoothing", "size"), [(0.0, 1), (0.1, 1), (0.1, 30)])
+def test_the_projected_loss_gives_the_plain_losses_and_gradients(smoothing, size):
+    def results(sums):
+        def scaled(*arguments):
+            loss, nll = sums(*arguments, smoothing)
+            return 3 * loss, (loss, nll)
+
+        return jax.jit(jax.grad(scaled, (0, 1), has_aux=True))(*example(size))
+
+    assert_close(results(projected_cross_entropy), results(plain_sums), size)
+
+
+@pytest.mark.parametrize(("most_tokens", "multiple"), [(4, 1), (8, 8), (2048, 128)])
+def test_chunks_and_a_padded_vocabulary_change_nothing(most_tokens, multiple):
+    tiles = {"most_tokens": most_tokens, "multiple": multiple}
+    plain = jax.value_and_grad(plain_sums, (0, 1), has_aux=True)(*example(1), 0.1)
+    assert_close(sums_and_gradients(*example(1), smoothing=0.1, **tiles), plain)
+
+
+def test_the_loss_never_holds_all_of_tokens_x_vocabulary():
+    tokens, vocabulary = 32_768, 4000
+    shapes = [((tokens, 8), "f4"), ((vocabulary, 8), "f4"), ((tokens,), "i4"), ((tokens,), "?")]
+    gradient = jax.grad(partial(projected_cross_entropy, smoothing=0.1), (0, 1), has_aux=True)
+    compiled = jax.jit(gradient).lower(*(jax.ShapeDtypeStruct(*x) for x in shapes)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * tokens * vocabulary / 4
 
 
 def test_cheap_masks_have_their_rate_and_no_correlation():

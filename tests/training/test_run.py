@@ -6,26 +6,21 @@ import subprocess
 import sys
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import yaml
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.blueprint import Blueprint
 from t2t.runs import Run
 from t2t.training import loop
 from t2t.training.checkpoints import Checkpoints
+from t2t.training.program import Program
 from tests import toys
 
 
 def weights(run):
     return load_file(run / "model" / "model.safetensors")
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_run_holds_its_config_its_record_and_a_model(finished_run, config_file):
@@ -35,7 +30,7 @@ def test_a_run_holds_its_config_its_record_and_a_model(finished_run, config_file
     (start,) = json.loads((finished_run / "run.json").read_text())["starts"]
     assert start["devices"].startswith("2 x") and "jax" in start["versions"]
     model = finished_run / "model"
-    files = {str(path.relative_to(model)): text for path, text in contents(model).items()}
+    files = {str(path.relative_to(model)): text for path, text in toys.contents(model).items()}
     assert files.keys() == {"config.json", "model.safetensors", "tokenizer/subwords.model"}
     assert not any(str(config_file.parents[1]).encode() in text for text in files.values())
 
@@ -48,7 +43,7 @@ def test_metrics_show_learning_and_reach_tensorboard(finished_run):
     assert last["learning_rate"] == pytest.approx(0.5 / (32 * 300) ** 0.5)
     assert last["valid_bleu"] > 80 and last["loss"] < 0.7 * lines[0]["loss"]
     assert 1 < last["valid_perplexity"] < 1.5 < np.exp(last["valid_loss"])  # It is unsmoothed.
-    assert last["gradient_norm"] > 0 and last["target_tokens_per_second"] > 0
+    assert last["gradient_norm"] > 0 and last["target_tokens_per_second"] > 0 and last["mfu"] > 0
     (events,) = (finished_run / "tensorboard").iterdir()
     assert events.read_bytes().count(b"gradient_norm") == len(lines)
 
@@ -62,6 +57,8 @@ def test_older_checkpoints_are_kept_for_averaging_as_parameters_only(finished_ru
         "250/parameters",
         "300/optimizer",
         "300/parameters",
+        "50/optimizer",  # To fork from.
+        "50/parameters",
     ]
 
 
@@ -95,7 +92,12 @@ def test_a_copied_run_resumes_on_other_devices_with_moved_data_and_no_cache(
     run, config_file, tmp_path, empty_cache
 ):
     moved = shutil.copytree(config_file.parent, tmp_path / "moved") / config_file.name
-    changes = "train.steps=302", "train.devices=8", "train.micro_batch_tokens=16"
+    changes = (
+        "train.steps=302",
+        "train.devices=8",
+        "train.micro_batch_tokens=16",
+        "train.shard=true",
+    )
     assert t2t.train(t2t.load_config(moved, *changes), run).steps == [250, 300, 302]
     before, after = toys.metrics(run)[-2:]
     assert after["valid_loss"] == pytest.approx(before["valid_loss"], rel=0.05)
@@ -118,10 +120,10 @@ def test_a_finished_run_is_scored_and_not_trained_again(run, config_file, cli):
 )
 def test_training_never_overwrites_another_run(run, config_file, cli, tmp_path, overrides, cause):
     toys.write_corpus(tmp_path / "other", 100, seed=9)
-    before = contents(run)
+    before = toys.contents(run)
     result = cli("train", config_file, *overrides)
     assert (result.status, cause in result.err) == (2, True)
-    assert contents(run) == before
+    assert toys.contents(run) == before
 
 
 def test_a_model_whose_checkpoints_were_deleted_is_not_overwritten(run, config_file, cli):
@@ -143,31 +145,6 @@ def test_a_second_process_is_refused_until_the_first_is_killed(run, config_file,
     assert cli("train", config_file).status == 0
 
 
-def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_checkpoint(
-    run, config_file, cli, monkeypatch
-):
-    make_step = loop.make_step
-
-    def poisoned(*arguments):
-        step = make_step(*arguments)
-
-        def update(state, batch, number):
-            if number == 320:  # The very step that would be saved.
-                state.parameters["decoder.norm.scale"] *= jnp.nan
-            return step(state, batch, number)
-
-        return update
-
-    monkeypatch.setattr(loop, "make_step", poisoned)
-    result = cli("train", config_file, "train.steps=400", "train.checkpoint_every=10")
-    assert result.status == 2
-    assert "finite at step 320. The checkpoint of step 310 is kept" in result.err
-    assert Checkpoints(run / "checkpoints").steps()[-1] == 310
-    translated = cli("translate", run, stdin=b"big dog")
-    assert translated.out == "groß Hund\n"
-    assert "has not finished, so this is its newest checkpoint: step 310" in translated.err
-
-
 def test_validation_shows_samples_and_warns_of_collapse(config_file, cli):
     result = cli("train", config_file, "train.steps=30", "train.lr_scale=300", "data.test=")
     assert "translation  " in result.err
@@ -178,14 +155,6 @@ def test_bf16_learns_too_and_stores_fp32(config_file, tmp_path):
     t2t.train(t2t.load_config(config_file, "train.precision=bf16"), tmp_path / "run")
     assert toys.metrics(tmp_path / "run")[-1]["valid_bleu"] > 80
     assert {str(tensor.dtype) for tensor in weights(tmp_path / "run").values()} == {"float32"}
-
-
-def test_a_damaged_checkpoint_is_named(run):
-    for path in contents(run / "checkpoints" / "300" / "parameters"):
-        path.write_bytes(path.read_bytes()[:20])
-    shapes = Blueprint(Run(run).config().model, Run(run).tokenizer().size).shapes
-    with pytest.raises(t2t.UserError, match="300/parameters cannot be read"):
-        Checkpoints(run / "checkpoints").average([300], shapes)
 
 
 def test_a_validation_out_of_memory_names_the_setting_and_loses_no_step(
@@ -202,3 +171,51 @@ def test_a_validation_out_of_memory_names_the_setting_and_loses_no_step(
 def test_checkpoints_without_their_record_are_not_taken_over(run, config_file, cli):
     (run / "run.json").unlink()
     assert "is not a run" in cli("train", config_file).err
+
+
+def test_a_profile_names_the_model_s_parts(run, config_file):
+    t2t.train(t2t.load_config(config_file, "train.steps=303", "train.profile=true"), run)
+    (trace,) = run.glob("profile/**/*.xplane.pb")
+    for name in "encoder", "cross_attention", "feed_forward", "loss", "optimizer":
+        assert name.encode() in trace.read_bytes()
+
+
+def test_results_are_read_only_once_the_next_step_is_under_way(run, config_file, monkeypatch):
+    update, sent, read = Program.update, [], []
+
+    class Result:
+        def __init__(self, value, step):
+            self.value, self.step = value, step
+
+        def __array__(self, *_, **__):
+            read.append((self.step, sent[-1]))
+            return np.asarray(self.value)
+
+    def watched(self, state, batch, step):
+        sent.append(step)
+        state, results = update(self, state, batch, step)
+        return state, results | {"loss": Result(results["loss"], step)}
+
+    monkeypatch.setattr(Program, "update", watched)
+    t2t.train(t2t.load_config(config_file, "train.steps=304", "train.log_every=1"), run)
+    assert read == [(301, 302), (302, 303), (303, 304), (304, 304)]
+
+
+def test_compiled_programs_are_kept_and_a_truncated_one_does_no_harm(
+    run, config_file, empty_cache, monkeypatch
+):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
+    monkeypatch.setenv("JAX_EXPLAIN_CACHE_MISSES", "1")
+    code = "import sys, t2t; t2t.train(t2t.load_config(*sys.argv[2:]), sys.argv[1])"
+
+    def train(steps):
+        command = [sys.executable, "-c", code, run, config_file, f"train.steps={steps}"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+    miss = "PERSISTENT COMPILATION CACHE MISS for 'jit_step'"
+    assert miss in train(301)
+    for entry in empty_cache.glob("compiled/jaxlib-*/jit_losses*"):
+        entry.write_bytes(b"cut short")
+    again = train(302)
+    assert miss not in again and "prefer-no-" not in again

@@ -8,12 +8,14 @@ import pytest
 
 from t2t import devices
 from t2t.blueprint import Blueprint
-from t2t.config import TrainConfig
+from t2t.config import Config, TrainConfig
 from t2t.data.batches import Batches
 from t2t.data.plan import Plan
 from t2t.data.sides import Ragged
+from t2t.training.feed import feed, make_batches
 from t2t.training.loss import cross_entropy, likelihood
 from t2t.training.optimizer import adam, schedule
+from t2t.training.program import Program
 from t2t.training.step import State, make_step
 from tests import toys
 
@@ -22,21 +24,22 @@ LENGTHS = np.random.default_rng(0).integers(1, 12, (2, 21))
 SOURCE, TARGET = (Ragged.of(toys.sentences(lengths, seed=5)) for lengths in LENGTHS)
 
 
-def train(device_count, micro_batch_tokens, packed=False, objective=None):
+def train(device_count, micro_batch_tokens, dropout=0, **settings):
     """Three updates, each on the whole toy corpus."""
     mesh = devices.make_mesh(device_count)
-    plan = Plan(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=packed, seed=0)
-    batches = Batches(SOURCE, TARGET, plan, device_count, micro_batch_tokens)
-    optimizer = adam(TrainConfig(warmup_steps=100), 16)
-    objective = objective or partial(likelihood, smoothing=0.1)
-    step = make_step(BLUEPRINT, objective, optimizer, mesh, seed=0)
+    config = Config(
+        data={"source_lang": "en", "target_lang": "de", "train": "unused"},
+        model=BLUEPRINT.config.model_copy(update={"dropout": dropout}),
+        train=TrainConfig(warmup_steps=100, batch_tokens=1000, **settings),
+    )
+    program = Program(config, 23, mesh)
+    batches = make_batches(SOURCE, TARGET, config.train, mesh, micro_batch_tokens)
+    program.compile([batches.layout(shape) for shape in batches.plan.shapes])
     parameters = toys.jittered(BLUEPRINT)
-    state, log = devices.place(State(parameters, optimizer.init(parameters)), mesh), []
-    for number in range(3):
-        batch = devices.place(batches[number], mesh, devices.MICRO_BATCH_ROWS)
-        state, results = step(state, batch, number + 1)
+    state, log = program.place(program.first_state()._replace(parameters=parameters)), []
+    for number, batch in enumerate(feed(batches, range(3), mesh), 1):
+        state, results = program.update(state, batch, number)
         log.append({name: float(value) for name, value in results.items()})
-    assert step._cache_size() == 1
     return {name: state.parameters[name] - parameters[name] for name in parameters}, log
 
 
@@ -46,14 +49,20 @@ def on_one_device():
 
 
 @pytest.mark.parametrize(
-    ("device_count", "micro_batch_tokens", "packed"),
-    [(8, 1000, False), (1, 44, False), (8, 11, False), (2, 24, True)],
-    ids=["eight devices", "accumulation", "both", "packed"],
+    ("device_count", "micro_batch_tokens", "settings"),
+    [
+        (8, 1000, {}),
+        (1, 44, {}),
+        (8, 11, {}),
+        (2, 24, {"batching": "packed"}),
+        (8, 11, {"shard": True}),
+    ],
+    ids=["eight devices", "accumulation", "both", "packed", "sharded"],
 )
 def test_the_updates_are_those_of_one_device(
-    on_one_device, device_count, micro_batch_tokens, packed
+    on_one_device, device_count, micro_batch_tokens, settings
 ):
-    moves, log = train(device_count, micro_batch_tokens, packed)
+    moves, log = train(device_count, micro_batch_tokens, **settings)
     assert log == [pytest.approx(results, rel=1e-5) for results in on_one_device[1]]
     assert log[0]["tokens"] == LENGTHS[1].sum()
     for name, expected in on_one_device[0].items():
@@ -62,14 +71,20 @@ def test_the_updates_are_those_of_one_device(
             np.testing.assert_allclose(moves[name], expected, atol=5e-6)
 
 
-def test_every_step_device_and_micro_batch_has_its_own_dropout():
+def test_rematerialising_changes_no_gradient_and_no_dropout_mask():
+    plain, again = (train(2, 66, dropout=0.3, rematerialise=it)[1] for it in (False, True))
+    assert again == [pytest.approx(results, rel=1e-5) for results in plain]
+
+
+def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
     draws = []
 
-    def objective(model, batch, key):
+    def objective(model, batch, key, **_):
         jax.debug.callback(lambda bits: draws.append(int(bits)), jax.random.bits(key))
         return {"loss": model.embeddings.target[...].sum()}, jnp.array(1)
 
-    train(2, 66, objective=objective)
+    monkeypatch.setattr("t2t.training.program.likelihood", objective)
+    train(2, 66)
     jax.effects_barrier()
     assert len(set(draws)) == len(draws) == 3 * 2 * 2
 

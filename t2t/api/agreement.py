@@ -1,0 +1,60 @@
+"""What several hosts must have in common before they train as one."""
+
+import time
+import uuid
+import zlib
+from importlib.metadata import version
+
+from t2t import hosts
+from t2t.config import Config, settings_of
+from t2t.console import notice
+from t2t.data.prepare import Prepared
+from t2t.errors import UserError
+from t2t.files import write_bytes
+from t2t.runs import CORPORA, Run
+
+FOLDER_SECONDS = 15
+
+
+def on_settings(config: Config) -> None:
+    settings = {key: value for key, value in settings_of(config).items() if key not in CORPORA}
+    versions = {f"the version of {name}": version(name) for name in ("t2t-jax", "jax", "flax")}
+    hosts.agree(settings | versions, "Give every host the same config, overrides and set-up.")
+
+
+def on_folder(run: Run) -> None:
+    """The others must see a file that the leader writes there. Its path may differ among them."""
+    if hosts.count() == 1:
+        return
+    probe = run.folder / hosts.from_leader(lambda: f".t2t-{uuid.uuid4().hex}")
+    hosts.from_leader(lambda: write_bytes(probe, b""))
+    deadline = time.monotonic() + FOLDER_SECONDS
+    while not probe.exists() and time.monotonic() < deadline:
+        time.sleep(0.5)
+    sees = hosts.gather(probe.exists())
+    hosts.from_leader(probe.unlink)
+    if not all(sees):
+        raise UserError(
+            f"Host {sees.index(False)} does not share the run folder {run.folder} with host 0.\n"
+            "Give --run (RUN with make) a gs:// path, or a folder on a file system that all mount."
+        )
+
+
+def on_text(digests: dict[str, str]) -> None:
+    _say_waiting()
+    hashes = {f"the hash of data.{split}": digest for split, digest in digests.items()}
+    hosts.agree(hashes, "Give every host the same text.")
+
+
+def on_store(data: Prepared) -> None:
+    """Equal lengths make equal plans. Without those, hosts would wait for each other for ever."""
+    if hosts.count() > 1:
+        _say_waiting()
+        lengths = [zlib.crc32(side.offsets.data) for side in (data.source, data.target)]
+        remedy = "Use the same Python and SentencePiece on all, and delete stores/ in their caches."
+        hosts.agree({"the checksum of the encoded corpus": lengths}, remedy)
+
+
+def _say_waiting() -> None:
+    if hosts.count() > 1:
+        notice("Waiting for the other hosts' data, however long that takes.")

@@ -1,0 +1,116 @@
+"""`t2t doctor`: what this machine has, and what a config would make of it. Downloads nothing."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+import psutil
+from jax.sharding import Mesh
+
+from t2t import devices, hardware, hosts
+from t2t.api.starting import check_folder
+from t2t.cache import cache_root
+from t2t.config import SPLITS, Config
+from t2t.console import duration
+from t2t.data import corpora, tfds
+from t2t.data.batches import Batches
+from t2t.data.sides import Ragged
+from t2t.files import free_bytes, is_cloud
+from t2t.runs import RUNS, Run, versions
+from t2t.training import fitting
+from t2t.training.feed import feed, make_batches
+from t2t.training.program import Program
+
+_SENTENCE_TOKENS, _BUCKET_WIDTH = 27, 32  # As long, and as full, as WMT's are on average.
+_MICRO_BATCHES, _STEPS = 4, 3  # Of the trial, at most.
+
+
+def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
+    """Findings by topic, as they are made. What would stop `t2t train` is raised."""
+    mesh = devices.make_mesh(config.train.devices if config else None)
+    dtype = devices.compute_dtype(
+        config.train.precision if config else "auto", mesh.devices.flat[0]
+    )
+    memory = f"{hardware.memory(mesh) / 1e9:,.1f} GB each"
+    yield "devices", f"{devices.describe(mesh)}, {memory}, computing in {dtype.__name__}"
+    if warning := hardware.idle_accelerator():
+        yield "accelerator", warning
+    yield "versions", ", ".join(f"{name} {number}" for name, number in versions().items())
+    yield "memory", f"{psutil.virtual_memory().available / 1e9:,.1f} GB free"
+    for name, folder in ("cache", cache_root()), ("runs", run.folder if run else RUNS):
+        yield "disk", f"{name} in {folder}: {_room(folder)}"
+    yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
+    if config and run:
+        at_once = fitting.micro_batch_tokens(config, mesh)
+        yield from _data(config)
+        if hosts.is_leader():
+            check_folder(config, run)
+        yield from _trial(config, mesh, at_once)
+
+
+def _room(folder: Path) -> str:
+    return "Cloud Storage" if is_cloud(folder) else f"{free_bytes(folder) / 1e9:,.1f} GB free"
+
+
+def _data(config: Config) -> Iterator[tuple[str, str]]:
+    data = config.data
+    languages = data.source_lang, data.target_lang
+    for split in SPLITS:
+        if corpus := getattr(data, split):
+            names = corpora.tfds_names(corpus)
+            tfds.check_room(names, languages)
+            if tfds.unbuilt(names, languages):
+                state = "is still to be downloaded and built"
+                state += "" if tfds.is_installed() else ", which needs the extra wmt"
+            elif names or not corpora.must_fetch(corpus, data):
+                state = "is there"
+            else:
+                state = "will be fetched, unless it is in the cache"
+            yield "data", f"data.{split} {state}"
+
+
+def _trial(config: Config, mesh: Mesh, at_once: int) -> Iterator[tuple[str, str]]:
+    """Compile the step for the longest sentences, and time it on usual ones. All are synthetic."""
+    train, longest = config.train, config.data.max_length
+    program = Program(config, config.data.vocab_size, mesh)
+    widest = _synthetic(config, mesh, at_once, train.batch_tokens, longest, longest)
+    widest = fitting.fit(program, widest, range(1))
+    micro_batches, rows, width = widest.layout(widest.plan.shapes[0])
+    yield (
+        "step",
+        f"fits: {program.blueprint.parameter_count:,} parameters take "
+        f"{program.bytes_needed / 1e9:,.2f} GB a device, in {micro_batches} micro-batches of "
+        f"{rows // mesh.size * width:,} tokens",
+    )
+
+    at_once = widest.micro_batch_tokens
+    tokens = min(train.batch_tokens, _MICRO_BATCHES * mesh.size * at_once)
+    width = longest if train.batching == "packed" else min(longest, _BUCKET_WIDTH)
+    usual = _synthetic(config, mesh, at_once, tokens, min(width, _SENTENCE_TOKENS), width)
+    usual = fitting.fit(program, usual, range(1))
+    state, seconds = program.place(program.first_state()), []
+    for batch in feed(usual, range(_STEPS), mesh):
+        started = time.monotonic()
+        state, _ = jax.block_until_ready(program.update(state, batch, 1))
+        seconds.append(time.monotonic() - started)
+    speed = usual.plan.tokens_per_update / min(seconds)
+    total = duration(train.steps * train.batch_tokens / speed)
+    yield (
+        "time",
+        f"about {total} (hours:minutes:seconds) for {train.steps:,} steps, without validation: "
+        f"estimated from {speed:,.0f} tokens/s on synthetic sentences",
+    )
+
+
+def _synthetic(
+    config: Config, mesh: Mesh, at_once: int, tokens: int, length: int, width: int
+) -> Batches:
+    """One update of `tokens`, in sentences of `length` and one of `width`."""
+    offsets = np.cumsum([0, width, *[length] * (max(0, tokens - width) // length)])
+    side = Ragged(
+        np.random.default_rng(0).integers(config.data.vocab_size, size=offsets[-1]), offsets
+    )
+    return make_batches(side, side, config.train, mesh, at_once)

@@ -1,0 +1,135 @@
+"""Where training starts: from nothing, from the run's newest whole checkpoint, or from a fork."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from t2t import hosts
+from t2t.blueprint import Blueprint
+from t2t.config import Config, differences
+from t2t.console import notice
+from t2t.errors import UserError
+from t2t.files import check_writable, is_cloud, locate, size_of, write_bytes
+from t2t.runs import CORPORA, ELSEWHERE, Run, changes_text
+from t2t.training.checkpoints import Checkpoints, Damaged, newest_readable
+from t2t.training.metrics import lines_until
+from t2t.training.program import Program
+from t2t.training.saving import disk_needed
+from t2t.training.step import State
+
+_CLOUD_REMEDY = "Check that the bucket exists, and that this machine's credentials may write to it."
+
+
+@dataclass(frozen=True)
+class Fork:
+    parent: Run
+    step: int | None
+
+    @classmethod
+    def parse(cls, name: str | os.PathLike[str]) -> Self:
+        folder, _, step = str(name).rpartition(":")
+        if folder and step.isdecimal() and not Run(locate(name)).exists:
+            return cls(Run(locate(folder)), int(step))
+        return cls(Run(locate(name)), None)
+
+    def facts(self) -> dict[str, str]:
+        return {"fork": f"{self.parent.folder}{'' if self.step is None else f':{self.step}'}"}
+
+    def check_settings(self, config: Config, run: Run) -> None:
+        if run.folder.resolve() == self.parent.folder.resolve():
+            raise UserError(f"{run.folder} cannot be its own fork.\n{ELSEWHERE}")
+        if Checkpoints(run.checkpoints).steps():  # The same command resumes the fork.
+            if not any(start.get("fork") == self.facts()["fork"] for start in run.starts()):
+                raise UserError(f"{run.folder} holds a run that is not this fork.\n{ELSEWHERE}")
+            return
+        if not self.parent.exists:
+            raise UserError(f"{self.parent.folder} is not a run folder. Give --fork RUN[:STEP].")
+        changes = {
+            key: values
+            for key, values in differences(self.parent.config(), config).items()
+            if key.startswith(("model.", "data.")) and "dropout" not in key and key not in CORPORA
+        }
+        if changes:
+            lines = changes_text(changes)
+            raise UserError("\n".join(["A fork keeps its parent's model and data:", *lines]))
+        whole = Checkpoints(self.parent.checkpoints).resumable()
+        if not whole or self.step not in (None, *whole):
+            raise UserError(
+                f"{self.facts()['fork']} is no checkpoint with Adam's state. "
+                f"These are: {', '.join(map(str, whole)) or 'none'}."
+            )
+        if (step := self.step or whole[-1]) >= config.train.steps:
+            raise UserError(f"The fork would start after step {step:,}. Raise train.steps beyond.")
+
+
+def check_folder(config: Config, run: Run) -> None:
+    """Fail before any long work if the run is another, has no steps left, or has no disk."""
+    remedy = "Free some space, or choose another run folder: --run DIR, or RUN=DIR with make."
+    check_writable(run.folder, remedy if not is_cloud(run.folder) else _CLOUD_REMEDY)
+    run.check_settings(config)
+    start = max(Checkpoints(run.checkpoints).steps(), default=0)
+    if start > config.train.steps:
+        raise UserError(f"{run.folder} is at step {start:,} already. Raise train.steps to that.")
+    if run.has_model and not start:
+        raise UserError(
+            f"{run.folder} holds a model but no checkpoint to resume from.\n{ELSEWHERE}"
+        )
+    count = Blueprint(config.model, config.data.vocab_size).parameter_count
+    held = 0 if is_cloud(run.folder) else size_of(run.checkpoints)
+    check_writable(run.folder, remedy, size=disk_needed(count, config.train) - held)
+
+
+def starting_point(
+    run: Run, fork: Fork | None, program: Program, begin: Callable[[int], None]
+) -> tuple[int, State]:
+    """The leader decides, and calls `begin` with the step. The other hosts read what it chose."""
+    checkpoints = Checkpoints(run.checkpoints)
+    start, state = 0, None
+    if hosts.is_leader():
+        if fork and not checkpoints.steps():
+            start, state = _from_fork(run, fork, program.shapes, begin)
+        else:
+            start, state = _newest_whole(run, program.shapes)
+            begin(start)
+        checkpoints.sweep()
+    start = hosts.from_leader(lambda: start)
+    if not start:
+        return 0, program.first_state()
+    return start, state or checkpoints.restore(start, program.shapes)
+
+
+def _newest_whole(run: Run, like: State) -> tuple[int, State | None]:
+    checkpoints = Checkpoints(run.checkpoints)
+    steps = checkpoints.steps()
+    if not steps:
+        return 0, None
+    start, state = 0, None
+    try:
+        candidates = checkpoints.resumable() or steps
+        start, state = newest_readable(candidates, partial(checkpoints.restore, like=like))
+    except Damaged as error:
+        is_first_save = steps[-1] <= run.config().train.checkpoint_every and len(steps) == 1
+        if run.has_model or not is_first_save:  # More likely a fault of the disk or the set-up.
+            raise UserError(f"No checkpoint of {run.folder} can resume.\n{error}") from error
+        notice(f"Warning: the only checkpoint is damaged, so the run starts again.\n{error}")
+    for step in steps:
+        if step > start:
+            checkpoints.set_aside(step)
+    return start, state
+
+
+def _from_fork(
+    run: Run, fork: Fork, like: State, begin: Callable[[int], None]
+) -> tuple[int, State]:
+    """The new run gets its own copy of the checkpoint and of the curves that led to it."""
+    theirs = Checkpoints(fork.parent.checkpoints)
+    candidates = [fork.step] if fork.step else theirs.resumable()
+    start, state = newest_readable(candidates, partial(theirs.restore, like=like))
+    notice(f"Forking {fork.parent.folder} after step {start:,}.")
+    begin(start)
+    write_bytes(run.metrics_file, b"".join(lines_until(fork.parent, start)[0].values()))
+    about = theirs.manifest(start)
+    Checkpoints(run.checkpoints).save(start, state, about["scheduled"], about.get("metrics", {}))
+    return start, state

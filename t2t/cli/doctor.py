@@ -1,0 +1,38 @@
+import textwrap
+from typing import Annotated
+
+from typer import Argument, Option
+
+from t2t.cli.arguments import Overrides
+
+_COLUMN = 13
+
+
+def doctor(
+    config: Annotated[
+        str | None, Argument(metavar="[CONFIG]", help="A preset's name, or a YAML file.")
+    ] = None,
+    overrides: Overrides = None,
+    run: Annotated[
+        str | None, Option(metavar="DIR", help="The run folder to check. [default: runs/<name>]")
+    ] = None,
+) -> None:
+    """Show devices, versions, disk and data; and whether CONFIG fits, and how long it should take.
+
+    Example: t2t doctor big
+    """
+    from t2t.presets import load_config
+
+    settings = load_config(config, *overrides or []) if config else None
+
+    from t2t import hosts
+    from t2t.api.doctor import diagnose
+    from t2t.files import locate
+    from t2t.runs import Run
+
+    folder = Run.of(settings, run) if settings else Run(locate(run)) if run else None
+    with hosts.together():
+        for topic, finding in diagnose(settings, folder):
+            print(
+                topic.ljust(_COLUMN) + textwrap.indent(finding, " " * _COLUMN).lstrip(), flush=True
+            )

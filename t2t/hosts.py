@@ -1,0 +1,213 @@
+"""Several hosts as one program: finding each other, agreeing, and ending together.
+
+They talk through the key-value store of `jax.distributed`, which can wait for hours where a
+collective on the devices would time out. On a single host every function here is trivial.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn, TypeVar
+
+import jax
+from jax._src.distributed import global_state as _state  # The store has no public name.
+
+from t2t import machine
+from t2t.console import notice
+from t2t.errors import Stopped, UserError
+
+T = TypeVar("T")
+_JOIN_SECONDS, _SILENCE_SECONDS = 600, 60
+_BEAT_SECONDS = 0.5
+_A_YEAR_IN_MILLISECONDS = 365 * 86_400_000
+_GO_ON = "Run the same command on all hosts again. Training goes on from its last whole checkpoint."
+_rounds = itertools.count()
+_watching = threading.Lock()
+
+
+def count() -> int:
+    return _state.num_processes
+
+
+def is_leader() -> bool:
+    """Host 0 alone writes to the run folder."""
+    return _state.process_id == 0
+
+
+def gather(value: T) -> list[T]:
+    """Every host's `value`, which JSON must be able to hold. Waits for as long as they all live."""
+    if count() == 1:
+        return [value]
+    prefix, store = f"t2t/round/{next(_rounds)}", _store()
+    store.key_value_set(f"{prefix}/{_state.process_id}", json.dumps(value))
+    keys = (f"{prefix}/{host}" for host in range(count()))
+    return [json.loads(store.blocking_key_value_get(key, _A_YEAR_IN_MILLISECONDS)) for key in keys]
+
+
+def wait() -> None:
+    gather(None)
+
+
+def from_leader(compute: Callable[[], T]) -> T:
+    return gather(compute() if is_leader() else None)[0]  # type: ignore[return-value]
+
+
+def agree(facts: Mapping[str, Any], remedy: str) -> None:
+    first, *others = gather(facts)
+    differences = [
+        f"  {key} is {json.dumps(first.get(key))} on host 0 and {json.dumps(other.get(key))} "
+        f"on host {host}"
+        for host, other in enumerate(others, 1)
+        for key in {**first, **other}
+        if first.get(key) != other.get(key)
+    ]
+    if differences:
+        raise UserError("\n".join(["The hosts differ:", *differences[:10], remedy]))
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Join the other hosts, if there are any. Within, the failure of one ends every process.
+
+    An exception cannot do that: a host that waits in a collective never returns to Python.
+    """
+    _join()
+    if count() == 1 or not _watching.acquire(blocking=False):
+        yield
+        return
+    done = threading.Event()
+    watcher = threading.Thread(target=_watch, args=(done,), daemon=True)
+    watcher.start()
+    try:
+        yield
+        wait()
+    except Stopped:  # All hosts stop at the same step.
+        wait()
+        raise
+    except BaseException as error:
+        _fail(error)
+    finally:
+        done.set()
+        watcher.join()
+        _watching.release()
+
+
+def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
+    """The arguments for `jax.distributed.initialize`, or None if this host is alone."""
+    names = "T2T_COORDINATOR", "T2T_HOSTS", "T2T_HOST"
+    address, hosts, host = (environment.get(name, "") for name in names)
+    if address or hosts or host:
+        has_numbers = hosts.isdecimal() and host.isdecimal() and int(host) < int(hosts)
+        if not has_numbers or not re.fullmatch(r".+:\d+", address):
+            raise UserError(
+                f"T2T_COORDINATOR={address} T2T_HOSTS={hosts} T2T_HOST={host} do not place this "
+                "host.\nGive host 0's name:port, the number of hosts, and this one's, from 0."
+            )
+        return {
+            "coordinator_address": address,
+            "num_processes": int(hosts),
+            "process_id": int(host),
+            "cluster_detection_method": "deactivate",
+        }
+    # In a batch script, SLURM_NTASKS is set too. Only srun makes a step, and starts the others.
+    if (tasks := int(environment.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
+        # JAX gives each task one GPU. A task that has its node to itself should take them all.
+        gpus = [name for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
+        owns_gpus = len(gpus) == 1 or int(environment["SLURM_STEP_NUM_NODES"]) == tasks
+        own = {"local_device_ids": list(range(len(gpus) or _gpus()))} if owns_gpus else {}
+        return {"cluster_detection_method": "slurm", **own}
+    return {} if machine.has_tpu() and environment.get("JAX_PLATFORMS") != "cpu" else None
+
+
+def _gpus() -> int:
+    return len(machine.output_of("nvidia-smi", "-L").splitlines())
+
+
+def _join() -> None:
+    arguments = None if jax.distributed.is_initialized() else placement(os.environ)
+    if arguments is None:
+        return
+    seconds = _seconds("T2T_JOIN_SECONDS", _JOIN_SECONDS)
+    notice(f"Waiting up to {seconds} seconds for any other hosts.")
+    complaint = (
+        f"Not all hosts came within {seconds} seconds.\nStart the same command on each, check that "
+        "they reach host 0's port (T2T_COORDINATOR, T2T_HOSTS), or raise T2T_JOIN_SECONDS."
+    )
+    alarm = threading.Timer(seconds, _exit, [complaint])  # JAX's own timeouts abort the process.
+    alarm.start()
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    try:
+        jax.distributed.initialize(
+            **arguments,
+            initialization_timeout=seconds + 60,
+            heartbeat_timeout_seconds=2 * _seconds("T2T_SILENCE_SECONDS", _SILENCE_SECONDS) + 60,
+        )
+    except (ValueError, RuntimeError) as error:
+        if arguments or "should be defined" not in str(error):  # Else a TPU in no known cluster.
+            raise UserError(f"Cannot join the other hosts: {error}") from error
+    finally:
+        alarm.cancel()
+
+
+def _seconds(name: str, default: int) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or not int(text):
+        raise UserError(f"{name} is {text!r}, and should be a whole number of seconds.")
+    return int(text)
+
+
+def _store() -> Any:
+    return _state.client
+
+
+def _watch(done: threading.Event) -> None:
+    """Give signs of life, and end this process when another host fails or gives none."""
+    patience = _seconds("T2T_SILENCE_SECONDS", _SILENCE_SECONDS)
+    heard = {str(host): ("", time.monotonic()) for host in range(count())}
+    while not done.wait(_BEAT_SECONDS):
+        _store().key_value_set(f"t2t/life/{_state.process_id}", str(time.time()), True)
+        now = time.monotonic()
+        for key, sign in _store().key_value_dir_get("t2t/life/"):
+            name = key.rpartition("/")[2]
+            if name == "failure":
+                _exit(sign, linger=True)
+            if sign != heard[name][0]:
+                heard[name] = sign, now
+        for name, (_, last) in heard.items():
+            if now - last > patience:
+                _end_all(f"Host {name} has been silent for {patience} seconds.\n{_GO_ON}")
+
+
+def _fail(error: BaseException) -> NoReturn:
+    cause = str(error) if isinstance(error, UserError | OSError) else f"{error!r}\n{_GO_ON}"
+    if "--debug" in sys.argv or not isinstance(error, UserError | OSError | KeyboardInterrupt):
+        if "Gloo" in cause or "NCCL" in cause:
+            cause = f"The connection to another host broke: it has probably died.\n{_GO_ON}"
+        else:
+            traceback.print_exception(error)
+    _end_all(f"On host {_state.process_id}: {cause}")
+
+
+def _end_all(message: str) -> NoReturn:
+    with contextlib.suppress(jax.errors.JaxRuntimeError):  # Another host was first.
+        _store().key_value_set("t2t/life/failure", message)
+    _exit(message, linger=True)
+
+
+_exiting = threading.Lock()
+
+
+def _exit(message: str, linger: bool = False) -> NoReturn:
+    _exiting.acquire()  # One message is enough.
+    with contextlib.suppress(OSError):
+        print(f"Error: {message}", file=sys.stderr, flush=True)
+    if linger and is_leader():  # It holds the store, from which the others must read the cause.
+        time.sleep(6 * _BEAT_SECONDS)
+    os._exit(2)

@@ -1,0 +1,52 @@
+"""Equation 1 in one kernel, which never writes the scores to memory: cuDNN's, and the TPU's.
+
+Both agree with the plain path at real tokens. What they give at padding is finite, and unused.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+SPLASH_BLOCK = 128  # Rows must be a multiple of this long.
+
+
+def cudnn_attention(
+    queries: Float[Array, "batch heads queries d"],
+    keys: Float[Array, "batch heads keys d"],
+    values: Float[Array, "batch heads keys d"],
+    mask: Bool[Array, "batch queries keys"],
+    implementation: Any = "cudnn",
+) -> Float[Array, "batch heads queries d"]:
+    def even(x: Array) -> Array:  # With a mask, its gradient takes no odd lengths.
+        return jnp.pad(x.swapaxes(1, 2), [(0, 0), (0, x.shape[2] % 2), (0, 0), (0, 0)])
+
+    mask = jnp.pad(mask, [(0, 0), (0, mask.shape[1] % 2), (0, mask.shape[2] % 2)])
+    mask |= ~mask.any(axis=2, keepdims=True)  # A row that sees nothing may give NaN.
+    heads = jax.nn.dot_product_attention(
+        even(queries), even(keys), even(values), mask=mask[:, None], implementation=implementation
+    )
+    return heads[:, : queries.shape[2]].swapaxes(1, 2)
+
+
+def splash_attention(
+    queries: Float[Array, "batch heads queries d_k"],
+    keys: Float[Array, "batch heads keys d_k"],
+    values: Float[Array, "batch heads keys d_v"],
+    segments: tuple[Int[Array, "batch queries"], Int[Array, "batch keys"]],
+    causal: bool,
+    interpret: bool = False,
+) -> Float[Array, "batch heads queries d_v"]:
+    """Within a segment, a row's order is that of the positions, so `causal` can go by the row's."""
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash  # Slow to import.
+
+    _, heads, length, d_k = queries.shape
+    shape = length, keys.shape[2]
+    mask = splash.CausalMask(shape) if causal else splash.FullMask(shape)
+    q, kv = (next(size for size in (512, 256, SPLASH_BLOCK) if n % size == 0) for n in shape)
+    blocks = splash.BlockSizes(q, kv, kv, q, kv, kv, use_fused_bwd_kernel=True)
+    kernel = splash.make_splash_mha_single_device(
+        splash.MultiHeadMask([mask] * heads), block_sizes=blocks, interpret=interpret
+    )
+    return jax.vmap(kernel)(queries * d_k**-0.5, keys, values, splash.SegmentIds(*segments))

@@ -1,0 +1,109 @@
+"""Fits a config to the devices at hand: how many tokens at once, and with which kernels."""
+
+import bisect
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from t2t import devices, hardware, hosts, sizing
+from t2t.blueprint import Blueprint
+from t2t.config import Config
+from t2t.console import notice
+from t2t.data.batches import Batches
+from t2t.errors import UserError
+from t2t.training import fusing
+from t2t.training.program import Program
+
+_USABLE = 0.9  # The rest is for fragmentation, libraries' workspaces and the next batches.
+_SIZES = range(256, 32_768 + 1, 256)  # Beyond that, a larger micro-batch is no faster.
+
+
+def estimate(config: Config, device_count: int, dtype: DTypeLike, tokens: int) -> int:
+    parameters = Blueprint(config.model, config.data.vocab_size).parameter_count
+    size = np.dtype(dtype).itemsize
+    return sizing.training_bytes(config, parameters, device_count, size, tokens)
+
+
+def largest_micro_batch(config: Config, device_count: int, dtype: DTypeLike, memory: int) -> int:
+    needs = partial(estimate, config, device_count, dtype)
+    return _SIZES[max(0, bisect.bisect(_SIZES, _USABLE * memory, key=needs) - 1)]
+
+
+def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
+    """Needs no data, so a model that cannot fit is refused before any download."""
+    memory = min(hosts.gather(hardware.memory(mesh)))
+    count = Blueprint(config.model, config.data.vocab_size).parameter_count
+    least = 16 * count // (mesh.size if config.train.shard else 1)
+    if least > memory:
+        raise _too_large(
+            config, "Its parameters, gradients and Adam's state alone need", least, memory
+        )
+    if config.train.micro_batch_tokens:
+        return config.train.micro_batch_tokens
+    if devices.is_cpu(mesh):
+        return max(256, config.model.d_model)  # What stays in its caches.
+    dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
+    return largest_micro_batch(config, mesh.size, dtype, memory)
+
+
+def fit(program: Program, batches: Batches, numbers: range) -> Batches:
+    """Compile the step for those batches. If the estimate was too hopeful, halve and try again."""
+    config, mesh, plan = program.config, program.mesh, batches.plan
+    is_short = len(numbers) < plan.updates_per_epoch
+    shapes = sorted({plan[number].shape for number in numbers} if is_short else plan.shapes)
+    program.fused_widths = _fused_widths(config, mesh, (shape.width for shape in shapes))
+    while True:
+        layouts = [batches.layout(shape) for shape in shapes]
+        try:
+            program.compile(layouts)
+            needed: int | None = program.bytes_needed
+        except jax.errors.JaxRuntimeError as error:
+            if not devices.is_out_of_memory(error):
+                raise
+            needed = None
+        memory = hardware.memory(mesh)
+        if all(hosts.gather(needed is not None and needed <= memory)):
+            return batches
+        largest = max(
+            (rows // mesh.size * width for _, rows, width in layouts if rows > mesh.size), default=0
+        )
+        if config.train.micro_batch_tokens or not largest:
+            what = f"With {batches.micro_batch_tokens:,} tokens at once, a step needs"
+            raise _too_large(config, what, needed, memory, could_halve=largest > 0)
+        batches = replace(batches, micro_batch_tokens=largest // 2)
+        notice(f"The step does not fit, so micro-batches shrink to {largest // 2:,} tokens.")
+
+
+def _fused_widths(config: Config, mesh: Mesh, widths: Iterable[int]) -> set[int]:
+    device = mesh.local_devices[0]
+    dtype = devices.compute_dtype(config.train.precision, device)
+    own = [
+        width
+        for width in widths
+        if config.train.fused_attention
+        and fusing.applies(config.model, dtype, device, width)
+        and fusing.works(fusing.fused_attention(device.platform, [width]), config.model, width)
+    ]
+    return set(own).intersection(*hosts.gather(own))
+
+
+def _too_large(
+    config: Config, what: str, needed: int | None, memory: int, could_halve: bool = False
+) -> UserError:
+    remedies = {
+        "a lower train.micro_batch_tokens": could_halve,
+        "train.rematerialise=true": not config.train.rematerialise and "alone" not in what,
+        "train.shard=true": not config.train.shard,
+        "more devices": config.train.shard,
+        "a smaller model.d_model, model.d_ff or data.vocab_size": True,
+    }
+    amount = f"{needed / 1e9:,.1f} GB" if needed else "more than there is"
+    return UserError(
+        f"The model does not fit. {what} {amount} on each device, which has {memory / 1e9:,.1f} GB."
+        f"\nTry {', or '.join(remedy for remedy, helps in remedies.items() if helps)}."
+    )

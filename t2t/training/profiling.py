@@ -1,0 +1,35 @@
+"""`train.profile`: a trace of a few steps, for XProf, TensorBoard or Perfetto."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from t2t.cloud import appendable
+from t2t.console import notice
+
+_SKIPPED, _TRACED = 10, 5
+
+
+class Profiler(contextlib.ExitStack):
+    """Traces five of `steps`, after the first ten if there are as many. No `folder`, no trace."""
+
+    def __init__(self, folder: Path | None, steps: range) -> None:
+        super().__init__()
+        self._folder = folder
+        self._traced = steps[: _SKIPPED + _TRACED][-_TRACED:]
+
+    def after(self, step: int, state: Any) -> None:
+        if not self._folder or not self._traced:
+            return
+        if step + 1 == self._traced[0]:
+            jax.block_until_ready(state)
+            local, _ = self.enter_context(appendable(self._folder))
+            options = jax.profiler.ProfileOptions()
+            options.python_tracer_level = 0  # Python's every call would bury the model's.
+            self.enter_context(jax.profiler.trace(local, profiler_options=options))
+        elif step == self._traced[-1]:
+            jax.block_until_ready(state)
+            self.close()
+            notice(f"Steps {self._traced[0]} to {step} are traced in {self._folder}.")

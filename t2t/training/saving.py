@@ -1,0 +1,102 @@
+"""Saving in the background, and which checkpoints a run keeps."""
+
+import contextlib
+import re
+import textwrap
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+from t2t import devices, hosts
+from t2t.config import TrainConfig
+from t2t.errors import UserError
+from t2t.training.checkpoints import Checkpoints
+from t2t.training.step import State
+
+_NEWEST = 2  # These keep Adam's state, which is twice the size of the model.
+# So do the first checkpoints of the last two stretches: trouble starts long before a loss is NaN.
+_STRETCH, _STRETCHES = 10, 2
+
+
+class Saver:
+    """Training waits only for the copy to host memory, and for the save before."""
+
+    def __init__(
+        self, checkpoints: Checkpoints, train: TrainConfig, secure_log: Callable[[], None]
+    ) -> None:
+        self._checkpoints, self._train, self._secure_log = checkpoints, train, secure_log
+        self._writer = ThreadPoolExecutor(max_workers=1)
+        self._pending: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.shutdown()
+        self.check()
+
+    def save(self, step: int, state: State, metrics: Mapping[str, float]) -> None:
+        if self._pending:
+            self._pending.result()
+        copy = devices.fetch(state)  # The next step overwrites `state`.
+        if hosts.is_leader():
+            self._pending = self._writer.submit(self._write, step, copy, dict(metrics))
+
+    def check(self) -> None:
+        """Raise the error of a save that has failed."""
+        if self._pending and self._pending.done():
+            self._pending.result()
+
+    def _write(self, step: int, state: State, metrics: Mapping[str, float]) -> None:
+        scheduled = step % self._train.checkpoint_every == 0
+        try:
+            self._secure_log()
+            self._checkpoints.save(step, state, scheduled, metrics)
+        except Exception as error:  # Orbax and TensorStore raise all kinds.
+            with contextlib.suppress(Exception):
+                self._checkpoints.remove(step)
+            raise cannot_write(
+                self._checkpoints, f"the checkpoint of step {step:,}", error
+            ) from error
+        prune(self._checkpoints, self._train)
+
+
+def cannot_write(checkpoints: Checkpoints, what: str, error: Exception) -> UserError:
+    if re.search("No space left|ENOSPC|quota exceeded", str(error)):
+        cause, remedy = "the disk is full", "Free some space, or move the run folder,"
+    else:
+        cause, remedy = textwrap.shorten(repr(error), 300), "Mend that"
+    whole = 0
+    with contextlib.suppress(Exception):  # The folder may be out of reach altogether.
+        whole = max(checkpoints.steps(), default=0)
+    return UserError(
+        f"Cannot write {what} in {checkpoints.folder.parent}: {cause}.\n{remedy} and run the same "
+        f"command. It goes on from the last whole checkpoint{f': step {whole:,}' if whole else ''}."
+    )
+
+
+def kept(scheduled: Mapping[int, bool], train: TrainConfig) -> tuple[set[int], set[int]]:
+    """Of the checkpoints at those steps, which stay whole, and which as parameters to average."""
+    steps = sorted(scheduled)
+    regular = [step for step in steps if scheduled[step]]
+    firsts = {step // (_STRETCH * train.checkpoint_every): step for step in reversed(regular)}
+    whole = {*steps[-_NEWEST:], *sorted(firsts.values())[-_STRETCHES:]}
+    return whole, set(regular[-train.average_last :]) - whole
+
+
+def prune(checkpoints: Checkpoints, train: TrainConfig) -> None:
+    manifests = checkpoints.manifests()
+    whole, thin = kept({step: about["scheduled"] for step, about in manifests.items()}, train)
+    for step, about in manifests.items():
+        if step not in whole | thin:
+            checkpoints.remove(step)
+        elif step in thin and "optimizer" in about["items"]:
+            checkpoints.thin(step)
+
+
+def disk_needed(parameter_count: int, train: TrainConfig) -> int:
+    """Bytes at the peak, which is just after a save, with room for the finished model."""
+    saves = -(-train.steps // train.checkpoint_every)
+    whole = min(saves + _NEWEST, _NEWEST + 1 + _STRETCHES)  # The newest may be interruptions'.
+    thin = min(saves, train.average_last) - 1
+    return 4 * parameter_count * (3 * whole + thin + 1)

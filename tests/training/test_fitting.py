@@ -1,0 +1,118 @@
+"""Memory: the estimate, the choice of micro-batches, and `t2t doctor`. Devices are simulated."""
+
+import os
+import re
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import t2t
+from t2t import devices, hardware, machine, sizing
+from t2t.data.batches import layout_of
+from t2t.data.plan import Shape
+from t2t.data.sides import Ragged
+from t2t.training import fitting
+from t2t.training.feed import make_batches
+from t2t.training.program import Program
+from tests import toys
+
+SMALL = """model.encoder_layers=3 model.decoder_layers=3 model.d_model=32 model.d_ff=128
+    model.heads=2 data.vocab_size=300 data.max_length=32 train.batch_tokens=2048""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_big_accumulates_on_a_16_gb_card_and_not_on_eight_large_ones(dtype):
+    big, memory = t2t.load_config("big"), int(0.75 * 16e9)
+    tokens = fitting.largest_micro_batch(big, 1, dtype, memory)
+    assert 2048 <= tokens < 25_000 and fitting.estimate(big, 1, dtype, tokens) < memory
+    tokens = fitting.largest_micro_batch(big, 8, dtype, int(0.75 * 80e9))
+    assert layout_of(Shape(rows=950, width=30), 8, tokens)[0] == 1
+
+
+def test_a_step_that_the_compiler_finds_too_large_is_halved(monkeypatch, capsys):
+    config, mesh = (
+        t2t.load_config("base", *SMALL, "model.encoder_layers=1", "model.decoder_layers=1"),
+        devices.make_mesh(1),
+    )
+    side = Ragged.of([[5] * 32] * 64)
+    batches, program = (
+        make_batches(side, side, config.train, mesh, 2048),
+        Program(config, 300, mesh),
+    )
+    assert fitting.fit(program, batches, range(1)).micro_batch_tokens == 2048
+    memory = program.bytes_needed - 1
+    monkeypatch.setattr(hardware, "memory", lambda mesh: memory)
+    assert fitting.fit(program, batches, range(1)).micro_batch_tokens == 1024
+    assert program.bytes_needed < 0.7 * memory
+    assert "shrink to 1,024 tokens" in capsys.readouterr().err
+
+    program.config = t2t.load_config("base", *SMALL, "train.micro_batch_tokens=2048")
+    with pytest.raises(t2t.UserError, match="Try a lower train.micro_batch_tokens, or train.remat"):
+        fitting.fit(program, batches, range(1))
+
+
+def test_rematerialising_keeps_less_for_the_gradient_and_sharding_less_state():
+    def program(*changes):
+        return Program(t2t.load_config("base", *SMALL, *changes), 300, devices.make_mesh(4))
+
+    plain, lean = program(), program("train.rematerialise=true", "train.shard=true")
+    products = [
+        each.trace((1, 64, 32)).lower().as_text().count("dot_general") for each in (plain, lean)
+    ]
+    assert products[1] > 1.2 * products[0]  # The layers' forward pass is there twice.
+    whole, share = (
+        sum(
+            x.addressable_shards[0].data.nbytes
+            for x in each.place(each.first_state()).parameters.values()
+        )
+        for each in (plain, lean)
+    )
+    assert share < 0.3 * whole
+
+
+def test_flops_are_those_that_pytorch_counts():
+    torch = pytest.importorskip("torch", reason="needs the peer PyTorch")
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from experiments.torch_peer import TorchTransformer, to_torch
+    from t2t.data.sides import Batch, Side
+
+    config = toys.model_config(decoder_layers=3)
+    batch = to_torch(Batch(Side.of([[1] * 7]), Side.of([[1] * 5])))
+    with (
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+        FlopCounterMode(display=False) as counter,
+    ):
+        TorchTransformer(config, 23).loss(batch, 0.1).backward()
+    assert (
+        5 * sizing.flops_per_token(config, 23, np.array([7]), np.array([5]))
+        == counter.get_total_flops()
+    )
+
+
+@pytest.mark.parametrize("command", ["train", "doctor"])
+def test_a_model_that_cannot_fit_is_refused_before_any_download(cli, empty_cache, command):
+    result = cli(command, "big", "model.d_model=65536", "model.d_ff=262144")
+    assert result.status == 2 and "does not fit" in result.err and "train.shard=true" in result.err
+    assert not empty_cache.exists()
+
+
+def test_doctor_says_whether_a_config_fits_and_how_long_it_takes(cli, config_file, tmp_path):
+    result = cli("doctor", config_file)
+    assert result.status == 0
+    for finding in "2 x cpu", "jaxlib", "GB free", "data.test is there", "fits: ", "for 300 steps":
+        assert finding in result.out
+    assert re.search(r"about \d+:\d\d:\d\d", result.out) and "Warning" not in result.out
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_simulated_gpu_that_jax_does_not_use_is_pointed_out(
+    cli, run, config_file, tmp_path, monkeypatch
+):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU 0: a card\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(machine, "has_tpu", lambda *_: False)
+    for text in cli("doctor").out, cli("train", config_file).err:
+        assert "has a GPU, but JAX uses only the CPU" in text and "make setup ACCEL=cuda12" in text
