@@ -170,7 +170,7 @@ class TrainConfig(Section):
     shard: bool = False
     """Each device holds only its share of the parameters, their gradients and Adam's state."""
     fused_attention: bool = True
-    """Use cuDNN's or the TPU's attention kernel where it applies."""
+    """Use the device's attention kernel where it applies. `false` is equation 1 as written."""
     profile: bool = False
     """Write a trace of five steps, soon after the start, to the run's `profile/`."""
 

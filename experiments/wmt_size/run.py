@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -75,10 +76,11 @@ def text_stage(data: Path, pairs: int, cache: Path) -> None:
         started = time.monotonic()
         lengths = store.source.lengths(), store.target.lengths()
         plan = Plan(*lengths, config.train.batch_tokens, packed, seed=0)
-        batches, planned = Batches(store.source, store.target, plan, 8, 8192), time.monotonic()
+        batches, planned = Batches(store.source, store.target, plan, 8, 32_768), time.monotonic()
         tokens = sum(np.count_nonzero(batches[n].target.segments) for n in range(UPDATES))
         print(
-            f"{name}: planned in {planned - started:.0f} s, {batches.fill:.1%} full, "
+            f"{name}: planned in {planned - started:.0f} s, {batches.fill:.1%} full on eight "
+            f"devices and {replace(batches, devices=1).fill:.1%} on one, "
             f"{tokens / (time.monotonic() - planned) / 1e6:.1f}M target tokens/s on one core"
         )
 

@@ -1,6 +1,7 @@
 """A corpus as token ids, on every core, less the pairs that training cannot use."""
 
 import functools
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,7 +16,12 @@ from t2t.data.text import Block
 from t2t.data.tokenizer import Tokenizer
 
 _PAIRS_A_WORKER = 100_000  # Fewer are done before another process would have started.
-_tokenizer = functools.lru_cache(maxsize=1)(Tokenizer)  # A worker keeps the words that it has seen.
+
+
+@functools.lru_cache(maxsize=1)
+def _tokenizer(vocabulary: bytes, thread: int) -> Tokenizer:
+    """A worker keeps the words that it has seen, and shares them with no other."""
+    return Tokenizer(vocabulary)
 
 
 class Encoded(NamedTuple):
@@ -40,7 +46,8 @@ def encode(
 
 
 def _encode_block(block: Block, weight: int, vocabulary: bytes, data: DataConfig) -> Encoded:
-    source, target = map(_tokenizer(vocabulary).encode_by_word, zip(*block, strict=True))
+    tokenizer = _tokenizer(vocabulary, threading.get_ident())
+    source, target = map(tokenizer.encode_by_word, zip(*block, strict=True))
     shorter, longer = np.sort([source.lengths(), target.lengths()], axis=0)  # With the end token.
     faults = {
         "with an empty side": shorter == 1,

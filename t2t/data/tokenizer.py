@@ -1,9 +1,10 @@
 """Byte-pair encoding with one vocabulary for both languages (section 5.1)."""
 
-import functools
 import hashlib
 import os
+from array import array
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import sentencepiece
@@ -14,7 +15,7 @@ from t2t.data.text import normalise
 # SentencePiece takes a literal U+2581 for a space. It travels as a character that counts as white
 # space, and so cannot otherwise be in normalised text.
 _MARK, _MARK_IN_TRANSIT = "\u2581", "\x1f"
-_WORDS_REMEMBERED = 200_000
+_WORDS_REMEMBERED = 600_000
 
 
 class Tokenizer:
@@ -28,7 +29,7 @@ class Tokenizer:
         self.pad_id: int = self._pieces.pad_id()
         self.end_id: int = self._pieces.eos_id()
         self.unknown_id: int = self._pieces.unk_id()
-        self._word = functools.lru_cache(_WORDS_REMEMBERED)(self._encode_word)
+        self._words: dict[str, bytes] = {}
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, and then the end id."""
@@ -37,8 +38,16 @@ class Tokenizer:
 
     def encode_by_word(self, texts: Sequence[str]) -> Ragged:
         """`encode` for a corpus, which is normalised: no subword spans words, and most recur."""
+        if len(self._words) > _WORDS_REMEMBERED:
+            self._words.clear()
+        lines = [text.split() for text in texts]
+        new = list(set(chain.from_iterable(lines)).difference(self._words))
+        encoded = self._pieces.encode(
+            [w.replace(_MARK, _MARK_IN_TRANSIT) for w in new], num_threads=1
+        )
+        self._words.update(zip(new, (array("i", ids).tobytes() for ids in encoded), strict=True))
         end = np.int32(self.end_id).tobytes()
-        rows = [b"".join(map(self._word, text.split())) + end for text in texts]
+        rows = [b"".join(map(self._words.__getitem__, words)) + end for words in lines]
         offsets = np.cumsum([0, *map(len, rows)]) // len(end)
         return Ragged(np.frombuffer(b"".join(rows), np.int32), offsets)
 
@@ -48,9 +57,6 @@ class Tokenizer:
 
     def starts_word(self, token: int) -> bool:
         return self._pieces.id_to_piece(token).startswith(_MARK)
-
-    def _encode_word(self, word: str) -> bytes:
-        return np.array(self._pieces.encode(escape(word)), np.int32).tobytes()
 
 
 def escape(text: str) -> str:

@@ -80,15 +80,16 @@ def fit(program: Program, batches: Batches, numbers: range) -> Batches:
 
 
 def _fused_widths(config: Config, mesh: Mesh, widths: Iterable[int]) -> set[int]:
-    device = mesh.local_devices[0]
+    model, device = config.model, mesh.local_devices[0]
     dtype = devices.compute_dtype(config.train.precision, device)
-    own = [
-        width
-        for width in widths
-        if config.train.fused_attention
-        and fusing.applies(config.model, dtype, device, width)
-        and fusing.works(fusing.fused_attention(device.platform, [width]), config.model, width)
-    ]
+
+    def is_usable(width: int) -> bool:
+        if not config.train.fused_attention or not fusing.applies(model, dtype, device, width):
+            return False
+        kernel = fusing.fused_attention(device.platform, [width])
+        return devices.is_cpu(mesh) or fusing.works(kernel, model, width)  # A CPU has no driver.
+
+    own = list(filter(is_usable, widths))
     return set(own).intersection(*hosts.gather(own))
 
 

@@ -13,6 +13,7 @@ from t2t.config import ModelConfig
 from t2t.console import notice
 from t2t.data.sides import Side
 from t2t.devices import compute_dtype
+from t2t.kernels.cpu_attention import cpu_attention
 from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.model.attention import Attend, Attention, attention_mask, plain_attention
 
@@ -20,13 +21,15 @@ _TOLERANCE = 0.05  # Of the largest value. bf16 rounds to 0.004 of it, and a wro
 
 
 def applies(model: ModelConfig, dtype: Any, device: Any, width: int) -> bool:
-    """Neither kernel has dropout. Sentence-sized rows would be mostly padding in the TPU's."""
+    """No kernel has dropout. Sentence-sized rows would be mostly padding in the TPU's."""
     d_k, d_v = (d or model.d_model // model.heads for d in (model.d_k, model.d_v))
-    if model.attention_dropout or dtype != jnp.bfloat16 or compute_dtype("auto", device) != dtype:
+    if model.attention_dropout or dtype != compute_dtype("auto", device):
         return False
     if device.platform == "tpu":
         return width % SPLASH_BLOCK == 0
-    return d_k == d_v and d_k % 8 == 0 and d_k <= 128
+    if device.platform == "cpu":
+        return True
+    return dtype == jnp.bfloat16 and d_k == d_v and d_k % 8 == 0 and d_k <= 128
 
 
 def fused_attention(platform: str, widths: Collection[int], **options: Any) -> Attention:
@@ -39,8 +42,8 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
             segments = queries.segments, keys.segments
             kernel = partial(splash_attention, segments=segments, causal=causal, **options)
         else:
-            mask = attention_mask(queries, keys, causal)
-            kernel = partial(cudnn_attention, mask=mask, **options)
+            masked: Any = cpu_attention if platform == "cpu" else cudnn_attention
+            kernel = partial(masked, mask=attention_mask(queries, keys, causal), **options)
         return lambda *arrays, dropout_rate, rngs: kernel(*arrays)
 
     return attention

@@ -21,11 +21,11 @@ from t2t.training import fusing, program
 from t2t.training.loss import likelihood
 from tests import toys
 
-ON_CPU = {"gpu": {"implementation": "xla"}, "tpu": {"interpret": True}}
+ON_CPU = {"cpu": {}, "gpu": {"implementation": "xla"}, "tpu": {"interpret": True}}
 MODEL = toys.model_config(encoder_layers=1, decoder_layers=1, heads=2)
 
 
-@pytest.mark.parametrize(("platform", "width"), [("gpu", 13), ("tpu", 128)])
+@pytest.mark.parametrize(("platform", "width"), [("cpu", 13), ("gpu", 13), ("tpu", 128)])
 def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
     rows = np.array([0, 0, 1, 1])  # The first source has no padding, and the last row nothing else.
     lengths = [5, width - 5, 3, 4], [4, 2, 6, width - 7]
@@ -70,6 +70,8 @@ def test_a_kernel_that_fails_or_errs_on_the_device_is_not_used(capsys):
         ("tpu", {}, jnp.bfloat16, 256, True),
         ("tpu", {}, jnp.bfloat16, 27, False),
         ("cpu", {}, jnp.bfloat16, 256, False),
+        ("cpu", {}, jnp.float32, 27, True),
+        ("6.0", {}, jnp.float32, 27, False),
     ],
 )
 def test_where_a_kernel_applies(device, changes, dtype, width, applies):
