@@ -19,6 +19,7 @@ SCORED = $(or $(RUN),$(if $(CONFIG),$(or $(RUN_OF_CONFIG),runs/$(CONFIG))))
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
 	@echo 'CONFIG=base picks a preset or a file, SET="train.steps=1000" overrides it, RUN=dir names the run.'
+	@echo 'FORK=dir:step starts it from the checkpoint of another.'
 	@echo 'PYTHON=python3.12 picks the Python, ACCEL=cpu|cuda12|cuda13|tpu the build of JAX.'
 
 train: ## Train CONFIG (by default the offline demo), or resume it, and score it

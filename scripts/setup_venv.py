@@ -6,6 +6,8 @@ The Makefile calls this with whatever `python3` is, so it runs on Python 3.8 and
 from __future__ import annotations
 
 import argparse
+import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -99,6 +101,14 @@ def main() -> None:
     if arguments.accel and arguments.accel not in ACCELERATORS:
         fail(f"ACCEL={arguments.accel} should be one of {', '.join(ACCELERATORS)}.")
 
+    VENV.mkdir(exist_ok=True)
+    with (VENV / "t2t-setup.lock").open("w") as lock:
+        with contextlib.suppress(OSError):  # A file system without locks.
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Hosts that share this clone take turns.
+        set_up(arguments)
+
+
+def set_up(arguments: argparse.Namespace) -> None:
     if not (VENV / "bin" / "pip").exists() or not version_of(PYTHON):
         create(arguments.python)
     elif arguments.python and version_of(arguments.python) != version_of(PYTHON):

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from upath import UPath
+
 from t2t.console import notice
 from t2t.files import copy, is_cloud
 
@@ -97,12 +99,12 @@ def staged(folder: Path) -> Iterator[Path]:
 
 
 def _copy_tree(source: Path, destination: Path) -> None:
-    def copy_file(path: Path) -> None:
-        if path.is_file():
-            copy(path, destination.joinpath(*path.parts[len(source.parts) :]))
-
+    """One listing, which fails loudly: a bucket's `is_file` takes any error for a no."""
+    root = UPath(source)
+    names = [name.removeprefix(root.path).lstrip("/") for name in root.fs.find(root.path)]
+    names = [name for name in names if name and not name.endswith("/")]  # Not folders' markers.
     with ThreadPoolExecutor(_STREAMS) as streams:
-        list(streams.map(copy_file, source.rglob("*")))
+        list(streams.map(lambda name: copy(source / name, destination / name), names))
 
 
 def _read(file: Path) -> str | None:

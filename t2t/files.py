@@ -22,6 +22,7 @@ MANIFEST = "manifest.json"
 def locate(name: str | os.PathLike[str]) -> Path:
     """A local path, or for gs://... an object that answers the same calls."""
     if in_cloud := re.fullmatch(r"gs:/+(.+?)/*", str(name)):  # pathlib drops one of the slashes.
+        os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # The tested client.
         # Other processes write there too, so listings must not be remembered.
         return cast(Path, UPath(f"gs://{in_cloud[1]}", cache_timeout=0, use_listings_cache=False))
     return Path(name).expanduser()

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import psutil
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 
 from t2t import devices, machine
 
@@ -36,7 +36,7 @@ def memory(mesh: Mesh) -> int:
     """Bytes that one device may use. JAX takes three quarters of a GPU, unless told otherwise."""
     own = mesh.local_devices
     limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in own]
-    return min(limits) if all(limits) else psutil.virtual_memory().available // len(own)
+    return min(limits) if all(limits) else psutil.virtual_memory().total // len(own)
 
 
 def peak_flops(mesh: Mesh, dtype: Any) -> float:
@@ -54,7 +54,7 @@ def _measured(mesh: Mesh, dtype: Any) -> float:
 def matmul_flops(mesh: Mesh, dtype: Any, seconds: float) -> float:
     """FLOP/s of nothing but large matrix products, on all of one host's devices."""
     width = 512 if devices.is_cpu(mesh) else 8192
-    x = devices.place(jnp.ones((mesh.size * 2 * width, width), dtype), mesh, devices.ROWS)
+    x = jnp.ones((mesh.size * 2 * width, width), dtype, device=NamedSharding(mesh, devices.ROWS))
     weight = devices.place(jnp.full((width, width), 1 / width, dtype), mesh)
     with devices.matmul_precision(dtype):
         x = jnp.matmul(x, weight).block_until_ready()

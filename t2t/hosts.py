@@ -29,7 +29,9 @@ _BEAT_SECONDS = 0.5
 _A_YEAR_IN_MILLISECONDS = 365 * 86_400_000
 _GO_ON = "Run the same command on all hosts again. Training goes on from its last whole checkpoint."
 _rounds = itertools.count()
-_watching = threading.Lock()
+_watching, _exiting = threading.Lock(), threading.Lock()
+_deadlines: list[tuple[float, str]] = []
+_starting = threading.Event()
 
 
 def count() -> int:
@@ -37,8 +39,12 @@ def count() -> int:
 
 
 def is_leader() -> bool:
-    """Host 0 alone writes to the run folder."""
-    return _state.process_id == 0
+    """The leader alone writes to the run folder. Asking starts the devices.
+
+    It is the devices' process 0, as Orbax writes nothing on any other. On a TPU slice that need
+    not be host 0, which holds the store.
+    """
+    return count() == 1 or jax.process_index() == 0
 
 
 def gather(value: T) -> list[T]:
@@ -56,7 +62,7 @@ def wait() -> None:
 
 
 def from_leader(compute: Callable[[], T]) -> T:
-    return gather(compute() if is_leader() else None)[0]  # type: ignore[return-value]
+    return next(filter(None, gather([compute()] if is_leader() else [])))[0]
 
 
 def agree(facts: Mapping[str, Any], remedy: str) -> None:
@@ -99,6 +105,32 @@ def together() -> Iterator[None]:
         _watching.release()
 
 
+@contextlib.contextmanager
+def deadline(seconds: float, complaint: str) -> Iterator[None]:
+    """End all hosts if this takes longer. Living hosts can still wait in a collective for ever."""
+    _deadlines.append((time.monotonic() + seconds, complaint))
+    try:
+        yield
+    finally:
+        _deadlines.pop()
+
+
+@contextlib.contextmanager
+def starting_devices() -> Iterator[None]:
+    """Silence is no sign of death meanwhile, as a driver that starts may hold Python up."""
+    seconds = _seconds("T2T_JOIN_SECONDS", _JOIN_SECONDS)
+    complaint = (
+        f"The hosts found each other, but their devices did not within {seconds} seconds.\nOpen "
+        "all ports between the hosts. On GPUs, check NCCL_SOCKET_IFNAME, and set NCCL_DEBUG=INFO."
+    )
+    _starting.set()
+    try:
+        with deadline(seconds, complaint):
+            yield
+    finally:
+        _starting.clear()
+
+
 def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
     """The arguments for `jax.distributed.initialize`, or None if this host is alone."""
     names = "T2T_COORDINATOR", "T2T_HOSTS", "T2T_HOST"
@@ -118,12 +150,16 @@ def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
         }
     # In a batch script, SLURM_NTASKS is set too. Only srun makes a step, and starts the others.
     if (tasks := int(environment.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        # JAX gives each task one GPU. A task that has its node to itself should take them all.
+        # JAX gives each task one GPU. One with a node or GPUs to itself should take them all.
         gpus = [name for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
-        owns_gpus = len(gpus) == 1 or int(environment["SLURM_STEP_NUM_NODES"]) == tasks
+        is_bound = len(gpus) == 1 or "SLURM_GPUS_PER_TASK" in environment
+        owns_gpus = is_bound or int(environment["SLURM_STEP_NUM_NODES"]) == tasks
         own = {"local_device_ids": list(range(len(gpus) or _gpus()))} if owns_gpus else {}
         return {"cluster_detection_method": "slurm", **own}
-    return {} if machine.has_tpu() and environment.get("JAX_PLATFORMS") != "cpu" else None
+    workers = environment.get("TPU_PROCESS_ADDRESSES") or environment.get("TPU_WORKER_HOSTNAMES")
+    is_alone = workers and "," not in workers and "MEGASCALE_NUM_SLICES" not in environment
+    is_on_tpu = machine.has_tpu() and environment.get("JAX_PLATFORMS") != "cpu"
+    return {} if is_on_tpu and not is_alone else None
 
 
 def _gpus() -> int:
@@ -149,8 +185,8 @@ def _join() -> None:
             initialization_timeout=seconds + 60,
             heartbeat_timeout_seconds=2 * _seconds("T2T_SILENCE_SECONDS", _SILENCE_SECONDS) + 60,
         )
-    except (ValueError, RuntimeError) as error:
-        if arguments or "should be defined" not in str(error):  # Else a TPU in no known cluster.
+    except (OSError, ValueError, RuntimeError) as error:
+        if arguments:  # Else it is a TPU that is in no known cluster, or in use already.
             raise UserError(f"Cannot join the other hosts: {error}") from error
     finally:
         alarm.cancel()
@@ -172,26 +208,35 @@ def _watch(done: threading.Event) -> None:
     patience = _seconds("T2T_SILENCE_SECONDS", _SILENCE_SECONDS)
     heard = {str(host): ("", time.monotonic()) for host in range(count())}
     while not done.wait(_BEAT_SECONDS):
-        _store().key_value_set(f"t2t/life/{_state.process_id}", str(time.time()), True)
+        try:
+            _store().key_value_set(f"t2t/life/{_state.process_id}", str(time.time()), True)
+            signs = _store().key_value_dir_get("t2t/life/")
+        except jax.errors.JaxRuntimeError:
+            _exit(f"Host 0 cannot be reached.\n{_GO_ON}")
         now = time.monotonic()
-        for key, sign in _store().key_value_dir_get("t2t/life/"):
+        for key, sign in signs:
             name = key.rpartition("/")[2]
             if name == "failure":
                 _exit(sign, linger=True)
             if sign != heard[name][0]:
                 heard[name] = sign, now
         for name, (_, last) in heard.items():
-            if now - last > patience:
+            if now - last > patience and not _starting.is_set():
                 _end_all(f"Host {name} has been silent for {patience} seconds.\n{_GO_ON}")
+        for due, complaint in _deadlines.copy():
+            if now > due:
+                _end_all(complaint)
 
 
 def _fail(error: BaseException) -> NoReturn:
-    cause = str(error) if isinstance(error, UserError | OSError) else f"{error!r}\n{_GO_ON}"
-    if "--debug" in sys.argv or not isinstance(error, UserError | OSError | KeyboardInterrupt):
-        if "Gloo" in cause or "NCCL" in cause:
-            cause = f"The connection to another host broke: it has probably died.\n{_GO_ON}"
-        else:
-            traceback.print_exception(error)
+    is_plain = isinstance(error, UserError | OSError)
+    cause = str(error) if is_plain else f"{error!r}\n{_GO_ON}"
+    if is_collective := not is_plain and re.search("Gloo|NCCL", cause):
+        cause = f"The devices lost touch: a host has died, or the network is at fault.\n{cause}"
+    if "--debug" in sys.argv or not (
+        is_plain or is_collective or isinstance(error, KeyboardInterrupt)
+    ):
+        traceback.print_exception(error)
     _end_all(f"On host {_state.process_id}: {cause}")
 
 
@@ -201,13 +246,12 @@ def _end_all(message: str) -> NoReturn:
     _exit(message, linger=True)
 
 
-_exiting = threading.Lock()
-
-
 def _exit(message: str, linger: bool = False) -> NoReturn:
     _exiting.acquire()  # One message is enough.
     with contextlib.suppress(OSError):
         print(f"Error: {message}", file=sys.stderr, flush=True)
-    if linger and is_leader():  # It holds the store, from which the others must read the cause.
+    if (
+        linger and _state.process_id == 0
+    ):  # It holds the store, from which the others must read the cause.
         time.sleep(6 * _BEAT_SECONDS)
     os._exit(2)

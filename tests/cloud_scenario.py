@@ -52,7 +52,9 @@ def main(config_file, unbroken):
         t2t.train(t2t.load_config(config_file), folder)
     (run.folder / ".t2t-lock").write_text("of a killed process")
     (run.checkpoints / "150" / "parameters" / "_METADATA").write_text("of a killed save")
+    (run.checkpoints / "100" / "notes.txt").write_text("mine")
     t2t.train(t2t.load_config(config_file), folder)
+    (run.checkpoints / "100" / "notes.txt").unlink()
 
     with cloud.local_copy(run.folder) as copy:
         assert toys.weights(copy) == toys.weights(Path(unbroken))

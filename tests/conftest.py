@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("T2T_TEST_PLATFORMS", "cpu")
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes share a GPU.
 
 import jax
 import pytest
@@ -24,7 +25,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-REAL_DATA = os.environ.pop("T2T_DATA", None)
+REAL_DATA = os.environ.get("T2T_DATA")
 
 
 def pytest_addoption(parser):
@@ -39,10 +40,18 @@ def pytest_sessionfinish(session):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    os.environ.pop("T2T_DATA", None)
     os.environ["T2T_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    # Many tests compile the same toy model.
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
-    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    # Many tests, in all workers and their children, compile the same toy model.
+    own = tmp_path_factory.getbasetemp()
+    compiled = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled"
+    settings = {
+        "compilation_cache_dir": str(compiled),
+        "persistent_cache_min_compile_time_secs": 0.05,
+    }
+    for name, value in settings.items():
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+        jax.config.update(f"jax_{name}", value)
 
 
 @pytest.fixture

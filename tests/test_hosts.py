@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
@@ -182,8 +183,17 @@ STEP = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2"}
         (STEP | {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, [0, 1, 2, 3]),
         (STEP | {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_STEP_NUM_TASKS": "8"}, None),
         (STEP | {"CUDA_VISIBLE_DEVICES": "3", "SLURM_STEP_NUM_TASKS": "8"}, [0]),
+        (
+            STEP
+            | {
+                "CUDA_VISIBLE_DEVICES": "2,3",
+                "SLURM_STEP_NUM_TASKS": "4",
+                "SLURM_GPUS_PER_TASK": "2",
+            },
+            [0, 1],
+        ),
     ],
-    ids=["a task a node", "a task a GPU", "a task a bound GPU"],
+    ids=["a task a node", "a task a GPU", "a task a bound GPU", "two tasks a node"],
 )
 def test_under_simulated_slurm_no_gpu_is_left_out(environment, gpus):
     arguments = hosts.placement(environment)
@@ -198,9 +208,19 @@ def test_a_batch_script_is_alone_and_a_simulated_tpu_asks_jax(monkeypatch):
     assert hosts.placement({"SLURM_NTASKS": "4", "SLURM_JOB_ID": "1"}) is None
     monkeypatch.setattr(machine, "has_tpu", lambda: True)
     assert hosts.placement({}) == {}
+    assert hosts.placement({"TPU_PROCESS_ADDRESSES": "local"}) is None
     assert hosts.placement({"JAX_PLATFORMS": "cpu"}) is None
 
 
 def test_half_an_address_is_refused():
     with pytest.raises(t2t.UserError, match="T2T_HOSTS= T2T_HOST= do not place"):
         hosts.placement({"T2T_COORDINATOR": "127.0.0.1:1234"})
+
+
+def test_the_leader_is_the_process_on_which_orbax_writes(monkeypatch):
+    """On a TPU slice, that is not always the coordinator."""
+    monkeypatch.setattr(hosts, "_state", SimpleNamespace(num_processes=2, process_id=1))
+    assert hosts.is_leader()
+    monkeypatch.setattr(hosts, "_state", SimpleNamespace(num_processes=2, process_id=0))
+    monkeypatch.setattr(hosts.jax, "process_index", lambda: 1)
+    assert not hosts.is_leader()

@@ -5,6 +5,7 @@ sites and Adam: on all of a CPU, or on one accelerator. They take turns, so that
 the machine hits both alike. PyTorch has no TPU without torch_xla, which cannot share one with JAX.
 """
 
+import argparse
 import os
 import time
 from functools import partial
@@ -27,7 +28,6 @@ from t2t.training import fitting
 from t2t.training.feed import make_batches
 from t2t.training.program import Program
 
-ROUNDS = 5
 # A config with its overrides, the steps in a round, and the micro-batches that PyTorch may choose.
 ON_CPU = [("multi30k", 8, [1, 2, 4]), ("base train.batch_tokens=3125", 1, [1, 4])]
 ON_ACCELERATOR = [
@@ -55,7 +55,9 @@ def peers(program: Program, batches: Batches, cuts: list[int]) -> list[Trainer]:
     return []
 
 
-def compare(settings: str, steps: int, cuts: list[int], data: Prepared, mesh: Mesh) -> str:
+def compare(
+    settings: str, steps: int, cuts: list[int], rounds: int, data: Prepared, mesh: Mesh
+) -> str:
     config = t2t.load_config(*settings.split(), "train.batching=packed", "train.weight_decay=0")
     at_once = fitting.micro_batch_tokens(config, mesh)
     batches = make_batches(data.source, data.target, config.train, mesh, at_once)
@@ -68,7 +70,7 @@ def compare(settings: str, steps: int, cuts: list[int], data: Prepared, mesh: Me
 
     speeds: list[list[float]] = [[] for _ in trainers]
     products = []
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         numbers = range(1 + turn * steps, 1 + (turn + 1) * steps)
         tokens = sum(np.count_nonzero(batches[number].target.segments) for number in numbers)
         products.append(hardware.matmul_flops(mesh, blueprint.dtype, seconds=2))
@@ -94,8 +96,15 @@ def compare(settings: str, steps: int, cuts: list[int], data: Prepared, mesh: Me
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--whole", action="store_true", help="On a CPU: base's whole, slow updates."
+    )
+    arguments = parser.parse_args()
     mesh = devices.make_mesh()
-    mesh, cases = (mesh, ON_CPU) if devices.is_cpu(mesh) else (devices.make_mesh(1), ON_ACCELERATOR)
+    on_cpu = [("base", 1, [32])] if arguments.whole else ON_CPU
+    mesh, cases = (mesh, on_cpu) if devices.is_cpu(mesh) else (devices.make_mesh(1), ON_ACCELERATOR)
     multi30k = t2t.load_config("multi30k").data
     data = prepare(multi30k, gather(multi30k))
     print(
@@ -104,7 +113,7 @@ def main() -> None:
     print("| config | t2t | PyTorch | ratio (range) | ceiling | t2t's share of it | MFU |")
     print("|---|---|---|---|---|---|---|")
     for case in cases:
-        print(compare(*case, data, mesh), flush=True)
+        print(compare(*case, arguments.rounds, data, mesh), flush=True)
         torch.compiler.reset()
 
 

@@ -5,7 +5,11 @@ import uuid
 import zlib
 from importlib.metadata import version
 
-from t2t import hosts
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t import devices, hosts
 from t2t.config import Config, settings_of
 from t2t.console import notice
 from t2t.data.prepare import Prepared
@@ -22,6 +26,21 @@ def on_settings(config: Config) -> None:
     hosts.agree(settings | versions, "Give every host the same config, overrides and set-up.")
 
 
+def on_devices(count: int | None) -> Mesh:
+    """The mesh of all hosts, once a collective has shown that its devices can talk."""
+    with hosts.starting_devices():
+        mesh = devices.make_mesh(count)
+        if jax.process_count() != hosts.count():
+            raise UserError(
+                f"JAX's devices are on {jax.process_count()} hosts, but {hosts.count()} joined.\n"
+                "Give every host the same build of JAX, and join before anything else uses JAX."
+            )
+        if mesh.is_multi_process:
+            devices.fetch(devices.place(np.zeros(mesh.size, np.int32), mesh, devices.ROWS))
+        hosts.wait()
+    return mesh
+
+
 def on_folder(run: Run) -> None:
     """The others must see a file that the leader writes there. Its path may differ among them."""
     if hosts.count() == 1:
@@ -35,7 +54,7 @@ def on_folder(run: Run) -> None:
     hosts.from_leader(probe.unlink)
     if not all(sees):
         raise UserError(
-            f"Host {sees.index(False)} does not share the run folder {run.folder} with host 0.\n"
+            f"Host {sees.index(False)} does not share the run folder {run.folder}.\n"
             "Give --run (RUN with make) a gs:// path, or a folder on a file system that all mount."
         )
 

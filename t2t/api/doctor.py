@@ -11,6 +11,7 @@ import psutil
 from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts
+from t2t.api import agreement
 from t2t.api.starting import check_folder
 from t2t.cache import cache_root
 from t2t.config import SPLITS, Config
@@ -30,7 +31,7 @@ _MICRO_BATCHES, _STEPS = 4, 3  # Of the trial, at most.
 
 def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
     """Findings by topic, as they are made. What would stop `t2t train` is raised."""
-    mesh = devices.make_mesh(config.train.devices if config else None)
+    mesh = agreement.on_devices(config.train.devices if config else None)
     dtype = devices.compute_dtype(
         config.train.precision if config else "auto", mesh.devices.flat[0]
     )

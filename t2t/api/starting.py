@@ -1,9 +1,11 @@
 """Where training starts: from nothing, from the run's newest whole checkpoint, or from a fork."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 from t2t import hosts
@@ -77,8 +79,11 @@ def check_folder(config: Config, run: Run) -> None:
             f"{run.folder} holds a model but no checkpoint to resume from.\n{ELSEWHERE}"
         )
     count = Blueprint(config.model, config.data.vocab_size).parameter_count
-    held = 0 if is_cloud(run.folder) else size_of(run.checkpoints)
-    check_writable(run.folder, remedy, size=disk_needed(count, config.train) - held)
+    if is_cloud(run.folder):
+        check_writable(Path(tempfile.gettempdir()), "Set TMPDIR to a larger disk.", 12 * count)
+    else:
+        size = disk_needed(count, config.train) - size_of(run.checkpoints)
+        check_writable(run.folder, remedy, size)
 
 
 def starting_point(

@@ -8,6 +8,7 @@ from typing import Any
 from jax.sharding import Mesh
 
 from t2t import devices, evaluation, hosts, paper
+from t2t.api import agreement
 from t2t.api.loading import load_on
 from t2t.config import Config, DecodeConfig, validate
 from t2t.console import muted, notice
@@ -41,8 +42,10 @@ def evaluate(
 
     Several hosts share the translating. All get the report, and the leader writes the files.
     """
-    with hosts.together(), muted(not hosts.is_leader()):
-        return _evaluate(folder, corpus, overrides, checkpoint, output)
+    with hosts.together():
+        agreement.on_devices(None)
+        with muted(not hosts.is_leader()):
+            return _evaluate(folder, corpus, overrides, checkpoint, output)
 
 
 def _evaluate(

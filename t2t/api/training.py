@@ -16,6 +16,7 @@ from t2t.data.batches import Batches
 from t2t.data.prepare import Corpora, Prepared, gather, prepare, vocabulary
 from t2t.data.tokenizer import Tokenizer
 from t2t.description import Description
+from t2t.errors import UserError
 from t2t.predictor import Predictor
 from t2t.runs import Run
 from t2t.training import fitting, loop
@@ -41,7 +42,7 @@ def train(
 
 def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     agreement.on_settings(config)
-    mesh = devices.make_mesh(config.train.devices)
+    mesh = agreement.on_devices(config.train.devices)
     if warning := hardware.idle_accelerator():
         notice(warning)
     at_once = fitting.micro_batch_tokens(config, mesh)
@@ -74,8 +75,11 @@ def _data(config: Config, run: Run, fork: Fork | None) -> tuple[Corpora, Prepare
 
     def choose_vocabulary() -> str:
         run.check_corpora(text.digests)
-        origin = run if run.has_begun or not fork else fork.parent
-        origin.check_corpora(text.digests)
+        origin = run
+        if fork and not run.has_begun:
+            origin = fork.parent
+            if origin.digests()["train"] != text.digests["train"]:
+                raise UserError("A fork keeps its parent's data, but data.train holds other text.")
         return (
             origin.tokenizer() if origin.has_begun else vocabulary(config.data, text)
         ).model.hex()

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,7 @@ def average(
     if last and checkpoint:
         raise UserError("Give --last or --checkpoint, not both.")
 
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
     from t2t import api
     from t2t.files import locate
 

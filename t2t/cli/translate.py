@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +25,8 @@ def translate(
 
     Example: echo "A dog runs." | t2t translate runs/multi30k
     """
-    from t2t import api
+    from t2t import api, machine
+    from t2t.console import notice
     from t2t.data.text import decode_lines, read_lines, write_lines
     from t2t.files import check_writable
 
@@ -32,6 +34,8 @@ def translate(
         raise UserError(f"{output} is a folder or the input. Give --output a file of its own.")
     if output and (output.is_file() or not output.exists()):
         check_writable(output.parent, "Choose another --output.")
+    if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
+        notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
     predictor = api.load(model)
     task = predictor.description.task
     for asked, known in (source_lang, task.source_lang), (target_lang, task.target_lang):

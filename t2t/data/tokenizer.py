@@ -42,9 +42,8 @@ class Tokenizer:
             self._words.clear()
         lines = [text.split() for text in texts]
         new = list(set(chain.from_iterable(lines)).difference(self._words))
-        encoded = self._pieces.encode(
-            [w.replace(_MARK, _MARK_IN_TRANSIT) for w in new], num_threads=1
-        )
+        escaped = [word.replace(_MARK, _MARK_IN_TRANSIT) for word in new]
+        encoded = self._pieces.encode(escaped, num_threads=1)
         self._words.update(zip(new, (array("i", ids).tobytes() for ids in encoded), strict=True))
         end = np.int32(self.end_id).tobytes()
         rows = [b"".join(map(self._words.__getitem__, words)) + end for words in lines]

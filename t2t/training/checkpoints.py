@@ -21,7 +21,7 @@ from t2t.cloud import local_copy, staged
 from t2t.config import FORMAT_VERSION
 from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import MANIFEST, read_json, remove_tree, write_json
+from t2t.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
 from t2t.training.step import State
 
 T = TypeVar("T")
@@ -128,7 +128,7 @@ class Checkpoints:
     def set_aside(self, step: int) -> None:
         """No longer a checkpoint. Its files stay until the run comes to that step again."""
         folder = self.folder / str(step)
-        write_json(folder / _DAMAGED, {"step": step})
+        write_bytes(folder / _DAMAGED, (folder / MANIFEST).read_bytes())
         (folder / MANIFEST).unlink()
 
     def remove(self, step: int) -> None:
@@ -141,8 +141,9 @@ class Checkpoints:
             remove_tree(folder / f"{item}.orbax-checkpoint-tmp")
         for partial in folder.glob(".*.partial"):
             partial.unlink()
-        with contextlib.suppress(OSError):
-            folder.rmdir()
+        if not is_cloud(folder):  # There it would take all that is in it.
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
     def sweep(self) -> None:
         """Remove what a killed process left of saves and removals."""
@@ -164,6 +165,8 @@ class Checkpoints:
         with local_copy(path) as local, _checkpointer() as checkpointer:
             try:  # A download that fails is no damage.
                 tree = checkpointer.restore(local, ocp.args.PyTreeRestore(like, as_numpy))
+            except (MemoryError, PermissionError):
+                raise
             except Exception as error:  # Orbax and TensorStore raise all kinds.
                 cause = textwrap.shorten(repr(error), 200)
                 raise Damaged(f"{path} cannot be read: {cause}") from error

@@ -1,11 +1,11 @@
 """Fits a config to the devices at hand: how many tokens at once, and with which kernels."""
 
 import bisect
+import textwrap
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
@@ -14,7 +14,7 @@ from t2t import devices, hardware, hosts, sizing
 from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.console import notice
-from t2t.data.batches import Batches
+from t2t.data.batches import Batches, Layout
 from t2t.errors import UserError
 from t2t.training import fusing
 from t2t.training.program import Program
@@ -41,7 +41,7 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     least = 16 * count // (mesh.size if config.train.shard else 1)
     if least > memory:
         raise _too_large(
-            config, "Its parameters, gradients and Adam's state alone need", least, memory
+            config, mesh, "Its parameters, gradients and Adam's state alone need", least, memory
         )
     if config.train.micro_batch_tokens:
         return config.train.micro_batch_tokens
@@ -59,13 +59,7 @@ def fit(program: Program, batches: Batches, numbers: range) -> Batches:
     program.fused_widths = _fused_widths(config, mesh, (shape.width for shape in shapes))
     while True:
         layouts = [batches.layout(shape) for shape in shapes]
-        try:
-            program.compile(layouts)
-            needed: int | None = program.bytes_needed
-        except jax.errors.JaxRuntimeError as error:
-            if not devices.is_out_of_memory(error):
-                raise
-            needed = None
+        needed = _compile(program, layouts)
         memory = hardware.memory(mesh)
         if all(hosts.gather(needed is not None and needed <= memory)):
             return batches
@@ -74,9 +68,27 @@ def fit(program: Program, batches: Batches, numbers: range) -> Batches:
         )
         if config.train.micro_batch_tokens or not largest:
             what = f"With {batches.micro_batch_tokens:,} tokens at once, a step needs"
-            raise _too_large(config, what, needed, memory, could_halve=largest > 0)
+            raise _too_large(config, mesh, what, needed, memory, could_halve=largest > 0)
         batches = replace(batches, micro_batch_tokens=largest // 2)
         notice(f"The step does not fit, so micro-batches shrink to {largest // 2:,} tokens.")
+
+
+def _compile(program: Program, layouts: list[Layout]) -> int | None:
+    """The bytes that a device needs, or None if the compiler finds them too many."""
+    needed, failure = None, None
+    try:
+        program.compile(layouts)
+        needed = program.bytes_needed
+    except Exception as error:  # A kernel that passed its trial may still fail at full size.
+        if not devices.is_out_of_memory(error):
+            if not program.fused_widths:
+                raise
+            failure = textwrap.shorten(repr(error), 200)
+    if failures := list(filter(None, hosts.gather(failure))):
+        notice(f"Using plain attention, as the step does not compile with the fused: {failures[0]}")
+        program.fused_widths = ()
+        return _compile(program, layouts)
+    return needed
 
 
 def _fused_widths(config: Config, mesh: Mesh, widths: Iterable[int]) -> set[int]:
@@ -94,13 +106,19 @@ def _fused_widths(config: Config, mesh: Mesh, widths: Iterable[int]) -> set[int]
 
 
 def _too_large(
-    config: Config, what: str, needed: int | None, memory: int, could_halve: bool = False
+    config: Config,
+    mesh: Mesh,
+    what: str,
+    needed: int | None,
+    memory: int,
+    could_halve: bool = False,
 ) -> UserError:
     remedies = {
         "a lower train.micro_batch_tokens": could_halve,
         "train.rematerialise=true": not config.train.rematerialise and "alone" not in what,
         "train.shard=true": not config.train.shard,
-        "more devices": config.train.shard,
+        "more devices": config.train.shard and not devices.is_cpu(mesh),
+        "train.devices=1": devices.is_cpu(mesh) and mesh.size > 1,
         "a smaller model.d_model, model.d_ff or data.vocab_size": True,
     }
     amount = f"{needed / 1e9:,.1f} GB" if needed else "more than there is"

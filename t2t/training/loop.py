@@ -31,6 +31,8 @@ def train(
     """From `state`, which is that after step `start`, to `train.steps`."""
     config, mesh, settings = program.config, program.mesh, program.config.train
     steps, leads = range(start + 1, settings.steps + 1), hosts.is_leader()
+    numbers = range(start, settings.steps)  # Of the batches, which count from 0.
+    valid_every = settings.valid_every or settings.checkpoint_every
     top_speed, stop = _top_speed(program, batches), 0
     try:
         with (
@@ -42,9 +44,7 @@ def train(
         ):
             profiler.after(start, state)
             monitor = Monitor(config, top_speed, log, bar)
-            for step, batch in enumerate(
-                feed(batches, range(start, settings.steps), mesh), start + 1
-            ):
+            for step, batch in enumerate(feed(batches, numbers, mesh), start + 1):
                 state, results = program.update(state, batch, step)
                 monitor.add(step, results)
                 profiler.after(step, state)
@@ -53,9 +53,7 @@ def train(
 
                 is_last = step == settings.steps
                 saves = stop or is_last or step % settings.checkpoint_every == 0
-                validates = (
-                    is_last or step % (settings.valid_every or settings.checkpoint_every) == 0
-                )
+                validates = is_last or step % valid_every == 0
                 if saves or validates:
                     with monitor.pause() as metrics:
                         if saves:  # First, as a preempted machine has only seconds left.
@@ -64,6 +62,8 @@ def train(
                             metrics |= validate(step, state.parameters)
                 if stop:
                     break
+            else:
+                step, stop = settings.steps, requests.poll()  # One may come in the last validation.
     except Diverged as error:
         raise _diverged(run, error.step) from None
     if stop:

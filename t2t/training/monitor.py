@@ -9,12 +9,14 @@ from typing import Any
 
 import jax
 
+from t2t import hosts
 from t2t.config import Config
 from t2t.console import duration
 from t2t.training.metrics import Log, perplexity
 from t2t.training.optimizer import schedule
 
 _RECENT_STEPS = 100
+_STUCK = "No step has ended for an hour. Check the devices and the network, and run again."
 
 
 class Diverged(Exception):
@@ -72,7 +74,8 @@ class Monitor:
         if self._unread is None:
             return 0
         step, on_device = self._unread
-        self._last = {name: value.item() for name, value in jax.device_get(on_device).items()}
+        with hosts.deadline(3600, _STUCK):
+            self._last = {name: value.item() for name, value in jax.device_get(on_device).items()}
         if not all(map(math.isfinite, self._last.values())):
             raise Diverged(step)
         now = time.monotonic()

@@ -3,19 +3,23 @@
 import contextlib
 import re
 import textwrap
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from t2t import devices, hosts
 from t2t.config import TrainConfig
+from t2t.console import notice
 from t2t.errors import UserError
+from t2t.files import is_cloud
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.step import State
 
 _NEWEST = 2  # These keep Adam's state, which is twice the size of the model.
 # So do the first checkpoints of the last two stretches: trouble starts long before a loss is NaN.
 _STRETCH, _STRETCHES = 10, 2
+_CLOUD_TRIES, RETRY_SECONDS = 5, 30.0
 
 
 class Saver:
@@ -27,6 +31,7 @@ class Saver:
         self._checkpoints, self._train, self._secure_log = checkpoints, train, secure_log
         self._writer = ThreadPoolExecutor(max_workers=1)
         self._pending: Future[None] | None = None
+        self._is_proven = False
 
     def __enter__(self) -> Self:
         return self
@@ -48,17 +53,30 @@ class Saver:
             self._pending.result()
 
     def _write(self, step: int, state: State, metrics: Mapping[str, float]) -> None:
-        scheduled = step % self._train.checkpoint_every == 0
+        tries = _CLOUD_TRIES if is_cloud(self._checkpoints.folder) else 1
+        for tries_left in reversed(range(tries)):
+            try:
+                self._try(step, state, metrics)
+                break
+            except Exception as error:  # Orbax, TensorStore and gcsfs raise all kinds.
+                with contextlib.suppress(Exception):
+                    self._checkpoints.remove(step)
+                if not tries_left:
+                    what = f"the checkpoint of step {step:,}"
+                    raise cannot_write(self._checkpoints, what, error) from error
+                notice(f"Warning: saving step {step:,} failed ({error!r}). Trying again.")
+                time.sleep(RETRY_SECONDS)
         try:
-            self._secure_log()
-            self._checkpoints.save(step, state, scheduled, metrics)
-        except Exception as error:  # Orbax and TensorStore raise all kinds.
-            with contextlib.suppress(Exception):
-                self._checkpoints.remove(step)
-            raise cannot_write(
-                self._checkpoints, f"the checkpoint of step {step:,}", error
-            ) from error
-        prune(self._checkpoints, self._train)
+            prune(self._checkpoints, self._train)
+        except Exception as error:
+            notice(f"Warning: old checkpoints stay until the next save ({error!r}).")
+
+    def _try(self, step: int, state: State, metrics: Mapping[str, float]) -> None:
+        self._secure_log()
+        self._checkpoints.save(step, state, step % self._train.checkpoint_every == 0, metrics)
+        if not self._is_proven:  # Better to learn now than in three days that none can be read.
+            self._checkpoints.parameters(step, state.parameters)
+            self._is_proven = True
 
 
 def cannot_write(checkpoints: Checkpoints, what: str, error: Exception) -> UserError:

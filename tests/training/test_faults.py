@@ -89,6 +89,15 @@ def test_training_goes_on_while_a_checkpoint_is_written(run, config_file, monkey
     assert steps_of(run)[-2:] == [350, 356]
 
 
+def test_a_save_that_cannot_be_read_back_is_noticed_at_once(run, config_file, cli, monkeypatch):
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", lambda *_: None)
+    assert (
+        "Cannot write the checkpoint of step 301"
+        in cli("train", config_file, "train.steps=301").err
+    )
+    assert steps_of(run)[-1] == 300
+
+
 def test_a_line_that_a_kill_in_validation_lost_comes_back_from_the_checkpoint(
     unfinished, config_file, cli
 ):
@@ -236,6 +245,7 @@ def test_a_fork_takes_adam_s_state_along_and_may_change_the_rate(
         ),
         ("--fork runs/toy --run new", "would start after step 300"),
         ("--fork runs/toy:50 --run new model.heads=4", "model.heads was 2 and is now 4"),
+        ("--fork runs/toy:50 --run new data.train=synthetic:valid", "data.train holds other text"),
         ("--fork elsewhere --run runs/toy", "holds a run that is not this fork"),
     ],
 )

@@ -59,6 +59,12 @@ def test_a_kernel_that_fails_or_errs_on_the_device_is_not_used(capsys):
     assert "cuDNN is not detected" in printed and "its results differ" in printed
 
 
+def test_a_kernel_that_fails_only_in_the_step_is_dropped(run, config_file, cli, monkeypatch):
+    monkeypatch.setattr(fusing, "cpu_attention", None)
+    result = cli("train", config_file, "train.steps=301")
+    assert result.status == 0 and "Using plain attention" in result.err
+
+
 @pytest.mark.parametrize(
     ("device", "changes", "dtype", "width", "applies"),
     [
