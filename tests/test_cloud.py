@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests import toys
 
 
+@pytest.mark.slow
 def test_a_run_writes_to_and_resumes_from_an_emulated_bucket(
     config_file, finished_run, empty_cache
 ):

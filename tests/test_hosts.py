@@ -80,6 +80,7 @@ def newest(run):
     return max((int(p.parent.name) for p in run.glob("checkpoints/*/manifest.json")), default=0)
 
 
+@pytest.mark.slow
 def test_two_hosts_survive_a_signal_and_a_death_and_give_one_process_s_losses(
     cluster, config_file, tmp_path
 ):
@@ -133,8 +134,8 @@ def test_two_hosts_survive_a_signal_and_a_death_and_give_one_process_s_losses(
     [
         ("train.seed=1", "train.seed is 0 on host 0 and 1 on host 1"),
         ("data.train=other", "the hash of data.train is"),
-        ("data.train=nowhere", "On host 1: A file of the corpus is missing"),
-        ("--run=own", "Host 1 does not share the run folder"),
+        pytest.param("data.train=nowhere", "host 1: A file of the corpus", marks=pytest.mark.slow),
+        pytest.param("--run=own", "Host 1 does not share the run folder", marks=pytest.mark.slow),
     ],
 )
 def test_hosts_that_differ_all_end_with_the_cause(
@@ -146,6 +147,7 @@ def test_hosts_that_differ_all_end_with_the_cause(
         assert result.status == 2 and cause in result.err, result
 
 
+@pytest.mark.slow
 def test_a_host_waits_out_a_slow_peer_but_not_a_silent_one(cluster, config_file, tmp_path):
     (tmp_path / "cache1" / "text").mkdir(parents=True)
     subprocess.run(

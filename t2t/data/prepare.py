@@ -37,7 +37,10 @@ class Corpora:
 
     @cached_property
     def training_lines(self) -> int:
-        return sum(len(block) for part in self.parts["train"] for block in part.blocks())
+        parts = self.parts["train"]
+        if not (lines := sum(block.checked_length() for part in parts for block in part.blocks())):
+            raise corpora.empty(parts)
+        return lines
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,7 @@ def _check_room(text: Corpora) -> None:
 def _sample(parts: list[Part], lines: int, size: int) -> Iterator[Pair]:
     """One pair, drawn at random, from each of `size` equal stretches of the corpus."""
     size = min(size, lines)
-    bounds = np.arange(size + 1) * lines // max(size, 1)
+    bounds = np.arange(size + 1) * lines // size
     chosen = np.random.RandomState(0).randint(bounds[:-1], bounds[1:])
     first, has_text = 0, False
     for block in (block for part in parts for block in part.blocks()):

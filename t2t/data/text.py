@@ -77,6 +77,15 @@ class Block:
     def __iter__(self) -> Iterator[Pair]:
         return map(self.__getitem__, range(len(self)))
 
+    def checked_length(self) -> int:
+        """Fails at the first line that is not UTF-8, without the cost of decoding each."""
+        try:
+            for side in self.lines:
+                b"\n".join(side).decode()
+        except UnicodeDecodeError:
+            list(self)
+        return len(self)
+
 
 def read_blocks(one: Path, other: Path) -> Iterator[Block]:
     """Two files' lines side by side. Only blank lines may be left over at the end of either."""

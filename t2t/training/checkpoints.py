@@ -73,10 +73,11 @@ class Checkpoints:
 
     def last(self, count: int, final_step: int) -> list[int]:
         """What averaging takes: scheduled checkpoints and the run's end, but no interruption's."""
-        manifests = self.manifests().items()
-        return [step for step, about in manifests if about["scheduled"] or step == final_step][
-            -count:
-        ]
+        return [
+            step
+            for step, about in self.manifests().items()
+            if step == final_step or (about["scheduled"] and not about.get("for_forks"))
+        ][-count:]
 
     def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
         folder = self.folder / str(step)
@@ -121,9 +122,12 @@ class Checkpoints:
 
     def thin(self, step: int) -> None:
         """Keep the parameters only."""
-        folder = self.folder / str(step)
-        write_json(folder / MANIFEST, self.manifest(step) | {"items": ["parameters"]})
-        remove_tree(folder / "optimizer")
+        self._amend(step, items=["parameters"])
+        remove_tree(self.folder / str(step) / "optimizer")
+
+    def keep_for_forks(self, step: int) -> None:
+        """It is too far behind the others to be averaged with them unasked."""
+        self._amend(step, for_forks=True)
 
     def set_aside(self, step: int) -> None:
         """No longer a checkpoint. Its files stay until the run comes to that step again."""
@@ -153,6 +157,9 @@ class Checkpoints:
                 remove_tree(self.folder / str(step) / "optimizer")
             elif step not in whole and not (self.folder / str(step) / _DAMAGED).exists():
                 self.remove(step)
+
+    def _amend(self, step: int, **changes: Any) -> None:
+        write_json(self.folder / str(step) / MANIFEST, self.manifest(step) | changes)
 
     def _read(self, step: int, item: str, like: Any) -> Any:
         manifest, path = self.manifest(step), self.folder / str(step) / item

@@ -105,11 +105,14 @@ def kept(scheduled: Mapping[int, bool], train: TrainConfig) -> tuple[set[int], s
 def prune(checkpoints: Checkpoints, train: TrainConfig) -> None:
     manifests = checkpoints.manifests()
     whole, thin = kept({step: about["scheduled"] for step, about in manifests.items()}, train)
+    recent = checkpoints.last(max(train.average_last, _NEWEST), train.steps)
     for step, about in manifests.items():
         if step not in whole | thin:
             checkpoints.remove(step)
         elif step in thin and "optimizer" in about["items"]:
             checkpoints.thin(step)
+        elif step < min(recent, default=0) and not about.get("for_forks"):
+            checkpoints.keep_for_forks(step)
 
 
 def disk_needed(parameter_count: int, train: TrainConfig) -> int:

@@ -26,7 +26,7 @@ def test_eval_of_a_checkpoint_gives_the_score_of_its_validation(run, cli):
     scores = json.loads(cli("eval", run, "--split", "valid", "--checkpoint", 300, "--json").out)
     logged = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
     assert (scores["bleu"], scores["lines"]) == (logged["valid_bleu"], 21)
-    assert "It has 200, 250, 300" in cli("eval", run, "--checkpoint", 7).err
+    assert "It has 50, 200, 250, 300" in cli("eval", run, "--checkpoint", 7).err
 
 
 def test_eval_takes_files_and_settings_for_a_model_folder(run, cli, config_file):

@@ -106,15 +106,16 @@ def test_t2t_data_is_searched_first_and_never_written_to(prepare, tmp_path, monk
     assert sorted(path.name for path in (tmp_path / "named").iterdir()) == ["words.de", "words.en"]
 
 
-def test_several_processes_make_the_same_store_and_report_a_bad_line(
-    prepare, tmp_path, monkeypatch
-):
+def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):
     alone = prepare("words")
     expected = pairs_in(alone)
     shutil.rmtree(alone.folder)
     monkeypatch.setattr(text, "_BLOCK_LINES", 7)
     monkeypatch.setattr(encoding, "_PAIRS_A_WORKER", 10)
     assert pairs_in(prepare("words")) == expected
+
+
+def test_the_first_bad_line_is_named_though_the_vocabulary_samples_another(prepare, tmp_path):
     (tmp_path / "words.de").write_bytes(b"Hund\n" * 40 + b"\xe4\n" * 10)
     with pytest.raises(t2t.UserError, match="words.de, line 41 is not UTF-8"):
         prepare("words", "data.vocab_sample=1")

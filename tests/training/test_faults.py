@@ -60,8 +60,10 @@ def test_a_signal_saves_and_stops_and_changes_no_result(
 
 
 def test_a_hang_up_saves_though_nothing_can_be_printed(run, config_file, tmp_path):
-    command = [*toys.T2T, "train", config_file, "train.steps=100000", "train.valid_every=100000"]
+    command = [*toys.T2T, "train", config_file, "train.steps=20000", "train.valid_every=20000"]
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may be under nohup.
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
+        signal.signal(signal.SIGHUP, before)
         while toys.metrics(run)[-1]["step"] == 300 and process.poll() is None:
             threading.Event().wait(0.2)
         process.stderr.close()
