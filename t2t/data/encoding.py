@@ -14,6 +14,7 @@ from t2t.data.corpora import Part
 from t2t.data.sides import Ragged
 from t2t.data.text import Block
 from t2t.data.tokenizer import Tokenizer
+from t2t.data.workers import tied_to_this_process
 
 _PAIRS_A_WORKER = 100_000  # Fewer are done before another process would have started.
 
@@ -36,7 +37,11 @@ def encode(
     """In the corpus's order, with a few blocks of lines in memory at a time."""
     workers = max(1, min(joblib.cpu_count(), pairs // _PAIRS_A_WORKER))
     in_parallel = joblib.Parallel(
-        workers, return_as="generator", batch_size=1, idle_worker_timeout=5
+        workers,
+        return_as="generator",
+        batch_size=1,
+        idle_worker_timeout=5,
+        **tied_to_this_process(),
     )
     return in_parallel(
         joblib.delayed(_encode_block)(block, part.weight, tokenizer.model, data)

@@ -9,6 +9,7 @@ import sentencepiece
 from joblib.externals.loky import ProcessPoolExecutor
 
 from t2t.data.tokenizer import Tokenizer, escape
+from t2t.data.workers import tied_to_this_process
 from t2t.errors import UserError
 
 _LONGEST_LINE = 4192  # In bytes, as in SentencePiece.
@@ -26,7 +27,8 @@ def learn(sentences: Iterable[str], size: int) -> Tokenizer:
     del words
     if not is_large:
         return Tokenizer(_train(table, size))
-    with ProcessPoolExecutor(1) as process:  # SentencePiece never gives its memory back.
+    # SentencePiece never gives its memory back.
+    with ProcessPoolExecutor(1, **tied_to_this_process()) as process:
         return Tokenizer(process.submit(_train, table, size).result())
 
 

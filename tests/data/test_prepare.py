@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import t2t
-from t2t.data import encoding, store, text
+from t2t.data import encoding, store, subwords, text
 from t2t.data import prepare as preparing
 from t2t.data.corpora import Part
 from t2t.data.text import write_lines
@@ -109,10 +109,12 @@ def test_t2t_data_is_searched_first_and_never_written_to(prepare, tmp_path, monk
 def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):
     alone = prepare("words")
     expected = pairs_in(alone)
-    shutil.rmtree(alone.folder)
+    shutil.rmtree(alone.folder.parents[1])
+    monkeypatch.setattr(subwords, "_MANY_WORDS", 1)
     monkeypatch.setattr(text, "_BLOCK_LINES", 7)
     monkeypatch.setattr(encoding, "_PAIRS_A_WORKER", 10)
-    assert pairs_in(prepare("words")) == expected
+    together = prepare("words")
+    assert (pairs_in(together), together.folder) == (expected, alone.folder)
 
 
 def test_the_first_bad_line_is_named_though_the_vocabulary_samples_another(prepare, tmp_path):
