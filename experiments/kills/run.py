@@ -2,7 +2,7 @@
 
     python -m experiments.kills.run [--kills 100]
 
-The model is tiny and saves every few steps, so most kills hit a save or a removal.
+The model is tiny and saves every few steps, so many kills hit a save or a removal.
 """
 
 import argparse
@@ -57,17 +57,19 @@ def kill_once(run: Path, dice: random.Random) -> str:
     """Says what the kill hit."""
     log = run.with_suffix(".log")
     log.write_text("")
+    earlier = set(run.glob("tensorboard/*"))
     process = start(run, steps=10**6)
 
     def is_training() -> bool:
-        return "Updates: " in log.read_text()
+        """Whether this start has logged a step."""
+        return any(b"loss" in x.read_bytes() for x in set(run.glob("tensorboard/*")) - earlier)
 
     if dice.random() < 0.2:
         time.sleep(dice.uniform(0, 2))
     else:
         while process.is_alive() and not is_training():
-            time.sleep(0.01)
-        time.sleep(dice.uniform(0.3, 1.5))
+            time.sleep(0.05)
+        time.sleep(dice.uniform(0, 1))
     process.kill()
     process.join()
     if process.exitcode != -9:
@@ -81,6 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
     kills = parser.parse_args().kills
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # For quicker starts.
     PROCESSES.set_forkserver_preload(["t2t.api"])
     with tempfile.TemporaryDirectory(prefix="t2t-kills-") as folder:
         run, dice = Path(folder, "killed"), random.Random(0)

@@ -72,23 +72,21 @@ def _data(config: Config, run: Run, fork: Fork | None) -> tuple[Corpora, Prepare
     """Each host makes its own store, with the leader's vocabulary."""
     text = gather(config.data)
     agreement.on_text(text.digests)
-
-    def choose_vocabulary() -> str:
-        run.check_corpora(text.digests)
-        origin = run
-        if fork and not run.has_begun:
-            origin = fork.parent
-            if origin.digests()["train"] != text.digests["train"]:
-                raise UserError("A fork keeps its parent's data, but data.train holds other text.")
-        return (
-            origin.tokenizer() if origin.has_begun else vocabulary(config.data, text)
-        ).model.hex()
-
-    data = prepare(
-        config.data, text, Tokenizer(bytes.fromhex(hosts.from_leader(choose_vocabulary)))
-    )
+    model = hosts.from_leader(lambda: _vocabulary(config, run, fork, text).model.hex())
+    data = prepare(config.data, text, Tokenizer(bytes.fromhex(model)))
     agreement.on_store(data)
     return text, data
+
+
+def _vocabulary(config: Config, run: Run, fork: Fork | None, text: Corpora) -> Tokenizer:
+    if run.has_begun:
+        run.check_corpora(text.digests)
+        return run.tokenizer()
+    if not fork:
+        return vocabulary(config.data, text)
+    if fork.parent.digests()["train"] != text.digests["train"]:
+        raise UserError("A fork keeps its parent's data, but data.train holds other text.")
+    return fork.parent.tokenizer()
 
 
 def _learn(
@@ -107,9 +105,8 @@ def _learn(
     def begin(start: int) -> None:
         stored = config.model_copy(update={"data": corpora.absolute(config.data)})
         facts = {"devices": devices.describe(mesh), "precision": program.blueprint.dtype.__name__}
-        run.begin(
-            stored, tokenizer, text.digests, step=start, **facts, **(fork.facts() if fork else {})
-        )
+        facts |= fork.facts() if fork else {}
+        run.begin(stored, tokenizer, text.digests, step=start, **facts)
 
     start, state = starting_point(run, fork, program, begin)
     steps = range(start, config.train.steps)

@@ -20,7 +20,7 @@ from t2t.training import fusing
 from t2t.training.program import Program
 
 _USABLE = 0.9  # The rest is for fragmentation, libraries' workspaces and the next batches.
-_SIZES = range(256, 32_768 + 1, 256)  # Beyond that, a larger micro-batch is no faster.
+_SIZES = range(256, 32_768 + 1, 256)  # The largest holds all of an update of the paper's.
 
 
 def estimate(config: Config, device_count: int, dtype: DTypeLike, tokens: int) -> int:
