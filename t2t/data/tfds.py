@@ -18,8 +18,9 @@ from t2t.console import notice
 from t2t.errors import UserError
 from t2t.files import check_memory, check_writable, fingerprint, size_of
 
-# Bytes of disk, for all from the archives to the store, and of memory. See docs/results.md.
-_NEEDS = {"wmt14_translate/de-en": (12e9, 3e9), "wmt14_translate/fr-en": (80e9, 3e9)}
+# How many archives, their bytes, and the disk for all from there to the store. See docs/paper.md.
+_NEEDS = {"wmt14_translate/de-en": (4, 1.7e9, 12e9), "wmt14_translate/fr-en": (6, 6.7e9, 80e9)}
+_MEMORY = 3e9
 
 
 def check(corpora: list[str], languages: tuple[str, str]) -> None:
@@ -31,10 +32,13 @@ def check(corpora: list[str], languages: tuple[str, str]) -> None:
 
 def check_room(corpora: list[str], languages: tuple[str, str]) -> None:
     for name in _NEEDS.keys() & {name for name, _ in unbuilt(corpora, languages)}:
-        disk, memory = _NEEDS[name]
+        archives, download, disk = _NEEDS[name]
+        manual = cache_root() / "tfds" / "downloads" / "manual"
+        if len(list(manual.glob("*"))) >= archives:  # They were fetched by hand, so go by those.
+            disk *= min(1, size_of(manual) / download)
         check_writable(cache_root(), ELSEWHERE, int(disk) - size_of(cache_root() / "tfds"))
         remedy = "Run `t2t prepare --output DIR` on a larger machine, and set T2T_DATA=DIR here."
-        check_memory(f"Building {name}", memory, remedy)
+        check_memory(f"Building {name}", _MEMORY, remedy)
 
 
 def is_installed() -> bool:
