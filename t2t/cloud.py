@@ -79,23 +79,29 @@ def appendable(folder: Path) -> Iterator[tuple[Path, Callable[[], None]]]:
 @contextlib.contextmanager
 def local_copy(folder: Path) -> Iterator[Path]:
     """Yield `folder` on a disk, for a library that reads only there."""
-    if not is_cloud(folder):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory(prefix="t2t-") as name:
-        _copy_tree(folder, Path(name))
-        yield Path(name)
+    with _on_disk(folder) as local:
+        if local is not folder:
+            _copy_tree(folder, local)
+        yield local
 
 
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Yield a place on a disk whose content ends up in `folder`."""
+    with _on_disk(folder) as local:
+        yield local
+        if local is not folder:
+            _copy_tree(local, folder)
+
+
+@contextlib.contextmanager
+def _on_disk(folder: Path) -> Iterator[Path]:
+    """The folder itself, or for a bucket's an empty temporary one."""
     if not is_cloud(folder):
         yield folder
         return
     with tempfile.TemporaryDirectory(prefix="t2t-") as name:
         yield Path(name)
-        _copy_tree(Path(name), folder)
 
 
 def _copy_tree(source: Path, destination: Path) -> None:

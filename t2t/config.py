@@ -107,6 +107,12 @@ class ModelConfig(Section):
     embeddings: Literal["shared", "target", "separate"] = "shared"
     """One table (`shared`); the source apart from a tied `target` and output; three `separate`."""
 
+    @property
+    def head_widths(self) -> tuple[int, int]:
+        """d_k and d_v, which are d_model / heads unless they are set."""
+        default = self.d_model // self.heads
+        return self.d_k or default, self.d_v or default
+
     @model_validator(mode="after")
     def _shape_is_possible(self) -> Self:
         if self.d_model % self.heads and None in (self.d_k, self.d_v):

@@ -9,8 +9,7 @@ LOSS_CHUNK = 2048  # The most tokens whose logits exist at one time.
 
 def _head_widths(model: ModelConfig) -> int:
     """Of all heads' keys and values together."""
-    default = model.d_model // model.heads
-    return model.heads * ((model.d_k or default) + (model.d_v or default))
+    return model.heads * sum(model.head_widths)
 
 
 def flops_per_token(

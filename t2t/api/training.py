@@ -100,7 +100,8 @@ def _learn(
 ) -> None:
     program = Program(config, tokenizer.size, mesh)
     description = Description.of(config, tokenizer)
-    validate = Validation(config, description, text.valid, mesh) if text.valid else None
+    at_once = batches.micro_batch_tokens
+    validate = Validation(program, description, text.valid, at_once) if text.valid else None
 
     def begin(start: int) -> None:
         stored = config.model_copy(update={"data": corpora.absolute(config.data)})

@@ -62,8 +62,7 @@ class MultiHeadAttention(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         d_model, heads = config.d_model, config.heads
         self.heads = heads
-        self.d_k = config.d_k or d_model // heads
-        self.d_v = config.d_v or d_model // heads
+        self.d_k, self.d_v = config.head_widths  # In the paper, both are d_model / heads.
         self.dropout_rate = config.attention_dropout
         together = heads * (2 * self.d_k + self.d_v)  # The authors draw Q, K and V as one matrix.
         self.query = Projection(d_model, heads * self.d_k, dtype, rngs, fan_out=together)

@@ -22,7 +22,7 @@ _TOLERANCE = 0.05  # Of the largest value. bf16 rounds to 0.004 of it, and a wro
 
 def applies(model: ModelConfig, dtype: Any, device: Any, width: int) -> bool:
     """No kernel has dropout. Sentence-sized rows would be mostly padding in the TPU's."""
-    d_k, d_v = (d or model.d_model // model.heads for d in (model.d_k, model.d_v))
+    d_k, d_v = model.head_widths
     if model.attention_dropout or dtype != compute_dtype("auto", device):
         return False
     if device.platform == "tpu":
@@ -51,7 +51,7 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
 
 def works(attention: Attention, model: ModelConfig, width: int) -> bool:
     """Try it on this very device. Drivers differ, and a wrong kernel must not spoil a long run."""
-    d_k, d_v = (d or model.d_model // model.heads for d in (model.d_k, model.d_v))
+    d_k, d_v = model.head_widths
     random = np.random.default_rng(0)
     shapes = [(2, model.heads, width, d) for d in (d_k, d_k, d_v, d_v)]
     *inputs, cotangent = (random.normal(size=shape).astype(jnp.bfloat16) for shape in shapes)

@@ -6,11 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from t2t import devices
-from t2t.blueprint import Blueprint, Parameters
-from t2t.config import Config
+from t2t.blueprint import Parameters
 from t2t.console import notice
 from t2t.data.sides import Batch, Ragged
 from t2t.data.text import Pair
@@ -19,9 +17,9 @@ from t2t.errors import UserError
 from t2t.evaluation import evaluate
 from t2t.predictor import Predictor
 from t2t.training.feed import feed, make_batches
-from t2t.training.fitting import micro_batch_tokens
 from t2t.training.loss import likelihood
 from t2t.training.metrics import perplexity
+from t2t.training.program import Program
 from t2t.training.step import accumulate
 
 _MOST_TOKENS = 4096  # Of a micro-batch. It shares the memory with the state of training.
@@ -29,14 +27,13 @@ _MOST_TOKENS = 4096  # Of a micro-batch. It shares the memory with the state of 
 
 class Validation:
     def __init__(
-        self, config: Config, description: Description, pairs: Sequence[Pair], mesh: Mesh
+        self, program: Program, description: Description, pairs: Sequence[Pair], at_once: int
     ) -> None:
-        dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
-        blueprint = Blueprint(config.model, description.task.tokenizer.size, dtype)
+        config, blueprint, mesh = program.config, program.blueprint, program.mesh
         self._predictor = partial(
             Predictor, description, steps=[], mesh=mesh, precision=config.train.precision
         )
-        self._pairs, self._mesh, self._dtype = pairs, mesh, dtype
+        self._pairs, self._mesh, self._dtype = pairs, mesh, blueprint.dtype
 
         # BLEU counts every line. The loss counts those of a length that training would keep.
         sides = map(description.task.tokenizer.encode, zip(*pairs, strict=True))
@@ -47,8 +44,7 @@ class Validation:
             raise UserError("Every pair of data.valid is longer than data.max_length. Raise that.")
         source, target = map(Ragged.of, zip(*fitting, strict=True))
         packed = config.train.model_copy(update={"batching": "packed"})
-        at_once = min(micro_batch_tokens(config, mesh), _MOST_TOKENS)
-        self._batches = make_batches(source, target, packed, mesh, at_once)
+        self._batches = make_batches(source, target, packed, mesh, min(at_once, _MOST_TOKENS))
 
         def losses(parameters: Parameters, batch: Batch) -> Any:
             model, smoothing = blueprint.build(parameters), config.train.label_smoothing
