@@ -1,9 +1,10 @@
 """Every setting, with its default. The defaults are the paper's base model and never change."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -23,7 +24,12 @@ from t2t.errors import UserError
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "valid", "test")
+SMALLEST_VOCABULARY = 300
+HELD_OUT = "held-out"
 
+Rule = Literal["length", "copy", "language", "ratio", "duplicate", "overlap"]
+RULES: tuple[Rule, ...] = get_args(Rule)
+Weight = Annotated[float, Field(ge=0.001)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, Field(min_length=1)]
 Language = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
@@ -38,34 +44,57 @@ class Section(BaseModel):
 class FilePair(Section):
     source: Name
     target: Name
-    weight: PositiveInt = 1
+    weight: Weight = 1
+    encoding: Name | None = None
+
+
+class Files(Section):
+    path: Name
+    weight: Weight = 1
+    encoding: Name | None = None
+    columns: tuple[Name, Name] | None = None
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n ]$')] | None = None
 
 
 def _form(corpus: Any) -> str:
     if isinstance(corpus, list | tuple):
         return "<list>"
-    return "<mapping>" if isinstance(corpus, Mapping | FilePair) else "<name>"
+    if isinstance(corpus, Files) or (isinstance(corpus, Mapping) and "path" in corpus):
+        return "<files>"
+    return "<pair>" if isinstance(corpus, Mapping | FilePair) else "<name>"
 
 
 _Named = Annotated[Name, Tag("<name>")]
-_Paired = Annotated[FilePair, Tag("<mapping>")]
-_Part = Annotated[_Named | _Paired, Discriminator(_form)]
+_Paired = Annotated[FilePair, Tag("<pair>")]
+_Files = Annotated[Files, Tag("<files>")]
+_Part = Annotated[_Named | _Paired | _Files, Discriminator(_form)]
 _Parts = Annotated[tuple[_Part, ...], Field(min_length=1), Tag("<list>")]
-Corpus = Annotated[_Named | _Paired | _Parts, Discriminator(_form)]
+Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_form)]
+
+
+def held_out(corpus: Corpus | None) -> int | None:
+    """N for `held-out:N`, 0 for `held-out`, which picks the size, and None for other corpora."""
+    found = (
+        re.fullmatch(rf"{HELD_OUT}(?::([1-9]\d*))?", corpus) if isinstance(corpus, str) else None
+    )
+    return int(found[1] or 0) if found else None
 
 
 class DataConfig(Section):
     source_lang: Language
-    """The language to translate from: a file ending, or a key of a TFDS data set."""
+    """The language to translate from: a file ending, a column, or a key of a TFDS data set."""
     target_lang: Language
     """The language to translate into. It also picks BLEU's tokeniser."""
     train: Corpus
     """The training corpus."""
     valid: Corpus | None = None
-    """The corpus that is scored during training."""
+    """The corpus that is scored during training. `held-out` takes it out of `train`."""
     test: Corpus | None = None
-    """The corpus that is scored when training ends, and by `t2t eval`."""
-    vocab_size: Annotated[int, Field(ge=300)] = 37_000
+    """The corpus that is scored when training ends, and by `t2t eval`. It may be `held-out`."""
+    clean: tuple[Rule, ...] = ()
+    """The rules by which training drops pairs: any of `length`, `copy`, `language`, `ratio`,
+    `duplicate` and `overlap`. Pairs with an empty side always go."""
+    vocab_size: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] = 37_000
     """Subwords shared by both languages, 256 bytes included. Shrinks to fit a small corpus."""
     vocab_sample: PositiveInt = 500_000
     """The vocabulary is learned from at most this many pairs, drawn from the whole corpus."""
@@ -73,6 +102,10 @@ class DataConfig(Section):
     """Training drops pairs with a side of more tokens than this, the end token included."""
     max_length_ratio: Annotated[float, Field(ge=1)] | None = None
     """Training drops pairs with one side more than this many times as long as the other."""
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
 
 
 class ModelConfig(Section):
@@ -126,6 +159,8 @@ class ModelConfig(Section):
 
 
 class TrainConfig(Section):
+    init: Name | None = None
+    """A run or model folder to fine-tune. Its weights, shape and vocabulary are taken over."""
     steps: PositiveInt = 100_000
     """Updates in all."""
     batch_tokens: PositiveInt = 25_000
@@ -159,6 +194,10 @@ class TrainConfig(Section):
     """Steps between checkpoints. The last step is saved too."""
     average_last: PositiveInt = 5
     """The finished model is the mean of this many checkpoints."""
+    keep: Literal["average", "best"] = "average"
+    """The finished model is that `average`, or the checkpoint with the `best` validation BLEU."""
+    patience: PositiveInt | None = None
+    """With `keep: best`, stop when neither BLEU nor loss has improved in this many validations."""
     valid_every: PositiveInt | None = None
     """Steps between validations. `null` is `checkpoint_every`. The last step is validated too."""
     log_every: PositiveInt = 100
@@ -211,6 +250,14 @@ class Config(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _best_can_be_told(self) -> Self:
+        if self.train.keep == "best" and not self.data.valid:
+            raise ValueError("train.keep=best needs data.valid. Give one, or train.keep=average")
+        if self.train.patience and self.train.keep != "best":
+            raise ValueError("train.patience needs train.keep=best")
+        return self
+
 
 SECTIONS: dict[str, type[Section]] = {
     "data": DataConfig,
@@ -252,8 +299,11 @@ def unknown_key(key: str) -> str:
 def _explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
     match problem["type"]:
-        case "extra_forbidden" if "<mapping>" in problem["loc"]:
-            return f"{key} is not a known key. A corpus's mapping has source, target and weight."
+        case "extra_forbidden" if {"<pair>", "<files>"} & set(problem["loc"]):
+            return (
+                f"{key} is not a known key. A corpus's mapping has source, target, weight and "
+                "encoding; or path, weight, encoding, columns and delimiter."
+            )
         case "extra_forbidden":
             return unknown_key(key)
         case "missing":

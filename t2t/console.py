@@ -1,6 +1,7 @@
 """Progress and notices, all on stderr, so that stdout holds results alone."""
 
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -32,8 +33,15 @@ _console = Console(file=_stderr, markup=False, emoji=False, highlight=False, sof
 _VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
 
 
+def visible(text: str) -> str:
+    return text.translate(_VISIBLE)
+
+
 def notice(text: str) -> None:
-    _console.print(text.translate(_VISIBLE))
+    _console.print(visible(text))
+
+
+notice_once = functools.cache(notice)  # A corpus is read several times.
 
 
 @contextlib.contextmanager

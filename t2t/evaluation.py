@@ -45,6 +45,6 @@ class Evaluation:
 
 def evaluate(predictor: Predictor, pairs: Sequence[Pair]) -> Evaluation:
     sources, references = map(list, zip(*pairs, strict=True))
-    translations = predictor.translate(sources)
+    translations = predictor.translate(sources, split=False)
     scores = predictor.description.task.score(translations, references)
     return Evaluation(sources, references, translations, scores)

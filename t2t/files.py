@@ -8,8 +8,9 @@ import re
 import shutil
 import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import psutil
 from upath import UPath
@@ -42,22 +43,33 @@ def fingerprint(*settings: Any) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """The file takes the place of `path` only once it is whole, as an upload does anyway."""
-    if is_cloud(path) or (path.exists() and not path.is_file()):  # Or a pipe, or /dev/stdout.
-        path.write_bytes(content)
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A local file that takes the place of `path` only once it is whole."""
+    if path.exists() and not path.is_file():  # A pipe, or /dev/stdout.
+        with path.open("wb") as file:
+            yield file
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Whole or not at all, as an upload is anyway."""
+    if is_cloud(path):
+        path.write_bytes(content)
+        return
+    with replacing(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -4,12 +4,13 @@ import difflib
 import glob
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from t2t.config import KEYS, SPLITS, Config, unknown_key, validate
+from t2t.config import KEYS, SPLITS, Config, held_out, unknown_key, validate
 from t2t.errors import UserError
 from t2t.files import is_cloud, locate
 
@@ -37,15 +38,18 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$
 def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
     """A preset or YAML file, with overrides such as `"train.steps=1000"` applied in order."""
     path = _find(str(config), Path())
-    settings = {"name": path.stem} | _read(path, children=())
+    return configure({"name": path.stem} | _read(path, children=()), overrides, str(config))
+
+
+def configure(settings: dict[str, Any], overrides: Sequence[str], where: str) -> Config:
     settings = _merge(settings, parse_overrides(overrides))
     if str(settings.get("format_version")).isdecimal():
         settings["format_version"] = int(settings["format_version"])
-    where = str(config) + (f" with {' '.join(overrides)}" if overrides else "")
+    where += f" with {' '.join(overrides)}" if overrides else ""
     return validate(Config, settings, where)
 
 
-def parse_overrides(overrides: tuple[str, ...]) -> dict[str, Any]:
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -60,8 +64,12 @@ def parse_overrides(overrides: tuple[str, ...]) -> dict[str, Any]:
     return settings
 
 
+def names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
 def _find(name: str, beside: Path) -> Path:
-    presets = sorted(path.stem for path in PRESETS.glob("*.yaml"))
+    presets = names()
     if name in presets:
         return PRESETS / f"{name}.yaml"
     path = locate(name) if is_cloud(locate(name)) else beside / str(locate(name))
@@ -84,6 +92,9 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     data = settings.get("data")
     if isinstance(data, dict) and not is_cloud(path):
         data.update({key: _anchor(data[key], path.parent) for key in SPLITS if key in data})
+    train = settings.get("train")
+    if isinstance(train, dict) and "init" in train and not is_cloud(path):
+        train["init"] = _anchor(train["init"], path.parent)
     parent = settings.pop("extends", None)
     if parent is None:
         return settings
@@ -97,13 +108,15 @@ def _anchor(corpus: Any, folder: Path) -> Any:
     if isinstance(corpus, list):
         return [_anchor(part, folder) for part in corpus]
     if isinstance(corpus, dict):
-        sides = corpus.keys() & {"source", "target"}
+        sides = corpus.keys() & {"source", "target", "path"}
         return corpus | {side: _anchor(corpus[side], folder) for side in sides}
-    if not isinstance(corpus, str) or not corpus:
+    if not isinstance(corpus, str) or not corpus or held_out(corpus) is not None:
         return corpus
     path = (folder / corpus).absolute()
-    is_here = path.is_file() or any(path.parent.glob(glob.escape(path.name) + ".*"))
-    return str(path) if is_here else corpus
+    if path.exists() or any(path.parent.glob(glob.escape(path.name) + ".*")):
+        return str(path)
+    pattern = str(Path(glob.escape(str(folder.absolute()))) / corpus)
+    return pattern if any(glob.iglob(pattern, recursive=True)) else corpus  # noqa: PTH207
 
 
 def _parse(text: str | bytes, where: str) -> Any:

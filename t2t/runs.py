@@ -43,7 +43,7 @@ def changes_text(changes: dict[str, tuple[Any, Any]]) -> list[str]:
 
 
 def _may_change(key: str) -> bool:
-    schedule = "train.steps", "train.checkpoint_every", "train.average_last"
+    schedule = "train.steps", "train.checkpoint_every", "train.average_last", "train.patience"
     return is_incidental(key) or key in schedule or key.startswith("decode.")
 
 

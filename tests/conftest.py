@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import t2t
 from t2t import devices
+from t2t.console import notice_once
 from tests import toys
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -52,6 +53,11 @@ def private_cache(tmp_path_factory):
     for name, value in settings.items():
         os.environ[f"JAX_{name.upper()}"] = str(value)
         jax.config.update(f"jax_{name}", value)
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet():
+    notice_once.cache_clear()
 
 
 @pytest.fixture

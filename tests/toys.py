@@ -15,6 +15,7 @@ from safetensors.numpy import load_file
 
 from t2t.cli import main
 from t2t.config import ModelConfig
+from t2t.console import notice_once
 from t2t.data.sides import Batch, Side
 from t2t.training.program import Program
 
@@ -85,6 +86,7 @@ class Result(NamedTuple):
 def run_cli(arguments, stdin, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["t2t", *map(str, arguments)])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+    notice_once.cache_clear()
     capsys.readouterr()
     with pytest.raises(SystemExit) as ended:
         main()

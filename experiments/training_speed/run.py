@@ -23,7 +23,8 @@ from experiments.training_speed.trainers import PyTorch, Trainer, ours
 from t2t import devices, hardware, sizing
 from t2t.console import notice
 from t2t.data.batches import Batches
-from t2t.data.prepare import Prepared, gather, prepare
+from t2t.data.prepare import Prepared, prepare
+from t2t.data.splits import gather
 from t2t.training import fitting
 from t2t.training.feed import make_batches
 from t2t.training.program import Program

@@ -24,7 +24,8 @@ from experiments.wmt_stand_in import archives
 from experiments.wmt_stand_in.run import PATCHES
 from t2t.data.batches import Batches
 from t2t.data.plan import Plan
-from t2t.data.prepare import gather, prepare
+from t2t.data.prepare import prepare
+from t2t.data.splits import gather
 
 PAIRS = 4_508_785
 SHARES = {"europarl-v7": 0.425, "commoncrawl": 0.53, "nc-v9": 0.045}  # About those of WMT14.
@@ -57,7 +58,7 @@ def tfds_stage(data: Path, pairs: int, cache: Path) -> None:
     archives.write(contents, cache / "tfds" / "downloads" / "manual")
     del contents, files
     os.environ["PYTHONPATH"] = str(PATCHES)
-    code = "import t2t, t2t.data.prepare as data; data.gather(t2t.load_config('base').data)"
+    code = "import t2t, t2t.data.splits as data; data.gather(t2t.load_config('base').data)"
     measure(f"TFDS, {pairs:,} pairs", ["-c", code], cache)
 
 

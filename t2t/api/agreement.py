@@ -21,7 +21,8 @@ FOLDER_SECONDS = 15
 
 
 def on_settings(config: Config) -> None:
-    settings = {key: value for key, value in settings_of(config).items() if key not in CORPORA}
+    paths = {*CORPORA, "train.init"}  # They may differ among hosts.
+    settings = {key: value for key, value in settings_of(config).items() if key not in paths}
     versions = {f"the version of {name}": version(name) for name in ("t2t-jax", "jax", "flax")}
     hosts.agree(settings | versions, "Give every host the same config, overrides and set-up.")
 

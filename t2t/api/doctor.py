@@ -1,32 +1,30 @@
 """`t2t doctor`: what this machine has, and what a config would make of it. Downloads nothing."""
 
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
 import numpy as np
 import psutil
 from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts
-from t2t.api import agreement
+from t2t.api import agreement, fine_tuning
 from t2t.api.starting import check_folder
 from t2t.cache import cache_root
-from t2t.config import SPLITS, Config
+from t2t.config import SPLITS, Config, held_out
 from t2t.console import duration
 from t2t.data import corpora, tfds
 from t2t.data.batches import Batches
 from t2t.data.sides import Ragged
 from t2t.files import free_bytes, is_cloud
 from t2t.runs import RUNS, Run, versions
-from t2t.training import fitting
-from t2t.training.feed import feed, make_batches
+from t2t.training import fitting, timing
+from t2t.training.feed import make_batches
 from t2t.training.program import Program
 
 _SENTENCE_TOKENS, _BUCKET_WIDTH = 27, 32  # As long, and as full, as WMT's are on average.
-_MICRO_BATCHES, _STEPS = 4, 3  # Of the trial, at most.
+_MICRO_BATCHES = 4  # Of the trial, at most.
 
 
 def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
@@ -45,6 +43,7 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
         yield "disk", f"{name} in {folder}: {_room(folder)}"
     yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
     if config and run:
+        config = fine_tuning.adopt(config, run)
         at_once = fitting.micro_batch_tokens(config, mesh)
         yield from _data(config)
         if hosts.is_leader():
@@ -58,15 +57,18 @@ def _room(folder: Path) -> str:
 
 def _data(config: Config) -> Iterator[tuple[str, str]]:
     data = config.data
-    languages = data.source_lang, data.target_lang
+    languages = data.languages
     for split in SPLITS:
-        if corpus := getattr(data, split):
+        corpus = getattr(data, split)
+        if held_out(corpus) is not None:
+            yield "data", f"data.{split} is held out of data.train"
+        elif corpus:
             names = corpora.tfds_names(corpus)
             tfds.check_room(names, languages)
             if tfds.unbuilt(names, languages):
                 state = "is still to be downloaded and built"
                 state += "" if tfds.is_installed() else ", which needs the extra wmt"
-            elif names or not corpora.must_fetch(corpus, data):
+            elif names or not corpora.must_fetch(corpus, languages):
                 state = "is there"
             else:
                 state = "will be fetched, unless it is in the cache"
@@ -91,13 +93,7 @@ def _trial(config: Config, mesh: Mesh, at_once: int) -> Iterator[tuple[str, str]
     tokens = min(train.batch_tokens, _MICRO_BATCHES * mesh.size * at_once)
     width = longest if train.batching == "packed" else min(longest, _BUCKET_WIDTH)
     usual = _synthetic(config, mesh, at_once, tokens, min(width, _SENTENCE_TOKENS), width)
-    usual = fitting.fit(program, usual, range(1))
-    state, seconds = program.place(program.first_state()), []
-    for batch in feed(usual, range(_STEPS), mesh):
-        started = time.monotonic()
-        state, _ = jax.block_until_ready(program.update(state, batch, 1))
-        seconds.append(time.monotonic() - started)
-    speed = usual.plan.tokens_per_update / min(seconds)
+    speed = timing.trial(program, usual, seconds=0).tokens_per_second
     total = duration(train.steps * train.batch_tokens / speed)
     yield (
         "time",

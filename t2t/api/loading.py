@@ -11,12 +11,13 @@ from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.cloud import local_copy
 from t2t.config import Config
-from t2t.console import notice
+from t2t.console import notice_once
 from t2t.description import CONFIG_FILE, Description, averaged_steps
 from t2t.errors import UserError
 from t2t.files import check_writable, locate
 from t2t.predictor import Predictor
 from t2t.runs import Run
+from t2t.training import best
 from t2t.training.checkpoints import Checkpoints, newest_readable
 
 
@@ -38,9 +39,12 @@ def load_on(mesh: Mesh, folder: Path, checkpoint: int | None) -> Predictor:
     config = run.config()
     if checkpoint is not None:
         return mean_of(run, config, [checkpoint], mesh)
-    steps = Checkpoints(run.checkpoints).steps()
-    if run.has_model:
+    checkpoints = Checkpoints(run.checkpoints)
+    steps = checkpoints.steps()
+    if run.has_model:  # It is out of date if the run has gone on, and has got further.
         newest = max(steps, default=0)
+        if config.train.keep == "best":
+            newest = best.by_bleu(best.scores_in(checkpoints))
         with local_copy(run.model) as local:
             if max(averaged_steps(local), default=newest) >= newest:
                 description = replace(Description.read(local), decode=config.decode)
@@ -48,7 +52,7 @@ def load_on(mesh: Mesh, folder: Path, checkpoint: int | None) -> Predictor:
     if not steps:
         raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
     step, model = newest_readable(steps, lambda step: mean_of(run, config, [step], mesh))
-    notice(f"{folder} has not finished, so this is its newest checkpoint: step {step:,}.")
+    notice_once(f"{folder} has not finished, so this is its newest checkpoint: step {step:,}.")
     return model
 
 

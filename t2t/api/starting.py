@@ -1,4 +1,4 @@
-"""Where training starts: from nothing, from the run's newest whole checkpoint, or from a fork."""
+"""Where training starts: from nothing, a model, the run's newest whole checkpoint, or a fork."""
 
 import os
 import tempfile
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from t2t import hosts
+from t2t.api.loading import load
 from t2t.blueprint import Blueprint
 from t2t.config import Config, differences
 from t2t.console import notice
@@ -101,7 +102,8 @@ def starting_point(
         checkpoints.sweep()
     start = hosts.from_leader(lambda: start)
     if not start:
-        return 0, program.first_state()
+        init = program.config.train.init
+        return 0, program.first_state(load(init).weights() if init else None)
     return start, state or checkpoints.restore(start, program.shapes)
 
 

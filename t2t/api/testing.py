@@ -10,14 +10,15 @@ from jax.sharding import Mesh
 from t2t import devices, evaluation, hosts, paper
 from t2t.api import agreement
 from t2t.api.loading import load_on
-from t2t.config import Config, DecodeConfig, validate
+from t2t.config import Config, Corpus, DecodeConfig, Files, held_out, validate
 from t2t.console import muted, notice
-from t2t.data import corpora
+from t2t.data import corpora, splits
 from t2t.data.corpora import Part
 from t2t.errors import UserError
-from t2t.files import check_writable, fingerprint
+from t2t.files import check_writable, fingerprint, locate
 from t2t.presets import parse_overrides
 from t2t.runs import Run
+from t2t.scoring import Scores
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,12 @@ class Report:
 
 def evaluate(
     folder: Path,
-    corpus: str | Part,
+    corpus: str | Part | Files,
     overrides: Sequence[str] = (),
     checkpoint: int | None = None,
     output: Path | None = None,
 ) -> Report:
-    """Score a run or model folder on two files, or a run on its own "valid" or "test" corpus.
+    """Score a run or model folder on files, or a run on its own "valid" or "test" corpus.
 
     Several hosts share the translating. All get the report, and the leader writes the files.
     """
@@ -50,7 +51,7 @@ def evaluate(
 
 def _evaluate(
     folder: Path,
-    corpus: str | Part,
+    corpus: str | Part | Files,
     overrides: Sequence[str],
     checkpoint: int | None,
     output: Path | None,
@@ -63,16 +64,18 @@ def _evaluate(
     decode = validate(DecodeConfig, decode.model_dump() | changes, " ".join(overrides))
     predictor.description = replace(predictor.description, decode=decode)
 
-    named = getattr(config.data, corpus) if config and isinstance(corpus, str) else None
+    named: Corpus | None = None
     if isinstance(corpus, Part):
-        name, parts = corpus.source.name, [corpus]
-    elif config and named:
-        name, parts = corpus, corpora.locate(named, config.data)
-        if corpora.digest(parts) != run.digests().get(corpus):
+        name, pairs = corpus.files[0].name, corpora.read([corpus])
+    elif isinstance(corpus, Files):
+        parts = corpora.locate(corpus, (task.source_lang, task.target_lang))
+        name, pairs = parts[0].files[0].name, corpora.read(parts)
+    elif config and (named := getattr(config.data, corpus)):
+        name, (pairs, digest) = corpus, splits.scored_pairs(config.data, corpus)
+        if digest != run.digests().get(corpus):
             notice(f"Warning: the text of data.{corpus} has changed since this run was trained.")
     else:
         raise UserError(f"{folder} names no {corpus} corpus. Give --source and --reference.")
-    pairs = corpora.read(parts)
     facts = {"the text's hash": fingerprint(pairs), "the model's step": predictor.steps}
     hosts.agree(facts | decode.model_dump(), "Give every host the same command, model and text.")
 
@@ -89,8 +92,26 @@ def _evaluate(
     if config and corpus == "test":
         published = paper.published(config.model_copy(update={"decode": decode}), len(pairs))
     title = named if isinstance(named, str) else name
+    if held_out(named) is not None:
+        title = f"the held-out {name} set"
     synthetic = corpora.is_synthetic(named)
     return Report(result, title, synthetic, predictor.steps, decode, published, output)
+
+
+def score_at_start(run: Run, report: Report) -> Scores | None:
+    """That of the model that a run was fine-tuned from, on the same text with the same search."""
+    config, result = run.config(), report.result
+    if not config.train.init:
+        return None
+    if not (init := locate(config.train.init)).exists():
+        notice(f"{init} is gone, so its score cannot be shown.")
+        return None
+    with hosts.together(), muted(not hosts.is_leader()):
+        start = load_on(_mesh(config), init, checkpoint=None)
+        task = replace(start.description.task, target_lang=config.data.target_lang)
+        start.description = replace(start.description, task=task, decode=report.decode)
+        pairs = list(zip(result.sources, result.references, strict=True))
+        return evaluation.evaluate(start, pairs).scores
 
 
 def _decode_changes(overrides: Sequence[str]) -> dict[str, Any]:

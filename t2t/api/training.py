@@ -6,21 +6,22 @@ import os
 from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts
-from t2t.api import agreement
-from t2t.api.loading import load_on, mean_of
+from t2t.api import agreement, fine_tuning
+from t2t.api.loading import load, load_on, mean_of
 from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
 from t2t.console import muted, notice
 from t2t.data import corpora
 from t2t.data.batches import Batches
-from t2t.data.prepare import Corpora, Prepared, gather, prepare, vocabulary
+from t2t.data.prepare import Prepared, prepare, vocabulary
+from t2t.data.splits import Splits, gather_for_training
 from t2t.data.tokenizer import Tokenizer
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.predictor import Predictor
 from t2t.runs import Run
-from t2t.training import fitting, loop
-from t2t.training.checkpoints import Checkpoints
+from t2t.training import best, fitting, loop
+from t2t.training.checkpoints import Checkpoints, Damaged
 from t2t.training.feed import make_batches
 from t2t.training.program import Program
 from t2t.training.validation import Validation
@@ -43,6 +44,7 @@ def train(
 def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     agreement.on_settings(config)
     mesh = agreement.on_devices(config.train.devices)
+    config = fine_tuning.adopt(config, run, fork.parent if fork else None)
     if warning := hardware.idle_accelerator():
         notice(warning)
     at_once = fitting.micro_batch_tokens(config, mesh)
@@ -68,9 +70,9 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     return model or load_on(own, run.folder, checkpoint=None)
 
 
-def _data(config: Config, run: Run, fork: Fork | None) -> tuple[Corpora, Prepared]:
+def _data(config: Config, run: Run, fork: Fork | None) -> tuple[Splits, Prepared]:
     """Each host makes its own store, with the leader's vocabulary."""
-    text = gather(config.data)
+    text = gather_for_training(config.data)
     agreement.on_text(text.digests)
     model = hosts.from_leader(lambda: _vocabulary(config, run, fork, text).model.hex())
     data = prepare(config.data, text, Tokenizer(bytes.fromhex(model)))
@@ -78,10 +80,12 @@ def _data(config: Config, run: Run, fork: Fork | None) -> tuple[Corpora, Prepare
     return text, data
 
 
-def _vocabulary(config: Config, run: Run, fork: Fork | None, text: Corpora) -> Tokenizer:
+def _vocabulary(config: Config, run: Run, fork: Fork | None, text: Splits) -> Tokenizer:
     if run.has_begun:
         run.check_corpora(text.digests)
         return run.tokenizer()
+    if not fork and config.train.init:
+        return load(config.train.init).description.task.tokenizer
     if not fork:
         return vocabulary(config.data, text)
     if fork.parent.digests()["train"] != text.digests["train"]:
@@ -93,7 +97,7 @@ def _learn(
     config: Config,
     run: Run,
     fork: Fork | None,
-    text: Corpora,
+    text: Splits,
     tokenizer: Tokenizer,
     batches: Batches,
     mesh: Mesh,
@@ -101,7 +105,8 @@ def _learn(
     program = Program(config, tokenizer.size, mesh)
     description = Description.of(config, tokenizer)
     at_once = batches.micro_batch_tokens
-    validate = Validation(program, description, text.valid, at_once) if text.valid else None
+    valid = text.scored.get("valid")
+    validate = Validation(program, description, valid, at_once) if valid else None
 
     def begin(start: int) -> None:
         stored = config.model_copy(update={"data": corpora.absolute(config.data)})
@@ -110,23 +115,54 @@ def _learn(
         run.begin(stored, tokenizer, text.digests, step=start, **facts)
 
     start, state = starting_point(run, fork, program, begin)
+    scored = hosts.from_leader(lambda: list(best.scores_in(Checkpoints(run.checkpoints)).items()))
+    scores = dict(scored)
+    if best.is_hopeless(scores, config.train):
+        return
     steps = range(start, config.train.steps)
     batches = fitting.fit(program, batches, steps)
     _announce(run, steps, program, batches)
     remedy = f"Set train.micro_batch_tokens below {batches.micro_batch_tokens}."
     with devices.explaining_memory(f"{remedy} The updates stay the same."):
         state = program.place(state)
-        loop.train(run, program, start, state, batches, validate)
+        loop.train(run, program, start, state, batches, validate, scores)
 
 
 def _finish(config: Config, run: Run, mesh: Mesh) -> Predictor:
+    model = (_best if config.train.keep == "best" else _average)(config, run, mesh)
+    model.write(run.model)
+    notice(f"The model is in {run.model}.")
+    return model
+
+
+def _average(config: Config, run: Run, mesh: Mesh) -> Predictor:
     wanted = config.train.average_last
     steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
     model = mean_of(run, config, steps, mesh, skip_damaged=True)
-    model.write(run.model)
     if len(model.steps) < wanted:
         notice(f"The run has {len(model.steps)} of the {wanted} checkpoints to average.")
-    notice(f"The model is in {run.model}.")
+    return model
+
+
+def _best(config: Config, run: Run, mesh: Mesh) -> Predictor:
+    checkpoints = Checkpoints(run.checkpoints)
+    scores = best.scores_in(checkpoints)
+    if not (step := best.by_bleu(scores)):
+        return _average(config, run, mesh)  # `train.steps` was lowered to an interruption's step.
+    try:
+        model = mean_of(run, config, [step], mesh)
+    except Damaged as error:
+        if len(scores) == 1:
+            raise
+        notice(f"Warning: {error}\nThe next best is taken.")
+        checkpoints.set_aside(step)
+        return _best(config, run, mesh)
+    if max(scores) < config.train.steps and best.is_hopeless(scores, config.train):
+        notice(
+            f"Stopped early, at step {max(scores):,}: validation no longer improves. "
+            "A higher train.patience goes on."
+        )
+    notice(f"The best on validation is step {step:,}, with BLEU {scores[step]['valid_bleu']:.2f}.")
     return model
 
 

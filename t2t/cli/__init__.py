@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from t2t.cli import average, doctor, evaluate, prepare, score, train, translate
+from t2t.cli import average, data, doctor, evaluate, prepare, score, train, translate
 from t2t.errors import UserError
 
 app = typer.Typer(
@@ -22,6 +22,10 @@ app.command("translate")(translate.translate)
 app.command("score")(score.score)
 app.command("average")(average.average)
 app.command("doctor")(doctor.doctor)
+_data = typer.Typer(help="Look at a corpus.", no_args_is_help=True, rich_markup_mode=None)
+_data.command("show")(data.show)
+_data.command("stats")(data.stats)
+app.add_typer(_data, name="data")
 
 
 def main() -> None:

@@ -9,4 +9,7 @@ Overrides = Annotated[
     list[str] | None,
     Argument(metavar="[KEY=VALUE]...", help="Settings that replace the config's."),
 ]
+Encoding = Annotated[
+    str | None, Option(help="Of the text files that are read: cp1252, say. [default: utf-8]")
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]

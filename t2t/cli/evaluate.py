@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from t2t.cli.arguments import AsJson
+from t2t.cli import corpus
+from t2t.cli.arguments import AsJson, Encoding
 from t2t.cli.reports import report_text
 from t2t.errors import UserError
 
@@ -21,6 +22,12 @@ def evaluate(
     split: Annotated[Literal["valid", "test"], Option(help="Which of the run's corpora.")] = "test",
     source: Annotated[Path | None, Option(help="Translate this file instead.")] = None,
     reference: Annotated[Path | None, Option(help="The right translations of --source.")] = None,
+    test: Annotated[
+        str | None, Option(metavar="CORPUS", help="Or this one, in any form that train reads.")
+    ] = None,
+    columns: corpus.Columns = None,
+    delimiter: corpus.Delimiter = None,
+    encoding: Encoding = None,
     checkpoint: Annotated[int | None, Option(help="Score the checkpoint of this step.")] = None,
     output: Annotated[
         Path | None, Option(help="A folder for the translations. [default: the run's eval/]")
@@ -31,12 +38,21 @@ def evaluate(
 
     Example: t2t eval runs/base decode.beam=8 --split valid
     """
-    from t2t.data.corpora import Part
+    from t2t.config import Files, validate
+    from t2t.data.corpora import Part, two_files
     from t2t.files import locate
     from t2t.runs import Run
 
     if (source is None) != (reference is None):
         raise UserError("--source and --reference go together. Give both.")
+    if source and test:
+        raise UserError("Give either --test, or --source and --reference.")
+    pairs: str | Part | Files = split
+    if source and reference:
+        pairs = two_files(source, reference, encoding)
+    elif test:
+        reading = corpus.Reading(None, None, columns, encoding, delimiter)
+        pairs = validate(Files, reading.files(test), "the command")
     if arguments and ("=" not in arguments[0] or locate(arguments[0]).is_dir()):
         model, overrides = locate(arguments[0]), arguments[1:]
     else:
@@ -44,8 +60,7 @@ def evaluate(
 
     from t2t import api, hosts
 
-    corpus = Part(source, reference) if source and reference else split
-    report = api.evaluate(model, corpus, overrides, checkpoint, locate(output) if output else None)
+    report = api.evaluate(model, pairs, overrides, checkpoint, locate(output) if output else None)
     if not hosts.is_leader():
         return
     if as_json:

@@ -17,14 +17,14 @@ def prepare(
 
     Example: t2t prepare base --output gs://my-bucket/wmt14
     """
-    from t2t.data import prepare
+    from t2t.data import prepare, splits
     from t2t.files import check_writable, locate
     from t2t.presets import load_config
 
     data = load_config(config, *overrides or []).data
     if output:
         check_writable(locate(output), "Choose another --output.")
-    text = prepare.gather(data)
+    text = splits.gather_for_training(data)
     prepared = prepare.prepare(data, text)
     if output:
         prepare.export(data, text, prepared, locate(output))

@@ -40,3 +40,13 @@ def report_text(report: "Report") -> str:
     if report.saved_in:
         lines.append(f"The translations are in {report.saved_in}.")
     return "\n".join(lines)
+
+
+def comparison_text(before: "Scores", after: "Scores") -> str:
+    text = (
+        f"Before fine-tuning: sacreBLEU {before.bleu:.2f} and chrF {before.chrf:.2f}. "
+        f"After it: {after.bleu:.2f} and {after.chrf:.2f}."
+    )
+    if after.bleu < before.bleu:
+        text += "\nIt got worse. Keep the starting model, or try a lower train.lr_scale."
+    return text

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from t2t.cli.arguments import AsJson
+from t2t.cli.arguments import AsJson, Encoding
 from t2t.cli.reports import scores_text
 
 
@@ -20,6 +20,7 @@ def score(
     tokenize: Annotated[
         str | None, Option(help="BLEU's tokeniser: 13a, intl, zh, char, or none if tokenised.")
     ] = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Score files of translations.
@@ -27,13 +28,15 @@ def score(
     Example: t2t score --reference newstest2014.de mine.de theirs.de
     """
     from t2t import scoring
-    from t2t.data.text import read_aligned
+    from t2t.data.corpora import two_files
+    from t2t.data.readers.finding import language_of
 
     if language is None and len(reference.suffix) == len(".de"):
         language = reference.suffix[1:]
+    language = language or language_of(reference)
     systems = []
     for path in hypotheses:
-        pairs = list(read_aligned(path, reference))
+        pairs = list(two_files(path, reference, encoding))
         lines, references = [line for line, _ in pairs], [line for _, line in pairs]
         systems.append(
             (path, scoring.score(lines, references, language=language, tokenize=tokenize))

@@ -1,39 +1,148 @@
-from typing import Annotated
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from t2t.cli.arguments import ConfigName, Overrides
-from t2t.cli.reports import report_text
+from t2t.cli import corpus
+from t2t.cli.arguments import Encoding
+from t2t.cli.reports import comparison_text, report_text
+from t2t.errors import UserError
+
+if TYPE_CHECKING:
+    from t2t.config import Config
+    from t2t.runs import Run
 
 
 def train(
-    config: ConfigName,
-    overrides: Overrides = None,
+    arguments: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="CONFIG|CORPUS... [KEY=VALUE]...",
+            help="A preset or YAML file; or files, folders or globs of pairs. Then any settings.",
+        ),
+    ] = None,
     run: Annotated[
         str | None, Option(metavar="DIR", help="The run folder, or gs://... [default: runs/<name>]")
     ] = None,
     fork: Annotated[
         str | None, Option(metavar="RUN[:STEP]", help="Start from another run's checkpoint.")
     ] = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="Fine-tune this run or model folder.")
+    ] = None,
+    source_lang: corpus.From = None,
+    target_lang: corpus.To = None,
+    source: corpus.Source = None,
+    target: corpus.Target = None,
+    minutes: Annotated[
+        float | None, Option(help="About how long it may take. [default: 60 on a CPU, else 720]")
+    ] = None,
+    valid: corpus.Valid = None,
+    test: corpus.Test = None,
+    weight: Annotated[
+        list[float] | None, Option(help="For each CORPUS in turn: how often an epoch holds it.")
+    ] = None,
+    columns: corpus.Columns = None,
+    delimiter: corpus.Delimiter = None,
+    encoding: Encoding = None,
 ) -> None:
-    """Train a model, or resume its run, and score it.
+    """Train a model, or resume its run, and score it. For a corpus, all settings are chosen.
 
     Example: t2t train base train.steps=1000 --run runs/short
+
+    Example: t2t train memory.tmx --from en --to de --minutes 30
     """
-    from t2t.presets import load_config
+    names, overrides = corpus.split_arguments(arguments)
+    reading = corpus.Reading(source_lang, target_lang, columns, encoding, delimiter)
+    files = {"source": source, "target": target, "weights": weight, "valid": valid, "test": test}
+    has_corpus_flags = reading != corpus.Reading(None, None) or any(files.values())
+    if names and not (source_lang or target_lang or source) and _is_config(names[0], init):
+        if has_corpus_flags or minutes is not None:
+            raise UserError(
+                f"{names[0]} is a config, and --minutes and the flags that read files go with a "
+                "corpus.\nSet its keys instead: train.steps=1000, data.valid=FILE."
+            )
+        config = _from_config(names[0], [*names[1:], *overrides], init)
+    else:
+        if minutes is not None and not 0 < minutes < math.inf:
+            raise UserError(f"--minutes is {minutes}. Give a number above 0.")
+        if fork:
+            raise UserError("--fork needs a config. Give the run's config.yaml, or use --init.")
+        config = _from_corpus(names, overrides, reading, files, init)
 
-    settings = load_config(config, *overrides or [])
+        from t2t import api
+        from t2t.runs import Run
 
-    from t2t import api, hosts
+        config = api.choose(config, Run.of(config, run), overrides, minutes)
+
+    from t2t import api
     from t2t.runs import Run
 
-    api.train(settings, run, fork=fork)
-    if settings.data.test or settings.data.valid:
-        report = api.evaluate(
-            Run.of(settings, run).folder, "test" if settings.data.test else "valid"
+    api.train(config, run, fork=fork)
+    if config.data.test or config.data.valid:
+        _score(Run.of(config, run), "test" if config.data.test else "valid")
+
+
+def _is_config(name: str, init: str | None) -> bool:
+    """A name that is neither a config nor surely a corpus is most likely a mistyped preset."""
+    from t2t.data.readers import FORMATS, ending
+
+    is_corpus = ending(Path(name)) in (*FORMATS, ".zip") or Path(name).is_dir()
+    return corpus.is_config(name) or not (is_corpus or init)
+
+
+def _from_config(name: str, overrides: list[str], init: str | None) -> "Config":
+    from t2t.presets import load_config
+
+    config = load_config(name, *overrides)
+    train = config.train.model_copy(update={"init": init}) if init else config.train
+    return config.model_copy(update={"train": train})
+
+
+def _from_corpus(
+    names: list[str],
+    overrides: list[str],
+    reading: corpus.Reading,
+    files: dict[str, Any],
+    init: str | None,
+) -> "Config":
+    from t2t.config import HELD_OUT, RULES
+    from t2t.data import corpora
+    from t2t.data.readers.streams import plain_name
+    from t2t.presets import configure
+
+    if not names and not files["source"] and not files["target"]:
+        raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
+    if init and not (reading.source_lang and reading.target_lang):
+        from t2t import api
+
+        task = api.load(init).description.task
+        reading = replace(
+            reading,
+            source_lang=reading.source_lang or task.source_lang,
+            target_lang=reading.target_lang or task.target_lang,
         )
-        if not hosts.is_leader():
-            return
-        print(report.result.samples(), report_text(report), sep="\n")
-        if report.is_synthetic:
-            print("Next, real text in 20 minutes on two cores: make train CONFIG=multi30k")
+    data = {"valid": HELD_OUT, "test": HELD_OUT, "clean": RULES} | reading.data(names, **files)
+    first = Path(files["source"] or names[0]).absolute()
+    stems = (Path(plain_name(path)).stem for path in (first, *first.parents))
+    name = next((stem for stem in stems if stem.strip(".") and not set(stem) & set("*?[")), "run")
+    settings = {"name": name + "-tuned" * bool(init), "data": data, "train": {"init": init}}
+    config = configure(settings, overrides, "the command")
+    corpora.local_parts(config.data.train, config.data.languages)  # Fails before JAX loads.
+    return config
+
+
+def _score(run: "Run", split: str) -> None:
+    from t2t import api, hosts
+
+    report = api.evaluate(run.folder, split)
+    before = api.score_at_start(run, report)
+    if not hosts.is_leader():
+        return
+    print(report.result.samples(), report_text(report), sep="\n")
+    if before:
+        print(comparison_text(before, report.result.scores))
+    if report.is_synthetic:
+        print("Next, real text in 20 minutes on two cores: make train CONFIG=multi30k")

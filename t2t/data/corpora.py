@@ -1,51 +1,73 @@
-"""From a corpus as the config names it to pairs of text files."""
+"""From a corpus as the config names it to the files that hold it."""
 
+import glob
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from t2t.cache import data_root
-from t2t.config import SPLITS, Corpus, DataConfig, FilePair
-from t2t.data import multi30k, synthetic, tfds
-from t2t.data.text import Block, Pair, read_aligned, read_blocks
+from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
+from t2t.data import multi30k, readers, synthetic, tfds
+from t2t.data.readers import finding
+from t2t.data.readers.request import Block, Request
+from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.files import fingerprint, is_cloud, sha256
+
+_Name = str | FilePair | Files
 
 
 @dataclass(frozen=True)
 class Part:
-    source: Path
-    target: Path
-    weight: int = 1
+    """One file with both sides, or a file for each."""
+
+    files: tuple[Path, ...]
+    request: Request
+    weight: float = 1
 
     def __iter__(self) -> Iterator[Pair]:
-        return read_aligned(self.source, self.target)
+        return (pair for block in self.blocks() for pair in block)
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.files))
 
     def blocks(self) -> Iterator[Block]:
-        return read_blocks(self.source, self.target)
+        return readers.blocks(self.files, self.request)
 
 
-def locate(corpus: Corpus, data: DataConfig) -> list[Part]:
+def two_files(source: Path, target: Path, encoding: str | None = None) -> Part:
+    return Part((source, target), Request(("source", "target"), encoding=encoding))
+
+
+def locate(corpus: Corpus, languages: Pair) -> list[Part]:
     """The corpus's files, after downloading or generating them if need be."""
-    return [_local(name, data) or _fetch(str(name), data) for name in _names(corpus)]
+    return [
+        part
+        for name in _names(corpus)
+        for part in _local(name, languages)[1] or [_fetch(name, languages)]
+    ]
 
 
-def local_parts(corpus: Corpus, data: DataConfig) -> list[Part]:
+def local_parts(corpus: Corpus, languages: Pair) -> list[Part]:
     """The parts that need no fetching. Fails if a part can be neither found nor fetched."""
-    return [part for name in _names(corpus) if (part := _local(name, data))]
+    return [part for name in _names(corpus) for part in _local(name, languages)[1]]
 
 
-def must_fetch(corpus: Corpus, data: DataConfig) -> bool:
-    return len(local_parts(corpus, data)) < len(_names(corpus))
+def must_fetch(corpus: Corpus, languages: Pair) -> bool:
+    return not all(_local(name, languages)[1] for name in _names(corpus))
 
 
 def tfds_names(corpus: Corpus) -> list[str]:
-    return [str(name) for name in _names(corpus) if str(name).startswith("tfds:")]
+    return [path for path in map(_path, _names(corpus)) if path.startswith("tfds:")]
+
+
+def is_synthetic(corpus: Corpus | None) -> bool:
+    return corpus is not None and any(_path(n).startswith("synthetic:") for n in _names(corpus))
 
 
 def check(parts: list[Part]) -> None:
-    """Read to the end, to fail now on files that are misaligned, not UTF-8, or empty."""
+    """Read to the end, to fail now on files that are misaligned, undecodable, or empty."""
     if parts and not sum(all(pair) for part in parts for pair in part):
         raise empty(parts)
 
@@ -59,17 +81,20 @@ def read(parts: list[Part]) -> list[Pair]:
 
 
 def empty(parts: list[Part]) -> UserError:
-    files = ", ".join(f"{part.source} and {part.target}" for part in parts)
+    files = ", ".join(map(str, parts))
     return UserError(f"The corpus in {files} is empty: no line has text on both sides.")
 
 
 def digest(parts: list[Part]) -> str:
-    """Names the content, wherever it lies."""
-    return fingerprint([(sha256(part.source), sha256(part.target), part.weight) for part in parts])
+    """Names the content, wherever it lies. Stored runs hold these, so they must never change."""
 
+    def facts(part: Part) -> list[Any]:
+        request, weight = part.request, part.weight
+        how = [*request.wanted, request.places, request.delimiter] if len(part.files) == 1 else []
+        how += [request.encoding] if request.encoding else []
+        return [*map(sha256, part.files), int(weight) if weight % 1 == 0 else weight, *how]
 
-def is_synthetic(corpus: Corpus | None) -> bool:
-    return corpus is not None and any(str(name).startswith("synthetic:") for name in _names(corpus))
+    return fingerprint(list(map(facts, parts)))
 
 
 def absolute(data: DataConfig) -> DataConfig:
@@ -78,51 +103,72 @@ def absolute(data: DataConfig) -> DataConfig:
     def pin(corpus: Any) -> Any:
         if isinstance(corpus, tuple):
             return tuple(map(pin, corpus))
-        if corpus is None or corpus in multi30k.NAMES or not (part := _local(corpus, data)):
+        if corpus is None or held_out(corpus) is not None or corpus in multi30k.NAMES:
             return corpus
-        if isinstance(corpus, FilePair):
-            return FilePair(source=str(part.source), target=str(part.target), weight=part.weight)
-        return str(part.source).removesuffix(f".{data.source_lang}")
+        return _local(corpus, data.languages)[0]
 
     return data.model_copy(update={split: pin(getattr(data, split)) for split in SPLITS})
 
 
-def _names(corpus: Corpus) -> tuple[str | FilePair, ...]:
+def _names(corpus: Corpus) -> tuple[_Name, ...]:
     return corpus if isinstance(corpus, tuple) else (corpus,)
 
 
-def _local(name: str | FilePair, data: DataConfig) -> Part | None:
+def _path(name: _Name) -> str:
+    return name if isinstance(name, str) else name.path if isinstance(name, Files) else ""
+
+
+def _request(name: _Name, languages: Pair) -> Request:
+    if isinstance(name, Files):
+        return Request(languages, name.columns, name.encoding, name.delimiter)
+    return Request(languages, encoding=getattr(name, "encoding", None))
+
+
+def _local(name: _Name, languages: Pair) -> tuple[_Name, list[Part]]:
+    """The name with absolute paths, and its parts. No parts, if it is to be fetched."""
+    path, request, weight = _path(name), _request(name, languages), getattr(name, "weight", 1)
+    if path.startswith(("tfds:", "synthetic:")):
+        return name, []
+    roots = [root.absolute() for root in (data_root(), Path()) if root and not is_cloud(root)]
+    for root in roots:
+        if isinstance(name, FilePair):
+            files = tuple(root / Path(file).expanduser() for file in (name.source, name.target))
+            if all(file.is_file() for file in files):
+                pinned = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
+                return pinned, [Part(files, request, weight)]
+        elif found := finding.find(path, root, request.wanted):
+            whole = root / Path(path).expanduser()
+            if glob.has_magic(path) and not whole.exists():
+                whole = Path(glob.escape(str(root))) / Path(path).expanduser()
+            parts = [Part(files, request, weight) for files in found]
+            if isinstance(name, str):
+                return str(whole), parts
+            return name.model_copy(update={"path": str(whole)}), parts
+    if path in multi30k.NAMES:
+        return name, []
+    raise _missing(name, roots, request.wanted)
+
+
+def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
     if isinstance(name, FilePair):
-        files, weight = [name.source, name.target], name.weight
-    elif name.startswith(("tfds:", "synthetic:")):
-        return None
-    elif data.source_lang == data.target_lang:
-        raise UserError(
-            f"Both sides of {name} would be {name}.{data.source_lang}.\n"
+        files = [name.source, name.target]
+    elif wanted[0] == wanted[1]:
+        return UserError(
+            f"Both sides of {_path(name)} would be {_path(name)}.{wanted[0]}.\n"
             "Give data.source_lang and data.target_lang different values, or name the two files."
         )
     else:
-        files, weight = [f"{name}.{data.source_lang}", f"{name}.{data.target_lang}"], 1
-
-    roots = [root for root in (data_root(), Path()) if root and not is_cloud(root)]
-    places = [[(root / Path(file).expanduser()).absolute() for file in files] for root in roots]
-    for source, target in places:
-        if source.is_file() and target.is_file():
-            return Part(source, target, weight)
-    if name in multi30k.NAMES:
-        return None
-    missing = dict.fromkeys(str(path) for place in places for path in place if not path.is_file())
-    raise UserError(
+        files = [_path(name), *(f"{_path(name)}.{side}" for side in wanted)]
+    paths = (root / Path(file).expanduser() for root in roots for file in files)
+    missing = dict.fromkeys(str(path) for path in paths if not path.is_file())
+    return UserError(
         f"A file of the corpus is missing. Looked for {', '.join(missing)}.\n"
-        "A corpus is the prefix of two files (corpus/train for corpus/train.en and "
-        "corpus/train.de), or {source: FILE, target: FILE}."
+        "A corpus is a file, a folder, a glob, the prefix of two files (corpus/train for "
+        "corpus/train.en and corpus/train.de), or {source: FILE, target: FILE}."
     )
 
 
-def _fetch(name: str, data: DataConfig) -> Part:
-    languages = data.source_lang, data.target_lang
-    if name.startswith("tfds:"):
-        return Part(*tfds.fetch(name, languages))
-    if name.startswith("synthetic:"):
-        return Part(*synthetic.fetch(name, languages))
-    return Part(*multi30k.fetch(name, languages))
+def _fetch(name: _Name, languages: Pair) -> Part:
+    path = _path(name)
+    origin = {"tfds": tfds, "synthetic": synthetic}.get(path.partition(":")[0], multi30k)
+    return Part(origin.fetch(path, languages), Request(languages), getattr(name, "weight", 1))

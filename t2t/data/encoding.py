@@ -1,20 +1,21 @@
 """A corpus as token ids, on every core, less the pairs that training cannot use."""
 
 import functools
+import json
 import threading
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 
 from t2t.config import DataConfig
-from t2t.data.corpora import Part
+from t2t.data.cleaning import KEPT, REASONS
+from t2t.data.readers.request import Block
 from t2t.data.sides import Ragged
-from t2t.data.text import Block
+from t2t.data.splits import Splits
 from t2t.data.tokenizer import Tokenizer
-from t2t.data.workers import tied_to_this_process
+from t2t.data.workers import in_parallel
 
 _PAIRS_A_WORKER = 100_000  # Fewer are done before another process would have started.
 
@@ -29,42 +30,53 @@ class Encoded(NamedTuple):
     sides: dict[str, Ragged]
     counts: Counter[str]
     """The pairs that were "kept", and the others by reason."""
+    dropped: list[str]
+    """Those others, as lines of JSON."""
 
 
-def encode(
-    parts: list[Part], pairs: int, tokenizer: Tokenizer, data: DataConfig
-) -> Iterator[Encoded]:
+def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Encoded]:
     """In the corpus's order, with a few blocks of lines in memory at a time."""
-    workers = max(1, min(joblib.cpu_count(), pairs // _PAIRS_A_WORKER))
-    in_parallel = joblib.Parallel(
-        workers,
-        return_as="generator",
-        batch_size=1,
-        idle_worker_timeout=5,
-        **tied_to_this_process(),
+    jobs = (
+        (block, verdicts, part.weight, tokenizer.model, data)
+        for part, block, verdicts in text.blocks()
     )
-    return in_parallel(
-        joblib.delayed(_encode_block)(block, part.weight, tokenizer.model, data)
-        for part in parts
-        for block in part.blocks()
-    )
+    return in_parallel(_encode_block, jobs, text.lines // _PAIRS_A_WORKER)
 
 
-def _encode_block(block: Block, weight: int, vocabulary: bytes, data: DataConfig) -> Encoded:
+def dropped_line(block: Block, index: int, reason: str) -> str:
+    source, target = block[index]
+    place = {"file": str(block.file), "line": block.lines[index]}
+    facts = {"source": source, "target": target, "reason": reason} | place
+    return json.dumps(facts, ensure_ascii=False)
+
+
+def _encode_block(
+    block: Block, verdicts: np.ndarray, weight: float, vocabulary: bytes, data: DataConfig
+) -> Encoded:
     tokenizer = _tokenizer(vocabulary, threading.get_ident())
     source, target = map(tokenizer.encode_by_word, zip(*block, strict=True))
     shorter, longer = np.sort([source.lengths(), target.lengths()], axis=0)  # With the end token.
     faults = {
-        "with an empty side": shorter == 1,
-        f"over data.max_length={data.max_length}": longer > data.max_length,
+        "empty": (REASONS["empty"], shorter == 1),
+        "max_length": (f"over data.max_length={data.max_length}", longer > data.max_length),
     }
     if ratio := data.max_length_ratio:
-        faults[f"over data.max_length_ratio={ratio}"] = longer - 1 > ratio * (shorter - 1)
+        is_lopsided = longer - 1 > ratio * (shorter - 1)
+        faults["max_length_ratio"] = f"over data.max_length_ratio={ratio}", is_lopsided
+    # Of a weight of 1.5, every second pair is seen twice.
+    repeats = np.diff(np.floor(np.arange(len(block) + 1) * weight + 0.5)).astype(int)
+    faults["weight"] = "left out by a weight below 1", repeats == 0
+    cleaned = {key: (why, verdicts == n) for n, (key, why) in enumerate(REASONS.items(), KEPT + 1)}
+
     counts: Counter[str] = Counter()
+    dropped: dict[int, str] = {}
     is_kept = np.ones(len(block), bool)
-    for reason, has_fault in faults.items():
-        counts[reason] = int((is_kept & has_fault).sum())
+    for reason, (why, has_fault) in [*cleaned.items(), *faults.items()]:
+        indices = np.flatnonzero(is_kept & has_fault).tolist()
+        counts[why] += len(indices)
+        dropped |= {index: dropped_line(block, index, reason) for index in indices}
         is_kept &= ~has_fault
     counts["kept"] = int(is_kept.sum())
-    kept = np.repeat(np.flatnonzero(is_kept), weight)
-    return Encoded({"source": source.take(kept), "target": target.take(kept)}, counts)
+    kept = np.repeat(np.flatnonzero(is_kept), repeats[is_kept])
+    sides = {"source": source.take(kept), "target": target.take(kept)}
+    return Encoded(sides, counts, [dropped[index] for index in sorted(dropped)])

@@ -57,6 +57,10 @@ class Tokenizer:
     def starts_word(self, token: int) -> bool:
         return self._pieces.id_to_piece(token).startswith(_MARK)
 
+    def starts_character(self, token: int) -> bool:
+        """All tokens do, but for the later bytes of a character that the vocabulary lacks."""
+        return not (self._pieces.is_byte(token) and self._pieces.id_to_piece(token)[3] in "89AB")
+
 
 def escape(text: str) -> str:
     return normalise(text).replace(_MARK, _MARK_IN_TRANSIT)

@@ -1,9 +1,28 @@
-"""Worker processes that do not outlive a killed parent."""
+"""Work on every core, in processes that do not outlive a killed parent."""
 
 import os
 import threading
 import time
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import joblib
+
+T = TypeVar("T")
+
+
+def in_parallel(
+    function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], most: int
+) -> Iterator[T]:
+    """`starmap` on up to `most` processes, with only a few arguments in memory at a time."""
+    workers = joblib.Parallel(
+        max(1, min(joblib.cpu_count(), most)),
+        return_as="generator",
+        batch_size=1,
+        idle_worker_timeout=5,
+        **tied_to_this_process(),
+    )
+    return workers(joblib.delayed(function)(*each) for each in arguments)
 
 
 def tied_to_this_process() -> dict[str, Any]:

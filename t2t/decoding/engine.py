@@ -1,6 +1,6 @@
 """Many sentences through one compiled search: sorted by length, spread over the devices."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from jaxtyping import Array, Int
 from t2t import devices
 from t2t.blueprint import Blueprint, Parameters
 from t2t.config import DecodeConfig
-from t2t.console import progress
 from t2t.data.sides import Side
 from t2t.decoding import cache
 from t2t.decoding.beam import BeamSearch, Hypotheses
@@ -46,21 +45,21 @@ class Engine:
         sources: Sequence[list[int]],
         decode: DecodeConfig,
         best: int = 1,
+        show: Callable[[int], None] = lambda done: None,
     ) -> list[list[Found]]:
         """For each source, in the order given, up to `best` hypotheses with the best first."""
         found: dict[int, list[Found]] = {}
-        with progress("Translating", len(sources)) as show:
-            for indices, rows, width in self.batches(sources, decode):
-                batch = [sources[index] for index in indices]
-                batch += [[]] * (rows - len(batch))
-                limits = np.array([self._limit(len(source), decode) for source in batch], np.int32)
-                inputs = devices.place((Side.of(batch, width), limits), self.mesh, devices.ROWS)
-                shape = decode.beam, best, self._limit(width, decode)
-                with devices.matmul_precision(self.blueprint.dtype):
-                    hypotheses = search_batch(self, parameters, *inputs, decode.alpha, *shape)
-                results = map(self._unpad, *devices.fetch(hypotheses))
-                found.update(zip(indices, results, strict=False))
-                show(len(found))
+        for indices, rows, width in self.batches(sources, decode):
+            batch = [sources[index] for index in indices]
+            batch += [[]] * (rows - len(batch))
+            limits = np.array([self._limit(len(source), decode) for source in batch], np.int32)
+            inputs = devices.place((Side.of(batch, width), limits), self.mesh, devices.ROWS)
+            shape = decode.beam, best, self._limit(width, decode)
+            with devices.matmul_precision(self.blueprint.dtype):
+                hypotheses = search_batch(self, parameters, *inputs, decode.alpha, *shape)
+            results = map(self._unpad, *devices.fetch(hypotheses))
+            found.update(zip(indices, results, strict=False))
+            show(len(found))
         return [found[index] for index in range(len(sources))]
 
     def _limit(self, source_length: int, decode: DecodeConfig) -> int:

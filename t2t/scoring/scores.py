@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 from sacrebleu.metrics import BLEU, CHRF
 
+from t2t import languages
 from t2t.console import notice
 from t2t.data.text import lines_of
 from t2t.errors import UserError
 from t2t.scoring import paper_style
 
 # Scripts without spaces. sacreBLEU's own choice for Japanese needs MeCab, and for Thai it has none.
-_TOKENISERS = {"zh": "zh", "ja": "char", "th": "char", "km": "char", "lo": "char", "my": "char"}
+_TOKENISERS = dict.fromkeys(["zh", "yue"], "zh") | dict.fromkeys(
+    ["ja", "th", "km", "lo", "my"], "char"
+)
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
 # The rest of sacreBLEU's tokenisers download a model.
 _OFFLINE_TOKENISERS = ("13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab")
@@ -49,7 +52,7 @@ def score(
         )
     if not any(references):
         raise UserError("There is nothing to score: the references are empty.")
-    language = re.split("[-_]", language or "de")[0].lower()
+    language = languages.code(language or "de")
     bleu = _bleu(tokenize or _TOKENISERS.get(language, "13a"))
     text = "".join(references)
     if (

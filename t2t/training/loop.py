@@ -8,6 +8,7 @@ from t2t.console import notice, progress
 from t2t.data.batches import Batches
 from t2t.errors import Stopped, UserError
 from t2t.runs import Run
+from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.feed import feed
 from t2t.training.metrics import NO_LOG, metrics_log
@@ -27,13 +28,14 @@ def train(
     state: State,
     batches: Batches,
     validate: Validation | None,
+    scores: best.Scores,
 ) -> None:
-    """From `state`, which is that after step `start`, to `train.steps`."""
+    """From `state`, which is that after step `start`, to `train.steps` or the end of patience."""
     config, mesh, settings = program.config, program.mesh, program.config.train
     steps, leads = range(start + 1, settings.steps + 1), hosts.is_leader()
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
-    top_speed, stop = _top_speed(program, batches), 0
+    top_speed, stop, step = _top_speed(program, batches), 0, start
     try:
         with (
             StopRequests(mesh) as requests,
@@ -52,18 +54,21 @@ def train(
                 stop = requests.poll()
 
                 is_last = step == settings.steps
-                saves = stop or is_last or step % settings.checkpoint_every == 0
                 validates = is_last or step % valid_every == 0
+                competes = validates and settings.keep == "best"
+                saves = stop or is_last or competes or step % settings.checkpoint_every == 0
                 if saves or validates:
                     with monitor.pause() as metrics:
-                        if saves:  # First, as a preempted machine has only seconds left.
-                            saver.save(step, state, metrics)
-                        if validate and validates and not stop:
+                        if validate and competes:  # The checkpoint holds its own score.
                             metrics |= validate(step, state.parameters)
-                if stop:
+                            scores = {**scores, step: metrics}
+                        if saves:  # Otherwise first, as a preempted machine has only seconds left.
+                            saver.save(step, state, metrics)
+                        if validate and validates and not competes and not stop:
+                            metrics |= validate(step, state.parameters)
+                if stop or (competes and best.is_hopeless(scores, settings)):
                     break
-            else:
-                step, stop = settings.steps, requests.poll()  # One may come in the last validation.
+            stop = stop or requests.poll()  # One may come in the last validation.
     except Diverged as error:
         raise _diverged(run, error.step) from None
     if stop:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PRNGKeyArray
 
 from t2t import devices
-from t2t.blueprint import Blueprint
+from t2t.blueprint import Blueprint, Parameters
 from t2t.config import Config
 from t2t.console import progress
 from t2t.data.batches import Layout
@@ -39,9 +39,9 @@ class Program:
         self._specs = devices.specs_for(self.shapes, mesh, config.train.shard)
         self._compiled: dict[Layout, Any] = {}
 
-    def first_state(self) -> State:
+    def first_state(self, parameters: Parameters | None = None) -> State:
         """In host memory, as a restored one is."""
-        parameters = jax.device_get(self.blueprint.initialise(self.config.train.seed))
+        parameters = parameters or jax.device_get(self.blueprint.initialise(self.config.train.seed))
         zeros = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), self.shapes.optimizer)
         return State(parameters, zeros)
 

@@ -13,6 +13,7 @@ from t2t.config import TrainConfig
 from t2t.console import notice
 from t2t.errors import UserError
 from t2t.files import is_cloud
+from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.step import State
 
@@ -105,6 +106,9 @@ def kept(scheduled: Mapping[int, bool], train: TrainConfig) -> tuple[set[int], s
 def prune(checkpoints: Checkpoints, train: TrainConfig) -> None:
     manifests = checkpoints.manifests()
     whole, thin = kept({step: about["scheduled"] for step, about in manifests.items()}, train)
+    if train.keep == "best":
+        scores = best.scores_in(checkpoints)
+        thin |= {best.by_bleu(scores), best.by_loss(scores)} - whole
     recent = checkpoints.last(max(train.average_last, _NEWEST), train.steps)
     for step, about in manifests.items():
         if step not in whole | thin:
@@ -119,5 +123,5 @@ def disk_needed(parameter_count: int, train: TrainConfig) -> int:
     """Bytes at the peak, which is just after a save, with room for the finished model."""
     saves = -(-train.steps // train.checkpoint_every)
     whole = min(saves + _NEWEST, _NEWEST + 1 + _STRETCHES)  # The newest may be interruptions'.
-    thin = min(saves, train.average_last) - 1
+    thin = min(saves, train.average_last) - 1 + 2 * (train.keep == "best")
     return 4 * parameter_count * (3 * whole + thin + 1)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 import t2t
 from t2t.data.batches import Batches, prefetch
 from t2t.data.plan import Plan
-from t2t.data.prepare import gather, prepare
+from t2t.data.prepare import prepare
 from t2t.data.sides import Ragged
+from t2t.data.splits import gather
 
 both_ways = pytest.mark.parametrize("packed", [False, True], ids=["buckets", "packed"])
 

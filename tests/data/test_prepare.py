@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import t2t
-from t2t.data import encoding, store, subwords, text
+from t2t.data import encoding, readers, splits, store, subwords
 from t2t.data import prepare as preparing
-from t2t.data.corpora import Part
+from t2t.data.corpora import two_files
 from t2t.data.text import write_lines
 from tests import toys
 
@@ -19,7 +19,7 @@ def prepare(tmp_path, monkeypatch, empty_cache):
     def prepare(corpus, *overrides):
         settings = f"data.train={corpus}", "data.valid=", "data.test=", *overrides
         data = t2t.load_config("demo", *settings).data
-        return preparing.prepare(data, preparing.gather(data))
+        return preparing.prepare(data, splits.gather_for_training(data))
 
     return prepare
 
@@ -36,7 +36,7 @@ def pairs_in(data):
 def test_the_store_holds_the_pairs_of_each_part_as_often_as_its_weight(
     prepare, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(text, "_BLOCK_LINES", 7)
+    monkeypatch.setattr(readers, "_BLOCK_LINES", 7)
     write_lines(tmp_path / "a.txt", ["½ a cat"])
     write_lines(tmp_path / "b.txt", ["½ Katze"])
     data = prepare("[words, {source: a.txt, target: b.txt, weight: 2}]")
@@ -66,9 +66,8 @@ def test_the_vocabulary_shrinks_to_fit_a_small_corpus_and_says_so(prepare, capsy
 
 def test_the_vocabularys_sample_comes_from_the_whole_corpus(tmp_path):
     write_lines(tmp_path / "numbers", map(str, range(10_000)))
-    sample = list(
-        preparing._sample([Part(tmp_path / "numbers", tmp_path / "numbers")] * 2, 20_000, 500)
-    )
+    parts = [two_files(tmp_path / "numbers", tmp_path / "numbers")] * 2
+    sample = list(splits.Splits({"train": parts}, {}, {}, None).sample(500))
     assert len(sample) == 500 and len(set(sample)) > 480
     assert sum(int(source) >= 5000 for source, _ in sample) == pytest.approx(250, abs=40)
 
@@ -111,7 +110,7 @@ def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):
     expected = pairs_in(alone)
     shutil.rmtree(alone.folder.parents[1])
     monkeypatch.setattr(subwords, "_MANY_WORDS", 1)
-    monkeypatch.setattr(text, "_BLOCK_LINES", 7)
+    monkeypatch.setattr(readers, "_BLOCK_LINES", 7)
     monkeypatch.setattr(encoding, "_PAIRS_A_WORKER", 10)
     together = prepare("words")
     assert (pairs_in(together), together.folder) == (expected, alone.folder)

@@ -3,9 +3,9 @@ import re
 import pytest
 
 from t2t.data import synthetic
+from t2t.data.corpora import two_files
 from t2t.data.synthetic.grammar import Phrase, noun_phrase, number
 from t2t.data.synthetic.lexicon import PEOPLE
-from t2t.data.text import read_aligned
 
 NOUNS = {noun.english: noun for noun in PEOPLE}
 
@@ -37,7 +37,7 @@ def test_numbers_turn_around():
 
 def test_the_test_set_is_new_and_has_verb_final_clauses():
     train, valid, test = (
-        dict(read_aligned(*synthetic.fetch(f"synthetic:{split}", ("en", "de"))))
+        dict(two_files(*synthetic.fetch(f"synthetic:{split}", ("en", "de"))))
         for split in ("train", "valid", "test")
     )
     assert len(train | valid | test) == len(train) + 200 + 500

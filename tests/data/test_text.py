@@ -5,9 +5,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from t2t import UserError
+from t2t.data.corpora import two_files
+from t2t.data.readers.streams import read_lines
 from t2t.data.sides import Ragged
 from t2t.data.subwords import learn
-from t2t.data.text import normalise, read_aligned, read_lines, write_lines
+from t2t.data.text import normalise, write_lines
 
 
 @pytest.mark.parametrize(
@@ -43,13 +45,13 @@ def test_unequal_files_are_refused_with_the_place_of_the_slip(tmp_path):
     write_lines(tmp_path / "en", lines)
     write_lines(tmp_path / "de", lines[:1233] + lines[1234:])
     with pytest.raises(UserError, match=r"(?s)2,000 lines but .*de has 1,999.*near line 1,234"):
-        list(read_aligned(tmp_path / "en", tmp_path / "de"))
+        list(two_files(tmp_path / "en", tmp_path / "de"))
 
 
 def test_blank_lines_at_the_end_of_one_file_shift_nothing(tmp_path):
     write_lines(tmp_path / "en", ["one", "", "two", "", ""])
     write_lines(tmp_path / "de", ["eins", "", "zwei"])
-    pairs = list(read_aligned(tmp_path / "en", tmp_path / "de"))
+    pairs = list(two_files(tmp_path / "en", tmp_path / "de"))
     assert pairs == [("one", "eins"), ("", ""), ("two", "zwei")]
 
 

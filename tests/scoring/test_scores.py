@@ -3,7 +3,8 @@ import json
 import pytest
 
 import t2t
-from t2t.data.text import read_lines, write_lines
+from t2t.data.readers.streams import read_lines
+from t2t.data.text import write_lines
 from t2t.scoring import paper_style
 
 

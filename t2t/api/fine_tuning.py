@@ -1,0 +1,45 @@
+"""`train.init`: a run that starts from a trained model, and takes its shape and vocabulary."""
+
+from t2t import hosts
+from t2t.api.loading import load
+from t2t.config import SMALLEST_VOCABULARY, Config, validate
+from t2t.console import notice_once
+from t2t.errors import UserError
+from t2t.files import is_cloud, locate
+from t2t.languages import closeness
+from t2t.runs import ELSEWHERE, Run
+
+
+def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
+    """A run that resumes, or forks `parent`, has its shape already and needs that model no more."""
+    if not config.train.init:
+        return config
+    init = locate(config.train.init)
+    init = init if is_cloud(init) else init.resolve()
+    if run.folder.resolve() in (init, init.parent) and Run(run.folder).exists:
+        raise UserError(f"{run.folder} cannot start from its own model.\n{ELSEWHERE}")
+    known = run if run.has_begun else parent if parent and parent.exists else None
+    if stored := hosts.from_leader(lambda: known and known.config().model_dump(mode="json")):
+        shape, size = stored["model"], stored["data"]["vocab_size"]
+    else:
+        start = load(init).description
+        shape, size = start.model.model_dump(), max(SMALLEST_VOCABULARY, start.task.tokenizer.size)
+        languages = start.task.source_lang, start.task.target_lang
+        if not all(map(closeness, config.data.languages, languages)):
+            notice_once(
+                f"Warning: {init} translates {' to '.join(languages)}, and this run "
+                f"{' to '.join(config.data.languages)}. Its vocabulary may fit badly."
+            )
+
+    own = config.model.model_dump(exclude_unset=True)
+    clashes = [
+        f"  model.{key} is {shape[key]} there, and {value} here"
+        for key, value in own.items()
+        if value != shape[key] and "dropout" not in key
+    ]
+    if clashes:
+        lines = [f"Fine-tuning keeps the shape of {init}:", *clashes, "Leave those keys out."]
+        raise UserError("\n".join(lines))
+    settings = config.model_dump() | {"model": shape | own}
+    settings["data"]["vocab_size"], settings["train"]["init"] = size, str(init)
+    return validate(Config, settings, f"the config, with the shape of {init}")

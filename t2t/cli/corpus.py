@@ -1,0 +1,125 @@
+"""The arguments that name a corpus, and the `data` settings that they stand for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from t2t.errors import UserError
+
+From = Annotated[
+    str | None,
+    Option("--from", metavar="LANGUAGE", help="en, en-US, English, or a column's header."),
+]
+To = Annotated[str | None, Option("--to", metavar="LANGUAGE", help="Likewise, for the target.")]
+Source = Annotated[
+    Path | None, Option(metavar="FILE", help="In place of CORPUS: one side's lines.")
+]
+Target = Annotated[Path | None, Option(metavar="FILE", help="Their translations, line for line.")]
+Columns = Annotated[
+    str | None, Option(metavar="A,B", help="The source's and target's column, by number or header.")
+]
+Delimiter = Annotated[
+    str | None, Option(metavar="CHARACTER", help="What parts the columns: ';' or tab, say.")
+]
+Valid = Annotated[str | None, Option(metavar="CORPUS", help="The validation data.")]
+Test = Annotated[str | None, Option(metavar="CORPUS", help="The test data.")]
+
+
+def split_arguments(arguments: list[str] | None) -> tuple[list[str], list[str]]:
+    """Names, and KEY=VALUE settings. A file may have an equals sign in its name."""
+    names: list[str] = []
+    overrides: list[str] = []
+    for argument in arguments or []:
+        key, equals, _ = argument.partition("=")
+        is_setting = equals and "/" not in key and not Path(argument[:255]).exists()
+        (overrides if is_setting else names).append(argument)
+    return names, overrides
+
+
+def is_config(name: str) -> bool:
+    from t2t import presets
+
+    return name in presets.names() or name.lower().endswith((".yaml", ".yml"))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the files on a command line are to be read."""
+
+    source_lang: str | None
+    target_lang: str | None
+    columns: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+
+    def data(
+        self,
+        names: list[str],
+        source: Path | None,
+        target: Path | None,
+        weights: list[float] | None = None,
+        **scored: str | None,
+    ) -> dict[str, Any]:
+        """The languages, the training corpus, and whichever of `valid` and `test` is given."""
+        from t2t import languages
+        from t2t.data.readers.finding import language_of
+
+        if (source is None) != (target is None):
+            raise UserError("--source and --target go together. Give both.")
+        spellings, parts = [self.source_lang, self.target_lang], list(map(self.files, names))
+        if source and target:
+            parts.insert(
+                0, {"source": str(source), "target": str(target), "encoding": self.encoding}
+            )
+            if not names:
+                spellings[0] = spellings[0] or language_of(source) or "source"
+                spellings[1] = spellings[1] or language_of(target) or "target"
+        if not parts:
+            raise UserError("Name a corpus, with --from and --to; or give --source and --target.")
+        if not (spellings[0] and spellings[1]):
+            raise UserError(f"Say which languages of {names[0]} to read, with --from and --to.")
+        if names and spellings[0] == spellings[1] and not self.columns:
+            raise UserError(
+                f"--from and --to are both {spellings[0]}.\n"
+                "Give two languages, two regions such as en-US and en-GB, or --columns."
+            )
+        if weights and len(weights) != len(parts):
+            raise UserError(f"Give --weight once for each of the {len(parts)} corpora, in order.")
+        for part, weight in zip(parts, weights or [], strict=False):
+            part["weight"] = weight
+        data = {
+            "source_lang": languages.tag(spellings[0]),
+            "target_lang": languages.tag(spellings[1]),
+            "train": parts if len(parts) > 1 else parts[0],
+        }
+        return data | {split: self._scored(name) for split, name in scored.items() if name}
+
+    def files(self, name: str) -> dict[str, Any]:
+        delimiter = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n '):
+            raise UserError(
+                f"--delimiter is {delimiter!r}. Give one character, such as ';', or tab."
+            )
+        how = {"encoding": self.encoding, "columns": self._columns(), "delimiter": delimiter}
+        return {"path": name} | {key: value for key, value in how.items() if value}
+
+    def _scored(self, name: str) -> str | dict[str, Any]:
+        from t2t.config import held_out
+
+        return name if held_out(name) is not None else self.files(name)
+
+    def _columns(self) -> list[str] | None:
+        """The model knows its languages by their tags, and a header may be spelled otherwise."""
+        from t2t import languages
+
+        if self.columns:
+            columns = [column.strip() for column in self.columns.split(",")]
+            if len(set(columns)) != 2 or len(columns) != 2 or {"", "0"} & set(columns):
+                raise UserError(
+                    f"--columns is {self.columns!r}. Give two, by header or from 1 up: 2,3."
+                )
+            return columns
+        given = [spelling for spelling in (self.source_lang, self.target_lang) if spelling]
+        return given if len(given) == 2 and given != list(map(languages.tag, given)) else None

@@ -1,0 +1,126 @@
+import json
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from t2t.cli import corpus
+from t2t.cli.arguments import AsJson, Encoding
+
+if TYPE_CHECKING:
+    from t2t.config import DataConfig
+    from t2t.data.statistics import Statistics
+
+Names = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="CORPUS...|CONFIG", help="Files, folders or globs; or a config, for its corpus."
+    ),
+]
+_LONGEST_EXAMPLE = 90
+
+
+def show(
+    arguments: Names = None,
+    source_lang: corpus.From = None,
+    target_lang: corpus.To = None,
+    source: corpus.Source = None,
+    target: corpus.Target = None,
+    columns: corpus.Columns = None,
+    delimiter: corpus.Delimiter = None,
+    encoding: Encoding = None,
+    dropped: Annotated[
+        bool, Option("--dropped", help="Only what cleaning drops, with its reason, file and line.")
+    ] = False,
+    valid: corpus.Valid = None,
+    test: corpus.Test = None,
+) -> None:
+    """Print the pairs as they are read, one JSON object a line.
+
+    Example: t2t data show memory.tmx --from en --to de | head
+    """
+    from t2t.data import corpora, splits
+    from t2t.data.cleaning import KEPT, REASONS
+    from t2t.data.encoding import dropped_line
+
+    reading = corpus.Reading(source_lang, target_lang, columns, encoding, delimiter)
+    data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
+    if dropped:
+        reasons = dict(enumerate(REASONS, KEPT + 1))
+        for _, block, verdicts in splits.gather(data).blocks():
+            for index in (verdicts != KEPT).nonzero()[0]:
+                print(dropped_line(block, index, reasons[verdicts[index]]))
+        return
+    parts, is_empty = corpora.locate(data.train, data.languages), True
+    for left, right in (pair for part in parts for pair in part if any(pair)):
+        sys.stdout.write(json.dumps({"source": left, "target": right}, ensure_ascii=False) + "\n")
+        is_empty = False
+    if is_empty:
+        raise corpora.empty(parts)
+
+
+def stats(
+    arguments: Names = None,
+    source_lang: corpus.From = None,
+    target_lang: corpus.To = None,
+    source: corpus.Source = None,
+    target: corpus.Target = None,
+    columns: corpus.Columns = None,
+    delimiter: corpus.Delimiter = None,
+    encoding: Encoding = None,
+    valid: corpus.Valid = None,
+    test: corpus.Test = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count pairs and words, and tell what cleaning would drop.
+
+    Example: t2t data stats memory.tmx --from en --to de --test test.csv
+    """
+    from t2t.data import splits
+    from t2t.data.statistics import statistics
+
+    reading = corpus.Reading(source_lang, target_lang, columns, encoding, delimiter)
+    data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
+    found = statistics(splits.gather(data))
+    print(json.dumps(asdict(found), ensure_ascii=False) if as_json else _text(found, data))
+
+
+def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) -> "DataConfig":
+    """A config that cleans nothing is shown what every rule would find."""
+    from t2t.config import RULES
+    from t2t.presets import configure, load_config
+
+    names, overrides = corpus.split_arguments(arguments)
+    is_plain = reading == corpus.Reading(None, None) and not any(files.values())
+    if is_plain and len(names) == 1 and corpus.is_config(names[0]):
+        data = load_config(names[0], *overrides).data
+    else:
+        data = configure({"data": reading.data(names, **files)}, overrides, "the command").data
+    return data if data.clean else data.model_copy(update={"clean": RULES})
+
+
+def _text(found: "Statistics", data: "DataConfig") -> str:
+    from t2t.console import visible
+    from t2t.data.cleaning import REASONS
+
+    titles = "total", "shortest", "median", "95%", "longest"
+    lines = [f"{found.pairs:,} pairs", "", " " * 22 + "".join(f"{title:>12}" for title in titles)]
+    for unit, sides in ("words", found.words), ("characters", found.characters):
+        for language, summary in zip(data.languages, sides.values(), strict=True):
+            numbers = "".join(f"{number:12,}" for number in summary.values())
+            lines.append(f"{f'{language} {unit}':22}{numbers}")
+    lost = found.pairs - found.kept
+    lines += ["", f"Cleaning keeps {found.kept:,} and drops {lost:,} ({lost / found.pairs:.2%}):"]
+    for reason, count in found.dropped.items():
+        if count or reason in ("empty", *data.clean):
+            lines.append(f"{count:10,}  {REASONS[reason]}")
+        for example in found.examples[reason] if reason not in ("valid", "test") else ():
+            lines.append(f"{'':14}{example['file']}, line {example['line']:,}")
+            lines += [f"{'':16}{_shortened(example[side])}" for side in ("source", "target")]
+    lines.append("`t2t data show --dropped` lists them all.")
+    return visible("\n".join(lines))
+
+
+def _shortened(text: str) -> str:
+    return text[:_LONGEST_EXAMPLE] + "…" * (len(text) > _LONGEST_EXAMPLE) or "(empty)"

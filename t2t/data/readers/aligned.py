@@ -1,0 +1,43 @@
+"""Two text files, whose lines go together by number."""
+
+from collections.abc import Iterator
+from itertools import chain, count, islice
+from pathlib import Path
+
+import numpy as np
+
+from t2t.data.readers.request import Block
+from t2t.data.readers.streams import raw_lines, read_lines
+from t2t.errors import UserError
+
+
+def blocks(one: Path, other: Path, encoding: str | None, size: int) -> Iterator[Block]:
+    """Only blank lines may be left over at the end of either file."""
+    sides = raw_lines(one, encoding), raw_lines(other, encoding)
+    for first in count(1, size):
+        left, right = (list(islice(side, size)) for side in sides)
+        shared = min(len(left), len(right))
+        if shared < size and any(map(str.strip, chain(left[shared:], right[shared:], *sides))):
+            raise _misaligned(one, other, encoding)
+        if shared:
+            yield Block(one, range(first, first + shared), left[:shared], right[:shared])
+        if shared < size:
+            return
+
+
+def _misaligned(one: Path, other: Path, encoding: str | None) -> UserError:
+    left, right = (
+        np.fromiter(map(len, read_lines(path, encoding)), np.int32) for path in (one, other)
+    )
+    message = (
+        f"{one} has {len(left):,} lines but {other} has {len(right):,}.\n"
+        "Each line must go with the line of the same number."
+    )
+    shared = min(len(left), len(right))
+    if shared > 100 and abs(len(left) - len(right)) < shared / 10:
+        # Before the slip the files agree when lined up at the start, and after it at the end.
+        from_start = np.abs(left[:shared] - right[:shared])
+        from_end = np.abs(left[-shared:] - right[-shared:])
+        slip = np.cumsum([0, *(from_start - from_end)]).argmin() + 1
+        message += f" Their lengths stop agreeing near line {slip:,}."
+    return UserError(message)

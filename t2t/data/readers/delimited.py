@@ -1,0 +1,97 @@
+"""CSV and TSV."""
+
+import contextlib
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, dropwhile, islice
+from pathlib import Path
+
+from t2t.console import notice_once
+from t2t.data.readers import tables
+from t2t.data.readers.request import Request, Row
+from t2t.data.readers.streams import LONGEST_LINE, plain_name, raw_lines
+from t2t.errors import UserError
+
+_DELIMITERS = "\t;,|"
+_DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\r?', re.IGNORECASE)
+_CELL = r'(?:"(?:[^"]++|"")*+"|[^"\t\n]*+)'
+_WELL_QUOTED = re.compile(rf'(?:{_CELL}(?:\t|\r?\n))*+(?:"(?:[^"]++|"")*+)?')  # Cut at any line.
+
+
+def read(path: Path, request: Request) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    lines = raw_lines(path, request.encoding)
+    first = list(islice(lines, tables.FIRST_ROWS))
+    declared = _DECLARATION.fullmatch(first[0]) if first else None
+    if declared:
+        first[0] = ""
+    delimiter = request.delimiter or (declared[1] if declared else _delimiter(first, path, request))
+    is_quoted = delimiter != "\t" or _is_quoted(path, request)
+    rows = _rows(chain(first, lines), path, delimiter, is_quoted)
+    return tables.pairs(rows, path, request, is_delimited=True)
+
+
+def _rows(
+    lines: Iterable[str], path: Path, delimiter: str, is_quoted: bool
+) -> Iterator[tables.Cells]:
+    reader = csv.reader(
+        (line.replace("\r", " ").rstrip(" ") + "\n" for line in lines),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {line:,} has a cell whose quotes do not close ({error}).\n"
+            'Put such a cell in double quotes, and write each " in it twice. If '
+            f"{delimiter!r} does not part the columns, give --delimiter."
+        ) from error
+
+
+def _delimiter(first: list[str], path: Path, request: Request) -> str:
+    """The one that shows a header. Or else the one that gives the most rows the same width."""
+    regular = {}
+    for delimiter in _DELIMITERS:
+        rows: list[tables.Cells] = []
+        with contextlib.suppress(UserError):  # The sample may end within a cell.
+            rows.extend(tables.filled(_rows(first, path, delimiter, delimiter != "\t")))
+        quoted = [(line, [cell.strip('"') for cell in cells]) for line, cells in rows]
+        if tables.header_in(quoted, request) is not None:
+            return delimiter
+        width = tables.usual_width(rows)
+        regular[delimiter] = sum(len(cells) == width > 1 for _, cells in rows)
+    if not plain_name(path).lower().endswith(".csv"):
+        return "\t"
+    best = [key for key, count in regular.items() if count == max(regular.values())]
+    if len(best) > 1 and "\t" not in best:
+        raise UserError(
+            f"{path}, line 1: the columns could be parted by {' or '.join(map(repr, best))}.\n"
+            "Say which with --delimiter."
+        )
+    return best[0]
+
+
+def _is_quoted(path: Path, request: Request) -> bool:
+    """In a plain TSV quotes are text. A spreadsheet's show in what only quoting explains."""
+    lines = dropwhile(lambda line: '"' not in line, raw_lines(path, request.encoding))
+    sample = list(filter(str.strip, islice(lines, 10 * tables.FIRST_ROWS)))
+    text = "".join(f"{line}\n" for line in sample)
+    if not sample or not _WELL_QUOTED.fullmatch(text):
+        return False
+    cells = re.findall(r'"((?:[^"]++|"")*+)"', text)
+    widths = {line.count("\t") for line in sample}
+    if (
+        any('""' in cell for cell in cells)
+        or (len(widths) > 1 and any("\n" in cell or "\t" in cell for cell in cells))
+        or (len(sample) > 1 and len(cells) >= 2 * len(sample))
+    ):
+        return True
+    notice_once(f"{path}: quotes are read as part of the text, as is usual between tabs.")
+    return False

@@ -1,0 +1,64 @@
+"""JSON: an array of records, or one record after another, as in JSON Lines."""
+
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ijson
+
+from t2t.data.readers import labels
+from t2t.data.readers.request import Request, Row
+from t2t.data.readers.streams import DEEPEST, LONGEST_LINE, decode, open_bytes, too_long
+from t2t.errors import UserError
+
+_STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_HALF_CHARACTER = re.compile(r"(?<!\\)\\ud[89ab]\w\w(?=[^\\]|\\[^u])", re.IGNORECASE)
+
+
+def read(path: Path, request: Request) -> Iterator[Row]:
+    return labels.select(_records(path, request.encoding), path, request)
+
+
+def _records(path: Path, encoding: str | None) -> Iterator[labels.Record]:
+    builder, depth, size = ijson.ObjectBuilder(), 0, 0
+    for line, length, events in _events(path, encoding):
+        for event, value in events:
+            if not depth and event != "start_map":
+                if event in ("start_array", "end_array"):
+                    continue
+                raise UserError(
+                    f"{path}, line {line:,} has a value outside any record.\n"
+                    'Write each pair as an object: {"en": "A dog.", "de": "Ein Hund."}'
+                )
+            builder.event(event, value)
+            depth += _STEPS.get(event, 0)
+            if depth > DEEPEST:
+                raise UserError(f"{path}, line {line:,} is nested over {DEEPEST} levels deep.")
+            if not depth:
+                yield line, labels.fields_of(builder.value)
+                builder, size = ijson.ObjectBuilder(), -length
+        if (size := size + length) > LONGEST_LINE:
+            raise too_long(path, line)
+
+
+def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[Any]]]:
+    """The parser gets a line at a time, so that an error has a place."""
+    events, line, is_blank = ijson.sendable_list(), 1, True
+    parser = ijson.basic_parse_coro(events, multiple_values=True)
+    try:
+        with open_bytes(path) as file:
+            for text in decode(file, path, encoding):
+                for piece in io.StringIO(text, newline="\n"):
+                    if "\\u" in piece and _HALF_CHARACTER.search(piece):  # It would become "?".
+                        raise ijson.JSONError("an escape is only half of a character")
+                    parser.send(piece.encode())
+                    yield line, len(piece), events
+                    events.clear()
+                    line, is_blank = line + piece.endswith("\n"), is_blank and piece.isspace()
+        if not is_blank:
+            parser.close()
+    except (ijson.JSONError, UnicodeError) as error:
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise UserError(f"{path}, line {line:,} is not valid JSON: {cause}.") from error

@@ -1,0 +1,108 @@
+"""The many spellings of a language: `en`, `EN`, `en-US`, `eng`, `English`, `text_en`."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+import langcodes
+from langcodes import Language
+
+# Valid codes of rare languages, which in a header or a file's name mean something else.
+_NO_LANGUAGES = {"src", "tgt", "trg", "ref", "hyp", "txt", "tok", "bpe", "raw", "und"}
+_FILLERS = _NO_LANGUAGES | {"source", "target", "text", "sentence", "sentences", "segment"}
+_FILLERS |= {"original", "translation", "translated", "lang"}
+_LONGEST_SPELLING = 60
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(spelling: str) -> Language | None:
+    """Codes come before names, as some code is the name of another language."""
+    words = re.findall(r"[^\s_()\[\],-]+", spelling)
+    if not words or len(spelling) > _LONGEST_SPELLING or spelling.lower() in _NO_LANGUAGES:
+        return None
+    return _by_code("-".join(words)) or _by_name(words)
+
+
+def code(spelling: str) -> str:
+    """`zh` for `zh-TW`, `cmn` or `Chinese`. What names no language is only made lower-case."""
+    language = parse(spelling)
+    if not language:
+        return re.split("[-_]", spelling)[0].lower()
+    base = str(language.prefer_macrolanguage().language)
+    return "no" if base == "nb" else base
+
+
+def tag(spelling: str) -> str:
+    """What a model calls its language: `en-US` for `English (US)`, and `My-text` for `My text`."""
+    language = parse(spelling) or (parse(_bare(spelling)) if is_common(spelling) else None)
+    return str(language) if language else "-".join(re.findall(r"\w+", spelling)) or "text"
+
+
+def is_common(label: str) -> bool:
+    """Whether a label is likely to mean a language. Most words of three letters are codes."""
+    return label.lower() != "id" and len(code(bare := _bare(label))) == 2 and bool(parse(bare))
+
+
+def closeness(wanted: str, label: str) -> int:
+    """0 if `label` does not name the column or language `wanted`; else more for a better match."""
+    if label.casefold() == wanted.casefold() and label.casefold() != "id":
+        return 4 + (label == wanted)
+    one, other = parse(wanted), parse(bare := _bare(label))
+    if not one or not other or code(wanted) != code(bare) or _conflict(one, other):
+        return 0
+    if label.casefold() == "id":  # Indonesian only if nothing else is.
+        return 1
+    return 3 if one == other else 2
+
+
+def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list[int]]:
+    """For the source and the target, the places of the labels that fit best. None serves both."""
+    scores = [[closeness(side, label) for label in labels] for side in wanted]
+    first = int(max(scores[1], default=0) > max(scores[0], default=0))
+    best: dict[int, list[int]] = {}
+    for side in first, 1 - first:
+        taken = best[first] if len(best.get(first, ())) == 1 else []
+        free = {place: s for place, s in enumerate(scores[side]) if s and place not in taken}
+        best[side] = [place for place, score in free.items() if score == max(free.values())]
+    return best[0], best[1]
+
+
+def _bare(label: str) -> str:
+    words = re.findall(r"[^\s_()\[\],:-]+", label[: _LONGEST_SPELLING + 1])
+    return " ".join(word for word in words if word.lower() not in _FILLERS)
+
+
+def _conflict(one: Language, other: Language) -> bool:
+    if one.territory and other.territory and one.territory != other.territory:
+        return True
+    is_specific = all(language.script or language.territory for language in (one, other))
+    return is_specific and one.maximize().script != other.maximize().script
+
+
+def _by_code(tag: str) -> Language | None:
+    try:
+        language = Language.get(tag)
+    except ValueError:
+        return None
+    is_plain = len(language.language or "") in (2, 3) and not language.extlangs
+    return language if is_plain and language.is_valid() else None
+
+
+def _by_name(words: list[str]) -> Language | None:
+    """langcodes finds a name's longest known beginning, so "German shepherd" would be German."""
+    whole = _find("language", words)
+    if not whole or len(words) == 1 or whole != _find("language", words[:-1]):
+        return whole
+    for cut in range(1, len(words)):
+        head, rest = _find("language", words[:cut]), words[cut:]
+        region = _find("territory", rest) or _find("script", rest)
+        if head == whole and region:
+            return whole.update(region)
+    return _by_code(f"{whole}-{words[-1]}") if len(words) == 2 else None
+
+
+def _find(kind: str, words: list[str]) -> Language | None:
+    try:
+        return langcodes.find_name(kind, " ".join(words))
+    except LookupError:
+        return None

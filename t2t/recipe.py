@@ -1,0 +1,116 @@
+"""Rules of thumb that turn a corpus and a budget into settings, for those who give no config.
+
+They are fitted to two points, the `multi30k` preset and the paper's models, and interpolate.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from t2t import sizing
+from t2t.config import SMALLEST_VOCABULARY, ModelConfig
+
+FEW_PAIRS = 10_000
+PATIENCE = 3
+# The fewest pairs that each shape needs, and its layers a side, d_model, d_ff and heads.
+_SHAPES = {
+    0: (2, 64, 128, 4),
+    3_000: (3, 128, 256, 4),
+    50_000: (3, 256, 1024, 4),
+    150_000: (6, 256, 1024, 4),
+    500_000: (6, 512, 2048, 8),
+    10_000_000: (6, 1024, 4096, 16),
+}
+_FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
+_DECODING_COST = 6  # A token that is translated, in tokens that are trained on.
+_VALIDATION_SHARE = 0.08
+
+
+@dataclass(frozen=True)
+class Corpus:
+    pairs: int
+    vocab_size: int
+    source: np.ndarray
+    target: np.ndarray
+    """The lengths in tokens of a sample."""
+    valid_pairs: int
+    test_pairs: int
+    is_fine_tuning: bool
+
+    @property
+    def pair_tokens(self) -> float:
+        return float(self.source.mean() + self.target.mean()) / 2
+
+    @property
+    def most_tokens(self) -> float:
+        """After so many, more training does no good: 50 epochs of Multi30k, 18 of WMT14."""
+        epochs = (10 if self.is_fine_tuning else 50) * (30_000 / self.pairs) ** 0.2
+        return max(epochs * self.pairs * self.pair_tokens, _FEWEST_STEPS * _SMALLEST_BATCH)
+
+    def flops_per_token(self, model: ModelConfig) -> float:
+        return sizing.flops_per_token(model, self.vocab_size, self.source, self.target)
+
+
+def vocab_size(pairs: int, alphabet: int) -> int:
+    """6,000 for Multi30k, and the paper's 37,000 from a million pairs on."""
+    return int(np.clip(round(35 * math.sqrt(pairs) + alphabet, -2), SMALLEST_VOCABULARY, 37_000))
+
+
+def max_length(corpus_lengths: np.ndarray) -> int:
+    """Room for all but one pair in 200. Rows are packed to this width, so less is faster."""
+    return int(np.clip(8 * math.ceil(np.quantile(corpus_lengths, 0.995) / 8), 48, 256))
+
+
+def shape(corpus: Corpus, flops: float) -> dict[str, Any]:
+    """The largest model that the corpus can feed and `flops` operations can train."""
+    chosen: dict[str, Any] = {}
+    for fewest_pairs, (layers, d_model, d_ff, heads) in _SHAPES.items():
+        keys = {"encoder_layers": layers, "decoder_layers": layers, "norm": "pre"}
+        keys |= {"d_model": d_model, "d_ff": d_ff, "heads": heads}
+        weights = d_model * (layers * (12 * d_model + 4 * d_ff) + corpus.vocab_size)
+        tokens = flops / corpus.flops_per_token(ModelConfig.model_validate(keys))
+        if not chosen or (corpus.pairs >= fewest_pairs and tokens >= weights * d_model / 64):
+            chosen = keys
+    return chosen
+
+
+def dropout(corpus: Corpus, tokens: float) -> float:
+    """The more often a pair is seen, the more the model must be kept from learning it by heart."""
+    epochs = tokens / corpus.pair_tokens / corpus.pairs
+    return round(float(np.clip(0.05 * math.log2(epochs) - 0.05, 0, 0.3)), 2)
+
+
+def batch_tokens(tokens: float) -> int:
+    """Longer runs have both more and larger updates."""
+    return max(_SMALLEST_BATCH, int(float(f"{0.85 * math.sqrt(tokens):.2g}")))
+
+
+def validations(corpus: Corpus, tokens: float) -> int:
+    cost = _DECODING_COST * corpus.pair_tokens * max(1, corpus.valid_pairs)
+    return int(np.clip(_VALIDATION_SHARE * tokens / cost, 3, 12))
+
+
+def training_tokens(corpus: Corpus, affordable: float) -> float:
+    """What validating and testing leave of the `affordable` tokens, as far as it is of use."""
+    tests = 2 if corpus.is_fine_tuning else 1  # The starting model is scored too.
+    lines = validations(corpus, affordable) * corpus.valid_pairs + tests * corpus.test_pairs
+    left = affordable - _DECODING_COST * corpus.pair_tokens * lines
+    return min(corpus.most_tokens, max(left, affordable / 2))
+
+
+def steps(corpus: Corpus, tokens: float, batch: int) -> int:
+    """A multiple of the number of validations, so that these are evenly spread."""
+    count = validations(corpus, tokens)
+    return count * max(1, round(tokens / batch / count))
+
+
+def warmup_steps(steps: int) -> int:
+    return min(4000, max(1, steps // 20))
+
+
+def lr_scale(corpus: Corpus, d_model: int, warmup_steps: int) -> float:
+    """The peak falls with the width, from 0.003 at 128 to 0.001 at the paper's 512."""
+    peak = 0.00325 * (128 / d_model) ** 0.85 / (3 if corpus.is_fine_tuning else 1)
+    return float(f"{peak * math.sqrt(d_model * warmup_steps):.2g}")

@@ -1,0 +1,30 @@
+"""`train.keep=best`: which checkpoint scored best, and when to give up hope of a better."""
+
+from collections.abc import Mapping
+
+from t2t.config import TrainConfig
+from t2t.training.checkpoints import Checkpoints
+
+Scores = Mapping[int, Mapping[str, float]]
+"""The metrics of validated steps."""
+
+
+def scores_in(checkpoints: Checkpoints) -> dict[int, Mapping[str, float]]:
+    found = {step: about.get("metrics", {}) for step, about in checkpoints.manifests().items()}
+    return {step: metrics for step, metrics in found.items() if "valid_bleu" in metrics}
+
+
+def by_bleu(scores: Scores) -> int:
+    """The step, or 0. The loss decides a tie, as a young model's BLEU is often zero."""
+    return max(scores, key=lambda s: (scores[s]["valid_bleu"], -scores[s]["valid_loss"]), default=0)
+
+
+def by_loss(scores: Scores) -> int:
+    return min(scores, key=lambda step: scores[step]["valid_loss"], default=0)
+
+
+def is_hopeless(scores: Scores, train: TrainConfig) -> bool:
+    """It takes only the newest step and the two best, so the kept checkpoints can tell."""
+    since = max(scores, default=0) - max(by_bleu(scores), by_loss(scores))
+    every = train.valid_every or train.checkpoint_every
+    return train.patience is not None and since >= train.patience * every
