@@ -14,6 +14,15 @@ from t2t.config import SMALLEST_VOCABULARY, ModelConfig
 
 FEW_PAIRS = 10_000
 PATIENCE = 3
+TRAINING = {
+    "batching": "packed",
+    "decay": "linear",
+    "decay_fraction": 0.7,
+    "weight_decay": 0.05,
+    "clip_norm": 1.0,
+    "average_last": 1,
+}
+DECODING = {"alpha": 1.0}
 # The fewest pairs that each shape needs, and its layers a side, d_model, d_ff and heads.
 _SHAPES = {
     0: (2, 64, 128, 4),
@@ -58,9 +67,10 @@ def vocab_size(pairs: int, alphabet: int) -> int:
     return int(np.clip(round(35 * math.sqrt(pairs) + alphabet, -2), SMALLEST_VOCABULARY, 37_000))
 
 
-def max_length(corpus_lengths: np.ndarray) -> int:
+def max_length(lengths: np.ndarray, model: ModelConfig) -> int:
     """Room for all but one pair in 200. Rows are packed to this width, so less is faster."""
-    return int(np.clip(8 * math.ceil(np.quantile(corpus_lengths, 0.995) / 8), 48, 256))
+    longest = int(np.clip(8 * math.ceil(np.quantile(lengths, 0.995) / 8), 48, 256))
+    return min(longest, model.max_positions) if model.positions == "learned" else longest
 
 
 def shape(corpus: Corpus, flops: float) -> dict[str, Any]:

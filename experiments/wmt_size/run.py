@@ -6,19 +6,16 @@
 """
 
 import argparse
-import contextlib
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 import t2t
+from experiments.measuring import T2T, measure
 from experiments.wmt_size.enlarge import enlarged
 from experiments.wmt_stand_in import archives
 from experiments.wmt_stand_in.run import PATCHES
@@ -30,23 +27,6 @@ from t2t.data.splits import gather
 PAIRS = 4_508_785
 SHARES = {"europarl-v7": 0.425, "commoncrawl": 0.53, "nc-v9": 0.045}  # About those of WMT14.
 UPDATES = 3000
-
-
-def measure(name: str, arguments: list[str], cache: Path) -> None:
-    """Memory is the resident size of the command and all its children together."""
-    memory = disk = 0
-    started = time.monotonic()
-    command = psutil.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
-    while command.poll() is None:
-        with contextlib.suppress(psutil.Error, OSError):  # A process or a file has just gone.
-            family = [command, *command.children(recursive=True)]
-            memory = max(memory, sum(process.memory_info().rss for process in family))
-            disk = max(disk, sum(path.stat().st_size for path in cache.rglob("*")))
-        time.sleep(0.25)
-    if command.returncode:
-        sys.exit(command.returncode)
-    seconds = time.monotonic() - started
-    print(f"{name}: {seconds:.0f} s, {memory / 1e9:.2f} GB of memory, {disk / 1e9:.1f} GB of cache")
 
 
 def tfds_stage(data: Path, pairs: int, cache: Path) -> None:
@@ -68,8 +48,7 @@ def text_stage(data: Path, pairs: int, cache: Path) -> None:
             file.writelines(enlarged(data, language, pairs))
     print(f"Text: {sum(path.stat().st_size for path in cache.parent.iterdir()) / 1e9:.1f} GB")
     settings = ["base", f"data.train={cache.parent / 'train'}", "data.valid=", "data.test="]
-    code = "import t2t.cli; t2t.cli.main()"
-    measure(f"prepare, {pairs:,} pairs", ["-c", code, "prepare", *settings], cache)
+    measure(f"prepare, {pairs:,} pairs", [*T2T, "prepare", *settings], cache)
 
     config = t2t.load_config(*settings)
     store = prepare(config.data, gather(config.data))

@@ -1,5 +1,6 @@
 """Training without a config: measures the corpus and the devices, and has `recipe` choose."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from jax.sharding import Mesh
 from t2t import devices, hardware, hosts, recipe
 from t2t.api import agreement, fine_tuning
 from t2t.api.loading import load
-from t2t.config import Config, validate
+from t2t.config import Config, DataConfig, validate
 from t2t.console import duration, notice
 from t2t.data.prepare import vocabulary
 from t2t.data.sides import Ragged
@@ -29,18 +30,7 @@ _CPU_MINUTES, _ACCELERATOR_MINUTES = 60, 12 * 60
 _SAMPLE = 20_000
 _UTILISATION = 0.35  # Of the peak, until a trial has shown better.
 _MARGIN = 0.95
-_ALWAYS = {
-    "model": {},
-    "train": {
-        "batching": "packed",
-        "decay": "linear",
-        "decay_fraction": 0.7,
-        "weight_decay": 0.05,
-        "clip_norm": 1.0,
-        "average_last": 1,
-    },
-    "decode": {"alpha": 1.0},
-}
+_WHERE = "the chosen settings"
 
 
 def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | None) -> Config:
@@ -62,8 +52,8 @@ def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | N
 
 @dataclass(frozen=True)
 class _Chooser:
-    given: Config
-    run: Run
+    fixed: dict[str, Any]
+    """The settings that no budget changes."""
     mesh: Mesh
     corpus: recipe.Corpus
     sample: tuple[Ragged, Ragged]
@@ -75,11 +65,12 @@ class _Chooser:
             own = max(seconds / 2, seconds - (time.monotonic() - started) - ahead)
             return hosts.from_leader(lambda: _MARGIN * own)
 
-        dtype = devices.compute_dtype(self.given.train.precision, self.mesh.devices.flat[0])
+        precision = self.fixed["train"].get("precision", "auto")
+        dtype = devices.compute_dtype(precision, self.mesh.devices.flat[0])
         flops = _UTILISATION * hosts.from_leader(lambda: hardware.peak_flops(self.mesh, dtype))
         config = self._for(flops * left(0))
         ample = 4 * self.corpus.most_tokens * self.corpus.flops_per_token(config.model)
-        if "steps" in self.given.train.model_fields_set or flops * left(0) > ample:
+        if "steps" in self.fixed["train"] or flops * left(0) > ample:
             return config
         notice(f"Timing a few steps, to fill {duration(seconds)}.")
         for _ in range(2):
@@ -99,12 +90,9 @@ class _Chooser:
 
     def _for(self, flops: float) -> Config:
         """Each rule sees what was given or chosen before it, so the rest follows an override."""
-        corpus, settings = self.corpus, _settings(self.given, exclude_unset=True)
-        settings |= {name: keys | settings.get(name, {}) for name, keys in _ALWAYS.items()}
-        if not corpus.is_fine_tuning:
-            settings["model"] = recipe.shape(corpus, flops) | settings["model"]
-        config = fine_tuning.adopt(validate(Config, settings, "the chosen settings"), self.run)
-        train, model = settings["train"], config.model
+        corpus, settings = self.corpus, copy.deepcopy(self.fixed)
+        settings["model"] = recipe.shape(corpus, flops) | settings["model"]
+        train, model = settings["train"], validate(Config, settings, _WHERE).model
 
         tokens = recipe.training_tokens(corpus, flops / corpus.flops_per_token(model))
         batch = train.setdefault("batch_tokens", recipe.batch_tokens(tokens))
@@ -116,36 +104,35 @@ class _Chooser:
         if train.setdefault("keep", "best" if corpus.valid_pairs else "average") == "best":
             train.setdefault("patience", recipe.PATIENCE)
         settings["model"].setdefault("dropout", recipe.dropout(corpus, steps * batch))
-        return fine_tuning.adopt(validate(Config, settings, "the chosen settings"), self.run)
+        return validate(Config, settings, _WHERE)
 
 
 def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
-    start = fine_tuning.adopt(given, run) if given.train.init else None
+    fixed: dict[str, Any] = {"model": {}, "decode": {}} | _settings(given, exclude_unset=True)
+    fixed["train"] = recipe.TRAINING | fixed["train"]
+    start = load(given.train.init).description if given.train.init else None
+    model = fine_tuning.adopt(given, run).model
     text = gather_for_training(given.data)
     agreement.on_text(text.digests)
-    if text.kept < recipe.FEW_PAIRS and not start:
-        notice(
-            f"Warning: {text.kept:,} pairs are too few to learn a language from. Expect poor "
-            f"translations of all but very similar text: that takes {recipe.FEW_PAIRS:,} in a "
-            "narrow field, and millions for any text.\nAdd text, or fine-tune a model with --init."
-        )
-    alphabet = text.cleaned.alphabet if text.cleaned else 0
-    given = _with_data(given, vocab_size=recipe.vocab_size(text.kept, alphabet))
-    tokenizer = Tokenizer(bytes.fromhex(hosts.from_leader(lambda: _vocabulary(given, text).hex())))
+    if start:
+        fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
+        fixed["decode"] = start.decode.model_dump() | fixed["decode"]
+        tokenizer = start.task.tokenizer
+    else:
+        fixed["decode"] = recipe.DECODING | fixed["decode"]
+        alphabet = text.cleaned.alphabet if text.cleaned else 0
+        size = fixed["data"].setdefault("vocab_size", recipe.vocab_size(text.kept, alphabet))
+        tokenizer = _vocabulary(given.data.model_copy(update={"vocab_size": size}), text)
+
     sides = list(map(tokenizer.encode_by_word, zip(*text.sample(_SAMPLE), strict=True)))
     longer = np.maximum(*(side.lengths() for side in sides))
-    longest, model = recipe.max_length(longer), (start or given).model
-    given = _with_data(
-        given,
-        max_length=min(longest, model.max_positions) if model.positions == "learned" else longest,
-    )
-    fitting_pairs = np.flatnonzero(longer <= given.data.max_length)
-    if not len(fitting_pairs):
+    longest = fixed["data"].setdefault("max_length", recipe.max_length(longer, model))
+    if longer.min() > longest:
         raise UserError(
-            f"Every pair is longer than data.max_length={given.data.max_length} tokens.\n"
+            f"Every pair is longer than data.max_length={longest} tokens.\n"
             "Cut the text into sentences, or raise that."
         )
-    source, target = (side.take(fitting_pairs) for side in sides)
+    source, target = (side.take(np.flatnonzero(longer <= longest)) for side in sides)
     corpus = recipe.Corpus(
         pairs=text.kept,
         vocab_size=tokenizer.size,
@@ -155,13 +142,17 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
         test_pairs=len(text.scored.get("test", ())),
         is_fine_tuning=bool(start),
     )
-    return _Chooser(given, run, mesh, corpus, (source, target))
+    return _Chooser(fixed, mesh, corpus, (source, target))
 
 
-def _vocabulary(config: Config, text: Splits) -> bytes:
-    if config.train.init:
-        return load(config.train.init).description.task.tokenizer.model
-    return vocabulary(config.data, text).model
+def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
+    if text.kept < recipe.FEW_PAIRS:
+        notice(
+            f"Warning: {text.kept:,} pairs are too few to learn a language from, so expect poor "
+            f"translations. A narrow field takes {recipe.FEW_PAIRS:,} or more, and general text "
+            "millions.\nAdd text, or fine-tune a trained model with --init."
+        )
+    return Tokenizer(bytes.fromhex(hosts.from_leader(lambda: vocabulary(data, text).model.hex())))
 
 
 def _resumed(
@@ -177,11 +168,6 @@ def _resumed(
 
 def _settings(config: Config, exclude_unset: bool = False) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude_unset=exclude_unset)
-
-
-def _with_data(config: Config, **chosen: int) -> Config:
-    new = {key: value for key, value in chosen.items() if key not in config.data.model_fields_set}
-    return config.model_copy(update={"data": config.data.model_copy(update=new)})
 
 
 def _announce(config: Config, run: Run) -> None:

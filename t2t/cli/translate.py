@@ -33,8 +33,8 @@ def translate(
     """
     from t2t import api, languages, machine
     from t2t.console import notice, progress
-    from t2t.data.readers.streams import bursts, open_bytes
-    from t2t.files import check_writable, replacing
+    from t2t.data.readers.streams import bursts, open_bytes, open_output
+    from t2t.files import check_writable
 
     if output and (output.is_dir() or (input_file and output.resolve() == input_file.resolve())):
         raise UserError(f"{output} is a folder or the input. Give --output a file of its own.")
@@ -52,7 +52,7 @@ def translate(
 
     with contextlib.ExitStack() as files:
         reader = files.enter_context(open_bytes(input_file)) if input_file else sys.stdin.buffer
-        writer = files.enter_context(replacing(output)) if output else sys.stdout.buffer
+        writer = files.enter_context(open_output(output)) if output else sys.stdout.buffer
         is_watched = reader.isatty() or writer.isatty()  # A bar would get in the way.
         show = None if is_watched else files.enter_context(progress("Translating lines", None))
         if reader.isatty():

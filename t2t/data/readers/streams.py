@@ -14,6 +14,7 @@ from xopen import xopen
 
 from t2t.data.text import normalise
 from t2t.errors import UserError
+from t2t.files import replacing
 
 LONGEST_LINE = 10_000_000  # In characters. So too for a cell, a segment or a record.
 DEEPEST = 256  # Levels of JSON; libxml2 has the same limit for XML.
@@ -70,6 +71,17 @@ def open_bytes(path: Path) -> Iterator[Any]:
             pass
     with path.open("rb") as file:
         yield io.BufferedReader(_Unpacked(path, file), _CHUNK)
+
+
+@contextmanager
+def open_output(path: Path) -> Iterator[Any]:
+    """Packed as its ending says, and in place only once it is whole."""
+    with replacing(path) as file:
+        if plain_name(path) == path.name:
+            yield file
+            return
+        with xopen(file, "wb", threads=0, format=_PACKED[path.suffix.lower()]) as packed:
+            yield packed
 
 
 @contextmanager

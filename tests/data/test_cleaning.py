@@ -1,0 +1,108 @@
+import json
+from random import Random
+
+import pytest
+
+from tests.data.writers import as_csv
+
+EN_DE = "--from", "en", "--to", "de"
+GOOD = [
+    (
+        "The old man is reading a newspaper in the park.",
+        "Der alte Mann liest im Park eine Zeitung.",
+    ),
+    ("Two children are playing with a red ball.", "Zwei Kinder spielen mit einem roten Ball."),
+    ("We would like to thank you for your help.", "Wir möchten Ihnen für Ihre Hilfe danken."),
+    ("Yes.", "Ja, natürlich."),
+]
+BAD = {
+    "empty": ("Nothing stands beside this.", ""),
+    "length": ("Again and again. " * 70, "Wieder und wieder. " * 70),
+    "copy": ("Press the Enter key to go on", "Press the enter key to go on."),
+    "language": ("The weather is very nice today.", "Il fait vraiment très beau aujourd'hui."),
+    "ratio": ("No.", "Das ist ein viel zu langer Satz, um so ein kurzes Wort zu übersetzen."),
+    "duplicate": GOOD[0],
+    "overlap": ("Where is the station?", "Wo ist denn der Bahnhof?"),
+}
+
+
+def dropped(cli, *arguments):
+    result = cli("data", "show", "--dropped", *arguments)
+    assert result.status == 0, result.err
+    return [json.loads(line) for line in result.out.splitlines()]
+
+
+def stats(cli, *arguments):
+    return json.loads(cli("data", "stats", "--json", *arguments).out)
+
+
+def test_each_fault_is_listed_and_counted_under_its_reason(cli, tmp_path):
+    as_csv(tmp_path / "a.csv", [*GOOD, *BAD.values()])
+    as_csv(tmp_path / "test.csv", [("where is the station", "Wo ist der Bahnhof?")])
+    arguments = "a.csv", *EN_DE, "--test", "test.csv"
+    listed = [(row["reason"], row["line"]) for row in dropped(cli, *arguments)]
+    assert listed == [(reason, line) for line, reason in enumerate(BAD, 6)]
+    found = stats(cli, *arguments)
+    assert (found["pairs"], found["kept"], found["words"]["source"]["longest"]) == (11, 4, 210)
+    assert found["dropped"] == dict.fromkeys(BAD, 1) | {"valid": 0, "test": 0}
+    assert "Il fait vraiment" in cli("data", "stats", *arguments).out
+
+
+def test_a_language_without_spaces_is_neither_lopsided_nor_foreign(cli, tmp_path):
+    translations = {
+        "zh": ["老人正在公园里看报纸。", "两个孩子在玩一个红色的球。", "我们想感谢您的帮助。"],
+        "ja": [
+            "老人は公園で新聞を読んでいます。",
+            "二人の子供が赤いボールで遊んでいます。",
+            "ご協力に感謝いたします。",
+        ],
+        "th": [
+            "ชายชรากำลังอ่านหนังสือพิมพ์ในสวน",
+            "เด็กสองคนกำลังเล่นลูกบอลสีแดง",
+            "เราขอขอบคุณสำหรับความช่วยเหลือของคุณ",
+        ],
+    }
+    for language, lines in translations.items():
+        rows = (f"{pair[0]}\t{line}\n" for pair, line in zip(GOOD, lines, strict=False))
+        (tmp_path / "a.tsv").write_text("".join(rows), "utf-8")
+        assert stats(cli, "a.tsv", "--from", "en", "--to", language)["kept"] == 3
+
+
+def test_a_language_that_the_identifier_lacks_is_not_judged(cli, tmp_path):
+    (tmp_path / "a.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in GOOD))
+    result = cli("data", "stats", "--json", "a.tsv", "--from", "en", "--to", "tlh")
+    assert json.loads(result.out)["kept"] == 4
+    assert "does not know tlh" in result.err
+
+
+def test_swapped_columns_are_noticed(cli, tmp_path):
+    as_csv(tmp_path / "a.csv", [pair[::-1] for pair in GOOD * 5])
+    result = cli("data", "stats", "a.csv", *EN_DE)
+    assert result.status == 2 and "--columns 2,1" in result.err
+
+
+def test_held_out_pairs_have_no_look_alike_in_training_whatever_the_order(cli, tmp_path):
+    random = Random(0)
+    words = ["".join(random.choices("abcdefgh", k=6)) for _ in range(200)]
+    pairs = [(f"a {word}{end}", f"e {word}{end}") for word in words for end in ("", "!", " .")]
+    chosen = []
+    for _ in range(2):
+        random.shuffle(pairs)
+        as_csv(tmp_path / "a.csv", pairs)
+        rows = dropped(cli, "a.csv", *EN_DE, "--valid", "held-out:10", "--test", "held-out:5")
+        held = {row["source"]: row["reason"] for row in rows if row["reason"] != "overlap"}
+        kept = {source for source, _ in pairs} - {row["source"] for row in rows}
+        assert sorted(held.values()) == ["test"] * 5 + ["valid"] * 10
+        assert not {source[:8] for source in held} & {source[:8] for source in kept}
+        assert len(kept) >= 600 - 3 * 15
+        chosen.append(held)
+    assert chosen[0] == chosen[1]
+
+
+@pytest.mark.parametrize(
+    ("corpus", "least", "most"),
+    [("multi30k/train", 0, 0.01), ("commoncrawl/train.10k", 0.05, 0.15)],
+)
+def test_cleaning_spares_clean_text_and_not_noisy(cli, real_data, corpus, least, most):
+    found = stats(cli, real_data / corpus, *EN_DE)
+    assert least <= 1 - (found["kept"] + found["dropped"]["duplicate"]) / found["pairs"] < most
