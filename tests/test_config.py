@@ -61,7 +61,7 @@ def test_values_mean_what_they_say_despite_yaml():
         ("extend: base", "Did you mean extends"),
         ("extends: base\nmodel: 4", "model should hold keys"),
         ("extends: base\ndata: {train: {source: a}}", "data.train.target is missing"),
-        ("extends: base\ndata: {train: [{src: a}]}", "has source, target and weight"),
+        ("extends: base\ndata: {train: [{src: a}]}", "has source, target, weight and"),
         ("extends: base\ntrain: {}\ntrain: {}", "line 3 .*train is set twice"),
         ("extends: base\n\tmodel: {}", "line 2 is not valid YAML"),
         ("extends: mine.yaml", "extends itself"),

@@ -60,5 +60,7 @@ def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[A
         if not is_blank:
             parser.close()
     except (ijson.JSONError, UnicodeError) as error:
-        cause = str(error).splitlines()[0].rstrip(".")
+        cause = re.split(r"\n|\\n", str(error).removeprefix("b'"))[0].rstrip(
+            "."
+        )  # It may be bytes.
         raise UserError(f"{path}, line {line:,} is not valid JSON: {cause}.") from error
