@@ -68,7 +68,9 @@ def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list
 
 
 def _bare(label: str) -> str:
-    words = re.findall(r"[^\s_()\[\],:-]+", label[: _LONGEST_SPELLING + 1])
+    words = re.findall(
+        r"[^\s_()\[\],:-]+", label.removeprefix("translation.")[: _LONGEST_SPELLING + 1]
+    )
     return " ".join(word for word in words if word.lower() not in _FILLERS)
 
 

@@ -17,6 +17,7 @@ from t2t.files import is_cloud, locate
 # A wheel carries the presets inside the package; in a clone they stand beside it.
 _PACKAGE = Path(__file__).parent
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_LARGEST = 200_000  # Bytes. A larger file is taken for a corpus.
 
 
 class _Loader(yaml.SafeLoader):
@@ -64,12 +65,26 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def names() -> list[str]:
+def is_config(name: str) -> bool:
+    """A preset, a YAML file, or a file of another ending that holds a config all the same."""
+    if name in _presets() or name.lower().endswith((".yaml", ".yml")):
+        return True
+    try:
+        path = locate(name)
+        settings = _parse(path.read_bytes(), name) if path.stat().st_size < _LARGEST else None
+    except (UserError, OSError, RecursionError):
+        return False
+    return isinstance(settings, dict) and (
+        "extends" in settings or isinstance(settings.get("data"), dict)
+    )
+
+
+def _presets() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
 def _find(name: str, beside: Path) -> Path:
-    presets = names()
+    presets = _presets()
     if name in presets:
         return PRESETS / f"{name}.yaml"
     path = locate(name) if is_cloud(locate(name)) else beside / str(locate(name))
@@ -79,7 +94,7 @@ def _find(name: str, beside: Path) -> Path:
     raise UserError(
         f"{name} is neither a preset nor a file."
         + (f" Did you mean {nearest[0]}?" if nearest else "")
-        + f"\nThe presets are {', '.join(presets)}."
+        + f"\nThe presets are {', '.join(presets)}. A corpus needs --from and --to."
     )
 
 

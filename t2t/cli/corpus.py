@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from t2t.console import notice
 from t2t.errors import UserError
 
 From = Annotated[
@@ -36,12 +37,6 @@ def split_arguments(arguments: list[str] | None) -> tuple[list[str], list[str]]:
         is_setting = equals and "/" not in key and not Path(argument[:255]).exists()
         (overrides if is_setting else names).append(argument)
     return names, overrides
-
-
-def is_config(name: str) -> bool:
-    from t2t import presets
-
-    return name in presets.names() or name.lower().endswith((".yaml", ".yml"))
 
 
 @dataclass(frozen=True)
@@ -76,6 +71,11 @@ class Reading:
             if not names:
                 spellings[0] = spellings[0] or language_of(source) or "source"
                 spellings[1] = spellings[1] or language_of(target) or "target"
+                if {"source", "target"} & set(spellings):
+                    notice(
+                        "The files' names do not tell both languages. With --from and --to, "
+                        "cleaning checks them, BLEU suits them, and the model knows them."
+                    )
         if not parts:
             raise UserError("Name a corpus, with --from and --to; or give --source and --target.")
         if not (spellings[0] and spellings[1]):

@@ -89,11 +89,11 @@ def stats(
 def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) -> "DataConfig":
     """A config that cleans nothing is shown what every rule would find."""
     from t2t.config import RULES
-    from t2t.presets import configure, load_config
+    from t2t.presets import configure, is_config, load_config
 
     names, overrides = corpus.split_arguments(arguments)
     is_plain = reading == corpus.Reading(None, None) and not any(files.values())
-    if is_plain and len(names) == 1 and corpus.is_config(names[0]):
+    if is_plain and len(names) == 1 and is_config(names[0]):
         data = load_config(names[0], *overrides).data
     else:
         data = configure({"data": reading.data(names, **files)}, overrides, "the command").data

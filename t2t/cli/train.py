@@ -88,9 +88,10 @@ def train(
 def _is_config(name: str, init: str | None) -> bool:
     """A name that is neither a config nor surely a corpus is most likely a mistyped preset."""
     from t2t.data.readers import FORMATS, ending
+    from t2t.presets import is_config
 
-    is_corpus = ending(Path(name)) in (*FORMATS, ".zip") or Path(name).is_dir()
-    return corpus.is_config(name) or not (is_corpus or init)
+    is_corpus = init or ending(Path(name)) in FORMATS or Path(name).is_file()
+    return is_config(name) or not is_corpus
 
 
 def _from_config(name: str, overrides: list[str], init: str | None) -> "Config":

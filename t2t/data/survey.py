@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+import regex
 
 from t2t import languages
 from t2t.console import progress
@@ -26,7 +27,8 @@ TRAITS = np.dtype(
 )
 UNJUDGED, RIGHT, WRONG, OTHER_SIDES = range(4)
 
-_NOT_ALPHANUMERIC, _DIGITS = re.compile(r"[\W_]+"), re.compile(r"\d+")
+_NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{M}\p{N}]+")  # Hindi's and Thai's vowels are marks.
+_DIGITS = re.compile(r"\d+")
 _DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")  # Each is about three letters.
 _SHORTEST_JUDGED, _UNLIKELY = 20, 0.01
 # The model's classes that it cannot be trusted to tell apart.

@@ -82,6 +82,11 @@ def test_training_stops_early_and_keeps_the_best(config_file, tmp_path, monkeypa
         assert model.steps == t2t.load(tmp_path / "run").steps == [100]
 
 
+def test_a_config_is_told_from_a_corpus_by_its_content(cli, tmp_path):
+    (tmp_path / "mine.json").write_text('{"extends": "demo", "train": {"step": 1}}')
+    assert "Did you mean train.steps" in cli("train", "mine.json").err
+
+
 def test_eval_reads_any_form(cli, finished_run, tmp_path):
     (tmp_path / "test.csv").write_bytes("German;English\ngroß Hund;big dog\n".encode("cp1252"))
     arguments = "--test", "test.csv", "--encoding", "cp1252", "--output", "out", "--json"

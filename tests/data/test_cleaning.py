@@ -75,6 +75,12 @@ def test_a_language_that_the_identifier_lacks_is_not_judged(cli, tmp_path):
     assert "does not know tlh" in result.err
 
 
+def test_words_that_differ_in_a_vowel_mark_are_not_alike(cli, tmp_path):
+    (tmp_path / "a.tsv").write_text("boy\tलड़का\ngirl\tलड़की\n", "utf-8")
+    (tmp_path / "test.tsv").write_text("boys\tलड़के\n", "utf-8")
+    assert stats(cli, "a.tsv", "--from", "en", "--to", "hi", "--test", "test.tsv")["kept"] == 2
+
+
 def test_swapped_columns_are_noticed(cli, tmp_path):
     as_csv(tmp_path / "a.csv", [pair[::-1] for pair in GOOD * 5])
     result = cli("data", "stats", "a.csv", *EN_DE)

@@ -7,6 +7,7 @@ import shutil
 import unicodedata
 import zipfile
 
+import openpyxl
 import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
@@ -62,7 +63,7 @@ def test_a_folder_a_glob_and_an_archive_give_all_their_corpora_in_order(tmp_path
     saved(folder, "README.txt", "Some pairs.")
     archive = shutil.make_archive(str(tmp_path / "packed"), "zip", folder)
     assert read(folder) == read(folder / "*") == read(archive) == PAIRS
-    assert "Skipping what is no corpus in en and de: README.txt" in capsys.readouterr().err
+    assert "Skipping what seems no corpus in en and de: README.txt" in capsys.readouterr().err
 
 
 BODY = '"A dog, running.",Ein Hund läuft.\nNA,null\n007,1.50\n'
@@ -79,6 +80,9 @@ SEMICOLONS = "A dog, running.;Ein Hund läuft.\nNA;null\n007;1.50\n"
         f"source,target\n{BODY}".replace("ä", "a\u0308"),
         f"My glossary\n\nen,de\n,\n{BODY}\n\n",
         f"en;de\n{SEMICOLONS}",
+        f"translation.en,translation.de\n{BODY}",
+        'en\tde\n"A dog, running."\tEin Hund läuft.\nNA\tnull\n007\t1.50',
+        'No,Source,Target\n1,"A dog, running.",Ein Hund läuft.\n2,NA,null\n3,007,1.50',
         f"sep=;\n{SEMICOLONS}",
         'id,German,note,English\n1,Ein Hund läuft.,,"A dog,\nrunning."\n2,null,a,NA\n3,1.50,,007',
     ],
@@ -97,6 +101,28 @@ def test_a_sheet_may_have_a_title_and_numbers(tmp_path):
     assert read(tmp_path / "a.xlsx") == [("12", "zwölf")]
 
 
+def test_a_sheet_may_have_a_margin_and_formatted_numbers(tmp_path):
+    book = openpyxl.Workbook()
+    for value, form in (7, "000"), (1.5, "0.00"), (0.5, "0%"):
+        book.active.append([None, "text", value])
+        book.active.cell(book.active.max_row, 3).number_format = form
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx") == [("text", "007"), ("text", "1.50"), ("text", "50%")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "columns", "told"),
+    [
+        ("a.csv", "source,target\na,b", None, "'source' is read as en"),
+        ("a.csv", "en,de\na,b", ("2", "1"), "'de' is read as en"),
+        ("a.json", '{"en": "a", "de-AT": "b"}{"en": "c", "de-CH": "d"}', None, "de-AT and de-CH"),
+    ],
+)
+def test_a_doubtful_reading_is_told(tmp_path, capsys, name, text, columns, told):
+    read(saved(tmp_path, name, text), columns=columns)
+    assert told in capsys.readouterr().err
+
+
 def test_two_regions_of_a_language_make_a_pair(tmp_path):
     path = saved(tmp_path, "a.csv", "en_GB,English (US)\ncolour,color\n")
     assert read(path, ("en-US", "en-GB")) == [("color", "colour")]
@@ -112,9 +138,9 @@ def tmx(segment, prologue=""):
 
 
 def test_formatting_codes_go_and_the_text_between_them_stays(tmp_path):
-    codes = "A <bpt>&lt;b&gt;</bpt>big<ept>&lt;/b&gt;</ept> <hi>red</hi> dog<ph>{1}</ph>."
+    unit = '<source>A<x ctype="lb"/><g>big</g> dog<x id="2"/>.</source><target>b</target>'
     assert read(saved(tmp_path, "a.tmx", tmx(codes))) == [("A big red dog.", "b")]
-    unit = '<source>A <g id="1">big</g> dog<x id="2"/>.</source><target>b</target>'
+    unit = '<source>A<x ctype="lb"/><g id="1">big</g> dog<x id="2"/>.</source><target>b</target>'
     xliff = f"<xliff><file><body><trans-unit>{unit}</trans-unit></body></file></xliff>"
     assert read(saved(tmp_path, "a.xlf", xliff)) == [("A big dog.", "b")]
 
@@ -135,6 +161,8 @@ def test_xml_loads_nothing_from_outside(tmp_path):
         ("a.csv", "en-US,en-GB,de\na,b,c\n", "line 1: en could be 'en-US' or 'en-GB'.*--from"),
         ("a.csv", "1,a,b\n2,c,d\n", "line 1: .* column 1 holds numbers.*--columns"),
         ("a.csv", "en,de\na,ß\n".encode("cp1252"), "line 2 is not UTF-8.*--encoding"),
+        ("a.csv", "English,German,a,b\nEnglish,German,c,d\n", "line 1: .*--columns 3,4"),
+        ("a.json", '{"data": [{"en": "a", "de": "b"}]}', "records within 'data'"),
         ("a.csv", "en,de\n", "is empty"),
         ("a.csv.gz", gzip.compress(BODY.encode())[:-9], "cannot be unpacked"),
         ("a.docx", "text", "has no known ending"),

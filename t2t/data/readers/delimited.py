@@ -93,5 +93,8 @@ def _is_quoted(path: Path, request: Request) -> bool:
         or (len(sample) > 1 and len(cells) >= 2 * len(sample))
     ):
         return True
+    if all("," in cell for cell in cells) and "".join(cells).count(",") == text.count(","):
+        notice_once(f"{path}: the quotes around cells with a comma are taken as Excel's, and go.")
+        return True
     notice_once(f"{path}: quotes are read as part of the text, as is usual between tabs.")
     return False

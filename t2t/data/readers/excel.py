@@ -1,5 +1,6 @@
 """Excel's xlsx."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from t2t.data.readers import tables
 from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import check_growth, open_seekable
 from t2t.errors import UserError
+
+_PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")  # That of 007, 1.50 or 50%.
 
 
 def read(path: Path, request: Request) -> Iterator[Row]:
@@ -67,6 +70,7 @@ def _text(cell: Any) -> str:
         return unescape(value)
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, int) and set(cell.number_format) == {"0"}:
-        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, int | float) and (form := _PLAIN_FORMAT.fullmatch(cell.number_format)):
+        decimals, percent = form.groups("")
+        return f"{value:0{len(form[0].rstrip('%'))}.{len(decimals)}{percent or 'f'}}"
     return "" if value is None else str(value).removesuffix(" 00:00:00")

@@ -19,7 +19,7 @@ from t2t.files import sha256
 Files = tuple[Path, ...]
 
 _HIDDEN = re.compile(r"\.|~\$|__MACOSX")
-_PAPERWORK = re.compile(r"readme|licen[cs]e|_about|dataset_info", re.IGNORECASE)
+_PAPERWORK = re.compile(r"(?:readme|licen[cs]e|_about|dataset_infos?)\b", re.IGNORECASE)
 _ROLE = re.compile(r"[-._](?:src|ref)(?=[-._]|$)")
 
 
@@ -70,7 +70,11 @@ def _all_of(found: Iterable[Path], name: object, wanted: Pair) -> list[Files]:
         )
     notice_once(
         f"{name}: reading {_listed(file for group in groups for file in group)}."
-        + (f"\nSkipping what is no corpus in {' and '.join(wanted)}: {skipped}." if skipped else "")
+        + (
+            f"\nSkipping what seems no corpus in {' and '.join(wanted)}: {skipped}."
+            if skipped
+            else ""
+        )
     )
     return groups
 

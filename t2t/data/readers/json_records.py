@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,18 @@ _HALF_CHARACTER = re.compile(r"(?<!\\)\\ud[89ab]\w\w(?=[^\\]|\\[^u])", re.IGNORE
 
 
 def read(path: Path, request: Request) -> Iterator[Row]:
-    return labels.select(_records(path, request.encoding), path, request)
+    records = _records(path, request.encoding)
+    first = list(islice(records, 1))
+    for _, fields in first:
+        lists = [
+            key for key, value in fields if isinstance(value, list) and dict in map(type, value)
+        ]
+        if lists and not any(labels.find(tuple(dict(fields)), request.wanted)):
+            raise UserError(
+                f"{path}, line 1 has its records within {lists[0]!r}.\n"
+                "Save that list by itself, as an array or as one record a line."
+            )
+    return labels.select(chain(first, records), path, request)
 
 
 def _records(path: Path, encoding: str | None) -> Iterator[labels.Record]:

@@ -23,20 +23,28 @@ _LABELS_SHOWN = 12
 
 @functools.lru_cache(maxsize=256)
 def find(labels: tuple[str, ...], wanted: Pair) -> Places:
-    """By language or name; or where no label is a language, by words such as "source"."""
+    """By language or name; or where no label is one of the two, by words such as "source"."""
     labels = tuple(map(normalise, labels))
     places = languages.match(wanted, labels)
-    if all(places) or any(map(languages.is_common, labels)):
+    if any(places):
         return places
     words = [label.lower().replace("_", " ").removesuffix(" text") for label in labels]
     source, target = ([i for i, word in enumerate(words) if word in role] for role in _ROLES)
     return (source, target) if source and target else places
 
 
+def tell_roles(name: object, found: Sequence[str], wanted: Pair) -> None:
+    """Words such as "source" do not say which language they hold."""
+    if not all(map(languages.closeness, wanted, map(normalise, found))):
+        notice_once(
+            f"{name}: {found[0]!r} is read as {wanted[0]}, and {found[1]!r} as {wanted[1]}."
+        )
+
+
 def ambiguous(where: str, wanted: str, labels: Iterable[str], remedy: str = "") -> UserError:
     return UserError(
         f"{where}: {wanted} could be {' or '.join(map(repr, labels))}.\n"
-        f"Give the one you mean to --from or --to{remedy}."
+        f"Give the one you mean to --from or --to, or both to --columns{remedy}."
     )
 
 
@@ -44,7 +52,7 @@ def lacking(where: str, wanted: Pair, labels: Iterable[str], remedy: str = "") -
     found = ", ".join(repr(label[:40]) for label in list(labels)[:_LABELS_SHOWN]) or "nothing"
     return UserError(
         f"{where} does not have both {wanted[0]} and {wanted[1]}. It has {found}.\n"
-        f"Give two of those to --from and --to{remedy}."
+        f"Give two of those to --from and --to, or to --columns{remedy}."
     )
 
 
@@ -52,7 +60,7 @@ def select(records: Iterable[Record], name: object, request: Request) -> Iterato
     """The pair in each record. Those that lack a side are counted, as are second translations."""
     seen: dict[str, None] = {}
     lines: dict[str, tuple[int, int]] = {}  # For each thing to tell: the first line, and a count.
-    wanted, is_found = request.wanted, False
+    wanted, taken = request.wanted, set[tuple[str, str]]()
 
     def count(what: str, line: int) -> None:
         first, times = lines.get(what, (line, 0))
@@ -70,11 +78,18 @@ def select(records: Iterable[Record], name: object, request: Request) -> Iterato
                 if len(rivals := dict.fromkeys(labels[place] for place in found)) > 1:
                     raise ambiguous(f"{name}, line {line:,}", side, rivals)
                 count(f"With several texts in {side}, of which the first is read", line)
-        is_found = True
+        if (own := (labels[places[0][0]], labels[places[1][0]])) not in taken:
+            tell_roles(name, own, wanted)
+            taken.add(own)
         source, target = (_text(*fields[found[0]], name, line) for found in places)
         yield line, source, target
-    if lines and not is_found:
+    if lines and not taken:
         raise lacking(f"{name}, from line {min(lines.values())[0]:,} on,", wanted, seen)
+    for side, spellings in zip(wanted, zip(*taken, strict=True), strict=False):
+        if len(kinds := sorted(set(map(languages.tag, spellings)))) > 1:
+            notice_once(
+                f"{name}: {' and '.join(kinds)} are all read as {side}. Name one to choose."
+            )
     for what, (first, times) in lines.items():
         notice_once(f"{name}: {what}: {times:,} of its entries, the first at line {first:,}.")
 

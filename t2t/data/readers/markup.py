@@ -1,5 +1,6 @@
 """XML, streamed. Nothing outside the file is loaded, and no entity is expanded."""
 
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from t2t.data.readers.streams import open_bytes
 from t2t.errors import UserError
 
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_BREAK_KIND = re.compile(r"(?:x-|xlf:)?(?:lb|pb|br|tab)")
+_BREAK = re.compile(r"\s+|(?:<(?:w:)?(?:br|tab)\s*/?>|\\(?:n|t|tab|line|par))\s*", re.IGNORECASE)
 _SAFE = {"resolve_entities": False, "load_dtd": False, "no_network": True, "collect_ids": False}
 
 
@@ -51,9 +54,17 @@ def text_of(element: Any, path: Path, codes: Collection[str] = ()) -> str:
         if name_of(child) == "cp":  # XLIFF 2's way to write a control character.
             parts.append(_code_point(child.get("hex", "")))
         elif name_of(child) not in codes:
-            parts.append(text_of(child, path, codes))
+            parts.append(text_of(child, path, codes) or " " * _is_break(child))
+        elif _is_break(child):
+            parts.append(" ")
         parts.append(child.tail or "")
     return "".join(parts)
+
+
+def _is_break(code: Any) -> bool:
+    """Whether it stands for a line break or a tab, without which two words would be one."""
+    kinds = (code.get(name, "") for name in ("type", "ctype", "subType"))
+    return any(map(_BREAK_KIND.fullmatch, kinds)) or bool(_BREAK.fullmatch(code.text or ""))
 
 
 def _code_point(digits: str) -> str:

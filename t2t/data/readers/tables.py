@@ -17,7 +17,7 @@ Cells = tuple[int, list[str]]
 FIRST_ROWS = 200  # What the layout is judged by.
 _HEADER_ROWS = 20
 _NUMBER = re.compile(r"\s*\d+\s*")
-_BY_NUMBER = ", or the columns' numbers to --columns: 1,2"
+_BY_NUMBER = ", which also takes numbers: 1,2"
 
 
 def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
@@ -25,10 +25,12 @@ def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
 
 
 def header_in(rows: list[Cells], request: Request) -> int | None:
-    """Which of the first rows names both sides."""
+    """Which of the first rows names both sides. None does, if the next names them as well."""
     for index, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
-        if all(labels.find(tuple(cells), request.wanted)):
-            return index
+        if all(places := labels.find(tuple(cells), request.wanted)):
+            below = rows[index + 1][1] if rows[index + 1 :] else []
+            is_repeated = all(_cell(below, found[0]) == cells[found[0]] for found in places)
+            return None if is_repeated and below != cells else index
     return None
 
 
@@ -76,18 +78,27 @@ def _cell(cells: list[str], place: int) -> str:
 
 def _by_header(header: Cells, name: object, request: Request) -> tuple[int, int]:
     line, cells = header
-    if request.places:
-        return request.places
     source, target = labels.find(tuple(cells), request.wanted)
+    if places := request.places:
+        if max(places) >= len(cells):
+            raise UserError(
+                f"{name}, line {line} has {len(cells)} columns.\n--columns applies to every file "
+                "of the command. Give headers to it, or a config that has `columns` for each file."
+            )
+        if places[0] not in source or places[1] not in target:
+            labels.tell_roles(name, [cells[place] for place in places], request.wanted)
+        return places
     for side, found in zip(request.wanted, (source, target), strict=True):
         if len(found) > 1:
             rivals = [cells[place] for place in found]
             raise labels.ambiguous(f"{name}, line {line}", side, rivals, _BY_NUMBER)
+    labels.tell_roles(name, [cells[source[0]], cells[target[0]]], request.wanted)
     return source[0], target[0]
 
 
 def _without_header(rows: list[Cells], name: object, request: Request) -> tuple[int, int]:
-    places, (source, target) = request.places or (0, 1), request.wanted
+    margin = min(next(i for i, cell in enumerate(cells) if cell.strip()) for _, cells in rows)
+    places, (source, target) = request.places or (margin, margin + 1), request.wanted
     full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
     if not full or max(places) >= max(len(cells) for _, cells in full):
         raise UserError(
@@ -97,6 +108,11 @@ def _without_header(rows: list[Cells], name: object, request: Request) -> tuple[
         )
     line, cells = full[0]
     if not request.places:
+        if all(labels.find(tuple(cells), request.wanted)):
+            raise UserError(
+                f"{name}, line {line}: the rows name their languages, and there is no header.\n"
+                "Say which columns hold the text: --columns 3,4."
+            )
         is_header = any(labels.find(tuple(cells), request.wanted))
         is_header |= sum(map(languages.is_common, cells)) > 1
         if is_header or (request.columns and not all(map(languages.parse, request.columns))):
