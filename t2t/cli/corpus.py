@@ -1,5 +1,6 @@
 """The arguments that name a corpus, and the `data` settings that they stand for."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,7 +35,7 @@ def split_arguments(arguments: list[str] | None) -> tuple[list[str], list[str]]:
     overrides: list[str] = []
     for argument in arguments or []:
         key, equals, _ = argument.partition("=")
-        is_setting = equals and "/" not in key and not Path(argument[:255]).exists()
+        is_setting = equals and "/" not in key and not os.path.exists(argument)  # noqa: PTH110
         (overrides if is_setting else names).append(argument)
     return names, overrides
 
