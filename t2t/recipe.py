@@ -35,6 +35,7 @@ _SHAPES = {
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
 _DECODING_COST = 6  # A token that is translated, in tokens that are trained on.
 _VALIDATION_SHARE = 0.08
+_ROW_MARGIN = 0.98  # The corpus may pack worse than its sample, and would then need another row.
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,22 @@ class Corpus:
     """The lengths in tokens of a sample."""
     valid_pairs: int
     test_pairs: int
-    is_fine_tuning: bool
+    starting_weights: int | None
+    """The size of the model that is fine-tuned, if any."""
 
     @property
     def pair_tokens(self) -> float:
         return float(self.source.mean() + self.target.mean()) / 2
 
     @property
+    def epoch_tokens(self) -> float:
+        return self.pairs * self.pair_tokens
+
+    @property
     def most_tokens(self) -> float:
         """After so many, more training does no good: 50 epochs of Multi30k, 18 of WMT14."""
-        epochs = (10 if self.is_fine_tuning else 50) * (30_000 / self.pairs) ** 0.2
-        return max(epochs * self.pairs * self.pair_tokens, _FEWEST_STEPS * _SMALLEST_BATCH)
+        epochs = (10 if self.starting_weights else 50) * (30_000 / self.pairs) ** 0.2
+        return max(epochs * self.epoch_tokens, _FEWEST_STEPS * _SMALLEST_BATCH)
 
     def flops_per_token(self, model: ModelConfig) -> float:
         return sizing.flops_per_token(model, self.vocab_size, self.source, self.target)
@@ -88,23 +94,29 @@ def shape(corpus: Corpus, flops: float) -> dict[str, Any]:
 
 def dropout(corpus: Corpus, tokens: float) -> float:
     """The more often a pair is seen, the more the model must be kept from learning it by heart."""
-    epochs = tokens / corpus.pair_tokens / corpus.pairs
+    epochs = tokens / corpus.epoch_tokens
     return round(float(np.clip(0.05 * math.log2(epochs) - 0.05, 0, 0.3)), 2)
 
 
-def batch_tokens(tokens: float) -> int:
-    """Longer runs have both more and larger updates."""
-    return max(_SMALLEST_BATCH, int(float(f"{0.85 * math.sqrt(tokens):.2g}")))
+def batch_tokens(tokens: float, unit: float) -> int:
+    """Longer runs have both more and larger updates.
+
+    `unit` is the tokens in one packed row on every device. A part of it costs as much as the whole.
+    """
+    batch = max(_SMALLEST_BATCH, 0.85 * math.sqrt(tokens))
+    return int(batch if batch < unit else _ROW_MARGIN * unit * round(batch / unit))
 
 
 def validations(corpus: Corpus, tokens: float) -> int:
+    """Within its first epoch a model cannot overfit, so such a run may validate only at its end."""
     cost = _DECODING_COST * corpus.pair_tokens * max(1, corpus.valid_pairs)
-    return int(np.clip(_VALIDATION_SHARE * tokens / cost, 3, 12))
+    fewest = min(3, math.ceil(tokens / corpus.epoch_tokens))
+    return int(np.clip(_VALIDATION_SHARE * tokens / cost, fewest, 12))
 
 
 def training_tokens(corpus: Corpus, affordable: float) -> float:
     """What validating and testing leave of the `affordable` tokens, as far as it is of use."""
-    tests = 2 if corpus.is_fine_tuning else 1  # The starting model is scored too.
+    tests = 2 if corpus.starting_weights else 1  # The starting model is scored too.
     lines = validations(corpus, affordable) * corpus.valid_pairs + tests * corpus.test_pairs
     left = affordable - _DECODING_COST * corpus.pair_tokens * lines
     return min(corpus.most_tokens, max(left, affordable / 2))
@@ -113,7 +125,7 @@ def training_tokens(corpus: Corpus, affordable: float) -> float:
 def steps(corpus: Corpus, tokens: float, batch: int) -> int:
     """A multiple of the number of validations, so that these are evenly spread."""
     count = validations(corpus, tokens)
-    return count * max(1, round(tokens / batch / count))
+    return max(2, count * max(1, round(tokens / batch / count)))
 
 
 def warmup_steps(steps: int) -> int:
@@ -121,6 +133,11 @@ def warmup_steps(steps: int) -> int:
 
 
 def lr_scale(corpus: Corpus, d_model: int, warmup_steps: int) -> float:
-    """The peak falls with the width, from 0.003 at 128 to 0.001 at the paper's 512."""
-    peak = 0.00325 * (128 / d_model) ** 0.85 / (3 if corpus.is_fine_tuning else 1)
+    """The peak falls with the width, from 0.003 at 128 to 0.001 at the paper's 512.
+
+    A corpus that is small beside a trained model may only nudge it, or the model forgets.
+    """
+    peak = 0.00325 * (128 / d_model) ** 0.85
+    if corpus.starting_weights:
+        peak *= np.clip(math.sqrt(corpus.epoch_tokens / corpus.starting_weights), 0.1, 1)
     return float(f"{peak * math.sqrt(d_model * warmup_steps):.2g}")

@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t import recipe
+from t2t.data.plan import Plan, row_tokens
 
 
-def corpus(pairs, length):
-    lengths = np.full(10, length)
-    return recipe.Corpus(pairs, recipe.vocab_size(pairs, 100), lengths, lengths, 2000, 2000, False)
+def corpus(pairs, length, starting_weights=None):
+    lengths, size = np.full(10, length), recipe.vocab_size(pairs, 100)
+    return recipe.Corpus(pairs, size, lengths, lengths, 2000, 2000, starting_weights)
 
 
 def test_wmt14_on_the_paper_s_budget_gets_the_paper_s_base_model():
@@ -18,7 +19,7 @@ def test_wmt14_on_the_paper_s_budget_gets_the_paper_s_base_model():
     shape = recipe.shape(wmt, flops=3.3e18)  # Table 2.
     assert (shape["encoder_layers"], shape["d_model"], shape["d_ff"]) == (6, 512, 2048)
     assert wmt.vocab_size == 37_000
-    assert recipe.batch_tokens(100_000 * 25_000) == pytest.approx(25_000, rel=0.75)
+    assert recipe.batch_tokens(100_000 * 25_000, 8 * 250) == pytest.approx(25_000, rel=0.75)
     assert recipe.lr_scale(wmt, 512, recipe.warmup_steps(100_000)) == pytest.approx(1, abs=0.5)
 
 
@@ -30,11 +31,28 @@ def test_the_model_grows_with_the_corpus_and_with_the_budget():
     assert widths == [64, 256, 1024, 128]
 
 
+@pytest.mark.parametrize("tokens", [5e5, 1e6, 2e6, 3e6, 1e7])
+def test_the_batch_fills_whole_rows_on_every_device(tokens):
+    source, target = np.random.RandomState(0).randint(10, 60, (2, 5000))
+    row, devices = row_tokens(source[:2000], target[:2000]), 4
+    plan = Plan(source, target, recipe.batch_tokens(tokens, row * devices), packed=True, seed=0)
+    rows = devices * math.ceil(plan.shapes[0].rows / devices)
+    assert plan.tokens_per_update / (rows * row) > 0.95
+
+
+def test_fine_tuning_is_the_gentler_the_smaller_the_corpus_is_beside_the_model():
+    def share(pairs):
+        tuning, afresh = corpus(pairs, 25, starting_weights=63_000_000), corpus(pairs, 25)
+        return recipe.lr_scale(tuning, 512, 100) / recipe.lr_scale(afresh, 512, 100)
+
+    assert [share(n) for n in (100, 630_000, 10**7)] == pytest.approx([0.1, 0.5, 1], rel=0.05)
+
+
 @given(st.integers(1, 10**9), st.integers(2, 256), st.floats(0, 12))
 def test_any_corpus_and_budget_give_usable_settings(pairs, length, magnitude):
     text, affordable = corpus(pairs, length), 10**magnitude
     tokens = recipe.training_tokens(text, affordable)
-    steps = recipe.steps(text, tokens, batch := recipe.batch_tokens(tokens))
+    steps = recipe.steps(text, tokens, batch := recipe.batch_tokens(tokens, 2 * length))
     assert 0 < tokens <= affordable
     assert 1 <= recipe.warmup_steps(steps) < steps
     assert 0 <= recipe.dropout(text, steps * batch) <= 0.3

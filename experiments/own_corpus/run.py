@@ -48,9 +48,14 @@ def no_config(data: Path, model: Path, folder: Path) -> None:
 
 
 def fine_tuning(data: Path, model: Path, folder: Path) -> None:
-    """Both runs hold out the same pairs, as that depends on the text alone."""
-    for name, start in ("tuned", ["--init", model]), ("fresh", []):
-        t2t("train", data / "europarl", *EN_DE, "--minutes", 10, "--run", folder / name, *start)
+    """All runs on a corpus hold out the same pairs, as that depends on the text alone."""
+    cases = ("europarl/part3", 5), ("europarl", 5), ("europarl", 10)
+    for number, (corpus, minutes) in enumerate(cases):
+        for name, start in ("tuned", ["--init", model]), ("fresh", []):
+            print(f"{corpus}, {minutes} minutes, {name}:", flush=True)
+            run = folder / f"{name}{number}"
+            os.environ["T2T_CACHE"] = f"{run}-cache"  # Each pays for its own preparing.
+            t2t("train", data / corpus, *EN_DE, "--minutes", minutes, "--run", run, *start)
 
 
 def tmx(data: Path, model: Path, folder: Path) -> None:

@@ -12,8 +12,10 @@ from jax.sharding import Mesh
 from t2t import devices, hardware, hosts, recipe
 from t2t.api import agreement, fine_tuning
 from t2t.api.loading import load
+from t2t.blueprint import Blueprint
 from t2t.config import Config, DataConfig, validate
 from t2t.console import duration, notice
+from t2t.data.plan import row_tokens
 from t2t.data.prepare import vocabulary
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits, gather_for_training
@@ -57,6 +59,7 @@ class _Chooser:
     mesh: Mesh
     corpus: recipe.Corpus
     sample: tuple[Ragged, Ragged]
+    row_tokens: float
 
     def within(self, seconds: float, started: float) -> Config:
         """Guess the speed, try the model that suits it, and choose again by what was measured."""
@@ -95,7 +98,8 @@ class _Chooser:
         train, model = settings["train"], validate(Config, settings, _WHERE).model
 
         tokens = recipe.training_tokens(corpus, flops / corpus.flops_per_token(model))
-        batch = train.setdefault("batch_tokens", recipe.batch_tokens(tokens))
+        unit = self.row_tokens * self.mesh.size
+        batch = train.setdefault("batch_tokens", recipe.batch_tokens(tokens, unit))
         steps = train.setdefault("steps", recipe.steps(corpus, tokens, batch))
         warmup = train.setdefault("warmup_steps", recipe.warmup_steps(steps))
         train.setdefault("lr_scale", recipe.lr_scale(corpus, model.d_model, warmup))
@@ -140,9 +144,9 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
         target=target.lengths(),
         valid_pairs=len(text.scored.get("valid", ())),
         test_pairs=len(text.scored.get("test", ())),
-        is_fine_tuning=bool(start),
+        starting_weights=Blueprint(model, tokenizer.size).parameter_count if start else None,
     )
-    return _Chooser(fixed, mesh, corpus, (source, target))
+    return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))
 
 
 def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:

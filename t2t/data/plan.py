@@ -76,6 +76,12 @@ class Plan:
         return [updates[index] for index in random.permutation(len(updates))]
 
 
+def row_tokens(source: np.ndarray, target: np.ndarray) -> float:
+    """The tokens a side in an average packed row, given every pair's lengths."""
+    rows = pack(source, target, _packing_width(np.maximum(source, target)))
+    return float(source.sum() + target.sum()) / 2 / len(rows)
+
+
 def _packing_width(longer: np.ndarray) -> int:
     """Room for the longest pair and for three average ones, in multiples of 8."""
     return 8 * int(np.ceil(max(longer.max(), 3 * longer.mean()) / 8))
