@@ -161,6 +161,8 @@ class ModelConfig(Section):
 class TrainConfig(Section):
     init: Name | None = None
     """A run or model folder to fine-tune. Its weights, shape and vocabulary are taken over."""
+    new_vocabulary: bool = False
+    """With `init`: learn the vocabulary from this corpus, for text unlike the model's own."""
     steps: PositiveInt = 100_000
     """Updates in all."""
     batch_tokens: PositiveInt = 25_000

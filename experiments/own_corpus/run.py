@@ -49,9 +49,14 @@ def no_config(data: Path, model: Path, folder: Path) -> None:
 
 def fine_tuning(data: Path, model: Path, folder: Path) -> None:
     """All runs on a corpus hold out the same pairs, as that depends on the text alone."""
+    starts = {
+        "fresh": [],
+        "tuned": ["--init", model],
+        "new-vocabulary": ["--init", model, "train.new_vocabulary=true"],
+    }
     cases = ("europarl/part3", 5), ("europarl", 5), ("europarl", 10)
     for number, (corpus, minutes) in enumerate(cases):
-        for name, start in ("tuned", ["--init", model]), ("fresh", []):
+        for name, start in starts.items():
             print(f"{corpus}, {minutes} minutes, {name}:", flush=True)
             run = folder / f"{name}{number}"
             os.environ["T2T_CACHE"] = f"{run}-cache"  # Each pays for its own preparing.

@@ -121,9 +121,12 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
     if start:
         fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
         fixed["decode"] = start.decode.model_dump() | fixed["decode"]
-        tokenizer = start.task.tokenizer
     else:
         fixed["decode"] = recipe.DECODING | fixed["decode"]
+        _warn_if_few(text.kept)
+    if start and not given.train.new_vocabulary:
+        tokenizer = start.task.tokenizer
+    else:
         alphabet = text.cleaned.alphabet if text.cleaned else 0
         size = fixed["data"].setdefault("vocab_size", recipe.vocab_size(text.kept, alphabet))
         tokenizer = _vocabulary(given.data.model_copy(update={"vocab_size": size}), text)
@@ -149,13 +152,16 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
     return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))
 
 
-def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
-    if text.kept < recipe.FEW_PAIRS:
+def _warn_if_few(pairs: int) -> None:
+    if pairs < recipe.FEW_PAIRS:
         notice(
-            f"Warning: {text.kept:,} pairs are too few to learn a language from, so expect poor "
+            f"Warning: {pairs:,} pairs are too few to learn a language from, so expect poor "
             f"translations. A narrow field takes {recipe.FEW_PAIRS:,} or more, and general text "
             "millions.\nAdd text, or fine-tune a trained model with --init."
         )
+
+
+def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
     return Tokenizer(bytes.fromhex(hosts.from_leader(lambda: vocabulary(data, text).model.hex())))
 
 

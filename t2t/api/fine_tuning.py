@@ -1,13 +1,19 @@
 """`train.init`: a run that starts from a trained model, and takes its shape and vocabulary."""
 
+import numpy as np
+
 from t2t import hosts
 from t2t.api.loading import load
+from t2t.blueprint import Parameters
 from t2t.config import SMALLEST_VOCABULARY, Config, validate
 from t2t.console import notice_once
+from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
 from t2t.files import is_cloud, locate
 from t2t.languages import closeness
 from t2t.runs import ELSEWHERE, Run
+
+_TABLES = {"embeddings.source", "embeddings.target", "embeddings.output"}
 
 
 def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
@@ -25,10 +31,12 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
         start = load(init).description
         shape, size = start.model.model_dump(), max(SMALLEST_VOCABULARY, start.task.tokenizer.size)
         languages = start.task.source_lang, start.task.target_lang
-        if not all(map(closeness, config.data.languages, languages)):
+        is_same_pair = all(map(closeness, config.data.languages, languages))
+        if not is_same_pair and not config.train.new_vocabulary:
             notice_once(
                 f"Warning: {init} translates {' to '.join(languages)}, and this run "
-                f"{' to '.join(config.data.languages)}. Its vocabulary may fit badly."
+                f"{' to '.join(config.data.languages)}. Its vocabulary may fit badly: "
+                "train.new_vocabulary=true learns another."
             )
 
     own = config.model.model_dump(exclude_unset=True)
@@ -41,5 +49,20 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
         lines = [f"Fine-tuning keeps the shape of {init}:", *clashes, "Leave those keys out."]
         raise UserError("\n".join(lines))
     settings = config.model_dump() | {"model": shape | own}
-    settings["data"]["vocab_size"], settings["train"]["init"] = size, str(init)
+    settings["train"]["init"] = str(init)
+    if not config.train.new_vocabulary:
+        settings["data"]["vocab_size"] = size
     return validate(Config, settings, f"the config, with the shape of {init}")
+
+
+def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
+    """The model's weights. A subword that it lacks starts as the mean of those that spell it."""
+    start = load(init)
+    weights, known = start.weights(), start.description.task.tokenizer
+    if tokenizer.sha256 == known.sha256:
+        return weights
+    spellings = tokenizer.spellings_in(known)
+    return weights | {
+        name: np.stack([weights[name][ids].mean(axis=0) for ids in spellings])
+        for name in _TABLES & weights.keys()
+    }

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from t2t import hosts
-from t2t.api.loading import load
+from t2t.api.fine_tuning import starting_weights
 from t2t.blueprint import Blueprint
 from t2t.config import Config, differences
 from t2t.console import notice
+from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
 from t2t.files import check_writable, is_cloud, locate, size_of, write_bytes
 from t2t.runs import CORPORA, ELSEWHERE, Run, changes_text
@@ -88,7 +89,11 @@ def check_folder(config: Config, run: Run) -> None:
 
 
 def starting_point(
-    run: Run, fork: Fork | None, program: Program, begin: Callable[[int], None]
+    run: Run,
+    fork: Fork | None,
+    program: Program,
+    tokenizer: Tokenizer,
+    begin: Callable[[int], None],
 ) -> tuple[int, State]:
     """The leader decides, and calls `begin` with the step. The other hosts read what it chose."""
     checkpoints = Checkpoints(run.checkpoints)
@@ -103,7 +108,7 @@ def starting_point(
     start = hosts.from_leader(lambda: start)
     if not start:
         init = program.config.train.init
-        return 0, program.first_state(load(init).weights() if init else None)
+        return 0, program.first_state(starting_weights(init, tokenizer) if init else None)
     return start, state or checkpoints.restore(start, program.shapes)
 
 

@@ -84,7 +84,7 @@ def _vocabulary(config: Config, run: Run, fork: Fork | None, text: Splits) -> To
     if run.has_begun:
         run.check_corpora(text.digests)
         return run.tokenizer()
-    if not fork and config.train.init:
+    if not fork and config.train.init and not config.train.new_vocabulary:
         return load(config.train.init).description.task.tokenizer
     if not fork:
         return vocabulary(config.data, text)
@@ -114,7 +114,7 @@ def _learn(
         facts |= fork.facts() if fork else {}
         run.begin(stored, tokenizer, text.digests, step=start, **facts)
 
-    start, state = starting_point(run, fork, program, begin)
+    start, state = starting_point(run, fork, program, tokenizer, begin)
     scored = hosts.from_leader(lambda: list(best.scores_in(Checkpoints(run.checkpoints)).items()))
     scores = dict(scored)
     if best.is_hopeless(scores, config.train):

@@ -54,6 +54,20 @@ class Tokenizer:
         """One line, even if the ids spell a line break in bytes."""
         return normalise(self._pieces.decode(list(ids)).replace(_MARK_IN_TRANSIT, _MARK))
 
+    def spellings_in(self, other: "Tokenizer") -> list[list[int]]:
+        """For each token, the ids of `other` that spell it: the longest that fits, and so on."""
+        ids = {other._pieces.id_to_piece(token): token for token in range(other.size)}
+
+        def spell(piece: str) -> list[int]:
+            if not piece:
+                return []
+            for end in range(len(piece), 0, -1):
+                if piece[:end] in ids:
+                    return [ids[piece[:end]], *spell(piece[end:])]
+            return [*(ids[f"<0x{byte:02X}>"] for byte in piece[0].encode()), *spell(piece[1:])]
+
+        return [spell(self._pieces.id_to_piece(token)) for token in range(self.size)]
+
     def starts_word(self, token: int) -> bool:
         return self._pieces.id_to_piece(token).startswith(_MARK)
 

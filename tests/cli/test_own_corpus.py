@@ -59,6 +59,26 @@ def test_fine_tuning_starts_from_the_model_and_shows_its_score(cli, table, finis
     assert "model.d_model is 32 there, and 64 here" in clash.err
 
 
+def test_a_new_vocabulary_starts_from_the_subwords_that_spell_it(cli, finished_run, tmp_path):
+    as_csv(tmp_path / "new.csv", [(f"dogdog red {n}", f"Hund rot Ω{n}") for n in range(200)])
+    settings = "train.steps=2", "train.lr_scale=1e-9", "train.devices=2", "decode.beam=1"
+    command = "train", "new.csv", "--init", finished_run, "train.new_vocabulary=true", *settings
+    assert "Before fine-tuning" in cli(*command).out
+    assert "has made all its" in cli(*command).err
+    before, after = t2t.load(finished_run), t2t.load(tmp_path / "runs/new-tuned")
+    old, new = (model.description.task.tokenizer for model in (before, after))
+    old_table, new_table = (model.weights()["embeddings.target"] for model in (before, after))
+    for word in "red", "dogdog":
+        (token, _), (*spelling, _) = new.encode([word])[0], old.encode([word])[0]
+        assert (len(spelling) > 1) == (word == "dogdog")
+        assert new_table[token] == pytest.approx(old_table[spelling].mean(axis=0), abs=1e-6)
+    text = "Ω7 dogdog ünheard"
+    spellings = new.spellings_in(old)
+    assert (
+        old.decode([part for token in new.encode([text])[0] for part in spellings[token]]) == text
+    )
+
+
 def test_corpora_mix_by_weight(config_file, tmp_path):
     for name, word in ("a", "red"), ("b", "dog"):
         as_csv(tmp_path / f"{name}.csv", [(word, toys.WORDS[word])] * 100)
