@@ -138,7 +138,7 @@ def tmx(segment, prologue=""):
 
 
 def test_formatting_codes_go_and_the_text_between_them_stays(tmp_path):
-    unit = '<source>A<x ctype="lb"/><g>big</g> dog<x id="2"/>.</source><target>b</target>'
+    codes = "A <bpt>&lt;b&gt;</bpt>big<ept>&lt;/b&gt;</ept> <hi>red</hi> dog<ph>{1}</ph>."
     assert read(saved(tmp_path, "a.tmx", tmx(codes))) == [("A big red dog.", "b")]
     unit = '<source>A<x ctype="lb"/><g id="1">big</g> dog<x id="2"/>.</source><target>b</target>'
     xliff = f"<xliff><file><body><trans-unit>{unit}</trans-unit></body></file></xliff>"

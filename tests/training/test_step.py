@@ -24,7 +24,7 @@ LENGTHS = np.random.default_rng(0).integers(1, 12, (2, 21))
 SOURCE, TARGET = (Ragged.of(toys.sentences(lengths, seed=5)) for lengths in LENGTHS)
 
 
-def train(device_count, micro_batch_tokens, dropout=0, **settings):
+def train(device_count, micro_batch_tokens, dropout=0.0, **settings):
     """Three updates, each on the whole toy corpus."""
     mesh = devices.make_mesh(device_count)
     config = Config(
