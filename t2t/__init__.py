@@ -7,13 +7,19 @@ from t2t.errors import UserError
 
 if TYPE_CHECKING:
     from t2t import model
-    from t2t.api import load, train
+    from t2t.api.loading import load
+    from t2t.api.training import train
     from t2t.presets import load_config
     from t2t.scoring import score
 
 __all__ = ["UserError", "load", "load_config", "model", "score", "train"]
 
-_HOMES = {"load": "api", "train": "api", "load_config": "presets", "score": "scoring"}
+_HOMES = {
+    "load": "api.loading",
+    "train": "api.training",
+    "load_config": "presets",
+    "score": "scoring",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,8 @@ from t2t.errors import UserError
 from t2t.model import Transformer
 
 Parameters = dict[str, Any]
+TABLES = {"embeddings.source", "embeddings.target", "embeddings.output"}  # A row for each token.
+SCALES = ".scales"  # After a matrix's name, the scales that make its int8 numbers real.
 
 # The values are part of the stored format. To rename an attribute, change its key here.
 _STORED_WORDS = {
@@ -37,6 +39,7 @@ _STORED_WORDS = {
     "output": "output",
     "inner": "inner",
     "outer": "outer",
+    "gate": "gate",
     "norm": "norm",
     "weight": "weight",
     "bias": "bias",
@@ -44,14 +47,26 @@ _STORED_WORDS = {
 }
 
 
-def _stored_name(path: tuple[Any, ...]) -> str:
+def stored_name(path: tuple[Any, ...]) -> str:
     words = (str(part) if isinstance(part, int) else _STORED_WORDS[part] for part in path)
     return ".".join(word for word in words if word)
 
 
 def parameters_of(model: Transformer) -> Parameters:
     flat = nnx.to_flat_state(nnx.state(model, nnx.Param))
-    return {_stored_name(path): variable.get_value() for path, variable in flat}
+    return {stored_name(path): variable.get_value() for path, variable in flat}
+
+
+def check_shapes(parameters: Mapping[str, Any], like: Mapping[str, Any], where: object) -> None:
+    """Refuse weights with a tensor too few, too many, or of another shape."""
+    wanted = {name: tuple(tensor.shape) for name, tensor in like.items()}
+    found = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
+    for name in sorted(wanted | found):
+        if wanted.get(name) != found.get(name):
+            raise UserError(
+                f"{where} does not fit the model's config. For the tensor {name}, it holds "
+                f"{found.get(name, 'nothing')} and the config needs {wanted.get(name, 'nothing')}."
+            )
 
 
 @dataclass(frozen=True)
@@ -61,13 +76,14 @@ class Blueprint:
     config: ModelConfig
     vocab_size: int
     dtype: Any = jnp.float32
+    start_id: int | None = None
 
     def initialise(self, seed: int) -> Parameters:
         return parameters_of(self._construct(seed))
 
     def build(self, parameters: Parameters) -> Transformer:
         graph, state = nnx.split(_abstract(self))
-        filled = nnx.map_state(lambda path, _: nnx.Param(parameters[_stored_name(path)]), state)
+        filled = nnx.map_state(lambda path, _: nnx.Param(parameters[stored_name(path)]), state)
         return nnx.merge(graph, filled)
 
     @property
@@ -78,20 +94,14 @@ class Blueprint:
     def parameter_count(self) -> int:
         return sum(math.prod(tensor.shape) for tensor in self.shapes.values())
 
-    def check(self, parameters: Mapping[str, Any], where: object) -> None:
-        """Refuse weights with a tensor too few, too many, or of another shape."""
-        wanted = {name: tuple(tensor.shape) for name, tensor in self.shapes.items()}
-        found = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
-        for name in sorted(wanted | found):
-            if wanted.get(name) != found.get(name):
-                raise UserError(
-                    f"{where} does not fit the model's config. For the tensor {name}, it holds "
-                    f"{found.get(name, 'nothing')} and the config needs "
-                    f"{wanted.get(name, 'nothing')}."
-                )
-
     def _construct(self, seed: int) -> Transformer:
-        return Transformer(self.config, self.vocab_size, dtype=self.dtype, rngs=nnx.Rngs(seed))
+        return Transformer(
+            self.config,
+            self.vocab_size,
+            rngs=nnx.Rngs(seed),
+            dtype=self.dtype,
+            start_id=self.start_id,
+        )
 
 
 @functools.cache

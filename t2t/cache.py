@@ -101,5 +101,6 @@ def _fill(folder: Path, make: Callable[[Path], dict[str, Any]]) -> None:
     except BaseException:
         shutil.rmtree(folder)
         raise
-    sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+    files = filter(Path.is_file, folder.rglob("*"))
+    sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
     write_json(folder / MANIFEST, {"sizes": sizes, "facts": facts})

@@ -128,17 +128,36 @@ class ModelConfig(Section):
     attention_dropout: Rate = 0.0
     """Dropout on attention weights."""
     activation_dropout: Rate = 0.0
-    """Dropout after the ReLU."""
+    """Dropout after the activation."""
+    activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
+    """In the feed-forward networks: `relu`, `gelu`, its approximation `gelu_tanh`, or `swish`."""
+    gated: bool = False
+    """Multiply the activation by a second projection of the input."""
+    bias: bool = True
+    """Whether the projections of attention and of the feed-forward networks add a bias."""
     norm: Literal["post", "pre"] = "post"
     """Layer norm after each residual sum (`post`), or before each sub-layer (`pre`)."""
+    norm_kind: Literal["layer", "rms"] = "layer"
+    """`layer` norm, or `rms` norm, which neither centres nor adds a bias."""
     norm_epsilon: PositiveFloat = 1e-6
     """Added to the variance in layer norm."""
-    positions: Literal["sinusoidal", "learned"] = "sinusoidal"
-    """`sinusoidal` or `learned`."""
+    positions: Literal["sinusoidal", "learned", "relative"] = "sinusoidal"
+    """`sinusoidal`, `learned`, or `relative`: a learned bias on attention for each distance."""
+    relative_buckets: Annotated[int, Field(ge=4)] = 32
+    """The classes of distance that `relative` positions tell apart."""
+    relative_distance: PositiveInt = 128
+    """From this distance on, all fall into one class."""
     max_positions: Annotated[int, Field(ge=3)] = 512
     """The rows of a learned table of positions. Sinusoids have no limit."""
-    embeddings: Literal["shared", "target", "separate"] = "shared"
-    """One table (`shared`); the source apart from a tied `target` and output; three `separate`."""
+    embeddings: Literal["shared", "target", "inputs", "separate"] = "shared"
+    """One table (`shared`); the source apart from a tied `target` and output; the output apart
+    from tied `inputs`; three `separate`."""
+    scale_embeddings: bool = True
+    """Multiply the embeddings by the square root of `d_model`."""
+    scale_logits: bool = False
+    """Divide the logits by the square root of `d_model`."""
+    output_bias: bool = False
+    """Whether the logits have a bias."""
 
     @property
     def head_widths(self) -> tuple[int, int]:
@@ -155,12 +174,14 @@ class ModelConfig(Section):
             )
         if self.d_model % 2 and self.positions == "sinusoidal":
             raise ValueError(f"model.d_model ({self.d_model}) must be even, for the sinusoids")
+        if self.relative_distance <= self.relative_buckets // 2:
+            raise ValueError("model.relative_distance must exceed half of model.relative_buckets")
         return self
 
 
 class TrainConfig(Section):
     init: Name | None = None
-    """A run or model folder to fine-tune. Its weights, shape and vocabulary are taken over."""
+    """A run, model folder or Hugging Face name to fine-tune, with its shape and vocabulary."""
     new_vocabulary: bool = False
     """With `init`: learn the vocabulary from this corpus, for text unlike the model's own."""
     steps: PositiveInt = 100_000
@@ -229,6 +250,20 @@ class DecodeConfig(Section):
     """The exponent of the length penalty. More favours longer output."""
     extra_length: NonNegativeInt = 50
     """The output has at most this many tokens more than the input."""
+
+
+class Searching(Section):
+    """Arguments of a call, and no part of a config. So too `Sampling`."""
+
+    n: PositiveInt | None = None
+    no_repeat: PositiveInt | None = None
+
+
+class Sampling(Section):
+    temperature: PositiveFloat = 1.0
+    top_k: PositiveInt | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
 
 class Config(Section):

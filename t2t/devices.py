@@ -57,6 +57,11 @@ def make_mesh(count: int | None = None) -> Mesh:
     return mesh_of(found)
 
 
+def own_mesh() -> Mesh:
+    """This host's devices."""
+    return mesh_of(make_mesh().local_devices)
+
+
 def mesh_of(found: list[Any]) -> Mesh:
     return Mesh(np.array(found), (DATA_AXIS,), axis_types=(AxisType.Auto,))
 

@@ -126,6 +126,12 @@ def check_writable(folder: Path, remedy: str, size: int = 0) -> None:
         )
 
 
+def check_new_folder(output: Path) -> None:
+    if output.is_file() or any(output.glob("*")):
+        raise UserError(f"{output} exists already. Give --output a new folder.")
+    check_writable(output, "Choose another --output.")
+
+
 def check_memory(work: str, size: float, remedy: str) -> None:
     if (free := psutil.virtual_memory().available) < size:
         raise UserError(

@@ -38,6 +38,11 @@ def tag(spelling: str) -> str:
     return str(language) if language else "-".join(re.findall(r"\w+", spelling)) or "text"
 
 
+def name(spelling: str) -> str:
+    """`German` for `de-DE`."""
+    return Language.get(code(spelling)).display_name("en") if parse(spelling) else spelling
+
+
 def is_common(label: str) -> bool:
     """Whether a label is likely to mean a language. Most words of three letters are codes."""
     return label.lower() != "id" and len(code(bare := _bare(label))) == 2 and bool(parse(bare))
@@ -53,6 +58,12 @@ def closeness(wanted: str, label: str) -> int:
     if label.casefold() == "id":  # Indonesian only if nothing else is.
         return 1
     return 3 if one == other else 2
+
+
+def nearest(wanted: str, labels: Sequence[str]) -> str | None:
+    """The label that names `wanted` best, if any does."""
+    best = max(labels, key=lambda label: closeness(wanted, label), default="")
+    return best if closeness(wanted, best) or best.casefold() == wanted.casefold() else None
 
 
 def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list[int]]:

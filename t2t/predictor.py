@@ -1,25 +1,29 @@
-"""A model that is ready to use, and its folder."""
+"""A model that is ready to use: text in, text out."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
-from safetensors.numpy import save
 
 from t2t import devices
-from t2t.blueprint import Blueprint, Parameters
-from t2t.config import DecodeConfig, validate
+from t2t.blueprint import Blueprint, Parameters, check_shapes
+from t2t.compress import int8
+from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.console import progress
 from t2t.data.text import lines_of
-from t2t.decoding.engine import Engine
-from t2t.description import WEIGHTS_FILE, Description, averaged_steps, open_weights
+from t2t.decoding.engine import Engine, Found, Wish
+from t2t.decoding.weights import transposed
+from t2t.description import INT8, WEIGHTS_FILE, Description, averaged_steps, open_weights
 from t2t.errors import UserError
-from t2t.files import write_bytes
+from t2t.tasks.alignment import Link, links
 
-_LINES_AT_ONCE = 2048  # Enough to fill batches of each width.
+_NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,16 @@ class Candidate:
     text: str
     score: float
     """The log-probability over the length penalty. Higher is better."""
+    alignment: list[Link] | None = None
+    """If it was asked for: (source word, target word), counted from 0."""
+
+
+@dataclass(frozen=True)
+class PairScore:
+    log_probability: float
+    """Of the target and its end token, given the source."""
+    tokens: int
+    alignment: list[Link] | None = None
 
 
 class Predictor:
@@ -40,15 +54,14 @@ class Predictor:
         mesh: Mesh,
         precision: str,
     ) -> None:
-        task = description.task
+        tokenizer = description.task.tokenizer
         dtype = devices.compute_dtype(precision, mesh.devices.flat[0])
-        blueprint = Blueprint(description.model, task.tokenizer.size, dtype)
+        blueprint = Blueprint(description.model, tokenizer.size, dtype, tokenizer.start_id)
         self.description = description
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
-        self._parameters = devices.place(parameters, mesh)
-        self._engine = Engine(
-            blueprint, mesh, task.tokenizer.end_id, task.unusable_ids, task.blank_ids
-        )
+        weights = devices.place(transposed(parameters), mesh)
+        ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
+        self._engine = Engine((blueprint,), [weights], mesh, *ids)
 
     def translate(
         self,
@@ -57,12 +70,16 @@ class Predictor:
         beam: int | None = None,
         alpha: float | None = None,
         split: bool = True,
+        prefixes: Iterable[str] | None = None,
+        no_repeat: int | None = None,
     ) -> list[str]:
         """One translation for each line, in order. `beam` and `alpha` default to the model's.
 
-        A line is translated sentence by sentence, unless `split` is false.
+        A line is translated sentence by sentence, unless `split` is false. Its translation begins
+        with its entry of `prefixes`, and no sentence has the same `no_repeat` tokens twice.
         """
-        return [found[0].text for found in self._all(lines, self._decode(beam, alpha), 1, split)]
+        wish = self.wish(beam, alpha, 1, no_repeat)
+        return [found[0].text for found in self._all(lines, wish, split, prefixes)]
 
     def candidates(
         self,
@@ -71,74 +88,158 @@ class Predictor:
         beam: int | None = None,
         alpha: float | None = None,
         split: bool = True,
+        n: int | None = None,
+        prefixes: Iterable[str] | None = None,
+        no_repeat: int | None = None,
+        align: bool = False,
     ) -> list[list[Candidate]]:
-        """For each line, up to `beam` translations with their scores, the best first."""
-        decode = self._decode(beam, alpha)
-        return self._all(lines, decode, decode.beam, split)
+        """For each line, up to `n` translations, by default `beam`, with the best first."""
+        return self._all(lines, self.wish(beam, alpha, n, no_repeat), split, prefixes, align)
 
-    def stream(
-        self, bursts: Iterable[list[str]], beam: int | None, alpha: float | None, split: bool
-    ) -> Iterator[list[str]]:
-        """`translate` for lines as they arrive, with few in memory at a time."""
-        task, decode, first = self.description.task, self._decode(beam, alpha), 1
-        for burst in bursts:
-            for start in range(0, len(burst), _LINES_AT_ONCE):
-                lines = lines_of(burst[start : start + _LINES_AT_ONCE], "lines to translate")
-                found = self._search(task.encode(lines, split, first), decode, best=1)
-                yield [candidates[0].text for candidates in found]
-                first += len(lines)
+    def sample(
+        self,
+        lines: Iterable[str],
+        *,
+        n: int = 1,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        split: bool = True,
+        prefixes: Iterable[str] | None = None,
+        no_repeat: int | None = None,
+        align: bool = False,
+    ) -> list[list[Candidate]]:
+        """For each line, `n` translations drawn at random. One line and seed give one result."""
+        sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+        return self._all(
+            lines, self.wish(None, None, n, no_repeat, sampling), split, prefixes, align
+        )
+
+    def score(
+        self, sources: Iterable[str], targets: Iterable[str], *, align: bool = False
+    ) -> list[PairScore]:
+        """How likely the model finds each target, as the translation of its source."""
+        sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
+        return self.score_lines(sources, targets, align)
+
+    def wish(
+        self,
+        beam: int | None,
+        alpha: float | None,
+        n: int | None,
+        no_repeat: int | None,
+        sampling: dict[str, Any] | None = None,
+    ) -> Wish:
+        """A call's arguments, checked, with the model's defaults."""
+        validate(Searching, {"n": n, "no_repeat": no_repeat}, "the arguments")
+        own = self.description.decode.model_dump()
+        own["beam"] = n if sampling is not None else max(own["beam"], n or 1)
+        given = {key: v for key, v in {"beam": beam, "alpha": alpha}.items() if v is not None}
+        decode = validate(DecodeConfig, own | given, "the arguments")
+        if n and n > decode.beam:
+            raise UserError(f"A beam of {decode.beam} cannot find the {n} best. Widen it.")
+        how = None if sampling is None else validate(Sampling, sampling, "the arguments")
+        return Wish(decode, n or decode.beam, no_repeat, how)
+
+    def search_lines(
+        self,
+        lines: list[str],
+        wish: Wish,
+        split: bool,
+        prefixes: list[str] | None,
+        align: bool,
+        first: int = 1,
+        show: Callable[[int], None] = lambda done: None,
+    ) -> list[list[Candidate]]:
+        """For normalised lines, the first of which has the number `first`."""
+        task = self.description.task
+        inputs = task.encode(lines, split, first)
+        sources = [source for parts in inputs for source in parts]
+        openings = None if prefixes is None else task.encode_prefixes(prefixes, inputs, first)
+        found = self._engine.search(
+            sources, wish, openings, lambda done: show(done * len(lines) // len(sources))
+        )
+        if not all(found):
+            raise UserError(_NOT_FINITE)
+        results = iter(
+            zip(found, self._attentions(sources, found) if align else found, strict=True)
+        )
+        candidates = []
+        for line, parts in zip(lines, inputs, strict=True):
+            # The n-th candidate of a line that was cut joins the n-th of each part.
+            own = [zip(*result, strict=True) for result in islice(results, len(parts))]
+            ranks = list(zip(*own, strict=False)) or [()]
+            candidates.append([self._candidate(line, rank, align) for rank in ranks])
+        return candidates
+
+    def score_lines(
+        self, sources: list[str], targets: list[str], align: bool, first: int = 1
+    ) -> list[PairScore]:
+        task, scores = self.description.task, {}
+        pairs = task.encode_pairs(sources, targets, self._engine.most_tokens, first)
+        for number, (log_probs, attention) in self._engine.read(pairs):
+            if not np.isfinite(log_probs).all():
+                raise UserError(_NOT_FINITE)
+            output = pairs[number][1][:-1]
+            alignment = links(task, sources[number], [output], [attention]) if align else None
+            scores[number] = PairScore(float(log_probs.sum()), len(log_probs), alignment)
+        return [scores[number] for number in range(len(pairs))]
+
+    def with_others(self, others: Sequence["Predictor"]) -> Self:
+        """An ensemble, with this one's settings. The vocabularies must be the same."""
+        engines = [member._engine for member in (self, *others)]
+        blueprints = tuple(blueprint for engine in engines for blueprint in engine.blueprints)
+        weights = [member for engine in engines for member in engine.weights]
+        ensemble = copy.copy(self)
+        ensemble._engine = replace(self._engine, blueprints=blueprints, weights=weights)
+        longest = min(member.description.task.max_length for member in (self, *others))
+        task = replace(self.description.task, max_length=longest)
+        ensemble.description = replace(self.description, task=task)
+        return ensemble
 
     def weights(self) -> Parameters:
-        return jax.device_get(self._parameters)
+        """As a model folder holds them."""
+        (weights,) = self._engine.weights
+        return transposed(jax.device_get(weights))
 
     @classmethod
     def read(cls, folder: Path, description: Description, mesh: Mesh, precision: str) -> Self:
         with open_weights(folder) as file:
             parameters = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        blueprint = Blueprint(description.model, description.task.tokenizer.size)
-        blueprint.check(parameters, folder / WEIGHTS_FILE)
-        return cls(description, parameters, averaged_steps(folder), mesh, precision)
+        predictor = cls(description, parameters, averaged_steps(folder), mesh, precision)
+        shapes = predictor._engine.blueprints[0].shapes
+        shapes = int8.shapes(shapes) if INT8 in description.transforms else shapes
+        check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
+        return predictor
 
     def write(self, folder: Path) -> None:
-        # The steps travel with the weights, so that one rename replaces both.
-        metadata = {"steps": " ".join(map(str, self.steps))}
-        write_bytes(folder / WEIGHTS_FILE, save(self.weights(), metadata))
-        self.description.write(folder)
-
-    def _decode(self, beam: int | None, alpha: float | None) -> DecodeConfig:
-        given = {key: v for key, v in {"beam": beam, "alpha": alpha}.items() if v is not None}
-        return validate(DecodeConfig, self.description.decode.model_dump() | given, "the arguments")
+        self.description.write(folder, self.weights(), self.steps)
 
     def _all(
-        self, lines: Iterable[str], decode: DecodeConfig, best: int, split: bool
-    ) -> list[list[Candidate]]:
-        inputs = self.description.task.encode(lines_of(lines, "lines to translate"), split)
-        with progress("Translating", sum(map(len, inputs))) as show:
-            return self._search(inputs, decode, best, show)
-
-    def _search(
         self,
-        inputs: list[list[list[int]]],
-        decode: DecodeConfig,
-        best: int,
-        show: Callable[[int], None] = lambda done: None,
+        lines: Iterable[str],
+        wish: Wish,
+        split: bool,
+        prefixes: Iterable[str] | None,
+        align: bool = False,
     ) -> list[list[Candidate]]:
-        task = self.description.task
-        sources = [source for parts in inputs for source in parts]
-        found = self._engine.search(self._parameters, sources, decode, best, show)
-        if not all(found):
-            raise UserError(
-                "The model's output is not finite: its weights are damaged or diverged."
-            )
-        results = iter(found)
-        candidates = []
-        for parts in inputs:
-            # The n-th candidate of a line that was cut joins the n-th of each part.
-            ranks = list(zip(*(next(results) for _ in parts), strict=False)) or [()]
-            candidates.append(
-                [
-                    Candidate(task.render([f.tokens for f in rank]), sum(f.score for f in rank))
-                    for rank in ranks
-                ]
-            )
-        return candidates
+        lines = lines_of(lines, "lines to translate")
+        prefixes = None if prefixes is None else lines_of(prefixes, "prefixes")
+        with progress("Translating", len(lines)) as show:
+            return self.search_lines(lines, wish, split, prefixes, align, show=show)
+
+    def _attentions(
+        self, sources: list[list[int]], found: list[list[Found]]
+    ) -> Iterator[list[Any]]:
+        end = self.description.task.tokenizer.end_id
+        each = zip(sources, found, strict=True)
+        pairs = [(source, [*output.tokens, end]) for source, own in each for output in own]
+        readings = dict(self._engine.read(pairs))
+        in_order = (readings[number].attention for number in range(len(pairs)))
+        return (list(islice(in_order, len(own))) for own in found)
+
+    def _candidate(self, line: str, parts: Sequence[tuple[Found, Any]], align: bool) -> Candidate:
+        task, outputs = self.description.task, [found.tokens for found, _ in parts]
+        alignment = links(task, line, outputs, [part[1] for part in parts]) if align else None
+        return Candidate(task.render(outputs), sum(found.score for found, _ in parts), alignment)

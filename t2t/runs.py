@@ -15,8 +15,14 @@ from filelock import FileLock
 
 from t2t.cloud import lease
 from t2t.config import Config, differences
-from t2t.data.tokenizer import Tokenizer
-from t2t.description import CONFIG_FILE, TOKENIZER_FILE, read_tokenizer
+from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
+from t2t.description import (
+    CONFIG_FILE,
+    TOKENIZER_FOLDER,
+    read_tokenizer,
+    tokenizer_hashes,
+    write_tokenizer,
+)
 from t2t.errors import UserError
 from t2t.files import is_cloud, locate, read_json, write_bytes, write_json
 from t2t.presets import load_config
@@ -93,7 +99,9 @@ class Run:
         return load_config(self.config_file, *overrides)
 
     def tokenizer(self) -> Tokenizer:
-        return read_tokenizer(self.folder, read_json(self.record_file)["vocabulary_sha256"])
+        record = read_json(self.record_file)
+        own = {f"{TOKENIZER_FOLDER}/{SUBWORDS_FILE}": record["vocabulary_sha256"]}
+        return read_tokenizer(self.folder, record.get("vocabulary_files", own))
 
     def digests(self) -> dict[str, str]:
         """Of the text that each split held when the run was trained."""
@@ -145,7 +153,8 @@ class Run:
             "versions": versions(),
         }
         record = {"corpora": digests, "vocabulary_sha256": tokenizer.sha256}
-        write_bytes(self.folder / TOKENIZER_FILE, tokenizer.model)
+        record["vocabulary_files"] = tokenizer_hashes(tokenizer)
+        write_tokenizer(self.folder, tokenizer)
         write_json(self.record_file, record | {"starts": [*starts, start]})
         settings = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
         write_bytes(self.config_file, settings.encode())

@@ -21,7 +21,8 @@ def flops_per_token(
     """
     source, target = source.astype(float), target.astype(float)
     heads = _head_widths(model)
-    half_attention, feed_forward = model.d_model * heads, 2 * model.d_model * model.d_ff
+    half_attention = model.d_model * heads
+    feed_forward = (2 + model.gated) * model.d_model * model.d_ff
     encoder = source * (2 * half_attention + feed_forward + source * heads)
     decoder = source * half_attention + target * (3 * half_attention + feed_forward)
     decoder += target * (target + source) * heads
@@ -39,7 +40,7 @@ def training_bytes(config: Config, parameters: int, devices: int, size: int, tok
     residual = (9 + size) * model.d_model
     scores = (4 + size) * model.heads * config.data.max_length
     attention = residual + 2 * size * _head_widths(model) + scores
-    encoder = attention + residual + (1 + size) * model.d_ff
+    encoder = attention + residual + (1 + size + 2 * size * model.gated) * model.d_ff
     decoder = encoder + attention
     if train.rematerialise:
         inputs = 4 * model.d_model * (model.encoder_layers + model.decoder_layers)

@@ -11,6 +11,7 @@ import os
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,13 @@ from jax.sharding import Mesh, NamedSharding
 
 import t2t
 from t2t import devices, machine
-from t2t.config import Config
+from t2t.blueprint import Blueprint
 from t2t.data.batches import layout_of
 from t2t.data.plan import Shape
 from t2t.data.sides import Side
-from t2t.decoding.engine import Engine, search_batch
+from t2t.decoding import programs
+from t2t.decoding.shapes import Shapes
+from t2t.decoding.weights import transposed
 from t2t.training import fitting
 from t2t.training.program import Program, bytes_needed
 
@@ -39,18 +42,24 @@ SLICES = {  # The topology, and GiB for each device.
 WIDEST_BUCKET, PACKED = Shape(rows=256, width=255), Shape(rows=100, width=256)
 
 
-def search(program: Program, config: Config, mesh: Mesh) -> Any:
-    def on_mesh(shape: tuple[int, ...], dtype: Any, spec: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
+def search(blueprint: Blueprint, beam: int, mesh: Mesh) -> Any:
+    """The search of a full batch of 64 tokens, traced."""
 
-    engine, decode = Engine(program.blueprint, mesh, 1, (0, 2), (0, 1)), config.decode
-    ((_, rows, width),) = engine.batches([[1] * 64] * (mesh.size + 1), decode)
-    shapes = program.blueprint.shapes
-    parameters = {name: on_mesh(x.shape, x.dtype, devices.WHOLE) for name, x in shapes.items()}
-    source = Side(*[on_mesh((rows, width), np.int32, devices.ROWS)] * 3)
-    limits = on_mesh((rows,), np.int32, devices.ROWS)
-    settings = decode.alpha, decode.beam, 1, width + decode.extra_length
-    return search_batch.lower(engine, parameters, source, limits, *settings)
+    def on_mesh(tree: Any, spec: Any) -> Any:
+        like = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, spec))
+        return jax.tree.map(lambda leaf: like(leaf.shape, leaf.dtype), tree)
+
+    job, size = programs.Job((blueprint,), mesh, end_id=1, beam=beam), 64
+    rows = mesh.size * Shapes.of(job, blueprint.parameter_count).rows(size, sentences=10_000)
+    weights, mask = (
+        jax.eval_shape(transposed, blueprint.shapes),
+        np.zeros(blueprint.vocab_size, "?"),
+    )
+    given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), devices.WHOLE)
+    side, numbers = Side.of([[]] * rows, size), np.zeros(rows, np.int32)
+    sentences = programs.Sentences(side, side, numbers, numbers.astype(np.uint32))
+    state = programs.start.eval_shape(job, given, on_mesh(sentences, devices.ROWS))
+    return programs.advance.trace(job, given, on_mesh(state, devices.ROWS), 8)
 
 
 def row(name: str, settings: str) -> str:
@@ -63,7 +72,10 @@ def row(name: str, settings: str) -> str:
     shape = PACKED if config.train.batching == "packed" else WIDEST_BUCKET
     layout = layout_of(shape, mesh.size, at_once)
     program.fused_widths = [PACKED.width]
-    lowered = program.trace(layout).lower(), search(program, config, mesh)
+    lowered = (
+        program.trace(layout).lower(),
+        search(program.blueprint, config.decode.beam, mesh).lower(),
+    )
     with ThreadPoolExecutor(machine.cores()) as workers:
         step, beam = workers.map(lambda program: bytes_needed(program.compile()) / 2**30, lowered)
     tokens = layout[1] // mesh.size * layout[2]

@@ -3,6 +3,7 @@
 import time
 import uuid
 import zlib
+from collections.abc import Callable
 from importlib.metadata import version
 
 import jax
@@ -12,7 +13,9 @@ from jax.sharding import Mesh
 from t2t import devices, hosts
 from t2t.config import Config, settings_of
 from t2t.console import notice
+from t2t.data.imported_tokenizer import tokenizer_of
 from t2t.data.prepare import Prepared
+from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
 from t2t.files import write_bytes
 from t2t.runs import CORPORA, Run
@@ -64,6 +67,12 @@ def on_text(digests: dict[str, str]) -> None:
     _say_waiting()
     hashes = {f"the hash of data.{split}": digest for split, digest in digests.items()}
     hosts.agree(hashes, "Give every host the same text.")
+
+
+def on_tokenizer(make: Callable[[], Tokenizer]) -> Tokenizer:
+    """The leader's."""
+    files = hosts.from_leader(lambda: {name: file.hex() for name, file in make().files.items()})
+    return tokenizer_of({name: bytes.fromhex(file) for name, file in files.items()})
 
 
 def on_store(data: Prepared) -> None:

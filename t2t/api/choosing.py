@@ -15,6 +15,7 @@ from t2t.api.loading import load
 from t2t.blueprint import Blueprint
 from t2t.config import Config, DataConfig, validate
 from t2t.console import duration, notice
+from t2t.data.encoding import encode_pairs
 from t2t.data.plan import row_tokens
 from t2t.data.prepare import vocabulary
 from t2t.data.sides import Ragged
@@ -131,7 +132,7 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
         size = fixed["data"].setdefault("vocab_size", recipe.vocab_size(text.kept, alphabet))
         tokenizer = _vocabulary(given.data.model_copy(update={"vocab_size": size}), text)
 
-    sides = list(map(tokenizer.encode_by_word, zip(*text.sample(_SAMPLE), strict=True)))
+    sides = encode_pairs(text.sample(_SAMPLE), tokenizer, given.data.languages)
     longer = np.maximum(*(side.lengths() for side in sides))
     longest = fixed["data"].setdefault("max_length", recipe.max_length(longer, model))
     if longer.min() > longest:
@@ -162,7 +163,7 @@ def _warn_if_few(pairs: int) -> None:
 
 
 def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
-    return Tokenizer(bytes.fromhex(hosts.from_leader(lambda: vocabulary(data, text).model.hex())))
+    return agreement.on_tokenizer(lambda: vocabulary(data, text))
 
 
 def _resumed(

@@ -4,16 +4,17 @@ import numpy as np
 
 from t2t import hosts
 from t2t.api.loading import load
-from t2t.blueprint import Parameters
+from t2t.blueprint import TABLES, Parameters
+from t2t.compress import int8
 from t2t.config import SMALLEST_VOCABULARY, Config, validate
 from t2t.console import notice_once
 from t2t.data.tokenizer import Tokenizer
+from t2t.description import INT8
 from t2t.errors import UserError
 from t2t.files import is_cloud, locate
-from t2t.languages import closeness
+from t2t.interop import hub
+from t2t.languages import closeness, nearest
 from t2t.runs import ELSEWHERE, Run
-
-_TABLES = {"embeddings.source", "embeddings.target", "embeddings.output"}
 
 
 def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
@@ -21,7 +22,7 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     if not config.train.init:
         return config
     init = locate(config.train.init)
-    init = init if is_cloud(init) else init.resolve()
+    init = init if is_cloud(init) or hub.name_of(init) else init.resolve()
     if run.folder.resolve() in (init, init.parent) and Run(run.folder).exists:
         raise UserError(f"{run.folder} cannot start from its own model.\n{ELSEWHERE}")
     known = run if run.has_begun else parent if parent and parent.exists else None
@@ -30,7 +31,9 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     else:
         start = load(init).description
         shape, size = start.model.model_dump(), max(SMALLEST_VOCABULARY, start.task.tokenizer.size)
-        languages = start.task.source_lang, start.task.target_lang
+        source, target = config.data.languages
+        target = nearest(target, start.task.choices) or start.task.target_lang or target
+        languages = start.task.source_lang or source, target
         is_same_pair = all(map(closeness, config.data.languages, languages))
         if not is_same_pair and not config.train.new_vocabulary:
             notice_once(
@@ -59,10 +62,12 @@ def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
     """The model's weights. A subword that it lacks starts as the mean of those that spell it."""
     start = load(init)
     weights, known = start.weights(), start.description.task.tokenizer
+    if INT8 in start.description.transforms:
+        weights = int8.dequantize(weights)
     if tokenizer.sha256 == known.sha256:
         return weights
     spellings = tokenizer.spellings_in(known)
     return weights | {
         name: np.stack([weights[name][ids].mean(axis=0) for ids in spellings])
-        for name in _TABLES & weights.keys()
+        for name in {*TABLES, "embeddings.bias"} & weights.keys()
     }

@@ -16,6 +16,7 @@ from t2t.data import corpora, splits
 from t2t.data.corpora import Part
 from t2t.errors import UserError
 from t2t.files import check_writable, fingerprint, locate
+from t2t.interop import hub
 from t2t.presets import parse_overrides
 from t2t.runs import Run
 from t2t.scoring import Scores
@@ -38,6 +39,7 @@ def evaluate(
     overrides: Sequence[str] = (),
     checkpoint: int | None = None,
     output: Path | None = None,
+    languages: tuple[str | None, str | None] = (None, None),
 ) -> Report:
     """Score a run or model folder on files, or a run on its own "valid" or "test" corpus.
 
@@ -46,7 +48,7 @@ def evaluate(
     with hosts.together():
         agreement.on_devices(None)
         with muted(not hosts.is_leader()):
-            return _evaluate(folder, corpus, overrides, checkpoint, output)
+            return _evaluate(folder, corpus, overrides, checkpoint, output, languages)
 
 
 def _evaluate(
@@ -55,11 +57,12 @@ def _evaluate(
     overrides: Sequence[str],
     checkpoint: int | None,
     output: Path | None,
+    languages: tuple[str | None, str | None],
 ) -> Report:
     run = Run(folder)
     config = run.config() if run.exists else None
     changes = _decode_changes(overrides)
-    predictor = load_on(_mesh(config), folder, checkpoint)
+    predictor = load_on(_mesh(config), folder, checkpoint, *languages)
     task, decode = predictor.description.task, predictor.description.decode
     decode = validate(DecodeConfig, decode.model_dump() | changes, " ".join(overrides))
     predictor.description = replace(predictor.description, decode=decode)
@@ -68,6 +71,8 @@ def _evaluate(
     if isinstance(corpus, Part):
         name, pairs = corpus.files[0].name, corpora.read([corpus])
     elif isinstance(corpus, Files):
+        if not task.source_lang or not task.target_lang:
+            raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
         parts = corpora.locate(corpus, (task.source_lang, task.target_lang))
         name, pairs = parts[0].files[0].name, corpora.read(parts)
     elif config and (named := getattr(config.data, corpus)):
@@ -86,7 +91,7 @@ def _evaluate(
         check_writable(output, "Choose another folder for the translations with --output.")
     result = evaluation.evaluate(predictor, pairs)
     if output and hosts.is_leader():
-        result.write(output, task.source_lang, task.target_lang)
+        result.write(output, task.source_lang or "txt", task.target_lang or "txt")
 
     published = None
     if config and corpus == "test":
@@ -103,12 +108,13 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
     config, result = run.config(), report.result
     if not config.train.init:
         return None
-    if not (init := locate(config.train.init)).exists():
+    if not (init := locate(config.train.init)).exists() and not hub.name_of(init):
         notice(f"{init} is gone, so its score cannot be shown.")
         return None
     with hosts.together(), muted(not hosts.is_leader()):
         start = load_on(_mesh(config), init, checkpoint=None)
-        task = replace(start.description.task, target_lang=config.data.target_lang)
+        source, target = config.data.languages
+        task = replace(start.description.task, source_lang=source, target_lang=target)
         start.description = replace(start.description, task=task, decode=report.decode)
         pairs = list(zip(result.sources, result.references, strict=True))
         return evaluation.evaluate(start, pairs).scores

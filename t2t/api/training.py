@@ -7,7 +7,8 @@ from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts
 from t2t.api import agreement, fine_tuning
-from t2t.api.loading import load, load_on, mean_of
+from t2t.api.checkpoints import mean_of
+from t2t.api.loading import load, load_on
 from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
 from t2t.console import muted, notice
@@ -74,8 +75,8 @@ def _data(config: Config, run: Run, fork: Fork | None) -> tuple[Splits, Prepared
     """Each host makes its own store, with the leader's vocabulary."""
     text = gather_for_training(config.data)
     agreement.on_text(text.digests)
-    model = hosts.from_leader(lambda: _vocabulary(config, run, fork, text).model.hex())
-    data = prepare(config.data, text, Tokenizer(bytes.fromhex(model)))
+    tokenizer = agreement.on_tokenizer(lambda: _vocabulary(config, run, fork, text))
+    data = prepare(config.data, text, tokenizer)
     agreement.on_store(data)
     return text, data
 
@@ -102,7 +103,7 @@ def _learn(
     batches: Batches,
     mesh: Mesh,
 ) -> None:
-    program = Program(config, tokenizer.size, mesh)
+    program = Program(config, tokenizer.size, mesh, tokenizer.start_id)
     description = Description.of(config, tokenizer)
     at_once = batches.micro_batch_tokens
     valid = text.scored.get("valid")

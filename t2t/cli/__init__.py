@@ -5,7 +5,18 @@ import sys
 
 import typer
 
-from t2t.cli import average, data, doctor, evaluate, prepare, score, train, translate
+from t2t.cli import (
+    average,
+    convert,
+    data,
+    doctor,
+    evaluate,
+    prepare,
+    rescore,
+    score,
+    train,
+    translate,
+)
 from t2t.errors import UserError
 
 app = typer.Typer(
@@ -20,6 +31,10 @@ app.command("prepare")(prepare.prepare)
 app.command("eval")(evaluate.evaluate)
 app.command("translate")(translate.translate)
 app.command("score")(score.score)
+app.command("rescore")(rescore.rescore)
+app.command("import")(convert.import_model)
+app.command("export")(convert.export)
+app.command("quantize")(convert.quantize)
 app.command("average")(average.average)
 app.command("doctor")(doctor.doctor)
 _data = typer.Typer(help="Look at a corpus.", no_args_is_help=True, rich_markup_mode=None)

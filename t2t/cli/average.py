@@ -26,8 +26,8 @@ def average(
         raise UserError("Give --last or --checkpoint, not both.")
 
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
-    from t2t import api
+    from t2t.api import checkpoints
     from t2t.files import locate
 
-    steps = api.average(locate(run), locate(output), last, checkpoint or [])
+    steps = checkpoints.average(locate(run), locate(output), last, checkpoint or [])
     print(f"{locate(output)} holds {steps_text(steps)}.")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from t2t.cli import corpus
-from t2t.cli.arguments import AsJson, Encoding
+from t2t.cli.arguments import AsJson, Encoding, From, To
 from t2t.cli.reports import report_text
 from t2t.errors import UserError
 
@@ -16,7 +16,7 @@ def evaluate(
         list[str] | None,
         Argument(
             metavar="[MODEL] [decode.KEY=VALUE]...",
-            help="A run or model folder, by default the latest run; and settings of the search.",
+            help="As for translate, by default the latest run; and settings of the search.",
         ),
     ] = None,
     split: Annotated[Literal["valid", "test"], Option(help="Which of the run's corpora.")] = "test",
@@ -25,6 +25,8 @@ def evaluate(
     test: Annotated[
         str | None, Option(metavar="CORPUS", help="Or this one, in any form that train reads.")
     ] = None,
+    source_lang: From = None,
+    target_lang: To = None,
     columns: corpus.Columns = None,
     delimiter: corpus.Delimiter = None,
     encoding: Encoding = None,
@@ -58,9 +60,13 @@ def evaluate(
     else:
         model, overrides = Run.latest().folder, arguments or []
 
-    from t2t import api, hosts
+    from t2t import hosts
+    from t2t.api import testing
 
-    report = api.evaluate(model, pairs, overrides, checkpoint, locate(output) if output else None)
+    folder = locate(output) if output else None
+    report = testing.evaluate(
+        model, pairs, overrides, checkpoint, folder, (source_lang, target_lang)
+    )
     if not hosts.is_leader():
         return
     if as_json:

@@ -18,6 +18,8 @@ def scores_text(scores: "Scores", beside_paper_style: str = "") -> str:
 
 
 def steps_text(steps: Sequence[int]) -> str:
+    if not steps:
+        return "the model"
     if len(steps) == 1:
         return f"the checkpoint of step {steps[0]}"
     return f"the average of steps {', '.join(map(str, steps))}"

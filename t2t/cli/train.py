@@ -30,7 +30,7 @@ def train(
         str | None, Option(metavar="RUN[:STEP]", help="Start from another run's checkpoint.")
     ] = None,
     init: Annotated[
-        str | None, Option(metavar="MODEL", help="Fine-tune this run or model folder.")
+        str | None, Option(metavar="MODEL", help="Fine-tune this folder or Hugging Face name.")
     ] = None,
     source_lang: corpus.From = None,
     target_lang: corpus.To = None,
@@ -72,15 +72,15 @@ def train(
             raise UserError("--fork needs a config. Give the run's config.yaml, or use --init.")
         config = _from_corpus(names, overrides, reading, files, init)
 
-        from t2t import api
+        from t2t.api.choosing import choose
         from t2t.runs import Run
 
-        config = api.choose(config, Run.of(config, run), overrides, minutes)
+        config = choose(config, Run.of(config, run), overrides, minutes)
 
-    from t2t import api
+    from t2t.api import training
     from t2t.runs import Run
 
-    api.train(config, run, fork=fork)
+    training.train(config, run, fork=fork)
     if config.data.test or config.data.valid:
         _score(Run.of(config, run), "test" if config.data.test else "valid")
 
@@ -117,13 +117,13 @@ def _from_corpus(
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
     if init and not (reading.source_lang and reading.target_lang):
-        from t2t import api
+        from t2t.api.loading import load
 
-        task = api.load(init).description.task
+        task = load(init).description.task
         reading = replace(
             reading,
-            source_lang=reading.source_lang or task.source_lang,
-            target_lang=reading.target_lang or task.target_lang,
+            source_lang=reading.source_lang or task.source_lang or None,
+            target_lang=reading.target_lang or task.target_lang or None,
         )
     data = {"valid": HELD_OUT, "test": HELD_OUT, "clean": RULES} | reading.data(names, **files)
     first = Path(files["source"] or names[0]).absolute()
@@ -136,10 +136,11 @@ def _from_corpus(
 
 
 def _score(run: "Run", split: str) -> None:
-    from t2t import api, hosts
+    from t2t import hosts
+    from t2t.api import testing
 
-    report = api.evaluate(run.folder, split)
-    before = api.score_at_start(run, report)
+    report = testing.evaluate(run.folder, split)
+    before = testing.score_at_start(run, report)
     if not hosts.is_leader():
         return
     print(report.result.samples(), report_text(report), sep="\n")

@@ -1,23 +1,25 @@
 import contextlib
-import os
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from t2t.cli.arguments import Encoding
+from t2t.cli import lines
+from t2t.cli.arguments import Align, Encoding, From, Models, Output, To
 from t2t.errors import UserError
 
 
 def translate(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model folder.")],
+    models: Models,
     input_file: Annotated[
         Path | None, Option("--input", help="A sentence or a paragraph a line. [default: stdin]")
     ] = None,
-    output: Annotated[Path | None, Option(help="Where to write. [default: stdout]")] = None,
-    source_lang: Annotated[str | None, Option("--from", help="Must be the model's.")] = None,
-    target_lang: Annotated[str | None, Option("--to", help="Must be the model's.")] = None,
+    output: Output = None,
+    source_lang: From = None,
+    target_lang: To = None,
     beam: Annotated[int | None, Option(min=1, help="1 is greedy. [default: the model's]")] = None,
     alpha: Annotated[
         float | None, Option(min=0, help="The length penalty. [default: the model's]")
@@ -25,41 +27,72 @@ def translate(
     no_split: Annotated[
         bool, Option("--no-split", help="Keep lines whole, and do not look for sentences.")
     ] = False,
+    n_best: Annotated[
+        int | None, Option(min=1, help="So many translations or samples a line, as JSON Lines.")
+    ] = None,
+    align: Align = False,
+    jsonl: Annotated[
+        bool, Option("--jsonl", help="JSON Lines with scores. --n-best and --align imply it.")
+    ] = False,
+    prefix: Annotated[str | None, Option(help="Every translation begins with this.")] = None,
+    prefixes: Annotated[Path | None, Option(help="Or each with its line of this file.")] = None,
+    no_repeat: Annotated[
+        int | None, Option(min=1, metavar="N", help="No N tokens in a row twice in a sentence.")
+    ] = None,
+    sample: Annotated[
+        bool, Option("--sample", help="Draw at random. The next four options imply it.")
+    ] = False,
+    temperature: Annotated[float | None, Option(help="Less is safer. [default: 1]")] = None,
+    top_k: Annotated[int | None, Option(help="Draw from so many of the likeliest tokens.")] = None,
+    top_p: Annotated[float | None, Option(help="Or from the fewest with this probability.")] = None,
+    seed: Annotated[int | None, Option(help="Decides the draws. [default: 0]")] = None,
     encoding: Encoding = None,
 ) -> None:
     """Translate text, line for line.
 
-    Example: echo "A dog runs." | t2t translate runs/multi30k
+    Example: echo "A dog runs." | t2t translate google-t5/t5-small --to de
     """
-    from t2t import api, languages, machine
-    from t2t.console import notice, progress
-    from t2t.data.readers.streams import bursts, open_bytes, open_output
-    from t2t.files import check_writable
+    from t2t.console import notice
+    from t2t.data.readers.streams import bursts, open_bytes, read_lines
+    from t2t.data.text import lines_of
 
-    if output and (output.is_dir() or (input_file and output.resolve() == input_file.resolve())):
-        raise UserError(f"{output} is a folder or the input. Give --output a file of its own.")
-    if output and (output.is_file() or not output.exists()):
-        check_writable(output.parent, "Choose another --output.")
-    if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
-        notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
-    predictor = api.load(model)
-    task = predictor.description.task
-    for asked, known in (source_lang, task.source_lang), (target_lang, task.target_lang):
-        if asked and asked.lower() != known.lower() and not languages.closeness(asked, known):
-            raise UserError(
-                f"{model} translates from {task.source_lang} to {task.target_lang} only."
-            )
+    drawing = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    drawing = {key: value for key, value in drawing.items() if value is not None}
+    sampling = drawing if sample or drawing else None
+    if sampling is not None and beam:
+        raise UserError("Sampling has no beam. For several samples a line, give --n-best.")
+    if prefix and prefixes:
+        raise UserError("Give --prefix or --prefixes, not both.")
+    lines.check_output(output, input_file, prefixes)
+    openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
+    predictor = lines.load(models, source_lang, target_lang)
+    wish = predictor.wish(beam, alpha, n_best or 1, no_repeat, sampling)
 
     with contextlib.ExitStack() as files:
         reader = files.enter_context(open_bytes(input_file)) if input_file else sys.stdin.buffer
-        writer = files.enter_context(open_output(output)) if output else sys.stdout.buffer
-        is_watched = reader.isatty() or writer.isatty()  # A bar would get in the way.
-        show = None if is_watched else files.enter_context(progress("Translating lines", None))
+        label = None if reader.isatty() else "Translating lines"
+        write = files.enter_context(lines.writing(output, label))
         if reader.isatty():
-            notice(f"Type {task.source_lang}, a line at a time. Ctrl-D ends.")
-        lines, done = bursts(reader, input_file or "The input", encoding), 0
-        for translations in predictor.stream(lines, beam, alpha, split=not no_split):
-            writer.write("".join(f"{line}\n" for line in translations).encode())
-            writer.flush()
-            if show:
-                show(done := done + len(translations))
+            language = predictor.description.task.source_lang or "text"
+            notice(f"Type {language}, a line at a time. Ctrl-D ends.")
+        first = 1
+        for sources in _portions(bursts(reader, input_file or "The input", encoding)):
+            sources = lines_of(sources, "lines to translate")
+            own = lines_of(islice(openings, len(sources)), "prefixes")
+            found = predictor.search_lines(sources, wish, not no_split, own, align, first)
+            first += len(sources)
+            if jsonl or n_best or align:
+                write(
+                    lines.as_json(source=source, translations=list(map(lines.fields, candidates)))
+                    for source, candidates in zip(sources, found, strict=True)
+                )
+            else:
+                write(candidates[0].text for candidates in found)
+        if prefixes and next(openings, None) is not None:
+            raise UserError(f"{prefixes} has more lines than the input, which has {first - 1:,}.")
+
+
+def _portions(bursts: Iterable[list[str]]) -> Iterator[list[str]]:
+    for burst in bursts:
+        for start in range(0, len(burst), lines.AT_ONCE):
+            yield burst[start : start + lines.AT_ONCE]

@@ -4,26 +4,29 @@ import functools
 import json
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from t2t.config import DataConfig
 from t2t.data.cleaning import KEPT, REASONS
+from t2t.data.imported_tokenizer import tokenizer_of
 from t2t.data.readers.request import Block
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
+from t2t.data.text import Pair
 from t2t.data.tokenizer import Tokenizer
 from t2t.data.workers import in_parallel
 
 _PAIRS_A_WORKER = 100_000  # Fewer are done before another process would have started.
+Files = tuple[tuple[str, bytes], ...]
 
 
 @functools.lru_cache(maxsize=1)
-def _tokenizer(vocabulary: bytes, thread: int) -> Tokenizer:
+def _tokenizer(vocabulary: Files, thread: int) -> Tokenizer:
     """A worker keeps the words that it has seen, and shares them with no other."""
-    return Tokenizer(vocabulary)
+    return tokenizer_of(dict(vocabulary))
 
 
 class Encoded(NamedTuple):
@@ -37,10 +40,19 @@ class Encoded(NamedTuple):
 def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Encoded]:
     """In the corpus's order, with a few blocks of lines in memory at a time."""
     jobs = (
-        (block, verdicts, part.weight, tokenizer.model, data)
+        (block, verdicts, part.weight, tuple(tokenizer.files.items()), data)
         for part, block, verdicts in text.blocks()
     )
     return in_parallel(_encode_block, jobs, text.lines // _PAIRS_A_WORKER)
+
+
+def encode_pairs(
+    pairs: Iterable[Pair], tokenizer: Tokenizer, languages: tuple[str, str]
+) -> tuple[Ragged, Ragged]:
+    """Normalised pairs as the model takes them."""
+    sources, targets = zip(*pairs, strict=True)
+    source = tokenizer.source.encode_by_word(sources).after(tokenizer.request(*languages))
+    return source, tokenizer.encode_by_word(targets)
 
 
 def dropped_line(block: Block, index: int, reason: str) -> str:
@@ -51,14 +63,16 @@ def dropped_line(block: Block, index: int, reason: str) -> str:
 
 
 def _encode_block(
-    block: Block, verdicts: np.ndarray, weight: float, vocabulary: bytes, data: DataConfig
+    block: Block, verdicts: np.ndarray, weight: float, vocabulary: Files, data: DataConfig
 ) -> Encoded:
     tokenizer = _tokenizer(vocabulary, threading.get_ident())
-    source, target = map(tokenizer.encode_by_word, zip(*block, strict=True))
-    shorter, longer = np.sort([source.lengths(), target.lengths()], axis=0)  # With the end token.
+    source, target = encode_pairs(block, tokenizer, data.languages)
+    request = len(tokenizer.request(*data.languages))
+    shorter, longer = np.sort([source.lengths() - request, target.lengths()], axis=0)
+    is_too_long = np.maximum(source.lengths(), longer) > data.max_length  # With the end token.
     faults = {
         "empty": (REASONS["empty"], shorter == 1),
-        "max_length": (f"over data.max_length={data.max_length}", longer > data.max_length),
+        "max_length": (f"over data.max_length={data.max_length}", is_too_long),
     }
     if ratio := data.max_length_ratio:
         is_lopsided = longer - 1 > ratio * (shorter - 1)

@@ -63,7 +63,7 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
             raise UserError(f"No training pair is left: {_dropped(counts)}.\nRaise that limit.")
         return counts
 
-    limits = data.max_length, data.max_length_ratio
+    limits = data.max_length, data.max_length_ratio, *tokenizer.request(*data.languages)
     key = fingerprint(_RECIPE, text.key, tokenizer.sha256, limits)
     folder, counts = cache.cached(f"stores/{key}", encode)
     source, target = (store.read(folder, side, dtype) for side in ("source", "target"))

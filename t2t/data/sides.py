@@ -26,6 +26,12 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets).astype(np.int32)
 
+    def after(self, opening: Sequence[int]) -> "Ragged":
+        """Each sequence with `opening` before it."""
+        places = np.repeat(self.offsets[:-1], len(opening))
+        values = np.insert(self.values, places, np.tile(np.array(opening, np.int32), len(self)))
+        return Ragged(values, self.offsets + len(opening) * np.arange(len(self) + 1))
+
     def take(self, indices: np.ndarray) -> "Ragged":
         starts = self.offsets[indices]
         lengths = self.offsets[indices + 1] - starts

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import re
 from array import array
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -16,13 +18,17 @@ from t2t.data.text import normalise
 # space, and so cannot otherwise be in normalised text.
 _MARK, _MARK_IN_TRANSIT = "\u2581", "\x1f"
 _WORDS_REMEMBERED = 600_000
+SUBWORDS_FILE = "subwords.model"
 
 
 class Tokenizer:
     """Decoding returns exactly the normalised text that was encoded, whatever its characters."""
 
+    start_id: int | None = None
+
     def __init__(self, model: bytes) -> None:
         self.model = model
+        self.files = {SUBWORDS_FILE: model}
         self.sha256 = hashlib.sha256(model).hexdigest()
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.size: int = self._pieces.get_piece_size()
@@ -30,6 +36,30 @@ class Tokenizer:
         self.end_id: int = self._pieces.eos_id()
         self.unknown_id: int = self._pieces.unk_id()
         self._words: dict[str, bytes] = {}
+
+    @property
+    def source(self) -> "Tokenizer":
+        """That of the source side, which an imported model may cut differently."""
+        return self
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        """Each token's spelling."""
+        return self._pieces.id_to_piece(list(range(self.size)))
+
+    @property
+    def unusable_ids(self) -> list[int]:
+        return [self.pad_id, self.unknown_id]
+
+    @cached_property
+    def blank_ids(self) -> list[int]:
+        """The tokens that leave no visible text, the end token among them."""
+        unsure = (n for n, piece in enumerate(self.pieces) if not piece.lstrip(_MARK).isalnum())
+        return [token for token in unsure if not self.decode([token])]
+
+    def request(self, source_lang: str, target_lang: str) -> list[int]:
+        """The tokens before a source that ask for this pair of languages."""
+        return []
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, and then the end id."""
@@ -56,7 +86,7 @@ class Tokenizer:
 
     def spellings_in(self, other: "Tokenizer") -> list[list[int]]:
         """For each token, the ids of `other` that spell it: the longest that fits, and so on."""
-        ids = {other._pieces.id_to_piece(token): token for token in range(other.size)}
+        ids = {piece: token for token, piece in enumerate(other.pieces)}
 
         def spell(piece: str) -> list[int]:
             if not piece:
@@ -64,16 +94,17 @@ class Tokenizer:
             for end in range(len(piece), 0, -1):
                 if piece[:end] in ids:
                     return [ids[piece[:end]], *spell(piece[end:])]
-            return [*(ids[f"<0x{byte:02X}>"] for byte in piece[0].encode()), *spell(piece[1:])]
+            in_bytes = (ids.get(f"<0x{byte:02X}>", other.unknown_id) for byte in piece[0].encode())
+            return [*in_bytes, *spell(piece[1:])]
 
-        return [spell(self._pieces.id_to_piece(token)) for token in range(self.size)]
+        return list(map(spell, self.pieces))
 
     def starts_word(self, token: int) -> bool:
-        return self._pieces.id_to_piece(token).startswith(_MARK)
+        return self.pieces[token].startswith(_MARK)
 
     def starts_character(self, token: int) -> bool:
         """All tokens do, but for the later bytes of a character that the vocabulary lacks."""
-        return not (self._pieces.is_byte(token) and self._pieces.id_to_piece(token)[3] in "89AB")
+        return not re.fullmatch("<0x[89AB].>", self.pieces[token])
 
 
 def escape(text: str) -> str:

@@ -1,1 +1,1 @@
-"""Beam search, the cached model that it steps, and the engine that batches and compiles."""
+"""The searches, the cached model that they step, and the engine that batches and compiles."""

@@ -14,11 +14,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from t2t.data.sides import Side
 from t2t.model import Transformer
-from t2t.model.attention import Context, scaled_dot_product_attention
+from t2t.model.attention import Attend, Context, scaled_dot_product_attention
 
 
 class Cache(NamedTuple):
-    position: Int[Array, " sentences"]  # The same for all.
+    position: Int[Array, " sentences"]
     memories: list[Context]  # For each layer, [sentences heads source d].
     memory_mask: Bool[Array, "sentences 1 source"]
     past: list[Context]  # For each layer, [sentences heads slots d].
@@ -49,13 +49,15 @@ def step(
     parents: Int[Array, "sentences beams"],
 ) -> tuple[Float[Array, "sentences beams vocabulary"], Cache]:
     _, beams, slots = cache.ancestors.shape
-    first_slot = cache.position[0] * beams
-    own_slot = jnp.arange(slots)[None] == first_slot + jnp.arange(beams)[:, None]
-    ancestors = jnp.take_along_axis(cache.ancestors, parents[:, :, None], axis=1) | own_slot[None]
+    first_slot = cache.position * beams
+    own_slot = (
+        jnp.arange(slots)[None, None] == (first_slot[:, None] + jnp.arange(beams)[None])[..., None]
+    )
+    ancestors = jnp.take_along_axis(cache.ancestors, parents[:, :, None], axis=1) | own_slot
     past = list(cache.past)
 
     def store(old: Array, new: Array) -> Array:
-        return jax.lax.dynamic_update_slice_in_dim(old, new, first_slot, axis=2)
+        return jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=1))(old, new, first_slot)
 
     def recall(layer: int, new: Context) -> Context:
         past[layer] = jax.tree.map(store, past[layer], new)
@@ -63,7 +65,9 @@ def step(
 
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
     x = model.embeddings.embed_target(tokens, positions, slots // beams, rngs=None)
-    attend_back = partial(scaled_dot_product_attention, mask=ancestors)
+    attend_back: Attend = partial(scaled_dot_product_attention, mask=ancestors)
+    if (relative := model.decoder.positions) is not None:
+        attend_back = relative(attend_back, positions[:, :1], jnp.arange(slots)[None] // beams)
     attend_across = partial(scaled_dot_product_attention, mask=cache.memory_mask)
     hidden = model.decoder(x, cache.memories, attend_back, attend_across, recall=recall)
     log_probs = jax.nn.log_softmax(model.embeddings.logits(hidden))

@@ -1,26 +1,27 @@
-"""Many sentences through one compiled search: sorted by length, spread over the devices."""
+"""Models on their devices: lists of tokens in, hypotheses or probabilities out."""
 
+import math
+import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
-from jaxtyping import Array, Int
+from jax.sharding import Mesh, NamedSharding
 
 from t2t import devices
 from t2t.blueprint import Blueprint, Parameters
-from t2t.config import DecodeConfig
-from t2t.data.sides import Side
-from t2t.decoding import cache
-from t2t.decoding.beam import BeamSearch, Hypotheses
-from t2t.decoding.constraints import never_blank
+from t2t.config import DecodeConfig, Sampling
+from t2t.data.sides import Batch, Side
+from t2t.decoding import forced
+from t2t.decoding.pool import Pool, Sentence
+from t2t.decoding.programs import Given, Job
+from t2t.decoding.shapes import Shapes, power_of_two
 
-_NARROWEST = 32
-_SLOTS_ON_CPU, _SLOTS_ON_ACCELERATOR = 3_000, 24_000  # Of one device's cache, in each layer.
+_FORCED_TOKENS = 512  # On a device at once. Each has the whole vocabulary's logits.
 
 
 class Found(NamedTuple):
@@ -30,60 +31,106 @@ class Found(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Engine:
-    """The weights are arguments of the compiled search, so new ones compile nothing again."""
+class Wish:
+    """How to search. With `sampling`, the beam is the number of samples."""
 
-    blueprint: Blueprint
+    decode: DecodeConfig
+    best: int = 1
+    no_repeat: int | None = None
+    sampling: Sampling | None = None
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The weights are arguments of the compiled programs, so new ones compile nothing again."""
+
+    blueprints: tuple[Blueprint, ...]
+    weights: list[Parameters]
+    """Of each member of the ensemble: transposed, and on the mesh."""
     mesh: Mesh
     end_id: int
-    unusable_ids: tuple[int, ...]
-    blank_ids: tuple[int, ...]
+    unusable_ids: Sequence[int]
+    blank_ids: Sequence[int]
 
     def search(
         self,
-        parameters: Parameters,
         sources: Sequence[list[int]],
-        decode: DecodeConfig,
-        best: int = 1,
+        wish: Wish,
+        prefixes: Sequence[list[int]] | None = None,
         show: Callable[[int], None] = lambda done: None,
     ) -> list[list[Found]]:
-        """For each source, in the order given, up to `best` hypotheses with the best first."""
-        found: dict[int, list[Found]] = {}
-        for indices, rows, width in self.batches(sources, decode):
-            batch = [sources[index] for index in indices]
-            batch += [[]] * (rows - len(batch))
-            limits = np.array([self._limit(len(source), decode) for source in batch], np.int32)
-            inputs = devices.place((Side.of(batch, width), limits), self.mesh, devices.ROWS)
-            shape = decode.beam, best, self._limit(width, decode)
-            with devices.matmul_precision(self.blueprint.dtype):
-                hypotheses = search_batch(self, parameters, *inputs, decode.alpha, *shape)
-            results = map(self._unpad, *devices.fetch(hypotheses))
-            found.update(zip(indices, results, strict=False))
-            show(len(found))
-        return [found[index] for index in range(len(sources))]
+        """For each source, in the order given, up to `wish.best` hypotheses."""
+        if len(sources) == 1 and self.mesh.size > 1 and not self.mesh.is_multi_process:
+            return self._on_first_device.search(sources, wish, prefixes, show)
+        pairs = zip(sources, prefixes or [[]] * len(sources), strict=True)
+        sentences = [self._sentence(source, prefix, wish) for source, prefix in pairs]
+        job, found = self.job(wish), {}
+        given = self._given._replace(alpha=np.float32(wish.decode.alpha))
+        parameters = sum(tensor.size for member in self.weights for tensor in member.values())
+        pool = Pool(job, given, Shapes.of(job, parameters), sentences)
+        with devices.matmul_precision(self.blueprints[0].dtype):
+            for number, tokens, scores in pool.results():
+                found[number] = self._unpad(tokens, scores)
+                show(len(found))
+        return [found[number] for number in range(len(sources))]
 
-    def _limit(self, source_length: int, decode: DecodeConfig) -> int:
-        """Both lengths count the end token. Three always leave room for a visible one."""
-        if source_length == 0:
-            return 0
-        limit = max(3, source_length + decode.extra_length)
-        config = self.blueprint.config
-        return min(limit, config.max_positions) if config.positions == "learned" else limit
+    def read(
+        self, pairs: Sequence[tuple[list[int], list[int]]]
+    ) -> Iterator[tuple[int, forced.Reading]]:
+        """Each pair's number and reading, in no particular order."""
+        job = Job(self.blueprints, self.mesh, self.end_id, beam=1)
+        widths = [max(32, power_of_two(max(map(len, pair)))) for pair in pairs]
+        by_width = sorted(range(len(pairs)), key=widths.__getitem__)
+        for width, group in groupby(by_width, widths.__getitem__):
+            numbers, rows = list(group), self.mesh.size * max(1, _FORCED_TOKENS // width)
+            rows = rows if len(numbers) > self.mesh.size else self.mesh.size
+            for first in range(0, len(numbers), rows):
+                own = numbers[first : first + rows]
+                padded = [pairs[number] for number in own] + [([], [])] * (rows - len(own))
+                batch = Batch(*(Side.of(side, width) for side in zip(*padded, strict=True)))
+                with devices.matmul_precision(self.blueprints[0].dtype):
+                    placed = devices.place(batch, self.mesh, devices.ROWS)
+                    readings = devices.fetch(forced.read(job, self.weights, placed))
+                for number, log_probs, attention in zip(own, *readings, strict=False):
+                    source, target = map(len, pairs[number])
+                    yield number, forced.Reading(log_probs[:target], attention[:target, :source])
 
-    def batches(
-        self, sources: Sequence[list[int]], decode: DecodeConfig
-    ) -> Iterator[tuple[list[int], int, int]]:
-        """Indices, rows and width. Widths are powers of two, and each has two numbers of rows."""
-        slots = _SLOTS_ON_CPU if devices.is_cpu(self.mesh) else _SLOTS_ON_ACCELERATOR
-        by_width: dict[int, list[int]] = {}
-        for index in sorted(range(len(sources)), key=lambda index: len(sources[index])):
-            width = max(_NARROWEST, 1 << (len(sources[index]) - 1).bit_length())
-            by_width.setdefault(width, []).append(index)
-        for width, indices in by_width.items():
-            each = max(1, slots // (decode.beam * self._limit(width, decode)))
-            rows = self.mesh.size * (each if len(indices) > self.mesh.size else 1)
-            for first in range(0, len(indices), rows):
-                yield indices[first : first + rows], rows, width
+    def job(self, wish: Wish) -> Job:
+        sampling = wish.sampling and wish.sampling.model_copy(update={"seed": 0})
+        settings = wish.decode.beam, wish.best, wish.no_repeat, sampling
+        return Job(self.blueprints, self.mesh, self.end_id, *settings)
+
+    @cached_property
+    def most_tokens(self) -> float:
+        """Of an output, its end token included. Only learned positions run out."""
+        configs = (blueprint.config for blueprint in self.blueprints)
+        return min((c.max_positions for c in configs if c.positions == "learned"), default=math.inf)
+
+    @cached_property
+    def _given(self) -> Given:
+        tokens = np.arange(self.blueprints[0].vocab_size)
+        masks = (np.isin(tokens, ids) for ids in (self.unusable_ids, self.blank_ids))
+        return Given(self.weights, *devices.place(list(masks), self.mesh), alpha=None)
+
+    @cached_property
+    def _on_first_device(self) -> "Engine":
+        """For one sentence. On a CPU, one device's products may then use every core."""
+        mesh = devices.mesh_of([self.mesh.devices.flat[0]])
+        whole = NamedSharding(mesh, devices.WHOLE)
+
+        def first_copy(array: jax.Array) -> jax.Array:
+            copies = [array.addressable_data(0)]
+            return jax.make_array_from_single_device_arrays(array.shape, whole, copies)
+
+        return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
+
+    def _sentence(self, source: list[int], prefix: list[int], wish: Wish) -> Sentence:
+        """The lengths count the end token. Three always leave room for a visible one."""
+        limit = max(3, max(len(source), len(prefix) + 1) + wish.decode.extra_length)
+        # By content, so that a sentence's samples do not depend on its place among the others.
+        seed = wish.sampling.seed if wish.sampling else 0
+        seed = zlib.crc32(np.array([seed, *source], "<i4").tobytes())
+        return Sentence(source, prefix, int(min(limit, self.most_tokens)), seed)
 
     def _unpad(self, tokens: np.ndarray, scores: np.ndarray) -> list[Found]:
         return [
@@ -91,31 +138,3 @@ class Engine:
             for row, score in zip(tokens.tolist(), scores.tolist(), strict=True)
             if np.isfinite(score)
         ]
-
-
-@partial(jax.jit, static_argnames=("engine", "beam", "best", "length"))
-def search_batch(
-    engine: Engine,
-    parameters: Parameters,
-    source: Side,
-    limits: Int[Array, " sentences"],
-    alpha: Any,
-    beam: int,
-    best: int,
-    length: int,
-) -> Hypotheses:
-    def among(ids: tuple[int, ...]) -> Array:
-        return jnp.asarray(np.isin(np.arange(engine.blueprint.vocab_size), ids))
-
-    def on_one_device(parameters: Parameters, alpha: Any, source: Side, limits: Array) -> Any:
-        model = engine.blueprint.build(parameters)
-        unusable, blank = among(engine.unusable_ids), among(engine.blank_ids)
-        step = never_blank(partial(cache.step, model), engine.end_id, unusable, blank)
-        state = jnp.zeros_like(limits), cache.start(model, source, beam, length)
-        search = BeamSearch(step, engine.end_id, beam, alpha, best)
-        return search.finish(search.advance(search.start(state, limits, length), length))
-
-    # Each device has a loop of its own, and waits for no other between steps.
-    specs = devices.WHOLE, devices.WHOLE, devices.ROWS, devices.ROWS
-    on_all = devices.on_each(on_one_device, engine.mesh, specs, devices.ROWS)
-    return on_all(parameters, alpha, source, limits)

@@ -36,11 +36,13 @@ def scaled_dot_product_attention(
     mask: Bool[Array, "batch #queries keys"],
     dropout_rate: float = 0.0,
     rngs: nnx.Rngs | None = None,
+    bias: Float[Array, "batch heads #queries keys"] | None = None,
 ) -> Float[Array, "batch heads queries d_v"]:
-    """softmax(QK^T / sqrt(d_k)) V (equation 1)."""
+    """softmax(QK^T / sqrt(d_k)) V (equation 1). Only relative positions bring a `bias`."""
     d_k = queries.shape[-1]
     scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
-    scores = jnp.where(mask[:, None], scores * d_k**-0.5, -1e30)  # -inf would make padding NaN.
+    scores = scores * d_k**-0.5 if bias is None else scores * d_k**-0.5 + bias
+    scores = jnp.where(mask[:, None], scores, -1e30)  # -inf would make padding NaN.
     weights = dropout(jax.nn.softmax(scores), dropout_rate, rngs)
     return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
 
@@ -65,10 +67,11 @@ class MultiHeadAttention(nnx.Module):
         self.d_k, self.d_v = config.head_widths  # In the paper, both are d_model / heads.
         self.dropout_rate = config.attention_dropout
         together = heads * (2 * self.d_k + self.d_v)  # The authors draw Q, K and V as one matrix.
-        self.query = Projection(d_model, heads * self.d_k, dtype, rngs, fan_out=together)
-        self.key = Projection(d_model, heads * self.d_k, dtype, rngs, fan_out=together)
-        self.value = Projection(d_model, heads * self.d_v, dtype, rngs, fan_out=together)
-        self.output = Projection(heads * self.d_v, d_model, dtype, rngs)
+        projection = partial(Projection, dtype=dtype, rngs=rngs, bias=config.bias)
+        self.query = projection(d_model, heads * self.d_k, fan_out=together)
+        self.key = projection(d_model, heads * self.d_k, fan_out=together)
+        self.value = projection(d_model, heads * self.d_v, fan_out=together)
+        self.output = projection(heads * self.d_v, d_model)
 
     def context(self, x: Float[Array, "batch keys d_model"]) -> Context:
         return Context(self._split_heads(self.key(x)), self._split_heads(self.value(x)))

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 from t2t.config import ModelConfig
 from t2t.model.attention import Attend, Context, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
-from t2t.model.residual import LayerNorm, Residual
+from t2t.model.residual import Residual, make_norm
+from t2t.model.variants.relative_positions import RelativePositions
 
 # Given a layer's number and its new keys and values, returns them with those of earlier steps.
 Recall = Callable[[int, Context], Context]
@@ -55,7 +56,9 @@ class Decoder(nnx.Module):
         self.layers = nnx.List(
             [DecoderLayer(config, dtype, rngs) for _ in range(config.decoder_layers)]
         )
-        self.norm = LayerNorm(config) if config.norm == "pre" else None
+        self.norm = make_norm(config) if config.norm == "pre" else None
+        is_relative = config.positions == "relative"
+        self.positions = RelativePositions(config, True, rngs) if is_relative else None
 
     def read(self, memory: Float[Array, "batch source d_model"]) -> list[Context]:
         """The encoder's output as each layer's keys and values."""

@@ -21,18 +21,24 @@ class Embeddings(nnx.Module):
     """The model's two input layers and its output layer. In the paper they share one table."""
 
     def __init__(
-        self, config: ModelConfig, vocab_size: int, dtype: DTypeLike, rngs: nnx.Rngs
+        self,
+        config: ModelConfig,
+        vocab_size: int,
+        start_id: int | None,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
     ) -> None:
         def table(rows: int) -> nnx.Param:
             normal = jax.random.normal(rngs.params(), (rows, config.d_model), jnp.float32)
             return nnx.Param(normal * config.d_model**-0.5)
 
         self.target = table(vocab_size)
-        self.source = table(vocab_size) if config.embeddings != "shared" else None
-        self.output = table(vocab_size) if config.embeddings == "separate" else None
+        self.source = table(vocab_size) if config.embeddings in ("target", "separate") else None
+        self.output = table(vocab_size) if config.embeddings in ("inputs", "separate") else None
         self.positions = table(config.max_positions) if config.positions == "learned" else None
-        self.d_model = config.d_model
-        self.dropout_rate = config.dropout
+        self.bias = nnx.Param(jnp.zeros(vocab_size, jnp.float32)) if config.output_bias else None
+        self.config = config
+        self.start_id = start_id
         self.dtype = dtype
 
     @jax.named_scope("embeddings")
@@ -53,20 +59,32 @@ class Embeddings(nnx.Module):
         span: int,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
-        """Each position, all below `span`, gets the token before it; the first, a zero vector."""
-        vectors = jnp.where(positions[:, :, None] == 0, 0, self.target[...][previous_tokens])
+        """Each position, all below `span`, gets the token before it; the first, the start."""
+        table = self.target[...]
+        start = 0 if self.start_id is None else table[self.start_id][None, None]
+        vectors = jnp.where(positions[:, :, None] == 0, start, table[previous_tokens])
         return self._add_positions(vectors, positions, span, rngs)
 
     @property
     def output_table(self) -> Float[Array, "vocabulary d_model"]:
         return (self.target if self.output is None else self.output)[...]
 
+    def output_layer(
+        self, hidden: Float[Array, "*batch d_model"]
+    ) -> tuple[Float[Array, "*batch width"], Float[Array, "vocabulary width"]]:
+        """The two factors of the logits. A bias is one more column, which meets a column of 1s."""
+        table = self.output_table
+        if self.config.scale_logits:
+            hidden *= self.config.d_model**-0.5
+        if self.bias is not None:
+            hidden = jnp.concatenate([hidden, jnp.ones_like(hidden[..., :1])], axis=-1)
+            table = jnp.concatenate([table, self.bias[:, None]], axis=-1)
+        return hidden.astype(self.dtype), table
+
     def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
+        hidden, table = self.output_layer(hidden)
         return jnp.einsum(
-            "...d,vd->...v",
-            hidden.astype(self.dtype),
-            self.output_table.astype(self.dtype),
-            preferred_element_type=jnp.float32,
+            "...d,vd->...v", hidden, table.astype(self.dtype), preferred_element_type=jnp.float32
         )
 
     def _add_positions(
@@ -76,9 +94,11 @@ class Embeddings(nnx.Module):
         span: int,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
-        scale = self.d_model**0.5
-        if self.positions is None:
-            encodings = jnp.asarray(sinusoids(span, self.d_model), jnp.float32)[positions]
-        else:
-            encodings = self.positions[...][positions] * scale
-        return dropout(vectors * scale + encodings, self.dropout_rate, rngs)
+        config = self.config
+        scale = config.d_model**0.5 if config.scale_embeddings else 1
+        vectors *= scale
+        if config.positions == "sinusoidal":
+            vectors += jnp.asarray(sinusoids(span, config.d_model), jnp.float32)[positions]
+        elif self.positions is not None:
+            vectors += self.positions[...][positions] * scale
+        return dropout(vectors, config.dropout, rngs)

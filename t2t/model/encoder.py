@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 from t2t.config import ModelConfig
 from t2t.model.attention import Attend, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
-from t2t.model.residual import LayerNorm, Residual
+from t2t.model.residual import Residual, make_norm
+from t2t.model.variants.relative_positions import RelativePositions
 
 
 class EncoderLayer(nnx.Module):
@@ -38,7 +39,9 @@ class Encoder(nnx.Module):
         self.layers = nnx.List(
             [EncoderLayer(config, dtype, rngs) for _ in range(config.encoder_layers)]
         )
-        self.norm = LayerNorm(config) if config.norm == "pre" else None
+        self.norm = make_norm(config) if config.norm == "pre" else None
+        is_relative = config.positions == "relative"
+        self.positions = RelativePositions(config, False, rngs) if is_relative else None
 
     @jax.named_scope("encoder")
     def __call__(

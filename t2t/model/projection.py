@@ -18,16 +18,24 @@ class Projection(nnx.Module):
     """
 
     def __init__(
-        self, inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, fan_out: int = 0
+        self,
+        inputs: int,
+        outputs: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        bias: bool = True,
+        fan_out: int = 0,
     ) -> None:
         limit = math.sqrt(6 / (inputs + (fan_out or outputs)))
         self.weight = nnx.Param(
             jax.random.uniform(rngs.params(), (inputs, outputs), jnp.float32, -limit, limit)
         )
-        self.bias = nnx.Param(jnp.zeros(outputs, jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(outputs, jnp.float32)) if bias else None
         self.dtype = dtype
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)  # Two axes spare XLA transposes.
-        y = matmul(rows, self.weight[...].astype(self.dtype)) + self.bias[None].astype(self.dtype)
+        y = matmul(rows, self.weight[...].astype(self.dtype))
+        if self.bias is not None:
+            y += self.bias[None].astype(self.dtype)
         return y.reshape(*x.shape[:-1], -1)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
 from t2t.model.dropout import dropout
+from t2t.model.variants.rms_norm import RMSNorm
 
 
 class LayerNorm(nnx.Module):
@@ -28,6 +29,10 @@ class LayerNorm(nnx.Module):
         return normal * self.scale[None, None] + self.bias[None, None]
 
 
+def make_norm(config: ModelConfig) -> LayerNorm | RMSNorm:
+    return LayerNorm(config) if config.norm_kind == "layer" else RMSNorm(config)
+
+
 class Residual(nnx.Module):
     """LayerNorm(x + Dropout(Sublayer(x))), or with pre-norm x + Dropout(Sublayer(LayerNorm(x))).
 
@@ -35,7 +40,7 @@ class Residual(nnx.Module):
     """
 
     def __init__(self, config: ModelConfig) -> None:
-        self.norm = LayerNorm(config)
+        self.norm = make_norm(config)
         self.pre_norm = config.norm == "pre"
         self.dropout_rate = config.dropout
 

@@ -17,6 +17,7 @@ class Transformer(nnx.Module):
     """An encoder-decoder with fp32 parameters, whose matrix products are in `dtype`.
 
     It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
+    The decoder starts from the embedding of `start_id`, or without one from a zero vector.
     """
 
     def __init__(
@@ -26,8 +27,9 @@ class Transformer(nnx.Module):
         *,
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
+        start_id: int | None = None,
     ) -> None:
-        self.embeddings = Embeddings(config, vocab_size, dtype, rngs)
+        self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs)
         self.encoder = Encoder(config, dtype, rngs)
         self.decoder = Decoder(config, dtype, rngs)
 
@@ -41,10 +43,12 @@ class Transformer(nnx.Module):
     def encode(
         self, source: Side, *, rngs: nnx.Rngs | None = None, attention: Attention = plain_attention
     ) -> Float[Array, "batch source d_model"]:
-        x = self.embeddings.embed_source(
-            jnp.asarray(source.values), jnp.asarray(source.positions), rngs
-        )
-        return self.encoder(x, attention(source, source, False), rngs)
+        positions = jnp.asarray(source.positions)
+        x = self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs)
+        attend = attention(source, source, False)
+        if self.encoder.positions is not None:
+            attend = self.encoder.positions(attend, positions, positions)
+        return self.encoder(x, attend, rngs)
 
     def decode(
         self,
@@ -59,5 +63,7 @@ class Transformer(nnx.Module):
         positions = jnp.asarray(target.positions)
         x = self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
         attend_back = attention(target, target, True)  # Causal: no token sees a later one.
+        if self.decoder.positions is not None:
+            attend_back = self.decoder.positions(attend_back, positions, positions)
         attend_across = attention(target, source, False)
         return self.decoder(x, self.decoder.read(memory), attend_back, attend_across, rngs)

@@ -1,14 +1,21 @@
 """Translation: text to tokens, tokens to text, and text to scores."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from typing import TYPE_CHECKING, Self
 
+from t2t import languages
 from t2t.console import notice
 from t2t.data.tokenizer import Tokenizer
-from t2t.scoring import Scores, score
+from t2t.errors import UserError
 from t2t.tasks import sentences
+
+if TYPE_CHECKING:
+    from t2t.scoring import Scores
+
+_LONGEST_PAIR = 2048
 
 
 @dataclass(frozen=True)
@@ -16,8 +23,40 @@ class Translation:
     tokenizer: Tokenizer
     source_lang: str
     target_lang: str
+    """Either is empty if an imported model does not say, or leaves a choice."""
     max_length: int
     """The longest side that training saw."""
+    choices: tuple[str, ...] = ()
+    """The target languages of a model that has several."""
+
+    def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
+        """With the languages that are asked for, which the model must have."""
+        sources = [self.source_lang] if self.source_lang else []
+        targets = list(self.choices or filter(None, [self.target_lang]))
+
+        def pick(asked: str | None, own: str, known: list[str]) -> str:
+            found = languages.nearest(asked, known) if asked and known else asked or own
+            if found is None:
+                raise UserError(
+                    f"{model} translates from {self.source_lang or 'its languages'} to "
+                    f"{', '.join(targets) or 'its languages'} only."
+                )
+            return found
+
+        return replace(
+            self,
+            source_lang=pick(source_lang, self.source_lang, sources),
+            target_lang=pick(target_lang, self.target_lang, targets),
+        )
+
+    @cached_property
+    def request(self) -> list[int]:
+        """The tokens before each source."""
+        source_lang = self.source_lang or "en"
+        if not self.target_lang and (self.choices or self.tokenizer.request(source_lang, "en")):
+            among = f", among {', '.join(self.choices)}" if self.choices else ""
+            raise UserError(f"Choose the target language{among}: --to, or in Python target_lang=.")
+        return self.tokenizer.request(source_lang, self.target_lang)
 
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
@@ -27,7 +66,7 @@ class Translation:
         Without `split` a line is one sentence. `first` is the number of the first line.
         """
         texts = [sentences.split(line, self.source_lang) if split else [line] for line in lines]
-        tokens = iter(self.tokenizer.encode(list(chain.from_iterable(texts))))
+        tokens = iter(self.tokenizer.source.encode(list(chain.from_iterable(texts))))
         encoded = [[list(self._cut(next(tokens)[:-1])) for _ in own] for own in texts]
         too_long = [n for n, own in enumerate(encoded, first) if any(parts[1:] for parts in own)]
         if too_long:
@@ -38,30 +77,54 @@ class Translation:
             )
         return [list(chain.from_iterable(own)) for own in encoded]
 
+    def encode_prefixes(
+        self, prefixes: Sequence[str], inputs: Sequence[list[list[int]]], first: int
+    ) -> list[list[int]]:
+        """For each input of the encoded lines, how its output must begin."""
+        if len(prefixes) != len(inputs):
+            raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
+        encoded = self.tokenizer.encode(prefixes)
+        _check_lengths("prefix", encoded, self.max_length, first)
+        lines = zip(encoded, inputs, strict=True)
+        return [[] if part else ids[:-1] for ids, parts in lines for part in range(len(parts))]
+
+    def encode_pairs(
+        self, sources: Sequence[str], targets: Sequence[str], most_tokens: float, first: int
+    ) -> list[tuple[list[int], list[int]]]:
+        """Whole, since nobody knows where a target would have to be cut."""
+        if len(sources) != len(targets):
+            raise UserError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
+        inputs = [[*self.request, *ids] for ids in self.tokenizer.source.encode(sources)]
+        outputs = self.tokenizer.encode(targets)
+        for name, side in ("source", inputs), ("target", outputs):
+            _check_lengths(name, side, min(most_tokens, _LONGEST_PAIR), first)
+        return list(zip(inputs, outputs, strict=True))
+
     def render(self, outputs: Sequence[list[int]]) -> str:
         return sentences.join(map(self.tokenizer.decode, outputs))
 
-    def score(self, hypotheses: Sequence[str], references: Sequence[str]) -> Scores:
-        return score(hypotheses, references, language=self.target_lang)
+    def score(self, hypotheses: Sequence[str], references: Sequence[str]) -> "Scores":
+        from t2t.scoring import score  # Slow to import, and translating does without.
 
-    @property
-    def unusable_ids(self) -> tuple[int, ...]:
-        return self.tokenizer.pad_id, self.tokenizer.unknown_id
-
-    @cached_property
-    def blank_ids(self) -> tuple[int, ...]:
-        """The tokens that leave no visible text, the end token among them."""
-        tokenizer = self.tokenizer
-        return tuple(token for token in range(tokenizer.size) if not tokenizer.decode([token]))
+        return score(hypotheses, references, language=self.target_lang or None)
 
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
         """Parts that fit `max_length`, cut in their second half: between words or characters."""
-        room, start = self.max_length - 1, 0
+        room, start = max(1, self.max_length - 1 - len(self.request)), 0
         while start < len(ids):
             end = start + room
             if end < len(ids):
                 cuts = range(end, start + room // 2, -1)
                 tests = self.tokenizer.starts_word, self.tokenizer.starts_character
                 end = next((cut for starts in tests for cut in cuts if starts(ids[cut])), end)
-            yield [*ids[start:end], self.tokenizer.end_id]
+            yield [*self.request, *ids[start:end], self.tokenizer.end_id]
             start = end
+
+
+def _check_lengths(name: str, encoded: Sequence[list[int]], most: float, first: int) -> None:
+    for number, ids in enumerate(encoded, first):
+        if len(ids) > most:
+            raise UserError(
+                f"The {name} of line {number:,} has {len(ids):,} tokens, and the most is {most:,}. "
+                "Shorten it."
+            )

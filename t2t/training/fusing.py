@@ -21,9 +21,10 @@ _TOLERANCE = 0.05  # Of the largest value. bf16 rounds to 0.004 of it, and a wro
 
 
 def applies(model: ModelConfig, dtype: Any, device: Any, width: int) -> bool:
-    """No kernel has dropout. Sentence-sized rows would be mostly padding in the TPU's."""
+    """No kernel has dropout or a bias. A sentence would be mostly padding in the TPU's."""
     d_k, d_v = model.head_widths
-    if model.attention_dropout or dtype != compute_dtype("auto", device):
+    needs_more = model.attention_dropout or model.positions == "relative"
+    if needs_more or dtype != compute_dtype("auto", device):
         return False
     if device.platform == "tpu":
         return width % SPLASH_BLOCK == 0

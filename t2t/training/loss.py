@@ -42,8 +42,7 @@ def likelihood(
     is_real = target.segments.ravel() > 0
     with jax.named_scope("loss"):
         loss, nll = projected_cross_entropy(  # cross_entropy(logits(hidden)), only faster.
-            hidden.reshape(-1, hidden.shape[-1]).astype(model.embeddings.dtype),
-            model.embeddings.output_table,
+            *model.embeddings.output_layer(hidden.reshape(-1, hidden.shape[-1])),
             target.values.ravel(),
             is_real,
             smoothing,

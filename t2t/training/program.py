@@ -27,10 +27,12 @@ _MOST_AT_ONCE = 6  # Each compilation takes a gigabyte or two.
 
 
 class Program:
-    def __init__(self, config: Config, vocab_size: int, mesh: Mesh) -> None:
+    def __init__(
+        self, config: Config, vocab_size: int, mesh: Mesh, start_id: int | None = None
+    ) -> None:
         dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
         self.config, self.mesh = config, mesh
-        self.blueprint = Blueprint(config.model, vocab_size, dtype)
+        self.blueprint = Blueprint(config.model, vocab_size, dtype, start_id)
         self.fused_widths: Collection[int] = ()
         """Rows of these widths get the platform's attention kernel, in what is compiled next."""
         self._optimizer = adam(config.train, config.model.d_model)

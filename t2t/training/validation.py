@@ -10,7 +10,8 @@ import numpy as np
 from t2t import devices
 from t2t.blueprint import Parameters
 from t2t.console import notice
-from t2t.data.sides import Batch, Ragged
+from t2t.data.encoding import encode_pairs
+from t2t.data.sides import Batch
 from t2t.data.text import Pair
 from t2t.description import Description
 from t2t.errors import UserError
@@ -36,13 +37,11 @@ class Validation:
         self._pairs, self._mesh, self._dtype = pairs, mesh, blueprint.dtype
 
         # BLEU counts every line. The loss counts those of a length that training would keep.
-        sides = map(description.task.tokenizer.encode, zip(*pairs, strict=True))
-        fitting = [
-            p for p in zip(*sides, strict=True) if max(map(len, p)) <= config.data.max_length
-        ]
-        if not fitting:
+        sides = encode_pairs(pairs, description.task.tokenizer, config.data.languages)
+        is_fitting = np.maximum(*(side.lengths() for side in sides)) <= config.data.max_length
+        if not is_fitting.any():
             raise UserError("Every pair of data.valid is longer than data.max_length. Raise that.")
-        source, target = map(Ragged.of, zip(*fitting, strict=True))
+        source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
         packed = config.train.model_copy(update={"batching": "packed"})
         self._batches = make_batches(source, target, packed, mesh, min(at_once, _MOST_TOKENS))
 

@@ -9,14 +9,21 @@ from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig
 from t2t.data.sides import Side
-from t2t.decoding import cache, engine
+from t2t.decoding import cache, programs
+from t2t.decoding.engine import Engine, Wish
+from t2t.decoding.weights import transposed
 from tests import toys
 
 END = 1
 
 
 @pytest.mark.parametrize(
-    "change", [{}, {"norm": "pre", "positions": "learned", "embeddings": "separate", "d_k": 3}]
+    "change",
+    [
+        {},
+        {"norm": "pre", "positions": "learned", "embeddings": "separate", "d_k": 3},
+        {"positions": "relative", "relative_buckets": 4, "relative_distance": 4, "gated": True},
+    ],
 )
 def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
     blueprint = Blueprint(toys.model_config(**change), toys.VOCABULARY)
@@ -46,9 +53,10 @@ def search():
     def search(sources, device_count, scale=1, alpha=3.0):
         mesh = devices.make_mesh(device_count)
         weights = {name: tensor * scale for name, tensor in toys.jittered(blueprint).items()}
-        searcher = engine.Engine(blueprint, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
-        decode = DecodeConfig(beam=3, extra_length=4, alpha=alpha)
-        return [best for (best,) in searcher.search(devices.place(weights, mesh), sources, decode)]
+        placed = [devices.place(transposed(weights), mesh)]
+        engine = Engine((blueprint,), placed, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
+        wish = Wish(DecodeConfig(beam=3, extra_length=4, alpha=alpha))
+        return [best for (best,) in engine.search(sources, wish)]
 
     return search
 
@@ -68,6 +76,6 @@ def test_output_ends_at_the_inputs_length_plus_the_extra(search):
 
 def test_other_weights_lengths_and_alphas_compile_nothing_again(search):
     search(toys.sentences([3]), 1)
-    compiled = engine.search_batch._cache_size()
+    compiled = programs.advance._cache_size()
     search(toys.sentences([20]), 1, scale=2, alpha=0.1)
-    assert engine.search_batch._cache_size() == compiled
+    assert programs.advance._cache_size() == compiled

@@ -12,10 +12,10 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import t2t
+from experiments.tpu_compile.run import search
 from t2t import devices
 from t2t.blueprint import Blueprint
-from t2t.data.sides import Batch, Ragged, Side, lay_out
-from t2t.decoding.engine import Engine, search_batch
+from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.model.attention import plain_attention
 from t2t.training import fusing, program
 from t2t.training.loss import likelihood
@@ -102,7 +102,5 @@ def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
         step = training.trace((2, 480, 27)).lower(lowering_platforms=("cuda",)).as_text()
     assert "all_reduce" in step and "fmha" in step.lower() and "37120x" in step
 
-    engine = Engine(training.blueprint, mesh, 1, (0, 2), (0, 1))
-    arguments = training.blueprint.shapes, Side.of([[5] * 32] * 8), np.full(8, 82, np.int32), 0.6
-    search = search_batch.trace(engine, *arguments, 4, 1, 82).lower(lowering_platforms=("cuda",))
-    assert "stablehlo.while" in search.as_text()
+    lowered = search(training.blueprint, 4, mesh).lower(lowering_platforms=("cuda",))
+    assert "stablehlo.while" in lowered.as_text()

@@ -8,8 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from t2t.config import Sampling
+from t2t.decoding import constraints
 from t2t.decoding.beam import BeamSearch
-from t2t.decoding.constraints import never_blank
+from t2t.decoding.ensemble import ensemble
+from t2t.decoding.sampling import Sampler
 
 SIZE, END, LIMIT = 4, 2, 4
 PREFIXES = sum(SIZE**length for length in range(LIMIT))
@@ -91,10 +94,76 @@ def test_it_stops_only_once_nothing_alive_can_win():
     assert search(table, limits, 4.0, beam=2)[1] > 1  # log 0.3 / 1.5^4 > log 0.6
 
 
+@partial(jax.jit, static_argnames=("beam", "rule"))
+def constrained(table, prefix, prefix_length, beam, rule):
+    step = constraints.constrain(partial(toy_step, table), [rule] if rule else [])
+    model = constraints.start(toy_state(1, beam), beam, prefix[None], prefix_length[None])
+    beams = BeamSearch(step, END, beam, 0.6, min(beam, 2))
+    return beams.finish(beams.advance(beams.start(model, jnp.array([LIMIT]), LIMIT), LIMIT))
+
+
+def best_under(rule, table, prefix=(), beam=27):
+    padded = np.array([*prefix, *[0] * (LIMIT - len(prefix))], np.int32)
+    found = constrained(table, padded, np.int32(len(prefix)), beam, rule)
+    return [up_to_end(row) for row in np.asarray(found.tokens[0])]
+
+
 def test_a_model_that_prefers_silence_still_says_something():
     table = jnp.log(jnp.tile(jnp.array([0.3, 0.25, 0.449, 0.001]), (PREFIXES, 1)))
     unusable, blank = jnp.array([1, 0, 0, 0], bool), jnp.array([1, 1, 1, 0], bool)
-    beams = BeamSearch(never_blank(partial(toy_step, table), END, unusable, blank), END, 1, 0.6)
-    state = beams.start((jnp.zeros(1, int), toy_state(1, 1)), jnp.array([LIMIT]), LIMIT)
-    found = beams.finish(beams.advance(state, LIMIT))
-    assert up_to_end(np.asarray(found.tokens[0, 0])) == [1, 3, END]
+    assert best_under(constraints.never_blank(END, unusable, blank), table, beam=1) == [[1, 3, END]]
+
+
+@given(seed=st.integers(0, 10**6), prefix=st.lists(st.sampled_from([0, 1, 3]), max_size=2))
+def test_a_prefix_gives_the_best_of_those_that_begin_with_it(seed, prefix):
+    table = random_table(seed)
+    allowed = [row for _, row in brute_force(table, LIMIT, 0.6) if row[: len(prefix)] == prefix]
+    assert best_under(None, table, prefix) == allowed[:2]
+
+
+NEVER_REPEAT = {n: constraints.never_repeat(n, SIZE) for n in (1, 2)}
+
+
+@given(seed=st.integers(0, 10**6))
+@pytest.mark.parametrize("n", NEVER_REPEAT)
+def test_blocking_gives_the_best_of_those_that_repeat_nothing(n, seed):
+    table = random_table(seed).copy()
+    table[: 1 + SIZE + SIZE**2, END] -= 8  # Ending early is dear.
+
+    def repeats(row):
+        grams = [tuple(row[i : i + n]) for i in range(len(row) - n + 1)]
+        return len(set(grams)) < len(grams)
+
+    allowed = [row for _, row in brute_force(table, LIMIT, 0.6) if not repeats(row)]
+    assert best_under(NEVER_REPEAT[n], table) == allowed[:2]
+
+
+def test_an_ensemble_is_the_model_of_the_mean_probabilities():
+    tables = [jnp.asarray(random_table(seed)) for seed in (1, 2)]
+    beams = BeamSearch(ensemble([partial(toy_step, table) for table in tables]), END, 27, 0.6, 3)
+    state = beams.start([toy_state(1, 27)] * 2, jnp.array([LIMIT]), LIMIT)
+    expected = brute_force(np.log(np.exp(tables).mean(axis=0)), LIMIT, 0.6)[:3]
+    scores = beams.finish(beams.advance(state, LIMIT)).scores[0]
+    assert scores.tolist() == pytest.approx([score for score, _ in expected], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("how", "shares"),
+    [
+        ({}, [0.4, 0.3, 0.2, 0.1]),
+        ({"temperature": 0.5}, [16 / 30, 9 / 30, 4 / 30, 1 / 30]),
+        ({"temperature": 1e-3}, [1, 0, 0, 0]),
+        ({"top_k": 2}, [4 / 7, 3 / 7, 0, 0]),
+        ({"top_p": 0.75}, [4 / 9, 3 / 9, 2 / 9, 0]),
+        ({"top_k": 3, "top_p": 0.75}, [4 / 7, 3 / 7, 0, 0]),
+    ],
+)
+def test_tokens_are_drawn_as_often_as_the_settings_say(how, shares):
+    table = jnp.log(jnp.tile(jnp.array([0.4, 0.3, 0.2, 0.1]), (PREFIXES, 1)))
+    sampler = Sampler(partial(toy_step, table), END, 4000, 0.0, Sampling(**how))
+    start = sampler.start(toy_state(1, 4000), jnp.array([LIMIT]), LIMIT, jnp.zeros(1, jnp.uint32))
+    tokens, scores = (np.asarray(array[0]) for array in jax.jit(sampler.advance)(start, 9).drawn)
+    assert np.bincount(tokens[:, 0], minlength=SIZE) / 4000 == pytest.approx(shares, abs=0.025)
+    assert set(tokens[:, 0]) == set(np.flatnonzero(shares))
+    exact = {tuple(row): score for score, row in brute_force(np.asarray(table), LIMIT, 0)}
+    assert scores == pytest.approx([exact[tuple(up_to_end(row))] for row in tokens], rel=1e-5)

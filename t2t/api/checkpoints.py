@@ -1,0 +1,71 @@
+"""From a run's checkpoints to a predictor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jax.sharding import Mesh
+
+from t2t import devices
+from t2t.blueprint import Blueprint
+from t2t.cloud import local_copy
+from t2t.config import Config
+from t2t.console import notice_once
+from t2t.description import Description, averaged_steps
+from t2t.errors import UserError
+from t2t.files import check_new_folder
+from t2t.predictor import Predictor
+from t2t.runs import Run
+from t2t.training import best
+from t2t.training.checkpoints import Checkpoints, newest_readable
+
+
+def of_run(mesh: Mesh, run: Run, checkpoint: int | None) -> Predictor:
+    folder = run.folder
+    config = run.config()
+    if checkpoint is not None:
+        return mean_of(run, config, [checkpoint], mesh)
+    checkpoints = Checkpoints(run.checkpoints)
+    steps = checkpoints.steps()
+    if run.has_model:  # It is out of date if the run has gone on, and has got further.
+        newest = max(steps, default=0)
+        if config.train.keep == "best":
+            newest = best.by_bleu(best.scores_in(checkpoints))
+        with local_copy(run.model) as local:
+            if max(averaged_steps(local), default=newest) >= newest:
+                description = replace(Description.read(local), decode=config.decode)
+                return Predictor.read(local, description, mesh, config.train.precision)
+    if not steps:
+        raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
+    step, model = newest_readable(steps, lambda step: mean_of(run, config, [step], mesh))
+    notice_once(f"{folder} has not finished, so this is its newest checkpoint: step {step:,}.")
+    return model
+
+
+def mean_of(
+    run: Run, config: Config, steps: Sequence[int], mesh: Mesh, skip_damaged: bool = False
+) -> Predictor:
+    tokenizer = run.tokenizer()
+    shapes = Blueprint(config.model, tokenizer.size).shapes
+    steps, parameters = Checkpoints(run.checkpoints).average(steps, shapes, skip_damaged)
+    return Predictor(
+        Description.of(config, tokenizer), parameters, steps, mesh, config.train.precision
+    )
+
+
+def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) -> list[int]:
+    """Write the mean of a run's `last` checkpoints, or of those of `steps`, as a model folder."""
+    run = Run(folder)
+    if not run.exists:
+        raise UserError(f"{folder} is not a run folder. Only a run has checkpoints to average.")
+    check_new_folder(output)
+    config, checkpoints = run.config(), Checkpoints(run.checkpoints)
+    if not steps:
+        steps = checkpoints.last(last or config.train.average_last, config.train.steps)
+        steps = steps or checkpoints.steps()[-1:]  # A run that was stopped before its first.
+        if len(steps) < (last or 1):
+            kept = ", ".join(map(str, steps)) or "none"
+            raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")
+    predictor = mean_of(run, config, sorted(set(steps)), devices.own_mesh())
+    predictor.write(output)
+    return predictor.steps

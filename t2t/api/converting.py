@@ -1,0 +1,37 @@
+"""A model as a new folder: as it is, in int8, or in another tool's format."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from t2t.cloud import staged
+from t2t.compress import int8
+from t2t.description import INT8
+from t2t.errors import UserError
+from t2t.interop import to_ctranslate2, to_transformers
+from t2t.predictor import Predictor
+
+_FORMATS = {"transformers": to_transformers, "ctranslate2": to_ctranslate2}
+
+
+def quantize(model: Predictor, name: object, output: Path) -> None:
+    description, weights = model.description, model.weights()
+    if INT8 in description.transforms:
+        raise UserError(f"{name} is in int8 already.")
+    if not all(np.isfinite(tensor).all() for tensor in weights.values()):
+        raise UserError(f"The weights of {name} are not finite: they are damaged or diverged.")
+    description = replace(description, transforms=(*description.transforms, INT8))
+    description.write(output, int8.quantize(weights), model.steps)
+
+
+def export(model: Predictor, name: object, format_name: str, output: Path) -> None:
+    description, writer = model.description, _FORMATS[format_name]
+    obstacles = writer.obstacles(description)
+    if INT8 in description.transforms:
+        obstacles.append("transforms holds int8: export the model that was quantized")
+    if obstacles:
+        lines = [f"{format_name} cannot express {name}:", *(f"  {line}." for line in obstacles)]
+        raise UserError("\n".join(lines))
+    with staged(output) as local:
+        writer.write(description, model.weights(), local)

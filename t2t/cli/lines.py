@@ -1,0 +1,68 @@
+"""What the commands that answer a line with a line share."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from t2t.errors import UserError
+
+if TYPE_CHECKING:
+    from t2t.predictor import Predictor
+
+AT_ONCE = 2048  # Lines in memory. Enough to keep the devices full.
+
+
+def check_output(output: Path | None, *inputs: Path | None) -> None:
+    from t2t.files import check_writable
+
+    if output and (output.is_dir() or output.resolve() in [p.resolve() for p in inputs if p]):
+        raise UserError(f"{output} is a folder or the input. Give --output a file of its own.")
+    if output and (output.is_file() or not output.exists()):
+        check_writable(output.parent, "Choose another --output.")
+
+
+def load(models: Sequence[Path], source_lang: str | None, target_lang: str | None) -> "Predictor":
+    from t2t import machine
+    from t2t.api import loading
+    from t2t.console import notice
+
+    if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
+        notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
+    predictor = loading.load(*models, source_lang=source_lang, target_lang=target_lang)
+    predictor.description.task.encode([""])  # Fails now if a language is yet to be chosen.
+    return predictor
+
+
+@contextlib.contextmanager
+def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
+    """Yield `write(lines)`. With a `label` progress is shown, unless it would be in the way."""
+    from t2t.console import progress
+    from t2t.data.readers.streams import open_output
+
+    with contextlib.ExitStack() as files:
+        writer = files.enter_context(open_output(output)) if output else sys.stdout.buffer
+        show = files.enter_context(progress(label, None)) if label and not writer.isatty() else None
+        done = 0
+
+        def write(lines: Iterable[str]) -> None:
+            nonlocal done
+            encoded = [f"{line}\n".encode() for line in lines]
+            writer.write(b"".join(encoded))
+            writer.flush()
+            if show:
+                show(done := done + len(encoded))
+
+        yield write
+
+
+def fields(record: Any) -> dict[str, Any]:
+    return {key: value for key, value in asdict(record).items() if value is not None}
+
+
+def as_json(**facts: Any) -> str:
+    return json.dumps(facts, ensure_ascii=False)

@@ -1,0 +1,38 @@
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from t2t.cli import lines
+from t2t.cli.arguments import Align, Encoding, From, Models, Output, To
+
+
+def rescore(
+    models: Models,
+    source: Annotated[Path, Option(help="A sentence a line.")],
+    target: Annotated[Path, Option(help="Their translations, line for line.")],
+    output: Output = None,
+    source_lang: From = None,
+    target_lang: To = None,
+    align: Align = False,
+    encoding: Encoding = None,
+) -> None:
+    """How likely a model finds given translations, as JSON Lines.
+
+    Example: t2t rescore runs/multi30k --source mine.en --target mine.de --align
+    """
+    from t2t.data.corpora import two_files
+
+    lines.check_output(output, source, target)
+    pairs, first = iter(two_files(source, target, encoding)), 1
+    predictor = lines.load(models, source_lang, target_lang)
+    with lines.writing(output, "Scoring pairs") as write:
+        while portion := list(islice(pairs, lines.AT_ONCE)):
+            sources, targets = map(list, zip(*portion, strict=True))
+            scores = predictor.score_lines(sources, targets, align, first)
+            write(
+                lines.as_json(source=pair[0], target=pair[1], **lines.fields(score))
+                for pair, score in zip(portion, scores, strict=True)
+            )
+            first += len(portion)

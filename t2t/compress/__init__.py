@@ -1,0 +1,1 @@
+"""Transforms that rewrite a model's weights."""

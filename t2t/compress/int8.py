@@ -1,0 +1,39 @@
+"""Matrices as whole numbers from -127 to 127, with a scale for each output."""
+
+from typing import Any
+
+import numpy as np
+
+from t2t.blueprint import SCALES, TABLES, Parameters
+
+
+def quantize(parameters: Parameters) -> Parameters:
+    result = dict(parameters)
+    for name, axis in _inputs_axes(parameters).items():
+        largest = np.abs(parameters[name]).max(axis, keepdims=True)
+        scales = np.where(largest == 0, 1, largest / 127).astype(np.float32)
+        result[name] = np.rint(parameters[name] / scales).astype(np.int8)
+        result[name + SCALES] = scales.ravel()
+    return result
+
+
+def dequantize(parameters: Parameters) -> Parameters:
+    result = dict(parameters)
+    for name, axis in _inputs_axes(parameters).items():
+        result[name] = result[name] * np.expand_dims(result.pop(name + SCALES), axis)
+    return result
+
+
+def shapes(plain: dict[str, Any]) -> dict[str, Any]:
+    """Tensors of the shapes that `quantize` makes of those in `plain`."""
+    axes = _inputs_axes(plain)
+    return plain | {name + SCALES: np.empty(plain[name].shape[1 - axes[name]]) for name in axes}
+
+
+def _inputs_axes(parameters: Parameters) -> dict[str, int]:
+    """The matrices that take part in products. Norms, biases and positions stay as they are."""
+    return {
+        name: int(name in TABLES)
+        for name in parameters
+        if name in TABLES or name.endswith(".weight")
+    }

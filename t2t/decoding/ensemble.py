@@ -1,0 +1,27 @@
+"""Several models as one, by the mean of their probabilities."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from t2t.decoding.search import Step
+
+
+def mean(log_probs: Sequence[Array]) -> Array:
+    if len(log_probs) == 1:
+        return log_probs[0]
+    return jax.nn.logsumexp(jnp.stack(log_probs), axis=0) - math.log(len(log_probs))
+
+
+def ensemble(steps: Sequence[Step]) -> Step:
+    """Its state is a list of the members'."""
+
+    def step(states: list[Any], tokens: Array, parents: Array) -> tuple[Array, list[Any]]:
+        results = [own(state, tokens, parents) for own, state in zip(steps, states, strict=True)]
+        return mean([log_probs for log_probs, _ in results]), [state for _, state in results]
+
+    return step

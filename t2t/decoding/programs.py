@@ -1,0 +1,141 @@
+"""The compiled parts of decoding: starting sentences, advancing them, and moving them about.
+
+Each device works on rows of its own, and waits for no other within a call.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
+from jaxtyping import Array
+
+from t2t import devices
+from t2t.blueprint import Blueprint, Parameters
+from t2t.config import Sampling
+from t2t.data.sides import Side
+from t2t.decoding import cache, constraints, weights
+from t2t.decoding.beam import BeamSearch
+from t2t.decoding.ensemble import ensemble
+from t2t.decoding.sampling import Sampler
+from t2t.decoding.search import Hypotheses
+from t2t.devices import ROWS, WHOLE
+from t2t.model import Transformer
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a program is compiled for, besides its shapes."""
+
+    blueprints: tuple[Blueprint, ...]
+    mesh: Mesh
+    end_id: int
+    beam: int
+    best: int = 1
+    no_repeat: int | None = None
+    sampling: Sampling | None = None
+
+
+class Given(NamedTuple):
+    """What may change with nothing compiled again."""
+
+    weights: list[Parameters]
+    unusable: Any  # [vocabulary]
+    blank: Any  # [vocabulary]
+    alpha: Any
+
+
+class Sentences(NamedTuple):
+    source: Side
+    prefix: Side
+    limits: Any
+    seeds: Any
+
+
+class Progress(NamedTuple):
+    is_done: Any
+    length: Any
+    found: Hypotheses
+
+
+def models_of(job: Job, all_weights: list[Parameters]) -> list[Transformer]:
+    members = zip(job.blueprints, all_weights, strict=True)
+    return [weights.build(blueprint, own, devices.is_cpu(job.mesh)) for blueprint, own in members]
+
+
+def _search(job: Job, given: Given, models: list[Transformer]) -> Any:
+    rules = [constraints.never_blank(job.end_id, given.unusable, given.blank)]
+    if job.no_repeat:
+        rules.append(constraints.never_repeat(job.no_repeat, len(given.blank)))
+    step = constraints.constrain(ensemble([partial(cache.step, model) for model in models]), rules)
+    if job.sampling:
+        return Sampler(step, job.end_id, job.beam, given.alpha, job.sampling)
+    return BeamSearch(step, job.end_id, job.beam, given.alpha, job.best)
+
+
+@partial(jax.jit, static_argnames="job")
+def start(job: Job, given: Given, sentences: Sentences) -> Any:
+    """The state of a search, with room for as many tokens as the sources are wide."""
+
+    def on_one_device(given: Given, sentences: Sentences) -> Any:
+        source, prefix, limits, seeds = sentences
+        models, size = models_of(job, given.weights), source.values.shape[1]
+        caches = [cache.start(model, source, job.beam, size) for model in models]
+        state = constraints.start(caches, job.beam, prefix.values, prefix.segments.sum(axis=1))
+        search = _search(job, given, models)
+        return search.start(state, limits, size, *[seeds] if job.sampling else [])
+
+    return devices.on_each(on_one_device, job.mesh, (WHOLE, ROWS), ROWS)(given, sentences)
+
+
+@partial(jax.jit, static_argnames="job", donate_argnames="state")
+def advance(job: Job, given: Given, state: Any, steps: Any) -> tuple[Any, Progress]:
+    def on_one_device(given: Given, steps: Any, state: Any) -> tuple[Any, Progress]:
+        search = _search(job, given, models_of(job, given.weights))
+        state = search.advance(state, steps)
+        return state, Progress(search.is_done(state), state.length, search.finish(state))
+
+    on_all = devices.on_each(on_one_device, job.mesh, (WHOLE, WHOLE, ROWS), ROWS)
+    return on_all(given, steps, state)
+
+
+def empty(mesh: Mesh, like: Any, rows: int) -> Any:
+    """A state of sentences that are all done, with `rows` on each device."""
+    leaves, tree = jax.tree.flatten(like)
+    shapes = tuple(((rows * mesh.size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves)
+    return tree.unflatten(_zeros(mesh, shapes))
+
+
+@partial(jax.jit, static_argnames=("mesh", "shapes"))
+def _zeros(mesh: Mesh, shapes: tuple[Any, ...]) -> list[Array]:
+    zeros = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
+    return jax.lax.with_sharding_constraint(zeros, NamedSharding(mesh, ROWS))
+
+
+@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+def move(mesh: Mesh, state: Any, other: Any, places: Any) -> Any:
+    """`state` with each row of `other` at its place on that device. A place of -1 leaves it out.
+
+    Rows are padded or cropped to fit.
+    """
+
+    def on_one_device(state: Any, other: Any, places: Array) -> Any:
+        origins = jnp.argsort(places < 0)
+
+        def move_row(count: Array, state: Any) -> Any:
+            origin = origins[count]
+            return jax.tree.map(partial(_put, origin, places[origin]), state, other)
+
+        return jax.lax.fori_loop(0, (places >= 0).sum(), move_row, state)
+
+    return devices.on_each(on_one_device, mesh, ROWS, ROWS)(state, other, places)
+
+
+@jax.jit
+def _put(origin: Array, place: Array, leaf: Array, other: Array) -> Array:
+    row = jax.lax.dynamic_index_in_dim(other, origin, keepdims=False)
+    margins = [(0, new - old, 0) for new, old in zip(leaf.shape[1:], row.shape, strict=True)]
+    row = jax.lax.pad(row, jnp.zeros((), row.dtype), margins)
+    return jax.lax.dynamic_update_index_in_dim(leaf, row, place, axis=0)

@@ -1,0 +1,86 @@
+"""A search that draws each token at random from the model's distribution."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from t2t.config import Sampling
+from t2t.decoding.beam import length_penalty
+from t2t.decoding.search import Hypotheses, Step, only_end, repeat, token_at, with_token
+
+
+class Draws(NamedTuple):
+    length: Int[Array, " sentences"]  # Tokens chosen so far.
+    limits: Int[Array, " sentences"]  # The most tokens, the end token included.
+    seeds: UInt32[Array, " sentences"]
+    drawn: Hypotheses  # Scored by log-probability; once ended, over the length penalty.
+    is_open: Bool[Array, "sentences samples"]
+    model: Any  # The step function's own state.
+
+
+def narrow(
+    log_probs: Float[Array, "*rows vocabulary"], how: Sampling
+) -> Float[Array, "*rows vocabulary"]:
+    """The temperature, then the `top_k` likeliest, then the fewest of those that hold `top_p`."""
+    logits = (log_probs - log_probs.max(axis=-1, keepdims=True)) / max(how.temperature, 1e-30)
+    if not how.top_k and not how.top_p:
+        return logits
+    size = logits.shape[-1]
+    best, _ = jax.lax.top_k(logits, min(how.top_k or size, size))
+    if how.top_p:
+        shares = jax.nn.softmax(best)
+        best = jnp.where(jnp.cumsum(shares, axis=-1) - shares < how.top_p, best, jnp.inf)
+    return jnp.where(logits >= best.min(axis=-1, keepdims=True), logits, -jnp.inf)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws `samples` hypotheses for each sentence. Their scores are the model's own."""
+
+    step: Step
+    end_id: int
+    samples: int
+    alpha: Any
+    how: Sampling
+
+    def start(
+        self,
+        model: Any,
+        limits: Int[Array, " sentences"],
+        width: int,
+        seeds: UInt32[Array, " sentences"],
+    ) -> Draws:
+        shape = len(limits), self.samples
+        nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.zeros(shape, jnp.float32))
+        is_open = jnp.broadcast_to(limits[:, None] > 0, shape)
+        return Draws(jnp.zeros_like(limits), limits, seeds, nothing, is_open, model)
+
+    def advance(self, draws: Draws, steps: Any) -> Draws:
+        return repeat(self._extend, self.is_done, draws, steps)
+
+    def finish(self, draws: Draws) -> Hypotheses:
+        return draws.drawn
+
+    def is_done(self, draws: Draws) -> Bool[Array, " sentences"]:
+        return ~draws.is_open.any(axis=1) | (draws.length >= draws.limits)
+
+    def _extend(self, draws: Draws) -> Draws:
+        (tokens, scores), length = draws.drawn, draws.length + 1
+        itself = jnp.broadcast_to(jnp.arange(self.samples)[None], scores.shape)
+        log_probs, model = self.step(draws.model, token_at(tokens, draws.length - 1), itself)
+        log_probs = only_end(log_probs, self.end_id, where=length >= draws.limits)
+
+        def draw(seed: Array, position: Array, logits: Array) -> Array:
+            key = jax.random.fold_in(jax.random.key(seed), position)
+            return jax.random.categorical(key, logits)
+
+        chosen = jax.vmap(draw)(draws.seeds, draws.length, narrow(log_probs, self.how))
+        totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
+        ends = chosen == self.end_id
+        totals = jnp.where(ends, totals / length_penalty(length, self.alpha)[:, None], totals)
+        scores = jnp.where(draws.is_open, totals, scores)
+        drawn = Hypotheses(with_token(tokens, draws.length, chosen), scores)
+        return Draws(length, draws.limits, draws.seeds, drawn, draws.is_open & ~ends, model)

@@ -1,0 +1,67 @@
+"""What the searches share.
+
+A search has `start`, `advance`, `is_done` and `finish`. Every leaf of its state leads with the
+sentence axis, and zeros mean a sentence that is done. So sentences can come and go between calls,
+each at a length of its own, and a state grows by being padded with zeros.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+# step(state, tokens, parents) -> (log_probs, state). Hypothesis j is now hypothesis parents[j] of
+# the call before, followed by tokens[j]. In the first call both are zeros, and mean nothing.
+Step = Callable[[Any, Array, Array], tuple[Array, Any]]
+
+
+class Hypotheses(NamedTuple):
+    tokens: Int[Array, "sentences beams length"]
+    scores: Float[Array, "sentences beams"]  # An unused place has minus infinity.
+
+
+def repeat(
+    extend: Callable[[Any], Any], is_done: Callable[[Any], Array], state: Any, steps: Any
+) -> Any:
+    """`extend` so many times, or until all sentences are done."""
+    return jax.lax.while_loop(
+        lambda loop: (loop[0] < steps) & ~is_done(loop[1]).all(),
+        lambda loop: (loop[0] + 1, extend(loop[1])),
+        (0, state),
+    )[1]
+
+
+def only_end(
+    log_probs: Float[Array, "sentences beams vocabulary"],
+    end_id: int,
+    where: Bool[Array, " sentences"],
+) -> Float[Array, "sentences beams vocabulary"]:
+    is_other = jnp.arange(log_probs.shape[2])[None, None] != end_id
+    return jnp.where(is_other & where[:, None, None], -jnp.inf, log_probs)
+
+
+def take(
+    array: Int[Array, "sentences beams *rest"], beams: Int[Array, "sentences chosen"]
+) -> Int[Array, "sentences chosen *rest"]:
+    return jax.vmap(lambda rows, chosen: rows[chosen])(array, beams)
+
+
+def token_at(
+    tokens: Int[Array, "sentences beams length"], position: Int[Array, " sentences"]
+) -> Int[Array, "sentences beams"]:
+    """0 for a position before the first."""
+    return jnp.where(_is_at(tokens, position), tokens, 0).sum(axis=2)
+
+
+def with_token(
+    tokens: Int[Array, "sentences beams length"],
+    position: Int[Array, " sentences"],
+    new: Int[Array, "sentences beams"],
+) -> Int[Array, "sentences beams length"]:
+    return jnp.where(_is_at(tokens, position), new[:, :, None], tokens)
+
+
+def _is_at(tokens: Array, position: Array) -> Array:
+    return jnp.arange(tokens.shape[2])[None, None] == position[:, None, None]

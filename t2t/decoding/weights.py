@@ -1,0 +1,92 @@
+"""Weights laid out for decoding, and the layers that take the plain ones' places to use them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from t2t.blueprint import SCALES, TABLES, Blueprint, Parameters, stored_name
+from t2t.kernels.products import float_product, int8_product
+from t2t.model import Transformer
+from t2t.model.embeddings import Embeddings
+from t2t.model.projection import Projection
+
+
+def transposed(parameters: Parameters) -> Parameters:
+    """Each projection as (outputs, inputs), as the embeddings are. It is its own inverse."""
+    return {name: x.T if name.endswith(".weight") else x for name, x in parameters.items()}
+
+
+def build(blueprint: Blueprint, weights: Parameters, on_cpu: bool) -> Transformer:
+    """The model of `transposed` weights, be they int8 or not."""
+
+    def matrix(name: str) -> _Matrix:
+        return _Matrix(weights[name], weights.get(name + SCALES), blueprint.dtype, on_cpu)
+
+    model = blueprint.build(weights)
+    for path, module in list(nnx.iter_modules(model)):
+        for attribute, child in list(nnx.iter_children(module)):
+            if isinstance(child, Projection):
+                name = stored_name((*path, attribute))
+                swapped = _Projection(matrix(f"{name}.weight"), weights.get(f"{name}.bias"))
+                setattr(module, str(attribute), swapped)
+    tables = {name.split(".")[1]: matrix(name) for name in TABLES & weights.keys()}
+    model.embeddings = _Embeddings(model.embeddings, tables)
+    return model
+
+
+class _Matrix(NamedTuple):
+    values: Any
+    scales: Any
+    dtype: Any
+    on_cpu: bool
+
+    def times(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        rows = x.reshape(-1, x.shape[-1])
+        if self.scales is None:
+            y = float_product(rows.astype(self.dtype), self.values.astype(self.dtype), self.on_cpu)
+        else:
+            y = int8_product(rows, self.values, self.scales)
+        return y.reshape(*x.shape[:-1], -1)
+
+    def rows(self, tokens: Any) -> Array:
+        found = self.values[tokens].astype(jnp.float32)
+        return found if self.scales is None else found * self.scales[tokens][..., None]
+
+
+class _Projection:
+    def __init__(self, matrix: _Matrix, bias: jax.Array | None) -> None:
+        self.matrix, self.bias = matrix, bias
+
+    def __call__(self, x: Float[Array, "batch length inputs"]) -> Float[Array, "batch length _"]:
+        y = self.matrix.times(x)
+        return (y if self.bias is None else y + self.bias[None, None]).astype(self.matrix.dtype)
+
+
+class _Table:
+    """Looks tokens up as an array would, and makes only their rows real."""
+
+    def __init__(self, matrix: _Matrix) -> None:
+        self.matrix = matrix
+
+    def __getitem__(self, tokens: Any) -> Any:
+        return self if tokens is ... else self.matrix.rows(tokens)
+
+
+class _Embeddings(Embeddings):
+    def __init__(self, plain: Embeddings, tables: dict[str, _Matrix]) -> None:
+        for name in "positions", "bias", "config", "start_id", "dtype":
+            setattr(self, name, getattr(plain, name))
+        for name in "source", "target", "output":
+            setattr(self, name, _Table(tables[name]) if name in tables else None)
+
+    def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
+        table: Any = self.output_table
+        if self.config.scale_logits:
+            hidden *= self.config.d_model**-0.5
+        logits = table.matrix.times(hidden)
+        return (
+            logits if self.bias is None else logits + jnp.broadcast_to(self.bias[...], logits.shape)
+        )

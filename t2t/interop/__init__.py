@@ -1,0 +1,1 @@
+"""Other tools' models, in and out. Only here does the code know T5 from Marian."""

@@ -1,0 +1,74 @@
+"""What a family of transformers' models must say of itself, and how its tensors are renamed."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t2t.blueprint import Parameters, check_shapes
+from t2t.config import ModelConfig
+from t2t.data.tokenizer import Tokenizer
+from t2t.errors import UserError
+from t2t.interop.tensors import Tensors
+
+ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_new", "swish": "silu"}
+_SYNONYMS = {"swish": "swish", "gelu_pytorch_tanh": "gelu_tanh"}
+
+
+class Place(NamedTuple):
+    """Where one of our tensors is in their file, and the way there and back."""
+
+    name: str
+    to_theirs: Callable[[np.ndarray], np.ndarray]
+    to_ours: Callable[[np.ndarray], np.ndarray]
+
+
+def activation(name: str) -> str:
+    ours = {theirs: own for own, theirs in ACTIVATIONS.items()} | _SYNONYMS
+    if name not in ours:
+        raise UserError(f"The activation {name} is not among those of t2t: {', '.join(ours)}.")
+    return ours[name]
+
+
+def tying(source: Any, target: Any, output: Any) -> str:
+    """`model.embeddings`, by the tables' content: what a config says of that is often stale."""
+    inputs, outputs = np.array_equal(source, target), np.array_equal(target, output)
+    return [["separate", "target"], ["inputs", "shared"]][inputs][outputs]
+
+
+def to_ours(
+    tensors: Tensors, places: Mapping[str, Place], shapes: Mapping[str, Any], where: object
+) -> Parameters:
+    """`tensors` must hold exactly what the places name."""
+    like = {p.name: p.to_theirs(np.zeros(shapes[name].shape, bool)) for name, p in places.items()}
+    check_shapes(tensors, like, where)
+    return {name: place.to_ours(tensors[place.name]) for name, place in places.items()}
+
+
+def to_theirs(parameters: Parameters, places: Mapping[str, Place]) -> Tensors:
+    return {
+        place.name: np.ascontiguousarray(place.to_theirs(parameters[name]), np.float32)
+        for name, place in places.items()
+    }
+
+
+def obstacles(model: ModelConfig, **allowed: tuple[Any, ...]) -> list[str]:
+    """The fields of `model` with another value than those allowed."""
+    values = model.model_dump() | dict(zip(("d_k", "d_v"), model.head_widths, strict=True))
+    return [
+        f"model.{field} is {values[field]}, and must be {' or '.join(map(str, choices))}"
+        for field, choices in allowed.items()
+        if values[field] not in choices
+    ]
+
+
+def distinct_pieces(tokenizer: Tokenizer) -> list[str]:
+    """Other tools look tokens up by their spelling, so a spare row needs one too."""
+    return [piece or f"<spare_{token}>" for token, piece in enumerate(tokenizer.pieces)]
+
+
+def required(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():
+        raise UserError(f"{folder} lacks {name}. Save the model's tokenizer to the same folder.")
+    return folder / name

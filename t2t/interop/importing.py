@@ -1,0 +1,73 @@
+"""A model that transformers saved, as one of our model folders in the cache."""
+
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from t2t import cache
+from t2t.blueprint import Blueprint
+from t2t.cloud import local_copy
+from t2t.config import DecodeConfig, ModelConfig, validate
+from t2t.description import CONFIG_FILE, Description
+from t2t.errors import UserError
+from t2t.files import fingerprint, locate, read_json
+from t2t.interop import family, hub, marian, t5, tensors
+
+_RECIPE = 1  # Part of the cache's keys: raise it when the same model gives other files.
+_FAMILIES = {"t5": t5, "marian": marian}
+
+
+def resolve(model: object) -> Path:
+    """The folder that MODEL means: itself, or the converted copy of another tool's model."""
+    if (name := hub.name_of(model)) is not None:
+        return _cached(
+            ["hub", name], lambda folder: _convert(hub.download(name, _family), name, folder)
+        )
+    path = locate(str(model))
+    if not (path / CONFIG_FILE).is_file():
+        return path
+    config = read_json(path / CONFIG_FILE)
+    if not isinstance(config, dict) or "format_version" in config:
+        return path
+    _family(config, path)
+    files = sorted(filter(lambda file: file.is_file(), path.iterdir()))
+    facts = [(str(file.absolute()), file.stat().st_size, file.stat().st_mtime) for file in files]
+    return _cached(facts, partial(_convert_folder, path))
+
+
+def _cached(key: Any, make: Any) -> Path:
+    return cache.cached(f"models/{fingerprint(_RECIPE, key)}", make)[0]
+
+
+def _family(config: dict[str, Any], where: object) -> ModuleType:
+    kind = config.get("model_type")
+    if not isinstance(kind, str) or kind not in _FAMILIES:
+        raise UserError(
+            f"The model_type of {where} is {kind!r}. t2t reads its own models, and "
+            "transformers' T5, Flan-T5 and Marian (OPUS-MT)."
+        )
+    return _FAMILIES[kind]
+
+
+def _convert_folder(path: Path, folder: Path) -> dict[str, Any]:
+    with local_copy(path) as local:
+        return _convert(local, path, folder)
+
+
+def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
+    config = read_json(theirs / CONFIG_FILE)
+    kind, stored = _family(config, name), tensors.read(theirs)
+    try:
+        model = validate(ModelConfig, kind.read_model(config, stored), f"{name}'s {CONFIG_FILE}")
+        task = kind.read_task(config, theirs)
+    except UserError as error:
+        raise UserError(f"{name} cannot be imported. {error}") from error
+    except KeyError as error:
+        raise UserError(f"The settings or the vocabulary of {name} lack {error}.") from error
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise UserError(f"The settings or the vocabulary of {name} are damaged: {error}") from error
+    shapes = Blueprint(model, task.tokenizer.size).shapes
+    parameters = family.to_ours(stored, kind.places(model, shapes), shapes, name)
+    Description(task, model, DecodeConfig()).write(folder, parameters)
+    return {"source": str(name)}

@@ -1,0 +1,56 @@
+"""The tensors of a folder that transformers saved. Reading them runs no code."""
+
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from t2t.errors import UserError
+from t2t.files import read_json
+
+Tensors = dict[str, np.ndarray]
+
+
+def read(folder: Path) -> Tensors:
+    """In fp32, from one file or from its shards."""
+    for name, read_file in ("model.safetensors", _safetensors), ("pytorch_model.bin", _pickled):
+        files = [folder / name]
+        if not files[0].is_file():
+            if not (index := folder / f"{name}.index.json").is_file():
+                continue
+            shards = set(read_json(index).get("weight_map", {}).values())
+            files = [folder / Path(shard).name for shard in sorted(shards)]
+        return {key: tensor for file in files for key, tensor in read_file(file).items()}
+    raise UserError(f"{folder} holds neither model.safetensors nor pytorch_model.bin.")
+
+
+def _safetensors(path: Path) -> Tensors:
+    try:
+        tensors = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"{path} is missing or damaged: {error}.\nFetch it again.") from error
+    for name, tensor in tensors.items():
+        if tensor.dtype.kind in "iu":
+            raise UserError(f"{path} holds {name} as {tensor.dtype}. Use the unquantized model.")
+    return {name: tensor.astype(np.float32, copy=False) for name, tensor in tensors.items()}
+
+
+def _pickled(path: Path) -> Tensors:
+    try:
+        import torch
+    except ImportError as error:
+        raise UserError(
+            f"{path} is in PyTorch's format, and converting it once needs PyTorch.\n"
+            'In the clone of t2t, run: make setup EXTRAS=torch, or pip install ".[torch]"'
+        ) from error
+    try:
+        tensors: Any = torch.load(path, map_location="cpu", weights_only=True)
+        return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}
+    except Exception as error:  # A damaged pickle can fail in any way.
+        raise UserError(
+            f"{path} is damaged, or holds more than tensors ({type(error).__name__}).\n"
+            "Fetch it again, or use a copy in safetensors."
+        ) from error

@@ -1,0 +1,121 @@
+"""A model as a folder that `ctranslate2.Translator` opens."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from t2t.blueprint import Parameters
+from t2t.config import ModelConfig
+from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE
+from t2t.description import Description
+from t2t.errors import UserError
+from t2t.files import write_bytes
+from t2t.interop import family
+from t2t.model.embeddings import sinusoids
+
+_FEWEST_POSITIONS = 1024
+_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
+
+
+def obstacles(description: Description) -> list[str]:
+    return family.obstacles(description.model, d_v=description.model.head_widths[:1])
+
+
+def write(description: Description, parameters: Parameters, folder: Path) -> None:
+    try:
+        from ctranslate2 import specs
+    except ImportError as error:
+        raise UserError(
+            "This format needs CTranslate2.\n"
+            'In the clone of t2t, run: make setup EXTRAS=export, or pip install ".[export]"'
+        ) from error
+    model, tokenizer = description.model, description.task.tokenizer
+    spec = specs.TransformerSpec.from_config(
+        (model.encoder_layers, model.decoder_layers),
+        model.heads,
+        pre_norm=model.norm == "pre",
+        activation=getattr(specs.Activation, _ACTIVATIONS[model.activation]),
+        relative_attention_bias=model.positions == "relative",
+        ffn_glu=model.gated,
+        rms_norm=model.norm_kind == "rms",
+    )
+    longest = description.task.max_length + description.decode.extra_length
+    filler = _Filler(model, parameters, max(_FEWEST_POSITIONS, longest))
+    filler.embeddings(spec)
+    filler.stack(spec.encoder, "encoder")
+    filler.stack(spec.decoder, "decoder")
+    spec.decoder.start_from_zero_embedding = tokenizer.start_id is None
+
+    pieces, config = family.distinct_pieces(tokenizer), spec.config
+    spec.register_source_vocabulary(pieces)
+    spec.register_target_vocabulary(pieces)
+    config.unk_token, config.eos_token = pieces[tokenizer.unknown_id], pieces[tokenizer.end_id]
+    start_id = tokenizer.pad_id if tokenizer.start_id is None else tokenizer.start_id
+    config.bos_token = config.decoder_start_token = pieces[start_id]
+    config.add_source_eos, config.layer_norm_epsilon = True, model.norm_epsilon
+    spec.validate()
+    spec.optimize()
+    write_bytes(folder / SOURCE_FILE, tokenizer.source.model)
+    write_bytes(folder / TARGET_FILE, tokenizer.model)
+    spec.save(str(folder))
+
+
+class _Filler:
+    """Puts our tensors into the parts of a specification."""
+
+    def __init__(self, model: ModelConfig, parameters: Parameters, positions: int) -> None:
+        self.model, self.parameters, self.positions = model, parameters, positions
+
+    def embeddings(self, spec: Any) -> None:
+        model, get = self.model, self.parameters.get
+        target = get("embeddings.target")
+        spec.encoder.embeddings[0].weight = get("embeddings.source", target)
+        spec.decoder.embeddings.weight = target
+        spec.decoder.projection.weight = get("embeddings.output", target)
+        if model.output_bias:
+            spec.decoder.projection.bias = get("embeddings.bias")
+        if model.scale_logits:
+            spec.decoder.scale_outputs = model.d_model**-0.5
+        for stack in spec.encoder, spec.decoder:
+            stack.scale_embeddings = model.scale_embeddings
+            if model.positions == "sinusoidal":  # Its own are in another order.
+                table = sinusoids(self.positions, model.d_model)
+                stack.position_encodings.encodings = table.astype(np.float32)
+            elif model.positions == "learned":
+                scale = model.d_model**0.5 if model.scale_embeddings else 1
+                stack.position_encodings.encodings = self.parameters["embeddings.positions"] * scale
+
+    def stack(self, spec: Any, name: str) -> None:
+        if self.model.norm == "pre":
+            self._norm(spec.layer_norm, name)
+        for number, layer in enumerate(spec.layer):
+            own = f"{name}.{number}"
+            self._attention(layer.self_attention, f"{own}.self_attention", ["query key value"])
+            if self.model.positions == "relative":
+                attention, farthest = layer.self_attention, self.model.relative_distance
+                attention.relative_attention_bias = self.parameters[f"{name}.positions.bias"]
+                attention.relative_attention_max_distance = np.int32(farthest)
+            if name == "decoder":
+                self._attention(layer.attention, f"{own}.cross_attention", ["query", "key value"])
+            self._norm(layer.ffn.layer_norm, f"{own}.feed_forward")
+            self._linear(layer.ffn.linear_0, f"{own}.feed_forward", "inner")
+            self._linear(layer.ffn.linear_1, f"{own}.feed_forward", "outer")
+            if self.model.gated:
+                self._linear(layer.ffn.linear_0_noact, f"{own}.feed_forward", "gate")
+
+    def _attention(self, spec: Any, name: str, fused: list[str]) -> None:
+        self._norm(spec.layer_norm, name)
+        spec.queries_scale = self.model.head_widths[0] ** -0.5
+        for linear, parts in zip(spec.linear, [*fused, "output"], strict=True):
+            self._linear(linear, name, parts)
+
+    def _linear(self, spec: Any, name: str, parts: str) -> None:
+        for kind in ["weight", "bias"] if self.model.bias else ["weight"]:
+            tensors = [self.parameters[f"{name}.{part}.{kind}"].T for part in parts.split()]
+            setattr(spec, kind, np.ascontiguousarray(np.concatenate(tensors)))
+
+    def _norm(self, spec: Any, name: str) -> None:
+        spec.gamma = self.parameters[f"{name}.norm.scale"]
+        if self.model.norm_kind == "layer":
+            spec.beta = self.parameters[f"{name}.norm.bias"]

@@ -1,0 +1,75 @@
+"""A model as a folder that transformers opens with its Auto classes."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save
+
+from t2t.blueprint import TABLES, Parameters
+from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
+from t2t.description import Description
+from t2t.files import write_bytes, write_json
+from t2t.interop import family, marian, t5
+from t2t.tasks.translation import Translation
+
+_NEVER = -100.0  # A logit that no search picks, and that leaves a smoothed loss finite.
+_FEWEST_POSITIONS = 1024
+
+
+def obstacles(description: Description) -> list[str]:
+    return _family(description).obstacles(description.model)
+
+
+def write(description: Description, parameters: Parameters, folder: Path) -> None:
+    kind, task, decode = _family(description), description.task, description.decode
+    tokenizer, pieces = task.tokenizer, family.distinct_pieces(task.tokenizer)
+    start_id = tokenizer.start_id
+    if kind is marian:
+        bias = parameters.get("embeddings.bias", np.zeros(len(pieces)))
+        parameters = parameters | {"embeddings.bias": bias}
+    if start_id is None:  # transformers always starts from a token, so one is added for the zeros.
+        start_id, pieces = len(pieces), [*pieces, "<start>"]
+        parameters = parameters | {
+            name: np.pad(parameters[name], [(0, 1), (0, 0)]) for name in TABLES & parameters.keys()
+        }
+        if kind is marian:
+            parameters["embeddings.bias"] = np.append(bias, _NEVER)
+
+    tensors = family.to_theirs(parameters, kind.places(description.model, parameters))
+    write_bytes(folder / "model.safetensors", save(tensors, {"format": "pt"}))
+    _write_tokenizer(task, pieces, folder)
+    ids = {
+        "pad_token_id": tokenizer.pad_id,
+        "eos_token_id": tokenizer.end_id,
+        "decoder_start_token_id": start_id,
+    }
+    positions = max(_FEWEST_POSITIONS, task.max_length + decode.extra_length + 1)
+    search = {
+        "num_beams": decode.beam,
+        "max_length": task.max_length + decode.extra_length,
+        "suppress_tokens": sorted({*tokenizer.unusable_ids, start_id}),
+    }
+    write_json(folder / "generation_config.json", ids | search)
+    sizes: dict[str, Any] = {"vocab_size": len(pieces), "max_position_embeddings": positions}
+    sizes |= {"forced_eos_token_id": tokenizer.end_id} if kind is marian else {}
+    write_json(folder / "config.json", kind.settings(description.model) | ids | sizes)
+
+
+def _family(description: Description) -> Any:
+    return t5 if description.model.positions == "relative" else marian
+
+
+def _write_tokenizer(task: Translation, pieces: list[str], folder: Path) -> None:
+    tokenizer = task.tokenizer
+    about: dict[str, Any] = {"model_max_length": task.max_length}
+    if isinstance(tokenizer, ImportedTokenizer) and tokenizer.numbering.prompt:
+        about["tokenizer_class"] = "T5Tokenizer"
+        write_bytes(folder / "spiece.model", tokenizer.model)
+    else:
+        about |= {"tokenizer_class": "MarianTokenizer", "pad_token": pieces[tokenizer.pad_id]}
+        about |= {"source_lang": task.source_lang or None, "target_lang": task.target_lang or None}
+        write_bytes(folder / SOURCE_FILE, tokenizer.source.model)
+        write_bytes(folder / TARGET_FILE, tokenizer.model)
+        write_json(folder / "vocab.json", {piece: token for token, piece in enumerate(pieces)})
+    write_json(folder / "tokenizer_config.json", about)

@@ -1,0 +1,1 @@
+"""What later models, such as T5, have and the paper lacks."""
