@@ -188,12 +188,13 @@ class Predictor:
 
     def with_others(self, others: Sequence["Predictor"]) -> Self:
         """An ensemble, with this one's settings. The vocabularies must be the same."""
-        engines = [member._engine for member in (self, *others)]
+        members: list[Predictor] = [self, *others]
+        engines = [member._engine for member in members]
         blueprints = tuple(blueprint for engine in engines for blueprint in engine.blueprints)
         weights = [member for engine in engines for member in engine.weights]
         ensemble = copy.copy(self)
         ensemble._engine = replace(self._engine, blueprints=blueprints, weights=weights)
-        longest = min(member.description.task.max_length for member in (self, *others))
+        longest = min(member.description.task.max_length for member in members)
         task = replace(self.description.task, max_length=longest)
         ensemble.description = replace(self.description, task=task)
         return ensemble
@@ -207,11 +208,10 @@ class Predictor:
     def read(cls, folder: Path, description: Description, mesh: Mesh, precision: str) -> Self:
         with open_weights(folder) as file:
             parameters = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        predictor = cls(description, parameters, averaged_steps(folder), mesh, precision)
-        shapes = predictor._engine.blueprints[0].shapes
+        shapes = Blueprint(description.model, description.task.tokenizer.size).shapes
         shapes = int8.shapes(shapes) if INT8 in description.transforms else shapes
         check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
-        return predictor
+        return cls(description, parameters, averaged_steps(folder), mesh, precision)
 
     def write(self, folder: Path) -> None:
         self.description.write(folder, self.weights(), self.steps)

@@ -51,10 +51,8 @@ def search(blueprint: Blueprint, beam: int, mesh: Mesh) -> Any:
 
     job, size = programs.Job((blueprint,), mesh, end_id=1, beam=beam), 64
     rows = mesh.size * Shapes.of(job, blueprint.parameter_count).rows(size, sentences=10_000)
-    weights, mask = (
-        jax.eval_shape(transposed, blueprint.shapes),
-        np.zeros(blueprint.vocab_size, "?"),
-    )
+    weights = jax.eval_shape(transposed, blueprint.shapes)
+    mask = np.zeros(blueprint.vocab_size, bool)
     given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), devices.WHOLE)
     side, numbers = Side.of([[]] * rows, size), np.zeros(rows, np.int32)
     sentences = programs.Sentences(side, side, numbers, numbers.astype(np.uint32))
@@ -72,10 +70,8 @@ def row(name: str, settings: str) -> str:
     shape = PACKED if config.train.batching == "packed" else WIDEST_BUCKET
     layout = layout_of(shape, mesh.size, at_once)
     program.fused_widths = [PACKED.width]
-    lowered = (
-        program.trace(layout).lower(),
-        search(program.blueprint, config.decode.beam, mesh).lower(),
-    )
+    traced = program.trace(layout), search(program.blueprint, config.decode.beam, mesh)
+    lowered = [each.lower() for each in traced]
     with ThreadPoolExecutor(machine.cores()) as workers:
         step, beam = workers.map(lambda program: bytes_needed(program.compile()) / 2**30, lowered)
     tokens = layout[1] // mesh.size * layout[2]

@@ -1,6 +1,5 @@
 """Models on their devices: lists of tokens in, hypotheses or probabilities out."""
 
-import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -101,16 +100,17 @@ class Engine:
         return Job(self.blueprints, self.mesh, self.end_id, *settings)
 
     @cached_property
-    def most_tokens(self) -> float:
+    def most_tokens(self) -> int:
         """Of an output, its end token included. Only learned positions run out."""
         configs = (blueprint.config for blueprint in self.blueprints)
-        return min((c.max_positions for c in configs if c.positions == "learned"), default=math.inf)
+        return min((c.max_positions for c in configs if c.positions == "learned"), default=2**30)
 
     @cached_property
     def _given(self) -> Given:
         tokens = np.arange(self.blueprints[0].vocab_size)
         masks = (np.isin(tokens, ids) for ids in (self.unusable_ids, self.blank_ids))
-        return Given(self.weights, *devices.place(list(masks), self.mesh), alpha=None)
+        unusable, blank = devices.place(list(masks), self.mesh)
+        return Given(self.weights, unusable, blank, alpha=None)
 
     @cached_property
     def _on_first_device(self) -> "Engine":
@@ -130,7 +130,7 @@ class Engine:
         # By content, so that a sentence's samples do not depend on its place among the others.
         seed = wish.sampling.seed if wish.sampling else 0
         seed = zlib.crc32(np.array([seed, *source], "<i4").tobytes())
-        return Sentence(source, prefix, int(min(limit, self.most_tokens)), seed)
+        return Sentence(source, prefix, min(limit, self.most_tokens), seed)
 
     def _unpad(self, tokens: np.ndarray, scores: np.ndarray) -> list[Found]:
         return [

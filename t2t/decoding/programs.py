@@ -105,7 +105,7 @@ def empty(mesh: Mesh, like: Any, rows: int) -> Any:
     """A state of sentences that are all done, with `rows` on each device."""
     leaves, tree = jax.tree.flatten(like)
     shapes = tuple(((rows * mesh.size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves)
-    return tree.unflatten(_zeros(mesh, shapes))
+    return jax.tree.unflatten(tree, _zeros(mesh, shapes))
 
 
 @partial(jax.jit, static_argnames=("mesh", "shapes"))

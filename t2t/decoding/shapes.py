@@ -1,7 +1,6 @@
 """The few shapes for which decoding is compiled."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from t2t import devices
 from t2t.decoding.programs import Job
@@ -28,7 +27,7 @@ class Shapes:
     """Between two looks for finished sentences."""
 
     @classmethod
-    def of(cls, job: Job, parameters: int) -> Self:
+    def of(cls, job: Job, parameters: int) -> "Shapes":
         if not devices.is_cpu(job.mesh):
             return cls(job.beam, 1024, 32_768, is_close=False, steps=8)
         is_large = parameters >= _LARGE_MODEL

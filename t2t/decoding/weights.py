@@ -83,7 +83,7 @@ class _Embeddings(Embeddings):
             setattr(self, name, _Table(tables[name]) if name in tables else None)
 
     def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
-        table: Any = self.output_table
+        table: Any = self.output or self.target
         if self.config.scale_logits:
             hidden *= self.config.d_model**-0.5
         logits = table.matrix.times(hidden)

@@ -41,7 +41,7 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
     source, target = tensors.pop(_SOURCE, shared), tensors.pop(_TARGET, shared)
     output = tensors.pop(_OUTPUT, target if is_tied else None)
     tying = family.tying(source, target, output)
-    tables = {"source": source, "target": target, "output": output}
+    tables: dict[str, Any] = {"source": source, "target": target, "output": output}
     tensors |= {
         name: tables[own] for own, name in _tables(tying).items() if tables[own] is not None
     }

@@ -118,6 +118,17 @@ def settings(model: ModelConfig) -> dict[str, Any]:
     }
 
 
+def tasks(task: Translation) -> dict[str, Any]:
+    """The settings from which `read_task`, and transformers' users, learn the languages."""
+    source, targets = task.source_lang, task.choices or [task.target_lang]
+    prefixes = {
+        f"translation_{source}_to_{target}": {"prefix": task.tokenizer.decode(request) + " "}
+        for target in targets
+        if source and target and (request := task.tokenizer.request(source, target))
+    }
+    return {"task_specific_params": prefixes, "n_positions": task.max_length}
+
+
 def places(model: ModelConfig, names: Iterable[str]) -> dict[str, Place]:
     return {name: _place(model, name) for name in names}
 
@@ -146,7 +157,7 @@ def _place(model: ModelConfig, name: str) -> Place:
 
 def _sentencepiece_of(saved: dict[str, Any]) -> bytes:
     """transformers 5 saves only `tokenizer.json`, which holds the same pieces and normalisation."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     model, kinds = ModelProto(), ModelProto.SentencePiece
     special = {token["content"] for token in saved["added_tokens"]}

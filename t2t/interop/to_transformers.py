@@ -15,6 +15,7 @@ from t2t.tasks.translation import Translation
 
 _NEVER = -100.0  # A logit that no search picks, and that leaves a smoothed loss finite.
 _FEWEST_POSITIONS = 1024
+_START = "<start>"
 
 
 def obstacles(description: Description) -> list[str]:
@@ -29,7 +30,7 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
         bias = parameters.get("embeddings.bias", np.zeros(len(pieces)))
         parameters = parameters | {"embeddings.bias": bias}
     if start_id is None:  # transformers always starts from a token, so one is added for the zeros.
-        start_id, pieces = len(pieces), [*pieces, "<start>"]
+        start_id, pieces = len(pieces), [*pieces, _START]
         parameters = parameters | {
             name: np.pad(parameters[name], [(0, 1), (0, 0)]) for name in TABLES & parameters.keys()
         }
@@ -52,7 +53,7 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
     }
     write_json(folder / "generation_config.json", ids | search)
     sizes: dict[str, Any] = {"vocab_size": len(pieces), "max_position_embeddings": positions}
-    sizes |= {"forced_eos_token_id": tokenizer.end_id} if kind is marian else {}
+    sizes |= {"forced_eos_token_id": tokenizer.end_id} if kind is marian else t5.tasks(task)
     write_json(folder / "config.json", kind.settings(description.model) | ids | sizes)
 
 
@@ -68,6 +69,7 @@ def _write_tokenizer(task: Translation, pieces: list[str], folder: Path) -> None
         write_bytes(folder / "spiece.model", tokenizer.model)
     else:
         about |= {"tokenizer_class": "MarianTokenizer", "pad_token": pieces[tokenizer.pad_id]}
+        about |= {"bos_token": _START} if tokenizer.start_id is None else {}
         about |= {"source_lang": task.source_lang or None, "target_lang": task.target_lang or None}
         write_bytes(folder / SOURCE_FILE, tokenizer.source.model)
         write_bytes(folder / TARGET_FILE, tokenizer.model)

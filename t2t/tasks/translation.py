@@ -89,7 +89,7 @@ class Translation:
         return [[] if part else ids[:-1] for ids, parts in lines for part in range(len(parts))]
 
     def encode_pairs(
-        self, sources: Sequence[str], targets: Sequence[str], most_tokens: float, first: int
+        self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int
     ) -> list[tuple[list[int], list[int]]]:
         """Whole, since nobody knows where a target would have to be cut."""
         if len(sources) != len(targets):
@@ -121,7 +121,7 @@ class Translation:
             start = end
 
 
-def _check_lengths(name: str, encoded: Sequence[list[int]], most: float, first: int) -> None:
+def _check_lengths(name: str, encoded: Sequence[list[int]], most: int, first: int) -> None:
     for number, ids in enumerate(encoded, first):
         if len(ids) > most:
             raise UserError(

@@ -1,0 +1,105 @@
+"""Tiny models with random weights, as transformers saves them."""
+
+import io
+import json
+from random import Random
+
+import jax
+import numpy as np
+import pytest
+import sentencepiece
+
+from t2t.data.sides import Side
+from tests import toys
+
+SOURCES = ["red dog runs", "two big cat", "cat", "big red cat runs two dog"]
+TARGETS = ["rot Hund läuft", "zwei groß Katze", "Katze", "groß rot Katze läuft zwei Hund"]
+T5 = {"d_model": 16, "d_ff": 24, "d_kv": 5, "num_heads": 2, "num_layers": 1}
+T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 10}
+MARIAN = {"d_model": 16, "activation_function": "swish", "scale_embedding": True}
+for stack in "encoder", "decoder":
+    MARIAN |= {f"{stack}_layers": 1, f"{stack}_ffn_dim": 24, f"{stack}_attention_heads": 2}
+
+
+def subwords(words, **ids):
+    random, model = Random(0), io.BytesIO()
+    lines = (" ".join(random.choices(list(words), k=4)) for _ in range(200))
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=lines,
+        model_writer=model,
+        vocab_size=60,
+        hard_vocab_limit=False,
+        minloglevel=2,
+        **ids,
+    )
+    return model.getvalue()
+
+
+def pieces(model):
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    return processor.id_to_piece(list(range(processor.get_piece_size())))
+
+
+def jittered(kind, config):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    model = kind(config).eval()
+    for name, tensor in model.state_dict().items():
+        if "embed_positions" not in name:
+            tensor += 0.2 * torch.randn_like(tensor)
+    return model
+
+
+def t5(folder, **changes):
+    transformers = pytest.importorskip("transformers")
+    words = [*toys.WORDS, *toys.WORDS.values(), "translate English to German: French:"]
+    model = subwords(words, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+    tasks = {"translation_en_to_de": {}, "translation_en_to_fr": {}}
+    settings = {"vocab_size": len(pieces(model)) + 5, "task_specific_params": tasks}
+    config = transformers.T5Config(**T5 | settings | changes, decoder_start_token_id=0)
+    jittered(transformers.T5ForConditionalGeneration, config).save_pretrained(folder)
+    (folder / "spiece.model").write_bytes(model)
+    return folder
+
+
+def marian(folder, tags=(), **changes):
+    """Laid out as OPUS-MT: two SentencePiece models, one vocab.json, and padding last."""
+    transformers = pytest.importorskip("transformers")
+    folder.mkdir(parents=True)
+    sides = {"source": subwords(toys.WORDS), "target": subwords(toys.WORDS.values())}
+    known = sorted({piece for model in sides.values() for piece in pieces(model)[3:]})
+    ids = {piece: n for n, piece in enumerate(["</s>", "<unk>", *tags, *known, "<pad>"])}
+    for side, model in sides.items():
+        (folder / f"{side}.spm").write_bytes(model)
+    (folder / "vocab.json").write_text(json.dumps(ids))
+    files = (str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
+    languages = {"source_lang": "en", "target_lang": "gem" if tags else "de"}
+    transformers.MarianTokenizer(*files, **languages).save_pretrained(folder)
+    special = {"pad_token_id": ids["<pad>"], "decoder_start_token_id": ids["<pad>"]}
+    config = transformers.MarianConfig(**MARIAN | special | changes, vocab_size=len(ids))
+    jittered(transformers.MarianMTModel, config).save_pretrained(folder)
+    return folder
+
+
+def their_logits(name, sources, targets):
+    """With their tokenizer too. For each pair, [target, vocabulary]."""
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
+    batch = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        logits = model(**batch).logits.numpy()
+    return [
+        own[: len(ids)]
+        for own, ids in zip(logits, tokenizer(text_target=targets).input_ids, strict=True)
+    ]
+
+
+def our_logits(predictor, sources, targets):
+    inputs, outputs = zip(
+        *predictor.description.task.encode_pairs(sources, targets, 999, 1), strict=True
+    )
+    blueprint = predictor._engine.blueprints[0]
+    forward = jax.jit(lambda weights, *sides: blueprint.build(weights)(*sides))
+    logits = np.asarray(forward(predictor.weights(), Side.of(inputs), Side.of(outputs)))
+    return [own[: len(ids)] for own, ids in zip(logits, outputs, strict=True)]
