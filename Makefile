@@ -40,9 +40,10 @@ check: ## Lint, check the types and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: ## Time training beside PyTorch
+bench: ## Time training beside PyTorch, and decoding beside CTranslate2
 	@$(SETUP) peers
 	@$(BIN)/python -m experiments.training_speed.run
+	@$(BIN)/python -m experiments.decoding_speed.run
 
 setup: ## Only set up .venv; EXTRAS="wmt peers" adds those
 	@$(SETUP) dev $(EXTRAS)

@@ -22,7 +22,9 @@ from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
 from t2t.devices import ROWS, WHOLE
+from t2t.kernels.products import attend_with_few_queries
 from t2t.model import Transformer
+from t2t.model.attention import scaled_dot_product_attention
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ def _search(job: Job, given: Given, models: list[Transformer]) -> Any:
     rules = [constraints.never_blank(job.end_id, given.unusable, given.blank)]
     if job.no_repeat:
         rules.append(constraints.never_repeat(job.no_repeat, len(given.blank)))
-    step = constraints.constrain(ensemble([partial(cache.step, model) for model in models]), rules)
+    attend = attend_with_few_queries if devices.is_cpu(job.mesh) else scaled_dot_product_attention
+    steps = [partial(cache.step, model, attend=attend) for model in models]
+    step = constraints.constrain(ensemble(steps), rules)
     if job.sampling:
         return Sampler(step, job.end_id, job.beam, given.alpha, job.sampling)
     return BeamSearch(step, job.end_id, job.beam, given.alpha, job.best)
