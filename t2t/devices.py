@@ -3,9 +3,7 @@
 import contextlib
 import os
 import platform
-import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -18,7 +16,7 @@ from t2t import hosts
 from t2t.cache import cache_root
 from t2t.errors import UserError
 from t2t.files import fingerprint, nearest_existing
-from t2t.machine import cores
+from t2t.machine import cores, cpu_features
 
 DATA_AXIS = "data"
 WHOLE = PartitionSpec()
@@ -83,8 +81,7 @@ def _configure(cpu_devices: int) -> None:
 
 def _cpu_kind() -> str:
     """A program that was compiled for one CPU may use instructions that another lacks."""
-    facts = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    return fingerprint(platform.machine(), re.findall(r"(?m)^(?:flags|Features).*", facts)[:1])[:8]
+    return fingerprint(platform.machine(), sorted(cpu_features()))[:8]
 
 
 def specs_for(tree: Any, mesh: Mesh, shard: bool) -> Any:

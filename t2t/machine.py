@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import subprocess
@@ -9,6 +10,14 @@ from pathlib import Path
 
 _GOOGLE = "0x1ae0"  # Its id as a PCI vendor, and those of TPUs from v3 on.
 _TPUS = ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"]
+
+
+@functools.lru_cache(maxsize=None)
+def cpu_features() -> frozenset[str]:
+    """As Linux lists them."""
+    facts = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    found = re.search(r"(?m)^(?:flags|Features).*:(.*)", facts)
+    return frozenset(found[1].split() if found else ())
 
 
 def cores() -> int:

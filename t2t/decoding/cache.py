@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from t2t.data.sides import Side
+from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.model.attention import Attend, Context, scaled_dot_product_attention
 
@@ -47,7 +48,7 @@ def step(
     cache: Cache,
     tokens: Int[Array, "sentences beams"],
     parents: Int[Array, "sentences beams"],
-    attend: Attend = scaled_dot_product_attention,
+    kernels: Kernels,
 ) -> tuple[Float[Array, "sentences beams vocabulary"], Cache]:
     _, beams, slots = cache.ancestors.shape
     first_slot = cache.position * beams
@@ -66,10 +67,11 @@ def step(
 
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
     x = model.embeddings.embed_target(tokens, positions, slots // beams, rngs=None)
+    attend: Attend = kernels.attend if kernels.on_cpu else scaled_dot_product_attention
     attend_back: Attend = partial(attend, mask=ancestors)
     if (relative := model.decoder.positions) is not None:
         attend_back = relative(attend_back, positions[:, :1], jnp.arange(slots)[None] // beams)
     attend_across = partial(attend, mask=cache.memory_mask)
     hidden = model.decoder(x, cache.memories, attend_back, attend_across, recall=recall)
-    log_probs = jax.nn.log_softmax(model.embeddings.logits(hidden))
+    log_probs = kernels.log_softmax(model.embeddings.logits(hidden))
     return log_probs, cache._replace(position=cache.position + 1, past=past, ancestors=ancestors)

@@ -22,9 +22,8 @@ from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
 from t2t.devices import ROWS, WHOLE
-from t2t.kernels.products import attend_with_few_queries
+from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
-from t2t.model.attention import scaled_dot_product_attention
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,10 @@ class Job:
     best: int = 1
     no_repeat: int | None = None
     sampling: Sampling | None = None
+
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels.of(self.mesh)
 
 
 class Given(NamedTuple):
@@ -64,15 +67,14 @@ class Progress(NamedTuple):
 
 def models_of(job: Job, all_weights: list[Parameters]) -> list[Transformer]:
     members = zip(job.blueprints, all_weights, strict=True)
-    return [weights.build(blueprint, own, devices.is_cpu(job.mesh)) for blueprint, own in members]
+    return [weights.build(blueprint, own, job.kernels) for blueprint, own in members]
 
 
 def _search(job: Job, given: Given, models: list[Transformer]) -> Any:
     rules = [constraints.never_blank(job.end_id, given.unusable, given.blank)]
     if job.no_repeat:
         rules.append(constraints.never_repeat(job.no_repeat, len(given.blank)))
-    attend = attend_with_few_queries if devices.is_cpu(job.mesh) else scaled_dot_product_attention
-    steps = [partial(cache.step, model, attend=attend) for model in models]
+    steps = [partial(cache.step, model, kernels=job.kernels) for model in models]
     step = constraints.constrain(ensemble(steps), rules)
     if job.sampling:
         return Sampler(step, job.end_id, job.beam, given.alpha, job.sampling)

@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from t2t.blueprint import SCALES, TABLES, Blueprint, Parameters, stored_name
-from t2t.kernels.products import float_product, int8_product
+from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.model.embeddings import Embeddings
 from t2t.model.projection import Projection
@@ -19,11 +19,11 @@ def transposed(parameters: Parameters) -> Parameters:
     return {name: x.T if name.endswith(".weight") else x for name, x in parameters.items()}
 
 
-def build(blueprint: Blueprint, weights: Parameters, on_cpu: bool) -> Transformer:
+def build(blueprint: Blueprint, weights: Parameters, kernels: Kernels) -> Transformer:
     """The model of `transposed` weights, be they int8 or not."""
 
     def matrix(name: str) -> _Matrix:
-        return _Matrix(weights[name], weights.get(name + SCALES), blueprint.dtype, on_cpu)
+        return _Matrix(weights[name], weights.get(name + SCALES), blueprint.dtype, kernels)
 
     model = blueprint.build(weights)
     for path, module in list(nnx.iter_modules(model)):
@@ -41,14 +41,14 @@ class _Matrix(NamedTuple):
     values: Any
     scales: Any
     dtype: Any
-    on_cpu: bool
+    kernels: Kernels
 
     def times(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1])
         if self.scales is None:
-            y = float_product(rows.astype(self.dtype), self.values.astype(self.dtype), self.on_cpu)
+            y = self.kernels.float_product(rows.astype(self.dtype), self.values.astype(self.dtype))
         else:
-            y = int8_product(rows, self.values, self.scales)
+            y = self.kernels.int8_product(rows, self.values, self.scales)
         return y.reshape(*x.shape[:-1], -1)
 
     def rows(self, tokens: Any) -> Array:

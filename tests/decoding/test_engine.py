@@ -12,6 +12,7 @@ from t2t.data.sides import Side
 from t2t.decoding import cache, programs
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.weights import transposed
+from t2t.kernels.decoding import Kernels
 from tests import toys
 
 END = 1
@@ -30,7 +31,7 @@ def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
     model = blueprint.build(jax.tree.map(jnp.asarray, toys.jittered(blueprint)))
     sources, beams, length = toys.sentences([5, 2]), 3, 6
     state = jax.jit(lambda: cache.start(model, Side.of(sources), beams, length))()
-    step = jax.jit(partial(cache.step, model))
+    step = jax.jit(partial(cache.step, model, kernels=Kernels()))
     uncached = jax.jit(partial(model, Side.of([s for s in sources for _ in range(beams)])))
 
     random = np.random.default_rng(0)

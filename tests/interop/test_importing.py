@@ -91,7 +91,7 @@ def test_an_imported_folder_stands_alone_and_keeps_its_language(cli, marian):
 
 
 def test_importing_needs_neither_pytorch_nor_transformers(t5):
-    code = "import sys; sys.modules.update(torch=None, transformers=None); import t2t.cli as c; c.main()"
+    code = f"import sys; sys.modules.update(torch=None, transformers=None); {toys.T2T[-1]}"
     arguments = "import", t5, "--output", t5.with_name("ours")
     subprocess.run([sys.executable, "-c", code, *arguments], check=True)
     assert t2t.load(t5.with_name("ours")).description.task.choices == ("de", "fr")

@@ -1,0 +1,100 @@
+"""A decoding step's products and attention, in the form that is fastest on the device.
+
+A step has few rows, so reading the weights and the cache costs as much as the arithmetic. XLA's
+CPU routine also repacks its right side on every call, which the kernels of `avx2.cc` never do.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int8
+
+from t2t import devices, machine
+from t2t.kernels import avx2
+
+_FEW_ROWS = 8
+_as_written = jax.lax.optimization_barrier  # Or XLA folds the transposes back into the product.
+_traced_once = partial(jax.jit, static_argnums=0)  # For all layers of one shape.
+
+
+@dataclass(frozen=True)
+class Kernels:
+    on_cpu: bool = False
+    has_avx2: bool = False
+    threads: int = 1
+
+    @classmethod
+    def of(cls, mesh: Mesh) -> "Kernels":
+        if not devices.is_cpu(mesh):
+            return cls()
+        return cls(True, avx2.is_available(), max(1, machine.cores() // len(mesh.local_devices)))
+
+    @_traced_once
+    def float_product(
+        self, x: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]
+    ) -> Float[Array, "rows outputs"]:
+        if x.dtype == jnp.float32 and len(x) <= 16 and self._suits_avx2(x, weight):
+            return avx2.call("float_product", (len(x), len(weight)), self.threads, x, weight)
+        if self.on_cpu and len(x) <= _FEW_ROWS:
+            return _as_written(_dot(weight, _as_written(x.T), 0, jnp.float32)).T
+        return _dot(x, weight, 1, jnp.float32)
+
+    @_traced_once
+    def int8_product(
+        self,
+        x: Float[Array, "rows inputs"],
+        weight: Int8[Array, "outputs inputs"],
+        scales: Float[Array, " outputs"],
+    ) -> Float[Array, "rows outputs"]:
+        """Each row of `x` is rounded on a scale of its own, so rows do not affect each other."""
+        x = x.astype(jnp.float32)
+        sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
+        pairs = sizes[:, ::2] + sizes[:, 1::2]  # AVX2 has 16 bits for two neighbours' products.
+        own = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) / 127
+        rounded = jnp.round(x * (1 / own)).astype(jnp.int8)
+        if self._suits_avx2(rounded, weight):
+            shape = len(x), len(weight)
+            return avx2.call("int8_product", shape, self.threads, rounded, weight, own, scales)
+        return _dot(rounded, weight, 1, jnp.int32).astype(jnp.float32) * own * scales[None]
+
+    @_traced_once
+    def attend(
+        self,
+        queries: Float[Array, "batch heads queries d_k"],
+        keys: Float[Array, "batch heads keys d_k"],
+        values: Float[Array, "batch heads keys d_v"],
+        mask: Bool[Array, "batch #queries keys"],
+        bias: Float[Array, "batch heads 1 keys"] | None = None,
+        **no_dropout: Any,
+    ) -> Float[Array, "batch heads queries d_v"]:
+        """Equation 1 for a few queries, on a CPU."""
+        (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
+        bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias
+        if self.has_avx2 and keys.dtype == jnp.float32 and d_k == d_v and d_k % 32 == 0:
+            arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
+            return avx2.call("attend", (batch, heads, count, d_v), self.threads, *arrays)
+        columns = _as_written(queries.swapaxes(2, 3))
+        scores = jnp.einsum("bhkd,bhdq->bhkq", keys, columns, preferred_element_type=jnp.float32)
+        scores = _as_written(scores).swapaxes(2, 3) * d_k**-0.5 + bias
+        weights = jax.nn.softmax(jnp.where(mask[:, None], scores, -1e30))
+        return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
+
+    def log_softmax(self, x: Float[Array, "*rows columns"]) -> Float[Array, "*rows columns"]:
+        if not self.has_avx2 or x.shape[-1] < 8:
+            return jax.nn.log_softmax(x)
+        rows = x.reshape(-1, x.shape[-1])
+        return x - avx2.call("log_sum_exp_of_rows", (*x.shape[:-1], 1), self.threads, rows)
+
+    def _suits_avx2(self, x: Array, weight: Array) -> bool:
+        """Rows must be whole vectors of 32 bytes. For many rows, XLA can use wider ones."""
+        has_wider = len(x) > _FEW_ROWS and "avx512f" in machine.cpu_features()
+        fits = x.shape[1] * x.dtype.itemsize % 32 == 0 and len(weight) >= 4
+        return self.has_avx2 and fits and not has_wider
+
+
+def _dot(left: Array, right: Array, axis: int, dtype: Any) -> Array:
+    return jax.lax.dot_general(left, right, (((1,), (axis,)), ((), ())), None, dtype)

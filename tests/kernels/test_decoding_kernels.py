@@ -1,0 +1,70 @@
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from t2t.kernels import avx2
+from t2t.kernels.decoding import Kernels
+from t2t.model.attention import scaled_dot_product_attention
+
+SHAPES = [(1, 32, 4), (4, 64, 67), (7, 96, 331), (40, 2048, 130), (3, 17, 9), (2, 32, 3)]
+
+
+@pytest.fixture(params=["plain", "cpu", "avx2", "avx2 in threads"])
+def kernels(request):
+    name = request.param
+    if "avx2" in name and not (jax.default_backend() == "cpu" and avx2.is_available()):
+        pytest.skip("needs an x86 CPU and g++")
+    return Kernels(name != "plain", "avx2" in name, 3 if "threads" in name else 1)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), SHAPES)
+def test_products_equal_numpys(kernels, rows, inputs, outputs):
+    x, weight = normal(rows, inputs), normal(outputs, inputs)
+    with jax.default_matmul_precision("highest"):
+        np.testing.assert_allclose(kernels.float_product(x, weight), x @ weight.T, atol=3e-4)
+
+    # Whole numbers, with each row's largest neighbours at 127 together, lose nothing in rounding.
+    x, weight = np.clip(40 * x, -63, 63).round(), np.clip(200 * weight, -127, 127).astype(np.int8)
+    x[:, :2], scales = (64, 63), 1 + normal(outputs) ** 2
+    expected = (x.astype(int) @ weight.T.astype(int)) * scales
+    np.testing.assert_allclose(kernels.int8_product(x, weight, scales), expected, rtol=1e-6)
+
+
+def test_the_largest_integer_products_do_not_overflow(kernels):
+    x, weight = np.ones((2, 64), "f4") * [[1], [-1]], np.full((4, 64), 127, np.int8)
+    found = kernels.int8_product(x.astype("f4"), weight, np.ones(4, "f4"))
+    np.testing.assert_allclose(found, x @ weight.T, rtol=0.01)
+
+
+@pytest.mark.parametrize(("width", "slots"), [(32, 1), (64, 37), (5, 9)])
+def test_attention_equals_equation_1(kernels, width, slots):
+    queries, bias = 3 * normal(3, 2, 4, width), normal(3, 2, 1, slots)
+    keys, values = normal(2, 3, 2, slots, width)
+    mask = (normal(3, 4, slots) > 0) | (np.arange(slots) == slots - 1)
+    with jax.default_matmul_precision("highest"):
+        found = kernels.attend(queries, keys, values, mask, bias)
+        arrays = map(jax.numpy.asarray, (queries, keys, values, mask))
+        expected = scaled_dot_product_attention(*arrays, bias=jax.numpy.asarray(bias))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [3, 8, 1007])
+def test_log_softmax_equals_its_definition_and_keeps_what_is_not_finite(kernels, columns):
+    x = normal(4, columns) * np.float32([[0.1], [3], [50], [1]])
+    x[3, 1] = np.nan
+    with np.errstate(invalid="ignore"):
+        expected = x - np.logaddexp.reduce(x.astype(float), axis=1, keepdims=True)
+    np.testing.assert_allclose(kernels.log_softmax(x), expected, atol=1e-5, rtol=1e-6)
+
+
+def test_a_machine_without_a_compiler_goes_without(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    code = "from t2t.kernels import avx2; print(avx2.is_available())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
