@@ -79,7 +79,7 @@ class Blueprint:
     start_id: int | None = None
 
     def initialise(self, seed: int) -> Parameters:
-        return parameters_of(self._construct(seed))
+        return parameters_of(self._construct(nnx.Rngs(seed)))
 
     def build(self, parameters: Parameters) -> Transformer:
         graph, state = nnx.split(_abstract(self))
@@ -94,16 +94,23 @@ class Blueprint:
     def parameter_count(self) -> int:
         return sum(math.prod(tensor.shape) for tensor in self.shapes.values())
 
-    def _construct(self, seed: int) -> Transformer:
+    def _construct(self, rngs: nnx.Rngs) -> Transformer:
         return Transformer(
             self.config,
             self.vocab_size,
-            rngs=nnx.Rngs(seed),
+            rngs=rngs,
             dtype=self.dtype,
             start_id=self.start_id,
         )
 
 
+class _OneKey(nnx.Rngs):
+    """For shapes alone. Tracing a stream's counter would take longer than the whole model."""
+
+    def params(self) -> jax.Array:
+        return jax.random.key(0)
+
+
 @functools.cache
 def _abstract(blueprint: Blueprint) -> Transformer:
-    return nnx.eval_shape(lambda: blueprint._construct(0))
+    return nnx.eval_shape(lambda: blueprint._construct(_OneKey()))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -77,6 +78,8 @@ def _configure(cpu_devices: int) -> None:
         folder = cache_root() / "compiled" / f"jaxlib-{jaxlib.__version__}-{_cpu_kind()}"
         if os.access(nearest_existing(folder), os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
+            if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def _cpu_kind() -> str:
@@ -114,6 +117,17 @@ def place(tree: Tree, mesh: Mesh, spec: PartitionSpec = WHOLE) -> Tree:
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
     return jax.tree.map(leaf, tree)
+
+
+def place_to_read(arrays: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
+    """`place`, for what is never donated. A CPU's devices then share one copy."""
+    if is_cpu(mesh) and all(isinstance(array, np.ndarray) for array in arrays.values()):
+        # JAX takes over an array that it has aligned itself, and copies any other.
+        first = mesh.local_devices[0]
+        with ThreadPoolExecutor(cores()) as workers:
+            aligned = workers.map(lambda x: np.asarray(jax.device_put(x, first)), arrays.values())
+            arrays = dict(zip(arrays, aligned, strict=True))
+    return place(arrays, mesh)
 
 
 def own_places(mesh: Mesh) -> tuple[int, ...]:

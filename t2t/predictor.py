@@ -59,7 +59,7 @@ class Predictor:
         blueprint = Blueprint(description.model, tokenizer.size, dtype, tokenizer.start_id)
         self.description = description
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
-        weights = devices.place(transposed(parameters), mesh)
+        weights = devices.place_to_read(transposed(parameters), mesh)
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
         self._engine = Engine((blueprint,), [weights], mesh, *ids)
 
@@ -208,7 +208,8 @@ class Predictor:
     def read(cls, folder: Path, description: Description, mesh: Mesh, precision: str) -> Self:
         with open_weights(folder) as file:
             parameters = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        shapes = Blueprint(description.model, description.task.tokenizer.size).shapes
+        tokenizer = description.task.tokenizer
+        shapes = Blueprint(description.model, tokenizer.size, start_id=tokenizer.start_id).shapes
         shapes = int8.shapes(shapes) if INT8 in description.transforms else shapes
         check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
         return cls(description, parameters, averaged_steps(folder), mesh, precision)

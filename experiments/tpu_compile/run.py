@@ -49,8 +49,8 @@ def search(blueprint: Blueprint, beam: int, mesh: Mesh) -> Any:
         like = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, spec))
         return jax.tree.map(lambda leaf: like(leaf.shape, leaf.dtype), tree)
 
-    job, size = programs.Job((blueprint,), mesh, end_id=1, beam=beam), 64
-    rows = mesh.size * Shapes.of(job, blueprint.parameter_count).rows(size, sentences=10_000)
+    job, size, many = programs.Job((blueprint,), mesh, end_id=1, beam=beam), 64, 10_000
+    rows = mesh.size * Shapes.of(job, blueprint.shapes, many).rows(size, many)
     weights = jax.eval_shape(transposed, blueprint.shapes)
     mask = np.zeros(blueprint.vocab_size, bool)
     given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), devices.WHOLE)

@@ -1,5 +1,6 @@
 """The `t2t` command. Each subcommand imports what is slow only when it runs."""
 
+import gc
 import os
 import sys
 
@@ -46,6 +47,7 @@ app.add_typer(_data, name="data")
 def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    gc.set_threshold(50_000)  # Importing and tracing make millions of objects, and little garbage.
     try:
         app(arguments, prog_name="t2t")
     except (UserError, OSError) as error:

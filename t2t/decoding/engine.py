@@ -65,8 +65,7 @@ class Engine:
         sentences = [self._sentence(source, prefix, wish) for source, prefix in pairs]
         job, found = self.job(wish), {}
         given = self._given._replace(alpha=np.float32(wish.decode.alpha))
-        parameters = sum(tensor.size for member in self.weights for tensor in member.values())
-        pool = Pool(job, given, Shapes.of(job, parameters), sentences)
+        pool = Pool(job, given, Shapes.of(job, self.weights[0], len(sources)), sentences)
         with devices.matmul_precision(self.blueprints[0].dtype):
             for number, tokens, scores in pool.results():
                 found[number] = self._unpad(tokens, scores)

@@ -33,6 +33,7 @@ class Sentence(NamedTuple):
 @dataclass
 class _Rows:
     state: Any
+    """None until a sentence moves in."""
     owners: np.ndarray
     """[devices, rows]: the number of the sentence in each row."""
     size: int
@@ -86,8 +87,8 @@ class Pool:
         coming = [*(n for group in self._waiting for n in group.numbers), *islice(self._queue, 1)]
         numbers = [*active.numbers, *coming]
         widest, longest = self._widths[numbers].max(), self._lengths[numbers].max()
-        needed = shapes.size(int(max(widest, longest + 1)))
-        ample = shapes.size(int(_GROWTH * max(widest, longest)))
+        needed = shapes.room(int(max(widest, longest + 1)))
+        ample = shapes.room(int(_GROWTH * max(widest, longest)))
         size = max(needed, min(active.size, ample))
 
         held, rows = active.most_on_a_device, active.owners.shape[1]
@@ -96,9 +97,7 @@ class Pool:
         elif shapes.is_close and 4 * held <= rows:
             rows //= 4
         if (rows, size) != (active.owners.shape[1], active.size):
-            like = programs.start.eval_shape(self._job, self._given, self._batch([], size))
-            state = programs.empty(self._job.mesh, like, rows)
-            self._active = _Rows(state, np.full((self._job.mesh.size, rows), _FREE), size)
+            self._active = _Rows(None, np.full((self._job.mesh.size, rows), _FREE), size)
             self._take_from(active)
 
     def _fill(self) -> None:
@@ -122,12 +121,24 @@ class Pool:
 
     def _take_from(self, other: _Rows) -> None:
         active, places = self._active, np.full(other.owners.shape, _FREE, np.int32)
+        if active.state is None and (other.owners.shape, other.size) == (
+            active.owners.shape,
+            active.size,
+        ):
+            active.state = other.state
+            active.owners, other.owners = other.owners, active.owners
+            return
         for device, (own, theirs) in enumerate(zip(active.owners, other.owners, strict=True)):
             free, taken = np.flatnonzero(own == _FREE), np.flatnonzero(theirs != _FREE)
             for place, origin in zip(free, taken, strict=False):
                 own[place], theirs[origin], places[device, origin] = theirs[origin], _FREE, place
         if (places != _FREE).any():
             mesh = self._job.mesh
+            if active.state is None:
+                like = programs.start.eval_shape(
+                    self._job, self._given, self._batch([], active.size)
+                )
+                active.state = programs.empty(mesh, like, active.owners.shape[1])
             on_devices = devices.place(places.ravel(), mesh, devices.ROWS)
             active.state = programs.move(mesh, active.state, other.state, on_devices)
 

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from t2t import devices
+from t2t.blueprint import SCALES, Parameters
 from t2t.decoding.programs import Job
 
-_SMALLEST = 32
 _LARGE_MODEL = 10_000_000  # From so many parameters on, closer shapes repay their compilation.
 
 
@@ -21,22 +20,37 @@ class Shapes:
     most_hypotheses: int
     most_slots: int
     """In each layer's cache."""
-    is_close: bool
-    """Whether sizes come in half steps, and rows shrink when the sentences run out."""
     steps: int
     """Between two looks for finished sentences."""
+    smallest: int = 32
+    is_close: bool = False
+    """Whether sizes come in half steps, and rows shrink when the sentences run out."""
+    is_sparse: bool = False
+    """Whether attention skips unused slots, so that a roomy cache costs no time."""
 
     @classmethod
-    def of(cls, job: Job, parameters: int) -> "Shapes":
-        if not devices.is_cpu(job.mesh):
-            return cls(job.beam, 1024, 32_768, is_close=False, steps=8)
-        is_large = parameters >= _LARGE_MODEL
-        return cls(job.beam, 128, 12_288, is_close=is_large, steps=1 if is_large else 4)
+    def of(cls, job: Job, weights: Parameters, sentences: int) -> "Shapes":
+        if not job.kernels.on_cpu:
+            return cls(job.beam, 1024, 32_768, steps=8)
+        if sum(tensor.size for tensor in weights.values()) < _LARGE_MODEL:
+            return cls(job.beam, 128, 12_288, steps=4)
+        if sentences == 1:  # Most then have one shape, so that few wait for the compiler.
+            return cls(job.beam, 128, 12_288, steps=2, smallest=64)
+        is_sparse = job.kernels.has_avx2
+        is_int8 = any(name.endswith(SCALES) for name in weights)
+        # XLA repacks a weight for each product, which only many rows repay.
+        hypotheses, slots = 64 if is_sparse and is_int8 else 128, 16_384 if is_sparse else 12_288
+        return cls(job.beam, hypotheses, slots, steps=2, is_close=True, is_sparse=is_sparse)
 
     def size(self, tokens: int) -> int:
-        whole = max(_SMALLEST, power_of_two(tokens))
+        """Of sources, as they are encoded."""
+        whole = max(self.smallest, power_of_two(tokens))
         between = whole * 3 // 4
-        return between if self.is_close and max(tokens, _SMALLEST) <= between else whole
+        return between if self.is_close and max(tokens, self.smallest) <= between else whole
+
+    def room(self, tokens: int) -> int:
+        """The size during the search."""
+        return max(2 * self.smallest, power_of_two(tokens)) if self.is_sparse else self.size(tokens)
 
     def rows(self, size: int, sentences: int) -> int:
         """For so many sentences, or for as many as fit."""

@@ -37,7 +37,7 @@ class Kernels:
     def float_product(
         self, x: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]
     ) -> Float[Array, "rows outputs"]:
-        if x.dtype == jnp.float32 and len(x) <= 16 and self._suits_avx2(x, weight):
+        if x.dtype == jnp.float32 and len(x) <= 4 * _FEW_ROWS and self._suits_avx2(x, weight):
             return avx2.call("float_product", (len(x), len(weight)), self.threads, x, weight)
         if self.on_cpu and len(x) <= _FEW_ROWS:
             return _as_written(_dot(weight, _as_written(x.T), 0, jnp.float32)).T
