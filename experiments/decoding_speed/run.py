@@ -25,7 +25,7 @@ import t2t
 from experiments.decoding_speed import translators
 from experiments.decoding_speed.translators import NAME, Translate
 from experiments.measuring import T2T
-from experiments.newstest import english_and_german
+from experiments.real_text import english_and_german
 from t2t import devices, machine
 from t2t.console import muted, notice
 

@@ -75,6 +75,8 @@ def of_transformers(
             outputs = model.generate(
                 **sources, num_beams=beam, length_penalty=0, max_new_tokens=longest
             )
+            limits = sources.attention_mask.sum(axis=1) + EXTRA_LENGTH  # Each line has its own.
+            outputs = [row[:limit] for row, limit in zip(outputs, limits, strict=True)]
             found += tokenizer.batch_decode(outputs, skip_special_tokens=True)
         return list(map(dict(zip(ordered, found, strict=True)).__getitem__, lines))
 

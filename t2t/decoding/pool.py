@@ -39,6 +39,10 @@ class _Rows:
     size: int
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.owners.shape[1], self.size
+
+    @property
     def numbers(self) -> np.ndarray:
         return self.owners[self.owners != _FREE]
 
@@ -96,7 +100,7 @@ class Pool:
             rows = max(shapes.rows(size, self._share), power_of_two(held))
         elif shapes.is_close and 4 * held <= rows:
             rows //= 4
-        if (rows, size) != (active.owners.shape[1], active.size):
+        if (rows, size) != active.shape:
             self._active = _Rows(None, np.full((self._job.mesh.size, rows), _FREE), size)
             self._take_from(active)
 
@@ -121,10 +125,7 @@ class Pool:
 
     def _take_from(self, other: _Rows) -> None:
         active, places = self._active, np.full(other.owners.shape, _FREE, np.int32)
-        if active.state is None and (other.owners.shape, other.size) == (
-            active.owners.shape,
-            active.size,
-        ):
+        if active.state is None and other.shape == active.shape:
             active.state = other.state
             active.owners, other.owners = other.owners, active.owners
             return
@@ -135,9 +136,8 @@ class Pool:
         if (places != _FREE).any():
             mesh = self._job.mesh
             if active.state is None:
-                like = programs.start.eval_shape(
-                    self._job, self._given, self._batch([], active.size)
-                )
+                nothing = self._batch([], active.size)
+                like = programs.start.eval_shape(self._job, self._given, nothing)
                 active.state = programs.empty(mesh, like, active.owners.shape[1])
             on_devices = devices.place(places.ravel(), mesh, devices.ROWS)
             active.state = programs.move(mesh, active.state, other.state, on_devices)

@@ -39,8 +39,8 @@ class Shapes:
         is_sparse = job.kernels.has_avx2
         is_int8 = any(name.endswith(SCALES) for name in weights)
         # XLA repacks a weight for each product, which only many rows repay.
-        hypotheses, slots = 64 if is_sparse and is_int8 else 128, 16_384 if is_sparse else 12_288
-        return cls(job.beam, hypotheses, slots, steps=2, is_close=True, is_sparse=is_sparse)
+        hypotheses, steps = (64, 2) if is_sparse and is_int8 else (128, 3)
+        return cls(job.beam, hypotheses, 16_384, steps, is_close=True, is_sparse=is_sparse)
 
     def size(self, tokens: int) -> int:
         """Of sources, as they are encoded."""

@@ -4,12 +4,9 @@ import io
 import json
 from random import Random
 
-import jax
-import numpy as np
 import pytest
 import sentencepiece
 
-from t2t.data.sides import Side
 from tests import toys
 
 SOURCES = ["red dog runs", "two big cat", "cat", "big red cat runs two dog"]
@@ -79,27 +76,3 @@ def marian(folder, tags=(), **changes):
     config = transformers.MarianConfig(**MARIAN | special | changes, vocab_size=len(ids))
     jittered(transformers.MarianMTModel, config).save_pretrained(folder)
     return folder
-
-
-def their_logits(name, sources, targets):
-    """With their tokenizer too. For each pair, [target, vocabulary]."""
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
-    batch = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
-    with torch.no_grad():
-        logits = model(**batch).logits.numpy()
-    return [
-        own[: len(ids)]
-        for own, ids in zip(logits, tokenizer(text_target=targets).input_ids, strict=True)
-    ]
-
-
-def our_logits(predictor, sources, targets):
-    inputs, outputs = zip(
-        *predictor.description.task.encode_pairs(sources, targets, 999, 1), strict=True
-    )
-    blueprint = predictor._engine.blueprints[0]
-    forward = jax.jit(lambda weights, *sides: blueprint.build(weights)(*sides))
-    logits = np.asarray(forward(predictor.weights(), Side.of(inputs), Side.of(outputs)))
-    return [own[: len(ids)] for own, ids in zip(logits, outputs, strict=True)]

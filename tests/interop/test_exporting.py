@@ -3,6 +3,7 @@ import pytest
 import sentencepiece
 
 import t2t
+from experiments.pretrained.logits import our_logits, their_logits
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig
 from t2t.description import Description
@@ -37,9 +38,10 @@ def make_model(finished_run, tmp_path):
 
 @pytest.mark.parametrize("changes", IN_BOTH)
 def test_transformers_gives_our_logits(cli, make_model, changes, tmp_path):
-    ours = saved.our_logits(t2t.load(make_model(**changes)), SOURCES, TARGETS)
+    pytest.importorskip("transformers")
+    ours = our_logits(t2t.load(make_model(**changes)), SOURCES, TARGETS)
     assert cli("export", "ours", "--format", "transformers", "--output", "theirs").status == 0
-    theirs = np.concatenate(saved.their_logits(tmp_path / "theirs", SOURCES, TARGETS))
+    theirs = np.concatenate(their_logits(tmp_path / "theirs", SOURCES, TARGETS))
     np.testing.assert_allclose(theirs[:, :-1], np.concatenate(ours), atol=2e-4)
 
 
@@ -68,9 +70,9 @@ def test_a_trained_model_translates_alike_in_transformers(cli, finished_run):
 
 @pytest.mark.parametrize("save", [saved.t5, saved.marian])
 def test_an_imported_model_goes_back_as_it_came(cli, save, tmp_path):
-    expected = saved.their_logits(save(tmp_path / "theirs"), SOURCES, TARGETS)
+    expected = their_logits(save(tmp_path / "theirs"), SOURCES, TARGETS)
     assert cli("export", "theirs", "--format", "transformers", "--output", "back").status == 0
-    found = saved.their_logits(tmp_path / "back", SOURCES, TARGETS)
+    found = their_logits(tmp_path / "back", SOURCES, TARGETS)
     np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-4)
     assert t2t.load("back").description.task.choices == t2t.load("theirs").description.task.choices
 

@@ -9,6 +9,7 @@ import yaml
 from safetensors.numpy import load_file, save_file
 
 import t2t
+from experiments.pretrained.logits import our_logits, their_logits
 from tests import toys
 from tests.interop import saved
 from tests.interop.saved import SOURCES, TARGETS
@@ -57,8 +58,8 @@ def change_tensors(folder, change):
 )
 def test_logits_equal_those_of_transformers(tmp_path, save, changes, asking):
     folder = save(tmp_path / "theirs", **changes)
-    ours = saved.our_logits(t2t.load(folder, target_lang="de"), SOURCES, TARGETS)
-    theirs = saved.their_logits(folder, [asking + line for line in SOURCES], TARGETS)
+    ours = our_logits(t2t.load(folder, target_lang="de"), SOURCES, TARGETS)
+    theirs = their_logits(folder, [asking + line for line in SOURCES], TARGETS)
     np.testing.assert_allclose(np.concatenate(ours), np.concatenate(theirs), atol=1e-4)
 
 
