@@ -1,6 +1,7 @@
 """Models that the Hugging Face Hub holds, by name."""
 
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -27,6 +28,8 @@ def download(name: str, check_config: Callable[[dict, object], object]) -> Path:
     """The folder of its settings, vocabulary and weights. No other file is fetched."""
     import huggingface_hub as hub  # Slow to import, and not needed once a model is converted.
 
+    if not sys.stderr.isatty():
+        hub.utils.disable_progress_bars()
     try:
         config = Path(hub.hf_hub_download(name, "config.json"))
         check_config(read_json(config), name)

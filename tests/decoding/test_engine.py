@@ -11,6 +11,7 @@ from t2t.config import DecodeConfig
 from t2t.data.sides import Side
 from t2t.decoding import cache, programs
 from t2t.decoding.engine import Engine, Wish
+from t2t.decoding.shapes import Shapes
 from t2t.decoding.weights import transposed
 from t2t.kernels.decoding import Kernels
 from tests import toys
@@ -80,3 +81,25 @@ def test_other_weights_lengths_and_alphas_compile_nothing_again(search):
     compiled = programs.advance._cache_size()
     search(toys.sentences([20]), 1, scale=2, alpha=0.1)
     assert programs.advance._cache_size() == compiled
+
+
+def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch):
+    """Four rows for 14 sentences, in the shapes of a large model, against the uncached one."""
+    config = toys.model_config(encoder_layers=1, decoder_layers=1, d_model=32, heads=1)
+    blueprint, mesh = Blueprint(config, toys.VOCABULARY), devices.make_mesh(1)
+    shapes = Shapes(3, 12, 1000, steps=3, smallest=8, is_close=True)
+    monkeypatch.setattr(Shapes, "of", lambda *_: shapes)
+    weights, sources = toys.jittered(blueprint), toys.sentences([7, 3, 8, 2, 5, 1, 6] * 2)
+    engine = Engine((blueprint,), [devices.place(transposed(weights), mesh)], mesh, END, (), ())
+    found = [
+        own[0]
+        for own in engine.search(sources, Wish(DecodeConfig(beam=3, alpha=9, extra_length=4)))
+    ]
+
+    targets = Side.of([[*best.tokens, END] for best in found])
+    logits = jax.jit(lambda own: blueprint.build(own)(Side.of(sources), targets))(weights)
+    right = np.take_along_axis(jax.nn.log_softmax(logits), targets.values[:, :, None], axis=2)
+    lengths = targets.segments.sum(axis=1)
+    expected = (right[:, :, 0] * targets.segments).sum(axis=1) / ((5 + lengths) / 6) ** 9
+    assert [best.score for best in found] == pytest.approx(expected.tolist(), rel=1e-4)
+    assert lengths.max() > 8

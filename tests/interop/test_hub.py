@@ -59,6 +59,7 @@ def hub(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_model_is_fetched_once_and_then_needs_no_network(hub, tmp_path, empty_cache):
     clean = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
     endpoint = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}

@@ -1,0 +1,36 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import t2t
+from experiments.pretrained.logits import our_logits, their_logits
+
+DOWNLOAD = """import sys, huggingface_hub as hub
+files = ["*.json", "spiece.model", "model.safetensors"]
+print(hub.snapshot_download(sys.argv[1], allow_patterns=files, ignore_patterns="*/*"))"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+def test_real_weights_give_the_logits_and_translations_of_transformers(name, real_data):
+    transformers = pytest.importorskip("transformers")
+    fetched = subprocess.run([sys.executable, "-c", DOWNLOAD, name], capture_output=True, text=True)
+    if fetched.returncode:
+        pytest.skip(f"needs {name} from the Hugging Face Hub")
+    folder, prefix = fetched.stdout.strip(), real_data / "newstest/newstest2013.en-de"
+    english, german = (
+        prefix.with_name(f"{prefix.name}.{side}").read_text("utf-8").split("\n")[:4]
+        for side in ("en", "de")
+    )
+    requests = [f"translate English to German: {line}" for line in english]
+    model = t2t.load(folder, target_lang="de")
+    ours, theirs = our_logits(model, english, german), their_logits(folder, requests, german)
+    np.testing.assert_allclose(np.concatenate(ours), np.concatenate(theirs), atol=1e-3)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    peer = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    found = peer.generate(**tokenizer(requests, padding=True, return_tensors="pt"), max_length=64)
+    expected = tokenizer.batch_decode(found, skip_special_tokens=True)
+    assert [model.translate([line], beam=1, split=False)[0] for line in english] == expected
