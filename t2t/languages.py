@@ -48,6 +48,11 @@ def is_common(label: str) -> bool:
     return label.lower() != "id" and len(code(bare := _bare(label))) == 2 and bool(parse(bare))
 
 
+def is_single(spelling: str) -> bool:
+    """Whether it names one language, and not a group such as `gem` or `mul`."""
+    return bool(parse(spelling)) and not name(spelling).endswith("languages")
+
+
 def closeness(wanted: str, label: str) -> int:
     """0 if `label` does not name the column or language `wanted`; else more for a better match."""
     if label.casefold() == wanted.casefold() and label.casefold() != "id":

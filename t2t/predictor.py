@@ -21,7 +21,7 @@ from t2t.decoding.engine import Engine, Found, Wish
 from t2t.decoding.weights import transposed
 from t2t.description import INT8, WEIGHTS_FILE, Description, averaged_steps, open_weights
 from t2t.errors import UserError
-from t2t.tasks.alignment import Link, links
+from t2t.tasks.alignment import Link, links, words_of_outputs, words_of_text
 
 _NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
 
@@ -181,8 +181,10 @@ class Predictor:
         for number, (log_probs, attention) in self._engine.read(pairs):
             if not np.isfinite(log_probs).all():
                 raise UserError(_NOT_FINITE)
-            output = pairs[number][1][:-1]
-            alignment = links(task, sources[number], [output], [attention]) if align else None
+            alignment = None
+            if align:
+                words = words_of_text(task.tokenizer, targets[number])
+                alignment = links(task, sources[number], words, [attention])
             scores[number] = PairScore(float(log_probs.sum()), len(log_probs), alignment)
         return [scores[number] for number in range(len(pairs))]
 
@@ -242,5 +244,8 @@ class Predictor:
 
     def _candidate(self, line: str, parts: Sequence[tuple[Found, Any]], align: bool) -> Candidate:
         task, outputs = self.description.task, [found.tokens for found, _ in parts]
-        alignment = links(task, line, outputs, [part[1] for part in parts]) if align else None
+        alignment = None
+        if align:
+            words = list(words_of_outputs(task, outputs))
+            alignment = links(task, line, words, [attention for _, attention in parts])
         return Candidate(task.render(outputs), sum(found.score for found, _ in parts), alignment)

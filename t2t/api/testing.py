@@ -114,6 +114,11 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
     with hosts.together(), muted(not hosts.is_leader()):
         start = load_on(_mesh(config), init, checkpoint=None)
         source, target = config.data.languages
+        try:
+            start.description.task.tokenizer.request(source, target)
+        except UserError:
+            notice(f"{init} cannot be asked for {target}, so its score cannot be shown.")
+            return None
         task = replace(start.description.task, source_lang=source, target_lang=target)
         start.description = replace(start.description, task=task, decode=report.decode)
         pairs = list(zip(result.sources, result.references, strict=True))

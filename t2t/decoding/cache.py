@@ -15,7 +15,14 @@ from jaxtyping import Array, Bool, Float, Int
 from t2t.data.sides import Side
 from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
-from t2t.model.attention import Attend, Context, scaled_dot_product_attention
+from t2t.model.attention import (
+    Attend,
+    Attention,
+    Context,
+    attention_mask,
+    plain_attention,
+    scaled_dot_product_attention,
+)
 
 
 class Cache(NamedTuple):
@@ -26,9 +33,11 @@ class Cache(NamedTuple):
     ancestors: Bool[Array, "sentences beams slots"]
 
 
-def start(model: Transformer, source: Side, beams: int, length: int) -> Cache:
+def start(model: Transformer, source: Side, beams: int, length: int, kernels: Kernels) -> Cache:
     """Encode `source`, one sentence a row, and make room for `length` steps."""
-    memories = model.decoder.read(model.encode(source))
+    attend = partial(kernels.attend, mask=attention_mask(source, source, causal=False))
+    attention: Attention = (lambda *_: attend) if kernels.has_avx2 else plain_attention
+    memories = model.decoder.read(model.encode(source, attention=attention))
     sentences, slots = len(source.values), length * beams
 
     def empty(like: Array) -> Array:

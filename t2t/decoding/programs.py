@@ -88,7 +88,7 @@ def start(job: Job, given: Given, sentences: Sentences) -> Any:
     def on_one_device(given: Given, sentences: Sentences) -> Any:
         source, prefix, limits, seeds = sentences
         models, size = models_of(job, given.weights), source.values.shape[1]
-        caches = [cache.start(model, source, job.beam, size) for model in models]
+        caches = [cache.start(model, source, job.beam, size, job.kernels) for model in models]
         state = constraints.start(caches, job.beam, prefix.values, prefix.segments.sum(axis=1))
         search = _search(job, given, models)
         return search.start(state, limits, size, *[seeds] if job.sampling else [])

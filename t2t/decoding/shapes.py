@@ -36,7 +36,7 @@ class Shapes:
             return cls(job.beam, 128, 12_288, steps=4)
         if sentences == 1:  # Most then have one shape, so that few wait for the compiler.
             return cls(job.beam, 128, 12_288, steps=2, smallest=64)
-        is_sparse = job.kernels.has_avx2
+        is_sparse = job.kernels.has_avx2 and not job.mesh.is_multi_process  # Hosts may differ.
         is_int8 = any(name.endswith(SCALES) for name in weights)
         # XLA repacks a weight for each product, which only many rows repay.
         hypotheses, steps = (64, 2) if is_sparse and is_int8 else (128, 3)

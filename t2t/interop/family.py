@@ -32,7 +32,7 @@ def activation(name: str) -> str:
 
 
 def tying(source: Any, target: Any, output: Any) -> str:
-    """`model.embeddings`, by the tables' content: what a config says of that is often stale."""
+    """`model.embeddings`, by which of the tables are equal."""
     inputs, outputs = np.array_equal(source, target), np.array_equal(target, output)
     return [["separate", "target"], ["inputs", "shared"]][inputs][outputs]
 

@@ -27,9 +27,10 @@ def name_of(model: object) -> str | None:
 def download(name: str, check_config: Callable[[dict, object], object]) -> Path:
     """The folder of its settings, vocabulary and weights. No other file is fetched."""
     import huggingface_hub as hub  # Slow to import, and not needed once a model is converted.
+    from huggingface_hub.utils import disable_progress_bars
 
     if not sys.stderr.isatty():
-        hub.utils.disable_progress_bars()
+        disable_progress_bars()
     try:
         config = Path(hub.hf_hub_download(name, "config.json"))
         check_config(read_json(config), name)

@@ -39,7 +39,8 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
     is_tied = config.get("tie_word_embeddings", True)
     shared = tensors.pop(_SHARED, tensors.get(_OUTPUT) if is_tied else None)
     source, target = tensors.pop(_SOURCE, shared), tensors.pop(_TARGET, shared)
-    output = tensors.pop(_OUTPUT, target if is_tied else None)
+    stored = tensors.pop(_OUTPUT, None)
+    output = target if is_tied else stored  # Marian's old converter left a stale copy.
     tying = family.tying(source, target, output)
     tables: dict[str, Any] = {"source": source, "target": target, "output": output}
     tensors |= {
@@ -72,6 +73,10 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     tags = {
         found[1]: ids[found[0]] for found in map(re.compile(">>(.+)<<").fullmatch, ids) if found
     }
+    named = (given.get(key) or "" for key in ("source_lang", "target_lang"))
+    source, target = (name if languages.is_single(name) else "" for name in named)
+    if target and not languages.nearest(target, list(tags)):
+        tags = {}  # Of a vocabulary that it shares with other models.
     numbering = Numbering(
         pieces=[pieces.get(token, "") for token in range(config["vocab_size"])],
         pad_id=config["pad_token_id"],
@@ -82,9 +87,6 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     )
     models = (family.required(folder, f"{side}.spm").read_bytes() for side in ("source", "target"))
     tokenizer = ImportedTokenizer.of(next(models), next(models), numbering)
-    # A group of languages, such as "mul" or "de+nl", is no language.
-    named = (given.get(key) or "" for key in ("source_lang", "target_lang"))
-    source, target = (name if languages.is_common(name) else "" for name in named)
     if tags:
         target = languages.nearest(target, list(tags)) or "" if len(tags) > 1 else next(iter(tags))
     longest = config.get("max_position_embeddings", 512)

@@ -151,7 +151,7 @@ static void attend_to(const std::vector<int64_t>& places, const float* query, co
 }
 
 // Queries [batch heads queries width], keys, values, mask [batch queries keys] and bias [batch heads
-// keys]. A query reads only the keys that its mask allows: of a search's cache, very few.
+// queries-or-1 keys]. A query reads only the keys that its mask allows: of a search's cache, very few.
 KERNEL(attend) {
   const int64_t heads = call.size(0, 1), queries = call.size(0, 2), width = call.size(0, 3);
   const int64_t keys = call.size(1, 2);
@@ -168,9 +168,10 @@ KERNEL(attend) {
     for (int64_t head = row * heads; head < (row + 1) * heads; head++)
       for (int64_t query = 0; query < queries; query++) {
         const int64_t own = (head * queries + query) * width, first = head * keys;
+        const int64_t biased = call.size(4, 2) == 1 ? head : head * queries + query;
         attend_to(allowed[query], call.array(0) + own, call.array(1) + first * width,
-                  call.array(2) + first * width, call.array(4) + first, width, scores.data(),
-                  call.result() + own);
+                  call.array(2) + first * width, call.array(4) + biased * keys, width,
+                  scores.data(), call.result() + own);
       }
   });
 }

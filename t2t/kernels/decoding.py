@@ -57,7 +57,7 @@ class Kernels:
         own = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) / 127
         rounded = jnp.round(x * (1 / own)).astype(jnp.int8)
         if self._suits_avx2(rounded, weight):
-            shape = len(x), len(weight)
+            shape, scales = (len(x), len(weight)), scales.astype(jnp.float32)
             return avx2.call("int8_product", shape, self.threads, rounded, weight, own, scales)
         return _dot(rounded, weight, 1, jnp.int32).astype(jnp.float32) * own * scales[None]
 
@@ -68,13 +68,14 @@ class Kernels:
         keys: Float[Array, "batch heads keys d_k"],
         values: Float[Array, "batch heads keys d_v"],
         mask: Bool[Array, "batch #queries keys"],
-        bias: Float[Array, "batch heads 1 keys"] | None = None,
+        bias: Float[Array, "batch heads #queries keys"] | None = None,
         **no_dropout: Any,
     ) -> Float[Array, "batch heads queries d_v"]:
         """Equation 1 for a few queries, on a CPU."""
         (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
-        bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias
-        if self.has_avx2 and keys.dtype == jnp.float32 and d_k == d_v and d_k % 32 == 0:
+        bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias.astype(jnp.float32)
+        is_fp32 = queries.dtype == keys.dtype == values.dtype == jnp.float32
+        if self.has_avx2 and is_fp32 and d_k == d_v and d_k % 32 == 0:
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
             return avx2.call("attend", (batch, heads, count, d_v), self.threads, *arrays)
         columns = _as_written(queries.swapaxes(2, 3))
@@ -84,7 +85,7 @@ class Kernels:
         return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
 
     def log_softmax(self, x: Float[Array, "*rows columns"]) -> Float[Array, "*rows columns"]:
-        if not self.has_avx2 or x.shape[-1] < 8:
+        if not self.has_avx2 or x.dtype != jnp.float32 or x.shape[-1] < 8:
             return jax.nn.log_softmax(x)
         rows = x.reshape(-1, x.shape[-1])
         return x - avx2.call("log_sum_exp_of_rows", (*x.shape[:-1], 1), self.threads, rows)
@@ -92,7 +93,9 @@ class Kernels:
     def _suits_avx2(self, x: Array, weight: Array) -> bool:
         """Rows must be whole vectors of 32 bytes. For many rows, XLA can use wider ones."""
         has_wider = len(x) > _FEW_ROWS and "avx512f" in machine.cpu_features()
-        fits = x.shape[1] * x.dtype.itemsize % 32 == 0 and len(weight) >= 4
+        fits = (
+            x.shape[1] * x.dtype.itemsize % 32 == 0 and len(weight) >= 4 and x.dtype == weight.dtype
+        )
         return self.has_avx2 and fits and not has_wider
 
 

@@ -31,7 +31,7 @@ def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
     blueprint = Blueprint(toys.model_config(**change), toys.VOCABULARY)
     model = blueprint.build(jax.tree.map(jnp.asarray, toys.jittered(blueprint)))
     sources, beams, length = toys.sentences([5, 2]), 3, 6
-    state = jax.jit(lambda: cache.start(model, Side.of(sources), beams, length))()
+    state = jax.jit(lambda: cache.start(model, Side.of(sources), beams, length, Kernels()))()
     step = jax.jit(partial(cache.step, model, kernels=Kernels()))
     uncached = jax.jit(partial(model, Side.of([s for s in sources for _ in range(beams)])))
 

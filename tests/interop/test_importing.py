@@ -174,3 +174,20 @@ def test_a_language_must_be_one_that_the_model_has(cli, originals, name, options
 def test_an_ensemble_of_different_vocabularies_is_refused(cli, t5, marian):
     result = cli("translate", t5, marian, "--to", "de")
     assert result.status == 2 and "different vocabularies" in result.err
+
+
+def test_a_tied_marian_ignores_a_stale_copy_of_its_table(marian):
+    change_tensors(marian, lambda t: t.update({"lm_head.weight": -t["model.shared.weight"]}))
+    assert t2t.load(marian).description.model.embeddings == "shared"
+
+
+@pytest.mark.parametrize("language", ["id", "ceb"])
+def test_a_marian_model_of_any_one_language_refuses_another(cli, marian, language):
+    (marian / "tokenizer_config.json").write_text(json.dumps({"target_lang": language}))
+    result = cli("translate", marian, "--to", "de")
+    assert result.status == 2 and f"to {language} only" in result.err
+
+
+def test_a_word_that_the_vocabulary_lacks_keeps_its_place_in_an_alignment(t5):
+    (score,) = t2t.load(t5, target_lang="de").score(["red dog"], ["rot 🙂 Hund"], align=True)
+    assert [target for _, target in score.alignment] == [0, 1, 2]

@@ -43,9 +43,11 @@ def test_the_largest_integer_products_do_not_overflow(kernels):
     np.testing.assert_allclose(found, x @ weight.T, rtol=0.01)
 
 
-@pytest.mark.parametrize(("width", "slots"), [(32, 1), (64, 37), (5, 9)])
-def test_attention_equals_equation_1(kernels, width, slots):
-    queries, bias = 3 * normal(3, 2, 4, width), normal(3, 2, 1, slots)
+@pytest.mark.parametrize(
+    ("width", "slots", "biased"), [(32, 1, 1), (64, 37, 1), (32, 9, 4), (5, 9, 4)]
+)
+def test_attention_equals_equation_1(kernels, width, slots, biased):
+    queries, bias = 3 * normal(3, 2, 4, width), normal(3, 2, biased, slots)
     keys, values = normal(2, 3, 2, slots, width)
     mask = (normal(3, 4, slots) > 0) | (np.arange(slots) == slots - 1)
     with jax.default_matmul_precision("highest"):
