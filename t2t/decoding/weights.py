@@ -1,5 +1,6 @@
 """Weights laid out for decoding, and the layers that take the plain ones' places to use them."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,8 @@ from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.model.embeddings import Embeddings
 from t2t.model.projection import Projection
+from t2t.model.residual import LayerNorm
+from t2t.model.variants.rms_norm import RMSNorm
 
 
 def transposed(parameters: Parameters) -> Parameters:
@@ -28,10 +31,13 @@ def build(blueprint: Blueprint, weights: Parameters, kernels: Kernels) -> Transf
     model = blueprint.build(weights)
     for path, module in list(nnx.iter_modules(model)):
         for attribute, child in list(nnx.iter_children(module)):
+            name = stored_name((*path, attribute))
             if isinstance(child, Projection):
-                name = stored_name((*path, attribute))
                 swapped = _Projection(matrix(f"{name}.weight"), weights.get(f"{name}.bias"))
                 setattr(module, str(attribute), swapped)
+            elif isinstance(child, LayerNorm | RMSNorm):
+                own = weights[f"{name}.scale"], weights.get(f"{name}.bias")
+                setattr(module, str(attribute), _Norm(*own, child.epsilon, kernels))
     tables = {name.split(".")[1]: matrix(name) for name in TABLES & weights.keys()}
     model.embeddings = _Embeddings(model.embeddings, tables)
     return model
@@ -63,6 +69,18 @@ class _Projection:
     def __call__(self, x: Float[Array, "batch length inputs"]) -> Float[Array, "batch length _"]:
         y = self.matrix.times(x)
         return (y if self.bias is None else y + self.bias[None, None]).astype(self.matrix.dtype)
+
+
+class _Norm:
+    def __init__(
+        self, scale: jax.Array, bias: jax.Array | None, epsilon: float, kernels: Kernels
+    ) -> None:
+        self.scale, self.bias = scale, bias
+        self.normalise = partial(kernels.normalise, epsilon=epsilon, centre=bias is not None)
+
+    def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
+        y = self.normalise(x) * self.scale[None, None]
+        return y if self.bias is None else y + self.bias[None, None]
 
 
 class _Table:

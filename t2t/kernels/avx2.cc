@@ -121,6 +121,23 @@ KERNEL(log_sum_exp_of_rows) {
   });
 }
 
+// [rows columns]: each row at a mean square of 1. Then epsilon, and whether to centre it first.
+KERNEL(normalise) {
+  const int64_t columns = call.size(0, 1);
+  auto mean = [=](Floats sums) { return totals(sums, sums, sums, sums)[0] / columns; };
+  for (int64_t row = 0; row < call.size(0, 0); row++) {
+    const float* x = call.array(0) + row * columns;
+    Floats sums = {}, squares = {};
+    for (int64_t i = 0; i < columns; i += 8) sums += load(x + i);
+    const float centre = *call.array<bool>(2) ? mean(sums) : 0;
+    for (int64_t i = 0; i < columns; i += 8)
+      squares += (load(x + i) - centre) * (load(x + i) - centre);
+    const float factor = 1 / std::sqrt(mean(squares) + *call.array(1));
+    float* y = call.result() + row * columns;
+    for (int64_t i = 0; i < columns; i++) y[i] = (x[i] - centre) * factor;
+  }
+}
+
 // One query's result, from the keys at `places`, four at a time.
 static void attend_to(const std::vector<int64_t>& places, const float* query, const float* keys,
                       const float* values, const float* bias, int64_t width, float* scores,

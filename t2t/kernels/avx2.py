@@ -20,7 +20,7 @@ from t2t.files import fingerprint
 
 _SOURCE = Path(__file__).with_suffix(".cc")
 _OPTIONS = "-std=c++17", "-O3", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
-_KERNELS = "t2t_float_product", "t2t_int8_product", "t2t_log_sum_exp_of_rows", "t2t_attend"
+_KERNELS = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise", "attend"
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def is_available() -> bool:
         cause = "it failed" if isinstance(error, subprocess.CalledProcessError) else error
         notice(f"Decoding goes without its CPU kernels, which need g++ or CXX: {cause}")
         return False
-    for name in _KERNELS:
+    for name in (f"t2t_{kernel}" for kernel in _KERNELS):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), "cpu")
     return True
 

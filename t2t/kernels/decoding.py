@@ -84,6 +84,19 @@ class Kernels:
         weights = jax.nn.softmax(jnp.where(mask[:, None], scores, -1e30))
         return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
 
+    def normalise(
+        self, x: Float[Array, "*rows columns"], epsilon: float, centre: bool
+    ) -> Float[Array, "*rows columns"]:
+        """A norm, before its scale and bias.
+
+        XLA orders a sum by the array's shape, and int8 would make much of that last bit.
+        """
+        if self.has_avx2 and x.dtype == jnp.float32 and x.shape[-1] % 8 == 0:
+            arrays = x.reshape(-1, x.shape[-1]), jnp.float32(epsilon), jnp.bool(centre)
+            return avx2.call("normalise", x.shape, self.threads, *arrays)
+        x = x - x.mean(-1, keepdims=True) if centre else x
+        return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + epsilon)
+
     def log_softmax(self, x: Float[Array, "*rows columns"]) -> Float[Array, "*rows columns"]:
         if not self.has_avx2 or x.dtype != jnp.float32 or x.shape[-1] < 8:
             return jax.nn.log_softmax(x)
@@ -93,10 +106,8 @@ class Kernels:
     def _suits_avx2(self, x: Array, weight: Array) -> bool:
         """Rows must be whole vectors of 32 bytes. For many rows, XLA can use wider ones."""
         has_wider = len(x) > _FEW_ROWS and "avx512f" in machine.cpu_features()
-        fits = (
-            x.shape[1] * x.dtype.itemsize % 32 == 0 and len(weight) >= 4 and x.dtype == weight.dtype
-        )
-        return self.has_avx2 and fits and not has_wider
+        fits = x.shape[1] * x.dtype.itemsize % 32 == 0 and len(weight) >= 4
+        return self.has_avx2 and x.dtype == weight.dtype and fits and not has_wider
 
 
 def _dot(left: Array, right: Array, axis: int, dtype: Any) -> Array:

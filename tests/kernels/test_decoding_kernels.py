@@ -70,3 +70,11 @@ def test_a_machine_without_a_compiler_goes_without(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     code = "from t2t.kernels import avx2; print(avx2.is_available())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(("columns", "centre"), [(64, True), (64, False), (5, True)])
+def test_normalising_equals_its_definition(kernels, columns, centre):
+    x = 3 + normal(2, 3, columns)
+    centred = x - centre * x.mean(axis=2, keepdims=True)
+    expected = centred / np.sqrt((centred**2).mean(axis=2, keepdims=True) + 0.1)
+    np.testing.assert_allclose(kernels.normalise(x, 0.1, centre), expected, atol=1e-5)
