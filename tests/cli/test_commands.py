@@ -60,7 +60,7 @@ def test_a_failed_translate_leaves_the_old_output(finished_run, cli, tmp_path):
 
 def test_average_writes_a_model_folder_and_never_over_one(run, cli, tmp_path):
     assert "steps 250, 300" in cli("average", run, "--last", 2, "--output", "two").out
-    pair = [t2t.load(run, checkpoint=step)._parameters for step in (250, 300)]
+    pair = [t2t.load(run, checkpoint=step).weights() for step in (250, 300)]
     for name, tensor in load_file(tmp_path / "two" / "model.safetensors").items():
         np.testing.assert_allclose(tensor, (pair[0][name] + pair[1][name]) / 2, atol=1e-6)
     assert t2t.load("two").translate(["big cat"]) == ["groß Katze"]

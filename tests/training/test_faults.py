@@ -226,7 +226,7 @@ def test_a_fork_takes_adam_s_state_along_and_may_change_the_rate(
 ):
     t2t.train(t2t.load_config(config_file), tmp_path / "same", fork=f"{finished_run}:250")
     same, parent = (
-        t2t.load(run, checkpoint=300)._parameters for run in (tmp_path / "same", finished_run)
+        t2t.load(run, checkpoint=300).weights() for run in (tmp_path / "same", finished_run)
     )
     assert all(np.array_equal(same[name], parent[name]) for name in parent)
     config = t2t.load_config(config_file, "train.steps=301", "train.lr_scale=0.25", "train.seed=1")

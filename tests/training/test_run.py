@@ -63,7 +63,7 @@ def test_older_checkpoints_are_kept_for_averaging_as_parameters_only(finished_ru
 
 
 def test_the_model_is_the_mean_of_the_last_checkpoints(finished_run):
-    singles = [t2t.load(finished_run, checkpoint=step)._parameters for step in (200, 250, 300)]
+    singles = [t2t.load(finished_run, checkpoint=step).weights() for step in (200, 250, 300)]
     for name, tensor in weights(finished_run).items():
         assert not np.array_equal(singles[0][name], singles[2][name])
         np.testing.assert_allclose(tensor, np.mean([x[name] for x in singles], axis=0), atol=1e-6)
