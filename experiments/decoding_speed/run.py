@@ -49,7 +49,7 @@ def best_ctranslate2(folder: Path, precision: str, singly: bool) -> Translate:
     for setting in settings:
         translate = translators.of_ctranslate2(folder, precision, *setting)
         translate(lines[:1])
-        speeds[setting] = round(timed(translate, lines[:: 300 if singly else 24], singly)[0])
+        speeds[setting] = round(timed(translate, lines[:: 300 if singly else 10], singly)[0])
     notice(f"CTranslate2 in {precision}, by streams, threads and batch: {speeds}")
     return translators.of_ctranslate2(folder, precision, *max(speeds, key=speeds.__getitem__))
 
