@@ -83,9 +83,13 @@ def test_other_weights_lengths_and_alphas_compile_nothing_again(search):
     assert programs.advance._cache_size() == compiled
 
 
-def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch):
+@pytest.mark.parametrize("as_accelerator", [False, True])
+def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as_accelerator):
     """Four rows for 14 sentences, in the shapes of a large model, against the uncached one."""
-    config = toys.model_config(encoder_layers=1, decoder_layers=1, d_model=32, heads=1)
+    if as_accelerator:
+        monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())
+    heads = 1 + as_accelerator  # Another model, so that nothing compiled is reused.
+    config = toys.model_config(encoder_layers=1, decoder_layers=1, d_model=32, heads=heads)
     blueprint, mesh = Blueprint(config, toys.VOCABULARY), devices.make_mesh(1)
     shapes = Shapes(3, 12, 1000, steps=3, smallest=8, is_close=True)
     monkeypatch.setattr(Shapes, "of", lambda *_: shapes)

@@ -16,6 +16,7 @@ from experiments.tpu_compile.run import search
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.data.sides import Batch, Ragged, lay_out
+from t2t.kernels.decoding import Kernels
 from t2t.model.attention import plain_attention
 from t2t.training import fusing, program
 from t2t.training.loss import likelihood
@@ -102,5 +103,8 @@ def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
         step = training.trace((2, 480, 27)).lower(lowering_platforms=("cuda",)).as_text()
     assert "all_reduce" in step and "fmha" in step.lower() and "37120x" in step
 
-    lowered = search(training.blueprint, 4, mesh).lower(lowering_platforms=("cuda",))
-    assert "stablehlo.while" in lowered.as_text()
+    monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())  # An accelerator's.
+    traced = search(training.blueprint, 4, mesh)
+    for platform in "cuda", "tpu":
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "stablehlo.while" in text and "custom_call @t2t_" not in text
