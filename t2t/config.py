@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -29,8 +29,11 @@ HELD_OUT = "held-out"
 
 Rule = Literal["length", "copy", "language", "ratio", "duplicate", "overlap"]
 RULES: tuple[Rule, ...] = get_args(Rule)
+# The rest of sacreBLEU's tokenisers download a model.
+Tokeniser = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
 Weight = Annotated[float, Field(ge=0.001)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Name = Annotated[str, Field(min_length=1)]
 Language = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
@@ -39,6 +42,8 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+    keys_text: ClassVar[str] = ""
+    """Explains an unknown key, in a file that is not a config."""
 
 
 class FilePair(Section):
@@ -141,8 +146,9 @@ class ModelConfig(Section):
     """`layer` norm, or `rms` norm, which neither centres nor adds a bias."""
     norm_epsilon: PositiveFloat = 1e-6
     """Added to the variance in layer norm."""
-    positions: Literal["sinusoidal", "learned", "relative"] = "sinusoidal"
-    """`sinusoidal`, `learned`, or `relative`: a learned bias on attention for each distance."""
+    positions: Literal["sinusoidal", "learned", "relative", "rotary"] = "sinusoidal"
+    """`sinusoidal`; `learned`; `relative`, a learned bias on attention for each distance; or
+    `rotary`, which turns queries and keys."""
     relative_buckets: Annotated[int, Field(ge=4)] = 32
     """The classes of distance that `relative` positions tell apart."""
     relative_distance: PositiveInt = 128
@@ -174,6 +180,8 @@ class ModelConfig(Section):
             )
         if self.d_model % 2 and self.positions == "sinusoidal":
             raise ValueError(f"model.d_model ({self.d_model}) must be even, for the sinusoids")
+        if self.head_widths[0] % 2 and self.positions == "rotary":
+            raise ValueError(f"rotary positions need an even model.d_k, not {self.head_widths[0]}")
         if self.relative_distance <= self.relative_buckets // 2:
             raise ValueError("model.relative_distance must exceed half of model.relative_buckets")
         return self
@@ -201,8 +209,10 @@ class TrainConfig(Section):
     """After warm-up: `inverse_sqrt` is equation 3; `linear` holds the peak, then falls to zero."""
     decay_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The last part of `steps` over which `linear` falls. It never starts within the warm-up."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """`adam`, or `muon`, which makes the updates of the layers' matrices orthogonal."""
     beta1: Rate = 0.9
-    """Adam's decay of the mean gradient."""
+    """The decay of the mean gradient."""
     beta2: Rate = 0.98
     """Adam's decay of the mean squared gradient."""
     epsilon: PositiveFloat = 1e-9
@@ -213,6 +223,11 @@ class TrainConfig(Section):
     """Gradients of a larger global norm are scaled down to it."""
     label_smoothing: Rate = 0.1
     """The probability that the wrong tokens share."""
+    r_drop: NonNegativeFloat = 0.0
+    """Above 0, each pair is run with two dropout masks, and their disagreement joins the loss with
+    this weight. A step takes twice as long."""
+    both_directions_steps: NonNegativeInt = 0
+    """In this many first steps, half of the pairs are learned from target to source."""
     checkpoint_every: PositiveInt = 1500
     """Steps between checkpoints. The last step is saved too."""
     average_last: PositiveInt = 5
@@ -225,7 +240,7 @@ class TrainConfig(Section):
     """Steps between validations. `null` is `checkpoint_every`. The last step is validated too."""
     log_every: PositiveInt = 100
     """Steps between lines of `metrics.jsonl`."""
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    seed: Seed = 0
     """Decides the first weights, the order of the data, and dropout."""
     devices: PositiveInt | None = None
     """Over all hosts. `null` is every accelerator, or on a CPU one simulated device a core,
@@ -250,6 +265,9 @@ class DecodeConfig(Section):
     """The exponent of the length penalty. More favours longer output."""
     extra_length: NonNegativeInt = 50
     """The output has at most this many tokens more than the input."""
+    tokenize: Tokeniser | None = None
+    """How BLEU cuts the output into words: `none` if the corpus is tokenised already. `null` goes
+    by the language."""
 
 
 class Searching(Section):
@@ -263,7 +281,7 @@ class Sampling(Section):
     temperature: PositiveFloat = 1.0
     top_k: PositiveInt | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    seed: Seed = 0
 
 
 class Config(Section):
@@ -285,6 +303,13 @@ class Config(Section):
                 f"model.max_positions ({self.model.max_positions}) is less than "
                 f"data.max_length ({self.data.max_length}). Raise the one or lower the other"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _directions_can_be_told(self) -> Self:
+        is_one_language = self.data.source_lang == self.data.target_lang
+        if self.train.both_directions_steps and (is_one_language or self.train.init):
+            raise ValueError("train.both_directions_steps needs two languages, and no train.init")
         return self
 
     @model_validator(mode="after")
@@ -321,7 +346,7 @@ def validate(kind: type[S], settings: Any, where: str) -> S:
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
-        problems = "\n".join(_explain(problem) for problem in error.errors())
+        problems = "\n".join(_explain(problem, kind) for problem in error.errors())
         raise UserError(f"In {where}:\n{problems}") from error
 
 
@@ -333,7 +358,7 @@ def unknown_key(key: str) -> str:
     return f"{key} is not a known key." + (f" Did you mean {nearest[0]}?" if nearest else "")
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
+def _explain(problem: Mapping[str, Any], kind: type[Section]) -> str:
     key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
     match problem["type"]:
         case "extra_forbidden" if {"<pair>", "<files>"} & set(problem["loc"]):
@@ -341,6 +366,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
                 f"{key} is not a known key. A corpus's mapping has source, target, weight and "
                 "encoding; or path, weight, encoding, columns and delimiter."
             )
+        case "extra_forbidden" if kind.keys_text:
+            return f"{key} is not a known key. {kind.keys_text}"
         case "extra_forbidden":
             return unknown_key(key)
         case "missing":

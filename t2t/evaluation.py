@@ -46,5 +46,6 @@ class Evaluation:
 def evaluate(predictor: Predictor, pairs: Sequence[Pair]) -> Evaluation:
     sources, references = map(list, zip(*pairs, strict=True))
     translations = predictor.translate(sources, split=False)
-    scores = predictor.description.task.score(translations, references)
+    description = predictor.description
+    scores = description.task.score(translations, references, description.decode.tokenize)
     return Evaluation(sources, references, translations, scores)

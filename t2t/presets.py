@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from t2t.config import KEYS, SPLITS, Config, held_out, unknown_key, validate
+from t2t.config import KEYS, SECTIONS, SPLITS, Config, held_out, unknown_key, validate
 from t2t.errors import UserError
 from t2t.files import is_cloud, locate
 
@@ -42,6 +42,17 @@ def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
     return configure({"name": path.stem} | _read(path, children=()), overrides, str(config))
 
 
+def vary(config: str, changes: Sequence[tuple[str, Any]], beside: Path, where: str) -> Config:
+    """A preset or file with `changes`, whose keys may be dotted. Paths start from `beside`."""
+    path, own = _find(config, beside), {}
+    for key, value in changes:
+        if key not in KEYS and key not in SECTIONS:
+            raise UserError(f"In {where}:\n{unknown_key(key)}")
+        own = _merge(own, _nested(key, value))
+    settings = _merge({"name": path.stem} | _read(path, children=()), _anchored(own, beside))
+    return configure(settings, (), where)
+
+
 def configure(settings: dict[str, Any], overrides: Sequence[str], where: str) -> Config:
     settings = _merge(settings, parse_overrides(overrides))
     if str(settings.get("format_version")).isdecimal():
@@ -58,11 +69,14 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
             raise UserError(f"{override!r} is not a setting. Write key=value: train.steps=1000.")
         if key not in KEYS:
             raise UserError(unknown_key(key))
-        value = _parse(text, override)
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        settings = _merge(settings, value)
+        settings = _merge(settings, _nested(key, parse_yaml(text, override)))
     return settings
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
 
 
 def is_config(name: str) -> bool:
@@ -71,7 +85,7 @@ def is_config(name: str) -> bool:
         return True
     try:
         path = locate(name)
-        settings = _parse(path.read_bytes(), name) if path.stat().st_size < _LARGEST else None
+        settings = parse_yaml(path.read_bytes(), name) if path.stat().st_size < _LARGEST else None
     except (UserError, OSError, RecursionError):
         return False
     return isinstance(settings, dict) and (
@@ -101,21 +115,25 @@ def _find(name: str, beside: Path) -> Path:
 def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise UserError(f"{path} extends itself. Remove one `extends:` from the circle.")
-    settings = _parse(path.read_bytes(), str(path))
+    settings = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a config. It should hold keys, such as `extends: base`.")
-    data = settings.get("data")
-    if isinstance(data, dict) and not is_cloud(path):
-        data.update({key: _anchor(data[key], path.parent) for key in SPLITS if key in data})
-    train = settings.get("train")
-    if isinstance(train, dict) and "init" in train and not is_cloud(path):
-        train["init"] = _anchor(train["init"], path.parent)
+    settings = settings if is_cloud(path) else _anchored(settings, path.parent)
     parent = settings.pop("extends", None)
     if parent is None:
         return settings
     inherited = _read(_find(str(parent), path.parent), (*children, path.resolve()))
     inherited.pop("name", None)
     return _merge(inherited, settings)
+
+
+def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    paths = {"data": SPLITS, "train": ["init"]}
+    return settings | {
+        name: section | {key: _anchor(section[key], folder) for key in keys if key in section}
+        for name, keys in paths.items()
+        if isinstance(section := settings.get(name), dict)
+    }
 
 
 def _anchor(corpus: Any, folder: Path) -> Any:
@@ -134,7 +152,7 @@ def _anchor(corpus: Any, folder: Path) -> Any:
     return pattern if any(glob.iglob(pattern, recursive=True)) else corpus  # noqa: PTH207
 
 
-def _parse(text: str | bytes, where: str) -> Any:
+def parse_yaml(text: str | bytes, where: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

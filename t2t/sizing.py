@@ -34,6 +34,7 @@ def flops_per_token(
 def training_bytes(config: Config, parameters: int, devices: int, size: int, tokens: int) -> int:
     """A generous estimate of one device's peak, with `tokens` a side in numbers of `size` bytes."""
     model, train = config.model, config.train
+    tokens *= 2 if train.r_drop else 1
     # Parameters, Adam's two moments and the summed gradient; then one gradient and working copy.
     state = 16 * parameters // (devices if train.shard else 1) + (4 + size) * parameters
 

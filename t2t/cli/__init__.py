@@ -15,6 +15,7 @@ from t2t.cli import (
     prepare,
     rescore,
     score,
+    sweep,
     train,
     translate,
 )
@@ -36,6 +37,7 @@ app.command("rescore")(rescore.rescore)
 app.command("import")(convert.import_model)
 app.command("export")(convert.export)
 app.command("quantize")(convert.quantize)
+app.command("sweep")(sweep.sweep)
 app.command("average")(average.average)
 app.command("doctor")(doctor.doctor)
 _data = typer.Typer(help="Look at a corpus.", no_args_is_help=True, rich_markup_mode=None)

@@ -1,11 +1,12 @@
 """Scores as the commands print them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from t2t.api.testing import Report
     from t2t.scoring import Scores
+    from t2t.scoring.significance import Certainty
 
 
 def scores_text(scores: "Scores", beside_paper_style: str = "") -> str:
@@ -15,6 +16,20 @@ def scores_text(scores: "Scores", beside_paper_style: str = "") -> str:
         f"paper-style BLEU  {scores.bleu_paper:6.2f}  (approximate){beside_paper_style}\n"
         f"lines             {scores.lines:6}"
     )
+
+
+def certainty_lines(certainty: Mapping[str, "Certainty"], baseline: object) -> list[str]:
+    bleu, chrf = certainty["bleu"], certainty["chrf"]
+    lines = []
+    if bleu.margin is not None:
+        lines.append(f"95% interval      BLEU ± {bleu.margin:.2f}, chrF ± {chrf.margin:.2f}")
+    if bleu.p_value is not None:
+        verdict = "is unlikely to be chance" if bleu.p_value < 0.05 else "may well be chance"
+        lines.append(
+            f"p-value           BLEU {bleu.p_value:.3f}, chrF {chrf.p_value:.3f}: "
+            f"the difference in BLEU from {baseline} {verdict}"
+        )
+    return lines
 
 
 def steps_text(steps: Sequence[int]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from t2t.cli.arguments import AsJson, Encoding
-from t2t.cli.reports import scores_text
+from t2t.cli.reports import certainty_lines, scores_text
 
 
 def score(
@@ -23,13 +23,16 @@ def score(
     encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score files of translations.
+    """Score files of translations, with confidence intervals and p-values against the first.
 
     Example: t2t score --reference newstest2014.de mine.de theirs.de
     """
     from t2t import scoring
+    from t2t.console import notice
     from t2t.data.corpora import two_files
     from t2t.data.readers.finding import language_of
+    from t2t.scoring import significance
+    from t2t.scoring.scores import measures
 
     if language is None and len(reference.suffix) == len(".de"):
         language = reference.suffix[1:]
@@ -37,14 +40,30 @@ def score(
     systems = []
     for path in hypotheses:
         pairs = list(two_files(path, reference, encoding))
-        lines, references = [line for line, _ in pairs], [line for _, line in pairs]
-        systems.append(
-            (path, scoring.score(lines, references, language=language, tokenize=tokenize))
-        )
-
-    if not as_json:
-        print("\n\n".join(f"{path}\n{scores_text(scores)}" for path, scores in systems))
-    elif len(systems) == 1:
-        print(json.dumps(asdict(systems[0][1])))
-    else:
-        print(json.dumps({"systems": [{"name": str(p)} | asdict(s) for p, s in systems]}))
+        systems.append([line for line, _ in pairs])
+        references = [line for _, line in pairs]
+    scores = [
+        scoring.score(lines, references, language=language, tokenize=tokenize) for lines in systems
+    ]
+    if len(references) > significance.MOST_LINES:
+        notice(f"Intervals and p-values are for up to {significance.MOST_LINES:,} lines.")
+    by_kind = {
+        kind: significance.bootstrap(systems, references, measure)
+        for kind, measure in measures(language, tokenize).items()
+        if kind != "bleu_paper"
+    }
+    reports = []
+    for number, (path, own) in enumerate(zip(hypotheses, scores, strict=True)):
+        certainty = {kind: found[number] for kind, found in by_kind.items()}
+        figures = {
+            f"{kind}_{key}": value
+            for kind, found in certainty.items()
+            for key, value in found._asdict().items()
+        }
+        reports.append(({"name": str(path)}, asdict(own) | figures))
+        if not as_json:
+            text = [str(path), scores_text(own), *certainty_lines(certainty, hypotheses[0])]
+            print("\n" * (number > 0) + "\n".join(text))
+    if as_json:
+        several = {"systems": [name | figures for name, figures in reports]}
+        print(json.dumps(several if len(reports) > 1 else reports[0][1]))

@@ -16,9 +16,11 @@ from t2t.errors import UserError
 
 URL = (
     "https://raw.githubusercontent.com/multi30k/dataset/"
-    "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/"
+    "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/"
 )
-NAMES = ("multi30k/train", "multi30k/val", "multi30k/test2016")
+NAMES = tuple(
+    f"multi30k/{form}{split}" for form in ("", "tok/") for split in ("train", "val", "test2016")
+)
 RETRIES = 2
 SHA256 = {  # Of the text, once unpacked.
     "train.de": "2c2b73fd2b548fbcde3a875e0a78d6ee94d498bfdee6bd3eae3945779e9ddf72",
@@ -30,6 +32,12 @@ SHA256 = {  # Of the text, once unpacked.
     "test2016.de": "4be6b5b3236b79c25475c6bb829800a7ce559e9ba7a1f6c2394fe4d40be46d16",
     "test2016.en": "399a4382932c1aadd3ceb9bef1008d388a64c76d4ae4e9d4728c6f4301cac182",
     "test2016.fr": "cb3160d69b002bb638e66cc7612fcd56cb0af82eadc9c142dedc438afb885ef6",
+    "tok/test2016.de": "c6a33d39d48f9f510de147651316cd9d918e09ad0219df734a2f16b6baccacc4",
+    "tok/test2016.en": "5b7f32627cf99eced828311b955dae9800bb52bc8b91cf8b6526829e605b29d2",
+    "tok/train.de": "cb5a23529b65ec2061f1dc446192a9c37382b63cc75f81a0be59d34894b3a505",
+    "tok/train.en": "08925f8e0572bcd5a006702fc5fe20e2d77c6917d4eebd576fc20de6693c2119",
+    "tok/val.de": "97232bd273eceb7207f689527386a97e4be2616b18ada47576bdaf96c8ae1f00",
+    "tok/val.en": "46573ce391ae227f1c72f873392436a20ef18e0a6d518098cfbd70b77c8572ec",
 }
 
 
@@ -41,9 +49,13 @@ def fetch(name: str, languages: tuple[str, str]) -> tuple[Path, Path]:
 
 def _download(file: str) -> Path:
     if file not in SHA256:
-        raise UserError(f"Multi30k has no {file}. Its languages here are en, de and fr.")
+        raise UserError(
+            f"Multi30k has no {file}. Its languages here are en, de and, untokenised, fr."
+        )
     folder = cache_root() / "downloads" / "multi30k"
-    url = URL + file.replace("test2016", "test_2016_flickr") + ".gz"
+    stem, _, language = file.replace("test2016", "test_2016_flickr").rpartition(".")
+    is_tokenised = file.startswith("tok/")
+    url = URL + (f"{stem}.lc.norm.tok.{language}" if is_tokenised else f"raw/{stem}.{language}.gz")
     pooch.get_logger().setLevel(logging.WARNING)
     downloads = pooch.create(folder, "", registry=SHA256, urls={file: url}, retry_if_failed=RETRIES)
     try:
@@ -60,7 +72,8 @@ def _unpack(url: str, destination: str | os.PathLike[str], downloads: Any, **_: 
     notice(f"Downloading {url}")
     packed = io.BytesIO()
     pooch.HTTPDownloader(timeout=60)(url, packed, downloads)
+    unpack = gzip.decompress if url.endswith(".gz") else bytes
     try:
-        Path(destination).write_bytes(gzip.decompress(packed.getvalue()))
+        Path(destination).write_bytes(unpack(packed.getvalue()))
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"it arrived damaged ({error}).") from error  # Which pooch retries.

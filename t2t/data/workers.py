@@ -27,10 +27,10 @@ def in_parallel(
 
 def tied_to_this_process() -> dict[str, Any]:
     """Arguments for a pool. Otherwise its workers would wait on their pipes for ever."""
-    return {"initializer": _follow, "initargs": (os.getpid(),)}
+    return {"initializer": end_with, "initargs": (os.getpid(),)}
 
 
-def _follow(parent: int) -> None:
+def end_with(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(1)

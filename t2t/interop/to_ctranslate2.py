@@ -19,7 +19,8 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish"
 
 
 def obstacles(description: Description) -> list[str]:
-    return family.obstacles(description.model, d_v=description.model.head_widths[:1])
+    model, positions = description.model, ("sinusoidal", "learned", "relative")
+    return family.obstacles(model, d_v=model.head_widths[:1], positions=positions)
 
 
 def write(description: Description, parameters: Parameters, folder: Path) -> None:

@@ -5,7 +5,7 @@ A chunk's gradient is written out and taken at once, so no logits are kept or co
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,33 +16,42 @@ from t2t.sizing import LOSS_CHUNK
 _LANES = 128  # An accelerator's matrix unit is fastest on multiples of this.
 
 
+class Terms(NamedTuple):
+    smoothing: float
+    twin_weight: float = 0.0
+
+
 def projected_cross_entropy(
     hidden: Float[Array, "tokens d_model"],
     table: Float[Array, "vocabulary d_model"],
     labels: Int[Array, " tokens"],
     is_real: Bool[Array, " tokens"],
     smoothing: float,
+    twin_weight: float = 0.0,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Both results of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
 
     Products are in the type of `hidden`, and logits in fp32. Only the first sum has a gradient.
+    With `twin_weight`, it also holds that many times the KL divergence of each token from its twin:
+    tokens 2i and 2i + 1 are twins.
     """
-    loss, nll = _sums(hidden, table, labels, is_real, smoothing)
+    loss, nll = _sums(hidden, table, labels, is_real, Terms(smoothing, twin_weight))
     return loss, jax.lax.stop_gradient(nll)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))
-def _sums(hidden: Array, table: Array, labels: Array, is_real: Array, smoothing: float) -> Any:
-    return _forward(hidden, table, labels, is_real, smoothing)[0]
+def _sums(hidden: Array, table: Array, labels: Array, is_real: Array, terms: Terms) -> Any:
+    return _forward(hidden, table, labels, is_real, terms)[0]
 
 
-def _forward(hidden: Array, table: Array, labels: Array, is_real: Array, smoothing: float) -> Any:
-    run = partial(sums_and_gradients, smoothing=smoothing, most_tokens=LOSS_CHUNK)
-    ways = {"cpu": partial(run, multiple=1), "default": partial(run, multiple=_LANES)}
+def _forward(hidden: Array, table: Array, labels: Array, is_real: Array, terms: Terms) -> Any:
+    run = partial(sums_and_gradients, terms=terms, most_tokens=LOSS_CHUNK)
+    on_cpu = partial(run, multiple=2 if terms.twin_weight else 1)  # Twins must share a chunk.
+    ways = {"cpu": on_cpu, "default": partial(run, multiple=_LANES)}
     return jax.lax.platform_dependent(hidden, table, labels, is_real, **ways)
 
 
-def _backward(smoothing: float, gradients: tuple[Array, Array], cotangents: Any) -> Any:
+def _backward(terms: Terms, gradients: tuple[Array, Array], cotangents: Any) -> Any:
     return *((cotangents[0] * x).astype(x.dtype) for x in gradients), None, None
 
 
@@ -55,7 +64,7 @@ def sums_and_gradients(
     labels: Array,
     is_real: Array,
     *,
-    smoothing: float,
+    terms: Terms,
     most_tokens: int,
     multiple: int,
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
@@ -69,7 +78,7 @@ def sums_and_gradients(
         return _pad(array, chunks * rows).reshape(chunks, rows, *array.shape[1:])
 
     def add_chunk(totals: Any, chunk: Any) -> Any:
-        *sums, of_hidden = _chunk(padded, vocabulary, smoothing, *chunk)
+        *sums, of_hidden = _chunk(padded, vocabulary, terms, *chunk)
         return jax.tree.map(jnp.add, totals, sums), of_hidden
 
     zeros = [jnp.float32(0), jnp.float32(0), jnp.zeros(padded.shape, table.dtype)]
@@ -79,8 +88,9 @@ def sums_and_gradients(
 
 
 def _chunk(
-    table: Array, vocabulary: int, smoothing: float, hidden: Array, labels: Array, is_real: Array
+    table: Array, vocabulary: int, terms: Terms, hidden: Array, labels: Array, is_real: Array
 ) -> tuple[Array, Array, Array, Array]:
+    smoothing = terms.smoothing
     logits = jnp.einsum("td,vd->tv", hidden, table, preferred_element_type=jnp.float32)
     logits = jax.lax.optimization_barrier(logits)  # Or XLA multiplies anew for each of its uses.
     ids = jnp.arange(len(table))[None]
@@ -96,10 +106,28 @@ def _chunk(
     # The gradient of a cross-entropy by its logits is the softmax less the wanted distribution.
     wanted = jnp.where(ids == labels[:, None], 1 - smoothing, smoothing / (vocabulary - 1))
     of_logits = odds * (is_real / partition)[:, None] - wanted * is_real[:, None]
+    if terms.twin_weight:
+        divergence, of_divergence = _divergence(logits, odds / partition[:, None])
+        loss += terms.twin_weight * divergence
+        of_logits += terms.twin_weight * is_real[:, None] * of_divergence
     of_logits = of_logits.astype(hidden.dtype)
     of_table = jnp.einsum("tv,td->vd", of_logits, hidden, preferred_element_type=jnp.float32)
     nll = log_partition - right
     return loss.sum(where=is_real), nll.sum(where=is_real), of_table, of_logits @ table
+
+
+def _divergence(logits: Array, probabilities: Array) -> tuple[Array, Array]:
+    """Terms that add up to KL(P, Q) + KL(Q, P) for each two twins, and the gradient of that sum.
+
+    It is the sum of (P - Q)(log P - log Q), in which logits can stand for the logarithms.
+    """
+
+    def of_twin(array: Array) -> Array:
+        return array.reshape(len(array) // 2, 2, -1)[:, ::-1].reshape(array.shape)
+
+    gap = logits - of_twin(logits)
+    mean_gap = (probabilities * gap).sum(axis=1)
+    return mean_gap, probabilities * (gap - mean_gap[:, None] + 1) - of_twin(probabilities)
 
 
 def _pad(array: Array, rows: int) -> Array:

@@ -1,12 +1,15 @@
 """sacreBLEU, chrF and the paper's BLEU, for a whole test set."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, get_args
 
 from sacrebleu.metrics import BLEU, CHRF
 
 from t2t import languages
+from t2t.config import Tokeniser
 from t2t.console import notice
 from t2t.data.text import lines_of
 from t2t.errors import UserError
@@ -17,8 +20,7 @@ _TOKENISERS = dict.fromkeys(["zh", "yue"], "zh") | dict.fromkeys(
     ["ja", "th", "km", "lo", "my"], "char"
 )
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
-# The rest of sacreBLEU's tokenisers download a model.
-_OFFLINE_TOKENISERS = ("13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab")
+_OFFLINE_TOKENISERS = get_args(Tokeniser)
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,6 @@ def score(
     if not any(references):
         raise UserError("There is nothing to score: the references are empty.")
     language = languages.code(language or "de")
-    bleu = _bleu(tokenize or _TOKENISERS.get(language, "13a"))
     text = "".join(references)
     if (
         not tokenize
@@ -62,18 +63,28 @@ def score(
     ):
         notice("Warning: this script has no spaces, so BLEU needs its language: --to zh, say.")
 
-    if tokenize == "none":  # The text is tokenised already.
-        paper = bleu.corpus_score(hypotheses, [references])
-    else:
-        moses = [paper_style.tokenise(lines, language) for lines in (hypotheses, references)]
-        paper = _bleu(_TOKENISERS.get(language, "none")).corpus_score(moses[0], moses[1:])
-    return Scores(
-        bleu=bleu.corpus_score(hypotheses, [references]).score,
-        chrf=CHRF().corpus_score(hypotheses, [references]).score,
-        bleu_paper=paper.score,
-        signature=str(bleu.get_signature()),
-        lines=len(hypotheses),
-    )
+    ways = measures(language, tokenize)
+    found = {
+        kind: metric.corpus_score(prepare(hypotheses), [prepare(references)]).score
+        for kind, (metric, prepare) in ways.items()
+    }
+    signature = str(ways["bleu"].metric.get_signature())
+    return Scores(**found, signature=signature, lines=len(hypotheses))
+
+
+class Measure(NamedTuple):
+    metric: BLEU | CHRF
+    prepare: Callable[[Sequence[str]], list[str]]
+
+
+def measures(language: str | None, tokenize: str | None) -> dict[str, Measure]:
+    """How each of the `Scores` is taken."""
+    language = languages.code(language or "de")
+    bleu = paper = Measure(_bleu(tokenize or _TOKENISERS.get(language, "13a")), list)
+    if tokenize != "none":  # Or the text is tokenised already.
+        moses = partial(paper_style.tokenise, language=language)
+        paper = Measure(_bleu(_TOKENISERS.get(language, "none")), moses)
+    return {"bleu": bleu, "chrf": Measure(CHRF(), list), "bleu_paper": paper}
 
 
 def _bleu(tokeniser: str) -> BLEU:

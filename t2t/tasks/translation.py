@@ -103,10 +103,12 @@ class Translation:
     def render(self, outputs: Sequence[list[int]]) -> str:
         return sentences.join(map(self.tokenizer.decode, outputs))
 
-    def score(self, hypotheses: Sequence[str], references: Sequence[str]) -> "Scores":
+    def score(
+        self, hypotheses: Sequence[str], references: Sequence[str], tokenize: str | None
+    ) -> "Scores":
         from t2t.scoring import score  # Slow to import, and translating does without.
 
-        return score(hypotheses, references, language=self.target_lang or None)
+        return score(hypotheses, references, language=self.target_lang or None, tokenize=tokenize)
 
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
         """Parts that fit `max_length`, cut in their second half: between words or characters."""

@@ -46,7 +46,8 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     if config.train.micro_batch_tokens:
         return config.train.micro_batch_tokens
     if devices.is_cpu(mesh):
-        return max(256, config.model.d_model)  # What stays in its caches.
+        in_caches = max(256, config.model.d_model)
+        return in_caches // 2 if config.train.r_drop else in_caches
     dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
     return largest_micro_batch(config, mesh.size, dtype, memory)
 

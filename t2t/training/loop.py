@@ -35,7 +35,7 @@ def train(
     steps, leads = range(start + 1, settings.steps + 1), hosts.is_leader()
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
-    top_speed, stop, step = _top_speed(program, batches), 0, start
+    peak, stop, step = hardware.peak_flops(mesh, program.blueprint.dtype), 0, start
     try:
         with (
             StopRequests(mesh) as requests,
@@ -45,7 +45,7 @@ def train(
             progress("Training", settings.steps) as bar,
         ):
             profiler.after(start, state)
-            monitor = Monitor(config, top_speed, log, bar)
+            monitor = Monitor(config, _flops_per_token(program, batches), peak, log, bar)
             for step, batch in enumerate(feed(batches, numbers, mesh), start + 1):
                 state, results = program.update(state, batch, step)
                 monitor.add(step, results)
@@ -77,14 +77,14 @@ def train(
         raise Stopped(128 + stop)
 
 
-def _top_speed(program: Program, batches: Batches) -> float:
+def _flops_per_token(program: Program, batches: Batches) -> float:
     blueprint, stride = program.blueprint, max(1, len(batches.source) // 100_000)
     lengths = (
         side.offsets[1::stride] - side.offsets[:-1:stride]
         for side in (batches.source, batches.target)
     )
     flops = sizing.flops_per_token(blueprint.config, blueprint.vocab_size, *lengths)
-    return hardware.peak_flops(program.mesh, blueprint.dtype) / flops
+    return flops * (2 if program.config.train.r_drop else 1)
 
 
 def _diverged(run: Run, step: int) -> UserError:

@@ -27,13 +27,14 @@ class Diverged(Exception):
 class Monitor:
     """Reads and logs each step's results one step late, so the devices always have a next task.
 
-    `top_speed` is the target tokens a second at which the devices would be fully used.
+    `flops` is the operations for a target token, and `peak` the devices' operations a second.
     """
 
     def __init__(
-        self, config: Config, top_speed: float, log: Log, show: Callable[..., None]
+        self, config: Config, flops: float, peak: float, log: Log, show: Callable[..., None]
     ) -> None:
-        self._train, self._top_speed, self._log, self._show = config.train, top_speed, log, show
+        self._train, self._log, self._show = config.train, log, show
+        self._flops, self._top_speed = flops, peak / flops
         self._learning_rate = jax.jit(schedule(config.train, config.model.d_model))
         self._unread: tuple[int, Any] | None = None
         self._sums: Counter[str] = Counter()
@@ -67,6 +68,8 @@ class Monitor:
             "learning_rate": self._last["learning_rate"],
             "target_tokens_per_second": speed,
             "mfu": speed / self._top_speed,
+            "seconds": sums["seconds"],
+            "flops": sums["tokens"] * self._flops,
         }
 
     def _read(self) -> int:

@@ -4,9 +4,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import optax
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t.config import TrainConfig
+from t2t.training.muon import scale_by_muon
 
 
 def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
@@ -25,16 +28,17 @@ def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
     return learning_rate
 
 
-def adam(train: TrainConfig, d_model: int) -> optax.GradientTransformation:
-    """Plain Adam, unless the config asks for clipping or weight decay."""
+def make_optimizer(
+    train: TrainConfig, d_model: int, mesh: Mesh, dtype: DTypeLike = jnp.float32
+) -> optax.GradientTransformation:
+    """Plain Adam, unless the config asks for clipping, Muon or weight decay."""
+    adam = optax.scale_by_adam(train.beta1, train.beta2, train.epsilon)
     return optax.chain(
         optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
-        optax.adamw(
-            schedule(train, d_model),
-            b1=train.beta1,
-            b2=train.beta2,
-            eps=train.epsilon,
-            weight_decay=train.weight_decay,
+        scale_by_muon(adam, train.beta1, mesh, dtype) if train.optimizer == "muon" else adam,
+        optax.add_decayed_weights(
+            train.weight_decay,
             mask=lambda parameters: {name: value.ndim > 1 for name, value in parameters.items()},
         ),
+        optax.scale_by_learning_rate(schedule(train, d_model)),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,7 +20,8 @@ from t2t.machine import cores
 from t2t.model import Transformer
 from t2t.training.fusing import fused_attention
 from t2t.training.loss import likelihood
-from t2t.training.optimizer import adam
+from t2t.training.optimizer import make_optimizer
+from t2t.training.r_drop import r_drop
 from t2t.training.rematerialise import rematerialised
 from t2t.training.step import State, make_step
 
@@ -35,7 +37,7 @@ class Program:
         self.blueprint = Blueprint(config.model, vocab_size, dtype, start_id)
         self.fused_widths: Collection[int] = ()
         """Rows of these widths get the platform's attention kernel, in what is compiled next."""
-        self._optimizer = adam(config.train, config.model.d_model)
+        self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
         parameters = self.blueprint.shapes
         self.shapes = State(parameters, jax.eval_shape(self._optimizer.init, parameters))
         self._specs = devices.specs_for(self.shapes, mesh, config.train.shard)
@@ -56,9 +58,8 @@ class Program:
 
         def objective(model: Transformer, batch: Batch, key: PRNGKeyArray) -> Any:
             model = rematerialised(model) if train.rematerialise else model
-            return likelihood(
-                model, batch, key, smoothing=train.label_smoothing, attention=attention
-            )
+            loss = partial(r_drop, weight=train.r_drop) if train.r_drop else likelihood
+            return loss(model, batch, key, smoothing=train.label_smoothing, attention=attention)
 
         def on_mesh(like: Any, spec: Any) -> jax.ShapeDtypeStruct:
             sharding = NamedSharding(self.mesh, spec)

@@ -49,7 +49,14 @@ def fetch():
 
 def test_files_are_downloaded_once_under_the_publishers_names(publisher):
     assert fetch() == fetch() == [TEXT, TEXT]
-    assert publisher[1] == ["/test_2016_flickr.en.gz", "/test_2016_flickr.de.gz"]
+    assert publisher[1] == ["/raw/test_2016_flickr.en.gz", "/raw/test_2016_flickr.de.gz"]
+
+
+def test_the_tokenised_files_are_not_packed(publisher):
+    publisher[0].extend([(200, TEXT)] * 2)
+    files = multi30k.fetch("multi30k/tok/val", ("en", "de"))
+    assert [file.read_bytes() for file in files] == [TEXT, TEXT]
+    assert publisher[1] == ["/tok/val.lc.norm.tok.en", "/tok/val.lc.norm.tok.de"]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from t2t.kernels.matmul import matmul
-from t2t.kernels.projected_loss import projected_cross_entropy, sums_and_gradients
+from t2t.kernels.projected_loss import Terms, projected_cross_entropy, sums_and_gradients
 from t2t.kernels.random import cheap_key
 from t2t.training.loss import cross_entropy
 
@@ -43,7 +43,7 @@ def test_the_projected_loss_gives_the_plain_losses_and_gradients(smoothing, size
 def test_chunks_and_a_padded_vocabulary_change_nothing(most_tokens, multiple):
     tiles = {"most_tokens": most_tokens, "multiple": multiple}
     plain = jax.value_and_grad(plain_sums, (0, 1), has_aux=True)(*example(1), 0.1)
-    assert_close(sums_and_gradients(*example(1), smoothing=0.1, **tiles), plain)
+    assert_close(sums_and_gradients(*example(1), terms=Terms(0.1), **tiles), plain)
 
 
 def test_the_loss_never_holds_all_of_tokens_x_vocabulary():

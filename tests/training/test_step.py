@@ -14,7 +14,7 @@ from t2t.data.plan import Plan
 from t2t.data.sides import Ragged
 from t2t.training.feed import feed, make_batches
 from t2t.training.loss import cross_entropy, likelihood
-from t2t.training.optimizer import adam, schedule
+from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.program import Program
 from t2t.training.step import State, make_step
 from tests import toys
@@ -118,7 +118,7 @@ def test_the_optimizer_equals_pytorchs(changes):
     decay = {"weight": changes.get("weight_decay", 0), "bias": 0}
     groups = [{"params": [theirs[name]], "weight_decay": decay[name]} for name in theirs]
     peer = torch.optim.AdamW(groups, betas=(0.9, changes.get("beta2", 0.98)), eps=1e-9)
-    optimizer = adam(TrainConfig(warmup_steps=3, **changes), d_model=16)
+    optimizer = make_optimizer(TrainConfig(warmup_steps=3, **changes), 16, devices.make_mesh(1))
     state = optimizer.init(ours)
     for step in range(1, 7):
         gradients = {n: np.float32(step * random.normal(size=x.shape)) for n, x in ours.items()}
@@ -136,7 +136,8 @@ def test_the_optimizer_equals_pytorchs(changes):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform):
     blueprint = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
-    mesh, optimizer = devices.make_mesh(8), adam(TrainConfig(), 16)
+    mesh = devices.make_mesh(8)
+    optimizer = make_optimizer(TrainConfig(), 16, mesh)
     plan = Plan(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
     batch = devices.place(Batches(SOURCE, TARGET, plan, 8, 22)[0], mesh, devices.MICRO_BATCH_ROWS)
     state = State(blueprint.shapes, jax.eval_shape(optimizer.init, blueprint.shapes))

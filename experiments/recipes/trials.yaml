@@ -1,0 +1,23 @@
+# One idea at a time. Each has the steps that it makes in five minutes: see sweep_steps.py.
+config: start.yaml
+variations:
+  baseline:
+    seeds: [0, 1, 2]
+  Muon:
+    set: {train.optimizer: muon, train.steps: 537}
+  rotary positions:
+    set: {model.positions: rotary, train.steps: 527}
+  gated feed-forward:
+    set: {model.gated: true, model.activation: swish, model.d_ff: 176, train.steps: 576}
+  6+1 layers:
+    set: {model.encoder_layers: 6, model.decoder_layers: 1, train.steps: 664}
+  twice the rate:
+    set: {train.lr_scale: 0.74}
+  flat rate, weights averaged:
+    set: {train.decay_fraction: 0.001, train.checkpoint_every: 15, train.average_last: 8, train.valid_every: 645}
+  both directions:
+    set: {train.both_directions_steps: 215}
+  2+2 layers of width 192:
+    set: {model.encoder_layers: 2, model.decoder_layers: 2, model.d_model: 192, model.d_ff: 384, train.steps: 456}
+  R-Drop:
+    set: {train.r_drop: 2, train.steps: 318}

@@ -1,0 +1,71 @@
+"""The steps that each variation of a sweep makes in a given time. Run it on a quiet machine.
+
+python -m experiments.sweep_steps FILE --minutes 5
+
+The variations take turns, so a machine whose speed wanders treats them all alike.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+
+from t2t import devices
+from t2t.config import Config
+from t2t.console import muted
+from t2t.data.prepare import prepare
+from t2t.data.splits import gather_for_training
+from t2t.sweep import plan
+from t2t.training import fitting
+from t2t.training.feed import feed, make_batches
+from t2t.training.program import Program
+
+_ROUNDS, _STEPS = 12, 2
+
+
+def timer(config: Config) -> Callable[[], float]:
+    """Each call makes a few updates, and gives the seconds of one."""
+    mesh = devices.make_mesh(config.train.devices)
+    data = prepare(config.data, gather_for_training(config.data))
+    program = Program(config, data.tokenizer.size, mesh)
+    at_once = fitting.micro_batch_tokens(config, mesh)
+    batches = make_batches(data.source, data.target, config.train, mesh, at_once)
+    batches = fitting.fit(program, batches, range(_STEPS))
+    state = program.place(program.first_state())
+
+    def seconds() -> float:
+        nonlocal state
+        started = time.monotonic()
+        for batch in feed(batches, range(_STEPS), mesh):
+            state, _ = program.update(state, batch, 1)
+        jax.block_until_ready(state)
+        return (time.monotonic() - started) / _STEPS
+
+    seconds()
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("names", nargs="*", help="Only these variations.")
+    parser.add_argument("--minutes", type=float, default=5)
+    arguments = parser.parse_args()
+    rows = [row for row in plan.read(arguments.file, Path("runs")).rows if row.jobs]
+    with muted(True):
+        timers = {
+            row.name: timer(row.jobs[0].config)
+            for row in rows
+            if row.name in (arguments.names or [row.name])
+        }
+    rounds = [{name: seconds() for name, seconds in timers.items()} for _ in range(_ROUNDS)]
+    for name in timers:
+        each = statistics.median(one[name] for one in rounds)
+        print(f"{name}: {each * 1000:.0f} ms a step, {60 * arguments.minutes / each:.0f} steps")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from t2t.errors import UserError
+
+if TYPE_CHECKING:
+    from t2t.sweep.plan import Job, Sweep
+
+
+def sweep(
+    file: Annotated[Path, Argument(metavar="FILE", help="YAML: a config and its variations.")],
+    output: Annotated[
+        str | None, Option(metavar="DIR", help="For runs and tables. [default: runs/<FILE's name>]")
+    ] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Run only this variation. May be repeated.")
+    ] = None,
+    job: Annotated[
+        int | None, Option(metavar="N", help="Run only this job, from 1, as in a job array.")
+    ] = None,
+    list_jobs: Annotated[
+        bool, Option("--list", help="Only check the sweep, list its jobs and write its tables.")
+    ] = False,
+) -> None:
+    """Train and score variations of a config, and write their table. Run again, it goes on.
+
+    Example: t2t sweep experiments/paper/table3.yaml --only "4 heads"
+    """
+    from t2t.console import notice, visible
+    from t2t.files import check_writable, locate
+    from t2t.runs import RUNS
+    from t2t.sweep import plan, running
+    from t2t.sweep.results import is_done
+
+    folder = locate(output) if output else RUNS / file.stem
+    whole = plan.read(file, folder)
+    chosen = _choose(whole, only, job)
+    check_writable(folder, "Choose another --output.")
+    if list_jobs:
+        for number, each in chosen.items():
+            state = "done" if is_done(each) else "begun" if each.run.exists() else "waiting"
+            print(number, state, visible(str(each)), each.run, sep="\t")
+        _write_tables(whole)
+        return
+
+    failed = []
+    for number, each in chosen.items():
+        if is_done(each):
+            continue
+        notice(f"Job {number} of {len(whole.jobs)}: {each}")
+        if job:
+            running.run_here(each)
+        elif running.run_apart(each):
+            _write_tables(whole)
+        else:
+            failed.append(f"  --job {number}: {each}")
+    print(_write_tables(whole), end="")
+    notice(f"table.md, table.csv and plot.png are in {folder}.")
+    if failed:
+        notice("\n".join(["These failed, as told above. Run again to retry them:", *failed]))
+        raise Exit(1)
+
+
+def _choose(sweep: "Sweep", only: list[str] | None, job: int | None) -> dict[int, "Job"]:
+    jobs = dict(enumerate(sweep.jobs, 1))
+    names = dict.fromkeys(each.variation for each in jobs.values())
+    if only and job is not None:
+        raise UserError("Give either --only or --job.")
+    if job is not None and job not in jobs:
+        raise UserError(f"There is no job {job}. They count from 1 to {len(jobs)}.")
+    if unknown := [name for name in only or () if name not in names]:
+        raise UserError(f"There is no variation {unknown[0]!r}. These are: {'; '.join(names)}.")
+    return {
+        n: each
+        for n, each in jobs.items()
+        if job in (n, None) and each.variation in (only or names)
+    }
+
+
+def _write_tables(sweep: "Sweep") -> str:
+    from t2t.files import write_bytes
+    from t2t.sweep import plot, table
+    from t2t.sweep.summary import summarise
+
+    summaries = summarise(sweep)
+    markdown = table.as_markdown(sweep, summaries)
+    write_bytes(sweep.folder / "table.md", markdown.encode())
+    write_bytes(sweep.folder / "table.csv", table.as_csv(summaries))
+    write_bytes(sweep.folder / "plot.png", plot.as_png(sweep, summaries))
+    return markdown

@@ -1,0 +1,34 @@
+"""How much of a score, or of a difference, is the luck of the test set (Koehn 2004)."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sacrebleu.significance import PairedTest
+
+from t2t.scoring.scores import Measure
+
+MOST_LINES = 10_000  # sacreBLEU holds all of its 1,000 resamples in memory at once.
+
+
+class Certainty(NamedTuple):
+    margin: float | None = None
+    """Half the width of the 95% confidence interval."""
+    p_value: float | None = None
+    """Of the difference from the first system."""
+
+
+def bootstrap(
+    systems: Sequence[Sequence[str]], references: Sequence[str], measure: Measure
+) -> list[Certainty]:
+    """sacreBLEU's paired bootstrap, with its fixed seed. Beyond `MOST_LINES`, nothing is known."""
+    if len(references) > MOST_LINES:
+        return [Certainty()] * len(systems)
+    metric, prepare = measure
+    named: Any = [(str(number), prepare(lines)) for number, lines in enumerate(systems)]
+    columns: Any = PairedTest(named, {"": metric}, [prepare(references)], test_type="bs")()[1]
+    _, (first, *others) = columns.values()
+    return [
+        Certainty(float(first.ci)),
+        # Between equal systems no resample differs more, which sacreBLEU takes for significance.
+        *(Certainty(float(r.ci), 1.0 if r.score == first.score else r.p_value) for r in others),
+    ]

@@ -1,0 +1,1 @@
+"""Named variations of a config, over seeds, and the table of their results."""

@@ -1,0 +1,152 @@
+"""From a sweep's file to its jobs, all checked before the first one starts."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat
+
+from t2t.config import SPLITS, Config, Corpus, Name, Section, Seed, held_out, validate
+from t2t.data import corpora, multi30k
+from t2t.errors import UserError
+from t2t.files import fingerprint
+from t2t.presets import parse_yaml, vary
+from t2t.runs import is_incidental
+
+_Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]
+
+
+class Published(Section):
+    bleu: PositiveFloat | None = None
+    perplexity: PositiveFloat | None = None
+    parameters: PositiveFloat | None = None
+    flops: PositiveFloat | None = None
+
+
+class _Variation(Section):
+    config: Name | None = None
+    set: dict[str, Any] | None = None
+    seeds: _Seeds | None = None
+    against: Name | None = None
+    published: Published = Published()
+
+
+class _File(Section):
+    keys_text = (
+        "A sweep has config, set, seeds, split, score, variations and others. A variation has "
+        "config, set, seeds, against and published (bleu, perplexity, parameters, flops). "
+        "A config's keys go under set."
+    )
+    config: Name
+    set: dict[str, Any] | None = None
+    seeds: _Seeds | None = None
+    split: Literal["valid", "test"] = "valid"
+    score: Literal["bleu", "bleu_paper"] = "bleu"
+    variations: Annotated[dict[Name, _Variation | None], Field(min_length=1)]
+    others: dict[Name, Published] = {}
+
+
+@dataclass(frozen=True)
+class Job:
+    variation: str
+    config: Config
+    split: str
+    run: Path
+    """Its name ends in a hash of all that decides the weights, and only that hash counts."""
+    scored_in: Path
+
+    def __str__(self) -> str:
+        return f"{self.variation}, seed {self.config.train.seed}"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    jobs: list[Job]
+    published: Published
+    against: str | None = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    split: str
+    score: str
+    rows: list[Row]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for row in self.rows for job in row.jobs]
+
+
+def read(path: Path, folder: Path) -> Sweep:
+    """The sweep in `path`, whose runs are or will be in `folder`."""
+    file = validate(_File, parse_yaml(path.read_bytes(), str(path)), str(path))
+    runs = {run.name.rpartition("-")[2]: run for run in sorted(folder.glob("runs/*-*"))}
+    first, rows, problems = next(iter(file.variations)), [], []
+    digest = functools.cache(_digest)
+    for name, variation in file.variations.items():
+        variation, jobs = variation or _Variation(), []
+        try:
+            for config in _configs(file, variation, path, name):
+                key = _training_key(config, digest)
+                words = re.findall(r"\w+(?:\.\w+)*", name[:40].lower())
+                label = "-".join([*words, f"seed{config.train.seed}", key])
+                run = runs.setdefault(key, folder / "runs" / label)
+                how = fingerprint(config.decode.model_dump(exclude_defaults=True))[:8]
+                jobs.append(
+                    Job(name, config, file.split, run, run / "eval" / f"{file.split}-{how}")
+                )
+        except UserError as error:
+            problems.append(str(error))
+        rows.append(Row(name, jobs, variation.published, variation.against or first))
+    if problems:
+        raise UserError("\n".join(dict.fromkeys(problems)))
+    others = [Row(name, [], published) for name, published in file.others.items()]
+    return Sweep(folder, file.split, file.score, rows + others)
+
+
+def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[Config]:
+    where = f"{path}, variation {name!r}"
+    changes = [*(file.set or {}).items(), *(variation.set or {}).items()]
+    seeds = variation.seeds or file.seeds
+    config = vary(variation.config or file.config, changes, path.parent, where)
+    faults = {
+        f"There is no variation {variation.against!r} to compare against.": (
+            variation.against not in (None, *file.variations)
+        ),
+        "A seed is given twice.": seeds and len(set(seeds)) < len(seeds),
+        "Give either seeds or train.seed.": seeds and "train.seed" in dict(changes),
+        f"It has no data.{file.split} to be scored on.": not getattr(config.data, file.split),
+    }
+    if found := [fault for fault, is_there in faults.items() if is_there]:
+        raise UserError("\n".join([f"In {where}:", *found]))
+    return [
+        config.model_copy(update={"train": config.train.model_copy(update={"seed": seed})})
+        for seed in seeds or [config.train.seed]
+    ]
+
+
+def _training_key(config: Config, digest: Any) -> str:
+    """Defaults are left out, so that a release with more keys finds the same runs."""
+    sections = config.model_dump(
+        mode="json", exclude_defaults=True, include={"data", "model", "train"}
+    )
+    settings = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
+    for split in SPLITS:
+        if corpus := getattr(config.data, split):
+            settings[f"data.{split}"] = digest(corpus, config.data.languages)
+    return fingerprint({k: v for k, v in settings.items() if not is_incidental(k)})[:10]
+
+
+def _digest(corpus: Corpus, languages: tuple[str, str]) -> Any:
+    """Files go by their content, and named data sets by their names."""
+    if isinstance(corpus, tuple):
+        return [_digest(part, languages) for part in corpus]
+    if held_out(corpus) is not None or corpus in multi30k.NAMES:
+        return corpus
+    if parts := corpora.local_parts(corpus, languages):
+        return corpora.digest(parts)
+    return str(corpus)

@@ -1,0 +1,62 @@
+"""Runs jobs, each in a process of its own: a crash ends only that, and the devices come free."""
+
+import multiprocessing
+import signal
+import sys
+from typing import Any
+
+from t2t.console import notice
+from t2t.data.workers import end_with
+from t2t.errors import Stopped, UserError
+from t2t.sweep import results
+from t2t.sweep.plan import Job
+
+_STOPS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
+
+
+def run_here(job: Job) -> None:
+    """Train or resume, and score."""
+    from t2t import hosts
+    from t2t.api import testing, training
+    from t2t.blueprint import Blueprint
+
+    description = training.train(job.config, job.run).description
+    decode = [f"decode.{key}={'null' if v is None else v}" for key, v in job.config.decode]
+    report = testing.evaluate(job.run, job.split, decode, output=job.scored_in)
+    if hosts.is_leader():
+        blueprint = Blueprint(description.model, description.task.tokenizer.size)
+        results.record(job, report.result.scores, blueprint.parameter_count)
+
+
+def run_apart(job: Job) -> bool:
+    """Whether it succeeded. A signal lets the run save, and then ends the sweep."""
+    spawn = multiprocessing.get_context("spawn")
+    child = spawn.Process(target=_run_as_child, args=(job,))
+    heard = []
+
+    def pass_on(number: int, frame: Any) -> None:
+        heard.append(number)
+        child.terminate()
+
+    child.start()
+    listened = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    handlers = {number: signal.signal(number, pass_on) for number in listened}
+    child.join()
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    if heard:
+        raise Stopped(128 + heard[0])
+    if child.exitcode:
+        notice(f"{job} failed, with status {child.exitcode}. The sweep goes on.")
+    return not child.exitcode
+
+
+def _run_as_child(job: Job) -> None:
+    parent: Any = multiprocessing.parent_process()
+    end_with(parent.pid)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and passes it on.
+    try:
+        run_here(job)
+    except (UserError, OSError) as error:
+        notice(f"Error: {error}")
+        sys.exit(2)

@@ -1,0 +1,63 @@
+"""A row's seeds as one line of figures, with the test of its difference from another row."""
+
+import statistics
+from dataclasses import dataclass
+
+from t2t.scoring.scores import measures
+from t2t.scoring.significance import Certainty, bootstrap
+from t2t.sweep import results
+from t2t.sweep.plan import Job, Row, Sweep
+from t2t.sweep.results import Result
+
+
+@dataclass(frozen=True)
+class Summary:
+    row: Row
+    results: list[Result]
+    """Of the seeds that have finished."""
+    scores: list[float]
+    gain: float | None = None
+    certainty: Certainty = Certainty()
+
+    @property
+    def score(self) -> float | None:
+        return statistics.mean(self.scores) if self.scores else None
+
+    @property
+    def deviation(self) -> float | None:
+        return statistics.stdev(self.scores) if len(self.scores) > 1 else None
+
+    def mean(self, figure: str) -> float | None:
+        values = [getattr(result, figure) for result in self.results]
+        return statistics.mean(values) if values and None not in values else None
+
+
+def summarise(sweep: Sweep) -> list[Summary]:
+    found = {job: result for job in sweep.jobs if (result := Result.read(job))}
+    scores = {job: getattr(result, sweep.score) for job, result in found.items()}
+    finished = {
+        row.name: [job for job in row.jobs if job in found] for row in sweep.rows if row.jobs
+    }
+
+    def median(jobs: list[Job]) -> Job:
+        return sorted(jobs, key=scores.__getitem__)[(len(jobs) - 1) // 2]
+
+    def summary(row: Row) -> Summary:
+        if not row.jobs or not (jobs := finished[row.name]):
+            return Summary(row, [], [])
+        own, (lines, references) = [scores[job] for job in jobs], results.texts(median(jobs))
+        systems, gain = [lines], None
+        if row.against != row.name and (others := finished[row.against or row.name]):
+            baseline, its_references = results.texts(median(others))
+            if (
+                its_references == references
+                and found[others[0]].signature == found[jobs[0]].signature
+            ):
+                systems = [baseline, lines]
+                gain = statistics.mean(own) - statistics.mean(scores[job] for job in others)
+        config = jobs[0].config
+        measure = measures(config.data.target_lang, config.decode.tokenize)[sweep.score]
+        certainty = bootstrap(systems, references, measure)[-1]
+        return Summary(row, [found[job] for job in jobs], own, gain, certainty)
+
+    return list(map(summary, sweep.rows))

@@ -1,0 +1,61 @@
+"""Muon (Jordan et al. 2024): a matrix moves equally far in every direction of its mean gradient."""
+
+from collections import defaultdict
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from t2t import devices
+from t2t.blueprint import Parameters
+
+_POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+_ADAM_RMS = 0.2  # Updates as large as Adam's let both share a rate and a decay (Liu et al. 2025).
+
+
+def orthogonalise(
+    x: Float[Array, "matrices rows columns"],
+) -> Float[Array, "matrices rows columns"]:
+    """Each matrix with its singular values near 1, by Newton and Schulz. `rows` <= `columns`."""
+    a, b, c = _POLYNOMIAL
+    size = jnp.linalg.norm(x.astype(jnp.float32), axis=(1, 2), keepdims=True)
+    x = (x / (size + 1e-20)).astype(x.dtype)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x
+
+
+def scale_by_muon(
+    adam: optax.GradientTransformation, beta1: float, mesh: Mesh, dtype: DTypeLike
+) -> optax.GradientTransformation:
+    """Muon for the projections, and `adam` for embeddings, norms and biases.
+
+    Unlike Optax's, it keeps Adam's state for all, so a run can fork from one to the other; and the
+    devices share the matrices out, which would else cost each of them a third of a small step.
+    """
+    on_all = devices.on_each(orthogonalise, mesh, devices.ROWS, devices.ROWS)
+
+    def update(gradients: Any, state: Any, parameters: Any = None) -> Any:
+        updates: Any
+        updates, state = adam.update(gradients, state)
+        alike: dict[tuple[int, ...], Parameters] = defaultdict(dict)
+        for name, gradient in gradients.items():
+            if name.endswith(".weight"):
+                ahead = beta1 * state.mu[name] + (1 - beta1) * gradient  # Nesterov's momentum.
+                wide = ahead.T if len(ahead) > ahead.shape[1] else ahead
+                alike[wide.shape][name] = wide.astype(dtype)
+        for (_, columns), matrices in alike.items():
+            spare = [(0, -len(matrices) % mesh.size), (0, 0), (0, 0)]
+            with jax.named_scope("muon"), devices.matmul_precision(dtype):
+                stack = on_all(jnp.pad(jnp.stack(list(matrices.values())), spare))
+            stack = devices.keep_to(devices.WHOLE, stack, mesh).astype(jnp.float32)
+            for name, matrix in zip(matrices, _ADAM_RMS * columns**0.5 * stack, strict=False):
+                updates[name] = matrix if matrix.shape == gradients[name].shape else matrix.T
+        return updates, state
+
+    return optax.GradientTransformation(adam.init, update)
