@@ -45,6 +45,7 @@ def sweep(
         _write_tables(whole)
         return
 
+    plan.check_corpora(each for each in chosen.values() if not is_done(each))
     failed = []
     for number, each in chosen.items():
         if is_done(each):

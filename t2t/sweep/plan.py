@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,9 +10,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat
 
 from t2t.config import SPLITS, Config, Corpus, Name, Section, Seed, held_out, validate
-from t2t.data import corpora, multi30k
+from t2t.data import corpora, multi30k, tfds
 from t2t.errors import UserError
-from t2t.files import fingerprint
+from t2t.files import fingerprint, locate, sha256
+from t2t.interop import hub
 from t2t.presets import parse_yaml, vary
 from t2t.runs import is_incidental
 
@@ -108,6 +110,19 @@ def read(path: Path, folder: Path) -> Sweep:
     return Sweep(folder, file.split, file.score, rows + others)
 
 
+def check_corpora(jobs: Iterable[Job]) -> None:
+    """Read them through, and ask TFDS about those that it has yet to build."""
+    all_data = [job.config.data for job in jobs]
+    named = ((getattr(data, split), data.languages) for data in all_data for split in SPLITS)
+    for corpus, languages in dict.fromkeys(named):
+        if corpus and held_out(corpus) is None:
+            corpora.check(corpora.local_parts(corpus, languages))
+    for languages in {data.languages for data in all_data}:
+        own = [getattr(data, s) for data in all_data if data.languages == languages for s in SPLITS]
+        names = {name for corpus in own if corpus for name in corpora.tfds_names(corpus)}
+        tfds.check(sorted(names), languages)
+
+
 def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[Config]:
     where = f"{path}, variation {name!r}"
     changes = [*(file.set or {}).items(), *(variation.set or {}).items()]
@@ -138,6 +153,17 @@ def _training_key(config: Config, digest: Any) -> str:
     for split in SPLITS:
         if corpus := getattr(config.data, split):
             settings[f"data.{split}"] = digest(corpus, config.data.languages)
+    if (init := config.train.init) and hub.name_of(init) is None:
+        folder = locate(init)
+        if not (
+            weights := [
+                *folder.glob("model/*.safetensors"),
+                *folder.glob("*.safetensors"),
+                *folder.glob("*.bin"),
+            ]
+        ):
+            raise UserError(f"train.init is {init}, which holds no finished model.")
+        settings["train.init"] = sorted(map(sha256, weights))
     return fingerprint({k: v for k, v in settings.items() if not is_incidental(k)})[:10]
 
 

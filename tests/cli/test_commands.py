@@ -18,7 +18,8 @@ def test_eval_scores_the_latest_runs_average_on_every_line_and_saves_it(run, cli
     saved = run / "eval" / "test" / "translation.de"
     rescored = cli("score", "--reference", config_file.parent / "test.de", saved, "--json")
     scores = json.loads(cli("eval", "--json").out)
-    assert scores == json.loads(rescored.out) | {"task": "translation", "steps": [200, 250, 300]}
+    assert (scores.pop("task"), scores.pop("steps")) == ("translation", [200, 250, 300])
+    assert scores.items() < json.loads(rescored.out).items()
     assert scores["lines"] == 37 and scores["bleu"] > 80
 
 
@@ -73,7 +74,7 @@ def test_prepare_does_the_data_step_alone(cli, config_file, empty_cache, tmp_pat
     assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
 
-@pytest.mark.parametrize("command", ["train", "prepare", "eval", "translate", "score", "average"])
+@pytest.mark.parametrize("command", ["train", "prepare", "eval", "translate", "score", "sweep"])
 def test_each_help_has_an_example(cli, command):
     assert f"t2t {command}" in cli(command, "--help").out.split("Example:")[1]
 

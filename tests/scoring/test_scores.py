@@ -1,4 +1,8 @@
 import json
+import re
+import subprocess
+import sys
+from random import Random
 
 import pytest
 
@@ -78,10 +82,56 @@ def test_references_that_do_not_match_are_an_error(hypotheses, references, cause
 def test_each_kind_is_printed_under_its_name_with_the_line_count(cli, tmp_path):
     write_lines(tmp_path / "ref.de", ["„Ein Hund läuft“, sagt er.", "Ja"])
     write_lines(tmp_path / "mine", ['"Ein Hund läuft", sagt er.', "Ja"])
-    _, bleu, chrf, paper, lines = cli("score", "--reference", "ref.de", "mine").out.splitlines()
+    _, bleu, chrf, paper, lines, _ = cli("score", "--reference", "ref.de", "mine").out.splitlines()
     assert bleu.startswith("sacreBLEU") and "100.00" not in bleu and "tok:13a" in bleu
     assert chrf.startswith("chrF")
     assert paper.split()[:3] == ["paper-style", "BLEU", "100.00"]
     assert lines.split() == ["lines", "2"]
     keys = json.loads(cli("score", "--reference", "ref.de", "mine", "--json").out).keys()
-    assert keys == {"bleu", "chrf", "bleu_paper", "signature", "lines"}
+    assert keys > {"bleu", "chrf", "bleu_paper", "signature", "lines", "bleu_margin"}
+
+
+@pytest.fixture
+def systems(tmp_path):
+    """Synthetic: of each line's 8 words, so many in a hundred are wrong."""
+    random = Random(0)
+    references = [random.choices("abcdefghijklmnop", k=8) for _ in range(60)]
+    for name, wrong in {"ref.de": 0, "first": 0.3, "similar": 0.3, "better": 0.1}.items():
+        lines = (
+            [word if random.random() >= wrong else "x" for word in line] for line in references
+        )
+        write_lines(tmp_path / name, map(" ".join, lines))
+    return ["first", "similar", "better"]
+
+
+def test_intervals_and_p_values_are_those_of_sacrebleus_own_command(cli, systems):
+    ours = json.loads(cli("score", "--reference", "ref.de", *systems, "--json").out)["systems"]
+    command = [
+        "-m",
+        "sacrebleu",
+        "ref.de",
+        "-i",
+        *systems,
+        "-m",
+        "bleu",
+        "--paired-bs",
+        "-f",
+        "text",
+    ]
+    printed = subprocess.check_output([sys.executable, *command], text=True)
+    assert re.findall(r"± ([\d.]+)\)", printed) == [f"{s['bleu_margin']:.1f}" for s in ours]
+    assert re.findall(r"p = ([\d.]+)\)", printed) == [f"{s['bleu_p_value']:.4f}" for s in ours[1:]]
+    assert ours[1]["bleu_p_value"] > 0.05 > ours[2]["bleu_p_value"]
+
+
+def test_a_system_does_not_differ_from_itself(cli, systems):
+    text = cli("score", "--reference", "ref.de", "first", "first", "better").out
+    assert "BLEU 1.000, chrF 1.000: the difference in BLEU from first may well be chance" in text
+    assert text.endswith("is unlikely to be chance\n")
+
+
+def test_too_many_lines_for_the_bootstrap_are_still_scored(cli, systems, monkeypatch):
+    monkeypatch.setattr("t2t.scoring.significance.MOST_LINES", 59)
+    result = cli("score", "--reference", "ref.de", *systems)
+    assert result.out.count("sacreBLEU") == 3 and "±" not in result.out
+    assert "up to 59 lines" in result.err

@@ -1,0 +1,52 @@
+"""Every row of the paper's tables at full size: its parameters, and one update on random tokens.
+
+python -m experiments.paper.first_steps
+"""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from t2t import devices
+from t2t.blueprint import Blueprint
+from t2t.config import Config
+from t2t.data.sides import Ragged
+from t2t.sweep import plan
+from t2t.training.feed import feed, make_batches
+from t2t.training.program import Program
+
+_PAPERS_VOCABULARY = 40_960  # With this, the paper's counts come out.
+
+
+def first_step(config: Config) -> tuple[float, float]:
+    """The loss for each token of two pairs, and the largest change of a weight."""
+    mesh, size = devices.make_mesh(1), config.data.vocab_size
+    sides = map(Ragged.of, np.random.default_rng(0).integers(3, size, (2, 2, 12)).tolist())
+    program, batches = Program(config, size, mesh), make_batches(*sides, config.train, mesh, 256)
+    program.compile([batches.layout(shape) for shape in batches.plan.shapes])
+    before = program.first_state()
+    (batch,) = feed(batches, range(1), mesh)
+    watched = before.parameters["encoder.0.self_attention.query.weight"].copy()
+    after, results = program.update(program.place(before), batch, 1)
+    change = abs(after.parameters["encoder.0.self_attention.query.weight"] - watched).max()
+    return float(results["loss"] / results["tokens"]), float(change)
+
+
+def main() -> None:
+    print("table | row | parameters | with 40,960 subwords | published | loss | largest change")
+    for table in "table2", "table3":
+        for row in plan.read(Path(__file__).with_name(f"{table}.yaml"), Path("runs")).rows:
+            for job in row.jobs:
+                sizes = job.config.data.vocab_size, _PAPERS_VOCABULARY
+                counts = (f"{Blueprint(job.config.model, n).parameter_count:,}" for n in sizes)
+                loss, change = first_step(job.config)
+                published = row.published.parameters
+                cells = *counts, f"{published / 1e6:g}M" if published else "", f"{loss:.2f}"
+                print(table, row.name, *cells, f"{change:.1e}", sep=" | ", flush=True)
+                if not (math.isfinite(loss) and change > 0):
+                    raise SystemExit(f"{row.name} took no step.")
+
+
+if __name__ == "__main__":
+    main()

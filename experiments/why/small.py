@@ -1,0 +1,98 @@
+"""A deep and narrow model on Multi30k, which learns something in a minute."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from matplotlib.figure import Figure
+
+import t2t
+from t2t import devices
+from t2t.blueprint import Blueprint, Parameters
+from t2t.config import Config
+from t2t.data.batches import Batches
+from t2t.data.prepare import prepare
+from t2t.data.sides import Batch
+from t2t.data.splits import gather_for_training
+from t2t.model import Transformer
+from t2t.training.feed import feed, make_batches
+from t2t.training.loss import likelihood
+from t2t.training.optimizer import make_optimizer
+from t2t.training.step import State, make_step
+
+PICTURES = Path(__file__).parents[2] / "docs" / "pictures"
+STEPS, WARMUP, _WIDTH = 300, 100, 64
+Surgery = Callable[[Transformer], Transformer]
+
+
+def unchanged(model: Transformer) -> Transformer:
+    return model
+
+
+def config(norm: str, rate: float = 0.003, warmup: int = WARMUP) -> Config:
+    """The paper's 6+6 layers at an eighth of their width. After warm-up the rate stays."""
+    return t2t.load_config(
+        "base",
+        *("data.train=multi30k/train", "data.valid=null", "data.test=null"),
+        *("data.vocab_size=2000", "data.max_length=48"),
+        *(f"model.d_model={_WIDTH}", "model.d_ff=256", "model.heads=2", f"model.norm={norm}"),
+        *(f"train.steps={STEPS}", "train.batch_tokens=500", "train.batching=packed"),
+        *("train.decay=linear", "train.decay_fraction=0.001", f"train.warmup_steps={warmup}"),
+        f"train.lr_scale={rate * (_WIDTH * warmup) ** 0.5}",
+    )
+
+
+@cache
+def batches() -> Batches:
+    settings = config("post")
+    data = prepare(settings.data, gather_for_training(settings.data))
+    return make_batches(data.source, data.target, settings.train, devices.make_mesh(), 512)
+
+
+def unseen(count: int) -> Batch:
+    """The rows of some updates that come after training's last, in the same first epoch."""
+    updates = [batches()[STEPS + number] for number in range(count)]
+    rows = jax.tree.map(lambda *arrays: jax.numpy.concatenate(arrays), *updates)
+    return jax.tree.map(lambda array: array.reshape(-1, array.shape[-1]), rows)
+
+
+def blueprint(settings: Config) -> Blueprint:
+    return Blueprint(settings.model, settings.data.vocab_size)
+
+
+def mean_loss(model: Transformer, batch: Batch) -> jax.Array:
+    sums, count = likelihood(model, batch, None, smoothing=0)
+    return sums["loss"] / count
+
+
+class Trained(NamedTuple):
+    parameters: Parameters
+    losses: list[float]
+    """Of each update, unsmoothed."""
+
+
+@cache
+def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
+    def objective(model: Transformer, batch: Batch, key: jax.Array) -> Any:
+        return likelihood(surgery(model), batch, key, smoothing=settings.train.label_smoothing)
+
+    mesh, plan = devices.make_mesh(), blueprint(settings)
+    optimizer = make_optimizer(settings.train, settings.model.d_model, mesh)
+    step, parameters = make_step(plan, objective, optimizer, mesh, seed=0), plan.initialise(0)
+    state, losses = devices.place(State(parameters, optimizer.init(parameters)), mesh), []
+    for number, batch in enumerate(feed(batches(), range(STEPS), mesh), 1):
+        state, results = step(state, batch, number)
+        losses.append(float(results["nll"] / results["tokens"]))
+    return Trained(jax.device_get(state.parameters), losses)
+
+
+def panels(count: int, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure((4 * count, 3.2), dpi=90, layout="constrained")
+    return figure, figure.subplots(1, count, squeeze=False, **options)[0]
+
+
+def save(figure: Figure, name: str) -> None:
+    PICTURES.mkdir(exist_ok=True)
+    figure.savefig(PICTURES / f"{name}.png")

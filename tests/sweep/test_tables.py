@@ -1,0 +1,37 @@
+"""The sweeps that come with the project."""
+
+from pathlib import Path
+
+import pytest
+
+import t2t
+from t2t.blueprint import Blueprint
+from t2t.config import differences
+from t2t.sweep import plan
+from tests.toys import ROOT
+
+EXPERIMENTS = ROOT / "experiments"
+SWEEPS = [path for path in EXPERIMENTS.rglob("*.yaml") if "variations:" in path.read_text()]
+
+
+@pytest.mark.parametrize("path", SWEEPS, ids=lambda path: path.stem)
+def test_no_two_jobs_of_a_sweep_are_the_same(path, tmp_path):
+    jobs = plan.read(path, tmp_path).jobs
+    assert len({job.scored_in for job in jobs}) == len(jobs) > 1
+
+
+def test_table_2_trains_the_papers_presets_unchanged():
+    jobs = plan.read(EXPERIMENTS / "paper/table2.yaml", Path("runs")).jobs
+    presets = map(t2t.load_config, ["base", "big", "base-enfr", "big-enfr"])
+    assert not any(map(differences, presets, (job.config for job in jobs))) and len(jobs) == 4
+
+
+def test_the_rows_of_table_3_have_the_papers_parameters():
+    """Its counts come out with 40,960 subwords, and that of big nearly with 37,000."""
+    *rows, big = plan.read(EXPERIMENTS / "paper/table3.yaml", Path("runs")).rows
+    assert len(rows) == 19
+    for row in rows:
+        if row.published.parameters:
+            count = Blueprint(row.jobs[0].config.model, 40_960).parameter_count
+            assert round(count, -6) == row.published.parameters, row.name
+    assert Blueprint(big.jobs[0].config.model, 37_000).parameter_count == 214_245_376

@@ -1,0 +1,109 @@
+"""Ways to train that the paper lacks."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from t2t import devices
+from t2t.config import TrainConfig
+from t2t.data.sides import Ragged
+from t2t.model.dropout import dropout
+from t2t.training.feed import make_batches
+from t2t.training.loss import cross_entropy
+from t2t.training.optimizer import make_optimizer, schedule
+from t2t.training.r_drop import r_drop
+from tests import toys
+
+
+class TwoTables:
+    """The least that the objective needs of a model."""
+
+    def __init__(self, inputs, outputs):
+        self.inputs, self.outputs = inputs, outputs
+
+    @property
+    def embeddings(self):
+        return self
+
+    def encode(self, source, **_):
+        return None
+
+    def decode(self, memory, source, target, *, rngs, **_):
+        return dropout(self.inputs[target.values], 0.3, rngs)
+
+    def output_layer(self, hidden):
+        return hidden, self.outputs
+
+
+def test_r_drop_has_the_loss_and_gradient_of_its_papers_equation():
+    batch, key = jax.tree.map(jnp.asarray, toys.batch()), jax.random.key(0)
+
+    def fast(tables):
+        return r_drop(TwoTables(*tables), batch, key, smoothing=0.1, weight=5)[0]["loss"]
+
+    def plain(tables):
+        twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
+        hidden = TwoTables(*tables).decode(None, *twice, rngs=nnx.Rngs(dropout=key))
+        p, q = jax.nn.log_softmax(hidden @ tables[1].T).reshape(2, -1, toys.VOCABULARY)
+        losses = sum(cross_entropy(x, batch.target.values.ravel(), 0.1)[0] for x in (p, q))
+        divergence = sum(optax.kl_divergence(a, jnp.exp(b)) for a, b in [(p, q), (q, p)])
+        return (losses + 5 / 2 * divergence).sum(where=batch.target.segments.ravel() > 0) / 2
+
+    tables = jax.random.normal(key, (2, toys.VOCABULARY, 4))
+    one, other = (jax.jit(jax.value_and_grad(loss))(tables) for loss in (fast, plain))
+    for found, expected in zip(one, other, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_muon_on_several_devices_equals_optaxs():
+    shapes = {"a.weight": (4, 6), "b.weight": (6, 4), "c.weight": (4, 4), "table": (5, 4)}
+    train = TrainConfig(optimizer="muon", warmup_steps=2)
+    random, rate = np.random.default_rng(0), schedule(train, 16)
+
+    def draw():
+        return {name: np.float32(random.normal(size=shape)) for name, shape in shapes.items()}
+
+    ours = make_optimizer(train, 16, devices.make_mesh(8))
+    theirs = optax.partition(
+        {
+            "muon": optax.contrib.muon(rate, beta=0.9, consistent_rms=0.2),
+            "adam": optax.adam(rate, 0.9, 0.98, 1e-9),
+        },
+        {name: "muon" if name.endswith("weight") else "adam" for name in shapes},
+    )
+    parameters, updates = draw(), [jax.jit(optimizer.update) for optimizer in (ours, theirs)]
+    states = [optimizer.init(parameters) for optimizer in (ours, theirs)]
+    for _ in range(60):  # Optax corrects the momentum's bias, which takes that long to fade.
+        gradients = draw()
+        with jax.numpy_rank_promotion("allow"):
+            steps = [f(gradients, x, parameters) for f, x in zip(updates, states, strict=True)]
+        (found, expected), states = zip(*steps, strict=True)
+    for name in shapes:
+        np.testing.assert_allclose(
+            found[name], expected[name], atol=0.01 * abs(expected[name]).max()
+        )
+
+
+@pytest.mark.parametrize("batching", ["packed", "buckets"])
+def test_in_the_first_steps_half_the_pairs_are_turned_round_whatever_the_devices(batching):
+    lengths = np.random.default_rng(0).integers(4, 6, (2, 80))
+    source, target = (
+        Ragged.of([[sign * pair] * length for pair, length in enumerate(own, 1)])
+        for sign, own in zip((1, -1), lengths, strict=True)
+    )
+    train = TrainConfig(batch_tokens=1000, batching=batching, both_directions_steps=2)
+
+    def turned(device_count, number):
+        batch = make_batches(source, target, train, devices.make_mesh(device_count), 32)[number]
+        sources, targets = (
+            side.values[(side.positions == 0) & (side.segments > 0)] for side in batch
+        )
+        assert (sources == -targets).all()
+        return set(sources[sources < 0]), len(sources)
+
+    pairs, count = turned(1, 1)
+    assert 0.4 < len(pairs) / count < 0.6 and turned(8, 1)[0] == pairs
+    assert not turned(1, 2)[0]
