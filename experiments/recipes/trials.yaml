@@ -21,3 +21,7 @@ variations:
     set: {model.encoder_layers: 2, model.decoder_layers: 2, model.d_model: 192, model.d_ff: 384, train.steps: 456}
   R-Drop:
     set: {train.r_drop: 2, train.steps: 318}
+  Muon, three times the rate:
+    set: {train.optimizer: muon, train.lr_scale: 1.1, train.steps: 537}
+  4,000 subwords:
+    set: {data.vocab_size: 4000, train.steps: 667}
