@@ -25,3 +25,5 @@ variations:
     set: {train.optimizer: muon, train.lr_scale: 1.1, train.steps: 537}
   4,000 subwords:
     set: {data.vocab_size: 4000, train.steps: 667}
+  half the batch:
+    set: {train.batch_tokens: 850, train.steps: 1200}
