@@ -146,9 +146,8 @@ class ModelConfig(Section):
     """`layer` norm, or `rms` norm, which neither centres nor adds a bias."""
     norm_epsilon: PositiveFloat = 1e-6
     """Added to the variance in layer norm."""
-    positions: Literal["sinusoidal", "learned", "relative", "rotary"] = "sinusoidal"
-    """`sinusoidal`; `learned`; `relative`, a learned bias on attention for each distance; or
-    `rotary`, which turns queries and keys."""
+    positions: Literal["sinusoidal", "learned", "relative"] = "sinusoidal"
+    """`sinusoidal`, `learned`, or `relative`: a learned bias on attention for each distance."""
     relative_buckets: Annotated[int, Field(ge=4)] = 32
     """The classes of distance that `relative` positions tell apart."""
     relative_distance: PositiveInt = 128
@@ -180,8 +179,6 @@ class ModelConfig(Section):
             )
         if self.d_model % 2 and self.positions == "sinusoidal":
             raise ValueError(f"model.d_model ({self.d_model}) must be even, for the sinusoids")
-        if self.head_widths[0] % 2 and self.positions == "rotary":
-            raise ValueError(f"rotary positions need an even model.d_k, not {self.head_widths[0]}")
         if self.relative_distance <= self.relative_buckets // 2:
             raise ValueError("model.relative_distance must exceed half of model.relative_buckets")
         return self

@@ -44,7 +44,8 @@ def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
 
 def vary(config: str, changes: Sequence[tuple[str, Any]], beside: Path, where: str) -> Config:
     """A preset or file with `changes`, whose keys may be dotted. Paths start from `beside`."""
-    path, own = _find(config, beside), {}
+    path = _find(config, beside)
+    own: dict[str, Any] = {}
     for key, value in changes:
         if key not in KEYS and key not in SECTIONS:
             raise UserError(f"In {where}:\n{unknown_key(key)}")

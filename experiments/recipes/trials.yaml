@@ -5,8 +5,6 @@ variations:
     seeds: [0, 1, 2]
   Muon:
     set: {train.optimizer: muon, train.steps: 537}
-  rotary positions:
-    set: {model.positions: rotary, train.steps: 527}
   gated feed-forward:
     set: {model.gated: true, model.activation: swish, model.d_ff: 176, train.steps: 576}
   6+1 layers:

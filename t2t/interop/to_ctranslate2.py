@@ -19,8 +19,7 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish"
 
 
 def obstacles(description: Description) -> list[str]:
-    model, positions = description.model, ("sinusoidal", "learned", "relative")
-    return family.obstacles(model, d_v=model.head_widths[:1], positions=positions)
+    return family.obstacles(description.model, d_v=description.model.head_widths[:1])
 
 
 def write(description: Description, parameters: Parameters, folder: Path) -> None:

@@ -12,7 +12,7 @@ from t2t.config import ModelConfig
 from t2t.model.attention import Attend, Context, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
 from t2t.model.residual import Residual, make_norm
-from t2t.model.variants.positions import attention_positions
+from t2t.model.variants.relative_positions import RelativePositions
 
 # Given a layer's number and its new keys and values, returns them with those of earlier steps.
 Recall = Callable[[int, Context], Context]
@@ -57,7 +57,8 @@ class Decoder(nnx.Module):
             [DecoderLayer(config, dtype, rngs) for _ in range(config.decoder_layers)]
         )
         self.norm = make_norm(config) if config.norm == "pre" else None
-        self.positions = attention_positions(config, causal=True, rngs=rngs)
+        is_relative = config.positions == "relative"
+        self.positions = RelativePositions(config, True, rngs) if is_relative else None
 
     def read(self, memory: Float[Array, "batch source d_model"]) -> list[Context]:
         """The encoder's output as each layer's keys and values."""

@@ -9,7 +9,7 @@ from t2t.config import ModelConfig
 from t2t.model.attention import Attend, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
 from t2t.model.residual import Residual, make_norm
-from t2t.model.variants.positions import attention_positions
+from t2t.model.variants.relative_positions import RelativePositions
 
 
 class EncoderLayer(nnx.Module):
@@ -40,7 +40,8 @@ class Encoder(nnx.Module):
             [EncoderLayer(config, dtype, rngs) for _ in range(config.encoder_layers)]
         )
         self.norm = make_norm(config) if config.norm == "pre" else None
-        self.positions = attention_positions(config, causal=False, rngs=rngs)
+        is_relative = config.positions == "relative"
+        self.positions = RelativePositions(config, False, rngs) if is_relative else None
 
     @jax.named_scope("encoder")
     def __call__(

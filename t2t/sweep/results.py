@@ -56,6 +56,6 @@ def record(job: Job, scores: Scores, parameters: int) -> None:
 def texts(job: Job) -> tuple[list[str], list[str]]:
     """The translations and their references."""
     language = job.config.data.target_lang
-    files = (job.scored_in / f"{name}.{language}" for name in ("translation", "reference"))
-    translations, references = zip(*two_files(*files), strict=True)
+    output, right = (job.scored_in / f"{name}.{language}" for name in ("translation", "reference"))
+    translations, references = zip(*two_files(output, right), strict=True)
     return list(translations), list(references)

@@ -25,7 +25,6 @@ END = 1
         {},
         {"norm": "pre", "positions": "learned", "embeddings": "separate", "d_k": 3},
         {"positions": "relative", "relative_buckets": 4, "relative_distance": 4, "gated": True},
-        {"positions": "rotary", "encoder_layers": 1},
     ],
 )
 def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
