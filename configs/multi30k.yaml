@@ -13,20 +13,21 @@ model:
   d_model: 128
   d_ff: 256
   heads: 4
-  dropout: 0.12
+  dropout: 0.1
   norm: pre
 train:
-  steps: 2800
-  batch_tokens: 1950
+  steps: 2050
+  batch_tokens: 2550
   batching: packed
-  warmup_steps: 150
-  lr_scale: 0.45
+  optimizer: muon
+  warmup_steps: 100
+  lr_scale: 1.2
   decay: linear
   decay_fraction: 0.7
-  weight_decay: 0.05
-  checkpoint_every: 350
+  weight_decay: 0.2
+  checkpoint_every: 410
   average_last: 1 # The rate falls to zero, which does what averaging would.
-  valid_every: 1400
+  valid_every: 2050
 decode:
   beam: 4
-  alpha: 1.0
+  alpha: 1.6

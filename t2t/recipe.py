@@ -18,10 +18,10 @@ TRAINING = {
     "batching": "packed",
     "decay": "linear",
     "decay_fraction": 0.7,
-    "weight_decay": 0.05,
     "clip_norm": 1.0,
     "average_last": 1,
 }
+WEIGHT_DECAY = {"adam": 0.05, "muon": 0.1}
 DECODING = {"alpha": 1.0}
 # The fewest pairs that each shape needs, and its layers a side, d_model, d_ff and heads.
 _SHAPES = {
@@ -32,6 +32,7 @@ _SHAPES = {
     500_000: (6, 512, 2048, 8),
     10_000_000: (6, 1024, 4096, 16),
 }
+_PEAKS = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
 _DECODING_COST = 6  # A token that is translated, in tokens that are trained on.
 _VALIDATION_SHARE = 0.08
@@ -132,12 +133,18 @@ def warmup_steps(steps: int) -> int:
     return min(4000, max(1, steps // 20))
 
 
-def lr_scale(corpus: Corpus, d_model: int, warmup_steps: int) -> float:
-    """The peak falls with the width, from 0.003 at 128 to 0.001 at the paper's 512.
+def optimizer(corpus: Corpus) -> str:
+    """Muon was measured only on training from nothing."""
+    return "adam" if corpus.starting_weights else "muon"
+
+
+def lr_scale(corpus: Corpus, optimizer: str, d_model: int, warmup_steps: int) -> float:
+    """The peak falls with the width: Adam's from 0.003 at 128 to 0.001 at the paper's 512.
 
     A corpus that is small beside a trained model may only nudge it, or the model forgets.
     """
-    peak = 0.00325 * (128 / d_model) ** 0.85
+    at_128, power = _PEAKS[optimizer]
+    peak = at_128 * (128 / d_model) ** power
     if corpus.starting_weights:
         peak *= np.clip(math.sqrt(corpus.epoch_tokens / corpus.starting_weights), 0.1, 1)
     return float(f"{peak * math.sqrt(d_model * warmup_steps):.2g}")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t import recipe
+from t2t import load_config, recipe
 from t2t.data.plan import Plan, row_tokens
 
 
@@ -20,7 +20,17 @@ def test_wmt14_on_the_paper_s_budget_gets_the_paper_s_base_model():
     assert (shape["encoder_layers"], shape["d_model"], shape["d_ff"]) == (6, 512, 2048)
     assert wmt.vocab_size == 37_000
     assert recipe.batch_tokens(100_000 * 25_000, 8 * 250) == pytest.approx(25_000, rel=0.75)
-    assert recipe.lr_scale(wmt, 512, recipe.warmup_steps(100_000)) == pytest.approx(1, abs=0.5)
+    warmup = recipe.warmup_steps(100_000)
+    assert recipe.lr_scale(wmt, "adam", 512, warmup) == pytest.approx(1, abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["multi30k", "base-modern", "big-modern"])
+def test_training_from_nothing_gets_the_optimizer_and_rate_of_the_presets(name):
+    preset, text = load_config(name), corpus(30_000, 15)
+    optimizer = recipe.optimizer(text)
+    rate = recipe.lr_scale(text, optimizer, preset.model.d_model, preset.train.warmup_steps)
+    assert optimizer == preset.train.optimizer
+    assert rate == pytest.approx(preset.train.lr_scale, rel=0.1)
 
 
 def test_the_model_grows_with_the_corpus_and_with_the_budget():
@@ -43,7 +53,7 @@ def test_the_batch_fills_whole_rows_on_every_device(tokens):
 def test_fine_tuning_is_the_gentler_the_smaller_the_corpus_is_beside_the_model():
     def share(pairs):
         tuning, afresh = corpus(pairs, 25, starting_weights=63_000_000), corpus(pairs, 25)
-        return recipe.lr_scale(tuning, 512, 100) / recipe.lr_scale(afresh, 512, 100)
+        return recipe.lr_scale(tuning, "adam", 512, 100) / recipe.lr_scale(afresh, "adam", 512, 100)
 
     assert [share(n) for n in (100, 630_000, 10**7)] == pytest.approx([0.1, 0.5, 1], rel=0.05)
 

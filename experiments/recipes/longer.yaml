@@ -1,10 +1,11 @@
 # The `multi30k` preset's twenty minutes, in which overfitting begins to matter.
 config: multi30k
-set:
-  data.test: null
-  train: {optimizer: muon, batch_tokens: 2550, steps: 2050, warmup_steps: 100, lr_scale: 1.2, valid_every: 10000}
+set: {data.test: null, decode.alpha: 1.0}
 variations:
+  AdamW:
+    config: adamw.yaml
   Muon:
+  dropout 0.12, decay 0.15:
     set: {model.dropout: 0.12, train.weight_decay: 0.15}
-  more dropout, less decay:
+  dropout 0.22, decay 0.05:
     set: {model.dropout: 0.22, train.weight_decay: 0.05}

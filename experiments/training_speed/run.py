@@ -30,7 +30,8 @@ from t2t.training.feed import make_batches
 from t2t.training.program import Program
 
 # A config with its overrides, the steps in a round, and the micro-batches that PyTorch may choose.
-ON_CPU = [("multi30k", 8, [1, 2, 4]), ("base train.batch_tokens=3125", 1, [1, 4])]
+SMALL = "multi30k train.optimizer=adam train.batch_tokens=1950"
+ON_CPU = [(SMALL, 8, [1, 2, 4]), ("base train.batch_tokens=3125", 1, [1, 4])]
 ON_ACCELERATOR = [
     (f"{name} train.fused_attention={fused}", 20, [1, 2, 4, 8, 16])
     for name in ("base", "big")

@@ -103,7 +103,9 @@ class _Chooser:
         batch = train.setdefault("batch_tokens", recipe.batch_tokens(tokens, unit))
         steps = train.setdefault("steps", recipe.steps(corpus, tokens, batch))
         warmup = train.setdefault("warmup_steps", recipe.warmup_steps(steps))
-        train.setdefault("lr_scale", recipe.lr_scale(corpus, model.d_model, warmup))
+        optimizer = train.setdefault("optimizer", recipe.optimizer(corpus))
+        train.setdefault("lr_scale", recipe.lr_scale(corpus, optimizer, model.d_model, warmup))
+        train.setdefault("weight_decay", recipe.WEIGHT_DECAY[optimizer])
         train.setdefault("checkpoint_every", max(1, steps // recipe.validations(corpus, tokens)))
         train.setdefault("log_every", min(100, max(1, steps // 20)))
         if train.setdefault("keep", "best" if corpus.valid_pairs else "average") == "best":

@@ -1,0 +1,13 @@
+# `base` with what won on Multi30k (docs/recipes.md). It has NOT been run at this scale.
+extends: base
+model:
+  norm: pre
+train:
+  batching: packed
+  optimizer: muon
+  lr_scale: 3.6 # A peak of 0.0025: Multi30k's, divided by the ratio of the widths.
+  decay: linear
+  decay_fraction: 0.7
+  weight_decay: 0.1
+  clip_norm: 1.0
+  average_last: 1 # The rate falls to zero, which does what averaging would.
