@@ -30,4 +30,4 @@ train:
   valid_every: 2050
 decode:
   beam: 4
-  alpha: 1.6
+  alpha: 1.4 # More scores the same, but now and then repeats itself up to the length limit.
