@@ -53,6 +53,7 @@ def test_without_the_extra_the_message_names_it(cli, monkeypatch):
 
 
 @needs_tfds
+@pytest.mark.slow
 def test_tensorflow_stays_out_of_the_training_process(config_file, tmp_path):
     code = (
         "import sys, t2t\n"

@@ -12,6 +12,7 @@ from t2t.data.text import write_lines
 from t2t.scoring import paper_style
 
 
+@pytest.mark.slow
 def test_the_wmt17_systems_get_their_published_scores(cli, real_data):
     folder = real_data / "bleu" / "wmt17"
     published = dict(line.split() for line in list(read_lines(folder / "scores.tsv"))[1:])

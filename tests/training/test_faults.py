@@ -72,6 +72,7 @@ def test_a_hang_up_saves_though_nothing_can_be_printed(run, config_file, tmp_pat
     assert steps_of(run)[-1] == toys.metrics(run)[-1]["step"] > 300
 
 
+@pytest.mark.slow
 def test_a_few_kills_end_in_an_unbroken_run_s_weights():
     command = [sys.executable, "-m", "experiments.kills.run", "--kills=4"]
     done = subprocess.run(command, cwd=toys.ROOT, capture_output=True, text=True)
@@ -178,6 +179,7 @@ print(t2t.train(config, "disk/toy").steps)
 """
 
 
+@pytest.mark.slow
 def test_a_disk_that_really_fills_up_is_named_and_the_run_goes_on(run, config_file, tmp_path):
     script = (
         'mkdir disk && mount -t tmpfs -o size=16m tmpfs disk && cp -r runs/toy disk && exec "$@"'

@@ -30,6 +30,7 @@ def test_big_accumulates_on_a_16_gb_card_and_not_on_eight_large_ones(dtype):
     assert layout_of(Shape(rows=950, width=30), 8, tokens)[0] == 1
 
 
+@pytest.mark.slow
 def test_a_step_that_the_compiler_finds_too_large_is_halved(monkeypatch, capsys):
     config, mesh = (
         t2t.load_config("base", *SMALL, "model.encoder_layers=1", "model.decoder_layers=1"),

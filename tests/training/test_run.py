@@ -155,6 +155,7 @@ def test_validation_shows_samples_and_warns_of_collapse(run, config_file, cli, m
     assert "nearly all sentences get the same translation" in result.err
 
 
+@pytest.mark.slow
 def test_bf16_learns_too_and_stores_fp32(config_file, tmp_path):
     t2t.train(t2t.load_config(config_file, "train.precision=bf16"), tmp_path / "run")
     assert toys.metrics(tmp_path / "run")[-1]["valid_bleu"] > 80
@@ -205,6 +206,7 @@ def test_results_are_read_only_once_the_next_step_is_under_way(run, config_file,
     assert read == [(301, 302), (302, 303), (303, 304), (304, 304)]
 
 
+@pytest.mark.slow
 def test_compiled_programs_are_kept_and_a_truncated_one_does_no_harm(
     run, config_file, empty_cache, monkeypatch
 ):
