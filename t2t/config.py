@@ -223,8 +223,6 @@ class TrainConfig(Section):
     r_drop: NonNegativeFloat = 0.0
     """Above 0, each pair is run with two dropout masks, and their disagreement joins the loss with
     this weight. A step takes twice as long."""
-    both_directions_steps: NonNegativeInt = 0
-    """In this many first steps, half of the pairs are learned from target to source."""
     checkpoint_every: PositiveInt = 1500
     """Steps between checkpoints. The last step is saved too."""
     average_last: PositiveInt = 5
@@ -300,13 +298,6 @@ class Config(Section):
                 f"model.max_positions ({self.model.max_positions}) is less than "
                 f"data.max_length ({self.data.max_length}). Raise the one or lower the other"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _directions_can_be_told(self) -> Self:
-        is_one_language = self.data.source_lang == self.data.target_lang
-        if self.train.both_directions_steps and (is_one_language or self.train.init):
-            raise ValueError("train.both_directions_steps needs two languages, and no train.init")
         return self
 
     @model_validator(mode="after")

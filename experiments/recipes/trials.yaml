@@ -13,8 +13,6 @@ variations:
     set: {train.lr_scale: 0.74}
   flat rate, weights averaged:
     set: {train.decay_fraction: 0.001, train.checkpoint_every: 15, train.average_last: 8, train.valid_every: 645}
-  both directions:
-    set: {train.both_directions_steps: 215}
   2+2 layers of width 192:
     set: {model.encoder_layers: 2, model.decoder_layers: 2, model.d_model: 192, model.d_ff: 384, train.steps: 456}
   R-Drop:

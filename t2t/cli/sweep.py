@@ -26,7 +26,7 @@ def sweep(
 ) -> None:
     """Train and score variations of a config, and write their table. Run again, it goes on.
 
-    Example: t2t sweep experiments/paper/table3.yaml --only "4 heads"
+    Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
     """
     from t2t.console import notice, visible
     from t2t.files import check_writable, locate

@@ -27,8 +27,6 @@ class Batches:
     plan: Plan
     devices: int
     micro_batch_tokens: int
-    both_directions: int = 0
-    """In this many first updates, the sides of every second row change places."""
 
     def __getitem__(self, number: int) -> Batch:
         return self.share(number, range(self.devices))
@@ -46,12 +44,7 @@ class Batches:
             flat = lay_out(sequences.take(own.values), row_of_pair, (len(numbers), width))
             return Side(*(array.reshape(micro_batches, -1, width) for array in flat))
 
-        batch = Batch(side(self.source), side(self.target))
-        if number < self.both_directions:
-            odd = numbers.reshape(micro_batches, -1) % 2 == 1
-            for source, target in zip(*batch, strict=True):
-                source[odd], target[odd] = target[odd], source[odd]
-        return batch
+        return Batch(side(self.source), side(self.target))
 
     def layout(self, shape: Shape) -> Layout:
         return layout_of(shape, self.devices, self.micro_batch_tokens)

@@ -128,12 +128,15 @@ def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[
     changes = [*(file.set or {}).items(), *(variation.set or {}).items()]
     seeds = variation.seeds or file.seeds
     config = vary(variation.config or file.config, changes, path.parent, where)
+    has_seed = any(
+        key == "train.seed" or (key == "train" and "seed" in value) for key, value in changes
+    )
     faults = {
         f"There is no variation {variation.against!r} to compare against.": (
             variation.against not in (None, *file.variations)
         ),
         "A seed is given twice.": seeds and len(set(seeds)) < len(seeds),
-        "Give either seeds or train.seed.": seeds and "train.seed" in dict(changes),
+        "Give either seeds or train.seed.": seeds and has_seed,
         f"It has no data.{file.split} to be scored on.": not getattr(config.data, file.split),
     }
     if found := [fault for fault, is_there in faults.items() if is_there]:

@@ -16,7 +16,7 @@ def make_batches(
 ) -> Batches:
     packed = train.batching == "packed"
     plan = Plan(source.lengths(), target.lengths(), train.batch_tokens, packed, train.seed)
-    return Batches(source, target, plan, mesh.size, micro_batch_tokens, train.both_directions_steps)
+    return Batches(source, target, plan, mesh.size, micro_batch_tokens)
 
 
 def feed(batches: Batches, numbers: range, mesh: Mesh) -> Iterator[Batch]:

@@ -42,7 +42,7 @@ class Validation:
         if not is_fitting.any():
             raise UserError("Every pair of data.valid is longer than data.max_length. Raise that.")
         source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
-        packed = config.train.model_copy(update={"batching": "packed", "both_directions_steps": 0})
+        packed = config.train.model_copy(update={"batching": "packed"})
         self._batches = make_batches(source, target, packed, mesh, min(at_once, _MOST_TOKENS))
 
         def losses(parameters: Parameters, batch: Batch) -> Any:

@@ -4,14 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pytest
 from flax import nnx
 
 from t2t import devices
 from t2t.config import TrainConfig
-from t2t.data.sides import Ragged
 from t2t.model.dropout import dropout
-from t2t.training.feed import make_batches
 from t2t.training.loss import cross_entropy
 from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.r_drop import r_drop
@@ -85,25 +82,3 @@ def test_muon_on_several_devices_equals_optaxs():
         np.testing.assert_allclose(
             found[name], expected[name], atol=0.01 * abs(expected[name]).max()
         )
-
-
-@pytest.mark.parametrize("batching", ["packed", "buckets"])
-def test_in_the_first_steps_half_the_pairs_are_turned_round_whatever_the_devices(batching):
-    lengths = np.random.default_rng(0).integers(4, 6, (2, 80))
-    source, target = (
-        Ragged.of([[sign * pair] * length for pair, length in enumerate(own, 1)])
-        for sign, own in zip((1, -1), lengths, strict=True)
-    )
-    train = TrainConfig(batch_tokens=1000, batching=batching, both_directions_steps=2)
-
-    def turned(device_count, number):
-        batch = make_batches(source, target, train, devices.make_mesh(device_count), 32)[number]
-        sources, targets = (
-            side.values[(side.positions == 0) & (side.segments > 0)] for side in batch
-        )
-        assert (sources == -targets).all()
-        return set(sources[sources < 0]), len(sources)
-
-    pairs, count = turned(1, 1)
-    assert 0.4 < len(pairs) / count < 0.6 and turned(8, 1)[0] == pairs
-    assert not turned(1, 2)[0]
