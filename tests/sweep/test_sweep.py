@@ -126,6 +126,7 @@ def test_another_search_or_a_moved_project_keeps_the_trained_runs(sweep, tmp_pat
         ("model.d_ff: 64", "data.test: {source: test.en, target: valid.de}", "has 37 lines"),
         ("model.d_ff: 64", "data.valid: null", "no data.valid to be scored on"),
         ("model.d_ff: 64", "train.seed: 4", "either seeds or train.seed"),
+        ("model.d_ff: 64", "train: {seed: 4}", "either seeds or train.seed"),
         ("model.d_ff: 64", "train.init: ./gone", "no finished model"),
         ("set: {model.d_ff: 64}", "model.d_ff: 64", "A config's keys go under set"),
         ("seeds: [0]", "seeds: [3, 3]", "A seed is given twice"),
