@@ -35,6 +35,6 @@ def run() -> None:
             layers.plot(range(1, 7), norms, style, color=colour, label=f"{norm}-norm {stack}")
             print(f"{norm}-norm {stack}: gradient norms {np.round(norms, 3)}")
     curves.set(xlabel="step", ylabel=f"loss, mean of {_WINDOW} steps")
-    layers.set(xlabel="layer", ylabel="gradient norm before step 1", yscale="log")
-    curves.legend(fontsize=8), layers.legend(fontsize=8)
+    layers.set(xlabel="layer", ylabel="gradient norm before step 1", ylim=(0, None))
+    curves.legend(fontsize=8), layers.legend(fontsize=8, ncols=2)
     small.save(figure, "warm-up")
