@@ -1,4 +1,4 @@
-# The best model that two cores make of Multi30k. The text is tokenised and lower-case, as in the published results.
+# Multi30k in under an hour on two cores. The text is tokenised and lower-case, as in the published results.
 extends: multi30k
 data:
   train: multi30k/tok/train
@@ -6,12 +6,11 @@ data:
   test: multi30k/tok/test2016
 model:
   encoder_layers: 4
-  dropout: 0.13
+  dropout: 0.2
 train:
-  steps: 3700
-  r_drop: 3
-  weight_decay: 0.15
-  checkpoint_every: 370
-  valid_every: 1850
+  steps: 6700
+  checkpoint_every: 670
+  valid_every: 3350
 decode:
+  beam: 8
   tokenize: none

@@ -1,7 +1,7 @@
-# `multi30k-best` with and without R-Drop, in the same time.
+# An hour's steps on two cores, with and without R-Drop.
 config: multi30k-best
-set: {data.test: null}
+set: {data.test: null, decode.beam: 4}
 variations:
   without R-Drop:
-    set: {train.r_drop: 0, train.steps: 6700, train.valid_every: 3350, model.dropout: 0.2, train.weight_decay: 0.2}
   R-Drop:
+    set: {train.r_drop: 3, train.steps: 3700, model.dropout: 0.13, train.weight_decay: 0.15}

@@ -15,8 +15,6 @@ variations:
     set: {train.decay_fraction: 0.001, train.checkpoint_every: 15, train.average_last: 8, train.valid_every: 645}
   2+2 layers of width 192:
     set: {model.encoder_layers: 2, model.decoder_layers: 2, model.d_model: 192, model.d_ff: 384, train.steps: 456}
-  R-Drop:
-    set: {train.r_drop: 2, train.steps: 318}
   Muon, three times the rate:
     set: {train.optimizer: muon, train.lr_scale: 1.1, train.steps: 537}
   4,000 subwords:
