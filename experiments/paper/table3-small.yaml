@@ -1,4 +1,4 @@
-# Table 3 on Multi30k: a quarter of the widths, half the layers, and five minutes' steps of base.
+# Table 3 on Multi30k: a quarter of the widths, half the layers, and some minutes' steps.
 # The published figures are those of the full-size rows, on WMT14. Only the trends compare.
 config: base
 set:
