@@ -1,4 +1,4 @@
-# Multi30k in under an hour on two cores. The text is tokenised and lower-case, as in the published results.
+# Multi30k in an estimated hour on two cores. The text is tokenised and lower-case, as in the published results.
 extends: multi30k
 data:
   train: multi30k/tok/train
