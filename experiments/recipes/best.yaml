@@ -1,7 +1,12 @@
-# An hour's steps on two cores, with and without R-Drop.
+# With and without R-Drop, at equal time on two cores.
 config: multi30k-best
 set: {data.test: null, decode.beam: 4}
 variations:
-  without R-Drop:
-  R-Drop:
+  short, without R-Drop:
+    set: {train.r_drop: 0, train.steps: 6700, model.dropout: 0.2, train.weight_decay: 0.2}
+  short, R-Drop:
     set: {train.r_drop: 3, train.steps: 3700, model.dropout: 0.13, train.weight_decay: 0.15}
+  long, without R-Drop:
+    set: {train.r_drop: 0, train.steps: 10900, model.dropout: 0.25, train.weight_decay: 0.17}
+  long, R-Drop:
+    set: {train.r_drop: 3, train.steps: 6000, model.dropout: 0.17, train.weight_decay: 0.15}
