@@ -24,7 +24,7 @@ _SHOWN: dict[str, tuple[str, Callable[[Any], str]]] = {
     "bleu": ("BLEU", "{:.2f}".format),
     "bleu_margin": ("95%", "± {:.2f}".format),
     "bleu_deviation": ("seeds' SD", "{:.2f}".format),
-    "gain": ("gain", "{:+.2f}".format),
+    "gain": ("gain", "{:+z.2f}".format),
     "against": ("over", lambda name: _as_markdown(name)),
     "p_value": ("p", "{:.3f}".format),
     "published_bleu": ("published", "{:g}".format),
