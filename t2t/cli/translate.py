@@ -88,7 +88,7 @@ def translate(
                 )
             else:
                 write(candidates[0].text for candidates in found)
-        if prefixes and next(openings, None) is not None:
+        if prefixes and any(line.strip() for line in openings):
             raise UserError(f"{prefixes} has more lines than the input, which has {first - 1:,}.")
 
 

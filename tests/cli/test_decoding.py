@@ -55,6 +55,14 @@ def test_a_translation_goes_on_from_its_prefix(cli, finished_run, tmp_path):
     assert found == ["Katze Hund läuft", "zwei Katze", "zwei Katze rot"]
 
 
+@pytest.mark.parametrize(("rest", "status"), [("\n \n", 0), ("\nHund\n", 2)])
+def test_only_blank_prefixes_may_outlast_the_input(cli, finished_run, tmp_path, rest, status):
+    (tmp_path / "starts").write_text("Katze\n\nzwei Katze\n" + rest, "utf-8")
+    result = cli("translate", finished_run, "--prefixes", "starts", stdin=TEXT)
+    assert result.status == status
+    assert ("more lines than the input" in result.err) == bool(status)
+
+
 def test_blocking_changes_only_what_repeats(model):
     *same, changed = model.translate([*LINES, "dog two dog"], no_repeat=1)
     assert same == GERMAN and changed.split().count("Hund") == 1
