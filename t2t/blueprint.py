@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +9,11 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from t2t import adapters
 from t2t.config import ModelConfig
-from t2t.errors import UserError
+from t2t.description import Description, Transform
 from t2t.model import Transformer
-
-Parameters = dict[str, Any]
-TABLES = {"embeddings.source", "embeddings.target", "embeddings.output"}  # A row for each token.
-SCALES = ".scales"  # After a matrix's name, the scales that make its int8 numbers real.
+from t2t.parameters import Parameters
 
 # The values are part of the stored format. To rename an attribute, change its key here.
 _STORED_WORDS = {
@@ -44,6 +41,13 @@ _STORED_WORDS = {
     "weight": "weight",
     "bias": "bias",
     "scale": "scale",
+    "head": "head",
+    "classes": "classes",
+    "plain": None,
+    "adapter": "adapter",
+    "lora": "lora",
+    "down": "down",
+    "up": "up",
 }
 
 
@@ -57,18 +61,6 @@ def parameters_of(model: Transformer) -> Parameters:
     return {stored_name(path): variable.get_value() for path, variable in flat}
 
 
-def check_shapes(parameters: Mapping[str, Any], like: Mapping[str, Any], where: object) -> None:
-    """Refuse weights with a tensor too few, too many, or of another shape."""
-    wanted = {name: tuple(tensor.shape) for name, tensor in like.items()}
-    found = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
-    for name in sorted(wanted | found):
-        if wanted.get(name) != found.get(name):
-            raise UserError(
-                f"{where} does not fit the model's config. For the tensor {name}, it holds "
-                f"{found.get(name, 'nothing')} and the config needs {wanted.get(name, 'nothing')}."
-            )
-
-
 @dataclass(frozen=True)
 class Blueprint:
     """Hashable, so a compiled function takes it as a constant and the weights as arguments."""
@@ -77,6 +69,15 @@ class Blueprint:
     vocab_size: int
     dtype: Any = jnp.float32
     start_id: int | None = None
+    classes: int = 0
+    transforms: tuple[Transform, ...] = ()
+    """Those that add layers. int8 changes only how weights are stored and multiplied."""
+
+    @classmethod
+    def of(cls, description: Description, dtype: Any = jnp.float32) -> "Blueprint":
+        tokenizer, added = description.task.tokenizer, description.added_layers
+        classes = len(tokenizer.labels)
+        return cls(description.model, tokenizer.size, dtype, tokenizer.start_id, classes, added)
 
     def initialise(self, seed: int) -> Parameters:
         return parameters_of(self._construct(nnx.Rngs(seed)))
@@ -95,13 +96,18 @@ class Blueprint:
         return sum(math.prod(tensor.shape) for tensor in self.shapes.values())
 
     def _construct(self, rngs: nnx.Rngs) -> Transformer:
-        return Transformer(
+        model = Transformer(
             self.config,
             self.vocab_size,
             rngs=rngs,
             dtype=self.dtype,
             start_id=self.start_id,
+            classes=self.classes,
         )
+        for transform in self.transforms:
+            add = adapters.add_lora if transform.kind == "lora" else adapters.add_adapters
+            add(model, transform.width, rngs)
+        return model
 
 
 class _OneKey(nnx.Rngs):

@@ -8,27 +8,30 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from t2t.config import Config, DecodeConfig, ModelConfig, Section, validate
-from t2t.data.imported_tokenizer import IMPORTED_FILES, tokenizer_of
-from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
+from t2t.config import AdaptConfig, Config, DecodeConfig, ModelConfig, Section, validate
+from t2t.data.tokenizer import Tokenizer
+from t2t.data.vocabularies import FILES, tokenizer_of
 from t2t.errors import UserError
 from t2t.files import read_json, sha256, write_bytes, write_json
+from t2t.tasks.classification import Classification
+from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 TOKENIZER_FOLDER = "tokenizer"
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Translation, Classification)}
 
 
 class _Encoding(Section):
     language: str
     """Empty if it is unknown, or is yet to be chosen from `languages`."""
     languages: tuple[str, ...] = ()
-    encoding: Literal["subwords"]
+    encoding: Literal["subwords", "words", "labels"]
     files: dict[str, str]
     pad_id: NonNegativeInt
     start_id: NonNegativeInt | None
@@ -38,15 +41,37 @@ class _Encoding(Section):
 
 
 class Transform(Section):
-    kind: Literal["int8"]
+    kind: Literal["adapters", "lora", "int8"]
+    width: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _has_a_width(self) -> Self:
+        if not self.width and self.kind != "int8":
+            raise ValueError(f"The transform {self.kind} needs a width")
+        return self
 
 
 INT8 = Transform(kind="int8")
 
 
-class _Stored(Section):
+def transforms_of(adapt: AdaptConfig) -> tuple[Transform, ...]:
+    if adapt.method == "full" or adapt.method == "head":
+        return ()
+    return (Transform(kind=adapt.method, width=adapt.width),)
+
+
+class Base(Section):
+    """The model that holds the tensors which an adapter's folder leaves out."""
+
+    name: str
+    sha256: str
+    """Of just those tensors."""
+
+
+class Stored(Section):
     format_version: Literal[1]
-    task: Literal["translation"]
+    task: Literal["translation", "classification"]
+    base: Base | None = None
     model: ModelConfig
     transforms: tuple[Transform, ...]
     source: _Encoding
@@ -56,57 +81,75 @@ class _Stored(Section):
 
 @dataclass(frozen=True)
 class Description:
-    task: Translation
+    task: Task
     model: ModelConfig
     decode: DecodeConfig
     transforms: tuple[Transform, ...] = ()
+    base: Base | None = None
+
+    @property
+    def added_layers(self) -> tuple[Transform, ...]:
+        return tuple(transform for transform in self.transforms if transform != INT8)
+
+    @property
+    def translation(self) -> Translation:
+        if not isinstance(self.task, Translation):
+            raise UserError(
+                f"This model is for {self.task.name}, and does not translate. "
+                "Use `t2t predict`, or in Python .predict()."
+            )
+        return self.task
 
     @classmethod
     def of(cls, config: Config, tokenizer: Tokenizer) -> Self:
         data = config.data
-        task = Translation(tokenizer, data.source_lang, data.target_lang, data.max_length)
-        return cls(task, config.model, config.decode)
+        task = TASKS[config.task](tokenizer, *data.languages, data.max_length)
+        return cls(task, config.model, config.decode, transforms_of(config.adapt))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        stored = validate(_Stored, read_json(folder / CONFIG_FILE), str(folder / CONFIG_FILE))
+        stored = read_stored(folder)
         source, target = stored.source, stored.target
         tokenizer = read_tokenizer(folder, target.files)
         pair = source.language, target.language
-        task = Translation(tokenizer, *pair, source.max_length, target.languages)
-        description = cls(task, stored.model, stored.decode, stored.transforms)
+        task = TASKS[stored.task](tokenizer, *pair, source.max_length, target.languages)
+        description = cls(task, stored.model, stored.decode, stored.transforms, stored.base)
         if description._stored() != stored:
             raise UserError(f"The ids or sizes in {folder / CONFIG_FILE} are not its vocabulary's.")
         return description
 
     def write(self, folder: Path, weights: dict[str, Any], steps: Sequence[int] = ()) -> None:
         """A model folder. `config.json` comes last: a folder that has it is whole."""
-        # The steps travel with the weights, so that one rename replaces both.
-        metadata = {"steps": " ".join(map(str, steps))}
-        in_order = {name: np.ascontiguousarray(tensor) for name, tensor in weights.items()}
-        write_bytes(folder / WEIGHTS_FILE, save(in_order, metadata))
+        write_weights(folder, weights, steps)
         write_tokenizer(folder, self.task.tokenizer)
-        write_json(folder / CONFIG_FILE, self._stored().model_dump(mode="json"))
+        stored = self._stored().model_dump(mode="json", exclude=None if self.base else {"base"})
+        stored["transforms"] = [own.model_dump(exclude_defaults=True) for own in self.transforms]
+        write_json(folder / CONFIG_FILE, stored)
 
-    def _stored(self) -> _Stored:
-        task, tokenizer = self.task, self.task.tokenizer
+    def _stored(self) -> Stored:
+        task = self.task
+        sides = (
+            (task.tokenizer.text, task.source_lang, ()),
+            (task.tokenizer, task.target_lang, task.choices),
+        )
         source, target = (
             _Encoding(
                 language=language,
                 languages=choices,
-                encoding="subwords",
+                encoding=tokenizer.kind,
                 files=tokenizer_hashes(tokenizer),
                 pad_id=tokenizer.pad_id,
                 start_id=tokenizer.start_id,
                 end_id=tokenizer.end_id,
-                embedding_rows=tokenizer.size,
+                embedding_rows=len(tokenizer.labels) or tokenizer.size,
                 max_length=self.task.max_length,
             )
-            for language, choices in [(task.source_lang, ()), (task.target_lang, task.choices)]
+            for tokenizer, language, choices in sides
         )
-        return _Stored(
+        return Stored(
             format_version=1,
-            task="translation",
+            task=task.name,
+            base=self.base,
             model=self.model,
             transforms=self.transforms,
             source=source,
@@ -115,8 +158,24 @@ class Description:
         )
 
 
+def read_stored(folder: Path) -> Stored:
+    return validate(Stored, read_json(folder / CONFIG_FILE), str(folder / CONFIG_FILE))
+
+
+def write_weights(folder: Path, weights: Mapping[str, Any], steps: Sequence[int] = ()) -> None:
+    # The steps travel with the weights, so that one rename replaces both.
+    metadata = {"steps": " ".join(map(str, steps))}
+    in_order = {name: np.ascontiguousarray(tensor) for name, tensor in weights.items()}
+    write_bytes(folder / WEIGHTS_FILE, save(in_order, metadata))
+
+
+def read_weights(folder: Path) -> dict[str, Any]:
+    with _open_weights(folder) as file:
+        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+
 @contextmanager
-def open_weights(folder: Path) -> Iterator[Any]:
+def _open_weights(folder: Path) -> Iterator[Any]:
     path = folder / WEIGHTS_FILE
     try:
         with safe_open(path, "numpy") as file:
@@ -127,7 +186,7 @@ def open_weights(folder: Path) -> Iterator[Any]:
 
 def averaged_steps(folder: Path) -> list[int]:
     """The checkpoints whose mean a model folder holds."""
-    with open_weights(folder) as file:
+    with _open_weights(folder) as file:
         return [int(step) for step in (file.metadata() or {}).get("steps", "").split()]
 
 
@@ -145,7 +204,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
 
 def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
     files = {}
-    for name in IMPORTED_FILES if len(hashes) > 1 else [SUBWORDS_FILE]:
+    for name in [own for own in FILES if f"{TOKENIZER_FOLDER}/{own}" in hashes] or FILES[:1]:
         path = folder / TOKENIZER_FOLDER / name
         if not path.is_file() or sha256(path) != hashes.get(f"{TOKENIZER_FOLDER}/{name}"):
             raise UserError(

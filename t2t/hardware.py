@@ -7,28 +7,29 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import psutil
 from jax.sharding import Mesh, NamedSharding
 
 from t2t import devices, machine
+from t2t.sizing.hardware import DEVICES, Device
 
-# The makers' dense bf16 figures in TFLOP/s, for one of JAX's devices: of a v2 or v3, half a chip.
-_BF16_PEAKS = {
-    "TPU v2": 22.5,
-    "TPU v3": 61.5,
-    "TPU v4": 275,
-    "TPU v5 lite": 197,
-    "TPU v5": 459,
-    "TPU v5p": 459,
-    "TPU v6 lite": 918,
-    "NVIDIA A100-SXM4-40GB": 312,
-    "NVIDIA A100-SXM4-80GB": 312,
-    "NVIDIA A100-PCIE-40GB": 312,
-    "NVIDIA A100 80GB PCIe": 312,
-    "NVIDIA H100 80GB HBM3": 989,
-    "NVIDIA H100 PCIe": 756,
-    "NVIDIA H200": 989,
-    "NVIDIA L4": 121,
+_NAMES = {  # From JAX's name for a kind of device to ours.
+    "TPU v2": "tpu-v2",
+    "TPU v3": "tpu-v3",
+    "TPU v4": "tpu-v4",
+    "TPU v5 lite": "tpu-v5e",
+    "TPU v5": "tpu-v5p",
+    "TPU v5p": "tpu-v5p",
+    "TPU v6 lite": "tpu-v6e",
+    "NVIDIA A100-SXM4-40GB": "a100-40gb",
+    "NVIDIA A100-SXM4-80GB": "a100",
+    "NVIDIA A100-PCIE-40GB": "a100-40gb",
+    "NVIDIA A100 80GB PCIe": "a100",
+    "NVIDIA H100 80GB HBM3": "h100",
+    "NVIDIA H100 PCIe": "h100-pcie",
+    "NVIDIA H200": "h200",
+    "NVIDIA L4": "l4",
 }
 
 
@@ -41,8 +42,34 @@ def memory(mesh: Mesh) -> int:
 
 def peak_flops(mesh: Mesh, dtype: Any) -> float:
     """Of all devices together: the maker's figure if there is one, else a measured one."""
-    nominal = _BF16_PEAKS.get(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
-    return mesh.size * (nominal * 1e12 if nominal else _measured(mesh, dtype))
+    name = _NAMES.get(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
+    return mesh.size * (DEVICES[name].flops("bf16") if name else _measured(mesh, dtype))
+
+
+def at_hand(mesh: Mesh) -> Device:
+    """One of the mesh's devices: as its maker describes it, or else as it measures."""
+    first = mesh.devices.flat[0]
+    if first.device_kind in _NAMES:
+        return DEVICES[_NAMES[first.device_kind]]
+    has_bf16 = devices.compute_dtype("auto", first) == jnp.bfloat16
+    return DEVICES["cpu" if devices.is_cpu(mesh) else "v100"]._replace(
+        name="cpu" if devices.is_cpu(mesh) else first.device_kind,
+        gigabytes=memory(mesh) / 1e9,
+        gigabytes_per_second=_reading_speed(mesh) / mesh.size / 1e9,
+        fp32_teraflops=_measured(mesh, jnp.float32) / 1e12,
+        bf16_teraflops=_measured(mesh, jnp.bfloat16) / 1e12 if has_bf16 else 0,
+    )
+
+
+def _reading_speed(mesh: Mesh) -> float:
+    """Bytes a second, of matrices too large for any cache that each meet one vector."""
+    weights = jnp.ones((mesh.size * 2**15, 2**10), device=NamedSharding(mesh, devices.ROWS))
+    vector, seconds = np.ones(2**10, np.float32), []
+    for _ in range(6):
+        started = time.perf_counter()
+        (weights @ vector).block_until_ready()
+        seconds.append(time.perf_counter() - started)
+    return weights.nbytes / min(seconds)
 
 
 @functools.cache

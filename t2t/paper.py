@@ -7,6 +7,7 @@ from t2t.presets import load_config
 from t2t.runs import is_incidental
 
 BLEU = {"base": 27.3, "big": 28.4, "base-enfr": 38.1, "big-enfr": 41.8}
+HOURS = {"base": 12, "big": 3.5 * 24}  # On eight P100s.
 TEST_LINES = 3003  # newstest2014, unfiltered.
 _CORPUS = {"data.source_lang", "data.target_lang", "data.train", "data.test"}
 
@@ -26,4 +27,15 @@ def published(config: Config, test_lines: int) -> Published | None:
         is_other = any(key in _CORPUS or key.startswith("model.") for key in keys)
         if test_lines == TEST_LINES and not is_other:
             return Published(preset, bleu, [key for key in keys if not is_incidental(key)])
+    return None
+
+
+def hours(config: Config) -> float | None:
+    """The paper's training time, if the model and its updates are those of one of its runs."""
+    for preset, own in HOURS.items():
+        keys = [key for key in differences(load_config(preset), config) if "dropout" not in key]
+        if not any(
+            key.startswith(("model.", "adapt.", "train.steps", "train.batch_t")) for key in keys
+        ):
+            return own
     return None

@@ -12,16 +12,17 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t import devices
-from t2t.blueprint import Blueprint, Parameters, check_shapes
-from t2t.compress import int8
+from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.console import progress
 from t2t.data.text import lines_of
 from t2t.decoding.engine import Engine, Found, Wish
 from t2t.decoding.weights import transposed
-from t2t.description import INT8, WEIGHTS_FILE, Description, averaged_steps, open_weights
+from t2t.description import Description
 from t2t.errors import UserError
+from t2t.parameters import Parameters
 from t2t.tasks.alignment import Link, links, words_of_outputs, words_of_text
+from t2t.tasks.classification import Classification
 
 _NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
 
@@ -54,14 +55,24 @@ class Predictor:
         mesh: Mesh,
         precision: str,
     ) -> None:
-        tokenizer = description.task.tokenizer
+        tokenizer = description.task.tokenizer.text
         dtype = devices.compute_dtype(precision, mesh.devices.flat[0])
-        blueprint = Blueprint(description.model, tokenizer.size, dtype, tokenizer.start_id)
+        blueprint = Blueprint.of(description, dtype)
         self.description = description
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
         weights = devices.place_to_read(transposed(parameters), mesh)
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
         self._engine = Engine((blueprint,), [weights], mesh, *ids)
+
+    def predict(self, lines: Iterable[str], *, split: bool = True) -> list[str]:
+        """For any task, a line for a line: a label, or what `translate` gives."""
+        lines = lines_of(lines, "lines")
+        with progress("Predicting", len(lines)) as show:
+            return self.predict_lines(lines, split, show=show)
+
+    def probabilities(self, lines: Iterable[str]) -> list[dict[str, float]]:
+        """For each line, how likely a classifier finds each label. A blank line has none."""
+        return self.classify_lines(lines_of(lines, "lines to classify"))
 
     def translate(
         self,
@@ -142,6 +153,33 @@ class Predictor:
         how = None if sampling is None else validate(Sampling, sampling, "the arguments")
         return Wish(decode, n or decode.beam, no_repeat, how)
 
+    def predict_lines(
+        self,
+        lines: list[str],
+        split: bool = True,
+        first: int = 1,
+        show: Callable[[int], None] = lambda done: None,
+    ) -> list[str]:
+        if self.description.task.tokenizer.labels:
+            found = self.classify_lines(lines, first)
+            return [max(own, key=own.__getitem__, default="") for own in found]
+        wish = self.wish(None, None, 1, None)
+        return [
+            own[0].text for own in self.search_lines(lines, wish, split, None, False, first, show)
+        ]
+
+    def classify_lines(self, lines: list[str], first: int = 1) -> list[dict[str, float]]:
+        task = self.description.task
+        if not isinstance(task, Classification):
+            raise UserError(f"This model is for {task.name}, and has no classes.")
+        log_probs = self._engine.classify(task.encode(lines, first))
+        if not np.isfinite(log_probs).all():
+            raise UserError(_NOT_FINITE)
+        return [
+            dict(zip(task.tokenizer.labels, own, strict=True)) if line else {}
+            for line, own in zip(lines, np.exp(log_probs).tolist(), strict=True)
+        ]
+
     def search_lines(
         self,
         lines: list[str],
@@ -153,7 +191,7 @@ class Predictor:
         show: Callable[[int], None] = lambda done: None,
     ) -> list[list[Candidate]]:
         """For normalised lines, the first of which has the number `first`."""
-        task = self.description.task
+        task = self.description.translation
         inputs = task.encode(lines, split, first)
         sources = [source for parts in inputs for source in parts]
         openings = None if prefixes is None else task.encode_prefixes(prefixes, inputs, first)
@@ -176,7 +214,7 @@ class Predictor:
     def score_lines(
         self, sources: list[str], targets: list[str], align: bool, first: int = 1
     ) -> list[PairScore]:
-        task, scores = self.description.task, {}
+        task, scores = self.description.translation, {}
         pairs = task.encode_pairs(sources, targets, self._engine.most_tokens, first)
         for number, (log_probs, attention) in self._engine.read(pairs):
             if not np.isfinite(log_probs).all():
@@ -206,16 +244,6 @@ class Predictor:
         (weights,) = self._engine.weights
         return transposed(jax.device_get(weights))
 
-    @classmethod
-    def read(cls, folder: Path, description: Description, mesh: Mesh, precision: str) -> Self:
-        with open_weights(folder) as file:
-            parameters = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        tokenizer = description.task.tokenizer
-        shapes = Blueprint(description.model, tokenizer.size, start_id=tokenizer.start_id).shapes
-        shapes = int8.shapes(shapes) if INT8 in description.transforms else shapes
-        check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
-        return cls(description, parameters, averaged_steps(folder), mesh, precision)
-
     def write(self, folder: Path) -> None:
         self.description.write(folder, self.weights(), self.steps)
 
@@ -243,7 +271,7 @@ class Predictor:
         return (list(islice(in_order, len(own))) for own in found)
 
     def _candidate(self, line: str, parts: Sequence[tuple[Found, Any]], align: bool) -> Candidate:
-        task, outputs = self.description.task, [found.tokens for found, _ in parts]
+        task, outputs = self.description.translation, [found.tokens for found, _ in parts]
         alignment = None
         if align:
             words = list(words_of_outputs(task, outputs))

@@ -82,7 +82,7 @@ def _nested(key: str, value: Any) -> dict[str, Any]:
 
 def is_config(name: str) -> bool:
     """A preset, a YAML file, or a file of another ending that holds a config all the same."""
-    if name in _presets() or name.lower().endswith((".yaml", ".yml")):
+    if name in presets() or name.lower().endswith((".yaml", ".yml")):
         return True
     try:
         path = locate(name)
@@ -94,22 +94,22 @@ def is_config(name: str) -> bool:
     )
 
 
-def _presets() -> list[str]:
+def presets() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
 def _find(name: str, beside: Path) -> Path:
-    presets = _presets()
-    if name in presets:
+    known = presets()
+    if name in known:
         return PRESETS / f"{name}.yaml"
     path = locate(name) if is_cloud(locate(name)) else beside / str(locate(name))
     if path.is_file():
         return path
-    nearest = difflib.get_close_matches(name, presets, n=1)
+    nearest = difflib.get_close_matches(name, known, n=1)
     raise UserError(
         f"{name} is neither a preset nor a file."
         + (f" Did you mean {nearest[0]}?" if nearest else "")
-        + f"\nThe presets are {', '.join(presets)}. A corpus needs --from and --to."
+        + f"\nThe presets are {', '.join(known)}. A corpus needs --from and --to."
     )
 
 
@@ -129,7 +129,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
 
 
 def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    paths = {"data": SPLITS, "train": ["init"]}
+    paths = {"data": SPLITS, "train": ["init", "vectors"], "distill": ["teacher"]}
     return settings | {
         name: section | {key: _anchor(section[key], folder) for key in keys if key in section}
         for name, keys in paths.items()

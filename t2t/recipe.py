@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from t2t import sizing
 from t2t.config import SMALLEST_VOCABULARY, ModelConfig
+from t2t.sizing.operations import flops_per_token
+from t2t.sizing.parameters import Design
 
 FEW_PAIRS = 10_000
 PATIENCE = 3
@@ -61,12 +62,20 @@ class Corpus:
 
     @property
     def most_tokens(self) -> float:
-        """After so many, more training does no good: 50 epochs of Multi30k, 18 of WMT14."""
-        epochs = (10 if self.starting_weights else 50) * (30_000 / self.pairs) ** 0.2
-        return max(epochs * self.epoch_tokens, _FEWEST_STEPS * _SMALLEST_BATCH)
+        return useful_tokens(self.pairs, self.pair_tokens, bool(self.starting_weights))
 
     def flops_per_token(self, model: ModelConfig) -> float:
-        return sizing.flops_per_token(model, self.vocab_size, self.source, self.target)
+        return flops_per_token(Design(model, self.vocab_size), self.source, self.target)
+
+
+def useful_tokens(pairs: int, pair_tokens: float, is_tuning: bool) -> float:
+    """After so many, more training does no good: 50 epochs of Multi30k, 18 of WMT14."""
+    epochs = (10 if is_tuning else 50) * (30_000 / pairs) ** 0.2
+    return max(epochs * (pairs * pair_tokens), _FEWEST_STEPS * _SMALLEST_BATCH)
+
+
+def largest_fed(pairs: int) -> tuple[int, int, int, int]:
+    return _SHAPES[max(fewest for fewest in _SHAPES if fewest <= pairs)]
 
 
 def vocab_size(pairs: int, alphabet: int) -> int:

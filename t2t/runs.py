@@ -13,13 +13,14 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
-from t2t.cloud import lease
+from t2t.cloud import lease, local_copy
 from t2t.config import Config, differences
 from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
 from t2t.description import (
     CONFIG_FILE,
     TOKENIZER_FOLDER,
     read_tokenizer,
+    read_weights,
     tokenizer_hashes,
     write_tokenizer,
 )
@@ -30,7 +31,7 @@ from t2t.presets import load_config
 RUNS = Path("runs")
 _LOCK = ".t2t-lock"
 _LIBRARIES = ["t2t-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
-CORPORA = {"data.train", "data.valid", "data.test"}  # Compared by content, so files may move.
+BY_CONTENT = {"data.train", "data.valid", "data.test", "distill.teacher"}  # So these may move.
 ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
 
 
@@ -66,6 +67,7 @@ class Run:
         self.tensorboard = folder / "tensorboard"
         self.checkpoints = folder / "checkpoints"
         self.model = folder / "model"
+        self.frozen = folder / "frozen"
         self.profile = folder / "profile"
         self.eval = folder / "eval"
 
@@ -103,8 +105,16 @@ class Run:
         own = {f"{TOKENIZER_FOLDER}/{SUBWORDS_FILE}": record["vocabulary_sha256"]}
         return read_tokenizer(self.folder, record.get("vocabulary_files", own))
 
+    def frozen_weights(self) -> dict[str, Any]:
+        """Those that are not trained, and so are in no checkpoint."""
+        config = self.config()
+        if not config.adapt.freezes and not config.train.freeze_embeddings:
+            return {}
+        with local_copy(self.frozen) as local:
+            return read_weights(local)
+
     def digests(self) -> dict[str, str]:
-        """Of the text that each split held when the run was trained."""
+        """Of the text that each split held when the run was trained, and of any teacher."""
         return read_json(self.record_file)["corpora"]
 
     def starts(self) -> list[dict[str, Any]]:
@@ -119,7 +129,7 @@ class Run:
         if not self.has_begun:
             return
         changes = differences(self.config(), config).items()
-        fixed = {key: both for key, both in changes if not _may_change(key) and key not in CORPORA}
+        fixed = {key: both for key, both in changes if not (_may_change(key) or key in BY_CONTENT)}
         self._refuse(changes_text(fixed))
 
     def check_corpora(self, digests: dict[str, str]) -> None:
@@ -128,7 +138,8 @@ class Run:
             splits = [
                 split for split in stored | digests if stored.get(split) != digests.get(split)
             ]
-            self._refuse([f"  data.{split} holds other text" for split in splits])
+            lines = {"teacher": "  distill.teacher is another model"}
+            self._refuse([lines.get(name, f"  data.{name} holds other text") for name in splits])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -162,3 +173,9 @@ class Run:
     def _refuse(self, changes: list[str]) -> None:
         if changes:
             raise UserError("\n".join([f"{self.folder} holds another run:", *changes, ELSEWHERE]))
+
+
+def not_a_model(folder: Path) -> UserError:
+    runs = [str(path) for path in sorted(folder.parent.glob("*")) if Run(path).exists]
+    problem = "is neither a run folder nor a model folder" if folder.exists() else "does not exist"
+    return UserError(f"{folder} {problem}." + (f"\nRuns there: {', '.join(runs)}." if runs else ""))

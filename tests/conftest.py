@@ -86,6 +86,20 @@ def finished_run(config_file, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def tune(config_file, finished_run, tmp_path_factory):
+    """`tune(*overrides)` trains the toy model on, in a new run folder."""
+
+    def tune(*overrides):
+        folder = tmp_path_factory.mktemp("tuned") / "run"
+        short = "train.steps=40", "train.checkpoint_every=20", "train.warmup_steps=5"
+        init = f"train.init={finished_run}", "train.lr_scale=0.1", "train.average_last=2"
+        t2t.train(t2t.load_config(config_file, *short, *init, *overrides), folder)
+        return folder
+
+    return tune
+
+
 @pytest.fixture
 def run(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "runs" / "toy")

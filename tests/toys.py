@@ -9,6 +9,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -55,6 +56,10 @@ def jittered(blueprint):
         name: np.float32(0.25 * random.normal(size=tensor.shape) + name.endswith("scale"))
         for name, tensor in blueprint.shapes.items()
     }
+
+
+def logits(blueprint, weights):
+    return jax.jit(lambda weights: blueprint.build(weights)(*batch()))(weights)
 
 
 def write_corpus(prefix, count, seed=0):

@@ -20,11 +20,13 @@ from jax.sharding import Mesh
 
 import t2t
 from experiments.training_speed.trainers import PyTorch, Trainer, ours
-from t2t import devices, hardware, sizing
+from t2t import devices, hardware
 from t2t.console import notice
 from t2t.data.batches import Batches
 from t2t.data.prepare import Prepared, prepare
 from t2t.data.splits import gather
+from t2t.sizing.operations import flops_per_token
+from t2t.sizing.parameters import Design
 from t2t.training import fitting
 from t2t.training.feed import make_batches
 from t2t.training.program import Program
@@ -88,7 +90,7 @@ def compare(
         peer = f"{median(best):,.0f} | **{median(ratios):.2f}** ({spread})"
     ceiling = median(products) / (6 * blueprint.parameter_count)  # Forward 2, backward 4.
     lengths = data.source.lengths(), data.target.lengths()
-    flops = median(mine) * sizing.flops_per_token(config.model, blueprint.vocab_size, *lengths)
+    flops = median(mine) * flops_per_token(Design(config.model, blueprint.vocab_size), *lengths)
     peak = median(products) if devices.is_cpu(mesh) else hardware.peak_flops(mesh, blueprint.dtype)
     return (
         f"| `{settings}` | {median(mine):,.0f} | {peer} "

@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 
 import t2t
 from t2t import devices
-from t2t.blueprint import Blueprint, Parameters
+from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.data.batches import Batches
 from t2t.data.prepare import prepare
 from t2t.data.sides import Batch
 from t2t.data.splits import gather_for_training
 from t2t.model import Transformer
+from t2t.parameters import Parameters
 from t2t.training.feed import feed, make_batches
 from t2t.training.loss import likelihood
 from t2t.training.optimizer import make_optimizer

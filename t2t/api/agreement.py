@@ -13,18 +13,18 @@ from jax.sharding import Mesh
 from t2t import devices, hosts
 from t2t.config import Config, settings_of
 from t2t.console import notice
-from t2t.data.imported_tokenizer import tokenizer_of
 from t2t.data.prepare import Prepared
 from t2t.data.tokenizer import Tokenizer
+from t2t.data.vocabularies import tokenizer_of
 from t2t.errors import UserError
 from t2t.files import write_bytes
-from t2t.runs import CORPORA, Run
+from t2t.runs import BY_CONTENT, Run
 
 FOLDER_SECONDS = 15
 
 
 def on_settings(config: Config) -> None:
-    paths = {*CORPORA, "train.init"}  # They may differ among hosts.
+    paths = {*BY_CONTENT, "train.init", "train.vectors"}  # They may differ among hosts.
     settings = {key: value for key, value in settings_of(config).items() if key not in paths}
     versions = {f"the version of {name}": version(name) for name in ("t2t-jax", "jax", "flax")}
     hosts.agree(settings | versions, "Give every host the same config, overrides and set-up.")

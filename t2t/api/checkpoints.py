@@ -7,6 +7,7 @@ from pathlib import Path
 from jax.sharding import Mesh
 
 from t2t import devices
+from t2t.api import folders
 from t2t.blueprint import Blueprint
 from t2t.cloud import local_copy
 from t2t.config import Config
@@ -30,11 +31,12 @@ def of_run(mesh: Mesh, run: Run, checkpoint: int | None) -> Predictor:
     if run.has_model:  # It is out of date if the run has gone on, and has got further.
         newest = max(steps, default=0)
         if config.train.keep == "best":
-            newest = best.by_bleu(best.scores_in(checkpoints))
+            newest = best.by_score(best.scores_in(checkpoints))
         with local_copy(run.model) as local:
             if max(averaged_steps(local), default=newest) >= newest:
                 description = replace(Description.read(local), decode=config.decode)
-                return Predictor.read(local, description, mesh, config.train.precision)
+                base = run.frozen_weights() if description.base else {}
+                return folders.read(local, description, base, mesh, config.train.precision)
     if not steps:
         raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
     step, model = newest_readable(steps, lambda step: mean_of(run, config, [step], mesh))
@@ -45,12 +47,11 @@ def of_run(mesh: Mesh, run: Run, checkpoint: int | None) -> Predictor:
 def mean_of(
     run: Run, config: Config, steps: Sequence[int], mesh: Mesh, skip_damaged: bool = False
 ) -> Predictor:
-    tokenizer = run.tokenizer()
-    shapes = Blueprint(config.model, tokenizer.size).shapes
-    steps, parameters = Checkpoints(run.checkpoints).average(steps, shapes, skip_damaged)
-    return Predictor(
-        Description.of(config, tokenizer), parameters, steps, mesh, config.train.precision
-    )
+    description, frozen = Description.of(config, run.tokenizer()), run.frozen_weights()
+    shapes = Blueprint.of(description).shapes
+    trained = {name: like for name, like in shapes.items() if name not in frozen}
+    steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
+    return Predictor(description, parameters | frozen, steps, mesh, config.train.precision)
 
 
 def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) -> list[int]:
@@ -67,5 +68,5 @@ def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) 
             kept = ", ".join(map(str, steps)) or "none"
             raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")
     predictor = mean_of(run, config, sorted(set(steps)), devices.own_mesh())
-    predictor.write(output)
+    folders.write_trained(predictor, config, output)
     return predictor.steps

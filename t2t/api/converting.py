@@ -1,4 +1,4 @@
-"""A model as a new folder: as it is, in int8, or in another tool's format."""
+"""A model as a new folder: as it is, merged, in int8, or in another tool's format."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,9 +7,10 @@ import numpy as np
 
 from t2t.cloud import staged
 from t2t.compress import int8
+from t2t.compress.merging import merged
 from t2t.description import INT8
 from t2t.errors import UserError
-from t2t.interop import to_ctranslate2, to_transformers
+from t2t.interop import family, to_ctranslate2, to_transformers
 from t2t.predictor import Predictor
 
 _FORMATS = {"transformers": to_transformers, "ctranslate2": to_ctranslate2}
@@ -25,9 +26,23 @@ def quantize(model: Predictor, name: object, output: Path) -> None:
     description.write(output, int8.quantize(weights), model.steps)
 
 
+def merge(model: Predictor, name: object, output: Path) -> None:
+    if INT8 in model.description.transforms:
+        raise UserError(f"{name} is in int8. Merge first, and then quantize.")
+    description, weights = merged(model.description, model.weights())
+    description.write(output, weights, model.steps)
+
+
 def export(model: Predictor, name: object, format_name: str, output: Path) -> None:
     description, writer = model.description, _FORMATS[format_name]
     obstacles = writer.obstacles(description)
+    heads = (description.model.heads,)
+    obstacles += family.obstacles(description.model, share_layers=(False,), kv_heads=(None, *heads))
+    if (kind := description.task.tokenizer.kind) != "subwords":
+        obstacles.append(f"it writes {kind}, and must write subwords")
+    for transform in description.added_layers:
+        remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
+        obstacles.append(f"transforms holds {transform.kind}{remedy}")
     if INT8 in description.transforms:
         obstacles.append("transforms holds int8: export the model that was quantized")
     if obstacles:

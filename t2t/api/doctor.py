@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import psutil
 from jax.sharding import Mesh
 
@@ -15,16 +14,13 @@ from t2t.cache import cache_root
 from t2t.config import SPLITS, Config, held_out
 from t2t.console import duration
 from t2t.data import corpora, tfds
-from t2t.data.batches import Batches
-from t2t.data.sides import Ragged
 from t2t.files import free_bytes, is_cloud
 from t2t.runs import RUNS, Run, versions
+from t2t.sizing.parameters import Design
 from t2t.training import fitting, timing
-from t2t.training.feed import make_batches
 from t2t.training.program import Program
 
-_SENTENCE_TOKENS, _BUCKET_WIDTH = 27, 32  # As long, and as full, as WMT's are on average.
-_MICRO_BATCHES = 4  # Of the trial, at most.
+_SENTENCE_TOKENS = 27  # As long as WMT's are on average.
 
 
 def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
@@ -78,8 +74,8 @@ def _data(config: Config) -> Iterator[tuple[str, str]]:
 def _trial(config: Config, mesh: Mesh, at_once: int) -> Iterator[tuple[str, str]]:
     """Compile the step for the longest sentences, and time it on usual ones. All are synthetic."""
     train, longest = config.train, config.data.max_length
-    program = Program(config, config.data.vocab_size, mesh)
-    widest = _synthetic(config, mesh, at_once, train.batch_tokens, longest, longest)
+    program = Program(config, config.data.vocab_size, mesh, classes=Design.of(config).classes)
+    widest = timing.synthetic(config, mesh, at_once, train.batch_tokens, longest, longest)
     widest = fitting.fit(program, widest, range(1))
     micro_batches, rows, width = widest.layout(widest.plan.shapes[0])
     yield (
@@ -89,25 +85,10 @@ def _trial(config: Config, mesh: Mesh, at_once: int) -> Iterator[tuple[str, str]
         f"{rows // mesh.size * width:,} tokens",
     )
 
-    at_once = widest.micro_batch_tokens
-    tokens = min(train.batch_tokens, _MICRO_BATCHES * mesh.size * at_once)
-    width = longest if train.batching == "packed" else min(longest, _BUCKET_WIDTH)
-    usual = _synthetic(config, mesh, at_once, tokens, min(width, _SENTENCE_TOKENS), width)
-    speed = timing.trial(program, usual, seconds=0).tokens_per_second
+    speed = timing.usual_speed(program, widest.micro_batch_tokens, _SENTENCE_TOKENS, seconds=0)
     total = duration(train.steps * train.batch_tokens / speed)
     yield (
         "time",
         f"about {total} (hours:minutes:seconds) for {train.steps:,} steps, without validation: "
         f"estimated from {speed:,.0f} tokens/s on synthetic sentences",
     )
-
-
-def _synthetic(
-    config: Config, mesh: Mesh, at_once: int, tokens: int, length: int, width: int
-) -> Batches:
-    """One update of `tokens`, in sentences of `length` and one of `width`."""
-    offsets = np.cumsum([0, width, *[length] * (max(0, tokens - width) // length)])
-    side = Ragged(
-        np.random.default_rng(0).integers(config.data.vocab_size, size=offsets[-1]), offsets
-    )
-    return make_batches(side, side, config.train, mesh, at_once)

@@ -1,28 +1,29 @@
 """`train.init`: a run that starts from a trained model, and takes its shape and vocabulary."""
 
+from pathlib import Path
+
 import numpy as np
 
 from t2t import hosts
-from t2t.api.loading import load
-from t2t.blueprint import TABLES, Parameters
-from t2t.compress import int8
+from t2t.api.loading import load, load_plain
 from t2t.config import SMALLEST_VOCABULARY, Config, validate
 from t2t.console import notice_once
 from t2t.data.tokenizer import Tokenizer
-from t2t.description import INT8
 from t2t.errors import UserError
 from t2t.files import is_cloud, locate
 from t2t.interop import hub
 from t2t.languages import closeness, nearest
+from t2t.parameters import TABLES, Parameters
 from t2t.runs import ELSEWHERE, Run
 
 
 def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     """A run that resumes, or forks `parent`, has its shape already and needs that model no more."""
     if not config.train.init:
+        if config.adapt.freezes:
+            raise UserError(f"adapt.method={config.adapt.method} needs a model to adapt: --init.")
         return config
-    init = locate(config.train.init)
-    init = init if is_cloud(init) or hub.name_of(init) else init.resolve()
+    init = pinned(config.train.init)
     if run.folder.resolve() in (init, init.parent) and Run(run.folder).exists:
         raise UserError(f"{run.folder} cannot start from its own model.\n{ELSEWHERE}")
     known = run if run.has_begun else parent if parent and parent.exists else None
@@ -35,7 +36,8 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
         target = nearest(target, start.task.choices) or start.task.target_lang or target
         languages = start.task.source_lang or source, target
         is_same_pair = all(map(closeness, config.data.languages, languages))
-        if not is_same_pair and not config.train.new_vocabulary:
+        has_labels = config.data.has_labels or start.task.tokenizer.labels
+        if not (is_same_pair or has_labels or config.train.new_vocabulary):
             notice_once(
                 f"Warning: {init} translates {' to '.join(languages)}, and this run "
                 f"{' to '.join(config.data.languages)}. Its vocabulary may fit badly: "
@@ -58,15 +60,21 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     return validate(Config, settings, f"the config, with the shape of {init}")
 
 
+def pinned(model: str) -> Path:
+    """The same model from any working directory."""
+    path = locate(model)
+    return path if is_cloud(path) or hub.name_of(path) else path.resolve()
+
+
 def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
     """The model's weights. A subword that it lacks starts as the mean of those that spell it."""
-    start = load(init)
-    weights, known = start.weights(), start.description.task.tokenizer
-    if INT8 in start.description.transforms:
-        weights = int8.dequantize(weights)
-    if tokenizer.sha256 == known.sha256:
+    start, weights = load_plain(init)
+    known = start.task.tokenizer
+    if known.labels != tokenizer.labels:
+        weights = {name: x for name, x in weights.items() if not name.startswith("head.")}
+    if tokenizer.text.sha256 == known.text.sha256:
         return weights
-    spellings = tokenizer.spellings_in(known)
+    spellings = tokenizer.text.spellings_in(known.text)
     return weights | {
         name: np.stack([weights[name][ids].mean(axis=0) for ids in spellings])
         for name in {*TABLES, "embeddings.bias"} & weights.keys()

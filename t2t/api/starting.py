@@ -4,19 +4,22 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
 from t2t import hosts
 from t2t.api.fine_tuning import starting_weights
-from t2t.blueprint import Blueprint
+from t2t.api.word_vectors import starting_tables
 from t2t.config import Config, differences
 from t2t.console import notice
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.prepare import Prepared
+from t2t.description import write_weights
 from t2t.errors import UserError
 from t2t.files import check_writable, is_cloud, locate, size_of, write_bytes
-from t2t.runs import CORPORA, ELSEWHERE, Run, changes_text
+from t2t.parameters import Parameters
+from t2t.runs import BY_CONTENT, ELSEWHERE, Run, changes_text
+from t2t.sizing.parameters import Design
 from t2t.training.checkpoints import Checkpoints, Damaged, newest_readable
 from t2t.training.metrics import lines_until
 from t2t.training.program import Program
@@ -24,6 +27,7 @@ from t2t.training.saving import disk_needed
 from t2t.training.step import State
 
 _CLOUD_REMEDY = "Check that the bucket exists, and that this machine's credentials may write to it."
+_KEPT_BY_A_FORK = "task", "model.", "data.", "adapt.", "train.freeze_embeddings"
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Fork:
         changes = {
             key: values
             for key, values in differences(self.parent.config(), config).items()
-            if key.startswith(("model.", "data.")) and "dropout" not in key and key not in CORPORA
+            if key.startswith(_KEPT_BY_A_FORK) and "dropout" not in key and key not in BY_CONTENT
         }
         if changes:
             lines = changes_text(changes)
@@ -80,11 +84,14 @@ def check_folder(config: Config, run: Run) -> None:
         raise UserError(
             f"{run.folder} holds a model but no checkpoint to resume from.\n{ELSEWHERE}"
         )
-    count = Blueprint(config.model, config.data.vocab_size).parameter_count
+    design = Design.of(config)
+    count, frozen = design.trainable, design.parameters - design.trainable
     if is_cloud(run.folder):
         check_writable(Path(tempfile.gettempdir()), "Set TMPDIR to a larger disk.", 12 * count)
     else:
-        size = disk_needed(count, config.train) - size_of(run.checkpoints)
+        size = (
+            disk_needed(count, config.train) + 4 * frozen * (not start) - size_of(run.checkpoints)
+        )
         check_writable(run.folder, remedy, size)
 
 
@@ -92,24 +99,35 @@ def starting_point(
     run: Run,
     fork: Fork | None,
     program: Program,
-    tokenizer: Tokenizer,
+    data: Prepared,
     begin: Callable[[int], None],
 ) -> tuple[int, State]:
     """The leader decides, and calls `begin` with the step. The other hosts read what it chose."""
     checkpoints = Checkpoints(run.checkpoints)
     start, state = 0, None
+    first_weights = cache(partial(_first_weights, program, data))
     if hosts.is_leader():
         if fork and not checkpoints.steps():
             start, state = _from_fork(run, fork, program.shapes, begin)
         else:
             start, state = _newest_whole(run, program.shapes)
+            if not start and (frozen := program.split(first_weights())[1]):
+                write_weights(run.frozen, frozen)
             begin(start)
         checkpoints.sweep()
     start = hosts.from_leader(lambda: start)
     if not start:
-        init = program.config.train.init
-        return 0, program.first_state(starting_weights(init, tokenizer) if init else None)
+        return 0, program.first_state(first_weights())
     return start, state or checkpoints.restore(start, program.shapes)
+
+
+def _first_weights(program: Program, data: Prepared) -> Parameters:
+    config, given = program.config, {}
+    if config.train.init:
+        given = starting_weights(config.train.init, data.tokenizer)
+    elif config.train.vectors:
+        given = starting_tables(config.train.vectors, config, program.blueprint, data)
+    return program.first_weights(given)
 
 
 def _newest_whole(run: Run, like: State) -> tuple[int, State | None]:
@@ -140,6 +158,8 @@ def _from_fork(
     candidates = [fork.step] if fork.step else theirs.resumable()
     start, state = newest_readable(candidates, partial(theirs.restore, like=like))
     notice(f"Forking {fork.parent.folder} after step {start:,}.")
+    if frozen := fork.parent.frozen_weights():
+        write_weights(run.frozen, frozen)
     begin(start)
     write_bytes(run.metrics_file, b"".join(lines_until(fork.parent, start)[0].values()))
     about = theirs.manifest(start)

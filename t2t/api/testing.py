@@ -40,6 +40,7 @@ def evaluate(
     checkpoint: int | None = None,
     output: Path | None = None,
     languages: tuple[str | None, str | None] = (None, None),
+    base: str | None = None,
 ) -> Report:
     """Score a run or model folder on files, or a run on its own "valid" or "test" corpus.
 
@@ -48,7 +49,7 @@ def evaluate(
     with hosts.together():
         agreement.on_devices(None)
         with muted(not hosts.is_leader()):
-            return _evaluate(folder, corpus, overrides, checkpoint, output, languages)
+            return _evaluate(folder, corpus, overrides, checkpoint, output, languages, base)
 
 
 def _evaluate(
@@ -58,11 +59,12 @@ def _evaluate(
     checkpoint: int | None,
     output: Path | None,
     languages: tuple[str | None, str | None],
+    base: str | None,
 ) -> Report:
     run = Run(folder)
     config = run.config() if run.exists else None
     changes = _decode_changes(overrides)
-    predictor = load_on(_mesh(config), folder, checkpoint, *languages)
+    predictor = load_on(_mesh(config), folder, checkpoint, *languages, base)
     task, decode = predictor.description.task, predictor.description.decode
     decode = validate(DecodeConfig, decode.model_dump() | changes, " ".join(overrides))
     predictor.description = replace(predictor.description, decode=decode)
@@ -81,6 +83,7 @@ def _evaluate(
             notice(f"Warning: the text of data.{corpus} has changed since this run was trained.")
     else:
         raise UserError(f"{folder} names no {corpus} corpus. Give --source and --reference.")
+    task.check([reference for _, reference in pairs], name if named is None else f"data.{name}")
     facts = {"the text's hash": fingerprint(pairs), "the model's step": predictor.steps}
     hosts.agree(facts | decode.model_dump(), "Give every host the same command, model and text.")
 
@@ -91,7 +94,7 @@ def _evaluate(
         check_writable(output, "Choose another folder for the translations with --output.")
     result = evaluation.evaluate(predictor, pairs)
     if output and hosts.is_leader():
-        result.write(output, task.source_lang or "txt", task.target_lang or "txt")
+        result.write(output)
 
     published = None
     if config and corpus == "test":
@@ -106,13 +109,15 @@ def _evaluate(
 def score_at_start(run: Run, report: Report) -> Scores | None:
     """That of the model that a run was fine-tuned from, on the same text with the same search."""
     config, result = run.config(), report.result
-    if not config.train.init:
+    if not config.train.init or config.data.has_labels:
         return None
     if not (init := locate(config.train.init)).exists() and not hub.name_of(init):
         notice(f"{init} is gone, so its score cannot be shown.")
         return None
     with hosts.together(), muted(not hosts.is_leader()):
         start = load_on(_mesh(config), init, checkpoint=None)
+        if start.description.task.name != config.task:
+            return None
         source, target = config.data.languages
         try:
             start.description.task.tokenizer.request(source, target)

@@ -6,25 +6,23 @@ import os
 from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts
-from t2t.api import agreement, fine_tuning
+from t2t.api import agreement, fine_tuning, folders, material
 from t2t.api.checkpoints import mean_of
-from t2t.api.loading import load, load_on
+from t2t.api.loading import load_on
+from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
 from t2t.console import muted, notice
 from t2t.data import corpora
 from t2t.data.batches import Batches
-from t2t.data.prepare import Prepared, prepare, vocabulary
-from t2t.data.splits import Splits, gather_for_training
-from t2t.data.tokenizer import Tokenizer
 from t2t.description import Description
-from t2t.errors import UserError
 from t2t.predictor import Predictor
 from t2t.runs import Run
 from t2t.training import best, fitting, loop
 from t2t.training.checkpoints import Checkpoints, Damaged
 from t2t.training.feed import make_batches
 from t2t.training.program import Program
+from t2t.training.step import Fixed
 from t2t.training.validation import Validation
 
 
@@ -54,8 +52,8 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
         if fork:
             fork.check_settings(config, run)
     agreement.on_folder(run)
-    text, data = _data(config, run, fork)
-    batches = make_batches(data.source, data.target, config.train, mesh, at_once)
+    given = material.gather(config, run, fork)
+    batches = make_batches(given.data.source, given.data.target, config.train, mesh, at_once)
 
     with (
         run.locked() if hosts.is_leader() else contextlib.nullcontext(),
@@ -63,59 +61,38 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     ):
         if hosts.is_leader():
             run.check_settings(config)  # Another process may have used the folder in the meantime.
-            run.check_corpora(text.digests)
-        _learn(config, run, fork, text, data.tokenizer, batches, mesh)
+            run.check_corpora(given.digests)
+        _learn(config, run, fork, given, batches, mesh)
         own = devices.mesh_of(mesh.local_devices)
         model = _finish(config, run, own) if hosts.is_leader() else None
         hosts.wait()
     return model or load_on(own, run.folder, checkpoint=None)
 
 
-def _data(config: Config, run: Run, fork: Fork | None) -> tuple[Splits, Prepared]:
-    """Each host makes its own store, with the leader's vocabulary."""
-    text = gather_for_training(config.data)
-    agreement.on_text(text.digests)
-    tokenizer = agreement.on_tokenizer(lambda: _vocabulary(config, run, fork, text))
-    data = prepare(config.data, text, tokenizer)
-    agreement.on_store(data)
-    return text, data
-
-
-def _vocabulary(config: Config, run: Run, fork: Fork | None, text: Splits) -> Tokenizer:
-    if run.has_begun:
-        run.check_corpora(text.digests)
-        return run.tokenizer()
-    if not fork and config.train.init and not config.train.new_vocabulary:
-        return load(config.train.init).description.task.tokenizer
-    if not fork:
-        return vocabulary(config.data, text)
-    if fork.parent.digests()["train"] != text.digests["train"]:
-        raise UserError("A fork keeps its parent's data, but data.train holds other text.")
-    return fork.parent.tokenizer()
-
-
 def _learn(
-    config: Config,
-    run: Run,
-    fork: Fork | None,
-    text: Splits,
-    tokenizer: Tokenizer,
-    batches: Batches,
-    mesh: Mesh,
+    config: Config, run: Run, fork: Fork | None, given: Material, batches: Batches, mesh: Mesh
 ) -> None:
-    program = Program(config, tokenizer.size, mesh, tokenizer.start_id)
+    tokenizer, teacher = given.data.tokenizer, given.teacher
+    outputs = tokenizer.start_id, len(tokenizer.labels)
+    program = Program(
+        config, tokenizer.size, mesh, *outputs, teacher.blueprint if teacher else None
+    )
     description = Description.of(config, tokenizer)
     at_once = batches.micro_batch_tokens
-    valid = text.scored.get("valid")
-    validate = Validation(program, description, valid, at_once) if valid else None
+    validate = Validation(program, description, given.valid, at_once) if given.valid else None
 
     def begin(start: int) -> None:
-        stored = config.model_copy(update={"data": corpora.absolute(config.data)})
+        their_name = config.distill.teacher and str(fine_tuning.pinned(config.distill.teacher))
+        distill = config.distill.model_copy(update={"teacher": their_name})
+        stored = config.model_copy(
+            update={"data": corpora.absolute(config.data), "distill": distill}
+        )
         facts = {"devices": devices.describe(mesh), "precision": program.blueprint.dtype.__name__}
         facts |= fork.facts() if fork else {}
-        run.begin(stored, tokenizer, text.digests, step=start, **facts)
+        run.begin(stored, tokenizer, given.digests, step=start, **facts)
 
-    start, state = starting_point(run, fork, program, tokenizer, begin)
+    start, state = starting_point(run, fork, program, given.data, begin)
+    program.fixed = program.place(Fixed(run.frozen_weights(), teacher.weights if teacher else {}))
     scored = hosts.from_leader(lambda: list(best.scores_in(Checkpoints(run.checkpoints)).items()))
     scores = dict(scored)
     if best.is_hopeless(scores, config.train):
@@ -131,7 +108,7 @@ def _learn(
 
 def _finish(config: Config, run: Run, mesh: Mesh) -> Predictor:
     model = (_best if config.train.keep == "best" else _average)(config, run, mesh)
-    model.write(run.model)
+    folders.write_trained(model, config, run.model)
     notice(f"The model is in {run.model}.")
     return model
 
@@ -148,7 +125,7 @@ def _average(config: Config, run: Run, mesh: Mesh) -> Predictor:
 def _best(config: Config, run: Run, mesh: Mesh) -> Predictor:
     checkpoints = Checkpoints(run.checkpoints)
     scores = best.scores_in(checkpoints)
-    if not (step := best.by_bleu(scores)):
+    if not (step := best.by_score(scores)):
         return _average(config, run, mesh)  # `train.steps` was lowered to an interruption's step.
     try:
         model = mean_of(run, config, [step], mesh)
@@ -163,7 +140,8 @@ def _best(config: Config, run: Run, mesh: Mesh) -> Predictor:
             f"Stopped early, at step {max(scores):,}: validation no longer improves. "
             "A higher train.patience goes on."
         )
-    notice(f"The best on validation is step {step:,}, with BLEU {scores[step]['valid_bleu']:.2f}.")
+    metric, score = model.description.task.metric, best.score_in(scores[step])
+    notice(f"The best on validation is step {step:,}, with {metric} {score:.2f}.")
     return model
 
 
@@ -173,8 +151,13 @@ def _announce(run: Run, steps: range, program: Program, batches: Batches) -> Non
         notice(f"{run.folder} has made all its {start:,} steps. Raise train.steps to go on.")
         return
     micro_batches = max(batches.layout(shape)[0] for shape in plan.shapes)
+    count, trained = (
+        blueprint.parameter_count,
+        sum(like.size for like in program.shapes.parameters.values()),
+    )
+    share = f", of which {trained:,} train ({trained / count:.2%})" if trained < count else ""
     notice(
-        f"Model: {blueprint.parameter_count:,} parameters, in {blueprint.dtype.__name__} on "
+        f"Model: {count:,} parameters{share}, in {blueprint.dtype.__name__} on "
         f"{devices.describe(program.mesh)}. Fused attention for {len(program.fused_widths)} of "
         f"{len(plan.shapes)} batch shapes.\n"
         f"Updates: {plan.updates_per_epoch:,} an epoch, of {plan.tokens_per_update:,.0f} tokens a "

@@ -12,9 +12,12 @@ from t2t.cli import (
     data,
     doctor,
     evaluate,
+    predict,
     prepare,
     rescore,
     score,
+    shrink,
+    size,
     sweep,
     train,
     translate,
@@ -32,11 +35,16 @@ app.command("train")(train.train)
 app.command("prepare")(prepare.prepare)
 app.command("eval")(evaluate.evaluate)
 app.command("translate")(translate.translate)
+app.command("predict")(predict.predict)
 app.command("score")(score.score)
 app.command("rescore")(rescore.rescore)
 app.command("import")(convert.import_model)
 app.command("export")(convert.export)
 app.command("quantize")(convert.quantize)
+app.command("merge")(convert.merge)
+app.command("prune")(shrink.prune)
+app.command("distill")(shrink.distill)
+app.command("size")(size.size)
 app.command("sweep")(sweep.sweep)
 app.command("average")(average.average)
 app.command("doctor")(doctor.doctor)

@@ -13,6 +13,9 @@ Models = Annotated[
 ]
 From = Annotated[str | None, Option("--from", metavar="LANGUAGE", help="One that the model reads.")]
 To = Annotated[str | None, Option("--to", metavar="LANGUAGE", help="One that the model writes.")]
+Base = Annotated[
+    str | None, Option(metavar="MODEL", help="An adapter's base. [default: where it was]")
+]
 Output = Annotated[Path | None, Option(help="Where to write. [default: stdout]")]
 Align = Annotated[bool, Option("--align", help="Link each target word to a source word.")]
 Overrides = Annotated[

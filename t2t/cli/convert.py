@@ -1,4 +1,4 @@
-"""The commands that make a new folder of a model: import, quantize and export."""
+"""The commands that make a new folder of a model: import, merge, quantize and export."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from t2t.cli.arguments import From, Model, To
+from t2t.cli.arguments import Base, From, Model, To
 
 if TYPE_CHECKING:
     from t2t.predictor import Predictor
@@ -23,7 +23,19 @@ def import_model(
     """
     predictor, folder = _open(model, output, source_lang, target_lang)
     predictor.write(folder)
-    _report(folder)
+    report_folder(folder)
+
+
+def merge(model: Model, output: Folder, base: Base = None) -> None:
+    """Save an adapter and its base as one whole model. LoRA is folded into the weights.
+
+    Example: t2t merge runs/sst2-lora --output models/sst2
+    """
+    predictor, folder = _open(model, output, base=base)
+    from t2t.api import converting
+
+    converting.merge(predictor, model, folder)
+    report_folder(folder)
 
 
 def quantize(
@@ -37,7 +49,7 @@ def quantize(
     from t2t.api import converting
 
     converting.quantize(predictor, model, folder)
-    _report(folder)
+    report_folder(folder)
 
 
 def export(
@@ -56,11 +68,15 @@ def export(
     from t2t.api import converting
 
     converting.export(predictor, model, format_name, folder)
-    _report(folder)
+    report_folder(folder)
 
 
 def _open(
-    model: Path, output: Path, source_lang: str | None = None, target_lang: str | None = None
+    model: Path,
+    output: Path,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    base: str | None = None,
 ) -> tuple["Predictor", Path]:
     from t2t.files import check_new_folder, locate
 
@@ -68,10 +84,10 @@ def _open(
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
     from t2t.api.loading import load
 
-    return load(model, source_lang=source_lang, target_lang=target_lang), folder
+    return load(model, source_lang=source_lang, target_lang=target_lang, base=base), folder
 
 
-def _report(folder: Path) -> None:
+def report_folder(folder: Path) -> None:
     from t2t.files import size_of
 
     print(f"{folder} holds the model, in {size_of(folder) / 1e6:,.1f} MB.")

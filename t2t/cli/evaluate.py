@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from t2t.cli import corpus
-from t2t.cli.arguments import AsJson, Encoding, From, To
+from t2t.cli.arguments import AsJson, Base, Encoding, From, To
 from t2t.cli.reports import report_text
 from t2t.errors import UserError
 
@@ -34,9 +34,10 @@ def evaluate(
     output: Annotated[
         Path | None, Option(help="A folder for the translations. [default: the run's eval/]")
     ] = None,
+    base: Base = None,
     as_json: AsJson = False,
 ) -> None:
-    """Translate a test set and score it.
+    """Translate or classify a test set, and score it.
 
     Example: t2t eval runs/base decode.beam=8 --split valid
     """
@@ -65,12 +66,12 @@ def evaluate(
 
     folder = locate(output) if output else None
     report = testing.evaluate(
-        model, pairs, overrides, checkpoint, folder, (source_lang, target_lang)
+        model, pairs, overrides, checkpoint, folder, (source_lang, target_lang), base
     )
     if not hosts.is_leader():
         return
     if as_json:
-        facts = {"task": "translation", "steps": report.steps}
+        facts = {"task": report.result.task.name, "steps": report.steps}
         print(json.dumps(asdict(report.result.scores) | facts))
     else:
         print(model, report_text(report), sep="\n")

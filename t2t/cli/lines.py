@@ -26,16 +26,44 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         check_writable(output.parent, "Choose another --output.")
 
 
-def load(models: Sequence[Path], source_lang: str | None, target_lang: str | None) -> "Predictor":
+def load(
+    models: Sequence[Path],
+    source_lang: str | None,
+    target_lang: str | None,
+    base: str | None = None,
+) -> "Predictor":
     from t2t import machine
     from t2t.api import loading
     from t2t.console import notice
 
     if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
         notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
-    predictor = loading.load(*models, source_lang=source_lang, target_lang=target_lang)
-    predictor.description.task.encode([""])  # Fails now if a language is yet to be chosen.
-    return predictor
+    return loading.load(*models, source_lang=source_lang, target_lang=target_lang, base=base)
+
+
+@contextlib.contextmanager
+def answering(
+    input_file: Path | None, output: Path | None, encoding: str | None, label: str, what: str
+) -> Iterator[tuple[Iterator[tuple[int, list[str]]], Callable[[Iterable[str]], None]]]:
+    """Yield the lines as they arrive, in portions that follow their first number; and `write`."""
+    from t2t.console import notice
+    from t2t.data.readers.streams import bursts, open_bytes
+    from t2t.data.text import lines_of
+
+    def portions(reader: Any) -> Iterator[tuple[int, list[str]]]:
+        first = 1
+        for burst in bursts(reader, input_file or "The input", encoding):
+            for start in range(0, len(burst), AT_ONCE):
+                yield first + start, lines_of(burst[start : start + AT_ONCE], "lines")
+            first += len(burst)
+
+    with (
+        open_bytes(input_file) if input_file else contextlib.nullcontext(sys.stdin.buffer) as reader
+    ):
+        if reader.isatty():
+            notice(f"Type {what}, a line at a time. Ctrl-D ends.")
+        with writing(output, None if reader.isatty() else f"{label} lines") as write:
+            yield portions(reader), write
 
 
 @contextlib.contextmanager

@@ -41,6 +41,8 @@ def steps_text(steps: Sequence[int]) -> str:
 
 
 def report_text(report: "Report") -> str:
+    if report.result.task.tokenizer.labels:
+        return _classes_text(report)
     decode, published = report.decode, report.published
     lines = [
         f"Scored {steps_text(report.steps)} on {report.corpus}, "
@@ -57,6 +59,20 @@ def report_text(report: "Report") -> str:
     if report.saved_in:
         lines.append(f"The translations are in {report.saved_in}.")
     return "\n".join(lines)
+
+
+def _classes_text(report: "Report") -> str:
+    from t2t.console import visible
+
+    scores = report.result.scores
+    lines = [
+        f"Scored {steps_text(report.steps)} on {report.corpus}.",
+        f"accuracy  {scores.accuracy:6.2f}",
+        f"F1        {scores.f1:6.2f}  the mean of the classes':",
+        *(f"          {f1:6.2f}  {visible(label)}" for label, f1 in scores.f1_by_class.items()),
+        f"lines     {scores.lines:6}",
+    ]
+    return "\n".join(lines + [f"The predictions are in {report.saved_in}."] * bool(report.saved_in))
 
 
 def comparison_text(before: "Scores", after: "Scores") -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from t2t.cli import lines
-from t2t.cli.arguments import Align, Encoding, From, Models, Output, To
+from t2t.cli.arguments import Align, Base, Encoding, From, Models, Output, To
 
 
 def rescore(
@@ -16,6 +16,7 @@ def rescore(
     source_lang: From = None,
     target_lang: To = None,
     align: Align = False,
+    base: Base = None,
     encoding: Encoding = None,
 ) -> None:
     """How likely a model finds given translations, as JSON Lines.
@@ -26,7 +27,8 @@ def rescore(
 
     lines.check_output(output, source, target)
     pairs, first = iter(two_files(source, target, encoding)), 1
-    predictor = lines.load(models, source_lang, target_lang)
+    predictor = lines.load(models, source_lang, target_lang, base)
+    predictor.description.translation.encode([""])  # Fails now if a language is yet to be chosen.
     with lines.writing(output, "Scoring pairs") as write:
         while portion := list(islice(pairs, lines.AT_ONCE)):
             sources, targets = map(list, zip(*portion, strict=True))

@@ -77,6 +77,10 @@ def train(
 
         config = choose(config, Run.of(config, run), overrides, minutes)
 
+    train_and_score(config, run, fork)
+
+
+def train_and_score(config: "Config", run: str | None, fork: str | None = None) -> None:
     from t2t.api import training
     from t2t.runs import Run
 

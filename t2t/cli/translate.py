@@ -1,6 +1,3 @@
-import contextlib
-import sys
-from collections.abc import Iterable, Iterator
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from t2t.cli import lines
-from t2t.cli.arguments import Align, Encoding, From, Models, Output, To
+from t2t.cli.arguments import Align, Base, Encoding, From, Models, Output, To
 from t2t.errors import UserError
 
 
@@ -46,14 +43,14 @@ def translate(
     top_k: Annotated[int | None, Option(help="Draw from so many of the likeliest tokens.")] = None,
     top_p: Annotated[float | None, Option(help="Or from the fewest with this probability.")] = None,
     seed: Annotated[int | None, Option(help="Decides the draws. [default: 0]")] = None,
+    base: Base = None,
     encoding: Encoding = None,
 ) -> None:
     """Translate text, line for line.
 
     Example: echo "A dog runs." | t2t translate google-t5/t5-small --to de
     """
-    from t2t.console import notice
-    from t2t.data.readers.streams import bursts, open_bytes, read_lines
+    from t2t.data.readers.streams import read_lines
     from t2t.data.text import lines_of
 
     drawing = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
@@ -65,22 +62,17 @@ def translate(
         raise UserError("Give --prefix or --prefixes, not both.")
     lines.check_output(output, input_file, prefixes)
     openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
-    predictor = lines.load(models, source_lang, target_lang)
+    predictor = lines.load(models, source_lang, target_lang, base)
     wish = predictor.wish(beam, alpha, n_best or 1, no_repeat, sampling)
+    task = predictor.description.translation
+    task.encode([""])  # Fails now if a language is yet to be chosen.
 
-    with contextlib.ExitStack() as files:
-        reader = files.enter_context(open_bytes(input_file)) if input_file else sys.stdin.buffer
-        label = None if reader.isatty() else "Translating lines"
-        write = files.enter_context(lines.writing(output, label))
-        if reader.isatty():
-            language = predictor.description.task.source_lang or "text"
-            notice(f"Type {language}, a line at a time. Ctrl-D ends.")
-        first = 1
-        for sources in _portions(bursts(reader, input_file or "The input", encoding)):
-            sources = lines_of(sources, "lines to translate")
+    what, done = task.source_lang or "text", 0
+    with lines.answering(input_file, output, encoding, "Translating", what) as (portions, write):
+        for first, sources in portions:
             own = lines_of(islice(openings, len(sources)), "prefixes")
             found = predictor.search_lines(sources, wish, not no_split, own, align, first)
-            first += len(sources)
+            done += len(sources)
             if jsonl or n_best or align:
                 write(
                     lines.as_json(source=source, translations=list(map(lines.fields, candidates)))
@@ -89,10 +81,4 @@ def translate(
             else:
                 write(candidates[0].text for candidates in found)
         if prefixes and any(line.strip() for line in openings):
-            raise UserError(f"{prefixes} has more lines than the input, which has {first - 1:,}.")
-
-
-def _portions(bursts: Iterable[list[str]]) -> Iterator[list[str]]:
-    for burst in bursts:
-        for start in range(0, len(burst), lines.AT_ONCE):
-            yield burst[start : start + lines.AT_ONCE]
+            raise UserError(f"{prefixes} has more lines than the input, which has {done:,}.")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t.blueprint import SCALES, TABLES, Parameters
+from t2t.parameters import SCALES, TABLES, Parameters
 
 
 def quantize(parameters: Parameters) -> Parameters:

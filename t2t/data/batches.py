@@ -13,6 +13,7 @@ from t2t.data.sides import Batch, Ragged, Side, lay_out
 
 T = TypeVar("T")
 Layout = tuple[int, int, int]  # Micro-batches, rows, width.
+LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Batches:
     plan: Plan
     devices: int
     micro_batch_tokens: int
+    has_labels: bool = False
 
     def __getitem__(self, number: int) -> Batch:
         return self.share(number, range(self.devices))
@@ -40,11 +42,13 @@ class Batches:
         own = update.rows.take(numbers[numbers < len(update.rows)])
         row_of_pair = np.repeat(np.arange(len(own)), own.lengths())
 
-        def side(sequences: Ragged) -> Side:
+        def side(sequences: Ragged, width: int) -> Side:
             flat = lay_out(sequences.take(own.values), row_of_pair, (len(numbers), width))
             return Side(*(array.reshape(micro_batches, -1, width) for array in flat))
 
-        return Batch(side(self.source), side(self.target))
+        return Batch(
+            side(self.source, width), side(self.target, target_width(width, self.has_labels))
+        )
 
     def layout(self, shape: Shape) -> Layout:
         return layout_of(shape, self.devices, self.micro_batch_tokens)
@@ -54,6 +58,10 @@ class Batches:
         """The share of an epoch's cells that real tokens take."""
         layouts = [np.prod(self.layout(shape)) for shape in self.plan.shapes]
         return self.plan.tokens_per_update / np.average(layouts, weights=self.plan.counts)
+
+
+def target_width(width: int, has_labels: bool) -> int:
+    return -(-width // LABEL_ROOM) if has_labels else width
 
 
 def layout_of(shape: Shape, devices: int, micro_batch_tokens: int) -> Layout:

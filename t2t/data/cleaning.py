@@ -44,11 +44,15 @@ def judge(
     rules: Collection[str],
     unseen: list[Pair],
     hold_out: Mapping[str, int],
+    sides: int = 2,
 ) -> Judgement:
-    """`unseen` are the given validation and test pairs. A size of 0 in `hold_out` is automatic."""
+    """`unseen` are the given validation and test pairs. A size of 0 in `hold_out` is automatic.
+
+    Pairs are alike by their first `sides` sides: to share a label is no likeness.
+    """
     traits, warnings = found.traits, list[str]()
     verdicts = np.zeros(len(traits), np.uint8)
-    lengths, alike = traits["length"], traits["alike"]
+    lengths, alike = traits["length"], traits["alike"][:, :sides]
     source, target = map(languages.code, parts[0].request.languages)
 
     def drop(reason: str, is_faulty: np.ndarray) -> None:
@@ -71,7 +75,7 @@ def judge(
     if "overlap" in rules:
         drop("overlap", _shares_a_side(alike, traits_of(unseen)["alike"]))
     if hold_out:
-        for split, chosen in _hold_out(traits, verdicts == KEPT, hold_out).items():
+        for split, chosen in _hold_out(traits, verdicts == KEPT, hold_out, sides).items():
             verdicts[chosen] = VERDICTS[split]
             drop("overlap", _shares_a_side(alike, alike[chosen]))
     return Judgement(verdicts, warnings)
@@ -112,11 +116,11 @@ def _is_first(hashes: np.ndarray) -> np.ndarray:
 
 
 def _shares_a_side(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.isin(keys[:, 0], others[:, 0]) | np.isin(keys[:, 1], others[:, 1])
+    return np.any([np.isin(own, others[:, side]) for side, own in enumerate(keys.T)], axis=0)
 
 
 def _hold_out(
-    traits: np.ndarray, is_kept: np.ndarray, sizes: Mapping[str, int]
+    traits: np.ndarray, is_kept: np.ndarray, sizes: Mapping[str, int], sides: int
 ) -> dict[str, np.ndarray]:
     """The pairs with the fewest look-alikes, and then by hash, whatever the file's order."""
     kept = np.flatnonzero(is_kept & _is_first(traits["exact"]))
@@ -128,7 +132,7 @@ def _hold_out(
             f"{sum(sizes.values()):,} and train.\n`t2t data stats` shows what is dropped, and why."
         )
     company = np.zeros(len(kept), np.int64)
-    for keys in traits["loose"][kept].T:
+    for keys in traits["loose"][kept, :sides].T:
         _, group, members = np.unique(keys, return_inverse=True, return_counts=True)
         company = np.maximum(company, members[group])
     chosen = kept[np.lexsort([traits["exact"][kept], company])[: sum(sizes.values())]]

@@ -8,7 +8,7 @@ from typing import Any
 
 from t2t.cache import data_root
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
-from t2t.data import multi30k, readers, synthetic, tfds
+from t2t.data import multi30k, readers, sst2, synthetic, tfds
 from t2t.data.readers import finding
 from t2t.data.readers.request import Block, Request
 from t2t.data.text import Pair
@@ -16,6 +16,7 @@ from t2t.errors import UserError
 from t2t.files import fingerprint, is_cloud, sha256
 
 _Name = str | FilePair | Files
+PUBLISHED = dict.fromkeys(multi30k.NAMES, multi30k) | dict.fromkeys(sst2.NAMES, sst2)
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def absolute(data: DataConfig) -> DataConfig:
     def pin(corpus: Any) -> Any:
         if isinstance(corpus, tuple):
             return tuple(map(pin, corpus))
-        if corpus is None or held_out(corpus) is not None or corpus in multi30k.NAMES:
+        if corpus is None or held_out(corpus) is not None or corpus in PUBLISHED:
             return corpus
         return _local(corpus, data.languages)[0]
 
@@ -144,7 +145,7 @@ def _local(name: _Name, languages: Pair) -> tuple[_Name, list[Part]]:
             if isinstance(name, str):
                 return str(whole), parts
             return name.model_copy(update={"path": str(whole)}), parts
-    if path in multi30k.NAMES:
+    if path in PUBLISHED:
         return name, []
     raise _missing(name, roots, request.wanted)
 
@@ -170,5 +171,5 @@ def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
 
 def _fetch(name: _Name, languages: Pair) -> Part:
     path = _path(name)
-    origin = {"tfds": tfds, "synthetic": synthetic}.get(path.partition(":")[0], multi30k)
+    origin = PUBLISHED.get(path) or {"tfds": tfds, "synthetic": synthetic}[path.partition(":")[0]]
     return Part(origin.fetch(path, languages), Request(languages), getattr(name, "weight", 1))

@@ -11,12 +11,12 @@ import numpy as np
 
 from t2t.config import DataConfig
 from t2t.data.cleaning import KEPT, REASONS
-from t2t.data.imported_tokenizer import tokenizer_of
 from t2t.data.readers.request import Block
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
 from t2t.data.text import Pair
 from t2t.data.tokenizer import Tokenizer
+from t2t.data.vocabularies import tokenizer_of
 from t2t.data.workers import in_parallel
 
 _PAIRS_A_WORKER = 100_000  # Fewer are done before another process would have started.
@@ -70,8 +70,10 @@ def _encode_block(
     request = len(tokenizer.request(*data.languages))
     shorter, longer = np.sort([source.lengths() - request, target.lengths()], axis=0)
     is_too_long = np.maximum(source.lengths(), longer) > data.max_length  # With the end token.
+    empty_target = 0 if tokenizer.labels else 1
+    is_empty = (source.lengths() == request + 1) | (target.lengths() == empty_target)
     faults = {
-        "empty": (REASONS["empty"], shorter == 1),
+        "empty": (REASONS["empty"], is_empty),
         "max_length": (f"over data.max_length={data.max_length}", is_too_long),
     }
     if ratio := data.max_length_ratio:

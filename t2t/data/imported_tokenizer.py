@@ -13,7 +13,7 @@ from t2t import languages
 from t2t.config import Section
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
-from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
+from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
 
 SOURCE_FILE, TARGET_FILE, NUMBERING_FILE = "source.spm", "target.spm", "vocabulary.json"
@@ -88,8 +88,3 @@ class ImportedTokenizer(Tokenizer):
         return normalise(
             self._pieces.decode_pieces(pieces).replace("\u2581", " ") if pieces else ""
         )
-
-
-def tokenizer_of(files: Mapping[str, bytes]) -> Tokenizer:
-    """The tokenizer whose `files` these are."""
-    return ImportedTokenizer(files) if NUMBERING_FILE in files else Tokenizer(files[SUBWORDS_FILE])

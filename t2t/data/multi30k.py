@@ -1,17 +1,8 @@
 """Multi30k (Elliott et al. 2016, 2017), downloaded from its publishers' repository."""
 
-import gzip
-import io
-import logging
-import os
-import zlib
 from pathlib import Path
-from typing import Any
 
-import pooch
-
-from t2t.cache import cache_lock, cache_root
-from t2t.console import notice
+from t2t.data.downloads import download
 from t2t.errors import UserError
 
 URL = (
@@ -21,7 +12,6 @@ URL = (
 NAMES = tuple(
     f"multi30k/{form}{split}" for form in ("", "tok/") for split in ("train", "val", "test2016")
 )
-RETRIES = 2
 SHA256 = {  # Of the text, once unpacked.
     "train.de": "2c2b73fd2b548fbcde3a875e0a78d6ee94d498bfdee6bd3eae3945779e9ddf72",
     "train.en": "460a15fbd157e34a7a9957ee388c1ca247fe47af3ef25fb50442af6c274e0fc6",
@@ -52,28 +42,7 @@ def _download(file: str) -> Path:
         raise UserError(
             f"Multi30k has no {file}. Its languages here are en, de and, untokenised, fr."
         )
-    folder = cache_root() / "downloads" / "multi30k"
     stem, _, language = file.replace("test2016", "test_2016_flickr").rpartition(".")
     is_tokenised = file.startswith("tok/")
     url = URL + (f"{stem}.lc.norm.tok.{language}" if is_tokenised else f"raw/{stem}.{language}.gz")
-    pooch.get_logger().setLevel(logging.WARNING)
-    downloads = pooch.create(folder, "", registry=SHA256, urls={file: url}, retry_if_failed=RETRIES)
-    try:
-        with cache_lock(folder):
-            return Path(downloads.fetch(file, downloader=_unpack))
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"Could not download {url}: {error}\n"
-            f"Run again, or download it by hand, unpack it and save it as {folder / file}."
-        ) from error
-
-
-def _unpack(url: str, destination: str | os.PathLike[str], downloads: Any, **_: Any) -> None:
-    notice(f"Downloading {url}")
-    packed = io.BytesIO()
-    pooch.HTTPDownloader(timeout=60)(url, packed, downloads)
-    unpack = gzip.decompress if url.endswith(".gz") else bytes
-    try:
-        Path(destination).write_bytes(unpack(packed.getvalue()))
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"it arrived damaged ({error}).") from error  # Which pooch retries.
+    return download(url, "multi30k", file, SHA256[file])

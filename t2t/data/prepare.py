@@ -13,9 +13,11 @@ from t2t import cache
 from t2t.config import DataConfig
 from t2t.console import notice, notice_once, progress
 from t2t.data import encoding, store, subwords
+from t2t.data.classes import Labels, labels_in
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
 from t2t.data.tokenizer import Tokenizer
+from t2t.data.words import Words
 from t2t.errors import UserError
 from t2t.files import MANIFEST, check_writable, fingerprint
 
@@ -33,21 +35,33 @@ class Prepared:
 
 
 def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
+    is_words = data.vocabulary == "words"
+
     def learn(folder: Path) -> dict[str, Any]:
         _check_room(text)
         notice(f"Learning the vocabulary from {min(text.kept, data.vocab_sample):,} pairs.")
-        sentences = (sentence for pair in text.sample(data.vocab_sample) for sentence in pair)
-        (folder / "model").write_bytes(subwords.learn(sentences, data.vocab_size).model)
+        pairs, sides = text.sample(data.vocab_sample), data.text_sides
+        sentences = (sentence for pair in pairs for sentence in pair[:sides])
+        (file,) = (Words if is_words else subwords).learn(sentences, data.vocab_size).files.values()
+        (folder / "model").write_bytes(file)
         return {}
 
     folder, _ = cache.cached(_vocabulary_entry(data, text), learn)
-    tokenizer = Tokenizer((folder / "model").read_bytes())
+    tokenizer = (Words if is_words else Tokenizer)((folder / "model").read_bytes())
     if tokenizer.size < data.vocab_size:
         notice_once(
-            f"The corpus holds only {tokenizer.size:,} subwords, so the vocabulary shrinks from "
-            f"data.vocab_size={data.vocab_size}."
+            f"The corpus holds only {tokenizer.size:,} {tokenizer.kind}, so the vocabulary "
+            f"shrinks from data.vocab_size={data.vocab_size}."
         )
-    return tokenizer
+    return for_targets(tokenizer, data, text)
+
+
+def for_targets(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tokenizer:
+    """Its text's tokens, with the corpus's labels if that has any."""
+    if not data.has_labels:
+        return tokenizer.text
+    where = ", ".join(map(str, text.parts["train"]))
+    return Labels(tokenizer.text, labels_in(text.kept_pairs(), where))
 
 
 def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) -> Prepared:
@@ -70,14 +84,16 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
 
     notice(
         f"Training data: {len(source):,} pairs, {len(source.values):,} {data.source_lang} and "
-        f"{len(target.values):,} {data.target_lang} tokens, {tokenizer.size:,} subwords."
+        f"{len(target.values):,} {data.target_lang} tokens, "
+        f"{tokenizer.size:,} {tokenizer.text.kind}."
     )
     if dropped := _dropped(counts):
         notice(f"Dropped {dropped}.\nThey are listed in {folder / _DROPPED}.")
     for index in sorted({0, len(source) // 2}):
-        for language, side in (data.source_lang, source), (data.target_lang, target):
+        sides = (source, tokenizer.text), (target, tokenizer)
+        for language, (side, own) in zip(data.languages, sides, strict=True):
             ids = side.values[side.offsets[index] : side.offsets[index + 1]]
-            notice(f"  {language}: {tokenizer.decode(ids.tolist())}")
+            notice(f"  {language}: {own.decode(ids.tolist())}")
     return Prepared(tokenizer, source, target, folder)
 
 
@@ -94,7 +110,9 @@ def export(data: DataConfig, text: Splits, prepared: Prepared, root: Path) -> No
 
 
 def _vocabulary_entry(data: DataConfig, text: Splits) -> str:
-    key = fingerprint(_RECIPE, text.key, data.vocab_size, data.vocab_sample)
+    is_usual = data.vocabulary == "subwords" and not data.has_labels
+    kind = () if is_usual else (data.vocabulary, data.text_sides)
+    key = fingerprint(_RECIPE, text.key, data.vocab_size, data.vocab_sample, *kind)
     return f"vocabularies/{key}"
 
 

@@ -62,6 +62,10 @@ class Splits:
         """The training corpus, with a verdict on each pair."""
         return _judged(self.parts["train"], self.cleaned.verdicts if self.cleaned else None)
 
+    def kept_pairs(self) -> Iterator[Pair]:
+        for _, block, verdicts in self.blocks():
+            yield from map(block.__getitem__, np.flatnonzero(verdicts == KEPT).tolist())
+
     def sample(self, size: int) -> Iterator[Pair]:
         """One kept pair, drawn at random, from each of `size` equal stretches of the corpus."""
         size = min(size, self.kept)
@@ -95,7 +99,8 @@ def gather(data: DataConfig) -> Splits:
         return Splits(parts, scored, digests, None)
 
     unseen = [pair for pairs in scored.values() for pair in pairs]
-    key = fingerprint(digests, data.languages, sorted(data.clean), hold_out)
+    labelled = ["labels"] if data.has_labels else []
+    key = fingerprint(digests, data.languages, sorted(data.clean), hold_out, *labelled)
     folder, facts = cache.cached(
         f"cleaned/{key}", lambda folder: _clean(folder, parts["train"], data, unseen, hold_out)
     )
@@ -140,7 +145,7 @@ def _clean(
     found = survey.survey(parts, data.languages if "language" in data.clean else None)
     if not found.traits["length"].all(axis=1).any():
         raise corpora.empty(parts)
-    verdicts, warnings = cleaning.judge(found, parts, data.clean, unseen, hold_out)
+    verdicts, warnings = cleaning.judge(found, parts, data.clean, unseen, hold_out, data.text_sides)
     if "language" in data.clean:
         unknown = [language for language in data.languages if not survey.classes_of(language)]
         warnings += [f"The language check does not know {name}, and skips it." for name in unknown]

@@ -16,7 +16,7 @@ from t2t.data.text import normalise
 
 # SentencePiece takes a literal U+2581 for a space. It travels as a character that counts as white
 # space, and so cannot otherwise be in normalised text.
-_MARK, _MARK_IN_TRANSIT = "\u2581", "\x1f"
+WORD_MARK, _IN_TRANSIT = "\u2581", "\x1f"
 _WORDS_REMEMBERED = 600_000
 SUBWORDS_FILE = "subwords.model"
 
@@ -24,7 +24,10 @@ SUBWORDS_FILE = "subwords.model"
 class Tokenizer:
     """Decoding returns exactly the normalised text that was encoded, whatever its characters."""
 
+    kind = "subwords"
     start_id: int | None = None
+    labels: tuple[str, ...] = ()
+    """The classes, where the targets are not text."""
 
     def __init__(self, model: bytes) -> None:
         self.model = model
@@ -42,6 +45,11 @@ class Tokenizer:
         """That of the source side, which an imported model may cut differently."""
         return self
 
+    @property
+    def text(self) -> "Tokenizer":
+        """Without any labels."""
+        return self
+
     @cached_property
     def pieces(self) -> list[str]:
         """Each token's spelling."""
@@ -54,7 +62,7 @@ class Tokenizer:
     @cached_property
     def blank_ids(self) -> list[int]:
         """The tokens that leave no visible text, the end token among them."""
-        unsure = (n for n, piece in enumerate(self.pieces) if not piece.lstrip(_MARK).isalnum())
+        unsure = (n for n, piece in enumerate(self.pieces) if not piece.lstrip(WORD_MARK).isalnum())
         return [token for token in unsure if not self.decode([token])]
 
     def request(self, source_lang: str, target_lang: str) -> list[int]:
@@ -72,7 +80,7 @@ class Tokenizer:
             self._words.clear()
         lines = [text.split() for text in texts]
         new = list(set(chain.from_iterable(lines)).difference(self._words))
-        escaped = [word.replace(_MARK, _MARK_IN_TRANSIT) for word in new]
+        escaped = [word.replace(WORD_MARK, _IN_TRANSIT) for word in new]
         encoded = self._pieces.encode(escaped, num_threads=1)
         self._words.update(zip(new, (array("i", ids).tobytes() for ids in encoded), strict=True))
         end = np.int32(self.end_id).tobytes()
@@ -82,7 +90,7 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         """One line, even if the ids spell a line break in bytes."""
-        return normalise(self._pieces.decode(list(ids)).replace(_MARK_IN_TRANSIT, _MARK))
+        return unescape(self._pieces.decode(list(ids)))
 
     def spellings_in(self, other: "Tokenizer") -> list[list[int]]:
         """For each token, the ids of `other` that spell it: the longest that fits, and so on."""
@@ -100,7 +108,7 @@ class Tokenizer:
         return list(map(spell, self.pieces))
 
     def starts_word(self, token: int) -> bool:
-        return self.pieces[token].startswith(_MARK)
+        return self.pieces[token].startswith(WORD_MARK)
 
     def starts_character(self, token: int) -> bool:
         """All tokens do, but for the later bytes of a character that the vocabulary lacks."""
@@ -108,4 +116,8 @@ class Tokenizer:
 
 
 def escape(text: str) -> str:
-    return normalise(text).replace(_MARK, _MARK_IN_TRANSIT)
+    return normalise(text).replace(WORD_MARK, _IN_TRANSIT)
+
+
+def unescape(text: str) -> str:
+    return normalise(text.replace(_IN_TRANSIT, WORD_MARK))

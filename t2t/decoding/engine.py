@@ -5,20 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from t2t import devices
-from t2t.blueprint import Blueprint, Parameters
+from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling
 from t2t.data.sides import Batch, Side
 from t2t.decoding import forced
 from t2t.decoding.pool import Pool, Sentence
 from t2t.decoding.programs import Given, Job
 from t2t.decoding.shapes import Shapes, power_of_two
+from t2t.parameters import Parameters
 
 _FORCED_TOKENS = 512  # On a device at once. Each has the whole vocabulary's logits.
 
@@ -76,22 +77,18 @@ class Engine:
         self, pairs: Sequence[tuple[list[int], list[int]]]
     ) -> Iterator[tuple[int, forced.Reading]]:
         """Each pair's number and reading, in no particular order."""
-        job = Job(self.blueprints, self.mesh, self.end_id, beam=1)
-        widths = [max(32, power_of_two(max(map(len, pair)))) for pair in pairs]
-        by_width = sorted(range(len(pairs)), key=widths.__getitem__)
-        for width, group in groupby(by_width, widths.__getitem__):
-            numbers, rows = list(group), self.mesh.size * max(1, _FORCED_TOKENS // width)
-            rows = rows if len(numbers) > self.mesh.size else self.mesh.size
-            for first in range(0, len(numbers), rows):
-                own = numbers[first : first + rows]
-                padded = [pairs[number] for number in own] + [([], [])] * (rows - len(own))
-                batch = Batch(*(Side.of(side, width) for side in zip(*padded, strict=True)))
-                with devices.matmul_precision(self.blueprints[0].dtype):
-                    placed = devices.place(batch, self.mesh, devices.ROWS)
-                    readings = devices.fetch(forced.read(job, self.weights, placed))
-                for number, log_probs, attention in zip(own, *readings, strict=False):
-                    source, target = map(len, pairs[number])
-                    yield number, forced.Reading(log_probs[:target], attention[:target, :source])
+        for numbers, readings in self._in_batches(forced.read, pairs):
+            for number, log_probs, attention in zip(numbers, *readings, strict=False):
+                source, target = map(len, pairs[number])
+                yield number, forced.Reading(log_probs[:target], attention[:target, :source])
+
+    def classify(self, sources: Sequence[list[int]]) -> np.ndarray:
+        """Each source's log-probability of each class."""
+        result = np.zeros((len(sources), self.blueprints[0].classes), np.float32)
+        pairs = [(source, [0]) for source in sources]
+        for numbers, log_probs in self._in_batches(forced.classify, pairs, target_width=1):
+            result[numbers] = log_probs[: len(numbers)]
+        return result
 
     def job(self, wish: Wish) -> Job:
         sampling = wish.sampling and wish.sampling.model_copy(update={"seed": 0})
@@ -122,6 +119,26 @@ class Engine:
             return jax.make_array_from_single_device_arrays(array.shape, whole, copies)
 
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
+
+    def _in_batches(
+        self, program: Any, pairs: Sequence[tuple[list[int], list[int]]], target_width: int = 0
+    ) -> Iterator[tuple[list[int], Any]]:
+        """The numbers of some pairs of like length, and the program's result for those rows."""
+        job = Job(self.blueprints, self.mesh, self.end_id, beam=1)
+        widths = [max(32, power_of_two(max(map(len, pair)))) for pair in pairs]
+        by_width = sorted(range(len(pairs)), key=widths.__getitem__)
+        for width, group in groupby(by_width, widths.__getitem__):
+            numbers, rows = list(group), self.mesh.size * max(1, _FORCED_TOKENS // width)
+            rows = rows if len(numbers) > self.mesh.size else self.mesh.size
+            for first in range(0, len(numbers), rows):
+                own = numbers[first : first + rows]
+                padded = [pairs[number] for number in own] + [([], [])] * (rows - len(own))
+                sources, targets = zip(*padded, strict=True)
+                batch = Batch(Side.of(sources, width), Side.of(targets, target_width or width))
+                with devices.matmul_precision(self.blueprints[0].dtype):
+                    placed = devices.place(batch, self.mesh, devices.ROWS)
+                    result = devices.fetch(program(job, self.weights, placed))
+                yield own, result
 
     def _sentence(self, source: list[int], prefix: list[int], wish: Wish) -> Sentence:
         """The lengths count the end token. Three always leave room for a visible one."""

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from t2t import devices
-from t2t.blueprint import Parameters
 from t2t.data.sides import Batch, Side
 from t2t.decoding import ensemble
 from t2t.decoding.programs import Job, models_of
 from t2t.model import Transformer
 from t2t.model.attention import Attend, plain_attention
+from t2t.parameters import Parameters
 
 
 class Reading(NamedTuple):
@@ -27,6 +27,18 @@ def read(job: Job, weights: list[Parameters], batch: Batch) -> Reading:
         readings = [_read(model, batch) for model in models_of(job, weights)]
         log_probs, attention = zip(*readings, strict=True)
         return Reading(ensemble.mean(log_probs), jnp.stack(attention).mean(axis=0))
+
+    specs = devices.WHOLE, devices.ROWS
+    return devices.on_each(on_one_device, job.mesh, specs, devices.ROWS)(weights, batch)
+
+
+@partial(jax.jit, static_argnames="job")
+def classify(job: Job, weights: list[Parameters], batch: Batch) -> Float[Array, "rows classes"]:
+    """Log-probabilities, at the one position of each target."""
+
+    def on_one_device(weights: list[Parameters], batch: Batch) -> Array:
+        logits = [model(*batch)[:, 0] for model in models_of(job, weights)]
+        return ensemble.mean(list(map(jax.nn.log_softmax, logits)))
 
     specs = devices.WHOLE, devices.ROWS
     return devices.on_each(on_one_device, job.mesh, specs, devices.ROWS)(weights, batch)

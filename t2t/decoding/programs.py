@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
 from t2t import devices
-from t2t.blueprint import Blueprint, Parameters
+from t2t.blueprint import Blueprint
 from t2t.config import Sampling
 from t2t.data.sides import Side
 from t2t.decoding import cache, constraints, weights
@@ -24,6 +24,7 @@ from t2t.decoding.search import Hypotheses
 from t2t.devices import ROWS, WHOLE
 from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
+from t2t.parameters import Parameters
 
 
 @dataclass(frozen=True)

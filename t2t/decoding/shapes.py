@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from t2t.blueprint import SCALES, Parameters
 from t2t.decoding.programs import Job
+from t2t.parameters import SCALES, Parameters
 
 _LARGE_MODEL = 10_000_000  # From so many parameters on, closer shapes repay their compilation.
 

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t.blueprint import SCALES, TABLES, Blueprint, Parameters, stored_name
+from t2t.blueprint import Blueprint, stored_name
 from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.model.embeddings import Embeddings
 from t2t.model.projection import Projection
 from t2t.model.residual import LayerNorm
 from t2t.model.variants.rms_norm import RMSNorm
+from t2t.parameters import SCALES, TABLES, Parameters
 
 
 def transposed(parameters: Parameters) -> Parameters:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t2t.blueprint import Parameters, check_shapes
 from t2t.config import ModelConfig
 from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
 from t2t.interop.tensors import Tensors
+from t2t.parameters import Parameters, check_shapes
 
 ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_new", "swish": "silu"}
 _SYNONYMS = {"swish": "swish", "gelu_pytorch_tanh": "gelu_tanh"}

@@ -24,7 +24,9 @@ def name_of(model: object) -> str | None:
     return text if is_name and not Path(owner).exists() and owner != "runs" else None
 
 
-def download(name: str, check_config: Callable[[dict, object], object]) -> Path:
+def download(
+    name: str, check_config: Callable[[dict, object], object], settings_only: bool = False
+) -> Path:
     """The folder of its settings, vocabulary and weights. No other file is fetched."""
     import huggingface_hub as hub  # Slow to import, and not needed once a model is converted.
     from huggingface_hub.utils import disable_progress_bars
@@ -34,6 +36,8 @@ def download(name: str, check_config: Callable[[dict, object], object]) -> Path:
     try:
         config = Path(hub.hf_hub_download(name, "config.json"))
         check_config(read_json(config), name)
+        if settings_only:
+            return config.parent
         notice(f"Fetching {name} from the Hugging Face Hub.")
         for weights in _WEIGHTS:
             files = [*_SMALL_FILES, *weights]

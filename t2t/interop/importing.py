@@ -6,10 +6,9 @@ from types import ModuleType
 from typing import Any
 
 from t2t import cache
-from t2t.blueprint import Blueprint
 from t2t.cloud import local_copy
 from t2t.config import DecodeConfig, ModelConfig, validate
-from t2t.description import CONFIG_FILE, Description
+from t2t.description import CONFIG_FILE, Description, read_stored
 from t2t.errors import UserError
 from t2t.files import fingerprint, locate, read_json
 from t2t.interop import family, hub, marian, t5, tensors
@@ -36,8 +35,31 @@ def resolve(model: object) -> Path:
     return _cached(facts, partial(_convert_folder, path))
 
 
+def shape_of(model: object) -> tuple[ModelConfig, int] | None:
+    """Another tool's model and its vocabulary's size, by its settings: no weights are fetched."""
+    if (name := hub.name_of(model)) is None:
+        file = locate(str(model)) / CONFIG_FILE
+    elif converted := cache.find(_entry(["hub", name])):
+        stored = read_stored(converted)
+        return stored.model, stored.source.embedding_rows
+    else:
+        file = hub.download(name, _family, settings_only=True) / CONFIG_FILE
+    config = read_json(file) if file.is_file() else None
+    if not isinstance(config, dict) or "format_version" in config:
+        return None
+    try:
+        settings, size = _family(config, model).read_model(config, {}), config["vocab_size"]
+    except KeyError as error:
+        raise UserError(f"The settings of {model} lack {error}.") from error
+    return validate(ModelConfig, settings, f"{model}'s {CONFIG_FILE}"), size
+
+
+def _entry(key: Any) -> str:
+    return f"models/{fingerprint(_RECIPE, key)}"
+
+
 def _cached(key: Any, make: Any) -> Path:
-    return cache.cached(f"models/{fingerprint(_RECIPE, key)}", make)[0]
+    return cache.cached(_entry(key), make)[0]
 
 
 def _family(config: dict[str, Any], where: object) -> ModuleType:
@@ -67,6 +89,8 @@ def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
         raise UserError(f"The settings or the vocabulary of {name} lack {error}.") from error
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"The settings or the vocabulary of {name} are damaged: {error}") from error
+    from t2t.blueprint import Blueprint  # `shape_of` does without JAX.
+
     shapes = Blueprint(model, task.tokenizer.size).shapes
     parameters = family.to_ours(stored, kind.places(model, shapes), shapes, name)
     Description(task, model, DecodeConfig()).write(folder, parameters)

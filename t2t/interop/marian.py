@@ -59,7 +59,7 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
         "norm_epsilon": EPSILON,
         "embeddings": tying,
         "scale_embeddings": config.get("scale_embedding", False),
-        "output_bias": _BIAS in tensors,
+        "output_bias": _BIAS in tensors or not tensors,  # By its settings alone, it has one.
     }
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from t2t.blueprint import Parameters
 from t2t.config import ModelConfig
 from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE
 from t2t.description import Description
@@ -13,6 +12,7 @@ from t2t.errors import UserError
 from t2t.files import write_bytes
 from t2t.interop import family
 from t2t.model.embeddings import sinusoids
+from t2t.parameters import Parameters
 
 _FEWEST_POSITIONS = 1024
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}

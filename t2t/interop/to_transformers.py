@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from t2t.blueprint import TABLES, Parameters
 from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
 from t2t.description import Description
 from t2t.files import write_bytes, write_json
 from t2t.interop import family, marian, t5
+from t2t.parameters import TABLES, Parameters
 from t2t.tasks.translation import Translation
 
 _NEVER = -100.0  # A logit that no search picks, and that leaves a smoothed loss finite.
@@ -23,7 +23,7 @@ def obstacles(description: Description) -> list[str]:
 
 
 def write(description: Description, parameters: Parameters, folder: Path) -> None:
-    kind, task, decode = _family(description), description.task, description.decode
+    kind, task, decode = _family(description), description.translation, description.decode
     tokenizer, pieces = task.tokenizer, family.distinct_pieces(task.tokenizer)
     start_id = tokenizer.start_id
     if kind is marian:

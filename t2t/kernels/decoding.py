@@ -65,8 +65,8 @@ class Kernels:
     def attend(
         self,
         queries: Float[Array, "batch heads queries d_k"],
-        keys: Float[Array, "batch heads keys d_k"],
-        values: Float[Array, "batch heads keys d_v"],
+        keys: Float[Array, "batch kv_heads keys d_k"],
+        values: Float[Array, "batch kv_heads keys d_v"],
         mask: Bool[Array, "batch #queries keys"],
         bias: Float[Array, "batch heads #queries keys"] | None = None,
         **no_dropout: Any,
@@ -74,6 +74,11 @@ class Kernels:
         """Equation 1 for a few queries, on a CPU."""
         (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
         bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias.astype(jnp.float32)
+        if (group := heads // keys.shape[1]) > 1:  # A group's heads become more queries of one.
+            mask = jnp.tile(jnp.broadcast_to(mask, (batch, count, slots)), (1, group, 1))
+            bias = jnp.broadcast_to(bias, (batch, heads, count, slots))
+            queries, bias = (x.reshape(*keys.shape[:2], group * count, -1) for x in (queries, bias))
+            return self.attend(queries, keys, values, mask, bias).reshape(batch, heads, count, d_v)
         is_fp32 = queries.dtype == keys.dtype == values.dtype == jnp.float32
         if self.has_avx2 and is_fp32 and d_k == d_v and d_k % 32 == 0:
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias

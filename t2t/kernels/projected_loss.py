@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from t2t.sizing import LOSS_CHUNK
+from t2t.sizing.memory import LOSS_CHUNK
 
 _LANES = 128  # An accelerator's matrix unit is fastest on multiples of this.
 
@@ -19,6 +19,14 @@ _LANES = 128  # An accelerator's matrix unit is fastest on multiples of this.
 class Terms(NamedTuple):
     smoothing: float
     twin_weight: float = 0.0
+    teacher_weight: float = 0.0
+
+
+class Teacher(NamedTuple):
+    """The two factors of another model's logits."""
+
+    hidden: Float[Array, "tokens width"]
+    table: Float[Array, "vocabulary width"]
 
 
 def projected_cross_entropy(
@@ -28,31 +36,34 @@ def projected_cross_entropy(
     is_real: Bool[Array, " tokens"],
     smoothing: float,
     twin_weight: float = 0.0,
+    teacher: Teacher | None = None,
+    teacher_weight: float = 0.0,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Both results of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
 
     Products are in the type of `hidden`, and logits in fp32. Only the first sum has a gradient.
     With `twin_weight`, it also holds that many times the KL divergence of each token from its twin:
-    tokens 2i and 2i + 1 are twins.
+    tokens 2i and 2i + 1 are twins. A `teacher`'s distribution is `teacher_weight` of the wanted.
     """
-    loss, nll = _sums(hidden, table, labels, is_real, Terms(smoothing, twin_weight))
+    terms = Terms(smoothing, twin_weight, teacher_weight)
+    loss, nll = _sums(terms, hidden, table, labels, is_real, teacher)
     return loss, jax.lax.stop_gradient(nll)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(4,))
-def _sums(hidden: Array, table: Array, labels: Array, is_real: Array, terms: Terms) -> Any:
-    return _forward(hidden, table, labels, is_real, terms)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _sums(terms: Terms, *arrays: Any) -> Any:
+    return _forward(terms, *arrays)[0]
 
 
-def _forward(hidden: Array, table: Array, labels: Array, is_real: Array, terms: Terms) -> Any:
+def _forward(terms: Terms, *arrays: Any) -> Any:
     run = partial(sums_and_gradients, terms=terms, most_tokens=LOSS_CHUNK)
     on_cpu = partial(run, multiple=2 if terms.twin_weight else 1)  # Twins must share a chunk.
     ways = {"cpu": on_cpu, "default": partial(run, multiple=_LANES)}
-    return jax.lax.platform_dependent(hidden, table, labels, is_real, **ways)
+    return jax.lax.platform_dependent(*arrays, **ways)
 
 
 def _backward(terms: Terms, gradients: tuple[Array, Array], cotangents: Any) -> Any:
-    return *((cotangents[0] * x).astype(x.dtype) for x in gradients), None, None
+    return *((cotangents[0] * x).astype(x.dtype) for x in gradients), None, None, None
 
 
 _sums.defvjp(_forward, _backward)
@@ -63,6 +74,7 @@ def sums_and_gradients(
     table: Array,
     labels: Array,
     is_real: Array,
+    teacher: Teacher | None = None,
     *,
     terms: Terms,
     most_tokens: int,
@@ -78,17 +90,33 @@ def sums_and_gradients(
         return _pad(array, chunks * rows).reshape(chunks, rows, *array.shape[1:])
 
     def add_chunk(totals: Any, chunk: Any) -> Any:
-        *sums, of_hidden = _chunk(padded, vocabulary, terms, *chunk)
+        *own, theirs = chunk
+        taught = teacher and _distribution(theirs, teacher.table, len(padded))
+        *sums, of_hidden = _chunk(padded, vocabulary, terms, taught, *own)
         return jax.tree.map(jnp.add, totals, sums), of_hidden
 
     zeros = [jnp.float32(0), jnp.float32(0), jnp.zeros(padded.shape, table.dtype)]
-    pieces = cut(hidden), cut(labels), cut(is_real)
+    pieces = cut(hidden), cut(labels), cut(is_real), teacher and cut(teacher.hidden)
     (loss, nll, of_table), of_hidden = jax.lax.scan(add_chunk, zeros, pieces, unroll=chunks == 1)
     return (loss, nll), (of_hidden.reshape(chunks * rows, -1)[:tokens], of_table[:vocabulary])
 
 
+def _distribution(hidden: Array, table: Array, columns: int) -> Array:
+    logits = jnp.einsum(
+        "td,vd->tv", hidden, table.astype(hidden.dtype), preferred_element_type=jnp.float32
+    )
+    probabilities = jax.nn.softmax(jax.lax.optimization_barrier(logits))
+    return jnp.pad(probabilities, [(0, 0), (0, columns - len(table))])
+
+
 def _chunk(
-    table: Array, vocabulary: int, terms: Terms, hidden: Array, labels: Array, is_real: Array
+    table: Array,
+    vocabulary: int,
+    terms: Terms,
+    taught: Any,
+    hidden: Array,
+    labels: Array,
+    is_real: Array,
 ) -> tuple[Array, Array, Array, Array]:
     smoothing = terms.smoothing
     logits = jnp.einsum("td,vd->tv", hidden, table, preferred_element_type=jnp.float32)
@@ -105,6 +133,9 @@ def _chunk(
 
     # The gradient of a cross-entropy by its logits is the softmax less the wanted distribution.
     wanted = jnp.where(ids == labels[:, None], 1 - smoothing, smoothing / (vocabulary - 1))
+    if taught is not None:
+        loss += terms.teacher_weight * (log_partition - (taught * logits).sum(axis=1) - loss)
+        wanted += terms.teacher_weight * (taught - wanted)
     of_logits = odds * (is_real / partition)[:, None] - wanted * is_real[:, None]
     if terms.twin_weight:
         divergence, of_divergence = _divergence(logits, odds / partition[:, None])

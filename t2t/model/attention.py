@@ -14,6 +14,7 @@ from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.dropout import dropout
 from t2t.model.projection import Projection
+from t2t.model.variants.shared_heads import for_each_head
 
 # Equation 1 or its equal, with the mask settled: attend(Q, K, V, dropout_rate=..., rngs=...).
 Attend = Callable[..., Array]
@@ -31,15 +32,16 @@ def attention_mask(queries: Side, keys: Side, causal: bool) -> Bool[Array, "batc
 
 def scaled_dot_product_attention(
     queries: Float[Array, "batch heads queries d_k"],
-    keys: Float[Array, "batch heads keys d_k"],
-    values: Float[Array, "batch heads keys d_v"],
+    keys: Float[Array, "batch kv_heads keys d_k"],
+    values: Float[Array, "batch kv_heads keys d_v"],
     mask: Bool[Array, "batch #queries keys"],
     dropout_rate: float = 0.0,
     rngs: nnx.Rngs | None = None,
     bias: Float[Array, "batch heads #queries keys"] | None = None,
 ) -> Float[Array, "batch heads queries d_v"]:
     """softmax(QK^T / sqrt(d_k)) V (equation 1). Only relative positions bring a `bias`."""
-    d_k = queries.shape[-1]
+    _, heads, _, d_k = queries.shape
+    keys, values = for_each_head(keys, heads), for_each_head(values, heads)
     scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
     scores = scores * d_k**-0.5 if bias is None else scores * d_k**-0.5 + bias
     scores = jnp.where(mask[:, None], scores, -1e30)  # -inf would make padding NaN.
@@ -54,27 +56,26 @@ def plain_attention(queries: Side, keys: Side, causal: bool) -> Attend:
 class Context(NamedTuple):
     """What is attended to, already projected, so that decoding can keep it between steps."""
 
-    keys: Float[Array, "batch heads keys d_k"]
-    values: Float[Array, "batch heads keys d_v"]
+    keys: Float[Array, "batch kv_heads keys d_k"]
+    values: Float[Array, "batch kv_heads keys d_v"]
 
 
 class MultiHeadAttention(nnx.Module):
     """Concat(head_1, ..., head_h) W^O, where head_i = Attention(QW_i^Q, KW_i^K, VW_i^V) (3.2.2)."""
 
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        d_model, heads = config.d_model, config.heads
-        self.heads = heads
+        d_model, heads, kv_heads = config.d_model, config.heads, config.key_heads
         self.d_k, self.d_v = config.head_widths  # In the paper, both are d_model / heads.
         self.dropout_rate = config.attention_dropout
         together = heads * (2 * self.d_k + self.d_v)  # The authors draw Q, K and V as one matrix.
         projection = partial(Projection, dtype=dtype, rngs=rngs, bias=config.bias)
         self.query = projection(d_model, heads * self.d_k, fan_out=together)
-        self.key = projection(d_model, heads * self.d_k, fan_out=together)
-        self.value = projection(d_model, heads * self.d_v, fan_out=together)
+        self.key = projection(d_model, kv_heads * self.d_k, fan_out=together)
+        self.value = projection(d_model, kv_heads * self.d_v, fan_out=together)
         self.output = projection(heads * self.d_v, d_model)
 
     def context(self, x: Float[Array, "batch keys d_model"]) -> Context:
-        return Context(self._split_heads(self.key(x)), self._split_heads(self.value(x)))
+        return Context(_split_heads(self.key(x), self.d_k), _split_heads(self.value(x), self.d_v))
 
     def __call__(
         self,
@@ -83,11 +84,12 @@ class MultiHeadAttention(nnx.Module):
         attend: Attend,
         rngs: nnx.Rngs | None = None,
     ) -> Float[Array, "batch queries d_model"]:
-        queries = self._split_heads(self.query(x))
+        queries = _split_heads(self.query(x), self.d_k)
         heads = attend(queries, *context, dropout_rate=self.dropout_rate, rngs=rngs)
         return self.output(heads.swapaxes(1, 2).reshape(*x.shape[:2], -1))
 
-    def _split_heads(
-        self, x: Float[Array, "batch length width"]
-    ) -> Float[Array, "batch heads length d"]:
-        return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
+
+def _split_heads(
+    x: Float[Array, "batch length width"], d: int
+) -> Float[Array, "batch heads length d"]:
+    return x.reshape(*x.shape[:2], -1, d).swapaxes(1, 2)

@@ -53,16 +53,16 @@ class DecoderLayer(nnx.Module):
 
 class Decoder(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.layers = nnx.List(
-            [DecoderLayer(config, dtype, rngs) for _ in range(config.decoder_layers)]
-        )
+        _, distinct = config.distinct_layers
+        self.layers = nnx.List([DecoderLayer(config, dtype, rngs) for _ in range(distinct)])
+        self.repeats = config.decoder_layers // distinct  # In the paper, 1.
         self.norm = make_norm(config) if config.norm == "pre" else None
         is_relative = config.positions == "relative"
         self.positions = RelativePositions(config, True, rngs) if is_relative else None
 
     def read(self, memory: Float[Array, "batch source d_model"]) -> list[Context]:
         """The encoder's output as each layer's keys and values."""
-        return [layer.cross_attention.context(memory) for layer in self.layers]
+        return [layer.cross_attention.context(memory) for layer in self.layers] * self.repeats
 
     @jax.named_scope("decoder")
     def __call__(
@@ -74,7 +74,8 @@ class Decoder(nnx.Module):
         rngs: nnx.Rngs | None = None,
         recall: Recall = lambda number, context: context,
     ) -> Float[Array, "batch length d_model"]:
-        for number, (layer, memory) in enumerate(zip(self.layers, memories, strict=True)):
+        layers = list(self.layers) * self.repeats
+        for number, (layer, memory) in enumerate(zip(layers, memories, strict=True)):
             x = layer(
                 x, memory, attend_back, attend_across, rngs=rngs, recall=partial(recall, number)
             )

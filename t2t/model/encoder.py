@@ -36,9 +36,9 @@ class EncoderLayer(nnx.Module):
 
 class Encoder(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.layers = nnx.List(
-            [EncoderLayer(config, dtype, rngs) for _ in range(config.encoder_layers)]
-        )
+        distinct, _ = config.distinct_layers
+        self.layers = nnx.List([EncoderLayer(config, dtype, rngs) for _ in range(distinct)])
+        self.repeats = config.encoder_layers // distinct  # In the paper, 1.
         self.norm = make_norm(config) if config.norm == "pre" else None
         is_relative = config.positions == "relative"
         self.positions = RelativePositions(config, False, rngs) if is_relative else None
@@ -50,6 +50,6 @@ class Encoder(nnx.Module):
         attend: Attend,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
-        for layer in self.layers:
+        for layer in list(self.layers) * self.repeats:
             x = layer(x, attend, rngs=rngs)
         return x if self.norm is None else self.norm(x)

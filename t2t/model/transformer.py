@@ -11,6 +11,7 @@ from t2t.model.attention import Attention, plain_attention
 from t2t.model.decoder import Decoder
 from t2t.model.embeddings import Embeddings
 from t2t.model.encoder import Encoder
+from t2t.model.variants.class_head import ClassHead
 
 
 class Transformer(nnx.Module):
@@ -18,6 +19,7 @@ class Transformer(nnx.Module):
 
     It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
     The decoder starts from the embedding of `start_id`, or without one from a zero vector.
+    With `classes`, the logits are over those and not over the vocabulary.
     """
 
     def __init__(
@@ -28,17 +30,26 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
         start_id: int | None = None,
+        classes: int = 0,
     ) -> None:
         self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs)
         self.encoder = Encoder(config, dtype, rngs)
         self.decoder = Decoder(config, dtype, rngs)
+        self.head = ClassHead(config.d_model, classes, dtype) if classes else None
+        if classes:
+            self.embeddings.output = self.embeddings.bias = None
+
+    @property
+    def output(self) -> Embeddings | ClassHead:
+        """What turns the decoder's vectors into logits."""
+        return self.head or self.embeddings
 
     def __call__(
         self, source: Side, target: Side, *, rngs: nnx.Rngs | None = None
     ) -> Float[Array, "batch target vocabulary"]:
         """The logits of each token of `target`, given the source and the tokens before it."""
         memory = self.encode(source, rngs=rngs)
-        return self.embeddings.logits(self.decode(memory, source, target, rngs=rngs))
+        return self.output.logits(self.decode(memory, source, target, rngs=rngs))
 
     def encode(
         self, source: Side, *, rngs: nnx.Rngs | None = None, attention: Attention = plain_attention

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat
 
 from t2t.config import SPLITS, Config, Corpus, Name, Section, Seed, held_out, validate
-from t2t.data import corpora, multi30k, tfds
+from t2t.data import corpora, tfds, vectors
 from t2t.errors import UserError
 from t2t.files import fingerprint, locate, sha256
 from t2t.interop import hub
@@ -149,24 +149,25 @@ def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[
 
 def _training_key(config: Config, digest: Any) -> str:
     """Defaults are left out, so that a release with more keys finds the same runs."""
-    sections = config.model_dump(
-        mode="json", exclude_defaults=True, include={"data", "model", "train"}
-    )
+    if config.data.has_labels:
+        raise UserError("A sweep compares translations, and cannot take task=classification.")
+    learning = {"data", "model", "train", "adapt", "distill"}
+    sections = config.model_dump(mode="json", exclude_defaults=True, include=learning)
     settings = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
     for split in SPLITS:
         if corpus := getattr(config.data, split):
             settings[f"data.{split}"] = digest(corpus, config.data.languages)
-    if (init := config.train.init) and hub.name_of(init) is None:
-        folder = locate(init)
-        if not (
-            weights := [
-                *folder.glob("model/*.safetensors"),
-                *folder.glob("*.safetensors"),
-                *folder.glob("*.bin"),
-            ]
-        ):
-            raise UserError(f"train.init is {init}, which holds no finished model.")
-        settings["train.init"] = sorted(map(sha256, weights))
+    for key, model in (
+        ("train.init", config.train.init),
+        ("distill.teacher", config.distill.teacher),
+    ):
+        if model and hub.name_of(model) is None:
+            patterns = "model/*.safetensors", "*.safetensors", "*.bin"
+            if not (files := [file for own in patterns for file in locate(model).glob(own)]):
+                raise UserError(f"{key} is {model}, which holds no finished model.")
+            settings[key] = sorted(map(sha256, files))
+    if config.train.vectors:
+        settings["train.vectors"] = sha256(vectors.find(config.train.vectors))
     return fingerprint({k: v for k, v in settings.items() if not is_incidental(k)})[:10]
 
 
@@ -174,7 +175,7 @@ def _digest(corpus: Corpus, languages: tuple[str, str]) -> Any:
     """Files go by their content, and named data sets by their names."""
     if isinstance(corpus, tuple):
         return [_digest(part, languages) for part in corpus]
-    if held_out(corpus) is not None or corpus in multi30k.NAMES:
+    if held_out(corpus) is not None or corpus in corpora.PUBLISHED:
         return corpus
     if parts := corpora.local_parts(corpus, languages):
         return corpora.digest(parts)

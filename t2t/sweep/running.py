@@ -24,7 +24,7 @@ def run_here(job: Job) -> None:
     decode = [f"decode.{key}={'null' if v is None else v}" for key, v in job.config.decode]
     report = testing.evaluate(job.run, job.split, decode, output=job.scored_in)
     if hosts.is_leader():
-        blueprint = Blueprint(description.model, description.task.tokenizer.size)
+        blueprint = Blueprint.of(description)
         results.record(job, report.result.scores, blueprint.parameter_count)
 
 

@@ -1,16 +1,16 @@
 """Translation: text to tokens, tokens to text, and text to scores."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 from t2t import languages
 from t2t.console import notice
-from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
 from t2t.tasks import sentences
+from t2t.tasks.task import Task
 
 if TYPE_CHECKING:
     from t2t.scoring import Scores
@@ -18,16 +18,8 @@ if TYPE_CHECKING:
 _LONGEST_PAIR = 2048
 
 
-@dataclass(frozen=True)
-class Translation:
-    tokenizer: Tokenizer
-    source_lang: str
-    target_lang: str
-    """Either is empty if an imported model does not say, or leaves a choice."""
-    max_length: int
-    """The longest side that training saw."""
-    choices: tuple[str, ...] = ()
-    """The target languages of a model that has several."""
+class Translation(Task):
+    name, output_name, metric = "translation", "translation", "BLEU"
 
     def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
         """With the languages that are asked for, which the model must have."""
@@ -104,11 +96,11 @@ class Translation:
         return sentences.join(map(self.tokenizer.decode, outputs))
 
     def score(
-        self, hypotheses: Sequence[str], references: Sequence[str], tokenize: str | None
+        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "Scores":
         from t2t.scoring import score  # Slow to import, and translating does without.
 
-        return score(hypotheses, references, language=self.target_lang or None, tokenize=tokenize)
+        return score(outputs, references, language=self.target_lang or None, tokenize=tokenize)
 
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
         """Parts that fit `max_length`, cut in their second half: between words or characters."""

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from t2t.config import TrainConfig
+from t2t.description import TASKS
+from t2t.tasks.task import Task
 from t2t.training.checkpoints import Checkpoints
 
 Scores = Mapping[int, Mapping[str, float]]
@@ -11,12 +13,21 @@ Scores = Mapping[int, Mapping[str, float]]
 
 def scores_in(checkpoints: Checkpoints) -> dict[int, Mapping[str, float]]:
     found = {step: about.get("metrics", {}) for step, about in checkpoints.manifests().items()}
-    return {step: metrics for step, metrics in found.items() if "valid_bleu" in metrics}
+    return {step: metrics for step, metrics in found.items() if "valid_loss" in metrics}
 
 
-def by_bleu(scores: Scores) -> int:
+def score_in(metrics: Mapping[str, float]) -> float:
+    """The task's own metric."""
+    return next(metrics[key] for key in map(key_of, TASKS.values()) if key in metrics)
+
+
+def key_of(task: type[Task]) -> str:
+    return f"valid_{task.metric.lower()}"
+
+
+def by_score(scores: Scores) -> int:
     """The step, or 0. The loss decides a tie, as a young model's BLEU is often zero."""
-    return max(scores, key=lambda s: (scores[s]["valid_bleu"], -scores[s]["valid_loss"]), default=0)
+    return max(scores, key=lambda s: (score_in(scores[s]), -scores[s]["valid_loss"]), default=0)
 
 
 def by_loss(scores: Scores) -> int:
@@ -25,6 +36,6 @@ def by_loss(scores: Scores) -> int:
 
 def is_hopeless(scores: Scores, train: TrainConfig) -> bool:
     """It takes only the newest step and the two best, so the kept checkpoints can tell."""
-    since = max(scores, default=0) - max(by_bleu(scores), by_loss(scores))
+    since = max(scores, default=0) - max(by_score(scores), by_loss(scores))
     every = train.valid_every or train.checkpoint_every
     return train.patience is not None and since >= train.patience * every

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from jax.sharding import Mesh
 
 from t2t import devices
 from t2t.config import TrainConfig
-from t2t.data.batches import Batches, prefetch
+from t2t.data.batches import LABEL_ROOM, Batches, prefetch
 from t2t.data.plan import Plan
 from t2t.data.sides import Batch, Ragged
 
@@ -15,8 +16,11 @@ def make_batches(
     source: Ragged, target: Ragged, train: TrainConfig, mesh: Mesh, micro_batch_tokens: int
 ) -> Batches:
     packed = train.batching == "packed"
-    plan = Plan(source.lengths(), target.lengths(), train.batch_tokens, packed, train.seed)
-    return Batches(source, target, plan, mesh.size, micro_batch_tokens)
+    lengths = source.lengths(), target.lengths()
+    if has_labels := bool(lengths[1].max() == 1):  # Text has an end token too.
+        lengths = lengths[0], np.maximum(lengths[0], LABEL_ROOM)
+    plan = Plan(*lengths, train.batch_tokens, packed, train.seed)
+    return Batches(source, target, plan, mesh.size, micro_batch_tokens, has_labels)
 
 
 def feed(batches: Batches, numbers: range, mesh: Mesh) -> Iterator[Batch]:

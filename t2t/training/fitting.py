@@ -10,23 +10,24 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from t2t import devices, hardware, hosts, sizing
-from t2t.blueprint import Blueprint
+from t2t import devices, hardware, hosts
 from t2t.config import Config
 from t2t.console import notice
 from t2t.data.batches import Batches, Layout
 from t2t.errors import UserError
+from t2t.sizing.memory import tokens_in_caches, training
+from t2t.sizing.parameters import Design
 from t2t.training import fusing
 from t2t.training.program import Program
 
-_USABLE = 0.9  # The rest is for fragmentation, libraries' workspaces and the next batches.
+_USABLE = 0.75  # The rest is for the estimate's error, fragmentation and libraries' workspaces.
 _SIZES = range(256, 32_768 + 1, 256)  # The largest holds all of an update of the paper's.
 
 
 def estimate(config: Config, device_count: int, dtype: DTypeLike, tokens: int) -> int:
-    parameters = Blueprint(config.model, config.data.vocab_size).parameter_count
-    size = np.dtype(dtype).itemsize
-    return sizing.training_bytes(config, parameters, device_count, size, tokens)
+    """Bytes on a device, with the longest sentences."""
+    sizes = device_count, np.dtype(dtype).itemsize, tokens, config.data.max_length
+    return sum(training(Design.of(config), config, *sizes))
 
 
 def largest_micro_batch(config: Config, device_count: int, dtype: DTypeLike, memory: int) -> int:
@@ -37,8 +38,10 @@ def largest_micro_batch(config: Config, device_count: int, dtype: DTypeLike, mem
 def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     """Needs no data, so a model that cannot fit is refused before any download."""
     memory = min(hosts.gather(hardware.memory(mesh)))
-    count = Blueprint(config.model, config.data.vocab_size).parameter_count
-    least = 16 * count // (mesh.size if config.train.shard else 1)
+    design = Design.of(config)
+    least = (4 * design.parameters + 12 * design.trainable) // (
+        mesh.size if config.train.shard else 1
+    )
     if least > memory:
         raise _too_large(
             config, mesh, "Its parameters, gradients and Adam's state alone need", least, memory
@@ -46,8 +49,7 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     if config.train.micro_batch_tokens:
         return config.train.micro_batch_tokens
     if devices.is_cpu(mesh):
-        in_caches = max(256, config.model.d_model)
-        return in_caches // 2 if config.train.r_drop else in_caches
+        return tokens_in_caches(config)
     dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
     return largest_micro_batch(config, mesh.size, dtype, memory)
 

@@ -16,6 +16,7 @@ from t2t.devices import compute_dtype
 from t2t.kernels.cpu_attention import cpu_attention
 from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.model.attention import Attend, Attention, attention_mask, plain_attention
+from t2t.model.variants.shared_heads import for_each_head
 
 _TOLERANCE = 0.05  # Of the largest value. bf16 rounds to 0.004 of it, and a wrong mask costs 1.
 
@@ -41,11 +42,15 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
             return plain_attention(queries, keys, causal)
         if platform == "tpu":
             segments = queries.segments, keys.segments
-            kernel = partial(splash_attention, segments=segments, causal=causal, **options)
+            kernel: Any = partial(splash_attention, segments=segments, causal=causal, **options)
         else:
             masked: Any = cpu_attention if platform == "cpu" else cudnn_attention
             kernel = partial(masked, mask=attention_mask(queries, keys, causal), **options)
-        return lambda *arrays, dropout_rate, rngs: kernel(*arrays)
+
+        def attend(queries: Any, *context: Any, **no_dropout: Any) -> Any:
+            return kernel(queries, *(for_each_head(x, queries.shape[1]) for x in context))
+
+        return attend
 
     return attention
 

@@ -3,11 +3,13 @@
 import contextlib
 import signal
 
-from t2t import hardware, hosts, sizing
+from t2t import hardware, hosts
 from t2t.console import notice, progress
 from t2t.data.batches import Batches
 from t2t.errors import Stopped, UserError
 from t2t.runs import Run
+from t2t.sizing.operations import flops_per_token
+from t2t.sizing.parameters import Design
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.feed import feed
@@ -83,7 +85,9 @@ def _flops_per_token(program: Program, batches: Batches) -> float:
         side.offsets[1::stride] - side.offsets[:-1:stride]
         for side in (batches.source, batches.target)
     )
-    flops = sizing.flops_per_token(blueprint.config, blueprint.vocab_size, *lengths)
+    flops = flops_per_token(
+        Design.of(program.config, blueprint.vocab_size, blueprint.classes), *lengths
+    )
     return flops * (2 if program.config.train.r_drop else 1)
 
 

@@ -35,16 +35,18 @@ def likelihood(
     attention: Attention = plain_attention,
 ) -> tuple[Sums, Int[Array, ""]]:
     """The losses summed over the real target tokens, and their count. No `key`, no dropout."""
+    factors = logit_factors(model, batch, key, attention)
+    labels, is_real = batch.target.values.ravel(), batch.target.segments.ravel() > 0
+    with jax.named_scope("loss"):  # cross_entropy(logits), only faster.
+        loss, nll = projected_cross_entropy(*factors, labels, is_real, smoothing)
+    return {"loss": loss, "nll": nll}, is_real.sum()
+
+
+def logit_factors(
+    model: Transformer, batch: Batch, key: PRNGKeyArray | None, attention: Attention
+) -> tuple[Float[Array, "tokens width"], Float[Array, "vocabulary width"]]:
     rngs = None if key is None else nnx.Rngs(dropout=key)
     source, target = batch
     memory = model.encode(source, rngs=rngs, attention=attention)
     hidden = model.decode(memory, source, target, rngs=rngs, attention=attention)
-    is_real = target.segments.ravel() > 0
-    with jax.named_scope("loss"):
-        loss, nll = projected_cross_entropy(  # cross_entropy(logits(hidden)), only faster.
-            *model.embeddings.output_layer(hidden.reshape(-1, hidden.shape[-1])),
-            target.values.ravel(),
-            is_real,
-            smoothing,
-        )
-    return {"loss": loss, "nll": nll}, is_real.sum()
+    return model.output.output_layer(hidden.reshape(-1, hidden.shape[-1]))

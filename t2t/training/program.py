@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -11,54 +12,88 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PRNGKeyArray
 
 from t2t import devices
-from t2t.blueprint import Blueprint, Parameters
+from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.console import progress
-from t2t.data.batches import Layout
+from t2t.data.batches import Layout, target_width
 from t2t.data.sides import Batch, Side
+from t2t.description import transforms_of
+from t2t.devices import Tree
 from t2t.machine import cores
 from t2t.model import Transformer
+from t2t.parameters import Parameters, is_trained
+from t2t.training.distillation import distillation
 from t2t.training.fusing import fused_attention
 from t2t.training.loss import likelihood
 from t2t.training.optimizer import make_optimizer
 from t2t.training.r_drop import r_drop
 from t2t.training.rematerialise import rematerialised
-from t2t.training.step import State, make_step
+from t2t.training.step import Fixed, Objective, State, make_step
 
 _MOST_AT_ONCE = 6  # Each compilation takes a gigabyte or two.
 
 
 class Program:
     def __init__(
-        self, config: Config, vocab_size: int, mesh: Mesh, start_id: int | None = None
+        self,
+        config: Config,
+        vocab_size: int,
+        mesh: Mesh,
+        start_id: int | None = None,
+        classes: int = 0,
+        teacher: Blueprint | None = None,
     ) -> None:
         dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
         self.config, self.mesh = config, mesh
-        self.blueprint = Blueprint(config.model, vocab_size, dtype, start_id)
+        self.blueprint = Blueprint(
+            config.model, vocab_size, dtype, start_id, classes, transforms_of(config.adapt)
+        )
+        self.teacher = teacher and replace(teacher, dtype=dtype)
         self.fused_widths: Collection[int] = ()
         """Rows of these widths get the platform's attention kernel, in what is compiled next."""
         self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
-        parameters = self.blueprint.shapes
+        parameters, frozen = self.split(self.blueprint.shapes)
+        self._fixed_shapes = Fixed(frozen, teacher.shapes if teacher else {})
         self.shapes = State(parameters, jax.eval_shape(self._optimizer.init, parameters))
-        self._specs = devices.specs_for(self.shapes, mesh, config.train.shard)
         self._compiled: dict[Layout, Any] = {}
 
-    def first_state(self, parameters: Parameters | None = None) -> State:
-        """In host memory, as a restored one is."""
-        parameters = parameters or jax.device_get(self.blueprint.initialise(self.config.train.seed))
-        zeros = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), self.shapes.optimizer)
-        return State(parameters, zeros)
+    def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
+        """Into the trained and the frozen."""
+        frozen = {name: x for name, x in parameters.items() if not is_trained(name, self.config)}
+        return {name: x for name, x in parameters.items() if name not in frozen}, frozen
 
-    def place(self, state: State) -> State:
-        return jax.tree.map(lambda x, spec: devices.place(x, self.mesh, spec), state, self._specs)
+    def first_weights(self, given: Parameters) -> Parameters:
+        """All of the model's. Those that are not given are drawn."""
+        names = self.blueprint.shapes.keys()
+        if names - given.keys():
+            given = jax.device_get(self.blueprint.initialise(self.config.train.seed)) | given
+        return {name: given[name] for name in names}
+
+    def first_state(self, given: Parameters | None = None) -> State:
+        """In host memory, as a restored one is."""
+        return State(self.split(self.first_weights(given or {}))[0], _zeros(self.shapes.optimizer))
+
+    @cached_property
+    def fixed(self) -> Fixed:
+        """A run sets the real weights. Zeros will do to time a step."""
+        return self.place(_zeros(self._fixed_shapes))
+
+    def place(self, tree: Tree) -> Tree:
+        """A state, or fixed weights."""
+        specs = devices.specs_for(tree, self.mesh, self.config.train.shard)
+        return jax.tree.map(lambda x, spec: devices.place(x, self.mesh, spec), tree, specs)
 
     def trace(self, layout: Layout) -> Any:
         train = self.config.train
         attention = fused_attention(self.mesh.devices.flat[0].platform, self.fused_widths)
 
-        def objective(model: Transformer, batch: Batch, key: PRNGKeyArray) -> Any:
+        def objective(
+            model: Transformer, batch: Batch, key: PRNGKeyArray, teacher: Any = None
+        ) -> Any:
             model = rematerialised(model) if train.rematerialise else model
-            loss = partial(r_drop, weight=train.r_drop) if train.r_drop else likelihood
+            loss: Objective = partial(r_drop, weight=train.r_drop) if train.r_drop else likelihood
+            if teacher:
+                loss = partial(distillation, teacher=teacher, weight=self.config.distill.weight)
             return loss(model, batch, key, smoothing=train.label_smoothing, attention=attention)
 
         def on_mesh(like: Any, spec: Any) -> jax.ShapeDtypeStruct:
@@ -66,11 +101,24 @@ class Program:
             return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
 
         step = make_step(
-            self.blueprint, objective, self._optimizer, self.mesh, train.seed, train.shard
+            self.blueprint,
+            objective,
+            self._optimizer,
+            self.mesh,
+            train.seed,
+            train.shard,
+            self.teacher,
         )
-        cells = on_mesh(jax.ShapeDtypeStruct(layout, np.int32), devices.MICRO_BATCH_ROWS)
-        side = Side(cells, cells, cells)
-        return step.trace(jax.tree.map(on_mesh, self.shapes, self._specs), Batch(side, side), 1)
+
+        def side(width: int) -> Side:
+            cells = jax.ShapeDtypeStruct((*layout[:2], width), np.int32)
+            return Side(*[on_mesh(cells, devices.MICRO_BATCH_ROWS)] * 3)
+
+        batch = Batch(side(layout[2]), side(target_width(layout[2], self.blueprint.classes > 0)))
+        shapes = self.shapes, self._fixed_shapes
+        specs = devices.specs_for(shapes, self.mesh, train.shard)
+        state, fixed = jax.tree.map(on_mesh, shapes, specs)
+        return step.trace(state, batch, 1, fixed)
 
     def compile(self, layouts: Collection[Layout]) -> None:
         """Compile side by side, or load from the cache, in place of what was compiled before."""
@@ -91,7 +139,11 @@ class Program:
 
     def update(self, state: State, batch: Batch, number: int) -> tuple[State, dict[str, jax.Array]]:
         """The step, for a batch whose layout has been compiled. It uses up `state`."""
-        return self._compiled[batch.source.values.shape](state, batch, number)
+        return self._compiled[batch.source.values.shape](state, batch, number, self.fixed)
+
+
+def _zeros(shapes: Tree) -> Tree:
+    return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
 
 
 def bytes_needed(compiled: Any) -> int:

@@ -30,7 +30,7 @@ def r_drop(
     is_real = batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
         loss, nll = projected_cross_entropy(
-            *model.embeddings.output_layer(twins),
+            *model.output.output_layer(twins),
             jnp.repeat(batch.target.values.ravel(), 2),
             jnp.repeat(is_real, 2),
             smoothing,

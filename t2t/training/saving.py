@@ -108,7 +108,7 @@ def prune(checkpoints: Checkpoints, train: TrainConfig) -> None:
     whole, thin = kept({step: about["scheduled"] for step, about in manifests.items()}, train)
     if train.keep == "best":
         scores = best.scores_in(checkpoints)
-        thin |= {best.by_bleu(scores), best.by_loss(scores)} - whole
+        thin |= {best.by_score(scores), best.by_loss(scores)} - whole
     recent = checkpoints.last(max(train.average_last, _NEWEST), train.steps)
     for step, about in manifests.items():
         if step not in whole | thin:

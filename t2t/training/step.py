@@ -10,7 +10,7 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from t2t.blueprint import Blueprint, Parameters
+from t2t.blueprint import Blueprint
 from t2t.data.sides import Batch
 from t2t.devices import (
     DATA_AXIS,
@@ -22,16 +22,28 @@ from t2t.devices import (
     specs_for,
 )
 from t2t.kernels.random import cheap_key
-from t2t.model import Transformer
+from t2t.parameters import Parameters
 from t2t.training.loss import Sums
 
-# Sums over a micro-batch, of which "loss" is minimised, and the count to divide them by.
-Objective = Callable[[Transformer, Batch, PRNGKeyArray], tuple[Sums, Array]]
+# From a model, a micro-batch, a key and any `teacher=`: sums, of which "loss" is minimised, and
+# the count to divide them by.
+Objective = Callable[..., tuple[Sums, Array]]
 
 
 class State(NamedTuple):
     parameters: Parameters
+    """Those that are trained."""
     optimizer: optax.OptState
+
+
+class Fixed(NamedTuple):
+    """Weights that a step only reads. They are arguments, or they would be compiled into it."""
+
+    frozen: Parameters
+    teacher: Parameters
+
+
+_NOTHING = Fixed({}, {})
 
 
 def make_step(
@@ -41,34 +53,37 @@ def make_step(
     mesh: Mesh,
     seed: int,
     shard: bool = False,
+    teacher: Blueprint | None = None,
 ) -> jax.stages.Wrapped:
-    """The compiled `step(state, batch, number)`, which uses up `state`.
+    """The compiled `step(state, batch, number, fixed)`, which uses up `state`.
 
     Gradients are summed and divided once, by the count of the whole update. So neither padding,
     nor accumulation, nor the number of devices can change the result.
     """
-    specs = specs_for(blueprint.shapes, mesh, shard)
 
-    @partial(jax.grad, has_aux=True)
-    def gradients_of(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
-        model = blueprint.build(jax.tree.map(_gather, parameters, specs))
-        sums, count = objective(model, batch, cheap_key(key))
-        return sums["loss"], (sums, count)
+    def on_one_device(specs: Any, parameters: Parameters, fixed: Fixed, *data: Any) -> Any:
+        @partial(jax.grad, has_aux=True)
+        def gradients_of(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
+            trained, (frozen, theirs) = jax.tree.map(_gather, (parameters, fixed), specs)
+            model = blueprint.build(trained | frozen)
+            others = {"teacher": teacher.build(theirs)} if teacher else {}
+            sums, count = objective(model, batch, cheap_key(key), **others)
+            return sums["loss"], (sums, count)
 
-    def on_one_device(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
-        gradients, others = accumulate(partial(gradients_of, parameters), batch, key)
-        whole = {name: gradient for name, gradient in gradients.items() if specs[name] == WHOLE}
+        gradients, others = accumulate(partial(gradients_of, parameters), *data)
+        whole = {name: gradient for name, gradient in gradients.items() if specs[0][name] == WHOLE}
         with jax.named_scope("all_reduce"):  # Replicated devices talk only here.
             whole, others = jax.lax.psum((whole, others), DATA_AXIS)
         return gradients | whole, others
 
-    on_all = on_each(on_one_device, mesh, (specs, MICRO_BATCH_ROWS, WHOLE), (specs, WHOLE))
-
     @partial(jax.jit, donate_argnames="state")
-    def step(state: State, batch: Batch, number: int) -> tuple[State, dict[str, Array]]:
+    def step(state: State, batch: Batch, number: int, fixed: Fixed = _NOTHING) -> Any:
+        specs = specs_for((state.parameters, fixed), mesh, shard)
+        inputs, outputs = (*specs, MICRO_BATCH_ROWS, WHOLE), (specs[0], WHOLE)
+        on_all = on_each(partial(on_one_device, specs), mesh, inputs, outputs)
         key = jax.random.fold_in(jax.random.key(seed), number)
         with matmul_precision(blueprint.dtype):
-            gradients, (sums, count) = on_all(state.parameters, batch, key)
+            gradients, (sums, count) = on_all(state.parameters, fixed, batch, key)
         with jax.named_scope("optimizer"):
             gradients = jax.tree.map(lambda gradient: gradient / count, gradients)
             updates, moments = optimizer.update(gradients, state.optimizer, state.parameters)

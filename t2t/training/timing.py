@@ -4,12 +4,19 @@ import time
 from typing import NamedTuple
 
 import jax
+import numpy as np
+from jax.sharding import Mesh
 
 from t2t import hosts
+from t2t.config import Config
 from t2t.data.batches import Batches
+from t2t.data.sides import Ragged
 from t2t.training import fitting
-from t2t.training.feed import feed
+from t2t.training.feed import feed, make_batches
 from t2t.training.program import Program
+
+_MICRO_BATCHES = 4
+_FILL = 27 / 32  # Of a bucket, as on WMT.
 
 
 class Timing(NamedTuple):
@@ -36,3 +43,24 @@ def trial(program: Program, batches: Batches, seconds: float) -> Timing:
     compiling = hosts.from_leader(lambda: time.monotonic() - begun)
     each = each_of(max(1, round(seconds / each_of(1))))
     return Timing(batches.plan.tokens_per_update / each, compiling)
+
+
+def usual_speed(program: Program, at_once: int, length: int, seconds: float) -> float:
+    """Tokens a second on synthetic sentences of `length`, in updates of a few micro-batches."""
+    config, mesh, longest = program.config, program.mesh, program.config.data.max_length
+    tokens = min(config.train.batch_tokens, _MICRO_BATCHES * mesh.size * at_once)
+    width = longest if config.train.batching == "packed" else min(longest, round(length / _FILL))
+    usual = synthetic(config, mesh, at_once, tokens, min(width, length), width)
+    return trial(program, usual, seconds).tokens_per_second
+
+
+def synthetic(
+    config: Config, mesh: Mesh, at_once: int, tokens: int, length: int, width: int
+) -> Batches:
+    """One update of `tokens`, in sentences of `length` and one of `width`."""
+    offsets = np.cumsum([0, width, *[length] * (max(0, tokens - width) // length)])
+    side = Ragged(
+        np.random.default_rng(0).integers(config.data.vocab_size, size=offsets[-1]), offsets
+    )
+    target = Ragged.of([[0]] * len(side)) if config.data.has_labels else side
+    return make_batches(side, target, config.train, mesh, at_once)

@@ -1,4 +1,4 @@
-"""Loss, perplexity, BLEU and a few samples, on text that training does not see."""
+"""Loss, perplexity, the task's score and a few samples, on text that training does not see."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from t2t import devices
-from t2t.blueprint import Parameters
 from t2t.console import notice
 from t2t.data.encoding import encode_pairs
 from t2t.data.sides import Batch
@@ -16,7 +15,9 @@ from t2t.data.text import Pair
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.evaluation import evaluate
+from t2t.parameters import Parameters
 from t2t.predictor import Predictor
+from t2t.training import best
 from t2t.training.feed import feed, make_batches
 from t2t.training.loss import likelihood
 from t2t.training.metrics import perplexity
@@ -34,9 +35,10 @@ class Validation:
         self._predictor = partial(
             Predictor, description, steps=[], mesh=mesh, precision=config.train.precision
         )
+        self._program = program
         self._pairs, self._mesh, self._dtype = pairs, mesh, blueprint.dtype
 
-        # BLEU counts every line. The loss counts those of a length that training would keep.
+        # The score counts every line. The loss counts those of a length that training would keep.
         sides = encode_pairs(pairs, description.task.tokenizer, config.data.languages)
         is_fitting = np.maximum(*(side.lengths() for side in sides)) <= config.data.max_length
         if not is_fitting.any():
@@ -55,11 +57,13 @@ class Validation:
         self._losses = jax.jit(devices.on_each(losses, mesh, specs, devices.WHOLE))
 
     def __call__(self, step: int, parameters: Parameters) -> dict[str, float]:
+        parameters = parameters | self._program.fixed.frozen
         loss, nll = self._mean_losses(parameters)
         result = evaluate(self._predictor(parameters), self._pairs)
         notice(
             f"Validation at step {step:,}: loss {loss:.3f}, perplexity {perplexity(nll):,.2f}, "
-            f"BLEU {result.scores.bleu:.2f} on {result.scores.lines:,} lines\n{result.samples()}"
+            f"{result.task.metric} {result.score:.2f} on {result.scores.lines:,} lines\n"
+            f"{result.samples()}"
         )
         if result.has_collapsed:
             notice(
@@ -69,7 +73,7 @@ class Validation:
         return {
             "valid_loss": loss,
             "valid_perplexity": perplexity(nll),
-            "valid_bleu": result.scores.bleu,
+            best.key_of(type(result.task)): result.score,
         }
 
     def _mean_losses(self, parameters: Parameters) -> tuple[float, float]:

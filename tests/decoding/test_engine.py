@@ -25,6 +25,7 @@ END = 1
         {},
         {"norm": "pre", "positions": "learned", "embeddings": "separate", "d_k": 3},
         {"positions": "relative", "relative_buckets": 4, "relative_distance": 4, "gated": True},
+        {"positions": "relative", "kv_heads": 2, "share_layers": True, "d_k": 32, "d_v": 32},
     ],
 )
 def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):

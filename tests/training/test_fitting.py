@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t import devices, hardware, machine, sizing
+from t2t import devices, hardware, machine
 from t2t.data.batches import layout_of
 from t2t.data.plan import Shape
 from t2t.data.sides import Ragged
+from t2t.sizing.operations import flops_per_token
+from t2t.sizing.parameters import Design
 from t2t.training import fitting
 from t2t.training.feed import make_batches
 from t2t.training.program import Program
@@ -87,7 +89,7 @@ def test_flops_are_those_that_pytorch_counts():
     ):
         TorchTransformer(config, 23).loss(batch, 0.1).backward()
     assert (
-        5 * sizing.flops_per_token(config, 23, np.array([7]), np.array([5]))
+        5 * flops_per_token(Design(config, 23), np.array([7]), np.array([5]))
         == counter.get_total_flops()
     )
 

@@ -1,0 +1,68 @@
+"""Small layers that are added to a trained model from outside. At first they change nothing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from t2t.model import Transformer
+from t2t.model.attention import MultiHeadAttention
+from t2t.model.feed_forward import FeedForward
+from t2t.model.projection import Projection
+
+
+class Bottleneck(nnx.Module):
+    """A projection down to `width` and one up again, which starts at zero."""
+
+    def __init__(
+        self, inputs: int, width: int, outputs: int, dtype: Any, rngs: nnx.Rngs, bias: bool
+    ) -> None:
+        self.down = Projection(inputs, width, dtype, rngs, bias)
+        self.up = Projection(width, outputs, dtype, rngs, bias)
+        self.up.weight = nnx.Param(jnp.zeros((width, outputs), jnp.float32))
+
+
+class WithAdapter(nnx.Module):
+    """y + Up(GELU(Down(y))) after a sub-layer: 2DM + D + M parameters (Houlsby et al. 2019)."""
+
+    def __init__(self, plain: Projection, width: int, rngs: nnx.Rngs) -> None:
+        d_model = plain.weight.shape[1]
+        self.plain = plain
+        self.adapter = Bottleneck(d_model, width, d_model, plain.dtype, rngs, bias=True)
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch d_model"]:
+        y = self.plain(x)
+        return y + self.adapter.up(jax.nn.gelu(self.adapter.down(y)))
+
+
+class WithLora(nnx.Module):
+    """x(W + AB), where AB has a low rank (Hu et al. 2021, with alpha equal to the rank)."""
+
+    def __init__(self, plain: Projection, rank: int, rngs: nnx.Rngs) -> None:
+        inputs, outputs = plain.weight.shape
+        self.plain = plain
+        self.lora = Bottleneck(inputs, rank, outputs, plain.dtype, rngs, bias=False)
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return self.plain(x) + self.lora.up(self.lora.down(x))
+
+
+def add_adapters(model: Transformer, width: int, rngs: nnx.Rngs) -> None:
+    for sublayer in _sublayers(model):
+        last = "outer" if isinstance(sublayer, FeedForward) else "output"
+        setattr(sublayer, last, WithAdapter(getattr(sublayer, last), width, rngs))
+
+
+def add_lora(model: Transformer, rank: int, rngs: nnx.Rngs) -> None:
+    for sublayer in _sublayers(model):
+        for name, child in list(nnx.iter_children(sublayer)):
+            if isinstance(child, Projection):
+                setattr(sublayer, str(name), WithLora(child, rank, rngs))
+
+
+def _sublayers(model: Transformer) -> Iterator[nnx.Module]:
+    modules = [module for _, module in nnx.iter_modules(model)]
+    return (module for module in modules if isinstance(module, MultiHeadAttention | FeedForward))

@@ -1,0 +1,44 @@
+"""A model folder's weights. An adapter's holds only what was trained, and names its base."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from jax.sharding import Mesh
+
+from t2t.blueprint import Blueprint
+from t2t.compress import int8
+from t2t.config import Config
+from t2t.description import INT8, WEIGHTS_FILE, Base, Description, averaged_steps, read_weights
+from t2t.errors import UserError
+from t2t.parameters import Parameters, check_shapes, digest, is_trained
+from t2t.predictor import Predictor
+
+
+def read(
+    folder: Path, description: Description, base: Parameters, mesh: Mesh, precision: str
+) -> Predictor:
+    """`base` has the weights of the model that `description.base` names, if it names one."""
+    parameters, shapes = read_weights(folder), Blueprint.of(description).shapes
+    if description.base:
+        frozen = {name: base[name] for name in (shapes.keys() - parameters.keys()) & base.keys()}
+        if digest(frozen) != description.base.sha256:
+            raise UserError(
+                f"This adapter was trained on another base: {description.base.name} does not have "
+                "the same weights.\nGive the right one with --base, or in Python base=."
+            )
+        parameters |= frozen
+    shapes = int8.shapes(shapes) if INT8 in description.transforms else shapes
+    check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
+    whole = replace(description, base=None)
+    return Predictor(whole, parameters, averaged_steps(folder), mesh, precision)
+
+
+def write_trained(model: Predictor, config: Config, folder: Path) -> None:
+    """The model of a run with that config."""
+    if not config.adapt.freezes:
+        model.write(folder)
+        return
+    frozen = model.weights()
+    trained = {name: frozen.pop(name) for name in list(frozen) if is_trained(name, config)}
+    base = Base(name=str(config.train.init), sha256=digest(frozen))
+    replace(model.description, base=base).write(folder, trained, model.steps)

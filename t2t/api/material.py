@@ -1,0 +1,64 @@
+"""What a run learns from: its text, its vocabulary, its store, and any teacher."""
+
+from dataclasses import dataclass
+
+from t2t.api import agreement
+from t2t.api.loading import load
+from t2t.api.starting import Fork
+from t2t.api.teaching import Teacher
+from t2t.config import Config
+from t2t.data.prepare import Prepared, for_targets, prepare, vocabulary
+from t2t.data.splits import Splits, gather_for_training
+from t2t.data.text import Pair
+from t2t.data.tokenizer import Tokenizer
+from t2t.description import Description
+from t2t.errors import UserError
+from t2t.runs import Run
+
+
+@dataclass(frozen=True)
+class Material:
+    data: Prepared
+    valid: list[Pair] | None
+    digests: dict[str, str]
+    teacher: Teacher | None
+    """One whose distributions are learned."""
+
+
+def gather(config: Config, run: Run, fork: Fork | None) -> Material:
+    """Each host makes its own store, with the leader's vocabulary."""
+    teacher = Teacher.of(config)
+    text = gather_for_training(config.data)
+    digests = text.digests | ({"teacher": teacher.sha256} if teacher else {})
+    agreement.on_text(digests)
+
+    def choose() -> Tokenizer:
+        run.check_corpora(digests)
+        return run.tokenizer() if run.has_begun else _vocabulary(config, fork, text, teacher)
+
+    tokenizer = agreement.on_tokenizer(choose)
+    task = Description.of(config, tokenizer).task
+    for split, pairs in text.scored.items():
+        task.check([reference for _, reference in pairs], f"data.{split}")
+    if teacher and config.distill.distributions:
+        teacher.check_vocabulary(tokenizer)
+    if teacher and config.distill.translations:
+        text = teacher.translated(text)
+    data = prepare(config.data, text, tokenizer)
+    agreement.on_store(data)
+    teacher = teacher if config.distill.distributions else None
+    return Material(data, text.scored.get("valid"), digests, teacher)
+
+
+def _vocabulary(
+    config: Config, fork: Fork | None, text: Splits, teacher: Teacher | None
+) -> Tokenizer:
+    if fork:
+        if fork.parent.digests()["train"] != text.digests["train"]:
+            raise UserError("A fork keeps its parent's data, but data.train holds other text.")
+        return fork.parent.tokenizer()
+    if config.train.init and not config.train.new_vocabulary:
+        return for_targets(load(config.train.init).description.task.tokenizer, config.data, text)
+    if teacher and config.distill.distributions:
+        return for_targets(teacher.lend_vocabulary(config), config.data, text)
+    return vocabulary(config.data, text)

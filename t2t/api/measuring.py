@@ -1,0 +1,54 @@
+"""A plan on the devices at hand: its estimate for them, and the real thing, with random weights."""
+
+import time
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+import jax
+import numpy as np
+
+from t2t import devices, hardware
+from t2t.decoding.engine import Engine, Wish
+from t2t.decoding.weights import transposed
+from t2t.sizing.estimate import Plan
+from t2t.training import fitting, timing
+from t2t.training.program import Program
+
+_SECONDS, _SENTENCES = 5, 7
+
+
+def measure(plan: Plan) -> tuple[Plan, dict[str, Any]]:
+    """The sentences are synthetic, and as long as the plan assumes."""
+    config, design = plan.config, plan.design
+    mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
+    plan = replace(plan, device=hardware.at_hand(mesh), devices=mesh.size)
+    at_once = fitting.micro_batch_tokens(config, mesh)
+    program = Program(config, design.vocabulary, mesh, classes=design.classes)
+    speed = timing.usual_speed(program, at_once, plan.length, _SECONDS)
+    return plan, {
+        "devices": devices.describe(mesh),
+        "training_tokens_per_second": speed,
+        "training_seconds": plan.tokens / speed,
+        "training_bytes": program.bytes_needed,
+        "latency_seconds": _latency(plan, program),
+    }
+
+
+def _latency(plan: Plan, program: Program) -> float:
+    blueprint, mesh = program.blueprint, program.mesh
+    weights = devices.place_to_read(transposed(jax.device_get(blueprint.initialise(0))), mesh)
+    engine = Engine((blueprint,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
+    source = np.random.default_rng(0).integers(1, blueprint.vocab_size, plan.length).tolist()
+    wish = Wish(plan.config.decode.model_copy(update={"extra_length": 0}))
+
+    def once() -> float:
+        started = time.perf_counter()
+        if blueprint.classes:
+            engine.classify([source])
+        else:
+            engine.search([source], wish, [source[1:]])  # Or random weights might stop early.
+        return time.perf_counter() - started
+
+    once()
+    return median(once() for _ in range(_SENTENCES))

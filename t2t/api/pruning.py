@@ -1,0 +1,142 @@
+"""`t2t prune`: choose what to remove from a model, remove it, and let the rest recover."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from t2t import cache, devices
+from t2t.api.fine_tuning import pinned
+from t2t.api.loading import load_plain
+from t2t.blueprint import Blueprint
+from t2t.compress import pruning
+from t2t.config import Config, ModelConfig, validate
+from t2t.console import notice
+from t2t.data.encoding import encode_pairs
+from t2t.data.sides import Batch
+from t2t.data.splits import Splits, gather_for_training
+from t2t.description import Description
+from t2t.errors import UserError
+from t2t.files import fingerprint
+from t2t.parameters import Parameters, digest
+from t2t.presets import configure
+from t2t.training.feed import make_batches
+from t2t.training.importance import importance, mean_loss
+
+_PAIRS, _BATCH_TOKENS = 1000, 256
+
+
+def prune(name: Path, config: Config, wanted: Mapping[str, int]) -> Path:
+    """A model folder in the cache. `wanted` has the keys of `model` that are to shrink."""
+    devices.make_mesh(config.train.devices)  # Recovery's devices must be made first.
+    description, weights = load_plain(name)
+    if description.task.name != config.task:
+        raise UserError(f"{name} is for {description.task.name}, and the config for {config.task}.")
+    task = description.task.between(*config.data.languages, name)
+    description = replace(description, task=task)
+    shape = _smaller(description.model, wanted, name)
+    text = gather_for_training(config.data)
+
+    def make(folder: Path) -> dict[str, Any]:
+        batches = _sample(description, config, text)
+        replace(description, model=shape).write(folder, _cut(description, weights, shape, batches))
+        return {}
+
+    settings = description.decode.model_dump(), shape.model_dump(), config.data.languages
+    key = fingerprint(digest(weights), settings, text.key, config.data.max_length)
+    return cache.cached(f"pruned/{key}", make)[0]
+
+
+def recovery(
+    name: Path, pruned: Path, config: Config, steps: int, overrides: Sequence[str]
+) -> Config:
+    """`config`'s data and optimizer, at half its peak rate, with the whole model as a teacher."""
+    old, warmup = config.train, max(1, steps // 20)
+    train = {"init": str(pruned), "steps": steps, "warmup_steps": warmup, "decay": "linear"}
+    train |= {
+        "lr_scale": old.lr_scale * (warmup / old.warmup_steps) ** 0.5 / 2,
+        "decay_fraction": 1,
+    }
+    train |= {"checkpoint_every": max(1, steps // 4), "valid_every": steps, "average_last": 1}
+    unfit = {"new_vocabulary", "vectors", "keep", "patience", "r_drop"}
+    settings = config.model_dump(include={"task", "data", "decode"}) | {
+        "name": f"{config.name}-pruned",
+        "train": old.model_dump(exclude=unfit) | train,
+        "distill": {"teacher": str(pinned(str(name)))},
+    }
+    return configure(settings, overrides, "the recovery's config")
+
+
+def _smaller(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> ModelConfig:
+    d_k, d_v = model.head_widths
+    settings = model.model_dump() | {"kv_heads": model.key_heads, "d_k": d_k, "d_v": d_v}
+    for key, value in wanted.items():
+        if value > settings[key]:
+            raise UserError(f"{name} has model.{key}={settings[key]}, so cannot keep {value}.")
+    if all(settings[key] == value for key, value in wanted.items()):
+        raise UserError(f"{name} has that shape already. Ask for a smaller one.")
+    heads = wanted.get("heads", model.heads)
+    left = heads if model.key_heads == model.heads else model.key_heads
+    shared = wanted.get("kv_heads", left)
+    if left % shared or heads % left:
+        raise UserError(
+            f"{heads} heads with {left} keys and values cannot make {shared} equal groups."
+        )
+    settings |= {**wanted, "kv_heads": None if shared == heads else shared}
+    return validate(ModelConfig, settings, "the pruned shape")
+
+
+def _sample(description: Description, config: Config, text: Splits) -> list[Batch]:
+    task, pairs = description.task, list(text.sample(_PAIRS))
+    task.check([target for _, target in pairs], "a sample of data.train")
+    sides = encode_pairs(pairs, task.tokenizer, config.data.languages)
+    longest = min(task.max_length, config.data.max_length)
+    fitting = np.flatnonzero(np.maximum(*(side.lengths() for side in sides)) <= longest)
+    if not len(fitting):
+        raise UserError(f"The pairs of data.train have over {longest} tokens. Give shorter ones.")
+    train = config.train.model_copy(update={"batching": "packed", "batch_tokens": _BATCH_TOKENS})
+    one = devices.mesh_of(jax.local_devices()[:1])
+    batches = make_batches(sides[0].take(fitting), sides[1].take(fitting), train, one, 2**20)
+    updates = range(batches.plan.updates_per_epoch)
+    return [jax.tree.map(lambda cells: cells[0], batches[number]) for number in updates]
+
+
+def _cut(
+    description: Description, weights: Parameters, shape: ModelConfig, batches: list[Batch]
+) -> Parameters:
+    blueprint = Blueprint.of(description)
+    before = mean_loss(blueprint, weights, batches)
+    for stack in "encoder", "decoder":
+        while getattr(blueprint.config, f"{stack}_layers") > getattr(shape, f"{stack}_layers"):
+            blueprint, weights = _without_a_layer(blueprint, weights, stack, batches)
+    model = blueprint.config
+    if (shape.heads, shape.d_ff) != (model.heads, model.d_ff):
+        found = importance(blueprint, weights, batches)
+        weights = pruning.with_units(weights, found, shape.d_ff)
+        weights = pruning.with_heads(weights, model, found, shape.heads)
+    weights = pruning.with_key_heads(weights, min(model.key_heads, shape.heads), shape.key_heads)
+    old, new = Blueprint.of(description), replace(blueprint, config=shape)
+    notice(
+        f"Pruned from {old.parameter_count:,} to {new.parameter_count:,} parameters. On a sample, "
+        f"the loss goes from {before:.3f} to {mean_loss(new, weights, batches):.3f}."
+    )
+    return weights
+
+
+def _without_a_layer(
+    blueprint: Blueprint, weights: Parameters, stack: str, batches: list[Batch]
+) -> tuple[Blueprint, Parameters]:
+    """That whose removal raises the loss least."""
+    layers = range(getattr(blueprint.config, f"{stack}_layers"))
+    config = blueprint.config.model_copy(update={f"{stack}_layers": len(layers) - 1})
+    shallower = replace(blueprint, config=config)
+    if config.share_layers:
+        return shallower, weights
+    options = [
+        pruning.with_layers(weights, stack, [kept for kept in layers if kept != gone])
+        for gone in layers
+    ]
+    return shallower, min(options, key=lambda own: mean_loss(shallower, own, batches))

@@ -1,0 +1,43 @@
+"""`train.vectors`: embeddings that start from GloVe's."""
+
+import numpy as np
+
+from t2t.blueprint import Blueprint
+from t2t.config import Config
+from t2t.console import notice
+from t2t.data import vectors
+from t2t.data.prepare import Prepared
+from t2t.parameters import TABLES, Parameters
+
+_CHUNK = 10_000_000
+
+
+def starting_tables(name: str, config: Config, blueprint: Blueprint, data: Prepared) -> Parameters:
+    """The model sees the file's vectors as they are. Others are drawn with their spread."""
+    path, width = vectors.find(name), config.model.d_model
+    found = vectors.of_tokens(path, data.tokenizer.text, width)
+    known, rows = list(found), np.stack(list(found.values()))
+    notice(f"Coverage of {path}:\n" + "\n".join(_coverage(config, data, known)))
+    random, tables = np.random.default_rng(config.train.seed), {}
+    for table in sorted(TABLES & blueprint.shapes.keys()):
+        values = random.normal(0, rows.std(), (blueprint.vocab_size, width)).astype(np.float32)
+        values[known] = rows
+        tables[table] = values * np.float32(width**-0.5 if config.model.scale_embeddings else 1)
+    return tables
+
+
+def _coverage(config: Config, data: Prepared, known: list[int]) -> list[str]:
+    tokenizer, lines = data.tokenizer.text, []
+    sides = zip(config.data.languages, (data.source, data.target), strict=True)
+    for language, side in list(sides)[: config.data.text_sides]:
+        counts = np.zeros(tokenizer.size, np.int64)
+        for start in range(0, len(side.values), _CHUNK):
+            counts += np.bincount(side.values[start : start + _CHUNK], minlength=tokenizer.size)
+        counts[tokenizer.end_id] = 0
+        words, covered = np.count_nonzero(counts), np.count_nonzero(counts[known])
+        running = counts[known].sum() / counts.sum()
+        lines.append(
+            f"  {language}: {covered:,} of the vocabulary's {words:,} words "
+            f"({covered / words:.1%}), and {running:.1%} of the running text."
+        )
+    return lines

@@ -1,0 +1,91 @@
+"""The commands that train a smaller model from a larger one: distill and prune."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from t2t.cli.arguments import MODEL_HELP, ConfigName, Model, Overrides
+from t2t.cli.convert import Folder, report_folder
+from t2t.cli.train import train_and_score
+from t2t.errors import UserError
+
+_Count = int | None
+
+
+def distill(
+    teacher: Annotated[str, Argument(metavar="TEACHER", help=MODEL_HELP)],
+    config: ConfigName,
+    overrides: Overrides = None,
+    method: Annotated[
+        Literal["distributions", "translations", "both"] | None,
+        Option(help="What of the teacher's the student learns. [default: distill.method]"),
+    ] = None,
+    run: Annotated[
+        str | None, Option(metavar="DIR", help="The run folder. [default: runs/<name>-distilled]")
+    ] = None,
+) -> None:
+    """Train CONFIG's model as the student of a trained one, or resume that, and score it.
+
+    Example: t2t distill runs/multi30k multi30k model.decoder_layers=1 --method translations
+    """
+    from t2t.presets import configure, load_config, parse_overrides
+
+    given = load_config(config, *overrides or [])
+    settings = given.model_dump(exclude_unset=True) | {"name": f"{given.name}-distilled"}
+    own = {"teacher": teacher, "method": method or given.distill.method}
+    student = configure(settings | {"distill": given.distill.model_dump() | own}, (), config)
+    asked = parse_overrides(overrides or []).get("data", {}).keys() & {"vocab_size", "vocabulary"}
+    if asked and student.distill.distributions:
+        raise UserError(
+            f"To learn its teacher's distributions, a student needs the same vocabulary.\n"
+            f"Leave out data.{min(asked)}, or give --method translations."
+        )
+    train_and_score(student, run)
+
+
+def prune(
+    model: Model,
+    output: Folder,
+    overrides: Overrides = None,
+    heads: Annotated[_Count, Option(min=1, help="To keep, in each attention.")] = None,
+    kv_heads: Annotated[_Count, Option(min=1, help="Keys and values that they share.")] = None,
+    d_ff: Annotated[_Count, Option(min=1, help="Units to keep, in each feed-forward.")] = None,
+    encoder_layers: Annotated[_Count, Option(min=1, help="To keep.")] = None,
+    decoder_layers: Annotated[_Count, Option(min=1, help="To keep.")] = None,
+    steps: Annotated[
+        _Count, Option(min=0, help="Of recovery. [default: a quarter of train.steps]")
+    ] = None,
+    config: Annotated[
+        str | None, Option(help="For its data and optimizer. [default: that of the run]")
+    ] = None,
+) -> None:
+    """Remove the least important layers, heads and units, and train the rest to recover.
+
+    Example: t2t prune runs/multi30k --heads 2 --decoder-layers 1 --output runs/pruned
+    """
+    from t2t.description import Description, read_weights
+    from t2t.files import check_new_folder, locate
+    from t2t.presets import load_config
+    from t2t.runs import Run
+
+    counts = {"heads": heads, "kv_heads": kv_heads, "d_ff": d_ff}
+    counts |= {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers}
+    if not (wanted := {key: count for key, count in counts.items() if count}):
+        flags = ", ".join(f"--{key.replace('_', '-')}" for key in counts)
+        raise UserError(f"Say what to keep, with one or more of {flags}.")
+    origin, folder = Run(locate(model)), locate(output)
+    if steps == 0 or not Run(folder).exists or folder.resolve() == origin.folder.resolve():
+        check_new_folder(folder)
+    if not config and not origin.exists:
+        raise UserError(f"{model} is not a run, so it names no data to prune by. Give --config.")
+    given = load_config(config or origin.config_file, *overrides or [])
+
+    from t2t.api import pruning
+
+    pruned = pruning.prune(model, given, wanted)
+    if steps == 0:
+        Description.read(pruned).write(folder, read_weights(pruned))
+        report_folder(folder)
+        return
+    steps = steps or max(1, given.train.steps // 4)
+    train_and_score(pruning.recovery(model, pruned, given, steps, overrides or []), str(output))

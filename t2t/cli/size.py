@@ -1,0 +1,104 @@
+import json
+from typing import Annotated
+
+from typer import Argument, Option
+
+from t2t.cli import corpus, size_text
+from t2t.cli.arguments import AsJson
+from t2t.errors import UserError
+
+_Limit = float | None
+
+
+def size(
+    arguments: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="CONFIG|MODEL... [KEY=VALUE]...",
+            help="A preset, YAML file, run, model folder or Hugging Face name. Then any settings.",
+        ),
+    ] = None,
+    device: Annotated[str, Option(help="h100, a100, tpu-v4, cpu (one core) and more.")] = "h100",
+    devices: Annotated[int | None, Option(min=1, help="How many. [default: 1]")] = None,
+    length: Annotated[int, Option(min=2, max=10**6, help="Tokens in a sentence.")] = 30,
+    tasks: Annotated[int, Option(min=2, help="To compare adapters with whole models for.")] = 10,
+    explain: Annotated[bool, Option("--explain", help="Derive each count.")] = False,
+    table: Annotated[bool, Option("--table", help="Side by side. [default: the presets]")] = False,
+    measure: Annotated[bool, Option("--measure", help="Time it on this machine.")] = False,
+    fit: Annotated[bool, Option("--fit", help="Suggest a shape for the next five.")] = False,
+    memory: Annotated[_Limit, Option(metavar="GB", help="On each device, in training.")] = None,
+    decoding_memory: Annotated[_Limit, Option(metavar="GB", help="In decoding.")] = None,
+    latency: Annotated[_Limit, Option(metavar="MS", help="For one sentence.")] = None,
+    hours: Annotated[_Limit, Option(help="Of training.")] = None,
+    pairs: Annotated[int | None, Option(min=1, help="In the corpus.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count a model's parameters, and estimate its operations, memory and time.
+
+    Example: t2t size base --device h100 --devices 8
+
+    Example: t2t size --fit --pairs 1000000 --hours 12 --device l4
+    """
+    from t2t import budget
+    from t2t.api.designs import design_of
+    from t2t.sizing import hardware
+    from t2t.sizing.estimate import Plan, facts
+
+    names, overrides = corpus.split_arguments(arguments)
+    limits = memory, decoding_memory, latency, hours, pairs
+    _check(names, explain, table, measure, fit, as_json, [x for x in limits if x is not None])
+    plans = []
+    for name in names or (_presets() if table else ["base"]):
+        config, design = design_of(name, overrides)
+        count = devices or config.train.devices or 1
+        plans.append(Plan(name, config, design, hardware.named(device), count, length))
+    if table:
+        columns = [facts(plan, tasks) for plan in plans]
+        print(json.dumps({"models": columns}) if as_json else size_text.side_by_side(columns))
+        return
+
+    (plan,), more = plans, {}
+    if fit:
+        plan, keys, why = budget.largest(plan, budget.Budget(*limits))
+        more["suggested"] = {"settings": keys, "limit": why}
+    if measure:
+        from t2t.api import measuring
+
+        plan, more["measured"] = measuring.measure(plan)
+    found = facts(plan, tasks) | more
+    print(json.dumps(found) if as_json else size_text.report(found))
+    if explain:
+        from t2t.sizing import explanation
+
+        print(f"\n{explanation.explain(plan, tasks)}")
+
+
+def _check(
+    names: list[str],
+    explain: bool,
+    table: bool,
+    measure: bool,
+    fit: bool,
+    as_json: bool,
+    limits: list[float],
+) -> None:
+    if not table and (len(names) > 1 or not (names or fit)):
+        raise UserError("Name one config or model: t2t size base. --table takes several.")
+    if table and (explain or measure or fit):
+        raise UserError("--explain, --measure and --fit are for one model, and not for --table.")
+    if explain and as_json:
+        raise UserError("--explain is text. Leave it out, or --json.")
+    if fit != bool(limits):
+        raise UserError(
+            "--fit goes with one or more of --memory, --decoding-memory, --latency, --hours and "
+            "--pairs, and they with it."
+        )
+    if not all(limit > 0 for limit in limits):
+        raise UserError("Nothing fits a budget that is not above 0.")
+
+
+def _presets() -> list[str]:
+    """But for those whose shape would have to be fetched."""
+    from t2t.presets import load_config, presets
+
+    return [name for name in presets() if not load_config(name).train.init]

@@ -1,0 +1,50 @@
+"""Every setting, with its default. The defaults are the paper's base model and never change."""
+
+from t2t.config.checking import unknown_key, validate
+from t2t.config.data import (
+    HELD_OUT,
+    RULES,
+    SMALLEST_VOCABULARY,
+    SPLITS,
+    Corpus,
+    DataConfig,
+    FilePair,
+    Files,
+    held_out,
+)
+from t2t.config.decode import DecodeConfig, Sampling, Searching, Tokeniser
+from t2t.config.model import ModelConfig
+from t2t.config.section import Name, Section, Seed
+from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
+from t2t.config.whole import FORMAT_VERSION, KEYS, SECTIONS, Config, differences, settings_of
+
+__all__ = [
+    "AdaptConfig",
+    "Config",
+    "Corpus",
+    "DataConfig",
+    "DecodeConfig",
+    "DistillConfig",
+    "FORMAT_VERSION",
+    "FilePair",
+    "Files",
+    "HELD_OUT",
+    "KEYS",
+    "ModelConfig",
+    "Name",
+    "RULES",
+    "SECTIONS",
+    "SMALLEST_VOCABULARY",
+    "SPLITS",
+    "Sampling",
+    "Searching",
+    "Section",
+    "Seed",
+    "Tokeniser",
+    "TrainConfig",
+    "differences",
+    "held_out",
+    "settings_of",
+    "unknown_key",
+    "validate",
+]

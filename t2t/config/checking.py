@@ -1,0 +1,59 @@
+"""From raw settings to a section, or to an error that names each wrong key."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import (
+    ValidationError,
+)
+
+from t2t.config.section import Section
+from t2t.config.whole import FORMAT_VERSION, KEYS, SECTIONS
+from t2t.errors import UserError
+
+S = TypeVar("S", bound=Section)
+
+
+def validate(kind: type[S], settings: Any, where: str) -> S:
+    """`settings` as a `kind`, or an error with one line for each key that is wrong."""
+    version = settings.get("format_version") if isinstance(settings, Mapping) else None
+    if str(version).isdecimal() and int(str(version)) > FORMAT_VERSION:
+        raise UserError(
+            f"{where} has format version {version}, and this t2t reads up to {FORMAT_VERSION}.\n"
+            "Upgrade t2t."
+        )
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        problems = "\n".join(_explain(problem, kind) for problem in error.errors())
+        raise UserError(f"In {where}:\n{problems}") from error
+
+
+def unknown_key(key: str) -> str:
+    """Say that there is no such key, and name the nearest: perhaps in another section."""
+    known = [*KEYS, *SECTIONS, "extends"]
+    same_ending = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+    nearest = same_ending or difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+    return f"{key} is not a known key." + (f" Did you mean {nearest[0]}?" if nearest else "")
+
+
+def _explain(problem: Mapping[str, Any], kind: type[Section]) -> str:
+    key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
+    match problem["type"]:
+        case "extra_forbidden" if {"<pair>", "<files>"} & set(problem["loc"]):
+            return (
+                f"{key} is not a known key. A corpus's mapping has source, target, weight and "
+                "encoding; or path, weight, encoding, columns and delimiter."
+            )
+        case "extra_forbidden" if kind.keys_text:
+            return f"{key} is not a known key. {kind.keys_text}"
+        case "extra_forbidden":
+            return unknown_key(key)
+        case "missing":
+            return f"{key} is missing."
+        case "value_error":
+            return f"{problem['ctx']['error']}."
+        case "model_type":
+            return f"{key or 'The file'} should hold keys and values, not {problem['input']!r}."
+    return f"{key} is {problem['input']!r}. {problem['msg']}."

@@ -1,0 +1,108 @@
+"""`data`: the corpora, and how they become tokens."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import Discriminator, Field, PositiveInt, Tag, model_validator
+
+from t2t.config.section import Name, Section
+
+SPLITS = ("train", "valid", "test")
+SMALLEST_VOCABULARY = 300
+HELD_OUT = "held-out"
+
+Rule = Literal["length", "copy", "language", "ratio", "duplicate", "overlap"]
+RULES: tuple[Rule, ...] = get_args(Rule)
+Weight = Annotated[float, Field(ge=0.001)]
+Language = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+
+
+class FilePair(Section):
+    source: Name
+    target: Name
+    weight: Weight = 1
+    encoding: Name | None = None
+
+
+class Files(Section):
+    path: Name
+    weight: Weight = 1
+    encoding: Name | None = None
+    columns: tuple[Name, Name] | None = None
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n ]$')] | None = None
+
+
+def _form(corpus: Any) -> str:
+    if isinstance(corpus, list | tuple):
+        return "<list>"
+    if isinstance(corpus, Files) or (isinstance(corpus, Mapping) and "path" in corpus):
+        return "<files>"
+    return "<pair>" if isinstance(corpus, Mapping | FilePair) else "<name>"
+
+
+_Named = Annotated[Name, Tag("<name>")]
+_Paired = Annotated[FilePair, Tag("<pair>")]
+_Files = Annotated[Files, Tag("<files>")]
+_Part = Annotated[_Named | _Paired | _Files, Discriminator(_form)]
+_Parts = Annotated[tuple[_Part, ...], Field(min_length=1), Tag("<list>")]
+Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_form)]
+
+
+def held_out(corpus: Corpus | None) -> int | None:
+    """N for `held-out:N`, 0 for `held-out`, which picks the size, and None for other corpora."""
+    found = (
+        re.fullmatch(rf"{HELD_OUT}(?::([1-9]\d*))?", corpus) if isinstance(corpus, str) else None
+    )
+    return int(found[1] or 0) if found else None
+
+
+class DataConfig(Section):
+    has_labels: ClassVar[bool] = False
+    source_lang: Language
+    """The language to translate from: a file ending, a column, or a key of a TFDS data set.
+    In classification it names the column of texts, by default `text`."""
+    target_lang: Language
+    """The language to translate into. It also picks BLEU's tokeniser. In classification it names
+    the column of labels, by default `label`."""
+    train: Corpus
+    """The training corpus."""
+    valid: Corpus | None = None
+    """The corpus that is scored during training. `held-out` takes it out of `train`."""
+    test: Corpus | None = None
+    """The corpus that is scored when training ends, and by `t2t eval`. It may be `held-out`."""
+    clean: tuple[Rule, ...] = ()
+    """The rules by which training drops pairs: any of `length`, `copy`, `language`, `ratio`,
+    `duplicate` and `overlap`. Pairs with an empty side always go."""
+    vocabulary: Literal["subwords", "words"] = "subwords"
+    """Byte-pair `subwords`, or the most frequent whole `words`, with one token for all others."""
+    vocab_size: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] = 37_000
+    """Tokens shared by both languages; subwords include 256 bytes. Shrinks for a small corpus."""
+    vocab_sample: PositiveInt = 500_000
+    """The vocabulary is learned from at most this many pairs, drawn from the whole corpus."""
+    max_length: Annotated[int, Field(ge=2, le=30_000)] = 256
+    """Training drops pairs with a side of more tokens than this, the end token included."""
+    max_length_ratio: Annotated[float, Field(ge=1)] | None = None
+    """Training drops pairs with one side more than this many times as long as the other."""
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
+
+    @property
+    def text_sides(self) -> int:
+        return 1 if self.has_labels else 2
+
+
+class LabelledData(DataConfig):
+    """That of a task whose targets are labels. The two languages only name the columns."""
+
+    has_labels: ClassVar[bool] = True
+    source_lang: Language = "text"
+    target_lang: Language = "label"
+
+    @model_validator(mode="after")
+    def _rules_apply(self) -> Self:
+        if unfit := sorted({"copy", "language", "ratio"}.intersection(self.clean)):
+            raise ValueError(f"data.clean has {', '.join(unfit)}, which labels cannot be judged by")
+        return self

@@ -1,0 +1,36 @@
+"""`decode`: how a translation is searched for and scored."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from t2t.config.section import Section, Seed
+
+# The rest of sacreBLEU's tokenisers download a model.
+Tokeniser = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
+
+
+class DecodeConfig(Section):
+    beam: PositiveInt = 4
+    """Hypotheses kept alive. 1 is greedy."""
+    alpha: NonNegativeFloat = 0.6
+    """The exponent of the length penalty. More favours longer output."""
+    extra_length: NonNegativeInt = 50
+    """The output has at most this many tokens more than the input."""
+    tokenize: Tokeniser | None = None
+    """How BLEU cuts the output into words: `none` if the corpus is tokenised already. `null` goes
+    by the language."""
+
+
+class Searching(Section):
+    """Arguments of a call, and no part of a config. So too `Sampling`."""
+
+    n: PositiveInt | None = None
+    no_repeat: PositiveInt | None = None
+
+
+class Sampling(Section):
+    temperature: PositiveFloat = 1.0
+    top_k: PositiveInt | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: Seed = 0

@@ -1,0 +1,110 @@
+"""`train`, `adapt` and `distill`: how a model learns, which part of it, and from whom."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from t2t.config.section import Name, Rate, Section, Seed
+
+
+class TrainConfig(Section):
+    init: Name | None = None
+    """A run, model folder or Hugging Face name to fine-tune, with its shape and vocabulary."""
+    new_vocabulary: bool = False
+    """With `init`: learn the vocabulary from this corpus, for text unlike the model's own."""
+    vectors: Name | None = None
+    """A file in GloVe's text format, from which the embeddings start. It may be a glob."""
+    freeze_embeddings: bool = False
+    """The source's table stays as it starts, in every role that `model.embeddings` gives it."""
+    steps: PositiveInt = 100_000
+    """Updates in all."""
+    batch_tokens: PositiveInt = 25_000
+    """The average number of real tokens a side in one update, over all devices."""
+    batching: Literal["buckets", "packed"] = "buckets"
+    """Pairs of similar length together (`buckets`), or several pairs to a row (`packed`)."""
+    micro_batch_tokens: PositiveInt | None = None
+    """The most tokens a side, padding included, that a device takes at once; gradients are
+    accumulated over the rest. `null` picks it from the device's memory."""
+    warmup_steps: PositiveInt = 4000
+    """The steps over which the learning rate rises."""
+    lr_scale: PositiveFloat = 1.0
+    """Multiplies the learning rate, whose peak is `lr_scale / sqrt(d_model * warmup_steps)`."""
+    decay: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
+    """After warm-up: `inverse_sqrt` is equation 3; `linear` holds the peak, then falls to zero."""
+    decay_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The last part of `steps` over which `linear` falls. It never starts within the warm-up."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """`adam`, or `muon`, which makes the updates of the layers' matrices orthogonal."""
+    beta1: Rate = 0.9
+    """The decay of the mean gradient."""
+    beta2: Rate = 0.98
+    """Adam's decay of the mean squared gradient."""
+    epsilon: PositiveFloat = 1e-9
+    """Adam's epsilon."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Decoupled weight decay (AdamW), on matrices but not on biases or norms."""
+    clip_norm: PositiveFloat | None = None
+    """Gradients of a larger global norm are scaled down to it."""
+    label_smoothing: Rate = 0.1
+    """The probability that the wrong tokens share."""
+    r_drop: NonNegativeFloat = 0.0
+    """Above 0, each pair is run with two dropout masks, and their disagreement joins the loss with
+    this weight. A step takes twice as long."""
+    checkpoint_every: PositiveInt = 1500
+    """Steps between checkpoints. The last step is saved too."""
+    average_last: PositiveInt = 5
+    """The finished model is the mean of this many checkpoints."""
+    keep: Literal["average", "best"] = "average"
+    """The finished model is that `average`, or the checkpoint with the `best` validation score."""
+    patience: PositiveInt | None = None
+    """With `keep: best`, stop when neither score nor loss has improved in this many validations."""
+    valid_every: PositiveInt | None = None
+    """Steps between validations. `null` is `checkpoint_every`. The last step is validated too."""
+    log_every: PositiveInt = 100
+    """Steps between lines of `metrics.jsonl`."""
+    seed: Seed = 0
+    """Decides the first weights, the order of the data, and dropout."""
+    devices: PositiveInt | None = None
+    """Over all hosts. `null` is every accelerator, or on a CPU one simulated device a core,
+    up to eight a host."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """Of matrix products: `bf16`, `fp32`, or `auto`, which is bf16 on accelerators that have it."""
+    rematerialise: bool = False
+    """Keep only each layer's input, and compute the rest again for its gradient: far less memory
+    for a third more work."""
+    shard: bool = False
+    """Each device holds only its share of the parameters, their gradients and Adam's state."""
+    fused_attention: bool = True
+    """Use the device's attention kernel where it applies. `false` is equation 1 as written."""
+    profile: bool = False
+    """Write a trace of five steps, soon after the start, to the run's `profile/`."""
+
+
+class AdaptConfig(Section):
+    method: Literal["full", "adapters", "lora", "head"] = "full"
+    """What of `train.init` is trained: all (`full`); new `adapters` or `lora` matrices, with the
+    norms and a classifier's head; or that `head` alone."""
+    width: PositiveInt = 16
+    """M: the width of an adapter's bottleneck, or LoRA's rank."""
+
+    @property
+    def freezes(self) -> bool:
+        return self.method != "full"
+
+
+class DistillConfig(Section):
+    teacher: Name | None = None
+    """A run, model folder or Hugging Face name to learn from."""
+    method: Literal["distributions", "translations", "both"] = "distributions"
+    """Learn its `distributions` over each token, its `translations` in place of the corpus's, or
+    `both`."""
+    weight: Annotated[float, Field(gt=0, le=1)] = 0.7
+    """The share of those distributions in the wanted one. The rest is the smoothed right token."""
+
+    @property
+    def distributions(self) -> bool:
+        return bool(self.teacher) and self.method != "translations"
+
+    @property
+    def translations(self) -> bool:
+        return bool(self.teacher) and self.method != "distributions"

@@ -1,0 +1,95 @@
+"""The sections together, and what they must agree on."""
+
+from operator import attrgetter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from t2t.config.data import DataConfig, LabelledData
+from t2t.config.decode import DecodeConfig
+from t2t.config.model import ModelConfig
+from t2t.config.section import Section
+from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
+
+FORMAT_VERSION = 1
+
+
+class Config(Section):
+    format_version: Literal[1] = 1
+    """Written into a run's `config.yaml`. Your own files need not give it."""
+    name: Annotated[str, Field(pattern=r"^[^/]+$")] = "run"
+    """The default run folder is `runs/<name>`. A file that gives none is named after itself."""
+    task: Literal["translation", "classification"] = "translation"
+    """What the model learns: `translation` or `classification`."""
+    data: DataConfig
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    adapt: AdaptConfig = AdaptConfig()
+    distill: DistillConfig = DistillConfig()
+    decode: DecodeConfig = DecodeConfig()
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _data_of_the_task(cls, data: Any, known: ValidationInfo) -> Any:
+        kind = LabelledData if known.data.get("task") == "classification" else DataConfig
+        return kind.model_validate(dict(data) if isinstance(data, DataConfig) else data)
+
+    @model_validator(mode="after")
+    def _positions_suffice(self) -> Self:
+        if self.model.positions == "learned" and self.model.max_positions < self.data.max_length:
+            raise ValueError(
+                f"model.max_positions ({self.model.max_positions}) is less than "
+                f"data.max_length ({self.data.max_length}). Raise the one or lower the other"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _best_can_be_told(self) -> Self:
+        if self.train.keep == "best" and not self.data.valid:
+            raise ValueError("train.keep=best needs data.valid. Give one, or train.keep=average")
+        if self.train.patience and self.train.keep != "best":
+            raise ValueError("train.patience needs train.keep=best")
+        return self
+
+    @model_validator(mode="after")
+    def _methods_go_together(self) -> Self:
+        train, method = self.train, self.adapt.method
+        if self.adapt.freezes and (train.new_vocabulary or train.vectors):
+            raise ValueError(
+                f"adapt.method={method} keeps the embeddings of train.init as they are"
+            )
+        if method == "head" and not self.data.has_labels:
+            raise ValueError("adapt.method=head needs task=classification")
+        if train.vectors and self.data.vocabulary != "words":
+            raise ValueError("train.vectors needs data.vocabulary=words")
+        if train.vectors and train.init:
+            raise ValueError("train.vectors and train.init both give the embeddings. Choose one")
+        if self.distill.translations and self.data.has_labels:
+            raise ValueError("A classifier has no translations. Set distill.method=distributions")
+        if self.distill.distributions and train.r_drop:
+            raise ValueError("A teacher's distributions take R-Drop's place. Set train.r_drop=0")
+        return self
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "data": DataConfig,
+    "model": ModelConfig,
+    "train": TrainConfig,
+    "adapt": AdaptConfig,
+    "distill": DistillConfig,
+    "decode": DecodeConfig,
+}
+KEYS = [
+    *(key for key in Config.model_fields if key not in SECTIONS),
+    *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
+]
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    return {key: attrgetter(key)(config) for key in KEYS}
+
+
+def differences(one: Config, other: Config) -> dict[str, tuple[Any, Any]]:
+    """The dotted keys on which two configs disagree, with both values."""
+    old, new = settings_of(one), settings_of(other)
+    return {key: (old[key], new[key]) for key in KEYS if old[key] != new[key]}

@@ -1,0 +1,78 @@
+"""Word vectors in GloVe's text format (Pennington et al. 2014): a word and its numbers a line."""
+
+import glob
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from t2t.cache import data_root
+from t2t.data.readers.streams import raw_lines
+from t2t.data.text import normalise
+from t2t.data.tokenizer import WORD_MARK, Tokenizer
+from t2t.errors import UserError
+from t2t.files import is_cloud
+
+
+def find(name: str) -> Path:
+    """In `T2T_DATA`, or else from here."""
+    path = Path(name).expanduser()
+    for root in (root for root in (data_root(), Path()) if root and not is_cloud(root)):
+        if (root / path).is_file():
+            return root / path
+        matches = [root / match for match in sorted(glob.glob(str(path), root_dir=root))]  # noqa: PTH207
+        if matches[1:]:
+            raise UserError(f"train.vectors matches {matches[0]} and {matches[1]}. Name one.")
+        if matches:
+            return matches[0]
+    raise UserError(
+        f"train.vectors is {name}, and no such file is here or in T2T_DATA.\nFor GloVe, unpack "
+        "glove.6B.zip from https://nlp.stanford.edu/projects/glove/ into a folder named glove."
+    )
+
+
+def of_tokens(path: Path, tokenizer: Tokenizer, width: int) -> dict[int, np.ndarray]:
+    """For each token that has one: the vector of its own spelling, or else of its lower case."""
+    words = [piece.removeprefix(WORD_MARK) for piece in tokenizer.pieces]
+    known = read(path, {*words, *map(str.lower, words)}, width)
+    found = {token: known.get(word, known.get(word.lower())) for token, word in enumerate(words)}
+    if not known:
+        raise UserError(f"{path} has none of the corpus's words.")
+    return {token: vector for token, vector in found.items() if vector is not None}
+
+
+def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarray]:
+    """Every line's length is checked, but only the wanted words' numbers are kept."""
+    found: dict[str, np.ndarray] = {}
+    is_first = True
+    for number, line in enumerate(raw_lines(path, None), 1):
+        word, *numbers = line.replace("\t", " ").rstrip(" \r").split(" ")
+        is_count = number == 1 and len(numbers) == 1 and (word + numbers[0]).isdecimal()
+        if not line.strip() or is_count:  # word2vec and fastText begin with their two sizes.
+            continue
+        if len(numbers) > width and _parse(numbers[:-width]) is None and not is_first:
+            continue  # Some of GloVe's words hold spaces, as none of ours does.
+        if len(numbers) != width and is_first:
+            raise UserError(
+                f"The vectors in {path} have {len(numbers)} numbers, but model.d_model is "
+                f"{width}.\nChoose a file of that width, or change model.d_model."
+            )
+        if len(numbers) != width:
+            raise UserError(
+                f"{path}, line {number:,} has {len(numbers)} numbers, but the lines before it "
+                f"have {width}.\nThe file is damaged or cut short. Get it again."
+            )
+        is_first = False
+        if (word := normalise(word)) in wanted:
+            if (vector := _parse(numbers)) is None:
+                raise UserError(f"{path}, line {number:,} holds something that is not a number.")
+            found.setdefault(word, vector)
+    return found
+
+
+def _parse(numbers: list[str]) -> np.ndarray | None:
+    try:
+        vector = np.array(numbers, np.float32)
+    except ValueError:
+        return None
+    return vector if np.isfinite(vector).all() else None

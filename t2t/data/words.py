@@ -1,0 +1,53 @@
+"""A vocabulary of whole words, as word vectors need."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import regex
+
+from t2t.data.sides import Ragged
+from t2t.data.tokenizer import WORD_MARK, Tokenizer, escape, unescape
+
+WORDS_FILE = "words.json"
+_SPECIAL = ["<pad>", "</s>", f"{WORD_MARK}<unk>"]
+_TOKEN = regex.compile(r" ?(?:\w+|(?<=\w)'\w+|[^ ])")
+
+
+def split(text: str) -> list[str]:
+    """Words and punctuation marks. As with subwords, one that follows a space bears a mark."""
+    return [token.replace(" ", WORD_MARK) for token in _TOKEN.findall(f" {escape(text)}")]
+
+
+class Words(Tokenizer):
+    """Decoding gives the text back, but for the words that the vocabulary lacks."""
+
+    kind = "words"
+
+    def __init__(self, listed: bytes) -> None:
+        self.files = {WORDS_FILE: listed}
+        self.sha256 = hashlib.sha256(listed).hexdigest()
+        self.pieces = json.loads(listed)
+        self.size = len(self.pieces)
+        self.pad_id, self.end_id, self.unknown_id = range(len(_SPECIAL))
+        self._ids = {piece: token for token, piece in enumerate(self.pieces)}
+
+    @classmethod
+    def learn(cls, sentences: Iterable[str], size: int) -> "Words":
+        counts = Counter(token for sentence in sentences for token in split(sentence))
+        pieces = [*_SPECIAL, *(token for token, _ in counts.most_common(size - len(_SPECIAL)))]
+        return cls(json.dumps(pieces, ensure_ascii=False, indent=0).encode())
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [
+            [*(self._ids.get(token, self.unknown_id) for token in split(text)), self.end_id]
+            for text in texts
+        ]
+
+    def encode_by_word(self, texts: Sequence[str]) -> Ragged:
+        return Ragged.of(self.encode(texts))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        pieces = (self.pieces[token] for token in ids if token not in (self.pad_id, self.end_id))
+        return unescape("".join(pieces).replace(WORD_MARK, " "))

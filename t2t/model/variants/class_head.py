@@ -1,0 +1,26 @@
+"""A classifier's output layer. A class is a target of one position, so the loss is the same."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+
+class ClassHead(nnx.Module):
+    """It starts at zero, with every class equally likely."""
+
+    def __init__(self, d_model: int, classes: int, dtype: DTypeLike) -> None:
+        self.classes = nnx.Param(jnp.zeros((classes, d_model), jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(classes, jnp.float32))
+        self.dtype = dtype
+
+    def output_layer(
+        self, hidden: Float[Array, "*batch d_model"]
+    ) -> tuple[Float[Array, "*batch width"], Float[Array, "classes width"]]:
+        """The two factors of the logits, as `Embeddings` gives them."""
+        hidden = jnp.concatenate([hidden, jnp.ones_like(hidden[..., :1])], axis=-1)
+        return hidden.astype(self.dtype), jnp.column_stack([self.classes[...], self.bias[...]])
+
+    def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch classes"]:
+        hidden, table = self.output_layer(hidden)
+        return hidden.astype(jnp.float32) @ table.T

@@ -1,0 +1,24 @@
+"""Accuracy and F1, in percent."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import mean
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    accuracy: float
+    f1: float
+    """The mean over the classes (macro F1)."""
+    f1_by_class: dict[str, float]
+    """Of each class that is predicted or right at least once."""
+    lines: int
+
+
+def score_classes(predictions: Sequence[str], references: Sequence[str]) -> ClassScores:
+    pairs = zip(predictions, references, strict=True)
+    hits = Counter(right for predicted, right in pairs if predicted == right)
+    both = Counter([*predictions, *references])
+    f1 = {label: 200 * hits[label] / both[label] for label in sorted(both) if label}
+    return ClassScores(100 * hits.total() / len(references), mean(f1.values()), f1, len(references))

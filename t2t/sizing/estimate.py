@@ -1,0 +1,142 @@
+"""Everything that `t2t size` says of one model, as JSON can hold it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from t2t import paper
+from t2t.config import Config
+from t2t.sizing import hardware, memory, operations
+from t2t.sizing.hardware import Device
+from t2t.sizing.memory import BYTES
+from t2t.sizing.parameters import Design
+
+KERNEL, NEIGHBOURHOOD = 3, 8
+_MOST_TOKENS = 32_768
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A model, how it is trained, and on what."""
+
+    name: str
+    config: Config
+    design: Design
+    device: Device
+    devices: int
+    length: int
+    """Of a sentence, in tokens."""
+
+    @property
+    def precision(self) -> str:
+        return self.device.precision(self.config.train.precision)
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        return self.length, 1 if self.design.classes else self.length
+
+    @property
+    def beam(self) -> int:
+        return 1 if self.design.classes else self.config.decode.beam
+
+    @property
+    def flops_per_token(self) -> float:
+        """For each that `train.batch_tokens` counts: a source token, with its share of a target."""
+        source, target = self.lengths
+        each = operations.flops_per_token(self.design, np.array([source]), np.array([target]))
+        return each * target / source * (2 if self.config.train.r_drop else 1)
+
+    @property
+    def tokens(self) -> int:
+        return self.config.train.steps * self.config.train.batch_tokens
+
+    @property
+    def seconds(self) -> float:
+        flops = self.flops_per_token * self.tokens
+        return hardware.training_seconds(flops, self.device, self.devices, self.precision)
+
+    @property
+    def at_once(self) -> int:
+        """Tokens a side on one device: its share of an update, halved until it fits."""
+        train = self.config.train
+        tokens = min(
+            -(-train.batch_tokens // self.devices), train.micro_batch_tokens or _MOST_TOKENS
+        )
+        if self.device.name == "cpu" and not train.micro_batch_tokens:
+            return min(tokens, memory.tokens_in_caches(self.config))
+        while tokens >= 512 and not train.micro_batch_tokens:
+            if sum(self.training_memory(self.precision, tokens)) <= 1e9 * self.device.gigabytes:
+                break
+            tokens //= 2
+        return tokens
+
+    def training_memory(self, precision: str, tokens: int) -> memory.Training:
+        sizes = self.devices, BYTES[precision], tokens, self.length
+        return memory.training(self.design, self.config, *sizes)
+
+    def decoding_memory(self, precision: str) -> memory.Decoding:
+        return memory.decoding(self.design, BYTES[precision], *self.lengths, self.beam)
+
+    def latency(self, precision: str) -> float:
+        """One accelerator serves a sentence, but all of a CPU's cores do."""
+        own, cores = self.device, self.devices if self.device.name == "cpu" else 1
+        own = own._replace(
+            gigabytes_per_second=cores * own.gigabytes_per_second,
+            fp32_teraflops=cores * own.fp32_teraflops,
+        )
+        return hardware.latency(
+            self.design, own, precision, BYTES[precision], *self.lengths, self.beam
+        )
+
+
+def facts(plan: Plan, tasks: int) -> dict[str, Any]:
+    design, (source, target) = plan.design, plan.lengths
+    published = paper.hours(plan.config)
+    return {
+        "name": plan.name,
+        "parameters": design.parameters,
+        "trainable": design.trainable,
+        "parts": {name: part.size for name, part in design.parts().items()},
+        "tables": design.tables,
+        "flops": {
+            "forward_per_token": 2 * sum(operations.products(design, source, target)) / source,
+            "training_per_token": plan.flops_per_token,
+            "run": plan.flops_per_token * plan.tokens,
+        },
+        "training_bytes": {
+            own: _with_total(plan.training_memory(own, plan.at_once)) for own in ("fp32", "bf16")
+        },
+        "decoding_bytes": {own: _with_total(plan.decoding_memory(own)) for own in BYTES},
+        "training_seconds": plan.seconds,
+        "latency_seconds": {own: plan.latency(own) for own in BYTES},
+        "paper_cost": {
+            "estimated": plan.seconds * plan.devices * plan.device.flops(plan.precision),
+            "published": published and 3600 * published * 8 * hardware.named("p100").flops("fp32"),
+            "published_hours": published,
+        },
+        "widest_adapters": {
+            "one_task": design.widest_adapters(1),
+            "many_tasks": design.widest_adapters(tasks),
+        },
+        "layer_kinds": operations.layer_kinds(source, design.model.d_model, KERNEL, NEIGHBOURHOOD),
+        "attention_dominates_from": operations.attention_dominates(design),
+        "assumptions": {
+            "device": plan.device._asdict(),
+            "devices": plan.devices,
+            "precision": plan.precision,
+            "length": plan.length,
+            "beam": plan.beam,
+            "steps": plan.config.train.steps,
+            "batch_tokens": plan.config.train.batch_tokens,
+            "tokens_at_once": plan.at_once,
+            "d_model": design.model.d_model,
+            "vocabulary": design.vocabulary,
+            "classes": design.classes,
+            "tasks": tasks,
+        },
+    }
+
+
+def _with_total(parts: memory.Training | memory.Decoding) -> dict[str, int]:
+    return parts._asdict() | {"total": sum(parts)}

@@ -1,0 +1,142 @@
+"""Each count derived step by step: in letters, and then in numbers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import sympy
+
+from t2t.config import AdaptConfig
+from t2t.sizing import operations
+from t2t.sizing.estimate import Plan
+from t2t.sizing.memory import BYTES
+from t2t.sizing.parameters import MEANINGS, Design
+
+_ORDER = "LNVPCDFQUKWM"
+
+
+class _Blackboard:
+    def __init__(self) -> None:
+        self.values: dict[str, int] = {}
+        self.used: set[str] = set()
+
+    def letter(self, name: str, value: int) -> sympy.Symbol:
+        self.values[name] = value
+        return sympy.Symbol(name)
+
+    def letters(self, formula: Any) -> str:
+        """As a sum of products: 4D² + 4D."""
+        terms = []
+        for term in sympy.expand(formula).as_ordered_terms(order="grlex"):
+            factor, rest = term.as_coeff_Mul()
+            powers = {
+                str(name): power for name, power in rest.as_powers_dict().items() if name != 1
+            }
+            self.used |= powers.keys()
+            names = "".join(name + "²" * (powers[name] == 2) for name in _ORDER if name in powers)
+            terms.append(names if factor == 1 and names else f"{factor}{names}")
+        return " + ".join(terms)
+
+    def value(self, formula: Any) -> int:
+        return int(
+            sympy.sympify(formula).subs({sympy.Symbol(k): v for k, v in self.values.items()})
+        )
+
+    def derive(self, formula: Any) -> str:
+        letters = self.letters(formula)
+        spaced = re.sub(r"(?<=[\w²])(?=[A-Z])", " × ", letters)
+        numbers = re.sub("[A-Z]", lambda found: f"{self.values[found[0]]:,}", spaced)
+        return " = ".join(dict.fromkeys([letters, numbers, f"{self.value(formula):,}"]))
+
+
+def explain(plan: Plan, tasks: int) -> str:
+    board = _Blackboard()
+    sections = [
+        list(_parameters(plan.design, board)),
+        list(_adapters(plan.design, board, tasks)),
+        list(_operations(plan, board)),
+        list(_memory(plan)),
+    ]
+    legend = [
+        f"  {name} = {board.values[name]:<7,} {meaning}"
+        for name, meaning in MEANINGS.items()
+        if name in board.used
+    ]
+    if plan.design.model.share_layers:
+        legend.append("  The layers of a stack share their weights, so they count as one.")
+    return "\n\n".join(map("\n".join, [[f"The letters, for {plan.name}", *legend], *sections]))
+
+
+def _parameters(design: Design, board: _Blackboard) -> Iterator[str]:
+    yield "Parameters"
+    parts = design.parts(board.letter)
+    for name, part in parts.items():
+        yield f"  {name.replace('_', ' ').capitalize()}: {part.why}."
+        if board.value(part.size):
+            yield f"    one:  {board.derive(part.each)}"
+        if board.value(part.size) and part.copies != 1:
+            copies, each = (f"({board.letters(factor)})" for factor in part[:2])
+            numbers = f"{board.value(part.copies)} × {board.value(part.each):,}"
+            yield f"    all:  {copies}{each} = {numbers} = {board.value(part.size):,}"
+    yield f"  Together: {board.derive(sum(part.size for part in parts.values()))}"
+    if design.adapt.freezes:
+        names = ", ".join(design.adapting_parts).replace("_", " ")
+        trained = sum(parts[name].size for name in design.adapting_parts)
+        yield f"  Trained ({names}): {board.derive(trained)}"
+    elif design.freeze_embeddings:
+        yield f"  Trained, which is all but one table: {design.trainable:,}"
+
+
+def _adapters(design: Design, board: _Blackboard, tasks: int) -> Iterator[str]:
+    adapted = replace(design, adapt=AdaptConfig(method="adapters", width=design.adapt.width))
+    parts, whole = adapted.parts(board.letter), replace(design, adapt=AdaptConfig()).parameters
+    trained = sympy.expand(sum(parts[name].size for name in adapted.adapting_parts))
+    slope, rest = (board.value(trained.coeff(sympy.Symbol("M"), power)) for power in (1, 0))
+    cost = f"{slope:,} M + {rest:,}"
+    yield "Adapters against full fine-tuning"
+    yield "  One adapter has 2DM + D + M parameters, and a pair of layers has five adapters."
+    yield f"  With the norms and any head, a task trains {board.letters(trained)} = {cost}."
+    yield f"  One task: {cost} < {whole:,} up to M = {design.widest_adapters(1):,}."
+    yield (
+        f"  {tasks} tasks, stored: {whole:,} + {tasks} × ({cost}) < {tasks} × {whole:,} "
+        f"up to M = {design.widest_adapters(tasks):,}."
+    )
+
+
+def _operations(plan: Plan, board: _Blackboard) -> Iterator[str]:
+    design, (source, target), train = plan.design, plan.lengths, plan.config.train
+    model, matrices = design.model, design.matrices(board.letter)
+    made, passes = operations.products(design, source, target), operations.passes(design)
+    yield f"Operations, for a pair of {source} and {target} tokens"
+    yield "  A token meets each weight of a matrix once, in a multiply-add, which is two FLOPs."
+    yield f"    in an encoder layer: {board.derive(sum(matrices))}"
+    yield f"    in a decoder layer:  {board.derive(sum(matrices) + matrices.query_and_output)}"
+    yield f"    and a source token, for its keys and values: {board.derive(matrices.key_and_value)}"
+    looks = model.heads * sum(model.head_widths)
+    yield f"  Each look of one token at another takes {looks:,} more, for its score and its value."
+    yield "  Training makes a product up to three times: forward, and for two gradients."
+    for name, count, times in zip(made._fields, made, passes, strict=True):
+        if count:
+            yield f"    {name + ':':11}{count:,} × {times} × 2 = {2 * count * times:,}"
+    twice = ", and twice that for R-Drop" * bool(train.r_drop)
+    yield f"  A token: their sum / {source}{twice} = {plan.flops_per_token:.3g} FLOPs"
+    run = plan.flops_per_token * plan.tokens
+    yield f"  The run: that × {train.batch_tokens:,} tokens × {train.steps:,} steps = {run:.3g}"
+    speed = f"{plan.device.flops(plan.precision):.3g} × {plan.device.utilisation:.0%}"
+    yield f"  Its time: that / ({plan.devices} devices × {speed}) = {plan.seconds:,.0f} seconds"
+
+
+def _memory(plan: Plan) -> Iterator[str]:
+    design, model, (source, target) = plan.design, plan.design.model, plan.lengths
+    trained, size = design.trainable, BYTES[plan.precision]
+    own = plan.training_memory(plan.precision, plan.at_once)
+    yield f"Memory in {plan.precision}, in bytes"
+    yield f"  Weights: 4 × {design.parameters:,} = {4 * design.parameters:,}, or half or a quarter."
+    yield f"  Gradients and Adam's two moments: 3 × 4 × {trained:,} = {12 * trained:,}"
+    yield f"  Activations that the gradient needs, for {plan.at_once:,} tokens: {own.activations:,}"
+    yield (
+        f"  Decoding's cache: {model.decoder_layers} layers × ({source} + {plan.beam} beams × "
+        f"{target}) × {model.key_heads * sum(model.head_widths):,} keys and values × {size} = "
+        f"{plan.decoding_memory(plan.precision).cache:,}"
+    )

@@ -1,0 +1,82 @@
+"""Named devices, and how long a model takes on them."""
+
+import difflib
+from typing import NamedTuple
+
+from t2t.errors import UserError
+from t2t.sizing.operations import products
+from t2t.sizing.parameters import Design
+
+
+class Device(NamedTuple):
+    name: str
+    gigabytes: float
+    gigabytes_per_second: float
+    fp32_teraflops: float
+    bf16_teraflops: float = 0
+    utilisation: float = 0.35
+    """Of the peak, in training. The paper's runs made 32% and 42%, and NVIDIA's on an A100 33%."""
+    layer_seconds: float = 100e-6
+    """What starting a layer's thirty or so operations takes, however small they are."""
+
+    def flops(self, precision: str) -> float:
+        """int8 is counted at the speed of the fastest floats."""
+        return 1e12 * (precision != "fp32" and self.bf16_teraflops or self.fp32_teraflops)
+
+    def precision(self, asked: str) -> str:
+        return "bf16" if self.bf16_teraflops and asked != "fp32" else "fp32"
+
+
+# The makers' dense figures, for one of JAX's devices: of a TPU v2 or v3, half a chip. A TPU makes
+# an fp32 product of six in bf16. The P100's is the sustained rate that the paper takes.
+DEVICES = {
+    device.name: device
+    for device in [
+        Device("cpu", 4, 10, 0.075, utilisation=0.65, layer_seconds=50e-6),  # One core with AVX2.
+        Device("p100", 16, 732, 9.5),
+        Device("v100", 16, 900, 15.7),
+        Device("l4", 24, 300, 30.3, 121),
+        Device("a100-40gb", 40, 1555, 19.5, 312),
+        Device("a100", 80, 2039, 19.5, 312),
+        Device("h100-pcie", 80, 2000, 51, 756),
+        Device("h100", 80, 3350, 67, 989),
+        Device("h200", 141, 4800, 67, 989),
+        Device("tpu-v2", 8, 350, 22.5 / 6, 22.5),
+        Device("tpu-v3", 16, 450, 61.5 / 6, 61.5),
+        Device("tpu-v4", 32, 1200, 275 / 6, 275),
+        Device("tpu-v5e", 16, 819, 197 / 6, 197),
+        Device("tpu-v5p", 95, 2765, 459 / 6, 459),
+        Device("tpu-v6e", 32, 1640, 918 / 6, 918),
+    ]
+}
+
+
+def named(name: str) -> Device:
+    if name.lower() not in DEVICES:
+        nearest = difflib.get_close_matches(name.lower(), DEVICES, n=1)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        raise UserError(f"{name} is not a known device.{hint}\nThese are: {', '.join(DEVICES)}.")
+    return DEVICES[name.lower()]
+
+
+def training_seconds(flops: float, device: Device, count: int, precision: str) -> float:
+    return flops / (count * device.flops(precision) * device.utilisation)
+
+
+def latency(
+    design: Design, device: Device, precision: str, size: int, source: int, target: int, beam: int
+) -> float:
+    """Seconds for one sentence. A pass waits for the slower of arithmetic and reading."""
+
+    def one_pass(multiply_adds: float, weights: float, layers: int) -> float:
+        arithmetic = 2 * multiply_adds / device.flops(precision)
+        reading = size * weights / (1e9 * device.gigabytes_per_second)
+        return max(arithmetic, reading) + layers * device.layer_seconds
+
+    def weights_met(source: int, target: int) -> int:
+        return sum(products(design, source, target)._replace(attention=0))
+
+    model, encoder = design.model, sum(products(design, source, 0))
+    step = beam * (sum(products(design, source, target)) - encoder) / target
+    steps = target * one_pass(step, weights_met(0, 1), model.decoder_layers)
+    return one_pass(encoder, weights_met(1, 0), model.encoder_layers) + steps

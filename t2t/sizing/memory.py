@@ -1,0 +1,65 @@
+"""Bytes on one device, in training and in decoding."""
+
+from typing import NamedTuple
+
+from t2t.config import Config
+from t2t.sizing.parameters import Design
+
+LOSS_CHUNK = 2048  # The most tokens whose logits exist at one time.
+BYTES = {"fp32": 4, "bf16": 2, "int8": 1}
+
+
+class Training(NamedTuple):
+    weights: int
+    gradients: int
+    optimizer: int
+    activations: int
+
+
+class Decoding(NamedTuple):
+    weights: int
+    cache: int
+
+
+def training(
+    design: Design, config: Config, devices: int, size: int, tokens: int, width: int
+) -> Training:
+    """With `tokens` a side at once, in rows of `width`, and products in numbers of `size` bytes."""
+    model, train = design.model, config.train
+    shares, trained = devices if train.shard else 1, design.trainable
+    tokens *= 2 if train.r_drop else 1
+    targets = tokens // 8 if design.classes else tokens
+
+    d_k, d_v = model.head_widths
+    heads = model.heads * (d_k + d_v)
+    residual = (5 + size) * model.d_model
+    attention = residual + 2 * size * heads + size * model.heads * width
+    feed_forward = residual + size * (1 + 2 * model.gated) * model.d_ff
+    encoder = tokens * (attention + feed_forward)
+    decoder = targets * (2 * attention + feed_forward) + (tokens - targets) * size * heads
+    if design.adapt.method == "head":
+        layers = encoder
+    elif train.rematerialise:
+        inputs = (
+            4 * model.d_model * (model.encoder_layers * tokens + model.decoder_layers * targets)
+        )
+        layers = inputs + model.decoder_layers * size * heads * tokens + 2 * decoder
+    else:
+        layers = model.encoder_layers * encoder + model.decoder_layers * decoder
+    logits = (4 + size) * (design.classes or design.vocabulary) * min(targets, LOSS_CHUNK)
+    working_copy = size * design.parameters if size < 4 or shares > 1 else 0
+    weights = 4 * design.parameters // shares + working_copy
+    return Training(weights, 4 * trained // shares, 8 * trained // shares, layers + logits)
+
+
+def decoding(design: Design, size: int, source: int, target: int, beam: int) -> Decoding:
+    """For one sentence. With int8 weights the cache is in fp32."""
+    model = design.model
+    slots = model.decoder_layers * (source + beam * target)
+    cache = slots * model.key_heads * sum(model.head_widths) * (4 if size == 1 else size)
+    return Decoding(size * design.parameters, cache)
+
+
+def tokens_in_caches(config: Config) -> int:
+    """The micro-batch that a CPU's core is fastest with."""
+    return max(256, config.model.d_model) // (2 if config.train.r_drop else 1)

@@ -1,0 +1,73 @@
+"""Floating-point operations. Only matrix products on real tokens count, and nothing done twice."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t2t.config import ModelConfig
+from t2t.sizing.parameters import Design, Matrices
+
+
+class Products(NamedTuple):
+    """Multiply-adds in a forward pass."""
+
+    weights: Any
+    added: Any
+    attention: Any
+    output: Any
+
+
+def products(design: Design, source: Any, target: Any) -> Products:
+    """For pairs of these lengths."""
+    model = design.model
+
+    def through(own: Matrices) -> Any:
+        layer = sum(own)
+        encoder = model.encoder_layers * layer + model.distinct_layers[1] * own.key_and_value
+        return source * encoder + target * model.decoder_layers * (layer + own.query_and_output)
+
+    looks = model.encoder_layers * source**2 + model.decoder_layers * target * (target + source)
+    output = target * model.d_model * (design.classes or design.vocabulary)
+    return Products(
+        through(design.matrices()), through(design.added()), looks * _heads(model), output
+    )
+
+
+def passes(design: Design) -> Products:
+    """How often training makes each: forward, for its input's gradient, and for its weight's."""
+    if design.adapt.method == "head":
+        return Products(1, 0, 1, 3)
+    if design.adapt.freezes:
+        return Products(2, 3, 3, 3 if design.classes else 2)
+    is_frozen = design.freeze_embeddings and design.tables == 1 and not design.classes
+    return Products(3, 0, 3, 3 - is_frozen)
+
+
+def flops_per_token(design: Design, source: np.ndarray, target: np.ndarray) -> float:
+    """Of training, for each target token of pairs with these lengths."""
+    made = products(design, source.astype(float), target.astype(float))
+    total = sum(count * own.sum() for count, own in zip(passes(design), made, strict=True))
+    return float(2 * total / target.sum())
+
+
+def attention_dominates(design: Design) -> int:
+    """The length from which an encoder layer's attention costs more than all its matrices."""
+    return sum(design.matrices()) // _heads(design.model)
+
+
+def layer_kinds(n: int, d: int, k: int, r: int) -> list[dict[str, Any]]:
+    """The paper's table 1, for a length n, a width d, a kernel k and a neighbourhood r."""
+    convolutions = max(1, int(np.ceil(np.log(n) / np.log(k) - 1e-9)))
+    rows = {
+        "self-attention": (("n²d", n * n * d), ("1", 1), ("1", 1)),
+        "restricted attention": (("rnd", r * n * d), ("1", 1), ("n/r", -(-n // r))),
+        "recurrence": (("nd²", n * d * d), ("n", n), ("n", n)),
+        "convolution": (("knd²", k * n * d * d), ("1", 1), ("log_k n", convolutions)),
+    }
+    columns = "complexity", "sequential_steps", "path_length"
+    return [{"layer": name, **dict(zip(columns, row, strict=True))} for name, row in rows.items()]
+
+
+def _heads(model: ModelConfig) -> int:
+    """The multiply-adds with which one token looks at another, in all heads."""
+    return model.heads * sum(model.head_widths)

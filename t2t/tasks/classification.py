@@ -1,0 +1,42 @@
+"""Classification: a text to one of the labels that training saw."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from t2t.console import notice
+from t2t.data.classes import listing
+from t2t.errors import UserError
+from t2t.tasks.task import Task
+
+if TYPE_CHECKING:
+    from t2t.scoring.classes import ClassScores
+
+
+class Classification(Task):
+    name, output_name, metric = "classification", "prediction", "accuracy"
+
+    def encode(self, lines: Sequence[str], first: int = 1) -> list[list[int]]:
+        """With no task prefix, and cut to length. `first` is the number of the first line."""
+        encoded, most = self.tokenizer.source.encode(lines), self.max_length
+        if too_long := [number for number, ids in enumerate(encoded, first) if len(ids) > most]:
+            notice(
+                f"Only the first {most} tokens of a line are read. {len(too_long):,} lines have "
+                f"more, the first being line {too_long[0]:,}."
+            )
+        return [[*ids[:-1][: most - 1], ids[-1]] for ids in encoded]
+
+    def check(self, references: Sequence[str], where: object) -> None:
+        known = set(self.tokenizer.labels)
+        for number, label in enumerate(references, 1):
+            if label not in known:
+                raise UserError(
+                    f"Example {number:,} of {where} has the label {label!r}, which training never "
+                    f"saw.\nThe classes are {listing(self.tokenizer.labels)}."
+                )
+
+    def score(
+        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
+    ) -> "ClassScores":
+        from t2t.scoring.classes import score_classes  # Its package is slow to import.
+
+        return score_classes(outputs, references)

@@ -1,0 +1,36 @@
+"""What every task says of itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from t2t.data.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    name: ClassVar[str]
+    output_name: ClassVar[str]
+    metric: ClassVar[str]
+    """The score by which checkpoints compete, as it is printed. In lower case it is a key."""
+
+    tokenizer: Tokenizer
+    source_lang: str
+    target_lang: str
+    """Either is empty if an imported model does not say, or leaves a choice."""
+    max_length: int
+    """The longest side that training saw."""
+    choices: tuple[str, ...] = ()
+    """The target languages of a model that has several."""
+
+    def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
+        """With the languages that are asked for."""
+        return self
+
+    def check(self, references: Sequence[str], where: object) -> None:  # noqa: B027
+        """Refuse right answers that the model could never give."""
+
+    @abstractmethod
+    def score(self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None) -> Any:
+        """A dataclass, with `lines` and the `metric` among its fields."""

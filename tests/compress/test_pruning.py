@@ -1,0 +1,103 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import t2t
+from t2t.blueprint import Blueprint
+from t2t.compress import pruning
+from t2t.training.importance import importance, mean_loss
+from tests import toys
+
+
+def logits(blueprint, weights):
+    assert {name: x.shape for name, x in weights.items()} == {
+        name: x.shape for name, x in blueprint.shapes.items()
+    }
+    return toys.logits(blueprint, weights)
+
+
+def changed(blueprint, **keys):
+    return replace(blueprint, config=blueprint.config.model_copy(update=keys))
+
+
+@pytest.mark.parametrize("change", [{}, {"positions": "relative", "gated": True}, {"kv_heads": 2}])
+def test_heads_and_units_that_do_nothing_are_the_ones_removed(change):
+    shape = {"d_k": 3, "d_v": 5, "encoder_layers": 1, "decoder_layers": 1}
+    blueprint = Blueprint(toys.model_config(**shape, **change), toys.VOCABULARY)
+    weights = toys.jittered(blueprint)
+    for name, tensor in weights.items():
+        if name.endswith("outer.weight"):
+            tensor[::3] = 0
+        elif name.endswith("output.weight"):
+            tensor.reshape(4, -1)[[0, 3] if "cross" in name else [1, 2]] = 0
+    found = importance(blueprint, weights, [toys.batch()])
+    pruned = pruning.with_heads(pruning.with_units(weights, found, 16), blueprint.config, found, 2)
+    smaller = changed(blueprint, heads=2, d_ff=16)
+    np.testing.assert_allclose(logits(smaller, pruned), logits(blueprint, weights), atol=1e-4)
+
+
+def test_a_layer_that_adds_nothing_can_go():
+    blueprint = Blueprint(toys.model_config(decoder_layers=3, norm="pre"), toys.VOCABULARY)
+    weights = toys.jittered(blueprint)
+    weights |= {name: 0 * x for name, x in weights.items() if name.startswith("decoder.1.")}
+    pruned, shallower = (
+        pruning.with_layers(weights, "decoder", [0, 2]),
+        changed(blueprint, decoder_layers=2),
+    )
+    expected = mean_loss(blueprint, weights, [toys.batch()])
+    assert mean_loss(shallower, pruned, [toys.batch()]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_shared_keys_and_values_equal_heads_that_have_copies():
+    shared = Blueprint(toys.model_config(kv_heads=2), toys.VOCABULARY)
+    weights = toys.jittered(shared)
+    copies = weights | {
+        name: np.repeat(x.reshape(*x.shape[:-1], 2, 4), 2, axis=-2).reshape(*x.shape[:-1], 16)
+        for name, x in weights.items()
+        if ".key." in name or ".value." in name
+    }
+    plain = logits(changed(shared, kv_heads=None), copies)
+    np.testing.assert_allclose(logits(shared, weights), plain, atol=1e-5)
+    np.testing.assert_equal(pruning.with_key_heads(copies, 4, 2), weights)
+
+
+def test_shared_layers_equal_layers_that_have_copies():
+    shared = Blueprint(toys.model_config(share_layers=True), toys.VOCABULARY)
+    weights = toys.jittered(shared)
+    copies = weights | {name.replace(".0.", ".1."): x for name, x in weights.items()}
+    plain = logits(changed(shared, share_layers=False), copies)
+    np.testing.assert_allclose(logits(shared, weights), plain, atol=1e-5)
+
+
+def test_recovery_mends_a_pruned_model_and_leaves_the_whole_one_alone(cli, run):
+    def bleu(model):
+        test = t2t.load_config(run / "config.yaml").data.test
+        return json.loads(cli("eval", model, "--test", test, "--json").out)["bleu"]
+
+    before, smaller = toys.contents(run), ("--heads", 1, "--d-ff", 8)
+    assert cli("prune", run, *smaller, "--steps", 0, "--output", "cut").status == 0
+    assert cli("prune", run, *smaller, "--steps", 150, "--output", "mended").status == 0
+    assert cli("quantize", "mended", "--output", "int8").status == 0
+    assert bleu("cut") < bleu("int8") and bleu("int8") > 90
+    weights = t2t.load("mended").weights()
+    assert weights["decoder.0.cross_attention.key.weight"].shape == (32, 16)
+    assert weights["encoder.0.feed_forward.outer.weight"].shape == (8, 32)
+    assert toys.contents(run) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("runs/toy --output new", "Say what to keep"),
+        ("runs/toy --heads 3 --output new", "model.heads=2, so cannot keep 3"),
+        ("runs/toy --heads 2 --output new", "that shape already"),
+        ("runs/toy --heads 1 --kv-heads 2 --output new", "equal groups"),
+        ("runs/toy --heads 1 --output runs/toy", "exists already"),
+        ("runs/toy/model --heads 1 --output new", "Give --config"),
+    ],
+)
+def test_a_mistake_names_its_cause(cli, run, arguments, cause):
+    result = cli("prune", *arguments.split())
+    assert result.status == 2 and cause in result.err
