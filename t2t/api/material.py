@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from t2t import hosts
 from t2t.api import agreement
 from t2t.api.loading import load
 from t2t.api.starting import Fork
@@ -31,31 +32,33 @@ def gather(config: Config, run: Run, fork: Fork | None) -> Material:
     text = gather_for_training(config.data)
     digests = text.digests | ({"teacher": teacher.sha256} if teacher else {})
     agreement.on_text(digests)
-
-    def choose() -> Tokenizer:
-        run.check_corpora(digests)
-        return run.tokenizer() if run.has_begun else _vocabulary(config, fork, text, teacher)
-
-    tokenizer = agreement.on_tokenizer(choose)
+    hosts.from_leader(lambda: _check(run, fork, digests))
+    if teacher and config.distill.translations:
+        text = teacher.translated(text)
+    tokenizer = agreement.on_tokenizer(lambda: _vocabulary(config, run, fork, text, teacher))
     task = Description.of(config, tokenizer).task
     for split, pairs in text.scored.items():
         task.check([reference for _, reference in pairs], f"data.{split}")
     if teacher and config.distill.distributions:
         teacher.check_vocabulary(tokenizer)
-    if teacher and config.distill.translations:
-        text = teacher.translated(text)
     data = prepare(config.data, text, tokenizer)
     agreement.on_store(data)
     teacher = teacher if config.distill.distributions else None
     return Material(data, text.scored.get("valid"), digests, teacher)
 
 
+def _check(run: Run, fork: Fork | None, digests: dict[str, str]) -> None:
+    run.check_corpora(digests)
+    if fork and not run.has_begun and fork.parent.digests()["train"] != digests["train"]:
+        raise UserError("A fork keeps its parent's data, but data.train holds other text.")
+
+
 def _vocabulary(
-    config: Config, fork: Fork | None, text: Splits, teacher: Teacher | None
+    config: Config, run: Run, fork: Fork | None, text: Splits, teacher: Teacher | None
 ) -> Tokenizer:
+    if run.has_begun:
+        return run.tokenizer()
     if fork:
-        if fork.parent.digests()["train"] != text.digests["train"]:
-            raise UserError("A fork keeps its parent's data, but data.train holds other text.")
         return fork.parent.tokenizer()
     if config.train.init and not config.train.new_vocabulary:
         return for_targets(load(config.train.init).description.task.tokenizer, config.data, text)

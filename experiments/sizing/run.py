@@ -1,0 +1,45 @@
+"""`t2t size`'s operations and memory beside XLA's own counts, for one step on one CPU device.
+
+Steps are compiled and not run. XLA counts a loop's body once, so each is a single micro-batch.
+"""
+
+import numpy as np
+
+from t2t import devices
+from t2t.api.designs import design_of
+from t2t.sizing import memory, operations
+from t2t.training.program import Program, bytes_needed
+
+ROWS, WIDTH = 64, 32
+CASES = [
+    "multi30k train.optimizer=adam",
+    "glove-base train.optimizer=adam",
+    "base",
+    "base train.rematerialise=true",
+    "base train.precision=bf16",
+    "base model.kv_heads=1 model.share_layers=true",
+    "base adapt.method=lora",
+    "big",
+    "sst2-adapters",
+]
+
+
+def row(case: str) -> str:
+    name, *overrides = case.split()
+    config, design = design_of(name, overrides)
+    program = Program(config, design.vocabulary, devices.make_mesh(1), classes=design.classes)
+    compiled = program.trace((1, ROWS, WIDTH)).lower().compile()
+    targets = WIDTH // 8 if design.classes else WIDTH
+    lengths = np.array([WIDTH]), np.array([targets])
+    flops = ROWS * targets * operations.flops_per_token(design, *lengths)
+    size = np.dtype(program.blueprint.dtype).itemsize
+    estimate = sum(memory.training(design, config, 1, size, ROWS * WIDTH, WIDTH))
+    pairs = (flops, compiled.cost_analysis()["flops"]), (estimate, bytes_needed(compiled))
+    cells = (f"{own / 1e9:,.2f} | {xla / 1e9:,.2f} | {own / xla - 1:+.1%}" for own, xla in pairs)
+    return f"| `{case}` | {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    print("| config | GFLOP | XLA's | off by | GB | XLA's | off by |\n" + "|---" * 7 + "|")
+    for case in CASES:
+        print(row(case), flush=True)
