@@ -118,8 +118,8 @@ def _layer_kinds(facts: Facts) -> Iterator[str]:
         rows.append([name, *(own if own == "1" else f"{own} = {x:,}" for own, x in cells)])
     yield from _columns(rows)
     yield (
-        f"  Self-attention costs more than recurrence from n = d = {d:,}. It dominates a layer of "
-        f"this encoder from n = {facts['attention_dominates_from']:,}."
+        f"  Self-attention costs more than recurrence from n = d = {d:,}.\n  It dominates a layer "
+        f"of this encoder from n = {facts['attention_dominates_from']:,}."
     )
 
 
@@ -132,13 +132,14 @@ def _assumptions(facts: Facts) -> Iterator[str]:
         f"  {given['steps']:,} steps of {given['batch_tokens']:,} tokens, "
         f"{given['tokens_at_once']:,} at once on a device. "
         f"{given['vocabulary']:,} tokens in the vocabulary{classes}.\n"
-        f"  Sentences of {given['length']} tokens, and a beam of {given['beam']}. "
-        "Only matrix products count as FLOPs; a teacher does not count.\n"
+        f"  Sentences of {given['length']} tokens, and a beam of {given['beam']}."
+        "\n  Only matrix products count as FLOPs, and not a teacher's or those done twice.\n"
         f"  A device has {device['gigabytes']:.3g} GB, reads {device['gigabytes_per_second']:,.0f} "
         f"GB/s and makes {device[f'{precision}_teraflops']:.3g} TFLOP/s in {precision}, of which "
         f"training uses {device['utilisation']:.0%}.\n"
-        "  A step of decoding takes the longer of its arithmetic and reading its weights, and "
-        f"{_duration(device['layer_seconds'])} a layer.\n"
+        "  A step of decoding takes the longer of its arithmetic and reading its weights.\n"
+        f"  Each pass through a layer adds {_duration(device['layer_seconds'])}, and training makes "
+        "three.\n"
         "  Decoding's bf16 weights are the copy that its products read. t2t keeps the fp32 too."
     )
 

@@ -52,9 +52,16 @@ class Plan:
         return self.config.train.steps * self.config.train.batch_tokens
 
     @property
+    def starting_seconds(self) -> float:
+        """What the run's layers take however small they are: forward, and twice that back."""
+        layers = self.design.model.encoder_layers + self.design.model.decoder_layers
+        return self.config.train.steps * 3 * layers * self.device.layer_seconds
+
+    @property
     def seconds(self) -> float:
-        flops = self.flops_per_token * self.tokens
-        return hardware.training_seconds(flops, self.device, self.devices, self.precision)
+        speed = self.devices * self.device.flops(self.precision) * self.device.utilisation
+        again = 4 / 3 if self.config.train.rematerialise else 1
+        return again * self.flops_per_token * self.tokens / speed + self.starting_seconds
 
     @property
     def at_once(self) -> int:

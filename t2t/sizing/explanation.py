@@ -124,7 +124,11 @@ def _operations(plan: Plan, board: _Blackboard) -> Iterator[str]:
     run = plan.flops_per_token * plan.tokens
     yield f"  The run: that × {train.batch_tokens:,} tokens × {train.steps:,} steps = {run:.3g}"
     speed = f"{plan.device.flops(plan.precision):.3g} × {plan.device.utilisation:.0%}"
-    yield f"  Its time: that / ({plan.devices} devices × {speed}) = {plan.seconds:,.0f} seconds"
+    again = " × 4/3 to rematerialise" * train.rematerialise
+    yield (
+        f"  Its time: that{again} / ({plan.devices} devices × {speed}) + "
+        f"{plan.starting_seconds:,.0f} to start the layers = {plan.seconds:,.0f} seconds"
+    )
 
 
 def _memory(plan: Plan) -> Iterator[str]:

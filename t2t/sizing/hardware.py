@@ -59,10 +59,6 @@ def named(name: str) -> Device:
     return DEVICES[name.lower()]
 
 
-def training_seconds(flops: float, device: Device, count: int, precision: str) -> float:
-    return flops / (count * device.flops(precision) * device.utilisation)
-
-
 def latency(
     design: Design, device: Device, precision: str, size: int, source: int, target: int, beam: int
 ) -> float:

@@ -33,7 +33,8 @@ def training(
     d_k, d_v = model.head_widths
     heads = model.heads * (d_k + d_v)
     residual = (5 + size) * model.d_model
-    attention = residual + 2 * size * heads + size * model.heads * width
+    scores = (4 if size == 4 else 4 + size) * model.heads * width  # Softmax is always in fp32.
+    attention = residual + 2 * size * heads + scores
     feed_forward = residual + size * (1 + 2 * model.gated) * model.d_ff
     encoder = tokens * (attention + feed_forward)
     decoder = targets * (2 * attention + feed_forward) + (tokens - targets) * size * heads
