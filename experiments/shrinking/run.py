@@ -35,7 +35,8 @@ COMMANDS = {  # Each ends in the flag that takes its folder.
     "student of translations": f"{_STUDENT} --method translations --run",
     "student of distributions": f"{_STUDENT} --method distributions --run",
     "pruned and taught": (
-        f"prune {FOLDER}/whole {_UNSCORED} distill.method=both --decoder-layers 1 --steps 1000 --output"
+        f"prune {FOLDER}/whole {_UNSCORED} distill.method=both --decoder-layers 1 "
+        "--steps 1000 --output"
     ),
     "combination": f"quantize {FOLDER}/pruned-and-taught --output",
 }

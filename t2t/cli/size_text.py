@@ -138,7 +138,7 @@ def _assumptions(facts: Facts) -> Iterator[str]:
         f"GB/s and makes {device[f'{precision}_teraflops']:.3g} TFLOP/s in {precision}, of which "
         f"training uses {device['utilisation']:.0%}.\n"
         "  A step of decoding takes the longer of its arithmetic and reading its weights.\n"
-        f"  A pass through a layer adds {_duration(device['layer_seconds'])}; training makes three.\n"
+        f"  A pass through a layer adds {_duration(device['layer_seconds'])}; training has 3.\n"
         "  Decoding's bf16 weights are the copy that its products read. t2t keeps the fp32 too."
     )
 
