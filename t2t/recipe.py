@@ -51,6 +51,8 @@ class Corpus:
     test_pairs: int
     starting_weights: int | None
     """The size of the model that is fine-tuned, if any."""
+    is_frozen: bool = False
+    """Whether only added layers train, which start from nothing."""
 
     @property
     def pair_tokens(self) -> float:
@@ -154,6 +156,6 @@ def lr_scale(corpus: Corpus, optimizer: str, d_model: int, warmup_steps: int) ->
     """
     at_128, power = _PEAKS[optimizer]
     peak = at_128 * (128 / d_model) ** power
-    if corpus.starting_weights:
+    if corpus.starting_weights and not corpus.is_frozen:
         peak *= np.clip(math.sqrt(corpus.epoch_tokens / corpus.starting_weights), 0.1, 1)
     return float(f"{peak * math.sqrt(d_model * warmup_steps):.2g}")

@@ -39,6 +39,8 @@ _WHERE = "the chosen settings"
 def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | None) -> Config:
     """`given` with a value for each key that it leaves open. A run that has begun keeps its own."""
     started = time.monotonic()
+    if given.data.has_labels:
+        raise UserError("A classifier needs a config: t2t train sst2-adapters data.train=FILE.")
     with hosts.together():
         agreement.on_settings(given)
         mesh = agreement.on_devices(given.train.devices)
@@ -128,7 +130,7 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
         fixed["decode"] = recipe.DECODING | fixed["decode"]
         _warn_if_few(text.kept)
     if start and not given.train.new_vocabulary:
-        tokenizer = start.task.tokenizer
+        tokenizer = start.task.tokenizer.text
     else:
         alphabet = text.cleaned.alphabet if text.cleaned else 0
         size = fixed["data"].setdefault("vocab_size", recipe.vocab_size(text.kept, alphabet))
@@ -151,6 +153,7 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
         valid_pairs=len(text.scored.get("valid", ())),
         test_pairs=len(text.scored.get("test", ())),
         starting_weights=Blueprint(model, tokenizer.size).parameter_count if start else None,
+        is_frozen=given.adapt.freezes,
     )
     return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))
 

@@ -22,7 +22,7 @@ class TwoTables:
         self.inputs, self.outputs = inputs, outputs
 
     @property
-    def embeddings(self):
+    def output(self):
         return self
 
     def encode(self, source, **_):
