@@ -1,4 +1,4 @@
-# Multi30k in an estimated hour on two cores. The text is tokenised and lower-case, as in the published results.
+# Multi30k in about an hour on two cores. The text is tokenised and lower-case, as in the published results.
 extends: multi30k
 data:
   train: multi30k/tok/train
@@ -6,11 +6,13 @@ data:
   test: multi30k/tok/test2016
 model:
   encoder_layers: 4
-  dropout: 0.2
+  dropout: 0.17
 train:
-  steps: 6700
-  checkpoint_every: 670
-  valid_every: 3350
+  steps: 6000
+  r_drop: 3
+  weight_decay: 0.15
+  checkpoint_every: 600
+  valid_every: 6000
 decode:
   beam: 8
   tokenize: none
