@@ -26,6 +26,13 @@ class ModelConfig(Section):
     """The width of a head's queries and keys. `null` is `d_model / heads`."""
     d_v: PositiveInt | None = None
     """The width of a head's values. `null` is `d_model / heads`."""
+    attention: Literal["full", "local", "sparse", "linear"] = "full"
+    """Of a side to itself: `full`; within a `local` window; `sparse`, which adds global tokens to
+    that; or `linear`."""
+    window: PositiveInt = 64
+    """How far `local` and `sparse` attention see in each direction: in tokens, or in patches."""
+    global_tokens: PositiveInt = 16
+    """In `sparse` attention, the first so many tokens see and are seen by all."""
     dropout: Rate = 0.1
     """Dropout on the embeddings and on every sub-layer's output."""
     attention_dropout: Rate = 0.0
@@ -73,6 +80,11 @@ class ModelConfig(Section):
         return self.kv_heads or self.heads
 
     @property
+    def first_tokens(self) -> int:
+        """Those that are global."""
+        return self.global_tokens if self.attention == "sparse" else 0
+
+    @property
     def distinct_layers(self) -> tuple[int, int]:
         """Those with weights of their own, in the encoder and in the decoder."""
         return (1, 1) if self.share_layers else (self.encoder_layers, self.decoder_layers)
@@ -90,6 +102,10 @@ class ModelConfig(Section):
             )
         if self.d_model % 2 and self.positions == "sinusoidal":
             raise ValueError(f"model.d_model ({self.d_model}) must be even, for the sinusoids")
+        if self.attention != "full" and self.positions == "relative":
+            raise ValueError("model.positions=relative needs model.attention=full")
+        if self.attention == "linear" and self.attention_dropout:
+            raise ValueError("Linear attention has no weights to drop: model.attention_dropout=0")
         if self.relative_distance <= self.relative_buckets // 2:
             raise ValueError("model.relative_distance must exceed half of model.relative_buckets")
         return self

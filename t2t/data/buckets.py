@@ -3,7 +3,13 @@
 import numpy as np
 
 MOST_BUCKETS = 12
+_MOST_STEPS = 1024
 _UPDATES_A_BUCKET = 4  # At least, on average. A bucket costs a compilation.
+
+
+def granule(width: int) -> int:
+    """Long rows are planned in steps of so many tokens, as planning is quadratic in the steps."""
+    return -(-width // _MOST_STEPS)
 
 
 def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: int) -> list[int]:
@@ -12,6 +18,8 @@ def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: int) -> 
     Dynamic programming over the histogram of lengths. Each bucket holds a whole update or more.
     """
     longer = np.maximum(source, target)
+    if (step := granule(longest := int(longer.max()))) > 1:
+        longer = np.minimum(-(-longer // step) * step, longest)
     counts = np.bincount(longer)
     widths = np.flatnonzero(counts)
     pairs = np.cumsum([0, *counts[widths]])

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from t2t.data.buckets import granule
 from t2t.data.sides import Ragged
 
 _LAST_PLACE = 1.75  # Room for fewer typical pairs than this is filled as tightly as can be.
@@ -15,6 +16,9 @@ def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
     Pairs of the same two lengths are of one kind. A row is filled from the histogram of kinds and
     then repeated while its kinds last, so the work grows with the kinds and not with the corpus.
     """
+    if (step := granule(width)) > 1:  # A pair that fits only before rounding gets its own row.
+        width //= step
+        source, target = (np.minimum(-(-side // step), width) for side in (source, target))
     kinds = source * (width + 1) + target
     by_kind = np.argsort(kinds, kind="stable").astype(np.int32)
     stock = np.bincount(kinds, minlength=(width + 1) ** 2).reshape(width + 1, width + 1)

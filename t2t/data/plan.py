@@ -37,7 +37,7 @@ class Plan:
         if packed:
             widths = [_packing_width(longer)]
             self._groups = [pack(source, target, widths[0])]
-            self._kinds: np.ndarray | None = source * (widths[0] + 1) + target
+            self._kinds: np.ndarray | None = source * np.int64(widths[0] + 1) + target
         else:
             widths = bucket_widths(source, target, batch_tokens)
             buckets = np.searchsorted(widths, longer)

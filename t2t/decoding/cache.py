@@ -1,23 +1,21 @@
 """The Transformer as a step function, with a cache of keys and values.
 
 A sentence's beams go through the decoder as the positions of one row, so they share the source's
-keys and values. The cache has a slot for every beam of every step, and is never reordered: when
-beams change places, only the mask of each beam's ancestors does.
+keys and values.
 """
 
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from t2t.data.sides import Side
+from t2t.decoding import pasts
 from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.model.attention import (
     Attend,
-    Attention,
     Context,
     attention_mask,
     plain_attention,
@@ -27,28 +25,26 @@ from t2t.model.attention import (
 
 class Cache(NamedTuple):
     position: Int[Array, " sentences"]
+    room: Bool[Array, "sentences length"]  # Only its shape counts: it bounds the position.
     memories: list[Context]  # For each layer, [sentences heads source d].
     memory_mask: Bool[Array, "sentences 1 source"]
-    past: list[Context]  # For each layer, [sentences heads slots d].
-    ancestors: Bool[Array, "sentences beams slots"]
+    past: pasts.Slots | pasts.Sums
 
 
 def start(model: Transformer, source: Side, beams: int, length: int, kernels: Kernels) -> Cache:
     """Encode `source`, one sentence a row, and make room for `length` steps."""
-    attend = partial(kernels.attend, mask=attention_mask(source, source, causal=False))
-    attention: Attention = (lambda *_: attend) if kernels.has_avx2 else plain_attention
-    memories = model.decoder.read(model.encode(source, attention=attention))
-    sentences, slots = len(source.values), length * beams
 
-    def empty(like: Array) -> Array:
-        return jnp.zeros((*like.shape[:2], slots, like.shape[3]), like.dtype)
+    def in_kernel(queries: Side, keys: Side, causal: bool) -> Attend:
+        return partial(kernels.attend, mask=attention_mask(queries, keys, causal))
 
+    memory = model.encode(source, attention=in_kernel if kernels.has_avx2 else plain_attention)
+    memories, sentences = model.decoder.read(memory), len(memory)
     return Cache(
         position=jnp.zeros(sentences, jnp.int32),
+        room=jnp.zeros((sentences, length), bool),
         memories=memories,
         memory_mask=jnp.greater(source.segments, 0)[:, None],
-        past=jax.tree.map(empty, memories),
-        ancestors=jnp.zeros((sentences, beams, slots), bool),
+        past=pasts.empty(model.config, sentences, beams, length, memories[0].keys.dtype),
     )
 
 
@@ -59,28 +55,16 @@ def step(
     parents: Int[Array, "sentences beams"],
     kernels: Kernels,
 ) -> tuple[Float[Array, "sentences beams vocabulary"], Cache]:
-    _, beams, slots = cache.ancestors.shape
-    first_slot = cache.position * beams
-    own_slot = (
-        jnp.arange(slots)[None, None] == (first_slot[:, None] + jnp.arange(beams)[None])[..., None]
-    )
-    ancestors = jnp.take_along_axis(cache.ancestors, parents[:, :, None], axis=1) | own_slot
-    past = list(cache.past)
-
-    def store(old: Array, new: Array) -> Array:
-        return jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=1))(old, new, first_slot)
-
-    def recall(layer: int, new: Context) -> Context:
-        past[layer] = jax.tree.map(store, past[layer], new)
-        return past[layer]
-
+    beams, length = tokens.shape[1], cache.room.shape[1]
+    past = cache.past.next(model.config, cache.position, parents)
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
-    x = model.embeddings.embed_target(tokens, positions, slots // beams, rngs=None)
+    x = model.embeddings.embed_target(tokens, positions, length, rngs=None)
     attend: Attend = kernels.attend if kernels.on_cpu else scaled_dot_product_attention
-    attend_back: Attend = partial(attend, mask=ancestors)
+    attend_back = past.attend(attend)
     if (relative := model.decoder.positions) is not None:
-        attend_back = relative(attend_back, positions[:, :1], jnp.arange(slots)[None] // beams)
+        of_slots = jnp.arange(length * beams)[None] // beams
+        attend_back = relative(attend_back, positions[:, :1], of_slots)
     attend_across = partial(attend, mask=cache.memory_mask)
-    hidden = model.decoder(x, cache.memories, attend_back, attend_across, recall=recall)
+    hidden = model.decoder(x, cache.memories, attend_back, attend_across, recall=past.recall)
     log_probs = kernels.log_softmax(model.embeddings.logits(hidden))
-    return log_probs, cache._replace(position=cache.position + 1, past=past, ancestors=ancestors)
+    return log_probs, cache._replace(position=cache.position + 1, past=past)

@@ -56,6 +56,7 @@ def to_theirs(parameters: Parameters, places: Mapping[str, Place]) -> Tensors:
 def obstacles(model: ModelConfig, **allowed: tuple[Any, ...]) -> list[str]:
     """The fields of `model` with another value than those allowed."""
     values = model.model_dump() | dict(zip(("d_k", "d_v"), model.head_widths, strict=True))
+    allowed = {"attention": ("full",)} | allowed
     return [
         f"model.{field} is {values[field]}, and must be {' or '.join(map(str, choices))}"
         for field, choices in allowed.items()

@@ -12,6 +12,7 @@ from t2t.model.decoder import Decoder
 from t2t.model.embeddings import Embeddings
 from t2t.model.encoder import Encoder
 from t2t.model.variants.class_head import ClassHead
+from t2t.model.variants.long_inputs import self_attention
 
 
 class Transformer(nnx.Module):
@@ -32,6 +33,7 @@ class Transformer(nnx.Module):
         start_id: int | None = None,
         classes: int = 0,
     ) -> None:
+        self.config = config
         self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs)
         self.encoder = Encoder(config, dtype, rngs)
         self.decoder = Decoder(config, dtype, rngs)
@@ -56,7 +58,7 @@ class Transformer(nnx.Module):
     ) -> Float[Array, "batch source d_model"]:
         positions = jnp.asarray(source.positions)
         x = self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs)
-        attend = attention(source, source, False)
+        attend = self_attention(self.config, attention)(source, source, False)
         if self.encoder.positions is not None:
             attend = self.encoder.positions(attend, positions, positions)
         return self.encoder(x, attend, rngs)
@@ -73,7 +75,8 @@ class Transformer(nnx.Module):
         shifted_right = jnp.roll(target.values, 1, axis=1)
         positions = jnp.asarray(target.positions)
         x = self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
-        attend_back = attention(target, target, True)  # Causal: no token sees a later one.
+        # Causal: no token sees a later one.
+        attend_back = self_attention(self.config, attention)(target, target, True)
         if self.decoder.positions is not None:
             attend_back = self.decoder.positions(attend_back, positions, positions)
         attend_across = attention(target, source, False)

@@ -26,6 +26,9 @@ END = 1
         {"norm": "pre", "positions": "learned", "embeddings": "separate", "d_k": 3},
         {"positions": "relative", "relative_buckets": 4, "relative_distance": 4, "gated": True},
         {"positions": "relative", "kv_heads": 2, "share_layers": True, "d_k": 32, "d_v": 32},
+        {"attention": "local", "window": 2},
+        {"attention": "sparse", "window": 1, "global_tokens": 2, "kv_heads": 1},
+        {"attention": "linear", "kv_heads": 2, "d_v": 3},
     ],
 )
 def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):

@@ -1,0 +1,22 @@
+"""Rows cut into blocks, on which attention for long inputs works."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+
+def in_blocks(x: Array, size: int, axis: int) -> Array:
+    """`axis` becomes two: the blocks, and the cells of one. Zeros fill the last block."""
+    padded = jnp.pad(x, [(0, -n % size if i == axis else 0) for i, n in enumerate(x.shape)])
+    return padded.reshape(*x.shape[:axis], -1, size, *x.shape[axis + 1 :])
+
+
+def joined(x: Array, axis: int) -> Array:
+    return x.reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
+
+
+def coordinates(positions: Array, grid: tuple[int, ...]) -> list[Array]:
+    """Patches are numbered line by line. `grid` has the size of each axis but the first."""
+    places = [positions]
+    for size in reversed(grid):
+        places[:1] = jnp.divmod(places[0], size)
+    return places

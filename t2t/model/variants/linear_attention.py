@@ -1,0 +1,69 @@
+"""Attention with f(q)·f(k) for exp(q·k), so keys and values add up (Katharopoulos et al. 2020)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from t2t.data.sides import Side
+from t2t.model.attention import Attend
+from t2t.model.variants.blocks import in_blocks, joined
+from t2t.model.variants.shared_heads import for_each_head
+
+_BLOCK = 64
+
+
+def features(x: Array) -> Array:
+    """f, which is positive. Sums over a whole sequence need fp32."""
+    return jax.nn.elu(x.astype(jnp.float32)) + 1
+
+
+def with_ones(values: Array) -> Array:
+    """The last column of a weighted sum is then the sum of the weights."""
+    return jnp.concatenate([values, jnp.ones_like(values[..., :1])], axis=-1).astype(jnp.float32)
+
+
+def normalised(sums: Array) -> Array:
+    return sums[..., :-1] / (sums[..., -1:] + 1e-9)
+
+
+def linear_attention(queries: Side, keys: Side, causal: bool) -> Attend:
+    """Of a side to itself. Within a block, pairs are weighed one by one; other blocks are sums."""
+    size = min(_BLOCK, queries.segments.shape[1])
+    segments = in_blocks(jnp.asarray(queries.segments), size, 1)[:, None]
+    mask = segments[..., :, None] == segments[..., None, :]
+    mask = jnp.tril(mask) if causal else mask
+
+    def attend(
+        queries: Float[Array, "batch heads length d_k"],
+        keys: Float[Array, "batch kv_heads length d_k"],
+        values: Float[Array, "batch kv_heads length d_v"],
+        **no_dropout: Any,
+    ) -> Float[Array, "batch heads length d_v"]:
+        _, heads, length, _ = queries.shape
+        arrays = features(queries), features(keys), with_ones(values)
+        q, k, v = (in_blocks(for_each_head(x, heads), size, 2) for x in arrays)
+        sums = jnp.where(mask, q @ k.mT, 0) @ v + _of_other_blocks(q, k, v, segments, ahead=False)
+        if not causal:
+            sums += _of_other_blocks(q, k, v, segments, ahead=True)
+        return normalised(joined(sums, 2)[:, :, :length]).astype(values.dtype)
+
+    return attend
+
+
+def _of_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool) -> Array:
+    """What each query draws from its own sequence in the blocks before, or else `ahead`."""
+    leaving = segments[..., 0 if ahead else -1]  # The sequence that may go on in the next block.
+    own = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
+
+    def carry_on(before: Any, block: Any) -> Any:
+        (sums, segment), (more, next_segment) = before, block
+        goes_on = (segment == next_segment)[..., None, None]
+        return (jnp.where(goes_on, sums, 0) + more, next_segment), before
+
+    blocks = jnp.moveaxis(own, 2, 0), jnp.moveaxis(leaving, 2, 0)
+    nothing = tuple(jnp.zeros_like(x[0]) for x in blocks)
+    _, carried = jax.lax.scan(carry_on, nothing, blocks, reverse=ahead)
+    sums, entering = (jnp.moveaxis(x, 0, 2) for x in carried)
+    return jnp.where((segments == entering[..., None])[..., None], q @ sums, 0)

@@ -1,0 +1,151 @@
+"""Self-attention within a window (section 7), with global tokens if wanted (Beltagy et al. 2020).
+
+A row is cut into blocks, and each meets only the few blocks that its window reaches.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from t2t.data.sides import Side
+from t2t.model.attention import Attend, scaled_dot_product_attention
+from t2t.model.dropout import dropout
+from t2t.model.variants.blocks import coordinates, in_blocks, joined
+from t2t.model.variants.shared_heads import for_each_head
+
+_SMALLEST_BLOCK = 16
+Cells = tuple[Array, Array]  # Positions and segments.
+
+
+@dataclass(frozen=True)
+class Window:
+    """An `Attention` of a side to itself."""
+
+    radius: int
+    """In each direction, on each axis."""
+    global_tokens: int = 0
+    """The first so many of a sequence see all of it, and all of it sees them."""
+    grid: tuple[int, ...] = ()
+
+    def __call__(self, queries: Side, keys: Side, causal: bool) -> Attend:
+        cells = jnp.asarray(queries.positions), jnp.asarray(queries.segments)
+        offsets = self.offsets(causal)
+        if len(offsets) * self.block + self.global_tokens >= cells[0].shape[1]:  # A short row.
+            return partial(scaled_dot_product_attention, mask=self.mask(cells, cells, causal))
+        return _Blocks(self, cells, offsets, causal).attend
+
+    @property
+    def block(self) -> int:
+        return max(_SMALLEST_BLOCK, self.radius)
+
+    def mask(self, queries: Cells, keys: Cells, causal: bool) -> Array:
+        """Who may look at whom. The last axis of each becomes one of the last two."""
+        (mine, my_segment), (theirs, their_segment) = (
+            [x[..., :, None] for x in queries],
+            [x[..., None, :] for x in keys],
+        )
+        is_near = jnp.bool(True)
+        for one, other in zip(*(coordinates(x, self.grid) for x in (mine, theirs)), strict=True):
+            is_near &= abs(one - other) <= self.radius
+        is_global = jnp.minimum(mine, theirs) < self.global_tokens
+        mask = (my_segment == their_segment) & (is_near | is_global)
+        return mask & (mine >= theirs) if causal else mask
+
+    def offsets(self, causal: bool) -> list[int]:
+        """From a block to those in which its cells may find neighbours."""
+        reach, stride = np.arange(-self.radius, self.radius + 1), 1
+        distances = reach
+        for size in reversed(self.grid):
+            stride *= size
+            distances = np.add.outer(stride * reach, distances).ravel()
+        # A sequence that begins within a block has its global tokens among the neighbours.
+        distances = np.append(distances, np.arange(1 - self.global_tokens, self.global_tokens))
+        found = np.union1d(distances // self.block, -(-distances // self.block))
+        return [offset for offset in found.tolist() if offset <= 0 or not causal]
+
+
+class _Blocks:
+    """Each block meets its neighbours, and the global tokens of the sequence that it opens with."""
+
+    def __init__(self, window: Window, cells: Cells, offsets: list[int], causal: bool) -> None:
+        self.size, self.offsets = window.block, offsets
+        self.has_globals = window.global_tokens > 0
+        own = positions, segments = tuple(in_blocks(x, self.size, 1) for x in cells)
+        numbers = jnp.arange(positions.shape[1])[None, :, None]
+        starts = numbers * self.size - positions[:, :, :1]
+        self.globals = starts + jnp.arange(window.global_tokens)[None, None]
+        is_far = ~jnp.isin(self.globals // self.size - numbers, jnp.array(offsets))
+        far = self._globals_of(positions), jnp.where(is_far, self._globals_of(segments), -1)
+        seen: Any = tuple(
+            jnp.concatenate([self._neighbours_of(x, 1), more], axis=2)
+            for x, more in zip(own, far, strict=True)
+        )
+        self.mask = window.mask((positions, segments), seen, causal)
+        looks_far = self.has_globals and not causal
+        self.far_mask = window.mask(far, (positions, segments), causal) if looks_far else None
+
+    def attend(
+        self,
+        queries: Float[Array, "batch heads length d_k"],
+        keys: Float[Array, "batch kv_heads length d_k"],
+        values: Float[Array, "batch kv_heads length d_v"],
+        dropout_rate: float = 0.0,
+        rngs: nnx.Rngs | None = None,
+    ) -> Float[Array, "batch heads length d_v"]:
+        """Equation 1. The softmax is in parts, as a global token's keys are in many blocks."""
+        _, heads, length, d_k = queries.shape
+        q, k, v = (in_blocks(for_each_head(x, heads), self.size, 2) for x in (queries, keys, values))
+        of_heads = jax.vmap(self._globals_of, 1, 1)
+
+        def seen(x: Array) -> Array:
+            return jnp.concatenate([self._neighbours_of(x, 2), of_heads(x)], axis=3)
+
+        def scores_of(q: Array, k: Array, mask: Array) -> Array:
+            scores = jnp.einsum("bhnqd,bhnkd->bhnqk", q, k, preferred_element_type=jnp.float32)
+            return jnp.where(mask[:, None], scores * d_k**-0.5, -1e30)
+
+        def peak_of(scores: Array) -> Array:
+            return jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True)
+
+        def sums_of(scores: Array, v: Array) -> tuple[Array, Array]:
+            weights = jnp.exp(scores)
+            kept = dropout(weights, dropout_rate, rngs).astype(v.dtype)
+            return (kept @ v).astype(jnp.float32), weights.sum(axis=-1, keepdims=True)
+
+        scores = scores_of(q, seen(k), self.mask)
+        if self.far_mask is None:
+            sums, totals = sums_of(scores - peak_of(scores), seen(v))
+        else:
+            far = scores_of(of_heads(q), k, self.far_mask)
+            peak = self._at_globals("max", peak_of(scores), peak_of(far))
+            parts = sums_of(scores - peak, seen(v)), sums_of(far - of_heads(peak), v)
+            sums, totals = map(partial(self._at_globals, "add"), *parts)
+        return joined(sums / totals, 2)[:, :, :length].astype(values.dtype)
+
+    def _neighbours_of(self, x: Array, axis: int) -> Array:
+        """For each block along `axis`, the cells of its neighbours."""
+        margin, count = -self.offsets[0], x.shape[axis]
+        padded = jnp.pad(x, [(margin, margin) if i == axis else (0, 0) for i in range(x.ndim)])
+        firsts = (margin + offset for offset in self.offsets)
+        parts = [jax.lax.slice_in_dim(padded, first, first + count, axis=axis) for first in firsts]
+        return jnp.concatenate(parts, axis=axis + 1)
+
+    def _globals_of(self, x: Array) -> Array:
+        """From [batch, blocks, cells, ...] to [batch, blocks, global tokens, ...]."""
+        if not self.has_globals:
+            return x[:, :, :0]
+        return jax.vmap(lambda row, cells: row[cells])(joined(x, 1), self.globals)
+
+    def _at_globals(self, how: str, x: Array, parts: Array) -> Array:
+        """`x`, of [batch, heads, blocks, cells, d], with each block's part for a global token."""
+
+        def of_row(row: Array, cells: Array, parts: Array) -> Array:
+            return getattr(row.at[:, cells], how)(parts)
+
+        return jax.vmap(of_row)(joined(x, 2), self.globals, parts).reshape(x.shape)
