@@ -87,8 +87,9 @@ def install(extras: set[str], accelerator: str) -> None:
 
 def extras_for(*config: str) -> set[str]:
     """Nothing for a config that does not load: `t2t` itself will say why."""
-    code = "import sys, t2t; print(t2t.load_config(*sys.argv[1:]).data)"
-    return {"wmt"} if "'tfds:" in output_of(PYTHON, "-c", code, *config) else set()
+    code = "import sys, t2t; own = t2t.load_config(*sys.argv[1:]).data; print(own, [own.media])"
+    shown = output_of(PYTHON, "-c", code, *config)
+    return {name for name, sign in {"wmt": "'tfds:", "media": "[Media"}.items() if sign in shown}
 
 
 def main() -> None:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from t2t import adapters
-from t2t.config import ModelConfig
+from t2t.config import MediaConfig, ModelConfig
+from t2t.data.grammar import Grammar
 from t2t.description import Description, Transform
 from t2t.model import Transformer
 from t2t.parameters import Parameters
@@ -43,6 +44,8 @@ _STORED_WORDS = {
     "scale": "scale",
     "head": "head",
     "classes": "classes",
+    "patches": "patches",
+    "projection": None,
     "plain": None,
     "adapter": "adapter",
     "lora": "lora",
@@ -72,12 +75,14 @@ class Blueprint:
     classes: int = 0
     transforms: tuple[Transform, ...] = ()
     """Those that add layers. int8 changes only how weights are stored and multiplied."""
+    media: MediaConfig | None = None
+    grammar: Grammar | None = None
 
     @classmethod
     def of(cls, description: Description, dtype: Any = jnp.float32) -> "Blueprint":
         tokenizer, added = description.task.tokenizer, description.added_layers
-        classes = len(tokenizer.labels)
-        return cls(description.model, tokenizer.size, dtype, tokenizer.start_id, classes, added)
+        others = len(tokenizer.labels), added, tokenizer.media, tokenizer.grammar
+        return cls(description.model, tokenizer.size, dtype, tokenizer.start_id, *others)
 
     def initialise(self, seed: int) -> Parameters:
         return parameters_of(self._construct(nnx.Rngs(seed)))
@@ -103,6 +108,8 @@ class Blueprint:
             dtype=self.dtype,
             start_id=self.start_id,
             classes=self.classes,
+            media=self.media,
+            grammar=self.grammar,
         )
         for transform in self.transforms:
             add = adapters.add_lora if transform.kind == "lora" else adapters.add_adapters

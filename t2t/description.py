@@ -12,26 +12,30 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from t2t.config import AdaptConfig, Config, DecodeConfig, ModelConfig, Section, validate
+from t2t.config import AdaptConfig, Config, DecodeConfig, ModelConfig, Section, TaskName, validate
 from t2t.data.tokenizer import Tokenizer
 from t2t.data.vocabularies import FILES, tokenizer_of
 from t2t.errors import UserError
 from t2t.files import read_json, sha256, write_bytes, write_json
 from t2t.tasks.classification import Classification
+from t2t.tasks.media import Captioning, Transcription
+from t2t.tasks.parsing import Parsing
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 TOKENIZER_FOLDER = "tokenizer"
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Translation, Classification)}
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Translation, Classification, Parsing, Transcription, Captioning)
+}
 
 
 class _Encoding(Section):
     language: str
     """Empty if it is unknown, or is yet to be chosen from `languages`."""
     languages: tuple[str, ...] = ()
-    encoding: Literal["subwords", "words", "labels"]
+    encoding: Literal["subwords", "words", "labels", "brackets", "features"]
     files: dict[str, str]
     pad_id: NonNegativeInt
     start_id: NonNegativeInt | None
@@ -70,7 +74,7 @@ class Base(Section):
 
 class Stored(Section):
     format_version: Literal[1]
-    task: Literal["translation", "classification"]
+    task: TaskName
     base: Base | None = None
     model: ModelConfig
     transforms: tuple[Transform, ...]
@@ -110,7 +114,7 @@ class Description:
     def read(cls, folder: Path) -> Self:
         stored = read_stored(folder)
         source, target = stored.source, stored.target
-        tokenizer = read_tokenizer(folder, target.files)
+        tokenizer = read_tokenizer(folder, source.files | target.files)
         pair = source.language, target.language
         task = TASKS[stored.task](tokenizer, *pair, source.max_length, target.languages)
         description = cls(task, stored.model, stored.decode, stored.transforms, stored.base)
@@ -128,10 +132,8 @@ class Description:
 
     def _stored(self) -> Stored:
         task = self.task
-        sides = (
-            (task.tokenizer.text, task.source_lang, ()),
-            (task.tokenizer, task.target_lang, task.choices),
-        )
+        languages = task.source_lang, task.target_lang
+        sides = zip(task.tokenizer.sides, languages, [(), task.choices], strict=True)
         source, target = (
             _Encoding(
                 language=language,

@@ -32,17 +32,6 @@ class Evaluation:
             for index in picks
         )
 
-    @property
-    def has_collapsed(self) -> bool:
-        """Whether many different sources gave hardly any different translations.
-
-        Only the openings count, as a model that repeats itself stops at each source's own limit.
-        """
-        translations, sources = (
-            {line[:15] for line in lines} for lines in (self.outputs, self.sources)
-        )
-        return not self.task.tokenizer.labels and 10 * len(translations) <= len(sources)
-
     def write(self, folder: Path) -> None:
         """With the sources and references, since TFDS gives a test set in an order of its own."""
         source_lang, target_lang = self.task.source_lang or "txt", self.task.target_lang or "txt"

@@ -15,6 +15,7 @@ from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.console import progress
+from t2t.data.sides import Source
 from t2t.data.text import lines_of
 from t2t.decoding.engine import Engine, Found, Wish
 from t2t.decoding.weights import transposed
@@ -23,7 +24,9 @@ from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.tasks.alignment import Link, links, words_of_outputs, words_of_text
 from t2t.tasks.classification import Classification
+from t2t.tasks.task import Writing
 
+_FILES_AT_ONCE = 256
 _NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
 
 
@@ -65,14 +68,19 @@ class Predictor:
         self._engine = Engine((blueprint,), [weights], mesh, *ids)
 
     def predict(self, lines: Iterable[str], *, split: bool = True) -> list[str]:
-        """For any task, a line for a line: a label, or what `translate` gives."""
-        lines = lines_of(lines, "lines")
+        """For any task, a line for a line: a label, a tree, or text. Media go by their paths."""
+        lines = lines_of(lines, "lines", self.description.task.tidy)
         with progress("Predicting", len(lines)) as show:
             return self.predict_lines(lines, split, show=show)
 
     def probabilities(self, lines: Iterable[str]) -> list[dict[str, float]]:
         """For each line, how likely a classifier finds each label. A blank line has none."""
-        return self.classify_lines(lines_of(lines, "lines to classify"))
+        lines = lines_of(lines, "lines to classify", self.description.task.tidy)
+        return [
+            own
+            for done, some in self._portions(lines)
+            for own in self.classify_lines(some, done + 1)
+        ]
 
     def translate(
         self,
@@ -160,13 +168,20 @@ class Predictor:
         first: int = 1,
         show: Callable[[int], None] = lambda done: None,
     ) -> list[str]:
-        if self.description.task.tokenizer.labels:
-            found = self.classify_lines(lines, first)
-            return [max(own, key=own.__getitem__, default="") for own in found]
+        answers: list[str] = []
         wish = self.wish(None, None, 1, None)
-        return [
-            own[0].text for own in self.search_lines(lines, wish, split, None, False, first, show)
-        ]
+
+        def show_more(more: int) -> None:
+            show(len(answers) + more)
+
+        for done, some in self._portions(lines):
+            if isinstance(self.description.task, Writing):
+                found = self.search_lines(some, wish, split, None, False, first + done, show_more)
+                answers += [own[0].text for own in found]
+            else:
+                chances = self.classify_lines(some, first + done)
+                answers += [max(own, key=own.__getitem__, default="") for own in chances]
+        return answers
 
     def classify_lines(self, lines: list[str], first: int = 1) -> list[dict[str, float]]:
         task = self.description.task
@@ -191,10 +206,11 @@ class Predictor:
         show: Callable[[int], None] = lambda done: None,
     ) -> list[list[Candidate]]:
         """For normalised lines, the first of which has the number `first`."""
-        task = self.description.translation
-        inputs = task.encode(lines, split, first)
+        inputs = self._writing.encode(lines, split, first)
         sources = [source for parts in inputs for source in parts]
-        openings = None if prefixes is None else task.encode_prefixes(prefixes, inputs, first)
+        openings = None
+        if prefixes is not None:
+            openings = self.description.translation.encode_prefixes(prefixes, inputs, first)
         found = self._engine.search(
             sources, wish, openings, lambda done: show(done * len(lines) // len(sources))
         )
@@ -247,6 +263,16 @@ class Predictor:
     def write(self, folder: Path) -> None:
         self.description.write(folder, self.weights(), self.steps)
 
+    @property
+    def _writing(self) -> Writing:
+        task = self.description.task
+        return task if isinstance(task, Writing) else self.description.translation
+
+    def _portions(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+        """Each after the number of lines before it. Media are too large to read all at once."""
+        size = _FILES_AT_ONCE if self.description.task.tokenizer.media else max(1, len(lines))
+        return ((done, lines[done : done + size]) for done in range(0, len(lines), size))
+
     def _all(
         self,
         lines: Iterable[str],
@@ -255,13 +281,13 @@ class Predictor:
         prefixes: Iterable[str] | None,
         align: bool = False,
     ) -> list[list[Candidate]]:
-        lines = lines_of(lines, "lines to translate")
+        lines = lines_of(lines, "lines to translate", self.description.translation.tidy)
         prefixes = None if prefixes is None else lines_of(prefixes, "prefixes")
         with progress("Translating", len(lines)) as show:
             return self.search_lines(lines, wish, split, prefixes, align, show=show)
 
     def _attentions(
-        self, sources: list[list[int]], found: list[list[Found]]
+        self, sources: Sequence[Source], found: list[list[Found]]
     ) -> Iterator[list[Any]]:
         end = self.description.task.tokenizer.end_id
         each = zip(sources, found, strict=True)
@@ -271,9 +297,10 @@ class Predictor:
         return (list(islice(in_order, len(own))) for own in found)
 
     def _candidate(self, line: str, parts: Sequence[tuple[Found, Any]], align: bool) -> Candidate:
-        task, outputs = self.description.translation, [found.tokens for found, _ in parts]
-        alignment = None
+        outputs, alignment = [found.tokens for found, _ in parts], None
         if align:
+            task = self.description.translation
             words = list(words_of_outputs(task, outputs))
             alignment = links(task, line, words, [attention for _, attention in parts])
-        return Candidate(task.render(outputs), sum(found.score for found, _ in parts), alignment)
+        text = self._writing.render(line, outputs)
+        return Candidate(text, sum(found.score for found, _ in parts), alignment)

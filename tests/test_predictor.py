@@ -35,7 +35,7 @@ def test_cutting_a_line_loses_no_word(model):
     task, line = model.description.task, " ".join(["red", "unknown", "dog"] * 20)
     (parts,) = task.encode([line])
     assert max(map(len, parts)) <= 16
-    assert task.render(parts) == line
+    assert task.render(line, parts) == line
 
 
 def test_candidates_are_ranked_and_begin_with_the_translation(model):

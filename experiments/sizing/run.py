@@ -7,6 +7,7 @@ import numpy as np
 
 from t2t import devices
 from t2t.api.designs import design_of
+from t2t.data.batches import Layout
 from t2t.sizing import memory, operations
 from t2t.training.program import Program, bytes_needed
 
@@ -28,7 +29,11 @@ def row(case: str) -> str:
     name, *overrides = case.split()
     config, design = design_of(name, overrides)
     program = Program(config, design.vocabulary, devices.make_mesh(1), classes=design.classes)
-    compiled = program.trace((1, ROWS, WIDTH)).lower().compile()
+    compiled = (
+        program.trace(Layout(1, ROWS, WIDTH, WIDTH // 8 if design.classes else WIDTH))
+        .lower()
+        .compile()
+    )
     targets = WIDTH // 8 if design.classes else WIDTH
     lengths = np.array([WIDTH]), np.array([targets])
     flops = ROWS * targets * operations.flops_per_token(design, *lengths)

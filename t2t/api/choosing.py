@@ -39,8 +39,8 @@ _WHERE = "the chosen settings"
 def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | None) -> Config:
     """`given` with a value for each key that it leaves open. A run that has begun keeps its own."""
     started = time.monotonic()
-    if given.data.has_labels:
-        raise UserError("A classifier needs a config: t2t train sst2-adapters data.train=FILE.")
+    if not given.data.is_parallel:
+        raise UserError(f"task={given.task} needs a config: t2t train PRESET data.train=FILE.")
     with hosts.together():
         agreement.on_settings(given)
         mesh = agreement.on_devices(given.train.devices)

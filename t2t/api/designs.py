@@ -1,10 +1,11 @@
 """From a preset, a config, a run or a model to what `t2t size` counts. No JAX."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from t2t.config import SMALLEST_VOCABULARY, Config
-from t2t.description import CONFIG_FILE, read_stored
+from t2t.data.tokenizer import Tokenizer
+from t2t.description import CONFIG_FILE, Description
 from t2t.files import locate
 from t2t.interop import hub
 from t2t.interop.importing import shape_of
@@ -15,42 +16,54 @@ from t2t.sizing.parameters import Design
 _NO_DATA = {"source_lang": "source", "target_lang": "target", "train": "none"}
 
 
+class _Rows(NamedTuple):
+    """Of a model's tables, where they are known."""
+
+    vocabulary: int = 0
+    classes: int = 0
+    source: int = 0
+
+
 def design_of(name: str, overrides: Sequence[str]) -> tuple[Config, Design]:
     """A model that is not a run is taken to train as the paper's base does."""
     is_model = hub.name_of(name) or locate(name).is_dir() or "/" in name
     if is_config(name) or not is_model:
         config = load_config(name, *overrides)
-        settings, vocabulary, classes = config.model_dump(exclude_unset=True), 0, 0
+        settings, rows = config.model_dump(exclude_unset=True), _Rows()
         if config.train.init:
-            start, vocabulary, _ = _of_model(config.train.init)
+            start, rows = _of_model(config.train.init)
             settings["model"] = start["model"] | settings.get("model", {})
-            vocabulary = 0 if config.train.new_vocabulary else vocabulary
+            rows = _Rows() if config.train.new_vocabulary else rows._replace(classes=0)
     else:
-        settings, vocabulary, classes = _of_model(name)
-    if vocabulary:
-        settings["data"]["vocab_size"] = max(SMALLEST_VOCABULARY, vocabulary)
+        settings, rows = _of_model(name)
+    if rows.vocabulary:
+        settings["data"]["vocab_size"] = max(SMALLEST_VOCABULARY, rows.source or rows.vocabulary)
     config = configure(settings, overrides, name)
     if "vocab_size" in parse_overrides(overrides).get("data", {}):
-        vocabulary = 0
-    return config, Design.of(config, vocabulary, classes * config.data.has_labels)
+        rows = _Rows(classes=rows.classes)
+    return config, Design.of(config, *rows._replace(classes=rows.classes * config.data.has_labels))
 
 
-def _of_model(name: str) -> tuple[dict[str, Any], int, int]:
-    """Its settings, the rows of its embeddings, and its classes."""
+def _of_model(name: str) -> tuple[dict[str, Any], _Rows]:
     folder = locate(name)
     if imported := shape_of(name):
-        return {"data": dict(_NO_DATA), "model": imported[0].model_dump()}, imported[1], 0
+        return {"data": dict(_NO_DATA), "model": imported[0].model_dump()}, _Rows(imported[1])
     if (run := Run(folder)).exists:
-        tokenizer = run.tokenizer()
-        return run.config().model_dump(), tokenizer.size, len(tokenizer.labels)
+        return run.config().model_dump(), _rows_of(run.tokenizer())
     if not (folder / CONFIG_FILE).is_file():
         raise not_a_model(folder)
-    stored = read_stored(folder)
-    settings = stored.model_dump(include={"task", "model", "decode"})
-    settings["data"] = _NO_DATA | {"max_length": max(2, stored.source.max_length)}
-    added = [own for own in stored.transforms if own.width]
-    if added or stored.base:
-        own = {"method": added[0].kind, "width": added[0].width} if added else {"method": "head"}
-        settings["adapt"] = own
-    classes = stored.target.embedding_rows if stored.target.encoding == "labels" else 0
-    return settings, stored.source.embedding_rows, classes
+    own = Description.read(folder)
+    task, media = own.task, own.task.tokenizer.media
+    settings: dict[str, Any] = {"task": task.name, "media": media.model_dump() if media else {}}
+    settings |= {"model": own.model.model_dump(), "decode": own.decode.model_dump()}
+    settings["data"] = _NO_DATA | {"max_length": max(2, task.max_length)}
+    if added := own.added_layers:
+        settings["adapt"] = {"method": added[0].kind, "width": added[0].width}
+    elif own.base:
+        settings["adapt"] = {"method": "head"}
+    return settings, _rows_of(task.tokenizer)
+
+
+def _rows_of(tokenizer: Tokenizer) -> _Rows:
+    source = tokenizer.source.size if tokenizer.grammar else 0
+    return _Rows(tokenizer.size, len(tokenizer.labels), source)

@@ -18,7 +18,6 @@ from t2t.files import free_bytes, is_cloud
 from t2t.runs import RUNS, Run, versions
 from t2t.sizing.parameters import Design
 from t2t.training import fitting, timing
-from t2t.training.program import Program
 
 _SENTENCE_TOKENS = 27  # As long as WMT's are on average.
 
@@ -64,7 +63,7 @@ def _data(config: Config) -> Iterator[tuple[str, str]]:
             if tfds.unbuilt(names, languages):
                 state = "is still to be downloaded and built"
                 state += "" if tfds.is_installed() else ", which needs the extra wmt"
-            elif names or not corpora.must_fetch(corpus, languages):
+            elif names or not corpora.must_fetch(corpus, languages, config.data.holds):
                 state = "is there"
             else:
                 state = "will be fetched, unless it is in the cache"
@@ -74,15 +73,15 @@ def _data(config: Config) -> Iterator[tuple[str, str]]:
 def _trial(config: Config, mesh: Mesh, at_once: int) -> Iterator[tuple[str, str]]:
     """Compile the step for the longest sentences, and time it on usual ones. All are synthetic."""
     train, longest = config.train, config.data.max_length
-    program = Program(config, config.data.vocab_size, mesh, classes=Design.of(config).classes)
+    program = timing.program_of(config, Design.of(config), mesh)
     widest = timing.synthetic(config, mesh, at_once, train.batch_tokens, longest, longest)
     widest = fitting.fit(program, widest, range(1))
-    micro_batches, rows, width = widest.layout(widest.plan.shapes[0])
+    layout = widest.layout(widest.plan.shapes[0])
     yield (
         "step",
         f"fits: {program.blueprint.parameter_count:,} parameters take "
-        f"{program.bytes_needed / 1e9:,.2f} GB a device, in {micro_batches} micro-batches of "
-        f"{rows // mesh.size * width:,} tokens",
+        f"{program.bytes_needed / 1e9:,.2f} GB a device, in {layout.micro_batches} "
+        f"micro-batches of {layout.rows // mesh.size * layout.width:,} tokens",
     )
 
     speed = timing.usual_speed(program, widest.micro_batch_tokens, _SENTENCE_TOKENS, seconds=0)

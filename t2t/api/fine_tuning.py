@@ -9,6 +9,7 @@ from t2t.api.loading import load, load_plain
 from t2t.config import SMALLEST_VOCABULARY, Config, validate
 from t2t.console import notice_once
 from t2t.data.tokenizer import Tokenizer
+from t2t.description import Description
 from t2t.errors import UserError
 from t2t.files import is_cloud, locate
 from t2t.interop import hub
@@ -31,7 +32,9 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
         shape, size = stored["model"], stored["data"]["vocab_size"]
     else:
         start = load(init).description
-        shape, size = start.model.model_dump(), max(SMALLEST_VOCABULARY, start.task.tokenizer.size)
+        _check_sides(start, config, init)
+        spelling = start.task.tokenizer.sides[bool(config.data.media)]
+        shape, size = start.model.model_dump(), max(SMALLEST_VOCABULARY, spelling.size)
         source, target = config.data.languages
         target = nearest(target, start.task.choices) or start.task.target_lang or target
         languages = start.task.source_lang or source, target
@@ -48,7 +51,7 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     clashes = [
         f"  model.{key} is {shape[key]} there, and {value} here"
         for key, value in own.items()
-        if value != shape[key] and "dropout" not in key
+        if value != shape[key] and not is_noise(key)
     ]
     if clashes:
         lines = [f"Fine-tuning keeps the shape of {init}:", *clashes, "Leave those keys out."]
@@ -58,6 +61,27 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     if not config.train.new_vocabulary:
         settings["data"]["vocab_size"] = size
     return validate(Config, settings, f"the config, with the shape of {init}")
+
+
+def is_noise(key: str) -> bool:
+    """Whether a key sets only what is hidden in training, and so may change with the run."""
+    return key.endswith(("dropout", "_mask"))
+
+
+def _check_sides(start: Description, config: Config, init: Path) -> None:
+    known = start.task.tokenizer
+    is_same = known.holds == config.data.holds and start.task.name == config.task
+    if not is_same and {known.holds, config.data.holds} != {"text"}:
+        raise UserError(
+            f"{init} is for {start.task.name} of {known.holds}, and cannot go on to {config.task} "
+            f"of {config.data.holds}."
+        )
+    if clashes := [
+        f"  media.{key} is {value} there, and {getattr(config.media, key)} here"
+        for key, value in known.media or ()
+        if value != getattr(config.media, key) and not is_noise(key)
+    ]:
+        raise UserError("\n".join([f"Fine-tuning reads files as {init} does:", *clashes]))
 
 
 def pinned(model: str) -> Path:
@@ -74,8 +98,7 @@ def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
         weights = {name: x for name, x in weights.items() if not name.startswith("head.")}
     if tokenizer.text.sha256 == known.text.sha256:
         return weights
-    spellings = tokenizer.text.spellings_in(known.text)
-    return weights | {
-        name: np.stack([weights[name][ids].mean(axis=0) for ids in spellings])
-        for name in {*TABLES, "embeddings.bias"} & weights.keys()
-    }
+    for name in {*TABLES, "embeddings.bias"} & weights.keys():
+        new, old = (own.text.sides[name != "embeddings.source"] for own in (tokenizer, known))
+        weights[name] = np.stack([weights[name][ids].mean(axis=0) for ids in new.spellings_in(old)])
+    return weights

@@ -24,7 +24,7 @@ def measure(plan: Plan) -> tuple[Plan, dict[str, Any]]:
     mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
     plan = replace(plan, device=hardware.at_hand(mesh), devices=mesh.size)
     at_once = fitting.micro_batch_tokens(config, mesh)
-    program = Program(config, design.vocabulary, mesh, classes=design.classes)
+    program = timing.program_of(config, design, mesh)
     speed = timing.usual_speed(program, at_once, plan.length, _SECONDS)
     return plan, {
         "devices": devices.describe(mesh),
@@ -39,7 +39,9 @@ def _latency(plan: Plan, program: Program) -> float:
     blueprint, mesh = program.blueprint, program.mesh
     weights = devices.place_to_read(transposed(jax.device_get(blueprint.initialise(0))), mesh)
     engine = Engine((blueprint,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
-    source = np.random.default_rng(0).integers(1, blueprint.vocab_size, plan.length).tolist()
+    tokens = np.random.default_rng(0).integers(1, blueprint.vocab_size, plan.length).tolist()
+    media = blueprint.media
+    source = np.zeros((plan.length, media.features), media.dtype) if media else tokens
     wish = Wish(plan.config.decode.model_copy(update={"extra_length": 0}))
 
     def once() -> float:
@@ -47,7 +49,7 @@ def _latency(plan: Plan, program: Program) -> float:
         if blueprint.classes:
             engine.classify([source])
         else:
-            engine.search([source], wish, [source[1:]])  # Or random weights might stop early.
+            engine.search([source], wish, [tokens[1:]])  # Or random weights might stop early.
         return time.perf_counter() - started
 
     once()

@@ -62,7 +62,7 @@ def recovery(
     }
     train |= {"checkpoint_every": max(1, steps // 4), "valid_every": steps, "average_last": 1}
     unfit = {"new_vocabulary", "vectors", "keep", "patience", "r_drop"}
-    settings = config.model_dump(include={"task", "data", "decode"}) | {
+    settings = config.model_dump(include={"task", "media", "data", "decode"}) | {
         "name": f"{config.name}-pruned",
         "train": old.model_dump(exclude=unfit) | train,
         "distill": {"teacher": str(pinned(str(name)))},
@@ -99,7 +99,8 @@ def _sample(description: Description, config: Config, text: Splits) -> list[Batc
         raise UserError(f"The pairs of data.train have over {longest} tokens. Give shorter ones.")
     train = config.train.model_copy(update={"batching": "packed", "batch_tokens": _BATCH_TOKENS})
     one = devices.mesh_of(jax.local_devices()[:1])
-    batches = make_batches(sides[0].take(fitting), sides[1].take(fitting), train, one, 2**20)
+    source, target = (side.take(fitting) for side in sides)
+    batches = make_batches(source, target, train, one, 2**20, config.data.is_parallel)
     updates = range(batches.plan.updates_per_epoch)
     return [jax.tree.map(lambda cells: cells[0], batches[number]) for number in updates]
 

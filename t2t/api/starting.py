@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from t2t import hosts
-from t2t.api.fine_tuning import starting_weights
+from t2t.api.fine_tuning import is_noise, starting_weights
 from t2t.api.word_vectors import starting_tables
 from t2t.config import Config, differences
 from t2t.console import notice
@@ -27,7 +27,7 @@ from t2t.training.saving import disk_needed
 from t2t.training.step import State
 
 _CLOUD_REMEDY = "Check that the bucket exists, and that this machine's credentials may write to it."
-_KEPT_BY_A_FORK = "task", "model.", "data.", "adapt.", "train.freeze_embeddings"
+_KEPT_BY_A_FORK = "task", "media.", "model.", "data.", "adapt.", "train.freeze_embeddings"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Fork:
         changes = {
             key: values
             for key, values in differences(self.parent.config(), config).items()
-            if key.startswith(_KEPT_BY_A_FORK) and "dropout" not in key and key not in BY_CONTENT
+            if key.startswith(_KEPT_BY_A_FORK) and not is_noise(key) and key not in BY_CONTENT
         }
         if changes:
             lines = changes_text(changes)

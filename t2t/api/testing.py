@@ -71,11 +71,12 @@ def _evaluate(
 
     named: Corpus | None = None
     if isinstance(corpus, Part):
-        name, pairs = corpus.files[0].name, corpora.read([corpus])
+        part = replace(corpus, request=replace(corpus.request, holds=task.tokenizer.holds))
+        name, pairs = corpus.files[0].name, corpora.read([part])
     elif isinstance(corpus, Files):
         if not task.source_lang or not task.target_lang:
             raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
-        parts = corpora.locate(corpus, (task.source_lang, task.target_lang))
+        parts = corpora.locate(corpus, (task.source_lang, task.target_lang), task.tokenizer.holds)
         name, pairs = parts[0].files[0].name, corpora.read(parts)
     elif config and (named := getattr(config.data, corpus)):
         name, (pairs, digest) = corpus, splits.scored_pairs(config.data, corpus)
@@ -109,7 +110,7 @@ def _evaluate(
 def score_at_start(run: Run, report: Report) -> Scores | None:
     """That of the model that a run was fine-tuned from, on the same text with the same search."""
     config, result = run.config(), report.result
-    if not config.train.init or config.data.has_labels:
+    if not config.train.init or not config.data.is_parallel:
         return None
     if not (init := locate(config.train.init)).exists() and not hub.name_of(init):
         notice(f"{init} is gone, so its score cannot be shown.")

@@ -53,7 +53,8 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
             fork.check_settings(config, run)
     agreement.on_folder(run)
     given = material.gather(config, run, fork)
-    batches = make_batches(given.data.source, given.data.target, config.train, mesh, at_once)
+    sides = given.data.source, given.data.target
+    batches = make_batches(*sides, config.train, mesh, at_once, config.data.is_parallel)
 
     with (
         run.locked() if hosts.is_leader() else contextlib.nullcontext(),
@@ -73,7 +74,7 @@ def _learn(
     config: Config, run: Run, fork: Fork | None, given: Material, batches: Batches, mesh: Mesh
 ) -> None:
     tokenizer, teacher = given.data.tokenizer, given.teacher
-    outputs = tokenizer.start_id, len(tokenizer.labels)
+    outputs = tokenizer.start_id, len(tokenizer.labels), tokenizer.grammar
     program = Program(
         config, tokenizer.size, mesh, *outputs, teacher.blueprint if teacher else None
     )
@@ -150,7 +151,9 @@ def _announce(run: Run, steps: range, program: Program, batches: Batches) -> Non
     if not steps:
         notice(f"{run.folder} has made all its {start:,} steps. Raise train.steps to go on.")
         return
-    micro_batches = max(batches.layout(shape)[0] for shape in plan.shapes)
+    layouts = list(map(batches.layout, plan.shapes))
+    micro_batches = max(layout.micro_batches for layout in layouts)
+    fused = sum(layout.source_width in program.fused_widths for layout in layouts)
     count, trained = (
         blueprint.parameter_count,
         sum(like.size for like in program.shapes.parameters.values()),
@@ -158,7 +161,7 @@ def _announce(run: Run, steps: range, program: Program, batches: Batches) -> Non
     share = f", of which {trained:,} train ({trained / count:.2%})" if trained < count else ""
     notice(
         f"Model: {count:,} parameters{share}, in {blueprint.dtype.__name__} on "
-        f"{devices.describe(program.mesh)}. Fused attention for {len(program.fused_widths)} of "
+        f"{devices.describe(program.mesh)}. Fused attention for {fused} of "
         f"{len(plan.shapes)} batch shapes.\n"
         f"Updates: {plan.updates_per_epoch:,} an epoch, of {plan.tokens_per_update:,.0f} tokens a "
         f"side, {batches.fill:.0%} full, in up to {micro_batches} micro-batches a device.\n"

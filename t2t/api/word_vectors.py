@@ -29,7 +29,7 @@ def starting_tables(name: str, config: Config, blueprint: Blueprint, data: Prepa
 def _coverage(config: Config, data: Prepared, known: list[int]) -> list[str]:
     tokenizer, lines = data.tokenizer.text, []
     sides = zip(config.data.languages, (data.source, data.target), strict=True)
-    for language, side in list(sides)[: config.data.text_sides]:
+    for language, side in list(sides)[: len(config.data.text_sides)]:
         counts = np.zeros(tokenizer.size, np.int64)
         for start in range(0, len(side.values), _CHUNK):
             counts += np.bincount(side.values[start : start + _CHUNK], minlength=tokenizer.size)

@@ -37,7 +37,7 @@ def evaluate(
     base: Base = None,
     as_json: AsJson = False,
 ) -> None:
-    """Translate or classify a test set, and score it.
+    """Run a model on a test set, and score it.
 
     Example: t2t eval runs/base decode.beam=8 --split valid
     """

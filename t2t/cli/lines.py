@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from t2t.data.text import normalise
 from t2t.errors import UserError
 
 if TYPE_CHECKING:
@@ -43,18 +44,22 @@ def load(
 
 @contextlib.contextmanager
 def answering(
-    input_file: Path | None, output: Path | None, encoding: str | None, label: str, what: str
+    input_file: Path | None,
+    output: Path | None,
+    encoding: str | None,
+    label: str,
+    what: str,
+    tidy: Callable[[str], str] = normalise,
 ) -> Iterator[tuple[Iterator[tuple[int, list[str]]], Callable[[Iterable[str]], None]]]:
     """Yield the lines as they arrive, in portions that follow their first number; and `write`."""
     from t2t.console import notice
     from t2t.data.readers.streams import bursts, open_bytes
-    from t2t.data.text import lines_of
 
     def portions(reader: Any) -> Iterator[tuple[int, list[str]]]:
         first = 1
         for burst in bursts(reader, input_file or "The input", encoding):
             for start in range(0, len(burst), AT_ONCE):
-                yield first + start, lines_of(burst[start : start + AT_ONCE], "lines")
+                yield first + start, list(map(tidy, burst[start : start + AT_ONCE]))
             first += len(burst)
 
     with (

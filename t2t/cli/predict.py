@@ -10,7 +10,8 @@ from t2t.cli.arguments import Base, Encoding, From, Model, Output, To
 def predict(
     model: Model,
     input_file: Annotated[
-        Path | None, Option("--input", help="One text a line. [default: stdin]")
+        Path | None,
+        Option("--input", help="One text, or media file's path, a line. [default: stdin]"),
     ] = None,
     output: Output = None,
     source_lang: From = None,
@@ -18,13 +19,15 @@ def predict(
     base: Base = None,
     encoding: Encoding = None,
 ) -> None:
-    """A line for a line, whatever the model's task: a label, or a translation.
+    """A line for a line, whatever the model's task: a label, a tree, a transcript or a translation.
 
     Example: echo "a warm and funny film" | t2t predict runs/sst2-adapters
     """
     lines.check_output(output, input_file)
     predictor = lines.load([model], source_lang, target_lang, base)
     predictor.predict_lines([""])  # Fails now if a language is yet to be chosen.
-    with lines.answering(input_file, output, encoding, "Predicting", "text") as (portions, write):
+    task = predictor.description.task
+    how = "Predicting", "paths" if task.tokenizer.media else "text", task.tidy
+    with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, texts in portions:
             write(predictor.predict_lines(texts, first=first))

@@ -41,38 +41,46 @@ def steps_text(steps: Sequence[int]) -> str:
 
 
 def report_text(report: "Report") -> str:
-    if report.result.task.tokenizer.labels:
-        return _classes_text(report)
-    decode, published = report.decode, report.published
-    lines = [
-        f"Scored {steps_text(report.steps)} on {report.corpus}, "
-        f"with beam {decode.beam} and alpha {decode.alpha}.",
-        scores_text(
-            report.result.scores,
-            f"  the paper's {published.preset}: {published.bleu_paper}" if published else "",
-        ),
-    ]
+    task, decode, published = report.result.task, report.decode, report.published
+    search = f", with beam {decode.beam} and alpha {decode.alpha}" * (not task.tokenizer.labels)
+    lines = [f"Scored {steps_text(report.steps)} on {report.corpus}{search}.", _any_scores(report)]
     if published and published.differs_in:
         lines.append(f"This run differs from the paper's in {', '.join(published.differs_in)}.")
     if report.is_synthetic:
         lines.append("The corpus is synthetic: the score says nothing about real text.")
     if report.saved_in:
-        lines.append(f"The translations are in {report.saved_in}.")
+        lines.append(f"The {task.output_name}s are in {report.saved_in}.")
     return "\n".join(lines)
 
 
-def _classes_text(report: "Report") -> str:
+def _any_scores(report: "Report") -> str:
     from t2t.console import visible
+    from t2t.scoring.brackets import BracketScores
+    from t2t.scoring.classes import ClassScores
+    from t2t.scoring.error_rates import ErrorRates
 
-    scores = report.result.scores
-    lines = [
-        f"Scored {steps_text(report.steps)} on {report.corpus}.",
-        f"accuracy  {scores.accuracy:6.2f}",
-        f"F1        {scores.f1:6.2f}  the mean of the classes':",
-        *(f"          {f1:6.2f}  {visible(label)}" for label, f1 in scores.f1_by_class.items()),
-        f"lines     {scores.lines:6}",
-    ]
-    return "\n".join(lines + [f"The predictions are in {report.saved_in}."] * bool(report.saved_in))
+    match scores := report.result.scores:
+        case ClassScores():
+            rows = [
+                ("accuracy", scores.accuracy, ""),
+                ("F1", scores.f1, "the mean of the classes':"),
+            ]
+            rows += [("", f1, visible(label)) for label, f1 in scores.f1_by_class.items()]
+        case BracketScores():
+            rows = [
+                ("F1", scores.f1, f"precision {scores.precision:.2f}, recall {scores.recall:.2f}"),
+                ("", scores.f1_up_to_40, f"on the {scores.lines_up_to_40:,} of up to 40 words"),
+                ("exact", scores.exact_match, ""),
+                ("tags", scores.tag_accuracy, ""),
+            ]
+        case ErrorRates():
+            rows = [("WER", scores.wer, ""), ("CER", scores.cer, "")]
+        case _:
+            paper = report.published
+            beside = f"  the paper's {paper.preset}: {paper.bleu_paper}" if paper else ""
+            return scores_text(scores, beside)
+    lines = [f"{name:10}{value:6.2f}  {note}".rstrip() for name, value, note in rows]
+    return "\n".join([*lines, f"lines     {scores.lines:6}"])
 
 
 def comparison_text(before: "Scores", after: "Scores") -> str:

@@ -10,13 +10,23 @@ from t2t.config.data import (
     DataConfig,
     FilePair,
     Files,
+    Holds,
     held_out,
 )
 from t2t.config.decode import DecodeConfig, Sampling, Searching, Tokeniser
+from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
 from t2t.config.section import Name, Section, Seed
 from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
-from t2t.config.whole import FORMAT_VERSION, KEYS, SECTIONS, Config, differences, settings_of
+from t2t.config.whole import (
+    FORMAT_VERSION,
+    KEYS,
+    SECTIONS,
+    Config,
+    TaskName,
+    differences,
+    settings_of,
+)
 
 __all__ = [
     "AdaptConfig",
@@ -29,7 +39,9 @@ __all__ = [
     "FilePair",
     "Files",
     "HELD_OUT",
+    "Holds",
     "KEYS",
+    "MediaConfig",
     "ModelConfig",
     "Name",
     "RULES",
@@ -40,6 +52,7 @@ __all__ = [
     "Searching",
     "Section",
     "Seed",
+    "TaskName",
     "Tokeniser",
     "TrainConfig",
     "differences",

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import Discriminator, Field, PositiveInt, Tag, model_validator
+from pydantic import Discriminator, Field, PositiveInt, Tag
 
+from t2t.config.media import MediaConfig, Medium
 from t2t.config.section import Name, Section
 
 SPLITS = ("train", "valid", "test")
@@ -14,6 +15,7 @@ HELD_OUT = "held-out"
 
 Rule = Literal["length", "copy", "language", "ratio", "duplicate", "overlap"]
 RULES: tuple[Rule, ...] = get_args(Rule)
+Holds = Literal["text", "trees"] | Medium
 Weight = Annotated[float, Field(ge=0.001)]
 Language = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
@@ -59,12 +61,14 @@ def held_out(corpus: Corpus | None) -> int | None:
 
 class DataConfig(Section):
     has_labels: ClassVar[bool] = False
+    has_trees: ClassVar[bool] = False
+    _media: MediaConfig | None = None
     source_lang: Language
     """The language to translate from: a file ending, a column, or a key of a TFDS data set.
-    In classification it names the column of texts, by default `text`."""
+    In other tasks it names the column of inputs, by default `text` or, for media, `file`."""
     target_lang: Language
-    """The language to translate into. It also picks BLEU's tokeniser. In classification it names
-    the column of labels, by default `label`."""
+    """The language to translate into. It also picks BLEU's tokeniser. In other tasks it names
+    the column of answers, by default `label` or `text`."""
     train: Corpus
     """The training corpus."""
     valid: Corpus | None = None
@@ -81,7 +85,8 @@ class DataConfig(Section):
     vocab_sample: PositiveInt = 500_000
     """The vocabulary is learned from at most this many pairs, drawn from the whole corpus."""
     max_length: Annotated[int, Field(ge=2, le=30_000)] = 256
-    """Training drops pairs with a side of more tokens than this, the end token included."""
+    """Training drops pairs with a side of more tokens than this, the end token included.
+    A media file of more positions is an error."""
     max_length_ratio: Annotated[float, Field(ge=1)] | None = None
     """Training drops pairs with one side more than this many times as long as the other."""
 
@@ -90,19 +95,55 @@ class DataConfig(Section):
         return self.source_lang, self.target_lang
 
     @property
-    def text_sides(self) -> int:
-        return 1 if self.has_labels else 2
+    def media(self) -> MediaConfig | None:
+        """The config's section of that name, if the sources are files."""
+        return self._media
+
+    @property
+    def holds(self) -> Holds:
+        return "trees" if self.has_trees else (self._media and self._media.kind) or "text"
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether both sides are text."""
+        return self.holds == "text" and not self.has_labels
+
+    @property
+    def text_sides(self) -> tuple[int, ...]:
+        """Those that the vocabulary spells."""
+        return (0,) * (not self.media) + (1,) * (not self.has_labels and not self.has_trees)
 
 
-class LabelledData(DataConfig):
-    """That of a task whose targets are labels. The two languages only name the columns."""
-
+class _LabelledData(DataConfig):
     has_labels: ClassVar[bool] = True
     source_lang: Language = "text"
     target_lang: Language = "label"
 
-    @model_validator(mode="after")
-    def _rules_apply(self) -> Self:
-        if unfit := sorted({"copy", "language", "ratio"}.intersection(self.clean)):
-            raise ValueError(f"data.clean has {', '.join(unfit)}, which labels cannot be judged by")
-        return self
+
+class _Treebanks(DataConfig):
+    has_trees: ClassVar[bool] = True
+    source_lang: Language = "words"
+    target_lang: Language = "tree"
+
+
+class _Media(DataConfig):
+    source_lang: Language = "file"
+    target_lang: Language = "text"
+
+
+class _LabelledMedia(_LabelledData):
+    source_lang: Language = "file"
+
+
+def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
+    """Outside translation, the two languages only name the sides, and so have defaults."""
+    kind: type[DataConfig] = _Media if media.kind else DataConfig
+    if task == "parsing":
+        kind = _Treebanks
+    elif task == "classification":
+        kind = _LabelledMedia if media.kind else _LabelledData
+    elif task in ("transcription", "captioning"):
+        kind = _Media
+    data = kind.model_validate(dict(settings) if isinstance(settings, DataConfig) else settings)
+    data._media = media if media.kind else None
+    return data

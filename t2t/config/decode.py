@@ -16,7 +16,8 @@ class DecodeConfig(Section):
     alpha: NonNegativeFloat = 0.6
     """The exponent of the length penalty. More favours longer output."""
     extra_length: NonNegativeInt = 50
-    """The output has at most this many tokens more than the input."""
+    """The output has at most this many tokens more than the input, or for a tree than three
+    times the input."""
     tokenize: Tokeniser | None = None
     """How BLEU cuts the output into words: `none` if the corpus is tokenised already. `null` goes
     by the language."""

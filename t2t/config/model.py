@@ -59,6 +59,8 @@ class ModelConfig(Section):
     """From this distance on, all fall into one class."""
     max_positions: Annotated[int, Field(ge=3)] = 512
     """The rows of a learned table of positions. Sinusoids have no limit."""
+    next_word: bool = False
+    """In parsing, the decoder's input also gets the encoder's vector of the word to come."""
     embeddings: Literal["shared", "target", "inputs", "separate"] = "shared"
     """One table (`shared`); the source apart from a tied `target` and output; the output apart
     from tied `inputs`; three `separate`."""

@@ -5,13 +5,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from t2t.config.data import DataConfig, LabelledData
+from t2t.config.data import DataConfig, data_for
 from t2t.config.decode import DecodeConfig
+from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
 from t2t.config.section import Section
 from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
 
 FORMAT_VERSION = 1
+TaskName = Literal["translation", "classification", "parsing", "transcription", "captioning"]
 
 
 class Config(Section):
@@ -19,8 +21,10 @@ class Config(Section):
     """Written into a run's `config.yaml`. Your own files need not give it."""
     name: Annotated[str, Field(pattern=r"^[^/]+$")] = "run"
     """The default run folder is `runs/<name>`. A file that gives none is named after itself."""
-    task: Literal["translation", "classification"] = "translation"
-    """What the model learns: `translation` or `classification`."""
+    task: TaskName = "translation"
+    """What the model learns: `translation`, `classification` or `parsing`; or text for a media
+    file, scored by word error rate (`transcription`) or by BLEU (`captioning`)."""
+    media: MediaConfig = MediaConfig()  # Before `data`, which is told of it.
     data: DataConfig
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -31,8 +35,40 @@ class Config(Section):
     @field_validator("data", mode="before")
     @classmethod
     def _data_of_the_task(cls, data: Any, known: ValidationInfo) -> Any:
-        kind = LabelledData if known.data.get("task") == "classification" else DataConfig
-        return kind.model_validate(dict(data) if isinstance(data, DataConfig) else data)
+        return data_for(known.data.get("task"), known.data.get("media", MediaConfig()), data)
+
+    @model_validator(mode="after")
+    def _task_suits_the_sources(self) -> Self:
+        media, needs_files = self.media, self.task in ("transcription", "captioning")
+        if needs_files and not media.kind:
+            raise ValueError(f"task={self.task} needs media.kind: audio, image or video")
+        if media.kind and not needs_files and self.task != "classification":
+            raise ValueError("media.kind needs task=classification, transcription or captioning")
+        patches = media.height * media.width // media.patch**2
+        if media.grid and patches > self.data.max_length:
+            raise ValueError(f"A picture has {patches:,} patches, which is over data.max_length")
+        if self.model.next_word and not self.data.has_trees:
+            raise ValueError("model.next_word needs task=parsing")
+        return self
+
+    @model_validator(mode="after")
+    def _settings_suit_the_task(self) -> Self:
+        data, is_text = self.data, self.data.holds == "text"
+        rules = {"duplicate", "overlap", *["length"] * is_text}
+        unfit = {
+            **{f"{rule} in data.clean": True for rule in data.clean if rule not in rules},
+            "data.max_length_ratio": data.max_length_ratio and not is_text,
+            "data.vocabulary=words": data.vocabulary == "words" and data.has_trees,
+            f"model.positions={self.model.positions}": self.model.positions != "sinusoidal"
+            and not is_text,
+            "train.vectors": self.train.vectors and not is_text,
+            "train.freeze_embeddings": self.train.freeze_embeddings and not is_text,
+            "distill.method other than distributions": self.distill.translations,
+        }
+        if not data.is_parallel and any(unfit.values()):
+            names = ", ".join(name for name, is_set in unfit.items() if is_set)
+            raise ValueError(f"With task={self.task} of {data.holds}, there can be no {names}")
+        return self
 
     @model_validator(mode="after")
     def _positions_suffice(self) -> Self:
@@ -64,8 +100,6 @@ class Config(Section):
             raise ValueError("train.vectors needs data.vocabulary=words")
         if train.vectors and train.init:
             raise ValueError("train.vectors and train.init both give the embeddings. Choose one")
-        if self.distill.translations and self.data.has_labels:
-            raise ValueError("A classifier has no translations. Set distill.method=distributions")
         if self.distill.distributions and train.r_drop:
             raise ValueError("A teacher's distributions take R-Drop's place. Set train.r_drop=0")
         return self
@@ -73,6 +107,7 @@ class Config(Section):
 
 SECTIONS: dict[str, type[Section]] = {
     "data": DataConfig,
+    "media": MediaConfig,
     "model": ModelConfig,
     "train": TrainConfig,
     "adapt": AdaptConfig,

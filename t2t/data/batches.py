@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,8 +13,17 @@ from t2t.data.plan import Plan, Shape
 from t2t.data.sides import Batch, Ragged, Side, lay_out
 
 T = TypeVar("T")
-Layout = tuple[int, int, int]  # Micro-batches, rows, width.
-LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.
+
+
+class Layout(NamedTuple):
+    micro_batches: int
+    rows: int
+    source_width: int
+    target_width: int
+
+    @property
+    def width(self) -> int:
+        return max(self.source_width, self.target_width)
 
 
 @dataclass(frozen=True)
@@ -28,7 +38,8 @@ class Batches:
     plan: Plan
     devices: int
     micro_batch_tokens: int
-    has_labels: bool = False
+    are_alike: bool = True
+    """Whether both sides are text. Otherwise each is only as wide as it needs."""
 
     def __getitem__(self, number: int) -> Batch:
         return self.share(number, range(self.devices))
@@ -36,7 +47,7 @@ class Batches:
     def share(self, number: int, places: Sequence[int]) -> Batch:
         """The rows of the devices at those ascending places. No other's tokens are read."""
         update = self.plan[number]
-        micro_batches, rows, width = self.layout(update.shape)
+        micro_batches, rows, *widths = self.layout(update.shape)
         grid = np.arange(micro_batches * rows).reshape(micro_batches, self.devices, -1)
         numbers = grid[:, list(places)].ravel()
         own = update.rows.take(numbers[numbers < len(update.rows)])
@@ -44,24 +55,25 @@ class Batches:
 
         def side(sequences: Ragged, width: int) -> Side:
             flat = lay_out(sequences.take(own.values), row_of_pair, (len(numbers), width))
-            return Side(*(array.reshape(micro_batches, -1, width) for array in flat))
+            return Side(*(x.reshape(micro_batches, -1, *x.shape[1:]) for x in flat))
 
-        return Batch(
-            side(self.source, width), side(self.target, target_width(width, self.has_labels))
-        )
+        return Batch(*map(side, (self.source, self.target), widths))
 
     def layout(self, shape: Shape) -> Layout:
-        return layout_of(shape, self.devices, self.micro_batch_tokens)
+        whole = layout_of(shape, self.devices, self.micro_batch_tokens)
+        return whole if self.are_alike else Layout(*whole[:2], *self._widths[shape])
 
     @property
     def fill(self) -> float:
         """The share of an epoch's cells that real tokens take."""
-        layouts = [np.prod(self.layout(shape)) for shape in self.plan.shapes]
-        return self.plan.tokens_per_update / np.average(layouts, weights=self.plan.counts)
+        layouts = map(self.layout, self.plan.shapes)
+        cells = [own.micro_batches * own.rows * sum(own[2:]) for own in layouts]
+        return (len(self.source.values) + len(self.target.values)) / np.dot(cells, self.plan.counts)
 
-
-def target_width(width: int, has_labels: bool) -> int:
-    return -(-width // LABEL_ROOM) if has_labels else width
+    @cached_property
+    def _widths(self) -> dict[Shape, tuple[int, int]]:
+        source, target = (self.plan.widest(side.lengths()) for side in (self.source, self.target))
+        return {shape: (source[n], target[n]) for n, shape in enumerate(self.plan.shapes)}
 
 
 def layout_of(shape: Shape, devices: int, micro_batch_tokens: int) -> Layout:
@@ -69,7 +81,7 @@ def layout_of(shape: Shape, devices: int, micro_batch_tokens: int) -> Layout:
     share = -(-shape.rows // devices)
     most = min(share, max(1, micro_batch_tokens // shape.width))
     rows = min(range(most, most // 2, -1), key=lambda rows: -share % rows)
-    return -(-share // rows), rows * devices, shape.width
+    return Layout(-(-share // rows), rows * devices, shape.width, shape.width)
 
 
 def prefetch(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -> Iterator[T]:

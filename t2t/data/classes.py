@@ -26,7 +26,7 @@ class Labels(Tokenizer):
         self.files = text.files | {LABELS_FILE: listed}
         self.sha256 = hashlib.sha256(text.sha256.encode() + listed).hexdigest()
         self.size, self.start_id = text.size, text.start_id
-        self.pad_id, self.end_id = text.pad_id, text.end_id
+        self.pad_id, self.end_id, self.media = text.pad_id, text.end_id, text.media
         self._ids = {label: number for number, label in enumerate(self.labels)}
 
     @property
@@ -36,6 +36,10 @@ class Labels(Tokenizer):
     @property
     def source(self) -> Tokenizer:
         return self._text.source
+
+    @property
+    def sides(self) -> tuple[Tokenizer, Tokenizer]:
+        return self._text.sides[0], self
 
     def encode_by_word(self, texts: Sequence[str]) -> Ragged:
         """No token for what is not a label."""

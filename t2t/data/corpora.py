@@ -1,14 +1,14 @@
 """From a corpus as the config names it to the files that hold it."""
 
 import glob
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from t2t.cache import data_root
-from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
-from t2t.data import multi30k, readers, sst2, synthetic, tfds
+from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, Holds, held_out
+from t2t.data import craft, digits, multi30k, readers, sst2, synthetic, tfds
 from t2t.data.readers import finding
 from t2t.data.readers.request import Block, Request
 from t2t.data.text import Pair
@@ -16,12 +16,12 @@ from t2t.errors import UserError
 from t2t.files import fingerprint, is_cloud, sha256
 
 _Name = str | FilePair | Files
-PUBLISHED = dict.fromkeys(multi30k.NAMES, multi30k) | dict.fromkeys(sst2.NAMES, sst2)
+PUBLISHED = {name: origin for origin in (multi30k, sst2, craft, digits) for name in origin.NAMES}
 
 
 @dataclass(frozen=True)
 class Part:
-    """One file with both sides, or a file for each."""
+    """One file with both sides, a file for each, or a folder of media."""
 
     files: tuple[Path, ...]
     request: Request
@@ -41,22 +41,22 @@ def two_files(source: Path, target: Path, encoding: str | None = None) -> Part:
     return Part((source, target), Request(("source", "target"), encoding=encoding))
 
 
-def locate(corpus: Corpus, languages: Pair) -> list[Part]:
+def locate(corpus: Corpus, languages: Pair, holds: Holds = "text") -> list[Part]:
     """The corpus's files, after downloading or generating them if need be."""
     return [
         part
         for name in _names(corpus)
-        for part in _local(name, languages)[1] or [_fetch(name, languages)]
+        for part in _local(name, languages, holds)[1] or [_fetch(name, languages, holds)]
     ]
 
 
-def local_parts(corpus: Corpus, languages: Pair) -> list[Part]:
+def local_parts(corpus: Corpus, languages: Pair, holds: Holds = "text") -> list[Part]:
     """The parts that need no fetching. Fails if a part can be neither found nor fetched."""
-    return [part for name in _names(corpus) for part in _local(name, languages)[1]]
+    return [part for name in _names(corpus) for part in _local(name, languages, holds)[1]]
 
 
-def must_fetch(corpus: Corpus, languages: Pair) -> bool:
-    return not all(_local(name, languages)[1] for name in _names(corpus))
+def must_fetch(corpus: Corpus, languages: Pair, holds: Holds = "text") -> bool:
+    return not all(_local(name, languages, holds)[1] for name in _names(corpus))
 
 
 def tfds_names(corpus: Corpus) -> list[str]:
@@ -91,11 +91,18 @@ def digest(parts: list[Part]) -> str:
 
     def facts(part: Part) -> list[Any]:
         request, weight = part.request, part.weight
+        if request.is_media:
+            return [fingerprint(by_content(part)), weight]
         how = [*request.wanted, request.places, request.delimiter] if len(part.files) == 1 else []
         how += [request.encoding] if request.encoding else []
         return [*map(sha256, part.files), int(weight) if weight % 1 == 0 else weight, *how]
 
     return fingerprint(list(map(facts, parts)))
+
+
+def by_content(pairs: Iterable[Pair]) -> list[Pair]:
+    """Pairs of a media corpus, with each file's hash in the place of its path."""
+    return [(sha256(Path(path)), text) for path, text in pairs]
 
 
 def absolute(data: DataConfig) -> DataConfig:
@@ -106,7 +113,7 @@ def absolute(data: DataConfig) -> DataConfig:
             return tuple(map(pin, corpus))
         if corpus is None or held_out(corpus) is not None or corpus in PUBLISHED:
             return corpus
-        return _local(corpus, data.languages)[0]
+        return _local(corpus, data.languages, data.holds)[0]
 
     return data.model_copy(update={split: pin(getattr(data, split)) for split in SPLITS})
 
@@ -119,16 +126,17 @@ def _path(name: _Name) -> str:
     return name if isinstance(name, str) else name.path if isinstance(name, Files) else ""
 
 
-def _request(name: _Name, languages: Pair) -> Request:
+def _request(name: _Name, languages: Pair, holds: Holds) -> Request:
     if isinstance(name, Files):
-        return Request(languages, name.columns, name.encoding, name.delimiter)
-    return Request(languages, encoding=getattr(name, "encoding", None))
+        return Request(languages, name.columns, name.encoding, name.delimiter, holds)
+    return Request(languages, encoding=getattr(name, "encoding", None), holds=holds)
 
 
-def _local(name: _Name, languages: Pair) -> tuple[_Name, list[Part]]:
+def _local(name: _Name, languages: Pair, holds: Holds) -> tuple[_Name, list[Part]]:
     """The name with absolute paths, and its parts. No parts, if it is to be fetched."""
-    path, request, weight = _path(name), _request(name, languages), getattr(name, "weight", 1)
-    if path.startswith(("tfds:", "synthetic:")):
+    path, weight = _path(name), getattr(name, "weight", 1)
+    request = _request(name, languages, holds)
+    if path.startswith(("tfds:", "synthetic:")) and holds == "text":
         return name, []
     roots = [root.absolute() for root in (data_root(), Path()) if root and not is_cloud(root)]
     for root in roots:
@@ -137,7 +145,7 @@ def _local(name: _Name, languages: Pair) -> tuple[_Name, list[Part]]:
             if all(file.is_file() for file in files):
                 pinned = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
                 return pinned, [Part(files, request, weight)]
-        elif found := finding.find(path, root, request.wanted):
+        elif found := _find(path, root, request):
             whole = root / Path(path).expanduser()
             if glob.has_magic(path) and not whole.exists():
                 whole = Path(glob.escape(str(root))) / Path(path).expanduser()
@@ -147,7 +155,16 @@ def _local(name: _Name, languages: Pair) -> tuple[_Name, list[Part]]:
             return name.model_copy(update={"path": str(whole)}), parts
     if path in PUBLISHED:
         return name, []
+    if holds != "text" and path:
+        places = ", ".join(dict.fromkeys(str(root / Path(path).expanduser()) for root in roots))
+        raise UserError(f"The corpus is missing. Looked for {places}.")
     raise _missing(name, roots, request.wanted)
+
+
+def _find(path: str, root: Path, request: Request) -> list[finding.Files]:
+    if request.holds == "text":
+        return finding.find(path, root, request.wanted)
+    return finding.find_whole(path, root, open_folders=not request.is_media)
 
 
 def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
@@ -169,7 +186,8 @@ def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
     )
 
 
-def _fetch(name: _Name, languages: Pair) -> Part:
+def _fetch(name: _Name, languages: Pair, holds: Holds) -> Part:
     path = _path(name)
     origin = PUBLISHED.get(path) or {"tfds": tfds, "synthetic": synthetic}[path.partition(":")[0]]
-    return Part(origin.fetch(path, languages), Request(languages), getattr(name, "weight", 1))
+    request = Request(languages, holds=holds)
+    return Part(origin.fetch(path, languages), request, getattr(name, "weight", 1))

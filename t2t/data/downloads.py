@@ -1,6 +1,7 @@
 """A published file, fetched once and held to its checksum."""
 
 import gzip
+import hashlib
 import io
 import logging
 import os
@@ -17,8 +18,8 @@ from t2t.errors import UserError
 RETRIES = 2
 
 
-def download(url: str, data_set: str, file: str, sha256: str) -> Path:
-    """The checksum is that of the unpacked file."""
+def download(url: str, data_set: str, file: str, sha256: str | None) -> Path:
+    """The checksum is that of the unpacked file. A caller without one checks what it takes out."""
     folder = cache_root() / "downloads" / data_set
     pooch.get_logger().setLevel(logging.WARNING)
     known = {"registry": {file: sha256}, "urls": {file: url}}
@@ -31,6 +32,11 @@ def download(url: str, data_set: str, file: str, sha256: str) -> Path:
             f"Could not download {url}: {error}\n"
             f"Run again, or download it by hand, unpack it and save it as {folder / file}."
         ) from error
+
+
+def check(content: bytes, sha256: str, origin: Path) -> None:
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise UserError(f"{origin} does not hold the published data.\nDelete it, and run again.")
 
 
 def _unpack(url: str, destination: str | os.PathLike[str], downloads: Any, **_: Any) -> None:

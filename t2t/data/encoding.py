@@ -11,6 +11,7 @@ import numpy as np
 
 from t2t.config import DataConfig
 from t2t.data.cleaning import KEPT, REASONS
+from t2t.data.media.features import listed_in
 from t2t.data.readers.request import Block
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
@@ -19,7 +20,8 @@ from t2t.data.tokenizer import Tokenizer
 from t2t.data.vocabularies import tokenizer_of
 from t2t.data.workers import in_parallel
 
-_PAIRS_A_WORKER = 100_000  # Fewer are done before another process would have started.
+# Fewer are done before another process would have started.
+_PAIRS_A_WORKER, _FILES_A_WORKER = 100_000, 2000
 Files = tuple[tuple[str, bytes], ...]
 
 
@@ -43,7 +45,8 @@ def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Enc
         (block, verdicts, part.weight, tuple(tokenizer.files.items()), data)
         for part, block, verdicts in text.blocks()
     )
-    return in_parallel(_encode_block, jobs, text.lines // _PAIRS_A_WORKER)
+    each = _FILES_A_WORKER if data.media else _PAIRS_A_WORKER
+    return in_parallel(_encode_block, jobs, text.lines // each)
 
 
 def encode_pairs(
@@ -66,12 +69,13 @@ def _encode_block(
     block: Block, verdicts: np.ndarray, weight: float, vocabulary: Files, data: DataConfig
 ) -> Encoded:
     tokenizer = _tokenizer(vocabulary, threading.get_ident())
-    source, target = encode_pairs(block, tokenizer, data.languages)
+    with listed_in(block.file, block.lines, block.sources):
+        source, target = encode_pairs(block, tokenizer, data.languages)
     request = len(tokenizer.request(*data.languages))
     shorter, longer = np.sort([source.lengths() - request, target.lengths()], axis=0)
     is_too_long = np.maximum(source.lengths(), longer) > data.max_length  # With the end token.
-    empty_target = 0 if tokenizer.labels else 1
-    is_empty = (source.lengths() == request + 1) | (target.lengths() == empty_target)
+    empty_source, empty_target = 0 if data.media else request + 1, 0 if tokenizer.labels else 1
+    is_empty = (source.lengths() == empty_source) | (target.lengths() == empty_target)
     faults = {
         "empty": (REASONS["empty"], is_empty),
         "max_length": (f"over data.max_length={data.max_length}", is_too_long),

@@ -16,7 +16,7 @@ def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
     Pairs of the same two lengths are of one kind. A row is filled from the histogram of kinds and
     then repeated while its kinds last, so the work grows with the kinds and not with the corpus.
     """
-    if (step := granule(width)) > 1:  # A pair that fits only before rounding gets its own row.
+    if (step := granule(width)) > 1:  # A pair that fits only before rounding gets a row's side.
         width //= step
         source, target = (np.minimum(-(-side // step), width) for side in (source, target))
     kinds = source * (width + 1) + target

@@ -64,6 +64,10 @@ class Plan:
         group, rows, shape = self._epoch[1][index]
         return Update(group.take(rows), shape)
 
+    def widest(self, lengths: np.ndarray) -> list[int]:
+        """For each shape, the most that these lengths of a side add up to in a row."""
+        return [int(np.add.reduceat(lengths[g.values], g.offsets[:-1]).max()) for g in self._groups]
+
     def _shuffle(self, epoch: int) -> list[tuple[Ragged, np.ndarray, Shape]]:
         # NumPy promises the same numbers in every release for RandomState alone.
         random = np.random.RandomState([self._seed, epoch])

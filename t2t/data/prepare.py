@@ -13,10 +13,13 @@ from t2t import cache
 from t2t.config import DataConfig
 from t2t.console import notice, notice_once, progress
 from t2t.data import encoding, store, subwords
-from t2t.data.classes import Labels, labels_in
+from t2t.data.brackets import Brackets, WordPieces
+from t2t.data.classes import Labels, labels_in, listing
+from t2t.data.media.features import Features
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
 from t2t.data.tokenizer import Tokenizer
+from t2t.data.two_sided import TwoSided
 from t2t.data.words import Words
 from t2t.errors import UserError
 from t2t.files import MANIFEST, check_writable, fingerprint
@@ -36,12 +39,14 @@ class Prepared:
 
 def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
     is_words = data.vocabulary == "words"
+    if not data.text_sides:
+        return for_targets(Words.learn([], data.vocab_size), data, text)
 
     def learn(folder: Path) -> dict[str, Any]:
         _check_room(text)
         notice(f"Learning the vocabulary from {min(text.kept, data.vocab_sample):,} pairs.")
         pairs, sides = text.sample(data.vocab_sample), data.text_sides
-        sentences = (sentence for pair in pairs for sentence in pair[:sides])
+        sentences = (pair[side] for pair in pairs for side in sides)
         (file,) = (Words if is_words else subwords).learn(sentences, data.vocab_size).files.values()
         (folder / "model").write_bytes(file)
         return {}
@@ -57,22 +62,32 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
 
 
 def for_targets(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tokenizer:
-    """Its text's tokens, with the corpus's labels if that has any."""
-    if not data.has_labels:
-        return tokenizer.text
-    where = ", ".join(map(str, text.parts["train"]))
-    return Labels(tokenizer.text, labels_in(text.kept_pairs(), where))
+    """Its text's tokens, with whatever else the corpus has: media, trees or labels."""
+    own, where = tokenizer.text, ", ".join(map(str, text.parts["train"]))
+    if data.media:
+        own = TwoSided(Features.of(data.media, data.max_length), own.sides[1])
+    if data.has_trees:
+        brackets = Brackets.learn(tree for _, tree in text.kept_pairs())
+        if not own.grammar:
+            own = TwoSided(WordPieces(own.model), brackets)
+        elif new := sorted(set(brackets.pieces).difference(own.pieces)):
+            raise UserError(
+                f"{where} has labels that the given model lacks: {listing(new)}.\n"
+                "Set train.new_vocabulary=true."
+            )
+    return Labels(own, labels_in(text.kept_pairs(), where)) if data.has_labels else own
 
 
 def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) -> Prepared:
     """Encode the training corpus, with `tokenizer` or else with one that is learned from it."""
     tokenizer = tokenizer or vocabulary(data, text)
-    dtype = "<u2" if tokenizer.size <= 2**16 else "<i4"
+    sides = tokenizer.sides
+    dtypes = {"source": sides[0].dtype, "target": sides[1].dtype}
 
     def encode(folder: Path) -> dict[str, Any]:
         _check_room(text)
         counts: Counter[str] = Counter()
-        store.write(folder, _encoded(text, tokenizer, data, counts, folder / _DROPPED), dtype)
+        store.write(folder, _encoded(text, tokenizer, data, counts, folder / _DROPPED), dtypes)
         if not counts["kept"]:
             raise UserError(f"No training pair is left: {_dropped(counts)}.\nRaise that limit.")
         return counts
@@ -80,18 +95,19 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
     limits = data.max_length, data.max_length_ratio, *tokenizer.request(*data.languages)
     key = fingerprint(_RECIPE, text.key, tokenizer.sha256, limits)
     folder, counts = cache.cached(f"stores/{key}", encode)
-    source, target = (store.read(folder, side, dtype) for side in ("source", "target"))
+    source = store.read(folder, "source", dtypes["source"], (sides[0].size,) * bool(data.media))
+    target = store.read(folder, "target", dtypes["target"])
 
     notice(
         f"Training data: {len(source):,} pairs, {len(source.values):,} {data.source_lang} and "
-        f"{len(target.values):,} {data.target_lang} tokens, "
-        f"{tokenizer.size:,} {tokenizer.text.kind}."
+        f"{len(target.values):,} {data.target_lang} tokens"
+        + "".join(f", {sides[n].size:,} {sides[n].kind}" for n in data.text_sides[:1])
+        + "."
     )
     if dropped := _dropped(counts):
         notice(f"Dropped {dropped}.\nThey are listed in {folder / _DROPPED}.")
     for index in sorted({0, len(source) // 2}):
-        sides = (source, tokenizer.text), (target, tokenizer)
-        for language, (side, own) in zip(data.languages, sides, strict=True):
+        for language, side, own in zip(data.languages, (source, target), sides, strict=True):
             ids = side.values[side.offsets[index] : side.offsets[index + 1]]
             notice(f"  {language}: {own.decode(ids.tolist())}")
     return Prepared(tokenizer, source, target, folder)
@@ -110,8 +126,8 @@ def export(data: DataConfig, text: Splits, prepared: Prepared, root: Path) -> No
 
 
 def _vocabulary_entry(data: DataConfig, text: Splits) -> str:
-    is_usual = data.vocabulary == "subwords" and not data.has_labels
-    kind = () if is_usual else (data.vocabulary, data.text_sides)
+    is_usual = data.vocabulary == "subwords" and data.is_parallel
+    kind = () if is_usual else (data.vocabulary, data.text_sides, data.holds)
     key = fingerprint(_RECIPE, text.key, data.vocab_size, data.vocab_sample, *kind)
     return f"vocabularies/{key}"
 

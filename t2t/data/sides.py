@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+Source = list[int] | np.ndarray
+"""Token ids, or the [positions, features] of a media file."""
+
 
 @dataclass(frozen=True)
 class Ragged:
@@ -16,8 +19,12 @@ class Ragged:
     offsets: np.ndarray
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
-        values = np.fromiter(chain.from_iterable(sequences), np.int32)
+    def of(cls, sequences: Sequence[Sequence[int] | Source]) -> Self:
+        """Of token ids, or of arrays with a vector for each position."""
+        arrays = [own for own in sequences if isinstance(own, np.ndarray) and own.ndim > 1]
+        values = (
+            np.concatenate(arrays) if arrays else np.fromiter(chain.from_iterable(sequences), "i4")
+        )
         return cls(values, np.cumsum([0, *map(len, sequences)], dtype=np.int64))
 
     def __len__(self) -> int:
@@ -28,6 +35,8 @@ class Ragged:
 
     def after(self, opening: Sequence[int]) -> "Ragged":
         """Each sequence with `opening` before it."""
+        if not opening:
+            return self
         places = np.repeat(self.offsets[:-1], len(opening))
         values = np.insert(self.values, places, np.tile(np.array(opening, np.int32), len(self)))
         return Ragged(values, self.offsets + len(opening) * np.arange(len(self) + 1))
@@ -41,17 +50,17 @@ class Ragged:
 
 
 class Side(NamedTuple):
-    """The source or the target of a batch: three integer arrays of shape [rows, width]."""
+    """The source or the target of a batch: three arrays of shape [rows, width]."""
 
     values: Any
-    """Token ids. What stands at padding is never used."""
+    """Token ids, or on a further axis the features of media. Padding's are never used."""
     positions: Any
     """Each token's place in its sentence, from 0."""
     segments: Any
     """Which of the row's sentences a token belongs to, from 1. Padding is 0."""
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]], width: int | None = None) -> "Side":
+    def of(cls, sequences: Sequence[Sequence[int] | Source], width: int | None = None) -> "Side":
         """One sequence a row, padded to `width` or to the longest."""
         shape = len(sequences), width or max(map(len, sequences))
         return lay_out(Ragged.of(sequences), np.arange(len(sequences)), shape)
@@ -69,7 +78,9 @@ def lay_out(sequences: Ragged, rows: np.ndarray, shape: tuple[int, int]) -> Side
     owner = np.repeat(np.arange(len(rows)), sequences.lengths())  # Of each token.
     token = np.arange(len(owner))
     cells = rows[owner], token - starts[first_in_row][owner]
-    side = Side(*np.zeros((3, *shape), np.int32))
+    features = sequences.values.shape[1:]
+    values = np.zeros((*shape, *features), sequences.values.dtype if features else np.int32)
+    side = Side(values, *np.zeros((2, *shape), np.int32))
     side.values[cells] = sequences.values
     side.positions[cells] = token - starts[owner]
     side.segments[cells] = owner - first_in_row[owner] + 1

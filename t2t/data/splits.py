@@ -14,6 +14,7 @@ from t2t.console import notice_once
 from t2t.data import cleaning, corpora, survey, tfds
 from t2t.data.cleaning import KEPT, VERDICTS
 from t2t.data.corpora import Part
+from t2t.data.media.features import Features, listed_in
 from t2t.data.readers.request import Block
 from t2t.data.text import Pair
 from t2t.errors import UserError
@@ -85,29 +86,35 @@ class Splits:
 
 def gather(data: DataConfig) -> Splits:
     """Find or fetch every corpus. Local files are checked first, as a download may take hours."""
+    reading = data.languages, data.holds
     named = {split: corpus for split in SPLITS if (corpus := getattr(data, split))}
     hold_out = {split: size for split in named if (size := held_out(named[split])) is not None}
     named = {split: corpus for split, corpus in named.items() if split not in hold_out}
-    if any(corpora.must_fetch(corpus, data.languages) for corpus in named.values()):
+    if any(corpora.must_fetch(corpus, *reading) for corpus in named.values()):
         for corpus in named.values():
-            corpora.check(corpora.local_parts(corpus, data.languages))
+            corpora.check(corpora.local_parts(corpus, *reading))
     tfds.check([n for corpus in named.values() for n in corpora.tfds_names(corpus)], data.languages)
-    parts = {split: corpora.locate(corpus, data.languages) for split, corpus in named.items()}
+    parts = {split: corpora.locate(corpus, *reading) for split, corpus in named.items()}
     scored = {split: corpora.read(parts[split]) for split in parts if split != "train"}
     digests = {split: corpora.digest(files) for split, files in parts.items()}
+    for split in scored if data.media else ():
+        _check_files(parts[split], data)
     if not data.clean and not hold_out:
         return Splits(parts, scored, digests, None)
 
-    unseen = [pair for pairs in scored.values() for pair in pairs]
-    labelled = ["labels"] if data.has_labels else []
-    key = fingerprint(digests, data.languages, sorted(data.clean), hold_out, *labelled)
+    named_by = corpora.by_content if data.media else list
+    unseen = named_by(pair for pairs in scored.values() for pair in pairs)
+    kind = ["labels"] if data.has_labels else []
+    if data.media:  # The entry holds paths, so it serves only while the files stay where they are.
+        kind = [fingerprint([path for part in parts["train"] for path, _ in part])]
+    key = fingerprint(digests, data.languages, sorted(data.clean), hold_out, *kind)
     folder, facts = cache.cached(
         f"cleaned/{key}", lambda folder: _clean(folder, parts["train"], data, unseen, hold_out)
     )
     for warning in facts["warnings"]:
         notice_once(warning)
     for split, pairs in read_json(folder / _HELD_OUT).items():
-        scored[split], digests[split] = list(map(tuple, pairs)), fingerprint(pairs)
+        scored[split], digests[split] = list(map(tuple, pairs)), fingerprint(named_by(pairs))
     return Splits(parts, scored, digests, Cleaned(folder, facts["alphabet"]))
 
 
@@ -124,8 +131,17 @@ def scored_pairs(data: DataConfig, split: str) -> tuple[list[Pair], str]:
     if held_out(corpus) is not None:
         text = gather(data)
         return text.scored[split], text.digests[split]
-    parts = corpora.locate(corpus, data.languages)
+    parts = corpora.locate(corpus, data.languages, data.holds)
     return corpora.read(parts), corpora.digest(parts)
+
+
+def _check_files(parts: list[Part], data: DataConfig) -> None:
+    """Now, and not when they are first scored. Those for training are read as they are stored."""
+    assert data.media
+    features = Features.of(data.media, data.max_length)
+    for block in (block for part in parts for block in part.blocks()):
+        with listed_in(block.file, block.lines, block.sources):
+            features.encode(block.sources)
 
 
 def _judged(
@@ -145,7 +161,8 @@ def _clean(
     found = survey.survey(parts, data.languages if "language" in data.clean else None)
     if not found.traits["length"].all(axis=1).any():
         raise corpora.empty(parts)
-    verdicts, warnings = cleaning.judge(found, parts, data.clean, unseen, hold_out, data.text_sides)
+    sides = 2 if data.is_parallel else 1
+    verdicts, warnings = cleaning.judge(found, parts, data.clean, unseen, hold_out, sides)
     if "language" in data.clean:
         unknown = [language for language in data.languages if not survey.classes_of(language)]
         warnings += [f"The language check does not know {name}, and skips it." for name in unknown]

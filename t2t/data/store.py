@@ -11,7 +11,7 @@ from t2t.data.sides import Ragged
 _OFFSET = "<i8"
 
 
-def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtype: str) -> None:
+def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtypes: Mapping[str, str]) -> None:
     """Append each chunk's sequences to the arrays of the same names."""
     with ExitStack() as stack:
         files = {}
@@ -21,14 +21,16 @@ def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtype: str) -> N
                     files[name] = [stack.enter_context(p.open("wb")) for p in _paths(folder, name)]
                     files[name][1].write(np.zeros(1, _OFFSET).tobytes())
                 values, offsets = files[name]
-                before = values.tell() // np.dtype(dtype).itemsize
-                values.write(ragged.values.astype(dtype).tobytes())
+                before = values.tell() // np.dtype((dtypes[name], ragged.values.shape[1:])).itemsize
+                values.write(ragged.values.astype(dtypes[name]).tobytes())
                 offsets.write((before + ragged.offsets[1:]).astype(_OFFSET).tobytes())
 
 
-def read(folder: Path, name: str, dtype: str) -> Ragged:
+def read(folder: Path, name: str, dtype: str, features: tuple[int, ...] = ()) -> Ragged:
     values, offsets = _paths(folder, name)
-    return Ragged(np.memmap(values, dtype, "r"), np.memmap(offsets, _OFFSET, "r"))
+    return Ragged(
+        np.memmap(values, dtype, "r").reshape(-1, *features), np.memmap(offsets, _OFFSET, "r")
+    )
 
 
 def _paths(folder: Path, name: str) -> tuple[Path, Path]:

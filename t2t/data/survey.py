@@ -11,7 +11,7 @@ import regex
 
 from t2t import languages
 from t2t.console import progress
-from t2t.data.corpora import Part
+from t2t.data.corpora import Part, by_content
 from t2t.data.readers.request import Block
 from t2t.data.text import Pair
 from t2t.data.workers import in_parallel
@@ -53,7 +53,11 @@ class Survey(NamedTuple):
 def survey(parts: list[Part], expected: Pair | None) -> Survey:
     """`expected` are the languages to check, if any."""
     size = sum(file.stat().st_size for part in parts for file in part.files)
-    jobs = ((i, block, expected) for i, part in enumerate(parts) for block in part.blocks())
+    jobs = (
+        (index, block, expected, part.request.is_media)
+        for index, part in enumerate(parts)
+        for block in part.blocks()
+    )
     traits, counts, alphabet = bytearray(), [0] * len(parts), set()
     with progress("Checking pairs", None) as show:
         for index, some, characters in in_parallel(_of_block, jobs, size // _BYTES_A_WORKER):
@@ -80,8 +84,11 @@ def traits_of(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray
     return np.array(list(map(of_pair, pairs)), TRAITS)
 
 
-def _of_block(index: int, block: Block, expected: Pair | None) -> tuple[int, np.ndarray, set[str]]:
-    return index, traits_of(block, expected), set("".join([*block.sources, *block.targets]))
+def _of_block(
+    index: int, block: Block, expected: Pair | None, is_media: bool
+) -> tuple[int, np.ndarray, set[str]]:
+    traits = traits_of(by_content(block) if is_media else block, expected)
+    return index, traits, set("".join([*block.sources, *block.targets]))
 
 
 def _hash(text: str) -> int:

@@ -1,7 +1,7 @@
 """Text as t2t holds it: one line a sentence, normalised."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from t2t.errors import UserError
@@ -15,12 +15,12 @@ def normalise(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def lines_of(texts: Iterable[str], name: str) -> list[str]:
+def lines_of(texts: Iterable[str], name: str, tidy: Callable[[str], str] = normalise) -> list[str]:
     """A caller's sentences, normalised. A lone string would pass for one sentence a letter."""
     lines = list(texts)
     if isinstance(texts, str) or not all(isinstance(line, str) for line in lines):
         raise UserError(f"The {name} should be a list of strings, one for each sentence.")
-    return [normalise(line) for line in lines]
+    return list(map(tidy, lines))
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

@@ -11,6 +11,8 @@ from itertools import chain
 import numpy as np
 import sentencepiece
 
+from t2t.config import Holds, MediaConfig
+from t2t.data.grammar import Grammar
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
 
@@ -28,6 +30,10 @@ class Tokenizer:
     start_id: int | None = None
     labels: tuple[str, ...] = ()
     """The classes, where the targets are not text."""
+    grammar: Grammar | None = None
+    """Where they are trees."""
+    media: MediaConfig | None = None
+    """Where the sources are files."""
 
     def __init__(self, model: bytes) -> None:
         self.model = model
@@ -49,6 +55,21 @@ class Tokenizer:
     def text(self) -> "Tokenizer":
         """Without any labels."""
         return self
+
+    @property
+    def sides(self) -> tuple["Tokenizer", "Tokenizer"]:
+        """As a model folder describes the source and the target."""
+        return self, self
+
+    @property
+    def holds(self) -> Holds:
+        """What its corpora do."""
+        return "trees" if self.grammar else (self.media and self.media.kind) or "text"
+
+    @property
+    def dtype(self) -> str:
+        """Of what it encodes, in a store."""
+        return "<u2" if self.size <= 2**16 else "<i4"
 
     @cached_property
     def pieces(self) -> list[str]:

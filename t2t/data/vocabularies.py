@@ -3,18 +3,27 @@
 import json
 from collections.abc import Mapping
 
+from t2t.data.brackets import BRACKETS_FILE, Brackets, WordPieces
 from t2t.data.classes import LABELS_FILE, Labels
 from t2t.data.imported_tokenizer import IMPORTED_FILES, NUMBERING_FILE, ImportedTokenizer
+from t2t.data.media.features import FEATURES_FILE, Features
 from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
+from t2t.data.two_sided import TwoSided
 from t2t.data.words import WORDS_FILE, Words
 
-FILES = SUBWORDS_FILE, *IMPORTED_FILES, WORDS_FILE, LABELS_FILE
+FILES = SUBWORDS_FILE, *IMPORTED_FILES, WORDS_FILE, LABELS_FILE, BRACKETS_FILE, FEATURES_FILE
 
 
 def tokenizer_of(files: Mapping[str, bytes]) -> Tokenizer:
+    def without(own: str) -> Tokenizer:
+        return tokenizer_of({name: file for name, file in files.items() if name != own})
+
     if LABELS_FILE in files:
-        others = {name: file for name, file in files.items() if name != LABELS_FILE}
-        return Labels(tokenizer_of(others), json.loads(files[LABELS_FILE]))
+        return Labels(without(LABELS_FILE), json.loads(files[LABELS_FILE]))
+    if FEATURES_FILE in files:
+        return TwoSided(Features(files[FEATURES_FILE]), without(FEATURES_FILE))
+    if BRACKETS_FILE in files:
+        return TwoSided(WordPieces(files[SUBWORDS_FILE]), Brackets(files[BRACKETS_FILE]))
     if WORDS_FILE in files:
         return Words(files[WORDS_FILE])
     return ImportedTokenizer(files) if NUMBERING_FILE in files else Tokenizer(files[SUBWORDS_FILE])

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from t2t.data.sides import Side
 from t2t.decoding import pasts
+from t2t.decoding.search import take
 from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.model.attention import (
@@ -21,6 +22,7 @@ from t2t.model.attention import (
     plain_attention,
     scaled_dot_product_attention,
 )
+from t2t.model.variants.next_word import Words, words_in
 
 
 class Cache(NamedTuple):
@@ -29,6 +31,8 @@ class Cache(NamedTuple):
     memories: list[Context]  # For each layer, [sentences heads source d].
     memory_mask: Bool[Array, "sentences 1 source"]
     past: pasts.Slots | pasts.Sums
+    words: Words | None  # For `model.next_word`.
+    tagged: Int[Array, "sentences beams"] | None
 
 
 def start(model: Transformer, source: Side, beams: int, length: int, kernels: Kernels) -> Cache:
@@ -39,12 +43,15 @@ def start(model: Transformer, source: Side, beams: int, length: int, kernels: Ke
 
     memory = model.encode(source, attention=in_kernel if kernels.has_avx2 else plain_attention)
     memories, sentences = model.decoder.read(memory), len(memory)
+    grammar = model.grammar if model.config.next_word else None
     return Cache(
         position=jnp.zeros(sentences, jnp.int32),
         room=jnp.zeros((sentences, length), bool),
         memories=memories,
         memory_mask=jnp.greater(source.segments, 0)[:, None],
         past=pasts.empty(model.config, sentences, beams, length, memories[0].keys.dtype),
+        words=words_in(memory, source, grammar) if grammar else None,
+        tagged=jnp.zeros((sentences, beams), jnp.int32) if grammar else None,
     )
 
 
@@ -59,6 +66,10 @@ def step(
     past = cache.past.next(model.config, cache.position, parents)
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
     x = model.embeddings.embed_target(tokens, positions, length, rngs=None)
+    if model.grammar and cache.words and cache.tagged is not None:
+        tagged = take(cache.tagged, parents) + (tokens >= model.grammar.first_tag)
+        x += cache.words.after(tagged, jnp.ones_like(tagged))
+        cache = cache._replace(tagged=tagged)
     attend: Attend = kernels.attend if kernels.on_cpu else scaled_dot_product_attention
     attend_back = past.attend(attend)
     if (relative := model.decoder.positions) is not None:

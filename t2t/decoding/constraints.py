@@ -8,8 +8,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from t2t.decoding.search import Step, take, token_at, with_token
 
-# rule(history, position) -> the tokens that may not come next: [sentences beams vocabulary].
-Rule = Callable[[Array, Array], Array]
+# rule(history, position, *facts) -> tokens may not come next: [sentences beams vocabulary].
+Rule = Callable[..., Array]
 
 
 class Constrained(NamedTuple):
@@ -17,6 +17,7 @@ class Constrained(NamedTuple):
     history: Int[Array, "sentences beams length"]
     prefix: Int[Array, "sentences length"]
     prefix_length: Int[Array, " sentences"]
+    facts: tuple[Array, ...]  # What the rules know of each sentence.
     inner: Any
 
 
@@ -25,9 +26,10 @@ def start(
     beams: int,
     prefix: Int[Array, "sentences length"],
     prefix_length: Int[Array, " sentences"],
+    facts: tuple[Array, ...] = (),
 ) -> Constrained:
     history = jnp.zeros((len(prefix), beams, prefix.shape[1]), jnp.int32)
-    return Constrained(jnp.zeros_like(prefix_length), history, prefix, prefix_length, inner)
+    return Constrained(jnp.zeros_like(prefix_length), history, prefix, prefix_length, facts, inner)
 
 
 def constrain(step: Step, rules: Sequence[Rule]) -> Step:
@@ -43,7 +45,7 @@ def constrain(step: Step, rules: Sequence[Rule]) -> Step:
         log_probs, inner = step(state.inner, tokens, parents)
         banned = jnp.zeros(log_probs.shape, bool)
         for rule in rules:
-            banned |= rule(history, position)
+            banned |= rule(history, position, *state.facts)
         forced = token_at(state.prefix[:, None], position)[:, :, None]
         is_other = jnp.arange(log_probs.shape[2])[None, None] != forced
         banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
@@ -58,7 +60,7 @@ def never_blank(
 ) -> Rule:
     """No `unusable` token, and a visible one among the first two, so text never gives a blank."""
 
-    def rule(history: Array, position: Array) -> Array:
+    def rule(history: Array, position: Array, *facts: Array) -> Array:
         is_first = (position == 0)[:, None, None]
         follows_blank = ((position == 1)[:, None] & blank[history[:, :, 0]])[:, :, None]
         is_end = (jnp.arange(len(blank)) == end_id)[None, None]
@@ -70,7 +72,7 @@ def never_blank(
 def never_repeat(n: int, vocab_size: int) -> Rule:
     """No run of `n` tokens comes twice."""
 
-    def rule(history: Array, position: Array) -> Array:
+    def rule(history: Array, position: Array, *facts: Array) -> Array:
         sentences, beams, length = history.shape
         places = jnp.arange(length)[None, None]
         # Whether the n - 1 tokens before a place are the last n - 1.

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling
-from t2t.data.sides import Batch, Side
+from t2t.data.sides import Batch, Side, Source
 from t2t.decoding import forced
 from t2t.decoding.pool import Pool, Sentence
 from t2t.decoding.programs import Given, Job
@@ -22,6 +22,7 @@ from t2t.decoding.shapes import Shapes, power_of_two
 from t2t.parameters import Parameters
 
 _FORCED_TOKENS = 512  # On a device at once. Each has the whole vocabulary's logits.
+_SYMBOLS_A_TOKEN = 3  # A tree has a tag for each word, and seldom over two brackets.
 
 
 class Found(NamedTuple):
@@ -54,7 +55,7 @@ class Engine:
 
     def search(
         self,
-        sources: Sequence[list[int]],
+        sources: Sequence[Source],
         wish: Wish,
         prefixes: Sequence[list[int]] | None = None,
         show: Callable[[int], None] = lambda done: None,
@@ -74,7 +75,7 @@ class Engine:
         return [found[number] for number in range(len(sources))]
 
     def read(
-        self, pairs: Sequence[tuple[list[int], list[int]]]
+        self, pairs: Sequence[tuple[Source, list[int]]]
     ) -> Iterator[tuple[int, forced.Reading]]:
         """Each pair's number and reading, in no particular order."""
         for numbers, readings in self._in_batches(forced.read, pairs):
@@ -82,7 +83,7 @@ class Engine:
                 source, target = map(len, pairs[number])
                 yield number, forced.Reading(log_probs[:target], attention[:target, :source])
 
-    def classify(self, sources: Sequence[list[int]]) -> np.ndarray:
+    def classify(self, sources: Sequence[Source]) -> np.ndarray:
         """Each source's log-probability of each class."""
         result = np.zeros((len(sources), self.blueprints[0].classes), np.float32)
         pairs = [(source, [0]) for source in sources]
@@ -121,7 +122,7 @@ class Engine:
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
 
     def _in_batches(
-        self, program: Any, pairs: Sequence[tuple[list[int], list[int]]], target_width: int = 0
+        self, program: Any, pairs: Sequence[tuple[Source, list[int]]], target_width: int = 0
     ) -> Iterator[tuple[list[int], Any]]:
         """The numbers of some pairs of like length, and the program's result for those rows."""
         job = Job(self.blueprints, self.mesh, self.end_id, beam=1)
@@ -140,12 +141,13 @@ class Engine:
                     result = devices.fetch(program(job, self.weights, placed))
                 yield own, result
 
-    def _sentence(self, source: list[int], prefix: list[int], wish: Wish) -> Sentence:
+    def _sentence(self, source: Source, prefix: list[int], wish: Wish) -> Sentence:
         """The lengths count the end token. Three always leave room for a visible one."""
-        limit = max(3, max(len(source), len(prefix) + 1) + wish.decode.extra_length)
+        usual = len(source) * (_SYMBOLS_A_TOKEN if self.blueprints[0].grammar else 1)
+        limit = max(3, max(usual, len(prefix) + 1) + wish.decode.extra_length)
         # By content, so that a sentence's samples do not depend on its place among the others.
-        seed = wish.sampling.seed if wish.sampling else 0
-        seed = zlib.crc32(np.array([seed, *source], "<i4").tobytes())
+        sampling = wish.sampling
+        seed = zlib.crc32(np.array([sampling.seed, *source], "<i4").tobytes()) if sampling else 0
         return Sentence(source, prefix, min(limit, self.most_tokens), seed)
 
     def _unpad(self, tokens: np.ndarray, scores: np.ndarray) -> list[Found]:

@@ -61,7 +61,9 @@ class Sums(NamedTuple):
         def attend(queries: Array, sums: Array, values: Array, **no_dropout: Any) -> Array:
             sentences, heads, beams, d_k = queries.shape
             grouped = features(queries).reshape(sentences, sums.shape[1], -1, beams, d_k)
-            found = jnp.einsum("shgbk,shbkv->shgbv", grouped, sums.reshape(*sums.shape[:3], d_k, -1))
+            found = jnp.einsum(
+                "shgbk,shbkv->shgbv", grouped, sums.reshape(*sums.shape[:3], d_k, -1)
+            )
             return normalised(found).reshape(sentences, heads, beams, -1).astype(values.dtype)
 
         return attend

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from t2t import devices
-from t2t.data.sides import Side
+from t2t.data.sides import Side, Source
 from t2t.decoding import programs
 from t2t.decoding.programs import Given, Job, Sentences
 from t2t.decoding.shapes import Shapes, power_of_two
@@ -20,7 +20,7 @@ _GROWTH = 1.25  # An output is seldom longer than this many times its source.
 
 
 class Sentence(NamedTuple):
-    source: list[int]
+    source: Source
     prefix: list[int]
     limit: int
     seed: int
@@ -147,7 +147,7 @@ class Pool:
 
     def _batch(self, numbers: list[int], size: int) -> Sentences:
         numbers = numbers or [_FREE] * (self._job.mesh.size * self._group(size))
-        padding = Sentence([], [], limit=0, seed=0)
+        padding = Sentence(self._sentences[0].source[:0], [], limit=0, seed=0)
         rows = [padding if number == _FREE else self._sentences[number] for number in numbers]
         sources, prefixes, limits, seeds = zip(*rows, strict=True)
         sides = Side.of(sources, size), Side.of(prefixes, size)

@@ -16,7 +16,7 @@ from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Sampling
 from t2t.data.sides import Side
-from t2t.decoding import cache, constraints, weights
+from t2t.decoding import cache, constraints, weights, well_formed
 from t2t.decoding.beam import BeamSearch
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
@@ -75,6 +75,8 @@ def _search(job: Job, given: Given, models: list[Transformer]) -> Any:
     rules = [constraints.never_blank(job.end_id, given.unusable, given.blank)]
     if job.no_repeat:
         rules.append(constraints.never_repeat(job.no_repeat, len(given.blank)))
+    if grammar := job.blueprints[0].grammar:
+        rules.append(well_formed.rule_of(grammar, len(given.blank), job.end_id))
     steps = [partial(cache.step, model, kernels=job.kernels) for model in models]
     step = constraints.constrain(ensemble(steps), rules)
     if job.sampling:
@@ -90,7 +92,9 @@ def start(job: Job, given: Given, sentences: Sentences) -> Any:
         source, prefix, limits, seeds = sentences
         models, size = models_of(job, given.weights), source.values.shape[1]
         caches = [cache.start(model, source, job.beam, size, job.kernels) for model in models]
-        state = constraints.start(caches, job.beam, prefix.values, prefix.segments.sum(axis=1))
+        grammar, opening = job.blueprints[0].grammar, prefix.segments.sum(axis=1)
+        facts = well_formed.facts(grammar, source, limits) if grammar else ()
+        state = constraints.start(caches, job.beam, prefix.values, opening, facts)
         search = _search(job, given, models)
         return search.start(state, limits, size, *[seeds] if job.sampling else [])
 

@@ -27,13 +27,18 @@ class Embeddings(nnx.Module):
         start_id: int | None,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
+        source_size: int | None = None,
     ) -> None:
+        """A `source_size` is that of a source which does not share the vocabulary."""
+
         def table(rows: int) -> nnx.Param:
             normal = jax.random.normal(rngs.params(), (rows, config.d_model), jnp.float32)
             return nnx.Param(normal * config.d_model**-0.5)
 
         self.target = table(vocab_size)
-        self.source = table(vocab_size) if config.embeddings in ("target", "separate") else None
+        if source_size is None and config.embeddings in ("target", "separate"):
+            source_size = vocab_size
+        self.source = table(source_size) if source_size else None
         self.output = table(vocab_size) if config.embeddings in ("inputs", "separate") else None
         self.positions = table(config.max_positions) if config.positions == "learned" else None
         self.bias = nnx.Param(jnp.zeros(vocab_size, jnp.float32)) if config.output_bias else None

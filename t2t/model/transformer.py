@@ -5,14 +5,18 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from t2t.config import ModelConfig
+from t2t.config import MediaConfig, ModelConfig
+from t2t.data.grammar import Grammar
 from t2t.data.sides import Side
 from t2t.model.attention import Attention, plain_attention
 from t2t.model.decoder import Decoder
+from t2t.model.dropout import dropout
 from t2t.model.embeddings import Embeddings
 from t2t.model.encoder import Encoder
 from t2t.model.variants.class_head import ClassHead
 from t2t.model.variants.long_inputs import self_attention
+from t2t.model.variants.next_word import next_words
+from t2t.model.variants.patches import Patches
 
 
 class Transformer(nnx.Module):
@@ -20,7 +24,8 @@ class Transformer(nnx.Module):
 
     It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
     The decoder starts from the embedding of `start_id`, or without one from a zero vector.
-    With `classes`, the logits are over those and not over the vocabulary.
+    With `classes`, the logits are over those and not over the vocabulary. With `media` or a
+    parser's `grammar`, the vocabulary is the target's alone.
     """
 
     def __init__(
@@ -32,9 +37,13 @@ class Transformer(nnx.Module):
         dtype: DTypeLike = jnp.float32,
         start_id: int | None = None,
         classes: int = 0,
+        media: MediaConfig | None = None,
+        grammar: Grammar | None = None,
     ) -> None:
-        self.config = config
-        self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs)
+        self.config, self.grammar = config, grammar
+        source_size = 0 if media else len(grammar.starts) if grammar else None
+        self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs, source_size)
+        self.patches = Patches(config, media, dtype, rngs) if media else None
         self.encoder = Encoder(config, dtype, rngs)
         self.decoder = Decoder(config, dtype, rngs)
         self.head = ClassHead(config.d_model, classes, dtype) if classes else None
@@ -57,8 +66,14 @@ class Transformer(nnx.Module):
         self, source: Side, *, rngs: nnx.Rngs | None = None, attention: Attention = plain_attention
     ) -> Float[Array, "batch source d_model"]:
         positions = jnp.asarray(source.positions)
-        x = self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs)
-        attend = self_attention(self.config, attention)(source, source, False)
+        if self.patches is None:
+            x, grid = (
+                self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs),
+                None,
+            )
+        else:
+            x, grid = self.patches(source, rngs), self.patches.media.grid
+        attend = self_attention(self.config, attention, grid or ())(source, source, False)
         if self.encoder.positions is not None:
             attend = self.encoder.positions(attend, positions, positions)
         return self.encoder(x, attend, rngs)
@@ -75,6 +90,10 @@ class Transformer(nnx.Module):
         shifted_right = jnp.roll(target.values, 1, axis=1)
         positions = jnp.asarray(target.positions)
         x = self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
+        if self.grammar and self.config.next_word:
+            x += dropout(
+                next_words(memory, source, target, self.grammar), self.config.dropout, rngs
+            )
         # Causal: no token sees a later one.
         attend_back = self_attention(self.config, attention)(target, target, True)
         if self.decoder.positions is not None:

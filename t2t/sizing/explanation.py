@@ -13,7 +13,7 @@ from t2t.sizing.estimate import Plan
 from t2t.sizing.memory import BYTES
 from t2t.sizing.parameters import MEANINGS, Design
 
-_ORDER = "LNVPCDFQUKWM"
+_ORDER = "LNVSPCDFQUKWM"
 
 
 class _Blackboard:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from t2t.config import Config
+from t2t.sizing.operations import keys_met
 from t2t.sizing.parameters import Design
 
 LOSS_CHUNK = 2048  # The most tokens whose logits exist at one time.
@@ -33,11 +34,12 @@ def training(
     d_k, d_v = model.head_widths
     heads = model.heads * (d_k + d_v)
     residual = (5 + size) * model.d_model
-    scores = (4 if size == 4 else 4 + size) * model.heads * width  # Softmax is always in fp32.
-    attention = residual + 2 * size * heads + scores
+    score = (4 if size == 4 else 4 + size) * model.heads  # Softmax is always in fp32.
+    attention = residual + 2 * size * heads + score * keys_met(model, width)
+    across = residual + 2 * size * heads + score * width
     feed_forward = residual + size * (1 + 2 * model.gated) * model.d_ff
     encoder = tokens * (attention + feed_forward)
-    decoder = targets * (2 * attention + feed_forward) + (tokens - targets) * size * heads
+    decoder = targets * (attention + across + feed_forward) + (tokens - targets) * size * heads
     if design.adapt.method == "head":
         layers = encoder
     elif train.rematerialise:
@@ -48,14 +50,21 @@ def training(
     else:
         layers = model.encoder_layers * encoder + model.decoder_layers * decoder
     logits = (4 + size) * (design.classes or design.vocabulary) * min(targets, LOSS_CHUNK)
+    media = 4 * tokens * design.features
     working_copy = size * design.parameters if size < 4 or shares > 1 else 0
     weights = 4 * design.parameters // shares + working_copy
-    return Training(weights, 4 * trained // shares, 8 * trained // shares, layers + logits)
+    return Training(weights, 4 * trained // shares, 8 * trained // shares, layers + logits + media)
 
 
 def decoding(design: Design, size: int, source: int, target: int, beam: int) -> Decoding:
     """For one sentence. With int8 weights the cache is in fp32."""
     model = design.model
+    if (
+        model.attention == "linear"
+    ):  # Its sums are as large as the keys and values of so many steps.
+        target = model.head_widths[0] // 2
+    elif model.attention != "full":
+        target = min(target, model.first_tokens + model.window + 1)
     slots = model.decoder_layers * (source + beam * target)
     cache = slots * model.key_heads * sum(model.head_widths) * (4 if size == 1 else size)
     return Decoding(size * design.parameters, cache)

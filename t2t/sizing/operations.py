@@ -26,11 +26,20 @@ def products(design: Design, source: Any, target: Any) -> Products:
         encoder = model.encoder_layers * layer + model.distinct_layers[1] * own.key_and_value
         return source * encoder + target * model.decoder_layers * (layer + own.query_and_output)
 
-    looks = model.encoder_layers * source**2 + model.decoder_layers * target * (target + source)
+    looks = model.encoder_layers * source * keys_met(model, source)
+    looks += model.decoder_layers * target * (keys_met(model, target) + source)
     output = target * model.d_model * (design.classes or design.vocabulary)
-    return Products(
-        through(design.matrices()), through(design.added()), looks * _heads(model), output
-    )
+    weights = through(design.matrices()) + source * design.features * model.d_model
+    return Products(weights, through(design.added()), looks * _heads(model), output)
+
+
+def keys_met(model: ModelConfig, length: Any) -> Any:
+    """About how many keys a token meets in self-attention, along one axis."""
+    if model.attention == "full":
+        return length
+    is_linear = model.attention == "linear"  # It meets a block of 64, and two sums.
+    most = 64 + 2 * model.head_widths[0] if is_linear else 3 * model.window + 2 * model.first_tokens
+    return np.minimum(length, most) if np.ndim(length) else min(length, most)
 
 
 def passes(design: Design) -> Products:

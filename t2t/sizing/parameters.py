@@ -8,6 +8,7 @@ from t2t.config import AdaptConfig, Config, ModelConfig
 
 MEANINGS = {
     "V": "tokens in the vocabulary",
+    "S": "tokens in the source's own vocabulary, or numbers in a position of media",
     "D": "d_model",
     "F": "d_ff",
     "L": "layers in the encoder, and in the decoder unless N says otherwise",
@@ -20,6 +21,7 @@ MEANINGS = {
     "C": "classes",
     "M": "an adapter's width, or LoRA's rank",
 }
+_TREE_SYMBOLS, _NO_TEXT = 120, 3  # About the Penn Treebank's; and only the special tokens.
 Letter = Callable[[str, int], Any]
 """Gives what stands for a letter of that value: the value itself, or a symbol."""
 
@@ -51,12 +53,23 @@ class Design:
     classes: int = 0
     adapt: AdaptConfig = AdaptConfig()
     freeze_embeddings: bool = False
+    source_rows: int = 0
+    """Of a parser's table for words. Its `vocabulary` is that of trees."""
+    features: int = 0
 
     @classmethod
-    def of(cls, config: Config, vocabulary: int = 0, classes: int = 0) -> Self:
+    def of(
+        cls, config: Config, vocabulary: int = 0, classes: int = 0, source_rows: int = 0
+    ) -> Self:
         """Until the corpus has been read, its vocabulary counts as full and its classes as two."""
-        sizes = vocabulary or config.data.vocab_size, classes or 2 * config.data.has_labels
-        return cls(config.model, *sizes, config.adapt, config.train.freeze_embeddings)
+        data = config.data
+        full = _TREE_SYMBOLS if data.has_trees else data.vocab_size if data.text_sides else _NO_TEXT
+        sizes = vocabulary or full, classes or 2 * data.has_labels
+        source = (
+            (source_rows or data.vocab_size) * data.has_trees,
+            data.media.features if data.media else 0,
+        )
+        return cls(config.model, *sizes, config.adapt, config.train.freeze_embeddings, *source)
 
     @property
     def parameters(self) -> int:
@@ -79,11 +92,12 @@ class Design:
     @property
     def tables(self) -> int:
         """With a row for each token, the output layer's included."""
-        return self._input_tables + self._has_output_table
+        return self._input_tables + self._has_output_table + bool(self.source_rows)
 
     @property
     def _input_tables(self) -> int:
-        return 1 + (self.model.embeddings in ("target", "separate"))
+        is_shared = not self.source_rows and not self.features
+        return 1 + (is_shared and self.model.embeddings in ("target", "separate"))
 
     @property
     def _has_output_table(self) -> bool:
@@ -98,7 +112,7 @@ class Design:
         values |= {"N": decoder, "Q": model.heads * d_k, "U": model.heads * d_v}
         values |= {"K": model.key_heads * d_k, "W": model.key_heads * d_v}
         values |= {"P": model.max_positions if model.positions == "learned" else relative}
-        values |= {"C": self.classes, "M": self.adapt.width}
+        values |= {"C": self.classes, "M": self.adapt.width, "S": self.source_rows + self.features}
         likes = {"N": "L", "Q": "D", "U": "DQ", "K": "DQ", "W": "DUK"}
         found: dict[str, Any] = {}
         for name, value in values.items():
@@ -158,6 +172,10 @@ class Design:
             ),
             "output_layer": output,
         }
+        if self.source_rows or self.features:
+            what = "a projection, with a bias" if self.features else "a vector for each subword"
+            each = (self.letters(letter)["S"] + int(self.features > 0)) * D
+            parts["input_layer"] = Part(1, each, f"the source's own: {what}")
         if self.adapt.method == "adapters":
             why = "after each sub-layer: down to M and up to D again, with both biases"
             parts["adapters"] = Part(2 * L + 3 * N, added.feed_forward + D + M, why)

@@ -149,8 +149,8 @@ def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[
 
 def _training_key(config: Config, digest: Any) -> str:
     """Defaults are left out, so that a release with more keys finds the same runs."""
-    if config.data.has_labels:
-        raise UserError("A sweep compares translations, and cannot take task=classification.")
+    if not config.data.is_parallel:
+        raise UserError(f"A sweep compares translations, and cannot take task={config.task}.")
     learning = {"data", "model", "train", "adapt", "distill"}
     sections = config.model_dump(mode="json", exclude_defaults=True, include=learning)
     settings = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}

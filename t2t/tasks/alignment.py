@@ -22,7 +22,7 @@ def words_of_outputs(task: Translation, outputs: Sequence[list[int]]) -> Iterato
     """Likewise for the parts of a translation, whose tokens need not be its text's."""
     decode = task.tokenizer.decode
     for part, output in enumerate(outputs):
-        before = task.render(outputs[:part])
+        before = task.render("", outputs[:part])
         for length, token in enumerate(output, 1):
             text = sentences.join([before, decode(output[:length])])
             yield len(text.split()) - 1 if decode([token]) else _NO_WORD

@@ -1,4 +1,4 @@
-"""Classification: a text to one of the labels that training saw."""
+"""Classification: a text or a media file to one of the labels that training saw."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from t2t.console import notice
 from t2t.data.classes import listing
 from t2t.errors import UserError
+from t2t.tasks.media import read_files
 from t2t.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ class Classification(Task):
 
     def encode(self, lines: Sequence[str], first: int = 1) -> list[list[int]]:
         """With no task prefix, and cut to length. `first` is the number of the first line."""
+        if self.tokenizer.media:
+            return read_files(self.tokenizer, lines, first)
         encoded, most = self.tokenizer.source.encode(lines), self.max_length
         if too_long := [number for number, ids in enumerate(encoded, first) if len(ids) > most]:
             notice(

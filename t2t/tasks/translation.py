@@ -1,6 +1,6 @@
 """Translation: text to tokens, tokens to text, and text to scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -10,7 +10,7 @@ from t2t import languages
 from t2t.console import notice
 from t2t.errors import UserError
 from t2t.tasks import sentences
-from t2t.tasks.task import Task
+from t2t.tasks.task import Writing
 
 if TYPE_CHECKING:
     from t2t.scoring import Scores
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LONGEST_PAIR = 2048
 
 
-class Translation(Task):
+class Translation(Writing):
     name, output_name, metric = "translation", "translation", "BLEU"
 
     def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
@@ -70,7 +70,7 @@ class Translation(Task):
         return [list(chain.from_iterable(own)) for own in encoded]
 
     def encode_prefixes(
-        self, prefixes: Sequence[str], inputs: Sequence[list[list[int]]], first: int
+        self, prefixes: Sequence[str], inputs: Sequence[Sized], first: int
     ) -> list[list[int]]:
         """For each input of the encoded lines, how its output must begin."""
         if len(prefixes) != len(inputs):
@@ -92,8 +92,13 @@ class Translation(Task):
             _check_lengths(name, side, min(most_tokens, _LONGEST_PAIR), first)
         return list(zip(inputs, outputs, strict=True))
 
-    def render(self, outputs: Sequence[list[int]]) -> str:
+    def render(self, line: str, outputs: Sequence[list[int]]) -> str:
         return sentences.join(map(self.tokenizer.decode, outputs))
+
+    def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
+        """Only the openings count, as a model that repeats itself stops at each source's limit."""
+        given, written = ({line[:15] for line in lines} for lines in (sources, outputs))
+        return 10 * len(written) <= len(given)
 
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None

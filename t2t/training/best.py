@@ -21,13 +21,19 @@ def score_in(metrics: Mapping[str, float]) -> float:
     return next(metrics[key] for key in map(key_of, TASKS.values()) if key in metrics)
 
 
+def merit(metrics: Mapping[str, float]) -> float:
+    """That, or its negative if it counts errors."""
+    counts_errors = any(task.lower_is_better and key_of(task) in metrics for task in TASKS.values())
+    return -score_in(metrics) if counts_errors else score_in(metrics)
+
+
 def key_of(task: type[Task]) -> str:
     return f"valid_{task.metric.lower()}"
 
 
 def by_score(scores: Scores) -> int:
     """The step, or 0. The loss decides a tie, as a young model's BLEU is often zero."""
-    return max(scores, key=lambda s: (score_in(scores[s]), -scores[s]["valid_loss"]), default=0)
+    return max(scores, key=lambda s: (merit(scores[s]), -scores[s]["valid_loss"]), default=0)
 
 
 def by_loss(scores: Scores) -> int:

@@ -7,20 +7,27 @@ from jax.sharding import Mesh
 
 from t2t import devices
 from t2t.config import TrainConfig
-from t2t.data.batches import LABEL_ROOM, Batches, prefetch
+from t2t.data.batches import Batches, prefetch
 from t2t.data.plan import Plan
 from t2t.data.sides import Batch, Ragged
 
+_LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.
+
 
 def make_batches(
-    source: Ragged, target: Ragged, train: TrainConfig, mesh: Mesh, micro_batch_tokens: int
+    source: Ragged,
+    target: Ragged,
+    train: TrainConfig,
+    mesh: Mesh,
+    micro_batch_tokens: int,
+    are_alike: bool = True,
 ) -> Batches:
     packed = train.batching == "packed"
     lengths = source.lengths(), target.lengths()
-    if has_labels := bool(lengths[1].max() == 1):  # Text has an end token too.
-        lengths = lengths[0], np.maximum(lengths[0], LABEL_ROOM)
+    if lengths[1].max() == 1 and not are_alike:  # Text has an end token too.
+        lengths = lengths[0], np.maximum(lengths[0], _LABEL_ROOM)
     plan = Plan(*lengths, train.batch_tokens, packed, train.seed)
-    return Batches(source, target, plan, mesh.size, micro_batch_tokens, has_labels)
+    return Batches(source, target, plan, mesh.size, micro_batch_tokens, are_alike)
 
 
 def feed(batches: Batches, numbers: range, mesh: Mesh) -> Iterator[Batch]:

@@ -59,7 +59,8 @@ def fit(program: Program, batches: Batches, numbers: range) -> Batches:
     config, mesh, plan = program.config, program.mesh, batches.plan
     is_short = len(numbers) < plan.updates_per_epoch
     shapes = sorted({plan[number].shape for number in numbers} if is_short else plan.shapes)
-    program.fused_widths = _fused_widths(config, mesh, (shape.width for shape in shapes))
+    widths = sorted({width for shape in shapes for width in batches.layout(shape)[2:]})
+    program.fused_widths = _fused_widths(config, mesh, widths)
     while True:
         layouts = [batches.layout(shape) for shape in shapes]
         needed = _compile(program, layouts)
@@ -67,7 +68,8 @@ def fit(program: Program, batches: Batches, numbers: range) -> Batches:
         if all(hosts.gather(needed is not None and needed <= memory)):
             return batches
         largest = max(
-            (rows // mesh.size * width for _, rows, width in layouts if rows > mesh.size), default=0
+            (own.rows // mesh.size * own.width for own in layouts if own.rows > mesh.size),
+            default=0,
         )
         if config.train.micro_batch_tokens or not largest:
             what = f"With {batches.micro_batch_tokens:,} tokens at once, a step needs"

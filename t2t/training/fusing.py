@@ -38,7 +38,7 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
     """The platform's kernel for rows of those widths, and the plain path for any other."""
 
     def attention(queries: Side, keys: Side, causal: bool) -> Attend:
-        if queries.segments.shape[1] not in widths:
+        if any(side.segments.shape[1] not in widths for side in (queries, keys)):
             return plain_attention(queries, keys, causal)
         if platform == "tpu":
             segments = queries.segments, keys.segments

@@ -13,9 +13,10 @@ from jaxtyping import PRNGKeyArray
 
 from t2t import devices
 from t2t.blueprint import Blueprint
-from t2t.config import Config
+from t2t.config import Config, MediaConfig
 from t2t.console import progress
-from t2t.data.batches import Layout, target_width
+from t2t.data.batches import Layout
+from t2t.data.grammar import Grammar
 from t2t.data.sides import Batch, Side
 from t2t.description import transforms_of
 from t2t.devices import Tree
@@ -41,13 +42,13 @@ class Program:
         mesh: Mesh,
         start_id: int | None = None,
         classes: int = 0,
+        grammar: Grammar | None = None,
         teacher: Blueprint | None = None,
     ) -> None:
         dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
         self.config, self.mesh = config, mesh
-        self.blueprint = Blueprint(
-            config.model, vocab_size, dtype, start_id, classes, transforms_of(config.adapt)
-        )
+        others = transforms_of(config.adapt), config.data.media, grammar
+        self.blueprint = Blueprint(config.model, vocab_size, dtype, start_id, classes, *others)
         self.teacher = teacher and replace(teacher, dtype=dtype)
         self.fused_widths: Collection[int] = ()
         """Rows of these widths get the platform's attention kernel, in what is compiled next."""
@@ -110,11 +111,15 @@ class Program:
             self.teacher,
         )
 
-        def side(width: int) -> Side:
-            cells = jax.ShapeDtypeStruct((*layout[:2], width), np.int32)
-            return Side(*[on_mesh(cells, devices.MICRO_BATCH_ROWS)] * 3)
+        def side(width: int, media: MediaConfig | None) -> Side:
+            values = cells = jax.ShapeDtypeStruct((*layout[:2], width), np.int32)
+            if media:
+                values = jax.ShapeDtypeStruct((*cells.shape, media.features), media.dtype)
+            return Side(*(on_mesh(x, devices.MICRO_BATCH_ROWS) for x in (values, cells, cells)))
 
-        batch = Batch(side(layout[2]), side(target_width(layout[2], self.blueprint.classes > 0)))
+        batch = Batch(
+            side(layout.source_width, self.config.data.media), side(layout.target_width, None)
+        )
         shapes = self.shapes, self._fixed_shapes
         specs = devices.specs_for(shapes, self.mesh, train.shard)
         state, fixed = jax.tree.map(on_mesh, shapes, specs)
@@ -139,7 +144,8 @@ class Program:
 
     def update(self, state: State, batch: Batch, number: int) -> tuple[State, dict[str, jax.Array]]:
         """The step, for a batch whose layout has been compiled. It uses up `state`."""
-        return self._compiled[batch.source.values.shape](state, batch, number, self.fixed)
+        layout = Layout._make([*batch.source.segments.shape, batch.target.segments.shape[2]])
+        return self._compiled[layout](state, batch, number, self.fixed)
 
 
 def _zeros(shapes: Tree) -> Tree:

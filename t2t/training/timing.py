@@ -10,7 +10,9 @@ from jax.sharding import Mesh
 from t2t import hosts
 from t2t.config import Config
 from t2t.data.batches import Batches
+from t2t.data.grammar import Grammar
 from t2t.data.sides import Ragged
+from t2t.sizing.parameters import Design
 from t2t.training import fitting
 from t2t.training.feed import feed, make_batches
 from t2t.training.program import Program
@@ -59,8 +61,17 @@ def synthetic(
 ) -> Batches:
     """One update of `tokens`, in sentences of `length` and one of `width`."""
     offsets = np.cumsum([0, width, *[length] * (max(0, tokens - width) // length)])
-    side = Ragged(
-        np.random.default_rng(0).integers(config.data.vocab_size, size=offsets[-1]), offsets
+    ids = Ragged(
+        np.random.default_rng(0).integers(Design.of(config).vocabulary, size=offsets[-1]), offsets
     )
-    target = Ragged.of([[0]] * len(side)) if config.data.has_labels else side
-    return make_batches(side, target, config.train, mesh, at_once)
+    source = ids
+    if media := config.data.media:
+        source = Ragged(np.zeros((offsets[-1], media.features), media.dtype), offsets)
+    target = Ragged.of([[0]] * len(source)) if config.data.has_labels else ids
+    return make_batches(source, target, config.train, mesh, at_once, config.data.is_parallel)
+
+
+def program_of(config: Config, design: Design, mesh: Mesh) -> Program:
+    """For synthetic batches, before any corpus is read."""
+    grammar = Grammar(1, b"\1" * design.source_rows) if design.source_rows else None
+    return Program(config, design.vocabulary, mesh, classes=design.classes, grammar=grammar)

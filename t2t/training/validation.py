@@ -45,7 +45,8 @@ class Validation:
             raise UserError("Every pair of data.valid is longer than data.max_length. Raise that.")
         source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
         packed = config.train.model_copy(update={"batching": "packed"})
-        self._batches = make_batches(source, target, packed, mesh, min(at_once, _MOST_TOKENS))
+        at_once = min(at_once, _MOST_TOKENS)
+        self._batches = make_batches(source, target, packed, mesh, at_once, config.data.is_parallel)
 
         def losses(parameters: Parameters, batch: Batch) -> Any:
             model, smoothing = blueprint.build(parameters), config.train.label_smoothing
@@ -65,7 +66,7 @@ class Validation:
             f"{result.task.metric} {result.score:.2f} on {result.scores.lines:,} lines\n"
             f"{result.samples()}"
         )
-        if result.has_collapsed:
+        if result.task.has_collapsed(result.sources, result.outputs):
             notice(
                 "Warning: nearly all sentences get the same translation. That is normal in the "
                 "first steps. If it lasts, lower train.lr_scale or raise train.warmup_steps."

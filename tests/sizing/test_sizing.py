@@ -11,8 +11,10 @@ import t2t
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import AdaptConfig, Config, ModelConfig
+from t2t.data.batches import Layout
+from t2t.data.grammar import Grammar
 from t2t.description import transforms_of
-from t2t.parameters import is_trained
+from t2t.parameters import TABLES, is_trained
 from t2t.sizing import memory, operations
 from t2t.sizing.estimate import Plan
 from t2t.sizing.explanation import explain
@@ -44,29 +46,32 @@ def configs(draw):
     flags = "share_layers", "gated", "bias", "output_bias"
     model |= {flag: draw(st.booleans()) for flag in flags}
     method = one_of("full", "adapters", "lora", *["head"] * (task == "classification"))
+    kind = one_of(None, None, "audio", "image", "video")
+    if kind or one_of(False, False, True):
+        task = task.replace("translation", "captioning" if kind else "parsing")
+    is_text = not kind and task != "parsing"
+    model |= {} if is_text else {"positions": "sinusoidal"}
     return Config(
         task=task,
+        media={"kind": kind},
         data={"source_lang": "a", "target_lang": "b", "train": "x", "vocab_size": one_of(300, 401)},
         model=model,
         adapt={"method": method, "width": one_of(1, 4, 9)},
-        train={"freeze_embeddings": draw(st.booleans())},
+        train={"freeze_embeddings": is_text and draw(st.booleans())},
     )
 
 
-@settings(max_examples=50)
+@settings(max_examples=80)
 @given(configs(), st.integers(2, 5))
 def test_the_closed_forms_equal_the_real_parameter_tree(config, classes):
     design = Design.of(config, classes=classes * config.data.has_labels)
-    added = transforms_of(config.adapt)
-    shapes = Blueprint(
-        config.model, design.vocabulary, classes=design.classes, transforms=added
-    ).shapes
+    grammar = Grammar(1, bytes(design.source_rows)) if design.source_rows else None
+    others = design.classes, transforms_of(config.adapt), config.data.media, grammar
+    shapes = Blueprint(config.model, design.vocabulary, np.float32, None, *others).shapes
     sizes = {name: tensor.size for name, tensor in shapes.items()}
     assert design.parameters == sum(sizes.values())
     assert design.trainable == sum(size for name, size in sizes.items() if is_trained(name, config))
-    assert design.tables == sum(
-        like.shape == (design.vocabulary, config.model.d_model) for like in shapes.values()
-    )
+    assert design.tables == len(TABLES & shapes.keys())
     for part in "self_attention", "cross_attention", "feed_forward":
         own = (
             name
@@ -95,7 +100,9 @@ def test_the_widest_adapters_are_the_last_that_win(tasks):
 def test_flops_and_memory_are_near_xlas_own_counts(change):
     layers = "model.encoder_layers=2", "model.decoder_layers=2"
     config = t2t.load_config("base", *layers, "data.vocab_size=8000", change)
-    compiled = Program(config, 8000, devices.make_mesh(1)).trace((1, 64, 32)).lower().compile()
+    compiled = (
+        Program(config, 8000, devices.make_mesh(1)).trace(Layout(1, 64, 32, 32)).lower().compile()
+    )
     design, lengths = Design.of(config), np.array([32])
     flops = 2048 * operations.flops_per_token(design, lengths, lengths)
     assert flops == pytest.approx(compiled.cost_analysis()["flops"], rel=0.05)

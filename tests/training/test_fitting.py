@@ -9,7 +9,7 @@ import pytest
 
 import t2t
 from t2t import devices, hardware, machine
-from t2t.data.batches import layout_of
+from t2t.data.batches import Layout, layout_of
 from t2t.data.plan import Shape
 from t2t.data.sides import Ragged
 from t2t.sizing.operations import flops_per_token
@@ -61,7 +61,8 @@ def test_rematerialising_keeps_less_for_the_gradient_and_sharding_less_state():
 
     plain, lean = program(), program("train.rematerialise=true", "train.shard=true")
     products = [
-        each.trace((1, 64, 32)).lower().as_text().count("dot_general") for each in (plain, lean)
+        each.trace(Layout(1, 64, 32, 32)).lower().as_text().count("dot_general")
+        for each in (plain, lean)
     ]
     assert products[1] > 1.2 * products[0]  # The layers' forward pass is there twice.
     whole, share = (

@@ -15,6 +15,7 @@ import t2t
 from experiments.tpu_compile.run import search
 from t2t import devices
 from t2t.blueprint import Blueprint
+from t2t.data.batches import Layout
 from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.kernels.decoding import Kernels
 from t2t.model.attention import plain_attention
@@ -100,7 +101,7 @@ def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
     training = program.Program(config, 37_000, mesh)
     training.fused_widths = [27]
     with jax.numpy_rank_promotion("allow"):
-        step = training.trace((2, 480, 27)).lower(lowering_platforms=("cuda",)).as_text()
+        step = training.trace(Layout(2, 480, 27, 27)).lower(lowering_platforms=("cuda",)).as_text()
     assert "all_reduce" in step and "fmha" in step.lower() and "37120x" in step
 
     monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())  # An accelerator's.

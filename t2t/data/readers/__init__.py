@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from t2t.data.readers import aligned, sgml
-from t2t.data.readers.request import Block, Request
+from t2t.data.readers import aligned, media, sgml, treebanks
+from t2t.data.readers.request import Block, Request, Row
 from t2t.data.readers.streams import plain_name
 from t2t.errors import UserError
 
@@ -19,7 +19,7 @@ FORMATS = {
     **dict.fromkeys([".parquet"], "parquet"),
     **dict.fromkeys([".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"], "memories"),
 }
-_BLOCK_LINES = 10_000
+_BLOCK_LINES, _BLOCK_FILES = 10_000, 100
 
 
 def ending(path: Path) -> str:
@@ -27,7 +27,18 @@ def ending(path: Path) -> str:
 
 
 def blocks(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
-    """The pairs in one file, or in a file for each side."""
+    """The pairs in one file, in a file for each side, or in a folder of media."""
+    path, as_text = files[0], _of_text(files, request)
+    if request.is_media:
+        rows = media.of_folders(path, request.holds) if path.is_dir() else media.of_table(as_text)
+        return _in_blocks(rows, path, _BLOCK_FILES, is_verbatim=True)
+    if request.holds == "trees":
+        rows = treebanks.of_lines(as_text, files[1]) if files[1:] else treebanks.read(path, request)
+        return _in_blocks(rows, path, _BLOCK_LINES, is_verbatim=True)
+    return as_text
+
+
+def _of_text(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
     path = files[0]
     if len(files) == 2 and ending(path) not in SGML:
         yield from aligned.blocks(path, files[1], request.encoding, _BLOCK_LINES)
@@ -42,5 +53,10 @@ def blocks(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
             f"{path} has no known ending. These are read: {', '.join(FORMATS)}.\n"
             "For delimited text give --delimiter; for a file a language, --source and --target."
         )
-    while some := list(islice(rows, _BLOCK_LINES)):
-        yield Block(path, *zip(*some, strict=True))
+    yield from _in_blocks(rows, path, _BLOCK_LINES, is_verbatim=False)
+
+
+def _in_blocks(rows: Iterator[Row], path: Path, size: int, is_verbatim: bool) -> Iterator[Block]:
+    while some := list(islice(rows, size)):
+        lines, sources, targets = zip(*some, strict=True)
+        yield Block(path, lines, sources, targets, is_verbatim)

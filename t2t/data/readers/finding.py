@@ -11,6 +11,7 @@ from typing import Any
 from t2t import cache, languages
 from t2t.console import notice_once
 from t2t.data.readers import FORMATS, SGML, ending
+from t2t.data.readers.folders import HIDDEN, listed, within
 from t2t.data.readers.streams import check_growth, plain_name
 from t2t.data.text import Pair
 from t2t.errors import UserError
@@ -18,7 +19,6 @@ from t2t.files import sha256
 
 Files = tuple[Path, ...]
 
-_HIDDEN = re.compile(r"\.|~\$|__MACOSX")
 _PAPERWORK = re.compile(r"(?:readme|licen[cs]e|_about|dataset_infos?)\b", re.IGNORECASE)
 _ROLE = re.compile(r"[-._](?:src|ref)(?=[-._]|$)")
 
@@ -30,13 +30,12 @@ def find(name: str, root: Path, wanted: Pair) -> list[Files]:
     if all(file.is_file() for file in exact) and wanted[0] != wanted[1]:
         return [exact]
     if path.is_dir():
-        return _all_of(_within(path), path, wanted)
+        return _all_of(within(path), path, wanted)
     if path.is_file():
         return _all_of([path], path, wanted) if _is_zip(path) else [_with_partner(path, wanted)]
     if re.search(r"[*?\[]", name):
-        pattern = str(Path(name).expanduser())
-        matches = [root / match for match in glob.iglob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
-        files = [file for match in matches for file in (_within(match) or [match])]
+        matches = [root / match for match in _matches(str(Path(name).expanduser()), root)]
+        files = [file for match in matches for file in (within(match) or [match])]
         return _all_of(filter(Path.is_file, files), name, wanted) if files else []
     similar = path.parent.glob(glob.escape(path.name) + "[.-]*")
     return [
@@ -44,6 +43,21 @@ def find(name: str, root: Path, wanted: Pair) -> list[Files]:
         for stem, files in _paired(filter(Path.is_file, similar), wanted).items()
         if stem == path
     ]
+
+
+def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
+    """For treebanks and media, whose files never pair up and may have any ending."""
+    pattern = str(Path(name).expanduser())
+    matches = [pattern] if (root / pattern).exists() else _matches(pattern, root)
+    paths = [root / match for match in matches]
+    if open_folders:
+        inside = (within(path) if path.is_dir() else _unzipped(path) for path in paths)
+        paths = [file for files in inside for file in files if not _PAPERWORK.match(file.name)]
+    return [(path,) for path in sorted(set(paths))]
+
+
+def _matches(pattern: str, root: Path) -> list[str]:
+    return glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
 
 
 def _all_of(found: Iterable[Path], name: object, wanted: Pair) -> list[Files]:
@@ -60,7 +74,7 @@ def _all_of(found: Iterable[Path], name: object, wanted: Pair) -> list[Files]:
         and not (groups and ending(file) == ".txt" and language_of(file))
         and not (ending(file) == ".xml" and any(g[0].stem == file.stem for g in groups))
     ]
-    skipped = _listed(file for file in rest if file not in tables)
+    skipped = listed(file for file in rest if file not in tables)
     groups = sorted(groups + [(file,) for file in tables])
     if not groups:
         raise UserError(
@@ -69,7 +83,7 @@ def _all_of(found: Iterable[Path], name: object, wanted: Pair) -> list[Files]:
             "Check --from and --to, or give --source and --target."
         )
     notice_once(
-        f"{name}: reading {_listed(file for group in groups for file in group)}."
+        f"{name}: reading {listed(file for group in groups for file in group)}."
         + (
             f"\nSkipping what seems no corpus in {' and '.join(wanted)}: {skipped}."
             if skipped
@@ -146,14 +160,6 @@ def _readings(path: Path) -> list[tuple[str, str]]:
     return [] if ending(path) in FORMATS else [(stem, label)]
 
 
-def _within(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in folder.rglob("*")
-        if path.is_file() and not any(map(_HIDDEN.match, path.relative_to(folder).parts))
-    ]
-
-
 def _is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip"
 
@@ -168,7 +174,7 @@ def _unzipped(path: Path) -> list[Path]:
                 named = {
                     "zip-" * (member.filename == "manifest.json") + "-".join(parts): member
                     for member in members
-                    if not any(map(_HIDDEN.match, parts := Path(member.filename.lstrip("/")).parts))
+                    if not any(map(HIDDEN.match, parts := Path(member.filename.lstrip("/")).parts))
                 }
                 for name, member in named.items():
                     with archive.open(member) as packed, (folder / name).open("wb") as file:
@@ -183,8 +189,3 @@ def _unzipped(path: Path) -> list[Path]:
         return [path]
     folder, facts = cache.cached(f"unpacked/{sha256(path)[:20]}", unpack)
     return [folder / name for name in facts["files"]]
-
-
-def _listed(files: Iterable[Path], most: int = 12) -> str:
-    names = [file.name for file in files]
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from t2t.config import Holds
 from t2t.data.text import Pair, normalise
 
 Row = tuple[int, str, str]
@@ -17,6 +18,11 @@ class Request:
     """Labels to look for in place of the languages, or the numbers of two columns."""
     encoding: str | None = None
     delimiter: str | None = None
+    holds: Holds = "text"
+
+    @property
+    def is_media(self) -> bool:
+        return self.holds not in ("text", "trees")
 
     @property
     def places(self) -> tuple[int, int] | None:
@@ -38,12 +44,16 @@ class Block:
     lines: Sequence[int]
     sources: Sequence[str]
     targets: Sequence[str]
+    is_verbatim: bool = False
+    """Normalising would change a path, or the words of a tree."""
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, index: int) -> Pair:
-        return normalise(self.sources[index]), normalise(self.targets[index])
+        tidy = str if self.is_verbatim else normalise
+        return tidy(self.sources[index]), tidy(self.targets[index])
 
     def __iter__(self) -> Iterator[Pair]:
-        return zip(map(normalise, self.sources), map(normalise, self.targets), strict=True)
+        tidy = str if self.is_verbatim else normalise
+        return zip(map(tidy, self.sources), map(tidy, self.targets), strict=True)

@@ -100,7 +100,9 @@ class _Blocks:
     ) -> Float[Array, "batch heads length d_v"]:
         """Equation 1. The softmax is in parts, as a global token's keys are in many blocks."""
         _, heads, length, d_k = queries.shape
-        q, k, v = (in_blocks(for_each_head(x, heads), self.size, 2) for x in (queries, keys, values))
+        q, k, v = (
+            in_blocks(for_each_head(x, heads), self.size, 2) for x in (queries, keys, values)
+        )
         of_heads = jax.vmap(self._globals_of, 1, 1)
 
         def seen(x: Array) -> Array:

@@ -1,0 +1,63 @@
+"""`media`: how recordings, images and videos become a sequence of vectors."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from t2t.config.section import Rate, Section
+
+Medium = Literal["audio", "image", "video"]
+
+
+class MediaConfig(Section):
+    kind: Medium | None = None
+    """What the sources are: files of `audio`, `image` or `video`. With `null` they are text."""
+    sample_rate: Annotated[int, Field(ge=4000, le=96_000)] = 16_000
+    """Audio is resampled to this rate."""
+    mel_bins: Annotated[int, Field(ge=4, le=256)] = 80
+    """The bands of a frame of audio, which covers 25 ms and comes every 10."""
+    subsampling: PositiveInt = 4
+    """The frames of audio that make one position."""
+    frequency_mask: NonNegativeInt = 27
+    """SpecAugment hides two runs of up to so many bands, in training."""
+    time_mask: Rate = 0.1
+    """It also hides two runs of up to this share of a recording's frames."""
+    height: PositiveInt = 224
+    """Pictures are scaled to fit this many pixels, and padded."""
+    width: PositiveInt = 224
+    """The same, across."""
+    colour: bool = True
+    """With `false`, pictures are read as grey."""
+    patch: PositiveInt = 16
+    """A square of so many pixels each way makes one position."""
+    frames_per_second: PositiveFloat = 8.0
+    """Video is sampled at this rate."""
+    patch_frames: PositiveInt = 2
+    """The frames of video that a patch spans."""
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The positions along each axis but the first, which is time or an image's height."""
+        down, across = self.height // self.patch, self.width // self.patch
+        return {"image": (across,), "video": (down, across)}.get(self.kind or "", ())
+
+    @property
+    def features(self) -> int:
+        """The numbers at each position."""
+        if self.kind == "audio":
+            return self.subsampling * self.mel_bins
+        frames = self.patch_frames if self.kind == "video" else 1
+        return frames * self.patch**2 * (3 if self.colour else 1)
+
+    @property
+    def dtype(self) -> str:
+        return "<f2" if self.kind == "audio" else "u1"
+
+    @model_validator(mode="after")
+    def _patches_tile(self) -> Self:
+        if self.height % self.patch or self.width % self.patch:
+            raise ValueError(
+                f"media.height ({self.height}) and media.width ({self.width}) must be multiples "
+                f"of media.patch ({self.patch})"
+            )
+        return self

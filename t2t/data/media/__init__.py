@@ -1,0 +1,1 @@
+"""Recordings, images and videos as sequences of vectors. A library loads when it is needed."""

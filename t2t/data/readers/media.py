@@ -1,0 +1,48 @@
+"""Media corpora, as pairs of a file's path and its text or label."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from t2t.console import notice_once
+from t2t.data.readers.folders import listed, within
+from t2t.data.readers.request import Block, Row
+from t2t.data.text import normalise
+from t2t.errors import UserError
+
+_ENDINGS = {
+    "audio": ".wav .flac .ogg .opus .mp3 .aif .aiff .sph",
+    "image": ".png .jpg .jpeg .jfif .webp .bmp .gif .tif .tiff .ppm .pgm .avif",
+    "video": ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .ogv .flv .gif .wmv .3gp",
+}
+
+
+def of_table(blocks: Iterable[Block]) -> Iterator[Row]:
+    """Paths start from the table's folder."""
+    for block in blocks:
+        for line, name, text in zip(block.lines, block.sources, block.targets, strict=True):
+            if not name.strip() and not text.strip():
+                continue
+            path = block.file.absolute().parent / Path(name.strip().replace("\\", "/")).expanduser()
+            if not path.is_file():
+                raise UserError(
+                    f"{block.file}, line {line:,}: the file {path} is missing.\n"
+                    "A path starts from the table's folder, in the column that data.source_lang "
+                    "names."
+                )
+            yield line, str(path), normalise(text)
+
+
+def of_folders(root: Path, kind: str) -> Iterator[Row]:
+    """A file's label is the name of the folder in `root` that holds it."""
+    found, endings = sorted(within(root)), _ENDINGS[kind].split()
+    files = [file for file in found if file.suffix.lower() in endings]
+    loose = [file for file in files if file.parent == root]
+    if loose or not files:
+        raise UserError(
+            f"{root} has {f'{loose[0].name} in no folder' if loose else f'no {kind} files'}.\n"
+            "A corpus has a folder for each class, or is a table of files and their texts."
+        )
+    if others := sorted(set(found).difference(files)):
+        notice_once(f"{root}: skipping what seems no {kind} file: {listed(others)}.")
+    for number, file in enumerate(files, 1):
+        yield number, str(file), normalise(file.relative_to(root).parts[0])

@@ -1,0 +1,28 @@
+"""Treebanks, as pairs of a tokenised sentence and its tree on one line."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from t2t.data import trees
+from t2t.data.readers.request import Block, Request, Row
+from t2t.data.readers.streams import raw_lines
+from t2t.errors import UserError
+
+
+def read(path: Path, request: Request) -> Iterator[Row]:
+    for line, tree in trees.read(raw_lines(path, request.encoding), path):
+        yield line, " ".join(tree.words), str(tree)
+
+
+def of_lines(blocks: Iterable[Block], path: Path) -> Iterator[Row]:
+    """From a file of sentences, and `path` with a tree on each line."""
+    for block in blocks:
+        for line, sentence, text in zip(block.lines, block.sources, block.targets, strict=True):
+            words, tree = trees.words_of(sentence), trees.on_line(text, path, line)
+            if len(words) != len(tree.words):
+                raise UserError(
+                    f"{path}, line {line:,}: the tree has {len(tree.words)} words, but that line "
+                    f"of {block.file} has {len(words)}."
+                )
+            if words:
+                yield line, " ".join(words), str(tree)
