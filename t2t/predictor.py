@@ -17,7 +17,8 @@ from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.console import progress
 from t2t.data.sides import Source
 from t2t.data.text import lines_of
-from t2t.decoding.engine import Engine, Found, Wish
+from t2t.decoding.engine import Engine, Wish
+from t2t.decoding.rows import Found
 from t2t.decoding.weights import transposed
 from t2t.description import Description
 from t2t.errors import UserError
@@ -27,7 +28,7 @@ from t2t.tasks.classification import Classification
 from t2t.tasks.task import Writing
 
 _FILES_AT_ONCE = 256
-_NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
+NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Predictor:
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
         weights = devices.place_to_read(transposed(parameters), mesh)
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
-        self._engine = Engine((blueprint,), [weights], mesh, *ids)
+        self.engine = Engine((blueprint,), [weights], mesh, *ids)
 
     def predict(self, lines: Iterable[str], *, split: bool = True) -> list[str]:
         """For any task, a line for a line: a label, a tree, or text. Media go by their paths."""
@@ -179,21 +180,17 @@ class Predictor:
                 found = self.search_lines(some, wish, split, None, False, first + done, show_more)
                 answers += [own[0].text for own in found]
             else:
-                chances = self.classify_lines(some, first + done)
-                answers += [max(own, key=own.__getitem__, default="") for own in chances]
+                answers += map(Classification.likeliest, self.classify_lines(some, first + done))
         return answers
 
     def classify_lines(self, lines: list[str], first: int = 1) -> list[dict[str, float]]:
         task = self.description.task
         if not isinstance(task, Classification):
             raise UserError(f"This model is for {task.name}, and has no classes.")
-        log_probs = self._engine.classify(task.encode(lines, first))
+        log_probs = self.engine.classify(task.encode(lines, first))
         if not np.isfinite(log_probs).all():
-            raise UserError(_NOT_FINITE)
-        return [
-            dict(zip(task.tokenizer.labels, own, strict=True)) if line else {}
-            for line, own in zip(lines, np.exp(log_probs).tolist(), strict=True)
-        ]
+            raise UserError(NOT_FINITE)
+        return list(map(task.chances, lines, log_probs))
 
     def search_lines(
         self,
@@ -211,11 +208,11 @@ class Predictor:
         openings = None
         if prefixes is not None:
             openings = self.description.translation.encode_prefixes(prefixes, inputs, first)
-        found = self._engine.search(
+        found = self.engine.search(
             sources, wish, openings, lambda done: show(done * len(lines) // len(sources))
         )
         if not all(found):
-            raise UserError(_NOT_FINITE)
+            raise UserError(NOT_FINITE)
         results = iter(
             zip(found, self._attentions(sources, found) if align else found, strict=True)
         )
@@ -231,10 +228,10 @@ class Predictor:
         self, sources: list[str], targets: list[str], align: bool, first: int = 1
     ) -> list[PairScore]:
         task, scores = self.description.translation, {}
-        pairs = task.encode_pairs(sources, targets, self._engine.most_tokens, first)
-        for number, (log_probs, attention) in self._engine.read(pairs):
+        pairs = task.encode_pairs(sources, targets, self.engine.most_tokens, first)
+        for number, (log_probs, attention) in self.engine.read(pairs):
             if not np.isfinite(log_probs).all():
-                raise UserError(_NOT_FINITE)
+                raise UserError(NOT_FINITE)
             alignment = None
             if align:
                 words = words_of_text(task.tokenizer, targets[number])
@@ -245,11 +242,11 @@ class Predictor:
     def with_others(self, others: Sequence["Predictor"]) -> Self:
         """An ensemble, with this one's settings. The vocabularies must be the same."""
         members: list[Predictor] = [self, *others]
-        engines = [member._engine for member in members]
+        engines = [member.engine for member in members]
         blueprints = tuple(blueprint for engine in engines for blueprint in engine.blueprints)
         weights = [member for engine in engines for member in engine.weights]
         ensemble = copy.copy(self)
-        ensemble._engine = replace(self._engine, blueprints=blueprints, weights=weights)
+        ensemble.engine = replace(self.engine, blueprints=blueprints, weights=weights)
         longest = min(member.description.task.max_length for member in members)
         task = replace(self.description.task, max_length=longest)
         ensemble.description = replace(self.description, task=task)
@@ -257,7 +254,7 @@ class Predictor:
 
     def weights(self) -> Parameters:
         """As a model folder holds them."""
-        (weights,) = self._engine.weights
+        (weights,) = self.engine.weights
         return transposed(jax.device_get(weights))
 
     def write(self, folder: Path) -> None:
@@ -292,7 +289,7 @@ class Predictor:
         end = self.description.task.tokenizer.end_id
         each = zip(sources, found, strict=True)
         pairs = [(source, [*output.tokens, end]) for source, own in each for output in own]
-        readings = dict(self._engine.read(pairs))
+        readings = dict(self.engine.read(pairs))
         in_order = (readings[number].attention for number in range(len(pairs)))
         return (list(islice(in_order, len(own))) for own in found)
 

@@ -23,7 +23,7 @@ def their_logits(name: object, sources: list[str], targets: list[str]) -> list[n
 def our_logits(model: Predictor, sources: list[str], targets: list[str]) -> list[np.ndarray]:
     pairs = model.description.task.encode_pairs(sources, targets, most_tokens=512, first=1)
     inputs, outputs = zip(*pairs, strict=True)
-    (blueprint,) = model._engine.blueprints
+    (blueprint,) = model.engine.blueprints
     forward = jax.jit(lambda weights, *sides: blueprint.build(weights)(*sides))
     with jax.default_matmul_precision("highest"):
         logits = np.asarray(forward(model.weights(), Side.of(inputs), Side.of(outputs)))

@@ -55,7 +55,7 @@ def search(blueprint: Blueprint, beam: int, mesh: Mesh) -> Any:
     mask = np.zeros(blueprint.vocab_size, bool)
     given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), devices.WHOLE)
     side, numbers = Side.of([[]] * rows, size), np.zeros(rows, np.int32)
-    sentences = programs.Sentences(side, side, numbers, numbers.astype(np.uint32))
+    sentences = programs.Sentences(side, side, numbers, numbers.astype(np.uint32), numbers)
     state = programs.start.eval_shape(job, given, on_mesh(sentences, devices.ROWS))
     return programs.advance.trace(job, given, on_mesh(state, devices.ROWS), 8)
 

@@ -14,6 +14,7 @@ from t2t.kernels.top_k import top_k
 class Search(NamedTuple):
     length: Int[Array, " sentences"]  # Tokens chosen so far.
     limits: Int[Array, " sentences"]  # The most tokens, the end token included.
+    wanted: Int[Array, " sentences"]  # How many of the best hypotheses must be settled.
     alive: Hypotheses  # Scored by log-probability.
     finished: Hypotheses  # Scored by log-probability over the length penalty.
     parents: Int[Array, "sentences beams"]
@@ -34,13 +35,20 @@ class BeamSearch:
     alpha: Any
     best: int = 1
 
-    def start(self, model: Any, limits: Int[Array, " sentences"], width: int) -> Search:
+    def start(
+        self,
+        model: Any,
+        limits: Int[Array, " sentences"],
+        width: int,
+        wanted: Int[Array, " sentences"] | None = None,
+    ) -> Search:
         """With room for `width` tokens. A sentence with a limit of 0 is padding."""
         shape = len(limits), self.beam
         nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.full(shape, -jnp.inf, "f4"))
         alive = nothing._replace(scores=nothing.scores.at[:, 0].set(jnp.where(limits, 0, -jnp.inf)))
         parents = jnp.zeros(shape, jnp.int32)
-        return Search(jnp.zeros_like(limits), limits, alive, nothing, parents, model)
+        wanted = jnp.full_like(limits, self.best) if wanted is None else wanted
+        return Search(jnp.zeros_like(limits), limits, wanted, alive, nothing, parents, model)
 
     def advance(self, search: Search, steps: Any) -> Search:
         """Go on for `steps` tokens, or until no sentence can do better."""
@@ -52,7 +60,7 @@ class BeamSearch:
     def is_done(self, search: Search) -> Bool[Array, " sentences"]:
         """Log-probabilities only fall, so at best a hypothesis keeps its own up to the limit."""
         at_best = search.alive.scores[:, 0] / length_penalty(search.limits, self.alpha)
-        is_beaten = at_best <= search.finished.scores[:, self.best - 1]
+        is_beaten = (at_best[:, None] <= search.finished.scores).sum(axis=1) >= search.wanted
         return is_beaten | (search.length >= search.limits)
 
     def _extend(self, search: Search) -> Search:
@@ -76,4 +84,5 @@ class BeamSearch:
         finished_scores, winners = jax.lax.top_k(rivals, self.beam)
         finished_tokens = take(jnp.concatenate([search.finished.tokens, tokens], axis=1), winners)
         finished = Hypotheses(finished_tokens, finished_scores)
-        return Search(length, search.limits, alive, finished, take(parents, survivors), model)
+        parents = take(parents, survivors)
+        return Search(length, search.limits, search.wanted, alive, finished, parents, model)

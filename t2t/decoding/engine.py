@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,19 +16,15 @@ from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling
 from t2t.data.sides import Batch, Side, Source
 from t2t.decoding import forced
-from t2t.decoding.pool import Pool, Sentence
+from t2t.decoding.pool import Pool
 from t2t.decoding.programs import Given, Job
-from t2t.decoding.shapes import Shapes, power_of_two
+from t2t.decoding.rows import Found, Sentence
+from t2t.decoding.shapes import Ladders, Shapes, power_of_two
+from t2t.decoding.stream import Stream
 from t2t.parameters import Parameters
 
 _FORCED_TOKENS = 512  # On a device at once. Each has the whole vocabulary's logits.
 _SYMBOLS_A_TOKEN = 3  # A tree has a tag for each word, and seldom over two brackets.
-
-
-class Found(NamedTuple):
-    tokens: list[int]
-    """Without the end token."""
-    score: float
 
 
 @dataclass(frozen=True)
@@ -61,18 +57,32 @@ class Engine:
         show: Callable[[int], None] = lambda done: None,
     ) -> list[list[Found]]:
         """For each source, in the order given, up to `wish.best` hypotheses."""
+        if not sources:
+            return []
         if len(sources) == 1 and self.mesh.size > 1 and not self.mesh.is_multi_process:
             return self._on_first_device.search(sources, wish, prefixes, show)
         pairs = zip(sources, prefixes or [[]] * len(sources), strict=True)
-        sentences = [self._sentence(source, prefix, wish) for source, prefix in pairs]
-        job, found = self.job(wish), {}
-        given = self._given._replace(alpha=np.float32(wish.decode.alpha))
+        sentences = [self.sentence(source, prefix, wish) for source, prefix in pairs]
+        job, given, found = self.job(wish), self._given_for(wish), {}
         pool = Pool(job, given, Shapes.of(job, self.weights[0], len(sources)), sentences)
         with devices.matmul_precision(self.blueprints[0].dtype):
-            for number, tokens, scores in pool.results():
-                found[number] = self._unpad(tokens, scores)
+            for number, hypotheses in pool.results():
+                found[number] = hypotheses
                 show(len(found))
         return [found[number] for number in range(len(sources))]
+
+    def streams(self, wish: Wish, widest: int) -> list[Stream]:
+        """For sources of up to `widest` tokens. A sentence belongs in the first that it fits."""
+        job, longest = self.job(wish), self.sentence([0] * widest, [], wish).limit
+        ladders = Ladders.of(job, self.weights[0], widest, longest)
+        return [Stream(job, self._given_for(wish), own) for own in ladders]
+
+    def attention(self, source: Source, target: list[int]) -> dict[str, np.ndarray]:
+        """Each kind's weights in the first model, as [layers, heads, queries, keys]."""
+        ((_, weights),) = self._in_batches(forced.attention, [(source, target)])
+        m, n = len(source), len(target)
+        shapes = {"encoder": (m, m), "decoder": (n, n), "cross": (n, m)}
+        return {kind: weights[kind][0, ..., :q, :k] for kind, (q, k) in shapes.items()}
 
     def read(
         self, pairs: Sequence[tuple[Source, list[int]]]
@@ -95,6 +105,15 @@ class Engine:
         sampling = wish.sampling and wish.sampling.model_copy(update={"seed": 0})
         settings = wish.decode.beam, wish.best, wish.no_repeat, sampling
         return Job(self.blueprints, self.mesh, self.end_id, *settings)
+
+    def sentence(self, source: Source, prefix: list[int], wish: Wish) -> Sentence:
+        """The lengths count the end token. Three always leave room for a visible one."""
+        usual = len(source) * (_SYMBOLS_A_TOKEN if self.blueprints[0].grammar else 1)
+        limit = max(3, max(usual, len(prefix) + 1) + wish.decode.extra_length)
+        # By content, so that a sentence's samples do not depend on its place among the others.
+        sampling = wish.sampling
+        seed = zlib.crc32(np.array([sampling.seed, *source], "<i4").tobytes()) if sampling else 0
+        return Sentence(source, prefix, min(limit, self.most_tokens), seed, wish.best)
 
     @cached_property
     def most_tokens(self) -> int:
@@ -121,6 +140,9 @@ class Engine:
 
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
 
+    def _given_for(self, wish: Wish) -> Given:
+        return self._given._replace(alpha=np.float32(wish.decode.alpha))
+
     def _in_batches(
         self, program: Any, pairs: Sequence[tuple[Source, list[int]]], target_width: int = 0
     ) -> Iterator[tuple[list[int], Any]]:
@@ -140,19 +162,3 @@ class Engine:
                     placed = devices.place(batch, self.mesh, devices.ROWS)
                     result = devices.fetch(program(job, self.weights, placed))
                 yield own, result
-
-    def _sentence(self, source: Source, prefix: list[int], wish: Wish) -> Sentence:
-        """The lengths count the end token. Three always leave room for a visible one."""
-        usual = len(source) * (_SYMBOLS_A_TOKEN if self.blueprints[0].grammar else 1)
-        limit = max(3, max(usual, len(prefix) + 1) + wish.decode.extra_length)
-        # By content, so that a sentence's samples do not depend on its place among the others.
-        sampling = wish.sampling
-        seed = zlib.crc32(np.array([sampling.seed, *source], "<i4").tobytes()) if sampling else 0
-        return Sentence(source, prefix, min(limit, self.most_tokens), seed)
-
-    def _unpad(self, tokens: np.ndarray, scores: np.ndarray) -> list[Found]:
-        return [
-            Found(row[: row.index(self.end_id)], score)
-            for row, score in zip(tokens.tolist(), scores.tolist(), strict=True)
-            if np.isfinite(score)
-        ]

@@ -1,18 +1,20 @@
 """Given pairs through the model in one pass: each token's probability, and where it attends."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array, Float
 
 from t2t import devices
-from t2t.data.sides import Batch, Side
+from t2t.data.sides import Batch
 from t2t.decoding import ensemble
 from t2t.decoding.programs import Job, models_of
 from t2t.model import Transformer
-from t2t.model.attention import Attend, plain_attention
+from t2t.model.attention import Attend, Context, MultiHeadAttention
 from t2t.parameters import Parameters
 
 
@@ -44,28 +46,55 @@ def classify(job: Job, weights: list[Parameters], batch: Batch) -> Float[Array, 
     return devices.on_each(on_one_device, job.mesh, specs, devices.ROWS)(weights, batch)
 
 
+@partial(jax.jit, static_argnames="job")
+def attention(job: Job, weights: list[Parameters], batch: Batch) -> dict[str, Array]:
+    """Each kind's weights, as [pairs, layers, heads, queries, keys]."""
+
+    def on_one_device(weights: list[Parameters], batch: Batch) -> dict[str, Array]:
+        model = models_of(job, weights)[0]
+        seen = _watch(model)
+        model(*batch)
+        return {kind: jnp.stack(layers, axis=1) for kind, layers in seen.items()}
+
+    specs = devices.WHOLE, devices.ROWS
+    return devices.on_each(on_one_device, job.mesh, specs, devices.ROWS)(weights, batch)
+
+
+def aligning_layer(layers: int) -> int:
+    """The last but one, whose attention is most like an alignment."""
+    return max(0, layers - 2)
+
+
 def _read(model: Transformer, batch: Batch) -> Reading:
-    source, target = batch
-    layers: list[Float[Array, "pairs target source"]] = []
+    across = _watch(model)["cross"]
+    log_probs = jax.nn.log_softmax(model(*batch))
+    right = jnp.take_along_axis(log_probs, batch.target.values[:, :, None], axis=2)[:, :, 0]
+    return Reading(right, across[aligning_layer(len(across))].mean(axis=1))
 
-    def watched(queries: Side, keys: Side, causal: bool) -> Attend:
-        attend = plain_attention(queries, keys, causal)
-        if causal:
-            return attend
 
-        def attend_across(queries: Array, keys: Array, values: Array, **options: Any) -> Array:
+def _watch(model: Transformer) -> dict[str, list[Array]]:
+    """Lists to which each attention of `model` adds its weights, when it is called."""
+    seen: dict[str, list[Array]] = {"encoder": [], "decoder": [], "cross": []}
+    places: Any = [(layer, "self_attention", "encoder") for layer in model.encoder.layers]
+    places += [(layer, "self_attention", "decoder") for layer in model.decoder.layers]
+    places += [(layer, "cross_attention", "cross") for layer in model.decoder.layers]
+    for layer, name, kind in places:
+        setattr(layer, name, _Watched(getattr(layer, name), seen[kind].append))
+    return seen
+
+
+class _Watched(nnx.Module):
+    def __init__(self, plain: MultiHeadAttention, record: Callable[[Array], None]) -> None:
+        self.plain, self.record = plain, record
+
+    def context(self, x: Array) -> Context:
+        return self.plain.context(x)
+
+    def __call__(self, x: Array, context: Context, attend: Attend, rngs: None) -> Array:
+        def watched(queries: Array, keys: Array, values: Array, **options: Any) -> Array:
             length = keys.shape[2]  # With the identity for values, attention gives its weights.
             identity = jnp.broadcast_to(jnp.eye(length), (*keys.shape[:3], length))
-            layers.append(attend(queries, keys, identity, **options).mean(axis=1))
+            self.record(attend(queries, keys, identity, **options))
             return attend(queries, keys, values, **options)
 
-        return attend_across
-
-    hidden = model.decode(model.encode(source), source, target, attention=watched)
-    log_probs = jax.nn.log_softmax(model.embeddings.logits(hidden))
-    right = jnp.take_along_axis(log_probs, target.values[:, :, None], axis=2)[:, :, 0]
-    return Reading(right, _aligning(layers))
-
-
-def _aligning(layers: list[Array]) -> Array:
-    return layers[max(0, len(layers) - 2)]
+        return self.plain(x, context, watched)

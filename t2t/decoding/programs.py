@@ -58,6 +58,7 @@ class Sentences(NamedTuple):
     prefix: Side
     limits: Any
     seeds: Any
+    wanted: Any
 
 
 class Progress(NamedTuple):
@@ -89,14 +90,14 @@ def start(job: Job, given: Given, sentences: Sentences) -> Any:
     """The state of a search, with room for as many tokens as the sources are wide."""
 
     def on_one_device(given: Given, sentences: Sentences) -> Any:
-        source, prefix, limits, seeds = sentences
+        source, prefix, limits, seeds, wanted = sentences
         models, size = models_of(job, given.weights), source.values.shape[1]
         caches = [cache.start(model, source, job.beam, size, job.kernels) for model in models]
         grammar, opening = job.blueprints[0].grammar, prefix.segments.sum(axis=1)
         facts = well_formed.facts(grammar, source, limits) if grammar else ()
         state = constraints.start(caches, job.beam, prefix.values, opening, facts)
         search = _search(job, given, models)
-        return search.start(state, limits, size, *[seeds] if job.sampling else [])
+        return search.start(state, limits, size, seeds if job.sampling else wanted)
 
     return devices.on_each(on_one_device, job.mesh, (WHOLE, ROWS), ROWS)(given, sentences)
 

@@ -60,3 +60,40 @@ class Shapes:
     def group(self, rows: int) -> int:
         """The sentences that are encoded together."""
         return rows if rows <= 8 else rows // 4
+
+
+@dataclass(frozen=True)
+class Ladders:
+    """The shapes of a stream. They are fewer than a pool's, as all are compiled beforehand."""
+
+    heights: tuple[int, ...]
+    """Rows on a device."""
+    sizes: tuple[int, ...]
+    widths: tuple[int, ...]
+    """Of sources, as they are encoded."""
+    group: int
+    steps: int
+
+    @classmethod
+    def of(cls, job: Job, weights: Parameters, widest: int, longest: int) -> list["Ladders"]:
+        """For sources and outputs of up to so many tokens.
+
+        The longest sentences get a stream of their own, as they would enlarge everyone's cache.
+        """
+        shapes = Shapes.of(job, weights, sentences=2)
+        heights = 1, *(rows for rows in (4, 16, 64) if rows * job.beam <= shapes.most_hypotheses)
+        group = 8 if not job.kernels.on_cpu else 1 if shapes.is_close else 2
+        sizes = (64, 128, 256) if shapes.is_sparse else (32, 64, 128)
+        widths = (32, 48, *sizes) if shapes.is_sparse else sizes
+        usual = cls(heights, _up_to(sizes, longest), _up_to(widths, widest), group, shapes.steps)
+        longest = max(widest, longest)
+        rare = cls((1,), (longest,), (widest,), 1, shapes.steps)
+        return [usual, rare] if longest > sizes[-1] else [usual]
+
+
+def rung(ladder: tuple[int, ...], least: int) -> int:
+    return next(step for step in ladder if step >= least)
+
+
+def _up_to(ladder: tuple[int, ...], most: int) -> tuple[int, ...]:
+    return ladder[: 1 + sum(step < most for step in ladder)]

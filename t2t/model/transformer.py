@@ -44,6 +44,7 @@ class Transformer(nnx.Module):
         source_size = 0 if media else len(grammar.starts) if grammar else None
         self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs, source_size)
         self.patches = Patches(config, media, dtype, rngs) if media else None
+        self.grid = media.grid if media else ()
         self.encoder = Encoder(config, dtype, rngs)
         self.decoder = Decoder(config, dtype, rngs)
         self.head = ClassHead(config.d_model, classes, dtype) if classes else None
@@ -67,13 +68,10 @@ class Transformer(nnx.Module):
     ) -> Float[Array, "batch source d_model"]:
         positions = jnp.asarray(source.positions)
         if self.patches is None:
-            x, grid = (
-                self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs),
-                None,
-            )
+            x = self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs)
         else:
-            x, grid = self.patches(source, rngs), self.patches.media.grid
-        attend = self_attention(self.config, attention, grid or ())(source, source, False)
+            x = self.patches(source, rngs)
+        attend = self_attention(self.config, attention, self.grid)(source, source, False)
         if self.encoder.positions is not None:
             attend = self.encoder.positions(attend, positions, positions)
         return self.encoder(x, attend, rngs)
@@ -91,9 +89,8 @@ class Transformer(nnx.Module):
         positions = jnp.asarray(target.positions)
         x = self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
         if self.grammar and self.config.next_word:
-            x += dropout(
-                next_words(memory, source, target, self.grammar), self.config.dropout, rngs
-            )
+            words = next_words(memory, source, target, self.grammar)
+            x += dropout(words, self.config.dropout, rngs)
         # Causal: no token sees a later one.
         attend_back = self_attention(self.config, attention)(target, target, True)
         if self.decoder.positions is not None:

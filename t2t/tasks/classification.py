@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from t2t.console import notice
 from t2t.data.classes import listing
 from t2t.errors import UserError
@@ -27,6 +29,15 @@ class Classification(Task):
                 f"more, the first being line {too_long[0]:,}."
             )
         return [[*ids[:-1][: most - 1], ids[-1]] for ids in encoded]
+
+    def chances(self, line: str, log_probs: np.ndarray) -> dict[str, float]:
+        """Of each label. A blank line has none."""
+        own = zip(self.tokenizer.labels, np.exp(log_probs).tolist(), strict=True)
+        return dict(own) if line else {}
+
+    @staticmethod
+    def likeliest(chances: dict[str, float]) -> str:
+        return max(chances, key=chances.__getitem__, default="")
 
     def check(self, references: Sequence[str], where: object) -> None:
         known = set(self.tokenizer.labels)

@@ -8,9 +8,7 @@ import sentencex
 from t2t import languages
 
 # Chinese and Japanese, with their punctuation. Thai has no space between words, but has one here.
-_UNSPACED = re.compile(
-    "[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]"
-)
+UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 
 
 def split(paragraph: str, language: str) -> list[str]:
@@ -29,11 +27,11 @@ def split(paragraph: str, language: str) -> list[str]:
 def join(sentences: Iterable[str]) -> str:
     pieces: list[str] = []
     for sentence in filter(None, sentences):
-        if pieces and not _UNSPACED.search(pieces[-1][-1] + sentence[0]):
+        if pieces and not UNSPACED.search(pieces[-1][-1] + sentence[0]):
             pieces.append(" ")
         pieces.append(sentence)
     return "".join(pieces)
 
 
 def _is_gap(before: str, after: str) -> bool:
-    return " " in before[-1] + after[0] or bool(_UNSPACED.search(before[-1] + after[0]))
+    return " " in before[-1] + after[0] or bool(UNSPACED.search(before[-1] + after[0]))
