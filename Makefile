@@ -30,11 +30,11 @@ eval: environment ## Score the latest run, or that of CONFIG or RUN
 	@$(BIN)/t2t eval $(if $(SCORED),"$(SCORED)") $(SET)
 
 test: ## Run the tests
-	@$(SETUP) dev media
+	@$(SETUP) dev media serve
 	$(BIN)/pytest -n 2 --dist worksteal $(TESTS)
 
 check: ## Lint, check the types and the import rules
-	@$(SETUP) dev media
+	@$(SETUP) dev media serve
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -46,7 +46,7 @@ bench: ## Time training beside PyTorch, and decoding beside CTranslate2
 	@$(BIN)/python -m experiments.decoding_speed.run
 
 setup: ## Only set up .venv; EXTRAS="wmt peers" adds those
-	@$(SETUP) dev media $(EXTRAS)
+	@$(SETUP) dev media serve $(EXTRAS)
 
 environment:
 	@$(SETUP)

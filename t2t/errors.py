@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class Stopped(SystemExit):
     """A signal ended training, after it saved. The status is the shell's: 128 plus the signal."""
+
+
+def install_hint(extra: str) -> str:
+    return f'In a clone of t2t, run make setup EXTRAS={extra}, or pip install ".[{extra}]".'

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import langcodes
 from langcodes import Language
@@ -12,6 +13,7 @@ _NO_LANGUAGES = {"src", "tgt", "trg", "ref", "hyp", "txt", "tok", "bpe", "raw", 
 _FILLERS = _NO_LANGUAGES | {"source", "target", "text", "sentence", "sentences", "segment"}
 _FILLERS |= {"original", "translation", "translated", "lang"}
 _LONGEST_SPELLING = 60
+SAMPLE = 1000  # Characters, which are enough to tell a language by.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -81,6 +83,14 @@ def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list
         free = {place: s for place, s in enumerate(scores[side]) if s and place not in taken}
         best[side] = [place for place, score in free.items() if score == max(free.values())]
     return best[0], best[1]
+
+
+@functools.cache
+def identifier() -> Any:
+    """Tells a text's language: `classify(text)` gives the likeliest, and `rank(text)` all."""
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
 def _bare(label: str) -> str:

@@ -15,6 +15,8 @@ from t2t.files import sha256
 from t2t.scoring.classes import score_classes
 from t2t.training.feed import make_batches
 from tests import toys
+from tests.browser import opened
+from tests.servers import serving
 
 LABELS = {"dog": "Dog, loyal", "cat": "Kätzchen", "runs": "007"}
 CONFIG = """
@@ -138,3 +140,18 @@ def test_a_classifier_refuses_what_it_cannot_do(cli, classifier, tmp_path):
 
 def test_the_checksums_are_those_of_the_real_sst2(real_data):
     assert {name: sha256(real_data / "sst2" / name) for name in sst2.SHA256} == sst2.SHA256
+
+
+def test_it_is_served_and_reported(cli, classifier, tmp_path):
+    texts = ["big dog", "", "runs" + " red" * 40, "cat"]
+    with serving(classifier) as client:
+        answer = client.post("/predict", json={"q": texts}).json()
+        assert answer["prediction"] == t2t.load(classifier).predict(texts)
+        assert answer["probabilities"][3]["Kätzchen"] > 0.6
+        refusal = client.post("/translate", json={"q": "dog", "source": "en", "target": "de"})
+        assert refusal.status_code == 400 and "/predict" in refusal.json()["error"]
+        cli("report", classifier)
+        assert "Validation accuracy" in (tmp_path / "report.html").read_text("utf-8")
+        with opened(f"{client.server.url}/") as page:
+            page.fill("#text", "red cat")
+            assert page.locator("#chances li").first.text_content().startswith("Kätzchen: ")

@@ -20,6 +20,7 @@ from t2t.decoding.weights import transposed
 from t2t.kernels.decoding import Kernels
 from t2t.model.variants.next_word import next_words
 from tests import toys
+from tests.servers import serving
 
 CONFIG = """
 task: parsing
@@ -62,6 +63,15 @@ def test_a_small_grammar_is_learned(project, cli):
     saved = project / "run/eval/valid"
     files = "--source", saved / "source.words", "--reference", saved / "reference.tree"
     assert "F1        100.00" in cli("eval", project / "run/model", *files).out
+
+
+@pytest.mark.slow
+def test_a_parser_is_served(project):
+    lines = ["the cat runs .", "", "the dog sees the big cat . " * 4]
+    with serving(project / "run") as client:
+        answer = client.post("/predict", json={"q": lines}).json()
+        assert answer == {"prediction": t2t.load(project / "run").predict(lines)}
+        assert client.post("/predict", json={"q": "cat " * 50}).status_code == 413
 
 
 def test_any_words_come_back_as_they_were_given(project):

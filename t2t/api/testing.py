@@ -70,6 +70,7 @@ def _evaluate(
     predictor.description = replace(predictor.description, decode=decode)
 
     named: Corpus | None = None
+    digest = None
     if isinstance(corpus, Part):
         part = replace(corpus, request=replace(corpus.request, holds=task.tokenizer.holds))
         name, pairs = corpus.files[0].name, corpora.read([part])
@@ -95,7 +96,7 @@ def _evaluate(
         check_writable(output, "Choose another folder for the translations with --output.")
     result = evaluation.evaluate(predictor, pairs)
     if output and hosts.is_leader():
-        result.write(output)
+        result.write(output, evaluation.origin_of(predictor, digest))
 
     published = None
     if config and corpus == "test":

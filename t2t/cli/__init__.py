@@ -14,8 +14,10 @@ from t2t.cli import (
     evaluate,
     predict,
     prepare,
+    report,
     rescore,
     score,
+    serve,
     shrink,
     size,
     sweep,
@@ -25,7 +27,8 @@ from t2t.cli import (
 from t2t.errors import UserError
 
 app = typer.Typer(
-    help="The Transformer of Attention Is All You Need. Add --debug anywhere to see tracebacks.",
+    help="The Transformer of Attention Is All You Need. Add --debug anywhere to see tracebacks.\n\n"
+    "Example: t2t train demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -36,6 +39,8 @@ app.command("prepare")(prepare.prepare)
 app.command("eval")(evaluate.evaluate)
 app.command("translate")(translate.translate)
 app.command("predict")(predict.predict)
+app.command("serve")(serve.serve)
+app.command("report")(report.report)
 app.command("score")(score.score)
 app.command("rescore")(rescore.rescore)
 app.command("import")(convert.import_model)
@@ -48,7 +53,11 @@ app.command("size")(size.size)
 app.command("sweep")(sweep.sweep)
 app.command("average")(average.average)
 app.command("doctor")(doctor.doctor)
-_data = typer.Typer(help="Look at a corpus.", no_args_is_help=True, rich_markup_mode=None)
+_data = typer.Typer(
+    help="Look at a corpus.\n\nExample: t2t data stats multi30k",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 _data.command("show")(data.show)
 _data.command("stats")(data.stats)
 app.add_typer(_data, name="data")

@@ -16,6 +16,7 @@ To = Annotated[str | None, Option("--to", metavar="LANGUAGE", help="One that the
 Base = Annotated[
     str | None, Option(metavar="MODEL", help="An adapter's base. [default: where it was]")
 ]
+Beam = Annotated[int | None, Option(min=1, help="1 is greedy. [default: the model's]")]
 Output = Annotated[Path | None, Option(help="Where to write. [default: stdout]")]
 Align = Annotated[bool, Option("--align", help="Link each target word to a source word.")]
 Overrides = Annotated[

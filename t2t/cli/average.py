@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from t2t.cli.reports import steps_text
+from t2t.cli.score_text import steps_text
 from t2t.errors import UserError
 
 

@@ -52,7 +52,7 @@ def show(
             for index in (verdicts != KEPT).nonzero()[0]:
                 print(dropped_line(block, index, reasons[verdicts[index]]))
         return
-    parts, is_empty = corpora.locate(data.train, data.languages), True
+    parts, is_empty = corpora.locate(data.train, data.languages, data.holds), True
     for left, right in (pair for part in parts for pair in part if any(pair)):
         sys.stdout.write(json.dumps({"source": left, "target": right}, ensure_ascii=False) + "\n")
         is_empty = False
@@ -97,7 +97,7 @@ def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) ->
         data = load_config(names[0], *overrides).data
     else:
         data = configure({"data": reading.data(names, **files)}, overrides, "the command").data
-    return data if data.clean else data.model_copy(update={"clean": RULES})
+    return data if data.clean or not data.is_parallel else data.model_copy(update={"clean": RULES})
 
 
 def _text(found: "Statistics", data: "DataConfig") -> str:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from t2t.cli import corpus
 from t2t.cli.arguments import AsJson, Base, Encoding, From, To
-from t2t.cli.reports import report_text
+from t2t.cli.score_text import report_text
 from t2t.errors import UserError
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from t2t.cli.arguments import AsJson, Encoding
-from t2t.cli.reports import certainty_lines, scores_text
+from t2t.cli.score_text import certainty_lines, scores_text
 
 
 def score(

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from t2t.cli import corpus
 from t2t.cli.arguments import Encoding
-from t2t.cli.reports import comparison_text, report_text
+from t2t.cli.score_text import comparison_text, report_text
 from t2t.errors import UserError
 
 if TYPE_CHECKING:

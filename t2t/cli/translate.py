@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from t2t.cli import lines
-from t2t.cli.arguments import Align, Base, Encoding, From, Models, Output, To
+from t2t.cli.arguments import Align, Base, Beam, Encoding, From, Models, Output, To
 from t2t.errors import UserError
 
 
@@ -17,7 +17,7 @@ def translate(
     output: Output = None,
     source_lang: From = None,
     target_lang: To = None,
-    beam: Annotated[int | None, Option(min=1, help="1 is greedy. [default: the model's]")] = None,
+    beam: Beam = None,
     alpha: Annotated[
         float | None, Option(min=0, help="The length penalty. [default: the model's]")
     ] = None,

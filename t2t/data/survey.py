@@ -100,28 +100,22 @@ def _length(text: str) -> int:
 
 
 @functools.cache
-def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-
-
-@functools.cache
 def classes_of(language: str) -> frozenset[str]:
     """The model's classes that count as this language: none, if it does not know it."""
     if not languages.parse(language):
         return frozenset()
     code = languages.code(language)
-    own = {label for label in _identifier().labels if languages.code(label) == code}
+    own = {label for label in languages.identifier().labels if languages.code(label) == code}
     return frozenset(own.union(*(kin for kin in _KIN if kin & own)))
 
 
 def _language(text: str, language: str, other_language: str) -> int:
     if not (classes := classes_of(language)):
         return UNJUDGED
-    likeliest, _ = _identifier().classify(text := text[:1000])
+    likeliest, _ = languages.identifier().classify(text := text[: languages.SAMPLE])
     if likeliest in classes:
         return RIGHT
-    if sum(chance for label, chance in _identifier().rank(text) if label in classes) > _UNLIKELY:
+    ranked = languages.identifier().rank(text)
+    if sum(chance for label, chance in ranked if label in classes) > _UNLIKELY:
         return UNJUDGED
     return OTHER_SIDES if likeliest in classes_of(other_language) else WRONG

@@ -15,7 +15,7 @@ from typing import Any
 
 from t2t.cache import ELSEWHERE, cache_root, cached, find
 from t2t.console import notice
-from t2t.errors import UserError
+from t2t.errors import UserError, install_hint
 from t2t.files import check_memory, check_writable, fingerprint, size_of
 
 # How many archives, their bytes, and the disk for all from there to the store. See docs/paper.md.
@@ -72,10 +72,7 @@ def _entry(corpus: str, languages: tuple[str, str]) -> str:
 
 def _child(splits: list[tuple[str, ...]], languages: tuple[str, str], folder: str | None) -> None:
     if not is_installed():
-        raise UserError(
-            f"tfds:{splits[0][0]} needs TensorFlow Datasets.\n"
-            'In a clone of t2t, run `make setup EXTRAS=wmt`, or `pip install ".[wmt]"`.'
-        )
+        raise UserError(f"tfds:{splits[0][0]} needs TensorFlow Datasets.\n{install_hint('wmt')}")
     job = json.dumps([splits, languages, str(cache_root() / "tfds"), folder])
     quiet = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
     with tempfile.NamedTemporaryFile() as complaint:

@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from t2t.errors import UserError
+from t2t.errors import UserError, install_hint
 from t2t.files import read_json
 
 Tensors = dict[str, np.ndarray]
@@ -44,7 +44,7 @@ def _pickled(path: Path) -> Tensors:
     except ImportError as error:
         raise UserError(
             f"{path} is in PyTorch's format, and converting it once needs PyTorch.\n"
-            'In the clone of t2t, run: make setup EXTRAS=torch, or pip install ".[torch]"'
+            f"{install_hint('torch')}"
         ) from error
     try:
         tensors: Any = torch.load(path, map_location="cpu", weights_only=True)

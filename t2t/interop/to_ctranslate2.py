@@ -8,7 +8,7 @@ import numpy as np
 from t2t.config import ModelConfig
 from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE
 from t2t.description import Description
-from t2t.errors import UserError
+from t2t.errors import UserError, install_hint
 from t2t.files import write_bytes
 from t2t.interop import family
 from t2t.model.embeddings import sinusoids
@@ -26,10 +26,7 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
     try:
         from ctranslate2 import specs
     except ImportError as error:
-        raise UserError(
-            "This format needs CTranslate2.\n"
-            'In the clone of t2t, run: make setup EXTRAS=export, or pip install ".[export]"'
-        ) from error
+        raise UserError(f"This format needs CTranslate2.\n{install_hint('export')}") from error
     model, tokenizer = description.model, description.task.tokenizer
     spec = specs.TransformerSpec.from_config(
         (model.encoder_layers, model.decoder_layers),

@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import t2t
+from t2t.cli import app
 from tests import toys
 
 
@@ -74,9 +75,13 @@ def test_prepare_does_the_data_step_alone(cli, config_file, empty_cache, tmp_pat
     assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
 
-@pytest.mark.parametrize("command", ["train", "prepare", "eval", "translate", "score", "sweep"])
+@pytest.mark.parametrize(
+    "command",
+    ["", "data", "data show", "data stats", *(own.name for own in app.registered_commands)],
+)
 def test_each_help_has_an_example(cli, command):
-    assert f"t2t {command}" in cli(command, "--help").out.split("Example:")[1]
+    example = cli(*command.split(), "--help").out.split("Example:")[1]
+    assert f"t2t {command}" in " ".join(example.split())
 
 
 def test_eval_keeps_each_variation_apart_and_notices_a_changed_test_set(run, cli, config_file):

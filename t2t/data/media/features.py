@@ -14,7 +14,7 @@ from t2t.config import MediaConfig
 from t2t.data.media.limits import OverLimit
 from t2t.data.sides import Ragged
 from t2t.data.tokenizer import Tokenizer
-from t2t.errors import UserError
+from t2t.errors import UserError, install_hint
 
 FEATURES_FILE = "features.json"
 
@@ -43,8 +43,7 @@ def library(kind: str | None) -> Any:
         return importlib.import_module(f"{__package__}.{kind}")
     except ImportError as error:
         raise UserError(
-            f"Reading {kind} files needs the extra media ({error}).\n"
-            'In the clone of t2t, run: make setup, or pip install ".[media]"'
+            f"Reading {kind} files needs the extra media ({error}).\n{install_hint('media')}"
         ) from error
 
 

@@ -1,0 +1,46 @@
+import os
+from importlib.util import find_spec
+from typing import Annotated
+
+from typer import Option
+
+from t2t.cli import lines
+from t2t.cli.arguments import Base, Beam, From, Model, To
+from t2t.errors import UserError, install_hint
+
+_NEEDED = "fastapi", "prometheus_client", "python_multipart", "uvicorn"
+
+
+def serve(
+    model: Model,
+    host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 5000,
+    source_lang: From = None,
+    target_lang: To = None,
+    beam: Beam = None,
+    max_requests: Annotated[
+        int, Option(min=1, help="In hand at once. Further ones get status 429.")
+    ] = 128,
+    max_characters: Annotated[
+        int, Option(min=1, help="In one request. More get status 413.")
+    ] = 10_000,
+    base: Base = None,
+) -> None:
+    """Serve a model over HTTP, in LibreTranslate's protocol, with a page to try it on.
+
+    If T2T_API_KEY is set, requests must give it as api_key.
+
+    Example: t2t serve runs/demo --port 8080
+    """
+    if not all(map(find_spec, _NEEDED)):
+        raise UserError(f"Serving needs the extra serve.\n{install_hint('serve')}")
+    if (api_key := os.environ.get("T2T_API_KEY")) == "":
+        raise UserError("T2T_API_KEY is empty. Give it a key, or unset it to let everyone in.")
+
+    from t2t.serve.reading import Door
+    from t2t.serve.running import Server, listen
+    from t2t.serve.service import Service
+
+    with listen(host, port) as listener:
+        service = Service(lines.load([model], source_lang, target_lang, base), beam, max_requests)
+        Server(service, Door(max_characters, api_key), listener).run_until_signal()

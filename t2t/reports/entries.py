@@ -1,0 +1,62 @@
+"""What a report knows of one run."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from t2t import evaluation
+from t2t.api import loading, testing
+from t2t.config import Config
+from t2t.console import notice
+from t2t.data import corpora
+from t2t.errors import UserError
+from t2t.predictor import Predictor
+from t2t.reports import translations
+from t2t.runs import Run
+from t2t.tasks.translation import Translation
+from t2t.training.metrics import lines_until
+
+
+@dataclass
+class Entry:
+    name: str
+    config: Config
+    metrics: list[dict[str, float]]
+    is_synthetic: bool
+    result: evaluation.Evaluation | None = None
+    steps: tuple[int, ...] = ()
+    """Of the checkpoints that were scored."""
+    problem: str = ""
+    """Why there is no result."""
+    pictures: tuple[translations.Picture, ...] = ()
+
+    @property
+    def translates(self) -> bool:
+        return self.result is not None and isinstance(self.result.task, Translation)
+
+
+def entry_of(folder: Path, split: str) -> Entry:
+    """A run that cannot be scored, for want of a checkpoint or its corpus, still has its curves."""
+    run = Run(folder)
+    config, (lines, _) = run.config(), lines_until(run, sys.maxsize)
+    is_synthetic = corpora.is_synthetic(getattr(config.data, split))
+    entry = Entry(str(folder), config, list(map(json.loads, lines.values())), is_synthetic)
+    try:
+        predictor = loading.load(folder)
+        entry.result, entry.steps = _result(run, predictor, split), tuple(predictor.steps)
+    except UserError as error:
+        entry.problem = str(error)
+        notice(f"{folder} is not scored: {error}")
+        return entry
+    if entry.translates:
+        entry.pictures = translations.pictures(predictor, entry.result)
+    return entry
+
+
+def _result(run: Run, predictor: Predictor, split: str) -> evaluation.Evaluation:
+    if split not in run.digests():
+        raise UserError(f"It has no data.{split}.")
+    origin = evaluation.origin_of(predictor, run.digests()[split])
+    found = evaluation.saved(predictor, run.eval / split, origin)
+    return found or testing.evaluate(run.folder, split).result

@@ -1,0 +1,116 @@
+"""From runs to the report's HTML."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from t2t.config import differences
+from t2t.config.whole import settings_of
+from t2t.evaluation import Evaluation
+from t2t.reports import charts, translations
+from t2t.reports.entries import Entry
+from t2t.scoring import significance
+from t2t.scoring.scores import Measure, measures
+from t2t.scoring.significance import Certainty
+
+_SCORES = {
+    "bleu": "sacreBLEU",
+    "chrf": "chrF",
+    "bleu_paper": "paper-style BLEU",
+    "accuracy": "accuracy",
+    "f1": "F1",
+    "f1_up_to_40": "F1 up to 40 words",
+    "exact_match": "exact",
+    "wer": "WER",
+    "cer": "CER",
+}
+
+
+class _Translated(NamedTuple):
+    result: Evaluation
+    measures: dict[str, Measure]
+
+
+def render(entries: Sequence[Entry], split: str) -> str:
+    translated = {
+        number: _Translated(own.result, _measures(own))
+        for number, own in enumerate(entries, 1)
+        if own.result and own.translates
+    }
+    scores = [asdict(entry.result.scores) if entry.result else {} for entry in entries]
+    templates = Environment(
+        loader=PackageLoader("t2t.reports", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("report.html").render(
+        entries=entries,
+        split=split,
+        colour=charts.colour,
+        columns={key: name for key, name in _SCORES.items() if any(key in own for own in scores)},
+        scores=scores,
+        certainties=_certainties(translated),
+        settings=_settings(entries),
+        curves=charts.curves([entry.metrics for entry in entries]),
+        lengths=_lengths(translated, len(entries)),
+        extremes={number: translations.extremes(own.result) for number, own in translated.items()},
+    )
+
+
+def _measures(entry: Entry) -> dict[str, Measure]:
+    return measures(entry.config.data.target_lang, entry.config.decode.tokenize)
+
+
+def _certainties(runs: dict[int, _Translated]) -> dict[int, dict[str, Any]]:
+    """A run is tested against the first that has the same corpus, scored in the same way."""
+    groups = defaultdict(list)
+    for number, (result, _) in runs.items():
+        groups[result.scores.signature, *result.sources, *result.references].append(number)
+    found: dict[int, dict[str, Any]] = {}
+    for numbers in groups.values():
+        (first, ways), systems = runs[numbers[0]], [runs[n].result.outputs for n in numbers]
+        by_kind: dict[str, list[Certainty]] = {
+            kind: significance.bootstrap(systems, first.references, ways[kind])
+            for kind in ("bleu", "chrf")
+        }
+        for place, number in enumerate(numbers):
+            found[number] = {kind: own[place] for kind, own in by_kind.items()}
+            found[number]["against"] = numbers[0]
+    return found
+
+
+def _settings(entries: Sequence[Entry]) -> dict[str, list[str]]:
+    """The keys on which the runs differ, or all those of one run."""
+    configs = [entry.config for entry in entries]
+    differing = {key for config in configs for key in differences(configs[0], config)}
+    values = list(map(settings_of, configs))
+    return {
+        key: [_spelled(own[key]) for own in values]
+        for key in values[0]
+        if key in differing or len(entries) == 1
+    }
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=lambda section: section.model_dump())
+
+
+def _lengths(runs: dict[int, _Translated], count: int) -> dict[str, Any] | None:
+    found = {n: translations.by_length(own.result, own.measures["bleu"]) for n, own in runs.items()}
+    bands = [band for band in translations.BANDS if any(band in own for own in found.values())]
+    if not bands:
+        return None
+    lines = [
+        [(place, own[band].bleu) for place, band in enumerate(bands) if band in own]
+        for own in (found.get(number, {}) for number in range(1, count + 1))
+    ]
+    picture = charts.chart("sacreBLEU by length", "words in the source", lines, bands)
+    return {"bands": bands, "runs": found, "chart": picture, "fewest": translations.FEWEST_LINES}

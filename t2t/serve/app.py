@@ -1,0 +1,123 @@
+"""The routes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from t2t.errors import UserError
+from t2t.serve import protocol, reading
+from t2t.serve.monitoring import Metrics
+from t2t.serve.protocol import Refusal
+from t2t.serve.reading import Door
+from t2t.serve.service import Service
+
+_PAGE = Path(__file__).with_name("page")
+_ONLY_ITSELF = {"Content-Security-Policy": "default-src 'self'; img-src data:"}
+_REFUSALS: dict[int | str, Any] = {
+    status: {"model": protocol.Error, "description": cause}
+    for status, cause in {
+        400: "A malformed body, a wrong type or an unknown language.",
+        403: "The api_key is missing or wrong.",
+        413: "The body or the text is over its limit.",
+        429: "The queue is full. Retry-After gives the seconds to wait.",
+        503: "The model is being compiled.",
+    }.items()
+}
+
+
+def make_app(service: Service, door: Door) -> FastAPI:
+    # FastAPI's pages about the API load their scripts from another host.
+    app = FastAPI(title="t2t", version=version("t2t-jax"), docs_url=None, redoc_url=None)
+    metrics = Metrics(service.batcher)
+    app.add_middleware(metrics.around)
+    for kind in Refusal, UserError, HTTPException, ClientDisconnect:
+        app.add_exception_handler(kind, _refuse)
+
+    def post(work: Callable[[Any], Awaitable[Any]], asked: Any, answered: Any = None) -> None:
+        async def route(request: Request) -> Response:
+            question = await door.read(request, asked)
+            service.batcher.check_room()
+            return JSONResponse(await _while_connected(request, work(question)))
+
+        schema = {"schema": asked.model_json_schema()}
+        forms = dict.fromkeys([reading.JSON, reading.FORM, reading.MULTIPART], schema)
+        app.post(
+            f"/{work.__name__}",
+            name=work.__name__,
+            response_model=answered,
+            responses=_REFUSALS,
+            openapi_extra={"requestBody": {"required": True, "content": forms}},
+            include_in_schema=answered is not None,
+        )(route)
+
+    post(service.translate, protocol.TranslateQuestion, protocol.Translated)
+    post(service.predict, protocol.PredictQuestion, protocol.Predicted)
+    post(service.detect, protocol.DetectQuestion, list[protocol.Detection])
+    post(service.attention, protocol.AttentionQuestion)  # The page's own, and private.
+
+    @app.get("/languages")
+    async def languages() -> list[protocol.Offer]:
+        return service.offers
+
+    @app.get("/health")
+    async def health() -> protocol.Status:
+        return protocol.Status(status="ok")
+
+    @app.get("/ready", responses={503: _REFUSALS[503]})
+    async def ready() -> protocol.Status:
+        service.batcher.check_ready()
+        return protocol.Status(status="ok")
+
+    @app.get("/metrics", response_class=Response)
+    async def prometheus_metrics() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return HTMLResponse((_PAGE / "index.html").read_bytes(), headers=_ONLY_ITSELF)
+
+    @app.get("/page/settings", include_in_schema=False)
+    async def settings() -> dict[str, Any]:
+        return {"target": service.task.target_lang, "needsKey": bool(door.api_key)}
+
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    return app
+
+
+async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
+    """Once the body is read, the only message that can come is that the client has gone."""
+    answer, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise ClientDisconnect
+        return answer.result()
+    finally:
+        answer.cancel()
+        gone.cancel()
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    headers: dict[str, str] = {}
+    match error:
+        case Refusal():
+            status, cause = error.status, str(error)
+        case HTTPException():
+            status, cause = error.status_code, error.detail
+            headers |= error.headers or {}
+        case ClientDisconnect():
+            status, cause = 499, "The client has gone."
+        case _:
+            status, cause = 400, " ".join(str(error).split())
+    if status in (429, 503):
+        headers["Retry-After"] = "1"
+    return JSONResponse({"error": cause}, status, headers)

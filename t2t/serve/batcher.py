@@ -1,0 +1,98 @@
+"""Many requests' sentences, fed to the model together as they arrive.
+
+Only the event loop touches the queues, and only one other thread the devices, so nothing is locked.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from t2t.console import progress
+from t2t.serve.protocol import Refusal
+
+_Task = tuple[Any, asyncio.Future[Any]]
+
+
+@dataclass(eq=False)
+class Lane:
+    """One kind of work."""
+
+    step: Callable[[Mapping[int, Any]], Mapping[int, Any]]
+    """Takes in numbered inputs, works for a moment, and gives the results that it then has."""
+    capacity: int
+    rehearsals: Sequence[Callable[[], object]]
+    """They compile all that `step` can need."""
+    waiting: deque[deque[_Task]] = field(default_factory=deque)
+    """Each request's inputs."""
+    running: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
+
+
+class Batcher:
+    def __init__(self, lanes: Iterable[Lane], most_requests: int) -> None:
+        self.lanes, self.most_requests = list(lanes), most_requests
+        self.is_ready, self.requests = False, 0
+        self.on_step: Callable[[int], None] = lambda batch: None
+        self._numbers, self._has_work = count(), asyncio.Event()
+        self._thread = ThreadPoolExecutor(1, "t2t-model")
+
+    def check_ready(self) -> None:
+        if not self.is_ready:
+            raise Refusal(503, "The model is being compiled. Try again soon.")
+
+    def check_room(self) -> None:
+        self.check_ready()
+        if self.requests >= self.most_requests:
+            raise Refusal(429, "The server has too many requests in hand. Try again soon.")
+
+    async def answer(self, inputs: Sequence[tuple[Lane, Any]]) -> list[Any]:
+        """One request's results. If it is cancelled, what has not begun is dropped."""
+        self.check_room()
+        futures = [asyncio.get_running_loop().create_future() for _ in inputs]
+        queues: dict[Lane, deque[_Task]] = {}
+        for (lane, given), future in zip(inputs, futures, strict=True):
+            queues.setdefault(lane, deque()).append((given, future))
+        for lane, queue in queues.items():
+            lane.waiting.append(queue)
+        self.requests += 1
+        self._has_work.set()
+        try:
+            return await asyncio.gather(*futures)
+        finally:
+            self.requests -= 1
+            for queue in queues.values():
+                queue.clear()
+
+    async def prepare(self) -> None:
+        rehearsals = [rehearse for lane in self.lanes for rehearse in lane.rehearsals]
+        with progress("Compiling shapes", len(rehearsals)) as show:
+            for done, rehearse in enumerate(rehearsals, 1):
+                await self._apart(rehearse)
+                show(done)
+        self.is_ready = True
+
+    async def run(self) -> None:
+        while await self._has_work.wait():
+            for lane in self.lanes:
+                await self._step(lane)
+            if not any(lane.waiting or lane.running for lane in self.lanes):
+                self._has_work.clear()
+
+    async def _step(self, lane: Lane) -> None:
+        arrivals = {}
+        while lane.waiting and len(lane.running) < lane.capacity:
+            if queue := lane.waiting.popleft():  # Requests take turns, so none holds up the rest.
+                number = next(self._numbers)
+                arrivals[number], lane.running[number] = queue.popleft()
+                lane.waiting.append(queue)
+        if lane.running:
+            self.on_step(len(lane.running))
+            for number, result in (await self._apart(lane.step, arrivals)).items():
+                if not (future := lane.running.pop(number)).done():
+                    future.set_result(result)
+
+    async def _apart(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)

@@ -1,0 +1,91 @@
+"""A text or a piece of HTML, as what is to be translated and what stays as it is."""
+
+import html
+import re
+from collections.abc import Callable, Iterable
+from html.parser import HTMLParser
+from typing import Self
+
+from t2t.data.text import normalise
+
+_NOT_PROSE = "script", "style", "code", "pre"
+
+
+class Document:
+    def __init__(self, escape: Callable[[str], str] = str) -> None:
+        self.lines: list[str] = []
+        self._between = [""]  # Before each line, and after the last.
+        self._escape = escape
+
+    @classmethod
+    def of_text(cls, text: str) -> Self:
+        """Line breaks and indentation stay."""
+        document = cls()
+        for line in text.splitlines(keepends=True):
+            document.add(line)
+        return document
+
+    @classmethod
+    def of_html(cls, markup: str) -> Self:
+        """Tags stay, and the text between each two is translated by itself."""
+        document = cls(html.escape)
+        parser = _Parser(document, markup)
+        parser.feed(markup)
+        parser.close()
+        return document
+
+    def keep(self, text: str) -> None:
+        self._between[-1] += text
+
+    def add(self, text: str) -> None:
+        before, line, after = text.partition(text.strip()) if text.strip() else (text, "", "")
+        self.keep(before)
+        if line:
+            self.lines.append(normalise(line))
+            self._between.append(after)
+
+    def filled(self, lines: Iterable[str]) -> str:
+        pairs = zip(self._between, [*map(self._escape, lines), ""], strict=True)
+        return "".join(before + line for before, line in pairs)
+
+
+class _Parser(HTMLParser):
+    """It only finds the text. All else is copied from the original, byte for byte."""
+
+    def __init__(self, document: Document, markup: str) -> None:
+        super().__init__()
+        self._document, self._markup = document, markup
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", markup))]
+        self._done, self._text, self._depth = 0, "", 0
+
+    def handle_data(self, data: str) -> None:
+        if not self._text:
+            self._catch_up()
+        self._text += data
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._catch_up()
+        self._depth += tag in _NOT_PROSE
+
+    def handle_endtag(self, tag: str) -> None:
+        self._catch_up()
+        self._depth = max(0, self._depth - (tag in _NOT_PROSE))
+
+    def handle_comment(self, data: str) -> None:
+        self._catch_up()
+
+    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
+
+    def close(self) -> None:
+        super().close()
+        self._catch_up(len(self._markup))
+
+    def _catch_up(self, end: int | None = None) -> None:
+        """Hand on all that lies before the parser's place."""
+        line, column = self.getpos()
+        end = self._line_starts[line - 1] + column if end is None else end
+        if not self._depth and any(map(str.isalpha, self._text)):
+            self._document.add(self._text)
+        else:
+            self._document.keep(self._markup[self._done : end])
+        self._done, self._text = end, ""

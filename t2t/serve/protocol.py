@@ -1,0 +1,81 @@
+"""What requests and answers hold. The first three routes are LibreTranslate's, in its spelling."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, NonNegativeInt
+
+Language = Annotated[str, Field(min_length=1, max_length=60)]
+Texts = Annotated[str | list[str], Field(description="A text, or in JSON a list of texts.")]
+
+
+class Refusal(Exception):
+    """Ends a request with this status, and `{"error": cause}`."""
+
+    def __init__(self, status: int, cause: str) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+class Question(BaseModel):
+    q: Texts
+    api_key: str | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.q] if isinstance(self.q, str) else self.q
+
+
+class DetectQuestion(Question):
+    q: str
+
+
+class TranslateQuestion(Question):
+    source: Annotated[Language, Field(description="The model's source language, or `auto`.")]
+    target: Language
+    format: Literal["text", "html"] = "text"
+    alternatives: Annotated[NonNegativeInt, Field(description="At most the beam, less one.")] = 0
+
+
+class PredictQuestion(Question):
+    target: Annotated[Language | None, Field(description="For a model that has several.")] = None
+
+
+class AttentionQuestion(Question):
+    q: str
+    target: Language
+    sentence: NonNegativeInt = 0
+    alternative: NonNegativeInt = 0
+
+
+class Detection(BaseModel):
+    language: str
+    confidence: Annotated[float, Field(description="From 0 to 100.")]
+
+
+class Translated(BaseModel):
+    """Where `q` is a list, so is each of these."""
+
+    translatedText: str | list[str]
+    alternatives: list[str] | list[list[str]] | None = None
+    detectedLanguage: Detection | list[Detection] | None = None
+
+
+class Predicted(BaseModel):
+    """Where `q` is a list, so is each of these. Only a classifier gives probabilities."""
+
+    prediction: str | list[str]
+    probabilities: dict[str, float] | list[dict[str, float]] | None = None
+
+
+class Offer(BaseModel):
+    code: str
+    name: str
+    targets: list[str]
+
+
+class Status(BaseModel):
+    status: str
+
+
+class Error(BaseModel):
+    error: str

@@ -1,0 +1,193 @@
+"""A model's answers to the protocol's questions, with no word of HTTP but the statuses."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from t2t import languages
+from t2t.decoding.rows import Found
+from t2t.decoding.shapes import power_of_two
+from t2t.errors import UserError
+from t2t.predictor import NOT_FINITE, Predictor
+from t2t.serve import protocol
+from t2t.serve.batcher import Batcher, Lane
+from t2t.serve.documents import Document
+from t2t.serve.protocol import Refusal
+from t2t.tasks import attention_maps
+from t2t.tasks.classification import Classification
+from t2t.tasks.task import Writing
+from t2t.tasks.translation import Translation
+
+_CLASSIFIED_AT_ONCE = 64
+
+
+class Service:
+    def __init__(self, predictor: Predictor, beam: int | None, most_requests: int) -> None:
+        self._engine, self.task = predictor.engine, predictor.description.task
+        if self.task.tokenizer.media:
+            raise UserError("This model reads media files, and only text is served.")
+        self._wish = predictor.wish(beam, None, None, None)
+        self._searches: dict[int, Lane] = {}  # By the highest limit that each takes.
+        self._between = lru_cache(256)(self._translation)
+        self.offers = _offers(self.task) if isinstance(self.task, Translation) else []
+        self.batcher = Batcher(self._lanes(), most_requests)
+
+    async def translate(self, question: protocol.TranslateQuestion) -> dict[str, Any]:
+        is_auto = question.source == "auto"
+        task = self._between(None if is_auto else question.source, question.target)
+        read = Document.of_html if question.format == "html" else Document.of_text
+        documents = list(map(read, question.texts))
+        wanted = min(1 + question.alternatives, self._wish.best)
+        lines = [line for document in documents for line in document.lines]
+        written, versions = iter(await self._write(task, lines, wanted)), []
+        for document in documents:
+            own = list(islice(written, len(document.lines)))
+            filled = (document.filled(line[rank] for line in own) for rank in range(wanted))
+            versions.append(list(dict.fromkeys(filled)))
+        answer: dict[str, list[Any]] = {"translatedText": [own[0] for own in versions]}
+        if question.alternatives:
+            answer["alternatives"] = [own[1:] for own in versions]
+        if is_auto:
+            answer["detectedLanguage"] = [_certainty(task, own.lines) for own in documents]
+        return _as_asked(answer, question)
+
+    async def predict(self, question: protocol.PredictQuestion) -> dict[str, Any]:
+        task = self._between(None, question.target) if self.offers else self.task
+        lines = list(map(task.tidy, question.texts))
+        if isinstance(task, Writing):
+            written = await self._write(task, lines, wanted=1)
+            return _as_asked({"prediction": [own[0] for own in written]}, question)
+        assert isinstance(task, Classification)
+        rows = await self.batcher.answer([(self._passes, ids) for ids in task.encode(lines)])
+        if not np.isfinite(rows).all():
+            raise Refusal(500, NOT_FINITE)
+        chances = list(map(task.chances, lines, rows))
+        labels = list(map(task.likeliest, chances))
+        return _as_asked({"prediction": labels, "probabilities": chances}, question)
+
+    async def detect(self, question: protocol.DetectQuestion) -> list[dict[str, Any]]:
+        language, chance = languages.identifier().classify(question.q[: languages.SAMPLE])
+        return [{"language": language, "confidence": round(100 * float(chance), 1)}]
+
+    async def attention(self, question: protocol.AttentionQuestion) -> dict[str, Any]:
+        """Of one sentence of the text, with each weight as a byte."""
+        task = self._between(None, question.target)
+        lines = task.encode(Document.of_text(question.q).lines, split=True)
+        sources = [source for parts in lines for source in parts]
+        if question.sentence >= len(sources):
+            raise Refusal(400, f"The text has {len(sources):,} sentences, counted from 0.")
+        source = sources[question.sentence]
+        (found,) = await self._search(task, [source], self._wish.best)
+        target = [*_nth(found, question.alternative).tokens, task.tokenizer.end_id]
+        if max(len(source), len(target)) > attention_maps.LONGEST:
+            raise Refusal(413, f"Attention is shown for up to {attention_maps.LONGEST} subwords.")
+        (weights,) = await self.batcher.answer([(self._passes, (source, target))])
+        maps = {
+            kind: own._asdict() | {"shape": own.weights.shape, "weights": _bytes(own.weights)}
+            for kind, own in attention_maps.maps_of(task.tokenizer, source, target, weights).items()
+        }
+        return {"sentences": len(sources), "maps": maps}
+
+    def _translation(self, source: str | None, target: str | None) -> Translation:
+        if not isinstance(self.task, Translation):
+            raise Refusal(400, f"This model is for {self.task.name}. Use /predict.")
+        if not target and not self.task.target_lang:
+            raise Refusal(400, f"target is missing: {', '.join(self.task.choices)}.")
+        return self.task.between(source, target, "This model")
+
+    async def _write(self, task: Writing, lines: list[str], wanted: int) -> list[list[str]]:
+        """For each line, `wanted` answers. The n-th joins the n-th of each of its sentences."""
+        inputs = task.encode(lines, True, 1)
+        found = iter(await self._search(task, [own for parts in inputs for own in parts], wanted))
+        by_line = [list(islice(found, len(parts))) for parts in inputs]
+        return [
+            [task.render(line, [_nth(own, rank).tokens for own in parts]) for rank in range(wanted)]
+            for line, parts in zip(lines, by_line, strict=True)
+        ]
+
+    async def _search(self, task: Writing, sources: list[Any], wanted: int) -> list[list[Found]]:
+        inputs = []
+        for source in sources:
+            if len(source) > task.max_length:
+                cause = (
+                    f"A sentence has {len(source):,} subwords, and the most is {task.max_length:,}."
+                )
+                raise Refusal(413, cause)
+            sentence = self._engine.sentence(source, [], self._wish)._replace(wanted=wanted)
+            room = max(sentence.limit, sentence.width)
+            inputs.append((next(own for n, own in self._searches.items() if room <= n), sentence))
+        results = await self.batcher.answer(inputs)
+        if not all(results):
+            raise Refusal(500, NOT_FINITE)
+        return [_distinct(task, found) for found in results]
+
+    def _lanes(self) -> list[Lane]:
+        engine, task = self._engine, self.task
+        if not isinstance(task, Writing):
+            counts = 1, engine.mesh.size + 1  # A few texts have a shape of their own.
+            batches = [[own] * count for own in _of_each_width(task.max_length) for count in counts]
+            rehearsals = [partial(engine.classify, batch) for batch in batches]
+            self._passes = Lane(self._classify, _CLASSIFIED_AT_ONCE, rehearsals)
+            return [self._passes]
+        for stream in engine.streams(self._wish, task.max_length):
+            self._searches[stream.longest] = Lane(stream.step, stream.capacity, stream.rehearsals())
+        if not self.offers:
+            return [*self._searches.values()]
+        sides = _of_each_width(min(attention_maps.LONGEST, max(self._searches)))
+        looks = [partial(engine.attention, side, side) for side in sides]
+        self._passes = Lane(self._look, 1, [*looks, languages.identifier])
+        return [*self._searches.values(), self._passes]
+
+    def _classify(self, sources: Mapping[int, list[int]]) -> dict[int, np.ndarray]:
+        return dict(zip(sources, self._engine.classify(list(sources.values())), strict=True))
+
+    def _look(self, pairs: Mapping[int, Any]) -> dict[int, Any]:
+        return {number: self._engine.attention(*pair) for number, pair in pairs.items()}
+
+
+def _offers(task: Translation) -> list[protocol.Offer]:
+    targets = list(task.choices or filter(None, [task.target_lang]))
+    if not task.source_lang or not targets:
+        raise UserError("This model does not name its languages. Give --from and --to.")
+    return [
+        protocol.Offer(
+            code=code, name=languages.name(code), targets=targets * (code == task.source_lang)
+        )
+        for code in dict.fromkeys([task.source_lang, *targets])
+    ]
+
+
+def _of_each_width(most: int) -> list[list[int]]:
+    return [[0] * min(most, 1 << n) for n in range(5, max(6, power_of_two(most).bit_length()))]
+
+
+def _distinct(task: Writing, found: list[Found]) -> list[Found]:
+    """Different subwords may spell the same text."""
+    first: dict[str, Found] = {}
+    for own in found:
+        first.setdefault(task.tokenizer.decode(own.tokens) if found[1:] else "", own)
+    return list(first.values())
+
+
+def _nth(found: Sequence[Found], rank: int) -> Found:
+    return found[min(rank, len(found) - 1)]
+
+
+def _certainty(task: Translation, lines: list[str]) -> dict[str, Any]:
+    """A model reads one language. So that is the answer, with how much the text looks like it."""
+    ranked = languages.identifier().rank(" ".join(lines)[: languages.SAMPLE])
+    own = languages.code(task.source_lang)
+    chance = sum(chance for label, chance in ranked if languages.code(label) == own)
+    return {"language": task.source_lang, "confidence": round(100 * float(chance), 1)}
+
+
+def _as_asked(answer: dict[str, list[Any]], question: protocol.Question) -> dict[str, Any]:
+    return {key: own[0] for key, own in answer.items()} if isinstance(question.q, str) else answer
+
+
+def _bytes(weights: np.ndarray) -> str:
+    return base64.b64encode(np.rint(255 * weights).astype(np.uint8).tobytes()).decode()

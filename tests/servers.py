@@ -1,0 +1,62 @@
+"""A real server on loopback, in a thread of this process."""
+
+import contextlib
+import threading
+import time
+
+import pytest
+
+from t2t import devices
+from t2t.api.loading import load_on
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def serving(model, beam=None, most_requests=64, api_key=None, wait=True):
+    """Yields an HTTP client, which carries the `service` and the `server`."""
+    httpx = pytest.importorskip("httpx")
+    pytest.importorskip("fastapi", reason="needs the extra serve")
+    from t2t.serve.reading import Door
+    from t2t.serve.running import Server, listen
+    from t2t.serve.service import Service
+
+    predictor = load_on(devices.make_mesh(2), model, None)
+    service = Service(predictor, beam, most_requests)
+    with listen("127.0.0.1", 0) as listener:
+        server = Server(service, Door(1000, api_key), listener)
+        thread = threading.Thread(target=server.run)
+        thread.start()
+        try:
+            with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client:
+                client.service, client.server, client.thread = service, server, thread
+                until(lambda: not wait or service.batcher.is_ready or not thread.is_alive())
+                yield client
+        finally:
+            server.stop()
+            thread.join()
+
+
+@contextlib.contextmanager
+def held(client):
+    """The model's thread stands still. Yields all that is then handed to it."""
+    gate, lane, given = threading.Event(), client.service.batcher.lanes[0], []
+    step = lane.step
+
+    def slow_step(arrivals):
+        given.extend(arrivals.values())
+        gate.wait()
+        return step(arrivals)
+
+    lane.step = slow_step
+    try:
+        yield given
+    finally:
+        gate.set()
+        until(lambda: not (lane.running or lane.waiting) or not client.thread.is_alive())
+        lane.step = step
