@@ -16,16 +16,16 @@ model:
   d_model: 96
   d_ff: 192
   heads: 3
-  dropout: 0.1
+  dropout: 0.2
   norm: pre
 train:
-  steps: 1500
+  steps: 4000
   batch_tokens: 1024
   optimizer: muon
   warmup_steps: 100
-  lr_scale: 0.4
+  lr_scale: 0.6
   decay: linear
   weight_decay: 0.1
-  checkpoint_every: 500
+  checkpoint_every: 1000
   average_last: 1
-  valid_every: 1500
+  valid_every: 4000

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+from typing import Any
 
 import uvicorn
 
@@ -16,9 +17,9 @@ from t2t.serve.service import Service
 class Server:
     def __init__(self, service: Service, door: Door, listener: socket.socket) -> None:
         self._batcher, self._listener = service.batcher, listener
-        # The access log is off, as an address may hold a user's text.
-        app = make_app(service, door)
-        config = uvicorn.Config(app, lifespan="off", log_level="warning", access_log=False)
+        # An access log would hold any text that is sent in an address.
+        logs: dict[str, Any] = {"log_config": None, "log_level": "warning", "access_log": False}
+        config = uvicorn.Config(make_app(service, door), lifespan="off", **logs)
         self._http = uvicorn.Server(config)
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
