@@ -15,7 +15,10 @@ SWEEPS = [path for path in EXPERIMENTS.rglob("*.yaml") if "variations:" in path.
 
 
 @pytest.mark.parametrize("path", SWEEPS, ids=lambda path: path.stem)
-def test_no_two_jobs_of_a_sweep_are_the_same(path, tmp_path):
+def test_no_two_jobs_of_a_sweep_are_the_same(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("glove").mkdir()
+    Path("glove/glove.6B.100d.txt").write_text("the" + " 0.5" * 100 + "\n")
     jobs = plan.read(path, tmp_path).jobs
     assert len({job.scored_in for job in jobs}) == len(jobs) > 1
 
