@@ -31,13 +31,13 @@ def compiled(kind: str, *arguments: Any) -> Any:
 
 
 def measure(length: int) -> dict[str, tuple[float, float]]:
-    """Each kind's milliseconds and megabytes. They take turns."""
+    """Each kind's milliseconds and megabytes."""
     arrays = tuple(jax.random.normal(jax.random.key(0), (3, 1, HEADS, length, WIDTH)))
     arguments = arrays, jax.device_put(Side.of([[0] * length]))
     programs = {kind: compiled(kind, *arguments) for kind in KINDS}
     seconds: dict[str, list[float]] = {kind: [] for kind in KINDS}
-    for _ in range(1 + ROUNDS):
-        for kind, program in programs.items():
+    for kind, program in programs.items():
+        for _ in range(1 + ROUNDS):  # Not in turns: freeing full attention's memory slows the next.
             started = time.perf_counter()
             jax.block_until_ready(program(*arguments))
             seconds[kind].append(time.perf_counter() - started)
