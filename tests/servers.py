@@ -35,7 +35,7 @@ def serving(model, beam=None, most_requests=64, api_key=None, wait=True):
         try:
             with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client:
                 client.service, client.server, client.thread = service, server, thread
-                until(lambda: not wait or service.batcher.is_ready or not thread.is_alive())
+                until(lambda: not wait or service.batcher.is_ready or not thread.is_alive(), 600)
                 yield client
         finally:
             server.stop()
