@@ -14,6 +14,7 @@ from t2t.config import MediaConfig, ModelConfig
 from t2t.data.grammar import Grammar
 from t2t.description import Description, Transform
 from t2t.model import Transformer
+from t2t.model.variants.other_ends import WithOtherEnds
 from t2t.parameters import Parameters
 
 # The values are part of the stored format. To rename an attribute, change its key here.
@@ -101,15 +102,10 @@ class Blueprint:
         return sum(math.prod(tensor.shape) for tensor in self.shapes.values())
 
     def _construct(self, rngs: nnx.Rngs) -> Transformer:
-        model = Transformer(
-            self.config,
-            self.vocab_size,
-            rngs=rngs,
-            dtype=self.dtype,
-            start_id=self.start_id,
-            classes=self.classes,
-            media=self.media,
-            grammar=self.grammar,
+        ends: Any = {"classes": self.classes, "media": self.media, "grammar": self.grammar}
+        kind: Any = functools.partial(WithOtherEnds, **ends) if any(ends.values()) else Transformer
+        model = kind(
+            self.config, self.vocab_size, rngs=rngs, dtype=self.dtype, start_id=self.start_id
         )
         for transform in self.transforms:
             add = adapters.add_lora if transform.kind == "lora" else adapters.add_adapters

@@ -4,9 +4,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pydantic import (
-    ValidationError,
-)
+from pydantic import ValidationError
 
 from t2t.config.section import Section
 from t2t.config.whole import FORMAT_VERSION, KEYS, SECTIONS

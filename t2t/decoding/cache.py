@@ -23,6 +23,7 @@ from t2t.model.attention import (
     scaled_dot_product_attention,
 )
 from t2t.model.variants.next_word import Words, words_in
+from t2t.model.variants.other_ends import next_word_grammar
 
 
 class Cache(NamedTuple):
@@ -43,7 +44,7 @@ def start(model: Transformer, source: Side, beams: int, length: int, kernels: Ke
 
     memory = model.encode(source, attention=in_kernel if kernels.has_avx2 else plain_attention)
     memories, sentences = model.decoder.read(memory), len(memory)
-    grammar = model.grammar if model.config.next_word else None
+    grammar = next_word_grammar(model)
     return Cache(
         position=jnp.zeros(sentences, jnp.int32),
         room=jnp.zeros((sentences, length), bool),
@@ -66,8 +67,8 @@ def step(
     past = cache.past.next(model.config, cache.position, parents)
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
     x = model.embeddings.embed_target(tokens, positions, length, rngs=None)
-    if model.grammar and cache.words and cache.tagged is not None:
-        tagged = take(cache.tagged, parents) + (tokens >= model.grammar.first_tag)
+    if (grammar := next_word_grammar(model)) and cache.words and cache.tagged is not None:
+        tagged = take(cache.tagged, parents) + (tokens >= grammar.first_tag)
         x += cache.words.after(tagged, jnp.ones_like(tagged))
         cache = cache._replace(tagged=tagged)
     attend: Attend = kernels.attend if kernels.on_cpu else scaled_dot_product_attention

@@ -19,7 +19,7 @@ from t2t.decoding import forced
 from t2t.decoding.pool import Pool
 from t2t.decoding.programs import Given, Job
 from t2t.decoding.rows import Found, Sentence
-from t2t.decoding.shapes import Ladders, Shapes, power_of_two
+from t2t.decoding.shapes import Ladders, Shapes, forced_width
 from t2t.decoding.stream import Stream
 from t2t.parameters import Parameters
 
@@ -148,7 +148,7 @@ class Engine:
     ) -> Iterator[tuple[list[int], Any]]:
         """The numbers of some pairs of like length, and the program's result for those rows."""
         job = Job(self.blueprints, self.mesh, self.end_id, beam=1)
-        widths = [max(32, power_of_two(max(map(len, pair)))) for pair in pairs]
+        widths = [forced_width(max(map(len, pair))) for pair in pairs]
         by_width = sorted(range(len(pairs)), key=widths.__getitem__)
         for width, group in groupby(by_width, widths.__getitem__):
             numbers, rows = list(group), self.mesh.size * max(1, _FORCED_TOKENS // width)

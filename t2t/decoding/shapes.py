@@ -12,6 +12,11 @@ def power_of_two(least: int) -> int:
     return 1 << max(0, least - 1).bit_length()
 
 
+def forced_width(tokens: int) -> int:
+    """Of the rows in which a given pair goes through the model in one pass."""
+    return max(32, power_of_two(tokens))
+
+
 @dataclass(frozen=True)
 class Shapes:
     """Rows are sentences on one device. A size is the most tokens of a source and of an output."""

@@ -5,18 +5,14 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from t2t.config import MediaConfig, ModelConfig
-from t2t.data.grammar import Grammar
+from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.attention import Attention, plain_attention
 from t2t.model.decoder import Decoder
-from t2t.model.dropout import dropout
 from t2t.model.embeddings import Embeddings
 from t2t.model.encoder import Encoder
 from t2t.model.variants.class_head import ClassHead
 from t2t.model.variants.long_inputs import self_attention
-from t2t.model.variants.next_word import next_words
-from t2t.model.variants.patches import Patches
 
 
 class Transformer(nnx.Module):
@@ -24,9 +20,9 @@ class Transformer(nnx.Module):
 
     It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
     The decoder starts from the embedding of `start_id`, or without one from a zero vector.
-    With `classes`, the logits are over those and not over the vocabulary. With `media` or a
-    parser's `grammar`, the vocabulary is the target's alone.
     """
+
+    grid: tuple[int, ...] = ()  # The source's further axes, of which text has none.
 
     def __init__(
         self,
@@ -36,25 +32,11 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
         start_id: int | None = None,
-        classes: int = 0,
-        media: MediaConfig | None = None,
-        grammar: Grammar | None = None,
     ) -> None:
-        self.config, self.grammar = config, grammar
-        source_size = 0 if media else len(grammar.starts) if grammar else None
-        self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs, source_size)
-        self.patches = Patches(config, media, dtype, rngs) if media else None
-        self.grid = media.grid if media else ()
+        self.config = config
+        self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs)
         self.encoder = Encoder(config, dtype, rngs)
         self.decoder = Decoder(config, dtype, rngs)
-        self.head = ClassHead(config.d_model, classes, dtype) if classes else None
-        if classes:
-            self.embeddings.output = self.embeddings.bias = None
-
-    @property
-    def output(self) -> Embeddings | ClassHead:
-        """What turns the decoder's vectors into logits."""
-        return self.head or self.embeddings
 
     def __call__(
         self, source: Side, target: Side, *, rngs: nnx.Rngs | None = None
@@ -67,10 +49,7 @@ class Transformer(nnx.Module):
         self, source: Side, *, rngs: nnx.Rngs | None = None, attention: Attention = plain_attention
     ) -> Float[Array, "batch source d_model"]:
         positions = jnp.asarray(source.positions)
-        if self.patches is None:
-            x = self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs)
-        else:
-            x = self.patches(source, rngs)
+        x = self.encoder_input(source, rngs)
         attend = self_attention(self.config, attention, self.grid)(source, source, False)
         if self.encoder.positions is not None:
             attend = self.encoder.positions(attend, positions, positions)
@@ -85,15 +64,32 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs | None = None,
         attention: Attention = plain_attention,
     ) -> Float[Array, "batch target d_model"]:
-        shifted_right = jnp.roll(target.values, 1, axis=1)
         positions = jnp.asarray(target.positions)
-        x = self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
-        if self.grammar and self.config.next_word:
-            words = next_words(memory, source, target, self.grammar)
-            x += dropout(words, self.config.dropout, rngs)
+        x = self.decoder_input(memory, source, target, rngs)
         # Causal: no token sees a later one.
         attend_back = self_attention(self.config, attention)(target, target, True)
         if self.decoder.positions is not None:
             attend_back = self.decoder.positions(attend_back, positions, positions)
         attend_across = attention(target, source, False)
         return self.decoder(x, self.decoder.read(memory), attend_back, attend_across, rngs)
+
+    def encoder_input(
+        self, source: Side, rngs: nnx.Rngs | None
+    ) -> Float[Array, "batch source d_model"]:
+        tokens, positions = jnp.asarray(source.values), jnp.asarray(source.positions)
+        return self.embeddings.embed_source(tokens, positions, rngs)
+
+    def decoder_input(
+        self,
+        memory: Float[Array, "batch source d_model"],
+        source: Side,
+        target: Side,
+        rngs: nnx.Rngs | None,
+    ) -> Float[Array, "batch target d_model"]:
+        shifted_right, positions = jnp.roll(target.values, 1, axis=1), jnp.asarray(target.positions)
+        return self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
+
+    @property
+    def output(self) -> Embeddings | ClassHead:
+        """What turns the decoder's vectors into logits."""
+        return self.embeddings

@@ -10,7 +10,7 @@ import numpy as np
 
 from t2t import languages
 from t2t.decoding.rows import Found
-from t2t.decoding.shapes import power_of_two
+from t2t.decoding.shapes import forced_width
 from t2t.errors import UserError
 from t2t.predictor import NOT_FINITE, Predictor
 from t2t.serve import protocol
@@ -150,8 +150,7 @@ class Service:
 
 
 def _offers(task: Translation) -> list[protocol.Offer]:
-    targets = list(task.choices or filter(None, [task.target_lang]))
-    if not task.source_lang or not targets:
+    if not task.source_lang or not (targets := task.targets):
         raise UserError("This model does not name its languages. Give --from and --to.")
     return [
         protocol.Offer(
@@ -162,7 +161,7 @@ def _offers(task: Translation) -> list[protocol.Offer]:
 
 
 def _of_each_width(most: int) -> list[list[int]]:
-    return [[0] * min(most, 1 << n) for n in range(5, max(6, power_of_two(most).bit_length()))]
+    return [[0] * min(most, width) for width in sorted(set(map(forced_width, range(most + 1))))]
 
 
 def _distinct(task: Writing, found: list[Found]) -> list[Found]:

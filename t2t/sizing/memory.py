@@ -59,10 +59,8 @@ def training(
 def decoding(design: Design, size: int, source: int, target: int, beam: int) -> Decoding:
     """For one sentence. With int8 weights the cache is in fp32."""
     model = design.model
-    if (
-        model.attention == "linear"
-    ):  # Its sums are as large as the keys and values of so many steps.
-        target = model.head_widths[0] // 2
+    if model.attention == "linear":
+        target = model.head_widths[0] // 2  # Its sums take the room of so many steps.
     elif model.attention != "full":
         target = min(target, model.first_tokens + model.window + 1)
     slots = model.decoder_layers * (source + beam * target)

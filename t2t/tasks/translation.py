@@ -21,24 +21,28 @@ _LONGEST_PAIR = 2048
 class Translation(Writing):
     name, output_name, metric = "translation", "translation", "BLEU"
 
+    @property
+    def targets(self) -> list[str]:
+        """The languages that the model is known to write."""
+        return list(self.choices or filter(None, [self.target_lang]))
+
     def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
         """With the languages that are asked for, which the model must have."""
         sources = [self.source_lang] if self.source_lang else []
-        targets = list(self.choices or filter(None, [self.target_lang]))
 
         def pick(asked: str | None, own: str, known: list[str]) -> str:
             found = languages.nearest(asked, known) if asked and known else asked or own
             if found is None:
                 raise UserError(
                     f"{model} translates from {self.source_lang or 'its languages'} to "
-                    f"{', '.join(targets) or 'its languages'} only."
+                    f"{', '.join(self.targets) or 'its languages'} only."
                 )
             return found
 
         return replace(
             self,
             source_lang=pick(source_lang, self.source_lang, sources),
-            target_lang=pick(target_lang, self.target_lang, targets),
+            target_lang=pick(target_lang, self.target_lang, self.targets),
         )
 
     @cached_property

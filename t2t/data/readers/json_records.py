@@ -72,7 +72,6 @@ def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[A
         if not is_blank:
             parser.close()
     except (ijson.JSONError, UnicodeError) as error:
-        cause = re.split(r"\n|\\n", str(error).removeprefix("b'"))[0].rstrip(
-            "."
-        )  # It may be bytes.
+        message = str(error).removeprefix("b'")  # It may be bytes.
+        cause = re.split(r"\n|\\n", message)[0].rstrip(".")
         raise UserError(f"{path}, line {line:,} is not valid JSON: {cause}.") from error

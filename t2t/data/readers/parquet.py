@@ -36,8 +36,7 @@ def _records(table: Any, path: Path, request: Request) -> Iterator[labels.Record
         raise labels.lacking(str(path), request.wanted, names)
     row, size = 0, 0
     for batch in table.iter_batches(_BATCH, columns=columns, use_threads=False):
-        check_growth(
-            path, path.stat().st_size, size := size + batch.nbytes
-        )  # Repeats cost no room.
+        size += batch.nbytes  # In the file, repeats cost no room.
+        check_growth(path, path.stat().st_size, size)
         for record in batch.to_pylist(maps_as_pydicts="strict"):
             yield (row := row + 1), labels.fields_of(record)
