@@ -250,8 +250,6 @@ def _exit(message: str, linger: bool = False) -> NoReturn:
     _exiting.acquire()  # One message is enough.
     with contextlib.suppress(OSError):
         print(f"Error: {message}", file=sys.stderr, flush=True)
-    if (
-        linger and _state.process_id == 0
-    ):  # It holds the store, from which the others must read the cause.
-        time.sleep(6 * _BEAT_SECONDS)
+    if linger and _state.process_id == 0:
+        time.sleep(6 * _BEAT_SECONDS)  # The others must read the cause from its store.
     os._exit(2)
