@@ -24,7 +24,7 @@ VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "t2t-installed.json"
 ACCELERATORS = ["cpu", "cuda12", "cuda13", "tpu"]
-CANDIDATES = ["python3", "python3.12", "python3.13", "python3.11", "python3.14"]
+CANDIDATES = ["python3", "python3.12", "python3.13", "python3.11", "python3.14", "python3.15"]
 
 
 def run(*command: object, env: dict[str, str] | None = None) -> None:
