@@ -47,7 +47,7 @@ struct Call {
 };
 
 inline XLA_FFI_Error* answer(XLA_FFI_CallFrame* frame, void (*kernel)(Call)) {
-  XLA_FFI_Extension_Base* question = frame->extension_start;
+  auto* question = frame->extension_start;  // The name of its type differs between releases.
   if (question && question->type == XLA_FFI_Extension_Metadata) {
     XLA_FFI_Metadata* about = ((XLA_FFI_Metadata_Extension*)question)->metadata;
     about->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, 0, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
