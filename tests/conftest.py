@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("T2T_TEST_PLATFORMS", "cpu")
@@ -8,6 +9,10 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes share
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
+from jaxtyping import install_import_hook
+
+if sys.version_info < (3, 15):  # There the hook of jaxtyping 0.3.11 fails on every import.
+    install_import_hook(["t2t.model", "t2t.decoding"], "beartype.beartype")
 
 import t2t
 from t2t import devices
