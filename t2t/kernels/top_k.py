@@ -15,13 +15,23 @@ def top_k(
     They lie in the k blocks with the largest maxima, and a maximum is far cheaper than a sort.
     """
     rows, parts, columns = x.shape
-    blocks = -(-columns // _BLOCK)
-    x = jnp.pad(x, [(0, 0), (0, 0), (0, blocks * _BLOCK - columns)], constant_values=-jnp.inf)
-    x = x.reshape(rows, parts * blocks, _BLOCK)
-    _, chosen = jax.lax.top_k(x.max(axis=2), min(k, parts * blocks))
-    values, places = jax.lax.top_k(_take(x, chosen).reshape(rows, -1), k)
-    part, block = jnp.divmod(_take(chosen, places // _BLOCK), blocks)
-    return values, part, jnp.minimum(block * _BLOCK + places % _BLOCK, columns - 1)
+    # Only the smallest are padded: on a CPU, XLA then computes `x` one number at a time.
+    x = jnp.pad(x, [(0, 0), (0, 0), (0, max(0, _BLOCK - columns))], constant_values=-jnp.inf)
+    whole = (columns - 1) // _BLOCK
+    first, last = jnp.split(x, [whole * _BLOCK], axis=2)
+    maxima = first.reshape(rows, parts, whole, _BLOCK).max(axis=3), last.max(axis=2, keepdims=True)
+    by_row = jnp.concatenate(maxima, axis=2).reshape(rows, -1)
+    part, block = jnp.divmod(jax.lax.top_k(by_row, min(k, by_row.shape[1]))[1], whole + 1)
+
+    def read(row: Array, part: Array, block: Array) -> tuple[Array, Array]:
+        start = jnp.minimum(block * _BLOCK, x.shape[2] - _BLOCK)  # The last overlaps another.
+        values = jax.lax.dynamic_slice(row, (part, start), (1, _BLOCK))[0]
+        own = start + jnp.arange(_BLOCK)
+        return jnp.where(own < block * _BLOCK, -jnp.inf, values), jnp.minimum(own, columns - 1)
+
+    values, own = jax.vmap(jax.vmap(read, (None, 0, 0)))(x, part, block)
+    best, places = jax.lax.top_k(values.reshape(rows, -1), k)
+    return best, _take(part, places // _BLOCK), _take(own.reshape(rows, -1), places)
 
 
 def _take(array: Array, indices: Array) -> Array:
