@@ -58,6 +58,7 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, text, width, cause):
         read(tmp_path, text, width)
 
 
+@pytest.mark.slow
 def test_frozen_embeddings_are_the_files_and_the_rest_have_their_scale(cli, config_file, tmp_path):
     rows = np.random.default_rng(0).normal(0, 0.5, (3, 32)).astype(np.float32)
     lines = (

@@ -59,6 +59,7 @@ def test_fine_tuning_starts_from_the_model_and_shows_its_score(cli, table, finis
     assert "model.d_model is 32 there, and 64 here" in clash.err
 
 
+@pytest.mark.slow
 def test_a_new_vocabulary_starts_from_the_subwords_that_spell_it(cli, finished_run, tmp_path):
     as_csv(tmp_path / "new.csv", [(f"dogdog red {n}", f"Hund rot Ω{n}") for n in range(200)])
     settings = "train.steps=2", "train.lr_scale=1e-9", "train.devices=2", "decode.beam=1"

@@ -71,6 +71,7 @@ def test_shared_layers_equal_layers_that_have_copies():
     np.testing.assert_allclose(logits(shared, weights), plain, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_recovery_mends_a_pruned_model_and_leaves_the_whole_one_alone(cli, run):
     def bleu(model):
         test = t2t.load_config(run / "config.yaml").data.test

@@ -81,6 +81,7 @@ def test_an_adapter_takes_its_own_base_wherever_that_is_and_no_other(
     assert result.status == 2 and "its base does not load" in result.err
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_without_its_base(config_file, finished_run, tmp_path):
     base = shutil.copytree(finished_run / "model", tmp_path / "base")
     own = f"train.init={base}", "adapt.method=adapters", "adapt.width=4", "data.valid=null"

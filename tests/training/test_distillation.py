@@ -43,6 +43,7 @@ def test_chunks_and_an_accelerators_padding_change_nothing():
 
 
 @pytest.mark.parametrize("method", ["distributions", "translations"])
+@pytest.mark.slow
 def test_a_student_learns_from_its_teacher_what_its_corpus_gets_wrong(
     cli, run, config_file, tmp_path, method
 ):

@@ -200,6 +200,7 @@ def test_a_disk_that_really_fills_up_is_named_and_the_run_goes_on(run, config_fi
     assert done.stdout.endswith("checkpoint: step 350. 250 300 350 50\n[300, 350, 400]\n")
 
 
+@pytest.mark.slow
 def test_the_command_that_a_diverged_run_prints_forks_it(
     run, config_file, cli, monkeypatch, tmp_path
 ):
