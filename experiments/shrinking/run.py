@@ -20,9 +20,10 @@ from t2t.files import size_of
 
 FOLDER = Path("runs/shrinking")
 PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "shrinking.png"
-ROUNDS = 5
+ROUNDS = 3
 _UNSCORED = "data.test=null"
 _RECOVER = f"prune {FOLDER}/whole {_UNSCORED} --steps 300"
+_TAUGHT = f"prune {FOLDER}/whole {_UNSCORED} distill.method=both"
 _STUDENT = f"distill {FOLDER}/whole multi30k {_UNSCORED} model.decoder_layers=1"
 COMMANDS = {  # Each ends in the flag that takes its folder.
     "whole": f"train multi30k {_UNSCORED} --run",
@@ -34,11 +35,9 @@ COMMANDS = {  # Each ends in the flag that takes its folder.
     "shared layers": f"train multi30k {_UNSCORED} model.share_layers=true --run",
     "student of translations": f"{_STUDENT} --method translations --run",
     "student of distributions": f"{_STUDENT} --method distributions --run",
-    "pruned and taught": (
-        f"prune {FOLDER}/whole {_UNSCORED} distill.method=both --decoder-layers 1 "
-        "--steps 1000 --output"
-    ),
-    "combination": f"quantize {FOLDER}/pruned-and-taught --output",
+    "1 decoder layer taught": f"{_TAUGHT} --decoder-layers 1 --steps 1000 --output",
+    "2 decoder layers taught": f"{_TAUGHT} --decoder-layers 2 --steps 1500 --output",
+    "combination": f"quantize {FOLDER}/2-decoder-layers-taught --output",
 }
 ALSO_GREEDY = "whole", "combination"
 
