@@ -53,6 +53,7 @@ def test_tones_are_transcribed_by_eval_and_by_predict(speech, cli, tmp_path):
     missing = cli("predict", model, stdin=b"\nnowhere.wav\n")
     assert missing.status == 2 and "Line 2: nowhere.wav cannot be read" in missing.err
     assert "does not translate" in cli("translate", model, stdin=b"a\n").err
+    assert "it reads audio" in cli("export", model, "--format", "ctranslate2", "--output", "e").err
     counted = json.loads(cli("size", model, "--json").out)["parameters"]
     assert counted == Blueprint.of(t2t.load(model).description).parameter_count
 

@@ -40,6 +40,8 @@ def export(model: Predictor, name: object, format_name: str, output: Path) -> No
     obstacles += family.obstacles(description.model, share_layers=(False,), kv_heads=(None, *heads))
     if (kind := description.task.tokenizer.kind) != "subwords":
         obstacles.append(f"it writes {kind}, and must write subwords")
+    if media := description.task.tokenizer.media:
+        obstacles.append(f"it reads {media.kind}, and must read text")
     for transform in description.added_layers:
         remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
         obstacles.append(f"transforms holds {transform.kind}{remedy}")
