@@ -1,4 +1,4 @@
-# A parser of biomedical English, from CRAFT's 19,000 trees, in an hour on two cores.
+# A parser of biomedical English, from CRAFT's 19,000 trees, in half an hour on two cores.
 task: parsing
 data:
   train: treebank/train.mrg.gz
