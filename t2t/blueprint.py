@@ -102,15 +102,17 @@ class Blueprint:
         return sum(math.prod(tensor.shape) for tensor in self.shapes.values())
 
     def _construct(self, rngs: nnx.Rngs) -> Transformer:
-        ends: Any = {"classes": self.classes, "media": self.media, "grammar": self.grammar}
-        kind: Any = functools.partial(WithOtherEnds, **ends) if any(ends.values()) else Transformer
-        model = kind(
-            self.config, self.vocab_size, rngs=rngs, dtype=self.dtype, start_id=self.start_id
-        )
+        model = self._without_added_layers(rngs)
         for transform in self.transforms:
             add = adapters.add_lora if transform.kind == "lora" else adapters.add_adapters
             add(model, transform.width, rngs)
         return model
+
+    def _without_added_layers(self, rngs: nnx.Rngs) -> Transformer:
+        config, size, dtype, start = self.config, self.vocab_size, self.dtype, self.start_id
+        if any(ends := (self.classes, self.media, self.grammar)):
+            return WithOtherEnds(config, size, *ends, rngs=rngs, dtype=dtype, start_id=start)
+        return Transformer(config, size, rngs=rngs, dtype=dtype, start_id=start)
 
 
 class _OneKey(nnx.Rngs):

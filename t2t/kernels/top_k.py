@@ -15,7 +15,7 @@ def top_k(
     They lie in the k blocks with the largest maxima, and a maximum is far cheaper than a sort.
     """
     rows, parts, columns = x.shape
-    # Only the smallest are padded: on a CPU, XLA then computes `x` one number at a time.
+    # Only rows under one block are padded: padding makes a CPU compute `x` a number at a time.
     x = jnp.pad(x, [(0, 0), (0, 0), (0, max(0, _BLOCK - columns))], constant_values=-jnp.inf)
     whole = (columns - 1) // _BLOCK
     first, last = jnp.split(x, [whole * _BLOCK], axis=2)

@@ -24,14 +24,15 @@ class WithOtherEnds(Transformer):
         self,
         config: ModelConfig,
         vocab_size: int,
+        classes: int,
+        media: MediaConfig | None,
+        grammar: Grammar | None,
         *,
         rngs: nnx.Rngs,
         dtype: DTypeLike,
         start_id: int | None,
-        classes: int,
-        media: MediaConfig | None,
-        grammar: Grammar | None,
     ) -> None:
+        # Not through `super()`: the order in which layers are made decides a seed's weights.
         self.config, self.grammar, self.grid = config, grammar, media.grid if media else ()
         source_size = 0 if media else len(grammar.starts) if grammar else None
         self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs, source_size)
