@@ -19,7 +19,7 @@ from t2t.data.sides import Source
 from t2t.data.text import lines_of
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.rows import Found
-from t2t.decoding.weights import transposed
+from t2t.decoding.weights import laid_out, transposed
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.parameters import Parameters
@@ -64,7 +64,8 @@ class Predictor:
         blueprint = Blueprint.of(description, dtype)
         self.description = description
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
-        weights = devices.place_to_read(transposed(parameters), mesh)
+        weights = devices.place_to_read(laid_out(parameters, dtype), mesh)
+        self._unrounded = None if dtype == np.float32 else parameters
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
         self.engine = Engine((blueprint,), [weights], mesh, *ids)
 
@@ -255,7 +256,7 @@ class Predictor:
     def weights(self) -> Parameters:
         """As a model folder holds them."""
         (weights,) = self.engine.weights
-        return transposed(jax.device_get(weights))
+        return jax.device_get(self._unrounded) or transposed(jax.device_get(weights))
 
     def write(self, folder: Path) -> None:
         self.description.write(folder, self.weights(), self.steps)

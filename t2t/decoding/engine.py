@@ -43,7 +43,7 @@ class Engine:
 
     blueprints: tuple[Blueprint, ...]
     weights: list[Parameters]
-    """Of each member of the ensemble: transposed, and on the mesh."""
+    """Of each member of the ensemble: laid out for decoding, and on the mesh."""
     mesh: Mesh
     end_id: int
     unusable_ids: Sequence[int]

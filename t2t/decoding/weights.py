@@ -23,8 +23,19 @@ def transposed(parameters: Parameters) -> Parameters:
     return {name: x.T if name.endswith(".weight") else x for name, x in parameters.items()}
 
 
+def laid_out(parameters: Parameters, dtype: Any) -> Parameters:
+    """`transposed`, with the matrices cast to the type of the products once and for all."""
+
+    def cast(name: str, tensor: Any) -> Any:
+        is_matrix = name.endswith(".weight") or name in TABLES
+        is_wider = tensor.dtype.itemsize > jnp.dtype(dtype).itemsize
+        return tensor.astype(dtype) if is_matrix and is_wider else tensor
+
+    return {name: cast(name, tensor) for name, tensor in transposed(parameters).items()}
+
+
 def build(blueprint: Blueprint, weights: Parameters, kernels: Kernels) -> Transformer:
-    """The model of `transposed` weights, be they int8 or not."""
+    """The model of `laid_out` weights, be they int8 or not."""
 
     def matrix(name: str) -> _Matrix:
         return _Matrix(weights[name], weights.get(name + SCALES), blueprint.dtype, kernels)
@@ -80,8 +91,8 @@ class _Norm:
         self.normalise = partial(kernels.normalise, epsilon=epsilon, centre=bias is not None)
 
     def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
-        y = self.normalise(x) * self.scale[None, None]
-        return y if self.bias is None else y + self.bias[None, None]
+        y = self.normalise(x.astype(jnp.float32)) * self.scale[None, None]
+        return (y if self.bias is None else y + self.bias[None, None]).astype(x.dtype)
 
 
 class _Table:
@@ -104,7 +115,7 @@ class _Embeddings(Embeddings):
     def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
         table: Any = self.output or self.target
         if self.config.scale_logits:
-            hidden *= self.config.d_model**-0.5
+            hidden = hidden.astype(jnp.float32) * self.config.d_model**-0.5
         logits = table.matrix.times(hidden)
         return (
             logits if self.bias is None else logits + jnp.broadcast_to(self.bias[...], logits.shape)

@@ -4,6 +4,7 @@ A chunk's gradient is written out and taken at once, so no logits are kept or co
 `t2t.training.loss.cross_entropy` is the definition.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from t2t.sizing.memory import LOSS_CHUNK
 
-_LANES = 128  # An accelerator's matrix unit is fastest on multiples of this.
+# An accelerator's matrix unit is fastest on multiples of so many tokens and subwords.
+_TILE = 8, 128
+_LOWEST = -1e30  # Stands for minus infinity, of which the difference from itself is NaN.
+
+# For each token: the largest of the masked logits, the sum of exp(masked logit - largest), and the
+# sum of the logits.
+Statistics = Callable[[Array, Array], tuple[Array, Array, Array]]
 
 
 class Terms(NamedTuple):
@@ -41,7 +48,7 @@ def projected_cross_entropy(
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Both results of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
 
-    Products are in the type of `hidden`, and logits in fp32. Only the first sum has a gradient.
+    Logits are stored in the type of `hidden`, and summed in fp32. Only the loss has a gradient.
     With `twin_weight`, it also holds that many times the KL divergence of each token from its twin:
     tokens 2i and 2i + 1 are twins. A `teacher`'s distribution is `teacher_weight` of the wanted.
     """
@@ -55,11 +62,12 @@ def _sums(terms: Terms, *arrays: Any) -> Any:
     return _forward(terms, *arrays)[0]
 
 
-def _forward(terms: Terms, *arrays: Any) -> Any:
-    run = partial(sums_and_gradients, terms=terms, most_tokens=LOSS_CHUNK)
-    on_cpu = partial(run, multiple=2 if terms.twin_weight else 1)  # Twins must share a chunk.
-    ways = {"cpu": on_cpu, "default": partial(run, multiple=_LANES)}
-    return jax.lax.platform_dependent(*arrays, **ways)
+def _forward(terms: Terms, hidden: Array, *others: Any) -> Any:
+    run = partial(sums_and_gradients, terms=terms, most_tokens=LOSS_CHUNK[hidden.dtype.itemsize])
+    tile_on_cpu = 2 if terms.twin_weight else 1, 1  # Twins must share a chunk.
+    on_cpu = partial(run, tile=tile_on_cpu, statistics=statistics_in_two_passes)
+    elsewhere = partial(run, tile=_TILE, statistics=statistics_in_one_pass)
+    return jax.lax.platform_dependent(hidden, *others, cpu=on_cpu, default=elsewhere)
 
 
 def _backward(terms: Terms, gradients: tuple[Array, Array], cotangents: Any) -> Any:
@@ -78,13 +86,14 @@ def sums_and_gradients(
     *,
     terms: Terms,
     most_tokens: int,
-    multiple: int,
+    tile: tuple[int, int],
+    statistics: Statistics,
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """In equal chunks of up to `most_tokens`. Those and the vocabulary are padded to `multiple`."""
+    """In equal chunks of up to `most_tokens`. Those and the vocabulary are padded to `tile`."""
     tokens, vocabulary = len(hidden), len(table)
     chunks = -(-tokens // most_tokens)
-    rows = multiple * -(-tokens // (chunks * multiple))
-    padded = _pad(table.astype(hidden.dtype), vocabulary + -vocabulary % multiple)
+    rows = tile[0] * -(-tokens // (chunks * tile[0]))
+    padded = _pad(table.astype(hidden.dtype), vocabulary + -vocabulary % tile[1])
 
     def cut(array: Array) -> Array:
         return _pad(array, chunks * rows).reshape(chunks, rows, *array.shape[1:])
@@ -92,13 +101,33 @@ def sums_and_gradients(
     def add_chunk(totals: Any, chunk: Any) -> Any:
         *own, theirs = chunk
         taught = teacher and _distribution(theirs, teacher.table, len(padded))
-        *sums, of_hidden = _chunk(padded, vocabulary, terms, taught, *own)
+        *sums, of_hidden = _chunk(padded, vocabulary, terms, statistics, taught, *own)
         return jax.tree.map(jnp.add, totals, sums), of_hidden
 
     zeros = [jnp.float32(0), jnp.float32(0), jnp.zeros(padded.shape, table.dtype)]
     pieces = cut(hidden), cut(labels), cut(is_real), teacher and cut(teacher.hidden)
     (loss, nll, of_table), of_hidden = jax.lax.scan(add_chunk, zeros, pieces, unroll=chunks == 1)
     return (loss, nll), (of_hidden.reshape(chunks * rows, -1)[:tokens], of_table[:vocabulary])
+
+
+def statistics_in_two_passes(masked: Array, logits: Array) -> tuple[Array, Array, Array]:
+    peak = masked.max(axis=1)
+    return peak, jnp.exp(masked - peak[:, None]).sum(axis=1), logits.sum(axis=1)
+
+
+def statistics_in_one_pass(masked: Array, logits: Array) -> tuple[Array, Array, Array]:
+    """The online softmax of Milakov and Gimelshein (2018), which reads the logits only once."""
+
+    def join(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+        (left_peak, left_sum, left_total), (right_peak, right_sum, right_total) = left, right
+        rescale = jnp.exp(-jnp.abs(left_peak - right_peak))  # For the side with the lower peak.
+        partition = jnp.where(
+            left_peak > right_peak, left_sum + right_sum * rescale, left_sum * rescale + right_sum
+        )
+        return jnp.maximum(left_peak, right_peak), partition, left_total + right_total
+
+    of_nothing = jnp.float32(_LOWEST), jnp.float32(0), jnp.float32(0)
+    return jax.lax.reduce((masked, jnp.ones_like(masked), logits), of_nothing, join, [1])
 
 
 def _distribution(hidden: Array, table: Array, columns: int) -> Array:
@@ -113,22 +142,23 @@ def _chunk(
     table: Array,
     vocabulary: int,
     terms: Terms,
+    statistics: Statistics,
     taught: Any,
     hidden: Array,
     labels: Array,
     is_real: Array,
 ) -> tuple[Array, Array, Array, Array]:
     smoothing = terms.smoothing
-    logits = jnp.einsum("td,vd->tv", hidden, table, preferred_element_type=jnp.float32)
-    logits = jax.lax.optimization_barrier(logits)  # Or XLA multiplies anew for each of its uses.
+    # Without the barrier, XLA multiplies anew for each use of the logits.
+    stored = jax.lax.optimization_barrier(jnp.einsum("td,vd->tv", hidden, table))
+    logits = stored.astype(jnp.float32)
     ids = jnp.arange(len(table))[None]
-    exists = ids < vocabulary if vocabulary < len(table) else True
-    peak = jnp.where(exists, logits, -jnp.inf).max(axis=1)
-    odds = jnp.where(exists, jnp.exp(logits - peak[:, None]), 0)
-    partition = odds.sum(axis=1)
+    masked = jnp.where(ids < vocabulary, logits, _LOWEST) if vocabulary < len(table) else logits
+    peak, partition, total = statistics(masked, logits)  # Padding's logits add 0 to the total.
+    odds = jnp.exp(masked - peak[:, None])
     log_partition = peak + jnp.log(partition)
-    right = jnp.take_along_axis(logits, labels[:, None], axis=1)[:, 0]
-    others = (logits.sum(axis=1) - right) / (vocabulary - 1)  # Padding's logits are 0.
+    right = jnp.take_along_axis(stored, labels[:, None], axis=1)[:, 0].astype(jnp.float32)
+    others = (total - right) / (vocabulary - 1)
     loss = log_partition - (1 - smoothing) * right - smoothing * others
 
     # The gradient of a cross-entropy by its logits is the softmax less the wanted distribution.

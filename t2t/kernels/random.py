@@ -27,14 +27,18 @@ def _counter(shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
 
 
 def _fold_in(key: UInt32[Array, "2"], data: ArrayLike) -> UInt32[Array, "*shape 2"]:
-    first = _mix(key[0] + _mix(key[1] ^ (jnp.asarray(data, jnp.uint32) + _GOLDEN)))
-    return jnp.stack([first, _mix(key[1] + first)], axis=-1)
+    """Cheap enough to repeat for every element, as the hashes of `data` are constants.
+
+    A dropout site then needs no kernel of its own to derive its key.
+    """
+    first = _mix(jnp.asarray(data, jnp.uint32) + _GOLDEN)
+    offsets = jnp.stack([first, _mix(first + _GOLDEN)], axis=-1)
+    return jnp.broadcast_to(key, offsets.shape) * _GOLDEN + offsets
 
 
 def _bits(key: UInt32[Array, "2"], width: int, shape: tuple[int, ...]) -> Array:
     if width > 32:
         raise NotImplementedError("The dropout generator draws at most 32 bits.")
-    key = jax.lax.optimization_barrier(key)  # Derive the key once, not for every element.
     return _mix((_counter(shape) * _GOLDEN + key[0]) ^ key[1]).astype(f"uint{width}")
 
 
@@ -52,7 +56,8 @@ _COUNTER_HASH = define_prng_impl(
 def cheap_key(key: PRNGKeyArray) -> PRNGKeyArray:
     """A key of this generator, drawn from one of JAX's own.
 
-    Fold steps and devices into `key` first. XLA copies a chain of these folds into every kernel
-    that draws from it, and LLVM's time to compile that is exponential in the chain's length.
+    Fold steps and devices into `key` first, as only JAX's own generator mixes them thoroughly.
     """
-    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=_COUNTER_HASH)
+    # The barrier keeps XLA from copying Threefry into every kernel that draws a mask.
+    words = jax.lax.optimization_barrier(jax.random.bits(key, (2,), jnp.uint32))
+    return jax.random.wrap_key_data(words, impl=_COUNTER_HASH)

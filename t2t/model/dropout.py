@@ -14,4 +14,4 @@ def dropout(
         return x
     keep = jax.random.bernoulli(rngs.dropout(), 1 - rate, x.shape)
     scaled = x.astype(jnp.float32) * (1 / (1 - rate))  # bf16 would round the factor.
-    return jnp.where(keep, scaled, 0)
+    return jnp.where(keep, scaled, 0).astype(x.dtype)

@@ -80,7 +80,7 @@ class Embeddings(nnx.Module):
         """The two factors of the logits. A bias is one more column, which meets a column of 1s."""
         table = self.output_table
         if self.config.scale_logits:
-            hidden *= self.config.d_model**-0.5
+            hidden = hidden.astype(jnp.float32) * self.config.d_model**-0.5
         if self.bias is not None:
             hidden = jnp.concatenate([hidden, jnp.ones_like(hidden[..., :1])], axis=-1)
             table = jnp.concatenate([table, self.bias[:, None]], axis=-1)
@@ -106,4 +106,4 @@ class Embeddings(nnx.Module):
             vectors += jnp.asarray(sinusoids(span, config.d_model), jnp.float32)[positions]
         elif self.positions is not None:
             vectors += self.positions[...][positions] * scale
-        return dropout(vectors, config.dropout, rngs)
+        return dropout(vectors, config.dropout, rngs).astype(self.dtype)

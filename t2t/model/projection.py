@@ -36,6 +36,6 @@ class Projection(nnx.Module):
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)  # Two axes spare XLA transposes.
         y = matmul(rows, self.weight[...].astype(self.dtype))
-        if self.bias is not None:
-            y += self.bias[None].astype(self.dtype)
+        if self.bias is not None:  # Broadcast before the cast, so its gradient is summed in fp32.
+            y += jnp.broadcast_to(self.bias[...], y.shape).astype(self.dtype)
         return y.reshape(*x.shape[:-1], -1)

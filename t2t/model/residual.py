@@ -13,7 +13,10 @@ from t2t.model.variants.rms_norm import RMSNorm
 
 
 class LayerNorm(nnx.Module):
-    """Each position's vector at mean 0 and variance 1, then a learned scale and bias."""
+    """Each position's vector at mean 0 and variance 1, then a learned scale and bias.
+
+    It computes in fp32, and returns the type that it was given.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         self.scale = nnx.Param(jnp.ones(config.d_model, jnp.float32))
@@ -23,10 +26,10 @@ class LayerNorm(nnx.Module):
     def __call__(
         self, x: Float[Array, "batch length d_model"]
     ) -> Float[Array, "batch length d_model"]:
-        centred = x - x.mean(-1, keepdims=True)
+        centred = x - x.mean(-1, keepdims=True, dtype=jnp.float32)
         variance = jnp.square(centred).mean(-1, keepdims=True)
         normal = centred * jax.lax.rsqrt(variance + self.epsilon)
-        return normal * self.scale[None, None] + self.bias[None, None]
+        return (normal * self.scale[None, None] + self.bias[None, None]).astype(x.dtype)
 
 
 def make_norm(config: ModelConfig) -> LayerNorm | RMSNorm:
@@ -34,10 +37,7 @@ def make_norm(config: ModelConfig) -> LayerNorm | RMSNorm:
 
 
 class Residual(nnx.Module):
-    """LayerNorm(x + Dropout(Sublayer(x))), or with pre-norm x + Dropout(Sublayer(LayerNorm(x))).
-
-    `x` is fp32 whatever the sub-layer computes in, so the sums and the norms are too.
-    """
+    """LayerNorm(x + Dropout(Sublayer(x))), or with pre-norm x + Dropout(Sublayer(LayerNorm(x)))."""
 
     def __init__(self, config: ModelConfig) -> None:
         self.norm = make_norm(config)

@@ -16,7 +16,7 @@ from t2t.model.variants.long_inputs import self_attention
 
 
 class Transformer(nnx.Module):
-    """An encoder-decoder with fp32 parameters, whose matrix products are in `dtype`.
+    """An encoder-decoder with fp32 parameters, whose products and activations are in `dtype`.
 
     It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
     The decoder starts from the embedding of `start_id`, or without one from a zero vector.

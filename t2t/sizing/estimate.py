@@ -13,7 +13,6 @@ from t2t.sizing.memory import BYTES
 from t2t.sizing.parameters import Design
 
 KERNEL, NEIGHBOURHOOD = 3, 8
-_MOST_TOKENS = 32_768
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,8 @@ class Plan:
     def at_once(self) -> int:
         """Tokens a side on one device: its share of an update, halved until it fits."""
         train = self.config.train
-        tokens = min(
-            -(-train.batch_tokens // self.devices), train.micro_batch_tokens or _MOST_TOKENS
-        )
+        share = -(-train.batch_tokens // self.devices)
+        tokens = min(share, train.micro_batch_tokens or share)
         if self.device.name == "cpu" and not train.micro_batch_tokens:
             return min(tokens, memory.tokens_in_caches(self.config))
         while tokens >= 512 and not train.micro_batch_tokens:

@@ -6,7 +6,7 @@ from t2t.config import Config
 from t2t.sizing.operations import keys_met
 from t2t.sizing.parameters import Design
 
-LOSS_CHUNK = 2048  # The most tokens whose logits exist at one time.
+LOSS_CHUNK = {4: 2048, 2: 8192}  # By bytes a number: the most tokens whose logits exist at once.
 BYTES = {"fp32": 4, "bf16": 2, "int8": 1}
 
 
@@ -33,7 +33,7 @@ def training(
 
     d_k, d_v = model.head_widths
     heads = model.heads * (d_k + d_v)
-    residual = (5 + size) * model.d_model
+    residual = (1 + 2 * size) * model.d_model  # Dropout's mask, and the norm's input and output.
     score = (4 if size == 4 else 4 + size) * model.heads  # Softmax is always in fp32.
     attention = residual + 2 * size * heads + score * keys_met(model, width)
     across = residual + 2 * size * heads + score * width
@@ -44,12 +44,12 @@ def training(
         layers = encoder
     elif train.rematerialise:
         inputs = (
-            4 * model.d_model * (model.encoder_layers * tokens + model.decoder_layers * targets)
+            size * model.d_model * (model.encoder_layers * tokens + model.decoder_layers * targets)
         )
         layers = inputs + model.decoder_layers * size * heads * tokens + 2 * decoder
     else:
         layers = model.encoder_layers * encoder + model.decoder_layers * decoder
-    logits = (4 + size) * (design.classes or design.vocabulary) * min(targets, LOSS_CHUNK)
+    logits = 2 * size * (design.classes or design.vocabulary) * min(targets, LOSS_CHUNK[size])
     media = 4 * tokens * design.features
     working_copy = size * design.parameters if size < 4 or shares > 1 else 0
     weights = 4 * design.parameters // shares + working_copy

@@ -6,8 +6,15 @@ import numpy as np
 import pytest
 
 from t2t.kernels.matmul import matmul
-from t2t.kernels.projected_loss import Terms, projected_cross_entropy, sums_and_gradients
+from t2t.kernels.projected_loss import (
+    Terms,
+    projected_cross_entropy,
+    statistics_in_one_pass,
+    statistics_in_two_passes,
+    sums_and_gradients,
+)
 from t2t.kernels.random import cheap_key
+from t2t.kernels.relu import relu
 from t2t.training.loss import cross_entropy
 
 
@@ -39,11 +46,33 @@ def test_the_projected_loss_gives_the_plain_losses_and_gradients(smoothing, size
     assert_close(results(projected_cross_entropy), results(plain_sums), size)
 
 
-@pytest.mark.parametrize(("most_tokens", "multiple"), [(4, 1), (8, 8), (2048, 128)])
-def test_chunks_and_a_padded_vocabulary_change_nothing(most_tokens, multiple):
-    tiles = {"most_tokens": most_tokens, "multiple": multiple}
-    plain = jax.value_and_grad(plain_sums, (0, 1), has_aux=True)(*example(1), 0.1)
-    assert_close(sums_and_gradients(*example(1), terms=Terms(0.1), **tiles), plain)
+@pytest.mark.parametrize("statistics", [statistics_in_one_pass, statistics_in_two_passes])
+@pytest.mark.parametrize(
+    ("most_tokens", "tile", "size"), [(4, (1, 1), 1), (8, (8, 8), 30), (2048, (8, 128), 1)]
+)
+def test_chunks_and_a_padded_vocabulary_change_nothing(most_tokens, tile, size, statistics):
+    how = {"most_tokens": most_tokens, "tile": tile, "statistics": statistics}
+    plain = jax.value_and_grad(plain_sums, (0, 1), has_aux=True)(*example(size), 0.1)
+    assert_close(sums_and_gradients(*example(size), terms=Terms(0.1), **how), plain, size)
+
+
+@pytest.mark.parametrize("statistics", [statistics_in_one_pass, statistics_in_two_passes])
+def test_bf16_logits_are_rounded_once_and_summed_in_fp32(statistics):
+    random = np.random.default_rng(0)
+    hidden, table = (random.normal(size=(n, 8)).astype(jnp.bfloat16) for n in (16, 37_000))
+    labels, is_real = jnp.arange(16), jnp.ones(16, bool)
+    how = {"terms": Terms(0.1), "most_tokens": 8, "tile": (8, 128), "statistics": statistics}
+    sums, _ = jax.jit(partial(sums_and_gradients, **how))(
+        hidden, np.float32(table), labels, is_real
+    )
+    rounded = np.float32((np.float32(hidden) @ np.float32(table).T).astype(jnp.bfloat16))
+    assert_close(sums, [x.sum() for x in cross_entropy(rounded, labels, 0.1)])
+
+
+def test_relu_has_the_value_and_the_gradient_of_jax_s():
+    x = jnp.array([-2.0, -0.0, 0.0, 1e-30, 3.0])
+    found, expected = (jax.vmap(jax.value_and_grad(f))(x) for f in (relu, jax.nn.relu))
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_the_loss_never_holds_all_of_tokens_x_vocabulary():

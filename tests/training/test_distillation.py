@@ -4,7 +4,13 @@ import pytest
 
 import t2t
 from t2t.blueprint import Blueprint
-from t2t.kernels.projected_loss import Teacher, Terms, sums_and_gradients
+from t2t.kernels.projected_loss import (
+    Teacher,
+    Terms,
+    statistics_in_one_pass,
+    statistics_in_two_passes,
+    sums_and_gradients,
+)
 from t2t.training.distillation import distillation
 from t2t.training.loss import cross_entropy
 from tests import toys
@@ -36,8 +42,13 @@ def test_chunks_and_an_accelerators_padding_change_nothing():
     hidden, table, *theirs = (np.float32(random.normal(size=(rows, 4))) for rows in (21, 11) * 2)
     arrays = hidden, table, random.integers(0, 11, 21), np.arange(21) < 19, Teacher(*theirs)
     whole, cut = (
-        sums_and_gradients(*arrays, terms=Terms(0.1, 0, 0.7), most_tokens=most, multiple=multiple)
-        for most, multiple in [(64, 1), (8, 8)]
+        sums_and_gradients(
+            *arrays, terms=Terms(0.1, 0, 0.7), most_tokens=most, tile=tile, statistics=way
+        )
+        for most, tile, way in [
+            (64, (1, 1), statistics_in_two_passes),
+            (8, (8, 8), statistics_in_one_pass),
+        ]
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), whole, cut)
 

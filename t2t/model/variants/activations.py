@@ -6,8 +6,10 @@ from functools import partial
 import jax
 from jaxtyping import Array
 
+from t2t.kernels.relu import relu
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
+    "relu": relu,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": partial(jax.nn.gelu, approximate=True),
     "swish": jax.nn.silu,

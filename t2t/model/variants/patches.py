@@ -23,7 +23,7 @@ class Patches(nnx.Module):
         self, config: ModelConfig, media: MediaConfig, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
         self.projection = Projection(media.features, config.d_model, dtype, rngs)
-        self.config, self.media = config, media
+        self.config, self.media, self.dtype = config, media, dtype
 
     @jax.named_scope("patches")
     def __call__(self, side: Side, rngs: nnx.Rngs | None) -> Float[Array, "batch length d_model"]:
@@ -33,7 +33,7 @@ class Patches(nnx.Module):
         elif rngs is not None:
             x = spec_augment(x, side, self.media, rngs)
         vectors = self.projection(x) + self._places(jnp.asarray(side.positions))
-        return dropout(vectors, self.config.dropout, rngs)
+        return dropout(vectors, self.config.dropout, rngs).astype(self.dtype)
 
     def _places(self, positions: Int[Array, "batch length"]) -> Float[Array, "batch length _"]:
         """Each axis has the paper's sinusoids in an equal share of the dimensions."""

@@ -18,5 +18,7 @@ class RMSNorm(nnx.Module):
     def __call__(
         self, x: Float[Array, "batch length d_model"]
     ) -> Float[Array, "batch length d_model"]:
-        mean_square = jnp.square(x).mean(-1, keepdims=True)
-        return x * jax.lax.rsqrt(mean_square + self.epsilon) * self.scale[None, None]
+        wide = x.astype(jnp.float32)
+        mean_square = jnp.square(wide).mean(-1, keepdims=True)
+        normal = wide * jax.lax.rsqrt(mean_square + self.epsilon)
+        return (normal * self.scale[None, None]).astype(x.dtype)
