@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from t2t.presets import load_config
     from t2t.scoring import score
 
+__version__ = "0.1.0"
 __all__ = ["UserError", "load", "load_config", "model", "score", "train"]
 
 _HOMES = {

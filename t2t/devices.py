@@ -2,27 +2,25 @@
 
 import contextlib
 import os
-import platform
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from t2t import hosts
-from t2t.cache import cache_root
+from t2t import compilation_cache, hosts
 from t2t.errors import UserError
-from t2t.files import fingerprint, nearest_existing
-from t2t.machine import cores, cpu_features
+from t2t.machine import cores
 
 DATA_AXIS = "data"
 WHOLE = PartitionSpec()
 ROWS = PartitionSpec(DATA_AXIS)  # [rows, ...]
 MICRO_BATCH_ROWS = PartitionSpec(None, DATA_AXIS)  # [micro-batches, rows, ...]
+
+ON_THE_CPU = "To use the CPU on purpose, set JAX_PLATFORMS=cpu."
 
 _MOST_CPU_DEVICES = 8  # Each holds a copy of the model.
 _XLA_FLAGS = {
@@ -43,7 +41,10 @@ def make_mesh(count: int | None = None) -> Mesh:
     if uneven:
         raise UserError(f"train.devices is {count}, which {hosts.count()} hosts cannot share.")
     _configure(cpu_devices=each or min(cores(), _MOST_CPU_DEVICES))
-    found = jax.devices()
+    try:
+        found = jax.devices()
+    except RuntimeError as error:
+        raise cannot_start(error) from error
     if count and count > len(found):
         raise UserError(
             f"train.devices is {count}, but JAX has {len(found)} ({found[0].device_kind}).\n"
@@ -56,8 +57,17 @@ def make_mesh(count: int | None = None) -> Mesh:
     return mesh_of(found)
 
 
+def cannot_start(error: Exception) -> UserError:
+    return UserError(
+        f"JAX cannot use this machine's accelerator: {error}\nCheck the driver, that no other "
+        "process holds the device, and that LD_LIBRARY_PATH names no other CUDA than the one that "
+        f"pip installed. {ON_THE_CPU}"
+    )
+
+
 def own_mesh() -> Mesh:
-    """This host's devices."""
+    """This host's devices, for using a model. That takes only as much of a GPU as it needs."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX reads it as it starts.
     return mesh_of(make_mesh().local_devices)
 
 
@@ -74,25 +84,19 @@ def _configure(cpu_devices: int) -> None:
     if not is_chosen:
         with contextlib.suppress(RuntimeError):  # JAX has started, and its devices stay.
             jax.config.update("jax_num_cpu_devices", cpu_devices)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = cache_root() / "compiled" / f"jaxlib-{jaxlib.__version__}-{_cpu_kind()}"
-        if os.access(nearest_existing(folder), os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    compilation_cache.configure()
 
 
-def _cpu_kind() -> str:
-    """A program that was compiled for one CPU may use instructions that another lacks."""
-    return fingerprint(platform.machine(), sorted(cpu_features()))[:8]
+def specs_for(tree: Any, mesh: Mesh, shard: bool, stacked: bool = False) -> Any:
+    """With `shard`, a matrix is split along the first axis that the devices can share evenly.
 
+    If the arrays are `stacked`, each tensor in them is split as it would be alone.
+    """
+    first = 1 if stacked else 0
 
-def specs_for(tree: Any, mesh: Mesh, shard: bool) -> Any:
-    """With `shard`, a matrix is split along the first axis that the devices can share evenly."""
-
-    def spec(tensor: Any) -> PartitionSpec:
-        axes = [axis for axis, size in enumerate(tensor.shape) if size % mesh.size == 0]
-        is_split = shard and axes and tensor.ndim > 1
+    def spec(array: Any) -> PartitionSpec:
+        axes = [axis for axis in range(first, array.ndim) if array.shape[axis] % mesh.size == 0]
+        is_split = shard and axes and array.ndim - first > 1
         return PartitionSpec(*[None] * axes[0], DATA_AXIS) if is_split else WHOLE
 
     return jax.tree.map(spec, tree)
@@ -139,6 +143,8 @@ def own_places(mesh: Mesh) -> tuple[int, ...]:
 def place_own(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
     """Arrays of which each host has only its own devices' rows, in the mesh's order."""
     sharding, axis = NamedSharding(mesh, spec), tuple(spec).index(DATA_AXIS)
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, sharding)
     own = mesh.devices[list(own_places(mesh))].tolist()
 
     def leaf(array: np.ndarray) -> jax.Array:
@@ -159,6 +165,18 @@ def fetch(tree: Tree) -> Tree:
         return np.array(array)
 
     return jax.tree.map(leaf, tree)
+
+
+def snapshot(tree: Tree) -> Tree:
+    """A copy on this host's devices, without waiting for it. What is replicated is copied once."""
+    if all(array.is_fully_replicated for array in jax.tree.leaves(tree)):
+        tree = jax.tree.map(lambda array: array.addressable_data(0), tree)
+    return _copy(tree)
+
+
+@jax.jit
+def _copy(tree: Tree) -> Tree:
+    return jax.tree.map(jnp.copy, tree)
 
 
 def on_each(function: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A predictor's scores on a corpus: the same code for validation and for `t2t eval`."""
+"""A predictor's scores on a corpus, as `t2t eval` reports them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,22 +26,26 @@ class Evaluation:
     def score(self) -> float:
         return getattr(self.scores, self.task.metric.lower())
 
-    def samples(self, count: int = 3) -> str:
-        picks = range(0, len(self.sources), -(-len(self.sources) // count))
-        return "\n".join(
-            f"  source       {self.sources[index]}\n"
-            f"  {self.task.output_name:13}{self.outputs[index]}\n"
-            f"  reference    {self.references[index]}\n"
-            for index in picks
-        )
+    def samples(self) -> str:
+        return samples(self.task, self.sources, self.outputs, self.references)
 
     def write(self, folder: Path, origin: dict[str, Any]) -> None:
-        """With the sources and references, since TFDS gives a test set in an order of its own."""
+        """With the sources and references, as a test set may be held out or come from TFDS."""
         (folder / _ORIGIN).unlink(missing_ok=True)
         texts = self.sources, self.references, self.outputs
         for name, lines in zip(_file_names(self.task), texts, strict=True):
             write_lines(folder / name, lines)
         write_json(folder / _ORIGIN, origin)
+
+
+def samples(task: Task, sources: list[str], outputs: list[str], references: list[str]) -> str:
+    """Three examples, spread over the corpus."""
+    return "\n".join(
+        f"  source       {sources[index]}\n"
+        f"  {task.output_name:13}{outputs[index]}\n"
+        f"  reference    {references[index]}\n"
+        for index in range(0, len(sources), -(-len(sources) // 3))
+    )
 
 
 def evaluate(predictor: Predictor, pairs: Sequence[Pair]) -> Evaluation:

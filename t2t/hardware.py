@@ -12,6 +12,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding
 
 from t2t import devices, machine
+from t2t.errors import UserError
 from t2t.sizing.hardware import DEVICES, Device
 
 _NAMES = {  # From JAX's name for a kind of device to ours.
@@ -91,13 +92,45 @@ def matmul_flops(mesh: Mesh, dtype: Any, seconds: float) -> float:
     return count * 2 * x.size * width / (time.perf_counter() - started)
 
 
-def idle_accelerator() -> str | None:
-    """A warning, if the machine has a GPU or TPU and JAX runs on the CPU all the same."""
-    if jax.default_backend() != "cpu" or (build := machine.find_accelerator()) == "cpu":
-        return None
-    hiding = [name for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES") if name in os.environ]
-    return (
-        f"Warning: this machine has a {'TPU' if build == 'tpu' else 'GPU'}, but JAX uses only the "
-        f'CPU.\nIn a clone of t2t, run `make setup ACCEL={build}`, or `pip install ".[{build}]"`.'
-        + "".join(f"\n{name}={os.environ[name]} may be hiding it." for name in hiding)
+def require_accelerator() -> None:
+    """Refuse to train on the CPU of a machine with a GPU or TPU, unless the CPU was asked for."""
+    if jax.default_backend() != "cpu":
+        _check_that_it_computes()
+        return
+    hides_gpus = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hides_gpus or (jax.config.values["jax_platforms"] or "").startswith("cpu"):
+        return
+    if complaint := machine.broken_nvidia_driver():
+        raise UserError(
+            f"This machine has an NVIDIA GPU, but its driver does not work: {complaint}\n"
+            f"Install the driver again, or restart the machine. {devices.ON_THE_CPU}"
+        )
+    if (build := machine.find_accelerator()) == "cpu":
+        return
+    kind = "tpu" if build == "tpu" else "cuda"
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    raise UserError(
+        f"This machine has a {'TPU' if kind == 'tpu' else 'GPU'}, but JAX can use only the CPU: "
+        f"{_why_not(kind)}\n"
+        + (f"CUDA_VISIBLE_DEVICES={visible} may be hiding it.\n" if visible else "")
+        + f'In a clone of t2t, run `make setup ACCEL={build}`, or `pip install ".[{build}]"`. '
+        + devices.ON_THE_CPU
     )
+
+
+def _why_not(backend: str) -> str:
+    try:
+        jax.devices(backend)
+    except RuntimeError as error:
+        if "Unknown backend" not in str(error):
+            return str(error)
+    return "its plug-in for that is not installed, or failed to load with an error above."
+
+
+def _check_that_it_computes() -> None:
+    """CUDA's libraries are loaded on first use, which would else be after the data is prepared."""
+    try:
+        square = jnp.ones((128, 128))
+        (square @ square).block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        raise devices.cannot_start(error) from error

@@ -8,8 +8,11 @@ import re
 import subprocess
 from pathlib import Path
 
+_PCI_DEVICES = "/sys/bus/pci/devices"
+_PATIENCE_SECONDS = 120  # nvidia-smi never returns if the driver is stuck.
 _GOOGLE = "0x1ae0"  # Its id as a PCI vendor, and those of TPUs from v3 on.
-_TPUS = ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"]
+_TPUS = ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x007c", "0x0083"]
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 @functools.lru_cache(maxsize=None)
@@ -26,22 +29,43 @@ def cores() -> int:
 
 def output_of(*command: object) -> str:
     """What a command prints, or nothing if it fails or does not exist."""
-    try:
-        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-    except OSError:
-        return ""
+    done = _run(*command)
     return done.stdout.strip() if done.returncode == 0 else ""
 
 
-def has_tpu(pci_devices: str = "/sys/bus/pci/devices") -> bool:
-    for device in Path(pci_devices).glob("*"):
-        vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "device"))
-        if vendor == _GOOGLE and kind in _TPUS:
-            return True
-    return False
+def _run(*command: object) -> subprocess.CompletedProcess[str]:
+    """A command that does not exist fails without a word."""
+    words = [str(word) for word in command]
+    try:
+        return subprocess.run(words, capture_output=True, text=True, timeout=_PATIENCE_SECONDS)
+    except OSError:
+        return subprocess.CompletedProcess(words, 1, "", "")
+    except subprocess.TimeoutExpired as error:
+        return subprocess.CompletedProcess(words, 1, "", str(error))
 
 
-def find_accelerator(pci_devices: str = "/sys/bus/pci/devices") -> str:
+def _pci(pci_devices: str, fact: str) -> list[tuple[str, str]]:
+    """Each PCI device's vendor, and one more fact about it."""
+    files = [(device / "vendor", device / fact) for device in Path(pci_devices).glob("*")]
+    return [(vendor.read_text().strip(), other.read_text().strip()) for vendor, other in files]
+
+
+def has_tpu(pci_devices: str = _PCI_DEVICES) -> bool:
+    return any(vendor == _GOOGLE and kind in _TPUS for vendor, kind in _pci(pci_devices, "device"))
+
+
+def broken_nvidia_driver(pci_devices: str = _PCI_DEVICES) -> str:
+    """What nvidia-smi complains of, if the machine has a card that its driver cannot reach."""
+    cards = [kind for vendor, kind in _pci(pci_devices, "class") if vendor == _NVIDIA]
+    if not any(kind.startswith(_DISPLAY_CLASS) for kind in cards):
+        return ""
+    done = _run("nvidia-smi", "-L")
+    complaint = (done.stdout + done.stderr).strip() if done.returncode else ""
+    # A job to which Slurm gave no card is told that there are none, and is meant for the CPU.
+    return "" if "No devices" in complaint else complaint
+
+
+def find_accelerator(pci_devices: str = _PCI_DEVICES) -> str:
     """The build of JAX that suits the machine: cpu, cuda12, cuda13 or tpu."""
     if has_tpu(pci_devices):
         return "tpu"

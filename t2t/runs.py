@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
+from t2t import __version__
 from t2t.cloud import lease, local_copy
 from t2t.config import Config, differences
 from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
@@ -30,14 +31,14 @@ from t2t.presets import load_config
 
 RUNS = Path("runs")
 _LOCK = ".t2t-lock"
-_LIBRARIES = ["t2t-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
+_LIBRARIES = ["jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
 BY_CONTENT = {"data.train", "data.valid", "data.test", "distill.teacher"}  # So these may move.
 ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
 
 
 def is_incidental(key: str) -> bool:
     """Whether a key says only how a run is carried out, and not what is learned."""
-    how = "devices", "micro_batch_tokens", "log_every", "valid_every"
+    how = "devices", "micro_batch_tokens", "log_every", "valid_every", "stop_if_diverged"
     fast_paths = "rematerialise", "shard", "fused_attention", "profile"
     return key == "name" or key.removeprefix("train.") in how + fast_paths
 
@@ -55,7 +56,9 @@ def _may_change(key: str) -> bool:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    """t2t's own is not asked of pip, which knows nothing of a checkout that is run in place."""
+    own = {"python": platform.python_version(), "t2t-jax": __version__}
+    return own | {name: version(name) for name in _LIBRARIES}
 
 
 class Run:

@@ -118,6 +118,20 @@ def at_step(monkeypatch, number, action):
     monkeypatch.setattr(Program, "update", watched)
 
 
+def scale_at_step(monkeypatch, number, name, factor):
+    """Multiply one vector of the weights just before that update."""
+    update = Program.update
+
+    def watched(self, state, batch, step):
+        for key, names in self.stacking.members.items():
+            if step == number and name in names:
+                factors = [[factor if other == name else 1] for other in names]
+                state.parameters[key] *= np.float32(factors)
+        return update(self, state, batch, step)
+
+    monkeypatch.setattr(Program, "update", watched)
+
+
 def unshared(kinds):
     """The start of a command that gets namespaces of its own: n for the network, m for mounts."""
     command = ["unshare", f"-r{kinds}"]

@@ -29,6 +29,7 @@ def first_step(config: Config) -> tuple[float, float]:
     (batch,) = feed(batches, range(1), mesh)
     watched = before.parameters["encoder.0.self_attention.query.weight"].copy()
     after, results = program.update(program.place(before), batch, 1)
+    after = program.unstacked(devices.fetch(after))
     change = abs(after.parameters["encoder.0.self_attention.query.weight"] - watched).max()
     return float(results["loss"] / results["tokens"]), float(change)
 

@@ -21,6 +21,7 @@ from t2t.parameters import Parameters
 from t2t.training.feed import feed, make_batches
 from t2t.training.loss import likelihood
 from t2t.training.optimizer import make_optimizer
+from t2t.training.stacking import Stacking
 from t2t.training.step import State, make_step
 
 PICTURES = Path(__file__).parents[2] / "docs" / "pictures"
@@ -81,12 +82,14 @@ def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
 
     mesh, plan = devices.make_mesh(), blueprint(settings)
     optimizer = make_optimizer(settings.train, settings.model.d_model, mesh)
-    step, parameters = make_step(plan, objective, optimizer, mesh, seed=0), plan.initialise(0)
-    state, losses = devices.place(State(parameters, optimizer.init(parameters)), mesh), []
+    stacking = Stacking(plan.shapes)
+    step = make_step(plan, stacking, objective, optimizer, mesh, seed=0)
+    stacks = stacking.stack(plan.initialise(0))
+    state, losses = devices.place(State(stacks, optimizer.init(stacks)), mesh), []
     for number, batch in enumerate(feed(batches(), range(STEPS), mesh), 1):
         state, results = step(state, batch, number)
         losses.append(float(results["nll"] / results["tokens"]))
-    return Trained(jax.device_get(state.parameters), losses)
+    return Trained(stacking.unstack(jax.device_get(state.parameters)), losses)
 
 
 def panels(count: int, **options: Any) -> tuple[Figure, Any]:

@@ -6,6 +6,7 @@ from random import Random
 
 from experiments.wmt_stand_in.archives import read_sides
 
+PAIRS = 4_508_785  # As many as WMT14 has of English and German.
 SAMPLES = [
     *(f"europarl/part{number}" for number in range(1, 6)),
     "commoncrawl/train.10k",

@@ -16,7 +16,7 @@ import numpy as np
 
 import t2t
 from experiments.measuring import T2T, measure
-from experiments.wmt_size.enlarge import enlarged
+from experiments.wmt_size.enlarge import PAIRS, enlarged
 from experiments.wmt_stand_in import archives
 from experiments.wmt_stand_in.run import PATCHES
 from t2t.data.batches import Batches
@@ -24,7 +24,6 @@ from t2t.data.plan import Plan
 from t2t.data.prepare import prepare
 from t2t.data.splits import gather
 
-PAIRS = 4_508_785
 SHARES = {"europarl-v7": 0.425, "commoncrawl": 0.53, "nc-v9": 0.045}  # About those of WMT14.
 UPDATES = 3000
 

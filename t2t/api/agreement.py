@@ -4,7 +4,6 @@ import time
 import uuid
 import zlib
 from collections.abc import Callable
-from importlib.metadata import version
 
 import jax
 import numpy as np
@@ -18,7 +17,7 @@ from t2t.data.tokenizer import Tokenizer
 from t2t.data.vocabularies import tokenizer_of
 from t2t.errors import UserError
 from t2t.files import write_bytes
-from t2t.runs import BY_CONTENT, Run
+from t2t.runs import BY_CONTENT, Run, versions
 
 FOLDER_SECONDS = 15
 
@@ -26,8 +25,8 @@ FOLDER_SECONDS = 15
 def on_settings(config: Config) -> None:
     paths = {*BY_CONTENT, "train.init", "train.vectors"}  # They may differ among hosts.
     settings = {key: value for key, value in settings_of(config).items() if key not in paths}
-    versions = {f"the version of {name}": version(name) for name in ("t2t-jax", "jax", "flax")}
-    hosts.agree(settings | versions, "Give every host the same config, overrides and set-up.")
+    settings |= {f"the version of {name}": versions()[name] for name in ("t2t-jax", "jax", "flax")}
+    hosts.agree(settings, "Give every host the same config, overrides and set-up.")
 
 
 def on_devices(count: int | None) -> Mesh:

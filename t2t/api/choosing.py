@@ -44,6 +44,7 @@ def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | N
     with hosts.together():
         agreement.on_settings(given)
         mesh = agreement.on_devices(given.train.devices)
+        hardware.require_accelerator()
         if stored := hosts.from_leader(lambda: run.has_begun and _settings(run.config())):
             return _resumed(stored, given, overrides, minutes)
         if hosts.is_leader():

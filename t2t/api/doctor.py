@@ -30,13 +30,12 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
     )
     memory = f"{hardware.memory(mesh) / 1e9:,.1f} GB each"
     yield "devices", f"{devices.describe(mesh)}, {memory}, computing in {dtype.__name__}"
-    if warning := hardware.idle_accelerator():
-        yield "accelerator", warning
     yield "versions", ", ".join(f"{name} {number}" for name, number in versions().items())
     yield "memory", f"{psutil.virtual_memory().available / 1e9:,.1f} GB free"
     for name, folder in ("cache", cache_root()), ("runs", run.folder if run else RUNS):
         yield "disk", f"{name} in {folder}: {_room(folder)}"
     yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
+    hardware.require_accelerator()
     if config and run:
         config = fine_tuning.adopt(config, run)
         at_once = fitting.micro_batch_tokens(config, mesh)

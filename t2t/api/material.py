@@ -1,4 +1,4 @@
-"""What a run learns from: its text, its vocabulary, its store, and any teacher."""
+"""What a run learns from: its text, its vocabulary, and any teacher."""
 
 from dataclasses import dataclass
 
@@ -8,9 +8,8 @@ from t2t.api.loading import load
 from t2t.api.starting import Fork
 from t2t.api.teaching import Teacher
 from t2t.config import Config
-from t2t.data.prepare import Prepared, for_targets, prepare, vocabulary
+from t2t.data.prepare import for_targets, vocabulary
 from t2t.data.splits import Splits, gather_for_training
-from t2t.data.text import Pair
 from t2t.data.tokenizer import Tokenizer
 from t2t.description import Description
 from t2t.errors import UserError
@@ -19,15 +18,15 @@ from t2t.runs import Run
 
 @dataclass(frozen=True)
 class Material:
-    data: Prepared
-    valid: list[Pair] | None
+    text: Splits
+    tokenizer: Tokenizer
     digests: dict[str, str]
     teacher: Teacher | None
     """One whose distributions are learned."""
 
 
 def gather(config: Config, run: Run, fork: Fork | None) -> Material:
-    """Each host makes its own store, with the leader's vocabulary."""
+    """Each host reads its own copy of the text, and gets the leader's vocabulary."""
     teacher = Teacher.of(config)
     text = gather_for_training(config.data)
     digests = text.digests | ({"teacher": teacher.sha256} if teacher else {})
@@ -41,10 +40,8 @@ def gather(config: Config, run: Run, fork: Fork | None) -> Material:
         task.check([reference for _, reference in pairs], f"data.{split}")
     if teacher and config.distill.distributions:
         teacher.check_vocabulary(tokenizer)
-    data = prepare(config.data, text, tokenizer)
-    agreement.on_store(data)
     teacher = teacher if config.distill.distributions else None
-    return Material(data, text.scored.get("valid"), digests, teacher)
+    return Material(text, tokenizer, digests, teacher)
 
 
 def _check(run: Run, fork: Fork | None, digests: dict[str, str]) -> None:

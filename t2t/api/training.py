@@ -14,16 +14,20 @@ from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
 from t2t.console import muted, notice
 from t2t.data import corpora
-from t2t.data.batches import Batches
+from t2t.data.batches import Batches, layout_of
+from t2t.data.plan import buckets_for_sample
+from t2t.data.prepare import Prepared, prepare, sample_lengths
 from t2t.description import Description
 from t2t.predictor import Predictor
 from t2t.runs import Run
 from t2t.training import best, fitting, loop
 from t2t.training.checkpoints import Checkpoints, Damaged
-from t2t.training.feed import make_batches
+from t2t.training.feed import make_batches, token_multiple
 from t2t.training.program import Program
 from t2t.training.step import Fixed
 from t2t.training.validation import Validation
+
+_STEPS_FOR_ALL_SHAPES = 100  # A shorter run compiles only the shapes that it meets.
 
 
 def train(
@@ -43,9 +47,8 @@ def train(
 def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     agreement.on_settings(config)
     mesh = agreement.on_devices(config.train.devices)
+    hardware.require_accelerator()
     config = fine_tuning.adopt(config, run, fork.parent if fork else None)
-    if warning := hardware.idle_accelerator():
-        notice(warning)
     at_once = fitting.micro_batch_tokens(config, mesh)
     if hosts.is_leader():
         check_folder(config, run)
@@ -53,34 +56,49 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
             fork.check_settings(config, run)
     agreement.on_folder(run)
     given = material.gather(config, run, fork)
-    sides = given.data.source, given.data.target
-    batches = make_batches(*sides, config.train, mesh, at_once, config.data.is_parallel)
-
-    with (
-        run.locked() if hosts.is_leader() else contextlib.nullcontext(),
-        muted(not hosts.is_leader()),
-    ):
+    tokenizer, teacher = given.tokenizer, given.teacher
+    outputs = tokenizer.start_id, len(tokenizer.labels), tokenizer.grammar
+    program = Program(
+        config, tokenizer.size, mesh, *outputs, teacher.blueprint if teacher else None
+    )
+    with program, contextlib.ExitStack() as training:
+        data, batches = _encode(run, given, program, at_once)
+        training.enter_context(muted(not hosts.is_leader()))
         if hosts.is_leader():
+            training.enter_context(run.locked())
             run.check_settings(config)  # Another process may have used the folder in the meantime.
             run.check_corpora(given.digests)
-        _learn(config, run, fork, given, batches, mesh)
+        _learn(run, fork, given, data, program, batches)
         own = devices.mesh_of(mesh.local_devices)
         model = _finish(config, run, own) if hosts.is_leader() else None
         hosts.wait()
     return model or load_on(own, run.folder, checkpoint=None)
 
 
+def _encode(run: Run, given: Material, program: Program, at_once: int) -> tuple[Prepared, Batches]:
+    """The store and its batches. If a sample tells their shapes, the step compiles meanwhile."""
+    config, mesh, train = program.config, program.mesh, program.config.train
+    buckets = []
+    if train.batching == "buckets":
+        sample = sample_lengths(config.data, given.text, given.tokenizer)
+        buckets = buckets_for_sample(*sample, train.batch_tokens, config.data.max_length)
+    done = hosts.from_leader(lambda: max(Checkpoints(run.checkpoints).steps(), default=0))
+    if buckets and train.steps - done >= _STEPS_FOR_ALL_SHAPES:
+        layouts = [layout_of(shape, mesh.size, at_once, token_multiple(mesh)) for shape in buckets]
+        fitting.compile_ahead(program, layouts)
+    data = prepare(config.data, given.text, given.tokenizer)
+    agreement.on_store(data)
+    sides = data.source, data.target
+    return data, make_batches(*sides, train, mesh, at_once, config.data.is_parallel, buckets)
+
+
 def _learn(
-    config: Config, run: Run, fork: Fork | None, given: Material, batches: Batches, mesh: Mesh
+    run: Run, fork: Fork | None, given: Material, data: Prepared, program: Program, batches: Batches
 ) -> None:
-    tokenizer, teacher = given.data.tokenizer, given.teacher
-    outputs = tokenizer.start_id, len(tokenizer.labels), tokenizer.grammar
-    program = Program(
-        config, tokenizer.size, mesh, *outputs, teacher.blueprint if teacher else None
-    )
-    description = Description.of(config, tokenizer)
+    config, mesh, tokenizer, teacher = program.config, program.mesh, given.tokenizer, given.teacher
+    description, valid = Description.of(config, tokenizer), given.text.scored.get("valid")
     at_once = batches.micro_batch_tokens
-    validate = Validation(program, description, given.valid, at_once) if given.valid else None
+    validate = Validation(program, description, valid, at_once) if valid else None
 
     def begin(start: int) -> None:
         their_name = config.distill.teacher and str(fine_tuning.pinned(config.distill.teacher))
@@ -92,17 +110,24 @@ def _learn(
         facts |= fork.facts() if fork else {}
         run.begin(stored, tokenizer, given.digests, step=start, **facts)
 
-    start, state = starting_point(run, fork, program, given.data, begin)
-    program.fixed = program.place(Fixed(run.frozen_weights(), teacher.weights if teacher else {}))
+    start, state = starting_point(run, fork, program, data, begin)
+    program.fixed = program.place_fixed(
+        Fixed(run.frozen_weights(), teacher.weights if teacher else {})
+    )
     scored = hosts.from_leader(lambda: list(best.scores_in(Checkpoints(run.checkpoints)).items()))
     scores = dict(scored)
     if best.is_hopeless(scores, config.train):
         return
     steps = range(start, config.train.steps)
-    batches = fitting.fit(program, batches, steps)
-    _announce(run, steps, program, batches)
-    remedy = f"Set train.micro_batch_tokens below {batches.micro_batch_tokens}."
-    with devices.explaining_memory(f"{remedy} The updates stay the same."):
+
+    def warm_up() -> None:
+        if validate and steps and not devices.is_cpu(mesh):  # A CPU has no cores to spare for it.
+            validate.warm_up(state.parameters)
+
+    remedy = f"Set train.micro_batch_tokens below {batches.most_tokens}. The updates stay the same."
+    with devices.explaining_memory(remedy):
+        batches = fitting.fit(program, batches, steps, meanwhile=warm_up)
+        _announce(run, steps, program, batches)
         state = program.place(state)
         loop.train(run, program, start, state, batches, validate, scores)
 

@@ -59,7 +59,10 @@ class TrainConfig(Section):
     patience: PositiveInt | None = None
     """With `keep: best`, stop when neither score nor loss has improved in this many validations."""
     valid_every: PositiveInt | None = None
-    """Steps between validations. `null` is `checkpoint_every`. The last step is validated too."""
+    """Steps between validations. `null` is `checkpoint_every`. The last step is validated too. The
+    validation loss alone is also taken at every checkpoint, if that costs under 1% of the time."""
+    stop_if_diverged: bool = True
+    """Stop if the validation loss and the training loss rise far above their best, and stay."""
     log_every: PositiveInt = 100
     """Steps between lines of `metrics.jsonl`."""
     seed: Seed = 0
@@ -68,14 +71,15 @@ class TrainConfig(Section):
     """Over all hosts. `null` is every accelerator, or on a CPU one simulated device a core,
     up to eight a host."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
-    """Of matrix products: `bf16`, `fp32`, or `auto`, which is bf16 on accelerators that have it."""
+    """Of products and activations: `bf16`, `fp32`, or `auto`, which is bf16 on accelerators that
+    have it. Parameters, Adam's state, statistics and sums are always fp32."""
     rematerialise: bool = False
     """Keep only each layer's input, and compute the rest again for its gradient: far less memory
     for a third more work."""
     shard: bool = False
     """Each device holds only its share of the parameters, their gradients and Adam's state."""
     fused_attention: bool = True
-    """Use the device's attention kernel where it applies. `false` is equation 1 as written."""
+    """Use the device's attention kernel where it is faster. `false` is equation 1 as written."""
     profile: bool = False
     """Write a trace of five steps, soon after the start, to the run's `profile/`."""
 

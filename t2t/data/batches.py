@@ -1,5 +1,6 @@
 """A plan's updates as arrays, cut for the devices at hand."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,6 +41,8 @@ class Batches:
     micro_batch_tokens: int
     are_alike: bool = True
     """Whether both sides are text. Otherwise each is only as wide as it needs."""
+    token_multiple: int = 1
+    """A device's rows of text hold a multiple of so many tokens."""
 
     def __getitem__(self, number: int) -> Batch:
         return self.share(number, range(self.devices))
@@ -60,7 +63,7 @@ class Batches:
         return Batch(*map(side, (self.source, self.target), widths))
 
     def layout(self, shape: Shape) -> Layout:
-        whole = layout_of(shape, self.devices, self.micro_batch_tokens)
+        whole = layout_of(shape, self.devices, self.micro_batch_tokens, self.token_multiple)
         return whole if self.are_alike else Layout(*whole[:2], *self._widths[shape])
 
     @property
@@ -70,18 +73,29 @@ class Batches:
         cells = [own.micro_batches * own.rows * sum(own[2:]) for own in layouts]
         return (len(self.source.values) + len(self.target.values)) / np.dot(cells, self.plan.counts)
 
+    @property
+    def most_tokens(self) -> int:
+        """In any micro-batch on one device, padding included."""
+        layouts = map(self.layout, self.plan.shapes)
+        return max(layout.rows // self.devices * layout.width for layout in layouts)
+
     @cached_property
     def _widths(self) -> dict[Shape, tuple[int, int]]:
         source, target = (self.plan.widest(side.lengths()) for side in (self.source, self.target))
         return {shape: (source[n], target[n]) for n, shape in enumerate(self.plan.shapes)}
 
 
-def layout_of(shape: Shape, devices: int, micro_batch_tokens: int) -> Layout:
+def layout_of(
+    shape: Shape, devices: int, micro_batch_tokens: int, token_multiple: int = 1
+) -> Layout:
     """Of the micro-batches that are at least half the largest allowed, the least wasteful."""
-    share = -(-shape.rows // devices)
-    most = min(share, max(1, micro_batch_tokens // shape.width))
-    rows = min(range(most, most // 2, -1), key=lambda rows: -share % rows)
-    return Layout(-(-share // rows), rows * devices, shape.width, shape.width)
+    block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows come in such blocks.
+    if block * shape.width > micro_batch_tokens:
+        block = 1
+    share = -(-shape.rows // (devices * block))
+    most = min(share, max(1, micro_batch_tokens // (block * shape.width)))
+    blocks = min(range(most, most // 2, -1), key=lambda blocks: -share % blocks)
+    return Layout(-(-share // blocks), blocks * block * devices, shape.width, shape.width)
 
 
 def prefetch(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -> Iterator[T]:

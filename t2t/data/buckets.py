@@ -2,7 +2,7 @@
 
 import numpy as np
 
-MOST_BUCKETS = 12
+MOST_BUCKETS = 10  # On WMT, each further one would save about 1% of the work, for a compilation.
 _MOST_STEPS = 1024
 _UPDATES_A_BUCKET = 4  # At least, on average. A bucket costs a compilation.
 
@@ -12,14 +12,20 @@ def granule(width: int) -> int:
     return -(-width // _MOST_STEPS)
 
 
-def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: int) -> list[int]:
+def aligned(lengths: np.ndarray) -> np.ndarray:
+    """Rounded up to widths that accelerators take without copying: multiples of 8.
+
+    Short ones are only made even, as cuDNN needs, or they would be largely padding.
+    """
+    return lengths + -lengths % np.where(lengths < 32, 2, 8 * granule(int(lengths.max()) // 8 + 1))
+
+
+def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: float) -> list[int]:
     """Ascending widths, given every pair's lengths. A pair goes to the first that holds it.
 
     Dynamic programming over the histogram of lengths. Each bucket holds a whole update or more.
     """
-    longer = np.maximum(source, target)
-    if (step := granule(longest := int(longer.max()))) > 1:
-        longer = np.minimum(-(-longer // step) * step, longest)
+    longer = aligned(np.maximum(source, target))
     counts = np.bincount(longer)
     widths = np.flatnonzero(counts)
     pairs = np.cumsum([0, *counts[widths]])

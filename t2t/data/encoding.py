@@ -4,7 +4,8 @@ import functools
 import json
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,17 @@ def encode_pairs(
     sources, targets = zip(*pairs, strict=True)
     source = tokenizer.source.encode_by_word(sources).after(tokenizer.request(*languages))
     return source, tokenizer.encode_by_word(targets)
+
+
+def usable_lengths(pairs: Sequence[Pair], tokenizer: Tokenizer, data: DataConfig) -> np.ndarray:
+    """[2, pairs]: the source's and the target's length, of each pair that training would keep."""
+    if not pairs:
+        return np.zeros((2, 0), np.int32)
+    sources, targets = zip(*pairs, strict=True)
+    block = Block(Path(), range(len(pairs)), sources, targets)
+    verdicts = np.full(len(pairs), KEPT)
+    sides = _encode_block(block, verdicts, 1, tuple(tokenizer.files.items()), data).sides
+    return np.stack([side.lengths() for side in sides.values()])
 
 
 def dropped_line(block: Block, index: int, reason: str) -> str:

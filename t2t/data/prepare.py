@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from t2t import cache
 from t2t.config import DataConfig
 from t2t.console import notice, notice_once, progress
@@ -26,7 +28,8 @@ from t2t.files import MANIFEST, check_writable, fingerprint
 
 _RECIPE = 3  # Part of the cache's keys: raise it when the same settings give other files.
 _STORE_BYTES_A_TEXT_BYTE = 0.7
-_DROPPED = "dropped.jsonl"
+_SAMPLE_PAIRS = 50_000
+_DROPPED, _LENGTHS = "dropped.jsonl", "lengths.npy"
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,7 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
             raise UserError(f"No training pair is left: {_dropped(counts)}.\nRaise that limit.")
         return counts
 
-    limits = data.max_length, data.max_length_ratio, *tokenizer.request(*data.languages)
-    key = fingerprint(_RECIPE, text.key, tokenizer.sha256, limits)
-    folder, counts = cache.cached(f"stores/{key}", encode)
+    folder, counts = cache.cached(f"stores/{_store_key(data, text, tokenizer)}", encode)
     source = store.read(folder, "source", dtypes["source"], (sides[0].size,) * bool(data.media))
     target = store.read(folder, "target", dtypes["target"])
 
@@ -113,6 +114,25 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
     return Prepared(tokenizer, source, target, folder)
 
 
+def sample_lengths(
+    data: DataConfig, text: Splits, tokenizer: Tokenizer
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Both sides' lengths in a sample of the pairs that the store will hold, and its share of them.
+
+    A corpus that is no larger than the sample is quickly encoded, and has a share of 0.
+    """
+
+    def measure(folder: Path) -> dict[str, Any]:
+        is_large = data.is_parallel and text.kept > _SAMPLE_PAIRS
+        pairs = list(text.sample(_SAMPLE_PAIRS)) if is_large else []
+        np.save(folder / _LENGTHS, encoding.usable_lengths(pairs, tokenizer, data))
+        return {"share": len(pairs) / text.kept}
+
+    folder, facts = cache.cached(f"samples/{_store_key(data, text, tokenizer)}", measure)
+    source, target = np.load(folder / _LENGTHS)
+    return source, target, facts["share"]
+
+
 def export(data: DataConfig, text: Splits, prepared: Prepared, root: Path) -> None:
     """Copy the stages to `root`. The user's own text files stay where they are."""
     texts = [part.files[0].parent for parts in text.parts.values() for part in parts]
@@ -121,8 +141,15 @@ def export(data: DataConfig, text: Splits, prepared: Prepared, root: Path) -> No
     ]
     cleaned = text.cleaned.folder if text.cleaned else None
     learned = cache.find(_vocabulary_entry(data, text))
-    for entry in filter(None, [*fetched, cleaned, learned, prepared.folder]):
+    sample_lengths(data, text, prepared.tokenizer)
+    sampled = cache.find(f"samples/{prepared.folder.name}")
+    for entry in filter(None, [*fetched, cleaned, learned, sampled, prepared.folder]):
         cache.export(entry, root)
+
+
+def _store_key(data: DataConfig, text: Splits, tokenizer: Tokenizer) -> str:
+    limits = data.max_length, data.max_length_ratio, *tokenizer.request(*data.languages)
+    return fingerprint(_RECIPE, text.key, tokenizer.sha256, limits)
 
 
 def _vocabulary_entry(data: DataConfig, text: Splits) -> str:

@@ -73,15 +73,19 @@ class Batch(NamedTuple):
 
 def lay_out(sequences: Ragged, rows: np.ndarray, shape: tuple[int, int]) -> Side:
     """Write each sequence into its row, after any that are there already. `rows` ascends."""
-    starts = sequences.offsets[:-1]
+    starts, lengths = sequences.offsets[:-1], sequences.lengths()
     first_in_row = np.searchsorted(rows, rows)
-    owner = np.repeat(np.arange(len(rows)), sequences.lengths())  # Of each token.
-    token = np.arange(len(owner))
-    cells = rows[owner], token - starts[first_in_row][owner]
-    features = sequences.values.shape[1:]
-    values = np.zeros((*shape, *features), sequences.values.dtype if features else np.int32)
-    side = Side(values, *np.zeros((2, *shape), np.int32))
-    side.values[cells] = sequences.values
-    side.positions[cells] = token - starts[owner]
-    side.segments[cells] = owner - first_in_row[owner] + 1
-    return side
+    if (starts + lengths - starts[first_in_row] > shape[1]).any():
+        raise ValueError(f"The sequences of a row do not fit its width of {shape[1]}.")
+    tokens = np.arange(len(sequences.values))
+    cells = tokens + np.repeat(rows * shape[1] - starts[first_in_row], lengths)
+
+    def spread(of_tokens: np.ndarray) -> np.ndarray:
+        features = of_tokens.shape[1:]
+        flat = np.zeros((shape[0] * shape[1], *features), of_tokens.dtype if features else np.int32)
+        flat[cells] = of_tokens
+        return flat.reshape(*shape, *features)
+
+    positions = tokens - np.repeat(starts, lengths)
+    segments = np.repeat(np.arange(len(rows)) - first_in_row + 1, lengths)
+    return Side(spread(sequences.values), spread(positions), spread(segments))

@@ -72,6 +72,13 @@ def score(
     return Scores(**found, signature=signature, lines=len(hypotheses))
 
 
+def bleu(
+    hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
+) -> float:
+    """The `bleu` of `score`, for lines that are normalised, without the time that the rest take."""
+    return measures(language, tokenize)["bleu"].metric.corpus_score(hypotheses, [references]).score
+
+
 class Measure(NamedTuple):
     metric: BLEU | CHRF
     prepare: Callable[[Sequence[str]], list[str]]

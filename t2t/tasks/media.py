@@ -45,3 +45,10 @@ class Captioning(_Describing):
         from t2t.scoring import score
 
         return score(outputs, references, tokenize=tokenize)
+
+    def main_score(
+        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
+    ) -> float:
+        from t2t.scoring.scores import bleu
+
+        return bleu(outputs, references, None, tokenize)

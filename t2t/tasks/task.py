@@ -46,6 +46,12 @@ class Task(ABC):
     def score(self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None) -> Any:
         """A dataclass, with `lines` and the `metric` among its fields."""
 
+    def main_score(
+        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
+    ) -> float:
+        """The `metric` alone, which is all that validation uses."""
+        return getattr(self.score(outputs, references, tokenize), self.metric.lower())
+
 
 class Writing(Task):
     """A task whose outputs are searched for, token by token."""

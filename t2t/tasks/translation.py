@@ -111,6 +111,13 @@ class Translation(Writing):
 
         return score(outputs, references, language=self.target_lang or None, tokenize=tokenize)
 
+    def main_score(
+        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
+    ) -> float:
+        from t2t.scoring.scores import bleu
+
+        return bleu(outputs, references, self.target_lang or None, tokenize)
+
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
         """Parts that fit `max_length`, cut in their second half: between words or characters."""
         room, start = max(1, self.max_length - 1 - len(self.request)), 0

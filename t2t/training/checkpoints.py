@@ -22,10 +22,10 @@ from t2t.console import notice
 from t2t.errors import UserError
 from t2t.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
 from t2t.parameters import Parameters
+from t2t.training.optimizer import MOMENTS
 from t2t.training.step import State
 
 T = TypeVar("T")
-_MOMENTS = "mu", "nu"
 _ITEMS = "parameters", "optimizer"
 _DAMAGED = "damaged.json"
 
@@ -81,7 +81,7 @@ class Checkpoints:
 
     def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
         folder = self.folder / str(step)
-        moments = {name: optax.tree.get(state.optimizer, name) for name in _MOMENTS}
+        moments = {name: optax.tree.get(state.optimizer, name) for name in MOMENTS}
         trees = dict(zip(_ITEMS, (state.parameters, moments), strict=True))
         self.remove(step)  # What a killed save of this step left.
         with staged(folder) as local, _checkpointer() as checkpointer:
@@ -94,7 +94,7 @@ class Checkpoints:
         )
 
     def restore(self, step: int, like: State) -> State:
-        moments = self._read(step, "optimizer", dict.fromkeys(_MOMENTS, like.parameters))
+        moments = self._read(step, "optimizer", dict.fromkeys(MOMENTS, like.parameters))
         optimizer = optax.tree.set(like.optimizer, count=np.int32(step), **moments)
         return State(self.parameters(step, like.parameters), optimizer)
 

@@ -1,6 +1,6 @@
 """Batches for a config and a mesh, on their way to the devices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jax.sharding import Mesh
@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 from t2t import devices
 from t2t.config import TrainConfig
 from t2t.data.batches import Batches, prefetch
-from t2t.data.plan import Plan
+from t2t.data.plan import Plan, Shape
 from t2t.data.sides import Batch, Ragged
 
 _LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.
@@ -21,13 +21,21 @@ def make_batches(
     mesh: Mesh,
     micro_batch_tokens: int,
     are_alike: bool = True,
+    buckets: Sequence[Shape] = (),
 ) -> Batches:
     packed = train.batching == "packed"
     lengths = source.lengths(), target.lengths()
     if lengths[1].max() == 1 and not are_alike:  # Text has an end token too.
         lengths = lengths[0], np.maximum(lengths[0], _LABEL_ROOM)
-    plan = Plan(*lengths, train.batch_tokens, packed, train.seed)
-    return Batches(source, target, plan, mesh.size, micro_batch_tokens, are_alike)
+    plan = Plan(*lengths, train.batch_tokens, packed, train.seed, buckets)
+    return Batches(
+        source, target, plan, mesh.size, micro_batch_tokens, are_alike, token_multiple(mesh)
+    )
+
+
+def token_multiple(mesh: Mesh) -> int:
+    """XLA pads any other number of tokens for an accelerator's products, in kernels of its own."""
+    return 1 if devices.is_cpu(mesh) else 8
 
 
 def feed(batches: Batches, numbers: range, mesh: Mesh) -> Iterator[Batch]:

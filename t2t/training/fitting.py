@@ -2,7 +2,7 @@
 
 import bisect
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +21,7 @@ from t2t.training import fusing
 from t2t.training.program import Program
 
 _USABLE = 0.75  # The rest is for the estimate's error, fragmentation and libraries' workspaces.
-_SIZES = range(256, 32_768 + 1, 256)  # The largest holds all of an update of the paper's.
+_SIZES = range(256, 2**20, 256)
 
 
 def estimate(config: Config, device_count: int, dtype: DTypeLike, tokens: int) -> int:
@@ -54,13 +54,25 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     return largest_micro_batch(config, mesh.size, dtype, memory)
 
 
-def fit(program: Program, batches: Batches, numbers: range) -> Batches:
+def compile_ahead(program: Program, layouts: Sequence[Layout]) -> None:
+    """Choose the attention kernels, and begin to compile the step in the background."""
+    own = fusing.fused_widths(program.config, program.mesh, layouts)
+    program.fused_widths = own.intersection(*hosts.gather(sorted(own)))
+    program.compile_ahead(layouts)
+
+
+def fit(
+    program: Program,
+    batches: Batches,
+    numbers: range,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> Batches:
     """Compile the step for those batches. If the estimate was too hopeful, halve and try again."""
     config, mesh, plan = program.config, program.mesh, batches.plan
     is_short = len(numbers) < plan.updates_per_epoch
     shapes = sorted({plan[number].shape for number in numbers} if is_short else plan.shapes)
-    widths = sorted({width for shape in shapes for width in batches.layout(shape)[2:]})
-    program.fused_widths = _fused_widths(config, mesh, widths)
+    compile_ahead(program, [batches.layout(shape) for shape in shapes])
+    meanwhile()
     while True:
         layouts = [batches.layout(shape) for shape in shapes]
         needed = _compile(program, layouts)
@@ -86,28 +98,18 @@ def _compile(program: Program, layouts: list[Layout]) -> int | None:
         needed = program.bytes_needed
     except Exception as error:  # A kernel that passed its trial may still fail at full size.
         if not devices.is_out_of_memory(error):
-            if not program.fused_widths:
+            if not program.fused_widths and not program.compiler_options:
                 raise
             failure = textwrap.shorten(repr(error), 200)
-    if failures := list(filter(None, hosts.gather(failure))):
+    if not (failures := list(filter(None, hosts.gather(failure)))):
+        return needed
+    if program.fused_widths:
         notice(f"Using plain attention, as the step does not compile with the fused: {failures[0]}")
         program.fused_widths = ()
-        return _compile(program, layouts)
-    return needed
-
-
-def _fused_widths(config: Config, mesh: Mesh, widths: Iterable[int]) -> set[int]:
-    model, device = config.model, mesh.local_devices[0]
-    dtype = devices.compute_dtype(config.train.precision, device)
-
-    def is_usable(width: int) -> bool:
-        if not config.train.fused_attention or not fusing.applies(model, dtype, device, width):
-            return False
-        kernel = fusing.fused_attention(device.platform, [width])
-        return devices.is_cpu(mesh) or fusing.works(kernel, model, width)  # A CPU has no driver.
-
-    own = list(filter(is_usable, widths))
-    return set(own).intersection(*hosts.gather(own))
+    else:
+        notice(f"Using XLA's own options, as the step does not compile with t2t's: {failures[0]}")
+        program.compiler_options = {}
+    return _compile(program, layouts)
 
 
 def _too_large(

@@ -1,7 +1,10 @@
 """The training loop."""
 
 import contextlib
+import shlex
 import signal
+import sys
+from collections.abc import Iterator
 
 from t2t import hardware, hosts
 from t2t.console import notice, progress
@@ -12,15 +15,18 @@ from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
+from t2t.training.divergence import Diverged, Health
 from t2t.training.feed import feed
-from t2t.training.metrics import NO_LOG, metrics_log
-from t2t.training.monitor import Diverged, Monitor
+from t2t.training.metrics import NO_LOG, metrics_log, validated_lines
+from t2t.training.monitor import Monitor
 from t2t.training.profiling import Profiler
 from t2t.training.program import Program
 from t2t.training.saving import Saver
 from t2t.training.step import State
 from t2t.training.stopping import StopRequests
 from t2t.training.validation import Validation
+
+_SWITCH_SECONDS = 1e-4
 
 
 def train(
@@ -38,11 +44,15 @@ def train(
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
     peak, stop, step = hardware.peak_flops(mesh, program.blueprint.dtype), 0, start
+    health = Health()
+    for line in hosts.from_leader(lambda: validated_lines(run, start)):
+        health.add(int(line["step"]), line)
     try:
         with (
+            _prompt_thread_switches(),
             StopRequests(mesh) as requests,
             metrics_log(run, start) if leads else contextlib.nullcontext(NO_LOG) as log,
-            Saver(Checkpoints(run.checkpoints), settings, log.secure) as saver,
+            Saver(Checkpoints(run.checkpoints), program, log.secure) as saver,
             Profiler(run.profile if settings.profile and leads else None, steps) as profiler,
             progress("Training", settings.steps) as bar,
         ):
@@ -50,33 +60,57 @@ def train(
             monitor = Monitor(config, _flops_per_token(program, batches), peak, log, bar)
             for step, batch in enumerate(feed(batches, numbers, mesh), start + 1):
                 state, results = program.update(state, batch, step)
-                monitor.add(step, results)
-                profiler.after(step, state)
-                saver.check()
                 stop = requests.poll()
-
                 is_last = step == settings.steps
+                is_scheduled = step % settings.checkpoint_every == 0
                 validates = is_last or step % valid_every == 0
                 competes = validates and settings.keep == "best"
-                saves = stop or is_last or competes or step % settings.checkpoint_every == 0
-                if saves or validates:
-                    with monitor.pause() as metrics:
-                        if validate and competes:  # The checkpoint holds its own score.
+                must_save = bool(stop) or is_last or competes
+                pauses = must_save or is_scheduled or validates
+                monitor.add(step, results, pauses)
+                profiler.after(step, state)
+                saver.check()
+                if not pauses:
+                    continue
+
+                with monitor.pause() as metrics:
+                    if validate and competes:  # The checkpoint holds its own score.
+                        metrics |= validate(step, state.parameters)
+                        scores = {**scores, step: metrics}
+                    # Otherwise saving comes first, as a preempted machine has only seconds left.
+                    if must_save or (is_scheduled and not saver.should_skip(step)):
+                        saver.save(step, state, metrics, health.last_good_step)
+                    if validate and not competes and not stop:
+                        if validates:
                             metrics |= validate(step, state.parameters)
-                            scores = {**scores, step: metrics}
-                        if saves:  # Otherwise first, as a preempted machine has only seconds left.
-                            saver.save(step, state, metrics)
-                        if validate and validates and not competes and not stop:
-                            metrics |= validate(step, state.parameters)
+                        elif validate.loss_is_cheap:
+                            metrics |= validate.losses(state.parameters)
+                health.add(step, metrics)
                 if stop or (competes and best.is_hopeless(scores, settings)):
                     break
+                if settings.stop_if_diverged:
+                    health.check()
             stop = stop or requests.poll()  # One may come in the last validation.
+        monitor.report()
+        if settings.stop_if_diverged and settings.keep == "average" and not stop:
+            health.check(has_ended=True)
     except Diverged as error:
-        raise _diverged(run, error.step) from None
+        raise _diverged(run, error) from None
     if stop:
         name = signal.Signals(stop).name
         notice(f"Stopped by {name}, with step {step:,} saved. Run the same command to go on.")
         raise Stopped(128 + stop)
+
+
+@contextlib.contextmanager
+def _prompt_thread_switches() -> Iterator[None]:
+    """Left alone, Python lets the thread that saves hold up each call to the devices for 5 ms."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def _flops_per_token(program: Program, batches: Batches) -> float:
@@ -91,18 +125,25 @@ def _flops_per_token(program: Program, batches: Batches) -> float:
     return flops * (2 if program.config.train.r_drop else 1)
 
 
-def _diverged(run: Run, step: int) -> UserError:
+def _diverged(run: Run, error: Diverged) -> UserError:
     kept = hosts.from_leader(Checkpoints(run.checkpoints).resumable)
-    what = f"The loss or its gradient stopped being finite at step {step:,}."
     change = "a lower train.lr_scale, more train.warmup_steps, or a train.clip_norm"
-    if not kept:
+    if error.last_good_step is None:  # Trouble starts long before a loss is NaN.
+        good, advice = kept, ""
+    else:
+        good = [step for step in kept if step <= error.last_good_step]
+        advice = "\nTo go on with this run all the same, set train.stop_if_diverged=false."
+    if not good:
         return UserError(
-            f"{what} Nothing was saved, so there is nothing to --fork.\n"
-            f"Start another run with {change}."
+            f"{error.what} Nothing was saved before that, so there is nothing to --fork.\n"
+            f"Start another run with {change}.{advice}"
         )
+    start = good[0] if error.last_good_step is None else good[-1]
+    command = ["t2t", "train", str(run.config_file), "train.clip_norm=1"]
+    command += [f"train.lr_scale={run.config().train.lr_scale / 2:g}"]
+    command += ["--fork", f"{run.folder}:{start}", "--run", f"{run.folder}-fork"]
     return UserError(
-        f"{what} The checkpoint of step {kept[-1]:,} is kept, but resuming would diverge again.\n"
-        f"Start a new run from an earlier one ({', '.join(map(str, kept))}) with {change}:\n"
-        f"  t2t train {run.config_file} train.clip_norm=1 "
-        f"--fork {run.folder}:{kept[0]} --run {run.folder}-fork"
+        f"{error.what} The checkpoint of step {good[-1]:,} is kept, but resuming would diverge "
+        f"again.{advice}\nStart a new run from one of those kept ({', '.join(map(str, good))}) "
+        f"with {change}:\n  {shlex.join(command)}"
     )

@@ -37,6 +37,12 @@ def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
     return {key: line for key, line in lines.items() if key <= step}, max(lines, default=0)
 
 
+def validated_lines(run: Run, step: int) -> list[dict[str, float]]:
+    """Those up to `step` that have a validation loss."""
+    lines = map(json.loads, lines_until(run, step)[0].values())
+    return [line for line in lines if "valid_perplexity" in line]
+
+
 @contextlib.contextmanager
 def metrics_log(run: Run, start: int) -> Iterator[Log]:
     """Steps after `start` will be made again, so their lines go."""

@@ -11,17 +11,14 @@ import jax
 
 from t2t import hosts
 from t2t.config import Config
-from t2t.console import duration
+from t2t.console import duration, notice
+from t2t.training.divergence import Diverged
 from t2t.training.metrics import Log, perplexity
 from t2t.training.optimizer import schedule
 
 _RECENT_STEPS = 100
+_SECONDS_BETWEEN_UPDATES = 0.2  # Of the progress line.
 _STUCK = "No step has ended for an hour. Check the devices and the network, and run again."
-
-
-class Diverged(Exception):
-    def __init__(self, step: int) -> None:
-        self.step = step
 
 
 class Monitor:
@@ -38,25 +35,41 @@ class Monitor:
         self._learning_rate = jax.jit(schedule(config.train, config.model.d_model))
         self._unread: tuple[int, Any] | None = None
         self._sums: Counter[str] = Counter()
+        self._totals: Counter[str] = Counter()
         self._last: dict[str, float] = {}
-        self._recent: deque[tuple[float, float, float]] = deque(maxlen=_RECENT_STEPS)
-        self._clock = time.monotonic()
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_STEPS)
+        self._began = self._clock = self._shown = time.monotonic()
 
-    def add(self, step: int, results: dict[str, Any]) -> None:
-        results = results | {"learning_rate": self._learning_rate(step - 1)}
+    def add(self, step: int, results: dict[str, Any], is_pause_next: bool) -> None:
+        if is_pause_next or step % self._train.log_every == 0:  # Only a line needs the rate.
+            results = results | {"learning_rate": self._learning_rate(step - 1)}
         if (earlier := self._read()) and earlier % self._train.log_every == 0:
             self._log.write(earlier, self._means())
         self._unread = step, results
 
     @contextmanager
     def pause(self) -> Iterator[dict[str, float]]:
-        """Await the last step, and yield its line to add to. Time within does not count."""
+        """Await the last step, and yield its line to add to. Training stands still within."""
         step, metrics = self._read(), self._means()
         try:
             yield metrics
         finally:
             self._log.write(step, metrics)
         self._clock = time.monotonic()
+
+    def report(self) -> None:
+        """The speed of all steps since the start, with every pause counted."""
+        if steps := self._totals["steps"]:
+            seconds = time.monotonic() - self._began
+            paused = 1 - self._totals["seconds"] / seconds
+            notice(
+                f"Made {steps:,.0f} steps in {duration(seconds)}: {self._speed(seconds)}. "
+                f"That includes the {paused:.1%} of the time that went to saving and validating."
+            )
+
+    def _speed(self, seconds: float) -> str:
+        speed = self._totals["tokens"] / seconds
+        return f"{speed:,.0f} tokens/s, MFU {speed / self._top_speed:.0%}"
 
     def _means(self) -> dict[str, float]:
         sums, self._sums = self._sums, Counter()
@@ -80,14 +93,15 @@ class Monitor:
         with hosts.deadline(3600, _STUCK):
             self._last = {name: value.item() for name, value in jax.device_get(on_device).items()}
         if not all(map(math.isfinite, self._last.values())):
-            raise Diverged(step)
+            raise Diverged(f"The loss or its gradient stopped being finite at step {step:,}.")
         now = time.monotonic()
         self._unread, seconds, self._clock = None, now - self._clock, now
-        self._sums.update(self._last | {"steps": 1, "seconds": seconds})
-        self._recent.append((self._last["loss"], self._last["tokens"], seconds))
-
-        loss, tokens, seconds = map(sum, zip(*self._recent, strict=True))
-        speed = f"{tokens / seconds:,.0f} tokens/s, MFU {tokens / seconds / self._top_speed:.0%}"
-        left = duration((self._train.steps - step) * seconds / len(self._recent))
-        self._show(step, f"loss {loss / tokens:.3f}, {speed}, {left} left")
+        for sums in self._sums, self._totals:
+            sums.update(self._last | {"steps": 1, "seconds": seconds})
+        self._recent.append((self._last["loss"], self._last["tokens"]))
+        if now - self._shown > _SECONDS_BETWEEN_UPDATES:
+            self._shown, elapsed = now, now - self._began
+            loss, tokens = map(sum, zip(*self._recent, strict=True))
+            left = duration((self._train.steps - step) * elapsed / self._totals["steps"])
+            self._show(step, f"loss {loss / tokens:.3f}, {self._speed(elapsed)}, {left} left")
         return step

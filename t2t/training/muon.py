@@ -5,13 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t import devices
-from t2t.parameters import Parameters
+from t2t.training.stacking import Stacks, is_projection
 
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 _ADAM_RMS = 0.2  # Updates as large as Adam's let both share a rate and a decay (Liu et al. 2025).
@@ -43,19 +44,21 @@ def scale_by_muon(
     def update(gradients: Any, state: Any, parameters: Any = None) -> Any:
         updates: Any
         updates, state = adam.update(gradients, state)
-        alike: dict[tuple[int, ...], Parameters] = defaultdict(dict)
-        for name, gradient in gradients.items():
-            if name.endswith(".weight"):
-                ahead = beta1 * state.mu[name] + (1 - beta1) * gradient  # Nesterov's momentum.
-                wide = ahead.T if len(ahead) > ahead.shape[1] else ahead
-                alike[wide.shape][name] = wide.astype(dtype)
-        for (_, columns), matrices in alike.items():
-            spare = [(0, -len(matrices) % mesh.size), (0, 0), (0, 0)]
+        alike: dict[tuple[int, ...], Stacks] = defaultdict(dict)
+        for key, gradient in gradients.items():
+            if is_projection(key):
+                ahead = beta1 * state.mu[key] + (1 - beta1) * gradient  # Nesterov's momentum.
+                wide = ahead.mT if ahead.shape[1] > ahead.shape[2] else ahead
+                alike[wide.shape[1:]][key] = wide.astype(dtype)
+        for (_, columns), stacks in alike.items():
+            ends = np.cumsum([len(stack) for stack in stacks.values()])
+            spare = [(0, -ends[-1] % mesh.size), (0, 0), (0, 0)]
             with jax.named_scope("muon"), devices.matmul_precision(dtype):
-                stack = on_all(jnp.pad(jnp.stack(list(matrices.values())), spare))
-            stack = devices.keep_to(devices.WHOLE, stack, mesh).astype(jnp.float32)
-            for name, matrix in zip(matrices, _ADAM_RMS * columns**0.5 * stack, strict=False):
-                updates[name] = matrix if matrix.shape == gradients[name].shape else matrix.T
+                matrices = on_all(jnp.pad(jnp.concatenate(list(stacks.values())), spare))
+            matrices = devices.keep_to(devices.WHOLE, matrices, mesh).astype(jnp.float32)
+            moves = jnp.split(_ADAM_RMS * columns**0.5 * matrices, ends)[:-1]
+            for key, move in zip(stacks, moves, strict=True):
+                updates[key] = move if move.shape == gradients[key].shape else move.mT
         return updates, state
 
     return optax.GradientTransformation(adam.init, update)

@@ -11,6 +11,8 @@ from jaxtyping import Array, Float
 from t2t.config import TrainConfig
 from t2t.training.muon import scale_by_muon
 
+MOMENTS = "mu", "nu"  # What Optax calls the parts of Adam's state that are like the parameters.
+
 
 def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
     """Linear warm-up, then decay with the inverse square root of the step (equation 3)."""
@@ -31,14 +33,17 @@ def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
 def make_optimizer(
     train: TrainConfig, d_model: int, mesh: Mesh, dtype: DTypeLike = jnp.float32
 ) -> optax.GradientTransformation:
-    """Plain Adam, unless the config asks for clipping, Muon or weight decay."""
+    """Plain Adam, unless the config asks for clipping, Muon or weight decay.
+
+    It works on stacks of tensors, so a matrix has three axes.
+    """
     adam = optax.scale_by_adam(train.beta1, train.beta2, train.epsilon)
     return optax.chain(
         optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
         scale_by_muon(adam, train.beta1, mesh, dtype) if train.optimizer == "muon" else adam,
         optax.add_decayed_weights(
             train.weight_decay,
-            mask=lambda parameters: {name: value.ndim > 1 for name, value in parameters.items()},
+            mask=lambda stacks: {key: stack.ndim > 2 for key, stack in stacks.items()},
         ),
         optax.scale_by_learning_rate(schedule(train, d_model)),
     )

@@ -1,13 +1,16 @@
 """A config's training step on a mesh: the state that it takes, and its compilation."""
 
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
+import optax
+import psutil
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PRNGKeyArray
 
@@ -23,18 +26,22 @@ from t2t.devices import Tree
 from t2t.machine import cores
 from t2t.model import Transformer
 from t2t.parameters import Parameters, is_trained
+from t2t.training.compiler_options import compiler_options
 from t2t.training.distillation import distillation
 from t2t.training.fusing import fused_attention
 from t2t.training.loss import likelihood
-from t2t.training.optimizer import make_optimizer
+from t2t.training.optimizer import MOMENTS, make_optimizer
 from t2t.training.r_drop import r_drop
 from t2t.training.rematerialise import rematerialised
+from t2t.training.stacking import Stacking, Stacks
 from t2t.training.step import Fixed, Objective, State, make_step
 
-_MOST_AT_ONCE = 6  # Each compilation takes a gigabyte or two.
+_BYTES_A_COMPILATION = 2 * 10**9
 
 
 class Program:
+    """Leaving it as a context manager drops any compilations that have not begun."""
+
     def __init__(
         self,
         config: Config,
@@ -52,11 +59,24 @@ class Program:
         self.teacher = teacher and replace(teacher, dtype=dtype)
         self.fused_widths: Collection[int] = ()
         """Rows of these widths get the platform's attention kernel, in what is compiled next."""
+        self.compiler_options = compiler_options(mesh)
         self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
         parameters, frozen = self.split(self.blueprint.shapes)
         self._fixed_shapes = Fixed(frozen, teacher.shapes if teacher else {})
+        self.stacking = Stacking(parameters)
         self.shapes = State(parameters, jax.eval_shape(self._optimizer.init, parameters))
+        """Of the state as a checkpoint holds it, with every tensor under its own name."""
         self._compiled: dict[Layout, Any] = {}
+        self._jobs: dict[tuple[Layout, tuple[bool, ...]], Future[Any]] = {}
+        most_at_once = psutil.virtual_memory().available // _BYTES_A_COMPILATION
+        self._workers = ThreadPoolExecutor(max(1, min(cores(), most_at_once)))
+        self._tracing = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._drop_jobs()
 
     def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
         """Into the trained and the frozen."""
@@ -77,11 +97,24 @@ class Program:
     @cached_property
     def fixed(self) -> Fixed:
         """A run sets the real weights. Zeros will do to time a step."""
-        return self.place(_zeros(self._fixed_shapes))
+        return self.place_fixed(_zeros(self._fixed_shapes))
 
-    def place(self, tree: Tree) -> Tree:
-        """A state, or fixed weights."""
-        specs = devices.specs_for(tree, self.mesh, self.config.train.shard)
+    def place(self, state: State) -> State:
+        """From named tensors in host memory to stacks on the devices."""
+        return self._place(_converted(state, self.stacking.stack), stacked=True)
+
+    def place_parameters(self, parameters: Parameters) -> Stacks:
+        return self._place(self.stacking.stack(parameters), stacked=True)
+
+    def place_fixed(self, fixed: Fixed) -> Fixed:
+        return self._place(fixed, stacked=False)
+
+    def unstacked(self, state: State) -> State:
+        """A state that has been fetched to host memory, as a checkpoint holds it."""
+        return _converted(state, self.stacking.unstack)
+
+    def _place(self, tree: Tree, stacked: bool) -> Tree:
+        specs = devices.specs_for(tree, self.mesh, self.config.train.shard, stacked)
         return jax.tree.map(lambda x, spec: devices.place(x, self.mesh, spec), tree, specs)
 
     def trace(self, layout: Layout) -> Any:
@@ -103,6 +136,7 @@ class Program:
 
         step = make_step(
             self.blueprint,
+            self.stacking,
             objective,
             self._optimizer,
             self.mesh,
@@ -120,23 +154,44 @@ class Program:
         batch = Batch(
             side(layout.source_width, self.config.data.media), side(layout.target_width, None)
         )
-        shapes = self.shapes, self._fixed_shapes
-        specs = devices.specs_for(shapes, self.mesh, train.shard)
-        state, fixed = jax.tree.map(on_mesh, shapes, specs)
+        stacks = jax.eval_shape(partial(_converted, convert=self.stacking.stack), self.shapes)
+        state, fixed = (
+            jax.tree.map(on_mesh, tree, devices.specs_for(tree, self.mesh, train.shard, stacked))
+            for tree, stacked in [(stacks, True), (self._fixed_shapes, False)]
+        )
         return step.trace(state, batch, 1, fixed)
 
+    def compiled_for(self, layout: Layout) -> Any:
+        """The step for one layout, from the compiler or from its cache."""
+        with self._tracing:  # Python does one at a time anyway, and the first should not wait.
+            lowered = self.trace(layout).lower()
+        return lowered.compile(self.compiler_options)
+
+    def compile_ahead(self, layouts: Iterable[Layout]) -> list[Future[Any]]:
+        """Begin to compile side by side, in the background, whatever is not under way already."""
+        jobs = []
+        for layout in layouts:
+            key = layout, tuple(width in self.fused_widths for width in layout[2:])
+            if key not in self._jobs:
+                self._jobs[key] = self._workers.submit(self.compiled_for, layout)
+            jobs.append(self._jobs[key])
+        return jobs
+
     def compile(self, layouts: Collection[Layout]) -> None:
-        """Compile side by side, or load from the cache, in place of what was compiled before."""
+        """Wait for the steps of these layouts, which replace any that were compiled before."""
         self._compiled = {}
-        workers = ThreadPoolExecutor(min(cores(), _MOST_AT_ONCE))
         try:
             with progress("Compiling", len(layouts)) as show:
-                jobs = [workers.submit(self.trace(layout).lower().compile) for layout in layouts]
-                for done, (layout, job) in enumerate(zip(layouts, jobs, strict=True), 1):
+                for layout, job in zip(layouts, self.compile_ahead(layouts), strict=True):
                     self._compiled[layout] = job.result()
-                    show(done)
+                    show(len(self._compiled))
         finally:
-            workers.shutdown(cancel_futures=True)
+            self._drop_jobs()
+
+    def _drop_jobs(self) -> None:
+        begun = [job for job in self._jobs.values() if not job.cancel()]
+        self._jobs = {}
+        wait(begun)
 
     @property
     def bytes_needed(self) -> int:
@@ -146,6 +201,12 @@ class Program:
         """The step, for a batch whose layout has been compiled. It uses up `state`."""
         layout = Layout._make([*batch.source.segments.shape, batch.target.segments.shape[2]])
         return self._compiled[layout](state, batch, number, self.fixed)
+
+
+def _converted(state: State, convert: Callable[[Parameters], Parameters]) -> State:
+    """With `convert` applied to the parameters and to each of Adam's moments."""
+    moments = {name: convert(optax.tree.get(state.optimizer, name)) for name in MOMENTS}
+    return State(convert(state.parameters), optax.tree.set(state.optimizer, **moments))
 
 
 def _zeros(shapes: Tree) -> Tree:

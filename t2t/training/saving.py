@@ -8,31 +8,44 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
-from t2t import devices, hosts
+import jax
+
+from t2t import devices, hardware, hosts
 from t2t.config import TrainConfig
-from t2t.console import notice
+from t2t.console import notice, notice_once
 from t2t.errors import UserError
 from t2t.files import is_cloud
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
+from t2t.training.program import Program
 from t2t.training.step import State
 
 _NEWEST = 2  # These keep Adam's state, which is twice the size of the model.
 # So do the first checkpoints of the last two stretches: trouble starts long before a loss is NaN.
 _STRETCH, _STRETCHES = 10, 2
+_SLOW_SECONDS = 5.0  # A save that began less long ago is waited for.
 _CLOUD_TRIES, RETRY_SECONDS = 5, 30.0
 
 
 class Saver:
-    """Training waits only for the copy to host memory, and for the save before."""
+    """Training waits only for a copy of the state on the devices, if they have room for one.
+
+    Another thread fetches that copy to host memory, writes it, and removes old checkpoints.
+    """
 
     def __init__(
-        self, checkpoints: Checkpoints, train: TrainConfig, secure_log: Callable[[], None]
+        self, checkpoints: Checkpoints, program: Program, secure_log: Callable[[], None]
     ) -> None:
-        self._checkpoints, self._train, self._secure_log = checkpoints, train, secure_log
+        self._checkpoints, self._secure_log = checkpoints, secure_log
+        self._program, self._train = program, program.config.train
         self._writer = ThreadPoolExecutor(max_workers=1)
         self._pending: Future[None] | None = None
+        self._began = 0.0
         self._is_proven = False
+        # The hosts' shares of a sharded state are gathered in a collective, which all must join.
+        self._needs_all_hosts = self._train.shard and program.mesh.is_multi_process
+        state_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(program.shapes))
+        self._has_room = program.bytes_needed + state_bytes <= 0.9 * hardware.memory(program.mesh)
 
     def __enter__(self) -> Self:
         return self
@@ -41,19 +54,46 @@ class Saver:
         self._writer.shutdown()
         self.check()
 
-    def save(self, step: int, state: State, metrics: Mapping[str, float]) -> None:
+    def save(self, step: int, state: State, metrics: Mapping[str, float], good_step: int) -> None:
+        """A whole checkpoint from `good_step` or before is kept, for a fork to start from."""
+        if not hosts.is_leader() and not self._needs_all_hosts:
+            return
         if self._pending:
             self._pending.result()
-        copy = devices.fetch(state)  # The next step overwrites `state`.
+        on_devices = self._has_room and not self._needs_all_hosts
+        # The next step overwrites `state`.
+        copy = devices.snapshot(state) if on_devices else devices.fetch(state)
         if hosts.is_leader():
-            self._pending = self._writer.submit(self._write, step, copy, dict(metrics))
+            self._began = time.monotonic()
+            self._pending = self._writer.submit(self._write, step, [copy], dict(metrics), good_step)
+
+    def should_skip(self, step: int) -> bool:
+        """Whether to leave out a scheduled save, because the disk is slower than training.
+
+        The checkpoints that the finished model averages are always waited for.
+        """
+        train = self._train
+        is_averaged = step > train.steps - train.average_last * train.checkpoint_every
+        is_busy = self._pending is not None and not self._pending.done()
+        is_slow = is_busy and time.monotonic() - self._began > _SLOW_SECONDS
+        if not is_slow or is_averaged or self._needs_all_hosts:
+            return False
+        notice_once(
+            "Writing a checkpoint takes longer than training up to the next one, so some are left "
+            "out. Those that the finished model averages are all written."
+        )
+        return True
 
     def check(self) -> None:
         """Raise the error of a save that has failed."""
         if self._pending and self._pending.done():
             self._pending.result()
 
-    def _write(self, step: int, state: State, metrics: Mapping[str, float]) -> None:
+    def _write(
+        self, step: int, copies: list[State], metrics: Mapping[str, float], good_step: int
+    ) -> None:
+        # The copy comes in a list, so that the devices get its memory back before the disk is used.
+        state = self._program.unstacked(jax.device_get(copies.pop()))
         tries = _CLOUD_TRIES if is_cloud(self._checkpoints.folder) else 1
         for tries_left in reversed(range(tries)):
             try:
@@ -68,7 +108,7 @@ class Saver:
                 notice(f"Warning: saving step {step:,} failed ({error!r}). Trying again.")
                 time.sleep(RETRY_SECONDS)
         try:
-            prune(self._checkpoints, self._train)
+            prune(self._checkpoints, self._train, good_step)
         except Exception as error:
             notice(f"Warning: old checkpoints stay until the next save ({error!r}).")
 
@@ -103,9 +143,12 @@ def kept(scheduled: Mapping[int, bool], train: TrainConfig) -> tuple[set[int], s
     return whole, set(regular[-train.average_last :]) - whole
 
 
-def prune(checkpoints: Checkpoints, train: TrainConfig) -> None:
+def prune(checkpoints: Checkpoints, train: TrainConfig, good_step: int) -> None:
     manifests = checkpoints.manifests()
     whole, thin = kept({step: about["scheduled"] for step, about in manifests.items()}, train)
+    good = [s for s, about in manifests.items() if s <= good_step and "optimizer" in about["items"]]
+    whole |= set(good[-1:])
+    thin -= whole
     if train.keep == "best":
         scores = best.scores_in(checkpoints)
         thin |= {best.by_score(scores), best.by_loss(scores)} - whole
@@ -122,6 +165,7 @@ def prune(checkpoints: Checkpoints, train: TrainConfig) -> None:
 def disk_needed(parameter_count: int, train: TrainConfig) -> int:
     """Bytes at the peak, which is just after a save, with room for the finished model."""
     saves = -(-train.steps // train.checkpoint_every)
-    whole = min(saves + _NEWEST, _NEWEST + 1 + _STRETCHES)  # The newest may be interruptions'.
+    # The newest may be interruptions'. One more is being written, and one is the last good one.
+    whole = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)
     thin = min(saves, train.average_last) - 1 + 2 * (train.keep == "best")
     return 4 * parameter_count * (3 * whole + thin + 1)

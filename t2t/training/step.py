@@ -24,6 +24,7 @@ from t2t.devices import (
 from t2t.kernels.random import cheap_key
 from t2t.parameters import Parameters
 from t2t.training.loss import Sums
+from t2t.training.stacking import Stacking, Stacks
 
 # From a model, a micro-batch, a key and any `teacher=`: sums, of which "loss" is minimised, and
 # the count to divide them by.
@@ -31,6 +32,8 @@ Objective = Callable[..., tuple[Sums, Array]]
 
 
 class State(NamedTuple):
+    """What training changes. On the devices its tensors are stacked; in a checkpoint, named."""
+
     parameters: Parameters
     """Those that are trained."""
     optimizer: optax.OptState
@@ -48,6 +51,7 @@ _NOTHING = Fixed({}, {})
 
 def make_step(
     blueprint: Blueprint,
+    stacking: Stacking,
     objective: Objective,
     optimizer: optax.GradientTransformation,
     mesh: Mesh,
@@ -60,8 +64,10 @@ def make_step(
     Gradients are summed and divided once, by the count of the whole update. So neither padding,
     nor accumulation, nor the number of devices can change the result.
     """
+    stack_shapes = jax.eval_shape(stacking.stack, stacking.shapes)
+    stack_specs = specs_for(stack_shapes, mesh, shard, stacked=True)
 
-    def on_one_device(specs: Any, parameters: Parameters, fixed: Fixed, *data: Any) -> Any:
+    def on_one_device(specs: Any, stacks: Stacks, fixed: Fixed, *data: Any) -> Any:
         @partial(jax.grad, has_aux=True)
         def gradients_of(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
             trained, (frozen, theirs) = jax.tree.map(_gather, (parameters, fixed), specs)
@@ -70,16 +76,17 @@ def make_step(
             sums, count = objective(model, batch, cheap_key(key), **others)
             return sums["loss"], (sums, count)
 
-        gradients, others = accumulate(partial(gradients_of, parameters), *data)
-        whole = {name: gradient for name, gradient in gradients.items() if specs[0][name] == WHOLE}
+        gradients, others = accumulate(partial(gradients_of, stacking.unstack(stacks)), *data)
         with jax.named_scope("all_reduce"):  # Replicated devices talk only here.
+            gradients = stacking.stack(gradients)
+            whole = {key: stack for key, stack in gradients.items() if stack_specs[key] == WHOLE}
             whole, others = jax.lax.psum((whole, others), DATA_AXIS)
         return gradients | whole, others
 
     @partial(jax.jit, donate_argnames="state")
     def step(state: State, batch: Batch, number: int, fixed: Fixed = _NOTHING) -> Any:
-        specs = specs_for((state.parameters, fixed), mesh, shard)
-        inputs, outputs = (*specs, MICRO_BATCH_ROWS, WHOLE), (specs[0], WHOLE)
+        specs = specs_for((stacking.shapes, fixed), mesh, shard)
+        inputs, outputs = (stack_specs, specs[1], MICRO_BATCH_ROWS, WHOLE), (stack_specs, WHOLE)
         on_all = on_each(partial(on_one_device, specs), mesh, inputs, outputs)
         key = jax.random.fold_in(jax.random.key(seed), number)
         with matmul_precision(blueprint.dtype):
@@ -89,7 +96,7 @@ def make_step(
             updates, moments = optimizer.update(gradients, state.optimizer, state.parameters)
             state = State(optax.apply_updates(state.parameters, updates), moments)
             results = {**sums, "tokens": count, "gradient_norm": optax.tree.norm(gradients)}
-        return keep_to(specs_for(state, mesh, shard), state, mesh), results
+        return keep_to(specs_for(state, mesh, shard, stacked=True), state, mesh), results
 
     return step
 
@@ -109,6 +116,8 @@ def accumulate(
         return jax.tree.map(jnp.add, sums, of_micro_batch(index)), None
 
     indices = jnp.arange(len(batch.source.values))
+    if len(indices) == 1:
+        return of_micro_batch(0)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_micro_batch, indices[0]))
     return jax.lax.scan(add, zeros, indices)[0]
 

@@ -1,6 +1,7 @@
 """Loss, perplexity, the task's score and a few samples, on text that training does not see."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,13 @@ import jax
 import numpy as np
 
 from t2t import devices
-from t2t.console import notice
+from t2t.console import muted, notice
 from t2t.data.encoding import encode_pairs
 from t2t.data.sides import Batch
 from t2t.data.text import Pair
 from t2t.description import Description
 from t2t.errors import UserError
-from t2t.evaluation import evaluate
+from t2t.evaluation import samples
 from t2t.parameters import Parameters
 from t2t.predictor import Predictor
 from t2t.training import best
@@ -22,9 +23,11 @@ from t2t.training.feed import feed, make_batches
 from t2t.training.loss import likelihood
 from t2t.training.metrics import perplexity
 from t2t.training.program import Program
+from t2t.training.stacking import Stacks
 from t2t.training.step import accumulate
 
 _MOST_TOKENS = 4096  # Of a micro-batch. It shares the memory with the state of training.
+_CHEAP_SHARE = 0.03  # Of the tokens. A token costs a third of what it costs in training.
 
 
 class Validation:
@@ -32,11 +35,8 @@ class Validation:
         self, program: Program, description: Description, pairs: Sequence[Pair], at_once: int
     ) -> None:
         config, blueprint, mesh = program.config, program.blueprint, program.mesh
-        self._predictor = partial(
-            Predictor, description, steps=[], mesh=mesh, precision=config.train.precision
-        )
-        self._program = program
-        self._pairs, self._mesh, self._dtype = pairs, mesh, blueprint.dtype
+        self._program, self._description = program, description
+        self._sources, self._references = map(list, zip(*pairs, strict=True))
 
         # The score counts every line. The loss counts those of a length that training would keep.
         sides = encode_pairs(pairs, description.task.tokenizer, config.data.languages)
@@ -48,39 +48,67 @@ class Validation:
         at_once = min(at_once, _MOST_TOKENS)
         self._batches = make_batches(source, target, packed, mesh, at_once, config.data.is_parallel)
 
-        def losses(parameters: Parameters, batch: Batch) -> Any:
-            model, smoothing = blueprint.build(parameters), config.train.label_smoothing
+        tokens = len(source.values) + len(target.values)
+        between_checkpoints = 2 * config.train.batch_tokens * config.train.checkpoint_every
+        self.loss_is_cheap = tokens < _CHEAP_SHARE * between_checkpoints
+        """Whether the loss is worth taking at every checkpoint, to notice divergence early."""
+
+        def sums(stacks: Stacks, frozen: Parameters, batch: Batch) -> Any:
+            model = blueprint.build(program.stacking.unstack(stacks) | frozen)
+            smoothing = config.train.label_smoothing
             without_dropout = partial(likelihood, model, key=None, smoothing=smoothing)
             own = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
             return jax.lax.psum(own, devices.DATA_AXIS)
 
-        specs = devices.WHOLE, devices.MICRO_BATCH_ROWS
-        self._losses = jax.jit(devices.on_each(losses, mesh, specs, devices.WHOLE))
+        specs = devices.WHOLE, devices.WHOLE, devices.MICRO_BATCH_ROWS
+        self._sums = jax.jit(devices.on_each(sums, mesh, specs, devices.WHOLE))
+        self._unstack = jax.jit(program.stacking.unstack)
 
-    def __call__(self, step: int, parameters: Parameters) -> dict[str, float]:
-        parameters = parameters | self._program.fixed.frozen
-        loss, nll = self._mean_losses(parameters)
-        result = evaluate(self._predictor(parameters), self._pairs)
+    def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
+        """The losses and the task's score. Prints them, with a few samples."""
+        metrics, predictor = self.losses(stacks), self._predictor(stacks)
+        task, decode = predictor.description.task, predictor.description.decode
+        outputs = predictor.predict(self._sources, split=False)
+        score = task.main_score(outputs, self._references, decode.tokenize)
         notice(
-            f"Validation at step {step:,}: loss {loss:.3f}, perplexity {perplexity(nll):,.2f}, "
-            f"{result.task.metric} {result.score:.2f} on {result.scores.lines:,} lines\n"
-            f"{result.samples()}"
+            f"Validation at step {step:,}: loss {metrics['valid_loss']:.3f}, perplexity "
+            f"{metrics['valid_perplexity']:,.2f}, {task.metric} {score:.2f} on {len(outputs):,} "
+            f"lines\n{samples(task, self._sources, outputs, self._references)}"
         )
-        if result.task.has_collapsed(result.sources, result.outputs):
+        if task.has_collapsed(self._sources, outputs):
             notice(
                 "Warning: nearly all sentences get the same translation. That is normal in the "
                 "first steps. If it lasts, lower train.lr_scale or raise train.warmup_steps."
             )
-        return {
-            "valid_loss": loss,
-            "valid_perplexity": perplexity(nll),
-            best.key_of(type(result.task)): result.score,
-        }
+        return metrics | {best.key_of(type(task)): score}
 
-    def _mean_losses(self, parameters: Parameters) -> tuple[float, float]:
+    def losses(self, stacks: Stacks) -> dict[str, float]:
+        program, numbers = self._program, range(self._batches.plan.updates_per_epoch)
         totals = np.zeros(3)
-        for batch in feed(self._batches, range(self._batches.plan.updates_per_epoch), self._mesh):
-            with devices.matmul_precision(self._dtype):
-                sums, count = jax.device_get(self._losses(parameters, batch))
+        for batch in feed(self._batches, numbers, program.mesh):
+            with devices.matmul_precision(program.blueprint.dtype):
+                sums, count = jax.device_get(self._sums(stacks, program.fixed.frozen, batch))
             totals += [sums["loss"], sums["nll"], count]
-        return totals[0] / totals[2], totals[1] / totals[2]
+        loss, nll = (totals[:2] / totals[2]).tolist()
+        return {"valid_loss": loss, "valid_perplexity": perplexity(nll)}
+
+    def warm_up(self, parameters: Parameters) -> None:
+        """Compile what validation needs now, while the step compiles too, and not in a pause.
+
+        An untrained model never ends a sentence, so outputs are cut at their sources' length. The
+        search then meets the shapes that it will meet later.
+        """
+        program = self._program
+        stacks = program.place_parameters(parameters)
+        self.losses(stacks)
+        predictor = self._predictor(stacks)
+        decode = predictor.description.decode.model_copy(update={"extra_length": 0})
+        predictor.description = replace(predictor.description, decode=decode)
+        with muted(True):
+            predictor.predict(self._sources, split=False)
+
+    def _predictor(self, stacks: Stacks) -> Predictor:
+        program = self._program
+        parameters = self._unstack(stacks) | program.fixed.frozen
+        precision = program.config.train.precision
+        return Predictor(self._description, parameters, [], program.mesh, precision)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import t2t
 from t2t.data.batches import Batches, prefetch
-from t2t.data.plan import Plan
+from t2t.data.plan import Plan, buckets_for_sample
 from t2t.data.prepare import prepare
 from t2t.data.sides import Ragged
 from t2t.data.splits import gather
@@ -45,18 +45,21 @@ def sentences_in(side):
     device_count=st.sampled_from([1, 3, 8]),
     at_once=st.integers(1, 200),
     epoch=st.integers(0, 5),
+    multiple=st.sampled_from([1, 8]),
 )
 def test_each_epoch_holds_every_pair_once(
-    packed, lengths, batch_tokens, device_count, at_once, epoch
+    packed, lengths, batch_tokens, device_count, at_once, epoch, multiple
 ):
     source, target = numbered(lengths)
     plan = Plan(source.lengths(), target.lengths(), batch_tokens, packed, seed=0)
-    batches, seen = Batches(source, target, plan, device_count, at_once), []
+    batches, seen = Batches(source, target, plan, device_count, at_once, True, multiple), []
     for index in range(plan.updates_per_epoch):
         batch = batches[epoch * plan.updates_per_epoch + index]
         _, rows, width = batch.source.values.shape
         assert rows % device_count == 0
         assert rows // device_count * width <= max(at_once, width)
+        assert width % (2 if width < 32 else 8) == 0
+        assert rows // device_count * width % multiple == 0 or at_once < 4 * width
         assert batch.target.segments.any()
         seen += zip(sentences_in(batch.source), sentences_in(batch.target), strict=True)
     assert sorted(seen) == [([i] * s, [i] * t) for i, (s, t) in enumerate(lengths)]
@@ -90,9 +93,32 @@ def test_each_epoch_and_seed_has_new_company_and_any_update_can_be_had_at_once(p
 def test_buckets_are_interleaved():
     plan = Plan(*natural_lengths(20_000), 2000, packed=False, seed=0)
     widths = [plan[number].shape.width for number in range(plan.updates_per_epoch)]
-    assert len(set(widths)) == 12
+    assert len(set(widths)) == 10
     assert np.mean(np.diff(widths) != 0) > 0.8
     assert abs(np.corrcoef(widths, range(len(widths)))[0, 1]) < 0.2
+
+
+@pytest.mark.parametrize("batch_tokens", [1000, 4000])
+def test_buckets_from_a_sample_hold_the_whole_corpus_in_updates_of_the_right_size(batch_tokens):
+    source, target = natural_lengths(200_000)
+    source[1] = 128  # The sample misses the longest pair.
+    buckets = buckets_for_sample(source[::10], target[::10], 0.1, batch_tokens, max_length=128)
+    plan = Plan(source, target, batch_tokens, False, 0, buckets)
+    assert plan.shapes == buckets and len(buckets) == 10
+    assert plan.tokens_per_update == pytest.approx(batch_tokens, rel=0.02)
+    updates = [plan[number] for number in range(plan.updates_per_epoch)]
+    for rows, shape in updates:
+        assert len(rows) <= shape.rows and source[rows.values].max() <= shape.width
+    assert np.array_equal(np.sort(np.hstack([u.rows.values for u in updates])), range(200_000))
+    exact = Plan(source, target, batch_tokens, False, 0)
+    cells = [np.dot(np.prod(each.shapes, axis=1), each.counts) for each in (plan, exact)]
+    assert cells[0] < 1.02 * cells[1]
+
+
+def test_a_sample_gives_no_buckets_for_few_updates_or_far_shorter_pairs_than_allowed():
+    sample = natural_lengths(20_000)
+    assert buckets_for_sample(*sample, 0.1, batch_tokens=25_000, max_length=128) == []
+    assert buckets_for_sample(*sample, 0.1, batch_tokens=1000, max_length=1024) == []
 
 
 def test_the_next_batch_is_made_while_this_one_is_in_use():
@@ -103,7 +129,7 @@ def test_the_next_batch_is_made_while_this_one_is_in_use():
     assert list(stream) == [1, 2, 3, 4]
 
 
-def test_real_tokens_fill_80_percent_of_wmt_batches_in_a_dozen_shapes_and_95_if_packed(real_data):
+def test_real_tokens_fill_80_percent_of_wmt_batches_in_ten_shapes_and_95_if_packed(real_data):
     names = [f"europarl/part{number}" for number in range(1, 6)] + ["commoncrawl/train.10k"]
     names += [f"newstest/newstest{year}.en-de" for year in range(2008, 2013)]
     corpus = ", ".join(str(real_data / name) for name in names)
@@ -118,7 +144,7 @@ def test_real_tokens_fill_80_percent_of_wmt_batches_in_a_dozen_shapes_and_95_if_
         print(device_count, len(data.source), fill, real / 2 / len(epoch), plan.shapes)
         assert fill >= 0.8
         assert batches.fill == pytest.approx(fill)
-        assert len({batch.source.values.shape for batch in epoch}) <= 12
+        assert len({batch.source.values.shape for batch in epoch}) <= 10
         assert real / 2 / len(epoch) == pytest.approx(25_000, rel=0.02)
     plan = Plan(data.source.lengths(), data.target.lengths(), 25_000, packed=True, seed=0)
     assert Batches(data.source, data.target, plan, 1, 32_768).fill >= 0.95

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -204,11 +203,10 @@ def test_a_disk_that_really_fills_up_is_named_and_the_run_goes_on(run, config_fi
 def test_the_command_that_a_diverged_run_prints_forks_it(
     run, config_file, cli, monkeypatch, tmp_path
 ):
-    def poison(state):
-        state.parameters["decoder.norm.scale"] *= jnp.nan
-
     with monkeypatch.context() as patch:
-        toys.at_step(patch, 400, poison)  # The very step that would be saved.
+        toys.scale_at_step(
+            patch, 400, "decoder.norm.scale", np.nan
+        )  # The step that would be saved.
         result = cli("train", config_file, "train.steps=400")
     assert (
         result.status == 2

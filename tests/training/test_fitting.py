@@ -1,6 +1,5 @@
 """Memory: the estimate, the choice of micro-batches, and `t2t doctor`. Devices are simulated."""
 
-import os
 import re
 
 import jax.numpy as jnp
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t import devices, hardware, machine
+from t2t import devices, hardware
 from t2t.data.batches import Layout, layout_of
 from t2t.data.plan import Shape
 from t2t.data.sides import Ragged
@@ -109,14 +108,3 @@ def test_doctor_says_whether_a_config_fits_and_how_long_it_takes(cli, config_fil
         assert finding in result.out
     assert re.search(r"about \d+:\d\d:\d\d", result.out) and "Warning" not in result.out
     assert not any(tmp_path.iterdir())
-
-
-def test_a_simulated_gpu_that_jax_does_not_use_is_pointed_out(
-    cli, run, config_file, tmp_path, monkeypatch
-):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU 0: a card\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(machine, "has_tpu", lambda *_: False)
-    for text in cli("doctor").out, cli("train", config_file).err:
-        assert "has a GPU, but JAX uses only the CPU" in text and "make setup ACCEL=cuda12" in text

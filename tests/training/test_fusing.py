@@ -3,6 +3,7 @@
 The TPU's kernel runs in Pallas's interpreter. For cuDNN's, XLA's stands behind the same call.
 """
 
+import itertools
 from types import SimpleNamespace
 
 import jax
@@ -12,14 +13,14 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import t2t
-from experiments.tpu_compile.run import search
+from experiments.compiling import search
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.data.batches import Layout
 from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.kernels.decoding import Kernels
 from t2t.model.attention import plain_attention
-from t2t.training import fusing, program
+from t2t.training import compiler_options, fusing, program
 from t2t.training.loss import likelihood
 from tests import toys
 
@@ -52,13 +53,72 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
         np.testing.assert_allclose(one, other, atol=2e-6, rtol=1e-4)
 
 
-def test_a_kernel_that_fails_or_errs_on_the_device_is_not_used(capsys):
-    with jax.numpy_rank_promotion("allow"):
-        assert fusing.works(fusing.fused_attention("gpu", [13], **ON_CPU["gpu"]), MODEL, 13)
-        assert not fusing.works(fusing.fused_attention("gpu", [13]), MODEL, 13)
-        assert not fusing.works(lambda one, other, _: plain_attention(one, other, False), MODEL, 13)
-    printed = capsys.readouterr().err
-    assert "cuDNN is not detected" in printed and "its results differ" in printed
+@pytest.fixture
+def widths_with(monkeypatch):
+    """`widths_with(kernel)`: the widths that get it, if the CPU were an accelerator."""
+    monkeypatch.setattr(fusing, "is_cpu", lambda mesh: False)
+    config = t2t.load_config("base").model_copy(update={"model": MODEL})
+    layouts = [Layout(1, 4, width, width) for width in (6, 8, 16, 30, 32)]
+
+    def widths_with(kernel):
+        fusing._verdicts.cache_clear()
+        monkeypatch.setattr(fusing, "fused_attention", lambda *_: kernel)
+        with jax.numpy_rank_promotion("allow"):
+            return fusing.fused_widths(config, devices.make_mesh(1), layouts)
+
+    yield widths_with
+    fusing._verdicts.cache_clear()
+
+
+def test_a_kernel_is_used_only_at_the_widths_where_it_is_faster(widths_with, monkeypatch, capsys):
+    calls = itertools.count()
+
+    def simulated_seconds(program):
+        is_fused, width = next(calls) % 2 == 0, program.args[1].shape[1]
+        return 12 if is_fused else width
+
+    monkeypatch.setattr(fusing, "_seconds", simulated_seconds)
+    kernel = fusing.fused_attention("gpu", [6, 16, 32], **ON_CPU["gpu"])
+    assert widths_with(kernel) == {16, 30, 32}
+    assert "0.50 at 6 tokens, 1.33 at 16 tokens, 2.67 at 32 tokens" in capsys.readouterr().err
+
+
+def fails(*_):
+    raise RuntimeError("no driver")
+
+
+def gives_nan(*_):
+    return lambda queries, *_, **__: queries * jnp.nan
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause"),
+    [
+        (fails, "no driver"),
+        (lambda one, other, _: plain_attention(one, other, False), "its results differ"),
+        (gives_nan, "its results differ"),
+    ],
+    ids=["fails", "sees the future", "NaN"],
+)
+def test_a_kernel_that_fails_or_errs_on_the_device_is_not_used(widths_with, capsys, kernel, cause):
+    assert widths_with(kernel) == set()
+    assert cause in capsys.readouterr().err
+
+
+def test_compiler_options_that_fail_are_dropped(run, config_file, cli, monkeypatch):
+    monkeypatch.setattr(program, "compiler_options", lambda mesh: {"xla_no_such_option": True})
+    result = cli("train", config_file, "train.steps=301")
+    assert result.status == 0 and "Using XLA's own options" in result.err
+
+
+def test_gpus_get_only_options_that_this_xla_knows_and_the_user_has_not_set(monkeypatch):
+    gpus = SimpleNamespace(devices=np.array([SimpleNamespace(platform="gpu")]))
+    monkeypatch.setitem(compiler_options._FOR_GPUS, "xla_gpu_retired", True)
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_dot_merger_threshold_mb=64")
+    options = compiler_options.compiler_options(gpus)
+    assert options["xla_gpu_enable_triton_gemm"] is False
+    assert not {"xla_gpu_retired", "xla_gpu_dot_merger_threshold_mb"} & options.keys()
+    assert compiler_options.compiler_options(devices.make_mesh(1)) == {}
 
 
 def test_a_kernel_that_fails_only_in_the_step_is_dropped(run, config_file, cli, monkeypatch):

@@ -146,10 +146,7 @@ def test_a_second_process_is_refused_until_the_first_is_killed(run, config_file,
 
 
 def test_validation_shows_samples_and_warns_of_collapse(run, config_file, cli, monkeypatch):
-    def blind(state):
-        state.parameters["decoder.norm.scale"] *= 0
-
-    toys.at_step(monkeypatch, 301, blind)
+    toys.scale_at_step(monkeypatch, 301, "decoder.norm.scale", 0)
     result = cli("train", config_file, "train.steps=301")
     assert "translation  " in result.err
     assert "nearly all sentences get the same translation" in result.err

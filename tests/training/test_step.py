@@ -16,6 +16,7 @@ from t2t.training.feed import feed, make_batches
 from t2t.training.loss import cross_entropy, likelihood
 from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.program import Program
+from t2t.training.stacking import Stacking
 from t2t.training.step import State, make_step
 from tests import toys
 
@@ -40,6 +41,7 @@ def train(device_count, micro_batch_tokens, dropout=0.0, **settings):
     for number, batch in enumerate(feed(batches, range(3), mesh), 1):
         state, results = program.update(state, batch, number)
         log.append({name: float(value) for name, value in results.items()})
+    state = program.unstacked(devices.fetch(state))
     return {name: state.parameters[name] - parameters[name] for name in parameters}, log
 
 
@@ -84,7 +86,7 @@ def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
         return {"loss": model.embeddings.target[...].sum()}, jnp.array(1)
 
     monkeypatch.setattr("t2t.training.program.likelihood", objective)
-    train(2, 66)
+    train(2, 72)
     jax.effects_barrier()
     assert len(set(draws)) == len(draws) == 3 * 2 * 2
 
@@ -113,7 +115,7 @@ def test_linear_decay_holds_the_peak_and_then_falls():
 def test_the_optimizer_equals_pytorchs(changes):
     torch = pytest.importorskip("torch", reason="needs the peer PyTorch")
     random = np.random.default_rng(0)
-    ours = {"weight": np.float32(random.normal(size=(3, 4))), "bias": np.ones(4, np.float32)}
+    ours = {"weight": np.float32(random.normal(size=(2, 3, 4))), "bias": np.ones((2, 4), "f4")}
     theirs = {name: torch.nn.Parameter(torch.tensor(value)) for name, value in ours.items()}
     decay = {"weight": changes.get("weight_decay", 0), "bias": 0}
     groups = [{"params": [theirs[name]], "weight_decay": decay[name]} for name in theirs]
@@ -140,8 +142,11 @@ def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform)
     optimizer = make_optimizer(TrainConfig(), 16, mesh)
     plan = Plan(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
     batch = devices.place(Batches(SOURCE, TARGET, plan, 8, 22)[0], mesh, devices.MICRO_BATCH_ROWS)
-    state = State(blueprint.shapes, jax.eval_shape(optimizer.init, blueprint.shapes))
-    step = make_step(blueprint, partial(likelihood, smoothing=0.1), optimizer, mesh, seed=0)
+    stacking = Stacking(blueprint.shapes)
+    stacks = jax.eval_shape(stacking.stack, blueprint.shapes)
+    state = State(stacks, jax.eval_shape(optimizer.init, stacks))
+    step = make_step(blueprint, stacking, partial(likelihood, smoothing=0.1), optimizer, mesh, 0)
     program = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
     assert "all_reduce" in program
-    assert not any("barrier" in line and "bf16" in line for line in program.splitlines())
+    barriers = [line for line in program.splitlines() if "barrier" in line and "bf16" in line]
+    assert len(barriers) == 1 and "x128xbf16" in barriers[0]  # That of the padded logits.

@@ -12,6 +12,7 @@ from t2t.model.dropout import dropout
 from t2t.training.loss import cross_entropy
 from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.r_drop import r_drop
+from t2t.training.stacking import Stacking
 from tests import toys
 
 
@@ -57,6 +58,8 @@ def test_r_drop_has_the_loss_and_gradient_of_its_papers_equation():
 
 def test_muon_on_several_devices_equals_optaxs():
     shapes = {"a.weight": (4, 6), "b.weight": (6, 4), "c.weight": (4, 4), "table": (5, 4)}
+    shapes |= {"a.other.weight": (4, 6), "a.bias": (6,)}
+    stacking = Stacking({name: np.zeros(shape) for name, shape in shapes.items()})
     train = TrainConfig(optimizer="muon", warmup_steps=2)
     random, rate = np.random.default_rng(0), schedule(train, 16)
 
@@ -72,12 +75,15 @@ def test_muon_on_several_devices_equals_optaxs():
         {name: "muon" if name.endswith("weight") else "adam" for name in shapes},
     )
     parameters, updates = draw(), [jax.jit(optimizer.update) for optimizer in (ours, theirs)]
-    states = [optimizer.init(parameters) for optimizer in (ours, theirs)]
+    our_state, their_state = ours.init(stacking.stack(parameters)), theirs.init(parameters)
     for _ in range(60):  # Optax corrects the momentum's bias, which takes that long to fade.
         gradients = draw()
+        found, our_state = updates[0](
+            stacking.stack(gradients), our_state, stacking.stack(parameters)
+        )
         with jax.numpy_rank_promotion("allow"):
-            steps = [f(gradients, x, parameters) for f, x in zip(updates, states, strict=True)]
-        (found, expected), states = zip(*steps, strict=True)
+            expected, their_state = updates[1](gradients, their_state, parameters)
+    found = stacking.unstack(found)
     for name in shapes:
         np.testing.assert_allclose(
             found[name], expected[name], atol=0.01 * abs(expected[name]).max()

@@ -1,0 +1,112 @@
+"""What the GPU's and the TPU's experiments share: programs that are compiled and never run."""
+
+import sys
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from experiments.wmt_size.enlarge import PAIRS, SAMPLES
+from t2t import devices
+from t2t.blueprint import Blueprint
+from t2t.cache import data_root
+from t2t.config import Config
+from t2t.console import muted
+from t2t.data.batches import Batches, Layout
+from t2t.data.plan import buckets_for_sample
+from t2t.data.prepare import prepare
+from t2t.data.sides import Ragged, Side
+from t2t.data.splits import gather_for_training
+from t2t.decoding import programs
+from t2t.decoding.shapes import Shapes
+from t2t.decoding.weights import laid_out
+from t2t.sizing.parameters import Design
+from t2t.training import fitting, fusing, timing
+from t2t.training.feed import make_batches
+from t2t.training.program import Program
+
+SEARCH_SIZE = 64
+
+
+class Training(NamedTuple):
+    program: Program
+    batches: Batches
+
+    @property
+    def layouts(self) -> list[Layout]:
+        """Those of all updates, the most common first."""
+        plan = self.batches.plan
+        order = np.argsort(-plan.counts, kind="stable")
+        return [self.batches.layout(plan.shapes[number]) for number in order]
+
+
+def wmt_like(config: Config) -> tuple[Ragged, Ragged]:
+    """The real samples of WMT14's English and German, repeated until they are as many pairs."""
+    if not data_root():
+        sys.exit("Point T2T_DATA at the samples of WMT that docs/development.md lists.")
+    settings = {"source_lang": "en", "target_lang": "de", "train": SAMPLES}
+    settings |= {key: getattr(config.data, key) for key in ("vocab_size", "max_length")}
+    data = Config(data=settings).data
+    with muted(True):
+        store = prepare(data, gather_for_training(data))
+    repeated = np.resize(np.arange(len(store.source)), PAIRS)
+    return store.source.take(repeated), store.target.take(repeated)
+
+
+def training(config: Config, mesh: Mesh, memory: int) -> Training:
+    """The step and the batches that `t2t train` would choose for devices of `memory` bytes.
+
+    The attention kernel is taken wherever it applies, as nothing can be timed.
+    """
+    program = timing.program_of(config, Design.of(config), mesh)
+    dtype, train, longest = program.blueprint.dtype, config.train, config.data.max_length
+    tokens = train.micro_batch_tokens or fitting.largest_micro_batch(
+        config, mesh.size, dtype, memory
+    )
+    if config.data.is_parallel:
+        sides, buckets = wmt_like(config), []
+        if train.batching == "buckets":
+            lengths = (side.lengths() for side in sides)
+            buckets = buckets_for_sample(*lengths, 1, train.batch_tokens, longest)
+        batches = make_batches(*sides, train, mesh, tokens, buckets=buckets)
+    else:
+        batches = timing.synthetic(config, mesh, tokens, train.batch_tokens, longest, longest)
+    chosen = Training(program, batches)
+    program.fused_widths = {
+        width
+        for layout in chosen.layouts
+        for width in layout[2:]
+        if train.fused_attention
+        and fusing.applies(config.model, dtype, mesh.devices.flat[0], width)
+    }
+    return chosen
+
+
+def search(blueprint: Blueprint, beam: int, mesh: Mesh) -> Any:
+    """The beam search of a full batch with room for 64 tokens, traced."""
+
+    def on_mesh(tree: Any, spec: Any) -> Any:
+        like = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, spec))
+        return jax.tree.map(lambda leaf: like(leaf.shape, leaf.dtype), tree)
+
+    job, many = programs.Job((blueprint,), mesh, end_id=1, beam=beam), 10_000
+    rows = mesh.size * Shapes.of(job, blueprint.shapes, many).rows(SEARCH_SIZE, many)
+    weights = jax.eval_shape(partial(laid_out, dtype=blueprint.dtype), blueprint.shapes)
+    mask = np.zeros(blueprint.vocab_size, bool)
+    given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), devices.WHOLE)
+    source = prefix = Side.of([[]] * rows, SEARCH_SIZE)
+    if media := blueprint.media:
+        source = Side.of([np.zeros((0, media.features), media.dtype)] * rows, SEARCH_SIZE)
+    numbers = np.zeros(rows, np.int32)
+    sentences = programs.Sentences(source, prefix, numbers, numbers.astype(np.uint32), numbers)
+    state = programs.start.eval_shape(job, given, on_mesh(sentences, devices.ROWS))
+    return programs.advance.trace(job, given, on_mesh(state, devices.ROWS), 8)
+
+
+def timed(compile_it: Any) -> tuple[Any, float]:
+    """What the call returns, and the CPU seconds that it took in all threads."""
+    started = time.process_time()
+    return compile_it(), time.process_time() - started

@@ -1,0 +1,59 @@
+"""Where JAX keeps compiled programs between processes."""
+
+import os
+import platform
+import threading
+
+import jax
+import jaxlib
+
+from t2t.cache import cache_root
+from t2t.console import notice
+from t2t.errors import UserError
+from t2t.files import check_writable, fingerprint, locate, nearest_existing
+from t2t.machine import cpu_features
+
+_FOLDER = "jax_compilation_cache_dir"
+BUCKET_SECONDS = 30
+_usable_buckets: set[str] = set()
+
+
+def configure() -> None:
+    """The folder that the user has chosen, if it works, and else one in t2t's cache."""
+    chosen = jax.config.values[_FOLDER]
+    if chosen and chosen.startswith("gs://") and not _prepare_bucket(chosen):
+        jax.config.update(_FOLDER, None)
+    if jax.config.values[_FOLDER] is None:
+        # A program that was compiled for one CPU may use instructions that another lacks.
+        cpu = fingerprint(platform.machine(), sorted(cpu_features()))[:8]
+        folder = cache_root() / "compiled" / f"jaxlib-{jaxlib.__version__}-{cpu}"
+        if os.access(nearest_existing(folder), os.W_OK):
+            jax.config.update(_FOLDER, str(folder))
+            if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _prepare_bucket(bucket: str) -> bool:
+    """Whether it can be written to. If not, every compilation would wait for it in vain."""
+    if bucket in _usable_buckets:
+        return True
+    outcome = [f"It did not answer within {BUCKET_SECONDS} seconds."]
+
+    def probe() -> None:
+        try:
+            check_writable(locate(bucket), "")
+            outcome.append("")
+        except UserError as error:
+            outcome.append(str(error).strip())
+
+    prober = threading.Thread(target=probe, daemon=True)
+    prober.start()
+    prober.join(BUCKET_SECONDS)
+    if outcome[-1]:
+        notice(f"Compiled programs stay on this machine, and not in {bucket}. {outcome[-1]}")
+        return False
+    # JAX would tell XLA to keep a GPU's autotuning there too, and XLA can only write to disks.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    os.environ.setdefault("EPATH_USE_TF", "0")  # Or JAX reaches the bucket through TensorFlow.
+    _usable_buckets.add(bucket)
+    return True

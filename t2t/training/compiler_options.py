@@ -1,0 +1,42 @@
+"""The options with which XLA compiles a training step for a GPU."""
+
+import functools
+import os
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+_FOR_GPUS: dict[str, Any] = {
+    # Matrix products go to cuBLASLt, which adds the bias and applies the ReLU in the same kernel.
+    # XLA would otherwise write many Triton kernels for each product, and time them all.
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_enable_cublaslt": True,
+    # XLA would join Q, K and V in one product. cuDNN takes them as three arrays, and cutting the
+    # result apart costs more than the two launches that are saved.
+    "xla_gpu_dot_merger_threshold_mb": 0,
+    # The stacks of gradients are large already. Joining them would only copy them twice more.
+    "xla_gpu_all_reduce_combine_threshold_bytes": 2**20,
+    # Each all-reduce starts early enough to run beside the rest of the step.
+    "xla_gpu_enable_latency_hiding_scheduler": True,
+    # The search for Triton tilings of the norms is two fifths of the time to compile.
+    "xla_disable_hlo_passes": "triton-softmax-rewriter",
+}
+
+
+def compiler_options(mesh: Mesh) -> dict[str, Any]:
+    """An option that the user has put in XLA_FLAGS stays as it is there."""
+    if mesh.devices.flat[0].platform != "gpu":
+        return {}
+    flags = os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in _FOR_GPUS.items() if name not in flags and _exists(name)}
+
+
+@functools.cache
+def _exists(name: str) -> bool:
+    """XLA retires options from one release to the next, and refuses those that it does not know."""
+    try:
+        jax.jit(lambda: None).lower().compile({name: _FOR_GPUS[name]})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
