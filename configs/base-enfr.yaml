@@ -2,8 +2,5 @@
 extends: base
 data:
   target_lang: fr
-  train: tfds:wmt14_translate/fr-en:train
-  valid: tfds:wmt14_translate/fr-en:validation
-  test: tfds:wmt14_translate/fr-en:test
   vocab_size: 32000
-  max_length_ratio: 1.5 # TFDS has 40.8M pairs. This filter is how fairseq nears the paper's 36M.
+  max_length_ratio: 1.5 # WMT14 has 40.8M pairs. This filter is how fairseq nears the paper's 36M.

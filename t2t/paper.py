@@ -3,10 +3,18 @@
 from dataclasses import dataclass
 
 from t2t.config import Config, differences
+from t2t.data.wmt14 import as_named_in
 from t2t.presets import load_config
 from t2t.runs import is_incidental
 
 BLEU = {"base": 27.3, "big": 28.4, "base-enfr": 38.1, "big-enfr": 41.8}
+# What a sound run scores in sacreBLEU. docs/paper.md has the sources of the figures.
+SACREBLEU = {
+    "base": "The paper's 27.3 is about 25.7 in sacreBLEU. Sound runs of other toolkits reach 26.5 "
+    "to 27.4.",
+    "big": "The paper's 28.4 is about 26.8 in sacreBLEU. Sound runs of other toolkits reach 27.7 "
+    "to 28.6.",
+}
 HOURS = {"base": 12, "big": 3.5 * 24}  # On eight P100s.
 TEST_LINES = 3003  # newstest2014, unfiltered.
 _CORPUS = {"data.source_lang", "data.target_lang", "data.train", "data.test"}
@@ -16,6 +24,8 @@ _CORPUS = {"data.source_lang", "data.target_lang", "data.train", "data.test"}
 class Published:
     preset: str
     bleu_paper: float
+    expected: str | None
+    """What to expect in sacreBLEU, where that is known."""
     differs_in: list[str]
     """The settings in which the run is not the preset."""
 
@@ -23,10 +33,11 @@ class Published:
 def published(config: Config, test_lines: int) -> Published | None:
     """The paper's figure, if the model and the corpus are those of one of its presets."""
     for preset, bleu in BLEU.items():
-        keys = differences(load_config(preset), config)
+        keys = differences(as_named_in(config, load_config(preset)), config)
         is_other = any(key in _CORPUS or key.startswith("model.") for key in keys)
         if test_lines == TEST_LINES and not is_other:
-            return Published(preset, bleu, [key for key in keys if not is_incidental(key)])
+            changes = [key for key in keys if not is_incidental(key)]
+            return Published(preset, bleu, SACREBLEU.get(preset), changes)
     return None
 
 

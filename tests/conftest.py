@@ -15,8 +15,10 @@ if sys.version_info < (3, 15):  # There the hook of jaxtyping 0.3.11 fails on ev
     install_import_hook(["t2t.model", "t2t.decoding"], "beartype.beartype")
 
 import t2t
+from experiments.wmt_stand_in.server import serving
 from t2t import devices
 from t2t.console import notice_once
+from t2t.data import downloads
 from tests import toys
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -69,6 +71,15 @@ def nothing_said_yet():
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("T2T_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def publisher(monkeypatch, empty_cache):
+    """A server on loopback, to download from without the usual waits."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(downloads, "FIRST_WAIT_SECONDS", 0)
+    with serving({}) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -42,7 +42,7 @@ def test_a_file_extends_another_and_overrides_come_last(tmp_path):
     (tmp_path / "mine.yaml").write_bytes(b"\xef\xbb\xbfextends: parent.yaml\r\ntrain: {steps: 6}")
     config = t2t.load_config(tmp_path / "mine.yaml", "train.seed=2", "train.seed=3")
     assert (config.name, config.train.steps, config.train.seed) == ("mine", 6, 3)
-    assert config.data.train.startswith("tfds:")
+    assert config.data.train == "wmt14:train"
 
 
 def test_values_mean_what_they_say_despite_yaml():
@@ -85,6 +85,7 @@ def test_the_papers_figure_is_shown_only_for_its_model_on_its_corpus():
     assert figure("big") == (28.4, [])
     assert figure("base-enfr") == (38.1, [])
     assert figure("big-enfr", "train.steps=9") == (41.8, ["train.steps"])
+    assert "about 25.7 in sacreBLEU" in published(t2t.load_config("base"), 3003).expected
     assert figure("base", lines=2737) is None
     assert figure("base", "model.norm=pre") is None
     assert figure("base", "data.train=mine") is None

@@ -1,8 +1,9 @@
 """Time, memory and disk of the data path at WMT's size, on a synthetic enlargement of its samples.
 
-    T2T_DATA=... python -m experiments.wmt_size.run tfds|text [--pairs N]
+    T2T_DATA=... python -m experiments.wmt_size.run archives|text [--pairs N]
 
-`tfds` is the stage from archives to text. `text` is the rest of `t2t prepare`, and the batcher.
+`archives` downloads them from loopback and writes their text.
+`text` is the rest of `t2t prepare`, and the batcher.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import t2t
 from experiments.measuring import T2T, measure
 from experiments.wmt_size.enlarge import PAIRS, enlarged
 from experiments.wmt_stand_in import archives
-from experiments.wmt_stand_in.run import PATCHES
+from experiments.wmt_stand_in.server import serving
 from t2t.data.batches import Batches
 from t2t.data.plan import Plan
 from t2t.data.prepare import prepare
@@ -28,17 +29,18 @@ SHARES = {"europarl-v7": 0.425, "commoncrawl": 0.53, "nc-v9": 0.045}  # About th
 UPDATES = 3000
 
 
-def tfds_stage(data: Path, pairs: int, cache: Path) -> None:
+def archives_stage(data: Path, pairs: int, cache: Path) -> None:
     contents = archives.contents(data, "de")
     for part, share in SHARES.items():
         files = contents[f"training-parallel-{part}.tgz"]
         for name in files:
             files[name] = b"".join(enlarged(data, name[-2:], round(share * pairs)))
-    archives.write(contents, cache / "tfds" / "downloads" / "manual")
-    del contents, files
-    os.environ["PYTHONPATH"] = str(PATCHES)
-    code = "import t2t, t2t.data.splits as data; data.gather(t2t.load_config('base').data)"
-    measure(f"TFDS, {pairs:,} pairs", ["-c", code], cache)
+    count = archives.training_pairs(contents)
+    with serving(archives.packed(contents)) as server:
+        del contents, files
+        os.environ |= archives.environment(server, "de", count)
+        code = "import t2t, t2t.data.splits as data; data.gather(t2t.load_config('base').data)"
+        measure(f"From archives to text, {count:,} pairs", ["-c", code], cache)
 
 
 def text_stage(data: Path, pairs: int, cache: Path) -> None:
@@ -55,7 +57,10 @@ def text_stage(data: Path, pairs: int, cache: Path) -> None:
         started = time.monotonic()
         lengths = store.source.lengths(), store.target.lengths()
         plan = Plan(*lengths, config.train.batch_tokens, packed, seed=0)
-        batches, planned = Batches(store.source, store.target, plan, 8, 32_768), time.monotonic()
+        batches, planned = (
+            Batches(store.source, store.target, plan, 8, 2**20, token_multiple=8),
+            time.monotonic(),
+        )
         tokens = sum(np.count_nonzero(batches[n].target.segments) for n in range(UPDATES))
         print(
             f"{name}: planned in {planned - started:.0f} s, {batches.fill:.1%} full on eight "
@@ -65,7 +70,7 @@ def text_stage(data: Path, pairs: int, cache: Path) -> None:
 
 
 def main() -> None:
-    stages = {"tfds": tfds_stage, "text": text_stage}
+    stages = {"archives": archives_stage, "text": text_stage}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage", choices=stages)
     parser.add_argument("--pairs", type=int, default=PAIRS)

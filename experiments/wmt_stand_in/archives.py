@@ -1,10 +1,15 @@
 """Small archives with the names and layout of WMT14's, filled from the samples in `T2T_DATA`."""
 
 import gzip
+import hashlib
 import io
+import json
 import tarfile
 from pathlib import Path
 
+from experiments.wmt_stand_in.server import Publisher
+
+PATCHES = Path(__file__).parent / "patches"
 TEST_LINES = 10  # So short that a score on them can never pass for one on newstest2014.
 Sides = dict[str, list[bytes]]
 
@@ -59,12 +64,38 @@ def contents(data: Path, language: str) -> dict[str, dict[str, bytes]]:
     }
 
 
-def write(archives: dict[str, dict[str, bytes]], folder: Path) -> None:
-    folder.mkdir(parents=True)
+def packed(archives: dict[str, dict[str, bytes]]) -> dict[str, bytes]:
+    """Each archive as its server would send it."""
+    served = {}
     for name, files in archives.items():
         packing = {"mode": "w:gz", "compresslevel": 1} if name.endswith(".tgz") else {"mode": "w"}
-        with tarfile.open(folder / name, **packing) as archive:
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), **packing) as archive:
             for member, content in files.items():
                 info = tarfile.TarInfo(member)
                 info.size = len(content)
                 archive.addfile(info, io.BytesIO(content))
+        served[name] = buffer.getvalue()
+    return served
+
+
+def training_pairs(archives: dict[str, dict[str, bytes]]) -> int:
+    """Those with text on both sides, as WMT's published count has them."""
+    count = 0
+    for name, files in archives.items():
+        if name != "dev.tgz":
+            texts = (gzip.decompress(x) if n.endswith(".gz") else x for n, x in files.items())
+            count += sum(map(all, zip(*(text.split(b"\n") for text in texts), strict=True)))
+    return count
+
+
+def environment(server: Publisher, language: str, pairs: int) -> dict[str, str]:
+    """The variables with which t2t takes what `server` has for WMT14, with so many `pairs`."""
+    stand_in = {
+        "server": server.url,
+        "checksums": {name: hashlib.sha256(x).hexdigest() for name, x in server.files.items()},
+        "sizes": {name: len(content) for name, content in server.files.items()},
+        "pairs": {
+            language: {"train": pairs, "newstest2013": TEST_LINES, "newstest2014": TEST_LINES}
+        },
+    }
+    return {"PYTHONPATH": str(PATCHES), "T2T_STAND_IN": json.dumps(stand_in)}

@@ -2,8 +2,8 @@
 
     T2T_DATA=... python -m experiments.wmt_stand_in.run [--config base-enfr] [--small]
 
-The real TFDS builder reads stand-in archives. The preset's own model trains on eight simulated
-devices, stops, resumes and is scored. All of it happens in a temporary folder.
+A server on loopback has stand-in archives, and cuts the first download. The preset's own model
+trains in bf16 on eight simulated devices, stops, resumes and is scored, all in a temporary folder.
 """
 
 import argparse
@@ -17,10 +17,11 @@ from pathlib import Path
 
 import t2t
 from experiments.wmt_stand_in import archives
+from experiments.wmt_stand_in.server import serving
 
 ROOT = Path(__file__).parents[2]
-PATCHES = Path(__file__).parent / "patches"
-SHORT = "train.devices=8 train.batch_tokens=512 train.checkpoint_every=1 train.valid_every=100"
+CUT = "training-parallel-europarl-v7.tgz"
+SHORT = "train.devices=8 train.batch_tokens=512 train.checkpoint_every=1 train.precision=bf16"
 SMALL = "model.encoder_layers=1 model.decoder_layers=1 model.d_model=32 model.d_ff=64"
 
 
@@ -34,12 +35,7 @@ def rehearse(config: str, settings: str, folder: Path) -> None:
     cache, run = folder / "cache", folder / "run"
     language = t2t.load_config(config).data.target_lang
     contents = archives.contents(Path(os.environ["T2T_DATA"]), language)
-    archives.write(contents, cache / "tfds" / "downloads" / "manual")
-    environment = os.environ | {
-        "T2T_CACHE": str(cache),
-        "PYTHONPATH": str(PATCHES),
-        "JAX_PLATFORMS": "cpu",
-    }
+    environment = os.environ | {"T2T_CACHE": str(cache), "JAX_PLATFORMS": "cpu"}
 
     def make(*arguments: str) -> str:
         command = ["make", *arguments, f"CONFIG={config}", f"RUN={run}"]
@@ -48,19 +44,24 @@ def rehearse(config: str, settings: str, folder: Path) -> None:
         expect(f"make {arguments[0]} succeeds", done.returncode == 0)
         return done.stdout
 
-    make("train", f"SET={settings} train.steps=2")
-    make("train", f"SET={settings} train.steps=3")
-    report = make("eval")
+    with serving(archives.packed(contents)) as server:
+        server.faults[CUT].append("cut")
+        environment |= archives.environment(server, language, archives.training_pairs(contents))
+        make("train", f"SET={settings} train.steps=2")
+        make("train", f"SET={settings} train.steps=3")
+        report = make("eval")
 
     starts = json.loads((run / "run.json").read_text())["starts"]
     logged = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     sources = (run / "eval" / "test" / "source.en").read_text().splitlines()
     english = Path(os.environ["T2T_DATA"], "newstest", f"newstest2014.en-{language}.en")
     expected = english.read_text().splitlines()[: archives.TEST_LINES]
+    firsts = [first for path, first in server.asked if path.endswith(CUT)]
+    expect("the cut download goes on from its middle", firsts == [0, len(server.files[CUT]) // 2])
     expect("the second start resumes after step 2", [start["step"] for start in starts] == [0, 2])
     expect("both use eight devices", all(start["devices"].startswith("8 x") for start in starts))
     expect("each step is logged once", [line["step"] for line in logged] == [1, 2, 3])
-    expect("the test set's English is the source", sorted(sources) == sorted(expected))
+    expect("the sources are the test set's English, in its order", sources == expected)
     expect("the average is scored", "average of steps 1, 2, 3" in report and "sacreBLEU" in report)
     expect("the paper's figure is not shown for a stand-in", "the paper's" not in report)
 

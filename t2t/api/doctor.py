@@ -13,7 +13,7 @@ from t2t.api.starting import check_folder
 from t2t.cache import cache_root
 from t2t.config import SPLITS, Config, held_out
 from t2t.console import duration
-from t2t.data import corpora, tfds
+from t2t.data import corpora, tfds, wmt14
 from t2t.files import free_bytes, is_cloud
 from t2t.runs import RUNS, Run, versions
 from t2t.sizing.parameters import Design
@@ -57,12 +57,16 @@ def _data(config: Config) -> Iterator[tuple[str, str]]:
         if held_out(corpus) is not None:
             yield "data", f"data.{split} is held out of data.train"
         elif corpus:
-            names = corpora.tfds_names(corpus)
+            names, of_wmt = (corpora.names_with(own, corpus) for own in ("tfds:", wmt14.PREFIX))
             tfds.check_room(names, languages)
+            for name in of_wmt:
+                wmt14.check(name, languages)
             if tfds.unbuilt(names, languages):
                 state = "is still to be downloaded and built"
                 state += "" if tfds.is_installed() else ", which needs the extra wmt"
-            elif names or not corpora.must_fetch(corpus, languages, config.data.holds):
+            elif not all(wmt14.is_built(name, languages) for name in of_wmt):
+                state = "is still to be downloaded"
+            elif names or of_wmt or not corpora.must_fetch(corpus, languages, config.data.holds):
                 state = "is there"
             else:
                 state = "will be fetched, unless it is in the cache"

@@ -13,7 +13,7 @@ from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
 from t2t.console import muted, notice
-from t2t.data import corpora
+from t2t.data import corpora, wmt14
 from t2t.data.batches import Batches, layout_of
 from t2t.data.plan import buckets_for_sample
 from t2t.data.prepare import Prepared, prepare, sample_lengths
@@ -49,6 +49,8 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     mesh = agreement.on_devices(config.train.devices)
     hardware.require_accelerator()
     config = fine_tuning.adopt(config, run, fork.parent if fork else None)
+    if (earlier := run if run.has_begun else fork and fork.parent) and earlier.exists:
+        config = wmt14.as_named_in(earlier.config(), config)
     at_once = fitting.micro_batch_tokens(config, mesh)
     if hosts.is_leader():
         check_folder(config, run)

@@ -44,6 +44,8 @@ def report_text(report: "Report") -> str:
     task, decode, published = report.result.task, report.decode, report.published
     search = f", with beam {decode.beam} and alpha {decode.alpha}" * (not task.tokenizer.labels)
     lines = [f"Scored {steps_text(report.steps)} on {report.corpus}{search}.", _any_scores(report)]
+    if published and published.expected:
+        lines.append(published.expected)
     if published and published.differs_in:
         lines.append(f"This run differs from the paper's in {', '.join(published.differs_in)}.")
     if report.is_synthetic:

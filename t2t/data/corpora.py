@@ -8,7 +8,7 @@ from typing import Any
 
 from t2t.cache import data_root
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, Holds, held_out
-from t2t.data import craft, digits, multi30k, readers, sst2, synthetic, tfds
+from t2t.data import craft, digits, multi30k, readers, sst2, synthetic, tfds, wmt14
 from t2t.data.readers import finding
 from t2t.data.readers.request import Block, Request
 from t2t.data.text import Pair
@@ -17,6 +17,7 @@ from t2t.files import fingerprint, is_cloud, sha256
 
 _Name = str | FilePair | Files
 PUBLISHED = {name: origin for origin in (multi30k, sst2, craft, digits) for name in origin.NAMES}
+_BY_PREFIX = {"wmt14:": wmt14, "tfds:": tfds, "synthetic:": synthetic}
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,20 @@ def must_fetch(corpus: Corpus, languages: Pair, holds: Holds = "text") -> bool:
     return not all(_local(name, languages, holds)[1] for name in _names(corpus))
 
 
-def tfds_names(corpus: Corpus) -> list[str]:
-    return [path for path in map(_path, _names(corpus)) if path.startswith("tfds:")]
+def names_with(prefix: str, corpus: Corpus) -> list[str]:
+    return [path for path in map(_path, _names(corpus)) if path.startswith(prefix)]
+
+
+def check_fetchable(corpora: Iterable[Corpus], languages: Pair) -> None:
+    """Refuse a data set's wrong name or language, or too small a machine, before any download."""
+    paths = dict.fromkeys(_path(name) for corpus in corpora for name in _names(corpus))
+    for name in names_with(wmt14.PREFIX, tuple(paths)):
+        wmt14.check(name, languages)
+    tfds.check(names_with("tfds:", tuple(paths)), languages)
 
 
 def is_synthetic(corpus: Corpus | None) -> bool:
-    return corpus is not None and any(_path(n).startswith("synthetic:") for n in _names(corpus))
+    return corpus is not None and bool(names_with("synthetic:", corpus))
 
 
 def check(parts: list[Part]) -> None:
@@ -136,7 +145,7 @@ def _local(name: _Name, languages: Pair, holds: Holds) -> tuple[_Name, list[Part
     """The name with absolute paths, and its parts. No parts, if it is to be fetched."""
     path, weight = _path(name), getattr(name, "weight", 1)
     request = _request(name, languages, holds)
-    if path.startswith(("tfds:", "synthetic:")) and holds == "text":
+    if path.startswith(tuple(_BY_PREFIX)) and holds == "text":
         return name, []
     roots = [root.absolute() for root in (data_root(), Path()) if root and not is_cloud(root)]
     for root in roots:
@@ -188,6 +197,6 @@ def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
 
 def _fetch(name: _Name, languages: Pair, holds: Holds) -> Part:
     path = _path(name)
-    origin = PUBLISHED.get(path) or {"tfds": tfds, "synthetic": synthetic}[path.partition(":")[0]]
+    origin = PUBLISHED.get(path) or _BY_PREFIX[path[: path.index(":") + 1]]
     request = Request(languages, holds=holds)
     return Part(origin.fetch(path, languages), request, getattr(name, "weight", 1))

@@ -1,37 +1,48 @@
-"""A published file, fetched once and held to its checksum."""
+"""Published files, fetched once and held to their checksums.
+
+A download times out, is tried again, and goes on where it was cut, even in a later process.
+"""
 
 import gzip
 import hashlib
-import io
-import logging
-import os
+import re
+import time
 import zlib
 from pathlib import Path
-from typing import Any
 
-import pooch
+import requests
+import urllib3
 
+from t2t import files
 from t2t.cache import cache_lock, cache_root
-from t2t.console import notice
+from t2t.console import notice, progress
 from t2t.errors import UserError
 
-RETRIES = 2
+TRIES = 5  # In a row, that bring the file no nearer to its end.
+TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 60.0, 2.0
+_LEAST_BYTES = 2**20  # A transfer that brings fewer within the timeout counts as stalled.
+_PASSING_FAULTS = 408, 429  # And all from 500 on. Any other status would only come again.
+
+
+class DownloadError(UserError):
+    """The file cannot be had from that address now. Another may still have it."""
+
+
+class _Retry(Exception):
+    """A fault of the server that may pass."""
 
 
 def download(url: str, data_set: str, file: str, sha256: str | None) -> Path:
-    """The checksum is that of the unpacked file. A caller without one checks what it takes out."""
-    folder = cache_root() / "downloads" / data_set
-    pooch.get_logger().setLevel(logging.WARNING)
-    known = {"registry": {file: sha256}, "urls": {file: url}}
-    downloads = pooch.create(folder, "", retry_if_failed=RETRIES, **known)
+    """A small file, unpacked if it is a .gz, in the cache.
+
+    The checksum is that of the unpacked file. A caller without one checks what it takes out.
+    """
+    path = cache_root() / "downloads" / data_set / file
     try:
-        with cache_lock(folder):
-            return Path(downloads.fetch(file, downloader=_unpack))
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"Could not download {url}: {error}\n"
-            f"Run again, or download it by hand, unpack it and save it as {folder / file}."
-        ) from error
+        return fetch(url, path, sha256, unpack=url.endswith(".gz"))
+    except DownloadError as error:
+        advice = f"Run again, or download it by hand, unpack it and save it as {path}."
+        raise DownloadError(f"{error}\n{advice}") from error
 
 
 def check(content: bytes, sha256: str, origin: Path) -> None:
@@ -39,12 +50,95 @@ def check(content: bytes, sha256: str, origin: Path) -> None:
         raise UserError(f"{origin} does not hold the published data.\nDelete it, and run again.")
 
 
-def _unpack(url: str, destination: str | os.PathLike[str], downloads: Any, **_: Any) -> None:
-    notice(f"Downloading {url}")
-    packed = io.BytesIO()
-    pooch.HTTPDownloader(timeout=60)(url, packed, downloads)
-    unpack = gzip.decompress if url.endswith(".gz") else bytes
+def fetch(url: str, path: Path, sha256: str | None, unpack: bool = False) -> Path:
+    """Put the file at `path`, unless it is there. With `unpack`, it is gunzipped first."""
+    unfinished = path.with_name(f"{path.name}.part")
+    with cache_lock(path):
+        if path.is_file():
+            if not sha256 or sha256 == files.sha256(path):
+                return path
+            notice(f"{path} does not match its checksum, so it is downloaded again.")
+        notice(f"Downloading {url}")
+        for may_repeat in True, False:
+            _transfer_patiently(url, unfinished)
+            if not (damage := _damage(unfinished, sha256, unpack)):
+                break
+            unfinished.unlink()
+            if not may_repeat:
+                raise DownloadError(f"Could not download {url}: {damage}.")
+            notice(f"{path.name}: {damage}. Trying again.")
+        return unfinished.replace(path)
+
+
+def _transfer_patiently(url: str, unfinished: Path) -> None:
+    failures, farthest = 0, _size(unfinished)
+    while True:
+        try:
+            return _transfer(url, unfinished)
+        except (_Retry, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            has_advanced = _size(unfinished) >= farthest + _LEAST_BYTES
+            failures = 1 if has_advanced else failures + 1
+            farthest = max(farthest, _size(unfinished))
+            if failures == TRIES:
+                raise DownloadError(f"Could not download {url}: {_cause(error)}.") from error
+            wait = FIRST_WAIT_SECONDS * 2 ** (failures - 1)
+            notice(f"{unfinished.stem}: {_cause(error)}. Trying again in {wait:g} seconds.")
+            time.sleep(wait)
+
+
+def _transfer(url: str, unfinished: Path) -> None:
+    """Append what is still missing, or start anew if the server cannot send just that."""
+    done = _size(unfinished)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        status = response.status_code
+        if status == 416 and done:  # Nothing is missing.
+            return
+        if status not in (200, 206):
+            cause = f"the server answered {status} {response.reason}".strip()
+            if status >= 500 or status in _PASSING_FAULTS:
+                raise _Retry(cause)
+            raise DownloadError(f"Could not download {url}: {cause}.")
+        if status == 206:
+            notice(f"Resuming after {done / 1e6:,.1f} MB.")
+        done = done if status == 206 else 0
+        length = response.raw.length_remaining
+        megabytes = None if length is None else (done + length) // 10**6
+        with (
+            unfinished.open("ab" if done else "wb") as file,
+            progress(f"Downloading {unfinished.stem}, MB", megabytes) as show,
+        ):
+            mark, marked_at = done, time.monotonic()
+            while chunk := response.raw.read1(2**20):
+                done += file.write(chunk)
+                show(done // 10**6)
+                if done >= mark + _LEAST_BYTES:
+                    mark, marked_at = done, time.monotonic()
+                elif time.monotonic() - marked_at > TIMEOUT_SECONDS:
+                    raise _Retry("the transfer has stalled")
+
+
+def _damage(file: Path, sha256: str | None, is_gzip: bool) -> str | None:
+    """Unpack the file if need be, and say what is wrong with it."""
     try:
-        Path(destination).write_bytes(unpack(packed.getvalue()))
+        if is_gzip:
+            file.write_bytes(gzip.decompress(file.read_bytes()))
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"it arrived damaged ({error}).") from error  # Which pooch retries.
+        return f"it arrived damaged ({error})"
+    if sha256 and files.sha256(file) != sha256:
+        return "what arrived does not match its checksum"
+    return None
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0
+
+
+def _cause(error: Exception) -> str:
+    """In a few words. The libraries' own messages nest three exceptions and their addresses."""
+    if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
+        return f"the server was silent for {TIMEOUT_SECONDS:g} seconds"
+    if isinstance(error, urllib3.exceptions.ProtocolError):
+        return "the connection was cut"
+    system_error = re.search(r"\[Errno -?\d+\] ([^'\"]+)", str(error))
+    return f"the server cannot be reached ({system_error[1]})" if system_error else str(error)

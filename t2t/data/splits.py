@@ -11,7 +11,7 @@ import numpy as np
 from t2t import cache
 from t2t.config import SPLITS, DataConfig, held_out
 from t2t.console import notice_once
-from t2t.data import cleaning, corpora, survey, tfds
+from t2t.data import cleaning, corpora, survey
 from t2t.data.cleaning import KEPT, VERDICTS
 from t2t.data.corpora import Part
 from t2t.data.media.features import Features, listed_in
@@ -93,7 +93,7 @@ def gather(data: DataConfig) -> Splits:
     if any(corpora.must_fetch(corpus, *reading) for corpus in named.values()):
         for corpus in named.values():
             corpora.check(corpora.local_parts(corpus, *reading))
-    tfds.check([n for corpus in named.values() for n in corpora.tfds_names(corpus)], data.languages)
+    corpora.check_fetchable(named.values(), data.languages)
     parts = {split: corpora.locate(corpus, *reading) for split, corpus in named.items()}
     scored = {split: corpora.read(parts[split]) for split in parts if split != "train"}
     digests = {split: corpora.digest(files) for split, files in parts.items()}

@@ -18,7 +18,7 @@ from t2t.console import notice
 from t2t.errors import UserError, install_hint
 from t2t.files import check_memory, check_writable, fingerprint, size_of
 
-# How many archives, their bytes, and the disk for all from there to the store. See docs/paper.md.
+# How many archives, their bytes, and the disk for all from there to the store.
 _NEEDS = {"wmt14_translate/de-en": (4, 1.7e9, 12e9), "wmt14_translate/fr-en": (6, 6.7e9, 80e9)}
 _MEMORY = 3e9
 

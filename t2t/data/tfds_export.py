@@ -6,22 +6,29 @@ import json
 import re
 import shutil
 import sys
+import threading
 from collections.abc import Iterator
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import tensorflow_datasets as tfds
-from tensorflow_datasets.core.download import checksums
+from tensorflow_datasets.core.download import checksums, downloader
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.translate import wmt
 
 from t2t.cache import cache_lock
 from t2t.console import progress
+from t2t.data.downloads import fetch
 from t2t.data.text import normalise
 from t2t.errors import UserError
+from t2t.files import fingerprint
 
 _BATCH = 4096
 _read_whole = wmt._parse_parallel_sentences
+_their_download = downloader._Downloader._sync_download
+_one_download = threading.Lock()
 
 
 def main(splits: list[list[str]], languages: list[str], data_dir: str, folder: str | None) -> None:
@@ -61,6 +68,7 @@ def _export(builder: Any, split: str, data_dir: Path, folder: Path, languages: l
     with cache_lock(data_dir):
         for unfinished in Path(builder.data_dir).parent.glob("incomplete.*"):
             shutil.rmtree(unfinished)  # What a killed build left.
+        downloader._Downloader._sync_download = partialmethod(_download, builder, data_dir)
         try:
             builder.download_and_prepare()
         except Exception as error:  # Those of requests, TensorFlow, tarfile and TFDS itself.
@@ -77,6 +85,20 @@ def _export(builder: Any, split: str, data_dir: Path, folder: Path, languages: l
             show(number * _BATCH)
             for key, file in files.items():
                 file.writelines(f"{normalise(text.decode())}\n".encode() for text in batch[key])
+
+
+def _download(
+    theirs: Any, builder: Any, data_dir: Path, url: str, folder: Any, verify: bool = True
+) -> Any:
+    """In the place of TFDS's own, which neither times out nor resumes. One file at a time."""
+    if not url.startswith("http") or urlsplit(url).netloc == "drive.google.com":
+        return _their_download(theirs, url, folder, verify)
+    known = (builder.url_infos or {}).get(url) or checksums.get_all_url_infos().get(url)
+    name = (known and known.filename) or Path(urlsplit(url).path).name or "download"
+    with _one_download:
+        path = data_dir / "downloads" / "unfinished" / fingerprint(url)
+        path = fetch(url, path, known and known.checksum).replace(Path(folder) / name)
+    return downloader.DownloadResult(folder / name, checksums.compute_url_info(path))
 
 
 def _builder(name: str, split: str, data_dir: Path, languages: list[str]) -> Any:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat
 
 from t2t.config import SPLITS, Config, Corpus, Name, Section, Seed, held_out, validate
-from t2t.data import corpora, tfds, vectors
+from t2t.data import corpora, vectors
 from t2t.errors import UserError
 from t2t.files import fingerprint, locate, sha256
 from t2t.interop import hub
@@ -111,7 +111,7 @@ def read(path: Path, folder: Path) -> Sweep:
 
 
 def check_corpora(jobs: Iterable[Job]) -> None:
-    """Read them through, and ask TFDS about those that it has yet to build."""
+    """Read them through, and check the names of those that are yet to be downloaded."""
     all_data = [job.config.data for job in jobs]
     named = ((getattr(data, split), data.languages) for data in all_data for split in SPLITS)
     for corpus, languages in dict.fromkeys(named):
@@ -119,8 +119,7 @@ def check_corpora(jobs: Iterable[Job]) -> None:
             corpora.check(corpora.local_parts(corpus, languages))
     for languages in {data.languages for data in all_data}:
         own = [getattr(data, s) for data in all_data if data.languages == languages for s in SPLITS]
-        names = {name for corpus in own if corpus for name in corpora.tfds_names(corpus)}
-        tfds.check(sorted(names), languages)
+        corpora.check_fetchable(filter(None, own), languages)
 
 
 def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[Config]:

@@ -1,4 +1,4 @@
-"""The whole way through the real builder is `experiments/wmt_stand_in`, which CI runs too."""
+"""The child process of TFDS. `test_wmt14.py` has it build a stand-in for WMT14."""
 
 import importlib.util
 import subprocess
@@ -6,23 +6,29 @@ import sys
 
 import pytest
 
-from experiments.wmt_stand_in.run import PATCHES
+from experiments.wmt_stand_in import archives
 from t2t.data import tfds
 
+FROM_TFDS = [
+    f"data.{key}=tfds:wmt14_translate/de-en:{split}"
+    for key, split in {"train": "train", "valid": "validation", "test": "test"}.items()
+]
 needs_tfds = pytest.mark.skipif(
     not importlib.util.find_spec("tensorflow_datasets"), reason="needs the extra wmt"
 )
 
 
 @pytest.fixture(autouse=True)
-def servers_are_down(monkeypatch, empty_cache):
-    monkeypatch.setenv("PYTHONPATH", str(PATCHES))
+def servers_are_down(monkeypatch, publisher):
+    publisher.faults.default_factory = lambda: [503] * 10
+    for name, value in archives.environment(publisher, "de", 0).items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setattr(tfds, "check_room", lambda *_: None)
 
 
 @needs_tfds
 def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache, tmp_path):
-    result = cli("prepare", "base-enfr")
+    result = cli("prepare", "base-enfr", "data.train=tfds:wmt14_translate/fr-en:train")
     assert result.status == 2
     assert "503" in result.err
     assert str(empty_cache / "tfds" / "downloads" / "manual") in result.err
@@ -41,14 +47,14 @@ def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache,
     ],
 )
 def test_a_wrong_name_is_refused_before_any_download(cli, override, cause):
-    result = cli("prepare", "base", override)
+    result = cli("prepare", "base", *FROM_TFDS, override)
     assert (result.status, "503" in result.err) == (2, False)
     assert cause in result.err
 
 
 def test_without_the_extra_the_message_names_it(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
-    result = cli("prepare", "base")
+    result = cli("prepare", "base", *FROM_TFDS)
     assert (result.status, 'pip install ".[wmt]"' in result.err) == (2, True)
 
 
