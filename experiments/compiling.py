@@ -1,7 +1,6 @@
 """What the GPU's and the TPU's experiments share: programs that are compiled and never run."""
 
 import sys
-import time
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from t2t.data.plan import buckets_for_sample
 from t2t.data.prepare import prepare
 from t2t.data.sides import Ragged, Side
 from t2t.data.splits import gather_for_training
+from t2t.data.tokenizer import Tokenizer
 from t2t.decoding import programs
 from t2t.decoding.shapes import Shapes
 from t2t.decoding.weights import laid_out
@@ -43,7 +43,7 @@ class Training(NamedTuple):
         return [self.batches.layout(plan.shapes[number]) for number in order]
 
 
-def wmt_like(config: Config) -> tuple[Ragged, Ragged]:
+def wmt_like(config: Config) -> tuple[Tokenizer, Ragged, Ragged]:
     """The real samples of WMT14's English and German, repeated until they are as many pairs."""
     if not data_root():
         sys.exit("Point T2T_DATA at the samples of WMT that docs/development.md lists.")
@@ -53,7 +53,7 @@ def wmt_like(config: Config) -> tuple[Ragged, Ragged]:
     with muted(True):
         store = prepare(data, gather_for_training(data))
     repeated = np.resize(np.arange(len(store.source)), PAIRS)
-    return store.source.take(repeated), store.target.take(repeated)
+    return store.tokenizer, store.source.take(repeated), store.target.take(repeated)
 
 
 def training(config: Config, mesh: Mesh, memory: int) -> Training:
@@ -67,7 +67,7 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
         config, mesh.size, dtype, memory
     )
     if config.data.is_parallel:
-        sides, buckets = wmt_like(config), []
+        (_, *sides), buckets = wmt_like(config), []
         if train.batching == "buckets":
             lengths = (side.lengths() for side in sides)
             buckets = buckets_for_sample(*lengths, 1, train.batch_tokens, longest)
@@ -86,27 +86,26 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
 
 
 def search(blueprint: Blueprint, beam: int, mesh: Mesh) -> Any:
-    """The beam search of a full batch with room for 64 tokens, traced."""
+    """The beam search of a full batch, traced."""
+    return search_programs(blueprint, beam, mesh, SEARCH_SIZE)[1]
+
+
+def search_programs(blueprint: Blueprint, beam: int, mesh: Mesh, size: int) -> tuple[Any, Any]:
+    """Those that start and advance a full batch with room for `size` tokens, traced."""
 
     def on_mesh(tree: Any, spec: Any) -> Any:
         like = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, spec))
         return jax.tree.map(lambda leaf: like(leaf.shape, leaf.dtype), tree)
 
     job, many = programs.Job((blueprint,), mesh, end_id=1, beam=beam), 10_000
-    rows = mesh.size * Shapes.of(job, blueprint.shapes, many).rows(SEARCH_SIZE, many)
+    rows = mesh.size * Shapes.of(job, blueprint.shapes, many).rows(size, many)
     weights = jax.eval_shape(partial(laid_out, dtype=blueprint.dtype), blueprint.shapes)
     mask = np.zeros(blueprint.vocab_size, bool)
     given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), devices.WHOLE)
-    source = prefix = Side.of([[]] * rows, SEARCH_SIZE)
+    source = prefix = Side.of([[]] * rows, size)
     if media := blueprint.media:
-        source = Side.of([np.zeros((0, media.features), media.dtype)] * rows, SEARCH_SIZE)
+        source = Side.of([np.zeros((0, media.features), media.dtype)] * rows, size)
     numbers = np.zeros(rows, np.int32)
     sentences = programs.Sentences(source, prefix, numbers, numbers.astype(np.uint32), numbers)
-    state = programs.start.eval_shape(job, given, on_mesh(sentences, devices.ROWS))
-    return programs.advance.trace(job, given, on_mesh(state, devices.ROWS), 8)
-
-
-def timed(compile_it: Any) -> tuple[Any, float]:
-    """What the call returns, and the CPU seconds that it took in all threads."""
-    started = time.process_time()
-    return compile_it(), time.process_time() - started
+    start = programs.start.trace(job, given, on_mesh(sentences, devices.ROWS))
+    return start, programs.advance.trace(job, given, on_mesh(start.out_info, devices.ROWS), 8)

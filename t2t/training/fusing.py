@@ -53,9 +53,13 @@ def fused_widths(config: Config, mesh: Mesh, layouts: Sequence[Layout]) -> set[i
         return set()
     if is_cpu(mesh):  # It has no driver to go wrong.
         return set(widths)
-    tried = widths[0], widths[len(widths) // 2], widths[-1]
+    tried = widths_to_try(widths)
     is_faster = _verdicts(model, mesh, tuple({width: rows[width] for width in tried}.items()))
     return {width for width in widths if is_faster[min(tried, key=lambda w: abs(w - width))]}
+
+
+def widths_to_try(widths: Sequence[int]) -> tuple[int, int, int]:
+    return widths[0], widths[len(widths) // 2], widths[-1]
 
 
 @functools.cache
@@ -118,7 +122,7 @@ def trials(
 ) -> dict[int, Trial]:
     """For each width in `rows`, on this host's first device. None is timed until all compile."""
     examples = {
-        width: jax.device_put(_example(model, count, width), mesh.local_devices[0])
+        width: jax.device_put(example_for_trial(model, count, width), mesh.local_devices[0])
         for width, count in rows.items()
     }
     with ThreadPoolExecutor() as workers:
@@ -155,7 +159,7 @@ def lower_trial(attention: Attention, inputs: Any, cotangent: Any, side: Side) -
     return jax.jit(heads_and_gradients).lower(inputs, cotangent, side)
 
 
-def _example(model: ModelConfig, rows: int, width: int) -> tuple[list[Any], Any, Side]:
+def example_for_trial(model: ModelConfig, rows: int, width: int) -> tuple[list[Any], Any, Side]:
     """Random heads for two sentences a row. Every second row ends in padding."""
     d_k, d_v = model.head_widths
     copies = max(1, min(rows, _MOST_SCORES // (model.heads * width**2)) // 2)

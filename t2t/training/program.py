@@ -130,10 +130,6 @@ class Program:
                 loss = partial(distillation, teacher=teacher, weight=self.config.distill.weight)
             return loss(model, batch, key, smoothing=train.label_smoothing, attention=attention)
 
-        def on_mesh(like: Any, spec: Any) -> jax.ShapeDtypeStruct:
-            sharding = NamedSharding(self.mesh, spec)
-            return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
-
         step = make_step(
             self.blueprint,
             self.stacking,
@@ -144,6 +140,16 @@ class Program:
             train.shard,
             self.teacher,
         )
+        state, batch, fixed = self.arguments(layout)
+        return step.trace(state, batch, 1, fixed)
+
+    def arguments(self, layout: Layout) -> tuple[State, Batch, Fixed]:
+        """The shapes of what the step takes, and where on the mesh it lies."""
+        train = self.config.train
+
+        def on_mesh(like: Any, spec: Any) -> jax.ShapeDtypeStruct:
+            sharding = NamedSharding(self.mesh, spec)
+            return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
 
         def side(width: int, media: MediaConfig | None) -> Side:
             values = cells = jax.ShapeDtypeStruct((*layout[:2], width), np.int32)
@@ -159,7 +165,7 @@ class Program:
             jax.tree.map(on_mesh, tree, devices.specs_for(tree, self.mesh, train.shard, stacked))
             for tree, stacked in [(stacks, True), (self._fixed_shapes, False)]
         )
-        return step.trace(state, batch, 1, fixed)
+        return state, batch, fixed
 
     def compiled_for(self, layout: Layout) -> Any:
         """The step for one layout, from the compiler or from its cache."""

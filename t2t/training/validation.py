@@ -34,7 +34,7 @@ class Validation:
     def __init__(
         self, program: Program, description: Description, pairs: Sequence[Pair], at_once: int
     ) -> None:
-        config, blueprint, mesh = program.config, program.blueprint, program.mesh
+        config, mesh = program.config, program.mesh
         self._program, self._description = program, description
         self._sources, self._references = map(list, zip(*pairs, strict=True))
 
@@ -52,16 +52,7 @@ class Validation:
         between_checkpoints = 2 * config.train.batch_tokens * config.train.checkpoint_every
         self.loss_is_cheap = tokens < _CHEAP_SHARE * between_checkpoints
         """Whether the loss is worth taking at every checkpoint, to notice divergence early."""
-
-        def sums(stacks: Stacks, frozen: Parameters, batch: Batch) -> Any:
-            model = blueprint.build(program.stacking.unstack(stacks) | frozen)
-            smoothing = config.train.label_smoothing
-            without_dropout = partial(likelihood, model, key=None, smoothing=smoothing)
-            own = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
-            return jax.lax.psum(own, devices.DATA_AXIS)
-
-        specs = devices.WHOLE, devices.WHOLE, devices.MICRO_BATCH_ROWS
-        self._sums = jax.jit(devices.on_each(sums, mesh, specs, devices.WHOLE))
+        self._sums = loss_sums(program)
         self._unstack = jax.jit(program.stacking.unstack)
 
     def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
@@ -112,3 +103,17 @@ class Validation:
         parameters = self._unstack(stacks) | program.fixed.frozen
         precision = program.config.train.precision
         return Predictor(self._description, parameters, [], program.mesh, precision)
+
+
+def loss_sums(program: Program) -> jax.stages.Wrapped:
+    """The compiled `sums(stacks, frozen, batch)`: the losses without dropout, and the count."""
+
+    def sums(stacks: Stacks, frozen: Parameters, batch: Batch) -> Any:
+        model = program.blueprint.build(program.stacking.unstack(stacks) | frozen)
+        smoothing = program.config.train.label_smoothing
+        without_dropout = partial(likelihood, model, key=None, smoothing=smoothing)
+        own = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
+        return jax.lax.psum(own, devices.DATA_AXIS)
+
+    specs = devices.WHOLE, devices.WHOLE, devices.MICRO_BATCH_ROWS
+    return jax.jit(devices.on_each(sums, program.mesh, specs, devices.WHOLE))

@@ -1,0 +1,173 @@
+"""The host's work for a step of `base` on eight devices, and a run's pauses at an H100's speed.
+
+    T2T_DATA=... python -m experiments.host_speed.run [--step-ms 7] [--steps 30100]
+
+The training loop, the batches, the logs, the checkpoints and the host's part of validation are real
+and full-size. The devices are simulated on the CPU and compute nothing: they only take as long as
+`experiments.gpu_compile` models. It needs 9 GB of memory and a quiet machine.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import t2t
+from experiments import compiling, real_text
+from t2t import devices
+from t2t.config import Config
+from t2t.console import muted
+from t2t.data import store
+from t2t.data.batches import Batches, Layout
+from t2t.data.sides import Batch
+from t2t.data.tokenizer import Tokenizer
+from t2t.decoding.engine import Engine
+from t2t.decoding.rows import Found
+from t2t.description import Description
+from t2t.runs import Run
+from t2t.training import loop
+from t2t.training.feed import make_batches
+from t2t.training.program import Program
+from t2t.training.step import State
+from t2t.training.validation import Validation
+
+# The devices' time for a copy of the state, and for the search of newstest2013: about 250 steps of
+# 0.9 ms, and as much again for encoding and for moving sentences about.
+_COPY_SECONDS, _SEARCH_SECONDS = 0.001, 0.5
+_WARM_UP, _TIMED = 100, 6000  # Steps. An epoch, with its shuffle, ends among them.
+
+
+class _Later:
+    """A result that cannot be read before the simulated devices have made it."""
+
+    def __init__(self, value: jax.Array, ready: float) -> None:
+        self._value, self._ready = value, ready
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        time.sleep(max(0, self._ready - time.monotonic()))
+        return np.asarray(self._value)
+
+
+class Simulated(Program):
+    """Its step takes the real one's arguments, and hands the state back as it is."""
+
+    step_seconds = busy_until = 0.0
+    clocks: dict[int, tuple[float, float]]
+    """The wall clock and the process's CPU time, as each step is dispatched."""
+
+    def compiled_for(self, layout: Layout) -> Any:
+        def step(state: State, *_: Any) -> Any:
+            results = {"loss": 1e5, "nll": 1e5, "tokens": 25_000, "gradient_norm": 1.0}
+            return state, jax.tree.map(jnp.asarray, results)
+
+        state, batch, fixed = self.arguments(layout)
+        idle = jax.jit(step, donate_argnums=0, keep_unused=True)
+        return idle.lower(state, batch, 1, fixed).compile()
+
+    def update(self, state: State, batch: Batch, number: int) -> tuple[State, dict[str, Any]]:
+        self.clocks[number] = time.monotonic(), time.process_time()
+        state, results = super().update(state, batch, number)
+        return state, results | {"loss": _Later(results["loss"], self.occupy(self.step_seconds))}
+
+    def occupy(self, seconds: float) -> float:
+        self.busy_until = max(self.busy_until, time.monotonic()) + seconds
+        return self.busy_until
+
+
+class SimulatedValidation(Validation):
+    """Of a model with as many tensors, but narrow ones, whose search finds the references."""
+
+    def __init__(self, program: Simulated, tokenizer: Tokenizer) -> None:
+        config = t2t.load_config("base", "train.precision=bf16", "model.d_model=8", "model.d_ff=8")
+        narrow = Program(config, tokenizer.size, program.mesh)
+        sources, references = real_text.english_and_german(2013)
+        pairs = list(zip(sources, references, strict=True))
+        super().__init__(narrow, Description.of(config, tokenizer), pairs, at_once=2**20)
+        self._stacks = narrow.place(narrow.first_state()).parameters
+        self._found = [[Found(ids[:-1], 0.0)] for ids in tokenizer.encode(references[::-1])]
+
+        def sums(*_: Any) -> Any:
+            time.sleep(program.step_seconds / 3)
+            return {"loss": 1.0, "nll": 1.0}, 1
+
+        self._sums = sums
+
+    def __call__(self, step: int, stacks: Any) -> dict[str, float]:
+        def search(*_: Any) -> list[list[Found]]:
+            time.sleep(_SEARCH_SECONDS)
+            return self._found
+
+        with mock.patch.object(Engine, "search", search):
+            return super().__call__(step, self._stacks)
+
+
+def train(
+    program: Simulated, batches: Batches, folder: Path, validate: Validation | None
+) -> dict[int, tuple[float, float]]:
+    """The clocks of each step, and under the number after the last, those of the end."""
+    program.clocks, state = {}, program.place(program.first_state())
+    copy = jax.block_until_ready(devices.snapshot(state))
+
+    def snapshot(_: State) -> State:
+        program.occupy(_COPY_SECONDS)
+        return copy
+
+    folder.mkdir()
+    with mock.patch.object(devices, "snapshot", snapshot), muted(True):
+        loop.train(Run(folder), program, 0, state, batches, validate, {})
+    return program.clocks | {len(program.clocks) + 1: (time.monotonic(), time.process_time())}
+
+
+def with_steps(steps: int, *overrides: str) -> Config:
+    return t2t.load_config("base", "train.precision=bf16", f"train.steps={steps}", *overrides)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--step-ms", type=float, default=7.0, help="The devices' time for a step.")
+    parser.add_argument("--steps", type=int, default=30_100, help="Of the run with pauses.")
+    arguments = parser.parse_args()
+    mesh, config = (
+        devices.make_mesh(8),
+        with_steps(_WARM_UP + _TIMED, "train.checkpoint_every=9999"),
+    )
+    with tempfile.TemporaryDirectory(prefix="t2t-host-") as name:
+        folder, (tokenizer, *sides) = Path(name), compiling.wmt_like(config)
+        dtypes = dict.fromkeys(["source", "target"], tokenizer.dtype)
+        store.write(folder, [dict(zip(dtypes, sides, strict=True))], dtypes)
+        sides = [store.read(folder, side, dtype) for side, dtype in dtypes.items()]
+        batches = make_batches(*sides, config.train, mesh, micro_batch_tokens=2**20)
+        program = Simulated(config, tokenizer.size, mesh)
+        program.compile([batches.layout(shape) for shape in batches.plan.shapes])
+
+        clocks = train(program, batches, folder / "flat-out", validate=None)
+        wall, cpu = np.subtract(clocks[_WARM_UP + _TIMED], clocks[_WARM_UP]) / _TIMED * 1e3
+        print(
+            f"With devices that take no time, a step takes {wall:.2f} ms, and {cpu:.2f} ms of CPU."
+        )
+
+        program.config, program.step_seconds = with_steps(arguments.steps), arguments.step_ms / 1e3
+        validate = SimulatedValidation(program, tokenizer)
+        with muted(True):
+            validate(0, None)  # A real run does so while its step compiles.
+        clocks = train(program, batches, folder / "paced", validate)
+        last, end = clocks[arguments.steps][0], clocks[arguments.steps + 1][0]
+        each = (last - clocks[1][0]) / (arguments.steps - 1)
+        steps = t2t.load_config("base").train.steps
+        seconds = steps * each + end - last
+        print(
+            f"With devices that take {arguments.step_ms} ms, a step takes {each * 1e3:.2f} ms with "
+            f"all pauses, and the last save and validation {end - last:.1f} s.\n"
+            f"In {steps:,} steps, the devices would not be training for "
+            f"{1 - steps * program.step_seconds / seconds:.1%} of {seconds / 60:.1f} minutes."
+        )
+
+
+if __name__ == "__main__":
+    main()
