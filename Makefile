@@ -6,6 +6,11 @@ SET ?=
 RUN ?=
 FORK ?=
 EXTRAS ?=
+STAGES ?=
+
+ifeq ($(ACCEL),cpu)
+export JAX_PLATFORMS ?= cpu
+endif
 
 BIN := .venv/bin
 SETUP := $(or $(PYTHON),python3) scripts/setup_venv.py --python "$(PYTHON)" --accel "$(ACCEL)"
@@ -14,7 +19,7 @@ RUN_OF_CONFIG = $(shell $(BIN)/python -c 'import sys, t2t; \
 	print("runs/" + t2t.load_config(sys.argv[1]).name)' "$(CONFIG)" 2>/dev/null)
 SCORED = $(or $(RUN),$(if $(CONFIG),$(or $(RUN_OF_CONFIG),runs/$(CONFIG))))
 
-.PHONY: help train eval test check bench setup environment
+.PHONY: help train eval verify test check bench setup environment
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
@@ -28,6 +33,9 @@ train: ## Train CONFIG (by default the offline demo), or resume it, and score it
 
 eval: environment ## Score the latest run, or that of CONFIG or RUN
 	@$(BIN)/t2t eval $(if $(SCORED),"$(SCORED)") $(SET)
+
+verify: environment ## Check the numbers and measure the speed on this machine's accelerator
+	@$(BIN)/python -m experiments.verify.run $(STAGES)
 
 test: ## Run the tests
 	@$(SETUP) dev media serve

@@ -11,6 +11,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,7 @@ VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "t2t-installed.json"
 ACCELERATORS = ["cpu", "cuda12", "cuda13", "tpu"]
+TORCH_FOR_CUDA12 = "torch<2.11"  # Later releases on PyPI are built for CUDA 13.
 CANDIDATES = ["python3", "python3.12", "python3.13", "python3.11", "python3.14", "python3.15"]
 
 
@@ -81,8 +83,16 @@ def install(extras: set[str], accelerator: str) -> None:
     project = f".[{','.join(names)}]" if names else "."
     print(f"Installing {project} into {VENV}, for {wanted['accelerator']}.", file=sys.stderr)
     quiet = {**os.environ, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    run(PYTHON, "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", project, env=quiet)
+    pins = VENV / "t2t-constraints.txt"
+    pins.write_text(constraints_for(wanted["accelerator"]))
+    run(PYTHON, "-m", "pip", "install", "-q", "-c", pins, "-e", project, env=quiet)
     STAMP.write_text(json.dumps(wanted))
+
+
+def constraints_for(accelerator: str) -> str:
+    """PyTorch must use JAX's CUDA: the cuDNN wheels of CUDA 12 and 13 overwrite each other."""
+    pins = Path("constraints.txt").read_text()
+    return re.sub(r"(?m)^torch==.*", TORCH_FOR_CUDA12, pins) if accelerator == "cuda12" else pins
 
 
 def extras_for(*config: str) -> set[str]:

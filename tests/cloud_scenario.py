@@ -68,6 +68,14 @@ def main(config_file, unbroken):
     assert (run.eval / "test" / "translation.de").read_text().count("\n") == 37
     assert t2t.load(f"{folder}/model").translate(["big dog"]) == ["groß Hund"]
     assert t2t.load_config(f"{folder}/config.yaml").train.steps == 300
+
+    for bucket, is_usable in ("missing", False), ("bucket", True):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"gs://{bucket}/compiled"
+        translate = [*toys.T2T, "translate", unbroken]
+        done = subprocess.run(translate, input="dog", capture_output=True, text=True)
+        assert done.stdout == "Hund\n", done.stderr
+        assert ("stay on this machine" in done.stderr) != is_usable, done.stderr
+    assert any(locate("gs://bucket/compiled").glob("jit_advance*"))
     print("Resumed in the bucket.")
 
 

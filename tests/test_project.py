@@ -1,5 +1,6 @@
 """The wheel, the set-up, and the docs."""
 
+import importlib.metadata
 import re
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from scripts import config_reference, setup_venv
-from t2t import machine
+from t2t import machine, runs
 from t2t.devices import compute_dtype
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +35,7 @@ def test_the_wheel_carries_the_presets_and_py_typed(tmp_path):
     [
         ("0x1ae0 0x0042", "", "cpu"),  # Google's network card.
         ("0x1ae0 0x005e", "", "tpu"),
+        ("0x1ae0 0x0083", "", "tpu"),
         ("0x10de 0x2330", "580.65.06, 9.0", "cuda13"),
         ("0x10de 0x2330", "550.54.15, 9.0", "cuda12"),
         ("0x10de 0x15f8", "580.65.06, 6.0", "cuda12"),
@@ -53,11 +55,24 @@ def test_set_up_picks_jax_for_a_simulated_machine(tmp_path, monkeypatch, pci, ca
 
 def test_set_up_adds_tfds_for_the_configs_that_need_it(monkeypatch):
     monkeypatch.setattr(setup_venv, "PYTHON", sys.executable)
-    assert [setup_venv.extras_for(name) for name in ("big", "demo", "bsae")] == [
-        {"wmt"},
-        set(),
-        set(),
-    ]
+    assert setup_venv.extras_for("big", "data.test=tfds:wmt14_translate/de-en:test") == {"wmt"}
+    assert setup_venv.extras_for("big") == setup_venv.extras_for("bsae") == set()
+
+
+def test_set_up_pairs_jax_for_cuda_12_with_a_pytorch_for_cuda_12(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    usual, for_12 = (set(setup_venv.constraints_for(a).split("\n")) for a in ("cuda13", "cuda12"))
+    assert for_12 - usual == {"torch<2.11"}
+    assert [pin.split("==")[0] for pin in usual - for_12] == ["torch"]
+
+
+def test_versions_are_known_in_a_checkout_that_pip_has_not_installed(monkeypatch):
+    def version(name):
+        assert name != "t2t-jax"
+        return "1"
+
+    monkeypatch.setattr("t2t.runs.version", version)
+    assert runs.versions()["t2t-jax"] == importlib.metadata.version("t2t-jax")
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,6 @@ the machine hits both alike. PyTorch has no TPU without torch_xla, which cannot 
 
 import argparse
 import os
-import time
-from functools import partial
 from statistics import median
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", ".4")  # The rest of a GPU is PyTorch's.
@@ -19,10 +17,8 @@ import torch
 from jax.sharding import Mesh
 
 import t2t
-from experiments.training_speed.trainers import PyTorch, Trainer, ours
+from experiments.training_speed.trainers import in_turns, ours, peers
 from t2t import devices, hardware
-from t2t.console import notice
-from t2t.data.batches import Batches
 from t2t.data.prepare import Prepared, prepare
 from t2t.data.splits import gather
 from t2t.sizing.operations import flops_per_token
@@ -41,24 +37,6 @@ ON_ACCELERATOR = [
 ]
 
 
-def peers(program: Program, batches: Batches, cuts: list[int]) -> list[Trainer]:
-    """On a CPU, one for each of `cuts`. On a GPU, compiled, with the fewest that fit."""
-    if devices.is_cpu(program.mesh):
-        peer = PyTorch(program, batches, "cpu", compiled=False)
-        return [partial(peer.train, count) for count in cuts]
-    if not torch.cuda.is_available():
-        notice("This PyTorch cannot use the accelerator, so t2t is timed alone.")
-        return []
-    peer = PyTorch(program, batches, "cuda", compiled=True)
-    for count in cuts:
-        try:
-            peer.train(count, range(2))
-            return [partial(peer.train, count)]
-        except torch.OutOfMemoryError:
-            notice(f"PyTorch does not fit in {count} micro-batches.")
-    return []
-
-
 def compare(
     settings: str, steps: int, cuts: list[int], rounds: int, data: Prepared, mesh: Mesh
 ) -> str:
@@ -69,20 +47,12 @@ def compare(
     batches = fitting.fit(program, batches, range(1))
     blueprint = program.blueprint
     trainers = [ours(program, batches), *peers(program, batches, cuts)]
-    losses = [round(train(range(1)), 2) for train in trainers]  # Warms the allocators too.
-    notice(f"{settings}: first losses, each with its own dropout: {losses}")
-
-    speeds: list[list[float]] = [[] for _ in trainers]
     products = []
-    for turn in range(rounds):
-        numbers = range(1 + turn * steps, 1 + (turn + 1) * steps)
-        tokens = sum(np.count_nonzero(batches[number].target.segments) for number in numbers)
-        products.append(hardware.matmul_flops(mesh, blueprint.dtype, seconds=2))
-        for train, measured in zip(trainers, speeds, strict=True):
-            started = time.perf_counter()
-            train(numbers)
-            measured.append(tokens / (time.perf_counter() - started))
 
+    def time_products() -> None:
+        products.append(hardware.matmul_flops(mesh, blueprint.dtype, seconds=2))
+
+    speeds = in_turns(trainers, batches, steps, rounds, before_each=time_products)
     mine, peer = speeds[0], "not run | "
     if best := max(speeds[1:], key=median, default=None):
         ratios = np.divide(mine, best)

@@ -1,6 +1,8 @@
 """t2t and PyTorch behind one call: train on the batches of some numbers, and give the loss."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,8 @@ import numpy as np
 import torch
 
 from experiments.torch_peer import TorchTransformer, to_torch, torch_names
+from t2t import devices
+from t2t.console import notice
 from t2t.data.batches import Batches, prefetch
 from t2t.data.sides import Batch
 from t2t.training.feed import feed
@@ -27,6 +31,46 @@ def ours(program: Program, batches: Batches) -> Trainer:
         return float(results["loss"] / results["tokens"])
 
     return train
+
+
+def peers(program: Program, batches: Batches, cuts: list[int]) -> list[Trainer]:
+    """On a CPU, one for each of `cuts`. On a GPU, compiled, with the fewest that fit."""
+    if devices.is_cpu(program.mesh):
+        peer = PyTorch(program, batches, "cpu", compiled=False)
+        return [partial(peer.train, count) for count in cuts]
+    if not torch.cuda.is_available():
+        notice("This PyTorch cannot use the accelerator, so t2t is timed alone.")
+        return []
+    peer = PyTorch(program, batches, "cuda", compiled=True)
+    for count in cuts:
+        try:
+            peer.train(count, range(2))
+            return [partial(peer.train, count)]
+        except torch.OutOfMemoryError:
+            notice(f"PyTorch does not fit in {count} micro-batches.")
+    return []
+
+
+def in_turns(
+    trainers: list[Trainer],
+    batches: Batches,
+    steps: int,
+    rounds: int,
+    before_each: Callable[[], None] = lambda: None,
+) -> list[list[float]]:
+    """Each trainer's tokens a second in each round. A busy moment of the machine hits all alike."""
+    losses = [round(train(range(1)), 2) for train in trainers]  # Warms the allocators too.
+    notice(f"The first losses, each with its own dropout: {losses}")
+    speeds: list[list[float]] = [[] for _ in trainers]
+    for turn in range(rounds):
+        numbers = range(1 + turn * steps, 1 + (turn + 1) * steps)
+        tokens = sum(np.count_nonzero(batches[number].target.segments) for number in numbers)
+        before_each()
+        for train, measured in zip(trainers, speeds, strict=True):
+            started = time.perf_counter()
+            train(numbers)
+            measured.append(tokens / (time.perf_counter() - started))
+    return speeds
 
 
 class PyTorch:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 import t2t
 from t2t.config import TrainConfig
+from t2t.training import saving
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.saving import disk_needed, kept
 from tests import toys
@@ -89,6 +91,32 @@ def test_training_goes_on_while_a_checkpoint_is_written(run, config_file, monkey
     toys.at_step(monkeypatch, 355, lambda _: went_on.set())
     t2t.train(t2t.load_config(config_file, "train.steps=356"), run)
     assert steps_of(run)[-2:] == [350, 356]
+
+
+def test_a_slow_disk_costs_checkpoints_but_none_that_are_averaged(run, config_file, monkeypatch):
+    went_on, save, saved = threading.Event(), Checkpoints.save, []
+
+    def slow(self, step, *arguments):
+        assert went_on.wait(timeout=60)
+        saved.append(step)
+        save(self, step, *arguments)
+
+    monkeypatch.setattr(Checkpoints, "save", slow)
+    monkeypatch.setattr(saving, "_SLOW_SECONDS", 0)
+    toys.at_step(monkeypatch, 316, lambda _: went_on.set())
+    config = t2t.load_config(config_file, "train.steps=328", "train.checkpoint_every=4")
+    assert t2t.train(config, run).steps == [320, 324, 328]
+    assert 308 not in saved and 312 not in saved and saved[0] == 304
+
+
+def test_a_checkpoint_is_the_same_if_the_devices_have_no_room_for_a_copy(
+    unfinished, finished_run, config_file, monkeypatch
+):
+    shutil.rmtree(unfinished / "checkpoints" / "300")
+    monkeypatch.setattr(saving, "hardware", SimpleNamespace(memory=lambda mesh: 0))
+    monkeypatch.setattr("t2t.devices.snapshot", None)
+    t2t.train(t2t.load_config(config_file), unfinished)
+    assert toys.weights(unfinished) == toys.weights(finished_run)
 
 
 def test_a_save_that_cannot_be_read_back_is_noticed_at_once(run, config_file, cli, monkeypatch):

@@ -4,6 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,10 +14,13 @@ import yaml
 from safetensors.numpy import load_file
 
 import t2t
+from t2t import devices
+from t2t.api import training
 from t2t.runs import Run
-from t2t.training import loop
+from t2t.training import loop, monitor
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.program import Program
+from t2t.training.validation import Validation
 from tests import toys
 
 
@@ -39,6 +44,7 @@ def test_metrics_show_learning_and_reach_tensorboard(finished_run):
     lines = toys.metrics(finished_run)
     assert [line["step"] for line in lines] == sorted({*range(40, 300, 40), *range(50, 301, 50)})
     assert [line["step"] for line in lines if "valid_bleu" in line] == [150, 300]
+    assert [line["step"] for line in lines if "valid_loss" in line] == [*range(50, 301, 50)]
     last = lines[-1]
     assert last["learning_rate"] == pytest.approx(0.5 / (32 * 300) ** 0.5)
     assert last["valid_bleu"] > 80 and last["loss"] < 0.7 * lines[0]["loss"]
@@ -170,6 +176,62 @@ def test_a_validation_out_of_memory_names_the_setting_and_loses_no_step(
     assert Checkpoints(run / "checkpoints").steps()[-1] == 301
 
 
+def test_validation_gives_eval_s_bleu_without_taking_the_other_scores(
+    run, config_file, cli, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr("sacrebleu.metrics.CHRF.corpus_score", None)
+        patch.setattr("t2t.scoring.paper_style.tokenise", pytest.fail)
+        t2t.train(t2t.load_config(config_file, "train.steps=301"), run)
+    scores = json.loads(cli("eval", run, "--split=valid", "--checkpoint=301", "--json").out)
+    assert toys.metrics(run)[-1]["valid_bleu"] == scores["bleu"]
+
+
+def test_the_speed_at_the_end_includes_the_pauses(run, config_file, cli, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    toys.at_step(monkeypatch, 301, lambda _: now.append(now.pop() + 30))
+    monkeypatch.setattr(loop.Validation, "__call__", lambda *_: now.append(now.pop() + 10) or {})
+    printed = cli("train", config_file, "train.steps=302").err
+    speed = toys.metrics(run)[-1]["target_tokens_per_second"] * 30 / 40
+    assert f"Made 2 steps in 0:00:40: {speed:,.0f} tokens/s" in printed and "the 25.0%" in printed
+
+
+def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
+    config_file, tmp_path, empty_cache, monkeypatch
+):
+    events, encoded = [], training.prepare
+    compiled_for, has_begun = Program.compiled_for, threading.Event()
+
+    def watched_compilation(self, layout):
+        events.append(layout)
+        has_begun.set()
+        return compiled_for(self, layout)
+
+    def watched_encoding(*arguments):
+        assert has_begun.wait(timeout=60)
+        return encoded(*arguments)
+
+    monkeypatch.setattr(Program, "compiled_for", watched_compilation)
+    monkeypatch.setattr(training, "prepare", watched_encoding)
+    monkeypatch.setattr("t2t.data.prepare._SAMPLE_PAIRS", 500)
+    monkeypatch.setattr("t2t.data.plan._MANY_UPDATES", 10)
+    monkeypatch.setattr("t2t.data.buckets.MOST_BUCKETS", 2)
+    settings = "train.batching=buckets", "data.max_length=6", "data.valid=", "train.steps=100"
+    t2t.train(t2t.load_config(config_file, *settings), tmp_path / "run")
+    assert len(events) == len(set(events)) == 2  # None had to be compiled again.
+
+
+def test_warming_up_compiles_all_that_validation_needs(finished_run, config_file, monkeypatch):
+    config, model = t2t.load_config(config_file), t2t.load(finished_run)
+    program = Program(config, model.description.task.tokenizer.size, devices.make_mesh(3))
+    valid = Validation(program, model.description, [("big dog", "groß Hund")] * 7, at_once=64)
+    valid.warm_up(program.first_state().parameters)
+    stacks = program.place_parameters(model.weights())
+    monkeypatch.setattr("jax._src.compiler.compile_or_get_cached", None)
+    assert valid(1, stacks)["valid_perplexity"] < 2
+
+
 def test_checkpoints_without_their_record_are_not_taken_over(run, config_file, cli):
     (run / "run.json").unlink()
     assert "is not a run" in cli("train", config_file).err
@@ -218,7 +280,7 @@ def test_compiled_programs_are_kept_and_a_truncated_one_does_no_harm(
 
     miss = "PERSISTENT COMPILATION CACHE MISS for 'jit_step'"
     assert miss in train(301)
-    for entry in empty_cache.glob("compiled/jaxlib-*/jit_losses*"):
+    for entry in empty_cache.glob("compiled/jaxlib-*/jit_sums*"):
         entry.write_bytes(b"cut short")
     again = train(302)
     assert miss not in again and "prefer-no-" not in again

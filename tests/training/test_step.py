@@ -8,7 +8,7 @@ import pytest
 
 from t2t import devices
 from t2t.blueprint import Blueprint
-from t2t.config import Config, TrainConfig
+from t2t.config import Config, ModelConfig, TrainConfig
 from t2t.data.batches import Batches
 from t2t.data.plan import Plan
 from t2t.data.sides import Ragged
@@ -89,6 +89,25 @@ def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
     train(2, 72)
     jax.effects_barrier()
     assert len(set(draws)) == len(draws) == 3 * 2 * 2
+
+
+def test_base_s_state_is_a_dozen_stacks_that_give_every_tensor_back():
+    assert len(Stacking(Blueprint(ModelConfig(), 37_000).shapes).members) <= 12
+    stacking, weights = Stacking(BLUEPRINT.shapes), toys.jittered(BLUEPRINT)
+    jax.tree.map(np.testing.assert_array_equal, stacking.unstack(stacking.stack(weights)), weights)
+
+
+def test_in_bf16_activations_are_bf16_and_no_sum_is():
+    blueprint = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
+
+    def loss(weights):
+        model = blueprint.build(weights)
+        assert model.encode(toys.batch().source).dtype == jnp.bfloat16
+        return likelihood(model, toys.batch(), jax.random.key(0), smoothing=0.1)[0]["loss"]
+
+    program = jax.jit(jax.grad(loss)).lower(blueprint.shapes).as_text()
+    sums = [line for line in program.splitlines() if "stablehlo.reduce(" in line]
+    assert len(sums) > 30 and not any("bf16" in line for line in sums)
 
 
 def test_smoothing_shares_its_mass_among_the_wrong_tokens():

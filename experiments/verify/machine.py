@@ -1,0 +1,43 @@
+"""The devices that are being verified, and models and text of a size that suits them."""
+
+import jax
+import numpy as np
+
+import t2t
+from experiments.verify.findings import Finding
+from t2t import devices, hardware
+from t2t.config import Config
+from t2t.data.sides import Ragged
+from t2t.runs import versions
+
+_SMALL = """model.encoder_layers=1 model.decoder_layers=1 model.d_model=64 model.d_ff=128
+    model.heads=2 data.vocab_size=500 data.max_length=64 train.batch_tokens=600"""
+
+
+def described() -> Finding:
+    mesh = devices.make_mesh()
+    hardware.require_accelerator()
+    software = ", ".join(f"{name} {versions()[name]}" for name in ("t2t-jax", "jax", "flax"))
+    rehearsal = ". A rehearsal, with small sizes" if is_rehearsal() else ""
+    return Finding("Devices", f"{devices.describe(mesh)}; {software}{rehearsal}")
+
+
+def is_rehearsal() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def config_of(preset: str, *overrides: str) -> Config:
+    return t2t.load_config(preset, *(_SMALL.split() if is_rehearsal() else ()), *overrides)
+
+
+def synthetic_pairs(config: Config, count: int, longest: int) -> tuple[Ragged, Ragged]:
+    """Random tokens. The lengths are spread as WMT's are, around 28, and the first is `longest`."""
+    random = np.random.default_rng(0)
+    source = random.gamma(3, 9.5, count)
+    lengths = np.clip([source, source * random.lognormal(0, 0.15, count)], 2, longest).astype(int)
+    lengths[:, 0] = longest
+    source, target = (
+        Ragged(random.integers(3, config.data.vocab_size, own.sum()), np.cumsum([0, *own]))
+        for own in lengths
+    )
+    return source, target

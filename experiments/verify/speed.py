@@ -1,0 +1,131 @@
+"""The speed of training and of decoding, with random weights, beside PyTorch if it is installed."""
+
+import importlib.util
+import time
+from collections.abc import Callable, Iterator
+from statistics import median
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from experiments.verify.findings import Finding
+from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
+from t2t import devices, hardware
+from t2t.blueprint import Blueprint
+from t2t.config import Config
+from t2t.console import duration
+from t2t.decoding.engine import Engine, Wish
+from t2t.decoding.weights import laid_out
+from t2t.sizing.operations import flops_per_token
+from t2t.sizing.parameters import Design
+from t2t.training import fitting, timing
+from t2t.training.feed import make_batches
+from t2t.training.program import Program
+
+_SENTENCE, _PEERS_BATCH = 28, 256  # Tokens, and sentences.
+
+
+def training(preset: str) -> Iterator[Finding]:
+    """In packed batches, whose one shape PyTorch too has to compile only once."""
+    config, everything = config_of(preset, "train.batching=packed"), devices.make_mesh()
+    sides = synthetic_pairs(
+        config, 500 if is_rehearsal() else 50_000, min(128, config.data.max_length)
+    )
+    flops = flops_per_token(Design.of(config), *(side.lengths() for side in sides))
+    for mesh in dict.fromkeys([everything, devices.make_mesh(1)]):
+        program = Program(config, config.data.vocab_size, mesh)
+        tokens = fitting.micro_batch_tokens(config, mesh)
+        batches = make_batches(*sides, config.train, mesh, tokens)
+        speed, compiling = timing.trial(program, batches, seconds=0.2 if is_rehearsal() else 3)
+        share = speed * flops / hardware.peak_flops(mesh, program.blueprint.dtype)
+        whole_run = duration(config.train.steps * config.train.batch_tokens / speed)
+        yield Finding(
+            f"Training {preset} on {devices.describe(mesh)}",
+            f"{speed:,.0f} tokens/s, {config.train.batch_tokens / speed * 1e3:.1f} ms a step, MFU "
+            f"{share:.0%}: {whole_run} for the whole run. Compiled in {compiling:.0f} s",
+        )
+    if not importlib.util.find_spec("torch"):
+        yield Finding("PyTorch", "It is not installed.")
+        return
+
+    from experiments.training_speed.trainers import in_turns, ours, peers
+
+    batches = fitting.fit(program, batches, range(1))
+    if not (theirs := peers(program, batches, [1] if is_rehearsal() else [1, 2, 4, 8, 16])):
+        yield Finding("PyTorch", "It cannot use this accelerator, or does not fit.")
+        return
+    steps = 2 if is_rehearsal() else 10
+    speeds = in_turns([ours(program, batches), *theirs], batches, steps, rounds=3)
+    yield _beside("PyTorch" if is_rehearsal() else "compiled PyTorch", *map(median, speeds))
+
+
+def decoding(preset: str) -> Iterator[Finding]:
+    """On one device. Every output is as long as its source, whatever the random weights prefer."""
+    config, count = config_of(preset), 16 if is_rehearsal() else 2048
+    engine = random_engine(config, devices.make_mesh(1))
+    sources = np.random.default_rng(0).integers(3, config.data.vocab_size, (count, _SENTENCE))
+    wish = Wish(config.decode.model_copy(update={"extra_length": 0}))
+    tokens = sources.tolist()
+    prefixes = [source[1:] for source in tokens]
+    speed = sources.size / _seconds(lambda: engine.search(tokens, wish, prefixes))
+    claim = (
+        f"Decoding {preset} with a beam of {config.decode.beam} on {devices.describe(engine.mesh)}"
+    )
+    yield Finding(claim, f"{speed:,.0f} tokens/s")
+    if not all(map(importlib.util.find_spec, ["torch", "transformers"])):
+        yield Finding("PyTorch", "It is not installed, or transformers is not.")
+    elif seconds := _transformers_seconds(config, sources, engine.blueprints[0].dtype):
+        yield _beside("transformers on PyTorch", speed, sources.size / seconds)
+    else:
+        yield Finding("PyTorch", "It cannot use this accelerator.")
+
+
+def random_engine(config: Config, mesh: Mesh) -> Engine:
+    dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
+    blueprint = Blueprint(config.model, config.data.vocab_size, dtype)
+    weights = laid_out(jax.device_get(blueprint.initialise(0)), dtype)
+    placed = devices.place_to_read(weights, mesh)
+    return Engine((blueprint,), [placed], mesh, end_id=1, unusable_ids=[], blank_ids=[1])
+
+
+def _transformers_seconds(config: Config, sources: np.ndarray, dtype: object) -> float | None:
+    """Its Marian has the paper's shape."""
+    import torch
+    from transformers import MarianConfig, MarianMTModel
+
+    if not is_rehearsal() and not torch.cuda.is_available():
+        return None
+    device, model = "cpu" if is_rehearsal() else "cuda", config.model
+    each_side = {
+        "layers": model.encoder_layers,
+        "ffn_dim": model.d_ff,
+        "attention_heads": model.heads,
+    }
+    shape = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in each_side.items()}
+    ids = {"pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 0}
+    sizes = {"vocab_size": config.data.vocab_size, "d_model": model.d_model}
+    peer = MarianMTModel(MarianConfig(**shape, **ids, **sizes, activation_function="relu"))
+    peer.to(device, torch.bfloat16 if dtype == jnp.bfloat16 else torch.float32).eval()
+    length = {"min_new_tokens": _SENTENCE, "max_new_tokens": _SENTENCE}
+
+    def translate() -> None:
+        for batch in torch.tensor(sources, device=device).split(_PEERS_BATCH):
+            mask = torch.ones_like(batch)
+            peer.generate(batch, attention_mask=mask, num_beams=config.decode.beam, **length).cpu()
+
+    return _seconds(translate)
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """Of a second call, as the first compiles."""
+    work()
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _beside(peer: str, ours: float, theirs: float) -> Finding:
+    measured = f"{ours:,.0f} against {theirs:,.0f} tokens/s: {ours / theirs:.2f} times its speed"
+    return Finding(f"On one device, beside {peer}", measured)

@@ -1,0 +1,120 @@
+"""Simulated machines whose accelerator does not work, and the settings that JAX starts with."""
+
+import os
+import threading
+from functools import partial
+
+import jax
+import pytest
+
+from t2t import compilation_cache, devices, machine
+
+
+@pytest.fixture
+def gpu(tmp_path, monkeypatch):
+    """`gpu(script)` gives the machine a card, and an nvidia-smi that does so. JAX has its CPU."""
+
+    def gpu(script="echo GPU 0: a card"):
+        card = tmp_path / "pci" / "card"
+        card.mkdir(parents=True)
+        for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
+            (card / name).write_text(f"{value}\n")
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        for name in "find_accelerator", "broken_nvidia_driver":
+            monkeypatch.setattr(machine, name, partial(getattr(machine, name), str(card.parent)))
+        jax.config.update("jax_platforms", "")
+
+    if jax.default_backend() != "cpu":
+        pytest.skip("needs a JAX that has only the CPU")
+    platforms = jax.config.values["jax_platforms"]
+    yield gpu
+    jax.config.update("jax_platforms", platforms)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("echo GPU 0: a card", "make setup ACCEL=cuda12"),
+        ("echo Driver/library version mismatch; exit 18", "does not work: Driver/library version"),
+        ("exec sleep 60", "timed out"),
+    ],
+)
+def test_training_stops_before_any_download_if_jax_cannot_use_the_gpu(
+    gpu, cli, config_file, empty_cache, monkeypatch, script, cause
+):
+    gpu(script)
+    monkeypatch.setattr(machine, "_PATIENCE_SECONDS", 0.5)
+    corpus = config_file.parent / "train", "--from=en", "--to=de"
+    for command in ("train", "base"), ("train", *corpus), ("doctor",):
+        result = cli(*command)
+        assert result.status == 2 and cause in result.err and "JAX_PLATFORMS=cpu" in result.err
+    assert not empty_cache.exists()
+
+
+@pytest.mark.parametrize("how", ["JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "no card in this job"])
+def test_the_cpu_is_used_if_it_was_asked_for(gpu, cli, monkeypatch, how):
+    gpu("echo No devices found.; exit 6" if how == "no card in this job" else "echo GPU 0: a card")
+    if how == "JAX_PLATFORMS":
+        jax.config.update("jax_platforms", "cpu")
+    elif how == "CUDA_VISIBLE_DEVICES":
+        monkeypatch.setenv(how, "")
+    assert cli("doctor").status == 0
+
+
+def test_a_cuda_that_fails_as_it_starts_or_first_multiplies_is_named(cli, monkeypatch):
+    def fail(*_):
+        raise jax.errors.JaxRuntimeError("simulated: libcudnn.so.9 cannot be opened")
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for broken in "jax.devices", "jax.numpy.ones":
+        with monkeypatch.context() as patch:
+            patch.setattr(broken, fail)
+            result = cli("train", "base")
+        assert result.status == 2 and "accelerator: simulated: libcudnn" in result.err
+
+
+def test_using_a_model_reserves_no_memory_ahead_but_training_does(monkeypatch):
+    monkeypatch.delenv(name := "XLA_PYTHON_CLIENT_PREALLOCATE")
+    devices.make_mesh()
+    assert name not in os.environ
+    devices.own_mesh()
+    assert os.environ[name] == "false"
+
+
+@pytest.fixture
+def cache_in_a_bucket(monkeypatch, empty_cache):
+    names = "jax_compilation_cache_dir", "jax_persistent_cache_enable_xla_caches"
+    before = {name: jax.config.values[name] for name in names}
+    monkeypatch.setattr(compilation_cache, "_usable_buckets", set())
+    monkeypatch.setattr(compilation_cache, "locate", str)  # No client is made.
+    jax.config.update(names[0], "gs://bucket/compiled")
+    yield
+    for name, value in before.items():
+        jax.config.update(name, value)
+
+
+def test_xla_s_own_caches_are_kept_out_of_a_bucket(cache_in_a_bucket, monkeypatch):
+    def autotuning_folder():
+        options = jax._src.compiler.get_compile_options(num_replicas=1, num_partitions=1)
+        return options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir
+
+    monkeypatch.setattr(compilation_cache, "check_writable", lambda *_: None)
+    assert autotuning_folder().startswith("gs:")
+    compilation_cache.configure()
+    assert autotuning_folder() == ""
+    assert jax.config.values["jax_compilation_cache_dir"] == "gs://bucket/compiled"
+
+
+def test_a_bucket_that_never_answers_gives_way_to_the_disk(
+    cache_in_a_bucket, monkeypatch, empty_cache, capsys
+):
+    answered = threading.Event()
+    monkeypatch.setattr(compilation_cache, "check_writable", lambda *_: answered.wait())
+    monkeypatch.setattr(compilation_cache, "BUCKET_SECONDS", 0.1)
+    compilation_cache.configure()
+    answered.set()
+    assert jax.config.values["jax_compilation_cache_dir"].startswith(str(empty_cache))
+    assert "did not answer" in capsys.readouterr().err
