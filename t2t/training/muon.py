@@ -39,7 +39,15 @@ def scale_by_muon(
     Unlike Optax's, it keeps Adam's state for all, so a run can fork from one to the other; and the
     devices share the matrices out, which would else cost each of them a third of a small step.
     """
-    on_all = devices.on_each(orthogonalise, mesh, devices.ROWS, devices.ROWS)
+
+    def on_one_device(matrices: Array) -> Array:
+        """Written out, as the compiler's own way to share them takes ten times the collectives."""
+        spare = [(0, -len(matrices) % mesh.size), (0, 0), (0, 0)]
+        shares = jnp.pad(matrices, spare).reshape(mesh.size, -1, *matrices.shape[1:])
+        own = orthogonalise(shares[jax.lax.axis_index(devices.DATA_AXIS)])
+        return jax.lax.all_gather(own, devices.DATA_AXIS, tiled=True)[: len(matrices)]
+
+    on_all = devices.on_each(on_one_device, mesh, devices.WHOLE, devices.WHOLE)
 
     def update(gradients: Any, state: Any, parameters: Any = None) -> Any:
         updates: Any
@@ -51,12 +59,10 @@ def scale_by_muon(
                 wide = ahead.mT if ahead.shape[1] > ahead.shape[2] else ahead
                 alike[wide.shape[1:]][key] = wide.astype(dtype)
         for (_, columns), stacks in alike.items():
-            ends = np.cumsum([len(stack) for stack in stacks.values()])
-            spare = [(0, -ends[-1] % mesh.size), (0, 0), (0, 0)]
             with jax.named_scope("muon"), devices.matmul_precision(dtype):
-                matrices = on_all(jnp.pad(jnp.concatenate(list(stacks.values())), spare))
-            matrices = devices.keep_to(devices.WHOLE, matrices, mesh).astype(jnp.float32)
-            moves = jnp.split(_ADAM_RMS * columns**0.5 * matrices, ends)[:-1]
+                matrices = on_all(jnp.concatenate(list(stacks.values()))).astype(jnp.float32)
+            ends = np.cumsum([len(stack) for stack in stacks.values()])
+            moves = jnp.split(_ADAM_RMS * columns**0.5 * matrices, ends[:-1])
             for key, move in zip(stacks, moves, strict=True):
                 updates[key] = move if move.shape == gradients[key].shape else move.mT
         return updates, state
