@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from t2t.config import Config, differences
-from t2t.data.wmt14 import as_named_in
+from t2t.data.wmt14 import keep_tfds_names
 from t2t.presets import load_config
 from t2t.runs import is_incidental
 
@@ -33,7 +33,7 @@ class Published:
 def published(config: Config, test_lines: int) -> Published | None:
     """The paper's figure, if the model and the corpus are those of one of its presets."""
     for preset, bleu in BLEU.items():
-        keys = differences(as_named_in(config, load_config(preset)), config)
+        keys = differences(keep_tfds_names(config, load_config(preset)), config)
         is_other = any(key in _CORPUS or key.startswith("model.") for key in keys)
         if test_lines == TEST_LINES and not is_other:
             changes = [key for key in keys if not is_incidental(key)]

@@ -256,7 +256,9 @@ class Predictor:
     def weights(self) -> Parameters:
         """As a model folder holds them."""
         (weights,) = self.engine.weights
-        return jax.device_get(self._unrounded) or transposed(jax.device_get(weights))
+        if self._unrounded is not None:  # The engine's have been rounded to bf16.
+            return jax.device_get(self._unrounded)
+        return transposed(jax.device_get(weights))
 
     def write(self, folder: Path) -> None:
         self.description.write(folder, self.weights(), self.steps)

@@ -9,6 +9,7 @@ and full-size. The devices are simulated on the CPU and compute nothing: they on
 
 import argparse
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,6 @@ from t2t.config import Config
 from t2t.console import muted
 from t2t.data import store
 from t2t.data.batches import Batches, Layout
-from t2t.data.sides import Batch
 from t2t.data.tokenizer import Tokenizer
 from t2t.decoding.engine import Engine
 from t2t.decoding.rows import Found
@@ -43,6 +43,12 @@ _COPY_SECONDS, _SEARCH_SECONDS = 0.001, 0.5
 _WARM_UP, _TIMED = 100, 6000  # Steps. An epoch, with its shuffle, ends among them.
 
 
+def _clocks() -> tuple[float, float, float]:
+    """The wall clock, the CPU time of Python's threads, and that of the simulated devices too."""
+    threads = (time.pthread_getcpuclockid(thread.ident) for thread in threading.enumerate())
+    return time.monotonic(), sum(map(time.clock_gettime, threads)), time.process_time()
+
+
 class _Later:
     """A result that cannot be read before the simulated devices have made it."""
 
@@ -58,8 +64,8 @@ class Simulated(Program):
     """Its step takes the real one's arguments, and hands the state back as it is."""
 
     step_seconds = busy_until = 0.0
-    clocks: dict[int, tuple[float, float]]
-    """The wall clock and the process's CPU time, as each step is dispatched."""
+    clocks: dict[int, tuple[float, float, float]]
+    """As the first step is dispatched, the one after the warm-up, and the last."""
 
     def compiled_for(self, layout: Layout) -> Any:
         def step(state: State, *_: Any) -> Any:
@@ -70,8 +76,9 @@ class Simulated(Program):
         idle = jax.jit(step, donate_argnums=0, keep_unused=True)
         return idle.lower(state, batch, 1, fixed).compile()
 
-    def update(self, state: State, batch: Batch, number: int) -> tuple[State, dict[str, Any]]:
-        self.clocks[number] = time.monotonic(), time.process_time()
+    def update(self, state: State, batch: Any, number: int) -> tuple[State, dict[str, Any]]:
+        if number in (1, _WARM_UP, self.config.train.steps):
+            self.clocks[number] = _clocks()
         state, results = super().update(state, batch, number)
         return state, results | {"loss": _Later(results["loss"], self.occupy(self.step_seconds))}
 
@@ -94,7 +101,7 @@ class SimulatedValidation(Validation):
 
         def sums(*_: Any) -> Any:
             time.sleep(program.step_seconds / 3)
-            return {"loss": 1.0, "nll": 1.0}, 1
+            return jnp.ones((1, 3))
 
         self._sums = sums
 
@@ -109,8 +116,8 @@ class SimulatedValidation(Validation):
 
 def train(
     program: Simulated, batches: Batches, folder: Path, validate: Validation | None
-) -> dict[int, tuple[float, float]]:
-    """The clocks of each step, and under the number after the last, those of the end."""
+) -> dict[int, tuple[float, float, float]]:
+    """The clocks of some steps, and under the number after the last, those of the end."""
     program.clocks, state = {}, program.place(program.first_state())
     copy = jax.block_until_ready(devices.snapshot(state))
 
@@ -121,7 +128,7 @@ def train(
     folder.mkdir()
     with mock.patch.object(devices, "snapshot", snapshot), muted(True):
         loop.train(Run(folder), program, 0, state, batches, validate, {})
-    return program.clocks | {len(program.clocks) + 1: (time.monotonic(), time.process_time())}
+    return program.clocks | {program.config.train.steps + 1: _clocks()}
 
 
 def with_steps(steps: int, *overrides: str) -> Config:
@@ -131,7 +138,7 @@ def with_steps(steps: int, *overrides: str) -> Config:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--step-ms", type=float, default=7.0, help="The devices' time for a step.")
-    parser.add_argument("--steps", type=int, default=30_100, help="Of the run with pauses.")
+    parser.add_argument("--steps", type=int, default=30_100, help="Of the run with pauses, or 0.")
     arguments = parser.parse_args()
     mesh, config = (
         devices.make_mesh(8),
@@ -147,10 +154,13 @@ def main() -> None:
         program.compile([batches.layout(shape) for shape in batches.plan.shapes])
 
         clocks = train(program, batches, folder / "flat-out", validate=None)
-        wall, cpu = np.subtract(clocks[_WARM_UP + _TIMED], clocks[_WARM_UP]) / _TIMED * 1e3
+        wall, host, cpu = np.subtract(clocks[_WARM_UP + _TIMED], clocks[_WARM_UP]) / _TIMED * 1e3
         print(
-            f"With devices that take no time, a step takes {wall:.2f} ms, and {cpu:.2f} ms of CPU."
+            f"With devices that take no time, a step takes {wall:.2f} ms. The host's threads use "
+            f"{host:.2f} ms of CPU, and those that simulate the devices {cpu - host:.2f} ms."
         )
+        if not arguments.steps:
+            return
 
         program.config, program.step_seconds = with_steps(arguments.steps), arguments.step_ms / 1e3
         validate = SimulatedValidation(program, tokenizer)

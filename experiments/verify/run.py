@@ -27,6 +27,7 @@ STAGES = {  # In the order in which they run: the module, its function, and the 
     "fast-paths": ("fast_paths", "against_the_plain_ones"),
     "resume": ("runs", "resume"),
     "demo": ("runs", "demo"),
+    "base": ("runs", "base"),
     "train-base": ("speed", "training", "base"),
     "train-big": ("speed", "training", "big"),
     "decode-base": ("speed", "decoding", "base"),

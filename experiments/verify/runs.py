@@ -1,6 +1,7 @@
-"""Whole runs of the synthetic demo, through the same calls as `t2t train`."""
+"""Whole runs on synthetic text, through the same calls as `t2t train`."""
 
 import json
+import string
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 
 import t2t
 from experiments.verify.findings import Finding, within
-from experiments.verify.machine import is_rehearsal
+from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
 from t2t.api import testing
+from t2t.data.text import write_lines
 from t2t.runs import Run
 
 _SHORT = """train.decay=inverse_sqrt train.checkpoint_every=20 train.log_every=5
@@ -42,3 +44,34 @@ def demo() -> Iterator[Finding]:
         bleu = testing.evaluate(Path(folder, "run"), "test").result.score
     claim = f"After {steps:,} steps, the demo scores at least {least}"
     yield Finding(claim, f"sacreBLEU {bleu:.2f}", bleu >= least)
+
+
+def base() -> Iterator[Finding]:
+    """The start of the paper's run: every length bucket, checkpoints, and validation."""
+    pairs, steps = (400, 30) if is_rehearsal() else (50_000, 300)
+    with tempfile.TemporaryDirectory(prefix="t2t-verify-") as name:
+        folder = Path(name)
+        _write_copying_task(folder, pairs)
+        corpus = f"data.train={folder / 'train'}", f"data.valid={folder / 'valid'}", "data.test="
+        schedule = f"train.steps={steps}", f"train.checkpoint_every={steps // 3}"
+        run = Run(folder / "run")
+        t2t.train(config_of("base", *corpus, *schedule, "train.warmup_steps=1000"), run.folder)
+        first, *_, last = map(json.loads, run.metrics_file.read_text().splitlines())
+    losses = f"{first['loss']:.2f} at step {first['step']}, {last['loss']:.2f} at step {steps}"
+    yield Finding("In length buckets, base's loss falls", losses, last["loss"] < first["loss"])
+    speed = f"{last['target_tokens_per_second']:,.0f} tokens/s, MFU {last['mfu']:.0%}"
+    yield Finding("The speed of its last steps, with the host's work", speed)
+
+
+def _write_copying_task(folder: Path, pairs: int) -> None:
+    """Invented words, as unequally frequent as real ones. Each line is its own translation."""
+    config, random = config_of("base"), np.random.default_rng(0)
+    letters = random.choice(list(string.ascii_lowercase), (config.data.vocab_size, 4))
+    words = np.array(list(map("".join, letters)))
+    frequencies = 1 / np.arange(10, len(words) + 10)
+    side, _ = synthetic_pairs(config, pairs, config.data.max_length // 2)
+    text = random.choice(words, len(side.values), p=frequencies / frequencies.sum())
+    lines = list(map(" ".join, np.split(text, side.offsets[1:-1])))
+    for language in config.data.languages:
+        write_lines(folder / f"train.{language}", lines)
+        write_lines(folder / f"valid.{language}", lines[-pairs // 50 :])

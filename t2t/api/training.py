@@ -22,7 +22,9 @@ from t2t.predictor import Predictor
 from t2t.runs import Run
 from t2t.training import best, fitting, loop
 from t2t.training.checkpoints import Checkpoints, Damaged
+from t2t.training.divergence import health_of
 from t2t.training.feed import make_batches, token_multiple
+from t2t.training.metrics import validated_lines
 from t2t.training.program import Program
 from t2t.training.step import Fixed
 from t2t.training.validation import Validation
@@ -50,7 +52,7 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     hardware.require_accelerator()
     config = fine_tuning.adopt(config, run, fork.parent if fork else None)
     if (earlier := run if run.has_begun else fork and fork.parent) and earlier.exists:
-        config = wmt14.as_named_in(earlier.config(), config)
+        config = wmt14.keep_tfds_names(earlier.config(), config)
     at_once = fitting.micro_batch_tokens(config, mesh)
     if hosts.is_leader():
         check_folder(config, run)
@@ -87,7 +89,7 @@ def _encode(run: Run, given: Material, program: Program, at_once: int) -> tuple[
     done = hosts.from_leader(lambda: max(Checkpoints(run.checkpoints).steps(), default=0))
     if buckets and train.steps - done >= _STEPS_FOR_ALL_SHAPES:
         layouts = [layout_of(shape, mesh.size, at_once, token_multiple(mesh)) for shape in buckets]
-        fitting.compile_ahead(program, layouts)
+        fitting.start_compiling(program, layouts)
     data = prepare(config.data, given.text, given.tokenizer)
     agreement.on_store(data)
     sides = data.source, data.target
@@ -121,14 +123,17 @@ def _learn(
     if best.is_hopeless(scores, config.train):
         return
     steps = range(start, config.train.steps)
+    # A CPU has no cores to spare for a warm-up. With sharding or several hosts it would run
+    # collectives, and those may time out or deadlock while the compiler tunes on the same GPUs.
+    can_overlap = not (devices.is_cpu(mesh) or mesh.is_multi_process or config.train.shard)
 
-    def warm_up() -> None:
-        if validate and steps and not devices.is_cpu(mesh):  # A CPU has no cores to spare for it.
+    def warm_up_validation() -> None:
+        if validate and steps and can_overlap:
             validate.warm_up(state.parameters)
 
     remedy = f"Set train.micro_batch_tokens below {batches.most_tokens}. The updates stay the same."
     with devices.explaining_memory(remedy):
-        batches = fitting.fit(program, batches, steps, meanwhile=warm_up)
+        batches = fitting.fit(program, batches, steps, while_compiling=warm_up_validation)
         _announce(run, steps, program, batches)
         state = program.place(state)
         loop.train(run, program, start, state, batches, validate, scores)
@@ -144,6 +149,11 @@ def _finish(config: Config, run: Run, mesh: Mesh) -> Predictor:
 def _average(config: Config, run: Run, mesh: Mesh) -> Predictor:
     wanted = config.train.average_last
     steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
+    spikes = health_of(validated_lines(run, config.train.steps)).bad_steps
+    if left_out := [step for step in steps[:-1] if step in spikes]:
+        listing = ", ".join(f"{step:,}" for step in left_out)
+        notice(f"The average leaves out step {listing}, where the loss had a spike.")
+        steps = [step for step in steps if step not in left_out]
     model = mean_of(run, config, steps, mesh, skip_damaged=True)
     if len(model.steps) < wanted:
         notice(f"The run has {len(model.steps)} of the {wanted} checkpoints to average.")

@@ -28,6 +28,10 @@ class DownloadError(UserError):
     """The file cannot be had from that address now. Another may still have it."""
 
 
+class TooSlow(DownloadError):
+    """The server works, but is slower than the caller asked for."""
+
+
 class _Retry(Exception):
     """A fault of the server that may pass."""
 
@@ -50,8 +54,13 @@ def check(content: bytes, sha256: str, origin: Path) -> None:
         raise UserError(f"{origin} does not hold the published data.\nDelete it, and run again.")
 
 
-def fetch(url: str, path: Path, sha256: str | None, unpack: bool = False) -> Path:
-    """Put the file at `path`, unless it is there. With `unpack`, it is gunzipped first."""
+def fetch(
+    url: str, path: Path, sha256: str | None, unpack: bool = False, least_speed: float = 0
+) -> Path:
+    """Put the file at `path`, unless it is there. With `unpack`, it is gunzipped first.
+
+    A transfer at fewer bytes a second than `least_speed` is given up, and can be resumed later.
+    """
     unfinished = path.with_name(f"{path.name}.part")
     with cache_lock(path):
         if path.is_file():
@@ -60,7 +69,7 @@ def fetch(url: str, path: Path, sha256: str | None, unpack: bool = False) -> Pat
             notice(f"{path} does not match its checksum, so it is downloaded again.")
         notice(f"Downloading {url}")
         for may_repeat in True, False:
-            _transfer_patiently(url, unfinished)
+            _transfer_with_retries(url, unfinished, least_speed)
             if not (damage := _damage(unfinished, sha256, unpack)):
                 break
             unfinished.unlink()
@@ -70,11 +79,11 @@ def fetch(url: str, path: Path, sha256: str | None, unpack: bool = False) -> Pat
         return unfinished.replace(path)
 
 
-def _transfer_patiently(url: str, unfinished: Path) -> None:
+def _transfer_with_retries(url: str, unfinished: Path, least_speed: float) -> None:
     failures, farthest = 0, _size(unfinished)
     while True:
         try:
-            return _transfer(url, unfinished)
+            return _transfer(url, unfinished, least_speed)
         except (_Retry, requests.RequestException, urllib3.exceptions.HTTPError) as error:
             has_advanced = _size(unfinished) >= farthest + _LEAST_BYTES
             failures = 1 if has_advanced else failures + 1
@@ -86,7 +95,7 @@ def _transfer_patiently(url: str, unfinished: Path) -> None:
             time.sleep(wait)
 
 
-def _transfer(url: str, unfinished: Path) -> None:
+def _transfer(url: str, unfinished: Path, least_speed: float) -> None:
     """Append what is still missing, or start anew if the server cannot send just that."""
     done = _size(unfinished)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
@@ -112,10 +121,12 @@ def _transfer(url: str, unfinished: Path) -> None:
             while chunk := response.raw.read1(2**20):
                 done += file.write(chunk)
                 show(done // 10**6)
-                if done >= mark + _LEAST_BYTES:
+                if (seconds := time.monotonic() - marked_at) > TIMEOUT_SECONDS:
+                    if done - mark < _LEAST_BYTES:
+                        raise _Retry("the transfer has stalled")
+                    if (speed := (done - mark) / seconds) < least_speed:
+                        raise TooSlow(f"{url} comes at only {speed / 1e6:.2f} MB a second.")
                     mark, marked_at = done, time.monotonic()
-                elif time.monotonic() - marked_at > TIMEOUT_SECONDS:
-                    raise _Retry("the transfer has stalled")
 
 
 def _damage(file: Path, sha256: str | None, is_gzip: bool) -> str | None:

@@ -46,7 +46,7 @@ class Ragged:
         lengths = self.offsets[indices + 1] - starts
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         picks = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
-        return Ragged(self.values[picks], offsets)
+        return Ragged(np.asarray(self.values).take(picks, axis=0), offsets)
 
 
 class Side(NamedTuple):
@@ -83,7 +83,7 @@ def lay_out(sequences: Ragged, rows: np.ndarray, shape: tuple[int, int]) -> Side
     def spread(of_tokens: np.ndarray) -> np.ndarray:
         features = of_tokens.shape[1:]
         flat = np.zeros((shape[0] * shape[1], *features), of_tokens.dtype if features else np.int32)
-        flat[cells] = of_tokens
+        flat[cells] = of_tokens.astype(flat.dtype, copy=False)  # A cast within it is slow.
         return flat.reshape(*shape, *features)
 
     positions = tokens - np.repeat(starts, lengths)

@@ -18,8 +18,8 @@ from t2t.console import notice
 from t2t.errors import UserError, install_hint
 from t2t.files import check_memory, check_writable, fingerprint, size_of
 
-# How many archives, their bytes, and the disk for all from there to the store.
-_NEEDS = {"wmt14_translate/de-en": (4, 1.7e9, 12e9), "wmt14_translate/fr-en": (6, 6.7e9, 80e9)}
+# Bytes for all from the archives to the store.
+_DISK = {"wmt14_translate/de-en": 12e9, "wmt14_translate/fr-en": 80e9}
 _MEMORY = 3e9
 
 
@@ -31,12 +31,8 @@ def check(corpora: list[str], languages: tuple[str, str]) -> None:
 
 
 def check_room(corpora: list[str], languages: tuple[str, str]) -> None:
-    for name in _NEEDS.keys() & {name for name, _ in unbuilt(corpora, languages)}:
-        archives, download, disk = _NEEDS[name]
-        manual = cache_root() / "tfds" / "downloads" / "manual"
-        if len(list(manual.glob("*"))) >= archives:  # They were fetched by hand, so go by those.
-            disk *= min(1, size_of(manual) / download)
-        check_writable(cache_root(), ELSEWHERE, int(disk) - size_of(cache_root() / "tfds"))
+    for name in _DISK.keys() & {name for name, _ in unbuilt(corpora, languages)}:
+        check_writable(cache_root(), ELSEWHERE, int(_DISK[name]) - size_of(cache_root() / "tfds"))
         remedy = "Run `t2t prepare --output DIR` on a larger machine, and set T2T_DATA=DIR here."
         check_memory(f"Building {name}", _MEMORY, remedy)
 

@@ -18,7 +18,7 @@ from t2t import cache
 from t2t.config import SPLITS, Config
 from t2t.console import notice, progress
 from t2t.data import downloads, readers
-from t2t.data.downloads import DownloadError
+from t2t.data.downloads import DownloadError, TooSlow
 from t2t.data.readers.request import Request
 from t2t.data.text import Pair, normalise
 from t2t.data.workers import in_parallel
@@ -75,6 +75,7 @@ PAIRS = {  # For each language beside English.
     "de": {"train": 4_508_785, "newstest2013": 3000, "newstest2014": 3003},
     "fr": {"train": 40_836_876, "newstest2013": 3000, "newstest2014": 3003},
 }
+_LEAST_SPEED = 1e6  # Bytes a second. At this speed, English-German takes half an hour.
 _DISK_BYTES = {"de": 6e9, "fr": 40e9}  # For all from the archives to the store. See docs/paper.md.
 # What TensorFlow Datasets and the Hub call the splits.
 _THEIR_SPLITS = {"train": "train", "newstest2013": "validation", "newstest2014": "test"}
@@ -123,19 +124,18 @@ def fetch(name: str, languages: Pair) -> tuple[Path, Path]:
 
     def build(folder: Path) -> dict[str, Any]:
         try:
-            _from_archives(split, language, folder)
-            return {"corpus": name, "from": "WMT's archives"}
+            return _from_archives(split, language, folder, _LEAST_SPEED)
         except DownloadError as error:
             first_error = error
         notice(f"{first_error}\nTaking the same corpus from the Hugging Face Hub: {HUB_NAME}.")
-        for unfinished in list(folder.iterdir()):
-            unfinished.unlink()
         try:
-            _from_hub(split, language, folder)
-            return {"corpus": name, "from": f"{HUB_NAME} on the Hugging Face Hub"}
+            return _from_hub(split, language, folder)
         except DownloadError as error:
-            advice = _by_hand(split, language)
-            raise UserError(f"{first_error}\nThe Hub failed too. {error}\n{advice}") from error
+            if not isinstance(first_error, TooSlow):
+                advice = _by_hand(split, language)
+                raise UserError(f"{first_error}\nThe Hub failed too. {error}\n{advice}") from error
+            notice(f"The Hub failed. {error}\nGoing on with WMT's archives, however slowly.")
+        return _from_archives(split, language, folder, least_speed=0)
 
     folder, _ = cache.cached(_entry(split, language), build)
     return folder / f"text.{languages[0]}", folder / f"text.{languages[1]}"
@@ -149,7 +149,7 @@ def _tfds_name(name: object, languages: Pair) -> str | None:
     return f"tfds:wmt14_translate/{others.pop()}-en:{_THEIR_SPLITS[split]}"
 
 
-def as_named_in(stored: Config, config: Config) -> Config:
+def keep_tfds_names(stored: Config, config: Config) -> Config:
     """`config`, but with TFDS's name for each split that the `stored` run took from there.
 
     The pairs are the same, but the run knows its text by a hash, which depends on their order.
@@ -178,15 +178,16 @@ def _entry(split: str, language: str) -> str:
     return f"text/wmt14-{language}-en-{split}"
 
 
-def _from_archives(split: str, language: str, folder: Path) -> None:
+def _from_archives(split: str, language: str, folder: Path, least_speed: float) -> dict[str, Any]:
     jobs = []
     for name, files in members(split, language).items():  # In turn: the servers refuse several.
         archive = ARCHIVES[name]
-        jobs.append((downloads.fetch(archive.url, archive.path, archive.sha256), files))
-    _write(_pairs_in_archive, jobs, split, language, folder)
+        path = downloads.fetch(archive.url, archive.path, archive.sha256, least_speed=least_speed)
+        jobs.append((path, files))
+    return _write(_pairs_in_archive, jobs, split, language, folder, origin="WMT's archives")
 
 
-def _from_hub(split: str, language: str, folder: Path) -> None:
+def _from_hub(split: str, language: str, folder: Path) -> dict[str, Any]:
     """Through its plain HTTP interface, which gives each file's checksum."""
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise DownloadError("HF_HUB_OFFLINE is set.")
@@ -207,7 +208,7 @@ def _from_hub(split: str, language: str, folder: Path) -> None:
         if re.fullmatch(rf"{_THEIR_SPLITS[split]}-[\w-]+\.parquet", name):
             file = downloads.fetch(f"{address}/{name}", kept / name, checksum)
             jobs.append((file, (language, "en")))
-    _write(_pairs_in_parquet, jobs, split, language, folder)
+    return _write(_pairs_in_parquet, jobs, split, language, folder, origin="the Hub's files")
 
 
 def _write(
@@ -216,8 +217,11 @@ def _write(
     split: str,
     language: str,
     folder: Path,
-) -> None:
+    origin: str,
+) -> dict[str, Any]:
     """Write a file for each side. Each job's pairs are `read` in a process of its own."""
+    for left_over in list(folder.iterdir()):  # Of an origin that failed.
+        left_over.unlink()
     pieces = [[folder / f"{n}.{side}" for side in (language, "en")] for n in range(len(jobs))]
     arguments = [(read, job, files) for job, files in zip(jobs, pieces, strict=True)]
     wanted, count = PAIRS[language][split], 0
@@ -225,13 +229,14 @@ def _write(
         for more in in_parallel(_write_piece, arguments, len(jobs)):
             show(count := count + more)
     if count != wanted:
-        raise DownloadError(f"What came has {count:,} pairs, but {PREFIX}{split} has {wanted:,}.")
+        raise DownloadError(f"{PREFIX}{split} has {wanted:,} pairs, but {origin} hold {count:,}.")
     for side, own in zip((language, "en"), zip(*pieces, strict=True), strict=True):
         with own[0].replace(folder / f"text.{side}").open("ab") as text:
             for piece in own[1:]:
                 with piece.open("rb") as file:
                     shutil.copyfileobj(file, text, 2**24)
                 piece.unlink()
+    return {"corpus": PREFIX + split, "origin": origin}
 
 
 def _write_piece(
@@ -255,9 +260,9 @@ def _pairs_in_archive(archive: Path, files: Pair) -> Iterator[Pair]:
 
 def _lines(archive: Path, name: str) -> Iterator[bytes]:
     """Only LF ends a line: WMT has CR and U+2028 within lines, and on one side only."""
-    with tarfile.open(archive) as members:
-        found = next((m for m in members if PurePosixPath(m.name) == PurePosixPath(name)), None)
-        if not (file := found and members.extractfile(found)):
+    with tarfile.open(archive) as tar:
+        member = next((m for m in tar if PurePosixPath(m.name) == PurePosixPath(name)), None)
+        if not (file := member and tar.extractfile(member)):
             raise DownloadError(f"{archive} does not hold {name}.")
         for line in gzip.GzipFile(fileobj=file) if name.endswith(".gz") else file:
             if not name.endswith(".sgm"):

@@ -9,7 +9,8 @@ from t2t import devices
 from t2t.config import TrainConfig
 from t2t.data.batches import Batches, prefetch
 from t2t.data.plan import Plan, Shape
-from t2t.data.sides import Batch, Ragged
+from t2t.data.sides import Ragged
+from t2t.training.joined_batch import JoinedBatch
 
 _LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.
 
@@ -38,11 +39,12 @@ def token_multiple(mesh: Mesh) -> int:
     return 1 if devices.is_cpu(mesh) else 8
 
 
-def feed(batches: Batches, numbers: range, mesh: Mesh) -> Iterator[Batch]:
+def feed(batches: Batches, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
     """The batches of those numbers. The next is built and sent while the step runs."""
     own = devices.own_places(mesh)
 
-    def make(number: int) -> Batch:
-        return devices.place_own(batches.share(number, own), mesh, devices.MICRO_BATCH_ROWS)
+    def make(number: int) -> JoinedBatch:
+        batch = JoinedBatch.of(batches.share(number, own))
+        return devices.place_own(batch, mesh, devices.MICRO_BATCH_ROWS)
 
     return prefetch(make, numbers)

@@ -2,9 +2,10 @@
 
 import bisect
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
@@ -54,7 +55,7 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     return largest_micro_batch(config, mesh.size, dtype, memory)
 
 
-def compile_ahead(program: Program, layouts: Sequence[Layout]) -> None:
+def start_compiling(program: Program, layouts: Sequence[Layout]) -> None:
     """Choose the attention kernels, and begin to compile the step in the background."""
     own = fusing.fused_widths(program.config, program.mesh, layouts)
     program.fused_widths = own.intersection(*hosts.gather(sorted(own)))
@@ -65,14 +66,14 @@ def fit(
     program: Program,
     batches: Batches,
     numbers: range,
-    meanwhile: Callable[[], None] = lambda: None,
+    while_compiling: Callable[[], None] = lambda: None,
 ) -> Batches:
     """Compile the step for those batches. If the estimate was too hopeful, halve and try again."""
     config, mesh, plan = program.config, program.mesh, batches.plan
     is_short = len(numbers) < plan.updates_per_epoch
     shapes = sorted({plan[number].shape for number in numbers} if is_short else plan.shapes)
-    compile_ahead(program, [batches.layout(shape) for shape in shapes])
-    meanwhile()
+    start_compiling(program, [batches.layout(shape) for shape in shapes])
+    while_compiling()
     while True:
         layouts = [batches.layout(shape) for shape in shapes]
         needed = _compile(program, layouts)
@@ -91,25 +92,36 @@ def fit(
 
 
 def _compile(program: Program, layouts: list[Layout]) -> int | None:
-    """The bytes that a device needs, or None if the compiler finds them too many."""
-    needed, failure = None, None
-    try:
-        program.compile(layouts)
-        needed = program.bytes_needed
-    except Exception as error:  # A kernel that passed its trial may still fail at full size.
-        if not devices.is_out_of_memory(error):
-            if not program.fused_widths and not program.compiler_options:
-                raise
-            failure = textwrap.shorten(repr(error), 200)
-    if not (failures := list(filter(None, hosts.gather(failure)))):
-        return needed
-    if program.fused_widths:
-        notice(f"Using plain attention, as the step does not compile with the fused: {failures[0]}")
-        program.fused_widths = ()
-    else:
-        notice(f"Using XLA's own options, as the step does not compile with t2t's: {failures[0]}")
-        program.compiler_options = {}
-    return _compile(program, layouts)
+    """The bytes that a device needs, or None if the compiler finds them too many.
+
+    A kernel that passed its trial may still fail at full size, and so may the compiler's options.
+    Then the step goes without the one, or the other, or both.
+    """
+    widths, options = program.fused_widths, program.compiler_options
+    attempts: dict[str, tuple[Collection[int], dict[str, Any]]] = {"": (widths, options)}
+    if widths:
+        attempts["plain attention"] = (), options
+    if options:
+        attempts["XLA's own options"] = widths, {}
+    if widths and options:
+        attempts["plain attention and XLA's own options"] = (), {}
+    failures: list[str] = []
+    for fallback, settings in attempts.items():
+        program.fused_widths, program.compiler_options = settings
+        if fallback:
+            notice(f"Using {fallback}, as the step does not compile otherwise: {failures[0]}")
+        needed, failure = None, None
+        try:
+            program.compile(layouts)
+            needed = program.bytes_needed
+        except Exception as error:
+            if not devices.is_out_of_memory(error):
+                if fallback == list(attempts)[-1]:
+                    raise
+                failure = textwrap.shorten(repr(error), 200)
+        if not (failures := list(filter(None, hosts.gather(failure)))):
+            break
+    return needed
 
 
 def _too_large(

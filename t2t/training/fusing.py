@@ -25,7 +25,7 @@ from t2t.model.variants.shared_heads import for_each_head
 from t2t.training.compiler_options import compiler_options
 
 TOLERANCE = 0.05  # Of the largest value. bf16 rounds to 0.004 of it, and a wrong mask costs 1.
-_NOISE = 1.05  # Within this ratio of times the kernel stays, so that a restart chooses the same.
+_NOISE = 1.05  # The kernel wins a tie within this ratio of times, as it needs less memory.
 _MOST_SCORES = 2**26  # In a trial, as the plain path writes them all to memory.
 _ROUNDS, _CALLS = 3, 10
 

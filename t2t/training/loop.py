@@ -1,6 +1,7 @@
 """The training loop."""
 
 import contextlib
+import gc
 import shlex
 import signal
 import sys
@@ -15,7 +16,7 @@ from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
-from t2t.training.divergence import Diverged, Health
+from t2t.training.divergence import Diverged, health_of
 from t2t.training.feed import feed
 from t2t.training.metrics import NO_LOG, metrics_log, validated_lines
 from t2t.training.monitor import Monitor
@@ -44,12 +45,10 @@ def train(
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
     peak, stop, step = hardware.peak_flops(mesh, program.blueprint.dtype), 0, start
-    health = Health()
-    for line in hosts.from_leader(lambda: validated_lines(run, start)):
-        health.add(int(line["step"]), line)
+    health = health_of(hosts.from_leader(lambda: validated_lines(run, start)))
     try:
         with (
-            _prompt_thread_switches(),
+            _without_long_stalls(),
             StopRequests(mesh) as requests,
             metrics_log(run, start) if leads else contextlib.nullcontext(NO_LOG) as log,
             Saver(Checkpoints(run.checkpoints), program, log.secure) as saver,
@@ -103,13 +102,19 @@ def train(
 
 
 @contextlib.contextmanager
-def _prompt_thread_switches() -> Iterator[None]:
-    """Left alone, Python lets the thread that saves hold up each call to the devices for 5 ms."""
+def _without_long_stalls() -> Iterator[None]:
+    """Keep Python from holding up the thread that feeds the devices.
+
+    Left alone, it lets the thread that saves delay each call to the devices by 5 ms, and its
+    garbage collector takes a quarter of a second to look through all that compiling has left.
+    """
     usual = sys.getswitchinterval()
     sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+    gc.freeze()
     try:
         yield
     finally:
+        gc.unfreeze()
         sys.setswitchinterval(usual)
 
 

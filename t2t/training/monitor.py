@@ -17,13 +17,15 @@ from t2t.training.metrics import Log, perplexity
 from t2t.training.optimizer import schedule
 
 _RECENT_STEPS = 100
+_QUEUE_SECONDS, _MOST_QUEUED = 0.2, 30
 _SECONDS_BETWEEN_UPDATES = 0.2  # Of the progress line.
 _STUCK = "No step has ended for an hour. Check the devices and the network, and run again."
 
 
 class Monitor:
-    """Reads and logs each step's results one step late, so the devices always have a next task.
+    """Reads and logs each step's results late, so that the devices have a queue of steps.
 
+    The queue lasts about a fifth of a second, which carries them over the host's short stalls.
     `flops` is the operations for a target token, and `peak` the devices' operations a second.
     """
 
@@ -33,7 +35,7 @@ class Monitor:
         self._train, self._log, self._show = config.train, log, show
         self._flops, self._top_speed = flops, peak / flops
         self._learning_rate = jax.jit(schedule(config.train, config.model.d_model))
-        self._unread: tuple[int, Any] | None = None
+        self._unread: deque[tuple[int, Any]] = deque()
         self._sums: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
         self._last: dict[str, float] = {}
@@ -43,13 +45,20 @@ class Monitor:
     def add(self, step: int, results: dict[str, Any], is_pause_next: bool) -> None:
         if is_pause_next or step % self._train.log_every == 0:  # Only a line needs the rate.
             results = results | {"learning_rate": self._learning_rate(step - 1)}
-        if (earlier := self._read()) and earlier % self._train.log_every == 0:
-            self._log.write(earlier, self._means())
-        self._unread = step, results
+        self._unread.append((step, results))
+        steps, seconds = self._totals["steps"], self._totals["seconds"]
+        queue = min(_MOST_QUEUED, int(_QUEUE_SECONDS * steps / seconds)) if seconds else 0
+        self._log_all_but(max(1, queue))
+
+    def _log_all_but(self, newest: int) -> None:
+        while len(self._unread) > newest:
+            if (step := self._read()) % self._train.log_every == 0:
+                self._log.write(step, self._means())
 
     @contextmanager
     def pause(self) -> Iterator[dict[str, float]]:
         """Await the last step, and yield its line to add to. Training stands still within."""
+        self._log_all_but(1)
         step, metrics = self._read(), self._means()
         try:
             yield metrics
@@ -86,16 +95,14 @@ class Monitor:
         }
 
     def _read(self) -> int:
-        """Gives the step that it read, or 0."""
-        if self._unread is None:
-            return 0
-        step, on_device = self._unread
+        """Await the oldest step that is unread, and return its number."""
+        step, on_device = self._unread.popleft()
         with hosts.deadline(3600, _STUCK):
             self._last = {name: value.item() for name, value in jax.device_get(on_device).items()}
         if not all(map(math.isfinite, self._last.values())):
             raise Diverged(f"The loss or its gradient stopped being finite at step {step:,}.")
         now = time.monotonic()
-        self._unread, seconds, self._clock = None, now - self._clock, now
+        seconds, self._clock = now - self._clock, now
         for sums in self._sums, self._totals:
             sums.update(self._last | {"steps": 1, "seconds": seconds})
         self._recent.append((self._last["loss"], self._last["tokens"]))

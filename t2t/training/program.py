@@ -29,6 +29,7 @@ from t2t.parameters import Parameters, is_trained
 from t2t.training.compiler_options import compiler_options
 from t2t.training.distillation import distillation
 from t2t.training.fusing import fused_attention
+from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import likelihood
 from t2t.training.optimizer import MOMENTS, make_optimizer
 from t2t.training.r_drop import r_drop
@@ -143,7 +144,7 @@ class Program:
         state, batch, fixed = self.arguments(layout)
         return step.trace(state, batch, 1, fixed)
 
-    def arguments(self, layout: Layout) -> tuple[State, Batch, Fixed]:
+    def arguments(self, layout: Layout) -> tuple[State, JoinedBatch, Fixed]:
         """The shapes of what the step takes, and where on the mesh it lies."""
         train = self.config.train
 
@@ -151,15 +152,14 @@ class Program:
             sharding = NamedSharding(self.mesh, spec)
             return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
 
-        def side(width: int, media: MediaConfig | None) -> Side:
-            values = cells = jax.ShapeDtypeStruct((*layout[:2], width), np.int32)
-            if media:
-                values = jax.ShapeDtypeStruct((*cells.shape, media.features), media.dtype)
-            return Side(*(on_mesh(x, devices.MICRO_BATCH_ROWS) for x in (values, cells, cells)))
+        def padding(width: int, media: MediaConfig | None) -> Side:
+            cells = np.zeros((*layout[:2], width), np.int32)
+            values = np.zeros((*cells.shape, media.features), media.dtype) if media else cells
+            return Side(values, cells, cells)
 
-        batch = Batch(
-            side(layout.source_width, self.config.data.media), side(layout.target_width, None)
-        )
+        source = padding(layout.source_width, self.config.data.media)
+        empty = JoinedBatch.of(Batch(source, padding(layout.target_width, None)))
+        batch = jax.tree.map(partial(on_mesh, spec=devices.MICRO_BATCH_ROWS), empty)
         stacks = jax.eval_shape(partial(_converted, convert=self.stacking.stack), self.shapes)
         state, fixed = (
             jax.tree.map(on_mesh, tree, devices.specs_for(tree, self.mesh, train.shard, stacked))
@@ -203,10 +203,11 @@ class Program:
     def bytes_needed(self) -> int:
         return max(map(bytes_needed, self._compiled.values()), default=0)
 
-    def update(self, state: State, batch: Batch, number: int) -> tuple[State, dict[str, jax.Array]]:
+    def update(
+        self, state: State, batch: JoinedBatch, number: int
+    ) -> tuple[State, dict[str, jax.Array]]:
         """The step, for a batch whose layout has been compiled. It uses up `state`."""
-        layout = Layout._make([*batch.source.segments.shape, batch.target.segments.shape[2]])
-        return self._compiled[layout](state, batch, number, self.fixed)
+        return self._compiled[batch.layout](state, batch, number, self.fixed)
 
 
 def _converted(state: State, convert: Callable[[Parameters], Parameters]) -> State:

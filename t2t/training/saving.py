@@ -23,6 +23,7 @@ from t2t.training.step import State
 _NEWEST = 2  # These keep Adam's state, which is twice the size of the model.
 # So do the first checkpoints of the last two stretches: trouble starts long before a loss is NaN.
 _STRETCH, _STRETCHES = 10, 2
+_USABLE = 0.9  # Of a device's memory. The rest is for fragmentation.
 _SLOW_SECONDS = 5.0  # A save that began less long ago is waited for.
 _CLOUD_TRIES, RETRY_SECONDS = 5, 30.0
 
@@ -45,7 +46,9 @@ class Saver:
         # The hosts' shares of a sharded state are gathered in a collective, which all must join.
         self._needs_all_hosts = self._train.shard and program.mesh.is_multi_process
         state_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(program.shapes))
-        self._has_room = program.bytes_needed + state_bytes <= 0.9 * hardware.memory(program.mesh)
+        self._has_room = program.bytes_needed + state_bytes <= _USABLE * hardware.memory(
+            program.mesh
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +95,7 @@ class Saver:
     def _write(
         self, step: int, copies: list[State], metrics: Mapping[str, float], good_step: int
     ) -> None:
-        # The copy comes in a list, so that the devices get its memory back before the disk is used.
+        # Popping drops the last reference, so the devices get their memory back before the write.
         state = self._program.unstacked(jax.device_get(copies.pop()))
         tries = _CLOUD_TRIES if is_cloud(self._checkpoints.folder) else 1
         for tries_left in reversed(range(tries)):

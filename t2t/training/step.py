@@ -23,6 +23,7 @@ from t2t.devices import (
 )
 from t2t.kernels.random import cheap_key
 from t2t.parameters import Parameters
+from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import Sums
 from t2t.training.stacking import Stacking, Stacks
 
@@ -84,7 +85,7 @@ def make_step(
         return gradients | whole, others
 
     @partial(jax.jit, donate_argnames="state")
-    def step(state: State, batch: Batch, number: int, fixed: Fixed = _NOTHING) -> Any:
+    def step(state: State, batch: JoinedBatch, number: int, fixed: Fixed = _NOTHING) -> Any:
         specs = specs_for((stacking.shapes, fixed), mesh, shard)
         inputs, outputs = (stack_specs, specs[1], MICRO_BATCH_ROWS, WHOLE), (stack_specs, WHOLE)
         on_all = on_each(partial(on_one_device, specs), mesh, inputs, outputs)
@@ -102,20 +103,19 @@ def make_step(
 
 
 def accumulate(
-    function: Callable[[Batch, PRNGKeyArray], Any], batch: Batch, key: PRNGKeyArray
+    function: Callable[[Batch, PRNGKeyArray], Any], batch: JoinedBatch, key: PRNGKeyArray
 ) -> Any:
     """The sum of `function` over one device's micro-batches."""
     key = jax.random.fold_in(key, jax.lax.axis_index(DATA_AXIS))
 
     @jax.jit  # So that the model is traced once, for both of its uses below.
     def of_micro_batch(index: Array) -> Any:
-        micro_batch = jax.tree.map(lambda array: array[index], batch)
-        return function(micro_batch, jax.random.fold_in(key, index))
+        return function(batch.micro_batch(index), jax.random.fold_in(key, index))
 
     def add(sums: Any, index: Array) -> tuple[Any, None]:
         return jax.tree.map(jnp.add, sums, of_micro_batch(index)), None
 
-    indices = jnp.arange(len(batch.source.values))
+    indices = jnp.arange(batch.layout.micro_batches)
     if len(indices) == 1:
         return of_micro_batch(0)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_micro_batch, indices[0]))

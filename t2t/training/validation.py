@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from t2t import devices
 from t2t.console import muted, notice
 from t2t.data.encoding import encode_pairs
-from t2t.data.sides import Batch
 from t2t.data.text import Pair
 from t2t.description import Description
 from t2t.errors import UserError
@@ -20,6 +20,7 @@ from t2t.parameters import Parameters
 from t2t.predictor import Predictor
 from t2t.training import best
 from t2t.training.feed import feed, make_batches
+from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import likelihood
 from t2t.training.metrics import perplexity
 from t2t.training.program import Program
@@ -57,7 +58,7 @@ class Validation:
 
     def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
         """The losses and the task's score. Prints them, with a few samples."""
-        metrics, predictor = self.losses(stacks), self._predictor(stacks)
+        metrics, predictor = self.losses(stacks), self._predictor(stacks, self._description)
         task, decode = predictor.description.task, predictor.description.decode
         outputs = predictor.predict(self._sources, split=False)
         score = task.main_score(outputs, self._references, decode.tokenize)
@@ -78,8 +79,8 @@ class Validation:
         totals = np.zeros(3)
         for batch in feed(self._batches, numbers, program.mesh):
             with devices.matmul_precision(program.blueprint.dtype):
-                sums, count = jax.device_get(self._sums(stacks, program.fixed.frozen, batch))
-            totals += [sums["loss"], sums["nll"], count]
+                by_device = self._sums(stacks, program.fixed.frozen, batch)
+            totals += devices.fetch(by_device).sum(axis=0)
         loss, nll = (totals[:2] / totals[2]).tolist()
         return {"valid_loss": loss, "valid_perplexity": perplexity(nll)}
 
@@ -89,31 +90,31 @@ class Validation:
         An untrained model never ends a sentence, so outputs are cut at their sources' length. The
         search then meets the shapes that it will meet later.
         """
-        program = self._program
-        stacks = program.place_parameters(parameters)
+        stacks, description = self._program.place_parameters(parameters), self._description
         self.losses(stacks)
-        predictor = self._predictor(stacks)
-        decode = predictor.description.decode.model_copy(update={"extra_length": 0})
-        predictor.description = replace(predictor.description, decode=decode)
+        decode = description.decode.model_copy(update={"extra_length": 0})
+        predictor = self._predictor(stacks, replace(description, decode=decode))
         with muted(True):
             predictor.predict(self._sources, split=False)
 
-    def _predictor(self, stacks: Stacks) -> Predictor:
+    def _predictor(self, stacks: Stacks, description: Description) -> Predictor:
         program = self._program
         parameters = self._unstack(stacks) | program.fixed.frozen
-        precision = program.config.train.precision
-        return Predictor(self._description, parameters, [], program.mesh, precision)
+        return Predictor(description, parameters, [], program.mesh, program.config.train.precision)
 
 
 def loss_sums(program: Program) -> jax.stages.Wrapped:
-    """The compiled `sums(stacks, frozen, batch)`: the losses without dropout, and the count."""
+    """The compiled `sums(stacks, frozen, batch)`, without dropout.
 
-    def sums(stacks: Stacks, frozen: Parameters, batch: Batch) -> Any:
+    It gives a row for each device: the smoothed loss, the plain loss, and the number of tokens.
+    """
+
+    def sums(stacks: Stacks, frozen: Parameters, batch: JoinedBatch) -> Any:
         model = program.blueprint.build(program.stacking.unstack(stacks) | frozen)
         smoothing = program.config.train.label_smoothing
         without_dropout = partial(likelihood, model, key=None, smoothing=smoothing)
-        own = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
-        return jax.lax.psum(own, devices.DATA_AXIS)
+        losses, count = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
+        return jnp.array([[losses["loss"], losses["nll"], count]])
 
     specs = devices.WHOLE, devices.WHOLE, devices.MICRO_BATCH_ROWS
-    return jax.jit(devices.on_each(sums, program.mesh, specs, devices.WHOLE))
+    return jax.jit(devices.on_each(sums, program.mesh, specs, devices.ROWS))

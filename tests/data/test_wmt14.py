@@ -16,7 +16,7 @@ from sacrebleu.dataset import DATASETS
 
 import t2t
 from experiments.wmt_stand_in import archives
-from t2t.data import corpora, tfds, wmt14
+from t2t.data import corpora, downloads, tfds, wmt14
 from t2t.paper import published
 from t2t.runs import Run
 
@@ -130,10 +130,25 @@ def test_the_hub_gives_the_same_text_when_wmt_s_servers_fail(
     )
 
 
+@pytest.mark.parametrize("hub_works", [True, False])
+def test_a_slow_server_gives_way_to_the_hub_if_that_works(
+    publish, publisher, monkeypatch, capsys, hub_works
+):
+    publish(contents())
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(downloads, "_LEAST_BYTES", 1)
+    publisher.faults["training-parallel-nc-v9.tgz"].append("trickle")
+    if hub_works:
+        put_on_hub(publisher, {"train-00000-of-00001.parquet": TRAIN})
+    assert pairs_of("wmt14:train") == TRAIN
+    printed = capsys.readouterr().err
+    assert "comes at only" in printed and ("however slowly" in printed) != hub_works
+
+
 @pytest.mark.parametrize(
     ("listing", "cause"),
     [
-        (None, "has 4 pairs, but wmt14:train has 5"),
+        (None, "wmt14:train has 5 pairs, but the Hub's files hold 4"),
         (b"<html>", "did not answer with a list of files"),
         (403, "answered 403"),
     ],

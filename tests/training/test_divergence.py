@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+import t2t
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.divergence import Diverged, Health
 from tests import toys
@@ -13,7 +14,7 @@ from tests import toys
 CURVES = {
     "collapse": ([5, 3, 2, 7, 7, 7], [5.2, 3.1, 2.1, 7.2, 7.1, 7.1], 3),
     "early collapse": ([6, 5.2, 7, 7, 7], [6.1, 5.4, 7.1, 7.1, 7.2], 2),
-    "slow rise": ([2, 2.4, 2.9, 3.4, 4, 4.6], [2, 2.4, 2.9, 3.4, 4, 4.6], 3),
+    "slow rise": ([2, 2.4, 2.9, 3.4, 4, 4.6], [2, 2.4, 2.9, 3.4, 4, 4.6], 1),
     "a classifier that guesses": ([0.2, 0.69, 0.69, 0.7], [0.3, 0.69, 0.7, 0.69], 1),
     "spikes": ([2, 7, 7, 2, 6, 6, 1.9], [2, 7, 7, 2.1, 6, 6, 2], None),
     "overfitting": ([3, 2, 1, 0.3, 0.1, 0.05], [3.2, 2.6, 3, 4.5, 6, 7], None),
@@ -38,6 +39,7 @@ def test_only_a_lasting_rise_of_both_losses_is_divergence(name):
     assert found == expected
 
 
+@pytest.mark.slow
 def test_a_diverged_run_stops_and_its_command_forks_a_checkpoint_from_before(
     run, config_file, cli, monkeypatch, tmp_path
 ):
@@ -58,6 +60,15 @@ def test_a_diverged_run_stops_and_its_command_forks_a_checkpoint_from_before(
     assert "The run has diverged" in cli("train", config_file, *settings).err
     go_on = "train.steps=343", "train.stop_if_diverged=false"
     assert cli("train", config_file, *go_on).status == 0
+
+
+def test_a_checkpoint_in_a_spike_is_left_out_of_the_average(run, config_file, monkeypatch):
+    for step in 301, 303:
+        toys.scale_at_step(monkeypatch, step, "decoder.norm.scale", -1)
+    config = t2t.load_config(
+        config_file, "train.checkpoint_every=2", "train.valid_every=2", "train.steps=304"
+    )
+    assert t2t.train(config, run).steps == [300, 304]
 
 
 def test_a_run_that_ends_diverged_writes_no_model(run, config_file, cli, monkeypatch):

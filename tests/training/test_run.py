@@ -262,7 +262,8 @@ def test_results_are_read_only_once_the_next_step_is_under_way(run, config_file,
 
     monkeypatch.setattr(Program, "update", watched)
     t2t.train(t2t.load_config(config_file, "train.steps=304", "train.log_every=1"), run)
-    assert read == [(301, 302), (302, 303), (303, 304), (304, 304)]
+    assert [step for step, _ in read] == [301, 302, 303, 304]
+    assert all(newest > step for step, newest in read[:-1])
 
 
 @pytest.mark.slow

@@ -1,0 +1,46 @@
+"""A batch in the form in which it is sent to the devices."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from t2t.data.batches import Layout
+from t2t.data.sides import Batch, Side
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class JoinedBatch:
+    """A `Batch`'s six arrays side by side in one, as each transfer to each device costs time."""
+
+    integers: Any
+    """[micro-batches, rows, columns]: the target's three arrays, and then the source's."""
+    media: Any
+    """The source's values, if they are features and so cannot be among the integers. Else None."""
+    source_width: int = field(metadata={"static": True})
+    target_width: int = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        source, target = batch
+        media = source.values if source.values.ndim > source.segments.ndim else None
+        arrays = [*target, *(source if media is None else source[1:])]
+        widths = source.segments.shape[-1], target.segments.shape[-1]
+        return cls(np.concatenate(arrays, axis=-1), media, *widths)
+
+    @property
+    def layout(self) -> Layout:
+        micro_batches, rows, _ = self.integers.shape
+        return Layout(micro_batches, rows, self.source_width, self.target_width)
+
+    def micro_batch(self, index: Any) -> Batch:
+        integers, middle = self.integers[index], 3 * self.target_width
+
+        def side_by_side(array: Any, width: int) -> list[Any]:
+            return [array[:, first : first + width] for first in range(0, array.shape[1], width)]
+
+        media = [] if self.media is None else [self.media[index]]
+        source = Side(*media, *side_by_side(integers[:, middle:], self.source_width))
+        return Batch(source, Side(*side_by_side(integers[:, :middle], self.target_width)))
