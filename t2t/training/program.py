@@ -1,5 +1,6 @@
 """A config's training step on a mesh: the state that it takes, and its compilation."""
 
+import math
 import threading
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -37,6 +38,7 @@ from t2t.training.rematerialise import rematerialised
 from t2t.training.stacking import Stacking, Stacks
 from t2t.training.step import Fixed, Objective, State, make_step
 
+_LARGEST_ON_A_CPU = 2**13
 _BYTES_A_COMPILATION = 2 * 10**9
 
 
@@ -64,7 +66,10 @@ class Program:
         self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
         parameters, frozen = self.split(self.blueprint.shapes)
         self._fixed_shapes = Fixed(frozen, teacher.shapes if teacher else {})
-        self.stacking = Stacking(parameters)
+        # A CPU pays for copying large tensors into stacks, and launches nothing. In bf16 it is
+        # rehearsing an accelerator's run, and so stacks them all the same.
+        is_plain_cpu = devices.is_cpu(mesh) and dtype == np.float32
+        self.stacking = Stacking(parameters, _LARGEST_ON_A_CPU if is_plain_cpu else math.inf)
         self.shapes = State(parameters, jax.eval_shape(self._optimizer.init, parameters))
         """Of the state as a checkpoint holds it, with every tensor under its own name."""
         self._compiled: dict[Layout, Any] = {}

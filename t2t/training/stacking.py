@@ -5,6 +5,7 @@ host time in every dispatch. So the training state holds tensors of equal shape 
 model and the checkpoints see the tensors one by one, under their stored names.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -24,14 +25,18 @@ class Stacking:
 
     The parts stay apart because their gradients are ready at different times. The decoder's can
     then be all-reduced while the encoder's are still being computed.
+
+    A tensor of more than `largest` numbers gets a stack to itself, which costs no copy.
     """
 
-    def __init__(self, shapes: Mapping[str, jax.ShapeDtypeStruct]) -> None:
+    def __init__(
+        self, shapes: Mapping[str, jax.ShapeDtypeStruct], largest: float = math.inf
+    ) -> None:
         members = defaultdict(list)
         for name, tensor in sorted(shapes.items()):
             part, size = name.partition(".")[0], "x".join(map(str, tensor.shape))
             kind = "weight" if is_projection(name) else "other"
-            members[f"{part}.{size}.{kind}"].append(name)
+            members[name if tensor.size > largest else f"{part}.{size}.{kind}"].append(name)
         self.shapes = dict(shapes)
         self.members: dict[str, list[str]] = dict(members)
 
