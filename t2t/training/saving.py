@@ -46,9 +46,8 @@ class Saver:
         # The hosts' shares of a sharded state are gathered in a collective, which all must join.
         self._needs_all_hosts = self._train.shard and program.mesh.is_multi_process
         state_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(program.shapes))
-        self._has_room = program.bytes_needed + state_bytes <= _USABLE * hardware.memory(
-            program.mesh
-        )
+        free_bytes = _USABLE * hardware.memory(program.mesh) - program.bytes_needed
+        self._has_room = state_bytes <= free_bytes
 
     def __enter__(self) -> Self:
         return self

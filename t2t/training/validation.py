@@ -1,5 +1,6 @@
 """Loss, perplexity, the task's score and a few samples, on text that training does not see."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -96,6 +97,7 @@ class Validation:
         predictor = self._predictor(stacks, replace(description, decode=decode))
         with muted(True):
             predictor.predict(self._sources, split=False)
+        gc.collect()  # The search leaves its KV cache in a cycle, which training would never free.
 
     def _predictor(self, stacks: Stacks, description: Description) -> Predictor:
         program = self._program
