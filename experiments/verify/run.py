@@ -118,10 +118,15 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := [stage for stage in arguments.stages if stage not in STAGES]:
         parser.error(f"{unknown[0]} is not a stage. These are: {', '.join(STAGES)}.")
-    if arguments.results:
+    if not arguments.seconds > 0:
+        parser.error("--seconds must be above 0.")
+    if arguments.results and len(arguments.stages) == 1:
         run_here(arguments.stages[0], arguments.results)
         return
 
+    for number in signal.SIGTERM, signal.SIGHUP:  # So that the stage under way is ended too.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     folder, stages = arguments.output.absolute(), arguments.stages or list(STAGES)
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -19,6 +19,8 @@ from t2t.predictor import Predictor
 from t2t.runs import Run
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints, newest_readable
+from t2t.training.divergence import health_of
+from t2t.training.metrics import logged_losses
 
 
 def of_run(mesh: Mesh, run: Run, checkpoint: int | None) -> Predictor:
@@ -39,9 +41,19 @@ def of_run(mesh: Mesh, run: Run, checkpoint: int | None) -> Predictor:
                 return folders.read(local, description, base, mesh, config.train.precision)
     if not steps:
         raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
+    steps = without_diverged(run, steps) or steps
     step, model = newest_readable(steps, lambda step: mean_of(run, config, [step], mesh))
     notice_once(f"{folder} has not finished, so this is its newest checkpoint: step {step:,}.")
     return model
+
+
+def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
+    """Those of the checkpoints at `steps` whose validation was not bad. It names the others."""
+    bad = health_of(logged_losses(run, max(steps, default=0))).bad_steps
+    if left_out := ", ".join(f"{step:,}" for step in steps if step in bad):
+        use = "are left out" if set(steps) - bad else "are all there is"
+        notice_once(f"The checkpoints of step {left_out} had a loss far above its best, and {use}.")
+    return [step for step in steps if step not in bad]
 
 
 def mean_of(
@@ -67,6 +79,8 @@ def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) 
         if len(steps) < (last or 1):
             kept = ", ".join(map(str, steps)) or "none"
             raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")
+        if not (steps := without_diverged(run, steps)):
+            raise UserError(f"{folder} has diverged. Name earlier steps with --checkpoint.")
     predictor = mean_of(run, config, sorted(set(steps)), devices.own_mesh())
     folders.write_trained(predictor, config, output)
     return predictor.steps

@@ -7,7 +7,7 @@ from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts
 from t2t.api import agreement, fine_tuning, folders, material
-from t2t.api.checkpoints import mean_of
+from t2t.api.checkpoints import mean_of, without_diverged
 from t2t.api.loading import load_on
 from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
@@ -22,9 +22,7 @@ from t2t.predictor import Predictor
 from t2t.runs import Run
 from t2t.training import best, fitting, loop
 from t2t.training.checkpoints import Checkpoints, Damaged
-from t2t.training.divergence import health_of
 from t2t.training.feed import make_batches, token_multiple
-from t2t.training.metrics import validated_lines
 from t2t.training.program import Program
 from t2t.training.step import Fixed
 from t2t.training.validation import Validation
@@ -149,11 +147,7 @@ def _finish(config: Config, run: Run, mesh: Mesh) -> Predictor:
 def _average(config: Config, run: Run, mesh: Mesh) -> Predictor:
     wanted = config.train.average_last
     steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
-    spikes = health_of(validated_lines(run, config.train.steps)).bad_steps
-    if left_out := [step for step in steps[:-1] if step in spikes]:
-        listing = ", ".join(f"{step:,}" for step in left_out)
-        notice(f"The average leaves out step {listing}, where the loss had a spike.")
-        steps = [step for step in steps if step not in left_out]
+    steps = without_diverged(run, steps) or steps  # Only train.stop_if_diverged=false leaves none.
     model = mean_of(run, config, steps, mesh, skip_damaged=True)
     if len(model.steps) < wanted:
         notice(f"The run has {len(model.steps)} of the {wanted} checkpoints to average.")

@@ -1,8 +1,10 @@
 """Telling a run that has diverged, though its loss is finite, from one that only overfits."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 VALIDATIONS = 3  # In a row. A spike from which training recovers is shorter.
 # A rise counts from half the best loss on, but within these bounds, in nats a token.
@@ -16,48 +18,64 @@ class Diverged(Exception):
         self.what, self.last_good_step = what, last_good_step
 
 
+class _Losses(NamedTuple):
+    """In nats a token, without label smoothing so that a fork may change that."""
+
+    step: int
+    validation: float
+    training: float
+
+
 @dataclass
 class Health:
-    """Follows the validation loss, without label smoothing so that a fork may change that.
+    """Compares each validation with the best: in divergence the training loss has risen too.
 
-    In overfitting, it rises while the training loss falls. In divergence, both rise.
+    Until there has been a sound validation, the lowest training loss stands in for the best.
     """
 
     last_good_step: int = 0
     bad_steps: set[int] = field(default_factory=set)
-    _best: Mapping[str, float] | None = None
-    _best_step: int = 0
-    _bad_in_a_row: list[Mapping[str, float]] = field(default_factory=list)
+    _best: _Losses | None = None
+    _lowest_training: _Losses | None = None
+    _recent_training: deque[float] = field(default_factory=lambda: deque(maxlen=VALIDATIONS))
+    _bad_in_a_row: list[_Losses] = field(default_factory=list)
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
         """Take note of a line of `metrics.jsonl`."""
-        if not math.isfinite(metrics.get("valid_perplexity", math.nan)):
-            return
-        if self._best is None or metrics["valid_perplexity"] < self._best["valid_perplexity"]:
-            self._best, self._best_step = dict(metrics), step
-        valid_rise, training_rise = (
-            math.log(metrics[key] / self._best[key]) for key in ("valid_perplexity", "perplexity")
-        )
-        best_loss = math.log(self._best["valid_perplexity"])
-        margin = min(max(_SHARE * best_loss, _LEAST_RISE), _MOST_RISE)
-        if valid_rise <= _NOISE:
-            self.last_good_step = step
-        if valid_rise > margin and training_rise > margin / 2:
-            self.bad_steps.add(step)
-            self._bad_in_a_row.append(dict(metrics))
-        else:
-            self._bad_in_a_row.clear()
+        training = math.log(metrics["perplexity"])
+        if math.isfinite(perplexity := metrics.get("valid_perplexity", math.nan)):
+            self._judge(_Losses(step, math.log(perplexity), training))
+        self._recent_training.append(training)
+        held = max(self._recent_training)  # One line alone may be of unusually easy batches.
+        is_lowest = not self._lowest_training or held < self._lowest_training.training
+        if is_lowest and len(self._recent_training) == VALIDATIONS:
+            self._lowest_training = _Losses(step, held, held)
 
     def check(self, has_ended: bool = False) -> None:
         """Raise `Diverged` if it has. A run that `has_ended` has no steps left to recover in."""
-        bad = self._bad_in_a_row
-        if self._best and len(bad) >= (1 if has_ended else VALIDATIONS):
+        bad, best = self._bad_in_a_row, self._best or self._lowest_training
+        if best and len(bad) >= (1 if has_ended else VALIDATIONS):
             raise Diverged(
-                "The run has diverged. Its validation perplexity was "
-                f"{self._best['valid_perplexity']:,.2f} at step {self._best_step:,} and is now "
-                f"{bad[-1]['valid_perplexity']:,.2f}, and the training loss has risen too.",
-                self.last_good_step,
+                f"The run has diverged. Since step {best.step:,}, its training loss has risen from "
+                f"{best.training:.2f} to {bad[-1].training:.2f}, and its validation loss is now "
+                f"{bad[-1].validation:.2f}, both without label smoothing.",
+                self.last_good_step or None,
             )
+
+    def _judge(self, now: _Losses) -> None:
+        if best := self._best or self._lowest_training:
+            margin = min(max(_SHARE * best.validation, _LEAST_RISE), _MOST_RISE)
+            training_margin = margin / 2 if self._best else _MOST_RISE
+            has_risen = now.validation > best.validation + margin
+            if has_risen and now.training > best.training + training_margin:
+                self.bad_steps.add(now.step)
+                self._bad_in_a_row.append(now)
+                return
+        self._bad_in_a_row.clear()
+        if not self._best or now.validation < self._best.validation:
+            self._best = now
+        if now.validation <= self._best.validation + _NOISE:
+            self.last_good_step = now.step
 
 
 def health_of(lines: Iterable[Mapping[str, float]]) -> Health:

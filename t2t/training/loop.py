@@ -18,7 +18,7 @@ from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.divergence import Diverged, health_of
 from t2t.training.feed import feed
-from t2t.training.metrics import NO_LOG, metrics_log, validated_lines
+from t2t.training.metrics import NO_LOG, logged_losses, metrics_log
 from t2t.training.monitor import Monitor
 from t2t.training.profiling import Profiler
 from t2t.training.program import Program
@@ -45,7 +45,7 @@ def train(
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
     peak, stop, step = hardware.peak_flops(mesh, program.blueprint.dtype), 0, start
-    health = health_of(hosts.from_leader(lambda: validated_lines(run, start)))
+    health = health_of(hosts.from_leader(lambda: logged_losses(run, start)))
     try:
         with (
             _without_long_stalls(),
@@ -56,7 +56,7 @@ def train(
             progress("Training", settings.steps) as bar,
         ):
             profiler.after(start, state)
-            monitor = Monitor(config, _flops_per_token(program, batches), peak, log, bar)
+            monitor = Monitor(config, _flops_per_token(program, batches), peak, log, health, bar)
             for step, batch in enumerate(feed(batches, numbers, mesh), start + 1):
                 state, results = program.update(state, batch, step)
                 stop = requests.poll()
@@ -84,7 +84,6 @@ def train(
                             metrics |= validate(step, state.parameters)
                         elif validate.loss_is_cheap:
                             metrics |= validate.losses(state.parameters)
-                health.add(step, metrics)
                 if stop or (competes and best.is_hopeless(scores, settings)):
                     break
                 if settings.stop_if_diverged:

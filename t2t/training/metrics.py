@@ -37,10 +37,11 @@ def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
     return {key: line for key, line in lines.items() if key <= step}, max(lines, default=0)
 
 
-def validated_lines(run: Run, step: int) -> list[dict[str, float]]:
-    """Those up to `step` that have a validation loss."""
+def logged_losses(run: Run, step: int) -> list[dict[str, float]]:
+    """Of each line up to `step`, what tells whether the run has diverged."""
     lines = map(json.loads, lines_until(run, step)[0].values())
-    return [line for line in lines if "valid_perplexity" in line]
+    keys = "step", "perplexity", "valid_perplexity"
+    return [{key: line[key] for key in keys if key in line} for line in lines if keys[1] in line]
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import jax
 from t2t import hosts
 from t2t.config import Config
 from t2t.console import duration, notice
-from t2t.training.divergence import Diverged
+from t2t.training.divergence import Diverged, Health
 from t2t.training.metrics import Log, perplexity
 from t2t.training.optimizer import schedule
 
@@ -30,9 +30,15 @@ class Monitor:
     """
 
     def __init__(
-        self, config: Config, flops: float, peak: float, log: Log, show: Callable[..., None]
+        self,
+        config: Config,
+        flops: float,
+        peak: float,
+        log: Log,
+        health: Health,
+        show: Callable[..., None],
     ) -> None:
-        self._train, self._log, self._show = config.train, log, show
+        self._train, self._log, self._health, self._show = config.train, log, health, show
         self._flops, self._top_speed = flops, peak / flops
         self._learning_rate = jax.jit(schedule(config.train, config.model.d_model))
         self._unread: deque[tuple[int, Any]] = deque()
@@ -53,7 +59,7 @@ class Monitor:
     def _log_all_but(self, newest: int) -> None:
         while len(self._unread) > newest:
             if (step := self._read()) % self._train.log_every == 0:
-                self._log.write(step, self._means())
+                self._record(step, self._means())
 
     @contextmanager
     def pause(self) -> Iterator[dict[str, float]]:
@@ -63,7 +69,7 @@ class Monitor:
         try:
             yield metrics
         finally:
-            self._log.write(step, metrics)
+            self._record(step, metrics)
         self._clock = time.monotonic()
 
     def report(self) -> None:
@@ -75,6 +81,10 @@ class Monitor:
                 f"Made {steps:,.0f} steps in {duration(seconds)}: {self._speed(seconds)}. "
                 f"That includes the {paused:.1%} of the time that went to saving and validating."
             )
+
+    def _record(self, step: int, metrics: dict[str, float]) -> None:
+        self._log.write(step, metrics)
+        self._health.add(step, metrics)
 
     def _speed(self, seconds: float) -> str:
         speed = self._totals["tokens"] / seconds

@@ -18,7 +18,7 @@ from jaxtyping import PRNGKeyArray
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config, MediaConfig
-from t2t.console import progress
+from t2t.console import notice, progress
 from t2t.data.batches import Layout
 from t2t.data.grammar import Grammar
 from t2t.data.sides import Batch, Side
@@ -202,6 +202,8 @@ class Program:
     def _drop_jobs(self) -> None:
         begun = [job for job in self._jobs.values() if not job.cancel()]
         self._jobs = {}
+        if not all(job.done() for job in begun):
+            notice("Waiting for the compilations under way, which cannot be interrupted.")
         wait(begun)
 
     @property

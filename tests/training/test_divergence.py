@@ -20,6 +20,12 @@ CURVES = {
     "overfitting": ([3, 2, 1, 0.3, 0.1, 0.05], [3.2, 2.6, 3, 4.5, 6, 7], None),
     "a classifier that overfits": ([0.01, 0.03, 0.02, 0.05], [0.3, 0.8, 0.9, 1.2], None),
     "a fork with a higher rate": ([1.2, 1.6, 1.6, 1.5], [1.3, 1.7, 1.7, 1.6], None),
+    "collapse before any validation": ([6, 5, 4, 4, 7, 7, 7], [*[math.nan] * 4, 7, 7, 7], 0),
+    "overfitting before any validation": (
+        [1, 0.2, 0.1, 0.1, 0.2, 0.1],
+        [*[math.nan] * 3, 6, 6, 6],
+        None,
+    ),
     "a validation that is not a number": ([2, 2, 2, 2], [math.nan, 2, 2, 2], None),
 }
 
@@ -35,7 +41,7 @@ def test_only_a_lasting_rise_of_both_losses_is_divergence(name):
             health.check()
     except Diverged as error:
         assert step == len(valid)
-        found = error.last_good_step
+        found = error.last_good_step or 0
     assert found == expected
 
 
@@ -77,3 +83,7 @@ def test_a_run_that_ends_diverged_writes_no_model(run, config_file, cli, monkeyp
     result = cli("train", config_file, "train.steps=302")
     assert result.status == 2 and "--fork runs/toy:300" in result.err
     assert toys.weights(run) == before
+    assert "average of steps 250, 300" in cli("average", run, "--output=mean").out
+    assert "has diverged" in cli("average", run, "--last=1", "--output=last").err
+    translated = cli("translate", run, stdin=b"big dog")
+    assert translated.out == "groß Hund\n" and "step 302 had a loss far above" in translated.err
