@@ -69,12 +69,10 @@ def test_a_diverged_run_stops_and_its_command_forks_a_checkpoint_from_before(
 
 
 def test_a_checkpoint_in_a_spike_is_left_out_of_the_average(run, config_file, monkeypatch):
-    for step in 301, 303:
+    for step in 320, 321:  # The second undoes the first.
         toys.scale_at_step(monkeypatch, step, "decoder.norm.scale", -1)
-    config = t2t.load_config(
-        config_file, "train.checkpoint_every=2", "train.valid_every=2", "train.steps=304"
-    )
-    assert t2t.train(config, run).steps == [300, 304]
+    settings = "train.checkpoint_every=20", "train.log_every=1", "train.steps=340"
+    assert t2t.train(t2t.load_config(config_file, *settings), run).steps == [300, 340]
 
 
 def test_a_run_that_ends_diverged_writes_no_model(run, config_file, cli, monkeypatch):
