@@ -65,11 +65,10 @@ def train(
                 validates = is_last or step % valid_every == 0
                 competes = validates and settings.keep == "best"
                 must_save = bool(stop) or is_last or competes
-                pauses = must_save or is_scheduled or validates
-                monitor.add(step, results, pauses)
+                monitor.add(step, results)
                 profiler.after(step, state)
                 saver.check()
-                if not pauses:
+                if not (must_save or is_scheduled or validates):
                     continue
 
                 with monitor.pause() as metrics:

@@ -1,5 +1,6 @@
 """Watches the steps' results: their means, the speed, and whether they are still finite."""
 
+import functools
 import math
 import time
 from collections import Counter, deque
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+import numpy as np
 
 from t2t import hosts
 from t2t.config import Config
@@ -15,9 +17,11 @@ from t2t.console import duration, notice
 from t2t.training.divergence import Diverged, Health
 from t2t.training.metrics import Log, perplexity
 from t2t.training.optimizer import schedule
+from t2t.training.program import MOST_QUEUED
 
 _RECENT_STEPS = 100
-_QUEUE_SECONDS, _MOST_QUEUED = 0.2, 30
+_QUEUE_SECONDS = 0.2
+_RATES_AT_ONCE = 2**14
 _SECONDS_BETWEEN_UPDATES = 0.2  # Of the progress line.
 _STUCK = "No step has ended for an hour. Check the devices and the network, and run again."
 
@@ -40,32 +44,37 @@ class Monitor:
     ) -> None:
         self._train, self._log, self._health, self._show = config.train, log, health, show
         self._flops, self._top_speed = flops, peak / flops
-        self._learning_rate = jax.jit(schedule(config.train, config.model.d_model))
+        rates = jax.jit(schedule(config.train, config.model.d_model))
+
+        @functools.lru_cache(maxsize=1)
+        def rates_of(block: int) -> np.ndarray:
+            """Many steps' learning rates at once, as each call waits behind the queue of steps."""
+            return np.asarray(rates(block * _RATES_AT_ONCE + np.arange(_RATES_AT_ONCE)))
+
+        self._rates_of = rates_of
         self._unread: deque[tuple[int, Any]] = deque()
         self._sums: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
-        self._last: dict[str, float] = {}
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_STEPS)
         self._began = self._clock = self._shown = time.monotonic()
 
-    def add(self, step: int, results: dict[str, Any], is_pause_next: bool) -> None:
-        if is_pause_next or step % self._train.log_every == 0:  # Only a line needs the rate.
-            results = results | {"learning_rate": self._learning_rate(step - 1)}
+    def add(self, step: int, results: dict[str, Any]) -> None:
         self._unread.append((step, results))
         steps, seconds = self._totals["steps"], self._totals["seconds"]
-        queue = min(_MOST_QUEUED, int(_QUEUE_SECONDS * steps / seconds)) if seconds else 0
+        queue = min(MOST_QUEUED, int(_QUEUE_SECONDS * steps / seconds)) if seconds else 0
         self._log_all_but(max(1, queue))
 
     def _log_all_but(self, newest: int) -> None:
         while len(self._unread) > newest:
             if (step := self._read()) % self._train.log_every == 0:
-                self._record(step, self._means())
+                self._record(step, self._means(step))
 
     @contextmanager
     def pause(self) -> Iterator[dict[str, float]]:
         """Await the last step, and yield its line to add to. Training stands still within."""
         self._log_all_but(1)
-        step, metrics = self._read(), self._means()
+        step = self._read()
+        metrics = self._means(step)
         try:
             yield metrics
         finally:
@@ -90,14 +99,15 @@ class Monitor:
         speed = self._totals["tokens"] / seconds
         return f"{speed:,.0f} tokens/s, MFU {speed / self._top_speed:.0%}"
 
-    def _means(self) -> dict[str, float]:
+    def _means(self, step: int) -> dict[str, float]:
+        block, place = divmod(step - 1, _RATES_AT_ONCE)
         sums, self._sums = self._sums, Counter()
         speed = sums["tokens"] / sums["seconds"]
         return {
             "loss": sums["loss"] / sums["tokens"],
             "perplexity": perplexity(sums["nll"] / sums["tokens"]),
             "gradient_norm": sums["gradient_norm"] / sums["steps"],
-            "learning_rate": self._last["learning_rate"],
+            "learning_rate": float(self._rates_of(block)[place]),
             "target_tokens_per_second": speed,
             "mfu": speed / self._top_speed,
             "seconds": sums["seconds"],
@@ -108,14 +118,14 @@ class Monitor:
         """Await the oldest step that is unread, and return its number."""
         step, on_device = self._unread.popleft()
         with hosts.deadline(3600, _STUCK):
-            self._last = {name: value.item() for name, value in jax.device_get(on_device).items()}
-        if not all(map(math.isfinite, self._last.values())):
+            results = {name: value.item() for name, value in jax.device_get(on_device).items()}
+        if not all(map(math.isfinite, results.values())):
             raise Diverged(f"The loss or its gradient stopped being finite at step {step:,}.")
         now = time.monotonic()
         seconds, self._clock = now - self._clock, now
         for sums in self._sums, self._totals:
-            sums.update(self._last | {"steps": 1, "seconds": seconds})
-        self._recent.append((self._last["loss"], self._last["tokens"]))
+            sums.update(results | {"steps": 1, "seconds": seconds})
+        self._recent.append((results["loss"], results["tokens"]))
         if now - self._shown > _SECONDS_BETWEEN_UPDATES:
             self._shown, elapsed = now, now - self._began
             loss, tokens = map(sum, zip(*self._recent, strict=True))

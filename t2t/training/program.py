@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -38,6 +39,8 @@ from t2t.training.rematerialise import rematerialised
 from t2t.training.stacking import Stacking, Stacks
 from t2t.training.step import Fixed, Objective, State, make_step
 
+# Steps that may wait on the devices. At XLA's own limit of 32, a CPU's devices can deadlock.
+MOST_QUEUED = 24
 _LARGEST_ON_A_CPU = 2**13
 _BYTES_A_COMPILATION = 2 * 10**9
 
@@ -73,6 +76,7 @@ class Program:
         self.shapes = State(parameters, jax.eval_shape(self._optimizer.init, parameters))
         """Of the state as a checkpoint holds it, with every tensor under its own name."""
         self._compiled: dict[Layout, Any] = {}
+        self._queued: deque[jax.Array] = deque()
         self._jobs: dict[tuple[Layout, tuple[bool, ...]], Future[Any]] = {}
         most_at_once = psutil.virtual_memory().available // _BYTES_A_COMPILATION
         self._workers = ThreadPoolExecutor(max(1, min(cores(), most_at_once)))
@@ -213,8 +217,15 @@ class Program:
     def update(
         self, state: State, batch: JoinedBatch, number: int
     ) -> tuple[State, dict[str, jax.Array]]:
-        """The step, for a batch whose layout has been compiled. It uses up `state`."""
-        return self._compiled[batch.layout](state, batch, number, self.fixed)
+        """The step, for a batch whose layout has been compiled. It uses up `state`.
+
+        It returns before the step has run, unless the devices are too many steps behind.
+        """
+        if len(self._queued) > MOST_QUEUED:
+            self._queued.popleft().block_until_ready()
+        state, results = self._compiled[batch.layout](state, batch, number, self.fixed)
+        self._queued.append(results["tokens"])
+        return state, results
 
 
 def _converted(state: State, convert: Callable[[Parameters], Parameters]) -> State:

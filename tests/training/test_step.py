@@ -1,11 +1,13 @@
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import t2t
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config, ModelConfig, TrainConfig
@@ -108,6 +110,21 @@ def test_in_bf16_activations_are_bf16_and_no_sum_is():
     program = jax.jit(jax.grad(loss)).lower(blueprint.shapes).as_text()
     sums = [line for line in program.splitlines() if "stablehlo.reduce(" in line]
     assert len(sums) > 30 and not any("bf16" in line for line in sums)
+
+
+def test_a_caller_that_never_waits_gets_fewer_than_32_steps_ahead():
+    """XLA lets a device have 32 programs waiting, and at that limit a CPU's may deadlock."""
+    waiting = set()
+
+    def step(state, batch, number, fixed):
+        waiting.add(number)
+        return state, {"tokens": SimpleNamespace(block_until_ready=lambda: waiting.remove(number))}
+
+    program = Program(t2t.load_config("demo"), 23, devices.make_mesh(1))
+    program._compiled = {"layout": step}
+    for number in range(100):
+        program.update(None, SimpleNamespace(layout="layout"), number)
+        assert number in waiting and len(waiting) < 30
 
 
 def test_smoothing_shares_its_mass_among_the_wrong_tokens():
