@@ -14,7 +14,8 @@ def changes(one, other):
 
 def test_base_is_the_papers_and_so_are_the_defaults():
     base = t2t.load_config("base")
-    assert (base.model, base.train, base.decode) == (ModelConfig(), TrainConfig(), DecodeConfig())
+    defaults = ModelConfig(), TrainConfig(valid_every=15_000), DecodeConfig()
+    assert (base.model, base.train, base.decode) == defaults
     model, train = base.model, base.train
     assert (model.norm, model.dropout, model.attention_dropout) == ("post", 0.1, 0)
     assert (train.steps, train.batch_tokens, train.average_last) == (100_000, 25_000, 5)
@@ -24,7 +25,7 @@ def test_base_is_the_papers_and_so_are_the_defaults():
 
 def test_big_differs_from_base_as_in_the_paper():
     both = {"model.d_model": 1024, "model.d_ff": 4096, "model.heads": 16, "train.steps": 300_000}
-    both |= {"train.checkpoint_every": 600, "train.average_last": 20, "train.valid_every": 3000}
+    both |= {"train.checkpoint_every": 600, "train.average_last": 20}
     assert changes("base", "big") == both | {"model.dropout": 0.3}
     assert changes("base-enfr", "big-enfr") == both
 

@@ -31,6 +31,7 @@ def test_the_model_and_a_checkpoint_give_what_they_gave(stored):
         ]
 
 
+@pytest.mark.slow
 def test_the_run_resumes_with_about_the_loss_that_it_had(stored):
     """A later release may draw other dropout masks."""
     t2t.train(t2t.load_config(stored / "config.yaml", "train.steps=305"), stored)

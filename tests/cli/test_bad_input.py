@@ -77,19 +77,20 @@ def test_other_commands_name_the_cause_too(cli, arguments, cause):
 
 def test_too_little_disk_is_found_before_the_download(cli, monkeypatch, empty_cache):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**10))
-    # 24 sets of parameters at the peak, 5 of Adam's state and the model: 35 x 857 MB.
+    # 25 sets of parameters at the peak, 6 of Adam's state and the model: 38 x 857 MB.
     assert (
-        "runs/big needs 29.99 GB, but its disk has 10.00 GB"
+        "runs/big needs 32.57 GB, but its disk has 10.00 GB"
         in cli("train", "big", "train.devices=1").err
     )
-    assert "cache needs 80.00 GB, but its disk has 10.00 GB" in cli("prepare", "base-enfr").err
+    assert "cache needs 40.00 GB, but its disk has 10.00 GB" in cli("prepare", "base-enfr").err
     assert not empty_cache.exists()
 
 
 def test_too_little_memory_is_found_before_the_download(cli, monkeypatch, empty_cache):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**12))
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10**9))
-    assert "needs 3.0 GB of memory, but 1.0 GB are free" in cli("prepare", "base").err
+    result = cli("prepare", "base", "data.train=tfds:wmt14_translate/de-en:train")
+    assert "needs 3.0 GB of memory, but 1.0 GB are free" in result.err
     assert not empty_cache.exists()
 
 

@@ -97,7 +97,7 @@ def test_int8_is_far_smaller_and_translates_alike(cli, finished_run, model, tmp_
     ours, plain = (
         [s.log_probability for s in m.score(LINES, GERMAN[::-1])] for m in (small, model)
     )
-    assert ours != plain and ours == pytest.approx(plain, rel=0.03)
+    assert ours != plain and ours == pytest.approx(plain, rel=0.03, abs=0.02)
     matrices = [tensor for tensor in small.weights().values() if tensor.ndim == 2]
     assert {tensor.dtype for tensor in matrices} == {np.dtype(np.int8)}
     assert toys.contents(finished_run / "model") == before

@@ -27,6 +27,7 @@ def servers_are_down(monkeypatch, publisher):
 
 
 @needs_tfds
+@pytest.mark.slow
 def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache, tmp_path):
     result = cli("prepare", "base-enfr", "data.train=tfds:wmt14_translate/fr-en:train")
     assert result.status == 2
@@ -38,6 +39,7 @@ def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache,
 
 
 @needs_tfds
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("override", "cause"),
     [

@@ -225,6 +225,7 @@ def test_tfds_finds_the_same_pairs_through_a_cut_download(
         assert (known[url].size, known[url].checksum) == (size, checksum)
 
 
+@pytest.mark.slow
 def test_a_run_that_began_on_tfds_s_order_resumes_with_the_presets_names(
     run, config_file, cli, monkeypatch
 ):

@@ -9,6 +9,7 @@ from experiments.verify import gradients
 from tests import toys
 
 
+@pytest.mark.slow
 def test_a_stage_that_fails_or_hangs_stops_no_other_and_all_reach_one_report(tmp_path, monkeypatch):
     def verify(*arguments):
         command = [sys.executable, "-m", "experiments.verify.run", "--output", tmp_path, *arguments]

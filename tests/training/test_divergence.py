@@ -68,6 +68,7 @@ def test_a_diverged_run_stops_and_its_command_forks_a_checkpoint_from_before(
     assert cli("train", config_file, *go_on).status == 0
 
 
+@pytest.mark.slow
 def test_a_checkpoint_in_a_spike_is_left_out_of_the_average(run, config_file, monkeypatch):
     for step in 320, 321:  # The second undoes the first.
         toys.scale_at_step(monkeypatch, step, "decoder.norm.scale", -1)

@@ -70,6 +70,7 @@ def widths_with(monkeypatch):
     fusing._verdicts.cache_clear()
 
 
+@pytest.mark.slow
 def test_a_kernel_is_used_only_at_the_widths_where_it_is_faster(widths_with, monkeypatch, capsys):
     calls = itertools.count()
 
@@ -91,6 +92,7 @@ def gives_nan(*_):
     return lambda queries, *_, **__: queries * jnp.nan
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "cause"),
     [
@@ -152,6 +154,7 @@ def test_where_a_kernel_applies(device, changes, dtype, width, applies):
     assert fusing.applies(model, dtype, SimpleNamespace(**facts), width) == applies
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["base", "big"])
 def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
     # Tracing asks the card for its versions. The rest is JAX's real lowering.

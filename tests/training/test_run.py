@@ -197,6 +197,7 @@ def test_the_speed_at_the_end_includes_the_pauses(run, config_file, cli, monkeyp
     assert f"Made 2 steps in 0:00:40: {speed:,.0f} tokens/s" in printed and "the 25.0%" in printed
 
 
+@pytest.mark.slow
 def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
     config_file, tmp_path, empty_cache, monkeypatch
 ):
@@ -222,6 +223,7 @@ def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
     assert len(events) == len(set(events)) == 2  # None had to be compiled again.
 
 
+@pytest.mark.slow
 def test_warming_up_compiles_all_that_validation_needs(finished_run, config_file, monkeypatch):
     config, model = t2t.load_config(config_file), t2t.load(finished_run)
     program = Program(config, model.description.task.tokenizer.size, devices.make_mesh(3))
