@@ -23,8 +23,9 @@ from t2t.data.tokenizer import Tokenizer
 from t2t.decoding import programs
 from t2t.decoding.shapes import Shapes
 from t2t.decoding.weights import laid_out
+from t2t.sizing.memory import micro_batch_tokens
 from t2t.sizing.parameters import Design
-from t2t.training import fitting, fusing, timing
+from t2t.training import fusing, timing
 from t2t.training.feed import make_batches
 from t2t.training.program import Program
 
@@ -63,9 +64,8 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
     """
     program = timing.program_of(config, Design.of(config), mesh)
     dtype, train, longest = program.blueprint.dtype, config.train, config.data.max_length
-    tokens = train.micro_batch_tokens or fitting.largest_micro_batch(
-        config, mesh.size, dtype, memory
-    )
+    size = np.dtype(dtype).itemsize
+    tokens = micro_batch_tokens(Design.of(config), config, mesh.size, size, memory)
     if config.data.is_parallel:
         (_, *sides), buckets = wmt_like(config), []
         if train.batching == "buckets":

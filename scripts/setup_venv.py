@@ -99,7 +99,8 @@ def extras_for(*config: str) -> set[str]:
     """Nothing for a config that does not load: `t2t` itself will say why."""
     code = "import sys, t2t; own = t2t.load_config(*sys.argv[1:]).data; print(own, [own.media])"
     shown = output_of(PYTHON, "-c", code, *config)
-    return {name for name, sign in {"wmt": "'tfds:", "media": "[Media"}.items() if sign in shown}
+    signs = {"wmt": "'tfds:", "media": r"\[Media", "ko": r"target_lang='kor?\b"}
+    return {name for name, sign in signs.items() if re.search(sign, shown)}
 
 
 def main() -> None:

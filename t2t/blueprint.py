@@ -78,12 +78,22 @@ class Blueprint:
     """Those that add layers. int8 changes only how weights are stored and multiplied."""
     media: MediaConfig | None = None
     grammar: Grammar | None = None
+    input_only_id: int | None = None
 
     @classmethod
     def of(cls, description: Description, dtype: Any = jnp.float32) -> "Blueprint":
-        tokenizer, added = description.task.tokenizer, description.added_layers
-        others = len(tokenizer.labels), added, tokenizer.media, tokenizer.grammar
-        return cls(description.model, tokenizer.size, dtype, tokenizer.start_id, *others)
+        tokenizer = description.task.tokenizer
+        return cls(
+            config=description.model,
+            vocab_size=tokenizer.size,
+            dtype=dtype,
+            start_id=tokenizer.start_id,
+            classes=len(tokenizer.labels),
+            transforms=description.added_layers,
+            media=tokenizer.media,
+            grammar=tokenizer.grammar,
+            input_only_id=tokenizer.input_only_id,
+        )
 
     def initialise(self, seed: int) -> Parameters:
         return parameters_of(self._construct(nnx.Rngs(seed)))
@@ -103,6 +113,7 @@ class Blueprint:
 
     def _construct(self, rngs: nnx.Rngs) -> Transformer:
         model = self._without_added_layers(rngs)
+        model.embeddings.input_only_id = self.input_only_id
         for transform in self.transforms:
             add = adapters.add_lora if transform.kind == "lora" else adapters.add_adapters
             add(model, transform.width, rngs)

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,16 @@ from filelock import FileLock, Timeout
 
 from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import MANIFEST, check_writable, copy, is_cloud, locate, read_json, write_json
+from t2t.files import (
+    MANIFEST,
+    check_writable,
+    copy,
+    is_cloud,
+    locate,
+    naming_a_full_disk,
+    read_json,
+    write_json,
+)
 
 ELSEWHERE = "Set T2T_CACHE to a folder that you can write to, on a disk with room."
 
@@ -28,11 +38,31 @@ def data_root() -> Path | None:
     return locate(name).absolute() if (name := os.environ.get("T2T_DATA")) else None
 
 
+def search_roots(*names: str) -> list[Path]:
+    """Where paths are looked for: here, and then in `T2T_DATA` unless one begins with `./`."""
+    is_anchored = any(name.split("/")[0] in (".", "..") for name in names)
+    roots = Path(), None if is_anchored else data_root()
+    return [root.absolute() for root in roots if root and not is_cloud(root)]
+
+
+def make_private(folder: Path) -> None:
+    """Create a folder of the cache that only its owner can enter, as entries hold users' text.
+
+    A cache whose root has the set-group-ID bit is a team's, and its folders stay as they are made.
+    """
+    root = cache_root()
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    if folder != root and not root.stat().st_mode & stat.S_ISGID:
+        with suppress(PermissionError):  # It is another user's, or its disk has no permissions.
+            folder.chmod(0o700)
+
+
 @contextmanager
 def cache_lock(folder: Path) -> Iterator[None]:
     """Take turns at a folder of the cache. The system frees the lock of a killed process."""
     check_writable(folder.parent, ELSEWHERE)
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    make_private(folder.parent)
     lock = FileLock(folder.with_name(folder.name + ".lock"))
     try:
         lock.acquire(timeout=0)
@@ -97,7 +127,8 @@ def _fill(folder: Path, make: Callable[[Path], dict[str, Any]]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     try:
-        facts = make(folder)
+        with naming_a_full_disk(folder):
+            facts = make(folder)
     except BaseException:
         shutil.rmtree(folder)
         raise

@@ -7,7 +7,7 @@ import threading
 import jax
 import jaxlib
 
-from t2t.cache import cache_root
+from t2t.cache import cache_root, make_private
 from t2t.console import notice
 from t2t.errors import UserError
 from t2t.files import check_writable, fingerprint, locate, nearest_existing
@@ -28,6 +28,7 @@ def configure() -> None:
         cpu = fingerprint(platform.machine(), sorted(cpu_features()))[:8]
         folder = cache_root() / "compiled" / f"jaxlib-{jaxlib.__version__}-{cpu}"
         if os.access(nearest_existing(folder), os.W_OK):
+            make_private(folder.parent)
             jax.config.update(_FOLDER, str(folder))
             if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
                 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -107,7 +107,7 @@ class Description:
     @classmethod
     def of(cls, config: Config, tokenizer: Tokenizer) -> Self:
         data = config.data
-        task = TASKS[config.task](tokenizer, *data.languages, data.max_length)
+        task = TASKS[config.task](tokenizer, *data.languages, data.input_limit)
         return cls(task, config.model, config.decode, transforms_of(config.adapt))
 
     @classmethod

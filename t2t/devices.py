@@ -23,6 +23,7 @@ MICRO_BATCH_ROWS = PartitionSpec(None, DATA_AXIS)  # [micro-batches, rows, ...]
 ON_THE_CPU = "To use the CPU on purpose, set JAX_PLATFORMS=cpu."
 
 _MOST_CPU_DEVICES = 8  # Each holds a copy of the model.
+_MOST_ON_A_HOST = 256  # Each simulated device is a thread, and XLA aborts if it cannot start one.
 _XLA_FLAGS = {
     # Simulated devices share cores, so one may reach a collective many minutes after another.
     "xla_cpu_collective_call_terminate_timeout_seconds": 86_400,
@@ -40,6 +41,8 @@ def make_mesh(count: int | None = None) -> Mesh:
     each, uneven = divmod(count or 0, hosts.count())
     if uneven:
         raise UserError(f"train.devices is {count}, which {hosts.count()} hosts cannot share.")
+    if each > _MOST_ON_A_HOST:
+        raise UserError(f"train.devices is {count}, and a host can have at most {_MOST_ON_A_HOST}.")
     _configure(cpu_devices=each or min(cores(), _MOST_CPU_DEVICES))
     try:
         found = jax.devices()

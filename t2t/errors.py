@@ -6,7 +6,7 @@ class UserError(Exception):
 
 
 class Stopped(SystemExit):
-    """A signal ended training, after it saved. The status is the shell's: 128 plus the signal."""
+    """A signal ended the work in good order. The status is the shell's: 128 plus the signal."""
 
 
 def install_hint(extra: str) -> str:

@@ -1,12 +1,16 @@
 """A predictor's scores on a corpus, as `t2t eval` reports them."""
 
-from collections.abc import Sequence
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from t2t.data.text import Pair, write_lines
-from t2t.files import read_json, write_json
+from t2t import outputs
+from t2t.data.text import Pair
+from t2t.files import fingerprint, json_line, read_json
+from t2t.parameters import digest
 from t2t.predictor import Predictor
 from t2t.tasks.task import Task
 
@@ -21,6 +25,7 @@ class Evaluation:
     outputs: list[str]
     scores: Any
     """Of the task's own kind."""
+    more_references: Sequence[list[str]] = ()
 
     @property
     def score(self) -> float:
@@ -31,11 +36,20 @@ class Evaluation:
 
     def write(self, folder: Path, origin: dict[str, Any]) -> None:
         """With the sources and references, as a test set may be held out or come from TFDS."""
-        (folder / _ORIGIN).unlink(missing_ok=True)
-        texts = self.sources, self.references, self.outputs
-        for name, lines in zip(_file_names(self.task), texts, strict=True):
-            write_lines(folder / name, lines)
-        write_json(folder / _ORIGIN, origin)
+        texts = self.sources, self.references, self.outputs, *self.more_references
+        names = _file_names(self.task, len(self.more_references))
+        files = {
+            name: "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+            for name, lines in zip(names, texts, strict=True)
+        }
+        # The hash of the files tells if a later write was interrupted, or a file was edited.
+        origin = origin | {"files": _hash_of(files.values())}
+        files[_ORIGIN] = json_line(origin, indent=2).encode() + b"\n"
+        outputs.write_in(folder, files, _has_origin)
+
+
+def check_folder(folder: Path, task: Task, more_references: int) -> None:
+    outputs.check_folder(folder, [*_file_names(task, more_references), _ORIGIN], _has_origin)
 
 
 def samples(task: Task, sources: list[str], outputs: list[str], references: list[str]) -> str:
@@ -48,33 +62,64 @@ def samples(task: Task, sources: list[str], outputs: list[str], references: list
     )
 
 
-def evaluate(predictor: Predictor, pairs: Sequence[Pair]) -> Evaluation:
+def evaluate(
+    predictor: Predictor, pairs: Sequence[Pair], more_references: Sequence[list[str]] = ()
+) -> Evaluation:
     sources, references = map(list, zip(*pairs, strict=True))
-    return _scored(predictor, sources, references, predictor.predict(sources, split=False))
+    answers = predictor.predict(sources, split=False)
+    return _scored(predictor, sources, references, answers, more_references)
 
 
 def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]:
-    """What decides a run's outputs."""
-    decode = predictor.description.decode.model_dump()
-    return {"steps": predictor.steps, "decode": decode, "corpus": corpus_digest}
+    """What decides a model's outputs."""
+    task = predictor.description.task
+    reading = task.tokenizer.sha256, task.max_length, task.target_lang, task.prompt
+    return {
+        "steps": predictor.steps,
+        "decode": predictor.description.decode.model_dump(),
+        "corpus": corpus_digest,
+        "precision": predictor.engine.blueprints[0].dtype.__name__,
+        "model": fingerprint(digest(predictor.weights()), reading),
+    }
 
 
 def saved(predictor: Predictor, folder: Path, origin: dict[str, Any]) -> Evaluation | None:
     """What `write` left in `folder`, if that is what evaluating again would give."""
-    files = [folder / name for name in (_ORIGIN, *_file_names(predictor.description.task))]
-    if not all(file.is_file() for file in files) or read_json(files[0]) != origin:
+    files = [folder / name for name in _file_names(predictor.description.task)]
+    if not all(file.is_file() for file in (*files, folder / _ORIGIN)):
         return None
-    return _scored(predictor, *(file.read_bytes().decode().split("\n")[:-1] for file in files[1:]))
+    contents = [file.read_bytes() for file in files]
+    if read_json(folder / _ORIGIN) != origin | {"files": _hash_of(contents)}:
+        return None
+    texts = (content.decode(errors="surrogateescape").split("\n")[:-1] for content in contents)
+    return _scored(predictor, next(texts), next(texts), next(texts))
 
 
-def _file_names(task: Task) -> list[str]:
-    source, target = task.source_lang or "txt", task.target_lang or "txt"
-    return [f"source.{source}", f"reference.{target}", f"{task.output_name}.{target}"]
+def _file_names(task: Task, more_references: int = 0) -> list[str]:
+    source, target = (
+        re.sub(r"[^\w.-]", "-", side) or "txt" for side in (task.source_lang, task.target_lang)
+    )
+    further = [f"reference-{number + 2}.{target}" for number in range(more_references)]
+    return [f"source.{source}", f"reference.{target}", f"{task.output_name}.{target}", *further]
+
+
+def _hash_of(contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()
+
+
+def _has_origin(folder: Path) -> bool:
+    origin = folder / _ORIGIN
+    return origin.is_file() and origin.read_bytes().startswith(b'{\n  "steps": [')
 
 
 def _scored(
-    predictor: Predictor, sources: list[str], references: list[str], outputs: list[str]
+    predictor: Predictor,
+    sources: list[str],
+    references: list[str],
+    answers: list[str],
+    more_references: Sequence[list[str]] = (),
 ) -> Evaluation:
     task, decode = predictor.description.task, predictor.description.decode
-    scores = task.score(outputs, references, decode.tokenize)
-    return Evaluation(task, sources, references, outputs, scores)
+    all_references: Any = [references, *more_references] if more_references else references
+    scores = task.score(answers, all_references, decode.tokenize)
+    return Evaluation(task, sources, references, answers, scores, more_references)

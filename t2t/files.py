@@ -1,6 +1,8 @@
 """Files on a disk or in Cloud Storage: whole-or-nothing writes, hashes, and checks for room."""
 
 import contextlib
+import errno
+import functools
 import hashlib
 import json
 import os
@@ -12,12 +14,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-import psutil
 from upath import UPath
 
 from t2t.errors import UserError
+from t2t.machine import free_memory
 
 MANIFEST = "manifest.json"
+FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_SLOW_TO_HASH = 50_000_000  # Bytes.
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
@@ -26,7 +30,13 @@ def locate(name: str | os.PathLike[str]) -> Path:
         os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # The tested client.
         # Other processes write there too, so listings must not be remembered.
         return cast(Path, UPath(f"gs://{in_cloud[1]}", cache_timeout=0, use_listings_cache=False))
-    return Path(name).expanduser()
+    if scheme := re.match(r"([a-z][a-z\d+]+):/", str(name)):
+        raise UserError(
+            f"{name} is an address with {scheme[1]}://, and t2t takes only local paths and gs://."
+        )
+    if "\0" in str(name):
+        raise UserError(f"{str(name)!r} is not a path: it holds a null character.")
+    return Path(os.path.expanduser(name))  # noqa: PTH111  pathlib raises for an unknown ~user.
 
 
 def is_cloud(path: Path) -> bool:
@@ -34,6 +44,14 @@ def is_cloud(path: Path) -> bool:
 
 
 def sha256(path: Path) -> str:
+    """A large file is read again only if its inode has changed, which no program can hide."""
+    if is_cloud(path) or (status := path.stat()).st_size < _SLOW_TO_HASH:
+        return _sha256.__wrapped__(path)
+    return _sha256(path, status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=256)
+def _sha256(path: Path, *version: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -44,23 +62,47 @@ def fingerprint(*settings: Any) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A local file that takes the place of `path` only once it is whole."""
-    if path.exists() and not path.is_file():  # A pipe, or /dev/stdout.
-        with path.open("wb") as file:
-            yield file
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def naming_a_full_disk(path: object) -> Iterator[None]:
+    """The system's error for a failed write does not say which file it was."""
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        if error.errno in FULL_DISK:
+            error.filename = str(path)
+        raise
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A local file that takes the place of `path`, with its permissions, once it is complete."""
+    with naming_a_full_disk(path):
+        if path.exists() and not path.is_file():  # A pipe or a device.
+            with path.open("wb") as file:
+                yield file
+            return
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".t2t-{uuid.uuid4().hex}.partial")
+        try:
+            partial.touch(0o600 if path.exists() else 0o666, exist_ok=False)
+            with partial.open("wb") as file:
+                if path.exists():
+                    _copy_permissions(path, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    for owner in (-1, old.stat().st_gid), (old.stat().st_uid, -1):
+        with contextlib.suppress(OSError):  # Only root may give a file away.
+            os.chown(new, *owner)
+    with contextlib.suppress(PermissionError):  # Some file systems have no permissions.
+        shutil.copystat(old, new)  # The mode, and any access control list.
+        os.utime(new)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -73,20 +115,25 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
-    write_bytes(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())
+    write_bytes(path, json_line(content, indent=2).encode() + b"\n")
+
+
+def json_line(content: Any, indent: int | None = None) -> str:
+    """JSON with its text unescaped, except for the bytes of a file name that are not UTF-8."""
+    text = json.dumps(content, indent=indent, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}.") from error
 
 
 def copy(source: Path, destination: Path) -> None:
-    if not is_cloud(destination):
-        destination.parent.mkdir(parents=True, exist_ok=True)
-    with source.open("rb") as reader, destination.open("wb") as writer:
+    writing = destination.open("wb") if is_cloud(destination) else replacing(destination)
+    with source.open("rb") as reader, writing as writer:
         shutil.copyfileobj(reader, writer, 2**24)
 
 
@@ -126,14 +173,8 @@ def check_writable(folder: Path, remedy: str, size: int = 0) -> None:
         )
 
 
-def check_new_folder(output: Path) -> None:
-    if output.is_file() or any(output.glob("*")):
-        raise UserError(f"{output} exists already. Give --output a new folder.")
-    check_writable(output, "Choose another --output.")
-
-
 def check_memory(work: str, size: float, remedy: str) -> None:
-    if (free := psutil.virtual_memory().available) < size:
+    if (free := free_memory()) < size:
         raise UserError(
             f"{work} needs {size / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} GB are free.\n"
             f"{remedy}"

@@ -1,6 +1,5 @@
 """What a device can do: its memory and its speed. And whether JAX has found the best one."""
 
-import functools
 import os
 import time
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.sharding import Mesh, NamedSharding
 
 from t2t import devices, machine
@@ -38,7 +36,7 @@ def memory(mesh: Mesh) -> int:
     """Bytes that one device may use. JAX takes three quarters of a GPU, unless told otherwise."""
     own = mesh.local_devices
     limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in own]
-    return min(limits) if all(limits) else psutil.virtual_memory().total // len(own)
+    return min(limits) if all(limits) else machine.total_memory() // len(own)
 
 
 def peak_flops(mesh: Mesh, dtype: Any) -> float:
@@ -55,7 +53,7 @@ def at_hand(mesh: Mesh) -> Device:
     has_bf16 = devices.compute_dtype("auto", first) == jnp.bfloat16
     return DEVICES["cpu" if devices.is_cpu(mesh) else "v100"]._replace(
         name="cpu" if devices.is_cpu(mesh) else first.device_kind,
-        gigabytes=memory(mesh) / 1e9,
+        gigabytes=memory(mesh) / 1e9 / (0.75 if first.platform == "gpu" else 1),
         gigabytes_per_second=_reading_speed(mesh) / mesh.size / 1e9,
         fp32_teraflops=_measured(mesh, jnp.float32) / 1e12,
         bf16_teraflops=_measured(mesh, jnp.bfloat16) / 1e12 if has_bf16 else 0,
@@ -73,10 +71,10 @@ def _reading_speed(mesh: Mesh) -> float:
     return weights.nbytes / min(seconds)
 
 
-@functools.cache
 def _measured(mesh: Mesh, dtype: Any) -> float:
+    """The best of several short trials, as other programs may have the cores during some."""
     own = devices.mesh_of(mesh.local_devices)
-    return matmul_flops(own, dtype, seconds=0.3) / own.size
+    return max(matmul_flops(own, dtype, seconds=0.03) for _ in range(8)) / own.size
 
 
 def matmul_flops(mesh: Mesh, dtype: Any, seconds: float) -> float:

@@ -7,11 +7,17 @@ from typing import Any
 
 import langcodes
 from langcodes import Language
+from langcodes.data_dicts import MACROLANGUAGES
+from langcodes.registry_parser import parse_registry
+
+from t2t.errors import UserError
 
 # Valid codes of rare languages, which in a header or a file's name mean something else.
 _NO_LANGUAGES = {"src", "tgt", "trg", "ref", "hyp", "txt", "tok", "bpe", "raw", "und"}
 _FILLERS = _NO_LANGUAGES | {"source", "target", "text", "sentence", "sentences", "segment"}
-_FILLERS |= {"original", "translation", "translated", "lang"}
+_FILLERS |= {"original", "translation", "translated", "lang", "string", "word", "words", "phrase"}
+# Tags that tools write and the standard lacks: .NET's for Chinese, and mBART's "any region".
+_OLD_TAGS = {"-chs": "-Hans", "-cht": "-Hant", "-xx": ""}
 _LONGEST_SPELLING = 60
 SAMPLE = 1000  # Characters, which are enough to tell a language by.
 
@@ -19,10 +25,22 @@ SAMPLE = 1000  # Characters, which are enough to tell a language by.
 @functools.lru_cache(maxsize=4096)
 def parse(spelling: str) -> Language | None:
     """Codes come before names, as some code is the name of another language."""
-    words = re.findall(r"[^\s_()\[\],-]+", spelling)
-    if not words or len(spelling) > _LONGEST_SPELLING or spelling.lower() in _NO_LANGUAGES:
+    if len(spelling) > _LONGEST_SPELLING or spelling.lower() in _NO_LANGUAGES:
         return None
-    return _by_code("-".join(words)) or _by_name(words)
+    if not (words := re.findall(r"[^\s_()\[\],-]+", spelling)) or not spelling.isprintable():
+        return None
+    tag = re.sub(r"-\w+$", lambda last: _OLD_TAGS.get(last[0].lower(), last[0]), "-".join(words))
+    return _by_code(tag) or _by_name(words)
+
+
+def check_one(spelling: str) -> None:
+    """Refuse a list such as `de,fr`, which would be taken for German as it is spoken in France."""
+    parts = re.split(r"\s*[,;+/]\s*|\s+(?=[a-z]{2,3}\b)", spelling.strip())
+    if all(map(is_common, parts)) and len(set(map(code, parts))) > 1:
+        raise UserError(
+            f"{spelling!r} names several languages, and a command takes one on each side.\n"
+            "Run it once for each. A region is written with a hyphen: de-AT."
+        )
 
 
 def code(spelling: str) -> str:
@@ -45,14 +63,32 @@ def name(spelling: str) -> str:
     return Language.get(code(spelling)).display_name("en") if parse(spelling) else spelling
 
 
+def full_name(spelling: str) -> str:
+    """`German (Germany)` for `de-DE`."""
+    return language.display_name("en") if (language := parse(spelling)) else spelling
+
+
 def is_common(label: str) -> bool:
     """Whether a label is likely to mean a language. Most words of three letters are codes."""
     return label.lower() != "id" and len(code(bare := _bare(label))) == 2 and bool(parse(bare))
 
 
-def is_single(spelling: str) -> bool:
-    """Whether it names one language, and not a group such as `gem` or `mul`."""
-    return bool(parse(spelling)) and not name(spelling).endswith("languages")
+def is_single(tag: str) -> bool:
+    """Whether it is the code of one language: not of a group (`gem`, `cpp`), and not a name."""
+    language = _by_code(tag.replace("_", "-"))
+    return language is not None and language.language not in _groups()
+
+
+def includes(tag: str, other: str) -> bool:
+    """Whether `other` is that language or one of its varieties, as `yue` is of `zh`."""
+    language = re.split("[-_]", other)[0]
+    return code(tag) in (code(other), code(MACROLANGUAGES.get(code(language), other)))
+
+
+def words_in(label: str) -> list[str]:
+    """Of a header such as `source_text`, `sourceLang` or `English words/sentences`."""
+    spaced = re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z])", " ", label[: _LONGEST_SPELLING + 1])
+    return re.findall(r"[^\s_()\[\],:/-]+", spaced)
 
 
 def closeness(wanted: str, label: str) -> int:
@@ -93,10 +129,14 @@ def identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
+@functools.cache
+def _groups() -> set[str]:
+    entries = parse_registry()
+    return {entry["Subtag"] for entry in entries if entry.get("Scope") in ("collection", "special")}
+
+
 def _bare(label: str) -> str:
-    words = re.findall(
-        r"[^\s_()\[\],:-]+", label.removeprefix("translation.")[: _LONGEST_SPELLING + 1]
-    )
+    words = words_in(label.removeprefix("translation."))
     return " ".join(word for word in words if word.lower() not in _FILLERS)
 
 

@@ -6,8 +6,10 @@ import functools
 import os
 import re
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
+_GROUPS, _OWN_GROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
 _PCI_DEVICES = "/sys/bus/pci/devices"
 _PATIENCE_SECONDS = 120  # nvidia-smi never returns if the driver is stuck.
 _GOOGLE = "0x1ae0"  # Its id as a PCI vendor, and those of TPUs from v3 on.
@@ -18,13 +20,61 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 @functools.lru_cache(maxsize=None)
 def cpu_features() -> frozenset[str]:
     """As Linux lists them."""
-    facts = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    found = re.search(r"(?m)^(?:flags|Features).*:(.*)", facts)
+    found = re.search(r"(?m)^(?:flags|Features).*:(.*)", _text(Path("/proc/cpuinfo")))
     return frozenset(found[1].split() if found else ())
 
 
+@functools.lru_cache(maxsize=None)
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, within any quota of its container."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    counts = [count or 1]
+    for group in _control_groups("cpu"):
+        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2:  # Microseconds of CPU time, and the period that they are for.
+            counts.append(-(-quota[0] // quota[1]))
+    return min(counts)
+
+
+def total_memory() -> int:
+    """In bytes: the machine's, or its container's limit if that is less."""
+    import psutil
+
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_limits())])
+
+
+def free_memory() -> int:
+    import psutil
+
+    unused = (max(0, limit - used) for limit, used in _memory_limits())
+    return min([psutil.virtual_memory().available, *unused])
+
+
+def _memory_limits() -> Iterator[tuple[int, int]]:
+    """Each limit on this process, and its use apart from cached files, which can be dropped."""
+    for group in _control_groups("memory"):
+        for limit in _numbers(group, "memory.max", "memory.limit_in_bytes"):
+            used = re.findall(r"(?m)^(?:anon|shmem|total_rss) (\d+)$", _text(group / "memory.stat"))
+            yield limit, sum(map(int, used))
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders in which Docker, Kubernetes or Slurm may have set a limit: cgroups v1 and v2."""
+    for line in _text(Path(_OWN_GROUPS)).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            yield from (Path(_GROUPS, controllers, level) for level in [group, *group.parents])
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """Those in the files. Where there is no limit, a file says "max" or -1."""
+    words = (word for name in names for word in _text(folder / name).split())
+    return [int(word) for word in words if word.isdecimal()]
+
+
+def _text(file: Path) -> str:
+    return file.read_text() if os.access(file, os.R_OK) else ""
 
 
 def output_of(*command: object) -> str:

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -71,13 +70,13 @@ class Predictor:
 
     def predict(self, lines: Iterable[str], *, split: bool = True) -> list[str]:
         """For any task, a line for a line: a label, a tree, or text. Media go by their paths."""
-        lines = lines_of(lines, "lines", self.description.task.tidy)
+        lines = self._lines(lines, "lines")
         with progress("Predicting", len(lines)) as show:
             return self.predict_lines(lines, split, show=show)
 
     def probabilities(self, lines: Iterable[str]) -> list[dict[str, float]]:
         """For each line, how likely a classifier finds each label. A blank line has none."""
-        lines = lines_of(lines, "lines to classify", self.description.task.tidy)
+        lines = self._lines(lines, "lines to classify")
         return [
             own
             for done, some in self._portions(lines)
@@ -260,8 +259,9 @@ class Predictor:
             return jax.device_get(self._unrounded)
         return transposed(jax.device_get(weights))
 
-    def write(self, folder: Path) -> None:
-        self.description.write(folder, self.weights(), self.steps)
+    def _lines(self, lines: Iterable[str], name: str) -> list[str]:
+        task = self.description.task
+        return lines_of(lines, name, task.tidy, are_paths=task.tokenizer.media is not None)
 
     @property
     def _writing(self) -> Writing:

@@ -17,7 +17,8 @@ from t2t.files import is_cloud, locate
 # A wheel carries the presets inside the package; in a clone they stand beside it.
 _PACKAGE = Path(__file__).parent
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-_LARGEST = 200_000  # Bytes. A larger file is taken for a corpus.
+_LARGEST = 1_000_000  # Bytes of a config. A larger file is taken for a corpus.
+_DEEPEST, _MOST_VALUES = 32, 50_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -25,11 +26,38 @@ class _Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
+    def __init__(self, stream: str | bytes) -> None:
+        super().__init__(stream)
+        self._depth, self._values = 0, 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        """An alias counts as all that it stands for, and one within itself as too much."""
+        is_alias, before, mark = self.check_event(yaml.AliasEvent), self._values, self.get_mark()
+        if (depth := self._depth) >= _DEEPEST:
+            raise yaml.MarkedYAMLError(
+                None, None, f"it is nested over {_DEEPEST} levels deep", mark
+            )
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth = depth
+        self._values += self._sizes.get(node, _MOST_VALUES + 1) if is_alias else 1
+        self._sizes.setdefault(node, self._values - before)
+        if self._values > _MOST_VALUES:
+            raise yaml.MarkedYAMLError(None, None, f"it has over {_MOST_VALUES:,} values", mark)
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
+        keys = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if not isinstance(key.value, str) or key.value in keys:
+                problem = (
+                    f"{key.value} is set twice"
+                    if isinstance(key.value, str)
+                    else "a key is not text"
+                )
+                raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
+            keys.add(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -56,7 +84,7 @@ def vary(config: str, changes: Sequence[tuple[str, Any]], beside: Path, where: s
 
 def configure(settings: dict[str, Any], overrides: Sequence[str], where: str) -> Config:
     settings = _merge(settings, parse_overrides(overrides))
-    if str(settings.get("format_version")).isdecimal():
+    if re.fullmatch(r"\d{1,9}", str(settings.get("format_version"))):
         settings["format_version"] = int(settings["format_version"])
     where += f" with {' '.join(overrides)}" if overrides else ""
     return validate(Config, settings, where)
@@ -65,7 +93,7 @@ def configure(settings: dict[str, Any], overrides: Sequence[str], where: str) ->
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for override in overrides:
-        key, equals, text = override.partition("=")
+        key, equals, text = str(override).partition("=")
         if not equals:
             raise UserError(f"{override!r} is not a setting. Write key=value: train.steps=1000.")
         if key not in KEYS:
@@ -85,9 +113,8 @@ def is_config(name: str) -> bool:
     if name in presets() or name.lower().endswith((".yaml", ".yml")):
         return True
     try:
-        path = locate(name)
-        settings = parse_yaml(path.read_bytes(), name) if path.stat().st_size < _LARGEST else None
-    except (UserError, OSError, RecursionError):
+        settings = read_yaml(locate(name))
+    except (UserError, OSError):
         return False
     return isinstance(settings, dict) and (
         "extends" in settings or isinstance(settings.get("data"), dict)
@@ -114,9 +141,9 @@ def _find(name: str, beside: Path) -> Path:
 
 
 def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    if path.resolve() in children:
+    if path.resolve() in children or len(children) > _DEEPEST:
         raise UserError(f"{path} extends itself. Remove one `extends:` from the circle.")
-    settings = parse_yaml(path.read_bytes(), str(path))
+    settings = read_yaml(path)
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a config. It should hold keys, such as `extends: base`.")
     settings = settings if is_cloud(path) else _anchored(settings, path.parent)
@@ -144,13 +171,19 @@ def _anchor(corpus: Any, folder: Path) -> Any:
     if isinstance(corpus, dict):
         sides = corpus.keys() & {"source", "target", "path"}
         return corpus | {side: _anchor(corpus[side], folder) for side in sides}
-    if not isinstance(corpus, str) or not corpus or held_out(corpus) is not None:
+    if not isinstance(corpus, str) or not corpus or "\0" in corpus or held_out(corpus) is not None:
         return corpus
     path = (folder / corpus).absolute()
     if path.exists() or any(path.parent.glob(glob.escape(path.name) + ".*")):
         return str(path)
     pattern = str(Path(glob.escape(str(folder.absolute()))) / corpus)
     return pattern if any(glob.iglob(pattern, recursive=True)) else corpus  # noqa: PTH207
+
+
+def read_yaml(path: Path) -> Any:
+    if path.stat().st_size > _LARGEST:
+        raise UserError(f"{path} has over {_LARGEST:,} bytes, which is the limit for a config.")
+    return parse_yaml(path.read_bytes(), str(path))
 
 
 def parse_yaml(text: str | bytes, where: str) -> Any:
@@ -161,6 +194,8 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
         raise UserError(f"{where}{line} is not valid YAML: {error.problem}.") from error
     except yaml.YAMLError as error:
         raise UserError(f"{where} is not YAML in UTF-8: {str(error).splitlines()[0]}.") from error
+    except (ValueError, LookupError, AttributeError, OverflowError) as error:  # Such as `!!int a`.
+        raise UserError(f"{where} is not valid YAML: a value does not suit its tag.") from error
 
 
 def _merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:

@@ -32,7 +32,8 @@ from t2t.presets import load_config
 RUNS = Path("runs")
 _LOCK = ".t2t-lock"
 _LIBRARIES = ["jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
-BY_CONTENT = {"data.train", "data.valid", "data.test", "distill.teacher"}  # So these may move.
+# What these keys name is compared by its content, so it may move.
+BY_CONTENT = {"data.train", "data.valid", "data.test", "data.check_languages", "distill.teacher"}
 ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
 
 
@@ -52,7 +53,8 @@ def changes_text(changes: dict[str, tuple[Any, Any]]) -> list[str]:
 
 def _may_change(key: str) -> bool:
     schedule = "train.steps", "train.checkpoint_every", "train.average_last", "train.patience"
-    return is_incidental(key) or key in schedule or key.startswith("decode.")
+    is_about_use = key.startswith("decode.") or key == "data.max_input_length"
+    return is_incidental(key) or key in schedule or is_about_use
 
 
 def versions() -> dict[str, str]:
@@ -66,6 +68,7 @@ class Run:
         self.folder = folder
         self.config_file = folder / "config.yaml"
         self.record_file = folder / "run.json"
+        self.corpora = folder / "corpora"
         self.metrics_file = folder / "metrics.jsonl"
         self.tensorboard = folder / "tensorboard"
         self.checkpoints = folder / "checkpoints"
@@ -120,6 +123,14 @@ class Run:
         """Of the text that each split held when the run was trained, and of any teacher."""
         return read_json(self.record_file)["corpora"]
 
+    @property
+    def has_pairs(self) -> bool:
+        """Whether it stores the pairs that it is scored on, as a run of commit 058c8d5 does not."""
+        return "pairs" in read_json(self.record_file)
+
+    def pair_hashes(self) -> dict[str, str]:
+        return read_json(self.record_file).get("pairs", {})
+
     def starts(self) -> list[dict[str, Any]]:
         return read_json(self.record_file)["starts"] if self.has_begun else []
 
@@ -135,14 +146,9 @@ class Run:
         fixed = {key: both for key, both in changes if not (_may_change(key) or key in BY_CONTENT)}
         self._refuse(changes_text(fixed))
 
-    def check_corpora(self, digests: dict[str, str]) -> None:
-        if self.has_begun:
-            stored = self.digests()
-            splits = [
-                split for split in stored | digests if stored.get(split) != digests.get(split)
-            ]
-            lines = {"teacher": "  distill.teacher is another model"}
-            self._refuse([lines.get(name, f"  data.{name} holds other text") for name in splits])
+    def refuse_corpora(self, changed: list[str]) -> None:
+        lines = {"teacher": "  distill.teacher is another model"}
+        self._refuse([lines.get(name, f"  data.{name} holds other text") for name in changed])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -156,7 +162,12 @@ class Run:
             yield
 
     def begin(
-        self, config: Config, tokenizer: Tokenizer, digests: dict[str, str], **facts: Any
+        self,
+        config: Config,
+        tokenizer: Tokenizer,
+        digests: dict[str, str],
+        pair_hashes: dict[str, str],
+        **facts: Any,
     ) -> None:
         """Store what the run is made of, and add this start to its record."""
         starts = self.starts()
@@ -166,7 +177,7 @@ class Run:
             "system": platform.platform(),
             "versions": versions(),
         }
-        record = {"corpora": digests, "vocabulary_sha256": tokenizer.sha256}
+        record = {"corpora": digests, "pairs": pair_hashes, "vocabulary_sha256": tokenizer.sha256}
         record["vocabulary_files"] = tokenizer_hashes(tokenizer)
         write_tokenizer(self.folder, tokenizer)
         write_json(self.record_file, record | {"starts": [*starts, start]})

@@ -1,6 +1,7 @@
 """A run in a Cloud Storage emulator. `test_cloud.py` starts this where there is no network."""
 
 import fcntl
+import gzip
 import json
 import os
 import shutil
@@ -67,6 +68,8 @@ def main(config_file, unbroken):
     assert json.loads(command("eval", folder, "--json"))["bleu"] > 80
     assert (run.eval / "test" / "translation.de").read_text().count("\n") == 37
     assert t2t.load(f"{folder}/model").translate(["big dog"]) == ["groß Hund"]
+    command("translate", unbroken, "--output", "gs://bucket/out/dog.en.gz", stdin="dog")
+    assert gzip.decompress(locate("gs://bucket/out/dog.en.gz").read_bytes()) == b"Hund\n"
     assert t2t.load_config(f"{folder}/config.yaml").train.steps == 300
 
     for bucket, is_usable in ("missing", False), ("bucket", True):

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from t2t import devices
-from t2t.api.loading import load_on
+from t2t.api.loading import read
+from t2t.predictor import Predictor
 
 
 def until(condition, seconds=60):
@@ -18,7 +19,7 @@ def until(condition, seconds=60):
 
 
 @contextlib.contextmanager
-def serving(model, beam=None, most_requests=64, api_key=None, wait=True):
+def serving(model, beam=None, most_requests=64, api_key=None, wait=True, origins=()):
     """Yields an HTTP client, which carries the `service` and the `server`."""
     httpx = pytest.importorskip("httpx")
     pytest.importorskip("fastapi", reason="needs the extra serve")
@@ -26,10 +27,10 @@ def serving(model, beam=None, most_requests=64, api_key=None, wait=True):
     from t2t.serve.running import Server, listen
     from t2t.serve.service import Service
 
-    predictor = load_on(devices.make_mesh(2), model, None)
+    predictor = Predictor(*read(model), devices.make_mesh(2), "auto")
     service = Service(predictor, beam, most_requests)
     with listen("127.0.0.1", 0) as listener:
-        server = Server(service, Door(1000, api_key), listener)
+        server = Server(service, Door(1000, api_key), listener, origins)
         thread = threading.Thread(target=server.run)
         thread.start()
         try:

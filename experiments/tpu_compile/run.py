@@ -18,7 +18,8 @@ from jax.experimental import topologies
 import t2t
 from experiments import compiling
 from t2t import devices
-from t2t.training import fitting
+from t2t.sizing import memory
+from t2t.sizing.parameters import Design
 from t2t.training.program import bytes_needed
 
 SLICES = {  # The topology, and GiB for each device.
@@ -39,7 +40,8 @@ def row(name: str, settings: str) -> str:
     search = compiling.search(program.blueprint, config.decode.beam, mesh).lower().compile()
     step, beam = (bytes_needed(each) / 2**30 for each in (program.compiled_for(layout), search))
     tokens = layout.rows // mesh.size * layout.width
-    estimate = fitting.estimate(config, mesh.size, program.blueprint.dtype, tokens) / 2**30
+    sizes = mesh.size, program.blueprint.dtype.dtype.itemsize, tokens, config.data.max_length
+    estimate = sum(memory.training(Design.of(config), config, *sizes)) / 2**30
     return (
         f"| `{settings}` | {name} | {mesh.size} x {gibibytes} "
         f"| {layout.micro_batches} x {tokens:,} | {step:.1f} | {estimate:.1f} | {beam:.1f} |"

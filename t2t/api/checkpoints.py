@@ -1,50 +1,61 @@
-"""From a run's checkpoints to a predictor."""
+"""From a run's checkpoints to a model."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jax.sharding import Mesh
-
-from t2t import devices
+from t2t import outputs
 from t2t.api import folders
+from t2t.api.folders import TrainedModel
 from t2t.blueprint import Blueprint
 from t2t.cloud import local_copy
 from t2t.config import Config
 from t2t.console import notice_once
-from t2t.description import Description, averaged_steps
+from t2t.description import Description
 from t2t.errors import UserError
-from t2t.files import check_new_folder
-from t2t.predictor import Predictor
 from t2t.runs import Run
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints, newest_readable
 from t2t.training.divergence import health_of
-from t2t.training.metrics import logged_losses
+from t2t.training.metrics import lines_until, logged_losses
 
 
-def of_run(mesh: Mesh, run: Run, checkpoint: int | None) -> Predictor:
-    folder = run.folder
-    config = run.config()
+def of_run(run: Run, checkpoint: int | None) -> TrainedModel:
+    """Its `model/`, unless the run has gone on since and has a better or a newer checkpoint."""
+    config, checkpoints = run.config(), Checkpoints(run.checkpoints)
     if checkpoint is not None:
-        return mean_of(run, config, [checkpoint], mesh)
-    checkpoints = Checkpoints(run.checkpoints)
-    steps = checkpoints.steps()
-    if run.has_model:  # It is out of date if the run has gone on, and has got further.
-        newest = max(steps, default=0)
+        return mean_of(run, config, [checkpoint])
+    steps, newest = checkpoints.steps(), max(checkpoints.steps(), default=0)
+    if run.has_model:
+        model = finished_model(run, config)
         if config.train.keep == "best":
-            newest = best.by_score(best.scores_in(checkpoints))
-        with local_copy(run.model) as local:
-            if max(averaged_steps(local), default=newest) >= newest:
-                description = replace(Description.read(local), decode=config.decode)
-                base = run.frozen_weights() if description.base else {}
-                return folders.read(local, description, base, mesh, config.train.precision)
+            newest = best.by_score(scores_of(run, model.steps))
+        if max(model.steps, default=newest) >= newest:
+            return model
     if not steps:
-        raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
+        raise UserError(f"{run.folder} has no checkpoint yet. Let it train, or resume it.")
     steps = without_diverged(run, steps) or steps
-    step, model = newest_readable(steps, lambda step: mean_of(run, config, [step], mesh))
-    notice_once(f"{folder} has not finished, so this is its newest checkpoint: step {step:,}.")
+    step, model = newest_readable(steps, lambda step: mean_of(run, config, [step]))
+    notice_once(f"{run.folder} has not finished, so this is its newest checkpoint: step {step:,}.")
     return model
+
+
+def finished_model(run: Run, config: Config) -> TrainedModel:
+    """The weights in `model/`, with the config's settings for decoding."""
+    with local_copy(run.model) as local:
+        stored = Description.read(local)
+        task = replace(stored.task, max_length=config.data.input_limit)
+        description = replace(stored, task=task, decode=config.decode)
+        return folders.read(local, description, run.frozen_weights() if stored.base else {})
+
+
+def scores_of(run: Run, model_steps: Sequence[int]) -> best.Scores:
+    """Of the validated checkpoints, and of the one in `model/`, which may have been deleted."""
+    lines = lines_until(run, max(model_steps, default=0))[0]
+    logged = {step: json.loads(lines[step]) for step in model_steps if step in lines}
+    validated = {step: line for step, line in logged.items() if best.has_score(line)}
+    return validated | best.scores_in(Checkpoints(run.checkpoints))
 
 
 def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
@@ -57,13 +68,13 @@ def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
 
 
 def mean_of(
-    run: Run, config: Config, steps: Sequence[int], mesh: Mesh, skip_damaged: bool = False
-) -> Predictor:
+    run: Run, config: Config, steps: Sequence[int], skip_damaged: bool = False
+) -> TrainedModel:
     description, frozen = Description.of(config, run.tokenizer()), run.frozen_weights()
     shapes = Blueprint.of(description).shapes
     trained = {name: like for name, like in shapes.items() if name not in frozen}
     steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
-    return Predictor(description, parameters | frozen, steps, mesh, config.train.precision)
+    return TrainedModel(description, parameters | frozen, steps)
 
 
 def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) -> list[int]:
@@ -71,7 +82,7 @@ def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) 
     run = Run(folder)
     if not run.exists:
         raise UserError(f"{folder} is not a run folder. Only a run has checkpoints to average.")
-    check_new_folder(output)
+    outputs.check_new_folder(output)
     config, checkpoints = run.config(), Checkpoints(run.checkpoints)
     if not steps:
         steps = checkpoints.last(last or config.train.average_last, config.train.steps)
@@ -81,6 +92,7 @@ def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) 
             raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")
         if not (steps := without_diverged(run, steps)):
             raise UserError(f"{folder} has diverged. Name earlier steps with --checkpoint.")
-    predictor = mean_of(run, config, sorted(set(steps)), devices.own_mesh())
-    folders.write_trained(predictor, config, output)
-    return predictor.steps
+    model = mean_of(run, config, sorted(set(steps)))
+    with outputs.new_folder(output) as folder:
+        folders.write_trained(model, config, folder)
+    return model.steps

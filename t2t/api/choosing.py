@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts, recipe
-from t2t.api import agreement, fine_tuning
-from t2t.api.loading import load
+from t2t.api import agreement, fine_tuning, run_corpora
+from t2t.api.loading import describe
 from t2t.blueprint import Blueprint
 from t2t.config import Config, DataConfig, validate
 from t2t.console import duration, notice
@@ -120,9 +120,9 @@ class _Chooser:
 def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
     fixed: dict[str, Any] = {"model": {}, "decode": {}} | _settings(given, exclude_unset=True)
     fixed["train"] = recipe.TRAINING | fixed["train"]
-    start = load(given.train.init).description if given.train.init else None
+    start = describe(given.train.init) if given.train.init else None
     model = fine_tuning.adopt(given, run).model
-    text = gather_for_training(given.data)
+    text = gather_for_training(given.data, run_corpora.history(given, None))
     agreement.on_text(text.digests)
     if start:
         fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]

@@ -5,19 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.cloud import staged
+from t2t.api.folders import TrainedModel
 from t2t.compress import int8
 from t2t.compress.merging import merged
 from t2t.description import INT8
 from t2t.errors import UserError
 from t2t.interop import family, to_ctranslate2, to_transformers
-from t2t.predictor import Predictor
 
 _FORMATS = {"transformers": to_transformers, "ctranslate2": to_ctranslate2}
 
 
-def quantize(model: Predictor, name: object, output: Path) -> None:
-    description, weights = model.description, model.weights()
+def quantize(model: TrainedModel, name: object, output: Path) -> None:
+    description, weights = model.description, model.parameters
     if INT8 in description.transforms:
         raise UserError(f"{name} is in int8 already.")
     if not all(np.isfinite(tensor).all() for tensor in weights.values()):
@@ -26,14 +25,14 @@ def quantize(model: Predictor, name: object, output: Path) -> None:
     description.write(output, int8.quantize(weights), model.steps)
 
 
-def merge(model: Predictor, name: object, output: Path) -> None:
+def merge(model: TrainedModel, name: object, output: Path) -> None:
     if INT8 in model.description.transforms:
         raise UserError(f"{name} is in int8. Merge first, and then quantize.")
-    description, weights = merged(model.description, model.weights())
+    description, weights = merged(model.description, model.parameters)
     description.write(output, weights, model.steps)
 
 
-def export(model: Predictor, name: object, format_name: str, output: Path) -> None:
+def export(model: TrainedModel, name: object, format_name: str, output: Path) -> None:
     description, writer = model.description, _FORMATS[format_name]
     obstacles = writer.obstacles(description)
     heads = (description.model.heads,)
@@ -50,5 +49,4 @@ def export(model: Predictor, name: object, format_name: str, output: Path) -> No
     if obstacles:
         lines = [f"{format_name} cannot express {name}:", *(f"  {line}." for line in obstacles)]
         raise UserError("\n".join(lines))
-    with staged(output) as local:
-        writer.write(description, model.weights(), local)
+    writer.write(description, model.parameters, output)

@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
 from jax.sharding import Mesh
 
-from t2t import devices, hardware, hosts
+from t2t import devices, hardware, hosts, machine
 from t2t.api import agreement, fine_tuning
 from t2t.api.starting import check_folder
 from t2t.cache import cache_root
@@ -31,7 +30,7 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
     memory = f"{hardware.memory(mesh) / 1e9:,.1f} GB each"
     yield "devices", f"{devices.describe(mesh)}, {memory}, computing in {dtype.__name__}"
     yield "versions", ", ".join(f"{name} {number}" for name, number in versions().items())
-    yield "memory", f"{psutil.virtual_memory().available / 1e9:,.1f} GB free"
+    yield "memory", f"{machine.free_memory() / 1e9:,.1f} GB free"
     for name, folder in ("cache", cache_root()), ("runs", run.folder if run else RUNS):
         yield "disk", f"{name} in {folder}: {_room(folder)}"
     yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
@@ -66,7 +65,9 @@ def _data(config: Config) -> Iterator[tuple[str, str]]:
                 state += "" if tfds.is_installed() else ", which needs the extra wmt"
             elif not all(wmt14.is_built(name, languages) for name in of_wmt):
                 state = "is still to be downloaded"
-            elif names or of_wmt or not corpora.must_fetch(corpus, languages, config.data.holds):
+            elif (
+                names or of_wmt or not corpora.must_fetch(corpus, corpora.request_for(data, split))
+            ):
                 state = "is there"
             else:
                 state = "will be fetched, unless it is in the cache"

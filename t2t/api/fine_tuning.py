@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from t2t import hosts
-from t2t.api.loading import load, load_plain
-from t2t.config import SMALLEST_VOCABULARY, Config, validate
+from t2t.api.loading import describe, load_plain
+from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, validate
 from t2t.console import notice_once
 from t2t.data.tokenizer import Tokenizer
 from t2t.description import Description
@@ -30,11 +30,13 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     known = run if run.has_begun else parent if parent and parent.exists else None
     if stored := hosts.from_leader(lambda: known and known.config().model_dump(mode="json")):
         shape, size = stored["model"], stored["data"]["vocab_size"]
+        limit = stored["data"]["max_input_length"]
     else:
-        start = load(init).description
+        start = describe(init)
         _check_sides(start, config, init)
         spelling = start.task.tokenizer.sides[bool(config.data.media)]
         shape, size = start.model.model_dump(), max(SMALLEST_VOCABULARY, spelling.size)
+        limit = None if config.data.media else min(start.task.max_length, LONGEST_INPUT)
         source, target = config.data.languages
         target = nearest(target, start.task.choices) or start.task.target_lang or target
         languages = start.task.source_lang or source, target
@@ -58,6 +60,8 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
         raise UserError("\n".join(lines))
     settings = config.model_dump() | {"model": shape | own}
     settings["train"]["init"] = str(init)
+    if limit and limit > config.data.max_length and not config.data.max_input_length:
+        settings["data"]["max_input_length"] = limit
     if not config.train.new_vocabulary:
         settings["data"]["vocab_size"] = size
     return validate(Config, settings, f"the config, with the shape of {init}")

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-
-from jax.sharding import Mesh
+from typing import NamedTuple
 
 from t2t.blueprint import Blueprint
 from t2t.compress import int8
@@ -11,12 +10,21 @@ from t2t.config import Config
 from t2t.description import INT8, WEIGHTS_FILE, Base, Description, averaged_steps, read_weights
 from t2t.errors import UserError
 from t2t.parameters import Parameters, check_shapes, digest, is_trained
-from t2t.predictor import Predictor
 
 
-def read(
-    folder: Path, description: Description, base: Parameters, mesh: Mesh, precision: str
-) -> Predictor:
+class TrainedModel(NamedTuple):
+    """A model in host memory. A `Predictor` is one on the devices."""
+
+    description: Description
+    parameters: Parameters
+    steps: list[int]
+    """Of the checkpoints whose mean the weights are."""
+
+    def write(self, folder: Path) -> None:
+        self.description.write(folder, self.parameters, self.steps)
+
+
+def read(folder: Path, description: Description, base: Parameters) -> TrainedModel:
     """`base` has the weights of the model that `description.base` names, if it names one."""
     parameters, shapes = read_weights(folder), Blueprint.of(description).shapes
     if description.base:
@@ -29,16 +37,15 @@ def read(
         parameters |= frozen
     shapes = int8.shapes(shapes) if INT8 in description.transforms else shapes
     check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
-    whole = replace(description, base=None)
-    return Predictor(whole, parameters, averaged_steps(folder), mesh, precision)
+    return TrainedModel(replace(description, base=None), parameters, averaged_steps(folder))
 
 
-def write_trained(model: Predictor, config: Config, folder: Path) -> None:
+def write_trained(model: TrainedModel, config: Config, folder: Path) -> None:
     """The model of a run with that config."""
     if not config.adapt.freezes:
         model.write(folder)
         return
-    frozen = model.weights()
+    frozen = dict(model.parameters)
     trained = {name: frozen.pop(name) for name in list(frozen) if is_trained(name, config)}
     base = Base(name=str(config.train.init), sha256=digest(frozen))
     replace(model.description, base=base).write(folder, trained, model.steps)

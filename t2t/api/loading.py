@@ -2,16 +2,18 @@
 
 import os
 from dataclasses import replace
-
-from jax.sharding import Mesh
+from pathlib import Path
+from typing import get_args
 
 from t2t import devices
 from t2t.api import folders
+from t2t.api.folders import TrainedModel
 from t2t.cloud import local_copy
 from t2t.compress.merging import merged
+from t2t.config import Precision
 from t2t.description import CONFIG_FILE, Description
 from t2t.errors import UserError
-from t2t.files import locate
+from t2t.files import MANIFEST, locate
 from t2t.interop import hub
 from t2t.interop.importing import resolve
 from t2t.parameters import Parameters
@@ -28,16 +30,20 @@ def load(
     source_lang: str | None = None,
     target_lang: str | None = None,
     base: Model | None = None,
+    precision: Precision = "auto",
+    prompt: str | None = None,
 ) -> Predictor:
     """A run folder, a model folder or a Hugging Face name; or one `checkpoint` of a run.
 
     Several make an ensemble. `target_lang` chooses, for a model that has several. `base` is an
-    adapter's base, if that is no longer where the adapter's folder says.
+    adapter's base, if that is no longer where the adapter's folder says. `precision` is that of
+    the products: "bf16", "fp32", or "auto", which is bf16 on accelerators that have it. `prompt`
+    replaces an imported T5's task prefix.
     """
-    mesh = devices.own_mesh()
-    first, *rest = (
-        load_on(mesh, name, checkpoint, source_lang, target_lang, base) for name in (model, *others)
-    )
+    if precision not in get_args(Precision):
+        raise UserError(f"precision is {precision!r}. Give {', '.join(get_args(Precision))}.")
+    mesh, asked = devices.own_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
+    first, *rest = (Predictor(*read(name, *asked), mesh, precision) for name in (model, *others))
     task = first.description.task
     for name, member in zip(others, rest, strict=True):
         if member.description.task.tokenizer.sha256 != task.tokenizer.sha256:
@@ -48,41 +54,57 @@ def load(
     return first.with_others(rest) if rest else first
 
 
-def load_on(
-    mesh: Mesh,
+def read(
     model: Model,
-    checkpoint: int | None,
+    checkpoint: int | None = None,
     source_lang: str | None = None,
     target_lang: str | None = None,
     base: Model | None = None,
-) -> Predictor:
-    folder = resolve(model)
-    if base and Run(folder).exists:
-        raise UserError(f"{model} is a run, and needs no --base. Its adapter is {model}/model.")
+    prompt: str | None = None,
+) -> TrainedModel:
+    """Into host memory. The arguments are those of `load`."""
+    folder = _folder_of(model)
     if (run := Run(folder)).exists:
+        if base:
+            raise UserError(f"{model} is a run, and needs no --base. Its adapter is {model}/model.")
         from t2t.api.checkpoints import of_run  # Orbax is slow to import.
 
-        predictor = of_run(mesh, run, checkpoint)
-    elif not (folder / CONFIG_FILE).is_file():
-        raise not_a_model(folder)
+        trained = of_run(run, checkpoint)
     elif checkpoint is not None:
         raise UserError(f"{model} is a model folder. Only a run folder has checkpoints.")
     else:
         with local_copy(folder) as local:
-            description, weights = _with_base(Description.read(local), model, base)
-            predictor = folders.read(local, description, weights, mesh, "auto")
-    task = predictor.description.task.between(source_lang, target_lang, model)
-    predictor.description = replace(predictor.description, task=task)
-    return predictor
+            trained = folders.read(local, *_with_base(Description.read(local), model, base))
+    task = trained.description.task.with_prompt(prompt, model)
+    task = task.between(source_lang, target_lang, model)
+    return trained._replace(description=replace(trained.description, task=task))
+
+
+def describe(model: Model) -> Description:
+    """A model's shape, vocabulary and languages, without reading its weights."""
+    if not (run := Run(folder := _folder_of(model))).exists:
+        return Description.read(folder)
+    if not run.has_model and not any(run.checkpoints.glob(f"*/{MANIFEST}")):
+        raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
+    return Description.of(run.config(), run.tokenizer())
 
 
 def load_plain(model: Model) -> tuple[Description, Parameters]:
     """What further training can start from: fp32 matrices, and no added layers."""
-    predictor = load(model)
-    description, weights = merged(predictor.description, predictor.weights())
+    description, weights = merged(*read(model)[:2])
     if description.transforms:
         raise UserError(f"{model} has adapters, which cannot be folded in. Start from its base.")
     return description, weights
+
+
+def _folder_of(model: Model) -> Path:
+    if not isinstance(model, str | os.PathLike):
+        raise UserError(
+            f"A model is a path or a Hugging Face name, and not {type(model).__name__}."
+        )
+    if not Run(folder := resolve(model)).exists and not (folder / CONFIG_FILE).is_file():
+        raise not_a_model(folder)
+    return folder
 
 
 def _with_base(

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from t2t import cache, devices
+from t2t.api import run_corpora
 from t2t.api.fine_tuning import pinned
 from t2t.api.loading import load_plain
 from t2t.blueprint import Blueprint
@@ -20,9 +21,10 @@ from t2t.data.sides import Batch
 from t2t.data.splits import Splits, gather_for_training
 from t2t.description import Description
 from t2t.errors import UserError
-from t2t.files import fingerprint
+from t2t.files import fingerprint, locate
 from t2t.parameters import Parameters, digest
 from t2t.presets import configure
+from t2t.runs import Run
 from t2t.training.feed import make_batches
 from t2t.training.importance import importance, mean_loss
 
@@ -38,7 +40,8 @@ def prune(name: Path, config: Config, wanted: Mapping[str, int]) -> Path:
     task = description.task.between(*config.data.languages, name)
     description = replace(description, task=task)
     shape = _smaller(description.model, wanted, name)
-    text = gather_for_training(config.data)
+    history = run_corpora.history(config, origin if (origin := Run(locate(name))).exists else None)
+    text = gather_for_training(config.data, history)
 
     def make(folder: Path) -> dict[str, Any]:
         batches = _sample(description, config, text)
@@ -46,7 +49,8 @@ def prune(name: Path, config: Config, wanted: Mapping[str, int]) -> Path:
         return {}
 
     settings = description.decode.model_dump(), shape.model_dump(), config.data.languages
-    key = fingerprint(digest(weights), settings, text.key, config.data.max_length)
+    vocabulary = task.tokenizer.sha256, task.max_length
+    key = fingerprint(digest(weights), vocabulary, settings, text.key, config.data.max_length)
     return cache.cached(f"pruned/{key}", make)[0]
 
 

@@ -1,6 +1,7 @@
 """Where training starts: from nothing, a model, the run's newest whole checkpoint, or a fork."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class Fork:
     @classmethod
     def parse(cls, name: str | os.PathLike[str]) -> Self:
         folder, _, step = str(name).rpartition(":")
-        if folder and step.isdecimal() and not Run(locate(name)).exists:
+        if folder and re.fullmatch(r"\d{1,10}", step) and not Run(locate(name)).exists:
             return cls(Run(locate(folder)), int(step))
         return cls(Run(locate(name)), None)
 
@@ -57,7 +58,9 @@ class Fork:
         changes = {
             key: values
             for key, values in differences(self.parent.config(), config).items()
-            if key.startswith(_KEPT_BY_A_FORK) and not is_noise(key) and key not in BY_CONTENT
+            if key.startswith(_KEPT_BY_A_FORK)
+            and not is_noise(key)
+            and key not in (*BY_CONTENT, "data.max_input_length")
         }
         if changes:
             lines = changes_text(changes)

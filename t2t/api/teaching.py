@@ -1,12 +1,13 @@
 """`distill.teacher`: a trained model whose distributions or translations a run learns."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from t2t import cache
-from t2t.api.loading import load
+from t2t import cache, devices
+from t2t.api.loading import read
 from t2t.blueprint import Blueprint
 from t2t.compress.merging import merged
 from t2t.config import Config
@@ -16,6 +17,7 @@ from t2t.data.cleaning import KEPT
 from t2t.data.splits import Splits
 from t2t.data.text import write_lines
 from t2t.data.tokenizer import Tokenizer
+from t2t.description import Description
 from t2t.errors import UserError
 from t2t.files import fingerprint
 from t2t.parameters import Parameters, digest
@@ -25,9 +27,9 @@ from t2t.predictor import Predictor
 @dataclass(frozen=True)
 class Teacher:
     name: str
-    model: Predictor
-    blueprint: Blueprint
+    description: Description
     weights: Parameters
+    """In host memory. Training puts them on the devices, and translating does so for a while."""
     sha256: str
 
     @classmethod
@@ -35,18 +37,21 @@ class Teacher:
         if not (name := config.distill.teacher):
             return None
         data = config.data
-        model = load(name, source_lang=data.source_lang, target_lang=data.target_lang)
-        description, weights = merged(model.description, model.weights())
+        description, weights = merged(*read(name, None, *data.languages)[:2])
         if description.task.name != config.task:
             raise UserError(f"{name} is for {description.task.name}, and not for {config.task}.")
         shape = description.model
         if shape.positions == "learned" and shape.max_positions < data.max_length:
             raise UserError(f"{name} has {shape.max_positions} positions. Lower data.max_length.")
-        return cls(name, model, Blueprint.of(description), weights, digest(weights))
+        return cls(name, description, weights, digest(weights))
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return Blueprint.of(self.description)
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self.model.description.task.tokenizer
+        return self.description.task.tokenizer
 
     def lend_vocabulary(self, config: Config) -> Tokenizer:
         own = self.tokenizer.text
@@ -65,13 +70,22 @@ class Teacher:
 
     def translated(self, text: Splits) -> Splits:
         """With its translations as the training targets. Each block is a cache entry."""
-        description, parts, done = self.model.description, [], 0
+        description, parts, done = self.description, [], 0
+        model = functools.cache(
+            lambda: Predictor(description, self.weights, [], devices.own_mesh(), "auto")
+        )
         task = description.task
-        how = self.sha256, task.target_lang, task.max_length, description.decode.model_dump()
+        how = (
+            self.sha256,
+            task.tokenizer.sha256,
+            task.target_lang,
+            task.max_length,
+            description.decode.model_dump(),
+        )
         for part, block, verdicts in text.blocks():
             kept = (pair for pair, own in zip(block, verdicts, strict=True) if own == KEPT)
             if sources := [source for source, target in kept if source and target]:
-                make = partial(self._translate, sources, f"{done:,} of {text.kept:,}")
+                make = functools.partial(_translate, model, sources, f"{done:,} of {text.kept:,}")
                 folder, _ = cache.cached(f"taught/{fingerprint(how, sources)}", make)
                 files = corpora.two_files(folder / "source", folder / "target")
                 parts.append(replace(files, weight=part.weight))
@@ -81,8 +95,11 @@ class Teacher:
         digests = text.digests | {"train": corpora.digest(parts)}
         return Splits(text.parts | {"train": parts}, text.scored, digests, cleaned=None)
 
-    def _translate(self, sources: list[str], done: str, folder: Path) -> dict[str, Any]:
-        notice(f"The teacher translates {len(sources):,} sources; {done} are done.")
-        write_lines(folder / "source", sources)
-        write_lines(folder / "target", self.model.translate(sources, split=False))
-        return {}
+
+def _translate(
+    model: Callable[[], Predictor], sources: list[str], done: str, folder: Path
+) -> dict[str, Any]:
+    notice(f"The teacher translates {len(sources):,} sources; {done} are done.")
+    write_lines(folder / "source", sources)
+    write_lines(folder / "target", model().translate(sources, split=False))
+    return {}

@@ -8,18 +8,23 @@ from typing import Any
 from jax.sharding import Mesh
 
 from t2t import devices, evaluation, hosts, paper
-from t2t.api import agreement
-from t2t.api.loading import load_on
-from t2t.config import Config, Corpus, DecodeConfig, Files, held_out, validate
+from t2t.api import agreement, run_corpora
+from t2t.api.loading import describe, read
+from t2t.config import Config, Corpus, DecodeConfig, Files, Precision, held_out, validate
 from t2t.console import muted, notice
-from t2t.data import corpora, splits
+from t2t.data import corpora
 from t2t.data.corpora import Part
+from t2t.data.readers.request import Request
+from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.files import check_writable, fingerprint, locate
+from t2t.files import fingerprint, locate
 from t2t.interop import hub
+from t2t.predictor import Predictor
 from t2t.presets import parse_overrides
 from t2t.runs import Run
 from t2t.scoring import Scores
+from t2t.tasks.task import Task
+from t2t.tasks.translation import Translation
 
 
 @dataclass(frozen=True)
@@ -33,15 +38,33 @@ class Report:
     saved_in: Path | None
 
 
-def evaluate(
-    folder: Path,
-    corpus: str | Part | Files,
-    overrides: Sequence[str] = (),
-    checkpoint: int | None = None,
-    output: Path | None = None,
-    languages: tuple[str | None, str | None] = (None, None),
-    base: str | None = None,
-) -> Report:
+@dataclass(frozen=True)
+class Lines:
+    """A test set as a file of sources, and a file for each of their references."""
+
+    source: Path
+    references: Sequence[Path]
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `t2t eval`."""
+
+    overrides: Sequence[str] = ()
+    checkpoint: int | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+    base: str | None = None
+    prompt: str | None = None
+    precision: Precision = "auto"
+    check_languages: bool = True
+    output: Path | None = None
+    """The folder for the translations. A run's default is in its `eval/`."""
+    save: bool = True
+
+
+def evaluate(folder: Path, corpus: str | Lines | Files, options: Options | None = None) -> Report:
     """Score a run or model folder on files, or a run on its own "valid" or "test" corpus.
 
     Several hosts share the translating. All get the report, and the leader writes the files.
@@ -49,63 +72,92 @@ def evaluate(
     with hosts.together():
         agreement.on_devices(None)
         with muted(not hosts.is_leader()):
-            return _evaluate(folder, corpus, overrides, checkpoint, output, languages, base)
+            return _evaluate(folder, corpus, options or Options())
 
 
-def _evaluate(
-    folder: Path,
-    corpus: str | Part | Files,
-    overrides: Sequence[str],
-    checkpoint: int | None,
-    output: Path | None,
-    languages: tuple[str | None, str | None],
-    base: str | None,
-) -> Report:
+def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Report:
     run = Run(folder)
     config = run.config() if run.exists else None
-    changes = _decode_changes(overrides)
-    predictor = load_on(_mesh(config), folder, checkpoint, *languages, base)
-    task, decode = predictor.description.task, predictor.description.decode
-    decode = validate(DecodeConfig, decode.model_dump() | changes, " ".join(overrides))
-    predictor.description = replace(predictor.description, decode=decode)
+    changes = _decode_changes(options.overrides)
+    asked = options.source_lang, options.target_lang, options.base, options.prompt
+    description, parameters, steps = read(folder, options.checkpoint, *asked)
+    settings = description.decode.model_dump() | changes
+    decode = validate(DecodeConfig, settings, " ".join(options.overrides))
+    task, description = description.task, replace(description, decode=decode)
 
     named: Corpus | None = None
-    digest = None
-    if isinstance(corpus, Part):
-        part = replace(corpus, request=replace(corpus.request, holds=task.tokenizer.holds))
-        name, pairs = corpus.files[0].name, corpora.read([part])
-    elif isinstance(corpus, Files):
-        if not task.source_lang or not task.target_lang:
-            raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
-        parts = corpora.locate(corpus, (task.source_lang, task.target_lang), task.tokenizer.holds)
-        name, pairs = parts[0].files[0].name, corpora.read(parts)
+    if not isinstance(corpus, str):
+        name, pairs, more = _read_files(corpus, task, options.check_languages, folder)
+        digest = fingerprint(pairs, more)
     elif config and (named := getattr(config.data, corpus)):
-        name, (pairs, digest) = corpus, splits.scored_pairs(config.data, corpus)
-        if digest != run.digests().get(corpus):
-            notice(f"Warning: the text of data.{corpus} has changed since this run was trained.")
+        name, (pairs, digest), more = corpus, run_corpora.scored_pairs(run, corpus), []
     else:
         raise UserError(f"{folder} names no {corpus} corpus. Give --source and --reference.")
-    task.check([reference for _, reference in pairs], name if named is None else f"data.{name}")
-    facts = {"the text's hash": fingerprint(pairs), "the model's step": predictor.steps}
+    references = [reference for _, reference in pairs]
+    task.check(references, name if named is None else f"data.{name}")
+    task.check_metric(references, decode.tokenize)
+    facts = {"the text's hash": fingerprint(pairs, more), "the model's step": steps}
     hosts.agree(facts | decode.model_dump(), "Give every host the same command, model and text.")
 
-    if config and not output:  # Each variation gets a folder of its own.
-        variation = changes | ({} if checkpoint is None else {"step": checkpoint})
-        output = run.eval / "-".join([name, *(f"{k}-{v}" for k, v in variation.items())])
+    output = options.output
+    if config and not output and options.save:
+        output = run.eval / _folder_name(
+            name if named else f"{name}-{digest[:8]}", changes, options
+        )
     if output and hosts.is_leader():
-        check_writable(output, "Choose another folder for the translations with --output.")
-    result = evaluation.evaluate(predictor, pairs)
+        evaluation.check_folder(output, task, len(more))
+    predictor = Predictor(description, parameters, steps, _mesh(config), options.precision)
+    result = evaluation.evaluate(predictor, pairs, more)
     if output and hosts.is_leader():
         result.write(output, evaluation.origin_of(predictor, digest))
 
     published = None
     if config and corpus == "test":
         published = paper.published(config.model_copy(update={"decode": decode}), len(pairs))
-    title = named if isinstance(named, str) else name
+    title = name
     if held_out(named) is not None:
         title = f"the held-out {name} set"
+    elif named:  # A file may have changed since, and a published data set cannot.
+        is_published = isinstance(named, str) and not Path(named).is_absolute()
+        title = str(named) if is_published else f"the run's {name} set"
     synthetic = corpora.is_synthetic(named)
     return Report(result, title, synthetic, predictor.steps, decode, published, output)
+
+
+def _read_files(
+    corpus: Lines | Files, task: Task, check_languages: bool, model: Path
+) -> tuple[str, list[Pair], list[list[str]]]:
+    """A test set's name, its pairs, and its further references."""
+    languages = task.source_lang, task.target_lang
+    request = Request(languages, None, None, None, task.tokenizer.holds, "test", check_languages)
+    if isinstance(corpus, Files):
+        if not all(languages):
+            raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
+        parts = corpora.locate(corpus, request)
+        return parts[0].files[0].name, corpora.read(parts), []
+    if corpus.references[1:] and not isinstance(task, Translation):
+        raise UserError(f"{model} is for {task.name}, which takes one --reference.")
+    request = replace(request, encoding=corpus.encoding)
+    part = Part((corpus.source, corpus.references[0]), request)
+    if not corpus.references[1:]:
+        pairs, more = corpora.read([part]), []
+    else:
+        paths = [corpus.source, *corpus.references]
+        sources, references, *more = corpora.line_for_line(paths, corpus.encoding)
+        pairs = list(zip(sources, references, strict=True))
+    corpora.check_languages(part, pairs)
+    return corpus.source.name, pairs, more
+
+
+def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
+    """Each test set, and each way of scoring it, gets a folder of its own."""
+    variation = changes | {
+        "step": options.checkpoint,
+        "precision": None if options.precision == "auto" else options.precision,
+        "prompt": None if options.prompt is None else fingerprint(options.prompt)[:8],
+    }
+    named = (f"{key}-{value}" for key, value in variation.items() if key in changes or value)
+    return "-".join([corpus, *named])
 
 
 def score_at_start(run: Run, report: Report) -> Scores | None:
@@ -117,19 +169,22 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
         notice(f"{init} is gone, so its score cannot be shown.")
         return None
     with hosts.together(), muted(not hosts.is_leader()):
-        start = load_on(_mesh(config), init, checkpoint=None)
-        if start.description.task.name != config.task:
+        start = describe(init)
+        if start.task.name != config.task:
             return None
         source, target = config.data.languages
         try:
-            start.description.task.tokenizer.request(source, target)
+            start.task.tokenizer.request(source, target)
         except UserError:
             notice(f"{init} cannot be asked for {target}, so its score cannot be shown.")
             return None
-        task = replace(start.description.task, source_lang=source, target_lang=target)
-        start.description = replace(start.description, task=task, decode=report.decode)
+        start, parameters, steps = read(init)
+        task = replace(start.task, source_lang=source, target_lang=target)
+        start = replace(start, task=task, decode=report.decode)
         pairs = list(zip(result.sources, result.references, strict=True))
-        return evaluation.evaluate(start, pairs).scores
+        return evaluation.evaluate(
+            Predictor(start, parameters, steps, _mesh(config), "auto"), pairs
+        ).scores
 
 
 def _decode_changes(overrides: Sequence[str]) -> dict[str, Any]:

@@ -3,12 +3,11 @@
 import contextlib
 import os
 
-from jax.sharding import Mesh
-
 from t2t import devices, hardware, hosts
-from t2t.api import agreement, fine_tuning, folders, material
-from t2t.api.checkpoints import mean_of, without_diverged
-from t2t.api.loading import load_on
+from t2t.api import agreement, fine_tuning, folders, material, run_corpora
+from t2t.api.checkpoints import finished_model, mean_of, scores_of, without_diverged
+from t2t.api.folders import TrainedModel
+from t2t.api.loading import read
 from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
@@ -18,7 +17,9 @@ from t2t.data.batches import Batches, layout_of
 from t2t.data.plan import buckets_for_sample
 from t2t.data.prepare import Prepared, prepare, sample_lengths
 from t2t.description import Description
+from t2t.errors import UserError
 from t2t.predictor import Predictor
+from t2t.presets import load_config
 from t2t.runs import Run
 from t2t.training import best, fitting, loop
 from t2t.training.checkpoints import Checkpoints, Damaged
@@ -31,15 +32,17 @@ _STEPS_FOR_ALL_SHAPES = 100  # A shorter run compiles only the shapes that it me
 
 
 def train(
-    config: Config,
+    config: Config | str | os.PathLike[str],
     run: str | os.PathLike[str] | None = None,
     *,
     fork: str | os.PathLike[str] | None = None,
 ) -> Predictor:
     """Train in the folder `run`, by default `runs/<name>`, or resume there. Returns the model.
 
-    `fork`, as "RUN" or "RUN:STEP", starts a new run from another's checkpoint.
+    `config` may also be a preset's name or a YAML file. `fork`, as "RUN" or "RUN:STEP", starts a
+    new run from another's checkpoint.
     """
+    config = config if isinstance(config, Config) else load_config(config)
     with hosts.together():
         return _train(config, Run.of(config, run), Fork.parse(fork) if fork else None)
 
@@ -50,7 +53,7 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     hardware.require_accelerator()
     config = fine_tuning.adopt(config, run, fork.parent if fork else None)
     if (earlier := run if run.has_begun else fork and fork.parent) and earlier.exists:
-        config = wmt14.keep_tfds_names(earlier.config(), config)
+        config = run_corpora.as_begun(wmt14.keep_tfds_names(earlier.config(), config), earlier)
     at_once = fitting.micro_batch_tokens(config, mesh)
     if hosts.is_leader():
         check_folder(config, run)
@@ -60,21 +63,19 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     given = material.gather(config, run, fork)
     tokenizer, teacher = given.tokenizer, given.teacher
     outputs = tokenizer.start_id, len(tokenizer.labels), tokenizer.grammar
-    program = Program(
-        config, tokenizer.size, mesh, *outputs, teacher.blueprint if teacher else None
-    )
+    theirs = teacher.blueprint if teacher else None
+    program = Program(config, tokenizer.size, mesh, *outputs, theirs, tokenizer.input_only_id)
     with program, contextlib.ExitStack() as training:
         data, batches = _encode(run, given, program, at_once)
         training.enter_context(muted(not hosts.is_leader()))
         if hosts.is_leader():
             training.enter_context(run.locked())
             run.check_settings(config)  # Another process may have used the folder in the meantime.
-            run.check_corpora(given.digests)
+            run.refuse_corpora(run_corpora.changed(run, config.data, given.corpus, given.digests))
         _learn(run, fork, given, data, program, batches)
-        own = devices.mesh_of(mesh.local_devices)
-        model = _finish(config, run, own) if hosts.is_leader() else None
+        model = _finish(config, run) if hosts.is_leader() else None
         hosts.wait()
-    return model or load_on(own, run.folder, checkpoint=None)
+    return Predictor(*model or read(run.folder), devices.mesh_of(mesh.local_devices), "auto")
 
 
 def _encode(run: Run, given: Material, program: Program, at_once: int) -> tuple[Prepared, Batches]:
@@ -110,13 +111,14 @@ def _learn(
         )
         facts = {"devices": devices.describe(mesh), "precision": program.blueprint.dtype.__name__}
         facts |= fork.facts() if fork else {}
-        run.begin(stored, tokenizer, given.digests, step=start, **facts)
+        pair_hashes = run_corpora.store(run, config.data, given.corpus, given.history)
+        run.begin(stored, tokenizer, given.digests, pair_hashes, step=start, **facts)
 
     start, state = starting_point(run, fork, program, data, begin)
     program.fixed = program.place_fixed(
         Fixed(run.frozen_weights(), teacher.weights if teacher else {})
     )
-    scored = hosts.from_leader(lambda: list(best.scores_in(Checkpoints(run.checkpoints)).items()))
+    scored = hosts.from_leader(lambda: list(_scores_until(config, run, start).items()))
     scores = dict(scored)
     if best.is_hopeless(scores, config.train):
         return
@@ -137,36 +139,52 @@ def _learn(
         loop.train(run, program, start, state, batches, validate, scores)
 
 
-def _finish(config: Config, run: Run, mesh: Mesh) -> Predictor:
-    model = (_best if config.train.keep == "best" else _average)(config, run, mesh)
+def _scores_until(config: Config, run: Run, start: int) -> best.Scores:
+    earlier = _earlier_model(config, run) if config.train.keep == "best" else None
+    scores = scores_of(run, earlier.steps if earlier else [])
+    return {step: metrics for step, metrics in scores.items() if step <= start}
+
+
+def _finish(config: Config, run: Run) -> TrainedModel:
+    choose = _best if config.train.keep == "best" else _average
+    model = choose(config, run, _earlier_model(config, run))
     folders.write_trained(model, config, run.model)
     notice(f"The model is in {run.model}.")
     return model
 
 
-def _average(config: Config, run: Run, mesh: Mesh) -> Predictor:
+def _earlier_model(config: Config, run: Run) -> TrainedModel | None:
+    """An intact `model/` stands for its checkpoints, which may be deleted or damaged by now."""
+    with contextlib.suppress(UserError):
+        return finished_model(run, config) if run.has_model else None
+    return None
+
+
+def _average(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedModel:
     wanted = config.train.average_last
     steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
     steps = without_diverged(run, steps) or steps  # Only train.stop_if_diverged=false leaves none.
-    model = mean_of(run, config, steps, mesh, skip_damaged=True)
+    is_current = earlier and earlier.steps[-1:] == [config.train.steps]
+    if earlier and is_current and sorted({*steps, *earlier.steps})[-wanted:] == earlier.steps:
+        return earlier
+    model = mean_of(run, config, steps, skip_damaged=True)
     if len(model.steps) < wanted:
         notice(f"The run has {len(model.steps)} of the {wanted} checkpoints to average.")
     return model
 
 
-def _best(config: Config, run: Run, mesh: Mesh) -> Predictor:
-    checkpoints = Checkpoints(run.checkpoints)
-    scores = best.scores_in(checkpoints)
+def _best(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedModel:
+    scores = scores_of(run, earlier.steps if earlier else [])
     if not (step := best.by_score(scores)):
-        return _average(config, run, mesh)  # `train.steps` was lowered to an interruption's step.
+        return _average(config, run, earlier)  # `train.steps` was lowered to an interruption's.
     try:
-        model = mean_of(run, config, [step], mesh)
+        model = earlier if earlier and earlier.steps == [step] else mean_of(run, config, [step])
     except Damaged as error:
         if len(scores) == 1:
             raise
         notice(f"Warning: {error}\nThe next best is taken.")
-        checkpoints.set_aside(step)
-        return _best(config, run, mesh)
+        Checkpoints(run.checkpoints).set_aside(step)
+        return _best(config, run, earlier)
     if max(scores) < config.train.steps and best.is_hopeless(scores, config.train):
         notice(
             f"Stopped early, at step {max(scores):,}: validation no longer improves. "

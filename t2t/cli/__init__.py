@@ -3,12 +3,16 @@
 import gc
 import os
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from t2t.cli import (
     average,
     convert,
+    corpus,
     data,
     doctor,
     evaluate,
@@ -26,6 +30,23 @@ from t2t.cli import (
 )
 from t2t.errors import UserError
 
+
+class _Command(TyperCommand):
+    """Refuses several values for an option or a setting that takes one. Click keeps the last."""
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        values, _, occurrences = self.make_parser(context).parse_args(list(arguments))
+        for option, count in Counter[Any](occurrences).items():
+            if count > 1 and not option.multiple and not option.is_flag:
+                raise UserError(f"{option.opts[0]} takes one value, but is given {count} times.")
+        words = [word for name in ("arguments", "overrides") for word in values.get(name) or ()]
+        settings = corpus.split_arguments(list(dict.fromkeys(words)))[1]
+        for key, count in Counter(setting.partition("=")[0] for setting in settings).items():
+            if count > 1:
+                raise UserError(f"{key} is set to {count} different values. Give one.")
+        return super().parse_args(context, arguments)
+
+
 app = typer.Typer(
     help="The Transformer of Attention Is All You Need. Add --debug anywhere to see tracebacks.\n\n"
     "Example: t2t train demo",
@@ -34,41 +55,44 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train")(train.train)
-app.command("prepare")(prepare.prepare)
-app.command("eval")(evaluate.evaluate)
-app.command("translate")(translate.translate)
-app.command("predict")(predict.predict)
-app.command("serve")(serve.serve)
-app.command("report")(report.report)
-app.command("score")(score.score)
-app.command("rescore")(rescore.rescore)
-app.command("import")(convert.import_model)
-app.command("export")(convert.export)
-app.command("quantize")(convert.quantize)
-app.command("merge")(convert.merge)
-app.command("prune")(shrink.prune)
-app.command("distill")(shrink.distill)
-app.command("size")(size.size)
-app.command("sweep")(sweep.sweep)
-app.command("average")(average.average)
-app.command("doctor")(doctor.doctor)
+app.command("train", cls=_Command)(train.train)
+app.command("prepare", cls=_Command)(prepare.prepare)
+app.command("eval", cls=_Command)(evaluate.evaluate)
+app.command("translate", cls=_Command)(translate.translate)
+app.command("predict", cls=_Command)(predict.predict)
+app.command("serve", cls=_Command)(serve.serve)
+app.command("report", cls=_Command)(report.report)
+app.command("score", cls=_Command)(score.score)
+app.command("rescore", cls=_Command)(rescore.rescore)
+app.command("import", cls=_Command)(convert.import_model)
+app.command("export", cls=_Command)(convert.export)
+app.command("quantize", cls=_Command)(convert.quantize)
+app.command("merge", cls=_Command)(convert.merge)
+app.command("prune", cls=_Command)(shrink.prune)
+app.command("distill", cls=_Command)(shrink.distill)
+app.command("size", cls=_Command)(size.size)
+app.command("sweep", cls=_Command)(sweep.sweep)
+app.command("average", cls=_Command)(average.average)
+app.command("doctor", cls=_Command)(doctor.doctor)
 _data = typer.Typer(
     help="Look at a corpus.\n\nExample: t2t data stats multi30k",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-_data.command("show")(data.show)
-_data.command("stats")(data.stats)
+_data.command("show", cls=_Command)(data.show)
+_data.command("stats", cls=_Command)(data.stats)
 app.add_typer(_data, name="data")
 
 
 def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(50_000)  # Importing and tracing make millions of objects, and little garbage.
     try:
-        app(arguments, prog_name="t2t")
+        try:
+            app(arguments, prog_name="t2t")
+        finally:
+            _flush_results()
     except (UserError, OSError) as error:
         if "--debug" in sys.argv:
             raise
@@ -77,3 +101,13 @@ def main() -> None:
         else:
             print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _flush_results() -> None:
+    """At Python's own exit, a failure would be a stray message and a status of 120."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` has had enough.
+            raise UserError(f"The standard output: {error.strerror}.") from error

@@ -1,9 +1,22 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
+from typer.models import OptionInfo
+
+
+def file_option(help: str, *names: str) -> OptionInfo:
+    """An option whose value is a file on a disk or in Cloud Storage."""
+    return Option(*names, metavar="FILE", parser=_located, help=help)
+
+
+def _located(name: str | Path) -> Path:
+    from t2t.files import locate
+
+    return locate(name)
+
 
 ConfigName = Annotated[str, Argument(metavar="CONFIG", help="A preset's name, or a YAML file.")]
 MODEL_HELP = "A run folder, a model folder, or a T5 or Marian model's folder or Hugging Face name."
@@ -17,7 +30,15 @@ Base = Annotated[
     str | None, Option(metavar="MODEL", help="An adapter's base. [default: where it was]")
 ]
 Beam = Annotated[int | None, Option(min=1, help="1 is greedy. [default: the model's]")]
-Output = Annotated[Path | None, Option(help="Where to write. [default: stdout]")]
+Output = Annotated[Path | None, file_option("Where to write. [default: stdout]")]
+Precision = Annotated[
+    Literal["auto", "bf16", "fp32"],
+    Option(help="Of the model's products. auto is bf16 on accelerators that have it."),
+]
+Prompt = Annotated[
+    str | None,
+    Option(metavar="TEXT", help="Replaces an imported T5's task prefix. Empty means none."),
+]
 Align = Annotated[bool, Option("--align", help="Link each target word to a source word.")]
 Overrides = Annotated[
     list[str] | None,

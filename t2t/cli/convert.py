@@ -1,6 +1,8 @@
 """The commands that make a new folder of a model: import, merge, quantize and export."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,7 +11,7 @@ from typer import Option
 from t2t.cli.arguments import Base, From, Model, To
 
 if TYPE_CHECKING:
-    from t2t.predictor import Predictor
+    from t2t.api.folders import TrainedModel
 
 Folder = Annotated[Path, Option(metavar="DIR", help="The folder to make.")]
 
@@ -21,9 +23,8 @@ def import_model(
 
     Example: t2t import google-t5/t5-small --to de --output models/t5-de
     """
-    predictor, folder = _open(model, output, source_lang, target_lang)
-    predictor.write(folder)
-    report_folder(folder)
+    with _converting(model, output, source_lang, target_lang) as (trained, folder):
+        trained.write(folder)
 
 
 def merge(model: Model, output: Folder, base: Base = None) -> None:
@@ -31,11 +32,10 @@ def merge(model: Model, output: Folder, base: Base = None) -> None:
 
     Example: t2t merge runs/sst2-lora --output models/sst2
     """
-    predictor, folder = _open(model, output, base=base)
-    from t2t.api import converting
+    with _converting(model, output, base=base) as (trained, folder):
+        from t2t.api import converting
 
-    converting.merge(predictor, model, folder)
-    report_folder(folder)
+        converting.merge(trained, model, folder)
 
 
 def quantize(
@@ -45,11 +45,10 @@ def quantize(
 
     Example: t2t quantize runs/base --output models/base-int8
     """
-    predictor, folder = _open(model, output, source_lang, target_lang)
-    from t2t.api import converting
+    with _converting(model, output, source_lang, target_lang) as (trained, folder):
+        from t2t.api import converting
 
-    converting.quantize(predictor, model, folder)
-    report_folder(folder)
+        converting.quantize(trained, model, folder)
 
 
 def export(
@@ -64,27 +63,32 @@ def export(
 
     Example: t2t export runs/base --format ctranslate2 --output models/base-ct2
     """
-    predictor, folder = _open(model, output)
-    from t2t.api import converting
+    with _converting(model, output) as (trained, folder):
+        from t2t.api import converting
 
-    converting.export(predictor, model, format_name, folder)
-    report_folder(folder)
+        converting.export(trained, model, format_name, folder)
 
 
-def _open(
+@contextmanager
+def _converting(
     model: Path,
     output: Path,
     source_lang: str | None = None,
     target_lang: str | None = None,
     base: str | None = None,
-) -> tuple["Predictor", Path]:
-    from t2t.files import check_new_folder, locate
+) -> Iterator[tuple["TrainedModel", Path]]:
+    """Yield the model, and a local folder whose content becomes `output`."""
+    from t2t import outputs
+    from t2t.files import locate
 
-    check_new_folder(folder := locate(output))
+    outputs.check_new_folder(locate(output))
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
-    from t2t.api.loading import load
+    from t2t.api.loading import read
 
-    return load(model, source_lang=source_lang, target_lang=target_lang, base=base), folder
+    trained = read(model, None, source_lang, target_lang, base)
+    with outputs.new_folder(locate(output)) as folder:
+        yield trained, folder
+    report_folder(locate(output))
 
 
 def report_folder(folder: Path) -> None:

@@ -25,6 +25,10 @@ Columns = Annotated[
 Delimiter = Annotated[
     str | None, Option(metavar="CHARACTER", help="What parts the columns: ';' or tab, say.")
 ]
+NoLanguageCheck = Annotated[
+    bool,
+    Option("--no-language-check", help="Read the corpus even if it looks like other languages."),
+]
 Valid = Annotated[str | None, Option(metavar="CORPUS", help="The validation data.")]
 Test = Annotated[str | None, Option(metavar="CORPUS", help="The test data.")]
 
@@ -49,6 +53,18 @@ class Reading:
     columns: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    no_language_check: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has none of the flags that only go with a corpus, and not with a config."""
+        return not any(
+            [self.source_lang, self.target_lang, self.columns, self.encoding, self.delimiter]
+        )
+
+    @property
+    def overrides(self) -> list[str]:
+        return ["data.check_languages=false"] if self.no_language_check else []
 
     def data(
         self,
@@ -60,8 +76,10 @@ class Reading:
     ) -> dict[str, Any]:
         """The languages, the training corpus, and whichever of `valid` and `test` is given."""
         from t2t import languages
-        from t2t.data.readers.finding import language_of
+        from t2t.data.readers.names import language_of
 
+        for spelling in filter(None, (self.source_lang, self.target_lang)):
+            languages.check_one(spelling)
         if (source is None) != (target is None):
             raise UserError("--source and --target go together. Give both.")
         spellings, parts = [self.source_lang, self.target_lang], list(map(self.files, names))
@@ -90,11 +108,13 @@ class Reading:
             raise UserError(f"Give --weight once for each of the {len(parts)} corpora, in order.")
         for part, weight in zip(parts, weights or [], strict=False):
             part["weight"] = weight
-        data = {
+        data: dict[str, Any] = {
             "source_lang": languages.tag(spellings[0]),
             "target_lang": languages.tag(spellings[1]),
             "train": parts if len(parts) > 1 else parts[0],
         }
+        if self.no_language_check:
+            data["check_languages"] = False
         return data | {split: self._scored(name) for split, name in scored.items() if name}
 
     def files(self, name: str) -> dict[str, Any]:

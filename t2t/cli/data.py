@@ -35,6 +35,7 @@ def show(
     ] = False,
     valid: corpus.Valid = None,
     test: corpus.Test = None,
+    no_language_check: corpus.NoLanguageCheck = False,
 ) -> None:
     """Print the pairs as they are read, one JSON object a line.
 
@@ -44,7 +45,9 @@ def show(
     from t2t.data.cleaning import KEPT, REASONS
     from t2t.data.encoding import dropped_line
 
-    reading = corpus.Reading(source_lang, target_lang, columns, encoding, delimiter)
+    reading = corpus.Reading(
+        source_lang, target_lang, columns, encoding, delimiter, no_language_check
+    )
     data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
     if dropped:
         reasons = dict(enumerate(REASONS, KEPT + 1))
@@ -52,7 +55,7 @@ def show(
             for index in (verdicts != KEPT).nonzero()[0]:
                 print(dropped_line(block, index, reasons[verdicts[index]]))
         return
-    parts, is_empty = corpora.locate(data.train, data.languages, data.holds), True
+    parts, is_empty = corpora.locate(data.train, corpora.request_for(data)), True
     for left, right in (pair for part in parts for pair in part if any(pair)):
         sys.stdout.write(json.dumps({"source": left, "target": right}, ensure_ascii=False) + "\n")
         is_empty = False
@@ -71,6 +74,7 @@ def stats(
     encoding: Encoding = None,
     valid: corpus.Valid = None,
     test: corpus.Test = None,
+    no_language_check: corpus.NoLanguageCheck = False,
     as_json: AsJson = False,
 ) -> None:
     """Count pairs and words, and tell what cleaning would drop.
@@ -80,7 +84,9 @@ def stats(
     from t2t.data import splits
     from t2t.data.statistics import statistics
 
-    reading = corpus.Reading(source_lang, target_lang, columns, encoding, delimiter)
+    reading = corpus.Reading(
+        source_lang, target_lang, columns, encoding, delimiter, no_language_check
+    )
     data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
     found = statistics(splits.gather(data))
     print(json.dumps(asdict(found), ensure_ascii=False) if as_json else _text(found, data))
@@ -92,9 +98,9 @@ def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) ->
     from t2t.presets import configure, is_config, load_config
 
     names, overrides = corpus.split_arguments(arguments)
-    is_plain = reading == corpus.Reading(None, None) and not any(files.values())
+    is_plain = reading.is_plain and not any(files.values())
     if is_plain and len(names) == 1 and is_config(names[0]):
-        data = load_config(names[0], *overrides).data
+        data = load_config(names[0], *overrides, *reading.overrides).data
     else:
         data = configure({"data": reading.data(names, **files)}, overrides, "the command").data
     return data if data.clean or not data.is_parallel else data.model_copy(update={"clean": RULES})

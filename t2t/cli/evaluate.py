@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from t2t.cli import corpus
-from t2t.cli.arguments import AsJson, Base, Encoding, From, To
+from t2t.cli.arguments import AsJson, Base, Encoding, From, Precision, Prompt, To, file_option
 from t2t.cli.score_text import report_text
 from t2t.errors import UserError
 
@@ -19,9 +19,13 @@ def evaluate(
             help="As for translate, by default the latest run; and settings of the search.",
         ),
     ] = None,
-    split: Annotated[Literal["valid", "test"], Option(help="Which of the run's corpora.")] = "test",
-    source: Annotated[Path | None, Option(help="Translate this file instead.")] = None,
-    reference: Annotated[Path | None, Option(help="The right translations of --source.")] = None,
+    split: Annotated[
+        Literal["valid", "test"] | None, Option(help="Which of the run's corpora. [default: test]")
+    ] = None,
+    source: Annotated[Path | None, file_option("Translate this file instead.")] = None,
+    reference: Annotated[
+        list[Path] | None, file_option("The right translations of --source. Repeat it for several.")
+    ] = None,
     test: Annotated[
         str | None, Option(metavar="CORPUS", help="Or this one, in any form that train reads.")
     ] = None,
@@ -35,6 +39,9 @@ def evaluate(
         Path | None, Option(help="A folder for the translations. [default: the run's eval/]")
     ] = None,
     base: Base = None,
+    precision: Precision = "auto",
+    prompt: Prompt = None,
+    no_language_check: corpus.NoLanguageCheck = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a model on a test set, and score it.
@@ -42,20 +49,19 @@ def evaluate(
     Example: t2t eval runs/base decode.beam=8 --split valid
     """
     from t2t.config import Files, validate
-    from t2t.data.corpora import Part, two_files
     from t2t.files import locate
     from t2t.runs import Run
 
-    if (source is None) != (reference is None):
+    if (source is None) != (not reference):
         raise UserError("--source and --reference go together. Give both.")
     if source and test:
         raise UserError("Give either --test, or --source and --reference.")
-    pairs: str | Part | Files = split
-    if source and reference:
-        pairs = two_files(source, reference, encoding)
-    elif test:
+    if split and (source or test):
+        raise UserError("--split picks one of the run's corpora. Leave it out, or the files.")
+    files = None
+    if test:
         reading = corpus.Reading(None, None, columns, encoding, delimiter)
-        pairs = validate(Files, reading.files(test), "the command")
+        files = validate(Files, reading.files(test), "the command")
     if arguments and ("=" not in arguments[0] or locate(arguments[0]).is_dir()):
         model, overrides = locate(arguments[0]), arguments[1:]
     else:
@@ -64,10 +70,19 @@ def evaluate(
     from t2t import hosts
     from t2t.api import testing
 
-    folder = locate(output) if output else None
-    report = testing.evaluate(
-        model, pairs, overrides, checkpoint, folder, (source_lang, target_lang), base
+    lines = testing.Lines(source, reference, encoding) if source and reference else None
+    options = testing.Options(
+        overrides=overrides,
+        checkpoint=checkpoint,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        base=base,
+        prompt=prompt,
+        precision=precision,
+        check_languages=not no_language_check,
+        output=locate(output) if output else None,
     )
+    report = testing.evaluate(model, lines or files or split or "test", options)
     if not hosts.is_leader():
         return
     if as_json:

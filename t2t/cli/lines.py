@@ -10,28 +10,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from t2t.data.text import normalise
-from t2t.errors import UserError
 
 if TYPE_CHECKING:
+    from t2t.config import Precision
     from t2t.predictor import Predictor
 
 AT_ONCE = 2048  # Lines in memory. Enough to keep the devices full.
-
-
-def check_output(output: Path | None, *inputs: Path | None) -> None:
-    from t2t.files import check_writable
-
-    if output and (output.is_dir() or output.resolve() in [p.resolve() for p in inputs if p]):
-        raise UserError(f"{output} is a folder or the input. Give --output a file of its own.")
-    if output and (output.is_file() or not output.exists()):
-        check_writable(output.parent, "Choose another --output.")
 
 
 def load(
     models: Sequence[Path],
     source_lang: str | None,
     target_lang: str | None,
-    base: str | None = None,
+    base: str | None,
+    precision: "Precision",
+    prompt: str | None,
 ) -> "Predictor":
     from t2t import machine
     from t2t.api import loading
@@ -39,7 +32,14 @@ def load(
 
     if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
         notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
-    return loading.load(*models, source_lang=source_lang, target_lang=target_lang, base=base)
+    return loading.load(
+        *models,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        base=base,
+        precision=precision,
+        prompt=prompt,
+    )
 
 
 @contextlib.contextmanager
@@ -78,7 +78,7 @@ def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterab
     from t2t.data.readers.streams import open_output
 
     with contextlib.ExitStack() as files:
-        writer = files.enter_context(open_output(output)) if output else sys.stdout.buffer
+        writer = files.enter_context(open_output(output))
         show = files.enter_context(progress(label, None)) if label and not writer.isatty() else None
         done = 0
 

@@ -1,30 +1,42 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from t2t.cli import lines
-from t2t.cli.arguments import Base, Encoding, From, Model, Output, To
+from t2t.cli.arguments import (
+    Base,
+    Encoding,
+    From,
+    Model,
+    Output,
+    Precision,
+    Prompt,
+    To,
+    file_option,
+)
 
 
 def predict(
     model: Model,
     input_file: Annotated[
         Path | None,
-        Option("--input", help="One text, or media file's path, a line. [default: stdin]"),
+        file_option("One text, or media file's path, a line. [default: stdin]", "--input"),
     ] = None,
     output: Output = None,
     source_lang: From = None,
     target_lang: To = None,
     base: Base = None,
+    precision: Precision = "auto",
+    prompt: Prompt = None,
     encoding: Encoding = None,
 ) -> None:
     """A line for a line, whatever the model's task: a label, a tree, a transcript or a translation.
 
     Example: echo "a warm and funny film" | t2t predict runs/sst2-adapters
     """
-    lines.check_output(output, input_file)
-    predictor = lines.load([model], source_lang, target_lang, base)
+    from t2t import outputs
+
+    outputs.check_file(output, input_file)
+    predictor = lines.load([model], source_lang, target_lang, base, precision, prompt)
     predictor.predict_lines([""])  # Fails now if a language is yet to be chosen.
     task = predictor.description.task
     how = "Predicting", "paths" if task.tokenizer.media else "text", task.tidy

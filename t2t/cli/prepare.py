@@ -21,11 +21,18 @@ def prepare(
     from t2t.files import check_writable, locate
     from t2t.presets import load_config
 
-    data = load_config(config, *overrides or []).data
+    settings = load_config(config, *overrides or [])
     if output:
         check_writable(locate(output), "Choose another --output.")
-    text = splits.gather_for_training(data)
-    prepared = prepare.prepare(data, text)
+    data, tokenizer = settings.data, None
+    if settings.train.init or settings.distill.teacher:  # The vocabulary or the targets are theirs.
+        from t2t.api import material
+
+        gathered = material.gather(settings, run=None, fork=None)
+        corpus, text, tokenizer = gathered.corpus, gathered.text, gathered.tokenizer
+    else:
+        corpus = text = splits.gather_for_training(data)
+    prepared = prepare.prepare(data, text, tokenizer)
     if output:
-        prepare.export(data, text, prepared, locate(output))
+        prepare.export(data, corpus, text, prepared, locate(output))
     print(prepared.folder)

@@ -3,13 +3,13 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from t2t.cli.lines import check_output
+from t2t.cli.arguments import file_option
 from t2t.errors import UserError
 
 
 def report(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")],
-    output: Annotated[Path, Option(help="The file to write.")] = Path("report.html"),
+    output: Annotated[Path | None, file_option("The file to write. [default: report.html]")] = None,
     split: Annotated[
         Literal["valid", "test"] | None,
         Option(help="Which of the runs' corpora. [default: test, if all have one]"),
@@ -19,7 +19,8 @@ def report(
 
     Example: t2t report runs/demo runs/short --output report.html
     """
-    from t2t.files import locate, write_bytes
+    from t2t import outputs
+    from t2t.files import locate
     from t2t.runs import Run
 
     folders = list(map(locate, runs))
@@ -27,13 +28,18 @@ def report(
         if not Run(folder).exists:
             problem = "is not a run folder" if folder.exists() else "does not exist"
             raise UserError(f"{folder} {problem}. Only a run has curves to report.")
+    if output is None:
+        output = Path("report.html")
+        if output.is_file() and b"<title>t2t report" not in output.read_bytes():
+            raise UserError(f"{output} exists, and is not a report of t2t. Give --output a file.")
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The report is HTML, so {output} should end in .html.")
-    check_output(output)
+    outputs.check_file(output)
     split = split or ("test" if all(Run(own).config().data.test for own in folders) else "valid")
 
     from t2t.reports import entries, page
 
     found = [entries.entry_of(folder, split) for folder in folders]
-    write_bytes(locate(output), page.render(found, split).encode())
-    print(f"{locate(output)} holds the report.")
+    with outputs.open_file(output) as file:
+        file.write(page.render(found, split).encode(errors="replace"))
+    print(f"{output} holds the report.")

@@ -2,32 +2,44 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from t2t.cli import lines
-from t2t.cli.arguments import Align, Base, Encoding, From, Models, Output, To
+from t2t.cli.arguments import (
+    Align,
+    Base,
+    Encoding,
+    From,
+    Models,
+    Output,
+    Precision,
+    Prompt,
+    To,
+    file_option,
+)
 
 
 def rescore(
     models: Models,
-    source: Annotated[Path, Option(help="A sentence a line.")],
-    target: Annotated[Path, Option(help="Their translations, line for line.")],
+    source: Annotated[Path, file_option("A sentence a line.")],
+    target: Annotated[Path, file_option("Their translations, line for line.")],
     output: Output = None,
     source_lang: From = None,
     target_lang: To = None,
     align: Align = False,
     base: Base = None,
+    precision: Precision = "auto",
+    prompt: Prompt = None,
     encoding: Encoding = None,
 ) -> None:
     """How likely a model finds given translations, as JSON Lines.
 
     Example: t2t rescore runs/multi30k --source mine.en --target mine.de --align
     """
+    from t2t import outputs
     from t2t.data.corpora import two_files
 
-    lines.check_output(output, source, target)
+    outputs.check_file(output, source, target)
     pairs, first = iter(two_files(source, target, encoding)), 1
-    predictor = lines.load(models, source_lang, target_lang, base)
+    predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
     predictor.description.translation.encode([""])  # Fails now if a language is yet to be chosen.
     with lines.writing(output, "Scoring pairs") as write:
         while portion := list(islice(pairs, lines.AT_ONCE)):

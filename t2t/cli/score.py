@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from t2t.cli.arguments import AsJson, Encoding
+from t2t.cli.arguments import AsJson, Encoding, file_option
 from t2t.cli.score_text import certainty_lines, scores_text
 
 
@@ -13,9 +13,11 @@ def score(
     hypotheses: Annotated[
         list[Path], Argument(metavar="HYPOTHESIS...", help="Files of translations.")
     ],
-    reference: Annotated[Path, Option(help="The right translations, line for line.")],
+    reference: Annotated[
+        list[Path], file_option("The right translations, line for line. Repeat it for several.")
+    ],
     language: Annotated[
-        str | None, Option("--to", help="Their language. [default: the reference's ending, or de]")
+        str | None, Option("--to", help="Their language. [default: the reference's name or script]")
     ] = None,
     tokenize: Annotated[
         str | None, Option(help="BLEU's tokeniser: 13a, intl, zh, char, or none if tokenised.")
@@ -29,27 +31,23 @@ def score(
     """
     from t2t import scoring
     from t2t.console import notice
-    from t2t.data.corpora import two_files
-    from t2t.data.readers.finding import language_of
+    from t2t.data.corpora import line_for_line
+    from t2t.data.readers.names import language_of
+    from t2t.files import locate
     from t2t.scoring import significance
     from t2t.scoring.scores import measures
 
-    if language is None and len(reference.suffix) == len(".de"):
-        language = reference.suffix[1:]
-    language = language or language_of(reference)
-    systems = []
-    for path in hypotheses:
-        pairs = list(two_files(path, reference, encoding))
-        systems.append([line for line, _ in pairs])
-        references = [line for _, line in pairs]
+    language = language or next(filter(None, map(language_of, reference)), None)
+    texts = line_for_line([*map(locate, hypotheses), *reference], encoding)
+    systems, references = texts[: len(hypotheses)], texts[len(hypotheses) :]
     scores = [
         scoring.score(lines, references, language=language, tokenize=tokenize) for lines in systems
     ]
-    if len(references) > significance.MOST_LINES:
+    if len(systems[0]) > significance.MOST_LINES:
         notice(f"Intervals and p-values are for up to {significance.MOST_LINES:,} lines.")
     by_kind = {
         kind: significance.bootstrap(systems, references, measure)
-        for kind, measure in measures(language, tokenize).items()
+        for kind, measure in measures(language, tokenize, references[0]).items()
         if kind != "bleu_paper"
     }
     reports = []

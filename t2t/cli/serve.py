@@ -1,11 +1,12 @@
 import os
+import re
 from importlib.util import find_spec
 from typing import Annotated
 
 from typer import Option
 
 from t2t.cli import lines
-from t2t.cli.arguments import Base, Beam, From, Model, To
+from t2t.cli.arguments import Base, Beam, From, Model, Precision, Prompt, To
 from t2t.errors import UserError, install_hint
 
 _NEEDED = "fastapi", "prometheus_client", "python_multipart", "uvicorn"
@@ -24,7 +25,15 @@ def serve(
     max_characters: Annotated[
         int, Option(min=1, help="In one request. More get status 413.")
     ] = 10_000,
+    cors: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ORIGIN", help="A web site whose pages may call it, or * for all. Repeat it."
+        ),
+    ] = None,
     base: Base = None,
+    precision: Precision = "auto",
+    prompt: Prompt = None,
 ) -> None:
     """Serve a model over HTTP, in LibreTranslate's protocol, with a page to try it on.
 
@@ -36,11 +45,21 @@ def serve(
         raise UserError(f"Serving needs the extra serve.\n{install_hint('serve')}")
     if (api_key := os.environ.get("T2T_API_KEY")) == "":
         raise UserError("T2T_API_KEY is empty. Give it a key, or unset it to let everyone in.")
+    origins = [origin.rstrip("/").lower() for origin in cors or ()]
+    for origin in origins:
+        if not re.fullmatch(r"\*|null|[a-z][a-z\d+.-]*://[^/\s,]+", origin):
+            raise UserError(
+                f"--cors is {origin!r}. Give an origin such as https://example.org, or *."
+            )
 
     from t2t.serve.reading import Door
     from t2t.serve.running import Server, listen
     from t2t.serve.service import Service
 
     with listen(host, port) as listener:
-        service = Service(lines.load([model], source_lang, target_lang, base), beam, max_requests)
-        Server(service, Door(max_characters, api_key), listener).run_until_signal()
+        service = Service(
+            lines.load([model], source_lang, target_lang, base, precision, prompt),
+            beam,
+            max_requests,
+        )
+        Server(service, Door(max_characters, api_key), listener, origins).run_until_signal()

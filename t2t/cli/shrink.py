@@ -63,8 +63,9 @@ def prune(
 
     Example: t2t prune runs/multi30k --heads 2 --decoder-layers 1 --output runs/pruned
     """
+    from t2t import outputs
     from t2t.description import Description, read_weights
-    from t2t.files import check_new_folder, locate
+    from t2t.files import locate
     from t2t.presets import load_config
     from t2t.runs import Run
 
@@ -75,16 +76,18 @@ def prune(
         raise UserError(f"Say what to keep, with one or more of {flags}.")
     origin, folder = Run(locate(model)), locate(output)
     if steps == 0 or not Run(folder).exists or folder.resolve() == origin.folder.resolve():
-        check_new_folder(folder)
+        outputs.check_new_folder(folder)
     if not config and not origin.exists:
         raise UserError(f"{model} is not a run, so it names no data to prune by. Give --config.")
     given = load_config(config or origin.config_file, *overrides or [])
 
-    from t2t.api import pruning
+    from t2t.api import pruning, run_corpora
 
+    given = given if config else run_corpora.as_begun(given, origin)
     pruned = pruning.prune(model, given, wanted)
     if steps == 0:
-        Description.read(pruned).write(folder, read_weights(pruned))
+        with outputs.new_folder(folder) as local:
+            Description.read(pruned).write(local, read_weights(pruned))
         report_folder(folder)
         return
     steps = steps or max(1, given.train.steps // 4)

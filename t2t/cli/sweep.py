@@ -8,6 +8,8 @@ from t2t.errors import UserError
 if TYPE_CHECKING:
     from t2t.sweep.plan import Job, Sweep
 
+_RESULTS = "table.md", "table.csv", "plot.png"
+
 
 def sweep(
     file: Annotated[Path, Argument(metavar="FILE", help="YAML: a config and its variations.")],
@@ -28,8 +30,9 @@ def sweep(
 
     Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
     """
+    from t2t import outputs
     from t2t.console import notice, visible
-    from t2t.files import check_writable, locate
+    from t2t.files import locate
     from t2t.runs import RUNS
     from t2t.sweep import plan, running
     from t2t.sweep.results import is_done
@@ -37,7 +40,7 @@ def sweep(
     folder = locate(output) if output else RUNS / file.stem
     whole = plan.read(file, folder)
     chosen = _choose(whole, only, job)
-    check_writable(folder, "Choose another --output.")
+    outputs.check_folder(folder, _RESULTS, _has_tables)
     if list_jobs:
         for number, each in chosen.items():
             state = "done" if is_done(each) else "begun" if each.run.exists() else "waiting"
@@ -81,13 +84,17 @@ def _choose(sweep: "Sweep", only: list[str] | None, job: int | None) -> dict[int
 
 
 def _write_tables(sweep: "Sweep") -> str:
-    from t2t.files import write_bytes
+    from t2t import outputs
     from t2t.sweep import plot, table
     from t2t.sweep.summary import summarise
 
     summaries = summarise(sweep)
     markdown = table.as_markdown(sweep, summaries)
-    write_bytes(sweep.folder / "table.md", markdown.encode())
-    write_bytes(sweep.folder / "table.csv", table.as_csv(summaries))
-    write_bytes(sweep.folder / "plot.png", plot.as_png(sweep, summaries))
+    contents = markdown.encode(), table.as_csv(summaries), plot.as_png(sweep, summaries)
+    outputs.write_in(sweep.folder, dict(zip(_RESULTS, contents, strict=True)), _has_tables)
     return markdown
+
+
+def _has_tables(folder: Path) -> bool:
+    table = folder / "table.csv"
+    return table.is_file() and table.read_bytes().startswith(b"variation,seeds,finished,")

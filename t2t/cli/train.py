@@ -47,6 +47,7 @@ def train(
     columns: corpus.Columns = None,
     delimiter: corpus.Delimiter = None,
     encoding: Encoding = None,
+    no_language_check: corpus.NoLanguageCheck = False,
 ) -> None:
     """Train a model, or resume its run, and score it. For a corpus, all settings are chosen.
 
@@ -55,22 +56,29 @@ def train(
     Example: t2t train memory.tmx --from en --to de --minutes 30
     """
     names, overrides = corpus.split_arguments(arguments)
-    reading = corpus.Reading(source_lang, target_lang, columns, encoding, delimiter)
+    reading = corpus.Reading(
+        source_lang, target_lang, columns, encoding, delimiter, no_language_check
+    )
+    flags = {"train.init": init, "data.valid": valid, "data.test": test}
+    flags |= {"data.source_lang": source_lang, "data.target_lang": target_lang}
+    for key in (override.partition("=")[0] for override in overrides):
+        if flags.get(key):
+            raise UserError(f"{key} is given twice: as a setting, and as a flag. Give one.")
     files = {"source": source, "target": target, "weights": weight, "valid": valid, "test": test}
-    has_corpus_flags = reading != corpus.Reading(None, None) or any(files.values())
+    has_corpus_flags = not reading.is_plain or any(files.values())
     if names and not (source_lang or target_lang or source) and _is_config(names[0], init):
         if has_corpus_flags or minutes is not None:
             raise UserError(
                 f"{names[0]} is a config, and --minutes and the flags that read files go with a "
                 "corpus.\nSet its keys instead: train.steps=1000, data.valid=FILE."
             )
-        config = _from_config(names[0], [*names[1:], *overrides], init)
+        config = _from_config(names[0], [*names[1:], *overrides, *reading.overrides], init)
     else:
         if minutes is not None and not 0 < minutes < math.inf:
             raise UserError(f"--minutes is {minutes}. Give a number above 0.")
         if fork:
             raise UserError("--fork needs a config. Give the run's config.yaml, or use --init.")
-        config = _from_corpus(names, overrides, reading, files, init)
+        config = _from_corpus(names, overrides, reading, files, init, run)
 
         from t2t.api.choosing import choose
         from t2t.runs import Run
@@ -91,7 +99,8 @@ def train_and_score(config: "Config", run: str | None, fork: str | None = None) 
 
 def _is_config(name: str, init: str | None) -> bool:
     """A name that is neither a config nor surely a corpus is most likely a mistyped preset."""
-    from t2t.data.readers import FORMATS, ending
+    from t2t.data.readers import FORMATS
+    from t2t.data.readers.streams import ending
     from t2t.presets import is_config
 
     is_corpus = init or ending(Path(name)) in FORMATS or Path(name).is_file()
@@ -112,18 +121,21 @@ def _from_corpus(
     reading: corpus.Reading,
     files: dict[str, Any],
     init: str | None,
+    run: str | None,
 ) -> "Config":
+    from t2t.api import run_corpora
     from t2t.config import HELD_OUT, RULES
     from t2t.data import corpora
     from t2t.data.readers.streams import plain_name
     from t2t.presets import configure
+    from t2t.runs import Run
 
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
     if init and not (reading.source_lang and reading.target_lang):
-        from t2t.api.loading import load
+        from t2t.api.loading import describe
 
-        task = load(init).description.task
+        task = describe(init).task
         reading = replace(
             reading,
             source_lang=reading.source_lang or task.source_lang or None,
@@ -135,8 +147,16 @@ def _from_corpus(
     name = next((stem for stem in stems if stem.strip(".") and not set(stem) & set("*?[")), "run")
     settings = {"name": name + "-tuned" * bool(init), "data": data, "train": {"init": init}}
     config = configure(settings, overrides, "the command")
-    corpora.local_parts(config.data.train, config.data.languages)  # Fails before JAX loads.
-    return config
+    earlier = Run.of(config, run)
+    config = run_corpora.as_begun(config, earlier)
+    request = corpora.request_for(config.data)
+    corpora.local_parts(config.data.train, request)  # Fails before JAX loads.
+    for split in "valid", "test":  # A folder's own splits take the place of held-out ones.
+        was_held_out = earlier.has_begun and getattr(earlier.config().data, split) == HELD_OUT
+        is_open = not files[split] and not was_held_out
+        if is_open and (folders := corpora.having_split(config.data.train, split, request)):
+            data[split] = folders if len(folders) > 1 else folders[0]
+    return run_corpora.as_begun(configure(settings, overrides, "the command"), earlier)
 
 
 def _score(run: "Run", split: str) -> None:

@@ -5,14 +5,26 @@ from typing import Annotated
 from typer import Option
 
 from t2t.cli import lines
-from t2t.cli.arguments import Align, Base, Beam, Encoding, From, Models, Output, To
+from t2t.cli.arguments import (
+    Align,
+    Base,
+    Beam,
+    Encoding,
+    From,
+    Models,
+    Output,
+    Precision,
+    Prompt,
+    To,
+    file_option,
+)
 from t2t.errors import UserError
 
 
 def translate(
     models: Models,
     input_file: Annotated[
-        Path | None, Option("--input", help="A sentence or a paragraph a line. [default: stdin]")
+        Path | None, file_option("A sentence or a paragraph a line. [default: stdin]", "--input")
     ] = None,
     output: Output = None,
     source_lang: From = None,
@@ -32,7 +44,7 @@ def translate(
         bool, Option("--jsonl", help="JSON Lines with scores. --n-best and --align imply it.")
     ] = False,
     prefix: Annotated[str | None, Option(help="Every translation begins with this.")] = None,
-    prefixes: Annotated[Path | None, Option(help="Or each with its line of this file.")] = None,
+    prefixes: Annotated[Path | None, file_option("Or each with its line of this file.")] = None,
     no_repeat: Annotated[
         int | None, Option(min=1, metavar="N", help="No N tokens in a row twice in a sentence.")
     ] = None,
@@ -44,12 +56,15 @@ def translate(
     top_p: Annotated[float | None, Option(help="Or from the fewest with this probability.")] = None,
     seed: Annotated[int | None, Option(help="Decides the draws. [default: 0]")] = None,
     base: Base = None,
+    precision: Precision = "auto",
+    prompt: Prompt = None,
     encoding: Encoding = None,
 ) -> None:
     """Translate text, line for line.
 
     Example: echo "A dog runs." | t2t translate google-t5/t5-small --to de
     """
+    from t2t import outputs
     from t2t.data.readers.streams import read_lines
     from t2t.data.text import lines_of
 
@@ -60,9 +75,9 @@ def translate(
         raise UserError("Sampling has no beam. For several samples a line, give --n-best.")
     if prefix and prefixes:
         raise UserError("Give --prefix or --prefixes, not both.")
-    lines.check_output(output, input_file, prefixes)
+    outputs.check_file(output, input_file, *filter(None, [prefixes]))
     openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
-    predictor = lines.load(models, source_lang, target_lang, base)
+    predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
     wish = predictor.wish(beam, alpha, n_best or 1, no_repeat, sampling)
     task = predictor.description.translation
     task.encode([""])  # Fails now if a language is yet to be chosen.

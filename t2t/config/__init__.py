@@ -3,6 +3,7 @@
 from t2t.config.checking import unknown_key, validate
 from t2t.config.data import (
     HELD_OUT,
+    LONGEST_INPUT,
     RULES,
     SMALLEST_VOCABULARY,
     SPLITS,
@@ -17,7 +18,7 @@ from t2t.config.decode import DecodeConfig, Sampling, Searching, Tokeniser
 from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
 from t2t.config.section import Name, Section, Seed
-from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
+from t2t.config.train import AdaptConfig, DistillConfig, Precision, TrainConfig
 from t2t.config.whole import (
     FORMAT_VERSION,
     KEYS,
@@ -41,9 +42,11 @@ __all__ = [
     "HELD_OUT",
     "Holds",
     "KEYS",
+    "LONGEST_INPUT",
     "MediaConfig",
     "ModelConfig",
     "Name",
+    "Precision",
     "RULES",
     "SECTIONS",
     "SMALLEST_VOCABULARY",

@@ -1,6 +1,8 @@
 """From raw settings to a section, or to an error that names each wrong key."""
 
 import difflib
+import re
+import reprlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -11,12 +13,14 @@ from t2t.config.whole import FORMAT_VERSION, KEYS, SECTIONS
 from t2t.errors import UserError
 
 S = TypeVar("S", bound=Section)
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 200
 
 
 def validate(kind: type[S], settings: Any, where: str) -> S:
     """`settings` as a `kind`, or an error with one line for each key that is wrong."""
     version = settings.get("format_version") if isinstance(settings, Mapping) else None
-    if str(version).isdecimal() and int(str(version)) > FORMAT_VERSION:
+    if re.fullmatch(r"\d{1,9}", str(version)) and int(str(version)) > FORMAT_VERSION:
         raise UserError(
             f"{where} has format version {version}, and this t2t reads up to {FORMAT_VERSION}.\n"
             "Upgrade t2t."
@@ -38,6 +42,7 @@ def unknown_key(key: str) -> str:
 
 def _explain(problem: Mapping[str, Any], kind: type[Section]) -> str:
     key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
+    value = _SHORT.repr(problem["input"])
     match problem["type"]:
         case "extra_forbidden" if {"<pair>", "<files>"} & set(problem["loc"]):
             return (
@@ -53,5 +58,5 @@ def _explain(problem: Mapping[str, Any], kind: type[Section]) -> str:
         case "value_error":
             return f"{problem['ctx']['error']}."
         case "model_type":
-            return f"{key or 'The file'} should hold keys and values, not {problem['input']!r}."
-    return f"{key} is {problem['input']!r}. {problem['msg']}."
+            return f"{key or 'The file'} should hold keys and values, not {value}."
+    return f"{key} is {value}. {problem['msg']}."

@@ -11,12 +11,13 @@ from t2t.config.section import Name, Section
 
 SPLITS = ("train", "valid", "test")
 SMALLEST_VOCABULARY = 300
+LONGEST_INPUT = 30_000  # Tokens.
 HELD_OUT = "held-out"
 
 Rule = Literal["length", "copy", "language", "ratio", "duplicate", "overlap"]
 RULES: tuple[Rule, ...] = get_args(Rule)
 Holds = Literal["text", "trees"] | Medium
-Weight = Annotated[float, Field(ge=0.001)]
+Weight = Annotated[float, Field(ge=0.001, le=10_000)]
 Language = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
@@ -54,7 +55,9 @@ Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_form)]
 def held_out(corpus: Corpus | None) -> int | None:
     """N for `held-out:N`, 0 for `held-out`, which picks the size, and None for other corpora."""
     found = (
-        re.fullmatch(rf"{HELD_OUT}(?::([1-9]\d*))?", corpus) if isinstance(corpus, str) else None
+        re.fullmatch(rf"{HELD_OUT}(?::([1-9]\d{{0,8}}))?", corpus)
+        if isinstance(corpus, str)
+        else None
     )
     return int(found[1] or 0) if found else None
 
@@ -78,21 +81,31 @@ class DataConfig(Section):
     clean: tuple[Rule, ...] = ()
     """The rules by which training drops pairs: any of `length`, `copy`, `language`, `ratio`,
     `duplicate` and `overlap`. Pairs with an empty side always go."""
+    check_languages: bool = True
+    """Refuse a corpus whose text is in other languages, and let the text say which column is which
+    where nothing names them. Set it to `false` if the identifier mistakes your language."""
     vocabulary: Literal["subwords", "words"] = "subwords"
     """Byte-pair `subwords`, or the most frequent whole `words`, with one token for all others."""
     vocab_size: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] = 37_000
     """Tokens shared by both languages; subwords include 256 bytes. Shrinks for a small corpus."""
     vocab_sample: PositiveInt = 500_000
     """The vocabulary is learned from at most this many pairs, drawn from the whole corpus."""
-    max_length: Annotated[int, Field(ge=2, le=30_000)] = 256
+    max_length: Annotated[int, Field(ge=2, le=LONGEST_INPUT)] = 256
     """Training drops pairs with a side of more tokens than this, the end token included.
     A media file of more positions is an error."""
+    max_input_length: Annotated[int, Field(ge=2, le=LONGEST_INPUT)] | None = None
+    """The trained model takes up to this many tokens of text at once. `null` is `max_length`, or
+    with `train.init` that model's limit, if it is higher."""
     max_length_ratio: Annotated[float, Field(ge=1)] | None = None
     """Training drops pairs with one side more than this many times as long as the other."""
 
     @property
     def languages(self) -> tuple[str, str]:
         return self.source_lang, self.target_lang
+
+    @property
+    def input_limit(self) -> int:
+        return self.max_length if self._media else self.max_input_length or self.max_length
 
     @property
     def media(self) -> MediaConfig | None:

@@ -2,20 +2,22 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from t2t.config.data import LONGEST_INPUT
 from t2t.config.section import Section, Seed
 
 # The rest of sacreBLEU's tokenisers download a model.
 Tokeniser = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
+_Hypotheses = Annotated[int, Field(ge=1, le=1000)]
 
 
 class DecodeConfig(Section):
-    beam: PositiveInt = 4
-    """Hypotheses kept alive. 1 is greedy."""
+    beam: _Hypotheses = 4
+    """Hypotheses kept alive, up to 1,000. 1 is greedy."""
     alpha: NonNegativeFloat = 0.6
     """The exponent of the length penalty. More favours longer output."""
-    extra_length: NonNegativeInt = 50
+    extra_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 50
     """The output has at most this many tokens more than the input, or for a tree than three
     times the input."""
     tokenize: Tokeniser | None = None
@@ -26,7 +28,7 @@ class DecodeConfig(Section):
 class Searching(Section):
     """Arguments of a call, and no part of a config. So too `Sampling`."""
 
-    n: PositiveInt | None = None
+    n: _Hypotheses | None = None
     no_repeat: PositiveInt | None = None
 
 

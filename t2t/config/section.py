@@ -1,8 +1,8 @@
 """What all sections of a config have in common."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -15,3 +15,10 @@ class Section(BaseModel):
     )
     keys_text: ClassVar[str] = ""
     """Explains an unknown key, in a file that is not a config."""
+
+    @field_validator("*")
+    @classmethod
+    def _fits_32_bits(cls, value: Any, field: ValidationInfo) -> Any:
+        if isinstance(value, int) and abs(value) >= 2**31:
+            raise ValueError(f"{field.field_name} is over {2**31 - 1:,}, the limit for any count")
+        return value

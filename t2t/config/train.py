@@ -6,6 +6,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from t2t.config.section import Name, Rate, Section, Seed
 
+Precision = Literal["auto", "bf16", "fp32"]
+
 
 class TrainConfig(Section):
     init: Name | None = None
@@ -70,9 +72,9 @@ class TrainConfig(Section):
     devices: PositiveInt | None = None
     """Over all hosts. `null` is every accelerator, or on a CPU one simulated device a core,
     up to eight a host."""
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
-    """Of products and activations: `bf16`, `fp32`, or `auto`, which is bf16 on accelerators that
-    have it. Parameters, Adam's state, statistics and sums are always fp32."""
+    precision: Precision = "auto"
+    """Of training's products and activations: `bf16`, `fp32`, or `auto`, which is bf16 on
+    accelerators that have it. Parameters, Adam's state, statistics and sums are always fp32."""
     rematerialise: bool = False
     """Keep only each layer's input, and compute the rest again for its gradient: far less memory
     for a third more work."""

@@ -72,11 +72,13 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _positions_suffice(self) -> Self:
-        if self.model.positions == "learned" and self.model.max_positions < self.data.max_length:
-            raise ValueError(
-                f"model.max_positions ({self.model.max_positions}) is less than "
-                f"data.max_length ({self.data.max_length}). Raise the one or lower the other"
-            )
+        for key in "max_length", "max_input_length":
+            length = getattr(self.data, key) or 0
+            if self.model.positions == "learned" and self.model.max_positions < length:
+                raise ValueError(
+                    f"model.max_positions ({self.model.max_positions}) is less than "
+                    f"data.{key} ({length}). Raise the one or lower the other"
+                )
         return self
 
     @model_validator(mode="after")

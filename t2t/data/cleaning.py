@@ -4,13 +4,14 @@ Stored runs resume on these verdicts, so a rule that is to judge otherwise needs
 """
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from t2t import languages
+from t2t.data import language_id
 from t2t.data.corpora import Part
-from t2t.data.survey import OTHER_SIDES, RIGHT, WRONG, Survey, traits_of
+from t2t.data.survey import OTHER_SIDES, RIGHT, SENTENCE_HASH, WRONG, Survey, traits_of
 from t2t.data.text import Pair
 from t2t.errors import UserError
 
@@ -32,10 +33,14 @@ KEPT = 0
 VERDICTS = {reason: number for number, reason in enumerate(REASONS, 1)}
 
 
-class Judgement(NamedTuple):
-    verdicts: np.ndarray
-    """For each pair, `KEPT` or the first reason against it."""
-    warnings: list[str]
+@dataclass(frozen=True)
+class History:
+    """What earlier training means for the pairs that are held out now."""
+
+    held_out: Mapping[str, list[Pair]] = field(default_factory=dict)
+    """Those that a run has begun with, which stay. A media file goes by its hash."""
+    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, SENTENCE_HASH))
+    """The sentences that a starting model or a teacher has trained on, which are never held out."""
 
 
 def judge(
@@ -45,12 +50,14 @@ def judge(
     unseen: list[Pair],
     hold_out: Mapping[str, int],
     sides: int = 2,
-) -> Judgement:
-    """`unseen` are the given validation and test pairs. A size of 0 in `hold_out` is automatic.
+    history: History | None = None,
+) -> np.ndarray:
+    """For each pair, `KEPT` or the first reason against it.
 
+    `unseen` are the given validation and test pairs. A size of 0 in `hold_out` is automatic.
     Pairs are alike by their first `sides` sides: to share a label is no likeness.
     """
-    traits, warnings = found.traits, list[str]()
+    traits, history = found.traits, history or History()
     verdicts = np.zeros(len(traits), np.uint8)
     lengths, alike = traits["length"], traits["alike"][:, :sides]
     source, target = map(languages.code, parts[0].request.languages)
@@ -66,7 +73,7 @@ def judge(
     for part, start, end in zip(parts, [0, *found.ends], found.ends, strict=False):
         own, is_kept = verdicts[start:end], verdicts[start:end] == KEPT
         if "language" in rules:
-            is_wrong = _wrong_language(traits["language"][start:end], is_kept, part, warnings)
+            is_wrong = _wrong_language(traits["language"][start:end], is_kept, part)
             own[is_kept & is_wrong] = VERDICTS["language"]
     if "ratio" in rules and (verdicts == KEPT).any():
         drop("ratio", _lopsided(lengths.astype(np.float32), verdicts == KEPT))
@@ -74,31 +81,32 @@ def judge(
         drop("duplicate", ~_is_first(traits["exact"]))
     if "overlap" in rules:
         drop("overlap", _shares_a_side(alike, traits_of(unseen)["alike"]))
-    if hold_out:
-        for split, chosen in _hold_out(traits, verdicts == KEPT, hold_out, sides).items():
+    is_candidate = (verdicts == KEPT) & _is_first(traits["exact"]) if hold_out else verdicts < 0
+    fixed = {split: traits_of(pairs) for split, pairs in history.held_out.items()}
+    for split, theirs in fixed.items():
+        verdicts[is_candidate & np.isin(traits["exact"], theirs["exact"])] = VERDICTS[split]
+    for theirs in fixed.values():
+        drop("overlap", _shares_a_side(alike, theirs["alike"]))
+    if sizes := {split: size for split, size in hold_out.items() if split not in fixed}:
+        is_new = ~np.isin(alike.astype(SENTENCE_HASH), history.seen).max(axis=1)
+        drawn = _hold_out(traits, is_candidate & (verdicts == KEPT), is_new, sizes, sides)
+        for split, chosen in drawn.items():
             verdicts[chosen] = VERDICTS[split]
             drop("overlap", _shares_a_side(alike, alike[chosen]))
-    return Judgement(verdicts, warnings)
+    return verdicts
 
 
-def _wrong_language(
-    found: np.ndarray, is_kept: np.ndarray, part: Part, warnings: list[str]
-) -> np.ndarray:
+def _wrong_language(found: np.ndarray, is_kept: np.ndarray, part: Part) -> np.ndarray:
     """Where most of a side seems wrong, the fault is the label's or the identifier's."""
     is_wrong, judged = found >= WRONG, (found[is_kept] >= RIGHT).sum(axis=0)
-    source, target = part.request.languages
-    if (2 * (found[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)).all():
-        raise UserError(
-            f"In {part}, the side that is read as {source} looks like {target}, and the other "
-            "way round.\nSwap them: with --columns 2,1 in a table, or --source and --target."
-        )
-    for side, language in enumerate((source, target)):
+    is_swapped = (2 * (found[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)).all()
+    if is_swapped and part.request.check_languages:
+        raise language_id.swapped(part, part.request.languages)
+    for side, language in enumerate(part.request.languages):
         if 2 * is_wrong[is_kept, side].sum() > max(judged[side], 10):
+            if part.request.check_languages:
+                raise language_id.mismatch(part, language, "another language")
             is_wrong[:, side] = False
-            warnings.append(
-                f"Warning: most of the {language} in {part} looks like another language, so none "
-                "is dropped for that. Check it with `t2t data show`."
-            )
     return is_wrong[:, 0] | is_wrong[:, 1]
 
 
@@ -120,21 +128,35 @@ def _shares_a_side(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _hold_out(
-    traits: np.ndarray, is_kept: np.ndarray, sizes: Mapping[str, int], sides: int
+    traits: np.ndarray,
+    is_candidate: np.ndarray,
+    is_new: np.ndarray,
+    sizes: Mapping[str, int],
+    sides: int,
 ) -> dict[str, np.ndarray]:
-    """The pairs with the fewest look-alikes, and then by hash, whatever the file's order."""
-    kept = np.flatnonzero(is_kept & _is_first(traits["exact"]))
+    """The new pairs with the fewest look-alikes, and then by hash, whatever the file's order."""
+    kept = np.flatnonzero(is_candidate)
+    new = int(is_new[kept].sum())
     automatic = int(np.clip(len(kept) // 50, min(100, max(1, len(kept) // 10)), 2000))
+    automatic = max(1, min(automatic, (new - sum(sizes.values())) // len(sizes)))
     sizes = {split: size or automatic for split, size in sizes.items()}
     if sum(sizes.values()) >= len(kept):
         raise UserError(
             f"The corpus has {len(kept):,} usable pairs: too few to hold out "
             f"{sum(sizes.values()):,} and train.\n`t2t data stats` shows what is dropped, and why."
         )
+    if sum(sizes.values()) > new:
+        raise UserError(
+            f"The starting model or the teacher has trained on all but {new:,} of the corpus's "
+            f"pairs, which are too few to hold out {sum(sizes.values()):,}.\nGive pairs that it "
+            "has not seen to --valid and --test (in a config, data.valid and data.test)."
+        )
     company = np.zeros(len(kept), np.int64)
     for keys in traits["loose"][kept, :sides].T:
         _, group, members = np.unique(keys, return_inverse=True, return_counts=True)
         company = np.maximum(company, members[group])
-    chosen = kept[np.lexsort([traits["exact"][kept], company])[: sum(sizes.values())]]
+    chosen = kept[
+        np.lexsort([traits["exact"][kept], company, ~is_new[kept]])[: sum(sizes.values())]
+    ]
     chosen = chosen[np.argsort(traits["exact"][chosen])]
     return dict(zip(sizes, np.split(chosen, np.cumsum(list(sizes.values()))), strict=False))

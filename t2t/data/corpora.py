@@ -1,19 +1,20 @@
 """From a corpus as the config names it to the files that hold it."""
 
 import glob
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from t2t.cache import data_root
-from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, Holds, held_out
-from t2t.data import craft, digits, multi30k, readers, sst2, synthetic, tfds, wmt14
+from t2t.cache import search_roots
+from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
+from t2t.data import craft, digits, language_id, multi30k, readers, sst2, synthetic, tfds, wmt14
 from t2t.data.readers import finding
 from t2t.data.readers.request import Block, Request
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.files import fingerprint, is_cloud, sha256
+from t2t.files import locate as locate_file
 
 _Name = str | FilePair | Files
 PUBLISHED = {name: origin for origin in (multi30k, sst2, craft, digits) for name in origin.NAMES}
@@ -42,22 +43,64 @@ def two_files(source: Path, target: Path, encoding: str | None = None) -> Part:
     return Part((source, target), Request(("source", "target"), encoding=encoding))
 
 
-def locate(corpus: Corpus, languages: Pair, holds: Holds = "text") -> list[Part]:
+def line_for_line(paths: Sequence[Path], encoding: str | None) -> list[list[str]]:
+    """Each file's lines. All must have as many as the first, apart from blank ones at the end."""
+    first, *others = paths
+    if others[1:] and first.exists() and not first.is_file():
+        raise UserError(
+            f"{first} is a pipe, and would have to be read for each of the other files."
+        )
+    pairs = [list(two_files(first, other, encoding)) for other in others]
+    columns = [[left for left, _ in max(pairs, key=len)], *([b for _, b in own] for own in pairs)]
+    return [column + [""] * (len(columns[0]) - len(column)) for column in columns]
+
+
+def request_for(data: DataConfig, split: str = "train") -> Request:
+    return Request(
+        data.languages, holds=data.holds, split=split, check_languages=data.check_languages
+    )
+
+
+def locate(corpus: Corpus, request: Request) -> list[Part]:
     """The corpus's files, after downloading or generating them if need be."""
     return [
         part
         for name in _names(corpus)
-        for part in _local(name, languages, holds)[1] or [_fetch(name, languages, holds)]
+        for part in local_parts(name, request) or [_fetch(name, request)]
     ]
 
 
-def local_parts(corpus: Corpus, languages: Pair, holds: Holds = "text") -> list[Part]:
-    """The parts that need no fetching. Fails if a part can be neither found nor fetched."""
-    return [part for name in _names(corpus) for part in _local(name, languages, holds)[1]]
+def local_parts(corpus: Corpus, request: Request) -> list[Part]:
+    """The parts that need no fetching. Fails if one is missing, or in another language."""
+    parts = [part for name in _names(corpus) for part in _local(name, request)[1]]
+    for part in parts:
+        check_languages(part)
+    return parts
 
 
-def must_fetch(corpus: Corpus, languages: Pair, holds: Holds = "text") -> bool:
-    return not all(_local(name, languages, holds)[1] for name in _names(corpus))
+def must_fetch(corpus: Corpus, request: Request) -> bool:
+    return not all(_local(name, request)[1] for name in _names(corpus))
+
+
+def check_languages(part: Part, pairs: list[Pair] | None = None) -> None:
+    """By its first pairs, or by those that have been read from it."""
+    request = part.request
+    if request.check_languages and request.holds == "text":
+        language_id.check(pairs or readers.sample(part.files, request), request.languages, part)
+
+
+def having_split(corpus: Corpus, split: str, request: Request) -> tuple[_Name, ...]:
+    """The folders and archives of a training corpus that set this split apart from training."""
+    having = []
+    for name in _names(corpus):
+        pinned, parts = _local(name, request)
+        if parts and not isinstance(pinned, FilePair):
+            splits = finding.splits_in(_path(pinned), Path(), parts[0].request)
+            if split in splits and splits & {"train", None}:
+                having.append(
+                    name if isinstance(name, str) else name.model_copy(update={"weight": 1})
+                )
+    return tuple(having)
 
 
 def names_with(prefix: str, corpus: Corpus) -> list[str]:
@@ -117,14 +160,14 @@ def by_content(pairs: Iterable[Pair]) -> list[Pair]:
 def absolute(data: DataConfig) -> DataConfig:
     """The same corpora from any working directory. Named data sets keep their names."""
 
-    def pin(corpus: Any) -> Any:
+    def pin(corpus: Any, split: str) -> Any:
         if isinstance(corpus, tuple):
-            return tuple(map(pin, corpus))
+            return tuple(pin(name, split) for name in corpus)
         if corpus is None or held_out(corpus) is not None or corpus in PUBLISHED:
             return corpus
-        return _local(corpus, data.languages, data.holds)[0]
+        return _local(corpus, request_for(data, split))[0]
 
-    return data.model_copy(update={split: pin(getattr(data, split)) for split in SPLITS})
+    return data.model_copy(update={split: pin(getattr(data, split), split) for split in SPLITS})
 
 
 def _names(corpus: Corpus) -> tuple[_Name, ...]:
@@ -135,29 +178,29 @@ def _path(name: _Name) -> str:
     return name if isinstance(name, str) else name.path if isinstance(name, Files) else ""
 
 
-def _request(name: _Name, languages: Pair, holds: Holds) -> Request:
-    if isinstance(name, Files):
-        return Request(languages, name.columns, name.encoding, name.delimiter, holds)
-    return Request(languages, encoding=getattr(name, "encoding", None), holds=holds)
-
-
-def _local(name: _Name, languages: Pair, holds: Holds) -> tuple[_Name, list[Part]]:
+def _local(name: _Name, request: Request) -> tuple[_Name, list[Part]]:
     """The name with absolute paths, and its parts. No parts, if it is to be fetched."""
-    path, weight = _path(name), getattr(name, "weight", 1)
-    request = _request(name, languages, holds)
+    path, weight, holds = _path(name), getattr(name, "weight", 1), request.holds
+    request = replace(request, encoding=getattr(name, "encoding", None))
+    if isinstance(name, Files):
+        request = replace(request, columns=name.columns, delimiter=name.delimiter)
     if path.startswith(tuple(_BY_PREFIX)) and holds == "text":
         return name, []
-    roots = [root.absolute() for root in (data_root(), Path()) if root and not is_cloud(root)]
+    if any(is_cloud(locate_file(text)) for text in (path, getattr(name, "source", ""))):
+        raise UserError("A corpus must be on a disk. Copy it there from Cloud Storage.")
+    roots = (
+        search_roots(name.source, name.target) if isinstance(name, FilePair) else search_roots(path)
+    )
     for root in roots:
         if isinstance(name, FilePair):
-            files = tuple(root / Path(file).expanduser() for file in (name.source, name.target))
+            files = tuple(root / locate_file(file) for file in (name.source, name.target))
             if all(file.is_file() for file in files):
                 pinned = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
                 return pinned, [Part(files, request, weight)]
         elif found := _find(path, root, request):
-            whole = root / Path(path).expanduser()
+            whole = root / locate_file(path)
             if glob.has_magic(path) and not whole.exists():
-                whole = Path(glob.escape(str(root))) / Path(path).expanduser()
+                whole = Path(glob.escape(str(root))) / locate_file(path)
             parts = [Part(files, request, weight) for files in found]
             if isinstance(name, str):
                 return str(whole), parts
@@ -165,14 +208,14 @@ def _local(name: _Name, languages: Pair, holds: Holds) -> tuple[_Name, list[Part
     if path in PUBLISHED:
         return name, []
     if holds != "text" and path:
-        places = ", ".join(dict.fromkeys(str(root / Path(path).expanduser()) for root in roots))
+        places = ", ".join(dict.fromkeys(str(root / locate_file(path)) for root in roots))
         raise UserError(f"The corpus is missing. Looked for {places}.")
     raise _missing(name, roots, request.wanted)
 
 
 def _find(path: str, root: Path, request: Request) -> list[finding.Files]:
     if request.holds == "text":
-        return finding.find(path, root, request.wanted)
+        return finding.find(path, root, request)
     return finding.find_whole(path, root, open_folders=not request.is_media)
 
 
@@ -186,7 +229,7 @@ def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
         )
     else:
         files = [_path(name), *(f"{_path(name)}.{side}" for side in wanted)]
-    paths = (root / Path(file).expanduser() for root in roots for file in files)
+    paths = (root / locate_file(file) for root in roots for file in files)
     missing = dict.fromkeys(str(path) for path in paths if not path.is_file())
     return UserError(
         f"A file of the corpus is missing. Looked for {', '.join(missing)}.\n"
@@ -195,8 +238,7 @@ def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
     )
 
 
-def _fetch(name: _Name, languages: Pair, holds: Holds) -> Part:
+def _fetch(name: _Name, request: Request) -> Part:
     path = _path(name)
     origin = PUBLISHED.get(path) or _BY_PREFIX[path[: path.index(":") + 1]]
-    request = Request(languages, holds=holds)
-    return Part(origin.fetch(path, languages), request, getattr(name, "weight", 1))
+    return Part(origin.fetch(path, request.languages), request, getattr(name, "weight", 1))

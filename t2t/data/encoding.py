@@ -1,7 +1,6 @@
 """A corpus as token ids, on every core, less the pairs that training cannot use."""
 
 import functools
-import json
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +19,7 @@ from t2t.data.text import Pair
 from t2t.data.tokenizer import Tokenizer
 from t2t.data.vocabularies import tokenizer_of
 from t2t.data.workers import in_parallel
+from t2t.files import json_line
 
 # Fewer are done before another process would have started.
 _PAIRS_A_WORKER, _FILES_A_WORKER = 100_000, 2000
@@ -74,7 +74,7 @@ def dropped_line(block: Block, index: int, reason: str) -> str:
     source, target = block[index]
     place = {"file": str(block.file), "line": block.lines[index]}
     facts = {"source": source, "target": target, "reason": reason} | place
-    return json.dumps(facts, ensure_ascii=False)
+    return json_line(facts)
 
 
 def _encode_block(

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import sentencepiece
@@ -15,9 +16,11 @@ from t2t.data.sides import Ragged
 from t2t.data.text import normalise
 from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
+from t2t.machine import cores
 
 SOURCE_FILE, TARGET_FILE, NUMBERING_FILE = "source.spm", "target.spm", "vocabulary.json"
 IMPORTED_FILES = SOURCE_FILE, TARGET_FILE, NUMBERING_FILE
+_LATER_FIELDS = "prefixes", "added", "whole_words", "unwritten"
 
 
 class Numbering(Section):
@@ -28,9 +31,17 @@ class Numbering(Section):
     end_id: int
     unknown_id: int
     prompt: str = ""
-    """Asks for a pair of languages, with their English names in place of {source} and {target}."""
+    """T5's task prefix, with English names in place of {source} and {target}. Marian has none."""
     tags: dict[str, int] = {}
     """Or the token that asks for each target language."""
+    prefixes: list[tuple[str, str, str]] = []
+    """The source, the target and the task prefix of each pair that a T5's files list."""
+    added: list[int] = []
+    """Tokens that are looked for in the text before it is cut into subwords."""
+    whole_words: list[int] = []
+    """Those of them that match only a whole word."""
+    unwritten: list[int] = []
+    """Those of them that are markers, and are left out of the text that is written."""
 
 
 class ImportedTokenizer(Tokenizer):
@@ -45,10 +56,17 @@ class ImportedTokenizer(Tokenizer):
         self.pad_id, self.start_id = numbering.pad_id, numbering.start_id
         self.end_id, self.unknown_id = numbering.end_id, numbering.unknown_id
         self._ids = {piece: token for token, piece in enumerate(self.pieces)}
+        self.takes_prompts = bool(numbering.prompt)
+        self.directions = [(source, target) for source, target, _ in numbering.prefixes]
+        # transformers adds a row to Marian's table, for padding and for the decoder to start from.
+        if not numbering.prompt and self.pad_id == self.start_id:
+            self.input_only_id = self.pad_id
 
     @classmethod
     def of(cls, source: bytes, target: bytes, numbering: Numbering) -> Self:
-        listed = json.dumps(numbering.model_dump(), ensure_ascii=False).encode()
+        # A vocabulary that needs none of the later fields keeps the hash that it has always had.
+        unused = {name for name in _LATER_FIELDS if not getattr(numbering, name)}
+        listed = json.dumps(numbering.model_dump(exclude=unused), ensure_ascii=False).encode()
         return cls({SOURCE_FILE: source, TARGET_FILE: target, NUMBERING_FILE: listed})
 
     @cached_property
@@ -67,24 +85,44 @@ class ImportedTokenizer(Tokenizer):
                 raise UserError(
                     f"The model has no tag for {target_lang}. It has {', '.join(tags)}."
                 )
-            return [tags[tag]]
+            # MADLAD's tag is a word of the text, and Marian's a token before it.
+            return self.prefix(self.pieces[tags[tag]]) if self.takes_prompts else [tags[tag]]
+        for source, target, prefix in self.numbering.prefixes:
+            if all(map(languages.closeness, (source_lang, target_lang), (source, target))):
+                return self.prefix(prefix)
         prompt = self.numbering.prompt.replace("{source}", languages.name(source_lang))
-        return self.source.encode([prompt.replace("{target}", languages.name(target_lang))])[0][:-1]
+        return self.prefix(prompt.replace("{target}", languages.name(target_lang)))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        normal = list(map(normalise, texts))
-        return [
-            [*(self._ids.get(piece, self.unknown_id) for piece in pieces), self.end_id]
-            for pieces in self._pieces.encode(normal, out_type=str, num_threads=os.cpu_count())
-        ]
+        # Every second part is an added token.
+        split = [self._added.split(normalise(text)) for text in texts]
+        plain = [part for parts in split for part in parts[::2]]
+        subwords = iter(self._pieces.encode(plain, out_type=str, num_threads=cores()))
+        encoded = []
+        for parts in split:
+            cut = ([part] if place % 2 else next(subwords) for place, part in enumerate(parts))
+            ids = [self._ids.get(piece, self.unknown_id) for piece in chain.from_iterable(cut)]
+            encoded.append([*ids, self.end_id])
+        return encoded
 
     def encode_by_word(self, texts: Sequence[str]) -> Ragged:
         return Ragged.of(self.encode(texts))  # Nothing says that its subwords stay within words.
 
     def decode(self, ids: Sequence[int]) -> str:
-        silent = self.pad_id, self.end_id, self.unknown_id
+        silent = self.pad_id, self.end_id, self.unknown_id, *self.numbering.unwritten
         pieces = [self.pieces[token] for token in ids if token not in silent]
         # A piece of the other side's model comes back as it is spelled.
         return normalise(
             self._pieces.decode_pieces(pieces).replace("\u2581", " ") if pieces else ""
         )
+
+    @cached_property
+    def _added(self) -> re.Pattern[str]:
+        """Finds the longest added token at a place."""
+        patterns = []
+        for token in sorted(self.numbering.added, key=lambda token: -len(self.pieces[token])):
+            text = re.escape(self.pieces[token])
+            patterns.append(
+                rf"(?<!\w){text}(?!\w)" if token in self.numbering.whole_words else text
+            )
+        return re.compile(f"({'|'.join(filter(None, patterns)) or '(?!)'})")

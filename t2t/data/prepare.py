@@ -19,12 +19,12 @@ from t2t.data.brackets import Brackets, WordPieces
 from t2t.data.classes import Labels, labels_in, listing
 from t2t.data.media.features import Features
 from t2t.data.sides import Ragged
-from t2t.data.splits import Splits
+from t2t.data.splits import Splits, cached_entries
 from t2t.data.tokenizer import Tokenizer
 from t2t.data.two_sided import TwoSided
 from t2t.data.words import Words
 from t2t.errors import UserError
-from t2t.files import MANIFEST, check_writable, fingerprint
+from t2t.files import check_writable, fingerprint
 
 _RECIPE = 3  # Part of the cache's keys: raise it when the same settings give other files.
 _STORE_BYTES_A_TEXT_BYTE = 0.7
@@ -133,17 +133,16 @@ def sample_lengths(
     return source, target, facts["share"]
 
 
-def export(data: DataConfig, text: Splits, prepared: Prepared, root: Path) -> None:
-    """Copy the stages to `root`. The user's own text files stay where they are."""
-    texts = [part.files[0].parent for parts in text.parts.values() for part in parts]
-    fetched = [
-        entry for entry in texts if entry.parent.name == "text" and (entry / MANIFEST).exists()
-    ]
-    cleaned = text.cleaned.folder if text.cleaned else None
+def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, root: Path) -> None:
+    """Copy the stages to `root`. `text` is the corpus, or a teacher's translations of it.
+
+    The user's own text files stay where they are.
+    """
+    read = [*cached_entries(corpus, data), *cached_entries(text, data)]
     learned = cache.find(_vocabulary_entry(data, text))
     sample_lengths(data, text, prepared.tokenizer)
     sampled = cache.find(f"samples/{prepared.folder.name}")
-    for entry in filter(None, [*fetched, cleaned, learned, sampled, prepared.folder]):
+    for entry in filter(None, [*read, learned, sampled, prepared.folder]):
         cache.export(entry, root)
 
 

@@ -1,7 +1,8 @@
 """The text of a run: the training pairs with cleaning's verdicts, and the pairs to score on."""
 
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,25 @@ import numpy as np
 from t2t import cache
 from t2t.config import SPLITS, DataConfig, held_out
 from t2t.console import notice_once
-from t2t.data import cleaning, corpora, survey
-from t2t.data.cleaning import KEPT, VERDICTS
+from t2t.data import cleaning, corpora, language_id, survey
+from t2t.data.cleaning import KEPT, VERDICTS, History
 from t2t.data.corpora import Part
 from t2t.data.media.features import Features, listed_in
 from t2t.data.readers.request import Block
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.files import fingerprint, read_json, write_json
+from t2t.files import MANIFEST, fingerprint, read_json, sha256, write_json
 
 _VERDICTS, _HELD_OUT = "verdicts", "held_out.json"
+_READING = 2  # Part of the cache's keys: raise it when the same files are read as other pairs.
 
 
 @dataclass(frozen=True)
 class Cleaned:
     folder: Path
     alphabet: int
+    sha256: str
+    """Of the verdicts."""
 
     @cached_property
     def verdicts(self) -> np.ndarray:
@@ -44,7 +48,8 @@ class Splits:
     @property
     def key(self) -> str:
         """Names the training pairs that are left."""
-        return self.cleaned.folder.name if self.cleaned else self.digests["train"]
+        read = _read_key(self.parts["train"], self.digests["train"])
+        return fingerprint(read, self.cleaned.sha256) if self.cleaned else read
 
     @cached_property
     def lines(self) -> int:
@@ -84,17 +89,17 @@ class Splits:
             raise corpora.empty(self.parts["train"])
 
 
-def gather(data: DataConfig) -> Splits:
+def gather(data: DataConfig, history: History | None = None) -> Splits:
     """Find or fetch every corpus. Local files are checked first, as a download may take hours."""
-    reading = data.languages, data.holds
+    history = history or History()
     named = {split: corpus for split in SPLITS if (corpus := getattr(data, split))}
     hold_out = {split: size for split in named if (size := held_out(named[split])) is not None}
-    named = {split: corpus for split, corpus in named.items() if split not in hold_out}
-    if any(corpora.must_fetch(corpus, *reading) for corpus in named.values()):
-        for corpus in named.values():
-            corpora.check(corpora.local_parts(corpus, *reading))
-    corpora.check_fetchable(named.values(), data.languages)
-    parts = {split: corpora.locate(corpus, *reading) for split, corpus in named.items()}
+    requests = {split: corpora.request_for(data, split) for split in named if split not in hold_out}
+    if any(corpora.must_fetch(named[split], request) for split, request in requests.items()):
+        for split, request in requests.items():
+            corpora.check(corpora.local_parts(named[split], request))
+    corpora.check_fetchable([named[split] for split in requests], data.languages)
+    parts = {split: corpora.locate(named[split], request) for split, request in requests.items()}
     scored = {split: corpora.read(parts[split]) for split in parts if split != "train"}
     digests = {split: corpora.digest(files) for split, files in parts.items()}
     for split in scored if data.media else ():
@@ -102,24 +107,27 @@ def gather(data: DataConfig) -> Splits:
     if not data.clean and not hold_out:
         return Splits(parts, scored, digests, None)
 
-    named_by = corpora.by_content if data.media else list
-    unseen = named_by(pair for pairs in scored.values() for pair in pairs)
-    kind = ["labels"] if data.has_labels else []
-    if data.media:  # The entry holds paths, so it serves only while the files stay where they are.
-        kind = [fingerprint([path for part in parts["train"] for path, _ in part])]
-    key = fingerprint(digests, data.languages, sorted(data.clean), hold_out, *kind)
+    for language in data.languages if "language" in data.clean else ():
+        if not language_id.classes_of(language):
+            notice_once(f"The language check does not know {language}, and skips it.")
+    unseen = identities([pair for pairs in scored.values() for pair in pairs], data)
+    text = Splits(parts, scored, digests, None)
+    seen = fingerprint(zlib.crc32(history.seen.data), len(history.seen))
+    rules = data.languages, data.has_labels, sorted(data.clean), hold_out, history.held_out, seen
+    # For media the entry holds paths, so it serves only while the files stay where they are.
+    paths = [path for part in parts["train"] for path, _ in part] if data.media else []
     folder, facts = cache.cached(
-        f"cleaned/{key}", lambda folder: _clean(folder, parts["train"], data, unseen, hold_out)
+        f"cleaned/{fingerprint(text.key, digests, rules, paths)}",
+        lambda folder: _clean(folder, text, data, unseen, hold_out, history),
     )
-    for warning in facts["warnings"]:
-        notice_once(warning)
     for split, pairs in read_json(folder / _HELD_OUT).items():
-        scored[split], digests[split] = list(map(tuple, pairs)), fingerprint(named_by(pairs))
-    return Splits(parts, scored, digests, Cleaned(folder, facts["alphabet"]))
+        scored[split] = list(map(tuple, pairs))
+        digests[split] = fingerprint(identities(scored[split], data))
+    return replace(text, cleaned=Cleaned(folder, facts["alphabet"], facts["sha256"]))
 
 
-def gather_for_training(data: DataConfig) -> Splits:
-    text = gather(data)
+def gather_for_training(data: DataConfig, history: History | None = None) -> Splits:
+    text = gather(data, history)
     if not text.kept:
         raise UserError("Cleaning leaves no training pair.\n`t2t data stats` shows why.")
     return text
@@ -131,8 +139,49 @@ def scored_pairs(data: DataConfig, split: str) -> tuple[list[Pair], str]:
     if held_out(corpus) is not None:
         text = gather(data)
         return text.scored[split], text.digests[split]
-    parts = corpora.locate(corpus, data.languages, data.holds)
+    parts = corpora.locate(corpus, corpora.request_for(data, split))
     return corpora.read(parts), corpora.digest(parts)
+
+
+def ever_held_out(split: str) -> Iterator[list[Pair]]:
+    """The pairs of each corpus that the cache has held out for this split."""
+    for file in cache.cache_root().glob(f"cleaned/*/{_HELD_OUT}"):
+        yield list(map(tuple, read_json(file).get(split, [])))
+
+
+def identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
+    """What makes two pairs the same: their text, or for a media file its content."""
+    return corpora.by_content(pairs) if data.media else pairs
+
+
+def trained_sentences(text: Splits, data: DataConfig) -> np.ndarray:
+    """A short hash of each sentence that is left for training, whatever its case or punctuation."""
+    alike = survey_of(text, data).traits["alike"][:, : 2 if data.is_parallel else 1]
+    kept = alike[text.cleaned.verdicts == KEPT] if text.cleaned else alike
+    return np.unique(kept.astype(survey.SENTENCE_HASH))
+
+
+def survey_of(text: Splits, data: DataConfig) -> survey.Survey:
+    return survey.survey(text.parts["train"], *_survey_settings(text, data))
+
+
+def cached_entries(text: Splits, data: DataConfig) -> list[Path]:
+    """The stages of reading and cleaning that another machine would otherwise repeat."""
+    folders = [part.files[0].parent for parts in text.parts.values() for part in parts]
+    made = [f for f in folders if f.parent.name in ("text", "taught") and (f / MANIFEST).exists()]
+    surveyed = cache.find(survey.entry_of(*_survey_settings(text, data)))
+    return list(filter(None, [*made, surveyed, text.cleaned.folder if text.cleaned else None]))
+
+
+def _survey_settings(text: Splits, data: DataConfig) -> tuple[str, Pair | None]:
+    expected = data.languages if "language" in data.clean else None
+    return _read_key(text.parts["train"], text.digests["train"]), expected
+
+
+def _read_key(parts: list[Part], digest: str) -> str:
+    """Names the pairs as they are read."""
+    request = parts[0].request
+    return fingerprint(_READING, digest, request.languages, request.check_languages, request.holds)
 
 
 def _check_files(parts: list[Part], data: DataConfig) -> None:
@@ -156,20 +205,23 @@ def _judged(
 
 
 def _clean(
-    folder: Path, parts: list[Part], data: DataConfig, unseen: list[Pair], hold_out: dict[str, int]
+    folder: Path,
+    text: Splits,
+    data: DataConfig,
+    unseen: list[Pair],
+    hold_out: dict[str, int],
+    history: History,
 ) -> dict[str, Any]:
-    found = survey.survey(parts, data.languages if "language" in data.clean else None)
+    parts, found = text.parts["train"], survey_of(text, data)
     if not found.traits["length"].all(axis=1).any():
         raise corpora.empty(parts)
     sides = 2 if data.is_parallel else 1
-    verdicts, warnings = cleaning.judge(found, parts, data.clean, unseen, hold_out, sides)
-    if "language" in data.clean:
-        unknown = [language for language in data.languages if not survey.classes_of(language)]
-        warnings += [f"The language check does not know {name}, and skips it." for name in unknown]
-    held: dict[str, list[Pair]] = {split: [] for split in hold_out}
-    for _, block, own in _judged(parts, verdicts) if hold_out else ():
+    verdicts = cleaning.judge(found, parts, data.clean, unseen, hold_out, sides, history)
+    fixed = {} if data.media else dict(history.held_out)  # Media are found again, by their content.
+    held: dict[str, list[Pair]] = {split: [] for split in hold_out if split not in fixed}
+    for _, block, own in _judged(parts, verdicts) if held else ():
         for split, pairs in held.items():
             pairs += [block[index] for index in np.flatnonzero(own == VERDICTS[split]).tolist()]
     (folder / _VERDICTS).write_bytes(verdicts.tobytes())
-    write_json(folder / _HELD_OUT, held)
-    return {"alphabet": found.alphabet, "warnings": warnings}
+    write_json(folder / _HELD_OUT, held | fixed)
+    return {"alphabet": found.alphabet, "sha256": sha256(folder / _VERDICTS)}

@@ -1,20 +1,22 @@
 """One pass over a corpus, which boils each pair down to the few numbers that cleaning needs."""
 
-import functools
 import hashlib
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 
-from t2t import languages
+from t2t import cache
 from t2t.console import progress
+from t2t.data import language_id
 from t2t.data.corpora import Part, by_content
 from t2t.data.readers.request import Block
-from t2t.data.text import Pair
+from t2t.data.text import Pair, weighted_length
 from t2t.data.workers import in_parallel
+from t2t.files import fingerprint
 
 TRAITS = np.dtype(
     [
@@ -25,20 +27,12 @@ TRAITS = np.dtype(
         ("language", "u1", 2),
     ]
 )
+SENTENCE_HASH = np.dtype("<u4")  # The low half of "alike". A collision only costs a candidate.
 UNJUDGED, RIGHT, WRONG, OTHER_SIDES = range(4)
 
 _NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{M}\p{N}]+")  # Hindi's and Thai's vowels are marks.
 _DIGITS = re.compile(r"\d+")
-_DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")  # Each is about three letters.
-_SHORTEST_JUDGED, _UNLIKELY = 20, 0.01
-# The model's classes that it cannot be trusted to tell apart.
-_KIN = [
-    {"zh", "wuu", "yue"},
-    {"no", "nn", "da"},
-    {"bs", "hr", "sr"},
-    {"id", "ms"},
-    {"ar", "ary", "arz"},
-]
+_TRAITS_FILE = "traits"
 _BYTES_A_WORKER = 4_000_000
 
 
@@ -50,8 +44,23 @@ class Survey(NamedTuple):
     """How many different characters there are."""
 
 
-def survey(parts: list[Part], expected: Pair | None) -> Survey:
-    """`expected` are the languages to check, if any."""
+def survey(parts: list[Part], key: str, expected: Pair | None) -> Survey:
+    """`expected` are the languages to check, if any. `key` names the text, for the cache."""
+
+    def make(folder: Path) -> dict[str, Any]:
+        traits, ends, alphabet = _survey(parts, expected)
+        traits.tofile(folder / _TRAITS_FILE)
+        return {"ends": ends, "alphabet": alphabet}
+
+    folder, facts = cache.cached(entry_of(key, expected), make)
+    return Survey(np.fromfile(folder / _TRAITS_FILE, TRAITS), facts["ends"], facts["alphabet"])
+
+
+def entry_of(key: str, expected: Pair | None) -> str:
+    return f"surveys/{fingerprint(key, expected)}"
+
+
+def _survey(parts: list[Part], expected: Pair | None) -> Survey:
     size = sum(file.stat().st_size for part in parts for file in part.files)
     jobs = (
         (index, block, expected, part.request.is_media)
@@ -72,10 +81,10 @@ def traits_of(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray
     def of_pair(pair: Pair) -> tuple[Any, ...]:
         alike = [_NOT_ALPHANUMERIC.sub("", side.casefold()) or side for side in pair]
         loose = [_hash(_DIGITS.sub("", key) or key) >> 32 for key in alike]
-        lengths = [min(_length(side), 2**16 - 1) for side in pair]
+        lengths = [min(weighted_length(side), 2**16 - 1) for side in pair]
         verdicts = [
             _language(pair[side], expected[side], expected[1 - side])
-            if expected and lengths[side] >= _SHORTEST_JUDGED
+            if expected and lengths[side] >= language_id.SHORTEST_JUDGED
             else UNJUDGED
             for side in (0, 1)
         ]
@@ -95,27 +104,9 @@ def _hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
-def _length(text: str) -> int:
-    return len(text) if text.isascii() else len(text) + 2 * len(_DENSE.findall(text))
-
-
-@functools.cache
-def classes_of(language: str) -> frozenset[str]:
-    """The model's classes that count as this language: none, if it does not know it."""
-    if not languages.parse(language):
-        return frozenset()
-    code = languages.code(language)
-    own = {label for label in languages.identifier().labels if languages.code(label) == code}
-    return frozenset(own.union(*(kin for kin in _KIN if kin & own)))
-
-
 def _language(text: str, language: str, other_language: str) -> int:
-    if not (classes := classes_of(language)):
+    if not (label := language_id.judge(text, language)):
         return UNJUDGED
-    likeliest, _ = languages.identifier().classify(text := text[: languages.SAMPLE])
-    if likeliest in classes:
+    if label in language_id.classes_of(language):
         return RIGHT
-    ranked = languages.identifier().rank(text)
-    if sum(chance for label, chance in ranked if label in classes) > _UNLIKELY:
-        return UNJUDGED
-    return OTHER_SIDES if likeliest in classes_of(other_language) else WRONG
+    return OTHER_SIDES if label in language_id.classes_of(other_language) else WRONG

@@ -1,5 +1,6 @@
 """Text as t2t holds it: one line a sentence, normalised."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,6 +9,8 @@ from t2t.errors import UserError
 from t2t.files import write_bytes
 
 Pair = tuple[str, str]
+_DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def normalise(text: str) -> str:
@@ -15,11 +18,25 @@ def normalise(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def lines_of(texts: Iterable[str], name: str, tidy: Callable[[str], str] = normalise) -> list[str]:
+def weighted_length(text: str) -> int:
+    """In characters, of which a Chinese, Japanese or Korean one counts as three."""
+    return len(text) if text.isascii() else len(text) + 2 * len(_DENSE.findall(text))
+
+
+def lines_of(
+    texts: Iterable[str], name: str, tidy: Callable[[str], str] = normalise, are_paths: bool = False
+) -> list[str]:
     """A caller's sentences, normalised. A lone string would pass for one sentence a letter."""
-    lines = list(texts)
-    if isinstance(texts, str) or not all(isinstance(line, str) for line in lines):
+    is_list = isinstance(texts, Iterable) and not isinstance(texts, str)
+    lines = list(texts) if is_list else []
+    if not is_list or not all(isinstance(line, str) for line in lines):
         raise UserError(f"The {name} should be a list of strings, one for each sentence.")
+    for number, line in enumerate(() if are_paths else lines, 1):
+        if half := _SURROGATE.search(line):
+            raise UserError(
+                f"Number {number:,} of the {name} holds U+{ord(half[0]):X}, a lone surrogate, "
+                "which is no character.\nThe text was probably decoded with the wrong encoding."
+            )
     return list(map(tidy, lines))
 
 

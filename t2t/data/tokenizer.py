@@ -1,7 +1,6 @@
 """Byte-pair encoding with one vocabulary for both languages (section 5.1)."""
 
 import hashlib
-import os
 import re
 from array import array
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from t2t.config import Holds, MediaConfig
 from t2t.data.grammar import Grammar
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
+from t2t.machine import cores
 
 # SentencePiece takes a literal U+2581 for a space. It travels as a character that counts as white
 # space, and so cannot otherwise be in normalised text.
@@ -28,6 +28,12 @@ class Tokenizer:
 
     kind = "subwords"
     start_id: int | None = None
+    input_only_id: int | None = None
+    """A token that has an embedding, but no place in the model's softmax."""
+    takes_prompts = False
+    """Whether a source may begin with any task prefix, as T5's does."""
+    directions: Sequence[tuple[str, str]] = ()
+    """The pairs of languages for which it has a task prefix."""
     labels: tuple[str, ...] = ()
     """The classes, where the targets are not text."""
     grammar: Grammar | None = None
@@ -90,10 +96,14 @@ class Tokenizer:
         """The tokens before a source that ask for this pair of languages."""
         return []
 
+    def prefix(self, text: str) -> list[int]:
+        """The tokens of a text that stands before a source."""
+        return self.source.encode([text])[0][:-1]
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, and then the end id."""
         escaped = [escape(text) for text in texts]
-        return self._pieces.encode(escaped, add_eos=True, num_threads=os.cpu_count())
+        return self._pieces.encode(escaped, add_eos=True, num_threads=cores())
 
     def encode_by_word(self, texts: Sequence[str]) -> Ragged:
         """`encode` for a corpus, which is normalised: no subword spans words, and most recur."""

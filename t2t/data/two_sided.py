@@ -17,7 +17,7 @@ class TwoSided(Tokenizer):
         self.sha256 = hashlib.sha256((source.sha256 + target.sha256).encode()).hexdigest()
         for name in "kind", "size", "pieces", "pad_id", "end_id", "unknown_id", "blank_ids":
             setattr(self, name, getattr(target, name))
-        self.media = source.media
+        self.media, self.input_only_id = source.media, target.input_only_id
         self.grammar = target.grammar_for(source) if isinstance(target, Brackets) else None
 
     @property

@@ -6,18 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.cache import data_root
+from t2t.cache import search_roots
 from t2t.data.readers.streams import raw_lines
 from t2t.data.text import normalise
 from t2t.data.tokenizer import WORD_MARK, Tokenizer
 from t2t.errors import UserError
-from t2t.files import is_cloud
 
 
 def find(name: str) -> Path:
-    """In `T2T_DATA`, or else from here."""
+    """From here, or else in `T2T_DATA`."""
     path = Path(name).expanduser()
-    for root in (root for root in (data_root(), Path()) if root and not is_cloud(root)):
+    for root in search_roots(name):
         if (root / path).is_file():
             return root / path
         matches = [root / match for match in sorted(glob.glob(str(path), root_dir=root))]  # noqa: PTH207

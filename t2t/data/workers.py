@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import joblib
 
+from t2t.machine import cores
+
 T = TypeVar("T")
 
 
@@ -16,7 +18,7 @@ def in_parallel(
 ) -> Iterator[T]:
     """`starmap` on up to `most` processes, with only a few arguments in memory at a time."""
     workers = joblib.Parallel(
-        max(1, min(joblib.cpu_count(), most)),
+        max(1, min(cores(), most)),
         return_as="generator",
         batch_size=1,
         idle_worker_timeout=5,

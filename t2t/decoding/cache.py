@@ -66,7 +66,7 @@ def step(
     beams, length = tokens.shape[1], cache.room.shape[1]
     past = cache.past.next(model.config, cache.position, parents)
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
-    x = model.embeddings.embed_target(tokens, positions, length, rngs=None)
+    x = model.embeddings.embed_target(tokens, positions, rngs=None)
     if (grammar := next_word_grammar(model)) and cache.words and cache.tagged is not None:
         tagged = take(cache.tagged, parents) + (tokens >= grammar.first_tag)
         x += cache.words.after(tagged, jnp.ones_like(tagged))

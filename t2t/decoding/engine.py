@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from t2t import devices
+from t2t import devices, hardware
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling
 from t2t.data.sides import Batch, Side, Source
@@ -21,9 +21,11 @@ from t2t.decoding.programs import Given, Job
 from t2t.decoding.rows import Found, Sentence
 from t2t.decoding.shapes import Ladders, Shapes, forced_width
 from t2t.decoding.stream import Stream
+from t2t.errors import UserError
 from t2t.parameters import Parameters
 
 _FORCED_TOKENS = 512  # On a device at once. Each has the whole vocabulary's logits.
+_SURELY_FITS = 10**8  # Bytes.
 _SYMBOLS_A_TOKEN = 3  # A tree has a tag for each word, and seldom over two brackets.
 
 
@@ -63,6 +65,7 @@ class Engine:
             return self._on_first_device.search(sources, wish, prefixes, show)
         pairs = zip(sources, prefixes or [[]] * len(sources), strict=True)
         sentences = [self.sentence(source, prefix, wish) for source, prefix in pairs]
+        self._check_memory(wish, max(sentence.limit for sentence in sentences))
         job, given, found = self.job(wish), self._given_for(wish), {}
         pool = Pool(job, given, Shapes.of(job, self.weights[0], len(sources)), sentences)
         with devices.matmul_precision(self.blueprints[0].dtype):
@@ -74,6 +77,7 @@ class Engine:
     def streams(self, wish: Wish, widest: int) -> list[Stream]:
         """For sources of up to `widest` tokens. A sentence belongs in the first that it fits."""
         job, longest = self.job(wish), self.sentence([0] * widest, [], wish).limit
+        self._check_memory(wish, longest)
         ladders = Ladders.of(job, self.weights[0], widest, longest)
         return [Stream(job, self._given_for(wish), own) for own in ladders]
 
@@ -139,6 +143,23 @@ class Engine:
             return jax.make_array_from_single_device_arrays(array.shape, whole, copies)
 
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
+
+    def _check_memory(self, wish: Wish, length: int) -> None:
+        """Every hypothesis attends to the KV cache of all, so memory grows as the beam's square."""
+        beam, needed = wish.decode.beam, 0
+        for blueprint in self.blueprints:
+            model = blueprint.config
+            steps = length if model.attention == "full" else min(length, model.window)
+            kv_cache = model.decoder_layers * model.key_heads * sum(model.head_widths)
+            needed += (
+                4 * beam * (steps * (kv_cache + 2 * model.heads * beam) + 4 * blueprint.vocab_size)
+            )
+        if needed > _SURELY_FITS and needed > (memory := hardware.memory(self.mesh)) / 2:
+            raise UserError(
+                f"A beam of {beam:,} on outputs of up to {length:,} tokens needs about "
+                f"{needed / 1e9:,.1f} GB on each device, which is over half of its "
+                f"{memory / 1e9:,.1f} GB.\nLower the beam, or decode.extra_length."
+            )
 
     def _given_for(self, wish: Wish) -> Given:
         return self._given._replace(alpha=np.float32(wish.decode.alpha))

@@ -107,7 +107,8 @@ class _Table:
 
 class _Embeddings(Embeddings):
     def __init__(self, plain: Embeddings, tables: dict[str, _Matrix]) -> None:
-        for name in "positions", "bias", "config", "start_id", "dtype":
+        sizes = "vocab_size", "source_size"
+        for name in "positions", "bias", "config", "start_id", "input_only_id", "dtype", *sizes:
             setattr(self, name, getattr(plain, name))
         for name in "source", "target", "output":
             setattr(self, name, _Table(tables[name]) if name in tables else None)
@@ -117,6 +118,6 @@ class _Embeddings(Embeddings):
         if self.config.scale_logits:
             hidden = hidden.astype(jnp.float32) * self.config.d_model**-0.5
         logits = table.matrix.times(hidden)
-        return (
-            logits if self.bias is None else logits + jnp.broadcast_to(self.bias[...], logits.shape)
-        )
+        if self.bias is not None:
+            logits += jnp.broadcast_to(self.bias[...], logits.shape)
+        return self._without_input_only(logits)

@@ -41,6 +41,11 @@ def to_ours(
     tensors: Tensors, places: Mapping[str, Place], shapes: Mapping[str, Any], where: object
 ) -> Parameters:
     """`tensors` must hold exactly what the places name."""
+    if (
+        sum(like.size for like in shapes.values())
+        > 2 * sum(x.size for x in tensors.values()) + 10**7
+    ):
+        raise UserError(f"{where} has far fewer weights than its config needs.")
     like = {p.name: p.to_theirs(np.zeros(shapes[name].shape, bool)) for name, p in places.items()}
     check_shapes(tensors, like, where)
     return {name: place.to_ours(tensors[place.name]) for name, place in places.items()}

@@ -1,8 +1,9 @@
 """Models that the Hugging Face Hub holds, by name."""
 
+import fnmatch
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from t2t.console import notice
@@ -10,8 +11,15 @@ from t2t.errors import UserError
 from t2t.files import is_cloud, locate, read_json
 
 _FORCED = "hf:"
-_SMALL_FILES = ["*config.json", "*vocab.json", "tokenizer.json", "spiece.model", "*.spm"]
-_WEIGHTS = [["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin*"]]
+_SETTINGS = (
+    "*config.json",
+    "*vocab.json",
+    "tokenizer.json",
+    "added_tokens.json",
+    "spiece.model",
+    "*.spm",
+)
+_WEIGHTS = ("model*.safetensors", "model.safetensors.index.json"), ("pytorch_model*.bin*",)
 
 
 def name_of(model: object) -> str | None:
@@ -22,6 +30,13 @@ def name_of(model: object) -> str | None:
     is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) and not is_cloud(locate(text))
     owner = text.split("/")[0]
     return text if is_name and not Path(owner).exists() and owner != "runs" else None
+
+
+def needed(names: Iterable[str]) -> list[str]:
+    """Of a model's files, its settings and vocabulary, and its weights in one format."""
+    names = sorted(name for name in names if "/" not in name)
+    weights = next((patterns for patterns in _WEIGHTS if fnmatch.filter(names, patterns[0])), ())
+    return [name for name in names if any(fnmatch.fnmatch(name, p) for p in (*_SETTINGS, *weights))]
 
 
 def download(
@@ -38,25 +53,47 @@ def download(
         check_config(read_json(config), name)
         if settings_only:
             return config.parent
+        try:
+            # snapshot_download would take any failure here for a model without further files.
+            siblings = hub.model_info(name).siblings or []
+        except Exception:
+            cached = needed(file.name for file in config.parent.iterdir())
+            if not any(file.endswith((".safetensors", ".bin")) for file in cached):
+                raise
+            return config.parent  # transformers has fetched it before.
         notice(f"Fetching {name} from the Hugging Face Hub.")
-        for weights in _WEIGHTS:
-            files = [*_SMALL_FILES, *weights]
-            folder = Path(hub.snapshot_download(name, allow_patterns=files, ignore_patterns="*/*"))
-            if any(folder.glob(weights[0])):
-                break
-    except hub.errors.LocalEntryNotFoundError as error:
-        cause = str(error.__cause__ or "it is switched off").strip().splitlines() or [""]
-        raise UserError(
-            f"{name} is no local folder and is not cached, and the Hugging Face Hub did not give "
-            f"it: {cause[0]}\nCheck the name and the network, or give the path of a copy."
-        ) from error
-    except (hub.errors.HfHubHTTPError, hub.errors.HFValidationError) as error:
-        raise UserError(
-            f"{name} is no local folder, and the Hugging Face Hub has no such model that you may "
-            "read.\nCheck the name. A private or gated model needs HF_TOKEN."
-        ) from error
+        for file in needed(sibling.rfilename for sibling in siblings):
+            hub.hf_hub_download(name, file, revision=config.parent.name)
     except UserError:
         raise
     except Exception as error:  # The client passes on those of its HTTP library.
-        raise UserError(f"The download of {name} failed: {error!r}.\nRun this again.") from error
-    return folder
+        raise _explained(error, name) from error
+    return config.parent
+
+
+def _explained(error: BaseException, name: str) -> UserError:
+    from huggingface_hub import errors
+
+    causes = [error]
+    while cause := causes[-1].__cause__:
+        causes.append(cause)
+    responses = (getattr(cause, "response", None) for cause in causes)
+    status = next((response.status_code for response in responses if response is not None), None)
+    if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+        return UserError(
+            f"{name} is no local folder, and the Hugging Face Hub has no such model that you may "
+            "read.\nCheck the name. A private or gated model needs HF_TOKEN."
+        )
+    if status:
+        why = "it has had too many requests" if status == 429 else "it is not working"
+        return UserError(
+            f"The Hugging Face Hub answered HTTP {status} for {name}: {why}.\n"
+            "Run this again later, or give the path of a copy."
+        )
+    if isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
+        cause_text = str(error.__cause__ or "it is switched off").strip().partition("\n")[0]
+        return UserError(
+            f"{name} is no local folder and is not cached, and the Hugging Face Hub did not give "
+            f"it: {cause_text}\nCheck the name and the network, or give the path of a copy."
+        )
+    return UserError(f"The download of {name} failed: {error!r}.\nRun this again.")

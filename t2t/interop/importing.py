@@ -10,10 +10,11 @@ from t2t.cloud import local_copy
 from t2t.config import DecodeConfig, ModelConfig, validate
 from t2t.description import CONFIG_FILE, Description, read_stored
 from t2t.errors import UserError
-from t2t.files import fingerprint, locate, read_json
-from t2t.interop import family, hub, marian, t5, tensors
+from t2t.files import fingerprint, locate, read_json, sha256
+from t2t.interop import family, hub, marian, t5, tensors, vocabulary
 
-_RECIPE = 1  # Part of the cache's keys: raise it when the same model gives other files.
+_RECIPE = 2  # Part of the cache's keys: raise it when the same model gives other files.
+_LARGEST_VOCABULARY = 10_000_000
 _FAMILIES = {"t5": t5, "marian": marian}
 
 
@@ -30,9 +31,8 @@ def resolve(model: object) -> Path:
     if not isinstance(config, dict) or "format_version" in config:
         return path
     _family(config, path)
-    files = sorted(filter(lambda file: file.is_file(), path.iterdir()))
-    facts = [(str(file.absolute()), file.stat().st_size, file.stat().st_mtime) for file in files]
-    return _cached(facts, partial(_convert_folder, path))
+    files = hub.needed([file.name for file in path.iterdir() if file.is_file()])
+    return _cached({name: sha256(path / name) for name in files}, partial(_convert_folder, path))
 
 
 def shape_of(model: object) -> tuple[ModelConfig, int] | None:
@@ -82,12 +82,16 @@ def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
     kind, stored = _family(config, name), tensors.read(theirs)
     try:
         model = validate(ModelConfig, kind.read_model(config, stored), f"{name}'s {CONFIG_FILE}")
-        task = kind.read_task(config, theirs)
+        if model.encoder_layers + model.decoder_layers > len(stored):
+            raise UserError(f"Its {CONFIG_FILE} has more layers than its weights have tensors.")
+        if not 0 < config["vocab_size"] <= _LARGEST_VOCABULARY:
+            raise UserError(f"Its vocab_size is not between 1 and {_LARGEST_VOCABULARY:,}.")
+        task = kind.read_task(vocabulary.with_generation_ids(config, theirs), theirs)
     except UserError as error:
         raise UserError(f"{name} cannot be imported. {error}") from error
     except KeyError as error:
         raise UserError(f"The settings or the vocabulary of {name} lack {error}.") from error
-    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"The settings or the vocabulary of {name} are damaged: {error}") from error
     from t2t.blueprint import Blueprint  # `shape_of` does without JAX.
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import sentencepiece
 
 from t2t import languages
 from t2t.config import ModelConfig
-from t2t.data.imported_tokenizer import ImportedTokenizer, Numbering
+from t2t.data.imported_tokenizer import ImportedTokenizer
 from t2t.errors import UserError
 from t2t.files import read_json
-from t2t.interop import family
+from t2t.interop import family, vocabulary
 from t2t.interop.family import Place
 from t2t.interop.tensors import Tensors
 from t2t.tasks.translation import Translation
@@ -23,6 +24,7 @@ from t2t.tasks.translation import Translation
 EPSILON = 1e-5
 _SOURCE, _TARGET = "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"
 _SHARED, _OUTPUT, _BIAS = "model.shared.weight", "lm_head.weight", "final_logits_bias"
+_TAG = re.compile(">>(.+)<<")
 _SUBLAYERS = {"self_attention": "self_attn", "cross_attention": "encoder_attn"}
 _PARTS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
 _FEED_FORWARD = {"inner": "fc1", "outer": "fc2"}
@@ -64,33 +66,46 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
 
 
 def read_task(config: dict[str, Any], folder: Path) -> Translation:
-    about = folder / "tokenizer_config.json"
-    given = read_json(about) if about.is_file() else {}
-    if given.get("separate_vocabs"):
+    about = vocabulary.optional_json(folder, "tokenizer_config.json")
+    if about.get("separate_vocabs"):
         raise UserError("It has separate_vocabs, and t2t numbers both sides' subwords in one list.")
     ids = read_json(family.required(folder, "vocab.json"))
-    pieces = dict(zip(ids.values(), ids, strict=True))
-    tags = {
-        found[1]: ids[found[0]] for found in map(re.compile(">>(.+)<<").fullmatch, ids) if found
-    }
-    named = (given.get(key) or "" for key in ("source_lang", "target_lang"))
-    source, target = (name if languages.is_single(name) else "" for name in named)
-    if target and not languages.nearest(target, list(tags)):
-        tags = {}  # Of a vocabulary that it shares with other models.
-    numbering = Numbering(
-        pieces=[pieces.get(token, "") for token in range(config["vocab_size"])],
+    models = [family.required(folder, f"{side}.spm") for side in ("source", "target")]
+    for model in models:
+        _check_coverage(model, ids)
+    by_id = dict(zip(ids.values(), ids, strict=True))
+    numbering = vocabulary.numbering_of(
+        [by_id.get(token, "") for token in range(min(max(by_id), config["vocab_size"]) + 1)],
+        config["vocab_size"],
+        folder,
         pad_id=config["pad_token_id"],
         start_id=config["decoder_start_token_id"],
         end_id=config["eos_token_id"],
         unknown_id=ids["<unk>"],
-        tags=tags,
     )
-    models = (family.required(folder, f"{side}.spm").read_bytes() for side in ("source", "target"))
-    tokenizer = ImportedTokenizer.of(next(models), next(models), numbering)
+    matches = map(_TAG.fullmatch, numbering.pieces)
+    tags = {match[1]: token for token, match in enumerate(matches) if match}
+    named = (about.get(key) or "" for key in ("source_lang", "target_lang"))
+    source, target = (name if languages.is_single(name) else "" for name in named)
+    # opus-mt-zh-en has the vocabulary of opus-mt-en-zh, and so tags that it was not trained with.
+    if target and not any(languages.includes(target, tag) for tag in tags):
+        tags = {}
     if tags:
         target = languages.nearest(target, list(tags)) or "" if len(tags) > 1 else next(iter(tags))
+    numbering = numbering.model_copy(update={"tags": tags})
+    tokenizer = ImportedTokenizer.of(models[0].read_bytes(), models[1].read_bytes(), numbering)
     longest = config.get("max_position_embeddings", 512)
     return Translation(tokenizer, source, target, longest, tuple(tags))
+
+
+def _check_coverage(model: Path, ids: dict[str, int]) -> None:
+    subwords = sentencepiece.SentencePieceProcessor(model_proto=model.read_bytes())
+    pieces = subwords.id_to_piece(list(range(subwords.get_piece_size())))
+    if 2 * (known := sum(piece in ids for piece in pieces)) < len(pieces):
+        raise UserError(
+            f"Its vocab.json has only {known:,} of the {len(pieces):,} subwords of {model.name}, "
+            "so most text would be unknown. It was probably converted from two vocabularies."
+        )
 
 
 def obstacles(model: ModelConfig) -> list[str]:

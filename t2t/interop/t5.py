@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
+from t2t import languages
 from t2t.config import ModelConfig
-from t2t.data.imported_tokenizer import ImportedTokenizer, Numbering
+from t2t.data.imported_tokenizer import ImportedTokenizer
 from t2t.files import read_json
-from t2t.interop import family
+from t2t.interop import family, vocabulary
 from t2t.interop.family import Place
 from t2t.interop.tensors import Tensors
+from t2t.parameters import Parameters
 from t2t.tasks.translation import Translation
 
 _SUBLAYERS = {"self_attention": "SelfAttention", "cross_attention": "EncDecAttention"}
 _SOURCE, _TARGET = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
 _SHARED, _OUTPUT = "shared.weight", "lm_head.weight"
+_PROMPT = "translate {source} to {target}:"
+_TAG = re.compile(r"<2(.+)>")  # MADLAD-400 asks for German with <2de>.
 _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
 
 
@@ -66,21 +70,39 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     subwords = sentencepiece.SentencePieceProcessor(model_proto=model)
     pieces = subwords.id_to_piece(list(range(subwords.get_piece_size())))
     pad_id = config.get("pad_token_id", 0)
-    numbering = Numbering(
-        pieces=(pieces + [""] * config["vocab_size"])[: config["vocab_size"]],
+    tags = {
+        match[1]: token for token, piece in enumerate(pieces) if (match := _TAG.fullmatch(piece))
+    }
+    tags = {tag: token for tag, token in tags.items() if languages.parse(tag)}
+    general, prefixes = _prefixes(config)
+    numbering = vocabulary.numbering_of(
+        pieces,
+        config["vocab_size"],
+        folder,
         pad_id=pad_id,
-        start_id=config.get("decoder_start_token_id") or pad_id,
+        start_id=config.get("decoder_start_token_id", pad_id),
         end_id=config.get("eos_token_id", 1),
         unknown_id=subwords.unk_id(),
-        prompt="translate {source} to {target}:",
+        prompt=general or _PROMPT,
+        tags=tags,
+        prefixes=[] if tags else prefixes,
     )
-    tasks = " ".join(config.get("task_specific_params") or {})
-    pairs = re.findall(r"translation_(\w+?)_to_(\w+)", tasks)
-    source = pairs[0][0] if pairs else ""
-    targets = tuple(target for own, target in pairs if own == source)
-    tokenizer, only = ImportedTokenizer.of(model, model, numbering), len(targets) == 1
-    longest = config.get("n_positions", 512)
-    return Translation(tokenizer, source, targets[0] if only else "", longest, targets)
+    source = numbering.prefixes[0][0] if numbering.prefixes and not general else ""
+    targets = tuple(tags or (target for own, target, _ in prefixes if own == source))
+    only = targets[0] if len(targets) == 1 else ""
+    tokenizer = ImportedTokenizer.of(model, model, numbering)
+    return Translation(tokenizer, source, only, config.get("n_positions", 512), targets)
+
+
+def _prefixes(config: dict[str, Any]) -> tuple[str, list[tuple[str, str, str]]]:
+    """The task prefix for all input, if it has one, and those for pairs of languages."""
+    tasks, prefixes = config.get("task_specific_params") or {}, []
+    for name, settings in tasks.items():
+        if pair := re.fullmatch(r"translation_(\w+?)_to_(\w+)", name):
+            usual = _PROMPT.format(source=languages.name(pair[1]), target=languages.name(pair[2]))
+            prefixes.append((pair[1], pair[2], settings.get("prefix", usual).strip()))
+    general = config.get("prefix") or tasks.get("translation", {}).get("prefix") or ""
+    return general.strip(), prefixes
 
 
 def obstacles(model: ModelConfig) -> list[str]:
@@ -114,19 +136,32 @@ def settings(model: ModelConfig) -> dict[str, Any]:
         "layer_norm_epsilon": model.norm_epsilon,
         "relative_attention_num_buckets": model.relative_buckets,
         "relative_attention_max_distance": model.relative_distance,
-        "tie_word_embeddings": model.scale_logits,  # To T5, the two are one setting.
+        "tie_word_embeddings": model.scale_logits,
     }
+
+
+def as_one_setting(model: ModelConfig, parameters: Parameters) -> tuple[ModelConfig, Parameters]:
+    """The same function in a form that T5 has: it scales the logits if and only if it ties."""
+    if model.scale_logits == (model.embeddings == "shared"):
+        return model, parameters
+    table = parameters["embeddings.target" if model.embeddings == "shared" else "embeddings.output"]
+    scale = np.float32(model.d_model**-0.5 if model.scale_logits else 1)
+    untied = model.model_copy(update={"embeddings": "inputs", "scale_logits": False})
+    return untied, parameters | {"embeddings.output": table * scale}
 
 
 def tasks(task: Translation) -> dict[str, Any]:
     """The settings from which `read_task`, and transformers' users, learn the languages."""
-    source, targets = task.source_lang, task.choices or [task.target_lang]
+    tokenizer, source = task.tokenizer, task.source_lang
+    directions = tokenizer.directions if task.choices else [(source, task.target_lang)]
     prefixes = {
-        f"translation_{source}_to_{target}": {"prefix": task.tokenizer.decode(request) + " "}
-        for target in targets
-        if source and target and (request := task.tokenizer.request(source, target))
+        f"translation_{source}_to_{target}": {"prefix": tokenizer.decode(request) + " "}
+        for source, target in directions
+        if source and target and (request := tokenizer.request(source, target))
     }
-    return {"task_specific_params": prefixes, "n_positions": task.max_length}
+    prompt = tokenizer.numbering.prompt if isinstance(tokenizer, ImportedTokenizer) else ""
+    general = {"prefix": f"{prompt} "} if prompt not in ("", _PROMPT) else {}
+    return {"task_specific_params": prefixes, "n_positions": task.max_length} | general
 
 
 def places(model: ModelConfig, names: Iterable[str]) -> dict[str, Place]:
@@ -165,6 +200,8 @@ def _sentencepiece_of(saved: dict[str, Any]) -> bytes:
         if piece.startswith("<extra_id_"):
             break
         kind = kinds.CONTROL if piece in special else kinds.NORMAL
+        if re.fullmatch(r"<0x[\dA-F]{2}>", piece):
+            kind, model.trainer_spec.byte_fallback = kinds.BYTE, True
         is_unknown = number == saved["model"]["unk_id"]
         model.pieces.add(piece=piece, score=score, type=kinds.UNKNOWN if is_unknown else kind)
     normalizer = saved["normalizer"] or {}

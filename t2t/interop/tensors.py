@@ -12,6 +12,7 @@ from t2t.errors import UserError, install_hint
 from t2t.files import read_json
 
 Tensors = dict[str, np.ndarray]
+_SAFE_TORCH = "2.10"  # It mends CVE-2026-24747, a way around weights_only.
 
 
 def read(folder: Path) -> Tensors:
@@ -46,6 +47,11 @@ def _pickled(path: Path) -> Tensors:
             f"{path} is in PyTorch's format, and converting it once needs PyTorch.\n"
             f"{install_hint('torch')}"
         ) from error
+    if torch.torch_version.TorchVersion(torch.__version__) < _SAFE_TORCH:
+        raise UserError(
+            f"{path} is a pickle, which PyTorch before {_SAFE_TORCH} can be made to run code from, "
+            f"and this is {torch.__version__}.\nUpgrade PyTorch, or use a copy in safetensors."
+        )
     try:
         tensors: Any = torch.load(path, map_location="cpu", weights_only=True)
         return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}

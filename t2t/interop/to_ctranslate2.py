@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from t2t.config import ModelConfig
@@ -10,11 +11,12 @@ from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE
 from t2t.description import Description
 from t2t.errors import UserError, install_hint
 from t2t.files import write_bytes
-from t2t.interop import family
+from t2t.interop import family, normalizer
 from t2t.model.embeddings import sinusoids
 from t2t.parameters import Parameters
 
 _FEWEST_POSITIONS = 1024
+_NEVER = -1e4  # A logit that takes no probability, and that fp16 can hold.
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 
 
@@ -40,6 +42,10 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
     longest = description.task.max_length + description.decode.extra_length
     filler = _Filler(model, parameters, max(_FEWEST_POSITIONS, longest))
     filler.embeddings(spec)
+    if tokenizer.input_only_id is not None:
+        bias = parameters.get("embeddings.bias", np.zeros(tokenizer.size, np.float32)).copy()
+        bias[tokenizer.input_only_id] = _NEVER
+        spec.decoder.projection.bias = bias
     filler.stack(spec.encoder, "encoder")
     filler.stack(spec.decoder, "decoder")
     spec.decoder.start_from_zero_embedding = tokenizer.start_id is None
@@ -53,8 +59,8 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
     config.add_source_eos, config.layer_norm_epsilon = True, model.norm_epsilon
     spec.validate()
     spec.optimize()
-    write_bytes(folder / SOURCE_FILE, tokenizer.source.model)
-    write_bytes(folder / TARGET_FILE, tokenizer.model)
+    write_bytes(folder / SOURCE_FILE, normalizer.model_of(tokenizer.source))
+    write_bytes(folder / TARGET_FILE, normalizer.model_of(tokenizer))
     spec.save(str(folder))
 
 
@@ -77,8 +83,8 @@ class _Filler:
         for stack in spec.encoder, spec.decoder:
             stack.scale_embeddings = model.scale_embeddings
             if model.positions == "sinusoidal":  # Its own are in another order.
-                table = sinusoids(self.positions, model.d_model)
-                stack.position_encodings.encodings = table.astype(np.float32)
+                table = sinusoids(jnp.arange(self.positions), model.d_model)
+                stack.position_encodings.encodings = np.asarray(table)
             elif model.positions == "learned":
                 scale = model.d_model**0.5 if model.scale_embeddings else 1
                 stack.position_encodings.encodings = self.parameters["embeddings.positions"] * scale

@@ -1,5 +1,7 @@
 """A model as a folder that transformers opens with its Auto classes."""
 
+import operator
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,13 @@ from safetensors.numpy import save
 from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
 from t2t.description import Description
 from t2t.files import write_bytes, write_json
-from t2t.interop import family, marian, t5
+from t2t.interop import family, marian, normalizer, t5
 from t2t.parameters import TABLES, Parameters
 from t2t.tasks.translation import Translation
 
 _NEVER = -100.0  # A logit that no search picks, and that leaves a smoothed loss finite.
 _FEWEST_POSITIONS = 1024
+_SENTINELS = 100
 _START = "<start>"
 
 
@@ -25,7 +28,9 @@ def obstacles(description: Description) -> list[str]:
 def write(description: Description, parameters: Parameters, folder: Path) -> None:
     kind, task, decode = _family(description), description.translation, description.decode
     tokenizer, pieces = task.tokenizer, family.distinct_pieces(task.tokenizer)
-    start_id = tokenizer.start_id
+    model, start_id = description.model, tokenizer.start_id
+    if kind is t5:
+        model, parameters = t5.as_one_setting(model, parameters)
     if kind is marian:
         bias = parameters.get("embeddings.bias", np.zeros(len(pieces)))
         parameters = parameters | {"embeddings.bias": bias}
@@ -37,7 +42,7 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
         if kind is marian:
             parameters["embeddings.bias"] = np.append(bias, _NEVER)
 
-    tensors = family.to_theirs(parameters, kind.places(description.model, parameters))
+    tensors = family.to_theirs(parameters, kind.places(model, parameters))
     write_bytes(folder / "model.safetensors", save(tensors, {"format": "pt"}))
     _write_tokenizer(task, pieces, folder)
     ids = {
@@ -49,12 +54,13 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
     search = {
         "num_beams": decode.beam,
         "max_length": task.max_length + decode.extra_length,
-        "suppress_tokens": sorted({*tokenizer.unusable_ids, start_id}),
+        "suppress_tokens": sorted({*tokenizer.unusable_ids, start_id} - {tokenizer.end_id}),
+        "renormalize_logits": tokenizer.input_only_id is not None,
     }
     write_json(folder / "generation_config.json", ids | search)
     sizes: dict[str, Any] = {"vocab_size": len(pieces), "max_position_embeddings": positions}
     sizes |= {"forced_eos_token_id": tokenizer.end_id} if kind is marian else t5.tasks(task)
-    write_json(folder / "config.json", kind.settings(description.model) | ids | sizes)
+    write_json(folder / "config.json", kind.settings(model) | ids | sizes)
 
 
 def _family(description: Description) -> Any:
@@ -64,14 +70,30 @@ def _family(description: Description) -> Any:
 def _write_tokenizer(task: Translation, pieces: list[str], folder: Path) -> None:
     tokenizer = task.tokenizer
     about: dict[str, Any] = {"model_max_length": task.max_length}
-    if isinstance(tokenizer, ImportedTokenizer) and tokenizer.numbering.prompt:
-        about["tokenizer_class"] = "T5Tokenizer"
-        write_bytes(folder / "spiece.model", tokenizer.model)
+    special = {"pad": tokenizer.pad_id, "eos": tokenizer.end_id, "unk": tokenizer.unknown_id}
+    about |= {f"{name}_token": pieces[token] for name, token in special.items()}
+    if not isinstance(tokenizer, ImportedTokenizer):
+        about["split_special_tokens"] = True  # A literal </s> was text in training too.
+    elif added := tokenizer.numbering.added:
+        about["added_tokens_decoder"] = {
+            token: {
+                "content": pieces[token],
+                "single_word": token in tokenizer.numbering.whole_words,
+                "special": token in tokenizer.numbering.unwritten,
+            }
+            for token in added
+        }
+    if tokenizer.takes_prompts:
+        # T5's sentinels have the spare rows that follow its subwords.
+        spare = takewhile(operator.not_, dropwhile(bool, tokenizer.pieces))
+        sentinels = min(_SENTINELS, len(list(spare)))
+        about |= {"tokenizer_class": "T5Tokenizer", "extra_ids": sentinels}
+        write_bytes(folder / "spiece.model", normalizer.model_of(tokenizer))
     else:
-        about |= {"tokenizer_class": "MarianTokenizer", "pad_token": pieces[tokenizer.pad_id]}
+        about["tokenizer_class"] = "MarianTokenizer"
         about |= {"bos_token": _START} if tokenizer.start_id is None else {}
         about |= {"source_lang": task.source_lang or None, "target_lang": task.target_lang or None}
-        write_bytes(folder / SOURCE_FILE, tokenizer.source.model)
-        write_bytes(folder / TARGET_FILE, tokenizer.model)
+        write_bytes(folder / SOURCE_FILE, normalizer.model_of(tokenizer.source))
+        write_bytes(folder / TARGET_FILE, normalizer.model_of(tokenizer))
         write_json(folder / "vocab.json", {piece: token for token, piece in enumerate(pieces)})
     write_json(folder / "tokenizer_config.json", about)

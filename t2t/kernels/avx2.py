@@ -1,5 +1,6 @@
 """Builds `avx2.cc` on first use, where the CPU can run it and there is a compiler."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -16,10 +17,11 @@ from t2t import machine
 from t2t.cache import cache_lock, cache_root
 from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import fingerprint
+from t2t.files import fingerprint, sha256, write_bytes
 
 _SOURCE = Path(__file__).with_suffix(".cc")
 _OPTIONS = "-std=c++17", "-O3", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
+_LONGEST_COMPLAINT = 1000
 _KERNELS = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise", "attend"
 
 
@@ -28,9 +30,11 @@ def is_available() -> bool:
     if not {"avx2", "fma"} <= machine.cpu_features():
         return False
     try:
-        library = ctypes.CDLL(str(_built()))
+        library = _library()
     except (OSError, UserError, subprocess.CalledProcessError) as error:
-        cause = "it failed" if isinstance(error, subprocess.CalledProcessError) else error
+        cause = str(error)
+        if isinstance(error, subprocess.CalledProcessError):
+            cause = "the compiler failed.\n" + error.stderr.strip()[:_LONGEST_COMPLAINT]
         notice(f"Decoding goes without its CPU kernels, which need g++ or CXX: {cause}")
         return False
     for name in (f"t2t_{kernel}" for kernel in _KERNELS):
@@ -43,15 +47,19 @@ def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> A
     return jax.ffi.ffi_call(f"t2t_{kernel}", result)(*arrays, threads=np.int64(threads))
 
 
-def _built() -> Path:
+def _library() -> ctypes.CDLL:
+    """The cached one, or a new one if that is damaged or does not load."""
     command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
     texts = [file.read_text() for file in (_SOURCE, _SOURCE.with_name("xla_call.h"))]
     key = fingerprint(command, texts, jaxlib.__version__)
     library = cache_root() / "compiled" / f"avx2-{key}.so"
-    if not library.exists():
-        with cache_lock(library):
-            unfinished = library.with_suffix(".part")
-            files = "-I", jax.ffi.include_dir(), str(_SOURCE), "-o", str(unfinished)
-            subprocess.run([*command, *files], check=True, capture_output=True)
-            unfinished.replace(library)
-    return library
+    checksum = library.with_suffix(".sha256")
+    with contextlib.suppress(OSError):
+        if sha256(library).encode() == checksum.read_bytes():  # A truncated one raises SIGBUS.
+            return ctypes.CDLL(str(library))
+    with cache_lock(library):
+        unfinished = library.with_suffix(".part")
+        files = "-I", jax.ffi.include_dir(), str(_SOURCE), "-o", str(unfinished)
+        subprocess.run([*command, *files], check=True, capture_output=True, errors="replace")
+        write_bytes(checksum, sha256(unfinished).encode())
+        return ctypes.CDLL(str(unfinished.replace(library)))

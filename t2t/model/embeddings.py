@@ -10,15 +10,26 @@ from jaxtyping import Array, Float, Int
 from t2t.config import ModelConfig
 from t2t.model.dropout import dropout
 
+NEVER = -1e9  # A logit whose probability is exactly 0.
 
-def sinusoids(length: int, d_model: int) -> Float[np.ndarray, "length d_model"]:
+
+def sinusoids(positions: Int[Array, "*shape"], d_model: int) -> Float[Array, "*shape d_model"]:
     """PE(pos, 2i) = sin(pos / 10000^(2i / d_model)), and PE(pos, 2i + 1) is its cosine."""
-    angles = np.arange(length)[:, None] / 10_000 ** (np.arange(0, d_model, 2) / d_model)
-    return np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(length, d_model)
+    frequencies = 1 / 10_000 ** (np.arange(d_model) // 2 * 2 / d_model)
+    # In fp32 a far position's angle would lose its digits. So angles are counted in 2^32 parts of
+    # a turn, in integers that drop whole turns as they overflow. A cosine is a quarter turn ahead.
+    parts_a_step = np.rint(frequencies / (2 * np.pi) * 2**32).astype(np.uint32)
+    head_start = (np.arange(d_model) % 2 * 2**30).astype(np.uint32)
+    parts = positions.reshape(-1, 1).astype(jnp.uint32) * parts_a_step[None] + head_start[None]
+    angles = parts.astype(jnp.int32).astype(jnp.float32) * np.float32(2 * np.pi / 2**32)
+    return jnp.sin(angles).reshape(*positions.shape, d_model)
 
 
 class Embeddings(nnx.Module):
     """The model's two input layers and its output layer. In the paper they share one table."""
+
+    input_only_id: int | None = None
+    """A token that is never predicted, and so takes no part in the softmax: Marian's padding."""
 
     def __init__(
         self,
@@ -42,6 +53,7 @@ class Embeddings(nnx.Module):
         self.output = table(vocab_size) if config.embeddings in ("inputs", "separate") else None
         self.positions = table(config.max_positions) if config.positions == "learned" else None
         self.bias = nnx.Param(jnp.zeros(vocab_size, jnp.float32)) if config.output_bias else None
+        self.vocab_size, self.source_size = vocab_size, source_size or vocab_size
         self.config = config
         self.start_id = start_id
         self.dtype = dtype
@@ -54,21 +66,20 @@ class Embeddings(nnx.Module):
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
         table = self.target if self.source is None else self.source
-        return self._add_positions(table[...][tokens], positions, tokens.shape[1], rngs)
+        return self._add_positions(table[...][tokens], positions, rngs)
 
     @jax.named_scope("embeddings")
     def embed_target(
         self,
         previous_tokens: Int[Array, "batch length"],
         positions: Int[Array, "batch length"],
-        span: int,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
-        """Each position, all below `span`, gets the token before it; the first, the start."""
+        """Each position gets the token before it; the first, the start."""
         table = self.target[...]
         start = 0 if self.start_id is None else table[self.start_id][None, None]
         vectors = jnp.where(positions[:, :, None] == 0, start, table[previous_tokens])
-        return self._add_positions(vectors, positions, span, rngs)
+        return self._add_positions(vectors, positions, rngs)
 
     @property
     def output_table(self) -> Float[Array, "vocabulary d_model"]:
@@ -77,7 +88,32 @@ class Embeddings(nnx.Module):
     def output_layer(
         self, hidden: Float[Array, "*batch d_model"]
     ) -> tuple[Float[Array, "*batch width"], Float[Array, "vocabulary width"]]:
-        """The two factors of the logits. A bias is one more column, which meets a column of 1s."""
+        """The two factors of the logits that a loss takes, without the row of `input_only_id`."""
+        hidden, table = self._factors(hidden)
+        return hidden, table if self.input_only_id is None else jnp.delete(
+            table, self.input_only_id, 0
+        )
+
+    def output_rows(self, tokens: Int[Array, "*batch"]) -> Int[Array, "*batch"]:
+        """Each token's row in the table of `output_layer`."""
+        return tokens if self.input_only_id is None else tokens - (tokens >= self.input_only_id)
+
+    def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
+        hidden, table = self._factors(hidden)
+        logits = jnp.einsum(
+            "...d,vd->...v", hidden, table.astype(self.dtype), preferred_element_type=jnp.float32
+        )
+        return self._without_input_only(logits)
+
+    def _without_input_only(self, logits: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        return (
+            logits if self.input_only_id is None else logits.at[..., self.input_only_id].set(NEVER)
+        )
+
+    def _factors(
+        self, hidden: Float[Array, "*batch d_model"]
+    ) -> tuple[Float[Array, "*batch width"], Float[Array, "vocabulary width"]]:
+        """A bias is one more column of the table, which meets a column of 1s."""
         table = self.output_table
         if self.config.scale_logits:
             hidden = hidden.astype(jnp.float32) * self.config.d_model**-0.5
@@ -86,24 +122,17 @@ class Embeddings(nnx.Module):
             table = jnp.concatenate([table, self.bias[:, None]], axis=-1)
         return hidden.astype(self.dtype), table
 
-    def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
-        hidden, table = self.output_layer(hidden)
-        return jnp.einsum(
-            "...d,vd->...v", hidden, table.astype(self.dtype), preferred_element_type=jnp.float32
-        )
-
     def _add_positions(
         self,
         vectors: Float[Array, "batch length d_model"],
         positions: Int[Array, "batch length"],
-        span: int,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
         config = self.config
         scale = config.d_model**0.5 if config.scale_embeddings else 1
         vectors *= scale
         if config.positions == "sinusoidal":
-            vectors += jnp.asarray(sinusoids(span, config.d_model), jnp.float32)[positions]
+            vectors += sinusoids(positions, config.d_model)
         elif self.positions is not None:
             vectors += self.positions[...][positions] * scale
         return dropout(vectors, config.dropout, rngs).astype(self.dtype)

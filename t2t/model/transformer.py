@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.attention import Attention, plain_attention
+from t2t.model.checks import check_side
 from t2t.model.decoder import Decoder
 from t2t.model.embeddings import Embeddings
 from t2t.model.encoder import Encoder
@@ -76,6 +77,7 @@ class Transformer(nnx.Module):
     def encoder_input(
         self, source: Side, rngs: nnx.Rngs | None
     ) -> Float[Array, "batch source d_model"]:
+        check_side(source, "source", self.embeddings.source_size, self._learned_positions)
         tokens, positions = jnp.asarray(source.values), jnp.asarray(source.positions)
         return self.embeddings.embed_source(tokens, positions, rngs)
 
@@ -86,10 +88,15 @@ class Transformer(nnx.Module):
         target: Side,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch target d_model"]:
+        check_side(target, "target", self.embeddings.vocab_size, self._learned_positions)
         shifted_right, positions = jnp.roll(target.values, 1, axis=1), jnp.asarray(target.positions)
-        return self.embeddings.embed_target(shifted_right, positions, positions.shape[1], rngs)
+        return self.embeddings.embed_target(shifted_right, positions, rngs)
 
     @property
     def output(self) -> Embeddings | ClassHead:
         """What turns the decoder's vectors into logits."""
         return self.embeddings
+
+    @property
+    def _learned_positions(self) -> int | None:
+        return self.config.max_positions if self.config.positions == "learned" else None

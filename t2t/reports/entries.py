@@ -59,4 +59,10 @@ def _result(run: Run, predictor: Predictor, split: str) -> evaluation.Evaluation
         raise UserError(f"It has no data.{split}.")
     origin = evaluation.origin_of(predictor, run.digests()[split])
     found = evaluation.saved(predictor, run.eval / split, origin)
-    return found or testing.evaluate(run.folder, split).result
+    if found:
+        return found
+    try:
+        evaluation.check_folder(run.eval / split, predictor.description.task, 0)
+    except UserError:  # The run is read-only, or somebody has edited its translations.
+        return testing.evaluate(run.folder, split, testing.Options(save=False)).result
+    return testing.evaluate(run.folder, split).result

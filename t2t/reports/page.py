@@ -37,7 +37,7 @@ class _Translated(NamedTuple):
 
 def render(entries: Sequence[Entry], split: str) -> str:
     translated = {
-        number: _Translated(own.result, _measures(own))
+        number: _Translated(own.result, _measures(own, own.result))
         for number, own in enumerate(entries, 1)
         if own.result and own.translates
     }
@@ -63,8 +63,8 @@ def render(entries: Sequence[Entry], split: str) -> str:
     )
 
 
-def _measures(entry: Entry) -> dict[str, Measure]:
-    return measures(entry.config.data.target_lang, entry.config.decode.tokenize)
+def _measures(entry: Entry, result: Evaluation) -> dict[str, Measure]:
+    return measures(entry.config.data.target_lang, entry.config.decode.tokenize, result.references)
 
 
 def _certainties(runs: dict[int, _Translated]) -> dict[int, dict[str, Any]]:
@@ -76,7 +76,7 @@ def _certainties(runs: dict[int, _Translated]) -> dict[int, dict[str, Any]]:
     for numbers in groups.values():
         (first, ways), systems = runs[numbers[0]], [runs[n].result.outputs for n in numbers]
         by_kind: dict[str, list[Certainty]] = {
-            kind: significance.bootstrap(systems, first.references, ways[kind])
+            kind: significance.bootstrap(systems, [first.references], ways[kind])
             for kind in ("bleu", "chrf")
         }
         for place, number in enumerate(numbers):

@@ -1,25 +1,30 @@
 """sacreBLEU, chrF and the paper's BLEU, for a whole test set."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
+import regex
 from sacrebleu.metrics import BLEU, CHRF
 
 from t2t import languages
 from t2t.config import Tokeniser
-from t2t.console import notice
 from t2t.data.text import lines_of
-from t2t.errors import UserError
+from t2t.errors import UserError, install_hint
 from t2t.scoring import paper_style
 
-# Scripts without spaces. sacreBLEU's own choice for Japanese needs MeCab, and for Thai it has none.
-_TOKENISERS = dict.fromkeys(["zh", "yue"], "zh") | dict.fromkeys(
-    ["ja", "th", "km", "lo", "my"], "char"
+# sacreBLEU's own choice for Japanese needs MeCab, and for the other unspaced scripts it has none.
+_TOKENISERS = {"zh": "zh", "yue": "zh", "ko": "ko-mecab"} | dict.fromkeys(
+    ["ja", "th", "km", "lo", "my", "bo", "dz"], "char"
 )
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
+# The scripts that tell such a language, in the order in which they are tried.
+_SCRIPTS = {
+    "ko": r"\p{Hangul}",
+    "th": r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Javanese}\p{Balinese}\p{Yi}]",
+    "zh": r"[\p{Han}\p{Hiragana}\p{Katakana}]",
+}
+_KANA = r"[\p{Hiragana}\p{Katakana}]"
 _OFFLINE_TOKENISERS = get_args(Tokeniser)
 
 
@@ -36,36 +41,29 @@ class Scores:
 
 def score(
     hypotheses: Iterable[str],
-    references: Iterable[str],
+    references: Iterable[str] | Iterable[Iterable[str]],
     *,
     language: str | None = None,
     tokenize: str | None = None,
 ) -> Scores:
-    """Score translations against one reference each.
+    """Score translations against a list of references, or as in sacreBLEU several such lists.
 
     `language` is the translations' own. It picks BLEU's tokeniser, unless `tokenize` names one,
-    and Moses's rules for the paper-style score (German's if it is not given).
+    and Moses's rules for the paper-style score. Without it, the references' script decides, and
+    text with spaces between its words is taken for German.
     """
-    hypotheses, references = lines_of(hypotheses, "hypotheses"), lines_of(references, "references")
-    if len(hypotheses) != len(references):
-        raise UserError(
-            f"There are {len(hypotheses):,} hypotheses but {len(references):,} references.\n"
-            "Each hypothesis needs one reference."
-        )
-    if not any(references):
+    hypotheses, streams = lines_of(hypotheses, "hypotheses"), _streams(references)
+    for stream in streams:
+        if len(stream) != len(hypotheses):
+            raise UserError(
+                f"There are {len(hypotheses):,} hypotheses but {len(stream):,} references.\n"
+                "Each list of references needs one for each hypothesis."
+            )
+    if not any(map(any, streams)):
         raise UserError("There is nothing to score: the references are empty.")
-    language = languages.code(language or "de")
-    text = "".join(references)
-    if (
-        not tokenize
-        and language not in _TOKENISERS
-        and 2 * len(_UNSPACED.findall(text)) > len(text)
-    ):
-        notice("Warning: this script has no spaces, so BLEU needs its language: --to zh, say.")
-
-    ways = measures(language, tokenize)
+    ways = measures(language, tokenize, streams[0])
     found = {
-        kind: metric.corpus_score(prepare(hypotheses), [prepare(references)]).score
+        kind: metric.corpus_score(prepare(hypotheses), list(map(prepare, streams))).score
         for kind, (metric, prepare) in ways.items()
     }
     signature = str(ways["bleu"].metric.get_signature())
@@ -76,7 +74,8 @@ def bleu(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
 ) -> float:
     """The `bleu` of `score`, for lines that are normalised, without the time that the rest take."""
-    return measures(language, tokenize)["bleu"].metric.corpus_score(hypotheses, [references]).score
+    metric = measures(language, tokenize, references)["bleu"].metric
+    return metric.corpus_score(hypotheses, [references]).score
 
 
 class Measure(NamedTuple):
@@ -84,14 +83,39 @@ class Measure(NamedTuple):
     prepare: Callable[[Sequence[str]], list[str]]
 
 
-def measures(language: str | None, tokenize: str | None) -> dict[str, Measure]:
+def measures(
+    language: str | None, tokenize: str | None, references: Sequence[str]
+) -> dict[str, Measure]:
     """How each of the `Scores` is taken."""
+    languages.check_one(language or "")
     language = languages.code(language or "de")
-    bleu = paper = Measure(_bleu(tokenize or _TOKENISERS.get(language, "13a")), list)
+    if language not in _TOKENISERS:
+        language = _by_script(references) or language
+    unspaced = _TOKENISERS.get(language)
+    bleu = paper = Measure(_bleu(tokenize or unspaced or "13a"), list)
     if tokenize != "none":  # Or the text is tokenised already.
         moses = partial(paper_style.tokenise, language=language)
-        paper = Measure(_bleu(_TOKENISERS.get(language, "none")), moses)
+        paper = Measure(_bleu(unspaced if unspaced and language != "ko" else "none"), moses)
     return {"bleu": bleu, "chrf": Measure(CHRF(), list), "bleu_paper": paper}
+
+
+def _streams(references: Any) -> list[list[str]]:
+    if isinstance(references, Iterable) and not isinstance(references, str):
+        references = list(references)
+        if references and not any(isinstance(item, str) for item in references):
+            return [lines_of(stream, "references") for stream in references]
+    return [lines_of(references, "references")]
+
+
+def _by_script(references: Sequence[str]) -> str | None:
+    """A language for text of which BLEU's usual tokeniser would take whole clauses for words."""
+    text = "".join(references[:: max(1, len(references) // 1000)])
+    letters = len(regex.findall(r"[\p{L}\p{M}]", text))
+    for language, script in _SCRIPTS.items():
+        # Names and terms in Latin letters take several times as many characters.
+        if 3 * (count := len(regex.findall(script, text))) > letters:
+            return "ja" if 10 * len(regex.findall(_KANA, text)) > count else language
+    return None
 
 
 def _bleu(tokeniser: str) -> BLEU:
@@ -100,4 +124,9 @@ def _bleu(tokeniser: str) -> BLEU:
     try:
         return BLEU(tokenize=tokeniser, force=tokeniser == "none")
     except RuntimeError as error:  # It names the package to install.
-        raise UserError(" ".join(str(error).split())) from error
+        if tokeniser != "ko-mecab":
+            raise UserError(" ".join(str(error).split())) from error
+        raise UserError(
+            f"BLEU for Korean needs the extra ko. {install_hint('ko')}\n"
+            "Or choose another tokeniser: --tokenize 13a, or decode.tokenize=13a."
+        ) from error

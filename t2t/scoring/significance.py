@@ -18,14 +18,16 @@ class Certainty(NamedTuple):
 
 
 def bootstrap(
-    systems: Sequence[Sequence[str]], references: Sequence[str], measure: Measure
+    systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], measure: Measure
 ) -> list[Certainty]:
     """sacreBLEU's paired bootstrap, with its fixed seed. Beyond `MOST_LINES`, nothing is known."""
-    if len(references) > MOST_LINES:
+    if len(systems[0]) > MOST_LINES:
         return [Certainty()] * len(systems)
     metric, prepare = measure
     named: Any = [(str(number), prepare(lines)) for number, lines in enumerate(systems)]
-    columns: Any = PairedTest(named, {"": metric}, [prepare(references)], test_type="bs")()[1]
+    columns: Any = PairedTest(
+        named, {"": metric}, list(map(prepare, references)), test_type="bs"
+    )()[1]
     _, (first, *others) = columns.values()
     return [
         Certainty(float(first.ci)),

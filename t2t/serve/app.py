@@ -1,18 +1,23 @@
 """The routes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from importlib.metadata import version
+import contextlib
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from t2t import __version__
+from t2t.console import notice
 from t2t.errors import UserError
 from t2t.serve import protocol, reading
 from t2t.serve.monitoring import Metrics
@@ -34,11 +39,20 @@ _REFUSALS: dict[int | str, Any] = {
 }
 
 
-def make_app(service: Service, door: Door) -> FastAPI:
+def make_app(service: Service, door: Door, origins: Sequence[str]) -> FastAPI:
     # FastAPI's pages about the API load their scripts from another host.
-    app = FastAPI(title="t2t", version=version("t2t-jax"), docs_url=None, redoc_url=None)
+    app = FastAPI(title="t2t", version=__version__, docs_url=None, redoc_url=None)
     metrics = Metrics(service.batcher)
+    app.add_middleware(_without_text_in_the_log)
     app.add_middleware(metrics.around)
+    if origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After"],
+        )
     for kind in Refusal, UserError, HTTPException, ClientDisconnect:
         app.add_exception_handler(kind, _refuse)
 
@@ -68,6 +82,25 @@ def make_app(service: Service, door: Door) -> FastAPI:
     async def languages() -> list[protocol.Offer]:
         return service.offers
 
+    @app.get("/frontend/settings")
+    async def frontend_settings() -> protocol.FrontendSettings:
+        sides = zip(("source", "target"), service.offers, strict=False)
+        return protocol.FrontendSettings(
+            keyRequired=bool(door.api_key),
+            apiKeys=bool(door.api_key),
+            charLimit=door.most_characters,
+            language={side: {"code": offer.code, "name": offer.name} for side, offer in sides},
+        )
+
+    @app.get("/spec", include_in_schema=False)
+    async def specification() -> dict[str, Any]:
+        """Clients take this title to mean that a server speaks their protocol."""
+        about = {
+            "title": "LibreTranslate",
+            "description": "LibreTranslate's protocol, served by t2t.",
+        }
+        return app.openapi() | {"info": app.openapi()["info"] | about}
+
     @app.get("/health")
     async def health() -> protocol.Status:
         return protocol.Status(status="ok")
@@ -87,10 +120,28 @@ def make_app(service: Service, door: Door) -> FastAPI:
 
     @app.get("/page/settings", include_in_schema=False)
     async def settings() -> dict[str, Any]:
-        return {"target": service.task.target_lang, "needsKey": bool(door.api_key)}
+        return {
+            "target": service.codes.get(service.task.target_lang, ""),
+            "needsKey": bool(door.api_key),
+        }
 
     app.mount("/page", StaticFiles(directory=_PAGE))
     return app
+
+
+def _without_text_in_the_log(app: ASGIApp) -> ASGIApp:
+    """An exception's message may quote a request, so only its kind and its place are logged."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except Exception as error:
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            notice(f"A request failed with {type(error).__name__}, at:\n{frames}")
+            with contextlib.suppress(RuntimeError):  # An answer has begun already.
+                await JSONResponse({"error": "The server failed."}, 500)(scope, receive, send)
+
+    return guarded
 
 
 async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:

@@ -7,8 +7,10 @@ from html.parser import HTMLParser
 from typing import Self
 
 from t2t.data.text import normalise
+from t2t.errors import UserError
 
 _NOT_PROSE = "script", "style", "code", "pre"
+_VOID = "area base br col embed hr img input link meta source track wbr".split()  # noqa: SIM905
 
 
 class Document:
@@ -30,8 +32,12 @@ class Document:
         """Tags stay, and the text between each two is translated by itself."""
         document = cls(html.escape)
         parser = _Parser(document, markup)
-        parser.feed(markup)
-        parser.close()
+        try:
+            parser.feed(markup)
+            parser.close()
+        except (AssertionError, ValueError):  # Its own message would quote the text.
+            line = parser.getpos()[0]
+            raise UserError(f"q is not valid HTML, near line {line:,}.") from None
         return document
 
     def keep(self, text: str) -> None:
@@ -56,20 +62,28 @@ class _Parser(HTMLParser):
         super().__init__()
         self._document, self._markup = document, markup
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", markup))]
-        self._done, self._text, self._depth = 0, "", 0
+        self._done, self._text = 0, ""
+        self._open: list[tuple[str, bool]] = []  # Each element, and whether its text is translated.
 
     def handle_data(self, data: str) -> None:
         if not self._text:
             self._catch_up()
         self._text += data
 
-    def handle_starttag(self, tag: str, attrs: object) -> None:
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._catch_up()
-        self._depth += tag in _NOT_PROSE
+        about = {name: (value or "").lower() for name, value in attrs}
+        if tag in _NOT_PROSE or "notranslate" in about.get("class", "").split():
+            about.setdefault("translate", "no")
+        if tag not in _VOID:
+            says = {"yes": True, "no": False}
+            self._open.append((tag, says.get(about.get("translate", ""), self._translates)))
 
     def handle_endtag(self, tag: str) -> None:
         self._catch_up()
-        self._depth = max(0, self._depth - (tag in _NOT_PROSE))
+        names = [name for name, _ in self._open]
+        if tag in names:  # It also closes what was left open within it.
+            del self._open[len(names) - 1 - names[::-1].index(tag) :]
 
     def handle_comment(self, data: str) -> None:
         self._catch_up()
@@ -80,11 +94,15 @@ class _Parser(HTMLParser):
         super().close()
         self._catch_up(len(self._markup))
 
+    @property
+    def _translates(self) -> bool:
+        return not self._open or self._open[-1][1]
+
     def _catch_up(self, end: int | None = None) -> None:
         """Hand on all that lies before the parser's place."""
         line, column = self.getpos()
         end = self._line_starts[line - 1] + column if end is None else end
-        if not self._depth and any(map(str.isalpha, self._text)):
+        if self._translates and any(map(str.isalpha, self._text)):
             self._document.add(self._text)
         else:
             self._document.keep(self._markup[self._done : end])

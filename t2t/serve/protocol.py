@@ -1,8 +1,8 @@
 """What requests and answers hold. The first three routes are LibreTranslate's, in its spelling."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationInfo, field_validator
 
 Language = Annotated[str, Field(min_length=1, max_length=60)]
 Texts = Annotated[str | list[str], Field(description="A text, or in JSON a list of texts.")]
@@ -34,6 +34,13 @@ class TranslateQuestion(Question):
     target: Language
     format: Literal["text", "html"] = "text"
     alternatives: Annotated[NonNegativeInt, Field(description="At most the beam, less one.")] = 0
+
+    @field_validator("format", "alternatives", mode="before")
+    @classmethod
+    def _empty_is_the_default(cls, value: Any, field: ValidationInfo) -> Any:
+        if value in (None, ""):
+            return cls.model_fields[str(field.field_name)].default
+        return value.lower() if isinstance(value, str) else value
 
 
 class PredictQuestion(Question):
@@ -71,6 +78,19 @@ class Offer(BaseModel):
     code: str
     name: str
     targets: list[str]
+
+
+class FrontendSettings(BaseModel):
+    """What LibreTranslate's clients ask before they offer a server to their users."""
+
+    keyRequired: bool
+    apiKeys: bool
+    charLimit: int
+    language: dict[str, dict[str, str]]
+    frontendTimeout: int = 500
+    suggestions: bool = False
+    filesTranslation: bool = False
+    supportedFilesFormat: list[str] = []
 
 
 class Status(BaseModel):

@@ -1,8 +1,10 @@
 """From a request's body, be it JSON or a form, to a question that is within the limits."""
 
 import asyncio
+import json
 import secrets
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -17,7 +19,7 @@ JSON, FORM, MULTIPART = (
     "application/x-www-form-urlencoded",
     "multipart/form-data",
 )
-UPLOAD_SECONDS = 30
+UPLOAD_SECONDS, _LAST_SECONDS = 30, 2
 _BYTES_A_CHARACTER = 12  # At worst: a pair of \\u escapes, or four bytes with percent signs.
 _Asked = TypeVar("_Asked", bound=Question)
 
@@ -26,26 +28,37 @@ _Asked = TypeVar("_Asked", bound=Question)
 class Door:
     most_characters: int
     api_key: str | None
+    _uploads: set[asyncio.Timeout] = field(default_factory=set)
 
     @property
     def most_bytes(self) -> int:
         return _BYTES_A_CHARACTER * self.most_characters + 4096
 
     async def read(self, request: Request, kind: type[_Asked]) -> _Asked:
+        upload = asyncio.timeout(UPLOAD_SECONDS)
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS):
+            async with upload:
+                self._uploads.add(upload)
                 question = await _parse(self._limited(request), kind)
         except TimeoutError as error:
-            raise Refusal(408, f"The body did not arrive in {UPLOAD_SECONDS} seconds.") from error
-        given = (question.api_key or "").encode()
-        if self.api_key and not secrets.compare_digest(given, self.api_key.encode()):
-            raise Refusal(
-                403, "The api_key is wrong." if given else "This server needs an api_key."
-            )
+            raise Refusal(408, "The body did not arrive in time.") from error
+        finally:
+            self._uploads.discard(upload)
+        key = (question.api_key or "").encode()
+        if self.api_key and not secrets.compare_digest(key, self.api_key.encode()):
+            # Clients know these two by LibreTranslate's words.
+            no_key = "Please contact the server operator to obtain an API key"
+            raise Refusal(403, "Invalid API key" if key else no_key)
         if (count := sum(len(text) or 1 for text in question.texts)) > self.most_characters:
             cause = f"q has {count:,} characters, and the most is {self.most_characters:,}."
             raise Refusal(413, f"{cause} Send it in parts.")
         return question
+
+    def hurry(self) -> None:
+        """The server is ending, and a body that is still arriving gets only a moment more."""
+        for upload in self._uploads:
+            if not upload.expired():
+                upload.reschedule(asyncio.get_running_loop().time() + _LAST_SECONDS)
 
     def _limited(self, request: Request) -> Request:
         received = 0
@@ -68,26 +81,44 @@ async def _parse(request: Request, kind: type[_Asked]) -> _Asked:
     media_type = request.headers.get("content-type", FORM).partition(";")[0].strip().lower()
     try:
         if media_type == JSON:
-            return kind.model_validate_json(await request.body())
+            question = kind.model_validate_json(body := await request.body())
+            _single_values(json.loads(body, object_pairs_hook=list, parse_int=str), listed=None)
+            return question
         if media_type == FORM:
             text = (await request.body()).decode()
             fields: Any = parse_qsl(text, keep_blank_values=True, errors="strict")
         elif media_type == MULTIPART:
-            fields = await request.form(max_files=0)
+            fields = (await request.form(max_files=0)).multi_items()
         else:
             raise Refusal(415, f"The Content-Type should be {JSON}, {FORM} or {MULTIPART}.")
-        return kind.model_validate({**request.query_params, **dict(fields)})
+        return kind.model_validate(
+            _single_values([*request.query_params.multi_items(), *fields], "q")
+        )
     except UnicodeDecodeError as error:
         raise Refusal(400, "The form is not in UTF-8.") from error
     except ValidationError as error:
         raise Refusal(400, _cause(error, media_type)) from error
 
 
+def _single_values(fields: list[tuple[str, Any]], listed: str | None) -> dict[str, Any]:
+    """Several values of the field `listed` make a list. Of any other, they must be equal."""
+    grouped = defaultdict(list)
+    for name, value in fields:
+        grouped[name].append(value)
+    for name, values in grouped.items():
+        if name != listed and any(value != values[0] for value in values):
+            raise Refusal(400, f"{name[:40]} is given several values, and takes one.")
+    return {
+        name: values if name == listed and values[1:] else values[0]
+        for name, values in grouped.items()
+    }
+
+
 def _cause(error: ValidationError, media_type: str) -> str:
     first, *others = error.errors(include_input=False)
-    field = first["loc"][0] if first["loc"] else "The body"
+    name = first["loc"][0] if first["loc"] else "The body"
     if first["type"] == "missing":
-        return f"{field} is missing." + f" JSON needs Content-Type: {JSON}." * (media_type != JSON)
-    if field == "q" and any(other["loc"][:1] == ("q",) for other in others):
+        return f"{name} is missing." + f" JSON needs Content-Type: {JSON}." * (media_type != JSON)
+    if name == "q" and any(other["loc"][:1] == ("q",) for other in others):
         return "q should be a string, or a list of strings."
-    return f"{field}: {first['msg']}."
+    return f"{name}: {first['msg']}."

@@ -1,11 +1,14 @@
 """A server's life: it listens, compiles, serves, and on a signal finishes the work in hand."""
 
 import asyncio
+import logging
 import signal
 import socket
+from collections.abc import Sequence
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from t2t.console import notice
 from t2t.errors import UserError
@@ -13,14 +16,60 @@ from t2t.serve.app import make_app
 from t2t.serve.reading import Door
 from t2t.serve.service import Service
 
+IDLE_SECONDS = 10
+
+
+class _Connection(H11Protocol):
+    """Ends if no request's headers arrive in time. uvicorn only minds silence after an answer."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_request()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._await_request()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
+        if self._deadline:
+            self._deadline.cancel()
+
+    def _await_request(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = self.loop.call_later(IDLE_SECONDS, self._end_if_idle)
+
+    def _end_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.abort()
+
+
+class _Http(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, door: Door) -> None:
+        super().__init__(config)
+        self._door = door
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._door.hurry()
+        await super().shutdown(sockets)
+
 
 class Server:
-    def __init__(self, service: Service, door: Door, listener: socket.socket) -> None:
+    def __init__(
+        self, service: Service, door: Door, listener: socket.socket, origins: Sequence[str] = ()
+    ) -> None:
+        """`origins` are the web sites whose pages may call it (CORS)."""
         self._batcher, self._listener = service.batcher, listener
-        # An access log would hold any text that is sent in an address.
+        # An access log would hold any text that is sent in an address, and the form parser's
+        # warnings quote the body.
         logs: dict[str, Any] = {"log_config": None, "log_level": "warning", "access_log": False}
-        config = uvicorn.Config(make_app(service, door), lifespan="off", **logs)
-        self._http = uvicorn.Server(config)
+        logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
+        app = make_app(service, door, origins)
+        config = uvicorn.Config(app, http=_Connection, ws="none", lifespan="off", **logs)
+        self._http = _Http(config, door)
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 

@@ -13,7 +13,7 @@ from t2t.decoding.rows import Found
 from t2t.decoding.shapes import forced_width
 from t2t.errors import UserError
 from t2t.predictor import NOT_FINITE, Predictor
-from t2t.serve import protocol
+from t2t.serve import codes, protocol
 from t2t.serve.batcher import Batcher, Lane
 from t2t.serve.documents import Document
 from t2t.serve.protocol import Refusal
@@ -33,11 +33,13 @@ class Service:
         self._wish = predictor.wish(beam, None, None, None)
         self._searches: dict[int, Lane] = {}  # By the highest limit that each takes.
         self._between = lru_cache(256)(self._translation)
-        self.offers = _offers(self.task) if isinstance(self.task, Translation) else []
+        spellings = [self.task.source_lang, self.task.target_lang, *self.task.choices]
+        self.codes = codes.codes_of(list(filter(None, spellings)))
+        self.offers = _offers(self.task, self.codes) if isinstance(self.task, Translation) else []
         self.batcher = Batcher(self._lanes(), most_requests)
 
     async def translate(self, question: protocol.TranslateQuestion) -> dict[str, Any]:
-        is_auto = question.source == "auto"
+        is_auto = question.source.lower() == "auto"
         task = self._between(None if is_auto else question.source, question.target)
         read = Document.of_html if question.format == "html" else Document.of_text
         documents = list(map(read, question.texts))
@@ -52,7 +54,8 @@ class Service:
         if question.alternatives:
             answer["alternatives"] = [own[1:] for own in versions]
         if is_auto:
-            answer["detectedLanguage"] = [_certainty(task, own.lines) for own in documents]
+            source = {"language": self.codes.get(task.source_lang, task.source_lang)}
+            answer["detectedLanguage"] = [source | _certainty(task, own.lines) for own in documents]
         return _as_asked(answer, question)
 
     async def predict(self, question: protocol.PredictQuestion) -> dict[str, Any]:
@@ -71,7 +74,7 @@ class Service:
 
     async def detect(self, question: protocol.DetectQuestion) -> list[dict[str, Any]]:
         language, chance = languages.identifier().classify(question.q[: languages.SAMPLE])
-        return [{"language": language, "confidence": round(100 * float(chance), 1)}]
+        return [{"language": codes.code_of(language), "confidence": round(100 * float(chance), 1)}]
 
     async def attention(self, question: protocol.AttentionQuestion) -> dict[str, Any]:
         """Of one sentence of the text, with each weight as a byte."""
@@ -97,6 +100,9 @@ class Service:
             raise Refusal(400, f"This model is for {self.task.name}. Use /predict.")
         if not target and not self.task.target_lang:
             raise Refusal(400, f"target is missing: {', '.join(self.task.choices)}.")
+        source, target = (
+            asked and codes.spelling_of(asked, self.codes) for asked in (source, target)
+        )
         return self.task.between(source, target, "This model")
 
     async def _write(self, task: Writing, lines: list[str], wanted: int) -> list[list[str]]:
@@ -149,14 +155,18 @@ class Service:
         return {number: self._engine.attention(*pair) for number, pair in pairs.items()}
 
 
-def _offers(task: Translation) -> list[protocol.Offer]:
-    if not task.source_lang or not (targets := task.targets):
+def _offers(task: Translation, code_of: Mapping[str, str]) -> list[protocol.Offer]:
+    if not task.source_lang or not task.targets:
         raise UserError("This model does not name its languages. Give --from and --to.")
+    source, targets = (
+        code_of[task.source_lang],
+        list(dict.fromkeys(map(code_of.__getitem__, task.targets))),
+    )
     return [
         protocol.Offer(
-            code=code, name=languages.name(code), targets=targets * (code == task.source_lang)
+            code=code, name=languages.full_name(code), targets=targets if code == source else []
         )
-        for code in dict.fromkeys([task.source_lang, *targets])
+        for code in dict.fromkeys([source, *targets])
     ]
 
 
@@ -181,7 +191,7 @@ def _certainty(task: Translation, lines: list[str]) -> dict[str, Any]:
     ranked = languages.identifier().rank(" ".join(lines)[: languages.SAMPLE])
     own = languages.code(task.source_lang)
     chance = sum(chance for label, chance in ranked if languages.code(label) == own)
-    return {"language": task.source_lang, "confidence": round(100 * float(chance), 1)}
+    return {"confidence": round(100 * float(chance), 1)}
 
 
 def _as_asked(answer: dict[str, list[Any]], question: protocol.Question) -> dict[str, Any]:

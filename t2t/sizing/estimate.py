@@ -64,17 +64,10 @@ class Plan:
 
     @property
     def at_once(self) -> int:
-        """Tokens a side on one device: its share of an update, halved until it fits."""
-        train = self.config.train
-        share = -(-train.batch_tokens // self.devices)
-        tokens = min(share, train.micro_batch_tokens or share)
-        if self.device.name == "cpu" and not train.micro_batch_tokens:
-            return min(tokens, memory.tokens_in_caches(self.config))
-        while tokens >= 512 and not train.micro_batch_tokens:
-            if sum(self.training_memory(self.precision, tokens)) <= 1e9 * self.device.gigabytes:
-                break
-            tokens //= 2
-        return tokens
+        """Tokens a side on one device: as many as training takes, or its share of an update."""
+        sizes = self.devices, BYTES[self.precision], self.device.bytes_for_jax
+        most = memory.micro_batch_tokens(self.design, self.config, *sizes)
+        return min(most, -(-self.config.train.batch_tokens // self.devices))
 
     def training_memory(self, precision: str, tokens: int) -> memory.Training:
         sizes = self.devices, BYTES[precision], tokens, self.length

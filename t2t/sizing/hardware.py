@@ -19,6 +19,12 @@ class Device(NamedTuple):
     layer_seconds: float = 100e-6
     """What starting a layer's thirty or so operations takes, however small they are."""
 
+    @property
+    def bytes_for_jax(self) -> float | None:
+        """JAX takes three quarters of a GPU by default. A CPU's core has no memory of its own."""
+        share = 1 if self.name.lower().startswith("tpu") else 0.75
+        return None if self.name == "cpu" else share * 1e9 * self.gigabytes
+
     def flops(self, precision: str) -> float:
         """int8 is counted at the speed of the fastest floats."""
         return 1e12 * (precision != "fp32" and self.bf16_teraflops or self.fp32_teraflops)

@@ -1,5 +1,6 @@
 """Bytes on one device, in training and in decoding."""
 
+import bisect
 from typing import NamedTuple
 
 from t2t.config import Config
@@ -8,6 +9,8 @@ from t2t.sizing.parameters import Design
 
 LOSS_CHUNK = {4: 2048, 2: 8192}  # By bytes a number: the most tokens whose logits exist at once.
 BYTES = {"fp32": 4, "bf16": 2, "int8": 1}
+_USABLE = 0.75  # The rest is for the estimate's error, fragmentation and libraries' workspaces.
+_SIZES = range(256, 2**20, 256)
 
 
 class Training(NamedTuple):
@@ -68,6 +71,16 @@ def decoding(design: Design, size: int, source: int, target: int, beam: int) -> 
     return Decoding(size * design.parameters, cache)
 
 
-def tokens_in_caches(config: Config) -> int:
-    """The micro-batch that a CPU's core is fastest with."""
-    return max(256, config.model.d_model) // (2 if config.train.r_drop else 1)
+def micro_batch_tokens(
+    design: Design, config: Config, devices: int, size: int, memory: float | None
+) -> int:
+    """The most tokens a side that a device with so many bytes takes at once. A CPU has None."""
+    if config.train.micro_batch_tokens:
+        return config.train.micro_batch_tokens
+    if memory is None:  # A core is fastest with what fits into its caches.
+        return max(256, config.model.d_model) // (2 if config.train.r_drop else 1)
+
+    def needs(tokens: int) -> int:
+        return sum(training(design, config, devices, size, tokens, config.data.max_length))
+
+    return _SIZES[max(0, bisect.bisect(_SIZES, _USABLE * memory, key=needs) - 1)]

@@ -11,11 +11,12 @@ from pydantic import Field, PositiveFloat
 
 from t2t.config import SPLITS, Config, Corpus, Name, Section, Seed, held_out, validate
 from t2t.data import corpora, vectors
+from t2t.data.readers.request import Request
 from t2t.errors import UserError
 from t2t.files import fingerprint, locate, sha256
 from t2t.interop import hub
-from t2t.presets import parse_yaml, vary
-from t2t.runs import is_incidental
+from t2t.presets import read_yaml, vary
+from t2t.runs import Run, is_incidental
 
 _Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]
 
@@ -85,7 +86,7 @@ class Sweep:
 
 def read(path: Path, folder: Path) -> Sweep:
     """The sweep in `path`, whose runs are or will be in `folder`."""
-    file = validate(_File, parse_yaml(path.read_bytes(), str(path)), str(path))
+    file = validate(_File, read_yaml(path), str(path))
     runs = {run.name.rpartition("-")[2]: run for run in sorted(folder.glob("runs/*-*"))}
     first, rows, problems = next(iter(file.variations)), [], []
     digest = functools.cache(_digest)
@@ -94,6 +95,13 @@ def read(path: Path, folder: Path) -> Sweep:
         try:
             for config in _configs(file, variation, path, name):
                 key = _training_key(config, digest)
+                if selection := _selection(config):
+                    # A sweep of commit 058c8d5 named its runs without this.
+                    earlier = Run(runs[key]) if key in runs else None
+                    if not (
+                        earlier and earlier.exists and _selection(earlier.config()) == selection
+                    ):
+                        key = fingerprint(key, selection)[:10]
                 words = re.findall(r"\w+(?:\.\w+)*", name[:40].lower())
                 label = "-".join([*words, f"seed{config.train.seed}", key])
                 run = runs.setdefault(key, folder / "runs" / label)
@@ -113,10 +121,12 @@ def read(path: Path, folder: Path) -> Sweep:
 def check_corpora(jobs: Iterable[Job]) -> None:
     """Read them through, and check the names of those that are yet to be downloaded."""
     all_data = [job.config.data for job in jobs]
-    named = ((getattr(data, split), data.languages) for data in all_data for split in SPLITS)
-    for corpus, languages in dict.fromkeys(named):
+    named = (
+        (getattr(d, split), corpora.request_for(d, split)) for d in all_data for split in SPLITS
+    )
+    for corpus, request in dict.fromkeys(named):
         if corpus and held_out(corpus) is None:
-            corpora.check(corpora.local_parts(corpus, languages))
+            corpora.check(corpora.local_parts(corpus, request))
     for languages in {data.languages for data in all_data}:
         own = [getattr(data, s) for data in all_data if data.languages == languages for s in SPLITS]
         corpora.check_fetchable(filter(None, own), languages)
@@ -146,6 +156,13 @@ def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[
     ]
 
 
+def _selection(config: Config) -> dict[str, Any]:
+    """With `keep: best`, when and how checkpoints are validated decides which one is the model."""
+    train, decode = config.train, config.decode.model_dump(exclude_defaults=True)
+    every = train.valid_every or train.checkpoint_every
+    return {"valid_every": every, "decode": decode} if train.keep == "best" else {}
+
+
 def _training_key(config: Config, digest: Any) -> str:
     """Defaults are left out, so that a release with more keys finds the same runs."""
     if not config.data.is_parallel:
@@ -155,7 +172,7 @@ def _training_key(config: Config, digest: Any) -> str:
     settings = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
     for split in SPLITS:
         if corpus := getattr(config.data, split):
-            settings[f"data.{split}"] = digest(corpus, config.data.languages)
+            settings[f"data.{split}"] = digest(corpus, corpora.request_for(config.data, split))
     for key, model in (
         ("train.init", config.train.init),
         ("distill.teacher", config.distill.teacher),
@@ -170,12 +187,12 @@ def _training_key(config: Config, digest: Any) -> str:
     return fingerprint({k: v for k, v in settings.items() if not is_incidental(k)})[:10]
 
 
-def _digest(corpus: Corpus, languages: tuple[str, str]) -> Any:
+def _digest(corpus: Corpus, request: Request) -> Any:
     """Files go by their content, and named data sets by their names."""
     if isinstance(corpus, tuple):
-        return [_digest(part, languages) for part in corpus]
+        return [_digest(part, request) for part in corpus]
     if held_out(corpus) is not None or corpus in corpora.PUBLISHED:
         return corpus
-    if parts := corpora.local_parts(corpus, languages):
+    if parts := corpora.local_parts(corpus, request):
         return corpora.digest(parts)
     return str(corpus)

@@ -22,7 +22,7 @@ def run_here(job: Job) -> None:
 
     description = training.train(job.config, job.run).description
     decode = [f"decode.{key}={'null' if v is None else v}" for key, v in job.config.decode]
-    report = testing.evaluate(job.run, job.split, decode, output=job.scored_in)
+    report = testing.evaluate(job.run, job.split, testing.Options(decode, output=job.scored_in))
     if hosts.is_leader():
         blueprint = Blueprint.of(description)
         results.record(job, report.result.scores, blueprint.parameter_count)

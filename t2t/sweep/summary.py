@@ -56,8 +56,8 @@ def summarise(sweep: Sweep) -> list[Summary]:
                 systems = [baseline, lines]
                 gain = statistics.mean(own) - statistics.mean(scores[job] for job in others)
         config = jobs[0].config
-        measure = measures(config.data.target_lang, config.decode.tokenize)[sweep.score]
-        certainty = bootstrap(systems, references, measure)[-1]
+        measure = measures(config.data.target_lang, config.decode.tokenize, references)[sweep.score]
+        certainty = bootstrap(systems, [references], measure)[-1]
         return Summary(row, [found[job] for job in jobs], own, gain, certainty)
 
     return list(map(summary, sweep.rows))

@@ -1,12 +1,13 @@
 """A paragraph as sentences, and their translations as a paragraph."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import sentencex
 
 from t2t import languages
 
+_WINDOW = 4000  # Characters.
 # Chinese and Japanese, with their punctuation. Thai has no space between words, but has one here.
 UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 
@@ -15,7 +16,7 @@ def split(paragraph: str, language: str) -> list[str]:
     """A list's "1." stays with its item, and a full stop without a space ends nothing."""
     sentences: list[list[str]] = []
     has_letters = False
-    for piece in filter(None, sentencex.segment(languages.code(language), paragraph)):
+    for piece in _pieces(paragraph, languages.code(language)):
         own_letters = any(map(str.isalpha, piece))
         if has_letters and own_letters and _is_gap(sentences[-1][-1], piece) or not sentences:
             sentences.append([])
@@ -31,6 +32,21 @@ def join(sentences: Iterable[str]) -> str:
             pieces.append(" ")
         pieces.append(sentence)
     return "".join(pieces)
+
+
+def _pieces(paragraph: str, language: str) -> Iterator[str]:
+    """sentencex takes quadratic time, so it gets a window, which starts where a sentence does."""
+    start = 0
+    while start < len(paragraph):
+        window = paragraph[start : start + _WINDOW]
+        pieces = list(filter(None, sentencex.segment(language, window)))
+        if start + len(window) < len(paragraph):
+            # The last piece is cut off. If it fills the window, it is cut between words.
+            end = window.rfind(pieces.pop()) if pieces[1:] else window.rfind(" ") + 1
+            window = window[: end or None]
+            pieces = pieces if end and len("".join(pieces)) <= end else [window]
+        yield from pieces
+        start += len(window)
 
 
 def _is_gap(before: str, after: str) -> bool:

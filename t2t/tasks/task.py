@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from t2t.data.sides import Source
-from t2t.data.text import normalise
+from t2t.data.text import lines_of, normalise
 from t2t.data.tokenizer import Tokenizer
+from t2t.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,18 @@ class Task(ABC):
     target_lang: str
     """Either is empty if an imported model does not say, or leaves a choice."""
     max_length: int
-    """The longest side that training saw."""
+    """The most tokens of a source that the model takes at once."""
     choices: tuple[str, ...] = ()
     """The target languages of a model that has several."""
+    prompt: str | None = None
+    """Stands before each source, in place of an imported T5's own task prefix."""
+
+    def with_prompt(self, prompt: str | None, model: object) -> Self:
+        if prompt is not None and not self.tokenizer.takes_prompts:
+            raise UserError(
+                f"{model} is not an imported T5 that writes text, so it takes no prompt."
+            )
+        return self if prompt is None else replace(self, prompt=lines_of([prompt], "prompts")[0])
 
     def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
         """With the languages that are asked for."""
@@ -41,6 +51,13 @@ class Task(ABC):
 
     def check(self, references: Sequence[str], where: object) -> None:  # noqa: B027
         """Refuse right answers that the model could never give."""
+
+    def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
+        """Fail before the work if the score needs a package that is missing."""
+        if self.metric == "BLEU":
+            from t2t.scoring.scores import measures  # Slow to import, and translating does without.
+
+            measures(self.target_lang, tokenize, references)
 
     @abstractmethod
     def score(self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None) -> Any:

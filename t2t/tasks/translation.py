@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Self
 
@@ -28,6 +28,18 @@ class Translation(Writing):
 
     def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
         """With the languages that are asked for, which the model must have."""
+        for spelling in filter(None, (source_lang, target_lang)):
+            languages.check_one(spelling)
+        if self.prompt is not None:  # It may ask for any language.
+            source, target = source_lang or self.source_lang, target_lang or self.target_lang
+            return replace(self, source_lang=source, target_lang=target, choices=())
+        directions = self.tokenizer.directions if self.choices else ()
+        other = languages.nearest(source_lang or self.source_lang, [pair[0] for pair in directions])
+        if other and other != self.source_lang:
+            choices = tuple(target for source, target in directions if source == other)
+            only = "" if choices[1:] else choices[0]
+            turned = replace(self, source_lang=other, target_lang=only, choices=choices)
+            return turned.between(None, target_lang, model)
         sources = [self.source_lang] if self.source_lang else []
 
         def pick(asked: str | None, own: str, known: list[str]) -> str:
@@ -36,6 +48,11 @@ class Translation(Writing):
                 raise UserError(
                     f"{model} translates from {self.source_lang or 'its languages'} to "
                     f"{', '.join(self.targets) or 'its languages'} only."
+                    + (
+                        "\nIf it has learned more, give its task prefix to --prompt."
+                        if directions
+                        else ""
+                    )
                 )
             return found
 
@@ -48,8 +65,11 @@ class Translation(Writing):
     @cached_property
     def request(self) -> list[int]:
         """The tokens before each source."""
+        if self.prompt is not None:
+            return self.tokenizer.prefix(self.prompt)
         source_lang = self.source_lang or "en"
-        if not self.target_lang and (self.choices or self.tokenizer.request(source_lang, "en")):
+        asking = partial(self.tokenizer.request, source_lang)
+        if not self.target_lang and (self.choices or asking("en") != asking("sw")):
             among = f", among {', '.join(self.choices)}" if self.choices else ""
             raise UserError(f"Choose the target language{among}: --to, or in Python target_lang=.")
         return self.tokenizer.request(source_lang, self.target_lang)

@@ -16,6 +16,10 @@ def scores_in(checkpoints: Checkpoints) -> dict[int, Mapping[str, float]]:
     return {step: metrics for step, metrics in found.items() if "valid_loss" in metrics}
 
 
+def has_score(metrics: Mapping[str, float]) -> bool:
+    return any(key in metrics for key in map(key_of, TASKS.values()))
+
+
 def score_in(metrics: Mapping[str, float]) -> float:
     """The task's own metric."""
     return next(metrics[key] for key in map(key_of, TASKS.values()) if key in metrics)

@@ -7,7 +7,7 @@ from t2t.data.sides import Batch
 from t2t.kernels.projected_loss import Teacher, projected_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import Attention, plain_attention
-from t2t.training.loss import Sums, logit_factors
+from t2t.training.loss import Sums, labels_of, logit_factors
 
 
 def distillation(
@@ -24,7 +24,7 @@ def distillation(
     with jax.named_scope("teacher"):  # Its shape may be one that no kernel takes.
         taught = Teacher(*logit_factors(teacher, batch, None, plain_attention))
     factors = logit_factors(model, batch, key, attention)
-    labels, is_real = batch.target.values.ravel(), batch.target.segments.ravel() > 0
+    labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
         loss, nll = projected_cross_entropy(
             *factors, labels, is_real, smoothing, teacher=taught, teacher_weight=weight

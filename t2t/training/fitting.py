@@ -1,39 +1,22 @@
 """Fits a config to the devices at hand: how many tokens at once, and with which kernels."""
 
-import bisect
 import textwrap
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
-from jax.typing import DTypeLike
 
 from t2t import devices, hardware, hosts
 from t2t.config import Config
 from t2t.console import notice
 from t2t.data.batches import Batches, Layout
 from t2t.errors import UserError
-from t2t.sizing.memory import tokens_in_caches, training
+from t2t.sizing.memory import micro_batch_tokens as planned_tokens
 from t2t.sizing.parameters import Design
 from t2t.training import fusing
 from t2t.training.program import Program
-
-_USABLE = 0.75  # The rest is for the estimate's error, fragmentation and libraries' workspaces.
-_SIZES = range(256, 2**20, 256)
-
-
-def estimate(config: Config, device_count: int, dtype: DTypeLike, tokens: int) -> int:
-    """Bytes on a device, with the longest sentences."""
-    sizes = device_count, np.dtype(dtype).itemsize, tokens, config.data.max_length
-    return sum(training(Design.of(config), config, *sizes))
-
-
-def largest_micro_batch(config: Config, device_count: int, dtype: DTypeLike, memory: int) -> int:
-    needs = partial(estimate, config, device_count, dtype)
-    return _SIZES[max(0, bisect.bisect(_SIZES, _USABLE * memory, key=needs) - 1)]
 
 
 def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
@@ -47,12 +30,9 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
         raise _too_large(
             config, mesh, "Its parameters, gradients and Adam's state alone need", least, memory
         )
-    if config.train.micro_batch_tokens:
-        return config.train.micro_batch_tokens
-    if devices.is_cpu(mesh):
-        return tokens_in_caches(config)
-    dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
-    return largest_micro_batch(config, mesh.size, dtype, memory)
+    size = np.dtype(devices.compute_dtype(config.train.precision, mesh.devices.flat[0])).itemsize
+    limit = None if devices.is_cpu(mesh) else memory
+    return planned_tokens(design, config, mesh.size, size, limit)
 
 
 def start_compiling(program: Program, layouts: Sequence[Layout]) -> None:

@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator
+from functools import partial
 
 from t2t import hardware, hosts
 from t2t.console import notice, progress
@@ -44,7 +45,7 @@ def train(
     steps, leads = range(start + 1, settings.steps + 1), hosts.is_leader()
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
-    peak, stop, step = hardware.peak_flops(mesh, program.blueprint.dtype), 0, start
+    peak, stop, step = partial(hardware.peak_flops, mesh, program.blueprint.dtype), 0, start
     health = health_of(hosts.from_leader(lambda: logged_losses(run, start)))
     try:
         with (

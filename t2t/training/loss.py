@@ -36,10 +36,14 @@ def likelihood(
 ) -> tuple[Sums, Int[Array, ""]]:
     """The losses summed over the real target tokens, and their count. No `key`, no dropout."""
     factors = logit_factors(model, batch, key, attention)
-    labels, is_real = batch.target.values.ravel(), batch.target.segments.ravel() > 0
+    labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):  # cross_entropy(logits), only faster.
         loss, nll = projected_cross_entropy(*factors, labels, is_real, smoothing)
     return {"loss": loss, "nll": nll}, is_real.sum()
+
+
+def labels_of(model: Transformer, batch: Batch) -> Int[Array, " tokens"]:
+    return model.output.output_rows(jnp.ravel(batch.target.values))
 
 
 def logit_factors(

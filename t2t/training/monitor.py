@@ -30,20 +30,21 @@ class Monitor:
     """Reads and logs each step's results late, so that the devices have a queue of steps.
 
     The queue lasts about a fifth of a second, which carries them over the host's short stalls.
-    `flops` is the operations for a target token, and `peak` the devices' operations a second.
+    `flops` is the operations for a target token, and `peak()` the devices' operations a second.
     """
 
     def __init__(
         self,
         config: Config,
         flops: float,
-        peak: float,
+        peak: Callable[[], float],
         log: Log,
         health: Health,
         show: Callable[..., None],
     ) -> None:
         self._train, self._log, self._health, self._show = config.train, log, health, show
-        self._flops, self._top_speed = flops, peak / flops
+        self._flops, self._peak, self._top_speed = flops, peak, peak() / flops
+        self._remeasurements = 3
         rates = jax.jit(schedule(config.train, config.model.d_model))
 
         @functools.lru_cache(maxsize=1)
@@ -97,7 +98,14 @@ class Monitor:
 
     def _speed(self, seconds: float) -> str:
         speed = self._totals["tokens"] / seconds
-        return f"{speed:,.0f} tokens/s, MFU {speed / self._top_speed:.0%}"
+        return f"{speed:,.0f} tokens/s, MFU {self._mfu(speed):.0%}"
+
+    def _mfu(self, speed: float) -> float:
+        """Steps that beat a measured peak show that the machine was busy when it was measured."""
+        if speed > self._top_speed and self._remeasurements:
+            self._remeasurements -= 1
+            self._top_speed = max(self._top_speed, self._peak() / self._flops)
+        return min(1.0, speed / self._top_speed)
 
     def _means(self, step: int) -> dict[str, float]:
         block, place = divmod(step - 1, _RATES_AT_ONCE)
@@ -109,7 +117,7 @@ class Monitor:
             "gradient_norm": sums["gradient_norm"] / sums["steps"],
             "learning_rate": float(self._rates_of(block)[place]),
             "target_tokens_per_second": speed,
-            "mfu": speed / self._top_speed,
+            "mfu": self._mfu(speed),
             "seconds": sums["seconds"],
             "flops": sums["tokens"] * self._flops,
         }

@@ -12,7 +12,6 @@ from typing import Any, Self
 import jax
 import numpy as np
 import optax
-import psutil
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PRNGKeyArray
 
@@ -25,7 +24,7 @@ from t2t.data.grammar import Grammar
 from t2t.data.sides import Batch, Side
 from t2t.description import transforms_of
 from t2t.devices import Tree
-from t2t.machine import cores
+from t2t.machine import cores, free_memory
 from t2t.model import Transformer
 from t2t.parameters import Parameters, is_trained
 from t2t.training.compiler_options import compiler_options
@@ -57,10 +56,11 @@ class Program:
         classes: int = 0,
         grammar: Grammar | None = None,
         teacher: Blueprint | None = None,
+        input_only_id: int | None = None,
     ) -> None:
         dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
         self.config, self.mesh = config, mesh
-        others = transforms_of(config.adapt), config.data.media, grammar
+        others = transforms_of(config.adapt), config.data.media, grammar, input_only_id
         self.blueprint = Blueprint(config.model, vocab_size, dtype, start_id, classes, *others)
         self.teacher = teacher and replace(teacher, dtype=dtype)
         self.fused_widths: Collection[int] = ()
@@ -78,7 +78,7 @@ class Program:
         self._compiled: dict[Layout, Any] = {}
         self._queued: deque[jax.Array] = deque()
         self._jobs: dict[tuple[Layout, tuple[bool, ...]], Future[Any]] = {}
-        most_at_once = psutil.virtual_memory().available // _BYTES_A_COMPILATION
+        most_at_once = free_memory() // _BYTES_A_COMPILATION
         self._workers = ThreadPoolExecutor(max(1, min(cores(), most_at_once)))
         self._tracing = threading.Lock()
 

@@ -9,7 +9,7 @@ from t2t.data.sides import Batch
 from t2t.kernels.projected_loss import projected_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import Attention, plain_attention
-from t2t.training.loss import Sums
+from t2t.training.loss import Sums, labels_of
 
 
 def r_drop(
@@ -31,7 +31,7 @@ def r_drop(
     with jax.named_scope("loss"):
         loss, nll = projected_cross_entropy(
             *model.output.output_layer(twins),
-            jnp.repeat(batch.target.values.ravel(), 2),
+            jnp.repeat(labels_of(model, batch), 2),
             jnp.repeat(is_real, 2),
             smoothing,
             twin_weight=weight / 2,

@@ -8,7 +8,6 @@ from safetensors.numpy import load_file
 
 import t2t
 from t2t.cli import app
-from tests import toys
 
 
 def test_eval_scores_the_latest_runs_average_on_every_line_and_saves_it(run, cli, config_file):
@@ -84,25 +83,18 @@ def test_each_help_has_an_example(cli, command):
     assert f"t2t {command}" in " ".join(example.split())
 
 
-def test_eval_keeps_each_variation_apart_and_notices_a_changed_test_set(run, cli, config_file):
-    project = shutil.copytree(config_file.parent, run.parent / "project")
-    stored = (run / "config.yaml").read_text().replace(str(config_file.parent), str(project))
-    (run / "config.yaml").write_text(stored)
-    assert "has changed" not in cli("eval", "decode.alpha=0", "--checkpoint", 250).err
-    cli("eval", "--source", project / "test.en", "--reference", project / "test.de")
-    toys.write_corpus(project / "test", 37, seed=7)
-    assert "data.test has changed" in cli("eval").err
-    folders = sorted(path.name for path in (run / "eval").iterdir())
-    assert folders == ["test", "test-alpha-0-step-250", "test.en"]
-
-
-def test_translate_writes_through_a_link_and_never_over_its_input(finished_run, cli, tmp_path):
-    (tmp_path / "in").write_text("dog")
-    (tmp_path / "link").symlink_to("real")
-    cli("translate", finished_run, "--input", "in", "--output", "link")
-    assert (tmp_path / "real").read_text() == "Hund\n"
-    assert cli("translate", finished_run, "--input", "in", "--output", "in").status == 2
-    assert (tmp_path / "in").read_text() == "dog"
+def test_eval_keeps_each_variation_apart(run, cli, config_file):
+    cli("eval", "decode.alpha=0", "--checkpoint", 250), cli("eval")
+    cli(
+        "eval",
+        "--source",
+        config_file.parent / "test.en",
+        "--reference",
+        config_file.parent / "test.de",
+    )
+    *folders, of_files = sorted(path.name for path in (run / "eval").iterdir())
+    assert folders == ["test", "test-alpha-0-step-250"]
+    assert of_files.startswith("test.en-")
 
 
 def test_eval_reads_its_files_once_so_they_may_be_pipes(run, cli, tmp_path):

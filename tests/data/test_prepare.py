@@ -97,12 +97,12 @@ def test_several_calls_at_once_share_one_cache(prepare, capsys):
     assert capsys.readouterr().err.count("Learning the vocabulary") == 1
 
 
-def test_t2t_data_is_searched_first_and_never_written_to(prepare, tmp_path, monkeypatch):
+def test_t2t_data_is_searched_and_never_written_to(prepare, tmp_path, monkeypatch):
     (tmp_path / "named").mkdir()
-    toys.write_corpus(tmp_path / "named" / "words", 7)
+    toys.write_corpus(tmp_path / "named" / "other", 7)
     monkeypatch.setenv("T2T_DATA", str(tmp_path / "named"))
-    assert len(prepare("words").source) == 7
-    assert sorted(path.name for path in (tmp_path / "named").iterdir()) == ["words.de", "words.en"]
+    assert len(prepare("other").source) == 7
+    assert sorted(path.name for path in (tmp_path / "named").iterdir()) == ["other.de", "other.en"]
 
 
 def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from t2t import UserError
 from t2t.config import Files
 from t2t.data import corpora
 from t2t.data.readers import streams
+from t2t.data.readers.request import Request
 from tests.data.writers import WRITERS, as_csv, as_lines, as_xlsx
 
 PAIRS = [("A dog, running.", "Ein Hund läuft."), ("NA", "null"), ("007", "1.50")]
@@ -27,7 +28,7 @@ TEXT = st.lists(WORD, min_size=1, max_size=4).map(" ".join)
 
 
 def read(path, languages=("en", "de"), **how):
-    return corpora.read(corpora.locate(Files(path=str(path), **how), languages))
+    return corpora.read(corpora.locate(Files(path=str(path), **how), Request(languages)))
 
 
 def saved(tmp_path, name, content):
@@ -159,9 +160,9 @@ def test_xml_loads_nothing_from_outside(tmp_path):
         ("a.csv", 'en,de\na,b\n"c,d\ne,f\n', "line 3 has a cell whose quotes do not close"),
         ("a.csv", "en,fr\na,b\n", "line 1 does not have both en and de. It has 'en', 'fr'.*--to"),
         ("a.csv", "en-US,en-GB,de\na,b,c\n", "line 1: en could be 'en-US' or 'en-GB'.*--from"),
-        ("a.csv", "1,a,b\n2,c,d\n", "line 1: .* column 1 holds numbers.*--columns"),
+        ("a.csv", "1,a,b\n2,c,d\n", "line 1: no header names en and de.*--columns 2,3"),
         ("a.csv", "en,de\na,ß\n".encode("cp1252"), "line 2 is not UTF-8.*--encoding"),
-        ("a.csv", "English,German,a,b\nEnglish,German,c,d\n", "line 1: .*--columns 3,4"),
+        ("a.csv", "English,German,a,b,c\nEnglish,German,d,e,f\n", "line 1: .*--columns 3,4"),
         ("a.json", '{"data": [{"en": "a", "de": "b"}]}', "records within 'data'"),
         ("a.csv", "en,de\n", "is empty"),
         ("a.csv.gz", gzip.compress(BODY.encode())[:-9], "cannot be unpacked"),

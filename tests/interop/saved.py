@@ -18,13 +18,13 @@ for stack in "encoder", "decoder":
     MARIAN |= {f"{stack}_layers": 1, f"{stack}_ffn_dim": 24, f"{stack}_attention_heads": 2}
 
 
-def subwords(words, **ids):
+def subwords(words, size=60, **ids):
     random, model = Random(0), io.BytesIO()
     lines = (" ".join(random.choices(list(words), k=4)) for _ in range(200))
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=lines,
         model_writer=model,
-        vocab_size=60,
+        vocab_size=size,
         hard_vocab_limit=False,
         minloglevel=2,
         **ids,
@@ -51,11 +51,30 @@ def t5(folder, **changes):
     transformers = pytest.importorskip("transformers")
     words = [*toys.WORDS, *toys.WORDS.values(), "translate English to German: French:"]
     model = subwords(words, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
-    tasks = {"translation_en_to_de": {}, "translation_en_to_fr": {}}
-    settings = {"vocab_size": len(pieces(model)) + 5, "task_specific_params": tasks}
+    tasks = {
+        f"translation_en_to_{code}": {"prefix": f"translate English to {name}: "}
+        for code, name in {"de": "German", "fr": "French"}.items()
+    }
+    settings = {"vocab_size": len(pieces(model)) + 128, "task_specific_params": tasks}
     config = transformers.T5Config(**T5 | settings | changes, decoder_start_token_id=0)
     jittered(transformers.T5ForConditionalGeneration, config).save_pretrained(folder)
     (folder / "spiece.model").write_bytes(model)
+    return folder
+
+
+def madlad(folder):
+    """As MADLAD-400: unknown 0, which the decoder starts from, padding 1, end 2, tags and bytes."""
+    transformers = pytest.importorskip("transformers")
+    special = {"unk_id": 0, "bos_id": 1, "eos_id": 2, "byte_fallback": True}
+    tags = ["<2de>", "<2fr>", "<2translate>"]
+    model = subwords([*toys.WORDS, *toys.WORDS.values()], 320, user_defined_symbols=tags, **special)
+    ids = {"decoder_start_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+    shape = T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+    config = transformers.T5Config(**shape, **ids, vocab_size=len(pieces(model)))
+    jittered(transformers.T5ForConditionalGeneration, config).save_pretrained(folder)
+    (folder / "spiece.model").write_bytes(model)
+    about = {"tokenizer_class": "T5Tokenizer", "extra_ids": 0, "pad_token": "<s>", "legacy": False}
+    (folder / "tokenizer_config.json").write_text(json.dumps(about))
     return folder
 
 
@@ -73,6 +92,11 @@ def marian(folder, tags=(), **changes):
     languages = {"source_lang": "en", "target_lang": "gem" if tags else "de"}
     transformers.MarianTokenizer(*files, **languages).save_pretrained(folder)
     special = {"pad_token_id": ids["<pad>"], "decoder_start_token_id": ids["<pad>"]}
+    special |= {"eos_token_id": 0, "forced_eos_token_id": 0, "max_position_embeddings": 512}
     config = transformers.MarianConfig(**MARIAN | special | changes, vocab_size=len(ids))
-    jittered(transformers.MarianMTModel, config).save_pretrained(folder)
+    model = jittered(transformers.MarianMTModel, config)
+    # Its converter adds the row for padding as zeros, and keeps it out of the search.
+    model.model.decoder.embed_tokens.weight.data[-1] = model.final_logits_bias[0, -1] = 0
+    model.generation_config.update(bad_words_ids=[[ids["<pad>"]]], renormalize_logits=True)
+    model.save_pretrained(folder)
     return folder

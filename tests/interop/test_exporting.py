@@ -1,6 +1,9 @@
+import json
+
 import numpy as np
 import pytest
 import sentencepiece
+from safetensors.numpy import load_file
 
 import t2t
 from experiments.pretrained.logits import our_logits, their_logits
@@ -21,6 +24,7 @@ IN_BOTH = [
     AS_T5 | {"scale_logits": True, "d_k": 3, "d_v": 3},
     AS_T5 | {"gated": True, "activation": "gelu_tanh", "embeddings": "inputs"},
 ]
+OTHER_T5S = [AS_T5, AS_T5 | {"embeddings": "inputs", "scale_logits": True}]
 
 
 @pytest.fixture
@@ -36,13 +40,16 @@ def make_model(finished_run, tmp_path):
     return make_model
 
 
-@pytest.mark.parametrize("changes", IN_BOTH)
+@pytest.mark.parametrize("changes", IN_BOTH + OTHER_T5S)
 def test_transformers_gives_our_logits(cli, make_model, changes, tmp_path):
     pytest.importorskip("transformers")
     ours = our_logits(t2t.load(make_model(**changes)), SOURCES, TARGETS)
     assert cli("export", "ours", "--format", "transformers", "--output", "theirs").status == 0
     theirs = np.concatenate(their_logits(tmp_path / "theirs", SOURCES, TARGETS))
     np.testing.assert_allclose(theirs[:, :-1], np.concatenate(ours), atol=2e-4)
+    # transformers 4 overwrites a tied output layer, and leaves a missing untied one random.
+    is_tied = json.loads((tmp_path / "theirs/config.json").read_text())["tie_word_embeddings"]
+    assert is_tied != ("lm_head.weight" in load_file(tmp_path / "theirs/model.safetensors"))
 
 
 @pytest.mark.parametrize("changes", [*IN_BOTH, {"positions": "learned", "gated": True}])

@@ -21,6 +21,9 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path, files = urlparse(self.path).path, self.server.files
         self.server.asked.append(path)
+        if status := next((s for part, s in self.server.failures.items() if part in path), None):
+            self.send_response(status)
+            return self.end_headers()
         if path.startswith("/api/models/some/model/tree"):
             listed = [
                 {"type": "file", "path": name, "size": len(content), "oid": COMMIT}
@@ -53,22 +56,39 @@ def hub(tmp_path):
             path.name: path.read_bytes() for path in saved.t5(tmp_path / "t5").iterdir()
         }
         server.files |= {"modeling.py": b"", "pytorch_model.bin": b""}
-        server.asked = []
+        server.asked, server.failures = [], {}
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
 
 
-@pytest.mark.slow
-def test_a_model_is_fetched_once_and_then_needs_no_network(hub, tmp_path, empty_cache):
+@pytest.fixture
+def fetch(hub, tmp_path, empty_cache):
     clean = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
     endpoint = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+    # The hub's client waits between its attempts.
+    code = f"import time; time.sleep = lambda seconds: None; {toys.T2T[-1]}"
 
     def fetch(name, output):
-        command = [*toys.T2T, "import", name, "--output", output]
+        command = [*toys.T2T[:-1], code, "import", name, "--output", output]
         options = {"cwd": tmp_path, "capture_output": True, "text": True}
         return subprocess.run(command, env=clean | endpoint | {"NO_PROXY": "*"}, **options)
 
+    return fetch
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("part", "status"), [("/api/", 429), ("config.json", 500), ("spiece", 429)]
+)
+def test_a_hub_that_fails_is_named_as_the_cause(hub, fetch, part, status):
+    hub.failures = {part: status}
+    result = fetch("some/model", "out")
+    assert result.returncode == 2 and f"answered HTTP {status}" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_model_is_fetched_once_and_then_needs_no_network(hub, fetch):
     assert fetch("some/model", "first").returncode == 0
     assert not [path for path in hub.asked if path.endswith((".py", ".bin"))]
     unknown = fetch("some/other", "unknown")

@@ -60,7 +60,9 @@ def test_logits_equal_those_of_transformers(tmp_path, save, changes, asking):
     folder = save(tmp_path / "theirs", **changes)
     ours = our_logits(t2t.load(folder, target_lang="de"), SOURCES, TARGETS)
     theirs = their_logits(folder, [asking + line for line in SOURCES], TARGETS)
-    np.testing.assert_allclose(np.concatenate(ours), np.concatenate(theirs), atol=1e-4)
+    rows = slice(-1 if save is saved.marian else None)  # Marian itself has no logit for padding.
+    ours, theirs = (np.concatenate(logits)[:, rows] for logits in (ours, theirs))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize("form", ["shards", "bf16", "pickle", "tokenizer.json"])

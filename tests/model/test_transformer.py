@@ -77,7 +77,7 @@ def test_attention_is_equation_1():
 
 def test_sinusoids_interleave_sine_and_cosine():
     expected = [math.sin(7), math.cos(7), math.sin(0.07), math.cos(0.07)]
-    assert sinusoids(8, 4)[7] == pytest.approx(expected)
+    assert np.asarray(sinusoids(jnp.array(7), 4)) == pytest.approx(expected, abs=1e-6)
 
 
 def test_weights_start_as_the_authors_code_draws_them():

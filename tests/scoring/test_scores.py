@@ -58,10 +58,9 @@ def test_bleu_is_the_geometric_mean_of_four_precisions():
 
 
 @pytest.mark.parametrize("language", ["zh", "ja", "zh-TW"])
-def test_the_tokeniser_follows_the_language(language, capsys):
+def test_the_tokeniser_follows_the_language(language):
     texts = ["我们今天在公园里散步了很久"], ["我们昨天在公园里散步了很久"]
-    assert t2t.score(*texts).bleu == 0
-    assert "no spaces" in capsys.readouterr().err
+    assert t2t.score(*texts, tokenize="13a").bleu == 0
     scores = t2t.score(*texts, language=language)
     assert min(scores.bleu, scores.bleu_paper) > 70
 
@@ -70,7 +69,7 @@ def test_the_tokeniser_follows_the_language(language, capsys):
     ("hypotheses", "references", "cause"),
     [
         (["a", "b"], ["a"], "2 hypotheses but 1 references"),
-        (["a", "b"], [["a", "b"]], "list of strings"),
+        (["a", "b"], ["a", ["b"]], "list of strings"),
         ("ab", "ab", "list of strings"),
         ([], [], "nothing to score"),
     ],

@@ -181,3 +181,11 @@ def test_real_runs_survive_a_failure_and_a_signal(cli, sweep, finished_run, tmp_
         scores["bleu"], abs=1e-3
     )
     assert "stopped being finite" in cli("sweep", sweep, "--job", 1).err
+
+
+@pytest.mark.parametrize("change", ["train.valid_every: 50", "decode.beam: 1"])
+def test_what_decides_the_best_checkpoint_gets_a_run_of_its_own(sweep, tmp_path, change):
+    variations = f"variations: {{one: , two: {{set: {{{change}}}}}}}"
+    for keep, runs in ("best", 2), ("average", 1):
+        sweep.write_text(f"config: toy.yaml\nset: {{train.keep: {keep}}}\n{variations}")
+        assert len({job.run for job in plan.read(sweep, tmp_path).jobs}) == runs

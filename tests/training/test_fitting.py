@@ -11,6 +11,7 @@ from t2t import devices, hardware
 from t2t.data.batches import Layout, layout_of
 from t2t.data.plan import Shape
 from t2t.data.sides import Ragged
+from t2t.sizing.memory import micro_batch_tokens, training
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.training import fitting
@@ -25,9 +26,10 @@ SMALL = """model.encoder_layers=3 model.decoder_layers=3 model.d_model=32 model.
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 def test_big_accumulates_on_a_16_gb_card_and_not_on_eight_large_ones(dtype):
     big, memory = t2t.load_config("big"), int(0.75 * 16e9)
-    tokens = fitting.largest_micro_batch(big, 1, dtype, memory)
-    assert 2048 <= tokens < 25_000 and fitting.estimate(big, 1, dtype, tokens) < memory
-    tokens = fitting.largest_micro_batch(big, 8, dtype, int(0.75 * 80e9))
+    design, size = Design.of(big), jnp.dtype(dtype).itemsize
+    tokens = micro_batch_tokens(design, big, 1, size, memory)
+    assert 2048 <= tokens < 25_000 and sum(training(design, big, 1, size, tokens, 256)) < memory
+    tokens = micro_batch_tokens(design, big, 8, size, 0.75 * 80e9)
     assert layout_of(Shape(rows=950, width=30), 8, tokens)[0] == 1
 
 

@@ -32,6 +32,9 @@ class TwoTables:
     def decode(self, memory, source, target, *, rngs, **_):
         return dropout(self.inputs[target.values], 0.3, rngs)
 
+    def output_rows(self, tokens):
+        return tokens
+
     def output_layer(self, hidden):
         return hidden, self.outputs
 

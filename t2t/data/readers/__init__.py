@@ -7,7 +7,8 @@ from pathlib import Path
 
 from t2t.data.readers import aligned, media, sgml, treebanks
 from t2t.data.readers.request import Block, Request, Row
-from t2t.data.readers.streams import plain_name
+from t2t.data.readers.streams import ending
+from t2t.data.text import Pair
 from t2t.errors import UserError
 
 SGML = ".sgm", ".sgml"
@@ -19,16 +20,12 @@ FORMATS = {
     **dict.fromkeys([".parquet"], "parquet"),
     **dict.fromkeys([".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"], "memories"),
 }
-_BLOCK_LINES, _BLOCK_FILES = 10_000, 100
-
-
-def ending(path: Path) -> str:
-    return Path(plain_name(path)).suffix.lower()
+_BLOCK_LINES, _BLOCK_FILES, _SAMPLE_LINES = 10_000, 100, 1000
 
 
 def blocks(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
     """The pairs in one file, in a file for each side, or in a folder of media."""
-    path, as_text = files[0], _of_text(files, request)
+    path, as_text = files[0], _of_text(files, request, _BLOCK_LINES)
     if request.is_media:
         rows = media.of_folders(path, request.holds) if path.is_dir() else media.of_table(as_text)
         return _in_blocks(rows, path, _BLOCK_FILES, is_verbatim=True)
@@ -38,10 +35,15 @@ def blocks(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
     return as_text
 
 
-def _of_text(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
+def sample(files: tuple[Path, ...], request: Request) -> list[Pair]:
+    """The first pairs of a corpus of text."""
+    return list(next(_of_text(files, request, _SAMPLE_LINES), ()))
+
+
+def _of_text(files: tuple[Path, ...], request: Request, size: int) -> Iterator[Block]:
     path = files[0]
-    if len(files) == 2 and ending(path) not in SGML:
-        yield from aligned.blocks(path, files[1], request.encoding, _BLOCK_LINES)
+    if len(files) == 2 and ending(path) not in (*SGML, ".xml"):
+        yield from aligned.blocks(path, files[1], request.encoding, size)
         return
     if len(files) == 2:
         rows = sgml.read(path, files[1], request)
@@ -53,7 +55,7 @@ def _of_text(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
             f"{path} has no known ending. These are read: {', '.join(FORMATS)}.\n"
             "For delimited text give --delimiter; for a file a language, --source and --target."
         )
-    yield from _in_blocks(rows, path, _BLOCK_LINES, is_verbatim=False)
+    yield from _in_blocks(rows, path, size, is_verbatim=False)
 
 
 def _in_blocks(rows: Iterator[Row], path: Path, size: int, is_verbatim: bool) -> Iterator[Block]:

@@ -1,7 +1,8 @@
 """Two text files, whose lines go together by number."""
 
-from collections.abc import Iterator
-from itertools import chain, count, islice
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, count, islice
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,11 @@ import numpy as np
 from t2t.data.readers.request import Block
 from t2t.data.readers.streams import raw_lines, read_lines
 from t2t.errors import UserError
+
+# IWSLT's train.tags.* files describe each talk in lines between its sentences.
+_IWSLT_METADATA = re.compile(
+    r"\s*</?(?:doc|url|keywords|speaker|talkid|title|description|reviewer|translator)\b"
+)
 
 
 def blocks(one: Path, other: Path, encoding: str | None, size: int) -> Iterator[Block]:
@@ -19,8 +25,14 @@ def blocks(one: Path, other: Path, encoding: str | None, size: int) -> Iterator[
         shared = min(len(left), len(right))
         if shared < size and any(map(str.strip, chain(left[shared:], right[shared:], *sides))):
             raise _misaligned(one, other, encoding)
-        if shared:
-            yield Block(one, range(first, first + shared), left[:shared], right[:shared])
+        numbers: Sequence[int] = range(first, first + shared)
+        left, right = left[:shared], right[:shared]
+        if ".tags." in one.name:
+            is_text = [not _IWSLT_METADATA.match(line) for line in left]
+            numbers = list(compress(numbers, is_text))
+            left, right = list(compress(left, is_text)), list(compress(right, is_text))
+        if numbers:
+            yield Block(one, numbers, left, right)
         if shared < size:
             return
 

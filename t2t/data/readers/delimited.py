@@ -8,7 +8,7 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from t2t.console import notice_once
-from t2t.data.readers import tables
+from t2t.data.readers import labels, tables
 from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import LONGEST_LINE, plain_name, raw_lines
 from t2t.errors import UserError
@@ -22,7 +22,7 @@ _WELL_QUOTED = re.compile(rf'(?:{_CELL}(?:\t|\r?\n))*+(?:"(?:[^"]++|"")*+)?')  #
 def read(path: Path, request: Request) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     lines = raw_lines(path, request.encoding)
-    first = list(islice(lines, tables.FIRST_ROWS))
+    first = list(islice(lines, labels.SAMPLE))
     declared = _DECLARATION.fullmatch(first[0]) if first else None
     if declared:
         first[0] = ""
@@ -81,11 +81,13 @@ def _delimiter(first: list[str], path: Path, request: Request) -> str:
 def _is_quoted(path: Path, request: Request) -> bool:
     """In a plain TSV quotes are text. A spreadsheet's show in what only quoting explains."""
     lines = dropwhile(lambda line: '"' not in line, raw_lines(path, request.encoding))
-    sample = list(filter(str.strip, islice(lines, 10 * tables.FIRST_ROWS)))
+    sample = list(filter(str.strip, islice(lines, 10 * labels.SAMPLE)))
     text = "".join(f"{line}\n" for line in sample)
     if not sample or not _WELL_QUOTED.fullmatch(text):
         return False
     cells = re.findall(r'"((?:[^"]++|"")*+)"', text)
+    if any("\t" in cell and "\n" in cell for cell in cells):
+        return False  # A quotation that goes on over several pairs.
     widths = {line.count("\t") for line in sample}
     if (
         any('""' in cell for cell in cells)

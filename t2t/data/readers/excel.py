@@ -12,7 +12,7 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from t2t.console import notice_once
-from t2t.data.readers import tables
+from t2t.data.readers import labels, tables
 from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import check_growth, open_seekable
 from t2t.errors import UserError
@@ -21,7 +21,7 @@ _PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")  # That of 007, 1.50 or 50%.
 
 
 def read(path: Path, request: Request) -> Iterator[Row]:
-    """Every sheet whose header names both sides; if none does, the first that is not empty."""
+    """Every visible sheet whose header names both sides, or else the first that is not empty."""
     warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and charts that it drops.
     with open_seekable(path) as file:
         try:
@@ -30,7 +30,7 @@ def read(path: Path, request: Request) -> Iterator[Row]:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             for sheet in _sheets(book, path, request):
                 name = f"{path}, sheet {sheet.title!r}"
-                yield from tables.pairs(_rows(sheet), name, request, is_delimited=False)
+                yield from _with_values(tables.pairs(_rows(sheet), name, request, False), name)
         except UserError:
             raise
         except Exception as error:  # A damaged workbook raises all kinds.
@@ -40,11 +40,29 @@ def read(path: Path, request: Request) -> Iterator[Row]:
             ) from error
 
 
+def _with_values(rows: Iterator[Row], name: str) -> Iterator[Row]:
+    lines = []
+    for row in rows:
+        if row[1] and row[2]:
+            yield row
+        else:
+            lines.append(row[0])
+    if lines:
+        notice_once(
+            f"{name}: Skipped, as a side is blank, an error or a formula without a saved value: "
+            f"{len(lines):,} of its rows, the first being row {lines[0]:,}."
+        )
+
+
 def _sheets(book: Any, path: Path, request: Request) -> list[Any]:
+    for sheet in book.worksheets:
+        if sheet.sheet_state != "visible":
+            notice_once(f"{path}: the sheet {sheet.title!r} is skipped, as it is hidden.")
     starts = {
         sheet: start
         for sheet in book.worksheets
-        if (start := list(islice(tables.filled(_rows(sheet)), tables.FIRST_ROWS)))
+        if sheet.sheet_state == "visible"
+        and (start := list(islice(tables.filled(_rows(sheet)), labels.SAMPLE)))
     }
     headed = [sheet for sheet in starts if tables.header_in(starts[sheet], request) is not None]
     chosen = headed or list(starts)[:1]
@@ -65,7 +83,7 @@ def _rows(sheet: Any) -> Iterator[tables.Cells]:
 
 def _text(cell: Any) -> str:
     """What the spreadsheet took for a number, a truth value or a date goes back to text."""
-    value = cell.value
+    value = None if cell.data_type == "e" else cell.value  # Such as #N/A.
     if isinstance(value, str):
         return unescape(value)
     if isinstance(value, bool):

@@ -1,191 +1,212 @@
-"""From a name (a prefix, file, folder, glob or zip archive) to files, in pairs where they pair."""
+"""From a name (a prefix, file, folder, glob or archive) to files, in pairs where they pair.
+
+A folder yields the files that hold the two languages, and of those only one split.
+"""
 
 import glob
 import re
-import shutil
-import zipfile
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import islice, takewhile
+from pathlib import Path, PurePath
 
-from t2t import cache, languages
+from t2t import languages, outputs
 from t2t.console import notice_once
-from t2t.data.readers import FORMATS, SGML, ending
-from t2t.data.readers.folders import HIDDEN, listed, within
-from t2t.data.readers.streams import check_growth, plain_name
-from t2t.data.text import Pair
+from t2t.data import readers
+from t2t.data.readers import archives, labels, names
+from t2t.data.readers.folders import is_stored_work, listed, within
+from t2t.data.readers.request import OtherContent, Request
+from t2t.data.readers.streams import ending, open_bytes
 from t2t.errors import UserError
-from t2t.files import sha256
+from t2t.files import locate
 
 Files = tuple[Path, ...]
+Listing = dict[Path, PurePath]
+"""Each file, with its path within the folder or archive that the user named."""
 
-_PAPERWORK = re.compile(r"(?:readme|licen[cs]e|_about|dataset_infos?)\b", re.IGNORECASE)
-_ROLE = re.compile(r"[-._](?:src|ref)(?=[-._]|$)")
+_PAPERWORK = re.compile(
+    r"(?:readme|licen[cs]e|_about|dataset_infos?|vocab)(?![^\W_])", re.IGNORECASE
+)
+_GIVE_BOTH = "Give the two files that you mean to --source and --target."
 
 
-def find(name: str, root: Path, wanted: Pair) -> list[Files]:
+def find(name: str, root: Path, request: Request) -> list[Files]:
     """Nothing, if there is no such thing under `root`."""
-    path = root / Path(name).expanduser()
-    exact = tuple(Path(f"{path}.{side}") for side in wanted)
-    if all(file.is_file() for file in exact) and wanted[0] != wanted[1]:
+    path = root / locate(name)
+    exact = tuple(Path(f"{path}.{side}") for side in request.wanted)
+    if all(file.is_file() for file in exact) and exact[0] != exact[1]:
         return [exact]
-    if path.is_dir():
-        return _all_of(within(path), path, wanted)
+    if listing := _listing(name, root):
+        return _of_split(path, listing, request)
+    if path.is_dir() or (path.is_file() and archives.is_archive(path)):
+        raise UserError(f"{path} has no files.")
     if path.is_file():
-        return _all_of([path], path, wanted) if _is_zip(path) else [_with_partner(path, wanted)]
-    if re.search(r"[*?\[]", name):
-        matches = [root / match for match in _matches(str(Path(name).expanduser()), root)]
-        files = [file for match in matches for file in (within(match) or [match])]
-        return _all_of(filter(Path.is_file, files), name, wanted) if files else []
-    similar = path.parent.glob(glob.escape(path.name) + "[.-]*")
-    return [
-        files
-        for stem, files in _paired(filter(Path.is_file, similar), wanted).items()
-        if stem == path
-    ]
+        return [_with_partner(path, request)]
+    similar = filter(Path.is_file, path.parent.glob(glob.escape(path.name) + "[._-]*"))
+    sides = [file for file in similar if _stem(file, request) == path.name]
+    return list(_paired({file: PurePath(file.name) for file in sides}, request))
 
 
 def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
     """For treebanks and media, whose files never pair up and may have any ending."""
-    pattern = str(Path(name).expanduser())
-    matches = [pattern] if (root / pattern).exists() else _matches(pattern, root)
-    paths = [root / match for match in matches]
+    paths = _matches(name, root)
     if open_folders:
-        inside = (within(path) if path.is_dir() else _unzipped(path) for path in paths)
-        paths = [file for files in inside for file in files if not _PAPERWORK.match(file.name)]
-    return [(path,) for path in sorted(set(paths))]
+        files = _listing(name, root) or filter(Path.is_file, paths)
+        paths = [file for file in files if not _PAPERWORK.match(file.name)]
+    return [(path,) for path in sorted(paths)]
 
 
-def _matches(pattern: str, root: Path) -> list[str]:
-    return glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+def splits_in(name: str, root: Path, request: Request) -> set[str | None]:
+    """Those that a folder, glob or archive has. None stands for files that name no split."""
+    return set(_by_split(_listing(name, root), request)[0])
 
 
-def _all_of(found: Iterable[Path], name: object, wanted: Pair) -> list[Files]:
-    files = sorted({file for path in found for file in _unzipped(path)})
-    groups = list(_paired(files, wanted).values())
-    paired = {file for group in groups for file in group}
-    rest = [file for file in files if file not in paired]
-    # A .txt whose name ends in a language is one side, and OPUS has no text in its .xml.
-    tables = [
-        file
-        for file in rest
-        if ending(file) in FORMATS
-        and not _PAPERWORK.match(file.name)
-        and not (groups and ending(file) == ".txt" and language_of(file))
-        and not (ending(file) == ".xml" and any(g[0].stem == file.stem for g in groups))
-    ]
-    skipped = listed(file for file in rest if file not in tables)
-    groups = sorted(groups + [(file,) for file in tables])
-    if not groups:
+def _matches(name: str, root: Path) -> list[Path]:
+    if (root / locate(name)).exists():
+        return [root / locate(name)]
+    matches = glob.glob(str(locate(name)), root_dir=root, recursive=True)  # noqa: PTH207
+    return [root / match for match in matches]
+
+
+def _listing(name: str, root: Path) -> Listing:
+    """Empty, unless the name is a folder, a glob or an archive."""
+    path = root / locate(name)
+    if path.is_file():
+        return _inside(path, PurePath()) if archives.is_archive(path) else {}
+    fixed = takewhile(lambda part: not glob.has_magic(part), locate(name).parts)
+    base = path if path.exists() else root.joinpath(*fixed)
+    listing: Listing = {}
+    for match in _matches(name, root):
+        label = match.relative_to(base)
+        if any(is_stored_work(base / part) for part in [label, *label.parents][:-1]):
+            continue
+        for file in within(match) if match.is_dir() else [match]:
+            # A tar in a folder is most often the download that the rest was unpacked from.
+            if archives.is_zip(file) or (file == match and archives.is_archive(file)):
+                listing |= _inside(file, file.relative_to(base))
+            elif file.is_file() and not outputs.is_result(file):
+                listing[file] = file.relative_to(base)
+    return listing
+
+
+def _inside(archive: Path, label: PurePath) -> Listing:
+    folder = archives.unpacked(archive)
+    return {file: label / file.relative_to(folder) for file in within(folder)}
+
+
+def _of_split(path: Path, listing: Listing, request: Request) -> list[Files]:
+    by_split, objections = _by_split(listing, request)
+    wanted = " and ".join(request.wanted)
+    if not by_split:
         raise UserError(
-            f"{name} has no table, memory or pair of files in {' and '.join(wanted)}. "
-            f"It has {skipped or 'no files'}.\n"
-            "Check --from and --to, or give --source and --target."
+            f"{path} has no table, memory or pair of files in {wanted}. "
+            f"It has {listed(listing.values())}.\n"
+            + ("\n".join(objections[:3]) or f"Check --from and --to. Or {_GIVE_BOTH.lower()}")
         )
-    notice_once(
-        f"{name}: reading {listed(file for group in groups for file in group)}."
-        + (
-            f"\nSkipping what seems no corpus in {' and '.join(wanted)}: {skipped}."
-            if skipped
-            else ""
+    chosen = by_split.get(request.split, [])
+    if request.split == "train" or not chosen:
+        chosen = sorted(chosen + by_split.get(None, []))
+    if not chosen and len(by_split) > 1:
+        examples = (f"{split} ({listing[groups[0][0]]})" for split, groups in by_split.items())
+        raise UserError(
+            f"{path} has no {request.split} split, but {' and '.join(examples)}, which are never "
+            "merged.\nName the files that you mean, or a glob for them."
         )
-    )
-    return groups
-
-
-def _with_partner(path: Path, wanted: Pair) -> Files:
-    """`train.en` means `train.de` as well."""
-    if not (own := _side(path, wanted)):
-        if ending(path) in SGML:
-            raise UserError(f"{path} is one side. Give both, to --source and --target.")
-        return (path,)
-    others = [file for file in path.parent.iterdir() if _side(file, wanted) != own]
-    if pair := _paired([path, *others], wanted).get(own[0]):
-        return pair
-    if ending(path) in FORMATS:
-        return (path,)
-    raise UserError(
-        f"{path} is one side, and no file beside it is the same in {wanted[1 - own[1]]}.\n"
-        "Give both, to --source and --target."
-    )
-
-
-def _paired(files: Iterable[Path], wanted: Pair) -> dict[Path, Files]:
-    """By what their names share."""
-    sides: dict[Path, tuple[list[Path], list[Path]]] = {}
-    for file in sorted(files):
-        if side := _side(file, wanted):
-            sides.setdefault(side[0], ([], []))[side[1]].append(file)
-    return {
-        stem: (_only(sources, "src"), _only(targets, "ref"))
-        for stem, (sources, targets) in sides.items()
-        if sources and targets
+    chosen = chosen or next(iter(by_split.values()))
+    usable = {file for groups in by_split.values() for files in groups for file in files}
+    read = dict.fromkeys(file for files in chosen for file in files)
+    lines = {
+        f"{path}: reading": read,
+        "Leaving out its other splits:": sorted(usable - read.keys()),
+        f"Skipping what seems no corpus in {wanted}:": sorted(listing.keys() - usable),
     }
+    told = (f"{what} {listed(map(listing.get, files))}." for what, files in lines.items() if files)
+    notice_once("\n".join(told))
+    return chosen
 
 
-def _only(files: list[Path], role: str) -> Path:
+def _by_split(
+    listing: Listing, request: Request
+) -> tuple[dict[str | None, list[Files]], list[str]]:
+    """The corpora that hold the two languages, and what speaks against the other candidates."""
+    listing = {file: label for file, label in listing.items() if not _PAPERWORK.match(file.name)}
+    pairs = list(_paired(listing, request))
+    paired = {file for files in pairs for file in files}
+    rest = {
+        f: label for f, label in listing.items() if f not in paired and ending(f) in readers.FORMATS
+    }
+    by_split, objections = defaultdict(list), []
+    for files in sorted(pairs + [(file,) for file in _without_other_locales(rest, request)]):
+        try:
+            if any(map(all, readers.sample(files, replace(request, is_among_others=True)))):
+                by_split[names.split_of(listing[files[0]])].append(files)
+        except OtherContent as objection:
+            objections.append(str(objection))
+    return dict(by_split), objections
+
+
+def _without_other_locales(listing: Listing, request: Request) -> Iterable[Path]:
+    """Beside de/app.xlf or deu.txt, fr/app.xlf and fra.txt say that they are not German."""
+    wanted = set(map(languages.code, request.wanted))
+    named = {file: names.pattern_and_languages(label) for file, label in listing.items()}
+    ours = {pattern for pattern, codes in named.values() if codes and codes <= wanted}
+    return [
+        file for file, (pattern, codes) in named.items() if codes <= wanted or pattern not in ours
+    ]
+
+
+def _with_partner(path: Path, request: Request) -> Files:
+    """`train.en` means `train.de` as well."""
+    if side := names.side_of(PurePath(path.name), request.wanted):
+        beside = {
+            file: names.side_of(PurePath(file.name), request.wanted)
+            for file in path.parent.iterdir()
+        }
+        partners = [
+            f for f, it in beside.items() if it and it.stem == side.stem and it.side != side.side
+        ]
+        for pair in _paired({file: PurePath(file.name) for file in [path, *partners]}, request):
+            return pair
+    if ending(path) in readers.SGML or (side and ending(path) not in readers.FORMATS):
+        raise UserError(f"{path} is one side, and no file beside it is the other.\n{_GIVE_BOTH}")
+    return (path,)
+
+
+def _stem(file: Path, request: Request) -> str | None:
+    side = names.side_of(PurePath(file.name), request.wanted)
+    return side.stem if side else None
+
+
+def _paired(listing: Mapping[Path, PurePath], request: Request) -> Iterable[Files]:
+    """A source and a target for each stem that has both."""
+    sides: dict[tuple[str, bool], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
+    for file, label in sorted(listing.items()):
+        if (side := names.side_of(label, request.wanted)) and not _is_table(file):
+            sides[side.stem, side.names_language][side.side].append(file)
+    for (_, names_language), (sources, targets) in sides.items():
+        if sources and targets:
+            files = _only(sources, 0), _only(targets, 1)
+            where = f"{files[0]} and {files[1].name}"
+            if not names_language and labels.is_reversed(
+                readers.sample(files, request), where, request
+            ):
+                files = files[::-1]
+            yield files
+
+
+def _only(files: list[Path], side: int) -> Path:
     """WMT has each language as a source and as a reference."""
-    files = [file for file in files if ending(file) in SGML and role in file.name] or files
+    files = [file for file in files if names.has_role(file, side)] or files
     if len(files) > 1:
-        raise UserError(
-            f"{files[0]} and {files[1]} are the same side of one corpus.\n"
-            "Give the two files that you mean to --source and --target."
-        )
+        raise UserError(f"{files[0]} and {files[1]} are the same side of one corpus.\n{_GIVE_BOTH}")
     return files[0]
 
 
-def _side(path: Path, wanted: Pair) -> tuple[Path, int] | None:
-    """What is left of a one-sided file's name without its language, and which side that is."""
-    for stem, label in _readings(path):
-        scores = [languages.closeness(side, label) for side in wanted]
-        if scores[0] != scores[1]:
-            return path.parent / stem, int(scores[1] > scores[0])
-    return None
-
-
-def language_of(path: Path) -> str | None:
-    """That of a one-sided file, if its name tells."""
-    labels = (label for _, label in _readings(path) if label.isalpha())
-    return next(filter(languages.is_common, labels), None)
-
-
-def _readings(path: Path) -> list[tuple[str, str]]:
-    """The ways to part a name into a stem and a language: train.en, train_en.txt, en.txt."""
-    name = plain_name(path)
-    if ending(path) in (".txt", *SGML):
-        name = Path(name).stem
-        name = _ROLE.sub("", name) if ending(path) in SGML else name
-        return [(stem, label) for stem, _, label in map(name.rpartition, "._-")]
-    stem, _, label = name.rpartition(".")
-    return [] if ending(path) in FORMATS else [(stem, label)]
-
-
-def _is_zip(path: Path) -> bool:
-    return path.suffix.lower() == ".zip"
-
-
-def _unzipped(path: Path) -> list[Path]:
-    def unpack(folder: Path) -> dict[str, Any]:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                members = [member for member in archive.infolist() if not member.is_dir()]
-                check_growth(path, path.stat().st_size, sum(m.file_size for m in members))
-                # Flat names cannot point outside the folder.
-                named = {
-                    "zip-" * (member.filename == "manifest.json") + "-".join(parts): member
-                    for member in members
-                    if not any(map(HIDDEN.match, parts := Path(member.filename.lstrip("/")).parts))
-                }
-                for name, member in named.items():
-                    with archive.open(member) as packed, (folder / name).open("wb") as file:
-                        shutil.copyfileobj(packed, file)
-                return {"files": list(named)}
-        except (UserError, OSError):
-            raise
-        except Exception as error:  # Each codec has kinds of its own.
-            raise UserError(f"{path} cannot be unpacked: {error}.") from error
-
-    if not _is_zip(path):
-        return [path]
-    folder, facts = cache.cached(f"unpacked/{sha256(path)[:20]}", unpack)
-    return [folder / name for name in facts["files"]]
+def _is_table(file: Path) -> bool:
+    """Whether a .txt has columns, as deu.txt beside eng.txt may."""
+    if ending(file) != ".txt":
+        return False
+    with open_bytes(file) as content:
+        lines = list(islice(filter(bytes.strip, content.read(2**16).splitlines()), 20))
+    return bool(lines) and all(b"\t" in line.strip() for line in lines[:-1] or lines)

@@ -10,7 +10,7 @@ from typing import Any
 import ijson
 
 from t2t.data.readers import labels
-from t2t.data.readers.request import Request, Row
+from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.streams import DEEPEST, LONGEST_LINE, decode, open_bytes, too_long
 from t2t.errors import UserError
 
@@ -21,12 +21,13 @@ _HALF_CHARACTER = re.compile(r"(?<!\\)\\ud[89ab]\w\w(?=[^\\]|\\[^u])", re.IGNORE
 def read(path: Path, request: Request) -> Iterator[Row]:
     records = _records(path, request.encoding)
     first = list(islice(records, 1))
-    for _, fields in first:
+    for _, keys, values in first:
+        fields = zip(keys, values, strict=True)
         lists = [
             key for key, value in fields if isinstance(value, list) and dict in map(type, value)
         ]
-        if lists and not any(labels.find(tuple(dict(fields)), request.wanted)):
-            raise UserError(
+        if lists and not any(labels.find(keys, request.wanted)):
+            raise OtherContent(
                 f"{path}, line 1 has its records within {lists[0]!r}.\n"
                 "Save that list by itself, as an array or as one record a line."
             )
@@ -34,13 +35,13 @@ def read(path: Path, request: Request) -> Iterator[Row]:
 
 
 def _records(path: Path, encoding: str | None) -> Iterator[labels.Record]:
-    builder, depth, size = ijson.ObjectBuilder(), 0, 0
+    builder, depth, size, has_records = ijson.ObjectBuilder(), 0, 0, False
     for line, length, events in _events(path, encoding):
         for event, value in events:
             if not depth and event != "start_map":
                 if event in ("start_array", "end_array"):
                     continue
-                raise UserError(
+                raise (UserError if has_records else OtherContent)(
                     f"{path}, line {line:,} has a value outside any record.\n"
                     'Write each pair as an object: {"en": "A dog.", "de": "Ein Hund."}'
                 )
@@ -49,8 +50,8 @@ def _records(path: Path, encoding: str | None) -> Iterator[labels.Record]:
             if depth > DEEPEST:
                 raise UserError(f"{path}, line {line:,} is nested over {DEEPEST} levels deep.")
             if not depth:
-                yield line, labels.fields_of(builder.value)
-                builder, size = ijson.ObjectBuilder(), -length
+                yield labels.record_of(line, builder.value)
+                builder, size, has_records = ijson.ObjectBuilder(), -length, True
         if (size := size + length) > LONGEST_LINE:
             raise too_long(path, line)
 
@@ -71,7 +72,9 @@ def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[A
                     line, is_blank = line + piece.endswith("\n"), is_blank and piece.isspace()
         if not is_blank:
             parser.close()
-    except (ijson.JSONError, UnicodeError) as error:
+    except (ArithmeticError, SystemError) as error:  # How ijson reports that it cannot convert one.
+        raise UserError(f"{path}, line {line:,} has a number that is too large.") from error
+    except (ijson.JSONError, ValueError) as error:
         message = str(error).removeprefix("b'")  # It may be bytes.
         cause = re.split(r"\n|\\n", message)[0].rstrip(".")
         raise UserError(f"{path}, line {line:,} is not valid JSON: {cause}.") from error

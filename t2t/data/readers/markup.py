@@ -1,19 +1,28 @@
 """XML, streamed. Nothing outside the file is loaded, and no entity is expanded."""
 
+import codecs
+import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from lxml import etree
 
+from t2t.console import notice_once
 from t2t.data.readers.streams import open_bytes
 from t2t.errors import UserError
 
+Element = Any  # lxml has no type annotations.
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-_BREAK_KIND = re.compile(r"(?:x-|xlf:)?(?:lb|pb|br|tab)")
-_BREAK = re.compile(r"\s+|(?:<(?:w:)?(?:br|tab)\s*/?>|\\(?:n|t|tab|line|par))\s*", re.IGNORECASE)
 _SAFE = {"resolve_entities": False, "load_dtd": False, "no_network": True, "collect_ids": False}
+_CONTROL = re.compile(
+    r"[\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]"
+    r"|&#(?:x0{0,6}(?P<hex>1?[\da-fA-F])|0{0,6}(?P<decimal>[12]?\d|3[01]));"
+)
+# Word's non-breaking and optional hyphens, and the white space that XML allows.
+_IN_PLACE_OF = {0x1E: "-", 0x1F: "", 9: "&#9;", 10: "&#10;", 13: "&#13;"}
+_LONGEST_REFERENCE = 12
 
 
 def root_name(path: Path) -> str:
@@ -28,9 +37,12 @@ def root_name(path: Path) -> str:
     return ""
 
 
-def elements(path: Path, *names: str) -> Iterator[Any]:
-    """Each element of those names, in any namespace. What came before it is forgotten."""
-    for _, element in _parse(path, tag=[f"{{*}}{name}" for name in names]):
+def elements(path: Path, *names: str) -> Iterator[Element]:
+    """Each element of those names, in any namespace. What came before it is forgotten.
+
+    Call `root_name` first: this lifts libxml2's limits, for the originals that SDLXLIFF embeds.
+    """
+    for _, element in _parse(path, tag=[f"{{*}}{name}" for name in names], huge_tree=True):
         yield element
         element.clear()
         for node in element, *element.iterancestors():
@@ -38,50 +50,70 @@ def elements(path: Path, *names: str) -> Iterator[Any]:
                 del node.getparent()[0]
 
 
-def name_of(element: Any) -> str:
+def name_of(element: Element) -> str:
     return element.tag.rpartition("}")[2]
 
 
-def text_of(element: Any, path: Path, codes: Collection[str] = ()) -> str:
-    """All text within, but for that of `codes`, which hold formatting."""
-    parts = [element.text or ""]
-    for child in element:
-        if child.tag is etree.Entity:
-            raise UserError(
-                f"{path}, line {element.sourceline:,}: XML has no entity {child.text}\n"
-                "Write the character itself."
-            )
-        if name_of(child) == "cp":  # XLIFF 2's way to write a control character.
-            parts.append(_code_point(child.get("hex", "")))
-        elif name_of(child) not in codes:
-            parts.append(text_of(child, path, codes) or " " * _is_break(child))
-        elif _is_break(child):
-            parts.append(" ")
-        parts.append(child.tail or "")
-    return "".join(parts)
-
-
-def _is_break(code: Any) -> bool:
-    """Whether it stands for a line break or a tab, without which two words would be one."""
-    kinds = (code.get(name, "") for name in ("type", "ctype", "subType"))
-    return any(map(_BREAK_KIND.fullmatch, kinds)) or bool(_BREAK.fullmatch(code.text or ""))
-
-
-def _code_point(digits: str) -> str:
-    try:
-        return chr(int(digits, 16)).encode().decode()
-    except (ValueError, OverflowError):
-        return "\ufffd"
+def attributes(element: Element) -> dict[str, str]:
+    """Without their namespaces."""
+    return {key.rpartition("}")[2]: value for key, value in element.items()}
 
 
 def _parse(path: Path, **options: Any) -> Iterator[Any]:
     try:
         with open_bytes(path) as file:
+            content = _WithoutControls(file, path)
             yield from etree.iterparse(
-                file, remove_comments=True, remove_pis=True, **_SAFE, **options
+                content,
+                encoding=content.encoding,
+                remove_comments=True,
+                remove_pis=True,
+                **_SAFE,
+                **options,
             )
-    except etree.XMLSyntaxError as error:
+    except (etree.XMLSyntaxError, UnicodeError) as error:
+        line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise UserError(
-            f"{path}, line {error.lineno or 1:,} cannot be read as XML: {error.msg}\n"
-            "Mend it there, or export it again. XML is UTF-8 unless its first line says otherwise."
+            f"{path}, line {line:,} cannot be read as XML: {cause}\nMend it there, or export it "
+            "again. It must be saved in the encoding that its first line declares, or else UTF-8."
         ) from error
+
+
+class _WithoutControls:
+    """A file without the control characters that XML forbids, and translation tools write."""
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._file, self._path, self._rest = file, path, ""
+        start = file.peek(200)[:200]  # type: ignore[attr-defined]
+        if declared := re.match(
+            rb"""[^<]{0,3}<\?xml[^>]*encoding=["'](utf-?(?:16|32))""", start, re.I
+        ):
+            raise UserError(
+                f"{path} declares the encoding {declared[1].decode()}, which is wrong: it has been "
+                'saved in another.\nIf that is UTF-8, write encoding="utf-8" in its first line.'
+            )
+        # Latin-1 passes on the bytes of any encoding that extends ASCII, for the parser to decode.
+        wide = json.detect_encoding(start)
+        self.encoding = None if wide.startswith("utf-8") else "utf-8"
+        self._decoder = codecs.getincrementaldecoder(wide if self.encoding else "latin-1")()
+
+    def read(self, size: int) -> bytes:
+        chunk = self._file.read(size)
+        text, self._rest = self._rest + self._decoder.decode(chunk, final=not chunk), ""
+        if len(chunk) == size and (cut := text.rfind("&", -_LONGEST_REFERENCE)) > 0:
+            text, self._rest = text[:cut], text[cut:]
+        content = _CONTROL.sub(self._replacement, text).encode(self.encoding or "latin-1")
+        return content if content or not chunk else self.read(size)
+
+    def _replacement(self, control: re.Match[str]) -> str:
+        code = (
+            int(control["hex"], 16)
+            if control["hex"]
+            else int(control["decimal"] or ord(control[0]))
+        )
+        if code not in (9, 10, 13):
+            notice_once(
+                f"{self._path} has control characters, which XML forbids. Word's hyphens are read "
+                "as such, and any others as spaces."
+            )
+        return _IN_PLACE_OF.get(code, " ")

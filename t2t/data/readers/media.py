@@ -43,6 +43,8 @@ def of_folders(root: Path, kind: str) -> Iterator[Row]:
             "A corpus has a folder for each class, or is a table of files and their texts."
         )
     if others := sorted(set(found).difference(files)):
-        notice_once(f"{root}: skipping what seems no {kind} file: {listed(others)}.")
+        notice_once(
+            f"{root}: skipping what seems no {kind} file: {listed(file.name for file in others)}."
+        )
     for number, file in enumerate(files, 1):
         yield number, str(file), normalise(file.relative_to(root).parts[0])

@@ -1,74 +1,111 @@
 """The XML formats: translation memories (TMX), XLIFF 1 and 2, and WMT's test sets."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from t2t.console import notice_once
 from t2t.data.readers import labels
-from t2t.data.readers.markup import XML_LANG, elements, name_of, root_name, text_of
-from t2t.data.readers.request import Request, Row
-from t2t.errors import UserError
+from t2t.data.readers.labels import Record
+from t2t.data.readers.markup import XML_LANG, Element, attributes, elements, name_of, root_name
+from t2t.data.readers.request import OtherContent, Request, Row
+from t2t.data.readers.segments import text_of
 
-# These hold the original's formatting. Others, such as <hi>, <g> and <pc>, hold text.
-_CODES = {"bpt", "ept", "ph", "it", "ut"}
+# How XLIFF 1, XLIFF 2, Trados and memoQ say that a unit holds no finished translation.
+_UNFINISHED = {
+    "state": re.compile(r"new|initial|needs-.*|x-(?:deleted|obsolete|rejected|fuzzy)"),
+    "state-qualifier": re.compile(r"rejected-.*"),
+    "translate": re.compile(r"no"),
+    "conf": re.compile(r"Draft|Rejected.*"),
+    "status": re.compile(
+        r"NotStarted|PartiallyEdited|PreTranslated|MachineTranslated|AssembledFromFragments|Rejected"
+    ),
+}
 
 
 def read(path: Path, request: Request) -> Iterator[Row]:
-    match root := root_name(path):
-        case "tmx":
-            records = _tmx(path)
-        case "xliff":
-            records = _xliff(path, request)
-        case "dataset":
-            records = _wmt(path)
-        case _:
-            raise UserError(f"{path} starts with <{root}>, so it is not TMX, XLIFF or WMT's XML.")
-    return labels.select(records, path, request)
+    readers = {"tmx": _tmx, "xliff": _xliff, "dataset": _wmt}
+    if (root := root_name(path)) not in readers:
+        raise OtherContent(
+            f"{path} starts with <{root}>, so it is not TMX, XLIFF or WMT's XML.\n"
+            "If it holds one side of a corpus, give both to --source and --target."
+        )
+    return labels.select(readers[root](path), path, request)
 
 
-def _tmx(path: Path) -> Iterator[labels.Record]:
+def _tmx(path: Path) -> Iterator[Record]:
     for unit in elements(path, "tu"):
-        fields = [
-            (variant.get(XML_LANG) or variant.get("lang", ""), text_of(segment, path, _CODES))
-            for variant in unit.iterchildren("{*}tuv")
-            for segment in variant.iterchildren("{*}seg")
-        ]
-        yield unit.sourceline, fields
+        segments = unit.findall("{*}tuv/{*}seg")
+        variants = (segment.getparent() for segment in segments)
+        names = tuple(variant.get(XML_LANG) or variant.get("lang", "") for variant in variants)
+        yield unit.sourceline, names, [text_of(segment, path, {}) for segment in segments]
 
 
-def _xliff(path: Path, request: Request) -> Iterator[labels.Record]:
-    for unit in elements(path, "trans-unit", "unit"):
+def _xliff(path: Path) -> Iterator[Record]:
+    tags: dict[str, str] = {}  # Trados defines the codes of a file in its header.
+    unfinished = []
+    for unit in elements(path, "trans-unit", "unit", "tag-defs"):
+        if name_of(unit) == "tag-defs":
+            tags = {
+                tag.get("id"): tag.findtext("{*}ph") or "" for tag in unit.iterchildren("{*}tag")
+            }
+            continue
         declared = {key: value for node in unit.iterancestors() for key, value in node.items()}
-        source = declared.get("source-language") or declared.get("srcLang") or request.wanted[0]
-        target = declared.get("target-language") or declared.get("trgLang") or request.wanted[1]
-        for sides in _segments(unit):
-            fields = [
-                (side.get(XML_LANG, language), text_of(side, path, _CODES))
+        source = declared.get("source-language") or declared.get("srcLang") or "source"
+        target = declared.get("target-language") or declared.get("trgLang") or "target"
+        data = {
+            item.get("id"): item.text or "" for item in unit.iterfind("{*}originalData/{*}data")
+        }
+        for *sides, marked in _segments(unit):
+            if _is_unfinished([unit, sides[1], *marked]):
+                unfinished.append(unit.sourceline)
+                continue
+            names = tuple(
+                language if side is None else side.get(XML_LANG, language)
                 for side, language in zip(sides, (source, target), strict=True)
-                if side is not None
-            ]
-            yield unit.sourceline, fields
+            )
+            texts = [None if side is None else text_of(side, path, data or tags) for side in sides]
+            yield unit.sourceline, names, [text or None for text in texts]
+    if unfinished:
+        notice_once(
+            f"{path}: Skipped, as they are marked as unfinished or not to be translated: "
+            f"{len(unfinished):,} of its entries, the first at line {unfinished[0]:,}."
+        )
 
 
-def _segments(unit: Any) -> list[tuple[Any, Any]]:
-    """The source and target elements. XLIFF 1 marks a unit's sentences, where it has several."""
+def _segments(unit: Element) -> list[tuple[Element, Element, list[Element]]]:
+    """Each sentence's source, its target, and the further elements that give its state."""
     if name_of(unit) == "unit":
-        return [(s.find("{*}source"), s.find("{*}target")) for s in unit.iterchildren("{*}segment")]
+        segments = unit.iterchildren("{*}segment")
+        return [(each.find("{*}source"), each.find("{*}target"), [each]) for each in segments]
     sources, targets = (
         {mark.get("mid"): mark for mark in unit.iterfind(f"{{*}}{side}//{{*}}mrk[@mtype='seg']")}
         for side in ("seg-source", "target")
     )
+    states = {state.get("id"): state for state in unit.iterfind("{*}seg-defs/{*}seg")}
+    whole = unit.find("{*}target")
     if sources and targets:
-        return [(sources.get(key), targets.get(key)) for key in sources | targets]
-    return [(unit.find("{*}source"), unit.find("{*}target"))]
+        keys = sources | targets
+        return [(sources.get(key), targets.get(key), [whole, states.get(key)]) for key in keys]
+    return [(unit.find("{*}source"), whole, [])]
 
 
-def _wmt(path: Path) -> Iterator[labels.Record]:
+def _is_unfinished(marked: list[Element]) -> bool:
+    return any(
+        key in _UNFINISHED and _UNFINISHED[key].fullmatch(value)
+        for element in marked
+        if element is not None
+        for key, value in attributes(element).items()
+    )
+
+
+def _wmt(path: Path) -> Iterator[Record]:
     for document in elements(path, "doc"):
-        records: dict[str, tuple[int, list[tuple[str, str]]]] = {}
+        records: dict[str, tuple[int, list[str], list[str]]] = {}
         for side in document.iterchildren("{*}src", "{*}ref"):
             for place, segment in enumerate(side.iter("{*}seg"), 1):
                 key = segment.get("id", str(place))
-                _, fields = records.setdefault(key, (segment.sourceline, []))
-                fields.append((side.get("lang", ""), text_of(segment, path)))
-        yield from records.values()
+                _, names, texts = records.setdefault(key, (segment.sourceline, [], []))
+                names.append(side.get("lang", ""))
+                texts.append(text_of(segment, path, {}))
+        yield from ((line, tuple(names), texts) for line, names, texts in records.values())

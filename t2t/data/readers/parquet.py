@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow
 from pyarrow.parquet import ParquetFile
@@ -12,31 +12,58 @@ from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import check_growth, open_seekable
 from t2t.errors import UserError
 
-_BATCH = 1024
+_BATCH, _BATCH_BYTES = 1024, 64_000_000
+_STREAMING = {"buffer_size": 2**20, "pre_buffer": False}
 
 
 def read(path: Path, request: Request) -> Iterator[Row]:
     try:
         with open_seekable(path) as file:
-            table = ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            table = ParquetFile(file, **_STREAMING)
             groups = map(table.metadata.row_group, range(table.num_row_groups))
             check_growth(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
-            yield from labels.select(_records(table, path, request), path, request)
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            yield from labels.select(_records(table, file, path, request), path, request)
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from error
 
 
-def _records(table: Any, path: Path, request: Request) -> Iterator[labels.Record]:
-    names = table.schema_arrow.names
-    source, target = labels.find(tuple(names), request.wanted)
-    columns = [names[place] for place in source + target] if source and target else None
-    if not columns and "translation" in names:
-        columns = ["translation"]
-    if not columns:
-        raise labels.lacking(str(path), request.wanted, names)
+def _records(table: Any, file: BinaryIO, path: Path, request: Request) -> Iterator[labels.Record]:
+    leaves = [table.schema.column(index) for index in range(len(table.schema))]
+    columns = _needed([leaf.path for leaf in leaves], table.schema_arrow.names, path, request)
+    for leaf in leaves:
+        if leaf.path in columns and leaf.max_repetition_level > ("key_value" in leaf.path):
+            raise UserError(f"{path}: {leaf.path!r} holds a list, and not text.")
+    unexpanded = ParquetFile(file, metadata=table.metadata, read_dictionary=columns, **_STREAMING)
     row, size = 0, 0
-    for batch in table.iter_batches(_BATCH, columns=columns, use_threads=False):
-        size += batch.nbytes  # In the file, repeats cost no room.
-        check_growth(path, path.stat().st_size, size)
-        for record in batch.to_pylist(maps_as_pydicts="strict"):
-            yield (row := row + 1), labels.fields_of(record)
+    for group in range(table.num_row_groups):
+        rows = max(1, min(_BATCH, _BATCH_BYTES // _largest_row(unexpanded, group, columns)))
+        for batch in table.iter_batches(rows, [group], columns, use_threads=False):
+            check_growth(path, path.stat().st_size, size := size + batch.nbytes)
+            for fields in batch.to_pylist(maps_as_pydicts="strict"):
+                yield labels.record_of(row := row + 1, fields)
+
+
+def _needed(leaves: list[str], names: list[str], path: Path, request: Request) -> list[str]:
+    """The columns that may hold the pair. Others may hold recordings or pictures."""
+    nested = [leaf for leaf in leaves if leaf.startswith("translation.")]
+    if any(leaf.count(".") > 1 for leaf in nested):  # A map, whose keys may differ by row.
+        return nested
+    keys = tuple(leaf.removeprefix("translation.") for leaf in nested) or tuple(names)
+    source, target = labels.find(keys, request.wanted)
+    if not (source and target):
+        raise labels.lacking(str(path), request.wanted, keys)
+    places = [*source, *target, *labels.language_fields(keys)]
+    chosen = {(nested or names)[place] for place in places}
+    return [leaf for leaf in leaves if leaf in chosen or leaf.partition(".")[0] in chosen]
+
+
+def _largest_row(unexpanded: Any, group: int, columns: list[str]) -> int:
+    """A bound on a row's bytes. In the file, a large value that is repeated costs no room.
+
+    The first row comes with its columns' dictionaries, which hold every value that is repeated.
+    """
+    try:
+        first = next(unexpanded.iter_batches(1, [group], columns, use_threads=False), None)
+    except OSError:  # The values are stored as differences, which Arrow cannot leave unexpanded.
+        return max(1, unexpanded.metadata.row_group(group).total_byte_size)
+    return max(1, first.get_total_buffer_size()) if first else 1

@@ -1,14 +1,21 @@
 """What a reader is asked for, and what it gives."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from t2t.config import Holds
+from t2t.data import language_id
 from t2t.data.text import Pair, normalise
+from t2t.errors import UserError
 
 Row = tuple[int, str, str]
 """The line (or row) of the file, the source and the target."""
+
+
+class OtherContent(UserError):
+    """A file is no corpus in the two languages. In a folder, it is skipped and listed."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,17 @@ class Request:
     encoding: str | None = None
     delimiter: str | None = None
     holds: Holds = "text"
+    split: str = "train"
+    """Which of a folder's splits is read, if it has several."""
+    check_languages: bool = True
+    is_among_others: bool = False
+    """The file was found in a folder, so it may be no corpus at all."""
+
+    @property
+    def asks_the_text(self) -> bool:
+        """Whether the language identifier decides where nothing names the languages."""
+        is_left_open = self.check_languages and self.holds == "text" and not self.places
+        return is_left_open and language_id.can_tell_apart(self.wanted)
 
     @property
     def is_media(self) -> bool:
@@ -27,7 +45,7 @@ class Request:
     @property
     def places(self) -> tuple[int, int] | None:
         """Counted from 0, if the columns are given by number."""
-        if self.columns and all(name.isdecimal() and int(name) for name in self.columns):
+        if self.columns and all(re.fullmatch(r"0*[1-9]\d{0,5}", name) for name in self.columns):
             return int(self.columns[0]) - 1, int(self.columns[1]) - 1
         return None
 

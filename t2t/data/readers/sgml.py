@@ -67,9 +67,16 @@ def _segments(path: Path, encoding: str | None) -> Iterator[_Segment]:
         if (size := size + len(line) + 1) > LONGEST_LINE:
             raise too_long(path, number)
         if "</seg" in line.lower():  # The parser reads an open segment anew at each call.
-            parser.feed("".join(pending))
+            _feed(parser, pending, path)
             yield from parser.found
             parser.found, pending, size = [], [], 0
-    parser.feed("".join(pending))
+    _feed(parser, pending, path)
     if parser.open:
         raise UserError(f"{path}, line {parser.open.line:,}: a <seg> is never closed.")
+
+
+def _feed(parser: _Parser, lines: list[str], path: Path) -> None:
+    try:
+        parser.feed("".join(lines))
+    except (AssertionError, ValueError) as error:  # How html.parser gives up on `<![` or `&#`.
+        raise UserError(f"{path}, line {parser.getpos()[0]:,} is not valid SGML.") from error

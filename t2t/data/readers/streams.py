@@ -7,14 +7,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 from xopen import xopen
 
+from t2t import outputs
 from t2t.data.text import normalise
 from t2t.errors import UserError
-from t2t.files import replacing
+from t2t.files import is_cloud
 
 LONGEST_LINE = 10_000_000  # In characters. So too for a cell, a segment or a record.
 DEEPEST = 256  # Levels of JSON; libxml2 has the same limit for XML.
@@ -22,15 +23,21 @@ _ANY_SIZE, _MOST_GROWTH = 100_000_000, 500  # Text is packed to a third, and XML
 _CHUNK = 2**20
 _PACKED: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {
     ".gz": "gz",
+    ".tgz": "gz",
     ".bz2": "bz2",
     ".xz": "xz",
     ".zst": "zst",
 }
 
 
-def plain_name(path: Path) -> str:
+def plain_name(path: PurePath) -> str:
     """`a.csv` for `a.csv.gz`."""
     return path.stem if path.suffix.lower() in _PACKED else path.name
+
+
+def ending(path: PurePath) -> str:
+    """`.csv` for `a.CSV.gz`."""
+    return PurePath(plain_name(path)).suffix.lower()
 
 
 def check_growth(path: Path, packed: int, unpacked: int) -> None:
@@ -63,7 +70,7 @@ class _Unpacked(io.RawIOBase):
 def open_bytes(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
         if plain_name(path) == path.name:
-            yield file
+            yield io.BufferedReader(file, _CHUNK) if is_cloud(path) else file
             return
         # Parsing is far slower than unpacking, so a bomb is looked for first.
         trial = _Unpacked(path, file)
@@ -74,10 +81,10 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 
 @contextmanager
-def open_output(path: Path) -> Iterator[Any]:
-    """Packed as its ending says, and in place only once it is whole."""
-    with replacing(path) as file:
-        if plain_name(path) == path.name:
+def open_output(path: Path | None) -> Iterator[Any]:
+    """Compressed if its ending says so. Without a path, it is stdout."""
+    with outputs.open_file(path) as file:
+        if path is None or plain_name(path) == path.name:
             yield file
             return
         with xopen(file, "wb", threads=0, format=_PACKED[path.suffix.lower()]) as packed:
@@ -93,6 +100,7 @@ def open_seekable(path: Path) -> Iterator[Any]:
             return
         with tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(file, copy)
+            copy.seek(0)
             yield copy
 
 

@@ -1,23 +1,28 @@
-"""Rows of cells as pairs: finding the header, if there is one, and the two columns."""
+"""Rows of cells as records: finding the header, or without one what each column holds."""
 
 import re
+import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
+from os.path import commonprefix
 
 from t2t import languages
 from t2t.console import notice_once
+from t2t.data import language_id
 from t2t.data.readers import labels
-from t2t.data.readers.request import Request, Row
+from t2t.data.readers.labels import Labels, Record
+from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.errors import UserError
 
 Cells = tuple[int, list[str]]
 """A row's line, and its cells."""
 
-FIRST_ROWS = 200  # What the layout is judged by.
-_HEADER_ROWS = 20
-_NUMBER = re.compile(r"\s*\d+\s*")
-_BY_NUMBER = ", which also takes numbers: 1,2"
+MOST_COLUMNS = 1000
+_HEADER_ROWS, _COLUMNS_JUDGED = 20, 30
+_CHOSEN = "<source>", "<target>"  # The labels of columns that are known by their place.
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(?:e[-+]?\d+)?\s*")
 
 
 def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
@@ -25,46 +30,15 @@ def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
 
 
 def header_in(rows: list[Cells], request: Request) -> int | None:
-    """Which of the first rows names both sides. None does, if the next names them as well."""
+    """Which of the first rows names both sides."""
+    if _language_columns(rows, request):
+        return None
     for index, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
-        if all(places := labels.find(tuple(cells), request.wanted)):
-            below = rows[index + 1][1] if rows[index + 1 :] else []
-            is_repeated = all(_cell(below, found[0]) == cells[found[0]] for found in places)
-            return None if is_repeated and below != cells else index
+        if len(cells) <= MOST_COLUMNS and all(labels.find(tuple(cells), request.wanted)):
+            # Rows of a word list, such as "it, es", may look like a header too.
+            above = (row for _, row in rows[:index] if sum(map(bool, row)) >= sum(map(bool, cells)))
+            return index if len(list(above)) < 3 else None
     return None
-
-
-def pairs(
-    rows: Iterable[Cells], name: object, request: Request, is_delimited: bool
-) -> Iterator[Row]:
-    """In delimited text a cell too many means that the others may have shifted."""
-    rows = filled(rows)
-    first = list(islice(rows, FIRST_ROWS))
-    if not first:
-        return
-    header = header_in(first, request)
-    if header is None:
-        places, width = _without_header(first, name, request), usual_width(first)
-    else:
-        places, width = _by_header(first[header], name, request), len(first[header][1])
-        if header:
-            notice_once(f"{name}: the header is at line {first[header][0]}. All above is skipped.")
-        first = first[header + 1 :]
-    padded = max(width, usual_width(first)) if width > 2 else None
-    for line, cells in chain(first, rows):
-        is_wide = len(cells) > width and (
-            any(map(str.strip, cells[width:])) or len(cells) > (padded or len(cells))
-        )
-        if is_wide and is_delimited and request.places:
-            notice_once(f"{name}: some rows have more than {width} cells. The rest are ignored.")
-        elif is_wide and is_delimited:
-            raise UserError(
-                f"{name}, line {line:,} has {len(cells)} cells, but the table has {width}.\n"
-                "Put double quotes around text that holds the delimiter, or name the right one "
-                "with --delimiter. If the further cells are notes, "
-                f"--columns {places[0] + 1},{places[1] + 1} ignores them."
-            )
-        yield line, _cell(cells, places[0]), _cell(cells, places[1])
 
 
 def usual_width(rows: list[Cells]) -> int:
@@ -72,60 +46,210 @@ def usual_width(rows: list[Cells]) -> int:
     return max(sorted(counts), key=counts.__getitem__, default=1)
 
 
-def _cell(cells: list[str], place: int) -> str:
-    return cells[place] if place < len(cells) else ""
+def pairs(
+    rows: Iterable[Cells], name: object, request: Request, is_delimited: bool
+) -> Iterator[Row]:
+    rows = filled(rows)
+    first = list(islice(rows, labels.SAMPLE))
+    if not first:
+        return iter(())
+    if usual_width(first) > MOST_COLUMNS:
+        raise OtherContent(f"{name} has over {MOST_COLUMNS:,} columns, which is the limit.")
+    index = header_in(first, request)
+    if index is None and request.places and _heads_numbers(first):
+        index = 0
+    if index is None:
+        header = _without_header(first, name, request)
+    else:
+        line, cells = first[index]
+        header, first = _checked(tuple(cells), f"{name}, line {line}", request), first[index + 1 :]
+        if index:
+            notice_once(f"{name}: the header is at line {line}. All above is skipped.")
+    # In delimited text, a cell too many means that the others may have shifted.
+    widest = max(len(header), usual_width(first)) if is_delimited else None
+    records = _records(chain(first, rows), header, widest, name, request)
+    if _CHOSEN[0] in header:
+        request = replace(request, columns=_CHOSEN)
+    return labels.select(records, name, request)
 
 
-def _by_header(header: Cells, name: object, request: Request) -> tuple[int, int]:
-    line, cells = header
-    source, target = labels.find(tuple(cells), request.wanted)
-    if places := request.places:
-        if max(places) >= len(cells):
-            raise UserError(
-                f"{name}, line {line} has {len(cells)} columns.\n--columns applies to every file "
-                "of the command. Give headers to it, or a config that has `columns` for each file."
-            )
-        if places[0] not in source or places[1] not in target:
-            labels.tell_roles(name, [cells[place] for place in places], request.wanted)
-        return places
-    for side, found in zip(request.wanted, (source, target), strict=True):
-        if len(found) > 1:
-            rivals = [cells[place] for place in found]
-            raise labels.ambiguous(f"{name}, line {line}", side, rivals, _BY_NUMBER)
-    labels.tell_roles(name, [cells[source[0]], cells[target[0]]], request.wanted)
-    return source[0], target[0]
+def _records(
+    rows: Iterable[Cells], header: Labels, widest: int | None, name: object, request: Request
+) -> Iterator[Record]:
+    """Tables that were joined have several headers, and each holds for the rows below it."""
+    headings = set(header) - {""}
+    for line, cells in rows:
+        if not headings.isdisjoint(cells) and _is_another_header(cells, header):
+            header = _checked(tuple(cells), f"{name}, line {line:,}", request)
+            continue
+        if len(cells) > len(header) and widest and not request.places:
+            is_shifted = len(header) > 2 and len(cells) > widest
+            if is_shifted or any(map(str.strip, cells[len(header) :])):
+                raise _too_wide(f"{name}, line {line:,}", len(cells), header, request)
+        yield line, header, cells + [""] * (len(header) - len(cells))
 
 
-def _without_header(rows: list[Cells], name: object, request: Request) -> tuple[int, int]:
-    margin = min(next(i for i, cell in enumerate(cells) if cell.strip()) for _, cells in rows)
-    places, (source, target) = request.places or (margin, margin + 1), request.wanted
-    full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
-    if not full or max(places) >= max(len(cells) for _, cells in full):
+def _is_another_header(cells: list[str], header: Labels) -> bool:
+    codes = {languages.code(cell) for cell in cells if languages.is_common(cell)}
+    return set(cells) == set(header) or (len(codes) > 1 and all(map(_is_label, cells)))
+
+
+def _too_wide(where: str, count: int, header: Labels, request: Request) -> UserError:
+    places = labels.find(header, _CHOSEN if _CHOSEN[0] in header else request.wanted)
+    return UserError(
+        f"{where} has {count} cells, but the table has {len(header)}.\nPut double quotes around "
+        "text that holds the delimiter, or name the right one with --delimiter. If the further "
+        f"cells are notes, --columns {','.join(str(side[0] + 1) for side in places if side)} "
+        "ignores them."
+    )
+
+
+def _checked(header: Labels, where: str, request: Request) -> Labels:
+    """The header's labels, or in their place those for the columns that are asked for by number."""
+    if not (places := request.places):
+        for side, rivals in zip(request.wanted, labels.find(header, request.wanted), strict=True):
+            if len(rivals) > 1:
+                raise UserError(
+                    f"{where}: {side} could be {' or '.join(repr(header[i]) for i in rivals)}.\n"
+                    "Give the one you mean to --from or --to, or both to --columns, which also "
+                    "takes numbers: 1,2."
+                )
+        return header
+    if max(places) >= len(header):
         raise UserError(
-            f"{name}, line {rows[0][0]}: the table has fewer than {max(places) + 1} columns.\n"
+            f"{where} has {len(header)} columns.\n--columns applies to every file of the command. "
+            "Give headers to it, or a config that has `columns` for each file."
+        )
+    source, target = (header[place] for place in places)
+    if not all(map(languages.closeness, request.wanted, (source, target))):
+        notice_once(
+            f"{where}: {source!r} is read as {request.wanted[0]}, and {target!r} as "
+            f"{request.wanted[1]}."
+        )
+    return _labelled(dict(zip(places, _CHOSEN, strict=True)), len(header))
+
+
+def _without_header(rows: list[Cells], name: object, request: Request) -> Labels:
+    full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
+    width = max(usual_width(rows), 1 + max(request.places or [0]))
+    if not full or width > max(len(cells) for _, cells in full):
+        raise OtherContent(
+            f"{name}, line {rows[0][0]}: the table has fewer than {max(2, width)} columns.\n"
             "Name what parts them with --delimiter, or give a file for each language to "
             "--source and --target."
         )
-    line, cells = full[0]
-    if not request.places:
-        if all(labels.find(tuple(cells), request.wanted)):
-            raise UserError(
-                f"{name}, line {line}: the rows name their languages, and there is no header.\n"
-                "Say which columns hold the text: --columns 3,4."
-            )
-        is_header = any(labels.find(tuple(cells), request.wanted))
-        is_header |= sum(map(languages.is_common, cells)) > 1
-        if is_header or (request.columns and not all(map(languages.parse, request.columns))):
-            raise labels.lacking(f"{name}, line {line}", request.wanted, cells, _BY_NUMBER)
-        numeric = [all(_NUMBER.fullmatch(_cell(c, p)) for _, c in full[1:]) for p in places]
-        if len(full) > 1 and len(cells) > 2 and sum(numeric) == 1:
-            raise UserError(
-                f"{name}, line {line}: no header names {source} and {target}, and column "
-                f"{numeric.index(True) + 1} holds numbers.\nSay which to read: --columns 2,3."
-            )
+    where, columns = f"{name}, line {full[0][0]}", _columns(full)
+    if not columns:
+        raise OtherContent(f"{where}: the first {_COLUMNS_JUDGED} columns are blank.")
+    codes = _language_columns(rows, request)
+    texts = {i: cells for i, cells in columns.items() if i not in codes and _is_text(cells)}
+    if codes and (request.places or len(texts) == 2):
+        roles = "source_lang", "target_lang", "source", "target"
+        return _labelled(
+            dict(zip(codes + sorted(request.places or texts), roles, strict=True)), width
+        )
+    places = request.places or _choose(full, texts, where, request, can_choose=not codes)
     notice_once(
-        f"{name}: no header names {source} and {target}, so column {places[0] + 1} is the source "
-        f"and column {places[1] + 1} the target (--columns picks others). The first pair:\n"
-        + "\n".join(f"  {' '.join(_cell(cells, place)[:100].split())}" for place in places)
+        f"{name}: no header names {' and '.join(request.wanted)}, so column {places[0] + 1} is the "
+        f"source and column {places[1] + 1} the target (--columns picks others). The first pair:\n"
+        + "\n".join(f"  {' '.join(_cell(full[0][1], place)[:100].split())}" for place in places)
     )
+    return _labelled(dict(zip(places, _CHOSEN, strict=True)), max(width, 1 + max(places)))
+
+
+def _choose(
+    rows: list[Cells], texts: dict[int, list[str]], where: str, request: Request, can_choose: bool
+) -> tuple[int, int]:
+    """The source's column and the target's. In a folder, a doubtful corpus is not just skipped."""
+    first, columns = rows[0][1], _columns(rows)
+    is_corpus = request.asks_the_text and language_id.holds_both(texts, request.wanted)
+    refusal = UserError if is_corpus else OtherContent
+    is_header = any(labels.find(tuple(first), request.wanted))
+    is_header |= sum(map(languages.is_common, first)) > 1
+    is_asked_by_name = request.columns and not all(map(languages.parse, request.columns))
+    if (is_header and can_choose) or is_asked_by_name:
+        raise refusal(str(labels.lacking(where, request.wanted, first)))
+    places = _likeliest(columns, texts, request)
+    has_header = all(map(languages.parse, request.wanted)) and _heads_sentences(rows)
+    is_stray = request.is_among_others and request.asks_the_text and not is_corpus
+    if places and can_choose and not has_header and not is_stray:
+        return places
+
+    guess = places or list(dict.fromkeys([*texts, *columns, 0, 1]))[:2]
+    advice = f"--columns {guess[0] + 1},{guess[1] + 1}"
+    if has_header:
+        names = shlex.quote(",".join(_cell(first, place) for place in guess))
+        advice = f"--columns {names}, or if the first row is no header {advice}"
+    lines = [
+        f"{where}: no header names {' and '.join(request.wanted)}. The columns are:",
+        *(f"  {place + 1}: {language_id.describe(cells)}" for place, cells in columns.items()),
+        f"Check --from and --to, or name the source's column and the target's: {advice}",
+    ]
+    raise refusal("\n".join(lines))
+
+
+def _likeliest(
+    columns: dict[int, list[str]], texts: dict[int, list[str]], request: Request
+) -> tuple[int, int] | None:
+    """By their text. Where there is none to go by, the first two, if nothing speaks against it."""
+    first = next(iter(columns))
+    if not request.asks_the_text:
+        return (first, first + 1) if first in texts or len(columns) == 2 else None
+    # Of two columns in one language, one may be a credit that begins alike in every row.
+    varied = {place: cells for place, cells in texts.items() if len(commonprefix(cells)) < 10}
+    places = language_id.pick(texts, request.wanted) or language_id.pick(varied, request.wanted)
+    if not places and len(columns) == 2 and any(map(language_id.is_too_short, columns.values())):
+        return first, max(columns)
     return places
+
+
+def _columns(rows: list[Cells]) -> dict[int, list[str]]:
+    """Those that are not blank."""
+    places = range(min(usual_width(rows), _COLUMNS_JUDGED))
+    columns = {place: [_cell(cells, place).strip() for _, cells in rows] for place in places}
+    return {place: cells for place, cells in columns.items() if any(cells)}
+
+
+def _language_columns(rows: list[Cells], request: Request) -> list[int]:
+    """The two columns in which every row names its own languages, as Tatoeba's do."""
+
+    def is_language(cell: str) -> bool:
+        return languages.is_common(cell) or cell.casefold() in map(str.casefold, request.wanted)
+
+    columns = _columns(rows) if rows[1:] and usual_width(rows) > 3 else {}
+    places = [place for place, cells in columns.items() if all(map(is_language, cells))]
+    return places if len(places) == 2 else []
+
+
+def _heads_numbers(rows: list[Cells]) -> bool:
+    """Whether the first row has a word, such as "id", above a column of numbers."""
+    return any(
+        _is_text(cells[:1]) and cells[2:] and all(map(_NUMBER.fullmatch, cells[1:]))
+        for cells in _columns(rows).values()
+    )
+
+
+def _heads_sentences(rows: list[Cells]) -> bool:
+    """Whether the first row looks like a header in words that t2t does not know."""
+    of_sentences = [
+        cells
+        for cells in _columns(rows).values()
+        if cells[2:] and sum(" " in cell for cell in cells[1:]) >= 0.9 * len(cells[1:])
+    ]
+    return _heads_numbers(rows) or (bool(of_sentences) and all(map(_is_label, rows[0][1])))
+
+
+def _is_label(cell: str) -> bool:
+    return bool(re.fullmatch(r"[\w()#-]*", cell.strip())) or languages.is_common(cell)
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    return any(any(map(str.isalpha, cell)) and not _NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _labelled(by_place: dict[int, str], width: int) -> Labels:
+    return tuple(by_place.get(place, "") for place in range(width))
+
+
+def _cell(cells: list[str], place: int) -> str:
+    return cells[place] if place < len(cells) else ""

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 
 class ClassHead(nnx.Module):
@@ -24,3 +24,6 @@ class ClassHead(nnx.Module):
     def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch classes"]:
         hidden, table = self.output_layer(hidden)
         return hidden.astype(jnp.float32) @ table.T
+
+    def output_rows(self, labels: Int[Array, "*batch"]) -> Int[Array, "*batch"]:
+        return labels

@@ -39,6 +39,5 @@ class Patches(nnx.Module):
         """Each axis has the paper's sinusoids in an equal share of the dimensions."""
         axes, d_model = coordinates(positions, self.media.grid), self.config.d_model
         share = d_model // len(axes) // 2 * 2
-        table = jnp.asarray(sinusoids(positions.shape[1], share), jnp.float32)
         spare = jnp.zeros((*positions.shape, d_model - share * len(axes)))
-        return jnp.concatenate([*(table[places] for places in axes), spare], axis=-1)
+        return jnp.concatenate([*(sinusoids(places, share) for places in axes), spare], axis=-1)

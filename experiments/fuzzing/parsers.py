@@ -1,0 +1,109 @@
+"""Each parser as a function of arbitrary bytes, and of a folder to write them to."""
+
+import io
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import openpyxl
+
+from t2t.config import Files
+from t2t.data import corpora, trees, vectors
+from t2t.data.readers import delimited, excel, json_records, memories, parquet  # noqa: F401
+from t2t.data.readers.request import Request
+from t2t.presets import load_config
+from t2t.serve.documents import Document
+from t2t.tasks import sentences
+
+Parser = Callable[[bytes, Path], object]
+BETWEEN = b"\n====\n"
+
+
+def _read(path: Path, columns: tuple[str, str] | None = None) -> None:
+    parts = corpora.locate(Files(path=str(path), columns=columns), Request(("en", "de")))
+    for pair in corpora.read(parts):
+        "".join(pair).encode()
+
+
+def _file(name: str) -> Parser:
+    def parse(data: bytes, folder: Path) -> None:
+        (folder / name).write_bytes(data)
+        _read(folder / name)
+
+    return parse
+
+
+def _table(data: bytes, folder: Path) -> None:
+    (path := folder / ("a.csv" if len(data) % 2 else "a.tsv")).write_bytes(data)
+    _read(path, ("3", "1") if len(data) % 5 == 0 else None)
+
+
+def _sides(data: bytes, folder: Path) -> None:
+    ending = ".sgm" if b"<seg" in data else ""
+    for language, content in zip(("en", "de"), data.partition(BETWEEN)[::2], strict=True):
+        (folder / f"a.tags.{language}{ending}").write_bytes(content)
+    _read(folder / "a.tags")
+
+
+def _empty_workbook() -> zipfile.ZipFile:
+    openpyxl.Workbook().save(content := io.BytesIO())
+    return zipfile.ZipFile(content)
+
+
+_WORKBOOK = _empty_workbook()
+
+
+def _workbook(data: bytes, folder: Path) -> None:
+    """The bytes are a sheet's XML, as a zip file's checksums would stop nearly every change."""
+    with zipfile.ZipFile(folder / "a.xlsx", "w") as book:
+        for name in _WORKBOOK.namelist():
+            book.writestr(name, data if "sheet1" in name else _WORKBOOK.read(name))
+    _read(folder / "a.xlsx")
+
+
+def _archive(data: bytes, folder: Path) -> None:
+    """An archive as it is, or else the names of an archive's members."""
+    path = folder / ("a.tar" if b"ustar" in data else "a.zip")
+    if data.startswith(b"PK") or b"ustar" in data:
+        path.write_bytes(data)
+    else:
+        with zipfile.ZipFile(path, "w") as archive:
+            for name in dict.fromkeys(data.decode(errors="replace").replace("\0", "").split()):
+                archive.writestr(name, "en\tde\na\tb\n" if "sv" in name else "a\n")
+    _read(path)
+
+
+def _trees(data: bytes, folder: Path) -> None:
+    for _, tree in trees.read(data.decode(errors="replace").split("\n"), folder):
+        assert str(trees.on_line(str(tree), folder, 1)) == str(tree)
+
+
+def _vectors(data: bytes, folder: Path) -> None:
+    (folder / "vectors.txt").write_bytes(data)
+    vectors.read(folder / "vectors.txt", {"dog", "cat"}, 3)
+
+
+def _config(data: bytes, folder: Path) -> None:
+    (folder / "a.yaml").write_bytes(data)
+    load_config(folder / "a.yaml")
+
+
+def _request_text(data: bytes, folder: Path) -> None:
+    text = data.decode(errors="replace")
+    for document in Document.of_text(text), Document.of_html(text):
+        document.filled(sentences.join(sentences.split(line, "en")) for line in document.lines)
+
+
+PARSERS: dict[str, Parser] = {
+    "table": _table,
+    "json": _file("a.json"),
+    "xml": _file("a.xml"),
+    "sides": _sides,
+    "xlsx": _workbook,
+    "parquet": _file("a.parquet"),
+    "archive": _archive,
+    "trees": _trees,
+    "vectors": _vectors,
+    "config": _config,
+    "html": _request_text,
+}

@@ -1,0 +1,201 @@
+"""What a run keeps of its text, in `corpora/`: the pairs that it is scored on, and a hash of each
+sentence that it trains on. So no later change to the corpus can change what a score means.
+
+A run of commit 058c8d5 has no such folder. Its pairs are looked for where they may have survived,
+and are known by the hashes in its `run.json`.
+"""
+
+import contextlib
+import json
+import stat
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from t2t.config import SPLITS, Config, DataConfig, held_out
+from t2t.console import notice_once
+from t2t.data import corpora, splits, tfds, wmt14
+from t2t.data.splits import History, Splits
+from t2t.data.survey import SENTENCE_HASH
+from t2t.data.text import Pair
+from t2t.errors import UserError
+from t2t.files import fingerprint, is_cloud, json_line, locate, read_json, write_bytes
+from t2t.runs import Run
+
+_SCORED = "valid", "test"
+_TRAINED = "trained.hashes"
+_NOTHING = np.zeros(0, SENTENCE_HASH)
+
+
+def as_begun(config: Config, run: Run) -> Config:
+    """A run goes on reading its corpus as it began to: with the language check or without it."""
+    if not run.has_begun:
+        return config
+    data = config.data.model_copy(update={"check_languages": _data_of(run).check_languages})
+    return config.model_copy(update={"data": data})
+
+
+def history(config: Config, run: Run | None, parent: Run | None = None) -> History:
+    """What decides the held-out pairs of a run that starts, resumes, or forks `parent`."""
+    earlier = run if run and run.has_begun else parent
+    if not earlier:
+        starts = filter(None, (config.train.init, config.distill.teacher))
+        return History(seen=np.unique(np.concatenate([_NOTHING, *map(_trained_by, starts)])))
+    fixed, before = {}, _data_of(earlier)
+    for split in _SCORED:
+        corpus = getattr(config.data, split)
+        is_held_out = held_out(corpus) is not None and corpus == getattr(before, split)
+        if is_held_out and (pairs := _stored(earlier, split) or _recovered(earlier, split)):
+            fixed[split] = pairs[1]
+    return History(fixed, seen=_stored_hashes(earlier))
+
+
+def store(run: Run, data: DataConfig, text: Splits, history: History) -> dict[str, str]:
+    """Write `corpora/`. Returns the hash of each split's pairs, for `run.json`."""
+    hashes = run.pair_hashes() if run.has_begun else {}
+    if not run.has_begun and not is_cloud(run.folder):
+        _make_as_private(run.folder, text)
+    for split, pairs in text.scored.items():
+        if split not in hashes or data.media or not _stored(run, split):  # Media may have moved.
+            identities = splits.identities(pairs, data)
+            records = [{"source": source, "target": target} for source, target in pairs]
+            for record, (content, _) in zip(
+                records, identities if data.media else (), strict=False
+            ):
+                record["sha256"] = content
+            lines = "".join(json_line(record) + "\n" for record in records)
+            write_bytes(run.corpora / f"{split}.jsonl", lines.encode())
+            hashes[split] = fingerprint(identities)
+    if not (run.has_begun and (run.corpora / _TRAINED).exists()):
+        # WMT would take minutes, and is known by its name.
+        is_wmt = any(corpora.names_with(prefix, data.train) for prefix in (wmt14.PREFIX, "tfds:"))
+        trained = _NOTHING if is_wmt else splits.trained_sentences(text, data)
+        write_bytes(run.corpora / _TRAINED, np.union1d(trained, history.seen).tobytes())
+    return hashes
+
+
+def scored_pairs(run: Run, split: str) -> tuple[list[Pair], str]:
+    """The validation or test pairs that the run began with, and the digest of their corpus."""
+    if split not in run.digests():  # It has been added to the run's config since.
+        if held_out(getattr(run.config().data, split)) is not None:
+            raise UserError(f"{run.folder} held out no {split} pairs, and has trained on them all.")
+        return splits.scored_pairs(run.config().data, split)
+    stored = _stored(run, split)
+    if stored and _data_of(run).media and _identities_now(stored[0], _data_of(run)) != stored[1]:
+        stored = None
+    if pairs := stored or _recovered(run, split):
+        return pairs[0], run.digests()[split]
+    raise UserError(
+        f"The {split} pairs that {run.folder} began with are lost: it has no intact copy of them, "
+        "and its corpus has changed or is gone.\nRestore the corpus, or score the run on other "
+        "text with --test CORPUS."
+    )
+
+
+def changed(run: Run, data: DataConfig, text: Splits, digests: dict[str, str]) -> list[str]:
+    """The splits that hold other text than the run began with, and "teacher" if that is another."""
+    before = run.digests() if run.has_begun else digests
+    names = [name for name in before | digests if before.get(name) != digests.get(name)]
+    reread = [name for name in names if name in text.digests and name in before]
+    if not reread or run.has_pairs or not _is_untouched(run, data, text):
+        return names
+    notice_once(
+        f"{run.folder} began with an earlier release, which read other pairs from the same files. "
+        f"From here on, data.{' and data.'.join(reread)} hold what is read now."
+    )
+    return [name for name in names if name not in reread]
+
+
+def _make_as_private(folder: Path, text: Splits) -> None:
+    """A run holds some of its corpus, so whoever may not read that may not enter the run."""
+    files = [file for parts in text.parts.values() for part in parts for file in part.files]
+    permissions = folder.stat().st_mode
+    for may_read, may_use in (stat.S_IRGRP, stat.S_IRWXG), (stat.S_IROTH, stat.S_IRWXO):
+        if not all(file.stat().st_mode & may_read for file in files):
+            permissions &= ~may_use
+    with contextlib.suppress(PermissionError):  # It is another user's folder.
+        folder.chmod(permissions)
+
+
+def _is_untouched(run: Run, data: DataConfig, text: Splits) -> bool:
+    """Whether the corpora have the names that they had, and no file is newer than the run."""
+    began = datetime.fromisoformat(run.starts()[0]["time"]).timestamp() + 1
+    now, before = corpora.absolute(data), run.config().data
+    files = [file for parts in text.parts.values() for part in parts for file in part.files]
+    is_same = all(getattr(now, split) == getattr(before, split) for split in SPLITS)
+    return is_same and all(file.stat().st_mtime <= began for file in files)
+
+
+def _data_of(run: Run) -> DataConfig:
+    data = run.config().data
+    return data if run.has_pairs else data.model_copy(update={"check_languages": False})
+
+
+def _stored(run: Run, split: str) -> tuple[list[Pair], list[Pair]] | None:
+    """The pairs and their identities, if the run has an intact copy."""
+    with contextlib.suppress(FileNotFoundError, KeyError, TypeError, ValueError):
+        records = list(map(json.loads, (run.corpora / f"{split}.jsonl").read_bytes().splitlines()))
+        pairs = [(record["source"], record["target"]) for record in records]
+        identities = [(r.get("sha256", r["source"]), r["target"]) for r in records]
+        if fingerprint(identities) == run.pair_hashes()[split]:
+            return pairs, identities
+    return None
+
+
+def _recovered(run: Run, split: str) -> tuple[list[Pair], list[Pair]] | None:
+    """The same, from the corpus or from an earlier evaluation, if the run's hashes prove them."""
+    data, digest = _data_of(run), run.digests().get(split)
+    is_held_out = held_out(getattr(data, split)) is not None
+    proof = run.pair_hashes().get(split) or (digest if is_held_out else None)
+    for pairs, origin in _candidates(run, data, split):
+        identities = _identities_now(pairs, data)
+        if identities and (fingerprint(identities) == proof if proof else origin == digest):
+            return pairs, identities
+    return None
+
+
+def _candidates(run: Run, data: DataConfig, split: str) -> Iterator[tuple[list[Pair], str | None]]:
+    """Each with the digest of the corpus that it came from, if that is known."""
+    with contextlib.suppress(UserError, OSError):
+        yield splits.scored_pairs(data, split)
+    with contextlib.suppress(UserError, OSError, StopIteration):
+        files = [next((run.eval / split).glob(f"{side}.*")) for side in ("source", "reference")]
+        sources, references = (file.read_bytes().decode().split("\n")[:-1] for file in files)
+        origin = read_json(run.eval / split / "origin.json")
+        yield list(zip(sources, references, strict=False)), origin["corpus"]
+    yield from ((pairs, None) for pairs in splits.ever_held_out(split))
+
+
+def _identities_now(pairs: list[Pair], data: DataConfig) -> list[Pair]:
+    with contextlib.suppress(OSError):
+        return splits.identities(pairs, data)
+    return []
+
+
+def _stored_hashes(run: Run) -> np.ndarray:
+    file = run.corpora / _TRAINED
+    return np.frombuffer(file.read_bytes(), SENTENCE_HASH) if file.exists() else _NOTHING
+
+
+def _trained_by(model: str) -> np.ndarray:
+    """The sentences that a run, or the run that a model folder lies in, is known to have seen."""
+    folder: Path = locate(model)
+    run = Run(folder.parent if folder.name == "model" and not Run(folder).exists else folder)
+    if not run.exists:
+        return _NOTHING
+    data, known = _data_of(run), _stored_hashes(run)
+    of_wmt, of_tfds = (corpora.names_with(name, data.train) for name in (wmt14.PREFIX, "tfds:"))
+    is_at_hand = all(wmt14.is_built(name, data.languages) for name in of_wmt)
+    if (
+        (run.has_pairs and not of_wmt + of_tfds)
+        or not is_at_hand
+        or tfds.unbuilt(of_tfds, data.languages)
+    ):
+        return known
+    # Even if the corpus has changed since, all of it counts, except for the run's held-out pairs.
+    with contextlib.suppress(UserError):
+        text = splits.gather(data, history(run.config(), run))
+        return np.union1d(known, splits.trained_sentences(text, data))
+    return known

@@ -1,0 +1,86 @@
+"""The text of a segment in TMX or XLIFF, in which codes stand for formatting or for more text."""
+
+import html
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from lxml import etree
+
+from t2t.data.readers.markup import Element, attributes, name_of
+from t2t.data.readers.streams import DEEPEST, LONGEST_LINE, too_long
+from t2t.errors import UserError
+
+# These begin or end formatting. Others that come in pairs, such as <hi>, <g> and <pc>, hold text.
+_FORMATTING = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}
+_PLACEHOLDERS = {"ph", "x", "ut"}
+_BREAK_KIND = re.compile(r"(?:x-|xlf:)?(?:lb|pb|br|tab)")
+_BREAK = re.compile(r"\s+|(?:<(?:w:)?(?:br|tab)\s*/?>|\\(?:n|t|tab|line|par))\s*", re.IGNORECASE)
+_MARKUP = re.compile(r"\s*(?:<[/!?]?[^\W\d].*>|\{?\\[a-z*].*|\})\s*", re.DOTALL)  # XML or RTF.
+_MEMOQ_VALUE = re.compile(r'<mq:(?:ch|rxt)\b[^<]*?\bval="([^"]*)"')
+_ENTITY = re.compile(r"&(?:\w{1,32}|#\d{1,7}|#x[\da-fA-F]{1,6});")
+
+
+def text_of(element: Element, path: Path, originals: Mapping[str, str], depth: int = 0) -> str:
+    """Without what is marked as deleted. `originals` has the content of codes that refer to it."""
+    if depth > DEEPEST:
+        raise UserError(
+            f"{path}, line {element.sourceline:,} is nested over {DEEPEST} levels deep."
+        )
+    parts, length = [element.text or ""], 0
+    for child in element:
+        if child.tag is etree.Entity:
+            raise UserError(
+                f"{path}, line {element.sourceline:,}: XML has no entity {child.text}\n"
+                "Write the character itself."
+            )
+        kind, about = name_of(child), attributes(child)
+        if about.get("mtype") == "x-sdl-deleted" or about.get("tctype") == "del":
+            text = ""
+        elif kind == "cp":  # XLIFF 2's way to write a control character.
+            text = _code_point(about.get("hex", ""))
+        elif kind in _FORMATTING or kind in _PLACEHOLDERS:
+            text = _of_code(child, originals, follows_word=parts[-1][-1:].isalnum())
+        else:
+            text = text_of(child, path, originals, depth + 1) or " " * _is_break(about, "")
+        parts += filter(None, [text, child.tail])
+        if (length := length + len(text)) > LONGEST_LINE:
+            break
+    if sum(map(len, parts)) > LONGEST_LINE:
+        raise too_long(path, element.sourceline)
+    return "".join(parts)
+
+
+def _of_code(code: Element, originals: Mapping[str, str], follows_word: bool) -> str:
+    """A space for a line break, nothing for formatting, and otherwise what the code stands for."""
+    about = attributes(code)
+    reference = about.get("dataRef") or (about.get("id", "") if name_of(code) == "x" else "")
+    equivalent = about.get("equiv-text") or about.get("equiv")
+    original = code.text or originals.get(reference) or equivalent or ""
+    if value := _MEMOQ_VALUE.match(original):
+        original = _unescaped(value[1])
+    if _is_break(about, original) or (equivalent and equivalent.isspace()):
+        return " "
+    # Some tools number their tags. Such a number is a variable only if it stands as a word.
+    is_tag = follows_word and re.fullmatch(r"\{\d+\}", original)
+    if name_of(code) in _FORMATTING or is_tag:
+        return ""
+    texts = (text for text in (original, equivalent) if text and not _MARKUP.fullmatch(text))
+    return _unescaped(next(texts, ""))
+
+
+def _is_break(about: Mapping[str, str], original: str) -> bool:
+    """Whether it stands for a line break or a tab, without which two words would be one."""
+    kinds = (about.get(name, "") for name in ("type", "ctype", "subType"))
+    return any(map(_BREAK_KIND.fullmatch, kinds)) or bool(_BREAK.fullmatch(original))
+
+
+def _unescaped(text: str) -> str:
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+def _code_point(digits: str) -> str:
+    try:
+        return chr(int(digits, 16)).encode().decode()
+    except (ValueError, OverflowError):
+        return "\ufffd"

@@ -1,0 +1,59 @@
+"""t2t's normalisation of text as rules of a SentencePiece model, for tools that know only that."""
+
+import functools
+import sys
+import tempfile
+import unicodedata
+from itertools import permutations
+from pathlib import Path
+
+import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+from t2t.data.imported_tokenizer import ImportedTokenizer
+from t2t.data.tokenizer import WORD_MARK, Tokenizer, escape
+
+
+def model_of(tokenizer: Tokenizer) -> bytes:
+    """Its SentencePiece model, which gives the same ids for text that t2t has not normalised."""
+    model = ModelProto.FromString(tokenizer.model)
+    if model.normalizer_spec.precompiled_charsmap:  # An imported model's NFKC does all of this.
+        return tokenizer.model
+    escapes_marks = not isinstance(tokenizer, ImportedTokenizer)
+    model.normalizer_spec.name = "user_defined"
+    model.normalizer_spec.precompiled_charsmap = _compiled_rules(escapes_marks)
+    return model.SerializeToString()
+
+
+@functools.cache
+def _compiled_rules(escapes_marks: bool) -> bytes:
+    """Every kind of white space becomes a space, and every spelling of a letter its NFC form."""
+    rules = {WORD_MARK: escape(WORD_MARK)} if escapes_marks else {}
+    for character in map(chr, range(sys.maxunicode + 1)):
+        if character.isspace():
+            rules[character] = " "
+        elif not unicodedata.is_normalized("NFD", character):
+            rules |= {text: _composed(text) for text in _spellings(character)}
+    lines = (f"{_hex(text)}\t{_hex(normal)}\n" for text, normal in rules.items() if text != normal)
+    with tempfile.TemporaryDirectory() as folder:
+        (table := Path(folder, "rules.tsv")).write_text("".join(lines))
+        sentencepiece.set_min_log_level(2)
+        normalizer = sentencepiece.SentencePieceNormalizer(rule_tsv=str(table))
+    compiled = ModelProto.FromString(normalizer.serialized_model_proto())
+    return compiled.normalizer_spec.precompiled_charsmap
+
+
+def _spellings(character: str) -> set[str]:
+    """As it is, and as its base with its marks in any order, of which the first may be composed."""
+    base, *marks = list(unicodedata.normalize("NFD", character))
+    apart = [base + "".join(order) for order in permutations(marks)]
+    partly = (_composed(text[:cut]) + text[cut:] for text in apart for cut in range(1, len(text)))
+    return {text for text in (character, *partly) if _composed(text) == _composed(character)}
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _hex(text: str) -> str:
+    return " ".join(f"{ord(character):X}" for character in text)
