@@ -85,6 +85,12 @@ def test_a_named_test_set_is_stored_too(cli, run, config_file, tmp_path):
     assert cli("eval", run, "--json").out == expected
 
 
+def test_eval_does_not_ignore_a_setting_that_names_another_test_set(cli, run, config_file):
+    assert cli("eval", run, f"data.test={config_file.parent}/test").status == 0
+    result = cli("eval", run, f"data.test={config_file.parent}/valid")
+    assert result.status == 2 and "give --test" in result.err
+
+
 def test_an_edited_copy_of_the_pairs_is_not_believed(cli, held, tmp_path, empty_cache):
     stored = held / "corpora/test.jsonl"
     stored.write_text("".join(stored.read_text().splitlines(True)[1:]))

@@ -78,7 +78,7 @@ def evaluate(folder: Path, corpus: str | Lines | Files, options: Options | None 
 def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Report:
     run = Run(folder)
     config = run.config() if run.exists else None
-    changes = _decode_changes(options.overrides)
+    changes = _decode_changes(options.overrides, run)
     asked = options.source_lang, options.target_lang, options.base, options.prompt
     description, parameters, steps = read(folder, options.checkpoint, *asked)
     settings = description.decode.model_dump() | changes
@@ -187,12 +187,26 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
         ).scores
 
 
-def _decode_changes(overrides: Sequence[str]) -> dict[str, Any]:
-    """`make eval` is given the same SET as `make train`, so other keys are no error."""
-    changes = parse_overrides(tuple(overrides)).get("decode", {})
+def _decode_changes(overrides: Sequence[str], run: Run) -> dict[str, Any]:
+    """`make eval` is given the same SET as `make train`, so other keys are no error.
+
+    But one that names other text to score is, as the score would not be of that text.
+    """
+    for split in "valid", "test":
+        settings = [text for text in overrides if text.startswith(f"data.{split}=")]
+        if settings and not (run.exists and _names_its_own(run, split, settings)):
+            raise UserError(
+                f"{settings[0]} is not the corpus that {run.folder} began with.\n"
+                "To score it on other text, give --test CORPUS."
+            )
     if ignored := [override for override in overrides if not override.startswith("decode.")]:
         notice(f"Only decode.* changes a score. Ignoring {' '.join(ignored)}.")
-    return changes
+    return parse_overrides(tuple(overrides)).get("decode", {})
+
+
+def _names_its_own(run: Run, split: str, settings: list[str]) -> bool:
+    data = run.config(*settings).data
+    return corpora.pinned(data, split) == getattr(run.config().data, split)
 
 
 def _mesh(config: Config | None) -> Mesh:

@@ -93,9 +93,9 @@ def having_split(corpus: Corpus, split: str, request: Request) -> tuple[_Name, .
     """The folders and archives of a training corpus that set this split apart from training."""
     having = []
     for name in _names(corpus):
-        pinned, parts = _local(name, request)
-        if parts and not isinstance(pinned, FilePair):
-            splits = finding.splits_in(_path(pinned), Path(), parts[0].request)
+        located, parts = _local(name, request)
+        if parts and not isinstance(located, FilePair):
+            splits = finding.splits_in(_path(located), Path(), parts[0].request)
             if split in splits and splits & {"train", None}:
                 having.append(
                     name if isinstance(name, str) else name.model_copy(update={"weight": 1})
@@ -158,16 +158,20 @@ def by_content(pairs: Iterable[Pair]) -> list[Pair]:
 
 
 def absolute(data: DataConfig) -> DataConfig:
-    """The same corpora from any working directory. Named data sets keep their names."""
+    return data.model_copy(update={split: pinned(data, split) for split in SPLITS})
 
-    def pin(corpus: Any, split: str) -> Any:
+
+def pinned(data: DataConfig, split: str) -> Corpus | None:
+    """The same corpus from any working directory. Named data sets keep their names."""
+
+    def pin(corpus: Any) -> Any:
         if isinstance(corpus, tuple):
-            return tuple(pin(name, split) for name in corpus)
+            return tuple(map(pin, corpus))
         if corpus is None or held_out(corpus) is not None or corpus in PUBLISHED:
             return corpus
         return _local(corpus, request_for(data, split))[0]
 
-    return data.model_copy(update={split: pin(getattr(data, split), split) for split in SPLITS})
+    return pin(getattr(data, split))
 
 
 def _names(corpus: Corpus) -> tuple[_Name, ...]:
@@ -195,8 +199,8 @@ def _local(name: _Name, request: Request) -> tuple[_Name, list[Part]]:
         if isinstance(name, FilePair):
             files = tuple(root / locate_file(file) for file in (name.source, name.target))
             if all(file.is_file() for file in files):
-                pinned = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
-                return pinned, [Part(files, request, weight)]
+                located = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
+                return located, [Part(files, request, weight)]
         elif found := _find(path, root, request):
             whole = root / locate_file(path)
             if glob.has_magic(path) and not whole.exists():
