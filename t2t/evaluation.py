@@ -48,8 +48,13 @@ class Evaluation:
         outputs.write_in(folder, files, _has_origin)
 
 
-def check_folder(folder: Path, task: Task, more_references: int) -> None:
-    outputs.check_folder(folder, [*_file_names(task, more_references), _ORIGIN], _has_origin)
+def check_folder(
+    folder: Path, task: Task, more_references: int = 0, inputs: Sequence[Path] = ()
+) -> None:
+    names = [*_file_names(task, more_references), _ORIGIN]
+    outputs.check_folder(folder, names, _has_origin)
+    for name in names if inputs else ():
+        outputs.check_file(folder / name, *inputs)
 
 
 def samples(task: Task, sources: list[str], outputs: list[str], references: list[str]) -> str:
@@ -108,8 +113,9 @@ def _hash_of(contents: Iterable[bytes]) -> str:
 
 
 def _has_origin(folder: Path) -> bool:
-    origin = folder / _ORIGIN
-    return origin.is_file() and origin.read_bytes().startswith(b'{\n  "steps": [')
+    """Whether it is one that commit 058c8d5 wrote, which has no hash of the files."""
+    origin = (folder / _ORIGIN).read_bytes() if (folder / _ORIGIN).is_file() else b""
+    return origin.startswith(b'{\n  "steps": [') and b'"files"' not in origin
 
 
 def _scored(

@@ -137,6 +137,10 @@ def _groups() -> set[str]:
 
 def _bare(label: str) -> str:
     words = words_in(label.removeprefix("translation."))
+    if (
+        words[-1:] in (["id"], ["Id"]) and set(words[:-1]) - _FILLERS
+    ):  # en_id holds ids, and not Indonesia's English.
+        return ""
     return " ".join(word for word in words if word.lower() not in _FILLERS)
 
 

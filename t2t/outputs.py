@@ -91,7 +91,7 @@ def check_folder(
 ) -> None:
     """Fail if writing files of these names would replace any that t2t did not write.
 
-    `is_from_before_receipts` recognises the results in a folder of format version 1.
+    `is_from_before_receipts` recognises the results in a folder that commit 058c8d5 wrote.
     """
     check_writable(folder, _ANOTHER)
     existing = [folder / name for name in names if (folder / name).exists()]

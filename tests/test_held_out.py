@@ -59,6 +59,11 @@ def as_released(run):
     (run / "run.json").write_text(json.dumps(record))
     for folder in [*run.glob("corpora"), *run.glob("eval/*/.t2t-written")]:
         shutil.rmtree(folder)
+    for file in run.glob("eval/*/origin.json"):
+        origin = json.loads(file.read_text())
+        file.write_text(
+            json.dumps({key: origin[key] for key in ("steps", "decode", "corpus")}, indent=2)
+        )
 
 
 def test_the_same_pairs_are_held_out_as_by_the_release(held):
@@ -140,7 +145,7 @@ def test_a_released_run_is_scored_and_resumed_on_its_own_pairs_or_not_at_all(
     assert cli("eval", held, "--json").out == expected
     shutil.rmtree(held / "eval")
     assert "are lost" in cli("eval", held).err
-    os.utime(tmp_path / "pairs.tsv")
+    os.utime(tmp_path / "pairs.tsv", (0, 0))
     assert "data.train holds other text" in cli("train", "held.yaml", *SHORT, "--run", held).err
 
 

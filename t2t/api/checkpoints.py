@@ -12,7 +12,7 @@ from t2t.blueprint import Blueprint
 from t2t.cloud import local_copy
 from t2t.config import Config
 from t2t.console import notice_once
-from t2t.description import Description
+from t2t.description import Description, averaged_steps
 from t2t.errors import UserError
 from t2t.runs import Run
 from t2t.training import best
@@ -28,11 +28,12 @@ def of_run(run: Run, checkpoint: int | None) -> TrainedModel:
         return mean_of(run, config, [checkpoint])
     steps, newest = checkpoints.steps(), max(checkpoints.steps(), default=0)
     if run.has_model:
-        model = finished_model(run, config)
-        if config.train.keep == "best":
-            newest = best.by_score(scores_of(run, model.steps))
-        if max(model.steps, default=newest) >= newest:
-            return model
+        with local_copy(run.model) as local:
+            averaged = averaged_steps(local)
+            if config.train.keep == "best":
+                newest = best.by_score(scores_of(run, averaged))
+            if max(averaged, default=newest) >= newest:
+                return finished_model(run, config, local)
     if not steps:
         raise UserError(f"{run.folder} has no checkpoint yet. Let it train, or resume it.")
     steps = without_diverged(run, steps) or steps
@@ -41,13 +42,12 @@ def of_run(run: Run, checkpoint: int | None) -> TrainedModel:
     return model
 
 
-def finished_model(run: Run, config: Config) -> TrainedModel:
-    """The weights in `model/`, with the config's settings for decoding."""
-    with local_copy(run.model) as local:
-        stored = Description.read(local)
-        task = replace(stored.task, max_length=config.data.input_limit)
-        description = replace(stored, task=task, decode=config.decode)
-        return folders.read(local, description, run.frozen_weights() if stored.base else {})
+def finished_model(run: Run, config: Config, folder: Path) -> TrainedModel:
+    """The weights in `folder`, a local `model/`, with the config's settings for decoding."""
+    stored = Description.read(folder)
+    task = replace(stored.task, max_length=config.data.input_limit)
+    description = replace(stored, task=task, decode=config.decode)
+    return folders.read(folder, description, run.frozen_weights() if stored.base else {})
 
 
 def scores_of(run: Run, model_steps: Sequence[int]) -> best.Scores:

@@ -31,6 +31,8 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     if stored := hosts.from_leader(lambda: known and known.config().model_dump(mode="json")):
         shape, size = stored["model"], stored["data"]["vocab_size"]
         limit = stored["data"]["max_input_length"]
+        if stored["train"]["init"] == str(path := locate(config.train.init).resolve()):
+            init = path  # Once its folder is gone, a relative path looks like a Hugging Face name.
     else:
         start = describe(init)
         _check_sides(start, config, init)

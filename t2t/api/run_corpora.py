@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,12 @@ from t2t.runs import Run
 _SCORED = "valid", "test"
 _TRAINED = "trained.hashes"
 _NOTHING = np.zeros(0, SENTENCE_HASH)
+
+
+class _Pairs(NamedTuple):
+    texts: list[Pair]
+    identities: list[Pair]
+    """The same, with a media file's hash in the place of its path."""
 
 
 def as_begun(config: Config, run: Run) -> Config:
@@ -48,7 +55,7 @@ def history(config: Config, run: Run | None, parent: Run | None = None) -> Histo
         corpus = getattr(config.data, split)
         is_held_out = held_out(corpus) is not None and corpus == getattr(before, split)
         if is_held_out and (pairs := _stored(earlier, split) or _recovered(earlier, split)):
-            fixed[split] = pairs[1]
+            fixed[split] = pairs.identities
     return History(fixed, seen=_stored_hashes(earlier))
 
 
@@ -83,10 +90,14 @@ def scored_pairs(run: Run, split: str) -> tuple[list[Pair], str]:
             raise UserError(f"{run.folder} held out no {split} pairs, and has trained on them all.")
         return splits.scored_pairs(run.config().data, split)
     stored = _stored(run, split)
-    if stored and _data_of(run).media and _identities_now(stored[0], _data_of(run)) != stored[1]:
+    if (
+        stored
+        and _data_of(run).media
+        and _identities_now(stored.texts, _data_of(run)) != stored.identities
+    ):
         stored = None
     if pairs := stored or _recovered(run, split):
-        return pairs[0], run.digests()[split]
+        return pairs.texts, run.digests()[split]
     raise UserError(
         f"The {split} pairs that {run.folder} began with are lost: it has no intact copy of them, "
         "and its corpus has changed or is gone.\nRestore the corpus, or score the run on other "
@@ -98,14 +109,35 @@ def changed(run: Run, data: DataConfig, text: Splits, digests: dict[str, str]) -
     """The splits that hold other text than the run began with, and "teacher" if that is another."""
     before = run.digests() if run.has_begun else digests
     names = [name for name in before | digests if before.get(name) != digests.get(name)]
-    reread = [name for name in names if name in text.digests and name in before]
-    if not reread or run.has_pairs or not _is_untouched(run, data, text):
+    if not names or run.has_pairs or not _is_untouched(run, data, text):
         return names
-    notice_once(
-        f"{run.folder} began with an earlier release, which read other pairs from the same files. "
-        f"From here on, data.{' and data.'.join(reread)} hold what is read now."
-    )
+    # Today's readers may take other files from a folder, and other pairs from the same file.
+    reread = [name for name in names if name in text.parts and _is_a_selection(data, name)]
+    if (
+        "valid" in names
+        and "valid" not in text.parts
+        and ("train" not in names or "train" in reread)
+    ):
+        reread.append("valid")
+    if "test" in names and not data.test:
+        reread.append("test")
+    elif set(names) - set(reread) == {"test"} and "test" not in text.parts:
+        raise UserError(
+            f"The test pairs that {run.folder} held out are lost, and new ones would be pairs that "
+            "it has trained on.\nTo go on without a test set, add data.test=null."
+        )
+    if reread:
+        notice_once(
+            f"{run.folder} began with an earlier release, which read its corpus otherwise. From "
+            f"here on, data.{' and data.'.join(reread)} hold what is read now."
+        )
     return [name for name in names if name not in reread]
+
+
+def _is_a_selection(data: DataConfig, split: str) -> bool:
+    """Whether the split's files were picked from a folder, a glob or an archive."""
+    request = corpora.request_for(data, split)
+    return any(corpora.splits_by_name(getattr(data, split), request).values())
 
 
 def _make_as_private(folder: Path, text: Splits) -> None:
@@ -124,7 +156,7 @@ def _is_untouched(run: Run, data: DataConfig, text: Splits) -> bool:
     began = datetime.fromisoformat(run.starts()[0]["time"]).timestamp() + 1
     now, before = corpora.absolute(data), run.config().data
     files = [file for parts in text.parts.values() for part in parts for file in part.files]
-    is_same = all(getattr(now, split) == getattr(before, split) for split in SPLITS)
+    is_same = all(getattr(now, split) in (getattr(before, split), None) for split in SPLITS)
     return is_same and all(file.stat().st_mtime <= began for file in files)
 
 
@@ -133,18 +165,18 @@ def _data_of(run: Run) -> DataConfig:
     return data if run.has_pairs else data.model_copy(update={"check_languages": False})
 
 
-def _stored(run: Run, split: str) -> tuple[list[Pair], list[Pair]] | None:
-    """The pairs and their identities, if the run has an intact copy."""
+def _stored(run: Run, split: str) -> _Pairs | None:
+    """The pairs, if the run has an intact copy."""
     with contextlib.suppress(FileNotFoundError, KeyError, TypeError, ValueError):
         records = list(map(json.loads, (run.corpora / f"{split}.jsonl").read_bytes().splitlines()))
         pairs = [(record["source"], record["target"]) for record in records]
         identities = [(r.get("sha256", r["source"]), r["target"]) for r in records]
         if fingerprint(identities) == run.pair_hashes()[split]:
-            return pairs, identities
+            return _Pairs(pairs, identities)
     return None
 
 
-def _recovered(run: Run, split: str) -> tuple[list[Pair], list[Pair]] | None:
+def _recovered(run: Run, split: str) -> _Pairs | None:
     """The same, from the corpus or from an earlier evaluation, if the run's hashes prove them."""
     data, digest = _data_of(run), run.digests().get(split)
     is_held_out = held_out(getattr(data, split)) is not None
@@ -152,7 +184,7 @@ def _recovered(run: Run, split: str) -> tuple[list[Pair], list[Pair]] | None:
     for pairs, origin in _candidates(run, data, split):
         identities = _identities_now(pairs, data)
         if identities and (fingerprint(identities) == proof if proof else origin == digest):
-            return pairs, identities
+            return _Pairs(pairs, identities)
     return None
 
 
@@ -187,13 +219,11 @@ def _trained_by(model: str) -> np.ndarray:
         return _NOTHING
     data, known = _data_of(run), _stored_hashes(run)
     of_wmt, of_tfds = (corpora.names_with(name, data.train) for name in (wmt14.PREFIX, "tfds:"))
-    is_at_hand = all(wmt14.is_built(name, data.languages) for name in of_wmt)
-    if (
-        (run.has_pairs and not of_wmt + of_tfds)
-        or not is_at_hand
-        or tfds.unbuilt(of_tfds, data.languages)
-    ):
+    if run.has_pairs and not of_wmt + of_tfds:  # It has stored all of its hashes.
         return known
+    languages = data.languages
+    if tfds.unbuilt(of_tfds, languages) or not all(wmt14.is_built(n, languages) for n in of_wmt):
+        return known  # The rest is not worth a download of gigabytes.
     # Even if the corpus has changed since, all of it counts, except for the run's held-out pairs.
     with contextlib.suppress(UserError):
         text = splits.gather(data, history(run.config(), run))

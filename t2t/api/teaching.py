@@ -78,7 +78,7 @@ class Teacher:
         how = (
             self.sha256,
             task.tokenizer.sha256,
-            task.target_lang,
+            description.translation.request,
             task.max_length,
             description.decode.model_dump(),
         )

@@ -105,7 +105,8 @@ def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Re
             name if named else f"{name}-{digest[:8]}", changes, options
         )
     if output and hosts.is_leader():
-        evaluation.check_folder(output, task, len(more))
+        inputs = [corpus.source, *corpus.references] if isinstance(corpus, Lines) else []
+        evaluation.check_folder(output, task, len(more), inputs)
     predictor = Predictor(description, parameters, steps, _mesh(config), options.precision)
     result = evaluation.evaluate(predictor, pairs, more)
     if output and hosts.is_leader():
@@ -138,14 +139,17 @@ def _read_files(
     if corpus.references[1:] and not isinstance(task, Translation):
         raise UserError(f"{model} is for {task.name}, which takes one --reference.")
     request = replace(request, encoding=corpus.encoding)
-    part = Part((corpus.source, corpus.references[0]), request)
     if not corpus.references[1:]:
-        pairs, more = corpora.read([part]), []
+        pairs, more = corpora.read([Part((corpus.source, *corpus.references), request)]), []
     else:
         paths = [corpus.source, *corpus.references]
         sources, references, *more = corpora.line_for_line(paths, corpus.encoding)
         pairs = list(zip(sources, references, strict=True))
-    corpora.check_languages(part, pairs)
+    for file, references in zip(
+        corpus.references, [[pair[1] for pair in pairs], *more], strict=True
+    ):
+        sides = [(source, text) for (source, _), text in zip(pairs, references, strict=True)]
+        corpora.check_languages(Part((corpus.source, file), request), sides)
     return corpus.source.name, pairs, more
 
 

@@ -10,6 +10,7 @@ from t2t.api.folders import TrainedModel
 from t2t.api.loading import read
 from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
+from t2t.cloud import local_copy
 from t2t.config import Config
 from t2t.console import muted, notice
 from t2t.data import corpora, wmt14
@@ -155,8 +156,9 @@ def _finish(config: Config, run: Run) -> TrainedModel:
 
 def _earlier_model(config: Config, run: Run) -> TrainedModel | None:
     """An intact `model/` stands for its checkpoints, which may be deleted or damaged by now."""
-    with contextlib.suppress(UserError):
-        return finished_model(run, config) if run.has_model else None
+    if run.has_model:
+        with contextlib.suppress(UserError), local_copy(run.model) as local:
+            return finished_model(run, config, local)
     return None
 
 

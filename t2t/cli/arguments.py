@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 from typer.models import OptionInfo
 
+from t2t.errors import UserError
+
 
 def file_option(help: str, *names: str) -> OptionInfo:
     """An option whose value is a file on a disk or in Cloud Storage."""
@@ -15,6 +17,8 @@ def file_option(help: str, *names: str) -> OptionInfo:
 def _located(name: str | Path) -> Path:
     from t2t.files import locate
 
+    if str(name).endswith("/"):
+        raise UserError(f"{name} is a folder's name, and a file's is needed.")
     return locate(name)
 
 

@@ -1,5 +1,4 @@
 import json
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,6 +6,7 @@ from typer import Argument, Option
 
 from t2t.cli import corpus
 from t2t.cli.arguments import AsJson, Encoding
+from t2t.cli.lines import writing
 
 if TYPE_CHECKING:
     from t2t.config import DataConfig
@@ -44,22 +44,25 @@ def show(
     from t2t.data import corpora, splits
     from t2t.data.cleaning import KEPT, REASONS
     from t2t.data.encoding import dropped_line
+    from t2t.files import json_line
 
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check
     )
     data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
-    if dropped:
-        reasons = dict(enumerate(REASONS, KEPT + 1))
-        for _, block, verdicts in splits.gather(data).blocks():
-            for index in (verdicts != KEPT).nonzero()[0]:
-                print(dropped_line(block, index, reasons[verdicts[index]]))
-        return
-    parts, is_empty = corpora.locate(data.train, corpora.request_for(data)), True
-    for left, right in (pair for part in parts for pair in part if any(pair)):
-        sys.stdout.write(json.dumps({"source": left, "target": right}, ensure_ascii=False) + "\n")
-        is_empty = False
-    if is_empty:
+    with writing(None, None) as write:
+        if dropped:
+            reasons = dict(enumerate(REASONS, KEPT + 1))
+            for _, block, verdicts in splits.gather(data).blocks():
+                indices = (verdicts != KEPT).nonzero()[0]
+                write(dropped_line(block, index, reasons[verdicts[index]]) for index in indices)
+            return
+        parts, count = corpora.locate(data.train, corpora.request_for(data)), 0
+        for block in (block for part in parts for block in part.blocks()):
+            pairs = list(filter(any, block))
+            write(json_line({"source": source, "target": target}) for source, target in pairs)
+            count += len(pairs)
+    if not count:
         raise corpora.empty(parts)
 
 

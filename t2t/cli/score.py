@@ -35,11 +35,12 @@ def score(
     from t2t.data.readers.names import language_of
     from t2t.files import locate
     from t2t.scoring import significance
-    from t2t.scoring.scores import measures
+    from t2t.scoring.scores import measures, suits
 
-    language = language or next(filter(None, map(language_of, reference)), None)
     texts = line_for_line([*map(locate, hypotheses), *reference], encoding)
     systems, references = texts[: len(hypotheses)], texts[len(hypotheses) :]
+    named = next(filter(None, map(language_of, reference)), None)
+    language = language or (named if named and suits(named, references[0]) else None)
     scores = [
         scoring.score(lines, references, language=language, tokenize=tokenize) for lines in systems
     ]

@@ -145,7 +145,8 @@ def _from_corpus(
     first = Path(files["source"] or names[0]).absolute()
     stems = (Path(plain_name(path)).stem for path in (first, *first.parents))
     name = next((stem for stem in stems if stem.strip(".") and not set(stem) & set("*?[")), "run")
-    settings = {"name": name + "-tuned" * bool(init), "data": data, "train": {"init": init}}
+    name = name.encode(errors="replace").decode().replace("?", "_")
+    settings = {"name": f"{name}-tuned" if init else name, "data": data, "train": {"init": init}}
     config = configure(settings, overrides, "the command")
     earlier = Run.of(config, run)
     config = run_corpora.as_begun(config, earlier)

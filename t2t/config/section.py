@@ -2,11 +2,20 @@
 
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
-Name = Annotated[str, Field(min_length=1)]
+
+
+def _not_empty(name: str) -> str:
+    """With `min_length`, pydantic would refuse a file name that is not UTF-8."""
+    if not name:
+        raise ValueError("A name or a path is empty")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_not_empty)]
 
 
 class Section(BaseModel):

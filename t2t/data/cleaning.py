@@ -81,12 +81,14 @@ def judge(
         drop("duplicate", ~_is_first(traits["exact"]))
     if "overlap" in rules:
         drop("overlap", _shares_a_side(alike, traits_of(unseen)["alike"]))
-    is_candidate = (verdicts == KEPT) & _is_first(traits["exact"]) if hold_out else verdicts < 0
+    if not hold_out:
+        return verdicts
+    is_candidate = (verdicts == KEPT) & _is_first(traits["exact"])
     fixed = {split: traits_of(pairs) for split, pairs in history.held_out.items()}
-    for split, theirs in fixed.items():
-        verdicts[is_candidate & np.isin(traits["exact"], theirs["exact"])] = VERDICTS[split]
-    for theirs in fixed.values():
-        drop("overlap", _shares_a_side(alike, theirs["alike"]))
+    for split, held in fixed.items():
+        verdicts[is_candidate & np.isin(traits["exact"], held["exact"])] = VERDICTS[split]
+    for held in fixed.values():
+        drop("overlap", _shares_a_side(alike, held["alike"]))
     if sizes := {split: size for split, size in hold_out.items() if split not in fixed}:
         is_new = ~np.isin(alike.astype(SENTENCE_HASH), history.seen).max(axis=1)
         drawn = _hold_out(traits, is_candidate & (verdicts == KEPT), is_new, sizes, sides)

@@ -89,18 +89,23 @@ def check_languages(part: Part, pairs: list[Pair] | None = None) -> None:
         language_id.check(pairs or readers.sample(part.files, request), request.languages, part)
 
 
-def having_split(corpus: Corpus, split: str, request: Request) -> tuple[_Name, ...]:
-    """The folders and archives of a training corpus that set this split apart from training."""
-    having = []
+def splits_by_name(corpus: Corpus, request: Request) -> dict[_Name, set[str | None]]:
+    """The splits in each folder, glob or archive of a corpus. None is files that name no split."""
+    splits = {}
     for name in _names(corpus):
         located, parts = _local(name, request)
-        if parts and not isinstance(located, FilePair):
-            splits = finding.splits_in(_path(located), Path(), parts[0].request)
-            if split in splits and splits & {"train", None}:
-                having.append(
-                    name if isinstance(name, str) else name.model_copy(update={"weight": 1})
-                )
-    return tuple(having)
+        if parts and request.holds == "text" and not isinstance(located, FilePair):
+            splits[name] = finding.splits_in(_path(located), Path(), parts[0].request)
+    return splits
+
+
+def having_split(corpus: Corpus, split: str, request: Request) -> tuple[_Name, ...]:
+    """The folders and archives of a training corpus that set this split apart from training."""
+    return tuple(
+        name if isinstance(name, str) else name.model_copy(update={"weight": 1})
+        for name, splits in splits_by_name(corpus, request).items()
+        if split in splits and splits & {"train", None}
+    )
 
 
 def names_with(prefix: str, corpus: Corpus) -> list[str]:

@@ -49,9 +49,11 @@ class ImportedTokenizer(Tokenizer):
 
     def __init__(self, files: Mapping[str, bytes], side: str = TARGET_FILE) -> None:
         self.files, self.model = dict(files), files[side]
-        self.sha256 = hashlib.sha256(b"".join(files[name] for name in IMPORTED_FILES)).hexdigest()
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=self.model)
         self.numbering = numbering = Numbering.model_validate_json(files[NUMBERING_FILE])
+        # Task prefixes do not make it another vocabulary.
+        listed = _as_json(numbering.model_copy(update={"prefixes": []}))
+        self.sha256 = hashlib.sha256(files[SOURCE_FILE] + files[TARGET_FILE] + listed).hexdigest()
         self.pieces, self.size = numbering.pieces, len(numbering.pieces)
         self.pad_id, self.start_id = numbering.pad_id, numbering.start_id
         self.end_id, self.unknown_id = numbering.end_id, numbering.unknown_id
@@ -64,10 +66,7 @@ class ImportedTokenizer(Tokenizer):
 
     @classmethod
     def of(cls, source: bytes, target: bytes, numbering: Numbering) -> Self:
-        # A vocabulary that needs none of the later fields keeps the hash that it has always had.
-        unused = {name for name in _LATER_FIELDS if not getattr(numbering, name)}
-        listed = json.dumps(numbering.model_dump(exclude=unused), ensure_ascii=False).encode()
-        return cls({SOURCE_FILE: source, TARGET_FILE: target, NUMBERING_FILE: listed})
+        return cls({SOURCE_FILE: source, TARGET_FILE: target, NUMBERING_FILE: _as_json(numbering)})
 
     @cached_property
     def source(self) -> Tokenizer:
@@ -126,3 +125,9 @@ class ImportedTokenizer(Tokenizer):
                 rf"(?<!\w){text}(?!\w)" if token in self.numbering.whole_words else text
             )
         return re.compile(f"({'|'.join(filter(None, patterns)) or '(?!)'})")
+
+
+def _as_json(numbering: Numbering) -> bytes:
+    """A vocabulary that needs none of the later fields keeps the hash that it has always had."""
+    unused = {name for name in _LATER_FIELDS if not getattr(numbering, name)}
+    return json.dumps(numbering.model_dump(exclude=unused), ensure_ascii=False).encode()

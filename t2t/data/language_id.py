@@ -140,7 +140,10 @@ def _chance(text: str, classes: frozenset[str]) -> float:
 
 def _passages(cells: Sequence[str]) -> list[str]:
     """Each word once, in pieces, so that neither a template nor one long cell can decide."""
-    words = dict.fromkeys(word for cell in cells for word in cell[: languages.SAMPLE].split())
+    longest_first = sorted(cells, key=len, reverse=True)  # Tatoeba begins with "Go." and "Hi."
+    words = dict.fromkeys(
+        word for cell in longest_first for word in cell[: languages.SAMPLE].split()
+    )
     text = " ".join(word for word in words if any(map(str.isalpha, word)))
     passages = textwrap.wrap(text[: _PASSAGE * _MOST_PASSAGES], _PASSAGE) or [""]
     return passages[:-1] or passages  # The last one may be too short to tell.

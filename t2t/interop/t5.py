@@ -195,14 +195,14 @@ def _sentencepiece_of(saved: dict[str, Any]) -> bytes:
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     model, kinds = ModelProto(), ModelProto.SentencePiece
-    special = {token["content"] for token in saved["added_tokens"]}
-    for number, (piece, score) in enumerate(saved["model"]["vocab"]):
+    special = {token["content"] for token in saved["added_tokens"] if token.get("special", True)}
+    for piece, score in saved["model"]["vocab"]:
         if piece.startswith("<extra_id_"):
             break
         kind = kinds.CONTROL if piece in special else kinds.NORMAL
         if re.fullmatch(r"<0x[\dA-F]{2}>", piece):
             kind, model.trainer_spec.byte_fallback = kinds.BYTE, True
-        is_unknown = number == saved["model"]["unk_id"]
+        is_unknown = piece == "<unk>"  # transformers 5 writes T5's id for it, whatever the model's.
         model.pieces.add(piece=piece, score=score, type=kinds.UNKNOWN if is_unknown else kind)
     normalizer = saved["normalizer"] or {}
     for step in normalizer.get("normalizers", [normalizer]):

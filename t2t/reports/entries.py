@@ -62,7 +62,7 @@ def _result(run: Run, predictor: Predictor, split: str) -> evaluation.Evaluation
     if found:
         return found
     try:
-        evaluation.check_folder(run.eval / split, predictor.description.task, 0)
+        evaluation.check_folder(run.eval / split, predictor.description.task)
     except UserError:  # The run is read-only, or somebody has edited its translations.
         return testing.evaluate(run.folder, split, testing.Options(save=False)).result
     return testing.evaluate(run.folder, split).result

@@ -99,6 +99,11 @@ def measures(
     return {"bleu": bleu, "chrf": Measure(CHRF(), list), "bleu_paper": paper}
 
 
+def suits(language: str, references: Sequence[str]) -> bool:
+    """False for English in ref_en_ja.txt: the language has a script of its own, and they do not."""
+    return languages.code(language) not in _TOKENISERS or _by_script(references) is not None
+
+
 def _streams(references: Any) -> list[list[str]]:
     if isinstance(references, Iterable) and not isinstance(references, str):
         references = list(references)

@@ -184,6 +184,7 @@ def _training_key(config: Config, digest: Any) -> str:
             settings[key] = sorted(map(sha256, files))
     if config.train.vectors:
         settings["train.vectors"] = sha256(vectors.find(config.train.vectors))
+    settings.pop("data.check_languages", None)  # It lets a run begin, and does not shape it.
     return fingerprint({k: v for k, v in settings.items() if not is_incidental(k)})[:10]
 
 

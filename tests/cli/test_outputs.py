@@ -36,6 +36,12 @@ def test_eval_replaces_its_own_results_until_somebody_edits_them(cli, run):
     assert (run / "eval/test/translation.de").read_text() == "post-edited"
 
 
+def test_eval_does_not_replace_the_reference_that_it_reads(cli, finished_run):
+    assert cli("eval", finished_run, "--output", "out").status == 0
+    files = "--source", "out/source.en", "--reference", "out/translation.de", "--output", "out"
+    assert "is also the input" in cli("eval", finished_run, *files).err
+
+
 def test_a_sweep_leaves_a_user_s_table_alone(cli, config_file, tmp_path):
     (tmp_path / "sweep.yaml").write_text(f"config: {config_file}\nvariations: {{plain: }}")
     assert [cli("sweep", "sweep.yaml", "--list", "--output", "new").status for _ in range(2)] == [

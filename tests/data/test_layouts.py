@@ -144,6 +144,23 @@ FOLDERS = {
         "fr/ui.xlf": xliff_of(["Oui"], ""),
     },
     "a vocabulary a language": SIDES | {"vocab.en": "train\n", "vocab.de": "Zug\n"},
+    "splits in other words": SIDES
+    | {f"{name}.tsv": "en\tde\na\tb\n" for name in ("eval", "testData")},
+    "roles in a folder a pair": {"en-de/a.src": lines(EN), "en-de/a.tgt": lines(DE)}
+    | {"en-fr/a.src": lines(EN), "en-fr/a.tgt": lines(FR)},
+    "a code within a name": {"en/en_route_1.txt": lines(EN), "de/en_route_1.txt": lines(DE)},
+    "a table named as paperwork": {"license_terms.tsv": TABLE, "LICENSE.txt": "a\tb\n"},
+    "a split's word in a title": {"a-manual.tsv": lines(EN[:4], DE, header="en de")}
+    | {"blood-test-kit.tsv": lines(EN[4:], DE[4:], header="en de")},
+    "a name with and without a split": {"ted.tsv": TABLE, "ted_test.tsv": "en\tde\na\tb\n"},
+    "tokenised copies": SIDES
+    | {
+        f"{name}.{side}": "a@@ b\n"
+        for name in ("tok/train", "train.bpe.32000")
+        for side in ("en", "de")
+    },
+    "fairseq's dictionaries": SIDES | {"dict.en.txt": "the 9\n", "dict.de.txt": "Zug 9\n"},
+    "a graph": SIDES | {"edges.csv": "source,target\n1,2\n2,3\n"},
     "splits as files": SIDES | {"test.en": "test\n", "test.de": "Test\n"},
     "another pair's sides": {"a.de-en.en": lines(EN), "a.de-en.de": lines(DE)}
     | {"a.en-fr.fr": lines(FR), "a.de-fr.fr": lines(FR)},
@@ -165,7 +182,14 @@ FILES = {
     )
     + f"en\tfr\t{EN[0]}\t{FR[0]}\nde\ten\t{DE[7]}\t{EN[7]}\n",
     "joined.tsv": lines(EN[:4], DE, header="en de") + lines(DE[4:], EN[4:], header="de en"),
-    "joined with French.tsv": TABLE + lines(EN, FR, header="en fr"),
+    "joined with French.tsv": TABLE + lines(EN, FR, header="English French"),
+    "ids named as languages.tsv": lines(
+        NUMBERS, EN, NUMBERS, DE, header="en_id text de_id translation"
+    ),
+    "pandas.tsv": lines(DE, EN, header="0 1"),
+    "one language column.tsv": lines(
+        EN * 2, DE + FR, ["de"] * 8 + ["fr"] * 8, header="source target lang"
+    ),
     "roles.tsv": lines(DE, EN, header="source target"),
     "mixed.jsonl": lambda path: as_json_lines(
         path,
@@ -190,6 +214,37 @@ def test_a_table_gives_its_sentences_the_right_way_round(show, name):
 
 def test_what_is_skipped_is_listed(show):
     assert "no corpus in en and de: fixes.csv" in show(FOLDERS["another table"]).err
+
+
+def test_a_row_of_a_word_list_is_no_header(show):
+    result = show({"a.tsv": "en\tfr\nin\ten\nto\tde\nat\tà\n"}, "--from", "en", "--to", "fr")
+    assert pairs_in(result) == [("in", "en"), ("to", "de"), ("at", "à")]
+
+
+def test_a_folder_s_training_files_are_never_its_test_set(cli, finished_run, tmp_path):
+    result = cli("eval", finished_run, "--test", lay_out(tmp_path / "corpus", SIDES))
+    assert result.status == 2 and "has no test split" in result.err
+
+
+def test_rows_of_several_splits_are_not_merged(show):
+    result = show({"a.tsv": lines(EN, DE, ["train"] * 7 + ["test"], header="en de split")})
+    assert result.status == 2 and "test and train, which are never merged" in result.err
+
+
+def test_a_workbook_s_sheets_count_as_a_folder_s_files_do(show):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    sheets = {
+        "Info": [("Project", "Manual"), ("Client", "ACME")],
+        "French": zip(EN, FR, strict=True),
+        "train": PAIRS,
+        "test": PAIRS[:4],
+    }
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(content)
+    assert pairs_in(show({"a.xlsx": content.getvalue()})) == PAIRS
 
 
 def test_splits_are_not_merged_where_none_is_for_training(show):
@@ -307,6 +362,12 @@ BREAK_TAG = '<header><tag-defs><tag id="5"><ph>&lt;br/&gt;</ph></tag></tag-defs>
             ),
             "a",
         ),
+        (
+            xliff_2("", 'Hi <ph equiv="INTERPOLATION" disp="{{a}}"/><ph equiv="TAG_IMG"/>'),
+            "Hi {{a}}",
+        ),
+        (xliff([unit('<x id="START_BLOCK_IF" equiv-text="@if (a) {"/>on<ph>{}</ph>')]), "on"),
+        (tmx((r"e<ph>\_</ph>mail<ph>&lt;/li&gt;</ph>now<ph>[b]</ph>", "b")), "e-mail now"),
         (tmx(("Page <ph>{0}</ph> of it", "b")), "Page {0} of it"),
         (tmx(("e&#x1E;mail&#11;now", "b")), "e-mail now"),
         (tmx(("e\x1email", "b")).encode("utf-16"), "e-mail"),

@@ -8,6 +8,7 @@ import unicodedata
 import numpy as np
 import pytest
 import sentencepiece
+import yaml
 from safetensors.numpy import load_file, save_file
 
 import t2t
@@ -75,8 +76,9 @@ def test_marian_s_padding_takes_no_probability(models):
 
 @pytest.mark.slow
 def test_marian_s_padding_takes_no_part_in_fine_tuning(models, config_file, tmp_path):
-    text = toys.CONFIG.replace("vocab_size: 330, ", "").split("model:")
-    (path := config_file.with_name("opus.yaml")).write_text(text[0] + text[1].split("}\n", 1)[1])
+    config = yaml.safe_load(toys.CONFIG)
+    del config["model"], config["data"]["vocab_size"]
+    (path := config_file.with_name("opus.yaml")).write_text(yaml.safe_dump(config))
     losses = []
     for name in "before", "after":
         settings = f"train.init={models / 'opus'}", "train.steps=2", "data.valid=null"

@@ -43,10 +43,8 @@ def test_every_reference_counts(cli, tmp_path):
 
 
 def test_eval_takes_several_references_and_keeps_them(cli, finished_run, tmp_path):
-    right = ["groß rot Hund läuft", "zwei groß Katze läuft"]
-    write(
-        tmp_path, source=["big red dog runs", "two big cat runs"], one=right, two=["Hund", "Katze"]
-    )
+    right = t2t.load(finished_run).translate(sources := ["big red dog runs", "two big cat runs"])
+    write(tmp_path, source=sources, one=right, two=["Hund", "Katze"])
     files = "--source", "source", "--reference", "one", "--reference", "two", "--output", "out"
     assert json.loads(cli("eval", finished_run, *files, "--json").out)["bleu"] == pytest.approx(100)
     assert (tmp_path / "out/reference-2.de").read_text() == "Hund\nKatze\n"

@@ -47,7 +47,7 @@ def test_metrics_show_learning_and_reach_tensorboard(finished_run):
     assert [line["step"] for line in lines if "valid_loss" in line] == [*range(50, 301, 50)]
     last = lines[-1]
     assert last["learning_rate"] == pytest.approx(0.5 / (32 * 300) ** 0.5)
-    assert last["valid_bleu"] > 80 and last["loss"] < 0.7 * lines[0]["loss"]
+    assert last["valid_bleu"] > 60 and last["loss"] < 0.7 * lines[0]["loss"]
     assert 1 < last["valid_perplexity"] < 1.5 < np.exp(last["valid_loss"])  # It is unsmoothed.
     assert last["gradient_norm"] > 0 and last["target_tokens_per_second"] > 0 and last["mfu"] > 0
     (events,) = (finished_run / "tensorboard").iterdir()

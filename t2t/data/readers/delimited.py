@@ -8,7 +8,9 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from t2t.console import notice_once
-from t2t.data.readers import labels, tables
+from t2t.data.readers import tables
+from t2t.data.readers.columns import Cells, usual_width
+from t2t.data.readers.records import SAMPLE
 from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import LONGEST_LINE, plain_name, raw_lines
 from t2t.errors import UserError
@@ -22,7 +24,7 @@ _WELL_QUOTED = re.compile(rf'(?:{_CELL}(?:\t|\r?\n))*+(?:"(?:[^"]++|"")*+)?')  #
 def read(path: Path, request: Request) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     lines = raw_lines(path, request.encoding)
-    first = list(islice(lines, labels.SAMPLE))
+    first = list(islice(lines, SAMPLE))
     declared = _DECLARATION.fullmatch(first[0]) if first else None
     if declared:
         first[0] = ""
@@ -32,9 +34,7 @@ def read(path: Path, request: Request) -> Iterator[Row]:
     return tables.pairs(rows, path, request, is_delimited=True)
 
 
-def _rows(
-    lines: Iterable[str], path: Path, delimiter: str, is_quoted: bool
-) -> Iterator[tables.Cells]:
+def _rows(lines: Iterable[str], path: Path, delimiter: str, is_quoted: bool) -> Iterator[Cells]:
     reader = csv.reader(
         (line.replace("\r", " ").rstrip(" ") + "\n" for line in lines),
         delimiter=delimiter,
@@ -59,13 +59,13 @@ def _delimiter(first: list[str], path: Path, request: Request) -> str:
     """The one that shows a header. Or else the one that gives the most rows the same width."""
     regular = {}
     for delimiter in _DELIMITERS:
-        rows: list[tables.Cells] = []
+        rows: list[Cells] = []
         with contextlib.suppress(UserError):  # The sample may end within a cell.
             rows.extend(tables.filled(_rows(first, path, delimiter, delimiter != "\t")))
         quoted = [(line, [cell.strip('"') for cell in cells]) for line, cells in rows]
         if tables.header_in(quoted, request) is not None:
             return delimiter
-        width = tables.usual_width(rows)
+        width = usual_width(rows)
         regular[delimiter] = sum(len(cells) == width > 1 for _, cells in rows)
     if not plain_name(path).lower().endswith(".csv"):
         return "\t"
@@ -81,7 +81,7 @@ def _delimiter(first: list[str], path: Path, request: Request) -> str:
 def _is_quoted(path: Path, request: Request) -> bool:
     """In a plain TSV quotes are text. A spreadsheet's show in what only quoting explains."""
     lines = dropwhile(lambda line: '"' not in line, raw_lines(path, request.encoding))
-    sample = list(filter(str.strip, islice(lines, 10 * labels.SAMPLE)))
+    sample = list(filter(str.strip, islice(lines, 2 * SAMPLE)))
     text = "".join(f"{line}\n" for line in sample)
     if not sample or not _WELL_QUOTED.fullmatch(text):
         return False

@@ -1,19 +1,24 @@
 """Excel's xlsx."""
 
+import contextlib
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import openpyxl
 from openpyxl.utils.escape import unescape
 
 from t2t.console import notice_once
-from t2t.data.readers import labels, tables
-from t2t.data.readers.request import Request, Row
+from t2t.data.readers import names, tables
+from t2t.data.readers.columns import Cells
+from t2t.data.readers.records import SAMPLE
+from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.streams import check_growth, open_seekable
 from t2t.errors import UserError
 
@@ -21,7 +26,7 @@ _PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")  # That of 007, 1.50 or 50%.
 
 
 def read(path: Path, request: Request) -> Iterator[Row]:
-    """Every visible sheet whose header names both sides, or else the first that is not empty."""
+    """Its visible sheets count as the files of a folder do. Those with a header come first."""
     warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and charts that it drops.
     with open_seekable(path) as file:
         try:
@@ -62,20 +67,41 @@ def _sheets(book: Any, path: Path, request: Request) -> list[Any]:
         sheet: start
         for sheet in book.worksheets
         if sheet.sheet_state == "visible"
-        and (start := list(islice(tables.filled(_rows(sheet)), labels.SAMPLE)))
+        and (start := list(islice(tables.filled(_rows(sheet)), SAMPLE)))
     }
     headed = [sheet for sheet in starts if tables.header_in(starts[sheet], request) is not None]
-    chosen = headed or list(starts)[:1]
+    candidates = headed or list(starts)[: None if request.asks_the_text else 1]
+    usable = [
+        sheet
+        for sheet in candidates
+        if not candidates[1:]
+        or _holds_pairs(starts[sheet], f"{path}, sheet {sheet.title!r}", request)
+    ]
+    by_split = defaultdict(list)
+    splits = names.splits_of([PurePath(sheet.title) for sheet in usable])
+    for sheet, split in zip(usable, splits, strict=True):
+        by_split[split].append(sheet)
+    if usable[1:] and not names.choose_split(by_split, request.split):
+        raise UserError(f"{path} has no sheet for the {request.split} split, but for others.")
+    # If none seems to hold pairs, reading the first says why.
+    chosen = names.choose_split(by_split, request.split) if usable[1:] else usable or candidates[:1]
     for sheet in starts:
         if sheet not in chosen:
-            notice_once(
-                f"{path}: the sheet {sheet.title!r} is skipped, as no header in it names "
-                f"{' and '.join(request.wanted)}."
+            why = (
+                "it is another split" if sheet in usable else "it seems no corpus in both languages"
             )
-    return chosen
+            notice_once(f"{path}: the sheet {sheet.title!r} is skipped, as {why}.")
+    return sorted(chosen, key=book.index)
 
 
-def _rows(sheet: Any) -> Iterator[tables.Cells]:
+def _holds_pairs(rows: list[Cells], name: str, request: Request) -> bool:
+    request = replace(request, is_among_others=True)
+    with contextlib.suppress(OtherContent):
+        return any(tables.pairs(rows, name, request, is_delimited=False))
+    return False
+
+
+def _rows(sheet: Any) -> Iterator[Cells]:
     sheet.reset_dimensions()  # Some programs declare a single cell.
     for number, cells in enumerate(sheet.iter_rows(), 1):
         yield number, [_text(cell) for cell in cells]

@@ -6,7 +6,7 @@ A folder yields the files that hold the two languages, and of those only one spl
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path, PurePath
@@ -14,8 +14,9 @@ from pathlib import Path, PurePath
 from t2t import languages, outputs
 from t2t.console import notice_once
 from t2t.data import readers
-from t2t.data.readers import archives, labels, names
+from t2t.data.readers import archives, names
 from t2t.data.readers.folders import is_stored_work, listed, within
+from t2t.data.readers.records import is_reversed
 from t2t.data.readers.request import OtherContent, Request
 from t2t.data.readers.streams import ending, open_bytes
 from t2t.errors import UserError
@@ -28,6 +29,8 @@ Listing = dict[Path, PurePath]
 _PAPERWORK = re.compile(
     r"(?:readme|licen[cs]e|_about|dataset_infos?|vocab)(?![^\W_])", re.IGNORECASE
 )
+# Files of each language that do not translate each other, such as fairseq's dict.en.txt.
+_UNPAIRED = re.compile(r"(?:^|/)(?:dict\.\w+\.txt$|stop_?words|mono(?:lingual)?[-._/])")
 _GIVE_BOTH = "Give the two files that you mean to --source and --target."
 
 
@@ -45,7 +48,7 @@ def find(name: str, root: Path, request: Request) -> list[Files]:
         return [_with_partner(path, request)]
     similar = filter(Path.is_file, path.parent.glob(glob.escape(path.name) + "[._-]*"))
     sides = [file for file in similar if _stem(file, request) == path.name]
-    return list(_paired({file: PurePath(file.name) for file in sides}, request))
+    return _pairs_among(sides, request)
 
 
 def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
@@ -104,16 +107,13 @@ def _of_split(path: Path, listing: Listing, request: Request) -> list[Files]:
             f"It has {listed(listing.values())}.\n"
             + ("\n".join(objections[:3]) or f"Check --from and --to. Or {_GIVE_BOTH.lower()}")
         )
-    chosen = by_split.get(request.split, [])
-    if request.split == "train" or not chosen:
-        chosen = sorted(chosen + by_split.get(None, []))
-    if not chosen and len(by_split) > 1:
-        examples = (f"{split} ({listing[groups[0][0]]})" for split, groups in by_split.items())
+    chosen = sorted(names.choose_split(by_split, request.split))
+    if not chosen:
+        examples = listed(listing[groups[0][0]] for groups in by_split.values())
         raise UserError(
-            f"{path} has no {request.split} split, but {' and '.join(examples)}, which are never "
+            f"{path} has no {request.split} split, but others ({examples}), and splits are never "
             "merged.\nName the files that you mean, or a glob for them."
         )
-    chosen = chosen or next(iter(by_split.values()))
     usable = {file for groups in by_split.values() for files in groups for file in files}
     read = dict.fromkeys(file for files in chosen for file in files)
     lines = {
@@ -130,47 +130,74 @@ def _by_split(
     listing: Listing, request: Request
 ) -> tuple[dict[str | None, list[Files]], list[str]]:
     """The corpora that hold the two languages, and what speaks against the other candidates."""
-    listing = {file: label for file, label in listing.items() if not _PAPERWORK.match(file.name)}
-    pairs = list(_paired(listing, request))
-    paired = {file for files in pairs for file in files}
-    rest = {
-        f: label for f, label in listing.items() if f not in paired and ending(f) in readers.FORMATS
-    }
-    by_split, objections = defaultdict(list), []
-    for files in sorted(pairs + [(file,) for file in _without_other_locales(rest, request)]):
+    listing = {file: label for file, label in listing.items() if not _is_no_corpus(label)}
+    pairs = _paired(listing, request)
+    unpaired = listing.keys() - {file for files in pairs for file in files}
+    tables = [(file,) for file in unpaired if ending(file) in readers.FORMATS]
+    candidates = {files: listing[files[0]] for files in [*pairs, *tables]}
+    usable, objections = {}, []
+    for files in sorted(_without_other_locales(candidates, request)):
         try:
-            if any(map(all, readers.sample(files, replace(request, is_among_others=True)))):
-                by_split[names.split_of(listing[files[0]])].append(files)
+            ordered = _source_first(files, request) if pairs.get(files) is False else files
+            if any(map(all, readers.sample(ordered, replace(request, is_among_others=True)))):
+                usable[ordered] = candidates[files]
         except OtherContent as objection:
             objections.append(str(objection))
+    # A tokenised copy beside the text itself is not more text.
+    originals = set(map(str, usable.values()))
+    usable = {
+        files: label for files, label in usable.items() if names.original_of(label) not in originals
+    }
+    by_split = defaultdict(list)
+    for files, split in zip(usable, names.splits_of(list(usable.values())), strict=True):
+        by_split[split].append(files)
     return dict(by_split), objections
 
 
-def _without_other_locales(listing: Listing, request: Request) -> Iterable[Path]:
+def _is_no_corpus(label: PurePath) -> bool:
+    """A table may be a corpus whatever its name: license_terms.tsv, or a learner's vocab.csv."""
+    is_table = ending(label) in readers.FORMATS and ending(label) not in (".txt", ".json")
+    return not is_table and bool(_PAPERWORK.match(label.name) or _UNPAIRED.search(str(label)))
+
+
+def _without_other_locales(candidates: dict[Files, PurePath], request: Request) -> list[Files]:
     """Beside de/app.xlf or deu.txt, fr/app.xlf and fra.txt say that they are not German."""
     wanted = set(map(languages.code, request.wanted))
-    named = {file: names.pattern_and_languages(label) for file, label in listing.items()}
+    named = {
+        files: names.pattern_and_languages(label, request.wanted)
+        for files, label in candidates.items()
+    }
     ours = {pattern for pattern, codes in named.values() if codes and codes <= wanted}
     return [
-        file for file, (pattern, codes) in named.items() if codes <= wanted or pattern not in ours
+        files for files, (pattern, codes) in named.items() if codes <= wanted or pattern not in ours
     ]
 
 
 def _with_partner(path: Path, request: Request) -> Files:
     """`train.en` means `train.de` as well."""
     if side := names.side_of(PurePath(path.name), request.wanted):
-        beside = {
-            file: names.side_of(PurePath(file.name), request.wanted)
+        others = (
+            file
             for file in path.parent.iterdir()
-        }
-        partners = [
-            f for f, it in beside.items() if it and it.stem == side.stem and it.side != side.side
-        ]
-        for pair in _paired({file: PurePath(file.name) for file in [path, *partners]}, request):
-            return pair
+            if (other := names.side_of(PurePath(file.name), request.wanted))
+            and (other.stem, other.side) == (side.stem, 1 - side.side)
+        )
+        if pairs := _pairs_among([path, *others], request):
+            return pairs[0]
     if ending(path) in readers.SGML or (side and ending(path) not in readers.FORMATS):
         raise UserError(f"{path} is one side, and no file beside it is the other.\n{_GIVE_BOTH}")
     return (path,)
+
+
+def _pairs_among(neighbours: list[Path], request: Request) -> list[Files]:
+    pairs = _paired({file: PurePath(file.name) for file in neighbours}, request)
+    return [files if named else _source_first(files, request) for files, named in pairs.items()]
+
+
+def _source_first(files: Files, request: Request) -> Files:
+    """Of two files that are only called source and target, the text says which is which."""
+    where = f"{files[0]} and {files[1].name}"
+    return files[::-1] if is_reversed(readers.sample(files, request), where, request) else files
 
 
 def _stem(file: Path, request: Request) -> str | None:
@@ -178,21 +205,17 @@ def _stem(file: Path, request: Request) -> str | None:
     return side.stem if side else None
 
 
-def _paired(listing: Mapping[Path, PurePath], request: Request) -> Iterable[Files]:
-    """A source and a target for each stem that has both."""
+def _paired(listing: Mapping[Path, PurePath], request: Request) -> dict[Files, bool]:
+    """A source and a target for each stem that has both, and whether they name their languages."""
     sides: dict[tuple[str, bool], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
     for file, label in sorted(listing.items()):
         if (side := names.side_of(label, request.wanted)) and not _is_table(file):
             sides[side.stem, side.names_language][side.side].append(file)
-    for (_, names_language), (sources, targets) in sides.items():
-        if sources and targets:
-            files = _only(sources, 0), _only(targets, 1)
-            where = f"{files[0]} and {files[1].name}"
-            if not names_language and labels.is_reversed(
-                readers.sample(files, request), where, request
-            ):
-                files = files[::-1]
-            yield files
+    return {
+        (_only(sources, 0), _only(targets, 1)): names_language
+        for (_, names_language), (sources, targets) in sides.items()
+        if sources and targets
+    }
 
 
 def _only(files: list[Path], side: int) -> Path:

@@ -10,6 +10,7 @@ from typing import Any
 import ijson
 
 from t2t.data.readers import labels
+from t2t.data.readers.records import Record, record_of, select
 from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.streams import DEEPEST, LONGEST_LINE, decode, open_bytes, too_long
 from t2t.errors import UserError
@@ -31,10 +32,10 @@ def read(path: Path, request: Request) -> Iterator[Row]:
                 f"{path}, line 1 has its records within {lists[0]!r}.\n"
                 "Save that list by itself, as an array or as one record a line."
             )
-    return labels.select(chain(first, records), path, request)
+    return select(chain(first, records), path, request)
 
 
-def _records(path: Path, encoding: str | None) -> Iterator[labels.Record]:
+def _records(path: Path, encoding: str | None) -> Iterator[Record]:
     builder, depth, size, has_records = ijson.ObjectBuilder(), 0, 0, False
     for line, length, events in _events(path, encoding):
         for event, value in events:
@@ -50,7 +51,7 @@ def _records(path: Path, encoding: str | None) -> Iterator[labels.Record]:
             if depth > DEEPEST:
                 raise UserError(f"{path}, line {line:,} is nested over {DEEPEST} levels deep.")
             if not depth:
-                yield labels.record_of(line, builder.value)
+                yield record_of(line, builder.value)
                 builder, size, has_records = ijson.ObjectBuilder(), -length, True
         if (size := size + length) > LONGEST_LINE:
             raise too_long(path, line)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from t2t.console import notice_once
-from t2t.data.readers import labels
-from t2t.data.readers.labels import Record
 from t2t.data.readers.markup import XML_LANG, Element, attributes, elements, name_of, root_name
+from t2t.data.readers.records import Record, select
 from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.segments import text_of
 
@@ -16,6 +15,7 @@ _UNFINISHED = {
     "state": re.compile(r"new|initial|needs-.*|x-(?:deleted|obsolete|rejected|fuzzy)"),
     "state-qualifier": re.compile(r"rejected-.*"),
     "translate": re.compile(r"no"),
+    "restype": re.compile(r"x-gettext-domain-header"),
     "conf": re.compile(r"Draft|Rejected.*"),
     "status": re.compile(
         r"NotStarted|PartiallyEdited|PreTranslated|MachineTranslated|AssembledFromFragments|Rejected"
@@ -30,7 +30,7 @@ def read(path: Path, request: Request) -> Iterator[Row]:
             f"{path} starts with <{root}>, so it is not TMX, XLIFF or WMT's XML.\n"
             "If it holds one side of a corpus, give both to --source and --target."
         )
-    return labels.select(readers[root](path), path, request)
+    return select(readers[root](path), path, request)
 
 
 def _tmx(path: Path) -> Iterator[Record]:
@@ -57,7 +57,7 @@ def _xliff(path: Path) -> Iterator[Record]:
             item.get("id"): item.text or "" for item in unit.iterfind("{*}originalData/{*}data")
         }
         for *sides, marked in _segments(unit):
-            if _is_unfinished([unit, sides[1], *marked]):
+            if _is_unfinished([unit, sides[1], *marked, *unit.iterancestors("{*}group")]):
                 unfinished.append(unit.sourceline)
                 continue
             names = tuple(
@@ -69,7 +69,8 @@ def _xliff(path: Path) -> Iterator[Record]:
     if unfinished:
         notice_once(
             f"{path}: Skipped, as they are marked as unfinished or not to be translated: "
-            f"{len(unfinished):,} of its entries, the first at line {unfinished[0]:,}."
+            f"{len(unfinished):,} of its entries, the first at line {unfinished[0]:,}. "
+            "To have them read, confirm them in your translation tool, and export the file again."
         )
 
 
@@ -91,12 +92,13 @@ def _segments(unit: Element) -> list[tuple[Element, Element, list[Element]]]:
 
 
 def _is_unfinished(marked: list[Element]) -> bool:
-    return any(
-        key in _UNFINISHED and _UNFINISHED[key].fullmatch(value)
-        for element in marked
-        if element is not None
-        for key, value in attributes(element).items()
-    )
+    for about in (attributes(element) for element in marked if element is not None):
+        is_a_copy = about.get("origin") == "source" and "conf" not in about  # In Trados.
+        if is_a_copy or any(
+            marks.fullmatch(about.get(key, "")) for key, marks in _UNFINISHED.items()
+        ):
+            return True
+    return False
 
 
 def _wmt(path: Path) -> Iterator[Record]:

@@ -1,9 +1,11 @@
 """What a file's path says of it: its side of a corpus, its languages, and its split."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from t2t import languages
 from t2t.data.readers.streams import ending, plain_name
@@ -13,10 +15,17 @@ _WORD = re.compile(r"[^\W_]+")
 _ROLES = {"src": 0, "source": 0, "tgt": 1, "trg": 1, "target": 1, "ref": 1, "reference": 1}
 _ROLE = re.compile(rf"(?<![^\W_])(?:{'|'.join(_ROLES)})(?![^\W_])[-._]?", re.IGNORECASE)
 _SPLITS = {
-    "train": re.compile(r"train(?:ing|set)?\d*"),
-    "valid": re.compile(r"(?:val|valid|validation|dev|devset|newsdev)\d*"),
-    "test": re.compile(r"(?:test|tests|testset|tst|devtest|newstest)\d*"),
+    split: re.compile(rf"(?:{words})(?:s|set|data)?(?:\d+[a-z]?)?")
+    for split, words in {
+        "train": "train|training",
+        "valid": "val|valid|validation|dev|newsdev|eval|evaluation|tune|tuning",
+        "test": "test|testing|tst|devtest|newstest|heldout|holdout",
+    }.items()
 }
+_PROCESSED = re.compile(
+    r"(?<![^\W_])(?:tok|tokeni[sz]ed|bpe|spm|tc|true|lc|lower|norm)\d*(?:\.\d+k?)?[-._/]"
+)
+T = TypeVar("T")
 _OF_LINES = ".txt", ".text", ".sgm", ".sgml", ".xml"
 
 
@@ -33,27 +42,33 @@ class Side(NamedTuple):
 
 def side_of(path: PurePath, wanted: Pair) -> Side | None:
     """For train.en, train_en.txt, eng_Latn.devtest, en/a.txt, src-train.txt and the like."""
-    suffix = ending(path)
-    name = plain_name(path)[: -len(suffix) if suffix in _OF_LINES else None]
-    has_lines = suffix in ("", *_OF_LINES) or bool(split_of(PurePath(suffix[1:])))
-    folders = path.parts[:-1]
-    shared = ["*" if _is_side(folder, wanted) else folder for folder in folders]
+    suffix, name, folders = ending(path), _without_ending(path), path.parts[:-1]
+    has_lines = suffix in ("", *_OF_LINES) or suffix[1:] in _ROLES or split_named(suffix[1:])
+    sides = [_closer(_without_pairs(folder, wanted), wanted) for folder in folders]
+    of_folder = next((side for side in reversed(sides) if side is not None), None)
+    shared = [
+        "*" if side is not None or folder.lower() in _ROLES else folder
+        for folder, side in zip(folders, sides, strict=True)
+    ]
 
     def side(before: str, after: str, number: int, names_language: bool) -> Side:
         rest = (_ROLE.sub("", text).strip("-._ ") for text in (before, after))
         return Side("/".join([*shared, *filter(None, rest)]), number, names_language)
 
-    for start, end in _spans(name):
-        if (number := _closer(name[start:end], wanted)) is not None:
-            is_text = has_lines or end == len(name) > len(name.rpartition(".")[0]) >= start - 1
-            return side(name[:start], name[end:], number, True) if is_text or not suffix else None
-        if end == len(name) and languages.is_common(name[start:end]):
+    searched = _without_pairs(name, wanted)
+    for start, end in _spans(searched):
+        is_last, label = end == len(name), searched[start:end]
+        if (number := _closer(label, wanted)) is not None and (is_last or of_folder is None):
+            is_text = has_lines or suffix[1:] == label.lower()
+            return side(name[:start], name[end:], number, True) if is_text else None
+        if is_last and languages.is_common(label):
             return None  # europarl.en-fr.fr is French, whatever comes before.
-    for folder in reversed(folders if has_lines else ()):
-        if (number := _closer(folder, wanted)) is not None:
-            return side(name, "", number, True)
-    words = [*folders, *_WORD.findall(name)] if has_lines else [suffix[1:]]
-    roles = [_ROLES[word.lower()] for word in words if word.lower() in _ROLES]
+    if not has_lines:
+        return None
+    if of_folder is not None:
+        return side(name, "", of_folder, True)
+    words = [word.lower() for word in (*folders, *_WORD.findall(name))]
+    roles = [_ROLES[word] for word in words if word in _ROLES]
     return side(name, "", roles[-1], False) if roles else None
 
 
@@ -63,17 +78,17 @@ def has_role(path: PurePath, side: int) -> bool:
 
 def language_of(path: PurePath) -> str | None:
     """The language that a file's name ends in: ref.zh.gz, ref.zh-CN, train_en.txt."""
-    name = plain_name(path)[: -len(ending(path)) if ending(path) in _OF_LINES else None]
+    name = _without_ending(path)
     endings = (name[start:end] for start, end in _spans(name) if end == len(name))
     return next(filter(languages.is_common, endings), None)
 
 
-def pattern_and_languages(path: PurePath) -> tuple[str, set[str]]:
+def pattern_and_languages(path: PurePath, wanted: Pair) -> tuple[str, set[str]]:
     """`*/app.xliff` and {"fr"}, for `fr-FR/app.xliff`."""
     codes = set()
 
     def blank(label: re.Match[str]) -> str:
-        if not languages.is_common(label[0]):
+        if not languages.is_common(label[0]) and _closer(label[0], wanted) is None:
             return label[0]
         codes.add(languages.code(label[0]))
         return "*"
@@ -82,13 +97,59 @@ def pattern_and_languages(path: PurePath) -> tuple[str, set[str]]:
     return re.sub(with_region, blank, str(path)), codes
 
 
-def split_of(path: PurePath) -> str | None:
-    """ "train", "valid" or "test", if the name says so, or else the nearest folder that does."""
-    for word in reversed(_WORD.findall(str(path).lower())):
-        for split, spellings in _SPLITS.items():
-            if spellings.fullmatch(word):
-                return split
-    return None
+def words_of(path: PurePath) -> list[str]:
+    return _WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(path)).lower())
+
+
+def original_of(path: PurePath) -> str | None:
+    """train.en, for tok/train.en or train.bpe.32000.en. None, if it is no processed copy."""
+    plain = _PROCESSED.sub("", str(path))
+    return plain if plain != str(path) else None
+
+
+def split_named(word: str) -> str | None:
+    return next((split for split, words in _SPLITS.items() if words.fullmatch(word)), None)
+
+
+def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
+    """The split that each name says, or else the nearest folder that says one.
+
+    In blood-test-kit.tmx, "test" is just a word. Among other words it names a split only if some
+    file is called train, or if another file's name is the same without it or with another split.
+    """
+    marks = [_split_word(path) for path in paths]
+    rests = Counter(rest for _, rest in set(marks))
+    has_train = any(word == "train" for word, _ in marks)
+    return [
+        split_named(word)
+        if word and (has_train or rests[rest] > 1 or _is_bare(word, path))
+        else None
+        for (word, rest), path in zip(marks, paths, strict=True)
+    ]
+
+
+def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
+    """What names no split is for training. A lone split, other than `train`, serves any use."""
+    unnamed = by_split.get(None, []) if split == "train" else []
+    if chosen := by_split.get(split, []) + unnamed:
+        return chosen
+    return next(iter(by_split.values())) if len(by_split) == 1 and "train" not in by_split else []
+
+
+def _split_word(path: PurePath) -> tuple[str, tuple[str, ...]]:
+    """The last word that could name a split, if any, and the other words."""
+    words = words_of(path)
+    word = next(filter(split_named, reversed(words)), "")
+    return word, tuple(other for other in words if other != word)
+
+
+def _is_bare(word: str, path: PurePath) -> bool:
+    """Whether a name or a folder says only a split, and perhaps languages, roles and numbers."""
+    parts = [*path.parts[:-1], plain_name(path).removesuffix(ending(path)), ending(path)]
+    words = next((words for part in parts if word in (words := words_of(PurePath(part)))), [])
+    others = (other for other in words if other not in (word, "of", "set", "data", *_ROLES))
+    is_jargon = word.startswith(("news", "tst", "devtest"))
+    return is_jargon or all(other.isdecimal() or languages.is_common(other) for other in others)
 
 
 def _spans(name: str) -> Iterator[tuple[int, int]]:
@@ -105,5 +166,15 @@ def _closer(label: str, wanted: Pair) -> int | None:
     return None if source == target else int(target > source)
 
 
-def _is_side(folder: str, wanted: Pair) -> bool:
-    return _closer(folder, wanted) is not None or folder.lower() in _ROLES
+def _without_ending(path: PurePath) -> str:
+    return plain_name(path)[: -len(ending(path)) if ending(path) in _OF_LINES else None]
+
+
+def _without_pairs(name: str, wanted: Pair) -> str:
+    """With dots in the place of `en-de`, which names both sides, and not English in Germany."""
+    words = list(_WORD.finditer(name))
+    for one, other in pairwise(words):
+        is_joined = name[one.end() : other.start()] in ("-", "_")
+        if is_joined and {_closer(one[0], wanted), _closer(other[0], wanted)} == {0, 1}:
+            return name[: one.start()] + "." * (other.end() - one.start()) + name[other.end() :]
+    return name

@@ -1,6 +1,7 @@
 """Parquet."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -8,6 +9,7 @@ import pyarrow
 from pyarrow.parquet import ParquetFile
 
 from t2t.data.readers import labels
+from t2t.data.readers.records import Record, record_of, select
 from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import check_growth, open_seekable
 from t2t.errors import UserError
@@ -22,12 +24,12 @@ def read(path: Path, request: Request) -> Iterator[Row]:
             table = ParquetFile(file, **_STREAMING)
             groups = map(table.metadata.row_group, range(table.num_row_groups))
             check_growth(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
-            yield from labels.select(_records(table, file, path, request), path, request)
+            yield from select(_records(table, file, path, request), path, request)
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from error
 
 
-def _records(table: Any, file: BinaryIO, path: Path, request: Request) -> Iterator[labels.Record]:
+def _records(table: Any, file: BinaryIO, path: Path, request: Request) -> Iterator[Record]:
     leaves = [table.schema.column(index) for index in range(len(table.schema))]
     columns = _needed([leaf.path for leaf in leaves], table.schema_arrow.names, path, request)
     for leaf in leaves:
@@ -40,7 +42,7 @@ def _records(table: Any, file: BinaryIO, path: Path, request: Request) -> Iterat
         for batch in table.iter_batches(rows, [group], columns, use_threads=False):
             check_growth(path, path.stat().st_size, size := size + batch.nbytes)
             for fields in batch.to_pylist(maps_as_pydicts="strict"):
-                yield labels.record_of(row := row + 1, fields)
+                yield record_of(row := row + 1, fields)
 
 
 def _needed(leaves: list[str], names: list[str], path: Path, request: Request) -> list[str]:
@@ -52,7 +54,7 @@ def _needed(leaves: list[str], names: list[str], path: Path, request: Request) -
     source, target = labels.find(keys, request.wanted)
     if not (source and target):
         raise labels.lacking(str(path), request.wanted, keys)
-    places = [*source, *target, *labels.language_fields(keys)]
+    places = chain(source, target, *labels.metadata(keys))
     chosen = {(nested or names)[place] for place in places}
     return [leaf for leaf in leaves if leaf in chosen or leaf.partition(".")[0] in chosen]
 

@@ -15,8 +15,16 @@ from t2t.errors import UserError
 _FORMATTING = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}
 _PLACEHOLDERS = {"ph", "x", "ut"}
 _BREAK_KIND = re.compile(r"(?:x-|xlf:)?(?:lb|pb|br|tab)")
-_BREAK = re.compile(r"\s+|(?:<(?:w:)?(?:br|tab)\s*/?>|\\(?:n|t|tab|line|par))\s*", re.IGNORECASE)
-_MARKUP = re.compile(r"\s*(?:<[/!?]?[^\W\d].*>|\{?\\[a-z*].*|\})\s*", re.DOTALL)  # XML or RTF.
+_BREAK = re.compile(
+    r"\s+|LINE_BREAK.*|(?:</?(?:w:)?(?:br|tab|p|li|div|t[dhr]|h\d)\b[^<]*>|\\(?:n|t|tab|line|par))\s*",
+    re.IGNORECASE,
+)
+# XML, RTF or BBCode, and the empty braces that memoQ leaves for a tag.
+_MARKUP = re.compile(r"\s*(?:<[/!?]?[^\W\d].*>|\{?\\[a-z*].*|\{?\}|\[/?[biu]\])\s*", re.DOTALL)
+_RTF = {r"\_": "-", r"\-": "", r"\~": " ", r"\emdash": "—", r"\endash": "–", r"\bullet": "•"}
+_RTF |= {r"\lquote": "‘", r"\rquote": "’", r"\ldblquote": "“", r"\rdblquote": "”"}
+# Angular names its codes: those for markup, and those for a value.
+_ANGULAR_MARKUP, _ANGULAR_VALUE = re.compile(r"(?:START|CLOSE|TAG)_"), re.compile(r"INTERPOLATION")
 _MEMOQ_VALUE = re.compile(r'<mq:(?:ch|rxt)\b[^<]*?\bval="([^"]*)"')
 _ENTITY = re.compile(r"&(?:\w{1,32}|#\d{1,7}|#x[\da-fA-F]{1,6});")
 
@@ -55,7 +63,10 @@ def _of_code(code: Element, originals: Mapping[str, str], follows_word: bool) ->
     """A space for a line break, nothing for formatting, and otherwise what the code stands for."""
     about = attributes(code)
     reference = about.get("dataRef") or (about.get("id", "") if name_of(code) == "x" else "")
+    name = about.get("equiv") or about.get("id", "")
     equivalent = about.get("equiv-text") or about.get("equiv")
+    if equivalent and re.fullmatch(r"[A-Z]{2}[A-Z_\d]*", equivalent):  # It is only a name.
+        equivalent = about.get("disp", equivalent)
     original = code.text or originals.get(reference) or equivalent or ""
     if value := _MEMOQ_VALUE.match(original):
         original = _unescaped(value[1])
@@ -63,10 +74,12 @@ def _of_code(code: Element, originals: Mapping[str, str], follows_word: bool) ->
         return " "
     # Some tools number their tags. Such a number is a variable only if it stands as a word.
     is_tag = follows_word and re.fullmatch(r"\{\d+\}", original)
-    if name_of(code) in _FORMATTING or is_tag:
+    if name_of(code) in _FORMATTING or is_tag or _ANGULAR_MARKUP.match(name):
         return ""
+    if original.strip() in _RTF:
+        return _RTF[original.strip()]
     texts = (text for text in (original, equivalent) if text and not _MARKUP.fullmatch(text))
-    return _unescaped(next(texts, ""))
+    return _unescaped(next(texts, f"{{{name}}}" if _ANGULAR_VALUE.match(name) else ""))
 
 
 def _is_break(about: Mapping[str, str], original: str) -> bool:

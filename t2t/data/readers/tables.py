@@ -1,28 +1,21 @@
-"""Rows of cells as records: finding the header, or without one what each column holds."""
+"""Rows of cells as records: finding the header, and checking that no cell has shifted."""
 
-import re
-import shlex
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from os.path import commonprefix
 
 from t2t import languages
 from t2t.console import notice_once
-from t2t.data import language_id
-from t2t.data.readers import labels
-from t2t.data.readers.labels import Labels, Record
+from t2t.data.readers import columns, labels
+from t2t.data.readers.columns import CHOSEN, Cells, usual_width
+from t2t.data.readers.labels import Labels
+from t2t.data.readers.records import SAMPLE, Record, select
 from t2t.data.readers.request import OtherContent, Request, Row
+from t2t.data.text import Pair
 from t2t.errors import UserError
 
-Cells = tuple[int, list[str]]
-"""A row's line, and its cells."""
-
 MOST_COLUMNS = 1000
-_HEADER_ROWS, _COLUMNS_JUDGED = 20, 30
-_CHOSEN = "<source>", "<target>"  # The labels of columns that are known by their place.
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(?:e[-+]?\d+)?\s*")
+_HEADER_ROWS = 20
 
 
 def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
@@ -31,7 +24,7 @@ def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
 
 def header_in(rows: list[Cells], request: Request) -> int | None:
     """Which of the first rows names both sides."""
-    if _language_columns(rows, request):
+    if columns.language_columns(rows, request):
         return None
     for index, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
         if len(cells) <= MOST_COLUMNS and all(labels.find(tuple(cells), request.wanted)):
@@ -41,25 +34,24 @@ def header_in(rows: list[Cells], request: Request) -> int | None:
     return None
 
 
-def usual_width(rows: list[Cells]) -> int:
-    counts = Counter(len(cells) for _, cells in rows if len(cells) > 1)
-    return max(sorted(counts), key=counts.__getitem__, default=1)
-
-
 def pairs(
     rows: Iterable[Cells], name: object, request: Request, is_delimited: bool
 ) -> Iterator[Row]:
     rows = filled(rows)
-    first = list(islice(rows, labels.SAMPLE))
+    first = list(islice(rows, SAMPLE))
     if not first:
         return iter(())
     if usual_width(first) > MOST_COLUMNS:
         raise OtherContent(f"{name} has over {MOST_COLUMNS:,} columns, which is the limit.")
+    numbering = [cell for cell in first[0][1] if cell]
+    is_numbered = numbering[1:] and numbering == list(map(str, range(len(numbering))))
+    if first[1:] and is_numbered and all(map(languages.parse, request.languages)):
+        first = first[1:]  # pandas heads columns that have no names with 0, 1 and so on.
     index = header_in(first, request)
-    if index is None and request.places and _heads_numbers(first):
+    if index is None and request.places and columns.heads_numbers(first):
         index = 0
     if index is None:
-        header = _without_header(first, name, request)
+        header = columns.labels_for(first, name, request)
     else:
         line, cells = first[index]
         header, first = _checked(tuple(cells), f"{name}, line {line}", request), first[index + 1 :]
@@ -68,18 +60,20 @@ def pairs(
     # In delimited text, a cell too many means that the others may have shifted.
     widest = max(len(header), usual_width(first)) if is_delimited else None
     records = _records(chain(first, rows), header, widest, name, request)
-    if _CHOSEN[0] in header:
-        request = replace(request, columns=_CHOSEN)
-    return labels.select(records, name, request)
+    if CHOSEN[0] in header:
+        request = replace(request, columns=CHOSEN)
+    return select(records, name, request)
 
 
 def _records(
     rows: Iterable[Cells], header: Labels, widest: int | None, name: object, request: Request
 ) -> Iterator[Record]:
     """Tables that were joined have several headers, and each holds for the rows below it."""
-    headings = set(header) - {""}
+    headings, above = {*header, *_spellings(request.wanted)} - {""}, list(header)
     for line, cells in rows:
-        if not headings.isdisjoint(cells) and _is_another_header(cells, header):
+        is_header = not headings.isdisjoint(cells) and _is_another_header(cells, header, above)
+        above = cells
+        if is_header:
             header = _checked(tuple(cells), f"{name}, line {line:,}", request)
             continue
         if len(cells) > len(header) and widest and not request.places:
@@ -89,13 +83,27 @@ def _records(
         yield line, header, cells + [""] * (len(header) - len(cells))
 
 
-def _is_another_header(cells: list[str], header: Labels) -> bool:
-    codes = {languages.code(cell) for cell in cells if languages.is_common(cell)}
-    return set(cells) == set(header) or (len(codes) > 1 and all(map(_is_label, cells)))
+def _spellings(wanted: Pair) -> set[str]:
+    """The usual ones, by which a row is quickly seen not to be a header."""
+    forms = {form for side in wanted for form in (side, languages.code(side), languages.name(side))}
+    return {spelling for form in forms for spelling in (form, form.lower(), form.upper())}
+
+
+def _is_another_header(cells: list[str], header: Labels, above: list[str]) -> bool:
+    """In a word list, a row such as "to, de" is text, though both are codes of languages."""
+    if set(cells) == set(header):
+        return True
+    named = [cell for cell in cells if languages.is_common(cell)]
+    is_no_word = min(map(len, named), default=0) > 3 or sum(" " in cell for cell in above) > 1
+    return (
+        len(set(map(languages.code, named))) > 1
+        and is_no_word
+        and all(map(columns.is_label, cells))
+    )
 
 
 def _too_wide(where: str, count: int, header: Labels, request: Request) -> UserError:
-    places = labels.find(header, _CHOSEN if _CHOSEN[0] in header else request.wanted)
+    places = labels.find(header, CHOSEN if CHOSEN[0] in header else request.wanted)
     return UserError(
         f"{where} has {count} cells, but the table has {len(header)}.\nPut double quotes around "
         "text that holds the delimiter, or name the right one with --delimiter. If the further "
@@ -126,130 +134,4 @@ def _checked(header: Labels, where: str, request: Request) -> Labels:
             f"{where}: {source!r} is read as {request.wanted[0]}, and {target!r} as "
             f"{request.wanted[1]}."
         )
-    return _labelled(dict(zip(places, _CHOSEN, strict=True)), len(header))
-
-
-def _without_header(rows: list[Cells], name: object, request: Request) -> Labels:
-    full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
-    width = max(usual_width(rows), 1 + max(request.places or [0]))
-    if not full or width > max(len(cells) for _, cells in full):
-        raise OtherContent(
-            f"{name}, line {rows[0][0]}: the table has fewer than {max(2, width)} columns.\n"
-            "Name what parts them with --delimiter, or give a file for each language to "
-            "--source and --target."
-        )
-    where, columns = f"{name}, line {full[0][0]}", _columns(full)
-    if not columns:
-        raise OtherContent(f"{where}: the first {_COLUMNS_JUDGED} columns are blank.")
-    codes = _language_columns(rows, request)
-    texts = {i: cells for i, cells in columns.items() if i not in codes and _is_text(cells)}
-    if codes and (request.places or len(texts) == 2):
-        roles = "source_lang", "target_lang", "source", "target"
-        return _labelled(
-            dict(zip(codes + sorted(request.places or texts), roles, strict=True)), width
-        )
-    places = request.places or _choose(full, texts, where, request, can_choose=not codes)
-    notice_once(
-        f"{name}: no header names {' and '.join(request.wanted)}, so column {places[0] + 1} is the "
-        f"source and column {places[1] + 1} the target (--columns picks others). The first pair:\n"
-        + "\n".join(f"  {' '.join(_cell(full[0][1], place)[:100].split())}" for place in places)
-    )
-    return _labelled(dict(zip(places, _CHOSEN, strict=True)), max(width, 1 + max(places)))
-
-
-def _choose(
-    rows: list[Cells], texts: dict[int, list[str]], where: str, request: Request, can_choose: bool
-) -> tuple[int, int]:
-    """The source's column and the target's. In a folder, a doubtful corpus is not just skipped."""
-    first, columns = rows[0][1], _columns(rows)
-    is_corpus = request.asks_the_text and language_id.holds_both(texts, request.wanted)
-    refusal = UserError if is_corpus else OtherContent
-    is_header = any(labels.find(tuple(first), request.wanted))
-    is_header |= sum(map(languages.is_common, first)) > 1
-    is_asked_by_name = request.columns and not all(map(languages.parse, request.columns))
-    if (is_header and can_choose) or is_asked_by_name:
-        raise refusal(str(labels.lacking(where, request.wanted, first)))
-    places = _likeliest(columns, texts, request)
-    has_header = all(map(languages.parse, request.wanted)) and _heads_sentences(rows)
-    is_stray = request.is_among_others and request.asks_the_text and not is_corpus
-    if places and can_choose and not has_header and not is_stray:
-        return places
-
-    guess = places or list(dict.fromkeys([*texts, *columns, 0, 1]))[:2]
-    advice = f"--columns {guess[0] + 1},{guess[1] + 1}"
-    if has_header:
-        names = shlex.quote(",".join(_cell(first, place) for place in guess))
-        advice = f"--columns {names}, or if the first row is no header {advice}"
-    lines = [
-        f"{where}: no header names {' and '.join(request.wanted)}. The columns are:",
-        *(f"  {place + 1}: {language_id.describe(cells)}" for place, cells in columns.items()),
-        f"Check --from and --to, or name the source's column and the target's: {advice}",
-    ]
-    raise refusal("\n".join(lines))
-
-
-def _likeliest(
-    columns: dict[int, list[str]], texts: dict[int, list[str]], request: Request
-) -> tuple[int, int] | None:
-    """By their text. Where there is none to go by, the first two, if nothing speaks against it."""
-    first = next(iter(columns))
-    if not request.asks_the_text:
-        return (first, first + 1) if first in texts or len(columns) == 2 else None
-    # Of two columns in one language, one may be a credit that begins alike in every row.
-    varied = {place: cells for place, cells in texts.items() if len(commonprefix(cells)) < 10}
-    places = language_id.pick(texts, request.wanted) or language_id.pick(varied, request.wanted)
-    if not places and len(columns) == 2 and any(map(language_id.is_too_short, columns.values())):
-        return first, max(columns)
-    return places
-
-
-def _columns(rows: list[Cells]) -> dict[int, list[str]]:
-    """Those that are not blank."""
-    places = range(min(usual_width(rows), _COLUMNS_JUDGED))
-    columns = {place: [_cell(cells, place).strip() for _, cells in rows] for place in places}
-    return {place: cells for place, cells in columns.items() if any(cells)}
-
-
-def _language_columns(rows: list[Cells], request: Request) -> list[int]:
-    """The two columns in which every row names its own languages, as Tatoeba's do."""
-
-    def is_language(cell: str) -> bool:
-        return languages.is_common(cell) or cell.casefold() in map(str.casefold, request.wanted)
-
-    columns = _columns(rows) if rows[1:] and usual_width(rows) > 3 else {}
-    places = [place for place, cells in columns.items() if all(map(is_language, cells))]
-    return places if len(places) == 2 else []
-
-
-def _heads_numbers(rows: list[Cells]) -> bool:
-    """Whether the first row has a word, such as "id", above a column of numbers."""
-    return any(
-        _is_text(cells[:1]) and cells[2:] and all(map(_NUMBER.fullmatch, cells[1:]))
-        for cells in _columns(rows).values()
-    )
-
-
-def _heads_sentences(rows: list[Cells]) -> bool:
-    """Whether the first row looks like a header in words that t2t does not know."""
-    of_sentences = [
-        cells
-        for cells in _columns(rows).values()
-        if cells[2:] and sum(" " in cell for cell in cells[1:]) >= 0.9 * len(cells[1:])
-    ]
-    return _heads_numbers(rows) or (bool(of_sentences) and all(map(_is_label, rows[0][1])))
-
-
-def _is_label(cell: str) -> bool:
-    return bool(re.fullmatch(r"[\w()#-]*", cell.strip())) or languages.is_common(cell)
-
-
-def _is_text(cells: Sequence[str]) -> bool:
-    return any(any(map(str.isalpha, cell)) and not _NUMBER.fullmatch(cell) for cell in cells)
-
-
-def _labelled(by_place: dict[int, str], width: int) -> Labels:
-    return tuple(by_place.get(place, "") for place in range(width))
-
-
-def _cell(cells: list[str], place: int) -> str:
-    return cells[place] if place < len(cells) else ""
+    return columns.labelled(dict(zip(places, CHOSEN, strict=True)), len(header))
