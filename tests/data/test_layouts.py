@@ -152,6 +152,7 @@ FOLDERS = {
     "a table named as paperwork": {"license_terms.tsv": TABLE, "LICENSE.txt": "a\tb\n"},
     "a split's word in a title": {"a-manual.tsv": lines(EN[:4], DE, header="en de")}
     | {"blood-test-kit.tsv": lines(EN[4:], DE[4:], header="en de")},
+    "a split's folder": {"training/a.tsv": TABLE, "dev/news-test2008.tsv": "en\tde\na\tb\n"},
     "a name with and without a split": {"ted.tsv": TABLE, "ted_test.tsv": "en\tde\na\tb\n"},
     "tokenised copies": SIDES
     | {
@@ -219,6 +220,11 @@ def test_what_is_skipped_is_listed(show):
 def test_a_row_of_a_word_list_is_no_header(show):
     result = show({"a.tsv": "en\tfr\nin\ten\nto\tde\nat\tà\n"}, "--from", "en", "--to", "fr")
     assert pairs_in(result) == [("in", "en"), ("to", "de"), ("at", "à")]
+
+
+def test_names_of_languages_in_a_word_list_do_not_swap_the_rows_below(show):
+    words = [("train", "Zug"), ("German", "Englisch"), ("bread", "Brot")]
+    assert pairs_in(show({"a.tsv": lines(*zip(*words, strict=True), header="en de")})) == words
 
 
 def test_a_folder_s_training_files_are_never_its_test_set(cli, finished_run, tmp_path):

@@ -123,7 +123,9 @@ def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
     return [
         split_named(word)
         if word and (has_train or rests[rest] > 1 or _is_bare(word, path))
-        else None
+        else next(
+            filter(None, (split_named(part.lower()) for part in path.parent.parts[::-1])), None
+        )
         for (word, rest), path in zip(marks, paths, strict=True)
     ]
 

@@ -94,7 +94,9 @@ def _is_another_header(cells: list[str], header: Labels, above: list[str]) -> bo
     if set(cells) == set(header):
         return True
     named = [cell for cell in cells if languages.is_common(cell)]
-    is_no_word = min(map(len, named), default=0) > 3 or sum(" " in cell for cell in above) > 1
+    all_named = [*named, *filter(languages.is_common, header)]
+    is_spelled_out = min(map(len, all_named), default=0) > 3
+    is_no_word = is_spelled_out or sum(" " in cell for cell in above) > 1
     return (
         len(set(map(languages.code, named))) > 1
         and is_no_word
