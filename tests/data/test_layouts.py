@@ -227,6 +227,13 @@ def test_names_of_languages_in_a_word_list_do_not_swap_the_rows_below(show):
     assert pairs_in(show({"a.tsv": lines(*zip(*words, strict=True), header="en de")})) == words
 
 
+def test_subtitles_are_not_read_as_a_sentence_a_line(cli, tmp_path):
+    cue = "1\n00:00:01,000 --> 00:00:02,000\n{}\n"
+    lay_out(tmp_path, {"a.srt": cue.format(EN[0]), "b.srt": cue.format(DE[0])})
+    result = cli("data", "show", "--source", "a.srt", "--target", "b.srt", *EN_DE)
+    assert result.status == 2 and "Save only their text" in result.err
+
+
 def test_a_folder_s_training_files_are_never_its_test_set(cli, finished_run, tmp_path):
     result = cli("eval", finished_run, "--test", lay_out(tmp_path / "corpus", SIDES))
     assert result.status == 2 and "has no test split" in result.err

@@ -20,6 +20,8 @@ FORMATS = {
     **dict.fromkeys([".parquet"], "parquet"),
     **dict.fromkeys([".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"], "memories"),
 }
+# A line of these is not a sentence, though they often come as a file for each language.
+_NOT_SENTENCES = ".json", ".jsonl", ".ndjson", ".properties", ".srt", ".vtt"
 _BLOCK_LINES, _BLOCK_FILES, _SAMPLE_LINES = 10_000, 100, 1000
 
 
@@ -42,6 +44,11 @@ def sample(files: tuple[Path, ...], request: Request) -> list[Pair]:
 
 def _of_text(files: tuple[Path, ...], request: Request, size: int) -> Iterator[Block]:
     path = files[0]
+    if files[1:] and request.check_languages and all(ending(f) in _NOT_SENTENCES for f in files):
+        raise UserError(
+            f"{path} and {files[1].name} would be read line by line, with their keys or times.\n"
+            "Save only their text, a sentence a line, in files that end in .txt."
+        )
     if len(files) == 2 and ending(path) not in (*SGML, ".xml"):
         yield from aligned.blocks(path, files[1], request.encoding, size)
         return
