@@ -10,6 +10,8 @@ import pytest
 import t2t
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 SHORT = "train.steps=4", "train.checkpoint_every=2", "train.average_last=1", "decode.beam=1"
 # Of the pairs that commit 058c8d5 holds out of `write_table`'s.
 RELEASED_TEST_DIGEST = "806846eeff81d9a80961"
@@ -149,7 +151,6 @@ def test_a_released_run_is_scored_and_resumed_on_its_own_pairs_or_not_at_all(
     assert "data.train holds other text" in cli("train", "held.yaml", *SHORT, "--run", held).err
 
 
-@pytest.mark.slow
 def test_a_run_within_its_corpus_s_folder_is_scored_and_resumed(cli, tmp_path):
     write_table(tmp_path / "pairs.tsv")
     command = "train", ".", "--from", "en", "--to", "de", *SHORT, "train.devices=2"
@@ -158,7 +159,6 @@ def test_a_run_within_its_corpus_s_folder_is_scored_and_resumed(cli, tmp_path):
     assert "has made all its" in cli(*command).err
 
 
-@pytest.mark.slow
 def test_a_folder_s_own_splits_are_the_run_s(cli, tmp_path):
     (tmp_path / "clone").mkdir()
     for number, split in enumerate(["train", "validation", "test"]):

@@ -66,6 +66,7 @@ def test_test_sets_of_one_name_get_a_folder_each(cli, run, tmp_path):
     assert {path.read_text() for path in run.glob("eval/test.tsv*/source.en")} == {"dog\n", "cat\n"}
 
 
+@pytest.mark.slow
 def test_dev_stdout_appends_where_the_shell_does(finished_run, tmp_path):
     (tmp_path / "all.de").write_text("earlier\n")
     with (tmp_path / "all.de").open("a") as file:

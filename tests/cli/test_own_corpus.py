@@ -44,6 +44,7 @@ def test_a_table_becomes_a_model_whose_config_resumes_and_reruns(cli, table, tmp
     assert "data.train holds other text" in cli(*command).err
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_model_and_shows_its_score(cli, table, finished_run, tmp_path):
     shutil.copytree(finished_run / "model", tmp_path / "start")
     settings = "train.steps=3", "train.lr_scale=0.001", "train.devices=2", "decode.beam=1"

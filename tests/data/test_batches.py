@@ -129,6 +129,7 @@ def test_the_next_batch_is_made_while_this_one_is_in_use():
     assert list(stream) == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_real_tokens_fill_80_percent_of_wmt_batches_in_ten_shapes_and_95_if_packed(real_data):
     names = [f"europarl/part{number}" for number in range(1, 6)] + ["commoncrawl/train.10k"]
     names += [f"newstest/newstest{year}.en-de" for year in range(2008, 2013)]

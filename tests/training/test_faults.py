@@ -60,6 +60,7 @@ def test_a_signal_saves_and_stops_and_changes_no_result(
     assert toys.weights(unfinished) == toys.weights(finished_run)
 
 
+@pytest.mark.slow
 def test_a_hang_up_saves_though_nothing_can_be_printed(run, config_file, tmp_path):
     command = [*toys.T2T, "train", config_file, "train.steps=20000", "train.valid_every=20000"]
     before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may be under nohup.
@@ -250,6 +251,7 @@ def test_the_command_that_a_diverged_run_prints_forks_it(
     assert toys.contents(run) == before
 
 
+@pytest.mark.slow
 def test_a_fork_takes_adam_s_state_along_and_may_change_the_rate(
     finished_run, config_file, tmp_path
 ):

@@ -29,6 +29,7 @@ def test_fine_tuning_on_short_text_keeps_the_input_limit_and_reads_the_weights_o
     assert (stored["source"]["max_length"], len(reads)) == (16, 1)
 
 
+@pytest.mark.slow
 def test_a_teacher_is_not_put_on_the_devices_a_second_time(
     config_file, finished_run, tmp_path, monkeypatch
 ):
