@@ -52,7 +52,8 @@ def base() -> Iterator[Finding]:
     with tempfile.TemporaryDirectory(prefix="t2t-verify-") as name:
         folder = Path(name)
         _write_copying_task(folder, pairs)
-        corpus = f"data.train={folder / 'train'}", f"data.valid={folder / 'valid'}", "data.test="
+        corpus = [f"data.train={folder / 'train'}", f"data.valid={folder / 'valid'}", "data.test="]
+        corpus.append("data.check_languages=false")  # Its words are neither English nor German.
         schedule = f"train.steps={steps}", f"train.checkpoint_every={steps // 3}"
         run = Run(folder / "run")
         t2t.train(config_of("base", *corpus, *schedule, "train.warmup_steps=1000"), run.folder)

@@ -90,7 +90,8 @@ def check(pairs: Sequence[Pair], pair: Pair, name: object) -> None:
         raise swapped(name, pair)
     for language, label in zip(pair, actual, strict=True):
         if label:
-            raise mismatch(name, language, languages.name(label))
+            actual_name = "no language at all" if label == "zxx" else languages.name(label)
+            raise mismatch(name, language, actual_name)
 
 
 def swapped(name: object, pair: Pair) -> UserError:
