@@ -11,9 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 from experiments.wmt_size.enlarge import PAIRS, SAMPLES
 from t2t import devices
 from t2t.blueprint import Blueprint
-from t2t.cache import data_root
 from t2t.config import Config
-from t2t.console import muted
 from t2t.data.batches import Batches, Layout
 from t2t.data.plan import buckets_for_sample
 from t2t.data.prepare import prepare
@@ -25,6 +23,8 @@ from t2t.decoding.shapes import Shapes
 from t2t.decoding.weights import laid_out
 from t2t.sizing.memory import micro_batch_tokens
 from t2t.sizing.parameters import Design
+from t2t.system.cache import data_root
+from t2t.system.console import muted
 from t2t.training import fusing, timing
 from t2t.training.feed import make_batches
 from t2t.training.program import Program

@@ -19,7 +19,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from t2t.machine import find_accelerator, output_of
+from t2t.system.machine import find_accelerator, output_of
 
 VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"

@@ -7,11 +7,11 @@ import threading
 import jax
 import jaxlib
 
-from t2t.cache import cache_root, make_private
-from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import check_writable, fingerprint, locate, nearest_existing
-from t2t.machine import cpu_features
+from t2t.system.cache import cache_root, make_private
+from t2t.system.console import notice
+from t2t.system.files import check_writable, fingerprint, locate, nearest_existing
+from t2t.system.machine import cpu_features
 
 _FOLDER = "jax_compilation_cache_dir"
 BUCKET_SECONDS = 30

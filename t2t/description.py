@@ -16,7 +16,7 @@ from t2t.config import AdaptConfig, Config, DecodeConfig, ModelConfig, Section, 
 from t2t.data.tokenizer import Tokenizer
 from t2t.data.vocabularies import FILES, tokenizer_of
 from t2t.errors import UserError
-from t2t.files import read_json, sha256, write_bytes, write_json
+from t2t.system.files import read_json, sha256, write_bytes, write_json
 from t2t.tasks.classification import Classification
 from t2t.tasks.media import Captioning, Transcription
 from t2t.tasks.parsing import Parsing

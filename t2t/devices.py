@@ -13,7 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from t2t import compilation_cache, hosts
 from t2t.errors import UserError
-from t2t.machine import cores
+from t2t.system.machine import cores
 
 DATA_AXIS = "data"
 WHOLE = PartitionSpec()

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from t2t import outputs
 from t2t.data.text import Pair
-from t2t.files import fingerprint, json_line, read_json
 from t2t.parameters import digest
 from t2t.predictor import Predictor
+from t2t.system import outputs
+from t2t.system.files import fingerprint, json_line, read_json
 from t2t.tasks.task import Task
 
 _ORIGIN = "origin.json"

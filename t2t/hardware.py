@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from t2t import devices, machine
+from t2t import devices
 from t2t.errors import UserError
 from t2t.sizing.hardware import DEVICES, Device
+from t2t.system import machine
 
 _NAMES = {  # From JAX's name for a kind of device to ours.
     "TPU v2": "tpu-v2",

@@ -19,9 +19,9 @@ from typing import Any, NoReturn, TypeVar
 import jax
 from jax._src.distributed import global_state as _state  # The store has no public name.
 
-from t2t import machine
-from t2t.console import notice
 from t2t.errors import Stopped, UserError
+from t2t.system import machine
+from t2t.system.console import notice
 
 T = TypeVar("T")
 _JOIN_SECONDS, _SILENCE_SECONDS = 600, 60

@@ -13,7 +13,6 @@ from jax.sharding import Mesh
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling, Searching, validate
-from t2t.console import progress
 from t2t.data.sides import Source
 from t2t.data.text import lines_of
 from t2t.decoding.engine import Engine, Wish
@@ -22,6 +21,7 @@ from t2t.decoding.weights import laid_out, transposed
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.parameters import Parameters
+from t2t.system.console import progress
 from t2t.tasks.alignment import Link, links, words_of_outputs, words_of_text
 from t2t.tasks.classification import Classification
 from t2t.tasks.task import Writing

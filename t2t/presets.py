@@ -12,7 +12,7 @@ import yaml
 
 from t2t.config import KEYS, SECTIONS, SPLITS, Config, held_out, unknown_key, validate
 from t2t.errors import UserError
-from t2t.files import is_cloud, locate
+from t2t.system.files import is_cloud, locate
 
 # A wheel carries the presets inside the package; in a clone they stand beside it.
 _PACKAGE = Path(__file__).parent

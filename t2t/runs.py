@@ -14,7 +14,6 @@ import yaml
 from filelock import FileLock
 
 from t2t import __version__
-from t2t.cloud import lease, local_copy
 from t2t.config import Config, differences
 from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
 from t2t.description import (
@@ -26,8 +25,9 @@ from t2t.description import (
     write_tokenizer,
 )
 from t2t.errors import UserError
-from t2t.files import is_cloud, locate, read_json, write_bytes, write_json
 from t2t.presets import load_config
+from t2t.system.cloud import lease, local_copy
+from t2t.system.files import is_cloud, locate, read_json, write_bytes, write_json
 
 RUNS = Path("runs")
 _LOCK = ".t2t-lock"

@@ -7,7 +7,8 @@ from functools import partial
 import jax
 import pytest
 
-from t2t import compilation_cache, devices, machine
+from t2t import compilation_cache, devices
+from t2t.system import machine
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from t2t import devices
 from t2t.config import TrainConfig
 from t2t.data import sst2
 from t2t.data.sides import Ragged
-from t2t.files import sha256
 from t2t.scoring.classes import score_classes
+from t2t.system.files import sha256
 from t2t.training.feed import make_batches
 from tests import toys
 from tests.browser import opened

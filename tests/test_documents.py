@@ -12,8 +12,8 @@ from xopen import xopen
 import t2t
 from t2t.data.subwords import learn
 from t2t.data.text import normalise
-from t2t.tasks import sentences
 from t2t.tasks.translation import Translation
+from t2t.text import sentences
 from tests.toys import T2T
 
 

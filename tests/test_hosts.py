@@ -12,7 +12,8 @@ import pytest
 from filelock import FileLock
 
 import t2t
-from t2t import hosts, machine
+from t2t import hosts
+from t2t.system import machine
 from tests import toys
 
 PATIENCE = 300

@@ -16,8 +16,8 @@ from safetensors.numpy import load_file
 
 from t2t.cli import main
 from t2t.config import ModelConfig
-from t2t.console import notice_once
 from t2t.data.sides import Batch, Side
+from t2t.system.console import notice_once
 from t2t.training.program import Program
 
 ROOT = Path(__file__).parents[1]

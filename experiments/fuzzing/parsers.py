@@ -13,7 +13,7 @@ from t2t.data.readers import delimited, excel, json_records, memories, parquet  
 from t2t.data.readers.request import Request
 from t2t.presets import load_config
 from t2t.serve.documents import Document
-from t2t.tasks import sentences
+from t2t.text import sentences
 
 Parser = Callable[[bytes, Path], object]
 BETWEEN = b"\n====\n"

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from t2t import cache
-from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import fingerprint
+from t2t.system import cache
+from t2t.system.console import notice
+from t2t.system.files import fingerprint
 
 # Later releases of JAX ask the driver about cuDNN while they compile its attention.
 _PACKAGES = "jax[cuda13]==0.10.2", "flax==0.12.8"

@@ -23,7 +23,6 @@ import t2t
 from experiments import compiling, real_text
 from t2t import devices
 from t2t.config import Config
-from t2t.console import muted
 from t2t.data import store
 from t2t.data.batches import Batches, Layout
 from t2t.data.tokenizer import Tokenizer
@@ -31,6 +30,7 @@ from t2t.decoding.engine import Engine
 from t2t.decoding.rows import Found
 from t2t.description import Description
 from t2t.runs import Run
+from t2t.system.console import muted
 from t2t.training import loop
 from t2t.training.feed import make_batches
 from t2t.training.program import Program

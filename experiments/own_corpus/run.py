@@ -18,8 +18,8 @@ from pathlib import Path
 from xml.sax.saxutils import escape
 
 from experiments.measuring import T2T, measure
-from t2t.console import duration
 from t2t.data.corpora import two_files
+from t2t.system.console import duration
 
 PARSING_ALONE = """
 import sys

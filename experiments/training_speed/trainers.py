@@ -11,9 +11,9 @@ import torch
 
 from experiments.torch_peer import TorchTransformer, to_torch, torch_names
 from t2t import devices
-from t2t.console import notice
 from t2t.data.batches import Batches, prefetch
 from t2t.data.sides import Batch
+from t2t.system.console import notice
 from t2t.training.feed import feed
 from t2t.training.program import Program
 

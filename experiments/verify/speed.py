@@ -15,11 +15,11 @@ from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
 from t2t import devices, hardware
 from t2t.blueprint import Blueprint
 from t2t.config import Config
-from t2t.console import duration
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.weights import laid_out
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
+from t2t.system.console import duration
 from t2t.training import fitting, timing
 from t2t.training.feed import make_batches
 from t2t.training.program import Program

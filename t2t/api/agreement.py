@@ -11,13 +11,13 @@ from jax.sharding import Mesh
 
 from t2t import devices, hosts
 from t2t.config import Config, settings_of
-from t2t.console import notice
 from t2t.data.prepare import Prepared
 from t2t.data.tokenizer import Tokenizer
 from t2t.data.vocabularies import tokenizer_of
 from t2t.errors import UserError
-from t2t.files import write_bytes
 from t2t.runs import BY_CONTENT, Run, versions
+from t2t.system.console import notice
+from t2t.system.files import write_bytes
 
 FOLDER_SECONDS = 15
 

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from t2t import outputs
 from t2t.api import folders
 from t2t.api.folders import TrainedModel
 from t2t.blueprint import Blueprint
-from t2t.cloud import local_copy
 from t2t.config import Config
-from t2t.console import notice_once
 from t2t.description import Description, averaged_steps
 from t2t.errors import UserError
 from t2t.runs import Run
+from t2t.system import outputs
+from t2t.system.cloud import local_copy
+from t2t.system.console import notice_once
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints, newest_readable
 from t2t.training.divergence import health_of

@@ -6,16 +6,17 @@ from pathlib import Path
 
 from jax.sharding import Mesh
 
-from t2t import devices, hardware, hosts, machine
+from t2t import devices, hardware, hosts
 from t2t.api import agreement, fine_tuning
 from t2t.api.starting import check_folder
-from t2t.cache import cache_root
 from t2t.config import SPLITS, Config, held_out
-from t2t.console import duration
 from t2t.data import corpora, tfds, wmt14
-from t2t.files import free_bytes, is_cloud
 from t2t.runs import RUNS, Run, versions
 from t2t.sizing.parameters import Design
+from t2t.system import machine
+from t2t.system.cache import cache_root
+from t2t.system.console import duration
+from t2t.system.files import free_bytes, is_cloud
 from t2t.training import fitting, timing
 
 _SENTENCE_TOKENS = 27  # As long as WMT's are on average.

@@ -7,15 +7,15 @@ import numpy as np
 from t2t import hosts
 from t2t.api.loading import describe, load_plain
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, validate
-from t2t.console import notice_once
 from t2t.data.tokenizer import Tokenizer
 from t2t.description import Description
 from t2t.errors import UserError
-from t2t.files import is_cloud, locate
 from t2t.interop import hub
-from t2t.languages import closeness, nearest
 from t2t.parameters import TABLES, Parameters
 from t2t.runs import ELSEWHERE, Run
+from t2t.system.console import notice_once
+from t2t.system.files import is_cloud, locate
+from t2t.text.languages import closeness, nearest
 
 
 def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:

@@ -8,17 +8,17 @@ from typing import get_args
 from t2t import devices
 from t2t.api import folders
 from t2t.api.folders import TrainedModel
-from t2t.cloud import local_copy
 from t2t.compress.merging import merged
 from t2t.config import Precision
 from t2t.description import CONFIG_FILE, Description
 from t2t.errors import UserError
-from t2t.files import MANIFEST, locate
 from t2t.interop import hub
 from t2t.interop.importing import resolve
 from t2t.parameters import Parameters
 from t2t.predictor import Predictor
 from t2t.runs import Run, not_a_model
+from t2t.system.cloud import local_copy
+from t2t.system.files import MANIFEST, locate
 
 Model = str | os.PathLike[str]
 

@@ -8,23 +8,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t import cache, devices
+from t2t import devices
 from t2t.api import run_corpora
 from t2t.api.fine_tuning import pinned
 from t2t.api.loading import load_plain
 from t2t.blueprint import Blueprint
 from t2t.compress import pruning
 from t2t.config import Config, ModelConfig, validate
-from t2t.console import notice
 from t2t.data.encoding import encode_pairs
 from t2t.data.sides import Batch
 from t2t.data.splits import Splits, gather_for_training
 from t2t.description import Description
 from t2t.errors import UserError
-from t2t.files import fingerprint, locate
 from t2t.parameters import Parameters, digest
 from t2t.presets import configure
 from t2t.runs import Run
+from t2t.system import cache
+from t2t.system.console import notice
+from t2t.system.files import fingerprint, locate
 from t2t.training.feed import make_batches
 from t2t.training.importance import importance, mean_loss
 

@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t.config import SPLITS, Config, DataConfig, held_out
-from t2t.console import notice_once
 from t2t.data import corpora, splits, tfds, wmt14
 from t2t.data.splits import History, Splits
 from t2t.data.survey import SENTENCE_HASH
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.files import fingerprint, is_cloud, json_line, locate, read_json, write_bytes
 from t2t.runs import Run
+from t2t.system.console import notice_once
+from t2t.system.files import fingerprint, is_cloud, json_line, locate, read_json, write_bytes
 
 _SCORED = "valid", "test"
 _TRAINED = "trained.hashes"

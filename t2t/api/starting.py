@@ -13,14 +13,14 @@ from t2t import hosts
 from t2t.api.fine_tuning import is_noise, starting_weights
 from t2t.api.word_vectors import starting_tables
 from t2t.config import Config, differences
-from t2t.console import notice
 from t2t.data.prepare import Prepared
 from t2t.description import write_weights
 from t2t.errors import UserError
-from t2t.files import check_writable, is_cloud, locate, size_of, write_bytes
 from t2t.parameters import Parameters
 from t2t.runs import BY_CONTENT, ELSEWHERE, Run, changes_text
 from t2t.sizing.parameters import Design
+from t2t.system.console import notice
+from t2t.system.files import check_writable, is_cloud, locate, size_of, write_bytes
 from t2t.training.checkpoints import Checkpoints, Damaged, newest_readable
 from t2t.training.metrics import lines_until
 from t2t.training.program import Program

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from t2t import cache, devices
+from t2t import devices
 from t2t.api.loading import read
 from t2t.blueprint import Blueprint
 from t2t.compress.merging import merged
 from t2t.config import Config
-from t2t.console import notice, notice_once
 from t2t.data import corpora
 from t2t.data.cleaning import KEPT
 from t2t.data.splits import Splits
@@ -19,9 +18,11 @@ from t2t.data.text import write_lines
 from t2t.data.tokenizer import Tokenizer
 from t2t.description import Description
 from t2t.errors import UserError
-from t2t.files import fingerprint
 from t2t.parameters import Parameters, digest
 from t2t.predictor import Predictor
+from t2t.system import cache
+from t2t.system.console import notice, notice_once
+from t2t.system.files import fingerprint
 
 
 @dataclass(frozen=True)

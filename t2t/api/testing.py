@@ -11,18 +11,18 @@ from t2t import devices, evaluation, hosts, paper
 from t2t.api import agreement, run_corpora
 from t2t.api.loading import describe, read
 from t2t.config import Config, Corpus, DecodeConfig, Files, Precision, held_out, validate
-from t2t.console import muted, notice
 from t2t.data import corpora
 from t2t.data.corpora import Part
 from t2t.data.readers.request import Request
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.files import fingerprint, locate
 from t2t.interop import hub
 from t2t.predictor import Predictor
 from t2t.presets import parse_overrides
 from t2t.runs import Run
 from t2t.scoring import Scores
+from t2t.system.console import muted, notice
+from t2t.system.files import fingerprint, locate
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 

@@ -10,9 +10,7 @@ from t2t.api.folders import TrainedModel
 from t2t.api.loading import read
 from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
-from t2t.cloud import local_copy
 from t2t.config import Config
-from t2t.console import muted, notice
 from t2t.data import corpora, wmt14
 from t2t.data.batches import Batches, layout_of
 from t2t.data.plan import buckets_for_sample
@@ -22,6 +20,8 @@ from t2t.errors import UserError
 from t2t.predictor import Predictor
 from t2t.presets import load_config
 from t2t.runs import Run
+from t2t.system.cloud import local_copy
+from t2t.system.console import muted, notice
 from t2t.training import best, fitting, loop
 from t2t.training.checkpoints import Checkpoints, Damaged
 from t2t.training.feed import make_batches, token_multiple

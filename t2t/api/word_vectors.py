@@ -4,10 +4,10 @@ import numpy as np
 
 from t2t.blueprint import Blueprint
 from t2t.config import Config
-from t2t.console import notice
 from t2t.data import vectors
 from t2t.data.prepare import Prepared
 from t2t.parameters import TABLES, Parameters
+from t2t.system.console import notice
 
 _CHUNK = 10_000_000
 

@@ -27,7 +27,7 @@ def average(
 
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
     from t2t.api import checkpoints
-    from t2t.files import locate
+    from t2t.system.files import locate
 
     steps = checkpoints.average(locate(run), locate(output), last, checkpoint or [])
     print(f"{locate(output)} holds {steps_text(steps)}.")

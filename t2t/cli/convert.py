@@ -78,8 +78,8 @@ def _converting(
     base: str | None = None,
 ) -> Iterator[tuple["TrainedModel", Path]]:
     """Yield the model, and a local folder whose content becomes `output`."""
-    from t2t import outputs
-    from t2t.files import locate
+    from t2t.system import outputs
+    from t2t.system.files import locate
 
     outputs.check_new_folder(locate(output))
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
@@ -92,6 +92,6 @@ def _converting(
 
 
 def report_folder(folder: Path) -> None:
-    from t2t.files import size_of
+    from t2t.system.files import size_of
 
     print(f"{folder} holds the model, in {size_of(folder) / 1e6:,.1f} MB.")

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from t2t.console import notice
 from t2t.errors import UserError
+from t2t.system.console import notice
 
 From = Annotated[
     str | None,
@@ -75,8 +75,8 @@ class Reading:
         **scored: str | None,
     ) -> dict[str, Any]:
         """The languages, the training corpus, and whichever of `valid` and `test` is given."""
-        from t2t import languages
         from t2t.data.readers.names import language_of
+        from t2t.text import languages
 
         for spelling in filter(None, (self.source_lang, self.target_lang)):
             languages.check_one(spelling)
@@ -133,7 +133,7 @@ class Reading:
 
     def _columns(self) -> list[str] | None:
         """The model knows its languages by their tags, and a header may be spelled otherwise."""
-        from t2t import languages
+        from t2t.text import languages
 
         if self.columns:
             columns = [column.strip() for column in self.columns.split(",")]

@@ -27,8 +27,8 @@ def doctor(
 
     from t2t import hosts
     from t2t.api.doctor import diagnose
-    from t2t.files import locate
     from t2t.runs import Run
+    from t2t.system.files import locate
 
     folder = Run.of(settings, run) if settings else Run(locate(run)) if run else None
     with hosts.together():

@@ -49,8 +49,8 @@ def evaluate(
     Example: t2t eval runs/base decode.beam=8 --split valid
     """
     from t2t.config import Files, validate
-    from t2t.files import locate
     from t2t.runs import Run
+    from t2t.system.files import locate
 
     if (source is None) != (not reference):
         raise UserError("--source and --reference go together. Give both.")

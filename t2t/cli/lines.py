@@ -26,9 +26,9 @@ def load(
     precision: "Precision",
     prompt: str | None,
 ) -> "Predictor":
-    from t2t import machine
     from t2t.api import loading
-    from t2t.console import notice
+    from t2t.system import machine
+    from t2t.system.console import notice
 
     if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
         notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
@@ -52,8 +52,8 @@ def answering(
     tidy: Callable[[str], str] = normalise,
 ) -> Iterator[tuple[Iterator[tuple[int, list[str]]], Callable[[Iterable[str]], None]]]:
     """Yield the lines as they arrive, in portions that follow their first number; and `write`."""
-    from t2t.console import notice
     from t2t.data.readers.streams import bursts, open_bytes
+    from t2t.system.console import notice
 
     def portions(reader: Any) -> Iterator[tuple[int, list[str]]]:
         first = 1
@@ -74,8 +74,8 @@ def answering(
 @contextlib.contextmanager
 def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
     """Yield `write(lines)`. With a `label` progress is shown, unless it would be in the way."""
-    from t2t.console import progress
     from t2t.data.readers.streams import open_output
+    from t2t.system.console import progress
 
     with contextlib.ExitStack() as files:
         writer = files.enter_context(open_output(output))

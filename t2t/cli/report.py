@@ -19,9 +19,9 @@ def report(
 
     Example: t2t report runs/demo runs/short --output report.html
     """
-    from t2t import outputs
-    from t2t.files import locate
     from t2t.runs import Run
+    from t2t.system import outputs
+    from t2t.system.files import locate
 
     folders = list(map(locate, runs))
     for folder in folders:

@@ -30,12 +30,12 @@ def score(
     Example: t2t score --reference newstest2014.de mine.de theirs.de
     """
     from t2t import scoring
-    from t2t.console import notice
     from t2t.data.corpora import line_for_line
     from t2t.data.readers.names import language_of
-    from t2t.files import locate
     from t2t.scoring import significance
     from t2t.scoring.scores import measures, suits
+    from t2t.system.console import notice
+    from t2t.system.files import locate
 
     texts = line_for_line([*map(locate, hypotheses), *reference], encoding)
     systems, references = texts[: len(hypotheses)], texts[len(hypotheses) :]

@@ -56,10 +56,10 @@ def report_text(report: "Report") -> str:
 
 
 def _any_scores(report: "Report") -> str:
-    from t2t.console import visible
     from t2t.scoring.brackets import BracketScores
     from t2t.scoring.classes import ClassScores
     from t2t.scoring.error_rates import ErrorRates
+    from t2t.system.console import visible
 
     match scores := report.result.scores:
         case ClassScores():

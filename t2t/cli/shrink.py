@@ -63,11 +63,11 @@ def prune(
 
     Example: t2t prune runs/multi30k --heads 2 --decoder-layers 1 --output runs/pruned
     """
-    from t2t import outputs
     from t2t.description import Description, read_weights
-    from t2t.files import locate
     from t2t.presets import load_config
     from t2t.runs import Run
+    from t2t.system import outputs
+    from t2t.system.files import locate
 
     counts = {"heads": heads, "kv_heads": kv_heads, "d_ff": d_ff}
     counts |= {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers}

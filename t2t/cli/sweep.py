@@ -30,12 +30,12 @@ def sweep(
 
     Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
     """
-    from t2t import outputs
-    from t2t.console import notice, visible
-    from t2t.files import locate
     from t2t.runs import RUNS
     from t2t.sweep import plan, running
     from t2t.sweep.results import is_done
+    from t2t.system import outputs
+    from t2t.system.console import notice, visible
+    from t2t.system.files import locate
 
     folder = locate(output) if output else RUNS / file.stem
     whole = plan.read(file, folder)
@@ -84,9 +84,9 @@ def _choose(sweep: "Sweep", only: list[str] | None, job: int | None) -> dict[int
 
 
 def _write_tables(sweep: "Sweep") -> str:
-    from t2t import outputs
     from t2t.sweep import plot, table
     from t2t.sweep.summary import summarise
+    from t2t.system import outputs
 
     summaries = summarise(sweep)
     markdown = table.as_markdown(sweep, summaries)

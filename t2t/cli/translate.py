@@ -64,9 +64,9 @@ def translate(
 
     Example: echo "A dog runs." | t2t translate google-t5/t5-small --to de
     """
-    from t2t import outputs
     from t2t.data.readers.streams import read_lines
     from t2t.data.text import lines_of
+    from t2t.system import outputs
 
     drawing = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     drawing = {key: value for key, value in drawing.items() if value is not None}

@@ -5,11 +5,11 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from t2t.console import notice_once
 from t2t.data.sides import Ragged
 from t2t.data.text import Pair
 from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
+from t2t.system.console import notice_once
 
 LABELS_FILE = "labels.json"
 _FEW = 20

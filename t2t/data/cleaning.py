@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from t2t import languages
 from t2t.data import language_id
 from t2t.data.corpora import Part
 from t2t.data.survey import OTHER_SIDES, RIGHT, SENTENCE_HASH, WRONG, Survey, traits_of
 from t2t.data.text import Pair
 from t2t.errors import UserError
+from t2t.text import languages
 
 _LONGEST = 1000  # In characters.
 _RATIO, _SLACK = 2.5, 15  # The slack, in characters, lets short sentences differ more.

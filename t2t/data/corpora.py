@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from t2t.cache import search_roots
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
 from t2t.data import craft, digits, language_id, multi30k, readers, sst2, synthetic, tfds, wmt14
 from t2t.data.readers import finding
 from t2t.data.readers.request import Block, Request
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.files import fingerprint, is_cloud, sha256
-from t2t.files import locate as locate_file
+from t2t.system.cache import search_roots
+from t2t.system.files import fingerprint, is_cloud, sha256
+from t2t.system.files import locate as locate_file
 
 _Name = str | FilePair | Files
 PUBLISHED = {name: origin for origin in (multi30k, sst2, craft, digits) for name in origin.NAMES}

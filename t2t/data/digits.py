@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from t2t import cache
 from t2t.data.downloads import check, download
 from t2t.data.media.features import library
 from t2t.data.text import write_lines
 from t2t.errors import UserError
-from t2t.files import is_cloud
+from t2t.system import cache
+from t2t.system.files import is_cloud
 
 SPOKEN_URL = (
     "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/"

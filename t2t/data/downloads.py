@@ -13,10 +13,10 @@ from pathlib import Path
 import requests
 import urllib3
 
-from t2t import files
-from t2t.cache import cache_lock, cache_root
-from t2t.console import notice, progress
 from t2t.errors import UserError
+from t2t.system import files
+from t2t.system.cache import cache_lock, cache_root
+from t2t.system.console import notice, progress
 
 TRIES = 5  # In a row, that bring the file no nearer to its end.
 TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 60.0, 2.0

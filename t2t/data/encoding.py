@@ -19,7 +19,7 @@ from t2t.data.text import Pair
 from t2t.data.tokenizer import Tokenizer
 from t2t.data.vocabularies import tokenizer_of
 from t2t.data.workers import in_parallel
-from t2t.files import json_line
+from t2t.system.files import json_line
 
 # Fewer are done before another process would have started.
 _PAIRS_A_WORKER, _FILES_A_WORKER = 100_000, 2000

@@ -10,13 +10,13 @@ from typing import Self
 
 import sentencepiece
 
-from t2t import languages
 from t2t.config import Section
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
 from t2t.data.tokenizer import Tokenizer
 from t2t.errors import UserError
-from t2t.machine import cores
+from t2t.system.machine import cores
+from t2t.text import languages
 
 SOURCE_FILE, TARGET_FILE, NUMBERING_FILE = "source.spm", "target.spm", "vocabulary.json"
 IMPORTED_FILES = SOURCE_FILE, TARGET_FILE, NUMBERING_FILE

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from itertools import permutations
 from statistics import mean
 
-from t2t import languages
 from t2t.data.text import Pair, weighted_length
 from t2t.errors import UserError
+from t2t.text import languages
 
 Columns = Mapping[int, Sequence[str]]
 SHORTEST_JUDGED = 20  # Characters of a line.

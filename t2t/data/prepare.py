@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t import cache
 from t2t.config import DataConfig
-from t2t.console import notice, notice_once, progress
 from t2t.data import encoding, store, subwords
 from t2t.data.brackets import Brackets, WordPieces
 from t2t.data.classes import Labels, labels_in, listing
@@ -24,7 +22,9 @@ from t2t.data.tokenizer import Tokenizer
 from t2t.data.two_sided import TwoSided
 from t2t.data.words import Words
 from t2t.errors import UserError
-from t2t.files import check_writable, fingerprint
+from t2t.system import cache
+from t2t.system.console import notice, notice_once, progress
+from t2t.system.files import check_writable, fingerprint
 
 _RECIPE = 3  # Part of the cache's keys: raise it when the same settings give other files.
 _STORE_BYTES_A_TEXT_BYTE = 0.7

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t import cache
 from t2t.config import SPLITS, DataConfig, held_out
-from t2t.console import notice_once
 from t2t.data import cleaning, corpora, language_id, survey
 from t2t.data.cleaning import KEPT, VERDICTS, History
 from t2t.data.corpora import Part
@@ -19,7 +17,9 @@ from t2t.data.media.features import Features, listed_in
 from t2t.data.readers.request import Block
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.files import MANIFEST, fingerprint, read_json, sha256, write_json
+from t2t.system import cache
+from t2t.system.console import notice_once
+from t2t.system.files import MANIFEST, fingerprint, read_json, sha256, write_json
 
 _VERDICTS, _HELD_OUT = "verdicts", "held_out.json"
 _READING = 2  # Part of the cache's keys: raise it when the same files are read as other pairs.

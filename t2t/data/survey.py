@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import regex
 
-from t2t import cache
-from t2t.console import progress
 from t2t.data import language_id
 from t2t.data.corpora import Part, by_content
 from t2t.data.readers.request import Block
 from t2t.data.text import Pair, weighted_length
 from t2t.data.workers import in_parallel
-from t2t.files import fingerprint
+from t2t.system import cache
+from t2t.system.console import progress
+from t2t.system.files import fingerprint
 
 TRAITS = np.dtype(
     [

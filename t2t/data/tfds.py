@@ -13,10 +13,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from t2t.cache import ELSEWHERE, cache_root, cached, find
-from t2t.console import notice
 from t2t.errors import UserError, install_hint
-from t2t.files import check_memory, check_writable, fingerprint, size_of
+from t2t.system.cache import ELSEWHERE, cache_root, cached, find
+from t2t.system.console import notice
+from t2t.system.files import check_memory, check_writable, fingerprint, size_of
 
 # Bytes for all from the archives to the store.
 _DISK = {"wmt14_translate/de-en": 12e9, "wmt14_translate/fr-en": 80e9}

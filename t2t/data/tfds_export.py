@@ -18,12 +18,12 @@ from tensorflow_datasets.core.download import checksums, downloader
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.translate import wmt
 
-from t2t.cache import cache_lock
-from t2t.console import progress
 from t2t.data.downloads import fetch
 from t2t.data.text import normalise
 from t2t.errors import UserError
-from t2t.files import fingerprint
+from t2t.system.cache import cache_lock
+from t2t.system.console import progress
+from t2t.system.files import fingerprint
 
 _BATCH = 4096
 _read_whole = wmt._parse_parallel_sentences

@@ -14,7 +14,7 @@ from t2t.config import Holds, MediaConfig
 from t2t.data.grammar import Grammar
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
-from t2t.machine import cores
+from t2t.system.machine import cores
 
 # SentencePiece takes a literal U+2581 for a space. It travels as a character that counts as white
 # space, and so cannot otherwise be in normalised text.

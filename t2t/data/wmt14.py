@@ -14,16 +14,16 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from t2t import cache
 from t2t.config import SPLITS, Config
-from t2t.console import notice, progress
 from t2t.data import downloads, readers
 from t2t.data.downloads import DownloadError, TooSlow
 from t2t.data.readers.request import Request
 from t2t.data.text import Pair, normalise
 from t2t.data.workers import in_parallel
 from t2t.errors import UserError
-from t2t.files import check_writable, read_json, size_of
+from t2t.system import cache
+from t2t.system.console import notice, progress
+from t2t.system.files import check_writable, read_json, size_of
 
 PREFIX = "wmt14:"
 HUB_NAME = "wmt/wmt14"

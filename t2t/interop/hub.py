@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import is_cloud, locate, read_json
+from t2t.system.console import notice
+from t2t.system.files import is_cloud, locate, read_json
 
 _FORCED = "hf:"
 _SETTINGS = (

@@ -5,13 +5,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from t2t import cache
-from t2t.cloud import local_copy
 from t2t.config import DecodeConfig, ModelConfig, validate
 from t2t.description import CONFIG_FILE, Description, read_stored
 from t2t.errors import UserError
-from t2t.files import fingerprint, locate, read_json, sha256
 from t2t.interop import family, hub, marian, t5, tensors, vocabulary
+from t2t.system import cache
+from t2t.system.cloud import local_copy
+from t2t.system.files import fingerprint, locate, read_json, sha256
 
 _RECIPE = 2  # Part of the cache's keys: raise it when the same model gives other files.
 _LARGEST_VOCABULARY = 10_000_000

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from t2t import languages
 from t2t.config import ModelConfig
 from t2t.data.imported_tokenizer import ImportedTokenizer
 from t2t.errors import UserError
-from t2t.files import read_json
 from t2t.interop import family, vocabulary
 from t2t.interop.family import Place
 from t2t.interop.tensors import Tensors
+from t2t.system.files import read_json
 from t2t.tasks.translation import Translation
+from t2t.text import languages
 
 EPSILON = 1e-5
 _SOURCE, _TARGET = "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from t2t import languages
 from t2t.config import ModelConfig
 from t2t.data.imported_tokenizer import ImportedTokenizer
-from t2t.files import read_json
 from t2t.interop import family, vocabulary
 from t2t.interop.family import Place
 from t2t.interop.tensors import Tensors
 from t2t.parameters import Parameters
+from t2t.system.files import read_json
 from t2t.tasks.translation import Translation
+from t2t.text import languages
 
 _SUBLAYERS = {"self_attention": "SelfAttention", "cross_attention": "EncDecAttention"}
 _SOURCE, _TARGET = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"

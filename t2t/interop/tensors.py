@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from t2t.errors import UserError, install_hint
-from t2t.files import read_json
+from t2t.system.files import read_json
 
 Tensors = dict[str, np.ndarray]
 _SAFE_TORCH = "2.10"  # It mends CVE-2026-24747, a way around weights_only.

@@ -10,10 +10,10 @@ from t2t.config import ModelConfig
 from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE
 from t2t.description import Description
 from t2t.errors import UserError, install_hint
-from t2t.files import write_bytes
 from t2t.interop import family, normalizer
 from t2t.model.embeddings import sinusoids
 from t2t.parameters import Parameters
+from t2t.system.files import write_bytes
 
 _FEWEST_POSITIONS = 1024
 _NEVER = -1e4  # A logit that takes no probability, and that fp16 can hold.

@@ -10,9 +10,9 @@ from safetensors.numpy import save
 
 from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
 from t2t.description import Description
-from t2t.files import write_bytes, write_json
 from t2t.interop import family, marian, normalizer, t5
 from t2t.parameters import TABLES, Parameters
+from t2t.system.files import write_bytes, write_json
 from t2t.tasks.translation import Translation
 
 _NEVER = -100.0  # A logit that no search picks, and that leaves a smoothed loss finite.

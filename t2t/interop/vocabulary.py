@@ -5,7 +5,7 @@ from typing import Any
 
 from t2t.data.imported_tokenizer import Numbering
 from t2t.errors import UserError
-from t2t.files import read_json
+from t2t.system.files import read_json
 
 _IDS = "pad_token_id", "eos_token_id", "decoder_start_token_id"
 

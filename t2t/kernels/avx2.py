@@ -13,11 +13,11 @@ import jaxlib
 import numpy as np
 from jaxtyping import Array
 
-from t2t import machine
-from t2t.cache import cache_lock, cache_root
-from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import fingerprint, sha256, write_bytes
+from t2t.system import machine
+from t2t.system.cache import cache_lock, cache_root
+from t2t.system.console import notice
+from t2t.system.files import fingerprint, sha256, write_bytes
 
 _SOURCE = Path(__file__).with_suffix(".cc")
 _OPTIONS = "-std=c++17", "-O3", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int8
 
-from t2t import devices, machine
+from t2t import devices
 from t2t.kernels import avx2
+from t2t.system import machine
 
 _FEW_ROWS = 8
 _as_written = jax.lax.optimization_barrier  # Or XLA folds the transposes back into the product.

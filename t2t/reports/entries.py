@@ -8,12 +8,12 @@ from pathlib import Path
 from t2t import evaluation
 from t2t.api import loading, testing
 from t2t.config import Config
-from t2t.console import notice
 from t2t.data import corpora
 from t2t.errors import UserError
 from t2t.predictor import Predictor
 from t2t.reports import translations
 from t2t.runs import Run
+from t2t.system.console import notice
 from t2t.tasks.translation import Translation
 from t2t.training.metrics import lines_until
 

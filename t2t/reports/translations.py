@@ -13,7 +13,7 @@ from t2t.evaluation import Evaluation
 from t2t.predictor import Predictor
 from t2t.scoring.scores import Measure
 from t2t.tasks import attention_maps
-from t2t.tasks.sentences import UNSPACED
+from t2t.text.sentences import UNSPACED
 
 _LENGTHS = 5, 10, 15, 20, 30, 40, 60
 BANDS = [f"{low + 1}–{high}" for low, high in zip((0, *_LENGTHS), _LENGTHS, strict=False)]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, get_args
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 
-from t2t import languages
 from t2t.config import Tokeniser
 from t2t.data.text import lines_of
 from t2t.errors import UserError, install_hint
 from t2t.scoring import paper_style
+from t2t.text import languages
 
 # sacreBLEU's own choice for Japanese needs MeCab, and for the other unspaced scripts it has none.
 _TOKENISERS = {"zh": "zh", "yue": "zh", "ko": "ko-mecab"} | dict.fromkeys(

@@ -17,13 +17,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from t2t import __version__
-from t2t.console import notice
 from t2t.errors import UserError
 from t2t.serve import protocol, reading
 from t2t.serve.monitoring import Metrics
 from t2t.serve.protocol import Refusal
 from t2t.serve.reading import Door
 from t2t.serve.service import Service
+from t2t.system.console import notice
 
 _PAGE = Path(__file__).with_name("page")
 _ONLY_ITSELF = {"Content-Security-Policy": "default-src 'self'; img-src data:"}

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from t2t.console import progress
 from t2t.serve.protocol import Refusal
+from t2t.system.console import progress
 
 _Task = tuple[Any, asyncio.Future[Any]]
 

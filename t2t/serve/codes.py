@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from t2t import languages
+from t2t.text import languages
 
 _BEFORE_1_7 = {"zt": "zh-Hant", "pb": "pt-BR"}  # Clients still send these.
 

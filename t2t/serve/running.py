@@ -10,11 +10,11 @@ from typing import Any
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from t2t.console import notice
 from t2t.errors import UserError
 from t2t.serve.app import make_app
 from t2t.serve.reading import Door
 from t2t.serve.service import Service
+from t2t.system.console import notice
 
 IDLE_SECONDS = 10
 

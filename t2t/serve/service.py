@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from t2t import languages
 from t2t.decoding.rows import Found
 from t2t.decoding.shapes import forced_width
 from t2t.errors import UserError
@@ -21,6 +20,7 @@ from t2t.tasks import attention_maps
 from t2t.tasks.classification import Classification
 from t2t.tasks.task import Writing
 from t2t.tasks.translation import Translation
+from t2t.text import languages
 
 _CLASSIFIED_AT_ONCE = 64
 

@@ -13,10 +13,10 @@ from t2t.config import SPLITS, Config, Corpus, Name, Section, Seed, held_out, va
 from t2t.data import corpora, vectors
 from t2t.data.readers.request import Request
 from t2t.errors import UserError
-from t2t.files import fingerprint, locate, sha256
 from t2t.interop import hub
 from t2t.presets import read_yaml, vary
 from t2t.runs import Run, is_incidental
+from t2t.system.files import fingerprint, locate, sha256
 
 _Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]
 

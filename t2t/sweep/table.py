@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from t2t.console import duration, visible
 from t2t.sweep.plan import Sweep
 from t2t.sweep.summary import Summary
+from t2t.system.console import duration, visible
 
 
 def _millions(count: float) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from t2t.data.tokenizer import Tokenizer
-from t2t.tasks import sentences
 from t2t.tasks.translation import Translation
+from t2t.text import sentences
 
 Link = tuple[int, int]
 _NO_WORD = -1

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t.data.tokenizer import Tokenizer
-from t2t.tasks.sentences import UNSPACED
+from t2t.text.sentences import UNSPACED
 
 LONGEST = 128  # Tokens of a side.
 _START, _END, _UNKNOWN = "⟨start⟩", "⟨end⟩", "⟨?⟩"

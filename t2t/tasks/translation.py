@@ -6,11 +6,10 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Self
 
-from t2t import languages
-from t2t.console import notice
 from t2t.errors import UserError
-from t2t.tasks import sentences
+from t2t.system.console import notice
 from t2t.tasks.task import Writing
+from t2t.text import languages, sentences
 
 if TYPE_CHECKING:
     from t2t.scoring import Scores

@@ -16,12 +16,12 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 
-from t2t.cloud import local_copy, staged
 from t2t.config import FORMAT_VERSION
-from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
 from t2t.parameters import Parameters
+from t2t.system.cloud import local_copy, staged
+from t2t.system.console import notice
+from t2t.system.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
 from t2t.training.optimizer import MOMENTS
 from t2t.training.step import State
 

@@ -10,11 +10,11 @@ from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts
 from t2t.config import Config
-from t2t.console import notice
 from t2t.data.batches import Batches, Layout
 from t2t.errors import UserError
 from t2t.sizing.memory import micro_batch_tokens as planned_tokens
 from t2t.sizing.parameters import Design
+from t2t.system.console import notice
 from t2t.training import fusing
 from t2t.training.program import Program
 

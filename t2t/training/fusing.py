@@ -14,7 +14,6 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t.config import Config, ModelConfig
-from t2t.console import notice
 from t2t.data.batches import Layout
 from t2t.data.sides import Side
 from t2t.devices import compute_dtype, is_cpu
@@ -22,6 +21,7 @@ from t2t.kernels.cpu_attention import cpu_attention
 from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.model.attention import Attend, Attention, attention_mask, plain_attention
 from t2t.model.variants.shared_heads import for_each_head
+from t2t.system.console import notice
 from t2t.training.compiler_options import compiler_options
 
 TOLERANCE = 0.05  # Of the largest value. bf16 rounds to 0.004 of it, and a wrong mask costs 1.

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from t2t import hardware, hosts
-from t2t.console import notice, progress
 from t2t.data.batches import Batches
 from t2t.errors import Stopped, UserError
 from t2t.runs import Run
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
+from t2t.system.console import notice, progress
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.divergence import Diverged, health_of

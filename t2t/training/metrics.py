@@ -11,10 +11,10 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from t2t.cloud import appendable
-from t2t.console import notice
-from t2t.files import write_bytes
 from t2t.runs import Run
+from t2t.system.cloud import appendable
+from t2t.system.console import notice
+from t2t.system.files import write_bytes
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.saving import cannot_write
 

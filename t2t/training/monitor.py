@@ -13,7 +13,7 @@ import numpy as np
 
 from t2t import hosts
 from t2t.config import Config
-from t2t.console import duration, notice
+from t2t.system.console import duration, notice
 from t2t.training.divergence import Diverged, Health
 from t2t.training.metrics import Log, perplexity
 from t2t.training.optimizer import schedule

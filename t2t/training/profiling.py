@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from t2t.cloud import appendable
-from t2t.console import notice
+from t2t.system.cloud import appendable
+from t2t.system.console import notice
 
 _SKIPPED, _TRACED = 10, 5
 

@@ -18,15 +18,15 @@ from jaxtyping import PRNGKeyArray
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config, MediaConfig
-from t2t.console import notice, progress
 from t2t.data.batches import Layout
 from t2t.data.grammar import Grammar
 from t2t.data.sides import Batch, Side
 from t2t.description import transforms_of
 from t2t.devices import Tree
-from t2t.machine import cores, free_memory
 from t2t.model import Transformer
 from t2t.parameters import Parameters, is_trained
+from t2t.system.console import notice, progress
+from t2t.system.machine import cores, free_memory
 from t2t.training.compiler_options import compiler_options
 from t2t.training.distillation import distillation
 from t2t.training.fusing import fused_attention

@@ -12,9 +12,9 @@ import jax
 
 from t2t import devices, hardware, hosts
 from t2t.config import TrainConfig
-from t2t.console import notice, notice_once
 from t2t.errors import UserError
-from t2t.files import is_cloud
+from t2t.system.console import notice, notice_once
+from t2t.system.files import is_cloud
 from t2t.training import best
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.program import Program

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from t2t import devices
-from t2t.console import muted, notice
 from t2t.data.encoding import encode_pairs
 from t2t.data.text import Pair
 from t2t.description import Description
@@ -19,6 +18,7 @@ from t2t.errors import UserError
 from t2t.evaluation import samples
 from t2t.parameters import Parameters
 from t2t.predictor import Predictor
+from t2t.system.console import muted, notice
 from t2t.training import best
 from t2t.training.feed import feed, make_batches
 from t2t.training.joined_batch import JoinedBatch

@@ -12,9 +12,10 @@ import sentencex
 from flax import nnx
 
 import t2t
-from t2t import hardware, machine
+from t2t import hardware
 from t2t.model import Side, Transformer
-from t2t.tasks import sentences
+from t2t.system import machine
+from t2t.text import sentences
 from tests import toys
 
 EN_DE = "--from", "en", "--to", "de"

@@ -12,7 +12,7 @@ import pytest
 
 from t2t import UserError
 from t2t.data import craft, digits
-from t2t.files import sha256
+from t2t.system.files import sha256
 
 
 def digest(content):

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from t2t import cache
 from t2t.data.readers.folders import HIDDEN
 from t2t.data.readers.streams import check_growth, ending, open_seekable
 from t2t.errors import UserError
-from t2t.files import FULL_DISK, sha256
+from t2t.system import cache
+from t2t.system.files import FULL_DISK, sha256
 
 MOST_MEMBERS, _DEEPEST = 200_000, 50
 

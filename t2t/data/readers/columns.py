@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from os.path import commonprefix
 
-from t2t import languages
-from t2t.console import notice_once
 from t2t.data import language_id
 from t2t.data.readers import labels
 from t2t.data.readers.labels import Labels
 from t2t.data.readers.records import NUMBER
 from t2t.data.readers.request import OtherContent, Request
 from t2t.errors import UserError
+from t2t.system.console import notice_once
+from t2t.text import languages
 
 Cells = tuple[int, list[str]]
 """A row's line, and its cells."""

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
-from t2t.console import notice_once
 from t2t.data.readers import tables
 from t2t.data.readers.columns import Cells, usual_width
 from t2t.data.readers.records import SAMPLE
 from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import LONGEST_LINE, plain_name, raw_lines
 from t2t.errors import UserError
+from t2t.system.console import notice_once
 
 _DELIMITERS = "\t;,|"
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\r?', re.IGNORECASE)

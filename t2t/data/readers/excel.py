@@ -14,13 +14,13 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from t2t.console import notice_once
 from t2t.data.readers import names, tables
 from t2t.data.readers.columns import Cells
 from t2t.data.readers.records import SAMPLE
 from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.streams import check_growth, open_seekable
 from t2t.errors import UserError
+from t2t.system.console import notice_once
 
 _PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")  # That of 007, 1.50 or 50%.
 

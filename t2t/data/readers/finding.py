@@ -11,8 +11,6 @@ from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path, PurePath
 
-from t2t import languages, outputs
-from t2t.console import notice_once
 from t2t.data import readers
 from t2t.data.readers import archives, names
 from t2t.data.readers.folders import is_stored_work, listed, within
@@ -20,7 +18,10 @@ from t2t.data.readers.records import is_reversed
 from t2t.data.readers.request import OtherContent, Request
 from t2t.data.readers.streams import ending, open_bytes
 from t2t.errors import UserError
-from t2t.files import locate
+from t2t.system import outputs
+from t2t.system.console import notice_once
+from t2t.system.files import locate
+from t2t.text import languages
 
 Files = tuple[Path, ...]
 Listing = dict[Path, PurePath]

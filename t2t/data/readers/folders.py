@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from t2t import outputs
-from t2t.cache import cache_root
+from t2t.system import outputs
+from t2t.system.cache import cache_root
 
 HIDDEN = re.compile(r"\.|~\$|__MACOSX")
 # Files that mark a folder as a run, a model or a Python environment.

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from t2t import languages
 from t2t.data.readers.request import OtherContent
 from t2t.data.text import Pair, normalise
+from t2t.text import languages
 
 Labels = tuple[str, ...]
 Places = tuple[list[int], list[int]]

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 from lxml import etree
 
-from t2t.console import notice_once
 from t2t.data.readers.streams import open_bytes
 from t2t.errors import UserError
+from t2t.system.console import notice_once
 
 Element = Any  # lxml has no type annotations.
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from t2t.console import notice_once
 from t2t.data.readers.markup import XML_LANG, Element, attributes, elements, name_of, root_name
 from t2t.data.readers.records import Record, select
 from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.segments import text_of
+from t2t.system.console import notice_once
 
 # How XLIFF 1, XLIFF 2, Trados and memoQ say that a unit holds no finished translation.
 _UNFINISHED = {

@@ -7,9 +7,9 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
-from t2t import languages
 from t2t.data.readers.streams import ending, plain_name
 from t2t.data.text import Pair
+from t2t.text import languages
 
 _WORD = re.compile(r"[^\W_]+")
 _ROLES = {"src": 0, "source": 0, "tgt": 1, "trg": 1, "target": 1, "ref": 1, "reference": 1}

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from t2t import languages
-from t2t.console import notice_once
 from t2t.data import language_id
 from t2t.data.readers import labels, names
 from t2t.data.readers.labels import Labels
 from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.text import Pair
 from t2t.errors import UserError
+from t2t.system.console import notice_once
+from t2t.text import languages
 
 Record = tuple[int, Labels, Sequence[Any]]
 """The line, the labels of the fields, and their values. A value of None is missing."""

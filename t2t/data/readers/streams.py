@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 from xopen import xopen
 
-from t2t import outputs
 from t2t.data.text import normalise
 from t2t.errors import UserError
-from t2t.files import is_cloud
+from t2t.system import outputs
+from t2t.system.files import is_cloud
 
 LONGEST_LINE = 10_000_000  # In characters. So too for a cell, a segment or a record.
 DEEPEST = 256  # Levels of JSON; libxml2 has the same limit for XML.

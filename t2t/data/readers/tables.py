@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from t2t import languages
-from t2t.console import notice_once
 from t2t.data.readers import columns, labels
 from t2t.data.readers.columns import CHOSEN, Cells, usual_width
 from t2t.data.readers.labels import Labels
@@ -13,6 +11,8 @@ from t2t.data.readers.records import SAMPLE, Record, select
 from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.text import Pair
 from t2t.errors import UserError
+from t2t.system.console import notice_once
+from t2t.text import languages
 
 MOST_COLUMNS = 1000
 _HEADER_ROWS = 20

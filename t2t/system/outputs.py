@@ -22,9 +22,9 @@ from pathlib import Path
 from types import FrameType
 from typing import BinaryIO
 
-from t2t.cloud import staged
 from t2t.errors import Stopped, UserError
-from t2t.files import (
+from t2t.system.cloud import staged
+from t2t.system.files import (
     check_writable,
     fingerprint,
     is_cloud,

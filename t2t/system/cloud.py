@@ -13,8 +13,8 @@ from pathlib import Path
 
 from upath import UPath
 
-from t2t.console import notice
-from t2t.files import copy, is_cloud
+from t2t.system.console import notice
+from t2t.system.files import copy, is_cloud
 
 RENEW_SECONDS, LEASE_SECONDS, UPLOAD_SECONDS = 5.0, 30.0, 30.0
 _STREAMS = 8

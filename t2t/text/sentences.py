@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import sentencex
 
-from t2t import languages
+from t2t.text import languages
 
 _WINDOW = 4000  # Characters.
 # Chinese and Japanese, with their punctuation. Thai has no space between words, but has one here.

@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, cast
 from upath import UPath
 
 from t2t.errors import UserError
-from t2t.machine import free_memory
+from t2t.system.machine import free_memory
 
 MANIFEST = "manifest.json"
 FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG

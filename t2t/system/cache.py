@@ -11,9 +11,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from t2t.console import notice
 from t2t.errors import UserError
-from t2t.files import (
+from t2t.system.console import notice
+from t2t.system.files import (
     MANIFEST,
     check_writable,
     copy,

@@ -1,0 +1,1 @@
+"""Text as people write it: the names of languages, and sentence splitting. No JAX."""
