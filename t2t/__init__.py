@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from t2t import model
     from t2t.api.loading import load
     from t2t.api.training import train
-    from t2t.presets import load_config
+    from t2t.config.loading import load_config
     from t2t.scoring import score
 
 __version__ = "0.1.0"
@@ -18,7 +18,7 @@ __all__ = ["UserError", "load", "load_config", "model", "score", "train"]
 _HOMES = {
     "load": "api.loading",
     "train": "api.training",
-    "load_config": "presets",
+    "load_config": "config.loading",
     "score": "scoring",
 }
 

@@ -12,7 +12,15 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from t2t.config import AdaptConfig, Config, DecodeConfig, ModelConfig, Section, TaskName, validate
+from t2t.config import (
+    AdaptConfig,
+    BaseConfig,
+    Config,
+    DecodeConfig,
+    ModelConfig,
+    TaskName,
+    validate,
+)
 from t2t.data.tokenizer import Tokenizer
 from t2t.data.vocabularies import FILES, tokenizer_of
 from t2t.errors import UserError
@@ -31,7 +39,7 @@ TASKS: dict[str, type[Task]] = {
 }
 
 
-class _Encoding(Section):
+class _Encoding(BaseConfig):
     language: str
     """Empty if it is unknown, or is yet to be chosen from `languages`."""
     languages: tuple[str, ...] = ()
@@ -44,7 +52,7 @@ class _Encoding(Section):
     max_length: PositiveInt
 
 
-class Transform(Section):
+class Transform(BaseConfig):
     kind: Literal["adapters", "lora", "int8"]
     width: NonNegativeInt = 0
 
@@ -64,7 +72,7 @@ def transforms_of(adapt: AdaptConfig) -> tuple[Transform, ...]:
     return (Transform(kind=adapt.method, width=adapt.width),)
 
 
-class Base(Section):
+class Base(BaseConfig):
     """The model that holds the tensors which an adapter's folder leaves out."""
 
     name: str
@@ -72,7 +80,7 @@ class Base(Section):
     """Of just those tensors."""
 
 
-class Stored(Section):
+class Stored(BaseConfig):
     format_version: Literal[1]
     task: TaskName
     base: Base | None = None

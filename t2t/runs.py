@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from t2t import __version__
 from t2t.config import Config, differences
+from t2t.config.loading import load_config
 from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
 from t2t.description import (
     CONFIG_FILE,
@@ -25,7 +26,6 @@ from t2t.description import (
     write_tokenizer,
 )
 from t2t.errors import UserError
-from t2t.presets import load_config
 from t2t.system.cloud import lease, local_copy
 from t2t.system.files import is_cloud, locate, read_json, write_bytes, write_json
 

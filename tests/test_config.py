@@ -3,8 +3,8 @@ from pydantic import ValidationError
 
 import t2t
 from t2t.config import DecodeConfig, ModelConfig, TrainConfig, differences
+from t2t.config.loading import PRESETS
 from t2t.paper import published
-from t2t.presets import PRESETS
 
 
 def changes(one, other):

@@ -24,7 +24,7 @@ def test_the_wheel_carries_the_presets_and_py_typed(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     assert (tmp_path / "site" / "t2t" / "py.typed").exists()
-    code = "import t2t; print(t2t.load_config('big').model.heads, t2t.presets.PRESETS)"
+    code = "import t2t; print(t2t.load_config('big').model.heads, t2t.config.loading.PRESETS)"
     printed = subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path / "site", text=True
     )

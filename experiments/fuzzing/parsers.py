@@ -8,10 +8,10 @@ from pathlib import Path
 import openpyxl
 
 from t2t.config import Files
+from t2t.config.loading import load_config
 from t2t.data import corpora, trees, vectors
 from t2t.data.readers import delimited, excel, json_records, memories, parquet  # noqa: F401
 from t2t.data.readers.request import Request
-from t2t.presets import load_config
 from t2t.serve.documents import Document
 from t2t.text import sentences
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from t2t.config import SMALLEST_VOCABULARY, Config
+from t2t.config.loading import configure, is_config, load_config, parse_overrides
 from t2t.data.tokenizer import Tokenizer
 from t2t.description import CONFIG_FILE, Description
 from t2t.interop import hub
 from t2t.interop.importing import shape_of
-from t2t.presets import configure, is_config, load_config, parse_overrides
 from t2t.runs import Run, not_a_model
 from t2t.sizing.parameters import Design
 from t2t.system.files import locate

@@ -15,13 +15,13 @@ from t2t.api.loading import load_plain
 from t2t.blueprint import Blueprint
 from t2t.compress import pruning
 from t2t.config import Config, ModelConfig, validate
+from t2t.config.loading import configure
 from t2t.data.encoding import encode_pairs
 from t2t.data.sides import Batch
 from t2t.data.splits import Splits, gather_for_training
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.parameters import Parameters, digest
-from t2t.presets import configure
 from t2t.runs import Run
 from t2t.system import cache
 from t2t.system.console import notice

@@ -11,6 +11,7 @@ from t2t import devices, evaluation, hosts, paper
 from t2t.api import agreement, run_corpora
 from t2t.api.loading import describe, read
 from t2t.config import Config, Corpus, DecodeConfig, Files, Precision, held_out, validate
+from t2t.config.loading import parse_overrides
 from t2t.data import corpora
 from t2t.data.corpora import Part
 from t2t.data.readers.request import Request
@@ -18,7 +19,6 @@ from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.predictor import Predictor
-from t2t.presets import parse_overrides
 from t2t.runs import Run
 from t2t.scoring import Scores
 from t2t.system.console import muted, notice

@@ -11,6 +11,7 @@ from t2t.api.loading import read
 from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
+from t2t.config.loading import load_config
 from t2t.data import corpora, wmt14
 from t2t.data.batches import Batches, layout_of
 from t2t.data.plan import buckets_for_sample
@@ -18,7 +19,6 @@ from t2t.data.prepare import Prepared, prepare, sample_lengths
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.predictor import Predictor
-from t2t.presets import load_config
 from t2t.runs import Run
 from t2t.system.cloud import local_copy
 from t2t.system.console import muted, notice

@@ -98,7 +98,7 @@ def stats(
 def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) -> "DataConfig":
     """A config that cleans nothing is shown what every rule would find."""
     from t2t.config import RULES
-    from t2t.presets import configure, is_config, load_config
+    from t2t.config.loading import configure, is_config, load_config
 
     names, overrides = corpus.split_arguments(arguments)
     is_plain = reading.is_plain and not any(files.values())

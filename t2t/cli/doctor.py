@@ -21,7 +21,7 @@ def doctor(
 
     Example: t2t doctor big
     """
-    from t2t.presets import load_config
+    from t2t.config.loading import load_config
 
     settings = load_config(config, *overrides or []) if config else None
 

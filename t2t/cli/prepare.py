@@ -17,8 +17,8 @@ def prepare(
 
     Example: t2t prepare base --output gs://my-bucket/wmt14
     """
+    from t2t.config.loading import load_config
     from t2t.data import prepare, splits
-    from t2t.presets import load_config
     from t2t.system.files import check_writable, locate
 
     settings = load_config(config, *overrides or [])

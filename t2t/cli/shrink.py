@@ -28,7 +28,7 @@ def distill(
 
     Example: t2t distill runs/multi30k multi30k model.decoder_layers=1 --method translations
     """
-    from t2t.presets import configure, load_config, parse_overrides
+    from t2t.config.loading import configure, load_config, parse_overrides
 
     given = load_config(config, *overrides or [])
     settings = given.model_dump(exclude_unset=True) | {"name": f"{given.name}-distilled"}
@@ -63,8 +63,8 @@ def prune(
 
     Example: t2t prune runs/multi30k --heads 2 --decoder-layers 1 --output runs/pruned
     """
+    from t2t.config.loading import load_config
     from t2t.description import Description, read_weights
-    from t2t.presets import load_config
     from t2t.runs import Run
     from t2t.system import outputs
     from t2t.system.files import locate

@@ -99,6 +99,6 @@ def _check(
 
 def _presets() -> list[str]:
     """But for those whose shape would have to be fetched."""
-    from t2t.presets import load_config, presets
+    from t2t.config.loading import load_config, presets
 
     return [name for name in presets() if not load_config(name).train.init]

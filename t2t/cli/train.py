@@ -99,16 +99,16 @@ def train_and_score(config: "Config", run: str | None, fork: str | None = None) 
 
 def _is_config(name: str, init: str | None) -> bool:
     """A name that is neither a config nor surely a corpus is most likely a mistyped preset."""
+    from t2t.config.loading import is_config
     from t2t.data.readers import FORMATS
     from t2t.data.readers.streams import ending
-    from t2t.presets import is_config
 
     is_corpus = init or ending(Path(name)) in FORMATS or Path(name).is_file()
     return is_config(name) or not is_corpus
 
 
 def _from_config(name: str, overrides: list[str], init: str | None) -> "Config":
-    from t2t.presets import load_config
+    from t2t.config.loading import load_config
 
     config = load_config(name, *overrides)
     train = config.train.model_copy(update={"init": init}) if init else config.train
@@ -125,9 +125,9 @@ def _from_corpus(
 ) -> "Config":
     from t2t.api import run_corpora
     from t2t.config import HELD_OUT, RULES
+    from t2t.config.loading import configure
     from t2t.data import corpora
     from t2t.data.readers.streams import plain_name
-    from t2t.presets import configure
     from t2t.runs import Run
 
     if not names and not files["source"] and not files["target"]:

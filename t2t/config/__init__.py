@@ -1,5 +1,6 @@
 """Every setting, with its default. The defaults are the paper's base model and never change."""
 
+from t2t.config.base import BaseConfig, Name, Seed
 from t2t.config.checking import unknown_key, validate
 from t2t.config.data import (
     HELD_OUT,
@@ -14,12 +15,10 @@ from t2t.config.data import (
     Holds,
     held_out,
 )
-from t2t.config.decode import DecodeConfig, Sampling, Searching, Tokeniser
+from t2t.config.decode import BleuTokenizer, DecodeConfig, Sampling, Searching
 from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
-from t2t.config.section import Name, Section, Seed
-from t2t.config.train import AdaptConfig, DistillConfig, Precision, TrainConfig
-from t2t.config.whole import (
+from t2t.config.schema import (
     FORMAT_VERSION,
     KEYS,
     SECTIONS,
@@ -28,6 +27,7 @@ from t2t.config.whole import (
     differences,
     settings_of,
 )
+from t2t.config.train import AdaptConfig, DistillConfig, Precision, TrainConfig
 
 __all__ = [
     "AdaptConfig",
@@ -53,10 +53,10 @@ __all__ = [
     "SPLITS",
     "Sampling",
     "Searching",
-    "Section",
+    "BaseConfig",
     "Seed",
     "TaskName",
-    "Tokeniser",
+    "BleuTokenizer",
     "TrainConfig",
     "differences",
     "held_out",

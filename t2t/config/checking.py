@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from t2t.config.section import Section
-from t2t.config.whole import FORMAT_VERSION, KEYS, SECTIONS
+from t2t.config.base import BaseConfig
+from t2t.config.schema import FORMAT_VERSION, KEYS, SECTIONS
 from t2t.errors import UserError
 
-S = TypeVar("S", bound=Section)
+S = TypeVar("S", bound=BaseConfig)
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 200
 
@@ -40,7 +40,7 @@ def unknown_key(key: str) -> str:
     return f"{key} is not a known key." + (f" Did you mean {nearest[0]}?" if nearest else "")
 
 
-def _explain(problem: Mapping[str, Any], kind: type[Section]) -> str:
+def _explain(problem: Mapping[str, Any], kind: type[BaseConfig]) -> str:
     key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
     value = _SHORT.repr(problem["input"])
     match problem["type"]:

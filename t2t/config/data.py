@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import Discriminator, Field, PositiveInt, Tag
 
+from t2t.config.base import BaseConfig, Name
 from t2t.config.media import MediaConfig, Medium
-from t2t.config.section import Name, Section
 
 SPLITS = ("train", "valid", "test")
 SMALLEST_VOCABULARY = 300
@@ -21,14 +21,14 @@ Weight = Annotated[float, Field(ge=0.001, le=10_000)]
 Language = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
-class FilePair(Section):
+class FilePair(BaseConfig):
     source: Name
     target: Name
     weight: Weight = 1
     encoding: Name | None = None
 
 
-class Files(Section):
+class Files(BaseConfig):
     path: Name
     weight: Weight = 1
     encoding: Name | None = None
@@ -62,7 +62,7 @@ def held_out(corpus: Corpus | None) -> int | None:
     return int(found[1] or 0) if found else None
 
 
-class DataConfig(Section):
+class DataConfig(BaseConfig):
     has_labels: ClassVar[bool] = False
     has_trees: ClassVar[bool] = False
     _media: MediaConfig | None = None

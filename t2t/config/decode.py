@@ -4,15 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from t2t.config.base import BaseConfig, Seed
 from t2t.config.data import LONGEST_INPUT
-from t2t.config.section import Section, Seed
 
 # The rest of sacreBLEU's tokenisers download a model.
-Tokeniser = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
+BleuTokenizer = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
 _Hypotheses = Annotated[int, Field(ge=1, le=1000)]
 
 
-class DecodeConfig(Section):
+class DecodeConfig(BaseConfig):
     beam: _Hypotheses = 4
     """Hypotheses kept alive, up to 1,000. 1 is greedy."""
     alpha: NonNegativeFloat = 0.6
@@ -20,19 +20,19 @@ class DecodeConfig(Section):
     extra_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 50
     """The output has at most this many tokens more than the input, or for a tree than three
     times the input."""
-    tokenize: Tokeniser | None = None
+    tokenize: BleuTokenizer | None = None
     """How BLEU cuts the output into words: `none` if the corpus is tokenised already. `null` goes
     by the language."""
 
 
-class Searching(Section):
+class Searching(BaseConfig):
     """Arguments of a call, and no part of a config. So too `Sampling`."""
 
     n: _Hypotheses | None = None
     no_repeat: PositiveInt | None = None
 
 
-class Sampling(Section):
+class Sampling(BaseConfig):
     temperature: PositiveFloat = 1.0
     top_k: PositiveInt | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None

@@ -4,12 +4,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from t2t.config.section import Rate, Section
+from t2t.config.base import BaseConfig, Rate
 
 Medium = Literal["audio", "image", "video"]
 
 
-class MediaConfig(Section):
+class MediaConfig(BaseConfig):
     kind: Medium | None = None
     """What the sources are: files of `audio`, `image` or `video`. With `null` they are text."""
     sample_rate: Annotated[int, Field(ge=4000, le=96_000)] = 16_000

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from t2t.config.section import Rate, Section
+from t2t.config.base import BaseConfig, Rate
 
 
-class ModelConfig(Section):
+class ModelConfig(BaseConfig):
     encoder_layers: PositiveInt = 6
     """N, in the encoder."""
     decoder_layers: PositiveInt = 6

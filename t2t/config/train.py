@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from t2t.config.section import Name, Rate, Section, Seed
+from t2t.config.base import BaseConfig, Name, Rate, Seed
 
 Precision = Literal["auto", "bf16", "fp32"]
 
 
-class TrainConfig(Section):
+class TrainConfig(BaseConfig):
     init: Name | None = None
     """A run, model folder or Hugging Face name to fine-tune, with its shape and vocabulary."""
     new_vocabulary: bool = False
@@ -86,7 +86,7 @@ class TrainConfig(Section):
     """Write a trace of five steps, soon after the start, to the run's `profile/`."""
 
 
-class AdaptConfig(Section):
+class AdaptConfig(BaseConfig):
     method: Literal["full", "adapters", "lora", "head"] = "full"
     """What of `train.init` is trained: all (`full`); new `adapters` or `lora` matrices, with the
     norms and a classifier's head; or that `head` alone."""
@@ -98,7 +98,7 @@ class AdaptConfig(Section):
         return self.method != "full"
 
 
-class DistillConfig(Section):
+class DistillConfig(BaseConfig):
     teacher: Name | None = None
     """A run, model folder or Hugging Face name to learn from."""
     method: Literal["distributions", "translations", "both"] = "distributions"

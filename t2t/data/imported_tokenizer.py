@@ -10,7 +10,7 @@ from typing import Self
 
 import sentencepiece
 
-from t2t.config import Section
+from t2t.config import BaseConfig
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
 from t2t.data.tokenizer import Tokenizer
@@ -23,7 +23,7 @@ IMPORTED_FILES = SOURCE_FILE, TARGET_FILE, NUMBERING_FILE
 _LATER_FIELDS = "prefixes", "added", "whole_words", "unwritten"
 
 
-class Numbering(Section):
+class Numbering(BaseConfig):
     pieces: list[str]
     """For each row of the embeddings. A spare row has an empty one."""
     pad_id: int

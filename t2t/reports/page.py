@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from t2t.config import differences
-from t2t.config.whole import settings_of
+from t2t.config.schema import settings_of
 from t2t.evaluation import Evaluation
 from t2t.reports import charts, translations
 from t2t.reports.entries import Entry

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 
-from t2t.config import Tokeniser
+from t2t.config import BleuTokenizer
 from t2t.data.text import lines_of
 from t2t.errors import UserError, install_hint
 from t2t.scoring import paper_style
@@ -25,7 +25,7 @@ _SCRIPTS = {
     "zh": r"[\p{Han}\p{Hiragana}\p{Katakana}]",
 }
 _KANA = r"[\p{Hiragana}\p{Katakana}]"
-_OFFLINE_TOKENISERS = get_args(Tokeniser)
+_OFFLINE_TOKENISERS = get_args(BleuTokenizer)
 
 
 @dataclass(frozen=True)

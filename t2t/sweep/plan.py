@@ -9,26 +9,26 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from t2t.config import SPLITS, Config, Corpus, Name, Section, Seed, held_out, validate
+from t2t.config import SPLITS, BaseConfig, Config, Corpus, Name, Seed, held_out, validate
+from t2t.config.loading import read_yaml, vary
 from t2t.data import corpora, vectors
 from t2t.data.readers.request import Request
 from t2t.errors import UserError
 from t2t.interop import hub
-from t2t.presets import read_yaml, vary
 from t2t.runs import Run, is_incidental
 from t2t.system.files import fingerprint, locate, sha256
 
 _Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]
 
 
-class Published(Section):
+class Published(BaseConfig):
     bleu: PositiveFloat | None = None
     perplexity: PositiveFloat | None = None
     parameters: PositiveFloat | None = None
     flops: PositiveFloat | None = None
 
 
-class _Variation(Section):
+class _Variation(BaseConfig):
     config: Name | None = None
     set: dict[str, Any] | None = None
     seeds: _Seeds | None = None
@@ -36,7 +36,7 @@ class _Variation(Section):
     published: Published = Published()
 
 
-class _File(Section):
+class _File(BaseConfig):
     keys_text = (
         "A sweep has config, set, seeds, split, score, variations and others. A variation has "
         "config, set, seeds, against and published (bleu, perplexity, parameters, flops). "

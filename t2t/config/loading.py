@@ -15,7 +15,7 @@ from t2t.errors import UserError
 from t2t.system.files import is_cloud, locate
 
 # A wheel carries the presets inside the package; in a clone they stand beside it.
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 _LARGEST = 1_000_000  # Bytes of a config. A larger file is taken for a corpus.
 _DEEPEST, _MOST_VALUES = 32, 50_000

@@ -5,18 +5,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from t2t.config.base import BaseConfig
 from t2t.config.data import DataConfig, data_for
 from t2t.config.decode import DecodeConfig
 from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
-from t2t.config.section import Section
 from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
 
 FORMAT_VERSION = 1
 TaskName = Literal["translation", "classification", "parsing", "transcription", "captioning"]
 
 
-class Config(Section):
+class Config(BaseConfig):
     format_version: Literal[1] = 1
     """Written into a run's `config.yaml`. Your own files need not give it."""
     name: Annotated[str, Field(pattern=r"^[^/]+$")] = "run"
@@ -107,7 +107,7 @@ class Config(Section):
         return self
 
 
-SECTIONS: dict[str, type[Section]] = {
+SECTIONS: dict[str, type[BaseConfig]] = {
     "data": DataConfig,
     "media": MediaConfig,
     "model": ModelConfig,

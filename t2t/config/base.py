@@ -18,7 +18,7 @@ def _not_empty(name: str) -> str:
 Name = Annotated[str, AfterValidator(_not_empty)]
 
 
-class Section(BaseModel):
+class BaseConfig(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
