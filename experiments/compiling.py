@@ -12,12 +12,12 @@ from experiments.wmt_size.enlarge import PAIRS, SAMPLES
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config
-from t2t.data.batches import Batches, Layout
-from t2t.data.plan import buckets_for_sample
+from t2t.data.loader import DataLoader, Layout
 from t2t.data.prepare import prepare
+from t2t.data.sampler import buckets_for_sample
 from t2t.data.sides import Ragged, Side
 from t2t.data.splits import gather_for_training
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.decoding import programs
 from t2t.decoding.shapes import Shapes
 from t2t.decoding.weights import laid_out
@@ -34,7 +34,7 @@ SEARCH_SIZE = 64
 
 class Training(NamedTuple):
     program: Program
-    batches: Batches
+    batches: DataLoader
 
     @property
     def layouts(self) -> list[Layout]:

@@ -21,8 +21,8 @@ from t2t.config import (
     TaskName,
     validate,
 )
-from t2t.data.tokenizer import Tokenizer
-from t2t.data.vocabularies import FILES, tokenizer_of
+from t2t.data.tokenizers.loading import FILES, load_tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.errors import UserError
 from t2t.system.files import read_json, sha256, write_bytes, write_json
 from t2t.tasks.classification import Classification
@@ -222,4 +222,4 @@ def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
                 "Copy the whole folder again."
             )
         files[name] = path.read_bytes()
-    return tokenizer_of(files)
+    return load_tokenizer(files)

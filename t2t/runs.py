@@ -16,7 +16,7 @@ from filelock import FileLock
 from t2t import __version__
 from t2t.config import Config, differences
 from t2t.config.loading import load_config
-from t2t.data.tokenizer import SUBWORDS_FILE, Tokenizer
+from t2t.data.tokenizers.subword import SUBWORDS_FILE, Tokenizer
 from t2t.description import (
     CONFIG_FILE,
     TOKENIZER_FOLDER,

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from xopen import xopen
 
 import t2t
-from t2t.data.subwords import learn
 from t2t.data.text import normalise
+from t2t.data.tokenizers.bpe_training import learn
 from t2t.tasks.translation import Translation
 from t2t.text import sentences
 from tests.toys import T2T

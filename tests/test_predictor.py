@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 import t2t
-from t2t.data.subwords import learn
 from t2t.data.text import normalise
+from t2t.data.tokenizers.bpe_training import learn
 
 
 @pytest.fixture(scope="module")

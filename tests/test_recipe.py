@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t import load_config, recipe
-from t2t.data.plan import Plan, row_tokens
+from t2t.data.sampler import BatchSampler, row_tokens
 
 
 def corpus(pairs, length, starting_weights=None):
@@ -45,7 +45,9 @@ def test_the_model_grows_with_the_corpus_and_with_the_budget():
 def test_the_batch_fills_whole_rows_on_every_device(tokens):
     source, target = np.random.RandomState(0).randint(10, 60, (2, 5000))
     row, devices = row_tokens(source[:2000], target[:2000]), 4
-    plan = Plan(source, target, recipe.batch_tokens(tokens, row * devices), packed=True, seed=0)
+    plan = BatchSampler(
+        source, target, recipe.batch_tokens(tokens, row * devices), packed=True, seed=0
+    )
     rows = devices * math.ceil(plan.shapes[0].rows / devices)
     assert plan.tokens_per_update / (rows * row) > 0.95
 

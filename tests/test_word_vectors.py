@@ -7,7 +7,7 @@ import t2t
 from t2t import UserError
 from t2t.data import vectors
 from t2t.data.text import normalise
-from t2t.data.words import Words
+from t2t.data.tokenizers.words import Words
 
 CLEAN = 'the 0.5 -1e-2\n" 1 2\nhund 3 4\n'
 WANTED = {"the", '"', "hund"}

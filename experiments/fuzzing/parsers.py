@@ -10,8 +10,8 @@ import openpyxl
 from t2t.config import Files
 from t2t.config.loading import load_config
 from t2t.data import corpora, trees, vectors
-from t2t.data.readers import delimited, excel, json_records, memories, parquet  # noqa: F401
-from t2t.data.readers.request import Request
+from t2t.data.readers import delimited, excel, json_records, parquet, tmx_xliff  # noqa: F401
+from t2t.data.readers.options import ReadOptions
 from t2t.serve.documents import Document
 from t2t.text import sentences
 
@@ -20,7 +20,7 @@ BETWEEN = b"\n====\n"
 
 
 def _read(path: Path, columns: tuple[str, str] | None = None) -> None:
-    parts = corpora.locate(Files(path=str(path), columns=columns), Request(("en", "de")))
+    parts = corpora.locate(Files(path=str(path), columns=columns), ReadOptions(("en", "de")))
     for pair in corpora.read(parts):
         "".join(pair).encode()
 

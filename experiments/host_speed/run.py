@@ -24,8 +24,8 @@ from experiments import compiling, real_text
 from t2t import devices
 from t2t.config import Config
 from t2t.data import store
-from t2t.data.batches import Batches, Layout
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.loader import DataLoader, Layout
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.decoding.engine import Engine
 from t2t.decoding.rows import Found
 from t2t.description import Description
@@ -115,7 +115,7 @@ class SimulatedValidation(Validation):
 
 
 def train(
-    program: Simulated, batches: Batches, folder: Path, validate: Validation | None
+    program: Simulated, batches: DataLoader, folder: Path, validate: Validation | None
 ) -> dict[int, tuple[float, float, float]]:
     """The clocks of some steps, and under the number after the last, those of the end."""
     program.clocks, state = {}, program.place(program.first_state())

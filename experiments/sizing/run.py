@@ -7,7 +7,7 @@ import numpy as np
 
 from t2t import devices
 from t2t.api.designs import design_of
-from t2t.data.batches import Layout
+from t2t.data.loader import Layout
 from t2t.sizing import memory, operations
 from t2t.training.program import Program, bytes_needed
 

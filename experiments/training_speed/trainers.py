@@ -11,7 +11,7 @@ import torch
 
 from experiments.torch_peer import TorchTransformer, to_torch, torch_names
 from t2t import devices
-from t2t.data.batches import Batches, prefetch
+from t2t.data.loader import DataLoader, prefetch
 from t2t.data.sides import Batch
 from t2t.system.console import notice
 from t2t.training.feed import feed
@@ -20,7 +20,7 @@ from t2t.training.program import Program
 Trainer = Callable[[range], float]
 
 
-def ours(program: Program, batches: Batches) -> Trainer:
+def ours(program: Program, batches: DataLoader) -> Trainer:
     state = program.place(program.first_state())
 
     def train(numbers: range) -> float:
@@ -33,7 +33,7 @@ def ours(program: Program, batches: Batches) -> Trainer:
     return train
 
 
-def peers(program: Program, batches: Batches, cuts: list[int]) -> list[Trainer]:
+def peers(program: Program, batches: DataLoader, cuts: list[int]) -> list[Trainer]:
     """On a CPU, one for each of `cuts`. On a GPU, compiled, with the fewest that fit."""
     if devices.is_cpu(program.mesh):
         peer = PyTorch(program, batches, "cpu", compiled=False)
@@ -53,7 +53,7 @@ def peers(program: Program, batches: Batches, cuts: list[int]) -> list[Trainer]:
 
 def in_turns(
     trainers: list[Trainer],
-    batches: Batches,
+    batches: DataLoader,
     steps: int,
     rounds: int,
     before_each: Callable[[], None] = lambda: None,
@@ -76,7 +76,7 @@ def in_turns(
 class PyTorch:
     """With fused Adam, in the precision of t2t, and compiled if it is asked to be."""
 
-    def __init__(self, program: Program, batches: Batches, device: str, compiled: bool) -> None:
+    def __init__(self, program: Program, batches: DataLoader, device: str, compiled: bool) -> None:
         blueprint = program.blueprint
         model = TorchTransformer(blueprint.config, blueprint.vocab_size)
         model.load_state_dict(torch_names(program.first_state().parameters, blueprint.config))

@@ -12,7 +12,7 @@ import t2t
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config
-from t2t.data.batches import Batches
+from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
 from t2t.data.sides import Batch
 from t2t.data.splits import gather_for_training
@@ -47,7 +47,7 @@ def config(norm: str, rate: float = 0.003, warmup: int = WARMUP) -> Config:
 
 
 @cache
-def batches() -> Batches:
+def batches() -> DataLoader:
     settings = config("post")
     data = prepare(settings.data, gather_for_training(settings.data))
     return make_batches(data.source, data.target, settings.train, devices.make_mesh(), 512)

@@ -20,9 +20,9 @@ from experiments.measuring import T2T, measure
 from experiments.wmt_size.enlarge import PAIRS, enlarged
 from experiments.wmt_stand_in import archives
 from experiments.wmt_stand_in.server import serving
-from t2t.data.batches import Batches
-from t2t.data.plan import Plan
+from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
+from t2t.data.sampler import BatchSampler
 from t2t.data.splits import gather
 
 SHARES = {"europarl-v7": 0.425, "commoncrawl": 0.53, "nc-v9": 0.045}  # About those of WMT14.
@@ -56,9 +56,9 @@ def text_stage(data: Path, pairs: int, cache: Path) -> None:
     for name, packed in ("buckets", False), ("packed", True):
         started = time.monotonic()
         lengths = store.source.lengths(), store.target.lengths()
-        plan = Plan(*lengths, config.train.batch_tokens, packed, seed=0)
+        plan = BatchSampler(*lengths, config.train.batch_tokens, packed, seed=0)
         batches, planned = (
-            Batches(store.source, store.target, plan, 8, 2**20, token_multiple=8),
+            DataLoader(store.source, store.target, plan, 8, 2**20, token_multiple=8),
             time.monotonic(),
         )
         tokens = sum(np.count_nonzero(batches[n].target.segments) for n in range(UPDATES))

@@ -12,8 +12,8 @@ from jax.sharding import Mesh
 from t2t import devices, hosts
 from t2t.config import Config, settings_of
 from t2t.data.prepare import Prepared
-from t2t.data.tokenizer import Tokenizer
-from t2t.data.vocabularies import tokenizer_of
+from t2t.data.tokenizers.loading import load_tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.errors import UserError
 from t2t.runs import BY_CONTENT, Run, versions
 from t2t.system.console import notice
@@ -71,7 +71,7 @@ def on_text(digests: dict[str, str]) -> None:
 def on_tokenizer(make: Callable[[], Tokenizer]) -> Tokenizer:
     """The leader's."""
     files = hosts.from_leader(lambda: {name: file.hex() for name, file in make().files.items()})
-    return tokenizer_of({name: bytes.fromhex(file) for name, file in files.items()})
+    return load_tokenizer({name: bytes.fromhex(file) for name, file in files.items()})
 
 
 def on_store(data: Prepared) -> None:

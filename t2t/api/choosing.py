@@ -16,11 +16,11 @@ from t2t.blueprint import Blueprint
 from t2t.config import Config, DataConfig, validate
 from t2t.config.loading import configure
 from t2t.data.encoding import encode_pairs
-from t2t.data.plan import row_tokens
 from t2t.data.prepare import vocabulary
+from t2t.data.sampler import row_tokens
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits, gather_for_training
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.errors import UserError
 from t2t.runs import Run
 from t2t.system.console import duration, notice

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from t2t.config import SMALLEST_VOCABULARY, Config
 from t2t.config.loading import configure, is_config, load_config, parse_overrides
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.description import CONFIG_FILE, Description
 from t2t.interop import hub
 from t2t.interop.importing import shape_of

@@ -10,7 +10,8 @@ from t2t import devices, hardware, hosts
 from t2t.api import agreement, fine_tuning
 from t2t.api.starting import check_folder
 from t2t.config import SPLITS, Config, held_out
-from t2t.data import corpora, tfds, wmt14
+from t2t.data import corpora
+from t2t.data.datasets import tfds, wmt14
 from t2t.runs import RUNS, Run, versions
 from t2t.sizing.parameters import Design
 from t2t.system import machine

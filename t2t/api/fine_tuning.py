@@ -7,7 +7,7 @@ import numpy as np
 from t2t import hosts
 from t2t.api.loading import describe, load_plain
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, validate
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.interop import hub

@@ -10,7 +10,7 @@ from t2t.api.teaching import Teacher
 from t2t.config import Config
 from t2t.data.prepare import for_targets, vocabulary
 from t2t.data.splits import History, Splits, gather_for_training
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.runs import Run

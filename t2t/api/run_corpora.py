@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t.config import SPLITS, Config, DataConfig, held_out
-from t2t.data import corpora, splits, tfds, wmt14
+from t2t.data import corpora, splits
+from t2t.data.datasets import tfds, wmt14
 from t2t.data.splits import History, Splits
 from t2t.data.survey import SENTENCE_HASH
 from t2t.data.text import Pair

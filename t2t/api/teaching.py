@@ -15,7 +15,7 @@ from t2t.data import corpora
 from t2t.data.cleaning import KEPT
 from t2t.data.splits import Splits
 from t2t.data.text import write_lines
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.parameters import Parameters, digest

@@ -13,8 +13,8 @@ from t2t.api.loading import describe, read
 from t2t.config import Config, Corpus, DecodeConfig, Files, Precision, held_out, validate
 from t2t.config.loading import parse_overrides
 from t2t.data import corpora
-from t2t.data.corpora import Part
-from t2t.data.readers.request import Request
+from t2t.data.corpora import CorpusFile
+from t2t.data.readers.options import ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.interop import hub
@@ -130,7 +130,9 @@ def _read_files(
 ) -> tuple[str, list[Pair], list[list[str]]]:
     """A test set's name, its pairs, and its further references."""
     languages = task.source_lang, task.target_lang
-    request = Request(languages, None, None, None, task.tokenizer.holds, "test", check_languages)
+    request = ReadOptions(
+        languages, None, None, None, task.tokenizer.holds, "test", check_languages
+    )
     if isinstance(corpus, Files):
         if not all(languages):
             raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
@@ -140,7 +142,7 @@ def _read_files(
         raise UserError(f"{model} is for {task.name}, which takes one --reference.")
     request = replace(request, encoding=corpus.encoding)
     if not corpus.references[1:]:
-        pairs, more = corpora.read([Part((corpus.source, *corpus.references), request)]), []
+        pairs, more = corpora.read([CorpusFile((corpus.source, *corpus.references), request)]), []
     else:
         paths = [corpus.source, *corpus.references]
         sources, references, *more = corpora.line_for_line(paths, corpus.encoding)
@@ -149,7 +151,7 @@ def _read_files(
         corpus.references, [[pair[1] for pair in pairs], *more], strict=True
     ):
         sides = [(source, text) for (source, _), text in zip(pairs, references, strict=True)]
-        corpora.check_languages(Part((corpus.source, file), request), sides)
+        corpora.check_languages(CorpusFile((corpus.source, file), request), sides)
     return corpus.source.name, pairs, more
 
 

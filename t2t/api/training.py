@@ -12,10 +12,11 @@ from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
 from t2t.config import Config
 from t2t.config.loading import load_config
-from t2t.data import corpora, wmt14
-from t2t.data.batches import Batches, layout_of
-from t2t.data.plan import buckets_for_sample
+from t2t.data import corpora
+from t2t.data.datasets import wmt14
+from t2t.data.loader import DataLoader, layout_of
 from t2t.data.prepare import Prepared, prepare, sample_lengths
+from t2t.data.sampler import buckets_for_sample
 from t2t.description import Description
 from t2t.errors import UserError
 from t2t.predictor import Predictor
@@ -79,7 +80,9 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     return Predictor(*model or read(run.folder), devices.mesh_of(mesh.local_devices), "auto")
 
 
-def _encode(run: Run, given: Material, program: Program, at_once: int) -> tuple[Prepared, Batches]:
+def _encode(
+    run: Run, given: Material, program: Program, at_once: int
+) -> tuple[Prepared, DataLoader]:
     """The store and its batches. If a sample tells their shapes, the step compiles meanwhile."""
     config, mesh, train = program.config, program.mesh, program.config.train
     buckets = []
@@ -97,7 +100,12 @@ def _encode(run: Run, given: Material, program: Program, at_once: int) -> tuple[
 
 
 def _learn(
-    run: Run, fork: Fork | None, given: Material, data: Prepared, program: Program, batches: Batches
+    run: Run,
+    fork: Fork | None,
+    given: Material,
+    data: Prepared,
+    program: Program,
+    batches: DataLoader,
 ) -> None:
     config, mesh, tokenizer, teacher = program.config, program.mesh, given.tokenizer, given.teacher
     description, valid = Description.of(config, tokenizer), given.text.scored.get("valid")
@@ -197,7 +205,7 @@ def _best(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedMode
     return model
 
 
-def _announce(run: Run, steps: range, program: Program, batches: Batches) -> None:
+def _announce(run: Run, steps: range, program: Program, batches: DataLoader) -> None:
     plan, blueprint, start = batches.plan, program.blueprint, steps.start
     if not steps:
         notice(f"{run.folder} has made all its {start:,} steps. Raise train.steps to go on.")

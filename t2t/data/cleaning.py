@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from t2t.data import language_id
-from t2t.data.corpora import Part
+from t2t.data.corpora import CorpusFile
 from t2t.data.survey import OTHER_SIDES, RIGHT, SENTENCE_HASH, WRONG, Survey, traits_of
 from t2t.data.text import Pair
 from t2t.errors import UserError
@@ -45,7 +45,7 @@ class History:
 
 def judge(
     found: Survey,
-    parts: list[Part],
+    parts: list[CorpusFile],
     rules: Collection[str],
     unseen: list[Pair],
     hold_out: Mapping[str, int],
@@ -98,7 +98,7 @@ def judge(
     return verdicts
 
 
-def _wrong_language(found: np.ndarray, is_kept: np.ndarray, part: Part) -> np.ndarray:
+def _wrong_language(found: np.ndarray, is_kept: np.ndarray, part: CorpusFile) -> np.ndarray:
     """Where most of a side seems wrong, the fault is the label's or the identifier's."""
     is_wrong, judged = found >= WRONG, (found[is_kept] >= RIGHT).sum(axis=0)
     is_swapped = (2 * (found[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)).all()

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
-from t2t.data import craft, digits, language_id, multi30k, readers, sst2, synthetic, tfds, wmt14
-from t2t.data.readers import finding
-from t2t.data.readers.request import Block, Request
+from t2t.data import language_id, readers
+from t2t.data.datasets import craft, digits, multi30k, sst2, synthetic, tfds, wmt14
+from t2t.data.readers import discovery
+from t2t.data.readers.options import Block, ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.system.cache import search_roots
@@ -22,11 +23,11 @@ _BY_PREFIX = {"wmt14:": wmt14, "tfds:": tfds, "synthetic:": synthetic}
 
 
 @dataclass(frozen=True)
-class Part:
+class CorpusFile:
     """One file with both sides, a file for each, or a folder of media."""
 
     files: tuple[Path, ...]
-    request: Request
+    request: ReadOptions
     weight: float = 1
 
     def __iter__(self) -> Iterator[Pair]:
@@ -39,8 +40,8 @@ class Part:
         return readers.blocks(self.files, self.request)
 
 
-def two_files(source: Path, target: Path, encoding: str | None = None) -> Part:
-    return Part((source, target), Request(("source", "target"), encoding=encoding))
+def two_files(source: Path, target: Path, encoding: str | None = None) -> CorpusFile:
+    return CorpusFile((source, target), ReadOptions(("source", "target"), encoding=encoding))
 
 
 def line_for_line(paths: Sequence[Path], encoding: str | None) -> list[list[str]]:
@@ -55,13 +56,13 @@ def line_for_line(paths: Sequence[Path], encoding: str | None) -> list[list[str]
     return [column + [""] * (len(columns[0]) - len(column)) for column in columns]
 
 
-def request_for(data: DataConfig, split: str = "train") -> Request:
-    return Request(
+def request_for(data: DataConfig, split: str = "train") -> ReadOptions:
+    return ReadOptions(
         data.languages, holds=data.holds, split=split, check_languages=data.check_languages
     )
 
 
-def locate(corpus: Corpus, request: Request) -> list[Part]:
+def locate(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
     """The corpus's files, after downloading or generating them if need be."""
     return [
         part
@@ -70,7 +71,7 @@ def locate(corpus: Corpus, request: Request) -> list[Part]:
     ]
 
 
-def local_parts(corpus: Corpus, request: Request) -> list[Part]:
+def local_parts(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
     """The parts that need no fetching. Fails if one is missing, or in another language."""
     parts = [part for name in _names(corpus) for part in _local(name, request)[1]]
     for part in parts:
@@ -78,28 +79,28 @@ def local_parts(corpus: Corpus, request: Request) -> list[Part]:
     return parts
 
 
-def must_fetch(corpus: Corpus, request: Request) -> bool:
+def must_fetch(corpus: Corpus, request: ReadOptions) -> bool:
     return not all(_local(name, request)[1] for name in _names(corpus))
 
 
-def check_languages(part: Part, pairs: list[Pair] | None = None) -> None:
+def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
     """By its first pairs, or by those that have been read from it."""
     request = part.request
     if request.check_languages and request.holds == "text":
         language_id.check(pairs or readers.sample(part.files, request), request.languages, part)
 
 
-def splits_by_name(corpus: Corpus, request: Request) -> dict[_Name, set[str | None]]:
+def splits_by_name(corpus: Corpus, request: ReadOptions) -> dict[_Name, set[str | None]]:
     """The splits in each folder, glob or archive of a corpus. None is files that name no split."""
     splits = {}
     for name in _names(corpus):
         located, parts = _local(name, request)
         if parts and request.holds == "text" and not isinstance(located, FilePair):
-            splits[name] = finding.splits_in(_path(located), Path(), parts[0].request)
+            splits[name] = discovery.splits_in(_path(located), Path(), parts[0].request)
     return splits
 
 
-def having_split(corpus: Corpus, split: str, request: Request) -> tuple[_Name, ...]:
+def having_split(corpus: Corpus, split: str, request: ReadOptions) -> tuple[_Name, ...]:
     """The folders and archives of a training corpus that set this split apart from training."""
     return tuple(
         name if isinstance(name, str) else name.model_copy(update={"weight": 1})
@@ -124,13 +125,13 @@ def is_synthetic(corpus: Corpus | None) -> bool:
     return corpus is not None and bool(names_with("synthetic:", corpus))
 
 
-def check(parts: list[Part]) -> None:
+def check(parts: list[CorpusFile]) -> None:
     """Read to the end, to fail now on files that are misaligned, undecodable, or empty."""
     if parts and not sum(all(pair) for part in parts for pair in part):
         raise empty(parts)
 
 
-def read(parts: list[Part]) -> list[Pair]:
+def read(parts: list[CorpusFile]) -> list[Pair]:
     """All of a validation or test corpus."""
     pairs = [pair for part in parts for pair in part]
     if not any(map(all, pairs)):
@@ -138,15 +139,15 @@ def read(parts: list[Part]) -> list[Pair]:
     return pairs
 
 
-def empty(parts: list[Part]) -> UserError:
+def empty(parts: list[CorpusFile]) -> UserError:
     files = ", ".join(map(str, parts))
     return UserError(f"The corpus in {files} is empty: no line has text on both sides.")
 
 
-def digest(parts: list[Part]) -> str:
+def digest(parts: list[CorpusFile]) -> str:
     """Names the content, wherever it lies. Stored runs hold these, so they must never change."""
 
-    def facts(part: Part) -> list[Any]:
+    def facts(part: CorpusFile) -> list[Any]:
         request, weight = part.request, part.weight
         if request.is_media:
             return [fingerprint(by_content(part)), weight]
@@ -187,7 +188,7 @@ def _path(name: _Name) -> str:
     return name if isinstance(name, str) else name.path if isinstance(name, Files) else ""
 
 
-def _local(name: _Name, request: Request) -> tuple[_Name, list[Part]]:
+def _local(name: _Name, request: ReadOptions) -> tuple[_Name, list[CorpusFile]]:
     """The name with absolute paths, and its parts. No parts, if it is to be fetched."""
     path, weight, holds = _path(name), getattr(name, "weight", 1), request.holds
     request = replace(request, encoding=getattr(name, "encoding", None))
@@ -205,12 +206,12 @@ def _local(name: _Name, request: Request) -> tuple[_Name, list[Part]]:
             files = tuple(root / locate_file(file) for file in (name.source, name.target))
             if all(file.is_file() for file in files):
                 located = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
-                return located, [Part(files, request, weight)]
+                return located, [CorpusFile(files, request, weight)]
         elif found := _find(path, root, request):
             whole = root / locate_file(path)
             if glob.has_magic(path) and not whole.exists():
                 whole = Path(glob.escape(str(root))) / locate_file(path)
-            parts = [Part(files, request, weight) for files in found]
+            parts = [CorpusFile(files, request, weight) for files in found]
             if isinstance(name, str):
                 return str(whole), parts
             return name.model_copy(update={"path": str(whole)}), parts
@@ -222,10 +223,10 @@ def _local(name: _Name, request: Request) -> tuple[_Name, list[Part]]:
     raise _missing(name, roots, request.wanted)
 
 
-def _find(path: str, root: Path, request: Request) -> list[finding.Files]:
+def _find(path: str, root: Path, request: ReadOptions) -> list[discovery.Files]:
     if request.holds == "text":
-        return finding.find(path, root, request)
-    return finding.find_whole(path, root, open_folders=not request.is_media)
+        return discovery.find(path, root, request)
+    return discovery.find_whole(path, root, open_folders=not request.is_media)
 
 
 def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
@@ -247,7 +248,7 @@ def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
     )
 
 
-def _fetch(name: _Name, request: Request) -> Part:
+def _fetch(name: _Name, request: ReadOptions) -> CorpusFile:
     path = _path(name)
     origin = PUBLISHED.get(path) or _BY_PREFIX[path[: path.index(":") + 1]]
-    return Part(origin.fetch(path, request.languages), request, getattr(name, "weight", 1))
+    return CorpusFile(origin.fetch(path, request.languages), request, getattr(name, "weight", 1))

@@ -12,12 +12,12 @@ import numpy as np
 from t2t.config import DataConfig
 from t2t.data.cleaning import KEPT, REASONS
 from t2t.data.media.features import listed_in
-from t2t.data.readers.request import Block
+from t2t.data.readers.options import Block
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
 from t2t.data.text import Pair
-from t2t.data.tokenizer import Tokenizer
-from t2t.data.vocabularies import tokenizer_of
+from t2t.data.tokenizers.loading import load_tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.data.workers import in_parallel
 from t2t.system.files import json_line
 
@@ -29,7 +29,7 @@ Files = tuple[tuple[str, bytes], ...]
 @functools.lru_cache(maxsize=1)
 def _tokenizer(vocabulary: Files, thread: int) -> Tokenizer:
     """A worker keeps the words that it has seen, and shares them with no other."""
-    return tokenizer_of(dict(vocabulary))
+    return load_tokenizer(dict(vocabulary))
 
 
 class Encoded(NamedTuple):

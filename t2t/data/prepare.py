@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 
 from t2t.config import DataConfig
-from t2t.data import encoding, store, subwords
-from t2t.data.brackets import Brackets, WordPieces
-from t2t.data.classes import Labels, labels_in, listing
+from t2t.data import encoding, store
 from t2t.data.media.features import Features
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits, cached_entries
-from t2t.data.tokenizer import Tokenizer
-from t2t.data.two_sided import TwoSided
-from t2t.data.words import Words
+from t2t.data.tokenizers import bpe_training
+from t2t.data.tokenizers.brackets import Brackets, WordPieces
+from t2t.data.tokenizers.classes import Labels, labels_in, listing
+from t2t.data.tokenizers.pair import TokenizerPair
+from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.words import Words
 from t2t.errors import UserError
 from t2t.system import cache
 from t2t.system.console import notice, notice_once, progress
@@ -50,7 +51,9 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
         notice(f"Learning the vocabulary from {min(text.kept, data.vocab_sample):,} pairs.")
         pairs, sides = text.sample(data.vocab_sample), data.text_sides
         sentences = (pair[side] for pair in pairs for side in sides)
-        (file,) = (Words if is_words else subwords).learn(sentences, data.vocab_size).files.values()
+        (file,) = (
+            (Words if is_words else bpe_training).learn(sentences, data.vocab_size).files.values()
+        )
         (folder / "model").write_bytes(file)
         return {}
 
@@ -68,11 +71,11 @@ def for_targets(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tokeniz
     """Its text's tokens, with whatever else the corpus has: media, trees or labels."""
     own, where = tokenizer.text, ", ".join(map(str, text.parts["train"]))
     if data.media:
-        own = TwoSided(Features.of(data.media, data.max_length), own.sides[1])
+        own = TokenizerPair(Features.of(data.media, data.max_length), own.sides[1])
     if data.has_trees:
         brackets = Brackets.learn(tree for _, tree in text.kept_pairs())
         if not own.grammar:
-            own = TwoSided(WordPieces(own.model), brackets)
+            own = TokenizerPair(WordPieces(own.model), brackets)
         elif new := sorted(set(brackets.pieces).difference(own.pieces)):
             raise UserError(
                 f"{where} has labels that the given model lacks: {listing(new)}.\n"

@@ -12,9 +12,9 @@ import numpy as np
 from t2t.config import SPLITS, DataConfig, held_out
 from t2t.data import cleaning, corpora, language_id, survey
 from t2t.data.cleaning import KEPT, VERDICTS, History
-from t2t.data.corpora import Part
+from t2t.data.corpora import CorpusFile
 from t2t.data.media.features import Features, listed_in
-from t2t.data.readers.request import Block
+from t2t.data.readers.options import Block
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.system import cache
@@ -39,7 +39,7 @@ class Cleaned:
 
 @dataclass(frozen=True)
 class Splits:
-    parts: dict[str, list[Part]]
+    parts: dict[str, list[CorpusFile]]
     scored: dict[str, list[Pair]]
     """The validation and the test pairs, where there are any."""
     digests: dict[str, str]
@@ -64,7 +64,7 @@ class Splits:
     def kept(self) -> int:
         return int((self.cleaned.verdicts == KEPT).sum()) if self.cleaned else self.lines
 
-    def blocks(self) -> Iterator[tuple[Part, Block, np.ndarray]]:
+    def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
         """The training corpus, with a verdict on each pair."""
         return _judged(self.parts["train"], self.cleaned.verdicts if self.cleaned else None)
 
@@ -178,13 +178,13 @@ def _survey_settings(text: Splits, data: DataConfig) -> tuple[str, Pair | None]:
     return _read_key(text.parts["train"], text.digests["train"]), expected
 
 
-def _read_key(parts: list[Part], digest: str) -> str:
+def _read_key(parts: list[CorpusFile], digest: str) -> str:
     """Names the pairs as they are read."""
     request = parts[0].request
     return fingerprint(_READING, digest, request.languages, request.check_languages, request.holds)
 
 
-def _check_files(parts: list[Part], data: DataConfig) -> None:
+def _check_files(parts: list[CorpusFile], data: DataConfig) -> None:
     """Now, and not when they are first scored. Those for training are read as they are stored."""
     assert data.media
     features = Features.of(data.media, data.max_length)
@@ -194,8 +194,8 @@ def _check_files(parts: list[Part], data: DataConfig) -> None:
 
 
 def _judged(
-    parts: list[Part], verdicts: np.ndarray | None
-) -> Iterator[tuple[Part, Block, np.ndarray]]:
+    parts: list[CorpusFile], verdicts: np.ndarray | None
+) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
     first = 0
     for part in parts:
         for block in part.blocks():

@@ -10,8 +10,8 @@ import numpy as np
 import regex
 
 from t2t.data import language_id
-from t2t.data.corpora import Part, by_content
-from t2t.data.readers.request import Block
+from t2t.data.corpora import CorpusFile, by_content
+from t2t.data.readers.options import Block
 from t2t.data.text import Pair, weighted_length
 from t2t.data.workers import in_parallel
 from t2t.system import cache
@@ -44,7 +44,7 @@ class Survey(NamedTuple):
     """How many different characters there are."""
 
 
-def survey(parts: list[Part], key: str, expected: Pair | None) -> Survey:
+def survey(parts: list[CorpusFile], key: str, expected: Pair | None) -> Survey:
     """`expected` are the languages to check, if any. `key` names the text, for the cache."""
 
     def make(folder: Path) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def entry_of(key: str, expected: Pair | None) -> str:
     return f"surveys/{fingerprint(key, expected)}"
 
 
-def _survey(parts: list[Part], expected: Pair | None) -> Survey:
+def _survey(parts: list[CorpusFile], expected: Pair | None) -> Survey:
     size = sum(file.stat().st_size for part in parts for file in part.files)
     jobs = (
         (index, block, expected, part.request.is_media)

@@ -10,8 +10,8 @@ from pathlib import Path
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-from t2t.data.imported_tokenizer import ImportedTokenizer
-from t2t.data.tokenizer import WORD_MARK, Tokenizer, escape
+from t2t.data.tokenizers.imported import ImportedTokenizer
+from t2t.data.tokenizers.subword import WORD_MARK, Tokenizer, escape
 
 
 def model_of(tokenizer: Tokenizer) -> bytes:

@@ -10,7 +10,7 @@ import numpy as np
 import sentencepiece
 
 from t2t.config import ModelConfig
-from t2t.data.imported_tokenizer import ImportedTokenizer
+from t2t.data.tokenizers.imported import ImportedTokenizer
 from t2t.interop import family, vocabulary
 from t2t.interop.family import Place
 from t2t.interop.tensors import Tensors

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from t2t.data.imported_tokenizer import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
+from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
 from t2t.description import Description
 from t2t.interop import family, marian, normalizer, t5
 from t2t.parameters import TABLES, Parameters

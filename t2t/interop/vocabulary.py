@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from t2t.data.imported_tokenizer import Numbering
+from t2t.data.tokenizers.imported import VocabularyFile
 from t2t.errors import UserError
 from t2t.system.files import read_json
 
@@ -29,7 +29,7 @@ def with_generation_ids(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def numbering_of(pieces: list[str], size: int, folder: Path, **settings: Any) -> Numbering:
+def numbering_of(pieces: list[str], size: int, folder: Path, **settings: Any) -> VocabularyFile:
     """For a table of `size` rows: the `pieces`, and then any tokens that were added to them.
 
     The end, padding and unknown tokens and T5's sentinels are not looked for in text, so that no
@@ -50,7 +50,7 @@ def numbering_of(pieces: list[str], size: int, folder: Path, **settings: Any) ->
     pieces = pieces + [""] * (size - len(pieces))
     for token, about in added.items():
         pieces[token] = about["content"]
-    return Numbering(
+    return VocabularyFile(
         pieces=pieces,
         added=sorted(added),
         whole_words=sorted(token for token, about in added.items() if about.get("single_word")),

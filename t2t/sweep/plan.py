@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat
 from t2t.config import SPLITS, BaseConfig, Config, Corpus, Name, Seed, held_out, validate
 from t2t.config.loading import read_yaml, vary
 from t2t.data import corpora, vectors
-from t2t.data.readers.request import Request
+from t2t.data.readers.options import ReadOptions
 from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.runs import Run, is_incidental
@@ -188,7 +188,7 @@ def _training_key(config: Config, digest: Any) -> str:
     return fingerprint({k: v for k, v in settings.items() if not is_incidental(k)})[:10]
 
 
-def _digest(corpus: Corpus, request: Request) -> Any:
+def _digest(corpus: Corpus, request: ReadOptions) -> Any:
     """Files go by their content, and named data sets by their names."""
     if isinstance(corpus, tuple):
         return [_digest(part, request) for part in corpus]

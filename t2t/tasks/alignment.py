@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.tasks.translation import Translation
 from t2t.text import sentences
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.text.sentences import UNSPACED
 
 LONGEST = 128  # Tokens of a side.

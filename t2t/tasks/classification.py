@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from t2t.data.classes import listing
+from t2t.data.tokenizers.classes import listing
 from t2t.errors import UserError
 from t2t.system.console import notice
 from t2t.tasks.media import read_files

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from t2t.data.sides import Source
 from t2t.data.text import lines_of, normalise
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.errors import UserError
 
 

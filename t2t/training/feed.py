@@ -7,8 +7,8 @@ from jax.sharding import Mesh
 
 from t2t import devices
 from t2t.config import TrainConfig
-from t2t.data.batches import Batches, prefetch
-from t2t.data.plan import Plan, Shape
+from t2t.data.loader import DataLoader, prefetch
+from t2t.data.sampler import BatchSampler, Shape
 from t2t.data.sides import Ragged
 from t2t.training.joined_batch import JoinedBatch
 
@@ -23,13 +23,13 @@ def make_batches(
     micro_batch_tokens: int,
     are_alike: bool = True,
     buckets: Sequence[Shape] = (),
-) -> Batches:
+) -> DataLoader:
     packed = train.batching == "packed"
     lengths = source.lengths(), target.lengths()
     if lengths[1].max() == 1 and not are_alike:  # Text has an end token too.
         lengths = lengths[0], np.maximum(lengths[0], _LABEL_ROOM)
-    plan = Plan(*lengths, train.batch_tokens, packed, train.seed, buckets)
-    return Batches(
+    plan = BatchSampler(*lengths, train.batch_tokens, packed, train.seed, buckets)
+    return DataLoader(
         source, target, plan, mesh.size, micro_batch_tokens, are_alike, token_multiple(mesh)
     )
 
@@ -39,7 +39,7 @@ def token_multiple(mesh: Mesh) -> int:
     return 1 if devices.is_cpu(mesh) else 8
 
 
-def feed(batches: Batches, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
+def feed(batches: DataLoader, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
     """The batches of those numbers. The next is built and sent while the step runs."""
     own = devices.own_places(mesh)
 

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from t2t import devices, hardware, hosts
 from t2t.config import Config
-from t2t.data.batches import Batches, Layout
+from t2t.data.loader import DataLoader, Layout
 from t2t.errors import UserError
 from t2t.sizing.memory import micro_batch_tokens as planned_tokens
 from t2t.sizing.parameters import Design
@@ -44,10 +44,10 @@ def start_compiling(program: Program, layouts: Sequence[Layout]) -> None:
 
 def fit(
     program: Program,
-    batches: Batches,
+    batches: DataLoader,
     numbers: range,
     while_compiling: Callable[[], None] = lambda: None,
-) -> Batches:
+) -> DataLoader:
     """Compile the step for those batches. If the estimate was too hopeful, halve and try again."""
     config, mesh, plan = program.config, program.mesh, batches.plan
     is_short = len(numbers) < plan.updates_per_epoch

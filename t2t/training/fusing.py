@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t.config import Config, ModelConfig
-from t2t.data.batches import Layout
+from t2t.data.loader import Layout
 from t2t.data.sides import Side
 from t2t.devices import compute_dtype, is_cpu
 from t2t.kernels.cpu_attention import cpu_attention

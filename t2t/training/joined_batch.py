@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from t2t.data.batches import Layout
+from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Side
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from t2t import hardware, hosts
-from t2t.data.batches import Batches
+from t2t.data.loader import DataLoader
 from t2t.errors import Stopped, UserError
 from t2t.runs import Run
 from t2t.sizing.operations import flops_per_token
@@ -36,7 +36,7 @@ def train(
     program: Program,
     start: int,
     state: State,
-    batches: Batches,
+    batches: DataLoader,
     validate: Validation | None,
     scores: best.Scores,
 ) -> None:
@@ -117,7 +117,7 @@ def _without_long_stalls() -> Iterator[None]:
         sys.setswitchinterval(usual)
 
 
-def _flops_per_token(program: Program, batches: Batches) -> float:
+def _flops_per_token(program: Program, batches: DataLoader) -> float:
     blueprint, stride = program.blueprint, max(1, len(batches.source) // 100_000)
     lengths = (
         side.offsets[1::stride] - side.offsets[:-1:stride]

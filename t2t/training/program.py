@@ -18,8 +18,8 @@ from jaxtyping import PRNGKeyArray
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config, MediaConfig
-from t2t.data.batches import Layout
 from t2t.data.grammar import Grammar
+from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Side
 from t2t.description import transforms_of
 from t2t.devices import Tree

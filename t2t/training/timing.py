@@ -9,8 +9,8 @@ from jax.sharding import Mesh
 
 from t2t import hosts
 from t2t.config import Config
-from t2t.data.batches import Batches
 from t2t.data.grammar import Grammar
+from t2t.data.loader import DataLoader
 from t2t.data.sides import Ragged
 from t2t.sizing.parameters import Design
 from t2t.training import fitting
@@ -26,7 +26,7 @@ class Timing(NamedTuple):
     seconds_to_compile: float
 
 
-def trial(program: Program, batches: Batches, seconds: float) -> Timing:
+def trial(program: Program, batches: DataLoader, seconds: float) -> Timing:
     """Compile, warm up, and then make updates for about that long. All hosts get one answer."""
     begun = time.monotonic()
     batches = fitting.fit(program, batches, range(batches.plan.updates_per_epoch))
@@ -58,7 +58,7 @@ def usual_speed(program: Program, at_once: int, length: int, seconds: float) -> 
 
 def synthetic(
     config: Config, mesh: Mesh, at_once: int, tokens: int, length: int, width: int
-) -> Batches:
+) -> DataLoader:
     """One update of `tokens`, in sentences of `length` and one of `width`."""
     offsets = np.cumsum([0, width, *[length] * (max(0, tokens - width) // length)])
     ids = Ragged(

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2t
-from t2t.data.batches import Batches, prefetch
-from t2t.data.plan import Plan, buckets_for_sample
+from t2t.data.loader import DataLoader, prefetch
 from t2t.data.prepare import prepare
+from t2t.data.sampler import BatchSampler, buckets_for_sample
 from t2t.data.sides import Ragged
 from t2t.data.splits import gather
 
@@ -51,8 +51,8 @@ def test_each_epoch_holds_every_pair_once(
     packed, lengths, batch_tokens, device_count, at_once, epoch, multiple
 ):
     source, target = numbered(lengths)
-    plan = Plan(source.lengths(), target.lengths(), batch_tokens, packed, seed=0)
-    batches, seen = Batches(source, target, plan, device_count, at_once, True, multiple), []
+    plan = BatchSampler(source.lengths(), target.lengths(), batch_tokens, packed, seed=0)
+    batches, seen = DataLoader(source, target, plan, device_count, at_once, True, multiple), []
     for index in range(plan.updates_per_epoch):
         batch = batches[epoch * plan.updates_per_epoch + index]
         _, rows, width = batch.source.values.shape
@@ -69,7 +69,7 @@ def test_each_epoch_holds_every_pair_once(
 @pytest.mark.parametrize("batch_tokens", [150, 2000, 17_000])
 def test_updates_average_batch_tokens_within_2_percent(packed, batch_tokens):
     source, target = natural_lengths(20_000)
-    plan = Plan(source, target, batch_tokens, packed, seed=0)
+    plan = BatchSampler(source, target, batch_tokens, packed, seed=0)
     updates = [plan[number].rows.values for number in range(plan.updates_per_epoch)]
     tokens = [(source[pairs].sum() + target[pairs].sum()) / 2 for pairs in updates]
     assert np.mean(tokens) == pytest.approx(batch_tokens, rel=0.02)
@@ -78,7 +78,7 @@ def test_updates_average_batch_tokens_within_2_percent(packed, batch_tokens):
 @both_ways
 def test_each_epoch_and_seed_has_new_company_and_any_update_can_be_had_at_once(packed):
     lengths = natural_lengths(20_000)
-    plan, again, other = (Plan(*lengths, 2000, packed, seed) for seed in (0, 0, 1))
+    plan, again, other = (BatchSampler(*lengths, 2000, packed, seed) for seed in (0, 0, 1))
     count = plan.updates_per_epoch
 
     def neighbours(plan, numbers):
@@ -91,7 +91,7 @@ def test_each_epoch_and_seed_has_new_company_and_any_update_can_be_had_at_once(p
 
 
 def test_buckets_are_interleaved():
-    plan = Plan(*natural_lengths(20_000), 2000, packed=False, seed=0)
+    plan = BatchSampler(*natural_lengths(20_000), 2000, packed=False, seed=0)
     widths = [plan[number].shape.width for number in range(plan.updates_per_epoch)]
     assert len(set(widths)) == 10
     assert np.mean(np.diff(widths) != 0) > 0.8
@@ -103,14 +103,14 @@ def test_buckets_from_a_sample_hold_the_whole_corpus_in_updates_of_the_right_siz
     source, target = natural_lengths(200_000)
     source[1] = 128  # The sample misses the longest pair.
     buckets = buckets_for_sample(source[::10], target[::10], 0.1, batch_tokens, max_length=128)
-    plan = Plan(source, target, batch_tokens, False, 0, buckets)
+    plan = BatchSampler(source, target, batch_tokens, False, 0, buckets)
     assert plan.shapes == buckets and len(buckets) == 10
     assert plan.tokens_per_update == pytest.approx(batch_tokens, rel=0.02)
     updates = [plan[number] for number in range(plan.updates_per_epoch)]
     for rows, shape in updates:
         assert len(rows) <= shape.rows and source[rows.values].max() <= shape.width
     assert np.array_equal(np.sort(np.hstack([u.rows.values for u in updates])), range(200_000))
-    exact = Plan(source, target, batch_tokens, False, 0)
+    exact = BatchSampler(source, target, batch_tokens, False, 0)
     cells = [np.dot(np.prod(each.shapes, axis=1), each.counts) for each in (plan, exact)]
     assert cells[0] < 1.02 * cells[1]
 
@@ -136,9 +136,9 @@ def test_real_tokens_fill_80_percent_of_wmt_batches_in_ten_shapes_and_95_if_pack
     corpus = ", ".join(str(real_data / name) for name in names)
     config = t2t.load_config("base", f"data.train=[{corpus}]", "data.valid=", "data.test=")
     data = prepare(config.data, gather(config.data))
-    plan = Plan(data.source.lengths(), data.target.lengths(), 25_000, packed=False, seed=0)
+    plan = BatchSampler(data.source.lengths(), data.target.lengths(), 25_000, packed=False, seed=0)
     for device_count in 1, 8:
-        batches = Batches(data.source, data.target, plan, device_count, 4608)
+        batches = DataLoader(data.source, data.target, plan, device_count, 4608)
         epoch = [batches[number] for number in range(plan.updates_per_epoch)]
         real = sum((side.segments > 0).sum() for batch in epoch for side in batch)
         fill = real / sum(side.segments.size for batch in epoch for side in batch)
@@ -147,8 +147,8 @@ def test_real_tokens_fill_80_percent_of_wmt_batches_in_ten_shapes_and_95_if_pack
         assert batches.fill == pytest.approx(fill)
         assert len({batch.source.values.shape for batch in epoch}) <= 10
         assert real / 2 / len(epoch) == pytest.approx(25_000, rel=0.02)
-    plan = Plan(data.source.lengths(), data.target.lengths(), 25_000, packed=True, seed=0)
-    assert Batches(data.source, data.target, plan, 1, 32_768).fill >= 0.95
+    plan = BatchSampler(data.source.lengths(), data.target.lengths(), 25_000, packed=True, seed=0)
+    assert DataLoader(data.source, data.target, plan, 1, 32_768).fill >= 0.95
 
 
 @both_ways
@@ -159,11 +159,11 @@ def test_real_tokens_fill_80_percent_of_wmt_batches_in_ten_shapes_and_95_if_pack
 )
 def test_a_host_builds_its_own_devices_rows_and_reads_no_others(packed, places, at_once, number):
     source, target = numbered(natural_lengths(60).T)
-    plan = Plan(source.lengths(), target.lengths(), 500, packed, seed=0)
-    whole = Batches(source, target, plan, 4, at_once)[number]
+    plan = BatchSampler(source.lengths(), target.lengths(), 500, packed, seed=0)
+    whole = DataLoader(source, target, plan, 4, at_once)[number]
     read = []
     watched = SimpleNamespace(take=lambda pairs: read.extend(pairs) or source.take(pairs))
-    own = Batches(watched, target, plan, 4, at_once).share(number, sorted(places))
+    own = DataLoader(watched, target, plan, 4, at_once).share(number, sorted(places))
     for part, array in zip([*own.source, *own.target], [*whole.source, *whole.target], strict=True):
         by_device = np.split(array, 4, axis=1)
         np.testing.assert_array_equal(part, np.hstack([by_device[i] for i in sorted(places)]))

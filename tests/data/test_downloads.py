@@ -6,8 +6,8 @@ import socket
 import numpy as np
 import pytest
 
-from t2t.data import downloads
-from t2t.data.downloads import DownloadError
+from t2t.data.datasets import downloads
+from t2t.data.datasets.downloads import DownloadError
 from t2t.system import console
 
 CONTENT = np.random.default_rng(0).bytes(4096)

@@ -11,7 +11,7 @@ from t2t.config import Config, MediaConfig
 from t2t.data import corpora, splits
 from t2t.data.media import audio, limits
 from t2t.data.media.features import Features
-from t2t.data.readers.request import Request
+from t2t.data.readers.options import ReadOptions
 from tests import media
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (8, 12), np.uint8)
@@ -141,7 +141,7 @@ def test_what_is_held_out_goes_by_content_and_moves_with_the_folder(tmp_path):
 def test_the_digits_have_their_splits(real_data, monkeypatch, name, holds, column, sizes):
     monkeypatch.setenv("T2T_DATA", str(real_data))
     parts = (
-        corpora.locate(f"{name}/{own}", Request(("file", column), holds=holds))
+        corpora.locate(f"{name}/{own}", ReadOptions(("file", column), holds=holds))
         for own in ("train", "test")
     )
     pairs = list(map(corpora.read, parts))

@@ -4,7 +4,7 @@ import hashlib
 import pytest
 
 from t2t import UserError
-from t2t.data import multi30k
+from t2t.data.datasets import multi30k
 from t2t.system.files import sha256
 
 TEXT = b"A dog runs.\n"

@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import t2t
-from t2t.data import encoding, readers, splits, store, subwords
+from t2t.data import encoding, readers, splits, store
 from t2t.data import prepare as preparing
 from t2t.data.corpora import two_files
 from t2t.data.text import write_lines
+from t2t.data.tokenizers import bpe_training
 from tests import toys
 
 
@@ -109,7 +110,7 @@ def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):
     alone = prepare("words")
     expected = pairs_in(alone)
     shutil.rmtree(alone.folder.parents[1])
-    monkeypatch.setattr(subwords, "_MANY_WORDS", 1)
+    monkeypatch.setattr(bpe_training, "_MANY_WORDS", 1)
     monkeypatch.setattr(readers, "_BLOCK_LINES", 7)
     monkeypatch.setattr(encoding, "_PAIRS_A_WORKER", 10)
     together = prepare("words")

@@ -11,7 +11,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from t2t import UserError
-from t2t.data import craft, digits
+from t2t.data.datasets import craft, digits
 from t2t.system.files import sha256
 
 

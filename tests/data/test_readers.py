@@ -16,7 +16,7 @@ from t2t import UserError
 from t2t.config import Files
 from t2t.data import corpora
 from t2t.data.readers import streams
-from t2t.data.readers.request import Request
+from t2t.data.readers.options import ReadOptions
 from tests.data.writers import WRITERS, as_csv, as_lines, as_xlsx
 
 PAIRS = [("A dog, running.", "Ein Hund läuft."), ("NA", "null"), ("007", "1.50")]
@@ -28,7 +28,7 @@ TEXT = st.lists(WORD, min_size=1, max_size=4).map(" ".join)
 
 
 def read(path, languages=("en", "de"), **how):
-    return corpora.read(corpora.locate(Files(path=str(path), **how), Request(languages)))
+    return corpora.read(corpora.locate(Files(path=str(path), **how), ReadOptions(languages)))
 
 
 def saved(tmp_path, name, content):

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from t2t.data import synthetic
 from t2t.data.corpora import two_files
-from t2t.data.synthetic.grammar import Phrase, noun_phrase, number
-from t2t.data.synthetic.lexicon import PEOPLE
+from t2t.data.datasets import synthetic
+from t2t.data.datasets.synthetic.grammar import Phrase, noun_phrase, number
+from t2t.data.datasets.synthetic.lexicon import PEOPLE
 
 NOUNS = {noun.english: noun for noun in PEOPLE}
 

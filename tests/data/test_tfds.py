@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from experiments.wmt_stand_in import archives
-from t2t.data import tfds
+from t2t.data.datasets import tfds
 
 FROM_TFDS = [
     f"data.{key}=tfds:wmt14_translate/de-en:{split}"

@@ -16,8 +16,9 @@ from sacrebleu.dataset import DATASETS
 
 import t2t
 from experiments.wmt_stand_in import archives
-from t2t.data import corpora, downloads, tfds, wmt14
-from t2t.data.readers.request import Request
+from t2t.data import corpora
+from t2t.data.datasets import downloads, tfds, wmt14
+from t2t.data.readers.options import ReadOptions
 from t2t.paper import published
 from t2t.runs import Run
 
@@ -96,7 +97,7 @@ def put_on_hub(publisher, shards):
 
 
 def pairs_of(name, languages=EN_DE):
-    return [pair for part in corpora.locate(name, Request(languages)) for pair in part]
+    return [pair for part in corpora.locate(name, ReadOptions(languages)) for pair in part]
 
 
 def test_the_archives_give_their_pairs_in_the_published_order(publish, publisher):
@@ -119,12 +120,12 @@ def test_the_hub_gives_the_same_text_when_wmt_s_servers_fail(
     publish, publisher, empty_cache, capsys, fault
 ):
     publish(contents())
-    from_archives = corpora.digest(corpora.locate("wmt14:train", Request(EN_DE)))
+    from_archives = corpora.digest(corpora.locate("wmt14:train", ReadOptions(EN_DE)))
     shutil.rmtree(empty_cache)
     publisher.faults["training-parallel-commoncrawl.tgz"] += fault
     shards = {"train-00000-of-00002.parquet": TRAIN[:3], "train-00001-of-00002.parquet": TRAIN[3:]}
     put_on_hub(publisher, shards | {"test-00000-of-00001.parquet": TEST})
-    assert corpora.digest(corpora.locate("wmt14:train", Request(EN_DE))) == from_archives
+    assert corpora.digest(corpora.locate("wmt14:train", ReadOptions(EN_DE))) == from_archives
     assert "same corpus from the Hugging Face Hub: wmt/wmt14" in capsys.readouterr().err
     assert publisher.asked[-1][0] == (
         "/datasets/wmt/wmt14/resolve/main/de-en/train-00001-of-00002.parquet"

@@ -11,8 +11,8 @@ import t2t
 from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config, ModelConfig, TrainConfig
-from t2t.data.batches import Batches
-from t2t.data.plan import Plan
+from t2t.data.loader import DataLoader
+from t2t.data.sampler import BatchSampler
 from t2t.data.sides import Ragged
 from t2t.training.feed import feed, make_batches
 from t2t.training.loss import cross_entropy, likelihood
@@ -176,8 +176,8 @@ def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform)
     blueprint = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
     mesh = devices.make_mesh(8)
     optimizer = make_optimizer(TrainConfig(), 16, mesh)
-    plan = Plan(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
-    (batch,) = feed(Batches(SOURCE, TARGET, plan, 8, 22), range(1), mesh)
+    plan = BatchSampler(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
+    (batch,) = feed(DataLoader(SOURCE, TARGET, plan, 8, 22), range(1), mesh)
     stacking = Stacking(blueprint.shapes)
     stacks = jax.eval_shape(stacking.stack, blueprint.shapes)
     state = State(stacks, jax.eval_shape(optimizer.init, stacks))

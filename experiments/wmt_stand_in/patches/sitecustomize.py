@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-_is_tfds = "t2t.data.tfds_export" in sys.orig_argv
+_is_tfds = "t2t.data.datasets.tfds_export" in sys.orig_argv
 _is_t2t = any(Path(word).name == "t2t" or "import t2t" in word for word in sys.orig_argv[1:3])
 
 if "T2T_STAND_IN" in os.environ and (_is_tfds or _is_t2t):
     import requests
 
-    from t2t.data import downloads, wmt14
+    from t2t.data.datasets import downloads, wmt14
 
     stand_in = json.loads(os.environ["T2T_STAND_IN"])
     checksums, request = stand_in["checksums"], requests.Session.request

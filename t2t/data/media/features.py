@@ -13,7 +13,7 @@ import numpy as np
 from t2t.config import MediaConfig
 from t2t.data.media.limits import OverLimit
 from t2t.data.sides import Ragged
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.errors import UserError, install_hint
 
 FEATURES_FILE = "features.json"

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from t2t.data.readers import aligned, media, sgml, treebanks
-from t2t.data.readers.request import Block, Request, Row
+from t2t.data.readers.options import Block, ReadOptions, Row
 from t2t.data.readers.streams import ending
 from t2t.data.text import Pair
 from t2t.errors import UserError
@@ -18,14 +18,14 @@ FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm"], "excel"),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json_records"),
     **dict.fromkeys([".parquet"], "parquet"),
-    **dict.fromkeys([".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"], "memories"),
+    **dict.fromkeys([".tmx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"], "tmx_xliff"),
 }
 # A line of these is not a sentence, though they often come as a file for each language.
 _NOT_SENTENCES = ".json", ".jsonl", ".ndjson", ".properties", ".srt", ".vtt"
 _BLOCK_LINES, _BLOCK_FILES, _SAMPLE_LINES = 10_000, 100, 1000
 
 
-def blocks(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
+def blocks(files: tuple[Path, ...], request: ReadOptions) -> Iterator[Block]:
     """The pairs in one file, in a file for each side, or in a folder of media."""
     path, as_text = files[0], _of_text(files, request, _BLOCK_LINES)
     if request.is_media:
@@ -37,12 +37,12 @@ def blocks(files: tuple[Path, ...], request: Request) -> Iterator[Block]:
     return as_text
 
 
-def sample(files: tuple[Path, ...], request: Request) -> list[Pair]:
+def sample(files: tuple[Path, ...], request: ReadOptions) -> list[Pair]:
     """The first pairs of a corpus of text."""
     return list(next(_of_text(files, request, _SAMPLE_LINES), ()))
 
 
-def _of_text(files: tuple[Path, ...], request: Request, size: int) -> Iterator[Block]:
+def _of_text(files: tuple[Path, ...], request: ReadOptions, size: int) -> Iterator[Block]:
     path = files[0]
     if files[1:] and request.check_languages and all(ending(f) in _NOT_SENTENCES for f in files):
         raise UserError(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.data.readers.request import Block
+from t2t.data.readers.options import Block
 from t2t.data.readers.streams import raw_lines, read_lines
 from t2t.errors import UserError
 

@@ -9,8 +9,8 @@ from os.path import commonprefix
 from t2t.data import language_id
 from t2t.data.readers import labels
 from t2t.data.readers.labels import Labels
+from t2t.data.readers.options import OtherContent, ReadOptions
 from t2t.data.readers.records import NUMBER
-from t2t.data.readers.request import OtherContent, Request
 from t2t.errors import UserError
 from t2t.system.console import notice_once
 from t2t.text import languages
@@ -22,7 +22,7 @@ CHOSEN = "<source>", "<target>"  # The labels of columns that are known by their
 _COLUMNS_JUDGED = 30
 
 
-def labels_for(rows: list[Cells], name: object, request: Request) -> Labels:
+def labels_for(rows: list[Cells], name: object, request: ReadOptions) -> Labels:
     """The header that the table would have had."""
     full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
     width = max(usual_width(rows), 1 + max(request.places or [0]))
@@ -60,7 +60,7 @@ def labelled(by_place: dict[int, str], width: int) -> Labels:
     return tuple(by_place.get(place, "") for place in range(width))
 
 
-def language_columns(rows: list[Cells], request: Request) -> list[int]:
+def language_columns(rows: list[Cells], request: ReadOptions) -> list[int]:
     """The two columns in which every row names its own languages, as Tatoeba's do."""
 
     def is_language(cell: str) -> bool:
@@ -84,7 +84,11 @@ def is_label(cell: str) -> bool:
 
 
 def _choose(
-    rows: list[Cells], texts: dict[int, list[str]], where: str, request: Request, can_choose: bool
+    rows: list[Cells],
+    texts: dict[int, list[str]],
+    where: str,
+    request: ReadOptions,
+    can_choose: bool,
 ) -> tuple[int, int]:
     """The source's column and the target's. In a folder, a doubtful corpus is not just skipped."""
     first, columns = rows[0][1], _columns(rows)
@@ -116,7 +120,7 @@ def _choose(
 
 
 def _likeliest(
-    columns: dict[int, list[str]], texts: dict[int, list[str]], request: Request
+    columns: dict[int, list[str]], texts: dict[int, list[str]], request: ReadOptions
 ) -> tuple[int, int] | None:
     """By their text. Where there is none to go by, the first two, if nothing speaks against it."""
     first = next(iter(columns))

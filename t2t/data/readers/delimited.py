@@ -9,8 +9,8 @@ from pathlib import Path
 
 from t2t.data.readers import tables
 from t2t.data.readers.columns import Cells, usual_width
+from t2t.data.readers.options import ReadOptions, Row
 from t2t.data.readers.records import SAMPLE
-from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import LONGEST_LINE, plain_name, raw_lines
 from t2t.errors import UserError
 from t2t.system.console import notice_once
@@ -21,7 +21,7 @@ _CELL = r'(?:"(?:[^"]++|"")*+"|[^"\t\n]*+)'
 _WELL_QUOTED = re.compile(rf'(?:{_CELL}(?:\t|\r?\n))*+(?:"(?:[^"]++|"")*+)?')  # Cut at any line.
 
 
-def read(path: Path, request: Request) -> Iterator[Row]:
+def read(path: Path, request: ReadOptions) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     lines = raw_lines(path, request.encoding)
     first = list(islice(lines, SAMPLE))
@@ -55,7 +55,7 @@ def _rows(lines: Iterable[str], path: Path, delimiter: str, is_quoted: bool) -> 
         ) from error
 
 
-def _delimiter(first: list[str], path: Path, request: Request) -> str:
+def _delimiter(first: list[str], path: Path, request: ReadOptions) -> str:
     """The one that shows a header. Or else the one that gives the most rows the same width."""
     regular = {}
     for delimiter in _DELIMITERS:
@@ -78,7 +78,7 @@ def _delimiter(first: list[str], path: Path, request: Request) -> str:
     return best[0]
 
 
-def _is_quoted(path: Path, request: Request) -> bool:
+def _is_quoted(path: Path, request: ReadOptions) -> bool:
     """In a plain TSV quotes are text. A spreadsheet's show in what only quoting explains."""
     lines = dropwhile(lambda line: '"' not in line, raw_lines(path, request.encoding))
     sample = list(filter(str.strip, islice(lines, 2 * SAMPLE)))

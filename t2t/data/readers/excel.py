@@ -16,8 +16,8 @@ from openpyxl.utils.escape import unescape
 
 from t2t.data.readers import names, tables
 from t2t.data.readers.columns import Cells
+from t2t.data.readers.options import OtherContent, ReadOptions, Row
 from t2t.data.readers.records import SAMPLE
-from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.streams import check_growth, open_seekable
 from t2t.errors import UserError
 from t2t.system.console import notice_once
@@ -25,7 +25,7 @@ from t2t.system.console import notice_once
 _PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")  # That of 007, 1.50 or 50%.
 
 
-def read(path: Path, request: Request) -> Iterator[Row]:
+def read(path: Path, request: ReadOptions) -> Iterator[Row]:
     """Its visible sheets count as the files of a folder do. Those with a header come first."""
     warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and charts that it drops.
     with open_seekable(path) as file:
@@ -59,7 +59,7 @@ def _with_values(rows: Iterator[Row], name: str) -> Iterator[Row]:
         )
 
 
-def _sheets(book: Any, path: Path, request: Request) -> list[Any]:
+def _sheets(book: Any, path: Path, request: ReadOptions) -> list[Any]:
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
             notice_once(f"{path}: the sheet {sheet.title!r} is skipped, as it is hidden.")
@@ -94,7 +94,7 @@ def _sheets(book: Any, path: Path, request: Request) -> list[Any]:
     return sorted(chosen, key=book.index)
 
 
-def _holds_pairs(rows: list[Cells], name: str, request: Request) -> bool:
+def _holds_pairs(rows: list[Cells], name: str, request: ReadOptions) -> bool:
     request = replace(request, is_among_others=True)
     with contextlib.suppress(OtherContent):
         return any(tables.pairs(rows, name, request, is_delimited=False))

@@ -10,8 +10,8 @@ from typing import Any
 import ijson
 
 from t2t.data.readers import labels
+from t2t.data.readers.options import OtherContent, ReadOptions, Row
 from t2t.data.readers.records import Record, record_of, select
-from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.streams import DEEPEST, LONGEST_LINE, decode, open_bytes, too_long
 from t2t.errors import UserError
 
@@ -19,7 +19,7 @@ _STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 _HALF_CHARACTER = re.compile(r"(?<!\\)\\ud[89ab]\w\w(?=[^\\]|\\[^u])", re.IGNORECASE)
 
 
-def read(path: Path, request: Request) -> Iterator[Row]:
+def read(path: Path, request: ReadOptions) -> Iterator[Row]:
     records = _records(path, request.encoding)
     first = list(islice(records, 1))
     for _, keys, values in first:

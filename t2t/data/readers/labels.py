@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from t2t.data.readers.request import OtherContent
+from t2t.data.readers.options import OtherContent
 from t2t.data.text import Pair, normalise
 from t2t.text import languages
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from t2t.data.readers.folders import listed, within
-from t2t.data.readers.request import Block, Row
+from t2t.data.readers.options import Block, Row
 from t2t.data.text import normalise
 from t2t.errors import UserError
 from t2t.system.console import notice_once

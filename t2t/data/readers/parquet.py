@@ -9,8 +9,8 @@ import pyarrow
 from pyarrow.parquet import ParquetFile
 
 from t2t.data.readers import labels
+from t2t.data.readers.options import ReadOptions, Row
 from t2t.data.readers.records import Record, record_of, select
-from t2t.data.readers.request import Request, Row
 from t2t.data.readers.streams import check_growth, open_seekable
 from t2t.errors import UserError
 
@@ -18,7 +18,7 @@ _BATCH, _BATCH_BYTES = 1024, 64_000_000
 _STREAMING = {"buffer_size": 2**20, "pre_buffer": False}
 
 
-def read(path: Path, request: Request) -> Iterator[Row]:
+def read(path: Path, request: ReadOptions) -> Iterator[Row]:
     try:
         with open_seekable(path) as file:
             table = ParquetFile(file, **_STREAMING)
@@ -29,7 +29,7 @@ def read(path: Path, request: Request) -> Iterator[Row]:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from error
 
 
-def _records(table: Any, file: BinaryIO, path: Path, request: Request) -> Iterator[Record]:
+def _records(table: Any, file: BinaryIO, path: Path, request: ReadOptions) -> Iterator[Record]:
     leaves = [table.schema.column(index) for index in range(len(table.schema))]
     columns = _needed([leaf.path for leaf in leaves], table.schema_arrow.names, path, request)
     for leaf in leaves:
@@ -45,7 +45,7 @@ def _records(table: Any, file: BinaryIO, path: Path, request: Request) -> Iterat
                 yield record_of(row := row + 1, fields)
 
 
-def _needed(leaves: list[str], names: list[str], path: Path, request: Request) -> list[str]:
+def _needed(leaves: list[str], names: list[str], path: Path, request: ReadOptions) -> list[str]:
     """The columns that may hold the pair. Others may hold recordings or pictures."""
     nested = [leaf for leaf in leaves if leaf.startswith("translation.")]
     if any(leaf.count(".") > 1 for leaf in nested):  # A map, whose keys may differ by row.

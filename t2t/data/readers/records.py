@@ -9,7 +9,7 @@ from typing import Any
 from t2t.data import language_id
 from t2t.data.readers import labels, names
 from t2t.data.readers.labels import Labels
-from t2t.data.readers.request import OtherContent, Request, Row
+from t2t.data.readers.options import OtherContent, ReadOptions, Row
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.system.console import notice_once
@@ -30,7 +30,7 @@ def record_of(line: int, fields: dict[str, Any]) -> Record:
     return line, tuple(map(str, fields)), list(fields.values())
 
 
-def select(records: Iterable[Record], name: object, request: Request) -> Iterator[Row]:
+def select(records: Iterable[Record], name: object, request: ReadOptions) -> Iterator[Row]:
     """The pair in each record. Where the labels name no language, the text must confirm them."""
     if all(map(languages.parse, request.languages)):
         records = _as_they_describe_themselves(records, name, request)
@@ -49,7 +49,7 @@ def select(records: Iterable[Record], name: object, request: Request) -> Iterato
         yield (row[0], row[2], row[1]) if is_swapped and taken in unnamed else row
 
 
-def is_reversed(sample: Sequence[Pair], name: object, request: Request) -> bool:
+def is_reversed(sample: Sequence[Pair], name: object, request: ReadOptions) -> bool:
     """Whether sides that are only called "source" and "target" hold the languages the other way."""
     if not request.asks_the_text:
         return False
@@ -67,7 +67,7 @@ def is_reversed(sample: Sequence[Pair], name: object, request: Request) -> bool:
 
 
 def _as_they_describe_themselves(
-    records: Iterable[Record], name: object, request: Request
+    records: Iterable[Record], name: object, request: ReadOptions
 ) -> Iterator[Record]:
     """Records that name their own languages get those for labels. All must be of one split."""
     splits: set[str] = set()
@@ -130,7 +130,7 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
         notice_once(f"{name}: {what}: {times:,} of its entries, the first at line {first:,}.")
 
 
-def _check_for_numbers(taken: Pair, sample: list[Pair], name: object, request: Request) -> None:
+def _check_for_numbers(taken: Pair, sample: list[Pair], name: object, request: ReadOptions) -> None:
     """A column of ids is no language, though `id` is the code of Indonesian."""
     for label, wanted, cells in zip(taken, request.wanted, zip(*sample, strict=True), strict=True):
         if all(map(NUMBER.fullmatch, cells)):

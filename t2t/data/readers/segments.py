@@ -7,8 +7,8 @@ from pathlib import Path
 
 from lxml import etree
 
-from t2t.data.readers.markup import Element, attributes, name_of
 from t2t.data.readers.streams import DEEPEST, LONGEST_LINE, too_long
+from t2t.data.readers.xml_stream import Element, attributes, name_of
 from t2t.errors import UserError
 
 # These begin or end formatting. Others that come in pairs, such as <hi>, <g> and <pc>, hold text.

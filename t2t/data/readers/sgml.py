@@ -8,7 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from t2t.data.readers.request import Request, Row
+from t2t.data.readers.options import ReadOptions, Row
 from t2t.data.readers.streams import LONGEST_LINE, raw_lines, too_long
 from t2t.errors import UserError
 
@@ -48,7 +48,7 @@ class _Parser(HTMLParser):
             self.open = None
 
 
-def read(one: Path, other: Path, request: Request) -> Iterator[Row]:
+def read(one: Path, other: Path, request: ReadOptions) -> Iterator[Row]:
     sides = (_segments(path, request.encoding) for path in (one, other))
     for source, target in zip_longest(*sides, fillvalue=_Segment(0, "", "")):
         if source.name != target.name:

@@ -7,8 +7,8 @@ from itertools import chain, islice
 from t2t.data.readers import columns, labels
 from t2t.data.readers.columns import CHOSEN, Cells, usual_width
 from t2t.data.readers.labels import Labels
+from t2t.data.readers.options import OtherContent, ReadOptions, Row
 from t2t.data.readers.records import SAMPLE, Record, select
-from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.system.console import notice_once
@@ -22,7 +22,7 @@ def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
     return (row for row in rows if any(map(str.strip, row[1])))
 
 
-def header_in(rows: list[Cells], request: Request) -> int | None:
+def header_in(rows: list[Cells], request: ReadOptions) -> int | None:
     """Which of the first rows names both sides."""
     if columns.language_columns(rows, request):
         return None
@@ -35,7 +35,7 @@ def header_in(rows: list[Cells], request: Request) -> int | None:
 
 
 def pairs(
-    rows: Iterable[Cells], name: object, request: Request, is_delimited: bool
+    rows: Iterable[Cells], name: object, request: ReadOptions, is_delimited: bool
 ) -> Iterator[Row]:
     rows = filled(rows)
     first = list(islice(rows, SAMPLE))
@@ -66,7 +66,7 @@ def pairs(
 
 
 def _records(
-    rows: Iterable[Cells], header: Labels, widest: int | None, name: object, request: Request
+    rows: Iterable[Cells], header: Labels, widest: int | None, name: object, request: ReadOptions
 ) -> Iterator[Record]:
     """Tables that were joined have several headers, and each holds for the rows below it."""
     headings, above = {*header, *_spellings(request.wanted)} - {""}, list(header)
@@ -104,7 +104,7 @@ def _is_another_header(cells: list[str], header: Labels, above: list[str]) -> bo
     )
 
 
-def _too_wide(where: str, count: int, header: Labels, request: Request) -> UserError:
+def _too_wide(where: str, count: int, header: Labels, request: ReadOptions) -> UserError:
     places = labels.find(header, CHOSEN if CHOSEN[0] in header else request.wanted)
     return UserError(
         f"{where} has {count} cells, but the table has {len(header)}.\nPut double quotes around "
@@ -114,7 +114,7 @@ def _too_wide(where: str, count: int, header: Labels, request: Request) -> UserE
     )
 
 
-def _checked(header: Labels, where: str, request: Request) -> Labels:
+def _checked(header: Labels, where: str, request: ReadOptions) -> Labels:
     """The header's labels, or in their place those for the columns that are asked for by number."""
     if not (places := request.places):
         for side, rivals in zip(request.wanted, labels.find(header, request.wanted), strict=True):

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from t2t.data import trees
-from t2t.data.readers.request import Block, Request, Row
+from t2t.data.readers.options import Block, ReadOptions, Row
 from t2t.data.readers.streams import raw_lines
 from t2t.errors import UserError
 
 
-def read(path: Path, request: Request) -> Iterator[Row]:
+def read(path: Path, request: ReadOptions) -> Iterator[Row]:
     for line, tree in trees.read(raw_lines(path, request.encoding), path):
         yield line, " ".join(tree.words), str(tree)
 

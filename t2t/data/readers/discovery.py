@@ -14,8 +14,8 @@ from pathlib import Path, PurePath
 from t2t.data import readers
 from t2t.data.readers import archives, names
 from t2t.data.readers.folders import is_stored_work, listed, within
+from t2t.data.readers.options import OtherContent, ReadOptions
 from t2t.data.readers.records import is_reversed
-from t2t.data.readers.request import OtherContent, Request
 from t2t.data.readers.streams import ending, open_bytes
 from t2t.errors import UserError
 from t2t.system import outputs
@@ -35,7 +35,7 @@ _UNPAIRED = re.compile(r"(?:^|/)(?:dict\.\w+\.txt$|stop_?words|mono(?:lingual)?[
 _GIVE_BOTH = "Give the two files that you mean to --source and --target."
 
 
-def find(name: str, root: Path, request: Request) -> list[Files]:
+def find(name: str, root: Path, request: ReadOptions) -> list[Files]:
     """Nothing, if there is no such thing under `root`."""
     path = root / locate(name)
     exact = tuple(Path(f"{path}.{side}") for side in request.wanted)
@@ -61,7 +61,7 @@ def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
     return [(path,) for path in sorted(paths)]
 
 
-def splits_in(name: str, root: Path, request: Request) -> set[str | None]:
+def splits_in(name: str, root: Path, request: ReadOptions) -> set[str | None]:
     """Those that a folder, glob or archive has. None stands for files that name no split."""
     return set(_by_split(_listing(name, root), request)[0])
 
@@ -99,7 +99,7 @@ def _inside(archive: Path, label: PurePath) -> Listing:
     return {file: label / file.relative_to(folder) for file in within(folder)}
 
 
-def _of_split(path: Path, listing: Listing, request: Request) -> list[Files]:
+def _of_split(path: Path, listing: Listing, request: ReadOptions) -> list[Files]:
     by_split, objections = _by_split(listing, request)
     wanted = " and ".join(request.wanted)
     if not by_split:
@@ -128,7 +128,7 @@ def _of_split(path: Path, listing: Listing, request: Request) -> list[Files]:
 
 
 def _by_split(
-    listing: Listing, request: Request
+    listing: Listing, request: ReadOptions
 ) -> tuple[dict[str | None, list[Files]], list[str]]:
     """The corpora that hold the two languages, and what speaks against the other candidates."""
     listing = {file: label for file, label in listing.items() if not _is_no_corpus(label)}
@@ -161,7 +161,7 @@ def _is_no_corpus(label: PurePath) -> bool:
     return not is_table and bool(_PAPERWORK.match(label.name) or _UNPAIRED.search(str(label)))
 
 
-def _without_other_locales(candidates: dict[Files, PurePath], request: Request) -> list[Files]:
+def _without_other_locales(candidates: dict[Files, PurePath], request: ReadOptions) -> list[Files]:
     """Beside de/app.xlf or deu.txt, fr/app.xlf and fra.txt say that they are not German."""
     wanted = set(map(languages.code, request.wanted))
     named = {
@@ -174,7 +174,7 @@ def _without_other_locales(candidates: dict[Files, PurePath], request: Request) 
     ]
 
 
-def _with_partner(path: Path, request: Request) -> Files:
+def _with_partner(path: Path, request: ReadOptions) -> Files:
     """`train.en` means `train.de` as well."""
     if side := names.side_of(PurePath(path.name), request.wanted):
         others = (
@@ -190,23 +190,23 @@ def _with_partner(path: Path, request: Request) -> Files:
     return (path,)
 
 
-def _pairs_among(neighbours: list[Path], request: Request) -> list[Files]:
+def _pairs_among(neighbours: list[Path], request: ReadOptions) -> list[Files]:
     pairs = _paired({file: PurePath(file.name) for file in neighbours}, request)
     return [files if named else _source_first(files, request) for files, named in pairs.items()]
 
 
-def _source_first(files: Files, request: Request) -> Files:
+def _source_first(files: Files, request: ReadOptions) -> Files:
     """Of two files that are only called source and target, the text says which is which."""
     where = f"{files[0]} and {files[1].name}"
     return files[::-1] if is_reversed(readers.sample(files, request), where, request) else files
 
 
-def _stem(file: Path, request: Request) -> str | None:
+def _stem(file: Path, request: ReadOptions) -> str | None:
     side = names.side_of(PurePath(file.name), request.wanted)
     return side.stem if side else None
 
 
-def _paired(listing: Mapping[Path, PurePath], request: Request) -> dict[Files, bool]:
+def _paired(listing: Mapping[Path, PurePath], request: ReadOptions) -> dict[Files, bool]:
     """A source and a target for each stem that has both, and whether they name their languages."""
     sides: dict[tuple[str, bool], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
     for file, label in sorted(listing.items()):

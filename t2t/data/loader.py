@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from t2t.data.plan import Plan, Shape
+from t2t.data.sampler import BatchSampler, Shape
 from t2t.data.sides import Batch, Ragged, Side, lay_out
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batches:
+class DataLoader:
     """`batches[n]` holds update n in arrays of shape [micro-batches, rows, width].
 
     The rows divide evenly among the devices. Rows of padding, which weigh nothing, fill up.
@@ -36,7 +36,7 @@ class Batches:
 
     source: Ragged
     target: Ragged
-    plan: Plan
+    plan: BatchSampler
     devices: int
     micro_batch_tokens: int
     are_alike: bool = True

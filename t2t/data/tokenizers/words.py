@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import regex
 
 from t2t.data.sides import Ragged
-from t2t.data.tokenizer import WORD_MARK, Tokenizer, escape, unescape
+from t2t.data.tokenizers.subword import WORD_MARK, Tokenizer, escape, unescape
 
 WORDS_FILE = "words.json"
 _SPECIAL = ["<pad>", "</s>", f"{WORD_MARK}<unk>"]

@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 
-from t2t.data.brackets import Brackets
 from t2t.data.sides import Ragged
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.brackets import Brackets
+from t2t.data.tokenizers.subword import Tokenizer
 
 
-class TwoSided(Tokenizer):
+class TokenizerPair(Tokenizer):
     """Like any tokenizer it stands for the target's, and has the other as `source`."""
 
     def __init__(self, source: Tokenizer, target: Tokenizer) -> None:

@@ -18,7 +18,7 @@ from tensorflow_datasets.core.download import checksums, downloader
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.translate import wmt
 
-from t2t.data.downloads import fetch
+from t2t.data.datasets.downloads import fetch
 from t2t.data.text import normalise
 from t2t.errors import UserError
 from t2t.system.cache import cache_lock

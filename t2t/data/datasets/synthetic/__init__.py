@@ -4,7 +4,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from t2t.data.synthetic import grammar, lexicon
+from t2t.data.datasets.synthetic import grammar, lexicon
 from t2t.data.text import write_lines
 from t2t.errors import UserError
 from t2t.system.cache import cached

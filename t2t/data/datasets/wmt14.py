@@ -15,9 +15,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from t2t.config import SPLITS, Config
-from t2t.data import downloads, readers
-from t2t.data.downloads import DownloadError, TooSlow
-from t2t.data.readers.request import Request
+from t2t.data import readers
+from t2t.data.datasets import downloads
+from t2t.data.datasets.downloads import DownloadError, TooSlow
+from t2t.data.readers.options import ReadOptions
 from t2t.data.text import Pair, normalise
 from t2t.data.workers import in_parallel
 from t2t.errors import UserError
@@ -272,7 +273,7 @@ def _lines(archive: Path, name: str) -> Iterator[bytes]:
 
 
 def _pairs_in_parquet(file: Path, languages: Pair) -> Iterator[Pair]:
-    for block in readers.blocks((file,), Request(languages)):
+    for block in readers.blocks((file,), ReadOptions(languages)):
         yield from block
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from t2t.data.downloads import check, download
+from t2t.data.datasets.downloads import check, download
 from t2t.system import cache
 
 URL = (

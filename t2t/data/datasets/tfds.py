@@ -73,7 +73,7 @@ def _child(splits: list[tuple[str, ...]], languages: tuple[str, str], folder: st
     quiet = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
     with tempfile.NamedTemporaryFile() as complaint:
         child = subprocess.run(
-            [sys.executable, "-m", "t2t.data.tfds_export", job, complaint.name],
+            [sys.executable, "-m", "t2t.data.datasets.tfds_export", job, complaint.name],
             env=os.environ | quiet,
             stdout=2,  # Its chatter joins the progress, on stderr.
         )

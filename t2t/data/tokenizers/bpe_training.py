@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import sentencepiece
 from joblib.externals.loky import ProcessPoolExecutor
 
-from t2t.data.tokenizer import Tokenizer, escape
+from t2t.data.tokenizers.subword import Tokenizer, escape
 from t2t.data.workers import tied_to_this_process
 from t2t.errors import UserError
 

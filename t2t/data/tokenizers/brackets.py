@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from t2t.data import trees
 from t2t.data.grammar import FIRST_OPENING, Grammar
 from t2t.data.sides import Ragged
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.data.trees import CLOSE, OPEN
 
 BRACKETS_FILE = "brackets.json"

@@ -19,14 +19,14 @@ class Shape(NamedTuple):
     width: int
 
 
-class Update(NamedTuple):
+class BatchIndices(NamedTuple):
     rows: Ragged
     """The numbers of the pairs in each row."""
     shape: Shape
     """Shared by many updates, so it may have a row to spare."""
 
 
-class Plan:
+class BatchSampler:
     """Every epoch holds each pair once, in updates that average `batch_tokens` tokens a side.
 
     Pairs are put into rows once, and the rows into groups of one width: a group for each bucket,
@@ -76,12 +76,12 @@ class Plan:
         self.tokens_per_update = float(sum(tokens)) / self.updates_per_epoch
         self._epoch: tuple[int, list[tuple[Ragged, np.ndarray, Shape]]] = (-1, [])
 
-    def __getitem__(self, number: int) -> Update:
+    def __getitem__(self, number: int) -> BatchIndices:
         epoch, index = divmod(number, self.updates_per_epoch)
         if self._epoch[0] != epoch:
             self._epoch = epoch, self._shuffle(epoch)
         group, rows, shape = self._epoch[1][index]
-        return Update(group.take(rows), shape)
+        return BatchIndices(group.take(rows), shape)
 
     def widest(self, lengths: np.ndarray) -> list[int]:
         """For each shape, the most that these lengths of a side add up to in a row."""

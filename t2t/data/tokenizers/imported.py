@@ -13,7 +13,7 @@ import sentencepiece
 from t2t.config import BaseConfig
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.errors import UserError
 from t2t.system.machine import cores
 from t2t.text import languages
@@ -23,7 +23,7 @@ IMPORTED_FILES = SOURCE_FILE, TARGET_FILE, NUMBERING_FILE
 _LATER_FIELDS = "prefixes", "added", "whole_words", "unwritten"
 
 
-class Numbering(BaseConfig):
+class VocabularyFile(BaseConfig):
     pieces: list[str]
     """For each row of the embeddings. A spare row has an empty one."""
     pad_id: int
@@ -50,7 +50,7 @@ class ImportedTokenizer(Tokenizer):
     def __init__(self, files: Mapping[str, bytes], side: str = TARGET_FILE) -> None:
         self.files, self.model = dict(files), files[side]
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=self.model)
-        self.numbering = numbering = Numbering.model_validate_json(files[NUMBERING_FILE])
+        self.numbering = numbering = VocabularyFile.model_validate_json(files[NUMBERING_FILE])
         # Task prefixes do not make it another vocabulary.
         listed = _as_json(numbering.model_copy(update={"prefixes": []}))
         self.sha256 = hashlib.sha256(files[SOURCE_FILE] + files[TARGET_FILE] + listed).hexdigest()
@@ -65,7 +65,7 @@ class ImportedTokenizer(Tokenizer):
             self.input_only_id = self.pad_id
 
     @classmethod
-    def of(cls, source: bytes, target: bytes, numbering: Numbering) -> Self:
+    def of(cls, source: bytes, target: bytes, numbering: VocabularyFile) -> Self:
         return cls({SOURCE_FILE: source, TARGET_FILE: target, NUMBERING_FILE: _as_json(numbering)})
 
     @cached_property
@@ -127,7 +127,7 @@ class ImportedTokenizer(Tokenizer):
         return re.compile(f"({'|'.join(filter(None, patterns)) or '(?!)'})")
 
 
-def _as_json(numbering: Numbering) -> bytes:
+def _as_json(numbering: VocabularyFile) -> bytes:
     """A vocabulary that needs none of the later fields keeps the hash that it has always had."""
     unused = {name for name in _LATER_FIELDS if not getattr(numbering, name)}
     return json.dumps(numbering.model_dump(exclude=unused), ensure_ascii=False).encode()

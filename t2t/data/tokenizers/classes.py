@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from t2t.data.sides import Ragged
 from t2t.data.text import Pair
-from t2t.data.tokenizer import Tokenizer
+from t2t.data.tokenizers.subword import Tokenizer
 from t2t.errors import UserError
 from t2t.system.console import notice_once
 

@@ -7,7 +7,7 @@ to the end of a clause; and numbers turn around (twenty-three is dreiundzwanzig)
 from random import Random
 from typing import NamedTuple
 
-from t2t.data.synthetic import lexicon
+from t2t.data.datasets.synthetic import lexicon
 
 # Endings by case, for masculine, feminine, neuter and plural.
 _COLUMN = {"m": 0, "f": 1, "n": 2, "plural": 3}

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from t2t.data.readers.markup import XML_LANG, Element, attributes, elements, name_of, root_name
+from t2t.data.readers.options import OtherContent, ReadOptions, Row
 from t2t.data.readers.records import Record, select
-from t2t.data.readers.request import OtherContent, Request, Row
 from t2t.data.readers.segments import text_of
+from t2t.data.readers.xml_stream import XML_LANG, Element, attributes, elements, name_of, root_name
 from t2t.system.console import notice_once
 
 # How XLIFF 1, XLIFF 2, Trados and memoQ say that a unit holds no finished translation.
@@ -23,7 +23,7 @@ _UNFINISHED = {
 }
 
 
-def read(path: Path, request: Request) -> Iterator[Row]:
+def read(path: Path, request: ReadOptions) -> Iterator[Row]:
     readers = {"tmx": _tmx, "xliff": _xliff, "dataset": _wmt}
     if (root := root_name(path)) not in readers:
         raise OtherContent(

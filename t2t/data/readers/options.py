@@ -19,7 +19,7 @@ class OtherContent(UserError):
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     languages: Pair
     columns: Pair | None = None
     """Labels to look for in place of the languages, or the numbers of two columns."""

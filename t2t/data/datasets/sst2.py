@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from t2t.data.downloads import download
+from t2t.data.datasets.downloads import download
 
 URL = (
     "https://raw.githubusercontent.com/clairett/pytorch-sentiment-classification/"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t.data.downloads import check, download
+from t2t.data.datasets.downloads import check, download
 from t2t.data.media.features import library
 from t2t.data.text import write_lines
 from t2t.errors import UserError
