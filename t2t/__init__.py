@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from t2t.api.loading import load
     from t2t.api.training import train
     from t2t.config.loading import load_config
-    from t2t.scoring import score
+    from t2t.metrics import score
 
 __version__ = "0.1.0"
 __all__ = ["UserError", "load", "load_config", "model", "score", "train"]
@@ -19,7 +19,7 @@ _HOMES = {
     "load": "api.loading",
     "train": "api.training",
     "load_config": "config.loading",
-    "score": "scoring",
+    "score": "metrics",
 }
 
 

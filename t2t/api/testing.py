@@ -18,9 +18,9 @@ from t2t.data.readers.options import ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.interop import hub
+from t2t.metrics import Scores
 from t2t.predictor import Predictor
 from t2t.runs import Run
-from t2t.scoring import Scores
 from t2t.system.console import muted, notice
 from t2t.system.files import fingerprint, locate
 from t2t.tasks.task import Task

@@ -29,11 +29,11 @@ def score(
 
     Example: t2t score --reference newstest2014.de mine.de theirs.de
     """
-    from t2t import scoring
+    from t2t import metrics
     from t2t.data.corpora import line_for_line
     from t2t.data.readers.names import language_of
-    from t2t.scoring import significance
-    from t2t.scoring.scores import measures, suits
+    from t2t.metrics import significance
+    from t2t.metrics.scores import measures, suits
     from t2t.system.console import notice
     from t2t.system.files import locate
 
@@ -42,7 +42,7 @@ def score(
     named = next(filter(None, map(language_of, reference)), None)
     language = language or (named if named and suits(named, references[0]) else None)
     scores = [
-        scoring.score(lines, references, language=language, tokenize=tokenize) for lines in systems
+        metrics.score(lines, references, language=language, tokenize=tokenize) for lines in systems
     ]
     if len(systems[0]) > significance.MOST_LINES:
         notice(f"Intervals and p-values are for up to {significance.MOST_LINES:,} lines.")

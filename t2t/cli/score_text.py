@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from t2t.api.testing import Report
-    from t2t.scoring import Scores
-    from t2t.scoring.significance import Certainty
+    from t2t.metrics import Scores
+    from t2t.metrics.significance import BootstrapResult
 
 
 def scores_text(scores: "Scores", beside_paper_style: str = "") -> str:
@@ -18,7 +18,7 @@ def scores_text(scores: "Scores", beside_paper_style: str = "") -> str:
     )
 
 
-def certainty_lines(certainty: Mapping[str, "Certainty"], baseline: object) -> list[str]:
+def certainty_lines(certainty: Mapping[str, "BootstrapResult"], baseline: object) -> list[str]:
     bleu, chrf = certainty["bleu"], certainty["chrf"]
     lines = []
     if bleu.margin is not None:
@@ -56,9 +56,9 @@ def report_text(report: "Report") -> str:
 
 
 def _any_scores(report: "Report") -> str:
-    from t2t.scoring.brackets import BracketScores
-    from t2t.scoring.classes import ClassScores
-    from t2t.scoring.error_rates import ErrorRates
+    from t2t.metrics.brackets import BracketScores
+    from t2t.metrics.classes import ClassScores
+    from t2t.metrics.error_rates import ErrorRates
     from t2t.system.console import visible
 
     match scores := report.result.scores:

@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from t2t.config import differences
 from t2t.config.schema import settings_of
 from t2t.evaluation import Evaluation
+from t2t.metrics import significance
+from t2t.metrics.scores import Metric, measures
+from t2t.metrics.significance import BootstrapResult
 from t2t.reports import charts, translations
 from t2t.reports.entries import Entry
-from t2t.scoring import significance
-from t2t.scoring.scores import Measure, measures
-from t2t.scoring.significance import Certainty
 
 _SCORES = {
     "bleu": "sacreBLEU",
@@ -32,7 +32,7 @@ _SCORES = {
 
 class _Translated(NamedTuple):
     result: Evaluation
-    measures: dict[str, Measure]
+    measures: dict[str, Metric]
 
 
 def render(entries: Sequence[Entry], split: str) -> str:
@@ -63,7 +63,7 @@ def render(entries: Sequence[Entry], split: str) -> str:
     )
 
 
-def _measures(entry: Entry, result: Evaluation) -> dict[str, Measure]:
+def _measures(entry: Entry, result: Evaluation) -> dict[str, Metric]:
     return measures(entry.config.data.target_lang, entry.config.decode.tokenize, result.references)
 
 
@@ -75,7 +75,7 @@ def _certainties(runs: dict[int, _Translated]) -> dict[int, dict[str, Any]]:
     found: dict[int, dict[str, Any]] = {}
     for numbers in groups.values():
         (first, ways), systems = runs[numbers[0]], [runs[n].result.outputs for n in numbers]
-        by_kind: dict[str, list[Certainty]] = {
+        by_kind: dict[str, list[BootstrapResult]] = {
             kind: significance.bootstrap(systems, [first.references], ways[kind])
             for kind in ("bleu", "chrf")
         }

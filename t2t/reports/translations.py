@@ -10,8 +10,8 @@ from sacrebleu.metrics import CHRF
 
 from t2t.decoding.forced import aligning_layer
 from t2t.evaluation import Evaluation
+from t2t.metrics.scores import Metric
 from t2t.predictor import Predictor
-from t2t.scoring.scores import Measure
 from t2t.tasks import attention_maps
 from t2t.text.sentences import UNSPACED
 
@@ -42,7 +42,7 @@ class Picture(NamedTuple):
     weights: np.ndarray
 
 
-def by_length(result: Evaluation, measure: Measure) -> dict[str, Band]:
+def by_length(result: Evaluation, measure: Metric) -> dict[str, Band]:
     members = defaultdict(list)
     for source, *pair in zip(result.sources, result.outputs, result.references, strict=True):
         members[BANDS[bisect_left(_LENGTHS, _words(source))]].append(pair)

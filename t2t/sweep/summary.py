@@ -3,8 +3,8 @@
 import statistics
 from dataclasses import dataclass
 
-from t2t.scoring.scores import measures
-from t2t.scoring.significance import Certainty, bootstrap
+from t2t.metrics.scores import measures
+from t2t.metrics.significance import BootstrapResult, bootstrap
 from t2t.sweep import results
 from t2t.sweep.plan import Job, Row, Sweep
 from t2t.sweep.results import Result
@@ -17,7 +17,7 @@ class Summary:
     """Of the seeds that have finished."""
     scores: list[float]
     gain: float | None = None
-    certainty: Certainty = Certainty()
+    certainty: BootstrapResult = BootstrapResult()
 
     @property
     def score(self) -> float | None:

@@ -12,7 +12,7 @@ from t2t.tasks.media import read_files
 from t2t.tasks.task import Task
 
 if TYPE_CHECKING:
-    from t2t.scoring.classes import ClassScores
+    from t2t.metrics.classes import ClassScores
 
 
 class Classification(Task):
@@ -51,6 +51,6 @@ class Classification(Task):
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "ClassScores":
-        from t2t.scoring.classes import score_classes  # Its package is slow to import.
+        from t2t.metrics.classes import score_classes  # Its package is slow to import.
 
         return score_classes(outputs, references)

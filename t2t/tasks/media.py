@@ -8,8 +8,8 @@ from t2t.data.tokenizers.subword import Tokenizer
 from t2t.tasks.task import Writing
 
 if TYPE_CHECKING:
-    from t2t.scoring import Scores
-    from t2t.scoring.error_rates import ErrorRates
+    from t2t.metrics import Scores
+    from t2t.metrics.error_rates import ErrorRates
 
 
 def read_files(tokenizer: Tokenizer, paths: Sequence[str], first: int) -> list[Any]:
@@ -31,7 +31,7 @@ class Transcription(_Describing):
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "ErrorRates":
-        from t2t.scoring.error_rates import score_transcripts  # Its package is slow to import.
+        from t2t.metrics.error_rates import score_transcripts  # Its package is slow to import.
 
         return score_transcripts(outputs, references)
 
@@ -42,13 +42,13 @@ class Captioning(_Describing):
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "Scores":
-        from t2t.scoring import score
+        from t2t.metrics import score
 
         return score(outputs, references, tokenize=tokenize)
 
     def main_score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> float:
-        from t2t.scoring.scores import bleu
+        from t2t.metrics.scores import bleu
 
         return bleu(outputs, references, None, tokenize)

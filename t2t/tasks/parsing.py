@@ -8,7 +8,7 @@ from t2t.errors import UserError
 from t2t.tasks.task import Writing
 
 if TYPE_CHECKING:
-    from t2t.scoring.brackets import BracketScores
+    from t2t.metrics.brackets import BracketScores
 
 _LONGEST = 2048
 
@@ -44,7 +44,7 @@ class Parsing(Writing):
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "BracketScores":
-        from t2t.scoring.brackets import score_trees  # Its package is slow to import.
+        from t2t.metrics.brackets import score_trees  # Its package is slow to import.
 
         return score_trees(_trees(outputs), _trees(references))
 

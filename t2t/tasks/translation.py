@@ -12,7 +12,7 @@ from t2t.tasks.task import Writing
 from t2t.text import languages, sentences
 
 if TYPE_CHECKING:
-    from t2t.scoring import Scores
+    from t2t.metrics import Scores
 
 _LONGEST_PAIR = 2048
 
@@ -126,14 +126,14 @@ class Translation(Writing):
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "Scores":
-        from t2t.scoring import score  # Slow to import, and translating does without.
+        from t2t.metrics import score  # Slow to import, and translating does without.
 
         return score(outputs, references, language=self.target_lang or None, tokenize=tokenize)
 
     def main_score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> float:
-        from t2t.scoring.scores import bleu
+        from t2t.metrics.scores import bleu
 
         return bleu(outputs, references, self.target_lang or None, tokenize)
 

@@ -7,7 +7,7 @@ from t2t.data import corpora, trees
 from t2t.data.readers.options import ReadOptions
 from t2t.data.readers.streams import raw_lines
 from t2t.data.tokenizers.brackets import Brackets
-from t2t.scoring.brackets import count, score_trees
+from t2t.metrics.brackets import count, score_trees
 
 INDENTED = """*x* A notice, as on the Penn Treebank's files. *x*
 

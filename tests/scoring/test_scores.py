@@ -9,7 +9,7 @@ import pytest
 import t2t
 from t2t.data.readers.streams import read_lines
 from t2t.data.text import write_lines
-from t2t.scoring import paper_style
+from t2t.metrics import paper_style
 
 
 @pytest.mark.slow
@@ -131,7 +131,7 @@ def test_a_system_does_not_differ_from_itself(cli, systems):
 
 
 def test_too_many_lines_for_the_bootstrap_are_still_scored(cli, systems, monkeypatch):
-    monkeypatch.setattr("t2t.scoring.significance.MOST_LINES", 59)
+    monkeypatch.setattr("t2t.metrics.significance.MOST_LINES", 59)
     result = cli("score", "--reference", "ref.de", *systems)
     assert result.out.count("sacreBLEU") == 3 and "±" not in result.out
     assert "up to 59 lines" in result.err

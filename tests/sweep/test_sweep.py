@@ -9,7 +9,7 @@ import time
 import pytest
 import sacrebleu
 
-from t2t.scoring import Scores
+from t2t.metrics import Scores
 from t2t.sweep import plan, results, running
 from tests import toys
 

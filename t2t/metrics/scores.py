@@ -11,7 +11,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from t2t.config import BleuTokenizer
 from t2t.data.text import lines_of
 from t2t.errors import UserError, install_hint
-from t2t.scoring import paper_style
+from t2t.metrics import paper_style
 from t2t.text import languages
 
 # sacreBLEU's own choice for Japanese needs MeCab, and for the other unspaced scripts it has none.
@@ -78,25 +78,25 @@ def bleu(
     return metric.corpus_score(hypotheses, [references]).score
 
 
-class Measure(NamedTuple):
+class Metric(NamedTuple):
     metric: BLEU | CHRF
     prepare: Callable[[Sequence[str]], list[str]]
 
 
 def measures(
     language: str | None, tokenize: str | None, references: Sequence[str]
-) -> dict[str, Measure]:
+) -> dict[str, Metric]:
     """How each of the `Scores` is taken."""
     languages.check_one(language or "")
     language = languages.code(language or "de")
     if language not in _TOKENISERS:
         language = _by_script(references) or language
     unspaced = _TOKENISERS.get(language)
-    bleu = paper = Measure(_bleu(tokenize or unspaced or "13a"), list)
+    bleu = paper = Metric(_bleu(tokenize or unspaced or "13a"), list)
     if tokenize != "none":  # Or the text is tokenised already.
         moses = partial(paper_style.tokenise, language=language)
-        paper = Measure(_bleu(unspaced if unspaced and language != "ko" else "none"), moses)
-    return {"bleu": bleu, "chrf": Measure(CHRF(), list), "bleu_paper": paper}
+        paper = Metric(_bleu(unspaced if unspaced and language != "ko" else "none"), moses)
+    return {"bleu": bleu, "chrf": Metric(CHRF(), list), "bleu_paper": paper}
 
 
 def suits(language: str, references: Sequence[str]) -> bool:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from sacrebleu.significance import PairedTest
 
-from t2t.scoring.scores import Measure
+from t2t.metrics.scores import Metric
 
 MOST_LINES = 10_000  # sacreBLEU holds all of its 1,000 resamples in memory at once.
 
 
-class Certainty(NamedTuple):
+class BootstrapResult(NamedTuple):
     margin: float | None = None
     """Half the width of the 95% confidence interval."""
     p_value: float | None = None
@@ -18,11 +18,11 @@ class Certainty(NamedTuple):
 
 
 def bootstrap(
-    systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], measure: Measure
-) -> list[Certainty]:
+    systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], measure: Metric
+) -> list[BootstrapResult]:
     """sacreBLEU's paired bootstrap, with its fixed seed. Beyond `MOST_LINES`, nothing is known."""
     if len(systems[0]) > MOST_LINES:
-        return [Certainty()] * len(systems)
+        return [BootstrapResult()] * len(systems)
     metric, prepare = measure
     named: Any = [(str(number), prepare(lines)) for number, lines in enumerate(systems)]
     columns: Any = PairedTest(
@@ -30,7 +30,10 @@ def bootstrap(
     )()[1]
     _, (first, *others) = columns.values()
     return [
-        Certainty(float(first.ci)),
+        BootstrapResult(float(first.ci)),
         # Between equal systems no resample differs more, which sacreBLEU takes for significance.
-        *(Certainty(float(r.ci), 1.0 if r.score == first.score else r.p_value) for r in others),
+        *(
+            BootstrapResult(float(r.ci), 1.0 if r.score == first.score else r.p_value)
+            for r in others
+        ),
     ]
