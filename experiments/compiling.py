@@ -9,7 +9,6 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from experiments.wmt_size.enlarge import PAIRS, SAMPLES
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.data.loader import DataLoader, Layout
@@ -21,6 +20,7 @@ from t2t.data.tokenizers.subword import Tokenizer
 from t2t.decoding import programs
 from t2t.decoding.shapes import Shapes
 from t2t.decoding.weights import laid_out
+from t2t.distributed import sharding
 from t2t.sizing.memory import micro_batch_tokens
 from t2t.sizing.parameters import Design
 from t2t.system.cache import data_root
@@ -101,11 +101,13 @@ def search_programs(blueprint: Blueprint, beam: int, mesh: Mesh, size: int) -> t
     rows = mesh.size * Shapes.of(job, blueprint.shapes, many).rows(size, many)
     weights = jax.eval_shape(partial(laid_out, dtype=blueprint.dtype), blueprint.shapes)
     mask = np.zeros(blueprint.vocab_size, bool)
-    given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), devices.WHOLE)
+    given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), sharding.REPLICATED)
     source = prefix = Side.of([[]] * rows, size)
     if media := blueprint.media:
         source = Side.of([np.zeros((0, media.features), media.dtype)] * rows, size)
     numbers = np.zeros(rows, np.int32)
     sentences = programs.Sentences(source, prefix, numbers, numbers.astype(np.uint32), numbers)
-    start = programs.start.trace(job, given, on_mesh(sentences, devices.ROWS))
-    return start, programs.advance.trace(job, given, on_mesh(start.out_info, devices.ROWS), 8)
+    start = programs.start.trace(job, given, on_mesh(sentences, sharding.BATCH_SHARDED))
+    return start, programs.advance.trace(
+        job, given, on_mesh(start.out_info, sharding.BATCH_SHARDED), 8
+    )

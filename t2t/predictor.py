@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.data.sides import Source
@@ -19,6 +18,7 @@ from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.rows import Found
 from t2t.decoding.weights import laid_out, transposed
 from t2t.description import Description
+from t2t.distributed import devices, sharding
 from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.system.console import progress
@@ -63,7 +63,7 @@ class Predictor:
         blueprint = Blueprint.of(description, dtype)
         self.description = description
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
-        weights = devices.place_to_read(laid_out(parameters, dtype), mesh)
+        weights = sharding.to_devices_read_only(laid_out(parameters, dtype), mesh)
         self._unrounded = None if dtype == np.float32 else parameters
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
         self.engine = Engine((blueprint,), [weights], mesh, *ids)

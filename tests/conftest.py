@@ -16,8 +16,8 @@ if sys.version_info < (3, 15):  # There the hook of jaxtyping 0.3.11 fails on ev
 
 import t2t
 from experiments.wmt_stand_in.server import serving
-from t2t import devices
 from t2t.data.datasets import downloads
+from t2t.distributed import devices
 from t2t.system.console import notice_once
 from tests import toys
 

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from t2t import devices
 from t2t.api.loading import read
+from t2t.distributed import devices
 from t2t.predictor import Predictor
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import jax
 import pytest
 
-from t2t import compilation_cache, devices
+from t2t.distributed import compilation_cache, devices
 from t2t.system import machine
 
 
@@ -81,7 +81,7 @@ def test_using_a_model_reserves_no_memory_ahead_but_training_does(monkeypatch):
     monkeypatch.delenv(name := "XLA_PYTHON_CLIENT_PREALLOCATE")
     devices.make_mesh()
     assert name not in os.environ
-    devices.own_mesh()
+    devices.local_mesh()
     assert os.environ[name] == "false"
 
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2t
-from t2t import devices
 from t2t.config import TrainConfig
 from t2t.data.datasets import sst2
 from t2t.data.sides import Ragged
+from t2t.distributed import devices
 from t2t.metrics.classes import score_classes
 from t2t.system.files import sha256
 from t2t.training.feed import make_batches

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 import t2t
-from t2t import hosts
+from t2t.distributed import multihost
 from t2t.system import machine
 from tests import toys
 
@@ -199,7 +199,7 @@ STEP = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2"}
     ids=["a task a node", "a task a GPU", "a task a bound GPU", "two tasks a node"],
 )
 def test_under_simulated_slurm_no_gpu_is_left_out(environment, gpus):
-    arguments = hosts.placement(environment)
+    arguments = multihost.placement(environment)
     assert (arguments["cluster_detection_method"], arguments.get("local_device_ids")) == (
         "slurm",
         gpus,
@@ -208,22 +208,22 @@ def test_under_simulated_slurm_no_gpu_is_left_out(environment, gpus):
 
 def test_a_batch_script_is_alone_and_a_simulated_tpu_asks_jax(monkeypatch):
     monkeypatch.setattr(machine, "has_tpu", lambda: False)
-    assert hosts.placement({"SLURM_NTASKS": "4", "SLURM_JOB_ID": "1"}) is None
+    assert multihost.placement({"SLURM_NTASKS": "4", "SLURM_JOB_ID": "1"}) is None
     monkeypatch.setattr(machine, "has_tpu", lambda: True)
-    assert hosts.placement({}) == {}
-    assert hosts.placement({"TPU_PROCESS_ADDRESSES": "local"}) is None
-    assert hosts.placement({"JAX_PLATFORMS": "cpu"}) is None
+    assert multihost.placement({}) == {}
+    assert multihost.placement({"TPU_PROCESS_ADDRESSES": "local"}) is None
+    assert multihost.placement({"JAX_PLATFORMS": "cpu"}) is None
 
 
 def test_half_an_address_is_refused():
     with pytest.raises(t2t.UserError, match="T2T_HOSTS= T2T_HOST= do not place"):
-        hosts.placement({"T2T_COORDINATOR": "127.0.0.1:1234"})
+        multihost.placement({"T2T_COORDINATOR": "127.0.0.1:1234"})
 
 
 def test_the_leader_is_the_process_on_which_orbax_writes(monkeypatch):
     """On a TPU slice, that is not always the coordinator."""
-    monkeypatch.setattr(hosts, "_state", SimpleNamespace(num_processes=2, process_id=1))
-    assert hosts.is_leader()
-    monkeypatch.setattr(hosts, "_state", SimpleNamespace(num_processes=2, process_id=0))
-    monkeypatch.setattr(hosts.jax, "process_index", lambda: 1)
-    assert not hosts.is_leader()
+    monkeypatch.setattr(multihost, "_state", SimpleNamespace(num_processes=2, process_id=1))
+    assert multihost.is_leader()
+    monkeypatch.setattr(multihost, "_state", SimpleNamespace(num_processes=2, process_id=0))
+    monkeypatch.setattr(multihost.jax, "process_index", lambda: 1)
+    assert not multihost.is_leader()

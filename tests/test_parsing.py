@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t import devices
 from t2t.blueprint import Blueprint, parameters_of
 from t2t.config import DecodeConfig
 from t2t.data import trees
@@ -17,6 +16,7 @@ from t2t.data.sides import Ragged, Side, lay_out
 from t2t.decoding import cache
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.weights import transposed
+from t2t.distributed import devices, sharding
 from t2t.kernels.decoding import Kernels
 from t2t.model.variants.next_word import next_words
 from tests import toys
@@ -97,7 +97,9 @@ def test_whatever_a_model_prefers_it_writes_a_tree_over_the_words(favourite):
     (blueprint, weights), mesh = random_parser(), devices.make_mesh(1)
     bias = 50 * weights["embeddings.target"][favourite]
     weights["decoder.0.feed_forward.norm.bias"] += bias
-    engine = Engine((blueprint,), [devices.place(transposed(weights), mesh)], mesh, END, (0, 2), ())
+    engine = Engine(
+        (blueprint,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (0, 2), ()
+    )
     sources = [[2, END], [2, 4, 5, 3, END], [3] * 7 + [END]]
     found = engine.search(sources, Wish(DecodeConfig(beam=3, extra_length=0), best=3))
     for words, outputs in zip([1, 2, 7], found, strict=True):

@@ -14,7 +14,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 from scripts import config_reference, setup_venv
 from t2t import runs
-from t2t.devices import compute_dtype
+from t2t.distributed.devices import compute_dtype
 from t2t.system import machine
 
 ROOT = Path(__file__).parents[1]

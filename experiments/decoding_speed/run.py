@@ -26,7 +26,7 @@ from experiments.decoding_speed import translators
 from experiments.decoding_speed.translators import NAME, Translate
 from experiments.measuring import T2T
 from experiments.real_text import english_and_german
-from t2t import devices
+from t2t.distributed import devices
 from t2t.system import machine
 from t2t.system.console import muted, notice
 

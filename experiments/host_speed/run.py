@@ -21,7 +21,6 @@ import numpy as np
 
 import t2t
 from experiments import compiling, real_text
-from t2t import devices
 from t2t.config import Config
 from t2t.data import store
 from t2t.data.loader import DataLoader, Layout
@@ -29,6 +28,7 @@ from t2t.data.tokenizers.subword import Tokenizer
 from t2t.decoding.engine import Engine
 from t2t.decoding.rows import Found
 from t2t.description import Description
+from t2t.distributed import devices, sharding
 from t2t.runs import Run
 from t2t.system.console import muted
 from t2t.training import loop
@@ -119,14 +119,14 @@ def train(
 ) -> dict[int, tuple[float, float, float]]:
     """The clocks of some steps, and under the number after the last, those of the end."""
     program.clocks, state = {}, program.place(program.first_state())
-    copy = jax.block_until_ready(devices.snapshot(state))
+    copy = jax.block_until_ready(sharding.snapshot(state))
 
     def snapshot(_: State) -> State:
         program.occupy(_COPY_SECONDS)
         return copy
 
     folder.mkdir()
-    with mock.patch.object(devices, "snapshot", snapshot), muted(True):
+    with mock.patch.object(sharding, "snapshot", snapshot), muted(True):
         loop.train(Run(folder), program, 0, state, batches, validate, {})
     return program.clocks | {program.config.train.steps + 1: _clocks()}
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.data.sides import Ragged
+from t2t.distributed import devices, sharding
 from t2t.sweep import plan
 from t2t.training.feed import feed, make_batches
 from t2t.training.program import Program
@@ -29,7 +29,7 @@ def first_step(config: Config) -> tuple[float, float]:
     (batch,) = feed(batches, range(1), mesh)
     watched = before.parameters["encoder.0.self_attention.query.weight"].copy()
     after, results = program.update(program.place(before), batch, 1)
-    after = program.unstacked(devices.fetch(after))
+    after = program.unstacked(sharding.to_host(after))
     change = abs(after.parameters["encoder.0.self_attention.query.weight"] - watched).max()
     return float(results["loss"] / results["tokens"]), float(change)
 

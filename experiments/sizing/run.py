@@ -5,9 +5,9 @@ Steps are compiled and not run. XLA counts a loop's body once, so each is a sing
 
 import numpy as np
 
-from t2t import devices
 from t2t.api.designs import design_of
 from t2t.data.loader import Layout
+from t2t.distributed import devices
 from t2t.sizing import memory, operations
 from t2t.training.program import Program, bytes_needed
 

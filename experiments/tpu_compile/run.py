@@ -17,7 +17,7 @@ from jax.experimental import topologies
 
 import t2t
 from experiments import compiling
-from t2t import devices
+from t2t.distributed import devices
 from t2t.sizing import memory
 from t2t.sizing.parameters import Design
 from t2t.training.program import bytes_needed

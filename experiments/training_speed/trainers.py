@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from experiments.torch_peer import TorchTransformer, to_torch, torch_names
-from t2t import devices
 from t2t.data.loader import DataLoader, prefetch
 from t2t.data.sides import Batch
+from t2t.distributed import devices
 from t2t.system.console import notice
 from t2t.training.feed import feed
 from t2t.training.program import Program

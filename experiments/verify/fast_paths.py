@@ -11,9 +11,9 @@ from experiments.verify import gradients
 from experiments.verify.findings import Finding, within
 from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
 from experiments.verify.speed import random_engine
-from t2t import devices
 from t2t.config import Config
 from t2t.decoding.engine import Wish
+from t2t.distributed import devices
 from t2t.kernels.projected_loss import projected_cross_entropy
 from t2t.kernels.random import cheap_key
 from t2t.kernels.top_k import top_k

@@ -10,10 +10,10 @@ import optax
 
 from experiments.verify.findings import Finding, within
 from experiments.verify.machine import config_of, synthetic_pairs
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.data.sides import Batch, lay_out
+from t2t.distributed import devices, sharding
 from t2t.parameters import Parameters
 from t2t.training import fitting
 from t2t.training.feed import feed, make_batches
@@ -78,7 +78,7 @@ def of_step(config: Config, weights: Parameters) -> Outcome:
     batches = fitting.fit(program, batches, range(1))
     (batch,) = feed(batches, range(1), mesh)
     state, results = program.update(program.place(program.first_state(weights)), batch, 1)
-    moments = optax.tree.get(program.unstacked(devices.fetch(state)).optimizer, "mu")
+    moments = optax.tree.get(program.unstacked(sharding.to_host(state)).optimizer, "mu")
     gradients = {name: moment / (1 - config.train.beta1) for name, moment in moments.items()}
     return Outcome(float(results["loss"] / results["tokens"]), gradients)
 

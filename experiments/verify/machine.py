@@ -5,9 +5,9 @@ import numpy as np
 
 import t2t
 from experiments.verify.findings import Finding
-from t2t import devices, hardware
 from t2t.config import Config
 from t2t.data.sides import Ragged
+from t2t.distributed import devices, hardware
 from t2t.runs import versions
 
 _SMALL = """model.encoder_layers=1 model.decoder_layers=1 model.d_model=64 model.d_ff=128

@@ -12,11 +12,11 @@ from jax.sharding import Mesh
 
 from experiments.verify.findings import Finding
 from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
-from t2t import devices, hardware
 from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.weights import laid_out
+from t2t.distributed import devices, hardware, sharding
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.system.console import duration
@@ -86,7 +86,7 @@ def random_engine(config: Config, mesh: Mesh) -> Engine:
     dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
     blueprint = Blueprint(config.model, config.data.vocab_size, dtype)
     weights = laid_out(jax.device_get(blueprint.initialise(0)), dtype)
-    placed = devices.place_to_read(weights, mesh)
+    placed = sharding.to_devices_read_only(weights, mesh)
     return Engine((blueprint,), [placed], mesh, end_id=1, unusable_ids=[], blank_ids=[1])
 
 

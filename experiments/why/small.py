@@ -9,13 +9,13 @@ import jax
 from matplotlib.figure import Figure
 
 import t2t
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config
 from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
 from t2t.data.sides import Batch
 from t2t.data.splits import gather_for_training
+from t2t.distributed import devices, sharding
 from t2t.model import Transformer
 from t2t.parameters import Parameters
 from t2t.training.feed import feed, make_batches
@@ -85,7 +85,7 @@ def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
     stacking = Stacking(plan.shapes)
     step = make_step(plan, stacking, objective, optimizer, mesh, seed=0)
     stacks = stacking.stack(plan.initialise(0))
-    state, losses = devices.place(State(stacks, optimizer.init(stacks)), mesh), []
+    state, losses = sharding.to_devices(State(stacks, optimizer.init(stacks)), mesh), []
     for number, batch in enumerate(feed(batches(), range(STEPS), mesh), 1):
         state, results = step(state, batch, number)
         losses.append(float(results["nll"] / results["tokens"]))

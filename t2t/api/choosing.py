@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t import devices, hardware, hosts, recipe
+from t2t import recipe
 from t2t.api import agreement, fine_tuning, run_corpora
 from t2t.api.loading import describe
 from t2t.blueprint import Blueprint
@@ -21,6 +21,7 @@ from t2t.data.sampler import row_tokens
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits, gather_for_training
 from t2t.data.tokenizers.subword import Tokenizer
+from t2t.distributed import devices, hardware, multihost, startup
 from t2t.errors import UserError
 from t2t.runs import Run
 from t2t.system.console import duration, notice
@@ -41,13 +42,13 @@ def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | N
     started = time.monotonic()
     if not given.data.is_parallel:
         raise UserError(f"task={given.task} needs a config: t2t train PRESET data.train=FILE.")
-    with hosts.together():
+    with multihost.initialize():
         agreement.on_settings(given)
-        mesh = agreement.on_devices(given.train.devices)
+        mesh = startup.init_mesh(given.train.devices)
         hardware.require_accelerator()
-        if stored := hosts.from_leader(lambda: run.has_begun and _settings(run.config())):
+        if stored := multihost.broadcast(lambda: run.has_begun and _settings(run.config())):
             return _resumed(stored, given, overrides, minutes)
-        if hosts.is_leader():
+        if multihost.is_leader():
             check_writable(run.folder, "Choose another run folder with --run.")
             run.check_settings(given)
         seconds = 60 * (minutes or (_CPU_MINUTES if devices.is_cpu(mesh) else _ACCELERATOR_MINUTES))
@@ -70,11 +71,11 @@ class _Chooser:
 
         def left(ahead: float) -> float:
             own = max(seconds / 2, seconds - (time.monotonic() - started) - ahead)
-            return hosts.from_leader(lambda: _MARGIN * own)
+            return multihost.broadcast(lambda: _MARGIN * own)
 
         precision = self.fixed["train"].get("precision", "auto")
         dtype = devices.compute_dtype(precision, self.mesh.devices.flat[0])
-        flops = _UTILISATION * hosts.from_leader(lambda: hardware.peak_flops(self.mesh, dtype))
+        flops = _UTILISATION * multihost.broadcast(lambda: hardware.peak_flops(self.mesh, dtype))
         config = self._for(flops * left(0))
         ample = 4 * self.corpus.most_tokens * self.corpus.flops_per_token(config.model)
         if "steps" in self.fixed["train"] or flops * left(0) > ample:

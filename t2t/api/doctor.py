@@ -6,12 +6,12 @@ from pathlib import Path
 
 from jax.sharding import Mesh
 
-from t2t import devices, hardware, hosts
-from t2t.api import agreement, fine_tuning
+from t2t.api import fine_tuning
 from t2t.api.starting import check_folder
 from t2t.config import SPLITS, Config, held_out
 from t2t.data import corpora
 from t2t.data.datasets import tfds, wmt14
+from t2t.distributed import devices, hardware, multihost, startup
 from t2t.runs import RUNS, Run, versions
 from t2t.sizing.parameters import Design
 from t2t.system import machine
@@ -25,7 +25,7 @@ _SENTENCE_TOKENS = 27  # As long as WMT's are on average.
 
 def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
     """Findings by topic, as they are made. What would stop `t2t train` is raised."""
-    mesh = agreement.on_devices(config.train.devices if config else None)
+    mesh = startup.init_mesh(config.train.devices if config else None)
     dtype = devices.compute_dtype(
         config.train.precision if config else "auto", mesh.devices.flat[0]
     )
@@ -41,7 +41,7 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
         config = fine_tuning.adopt(config, run)
         at_once = fitting.micro_batch_tokens(config, mesh)
         yield from _data(config)
-        if hosts.is_leader():
+        if multihost.is_leader():
             check_folder(config, run)
         yield from _trial(config, mesh, at_once)
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t import hosts
 from t2t.api.loading import describe, load_plain
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, validate
 from t2t.data.tokenizers.subword import Tokenizer
 from t2t.description import Description
+from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.parameters import TABLES, Parameters
@@ -28,7 +28,7 @@ def adopt(config: Config, run: Run, parent: Run | None = None) -> Config:
     if run.folder.resolve() in (init, init.parent) and Run(run.folder).exists:
         raise UserError(f"{run.folder} cannot start from its own model.\n{ELSEWHERE}")
     known = run if run.has_begun else parent if parent and parent.exists else None
-    if stored := hosts.from_leader(lambda: known and known.config().model_dump(mode="json")):
+    if stored := multihost.broadcast(lambda: known and known.config().model_dump(mode="json")):
         shape, size = stored["model"], stored["data"]["vocab_size"]
         limit = stored["data"]["max_input_length"]
         if stored["train"]["init"] == str(path := locate(config.train.init).resolve()):

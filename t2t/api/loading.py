@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from t2t import devices
 from t2t.api import folders
 from t2t.api.folders import TrainedModel
 from t2t.compress.merging import merged
 from t2t.config import Precision
 from t2t.description import CONFIG_FILE, Description
+from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.interop.importing import resolve
@@ -42,7 +42,7 @@ def load(
     """
     if precision not in get_args(Precision):
         raise UserError(f"precision is {precision!r}. Give {', '.join(get_args(Precision))}.")
-    mesh, asked = devices.own_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
+    mesh, asked = devices.local_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
     first, *rest = (Predictor(*read(name, *asked), mesh, precision) for name in (model, *others))
     task = first.description.task
     for name, member in zip(others, rest, strict=True):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from t2t import hosts
 from t2t.api import agreement, run_corpora
 from t2t.api.loading import describe
 from t2t.api.starting import Fork
@@ -12,6 +11,7 @@ from t2t.data.prepare import for_targets, vocabulary
 from t2t.data.splits import History, Splits, gather_for_training
 from t2t.data.tokenizers.subword import Tokenizer
 from t2t.description import Description
+from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.runs import Run
 
@@ -36,7 +36,7 @@ def gather(config: Config, run: Run | None, fork: Fork | None) -> Material:
     digests = text.digests | ({"teacher": teacher.sha256} if teacher else {})
     agreement.on_text(digests)
     if run:
-        hosts.from_leader(lambda: _check(config, run, fork, corpus, digests))
+        multihost.broadcast(lambda: _check(config, run, fork, corpus, digests))
     if teacher and config.distill.translations:
         text = teacher.translated(text)
     tokenizer = agreement.on_tokenizer(lambda: _vocabulary(config, run, fork, text, teacher))

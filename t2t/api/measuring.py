@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t import devices, hardware
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.weights import laid_out
+from t2t.distributed import devices, hardware, sharding
 from t2t.sizing.estimate import Plan
 from t2t.training import fitting, timing
 from t2t.training.program import Program
@@ -38,7 +38,7 @@ def measure(plan: Plan) -> tuple[Plan, dict[str, Any]]:
 def _latency(plan: Plan, program: Program) -> float:
     blueprint, mesh = program.blueprint, program.mesh
     parameters = jax.device_get(blueprint.initialise(0))
-    weights = devices.place_to_read(laid_out(parameters, blueprint.dtype), mesh)
+    weights = sharding.to_devices_read_only(laid_out(parameters, blueprint.dtype), mesh)
     engine = Engine((blueprint,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
     tokens = np.random.default_rng(0).integers(1, blueprint.vocab_size, plan.length).tolist()
     media = blueprint.media

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t import devices
 from t2t.api import run_corpora
 from t2t.api.fine_tuning import pinned
 from t2t.api.loading import load_plain
@@ -20,6 +19,7 @@ from t2t.data.encoding import encode_pairs
 from t2t.data.sides import Batch
 from t2t.data.splits import Splits, gather_for_training
 from t2t.description import Description
+from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.parameters import Parameters, digest
 from t2t.runs import Run

@@ -9,12 +9,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
-from t2t import hosts
 from t2t.api.fine_tuning import is_noise, starting_weights
 from t2t.api.word_vectors import starting_tables
 from t2t.config import Config, differences
 from t2t.data.prepare import Prepared
 from t2t.description import write_weights
+from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.runs import BY_CONTENT, ELSEWHERE, Run, changes_text
@@ -109,7 +109,7 @@ def starting_point(
     checkpoints = Checkpoints(run.checkpoints)
     start, state = 0, None
     first_weights = cache(partial(_first_weights, program, data))
-    if hosts.is_leader():
+    if multihost.is_leader():
         if fork and not checkpoints.steps():
             start, state = _from_fork(run, fork, program.shapes, begin)
         else:
@@ -118,7 +118,7 @@ def starting_point(
                 write_weights(run.frozen, frozen)
             begin(start)
         checkpoints.sweep()
-    start = hosts.from_leader(lambda: start)
+    start = multihost.broadcast(lambda: start)
     if not start:
         return 0, program.first_state(first_weights())
     return start, state or checkpoints.restore(start, program.shapes)

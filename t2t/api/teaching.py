@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from t2t import devices
 from t2t.api.loading import read
 from t2t.blueprint import Blueprint
 from t2t.compress.merging import merged
@@ -17,6 +16,7 @@ from t2t.data.splits import Splits
 from t2t.data.text import write_lines
 from t2t.data.tokenizers.subword import Tokenizer
 from t2t.description import Description
+from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.parameters import Parameters, digest
 from t2t.predictor import Predictor
@@ -73,7 +73,7 @@ class Teacher:
         """With its translations as the training targets. Each block is a cache entry."""
         description, parts, done = self.description, [], 0
         model = functools.cache(
-            lambda: Predictor(description, self.weights, [], devices.own_mesh(), "auto")
+            lambda: Predictor(description, self.weights, [], devices.local_mesh(), "auto")
         )
         task = description.task
         how = (

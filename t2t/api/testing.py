@@ -7,8 +7,8 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from t2t import devices, evaluation, hosts, paper
-from t2t.api import agreement, run_corpora
+from t2t import evaluation, paper
+from t2t.api import run_corpora
 from t2t.api.loading import describe, read
 from t2t.config import Config, Corpus, DecodeConfig, Files, Precision, held_out, validate
 from t2t.config.loading import parse_overrides
@@ -16,6 +16,7 @@ from t2t.data import corpora
 from t2t.data.corpora import CorpusFile
 from t2t.data.readers.options import ReadOptions
 from t2t.data.text import Pair
+from t2t.distributed import devices, multihost, startup
 from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.metrics import Scores
@@ -69,9 +70,9 @@ def evaluate(folder: Path, corpus: str | Lines | Files, options: Options | None 
 
     Several hosts share the translating. All get the report, and the leader writes the files.
     """
-    with hosts.together():
-        agreement.on_devices(None)
-        with muted(not hosts.is_leader()):
+    with multihost.initialize():
+        startup.init_mesh(None)
+        with muted(not multihost.is_leader()):
             return _evaluate(folder, corpus, options or Options())
 
 
@@ -97,19 +98,21 @@ def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Re
     task.check(references, name if named is None else f"data.{name}")
     task.check_metric(references, decode.tokenize)
     facts = {"the text's hash": fingerprint(pairs, more), "the model's step": steps}
-    hosts.agree(facts | decode.model_dump(), "Give every host the same command, model and text.")
+    multihost.assert_equal(
+        facts | decode.model_dump(), "Give every host the same command, model and text."
+    )
 
     output = options.output
     if config and not output and options.save:
         output = run.eval / _folder_name(
             name if named else f"{name}-{digest[:8]}", changes, options
         )
-    if output and hosts.is_leader():
+    if output and multihost.is_leader():
         inputs = [corpus.source, *corpus.references] if isinstance(corpus, Lines) else []
         evaluation.check_folder(output, task, len(more), inputs)
     predictor = Predictor(description, parameters, steps, _mesh(config), options.precision)
     result = evaluation.evaluate(predictor, pairs, more)
-    if output and hosts.is_leader():
+    if output and multihost.is_leader():
         result.write(output, evaluation.origin_of(predictor, digest))
 
     published = None
@@ -174,7 +177,7 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
     if not (init := locate(config.train.init)).exists() and not hub.name_of(init):
         notice(f"{init} is gone, so its score cannot be shown.")
         return None
-    with hosts.together(), muted(not hosts.is_leader()):
+    with multihost.initialize(), muted(not multihost.is_leader()):
         start = describe(init)
         if start.task.name != config.task:
             return None
@@ -218,5 +221,5 @@ def _names_its_own(run: Run, split: str, settings: list[str]) -> bool:
 def _mesh(config: Config | None) -> Mesh:
     """All devices, but no more than the run was given."""
     mesh = devices.make_mesh()
-    wanted = config.train.devices if config and hosts.count() == 1 else None
+    wanted = config.train.devices if config and multihost.count() == 1 else None
     return devices.make_mesh(wanted) if wanted and wanted < mesh.size else mesh

@@ -3,7 +3,6 @@
 import contextlib
 import os
 
-from t2t import devices, hardware, hosts
 from t2t.api import agreement, fine_tuning, folders, material, run_corpora
 from t2t.api.checkpoints import finished_model, mean_of, scores_of, without_diverged
 from t2t.api.folders import TrainedModel
@@ -18,6 +17,7 @@ from t2t.data.loader import DataLoader, layout_of
 from t2t.data.prepare import Prepared, prepare, sample_lengths
 from t2t.data.sampler import buckets_for_sample
 from t2t.description import Description
+from t2t.distributed import devices, hardware, multihost, startup
 from t2t.errors import UserError
 from t2t.predictor import Predictor
 from t2t.runs import Run
@@ -45,19 +45,19 @@ def train(
     new run from another's checkpoint.
     """
     config = config if isinstance(config, Config) else load_config(config)
-    with hosts.together():
+    with multihost.initialize():
         return _train(config, Run.of(config, run), Fork.parse(fork) if fork else None)
 
 
 def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     agreement.on_settings(config)
-    mesh = agreement.on_devices(config.train.devices)
+    mesh = startup.init_mesh(config.train.devices)
     hardware.require_accelerator()
     config = fine_tuning.adopt(config, run, fork.parent if fork else None)
     if (earlier := run if run.has_begun else fork and fork.parent) and earlier.exists:
         config = run_corpora.as_begun(wmt14.keep_tfds_names(earlier.config(), config), earlier)
     at_once = fitting.micro_batch_tokens(config, mesh)
-    if hosts.is_leader():
+    if multihost.is_leader():
         check_folder(config, run)
         if fork:
             fork.check_settings(config, run)
@@ -69,14 +69,14 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     program = Program(config, tokenizer.size, mesh, *outputs, theirs, tokenizer.input_only_id)
     with program, contextlib.ExitStack() as training:
         data, batches = _encode(run, given, program, at_once)
-        training.enter_context(muted(not hosts.is_leader()))
-        if hosts.is_leader():
+        training.enter_context(muted(not multihost.is_leader()))
+        if multihost.is_leader():
             training.enter_context(run.locked())
             run.check_settings(config)  # Another process may have used the folder in the meantime.
             run.refuse_corpora(run_corpora.changed(run, config.data, given.corpus, given.digests))
         _learn(run, fork, given, data, program, batches)
-        model = _finish(config, run) if hosts.is_leader() else None
-        hosts.wait()
+        model = _finish(config, run) if multihost.is_leader() else None
+        multihost.barrier()
     return Predictor(*model or read(run.folder), devices.mesh_of(mesh.local_devices), "auto")
 
 
@@ -89,7 +89,7 @@ def _encode(
     if train.batching == "buckets":
         sample = sample_lengths(config.data, given.text, given.tokenizer)
         buckets = buckets_for_sample(*sample, train.batch_tokens, config.data.max_length)
-    done = hosts.from_leader(lambda: max(Checkpoints(run.checkpoints).steps(), default=0))
+    done = multihost.broadcast(lambda: max(Checkpoints(run.checkpoints).steps(), default=0))
     if buckets and train.steps - done >= _STEPS_FOR_ALL_SHAPES:
         layouts = [layout_of(shape, mesh.size, at_once, token_multiple(mesh)) for shape in buckets]
         fitting.start_compiling(program, layouts)
@@ -127,7 +127,7 @@ def _learn(
     program.fixed = program.place_fixed(
         Fixed(run.frozen_weights(), teacher.weights if teacher else {})
     )
-    scored = hosts.from_leader(lambda: list(_scores_until(config, run, start).items()))
+    scored = multihost.broadcast(lambda: list(_scores_until(config, run, start).items()))
     scores = dict(scored)
     if best.is_hopeless(scores, config.train):
         return

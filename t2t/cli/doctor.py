@@ -25,13 +25,13 @@ def doctor(
 
     settings = load_config(config, *overrides or []) if config else None
 
-    from t2t import hosts
     from t2t.api.doctor import diagnose
+    from t2t.distributed import multihost
     from t2t.runs import Run
     from t2t.system.files import locate
 
     folder = Run.of(settings, run) if settings else Run(locate(run)) if run else None
-    with hosts.together():
+    with multihost.initialize():
         for topic, finding in diagnose(settings, folder):
             print(
                 topic.ljust(_COLUMN) + textwrap.indent(finding, " " * _COLUMN).lstrip(), flush=True

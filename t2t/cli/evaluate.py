@@ -67,8 +67,8 @@ def evaluate(
     else:
         model, overrides = Run.latest().folder, arguments or []
 
-    from t2t import hosts
     from t2t.api import testing
+    from t2t.distributed import multihost
 
     lines = testing.Lines(source, reference, encoding) if source and reference else None
     options = testing.Options(
@@ -83,7 +83,7 @@ def evaluate(
         output=locate(output) if output else None,
     )
     report = testing.evaluate(model, lines or files or split or "test", options)
-    if not hosts.is_leader():
+    if not multihost.is_leader():
         return
     if as_json:
         facts = {"task": report.result.task.name, "steps": report.steps}

@@ -161,12 +161,12 @@ def _from_corpus(
 
 
 def _score(run: "Run", split: str) -> None:
-    from t2t import hosts
     from t2t.api import testing
+    from t2t.distributed import multihost
 
     report = testing.evaluate(run.folder, split)
     before = testing.score_at_start(run, report)
-    if not hosts.is_leader():
+    if not multihost.is_leader():
         return
     print(report.result.samples(), report_text(report), sep="\n")
     if before:

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from t2t import devices, hardware
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig, Sampling
 from t2t.data.sides import Batch, Side, Source
@@ -21,6 +20,7 @@ from t2t.decoding.programs import Given, Job
 from t2t.decoding.rows import Found, Sentence
 from t2t.decoding.shapes import Ladders, Shapes, forced_width
 from t2t.decoding.stream import Stream
+from t2t.distributed import devices, hardware, sharding
 from t2t.errors import UserError
 from t2t.parameters import Parameters
 
@@ -129,14 +129,14 @@ class Engine:
     def _given(self) -> Given:
         tokens = np.arange(self.blueprints[0].vocab_size)
         masks = (np.isin(tokens, ids) for ids in (self.unusable_ids, self.blank_ids))
-        unusable, blank = devices.place(list(masks), self.mesh)
+        unusable, blank = sharding.to_devices(list(masks), self.mesh)
         return Given(self.weights, unusable, blank, alpha=None)
 
     @cached_property
     def _on_first_device(self) -> "Engine":
         """For one sentence. On a CPU, one device's products may then use every core."""
         mesh = devices.mesh_of([self.mesh.devices.flat[0]])
-        whole = NamedSharding(mesh, devices.WHOLE)
+        whole = NamedSharding(mesh, sharding.REPLICATED)
 
         def first_copy(array: jax.Array) -> jax.Array:
             copies = [array.addressable_data(0)]
@@ -180,6 +180,6 @@ class Engine:
                 sources, targets = zip(*padded, strict=True)
                 batch = Batch(Side.of(sources, width), Side.of(targets, target_width or width))
                 with devices.matmul_precision(self.blueprints[0].dtype):
-                    placed = devices.place(batch, self.mesh, devices.ROWS)
-                    result = devices.fetch(program(job, self.weights, placed))
+                    placed = sharding.to_devices(batch, self.mesh, sharding.BATCH_SHARDED)
+                    result = sharding.to_host(program(job, self.weights, placed))
                 yield own, result

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t import devices
 from t2t.data.sides import Batch
 from t2t.decoding import ensemble
 from t2t.decoding.programs import Job, models_of
+from t2t.distributed import sharding
 from t2t.model import Transformer
 from t2t.model.attention import Attend, Context, MultiHeadAttention
 from t2t.parameters import Parameters
@@ -30,8 +30,10 @@ def read(job: Job, weights: list[Parameters], batch: Batch) -> Reading:
         log_probs, attention = zip(*readings, strict=True)
         return Reading(ensemble.mean(log_probs), jnp.stack(attention).mean(axis=0))
 
-    specs = devices.WHOLE, devices.ROWS
-    return devices.on_each(on_one_device, job.mesh, specs, devices.ROWS)(weights, batch)
+    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
+    return sharding.shard_map(on_one_device, job.mesh, specs, sharding.BATCH_SHARDED)(
+        weights, batch
+    )
 
 
 @partial(jax.jit, static_argnames="job")
@@ -42,8 +44,10 @@ def classify(job: Job, weights: list[Parameters], batch: Batch) -> Float[Array, 
         logits = [model(*batch)[:, 0] for model in models_of(job, weights)]
         return ensemble.mean(list(map(jax.nn.log_softmax, logits)))
 
-    specs = devices.WHOLE, devices.ROWS
-    return devices.on_each(on_one_device, job.mesh, specs, devices.ROWS)(weights, batch)
+    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
+    return sharding.shard_map(on_one_device, job.mesh, specs, sharding.BATCH_SHARDED)(
+        weights, batch
+    )
 
 
 @partial(jax.jit, static_argnames="job")
@@ -56,8 +60,10 @@ def attention(job: Job, weights: list[Parameters], batch: Batch) -> dict[str, Ar
         model(*batch)
         return {kind: jnp.stack(layers, axis=1) for kind, layers in seen.items()}
 
-    specs = devices.WHOLE, devices.ROWS
-    return devices.on_each(on_one_device, job.mesh, specs, devices.ROWS)(weights, batch)
+    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
+    return sharding.shard_map(on_one_device, job.mesh, specs, sharding.BATCH_SHARDED)(
+        weights, batch
+    )
 
 
 def aligning_layer(layers: int) -> int:

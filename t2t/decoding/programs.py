@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Sampling
 from t2t.data.sides import Side
@@ -21,7 +20,8 @@ from t2t.decoding.beam import BeamSearch
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
-from t2t.devices import ROWS, WHOLE
+from t2t.distributed import sharding
+from t2t.distributed.sharding import BATCH_SHARDED, REPLICATED
 from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.parameters import Parameters
@@ -99,7 +99,9 @@ def start(job: Job, given: Given, sentences: Sentences) -> Any:
         search = _search(job, given, models)
         return search.start(state, limits, size, seeds if job.sampling else wanted)
 
-    return devices.on_each(on_one_device, job.mesh, (WHOLE, ROWS), ROWS)(given, sentences)
+    return sharding.shard_map(on_one_device, job.mesh, (REPLICATED, BATCH_SHARDED), BATCH_SHARDED)(
+        given, sentences
+    )
 
 
 @partial(jax.jit, static_argnames="job", donate_argnames="state")
@@ -109,7 +111,9 @@ def advance(job: Job, given: Given, state: Any, steps: Any) -> tuple[Any, Progre
         state = search.advance(state, steps)
         return state, Progress(search.is_done(state), state.length, search.finish(state))
 
-    on_all = devices.on_each(on_one_device, job.mesh, (WHOLE, WHOLE, ROWS), ROWS)
+    on_all = sharding.shard_map(
+        on_one_device, job.mesh, (REPLICATED, REPLICATED, BATCH_SHARDED), BATCH_SHARDED
+    )
     return on_all(given, steps, state)
 
 
@@ -123,7 +127,7 @@ def empty(mesh: Mesh, like: Any, rows: int) -> Any:
 @partial(jax.jit, static_argnames=("mesh", "shapes"))
 def _zeros(mesh: Mesh, shapes: tuple[Any, ...]) -> list[Array]:
     zeros = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
-    return jax.lax.with_sharding_constraint(zeros, NamedSharding(mesh, ROWS))
+    return jax.lax.with_sharding_constraint(zeros, NamedSharding(mesh, BATCH_SHARDED))
 
 
 @partial(jax.jit, static_argnames="mesh", donate_argnames="state")
@@ -142,7 +146,9 @@ def move(mesh: Mesh, state: Any, other: Any, places: Any) -> Any:
 
         return jax.lax.fori_loop(0, (places >= 0).sum(), move_row, state)
 
-    return devices.on_each(on_one_device, mesh, ROWS, ROWS)(state, other, places)
+    return sharding.shard_map(on_one_device, mesh, BATCH_SHARDED, BATCH_SHARDED)(
+        state, other, places
+    )
 
 
 @jax.jit

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t2t import devices
 from t2t.data.sides import Side, Source
 from t2t.decoding import programs
 from t2t.decoding.programs import Given, Job, Sentences
+from t2t.distributed import sharding
 
 FREE = -1
 
@@ -91,13 +91,13 @@ class Searcher:
         if (places != FREE).any():
             if new.state is None:
                 self.allocate(new)
-            on_devices = devices.place(places.ravel(), self.job.mesh, devices.ROWS)
+            on_devices = sharding.to_devices(places.ravel(), self.job.mesh, sharding.BATCH_SHARDED)
             new.state = programs.move(self.job.mesh, new.state, old.state, on_devices)
 
     def advance(self, rows: Rows, steps: int) -> tuple[dict[int, int], dict[int, list[Found]]]:
         """Each sentence's length, and the hypotheses of those that are done, which leave."""
         rows.state, progress = programs.advance(self.job, self.given, rows.state, steps)
-        is_done, all_lengths, (tokens, scores) = devices.fetch(progress)
+        is_done, all_lengths, (tokens, scores) = sharding.to_host(progress)
         lengths, done = {}, {}
         for row in np.flatnonzero(rows.owners != FREE):
             number = int(rows.owners.flat[row])
@@ -116,7 +116,9 @@ class Searcher:
         sources, prefixes, limits, seeds, wanted = zip(*own, strict=True)
         sides = Side.of(sources, rows.size), Side.of(prefixes, rows.size)
         counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
-        return devices.place(Sentences(*sides, *counts), self.job.mesh, devices.ROWS)
+        return sharding.to_devices(
+            Sentences(*sides, *counts), self.job.mesh, sharding.BATCH_SHARDED
+        )
 
     def _unpad(self, tokens: np.ndarray, scores: np.ndarray) -> list[Found]:
         return [

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import product
 
-from t2t import devices
 from t2t.decoding.programs import Given, Job
 from t2t.decoding.rows import FREE, Found, Rows, Searcher, Sentence
 from t2t.decoding.shapes import Ladders, rung
+from t2t.distributed import devices
 
 Shape = tuple[int, int]
 

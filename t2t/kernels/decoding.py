@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int8
 
-from t2t import devices
+from t2t.distributed import devices
 from t2t.kernels import avx2
 from t2t.system import machine
 

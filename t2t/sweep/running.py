@@ -16,14 +16,14 @@ _STOPS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
 
 def run_here(job: Job) -> None:
     """Train or resume, and score."""
-    from t2t import hosts
     from t2t.api import testing, training
     from t2t.blueprint import Blueprint
+    from t2t.distributed import multihost
 
     description = training.train(job.config, job.run).description
     decode = [f"decode.{key}={'null' if v is None else v}" for key, v in job.config.decode]
     report = testing.evaluate(job.run, job.split, testing.Options(decode, output=job.scored_in))
-    if hosts.is_leader():
+    if multihost.is_leader():
         blueprint = Blueprint.of(description)
         results.record(job, report.result.scores, blueprint.parameter_count)
 

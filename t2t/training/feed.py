@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t import devices
 from t2t.config import TrainConfig
 from t2t.data.loader import DataLoader, prefetch
 from t2t.data.sampler import BatchSampler, Shape
 from t2t.data.sides import Ragged
+from t2t.distributed import devices, sharding
 from t2t.training.joined_batch import JoinedBatch
 
 _LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.
@@ -41,10 +41,10 @@ def token_multiple(mesh: Mesh) -> int:
 
 def feed(batches: DataLoader, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
     """The batches of those numbers. The next is built and sent while the step runs."""
-    own = devices.own_places(mesh)
+    own = sharding.local_device_indices(mesh)
 
     def make(number: int) -> JoinedBatch:
         batch = JoinedBatch.of(batches.share(number, own))
-        return devices.place_own(batch, mesh, devices.MICRO_BATCH_ROWS)
+        return sharding.from_process_local(batch, mesh, sharding.MICRO_BATCH_SHARDED)
 
     return prefetch(make, numbers)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t import devices, hardware, hosts
 from t2t.config import Config
 from t2t.data.loader import DataLoader, Layout
+from t2t.distributed import devices, hardware, multihost
 from t2t.errors import UserError
 from t2t.sizing.memory import micro_batch_tokens as planned_tokens
 from t2t.sizing.parameters import Design
@@ -21,7 +21,7 @@ from t2t.training.program import Program
 
 def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     """Needs no data, so a model that cannot fit is refused before any download."""
-    memory = min(hosts.gather(hardware.memory(mesh)))
+    memory = min(multihost.all_gather(hardware.memory(mesh)))
     design = Design.of(config)
     least = (4 * design.parameters + 12 * design.trainable) // (
         mesh.size if config.train.shard else 1
@@ -38,7 +38,7 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
 def start_compiling(program: Program, layouts: Sequence[Layout]) -> None:
     """Choose the attention kernels, and begin to compile the step in the background."""
     own = fusing.fused_widths(program.config, program.mesh, layouts)
-    program.fused_widths = own.intersection(*hosts.gather(sorted(own)))
+    program.fused_widths = own.intersection(*multihost.all_gather(sorted(own)))
     program.compile_ahead(layouts)
 
 
@@ -58,7 +58,7 @@ def fit(
         layouts = [batches.layout(shape) for shape in shapes]
         needed = _compile(program, layouts)
         memory = hardware.memory(mesh)
-        if all(hosts.gather(needed is not None and needed <= memory)):
+        if all(multihost.all_gather(needed is not None and needed <= memory)):
             return batches
         largest = max(
             (own.rows // mesh.size * own.width for own in layouts if own.rows > mesh.size),
@@ -99,7 +99,7 @@ def _compile(program: Program, layouts: list[Layout]) -> int | None:
                 if fallback == list(attempts)[-1]:
                     raise
                 failure = textwrap.shorten(repr(error), 200)
-        if not (failures := list(filter(None, hosts.gather(failure)))):
+        if not (failures := list(filter(None, multihost.all_gather(failure)))):
             break
     return needed
 

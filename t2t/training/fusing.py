@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from t2t.config import Config, ModelConfig
 from t2t.data.loader import Layout
 from t2t.data.sides import Side
-from t2t.devices import compute_dtype, is_cpu
+from t2t.distributed.devices import compute_dtype, is_cpu
 from t2t.kernels.cpu_attention import cpu_attention
 from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.model.attention import Attend, Attention, attention_mask, plain_attention

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 
-from t2t import hardware, hosts
 from t2t.data.loader import DataLoader
+from t2t.distributed import hardware, multihost
 from t2t.errors import Stopped, UserError
 from t2t.runs import Run
 from t2t.sizing.operations import flops_per_token
@@ -42,11 +42,11 @@ def train(
 ) -> None:
     """From `state`, which is that after step `start`, to `train.steps` or the end of patience."""
     config, mesh, settings = program.config, program.mesh, program.config.train
-    steps, leads = range(start + 1, settings.steps + 1), hosts.is_leader()
+    steps, leads = range(start + 1, settings.steps + 1), multihost.is_leader()
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
     peak, stop, step = partial(hardware.peak_flops, mesh, program.blueprint.dtype), 0, start
-    health = health_of(hosts.from_leader(lambda: logged_losses(run, start)))
+    health = health_of(multihost.broadcast(lambda: logged_losses(run, start)))
     try:
         with (
             _without_long_stalls(),
@@ -130,7 +130,7 @@ def _flops_per_token(program: Program, batches: DataLoader) -> float:
 
 
 def _diverged(run: Run, error: Diverged) -> UserError:
-    kept = hosts.from_leader(Checkpoints(run.checkpoints).resumable)
+    kept = multihost.broadcast(Checkpoints(run.checkpoints).resumable)
     change = "a lower train.lr_scale, more train.warmup_steps, or a train.clip_norm"
     if error.last_good_step is None:  # Trouble starts long before a loss is NaN.
         good, advice = kept, ""

@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t import hosts
 from t2t.config import Config
+from t2t.distributed import multihost
 from t2t.system.console import duration, notice
 from t2t.training.divergence import Diverged, Health
 from t2t.training.metrics import Log, perplexity
@@ -125,7 +125,7 @@ class Monitor:
     def _read(self) -> int:
         """Await the oldest step that is unread, and return its number."""
         step, on_device = self._unread.popleft()
-        with hosts.deadline(3600, _STUCK):
+        with multihost.deadline(3600, _STUCK):
             results = {name: value.item() for name, value in jax.device_get(on_device).items()}
         if not all(map(math.isfinite, results.values())):
             raise Diverged(f"The loss or its gradient stopped being finite at step {step:,}.")

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from t2t import devices
+from t2t.distributed import devices, sharding
 from t2t.training.stacking import Stacks, is_projection
 
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
@@ -47,7 +47,7 @@ def scale_by_muon(
         own = orthogonalise(shares[jax.lax.axis_index(devices.DATA_AXIS)])
         return jax.lax.all_gather(own, devices.DATA_AXIS, tiled=True)[: len(matrices)]
 
-    on_all = devices.on_each(on_one_device, mesh, devices.WHOLE, devices.WHOLE)
+    on_all = sharding.shard_map(on_one_device, mesh, sharding.REPLICATED, sharding.REPLICATED)
 
     def update(gradients: Any, state: Any, parameters: Any = None) -> Any:
         updates: Any

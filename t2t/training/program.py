@@ -15,14 +15,14 @@ import optax
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PRNGKeyArray
 
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config, MediaConfig
 from t2t.data.grammar import Grammar
 from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Side
 from t2t.description import transforms_of
-from t2t.devices import Tree
+from t2t.distributed import devices, sharding
+from t2t.distributed.sharding import Tree
 from t2t.model import Transformer
 from t2t.parameters import Parameters, is_trained
 from t2t.system.console import notice, progress
@@ -124,8 +124,8 @@ class Program:
         return _converted(state, self.stacking.unstack)
 
     def _place(self, tree: Tree, stacked: bool) -> Tree:
-        specs = devices.specs_for(tree, self.mesh, self.config.train.shard, stacked)
-        return jax.tree.map(lambda x, spec: devices.place(x, self.mesh, spec), tree, specs)
+        specs = sharding.fsdp_specs(tree, self.mesh, self.config.train.shard, stacked)
+        return jax.tree.map(lambda x, spec: sharding.to_devices(x, self.mesh, spec), tree, specs)
 
     def trace(self, layout: Layout) -> Any:
         train = self.config.train
@@ -168,10 +168,10 @@ class Program:
 
         source = padding(layout.source_width, self.config.data.media)
         empty = JoinedBatch.of(Batch(source, padding(layout.target_width, None)))
-        batch = jax.tree.map(partial(on_mesh, spec=devices.MICRO_BATCH_ROWS), empty)
+        batch = jax.tree.map(partial(on_mesh, spec=sharding.MICRO_BATCH_SHARDED), empty)
         stacks = jax.eval_shape(partial(_converted, convert=self.stacking.stack), self.shapes)
         state, fixed = (
-            jax.tree.map(on_mesh, tree, devices.specs_for(tree, self.mesh, train.shard, stacked))
+            jax.tree.map(on_mesh, tree, sharding.fsdp_specs(tree, self.mesh, train.shard, stacked))
             for tree, stacked in [(stacks, True), (self._fixed_shapes, False)]
         )
         return state, batch, fixed

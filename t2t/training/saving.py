@@ -10,8 +10,8 @@ from typing import Self
 
 import jax
 
-from t2t import devices, hardware, hosts
 from t2t.config import TrainConfig
+from t2t.distributed import hardware, multihost, sharding
 from t2t.errors import UserError
 from t2t.system.console import notice, notice_once
 from t2t.system.files import is_cloud
@@ -58,14 +58,14 @@ class Saver:
 
     def save(self, step: int, state: State, metrics: Mapping[str, float], good_step: int) -> None:
         """A whole checkpoint from `good_step` or before is kept, for a fork to start from."""
-        if not hosts.is_leader() and not self._needs_all_hosts:
+        if not multihost.is_leader() and not self._needs_all_hosts:
             return
         if self._pending:
             self._pending.result()
         on_devices = self._has_room and not self._needs_all_hosts
         # The next step overwrites `state`.
-        copy = devices.snapshot(state) if on_devices else devices.fetch(state)
-        if hosts.is_leader():
+        copy = sharding.snapshot(state) if on_devices else sharding.to_host(state)
+        if multihost.is_leader():
             self._began = time.monotonic()
             self._pending = self._writer.submit(self._write, step, [copy], dict(metrics), good_step)
 

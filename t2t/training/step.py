@@ -12,14 +12,13 @@ from jaxtyping import Array, PRNGKeyArray
 
 from t2t.blueprint import Blueprint
 from t2t.data.sides import Batch
-from t2t.devices import (
-    DATA_AXIS,
-    MICRO_BATCH_ROWS,
-    WHOLE,
-    keep_to,
-    matmul_precision,
-    on_each,
-    specs_for,
+from t2t.distributed.devices import DATA_AXIS, matmul_precision
+from t2t.distributed.sharding import (
+    MICRO_BATCH_SHARDED,
+    REPLICATED,
+    fsdp_specs,
+    shard_map,
+    with_sharding_constraint,
 )
 from t2t.kernels.random import cheap_key
 from t2t.parameters import Parameters
@@ -66,7 +65,7 @@ def make_step(
     nor accumulation, nor the number of devices can change the result.
     """
     stack_shapes = jax.eval_shape(stacking.stack, stacking.shapes)
-    stack_specs = specs_for(stack_shapes, mesh, shard, stacked=True)
+    stack_specs = fsdp_specs(stack_shapes, mesh, shard, stacked=True)
 
     def on_one_device(specs: Any, stacks: Stacks, fixed: Fixed, *data: Any) -> Any:
         @partial(jax.grad, has_aux=True)
@@ -80,15 +79,20 @@ def make_step(
         gradients, others = accumulate(partial(gradients_of, stacking.unstack(stacks)), *data)
         with jax.named_scope("all_reduce"):  # Replicated devices talk only here.
             gradients = stacking.stack(gradients)
-            whole = {key: stack for key, stack in gradients.items() if stack_specs[key] == WHOLE}
+            whole = {
+                key: stack for key, stack in gradients.items() if stack_specs[key] == REPLICATED
+            }
             whole, others = jax.lax.psum((whole, others), DATA_AXIS)
         return gradients | whole, others
 
     @partial(jax.jit, donate_argnames="state")
     def step(state: State, batch: JoinedBatch, number: int, fixed: Fixed = _NOTHING) -> Any:
-        specs = specs_for((stacking.shapes, fixed), mesh, shard)
-        inputs, outputs = (stack_specs, specs[1], MICRO_BATCH_ROWS, WHOLE), (stack_specs, WHOLE)
-        on_all = on_each(partial(on_one_device, specs), mesh, inputs, outputs)
+        specs = fsdp_specs((stacking.shapes, fixed), mesh, shard)
+        inputs, outputs = (
+            (stack_specs, specs[1], MICRO_BATCH_SHARDED, REPLICATED),
+            (stack_specs, REPLICATED),
+        )
+        on_all = shard_map(partial(on_one_device, specs), mesh, inputs, outputs)
         key = jax.random.fold_in(jax.random.key(seed), number)
         with matmul_precision(blueprint.dtype):
             gradients, (sums, count) = on_all(state.parameters, fixed, batch, key)
@@ -97,7 +101,9 @@ def make_step(
             updates, moments = optimizer.update(gradients, state.optimizer, state.parameters)
             state = State(optax.apply_updates(state.parameters, updates), moments)
             results = {**sums, "tokens": count, "gradient_norm": optax.tree.norm(gradients)}
-        return keep_to(specs_for(state, mesh, shard, stacked=True), state, mesh), results
+        return with_sharding_constraint(
+            fsdp_specs(state, mesh, shard, stacked=True), state, mesh
+        ), results
 
     return step
 
@@ -124,6 +130,6 @@ def accumulate(
 
 def _gather(share: Array, spec: PartitionSpec) -> Array:
     """A whole parameter. Its gradient is summed over the devices, and each keeps its own share."""
-    if spec == WHOLE:
+    if spec == REPLICATED:
         return share
     return jax.lax.all_gather(share, DATA_AXIS, axis=len(spec) - 1, tiled=True)

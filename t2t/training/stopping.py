@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t import devices
+from t2t.distributed import sharding
 
 _SIGNALS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
 
@@ -36,7 +36,7 @@ class StopRequests:
         if not self._mesh.is_multi_process:
             return self._heard
         own = np.full(len(self._mesh.local_devices), self._heard, np.int32)
-        votes = devices.place_own(own, self._mesh, devices.ROWS)
+        votes = sharding.from_process_local(own, self._mesh, sharding.BATCH_SHARDED)
         earlier, self._vote = self._vote, _highest(votes)
         return int(earlier)
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t import hosts
 from t2t.config import Config
 from t2t.data.grammar import Grammar
 from t2t.data.loader import DataLoader
 from t2t.data.sides import Ragged
+from t2t.distributed import multihost
 from t2t.sizing.parameters import Design
 from t2t.training import fitting
 from t2t.training.feed import feed, make_batches
@@ -39,10 +39,10 @@ def trial(program: Program, batches: DataLoader, seconds: float) -> Timing:
             state, _ = program.update(state, batch, 1)
         jax.block_until_ready(state)
         elapsed = time.monotonic() - started
-        return hosts.from_leader(lambda: elapsed / count)
+        return multihost.broadcast(lambda: elapsed / count)
 
     each_of(1)
-    compiling = hosts.from_leader(lambda: time.monotonic() - begun)
+    compiling = multihost.broadcast(lambda: time.monotonic() - begun)
     each = each_of(max(1, round(seconds / each_of(1))))
     return Timing(batches.plan.tokens_per_update / each, compiling)
 

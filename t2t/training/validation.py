@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from t2t import devices
 from t2t.data.encoding import encode_pairs
 from t2t.data.text import Pair
 from t2t.description import Description
+from t2t.distributed import devices, sharding
 from t2t.errors import UserError
 from t2t.evaluation import samples
 from t2t.parameters import Parameters
@@ -81,7 +81,7 @@ class Validation:
         for batch in feed(self._batches, numbers, program.mesh):
             with devices.matmul_precision(program.blueprint.dtype):
                 by_device = self._sums(stacks, program.fixed.frozen, batch)
-            totals += devices.fetch(by_device).sum(axis=0)
+            totals += sharding.to_host(by_device).sum(axis=0)
         loss, nll = (totals[:2] / totals[2]).tolist()
         return {"valid_loss": loss, "valid_perplexity": perplexity(nll)}
 
@@ -118,5 +118,5 @@ def loss_sums(program: Program) -> jax.stages.Wrapped:
         losses, count = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
         return jnp.array([[losses["loss"], losses["nll"], count]])
 
-    specs = devices.WHOLE, devices.WHOLE, devices.MICRO_BATCH_ROWS
-    return jax.jit(devices.on_each(sums, program.mesh, specs, devices.ROWS))
+    specs = sharding.REPLICATED, sharding.REPLICATED, sharding.MICRO_BATCH_SHARDED
+    return jax.jit(sharding.shard_map(sums, program.mesh, specs, sharding.BATCH_SHARDED))

@@ -12,7 +12,7 @@ import sentencex
 from flax import nnx
 
 import t2t
-from t2t import hardware
+from t2t.distributed import hardware
 from t2t.model import Side, Transformer
 from t2t.system import machine
 from t2t.text import sentences

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig
 from t2t.data.sides import Side
@@ -13,6 +12,7 @@ from t2t.decoding import cache, programs
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.shapes import Shapes
 from t2t.decoding.weights import transposed
+from t2t.distributed import devices, sharding
 from t2t.kernels.decoding import Kernels
 from tests import toys
 
@@ -59,7 +59,7 @@ def search():
     def search(sources, device_count, scale=1, alpha=3.0):
         mesh = devices.make_mesh(device_count)
         weights = {name: tensor * scale for name, tensor in toys.jittered(blueprint).items()}
-        placed = [devices.place(transposed(weights), mesh)]
+        placed = [sharding.to_devices(transposed(weights), mesh)]
         engine = Engine((blueprint,), placed, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
         wish = Wish(DecodeConfig(beam=3, extra_length=4, alpha=alpha))
         return [best for (best,) in engine.search(sources, wish)]
@@ -98,7 +98,9 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
     shapes = Shapes(3, 12, 1000, steps=3, smallest=8, is_close=True)
     monkeypatch.setattr(Shapes, "of", lambda *_: shapes)
     weights, sources = toys.jittered(blueprint), toys.sentences([7, 3, 8, 2, 5, 1, 6] * 2)
-    engine = Engine((blueprint,), [devices.place(transposed(weights), mesh)], mesh, END, (), ())
+    engine = Engine(
+        (blueprint,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (), ()
+    )
     found = [
         own[0]
         for own in engine.search(sources, Wish(DecodeConfig(beam=3, alpha=9, extra_length=4)))

@@ -4,13 +4,13 @@ import jax
 import numpy as np
 import pytest
 
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import DecodeConfig
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.shapes import Ladders
 from t2t.decoding.stream import Stream
 from t2t.decoding.weights import transposed
+from t2t.distributed import devices, sharding
 from tests import toys
 
 
@@ -18,7 +18,7 @@ def engine_of(device_count=2, **changes):
     config = toys.model_config(**{"encoder_layers": 1, "decoder_layers": 1} | changes)
     blueprint, mesh = Blueprint(config, toys.VOCABULARY), devices.make_mesh(device_count)
     weights = toys.jittered(blueprint)
-    placed = devices.place_to_read(transposed(weights), mesh)
+    placed = sharding.to_devices_read_only(transposed(weights), mesh)
     return Engine((blueprint,), [placed], mesh, 1, [0], [0, 1]), weights
 
 

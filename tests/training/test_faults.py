@@ -115,7 +115,7 @@ def test_a_checkpoint_is_the_same_if_the_devices_have_no_room_for_a_copy(
 ):
     shutil.rmtree(unfinished / "checkpoints" / "300")
     monkeypatch.setattr(saving, "hardware", SimpleNamespace(memory=lambda mesh: 0))
-    monkeypatch.setattr("t2t.devices.snapshot", None)
+    monkeypatch.setattr("t2t.distributed.sharding.snapshot", None)
     t2t.train(t2t.load_config(config_file), unfinished)
     assert toys.weights(unfinished) == toys.weights(finished_run)
 

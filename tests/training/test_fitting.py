@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t import devices, hardware
 from t2t.data.loader import Layout, layout_of
 from t2t.data.sampler import Shape
 from t2t.data.sides import Ragged
+from t2t.distributed import devices, hardware
 from t2t.sizing.memory import micro_batch_tokens, training
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design

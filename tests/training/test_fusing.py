@@ -14,10 +14,10 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import t2t
 from experiments.compiling import search
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Ragged, lay_out
+from t2t.distributed import devices
 from t2t.kernels.decoding import Kernels
 from t2t.model.attention import plain_attention
 from t2t.training import compiler_options, fusing, program

@@ -14,8 +14,8 @@ import yaml
 from safetensors.numpy import load_file
 
 import t2t
-from t2t import devices
 from t2t.api import training
+from t2t.distributed import devices
 from t2t.runs import Run
 from t2t.training import loop, monitor
 from t2t.training.checkpoints import Checkpoints

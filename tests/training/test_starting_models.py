@@ -5,8 +5,8 @@ import json
 import pytest
 
 import t2t
-from t2t import devices, hardware
 from t2t.api import folders
+from t2t.distributed import devices, hardware
 from t2t.training import fitting
 from tests import toys
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t import devices
 from t2t.blueprint import Blueprint
 from t2t.config import Config, ModelConfig, TrainConfig
 from t2t.data.loader import DataLoader
 from t2t.data.sampler import BatchSampler
 from t2t.data.sides import Ragged
+from t2t.distributed import devices, sharding
 from t2t.training.feed import feed, make_batches
 from t2t.training.loss import cross_entropy, likelihood
 from t2t.training.optimizer import make_optimizer, schedule
@@ -43,7 +43,7 @@ def train(device_count, micro_batch_tokens, dropout=0.0, **settings):
     for number, batch in enumerate(feed(batches, range(3), mesh), 1):
         state, results = program.update(state, batch, number)
         log.append({name: float(value) for name, value in results.items()})
-    state = program.unstacked(devices.fetch(state))
+    state = program.unstacked(sharding.to_host(state))
     return {name: state.parameters[name] - parameters[name] for name in parameters}, log
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from t2t import devices
+from t2t.distributed import devices, sharding
 from t2t.errors import UserError
 from t2t.sizing.hardware import DEVICES, Device
 from t2t.system import machine
@@ -63,7 +63,9 @@ def at_hand(mesh: Mesh) -> Device:
 
 def _reading_speed(mesh: Mesh) -> float:
     """Bytes a second, of matrices too large for any cache that each meet one vector."""
-    weights = jnp.ones((mesh.size * 2**15, 2**10), device=NamedSharding(mesh, devices.ROWS))
+    weights = jnp.ones(
+        (mesh.size * 2**15, 2**10), device=NamedSharding(mesh, sharding.BATCH_SHARDED)
+    )
     vector, seconds = np.ones(2**10, np.float32), []
     for _ in range(6):
         started = time.perf_counter()
@@ -81,8 +83,10 @@ def _measured(mesh: Mesh, dtype: Any) -> float:
 def matmul_flops(mesh: Mesh, dtype: Any, seconds: float) -> float:
     """FLOP/s of nothing but large matrix products, on all of one host's devices."""
     width = 512 if devices.is_cpu(mesh) else 8192
-    x = jnp.ones((mesh.size * 2 * width, width), dtype, device=NamedSharding(mesh, devices.ROWS))
-    weight = devices.place(jnp.full((width, width), 1 / width, dtype), mesh)
+    x = jnp.ones(
+        (mesh.size * 2 * width, width), dtype, device=NamedSharding(mesh, sharding.BATCH_SHARDED)
+    )
+    weight = sharding.to_devices(jnp.full((width, width), 1 / width, dtype), mesh)
     with devices.matmul_precision(dtype):
         x = jnp.matmul(x, weight).block_until_ready()
         started, count = time.perf_counter(), 0

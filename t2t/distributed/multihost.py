@@ -47,8 +47,8 @@ def is_leader() -> bool:
     return count() == 1 or jax.process_index() == 0
 
 
-def gather(value: T) -> list[T]:
-    """Every host's `value`, which JSON must be able to hold. Waits for as long as they all live."""
+def all_gather(value: T) -> list[T]:
+    """Collect every host's `value`, which must be JSON. Waits for as long as all are alive."""
     if count() == 1:
         return [value]
     prefix, store = f"t2t/round/{next(_rounds)}", _store()
@@ -57,16 +57,19 @@ def gather(value: T) -> list[T]:
     return [json.loads(store.blocking_key_value_get(key, _A_YEAR_IN_MILLISECONDS)) for key in keys]
 
 
-def wait() -> None:
-    gather(None)
+def barrier() -> None:
+    """Wait until every host has called this."""
+    all_gather(None)
 
 
-def from_leader(compute: Callable[[], T]) -> T:
-    return next(filter(None, gather([compute()] if is_leader() else [])))[0]
+def broadcast(compute: Callable[[], T]) -> T:
+    """Call `compute` on the leader only, and return its result on every host."""
+    return next(filter(None, all_gather([compute()] if is_leader() else [])))[0]
 
 
-def agree(facts: Mapping[str, Any], remedy: str) -> None:
-    first, *others = gather(facts)
+def assert_equal(facts: Mapping[str, Any], remedy: str) -> None:
+    """Raise a `UserError` that lists the `facts` in which the hosts differ, if there are any."""
+    first, *others = all_gather(facts)
     differences = [
         f"  {key} is {json.dumps(first.get(key))} on host 0 and {json.dumps(other.get(key))} "
         f"on host {host}"
@@ -79,7 +82,7 @@ def agree(facts: Mapping[str, Any], remedy: str) -> None:
 
 
 @contextlib.contextmanager
-def together() -> Iterator[None]:
+def initialize() -> Iterator[None]:
     """Join the other hosts, if there are any. Within, the failure of one ends every process.
 
     An exception cannot do that: a host that waits in a collective never returns to Python.
@@ -93,9 +96,9 @@ def together() -> Iterator[None]:
     watcher.start()
     try:
         yield
-        wait()
+        barrier()
     except Stopped:  # All hosts stop at the same step.
-        wait()
+        barrier()
         raise
     except BaseException as error:
         _fail(error)

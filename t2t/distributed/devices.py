@@ -1,0 +1,126 @@
+"""The mesh of devices, and the precision in which they compute."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, Mesh
+
+from t2t.distributed import compilation_cache, multihost
+from t2t.errors import UserError
+from t2t.system.machine import cores
+
+DATA_AXIS = "data"
+
+ON_THE_CPU = "To use the CPU on purpose, set JAX_PLATFORMS=cpu."
+
+_MOST_CPU_DEVICES = 8  # Each holds a copy of the model.
+_MOST_ON_A_HOST = 256  # Each simulated device is a thread, and XLA aborts if it cannot start one.
+_XLA_FLAGS = {
+    # Simulated devices share cores, so one may reach a collective many minutes after another.
+    "xla_cpu_collective_call_terminate_timeout_seconds": 86_400,
+    "xla_cpu_collective_call_warn_stuck_timeout_seconds": 86_400,
+    "xla_cpu_collective_timeout_seconds": 86_400,
+    # Or a host that compiles waits for the help of one that found the program in its cache.
+    "xla_gpu_shard_autotuning": "false",
+}
+
+
+def make_mesh(count: int | None = None) -> Mesh:
+    """A mesh of `count` devices from all hosts, or of all devices if `count` is None.
+
+    If JAX has not yet started, a CPU is split into that many simulated devices.
+    """
+    each, uneven = divmod(count or 0, multihost.count())
+    if uneven:
+        raise UserError(f"train.devices is {count}, which {multihost.count()} hosts cannot share.")
+    if each > _MOST_ON_A_HOST:
+        raise UserError(f"train.devices is {count}, and a host can have at most {_MOST_ON_A_HOST}.")
+    _configure(cpu_devices=each or min(cores(), _MOST_CPU_DEVICES))
+    try:
+        devices = jax.devices()
+    except RuntimeError as error:
+        raise cannot_start(error) from error
+    if count and count > len(devices):
+        raise UserError(
+            f"train.devices is {count}, but JAX has {len(devices)} ({devices[0].device_kind}).\n"
+            "Lower it, or leave it out to use them all. Simulated CPU devices can only be made "
+            "before a process first uses JAX."
+        )
+    if count:
+        by_host = [jax.local_devices(host)[:each] for host in range(jax.process_count())]
+        devices = [device for device in devices if device in by_host[device.process_index]]
+    return mesh_of(devices)
+
+
+def cannot_start(error: Exception) -> UserError:
+    return UserError(
+        f"JAX cannot use this machine's accelerator: {error}\nCheck the driver, that no other "
+        "process holds the device, and that LD_LIBRARY_PATH names no other CUDA than the one that "
+        f"pip installed. {ON_THE_CPU}"
+    )
+
+
+def local_mesh() -> Mesh:
+    """A mesh of this host's devices, for inference. GPU memory is then allocated as needed."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX reads it as it starts.
+    return mesh_of(make_mesh().local_devices)
+
+
+def mesh_of(devices: list[Any]) -> Mesh:
+    return Mesh(np.array(devices), (DATA_AXIS,), axis_types=(AxisType.Auto,))
+
+
+def _configure(cpu_devices: int) -> None:
+    """Set XLA's flags and the number of CPU devices, unless the user has set them."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    missing = [f"--{name}={value}" for name, value in _XLA_FLAGS.items() if name not in flags]
+    os.environ["XLA_FLAGS"] = " ".join([flags, *missing]).strip()
+    is_chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "platform_device_count" in flags
+    if not is_chosen:
+        with contextlib.suppress(RuntimeError):  # JAX has started, and its devices stay.
+            jax.config.update("jax_num_cpu_devices", cpu_devices)
+    compilation_cache.configure()
+
+
+def is_cpu(mesh: Mesh) -> bool:
+    return mesh.devices.flat[0].platform == "cpu"
+
+
+def describe(mesh: Mesh) -> str:
+    text = f"{mesh.size} x {mesh.devices.flat[0].device_kind}"
+    text += f" ({cores()} cores)" if is_cpu(mesh) else ""
+    return text + (f" on {multihost.count()} hosts" if mesh.is_multi_process else "")
+
+
+def compute_dtype(precision: str, device: Any) -> Any:
+    """bf16 is in every TPU, and in NVIDIA's cards since compute capability 8."""
+    if precision == "auto":
+        capability = str(getattr(device, "compute_capability", "0"))
+        major = capability.split(".")[0]  # AMD's cards give a name, such as gfx90a.
+        has_bf16 = device.platform == "tpu" or (major.isdecimal() and int(major) >= 8)
+        precision = "bf16" if has_bf16 else "fp32"
+    return jnp.bfloat16 if precision == "bf16" else jnp.float32
+
+
+def matmul_precision(dtype: Any) -> Any:
+    """A context in which fp32 means fp32. Left alone, GPUs multiply in TF32 and TPUs in bf16."""
+    return jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error)
+
+
+@contextlib.contextmanager
+def explaining_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(f"A device ran out of memory.\n{remedy}") from error
