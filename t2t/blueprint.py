@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from t2t import adapters
+from t2t.checkpoint.model_folder import ModelMetadata, Transform
 from t2t.config import MediaConfig, ModelConfig
 from t2t.data.grammar import Grammar
-from t2t.description import Description, Transform
 from t2t.model import Transformer
 from t2t.model.variants.other_ends import WithOtherEnds
 from t2t.parameters import Parameters
@@ -81,15 +81,15 @@ class Blueprint:
     input_only_id: int | None = None
 
     @classmethod
-    def of(cls, description: Description, dtype: Any = jnp.float32) -> "Blueprint":
-        tokenizer = description.task.tokenizer
+    def of(cls, metadata: ModelMetadata, dtype: Any = jnp.float32) -> "Blueprint":
+        tokenizer = metadata.task.tokenizer
         return cls(
-            config=description.model,
+            config=metadata.model,
             vocab_size=tokenizer.size,
             dtype=dtype,
             start_id=tokenizer.start_id,
             classes=len(tokenizer.labels),
-            transforms=description.added_layers,
+            transforms=metadata.added_layers,
             media=tokenizer.media,
             grammar=tokenizer.grammar,
             input_only_id=tokenizer.input_only_id,

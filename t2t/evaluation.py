@@ -77,11 +77,11 @@ def evaluate(
 
 def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]:
     """What decides a model's outputs."""
-    task = predictor.description.task
+    task = predictor.metadata.task
     reading = task.tokenizer.sha256, task.max_length, task.target_lang, task.prompt
     return {
         "steps": predictor.steps,
-        "decode": predictor.description.decode.model_dump(),
+        "decode": predictor.metadata.decode.model_dump(),
         "corpus": corpus_digest,
         "precision": predictor.engine.blueprints[0].dtype.__name__,
         "model": fingerprint(digest(predictor.weights()), reading),
@@ -90,7 +90,7 @@ def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]
 
 def saved(predictor: Predictor, folder: Path, origin: dict[str, Any]) -> Evaluation | None:
     """What `write` left in `folder`, if that is what evaluating again would give."""
-    files = [folder / name for name in _file_names(predictor.description.task)]
+    files = [folder / name for name in _file_names(predictor.metadata.task)]
     if not all(file.is_file() for file in (*files, folder / _ORIGIN)):
         return None
     contents = [file.read_bytes() for file in files]
@@ -125,7 +125,7 @@ def _scored(
     answers: list[str],
     more_references: Sequence[list[str]] = (),
 ) -> Evaluation:
-    task, decode = predictor.description.task, predictor.description.decode
+    task, decode = predictor.metadata.task, predictor.metadata.decode
     all_references: Any = [references, *more_references] if more_references else references
     scores = task.score(answers, all_references, decode.tokenize)
     return Evaluation(task, sources, references, answers, scores, more_references)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from t2t.checkpoint.run_folder import is_incidental
 from t2t.config import Config, differences
 from t2t.config.loading import load_config
 from t2t.data.datasets.wmt14 import keep_tfds_names
-from t2t.runs import is_incidental
 
 BLEU = {"base": 27.3, "big": 28.4, "base-enfr": 38.1, "big-enfr": 41.8}
 # What a sound run scores in sacreBLEU. docs/paper.md has the sources of the figures.

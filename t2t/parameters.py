@@ -12,6 +12,7 @@ from t2t.errors import UserError
 Parameters = dict[str, Any]
 TABLES = {"embeddings.source", "embeddings.target", "embeddings.output"}  # A row for each token.
 SCALES = ".scales"  # After a matrix's name, the scales that make its int8 numbers real.
+MOMENTS = "mu", "nu"  # What Optax calls the parts of Adam's state that are like the parameters.
 
 
 def is_trained(name: str, config: Config) -> bool:

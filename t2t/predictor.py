@@ -11,13 +11,13 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t.blueprint import Blueprint
+from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.data.sides import Source
 from t2t.data.text import lines_of
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.rows import Found
 from t2t.decoding.weights import laid_out, transposed
-from t2t.description import Description
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
 from t2t.parameters import Parameters
@@ -52,16 +52,16 @@ class Predictor:
 
     def __init__(
         self,
-        description: Description,
+        metadata: ModelMetadata,
         parameters: Parameters,
         steps: Sequence[int],
         mesh: Mesh,
         precision: str,
     ) -> None:
-        tokenizer = description.task.tokenizer.text
+        tokenizer = metadata.task.tokenizer.text
         dtype = devices.compute_dtype(precision, mesh.devices.flat[0])
-        blueprint = Blueprint.of(description, dtype)
-        self.description = description
+        blueprint = Blueprint.of(metadata, dtype)
+        self.metadata = metadata
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
         weights = sharding.to_devices_read_only(laid_out(parameters, dtype), mesh)
         self._unrounded = None if dtype == np.float32 else parameters
@@ -153,7 +153,7 @@ class Predictor:
     ) -> Wish:
         """A call's arguments, checked, with the model's defaults."""
         validate(Searching, {"n": n, "no_repeat": no_repeat}, "the arguments")
-        own = self.description.decode.model_dump()
+        own = self.metadata.decode.model_dump()
         own["beam"] = n if sampling is not None else max(own["beam"], n or 1)
         given = {key: v for key, v in {"beam": beam, "alpha": alpha}.items() if v is not None}
         decode = validate(DecodeConfig, own | given, "the arguments")
@@ -176,7 +176,7 @@ class Predictor:
             show(len(answers) + more)
 
         for done, some in self._portions(lines):
-            if isinstance(self.description.task, Writing):
+            if isinstance(self.metadata.task, Writing):
                 found = self.search_lines(some, wish, split, None, False, first + done, show_more)
                 answers += [own[0].text for own in found]
             else:
@@ -184,7 +184,7 @@ class Predictor:
         return answers
 
     def classify_lines(self, lines: list[str], first: int = 1) -> list[dict[str, float]]:
-        task = self.description.task
+        task = self.metadata.task
         if not isinstance(task, Classification):
             raise UserError(f"This model is for {task.name}, and has no classes.")
         log_probs = self.engine.classify(task.encode(lines, first))
@@ -207,7 +207,7 @@ class Predictor:
         sources = [source for parts in inputs for source in parts]
         openings = None
         if prefixes is not None:
-            openings = self.description.translation.encode_prefixes(prefixes, inputs, first)
+            openings = self.metadata.translation.encode_prefixes(prefixes, inputs, first)
         found = self.engine.search(
             sources, wish, openings, lambda done: show(done * len(lines) // len(sources))
         )
@@ -227,7 +227,7 @@ class Predictor:
     def score_lines(
         self, sources: list[str], targets: list[str], align: bool, first: int = 1
     ) -> list[PairScore]:
-        task, scores = self.description.translation, {}
+        task, scores = self.metadata.translation, {}
         pairs = task.encode_pairs(sources, targets, self.engine.most_tokens, first)
         for number, (log_probs, attention) in self.engine.read(pairs):
             if not np.isfinite(log_probs).all():
@@ -247,9 +247,9 @@ class Predictor:
         weights = [member for engine in engines for member in engine.weights]
         ensemble = copy.copy(self)
         ensemble.engine = replace(self.engine, blueprints=blueprints, weights=weights)
-        longest = min(member.description.task.max_length for member in members)
-        task = replace(self.description.task, max_length=longest)
-        ensemble.description = replace(self.description, task=task)
+        longest = min(member.metadata.task.max_length for member in members)
+        task = replace(self.metadata.task, max_length=longest)
+        ensemble.metadata = replace(self.metadata, task=task)
         return ensemble
 
     def weights(self) -> Parameters:
@@ -260,17 +260,17 @@ class Predictor:
         return transposed(jax.device_get(weights))
 
     def _lines(self, lines: Iterable[str], name: str) -> list[str]:
-        task = self.description.task
+        task = self.metadata.task
         return lines_of(lines, name, task.tidy, are_paths=task.tokenizer.media is not None)
 
     @property
     def _writing(self) -> Writing:
-        task = self.description.task
-        return task if isinstance(task, Writing) else self.description.translation
+        task = self.metadata.task
+        return task if isinstance(task, Writing) else self.metadata.translation
 
     def _portions(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
         """Each after the number of lines before it. Media are too large to read all at once."""
-        size = _FILES_AT_ONCE if self.description.task.tokenizer.media else max(1, len(lines))
+        size = _FILES_AT_ONCE if self.metadata.task.tokenizer.media else max(1, len(lines))
         return ((done, lines[done : done + size]) for done in range(0, len(lines), size))
 
     def _all(
@@ -281,7 +281,7 @@ class Predictor:
         prefixes: Iterable[str] | None,
         align: bool = False,
     ) -> list[list[Candidate]]:
-        lines = lines_of(lines, "lines to translate", self.description.translation.tidy)
+        lines = lines_of(lines, "lines to translate", self.metadata.translation.tidy)
         prefixes = None if prefixes is None else lines_of(prefixes, "prefixes")
         with progress("Translating", len(lines)) as show:
             return self.search_lines(lines, wish, split, prefixes, align, show=show)
@@ -289,7 +289,7 @@ class Predictor:
     def _attentions(
         self, sources: Sequence[Source], found: list[list[Found]]
     ) -> Iterator[list[Any]]:
-        end = self.description.task.tokenizer.end_id
+        end = self.metadata.task.tokenizer.end_id
         each = zip(sources, found, strict=True)
         pairs = [(source, [*output.tokens, end]) for source, own in each for output in own]
         readings = dict(self.engine.read(pairs))
@@ -299,7 +299,7 @@ class Predictor:
     def _candidate(self, line: str, parts: Sequence[tuple[Found, Any]], align: bool) -> Candidate:
         outputs, alignment = [found.tokens for found, _ in parts], None
         if align:
-            task = self.description.translation
+            task = self.metadata.translation
             words = list(words_of_outputs(task, outputs))
             alignment = links(task, line, words, [attention for _, attention in parts])
         text = self._writing.render(line, outputs)

@@ -25,7 +25,7 @@ os.environ |= {
 from gcp_storage_emulator.server import create_server  # noqa: E402
 
 import t2t  # noqa: E402
-from t2t.runs import Run  # noqa: E402
+from t2t.checkpoint.run_folder import Run  # noqa: E402
 from t2t.system import cloud  # noqa: E402
 from t2t.system.files import locate  # noqa: E402
 from tests import toys  # noqa: E402

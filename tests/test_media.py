@@ -8,10 +8,10 @@ from flax import nnx
 
 import t2t
 from t2t.blueprint import Blueprint
+from t2t.checkpoint import best
 from t2t.config import MediaConfig
 from t2t.data.sides import Ragged, lay_out
 from t2t.model.variants.spec_augment import spec_augment
-from t2t.training import best
 from tests import media, toys
 
 SMALL = """
@@ -55,7 +55,7 @@ def test_tones_are_transcribed_by_eval_and_by_predict(speech, cli, tmp_path):
     assert "does not translate" in cli("translate", model, stdin=b"a\n").err
     assert "it reads audio" in cli("export", model, "--format", "ctranslate2", "--output", "e").err
     counted = json.loads(cli("size", model, "--json").out)["parameters"]
-    assert counted == Blueprint.of(t2t.load(model).description).parameter_count
+    assert counted == Blueprint.of(t2t.load(model).metadata).parameter_count
 
 
 @pytest.mark.parametrize("split", ["train", "valid"])
@@ -114,7 +114,7 @@ def test_spec_augment_hides_whole_bands_and_frames_of_each_recording_within_its_
 
 def test_the_best_checkpoint_has_the_fewest_errors():
     scores = {1: {"valid_wer": 5, "valid_loss": 2}, 2: {"valid_wer": 9, "valid_loss": 1}}
-    assert best.by_score(scores) == 1
+    assert best.best_step(scores) == 1
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_a_very_long_line_is_translated_in_parts_with_a_notice(model, capsys):
 
 
 def test_cutting_a_line_loses_no_word(model):
-    task, line = model.description.task, " ".join(["red", "unknown", "dog"] * 20)
+    task, line = model.metadata.task, " ".join(["red", "unknown", "dog"] * 20)
     (parts,) = task.encode([line])
     assert max(map(len, parts)) <= 16
     assert task.render(line, parts) == line

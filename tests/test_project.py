@@ -13,7 +13,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from scripts import config_reference, setup_venv
-from t2t import runs
+from t2t.checkpoint import run_folder
 from t2t.distributed.devices import compute_dtype
 from t2t.system import machine
 
@@ -72,8 +72,8 @@ def test_versions_are_known_in_a_checkout_that_pip_has_not_installed(monkeypatch
         assert name != "t2t-jax"
         return "1"
 
-    monkeypatch.setattr("t2t.runs.version", version)
-    assert runs.versions()["t2t-jax"] == importlib.metadata.version("t2t-jax")
+    monkeypatch.setattr("t2t.checkpoint.run_folder.version", version)
+    assert run_folder.versions()["t2t-jax"] == importlib.metadata.version("t2t-jax")
 
 
 @pytest.mark.parametrize(

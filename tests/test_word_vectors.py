@@ -70,7 +70,7 @@ def test_frozen_embeddings_are_the_files_and_the_rest_have_their_scale(cli, conf
     result = cli("train", config_file, *own, "train.freeze_embeddings=true", "--run", "run")
     assert "en: 2 of the vocabulary's 6 words" in result.err and "de: 1 of" in result.err
     model = t2t.load("run/model")
-    pieces, weights = model.description.task.tokenizer.pieces, model.weights()
+    pieces, weights = model.metadata.task.tokenizer.pieces, model.weights()
     known = [pieces.index(f"▁{word}") for word in ("dog", "red", "Katze")]
     seen = weights["embeddings.source"] * 32**0.5
     np.testing.assert_allclose(seen[known], rows, rtol=1e-6)

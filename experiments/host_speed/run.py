@@ -21,15 +21,15 @@ import numpy as np
 
 import t2t
 from experiments import compiling, real_text
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.checkpoint.run_folder import Run
 from t2t.config import Config
 from t2t.data import store
 from t2t.data.loader import DataLoader, Layout
 from t2t.data.tokenizers.subword import Tokenizer
 from t2t.decoding.engine import Engine
 from t2t.decoding.rows import Found
-from t2t.description import Description
 from t2t.distributed import devices, sharding
-from t2t.runs import Run
 from t2t.system.console import muted
 from t2t.training import loop
 from t2t.training.feed import make_batches
@@ -95,7 +95,7 @@ class SimulatedValidation(Validation):
         narrow = Program(config, tokenizer.size, program.mesh)
         sources, references = real_text.english_and_german(2013)
         pairs = list(zip(sources, references, strict=True))
-        super().__init__(narrow, Description.of(config, tokenizer), pairs, at_once=2**20)
+        super().__init__(narrow, ModelMetadata.of(config, tokenizer), pairs, at_once=2**20)
         self._stacks = narrow.place(narrow.first_state()).parameters
         self._found = [[Found(ids[:-1], 0.0)] for ids in tokenizer.encode(references[::-1])]
 

@@ -21,7 +21,7 @@ def their_logits(name: object, sources: list[str], targets: list[str]) -> list[n
 
 
 def our_logits(model: Predictor, sources: list[str], targets: list[str]) -> list[np.ndarray]:
-    pairs = model.description.task.encode_pairs(sources, targets, most_tokens=512, first=1)
+    pairs = model.metadata.task.encode_pairs(sources, targets, most_tokens=512, first=1)
     inputs, outputs = zip(*pairs, strict=True)
     (blueprint,) = model.engine.blueprints
     forward = jax.jit(lambda weights, *sides: blueprint.build(weights)(*sides))

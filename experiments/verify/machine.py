@@ -5,10 +5,10 @@ import numpy as np
 
 import t2t
 from experiments.verify.findings import Finding
+from t2t.checkpoint.run_folder import versions
 from t2t.config import Config
 from t2t.data.sides import Ragged
 from t2t.distributed import devices, hardware
-from t2t.runs import versions
 
 _SMALL = """model.encoder_layers=1 model.decoder_layers=1 model.d_model=64 model.d_ff=128
     model.heads=2 data.vocab_size=500 data.max_length=64 train.batch_tokens=600"""

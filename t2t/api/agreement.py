@@ -5,13 +5,13 @@ import uuid
 import zlib
 from collections.abc import Callable
 
+from t2t.checkpoint.run_folder import BY_CONTENT, Run, versions
 from t2t.config import Config, settings_of
 from t2t.data.prepare import Prepared
 from t2t.data.tokenizers.loading import load_tokenizer
 from t2t.data.tokenizers.subword import Tokenizer
 from t2t.distributed import multihost
 from t2t.errors import UserError
-from t2t.runs import BY_CONTENT, Run, versions
 from t2t.system.console import notice
 from t2t.system.files import write_bytes
 

@@ -8,17 +8,17 @@ from pathlib import Path
 from t2t.api import folders
 from t2t.api.folders import TrainedModel
 from t2t.blueprint import Blueprint
+from t2t.checkpoint import best
+from t2t.checkpoint.divergence import health_of
+from t2t.checkpoint.history import lines_until, logged_losses
+from t2t.checkpoint.model_folder import ModelMetadata, averaged_steps
+from t2t.checkpoint.run_folder import Run
+from t2t.checkpoint.store import Checkpoints, newest_readable
 from t2t.config import Config
-from t2t.description import Description, averaged_steps
 from t2t.errors import UserError
-from t2t.runs import Run
 from t2t.system import outputs
 from t2t.system.cloud import local_copy
 from t2t.system.console import notice_once
-from t2t.training import best
-from t2t.training.checkpoints import Checkpoints, newest_readable
-from t2t.training.divergence import health_of
-from t2t.training.metrics import lines_until, logged_losses
 
 
 def of_run(run: Run, checkpoint: int | None) -> TrainedModel:
@@ -31,7 +31,7 @@ def of_run(run: Run, checkpoint: int | None) -> TrainedModel:
         with local_copy(run.model) as local:
             averaged = averaged_steps(local)
             if config.train.keep == "best":
-                newest = best.by_score(scores_of(run, averaged))
+                newest = best.best_step(scores_of(run, averaged))
             if max(averaged, default=newest) >= newest:
                 return finished_model(run, config, local)
     if not steps:
@@ -44,13 +44,13 @@ def of_run(run: Run, checkpoint: int | None) -> TrainedModel:
 
 def finished_model(run: Run, config: Config, folder: Path) -> TrainedModel:
     """The weights in `folder`, a local `model/`, with the config's settings for decoding."""
-    stored = Description.read(folder)
+    stored = ModelMetadata.read(folder)
     task = replace(stored.task, max_length=config.data.input_limit)
-    description = replace(stored, task=task, decode=config.decode)
-    return folders.read(folder, description, run.frozen_weights() if stored.base else {})
+    metadata = replace(stored, task=task, decode=config.decode)
+    return folders.read(folder, metadata, run.frozen_weights() if stored.base else {})
 
 
-def scores_of(run: Run, model_steps: Sequence[int]) -> best.Scores:
+def scores_of(run: Run, model_steps: Sequence[int]) -> best.MetricsByStep:
     """Of the validated checkpoints, and of the one in `model/`, which may have been deleted."""
     lines = lines_until(run, max(model_steps, default=0))[0]
     logged = {step: json.loads(lines[step]) for step in model_steps if step in lines}
@@ -70,11 +70,11 @@ def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
 def mean_of(
     run: Run, config: Config, steps: Sequence[int], skip_damaged: bool = False
 ) -> TrainedModel:
-    description, frozen = Description.of(config, run.tokenizer()), run.frozen_weights()
-    shapes = Blueprint.of(description).shapes
+    metadata, frozen = ModelMetadata.of(config, run.tokenizer()), run.frozen_weights()
+    shapes = Blueprint.of(metadata).shapes
     trained = {name: like for name, like in shapes.items() if name not in frozen}
     steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
-    return TrainedModel(description, parameters | frozen, steps)
+    return TrainedModel(metadata, parameters | frozen, steps)
 
 
 def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) -> list[int]:

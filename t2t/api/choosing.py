@@ -10,9 +10,11 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t import recipe
-from t2t.api import agreement, fine_tuning, run_corpora
+from t2t.api import agreement, fine_tuning
 from t2t.api.loading import describe
 from t2t.blueprint import Blueprint
+from t2t.checkpoint import run_corpora
+from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, DataConfig, validate
 from t2t.config.loading import configure
 from t2t.data.encoding import encode_pairs
@@ -23,7 +25,6 @@ from t2t.data.splits import Splits, gather_for_training
 from t2t.data.tokenizers.subword import Tokenizer
 from t2t.distributed import devices, hardware, multihost, startup
 from t2t.errors import UserError
-from t2t.runs import Run
 from t2t.system.console import duration, notice
 from t2t.system.files import check_writable
 from t2t.training import fitting, timing

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
+from t2t.checkpoint.run_folder import Run, not_a_model
 from t2t.config import SMALLEST_VOCABULARY, Config
 from t2t.config.loading import configure, is_config, load_config, parse_overrides
 from t2t.data.tokenizers.subword import Tokenizer
-from t2t.description import CONFIG_FILE, Description
 from t2t.interop import hub
 from t2t.interop.importing import shape_of
-from t2t.runs import Run, not_a_model
 from t2t.sizing.parameters import Design
 from t2t.system.files import locate
 
@@ -52,7 +52,7 @@ def _of_model(name: str) -> tuple[dict[str, Any], _Rows]:
         return run.config().model_dump(), _rows_of(run.tokenizer())
     if not (folder / CONFIG_FILE).is_file():
         raise not_a_model(folder)
-    own = Description.read(folder)
+    own = ModelMetadata.read(folder)
     task, media = own.task, own.task.tokenizer.media
     settings: dict[str, Any] = {"task": task.name, "media": media.model_dump() if media else {}}
     settings |= {"model": own.model.model_dump(), "decode": own.decode.model_dump()}

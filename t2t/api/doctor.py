@@ -8,11 +8,11 @@ from jax.sharding import Mesh
 
 from t2t.api import fine_tuning
 from t2t.api.starting import check_folder
+from t2t.checkpoint.run_folder import RUNS, Run, versions
 from t2t.config import SPLITS, Config, held_out
 from t2t.data import corpora
 from t2t.data.datasets import tfds, wmt14
 from t2t.distributed import devices, hardware, multihost, startup
-from t2t.runs import RUNS, Run, versions
 from t2t.sizing.parameters import Design
 from t2t.system import machine
 from t2t.system.cache import cache_root

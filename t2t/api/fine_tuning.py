@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from t2t.api.loading import describe, load_plain
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.checkpoint.run_folder import ELSEWHERE, Run
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, validate
 from t2t.data.tokenizers.subword import Tokenizer
-from t2t.description import Description
 from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.parameters import TABLES, Parameters
-from t2t.runs import ELSEWHERE, Run
 from t2t.system.console import notice_once
 from t2t.system.files import is_cloud, locate
 from t2t.text.languages import closeness, nearest
@@ -74,7 +74,7 @@ def is_noise(key: str) -> bool:
     return key.endswith(("dropout", "_mask"))
 
 
-def _check_sides(start: Description, config: Config, init: Path) -> None:
+def _check_sides(start: ModelMetadata, config: Config, init: Path) -> None:
     known = start.task.tokenizer
     is_same = known.holds == config.data.holds and start.task.name == config.task
     if not is_same and {known.holds, config.data.holds} != {"text"}:

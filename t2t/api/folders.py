@@ -5,9 +5,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from t2t.blueprint import Blueprint
+from t2t.checkpoint.model_folder import (
+    INT8,
+    WEIGHTS_FILE,
+    Base,
+    ModelMetadata,
+    averaged_steps,
+    read_weights,
+)
 from t2t.compress import int8
 from t2t.config import Config
-from t2t.description import INT8, WEIGHTS_FILE, Base, Description, averaged_steps, read_weights
 from t2t.errors import UserError
 from t2t.parameters import Parameters, check_shapes, digest, is_trained
 
@@ -15,29 +22,29 @@ from t2t.parameters import Parameters, check_shapes, digest, is_trained
 class TrainedModel(NamedTuple):
     """A model in host memory. A `Predictor` is one on the devices."""
 
-    description: Description
+    metadata: ModelMetadata
     parameters: Parameters
     steps: list[int]
     """Of the checkpoints whose mean the weights are."""
 
     def write(self, folder: Path) -> None:
-        self.description.write(folder, self.parameters, self.steps)
+        self.metadata.write(folder, self.parameters, self.steps)
 
 
-def read(folder: Path, description: Description, base: Parameters) -> TrainedModel:
+def read(folder: Path, metadata: ModelMetadata, base: Parameters) -> TrainedModel:
     """`base` has the weights of the model that `description.base` names, if it names one."""
-    parameters, shapes = read_weights(folder), Blueprint.of(description).shapes
-    if description.base:
+    parameters, shapes = read_weights(folder), Blueprint.of(metadata).shapes
+    if metadata.base:
         frozen = {name: base[name] for name in (shapes.keys() - parameters.keys()) & base.keys()}
-        if digest(frozen) != description.base.sha256:
+        if digest(frozen) != metadata.base.sha256:
             raise UserError(
-                f"This adapter was trained on another base: {description.base.name} does not have "
+                f"This adapter was trained on another base: {metadata.base.name} does not have "
                 "the same weights.\nGive the right one with --base, or in Python base=."
             )
         parameters |= frozen
-    shapes = int8.shapes(shapes) if INT8 in description.transforms else shapes
+    shapes = int8.shapes(shapes) if INT8 in metadata.transforms else shapes
     check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
-    return TrainedModel(replace(description, base=None), parameters, averaged_steps(folder))
+    return TrainedModel(replace(metadata, base=None), parameters, averaged_steps(folder))
 
 
 def write_trained(model: TrainedModel, config: Config, folder: Path) -> None:
@@ -48,4 +55,4 @@ def write_trained(model: TrainedModel, config: Config, folder: Path) -> None:
     frozen = dict(model.parameters)
     trained = {name: frozen.pop(name) for name in list(frozen) if is_trained(name, config)}
     base = Base(name=str(config.train.init), sha256=digest(frozen))
-    replace(model.description, base=base).write(folder, trained, model.steps)
+    replace(model.metadata, base=base).write(folder, trained, model.steps)

@@ -7,16 +7,16 @@ from typing import get_args
 
 from t2t.api import folders
 from t2t.api.folders import TrainedModel
+from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
+from t2t.checkpoint.run_folder import Run, not_a_model
 from t2t.compress.merging import merged
 from t2t.config import Precision
-from t2t.description import CONFIG_FILE, Description
 from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.interop.importing import resolve
 from t2t.parameters import Parameters
 from t2t.predictor import Predictor
-from t2t.runs import Run, not_a_model
 from t2t.system.cloud import local_copy
 from t2t.system.files import MANIFEST, locate
 
@@ -44,13 +44,13 @@ def load(
         raise UserError(f"precision is {precision!r}. Give {', '.join(get_args(Precision))}.")
     mesh, asked = devices.local_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
     first, *rest = (Predictor(*read(name, *asked), mesh, precision) for name in (model, *others))
-    task = first.description.task
+    task = first.metadata.task
     for name, member in zip(others, rest, strict=True):
-        if member.description.task.tokenizer.sha256 != task.tokenizer.sha256:
+        if member.metadata.task.tokenizer.sha256 != task.tokenizer.sha256:
             raise UserError(
                 f"{model} and {name} have different vocabularies, so cannot be an ensemble."
             )
-        member.description.task.between(task.source_lang, task.target_lang, name)
+        member.metadata.task.between(task.source_lang, task.target_lang, name)
     return first.with_others(rest) if rest else first
 
 
@@ -74,27 +74,27 @@ def read(
         raise UserError(f"{model} is a model folder. Only a run folder has checkpoints.")
     else:
         with local_copy(folder) as local:
-            trained = folders.read(local, *_with_base(Description.read(local), model, base))
-    task = trained.description.task.with_prompt(prompt, model)
+            trained = folders.read(local, *_with_base(ModelMetadata.read(local), model, base))
+    task = trained.metadata.task.with_prompt(prompt, model)
     task = task.between(source_lang, target_lang, model)
-    return trained._replace(description=replace(trained.description, task=task))
+    return trained._replace(metadata=replace(trained.metadata, task=task))
 
 
-def describe(model: Model) -> Description:
+def describe(model: Model) -> ModelMetadata:
     """A model's shape, vocabulary and languages, without reading its weights."""
     if not (run := Run(folder := _folder_of(model))).exists:
-        return Description.read(folder)
+        return ModelMetadata.read(folder)
     if not run.has_model and not any(run.checkpoints.glob(f"*/{MANIFEST}")):
         raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
-    return Description.of(run.config(), run.tokenizer())
+    return ModelMetadata.of(run.config(), run.tokenizer())
 
 
-def load_plain(model: Model) -> tuple[Description, Parameters]:
+def load_plain(model: Model) -> tuple[ModelMetadata, Parameters]:
     """What further training can start from: fp32 matrices, and no added layers."""
-    description, weights = merged(*read(model)[:2])
-    if description.transforms:
+    metadata, weights = merged(*read(model)[:2])
+    if metadata.transforms:
         raise UserError(f"{model} has adapters, which cannot be folded in. Start from its base.")
-    return description, weights
+    return metadata, weights
 
 
 def _folder_of(model: Model) -> Path:
@@ -108,17 +108,17 @@ def _folder_of(model: Model) -> Path:
 
 
 def _with_base(
-    description: Description, model: Model, given: Model | None
-) -> tuple[Description, Parameters]:
-    if not description.base:
+    metadata: ModelMetadata, model: Model, given: Model | None
+) -> tuple[ModelMetadata, Parameters]:
+    if not metadata.base:
         if given:
             raise UserError(f"{model} is a whole model and no adapter, so it takes no --base.")
-        return description, {}
-    base = description.base.model_copy(update={"name": str(given or description.base.name)})
+        return metadata, {}
+    base = metadata.base.model_copy(update={"name": str(given or metadata.base.name)})
     if not hub.name_of(base.name) and locate(base.name).resolve() == locate(model).resolve():
         raise UserError(f"{model} cannot be its own base. Give the right one with --base.")
     try:
-        return replace(description, base=base), load_plain(base.name)[1]
+        return replace(metadata, base=base), load_plain(base.name)[1]
     except UserError as error:
         raise UserError(
             f"{model} is an adapter, and its base does not load. {error}\n"

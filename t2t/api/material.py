@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 
-from t2t.api import agreement, run_corpora
+from t2t.api import agreement
 from t2t.api.loading import describe
 from t2t.api.starting import Fork
 from t2t.api.teaching import Teacher
+from t2t.checkpoint import run_corpora
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.checkpoint.run_folder import Run
 from t2t.config import Config
 from t2t.data.prepare import for_targets, vocabulary
 from t2t.data.splits import History, Splits, gather_for_training
 from t2t.data.tokenizers.subword import Tokenizer
-from t2t.description import Description
 from t2t.distributed import multihost
 from t2t.errors import UserError
-from t2t.runs import Run
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def gather(config: Config, run: Run | None, fork: Fork | None) -> Material:
     if teacher and config.distill.translations:
         text = teacher.translated(text)
     tokenizer = agreement.on_tokenizer(lambda: _vocabulary(config, run, fork, text, teacher))
-    task = Description.of(config, tokenizer).task
+    task = ModelMetadata.of(config, tokenizer).task
     for split, pairs in text.scored.items():
         references = [reference for _, reference in pairs]
         task.check(references, f"data.{split}")

@@ -8,21 +8,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t.api import run_corpora
 from t2t.api.fine_tuning import pinned
 from t2t.api.loading import load_plain
 from t2t.blueprint import Blueprint
+from t2t.checkpoint import run_corpora
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.checkpoint.run_folder import Run
 from t2t.compress import pruning
 from t2t.config import Config, ModelConfig, validate
 from t2t.config.loading import configure
 from t2t.data.encoding import encode_pairs
 from t2t.data.sides import Batch
 from t2t.data.splits import Splits, gather_for_training
-from t2t.description import Description
 from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.parameters import Parameters, digest
-from t2t.runs import Run
 from t2t.system import cache
 from t2t.system.console import notice
 from t2t.system.files import fingerprint, locate
@@ -35,21 +35,21 @@ _PAIRS, _BATCH_TOKENS = 1000, 256
 def prune(name: Path, config: Config, wanted: Mapping[str, int]) -> Path:
     """A model folder in the cache. `wanted` has the keys of `model` that are to shrink."""
     devices.make_mesh(config.train.devices)  # Recovery's devices must be made first.
-    description, weights = load_plain(name)
-    if description.task.name != config.task:
-        raise UserError(f"{name} is for {description.task.name}, and the config for {config.task}.")
-    task = description.task.between(*config.data.languages, name)
-    description = replace(description, task=task)
-    shape = _smaller(description.model, wanted, name)
+    metadata, weights = load_plain(name)
+    if metadata.task.name != config.task:
+        raise UserError(f"{name} is for {metadata.task.name}, and the config for {config.task}.")
+    task = metadata.task.between(*config.data.languages, name)
+    metadata = replace(metadata, task=task)
+    shape = _smaller(metadata.model, wanted, name)
     history = run_corpora.history(config, origin if (origin := Run(locate(name))).exists else None)
     text = gather_for_training(config.data, history)
 
     def make(folder: Path) -> dict[str, Any]:
-        batches = _sample(description, config, text)
-        replace(description, model=shape).write(folder, _cut(description, weights, shape, batches))
+        batches = _sample(metadata, config, text)
+        replace(metadata, model=shape).write(folder, _cut(metadata, weights, shape, batches))
         return {}
 
-    settings = description.decode.model_dump(), shape.model_dump(), config.data.languages
+    settings = metadata.decode.model_dump(), shape.model_dump(), config.data.languages
     vocabulary = task.tokenizer.sha256, task.max_length
     key = fingerprint(digest(weights), vocabulary, settings, text.key, config.data.max_length)
     return cache.cached(f"pruned/{key}", make)[0]
@@ -94,8 +94,8 @@ def _smaller(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> Model
     return validate(ModelConfig, settings, "the pruned shape")
 
 
-def _sample(description: Description, config: Config, text: Splits) -> list[Batch]:
-    task, pairs = description.task, list(text.sample(_PAIRS))
+def _sample(metadata: ModelMetadata, config: Config, text: Splits) -> list[Batch]:
+    task, pairs = metadata.task, list(text.sample(_PAIRS))
     task.check([target for _, target in pairs], "a sample of data.train")
     sides = encode_pairs(pairs, task.tokenizer, config.data.languages)
     longest = min(task.max_length, config.data.max_length)
@@ -111,9 +111,9 @@ def _sample(description: Description, config: Config, text: Splits) -> list[Batc
 
 
 def _cut(
-    description: Description, weights: Parameters, shape: ModelConfig, batches: list[Batch]
+    metadata: ModelMetadata, weights: Parameters, shape: ModelConfig, batches: list[Batch]
 ) -> Parameters:
-    blueprint = Blueprint.of(description)
+    blueprint = Blueprint.of(metadata)
     before = mean_loss(blueprint, weights, batches)
     for stack in "encoder", "decoder":
         while getattr(blueprint.config, f"{stack}_layers") > getattr(shape, f"{stack}_layers"):
@@ -124,7 +124,7 @@ def _cut(
         weights = pruning.with_units(weights, found, shape.d_ff)
         weights = pruning.with_heads(weights, model, found, shape.heads)
     weights = pruning.with_key_heads(weights, min(model.key_heads, shape.heads), shape.key_heads)
-    old, new = Blueprint.of(description), replace(blueprint, config=shape)
+    old, new = Blueprint.of(metadata), replace(blueprint, config=shape)
     notice(
         f"Pruned from {old.parameter_count:,} to {new.parameter_count:,} parameters. On a sample, "
         f"the loss goes from {before:.3f} to {mean_loss(new, weights, batches):.3f}."

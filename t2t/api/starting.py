@@ -11,20 +11,20 @@ from typing import Self
 
 from t2t.api.fine_tuning import is_noise, starting_weights
 from t2t.api.word_vectors import starting_tables
+from t2t.checkpoint.history import lines_until
+from t2t.checkpoint.model_folder import write_weights
+from t2t.checkpoint.retention import disk_needed
+from t2t.checkpoint.run_folder import BY_CONTENT, ELSEWHERE, Run, changes_text
+from t2t.checkpoint.store import Checkpoints, CorruptCheckpointError, newest_readable
 from t2t.config import Config, differences
 from t2t.data.prepare import Prepared
-from t2t.description import write_weights
 from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.parameters import Parameters
-from t2t.runs import BY_CONTENT, ELSEWHERE, Run, changes_text
 from t2t.sizing.parameters import Design
 from t2t.system.console import notice
 from t2t.system.files import check_writable, is_cloud, locate, size_of, write_bytes
-from t2t.training.checkpoints import Checkpoints, Damaged, newest_readable
-from t2t.training.metrics import lines_until
 from t2t.training.program import Program
-from t2t.training.saving import disk_needed
 from t2t.training.step import State
 
 _CLOUD_REMEDY = "Check that the bucket exists, and that this machine's credentials may write to it."
@@ -113,15 +113,15 @@ def starting_point(
         if fork and not checkpoints.steps():
             start, state = _from_fork(run, fork, program.shapes, begin)
         else:
-            start, state = _newest_whole(run, program.shapes)
+            start, state = _restore_newest(run, program.shapes)
             if not start and (frozen := program.split(first_weights())[1]):
                 write_weights(run.frozen, frozen)
             begin(start)
-        checkpoints.sweep()
+        checkpoints.remove_partial()
     start = multihost.broadcast(lambda: start)
     if not start:
         return 0, program.first_state(first_weights())
-    return start, state or checkpoints.restore(start, program.shapes)
+    return start, state or _restore(checkpoints, program.shapes, start)
 
 
 def _first_weights(program: Program, data: Prepared) -> Parameters:
@@ -133,7 +133,11 @@ def _first_weights(program: Program, data: Prepared) -> Parameters:
     return program.first_weights(given)
 
 
-def _newest_whole(run: Run, like: State) -> tuple[int, State | None]:
+def _restore(checkpoints: Checkpoints, like: State, step: int) -> State:
+    return State(*checkpoints.restore(step, like))
+
+
+def _restore_newest(run: Run, like: State) -> tuple[int, State | None]:
     checkpoints = Checkpoints(run.checkpoints)
     steps = checkpoints.steps()
     if not steps:
@@ -141,15 +145,15 @@ def _newest_whole(run: Run, like: State) -> tuple[int, State | None]:
     start, state = 0, None
     try:
         candidates = checkpoints.resumable() or steps
-        start, state = newest_readable(candidates, partial(checkpoints.restore, like=like))
-    except Damaged as error:
+        start, state = newest_readable(candidates, partial(_restore, checkpoints, like))
+    except CorruptCheckpointError as error:
         is_first_save = steps[-1] <= run.config().train.checkpoint_every and len(steps) == 1
         if run.has_model or not is_first_save:  # More likely a fault of the disk or the set-up.
             raise UserError(f"No checkpoint of {run.folder} can resume.\n{error}") from error
         notice(f"Warning: the only checkpoint is damaged, so the run starts again.\n{error}")
     for step in steps:
         if step > start:
-            checkpoints.set_aside(step)
+            checkpoints.mark_corrupt(step)
     return start, state
 
 
@@ -157,14 +161,16 @@ def _from_fork(
     run: Run, fork: Fork, like: State, begin: Callable[[int], None]
 ) -> tuple[int, State]:
     """The new run gets its own copy of the checkpoint and of the curves that led to it."""
-    theirs = Checkpoints(fork.parent.checkpoints)
-    candidates = [fork.step] if fork.step else theirs.resumable()
-    start, state = newest_readable(candidates, partial(theirs.restore, like=like))
+    parent_checkpoints = Checkpoints(fork.parent.checkpoints)
+    candidates = [fork.step] if fork.step else parent_checkpoints.resumable()
+    start, state = newest_readable(candidates, partial(_restore, parent_checkpoints, like))
     notice(f"Forking {fork.parent.folder} after step {start:,}.")
     if frozen := fork.parent.frozen_weights():
         write_weights(run.frozen, frozen)
     begin(start)
     write_bytes(run.metrics_file, b"".join(lines_until(fork.parent, start)[0].values()))
-    about = theirs.manifest(start)
-    Checkpoints(run.checkpoints).save(start, state, about["scheduled"], about.get("metrics", {}))
+    manifest = parent_checkpoints.manifest(start)
+    Checkpoints(run.checkpoints).save(
+        start, state, manifest["scheduled"], manifest.get("metrics", {})
+    )
     return start, state

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from t2t.api.loading import read
 from t2t.blueprint import Blueprint
+from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.compress.merging import merged
 from t2t.config import Config
 from t2t.data import corpora
@@ -15,7 +16,6 @@ from t2t.data.cleaning import KEPT
 from t2t.data.splits import Splits
 from t2t.data.text import write_lines
 from t2t.data.tokenizers.subword import Tokenizer
-from t2t.description import Description
 from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.parameters import Parameters, digest
@@ -28,7 +28,7 @@ from t2t.system.files import fingerprint
 @dataclass(frozen=True)
 class Teacher:
     name: str
-    description: Description
+    metadata: ModelMetadata
     weights: Parameters
     """In host memory. Training puts them on the devices, and translating does so for a while."""
     sha256: str
@@ -38,21 +38,21 @@ class Teacher:
         if not (name := config.distill.teacher):
             return None
         data = config.data
-        description, weights = merged(*read(name, None, *data.languages)[:2])
-        if description.task.name != config.task:
-            raise UserError(f"{name} is for {description.task.name}, and not for {config.task}.")
-        shape = description.model
+        metadata, weights = merged(*read(name, None, *data.languages)[:2])
+        if metadata.task.name != config.task:
+            raise UserError(f"{name} is for {metadata.task.name}, and not for {config.task}.")
+        shape = metadata.model
         if shape.positions == "learned" and shape.max_positions < data.max_length:
             raise UserError(f"{name} has {shape.max_positions} positions. Lower data.max_length.")
-        return cls(name, description, weights, digest(weights))
+        return cls(name, metadata, weights, digest(weights))
 
     @property
     def blueprint(self) -> Blueprint:
-        return Blueprint.of(self.description)
+        return Blueprint.of(self.metadata)
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self.description.task.tokenizer
+        return self.metadata.task.tokenizer
 
     def lend_vocabulary(self, config: Config) -> Tokenizer:
         own = self.tokenizer.text
@@ -71,17 +71,17 @@ class Teacher:
 
     def translated(self, text: Splits) -> Splits:
         """With its translations as the training targets. Each block is a cache entry."""
-        description, parts, done = self.description, [], 0
+        metadata, parts, done = self.metadata, [], 0
         model = functools.cache(
-            lambda: Predictor(description, self.weights, [], devices.local_mesh(), "auto")
+            lambda: Predictor(metadata, self.weights, [], devices.local_mesh(), "auto")
         )
-        task = description.task
+        task = metadata.task
         how = (
             self.sha256,
             task.tokenizer.sha256,
-            description.translation.request,
+            metadata.translation.request,
             task.max_length,
-            description.decode.model_dump(),
+            metadata.decode.model_dump(),
         )
         for part, block, verdicts in text.blocks():
             kept = (pair for pair, own in zip(block, verdicts, strict=True) if own == KEPT)

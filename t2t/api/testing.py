@@ -8,8 +8,9 @@ from typing import Any
 from jax.sharding import Mesh
 
 from t2t import evaluation, paper
-from t2t.api import run_corpora
 from t2t.api.loading import describe, read
+from t2t.checkpoint import run_corpora
+from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, Corpus, DecodeConfig, Files, Precision, held_out, validate
 from t2t.config.loading import parse_overrides
 from t2t.data import corpora
@@ -21,7 +22,6 @@ from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.metrics import Scores
 from t2t.predictor import Predictor
-from t2t.runs import Run
 from t2t.system.console import muted, notice
 from t2t.system.files import fingerprint, locate
 from t2t.tasks.task import Task
@@ -81,10 +81,10 @@ def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Re
     config = run.config() if run.exists else None
     changes = _decode_changes(options.overrides, run)
     asked = options.source_lang, options.target_lang, options.base, options.prompt
-    description, parameters, steps = read(folder, options.checkpoint, *asked)
-    settings = description.decode.model_dump() | changes
+    metadata, parameters, steps = read(folder, options.checkpoint, *asked)
+    settings = metadata.decode.model_dump() | changes
     decode = validate(DecodeConfig, settings, " ".join(options.overrides))
-    task, description = description.task, replace(description, decode=decode)
+    task, metadata = metadata.task, replace(metadata, decode=decode)
 
     named: Corpus | None = None
     if not isinstance(corpus, str):
@@ -110,7 +110,7 @@ def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Re
     if output and multihost.is_leader():
         inputs = [corpus.source, *corpus.references] if isinstance(corpus, Lines) else []
         evaluation.check_folder(output, task, len(more), inputs)
-    predictor = Predictor(description, parameters, steps, _mesh(config), options.precision)
+    predictor = Predictor(metadata, parameters, steps, _mesh(config), options.precision)
     result = evaluation.evaluate(predictor, pairs, more)
     if output and multihost.is_leader():
         result.write(output, evaluation.origin_of(predictor, digest))

@@ -3,12 +3,16 @@
 import contextlib
 import os
 
-from t2t.api import agreement, fine_tuning, folders, material, run_corpora
+from t2t.api import agreement, fine_tuning, folders, material
 from t2t.api.checkpoints import finished_model, mean_of, scores_of, without_diverged
 from t2t.api.folders import TrainedModel
 from t2t.api.loading import read
 from t2t.api.material import Material
 from t2t.api.starting import Fork, check_folder, starting_point
+from t2t.checkpoint import best, run_corpora
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.checkpoint.run_folder import Run
+from t2t.checkpoint.store import Checkpoints, CorruptCheckpointError
 from t2t.config import Config
 from t2t.config.loading import load_config
 from t2t.data import corpora
@@ -16,15 +20,12 @@ from t2t.data.datasets import wmt14
 from t2t.data.loader import DataLoader, layout_of
 from t2t.data.prepare import Prepared, prepare, sample_lengths
 from t2t.data.sampler import buckets_for_sample
-from t2t.description import Description
 from t2t.distributed import devices, hardware, multihost, startup
 from t2t.errors import UserError
 from t2t.predictor import Predictor
-from t2t.runs import Run
 from t2t.system.cloud import local_copy
 from t2t.system.console import muted, notice
-from t2t.training import best, fitting, loop
-from t2t.training.checkpoints import Checkpoints, Damaged
+from t2t.training import early_stopping, fitting, loop
 from t2t.training.feed import make_batches, token_multiple
 from t2t.training.program import Program
 from t2t.training.step import Fixed
@@ -108,9 +109,9 @@ def _learn(
     batches: DataLoader,
 ) -> None:
     config, mesh, tokenizer, teacher = program.config, program.mesh, given.tokenizer, given.teacher
-    description, valid = Description.of(config, tokenizer), given.text.scored.get("valid")
+    metadata, valid = ModelMetadata.of(config, tokenizer), given.text.scored.get("valid")
     at_once = batches.micro_batch_tokens
-    validate = Validation(program, description, valid, at_once) if valid else None
+    validate = Validation(program, metadata, valid, at_once) if valid else None
 
     def begin(start: int) -> None:
         their_name = config.distill.teacher and str(fine_tuning.pinned(config.distill.teacher))
@@ -129,7 +130,7 @@ def _learn(
     )
     scored = multihost.broadcast(lambda: list(_scores_until(config, run, start).items()))
     scores = dict(scored)
-    if best.is_hopeless(scores, config.train):
+    if early_stopping.should_stop(scores, config.train):
         return
     steps = range(start, config.train.steps)
     # A CPU has no cores to spare for a warm-up. With sharding or several hosts it would run
@@ -148,7 +149,7 @@ def _learn(
         loop.train(run, program, start, state, batches, validate, scores)
 
 
-def _scores_until(config: Config, run: Run, start: int) -> best.Scores:
+def _scores_until(config: Config, run: Run, start: int) -> best.MetricsByStep:
     earlier = _earlier_model(config, run) if config.train.keep == "best" else None
     scores = scores_of(run, earlier.steps if earlier else [])
     return {step: metrics for step, metrics in scores.items() if step <= start}
@@ -185,22 +186,22 @@ def _average(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedM
 
 def _best(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedModel:
     scores = scores_of(run, earlier.steps if earlier else [])
-    if not (step := best.by_score(scores)):
+    if not (step := best.best_step(scores)):
         return _average(config, run, earlier)  # `train.steps` was lowered to an interruption's.
     try:
         model = earlier if earlier and earlier.steps == [step] else mean_of(run, config, [step])
-    except Damaged as error:
+    except CorruptCheckpointError as error:
         if len(scores) == 1:
             raise
         notice(f"Warning: {error}\nThe next best is taken.")
-        Checkpoints(run.checkpoints).set_aside(step)
+        Checkpoints(run.checkpoints).mark_corrupt(step)
         return _best(config, run, earlier)
-    if max(scores) < config.train.steps and best.is_hopeless(scores, config.train):
+    if max(scores) < config.train.steps and early_stopping.should_stop(scores, config.train):
         notice(
             f"Stopped early, at step {max(scores):,}: validation no longer improves. "
             "A higher train.patience goes on."
         )
-    metric, score = model.description.task.metric, best.score_in(scores[step])
+    metric, score = model.metadata.task.metric, best.score_in(scores[step])
     notice(f"The best on validation is step {step:,}, with {metric} {score:.2f}.")
     return model
 

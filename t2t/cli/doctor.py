@@ -26,8 +26,8 @@ def doctor(
     settings = load_config(config, *overrides or []) if config else None
 
     from t2t.api.doctor import diagnose
+    from t2t.checkpoint.run_folder import Run
     from t2t.distributed import multihost
-    from t2t.runs import Run
     from t2t.system.files import locate
 
     folder = Run.of(settings, run) if settings else Run(locate(run)) if run else None

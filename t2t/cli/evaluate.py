@@ -48,8 +48,8 @@ def evaluate(
 
     Example: t2t eval runs/base decode.beam=8 --split valid
     """
+    from t2t.checkpoint.run_folder import Run
     from t2t.config import Files, validate
-    from t2t.runs import Run
     from t2t.system.files import locate
 
     if (source is None) != (not reference):

@@ -38,7 +38,7 @@ def predict(
     outputs.check_file(output, input_file)
     predictor = lines.load([model], source_lang, target_lang, base, precision, prompt)
     predictor.predict_lines([""])  # Fails now if a language is yet to be chosen.
-    task = predictor.description.task
+    task = predictor.metadata.task
     how = "Predicting", "paths" if task.tokenizer.media else "text", task.tidy
     with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, texts in portions:

@@ -19,7 +19,7 @@ def report(
 
     Example: t2t report runs/demo runs/short --output report.html
     """
-    from t2t.runs import Run
+    from t2t.checkpoint.run_folder import Run
     from t2t.system import outputs
     from t2t.system.files import locate
 

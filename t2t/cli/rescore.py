@@ -40,7 +40,7 @@ def rescore(
     outputs.check_file(output, source, target)
     pairs, first = iter(two_files(source, target, encoding)), 1
     predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
-    predictor.description.translation.encode([""])  # Fails now if a language is yet to be chosen.
+    predictor.metadata.translation.encode([""])  # Fails now if a language is yet to be chosen.
     with lines.writing(output, "Scoring pairs") as write:
         while portion := list(islice(pairs, lines.AT_ONCE)):
             sources, targets = map(list, zip(*portion, strict=True))

@@ -63,9 +63,9 @@ def prune(
 
     Example: t2t prune runs/multi30k --heads 2 --decoder-layers 1 --output runs/pruned
     """
+    from t2t.checkpoint.model_folder import ModelMetadata, read_weights
+    from t2t.checkpoint.run_folder import Run
     from t2t.config.loading import load_config
-    from t2t.description import Description, read_weights
-    from t2t.runs import Run
     from t2t.system import outputs
     from t2t.system.files import locate
 
@@ -81,13 +81,14 @@ def prune(
         raise UserError(f"{model} is not a run, so it names no data to prune by. Give --config.")
     given = load_config(config or origin.config_file, *overrides or [])
 
-    from t2t.api import pruning, run_corpora
+    from t2t.api import pruning
+    from t2t.checkpoint import run_corpora
 
     given = given if config else run_corpora.as_begun(given, origin)
     pruned = pruning.prune(model, given, wanted)
     if steps == 0:
         with outputs.new_folder(folder) as local:
-            Description.read(pruned).write(local, read_weights(pruned))
+            ModelMetadata.read(pruned).write(local, read_weights(pruned))
         report_folder(folder)
         return
     steps = steps or max(1, given.train.steps // 4)

@@ -30,7 +30,7 @@ def sweep(
 
     Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
     """
-    from t2t.runs import RUNS
+    from t2t.checkpoint.run_folder import RUNS
     from t2t.sweep import plan, running
     from t2t.sweep.results import is_done
     from t2t.system import outputs

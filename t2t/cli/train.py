@@ -11,8 +11,8 @@ from t2t.cli.score_text import comparison_text, report_text
 from t2t.errors import UserError
 
 if TYPE_CHECKING:
+    from t2t.checkpoint.run_folder import Run
     from t2t.config import Config
-    from t2t.runs import Run
 
 
 def train(
@@ -81,7 +81,7 @@ def train(
         config = _from_corpus(names, overrides, reading, files, init, run)
 
         from t2t.api.choosing import choose
-        from t2t.runs import Run
+        from t2t.checkpoint.run_folder import Run
 
         config = choose(config, Run.of(config, run), overrides, minutes)
 
@@ -90,7 +90,7 @@ def train(
 
 def train_and_score(config: "Config", run: str | None, fork: str | None = None) -> None:
     from t2t.api import training
-    from t2t.runs import Run
+    from t2t.checkpoint.run_folder import Run
 
     training.train(config, run, fork=fork)
     if config.data.test or config.data.valid:
@@ -123,12 +123,12 @@ def _from_corpus(
     init: str | None,
     run: str | None,
 ) -> "Config":
-    from t2t.api import run_corpora
+    from t2t.checkpoint import run_corpora
+    from t2t.checkpoint.run_folder import Run
     from t2t.config import HELD_OUT, RULES
     from t2t.config.loading import configure
     from t2t.data import corpora
     from t2t.data.readers.streams import plain_name
-    from t2t.runs import Run
 
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")

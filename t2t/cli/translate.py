@@ -79,7 +79,7 @@ def translate(
     openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
     predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
     wish = predictor.wish(beam, alpha, n_best or 1, no_repeat, sampling)
-    task = predictor.description.translation
+    task = predictor.metadata.translation
     task.encode([""])  # Fails now if a language is yet to be chosen.
 
     what, done = task.source_lang or "text", 0

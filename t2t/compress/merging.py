@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
+from t2t.checkpoint.model_folder import INT8, ModelMetadata
 from t2t.compress import int8
-from t2t.description import INT8, Description
 from t2t.parameters import Parameters
 
 _DOWN, _UP = ".lora.down.weight", ".lora.up.weight"
 
 
-def merged(description: Description, parameters: Parameters) -> tuple[Description, Parameters]:
+def merged(metadata: ModelMetadata, parameters: Parameters) -> tuple[ModelMetadata, Parameters]:
     """W + AB takes the place of each W and its LoRA. Adapters are not linear, so they stay."""
-    result = int8.dequantize(parameters) if INT8 in description.transforms else dict(parameters)
+    result = int8.dequantize(parameters) if INT8 in metadata.transforms else dict(parameters)
     for owner in [name.removesuffix(_DOWN) for name in result if name.endswith(_DOWN)]:
         change = result.pop(owner + _DOWN) @ result.pop(owner + _UP)
         result[f"{owner}.weight"] = result[f"{owner}.weight"] + change
-    left = tuple(own for own in description.transforms if own.kind == "adapters")
-    return replace(description, transforms=left), result
+    left = tuple(own for own in metadata.transforms if own.kind == "adapters")
+    return replace(metadata, transforms=left), result

@@ -5,8 +5,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata, read_stored
 from t2t.config import DecodeConfig, ModelConfig, validate
-from t2t.description import CONFIG_FILE, Description, read_stored
 from t2t.errors import UserError
 from t2t.interop import family, hub, marian, t5, tensors, vocabulary
 from t2t.system import cache
@@ -97,5 +97,5 @@ def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
 
     shapes = Blueprint(model, task.tokenizer.size).shapes
     parameters = family.to_ours(stored, kind.places(model, shapes), shapes, name)
-    Description(task, model, DecodeConfig()).write(folder, parameters)
+    ModelMetadata(task, model, DecodeConfig()).write(folder, parameters)
     return {"source": str(name)}

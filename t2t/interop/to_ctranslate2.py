@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE
-from t2t.description import Description
 from t2t.errors import UserError, install_hint
 from t2t.interop import family, normalizer
 from t2t.model.embeddings import sinusoids
@@ -20,16 +20,16 @@ _NEVER = -1e4  # A logit that takes no probability, and that fp16 can hold.
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 
 
-def obstacles(description: Description) -> list[str]:
-    return family.obstacles(description.model, d_v=description.model.head_widths[:1])
+def obstacles(metadata: ModelMetadata) -> list[str]:
+    return family.obstacles(metadata.model, d_v=metadata.model.head_widths[:1])
 
 
-def write(description: Description, parameters: Parameters, folder: Path) -> None:
+def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None:
     try:
         from ctranslate2 import specs
     except ImportError as error:
         raise UserError(f"This format needs CTranslate2.\n{install_hint('export')}") from error
-    model, tokenizer = description.model, description.task.tokenizer
+    model, tokenizer = metadata.model, metadata.task.tokenizer
     spec = specs.TransformerSpec.from_config(
         (model.encoder_layers, model.decoder_layers),
         model.heads,
@@ -39,7 +39,7 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
         ffn_glu=model.gated,
         rms_norm=model.norm_kind == "rms",
     )
-    longest = description.task.max_length + description.decode.extra_length
+    longest = metadata.task.max_length + metadata.decode.extra_length
     filler = _Filler(model, parameters, max(_FEWEST_POSITIONS, longest))
     filler.embeddings(spec)
     if tokenizer.input_only_id is not None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
+from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
-from t2t.description import Description
 from t2t.interop import family, marian, normalizer, t5
 from t2t.parameters import TABLES, Parameters
 from t2t.system.files import write_bytes, write_json
@@ -21,14 +21,14 @@ _SENTINELS = 100
 _START = "<start>"
 
 
-def obstacles(description: Description) -> list[str]:
-    return _family(description).obstacles(description.model)
+def obstacles(metadata: ModelMetadata) -> list[str]:
+    return _family(metadata).obstacles(metadata.model)
 
 
-def write(description: Description, parameters: Parameters, folder: Path) -> None:
-    kind, task, decode = _family(description), description.translation, description.decode
+def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None:
+    kind, task, decode = _family(metadata), metadata.translation, metadata.decode
     tokenizer, pieces = task.tokenizer, family.distinct_pieces(task.tokenizer)
-    model, start_id = description.model, tokenizer.start_id
+    model, start_id = metadata.model, tokenizer.start_id
     if kind is t5:
         model, parameters = t5.as_one_setting(model, parameters)
     if kind is marian:
@@ -63,8 +63,8 @@ def write(description: Description, parameters: Parameters, folder: Path) -> Non
     write_json(folder / "config.json", kind.settings(model) | ids | sizes)
 
 
-def _family(description: Description) -> Any:
-    return t5 if description.model.positions == "relative" else marian
+def _family(metadata: ModelMetadata) -> Any:
+    return t5 if metadata.model.positions == "relative" else marian
 
 
 def _write_tokenizer(task: Translation, pieces: list[str], folder: Path) -> None:

@@ -10,8 +10,8 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from t2t.description import TASKS
-from t2t.training.best import key_of
+from t2t.checkpoint.best import key_of
+from t2t.checkpoint.model_folder import TASKS
 
 _CURVES = {
     "loss": "Training loss",

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from t2t import evaluation
 from t2t.api import loading, testing
+from t2t.checkpoint.history import lines_until
+from t2t.checkpoint.run_folder import Run
 from t2t.config import Config
 from t2t.data import corpora
 from t2t.errors import UserError
 from t2t.predictor import Predictor
 from t2t.reports import translations
-from t2t.runs import Run
 from t2t.system.console import notice
 from t2t.tasks.translation import Translation
-from t2t.training.metrics import lines_until
 
 
 @dataclass
@@ -62,7 +62,7 @@ def _result(run: Run, predictor: Predictor, split: str) -> evaluation.Evaluation
     if found:
         return found
     try:
-        evaluation.check_folder(run.eval / split, predictor.description.task)
+        evaluation.check_folder(run.eval / split, predictor.metadata.task)
     except UserError:  # The run is read-only, or somebody has edited its translations.
         return testing.evaluate(run.folder, split, testing.Options(save=False)).result
     return testing.evaluate(run.folder, split).result

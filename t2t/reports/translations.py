@@ -71,7 +71,7 @@ def extremes(result: Evaluation) -> dict[str, list[Example]]:
 
 def pictures(predictor: Predictor, result: Evaluation) -> tuple[Picture, ...]:
     """The sources alone choose the sentences, so runs on one corpus show the same ones."""
-    task = predictor.description.translation
+    task = predictor.metadata.translation
     lines = zip(result.sources, result.outputs, strict=True)
     pairs = (
         (parts[0], task.tokenizer.encode([output])[0])

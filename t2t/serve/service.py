@@ -27,7 +27,7 @@ _CLASSIFIED_AT_ONCE = 64
 
 class Service:
     def __init__(self, predictor: Predictor, beam: int | None, most_requests: int) -> None:
-        self._engine, self.task = predictor.engine, predictor.description.task
+        self._engine, self.task = predictor.engine, predictor.metadata.task
         if self.task.tokenizer.media:
             raise UserError("This model reads media files, and only text is served.")
         self._wish = predictor.wish(beam, None, None, None)

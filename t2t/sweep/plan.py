@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
+from t2t.checkpoint.run_folder import Run, is_incidental
 from t2t.config import SPLITS, BaseConfig, Config, Corpus, Name, Seed, held_out, validate
 from t2t.config.loading import read_yaml, vary
 from t2t.data import corpora, vectors
 from t2t.data.readers.options import ReadOptions
 from t2t.errors import UserError
 from t2t.interop import hub
-from t2t.runs import Run, is_incidental
 from t2t.system.files import fingerprint, locate, sha256
 
 _Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]

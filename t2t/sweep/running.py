@@ -20,11 +20,11 @@ def run_here(job: Job) -> None:
     from t2t.blueprint import Blueprint
     from t2t.distributed import multihost
 
-    description = training.train(job.config, job.run).description
+    metadata = training.train(job.config, job.run).metadata
     decode = [f"decode.{key}={'null' if v is None else v}" for key, v in job.config.decode]
     report = testing.evaluate(job.run, job.split, testing.Options(decode, output=job.scored_in))
     if multihost.is_leader():
-        blueprint = Blueprint.of(description)
+        blueprint = Blueprint.of(metadata)
         results.record(job, report.result.scores, blueprint.parameter_count)
 
 

@@ -8,18 +8,20 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 
+from t2t.checkpoint import best
+from t2t.checkpoint.divergence import Diverged, health_of
+from t2t.checkpoint.history import logged_losses
+from t2t.checkpoint.run_folder import Run
+from t2t.checkpoint.store import Checkpoints
 from t2t.data.loader import DataLoader
 from t2t.distributed import hardware, multihost
 from t2t.errors import Stopped, UserError
-from t2t.runs import Run
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.system.console import notice, progress
-from t2t.training import best
-from t2t.training.checkpoints import Checkpoints
-from t2t.training.divergence import Diverged, health_of
+from t2t.training import early_stopping
 from t2t.training.feed import feed
-from t2t.training.metrics import NO_LOG, logged_losses, metrics_log
+from t2t.training.metrics import NO_LOG, metrics_log
 from t2t.training.monitor import Monitor
 from t2t.training.profiling import Profiler
 from t2t.training.program import Program
@@ -38,7 +40,7 @@ def train(
     state: State,
     batches: DataLoader,
     validate: Validation | None,
-    scores: best.Scores,
+    scores: best.MetricsByStep,
 ) -> None:
     """From `state`, which is that after step `start`, to `train.steps` or the end of patience."""
     config, mesh, settings = program.config, program.mesh, program.config.train
@@ -84,7 +86,7 @@ def train(
                             metrics |= validate(step, state.parameters)
                         elif validate.loss_is_cheap:
                             metrics |= validate.losses(state.parameters)
-                if stop or (competes and best.is_hopeless(scores, settings)):
+                if stop or (competes and early_stopping.should_stop(scores, settings)):
                     break
                 if settings.stop_if_diverged:
                     health.check()

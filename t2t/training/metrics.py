@@ -11,11 +11,12 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from t2t.runs import Run
+from t2t.checkpoint.history import lines_until
+from t2t.checkpoint.run_folder import Run
+from t2t.checkpoint.store import Checkpoints
 from t2t.system.cloud import appendable
 from t2t.system.console import notice
 from t2t.system.files import write_bytes
-from t2t.training.checkpoints import Checkpoints
 from t2t.training.saving import cannot_write
 
 
@@ -26,22 +27,6 @@ class Log(NamedTuple):
 
 
 NO_LOG = Log(lambda step, metrics: None, lambda: None)
-
-
-def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
-    """The whole lines up to `step`, and the last step that was logged at all."""
-    lines = {}
-    for line in run.metrics_file.read_bytes().splitlines(True) if run.metrics_file.exists() else []:
-        with contextlib.suppress(ValueError, KeyError):  # A kill or a full disk cut it short.
-            lines[json.loads(line)["step"]] = line.rstrip() + b"\n"
-    return {key: line for key, line in lines.items() if key <= step}, max(lines, default=0)
-
-
-def logged_losses(run: Run, step: int) -> list[dict[str, float]]:
-    """Of each line up to `step`, what tells whether the run has diverged."""
-    lines = map(json.loads, lines_until(run, step)[0].values())
-    keys = "step", "perplexity", "valid_perplexity"
-    return [{key: line[key] for key in keys if key in line} for line in lines if keys[1] in line]
 
 
 @contextlib.contextmanager

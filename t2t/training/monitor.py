@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from t2t.checkpoint.divergence import Diverged, Health
 from t2t.config import Config
 from t2t.distributed import multihost
 from t2t.system.console import duration, notice
-from t2t.training.divergence import Diverged, Health
 from t2t.training.metrics import Log, perplexity
 from t2t.training.optimizer import schedule
 from t2t.training.program import MOST_QUEUED

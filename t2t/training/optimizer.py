@@ -11,8 +11,6 @@ from jaxtyping import Array, Float
 from t2t.config import TrainConfig
 from t2t.training.muon import scale_by_muon
 
-MOMENTS = "mu", "nu"  # What Optax calls the parts of Adam's state that are like the parameters.
-
 
 def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
     """Linear warm-up, then decay with the inverse square root of the step (equation 3)."""

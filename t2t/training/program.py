@@ -16,15 +16,15 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PRNGKeyArray
 
 from t2t.blueprint import Blueprint
+from t2t.checkpoint.model_folder import transforms_of
 from t2t.config import Config, MediaConfig
 from t2t.data.grammar import Grammar
 from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Side
-from t2t.description import transforms_of
 from t2t.distributed import devices, sharding
 from t2t.distributed.sharding import Tree
 from t2t.model import Transformer
-from t2t.parameters import Parameters, is_trained
+from t2t.parameters import MOMENTS, Parameters, is_trained
 from t2t.system.console import notice, progress
 from t2t.system.machine import cores, free_memory
 from t2t.training.compiler_options import compiler_options
@@ -32,7 +32,7 @@ from t2t.training.distillation import distillation
 from t2t.training.fusing import fused_attention
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import likelihood
-from t2t.training.optimizer import MOMENTS, make_optimizer
+from t2t.training.optimizer import make_optimizer
 from t2t.training.r_drop import r_drop
 from t2t.training.rematerialise import rematerialised
 from t2t.training.stacking import Stacking, Stacks

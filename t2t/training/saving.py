@@ -1,4 +1,4 @@
-"""Saving in the background, and which checkpoints a run keeps."""
+"""Asynchronous checkpointing: a thread writes the state while training goes on."""
 
 import contextlib
 import re
@@ -10,19 +10,15 @@ from typing import Self
 
 import jax
 
-from t2t.config import TrainConfig
+from t2t.checkpoint.retention import delete_old_checkpoints
+from t2t.checkpoint.store import Checkpoints
 from t2t.distributed import hardware, multihost, sharding
 from t2t.errors import UserError
 from t2t.system.console import notice, notice_once
 from t2t.system.files import is_cloud
-from t2t.training import best
-from t2t.training.checkpoints import Checkpoints
 from t2t.training.program import Program
 from t2t.training.step import State
 
-_NEWEST = 2  # These keep Adam's state, which is twice the size of the model.
-# So do the first checkpoints of the last two stretches: trouble starts long before a loss is NaN.
-_STRETCH, _STRETCHES = 10, 2
 _USABLE = 0.9  # Of a device's memory. The rest is for fragmentation.
 _SLOW_SECONDS = 5.0  # A save that began less long ago is waited for.
 _CLOUD_TRIES, RETRY_SECONDS = 5, 30.0
@@ -110,7 +106,7 @@ class Saver:
                 notice(f"Warning: saving step {step:,} failed ({error!r}). Trying again.")
                 time.sleep(RETRY_SECONDS)
         try:
-            prune(self._checkpoints, self._train, good_step)
+            delete_old_checkpoints(self._checkpoints, self._train, good_step)
         except Exception as error:
             notice(f"Warning: old checkpoints stay until the next save ({error!r}).")
 
@@ -134,40 +130,3 @@ def cannot_write(checkpoints: Checkpoints, what: str, error: Exception) -> UserE
         f"Cannot write {what} in {checkpoints.folder.parent}: {cause}.\n{remedy} and run the same "
         f"command. It goes on from the last whole checkpoint{f': step {whole:,}' if whole else ''}."
     )
-
-
-def kept(scheduled: Mapping[int, bool], train: TrainConfig) -> tuple[set[int], set[int]]:
-    """Of the checkpoints at those steps, which stay whole, and which as parameters to average."""
-    steps = sorted(scheduled)
-    regular = [step for step in steps if scheduled[step]]
-    firsts = {step // (_STRETCH * train.checkpoint_every): step for step in reversed(regular)}
-    whole = {*steps[-_NEWEST:], *sorted(firsts.values())[-_STRETCHES:]}
-    return whole, set(regular[-train.average_last :]) - whole
-
-
-def prune(checkpoints: Checkpoints, train: TrainConfig, good_step: int) -> None:
-    manifests = checkpoints.manifests()
-    whole, thin = kept({step: about["scheduled"] for step, about in manifests.items()}, train)
-    good = [s for s, about in manifests.items() if s <= good_step and "optimizer" in about["items"]]
-    whole |= set(good[-1:])
-    thin -= whole
-    if train.keep == "best":
-        scores = best.scores_in(checkpoints)
-        thin |= {best.by_score(scores), best.by_loss(scores)} - whole
-    recent = checkpoints.last(max(train.average_last, _NEWEST), train.steps)
-    for step, about in manifests.items():
-        if step not in whole | thin:
-            checkpoints.remove(step)
-        elif step in thin and "optimizer" in about["items"]:
-            checkpoints.thin(step)
-        elif step < min(recent, default=0) and not about.get("for_forks"):
-            checkpoints.keep_for_forks(step)
-
-
-def disk_needed(parameter_count: int, train: TrainConfig) -> int:
-    """Bytes at the peak, which is just after a save, with room for the finished model."""
-    saves = -(-train.steps // train.checkpoint_every)
-    # The newest may be interruptions'. One more is being written, and one is the last good one.
-    whole = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)
-    thin = min(saves, train.average_last) - 1 + 2 * (train.keep == "best")
-    return 4 * parameter_count * (3 * whole + thin + 1)

@@ -10,16 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from t2t.checkpoint import best
+from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.data.encoding import encode_pairs
 from t2t.data.text import Pair
-from t2t.description import Description
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
 from t2t.evaluation import samples
 from t2t.parameters import Parameters
 from t2t.predictor import Predictor
 from t2t.system.console import muted, notice
-from t2t.training import best
 from t2t.training.feed import feed, make_batches
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import likelihood
@@ -34,14 +34,14 @@ _CHEAP_SHARE = 0.03  # Of the tokens. A token costs a third of what it costs in 
 
 class Validation:
     def __init__(
-        self, program: Program, description: Description, pairs: Sequence[Pair], at_once: int
+        self, program: Program, metadata: ModelMetadata, pairs: Sequence[Pair], at_once: int
     ) -> None:
         config, mesh = program.config, program.mesh
-        self._program, self._description = program, description
+        self._program, self._description = program, metadata
         self._sources, self._references = map(list, zip(*pairs, strict=True))
 
         # The score counts every line. The loss counts those of a length that training would keep.
-        sides = encode_pairs(pairs, description.task.tokenizer, config.data.languages)
+        sides = encode_pairs(pairs, metadata.task.tokenizer, config.data.languages)
         is_fitting = np.maximum(*(side.lengths() for side in sides)) <= config.data.max_length
         if not is_fitting.any():
             raise UserError("Every pair of data.valid is longer than data.max_length. Raise that.")
@@ -60,7 +60,7 @@ class Validation:
     def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
         """The losses and the task's score. Prints them, with a few samples."""
         metrics, predictor = self.losses(stacks), self._predictor(stacks, self._description)
-        task, decode = predictor.description.task, predictor.description.decode
+        task, decode = predictor.metadata.task, predictor.metadata.decode
         outputs = predictor.predict(self._sources, split=False)
         score = task.main_score(outputs, self._references, decode.tokenize)
         notice(
@@ -91,18 +91,18 @@ class Validation:
         An untrained model never ends a sentence, so outputs are cut at their sources' length. The
         search then meets the shapes that it will meet later.
         """
-        stacks, description = self._program.place_parameters(parameters), self._description
+        stacks, metadata = self._program.place_parameters(parameters), self._description
         self.losses(stacks)
-        decode = description.decode.model_copy(update={"extra_length": 0})
-        predictor = self._predictor(stacks, replace(description, decode=decode))
+        decode = metadata.decode.model_copy(update={"extra_length": 0})
+        predictor = self._predictor(stacks, replace(metadata, decode=decode))
         with muted(True):
             predictor.predict(self._sources, split=False)
         gc.collect()  # The search leaves its KV cache in a cycle, which training would never free.
 
-    def _predictor(self, stacks: Stacks, description: Description) -> Predictor:
+    def _predictor(self, stacks: Stacks, metadata: ModelMetadata) -> Predictor:
         program = self._program
         parameters = self._unstack(stacks) | program.fixed.frozen
-        return Predictor(description, parameters, [], program.mesh, program.config.train.precision)
+        return Predictor(metadata, parameters, [], program.mesh, program.config.train.precision)
 
 
 def loss_sums(program: Program) -> jax.stages.Wrapped:

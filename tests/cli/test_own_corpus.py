@@ -68,7 +68,7 @@ def test_a_new_vocabulary_starts_from_the_subwords_that_spell_it(cli, finished_r
     assert "Before fine-tuning" in cli(*command).out
     assert "has made all its" in cli(*command).err
     before, after = t2t.load(finished_run), t2t.load(tmp_path / "runs/new-tuned")
-    old, new = (model.description.task.tokenizer for model in (before, after))
+    old, new = (model.metadata.task.tokenizer for model in (before, after))
     old_table, new_table = (model.weights()["embeddings.target"] for model in (before, after))
     for word in "red", "dogdog":
         (token, _), (*spelling, _) = new.encode([word])[0], old.encode([word])[0]

@@ -16,11 +16,11 @@ from sacrebleu.dataset import DATASETS
 
 import t2t
 from experiments.wmt_stand_in import archives
+from t2t.checkpoint.run_folder import Run
 from t2t.data import corpora
 from t2t.data.datasets import downloads, tfds, wmt14
 from t2t.data.readers.options import ReadOptions
 from t2t.paper import published
-from t2t.runs import Run
 
 EN_DE = "en", "de"
 NUMBERS = range(archives.TEST_LINES)

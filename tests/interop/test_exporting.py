@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 import t2t
 from experiments.pretrained.logits import our_logits, their_logits
 from t2t.blueprint import Blueprint
+from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig
-from t2t.description import Description
 from tests import toys
 from tests.interop import saved
 from tests.interop.saved import SOURCES, TARGETS
@@ -29,12 +29,12 @@ OTHER_T5S = [AS_T5, AS_T5 | {"embeddings": "inputs", "scale_logits": True}]
 
 @pytest.fixture
 def make_model(finished_run, tmp_path):
-    task = Description.read(finished_run / "model").task
+    task = ModelMetadata.read(finished_run / "model").task
 
     def make_model(**changes):
         config = toys.model_config(encoder_layers=1, decoder_layers=2, **changes)
         weights = toys.jittered(Blueprint(config, task.tokenizer.size))
-        Description(task, config, DecodeConfig()).write(tmp_path / "ours", weights)
+        ModelMetadata(task, config, DecodeConfig()).write(tmp_path / "ours", weights)
         return tmp_path / "ours"
 
     return make_model
@@ -81,7 +81,7 @@ def test_an_imported_model_goes_back_as_it_came(cli, save, tmp_path):
     assert cli("export", "theirs", "--format", "transformers", "--output", "back").status == 0
     found = their_logits(tmp_path / "back", SOURCES, TARGETS)
     np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-4)
-    assert t2t.load("back").description.task.choices == t2t.load("theirs").description.task.choices
+    assert t2t.load("back").metadata.task.choices == t2t.load("theirs").metadata.task.choices
 
 
 @pytest.mark.parametrize(

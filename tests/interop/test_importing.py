@@ -81,7 +81,7 @@ def test_every_way_of_saving_gives_the_same_model(t5, form):
     found = t2t.load(other)
     for name, tensor in expected.weights().items():
         np.testing.assert_allclose(found.weights()[name], tensor, rtol=2**-8 * (form == "bf16"))
-    ours, theirs = (each.description.task.tokenizer.encode(TARGETS) for each in (found, expected))
+    ours, theirs = (each.metadata.task.tokenizer.encode(TARGETS) for each in (found, expected))
     assert ours == theirs
 
 
@@ -97,7 +97,7 @@ def test_importing_needs_neither_pytorch_nor_transformers(t5):
     code = f"import sys; sys.modules.update(torch=None, transformers=None); {toys.T2T[-1]}"
     arguments = "import", t5, "--output", t5.with_name("ours")
     subprocess.run([sys.executable, "-c", code, *arguments], check=True)
-    assert t2t.load(t5.with_name("ours")).description.task.choices == ("de", "fr")
+    assert t2t.load(t5.with_name("ours")).metadata.task.choices == ("de", "fr")
 
 
 @pytest.mark.slow
@@ -180,7 +180,7 @@ def test_an_ensemble_of_different_vocabularies_is_refused(cli, t5, marian):
 
 def test_a_tied_marian_ignores_a_stale_copy_of_its_table(marian):
     change_tensors(marian, lambda t: t.update({"lm_head.weight": -t["model.shared.weight"]}))
-    assert t2t.load(marian).description.model.embeddings == "shared"
+    assert t2t.load(marian).metadata.model.embeddings == "shared"
 
 
 @pytest.mark.parametrize("language", ["id", "ceb"])

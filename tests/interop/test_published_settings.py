@@ -109,16 +109,16 @@ def test_madlad_starts_from_its_own_id_and_is_asked_with_its_tag(models):
 
 def test_madlad_s_bytes_are_characters_however_its_tokenizer_was_saved(models):
     folder = models / "madlad"
-    expected = t2t.load(folder).description.task.tokenizer.encode(["Hund ☃"])
+    expected = t2t.load(folder).metadata.task.tokenizer.encode(["Hund ☃"])
     transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
     (folder / "spiece.model").unlink()
-    assert t2t.load(folder).description.task.tokenizer.decode(expected[0]) == "Hund ☃"
+    assert t2t.load(folder).metadata.task.tokenizer.decode(expected[0]) == "Hund ☃"
 
 
 @pytest.mark.parametrize("group", ["ROMANCE", "cpp", "euq", "NORTH_EU", "roa"])
 def test_tags_come_from_the_vocabulary_whatever_the_group_is_called(models, group):
     edit(models / "tagged/tokenizer_config.json", target_lang=group)
-    assert t2t.load(models / "tagged").description.task.choices == ("fr", "es", "pt_BR")
+    assert t2t.load(models / "tagged").metadata.task.choices == ("fr", "es", "pt_BR")
 
 
 def test_a_model_into_one_language_ignores_the_tags_of_a_shared_vocabulary(models):
@@ -139,7 +139,7 @@ def test_added_tokens_are_read_as_in_transformers_and_exported(cli, models, name
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     tokenizer.save_pretrained(folder), model.save_pretrained(folder)
     text = "red Ä dog<br>cat"
-    ours = t2t.load(folder, target_lang="de").description.task
+    ours = t2t.load(folder, target_lang="de").metadata.task
     assert ours.encode([text]) == [[tokenizer(asking + text).input_ids]]
     assert "Ä" in ours.tokenizer.decode(ours.tokenizer.encode([text])[0])
     assert cli("export", folder, "--format", "transformers", "--output", "back").status == 0
@@ -179,7 +179,7 @@ def test_an_empty_prompt_is_none_and_only_a_t5_takes_one(cli, models):
 
 def test_the_start_id_is_the_one_that_transformers_generates_with(models):
     edit(models / "t5/generation_config.json", decoder_start_token_id=7)
-    assert t2t.load(models / "t5").description.task.tokenizer.start_id == 7
+    assert t2t.load(models / "t5").metadata.task.tokenizer.start_id == 7
 
 
 def keep_only_targets(folder):
@@ -232,7 +232,7 @@ def test_an_exported_tokenizer_gives_our_ids_for_text_as_people_type_it(cli, fin
         unicodedata.normalize("NFD", "läuft ệ 한"),
         "a▁b ½ </s> \u212b",
     ]
-    ours = t2t.load(finished_run).description.task.tokenizer.encode(texts)
+    ours = t2t.load(finished_run).metadata.task.tokenizer.encode(texts)
     for tool in "transformers", "ctranslate2":
         assert cli("export", finished_run, "--format", tool, "--output", tool).status == 0
     assert transformers.AutoTokenizer.from_pretrained("transformers")(texts).input_ids == ours

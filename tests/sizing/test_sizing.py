@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import t2t
 from t2t.blueprint import Blueprint
+from t2t.checkpoint.model_folder import transforms_of
 from t2t.config import AdaptConfig, Config, ModelConfig
 from t2t.data.grammar import Grammar
 from t2t.data.loader import Layout
-from t2t.description import transforms_of
 from t2t.distributed import devices
 from t2t.parameters import TABLES, is_trained
 from t2t.sizing import memory, operations

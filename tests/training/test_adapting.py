@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import t2t
 from t2t.blueprint import Blueprint
-from t2t.description import Transform
+from t2t.checkpoint.model_folder import Transform
 from t2t.distributed import devices
 from t2t.training.program import Program
 from tests import toys

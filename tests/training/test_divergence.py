@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 import t2t
-from t2t.training.checkpoints import Checkpoints
-from t2t.training.divergence import Diverged, Health
+from t2t.checkpoint.divergence import Diverged, Health
+from t2t.checkpoint.store import Checkpoints
 from tests import toys
 
 # The training and the validation loss at each validation, in nats, and the last good one of them.

@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2t
+from t2t.checkpoint.retention import disk_needed, retention_policy
+from t2t.checkpoint.store import Checkpoints
 from t2t.config import TrainConfig
 from t2t.training import saving
-from t2t.training.checkpoints import Checkpoints
-from t2t.training.saving import disk_needed, kept
 from tests import toys
 
 
@@ -304,7 +304,9 @@ def test_what_is_kept_serves_averaging_and_forking_within_the_stated_disk(
             scheduled += [step] * (step % every == 0)
             assert 4 * (3 * (len(whole) + 1) + len(thin)) <= disk_needed(1, train)
             before = whole | {step}
-            whole, thin = kept({other: other % every == 0 for other in before | thin}, train)
+            whole, thin = retention_policy(
+                {other: other % every == 0 for other in before | thin}, train
+            )
             assert step in whole and whole <= before
             assert set(scheduled[-average_last:]) <= whole | thin
             assert not scheduled or min(whole) <= max(scheduled[0], step - 10 * every)

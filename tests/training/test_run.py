@@ -15,10 +15,10 @@ from safetensors.numpy import load_file
 
 import t2t
 from t2t.api import training
+from t2t.checkpoint.run_folder import Run
+from t2t.checkpoint.store import Checkpoints
 from t2t.distributed import devices
-from t2t.runs import Run
 from t2t.training import loop, monitor
-from t2t.training.checkpoints import Checkpoints
 from t2t.training.program import Program
 from t2t.training.validation import Validation
 from tests import toys
@@ -141,8 +141,8 @@ def test_a_model_whose_checkpoints_were_deleted_is_not_overwritten(run, config_f
 
 def test_a_second_process_is_refused_until_the_first_is_killed(run, config_file, cli):
     code = (
-        "import sys, pathlib, t2t.runs\n"
-        "with t2t.runs.Run(pathlib.Path(sys.argv[1])).locked(): print(flush=True); input()"
+        "import sys, pathlib; from t2t.checkpoint.run_folder import Run\n"
+        "with Run(pathlib.Path(sys.argv[1])).locked(): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, run], **pipes) as holder:
@@ -227,8 +227,8 @@ def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
 @pytest.mark.slow
 def test_warming_up_compiles_all_that_validation_needs(finished_run, config_file, monkeypatch):
     config, model = t2t.load_config(config_file), t2t.load(finished_run)
-    program = Program(config, model.description.task.tokenizer.size, devices.make_mesh(3))
-    valid = Validation(program, model.description, [("big dog", "groß Hund")] * 7, at_once=64)
+    program = Program(config, model.metadata.task.tokenizer.size, devices.make_mesh(3))
+    valid = Validation(program, model.metadata, [("big dog", "groß Hund")] * 7, at_once=64)
     valid.warm_up(program.first_state().parameters)
     stacks = program.place_parameters(model.weights())
     monkeypatch.setattr("jax._src.compiler.compile_or_get_cached", None)

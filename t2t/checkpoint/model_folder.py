@@ -80,7 +80,7 @@ class Base(BaseConfig):
     """Of just those tensors."""
 
 
-class Stored(BaseConfig):
+class ConfigJson(BaseConfig):
     format_version: Literal[1]
     task: TaskName
     base: Base | None = None
@@ -92,7 +92,7 @@ class Stored(BaseConfig):
 
 
 @dataclass(frozen=True)
-class Description:
+class ModelMetadata:
     task: Task
     model: ModelConfig
     decode: DecodeConfig
@@ -125,10 +125,10 @@ class Description:
         tokenizer = read_tokenizer(folder, source.files | target.files)
         pair = source.language, target.language
         task = TASKS[stored.task](tokenizer, *pair, source.max_length, target.languages)
-        description = cls(task, stored.model, stored.decode, stored.transforms, stored.base)
-        if description._stored() != stored:
+        metadata = cls(task, stored.model, stored.decode, stored.transforms, stored.base)
+        if metadata._stored() != stored:
             raise UserError(f"The ids or sizes in {folder / CONFIG_FILE} are not its vocabulary's.")
-        return description
+        return metadata
 
     def write(self, folder: Path, weights: dict[str, Any], steps: Sequence[int] = ()) -> None:
         """A model folder. `config.json` comes last: a folder that has it is whole."""
@@ -138,7 +138,7 @@ class Description:
         stored["transforms"] = [own.model_dump(exclude_defaults=True) for own in self.transforms]
         write_json(folder / CONFIG_FILE, stored)
 
-    def _stored(self) -> Stored:
+    def _stored(self) -> ConfigJson:
         task = self.task
         languages = task.source_lang, task.target_lang
         sides = zip(task.tokenizer.sides, languages, [(), task.choices], strict=True)
@@ -156,7 +156,7 @@ class Description:
             )
             for tokenizer, language, choices in sides
         )
-        return Stored(
+        return ConfigJson(
             format_version=1,
             task=task.name,
             base=self.base,
@@ -168,8 +168,8 @@ class Description:
         )
 
 
-def read_stored(folder: Path) -> Stored:
-    return validate(Stored, read_json(folder / CONFIG_FILE), str(folder / CONFIG_FILE))
+def read_stored(folder: Path) -> ConfigJson:
+    return validate(ConfigJson, read_json(folder / CONFIG_FILE), str(folder / CONFIG_FILE))
 
 
 def write_weights(folder: Path, weights: Mapping[str, Any], steps: Sequence[int] = ()) -> None:

@@ -14,10 +14,7 @@ import yaml
 from filelock import FileLock
 
 from t2t import __version__
-from t2t.config import Config, differences
-from t2t.config.loading import load_config
-from t2t.data.tokenizers.subword import SUBWORDS_FILE, Tokenizer
-from t2t.description import (
+from t2t.checkpoint.model_folder import (
     CONFIG_FILE,
     TOKENIZER_FOLDER,
     read_tokenizer,
@@ -25,6 +22,9 @@ from t2t.description import (
     tokenizer_hashes,
     write_tokenizer,
 )
+from t2t.config import Config, differences
+from t2t.config.loading import load_config
+from t2t.data.tokenizers.subword import SUBWORDS_FILE, Tokenizer
 from t2t.errors import UserError
 from t2t.system.cloud import lease, local_copy
 from t2t.system.files import is_cloud, locate, read_json, write_bytes, write_json

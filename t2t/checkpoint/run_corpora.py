@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from t2t.checkpoint.run_folder import Run
 from t2t.config import SPLITS, Config, DataConfig, held_out
 from t2t.data import corpora, splits
 from t2t.data.datasets import tfds, wmt14
@@ -22,7 +23,6 @@ from t2t.data.splits import History, Splits
 from t2t.data.survey import SENTENCE_HASH
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.runs import Run
 from t2t.system.console import notice_once
 from t2t.system.files import fingerprint, is_cloud, json_line, locate, read_json, write_bytes
 

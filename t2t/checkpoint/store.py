@@ -18,19 +18,18 @@ import orbax.checkpoint as ocp
 
 from t2t.config import FORMAT_VERSION
 from t2t.errors import UserError
-from t2t.parameters import Parameters
+from t2t.parameters import MOMENTS, Parameters
 from t2t.system.cloud import local_copy, staged
 from t2t.system.console import notice
 from t2t.system.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
-from t2t.training.optimizer import MOMENTS
-from t2t.training.step import State
 
 T = TypeVar("T")
+State = tuple[Parameters, optax.OptState]
 _ITEMS = "parameters", "optimizer"
 _DAMAGED = "damaged.json"
 
 
-class Damaged(UserError):
+class CorruptCheckpointError(UserError):
     """A checkpoint that should be whole cannot be read."""
 
 
@@ -50,7 +49,7 @@ class Checkpoints:
         """By step, without any that are damaged."""
         found = {}
         for step in self.steps():
-            with contextlib.suppress(Damaged):
+            with contextlib.suppress(CorruptCheckpointError):
                 found[step] = self.manifest(step)
         return found
 
@@ -62,7 +61,7 @@ class Checkpoints:
             message = f"{self.folder} has no checkpoint of step {step}. It has {kept}."
             raise UserError(message) from error
         except UserError as error:
-            raise Damaged(str(error)) from error
+            raise CorruptCheckpointError(str(error)) from error
 
     def resumable(self) -> list[int]:
         """Those that should have Adam's state."""
@@ -81,8 +80,9 @@ class Checkpoints:
 
     def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
         folder = self.folder / str(step)
-        moments = {name: optax.tree.get(state.optimizer, name) for name in MOMENTS}
-        trees = dict(zip(_ITEMS, (state.parameters, moments), strict=True))
+        parameters, optimizer_state = state
+        moments = {name: optax.tree.get(optimizer_state, name) for name in MOMENTS}
+        trees = dict(zip(_ITEMS, (parameters, moments), strict=True))
         self.remove(step)  # What a killed save of this step left.
         with staged(folder) as local, _checkpointer() as checkpointer:
             for item, tree in trees.items():
@@ -94,9 +94,10 @@ class Checkpoints:
         )
 
     def restore(self, step: int, like: State) -> State:
-        moments = self._read(step, "optimizer", dict.fromkeys(MOMENTS, like.parameters))
-        optimizer = optax.tree.set(like.optimizer, count=np.int32(step), **moments)
-        return State(self.parameters(step, like.parameters), optimizer)
+        parameters, optimizer_state = like
+        moments = self._read(step, "optimizer", dict.fromkeys(MOMENTS, parameters))
+        optimizer_state = optax.tree.set(optimizer_state, count=np.int32(step), **moments)
+        return self.parameters(step, parameters), optimizer_state
 
     def parameters(self, step: int, like: Parameters) -> Parameters:
         return self._read(step, "parameters", like)
@@ -110,7 +111,7 @@ class Checkpoints:
         for step in steps:
             try:
                 parameters = self.parameters(step, like)
-            except Damaged as error:
+            except CorruptCheckpointError as error:
                 if not skip_damaged or step == steps[-1]:
                     raise
                 notice(f"Warning: {error}\nThe average leaves out step {step:,}.")
@@ -120,7 +121,7 @@ class Checkpoints:
                 mean[name] += (parameters.pop(name) - mean[name]) / len(used)
         return used, mean
 
-    def thin(self, step: int) -> None:
+    def drop_optimizer_state(self, step: int) -> None:
         """Keep the parameters only."""
         self._amend(step, items=["parameters"])
         remove_tree(self.folder / str(step) / "optimizer")
@@ -129,7 +130,7 @@ class Checkpoints:
         """It is too far behind the others to be averaged with them unasked."""
         self._amend(step, for_forks=True)
 
-    def set_aside(self, step: int) -> None:
+    def mark_corrupt(self, step: int) -> None:
         """No longer a checkpoint. Its files stay until the run comes to that step again."""
         folder = self.folder / str(step)
         write_bytes(folder / _DAMAGED, (folder / MANIFEST).read_bytes())
@@ -149,7 +150,7 @@ class Checkpoints:
             with contextlib.suppress(OSError):
                 folder.rmdir()
 
-    def sweep(self) -> None:
+    def remove_partial(self) -> None:
         """Remove what a killed process left of saves and removals."""
         manifests, whole = self.manifests(), self.steps()
         for step in _steps(self.folder.glob("*")):
@@ -176,9 +177,9 @@ class Checkpoints:
                 raise
             except Exception as error:  # Orbax and TensorStore raise all kinds.
                 cause = textwrap.shorten(repr(error), 200)
-                raise Damaged(f"{path} cannot be read: {cause}") from error
+                raise CorruptCheckpointError(f"{path} cannot be read: {cause}") from error
         if "crc32" in manifest and manifest["crc32"][item] != _checksum(tree):
-            raise Damaged(f"{path} does not match its checksum.")
+            raise CorruptCheckpointError(f"{path} does not match its checksum.")
         return tree
 
 
@@ -187,7 +188,7 @@ def newest_readable(steps: Sequence[int], read: Callable[[int], T]) -> tuple[int
     for step in reversed(steps[1:]):
         try:
             return step, read(step)
-        except Damaged as error:
+        except CorruptCheckpointError as error:
             notice(
                 f"Warning: the checkpoint of step {step:,} is damaged, "
                 f"so the one before it is used.\n{error}"

@@ -1,0 +1,43 @@
+"""`train.keep=best`: which checkpoint scored best on the validation set."""
+
+from collections.abc import Mapping
+
+from t2t.checkpoint.model_folder import TASKS
+from t2t.checkpoint.store import Checkpoints
+from t2t.tasks.task import Task
+
+MetricsByStep = Mapping[int, Mapping[str, float]]
+"""The metrics of validated steps."""
+
+
+def scores_in(checkpoints: Checkpoints) -> dict[int, Mapping[str, float]]:
+    by_step = {step: about.get("metrics", {}) for step, about in checkpoints.manifests().items()}
+    return {step: metrics for step, metrics in by_step.items() if "valid_loss" in metrics}
+
+
+def has_score(metrics: Mapping[str, float]) -> bool:
+    return any(key in metrics for key in map(key_of, TASKS.values()))
+
+
+def score_in(metrics: Mapping[str, float]) -> float:
+    """The task's main validation metric, such as BLEU."""
+    return next(metrics[key] for key in map(key_of, TASKS.values()) if key in metrics)
+
+
+def signed_score(metrics: Mapping[str, float]) -> float:
+    """The task's main metric, negated if it is an error rate, so that higher is better."""
+    counts_errors = any(task.lower_is_better and key_of(task) in metrics for task in TASKS.values())
+    return -score_in(metrics) if counts_errors else score_in(metrics)
+
+
+def key_of(task: type[Task]) -> str:
+    return f"valid_{task.metric.lower()}"
+
+
+def best_step(scores: MetricsByStep) -> int:
+    """The step with the best score, or 0. The loss breaks a tie, as early BLEU is often zero."""
+    return max(scores, key=lambda s: (signed_score(scores[s]), -scores[s]["valid_loss"]), default=0)
+
+
+def lowest_loss_step(scores: MetricsByStep) -> int:
+    return min(scores, key=lambda step: scores[step]["valid_loss"], default=0)

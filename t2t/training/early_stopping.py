@@ -1,0 +1,12 @@
+"""Early stopping: `train.patience` validations without a better score or a lower loss."""
+
+from t2t.checkpoint.best import MetricsByStep, best_step, lowest_loss_step
+from t2t.config import TrainConfig
+
+
+def should_stop(scores: MetricsByStep, train: TrainConfig) -> bool:
+    """This needs only the newest step and the two best, which the kept checkpoints include."""
+    last_improvement = max(best_step(scores), lowest_loss_step(scores))
+    steps_since = max(scores, default=0) - last_improvement
+    every = train.valid_every or train.checkpoint_every
+    return train.patience is not None and steps_since >= train.patience * every
