@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from experiments.wmt_size.enlarge import PAIRS, SAMPLES
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import Config
 from t2t.data.loader import DataLoader, Layout
 from t2t.data.prepare import prepare
@@ -63,7 +63,7 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
     The attention kernel is taken wherever it applies, as nothing can be timed.
     """
     program = timing.program_of(config, Design.of(config), mesh)
-    dtype, train, longest = program.blueprint.dtype, config.train, config.data.max_length
+    dtype, train, longest = program.model_spec.dtype, config.train, config.data.max_length
     size = np.dtype(dtype).itemsize
     tokens = micro_batch_tokens(Design.of(config), config, mesh.size, size, memory)
     if config.data.is_parallel:
@@ -85,25 +85,25 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
     return chosen
 
 
-def search(blueprint: Blueprint, beam: int, mesh: Mesh) -> Any:
+def search(model_spec: ModelSpec, beam: int, mesh: Mesh) -> Any:
     """The beam search of a full batch, traced."""
-    return search_programs(blueprint, beam, mesh, SEARCH_SIZE)[1]
+    return search_programs(model_spec, beam, mesh, SEARCH_SIZE)[1]
 
 
-def search_programs(blueprint: Blueprint, beam: int, mesh: Mesh, size: int) -> tuple[Any, Any]:
+def search_programs(model_spec: ModelSpec, beam: int, mesh: Mesh, size: int) -> tuple[Any, Any]:
     """Those that start and advance a full batch with room for `size` tokens, traced."""
 
     def on_mesh(tree: Any, spec: Any) -> Any:
         like = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, spec))
         return jax.tree.map(lambda leaf: like(leaf.shape, leaf.dtype), tree)
 
-    job, many = programs.Job((blueprint,), mesh, end_id=1, beam=beam), 10_000
-    rows = mesh.size * Shapes.of(job, blueprint.shapes, many).rows(size, many)
-    weights = jax.eval_shape(partial(laid_out, dtype=blueprint.dtype), blueprint.shapes)
-    mask = np.zeros(blueprint.vocab_size, bool)
+    job, many = programs.Job((model_spec,), mesh, end_id=1, beam=beam), 10_000
+    rows = mesh.size * Shapes.of(job, model_spec.shapes, many).rows(size, many)
+    weights = jax.eval_shape(partial(laid_out, dtype=model_spec.dtype), model_spec.shapes)
+    mask = np.zeros(model_spec.vocab_size, bool)
     given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), sharding.REPLICATED)
     source = prefix = Side.of([[]] * rows, size)
-    if media := blueprint.media:
+    if media := model_spec.media:
         source = Side.of([np.zeros((0, media.features), media.dtype)] * rows, size)
     numbers = np.zeros(rows, np.int32)
     sentences = programs.Sentences(source, prefix, numbers, numbers.astype(np.uint32), numbers)

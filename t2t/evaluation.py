@@ -83,7 +83,7 @@ def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]
         "steps": predictor.steps,
         "decode": predictor.metadata.decode.model_dump(),
         "corpus": corpus_digest,
-        "precision": predictor.engine.blueprints[0].dtype.__name__,
+        "precision": predictor.engine.model_specs[0].dtype.__name__,
         "model": fingerprint(digest(predictor.weights()), reading),
     }
 

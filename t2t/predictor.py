@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.data.sides import Source
@@ -60,13 +60,13 @@ class Predictor:
     ) -> None:
         tokenizer = metadata.task.tokenizer.text
         dtype = devices.compute_dtype(precision, mesh.devices.flat[0])
-        blueprint = Blueprint.of(metadata, dtype)
+        model_spec = ModelSpec.of(metadata, dtype)
         self.metadata = metadata
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
         weights = sharding.to_devices_read_only(laid_out(parameters, dtype), mesh)
         self._unrounded = None if dtype == np.float32 else parameters
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
-        self.engine = Engine((blueprint,), [weights], mesh, *ids)
+        self.engine = Engine((model_spec,), [weights], mesh, *ids)
 
     def predict(self, lines: Iterable[str], *, split: bool = True) -> list[str]:
         """For any task, a line for a line: a label, a tree, or text. Media go by their paths."""
@@ -243,10 +243,10 @@ class Predictor:
         """An ensemble, with this one's settings. The vocabularies must be the same."""
         members: list[Predictor] = [self, *others]
         engines = [member.engine for member in members]
-        blueprints = tuple(blueprint for engine in engines for blueprint in engine.blueprints)
+        model_specs = tuple(model_spec for engine in engines for model_spec in engine.model_specs)
         weights = [member for engine in engines for member in engine.weights]
         ensemble = copy.copy(self)
-        ensemble.engine = replace(self.engine, blueprints=blueprints, weights=weights)
+        ensemble.engine = replace(self.engine, model_specs=model_specs, weights=weights)
         longest = min(member.metadata.task.max_length for member in members)
         task = replace(self.metadata.task, max_length=longest)
         ensemble.metadata = replace(self.metadata, task=task)

@@ -7,7 +7,7 @@ import pytest
 from flax import nnx
 
 import t2t
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint import best
 from t2t.config import MediaConfig
 from t2t.data.sides import Ragged, lay_out
@@ -55,7 +55,7 @@ def test_tones_are_transcribed_by_eval_and_by_predict(speech, cli, tmp_path):
     assert "does not translate" in cli("translate", model, stdin=b"a\n").err
     assert "it reads audio" in cli("export", model, "--format", "ctranslate2", "--output", "e").err
     counted = json.loads(cli("size", model, "--json").out)["parameters"]
-    assert counted == Blueprint.of(t2t.load(model).metadata).parameter_count
+    assert counted == ModelSpec.of(t2t.load(model).metadata).parameter_count
 
 
 @pytest.mark.parametrize("split", ["train", "valid"])

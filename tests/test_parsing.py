@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.blueprint import Blueprint, parameters_of
+from t2t.build import ModelSpec, parameters_of
 from t2t.config import DecodeConfig
 from t2t.data import trees
 from t2t.data.grammar import Grammar
@@ -88,17 +88,17 @@ def test_an_unbalanced_tree_ends_the_command_before_training(project, cli, tmp_p
 
 def random_parser():
     config = toys.model_config(encoder_layers=1, decoder_layers=1, next_word=True)
-    blueprint = Blueprint(config, len(SYMBOLS), grammar=GRAMMAR)
-    return blueprint, toys.jittered(blueprint)
+    model_spec = ModelSpec(config, len(SYMBOLS), grammar=GRAMMAR)
+    return model_spec, toys.jittered(model_spec)
 
 
 @pytest.mark.parametrize("favourite", range(len(SYMBOLS)))
 def test_whatever_a_model_prefers_it_writes_a_tree_over_the_words(favourite):
-    (blueprint, weights), mesh = random_parser(), devices.make_mesh(1)
+    (model_spec, weights), mesh = random_parser(), devices.make_mesh(1)
     bias = 50 * weights["embeddings.target"][favourite]
     weights["decoder.0.feed_forward.norm.bias"] += bias
     engine = Engine(
-        (blueprint,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (0, 2), ()
+        (model_spec,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (0, 2), ()
     )
     sources = [[2, END], [2, 4, 5, 3, END], [3] * 7 + [END]]
     found = engine.search(sources, Wish(DecodeConfig(beam=3, extra_length=0), best=3))
@@ -118,8 +118,8 @@ def test_the_decoder_is_shown_the_first_piece_of_the_word_to_come():
 
 
 def test_the_cache_follows_each_beams_own_word():
-    blueprint, weights = random_parser()
-    model, source = blueprint.build(jax.tree.map(jnp.asarray, weights)), [2, 4, 3, 3, END]
+    model_spec, weights = random_parser()
+    model, source = model_spec.build(jax.tree.map(jnp.asarray, weights)), [2, 4, 3, 3, END]
     assert parameters_of(model)["embeddings.source"].shape == (6, 16)
     step = jax.jit(partial(cache.step, model, kernels=Kernels()))
     state = jax.jit(lambda: cache.start(model, Side.of([source]), 2, 4, Kernels()))()

@@ -49,17 +49,17 @@ def batch(width=None):
     return Batch(Side.of(sentences([5, 2, 7]), width), Side.of(sentences([3, 6, 1], 1), width))
 
 
-def jittered(blueprint):
+def jittered(model_spec):
     """Weights in which no bias is 0 and no scale is 1, so that mixing them up would show."""
     random = np.random.default_rng(0)
     return {
         name: np.float32(0.25 * random.normal(size=tensor.shape) + name.endswith("scale"))
-        for name, tensor in blueprint.shapes.items()
+        for name, tensor in model_spec.shapes.items()
     }
 
 
-def logits(blueprint, weights):
-    return jax.jit(lambda weights: blueprint.build(weights)(*batch()))(weights)
+def logits(model_spec, weights):
+    return jax.jit(lambda weights: model_spec.build(weights)(*batch()))(weights)
 
 
 def write_corpus(prefix, count, seed=0):

@@ -40,8 +40,8 @@ def print_table(
         file = step_file if layout == layouts[0] else None
         costs.append(_print_row("step", shape, program.compiled_for(layout), file))
     seconds = {"steps": time.process_time() - began}
-    if not program.blueprint.classes:
-        search = compiling.search(program.blueprint, config.decode.beam, mesh)
+    if not program.model_spec.classes:
+        search = compiling.search(program.model_spec, config.decode.beam, mesh)
         rows = jax.tree.leaves(search.args_info[0][1])[0].shape[0] // cards
         shape = f"{rows} x {config.decode.beam} beams x {compiling.SEARCH_SIZE}"
         _print_row("search, one token", shape, search.lower().compile(), search_file)
@@ -94,9 +94,9 @@ def _trials(program: Program, layouts: list[Layout]) -> None:
 
 def _validation(program: Program, layouts: list[Layout]) -> None:
     """Its loss, and the search at each size that news text needs. Small copying programs aside."""
-    mesh, blueprint = program.mesh, program.blueprint
+    mesh, model_spec = program.mesh, program.model_spec
     state, batch, fixed = program.arguments(Layout(1, 32 * mesh.size, 128, 128))
     validation.loss_sums(program).lower(state.parameters, fixed.frozen, batch).compile()
-    for size in () if blueprint.classes else (32, 64, 128):
-        for traced in compiling.search_programs(blueprint, program.config.decode.beam, mesh, size):
+    for size in () if model_spec.classes else (32, 64, 128):
+        for traced in compiling.search_programs(model_spec, program.config.decode.beam, mesh, size):
             traced.lower().compile()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import Config
 from t2t.data.sides import Ragged
 from t2t.distributed import devices, sharding
@@ -40,7 +40,7 @@ def main() -> None:
         for row in plan.read(Path(__file__).with_name(f"{table}.yaml"), Path("runs")).rows:
             for job in row.jobs:
                 sizes = job.config.data.vocab_size, _PAPERS_VOCABULARY
-                counts = (f"{Blueprint(job.config.model, n).parameter_count:,}" for n in sizes)
+                counts = (f"{ModelSpec(job.config.model, n).parameter_count:,}" for n in sizes)
                 loss, change = first_step(job.config)
                 published = row.published.parameters
                 cells = *counts, f"{published / 1e6:g}M" if published else "", f"{loss:.2f}"

@@ -23,8 +23,8 @@ def their_logits(name: object, sources: list[str], targets: list[str]) -> list[n
 def our_logits(model: Predictor, sources: list[str], targets: list[str]) -> list[np.ndarray]:
     pairs = model.metadata.task.encode_pairs(sources, targets, most_tokens=512, first=1)
     inputs, outputs = zip(*pairs, strict=True)
-    (blueprint,) = model.engine.blueprints
-    forward = jax.jit(lambda weights, *sides: blueprint.build(weights)(*sides))
+    (model_spec,) = model.engine.model_specs
+    forward = jax.jit(lambda weights, *sides: model_spec.build(weights)(*sides))
     with jax.default_matmul_precision("highest"):
         logits = np.asarray(forward(model.weights(), Side.of(inputs), Side.of(outputs)))
     return [own[: len(ids)] for own, ids in zip(logits, outputs, strict=True)]

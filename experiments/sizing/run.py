@@ -37,7 +37,7 @@ def row(case: str) -> str:
     targets = WIDTH // 8 if design.classes else WIDTH
     lengths = np.array([WIDTH]), np.array([targets])
     flops = ROWS * targets * operations.flops_per_token(design, *lengths)
-    size = np.dtype(program.blueprint.dtype).itemsize
+    size = np.dtype(program.model_spec.dtype).itemsize
     estimate = sum(memory.training(design, config, 1, size, ROWS * WIDTH, WIDTH))
     pairs = (flops, compiled.cost_analysis()["flops"]), (estimate, bytes_needed(compiled))
     cells = (f"{own / 1e9:,.2f} | {xla / 1e9:,.2f} | {own / xla - 1:+.1%}" for own, xla in pairs)

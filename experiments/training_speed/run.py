@@ -45,12 +45,12 @@ def compare(
     batches = make_batches(data.source, data.target, config.train, mesh, at_once)
     program = Program(config, config.data.vocab_size, mesh)
     batches = fitting.fit(program, batches, range(1))
-    blueprint = program.blueprint
+    model_spec = program.model_spec
     trainers = [ours(program, batches), *peers(program, batches, cuts)]
     products = []
 
     def time_products() -> None:
-        products.append(hardware.matmul_flops(mesh, blueprint.dtype, seconds=2))
+        products.append(hardware.matmul_flops(mesh, model_spec.dtype, seconds=2))
 
     speeds = in_turns(trainers, batches, steps, rounds, before_each=time_products)
     mine, peer = speeds[0], "not run | "
@@ -58,10 +58,10 @@ def compare(
         ratios = np.divide(mine, best)
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
         peer = f"{median(best):,.0f} | **{median(ratios):.2f}** ({spread})"
-    ceiling = median(products) / (6 * blueprint.parameter_count)  # Forward 2, backward 4.
+    ceiling = median(products) / (6 * model_spec.parameter_count)  # Forward 2, backward 4.
     lengths = data.source.lengths(), data.target.lengths()
-    flops = median(mine) * flops_per_token(Design(config.model, blueprint.vocab_size), *lengths)
-    peak = median(products) if devices.is_cpu(mesh) else hardware.peak_flops(mesh, blueprint.dtype)
+    flops = median(mine) * flops_per_token(Design(config.model, model_spec.vocab_size), *lengths)
+    peak = median(products) if devices.is_cpu(mesh) else hardware.peak_flops(mesh, model_spec.dtype)
     return (
         f"| `{settings}` | {median(mine):,.0f} | {peer} "
         f"| {ceiling:,.0f} ({median(products) / 1e9:,.0f} GFLOP/s) "

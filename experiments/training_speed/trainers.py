@@ -77,13 +77,13 @@ class PyTorch:
     """With fused Adam, in the precision of t2t, and compiled if it is asked to be."""
 
     def __init__(self, program: Program, batches: DataLoader, device: str, compiled: bool) -> None:
-        blueprint = program.blueprint
-        model = TorchTransformer(blueprint.config, blueprint.vocab_size)
-        model.load_state_dict(torch_names(program.first_state().parameters, blueprint.config))
+        model_spec = program.model_spec
+        model = TorchTransformer(model_spec.config, model_spec.vocab_size)
+        model.load_state_dict(torch_names(program.first_state().parameters, model_spec.config))
         model.to(device)
         self._loss = torch.compile(model.loss, dynamic=False) if compiled else model.loss
         self._optimizer = torch.optim.Adam(model.parameters(), 1e-6, (0.9, 0.98), 1e-9, fused=True)
-        self._autocast = torch.autocast(device, torch.bfloat16, blueprint.dtype == jnp.bfloat16)
+        self._autocast = torch.autocast(device, torch.bfloat16, model_spec.dtype == jnp.bfloat16)
         self._batches, self._device, self._compiled = batches, device, compiled
         self._smoothing = program.config.train.label_smoothing
 

@@ -14,8 +14,8 @@ from experiments.verify.speed import random_engine
 from t2t.config import Config
 from t2t.decoding.engine import Wish
 from t2t.distributed import devices
-from t2t.kernels.projected_loss import projected_cross_entropy
-from t2t.kernels.random import cheap_key
+from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
+from t2t.kernels.dropout_rng import fast_dropout_key
 from t2t.kernels.top_k import top_k
 from t2t.training import fusing
 from t2t.training.loss import cross_entropy
@@ -60,7 +60,7 @@ def _loss(config: Config, dtype: Any) -> Iterator[Finding]:
     labels, is_real = random.integers(vocabulary, size=tokens), random.random(tokens) < 0.8
 
     def fast(hidden: Any, table: Any) -> Any:
-        return projected_cross_entropy(hidden, table, labels, is_real, 0.1)[0]
+        return chunked_cross_entropy(hidden, table, labels, is_real, 0.1)[0]
 
     def plain(hidden: Any, table: Any) -> Any:
         return cross_entropy(hidden.astype(jnp.float32) @ table.T, labels, 0.1)[0].sum(
@@ -80,7 +80,7 @@ def _loss(config: Config, dtype: Any) -> Iterator[Finding]:
 
 def _dropout(config: Config, dtype: Any) -> Iterator[Finding]:
     def masks(key: Any) -> list[Any]:
-        keys = (jax.random.fold_in(cheap_key(key), site) for site in range(2))
+        keys = (jax.random.fold_in(fast_dropout_key(key), site) for site in range(2))
         return [jax.random.bernoulli(own, 0.9, (2**20,)) for own in keys]
 
     one, other = np.float32(jax.jit(masks)(jax.random.key(0)))

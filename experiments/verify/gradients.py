@@ -10,7 +10,7 @@ import optax
 
 from experiments.verify.findings import Finding, within
 from experiments.verify.machine import config_of, synthetic_pairs
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import Config
 from t2t.data.sides import Batch, lay_out
 from t2t.distributed import devices, sharding
@@ -46,7 +46,7 @@ def random_weights(config: Config) -> Parameters:
     """A new model's, but with no bias at 0 and no scale at 1, so that mixing them up shows."""
     random = np.random.default_rng(0)
     with jax.default_device(jax.devices("cpu")[0]):
-        weights = jax.device_get(Blueprint(config.model, config.data.vocab_size).initialise(0))
+        weights = jax.device_get(ModelSpec(config.model, config.data.vocab_size).initialise(0))
     return {
         name: np.float32(x + random.normal(0, 0.05, x.shape)) if x.ndim == 1 else x
         for name, x in weights.items()
@@ -55,12 +55,12 @@ def random_weights(config: Config) -> Parameters:
 
 def of_plain_code(config: Config, weights: Parameters, device: Any) -> Outcome:
     """The model as it is written, and the loss's definition, in fp32 on one device."""
-    blueprint = Blueprint(config.model, config.data.vocab_size)
+    model_spec = ModelSpec(config.model, config.data.vocab_size)
     sides = synthetic_pairs(config, PAIRS, LONGEST)
     batch = Batch(*(lay_out(side, np.arange(PAIRS), (PAIRS, LONGEST)) for side in sides))
 
     def mean_loss(weights: Parameters, batch: Batch) -> jax.Array:
-        logits = blueprint.build(weights)(*batch).reshape(-1, blueprint.vocab_size)
+        logits = model_spec.build(weights)(*batch).reshape(-1, model_spec.vocab_size)
         losses, _ = cross_entropy(logits, batch.target.values.ravel(), config.train.label_smoothing)
         return losses.mean(where=batch.target.segments.ravel() > 0)
 

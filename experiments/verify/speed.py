@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from experiments.verify.findings import Finding
 from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import Config
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.weights import laid_out
@@ -39,7 +39,7 @@ def training(preset: str) -> Iterator[Finding]:
         tokens = fitting.micro_batch_tokens(config, mesh)
         batches = make_batches(*sides, config.train, mesh, tokens)
         speed, compiling = timing.trial(program, batches, seconds=0.2 if is_rehearsal() else 3)
-        share = speed * flops / hardware.peak_flops(mesh, program.blueprint.dtype)
+        share = speed * flops / hardware.peak_flops(mesh, program.model_spec.dtype)
         whole_run = duration(config.train.steps * config.train.batch_tokens / speed)
         yield Finding(
             f"Training {preset} on {devices.describe(mesh)}",
@@ -76,7 +76,7 @@ def decoding(preset: str) -> Iterator[Finding]:
     yield Finding(claim, f"{speed:,.0f} tokens/s")
     if not all(map(importlib.util.find_spec, ["torch", "transformers"])):
         yield Finding("PyTorch", "It is not installed, or transformers is not.")
-    elif seconds := _transformers_seconds(config, sources, engine.blueprints[0].dtype):
+    elif seconds := _transformers_seconds(config, sources, engine.model_specs[0].dtype):
         yield _beside("transformers on PyTorch", speed, sources.size / seconds)
     else:
         yield Finding("PyTorch", "It cannot use this accelerator.")
@@ -84,10 +84,10 @@ def decoding(preset: str) -> Iterator[Finding]:
 
 def random_engine(config: Config, mesh: Mesh) -> Engine:
     dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
-    blueprint = Blueprint(config.model, config.data.vocab_size, dtype)
-    weights = laid_out(jax.device_get(blueprint.initialise(0)), dtype)
+    model_spec = ModelSpec(config.model, config.data.vocab_size, dtype)
+    weights = laid_out(jax.device_get(model_spec.initialise(0)), dtype)
     placed = sharding.to_devices_read_only(weights, mesh)
-    return Engine((blueprint,), [placed], mesh, end_id=1, unusable_ids=[], blank_ids=[1])
+    return Engine((model_spec,), [placed], mesh, end_id=1, unusable_ids=[], blank_ids=[1])
 
 
 def _transformers_seconds(config: Config, sources: np.ndarray, dtype: object) -> float | None:

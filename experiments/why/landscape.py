@@ -35,7 +35,7 @@ def without_residuals(model: Transformer) -> Transformer:
 def surface(surgery: small.Surgery) -> np.ndarray:
     """Along two random directions, in which each unit's weights move by their own length."""
     config, random, batch = small.config("post"), np.random.default_rng(0), small.unseen(1)
-    weights, blueprint = small.train(config, surgery).parameters, small.blueprint(config)
+    weights, model_spec = small.train(config, surgery).parameters, small.model_spec(config)
 
     def direction(name: str) -> np.ndarray:
         tensor = weights[name]
@@ -49,7 +49,7 @@ def surface(surgery: small.Surgery) -> np.ndarray:
     @jax.jit
     def loss(plane: Any, x: float, y: float) -> jax.Array:
         moved = jax.tree.map(lambda origin, one, other: origin + x * one + y * other, *plane)
-        return small.mean_loss(surgery(blueprint.build(moved)), batch)
+        return small.mean_loss(surgery(model_spec.build(moved)), batch)
 
     return np.array([[loss(plane, x, y) for x in _GRID] for y in _GRID])
 

@@ -19,7 +19,7 @@ def change(new: np.ndarray, old: np.ndarray) -> float:
 def sentences() -> list[np.ndarray]:
     """The vectors that the trained pre-norm encoder hands to its last norm."""
     config, source = small.config("pre"), Side(*map(np.asarray, small.unseen(8).source))
-    model = small.blueprint(config).build(jax.device_put(small.train(config).parameters))
+    model = small.model_spec(config).build(jax.device_put(small.train(config).parameters))
     model.encoder.norm = None
     rows = zip(np.asarray(model.encode(source)), source.segments, strict=True)
     return [row[segments == n] for row, segments in rows for n in range(1, segments.max() + 1)]

@@ -9,7 +9,7 @@ import jax
 from matplotlib.figure import Figure
 
 import t2t
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import Config
 from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
@@ -60,8 +60,8 @@ def unseen(count: int) -> Batch:
     return jax.tree.map(lambda array: array.reshape(-1, array.shape[-1]), rows)
 
 
-def blueprint(settings: Config) -> Blueprint:
-    return Blueprint(settings.model, settings.data.vocab_size)
+def model_spec(settings: Config) -> ModelSpec:
+    return ModelSpec(settings.model, settings.data.vocab_size)
 
 
 def mean_loss(model: Transformer, batch: Batch) -> jax.Array:
@@ -80,7 +80,7 @@ def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
     def objective(model: Transformer, batch: Batch, key: jax.Array) -> Any:
         return likelihood(surgery(model), batch, key, smoothing=settings.train.label_smoothing)
 
-    mesh, plan = devices.make_mesh(), blueprint(settings)
+    mesh, plan = devices.make_mesh(), model_spec(settings)
     optimizer = make_optimizer(settings.train, settings.model.d_model, mesh)
     stacking = Stacking(plan.shapes)
     step = make_step(plan, stacking, objective, optimizer, mesh, seed=0)

@@ -36,7 +36,7 @@ def timer(kind: str, length: int) -> Callable[[], float]:
         attend = additive if kind == "additive attention" else plain_attention(side, side, False)
 
         def call(layer: MultiHeadAttention, x: jax.Array) -> jax.Array:
-            return layer(x, layer.context(x), attend)
+            return layer(x, layer.project_kv(x), attend)
 
     graph, weights = nnx.split(layer)
     x = jax.random.normal(rngs(), (*side.values.shape, width))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from t2t.api import folders
 from t2t.api.folders import TrainedModel
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint import best
 from t2t.checkpoint.divergence import health_of
 from t2t.checkpoint.history import lines_until, logged_losses
@@ -71,7 +71,7 @@ def mean_of(
     run: Run, config: Config, steps: Sequence[int], skip_damaged: bool = False
 ) -> TrainedModel:
     metadata, frozen = ModelMetadata.of(config, run.tokenizer()), run.frozen_weights()
-    shapes = Blueprint.of(metadata).shapes
+    shapes = ModelSpec.of(metadata).shapes
     trained = {name: like for name, like in shapes.items() if name not in frozen}
     steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
     return TrainedModel(metadata, parameters | frozen, steps)

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from t2t import recipe
 from t2t.api import agreement, fine_tuning
 from t2t.api.loading import describe
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, DataConfig, validate
@@ -155,7 +155,7 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
         target=target.lengths(),
         valid_pairs=len(text.scored.get("valid", ())),
         test_pairs=len(text.scored.get("test", ())),
-        starting_weights=Blueprint(model, tokenizer.size).parameter_count if start else None,
+        starting_weights=ModelSpec(model, tokenizer.size).parameter_count if start else None,
         is_frozen=given.adapt.freezes,
     )
     return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))

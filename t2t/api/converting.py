@@ -8,7 +8,7 @@ import numpy as np
 from t2t.api.folders import TrainedModel
 from t2t.checkpoint.model_folder import INT8
 from t2t.compress import int8
-from t2t.compress.merging import merged
+from t2t.compress.merge import merged
 from t2t.errors import UserError
 from t2t.interop import family, to_ctranslate2, to_transformers
 

@@ -85,7 +85,7 @@ def _trial(config: Config, mesh: Mesh, at_once: int) -> Iterator[tuple[str, str]
     layout = widest.layout(widest.plan.shapes[0])
     yield (
         "step",
-        f"fits: {program.blueprint.parameter_count:,} parameters take "
+        f"fits: {program.model_spec.parameter_count:,} parameters take "
         f"{program.bytes_needed / 1e9:,.2f} GB a device, in {layout.micro_batches} "
         f"micro-batches of {layout.rows // mesh.size * layout.width:,} tokens",
     )

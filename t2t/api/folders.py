@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import (
     INT8,
     WEIGHTS_FILE,
@@ -33,7 +33,7 @@ class TrainedModel(NamedTuple):
 
 def read(folder: Path, metadata: ModelMetadata, base: Parameters) -> TrainedModel:
     """`base` has the weights of the model that `description.base` names, if it names one."""
-    parameters, shapes = read_weights(folder), Blueprint.of(metadata).shapes
+    parameters, shapes = read_weights(folder), ModelSpec.of(metadata).shapes
     if metadata.base:
         frozen = {name: base[name] for name in (shapes.keys() - parameters.keys()) & base.keys()}
         if digest(frozen) != metadata.base.sha256:

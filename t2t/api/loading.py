@@ -9,7 +9,7 @@ from t2t.api import folders
 from t2t.api.folders import TrainedModel
 from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.checkpoint.run_folder import Run, not_a_model
-from t2t.compress.merging import merged
+from t2t.compress.merge import merged
 from t2t.config import Precision
 from t2t.distributed import devices
 from t2t.errors import UserError

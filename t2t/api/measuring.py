@@ -36,18 +36,18 @@ def measure(plan: Plan) -> tuple[Plan, dict[str, Any]]:
 
 
 def _latency(plan: Plan, program: Program) -> float:
-    blueprint, mesh = program.blueprint, program.mesh
-    parameters = jax.device_get(blueprint.initialise(0))
-    weights = sharding.to_devices_read_only(laid_out(parameters, blueprint.dtype), mesh)
-    engine = Engine((blueprint,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
-    tokens = np.random.default_rng(0).integers(1, blueprint.vocab_size, plan.length).tolist()
-    media = blueprint.media
+    model_spec, mesh = program.model_spec, program.mesh
+    parameters = jax.device_get(model_spec.initialise(0))
+    weights = sharding.to_devices_read_only(laid_out(parameters, model_spec.dtype), mesh)
+    engine = Engine((model_spec,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
+    tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length).tolist()
+    media = model_spec.media
     source = np.zeros((plan.length, media.features), media.dtype) if media else tokens
     wish = Wish(plan.config.decode.model_copy(update={"extra_length": 0}))
 
     def once() -> float:
         started = time.perf_counter()
-        if blueprint.classes:
+        if model_spec.classes:
             engine.classify([source])
         else:
             engine.search([source], wish, [tokens[1:]])  # Or random weights might stop early.

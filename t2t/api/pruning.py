@@ -10,7 +10,7 @@ import numpy as np
 
 from t2t.api.fine_tuning import pinned
 from t2t.api.loading import load_plain
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
@@ -77,14 +77,14 @@ def recovery(
 
 def _smaller(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> ModelConfig:
     d_k, d_v = model.head_widths
-    settings = model.model_dump() | {"kv_heads": model.key_heads, "d_k": d_k, "d_v": d_v}
+    settings = model.model_dump() | {"kv_heads": model.num_kv_heads, "d_k": d_k, "d_v": d_v}
     for key, value in wanted.items():
         if value > settings[key]:
             raise UserError(f"{name} has model.{key}={settings[key]}, so cannot keep {value}.")
     if all(settings[key] == value for key, value in wanted.items()):
         raise UserError(f"{name} has that shape already. Ask for a smaller one.")
     heads = wanted.get("heads", model.heads)
-    left = heads if model.key_heads == model.heads else model.key_heads
+    left = heads if model.num_kv_heads == model.heads else model.num_kv_heads
     shared = wanted.get("kv_heads", left)
     if left % shared or heads % left:
         raise UserError(
@@ -113,18 +113,20 @@ def _sample(metadata: ModelMetadata, config: Config, text: Splits) -> list[Batch
 def _cut(
     metadata: ModelMetadata, weights: Parameters, shape: ModelConfig, batches: list[Batch]
 ) -> Parameters:
-    blueprint = Blueprint.of(metadata)
-    before = mean_loss(blueprint, weights, batches)
+    model_spec = ModelSpec.of(metadata)
+    before = mean_loss(model_spec, weights, batches)
     for stack in "encoder", "decoder":
-        while getattr(blueprint.config, f"{stack}_layers") > getattr(shape, f"{stack}_layers"):
-            blueprint, weights = _without_a_layer(blueprint, weights, stack, batches)
-    model = blueprint.config
+        while getattr(model_spec.config, f"{stack}_layers") > getattr(shape, f"{stack}_layers"):
+            model_spec, weights = _without_a_layer(model_spec, weights, stack, batches)
+    model = model_spec.config
     if (shape.heads, shape.d_ff) != (model.heads, model.d_ff):
-        found = importance(blueprint, weights, batches)
+        found = importance(model_spec, weights, batches)
         weights = pruning.with_units(weights, found, shape.d_ff)
         weights = pruning.with_heads(weights, model, found, shape.heads)
-    weights = pruning.with_key_heads(weights, min(model.key_heads, shape.heads), shape.key_heads)
-    old, new = Blueprint.of(metadata), replace(blueprint, config=shape)
+    weights = pruning.with_key_heads(
+        weights, min(model.num_kv_heads, shape.heads), shape.num_kv_heads
+    )
+    old, new = ModelSpec.of(metadata), replace(model_spec, config=shape)
     notice(
         f"Pruned from {old.parameter_count:,} to {new.parameter_count:,} parameters. On a sample, "
         f"the loss goes from {before:.3f} to {mean_loss(new, weights, batches):.3f}."
@@ -133,12 +135,12 @@ def _cut(
 
 
 def _without_a_layer(
-    blueprint: Blueprint, weights: Parameters, stack: str, batches: list[Batch]
-) -> tuple[Blueprint, Parameters]:
+    model_spec: ModelSpec, weights: Parameters, stack: str, batches: list[Batch]
+) -> tuple[ModelSpec, Parameters]:
     """That whose removal raises the loss least."""
-    layers = range(getattr(blueprint.config, f"{stack}_layers"))
-    config = blueprint.config.model_copy(update={f"{stack}_layers": len(layers) - 1})
-    shallower = replace(blueprint, config=config)
+    layers = range(getattr(model_spec.config, f"{stack}_layers"))
+    config = model_spec.config.model_copy(update={f"{stack}_layers": len(layers) - 1})
+    shallower = replace(model_spec, config=config)
     if config.share_layers:
         return shallower, weights
     options = [

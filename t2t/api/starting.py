@@ -129,7 +129,7 @@ def _first_weights(program: Program, data: Prepared) -> Parameters:
     if config.train.init:
         given = starting_weights(config.train.init, data.tokenizer)
     elif config.train.vectors:
-        given = starting_tables(config.train.vectors, config, program.blueprint, data)
+        given = starting_tables(config.train.vectors, config, program.model_spec, data)
     return program.first_weights(given)
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from t2t.api.loading import read
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import ModelMetadata
-from t2t.compress.merging import merged
+from t2t.compress.merge import merged
 from t2t.config import Config
 from t2t.data import corpora
 from t2t.data.cleaning import KEPT
@@ -47,8 +47,8 @@ class Teacher:
         return cls(name, metadata, weights, digest(weights))
 
     @property
-    def blueprint(self) -> Blueprint:
-        return Blueprint.of(self.metadata)
+    def model_spec(self) -> ModelSpec:
+        return ModelSpec.of(self.metadata)
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -66,7 +66,7 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     given = material.gather(config, run, fork)
     tokenizer, teacher = given.tokenizer, given.teacher
     outputs = tokenizer.start_id, len(tokenizer.labels), tokenizer.grammar
-    theirs = teacher.blueprint if teacher else None
+    theirs = teacher.model_spec if teacher else None
     program = Program(config, tokenizer.size, mesh, *outputs, theirs, tokenizer.input_only_id)
     with program, contextlib.ExitStack() as training:
         data, batches = _encode(run, given, program, at_once)
@@ -119,7 +119,7 @@ def _learn(
         stored = config.model_copy(
             update={"data": corpora.absolute(config.data), "distill": distill}
         )
-        facts = {"devices": devices.describe(mesh), "precision": program.blueprint.dtype.__name__}
+        facts = {"devices": devices.describe(mesh), "precision": program.model_spec.dtype.__name__}
         facts |= fork.facts() if fork else {}
         pair_hashes = run_corpora.store(run, config.data, given.corpus, given.history)
         run.begin(stored, tokenizer, given.digests, pair_hashes, step=start, **facts)
@@ -207,7 +207,7 @@ def _best(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedMode
 
 
 def _announce(run: Run, steps: range, program: Program, batches: DataLoader) -> None:
-    plan, blueprint, start = batches.plan, program.blueprint, steps.start
+    plan, model_spec, start = batches.plan, program.model_spec, steps.start
     if not steps:
         notice(f"{run.folder} has made all its {start:,} steps. Raise train.steps to go on.")
         return
@@ -215,12 +215,12 @@ def _announce(run: Run, steps: range, program: Program, batches: DataLoader) -> 
     micro_batches = max(layout.micro_batches for layout in layouts)
     fused = sum(layout.source_width in program.fused_widths for layout in layouts)
     count, trained = (
-        blueprint.parameter_count,
+        model_spec.parameter_count,
         sum(like.size for like in program.shapes.parameters.values()),
     )
     share = f", of which {trained:,} train ({trained / count:.2%})" if trained < count else ""
     notice(
-        f"Model: {count:,} parameters{share}, in {blueprint.dtype.__name__} on "
+        f"Model: {count:,} parameters{share}, in {model_spec.dtype.__name__} on "
         f"{devices.describe(program.mesh)}. Fused attention for {fused} of "
         f"{len(plan.shapes)} batch shapes.\n"
         f"Updates: {plan.updates_per_epoch:,} an epoch, of {plan.tokens_per_update:,.0f} tokens a "

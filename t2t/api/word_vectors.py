@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import Config
 from t2t.data import vectors
 from t2t.data.prepare import Prepared
@@ -12,15 +12,15 @@ from t2t.system.console import notice
 _CHUNK = 10_000_000
 
 
-def starting_tables(name: str, config: Config, blueprint: Blueprint, data: Prepared) -> Parameters:
+def starting_tables(name: str, config: Config, model_spec: ModelSpec, data: Prepared) -> Parameters:
     """The model sees the file's vectors as they are. Others are drawn with their spread."""
     path, width = vectors.find(name), config.model.d_model
     found = vectors.of_tokens(path, data.tokenizer.text, width)
     known, rows = list(found), np.stack(list(found.values()))
     notice(f"Coverage of {path}:\n" + "\n".join(_coverage(config, data, known)))
     random, tables = np.random.default_rng(config.train.seed), {}
-    for table in sorted(TABLES & blueprint.shapes.keys()):
-        values = random.normal(0, rows.std(), (blueprint.vocab_size, width)).astype(np.float32)
+    for table in sorted(TABLES & model_spec.shapes.keys()):
+        values = random.normal(0, rows.std(), (model_spec.vocab_size, width)).astype(np.float32)
         values[known] = rows
         tables[table] = values * np.float32(width**-0.5 if config.model.scale_embeddings else 1)
     return tables

@@ -70,7 +70,11 @@ def _any_scores(report: "Report") -> str:
             rows += [("", f1, visible(label)) for label, f1 in scores.f1_by_class.items()]
         case BracketScores():
             rows = [
-                ("F1", scores.f1, f"precision {scores.precision:.2f}, recall {scores.recall:.2f}"),
+                (
+                    "F1",
+                    scores.f1,
+                    f"precision {scores.precision:.2f}, recall {scores.recall:.2f}",
+                ),
                 ("", scores.f1_up_to_40, f"on the {scores.lines_up_to_40:,} of up to 40 words"),
                 ("exact", scores.exact_match, ""),
                 ("tags", scores.tag_accuracy, ""),

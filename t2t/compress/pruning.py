@@ -41,7 +41,7 @@ def with_heads(
 ) -> Parameters:
     """Where heads share keys and values, each group keeps equally many."""
     result, (d_k, d_v) = dict(parameters), model.head_widths
-    groups = 1 if model.key_heads == model.heads else model.key_heads
+    groups = 1 if model.num_kv_heads == model.heads else model.num_kv_heads
     attentions = {name: own for name, own in importance.items() if name.endswith("attention")}
     for stack in ("encoder", "decoder") if model.positions == "relative" else ():
         # Its layers share each head's bias, so they must keep the same heads.
@@ -53,7 +53,7 @@ def with_heads(
     for sublayer, own in attentions.items():
         kept = _best(own, count, groups)
         _keep_outputs(result, f"{sublayer}.query", _columns(kept, d_k))
-        if model.key_heads == model.heads:
+        if model.num_kv_heads == model.heads:
             _keep_outputs(result, f"{sublayer}.key", _columns(kept, d_k))
             _keep_outputs(result, f"{sublayer}.value", _columns(kept, d_v))
         output = f"{sublayer}.output.weight"

@@ -78,11 +78,11 @@ class ModelConfig(BaseConfig):
         return self.d_k or default, self.d_v or default
 
     @property
-    def key_heads(self) -> int:
+    def num_kv_heads(self) -> int:
         return self.kv_heads or self.heads
 
     @property
-    def first_tokens(self) -> int:
+    def num_global_tokens(self) -> int:
         """Those that are global."""
         return self.global_tokens if self.attention == "sparse" else 0
 
@@ -98,7 +98,7 @@ class ModelConfig(BaseConfig):
                 f"model.d_model ({self.d_model}) is not divisible by model.heads ({self.heads}). "
                 "Change one, or set both model.d_k and model.d_v"
             )
-        if self.heads % self.key_heads:
+        if self.heads % self.num_kv_heads:
             raise ValueError(
                 f"model.heads ({self.heads}) is not divisible by model.kv_heads ({self.kv_heads})"
             )

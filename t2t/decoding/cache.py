@@ -16,8 +16,8 @@ from t2t.decoding.search import take
 from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.model.attention import (
-    Attend,
-    Context,
+    AttentionFn,
+    KeyValues,
     attention_mask,
     plain_attention,
     scaled_dot_product_attention,
@@ -29,7 +29,7 @@ from t2t.model.variants.other_ends import next_word_grammar
 class Cache(NamedTuple):
     position: Int[Array, " sentences"]
     room: Bool[Array, "sentences length"]  # Only its shape counts: it bounds the position.
-    memories: list[Context]  # For each layer, [sentences heads source d].
+    memories: list[KeyValues]  # For each layer, [sentences heads source d].
     memory_mask: Bool[Array, "sentences 1 source"]
     past: pasts.Slots | pasts.Sums
     words: Words | None  # For `model.next_word`.
@@ -39,11 +39,11 @@ class Cache(NamedTuple):
 def start(model: Transformer, source: Side, beams: int, length: int, kernels: Kernels) -> Cache:
     """Encode `source`, one sentence a row, and make room for `length` steps."""
 
-    def in_kernel(queries: Side, keys: Side, causal: bool) -> Attend:
+    def in_kernel(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         return partial(kernels.attend, mask=attention_mask(queries, keys, causal))
 
     memory = model.encode(source, attention=in_kernel if kernels.has_avx2 else plain_attention)
-    memories, sentences = model.decoder.read(memory), len(memory)
+    memories, sentences = model.decoder.cross_attention_kv(memory), len(memory)
     grammar = next_word_grammar(model)
     return Cache(
         position=jnp.zeros(sentences, jnp.int32),
@@ -71,12 +71,14 @@ def step(
         tagged = take(cache.tagged, parents) + (tokens >= grammar.first_tag)
         x += cache.words.after(tagged, jnp.ones_like(tagged))
         cache = cache._replace(tagged=tagged)
-    attend: Attend = kernels.attend if kernels.on_cpu else scaled_dot_product_attention
-    attend_back = past.attend(attend)
+    attend: AttentionFn = kernels.attend if kernels.on_cpu else scaled_dot_product_attention
+    attend_self = past.attend(attend)
     if (relative := model.decoder.positions) is not None:
         of_slots = jnp.arange(length * beams)[None] // beams
-        attend_back = relative(attend_back, positions[:, :1], of_slots)
-    attend_across = partial(attend, mask=cache.memory_mask)
-    hidden = model.decoder(x, cache.memories, attend_back, attend_across, recall=past.recall)
+        attend_self = relative(attend_self, positions[:, :1], of_slots)
+    attend_cross = partial(attend, mask=cache.memory_mask)
+    hidden = model.decoder(
+        x, cache.memories, attend_self, attend_cross, update_cache=past.update_cache
+    )
     log_probs = kernels.log_softmax(model.embeddings.logits(hidden))
     return log_probs, cache._replace(position=cache.position + 1, past=past)

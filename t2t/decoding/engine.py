@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import DecodeConfig, Sampling
 from t2t.data.sides import Batch, Side, Source
 from t2t.decoding import forced
@@ -43,7 +43,7 @@ class Wish:
 class Engine:
     """The weights are arguments of the compiled programs, so new ones compile nothing again."""
 
-    blueprints: tuple[Blueprint, ...]
+    model_specs: tuple[ModelSpec, ...]
     weights: list[Parameters]
     """Of each member of the ensemble: laid out for decoding, and on the mesh."""
     mesh: Mesh
@@ -68,7 +68,7 @@ class Engine:
         self._check_memory(wish, max(sentence.limit for sentence in sentences))
         job, given, found = self.job(wish), self._given_for(wish), {}
         pool = Pool(job, given, Shapes.of(job, self.weights[0], len(sources)), sentences)
-        with devices.matmul_precision(self.blueprints[0].dtype):
+        with devices.matmul_precision(self.model_specs[0].dtype):
             for number, hypotheses in pool.results():
                 found[number] = hypotheses
                 show(len(found))
@@ -99,7 +99,7 @@ class Engine:
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
         """Each source's log-probability of each class."""
-        result = np.zeros((len(sources), self.blueprints[0].classes), np.float32)
+        result = np.zeros((len(sources), self.model_specs[0].classes), np.float32)
         pairs = [(source, [0]) for source in sources]
         for numbers, log_probs in self._in_batches(forced.classify, pairs, target_width=1):
             result[numbers] = log_probs[: len(numbers)]
@@ -108,11 +108,11 @@ class Engine:
     def job(self, wish: Wish) -> Job:
         sampling = wish.sampling and wish.sampling.model_copy(update={"seed": 0})
         settings = wish.decode.beam, wish.best, wish.no_repeat, sampling
-        return Job(self.blueprints, self.mesh, self.end_id, *settings)
+        return Job(self.model_specs, self.mesh, self.end_id, *settings)
 
     def sentence(self, source: Source, prefix: list[int], wish: Wish) -> Sentence:
         """The lengths count the end token. Three always leave room for a visible one."""
-        usual = len(source) * (_SYMBOLS_A_TOKEN if self.blueprints[0].grammar else 1)
+        usual = len(source) * (_SYMBOLS_A_TOKEN if self.model_specs[0].grammar else 1)
         limit = max(3, max(usual, len(prefix) + 1) + wish.decode.extra_length)
         # By content, so that a sentence's samples do not depend on its place among the others.
         sampling = wish.sampling
@@ -122,12 +122,12 @@ class Engine:
     @cached_property
     def most_tokens(self) -> int:
         """Of an output, its end token included. Only learned positions run out."""
-        configs = (blueprint.config for blueprint in self.blueprints)
+        configs = (model_spec.config for model_spec in self.model_specs)
         return min((c.max_positions for c in configs if c.positions == "learned"), default=2**30)
 
     @cached_property
     def _given(self) -> Given:
-        tokens = np.arange(self.blueprints[0].vocab_size)
+        tokens = np.arange(self.model_specs[0].vocab_size)
         masks = (np.isin(tokens, ids) for ids in (self.unusable_ids, self.blank_ids))
         unusable, blank = sharding.to_devices(list(masks), self.mesh)
         return Given(self.weights, unusable, blank, alpha=None)
@@ -147,12 +147,12 @@ class Engine:
     def _check_memory(self, wish: Wish, length: int) -> None:
         """Every hypothesis attends to the KV cache of all, so memory grows as the beam's square."""
         beam, needed = wish.decode.beam, 0
-        for blueprint in self.blueprints:
-            model = blueprint.config
+        for model_spec in self.model_specs:
+            model = model_spec.config
             steps = length if model.attention == "full" else min(length, model.window)
-            kv_cache = model.decoder_layers * model.key_heads * sum(model.head_widths)
+            kv_cache = model.decoder_layers * model.num_kv_heads * sum(model.head_widths)
             needed += (
-                4 * beam * (steps * (kv_cache + 2 * model.heads * beam) + 4 * blueprint.vocab_size)
+                4 * beam * (steps * (kv_cache + 2 * model.heads * beam) + 4 * model_spec.vocab_size)
             )
         if needed > _SURELY_FITS and needed > (memory := hardware.memory(self.mesh)) / 2:
             raise UserError(
@@ -168,7 +168,7 @@ class Engine:
         self, program: Any, pairs: Sequence[tuple[Source, list[int]]], target_width: int = 0
     ) -> Iterator[tuple[list[int], Any]]:
         """The numbers of some pairs of like length, and the program's result for those rows."""
-        job = Job(self.blueprints, self.mesh, self.end_id, beam=1)
+        job = Job(self.model_specs, self.mesh, self.end_id, beam=1)
         widths = [forced_width(max(map(len, pair))) for pair in pairs]
         by_width = sorted(range(len(pairs)), key=widths.__getitem__)
         for width, group in groupby(by_width, widths.__getitem__):
@@ -179,7 +179,7 @@ class Engine:
                 padded = [pairs[number] for number in own] + [([], [])] * (rows - len(own))
                 sources, targets = zip(*padded, strict=True)
                 batch = Batch(Side.of(sources, width), Side.of(targets, target_width or width))
-                with devices.matmul_precision(self.blueprints[0].dtype):
+                with devices.matmul_precision(self.model_specs[0].dtype):
                     placed = sharding.to_devices(batch, self.mesh, sharding.BATCH_SHARDED)
                     result = sharding.to_host(program(job, self.weights, placed))
                 yield own, result

@@ -14,7 +14,7 @@ from t2t.decoding import ensemble
 from t2t.decoding.programs import Job, models_of
 from t2t.distributed import sharding
 from t2t.model import Transformer
-from t2t.model.attention import Attend, Context, MultiHeadAttention
+from t2t.model.attention import AttentionFn, KeyValues, MultiHeadAttention
 from t2t.parameters import Parameters
 
 
@@ -93,10 +93,10 @@ class _Watched(nnx.Module):
     def __init__(self, plain: MultiHeadAttention, record: Callable[[Array], None]) -> None:
         self.plain, self.record = plain, record
 
-    def context(self, x: Array) -> Context:
-        return self.plain.context(x)
+    def project_kv(self, x: Array) -> KeyValues:
+        return self.plain.project_kv(x)
 
-    def __call__(self, x: Array, context: Context, attend: Attend, rngs: None) -> Array:
+    def __call__(self, x: Array, context: KeyValues, attend: AttentionFn, rngs: None) -> Array:
         def watched(queries: Array, keys: Array, values: Array, **options: Any) -> Array:
             length = keys.shape[2]  # With the identity for values, attention gives its weights.
             identity = jnp.broadcast_to(jnp.eye(length), (*keys.shape[:3], length))

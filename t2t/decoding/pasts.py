@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from t2t.config import ModelConfig
-from t2t.model.attention import Attend, Context
+from t2t.model.attention import AttentionFn, KeyValues
 from t2t.model.variants.linear_attention import features, normalised, with_ones
 
 
@@ -18,14 +18,14 @@ class Slots(NamedTuple):
     With a window, a step takes the slots of the one that has just left it.
     """
 
-    layers: list[Context]  # [sentences heads slots d]
+    layers: list[KeyValues]  # [sentences heads slots d]
     ancestors: Bool[Array, "sentences beams slots"]
     first_slot: Int[Array, " sentences"]  # Of the step at hand.
 
     def next(self, config: ModelConfig, position: Array, parents: Array) -> "Slots":
         _, beams, slots = self.ancestors.shape
         if config.attention != "full":
-            kept = config.first_tokens
+            kept = config.num_global_tokens
             position = jnp.minimum(position, kept + (position - kept) % (config.window + 1))
         place = jnp.arange(slots)[None, None] - (position * beams)[:, None, None]
         inherited = jnp.take_along_axis(self.ancestors, parents[:, :, None], axis=1)
@@ -33,14 +33,14 @@ class Slots(NamedTuple):
         ancestors = jnp.where((place >= 0) & (place < beams), is_own, inherited)
         return Slots(list(self.layers), ancestors, position * beams)
 
-    def recall(self, layer: int, new: Context) -> Context:
+    def update_cache(self, layer: int, new: KeyValues) -> KeyValues:
         store = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=1))
         self.layers[layer] = jax.tree.map(
             lambda old, new: store(old, new, self.first_slot), self.layers[layer], new
         )
         return self.layers[layer]
 
-    def attend(self, full: Attend) -> Attend:
+    def attend(self, full: AttentionFn) -> AttentionFn:
         return partial(full, mask=self.ancestors)
 
 
@@ -52,12 +52,12 @@ class Sums(NamedTuple):
     def next(self, config: ModelConfig, position: Array, parents: Array) -> "Sums":
         return Sums([jax.vmap(lambda own, chosen: own[:, chosen])(x, parents) for x in self.layers])
 
-    def recall(self, layer: int, new: Context) -> Context:
+    def update_cache(self, layer: int, new: KeyValues) -> KeyValues:
         """The sums travel to `attend` as the keys."""
         self.layers[layer] += features(new.keys)[..., :, None] * with_ones(new.values)[..., None, :]
-        return Context(self.layers[layer].reshape(*new.keys.shape[:3], -1), new.values)
+        return KeyValues(self.layers[layer].reshape(*new.keys.shape[:3], -1), new.values)
 
-    def attend(self, full: Attend) -> Attend:
+    def attend(self, full: AttentionFn) -> AttentionFn:
         def attend(queries: Array, sums: Array, values: Array, **no_dropout: Any) -> Array:
             sentences, heads, beams, d_k = queries.shape
             grouped = features(queries).reshape(sentences, sums.shape[1], -1, beams, d_k)
@@ -71,15 +71,15 @@ class Sums(NamedTuple):
 
 def empty(config: ModelConfig, sentences: int, beams: int, length: int, dtype: Any) -> Slots | Sums:
     """With room for `length` steps."""
-    rows, (d_k, d_v) = (sentences, config.key_heads), config.head_widths
+    rows, (d_k, d_v) = (sentences, config.num_kv_heads), config.head_widths
     layers = range(config.decoder_layers)
     if config.attention == "linear":
         return Sums([jnp.zeros((*rows, beams, d_k, d_v + 1), jnp.float32) for _ in layers])
     if config.attention != "full":
-        length = min(length, config.first_tokens + config.window + 1)
+        length = min(length, config.num_global_tokens + config.window + 1)
     slots = length * beams
     return Slots(
-        [Context(*(jnp.zeros((*rows, slots, d), dtype) for d in (d_k, d_v))) for _ in layers],
+        [KeyValues(*(jnp.zeros((*rows, slots, d), dtype) for d in (d_k, d_v))) for _ in layers],
         jnp.zeros((sentences, beams, slots), bool),
         jnp.zeros(sentences, jnp.int32),
     )

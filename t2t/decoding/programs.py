@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import Sampling
 from t2t.data.sides import Side
 from t2t.decoding import cache, constraints, weights, well_formed
@@ -31,7 +31,7 @@ from t2t.parameters import Parameters
 class Job:
     """What a program is compiled for, besides its shapes."""
 
-    blueprints: tuple[Blueprint, ...]
+    model_specs: tuple[ModelSpec, ...]
     mesh: Mesh
     end_id: int
     beam: int
@@ -68,15 +68,15 @@ class Progress(NamedTuple):
 
 
 def models_of(job: Job, all_weights: list[Parameters]) -> list[Transformer]:
-    members = zip(job.blueprints, all_weights, strict=True)
-    return [weights.build(blueprint, own, job.kernels) for blueprint, own in members]
+    members = zip(job.model_specs, all_weights, strict=True)
+    return [weights.build(model_spec, own, job.kernels) for model_spec, own in members]
 
 
 def _search(job: Job, given: Given, models: list[Transformer]) -> Any:
     rules = [constraints.never_blank(job.end_id, given.unusable, given.blank)]
     if job.no_repeat:
         rules.append(constraints.never_repeat(job.no_repeat, len(given.blank)))
-    if grammar := job.blueprints[0].grammar:
+    if grammar := job.model_specs[0].grammar:
         rules.append(well_formed.rule_of(grammar, len(given.blank), job.end_id))
     steps = [partial(cache.step, model, kernels=job.kernels) for model in models]
     step = constraints.constrain(ensemble(steps), rules)
@@ -93,7 +93,7 @@ def start(job: Job, given: Given, sentences: Sentences) -> Any:
         source, prefix, limits, seeds, wanted = sentences
         models, size = models_of(job, given.weights), source.values.shape[1]
         caches = [cache.start(model, source, job.beam, size, job.kernels) for model in models]
-        grammar, opening = job.blueprints[0].grammar, prefix.segments.sum(axis=1)
+        grammar, opening = job.model_specs[0].grammar, prefix.segments.sum(axis=1)
         facts = well_formed.facts(grammar, source, limits) if grammar else ()
         state = constraints.start(caches, job.beam, prefix.values, opening, facts)
         search = _search(job, given, models)

@@ -15,7 +15,7 @@ Shape = tuple[int, int]
 class Stream:
     def __init__(self, job: Job, given: Given, ladders: Ladders) -> None:
         self._searcher = Searcher(job, given, lambda size: ladders.group, [])
-        self._ladders, self._dtype = ladders, job.blueprints[0].dtype
+        self._ladders, self._dtype = ladders, job.model_specs[0].dtype
         self._active = self._searcher.rows(ladders.heights[0], ladders.sizes[0])
         self._sentences: dict[int, Sentence] = {}
         self._lengths: dict[int, int] = {}

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t.blueprint import Blueprint, stored_name
+from t2t.build import ModelSpec, stored_name
 from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.model.embeddings import Embeddings
-from t2t.model.projection import Projection
+from t2t.model.linear import Linear
 from t2t.model.residual import LayerNorm
 from t2t.model.variants.rms_norm import RMSNorm
 from t2t.parameters import SCALES, TABLES, Parameters
@@ -34,18 +34,18 @@ def laid_out(parameters: Parameters, dtype: Any) -> Parameters:
     return {name: cast(name, tensor) for name, tensor in transposed(parameters).items()}
 
 
-def build(blueprint: Blueprint, weights: Parameters, kernels: Kernels) -> Transformer:
+def build(model_spec: ModelSpec, weights: Parameters, kernels: Kernels) -> Transformer:
     """The model of `laid_out` weights, be they int8 or not."""
 
     def matrix(name: str) -> _Matrix:
-        return _Matrix(weights[name], weights.get(name + SCALES), blueprint.dtype, kernels)
+        return _Matrix(weights[name], weights.get(name + SCALES), model_spec.dtype, kernels)
 
-    model = blueprint.build(weights)
+    model = model_spec.build(weights)
     for path, module in list(nnx.iter_modules(model)):
         for attribute, child in list(nnx.iter_children(module)):
             name = stored_name((*path, attribute))
-            if isinstance(child, Projection):
-                swapped = _Projection(matrix(f"{name}.weight"), weights.get(f"{name}.bias"))
+            if isinstance(child, Linear):
+                swapped = _Linear(matrix(f"{name}.weight"), weights.get(f"{name}.bias"))
                 setattr(module, str(attribute), swapped)
             elif isinstance(child, LayerNorm | RMSNorm):
                 own = weights[f"{name}.scale"], weights.get(f"{name}.bias")
@@ -74,7 +74,7 @@ class _Matrix(NamedTuple):
         return found if self.scales is None else found * self.scales[tokens][..., None]
 
 
-class _Projection:
+class _Linear:
     def __init__(self, matrix: _Matrix, bias: jax.Array | None) -> None:
         self.matrix, self.bias = matrix, bias
 

@@ -93,9 +93,9 @@ def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
         raise UserError(f"The settings or the vocabulary of {name} lack {error}.") from error
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"The settings or the vocabulary of {name} are damaged: {error}") from error
-    from t2t.blueprint import Blueprint  # `shape_of` does without JAX.
+    from t2t.build import ModelSpec  # `shape_of` does without JAX.
 
-    shapes = Blueprint(model, task.tokenizer.size).shapes
+    shapes = ModelSpec(model, task.tokenizer.size).shapes
     parameters = family.to_ours(stored, kind.places(model, shapes), shapes, name)
     ModelMetadata(task, model, DecodeConfig()).write(folder, parameters)
     return {"source": str(name)}

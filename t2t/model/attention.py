@@ -13,13 +13,13 @@ from jaxtyping import Array, Bool, Float
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.dropout import dropout
-from t2t.model.projection import Projection
-from t2t.model.variants.shared_heads import for_each_head
+from t2t.model.linear import Linear
+from t2t.model.variants.grouped_query import repeat_kv
 
 # Equation 1 or its equal, with the mask settled: attend(Q, K, V, dropout_rate=..., rngs=...).
-Attend = Callable[..., Array]
+AttentionFn = Callable[..., Array]
 # Makes one, from the queries' side, the keys' side and `causal`.
-Attention = Callable[[Side, Side, bool], Attend]
+AttentionFactory = Callable[[Side, Side, bool], AttentionFn]
 
 
 def attention_mask(queries: Side, keys: Side, causal: bool) -> Bool[Array, "batch queries keys"]:
@@ -41,7 +41,7 @@ def scaled_dot_product_attention(
 ) -> Float[Array, "batch heads queries d_v"]:
     """softmax(QK^T / sqrt(d_k)) V (equation 1). Only relative positions bring a `bias`."""
     _, heads, _, d_k = queries.shape
-    keys, values = for_each_head(keys, heads), for_each_head(values, heads)
+    keys, values = repeat_kv(keys, heads), repeat_kv(values, heads)
     scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
     scores = scores * d_k**-0.5 if bias is None else scores * d_k**-0.5 + bias
     scores = jnp.where(mask[:, None], scores, -1e30)  # -inf would make padding NaN.
@@ -49,11 +49,11 @@ def scaled_dot_product_attention(
     return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
 
 
-def plain_attention(queries: Side, keys: Side, causal: bool) -> Attend:
+def plain_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
     return partial(scaled_dot_product_attention, mask=attention_mask(queries, keys, causal))
 
 
-class Context(NamedTuple):
+class KeyValues(NamedTuple):
     """What is attended to, already projected, so that decoding can keep it between steps."""
 
     keys: Float[Array, "batch kv_heads keys d_k"]
@@ -64,24 +64,24 @@ class MultiHeadAttention(nnx.Module):
     """Concat(head_1, ..., head_h) W^O, where head_i = Attention(QW_i^Q, KW_i^K, VW_i^V) (3.2.2)."""
 
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        d_model, heads, kv_heads = config.d_model, config.heads, config.key_heads
+        d_model, heads, kv_heads = config.d_model, config.heads, config.num_kv_heads
         self.d_k, self.d_v = config.head_widths  # In the paper, both are d_model / heads.
         self.dropout_rate = config.attention_dropout
         together = heads * (2 * self.d_k + self.d_v)  # The authors draw Q, K and V as one matrix.
-        projection = partial(Projection, dtype=dtype, rngs=rngs, bias=config.bias)
+        projection = partial(Linear, dtype=dtype, rngs=rngs, bias=config.bias)
         self.query = projection(d_model, heads * self.d_k, fan_out=together)
         self.key = projection(d_model, kv_heads * self.d_k, fan_out=together)
         self.value = projection(d_model, kv_heads * self.d_v, fan_out=together)
         self.output = projection(heads * self.d_v, d_model)
 
-    def context(self, x: Float[Array, "batch keys d_model"]) -> Context:
-        return Context(_split_heads(self.key(x), self.d_k), _split_heads(self.value(x), self.d_v))
+    def project_kv(self, x: Float[Array, "batch keys d_model"]) -> KeyValues:
+        return KeyValues(_split_heads(self.key(x), self.d_k), _split_heads(self.value(x), self.d_v))
 
     def __call__(
         self,
         x: Float[Array, "batch queries d_model"],
-        context: Context,
-        attend: Attend,
+        context: KeyValues,
+        attend: AttentionFn,
         rngs: nnx.Rngs | None = None,
     ) -> Float[Array, "batch queries d_model"]:
         queries = _split_heads(self.query(x), self.d_k)

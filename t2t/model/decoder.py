@@ -9,46 +9,46 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
-from t2t.model.attention import Attend, Context, MultiHeadAttention
+from t2t.model.attention import AttentionFn, KeyValues, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
 from t2t.model.residual import Residual, make_norm
 from t2t.model.variants.relative_positions import RelativePositions
 
 # Given a layer's number and its new keys and values, returns them with those of earlier steps.
-Recall = Callable[[int, Context], Context]
+UpdateCache = Callable[[int, KeyValues], KeyValues]
 
 
 class DecoderLayer(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHeadAttention(config, dtype, rngs)
-        self.around_self_attention = Residual(config)
+        self.self_attention_residual = Residual(config)
         self.cross_attention = MultiHeadAttention(config, dtype, rngs)
-        self.around_cross_attention = Residual(config)
+        self.cross_attention_residual = Residual(config)
         self.feed_forward = FeedForward(config, dtype, rngs)
-        self.around_feed_forward = Residual(config)
+        self.feed_forward_residual = Residual(config)
 
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
-        memory: Context,
-        attend_back: Attend,
-        attend_across: Attend,
+        memory: KeyValues,
+        attend_self: AttentionFn,
+        attend_cross: AttentionFn,
         rngs: nnx.Rngs | None,
-        recall: Callable[[Context], Context],
+        update_cache: Callable[[KeyValues], KeyValues],
     ) -> Float[Array, "batch length d_model"]:
         def attend_to_itself(x: Array) -> Array:
-            context = recall(self.self_attention.context(x))
-            return self.self_attention(x, context, attend_back, rngs)
+            context = update_cache(self.self_attention.project_kv(x))
+            return self.self_attention(x, context, attend_self, rngs)
 
         def attend_to_memory(x: Array) -> Array:
-            return self.cross_attention(x, memory, attend_across, rngs)
+            return self.cross_attention(x, memory, attend_cross, rngs)
 
         with jax.named_scope("self_attention"):
-            x = self.around_self_attention(x, attend_to_itself, rngs)
+            x = self.self_attention_residual(x, attend_to_itself, rngs)
         with jax.named_scope("cross_attention"):
-            x = self.around_cross_attention(x, attend_to_memory, rngs)
+            x = self.cross_attention_residual(x, attend_to_memory, rngs)
         with jax.named_scope("feed_forward"):
-            return self.around_feed_forward(x, lambda x: self.feed_forward(x, rngs), rngs)
+            return self.feed_forward_residual(x, lambda x: self.feed_forward(x, rngs), rngs)
 
 
 class Decoder(nnx.Module):
@@ -60,23 +60,28 @@ class Decoder(nnx.Module):
         is_relative = config.positions == "relative"
         self.positions = RelativePositions(config, True, rngs) if is_relative else None
 
-    def read(self, memory: Float[Array, "batch source d_model"]) -> list[Context]:
+    def cross_attention_kv(self, memory: Float[Array, "batch source d_model"]) -> list[KeyValues]:
         """The encoder's output as each layer's keys and values."""
-        return [layer.cross_attention.context(memory) for layer in self.layers] * self.repeats
+        return [layer.cross_attention.project_kv(memory) for layer in self.layers] * self.repeats
 
     @jax.named_scope("decoder")
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
-        memories: Sequence[Context],
-        attend_back: Attend,
-        attend_across: Attend,
+        memories: Sequence[KeyValues],
+        attend_self: AttentionFn,
+        attend_cross: AttentionFn,
         rngs: nnx.Rngs | None = None,
-        recall: Recall = lambda number, context: context,
+        update_cache: UpdateCache = lambda number, context: context,
     ) -> Float[Array, "batch length d_model"]:
         layers = list(self.layers) * self.repeats
         for number, (layer, memory) in enumerate(zip(layers, memories, strict=True)):
             x = layer(
-                x, memory, attend_back, attend_across, rngs=rngs, recall=partial(recall, number)
+                x,
+                memory,
+                attend_self,
+                attend_cross,
+                rngs=rngs,
+                update_cache=partial(update_cache, number),
             )
         return x if self.norm is None else self.norm(x)

@@ -6,7 +6,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
-from t2t.model.attention import Attend, MultiHeadAttention
+from t2t.model.attention import AttentionFn, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
 from t2t.model.residual import Residual, make_norm
 from t2t.model.variants.relative_positions import RelativePositions
@@ -15,23 +15,23 @@ from t2t.model.variants.relative_positions import RelativePositions
 class EncoderLayer(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHeadAttention(config, dtype, rngs)
-        self.around_self_attention = Residual(config)
+        self.self_attention_residual = Residual(config)
         self.feed_forward = FeedForward(config, dtype, rngs)
-        self.around_feed_forward = Residual(config)
+        self.feed_forward_residual = Residual(config)
 
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
-        attend: Attend,
+        attend: AttentionFn,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
         def attend_to_itself(x: Array) -> Array:
-            return self.self_attention(x, self.self_attention.context(x), attend, rngs)
+            return self.self_attention(x, self.self_attention.project_kv(x), attend, rngs)
 
         with jax.named_scope("self_attention"):
-            x = self.around_self_attention(x, attend_to_itself, rngs)
+            x = self.self_attention_residual(x, attend_to_itself, rngs)
         with jax.named_scope("feed_forward"):
-            return self.around_feed_forward(x, lambda x: self.feed_forward(x, rngs), rngs)
+            return self.feed_forward_residual(x, lambda x: self.feed_forward(x, rngs), rngs)
 
 
 class Encoder(nnx.Module):
@@ -47,7 +47,7 @@ class Encoder(nnx.Module):
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
-        attend: Attend,
+        attend: AttentionFn,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
         for layer in list(self.layers) * self.repeats:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
 from t2t.model.dropout import dropout
-from t2t.model.projection import Projection
+from t2t.model.linear import Linear
 from t2t.model.variants.activations import ACTIVATIONS
 
 
@@ -16,7 +16,7 @@ class FeedForward(nnx.Module):
     """max(0, xW_1 + b_1) W_2 + b_2 (equation 2). Later models vary the max, or gate it."""
 
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        projection = partial(Projection, dtype=dtype, rngs=rngs, bias=config.bias)
+        projection = partial(Linear, dtype=dtype, rngs=rngs, bias=config.bias)
         self.inner = projection(config.d_model, config.d_ff)
         self.outer = projection(config.d_ff, config.d_model)
         self.gate = projection(config.d_model, config.d_ff) if config.gated else None

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
-from t2t.model.attention import Attention, plain_attention
+from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.model.checks import check_side
 from t2t.model.decoder import Decoder
 from t2t.model.embeddings import Embeddings
@@ -47,7 +47,11 @@ class Transformer(nnx.Module):
         return self.output.logits(self.decode(memory, source, target, rngs=rngs))
 
     def encode(
-        self, source: Side, *, rngs: nnx.Rngs | None = None, attention: Attention = plain_attention
+        self,
+        source: Side,
+        *,
+        rngs: nnx.Rngs | None = None,
+        attention: AttentionFactory = plain_attention,
     ) -> Float[Array, "batch source d_model"]:
         positions = jnp.asarray(source.positions)
         x = self.encoder_input(source, rngs)
@@ -63,16 +67,18 @@ class Transformer(nnx.Module):
         target: Side,
         *,
         rngs: nnx.Rngs | None = None,
-        attention: Attention = plain_attention,
+        attention: AttentionFactory = plain_attention,
     ) -> Float[Array, "batch target d_model"]:
         positions = jnp.asarray(target.positions)
         x = self.decoder_input(memory, source, target, rngs)
         # Causal: no token sees a later one.
-        attend_back = self_attention(self.config, attention)(target, target, True)
+        attend_self = self_attention(self.config, attention)(target, target, True)
         if self.decoder.positions is not None:
-            attend_back = self.decoder.positions(attend_back, positions, positions)
-        attend_across = attention(target, source, False)
-        return self.decoder(x, self.decoder.read(memory), attend_back, attend_across, rngs)
+            attend_self = self.decoder.positions(attend_self, positions, positions)
+        attend_cross = attention(target, source, False)
+        return self.decoder(
+            x, self.decoder.cross_attention_kv(memory), attend_self, attend_cross, rngs
+        )
 
     def encoder_input(
         self, source: Side, rngs: nnx.Rngs | None

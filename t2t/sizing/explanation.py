@@ -141,6 +141,6 @@ def _memory(plan: Plan) -> Iterator[str]:
     yield f"  Activations that the gradient needs, for {plan.at_once:,} tokens: {own.activations:,}"
     yield (
         f"  Decoding's cache: {model.decoder_layers} layers × ({source} + {plan.beam} beams × "
-        f"{target}) × {model.key_heads * sum(model.head_widths):,} keys and values × {size} = "
+        f"{target}) × {model.num_kv_heads * sum(model.head_widths):,} keys and values × {size} = "
         f"{plan.decoding_memory(plan.precision).cache:,}"
     )

@@ -65,9 +65,9 @@ def decoding(design: Design, size: int, source: int, target: int, beam: int) -> 
     if model.attention == "linear":
         target = model.head_widths[0] // 2  # Its sums take the room of so many steps.
     elif model.attention != "full":
-        target = min(target, model.first_tokens + model.window + 1)
+        target = min(target, model.num_global_tokens + model.window + 1)
     slots = model.decoder_layers * (source + beam * target)
-    cache = slots * model.key_heads * sum(model.head_widths) * (4 if size == 1 else size)
+    cache = slots * model.num_kv_heads * sum(model.head_widths) * (4 if size == 1 else size)
     return Decoding(size * design.parameters, cache)
 
 

@@ -38,7 +38,11 @@ def keys_met(model: ModelConfig, length: Any) -> Any:
     if model.attention == "full":
         return length
     is_linear = model.attention == "linear"  # It meets a block of 64, and two sums.
-    most = 64 + 2 * model.head_widths[0] if is_linear else 3 * model.window + 2 * model.first_tokens
+    most = (
+        64 + 2 * model.head_widths[0]
+        if is_linear
+        else 3 * model.window + 2 * model.num_global_tokens
+    )
     return np.minimum(length, most) if np.ndim(length) else min(length, most)
 
 

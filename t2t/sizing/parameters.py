@@ -110,7 +110,7 @@ class Design:
         relative = model.relative_buckets * model.heads
         values = {"V": self.vocabulary, "D": model.d_model, "F": model.d_ff, "L": encoder}
         values |= {"N": decoder, "Q": model.heads * d_k, "U": model.heads * d_v}
-        values |= {"K": model.key_heads * d_k, "W": model.key_heads * d_v}
+        values |= {"K": model.num_kv_heads * d_k, "W": model.num_kv_heads * d_v}
         values |= {"P": model.max_positions if model.positions == "learned" else relative}
         values |= {"C": self.classes, "M": self.adapt.width, "S": self.source_rows + self.features}
         likes = {"N": "L", "Q": "D", "U": "DQ", "K": "DQ", "W": "DUK"}

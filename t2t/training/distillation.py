@@ -4,9 +4,9 @@ import jax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from t2t.data.sides import Batch
-from t2t.kernels.projected_loss import Teacher, projected_cross_entropy
+from t2t.kernels.chunked_cross_entropy import TeacherOutput, chunked_cross_entropy
 from t2t.model import Transformer
-from t2t.model.attention import Attention, plain_attention
+from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.training.loss import Sums, labels_of, logit_factors
 
 
@@ -18,15 +18,15 @@ def distillation(
     teacher: Transformer,
     weight: float,
     smoothing: float,
-    attention: Attention = plain_attention,
+    attention: AttentionFactory = plain_attention,
 ) -> tuple[Sums, Int[Array, ""]]:
     """Cross-entropy with `weight` of the teacher's distribution, and the rest the right token's."""
     with jax.named_scope("teacher"):  # Its shape may be one that no kernel takes.
-        taught = Teacher(*logit_factors(teacher, batch, None, plain_attention))
+        teacher_output = TeacherOutput(*logit_factors(teacher, batch, None, plain_attention))
     factors = logit_factors(model, batch, key, attention)
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
-        loss, nll = projected_cross_entropy(
-            *factors, labels, is_real, smoothing, teacher=taught, teacher_weight=weight
+        loss, nll = chunked_cross_entropy(
+            *factors, labels, is_real, smoothing, teacher=teacher_output, teacher_weight=weight
         )
     return {"loss": loss, "nll": nll}, is_real.sum()

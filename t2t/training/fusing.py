@@ -19,8 +19,8 @@ from t2t.data.sides import Side
 from t2t.distributed.devices import compute_dtype, is_cpu
 from t2t.kernels.cpu_attention import cpu_attention
 from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
-from t2t.model.attention import Attend, Attention, attention_mask, plain_attention
-from t2t.model.variants.shared_heads import for_each_head
+from t2t.model.attention import AttentionFactory, AttentionFn, attention_mask, plain_attention
+from t2t.model.variants.grouped_query import repeat_kv
 from t2t.system.console import notice
 from t2t.training.compiler_options import compiler_options
 
@@ -96,10 +96,10 @@ def applies(model: ModelConfig, dtype: Any, device: Any, width: int) -> bool:
     return dtype == jnp.bfloat16 and d_k == d_v and d_k % 8 == 0 and d_k <= 128
 
 
-def fused_attention(platform: str, widths: Collection[int], **options: Any) -> Attention:
+def fused_attention(platform: str, widths: Collection[int], **options: Any) -> AttentionFactory:
     """The platform's kernel for rows of those widths, and the plain path for any other."""
 
-    def attention(queries: Side, keys: Side, causal: bool) -> Attend:
+    def attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         if any(side.segments.shape[1] not in widths for side in (queries, keys)):
             return plain_attention(queries, keys, causal)
         if platform == "tpu":
@@ -110,7 +110,7 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
             kernel = partial(masked, mask=attention_mask(queries, keys, causal), **options)
 
         def attend(queries: Any, *context: Any, **no_dropout: Any) -> Any:
-            return kernel(queries, *(for_each_head(x, queries.shape[1]) for x in context))
+            return kernel(queries, *(repeat_kv(x, queries.shape[1]) for x in context))
 
         return attend
 
@@ -118,7 +118,7 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
 
 
 def trials(
-    kernel: Attention, model: ModelConfig, mesh: Mesh, rows: dict[int, int]
+    kernel: AttentionFactory, model: ModelConfig, mesh: Mesh, rows: dict[int, int]
 ) -> dict[int, Trial]:
     """For each width in `rows`, on this host's first device. None is timed until all compile."""
     examples = {
@@ -143,7 +143,7 @@ def trials(
     return found
 
 
-def lower_trial(attention: Attention, inputs: Any, cotangent: Any, side: Side) -> Any:
+def lower_trial(attention: AttentionFactory, inputs: Any, cotangent: Any, side: Side) -> Any:
     """Arrays are [rows, width, heads, d], as the model's projections make them."""
 
     def heads_and_gradients(inputs: Any, cotangent: Any, side: Side) -> list[Any]:

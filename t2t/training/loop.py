@@ -47,7 +47,7 @@ def train(
     steps, leads = range(start + 1, settings.steps + 1), multihost.is_leader()
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
-    peak, stop, step = partial(hardware.peak_flops, mesh, program.blueprint.dtype), 0, start
+    peak, stop, step = partial(hardware.peak_flops, mesh, program.model_spec.dtype), 0, start
     health = health_of(multihost.broadcast(lambda: logged_losses(run, start)))
     try:
         with (
@@ -120,13 +120,13 @@ def _without_long_stalls() -> Iterator[None]:
 
 
 def _flops_per_token(program: Program, batches: DataLoader) -> float:
-    blueprint, stride = program.blueprint, max(1, len(batches.source) // 100_000)
+    model_spec, stride = program.model_spec, max(1, len(batches.source) // 100_000)
     lengths = (
         side.offsets[1::stride] - side.offsets[:-1:stride]
         for side in (batches.source, batches.target)
     )
     flops = flops_per_token(
-        Design.of(program.config, blueprint.vocab_size, blueprint.classes), *lengths
+        Design.of(program.config, model_spec.vocab_size, model_spec.classes), *lengths
     )
     return flops * (2 if program.config.train.r_drop else 1)
 

@@ -6,9 +6,9 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from t2t.data.sides import Batch
-from t2t.kernels.projected_loss import projected_cross_entropy
+from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model import Transformer
-from t2t.model.attention import Attention, plain_attention
+from t2t.model.attention import AttentionFactory, plain_attention
 
 Sums = dict[str, Float[Array, ""]]
 
@@ -32,13 +32,13 @@ def likelihood(
     key: PRNGKeyArray | None,
     *,
     smoothing: float,
-    attention: Attention = plain_attention,
+    attention: AttentionFactory = plain_attention,
 ) -> tuple[Sums, Int[Array, ""]]:
     """The losses summed over the real target tokens, and their count. No `key`, no dropout."""
     factors = logit_factors(model, batch, key, attention)
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):  # cross_entropy(logits), only faster.
-        loss, nll = projected_cross_entropy(*factors, labels, is_real, smoothing)
+        loss, nll = chunked_cross_entropy(*factors, labels, is_real, smoothing)
     return {"loss": loss, "nll": nll}, is_real.sum()
 
 
@@ -47,7 +47,7 @@ def labels_of(model: Transformer, batch: Batch) -> Int[Array, " tokens"]:
 
 
 def logit_factors(
-    model: Transformer, batch: Batch, key: PRNGKeyArray | None, attention: Attention
+    model: Transformer, batch: Batch, key: PRNGKeyArray | None, attention: AttentionFactory
 ) -> tuple[Float[Array, "tokens width"], Float[Array, "vocabulary width"]]:
     rngs = None if key is None else nnx.Rngs(dropout=key)
     source, target = batch

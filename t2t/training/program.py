@@ -15,7 +15,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PRNGKeyArray
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import transforms_of
 from t2t.config import Config, MediaConfig
 from t2t.data.grammar import Grammar
@@ -55,19 +55,19 @@ class Program:
         start_id: int | None = None,
         classes: int = 0,
         grammar: Grammar | None = None,
-        teacher: Blueprint | None = None,
+        teacher: ModelSpec | None = None,
         input_only_id: int | None = None,
     ) -> None:
         dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
         self.config, self.mesh = config, mesh
         others = transforms_of(config.adapt), config.data.media, grammar, input_only_id
-        self.blueprint = Blueprint(config.model, vocab_size, dtype, start_id, classes, *others)
+        self.model_spec = ModelSpec(config.model, vocab_size, dtype, start_id, classes, *others)
         self.teacher = teacher and replace(teacher, dtype=dtype)
         self.fused_widths: Collection[int] = ()
         """Rows of these widths get the platform's attention kernel, in what is compiled next."""
         self.compiler_options = compiler_options(mesh)
         self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
-        parameters, frozen = self.split(self.blueprint.shapes)
+        parameters, frozen = self.split(self.model_spec.shapes)
         self._fixed_shapes = Fixed(frozen, teacher.shapes if teacher else {})
         # A CPU pays for copying large tensors into stacks, and launches nothing. In bf16 it is
         # rehearsing an accelerator's run, and so stacks them all the same.
@@ -95,9 +95,9 @@ class Program:
 
     def first_weights(self, given: Parameters) -> Parameters:
         """All of the model's. Those that are not given are drawn."""
-        names = self.blueprint.shapes.keys()
+        names = self.model_spec.shapes.keys()
         if names - given.keys():
-            given = jax.device_get(self.blueprint.initialise(self.config.train.seed)) | given
+            given = jax.device_get(self.model_spec.initialise(self.config.train.seed)) | given
         return {name: given[name] for name in names}
 
     def first_state(self, given: Parameters | None = None) -> State:
@@ -141,7 +141,7 @@ class Program:
             return loss(model, batch, key, smoothing=train.label_smoothing, attention=attention)
 
         step = make_step(
-            self.blueprint,
+            self.model_spec,
             self.stacking,
             objective,
             self._optimizer,

@@ -6,9 +6,9 @@ from flax import nnx
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from t2t.data.sides import Batch
-from t2t.kernels.projected_loss import projected_cross_entropy
+from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model import Transformer
-from t2t.model.attention import Attention, plain_attention
+from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.training.loss import Sums, labels_of
 
 
@@ -19,7 +19,7 @@ def r_drop(
     *,
     smoothing: float,
     weight: float,
-    attention: Attention = plain_attention,
+    attention: AttentionFactory = plain_attention,
 ) -> tuple[Sums, Int[Array, ""]]:
     """Half of loss(P) + loss(Q) + weight (KL(P, Q) + KL(Q, P)) / 2, over the real target tokens."""
     rngs = nnx.Rngs(dropout=key)
@@ -29,11 +29,11 @@ def r_drop(
     twins = jnp.stack(jnp.split(hidden, 2), axis=2).reshape(-1, hidden.shape[-1])
     is_real = batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
-        loss, nll = projected_cross_entropy(
+        loss, nll = chunked_cross_entropy(
             *model.output.output_layer(twins),
             jnp.repeat(labels_of(model, batch), 2),
             jnp.repeat(is_real, 2),
             smoothing,
-            twin_weight=weight / 2,
+            r_drop_weight=weight / 2,
         )
     return {"loss": loss / 2, "nll": nll / 2}, is_real.sum()

@@ -10,7 +10,7 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.data.sides import Batch
 from t2t.distributed.devices import DATA_AXIS, matmul_precision
 from t2t.distributed.sharding import (
@@ -20,7 +20,7 @@ from t2t.distributed.sharding import (
     shard_map,
     with_sharding_constraint,
 )
-from t2t.kernels.random import cheap_key
+from t2t.kernels.dropout_rng import fast_dropout_key
 from t2t.parameters import Parameters
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import Sums
@@ -50,14 +50,14 @@ _NOTHING = Fixed({}, {})
 
 
 def make_step(
-    blueprint: Blueprint,
+    model_spec: ModelSpec,
     stacking: Stacking,
     objective: Objective,
     optimizer: optax.GradientTransformation,
     mesh: Mesh,
     seed: int,
     shard: bool = False,
-    teacher: Blueprint | None = None,
+    teacher: ModelSpec | None = None,
 ) -> jax.stages.Wrapped:
     """The compiled `step(state, batch, number, fixed)`, which uses up `state`.
 
@@ -71,9 +71,9 @@ def make_step(
         @partial(jax.grad, has_aux=True)
         def gradients_of(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
             trained, (frozen, theirs) = jax.tree.map(_gather, (parameters, fixed), specs)
-            model = blueprint.build(trained | frozen)
+            model = model_spec.build(trained | frozen)
             others = {"teacher": teacher.build(theirs)} if teacher else {}
-            sums, count = objective(model, batch, cheap_key(key), **others)
+            sums, count = objective(model, batch, fast_dropout_key(key), **others)
             return sums["loss"], (sums, count)
 
         gradients, others = accumulate(partial(gradients_of, stacking.unstack(stacks)), *data)
@@ -94,7 +94,7 @@ def make_step(
         )
         on_all = shard_map(partial(on_one_device, specs), mesh, inputs, outputs)
         key = jax.random.fold_in(jax.random.key(seed), number)
-        with matmul_precision(blueprint.dtype):
+        with matmul_precision(model_spec.dtype):
             gradients, (sums, count) = on_all(state.parameters, fixed, batch, key)
         with jax.named_scope("optimizer"):
             gradients = jax.tree.map(lambda gradient: gradient / count, gradients)

@@ -79,7 +79,7 @@ class Validation:
         program, numbers = self._program, range(self._batches.plan.updates_per_epoch)
         totals = np.zeros(3)
         for batch in feed(self._batches, numbers, program.mesh):
-            with devices.matmul_precision(program.blueprint.dtype):
+            with devices.matmul_precision(program.model_spec.dtype):
                 by_device = self._sums(stacks, program.fixed.frozen, batch)
             totals += sharding.to_host(by_device).sum(axis=0)
         loss, nll = (totals[:2] / totals[2]).tolist()
@@ -112,7 +112,7 @@ def loss_sums(program: Program) -> jax.stages.Wrapped:
     """
 
     def sums(stacks: Stacks, frozen: Parameters, batch: JoinedBatch) -> Any:
-        model = program.blueprint.build(program.stacking.unstack(stacks) | frozen)
+        model = program.model_spec.build(program.stacking.unstack(stacks) | frozen)
         smoothing = program.config.train.label_smoothing
         without_dropout = partial(likelihood, model, key=None, smoothing=smoothing)
         losses, count = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))

@@ -5,53 +5,53 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.compress import pruning
 from t2t.training.importance import importance, mean_loss
 from tests import toys
 
 
-def logits(blueprint, weights):
+def logits(model_spec, weights):
     assert {name: x.shape for name, x in weights.items()} == {
-        name: x.shape for name, x in blueprint.shapes.items()
+        name: x.shape for name, x in model_spec.shapes.items()
     }
-    return toys.logits(blueprint, weights)
+    return toys.logits(model_spec, weights)
 
 
-def changed(blueprint, **keys):
-    return replace(blueprint, config=blueprint.config.model_copy(update=keys))
+def changed(model_spec, **keys):
+    return replace(model_spec, config=model_spec.config.model_copy(update=keys))
 
 
 @pytest.mark.parametrize("change", [{}, {"positions": "relative", "gated": True}, {"kv_heads": 2}])
 def test_heads_and_units_that_do_nothing_are_the_ones_removed(change):
     shape = {"d_k": 3, "d_v": 5, "encoder_layers": 1, "decoder_layers": 1}
-    blueprint = Blueprint(toys.model_config(**shape, **change), toys.VOCABULARY)
-    weights = toys.jittered(blueprint)
+    model_spec = ModelSpec(toys.model_config(**shape, **change), toys.VOCABULARY)
+    weights = toys.jittered(model_spec)
     for name, tensor in weights.items():
         if name.endswith("outer.weight"):
             tensor[::3] = 0
         elif name.endswith("output.weight"):
             tensor.reshape(4, -1)[[0, 3] if "cross" in name else [1, 2]] = 0
-    found = importance(blueprint, weights, [toys.batch()])
-    pruned = pruning.with_heads(pruning.with_units(weights, found, 16), blueprint.config, found, 2)
-    smaller = changed(blueprint, heads=2, d_ff=16)
-    np.testing.assert_allclose(logits(smaller, pruned), logits(blueprint, weights), atol=1e-4)
+    found = importance(model_spec, weights, [toys.batch()])
+    pruned = pruning.with_heads(pruning.with_units(weights, found, 16), model_spec.config, found, 2)
+    smaller = changed(model_spec, heads=2, d_ff=16)
+    np.testing.assert_allclose(logits(smaller, pruned), logits(model_spec, weights), atol=1e-4)
 
 
 def test_a_layer_that_adds_nothing_can_go():
-    blueprint = Blueprint(toys.model_config(decoder_layers=3, norm="pre"), toys.VOCABULARY)
-    weights = toys.jittered(blueprint)
+    model_spec = ModelSpec(toys.model_config(decoder_layers=3, norm="pre"), toys.VOCABULARY)
+    weights = toys.jittered(model_spec)
     weights |= {name: 0 * x for name, x in weights.items() if name.startswith("decoder.1.")}
     pruned, shallower = (
         pruning.with_layers(weights, "decoder", [0, 2]),
-        changed(blueprint, decoder_layers=2),
+        changed(model_spec, decoder_layers=2),
     )
-    expected = mean_loss(blueprint, weights, [toys.batch()])
+    expected = mean_loss(model_spec, weights, [toys.batch()])
     assert mean_loss(shallower, pruned, [toys.batch()]) == pytest.approx(expected, rel=1e-5)
 
 
 def test_shared_keys_and_values_equal_heads_that_have_copies():
-    shared = Blueprint(toys.model_config(kv_heads=2), toys.VOCABULARY)
+    shared = ModelSpec(toys.model_config(kv_heads=2), toys.VOCABULARY)
     weights = toys.jittered(shared)
     copies = weights | {
         name: np.repeat(x.reshape(*x.shape[:-1], 2, 4), 2, axis=-2).reshape(*x.shape[:-1], 16)
@@ -64,7 +64,7 @@ def test_shared_keys_and_values_equal_heads_that_have_copies():
 
 
 def test_shared_layers_equal_layers_that_have_copies():
-    shared = Blueprint(toys.model_config(share_layers=True), toys.VOCABULARY)
+    shared = ModelSpec(toys.model_config(share_layers=True), toys.VOCABULARY)
     weights = toys.jittered(shared)
     copies = weights | {name.replace(".0.", ".1."): x for name, x in weights.items()}
     plain = logits(changed(shared, share_layers=False), copies)

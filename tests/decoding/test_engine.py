@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import DecodeConfig
 from t2t.data.sides import Side
 from t2t.decoding import cache, programs
@@ -32,8 +32,8 @@ END = 1
     ],
 )
 def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
-    blueprint = Blueprint(toys.model_config(**change), toys.VOCABULARY)
-    model = blueprint.build(jax.tree.map(jnp.asarray, toys.jittered(blueprint)))
+    model_spec = ModelSpec(toys.model_config(**change), toys.VOCABULARY)
+    model = model_spec.build(jax.tree.map(jnp.asarray, toys.jittered(model_spec)))
     sources, beams, length = toys.sentences([5, 2]), 3, 6
     state = jax.jit(lambda: cache.start(model, Side.of(sources), beams, length, Kernels()))()
     step = jax.jit(partial(cache.step, model, kernels=Kernels()))
@@ -54,13 +54,13 @@ def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
 
 @pytest.fixture(scope="module")
 def search():
-    blueprint = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), toys.VOCABULARY)
+    model_spec = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), toys.VOCABULARY)
 
     def search(sources, device_count, scale=1, alpha=3.0):
         mesh = devices.make_mesh(device_count)
-        weights = {name: tensor * scale for name, tensor in toys.jittered(blueprint).items()}
+        weights = {name: tensor * scale for name, tensor in toys.jittered(model_spec).items()}
         placed = [sharding.to_devices(transposed(weights), mesh)]
-        engine = Engine((blueprint,), placed, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
+        engine = Engine((model_spec,), placed, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
         wish = Wish(DecodeConfig(beam=3, extra_length=4, alpha=alpha))
         return [best for (best,) in engine.search(sources, wish)]
 
@@ -94,12 +94,12 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
         monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())
     heads = 1 + as_accelerator  # Another model, so that nothing compiled is reused.
     config = toys.model_config(encoder_layers=1, decoder_layers=1, d_model=32, heads=heads)
-    blueprint, mesh = Blueprint(config, toys.VOCABULARY), devices.make_mesh(1)
+    model_spec, mesh = ModelSpec(config, toys.VOCABULARY), devices.make_mesh(1)
     shapes = Shapes(3, 12, 1000, steps=3, smallest=8, is_close=True)
     monkeypatch.setattr(Shapes, "of", lambda *_: shapes)
-    weights, sources = toys.jittered(blueprint), toys.sentences([7, 3, 8, 2, 5, 1, 6] * 2)
+    weights, sources = toys.jittered(model_spec), toys.sentences([7, 3, 8, 2, 5, 1, 6] * 2)
     engine = Engine(
-        (blueprint,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (), ()
+        (model_spec,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (), ()
     )
     found = [
         own[0]
@@ -107,7 +107,7 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
     ]
 
     targets = Side.of([[*best.tokens, END] for best in found])
-    logits = jax.jit(lambda own: blueprint.build(own)(Side.of(sources), targets))(weights)
+    logits = jax.jit(lambda own: model_spec.build(own)(Side.of(sources), targets))(weights)
     right = np.take_along_axis(jax.nn.log_softmax(logits), targets.values[:, :, None], axis=2)
     lengths = targets.segments.sum(axis=1)
     expected = (right[:, :, 0] * targets.segments).sum(axis=1) / ((5 + lengths) / 6) ** 9

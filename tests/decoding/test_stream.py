@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import DecodeConfig
 from t2t.decoding.engine import Engine, Wish
 from t2t.decoding.shapes import Ladders
@@ -16,10 +16,10 @@ from tests import toys
 
 def engine_of(device_count=2, **changes):
     config = toys.model_config(**{"encoder_layers": 1, "decoder_layers": 1} | changes)
-    blueprint, mesh = Blueprint(config, toys.VOCABULARY), devices.make_mesh(device_count)
-    weights = toys.jittered(blueprint)
+    model_spec, mesh = ModelSpec(config, toys.VOCABULARY), devices.make_mesh(device_count)
+    weights = toys.jittered(model_spec)
     placed = sharding.to_devices_read_only(transposed(weights), mesh)
-    return Engine((blueprint,), [placed], mesh, 1, [0], [0, 1]), weights
+    return Engine((model_spec,), [placed], mesh, 1, [0], [0, 1]), weights
 
 
 @pytest.mark.parametrize("device_count", [1, 2])
@@ -62,7 +62,7 @@ def test_the_attention_shown_is_equation_1_on_the_first_layers_input():
     engine, weights = engine_of(heads=2, encoder_layers=2)
     source, target = toys.sentences([5, 3])
     seen = engine.attention(source, target)
-    model = engine.blueprints[0].build(jax.tree.map(jax.numpy.asarray, weights))
+    model = engine.model_specs[0].build(jax.tree.map(jax.numpy.asarray, weights))
     x = np.asarray(
         model.embeddings.embed_source(*map(jax.numpy.array, ([source], [[0, 1, 2, 3, 4]])), None)
     )[0]

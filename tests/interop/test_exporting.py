@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 
 import t2t
 from experiments.pretrained.logits import our_logits, their_logits
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig
 from tests import toys
@@ -33,7 +33,7 @@ def make_model(finished_run, tmp_path):
 
     def make_model(**changes):
         config = toys.model_config(encoder_layers=1, decoder_layers=2, **changes)
-        weights = toys.jittered(Blueprint(config, task.tokenizer.size))
+        weights = toys.jittered(ModelSpec(config, task.tokenizer.size))
         ModelMetadata(task, config, DecodeConfig()).write(tmp_path / "ours", weights)
         return tmp_path / "ours"
 

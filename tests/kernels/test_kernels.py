@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from t2t.kernels.matmul import matmul
-from t2t.kernels.projected_loss import (
+from t2t.kernels.chunked_cross_entropy import (
     Terms,
-    projected_cross_entropy,
+    chunked_cross_entropy,
     statistics_in_one_pass,
     statistics_in_two_passes,
     sums_and_gradients,
 )
-from t2t.kernels.random import cheap_key
+from t2t.kernels.dropout_rng import fast_dropout_key
+from t2t.kernels.matmul import matmul
 from t2t.kernels.relu import relu
 from t2t.training.loss import cross_entropy
 
@@ -43,7 +43,7 @@ def test_the_projected_loss_gives_the_plain_losses_and_gradients(smoothing, size
 
         return jax.jit(jax.grad(scaled, (0, 1), has_aux=True))(*example(size))
 
-    assert_close(results(projected_cross_entropy), results(plain_sums), size)
+    assert_close(results(chunked_cross_entropy), results(plain_sums), size)
 
 
 @pytest.mark.parametrize("statistics", [statistics_in_one_pass, statistics_in_two_passes])
@@ -78,13 +78,13 @@ def test_relu_has_the_value_and_the_gradient_of_jax_s():
 def test_the_loss_never_holds_all_of_tokens_x_vocabulary():
     tokens, vocabulary = 32_768, 4000
     shapes = [((tokens, 8), "f4"), ((vocabulary, 8), "f4"), ((tokens,), "i4"), ((tokens,), "?")]
-    gradient = jax.grad(partial(projected_cross_entropy, smoothing=0.1), (0, 1), has_aux=True)
+    gradient = jax.grad(partial(chunked_cross_entropy, smoothing=0.1), (0, 1), has_aux=True)
     compiled = jax.jit(gradient).lower(*(jax.ShapeDtypeStruct(*x) for x in shapes)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * tokens * vocabulary / 4
 
 
 def test_cheap_masks_have_their_rate_and_no_correlation():
-    keys = [cheap_key(jax.random.fold_in(jax.random.key(0), step)) for step in range(4)]
+    keys = [fast_dropout_key(jax.random.fold_in(jax.random.key(0), step)) for step in range(4)]
     keys = [jax.random.fold_in(key, site) for key in keys for site in range(4)]
     keys += list(jax.random.split(keys[0], 4))
     masks = np.array([jax.random.bernoulli(key, 0.9, (512, 128)).ravel() for key in keys], float)

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.training.loss import likelihood
 from tests import toys
@@ -14,14 +14,14 @@ from experiments.torch_peer import TorchTransformer, to_torch, torch_names  # no
 @pytest.mark.parametrize("norm", ["post", "pre"])
 def test_logits_loss_and_gradients_equal_pytorchs(norm):
     config = toys.model_config(norm=norm)
-    blueprint = Blueprint(config, toys.VOCABULARY)
-    parameters = toys.jittered(blueprint)
+    model_spec = ModelSpec(config, toys.VOCABULARY)
+    parameters = toys.jittered(model_spec)
     rows = np.array([0, 1, 1, 2])  # One row is packed, and all are padded.
     sides = toys.sentences([5, 2, 4, 7]), toys.sentences([3, 6, 1, 4], seed=1)
     batch = Batch(*(lay_out(Ragged.of(side), rows, (3, 9)) for side in sides))
 
     def mean_loss(parameters):
-        model = blueprint.build(parameters)
+        model = model_spec.build(parameters)
         sums, count = likelihood(model, batch, None, smoothing=0.1)
         return sums["loss"] / count, model(*batch)
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import ModelConfig
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.decoding import cache
 from t2t.kernels.decoding import Kernels
 from t2t.model.attention import scaled_dot_product_attention
 from t2t.model.variants.linear_attention import linear_attention
-from t2t.model.variants.windowed import Window
+from t2t.model.variants.local_attention import Window
 from tests import toys
 
 
@@ -101,8 +101,8 @@ def test_dropout_on_a_windows_weights_keeps_their_mean():
 @pytest.mark.parametrize("attention", ["local", "sparse", "linear"])
 def test_work_grows_with_the_length_and_the_cache_does_not(attention):
     config = toys.model_config(attention=attention, window=8, encoder_layers=1, decoder_layers=1)
-    blueprint = Blueprint(config, toys.VOCABULARY)
-    model = blueprint.build(jax.tree.map(jnp.asarray, toys.jittered(blueprint)))
+    model_spec = ModelSpec(config, toys.VOCABULARY)
+    model = model_spec.build(jax.tree.map(jnp.asarray, toys.jittered(model_spec)))
 
     def operations(length):
         return jax.jit(model.encode).lower(Side.of([[0] * length])).cost_analysis()["flops"]

@@ -9,7 +9,7 @@ import pytest
 from flax import nnx
 
 import t2t
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import ModelConfig
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.model.attention import scaled_dot_product_attention
@@ -19,20 +19,20 @@ from tests import toys
 
 
 def logits(source, target, config=None, dtype=jnp.float32, seed=None):
-    blueprint = Blueprint(config or toys.model_config(), toys.VOCABULARY, dtype)
+    model_spec = ModelSpec(config or toys.model_config(), toys.VOCABULARY, dtype)
 
     def call(parameters):
         rngs = None if seed is None else nnx.Rngs(seed)
-        return blueprint.build(parameters)(source, target, rngs=rngs)
+        return model_spec.build(parameters)(source, target, rngs=rngs)
 
     with jax.checking_leaks():
-        return np.asarray(jax.jit(call)(toys.jittered(blueprint)))
+        return np.asarray(jax.jit(call)(toys.jittered(model_spec)))
 
 
 @pytest.mark.parametrize(("preset", "count"), [("base", 63_082_496), ("big", 214_245_376)])
 def test_presets_have_the_parameters_of_the_closed_form(preset, count):
     config = t2t.load_config(preset)
-    assert Blueprint(config.model, config.data.vocab_size).parameter_count == count
+    assert ModelSpec(config.model, config.data.vocab_size).parameter_count == count
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_presets_have_the_parameters_of_the_closed_form(preset, count):
     ],
 )
 def test_variations_have_the_parameters_of_table_3(change, millions):
-    assert round(Blueprint(ModelConfig(**change), 40_960).parameter_count / 1e6) == millions
+    assert round(ModelSpec(ModelConfig(**change), 40_960).parameter_count / 1e6) == millions
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_variations_have_the_parameters_of_table_3(change, millions):
     ],
 )
 def test_each_option_adds_its_tensors_and_uses_them(change, more):
-    plain, varied = (Blueprint(toys.model_config(**x), toys.VOCABULARY) for x in ({}, change))
+    plain, varied = (ModelSpec(toys.model_config(**x), toys.VOCABULARY) for x in ({}, change))
     assert varied.parameter_count - plain.parameter_count == more
     gradient = jax.jit(jax.grad(lambda p: jnp.square(varied.build(p)(*toys.batch())).sum()))
     gradients = gradient(toys.jittered(varied))
@@ -82,7 +82,7 @@ def test_sinusoids_interleave_sine_and_cosine():
 
 def test_weights_start_as_the_authors_code_draws_them():
     config = ModelConfig(encoder_layers=1, decoder_layers=1, d_model=128, d_ff=512)
-    weights = Blueprint(config, 500).initialise(seed=0)
+    weights = ModelSpec(config, 500).initialise(seed=0)
     assert weights["embeddings.target"].std() == pytest.approx(128**-0.5, rel=0.02)
     fans = {"self_attention.query": 512, "self_attention.output": 256, "feed_forward.inner": 640}
     for name, fan in fans.items():
@@ -124,8 +124,8 @@ def test_dropout_keeps_the_mean():
 
 
 def test_bf16_is_for_the_products_alone():
-    blueprint = Blueprint(toys.model_config(), toys.VOCABULARY, jnp.bfloat16)
-    lowered = jax.jit(lambda p: blueprint.build(p)(*toys.batch())).lower(blueprint.shapes)
+    model_spec = ModelSpec(toys.model_config(), toys.VOCABULARY, jnp.bfloat16)
+    lowered = jax.jit(lambda p: model_spec.build(p)(*toys.batch())).lower(model_spec.shapes)
 
     def input_types(operation):
         return set(
@@ -134,7 +134,7 @@ def test_bf16_is_for_the_products_alone():
 
     assert input_types("dot_general") == {"bf16"}
     assert input_types("exponential") == input_types("rsqrt") == {"f32"}
-    assert all(x.dtype == jnp.float32 for x in [*blueprint.shapes.values(), lowered.out_info])
+    assert all(x.dtype == jnp.float32 for x in [*model_spec.shapes.values(), lowered.out_info])
     exact, rounded = logits(*toys.batch()), logits(*toys.batch(), dtype=jnp.bfloat16)
     assert 0 < abs(exact - rounded).max() < 0.1
 

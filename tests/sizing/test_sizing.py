@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import t2t
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import transforms_of
 from t2t.config import AdaptConfig, Config, ModelConfig
 from t2t.data.grammar import Grammar
@@ -67,7 +67,7 @@ def test_the_closed_forms_equal_the_real_parameter_tree(config, classes):
     design = Design.of(config, classes=classes * config.data.has_labels)
     grammar = Grammar(1, bytes(design.source_rows)) if design.source_rows else None
     others = design.classes, transforms_of(config.adapt), config.data.media, grammar
-    shapes = Blueprint(config.model, design.vocabulary, np.float32, None, *others).shapes
+    shapes = ModelSpec(config.model, design.vocabulary, np.float32, None, *others).shapes
     sizes = {name: tensor.size for name, tensor in shapes.items()}
     assert design.parameters == sum(sizes.values())
     assert design.trainable == sum(size for name, size in sizes.items() if is_trained(name, config))

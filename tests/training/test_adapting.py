@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import Transform
 from t2t.distributed import devices
 from t2t.training.program import Program
@@ -29,8 +29,8 @@ def scores(*model, **options):
 
 @pytest.mark.parametrize("kind", ["adapters", "lora"])
 def test_added_layers_start_as_the_identity(kind):
-    plain = Blueprint(toys.model_config(), toys.VOCABULARY)
-    larger = Blueprint(plain.config, toys.VOCABULARY, transforms=(Transform(kind=kind, width=3),))
+    plain = ModelSpec(toys.model_config(), toys.VOCABULARY)
+    larger = ModelSpec(plain.config, toys.VOCABULARY, transforms=(Transform(kind=kind, width=3),))
     weights = toys.jittered(plain)
     logits = toys.logits(larger, larger.initialise(0) | weights)
     np.testing.assert_allclose(logits, toys.logits(plain, weights), atol=1e-6)

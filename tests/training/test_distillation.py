@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.blueprint import Blueprint
-from t2t.kernels.projected_loss import (
-    Teacher,
+from t2t.build import ModelSpec
+from t2t.kernels.chunked_cross_entropy import (
+    TeacherOutput,
     Terms,
     statistics_in_one_pass,
     statistics_in_two_passes,
@@ -17,8 +17,8 @@ from tests import toys
 
 
 def test_the_loss_and_its_gradient_are_those_of_the_mixed_cross_entropy():
-    own = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), toys.VOCABULARY)
-    theirs = Blueprint(own.config.model_copy(update={"d_model": 8, "output_bias": True}), 23)
+    own = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), toys.VOCABULARY)
+    theirs = ModelSpec(own.config.model_copy(update={"d_model": 8, "output_bias": True}), 23)
     teacher, batch = theirs.build(jax.device_put(toys.jittered(theirs))), toys.batch()
 
     def fast(weights):
@@ -26,8 +26,10 @@ def test_the_loss_and_its_gradient_are_those_of_the_mixed_cross_entropy():
         return distillation(own.build(weights), batch, None, **options)[0]["loss"]
 
     def plain(weights):
-        logits, taught = (model(*batch).reshape(-1, 23) for model in (own.build(weights), teacher))
-        soft = -(jax.nn.softmax(taught) * jax.nn.log_softmax(logits)).sum(axis=1)
+        logits, teacher_logits = (
+            model(*batch).reshape(-1, 23) for model in (own.build(weights), teacher)
+        )
+        soft = -(jax.nn.softmax(teacher_logits) * jax.nn.log_softmax(logits)).sum(axis=1)
         hard, _ = cross_entropy(logits, batch.target.values.ravel(), 0.1)
         return (0.7 * soft + 0.3 * hard).sum(where=batch.target.segments.ravel() > 0)
 
@@ -40,7 +42,7 @@ def test_the_loss_and_its_gradient_are_those_of_the_mixed_cross_entropy():
 def test_chunks_and_an_accelerators_padding_change_nothing():
     random = np.random.default_rng(0)
     hidden, table, *theirs = (np.float32(random.normal(size=(rows, 4))) for rows in (21, 11) * 2)
-    arrays = hidden, table, random.integers(0, 11, 21), np.arange(21) < 19, Teacher(*theirs)
+    arrays = hidden, table, random.integers(0, 11, 21), np.arange(21) < 19, TeacherOutput(*theirs)
     whole, cut = (
         sums_and_gradients(
             *arrays, terms=Terms(0.1, 0, 0.7), most_tokens=most, tile=tile, statistics=way

@@ -14,7 +14,7 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import t2t
 from experiments.compiling import search
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.distributed import devices
@@ -33,11 +33,11 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
     rows = np.array([0, 0, 1, 1])  # The first source has no padding, and the last row nothing else.
     lengths = [5, width - 5, 3, 4], [4, 2, 6, width - 7]
     batch = Batch(*(lay_out(Ragged.of(toys.sentences(side)), rows, (3, width)) for side in lengths))
-    blueprint = Blueprint(MODEL, toys.VOCABULARY)
+    model_spec = ModelSpec(MODEL, toys.VOCABULARY)
 
     def results(attention):
         def loss(parameters, batch):
-            model = blueprint.build(parameters)
+            model = model_spec.build(parameters)
             sums, count = likelihood(
                 model, batch, jax.random.key(0), smoothing=0.1, attention=attention
             )
@@ -45,7 +45,7 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
 
         with jax.numpy_rank_promotion("allow"):
             return jax.tree.leaves(
-                jax.jit(jax.value_and_grad(loss))(toys.jittered(blueprint), batch)
+                jax.jit(jax.value_and_grad(loss))(toys.jittered(model_spec), batch)
             )
 
     fused = fusing.fused_attention(platform, [width], **ON_CPU[platform])
@@ -168,7 +168,7 @@ def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
     assert "all_reduce" in step and "fmha" in step.lower() and "37120x" in step
 
     monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())  # An accelerator's.
-    traced = search(training.blueprint, 4, mesh)
+    traced = search(training.model_spec, 4, mesh)
     for platform in "cuda", "tpu":
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "stablehlo.while" in text and "custom_call @t2t_" not in text

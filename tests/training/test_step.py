@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.blueprint import Blueprint
+from t2t.build import ModelSpec
 from t2t.config import Config, ModelConfig, TrainConfig
 from t2t.data.loader import DataLoader
 from t2t.data.sampler import BatchSampler
@@ -22,7 +22,7 @@ from t2t.training.stacking import Stacking
 from t2t.training.step import State, make_step
 from tests import toys
 
-BLUEPRINT = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1, dropout=0), 23)
+BLUEPRINT = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1, dropout=0), 23)
 LENGTHS = np.random.default_rng(0).integers(1, 12, (2, 21))
 SOURCE, TARGET = (Ragged.of(toys.sentences(lengths, seed=5)) for lengths in LENGTHS)
 
@@ -94,20 +94,20 @@ def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
 
 
 def test_base_s_state_is_a_dozen_stacks_that_give_every_tensor_back():
-    assert len(Stacking(Blueprint(ModelConfig(), 37_000).shapes).members) <= 12
+    assert len(Stacking(ModelSpec(ModelConfig(), 37_000).shapes).members) <= 12
     stacking, weights = Stacking(BLUEPRINT.shapes), toys.jittered(BLUEPRINT)
     jax.tree.map(np.testing.assert_array_equal, stacking.unstack(stacking.stack(weights)), weights)
 
 
 def test_in_bf16_activations_are_bf16_and_no_sum_is():
-    blueprint = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
+    model_spec = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
 
     def loss(weights):
-        model = blueprint.build(weights)
+        model = model_spec.build(weights)
         assert model.encode(toys.batch().source).dtype == jnp.bfloat16
         return likelihood(model, toys.batch(), jax.random.key(0), smoothing=0.1)[0]["loss"]
 
-    program = jax.jit(jax.grad(loss)).lower(blueprint.shapes).as_text()
+    program = jax.jit(jax.grad(loss)).lower(model_spec.shapes).as_text()
     sums = [line for line in program.splitlines() if "stablehlo.reduce(" in line]
     assert len(sums) > 30 and not any("bf16" in line for line in sums)
 
@@ -173,15 +173,15 @@ def test_the_optimizer_equals_pytorchs(changes):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform):
-    blueprint = Blueprint(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
+    model_spec = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
     mesh = devices.make_mesh(8)
     optimizer = make_optimizer(TrainConfig(), 16, mesh)
     plan = BatchSampler(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
     (batch,) = feed(DataLoader(SOURCE, TARGET, plan, 8, 22), range(1), mesh)
-    stacking = Stacking(blueprint.shapes)
-    stacks = jax.eval_shape(stacking.stack, blueprint.shapes)
+    stacking = Stacking(model_spec.shapes)
+    stacks = jax.eval_shape(stacking.stack, model_spec.shapes)
     state = State(stacks, jax.eval_shape(optimizer.init, stacks))
-    step = make_step(blueprint, stacking, partial(likelihood, smoothing=0.1), optimizer, mesh, 0)
+    step = make_step(model_spec, stacking, partial(likelihood, smoothing=0.1), optimizer, mesh, 0)
     program = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
     assert "all_reduce" in program
     barriers = [line for line in program.splitlines() if "barrier" in line and "bf16" in line]

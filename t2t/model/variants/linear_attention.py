@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from t2t.data.sides import Side
-from t2t.model.attention import Attend
+from t2t.model.attention import AttentionFn
 from t2t.model.variants.blocks import in_blocks, joined
-from t2t.model.variants.shared_heads import for_each_head
+from t2t.model.variants.grouped_query import repeat_kv
 
 _BLOCK = 64
 
@@ -28,7 +28,7 @@ def normalised(sums: Array) -> Array:
     return sums[..., :-1] / (sums[..., -1:] + 1e-9)
 
 
-def linear_attention(queries: Side, keys: Side, causal: bool) -> Attend:
+def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
     """Of a side to itself. Within a block, pairs are weighed one by one; other blocks are sums."""
     size = min(_BLOCK, queries.segments.shape[1])
     segments = in_blocks(jnp.asarray(queries.segments), size, 1)[:, None]
@@ -43,7 +43,7 @@ def linear_attention(queries: Side, keys: Side, causal: bool) -> Attend:
     ) -> Float[Array, "batch heads length d_v"]:
         _, heads, length, _ = queries.shape
         arrays = features(queries), features(keys), with_ones(values)
-        q, k, v = (in_blocks(for_each_head(x, heads), size, 2) for x in arrays)
+        q, k, v = (in_blocks(repeat_kv(x, heads), size, 2) for x in arrays)
         sums = jnp.where(mask, q @ k.mT, 0) @ v + _of_other_blocks(q, k, v, segments, ahead=False)
         if not causal:
             sums += _of_other_blocks(q, k, v, segments, ahead=True)

@@ -1,14 +1,16 @@
 """Which self-attention `model.attention` stands for."""
 
 from t2t.config import ModelConfig
-from t2t.model.attention import Attention
+from t2t.model.attention import AttentionFactory
 from t2t.model.variants.linear_attention import linear_attention
-from t2t.model.variants.windowed import Window
+from t2t.model.variants.local_attention import Window
 
 
-def self_attention(config: ModelConfig, full: Attention, grid: tuple[int, ...] = ()) -> Attention:
+def self_attention(
+    config: ModelConfig, full: AttentionFactory, grid: tuple[int, ...] = ()
+) -> AttentionFactory:
     if config.attention == "full":
         return full
     if config.attention == "linear":
         return linear_attention
-    return Window(config.window, config.first_tokens, grid)
+    return Window(config.window, config.num_global_tokens, grid)

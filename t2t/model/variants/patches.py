@@ -13,7 +13,7 @@ from t2t.config import MediaConfig, ModelConfig
 from t2t.data.sides import Side
 from t2t.model.dropout import dropout
 from t2t.model.embeddings import sinusoids
-from t2t.model.projection import Projection
+from t2t.model.linear import Linear
 from t2t.model.variants.blocks import coordinates
 from t2t.model.variants.spec_augment import spec_augment
 
@@ -22,7 +22,7 @@ class Patches(nnx.Module):
     def __init__(
         self, config: ModelConfig, media: MediaConfig, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
-        self.projection = Projection(media.features, config.d_model, dtype, rngs)
+        self.projection = Linear(media.features, config.d_model, dtype, rngs)
         self.config, self.media, self.dtype = config, media, dtype
 
     @jax.named_scope("patches")

@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Int
 
 from t2t.config import ModelConfig
-from t2t.model.attention import Attend
+from t2t.model.attention import AttentionFn
 
 
 def distance_buckets(buckets: int, farthest: int) -> Int[np.ndarray, " distances"]:
@@ -30,8 +30,11 @@ class RelativePositions(nnx.Module):
         self.causal = causal
 
     def __call__(
-        self, attend: Attend, queries: Int[Array, "batch queries"], keys: Int[Array, "#batch keys"]
-    ) -> Attend:
+        self,
+        attend: AttentionFn,
+        queries: Int[Array, "batch queries"],
+        keys: Int[Array, "#batch keys"],
+    ) -> AttentionFn:
         """`attend`, with the bias between these positions."""
         each_way = len(self.bias[...]) // (1 if self.causal else 2)
         back = distance_buckets(each_way, self.farthest)

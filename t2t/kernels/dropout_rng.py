@@ -53,7 +53,7 @@ _COUNTER_HASH = define_prng_impl(
 )
 
 
-def cheap_key(key: PRNGKeyArray) -> PRNGKeyArray:
+def fast_dropout_key(key: PRNGKeyArray) -> PRNGKeyArray:
     """A key of this generator, drawn from one of JAX's own.
 
     Fold steps and devices into `key` first, as only JAX's own generator mixes them thoroughly.

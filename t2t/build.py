@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from t2t import adapters
 from t2t.checkpoint.model_folder import ModelMetadata, Transform
+from t2t.compress import lora
 from t2t.config import MediaConfig, ModelConfig
 from t2t.data.grammar import Grammar
 from t2t.model import Transformer
@@ -27,11 +27,11 @@ _STORED_WORDS = {
     "decoder": "decoder",
     "layers": None,
     "self_attention": "self_attention",
-    "around_self_attention": "self_attention",
+    "self_attention_residual": "self_attention",
     "cross_attention": "cross_attention",
-    "around_cross_attention": "cross_attention",
+    "cross_attention_residual": "cross_attention",
     "feed_forward": "feed_forward",
-    "around_feed_forward": "feed_forward",
+    "feed_forward_residual": "feed_forward",
     "query": "query",
     "key": "key",
     "value": "value",
@@ -66,7 +66,7 @@ def parameters_of(model: Transformer) -> Parameters:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     """Hashable, so a compiled function takes it as a constant and the weights as arguments."""
 
     config: ModelConfig
@@ -81,7 +81,7 @@ class Blueprint:
     input_only_id: int | None = None
 
     @classmethod
-    def of(cls, metadata: ModelMetadata, dtype: Any = jnp.float32) -> "Blueprint":
+    def of(cls, metadata: ModelMetadata, dtype: Any = jnp.float32) -> "ModelSpec":
         tokenizer = metadata.task.tokenizer
         return cls(
             config=metadata.model,
@@ -115,7 +115,7 @@ class Blueprint:
         model = self._without_added_layers(rngs)
         model.embeddings.input_only_id = self.input_only_id
         for transform in self.transforms:
-            add = adapters.add_lora if transform.kind == "lora" else adapters.add_adapters
+            add = lora.add_lora if transform.kind == "lora" else lora.add_adapters
             add(model, transform.width, rngs)
         return model
 
@@ -134,5 +134,5 @@ class _OneKey(nnx.Rngs):
 
 
 @functools.cache
-def _abstract(blueprint: Blueprint) -> Transformer:
-    return nnx.eval_shape(lambda: blueprint._construct(_OneKey()))
+def _abstract(model_spec: ModelSpec) -> Transformer:
+    return nnx.eval_shape(lambda: model_spec._construct(_OneKey()))

@@ -14,10 +14,10 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from t2t.data.sides import Side
-from t2t.model.attention import Attend, scaled_dot_product_attention
+from t2t.model.attention import AttentionFn, scaled_dot_product_attention
 from t2t.model.dropout import dropout
 from t2t.model.variants.blocks import coordinates, in_blocks, joined
-from t2t.model.variants.shared_heads import for_each_head
+from t2t.model.variants.grouped_query import repeat_kv
 
 _SMALLEST_BLOCK = 16
 Cells = tuple[Array, Array]  # Positions and segments.
@@ -33,7 +33,7 @@ class Window:
     """The first so many of a sequence see all of it, and all of it sees them."""
     grid: tuple[int, ...] = ()
 
-    def __call__(self, queries: Side, keys: Side, causal: bool) -> Attend:
+    def __call__(self, queries: Side, keys: Side, causal: bool) -> AttentionFn:
         cells = jnp.asarray(queries.positions), jnp.asarray(queries.segments)
         offsets = self.offsets(causal)
         if len(offsets) * self.block + self.global_tokens >= cells[0].shape[1]:  # A short row.
@@ -100,9 +100,7 @@ class _Blocks:
     ) -> Float[Array, "batch heads length d_v"]:
         """Equation 1. The softmax is in parts, as a global token's keys are in many blocks."""
         _, heads, length, d_k = queries.shape
-        q, k, v = (
-            in_blocks(for_each_head(x, heads), self.size, 2) for x in (queries, keys, values)
-        )
+        q, k, v = (in_blocks(repeat_kv(x, heads), self.size, 2) for x in (queries, keys, values))
         of_heads = jax.vmap(self._globals_of, 1, 1)
 
         def seen(x: Array) -> Array:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
-def for_each_head(
+def repeat_kv(
     shared: Float[Array, "batch kv_heads keys d"], heads: int
 ) -> Float[Array, "batch heads keys d"]:
     """Neighbouring heads make a group."""

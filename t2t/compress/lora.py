@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from t2t.model import Transformer
 from t2t.model.attention import MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
-from t2t.model.projection import Projection
+from t2t.model.linear import Linear
 
 
 class Bottleneck(nnx.Module):
@@ -20,15 +20,15 @@ class Bottleneck(nnx.Module):
     def __init__(
         self, inputs: int, width: int, outputs: int, dtype: Any, rngs: nnx.Rngs, bias: bool
     ) -> None:
-        self.down = Projection(inputs, width, dtype, rngs, bias)
-        self.up = Projection(width, outputs, dtype, rngs, bias)
+        self.down = Linear(inputs, width, dtype, rngs, bias)
+        self.up = Linear(width, outputs, dtype, rngs, bias)
         self.up.weight = nnx.Param(jnp.zeros((width, outputs), jnp.float32))
 
 
 class WithAdapter(nnx.Module):
     """y + Up(GELU(Down(y))) after a sub-layer: 2DM + D + M parameters (Houlsby et al. 2019)."""
 
-    def __init__(self, plain: Projection, width: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, plain: Linear, width: int, rngs: nnx.Rngs) -> None:
         d_model = plain.weight.shape[1]
         self.plain = plain
         self.adapter = Bottleneck(d_model, width, d_model, plain.dtype, rngs, bias=True)
@@ -41,7 +41,7 @@ class WithAdapter(nnx.Module):
 class WithLora(nnx.Module):
     """x(W + AB), where AB has a low rank (Hu et al. 2021, with alpha equal to the rank)."""
 
-    def __init__(self, plain: Projection, rank: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, plain: Linear, rank: int, rngs: nnx.Rngs) -> None:
         inputs, outputs = plain.weight.shape
         self.plain = plain
         self.lora = Bottleneck(inputs, rank, outputs, plain.dtype, rngs, bias=False)
@@ -59,7 +59,7 @@ def add_adapters(model: Transformer, width: int, rngs: nnx.Rngs) -> None:
 def add_lora(model: Transformer, rank: int, rngs: nnx.Rngs) -> None:
     for sublayer in _sublayers(model):
         for name, child in list(nnx.iter_children(sublayer)):
-            if isinstance(child, Projection):
+            if isinstance(child, Linear):
                 setattr(sublayer, str(name), WithLora(child, rank, rngs))
 
 

@@ -25,25 +25,25 @@ Statistics = Callable[[Array, Array], tuple[Array, Array, Array]]
 
 class Terms(NamedTuple):
     smoothing: float
-    twin_weight: float = 0.0
+    r_drop_weight: float = 0.0
     teacher_weight: float = 0.0
 
 
-class Teacher(NamedTuple):
+class TeacherOutput(NamedTuple):
     """The two factors of another model's logits."""
 
     hidden: Float[Array, "tokens width"]
     table: Float[Array, "vocabulary width"]
 
 
-def projected_cross_entropy(
+def chunked_cross_entropy(
     hidden: Float[Array, "tokens d_model"],
     table: Float[Array, "vocabulary d_model"],
     labels: Int[Array, " tokens"],
     is_real: Bool[Array, " tokens"],
     smoothing: float,
-    twin_weight: float = 0.0,
-    teacher: Teacher | None = None,
+    r_drop_weight: float = 0.0,
+    teacher: TeacherOutput | None = None,
     teacher_weight: float = 0.0,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Both results of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
@@ -52,7 +52,7 @@ def projected_cross_entropy(
     With `twin_weight`, it also holds that many times the KL divergence of each token from its twin:
     tokens 2i and 2i + 1 are twins. A `teacher`'s distribution is `teacher_weight` of the wanted.
     """
-    terms = Terms(smoothing, twin_weight, teacher_weight)
+    terms = Terms(smoothing, r_drop_weight, teacher_weight)
     loss, nll = _sums(terms, hidden, table, labels, is_real, teacher)
     return loss, jax.lax.stop_gradient(nll)
 
@@ -64,7 +64,7 @@ def _sums(terms: Terms, *arrays: Any) -> Any:
 
 def _forward(terms: Terms, hidden: Array, *others: Any) -> Any:
     run = partial(sums_and_gradients, terms=terms, most_tokens=LOSS_CHUNK[hidden.dtype.itemsize])
-    tile_on_cpu = 2 if terms.twin_weight else 1, 1  # Twins must share a chunk.
+    tile_on_cpu = 2 if terms.r_drop_weight else 1, 1  # Twins must share a chunk.
     on_cpu = partial(run, tile=tile_on_cpu, statistics=statistics_in_two_passes)
     elsewhere = partial(run, tile=_TILE, statistics=statistics_in_one_pass)
     return jax.lax.platform_dependent(hidden, *others, cpu=on_cpu, default=elsewhere)
@@ -82,7 +82,7 @@ def sums_and_gradients(
     table: Array,
     labels: Array,
     is_real: Array,
-    teacher: Teacher | None = None,
+    teacher: TeacherOutput | None = None,
     *,
     terms: Terms,
     most_tokens: int,
@@ -100,8 +100,8 @@ def sums_and_gradients(
 
     def add_chunk(totals: Any, chunk: Any) -> Any:
         *own, theirs = chunk
-        taught = teacher and _distribution(theirs, teacher.table, len(padded))
-        *sums, of_hidden = _chunk(padded, vocabulary, terms, statistics, taught, *own)
+        teacher_probs = teacher and _distribution(theirs, teacher.table, len(padded))
+        *sums, of_hidden = _chunk(padded, vocabulary, terms, statistics, teacher_probs, *own)
         return jax.tree.map(jnp.add, totals, sums), of_hidden
 
     zeros = [jnp.float32(0), jnp.float32(0), jnp.zeros(padded.shape, table.dtype)]
@@ -143,7 +143,7 @@ def _chunk(
     vocabulary: int,
     terms: Terms,
     statistics: Statistics,
-    taught: Any,
+    teacher_probs: Any,
     hidden: Array,
     labels: Array,
     is_real: Array,
@@ -163,18 +163,18 @@ def _chunk(
 
     # The gradient of a cross-entropy by its logits is the softmax less the wanted distribution.
     wanted = jnp.where(ids == labels[:, None], 1 - smoothing, smoothing / (vocabulary - 1))
-    if taught is not None:
-        loss += terms.teacher_weight * (log_partition - (taught * logits).sum(axis=1) - loss)
-        wanted += terms.teacher_weight * (taught - wanted)
-    of_logits = odds * (is_real / partition)[:, None] - wanted * is_real[:, None]
-    if terms.twin_weight:
+    if teacher_probs is not None:
+        loss += terms.teacher_weight * (log_partition - (teacher_probs * logits).sum(axis=1) - loss)
+        wanted += terms.teacher_weight * (teacher_probs - wanted)
+    d_logits = odds * (is_real / partition)[:, None] - wanted * is_real[:, None]
+    if terms.r_drop_weight:
         divergence, of_divergence = _divergence(logits, odds / partition[:, None])
-        loss += terms.twin_weight * divergence
-        of_logits += terms.twin_weight * is_real[:, None] * of_divergence
-    of_logits = of_logits.astype(hidden.dtype)
-    of_table = jnp.einsum("tv,td->vd", of_logits, hidden, preferred_element_type=jnp.float32)
+        loss += terms.r_drop_weight * divergence
+        d_logits += terms.r_drop_weight * is_real[:, None] * of_divergence
+    d_logits = d_logits.astype(hidden.dtype)
+    of_table = jnp.einsum("tv,td->vd", d_logits, hidden, preferred_element_type=jnp.float32)
     nll = log_partition - right
-    return loss.sum(where=is_real), nll.sum(where=is_real), of_table, of_logits @ table
+    return loss.sum(where=is_real), nll.sum(where=is_real), of_table, d_logits @ table
 
 
 def _divergence(logits: Array, probabilities: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from t2t.kernels.matmul import matmul
 
 
-class Projection(nnx.Module):
+class Linear(nnx.Module):
     """xW + b, computed in `dtype` from fp32 parameters.
 
     W starts Glorot-uniform. `fan_out` draws it as a slice of a matrix with that many columns.
