@@ -17,23 +17,23 @@ from t2t.data.sampler import buckets_for_sample
 from t2t.data.sides import Ragged, Side
 from t2t.data.splits import gather_for_training
 from t2t.data.tokenizers.subword import Tokenizer
-from t2t.decoding import programs
-from t2t.decoding.shapes import Shapes
-from t2t.decoding.weights import laid_out
+from t2t.decoding import compiled
+from t2t.decoding.buckets import Buckets
+from t2t.decoding.inference_layers import laid_out
 from t2t.distributed import sharding
 from t2t.sizing.memory import micro_batch_tokens
 from t2t.sizing.parameters import Design
 from t2t.system.cache import data_root
 from t2t.system.console import muted
-from t2t.training import fusing, timing
-from t2t.training.feed import make_batches
-from t2t.training.program import Program
+from t2t.training import attention_kernels, timing
+from t2t.training.input_pipeline import make_data_loader
+from t2t.training.trainer import Trainer
 
 SEARCH_SIZE = 64
 
 
 class Training(NamedTuple):
-    program: Program
+    trainer: Trainer
     batches: DataLoader
 
     @property
@@ -62,8 +62,8 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
 
     The attention kernel is taken wherever it applies, as nothing can be timed.
     """
-    program = timing.program_of(config, Design.of(config), mesh)
-    dtype, train, longest = program.model_spec.dtype, config.train, config.data.max_length
+    trainer = timing.trainer_for(config, Design.of(config), mesh)
+    dtype, train, longest = trainer.model_spec.dtype, config.train, config.data.max_length
     size = np.dtype(dtype).itemsize
     tokens = micro_batch_tokens(Design.of(config), config, mesh.size, size, memory)
     if config.data.is_parallel:
@@ -71,16 +71,16 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
         if train.batching == "buckets":
             lengths = (side.lengths() for side in sides)
             buckets = buckets_for_sample(*lengths, 1, train.batch_tokens, longest)
-        batches = make_batches(*sides, train, mesh, tokens, buckets=buckets)
+        batches = make_data_loader(*sides, train, mesh, tokens, buckets=buckets)
     else:
         batches = timing.synthetic(config, mesh, tokens, train.batch_tokens, longest, longest)
-    chosen = Training(program, batches)
-    program.fused_widths = {
+    chosen = Training(trainer, batches)
+    trainer.fused_widths = {
         width
         for layout in chosen.layouts
         for width in layout[2:]
         if train.fused_attention
-        and fusing.applies(config.model, dtype, mesh.devices.flat[0], width)
+        and attention_kernels.is_supported(config.model, dtype, mesh.devices.flat[0], width)
     }
     return chosen
 
@@ -97,17 +97,19 @@ def search_programs(model_spec: ModelSpec, beam: int, mesh: Mesh, size: int) -> 
         like = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, spec))
         return jax.tree.map(lambda leaf: like(leaf.shape, leaf.dtype), tree)
 
-    job, many = programs.Job((model_spec,), mesh, end_id=1, beam=beam), 10_000
-    rows = mesh.size * Shapes.of(job, model_spec.shapes, many).rows(size, many)
+    job, many = compiled.StaticArgs((model_spec,), mesh, end_id=1, beam=beam), 10_000
+    rows = mesh.size * Buckets.of(job, model_spec.shapes, many).rows(size, many)
     weights = jax.eval_shape(partial(laid_out, dtype=model_spec.dtype), model_spec.shapes)
     mask = np.zeros(model_spec.vocab_size, bool)
-    given = on_mesh(programs.Given([weights], mask, mask, np.float32(0.6)), sharding.REPLICATED)
+    given = on_mesh(
+        compiled.DynamicArgs([weights], mask, mask, np.float32(0.6)), sharding.REPLICATED
+    )
     source = prefix = Side.of([[]] * rows, size)
     if media := model_spec.media:
         source = Side.of([np.zeros((0, media.features), media.dtype)] * rows, size)
     numbers = np.zeros(rows, np.int32)
-    sentences = programs.Sentences(source, prefix, numbers, numbers.astype(np.uint32), numbers)
-    start = programs.start.trace(job, given, on_mesh(sentences, sharding.BATCH_SHARDED))
-    return start, programs.advance.trace(
+    sentences = compiled.RequestBatch(source, prefix, numbers, numbers.astype(np.uint32), numbers)
+    start = compiled.start.trace(job, given, on_mesh(sentences, sharding.BATCH_SHARDED))
+    return start, compiled.advance.trace(
         job, given, on_mesh(start.out_info, sharding.BATCH_SHARDED), 8
     )

@@ -19,9 +19,9 @@ from t2t.data.splits import gather_for_training
 from t2t.distributed import devices
 from t2t.sweep import plan
 from t2t.system.console import muted
-from t2t.training import fitting
-from t2t.training.feed import feed, make_batches
-from t2t.training.program import Program
+from t2t.training import compiling
+from t2t.training.input_pipeline import device_batches, make_data_loader
+from t2t.training.trainer import Trainer
 
 _ROUNDS, _STEPS = 12, 2
 
@@ -30,17 +30,17 @@ def timer(config: Config) -> Callable[[], float]:
     """Each call makes a few updates, and gives the seconds of one."""
     mesh = devices.make_mesh(config.train.devices)
     data = prepare(config.data, gather_for_training(config.data))
-    program = Program(config, data.tokenizer.size, mesh)
-    at_once = fitting.micro_batch_tokens(config, mesh)
-    batches = make_batches(data.source, data.target, config.train, mesh, at_once)
-    batches = fitting.fit(program, batches, range(_STEPS))
-    state = program.place(program.first_state())
+    trainer = Trainer(config, data.tokenizer.size, mesh)
+    at_once = compiling.micro_batch_tokens(config, mesh)
+    batches = make_data_loader(data.source, data.target, config.train, mesh, at_once)
+    batches = compiling.compile_within_memory(trainer, batches, range(_STEPS))
+    state = trainer.place(trainer.first_state())
 
     def seconds() -> float:
         nonlocal state
         started = time.monotonic()
-        for batch in feed(batches, range(_STEPS), mesh):
-            state, _ = program.update(state, batch, 1)
+        for batch in device_batches(batches, range(_STEPS), mesh):
+            state, _ = trainer.update(state, batch, 1)
         jax.block_until_ready(state)
         return (time.monotonic() - started) / _STEPS
 

@@ -7,17 +7,17 @@ from t2t.errors import UserError
 
 if TYPE_CHECKING:
     from t2t import model
-    from t2t.api.loading import load
-    from t2t.api.training import train
     from t2t.config.loading import load_config
+    from t2t.inference.loading import load
     from t2t.metrics import score
+    from t2t.training.train import train
 
 __version__ = "0.1.0"
 __all__ = ["UserError", "load", "load_config", "model", "score", "train"]
 
 _HOMES = {
-    "load": "api.loading",
-    "train": "api.training",
+    "load": "inference.loading",
+    "train": "training.train",
     "load_config": "config.loading",
     "score": "metrics",
 }

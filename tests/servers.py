@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from t2t.api.loading import read
 from t2t.distributed import devices
-from t2t.predictor import Predictor
+from t2t.inference.loading import read
+from t2t.inference.predictor import Predictor
 
 
 def until(condition, seconds=60):

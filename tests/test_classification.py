@@ -13,7 +13,7 @@ from t2t.data.sides import Ragged
 from t2t.distributed import devices
 from t2t.metrics.classes import score_classes
 from t2t.system.files import sha256
-from t2t.training.feed import make_batches
+from t2t.training.input_pipeline import make_data_loader
 from tests import toys
 from tests.browser import opened
 from tests.servers import serving
@@ -89,7 +89,7 @@ def test_each_label_stays_with_its_text(lengths, batching):
     texts = Ragged.of([[number] * length for number, length in enumerate(lengths)])
     labels = Ragged.of([[number] for number in range(len(lengths))])
     train, seen = TrainConfig(batching=batching, batch_tokens=150), []
-    batches = make_batches(texts, labels, train, devices.make_mesh(2), 64)
+    batches = make_data_loader(texts, labels, train, devices.make_mesh(2), 64)
     for source, target in map(batches.__getitem__, range(batches.plan.updates_per_epoch)):
         firsts = (source.positions == 0) & (source.segments > 0)
         assert source.values[firsts].tolist() == target.values[target.segments > 0].tolist()

@@ -13,9 +13,9 @@ from t2t.config import DecodeConfig
 from t2t.data import trees
 from t2t.data.grammar import Grammar
 from t2t.data.sides import Ragged, Side, lay_out
-from t2t.decoding import cache
-from t2t.decoding.engine import Engine, Wish
-from t2t.decoding.weights import transposed
+from t2t.decoding import decoder_step
+from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.inference_layers import transposed
 from t2t.distributed import devices, sharding
 from t2t.kernels.decoding import Kernels
 from t2t.model.variants.next_word import next_words
@@ -101,7 +101,7 @@ def test_whatever_a_model_prefers_it_writes_a_tree_over_the_words(favourite):
         (model_spec,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (0, 2), ()
     )
     sources = [[2, END], [2, 4, 5, 3, END], [3] * 7 + [END]]
-    found = engine.search(sources, Wish(DecodeConfig(beam=3, extra_length=0), best=3))
+    found = engine.search(sources, SearchOptions(DecodeConfig(beam=3, extra_length=0), best=3))
     for words, outputs in zip([1, 2, 7], found, strict=True):
         assert outputs
         for output in outputs:
@@ -121,8 +121,8 @@ def test_the_cache_follows_each_beams_own_word():
     model_spec, weights = random_parser()
     model, source = model_spec.build(jax.tree.map(jnp.asarray, weights)), [2, 4, 3, 3, END]
     assert parameters_of(model)["embeddings.source"].shape == (6, 16)
-    step = jax.jit(partial(cache.step, model, kernels=Kernels()))
-    state = jax.jit(lambda: cache.start(model, Side.of([source]), 2, 4, Kernels()))()
+    step = jax.jit(partial(decoder_step.step, model, kernels=Kernels()))
+    state = jax.jit(lambda: decoder_step.start(model, Side.of([source]), 2, 4, Kernels()))()
     for tokens, parents in ([0, 0], [0, 0]), ([7, 3], [0, 0]), ([4, 8], [1, 0]):
         log_probs, state = step(state, np.array([tokens]), np.array([parents]))
     logits = jax.jit(partial(model))(Side.of([source] * 2), Side.of([[3, 4, 0], [7, 8, 0]]))

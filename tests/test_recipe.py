@@ -5,37 +5,42 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t import load_config, recipe
+from t2t import load_config
 from t2t.data.sampler import BatchSampler, row_tokens
+from t2t.workflows import autoconfig_rules
 
 
 def corpus(pairs, length, starting_weights=None):
-    lengths, size = np.full(10, length), recipe.vocab_size(pairs, 100)
-    return recipe.Corpus(pairs, size, lengths, lengths, 2000, 2000, starting_weights)
+    lengths, size = np.full(10, length), autoconfig_rules.vocab_size(pairs, 100)
+    return autoconfig_rules.Corpus(pairs, size, lengths, lengths, 2000, 2000, starting_weights)
 
 
 def test_wmt14_on_the_paper_s_budget_gets_the_paper_s_base_model():
     wmt = corpus(4_500_000, 30)
-    shape = recipe.shape(wmt, flops=3.3e18)  # Table 2.
+    shape = autoconfig_rules.shape(wmt, flops=3.3e18)  # Table 2.
     assert (shape["encoder_layers"], shape["d_model"], shape["d_ff"]) == (6, 512, 2048)
     assert wmt.vocab_size == 37_000
-    assert recipe.batch_tokens(100_000 * 25_000, 8 * 250) == pytest.approx(25_000, rel=0.75)
-    warmup = recipe.warmup_steps(100_000)
-    assert recipe.lr_scale(wmt, "adam", 512, warmup) == pytest.approx(1, abs=0.5)
+    assert autoconfig_rules.batch_tokens(100_000 * 25_000, 8 * 250) == pytest.approx(
+        25_000, rel=0.75
+    )
+    warmup = autoconfig_rules.warmup_steps(100_000)
+    assert autoconfig_rules.lr_scale(wmt, "adam", 512, warmup) == pytest.approx(1, abs=0.5)
 
 
 @pytest.mark.parametrize("name", ["multi30k", "base-modern", "big-modern"])
 def test_training_from_nothing_gets_the_optimizer_and_rate_of_the_presets(name):
     preset, text = load_config(name), corpus(30_000, 15)
-    optimizer = recipe.optimizer(text)
-    rate = recipe.lr_scale(text, optimizer, preset.model.d_model, preset.train.warmup_steps)
+    optimizer = autoconfig_rules.optimizer(text)
+    rate = autoconfig_rules.lr_scale(
+        text, optimizer, preset.model.d_model, preset.train.warmup_steps
+    )
     assert optimizer == preset.train.optimizer
     assert rate == pytest.approx(preset.train.lr_scale, rel=0.1)
 
 
 def test_the_model_grows_with_the_corpus_and_with_the_budget():
     widths = [
-        recipe.shape(corpus(pairs, 25), flops)["d_model"]
+        autoconfig_rules.shape(corpus(pairs, 25), flops)["d_model"]
         for pairs, flops in [(500, 1e20), (10**5, 1e20), (10**8, 1e20), (10**8, 1e15)]
     ]
     assert widths == [64, 256, 1024, 128]
@@ -46,7 +51,7 @@ def test_the_batch_fills_whole_rows_on_every_device(tokens):
     source, target = np.random.RandomState(0).randint(10, 60, (2, 5000))
     row, devices = row_tokens(source[:2000], target[:2000]), 4
     plan = BatchSampler(
-        source, target, recipe.batch_tokens(tokens, row * devices), packed=True, seed=0
+        source, target, autoconfig_rules.batch_tokens(tokens, row * devices), packed=True, seed=0
     )
     rows = devices * math.ceil(plan.shapes[0].rows / devices)
     assert plan.tokens_per_update / (rows * row) > 0.95
@@ -55,7 +60,9 @@ def test_the_batch_fills_whole_rows_on_every_device(tokens):
 def test_fine_tuning_is_the_gentler_the_smaller_the_corpus_is_beside_the_model():
     def share(pairs):
         tuning, afresh = corpus(pairs, 25, starting_weights=63_000_000), corpus(pairs, 25)
-        return recipe.lr_scale(tuning, "adam", 512, 100) / recipe.lr_scale(afresh, "adam", 512, 100)
+        return autoconfig_rules.lr_scale(tuning, "adam", 512, 100) / autoconfig_rules.lr_scale(
+            afresh, "adam", 512, 100
+        )
 
     assert [share(n) for n in (100, 630_000, 10**7)] == pytest.approx([0.1, 0.5, 1], rel=0.05)
 
@@ -63,9 +70,11 @@ def test_fine_tuning_is_the_gentler_the_smaller_the_corpus_is_beside_the_model()
 @given(st.integers(1, 10**9), st.integers(2, 256), st.floats(0, 12))
 def test_any_corpus_and_budget_give_usable_settings(pairs, length, magnitude):
     text, affordable = corpus(pairs, length), 10**magnitude
-    tokens = recipe.training_tokens(text, affordable)
-    steps = recipe.steps(text, tokens, batch := recipe.batch_tokens(tokens, 2 * length))
+    tokens = autoconfig_rules.training_tokens(text, affordable)
+    steps = autoconfig_rules.steps(
+        text, tokens, batch := autoconfig_rules.batch_tokens(tokens, 2 * length)
+    )
     assert 0 < tokens <= affordable
-    assert 1 <= recipe.warmup_steps(steps) < steps
-    assert 0 <= recipe.dropout(text, steps * batch) <= 0.3
+    assert 1 <= autoconfig_rules.warmup_steps(steps) < steps
+    assert 0 <= autoconfig_rules.dropout(text, steps * batch) <= 0.3
     assert math.isclose(steps * batch, tokens, rel_tol=0.1, abs_tol=3 * batch)

@@ -6,7 +6,7 @@ import pytest
 import sacrebleu
 
 import t2t
-from t2t.api import testing
+from t2t.evaluation import evaluating
 from tests import toys
 from tests.browser import SCRIPT, opened
 
@@ -51,9 +51,9 @@ def test_the_figures_are_those_of_eval_and_score(cli, run, tmp_path):
 
 
 def test_saved_translations_serve_only_while_they_are_the_models(cli, run, monkeypatch):
-    calls, evaluate = [], testing.evaluate
+    calls, evaluate = [], evaluating.evaluate
     cli("eval", run)
-    monkeypatch.setattr(testing, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
+    monkeypatch.setattr(evaluating, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
     cli("report", run)
     assert not calls
     shutil.rmtree(run / "model")  # The newest checkpoint now stands for the run.

@@ -18,7 +18,7 @@ from t2t.cli import main
 from t2t.config import ModelConfig
 from t2t.data.sides import Batch, Side
 from t2t.system.console import notice_once
-from t2t.training.program import Program
+from t2t.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 T2T = [sys.executable, "-c", "import t2t.cli; t2t.cli.main()"]
@@ -108,19 +108,19 @@ def contents(folder):
 
 def at_step(monkeypatch, number, action):
     """Call `action(state)` just before that update."""
-    update = Program.update
+    update = Trainer.update
 
     def watched(self, state, batch, step):
         if step == number:
             action(state)
         return update(self, state, batch, step)
 
-    monkeypatch.setattr(Program, "update", watched)
+    monkeypatch.setattr(Trainer, "update", watched)
 
 
 def scale_at_step(monkeypatch, number, name, factor):
     """Multiply one vector of the weights just before that update."""
-    update = Program.update
+    update = Trainer.update
 
     def watched(self, state, batch, step):
         for key, names in self.stacking.members.items():
@@ -129,7 +129,7 @@ def scale_at_step(monkeypatch, number, name, factor):
                 state.parameters[key] *= np.float32(factors)
         return update(self, state, batch, step)
 
-    monkeypatch.setattr(Program, "update", watched)
+    monkeypatch.setattr(Trainer, "update", watched)
 
 
 def unshared(kinds):

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import t2t
-from t2t.api import converting
+from t2t.workflows.convert import quantize
 
 NAME, REQUEST = "google-t5/t5-small", "translate English to German: "
 BEAM, EXTRA_LENGTH = 4, 50
@@ -22,7 +22,7 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 
 def convert(folder: Path) -> None:
     """Each engine's files, made by its own tools."""
-    converting.quantize(t2t.load(NAME), NAME, folder / "t2t-int8")
+    quantize(t2t.load(NAME), NAME, folder / "t2t-int8")
     ctranslate2.converters.TransformersConverter(NAME).convert(str(folder / "ctranslate2"))
 
 

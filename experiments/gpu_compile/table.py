@@ -14,8 +14,8 @@ from t2t.config import Config
 from t2t.data.loader import Layout
 from t2t.model.attention import plain_attention
 from t2t.system.files import write_bytes
-from t2t.training import fusing, validation
-from t2t.training.program import Program, bytes_needed
+from t2t.training import attention_kernels, validation
+from t2t.training.trainer import Trainer, bytes_needed
 
 _SHARE_OF_MEMORY = 0.75  # JAX takes so much of a card.
 _HEADER = """\
@@ -79,20 +79,20 @@ def _print_row(name: str, shape: str, compiled: Any, file: Path | None) -> Cost:
     return cost
 
 
-def _trials(program: Program, layouts: list[Layout]) -> None:
+def _trials(program: Trainer, layouts: list[Layout]) -> None:
     rows = {layout.width: layout.rows // program.mesh.size for layout in layouts}
     first_card = jax.sharding.SingleDeviceSharding(program.mesh.devices.flat[0])
     widths = sorted(program.fused_widths)
-    for width in set(fusing.widths_to_try(widths)) if widths else ():
+    for width in set(attention_kernels.widths_to_try(widths)) if widths else ():
         example = jax.tree.map(
             lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=first_card),
-            fusing.example_for_trial(program.config.model, rows.get(width, 2), width),
+            attention_kernels.example_for_trial(program.config.model, rows.get(width, 2), width),
         )
-        for attention in fusing.fused_attention("gpu", widths), plain_attention:
-            fusing.lower_trial(attention, *example).compile(program.compiler_options)
+        for attention in attention_kernels.fused_attention("gpu", widths), plain_attention:
+            attention_kernels.lower_trial(attention, *example).compile(program.compiler_options)
 
 
-def _validation(program: Program, layouts: list[Layout]) -> None:
+def _validation(program: Trainer, layouts: list[Layout]) -> None:
     """Its loss, and the search at each size that news text needs. Small copying programs aside."""
     mesh, model_spec = program.mesh, program.model_spec
     state, batch, fixed = program.arguments(Layout(1, 32 * mesh.size, 128, 128))

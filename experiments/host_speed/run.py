@@ -28,13 +28,13 @@ from t2t.data import store
 from t2t.data.loader import DataLoader, Layout
 from t2t.data.tokenizers.subword import Tokenizer
 from t2t.decoding.engine import Engine
-from t2t.decoding.rows import Found
+from t2t.decoding.slots import Hypothesis
 from t2t.distributed import devices, sharding
 from t2t.system.console import muted
 from t2t.training import loop
-from t2t.training.feed import make_batches
-from t2t.training.program import Program
-from t2t.training.step import State
+from t2t.training.input_pipeline import make_data_loader
+from t2t.training.step import TrainState
+from t2t.training.trainer import Trainer
 from t2t.training.validation import Validation
 
 # The devices' time for a copy of the state, and for the search of newstest2013: about 250 steps of
@@ -60,7 +60,7 @@ class _Later:
         return np.asarray(self._value)
 
 
-class Simulated(Program):
+class Simulated(Trainer):
     """Its step takes the real one's arguments, and hands the state back as it is."""
 
     step_seconds = busy_until = 0.0
@@ -68,7 +68,7 @@ class Simulated(Program):
     """As the first step is dispatched, the one after the warm-up, and the last."""
 
     def compiled_for(self, layout: Layout) -> Any:
-        def step(state: State, *_: Any) -> Any:
+        def step(state: TrainState, *_: Any) -> Any:
             results = {"loss": 1e5, "nll": 1e5, "tokens": 25_000, "gradient_norm": 1.0}
             return state, jax.tree.map(jnp.asarray, results)
 
@@ -76,7 +76,9 @@ class Simulated(Program):
         idle = jax.jit(step, donate_argnums=0, keep_unused=True)
         return idle.lower(state, batch, 1, fixed).compile()
 
-    def update(self, state: State, batch: Any, number: int) -> tuple[State, dict[str, Any]]:
+    def update(
+        self, state: TrainState, batch: Any, number: int
+    ) -> tuple[TrainState, dict[str, Any]]:
         if number in (1, _WARM_UP, self.config.train.steps):
             self.clocks[number] = _clocks()
         state, results = super().update(state, batch, number)
@@ -90,23 +92,23 @@ class Simulated(Program):
 class SimulatedValidation(Validation):
     """Of a model with as many tensors, but narrow ones, whose search finds the references."""
 
-    def __init__(self, program: Simulated, tokenizer: Tokenizer) -> None:
+    def __init__(self, trainer: Simulated, tokenizer: Tokenizer) -> None:
         config = t2t.load_config("base", "train.precision=bf16", "model.d_model=8", "model.d_ff=8")
-        narrow = Program(config, tokenizer.size, program.mesh)
+        narrow = Trainer(config, tokenizer.size, trainer.mesh)
         sources, references = real_text.english_and_german(2013)
         pairs = list(zip(sources, references, strict=True))
         super().__init__(narrow, ModelMetadata.of(config, tokenizer), pairs, at_once=2**20)
         self._stacks = narrow.place(narrow.first_state()).parameters
-        self._found = [[Found(ids[:-1], 0.0)] for ids in tokenizer.encode(references[::-1])]
+        self._found = [[Hypothesis(ids[:-1], 0.0)] for ids in tokenizer.encode(references[::-1])]
 
         def sums(*_: Any) -> Any:
-            time.sleep(program.step_seconds / 3)
+            time.sleep(trainer.step_seconds / 3)
             return jnp.ones((1, 3))
 
         self._sums = sums
 
     def __call__(self, step: int, stacks: Any) -> dict[str, float]:
-        def search(*_: Any) -> list[list[Found]]:
+        def search(*_: Any) -> list[list[Hypothesis]]:
             time.sleep(_SEARCH_SECONDS)
             return self._found
 
@@ -115,20 +117,20 @@ class SimulatedValidation(Validation):
 
 
 def train(
-    program: Simulated, batches: DataLoader, folder: Path, validate: Validation | None
+    trainer: Simulated, batches: DataLoader, folder: Path, validate: Validation | None
 ) -> dict[int, tuple[float, float, float]]:
     """The clocks of some steps, and under the number after the last, those of the end."""
-    program.clocks, state = {}, program.place(program.first_state())
+    trainer.clocks, state = {}, trainer.place(trainer.first_state())
     copy = jax.block_until_ready(sharding.snapshot(state))
 
-    def snapshot(_: State) -> State:
-        program.occupy(_COPY_SECONDS)
+    def snapshot(_: TrainState) -> TrainState:
+        trainer.occupy(_COPY_SECONDS)
         return copy
 
     folder.mkdir()
     with mock.patch.object(sharding, "snapshot", snapshot), muted(True):
-        loop.train(Run(folder), program, 0, state, batches, validate, {})
-    return program.clocks | {program.config.train.steps + 1: _clocks()}
+        loop.train(Run(folder), trainer, 0, state, batches, validate, {})
+    return trainer.clocks | {trainer.config.train.steps + 1: _clocks()}
 
 
 def with_steps(steps: int, *overrides: str) -> Config:
@@ -149,11 +151,11 @@ def main() -> None:
         dtypes = dict.fromkeys(["source", "target"], tokenizer.dtype)
         store.write(folder, [dict(zip(dtypes, sides, strict=True))], dtypes)
         sides = [store.read(folder, side, dtype) for side, dtype in dtypes.items()]
-        batches = make_batches(*sides, config.train, mesh, micro_batch_tokens=2**20)
-        program = Simulated(config, tokenizer.size, mesh)
-        program.compile([batches.layout(shape) for shape in batches.plan.shapes])
+        batches = make_data_loader(*sides, config.train, mesh, micro_batch_tokens=2**20)
+        trainer = Simulated(config, tokenizer.size, mesh)
+        trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
 
-        clocks = train(program, batches, folder / "flat-out", validate=None)
+        clocks = train(trainer, batches, folder / "flat-out", validate=None)
         wall, host, cpu = np.subtract(clocks[_WARM_UP + _TIMED], clocks[_WARM_UP]) / _TIMED * 1e3
         print(
             f"With devices that take no time, a step takes {wall:.2f} ms. The host's threads use "
@@ -162,11 +164,11 @@ def main() -> None:
         if not arguments.steps:
             return
 
-        program.config, program.step_seconds = with_steps(arguments.steps), arguments.step_ms / 1e3
-        validate = SimulatedValidation(program, tokenizer)
+        trainer.config, trainer.step_seconds = with_steps(arguments.steps), arguments.step_ms / 1e3
+        validate = SimulatedValidation(trainer, tokenizer)
         with muted(True):
             validate(0, None)  # A real run does so while its step compiles.
-        clocks = train(program, batches, folder / "paced", validate)
+        clocks = train(trainer, batches, folder / "paced", validate)
         last, end = clocks[arguments.steps][0], clocks[arguments.steps + 1][0]
         each = (last - clocks[1][0]) / (arguments.steps - 1)
         steps = t2t.load_config("base").train.steps
@@ -175,7 +177,7 @@ def main() -> None:
             f"With devices that take {arguments.step_ms} ms, a step takes {each * 1e3:.2f} ms with "
             f"all pauses, and the last save and validation {end - last:.1f} s.\n"
             f"In {steps:,} steps, the devices would not be training for "
-            f"{1 - steps * program.step_seconds / seconds:.1%} of {seconds / 60:.1f} minutes."
+            f"{1 - steps * trainer.step_seconds / seconds:.1%} of {seconds / 60:.1f} minutes."
         )
 
 

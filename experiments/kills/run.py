@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     kills = parser.parse_args().kills
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # For quicker starts.
-    PROCESSES.set_forkserver_preload(["t2t.api"])
+    PROCESSES.set_forkserver_preload(["t2t"])
     with tempfile.TemporaryDirectory(prefix="t2t-kills-") as folder:
         run, dice = Path(folder, "killed"), random.Random(0)
         hits = Counter(kill_once(run, dice) for _ in range(kills))

@@ -13,8 +13,8 @@ from t2t.config import Config
 from t2t.data.sides import Ragged
 from t2t.distributed import devices, sharding
 from t2t.sweep import plan
-from t2t.training.feed import feed, make_batches
-from t2t.training.program import Program
+from t2t.training.input_pipeline import device_batches, make_data_loader
+from t2t.training.trainer import Trainer
 
 _PAPERS_VOCABULARY = 40_960  # With this, the paper's counts come out.
 
@@ -23,13 +23,16 @@ def first_step(config: Config) -> tuple[float, float]:
     """The loss for each token of two pairs, and the largest change of a weight."""
     mesh, size = devices.make_mesh(1), config.data.vocab_size
     sides = map(Ragged.of, np.random.default_rng(0).integers(3, size, (2, 2, 12)).tolist())
-    program, batches = Program(config, size, mesh), make_batches(*sides, config.train, mesh, 256)
-    program.compile([batches.layout(shape) for shape in batches.plan.shapes])
-    before = program.first_state()
-    (batch,) = feed(batches, range(1), mesh)
+    trainer, batches = (
+        Trainer(config, size, mesh),
+        make_data_loader(*sides, config.train, mesh, 256),
+    )
+    trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
+    before = trainer.first_state()
+    (batch,) = device_batches(batches, range(1), mesh)
     watched = before.parameters["encoder.0.self_attention.query.weight"].copy()
-    after, results = program.update(program.place(before), batch, 1)
-    after = program.unstacked(sharding.to_host(after))
+    after, results = trainer.update(trainer.place(before), batch, 1)
+    after = trainer.unstacked(sharding.to_host(after))
     change = abs(after.parameters["encoder.0.self_attention.query.weight"] - watched).max()
     return float(results["loss"] / results["tokens"]), float(change)
 

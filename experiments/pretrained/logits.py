@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from t2t.data.sides import Side
-from t2t.predictor import Predictor
+from t2t.inference.predictor import Predictor
 
 
 def their_logits(name: object, sources: list[str], targets: list[str]) -> list[np.ndarray]:

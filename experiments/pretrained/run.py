@@ -18,7 +18,7 @@ import t2t
 from experiments.decoding_speed import translators
 from experiments.pretrained.logits import our_logits, their_logits
 from experiments.real_text import english_and_german, lines_of
-from t2t.api import converting
+from t2t.workflows import convert
 
 
 def agreement(ours: list[str], theirs: list[str]) -> str:
@@ -42,7 +42,7 @@ def parity() -> None:
 
 def bleu(folder: Path) -> None:
     english, german = english_and_german(2014)
-    converting.quantize(t2t.load(translators.NAME), translators.NAME, folder / "t2t-int8")
+    convert.quantize(t2t.load(translators.NAME), translators.NAME, folder / "t2t-int8")
     for precision in "int8", "fp32":
         translate = translators.ours(folder, precision)
         found = translate(english)
@@ -55,7 +55,7 @@ def export(run: Path, folder: Path) -> None:
     model, english = t2t.load(run), lines_of("multi30k/test2016.en")
     ours = model.translate(english, beam=1, split=False)
     for name in "transformers", "ctranslate2":
-        converting.export(model, run, name, folder / name)
+        convert.export(model, run, name, folder / name)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "transformers")
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder / "transformers")

@@ -5,11 +5,11 @@ Steps are compiled and not run. XLA counts a loop's body once, so each is a sing
 
 import numpy as np
 
-from t2t.api.designs import design_of
 from t2t.data.loader import Layout
 from t2t.distributed import devices
 from t2t.sizing import memory, operations
-from t2t.training.program import Program, bytes_needed
+from t2t.training.trainer import Trainer, bytes_needed
+from t2t.workflows.designs import design_of
 
 ROWS, WIDTH = 64, 32
 CASES = [
@@ -28,16 +28,16 @@ CASES = [
 def row(case: str) -> str:
     name, *overrides = case.split()
     config, design = design_of(name, overrides)
-    program = Program(config, design.vocabulary, devices.make_mesh(1), classes=design.classes)
+    trainer = Trainer(config, design.vocabulary, devices.make_mesh(1), classes=design.classes)
     compiled = (
-        program.trace(Layout(1, ROWS, WIDTH, WIDTH // 8 if design.classes else WIDTH))
+        trainer.trace(Layout(1, ROWS, WIDTH, WIDTH // 8 if design.classes else WIDTH))
         .lower()
         .compile()
     )
     targets = WIDTH // 8 if design.classes else WIDTH
     lengths = np.array([WIDTH]), np.array([targets])
     flops = ROWS * targets * operations.flops_per_token(design, *lengths)
-    size = np.dtype(program.model_spec.dtype).itemsize
+    size = np.dtype(trainer.model_spec.dtype).itemsize
     estimate = sum(memory.training(design, config, 1, size, ROWS * WIDTH, WIDTH))
     pairs = (flops, compiled.cost_analysis()["flops"]), (estimate, bytes_needed(compiled))
     cells = (f"{own / 1e9:,.2f} | {xla / 1e9:,.2f} | {own / xla - 1:+.1%}" for own, xla in pairs)

@@ -20,7 +20,7 @@ from experiments import compiling
 from t2t.distributed import devices
 from t2t.sizing import memory
 from t2t.sizing.parameters import Design
-from t2t.training.program import bytes_needed
+from t2t.training.trainer import bytes_needed
 
 SLICES = {  # The topology, and GiB for each device.
     "v3-8": ("v3:2x2", 16),

@@ -23,9 +23,9 @@ from t2t.data.splits import gather
 from t2t.distributed import devices, hardware
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
-from t2t.training import fitting
-from t2t.training.feed import make_batches
-from t2t.training.program import Program
+from t2t.training import compiling
+from t2t.training.input_pipeline import make_data_loader
+from t2t.training.trainer import Trainer
 
 # A config with its overrides, the steps in a round, and the micro-batches that PyTorch may choose.
 SMALL = "multi30k train.optimizer=adam train.batch_tokens=1950"
@@ -41,12 +41,12 @@ def compare(
     settings: str, steps: int, cuts: list[int], rounds: int, data: Prepared, mesh: Mesh
 ) -> str:
     config = t2t.load_config(*settings.split(), "train.batching=packed", "train.weight_decay=0")
-    at_once = fitting.micro_batch_tokens(config, mesh)
-    batches = make_batches(data.source, data.target, config.train, mesh, at_once)
-    program = Program(config, config.data.vocab_size, mesh)
-    batches = fitting.fit(program, batches, range(1))
-    model_spec = program.model_spec
-    trainers = [ours(program, batches), *peers(program, batches, cuts)]
+    at_once = compiling.micro_batch_tokens(config, mesh)
+    batches = make_data_loader(data.source, data.target, config.train, mesh, at_once)
+    trainer = Trainer(config, config.data.vocab_size, mesh)
+    batches = compiling.compile_within_memory(trainer, batches, range(1))
+    model_spec = trainer.model_spec
+    trainers = [ours(trainer, batches), *peers(trainer, batches, cuts)]
     products = []
 
     def time_products() -> None:

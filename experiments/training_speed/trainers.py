@@ -14,34 +14,34 @@ from t2t.data.loader import DataLoader, prefetch
 from t2t.data.sides import Batch
 from t2t.distributed import devices
 from t2t.system.console import notice
-from t2t.training.feed import feed
-from t2t.training.program import Program
+from t2t.training.input_pipeline import device_batches
+from t2t.training.trainer import Trainer
 
-Trainer = Callable[[range], float]
+TimedSteps = Callable[[range], float]
 
 
-def ours(program: Program, batches: DataLoader) -> Trainer:
-    state = program.place(program.first_state())
+def ours(trainer: Trainer, batches: DataLoader) -> TimedSteps:
+    state = trainer.place(trainer.first_state())
 
     def train(numbers: range) -> float:
         nonlocal state
-        for batch in feed(batches, numbers, program.mesh):
-            state, results = program.update(state, batch, 1)
+        for batch in device_batches(batches, numbers, trainer.mesh):
+            state, results = trainer.update(state, batch, 1)
         jax.block_until_ready(state)
         return float(results["loss"] / results["tokens"])
 
     return train
 
 
-def peers(program: Program, batches: DataLoader, cuts: list[int]) -> list[Trainer]:
+def peers(trainer: Trainer, batches: DataLoader, cuts: list[int]) -> list[TimedSteps]:
     """On a CPU, one for each of `cuts`. On a GPU, compiled, with the fewest that fit."""
-    if devices.is_cpu(program.mesh):
-        peer = PyTorch(program, batches, "cpu", compiled=False)
+    if devices.is_cpu(trainer.mesh):
+        peer = PyTorch(trainer, batches, "cpu", compiled=False)
         return [partial(peer.train, count) for count in cuts]
     if not torch.cuda.is_available():
         notice("This PyTorch cannot use the accelerator, so t2t is timed alone.")
         return []
-    peer = PyTorch(program, batches, "cuda", compiled=True)
+    peer = PyTorch(trainer, batches, "cuda", compiled=True)
     for count in cuts:
         try:
             peer.train(count, range(2))
@@ -52,7 +52,7 @@ def peers(program: Program, batches: DataLoader, cuts: list[int]) -> list[Traine
 
 
 def in_turns(
-    trainers: list[Trainer],
+    trainers: list[TimedSteps],
     batches: DataLoader,
     steps: int,
     rounds: int,
@@ -76,16 +76,16 @@ def in_turns(
 class PyTorch:
     """With fused Adam, in the precision of t2t, and compiled if it is asked to be."""
 
-    def __init__(self, program: Program, batches: DataLoader, device: str, compiled: bool) -> None:
-        model_spec = program.model_spec
+    def __init__(self, trainer: Trainer, batches: DataLoader, device: str, compiled: bool) -> None:
+        model_spec = trainer.model_spec
         model = TorchTransformer(model_spec.config, model_spec.vocab_size)
-        model.load_state_dict(torch_names(program.first_state().parameters, model_spec.config))
+        model.load_state_dict(torch_names(trainer.first_state().parameters, model_spec.config))
         model.to(device)
         self._loss = torch.compile(model.loss, dynamic=False) if compiled else model.loss
         self._optimizer = torch.optim.Adam(model.parameters(), 1e-6, (0.9, 0.98), 1e-9, fused=True)
         self._autocast = torch.autocast(device, torch.bfloat16, model_spec.dtype == jnp.bfloat16)
         self._batches, self._device, self._compiled = batches, device, compiled
-        self._smoothing = program.config.train.label_smoothing
+        self._smoothing = trainer.config.train.label_smoothing
 
     def train(self, micro_batches: int, numbers: range) -> float:
         for parts, count in prefetch(lambda n: self._cut(n, micro_batches), numbers):

@@ -12,12 +12,12 @@ from experiments.verify.findings import Finding, within
 from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
 from experiments.verify.speed import random_engine
 from t2t.config import Config
-from t2t.decoding.engine import Wish
+from t2t.decoding.engine import SearchOptions
 from t2t.distributed import devices
 from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.kernels.dropout_rng import fast_dropout_key
 from t2t.kernels.top_k import top_k
-from t2t.training import fusing
+from t2t.training import attention_kernels
 from t2t.training.loss import cross_entropy
 
 _TWO_LAYERS = "model.encoder_layers=2", "model.decoder_layers=2"
@@ -40,14 +40,18 @@ def against_the_plain_ones() -> Iterator[Finding]:
 
 def _attention(config: Config, dtype: Any) -> Iterator[Finding]:
     mesh, device = devices.make_mesh(), jax.devices()[0]
-    widths = [w for w in (16, 40, 256) if fusing.applies(config.model, dtype, device, w)]
+    widths = [
+        w for w in (16, 40, 256) if attention_kernels.is_supported(config.model, dtype, device, w)
+    ]
     if not widths:
         yield Finding("Fused attention", "There is no kernel for this device.")
     rows = {width: 2 if is_rehearsal() else 25_000 // width for width in widths}
-    kernel = fusing.fused_attention(device.platform, widths)
-    for width, trial in fusing.trials(kernel, config.model, mesh, rows).items():
+    kernel = attention_kernels.fused_attention(device.platform, widths)
+    for width, trial in attention_kernels.trials(kernel, config.model, mesh, rows).items():
         yield within(
-            f"Fused attention equals plain at {width} tokens", trial.error, fusing.TOLERANCE
+            f"Fused attention equals plain at {width} tokens",
+            trial.error,
+            attention_kernels.TOLERANCE,
         )
         yield Finding("and its speed", f"{trial.plain_seconds / trial.fused_seconds:.2f} times")
 
@@ -99,10 +103,12 @@ def _cached_search(config: Config, dtype: Any) -> Iterator[Finding]:
     """A hypothesis's score is its log-probability, which one pass over all its tokens gives too."""
     engine, (side, _) = random_engine(config, devices.make_mesh()), synthetic_pairs(config, 24, 20)
     sources = [own.tolist() for own in np.split(side.values, side.offsets[1:-1])]
-    wish = Wish(config.decode.model_copy(update={"alpha": 0.0, "extra_length": 0}))
-    best = [found[0] for found in engine.search(sources, wish, [own[1:] for own in sources])]
+    options = SearchOptions(config.decode.model_copy(update={"alpha": 0.0, "extra_length": 0}))
+    best = [found[0] for found in engine.search(sources, options, [own[1:] for own in sources])]
     pairs = [(source, [*b.tokens, engine.end_id]) for source, b in zip(sources, best, strict=True)]
-    errors = [abs(best[n].score / read.log_probs.sum() - 1) for n, read in engine.read(pairs)]
+    errors = [
+        abs(best[n].score / read.log_probs.sum() - 1) for n, read in engine.score_pairs(pairs)
+    ]
     tolerance = 1e-4 if dtype == jnp.float32 else 0.01
     yield within("The search with its KV cache scores as one pass does", np.max(errors), tolerance)
 

@@ -15,10 +15,10 @@ from t2t.config import Config
 from t2t.data.sides import Batch, lay_out
 from t2t.distributed import devices, sharding
 from t2t.parameters import Parameters
-from t2t.training import fitting
-from t2t.training.feed import feed, make_batches
+from t2t.training import compiling
+from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.loss import cross_entropy
-from t2t.training.program import Program
+from t2t.training.trainer import Trainer
 
 PAIRS, LONGEST = 32, 64
 ONE_UPDATE = "model.dropout=0", "train.batch_tokens=1000000"
@@ -73,12 +73,12 @@ def of_step(config: Config, weights: Parameters) -> Outcome:
     """One update on all devices, as training makes it. Adam's first moment tells its gradient."""
     mesh = devices.make_mesh()
     tokens = config.train.micro_batch_tokens or PAIRS * LONGEST
-    batches = make_batches(*synthetic_pairs(config, PAIRS, LONGEST), config.train, mesh, tokens)
-    program = Program(config, config.data.vocab_size, mesh)
-    batches = fitting.fit(program, batches, range(1))
-    (batch,) = feed(batches, range(1), mesh)
-    state, results = program.update(program.place(program.first_state(weights)), batch, 1)
-    moments = optax.tree.get(program.unstacked(sharding.to_host(state)).optimizer, "mu")
+    batches = make_data_loader(*synthetic_pairs(config, PAIRS, LONGEST), config.train, mesh, tokens)
+    trainer = Trainer(config, config.data.vocab_size, mesh)
+    batches = compiling.compile_within_memory(trainer, batches, range(1))
+    (batch,) = device_batches(batches, range(1), mesh)
+    state, results = trainer.update(trainer.place(trainer.first_state(weights)), batch, 1)
+    moments = optax.tree.get(trainer.unstacked(sharding.to_host(state)).optimizer, "mu")
     gradients = {name: moment / (1 - config.train.beta1) for name, moment in moments.items()}
     return Outcome(float(results["loss"] / results["tokens"]), gradients)
 

@@ -11,9 +11,9 @@ import numpy as np
 import t2t
 from experiments.verify.findings import Finding, within
 from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
-from t2t.api import testing
 from t2t.checkpoint.run_folder import Run
 from t2t.data.text import write_lines
+from t2t.evaluation import evaluating
 
 _SHORT = """train.decay=inverse_sqrt train.checkpoint_every=20 train.log_every=5
     train.warmup_steps=40 data.valid= data.test="""
@@ -41,7 +41,7 @@ def demo() -> Iterator[Finding]:
     steps, least = _REHEARSED_DEMO if is_rehearsal() else _DEMO
     with tempfile.TemporaryDirectory(prefix="t2t-verify-") as folder:
         t2t.train(t2t.load_config("demo", f"train.steps={steps}"), Path(folder, "run"))
-        bleu = testing.evaluate(Path(folder, "run"), "test").result.score
+        bleu = evaluating.evaluate(Path(folder, "run"), "test").result.score
     claim = f"After {steps:,} steps, the demo scores at least {least}"
     yield Finding(claim, f"sacreBLEU {bleu:.2f}", bleu >= least)
 

@@ -14,15 +14,15 @@ from experiments.verify.findings import Finding
 from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
 from t2t.build import ModelSpec
 from t2t.config import Config
-from t2t.decoding.engine import Engine, Wish
-from t2t.decoding.weights import laid_out
+from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.inference_layers import laid_out
 from t2t.distributed import devices, hardware, sharding
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.system.console import duration
-from t2t.training import fitting, timing
-from t2t.training.feed import make_batches
-from t2t.training.program import Program
+from t2t.training import compiling, timing
+from t2t.training.input_pipeline import make_data_loader
+from t2t.training.trainer import Trainer
 
 _SENTENCE, _PEERS_BATCH = 28, 256  # Tokens, and sentences.
 
@@ -35,16 +35,18 @@ def training(preset: str) -> Iterator[Finding]:
     )
     flops = flops_per_token(Design.of(config), *(side.lengths() for side in sides))
     for mesh in dict.fromkeys([everything, devices.make_mesh(1)]):
-        program = Program(config, config.data.vocab_size, mesh)
-        tokens = fitting.micro_batch_tokens(config, mesh)
-        batches = make_batches(*sides, config.train, mesh, tokens)
-        speed, compiling = timing.trial(program, batches, seconds=0.2 if is_rehearsal() else 3)
-        share = speed * flops / hardware.peak_flops(mesh, program.model_spec.dtype)
+        trainer = Trainer(config, config.data.vocab_size, mesh)
+        tokens = compiling.micro_batch_tokens(config, mesh)
+        batches = make_data_loader(*sides, config.train, mesh, tokens)
+        speed, compile_seconds = timing.trial(
+            trainer, batches, seconds=0.2 if is_rehearsal() else 3
+        )
+        share = speed * flops / hardware.peak_flops(mesh, trainer.model_spec.dtype)
         whole_run = duration(config.train.steps * config.train.batch_tokens / speed)
         yield Finding(
             f"Training {preset} on {devices.describe(mesh)}",
             f"{speed:,.0f} tokens/s, {config.train.batch_tokens / speed * 1e3:.1f} ms a step, MFU "
-            f"{share:.0%}: {whole_run} for the whole run. Compiled in {compiling:.0f} s",
+            f"{share:.0%}: {whole_run} for the whole run. Compiled in {compile_seconds:.0f} s",
         )
     if not importlib.util.find_spec("torch"):
         yield Finding("PyTorch", "It is not installed.")
@@ -52,12 +54,12 @@ def training(preset: str) -> Iterator[Finding]:
 
     from experiments.training_speed.trainers import in_turns, ours, peers
 
-    batches = fitting.fit(program, batches, range(1))
-    if not (theirs := peers(program, batches, [1] if is_rehearsal() else [1, 2, 4, 8, 16])):
+    batches = compiling.compile_within_memory(trainer, batches, range(1))
+    if not (theirs := peers(trainer, batches, [1] if is_rehearsal() else [1, 2, 4, 8, 16])):
         yield Finding("PyTorch", "It cannot use this accelerator, or does not fit.")
         return
     steps = 2 if is_rehearsal() else 10
-    speeds = in_turns([ours(program, batches), *theirs], batches, steps, rounds=3)
+    speeds = in_turns([ours(trainer, batches), *theirs], batches, steps, rounds=3)
     yield _beside("PyTorch" if is_rehearsal() else "compiled PyTorch", *map(median, speeds))
 
 
@@ -66,10 +68,10 @@ def decoding(preset: str) -> Iterator[Finding]:
     config, count = config_of(preset), 16 if is_rehearsal() else 2048
     engine = random_engine(config, devices.make_mesh(1))
     sources = np.random.default_rng(0).integers(3, config.data.vocab_size, (count, _SENTENCE))
-    wish = Wish(config.decode.model_copy(update={"extra_length": 0}))
+    options = SearchOptions(config.decode.model_copy(update={"extra_length": 0}))
     tokens = sources.tolist()
     prefixes = [source[1:] for source in tokens]
-    speed = sources.size / _seconds(lambda: engine.search(tokens, wish, prefixes))
+    speed = sources.size / _seconds(lambda: engine.search(tokens, options, prefixes))
     claim = (
         f"Decoding {preset} with a beam of {config.decode.beam} on {devices.describe(engine.mesh)}"
     )

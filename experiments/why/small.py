@@ -18,11 +18,11 @@ from t2t.data.splits import gather_for_training
 from t2t.distributed import devices, sharding
 from t2t.model import Transformer
 from t2t.parameters import Parameters
-from t2t.training.feed import feed, make_batches
-from t2t.training.loss import likelihood
+from t2t.training.input_pipeline import device_batches, make_data_loader
+from t2t.training.loss import cross_entropy_loss
 from t2t.training.optimizer import make_optimizer
 from t2t.training.stacking import Stacking
-from t2t.training.step import State, make_step
+from t2t.training.step import TrainState, make_train_step
 
 PICTURES = Path(__file__).parents[2] / "docs" / "pictures"
 STEPS, WARMUP, _WIDTH = 300, 100, 64
@@ -50,7 +50,7 @@ def config(norm: str, rate: float = 0.003, warmup: int = WARMUP) -> Config:
 def batches() -> DataLoader:
     settings = config("post")
     data = prepare(settings.data, gather_for_training(settings.data))
-    return make_batches(data.source, data.target, settings.train, devices.make_mesh(), 512)
+    return make_data_loader(data.source, data.target, settings.train, devices.make_mesh(), 512)
 
 
 def unseen(count: int) -> Batch:
@@ -65,7 +65,7 @@ def model_spec(settings: Config) -> ModelSpec:
 
 
 def mean_loss(model: Transformer, batch: Batch) -> jax.Array:
-    sums, count = likelihood(model, batch, None, smoothing=0)
+    sums, count = cross_entropy_loss(model, batch, None, smoothing=0)
     return sums["loss"] / count
 
 
@@ -78,15 +78,17 @@ class Trained(NamedTuple):
 @cache
 def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
     def objective(model: Transformer, batch: Batch, key: jax.Array) -> Any:
-        return likelihood(surgery(model), batch, key, smoothing=settings.train.label_smoothing)
+        return cross_entropy_loss(
+            surgery(model), batch, key, smoothing=settings.train.label_smoothing
+        )
 
     mesh, plan = devices.make_mesh(), model_spec(settings)
     optimizer = make_optimizer(settings.train, settings.model.d_model, mesh)
     stacking = Stacking(plan.shapes)
-    step = make_step(plan, stacking, objective, optimizer, mesh, seed=0)
+    step = make_train_step(plan, stacking, objective, optimizer, mesh, seed=0)
     stacks = stacking.stack(plan.initialise(0))
-    state, losses = sharding.to_devices(State(stacks, optimizer.init(stacks)), mesh), []
-    for number, batch in enumerate(feed(batches(), range(STEPS), mesh), 1):
+    state, losses = sharding.to_devices(TrainState(stacks, optimizer.init(stacks)), mesh), []
+    for number, batch in enumerate(device_batches(batches(), range(STEPS), mesh), 1):
         state, results = step(state, batch, number)
         losses.append(float(results["nll"] / results["tokens"]))
     return Trained(stacking.unstack(jax.device_get(state.parameters)), losses)

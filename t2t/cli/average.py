@@ -26,8 +26,8 @@ def average(
         raise UserError("Give --last or --checkpoint, not both.")
 
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
-    from t2t.api import checkpoints
+    from t2t.inference import from_checkpoints
     from t2t.system.files import locate
 
-    steps = checkpoints.average(locate(run), locate(output), last, checkpoint or [])
+    steps = from_checkpoints.average(locate(run), locate(output), last, checkpoint or [])
     print(f"{locate(output)} holds {steps_text(steps)}.")

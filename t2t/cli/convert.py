@@ -11,7 +11,7 @@ from typer import Option
 from t2t.cli.arguments import Base, From, Model, To
 
 if TYPE_CHECKING:
-    from t2t.api.folders import TrainedModel
+    from t2t.inference.trained_model import TrainedModel
 
 Folder = Annotated[Path, Option(metavar="DIR", help="The folder to make.")]
 
@@ -33,9 +33,9 @@ def merge(model: Model, output: Folder, base: Base = None) -> None:
     Example: t2t merge runs/sst2-lora --output models/sst2
     """
     with _converting(model, output, base=base) as (trained, folder):
-        from t2t.api import converting
+        from t2t.workflows import convert
 
-        converting.merge(trained, model, folder)
+        convert.merge(trained, model, folder)
 
 
 def quantize(
@@ -46,9 +46,9 @@ def quantize(
     Example: t2t quantize runs/base --output models/base-int8
     """
     with _converting(model, output, source_lang, target_lang) as (trained, folder):
-        from t2t.api import converting
+        from t2t.workflows import convert
 
-        converting.quantize(trained, model, folder)
+        convert.quantize(trained, model, folder)
 
 
 def export(
@@ -64,9 +64,9 @@ def export(
     Example: t2t export runs/base --format ctranslate2 --output models/base-ct2
     """
     with _converting(model, output) as (trained, folder):
-        from t2t.api import converting
+        from t2t.workflows import convert
 
-        converting.export(trained, model, format_name, folder)
+        convert.export(trained, model, format_name, folder)
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def _converting(
 
     outputs.check_new_folder(locate(output))
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
-    from t2t.api.loading import read
+    from t2t.inference.loading import read
 
     trained = read(model, None, source_lang, target_lang, base)
     with outputs.new_folder(locate(output)) as folder:

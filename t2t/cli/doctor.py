@@ -25,10 +25,10 @@ def doctor(
 
     settings = load_config(config, *overrides or []) if config else None
 
-    from t2t.api.doctor import diagnose
     from t2t.checkpoint.run_folder import Run
     from t2t.distributed import multihost
     from t2t.system.files import locate
+    from t2t.workflows.doctor import diagnose
 
     folder = Run.of(settings, run) if settings else Run(locate(run)) if run else None
     with multihost.initialize():

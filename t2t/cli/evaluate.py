@@ -67,11 +67,11 @@ def evaluate(
     else:
         model, overrides = Run.latest().folder, arguments or []
 
-    from t2t.api import testing
     from t2t.distributed import multihost
+    from t2t.evaluation import evaluating
 
-    lines = testing.Lines(source, reference, encoding) if source and reference else None
-    options = testing.Options(
+    lines = evaluating.Lines(source, reference, encoding) if source and reference else None
+    options = evaluating.Options(
         overrides=overrides,
         checkpoint=checkpoint,
         source_lang=source_lang,
@@ -82,7 +82,7 @@ def evaluate(
         check_languages=not no_language_check,
         output=locate(output) if output else None,
     )
-    report = testing.evaluate(model, lines or files or split or "test", options)
+    report = evaluating.evaluate(model, lines or files or split or "test", options)
     if not multihost.is_leader():
         return
     if as_json:

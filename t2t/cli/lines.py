@@ -13,7 +13,7 @@ from t2t.data.text import normalise
 
 if TYPE_CHECKING:
     from t2t.config import Precision
-    from t2t.predictor import Predictor
+    from t2t.inference.predictor import Predictor
 
 AT_ONCE = 2048  # Lines in memory. Enough to keep the devices full.
 
@@ -26,7 +26,7 @@ def load(
     precision: "Precision",
     prompt: str | None,
 ) -> "Predictor":
-    from t2t.api import loading
+    from t2t.inference import loading
     from t2t.system import machine
     from t2t.system.console import notice
 

@@ -26,9 +26,9 @@ def prepare(
         check_writable(locate(output), "Choose another --output.")
     data, tokenizer = settings.data, None
     if settings.train.init or settings.distill.teacher:  # The vocabulary or the targets are theirs.
-        from t2t.api import material
+        from t2t.training import training_data
 
-        gathered = material.gather(settings, run=None, fork=None)
+        gathered = training_data.prepare_training_data(settings, run=None, fork=None)
         corpus, text, tokenizer = gathered.corpus, gathered.text, gathered.tokenizer
     else:
         corpus = text = splits.gather_for_training(data)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from t2t.api.testing import Report
+    from t2t.evaluation.evaluating import Report
     from t2t.metrics import Scores
     from t2t.metrics.significance import BootstrapResult
 

@@ -81,15 +81,15 @@ def prune(
         raise UserError(f"{model} is not a run, so it names no data to prune by. Give --config.")
     given = load_config(config or origin.config_file, *overrides or [])
 
-    from t2t.api import pruning
     from t2t.checkpoint import run_corpora
+    from t2t.workflows.prune import prune_model, recovery
 
     given = given if config else run_corpora.as_begun(given, origin)
-    pruned = pruning.prune(model, given, wanted)
+    pruned = prune_model(model, given, wanted)
     if steps == 0:
         with outputs.new_folder(folder) as local:
             ModelMetadata.read(pruned).write(local, read_weights(pruned))
         report_folder(folder)
         return
     steps = steps or max(1, given.train.steps // 4)
-    train_and_score(pruning.recovery(model, pruned, given, steps, overrides or []), str(output))
+    train_and_score(recovery(model, pruned, given, steps, overrides or []), str(output))

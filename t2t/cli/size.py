@@ -39,10 +39,10 @@ def size(
 
     Example: t2t size --fit --pairs 1000000 --hours 12 --device l4
     """
-    from t2t import budget
-    from t2t.api.designs import design_of
     from t2t.sizing import hardware
     from t2t.sizing.estimate import Plan, facts
+    from t2t.workflows import budget
+    from t2t.workflows.designs import design_of
 
     names, overrides = corpus.split_arguments(arguments)
     limits = memory, decoding_memory, latency, hours, pairs
@@ -62,9 +62,9 @@ def size(
         plan, keys, why = budget.largest(plan, budget.Budget(*limits))
         more["suggested"] = {"settings": keys, "limit": why}
     if measure:
-        from t2t.api import measuring
+        from t2t.workflows import benchmark
 
-        plan, more["measured"] = measuring.measure(plan)
+        plan, more["measured"] = benchmark.measure(plan)
     found = facts(plan, tasks) | more
     print(json.dumps(found) if as_json else size_text.report(found))
     if explain:

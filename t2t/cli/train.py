@@ -80,8 +80,8 @@ def train(
             raise UserError("--fork needs a config. Give the run's config.yaml, or use --init.")
         config = _from_corpus(names, overrides, reading, files, init, run)
 
-        from t2t.api.choosing import choose
         from t2t.checkpoint.run_folder import Run
+        from t2t.workflows.autoconfig import choose
 
         config = choose(config, Run.of(config, run), overrides, minutes)
 
@@ -89,10 +89,10 @@ def train(
 
 
 def train_and_score(config: "Config", run: str | None, fork: str | None = None) -> None:
-    from t2t.api import training
+    import t2t
     from t2t.checkpoint.run_folder import Run
 
-    training.train(config, run, fork=fork)
+    t2t.train(config, run, fork=fork)
     if config.data.test or config.data.valid:
         _score(Run.of(config, run), "test" if config.data.test else "valid")
 
@@ -133,7 +133,7 @@ def _from_corpus(
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
     if init and not (reading.source_lang and reading.target_lang):
-        from t2t.api.loading import describe
+        from t2t.inference.loading import describe
 
         task = describe(init).task
         reading = replace(
@@ -161,11 +161,11 @@ def _from_corpus(
 
 
 def _score(run: "Run", split: str) -> None:
-    from t2t.api import testing
     from t2t.distributed import multihost
+    from t2t.evaluation import evaluating
 
-    report = testing.evaluate(run.folder, split)
-    before = testing.score_at_start(run, report)
+    report = evaluating.evaluate(run.folder, split)
+    before = evaluating.score_at_start(run, report)
     if not multihost.is_leader():
         return
     print(report.result.samples(), report_text(report), sep="\n")

@@ -78,7 +78,7 @@ def translate(
     outputs.check_file(output, input_file, *filter(None, [prefixes]))
     openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
     predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
-    wish = predictor.wish(beam, alpha, n_best or 1, no_repeat, sampling)
+    wish = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling)
     task = predictor.metadata.translation
     task.encode([""])  # Fails now if a language is yet to be chosen.
 

@@ -14,12 +14,12 @@ from jax.sharding import Mesh, NamedSharding
 from t2t.build import ModelSpec
 from t2t.config import DecodeConfig, Sampling
 from t2t.data.sides import Batch, Side, Source
-from t2t.decoding import forced
-from t2t.decoding.pool import Pool
-from t2t.decoding.programs import Given, Job
-from t2t.decoding.rows import Found, Sentence
-from t2t.decoding.shapes import Ladders, Shapes, forced_width
-from t2t.decoding.stream import Stream
+from t2t.decoding import teacher_forcing
+from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width
+from t2t.decoding.compiled import DynamicArgs, StaticArgs
+from t2t.decoding.offline_scheduler import OfflineScheduler
+from t2t.decoding.online_scheduler import OnlineScheduler
+from t2t.decoding.slots import Hypothesis, Request
 from t2t.distributed import devices, hardware, sharding
 from t2t.errors import UserError
 from t2t.parameters import Parameters
@@ -30,7 +30,7 @@ _SYMBOLS_A_TOKEN = 3  # A tree has a tag for each word, and seldom over two brac
 
 
 @dataclass(frozen=True)
-class Wish:
+class SearchOptions:
     """How to search. With `sampling`, the beam is the number of samples."""
 
     decode: DecodeConfig
@@ -54,70 +54,87 @@ class Engine:
     def search(
         self,
         sources: Sequence[Source],
-        wish: Wish,
+        options: SearchOptions,
         prefixes: Sequence[list[int]] | None = None,
         show: Callable[[int], None] = lambda done: None,
-    ) -> list[list[Found]]:
+    ) -> list[list[Hypothesis]]:
         """For each source, in the order given, up to `wish.best` hypotheses."""
         if not sources:
             return []
         if len(sources) == 1 and self.mesh.size > 1 and not self.mesh.is_multi_process:
-            return self._on_first_device.search(sources, wish, prefixes, show)
+            return self._on_first_device.search(sources, options, prefixes, show)
         pairs = zip(sources, prefixes or [[]] * len(sources), strict=True)
-        sentences = [self.sentence(source, prefix, wish) for source, prefix in pairs]
-        self._check_memory(wish, max(sentence.limit for sentence in sentences))
-        job, given, found = self.job(wish), self._given_for(wish), {}
-        pool = Pool(job, given, Shapes.of(job, self.weights[0], len(sources)), sentences)
+        sentences = [self.request(source, prefix, options) for source, prefix in pairs]
+        self._check_memory(options, max(sentence.limit for sentence in sentences))
+        static_args, dynamic_args, by_number = (
+            self.static_args(options),
+            self._dynamic_args_for(options),
+            {},
+        )
+        pool = OfflineScheduler(
+            static_args,
+            dynamic_args,
+            Buckets.of(static_args, self.weights[0], len(sources)),
+            sentences,
+        )
         with devices.matmul_precision(self.model_specs[0].dtype):
             for number, hypotheses in pool.results():
-                found[number] = hypotheses
-                show(len(found))
-        return [found[number] for number in range(len(sources))]
+                by_number[number] = hypotheses
+                show(len(by_number))
+        return [by_number[number] for number in range(len(sources))]
 
-    def streams(self, wish: Wish, widest: int) -> list[Stream]:
+    def online_schedulers(self, options: SearchOptions, widest: int) -> list[OnlineScheduler]:
         """For sources of up to `widest` tokens. A sentence belongs in the first that it fits."""
-        job, longest = self.job(wish), self.sentence([0] * widest, [], wish).limit
-        self._check_memory(wish, longest)
-        ladders = Ladders.of(job, self.weights[0], widest, longest)
-        return [Stream(job, self._given_for(wish), own) for own in ladders]
+        static_args, longest = (
+            self.static_args(options),
+            self.request([0] * widest, [], options).limit,
+        )
+        self._check_memory(options, longest)
+        buckets = ServingBuckets.of(static_args, self.weights[0], widest, longest)
+        return [
+            OnlineScheduler(static_args, self._dynamic_args_for(options), each) for each in buckets
+        ]
 
     def attention(self, source: Source, target: list[int]) -> dict[str, np.ndarray]:
         """Each kind's weights in the first model, as [layers, heads, queries, keys]."""
-        ((_, weights),) = self._in_batches(forced.attention, [(source, target)])
+        ((_, weights),) = self._in_batches(teacher_forcing.attention, [(source, target)])
         m, n = len(source), len(target)
         shapes = {"encoder": (m, m), "decoder": (n, n), "cross": (n, m)}
         return {kind: weights[kind][0, ..., :q, :k] for kind, (q, k) in shapes.items()}
 
-    def read(
+    def score_pairs(
         self, pairs: Sequence[tuple[Source, list[int]]]
-    ) -> Iterator[tuple[int, forced.Reading]]:
+    ) -> Iterator[tuple[int, teacher_forcing.ForcedOutput]]:
         """Each pair's number and reading, in no particular order."""
-        for numbers, readings in self._in_batches(forced.read, pairs):
+        for numbers, readings in self._in_batches(teacher_forcing.score_pairs, pairs):
             for number, log_probs, attention in zip(numbers, *readings, strict=False):
                 source, target = map(len, pairs[number])
-                yield number, forced.Reading(log_probs[:target], attention[:target, :source])
+                yield (
+                    number,
+                    teacher_forcing.ForcedOutput(log_probs[:target], attention[:target, :source]),
+                )
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
         """Each source's log-probability of each class."""
         result = np.zeros((len(sources), self.model_specs[0].classes), np.float32)
         pairs = [(source, [0]) for source in sources]
-        for numbers, log_probs in self._in_batches(forced.classify, pairs, target_width=1):
+        for numbers, log_probs in self._in_batches(teacher_forcing.classify, pairs, target_width=1):
             result[numbers] = log_probs[: len(numbers)]
         return result
 
-    def job(self, wish: Wish) -> Job:
-        sampling = wish.sampling and wish.sampling.model_copy(update={"seed": 0})
-        settings = wish.decode.beam, wish.best, wish.no_repeat, sampling
-        return Job(self.model_specs, self.mesh, self.end_id, *settings)
+    def static_args(self, options: SearchOptions) -> StaticArgs:
+        sampling = options.sampling and options.sampling.model_copy(update={"seed": 0})
+        settings = options.decode.beam, options.best, options.no_repeat, sampling
+        return StaticArgs(self.model_specs, self.mesh, self.end_id, *settings)
 
-    def sentence(self, source: Source, prefix: list[int], wish: Wish) -> Sentence:
+    def request(self, source: Source, prefix: list[int], options: SearchOptions) -> Request:
         """The lengths count the end token. Three always leave room for a visible one."""
         usual = len(source) * (_SYMBOLS_A_TOKEN if self.model_specs[0].grammar else 1)
-        limit = max(3, max(usual, len(prefix) + 1) + wish.decode.extra_length)
+        limit = max(3, max(usual, len(prefix) + 1) + options.decode.extra_length)
         # By content, so that a sentence's samples do not depend on its place among the others.
-        sampling = wish.sampling
+        sampling = options.sampling
         seed = zlib.crc32(np.array([sampling.seed, *source], "<i4").tobytes()) if sampling else 0
-        return Sentence(source, prefix, min(limit, self.most_tokens), seed, wish.best)
+        return Request(source, prefix, min(limit, self.most_tokens), seed, options.best)
 
     @cached_property
     def most_tokens(self) -> int:
@@ -126,11 +143,11 @@ class Engine:
         return min((c.max_positions for c in configs if c.positions == "learned"), default=2**30)
 
     @cached_property
-    def _given(self) -> Given:
+    def _dynamic_args(self) -> DynamicArgs:
         tokens = np.arange(self.model_specs[0].vocab_size)
         masks = (np.isin(tokens, ids) for ids in (self.unusable_ids, self.blank_ids))
         unusable, blank = sharding.to_devices(list(masks), self.mesh)
-        return Given(self.weights, unusable, blank, alpha=None)
+        return DynamicArgs(self.weights, unusable, blank, alpha=None)
 
     @cached_property
     def _on_first_device(self) -> "Engine":
@@ -144,9 +161,9 @@ class Engine:
 
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
 
-    def _check_memory(self, wish: Wish, length: int) -> None:
+    def _check_memory(self, options: SearchOptions, length: int) -> None:
         """Every hypothesis attends to the KV cache of all, so memory grows as the beam's square."""
-        beam, needed = wish.decode.beam, 0
+        beam, needed = options.decode.beam, 0
         for model_spec in self.model_specs:
             model = model_spec.config
             steps = length if model.attention == "full" else min(length, model.window)
@@ -161,25 +178,27 @@ class Engine:
                 f"{memory / 1e9:,.1f} GB.\nLower the beam, or decode.extra_length."
             )
 
-    def _given_for(self, wish: Wish) -> Given:
-        return self._given._replace(alpha=np.float32(wish.decode.alpha))
+    def _dynamic_args_for(self, options: SearchOptions) -> DynamicArgs:
+        return self._dynamic_args._replace(alpha=np.float32(options.decode.alpha))
 
     def _in_batches(
         self, program: Any, pairs: Sequence[tuple[Source, list[int]]], target_width: int = 0
     ) -> Iterator[tuple[list[int], Any]]:
         """The numbers of some pairs of like length, and the program's result for those rows."""
-        job = Job(self.model_specs, self.mesh, self.end_id, beam=1)
+        static_args = StaticArgs(self.model_specs, self.mesh, self.end_id, beam=1)
         widths = [forced_width(max(map(len, pair))) for pair in pairs]
         by_width = sorted(range(len(pairs)), key=widths.__getitem__)
         for width, group in groupby(by_width, widths.__getitem__):
             numbers, rows = list(group), self.mesh.size * max(1, _FORCED_TOKENS // width)
             rows = rows if len(numbers) > self.mesh.size else self.mesh.size
             for first in range(0, len(numbers), rows):
-                own = numbers[first : first + rows]
-                padded = [pairs[number] for number in own] + [([], [])] * (rows - len(own))
+                numbers_in_batch = numbers[first : first + rows]
+                padded = [pairs[number] for number in numbers_in_batch] + [([], [])] * (
+                    rows - len(numbers_in_batch)
+                )
                 sources, targets = zip(*padded, strict=True)
                 batch = Batch(Side.of(sources, width), Side.of(targets, target_width or width))
                 with devices.matmul_precision(self.model_specs[0].dtype):
                     placed = sharding.to_devices(batch, self.mesh, sharding.BATCH_SHARDED)
-                    result = sharding.to_host(program(job, self.weights, placed))
-                yield own, result
+                    result = sharding.to_host(program(static_args, self.weights, placed))
+                yield numbers_in_batch, result

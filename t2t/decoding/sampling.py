@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from t2t.config import Sampling
-from t2t.decoding.beam import length_penalty
+from t2t.decoding.beam_search import length_penalty
 from t2t.decoding.search import Hypotheses, Step, only_end, repeat, token_at, with_token
 
 
-class Draws(NamedTuple):
+class SamplingState(NamedTuple):
     length: Int[Array, " sentences"]  # Tokens chosen so far.
     limits: Int[Array, " sentences"]  # The most tokens, the end token included.
     seeds: UInt32[Array, " sentences"]
@@ -21,7 +21,7 @@ class Draws(NamedTuple):
     model: Any  # The step function's own state.
 
 
-def narrow(
+def apply_temperature_top_k_top_p(
     log_probs: Float[Array, "*rows vocabulary"], how: Sampling
 ) -> Float[Array, "*rows vocabulary"]:
     """The temperature, then the `top_k` likeliest, then the fewest of those that hold `top_p`."""
@@ -52,35 +52,37 @@ class Sampler:
         limits: Int[Array, " sentences"],
         width: int,
         seeds: UInt32[Array, " sentences"],
-    ) -> Draws:
+    ) -> SamplingState:
         shape = len(limits), self.samples
         nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.zeros(shape, jnp.float32))
         is_open = jnp.broadcast_to(limits[:, None] > 0, shape)
-        return Draws(jnp.zeros_like(limits), limits, seeds, nothing, is_open, model)
+        return SamplingState(jnp.zeros_like(limits), limits, seeds, nothing, is_open, model)
 
-    def advance(self, draws: Draws, steps: Any) -> Draws:
-        return repeat(self._extend, self.is_done, draws, steps)
+    def advance(self, state: SamplingState, steps: Any) -> SamplingState:
+        return repeat(self._extend, self.is_done, state, steps)
 
-    def finish(self, draws: Draws) -> Hypotheses:
-        return draws.drawn
+    def finish(self, state: SamplingState) -> Hypotheses:
+        return state.drawn
 
-    def is_done(self, draws: Draws) -> Bool[Array, " sentences"]:
-        return ~draws.is_open.any(axis=1) | (draws.length >= draws.limits)
+    def is_done(self, state: SamplingState) -> Bool[Array, " sentences"]:
+        return ~state.is_open.any(axis=1) | (state.length >= state.limits)
 
-    def _extend(self, draws: Draws) -> Draws:
-        (tokens, scores), length = draws.drawn, draws.length + 1
+    def _extend(self, state: SamplingState) -> SamplingState:
+        (tokens, scores), length = state.drawn, state.length + 1
         itself = jnp.broadcast_to(jnp.arange(self.samples)[None], scores.shape)
-        log_probs, model = self.step(draws.model, token_at(tokens, draws.length - 1), itself)
-        log_probs = only_end(log_probs, self.end_id, where=length >= draws.limits)
+        log_probs, model = self.step(state.model, token_at(tokens, state.length - 1), itself)
+        log_probs = only_end(log_probs, self.end_id, where=length >= state.limits)
 
         def draw(seed: Array, position: Array, logits: Array) -> Array:
             key = jax.random.fold_in(jax.random.key(seed), position)
             return jax.random.categorical(key, logits)
 
-        chosen = jax.vmap(draw)(draws.seeds, draws.length, narrow(log_probs, self.how))
+        chosen = jax.vmap(draw)(
+            state.seeds, state.length, apply_temperature_top_k_top_p(log_probs, self.how)
+        )
         totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
         ends = chosen == self.end_id
         totals = jnp.where(ends, totals / length_penalty(length, self.alpha)[:, None], totals)
-        scores = jnp.where(draws.is_open, totals, scores)
-        drawn = Hypotheses(with_token(tokens, draws.length, chosen), scores)
-        return Draws(length, draws.limits, draws.seeds, drawn, draws.is_open & ~ends, model)
+        scores = jnp.where(state.is_open, totals, scores)
+        drawn = Hypotheses(with_token(tokens, state.length, chosen), scores)
+        return SamplingState(length, state.limits, state.seeds, drawn, state.is_open & ~ends, model)

@@ -5,14 +5,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from t2t import evaluation
-from t2t.api import loading, testing
 from t2t.checkpoint.history import lines_until
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config
 from t2t.data import corpora
 from t2t.errors import UserError
-from t2t.predictor import Predictor
+from t2t.evaluation import evaluating, scoring
+from t2t.inference import loading
+from t2t.inference.predictor import Predictor
 from t2t.reports import translations
 from t2t.system.console import notice
 from t2t.tasks.translation import Translation
@@ -24,7 +24,7 @@ class Entry:
     config: Config
     metrics: list[dict[str, float]]
     is_synthetic: bool
-    result: evaluation.Evaluation | None = None
+    result: scoring.Evaluation | None = None
     steps: tuple[int, ...] = ()
     """Of the checkpoints that were scored."""
     problem: str = ""
@@ -54,15 +54,15 @@ def entry_of(folder: Path, split: str) -> Entry:
     return entry
 
 
-def _result(run: Run, predictor: Predictor, split: str) -> evaluation.Evaluation:
+def _result(run: Run, predictor: Predictor, split: str) -> scoring.Evaluation:
     if split not in run.digests():
         raise UserError(f"It has no data.{split}.")
-    origin = evaluation.origin_of(predictor, run.digests()[split])
-    found = evaluation.saved(predictor, run.eval / split, origin)
+    origin = scoring.origin_of(predictor, run.digests()[split])
+    found = scoring.saved(predictor, run.eval / split, origin)
     if found:
         return found
     try:
-        evaluation.check_folder(run.eval / split, predictor.metadata.task)
+        scoring.check_folder(run.eval / split, predictor.metadata.task)
     except UserError:  # The run is read-only, or somebody has edited its translations.
-        return testing.evaluate(run.folder, split, testing.Options(save=False)).result
-    return testing.evaluate(run.folder, split).result
+        return evaluating.evaluate(run.folder, split, evaluating.Options(save=False)).result
+    return evaluating.evaluate(run.folder, split).result

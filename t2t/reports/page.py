@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from t2t.config import differences
 from t2t.config.schema import settings_of
-from t2t.evaluation import Evaluation
+from t2t.evaluation.scoring import Evaluation
 from t2t.metrics import significance
 from t2t.metrics.scores import Metric, measures
 from t2t.metrics.significance import BootstrapResult

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from sacrebleu.metrics import CHRF
 
-from t2t.decoding.forced import aligning_layer
-from t2t.evaluation import Evaluation
+from t2t.decoding.teacher_forcing import aligning_layer
+from t2t.evaluation.scoring import Evaluation
+from t2t.inference.predictor import Predictor
 from t2t.metrics.scores import Metric
-from t2t.predictor import Predictor
 from t2t.tasks import attention_maps
 from t2t.text.sentences import UNSPACED
 

@@ -24,7 +24,7 @@ class Lane:
     step: Callable[[Mapping[int, Any]], Mapping[int, Any]]
     """Takes in numbered inputs, works for a moment, and gives the results that it then has."""
     capacity: int
-    rehearsals: Sequence[Callable[[], object]]
+    warmup_calls: Sequence[Callable[[], object]]
     """They compile all that `step` can need."""
     waiting: deque[deque[_Task]] = field(default_factory=deque)
     """Each request's inputs."""
@@ -67,9 +67,9 @@ class Batcher:
                 queue.clear()
 
     async def prepare(self) -> None:
-        rehearsals = [rehearse for lane in self.lanes for rehearse in lane.rehearsals]
-        with progress("Compiling shapes", len(rehearsals)) as show:
-            for done, rehearse in enumerate(rehearsals, 1):
+        warmup_calls = [rehearse for lane in self.lanes for rehearse in lane.warmup_calls]
+        with progress("Compiling shapes", len(warmup_calls)) as show:
+            for done, rehearse in enumerate(warmup_calls, 1):
                 await self._apart(rehearse)
                 show(done)
         self.is_ready = True

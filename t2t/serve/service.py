@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from t2t.decoding.rows import Found
-from t2t.decoding.shapes import forced_width
+from t2t.decoding.buckets import forced_width
+from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
-from t2t.predictor import NOT_FINITE, Predictor
+from t2t.inference.predictor import NOT_FINITE, Predictor
 from t2t.serve import codes, protocol
 from t2t.serve.batcher import Batcher, Lane
 from t2t.serve.documents import Document
@@ -30,7 +30,7 @@ class Service:
         self._engine, self.task = predictor.engine, predictor.metadata.task
         if self.task.tokenizer.media:
             raise UserError("This model reads media files, and only text is served.")
-        self._wish = predictor.wish(beam, None, None, None)
+        self._wish = predictor.options(beam, None, None, None)
         self._searches: dict[int, Lane] = {}  # By the highest limit that each takes.
         self._between = lru_cache(256)(self._translation)
         spellings = [self.task.source_lang, self.task.target_lang, *self.task.choices]
@@ -115,7 +115,9 @@ class Service:
             for line, parts in zip(lines, by_line, strict=True)
         ]
 
-    async def _search(self, task: Writing, sources: list[Any], wanted: int) -> list[list[Found]]:
+    async def _search(
+        self, task: Writing, sources: list[Any], wanted: int
+    ) -> list[list[Hypothesis]]:
         inputs = []
         for source in sources:
             if len(source) > task.max_length:
@@ -123,7 +125,7 @@ class Service:
                     f"A sentence has {len(source):,} subwords, and the most is {task.max_length:,}."
                 )
                 raise Refusal(413, cause)
-            sentence = self._engine.sentence(source, [], self._wish)._replace(wanted=wanted)
+            sentence = self._engine.request(source, [], self._wish)._replace(wanted=wanted)
             room = max(sentence.limit, sentence.width)
             inputs.append((next(own for n, own in self._searches.items() if room <= n), sentence))
         results = await self.batcher.answer(inputs)
@@ -136,11 +138,13 @@ class Service:
         if not isinstance(task, Writing):
             counts = 1, engine.mesh.size + 1  # A few texts have a shape of their own.
             batches = [[own] * count for own in _of_each_width(task.max_length) for count in counts]
-            rehearsals = [partial(engine.classify, batch) for batch in batches]
-            self._passes = Lane(self._classify, _CLASSIFIED_AT_ONCE, rehearsals)
+            warmup_calls = [partial(engine.classify, batch) for batch in batches]
+            self._passes = Lane(self._classify, _CLASSIFIED_AT_ONCE, warmup_calls)
             return [self._passes]
-        for stream in engine.streams(self._wish, task.max_length):
-            self._searches[stream.longest] = Lane(stream.step, stream.capacity, stream.rehearsals())
+        for stream in engine.online_schedulers(self._wish, task.max_length):
+            self._searches[stream.longest] = Lane(
+                stream.step, stream.capacity, stream.warmup_calls()
+            )
         if not self.offers:
             return [*self._searches.values()]
         sides = _of_each_width(min(attention_maps.LONGEST, max(self._searches)))
@@ -174,15 +178,15 @@ def _of_each_width(most: int) -> list[list[int]]:
     return [[0] * min(most, width) for width in sorted(set(map(forced_width, range(most + 1))))]
 
 
-def _distinct(task: Writing, found: list[Found]) -> list[Found]:
+def _distinct(task: Writing, found: list[Hypothesis]) -> list[Hypothesis]:
     """Different subwords may spell the same text."""
-    first: dict[str, Found] = {}
+    first: dict[str, Hypothesis] = {}
     for own in found:
         first.setdefault(task.tokenizer.decode(own.tokens) if found[1:] else "", own)
     return list(first.values())
 
 
-def _nth(found: Sequence[Found], rank: int) -> Found:
+def _nth(found: Sequence[Hypothesis], rank: int) -> Hypothesis:
     return found[min(rank, len(found) - 1)]
 
 

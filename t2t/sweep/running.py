@@ -16,13 +16,16 @@ _STOPS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
 
 def run_here(job: Job) -> None:
     """Train or resume, and score."""
-    from t2t.api import testing, training
     from t2t.build import ModelSpec
     from t2t.distributed import multihost
+    from t2t.evaluation import evaluating
+    from t2t.training import train
 
-    metadata = training.train(job.config, job.run).metadata
+    metadata = train.train(job.config, job.run).metadata
     decode = [f"decode.{key}={'null' if v is None else v}" for key, v in job.config.decode]
-    report = testing.evaluate(job.run, job.split, testing.Options(decode, output=job.scored_in))
+    report = evaluating.evaluate(
+        job.run, job.split, evaluating.Options(decode, output=job.scored_in)
+    )
     if multihost.is_leader():
         model_spec = ModelSpec.of(metadata)
         results.record(job, report.result.scores, model_spec.parameter_count)

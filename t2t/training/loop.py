@@ -20,14 +20,14 @@ from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.system.console import notice, progress
 from t2t.training import early_stopping
-from t2t.training.feed import feed
-from t2t.training.metrics import NO_LOG, metrics_log
+from t2t.training.async_checkpointer import AsyncCheckpointer
+from t2t.training.input_pipeline import device_batches
+from t2t.training.metric_logging import NO_LOG, metrics_log
 from t2t.training.monitor import Monitor
+from t2t.training.preemption import PreemptionHandler
 from t2t.training.profiling import Profiler
-from t2t.training.program import Program
-from t2t.training.saving import Saver
-from t2t.training.step import State
-from t2t.training.stopping import StopRequests
+from t2t.training.step import TrainState
+from t2t.training.trainer import Trainer
 from t2t.training.validation import Validation
 
 _SWITCH_SECONDS = 1e-4
@@ -35,33 +35,33 @@ _SWITCH_SECONDS = 1e-4
 
 def train(
     run: Run,
-    program: Program,
+    trainer: Trainer,
     start: int,
-    state: State,
+    state: TrainState,
     batches: DataLoader,
     validate: Validation | None,
     scores: best.MetricsByStep,
 ) -> None:
     """From `state`, which is that after step `start`, to `train.steps` or the end of patience."""
-    config, mesh, settings = program.config, program.mesh, program.config.train
+    config, mesh, settings = trainer.config, trainer.mesh, trainer.config.train
     steps, leads = range(start + 1, settings.steps + 1), multihost.is_leader()
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
     valid_every = settings.valid_every or settings.checkpoint_every
-    peak, stop, step = partial(hardware.peak_flops, mesh, program.model_spec.dtype), 0, start
+    peak, stop, step = partial(hardware.peak_flops, mesh, trainer.model_spec.dtype), 0, start
     health = health_of(multihost.broadcast(lambda: logged_losses(run, start)))
     try:
         with (
             _without_long_stalls(),
-            StopRequests(mesh) as requests,
+            PreemptionHandler(mesh) as requests,
             metrics_log(run, start) if leads else contextlib.nullcontext(NO_LOG) as log,
-            Saver(Checkpoints(run.checkpoints), program, log.secure) as saver,
+            AsyncCheckpointer(Checkpoints(run.checkpoints), trainer, log.flush) as checkpointer,
             Profiler(run.profile if settings.profile and leads else None, steps) as profiler,
             progress("Training", settings.steps) as bar,
         ):
             profiler.after(start, state)
-            monitor = Monitor(config, _flops_per_token(program, batches), peak, log, health, bar)
-            for step, batch in enumerate(feed(batches, numbers, mesh), start + 1):
-                state, results = program.update(state, batch, step)
+            monitor = Monitor(config, _flops_per_token(trainer, batches), peak, log, health, bar)
+            for step, batch in enumerate(device_batches(batches, numbers, mesh), start + 1):
+                state, results = trainer.update(state, batch, step)
                 stop = requests.poll()
                 is_last = step == settings.steps
                 is_scheduled = step % settings.checkpoint_every == 0
@@ -70,7 +70,7 @@ def train(
                 must_save = bool(stop) or is_last or competes
                 monitor.add(step, results)
                 profiler.after(step, state)
-                saver.check()
+                checkpointer.check()
                 if not (must_save or is_scheduled or validates):
                     continue
 
@@ -79,8 +79,8 @@ def train(
                         metrics |= validate(step, state.parameters)
                         scores = {**scores, step: metrics}
                     # Otherwise saving comes first, as a preempted machine has only seconds left.
-                    if must_save or (is_scheduled and not saver.should_skip(step)):
-                        saver.save(step, state, metrics, health.last_good_step)
+                    if must_save or (is_scheduled and not checkpointer.should_skip(step)):
+                        checkpointer.save(step, state, metrics, health.last_good_step)
                     if validate and not competes and not stop:
                         if validates:
                             metrics |= validate(step, state.parameters)
@@ -119,16 +119,16 @@ def _without_long_stalls() -> Iterator[None]:
         sys.setswitchinterval(usual)
 
 
-def _flops_per_token(program: Program, batches: DataLoader) -> float:
-    model_spec, stride = program.model_spec, max(1, len(batches.source) // 100_000)
+def _flops_per_token(trainer: Trainer, batches: DataLoader) -> float:
+    model_spec, stride = trainer.model_spec, max(1, len(batches.source) // 100_000)
     lengths = (
         side.offsets[1::stride] - side.offsets[:-1:stride]
         for side in (batches.source, batches.target)
     )
     flops = flops_per_token(
-        Design.of(program.config, model_spec.vocab_size, model_spec.classes), *lengths
+        Design.of(trainer.config, model_spec.vocab_size, model_spec.classes), *lengths
     )
-    return flops * (2 if program.config.train.r_drop else 1)
+    return flops * (2 if trainer.config.train.r_drop else 1)
 
 
 def _diverged(run: Run, error: Diverged) -> UserError:

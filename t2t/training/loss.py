@@ -10,7 +10,7 @@ from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
 
-Sums = dict[str, Float[Array, ""]]
+LossSums = dict[str, Float[Array, ""]]
 
 
 def cross_entropy(
@@ -26,16 +26,16 @@ def cross_entropy(
     return -(1 - smoothing) * right - smoothing * others, -right
 
 
-def likelihood(
+def cross_entropy_loss(
     model: Transformer,
     batch: Batch,
     key: PRNGKeyArray | None,
     *,
     smoothing: float,
     attention: AttentionFactory = plain_attention,
-) -> tuple[Sums, Int[Array, ""]]:
+) -> tuple[LossSums, Int[Array, ""]]:
     """The losses summed over the real target tokens, and their count. No `key`, no dropout."""
-    factors = logit_factors(model, batch, key, attention)
+    factors = forward_to_output_layer(model, batch, key, attention)
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):  # cross_entropy(logits), only faster.
         loss, nll = chunked_cross_entropy(*factors, labels, is_real, smoothing)
@@ -46,7 +46,7 @@ def labels_of(model: Transformer, batch: Batch) -> Int[Array, " tokens"]:
     return model.output.output_rows(jnp.ravel(batch.target.values))
 
 
-def logit_factors(
+def forward_to_output_layer(
     model: Transformer, batch: Batch, key: PRNGKeyArray | None, attention: AttentionFactory
 ) -> tuple[Float[Array, "tokens width"], Float[Array, "vocabulary width"]]:
     rngs = None if key is None else nnx.Rngs(dropout=key)

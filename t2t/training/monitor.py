@@ -15,9 +15,9 @@ from t2t.checkpoint.divergence import Diverged, Health
 from t2t.config import Config
 from t2t.distributed import multihost
 from t2t.system.console import duration, notice
-from t2t.training.metrics import Log, perplexity
+from t2t.training.metric_logging import Log, perplexity
 from t2t.training.optimizer import schedule
-from t2t.training.program import MOST_QUEUED
+from t2t.training.trainer import MOST_QUEUED
 
 _RECENT_STEPS = 100
 _QUEUE_SECONDS = 0.2

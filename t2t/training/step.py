@@ -23,15 +23,15 @@ from t2t.distributed.sharding import (
 from t2t.kernels.dropout_rng import fast_dropout_key
 from t2t.parameters import Parameters
 from t2t.training.joined_batch import JoinedBatch
-from t2t.training.loss import Sums
+from t2t.training.loss import LossSums
 from t2t.training.stacking import Stacking, Stacks
 
 # From a model, a micro-batch, a key and any `teacher=`: sums, of which "loss" is minimised, and
 # the count to divide them by.
-Objective = Callable[..., tuple[Sums, Array]]
+Objective = Callable[..., tuple[LossSums, Array]]
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     """What training changes. On the devices its tensors are stacked; in a checkpoint, named."""
 
     parameters: Parameters
@@ -39,17 +39,17 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
-class Fixed(NamedTuple):
+class FrozenParams(NamedTuple):
     """Weights that a step only reads. They are arguments, or they would be compiled into it."""
 
     frozen: Parameters
     teacher: Parameters
 
 
-_NOTHING = Fixed({}, {})
+_NOTHING = FrozenParams({}, {})
 
 
-def make_step(
+def make_train_step(
     model_spec: ModelSpec,
     stacking: Stacking,
     objective: Objective,
@@ -67,7 +67,7 @@ def make_step(
     stack_shapes = jax.eval_shape(stacking.stack, stacking.shapes)
     stack_specs = fsdp_specs(stack_shapes, mesh, shard, stacked=True)
 
-    def on_one_device(specs: Any, stacks: Stacks, fixed: Fixed, *data: Any) -> Any:
+    def on_one_device(specs: Any, stacks: Stacks, fixed: FrozenParams, *data: Any) -> Any:
         @partial(jax.grad, has_aux=True)
         def gradients_of(parameters: Parameters, batch: Batch, key: PRNGKeyArray) -> Any:
             trained, (frozen, theirs) = jax.tree.map(_gather, (parameters, fixed), specs)
@@ -86,7 +86,9 @@ def make_step(
         return gradients | whole, others
 
     @partial(jax.jit, donate_argnames="state")
-    def step(state: State, batch: JoinedBatch, number: int, fixed: Fixed = _NOTHING) -> Any:
+    def step(
+        state: TrainState, batch: JoinedBatch, number: int, fixed: FrozenParams = _NOTHING
+    ) -> Any:
         specs = fsdp_specs((stacking.shapes, fixed), mesh, shard)
         inputs, outputs = (
             (stack_specs, specs[1], MICRO_BATCH_SHARDED, REPLICATED),
@@ -99,7 +101,7 @@ def make_step(
         with jax.named_scope("optimizer"):
             gradients = jax.tree.map(lambda gradient: gradient / count, gradients)
             updates, moments = optimizer.update(gradients, state.optimizer, state.parameters)
-            state = State(optax.apply_updates(state.parameters, updates), moments)
+            state = TrainState(optax.apply_updates(state.parameters, updates), moments)
             results = {**sums, "tokens": count, "gradient_norm": optax.tree.norm(gradients)}
         return with_sharding_constraint(
             fsdp_specs(state, mesh, shard, stacked=True), state, mesh

@@ -13,9 +13,9 @@ from t2t.data.loader import DataLoader
 from t2t.data.sides import Ragged
 from t2t.distributed import multihost
 from t2t.sizing.parameters import Design
-from t2t.training import fitting
-from t2t.training.feed import feed, make_batches
-from t2t.training.program import Program
+from t2t.training import compiling
+from t2t.training.input_pipeline import device_batches, make_data_loader
+from t2t.training.trainer import Trainer
 
 _MICRO_BATCHES = 4
 _FILL = 27 / 32  # Of a bucket, as on WMT.
@@ -26,34 +26,36 @@ class Timing(NamedTuple):
     seconds_to_compile: float
 
 
-def trial(program: Program, batches: DataLoader, seconds: float) -> Timing:
+def trial(trainer: Trainer, batches: DataLoader, seconds: float) -> Timing:
     """Compile, warm up, and then make updates for about that long. All hosts get one answer."""
     begun = time.monotonic()
-    batches = fitting.fit(program, batches, range(batches.plan.updates_per_epoch))
-    state = program.place(program.first_state())
+    batches = compiling.compile_within_memory(
+        trainer, batches, range(batches.plan.updates_per_epoch)
+    )
+    state = trainer.place(trainer.first_state())
 
     def each_of(count: int) -> float:
         nonlocal state
         started = time.monotonic()
-        for batch in feed(batches, range(count), program.mesh):
-            state, _ = program.update(state, batch, 1)
+        for batch in device_batches(batches, range(count), trainer.mesh):
+            state, _ = trainer.update(state, batch, 1)
         jax.block_until_ready(state)
         elapsed = time.monotonic() - started
         return multihost.broadcast(lambda: elapsed / count)
 
     each_of(1)
-    compiling = multihost.broadcast(lambda: time.monotonic() - begun)
+    compile_seconds = multihost.broadcast(lambda: time.monotonic() - begun)
     each = each_of(max(1, round(seconds / each_of(1))))
-    return Timing(batches.plan.tokens_per_update / each, compiling)
+    return Timing(batches.plan.tokens_per_update / each, compile_seconds)
 
 
-def usual_speed(program: Program, at_once: int, length: int, seconds: float) -> float:
+def usual_speed(trainer: Trainer, at_once: int, length: int, seconds: float) -> float:
     """Tokens a second on synthetic sentences of `length`, in updates of a few micro-batches."""
-    config, mesh, longest = program.config, program.mesh, program.config.data.max_length
+    config, mesh, longest = trainer.config, trainer.mesh, trainer.config.data.max_length
     tokens = min(config.train.batch_tokens, _MICRO_BATCHES * mesh.size * at_once)
     width = longest if config.train.batching == "packed" else min(longest, round(length / _FILL))
     usual = synthetic(config, mesh, at_once, tokens, min(width, length), width)
-    return trial(program, usual, seconds).tokens_per_second
+    return trial(trainer, usual, seconds).tokens_per_second
 
 
 def synthetic(
@@ -68,10 +70,10 @@ def synthetic(
     if media := config.data.media:
         source = Ragged(np.zeros((offsets[-1], media.features), media.dtype), offsets)
     target = Ragged.of([[0]] * len(source)) if config.data.has_labels else ids
-    return make_batches(source, target, config.train, mesh, at_once, config.data.is_parallel)
+    return make_data_loader(source, target, config.train, mesh, at_once, config.data.is_parallel)
 
 
-def program_of(config: Config, design: Design, mesh: Mesh) -> Program:
+def trainer_for(config: Config, design: Design, mesh: Mesh) -> Trainer:
     """For synthetic batches, before any corpus is read."""
     grammar = Grammar(1, b"\1" * design.source_rows) if design.source_rows else None
-    return Program(config, design.vocabulary, mesh, classes=design.classes, grammar=grammar)
+    return Trainer(config, design.vocabulary, mesh, classes=design.classes, grammar=grammar)

@@ -16,17 +16,17 @@ from t2t.data.encoding import encode_pairs
 from t2t.data.text import Pair
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
-from t2t.evaluation import samples
+from t2t.evaluation.scoring import samples
+from t2t.inference.predictor import Predictor
 from t2t.parameters import Parameters
-from t2t.predictor import Predictor
 from t2t.system.console import muted, notice
-from t2t.training.feed import feed, make_batches
+from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.joined_batch import JoinedBatch
-from t2t.training.loss import likelihood
-from t2t.training.metrics import perplexity
-from t2t.training.program import Program
+from t2t.training.loss import cross_entropy_loss
+from t2t.training.metric_logging import perplexity
 from t2t.training.stacking import Stacks
 from t2t.training.step import accumulate
+from t2t.training.trainer import Trainer
 
 _MOST_TOKENS = 4096  # Of a micro-batch. It shares the memory with the state of training.
 _CHEAP_SHARE = 0.03  # Of the tokens. A token costs a third of what it costs in training.
@@ -34,10 +34,10 @@ _CHEAP_SHARE = 0.03  # Of the tokens. A token costs a third of what it costs in 
 
 class Validation:
     def __init__(
-        self, program: Program, metadata: ModelMetadata, pairs: Sequence[Pair], at_once: int
+        self, trainer: Trainer, metadata: ModelMetadata, pairs: Sequence[Pair], at_once: int
     ) -> None:
-        config, mesh = program.config, program.mesh
-        self._program, self._description = program, metadata
+        config, mesh = trainer.config, trainer.mesh
+        self._trainer, self._description = trainer, metadata
         self._sources, self._references = map(list, zip(*pairs, strict=True))
 
         # The score counts every line. The loss counts those of a length that training would keep.
@@ -48,14 +48,16 @@ class Validation:
         source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
         packed = config.train.model_copy(update={"batching": "packed"})
         at_once = min(at_once, _MOST_TOKENS)
-        self._batches = make_batches(source, target, packed, mesh, at_once, config.data.is_parallel)
+        self._batches = make_data_loader(
+            source, target, packed, mesh, at_once, config.data.is_parallel
+        )
 
         tokens = len(source.values) + len(target.values)
         between_checkpoints = 2 * config.train.batch_tokens * config.train.checkpoint_every
         self.loss_is_cheap = tokens < _CHEAP_SHARE * between_checkpoints
         """Whether the loss is worth taking at every checkpoint, to notice divergence early."""
-        self._sums = loss_sums(program)
-        self._unstack = jax.jit(program.stacking.unstack)
+        self._sums = loss_sums(trainer)
+        self._unstack = jax.jit(trainer.stacking.unstack)
 
     def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
         """The losses and the task's score. Prints them, with a few samples."""
@@ -76,11 +78,11 @@ class Validation:
         return metrics | {best.key_of(type(task)): score}
 
     def losses(self, stacks: Stacks) -> dict[str, float]:
-        program, numbers = self._program, range(self._batches.plan.updates_per_epoch)
+        trainer, numbers = self._trainer, range(self._batches.plan.updates_per_epoch)
         totals = np.zeros(3)
-        for batch in feed(self._batches, numbers, program.mesh):
-            with devices.matmul_precision(program.model_spec.dtype):
-                by_device = self._sums(stacks, program.fixed.frozen, batch)
+        for batch in device_batches(self._batches, numbers, trainer.mesh):
+            with devices.matmul_precision(trainer.model_spec.dtype):
+                by_device = self._sums(stacks, trainer.fixed.frozen, batch)
             totals += sharding.to_host(by_device).sum(axis=0)
         loss, nll = (totals[:2] / totals[2]).tolist()
         return {"valid_loss": loss, "valid_perplexity": perplexity(nll)}
@@ -91,7 +93,7 @@ class Validation:
         An untrained model never ends a sentence, so outputs are cut at their sources' length. The
         search then meets the shapes that it will meet later.
         """
-        stacks, metadata = self._program.place_parameters(parameters), self._description
+        stacks, metadata = self._trainer.place_parameters(parameters), self._description
         self.losses(stacks)
         decode = metadata.decode.model_copy(update={"extra_length": 0})
         predictor = self._predictor(stacks, replace(metadata, decode=decode))
@@ -100,23 +102,23 @@ class Validation:
         gc.collect()  # The search leaves its KV cache in a cycle, which training would never free.
 
     def _predictor(self, stacks: Stacks, metadata: ModelMetadata) -> Predictor:
-        program = self._program
-        parameters = self._unstack(stacks) | program.fixed.frozen
-        return Predictor(metadata, parameters, [], program.mesh, program.config.train.precision)
+        trainer = self._trainer
+        parameters = self._unstack(stacks) | trainer.fixed.frozen
+        return Predictor(metadata, parameters, [], trainer.mesh, trainer.config.train.precision)
 
 
-def loss_sums(program: Program) -> jax.stages.Wrapped:
+def loss_sums(trainer: Trainer) -> jax.stages.Wrapped:
     """The compiled `sums(stacks, frozen, batch)`, without dropout.
 
     It gives a row for each device: the smoothed loss, the plain loss, and the number of tokens.
     """
 
     def sums(stacks: Stacks, frozen: Parameters, batch: JoinedBatch) -> Any:
-        model = program.model_spec.build(program.stacking.unstack(stacks) | frozen)
-        smoothing = program.config.train.label_smoothing
-        without_dropout = partial(likelihood, model, key=None, smoothing=smoothing)
+        model = trainer.model_spec.build(trainer.stacking.unstack(stacks) | frozen)
+        smoothing = trainer.config.train.label_smoothing
+        without_dropout = partial(cross_entropy_loss, model, key=None, smoothing=smoothing)
         losses, count = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
         return jnp.array([[losses["loss"], losses["nll"], count]])
 
     specs = sharding.REPLICATED, sharding.REPLICATED, sharding.MICRO_BATCH_SHARDED
-    return jax.jit(sharding.shard_map(sums, program.mesh, specs, sharding.BATCH_SHARDED))
+    return jax.jit(sharding.shard_map(sums, trainer.mesh, specs, sharding.BATCH_SHARDED))

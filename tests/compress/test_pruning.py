@@ -7,7 +7,7 @@ import pytest
 import t2t
 from t2t.build import ModelSpec
 from t2t.compress import pruning
-from t2t.training.importance import importance, mean_loss
+from t2t.workflows.importance import importance, mean_loss
 from tests import toys
 
 

@@ -8,10 +8,10 @@ import pytest
 from t2t.build import ModelSpec
 from t2t.config import DecodeConfig
 from t2t.data.sides import Side
-from t2t.decoding import cache, programs
-from t2t.decoding.engine import Engine, Wish
-from t2t.decoding.shapes import Shapes
-from t2t.decoding.weights import transposed
+from t2t.decoding import compiled, decoder_step
+from t2t.decoding.buckets import Buckets
+from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.inference_layers import transposed
 from t2t.distributed import devices, sharding
 from t2t.kernels.decoding import Kernels
 from tests import toys
@@ -35,8 +35,8 @@ def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
     model_spec = ModelSpec(toys.model_config(**change), toys.VOCABULARY)
     model = model_spec.build(jax.tree.map(jnp.asarray, toys.jittered(model_spec)))
     sources, beams, length = toys.sentences([5, 2]), 3, 6
-    state = jax.jit(lambda: cache.start(model, Side.of(sources), beams, length, Kernels()))()
-    step = jax.jit(partial(cache.step, model, kernels=Kernels()))
+    state = jax.jit(lambda: decoder_step.start(model, Side.of(sources), beams, length, Kernels()))()
+    step = jax.jit(partial(decoder_step.step, model, kernels=Kernels()))
     uncached = jax.jit(partial(model, Side.of([s for s in sources for _ in range(beams)])))
 
     random = np.random.default_rng(0)
@@ -61,8 +61,8 @@ def search():
         weights = {name: tensor * scale for name, tensor in toys.jittered(model_spec).items()}
         placed = [sharding.to_devices(transposed(weights), mesh)]
         engine = Engine((model_spec,), placed, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
-        wish = Wish(DecodeConfig(beam=3, extra_length=4, alpha=alpha))
-        return [best for (best,) in engine.search(sources, wish)]
+        options = SearchOptions(DecodeConfig(beam=3, extra_length=4, alpha=alpha))
+        return [best for (best,) in engine.search(sources, options)]
 
     return search
 
@@ -82,9 +82,9 @@ def test_output_ends_at_the_inputs_length_plus_the_extra(search):
 
 def test_other_weights_lengths_and_alphas_compile_nothing_again(search):
     search(toys.sentences([3]), 1)
-    compiled = programs.advance._cache_size()
+    before = compiled.advance._cache_size()
     search(toys.sentences([20]), 1, scale=2, alpha=0.1)
-    assert programs.advance._cache_size() == compiled
+    assert compiled.advance._cache_size() == before
 
 
 @pytest.mark.parametrize("as_accelerator", [False, True])
@@ -95,15 +95,17 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
     heads = 1 + as_accelerator  # Another model, so that nothing compiled is reused.
     config = toys.model_config(encoder_layers=1, decoder_layers=1, d_model=32, heads=heads)
     model_spec, mesh = ModelSpec(config, toys.VOCABULARY), devices.make_mesh(1)
-    shapes = Shapes(3, 12, 1000, steps=3, smallest=8, is_close=True)
-    monkeypatch.setattr(Shapes, "of", lambda *_: shapes)
+    shapes = Buckets(3, 12, 1000, steps=3, smallest=8, half_step_buckets=True)
+    monkeypatch.setattr(Buckets, "of", lambda *_: shapes)
     weights, sources = toys.jittered(model_spec), toys.sentences([7, 3, 8, 2, 5, 1, 6] * 2)
     engine = Engine(
         (model_spec,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (), ()
     )
     found = [
         own[0]
-        for own in engine.search(sources, Wish(DecodeConfig(beam=3, alpha=9, extra_length=4)))
+        for own in engine.search(
+            sources, SearchOptions(DecodeConfig(beam=3, alpha=9, extra_length=4))
+        )
     ]
 
     targets = Side.of([[*best.tokens, END] for best in found])

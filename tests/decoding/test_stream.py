@@ -6,10 +6,10 @@ import pytest
 
 from t2t.build import ModelSpec
 from t2t.config import DecodeConfig
-from t2t.decoding.engine import Engine, Wish
-from t2t.decoding.shapes import Ladders
-from t2t.decoding.stream import Stream
-from t2t.decoding.weights import transposed
+from t2t.decoding.buckets import ServingBuckets
+from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.inference_layers import transposed
+from t2t.decoding.online_scheduler import OnlineScheduler
 from t2t.distributed import devices, sharding
 from tests import toys
 
@@ -25,14 +25,17 @@ def engine_of(device_count=2, **changes):
 @pytest.mark.parametrize("device_count", [1, 2])
 def test_sentences_that_come_and_go_get_a_files_results_and_compile_nothing(device_count, caplog):
     engine, _ = engine_of(device_count)
-    wish, random = Wish(DecodeConfig(beam=2, alpha=3, extra_length=4), best=2), Random(0)
-    ladders = Ladders(heights=(1, 4), sizes=(8, 16), widths=(8, 16), group=2, steps=3)
-    stream = Stream(engine.job(wish), engine._given_for(wish), ladders)
-    for rehearse in stream.rehearsals():
+    options, random = (
+        SearchOptions(DecodeConfig(beam=2, alpha=3, extra_length=4), best=2),
+        Random(0),
+    )
+    ladders = ServingBuckets(heights=(1, 4), sizes=(8, 16), widths=(8, 16), group=2, steps=3)
+    stream = OnlineScheduler(engine.static_args(options), engine._given_for(options), ladders)
+    for rehearse in stream.warmup_calls():
         rehearse()
 
     sources = toys.sentences(random.choices([1, 2, 3, 3, 6, 12], k=80))
-    waiting = [engine.sentence(source, [], wish) for source in sources]
+    waiting = [engine.request(source, [], options) for source in sources]
     waiting = [(n, own._replace(wanted=1 + n % 2)) for n, own in enumerate(waiting)]
     found, running, shapes = {}, 0, set()
     with jax.log_compiles():
@@ -44,7 +47,7 @@ def test_sentences_that_come_and_go_get_a_files_results_and_compile_nothing(devi
                 running -= len(done)
                 shapes.add(stream._active.shape)
     assert len(shapes) == 4 and not caplog.records
-    for number, expected in enumerate(engine.search(sources, wish)):
+    for number, expected in enumerate(engine.search(sources, options)):
         tokens, scores = zip(*found[number], strict=True)
         assert list(tokens) == [own.tokens for own in expected[: 1 + number % 2]]
         assert scores[0] == pytest.approx(expected[0].score, abs=1e-5)
@@ -53,7 +56,7 @@ def test_sentences_that_come_and_go_get_a_files_results_and_compile_nothing(devi
 @pytest.mark.parametrize("widest", [1, 16, 48, 78, 79, 512])
 def test_the_widest_source_has_a_stream(widest):
     engine, _ = engine_of()
-    *others, last = engine.streams(Wish(DecodeConfig()), widest)
+    *others, last = engine.online_schedulers(SearchOptions(DecodeConfig()), widest)
     assert last.longest >= widest + 50 and last._ladders.widths[-1] >= widest
     assert len(others) == (widest + 50 > 128)
 

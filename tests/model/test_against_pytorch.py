@@ -4,7 +4,7 @@ import pytest
 
 from t2t.build import ModelSpec
 from t2t.data.sides import Batch, Ragged, lay_out
-from t2t.training.loss import likelihood
+from t2t.training.loss import cross_entropy_loss
 from tests import toys
 
 pytest.importorskip("torch", reason="needs the peer PyTorch")
@@ -22,7 +22,7 @@ def test_logits_loss_and_gradients_equal_pytorchs(norm):
 
     def mean_loss(parameters):
         model = model_spec.build(parameters)
-        sums, count = likelihood(model, batch, None, smoothing=0.1)
+        sums, count = cross_entropy_loss(model, batch, None, smoothing=0.1)
         return sums["loss"] / count, model(*batch)
 
     with jax.default_matmul_precision("highest"):

@@ -10,7 +10,7 @@ from flax import nnx
 from t2t.build import ModelSpec
 from t2t.config import ModelConfig
 from t2t.data.sides import Ragged, Side, lay_out
-from t2t.decoding import cache
+from t2t.decoding import decoder_step
 from t2t.kernels.decoding import Kernels
 from t2t.model.attention import scaled_dot_product_attention
 from t2t.model.variants.linear_attention import linear_attention
@@ -108,7 +108,7 @@ def test_work_grows_with_the_length_and_the_cache_does_not(attention):
         return jax.jit(model.encode).lower(Side.of([[0] * length])).cost_analysis()["flops"]
 
     def cached(length):
-        start = partial(cache.start, model, Side.of([[0]]), 2, length, Kernels())
+        start = partial(decoder_step.start, model, Side.of([[0]]), 2, length, Kernels())
         return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(start).past))
 
     assert operations(4096) / operations(1024) == pytest.approx(4, rel=0.05)

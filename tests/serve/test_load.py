@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 import t2t
-from t2t.decoding.stream import Stream
+from t2t.decoding.online_scheduler import OnlineScheduler
 from tests import toys
 from tests.servers import held, serving, until
 
@@ -67,8 +67,10 @@ def test_an_abandoned_request_is_dropped_and_a_large_one_takes_turns(client):
 
 
 def test_it_is_alive_but_not_ready_while_it_compiles(finished_run, monkeypatch):
-    gate, rehearsals = threading.Event(), Stream.rehearsals
-    monkeypatch.setattr(Stream, "rehearsals", lambda self: [gate.wait, *rehearsals(self)])
+    gate, warmup_calls = threading.Event(), OnlineScheduler.warmup_calls
+    monkeypatch.setattr(
+        OnlineScheduler, "rehearsals", lambda self: [gate.wait, *warmup_calls(self)]
+    )
     with serving(finished_run, beam=3, wait=False) as client:
         answers = client.get("/health"), client.get("/ready"), predict(client, "dog")
         gate.set()

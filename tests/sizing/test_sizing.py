@@ -20,7 +20,7 @@ from t2t.sizing.estimate import Plan
 from t2t.sizing.explanation import explain
 from t2t.sizing.hardware import named
 from t2t.sizing.parameters import Design
-from t2t.training.program import Program, bytes_needed
+from t2t.training.trainer import Trainer, bytes_needed
 
 
 @st.composite
@@ -101,7 +101,7 @@ def test_flops_and_memory_are_near_xlas_own_counts(change):
     layers = "model.encoder_layers=2", "model.decoder_layers=2"
     config = t2t.load_config("base", *layers, "data.vocab_size=8000", change)
     compiled = (
-        Program(config, 8000, devices.make_mesh(1)).trace(Layout(1, 64, 32, 32)).lower().compile()
+        Trainer(config, 8000, devices.make_mesh(1)).trace(Layout(1, 64, 32, 32)).lower().compile()
     )
     design, lengths = Design.of(config), np.array([32])
     flops = 2048 * operations.flops_per_token(design, lengths, lengths)
@@ -183,7 +183,7 @@ def test_a_mistake_names_its_cause(cli, arguments, cause):
 
 
 def test_measuring_sets_the_real_thing_beside_the_estimate(cli, config_file, monkeypatch):
-    monkeypatch.setattr("t2t.api.measuring._SECONDS", 0)
+    monkeypatch.setattr("t2t.workflows.benchmark._SECONDS", 0)
     text = cli("size", config_file, "--measure", "--length", 8).out
     rows = {
         line[:24].strip(): line[24:].split()

@@ -12,7 +12,7 @@ import t2t
 from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import Transform
 from t2t.distributed import devices
-from t2t.training.program import Program
+from t2t.training.trainer import Trainer
 from tests import toys
 
 SOURCES, TARGETS = ["red dog runs", "two cat"], ["rot Hund läuft", "zwei Hund"]
@@ -45,8 +45,8 @@ def test_frozen_weights_stay_bit_for_bit_and_all_others_move(adapted, finished_r
 
 
 def test_only_what_trains_has_optimizer_state(adapted):
-    program = Program(t2t.load_config(adapted / "config.yaml"), 330, devices.make_mesh(1))
-    moments = optax.tree.get(program.shapes.optimizer, "mu")
+    trainer = Trainer(t2t.load_config(adapted / "config.yaml"), 330, devices.make_mesh(1))
+    moments = optax.tree.get(trainer.shapes.optimizer, "mu")
     assert moments.keys() == load_file(adapted / "model/model.safetensors").keys()
 
 

@@ -11,8 +11,8 @@ from t2t.kernels.chunked_cross_entropy import (
     statistics_in_two_passes,
     sums_and_gradients,
 )
-from t2t.training.distillation import distillation
 from t2t.training.loss import cross_entropy
+from t2t.training.variants.distillation import distillation
 from tests import toys
 
 

@@ -14,9 +14,9 @@ from t2t.distributed import devices, hardware
 from t2t.sizing.memory import micro_batch_tokens, training
 from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
-from t2t.training import fitting
-from t2t.training.feed import make_batches
-from t2t.training.program import Program
+from t2t.training import compiling
+from t2t.training.input_pipeline import make_data_loader
+from t2t.training.trainer import Trainer
 from tests import toys
 
 SMALL = """model.encoder_layers=3 model.decoder_layers=3 model.d_model=32 model.d_ff=128
@@ -40,27 +40,27 @@ def test_a_step_that_the_compiler_finds_too_large_is_halved(monkeypatch, capsys)
         devices.make_mesh(1),
     )
     side = Ragged.of([[5] * 32] * 64)
-    batches, program = (
-        make_batches(side, side, config.train, mesh, 2048),
-        Program(config, 300, mesh),
+    batches, trainer = (
+        make_data_loader(side, side, config.train, mesh, 2048),
+        Trainer(config, 300, mesh),
     )
-    assert fitting.fit(program, batches, range(1)).micro_batch_tokens == 2048
-    memory = program.bytes_needed - 1
+    assert compiling.compile_within_memory(trainer, batches, range(1)).micro_batch_tokens == 2048
+    memory = trainer.bytes_needed - 1
     monkeypatch.setattr(hardware, "memory", lambda mesh: memory)
-    assert fitting.fit(program, batches, range(1)).micro_batch_tokens == 1024
-    assert program.bytes_needed < 0.7 * memory
+    assert compiling.compile_within_memory(trainer, batches, range(1)).micro_batch_tokens == 1024
+    assert trainer.bytes_needed < 0.7 * memory
     assert "shrink to 1,024 tokens" in capsys.readouterr().err
 
-    program.config = t2t.load_config("base", *SMALL, "train.micro_batch_tokens=2048")
+    trainer.config = t2t.load_config("base", *SMALL, "train.micro_batch_tokens=2048")
     with pytest.raises(t2t.UserError, match="Try a lower train.micro_batch_tokens, or train.remat"):
-        fitting.fit(program, batches, range(1))
+        compiling.compile_within_memory(trainer, batches, range(1))
 
 
 def test_rematerialising_keeps_less_for_the_gradient_and_sharding_less_state():
-    def program(*changes):
-        return Program(t2t.load_config("base", *SMALL, *changes), 300, devices.make_mesh(4))
+    def trainer(*changes):
+        return Trainer(t2t.load_config("base", *SMALL, *changes), 300, devices.make_mesh(4))
 
-    plain, lean = program(), program("train.rematerialise=true", "train.shard=true")
+    plain, lean = trainer(), trainer("train.rematerialise=true", "train.shard=true")
     products = [
         each.trace(Layout(1, 64, 32, 32)).lower().as_text().count("dot_general")
         for each in (plain, lean)

@@ -20,8 +20,8 @@ from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.distributed import devices
 from t2t.kernels.decoding import Kernels
 from t2t.model.attention import plain_attention
-from t2t.training import compiler_options, fusing, program
-from t2t.training.loss import likelihood
+from t2t.training import attention_kernels, compiler_options, trainer
+from t2t.training.loss import cross_entropy_loss
 from tests import toys
 
 ON_CPU = {"cpu": {}, "gpu": {"implementation": "xla"}, "tpu": {"interpret": True}}
@@ -38,7 +38,7 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
     def results(attention):
         def loss(parameters, batch):
             model = model_spec.build(parameters)
-            sums, count = likelihood(
+            sums, count = cross_entropy_loss(
                 model, batch, jax.random.key(0), smoothing=0.1, attention=attention
             )
             return sums["loss"] / count
@@ -48,7 +48,7 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
                 jax.jit(jax.value_and_grad(loss))(toys.jittered(model_spec), batch)
             )
 
-    fused = fusing.fused_attention(platform, [width], **ON_CPU[platform])
+    fused = attention_kernels.fused_attention(platform, [width], **ON_CPU[platform])
     for one, other in zip(results(fused), results(plain_attention), strict=True):
         np.testing.assert_allclose(one, other, atol=2e-6, rtol=1e-4)
 
@@ -56,18 +56,18 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
 @pytest.fixture
 def widths_with(monkeypatch):
     """`widths_with(kernel)`: the widths that get it, if the CPU were an accelerator."""
-    monkeypatch.setattr(fusing, "is_cpu", lambda mesh: False)
+    monkeypatch.setattr(attention_kernels, "is_cpu", lambda mesh: False)
     config = t2t.load_config("base").model_copy(update={"model": MODEL})
     layouts = [Layout(1, 4, width, width) for width in (6, 8, 16, 30, 32)]
 
     def widths_with(kernel):
-        fusing._verdicts.cache_clear()
-        monkeypatch.setattr(fusing, "fused_attention", lambda *_: kernel)
+        attention_kernels._verdicts.cache_clear()
+        monkeypatch.setattr(attention_kernels, "fused_attention", lambda *_: kernel)
         with jax.numpy_rank_promotion("allow"):
-            return fusing.fused_widths(config, devices.make_mesh(1), layouts)
+            return attention_kernels.fused_widths(config, devices.make_mesh(1), layouts)
 
     yield widths_with
-    fusing._verdicts.cache_clear()
+    attention_kernels._verdicts.cache_clear()
 
 
 @pytest.mark.slow
@@ -78,8 +78,8 @@ def test_a_kernel_is_used_only_at_the_widths_where_it_is_faster(widths_with, mon
         is_fused, width = next(calls) % 2 == 0, program.args[1].shape[1]
         return 12 if is_fused else width
 
-    monkeypatch.setattr(fusing, "_seconds", simulated_seconds)
-    kernel = fusing.fused_attention("gpu", [6, 16, 32], **ON_CPU["gpu"])
+    monkeypatch.setattr(attention_kernels, "_seconds", simulated_seconds)
+    kernel = attention_kernels.fused_attention("gpu", [6, 16, 32], **ON_CPU["gpu"])
     assert widths_with(kernel) == {16, 30, 32}
     assert "0.50 at 6 tokens, 1.33 at 16 tokens, 2.67 at 32 tokens" in capsys.readouterr().err
 
@@ -108,7 +108,7 @@ def test_a_kernel_that_fails_or_errs_on_the_device_is_not_used(widths_with, caps
 
 
 def test_compiler_options_that_fail_are_dropped(run, config_file, cli, monkeypatch):
-    monkeypatch.setattr(program, "compiler_options", lambda mesh: {"xla_no_such_option": True})
+    monkeypatch.setattr(trainer, "compiler_options", lambda mesh: {"xla_no_such_option": True})
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and "Using XLA's own options" in result.err
 
@@ -124,7 +124,7 @@ def test_gpus_get_only_options_that_this_xla_knows_and_the_user_has_not_set(monk
 
 
 def test_a_kernel_that_fails_only_in_the_step_is_dropped(run, config_file, cli, monkeypatch):
-    monkeypatch.setattr(fusing, "cpu_attention", None)
+    monkeypatch.setattr(attention_kernels, "cpu_attention", None)
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and "Using plain attention" in result.err
 
@@ -151,7 +151,7 @@ def test_where_a_kernel_applies(device, changes, dtype, width, applies):
         else {"platform": "gpu", "compute_capability": device}
     )
     model = t2t.load_config("base").model.model_copy(update=changes)
-    assert fusing.applies(model, dtype, SimpleNamespace(**facts), width) == applies
+    assert attention_kernels.is_supported(model, dtype, SimpleNamespace(**facts), width) == applies
 
 
 @pytest.mark.slow
@@ -159,9 +159,11 @@ def test_where_a_kernel_applies(device, changes, dtype, width, applies):
 def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
     # Tracing asks the card for its versions. The rest is JAX's real lowering.
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91200)
-    monkeypatch.setattr(program, "fused_attention", lambda _, w: fusing.fused_attention("gpu", w))
+    monkeypatch.setattr(
+        trainer, "fused_attention", lambda _, w: attention_kernels.fused_attention("gpu", w)
+    )
     config, mesh = t2t.load_config(name, "train.precision=bf16"), devices.make_mesh(8)
-    training = program.Program(config, 37_000, mesh)
+    training = trainer.Trainer(config, 37_000, mesh)
     training.fused_widths = [27]
     with jax.numpy_rank_promotion("allow"):
         step = training.trace(Layout(2, 480, 27, 27)).lower(lowering_platforms=("cuda",)).as_text()

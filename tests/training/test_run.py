@@ -14,12 +14,11 @@ import yaml
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.api import training
 from t2t.checkpoint.run_folder import Run
 from t2t.checkpoint.store import Checkpoints
 from t2t.distributed import devices
-from t2t.training import loop, monitor
-from t2t.training.program import Program
+from t2t.training import loop, monitor, train
+from t2t.training.trainer import Trainer
 from t2t.training.validation import Validation
 from tests import toys
 
@@ -202,8 +201,8 @@ def test_the_speed_at_the_end_includes_the_pauses(run, config_file, cli, monkeyp
 def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
     config_file, tmp_path, empty_cache, monkeypatch
 ):
-    events, encoded = [], training.prepare
-    compiled_for, has_begun = Program.compiled_for, threading.Event()
+    events, encoded = [], train.prepare
+    compiled_for, has_begun = Trainer.compiled_for, threading.Event()
 
     def watched_compilation(self, layout):
         events.append(layout)
@@ -214,8 +213,8 @@ def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
         assert has_begun.wait(timeout=60)
         return encoded(*arguments)
 
-    monkeypatch.setattr(Program, "compiled_for", watched_compilation)
-    monkeypatch.setattr(training, "prepare", watched_encoding)
+    monkeypatch.setattr(Trainer, "compiled_for", watched_compilation)
+    monkeypatch.setattr(train, "prepare", watched_encoding)
     monkeypatch.setattr("t2t.data.prepare._SAMPLE_PAIRS", 500)
     monkeypatch.setattr("t2t.data.sampler._MANY_UPDATES", 10)
     monkeypatch.setattr("t2t.data.buckets.MOST_BUCKETS", 2)
@@ -227,10 +226,10 @@ def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
 @pytest.mark.slow
 def test_warming_up_compiles_all_that_validation_needs(finished_run, config_file, monkeypatch):
     config, model = t2t.load_config(config_file), t2t.load(finished_run)
-    program = Program(config, model.metadata.task.tokenizer.size, devices.make_mesh(3))
-    valid = Validation(program, model.metadata, [("big dog", "groß Hund")] * 7, at_once=64)
-    valid.warm_up(program.first_state().parameters)
-    stacks = program.place_parameters(model.weights())
+    trainer = Trainer(config, model.metadata.task.tokenizer.size, devices.make_mesh(3))
+    valid = Validation(trainer, model.metadata, [("big dog", "groß Hund")] * 7, at_once=64)
+    valid.warm_up(trainer.first_state().parameters)
+    stacks = trainer.place_parameters(model.weights())
     monkeypatch.setattr("jax._src.compiler.compile_or_get_cached", None)
     assert valid(1, stacks)["valid_perplexity"] < 2
 
@@ -248,7 +247,7 @@ def test_a_profile_names_the_model_s_parts(run, config_file):
 
 
 def test_results_are_read_only_once_the_next_step_is_under_way(run, config_file, monkeypatch):
-    update, sent, read = Program.update, [], []
+    update, sent, read = Trainer.update, [], []
 
     class Result:
         def __init__(self, value, step):
@@ -263,7 +262,7 @@ def test_results_are_read_only_once_the_next_step_is_under_way(run, config_file,
         state, results = update(self, state, batch, step)
         return state, results | {"loss": Result(results["loss"], step)}
 
-    monkeypatch.setattr(Program, "update", watched)
+    monkeypatch.setattr(Trainer, "update", watched)
     t2t.train(t2t.load_config(config_file, "train.steps=304", "train.log_every=1"), run)
     assert [step for step, _ in read] == [301, 302, 303, 304]
     assert all(newest > step for step, newest in read[:-1])

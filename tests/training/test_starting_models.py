@@ -5,9 +5,9 @@ import json
 import pytest
 
 import t2t
-from t2t.api import folders
-from t2t.distributed import devices, hardware
-from t2t.training import fitting
+from t2t.distributed import devices, hardware, sharding
+from t2t.inference import trained_model
+from t2t.training import compiling
 from tests import toys
 
 SHORT = "train.steps=2", "train.average_last=1"
@@ -22,7 +22,7 @@ def counted(monkeypatch, module, name):
 def test_fine_tuning_on_short_text_keeps_the_input_limit_and_reads_the_weights_once(
     config_file, finished_run, tmp_path, monkeypatch
 ):
-    reads = counted(monkeypatch, folders, "read_weights")
+    reads = counted(monkeypatch, trained_model, "read_weights")
     config = t2t.load_config(config_file, *SHORT, f"train.init={finished_run}", "data.max_length=6")
     t2t.train(config, tmp_path / "run")
     stored = json.loads((tmp_path / "run/model/config.json").read_text())
@@ -33,7 +33,7 @@ def test_fine_tuning_on_short_text_keeps_the_input_limit_and_reads_the_weights_o
 def test_a_teacher_is_not_put_on_the_devices_a_second_time(
     config_file, finished_run, tmp_path, monkeypatch
 ):
-    copies = counted(monkeypatch, devices, "place_to_read")
+    copies = counted(monkeypatch, sharding, "to_devices_read_only")
     settings = f"distill.teacher={finished_run}", "data.valid=null"
     t2t.train(t2t.load_config(config_file, *SHORT, *settings), tmp_path / "run")
     assert len(copies) == 1  # The student's, when it is done.
@@ -69,7 +69,7 @@ def test_mfu_is_not_over_one_if_the_peak_was_measured_on_a_busy_machine(
 def test_size_plans_the_micro_batch_that_training_takes(cli, monkeypatch, device, memory):
     monkeypatch.setattr(hardware, "memory", lambda mesh: memory)
     monkeypatch.setattr(devices, "is_cpu", lambda mesh: False)
-    taken = fitting.micro_batch_tokens(
+    taken = compiling.micro_batch_tokens(
         t2t.load_config("big", "train.precision=bf16"), devices.make_mesh(1)
     )
     planned = json.loads(cli("size", "big", "--device", device, "--json").out)["assumptions"]

@@ -14,12 +14,12 @@ from t2t.data.loader import DataLoader
 from t2t.data.sampler import BatchSampler
 from t2t.data.sides import Ragged
 from t2t.distributed import devices, sharding
-from t2t.training.feed import feed, make_batches
-from t2t.training.loss import cross_entropy, likelihood
+from t2t.training.input_pipeline import device_batches, make_data_loader
+from t2t.training.loss import cross_entropy, cross_entropy_loss
 from t2t.training.optimizer import make_optimizer, schedule
-from t2t.training.program import Program
 from t2t.training.stacking import Stacking
-from t2t.training.step import State, make_step
+from t2t.training.step import TrainState, make_train_step
+from t2t.training.trainer import Trainer
 from tests import toys
 
 BLUEPRINT = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1, dropout=0), 23)
@@ -35,15 +35,15 @@ def train(device_count, micro_batch_tokens, dropout=0.0, **settings):
         model=BLUEPRINT.config.model_copy(update={"dropout": dropout}),
         train=TrainConfig(warmup_steps=100, batch_tokens=1000, **settings),
     )
-    program = Program(config, 23, mesh)
-    batches = make_batches(SOURCE, TARGET, config.train, mesh, micro_batch_tokens)
-    program.compile([batches.layout(shape) for shape in batches.plan.shapes])
+    trainer = Trainer(config, 23, mesh)
+    batches = make_data_loader(SOURCE, TARGET, config.train, mesh, micro_batch_tokens)
+    trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
     parameters = toys.jittered(BLUEPRINT)
-    state, log = program.place(program.first_state()._replace(parameters=parameters)), []
-    for number, batch in enumerate(feed(batches, range(3), mesh), 1):
-        state, results = program.update(state, batch, number)
+    state, log = trainer.place(trainer.first_state()._replace(parameters=parameters)), []
+    for number, batch in enumerate(device_batches(batches, range(3), mesh), 1):
+        state, results = trainer.update(state, batch, number)
         log.append({name: float(value) for name, value in results.items()})
-    state = program.unstacked(sharding.to_host(state))
+    state = trainer.unstacked(sharding.to_host(state))
     return {name: state.parameters[name] - parameters[name] for name in parameters}, log
 
 
@@ -87,7 +87,7 @@ def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
         jax.debug.callback(lambda bits: draws.append(int(bits)), jax.random.bits(key))
         return {"loss": model.embeddings.target[...].sum()}, jnp.array(1)
 
-    monkeypatch.setattr("t2t.training.program.likelihood", objective)
+    monkeypatch.setattr("t2t.training.trainer.cross_entropy_loss", objective)
     train(2, 72)
     jax.effects_barrier()
     assert len(set(draws)) == len(draws) == 3 * 2 * 2
@@ -105,10 +105,10 @@ def test_in_bf16_activations_are_bf16_and_no_sum_is():
     def loss(weights):
         model = model_spec.build(weights)
         assert model.encode(toys.batch().source).dtype == jnp.bfloat16
-        return likelihood(model, toys.batch(), jax.random.key(0), smoothing=0.1)[0]["loss"]
+        return cross_entropy_loss(model, toys.batch(), jax.random.key(0), smoothing=0.1)[0]["loss"]
 
-    program = jax.jit(jax.grad(loss)).lower(model_spec.shapes).as_text()
-    sums = [line for line in program.splitlines() if "stablehlo.reduce(" in line]
+    trainer = jax.jit(jax.grad(loss)).lower(model_spec.shapes).as_text()
+    sums = [line for line in trainer.splitlines() if "stablehlo.reduce(" in line]
     assert len(sums) > 30 and not any("bf16" in line for line in sums)
 
 
@@ -120,10 +120,10 @@ def test_a_caller_that_never_waits_gets_fewer_than_32_steps_ahead():
         waiting.add(number)
         return state, {"tokens": SimpleNamespace(block_until_ready=lambda: waiting.remove(number))}
 
-    program = Program(t2t.load_config("demo"), 23, devices.make_mesh(1))
-    program._compiled = {"layout": step}
+    trainer = Trainer(t2t.load_config("demo"), 23, devices.make_mesh(1))
+    trainer._compiled = {"layout": step}
     for number in range(100):
-        program.update(None, SimpleNamespace(layout="layout"), number)
+        trainer.update(None, SimpleNamespace(layout="layout"), number)
         assert number in waiting and len(waiting) < 30
 
 
@@ -177,12 +177,14 @@ def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform)
     mesh = devices.make_mesh(8)
     optimizer = make_optimizer(TrainConfig(), 16, mesh)
     plan = BatchSampler(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
-    (batch,) = feed(DataLoader(SOURCE, TARGET, plan, 8, 22), range(1), mesh)
+    (batch,) = device_batches(DataLoader(SOURCE, TARGET, plan, 8, 22), range(1), mesh)
     stacking = Stacking(model_spec.shapes)
     stacks = jax.eval_shape(stacking.stack, model_spec.shapes)
-    state = State(stacks, jax.eval_shape(optimizer.init, stacks))
-    step = make_step(model_spec, stacking, partial(likelihood, smoothing=0.1), optimizer, mesh, 0)
-    program = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
-    assert "all_reduce" in program
-    barriers = [line for line in program.splitlines() if "barrier" in line and "bf16" in line]
+    state = TrainState(stacks, jax.eval_shape(optimizer.init, stacks))
+    step = make_train_step(
+        model_spec, stacking, partial(cross_entropy_loss, smoothing=0.1), optimizer, mesh, 0
+    )
+    trainer = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
+    assert "all_reduce" in trainer
+    barriers = [line for line in trainer.splitlines() if "barrier" in line and "bf16" in line]
     assert len(barriers) == 1 and "x128xbf16" in barriers[0]  # That of the padded logits.

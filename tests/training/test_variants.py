@@ -11,8 +11,8 @@ from t2t.distributed import devices
 from t2t.model.dropout import dropout
 from t2t.training.loss import cross_entropy
 from t2t.training.optimizer import make_optimizer, schedule
-from t2t.training.r_drop import r_drop
 from t2t.training.stacking import Stacking
+from t2t.training.variants.r_drop import r_drop
 from tests import toys
 
 

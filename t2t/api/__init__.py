@@ -1,1 +1,0 @@
-"""What the commands and `import t2t` do. Import by module: translating needs no trainer."""

@@ -1,0 +1,88 @@
+"""Beam search with the paper's length penalty and stopping rule (section 6.1)."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t.decoding.search import Hypotheses, Step, only_end, repeat, take, token_at, with_token
+from t2t.kernels.top_k import top_k
+
+
+class BeamState(NamedTuple):
+    length: Int[Array, " sentences"]  # Tokens chosen so far.
+    limits: Int[Array, " sentences"]  # The most tokens, the end token included.
+    wanted: Int[Array, " sentences"]  # How many of the best hypotheses must be settled.
+    alive: Hypotheses  # Scored by log-probability.
+    finished: Hypotheses  # Scored by log-probability over the length penalty.
+    parents: Int[Array, "sentences beams"]
+    model: Any  # The step function's own state.
+
+
+def length_penalty(length: Int[Array, "*shape"], alpha: Any) -> Float[Array, "*shape"]:
+    return ((5 + length) / 6) ** alpha
+
+
+@dataclass(frozen=True)
+class BeamSearch:
+    """Finds the `best` best hypotheses of each sentence, keeping `beam` alive."""
+
+    step: Step
+    end_id: int
+    beam: int
+    alpha: Any
+    best: int = 1
+
+    def start(
+        self,
+        model: Any,
+        limits: Int[Array, " sentences"],
+        width: int,
+        wanted: Int[Array, " sentences"] | None = None,
+    ) -> BeamState:
+        """With room for `width` tokens. A sentence with a limit of 0 is padding."""
+        shape = len(limits), self.beam
+        nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.full(shape, -jnp.inf, "f4"))
+        alive = nothing._replace(scores=nothing.scores.at[:, 0].set(jnp.where(limits, 0, -jnp.inf)))
+        parents = jnp.zeros(shape, jnp.int32)
+        wanted = jnp.full_like(limits, self.best) if wanted is None else wanted
+        return BeamState(jnp.zeros_like(limits), limits, wanted, alive, nothing, parents, model)
+
+    def advance(self, state: BeamState, steps: Any) -> BeamState:
+        """Go on for `steps` tokens, or until no sentence can do better."""
+        return repeat(self._extend, self.is_done, state, steps)
+
+    def finish(self, state: BeamState) -> Hypotheses:
+        return Hypotheses(*(array[:, : self.best] for array in state.finished))
+
+    def is_done(self, state: BeamState) -> Bool[Array, " sentences"]:
+        """Log-probabilities only fall, so at best a hypothesis keeps its own up to the limit."""
+        at_best = state.alive.scores[:, 0] / length_penalty(state.limits, self.alpha)
+        is_beaten = (at_best[:, None] <= state.finished.scores).sum(axis=1) >= state.wanted
+        return is_beaten | (state.length >= state.limits)
+
+    def _extend(self, state: BeamState) -> BeamState:
+        length = state.length + 1
+        last_tokens = token_at(state.alive.tokens, state.length - 1)
+        log_probs, model = self.step(state.model, last_tokens, state.parents)
+        log_probs = only_end(log_probs, self.end_id, where=length >= state.limits)
+        totals = state.alive.scores[:, :, None] + log_probs
+
+        # Of the best 2k at most k end, so k go on. With one extension alone, the search is greedy.
+        extensions = 1 if self.beam == 1 else 2 * self.beam
+        scores, parents, next_tokens = top_k(totals, extensions)
+        tokens = with_token(take(state.alive.tokens, parents), state.length, next_tokens)
+        ends = next_tokens == self.end_id
+
+        alive_scores, survivors = jax.lax.top_k(jnp.where(ends, -jnp.inf, scores), self.beam)
+        alive = Hypotheses(take(tokens, survivors), alive_scores)
+
+        ended = jnp.where(ends, scores / length_penalty(length, self.alpha)[:, None], -jnp.inf)
+        rivals = jnp.concatenate([state.finished.scores, ended], axis=1)
+        finished_scores, winners = jax.lax.top_k(rivals, self.beam)
+        finished_tokens = take(jnp.concatenate([state.finished.tokens, tokens], axis=1), winners)
+        finished = Hypotheses(finished_tokens, finished_scores)
+        parents = take(parents, survivors)
+        return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)

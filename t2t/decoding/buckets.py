@@ -1,0 +1,115 @@
+"""The few shapes for which decoding is compiled."""
+
+from dataclasses import dataclass
+
+from t2t.decoding.compiled import StaticArgs
+from t2t.parameters import SCALES, Parameters
+
+_LARGE_MODEL = 10_000_000  # From so many parameters on, closer shapes repay their compilation.
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(0, least - 1).bit_length()
+
+
+def forced_width(tokens: int) -> int:
+    """Of the rows in which a given pair goes through the model in one pass."""
+    return max(32, power_of_two(tokens))
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Rows are sentences on one device. A size is the most tokens of a source and of an output."""
+
+    beam: int
+    most_hypotheses: int
+    most_slots: int
+    """In each layer's cache."""
+    steps: int
+    """Between two looks for finished sentences."""
+    smallest: int = 32
+    half_step_buckets: bool = False
+    """Whether sizes come in half steps, and rows shrink when the sentences run out."""
+    is_sparse: bool = False
+    """Whether attention skips unused slots, so that a roomy cache costs no time."""
+
+    @classmethod
+    def of(cls, static_args: StaticArgs, weights: Parameters, sentences: int) -> "Buckets":
+        if not static_args.kernels.on_cpu:
+            return cls(static_args.beam, 1024, 32_768, steps=8)
+        if sum(tensor.size for tensor in weights.values()) < _LARGE_MODEL:
+            return cls(static_args.beam, 128, 12_288, steps=4)
+        if sentences == 1:  # Most then have one shape, so that few wait for the compiler.
+            return cls(static_args.beam, 128, 12_288, steps=2, smallest=64)
+        is_sparse = (
+            static_args.kernels.has_avx2 and not static_args.mesh.is_multi_process
+        )  # Hosts may differ.
+        is_int8 = any(name.endswith(SCALES) for name in weights)
+        # XLA repacks a weight for each product, which only many rows repay.
+        hypotheses, steps = (64, 2) if is_sparse and is_int8 else (128, 3)
+        return cls(
+            static_args.beam, hypotheses, 16_384, steps, half_step_buckets=True, is_sparse=is_sparse
+        )
+
+    def size(self, tokens: int) -> int:
+        """Of sources, as they are encoded."""
+        whole = max(self.smallest, power_of_two(tokens))
+        between = whole * 3 // 4
+        return (
+            between if self.half_step_buckets and max(tokens, self.smallest) <= between else whole
+        )
+
+    def room(self, tokens: int) -> int:
+        """The size during the search."""
+        return max(2 * self.smallest, power_of_two(tokens)) if self.is_sparse else self.size(tokens)
+
+    def rows(self, size: int, sentences: int) -> int:
+        """For so many sentences, or for as many as fit."""
+        most = max(1, min(self.most_hypotheses, self.most_slots // size) // self.beam)
+        return min(1 << most.bit_length() - 1, power_of_two(sentences))
+
+    def group(self, rows: int) -> int:
+        """The sentences that are encoded together."""
+        return rows if rows <= 8 else rows // 4
+
+
+@dataclass(frozen=True)
+class ServingBuckets:
+    """The shapes of a stream. They are fewer than a pool's, as all are compiled beforehand."""
+
+    heights: tuple[int, ...]
+    """Rows on a device."""
+    sizes: tuple[int, ...]
+    widths: tuple[int, ...]
+    """Of sources, as they are encoded."""
+    group: int
+    steps: int
+
+    @classmethod
+    def of(
+        cls, static_args: StaticArgs, weights: Parameters, widest: int, longest: int
+    ) -> list["ServingBuckets"]:
+        """For sources and outputs of up to so many tokens.
+
+        The longest sentences get a stream of their own, as they would enlarge everyone's cache.
+        """
+        shapes = Buckets.of(static_args, weights, sentences=2)
+        heights = (
+            1,
+            *(rows for rows in (4, 16, 64) if rows * static_args.beam <= shapes.most_hypotheses),
+        )
+        group = 8 if not static_args.kernels.on_cpu else 1 if shapes.half_step_buckets else 2
+        sizes = (64, 128, 256) if shapes.is_sparse else (32, 64, 128)
+        widths = (32, 48, *sizes) if shapes.is_sparse else sizes
+        usual = cls(heights, _up_to(sizes, longest), _up_to(widths, widest), group, shapes.steps)
+        longest = max(widest, longest)
+        rare = cls((1,), (longest,), (widest,), 1, shapes.steps)
+        return [usual, rare] if longest > sizes[-1] else [usual]
+
+
+def round_up_to_bucket(sizes: tuple[int, ...], least: int) -> int:
+    return next(step for step in sizes if step >= least)
+
+
+def _up_to(sizes: tuple[int, ...], most: int) -> tuple[int, ...]:
+    return sizes[: 1 + sum(step < most for step in sizes)]

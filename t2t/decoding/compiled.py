@@ -1,0 +1,178 @@
+"""The compiled parts of decoding: starting sentences, advancing them, and moving them about.
+
+Each device works on rows of its own, and waits for no other within a call.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
+from jaxtyping import Array
+
+from t2t.build import ModelSpec
+from t2t.config import Sampling
+from t2t.data.sides import Side
+from t2t.decoding import decoder_step, inference_layers, logits_processors, tree_constraint
+from t2t.decoding.beam_search import BeamSearch
+from t2t.decoding.ensemble import ensemble
+from t2t.decoding.sampling import Sampler
+from t2t.decoding.search import Hypotheses
+from t2t.distributed import sharding
+from t2t.distributed.sharding import BATCH_SHARDED, REPLICATED
+from t2t.kernels.decoding import Kernels
+from t2t.model import Transformer
+from t2t.parameters import Parameters
+
+
+@dataclass(frozen=True)
+class StaticArgs:
+    """What a program is compiled for, besides its shapes."""
+
+    model_specs: tuple[ModelSpec, ...]
+    mesh: Mesh
+    end_id: int
+    beam: int
+    best: int = 1
+    no_repeat: int | None = None
+    sampling: Sampling | None = None
+
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels.of(self.mesh)
+
+
+class DynamicArgs(NamedTuple):
+    """What may change with nothing compiled again."""
+
+    weights: list[Parameters]
+    unusable: Any  # [vocabulary]
+    blank: Any  # [vocabulary]
+    alpha: Any
+
+
+class RequestBatch(NamedTuple):
+    source: Side
+    prefix: Side
+    limits: Any
+    seeds: Any
+    wanted: Any
+
+
+class Progress(NamedTuple):
+    is_done: Any
+    length: Any
+    hypotheses: Hypotheses
+
+
+def models_of(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Transformer]:
+    members = zip(static_args.model_specs, all_weights, strict=True)
+    return [
+        inference_layers.build(model_spec, own, static_args.kernels) for model_spec, own in members
+    ]
+
+
+def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Transformer]) -> Any:
+    rules = [
+        logits_processors.suppress_empty_output(
+            static_args.end_id, dynamic_args.unusable, dynamic_args.blank
+        )
+    ]
+    if static_args.no_repeat:
+        rules.append(
+            logits_processors.no_repeat_ngram(static_args.no_repeat, len(dynamic_args.blank))
+        )
+    if grammar := static_args.model_specs[0].grammar:
+        rules.append(
+            tree_constraint.token_mask(grammar, len(dynamic_args.blank), static_args.end_id)
+        )
+    steps = [partial(decoder_step.step, model, kernels=static_args.kernels) for model in models]
+    step = logits_processors.constrain(ensemble(steps), rules)
+    if static_args.sampling:
+        return Sampler(
+            step, static_args.end_id, static_args.beam, dynamic_args.alpha, static_args.sampling
+        )
+    return BeamSearch(
+        step, static_args.end_id, static_args.beam, dynamic_args.alpha, static_args.best
+    )
+
+
+@partial(jax.jit, static_argnames="job")
+def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> Any:
+    """The state of a search, with room for as many tokens as the sources are wide."""
+
+    def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> Any:
+        source, prefix, limits, seeds, wanted = sentences
+        models, size = models_of(static_args, dynamic_args.weights), source.values.shape[1]
+        caches = [
+            decoder_step.start(model, source, static_args.beam, size, static_args.kernels)
+            for model in models
+        ]
+        grammar, opening = static_args.model_specs[0].grammar, prefix.segments.sum(axis=1)
+        facts = tree_constraint.facts(grammar, source, limits) if grammar else ()
+        state = logits_processors.start(caches, static_args.beam, prefix.values, opening, facts)
+        search = _search(static_args, dynamic_args, models)
+        return search.start(state, limits, size, seeds if static_args.sampling else wanted)
+
+    return sharding.shard_map(
+        on_one_device, static_args.mesh, (REPLICATED, BATCH_SHARDED), BATCH_SHARDED
+    )(dynamic_args, sentences)
+
+
+@partial(jax.jit, static_argnames="job", donate_argnames="state")
+def advance(
+    static_args: StaticArgs, dynamic_args: DynamicArgs, state: Any, steps: Any
+) -> tuple[Any, Progress]:
+    def on_one_device(dynamic_args: DynamicArgs, steps: Any, state: Any) -> tuple[Any, Progress]:
+        search = _search(static_args, dynamic_args, models_of(static_args, dynamic_args.weights))
+        state = search.advance(state, steps)
+        return state, Progress(search.is_done(state), state.length, search.finish(state))
+
+    on_all = sharding.shard_map(
+        on_one_device, static_args.mesh, (REPLICATED, REPLICATED, BATCH_SHARDED), BATCH_SHARDED
+    )
+    return on_all(dynamic_args, steps, state)
+
+
+def empty(mesh: Mesh, like: Any, rows: int) -> Any:
+    """A state of sentences that are all done, with `rows` on each device."""
+    leaves, tree = jax.tree.flatten(like)
+    shapes = tuple(((rows * mesh.size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves)
+    return jax.tree.unflatten(tree, _zeros(mesh, shapes))
+
+
+@partial(jax.jit, static_argnames=("mesh", "shapes"))
+def _zeros(mesh: Mesh, shapes: tuple[Any, ...]) -> list[Array]:
+    zeros = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
+    return jax.lax.with_sharding_constraint(zeros, NamedSharding(mesh, BATCH_SHARDED))
+
+
+@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+def move(mesh: Mesh, state: Any, other: Any, places: Any) -> Any:
+    """`state` with each row of `other` at its place on that device. A place of -1 leaves it out.
+
+    Rows are padded or cropped to fit.
+    """
+
+    def on_one_device(state: Any, other: Any, places: Array) -> Any:
+        origins = jnp.argsort(places < 0)
+
+        def move_row(count: Array, state: Any) -> Any:
+            origin = origins[count]
+            return jax.tree.map(partial(_put, origin, places[origin]), state, other)
+
+        return jax.lax.fori_loop(0, (places >= 0).sum(), move_row, state)
+
+    return sharding.shard_map(on_one_device, mesh, BATCH_SHARDED, BATCH_SHARDED)(
+        state, other, places
+    )
+
+
+@jax.jit
+def _put(origin: Array, place: Array, leaf: Array, other: Array) -> Array:
+    row = jax.lax.dynamic_index_in_dim(other, origin, keepdims=False)
+    margins = [(0, new - old, 0) for new, old in zip(leaf.shape[1:], row.shape, strict=True)]
+    row = jax.lax.pad(row, jnp.zeros((), row.dtype), margins)
+    return jax.lax.dynamic_update_index_in_dim(leaf, row, place, axis=0)

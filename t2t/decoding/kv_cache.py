@@ -1,0 +1,91 @@
+"""What the decoder's self-attention keeps of earlier steps: keys and values, or their sums."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t.config import ModelConfig
+from t2t.model.attention import AttentionFn, KeyValues
+from t2t.model.variants.linear_attention import features, normalised, with_ones
+
+
+class KVCache(NamedTuple):
+    """A slot for every beam of every step. When beams change places, only their ancestors do.
+
+    With a window, a step takes the slots of the one that has just left it.
+    """
+
+    layers: list[KeyValues]  # [sentences heads slots d]
+    ancestors: Bool[Array, "sentences beams slots"]
+    first_slot: Int[Array, " sentences"]  # Of the step at hand.
+
+    def next(self, config: ModelConfig, position: Array, parents: Array) -> "KVCache":
+        _, beams, slots = self.ancestors.shape
+        if config.attention != "full":
+            kept = config.num_global_tokens
+            position = jnp.minimum(position, kept + (position - kept) % (config.window + 1))
+        place = jnp.arange(slots)[None, None] - (position * beams)[:, None, None]
+        inherited = jnp.take_along_axis(self.ancestors, parents[:, :, None], axis=1)
+        is_own = place == jnp.arange(beams)[None, :, None]
+        ancestors = jnp.where((place >= 0) & (place < beams), is_own, inherited)
+        return KVCache(list(self.layers), ancestors, position * beams)
+
+    def update_cache(self, layer: int, new: KeyValues) -> KeyValues:
+        store = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=1))
+        self.layers[layer] = jax.tree.map(
+            lambda old, new: store(old, new, self.first_slot), self.layers[layer], new
+        )
+        return self.layers[layer]
+
+    def attend(self, full: AttentionFn) -> AttentionFn:
+        return partial(full, mask=self.ancestors)
+
+
+class LinearAttentionState(NamedTuple):
+    """Linear attention as a recurrent network, whose state is the sum of f(key) times value."""
+
+    layers: list[Float[Array, "sentences heads beams d_k d_v_and_1"]]
+
+    def next(self, config: ModelConfig, position: Array, parents: Array) -> "LinearAttentionState":
+        return LinearAttentionState(
+            [jax.vmap(lambda own, chosen: own[:, chosen])(x, parents) for x in self.layers]
+        )
+
+    def update_cache(self, layer: int, new: KeyValues) -> KeyValues:
+        """The sums travel to `attend` as the keys."""
+        self.layers[layer] += features(new.keys)[..., :, None] * with_ones(new.values)[..., None, :]
+        return KeyValues(self.layers[layer].reshape(*new.keys.shape[:3], -1), new.values)
+
+    def attend(self, full: AttentionFn) -> AttentionFn:
+        def attend(queries: Array, sums: Array, values: Array, **no_dropout: Any) -> Array:
+            sentences, heads, beams, d_k = queries.shape
+            grouped = features(queries).reshape(sentences, sums.shape[1], -1, beams, d_k)
+            found = jnp.einsum(
+                "shgbk,shbkv->shgbv", grouped, sums.reshape(*sums.shape[:3], d_k, -1)
+            )
+            return normalised(found).reshape(sentences, heads, beams, -1).astype(values.dtype)
+
+        return attend
+
+
+def empty(
+    config: ModelConfig, sentences: int, beams: int, length: int, dtype: Any
+) -> KVCache | LinearAttentionState:
+    """With room for `length` steps."""
+    rows, (d_k, d_v) = (sentences, config.num_kv_heads), config.head_widths
+    layers = range(config.decoder_layers)
+    if config.attention == "linear":
+        return LinearAttentionState(
+            [jnp.zeros((*rows, beams, d_k, d_v + 1), jnp.float32) for _ in layers]
+        )
+    if config.attention != "full":
+        length = min(length, config.num_global_tokens + config.window + 1)
+    slots = length * beams
+    return KVCache(
+        [KeyValues(*(jnp.zeros((*rows, slots, d), dtype) for d in (d_k, d_v))) for _ in layers],
+        jnp.zeros((sentences, beams, slots), bool),
+        jnp.zeros(sentences, jnp.int32),
+    )

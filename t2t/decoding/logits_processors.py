@@ -1,0 +1,87 @@
+"""A wrapper of the step function that rules tokens out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t.decoding.search import Step, take, token_at, with_token
+
+# rule(history, position, *facts) -> tokens may not come next: [sentences beams vocabulary].
+TokenMask = Callable[..., Array]
+
+
+class Constrained(NamedTuple):
+    position: Int[Array, " sentences"]
+    history: Int[Array, "sentences beams length"]
+    prefix: Int[Array, "sentences length"]
+    prefix_length: Int[Array, " sentences"]
+    facts: tuple[Array, ...]  # What the rules know of each sentence.
+    inner: Any
+
+
+def start(
+    inner: Any,
+    beams: int,
+    prefix: Int[Array, "sentences length"],
+    prefix_length: Int[Array, " sentences"],
+    facts: tuple[Array, ...] = (),
+) -> Constrained:
+    history = jnp.zeros((len(prefix), beams, prefix.shape[1]), jnp.int32)
+    return Constrained(jnp.zeros_like(prefix_length), history, prefix, prefix_length, facts, inner)
+
+
+def constrain(step: Step, rules: Sequence[TokenMask]) -> Step:
+    """Each sentence begins with its prefix, whatever the rules say, and then obeys them."""
+
+    def constrained(
+        state: Constrained,
+        tokens: Int[Array, "sentences beams"],
+        parents: Int[Array, "sentences beams"],
+    ) -> tuple[Float[Array, "sentences beams vocabulary"], Constrained]:
+        position = state.position
+        history = with_token(take(state.history, parents), position - 1, tokens)
+        log_probs, inner = step(state.inner, tokens, parents)
+        banned = jnp.zeros(log_probs.shape, bool)
+        for rule in rules:
+            banned |= rule(history, position, *state.facts)
+        forced = token_at(state.prefix[:, None], position)[:, :, None]
+        is_other = jnp.arange(log_probs.shape[2])[None, None] != forced
+        banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
+        state = state._replace(position=position + 1, history=history, inner=inner)
+        return jnp.where(banned, -jnp.inf, log_probs), state
+
+    return constrained
+
+
+def suppress_empty_output(
+    end_id: int, unusable: Bool[Array, " vocabulary"], blank: Bool[Array, " vocabulary"]
+) -> TokenMask:
+    """No `unusable` token, and a visible one among the first two, so text never gives a blank."""
+
+    def rule(history: Array, position: Array, *facts: Array) -> Array:
+        is_first = (position == 0)[:, None, None]
+        follows_blank = ((position == 1)[:, None] & blank[history[:, :, 0]])[:, :, None]
+        is_end = (jnp.arange(len(blank)) == end_id)[None, None]
+        return unusable[None, None] | (is_first & is_end) | (follows_blank & blank[None, None])
+
+    return rule
+
+
+def no_repeat_ngram(n: int, vocab_size: int) -> TokenMask:
+    """No run of `n` tokens comes twice."""
+
+    def rule(history: Array, position: Array, *facts: Array) -> Array:
+        sentences, beams, length = history.shape
+        places = jnp.arange(length)[None, None]
+        # Whether the n - 1 tokens before a place are the last n - 1.
+        repeats = (places >= n - 1) & (places < position[:, None, None])
+        for back in range(1, min(n, length)):
+            last = token_at(history, position - back)[:, :, None]
+            repeats &= jnp.roll(history, back, axis=2) == last
+        cells = jnp.arange(sentences)[:, None, None], jnp.arange(beams)[None, :, None]
+        banned = jnp.zeros((sentences, beams, vocab_size), bool)
+        return banned.at[*cells, jnp.where(repeats, history, vocab_size)].set(True, mode="drop")
+
+    return rule

@@ -1,0 +1,136 @@
+"""Sentences in the rows of a search's state, and who is where."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t2t.data.sides import Side, Source
+from t2t.decoding import compiled
+from t2t.decoding.compiled import DynamicArgs, RequestBatch, StaticArgs
+from t2t.distributed import sharding
+
+FREE = -1
+
+
+class Request(NamedTuple):
+    source: Source
+    prefix: list[int]
+    limit: int
+    seed: int
+    wanted: int
+    """How many of its best hypotheses the search must be sure of."""
+
+    @property
+    def width(self) -> int:
+        return max(len(self.source), len(self.prefix))
+
+
+class Hypothesis(NamedTuple):
+    tokens: list[int]
+    """Without the end token."""
+    score: float
+
+
+@dataclass
+class Slots:
+    state: Any
+    """None until a sentence moves in."""
+    owners: np.ndarray
+    """[devices, rows]: the number of the sentence in each row."""
+    size: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.owners.shape[1], self.size
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.owners[self.owners != FREE]
+
+    @property
+    def held(self) -> np.ndarray:
+        """The sentences on each device."""
+        return (self.owners != FREE).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class SlotManager:
+    """Runs the compiled programs on `Rows`."""
+
+    static_args: StaticArgs
+    dynamic_args: DynamicArgs
+    group: Callable[[int], int]
+    """For a size, the sentences that a device encodes together."""
+    no_source: Source
+
+    def rows(self, height: int, size: int) -> Slots:
+        return Slots(None, np.full((self.static_args.mesh.size, height), FREE), size)
+
+    def start(self, rows: Slots, sentences: Sequence[Request] | Mapping[int, Request]) -> None:
+        """Encode the sentences that own the rows."""
+        rows.state = compiled.start(
+            self.static_args, self.dynamic_args, self._batch(rows, sentences)
+        )
+
+    def allocate(self, rows: Slots) -> None:
+        nothing = self._batch(self.rows(self.group(rows.size), rows.size), [])
+        like = compiled.start.eval_shape(self.static_args, self.dynamic_args, nothing)
+        rows.state = compiled.empty(self.static_args.mesh, like, rows.owners.shape[1])
+
+    def move(self, old: Slots, new: Slots) -> None:
+        """As many sentences as there is room for, each on its own device."""
+        if new.state is None and old.shape == new.shape:
+            new.state = old.state
+            new.owners, old.owners = old.owners, new.owners
+            return
+        places = np.full(old.owners.shape, FREE, np.int32)
+        for device, (own, theirs) in enumerate(zip(new.owners, old.owners, strict=True)):
+            free, taken = np.flatnonzero(own == FREE), np.flatnonzero(theirs != FREE)
+            for place, origin in zip(free, taken, strict=False):
+                own[place], theirs[origin], places[device, origin] = theirs[origin], FREE, place
+        if (places != FREE).any():
+            if new.state is None:
+                self.allocate(new)
+            on_devices = sharding.to_devices(
+                places.ravel(), self.static_args.mesh, sharding.BATCH_SHARDED
+            )
+            new.state = compiled.move(self.static_args.mesh, new.state, old.state, on_devices)
+
+    def advance(
+        self, rows: Slots, steps: int
+    ) -> tuple[dict[int, int], dict[int, list[Hypothesis]]]:
+        """Each sentence's length, and the hypotheses of those that are done, which leave."""
+        rows.state, progress = compiled.advance(
+            self.static_args, self.dynamic_args, rows.state, steps
+        )
+        is_done, all_lengths, (tokens, scores) = sharding.to_host(progress)
+        lengths, done = {}, {}
+        for row in np.flatnonzero(rows.owners != FREE):
+            number = int(rows.owners.flat[row])
+            lengths[number] = int(all_lengths[row])
+            if is_done[row]:
+                rows.owners.flat[row] = FREE
+                done[number] = self._unpad(tokens[row], scores[row])
+        return lengths, done
+
+    def _batch(
+        self, rows: Slots, sentences: Sequence[Request] | Mapping[int, Request]
+    ) -> RequestBatch:
+        padding = Request(self.no_source, [], limit=0, seed=0, wanted=1)
+        numbers = rows.owners.ravel().tolist()
+        own = [padding if number == FREE else sentences[number] for number in numbers]
+        sources, prefixes, limits, seeds, wanted = zip(*own, strict=True)
+        sides = Side.of(sources, rows.size), Side.of(prefixes, rows.size)
+        counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
+        return sharding.to_devices(
+            RequestBatch(*sides, *counts), self.static_args.mesh, sharding.BATCH_SHARDED
+        )
+
+    def _unpad(self, tokens: np.ndarray, scores: np.ndarray) -> list[Hypothesis]:
+        return [
+            Hypothesis(row[: row.index(self.static_args.end_id)], score)
+            for row, score in zip(tokens.tolist(), scores.tolist(), strict=True)
+            if np.isfinite(score)
+        ]

@@ -1,0 +1,108 @@
+"""Given pairs through the model in one pass: each token's probability, and where it attends."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from t2t.data.sides import Batch
+from t2t.decoding import ensemble
+from t2t.decoding.compiled import StaticArgs, models_of
+from t2t.distributed import sharding
+from t2t.model import Transformer
+from t2t.model.attention import AttentionFn, KeyValues, MultiHeadAttention
+from t2t.parameters import Parameters
+
+
+class ForcedOutput(NamedTuple):
+    log_probs: Any  # [pairs, target]
+    attention: Any  # [pairs, target, source]: that which bears on each target token.
+
+
+@partial(jax.jit, static_argnames="job")
+def score_pairs(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> ForcedOutput:
+    def on_one_device(weights: list[Parameters], batch: Batch) -> ForcedOutput:
+        readings = [_score_pairs(model, batch) for model in models_of(static_args, weights)]
+        log_probs, attention = zip(*readings, strict=True)
+        return ForcedOutput(ensemble.mean(log_probs), jnp.stack(attention).mean(axis=0))
+
+    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
+    return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
+        weights, batch
+    )
+
+
+@partial(jax.jit, static_argnames="job")
+def classify(
+    static_args: StaticArgs, weights: list[Parameters], batch: Batch
+) -> Float[Array, "rows classes"]:
+    """Log-probabilities, at the one position of each target."""
+
+    def on_one_device(weights: list[Parameters], batch: Batch) -> Array:
+        logits = [model(*batch)[:, 0] for model in models_of(static_args, weights)]
+        return ensemble.mean(list(map(jax.nn.log_softmax, logits)))
+
+    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
+    return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
+        weights, batch
+    )
+
+
+@partial(jax.jit, static_argnames="job")
+def attention(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> dict[str, Array]:
+    """Each kind's weights, as [pairs, layers, heads, queries, keys]."""
+
+    def on_one_device(weights: list[Parameters], batch: Batch) -> dict[str, Array]:
+        model = models_of(static_args, weights)[0]
+        seen = _watch(model)
+        model(*batch)
+        return {kind: jnp.stack(layers, axis=1) for kind, layers in seen.items()}
+
+    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
+    return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
+        weights, batch
+    )
+
+
+def aligning_layer(layers: int) -> int:
+    """The last but one, whose attention is most like an alignment."""
+    return max(0, layers - 2)
+
+
+def _score_pairs(model: Transformer, batch: Batch) -> ForcedOutput:
+    across = _watch(model)["cross"]
+    log_probs = jax.nn.log_softmax(model(*batch))
+    right = jnp.take_along_axis(log_probs, batch.target.values[:, :, None], axis=2)[:, :, 0]
+    return ForcedOutput(right, across[aligning_layer(len(across))].mean(axis=1))
+
+
+def _watch(model: Transformer) -> dict[str, list[Array]]:
+    """Lists to which each attention of `model` adds its weights, when it is called."""
+    seen: dict[str, list[Array]] = {"encoder": [], "decoder": [], "cross": []}
+    places: Any = [(layer, "self_attention", "encoder") for layer in model.encoder.layers]
+    places += [(layer, "self_attention", "decoder") for layer in model.decoder.layers]
+    places += [(layer, "cross_attention", "cross") for layer in model.decoder.layers]
+    for layer, name, kind in places:
+        setattr(layer, name, _Watched(getattr(layer, name), seen[kind].append))
+    return seen
+
+
+class _Watched(nnx.Module):
+    def __init__(self, plain: MultiHeadAttention, record: Callable[[Array], None]) -> None:
+        self.plain, self.record = plain, record
+
+    def project_kv(self, x: Array) -> KeyValues:
+        return self.plain.project_kv(x)
+
+    def __call__(self, x: Array, context: KeyValues, attend: AttentionFn, rngs: None) -> Array:
+        def watched(queries: Array, keys: Array, values: Array, **options: Any) -> Array:
+            length = keys.shape[2]  # With the identity for values, attention gives its weights.
+            identity = jnp.broadcast_to(jnp.eye(length), (*keys.shape[:3], length))
+            self.record(attend(queries, keys, identity, **options))
+            return attend(queries, keys, values, **options)
+
+        return self.plain(x, context, watched)

@@ -1,0 +1,1 @@
+"""Scoring a model on a corpus, for validation and for `t2t eval`."""

@@ -1,0 +1,131 @@
+"""A predictor's scores on a corpus, as `t2t eval` reports them."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from t2t.data.text import Pair
+from t2t.inference.predictor import Predictor
+from t2t.parameters import digest
+from t2t.system import outputs
+from t2t.system.files import fingerprint, json_line, read_json
+from t2t.tasks.task import Task
+
+_ORIGIN = "origin.json"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    task: Task
+    sources: list[str]
+    references: list[str]
+    outputs: list[str]
+    scores: Any
+    """Of the task's own kind."""
+    more_references: Sequence[list[str]] = ()
+
+    @property
+    def score(self) -> float:
+        return getattr(self.scores, self.task.metric.lower())
+
+    def samples(self) -> str:
+        return samples(self.task, self.sources, self.outputs, self.references)
+
+    def write(self, folder: Path, origin: dict[str, Any]) -> None:
+        """With the sources and references, as a test set may be held out or come from TFDS."""
+        texts = self.sources, self.references, self.outputs, *self.more_references
+        names = _file_names(self.task, len(self.more_references))
+        files = {
+            name: "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+            for name, lines in zip(names, texts, strict=True)
+        }
+        # The hash of the files tells if a later write was interrupted, or a file was edited.
+        origin = origin | {"files": _hash_of(files.values())}
+        files[_ORIGIN] = json_line(origin, indent=2).encode() + b"\n"
+        outputs.write_in(folder, files, _has_origin)
+
+
+def check_folder(
+    folder: Path, task: Task, more_references: int = 0, inputs: Sequence[Path] = ()
+) -> None:
+    names = [*_file_names(task, more_references), _ORIGIN]
+    outputs.check_folder(folder, names, _has_origin)
+    for name in names if inputs else ():
+        outputs.check_file(folder / name, *inputs)
+
+
+def samples(task: Task, sources: list[str], outputs: list[str], references: list[str]) -> str:
+    """Three examples, spread over the corpus."""
+    return "\n".join(
+        f"  source       {sources[index]}\n"
+        f"  {task.output_name:13}{outputs[index]}\n"
+        f"  reference    {references[index]}\n"
+        for index in range(0, len(sources), -(-len(sources) // 3))
+    )
+
+
+def evaluate(
+    predictor: Predictor, pairs: Sequence[Pair], more_references: Sequence[list[str]] = ()
+) -> Evaluation:
+    sources, references = map(list, zip(*pairs, strict=True))
+    answers = predictor.predict(sources, split=False)
+    return _scored(predictor, sources, references, answers, more_references)
+
+
+def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]:
+    """What decides a model's outputs."""
+    task = predictor.metadata.task
+    reading = task.tokenizer.sha256, task.max_length, task.target_lang, task.prompt
+    return {
+        "steps": predictor.steps,
+        "decode": predictor.metadata.decode.model_dump(),
+        "corpus": corpus_digest,
+        "precision": predictor.engine.model_specs[0].dtype.__name__,
+        "model": fingerprint(digest(predictor.weights()), reading),
+    }
+
+
+def saved(predictor: Predictor, folder: Path, origin: dict[str, Any]) -> Evaluation | None:
+    """What `write` left in `folder`, if that is what evaluating again would give."""
+    files = [folder / name for name in _file_names(predictor.metadata.task)]
+    if not all(file.is_file() for file in (*files, folder / _ORIGIN)):
+        return None
+    contents = [file.read_bytes() for file in files]
+    if read_json(folder / _ORIGIN) != origin | {"files": _hash_of(contents)}:
+        return None
+    texts = (content.decode(errors="surrogateescape").split("\n")[:-1] for content in contents)
+    return _scored(predictor, next(texts), next(texts), next(texts))
+
+
+def _file_names(task: Task, more_references: int = 0) -> list[str]:
+    source, target = (
+        re.sub(r"[^\w.-]", "-", side) or "txt" for side in (task.source_lang, task.target_lang)
+    )
+    further = [f"reference-{number + 2}.{target}" for number in range(more_references)]
+    return [f"source.{source}", f"reference.{target}", f"{task.output_name}.{target}", *further]
+
+
+def _hash_of(contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()
+
+
+def _has_origin(folder: Path) -> bool:
+    """Whether it is one that commit 058c8d5 wrote, which has no hash of the files."""
+    origin = (folder / _ORIGIN).read_bytes() if (folder / _ORIGIN).is_file() else b""
+    return origin.startswith(b'{\n  "steps": [') and b'"files"' not in origin
+
+
+def _scored(
+    predictor: Predictor,
+    sources: list[str],
+    references: list[str],
+    answers: list[str],
+    more_references: Sequence[list[str]] = (),
+) -> Evaluation:
+    task, decode = predictor.metadata.task, predictor.metadata.decode
+    all_references: Any = [references, *more_references] if more_references else references
+    scores = task.score(answers, all_references, decode.tokenize)
+    return Evaluation(task, sources, references, answers, scores, more_references)

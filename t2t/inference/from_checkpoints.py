@@ -1,0 +1,100 @@
+"""From a run's checkpoints to a model."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from t2t.build import ModelSpec
+from t2t.checkpoint import best
+from t2t.checkpoint.divergence import health_of
+from t2t.checkpoint.history import lines_until, logged_losses
+from t2t.checkpoint.model_folder import ModelMetadata, averaged_steps
+from t2t.checkpoint.run_folder import Run
+from t2t.checkpoint.store import Checkpoints, newest_readable
+from t2t.config import Config
+from t2t.errors import UserError
+from t2t.inference import trained_model
+from t2t.inference.trained_model import TrainedModel
+from t2t.system import outputs
+from t2t.system.cloud import local_copy
+from t2t.system.console import notice_once
+
+
+def load_run(run: Run, checkpoint: int | None) -> TrainedModel:
+    """Its `model/`, unless the run has gone on since and has a better or a newer checkpoint."""
+    config, checkpoints = run.config(), Checkpoints(run.checkpoints)
+    if checkpoint is not None:
+        return average_checkpoints(run, config, [checkpoint])
+    steps, newest = checkpoints.steps(), max(checkpoints.steps(), default=0)
+    if run.has_model:
+        with local_copy(run.model) as local:
+            averaged = averaged_steps(local)
+            if config.train.keep == "best":
+                newest = best.best_step(scores_of(run, averaged))
+            if max(averaged, default=newest) >= newest:
+                return finished_model(run, config, local)
+    if not steps:
+        raise UserError(f"{run.folder} has no checkpoint yet. Let it train, or resume it.")
+    steps = without_diverged(run, steps) or steps
+    step, model = newest_readable(steps, lambda step: average_checkpoints(run, config, [step]))
+    notice_once(f"{run.folder} has not finished, so this is its newest checkpoint: step {step:,}.")
+    return model
+
+
+def finished_model(run: Run, config: Config, folder: Path) -> TrainedModel:
+    """The weights in `folder`, a local `model/`, with the config's settings for decoding."""
+    stored = ModelMetadata.read(folder)
+    task = replace(stored.task, max_length=config.data.input_limit)
+    metadata = replace(stored, task=task, decode=config.decode)
+    return trained_model.load_model_folder(
+        folder, metadata, run.frozen_weights() if stored.base else {}
+    )
+
+
+def scores_of(run: Run, model_steps: Sequence[int]) -> best.MetricsByStep:
+    """Of the validated checkpoints, and of the one in `model/`, which may have been deleted."""
+    lines = lines_until(run, max(model_steps, default=0))[0]
+    logged = {step: json.loads(lines[step]) for step in model_steps if step in lines}
+    validated = {step: line for step, line in logged.items() if best.has_score(line)}
+    return validated | best.scores_in(Checkpoints(run.checkpoints))
+
+
+def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
+    """Those of the checkpoints at `steps` whose validation was not bad. It names the others."""
+    bad = health_of(logged_losses(run, max(steps, default=0))).bad_steps
+    if left_out := ", ".join(f"{step:,}" for step in steps if step in bad):
+        use = "are left out" if set(steps) - bad else "are all there is"
+        notice_once(f"The checkpoints of step {left_out} had a loss far above its best, and {use}.")
+    return [step for step in steps if step not in bad]
+
+
+def average_checkpoints(
+    run: Run, config: Config, steps: Sequence[int], skip_damaged: bool = False
+) -> TrainedModel:
+    metadata, frozen = ModelMetadata.of(config, run.tokenizer()), run.frozen_weights()
+    shapes = ModelSpec.of(metadata).shapes
+    trained = {name: like for name, like in shapes.items() if name not in frozen}
+    steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
+    return TrainedModel(metadata, parameters | frozen, steps)
+
+
+def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) -> list[int]:
+    """Write the mean of a run's `last` checkpoints, or of those of `steps`, as a model folder."""
+    run = Run(folder)
+    if not run.exists:
+        raise UserError(f"{folder} is not a run folder. Only a run has checkpoints to average.")
+    outputs.check_new_folder(output)
+    config, checkpoints = run.config(), Checkpoints(run.checkpoints)
+    if not steps:
+        steps = checkpoints.last(last or config.train.average_last, config.train.steps)
+        steps = steps or checkpoints.steps()[-1:]  # A run that was stopped before its first.
+        if len(steps) < (last or 1):
+            kept = ", ".join(map(str, steps)) or "none"
+            raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")
+        if not (steps := without_diverged(run, steps)):
+            raise UserError(f"{folder} has diverged. Name earlier steps with --checkpoint.")
+    model = average_checkpoints(run, config, sorted(set(steps)))
+    with outputs.new_folder(output) as folder:
+        trained_model.write_trained(model, config, folder)
+    return model.steps

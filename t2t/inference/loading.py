@@ -1,0 +1,128 @@
+"""From a run folder, a model folder or a Hugging Face name to a predictor."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
+from t2t.checkpoint.run_folder import Run, not_a_model
+from t2t.compress.merge import merged
+from t2t.config import Precision
+from t2t.distributed import devices
+from t2t.errors import UserError
+from t2t.inference import trained_model
+from t2t.inference.predictor import Predictor
+from t2t.inference.trained_model import TrainedModel
+from t2t.interop import hub
+from t2t.interop.importing import resolve
+from t2t.parameters import Parameters
+from t2t.system.cloud import local_copy
+from t2t.system.files import MANIFEST, locate
+
+Model = str | os.PathLike[str]
+
+
+def load(
+    model: Model,
+    *others: Model,
+    checkpoint: int | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    base: Model | None = None,
+    precision: Precision = "auto",
+    prompt: str | None = None,
+) -> Predictor:
+    """A run folder, a model folder or a Hugging Face name; or one `checkpoint` of a run.
+
+    Several make an ensemble. `target_lang` chooses, for a model that has several. `base` is an
+    adapter's base, if that is no longer where the adapter's folder says. `precision` is that of
+    the products: "bf16", "fp32", or "auto", which is bf16 on accelerators that have it. `prompt`
+    replaces an imported T5's task prefix.
+    """
+    if precision not in get_args(Precision):
+        raise UserError(f"precision is {precision!r}. Give {', '.join(get_args(Precision))}.")
+    mesh, asked = devices.local_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
+    first, *rest = (Predictor(*read(name, *asked), mesh, precision) for name in (model, *others))
+    task = first.metadata.task
+    for name, member in zip(others, rest, strict=True):
+        if member.metadata.task.tokenizer.sha256 != task.tokenizer.sha256:
+            raise UserError(
+                f"{model} and {name} have different vocabularies, so cannot be an ensemble."
+            )
+        member.metadata.task.between(task.source_lang, task.target_lang, name)
+    return first.with_others(rest) if rest else first
+
+
+def read(
+    model: Model,
+    checkpoint: int | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    base: Model | None = None,
+    prompt: str | None = None,
+) -> TrainedModel:
+    """Into host memory. The arguments are those of `load`."""
+    folder = _folder_of(model)
+    if (run := Run(folder)).exists:
+        if base:
+            raise UserError(f"{model} is a run, and needs no --base. Its adapter is {model}/model.")
+        from t2t.inference.from_checkpoints import load_run  # Orbax is slow to import.
+
+        trained = load_run(run, checkpoint)
+    elif checkpoint is not None:
+        raise UserError(f"{model} is a model folder. Only a run folder has checkpoints.")
+    else:
+        with local_copy(folder) as local:
+            trained = trained_model.load_model_folder(
+                local, *_with_base(ModelMetadata.read(local), model, base)
+            )
+    task = trained.metadata.task.with_prompt(prompt, model)
+    task = task.between(source_lang, target_lang, model)
+    return trained._replace(metadata=replace(trained.metadata, task=task))
+
+
+def describe(model: Model) -> ModelMetadata:
+    """A model's shape, vocabulary and languages, without reading its weights."""
+    if not (run := Run(folder := _folder_of(model))).exists:
+        return ModelMetadata.read(folder)
+    if not run.has_model and not any(run.checkpoints.glob(f"*/{MANIFEST}")):
+        raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
+    return ModelMetadata.of(run.config(), run.tokenizer())
+
+
+def load_plain(model: Model) -> tuple[ModelMetadata, Parameters]:
+    """What further training can start from: fp32 matrices, and no added layers."""
+    metadata, weights = merged(*read(model)[:2])
+    if metadata.transforms:
+        raise UserError(f"{model} has adapters, which cannot be folded in. Start from its base.")
+    return metadata, weights
+
+
+def _folder_of(model: Model) -> Path:
+    if not isinstance(model, str | os.PathLike):
+        raise UserError(
+            f"A model is a path or a Hugging Face name, and not {type(model).__name__}."
+        )
+    if not Run(folder := resolve(model)).exists and not (folder / CONFIG_FILE).is_file():
+        raise not_a_model(folder)
+    return folder
+
+
+def _with_base(
+    metadata: ModelMetadata, model: Model, given: Model | None
+) -> tuple[ModelMetadata, Parameters]:
+    if not metadata.base:
+        if given:
+            raise UserError(f"{model} is a whole model and no adapter, so it takes no --base.")
+        return metadata, {}
+    base = metadata.base.model_copy(update={"name": str(given or metadata.base.name)})
+    if not hub.name_of(base.name) and locate(base.name).resolve() == locate(model).resolve():
+        raise UserError(f"{model} cannot be its own base. Give the right one with --base.")
+    try:
+        return replace(metadata, base=base), load_plain(base.name)[1]
+    except UserError as error:
+        raise UserError(
+            f"{model} is an adapter, and its base does not load. {error}\n"
+            "If it has moved, give it with --base, or in Python base=."
+        ) from error

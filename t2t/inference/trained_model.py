@@ -1,0 +1,58 @@
+"""A model folder's weights. An adapter's holds only what was trained, and names its base."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from t2t.build import ModelSpec
+from t2t.checkpoint.model_folder import (
+    INT8,
+    WEIGHTS_FILE,
+    Base,
+    ModelMetadata,
+    averaged_steps,
+    read_weights,
+)
+from t2t.compress import int8
+from t2t.config import Config
+from t2t.errors import UserError
+from t2t.parameters import Parameters, check_shapes, digest, is_trained
+
+
+class TrainedModel(NamedTuple):
+    """A model in host memory. A `Predictor` is one on the devices."""
+
+    metadata: ModelMetadata
+    parameters: Parameters
+    steps: list[int]
+    """Of the checkpoints whose mean the weights are."""
+
+    def write(self, folder: Path) -> None:
+        self.metadata.write(folder, self.parameters, self.steps)
+
+
+def load_model_folder(folder: Path, metadata: ModelMetadata, base: Parameters) -> TrainedModel:
+    """`base` has the weights of the model that `description.base` names, if it names one."""
+    parameters, shapes = read_weights(folder), ModelSpec.of(metadata).shapes
+    if metadata.base:
+        frozen = {name: base[name] for name in (shapes.keys() - parameters.keys()) & base.keys()}
+        if digest(frozen) != metadata.base.sha256:
+            raise UserError(
+                f"This adapter was trained on another base: {metadata.base.name} does not have "
+                "the same weights.\nGive the right one with --base, or in Python base=."
+            )
+        parameters |= frozen
+    shapes = int8.shapes(shapes) if INT8 in metadata.transforms else shapes
+    check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
+    return TrainedModel(replace(metadata, base=None), parameters, averaged_steps(folder))
+
+
+def write_trained(model: TrainedModel, config: Config, folder: Path) -> None:
+    """The model of a run with that config."""
+    if not config.adapt.freezes:
+        model.write(folder)
+        return
+    frozen = dict(model.parameters)
+    trained = {name: frozen.pop(name) for name in list(frozen) if is_trained(name, config)}
+    base = Base(name=str(config.train.init), sha256=digest(frozen))
+    replace(model.metadata, base=base).write(folder, trained, model.steps)

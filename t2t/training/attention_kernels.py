@@ -1,0 +1,180 @@
+"""Which attention a step uses: a fused kernel where that is right and faster, else equation 1."""
+
+import functools
+import textwrap
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t.config import Config, ModelConfig
+from t2t.data.loader import Layout
+from t2t.data.sides import Side
+from t2t.distributed.devices import compute_dtype, is_cpu
+from t2t.kernels.cpu_attention import cpu_attention
+from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
+from t2t.model.attention import AttentionFactory, AttentionFn, attention_mask, plain_attention
+from t2t.model.variants.grouped_query import repeat_kv
+from t2t.system.console import notice
+from t2t.training.compiler_options import compiler_options
+
+TOLERANCE = 0.05  # Of the largest value. bf16 rounds to 0.004 of it, and a wrong mask costs 1.
+_NOISE = 1.05  # The kernel wins a tie within this ratio of times, as it needs less memory.
+_MOST_SCORES = 2**26  # In a trial, as the plain path writes them all to memory.
+_ROUNDS, _CALLS = 3, 10
+
+
+class Trial(NamedTuple):
+    """Attention's forward and backward pass on a device, with a kernel and without."""
+
+    error: float
+    """The largest difference in any result or gradient, over the largest of its plain values."""
+    fused_seconds: float
+    plain_seconds: float
+
+
+def fused_widths(config: Config, mesh: Mesh, layouts: Sequence[Layout]) -> set[int]:
+    """The widths of rows that should get this host's kernel.
+
+    An accelerator's kernel is tried at the narrowest, the middle and the widest of them, and each
+    of the others goes the way of the nearest. One wrong result rules the kernel out altogether.
+    """
+    model, device = config.model, mesh.local_devices[0]
+    dtype = compute_dtype(config.train.precision, device)
+    rows = {width: layout.rows // mesh.size for layout in layouts for width in layout[2:]}
+    widths = [width for width in sorted(rows) if is_supported(model, dtype, device, width)]
+    if not config.train.fused_attention or not widths:
+        return set()
+    if is_cpu(mesh):  # It has no driver to go wrong.
+        return set(widths)
+    tried = widths_to_try(widths)
+    is_faster = _verdicts(model, mesh, tuple({width: rows[width] for width in tried}.items()))
+    return {width for width in widths if is_faster[min(tried, key=lambda w: abs(w - width))]}
+
+
+def widths_to_try(widths: Sequence[int]) -> tuple[int, int, int]:
+    return widths[0], widths[len(widths) // 2], widths[-1]
+
+
+@functools.cache
+def _verdicts(
+    model: ModelConfig, mesh: Mesh, widths_and_rows: tuple[tuple[int, int], ...]
+) -> dict[int, bool]:
+    """Drivers differ, and a wrong or slow kernel must not spoil a long run."""
+    sizes = dict(widths_and_rows)
+    kernel = fused_attention(mesh.local_devices[0].platform, sizes)
+    try:
+        found = trials(kernel, model, mesh, sizes)
+        if all(trial.error <= TOLERANCE for trial in found.values()):
+            ratios = {width: t.plain_seconds / t.fused_seconds for width, t in found.items()}
+            speeds = ", ".join(f"{ratio:.2f} at {width} tokens" for width, ratio in ratios.items())
+            notice(f"The speed of fused attention, as a multiple of the plain one's: {speeds}.")
+            return {width: ratio * _NOISE >= 1 for width, ratio in ratios.items()}
+        cause = "its results differ"
+    except Exception as error:  # Those of cuDNN, Mosaic, XLA and JAX itself.
+        cause = textwrap.shorten(repr(error), 200)
+    notice(f"Using plain attention, as the fused kernel failed: {cause}")
+    return dict.fromkeys(sizes, False)
+
+
+def is_supported(model: ModelConfig, dtype: Any, device: Any, width: int) -> bool:
+    """No kernel has dropout or a bias. A sentence would be mostly padding in the TPU's."""
+    d_k, d_v = model.head_widths
+    needs_more = model.attention_dropout or model.positions == "relative"
+    if needs_more or dtype != compute_dtype("auto", device):
+        return False
+    if device.platform == "tpu":
+        return width % SPLASH_BLOCK == 0
+    if device.platform == "cpu":
+        return True
+    return dtype == jnp.bfloat16 and d_k == d_v and d_k % 8 == 0 and d_k <= 128
+
+
+def fused_attention(platform: str, widths: Collection[int], **options: Any) -> AttentionFactory:
+    """The platform's kernel for rows of those widths, and the plain path for any other."""
+
+    def attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
+        if any(side.segments.shape[1] not in widths for side in (queries, keys)):
+            return plain_attention(queries, keys, causal)
+        if platform == "tpu":
+            segments = queries.segments, keys.segments
+            kernel: Any = partial(splash_attention, segments=segments, causal=causal, **options)
+        else:
+            masked: Any = cpu_attention if platform == "cpu" else cudnn_attention
+            kernel = partial(masked, mask=attention_mask(queries, keys, causal), **options)
+
+        def attend(queries: Any, *context: Any, **no_dropout: Any) -> Any:
+            return kernel(queries, *(repeat_kv(x, queries.shape[1]) for x in context))
+
+        return attend
+
+    return attention
+
+
+def trials(
+    kernel: AttentionFactory, model: ModelConfig, mesh: Mesh, rows: dict[int, int]
+) -> dict[int, Trial]:
+    """For each width in `rows`, on this host's first device. None is timed until all compile."""
+    examples = {
+        width: jax.device_put(example_for_trial(model, count, width), mesh.local_devices[0])
+        for width, count in rows.items()
+    }
+    with ThreadPoolExecutor() as workers:
+        jobs = {
+            width: [
+                workers.submit(lower_trial(way, *example).compile, compiler_options(mesh))
+                for way in (kernel, plain_attention)
+            ]
+            for width, example in examples.items()
+        }
+    found = {}
+    for width, example in examples.items():
+        programs = [partial(job.result(), *example) for job in jobs[width]]
+        pairs = zip(*(map(np.float32, program()) for program in programs), strict=True)
+        error = np.max([abs(fused - plain).max() / abs(plain).max() for fused, plain in pairs])
+        rounds = [[_seconds(program) for program in programs] for _ in range(_ROUNDS)]
+        found[width] = Trial(float(error), *np.min(rounds, axis=0).tolist())
+    return found
+
+
+def lower_trial(attention: AttentionFactory, inputs: Any, cotangent: Any, side: Side) -> Any:
+    """Arrays are [rows, width, heads, d], as the model's projections make them."""
+
+    def heads_and_gradients(inputs: Any, cotangent: Any, side: Side) -> list[Any]:
+        def real_heads(*arrays: Any) -> Any:
+            by_head = [array.swapaxes(1, 2) for array in arrays]
+            ways = [attention(side, side, causal) for causal in (False, True)]
+            heads: Any = sum(attend(*by_head, dropout_rate=0.0, rngs=None) for attend in ways)
+            return jnp.where(side.segments[:, :, None, None] > 0, heads.swapaxes(1, 2), 0)
+
+        heads, gradients = jax.vjp(real_heads, *inputs)
+        return [heads, *gradients(cotangent)]
+
+    return jax.jit(heads_and_gradients).lower(inputs, cotangent, side)
+
+
+def example_for_trial(model: ModelConfig, rows: int, width: int) -> tuple[list[Any], Any, Side]:
+    """Random heads for two sentences a row. Every second row ends in padding."""
+    d_k, d_v = model.head_widths
+    copies = max(1, min(rows, _MOST_SCORES // (model.heads * width**2)) // 2)
+    random = np.random.default_rng(0)
+    shapes = [(2, width, model.heads, d) for d in (d_k, d_k, d_v, d_v)]
+    *inputs, cotangent = (random.normal(size=shape).astype(jnp.bfloat16) for shape in shapes)
+    cells = np.tile(np.arange(width), (2, 1))
+    segments = np.where(cells < width // 2, 1, 2) * (cells < [[width], [width - 1]])
+    side = Side(cells, np.where(segments == 2, cells - width // 2, cells), segments)
+    return jax.tree.map(lambda two: np.concatenate([two] * copies), (inputs, cotangent, side))
+
+
+def _seconds(program: Any) -> float:
+    started = time.perf_counter()
+    for _ in range(_CALLS):
+        results = program()
+    jax.block_until_ready(results)
+    return (time.perf_counter() - started) / _CALLS

@@ -1,0 +1,50 @@
+"""Batches for a config and a mesh, on their way to the devices."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t.config import TrainConfig
+from t2t.data.loader import DataLoader, prefetch
+from t2t.data.sampler import BatchSampler, Shape
+from t2t.data.sides import Ragged
+from t2t.distributed import devices, sharding
+from t2t.training.joined_batch import JoinedBatch
+
+_LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.
+
+
+def make_data_loader(
+    source: Ragged,
+    target: Ragged,
+    train: TrainConfig,
+    mesh: Mesh,
+    micro_batch_tokens: int,
+    are_alike: bool = True,
+    buckets: Sequence[Shape] = (),
+) -> DataLoader:
+    packed = train.batching == "packed"
+    lengths = source.lengths(), target.lengths()
+    if lengths[1].max() == 1 and not are_alike:  # Text has an end token too.
+        lengths = lengths[0], np.maximum(lengths[0], _LABEL_ROOM)
+    plan = BatchSampler(*lengths, train.batch_tokens, packed, train.seed, buckets)
+    return DataLoader(
+        source, target, plan, mesh.size, micro_batch_tokens, are_alike, token_multiple(mesh)
+    )
+
+
+def token_multiple(mesh: Mesh) -> int:
+    """XLA pads any other number of tokens for an accelerator's products, in kernels of its own."""
+    return 1 if devices.is_cpu(mesh) else 8
+
+
+def device_batches(batches: DataLoader, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
+    """The batches of those numbers. The next is built and sent while the step runs."""
+    own = sharding.local_device_indices(mesh)
+
+    def make(number: int) -> JoinedBatch:
+        batch = JoinedBatch.of(batches.share(number, own))
+        return sharding.from_process_local(batch, mesh, sharding.MICRO_BATCH_SHARDED)
+
+    return prefetch(make, numbers)

@@ -1,0 +1,75 @@
+"""`metrics.jsonl` and TensorBoard."""
+
+import contextlib
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
+
+from t2t.checkpoint.history import lines_until
+from t2t.checkpoint.run_folder import Run
+from t2t.checkpoint.store import Checkpoints
+from t2t.system.cloud import appendable
+from t2t.system.console import notice
+from t2t.system.files import write_bytes
+from t2t.training.async_checkpointer import cannot_write
+
+
+class Log(NamedTuple):
+    write: Callable[[int, Mapping[str, float]], None]
+    flush: Callable[[], None]
+    """Returns once all that was written is in the run folder, which may be far away."""
+
+
+NO_LOG = Log(lambda step, metrics: None, lambda: None)
+
+
+@contextlib.contextmanager
+def metrics_log(run: Run, start: int) -> Iterator[Log]:
+    """Steps after `start` will be made again, so their lines go."""
+    lines, reached = lines_until(run, start)
+    if reached > start:
+        notice(
+            f"The run had got to step {reached:,} or beyond. Those after {start:,} are made again."
+        )
+    checkpoints = Checkpoints(run.checkpoints)
+
+    with appendable(run.folder) as (folder, flush), contextlib.ExitStack() as files:
+        local = Run(folder)
+        write_bytes(local.metrics_file, b"".join(lines.values()))
+        local.tensorboard.mkdir(exist_ok=True)
+        # SummaryWriter writes in a thread, whose death on a full disk would hang training.
+        board = EventsWriter(str(local.tensorboard.absolute() / "events"))
+        files.push(lambda *_: _close_quietly(board))
+        board.write_event(Event(step=start + 1, session_log=SessionLog(status=SessionLog.START)))
+
+        def write(step: int, metrics: Mapping[str, float]) -> None:
+            try:
+                with local.metrics_file.open("a") as file:
+                    file.write(json.dumps({"step": step, **metrics}) + "\n")
+                for name, value in metrics.items():
+                    board.write_event(
+                        Event(wall_time=time.time(), step=step, summary=scalar(name, value))
+                    )
+                board.flush()
+            except OSError as error:
+                raise cannot_write(checkpoints, "the metrics", error) from error
+
+        # A step is saved before it is validated and logged, so a kill may have come in between.
+        if start and start not in lines and (saved := checkpoints.manifest(start).get("metrics")):
+            write(start, saved)
+        yield Log(write, flush)
+
+
+def _close_quietly(board: EventsWriter) -> None:
+    with contextlib.suppress(OSError):  # Every write was flushed, and has reported this already.
+        board.close()
+
+
+def perplexity(nll: float) -> float:
+    return math.exp(min(nll, 80))  # The cap keeps a diverging run's figure within fp32.

@@ -1,0 +1,49 @@
+"""SIGTERM, SIGHUP and Ctrl-C as a request to save and stop, which all hosts hear at one step."""
+
+import signal
+import threading
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t.distributed import sharding
+
+_SIGNALS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
+
+
+class PreemptionHandler:
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh, self._heard = mesh, 0
+        self._vote: Any = 0
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():  # No other gets signals.
+            for number in _SIGNALS:
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):  # As under nohup.
+                    self._handlers[number] = signal.signal(number, self._hear)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def poll(self) -> int:
+        """The signal, or 0. Hosts vote on the devices, and read the count a step later."""
+        if not self._mesh.is_multi_process:
+            return self._heard
+        own = np.full(len(self._mesh.local_devices), self._heard, np.int32)
+        votes = sharding.from_process_local(own, self._mesh, sharding.BATCH_SHARDED)
+        earlier, self._vote = self._vote, _highest(votes)
+        return int(earlier)
+
+    def _hear(self, number: int, frame: object) -> None:
+        if self._heard == number == signal.SIGINT:  # Twice: the user will not wait.
+            raise KeyboardInterrupt
+        self._heard = number
+
+
+_highest = jax.jit(jnp.max)

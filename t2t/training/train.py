@@ -1,0 +1,243 @@
+"""From a config to a finished run: the checks, the data, the loop, the average."""
+
+import contextlib
+import os
+
+from t2t.checkpoint import best, run_corpora
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.checkpoint.run_folder import Run
+from t2t.checkpoint.store import Checkpoints, CorruptCheckpointError
+from t2t.config import Config
+from t2t.config.loading import load_config
+from t2t.data import corpora
+from t2t.data.datasets import wmt14
+from t2t.data.loader import DataLoader, layout_of
+from t2t.data.prepare import Prepared, prepare, sample_lengths
+from t2t.data.sampler import buckets_for_sample
+from t2t.distributed import devices, hardware, multihost, startup
+from t2t.errors import UserError
+from t2t.inference import trained_model
+from t2t.inference.from_checkpoints import (
+    average_checkpoints,
+    finished_model,
+    scores_of,
+    without_diverged,
+)
+from t2t.inference.loading import read
+from t2t.inference.predictor import Predictor
+from t2t.inference.trained_model import TrainedModel
+from t2t.system.cloud import local_copy
+from t2t.system.console import muted, notice
+from t2t.training import compiling, early_stopping, host_checks, loop, training_data
+from t2t.training.input_pipeline import make_data_loader, token_multiple
+from t2t.training.resume import Fork, check_folder, restore_or_init
+from t2t.training.step import FrozenParams
+from t2t.training.trainer import Trainer
+from t2t.training.training_data import TrainingData
+from t2t.training.validation import Validation
+from t2t.training.variants import fine_tuning
+
+_STEPS_FOR_ALL_SHAPES = 100  # A shorter run compiles only the shapes that it meets.
+
+
+def train(
+    config: Config | str | os.PathLike[str],
+    run: str | os.PathLike[str] | None = None,
+    *,
+    fork: str | os.PathLike[str] | None = None,
+) -> Predictor:
+    """Train in the folder `run`, by default `runs/<name>`, or resume there. Returns the model.
+
+    `config` may also be a preset's name or a YAML file. `fork`, as "RUN" or "RUN:STEP", starts a
+    new run from another's checkpoint.
+    """
+    config = config if isinstance(config, Config) else load_config(config)
+    with multihost.initialize():
+        return _train(config, Run.of(config, run), Fork.parse(fork) if fork else None)
+
+
+def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
+    host_checks.check_same_config(config)
+    mesh = startup.init_mesh(config.train.devices)
+    hardware.require_accelerator()
+    config = fine_tuning.inherit_model_config(config, run, fork.parent if fork else None)
+    if (earlier := run if run.has_begun else fork and fork.parent) and earlier.exists:
+        config = run_corpora.as_begun(wmt14.keep_tfds_names(earlier.config(), config), earlier)
+    at_once = compiling.micro_batch_tokens(config, mesh)
+    if multihost.is_leader():
+        check_folder(config, run)
+        if fork:
+            fork.check_settings(config, run)
+    host_checks.check_shared_folder(run)
+    given = training_data.prepare_training_data(config, run, fork)
+    tokenizer, teacher = given.tokenizer, given.teacher
+    outputs = tokenizer.start_id, len(tokenizer.labels), tokenizer.grammar
+    theirs = teacher.model_spec if teacher else None
+    trainer = Trainer(config, tokenizer.size, mesh, *outputs, theirs, tokenizer.input_only_id)
+    with trainer, contextlib.ExitStack() as training:
+        data, batches = _encode(run, given, trainer, at_once)
+        training.enter_context(muted(not multihost.is_leader()))
+        if multihost.is_leader():
+            training.enter_context(run.locked())
+            run.check_settings(config)  # Another process may have used the folder in the meantime.
+            run.refuse_corpora(run_corpora.changed(run, config.data, given.corpus, given.digests))
+        _learn(run, fork, given, data, trainer, batches)
+        model = _finish(config, run) if multihost.is_leader() else None
+        multihost.barrier()
+    return Predictor(*model or read(run.folder), devices.mesh_of(mesh.local_devices), "auto")
+
+
+def _encode(
+    run: Run, given: TrainingData, trainer: Trainer, at_once: int
+) -> tuple[Prepared, DataLoader]:
+    """The store and its batches. If a sample tells their shapes, the step compiles meanwhile."""
+    config, mesh, train = trainer.config, trainer.mesh, trainer.config.train
+    buckets = []
+    if train.batching == "buckets":
+        sample = sample_lengths(config.data, given.text, given.tokenizer)
+        buckets = buckets_for_sample(*sample, train.batch_tokens, config.data.max_length)
+    done = multihost.broadcast(lambda: max(Checkpoints(run.checkpoints).steps(), default=0))
+    if buckets and train.steps - done >= _STEPS_FOR_ALL_SHAPES:
+        layouts = [layout_of(shape, mesh.size, at_once, token_multiple(mesh)) for shape in buckets]
+        compiling.start_compiling(trainer, layouts)
+    data = prepare(config.data, given.text, given.tokenizer)
+    host_checks.check_same_store(data)
+    sides = data.source, data.target
+    return data, make_data_loader(*sides, train, mesh, at_once, config.data.is_parallel, buckets)
+
+
+def _learn(
+    run: Run,
+    fork: Fork | None,
+    given: TrainingData,
+    data: Prepared,
+    trainer: Trainer,
+    batches: DataLoader,
+) -> None:
+    config, mesh, tokenizer, teacher = trainer.config, trainer.mesh, given.tokenizer, given.teacher
+    metadata, valid = ModelMetadata.of(config, tokenizer), given.text.scored.get("valid")
+    at_once = batches.micro_batch_tokens
+    validate = Validation(trainer, metadata, valid, at_once) if valid else None
+
+    def begin(start: int) -> None:
+        their_name = config.distill.teacher and str(
+            fine_tuning.absolute_path(config.distill.teacher)
+        )
+        distill = config.distill.model_copy(update={"teacher": their_name})
+        stored = config.model_copy(
+            update={"data": corpora.absolute(config.data), "distill": distill}
+        )
+        facts = {"devices": devices.describe(mesh), "precision": trainer.model_spec.dtype.__name__}
+        facts |= fork.facts() if fork else {}
+        pair_hashes = run_corpora.store(run, config.data, given.corpus, given.history)
+        run.begin(stored, tokenizer, given.digests, pair_hashes, step=start, **facts)
+
+    start, state = restore_or_init(run, fork, trainer, data, begin)
+    trainer.fixed = trainer.place_fixed(
+        FrozenParams(run.frozen_weights(), teacher.weights if teacher else {})
+    )
+    scored = multihost.broadcast(lambda: list(_scores_until(config, run, start).items()))
+    scores = dict(scored)
+    if early_stopping.should_stop(scores, config.train):
+        return
+    steps = range(start, config.train.steps)
+    # A CPU has no cores to spare for a warm-up. With sharding or several hosts it would run
+    # collectives, and those may time out or deadlock while the compiler tunes on the same GPUs.
+    can_overlap = not (devices.is_cpu(mesh) or mesh.is_multi_process or config.train.shard)
+
+    def warm_up_validation() -> None:
+        if validate and steps and can_overlap:
+            validate.warm_up(state.parameters)
+
+    remedy = f"Set train.micro_batch_tokens below {batches.most_tokens}. The updates stay the same."
+    with devices.explaining_memory(remedy):
+        batches = compiling.compile_within_memory(
+            trainer, batches, steps, while_compiling=warm_up_validation
+        )
+        _announce(run, steps, trainer, batches)
+        state = trainer.place(state)
+        loop.train(run, trainer, start, state, batches, validate, scores)
+
+
+def _scores_until(config: Config, run: Run, start: int) -> best.MetricsByStep:
+    earlier = _earlier_model(config, run) if config.train.keep == "best" else None
+    scores = scores_of(run, earlier.steps if earlier else [])
+    return {step: metrics for step, metrics in scores.items() if step <= start}
+
+
+def _finish(config: Config, run: Run) -> TrainedModel:
+    choose = _best if config.train.keep == "best" else _average
+    model = choose(config, run, _earlier_model(config, run))
+    trained_model.write_trained(model, config, run.model)
+    notice(f"The model is in {run.model}.")
+    return model
+
+
+def _earlier_model(config: Config, run: Run) -> TrainedModel | None:
+    """An intact `model/` stands for its checkpoints, which may be deleted or damaged by now."""
+    if run.has_model:
+        with contextlib.suppress(UserError), local_copy(run.model) as local:
+            return finished_model(run, config, local)
+    return None
+
+
+def _average(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedModel:
+    wanted = config.train.average_last
+    steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
+    steps = without_diverged(run, steps) or steps  # Only train.stop_if_diverged=false leaves none.
+    is_current = earlier and earlier.steps[-1:] == [config.train.steps]
+    if earlier and is_current and sorted({*steps, *earlier.steps})[-wanted:] == earlier.steps:
+        return earlier
+    model = average_checkpoints(run, config, steps, skip_damaged=True)
+    if len(model.steps) < wanted:
+        notice(f"The run has {len(model.steps)} of the {wanted} checkpoints to average.")
+    return model
+
+
+def _best(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedModel:
+    scores = scores_of(run, earlier.steps if earlier else [])
+    if not (step := best.best_step(scores)):
+        return _average(config, run, earlier)  # `train.steps` was lowered to an interruption's.
+    try:
+        model = (
+            earlier
+            if earlier and earlier.steps == [step]
+            else average_checkpoints(run, config, [step])
+        )
+    except CorruptCheckpointError as error:
+        if len(scores) == 1:
+            raise
+        notice(f"Warning: {error}\nThe next best is taken.")
+        Checkpoints(run.checkpoints).mark_corrupt(step)
+        return _best(config, run, earlier)
+    if max(scores) < config.train.steps and early_stopping.should_stop(scores, config.train):
+        notice(
+            f"Stopped early, at step {max(scores):,}: validation no longer improves. "
+            "A higher train.patience goes on."
+        )
+    metric, score = model.metadata.task.metric, best.score_in(scores[step])
+    notice(f"The best on validation is step {step:,}, with {metric} {score:.2f}.")
+    return model
+
+
+def _announce(run: Run, steps: range, trainer: Trainer, batches: DataLoader) -> None:
+    plan, model_spec, start = batches.plan, trainer.model_spec, steps.start
+    if not steps:
+        notice(f"{run.folder} has made all its {start:,} steps. Raise train.steps to go on.")
+        return
+    layouts = list(map(batches.layout, plan.shapes))
+    micro_batches = max(layout.micro_batches for layout in layouts)
+    fused = sum(layout.source_width in trainer.fused_widths for layout in layouts)
+    count, trained = (
+        model_spec.parameter_count,
+        sum(like.size for like in trainer.shapes.parameters.values()),
+    )
+    share = f", of which {trained:,} train ({trained / count:.2%})" if trained < count else ""
+    notice(
+        f"Model: {count:,} parameters{share}, in {model_spec.dtype.__name__} on "
+        f"{devices.describe(trainer.mesh)}. Fused attention for {fused} of "
+        f"{len(plan.shapes)} batch shapes.\n"
+        f"Updates: {plan.updates_per_epoch:,} an epoch, of {plan.tokens_per_update:,.0f} tokens a "
+        f"side, {batches.fill:.0%} full, in up to {micro_batches} micro-batches a device.\n"
+        + (f"Resuming {run.folder} after step {start:,}." if start else f"Starting {run.folder}.")
+    )

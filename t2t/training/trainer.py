@@ -1,0 +1,251 @@
+"""A config's training step on a mesh: the state that it takes, and its compilation."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding
+from jaxtyping import PRNGKeyArray
+
+from t2t.build import ModelSpec
+from t2t.checkpoint.model_folder import transforms_of
+from t2t.config import Config, MediaConfig
+from t2t.data.grammar import Grammar
+from t2t.data.loader import Layout
+from t2t.data.sides import Batch, Side
+from t2t.distributed import devices, sharding
+from t2t.distributed.sharding import Tree
+from t2t.model import Transformer
+from t2t.parameters import MOMENTS, Parameters, is_trained
+from t2t.system.console import notice, progress
+from t2t.system.machine import cores, free_memory
+from t2t.training.attention_kernels import fused_attention
+from t2t.training.compiler_options import compiler_options
+from t2t.training.joined_batch import JoinedBatch
+from t2t.training.loss import cross_entropy_loss
+from t2t.training.optimizer import make_optimizer
+from t2t.training.stacking import Stacking, Stacks
+from t2t.training.step import FrozenParams, Objective, TrainState, make_train_step
+from t2t.training.variants.distillation import distillation
+from t2t.training.variants.r_drop import r_drop
+from t2t.training.variants.remat import with_remat
+
+# Steps that may wait on the devices. At XLA's own limit of 32, a CPU's devices can deadlock.
+MOST_QUEUED = 24
+_LARGEST_ON_A_CPU = 2**13
+_BYTES_A_COMPILATION = 2 * 10**9
+
+
+class Trainer:
+    """Leaving it as a context manager drops any compilations that have not begun."""
+
+    def __init__(
+        self,
+        config: Config,
+        vocab_size: int,
+        mesh: Mesh,
+        start_id: int | None = None,
+        classes: int = 0,
+        grammar: Grammar | None = None,
+        teacher: ModelSpec | None = None,
+        input_only_id: int | None = None,
+    ) -> None:
+        dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
+        self.config, self.mesh = config, mesh
+        others = transforms_of(config.adapt), config.data.media, grammar, input_only_id
+        self.model_spec = ModelSpec(config.model, vocab_size, dtype, start_id, classes, *others)
+        self.teacher = teacher and replace(teacher, dtype=dtype)
+        self.fused_widths: Collection[int] = ()
+        """Rows of these widths get the platform's attention kernel, in what is compiled next."""
+        self.compiler_options = compiler_options(mesh)
+        self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
+        parameters, frozen = self.split(self.model_spec.shapes)
+        self._fixed_shapes = FrozenParams(frozen, teacher.shapes if teacher else {})
+        # A CPU pays for copying large tensors into stacks, and launches nothing. In bf16 it is
+        # rehearsing an accelerator's run, and so stacks them all the same.
+        is_plain_cpu = devices.is_cpu(mesh) and dtype == np.float32
+        self.stacking = Stacking(parameters, _LARGEST_ON_A_CPU if is_plain_cpu else math.inf)
+        self.shapes = TrainState(parameters, jax.eval_shape(self._optimizer.init, parameters))
+        """Of the state as a checkpoint holds it, with every tensor under its own name."""
+        self._compiled: dict[Layout, Any] = {}
+        self._queued: deque[jax.Array] = deque()
+        self._jobs: dict[tuple[Layout, tuple[bool, ...]], Future[Any]] = {}
+        most_at_once = free_memory() // _BYTES_A_COMPILATION
+        self._workers = ThreadPoolExecutor(max(1, min(cores(), most_at_once)))
+        self._tracing = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._drop_jobs()
+
+    def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
+        """Into the trained and the frozen."""
+        frozen = {name: x for name, x in parameters.items() if not is_trained(name, self.config)}
+        return {name: x for name, x in parameters.items() if name not in frozen}, frozen
+
+    def first_weights(self, given: Parameters) -> Parameters:
+        """All of the model's. Those that are not given are drawn."""
+        names = self.model_spec.shapes.keys()
+        if names - given.keys():
+            given = jax.device_get(self.model_spec.initialise(self.config.train.seed)) | given
+        return {name: given[name] for name in names}
+
+    def first_state(self, given: Parameters | None = None) -> TrainState:
+        """In host memory, as a restored one is."""
+        return TrainState(
+            self.split(self.first_weights(given or {}))[0], _zeros(self.shapes.optimizer)
+        )
+
+    @cached_property
+    def fixed(self) -> FrozenParams:
+        """A run sets the real weights. Zeros will do to time a step."""
+        return self.place_fixed(_zeros(self._fixed_shapes))
+
+    def place(self, state: TrainState) -> TrainState:
+        """From named tensors in host memory to stacks on the devices."""
+        return self._place(_converted(state, self.stacking.stack), stacked=True)
+
+    def place_parameters(self, parameters: Parameters) -> Stacks:
+        return self._place(self.stacking.stack(parameters), stacked=True)
+
+    def place_fixed(self, fixed: FrozenParams) -> FrozenParams:
+        return self._place(fixed, stacked=False)
+
+    def unstacked(self, state: TrainState) -> TrainState:
+        """A state that has been fetched to host memory, as a checkpoint holds it."""
+        return _converted(state, self.stacking.unstack)
+
+    def _place(self, tree: Tree, stacked: bool) -> Tree:
+        specs = sharding.fsdp_specs(tree, self.mesh, self.config.train.shard, stacked)
+        return jax.tree.map(lambda x, spec: sharding.to_devices(x, self.mesh, spec), tree, specs)
+
+    def trace(self, layout: Layout) -> Any:
+        train = self.config.train
+        attention = fused_attention(self.mesh.devices.flat[0].platform, self.fused_widths)
+
+        def objective(
+            model: Transformer, batch: Batch, key: PRNGKeyArray, teacher: Any = None
+        ) -> Any:
+            model = with_remat(model) if train.rematerialise else model
+            loss: Objective = (
+                partial(r_drop, weight=train.r_drop) if train.r_drop else cross_entropy_loss
+            )
+            if teacher:
+                loss = partial(distillation, teacher=teacher, weight=self.config.distill.weight)
+            return loss(model, batch, key, smoothing=train.label_smoothing, attention=attention)
+
+        step = make_train_step(
+            self.model_spec,
+            self.stacking,
+            objective,
+            self._optimizer,
+            self.mesh,
+            train.seed,
+            train.shard,
+            self.teacher,
+        )
+        state, batch, fixed = self.arguments(layout)
+        return step.trace(state, batch, 1, fixed)
+
+    def arguments(self, layout: Layout) -> tuple[TrainState, JoinedBatch, FrozenParams]:
+        """The shapes of what the step takes, and where on the mesh it lies."""
+        train = self.config.train
+
+        def on_mesh(like: Any, spec: Any) -> jax.ShapeDtypeStruct:
+            sharding = NamedSharding(self.mesh, spec)
+            return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
+
+        def padding(width: int, media: MediaConfig | None) -> Side:
+            cells = np.zeros((*layout[:2], width), np.int32)
+            values = np.zeros((*cells.shape, media.features), media.dtype) if media else cells
+            return Side(values, cells, cells)
+
+        source = padding(layout.source_width, self.config.data.media)
+        empty = JoinedBatch.of(Batch(source, padding(layout.target_width, None)))
+        batch = jax.tree.map(partial(on_mesh, spec=sharding.MICRO_BATCH_SHARDED), empty)
+        stacks = jax.eval_shape(partial(_converted, convert=self.stacking.stack), self.shapes)
+        state, fixed = (
+            jax.tree.map(on_mesh, tree, sharding.fsdp_specs(tree, self.mesh, train.shard, stacked))
+            for tree, stacked in [(stacks, True), (self._fixed_shapes, False)]
+        )
+        return state, batch, fixed
+
+    def compiled_for(self, layout: Layout) -> Any:
+        """The step for one layout, from the compiler or from its cache."""
+        with self._tracing:  # Python does one at a time anyway, and the first should not wait.
+            lowered = self.trace(layout).lower()
+        return lowered.compile(self.compiler_options)
+
+    def compile_ahead(self, layouts: Iterable[Layout]) -> list[Future[Any]]:
+        """Begin to compile side by side, in the background, whatever is not under way already."""
+        jobs = []
+        for layout in layouts:
+            key = layout, tuple(width in self.fused_widths for width in layout[2:])
+            if key not in self._jobs:
+                self._jobs[key] = self._workers.submit(self.compiled_for, layout)
+            jobs.append(self._jobs[key])
+        return jobs
+
+    def compile(self, layouts: Collection[Layout]) -> None:
+        """Wait for the steps of these layouts, which replace any that were compiled before."""
+        self._compiled = {}
+        try:
+            with progress("Compiling", len(layouts)) as show:
+                for layout, job in zip(layouts, self.compile_ahead(layouts), strict=True):
+                    self._compiled[layout] = job.result()
+                    show(len(self._compiled))
+        finally:
+            self._drop_jobs()
+
+    def _drop_jobs(self) -> None:
+        begun = [job for job in self._jobs.values() if not job.cancel()]
+        self._jobs = {}
+        if not all(job.done() for job in begun):
+            notice("Waiting for the compilations under way, which cannot be interrupted.")
+        wait(begun)
+
+    @property
+    def bytes_needed(self) -> int:
+        return max(map(bytes_needed, self._compiled.values()), default=0)
+
+    def update(
+        self, state: TrainState, batch: JoinedBatch, number: int
+    ) -> tuple[TrainState, dict[str, jax.Array]]:
+        """The step, for a batch whose layout has been compiled. It uses up `state`.
+
+        It returns before the step has run, unless the devices are too many steps behind.
+        """
+        if len(self._queued) > MOST_QUEUED:
+            self._queued.popleft().block_until_ready()
+        state, results = self._compiled[batch.layout](state, batch, number, self.fixed)
+        self._queued.append(results["tokens"])
+        return state, results
+
+
+def _converted(state: TrainState, convert: Callable[[Parameters], Parameters]) -> TrainState:
+    """With `convert` applied to the parameters and to each of Adam's moments."""
+    moments = {name: convert(optax.tree.get(state.optimizer, name)) for name in MOMENTS}
+    return TrainState(convert(state.parameters), optax.tree.set(state.optimizer, **moments))
+
+
+def _zeros(shapes: Tree) -> Tree:
+    return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+
+
+def bytes_needed(compiled: Any) -> int:
+    """By the compiler's own account. The new state takes the place of the old."""
+    memory = compiled.memory_analysis()
+    arrays = (
+        memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    )
+    return arrays + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes

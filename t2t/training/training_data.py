@@ -1,0 +1,77 @@
+"""What a run learns from: its text, its vocabulary, and any teacher."""
+
+from dataclasses import dataclass
+
+from t2t.checkpoint import run_corpora
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.checkpoint.run_folder import Run
+from t2t.config import Config
+from t2t.data.prepare import for_targets, vocabulary
+from t2t.data.splits import History, Splits, gather_for_training
+from t2t.data.tokenizers.subword import Tokenizer
+from t2t.distributed import multihost
+from t2t.errors import UserError
+from t2t.inference.loading import describe
+from t2t.training import host_checks
+from t2t.training.resume import Fork
+from t2t.training.variants.teacher import Teacher
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    corpus: Splits
+    history: History
+    text: Splits
+    """The corpus, or a teacher's translations of it."""
+    tokenizer: Tokenizer
+    digests: dict[str, str]
+    teacher: Teacher | None
+    """One whose distributions are learned."""
+
+
+def prepare_training_data(config: Config, run: Run | None, fork: Fork | None) -> TrainingData:
+    """Each host reads its own copy of the text, and gets the leader's vocabulary."""
+    teacher = Teacher.of(config)
+    history = run_corpora.history(config, run, fork.parent if fork else None)
+    text = corpus = gather_for_training(config.data, history)
+    digests = text.digests | ({"teacher": teacher.sha256} if teacher else {})
+    host_checks.check_same_data(digests)
+    if run:
+        multihost.broadcast(lambda: _check(config, run, fork, corpus, digests))
+    if teacher and config.distill.translations:
+        text = teacher.translated(text)
+    tokenizer = host_checks.broadcast_tokenizer(
+        lambda: _vocabulary(config, run, fork, text, teacher)
+    )
+    task = ModelMetadata.of(config, tokenizer).task
+    for split, pairs in text.scored.items():
+        references = [reference for _, reference in pairs]
+        task.check(references, f"data.{split}")
+        task.check_metric(references, config.decode.tokenize)
+    if teacher and config.distill.distributions:
+        teacher.check_vocabulary(tokenizer)
+    teacher = teacher if config.distill.distributions else None
+    return TrainingData(corpus, history, text, tokenizer, digests, teacher)
+
+
+def _check(
+    config: Config, run: Run, fork: Fork | None, text: Splits, digests: dict[str, str]
+) -> None:
+    now = config.data, text, digests
+    run.refuse_corpora(run_corpora.changed(run, *now))
+    if fork and not run.has_begun and "train" in run_corpora.changed(fork.parent, *now):
+        raise UserError("A fork keeps its parent's data, but data.train holds other text.")
+
+
+def _vocabulary(
+    config: Config, run: Run | None, fork: Fork | None, text: Splits, teacher: Teacher | None
+) -> Tokenizer:
+    if run and run.has_begun:
+        return run.tokenizer()
+    if fork:
+        return fork.parent.tokenizer()
+    if config.train.init and not config.train.new_vocabulary:
+        return for_targets(describe(config.train.init).task.tokenizer, config.data, text)
+    if teacher and config.distill.distributions:
+        return for_targets(teacher.lend_vocabulary(config), config.data, text)
+    return vocabulary(config.data, text)

@@ -1,0 +1,1 @@
+"""Ways to train that the paper lacks: fine-tuning, distillation, R-Drop, Muon and others."""

@@ -1,0 +1,110 @@
+"""`train.init`: a run that starts from a trained model, and takes its shape and vocabulary."""
+
+from pathlib import Path
+
+import numpy as np
+
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.checkpoint.run_folder import ELSEWHERE, Run
+from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, validate
+from t2t.data.tokenizers.subword import Tokenizer
+from t2t.distributed import multihost
+from t2t.errors import UserError
+from t2t.inference.loading import describe, load_plain
+from t2t.interop import hub
+from t2t.parameters import TABLES, Parameters
+from t2t.system.console import notice_once
+from t2t.system.files import is_cloud, locate
+from t2t.text.languages import closeness, nearest
+
+
+def inherit_model_config(config: Config, run: Run, parent: Run | None = None) -> Config:
+    """A run that resumes, or forks `parent`, has its shape already and needs that model no more."""
+    if not config.train.init:
+        if config.adapt.freezes:
+            raise UserError(f"adapt.method={config.adapt.method} needs a model to adapt: --init.")
+        return config
+    init = absolute_path(config.train.init)
+    if run.folder.resolve() in (init, init.parent) and Run(run.folder).exists:
+        raise UserError(f"{run.folder} cannot start from its own model.\n{ELSEWHERE}")
+    known = run if run.has_begun else parent if parent and parent.exists else None
+    if stored := multihost.broadcast(lambda: known and known.config().model_dump(mode="json")):
+        shape, size = stored["model"], stored["data"]["vocab_size"]
+        limit = stored["data"]["max_input_length"]
+        if stored["train"]["init"] == str(path := locate(config.train.init).resolve()):
+            init = path  # Once its folder is gone, a relative path looks like a Hugging Face name.
+    else:
+        start = describe(init)
+        _check_sides(start, config, init)
+        spelling = start.task.tokenizer.sides[bool(config.data.media)]
+        shape, size = start.model.model_dump(), max(SMALLEST_VOCABULARY, spelling.size)
+        limit = None if config.data.media else min(start.task.max_length, LONGEST_INPUT)
+        source, target = config.data.languages
+        target = nearest(target, start.task.choices) or start.task.target_lang or target
+        languages = start.task.source_lang or source, target
+        is_same_pair = all(map(closeness, config.data.languages, languages))
+        has_labels = config.data.has_labels or start.task.tokenizer.labels
+        if not (is_same_pair or has_labels or config.train.new_vocabulary):
+            notice_once(
+                f"Warning: {init} translates {' to '.join(languages)}, and this run "
+                f"{' to '.join(config.data.languages)}. Its vocabulary may fit badly: "
+                "train.new_vocabulary=true learns another."
+            )
+
+    own = config.model.model_dump(exclude_unset=True)
+    clashes = [
+        f"  model.{key} is {shape[key]} there, and {value} here"
+        for key, value in own.items()
+        if value != shape[key] and not is_regularizer_key(key)
+    ]
+    if clashes:
+        lines = [f"Fine-tuning keeps the shape of {init}:", *clashes, "Leave those keys out."]
+        raise UserError("\n".join(lines))
+    settings = config.model_dump() | {"model": shape | own}
+    settings["train"]["init"] = str(init)
+    if limit and limit > config.data.max_length and not config.data.max_input_length:
+        settings["data"]["max_input_length"] = limit
+    if not config.train.new_vocabulary:
+        settings["data"]["vocab_size"] = size
+    return validate(Config, settings, f"the config, with the shape of {init}")
+
+
+def is_regularizer_key(key: str) -> bool:
+    """Whether a key sets only what is hidden in training, and so may change with the run."""
+    return key.endswith(("dropout", "_mask"))
+
+
+def _check_sides(start: ModelMetadata, config: Config, init: Path) -> None:
+    known = start.task.tokenizer
+    is_same = known.holds == config.data.holds and start.task.name == config.task
+    if not is_same and {known.holds, config.data.holds} != {"text"}:
+        raise UserError(
+            f"{init} is for {start.task.name} of {known.holds}, and cannot go on to {config.task} "
+            f"of {config.data.holds}."
+        )
+    if clashes := [
+        f"  media.{key} is {value} there, and {getattr(config.media, key)} here"
+        for key, value in known.media or ()
+        if value != getattr(config.media, key) and not is_regularizer_key(key)
+    ]:
+        raise UserError("\n".join([f"Fine-tuning reads files as {init} does:", *clashes]))
+
+
+def absolute_path(model: str) -> Path:
+    """The same model from any working directory."""
+    path = locate(model)
+    return path if is_cloud(path) or hub.name_of(path) else path.resolve()
+
+
+def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
+    """The model's weights. A subword that it lacks starts as the mean of those that spell it."""
+    start, weights = load_plain(init)
+    known = start.task.tokenizer
+    if known.labels != tokenizer.labels:
+        weights = {name: x for name, x in weights.items() if not name.startswith("head.")}
+    if tokenizer.text.sha256 == known.text.sha256:
+        return weights
+    for name in {*TABLES, "embeddings.bias"} & weights.keys():
+        new, old = (own.text.sides[name != "embeddings.source"] for own in (tokenizer, known))
+        weights[name] = np.stack([weights[name][ids].mean(axis=0) for ids in new.spellings_in(old)])
+    return weights

@@ -1,0 +1,70 @@
+"""Muon (Jordan et al. 2024): a matrix moves equally far in every direction of its mean gradient."""
+
+from collections import defaultdict
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from t2t.distributed import devices, sharding
+from t2t.training.stacking import Stacks, is_projection
+
+_POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+_ADAM_RMS = 0.2  # Updates as large as Adam's let both share a rate and a decay (Liu et al. 2025).
+
+
+def orthogonalize(
+    x: Float[Array, "matrices rows columns"],
+) -> Float[Array, "matrices rows columns"]:
+    """Each matrix with its singular values near 1, by Newton and Schulz. `rows` <= `columns`."""
+    a, b, c = _POLYNOMIAL
+    size = jnp.linalg.norm(x.astype(jnp.float32), axis=(1, 2), keepdims=True)
+    x = (x / (size + 1e-20)).astype(x.dtype)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x
+
+
+def scale_by_muon(
+    adam: optax.GradientTransformation, beta1: float, mesh: Mesh, dtype: DTypeLike
+) -> optax.GradientTransformation:
+    """Muon for the projections, and `adam` for embeddings, norms and biases.
+
+    Unlike Optax's, it keeps Adam's state for all, so a run can fork from one to the other; and the
+    devices share the matrices out, which would else cost each of them a third of a small step.
+    """
+
+    def on_one_device(matrices: Array) -> Array:
+        """Written out, as the compiler's own way to share them takes ten times the collectives."""
+        spare = [(0, -len(matrices) % mesh.size), (0, 0), (0, 0)]
+        shares = jnp.pad(matrices, spare).reshape(mesh.size, -1, *matrices.shape[1:])
+        own = orthogonalize(shares[jax.lax.axis_index(devices.DATA_AXIS)])
+        return jax.lax.all_gather(own, devices.DATA_AXIS, tiled=True)[: len(matrices)]
+
+    on_all = sharding.shard_map(on_one_device, mesh, sharding.REPLICATED, sharding.REPLICATED)
+
+    def update(gradients: Any, state: Any, parameters: Any = None) -> Any:
+        updates: Any
+        updates, state = adam.update(gradients, state)
+        alike: dict[tuple[int, ...], Stacks] = defaultdict(dict)
+        for key, gradient in gradients.items():
+            if is_projection(key):
+                ahead = beta1 * state.mu[key] + (1 - beta1) * gradient  # Nesterov's momentum.
+                wide = ahead.mT if ahead.shape[1] > ahead.shape[2] else ahead
+                alike[wide.shape[1:]][key] = wide.astype(dtype)
+        for (_, columns), stacks in alike.items():
+            with jax.named_scope("muon"), devices.matmul_precision(dtype):
+                matrices = on_all(jnp.concatenate(list(stacks.values()))).astype(jnp.float32)
+            ends = np.cumsum([len(stack) for stack in stacks.values()])
+            moves = jnp.split(_ADAM_RMS * columns**0.5 * matrices, ends[:-1])
+            for key, move in zip(stacks, moves, strict=True):
+                updates[key] = move if move.shape == gradients[key].shape else move.mT
+        return updates, state
+
+    return optax.GradientTransformation(adam.init, update)

@@ -1,0 +1,106 @@
+"""`distill.teacher`: a trained model whose distributions or translations a run learns."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from t2t.build import ModelSpec
+from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.compress.merge import merged
+from t2t.config import Config
+from t2t.data import corpora
+from t2t.data.cleaning import KEPT
+from t2t.data.splits import Splits
+from t2t.data.text import write_lines
+from t2t.data.tokenizers.subword import Tokenizer
+from t2t.distributed import devices
+from t2t.errors import UserError
+from t2t.inference.loading import read
+from t2t.inference.predictor import Predictor
+from t2t.parameters import Parameters, digest
+from t2t.system import cache
+from t2t.system.console import notice, notice_once
+from t2t.system.files import fingerprint
+
+
+@dataclass(frozen=True)
+class Teacher:
+    name: str
+    metadata: ModelMetadata
+    weights: Parameters
+    """In host memory. Training puts them on the devices, and translating does so for a while."""
+    sha256: str
+
+    @classmethod
+    def of(cls, config: Config) -> Self | None:
+        if not (name := config.distill.teacher):
+            return None
+        data = config.data
+        metadata, weights = merged(*read(name, None, *data.languages)[:2])
+        if metadata.task.name != config.task:
+            raise UserError(f"{name} is for {metadata.task.name}, and not for {config.task}.")
+        shape = metadata.model
+        if shape.positions == "learned" and shape.max_positions < data.max_length:
+            raise UserError(f"{name} has {shape.max_positions} positions. Lower data.max_length.")
+        return cls(name, metadata, weights, digest(weights))
+
+    @property
+    def model_spec(self) -> ModelSpec:
+        return ModelSpec.of(self.metadata)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.metadata.task.tokenizer
+
+    def lend_vocabulary(self, config: Config) -> Tokenizer:
+        own = self.tokenizer.text
+        if (own.size, own.kind) != (config.data.vocab_size, config.data.vocabulary):
+            notice_once(f"The student takes the teacher's vocabulary, of {own.size:,} {own.kind}.")
+        return own
+
+    def check_vocabulary(self, student: Tokenizer) -> None:
+        if student.labels != self.tokenizer.labels:
+            raise UserError(f"{self.name} has other classes than the corpus, so it cannot teach.")
+        if student.sha256 != self.tokenizer.sha256:
+            raise UserError(
+                f"{self.name} has another vocabulary than the student, so their distributions "
+                "cannot be compared.\nLearn from its translations: distill.method=translations."
+            )
+
+    def translated(self, text: Splits) -> Splits:
+        """With its translations as the training targets. Each block is a cache entry."""
+        metadata, parts, done = self.metadata, [], 0
+        model = functools.cache(
+            lambda: Predictor(metadata, self.weights, [], devices.local_mesh(), "auto")
+        )
+        task = metadata.task
+        how = (
+            self.sha256,
+            task.tokenizer.sha256,
+            metadata.translation.request,
+            task.max_length,
+            metadata.decode.model_dump(),
+        )
+        for part, block, verdicts in text.blocks():
+            kept = (pair for pair, own in zip(block, verdicts, strict=True) if own == KEPT)
+            if sources := [source for source, target in kept if source and target]:
+                make = functools.partial(_translate, model, sources, f"{done:,} of {text.kept:,}")
+                folder, _ = cache.cached(f"taught/{fingerprint(how, sources)}", make)
+                files = corpora.two_files(folder / "source", folder / "target")
+                parts.append(replace(files, weight=part.weight))
+                done += len(sources)
+        if not parts:
+            raise corpora.empty(text.parts["train"])
+        digests = text.digests | {"train": corpora.digest(parts)}
+        return Splits(text.parts | {"train": parts}, text.scored, digests, cleaned=None)
+
+
+def _translate(
+    model: Callable[[], Predictor], sources: list[str], done: str, folder: Path
+) -> dict[str, Any]:
+    notice(f"The teacher translates {len(sources):,} sources; {done} are done.")
+    write_lines(folder / "source", sources)
+    write_lines(folder / "target", model().translate(sources, split=False))
+    return {}

@@ -1,0 +1,205 @@
+"""Training without a config: measures the corpus and the devices, and has `recipe` choose."""
+
+import copy
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t.build import ModelSpec
+from t2t.checkpoint import run_corpora
+from t2t.checkpoint.run_folder import Run
+from t2t.config import Config, DataConfig, validate
+from t2t.config.loading import configure
+from t2t.data.encoding import encode_pairs
+from t2t.data.prepare import vocabulary
+from t2t.data.sampler import row_tokens
+from t2t.data.sides import Ragged
+from t2t.data.splits import Splits, gather_for_training
+from t2t.data.tokenizers.subword import Tokenizer
+from t2t.distributed import devices, hardware, multihost, startup
+from t2t.errors import UserError
+from t2t.inference.loading import describe
+from t2t.system.console import duration, notice
+from t2t.system.files import check_writable
+from t2t.training import compiling, host_checks, timing
+from t2t.training.input_pipeline import make_data_loader
+from t2t.training.trainer import Trainer
+from t2t.training.variants import fine_tuning
+from t2t.workflows import autoconfig_rules
+
+_CPU_MINUTES, _ACCELERATOR_MINUTES = 60, 12 * 60
+_SAMPLE = 20_000
+_UTILISATION = 0.35  # Of the peak, until a trial has shown better.
+_MARGIN = 0.95
+_WHERE = "the chosen settings"
+
+
+def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | None) -> Config:
+    """`given` with a value for each key that it leaves open. A run that has begun keeps its own."""
+    started = time.monotonic()
+    if not given.data.is_parallel:
+        raise UserError(f"task={given.task} needs a config: t2t train PRESET data.train=FILE.")
+    with multihost.initialize():
+        host_checks.check_same_config(given)
+        mesh = startup.init_mesh(given.train.devices)
+        hardware.require_accelerator()
+        if stored := multihost.broadcast(lambda: run.has_begun and _settings(run.config())):
+            return _resumed(stored, given, overrides, minutes)
+        if multihost.is_leader():
+            check_writable(run.folder, "Choose another run folder with --run.")
+            run.check_settings(given)
+        seconds = 60 * (minutes or (_CPU_MINUTES if devices.is_cpu(mesh) else _ACCELERATOR_MINUTES))
+        config = _measure(given, run, mesh).within(seconds, started)
+    _announce(config, run)
+    return config
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    fixed: dict[str, Any]
+    """The settings that no budget changes."""
+    mesh: Mesh
+    corpus: autoconfig_rules.Corpus
+    sample: tuple[Ragged, Ragged]
+    row_tokens: float
+
+    def within(self, seconds: float, started: float) -> Config:
+        """Guess the speed, try the model that suits it, and choose again by what was measured."""
+
+        def left(ahead: float) -> float:
+            own = max(seconds / 2, seconds - (time.monotonic() - started) - ahead)
+            return multihost.broadcast(lambda: _MARGIN * own)
+
+        precision = self.fixed["train"].get("precision", "auto")
+        dtype = devices.compute_dtype(precision, self.mesh.devices.flat[0])
+        flops = _UTILISATION * multihost.broadcast(lambda: hardware.peak_flops(self.mesh, dtype))
+        config = self._for(flops * left(0))
+        ample = 4 * self.corpus.most_tokens * self.corpus.flops_per_token(config.model)
+        if "steps" in self.fixed["train"] or flops * left(0) > ample:
+            return config
+        notice(f"Timing a few steps, to fill {duration(seconds)}.")
+        for _ in range(2):
+            tried, (speed, compiling) = config, self._trial(config, min(30, max(3, seconds / 100)))
+            flops = speed * self.corpus.flops_per_token(tried.model)
+            config = self._for(flops * left(ahead=2 * compiling))  # The search compiles too.
+            if self.corpus.flops_per_token(config.model) == self.corpus.flops_per_token(
+                tried.model
+            ):
+                break
+        return config
+
+    def _trial(self, config: Config, seconds: float) -> timing.Timing:
+        at_once = compiling.micro_batch_tokens(config, self.mesh)
+        batches = make_data_loader(*self.sample, config.train, self.mesh, at_once)
+        return timing.trial(Trainer(config, self.corpus.vocab_size, self.mesh), batches, seconds)
+
+    def _for(self, flops: float) -> Config:
+        """Each rule sees what was given or chosen before it, so the rest follows an override."""
+        corpus, settings = self.corpus, copy.deepcopy(self.fixed)
+        settings["model"] = autoconfig_rules.shape(corpus, flops) | settings["model"]
+        train, model = settings["train"], validate(Config, settings, _WHERE).model
+
+        tokens = autoconfig_rules.training_tokens(corpus, flops / corpus.flops_per_token(model))
+        unit = self.row_tokens * self.mesh.size
+        batch = train.setdefault("batch_tokens", autoconfig_rules.batch_tokens(tokens, unit))
+        steps = train.setdefault("steps", autoconfig_rules.steps(corpus, tokens, batch))
+        warmup = train.setdefault("warmup_steps", autoconfig_rules.warmup_steps(steps))
+        optimizer = train.setdefault("optimizer", autoconfig_rules.optimizer(corpus))
+        train.setdefault(
+            "lr_scale", autoconfig_rules.lr_scale(corpus, optimizer, model.d_model, warmup)
+        )
+        train.setdefault("weight_decay", autoconfig_rules.WEIGHT_DECAY[optimizer])
+        train.setdefault(
+            "checkpoint_every", max(1, steps // autoconfig_rules.validations(corpus, tokens))
+        )
+        train.setdefault("log_every", min(100, max(1, steps // 20)))
+        if train.setdefault("keep", "best" if corpus.valid_pairs else "average") == "best":
+            train.setdefault("patience", autoconfig_rules.PATIENCE)
+        settings["model"].setdefault("dropout", autoconfig_rules.dropout(corpus, steps * batch))
+        return validate(Config, settings, _WHERE)
+
+
+def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
+    fixed: dict[str, Any] = {"model": {}, "decode": {}} | _settings(given, exclude_unset=True)
+    fixed["train"] = autoconfig_rules.TRAINING | fixed["train"]
+    start = describe(given.train.init) if given.train.init else None
+    model = fine_tuning.inherit_model_config(given, run).model
+    text = gather_for_training(given.data, run_corpora.history(given, None))
+    host_checks.check_same_data(text.digests)
+    if start:
+        fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
+        fixed["decode"] = start.decode.model_dump() | fixed["decode"]
+    else:
+        fixed["decode"] = autoconfig_rules.DECODING | fixed["decode"]
+        _warn_if_few(text.kept)
+    if start and not given.train.new_vocabulary:
+        tokenizer = start.task.tokenizer.text
+    else:
+        alphabet = text.cleaned.alphabet if text.cleaned else 0
+        size = fixed["data"].setdefault(
+            "vocab_size", autoconfig_rules.vocab_size(text.kept, alphabet)
+        )
+        tokenizer = _vocabulary(given.data.model_copy(update={"vocab_size": size}), text)
+
+    sides = encode_pairs(text.sample(_SAMPLE), tokenizer, given.data.languages)
+    longer = np.maximum(*(side.lengths() for side in sides))
+    longest = fixed["data"].setdefault("max_length", autoconfig_rules.max_length(longer, model))
+    if longer.min() > longest:
+        raise UserError(
+            f"Every pair is longer than data.max_length={longest} tokens.\n"
+            "Cut the text into sentences, or raise that."
+        )
+    source, target = (side.take(np.flatnonzero(longer <= longest)) for side in sides)
+    corpus = autoconfig_rules.Corpus(
+        pairs=text.kept,
+        vocab_size=tokenizer.size,
+        source=source.lengths(),
+        target=target.lengths(),
+        valid_pairs=len(text.scored.get("valid", ())),
+        test_pairs=len(text.scored.get("test", ())),
+        starting_weights=ModelSpec(model, tokenizer.size).parameter_count if start else None,
+        is_frozen=given.adapt.freezes,
+    )
+    return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))
+
+
+def _warn_if_few(pairs: int) -> None:
+    if pairs < autoconfig_rules.FEW_PAIRS:
+        notice(
+            f"Warning: {pairs:,} pairs are too few to learn a language from, so expect poor "
+            f"translations. A narrow field takes {autoconfig_rules.FEW_PAIRS:,} or more, "
+            "and general text millions.\nAdd text, or fine-tune a trained model with --init."
+        )
+
+
+def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
+    return host_checks.broadcast_tokenizer(lambda: vocabulary(data, text))
+
+
+def _resumed(
+    stored: dict[str, Any], given: Config, overrides: Sequence[str], minutes: float | None
+) -> Config:
+    """With the corpora as they are named now, so that other text is noticed."""
+    if minutes:
+        notice("This run's steps are chosen already, so --minutes is ignored. Set train.steps.")
+    stored["data"] |= _settings(given, exclude_unset=True)["data"]
+    stored["train"]["init"] = given.train.init
+    return configure(stored, overrides, "the run's config")
+
+
+def _settings(config: Config, exclude_unset: bool = False) -> dict[str, Any]:
+    return config.model_dump(mode="json", exclude_unset=exclude_unset)
+
+
+def _announce(config: Config, run: Run) -> None:
+    model, train = config.model, config.train
+    notice(
+        f"Chosen: {model.encoder_layers}+{model.decoder_layers} layers of width {model.d_model}, "
+        f"dropout {model.dropout}, and {train.steps:,} steps of {train.batch_tokens:,} tokens.\n"
+        f"All settings go to {run.config_file}. To change some, edit a copy and run "
+        "`t2t train COPY.yaml --run DIR`."
+    )

@@ -1,0 +1,57 @@
+"""A plan on the devices at hand: its estimate for them, and the real thing, with random weights."""
+
+import time
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+import jax
+import numpy as np
+
+from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.inference_layers import laid_out
+from t2t.distributed import devices, hardware, sharding
+from t2t.sizing.estimate import Plan
+from t2t.training import compiling, timing
+from t2t.training.trainer import Trainer
+
+_SECONDS, _SENTENCES = 5, 7
+
+
+def measure(plan: Plan) -> tuple[Plan, dict[str, Any]]:
+    """The sentences are synthetic, and as long as the plan assumes."""
+    config, design = plan.config, plan.design
+    mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
+    plan = replace(plan, device=hardware.at_hand(mesh), devices=mesh.size)
+    at_once = compiling.micro_batch_tokens(config, mesh)
+    trainer = timing.trainer_for(config, design, mesh)
+    speed = timing.usual_speed(trainer, at_once, plan.length, _SECONDS)
+    return plan, {
+        "devices": devices.describe(mesh),
+        "training_tokens_per_second": speed,
+        "training_seconds": plan.tokens / speed,
+        "training_bytes": trainer.bytes_needed,
+        "latency_seconds": _latency(plan, trainer),
+    }
+
+
+def _latency(plan: Plan, trainer: Trainer) -> float:
+    model_spec, mesh = trainer.model_spec, trainer.mesh
+    parameters = jax.device_get(model_spec.initialise(0))
+    weights = sharding.to_devices_read_only(laid_out(parameters, model_spec.dtype), mesh)
+    engine = Engine((model_spec,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
+    tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length).tolist()
+    media = model_spec.media
+    source = np.zeros((plan.length, media.features), media.dtype) if media else tokens
+    wish = SearchOptions(plan.config.decode.model_copy(update={"extra_length": 0}))
+
+    def once() -> float:
+        started = time.perf_counter()
+        if model_spec.classes:
+            engine.classify([source])
+        else:
+            engine.search([source], wish, [tokens[1:]])  # Or random weights might stop early.
+        return time.perf_counter() - started
+
+    once()
+    return median(once() for _ in range(_SENTENCES))

@@ -1,0 +1,99 @@
+"""`t2t doctor`: what this machine has, and what a config would make of it. Downloads nothing."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from jax.sharding import Mesh
+
+from t2t.checkpoint.run_folder import RUNS, Run, versions
+from t2t.config import SPLITS, Config, held_out
+from t2t.data import corpora
+from t2t.data.datasets import tfds, wmt14
+from t2t.distributed import devices, hardware, multihost, startup
+from t2t.sizing.parameters import Design
+from t2t.system import machine
+from t2t.system.cache import cache_root
+from t2t.system.console import duration
+from t2t.system.files import free_bytes, is_cloud
+from t2t.training import compiling, timing
+from t2t.training.resume import check_folder
+from t2t.training.variants import fine_tuning
+
+_SENTENCE_TOKENS = 27  # As long as WMT's are on average.
+
+
+def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
+    """Findings by topic, as they are made. What would stop `t2t train` is raised."""
+    mesh = startup.init_mesh(config.train.devices if config else None)
+    dtype = devices.compute_dtype(
+        config.train.precision if config else "auto", mesh.devices.flat[0]
+    )
+    memory = f"{hardware.memory(mesh) / 1e9:,.1f} GB each"
+    yield "devices", f"{devices.describe(mesh)}, {memory}, computing in {dtype.__name__}"
+    yield "versions", ", ".join(f"{name} {number}" for name, number in versions().items())
+    yield "memory", f"{machine.free_memory() / 1e9:,.1f} GB free"
+    for name, folder in ("cache", cache_root()), ("runs", run.folder if run else RUNS):
+        yield "disk", f"{name} in {folder}: {_room(folder)}"
+    yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
+    hardware.require_accelerator()
+    if config and run:
+        config = fine_tuning.inherit_model_config(config, run)
+        at_once = compiling.micro_batch_tokens(config, mesh)
+        yield from _data(config)
+        if multihost.is_leader():
+            check_folder(config, run)
+        yield from _trial(config, mesh, at_once)
+
+
+def _room(folder: Path) -> str:
+    return "Cloud Storage" if is_cloud(folder) else f"{free_bytes(folder) / 1e9:,.1f} GB free"
+
+
+def _data(config: Config) -> Iterator[tuple[str, str]]:
+    data = config.data
+    languages = data.languages
+    for split in SPLITS:
+        corpus = getattr(data, split)
+        if held_out(corpus) is not None:
+            yield "data", f"data.{split} is held out of data.train"
+        elif corpus:
+            names, of_wmt = (corpora.names_with(own, corpus) for own in ("tfds:", wmt14.PREFIX))
+            tfds.check_room(names, languages)
+            for name in of_wmt:
+                wmt14.check(name, languages)
+            if tfds.unbuilt(names, languages):
+                state = "is still to be downloaded and built"
+                state += "" if tfds.is_installed() else ", which needs the extra wmt"
+            elif not all(wmt14.is_built(name, languages) for name in of_wmt):
+                state = "is still to be downloaded"
+            elif (
+                names or of_wmt or not corpora.must_fetch(corpus, corpora.request_for(data, split))
+            ):
+                state = "is there"
+            else:
+                state = "will be fetched, unless it is in the cache"
+            yield "data", f"data.{split} {state}"
+
+
+def _trial(config: Config, mesh: Mesh, at_once: int) -> Iterator[tuple[str, str]]:
+    """Compile the step for the longest sentences, and time it on usual ones. All are synthetic."""
+    train, longest = config.train, config.data.max_length
+    trainer = timing.trainer_for(config, Design.of(config), mesh)
+    widest = timing.synthetic(config, mesh, at_once, train.batch_tokens, longest, longest)
+    widest = compiling.compile_within_memory(trainer, widest, range(1))
+    layout = widest.layout(widest.plan.shapes[0])
+    yield (
+        "step",
+        f"fits: {trainer.model_spec.parameter_count:,} parameters take "
+        f"{trainer.bytes_needed / 1e9:,.2f} GB a device, in {layout.micro_batches} "
+        f"micro-batches of {layout.rows // mesh.size * layout.width:,} tokens",
+    )
+
+    speed = timing.usual_speed(trainer, widest.micro_batch_tokens, _SENTENCE_TOKENS, seconds=0)
+    total = duration(train.steps * train.batch_tokens / speed)
+    yield (
+        "time",
+        f"about {total} (hours:minutes:seconds) for {train.steps:,} steps, without validation: "
+        f"estimated from {speed:,.0f} tokens/s on synthetic sentences",
+    )

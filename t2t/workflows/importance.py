@@ -1,0 +1,51 @@
+"""What a model would miss least, judged by its loss on some batches."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from t2t.build import ModelSpec
+from t2t.compress.pruning import Importance
+from t2t.data.sides import Batch
+from t2t.parameters import Parameters
+from t2t.training.loss import cross_entropy_loss
+
+_LAST_PROJECTIONS = ".output.weight", ".outer.weight"
+
+
+def mean_loss(model_spec: ModelSpec, parameters: Parameters, batches: Sequence[Batch]) -> float:
+    parameters = jax.device_put(parameters)
+    loss, count = np.sum([_loss(model_spec, parameters, batch) for batch in batches], axis=0)
+    return float(loss / count)
+
+
+def importance(
+    model_spec: ModelSpec, parameters: Parameters, batches: Sequence[Batch]
+) -> Importance:
+    """How much the loss changes, to first order, without a head or a unit (Michel et al. 2019)."""
+    parameters = jax.device_put(parameters)
+    each = [jax.device_get(_changes(model_spec, parameters, batch)) for batch in batches]
+    return {name: np.abs([own[name] for own in each]).mean(axis=0) + 1e-20 for name in each[0]}
+
+
+@partial(jax.jit, static_argnames="model_spec")
+def _loss(model_spec: ModelSpec, parameters: Parameters, batch: Batch) -> Any:
+    sums, count = cross_entropy_loss(model_spec.build(parameters), batch, None, smoothing=0)
+    return sums["loss"], count
+
+
+@partial(jax.jit, static_argnames="model_spec")
+def _changes(model_spec: ModelSpec, parameters: Parameters, batch: Batch) -> Importance:
+    """To remove a head or unit is to zero its rows of the sub-layer's last projection."""
+    last = {name: x for name, x in parameters.items() if name.endswith(_LAST_PROJECTIONS)}
+    gradients = jax.grad(lambda own: _loss(model_spec, parameters | own, batch)[0])(last)
+    changes = {}
+    for name, weight in last.items():
+        members = model_spec.config.heads if "attention" in name else len(weight)
+        changes[name.rsplit(".", 2)[0]] = (
+            (gradients[name] * weight).reshape(members, -1).sum(axis=1)
+        )
+    return changes
