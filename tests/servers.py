@@ -23,14 +23,14 @@ def serving(model, beam=None, most_requests=64, api_key=None, wait=True, origins
     """Yields an HTTP client, which carries the `service` and the `server`."""
     httpx = pytest.importorskip("httpx")
     pytest.importorskip("fastapi", reason="needs the extra serve")
-    from t2t.serve.reading import Door
+    from t2t.serve.request_parser import RequestParser
     from t2t.serve.running import Server, listen
     from t2t.serve.service import Service
 
     predictor = Predictor(*read(model), devices.make_mesh(2), "auto")
     service = Service(predictor, beam, most_requests)
     with listen("127.0.0.1", 0) as listener:
-        server = Server(service, Door(1000, api_key), listener, origins)
+        server = Server(service, RequestParser(1000, api_key), listener, origins)
         thread = threading.Thread(target=server.run)
         thread.start()
         try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from t2t.data.loader import Layout
 from t2t.distributed import devices
-from t2t.sizing import memory, operations
+from t2t.sizing import flops, memory
 from t2t.training.trainer import Trainer, bytes_needed
 from t2t.workflows.designs import design_of
 
@@ -36,10 +36,10 @@ def row(case: str) -> str:
     )
     targets = WIDTH // 8 if design.classes else WIDTH
     lengths = np.array([WIDTH]), np.array([targets])
-    flops = ROWS * targets * operations.flops_per_token(design, *lengths)
+    counted = ROWS * targets * flops.flops_per_token(design, *lengths)
     size = np.dtype(trainer.model_spec.dtype).itemsize
     estimate = sum(memory.training(design, config, 1, size, ROWS * WIDTH, WIDTH))
-    pairs = (flops, compiled.cost_analysis()["flops"]), (estimate, bytes_needed(compiled))
+    pairs = (counted, compiled.cost_analysis()["flops"]), (estimate, bytes_needed(compiled))
     cells = (f"{own / 1e9:,.2f} | {xla / 1e9:,.2f} | {own / xla - 1:+.1%}" for own, xla in pairs)
     return f"| `{case}` | {' | '.join(cells)} |"
 

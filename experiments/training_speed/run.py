@@ -21,7 +21,7 @@ from experiments.training_speed.trainers import in_turns, ours, peers
 from t2t.data.prepare import Prepared, prepare
 from t2t.data.splits import gather
 from t2t.distributed import devices, hardware
-from t2t.sizing.operations import flops_per_token
+from t2t.sizing.flops import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.training import compiling
 from t2t.training.input_pipeline import make_data_loader

@@ -17,7 +17,7 @@ from t2t.config import Config
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import laid_out
 from t2t.distributed import devices, hardware, sharding
-from t2t.sizing.operations import flops_per_token
+from t2t.sizing.flops import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.system.console import duration
 from t2t.training import compiling, timing

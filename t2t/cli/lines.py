@@ -52,12 +52,12 @@ def answering(
     tidy: Callable[[str], str] = normalise,
 ) -> Iterator[tuple[Iterator[tuple[int, list[str]]], Callable[[Iterable[str]], None]]]:
     """Yield the lines as they arrive, in portions that follow their first number; and `write`."""
-    from t2t.data.readers.streams import bursts, open_bytes
+    from t2t.data.readers.streams import open_bytes, read_available_lines
     from t2t.system.console import notice
 
     def portions(reader: Any) -> Iterator[tuple[int, list[str]]]:
         first = 1
-        for burst in bursts(reader, input_file or "The input", encoding):
+        for burst in read_available_lines(reader, input_file or "The input", encoding):
             for start in range(0, len(burst), AT_ONCE):
                 yield first + start, list(map(tidy, burst[start : start + AT_ONCE]))
             first += len(burst)

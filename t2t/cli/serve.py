@@ -52,7 +52,7 @@ def serve(
                 f"--cors is {origin!r}. Give an origin such as https://example.org, or *."
             )
 
-    from t2t.serve.reading import Door
+    from t2t.serve.request_parser import RequestParser
     from t2t.serve.running import Server, listen
     from t2t.serve.service import Service
 
@@ -62,4 +62,6 @@ def serve(
             beam,
             max_requests,
         )
-        Server(service, Door(max_characters, api_key), listener, origins).run_until_signal()
+        Server(
+            service, RequestParser(max_characters, api_key), listener, origins
+        ).run_until_signal()

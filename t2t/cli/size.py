@@ -40,7 +40,7 @@ def size(
     Example: t2t size --fit --pairs 1000000 --hours 12 --device l4
     """
     from t2t.sizing import hardware
-    from t2t.sizing.estimate import Plan, facts
+    from t2t.sizing.estimate import Scenario, facts
     from t2t.workflows import budget
     from t2t.workflows.designs import design_of
 
@@ -51,7 +51,7 @@ def size(
     for name in names or (_presets() if table else ["base"]):
         config, design = design_of(name, overrides)
         count = devices or config.train.devices or 1
-        plans.append(Plan(name, config, design, hardware.named(device), count, length))
+        plans.append(Scenario(name, config, design, hardware.named(device), count, length))
     if table:
         columns = [facts(plan, tasks) for plan in plans]
         print(json.dumps({"models": columns}) if as_json else size_text.side_by_side(columns))

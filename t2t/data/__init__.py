@@ -1,1 +1,1 @@
-"""From files to batches: corpora -> tokenizer -> store -> plan -> batches. No JAX."""
+"""From files to batches: corpora -> tokenizer -> store -> sampler -> loader. No JAX."""

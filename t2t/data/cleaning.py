@@ -10,7 +10,7 @@ import numpy as np
 
 from t2t.data import language_id
 from t2t.data.corpora import CorpusFile
-from t2t.data.survey import OTHER_SIDES, RIGHT, SENTENCE_HASH, WRONG, Survey, traits_of
+from t2t.data.survey import OTHER_SIDES, RIGHT, SENTENCE_HASH, WRONG, Survey, pair_features
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.text import languages
@@ -43,7 +43,7 @@ class History:
     """The sentences that a starting model or a teacher has trained on, which are never held out."""
 
 
-def judge(
+def filter_pairs(
     found: Survey,
     parts: list[CorpusFile],
     rules: Collection[str],
@@ -80,11 +80,11 @@ def judge(
     if "duplicate" in rules:
         drop("duplicate", ~_is_first(traits["exact"]))
     if "overlap" in rules:
-        drop("overlap", _shares_a_side(alike, traits_of(unseen)["alike"]))
+        drop("overlap", _shares_a_side(alike, pair_features(unseen)["alike"]))
     if not hold_out:
         return verdicts
     is_candidate = (verdicts == KEPT) & _is_first(traits["exact"])
-    fixed = {split: traits_of(pairs) for split, pairs in history.held_out.items()}
+    fixed = {split: pair_features(pairs) for split, pairs in history.held_out.items()}
     for split, held in fixed.items():
         verdicts[is_candidate & np.isin(traits["exact"], held["exact"])] = VERDICTS[split]
     for held in fixed.values():

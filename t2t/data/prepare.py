@@ -27,7 +27,7 @@ from t2t.system import cache
 from t2t.system.console import notice, notice_once, progress
 from t2t.system.files import check_writable, fingerprint
 
-_RECIPE = 3  # Part of the cache's keys: raise it when the same settings give other files.
+_CACHE_VERSION = 3  # Part of the cache's keys: raise it when the same settings give other files.
 _STORE_BYTES_A_TEXT_BYTE = 0.7
 _SAMPLE_PAIRS = 50_000
 _DROPPED, _LENGTHS = "dropped.jsonl", "lengths.npy"
@@ -151,13 +151,13 @@ def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, r
 
 def _store_key(data: DataConfig, text: Splits, tokenizer: Tokenizer) -> str:
     limits = data.max_length, data.max_length_ratio, *tokenizer.request(*data.languages)
-    return fingerprint(_RECIPE, text.key, tokenizer.sha256, limits)
+    return fingerprint(_CACHE_VERSION, text.key, tokenizer.sha256, limits)
 
 
 def _vocabulary_entry(data: DataConfig, text: Splits) -> str:
     is_usual = data.vocabulary == "subwords" and data.is_parallel
     kind = () if is_usual else (data.vocabulary, data.text_sides, data.holds)
-    key = fingerprint(_RECIPE, text.key, data.vocab_size, data.vocab_sample, *kind)
+    key = fingerprint(_CACHE_VERSION, text.key, data.vocab_size, data.vocab_sample, *kind)
     return f"vocabularies/{key}"
 
 

@@ -216,7 +216,7 @@ def _clean(
     if not found.traits["length"].all(axis=1).any():
         raise corpora.empty(parts)
     sides = 2 if data.is_parallel else 1
-    verdicts = cleaning.judge(found, parts, data.clean, unseen, hold_out, sides, history)
+    verdicts = cleaning.filter_pairs(found, parts, data.clean, unseen, hold_out, sides, history)
     fixed = {} if data.media else dict(history.held_out)  # Media are found again, by their content.
     held: dict[str, list[Pair]] = {split: [] for split in hold_out if split not in fixed}
     for _, block, own in _judged(parts, verdicts) if held else ():

@@ -18,7 +18,7 @@ from t2t.system import cache
 from t2t.system.console import progress
 from t2t.system.files import fingerprint
 
-TRAITS = np.dtype(
+PAIR_FEATURES = np.dtype(
     [
         ("exact", "<u8"),  # A hash of the pair.
         ("alike", "<u8", 2),  # Of each side, without case, punctuation and spaces.
@@ -53,7 +53,9 @@ def survey(parts: list[CorpusFile], key: str, expected: Pair | None) -> Survey:
         return {"ends": ends, "alphabet": alphabet}
 
     folder, facts = cache.cached(entry_of(key, expected), make)
-    return Survey(np.fromfile(folder / _TRAITS_FILE, TRAITS), facts["ends"], facts["alphabet"])
+    return Survey(
+        np.fromfile(folder / _TRAITS_FILE, PAIR_FEATURES), facts["ends"], facts["alphabet"]
+    )
 
 
 def entry_of(key: str, expected: Pair | None) -> str:
@@ -73,11 +75,11 @@ def _survey(parts: list[CorpusFile], expected: Pair | None) -> Survey:
             traits += some.tobytes()
             counts[index] += len(some)
             alphabet |= characters
-            show(len(traits) // TRAITS.itemsize)
-    return Survey(np.frombuffer(traits, TRAITS), np.cumsum(counts).tolist(), len(alphabet))
+            show(len(traits) // PAIR_FEATURES.itemsize)
+    return Survey(np.frombuffer(traits, PAIR_FEATURES), np.cumsum(counts).tolist(), len(alphabet))
 
 
-def traits_of(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray:
+def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray:
     def of_pair(pair: Pair) -> tuple[Any, ...]:
         alike = [_NOT_ALPHANUMERIC.sub("", side.casefold()) or side for side in pair]
         loose = [_hash(_DIGITS.sub("", key) or key) >> 32 for key in alike]
@@ -90,13 +92,13 @@ def traits_of(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray
         ]
         return _hash("\n".join(pair)), list(map(_hash, alike)), loose, lengths, verdicts
 
-    return np.array(list(map(of_pair, pairs)), TRAITS)
+    return np.array(list(map(of_pair, pairs)), PAIR_FEATURES)
 
 
 def _of_block(
     index: int, block: Block, expected: Pair | None, is_media: bool
 ) -> tuple[int, np.ndarray, set[str]]:
-    traits = traits_of(by_content(block) if is_media else block, expected)
+    traits = pair_features(by_content(block) if is_media else block, expected)
     return index, traits, set("".join([*block.sources, *block.targets]))
 
 

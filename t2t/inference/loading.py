@@ -50,7 +50,7 @@ def load(
             raise UserError(
                 f"{model} and {name} have different vocabularies, so cannot be an ensemble."
             )
-        member.metadata.task.between(task.source_lang, task.target_lang, name)
+        member.metadata.task.with_languages(task.source_lang, task.target_lang, name)
     return first.with_others(rest) if rest else first
 
 
@@ -78,7 +78,7 @@ def read(
                 local, *_with_base(ModelMetadata.read(local), model, base)
             )
     task = trained.metadata.task.with_prompt(prompt, model)
-    task = task.between(source_lang, target_lang, model)
+    task = task.with_languages(source_lang, target_lang, model)
     return trained._replace(metadata=replace(trained.metadata, task=task))
 
 

@@ -24,7 +24,7 @@ from t2t.parameters import Parameters
 from t2t.system.console import progress
 from t2t.tasks.alignment import Link, links, words_of_outputs, words_of_text
 from t2t.tasks.classification import Classification
-from t2t.tasks.task import Writing
+from t2t.tasks.task import GenerationTask
 
 _FILES_AT_ONCE = 256
 NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
@@ -176,7 +176,7 @@ class Predictor:
             show(len(answers) + more)
 
         for done, some in self._portions(lines):
-            if isinstance(self.metadata.task, Writing):
+            if isinstance(self.metadata.task, GenerationTask):
                 found = self.search_lines(
                     some, options, split, None, False, first + done, show_more
                 )
@@ -266,9 +266,9 @@ class Predictor:
         return lines_of(lines, name, task.tidy, are_paths=task.tokenizer.media is not None)
 
     @property
-    def _writing(self) -> Writing:
+    def _writing(self) -> GenerationTask:
         task = self.metadata.task
-        return task if isinstance(task, Writing) else self.metadata.translation
+        return task if isinstance(task, GenerationTask) else self.metadata.translation
 
     def _portions(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
         """Each after the number of lines before it. Media are too large to read all at once."""

@@ -16,12 +16,12 @@ ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_new", "swish":
 _SYNONYMS = {"swish": "swish", "gelu_pytorch_tanh": "gelu_tanh"}
 
 
-class Place(NamedTuple):
+class TensorMapping(NamedTuple):
     """Where one of our tensors is in their file, and the way there and back."""
 
     name: str
-    to_theirs: Callable[[np.ndarray], np.ndarray]
-    to_ours: Callable[[np.ndarray], np.ndarray]
+    to_hf: Callable[[np.ndarray], np.ndarray]
+    from_hf: Callable[[np.ndarray], np.ndarray]
 
 
 def activation(name: str) -> str:
@@ -37,8 +37,8 @@ def tying(source: Any, target: Any, output: Any) -> str:
     return [["separate", "target"], ["inputs", "shared"]][inputs][outputs]
 
 
-def to_ours(
-    tensors: Tensors, places: Mapping[str, Place], shapes: Mapping[str, Any], where: object
+def from_hf(
+    tensors: Tensors, places: Mapping[str, TensorMapping], shapes: Mapping[str, Any], where: object
 ) -> Parameters:
     """`tensors` must hold exactly what the places name."""
     if (
@@ -51,14 +51,14 @@ def to_ours(
     return {name: place.to_ours(tensors[place.name]) for name, place in places.items()}
 
 
-def to_theirs(parameters: Parameters, places: Mapping[str, Place]) -> Tensors:
+def to_hf(parameters: Parameters, places: Mapping[str, TensorMapping]) -> Tensors:
     return {
         place.name: np.ascontiguousarray(place.to_theirs(parameters[name]), np.float32)
         for name, place in places.items()
     }
 
 
-def obstacles(model: ModelConfig, **allowed: tuple[Any, ...]) -> list[str]:
+def unsupported_settings(model: ModelConfig, **allowed: tuple[Any, ...]) -> list[str]:
     """The fields of `model` with another value than those allowed."""
     values = model.model_dump() | dict(zip(("d_k", "d_v"), model.head_widths, strict=True))
     allowed = {"attention": ("full",)} | allowed

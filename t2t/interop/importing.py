@@ -13,7 +13,7 @@ from t2t.system import cache
 from t2t.system.cloud import local_copy
 from t2t.system.files import fingerprint, locate, read_json, sha256
 
-_RECIPE = 2  # Part of the cache's keys: raise it when the same model gives other files.
+_CACHE_VERSION = 2  # Part of the cache's keys: raise it when the same model gives other files.
 _LARGEST_VOCABULARY = 10_000_000
 _FAMILIES = {"t5": t5, "marian": marian}
 
@@ -55,7 +55,7 @@ def shape_of(model: object) -> tuple[ModelConfig, int] | None:
 
 
 def _entry(key: Any) -> str:
-    return f"models/{fingerprint(_RECIPE, key)}"
+    return f"models/{fingerprint(_CACHE_VERSION, key)}"
 
 
 def _cached(key: Any, make: Any) -> Path:
@@ -96,6 +96,6 @@ def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
     from t2t.build import ModelSpec  # `shape_of` does without JAX.
 
     shapes = ModelSpec(model, task.tokenizer.size).shapes
-    parameters = family.to_ours(stored, kind.places(model, shapes), shapes, name)
+    parameters = family.from_hf(stored, kind.places(model, shapes), shapes, name)
     ModelMetadata(task, model, DecodeConfig()).write(folder, parameters)
     return {"source": str(name)}

@@ -15,7 +15,7 @@ from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import ImportedTokenizer
 from t2t.errors import UserError
 from t2t.interop import family, vocabulary
-from t2t.interop.family import Place
+from t2t.interop.family import TensorMapping
 from t2t.interop.tensors import Tensors
 from t2t.system.files import read_json
 from t2t.tasks.translation import Translation
@@ -108,9 +108,9 @@ def _check_coverage(model: Path, ids: dict[str, int]) -> None:
         )
 
 
-def obstacles(model: ModelConfig) -> list[str]:
+def unsupported_settings(model: ModelConfig) -> list[str]:
     width = (model.d_model / model.heads,)
-    found = family.obstacles(
+    found = family.unsupported_settings(
         model,
         positions=("sinusoidal",),
         norm_kind=("layer",),
@@ -146,7 +146,7 @@ def settings(model: ModelConfig) -> dict[str, Any]:
     }
 
 
-def places(model: ModelConfig, names: Iterable[str]) -> dict[str, Place]:
+def places(model: ModelConfig, names: Iterable[str]) -> dict[str, TensorMapping]:
     return {name: _place(model, name) for name in names}
 
 
@@ -157,7 +157,7 @@ def _tables(tying: str) -> dict[str, str]:
     )
 
 
-def _place(model: ModelConfig, name: str) -> Place:
+def _place(model: ModelConfig, name: str) -> TensorMapping:
     """Marian puts all sines before all cosines. Reordering d_model throughout makes up for that."""
     order = np.arange(model.d_model).reshape(-1, 2).T.ravel()
     *path, kind = name.replace(".scale", ".weight").split(".")
@@ -165,7 +165,7 @@ def _place(model: ModelConfig, name: str) -> Place:
     axis: int | None = -1  # The one that is d_model wide, in our tensor.
     match path:
         case ["embeddings"] if kind == "bias":
-            return Place(_BIAS, lambda x: x[None], np.ravel)
+            return TensorMapping(_BIAS, lambda x: x[None], np.ravel)
         case ["embeddings"]:
             theirs = _tables(model.embeddings)[kind]
         case [stack, "norm"]:
@@ -183,6 +183,6 @@ def _place(model: ModelConfig, name: str) -> Place:
         return x if axis is None else x.take(order, axis)
 
     flip = np.transpose if is_matrix else np.asarray
-    return Place(
+    return TensorMapping(
         theirs, lambda x: flip(reorder(x, order)), lambda x: reorder(flip(x), order.argsort())
     )

@@ -12,7 +12,7 @@ import sentencepiece
 from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import ImportedTokenizer
 from t2t.interop import family, vocabulary
-from t2t.interop.family import Place
+from t2t.interop.family import TensorMapping
 from t2t.interop.tensors import Tensors
 from t2t.parameters import Parameters
 from t2t.system.files import read_json
@@ -105,8 +105,8 @@ def _prefixes(config: dict[str, Any]) -> tuple[str, list[tuple[str, str, str]]]:
     return general.strip(), prefixes
 
 
-def obstacles(model: ModelConfig) -> list[str]:
-    return family.obstacles(
+def unsupported_settings(model: ModelConfig) -> list[str]:
+    return family.unsupported_settings(
         model,
         positions=("relative",),
         norm=("pre",),
@@ -164,11 +164,11 @@ def tasks(task: Translation) -> dict[str, Any]:
     return {"task_specific_params": prefixes, "n_positions": task.max_length} | general
 
 
-def places(model: ModelConfig, names: Iterable[str]) -> dict[str, Place]:
+def places(model: ModelConfig, names: Iterable[str]) -> dict[str, TensorMapping]:
     return {name: _place(model, name) for name in names}
 
 
-def _place(model: ModelConfig, name: str) -> Place:
+def _place(model: ModelConfig, name: str) -> TensorMapping:
     match name.split("."):
         case ["embeddings", table]:
             theirs = _OUTPUT if table == "output" else _SHARED
@@ -181,13 +181,15 @@ def _place(model: ModelConfig, name: str) -> Place:
             number = {"self_attention": 0, "cross_attention": 1}.get(sublayer, last)
             block = f"{stack}.block.{layer}.layer.{number}"
             if part == "norm":
-                return Place(f"{block}.layer_norm.weight", np.asarray, np.asarray)
+                return TensorMapping(f"{block}.layer_norm.weight", np.asarray, np.asarray)
             inner = {"inner": "wi_0" if model.gated else "wi", "gate": "wi_1", "outer": "wo"}
             module = f"{_SUBLAYERS.get(sublayer, 'DenseReluDense')}.{inner.get(part, part[0])}"
             # T5 does not divide its scores by the square root of d_k, so its queries hold that.
             scale = np.float32(model.head_widths[0] ** 0.5 if part == "query" else 1)
-            return Place(f"{block}.{module}.weight", lambda x: x.T / scale, lambda x: x.T * scale)
-    return Place(theirs, np.asarray, np.asarray)
+            return TensorMapping(
+                f"{block}.{module}.weight", lambda x: x.T / scale, lambda x: x.T * scale
+            )
+    return TensorMapping(theirs, np.asarray, np.asarray)
 
 
 def _sentencepiece_of(saved: dict[str, Any]) -> bytes:

@@ -20,8 +20,8 @@ _NEVER = -1e4  # A logit that takes no probability, and that fp16 can hold.
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 
 
-def obstacles(metadata: ModelMetadata) -> list[str]:
-    return family.obstacles(metadata.model, d_v=metadata.model.head_widths[:1])
+def unsupported_settings(metadata: ModelMetadata) -> list[str]:
+    return family.unsupported_settings(metadata.model, d_v=metadata.model.head_widths[:1])
 
 
 def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None:

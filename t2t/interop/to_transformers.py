@@ -21,8 +21,8 @@ _SENTINELS = 100
 _START = "<start>"
 
 
-def obstacles(metadata: ModelMetadata) -> list[str]:
-    return _family(metadata).obstacles(metadata.model)
+def unsupported_settings(metadata: ModelMetadata) -> list[str]:
+    return _family(metadata).unsupported_settings(metadata.model)
 
 
 def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None:
@@ -42,7 +42,7 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
         if kind is marian:
             parameters["embeddings.bias"] = np.append(bias, _NEVER)
 
-    tensors = family.to_theirs(parameters, kind.places(model, parameters))
+    tensors = family.to_hf(parameters, kind.places(model, parameters))
     write_bytes(folder / "model.safetensors", save(tensors, {"format": "pt"}))
     _write_tokenizer(task, pieces, folder)
     ids = {

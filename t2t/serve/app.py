@@ -18,10 +18,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from t2t import __version__
 from t2t.errors import UserError
-from t2t.serve import protocol, reading
+from t2t.serve import protocol
 from t2t.serve.monitoring import Metrics
-from t2t.serve.protocol import Refusal
-from t2t.serve.reading import Door
+from t2t.serve.protocol import HTTPError
+from t2t.serve.request_parser import RequestParser
 from t2t.serve.service import Service
 from t2t.system.console import notice
 
@@ -39,7 +39,7 @@ _REFUSALS: dict[int | str, Any] = {
 }
 
 
-def make_app(service: Service, door: Door, origins: Sequence[str]) -> FastAPI:
+def make_app(service: Service, request_parser: RequestParser, origins: Sequence[str]) -> FastAPI:
     # FastAPI's pages about the API load their scripts from another host.
     app = FastAPI(title="t2t", version=__version__, docs_url=None, redoc_url=None)
     metrics = Metrics(service.batcher)
@@ -53,17 +53,19 @@ def make_app(service: Service, door: Door, origins: Sequence[str]) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["Retry-After"],
         )
-    for kind in Refusal, UserError, HTTPException, ClientDisconnect:
+    for kind in HTTPError, UserError, HTTPException, ClientDisconnect:
         app.add_exception_handler(kind, _refuse)
 
     def post(work: Callable[[Any], Awaitable[Any]], asked: Any, answered: Any = None) -> None:
         async def route(request: Request) -> Response:
-            question = await door.read(request, asked)
+            question = await request_parser.read(request, asked)
             service.batcher.check_room()
             return JSONResponse(await _while_connected(request, work(question)))
 
         schema = {"schema": asked.model_json_schema()}
-        forms = dict.fromkeys([reading.JSON, reading.FORM, reading.MULTIPART], schema)
+        forms = dict.fromkeys(
+            [request_parser.JSON, request_parser.FORM, request_parser.MULTIPART], schema
+        )
         app.post(
             f"/{work.__name__}",
             name=work.__name__,
@@ -73,22 +75,22 @@ def make_app(service: Service, door: Door, origins: Sequence[str]) -> FastAPI:
             include_in_schema=answered is not None,
         )(route)
 
-    post(service.translate, protocol.TranslateQuestion, protocol.Translated)
-    post(service.predict, protocol.PredictQuestion, protocol.Predicted)
-    post(service.detect, protocol.DetectQuestion, list[protocol.Detection])
-    post(service.attention, protocol.AttentionQuestion)  # The page's own, and private.
+    post(service.translate, protocol.TranslateRequest, protocol.Translated)
+    post(service.predict, protocol.PredictRequest, protocol.Predicted)
+    post(service.detect, protocol.DetectRequest, list[protocol.Detection])
+    post(service.attention, protocol.AttentionRequest)  # The page's own, and private.
 
     @app.get("/languages")
-    async def languages() -> list[protocol.Offer]:
+    async def languages() -> list[protocol.LanguageInfo]:
         return service.offers
 
     @app.get("/frontend/settings")
     async def frontend_settings() -> protocol.FrontendSettings:
         sides = zip(("source", "target"), service.offers, strict=False)
         return protocol.FrontendSettings(
-            keyRequired=bool(door.api_key),
-            apiKeys=bool(door.api_key),
-            charLimit=door.most_characters,
+            keyRequired=bool(request_parser.api_key),
+            apiKeys=bool(request_parser.api_key),
+            charLimit=request_parser.most_characters,
             language={side: {"code": offer.code, "name": offer.name} for side, offer in sides},
         )
 
@@ -122,7 +124,7 @@ def make_app(service: Service, door: Door, origins: Sequence[str]) -> FastAPI:
     async def settings() -> dict[str, Any]:
         return {
             "target": service.codes.get(service.task.target_lang, ""),
-            "needsKey": bool(door.api_key),
+            "needsKey": bool(request_parser.api_key),
         }
 
     app.mount("/page", StaticFiles(directory=_PAGE))
@@ -160,7 +162,7 @@ async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
 async def _refuse(request: Request, error: Exception) -> Response:
     headers: dict[str, str] = {}
     match error:
-        case Refusal():
+        case HTTPError():
             status, cause = error.status, str(error)
         case HTTPException():
             status, cause = error.status_code, error.detail

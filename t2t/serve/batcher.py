@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from t2t.serve.protocol import Refusal
+from t2t.serve.protocol import HTTPError
 from t2t.system.console import progress
 
 _Task = tuple[Any, asyncio.Future[Any]]
 
 
 @dataclass(eq=False)
-class Lane:
+class WorkQueue:
     """One kind of work."""
 
     step: Callable[[Mapping[int, Any]], Mapping[int, Any]]
@@ -32,7 +32,7 @@ class Lane:
 
 
 class Batcher:
-    def __init__(self, lanes: Iterable[Lane], most_requests: int) -> None:
+    def __init__(self, lanes: Iterable[WorkQueue], most_requests: int) -> None:
         self.lanes, self.most_requests = list(lanes), most_requests
         self.is_ready, self.requests = False, 0
         self.on_step: Callable[[int], None] = lambda batch: None
@@ -41,18 +41,18 @@ class Batcher:
 
     def check_ready(self) -> None:
         if not self.is_ready:
-            raise Refusal(503, "The model is being compiled. Try again soon.")
+            raise HTTPError(503, "The model is being compiled. Try again soon.")
 
     def check_room(self) -> None:
         self.check_ready()
         if self.requests >= self.most_requests:
-            raise Refusal(429, "The server has too many requests in hand. Try again soon.")
+            raise HTTPError(429, "The server has too many requests in hand. Try again soon.")
 
-    async def answer(self, inputs: Sequence[tuple[Lane, Any]]) -> list[Any]:
+    async def answer(self, inputs: Sequence[tuple[WorkQueue, Any]]) -> list[Any]:
         """One request's results. If it is cancelled, what has not begun is dropped."""
         self.check_room()
         futures = [asyncio.get_running_loop().create_future() for _ in inputs]
-        queues: dict[Lane, deque[_Task]] = {}
+        queues: dict[WorkQueue, deque[_Task]] = {}
         for (lane, given), future in zip(inputs, futures, strict=True):
             queues.setdefault(lane, deque()).append((given, future))
         for lane, queue in queues.items():
@@ -81,7 +81,7 @@ class Batcher:
             if not any(lane.waiting or lane.running for lane in self.lanes):
                 self._has_work.clear()
 
-    async def _step(self, lane: Lane) -> None:
+    async def _step(self, lane: WorkQueue) -> None:
         arrivals = {}
         while lane.waiting and len(lane.running) < lane.capacity:
             if queue := lane.waiting.popleft():  # Requests take turns, so none holds up the rest.

@@ -8,7 +8,7 @@ Language = Annotated[str, Field(min_length=1, max_length=60)]
 Texts = Annotated[str | list[str], Field(description="A text, or in JSON a list of texts.")]
 
 
-class Refusal(Exception):
+class HTTPError(Exception):
     """Ends a request with this status, and `{"error": cause}`."""
 
     def __init__(self, status: int, cause: str) -> None:
@@ -16,7 +16,7 @@ class Refusal(Exception):
         self.status = status
 
 
-class Question(BaseModel):
+class BaseRequest(BaseModel):
     q: Texts
     api_key: str | None = None
 
@@ -25,11 +25,11 @@ class Question(BaseModel):
         return [self.q] if isinstance(self.q, str) else self.q
 
 
-class DetectQuestion(Question):
+class DetectRequest(BaseRequest):
     q: str
 
 
-class TranslateQuestion(Question):
+class TranslateRequest(BaseRequest):
     source: Annotated[Language, Field(description="The model's source language, or `auto`.")]
     target: Language
     format: Literal["text", "html"] = "text"
@@ -43,11 +43,11 @@ class TranslateQuestion(Question):
         return value.lower() if isinstance(value, str) else value
 
 
-class PredictQuestion(Question):
+class PredictRequest(BaseRequest):
     target: Annotated[Language | None, Field(description="For a model that has several.")] = None
 
 
-class AttentionQuestion(Question):
+class AttentionRequest(BaseRequest):
     q: str
     target: Language
     sentence: NonNegativeInt = 0
@@ -74,7 +74,7 @@ class Predicted(BaseModel):
     probabilities: dict[str, float] | list[dict[str, float]] | None = None
 
 
-class Offer(BaseModel):
+class LanguageInfo(BaseModel):
     code: str
     name: str
     targets: list[str]

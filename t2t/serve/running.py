@@ -12,7 +12,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from t2t.errors import UserError
 from t2t.serve.app import make_app
-from t2t.serve.reading import Door
+from t2t.serve.request_parser import RequestParser
 from t2t.serve.service import Service
 from t2t.system.console import notice
 
@@ -48,9 +48,9 @@ class _Connection(H11Protocol):
 
 
 class _Http(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, door: Door) -> None:
+    def __init__(self, config: uvicorn.Config, request_parser: RequestParser) -> None:
         super().__init__(config)
-        self._door = door
+        self._door = request_parser
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._door.hurry()
@@ -59,7 +59,11 @@ class _Http(uvicorn.Server):
 
 class Server:
     def __init__(
-        self, service: Service, door: Door, listener: socket.socket, origins: Sequence[str] = ()
+        self,
+        service: Service,
+        request_parser: RequestParser,
+        listener: socket.socket,
+        origins: Sequence[str] = (),
     ) -> None:
         """`origins` are the web sites whose pages may call it (CORS)."""
         self._batcher, self._listener = service.batcher, listener
@@ -67,9 +71,9 @@ class Server:
         # warnings quote the body.
         logs: dict[str, Any] = {"log_config": None, "log_level": "warning", "access_log": False}
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
-        app = make_app(service, door, origins)
+        app = make_app(service, request_parser, origins)
         config = uvicorn.Config(app, http=_Connection, ws="none", lifespan="off", **logs)
-        self._http = _Http(config, door)
+        self._http = _Http(config, request_parser)
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 

@@ -13,12 +13,12 @@ from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
 from t2t.inference.predictor import NOT_FINITE, Predictor
 from t2t.serve import codes, protocol
-from t2t.serve.batcher import Batcher, Lane
+from t2t.serve.batcher import Batcher, WorkQueue
 from t2t.serve.documents import Document
-from t2t.serve.protocol import Refusal
+from t2t.serve.protocol import HTTPError
 from t2t.tasks import attention_maps
 from t2t.tasks.classification import Classification
-from t2t.tasks.task import Writing
+from t2t.tasks.task import GenerationTask
 from t2t.tasks.translation import Translation
 from t2t.text import languages
 
@@ -31,14 +31,14 @@ class Service:
         if self.task.tokenizer.media:
             raise UserError("This model reads media files, and only text is served.")
         self._wish = predictor.options(beam, None, None, None)
-        self._searches: dict[int, Lane] = {}  # By the highest limit that each takes.
+        self._searches: dict[int, WorkQueue] = {}  # By the highest limit that each takes.
         self._between = lru_cache(256)(self._translation)
         spellings = [self.task.source_lang, self.task.target_lang, *self.task.choices]
         self.codes = codes.codes_of(list(filter(None, spellings)))
         self.offers = _offers(self.task, self.codes) if isinstance(self.task, Translation) else []
         self.batcher = Batcher(self._lanes(), most_requests)
 
-    async def translate(self, question: protocol.TranslateQuestion) -> dict[str, Any]:
+    async def translate(self, question: protocol.TranslateRequest) -> dict[str, Any]:
         is_auto = question.source.lower() == "auto"
         task = self._between(None if is_auto else question.source, question.target)
         read = Document.of_html if question.format == "html" else Document.of_text
@@ -58,36 +58,36 @@ class Service:
             answer["detectedLanguage"] = [source | _certainty(task, own.lines) for own in documents]
         return _as_asked(answer, question)
 
-    async def predict(self, question: protocol.PredictQuestion) -> dict[str, Any]:
+    async def predict(self, question: protocol.PredictRequest) -> dict[str, Any]:
         task = self._between(None, question.target) if self.offers else self.task
         lines = list(map(task.tidy, question.texts))
-        if isinstance(task, Writing):
+        if isinstance(task, GenerationTask):
             written = await self._write(task, lines, wanted=1)
             return _as_asked({"prediction": [own[0] for own in written]}, question)
         assert isinstance(task, Classification)
         rows = await self.batcher.answer([(self._passes, ids) for ids in task.encode(lines)])
         if not np.isfinite(rows).all():
-            raise Refusal(500, NOT_FINITE)
+            raise HTTPError(500, NOT_FINITE)
         chances = list(map(task.chances, lines, rows))
         labels = list(map(task.likeliest, chances))
         return _as_asked({"prediction": labels, "probabilities": chances}, question)
 
-    async def detect(self, question: protocol.DetectQuestion) -> list[dict[str, Any]]:
+    async def detect(self, question: protocol.DetectRequest) -> list[dict[str, Any]]:
         language, chance = languages.identifier().classify(question.q[: languages.SAMPLE])
         return [{"language": codes.code_of(language), "confidence": round(100 * float(chance), 1)}]
 
-    async def attention(self, question: protocol.AttentionQuestion) -> dict[str, Any]:
+    async def attention(self, question: protocol.AttentionRequest) -> dict[str, Any]:
         """Of one sentence of the text, with each weight as a byte."""
         task = self._between(None, question.target)
         lines = task.encode(Document.of_text(question.q).lines, split=True)
         sources = [source for parts in lines for source in parts]
         if question.sentence >= len(sources):
-            raise Refusal(400, f"The text has {len(sources):,} sentences, counted from 0.")
+            raise HTTPError(400, f"The text has {len(sources):,} sentences, counted from 0.")
         source = sources[question.sentence]
         (found,) = await self._search(task, [source], self._wish.best)
         target = [*_nth(found, question.alternative).tokens, task.tokenizer.end_id]
         if max(len(source), len(target)) > attention_maps.LONGEST:
-            raise Refusal(413, f"Attention is shown for up to {attention_maps.LONGEST} subwords.")
+            raise HTTPError(413, f"Attention is shown for up to {attention_maps.LONGEST} subwords.")
         (weights,) = await self.batcher.answer([(self._passes, (source, target))])
         maps = {
             kind: own._asdict() | {"shape": own.weights.shape, "weights": _bytes(own.weights)}
@@ -97,15 +97,15 @@ class Service:
 
     def _translation(self, source: str | None, target: str | None) -> Translation:
         if not isinstance(self.task, Translation):
-            raise Refusal(400, f"This model is for {self.task.name}. Use /predict.")
+            raise HTTPError(400, f"This model is for {self.task.name}. Use /predict.")
         if not target and not self.task.target_lang:
-            raise Refusal(400, f"target is missing: {', '.join(self.task.choices)}.")
+            raise HTTPError(400, f"target is missing: {', '.join(self.task.choices)}.")
         source, target = (
             asked and codes.spelling_of(asked, self.codes) for asked in (source, target)
         )
-        return self.task.between(source, target, "This model")
+        return self.task.with_languages(source, target, "This model")
 
-    async def _write(self, task: Writing, lines: list[str], wanted: int) -> list[list[str]]:
+    async def _write(self, task: GenerationTask, lines: list[str], wanted: int) -> list[list[str]]:
         """For each line, `wanted` answers. The n-th joins the n-th of each of its sentences."""
         inputs = task.encode(lines, True, 1)
         found = iter(await self._search(task, [own for parts in inputs for own in parts], wanted))
@@ -116,7 +116,7 @@ class Service:
         ]
 
     async def _search(
-        self, task: Writing, sources: list[Any], wanted: int
+        self, task: GenerationTask, sources: list[Any], wanted: int
     ) -> list[list[Hypothesis]]:
         inputs = []
         for source in sources:
@@ -124,32 +124,32 @@ class Service:
                 cause = (
                     f"A sentence has {len(source):,} subwords, and the most is {task.max_length:,}."
                 )
-                raise Refusal(413, cause)
+                raise HTTPError(413, cause)
             sentence = self._engine.request(source, [], self._wish)._replace(wanted=wanted)
             room = max(sentence.limit, sentence.width)
             inputs.append((next(own for n, own in self._searches.items() if room <= n), sentence))
         results = await self.batcher.answer(inputs)
         if not all(results):
-            raise Refusal(500, NOT_FINITE)
+            raise HTTPError(500, NOT_FINITE)
         return [_distinct(task, found) for found in results]
 
-    def _lanes(self) -> list[Lane]:
+    def _lanes(self) -> list[WorkQueue]:
         engine, task = self._engine, self.task
-        if not isinstance(task, Writing):
+        if not isinstance(task, GenerationTask):
             counts = 1, engine.mesh.size + 1  # A few texts have a shape of their own.
             batches = [[own] * count for own in _of_each_width(task.max_length) for count in counts]
             warmup_calls = [partial(engine.classify, batch) for batch in batches]
-            self._passes = Lane(self._classify, _CLASSIFIED_AT_ONCE, warmup_calls)
+            self._passes = WorkQueue(self._classify, _CLASSIFIED_AT_ONCE, warmup_calls)
             return [self._passes]
         for stream in engine.online_schedulers(self._wish, task.max_length):
-            self._searches[stream.longest] = Lane(
+            self._searches[stream.longest] = WorkQueue(
                 stream.step, stream.capacity, stream.warmup_calls()
             )
         if not self.offers:
             return [*self._searches.values()]
         sides = _of_each_width(min(attention_maps.LONGEST, max(self._searches)))
         looks = [partial(engine.attention, side, side) for side in sides]
-        self._passes = Lane(self._look, 1, [*looks, languages.identifier])
+        self._passes = WorkQueue(self._look, 1, [*looks, languages.identifier])
         return [*self._searches.values(), self._passes]
 
     def _classify(self, sources: Mapping[int, list[int]]) -> dict[int, np.ndarray]:
@@ -159,7 +159,7 @@ class Service:
         return {number: self._engine.attention(*pair) for number, pair in pairs.items()}
 
 
-def _offers(task: Translation, code_of: Mapping[str, str]) -> list[protocol.Offer]:
+def _offers(task: Translation, code_of: Mapping[str, str]) -> list[protocol.LanguageInfo]:
     if not task.source_lang or not task.targets:
         raise UserError("This model does not name its languages. Give --from and --to.")
     source, targets = (
@@ -167,7 +167,7 @@ def _offers(task: Translation, code_of: Mapping[str, str]) -> list[protocol.Offe
         list(dict.fromkeys(map(code_of.__getitem__, task.targets))),
     )
     return [
-        protocol.Offer(
+        protocol.LanguageInfo(
             code=code, name=languages.full_name(code), targets=targets if code == source else []
         )
         for code in dict.fromkeys([source, *targets])
@@ -178,7 +178,7 @@ def _of_each_width(most: int) -> list[list[int]]:
     return [[0] * min(most, width) for width in sorted(set(map(forced_width, range(most + 1))))]
 
 
-def _distinct(task: Writing, found: list[Hypothesis]) -> list[Hypothesis]:
+def _distinct(task: GenerationTask, found: list[Hypothesis]) -> list[Hypothesis]:
     """Different subwords may spell the same text."""
     first: dict[str, Hypothesis] = {}
     for own in found:
@@ -198,7 +198,7 @@ def _certainty(task: Translation, lines: list[str]) -> dict[str, Any]:
     return {"confidence": round(100 * float(chance), 1)}
 
 
-def _as_asked(answer: dict[str, list[Any]], question: protocol.Question) -> dict[str, Any]:
+def _as_asked(answer: dict[str, list[Any]], question: protocol.BaseRequest) -> dict[str, Any]:
     return {key: own[0] for key, own in answer.items()} if isinstance(question.q, str) else answer
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from t2t import paper
 from t2t.config import Config
-from t2t.sizing import hardware, memory, operations
+from t2t.sizing import flops, hardware, memory
 from t2t.sizing.hardware import Device
 from t2t.sizing.memory import BYTES
 from t2t.sizing.parameters import Design
@@ -16,7 +16,7 @@ KERNEL, NEIGHBOURHOOD = 3, 8
 
 
 @dataclass(frozen=True)
-class Plan:
+class Scenario:
     """A model, how it is trained, and on what."""
 
     name: str
@@ -43,7 +43,7 @@ class Plan:
     def flops_per_token(self) -> float:
         """For each that `train.batch_tokens` counts: a source token, with its share of a target."""
         source, target = self.lengths
-        each = operations.flops_per_token(self.design, np.array([source]), np.array([target]))
+        each = flops.flops_per_token(self.design, np.array([source]), np.array([target]))
         return each * target / source * (2 if self.config.train.r_drop else 1)
 
     @property
@@ -88,7 +88,7 @@ class Plan:
         )
 
 
-def facts(plan: Plan, tasks: int) -> dict[str, Any]:
+def facts(plan: Scenario, tasks: int) -> dict[str, Any]:
     design, (source, target) = plan.design, plan.lengths
     published = paper.hours(plan.config)
     return {
@@ -98,7 +98,7 @@ def facts(plan: Plan, tasks: int) -> dict[str, Any]:
         "parts": {name: part.size for name, part in design.parts().items()},
         "tables": design.tables,
         "flops": {
-            "forward_per_token": 2 * sum(operations.products(design, source, target)) / source,
+            "forward_per_token": 2 * sum(flops.multiply_adds(design, source, target)) / source,
             "training_per_token": plan.flops_per_token,
             "run": plan.flops_per_token * plan.tokens,
         },
@@ -117,8 +117,8 @@ def facts(plan: Plan, tasks: int) -> dict[str, Any]:
             "one_task": design.widest_adapters(1),
             "many_tasks": design.widest_adapters(tasks),
         },
-        "layer_kinds": operations.layer_kinds(source, design.model.d_model, KERNEL, NEIGHBOURHOOD),
-        "attention_dominates_from": operations.attention_dominates(design),
+        "layer_kinds": flops.layer_kinds(source, design.model.d_model, KERNEL, NEIGHBOURHOOD),
+        "attention_dominates_from": flops.attention_dominates(design),
         "assumptions": {
             "device": plan.device._asdict(),
             "devices": plan.devices,

@@ -8,15 +8,15 @@ from typing import Any
 import sympy
 
 from t2t.config import AdaptConfig
-from t2t.sizing import operations
-from t2t.sizing.estimate import Plan
+from t2t.sizing import flops
+from t2t.sizing.estimate import Scenario
 from t2t.sizing.memory import BYTES
 from t2t.sizing.parameters import MEANINGS, Design
 
 _ORDER = "LNVSPCDFQUKWM"
 
 
-class _Blackboard:
+class _Symbols:
     def __init__(self) -> None:
         self.values: dict[str, int] = {}
         self.used: set[str] = set()
@@ -50,8 +50,8 @@ class _Blackboard:
         return " = ".join(dict.fromkeys([letters, numbers, f"{self.value(formula):,}"]))
 
 
-def explain(plan: Plan, tasks: int) -> str:
-    board = _Blackboard()
+def explain(plan: Scenario, tasks: int) -> str:
+    board = _Symbols()
     sections = [
         list(_parameters(plan.design, board)),
         list(_adapters(plan.design, board, tasks)),
@@ -68,7 +68,7 @@ def explain(plan: Plan, tasks: int) -> str:
     return "\n\n".join(map("\n".join, [[f"The letters, for {plan.name}", *legend], *sections]))
 
 
-def _parameters(design: Design, board: _Blackboard) -> Iterator[str]:
+def _parameters(design: Design, board: _Symbols) -> Iterator[str]:
     yield "Parameters"
     parts = design.parts(board.letter)
     for name, part in parts.items():
@@ -88,7 +88,7 @@ def _parameters(design: Design, board: _Blackboard) -> Iterator[str]:
         yield f"  Trained, which is all but one table: {design.trainable:,}"
 
 
-def _adapters(design: Design, board: _Blackboard, tasks: int) -> Iterator[str]:
+def _adapters(design: Design, board: _Symbols, tasks: int) -> Iterator[str]:
     adapted = replace(design, adapt=AdaptConfig(method="adapters", width=design.adapt.width))
     parts, whole = adapted.parts(board.letter), replace(design, adapt=AdaptConfig()).parameters
     trained = sympy.expand(sum(parts[name].size for name in adapted.adapting_parts))
@@ -104,17 +104,17 @@ def _adapters(design: Design, board: _Blackboard, tasks: int) -> Iterator[str]:
     )
 
 
-def _operations(plan: Plan, board: _Blackboard) -> Iterator[str]:
+def _operations(plan: Scenario, board: _Symbols) -> Iterator[str]:
     design, (source, target), train = plan.design, plan.lengths, plan.config.train
     model, matrices = design.model, design.matrices(board.letter)
-    made, passes = operations.products(design, source, target), operations.passes(design)
+    made, passes = flops.multiply_adds(design, source, target), flops.passes(design)
     yield f"Operations, for a pair of {source} and {target} tokens"
     yield "  A token meets each weight of a matrix once, in a multiply-add, which is two FLOPs."
     yield f"    in an encoder layer: {board.derive(sum(matrices))}"
     yield f"    in a decoder layer:  {board.derive(sum(matrices) + matrices.query_and_output)}"
     yield f"    and a source token, for its keys and values: {board.derive(matrices.key_and_value)}"
-    looks = model.heads * sum(model.head_widths)
-    yield f"  Each look of one token at another takes {looks:,} more, for its score and its value."
+    per_pair = model.heads * sum(model.head_widths)
+    yield f"  Each look of one token at another takes {per_pair:,} more, for its score and its value."
     yield "  Training makes a product up to three times: forward, and for two gradients."
     for name, count, times in zip(made._fields, made, passes, strict=True):
         if count:
@@ -131,7 +131,7 @@ def _operations(plan: Plan, board: _Blackboard) -> Iterator[str]:
     )
 
 
-def _memory(plan: Plan) -> Iterator[str]:
+def _memory(plan: Scenario) -> Iterator[str]:
     design, model, (source, target) = plan.design, plan.design.model, plan.lengths
     trained, size = design.trainable, BYTES[plan.precision]
     own = plan.training_memory(plan.precision, plan.at_once)

@@ -4,7 +4,7 @@ import difflib
 from typing import NamedTuple
 
 from t2t.errors import UserError
-from t2t.sizing.operations import products
+from t2t.sizing.flops import multiply_adds
 from t2t.sizing.parameters import Design
 
 
@@ -76,9 +76,9 @@ def latency(
         return max(arithmetic, reading) + layers * device.layer_seconds
 
     def weights_met(source: int, target: int) -> int:
-        return sum(products(design, source, target)._replace(attention=0))
+        return sum(multiply_adds(design, source, target)._replace(attention=0))
 
-    model, encoder = design.model, sum(products(design, source, 0))
-    step = beam * (sum(products(design, source, target)) - encoder) / target
+    model, encoder = design.model, sum(multiply_adds(design, source, 0))
+    step = beam * (sum(multiply_adds(design, source, target)) - encoder) / target
     steps = target * one_pass(step, weights_met(0, 1), model.decoder_layers)
     return one_pass(encoder, weights_met(1, 0), model.encoder_layers) + steps

@@ -4,7 +4,7 @@ import bisect
 from typing import NamedTuple
 
 from t2t.config import Config
-from t2t.sizing.operations import keys_met
+from t2t.sizing.flops import keys_met
 from t2t.sizing.parameters import Design
 
 LOSS_CHUNK = {4: 2048, 2: 8192}  # By bytes a number: the most tokens whose logits exist at once.

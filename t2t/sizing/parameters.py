@@ -26,7 +26,7 @@ Letter = Callable[[str, int], Any]
 """Gives what stands for a letter of that value: the value itself, or a symbol."""
 
 
-class Part(NamedTuple):
+class ModelPart(NamedTuple):
     copies: Any
     each: Any
     why: str
@@ -136,7 +136,7 @@ class Design:
             else Matrices(0, 0, 0)
         )
 
-    def parts(self, letter: Letter = lambda name, value: value) -> dict[str, Part]:
+    def parts(self, letter: Letter = lambda name, value: value) -> dict[str, ModelPart]:
         model, matrices, added = self.model, self.matrices(letter), self.added(letter)
         V, D, F, L, N, Q, K, W, P, C, M = map(self.letters(letter).__getitem__, "VDFLNQKWPCM")
         bias, gated, is_pre = int(model.bias), int(model.gated), int(model.norm == "pre")
@@ -145,26 +145,32 @@ class Design:
         biases = ", and a bias for each of their outputs" * bias
         projections = f"the projections of queries, keys, values and output{biases}"
         positions = {
-            "sinusoidal": Part(0, 0, "sinusoids are not learned"),
-            "learned": Part(1, P * D, "a vector for each position"),
-            "relative": Part(2, P, "in each stack, a number for each head and class of distance"),
+            "sinusoidal": ModelPart(0, 0, "sinusoids are not learned"),
+            "learned": ModelPart(1, P * D, "a vector for each position"),
+            "relative": ModelPart(
+                2, P, "in each stack, a number for each head and class of distance"
+            ),
         }
         if self.classes:
-            output = Part(1, C * D + C, "a vector and a bias for each class")
+            output = ModelPart(1, C * D + C, "a vector and a bias for each class")
         else:
             table = "a table of its own" if self._has_output_table else "it reuses the embeddings"
             each = int(self._has_output_table) * V * D + int(model.output_bias) * V
-            output = Part(1, each, table + ", and has a bias for each token" * model.output_bias)
+            output = ModelPart(
+                1, each, table + ", and has a bias for each token" * model.output_bias
+            )
         is_layer_norm = int(model.norm_kind == "layer")
         parts = {
-            "embeddings": Part(self._input_tables, V * D, "a vector for each token"),
+            "embeddings": ModelPart(self._input_tables, V * D, "a vector for each token"),
             "positions": positions[model.positions],
-            "self_attention": Part(L + N, attention, f"in every layer: {projections}"),
-            "cross_attention": Part(N, attention, "the same again, in every layer of the decoder"),
-            "feed_forward": Part(
+            "self_attention": ModelPart(L + N, attention, f"in every layer: {projections}"),
+            "cross_attention": ModelPart(
+                N, attention, "the same again, in every layer of the decoder"
+            ),
+            "feed_forward": ModelPart(
                 L + N, feed_forward, f"in every layer: {2 + gated} matrices of D by F{biases}"
             ),
-            "norms": Part(
+            "norms": ModelPart(
                 2 * L + 3 * N + 2 * is_pre,
                 (1 + is_layer_norm) * D,
                 f"a scale{' and a bias' * is_layer_norm} at each sub-layer, of which an encoder "
@@ -175,15 +181,15 @@ class Design:
         if self.source_rows or self.features:
             what = "a projection, with a bias" if self.features else "a vector for each subword"
             each = (self.letters(letter)["S"] + int(self.features > 0)) * D
-            parts["input_layer"] = Part(1, each, f"the source's own: {what}")
+            parts["input_layer"] = ModelPart(1, each, f"the source's own: {what}")
         if self.adapt.method == "adapters":
             why = "after each sub-layer: down to M and up to D again, with both biases"
-            parts["adapters"] = Part(2 * L + 3 * N, added.feed_forward + D + M, why)
+            parts["adapters"] = ModelPart(2 * L + 3 * N, added.feed_forward + D + M, why)
         if self.adapt.method == "lora":
             why = "beside each matrix: its inputs by M, and M by its outputs"
             each = added.query_and_output + added.key_and_value
-            parts["lora_attention"] = Part(L + 2 * N, each, why)
-            parts["lora_feed_forward"] = Part(L + N, added.feed_forward, why)
+            parts["lora_attention"] = ModelPart(L + 2 * N, each, why)
+            parts["lora_feed_forward"] = ModelPart(L + N, added.feed_forward, why)
         return parts
 
     def widest_adapters(self, tasks: int) -> int:

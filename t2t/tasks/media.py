@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from t2t.data.media.features import listed_in
 from t2t.data.tokenizers.subword import Tokenizer
-from t2t.tasks.task import Writing
+from t2t.tasks.task import GenerationTask
 
 if TYPE_CHECKING:
     from t2t.metrics import Scores
@@ -17,7 +17,7 @@ def read_files(tokenizer: Tokenizer, paths: Sequence[str], first: int) -> list[A
         return tokenizer.source.encode(paths)
 
 
-class _Describing(Writing):
+class MediaToText(GenerationTask):
     def encode(self, lines: Sequence[str], split: bool, first: int) -> list[list[Any]]:
         return [[own] if len(own) else [] for own in read_files(self.tokenizer, lines, first)]
 
@@ -25,7 +25,7 @@ class _Describing(Writing):
         return "".join(map(self.tokenizer.decode, outputs))
 
 
-class Transcription(_Describing):
+class Transcription(MediaToText):
     name, output_name, metric, lower_is_better = "transcription", "transcript", "WER", True
 
     def score(
@@ -36,7 +36,7 @@ class Transcription(_Describing):
         return score_transcripts(outputs, references)
 
 
-class Captioning(_Describing):
+class Captioning(MediaToText):
     name, output_name, metric = "captioning", "caption", "BLEU"
 
     def score(

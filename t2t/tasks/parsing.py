@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from t2t.data import trees
 from t2t.errors import UserError
-from t2t.tasks.task import Writing
+from t2t.tasks.task import GenerationTask
 
 if TYPE_CHECKING:
     from t2t.metrics.brackets import BracketScores
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _LONGEST = 2048
 
 
-class Parsing(Writing):
+class Parsing(GenerationTask):
     name, output_name, metric = "parsing", "parse", "F1"
 
     def tidy(self, line: str) -> str:

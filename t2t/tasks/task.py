@@ -37,7 +37,9 @@ class Task(ABC):
             )
         return self if prompt is None else replace(self, prompt=lines_of([prompt], "prompts")[0])
 
-    def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
+    def with_languages(
+        self, source_lang: str | None, target_lang: str | None, model: object
+    ) -> Self:
         """With the languages that are asked for."""
         return self
 
@@ -70,7 +72,7 @@ class Task(ABC):
         return getattr(self.score(outputs, references, tokenize), self.metric.lower())
 
 
-class Writing(Task):
+class GenerationTask(Task):
     """A task whose outputs are searched for, token by token."""
 
     @abstractmethod

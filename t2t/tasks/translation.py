@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from t2t.errors import UserError
 from t2t.system.console import notice
-from t2t.tasks.task import Writing
+from t2t.tasks.task import GenerationTask
 from t2t.text import languages, sentences
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _LONGEST_PAIR = 2048
 
 
-class Translation(Writing):
+class Translation(GenerationTask):
     name, output_name, metric = "translation", "translation", "BLEU"
 
     @property
@@ -25,7 +25,9 @@ class Translation(Writing):
         """The languages that the model is known to write."""
         return list(self.choices or filter(None, [self.target_lang]))
 
-    def between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
+    def with_languages(
+        self, source_lang: str | None, target_lang: str | None, model: object
+    ) -> Self:
         """With the languages that are asked for, which the model must have."""
         for spelling in filter(None, (source_lang, target_lang)):
             languages.check_one(spelling)
@@ -38,7 +40,7 @@ class Translation(Writing):
             choices = tuple(target for source, target in directions if source == other)
             only = "" if choices[1:] else choices[0]
             turned = replace(self, source_lang=other, target_lang=only, choices=choices)
-            return turned.between(None, target_lang, model)
+            return turned.with_languages(None, target_lang, model)
         sources = [self.source_lang] if self.source_lang else []
 
         def pick(asked: str | None, own: str, known: list[str]) -> str:

@@ -16,7 +16,7 @@ from t2t.checkpoint.store import Checkpoints
 from t2t.data.loader import DataLoader
 from t2t.distributed import hardware, multihost
 from t2t.errors import Stopped, UserError
-from t2t.sizing.operations import flops_per_token
+from t2t.sizing.flops import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.system.console import notice, progress
 from t2t.training import early_stopping

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from t2t.config import SMALLEST_VOCABULARY, ModelConfig
-from t2t.sizing.operations import flops_per_token
+from t2t.sizing.flops import flops_per_token
 from t2t.sizing.parameters import Design
 
 FEW_PAIRS = 10_000

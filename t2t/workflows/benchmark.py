@@ -11,14 +11,14 @@ import numpy as np
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import laid_out
 from t2t.distributed import devices, hardware, sharding
-from t2t.sizing.estimate import Plan
+from t2t.sizing.estimate import Scenario
 from t2t.training import compiling, timing
 from t2t.training.trainer import Trainer
 
 _SECONDS, _SENTENCES = 5, 7
 
 
-def measure(plan: Plan) -> tuple[Plan, dict[str, Any]]:
+def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
     """The sentences are synthetic, and as long as the plan assumes."""
     config, design = plan.config, plan.design
     mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
@@ -35,7 +35,7 @@ def measure(plan: Plan) -> tuple[Plan, dict[str, Any]]:
     }
 
 
-def _latency(plan: Plan, trainer: Trainer) -> float:
+def _latency(plan: Scenario, trainer: Trainer) -> float:
     model_spec, mesh = trainer.model_spec, trainer.mesh
     parameters = jax.device_get(model_spec.initialise(0))
     weights = sharding.to_devices_read_only(laid_out(parameters, model_spec.dtype), mesh)

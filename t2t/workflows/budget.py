@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from t2t.config import Config, validate
 from t2t.errors import UserError
-from t2t.sizing.estimate import Plan
+from t2t.sizing.estimate import Scenario
 from t2t.workflows import autoconfig_rules
 
 # Layers a side, d_model, d_ff and heads. Each has about twice the weights of the one before.
@@ -39,7 +39,7 @@ class Budget:
     hours: float | None = None
     pairs: int | None = None
 
-    def excesses(self, plan: Plan) -> Iterator[str]:
+    def excesses(self, plan: Scenario) -> Iterator[str]:
         training = sum(plan.training_memory(plan.precision, plan.at_once)) / 1e9
         decoding = sum(plan.decoding_memory(plan.precision)) / 1e9
         needs = [
@@ -53,7 +53,7 @@ class Budget:
                 yield f"needs {need:.3g} {unit}, and the budget is {limit:g}"
 
 
-def largest(like: Plan, budget: Budget) -> tuple[Plan, dict[str, int], str]:
+def largest(like: Scenario, budget: Budget) -> tuple[Scenario, dict[str, int], str]:
     """A variation of `like`, the keys that make it, and what speaks against the next larger."""
     fed = autoconfig_rules.largest_fed(budget.pairs) if budget.pairs else _SHAPES[-1]
     found = None
@@ -71,7 +71,9 @@ def largest(like: Plan, budget: Budget) -> tuple[Plan, dict[str, int], str]:
     return plan, keys, "No larger shape is considered."
 
 
-def _vary(like: Plan, shape: tuple[int, ...], pairs: int | None) -> tuple[Plan, dict[str, int]]:
+def _vary(
+    like: Scenario, shape: tuple[int, ...], pairs: int | None
+) -> tuple[Scenario, dict[str, int]]:
     layers, d_model, d_ff, heads = shape
     keys = {"model.encoder_layers": layers, "model.decoder_layers": layers}
     keys |= {"model.d_model": d_model, "model.d_ff": d_ff, "model.heads": heads}

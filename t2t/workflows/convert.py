@@ -34,19 +34,24 @@ def merge(model: TrainedModel, name: object, output: Path) -> None:
 
 def export(model: TrainedModel, name: object, format_name: str, output: Path) -> None:
     metadata, writer = model.metadata, _FORMATS[format_name]
-    obstacles = writer.obstacles(metadata)
+    reasons = writer.unsupported_settings(metadata)
     heads = (metadata.model.heads,)
-    obstacles += family.obstacles(metadata.model, share_layers=(False,), kv_heads=(None, *heads))
+    reasons += family.unsupported_settings(
+        metadata.model, share_layers=(False,), kv_heads=(None, *heads)
+    )
     if (kind := metadata.task.tokenizer.kind) != "subwords":
-        obstacles.append(f"it writes {kind}, and must write subwords")
+        reasons.append(f"it writes {kind}, and must write subwords")
     if media := metadata.task.tokenizer.media:
-        obstacles.append(f"it reads {media.kind}, and must read text")
+        reasons.append(f"it reads {media.kind}, and must read text")
     for transform in metadata.added_layers:
         remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
-        obstacles.append(f"transforms holds {transform.kind}{remedy}")
+        reasons.append(f"transforms holds {transform.kind}{remedy}")
     if INT8 in metadata.transforms:
-        obstacles.append("transforms holds int8: export the model that was quantized")
-    if obstacles:
-        lines = [f"{format_name} cannot express {name}:", *(f"  {line}." for line in obstacles)]
+        reasons.append("transforms holds int8: export the model that was quantized")
+    if reasons:
+        lines = [
+            f"{format_name} cannot express {name}:",
+            *(f"  {line}." for line in reasons),
+        ]
         raise UserError("\n".join(lines))
     writer.write(metadata, model.parameters, output)

@@ -38,7 +38,7 @@ def prune_model(name: Path, config: Config, wanted: Mapping[str, int]) -> Path:
     metadata, weights = load_plain(name)
     if metadata.task.name != config.task:
         raise UserError(f"{name} is for {metadata.task.name}, and the config for {config.task}.")
-    task = metadata.task.between(*config.data.languages, name)
+    task = metadata.task.with_languages(*config.data.languages, name)
     metadata = replace(metadata, task=task)
     shape = _smaller(metadata.model, wanted, name)
     history = run_corpora.history(config, origin if (origin := Run(locate(name))).exists else None)

@@ -134,7 +134,7 @@ def test_an_idle_connection_is_closed(client, monkeypatch, sent):
 
 
 def test_a_stalled_upload_does_not_hold_up_the_end(finished_run, monkeypatch):
-    monkeypatch.setattr("t2t.serve.reading.UPLOAD_SECONDS", 3600)
+    monkeypatch.setattr("t2t.serve.request_parser.UPLOAD_SECONDS", 3600)
     with serving(finished_run, wait=False) as client:
         assert client.get("/health").status_code == 200
         with socket.create_connection(

@@ -15,8 +15,8 @@ from t2t.data.grammar import Grammar
 from t2t.data.loader import Layout
 from t2t.distributed import devices
 from t2t.parameters import TABLES, is_trained
-from t2t.sizing import memory, operations
-from t2t.sizing.estimate import Plan
+from t2t.sizing import flops, memory
+from t2t.sizing.estimate import Scenario
 from t2t.sizing.explanation import explain
 from t2t.sizing.hardware import named
 from t2t.sizing.parameters import Design
@@ -79,7 +79,7 @@ def test_the_closed_forms_equal_the_real_parameter_tree(config, classes):
             if part in name and not {"norm", "adapter", "lora"} & set(name.split("."))
         )
         assert design.parts()[part].size == sum(map(sizes.get, own))
-    together = explain(Plan("", config, design, named("h100"), 1, 30), 2).split("Together: ")[1]
+    together = explain(Scenario("", config, design, named("h100"), 1, 30), 2).split("Together: ")[1]
     assert together.splitlines()[0].endswith(f" = {sum(sizes.values()):,}")
 
 
@@ -104,8 +104,8 @@ def test_flops_and_memory_are_near_xlas_own_counts(change):
         Trainer(config, 8000, devices.make_mesh(1)).trace(Layout(1, 64, 32, 32)).lower().compile()
     )
     design, lengths = Design.of(config), np.array([32])
-    flops = 2048 * operations.flops_per_token(design, lengths, lengths)
-    assert flops == pytest.approx(compiled.cost_analysis()["flops"], rel=0.05)
+    counted = 2048 * flops.flops_per_token(design, lengths, lengths)
+    assert counted == pytest.approx(compiled.cost_analysis()["flops"], rel=0.05)
     estimate = sum(memory.training(design, config, devices=1, size=4, tokens=2048, width=32))
     assert estimate == pytest.approx(bytes_needed(compiled), rel=0.2)
 

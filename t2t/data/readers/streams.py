@@ -125,7 +125,7 @@ def decode(file: Any, name: object, encoding: str | None) -> Iterator[str]:
             return
 
 
-def bursts(file: Any, name: object, encoding: str | None) -> Iterator[list[str]]:
+def read_available_lines(file: Any, name: object, encoding: str | None) -> Iterator[list[str]]:
     """The lines that have arrived, again and again: from a terminal, one at a time.
 
     Only LF ends a line, as WMT has CR, U+0085 and U+2028 inside lines. CR does if no LF does.
@@ -147,7 +147,7 @@ def bursts(file: Any, name: object, encoding: str | None) -> Iterator[list[str]]
 
 def raw_lines(path: Path, encoding: str | None) -> Iterator[str]:
     with open_bytes(path) as file:
-        yield from chain.from_iterable(bursts(file, path, encoding))
+        yield from chain.from_iterable(read_available_lines(file, path, encoding))
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:

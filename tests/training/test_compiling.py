@@ -11,8 +11,8 @@ from t2t.data.loader import Layout, layout_of
 from t2t.data.sampler import Shape
 from t2t.data.sides import Ragged
 from t2t.distributed import devices, hardware
+from t2t.sizing.flops import flops_per_token
 from t2t.sizing.memory import micro_batch_tokens, training
-from t2t.sizing.operations import flops_per_token
 from t2t.sizing.parameters import Design
 from t2t.training import compiling
 from t2t.training.input_pipeline import make_data_loader

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.types import Message
 
-from t2t.serve.protocol import Question, Refusal
+from t2t.serve.protocol import BaseRequest, HTTPError
 
 JSON, FORM, MULTIPART = (
     "application/json",
@@ -21,11 +21,11 @@ JSON, FORM, MULTIPART = (
 )
 UPLOAD_SECONDS, _LAST_SECONDS = 30, 2
 _BYTES_A_CHARACTER = 12  # At worst: a pair of \\u escapes, or four bytes with percent signs.
-_Asked = TypeVar("_Asked", bound=Question)
+_Asked = TypeVar("_Asked", bound=BaseRequest)
 
 
 @dataclass(frozen=True)
-class Door:
+class RequestParser:
     most_characters: int
     api_key: str | None
     _uploads: set[asyncio.Timeout] = field(default_factory=set)
@@ -41,17 +41,17 @@ class Door:
                 self._uploads.add(upload)
                 question = await _parse(self._limited(request), kind)
         except TimeoutError as error:
-            raise Refusal(408, "The body did not arrive in time.") from error
+            raise HTTPError(408, "The body did not arrive in time.") from error
         finally:
             self._uploads.discard(upload)
         key = (question.api_key or "").encode()
         if self.api_key and not secrets.compare_digest(key, self.api_key.encode()):
             # Clients know these two by LibreTranslate's words.
             no_key = "Please contact the server operator to obtain an API key"
-            raise Refusal(403, "Invalid API key" if key else no_key)
+            raise HTTPError(403, "Invalid API key" if key else no_key)
         if (count := sum(len(text) or 1 for text in question.texts)) > self.most_characters:
             cause = f"q has {count:,} characters, and the most is {self.most_characters:,}."
-            raise Refusal(413, f"{cause} Send it in parts.")
+            raise HTTPError(413, f"{cause} Send it in parts.")
         return question
 
     def hurry(self) -> None:
@@ -65,7 +65,9 @@ class Door:
 
         def check(size: int) -> None:
             if size > self.most_bytes:
-                raise Refusal(413, f"The body is over {self.most_bytes:,} bytes. Send it in parts.")
+                raise HTTPError(
+                    413, f"The body is over {self.most_bytes:,} bytes. Send it in parts."
+                )
 
         async def receive() -> Message:
             nonlocal received
@@ -90,14 +92,14 @@ async def _parse(request: Request, kind: type[_Asked]) -> _Asked:
         elif media_type == MULTIPART:
             fields = (await request.form(max_files=0)).multi_items()
         else:
-            raise Refusal(415, f"The Content-Type should be {JSON}, {FORM} or {MULTIPART}.")
+            raise HTTPError(415, f"The Content-Type should be {JSON}, {FORM} or {MULTIPART}.")
         return kind.model_validate(
             _single_values([*request.query_params.multi_items(), *fields], "q")
         )
     except UnicodeDecodeError as error:
-        raise Refusal(400, "The form is not in UTF-8.") from error
+        raise HTTPError(400, "The form is not in UTF-8.") from error
     except ValidationError as error:
-        raise Refusal(400, _cause(error, media_type)) from error
+        raise HTTPError(400, _cause(error, media_type)) from error
 
 
 def _single_values(fields: list[tuple[str, Any]], listed: str | None) -> dict[str, Any]:
@@ -107,7 +109,7 @@ def _single_values(fields: list[tuple[str, Any]], listed: str | None) -> dict[st
         grouped[name].append(value)
     for name, values in grouped.items():
         if name != listed and any(value != values[0] for value in values):
-            raise Refusal(400, f"{name[:40]} is given several values, and takes one.")
+            raise HTTPError(400, f"{name[:40]} is given several values, and takes one.")
     return {
         name: values if name == listed and values[1:] else values[0]
         for name, values in grouped.items()

@@ -8,7 +8,7 @@ from t2t.config import ModelConfig
 from t2t.sizing.parameters import Design, Matrices
 
 
-class Products(NamedTuple):
+class MultiplyAdds(NamedTuple):
     """Multiply-adds in a forward pass."""
 
     weights: Any
@@ -17,7 +17,7 @@ class Products(NamedTuple):
     output: Any
 
 
-def products(design: Design, source: Any, target: Any) -> Products:
+def multiply_adds(design: Design, source: Any, target: Any) -> MultiplyAdds:
     """For pairs of these lengths."""
     model = design.model
 
@@ -26,11 +26,11 @@ def products(design: Design, source: Any, target: Any) -> Products:
         encoder = model.encoder_layers * layer + model.distinct_layers[1] * own.key_and_value
         return source * encoder + target * model.decoder_layers * (layer + own.query_and_output)
 
-    looks = model.encoder_layers * source * keys_met(model, source)
-    looks += model.decoder_layers * target * (keys_met(model, target) + source)
+    query_key_pairs = model.encoder_layers * source * keys_met(model, source)
+    query_key_pairs += model.decoder_layers * target * (keys_met(model, target) + source)
     output = target * model.d_model * (design.classes or design.vocabulary)
     weights = through(design.matrices()) + source * design.features * model.d_model
-    return Products(weights, through(design.added()), looks * _heads(model), output)
+    return MultiplyAdds(weights, through(design.added()), query_key_pairs * _heads(model), output)
 
 
 def keys_met(model: ModelConfig, length: Any) -> Any:
@@ -46,19 +46,19 @@ def keys_met(model: ModelConfig, length: Any) -> Any:
     return np.minimum(length, most) if np.ndim(length) else min(length, most)
 
 
-def passes(design: Design) -> Products:
+def passes(design: Design) -> MultiplyAdds:
     """How often training makes each: forward, for its input's gradient, and for its weight's."""
     if design.adapt.method == "head":
-        return Products(1, 0, 1, 3)
+        return MultiplyAdds(1, 0, 1, 3)
     if design.adapt.freezes:
-        return Products(2, 3, 3, 3 if design.classes else 2)
+        return MultiplyAdds(2, 3, 3, 3 if design.classes else 2)
     is_frozen = design.freeze_embeddings and design.tables == 1 and not design.classes
-    return Products(3, 0, 3, 3 - is_frozen)
+    return MultiplyAdds(3, 0, 3, 3 - is_frozen)
 
 
 def flops_per_token(design: Design, source: np.ndarray, target: np.ndarray) -> float:
     """Of training, for each target token of pairs with these lengths."""
-    made = products(design, source.astype(float), target.astype(float))
+    made = multiply_adds(design, source.astype(float), target.astype(float))
     total = sum(count * own.sum() for count, own in zip(passes(design), made, strict=True))
     return float(2 * total / target.sum())
 

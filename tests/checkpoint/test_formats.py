@@ -16,7 +16,7 @@ LOSS_WITHOUT_DROPOUT = {1: 0.9107864}  # Of steps 301 to 305, from commit 058c8d
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path):
     return shutil.copytree(
-        Path(__file__).parent / "formats" / f"v{request.param}", tmp_path / "run"
+        Path(__file__).parents[1] / "formats" / f"v{request.param}", tmp_path / "run"
     )
 
 

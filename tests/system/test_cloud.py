@@ -14,7 +14,7 @@ def test_a_run_writes_to_and_resumes_from_an_emulated_bucket(
         *toys.unshared("n"),
         sys.executable,
         "-m",
-        "tests.cloud_scenario",
+        "tests.system.cloud_scenario",
         config_file,
         finished_run,
     ]
