@@ -46,14 +46,14 @@ def from_hf(
         > 2 * sum(x.size for x in tensors.values()) + 10**7
     ):
         raise UserError(f"{where} has far fewer weights than its config needs.")
-    like = {p.name: p.to_theirs(np.zeros(shapes[name].shape, bool)) for name, p in places.items()}
+    like = {p.name: p.to_hf(np.zeros(shapes[name].shape, bool)) for name, p in places.items()}
     check_shapes(tensors, like, where)
-    return {name: place.to_ours(tensors[place.name]) for name, place in places.items()}
+    return {name: place.from_hf(tensors[place.name]) for name, place in places.items()}
 
 
 def to_hf(parameters: Parameters, places: Mapping[str, TensorMapping]) -> Tensors:
     return {
-        place.name: np.ascontiguousarray(place.to_theirs(parameters[name]), np.float32)
+        place.name: np.ascontiguousarray(place.to_hf(parameters[name]), np.float32)
         for name, place in places.items()
     }
 

@@ -21,7 +21,7 @@ from t2t.errors import UserError
 from t2t.serve import protocol
 from t2t.serve.monitoring import Metrics
 from t2t.serve.protocol import HTTPError
-from t2t.serve.request_parser import RequestParser
+from t2t.serve.request_parser import FORM, JSON, MULTIPART, RequestParser
 from t2t.serve.service import Service
 from t2t.system.console import notice
 
@@ -63,9 +63,7 @@ def make_app(service: Service, request_parser: RequestParser, origins: Sequence[
             return JSONResponse(await _while_connected(request, work(question)))
 
         schema = {"schema": asked.model_json_schema()}
-        forms = dict.fromkeys(
-            [request_parser.JSON, request_parser.FORM, request_parser.MULTIPART], schema
-        )
+        forms = dict.fromkeys([JSON, FORM, MULTIPART], schema)
         app.post(
             f"/{work.__name__}",
             name=work.__name__,

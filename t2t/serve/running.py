@@ -50,10 +50,10 @@ class _Connection(H11Protocol):
 class _Http(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, request_parser: RequestParser) -> None:
         super().__init__(config)
-        self._door = request_parser
+        self._request_parser = request_parser
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._door.hurry()
+        self._request_parser.hurry()
         await super().shutdown(sockets)
 
 

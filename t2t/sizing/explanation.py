@@ -114,7 +114,7 @@ def _operations(plan: Scenario, board: _Symbols) -> Iterator[str]:
     yield f"    in a decoder layer:  {board.derive(sum(matrices) + matrices.query_and_output)}"
     yield f"    and a source token, for its keys and values: {board.derive(matrices.key_and_value)}"
     per_pair = model.heads * sum(model.head_widths)
-    yield f"  Each look of one token at another takes {per_pair:,} more, for its score and its value."
+    yield f"  Each query-key pair takes {per_pair:,} more, for its score and its value."
     yield "  Training makes a product up to three times: forward, and for two gradients."
     for name, count, times in zip(made._fields, made, passes, strict=True):
         if count:

@@ -37,7 +37,7 @@ class Validation:
         self, trainer: Trainer, metadata: ModelMetadata, pairs: Sequence[Pair], at_once: int
     ) -> None:
         config, mesh = trainer.config, trainer.mesh
-        self._trainer, self._description = trainer, metadata
+        self._trainer, self._metadata = trainer, metadata
         self._sources, self._references = map(list, zip(*pairs, strict=True))
 
         # The score counts every line. The loss counts those of a length that training would keep.
@@ -61,7 +61,7 @@ class Validation:
 
     def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
         """The losses and the task's score. Prints them, with a few samples."""
-        metrics, predictor = self.losses(stacks), self._predictor(stacks, self._description)
+        metrics, predictor = self.losses(stacks), self._predictor(stacks, self._metadata)
         task, decode = predictor.metadata.task, predictor.metadata.decode
         outputs = predictor.predict(self._sources, split=False)
         score = task.main_score(outputs, self._references, decode.tokenize)
@@ -93,7 +93,7 @@ class Validation:
         An untrained model never ends a sentence, so outputs are cut at their sources' length. The
         search then meets the shapes that it will meet later.
         """
-        stacks, metadata = self._trainer.place_parameters(parameters), self._description
+        stacks, metadata = self._trainer.place_parameters(parameters), self._metadata
         self.losses(stacks)
         decode = metadata.decode.model_copy(update={"extra_length": 0})
         predictor = self._predictor(stacks, replace(metadata, decode=decode))

@@ -22,7 +22,7 @@ from t2t.training.step import TrainState, make_train_step
 from t2t.training.trainer import Trainer
 from tests import toys
 
-BLUEPRINT = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1, dropout=0), 23)
+MODEL_SPEC = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1, dropout=0), 23)
 LENGTHS = np.random.default_rng(0).integers(1, 12, (2, 21))
 SOURCE, TARGET = (Ragged.of(toys.sentences(lengths, seed=5)) for lengths in LENGTHS)
 
@@ -32,13 +32,13 @@ def train(device_count, micro_batch_tokens, dropout=0.0, **settings):
     mesh = devices.make_mesh(device_count)
     config = Config(
         data={"source_lang": "en", "target_lang": "de", "train": "unused"},
-        model=BLUEPRINT.config.model_copy(update={"dropout": dropout}),
+        model=MODEL_SPEC.config.model_copy(update={"dropout": dropout}),
         train=TrainConfig(warmup_steps=100, batch_tokens=1000, **settings),
     )
     trainer = Trainer(config, 23, mesh)
     batches = make_data_loader(SOURCE, TARGET, config.train, mesh, micro_batch_tokens)
     trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
-    parameters = toys.jittered(BLUEPRINT)
+    parameters = toys.jittered(MODEL_SPEC)
     state, log = trainer.place(trainer.first_state()._replace(parameters=parameters)), []
     for number, batch in enumerate(device_batches(batches, range(3), mesh), 1):
         state, results = trainer.update(state, batch, number)
@@ -95,7 +95,7 @@ def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
 
 def test_base_s_state_is_a_dozen_stacks_that_give_every_tensor_back():
     assert len(Stacking(ModelSpec(ModelConfig(), 37_000).shapes).members) <= 12
-    stacking, weights = Stacking(BLUEPRINT.shapes), toys.jittered(BLUEPRINT)
+    stacking, weights = Stacking(MODEL_SPEC.shapes), toys.jittered(MODEL_SPEC)
     jax.tree.map(np.testing.assert_array_equal, stacking.unstack(stacking.stack(weights)), weights)
 
 
@@ -107,8 +107,8 @@ def test_in_bf16_activations_are_bf16_and_no_sum_is():
         assert model.encode(toys.batch().source).dtype == jnp.bfloat16
         return cross_entropy_loss(model, toys.batch(), jax.random.key(0), smoothing=0.1)[0]["loss"]
 
-    trainer = jax.jit(jax.grad(loss)).lower(model_spec.shapes).as_text()
-    sums = [line for line in trainer.splitlines() if "stablehlo.reduce(" in line]
+    program = jax.jit(jax.grad(loss)).lower(model_spec.shapes).as_text()
+    sums = [line for line in program.splitlines() if "stablehlo.reduce(" in line]
     assert len(sums) > 30 and not any("bf16" in line for line in sums)
 
 
@@ -184,7 +184,7 @@ def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform)
     step = make_train_step(
         model_spec, stacking, partial(cross_entropy_loss, smoothing=0.1), optimizer, mesh, 0
     )
-    trainer = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
-    assert "all_reduce" in trainer
+    program = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
+    assert "all_reduce" in program
     barriers = [line for line in trainer.splitlines() if "barrier" in line and "bf16" in line]
     assert len(barriers) == 1 and "x128xbf16" in barriers[0]  # That of the padded logits.
