@@ -95,8 +95,8 @@ def _trials(program: Trainer, layouts: list[Layout]) -> None:
 def _validation(program: Trainer, layouts: list[Layout]) -> None:
     """Its loss, and the search at each size that news text needs. Small copying programs aside."""
     mesh, model_spec = program.mesh, program.model_spec
-    state, batch, fixed = program.arguments(Layout(1, 32 * mesh.size, 128, 128))
-    validation.loss_sums(program).lower(state.parameters, fixed.frozen, batch).compile()
+    state, batch, frozen = program.arguments(Layout(1, 32 * mesh.size, 128, 128))
+    validation.loss_sums(program).lower(state.parameters, frozen.model, batch).compile()
     for size in () if model_spec.classes else (32, 64, 128):
         for traced in compiling.search_programs(model_spec, program.config.decode.beam, mesh, size):
             traced.lower().compile()

@@ -72,9 +72,9 @@ class Simulated(Trainer):
             results = {"loss": 1e5, "nll": 1e5, "tokens": 25_000, "gradient_norm": 1.0}
             return state, jax.tree.map(jnp.asarray, results)
 
-        state, batch, fixed = self.arguments(layout)
+        state, batch, frozen = self.arguments(layout)
         idle = jax.jit(step, donate_argnums=0, keep_unused=True)
-        return idle.lower(state, batch, 1, fixed).compile()
+        return idle.lower(state, batch, 1, frozen).compile()
 
     def update(
         self, state: TrainState, batch: Any, number: int

@@ -4,11 +4,12 @@ import gc
 import os
 import sys
 from collections import Counter
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from t2t import __version__
 from t2t.cli import (
     average,
     convert,
@@ -55,6 +56,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"t2t {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 app.command("train", cls=_Command)(train.train)
 app.command("prepare", cls=_Command)(prepare.prepare)
 app.command("eval", cls=_Command)(evaluate.evaluate)

@@ -3,7 +3,7 @@
 Each device works on rows of its own, and waits for no other within a call.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,13 @@ from jaxtyping import Array
 from t2t.build import ModelSpec
 from t2t.config import Sampling
 from t2t.data.sides import Side
-from t2t.decoding import decoder_step, inference_layers, logits_processors, tree_constraint
+from t2t.decoding import (
+    decoder_step,
+    fast_paths,
+    inference_layers,
+    logits_processors,
+    tree_constraint,
+)
 from t2t.decoding.beam_search import BeamSearch
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
@@ -38,10 +44,11 @@ class StaticArgs:
     best: int = 1
     no_repeat: int | None = None
     sampling: Sampling | None = None
+    plain_parts: frozenset[str] = field(default_factory=fast_paths.plain_parts)
 
     @property
     def kernels(self) -> Kernels:
-        return Kernels.of(self.mesh)
+        return replace(Kernels.of(self.mesh), plain_parts=self.plain_parts)
 
 
 class DynamicArgs(NamedTuple):
@@ -99,7 +106,7 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
     )
 
 
-@partial(jax.jit, static_argnames="job")
+@partial(jax.jit, static_argnames="static_args")
 def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> Any:
     """The state of a search, with room for as many tokens as the sources are wide."""
 
@@ -121,7 +128,7 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
     )(dynamic_args, sentences)
 
 
-@partial(jax.jit, static_argnames="job", donate_argnames="state")
+@partial(jax.jit, static_argnames="static_args", donate_argnames="state")
 def advance(
     static_args: StaticArgs, dynamic_args: DynamicArgs, state: Any, steps: Any
 ) -> tuple[Any, Progress]:

@@ -13,14 +13,13 @@ from jaxtyping import Array, Bool, Float, Int
 from t2t.data.sides import Side
 from t2t.decoding import kv_cache
 from t2t.decoding.search import take
-from t2t.kernels.decoding import Kernels
-from t2t.model import Transformer
+from t2t.kernels.decoding import ATTENTION, Kernels
+from t2t.model import Transformer, attention
 from t2t.model.attention import (
     AttentionFn,
     KeyValues,
     attention_mask,
     plain_attention,
-    scaled_dot_product_attention,
 )
 from t2t.model.variants.next_word import Words, words_in
 from t2t.model.variants.other_ends import next_word_grammar
@@ -44,7 +43,8 @@ def start(
     def in_kernel(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         return partial(kernels.attend, mask=attention_mask(queries, keys, causal))
 
-    memory = model.encode(source, attention=in_kernel if kernels.has_avx2 else plain_attention)
+    is_fast = kernels.has_avx2 and ATTENTION not in kernels.plain_parts
+    memory = model.encode(source, attention=in_kernel if is_fast else plain_attention)
     memories, sentences = model.decoder.cross_attention_kv(memory), len(memory)
     grammar = next_word_grammar(model)
     return DecodeState(
@@ -73,7 +73,8 @@ def step(
         tagged = take(cache.tagged, parents) + (tokens >= grammar.first_tag)
         x += cache.words.after(tagged, jnp.ones_like(tagged))
         cache = cache._replace(tagged=tagged)
-    attend: AttentionFn = kernels.attend if kernels.on_cpu else scaled_dot_product_attention
+    is_fast = kernels.on_cpu and ATTENTION not in kernels.plain_parts
+    attend: AttentionFn = kernels.attend if is_fast else attention.scaled_dot_product_attention
     attend_self = past.attend(attend)
     if (relative := model.decoder.positions) is not None:
         of_slots = jnp.arange(length * beams)[None] // beams

@@ -3,13 +3,12 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from t2t.build import ModelSpec, stored_name
-from t2t.kernels.decoding import Kernels
+from t2t.kernels.decoding import LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.model import Transformer
 from t2t.model.embeddings import Embeddings
 from t2t.model.linear import Linear
@@ -35,27 +34,34 @@ def laid_out(parameters: Parameters, dtype: Any) -> Parameters:
 
 
 def build(model_spec: ModelSpec, weights: Parameters, kernels: Kernels) -> Transformer:
-    """The model of `laid_out` weights, be they int8 or not."""
+    """The model for `laid_out` weights, which may be int8, with fast layers in place of plain ones.
 
-    def matrix(name: str) -> _Matrix:
-        return _Matrix(weights[name], weights.get(name + SCALES), model_spec.dtype, kernels)
+    A layer among `kernels.plain_parts` stays, and gets its weights back in their usual form.
+    """
+
+    def matrix(name: str) -> Matrix:
+        return Matrix(weights[name], weights.get(name + SCALES), model_spec.dtype, kernels)
 
     model = model_spec.build(weights)
     for path, module in list(nnx.iter_modules(model)):
         for attribute, child in list(nnx.iter_children(module)):
             name = stored_name((*path, attribute))
-            if isinstance(child, Linear):
-                swapped = _Linear(matrix(f"{name}.weight"), weights.get(f"{name}.bias"))
-                setattr(module, str(attribute), swapped)
-            elif isinstance(child, LayerNorm | RMSNorm):
-                own = weights[f"{name}.scale"], weights.get(f"{name}.bias")
-                setattr(module, str(attribute), _Norm(*own, child.epsilon, kernels))
+            if isinstance(child, Linear) and LINEAR in kernels.plain_parts:
+                child.weight = nnx.Param(matrix(f"{name}.weight").rows(...).T)
+            elif isinstance(child, Linear):
+                setattr(module, str(attribute), FastLinear(child, matrix(f"{name}.weight")))
+            elif isinstance(child, LayerNorm | RMSNorm) and NORM not in kernels.plain_parts:
+                setattr(module, str(attribute), FastNorm(child, kernels))
     tables = {name.split(".")[1]: matrix(name) for name in TABLES & weights.keys()}
-    model.embeddings = _Embeddings(model.embeddings, tables)
+    if OUTPUT_LAYER in kernels.plain_parts:
+        for name, table in tables.items():
+            setattr(model.embeddings, name, nnx.Param(table.rows(...)))
+    else:
+        model.embeddings = FastEmbeddings(model.embeddings, tables)
     return model
 
 
-class _Matrix(NamedTuple):
+class Matrix(NamedTuple):
     values: Any
     scales: Any
     dtype: Any
@@ -70,25 +76,26 @@ class _Matrix(NamedTuple):
         return y.reshape(*x.shape[:-1], -1)
 
     def rows(self, tokens: Any) -> Array:
-        found = self.values[tokens].astype(jnp.float32)
-        return found if self.scales is None else found * self.scales[tokens][..., None]
+        """Those rows in fp32, or with `...` all of them."""
+        rows = self.values[tokens].astype(jnp.float32)
+        return rows if self.scales is None else rows * self.scales[tokens][..., None]
 
 
-class _Linear:
-    def __init__(self, matrix: _Matrix, bias: jax.Array | None) -> None:
-        self.matrix, self.bias = matrix, bias
+class FastLinear:
+    def __init__(self, plain: Linear, matrix: Matrix) -> None:
+        self.matrix, self.bias = matrix, None if plain.bias is None else plain.bias[...]
 
     def __call__(self, x: Float[Array, "batch length inputs"]) -> Float[Array, "batch length _"]:
         y = self.matrix.times(x)
         return (y if self.bias is None else y + self.bias[None, None]).astype(self.matrix.dtype)
 
 
-class _Norm:
-    def __init__(
-        self, scale: jax.Array, bias: jax.Array | None, epsilon: float, kernels: Kernels
-    ) -> None:
-        self.scale, self.bias = scale, bias
-        self.normalise = partial(kernels.normalise, epsilon=epsilon, centre=bias is not None)
+class FastNorm:
+    def __init__(self, plain: LayerNorm | RMSNorm, kernels: Kernels) -> None:
+        is_centred = isinstance(plain, LayerNorm)
+        self.scale = plain.scale[...]
+        self.bias = plain.bias[...] if isinstance(plain, LayerNorm) else None
+        self.normalise = partial(kernels.normalise, epsilon=plain.epsilon, centre=is_centred)
 
     def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
         y = self.normalise(x.astype(jnp.float32)) * self.scale[None, None]
@@ -98,15 +105,15 @@ class _Norm:
 class _Table:
     """Looks tokens up as an array would, and makes only their rows real."""
 
-    def __init__(self, matrix: _Matrix) -> None:
+    def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
 
     def __getitem__(self, tokens: Any) -> Any:
         return self if tokens is ... else self.matrix.rows(tokens)
 
 
-class _Embeddings(Embeddings):
-    def __init__(self, plain: Embeddings, tables: dict[str, _Matrix]) -> None:
+class FastEmbeddings(Embeddings):
+    def __init__(self, plain: Embeddings, tables: dict[str, Matrix]) -> None:
         sizes = "vocab_size", "source_size"
         for name in "positions", "bias", "config", "start_id", "input_only_id", "dtype", *sizes:
             setattr(self, name, getattr(plain, name))

@@ -23,7 +23,7 @@ class ForcedOutput(NamedTuple):
     attention: Any  # [pairs, target, source]: that which bears on each target token.
 
 
-@partial(jax.jit, static_argnames="job")
+@partial(jax.jit, static_argnames="static_args")
 def score_pairs(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> ForcedOutput:
     def on_one_device(weights: list[Parameters], batch: Batch) -> ForcedOutput:
         readings = [_score_pairs(model, batch) for model in models_of(static_args, weights)]
@@ -36,7 +36,7 @@ def score_pairs(static_args: StaticArgs, weights: list[Parameters], batch: Batch
     )
 
 
-@partial(jax.jit, static_argnames="job")
+@partial(jax.jit, static_argnames="static_args")
 def classify(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> Float[Array, "rows classes"]:
@@ -52,7 +52,7 @@ def classify(
     )
 
 
-@partial(jax.jit, static_argnames="job")
+@partial(jax.jit, static_argnames="static_args")
 def attention(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> dict[str, Array]:
     """Each kind's weights, as [pairs, layers, heads, queries, keys]."""
 

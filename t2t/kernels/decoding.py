@@ -15,8 +15,12 @@ from jaxtyping import Array, Bool, Float, Int8
 
 from t2t.distributed import devices
 from t2t.kernels import avx2
+from t2t.kernels.checking import fast_paths_allowed
 from t2t.system import machine
 
+# The parts of the model for which decoding has a fast path.
+ATTENTION, NORM = "attention (equation 1)", "the norm"
+LINEAR, OUTPUT_LAYER = "the linear layer", "the output layer"
 _FEW_ROWS = 8
 _as_written = jax.lax.optimization_barrier  # Or XLA folds the transposes back into the product.
 _traced_once = partial(jax.jit, static_argnums=0)  # For all layers of one shape.
@@ -27,12 +31,15 @@ class Kernels:
     on_cpu: bool = False
     has_avx2: bool = False
     threads: int = 1
+    plain_parts: frozenset[str] = frozenset()
+    """The parts whose fast path must not be used, because their code has been edited."""
 
     @classmethod
     def of(cls, mesh: Mesh) -> "Kernels":
         if not devices.is_cpu(mesh):
             return cls()
-        return cls(True, avx2.is_available(), max(1, machine.cores() // len(mesh.local_devices)))
+        has_avx2 = fast_paths_allowed() and avx2.is_available()
+        return cls(True, has_avx2, max(1, machine.cores() // len(mesh.local_devices)))
 
     @_traced_once
     def float_product(

@@ -1,1 +1,1 @@
-"""The paper's section 5. Start reading at `loop.py`."""
+"""The paper's section 5. Start reading at `step.py`."""

@@ -11,14 +11,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax.sharding import Mesh
+from jaxtyping import Array
 
 from t2t.config import Config, ModelConfig
 from t2t.data.loader import Layout
 from t2t.data.sides import Side
 from t2t.distributed.devices import compute_dtype, is_cpu
+from t2t.kernels.checking import differing, fast_paths_allowed, split_numbers
 from t2t.kernels.cpu_attention import cpu_attention
 from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
+from t2t.model import attention
 from t2t.model.attention import AttentionFactory, AttentionFn, attention_mask, plain_attention
 from t2t.model.variants.grouped_query import repeat_kv
 from t2t.system.console import notice
@@ -49,13 +53,36 @@ def fused_widths(config: Config, mesh: Mesh, layouts: Sequence[Layout]) -> set[i
     dtype = compute_dtype(config.train.precision, device)
     rows = {width: layout.rows // mesh.size for layout in layouts for width in layout[2:]}
     widths = [width for width in sorted(rows) if is_supported(model, dtype, device, width)]
-    if not config.train.fused_attention or not widths:
+    if not config.train.fused_attention or not widths or not may_replace_equation_1():
         return set()
     if is_cpu(mesh):  # It has no driver to go wrong.
         return set(widths)
     tried = widths_to_try(widths)
     is_faster = _verdicts(model, mesh, tuple({width: rows[width] for width in tried}.items()))
     return {width for width in widths if is_faster[min(tried, key=lambda w: abs(w - width))]}
+
+
+def may_replace_equation_1() -> bool:
+    """Whether `scaled_dot_product_attention` still computes what the kernels compute."""
+    return fast_paths_allowed() and _matches_reference(attention.scaled_dot_product_attention)
+
+
+@functools.cache
+def _matches_reference(equation_1: AttentionFn) -> bool:
+    """The CPU's kernel runs on any device, so it stands for all in this strict check in fp32."""
+    length = 112
+
+    def compare(numbers: Array) -> tuple[object, object]:
+        *inputs, cotangent = split_numbers(2 * numbers, *[(1, 2, length, 8)] * 4)
+        mask = jnp.tri(length, dtype=bool)[None]
+
+        def with_gradients(attend: AttentionFn, **options: Any) -> object:
+            heads, gradients = jax.vjp(partial(attend, mask=mask, **options), *inputs)
+            return heads, gradients(cotangent)
+
+        return with_gradients(cpu_attention), with_gradients(equation_1, rngs=nnx.Rngs(dropout=0))
+
+    return not differing({"attention (equation 1)": compare}, "training")
 
 
 def widths_to_try(widths: Sequence[int]) -> tuple[int, int, int]:
@@ -99,7 +126,7 @@ def is_supported(model: ModelConfig, dtype: Any, device: Any, width: int) -> boo
 def fused_attention(platform: str, widths: Collection[int], **options: Any) -> AttentionFactory:
     """The platform's kernel for rows of those widths, and the plain path for any other."""
 
-    def attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
+    def factory(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         if any(side.segments.shape[1] not in widths for side in (queries, keys)):
             return plain_attention(queries, keys, causal)
         if platform == "tpu":
@@ -114,7 +141,7 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
 
         return attend
 
-    return attention
+    return factory
 
 
 def trials(
@@ -143,13 +170,13 @@ def trials(
     return found
 
 
-def lower_trial(attention: AttentionFactory, inputs: Any, cotangent: Any, side: Side) -> Any:
+def lower_trial(factory: AttentionFactory, inputs: Any, cotangent: Any, side: Side) -> Any:
     """Arrays are [rows, width, heads, d], as the model's projections make them."""
 
     def heads_and_gradients(inputs: Any, cotangent: Any, side: Side) -> list[Any]:
         def real_heads(*arrays: Any) -> Any:
             by_head = [array.swapaxes(1, 2) for array in arrays]
-            ways = [attention(side, side, causal) for causal in (False, True)]
+            ways = [factory(side, side, causal) for causal in (False, True)]
             heads: Any = sum(attend(*by_head, dropout_rate=0.0, rngs=None) for attend in ways)
             return jnp.where(side.segments[:, :, None, None] > 0, heads.swapaxes(1, 2), 0)
 

@@ -1,16 +1,22 @@
 """Cross-entropy with label smoothing (section 5.4)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from t2t.config import ModelConfig
 from t2t.data.sides import Batch
+from t2t.kernels.checking import differing, fast_paths_allowed, split_numbers
 from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
+from t2t.model.embeddings import Embeddings
 
 LossSums = dict[str, Float[Array, ""]]
+"""Sums over the real target tokens: "loss", which is minimised, and the unsmoothed "nll"."""
 
 
 def cross_entropy(
@@ -34,23 +40,70 @@ def cross_entropy_loss(
     smoothing: float,
     attention: AttentionFactory = plain_attention,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """The losses summed over the real target tokens, and their count. No `key`, no dropout."""
-    factors = forward_to_output_layer(model, batch, key, attention)
+    """The losses summed over the real target tokens, and their count. No `key` means no dropout."""
+    hidden = decoder_output(model, batch, key, attention)
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
-    with jax.named_scope("loss"):  # cross_entropy(logits), only faster.
-        loss, nll = chunked_cross_entropy(*factors, labels, is_real, smoothing)
+    with jax.named_scope("loss"):
+        if uses_chunked_loss():  # The same numbers, without holding all the logits.
+            factors = model.output.output_layer(hidden)
+            loss, nll = chunked_cross_entropy(*factors, labels, is_real, smoothing)
+        else:
+            losses = cross_entropy(logits_of(model, hidden), labels, smoothing)
+            loss, nll = sum_real(losses, is_real)
     return {"loss": loss, "nll": nll}, is_real.sum()
+
+
+def decoder_output(
+    model: Transformer, batch: Batch, key: PRNGKeyArray | None, attention: AttentionFactory
+) -> Float[Array, "tokens d_model"]:
+    """The forward pass up to the output layer, with one row for each position of the batch."""
+    rngs = None if key is None else nnx.Rngs(dropout=key)
+    source, target = batch
+    memory = model.encode(source, rngs=rngs, attention=attention)
+    hidden = model.decode(memory, source, target, rngs=rngs, attention=attention)
+    return hidden.reshape(-1, hidden.shape[-1])
+
+
+def logits_of(
+    model: Transformer, hidden: Float[Array, "tokens d_model"]
+) -> Float[Array, "tokens vocabulary"]:
+    """The logits of the tokens that the model can predict, which `labels_of` numbers."""
+    logits, never_predicted = model.output.logits(hidden), model.output.input_only_id
+    return logits if never_predicted is None else jnp.delete(logits, never_predicted, axis=1)
 
 
 def labels_of(model: Transformer, batch: Batch) -> Int[Array, " tokens"]:
     return model.output.output_rows(jnp.ravel(batch.target.values))
 
 
-def forward_to_output_layer(
-    model: Transformer, batch: Batch, key: PRNGKeyArray | None, attention: AttentionFactory
-) -> tuple[Float[Array, "tokens width"], Float[Array, "vocabulary width"]]:
-    rngs = None if key is None else nnx.Rngs(dropout=key)
-    source, target = batch
-    memory = model.encode(source, rngs=rngs, attention=attention)
-    hidden = model.decode(memory, source, target, rngs=rngs, attention=attention)
-    return model.output.output_layer(hidden.reshape(-1, hidden.shape[-1]))
+def sum_real(losses: tuple[Array, Array], is_real: Bool[Array, " tokens"]) -> tuple[Array, Array]:
+    """Both results of `cross_entropy`, summed over the tokens that are not padding."""
+    return losses[0].sum(where=is_real), losses[1].sum(where=is_real)
+
+
+def uses_chunked_loss() -> bool:
+    """Whether the fast path may stand in for the output layer and `cross_entropy`."""
+    return fast_paths_allowed() and _chunked_loss_matches(cross_entropy, Embeddings.logits)
+
+
+@functools.cache
+def _chunked_loss_matches(*plain_functions: object) -> bool:
+    """The arguments only key the cache, so that a function that is replaced is checked again."""
+    tokens, d_model, vocab_size, smoothing = 16, 8, 23, 0.1
+    config = ModelConfig(d_model=d_model, heads=2)
+
+    def losses(is_chunked: bool, hidden: Array, table: Array) -> tuple[Array, Array]:
+        embeddings = Embeddings(config, vocab_size, None, jnp.float32, nnx.Rngs(0))
+        embeddings.target = nnx.Param(table)
+        labels, is_real = jnp.arange(tokens), jnp.ones(tokens, bool)
+        if is_chunked:
+            factors = embeddings.output_layer(hidden)
+            return chunked_cross_entropy(*factors, labels, is_real, smoothing)
+        return sum_real(cross_entropy(embeddings.logits(hidden), labels, smoothing), is_real)
+
+    def compare(numbers: Array) -> tuple[object, object]:
+        inputs = split_numbers(numbers, (tokens, d_model), (vocab_size, d_model))
+        with_gradients = jax.value_and_grad(losses, argnums=(1, 2), has_aux=True)
+        return with_gradients(True, *inputs), with_gradients(False, *inputs)
+
+    return not differing({"the loss or the output layer": compare}, "training")

@@ -133,7 +133,7 @@ def _learn(
         run.begin(stored, tokenizer, given.digests, pair_hashes, step=start, **facts)
 
     start, state = restore_or_init(run, fork, trainer, data, begin)
-    trainer.fixed = trainer.place_fixed(
+    trainer.frozen = trainer.place_frozen(
         FrozenParams(run.frozen_weights(), teacher.weights if teacher else {})
     )
     scored = multihost.broadcast(lambda: list(_scores_until(config, run, start).items()))

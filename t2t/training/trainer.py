@@ -68,7 +68,7 @@ class Trainer:
         self.compiler_options = compiler_options(mesh)
         self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
         parameters, frozen = self.split(self.model_spec.shapes)
-        self._fixed_shapes = FrozenParams(frozen, teacher.shapes if teacher else {})
+        self._frozen_shapes = FrozenParams(frozen, teacher.shapes if teacher else {})
         # A CPU pays for copying large tensors into stacks, and launches nothing. In bf16 it is
         # rehearsing an accelerator's run, and so stacks them all the same.
         is_plain_cpu = devices.is_cpu(mesh) and dtype == np.float32
@@ -107,9 +107,9 @@ class Trainer:
         )
 
     @cached_property
-    def fixed(self) -> FrozenParams:
+    def frozen(self) -> FrozenParams:
         """A run sets the real weights. Zeros will do to time a step."""
-        return self.place_fixed(_zeros(self._fixed_shapes))
+        return self.place_frozen(_zeros(self._frozen_shapes))
 
     def place(self, state: TrainState) -> TrainState:
         """From named tensors in host memory to stacks on the devices."""
@@ -118,8 +118,8 @@ class Trainer:
     def place_parameters(self, parameters: Parameters) -> Stacks:
         return self._place(self.stacking.stack(parameters), stacked=True)
 
-    def place_fixed(self, fixed: FrozenParams) -> FrozenParams:
-        return self._place(fixed, stacked=False)
+    def place_frozen(self, frozen_params: FrozenParams) -> FrozenParams:
+        return self._place(frozen_params, stacked=False)
 
     def unstacked(self, state: TrainState) -> TrainState:
         """A state that has been fetched to host memory, as a checkpoint holds it."""
@@ -154,8 +154,8 @@ class Trainer:
             train.shard,
             self.teacher,
         )
-        state, batch, fixed = self.arguments(layout)
-        return step.trace(state, batch, 1, fixed)
+        state, batch, frozen_params = self.arguments(layout)
+        return step.trace(state, batch, 1, frozen_params)
 
     def arguments(self, layout: Layout) -> tuple[TrainState, JoinedBatch, FrozenParams]:
         """The shapes of what the step takes, and where on the mesh it lies."""
@@ -174,11 +174,11 @@ class Trainer:
         empty = JoinedBatch.of(Batch(source, padding(layout.target_width, None)))
         batch = jax.tree.map(partial(on_mesh, spec=sharding.MICRO_BATCH_SHARDED), empty)
         stacks = jax.eval_shape(partial(_converted, convert=self.stacking.stack), self.shapes)
-        state, fixed = (
+        state, frozen_params = (
             jax.tree.map(on_mesh, tree, sharding.fsdp_specs(tree, self.mesh, train.shard, stacked))
-            for tree, stacked in [(stacks, True), (self._fixed_shapes, False)]
+            for tree, stacked in [(stacks, True), (self._frozen_shapes, False)]
         )
-        return state, batch, fixed
+        return state, batch, frozen_params
 
     def compiled_for(self, layout: Layout) -> Any:
         """The step for one layout, from the compiler or from its cache."""
@@ -227,7 +227,7 @@ class Trainer:
         """
         if len(self._queued) > MOST_QUEUED:
             self._queued.popleft().block_until_ready()
-        state, results = self._compiled[batch.layout](state, batch, number, self.fixed)
+        state, results = self._compiled[batch.layout](state, batch, number, self.frozen)
         self._queued.append(results["tokens"])
         return state, results
 

@@ -24,8 +24,8 @@ from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import cross_entropy_loss
 from t2t.training.metric_logging import perplexity
+from t2t.training.parallel import accumulate
 from t2t.training.stacking import Stacks
-from t2t.training.step import accumulate
 from t2t.training.trainer import Trainer
 
 _MOST_TOKENS = 4096  # Of a micro-batch. It shares the memory with the state of training.
@@ -82,7 +82,7 @@ class Validation:
         totals = np.zeros(3)
         for batch in device_batches(self._batches, numbers, trainer.mesh):
             with devices.matmul_precision(trainer.model_spec.dtype):
-                by_device = self._sums(stacks, trainer.fixed.frozen, batch)
+                by_device = self._sums(stacks, trainer.frozen.model, batch)
             totals += sharding.to_host(by_device).sum(axis=0)
         loss, nll = (totals[:2] / totals[2]).tolist()
         return {"valid_loss": loss, "valid_perplexity": perplexity(nll)}
@@ -103,7 +103,7 @@ class Validation:
 
     def _predictor(self, stacks: Stacks, metadata: ModelMetadata) -> Predictor:
         trainer = self._trainer
-        parameters = self._unstack(stacks) | trainer.fixed.frozen
+        parameters = self._unstack(stacks) | trainer.frozen.model
         return Predictor(metadata, parameters, [], trainer.mesh, trainer.config.train.precision)
 
 

@@ -10,13 +10,17 @@ from t2t.checkpoint.run_folder import RUNS, Run, versions
 from t2t.config import SPLITS, Config, held_out
 from t2t.data import corpora
 from t2t.data.datasets import tfds, wmt14
+from t2t.decoding import fast_paths
 from t2t.distributed import devices, hardware, multihost, startup
+from t2t.kernels.checking import fast_paths_allowed
+from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.sizing.parameters import Design
 from t2t.system import machine
 from t2t.system.cache import cache_root
 from t2t.system.console import duration
 from t2t.system.files import free_bytes, is_cloud
-from t2t.training import compiling, timing
+from t2t.training import attention_kernels, compiling, timing
+from t2t.training.loss import uses_chunked_loss
 from t2t.training.resume import check_folder
 from t2t.training.variants import fine_tuning
 
@@ -37,6 +41,7 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
         yield "disk", f"{name} in {folder}: {_room(folder)}"
     yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
     hardware.require_accelerator()
+    yield "fast paths", _fast_paths(mesh)
     if config and run:
         config = fine_tuning.inherit_model_config(config, run)
         at_once = compiling.micro_batch_tokens(config, mesh)
@@ -44,6 +49,23 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
         if multihost.is_leader():
             check_folder(config, run)
         yield from _trial(config, mesh, at_once)
+
+
+def _fast_paths(mesh: Mesh) -> str:
+    if not fast_paths_allowed():
+        return "none, as T2T_FAST_PATHS is off"
+    kernels, plain_parts = Kernels.of(mesh), fast_paths.plain_parts()
+    in_training = {
+        "fused attention, where it is supported": attention_kernels.may_replace_equation_1(),
+        "the chunked loss": uses_chunked_loss(),
+    }
+    in_decoding = {part: part not in plain_parts for part in fast_paths.COMPARISONS}
+    in_decoding[ATTENTION] &= kernels.on_cpu
+    in_decoding["AVX2 kernels"] = kernels.has_avx2
+    return "\n".join(
+        f"{activity}: {'; '.join(name for name in paths if paths[name]) or 'none'}"
+        for activity, paths in [("training", in_training), ("decoding", in_decoding)]
+    )
 
 
 def _room(folder: Path) -> str:

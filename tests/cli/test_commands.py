@@ -1,6 +1,9 @@
+import importlib.metadata
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -114,3 +117,8 @@ def test_eval_scores_a_test_set_that_was_named_after_training(run, cli):
     del record["corpora"]["test"]
     (run / "run.json").write_text(json.dumps(record))
     assert json.loads(cli("eval", run, "--json").out)["lines"] == 37
+
+
+def test_the_package_runs_as_a_module_and_gives_the_installed_version():
+    printed = subprocess.check_output([sys.executable, "-m", "t2t", "--version"], text=True)
+    assert printed == f"t2t {importlib.metadata.version('t2t-jax')}\n"

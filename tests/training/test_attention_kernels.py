@@ -124,7 +124,7 @@ def test_gpus_get_only_options_that_this_xla_knows_and_the_user_has_not_set(monk
 
 
 def test_a_kernel_that_fails_only_in_the_step_is_dropped(run, config_file, cli, monkeypatch):
-    monkeypatch.setattr(attention_kernels, "cpu_attention", None)
+    monkeypatch.setattr(attention_kernels, "repeat_kv", None)
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and "Using plain attention" in result.err
 

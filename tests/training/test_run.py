@@ -281,7 +281,7 @@ def test_compiled_programs_are_kept_and_a_truncated_one_does_no_harm(
         command = [sys.executable, "-c", code, run, config_file, f"train.steps={steps}"]
         return subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
-    miss = "PERSISTENT COMPILATION CACHE MISS for 'jit_step'"
+    miss = "PERSISTENT COMPILATION CACHE MISS for 'jit_train_step'"
     assert miss in train(301)
     for entry in empty_cache.glob("compiled/jaxlib-*/jit_sums*"):
         entry.write_bytes(b"cut short")

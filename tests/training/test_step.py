@@ -186,5 +186,5 @@ def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform)
     )
     program = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
     assert "all_reduce" in program
-    barriers = [line for line in trainer.splitlines() if "barrier" in line and "bf16" in line]
+    barriers = [line for line in program.splitlines() if "barrier" in line and "bf16" in line]
     assert len(barriers) == 1 and "x128xbf16" in barriers[0]  # That of the padded logits.

@@ -9,6 +9,8 @@ from jaxtyping import Array, Float, Int
 class ClassHead(nnx.Module):
     """It starts at zero, with every class equally likely."""
 
+    input_only_id = None  # Every class can be predicted.
+
     def __init__(self, d_model: int, classes: int, dtype: DTypeLike) -> None:
         self.classes = nnx.Param(jnp.zeros((classes, d_model), jnp.float32))
         self.bias = nnx.Param(jnp.zeros(classes, jnp.float32))

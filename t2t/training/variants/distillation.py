@@ -7,7 +7,15 @@ from t2t.data.sides import Batch
 from t2t.kernels.chunked_cross_entropy import TeacherOutput, chunked_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
-from t2t.training.loss import LossSums, forward_to_output_layer, labels_of
+from t2t.training.loss import (
+    LossSums,
+    cross_entropy,
+    decoder_output,
+    labels_of,
+    logits_of,
+    sum_real,
+    uses_chunked_loss,
+)
 
 
 def distillation(
@@ -21,14 +29,21 @@ def distillation(
     attention: AttentionFactory = plain_attention,
 ) -> tuple[LossSums, Int[Array, ""]]:
     """Cross-entropy with `weight` of the teacher's distribution, and the rest the right token's."""
-    with jax.named_scope("teacher"):  # Its shape may be one that no kernel takes.
-        teacher_output = TeacherOutput(
-            *forward_to_output_layer(teacher, batch, None, plain_attention)
-        )
-    factors = forward_to_output_layer(model, batch, key, attention)
+    with jax.named_scope("teacher"):  # Its shape may be one that no attention kernel supports.
+        teacher_hidden = decoder_output(teacher, batch, None, plain_attention)
+    hidden = decoder_output(model, batch, key, attention)
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
-        loss, nll = chunked_cross_entropy(
-            *factors, labels, is_real, smoothing, teacher=teacher_output, teacher_weight=weight
-        )
+        if uses_chunked_loss():
+            factors = model.output.output_layer(hidden)
+            teacher_output = TeacherOutput(*teacher.output.output_layer(teacher_hidden))
+            loss, nll = chunked_cross_entropy(
+                *factors, labels, is_real, smoothing, teacher=teacher_output, teacher_weight=weight
+            )
+        else:
+            logits = logits_of(model, hidden)
+            loss, nll = sum_real(cross_entropy(logits, labels, smoothing), is_real)
+            teacher_probs = jax.nn.softmax(logits_of(teacher, teacher_hidden))
+            soft_loss = -(teacher_probs * jax.nn.log_softmax(logits)).sum(axis=1)
+            loss = (1 - weight) * loss + weight * soft_loss.sum(where=is_real)
     return {"loss": loss, "nll": nll}, is_real.sum()

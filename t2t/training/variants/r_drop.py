@@ -2,14 +2,21 @@
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from t2t.data.sides import Batch
 from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
-from t2t.training.loss import LossSums, labels_of
+from t2t.training.loss import (
+    LossSums,
+    cross_entropy,
+    decoder_output,
+    labels_of,
+    logits_of,
+    sum_real,
+    uses_chunked_loss,
+)
 
 
 def r_drop(
@@ -22,18 +29,22 @@ def r_drop(
     attention: AttentionFactory = plain_attention,
 ) -> tuple[LossSums, Int[Array, ""]]:
     """Half of loss(P) + loss(Q) + weight (KL(P, Q) + KL(Q, P)) / 2, over the real target tokens."""
-    rngs = nnx.Rngs(dropout=key)
-    source, target = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
-    memory = model.encode(source, rngs=rngs, attention=attention)
-    hidden = model.decode(memory, source, target, rngs=rngs, attention=attention)
-    twins = jnp.stack(jnp.split(hidden, 2), axis=2).reshape(-1, hidden.shape[-1])
+    twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
+    hidden = decoder_output(model, twice, key, attention)
+    # Rows 2i and 2i + 1 are then the same token under two dropout masks.
+    hidden = jnp.stack(jnp.split(hidden, 2), axis=1).reshape(hidden.shape)
     is_real = batch.target.segments.ravel() > 0
+    labels, both_real = jnp.repeat(labels_of(model, batch), 2), jnp.repeat(is_real, 2)
     with jax.named_scope("loss"):
-        loss, nll = chunked_cross_entropy(
-            *model.output.output_layer(twins),
-            jnp.repeat(labels_of(model, batch), 2),
-            jnp.repeat(is_real, 2),
-            smoothing,
-            r_drop_weight=weight / 2,
-        )
+        if uses_chunked_loss():
+            factors = model.output.output_layer(hidden)
+            loss, nll = chunked_cross_entropy(
+                *factors, labels, both_real, smoothing, r_drop_weight=weight / 2
+            )
+        else:
+            logits = logits_of(model, hidden)
+            loss, nll = sum_real(cross_entropy(logits, labels, smoothing), both_real)
+            log_p, log_q = jax.nn.log_softmax(logits[::2]), jax.nn.log_softmax(logits[1::2])
+            divergences = ((jnp.exp(log_p) - jnp.exp(log_q)) * (log_p - log_q)).sum(axis=1)
+            loss += weight / 2 * divergences.sum(where=is_real)
     return {"loss": loss / 2, "nll": nll / 2}, is_real.sum()

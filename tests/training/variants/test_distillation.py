@@ -16,7 +16,9 @@ from t2t.training.variants.distillation import distillation
 from tests import toys
 
 
-def test_the_loss_and_its_gradient_are_those_of_the_mixed_cross_entropy():
+@pytest.mark.parametrize("fast_paths", ["on", "off"])
+def test_the_loss_and_its_gradient_are_those_of_the_mixed_cross_entropy(fast_paths, monkeypatch):
+    monkeypatch.setenv("T2T_FAST_PATHS", fast_paths)
     own = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), toys.VOCABULARY)
     theirs = ModelSpec(own.config.model_copy(update={"d_model": 8, "output_bias": True}), 23)
     teacher, batch = theirs.build(jax.device_put(toys.jittered(theirs))), toys.batch()

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 from flax import nnx
 
 from t2t.config import TrainConfig
@@ -18,6 +19,8 @@ from tests import toys
 
 class TwoTables:
     """The least that the objective needs of a model."""
+
+    input_only_id = None
 
     def __init__(self, inputs, outputs):
         self.inputs, self.outputs = inputs, outputs
@@ -35,11 +38,16 @@ class TwoTables:
     def output_rows(self, tokens):
         return tokens
 
+    def logits(self, hidden):
+        return hidden @ self.outputs.T
+
     def output_layer(self, hidden):
         return hidden, self.outputs
 
 
-def test_r_drop_has_the_loss_and_gradient_of_its_papers_equation():
+@pytest.mark.parametrize("fast_paths", ["on", "off"])
+def test_r_drop_has_the_loss_and_gradient_of_its_papers_equation(fast_paths, monkeypatch):
+    monkeypatch.setenv("T2T_FAST_PATHS", fast_paths)
     batch, key = jax.tree.map(jnp.asarray, toys.batch()), jax.random.key(0)
 
     def fast(tables):

@@ -1,0 +1,93 @@
+"""Gradient accumulation, data parallelism and FSDP: how one update is spread over the devices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from t2t.data.sides import Batch
+from t2t.distributed import sharding
+from t2t.distributed.devices import DATA_AXIS
+from t2t.distributed.sharding import MICRO_BATCH_SHARDED, REPLICATED, Tree
+from t2t.parameters import Parameters
+from t2t.training.joined_batch import JoinedBatch
+from t2t.training.stacking import Stacking, Stacks
+
+LossFn = Callable[[Parameters, Any, Batch, PRNGKeyArray], tuple[Array, PyTree]]
+"""`loss_fn(parameters, frozen, micro_batch, key)` returns the loss, and other sums to report."""
+
+
+@dataclass(frozen=True)
+class DataParallel:
+    """Each device takes some rows of the batch. With `shard` (FSDP), it stores only a part of
+    each matrix too."""
+
+    mesh: Mesh
+    stacking: Stacking
+    shard: bool
+
+    def sum_gradients(
+        self, loss_fn: LossFn, stacks: Stacks, frozen: PyTree, batch: JoinedBatch, key: PRNGKeyArray
+    ) -> tuple[Stacks, PyTree]:
+        """The gradient of `loss_fn` and its other results, summed over the whole batch."""
+        stack_specs = sharding.fsdp_specs(stacks, self.mesh, self.shard, stacked=True)
+        specs = sharding.fsdp_specs((self.stacking.shapes, frozen), self.mesh, self.shard)
+
+        def on_one_device(stacks: Stacks, frozen: PyTree, *batch_and_key: Any) -> Any:
+            def loss_of_shards(shards: Parameters, *arguments: Any) -> tuple[Array, PyTree]:
+                return loss_fn(*jax.tree.map(_all_gather, (shards, frozen), specs), *arguments)
+
+            gradient_fn = jax.grad(loss_of_shards, has_aux=True)
+            gradient_fn = partial(gradient_fn, self.stacking.unstack(stacks))
+            gradients, sums = accumulate(gradient_fn, *batch_and_key)
+            with jax.named_scope("all_reduce"):  # Without FSDP, devices communicate only here.
+                gradients = self.stacking.stack(gradients)
+                replicated = {
+                    name: stack
+                    for name, stack in gradients.items()
+                    if stack_specs[name] == REPLICATED
+                }
+                replicated, sums = jax.lax.psum((replicated, sums), DATA_AXIS)
+            return gradients | replicated, sums
+
+        in_specs = stack_specs, specs[1], MICRO_BATCH_SHARDED, REPLICATED
+        out_specs = stack_specs, REPLICATED
+        on_all_devices = sharding.shard_map(on_one_device, self.mesh, in_specs, out_specs)
+        return on_all_devices(stacks, frozen, batch, key)
+
+    def constrain_sharding(self, state: Tree) -> Tree:
+        """Keep the new state sharded as the old one was, so that it can take its memory."""
+        specs = sharding.fsdp_specs(state, self.mesh, self.shard, stacked=True)
+        return sharding.with_sharding_constraint(specs, state, self.mesh)
+
+
+def accumulate(
+    function: Callable[[Batch, PRNGKeyArray], Tree], batch: JoinedBatch, key: PRNGKeyArray
+) -> Tree:
+    """The sum of `function` over one device's micro-batches, each of which gets its own key."""
+    key = jax.random.fold_in(key, jax.lax.axis_index(DATA_AXIS))
+
+    @jax.jit  # So that the model is traced once, for both of its uses below.
+    def of_micro_batch(index: Array) -> Tree:
+        return function(batch.micro_batch(index), jax.random.fold_in(key, index))
+
+    def add(sums: Tree, index: Array) -> tuple[Tree, None]:
+        return jax.tree.map(jnp.add, sums, of_micro_batch(index)), None
+
+    indices = jnp.arange(batch.layout.micro_batches)
+    if len(indices) == 1:
+        return of_micro_batch(0)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_micro_batch, indices[0]))
+    return jax.lax.scan(add, zeros, indices)[0]
+
+
+def _all_gather(shard: Array, spec: PartitionSpec) -> Array:
+    """The complete parameter. Differentiating this sums the gradient, and shards it again."""
+    if spec == REPLICATED:
+        return shard
+    return jax.lax.all_gather(shard, DATA_AXIS, axis=len(spec) - 1, tiled=True)
