@@ -1,4 +1,6 @@
-"""A model without its weights, and the names under which those weights are stored."""
+"""`ModelSpec`, which builds a Flax module from weights, and the names under
+which those are stored.
+"""
 
 import functools
 import math
@@ -67,7 +69,10 @@ def parameters_of(model: Transformer) -> Parameters:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Hashable, so a compiled function takes it as a constant and the weights as arguments."""
+    """Everything about a model except its weights.
+
+    It is hashable, so a compiled function can take it as a constant, and the weights as arguments.
+    """
 
     config: ModelConfig
     vocab_size: int
@@ -75,7 +80,7 @@ class ModelSpec:
     start_id: int | None = None
     classes: int = 0
     transforms: tuple[Transform, ...] = ()
-    """Those that add layers. int8 changes only how weights are stored and multiplied."""
+    """The adapters or LoRA. int8 is not here, as it changes only how weights are stored."""
     media: MediaConfig | None = None
     grammar: Grammar | None = None
     input_only_id: int | None = None
@@ -95,7 +100,7 @@ class ModelSpec:
             input_only_id=tokenizer.input_only_id,
         )
 
-    def initialise(self, seed: int) -> Parameters:
+    def initialize(self, seed: int) -> Parameters:
         return parameters_of(self._construct(nnx.Rngs(seed)))
 
     def build(self, parameters: Parameters) -> Transformer:
@@ -127,7 +132,10 @@ class ModelSpec:
 
 
 class _OneKey(nnx.Rngs):
-    """For shapes alone. Tracing a stream's counter would take longer than the whole model."""
+    """Random keys for finding shapes only.
+
+    Tracing a real stream would take longer than the model.
+    """
 
     def params(self) -> jax.Array:
         return jax.random.key(0)

@@ -27,7 +27,7 @@ class Published:
     expected: str | None
     """What to expect in sacreBLEU, where that is known."""
     differs_in: list[str]
-    """The settings in which the run is not the preset."""
+    """The settings in which the run differs from the preset."""
 
 
 def published(config: Config, test_lines: int) -> Published | None:

@@ -25,7 +25,7 @@ def is_trained(name: str, config: Config) -> bool:
 
 
 def digest(parameters: Parameters) -> str:
-    """Adapters record this of their base, so it must never change."""
+    """A hash of the weights. Adapters store that of their base, so it must never change."""
     whole = hashlib.sha256()
     for name in sorted(parameters):
         whole.update(name.encode())

@@ -46,7 +46,7 @@ def random_weights(config: Config) -> Parameters:
     """A new model's, but with no bias at 0 and no scale at 1, so that mixing them up shows."""
     random = np.random.default_rng(0)
     with jax.default_device(jax.devices("cpu")[0]):
-        weights = jax.device_get(ModelSpec(config.model, config.data.vocab_size).initialise(0))
+        weights = jax.device_get(ModelSpec(config.model, config.data.vocab_size).initialize(0))
     return {
         name: np.float32(x + random.normal(0, 0.05, x.shape)) if x.ndim == 1 else x
         for name, x in weights.items()

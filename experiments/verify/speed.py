@@ -87,7 +87,7 @@ def decoding(preset: str) -> Iterator[Finding]:
 def random_engine(config: Config, mesh: Mesh) -> Engine:
     dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
     model_spec = ModelSpec(config.model, config.data.vocab_size, dtype)
-    weights = laid_out(jax.device_get(model_spec.initialise(0)), dtype)
+    weights = laid_out(jax.device_get(model_spec.initialize(0)), dtype)
     placed = sharding.to_devices_read_only(weights, mesh)
     return Engine((model_spec,), [placed], mesh, end_id=1, unusable_ids=[], blank_ids=[1])
 

@@ -86,7 +86,7 @@ def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
     optimizer = make_optimizer(settings.train, settings.model.d_model, mesh)
     stacking = Stacking(plan.shapes)
     step = make_train_step(plan, stacking, objective, optimizer, mesh, seed=0)
-    stacks = stacking.stack(plan.initialise(0))
+    stacks = stacking.stack(plan.initialize(0))
     state, losses = sharding.to_devices(TrainState(stacks, optimizer.init(stacks)), mesh), []
     for number, batch in enumerate(device_batches(batches(), range(STEPS), mesh), 1):
         state, results = step(state, batch, number)

@@ -13,7 +13,7 @@ def gradient_norms(norm: str) -> dict[str, list[float]]:
     """Of each layer's matrices, before the first update."""
     model_spec, batch = small.model_spec(small.config(norm)), small.unseen(2)
     loss = jax.jit(jax.grad(lambda weights: small.mean_loss(model_spec.build(weights), batch)))
-    gradients = loss(model_spec.initialise(0))
+    gradients = loss(model_spec.initialize(0))
 
     def of(layer: str) -> float:
         own = [g for name, g in gradients.items() if name.startswith(layer) and g.ndim == 2]

@@ -11,7 +11,9 @@ MetricsByStep = Mapping[int, Mapping[str, float]]
 
 
 def scores_in(checkpoints: Checkpoints) -> dict[int, Mapping[str, float]]:
-    by_step = {step: about.get("metrics", {}) for step, about in checkpoints.manifests().items()}
+    by_step = {
+        step: manifest.get("metrics", {}) for step, manifest in checkpoints.manifests().items()
+    }
     return {step: metrics for step, metrics in by_step.items() if "valid_loss" in metrics}
 
 

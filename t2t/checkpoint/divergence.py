@@ -19,7 +19,7 @@ class Diverged(Exception):
 
 
 class _Losses(NamedTuple):
-    """In nats a token, without label smoothing so that a fork may change that."""
+    """Losses in nats per token. They have no label smoothing, as a fork may change that setting."""
 
     step: int
     validation: float
@@ -28,7 +28,8 @@ class _Losses(NamedTuple):
 
 @dataclass
 class Health:
-    """Compares each validation with the best: in divergence the training loss has risen too.
+    """Detects divergence: the validation loss is far above its best, and the
+    training loss has risen.
 
     Until there has been a sound validation, the lowest training loss stands in for the best.
     """
@@ -52,7 +53,10 @@ class Health:
             self._lowest_training = _Losses(step, held, held)
 
     def check(self, has_ended: bool = False) -> None:
-        """Raise `Diverged` if it has. A run that `has_ended` has no steps left to recover in."""
+        """Raise `Diverged` if the run has diverged.
+
+        If it `has_ended`, one bad validation is enough.
+        """
         bad, best = self._bad_in_a_row, self._best or self._lowest_training
         if best and len(bad) >= (1 if has_ended else VALIDATIONS):
             raise Diverged(
@@ -79,7 +83,7 @@ class Health:
 
 
 def health_of(lines: Iterable[Mapping[str, float]]) -> Health:
-    """Of a run whose `metrics.jsonl` has those lines."""
+    """The health of a run whose `metrics.jsonl` has those lines."""
     health = Health()
     for line in lines:
         health.add(int(line["step"]), line)

@@ -7,7 +7,7 @@ from t2t.checkpoint.run_folder import Run
 
 
 def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
-    """The whole lines up to `step`, and the last step that was logged at all."""
+    """The complete lines up to `step`, by their step, and the last step that was logged at all."""
     lines = {}
     for line in run.metrics_file.read_bytes().splitlines(True) if run.metrics_file.exists() else []:
         with contextlib.suppress(ValueError, KeyError):  # A kill or a full disk cut it short.
@@ -16,7 +16,7 @@ def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
 
 
 def logged_losses(run: Run, step: int) -> list[dict[str, float]]:
-    """Of each line up to `step`, what tells whether the run has diverged."""
+    """The training and validation perplexities that were logged up to `step`."""
     lines = map(json.loads, lines_until(run, step)[0].values())
     keys = "step", "perplexity", "valid_perplexity"
     return [{key: line[key] for key in keys if key in line} for line in lines if keys[1] in line]

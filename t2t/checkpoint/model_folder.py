@@ -1,4 +1,4 @@
-"""The model folder, and a model but for its weights: `config.json` and `tokenizer/`."""
+"""The model folder: `config.json`, `tokenizer/` and `model.safetensors`."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -77,7 +77,7 @@ class Base(BaseConfig):
 
     name: str
     sha256: str
-    """Of just those tensors."""
+    """The hash of just those tensors."""
 
 
 class ConfigJson(BaseConfig):
@@ -131,7 +131,7 @@ class ModelMetadata:
         return metadata
 
     def write(self, folder: Path, weights: dict[str, Any], steps: Sequence[int] = ()) -> None:
-        """A model folder. `config.json` comes last: a folder that has it is whole."""
+        """Write a model folder. `config.json` comes last, so a folder that has it is complete."""
         write_weights(folder, weights, steps)
         write_tokenizer(folder, self.task.tokenizer)
         stored = self._stored().model_dump(mode="json", exclude=None if self.base else {"base"})
@@ -195,7 +195,7 @@ def _open_weights(folder: Path) -> Iterator[Any]:
 
 
 def averaged_steps(folder: Path) -> list[int]:
-    """The checkpoints whose mean a model folder holds."""
+    """The steps of the checkpoints that were averaged to make a model folder's weights."""
     with _open_weights(folder) as file:
         return [int(step) for step in (file.metadata() or {}).get("steps", "").split()]
 

@@ -51,7 +51,9 @@ def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_st
 
 
 def disk_needed(parameter_count: int, train: TrainConfig) -> int:
-    """Bytes at the peak, which is just after a save, with room for the finished model."""
+    """The run's peak disk use in bytes, which is just after a save, with room
+    for the finished model.
+    """
     saves = -(-train.steps // train.checkpoint_every)
     # The newest may be interruptions'. One more is being written, and one is the last good one.
     resumable = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)

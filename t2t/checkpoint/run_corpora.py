@@ -34,11 +34,13 @@ _NOTHING = np.zeros(0, SENTENCE_HASH)
 class _Pairs(NamedTuple):
     texts: list[Pair]
     identities: list[Pair]
-    """The same, with a media file's hash in the place of its path."""
+    """The same pairs, with each media file's hash in the place of its path."""
 
 
 def as_begun(config: Config, run: Run) -> Config:
-    """A run goes on reading its corpus as it began to: with the language check or without it."""
+    """The config with the run's original `data.check_languages`, so that it
+    reads the same pairs.
+    """
     if not run.has_begun:
         return config
     data = config.data.model_copy(update={"check_languages": _data_of(run).check_languages})
@@ -46,7 +48,10 @@ def as_begun(config: Config, run: Run) -> Config:
 
 
 def history(config: Config, run: Run | None, parent: Run | None = None) -> History:
-    """What decides the held-out pairs of a run that starts, resumes, or forks `parent`."""
+    """The pairs that a run has held out, and the sentences that it or its starting model has seen.
+
+    A fork inherits both from `parent`.
+    """
     earlier = run if run and run.has_begun else parent
     if not earlier:
         starts = filter(None, (config.train.init, config.distill.teacher))
@@ -142,7 +147,9 @@ def _is_a_selection(data: DataConfig, split: str) -> bool:
 
 
 def _make_as_private(folder: Path, text: Splits) -> None:
-    """A run holds some of its corpus, so whoever may not read that may not enter the run."""
+    """Close the run folder to those who may not read its corpus, since it holds
+    some of that text.
+    """
     files = [file for parts in text.parts.values() for part in parts for file in part.files]
     permissions = folder.stat().st_mode
     for may_read, may_use in (stat.S_IRGRP, stat.S_IRWXG), (stat.S_IROTH, stat.S_IRWXO):
@@ -167,7 +174,7 @@ def _data_of(run: Run) -> DataConfig:
 
 
 def _stored(run: Run, split: str) -> _Pairs | None:
-    """The pairs, if the run has an intact copy."""
+    """A split's pairs from `corpora/`, if the run has an intact copy."""
     with contextlib.suppress(FileNotFoundError, KeyError, TypeError, ValueError):
         records = list(map(json.loads, (run.corpora / f"{split}.jsonl").read_bytes().splitlines()))
         pairs = [(record["source"], record["target"]) for record in records]
@@ -178,7 +185,9 @@ def _stored(run: Run, split: str) -> _Pairs | None:
 
 
 def _recovered(run: Run, split: str) -> _Pairs | None:
-    """The same, from the corpus or from an earlier evaluation, if the run's hashes prove them."""
+    """A split's pairs from the corpus or from an earlier evaluation, if the
+    run's hashes match them.
+    """
     data, digest = _data_of(run), run.digests().get(split)
     is_held_out = held_out(getattr(data, split)) is not None
     proof = run.pair_hashes().get(split) or (digest if is_held_out else None)
@@ -190,7 +199,7 @@ def _recovered(run: Run, split: str) -> _Pairs | None:
 
 
 def _candidates(run: Run, data: DataConfig, split: str) -> Iterator[tuple[list[Pair], str | None]]:
-    """Each with the digest of the corpus that it came from, if that is known."""
+    """Yield pairs that may be the split's, each with the digest of its corpus if that is known."""
     with contextlib.suppress(UserError, OSError):
         yield splits.scored_pairs(data, split)
     with contextlib.suppress(UserError, OSError, StopIteration):
@@ -213,7 +222,7 @@ def _stored_hashes(run: Run) -> np.ndarray:
 
 
 def _trained_by(model: str) -> np.ndarray:
-    """The sentences that a run, or the run that a model folder lies in, is known to have seen."""
+    """The hashes of the sentences that a run, or the run around a model folder, has trained on."""
     folder: Path = locate(model)
     run = Run(folder.parent if folder.name == "model" and not Run(folder).exists else folder)
     if not run.exists:

@@ -38,7 +38,7 @@ ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RU
 
 
 def is_incidental(key: str) -> bool:
-    """Whether a key says only how a run is carried out, and not what is learned."""
+    """Whether a key changes only how a run is carried out, and not what it learns."""
     how = "devices", "micro_batch_tokens", "log_every", "valid_every", "stop_if_diverged"
     fast_paths = "rematerialise", "shard", "fused_attention", "profile"
     return key == "name" or key.removeprefix("train.") in how + fast_paths
@@ -58,7 +58,9 @@ def _may_change(key: str) -> bool:
 
 
 def versions() -> dict[str, str]:
-    """t2t's own is not asked of pip, which knows nothing of a checkout that is run in place."""
+    """The versions of Python, t2t and its libraries. pip does not know a
+    checkout that is run in place.
+    """
     own = {"python": platform.python_version(), "t2t-jax": __version__}
     return own | {name: version(name) for name in _LIBRARIES}
 
@@ -99,7 +101,10 @@ class Run:
 
     @property
     def has_begun(self) -> bool:
-        """Whether there is anything to lose. A run that failed in its first step is replaced."""
+        """Whether the folder holds any work.
+
+        A run that failed in its first step may be replaced.
+        """
         has_metrics = self.metrics_file.exists() and self.metrics_file.stat().st_size > 0
         return self.exists and (has_metrics or self.has_model or any(self.checkpoints.glob("*")))
 
@@ -112,7 +117,7 @@ class Run:
         return read_tokenizer(self.folder, record.get("vocabulary_files", own))
 
     def frozen_weights(self) -> dict[str, Any]:
-        """Those that are not trained, and so are in no checkpoint."""
+        """The weights that are not trained, and so are in no checkpoint."""
         config = self.config()
         if not config.adapt.freezes and not config.train.freeze_embeddings:
             return {}
@@ -120,12 +125,17 @@ class Run:
             return read_weights(local)
 
     def digests(self) -> dict[str, str]:
-        """Of the text that each split held when the run was trained, and of any teacher."""
+        """The hash of each split's text when the run was trained, and that of
+        any teacher's weights.
+        """
         return read_json(self.record_file)["corpora"]
 
     @property
     def has_pairs(self) -> bool:
-        """Whether it stores the pairs that it is scored on, as a run of commit 058c8d5 does not."""
+        """Whether the run stores its validation and test pairs.
+
+        A run of commit 058c8d5 does not.
+        """
         return "pairs" in read_json(self.record_file)
 
     def pair_hashes(self) -> dict[str, str]:
@@ -169,7 +179,7 @@ class Run:
         pair_hashes: dict[str, str],
         **facts: Any,
     ) -> None:
-        """Store what the run is made of, and add this start to its record."""
+        """Store the run's config and tokenizer, and add this start to `run.json`."""
         starts = self.starts()
         start = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),

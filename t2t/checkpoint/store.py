@@ -30,13 +30,14 @@ _DAMAGED = "damaged.json"
 
 
 class CorruptCheckpointError(UserError):
-    """A checkpoint that should be whole cannot be read."""
+    """A checkpoint that was saved completely cannot be read."""
 
 
 class Checkpoints:
-    """A folder for each step, with an Orbax item for each part. Its manifest makes it whole.
+    """A folder for each step, with Orbax items for the parameters and the optimizer's state.
 
-    States are in host memory, so any number of devices can take them, and one host can write them.
+    A checkpoint is complete once its manifest exists. States pass through host memory, so one host
+    can write them, and any number of devices can resume from them.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -46,7 +47,7 @@ class Checkpoints:
         return _steps(path.parent for path in self.folder.glob(f"*/{MANIFEST}"))
 
     def manifests(self) -> dict[int, dict[str, Any]]:
-        """By step, without any that are damaged."""
+        """Each checkpoint's manifest by its step, without any that are damaged."""
         found = {}
         for step in self.steps():
             with contextlib.suppress(CorruptCheckpointError):
@@ -64,18 +65,24 @@ class Checkpoints:
             raise CorruptCheckpointError(str(error)) from error
 
     def resumable(self) -> list[int]:
-        """Those that should have Adam's state."""
-        thin = [
-            step for step, about in self.manifests().items() if "optimizer" not in about["items"]
+        """The steps whose checkpoints have the optimizer's state, as far as
+        their manifests tell.
+        """
+        parameters_only = [
+            step
+            for step, manifest in self.manifests().items()
+            if "optimizer" not in manifest["items"]
         ]
-        return [step for step in self.steps() if step not in thin]
+        return [step for step in self.steps() if step not in parameters_only]
 
     def last(self, count: int, final_step: int) -> list[int]:
-        """What averaging takes: scheduled checkpoints and the run's end, but no interruption's."""
+        """The last `count` steps to average: scheduled ones and the run's end,
+        but no interruption's.
+        """
         return [
             step
-            for step, about in self.manifests().items()
-            if step == final_step or (about["scheduled"] and not about.get("for_forks"))
+            for step, manifest in self.manifests().items()
+            if step == final_step or (manifest["scheduled"] and not manifest.get("for_forks"))
         ][-count:]
 
     def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
@@ -87,10 +94,10 @@ class Checkpoints:
         with staged(folder) as local, _checkpointer() as checkpointer:
             for item, tree in trees.items():
                 checkpointer.save(local / item, tree)
-        about = {"format_version": FORMAT_VERSION, "step": step, "scheduled": scheduled}
+        manifest = {"format_version": FORMAT_VERSION, "step": step, "scheduled": scheduled}
         checksums = {item: _checksum(tree) for item, tree in trees.items()}
         write_json(
-            folder / MANIFEST, about | {"items": _ITEMS, "crc32": checksums, "metrics": metrics}
+            folder / MANIFEST, manifest | {"items": _ITEMS, "crc32": checksums, "metrics": metrics}
         )
 
     def restore(self, step: int, like: State) -> State:
@@ -105,7 +112,10 @@ class Checkpoints:
     def average(
         self, steps: Sequence[int], like: Parameters, skip_damaged: bool = False
     ) -> tuple[list[int], Parameters]:
-        """The steps used, and their running mean, made with one checkpoint in memory beside it."""
+        """Average those checkpoints, holding one in memory at a time.
+
+        Returns the steps used, and the mean.
+        """
         mean = {name: np.zeros(tensor.shape, np.float32) for name, tensor in like.items()}
         used: list[int] = []
         for step in steps:
@@ -127,17 +137,20 @@ class Checkpoints:
         remove_tree(self.folder / str(step) / "optimizer")
 
     def keep_for_forks(self, step: int) -> None:
-        """It is too far behind the others to be averaged with them unasked."""
+        """Mark a checkpoint as too old to be averaged with the others by default."""
         self._amend(step, for_forks=True)
 
     def mark_corrupt(self, step: int) -> None:
-        """No longer a checkpoint. Its files stay until the run comes to that step again."""
+        """Stop counting a step as a checkpoint.
+
+        Its files stay until the run reaches that step again.
+        """
         folder = self.folder / str(step)
         write_bytes(folder / _DAMAGED, (folder / MANIFEST).read_bytes())
         (folder / MANIFEST).unlink()
 
     def remove(self, step: int) -> None:
-        """Only what a save writes. Files that the user put there stay."""
+        """Delete what a save wrote for that step. Files that the user has put there stay."""
         folder = self.folder / str(step)
         for name in MANIFEST, _DAMAGED:
             (folder / name).unlink(missing_ok=True)
@@ -152,11 +165,11 @@ class Checkpoints:
 
     def remove_partial(self) -> None:
         """Remove what a killed process left of saves and removals."""
-        manifests, whole = self.manifests(), self.steps()
+        manifests, complete = self.manifests(), self.steps()
         for step in _steps(self.folder.glob("*")):
             if step in manifests and "optimizer" not in manifests[step]["items"]:
                 remove_tree(self.folder / str(step) / "optimizer")
-            elif step not in whole and not (self.folder / str(step) / _DAMAGED).exists():
+            elif step not in complete and not (self.folder / str(step) / _DAMAGED).exists():
                 self.remove(step)
 
     def _amend(self, step: int, **changes: Any) -> None:
@@ -165,9 +178,9 @@ class Checkpoints:
     def _read(self, step: int, item: str, like: Any) -> Any:
         manifest, path = self.manifest(step), self.folder / str(step) / item
         if item not in manifest["items"]:
-            whole = ", ".join(map(str, self.resumable()))
+            complete = ", ".join(map(str, self.resumable()))
             raise UserError(
-                f"{path.parent} was kept for averaging, and cannot resume. These can: {whole}."
+                f"{path.parent} was kept for averaging, and cannot resume. These can: {complete}."
             )
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
         with local_copy(path) as local, _checkpointer() as checkpointer:
@@ -184,7 +197,10 @@ class Checkpoints:
 
 
 def newest_readable(steps: Sequence[int], read: Callable[[int], T]) -> tuple[int, T]:
-    """Go back over damaged checkpoints, and say so. If all are, the oldest's error is raised."""
+    """`read` the newest of `steps` that is not damaged.
+
+    If all are, the oldest one's error is raised.
+    """
     for step in reversed(steps[1:]):
         try:
             return step, read(step)
@@ -209,7 +225,10 @@ def _checksum(tree: Any) -> int:
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    """For this host alone. Left to itself, Orbax waits for all others at every turn."""
+    """An Orbax checkpointer for this host alone.
+
+    By default, Orbax would wait for all the others.
+    """
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # What it logs, it also raises.
     here = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})

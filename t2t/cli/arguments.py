@@ -28,16 +28,28 @@ Model = Annotated[Path, Argument(metavar="MODEL", help=MODEL_HELP)]
 Models = Annotated[
     list[Path], Argument(metavar="MODEL...", help=f"{MODEL_HELP} Several are an ensemble.")
 ]
-From = Annotated[str | None, Option("--from", metavar="LANGUAGE", help="One that the model reads.")]
-To = Annotated[str | None, Option("--to", metavar="LANGUAGE", help="One that the model writes.")]
-Base = Annotated[
-    str | None, Option(metavar="MODEL", help="An adapter's base. [default: where it was]")
+From = Annotated[
+    str | None,
+    Option("--from", metavar="LANGUAGE", help="The source language, for a model that has several."),
 ]
-Beam = Annotated[int | None, Option(min=1, help="1 is greedy. [default: the model's]")]
-Output = Annotated[Path | None, file_option("Where to write. [default: stdout]")]
+To = Annotated[
+    str | None,
+    Option("--to", metavar="LANGUAGE", help="The target language, for a model that has several."),
+]
+Base = Annotated[
+    str | None,
+    Option(
+        metavar="MODEL",
+        help="An adapter's base model, if it has moved since the adapter was trained.",
+    ),
+]
+Beam = Annotated[
+    int | None, Option(min=1, help="The beam size. 1 is greedy search. [default: the model's]")
+]
+Output = Annotated[Path | None, file_option("The file to write. [default: stdout]")]
 Precision = Annotated[
     Literal["auto", "bf16", "fp32"],
-    Option(help="Of the model's products. auto is bf16 on accelerators that have it."),
+    Option(help="The precision of the matrix products. auto is bf16 on accelerators that have it."),
 ]
 Prompt = Annotated[
     str | None,
@@ -49,6 +61,7 @@ Overrides = Annotated[
     Argument(metavar="[KEY=VALUE]...", help="Settings that replace the config's."),
 ]
 Encoding = Annotated[
-    str | None, Option(help="Of the text files that are read: cp1252, say. [default: utf-8]")
+    str | None,
+    Option(help="The encoding of the text files that are read, such as cp1252. [default: utf-8]"),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -12,7 +12,10 @@ def average(
     run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
     output: Annotated[Path, Option(help="The model folder to make.")],
     last: Annotated[
-        int | None, Option(min=1, help="How many checkpoints. [default: train.average_last]")
+        int | None,
+        Option(
+            min=1, help="How many of the last checkpoints to average. [default: train.average_last]"
+        ),
     ] = None,
     checkpoint: Annotated[
         list[int] | None, Option(help="A step to include, instead of --last. Repeat it.")

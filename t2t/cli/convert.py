@@ -55,7 +55,7 @@ def export(
     model: Model,
     format_name: Annotated[
         Literal["transformers", "ctranslate2"],
-        Option("--format", help="The tool that will run it."),
+        Option("--format", help="The tool that will run the exported model."),
     ],
     output: Folder,
 ) -> None:

@@ -12,18 +12,35 @@ from t2t.system.console import notice
 
 From = Annotated[
     str | None,
-    Option("--from", metavar="LANGUAGE", help="en, en-US, English, or a column's header."),
+    Option(
+        "--from",
+        metavar="LANGUAGE",
+        help="The source language, such as en, en-US or English, or its column's header.",
+    ),
 ]
-To = Annotated[str | None, Option("--to", metavar="LANGUAGE", help="Likewise, for the target.")]
+To = Annotated[
+    str | None,
+    Option("--to", metavar="LANGUAGE", help="The target language, or its column's header."),
+]
 Source = Annotated[
-    Path | None, Option(metavar="FILE", help="In place of CORPUS: one side's lines.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="A file of source sentences, one a line. With --target, it replaces CORPUS.",
+    ),
 ]
-Target = Annotated[Path | None, Option(metavar="FILE", help="Their translations, line for line.")]
+Target = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A file with the translation of each line of --source."),
+]
 Columns = Annotated[
     str | None, Option(metavar="A,B", help="The source's and target's column, by number or header.")
 ]
 Delimiter = Annotated[
-    str | None, Option(metavar="CHARACTER", help="What parts the columns: ';' or tab, say.")
+    str | None,
+    Option(
+        metavar="CHARACTER", help="The character between a table's columns, such as ';' or tab."
+    ),
 ]
 NoLanguageCheck = Annotated[
     bool,

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 Names = Annotated[
     list[str] | None,
     Argument(
-        metavar="CORPUS...|CONFIG", help="Files, folders or globs; or a config, for its corpus."
+        metavar="CORPUS...|CONFIG",
+        help="A corpus as files, folders or globs, or a config that names one.",
     ),
 ]
 _LONGEST_EXAMPLE = 90
@@ -31,7 +32,11 @@ def show(
     delimiter: corpus.Delimiter = None,
     encoding: Encoding = None,
     dropped: Annotated[
-        bool, Option("--dropped", help="Only what cleaning drops, with its reason, file and line.")
+        bool,
+        Option(
+            "--dropped",
+            help="Show only the pairs that cleaning drops, each with its reason, file and line.",
+        ),
     ] = False,
     valid: corpus.Valid = None,
     test: corpus.Test = None,

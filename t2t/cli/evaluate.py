@@ -16,18 +16,23 @@ def evaluate(
         list[str] | None,
         Argument(
             metavar="[MODEL] [decode.KEY=VALUE]...",
-            help="As for translate, by default the latest run; and settings of the search.",
+            help="The model, by default the latest run, and settings such as decode.beam=8.",
         ),
     ] = None,
     split: Annotated[
-        Literal["valid", "test"] | None, Option(help="Which of the run's corpora. [default: test]")
+        Literal["valid", "test"] | None,
+        Option(help="Which of the run's own corpora to score. [default: test]"),
     ] = None,
-    source: Annotated[Path | None, file_option("Translate this file instead.")] = None,
+    source: Annotated[
+        Path | None, file_option("Score on this file of source sentences, with --reference.")
+    ] = None,
     reference: Annotated[
-        list[Path] | None, file_option("The right translations of --source. Repeat it for several.")
+        list[Path] | None,
+        file_option("The reference translations of --source. Repeat it for several."),
     ] = None,
     test: Annotated[
-        str | None, Option(metavar="CORPUS", help="Or this one, in any form that train reads.")
+        str | None,
+        Option(metavar="CORPUS", help="Score on this corpus, in any form that train reads."),
     ] = None,
     source_lang: From = None,
     target_lang: To = None,

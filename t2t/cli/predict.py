@@ -19,7 +19,10 @@ def predict(
     model: Model,
     input_file: Annotated[
         Path | None,
-        file_option("One text, or media file's path, a line. [default: stdin]", "--input"),
+        file_option(
+            "The input, with a text or a media file's path on each line. [default: stdin]",
+            "--input",
+        ),
     ] = None,
     output: Output = None,
     source_lang: From = None,
@@ -29,7 +32,7 @@ def predict(
     prompt: Prompt = None,
     encoding: Encoding = None,
 ) -> None:
-    """A line for a line, whatever the model's task: a label, a tree, a transcript or a translation.
+    """Run a model on each line, for a label, a tree, a transcript or a translation.
 
     Example: echo "a warm and funny film" | t2t predict runs/sst2-adapters
     """

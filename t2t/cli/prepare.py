@@ -10,7 +10,10 @@ def prepare(
     overrides: Overrides = None,
     output: Annotated[
         str | None,
-        Option(metavar="DIR", help="Copy the result here, or to gs://..., for use as T2T_DATA."),
+        Option(
+            metavar="DIR",
+            help="Copy the prepared data to this folder or bucket, for use as T2T_DATA elsewhere.",
+        ),
     ] = None,
 ) -> None:
     """Download and encode a config's data, as train does first. Prints the store's folder.

@@ -8,11 +8,11 @@ from t2t.errors import UserError
 
 
 def report(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The run folders to compare.")],
     output: Annotated[Path | None, file_option("The file to write. [default: report.html]")] = None,
     split: Annotated[
         Literal["valid", "test"] | None,
-        Option(help="Which of the runs' corpora. [default: test, if all have one]"),
+        Option(help="Which of the runs' corpora to score. [default: test, if all have one]"),
     ] = None,
 ) -> None:
     """Write one HTML file that compares runs: scores, settings, curves, translations, attention.

@@ -19,7 +19,7 @@ from t2t.cli.arguments import (
 
 def rescore(
     models: Models,
-    source: Annotated[Path, file_option("A sentence a line.")],
+    source: Annotated[Path, file_option("The source sentences, one on each line.")],
     target: Annotated[Path, file_option("Their translations, line for line.")],
     output: Output = None,
     source_lang: From = None,
@@ -30,7 +30,7 @@ def rescore(
     prompt: Prompt = None,
     encoding: Encoding = None,
 ) -> None:
-    """How likely a model finds given translations, as JSON Lines.
+    """Print a model's log-probability of given translations, as JSON Lines.
 
     Example: t2t rescore runs/multi30k --source mine.en --target mine.de --align
     """

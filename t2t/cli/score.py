@@ -11,13 +11,17 @@ from t2t.cli.score_text import certainty_lines, scores_text
 
 def score(
     hypotheses: Annotated[
-        list[Path], Argument(metavar="HYPOTHESIS...", help="Files of translations.")
+        list[Path], Argument(metavar="HYPOTHESIS...", help="The files of translations to score.")
     ],
     reference: Annotated[
-        list[Path], file_option("The right translations, line for line. Repeat it for several.")
+        list[Path], file_option("The reference translations, line for line. Repeat it for several.")
     ],
     language: Annotated[
-        str | None, Option("--to", help="Their language. [default: the reference's name or script]")
+        str | None,
+        Option(
+            "--to",
+            help="The translations' language. [default: from the reference's name or script]",
+        ),
     ] = None,
     tokenize: Annotated[
         str | None, Option(help="BLEU's tokeniser: 13a, intl, zh, char, or none if tokenised.")

@@ -14,21 +14,29 @@ _NEEDED = "fastapi", "prometheus_client", "python_multipart", "uvicorn"
 
 def serve(
     model: Model,
-    host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 5000,
+    host: Annotated[
+        str, Option(help="The address to listen on. 0.0.0.0 lets other machines connect.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, Option(min=0, max=65535, help="The port to listen on. 0 takes any free port.")
+    ] = 5000,
     source_lang: From = None,
     target_lang: To = None,
     beam: Beam = None,
     max_requests: Annotated[
-        int, Option(min=1, help="In hand at once. Further ones get status 429.")
+        int,
+        Option(
+            min=1, help="The most requests being processed at a time. Further ones get HTTP 429."
+        ),
     ] = 128,
     max_characters: Annotated[
-        int, Option(min=1, help="In one request. More get status 413.")
+        int, Option(min=1, help="The most characters in one request. A longer one gets HTTP 413.")
     ] = 10_000,
     cors: Annotated[
         list[str] | None,
         Option(
-            metavar="ORIGIN", help="A web site whose pages may call it, or * for all. Repeat it."
+            metavar="ORIGIN",
+            help="A web site whose pages may call the server, or * for all. Repeat it for several.",
         ),
     ] = None,
     base: Base = None,

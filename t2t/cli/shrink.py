@@ -18,7 +18,7 @@ def distill(
     overrides: Overrides = None,
     method: Annotated[
         Literal["distributions", "translations", "both"] | None,
-        Option(help="What of the teacher's the student learns. [default: distill.method]"),
+        Option(help="What the student learns from the teacher. [default: distill.method]"),
     ] = None,
     run: Annotated[
         str | None, Option(metavar="DIR", help="The run folder. [default: runs/<name>-distilled]")
@@ -47,16 +47,29 @@ def prune(
     model: Model,
     output: Folder,
     overrides: Overrides = None,
-    heads: Annotated[_Count, Option(min=1, help="To keep, in each attention.")] = None,
-    kv_heads: Annotated[_Count, Option(min=1, help="Keys and values that they share.")] = None,
-    d_ff: Annotated[_Count, Option(min=1, help="Units to keep, in each feed-forward.")] = None,
-    encoder_layers: Annotated[_Count, Option(min=1, help="To keep.")] = None,
-    decoder_layers: Annotated[_Count, Option(min=1, help="To keep.")] = None,
+    heads: Annotated[
+        _Count, Option(min=1, help="The number of heads to keep in each attention layer.")
+    ] = None,
+    kv_heads: Annotated[
+        _Count,
+        Option(min=1, help="The number of key and value heads, for grouped-query attention."),
+    ] = None,
+    d_ff: Annotated[
+        _Count, Option(min=1, help="The number of units to keep in each feed-forward layer.")
+    ] = None,
+    encoder_layers: Annotated[
+        _Count, Option(min=1, help="The number of encoder layers to keep.")
+    ] = None,
+    decoder_layers: Annotated[
+        _Count, Option(min=1, help="The number of decoder layers to keep.")
+    ] = None,
     steps: Annotated[
-        _Count, Option(min=0, help="Of recovery. [default: a quarter of train.steps]")
+        _Count,
+        Option(min=0, help="The training steps after pruning. [default: a quarter of train.steps]"),
     ] = None,
     config: Annotated[
-        str | None, Option(help="For its data and optimizer. [default: that of the run]")
+        str | None,
+        Option(help="A config with the data and the optimizer to use. [default: the run's]"),
     ] = None,
 ) -> None:
     """Remove the least important layers, heads and units, and train the rest to recover.

@@ -15,22 +15,59 @@ def size(
         list[str] | None,
         Argument(
             metavar="CONFIG|MODEL... [KEY=VALUE]...",
-            help="A preset, YAML file, run, model folder or Hugging Face name. Then any settings.",
+            help="A preset, YAML file, run, model folder or Hugging Face name. Settings may "
+            "follow.",
         ),
     ] = None,
-    device: Annotated[str, Option(help="h100, a100, tpu-v4, cpu (one core) and more.")] = "h100",
-    devices: Annotated[int | None, Option(min=1, help="How many. [default: 1]")] = None,
-    length: Annotated[int, Option(min=2, max=10**6, help="Tokens in a sentence.")] = 30,
-    tasks: Annotated[int, Option(min=2, help="To compare adapters with whole models for.")] = 10,
-    explain: Annotated[bool, Option("--explain", help="Derive each count.")] = False,
-    table: Annotated[bool, Option("--table", help="Side by side. [default: the presets]")] = False,
-    measure: Annotated[bool, Option("--measure", help="Time it on this machine.")] = False,
-    fit: Annotated[bool, Option("--fit", help="Suggest a shape for the next five.")] = False,
-    memory: Annotated[_Limit, Option(metavar="GB", help="On each device, in training.")] = None,
-    decoding_memory: Annotated[_Limit, Option(metavar="GB", help="In decoding.")] = None,
-    latency: Annotated[_Limit, Option(metavar="MS", help="For one sentence.")] = None,
-    hours: Annotated[_Limit, Option(help="Of training.")] = None,
-    pairs: Annotated[int | None, Option(min=1, help="In the corpus.")] = None,
+    device: Annotated[
+        str,
+        Option(
+            help="The kind of device to estimate for, such as h100, a100, tpu-v4 or cpu (one core)."
+        ),
+    ] = "h100",
+    devices: Annotated[
+        int | None, Option(min=1, help="The number of devices. [default: 1]")
+    ] = None,
+    length: Annotated[
+        int, Option(min=2, max=10**6, help="The number of tokens in a sentence.")
+    ] = 30,
+    tasks: Annotated[
+        int,
+        Option(
+            min=2, help="The number of tasks for which adapters are compared with whole models."
+        ),
+    ] = 10,
+    explain: Annotated[bool, Option("--explain", help="Show how each count is derived.")] = False,
+    table: Annotated[
+        bool,
+        Option(
+            "--table",
+            help="Compare several models in a table. Without any, it compares the presets.",
+        ),
+    ] = False,
+    measure: Annotated[
+        bool, Option("--measure", help="Also time the model on this machine.")
+    ] = False,
+    fit: Annotated[
+        bool,
+        Option(
+            "--fit",
+            help="Suggest a model for --memory, --decoding-memory, --latency, --hours and --pairs.",
+        ),
+    ] = False,
+    memory: Annotated[
+        _Limit, Option(metavar="GB", help="With --fit, the memory of each device in training.")
+    ] = None,
+    decoding_memory: Annotated[
+        _Limit, Option(metavar="GB", help="With --fit, the memory for decoding.")
+    ] = None,
+    latency: Annotated[
+        _Limit, Option(metavar="MS", help="With --fit, the time to translate one sentence.")
+    ] = None,
+    hours: Annotated[_Limit, Option(help="With --fit, the time for training.")] = None,
+    pairs: Annotated[
+        int | None, Option(min=1, help="With --fit, the number of sentence pairs in the corpus.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Count a model's parameters, and estimate its operations, memory and time.

@@ -12,21 +12,31 @@ _RESULTS = "table.md", "table.csv", "plot.png"
 
 
 def sweep(
-    file: Annotated[Path, Argument(metavar="FILE", help="YAML: a config and its variations.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A YAML file that names a config and its variations.")
+    ],
     output: Annotated[
-        str | None, Option(metavar="DIR", help="For runs and tables. [default: runs/<FILE's name>]")
+        str | None,
+        Option(
+            metavar="DIR",
+            help="The folder for the runs and their tables. [default: runs/<FILE's name>]",
+        ),
     ] = None,
     only: Annotated[
         list[str] | None, Option(metavar="NAME", help="Run only this variation. May be repeated.")
     ] = None,
     job: Annotated[
-        int | None, Option(metavar="N", help="Run only this job, from 1, as in a job array.")
+        int | None,
+        Option(
+            metavar="N",
+            help="Run only the job with this number, counted from 1, as in a job array.",
+        ),
     ] = None,
     list_jobs: Annotated[
         bool, Option("--list", help="Only check the sweep, list its jobs and write its tables.")
     ] = False,
 ) -> None:
-    """Train and score variations of a config, and write their table. Run again, it goes on.
+    """Train and score variations of a config, and write their table. It resumes if run again.
 
     Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
     """

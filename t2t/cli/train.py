@@ -20,36 +20,51 @@ def train(
         list[str] | None,
         Argument(
             metavar="CONFIG|CORPUS... [KEY=VALUE]...",
-            help="A preset or YAML file; or files, folders or globs of pairs. Then any settings.",
+            help="A preset or a YAML file, or else a corpus as files, folders or globs. "
+            "Settings such as train.steps=1000 may follow.",
         ),
     ] = None,
     run: Annotated[
-        str | None, Option(metavar="DIR", help="The run folder, or gs://... [default: runs/<name>]")
+        str | None,
+        Option(
+            metavar="DIR",
+            help="The run folder, on a disk or as gs://BUCKET/PATH. [default: runs/<name>]",
+        ),
     ] = None,
     fork: Annotated[
         str | None, Option(metavar="RUN[:STEP]", help="Start from another run's checkpoint.")
     ] = None,
     init: Annotated[
-        str | None, Option(metavar="MODEL", help="Fine-tune this folder or Hugging Face name.")
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="Fine-tune this model: a run, a model folder or a Hugging Face name.",
+        ),
     ] = None,
     source_lang: corpus.From = None,
     target_lang: corpus.To = None,
     source: corpus.Source = None,
     target: corpus.Target = None,
     minutes: Annotated[
-        float | None, Option(help="About how long it may take. [default: 60 on a CPU, else 720]")
+        float | None,
+        Option(
+            help="The time that training on a corpus should take. [default: 60 on a CPU, else 720]"
+        ),
     ] = None,
     valid: corpus.Valid = None,
     test: corpus.Test = None,
     weight: Annotated[
-        list[float] | None, Option(help="For each CORPUS in turn: how often an epoch holds it.")
+        list[float] | None,
+        Option(
+            help="How many times an epoch holds a CORPUS. Repeat it for each one, in their order."
+        ),
     ] = None,
     columns: corpus.Columns = None,
     delimiter: corpus.Delimiter = None,
     encoding: Encoding = None,
     no_language_check: corpus.NoLanguageCheck = False,
 ) -> None:
-    """Train a model, or resume its run, and score it. For a corpus, all settings are chosen.
+    """Train a model, or resume its run, and score it. A corpus needs no config.
 
     Example: t2t train base train.steps=1000 --run runs/short
 

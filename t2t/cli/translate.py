@@ -24,7 +24,10 @@ from t2t.errors import UserError
 def translate(
     models: Models,
     input_file: Annotated[
-        Path | None, file_option("A sentence or a paragraph a line. [default: stdin]", "--input")
+        Path | None,
+        file_option(
+            "The text, with a sentence or a paragraph on each line. [default: stdin]", "--input"
+        ),
     ] = None,
     output: Output = None,
     source_lang: From = None,
@@ -37,24 +40,44 @@ def translate(
         bool, Option("--no-split", help="Keep lines whole, and do not look for sentences.")
     ] = False,
     n_best: Annotated[
-        int | None, Option(min=1, help="So many translations or samples a line, as JSON Lines.")
+        int | None,
+        Option(min=1, help="Give this many translations or samples of each line, as JSON Lines."),
     ] = None,
     align: Align = False,
     jsonl: Annotated[
-        bool, Option("--jsonl", help="JSON Lines with scores. --n-best and --align imply it.")
+        bool,
+        Option("--jsonl", help="Write JSON Lines, with scores. --n-best and --align imply it."),
     ] = False,
-    prefix: Annotated[str | None, Option(help="Every translation begins with this.")] = None,
-    prefixes: Annotated[Path | None, file_option("Or each with its line of this file.")] = None,
+    prefix: Annotated[
+        str | None, Option(help="Force every translation to begin with this text.")
+    ] = None,
+    prefixes: Annotated[
+        Path | None, file_option("Force each translation to begin with its line of this file.")
+    ] = None,
     no_repeat: Annotated[
-        int | None, Option(min=1, metavar="N", help="No N tokens in a row twice in a sentence.")
+        int | None,
+        Option(min=1, metavar="N", help="Never repeat an n-gram of N tokens within a sentence."),
     ] = None,
     sample: Annotated[
-        bool, Option("--sample", help="Draw at random. The next four options imply it.")
+        bool,
+        Option(
+            "--sample",
+            help="Sample in place of beam search. --temperature, --top-k, --top-p and --seed "
+            "imply it.",
+        ),
     ] = False,
-    temperature: Annotated[float | None, Option(help="Less is safer. [default: 1]")] = None,
-    top_k: Annotated[int | None, Option(help="Draw from so many of the likeliest tokens.")] = None,
-    top_p: Annotated[float | None, Option(help="Or from the fewest with this probability.")] = None,
-    seed: Annotated[int | None, Option(help="Decides the draws. [default: 0]")] = None,
+    temperature: Annotated[
+        float | None,
+        Option(help="The sampling temperature. Lower values give likelier output. [default: 1]"),
+    ] = None,
+    top_k: Annotated[
+        int | None, Option(help="Sample only from this many of the likeliest tokens.")
+    ] = None,
+    top_p: Annotated[
+        float | None,
+        Option(help="Sample only from the fewest tokens that together have this probability."),
+    ] = None,
+    seed: Annotated[int | None, Option(help="The random seed for sampling. [default: 0]")] = None,
     base: Base = None,
     precision: Precision = "auto",
     prompt: Prompt = None,

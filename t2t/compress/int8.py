@@ -1,4 +1,4 @@
-"""Matrices as whole numbers from -127 to 127, with a scale for each output."""
+"""int8 quantization: each matrix as integers from -127 to 127, with a scale for each output."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def shapes(plain: dict[str, Any]) -> dict[str, Any]:
 
 
 def _inputs_axes(parameters: Parameters) -> dict[str, int]:
-    """The matrices that take part in products. Norms, biases and positions stay as they are."""
+    """Each quantized matrix's axis of inputs. Norms, biases and positions are not quantized."""
     return {
         name: int(name in TABLES)
         for name in parameters

@@ -1,4 +1,4 @@
-"""Small layers that are added to a trained model from outside. At first they change nothing."""
+"""LoRA and adapters: small layers that wrap a trained model's. At first they change nothing."""
 
 from collections.abc import Iterator
 from typing import Any

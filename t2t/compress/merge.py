@@ -1,4 +1,4 @@
-"""A model's transforms, folded into plain fp32 matrices as far as they can be."""
+"""Folding a model's LoRA and int8 scales back into plain fp32 matrices."""
 
 from dataclasses import replace
 

@@ -39,7 +39,10 @@ def with_units(parameters: Parameters, importance: Importance, count: int) -> Pa
 def with_heads(
     parameters: Parameters, model: ModelConfig, importance: Importance, count: int
 ) -> Parameters:
-    """Where heads share keys and values, each group keeps equally many."""
+    """The weights with the `count` most important heads.
+
+    Grouped-query groups keep equally many each.
+    """
     result, (d_k, d_v) = dict(parameters), model.head_widths
     groups = 1 if model.num_kv_heads == model.heads else model.num_kv_heads
     attentions = {name: own for name, own in importance.items() if name.endswith("attention")}
@@ -62,7 +65,9 @@ def with_heads(
 
 
 def with_key_heads(parameters: Parameters, before: int, after: int) -> Parameters:
-    """A group's keys and values become their mean (Ainslie et al. 2023)."""
+    """The weights with fewer key and value heads, each the mean of a group
+    (Ainslie et al. 2023).
+    """
 
     def mean(tensor: np.ndarray) -> np.ndarray:
         rows = tensor.shape[:-1]
@@ -75,7 +80,9 @@ def with_key_heads(parameters: Parameters, before: int, after: int) -> Parameter
 
 
 def _best(importance: np.ndarray, count: int, groups: int) -> np.ndarray:
-    """In their own order."""
+    """The indices of the `count` most important, equally many from each group,
+    in ascending order.
+    """
     ranks = np.argsort(-importance.reshape(groups, -1), axis=1, kind="stable")
     firsts = np.arange(groups)[:, None] * ranks.shape[1]
     return np.sort((firsts + ranks[:, : count // groups]).ravel())

@@ -65,7 +65,15 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$
 
 
 def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
-    """A preset or YAML file, with overrides such as `"train.steps=1000"` applied in order."""
+    """Read and check a config.
+
+    Args:
+        config: A preset's name, such as "base", or a YAML file.
+        *overrides: Settings such as "train.steps=1000", which are applied in order.
+
+    Returns:
+        The config, with the paper's defaults for every key that it does not set.
+    """
     path = _find(str(config), Path())
     return configure({"name": path.stem} | _read(path, children=()), overrides, str(config))
 

@@ -1,1 +1,4 @@
-"""The searches, the cached model that they step, and the engine that batches and compiles."""
+"""Beam search and sampling, the KV cache, and the engine that batches and compiles them.
+
+Start reading at `beam_search.py`.
+"""

@@ -42,7 +42,10 @@ class BeamSearch:
         width: int,
         wanted: Int[Array, " sentences"] | None = None,
     ) -> BeamState:
-        """With room for `width` tokens. A sentence with a limit of 0 is padding."""
+        """The state before the first token, with room for `width`.
+
+        A limit of 0 marks a padding row.
+        """
         shape = len(limits), self.beam
         nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.full(shape, -jnp.inf, "f4"))
         alive = nothing._replace(scores=nothing.scores.at[:, 0].set(jnp.where(limits, 0, -jnp.inf)))
@@ -51,14 +54,17 @@ class BeamSearch:
         return BeamState(jnp.zeros_like(limits), limits, wanted, alive, nothing, parents, model)
 
     def advance(self, state: BeamState, steps: Any) -> BeamState:
-        """Go on for `steps` tokens, or until no sentence can do better."""
+        """Extend the hypotheses by `steps` tokens, or until no sentence can improve."""
         return repeat(self._extend, self.is_done, state, steps)
 
     def finish(self, state: BeamState) -> Hypotheses:
         return Hypotheses(*(array[:, : self.best] for array in state.finished))
 
     def is_done(self, state: BeamState) -> Bool[Array, " sentences"]:
-        """Log-probabilities only fall, so at best a hypothesis keeps its own up to the limit."""
+        """Whether no live hypothesis can still beat the finished ones.
+
+        Log-probabilities only fall, so at best a hypothesis keeps its own up to the length limit.
+        """
         at_best = state.alive.scores[:, 0] / length_penalty(state.limits, self.alpha)
         is_beaten = (at_best[:, None] <= state.finished.scores).sum(axis=1) >= state.wanted
         return is_beaten | (state.length >= state.limits)

@@ -1,4 +1,4 @@
-"""The few shapes for which decoding is compiled."""
+"""Bucketing: the few batch sizes and lengths for which decoding is compiled."""
 
 from dataclasses import dataclass
 
@@ -13,25 +13,28 @@ def power_of_two(least: int) -> int:
 
 
 def forced_width(tokens: int) -> int:
-    """Of the rows in which a given pair goes through the model in one pass."""
+    """The row width for teacher forcing of a pair with that many tokens."""
     return max(32, power_of_two(tokens))
 
 
 @dataclass(frozen=True)
 class Buckets:
-    """Rows are sentences on one device. A size is the most tokens of a source and of an output."""
+    """The buckets of offline decoding.
+
+    A row holds one sentence on one device. A size is the most tokens of a source or an output.
+    """
 
     beam: int
     most_hypotheses: int
     most_slots: int
-    """In each layer's cache."""
+    """The most entries in each layer's KV cache."""
     steps: int
-    """Between two looks for finished sentences."""
+    """The decoding steps between two checks for finished sentences."""
     smallest: int = 32
     half_step_buckets: bool = False
-    """Whether sizes come in half steps, and rows shrink when the sentences run out."""
+    """Whether sizes include 48, 96 and so on, and the batch shrinks as sentences run out."""
     is_sparse: bool = False
-    """Whether attention skips unused slots, so that a roomy cache costs no time."""
+    """Whether attention skips the KV cache's unused entries, so that they cost no time."""
 
     @classmethod
     def of(cls, static_args: StaticArgs, weights: Parameters, sentences: int) -> "Buckets":
@@ -52,7 +55,7 @@ class Buckets:
         )
 
     def size(self, tokens: int) -> int:
-        """Of sources, as they are encoded."""
+        """The width to which a source of that many tokens is padded for encoding."""
         whole = max(self.smallest, power_of_two(tokens))
         between = whole * 3 // 4
         return (
@@ -60,28 +63,28 @@ class Buckets:
         )
 
     def room(self, tokens: int) -> int:
-        """The size during the search."""
+        """The length of the search's state and KV cache, for that many tokens."""
         return max(2 * self.smallest, power_of_two(tokens)) if self.is_sparse else self.size(tokens)
 
     def rows(self, size: int, sentences: int) -> int:
-        """For so many sentences, or for as many as fit."""
+        """The batch size for that many sentences, or for as many as fit."""
         most = max(1, min(self.most_hypotheses, self.most_slots // size) // self.beam)
         return min(1 << most.bit_length() - 1, power_of_two(sentences))
 
     def group(self, rows: int) -> int:
-        """The sentences that are encoded together."""
+        """How many sentences are encoded together, for a batch of `rows`."""
         return rows if rows <= 8 else rows // 4
 
 
 @dataclass(frozen=True)
 class ServingBuckets:
-    """The shapes of a stream. They are fewer than a pool's, as all are compiled beforehand."""
+    """The buckets of a server. There are fewer, because all are compiled before it starts."""
 
     heights: tuple[int, ...]
-    """Rows on a device."""
+    """The batch sizes on one device."""
     sizes: tuple[int, ...]
     widths: tuple[int, ...]
-    """Of sources, as they are encoded."""
+    """The widths to which sources are padded for encoding."""
     group: int
     steps: int
 
@@ -89,9 +92,9 @@ class ServingBuckets:
     def of(
         cls, static_args: StaticArgs, weights: Parameters, widest: int, longest: int
     ) -> list["ServingBuckets"]:
-        """For sources and outputs of up to so many tokens.
+        """One set of buckets for each scheduler, for sources of `widest` and outputs of `longest`.
 
-        The longest sentences get a stream of their own, as they would enlarge everyone's cache.
+        The longest sentences get a scheduler of their own, as they would enlarge every KV cache.
         """
         shapes = Buckets.of(static_args, weights, sentences=2)
         heights = (

@@ -35,7 +35,7 @@ from t2t.parameters import Parameters
 
 @dataclass(frozen=True)
 class StaticArgs:
-    """What a program is compiled for, besides its shapes."""
+    """The settings that a program is compiled for, besides the shapes of its arrays."""
 
     model_specs: tuple[ModelSpec, ...]
     mesh: Mesh
@@ -52,7 +52,7 @@ class StaticArgs:
 
 
 class DynamicArgs(NamedTuple):
-    """What may change with nothing compiled again."""
+    """The arguments that can change without compiling again."""
 
     weights: list[Parameters]
     unusable: Any  # [vocabulary]
@@ -108,7 +108,7 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
 
 @partial(jax.jit, static_argnames="static_args")
 def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> Any:
-    """The state of a search, with room for as many tokens as the sources are wide."""
+    """Encode the sources and return a search's state, with room for as many tokens as they have."""
 
     def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> Any:
         source, prefix, limits, seeds, wanted = sentences
@@ -144,7 +144,7 @@ def advance(
 
 
 def empty(mesh: Mesh, like: Any, rows: int) -> Any:
-    """A state of sentences that are all done, with `rows` on each device."""
+    """A search's state with `rows` rows on each device, all of them free."""
     leaves, tree = jax.tree.flatten(like)
     shapes = tuple(((rows * mesh.size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves)
     return jax.tree.unflatten(tree, _zeros(mesh, shapes))
@@ -158,9 +158,9 @@ def _zeros(mesh: Mesh, shapes: tuple[Any, ...]) -> list[Array]:
 
 @partial(jax.jit, static_argnames="mesh", donate_argnames="state")
 def move(mesh: Mesh, state: Any, other: Any, places: Any) -> Any:
-    """`state` with each row of `other` at its place on that device. A place of -1 leaves it out.
+    """Copy each row of `other` into the row of `state` that `places` gives, unless that is -1.
 
-    Rows are padded or cropped to fit.
+    A row stays on its device, and is padded or cropped to fit.
     """
 
     def on_one_device(state: Any, other: Any, places: Array) -> Any:

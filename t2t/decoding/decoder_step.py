@@ -1,4 +1,4 @@
-"""The Transformer as a step function, with a cache of keys and values.
+"""One decoding step of the Transformer, with a KV cache.
 
 A sentence's beams go through the decoder as the positions of one row, so they share the source's
 keys and values.

@@ -1,4 +1,4 @@
-"""Models on their devices: lists of tokens in, hypotheses or probabilities out."""
+"""The decoding engine, which turns token ids into hypotheses or probabilities."""
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -41,11 +41,14 @@ class SearchOptions:
 
 @dataclass(frozen=True)
 class Engine:
-    """The weights are arguments of the compiled programs, so new ones compile nothing again."""
+    """A model or an ensemble on the devices.
+
+    The weights are arguments of the compiled programs, so new weights need no compiling.
+    """
 
     model_specs: tuple[ModelSpec, ...]
     weights: list[Parameters]
-    """Of each member of the ensemble: laid out for decoding, and on the mesh."""
+    """The weights of each member of the ensemble, laid out for decoding and on the devices."""
     mesh: Mesh
     end_id: int
     unusable_ids: Sequence[int]
@@ -58,7 +61,7 @@ class Engine:
         prefixes: Sequence[list[int]] | None = None,
         show: Callable[[int], None] = lambda done: None,
     ) -> list[list[Hypothesis]]:
-        """For each source, in the order given, up to `wish.best` hypotheses."""
+        """For each source, in the order given, up to `options.best` hypotheses."""
         if not sources:
             return []
         if len(sources) == 1 and self.mesh.size > 1 and not self.mesh.is_multi_process:
@@ -84,7 +87,7 @@ class Engine:
         return [by_number[number] for number in range(len(sources))]
 
     def online_schedulers(self, options: SearchOptions, widest: int) -> list[OnlineScheduler]:
-        """For sources of up to `widest` tokens. A sentence belongs in the first that it fits."""
+        """A server's schedulers, for sources of up to `widest` tokens. Use the first that fits."""
         static_args, longest = (
             self.static_args(options),
             self.request([0] * widest, [], options).limit,
@@ -96,7 +99,7 @@ class Engine:
         ]
 
     def attention(self, source: Source, target: list[int]) -> dict[str, np.ndarray]:
-        """Each kind's weights in the first model, as [layers, heads, queries, keys]."""
+        """The first model's attention weights of each kind, as [layers, heads, queries, keys]."""
         ((_, weights),) = self._in_batches(teacher_forcing.attention, [(source, target)])
         m, n = len(source), len(target)
         shapes = {"encoder": (m, m), "decoder": (n, n), "cross": (n, m)}
@@ -105,7 +108,7 @@ class Engine:
     def score_pairs(
         self, pairs: Sequence[tuple[Source, list[int]]]
     ) -> Iterator[tuple[int, teacher_forcing.ForcedOutput]]:
-        """Each pair's number and reading, in no particular order."""
+        """Yield each pair's index and its teacher-forced output, in no particular order."""
         for numbers, readings in self._in_batches(teacher_forcing.score_pairs, pairs):
             for number, log_probs, attention in zip(numbers, *readings, strict=False):
                 source, target = map(len, pairs[number])
@@ -128,7 +131,7 @@ class Engine:
         return StaticArgs(self.model_specs, self.mesh, self.end_id, *settings)
 
     def request(self, source: Source, prefix: list[int], options: SearchOptions) -> Request:
-        """The lengths count the end token. Three always leave room for a visible one."""
+        """A request with its length limit, which counts the end token and is at least three."""
         usual = len(source) * (_SYMBOLS_A_TOKEN if self.model_specs[0].grammar else 1)
         limit = max(3, max(usual, len(prefix) + 1) + options.decode.extra_length)
         # By content, so that a sentence's samples do not depend on its place among the others.
@@ -138,7 +141,7 @@ class Engine:
 
     @cached_property
     def most_tokens(self) -> int:
-        """Of an output, its end token included. Only learned positions run out."""
+        """The most tokens of an output, with its end token. Only learned positions set a limit."""
         configs = (model_spec.config for model_spec in self.model_specs)
         return min((c.max_positions for c in configs if c.positions == "learned"), default=2**30)
 
@@ -151,7 +154,7 @@ class Engine:
 
     @cached_property
     def _on_first_device(self) -> "Engine":
-        """For one sentence. On a CPU, one device's products may then use every core."""
+        """This engine on one device, for a single sentence. On a CPU it may then use every core."""
         mesh = devices.mesh_of([self.mesh.devices.flat[0]])
         whole = NamedSharding(mesh, sharding.REPLICATED)
 
@@ -162,7 +165,7 @@ class Engine:
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
 
     def _check_memory(self, options: SearchOptions, length: int) -> None:
-        """Every hypothesis attends to the KV cache of all, so memory grows as the beam's square."""
+        """Refuse a beam that would not fit. Attention's scores grow with the square of the beam."""
         beam, needed = options.decode.beam, 0
         for model_spec in self.model_specs:
             model = model_spec.config
@@ -184,7 +187,9 @@ class Engine:
     def _in_batches(
         self, program: Any, pairs: Sequence[tuple[Source, list[int]]], target_width: int = 0
     ) -> Iterator[tuple[list[int], Any]]:
-        """The numbers of some pairs of like length, and the program's result for those rows."""
+        """Run `program` on batches of similar length, and yield the pairs'
+        indices and the result.
+        """
         static_args = StaticArgs(self.model_specs, self.mesh, self.end_id, beam=1)
         widths = [forced_width(max(map(len, pair))) for pair in pairs]
         by_width = sorted(range(len(pairs)), key=widths.__getitem__)

@@ -18,7 +18,7 @@ def mean(log_probs: Sequence[Array]) -> Array:
 
 
 def ensemble(steps: Sequence[Step]) -> Step:
-    """Its state is a list of the members'."""
+    """A step function that averages those of the members. Its state is a list of theirs."""
 
     def step(states: list[Any], tokens: Array, parents: Array) -> tuple[Array, list[Any]]:
         results = [own(state, tokens, parents) for own, state in zip(steps, states, strict=True)]

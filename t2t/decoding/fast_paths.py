@@ -34,7 +34,7 @@ def plain_parts() -> frozenset[str]:
 
 @functools.cache
 def _edited_parts(*plain_functions: object) -> frozenset[str]:
-    """The arguments only key the cache, so that a function that is replaced is checked again."""
+    """Run the comparisons. The arguments only key the cache, so a replaced function is noticed."""
     return differing(COMPARISONS, "decoding")
 
 
@@ -68,7 +68,7 @@ def _activations(numbers: Array) -> Array:
 
 
 def _randomized(module: Module, numbers: Array) -> Module:
-    """A new parameter must not hide an edit by starting at 0 or 1."""
+    """Give the module random weights, so that a new parameter cannot hide by starting at 0 or 1."""
     leaves, tree = jax.tree.flatten(nnx.state(module, nnx.Param))
     weights = split_numbers(numbers, *(leaf.shape for leaf in leaves))
     nnx.update(module, jax.tree.unflatten(tree, weights))

@@ -1,4 +1,4 @@
-"""Weights laid out for decoding, and the layers that take the plain ones' places to use them."""
+"""Weights laid out for decoding, and the fast layers that replace the plain ones to use them."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,12 +18,12 @@ from t2t.parameters import SCALES, TABLES, Parameters
 
 
 def transposed(parameters: Parameters) -> Parameters:
-    """Each projection as (outputs, inputs), as the embeddings are. It is its own inverse."""
+    """Transpose each linear layer's matrix to (outputs, inputs). This is its own inverse."""
     return {name: x.T if name.endswith(".weight") else x for name, x in parameters.items()}
 
 
 def laid_out(parameters: Parameters, dtype: Any) -> Parameters:
-    """`transposed`, with the matrices cast to the type of the products once and for all."""
+    """The weights as decoding holds them: transposed, with the matrices already in `dtype`."""
 
     def cast(name: str, tensor: Any) -> Any:
         is_matrix = name.endswith(".weight") or name in TABLES
@@ -103,7 +103,7 @@ class FastNorm:
 
 
 class _Table:
-    """Looks tokens up as an array would, and makes only their rows real."""
+    """An embedding table that dequantizes only the rows that are looked up."""
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix

@@ -1,4 +1,4 @@
-"""What the decoder's self-attention keeps of earlier steps: keys and values, or their sums."""
+"""The KV cache of the decoder's self-attention, and its counterpart for linear attention."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,9 +13,10 @@ from t2t.model.variants.linear_attention import features, normalised, with_ones
 
 
 class KVCache(NamedTuple):
-    """A slot for every beam of every step. When beams change places, only their ancestors do.
+    """Keys and values, with one slot for each beam at each step.
 
-    With a window, a step takes the slots of the one that has just left it.
+    When beams are reordered the slots stay, and only the mask of each beam's ancestors changes.
+    With local attention, the cache is a ring buffer.
     """
 
     layers: list[KeyValues]  # [sentences heads slots d]
@@ -55,7 +56,7 @@ class LinearAttentionState(NamedTuple):
         )
 
     def update_cache(self, layer: int, new: KeyValues) -> KeyValues:
-        """The sums travel to `attend` as the keys."""
+        """Add the new token to the sums, which are then passed to `attend` in place of the keys."""
         self.layers[layer] += features(new.keys)[..., :, None] * with_ones(new.values)[..., None, :]
         return KeyValues(self.layers[layer].reshape(*new.keys.shape[:3], -1), new.values)
 
@@ -74,7 +75,7 @@ class LinearAttentionState(NamedTuple):
 def empty(
     config: ModelConfig, sentences: int, beams: int, length: int, dtype: Any
 ) -> KVCache | LinearAttentionState:
-    """With room for `length` steps."""
+    """An empty cache, with room for `length` steps."""
     rows, (d_k, d_v) = (sentences, config.num_kv_heads), config.head_widths
     layers = range(config.decoder_layers)
     if config.attention == "linear":

@@ -1,4 +1,4 @@
-"""A wrapper of the step function that rules tokens out."""
+"""Logits processors: forced prefixes, and masks that ban tokens during a search."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -33,7 +33,9 @@ def start(
 
 
 def constrain(step: Step, rules: Sequence[TokenMask]) -> Step:
-    """Each sentence begins with its prefix, whatever the rules say, and then obeys them."""
+    """Wrap `step`, so that each output begins with its prefix and then obeys
+    the masks in `rules`.
+    """
 
     def constrained(
         state: Constrained,
@@ -58,7 +60,7 @@ def constrain(step: Step, rules: Sequence[TokenMask]) -> Step:
 def suppress_empty_output(
     end_id: int, unusable: Bool[Array, " vocabulary"], blank: Bool[Array, " vocabulary"]
 ) -> TokenMask:
-    """No `unusable` token, and a visible one among the first two, so text never gives a blank."""
+    """Ban `unusable` tokens, and demand a visible token among the first two."""
 
     def rule(history: Array, position: Array, *facts: Array) -> Array:
         is_first = (position == 0)[:, None, None]
@@ -70,7 +72,7 @@ def suppress_empty_output(
 
 
 def no_repeat_ngram(n: int, vocab_size: int) -> TokenMask:
-    """No run of `n` tokens comes twice."""
+    """Ban any token that would repeat an n-gram of the output."""
 
     def rule(history: Array, position: Array, *facts: Array) -> Array:
         sentences, beams, length = history.shape

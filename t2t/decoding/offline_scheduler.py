@@ -1,4 +1,4 @@
-"""The search of a whole list of sentences. When one is done, the next takes its row."""
+"""Continuous batching for a list of sentences. When one is finished, the next takes its row."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,9 @@ _GROWTH = 1.25  # An output is seldom longer than this many times its source.
 
 
 class OfflineScheduler:
-    """The longest sentences go first, so that the rows run empty when steps are cheapest."""
+    """Schedules the longest sentences first, so that the batch runs empty when
+    steps are cheapest.
+    """
 
     def __init__(
         self,
@@ -36,7 +38,7 @@ class OfflineScheduler:
         self._share = -(-len(sentences) // static_args.mesh.size)
 
     def results(self) -> Iterator[tuple[int, list[Hypothesis]]]:
-        """Each sentence's number and hypotheses, as soon as it is done."""
+        """Yield each sentence's index and hypotheses as soon as it is finished."""
         while self._queue or self._waiting or self._active.numbers.size:
             self._reshape()
             self._fill()
@@ -49,7 +51,9 @@ class OfflineScheduler:
             yield from done.items()
 
     def _reshape(self) -> None:
-        """Grow at once when a sentence needs room. Shrink only when it is likely to last."""
+        """Choose the batch's bucket: grow at once when needed, and shrink only
+        if that will last.
+        """
         buckets, active = self._buckets, self._active
         coming = [*(n for group in self._waiting for n in group.numbers), *islice(self._queue, 1)]
         numbers = [*active.numbers, *coming]

@@ -1,4 +1,4 @@
-"""A search that never ends: sentences join it as they arrive, in shapes that are known before."""
+"""Continuous batching for the server. Sentences join a running search as they arrive."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -25,7 +25,7 @@ class OnlineScheduler:
         self.longest = buckets.sizes[-1]  # The highest limit that a sentence may have.
 
     def step(self, arrivals: Mapping[int, Request]) -> dict[int, list[Hypothesis]]:
-        """Take these in, go on for a few tokens, and give the sentences that are then done."""
+        """Admit the arrivals, decode a few tokens, and return the sentences that have finished."""
         self._sentences |= arrivals
         self._lengths |= dict.fromkeys(arrivals, 0)
         widest = max(sentence.width for sentence in self._sentences.values())
@@ -52,7 +52,7 @@ class OnlineScheduler:
         }
 
     def warmup_calls(self) -> list[Callable[[], None]]:
-        """Together these compile all that `step` can need."""
+        """Functions that together compile every program that `step` can need."""
         buckets = self._buckets
         groups = [(buckets.group, width) for width in buckets.widths]
         shapes = list(product(buckets.heights, buckets.sizes))

@@ -24,7 +24,7 @@ class SamplingState(NamedTuple):
 def apply_temperature_top_k_top_p(
     log_probs: Float[Array, "*rows vocabulary"], how: Sampling
 ) -> Float[Array, "*rows vocabulary"]:
-    """The temperature, then the `top_k` likeliest, then the fewest of those that hold `top_p`."""
+    """Apply the temperature, keep the `top_k` likeliest, and of those the nucleus of `top_p`."""
     logits = (log_probs - log_probs.max(axis=-1, keepdims=True)) / max(how.temperature, 1e-30)
     if not how.top_k and not how.top_p:
         return logits
@@ -38,7 +38,7 @@ def apply_temperature_top_k_top_p(
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws `samples` hypotheses for each sentence. Their scores are the model's own."""
+    """Draws `samples` hypotheses for each sentence, and scores them by the unmodified model."""
 
     step: Step
     end_id: int

@@ -25,7 +25,7 @@ class Hypotheses(NamedTuple):
 def repeat(
     extend: Callable[[Any], Any], is_done: Callable[[Any], Array], state: Any, steps: Any
 ) -> Any:
-    """`extend` so many times, or until all sentences are done."""
+    """Apply `extend` to the state `steps` times, or until all sentences are finished."""
     return jax.lax.while_loop(
         lambda loop: (loop[0] < steps) & ~is_done(loop[1]).all(),
         lambda loop: (loop[0] + 1, extend(loop[1])),
@@ -51,7 +51,7 @@ def take(
 def token_at(
     tokens: Int[Array, "sentences beams length"], position: Int[Array, " sentences"]
 ) -> Int[Array, "sentences beams"]:
-    """0 for a position before the first."""
+    """Each hypothesis's token at `position`, or 0 if that is before the first."""
     return jnp.where(_is_at(tokens, position), tokens, 0).sum(axis=2)
 
 

@@ -1,4 +1,4 @@
-"""Sentences in the rows of a search's state, and who is where."""
+"""The slots of continuous batching: which sentence is in which row of a search's state."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Request(NamedTuple):
     limit: int
     seed: int
     wanted: int
-    """How many of its best hypotheses the search must be sure of."""
+    """How many best hypotheses must be settled before the search may stop."""
 
     @property
     def width(self) -> int:
@@ -29,16 +29,16 @@ class Request(NamedTuple):
 
 class Hypothesis(NamedTuple):
     tokens: list[int]
-    """Without the end token."""
+    """The output's token ids, without the end token."""
     score: float
 
 
 @dataclass
 class Slots:
     state: Any
-    """None until a sentence moves in."""
+    """The search's state on the devices, or None until the first sentence enters."""
     owners: np.ndarray
-    """[devices, rows]: the number of the sentence in each row."""
+    """[devices, rows]: the index of the sentence in each row, or `FREE`."""
     size: int
 
     @property
@@ -51,25 +51,25 @@ class Slots:
 
     @property
     def held(self) -> np.ndarray:
-        """The sentences on each device."""
+        """The number of sentences on each device."""
         return (self.owners != FREE).sum(axis=1)
 
 
 @dataclass(frozen=True)
 class SlotManager:
-    """Runs the compiled programs on `Rows`."""
+    """Runs the compiled programs on `Slots`."""
 
     static_args: StaticArgs
     dynamic_args: DynamicArgs
     group: Callable[[int], int]
-    """For a size, the sentences that a device encodes together."""
+    """Returns how many sentences of a given size a device encodes together."""
     no_source: Source
 
     def rows(self, height: int, size: int) -> Slots:
         return Slots(None, np.full((self.static_args.mesh.size, height), FREE), size)
 
     def start(self, rows: Slots, sentences: Sequence[Request] | Mapping[int, Request]) -> None:
-        """Encode the sentences that own the rows."""
+        """Encode the sentences that have been assigned to the rows."""
         rows.state = compiled.start(
             self.static_args, self.dynamic_args, self._batch(rows, sentences)
         )
@@ -80,7 +80,10 @@ class SlotManager:
         rows.state = compiled.empty(self.static_args.mesh, like, rows.owners.shape[1])
 
     def move(self, old: Slots, new: Slots) -> None:
-        """As many sentences as there is room for, each on its own device."""
+        """Move as many sentences from `old` to `new` as there is room for.
+
+        None changes its device.
+        """
         if new.state is None and old.shape == new.shape:
             new.state = old.state
             new.owners, old.owners = old.owners, new.owners
@@ -101,7 +104,7 @@ class SlotManager:
     def advance(
         self, rows: Slots, steps: int
     ) -> tuple[dict[int, int], dict[int, list[Hypothesis]]]:
-        """Each sentence's length, and the hypotheses of those that are done, which leave."""
+        """Decode `steps` tokens. Returns all lengths, and the hypotheses of those that finished."""
         rows.state, progress = compiled.advance(
             self.static_args, self.dynamic_args, rows.state, steps
         )

@@ -1,4 +1,4 @@
-"""Given pairs through the model in one pass: each token's probability, and where it attends."""
+"""Teacher forcing: one pass over given pairs, for each token's probability and its attention."""
 
 from collections.abc import Callable
 from functools import partial
@@ -40,7 +40,7 @@ def score_pairs(static_args: StaticArgs, weights: list[Parameters], batch: Batch
 def classify(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> Float[Array, "rows classes"]:
-    """Log-probabilities, at the one position of each target."""
+    """Each source's log-probability of each class. A classifier's target has one position."""
 
     def on_one_device(weights: list[Parameters], batch: Batch) -> Array:
         logits = [model(*batch)[:, 0] for model in models_of(static_args, weights)]
@@ -54,7 +54,7 @@ def classify(
 
 @partial(jax.jit, static_argnames="static_args")
 def attention(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> dict[str, Array]:
-    """Each kind's weights, as [pairs, layers, heads, queries, keys]."""
+    """The attention weights of each kind, as [pairs, layers, heads, queries, keys]."""
 
     def on_one_device(weights: list[Parameters], batch: Batch) -> dict[str, Array]:
         model = models_of(static_args, weights)[0]
@@ -69,7 +69,7 @@ def attention(static_args: StaticArgs, weights: list[Parameters], batch: Batch) 
 
 
 def aligning_layer(layers: int) -> int:
-    """The last but one, whose attention is most like an alignment."""
+    """The decoder's last layer but one, whose cross-attention is most like a word alignment."""
     return max(0, layers - 2)
 
 
@@ -81,7 +81,7 @@ def _score_pairs(model: Transformer, batch: Batch) -> ForcedOutput:
 
 
 def _watch(model: Transformer) -> dict[str, list[Array]]:
-    """Lists to which each attention of `model` adds its weights, when it is called."""
+    """Make each attention layer of `model` record its weights, in the lists that are returned."""
     seen: dict[str, list[Array]] = {"encoder": [], "decoder": [], "cross": []}
     places: Any = [(layer, "self_attention", "encoder") for layer in model.encoder.layers]
     places += [(layer, "self_attention", "decoder") for layer in model.decoder.layers]

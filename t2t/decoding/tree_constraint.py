@@ -10,13 +10,13 @@ from t2t.decoding.search import token_at
 
 
 def facts(grammar: Grammar, source: Side, limits: Int[Array, " sentences"]) -> tuple[Array, Array]:
-    """Each sentence's words, and the most tokens of its output."""
+    """Each sentence's number of words, and the most tokens of its output."""
     starts = jnp.asarray(grammar.starts_word)[source.values] & (source.segments > 0)
     return starts.sum(axis=1) - 1, limits
 
 
 def token_mask(grammar: Grammar, vocab_size: int, end_id: int) -> TokenMask:
-    """A bracket opens only if it can be closed within the limit, so every search can finish."""
+    """The mask for a balanced tree. A bracket opens only if it can be closed within the limit."""
 
     def is_opening(tokens: Array) -> Array:
         return (tokens >= FIRST_OPENING) & (tokens < grammar.first_closing)

@@ -1,4 +1,4 @@
-"""What a device can do: its memory and its speed. And whether JAX has found the best one."""
+"""A device's memory and speed, and the check that JAX has found this machine's accelerator."""
 
 import os
 import time
@@ -41,13 +41,15 @@ def memory(mesh: Mesh) -> int:
 
 
 def peak_flops(mesh: Mesh, dtype: Any) -> float:
-    """Of all devices together: the maker's figure if there is one, else a measured one."""
+    """The peak FLOP/s of all devices together: the maker's figure if it is
+    known, else a measured one.
+    """
     name = _NAMES.get(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
     return mesh.size * (DEVICES[name].flops("bf16") if name else _measured(mesh, dtype))
 
 
 def at_hand(mesh: Mesh) -> Device:
-    """One of the mesh's devices: as its maker describes it, or else as it measures."""
+    """The specification of one of the mesh's devices: the maker's if it is known, else measured."""
     first = mesh.devices.flat[0]
     if first.device_kind in _NAMES:
         return DEVICES[_NAMES[first.device_kind]]
@@ -62,7 +64,9 @@ def at_hand(mesh: Mesh) -> Device:
 
 
 def _reading_speed(mesh: Mesh) -> float:
-    """Bytes a second, of matrices too large for any cache that each meet one vector."""
+    """Memory bandwidth in bytes per second, from a matrix-vector product too
+    large for any cache.
+    """
     weights = jnp.ones(
         (mesh.size * 2**15, 2**10), device=NamedSharding(mesh, sharding.BATCH_SHARDED)
     )
@@ -75,7 +79,9 @@ def _reading_speed(mesh: Mesh) -> float:
 
 
 def _measured(mesh: Mesh, dtype: Any) -> float:
-    """The best of several short trials, as other programs may have the cores during some."""
+    """One device's FLOP/s, as the best of several short trials, since other
+    programs may disturb some.
+    """
     own = devices.mesh_of(mesh.local_devices)
     return max(matmul_flops(own, dtype, seconds=0.03) for _ in range(8)) / own.size
 
@@ -131,7 +137,10 @@ def _why_not(backend: str) -> str:
 
 
 def _check_that_it_computes() -> None:
-    """CUDA's libraries are loaded on first use, which would else be after the data is prepared."""
+    """Run a product now.
+
+    CUDA's libraries load on first use, which would be after preparing the data.
+    """
     try:
         square = jnp.ones((128, 128))
         (square @ square).block_until_ready()

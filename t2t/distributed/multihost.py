@@ -39,10 +39,10 @@ def count() -> int:
 
 
 def is_leader() -> bool:
-    """The leader alone writes to the run folder. Asking starts the devices.
+    """Whether this is the host that writes to the run folder. Calling this starts the devices.
 
-    It is the devices' process 0, as Orbax writes nothing on any other. On a TPU slice that need
-    not be host 0, which holds the store.
+    It is JAX's process 0, as Orbax writes nothing on any other. On a TPU slice that need not be
+    host 0, which holds the key-value store.
     """
     return count() == 1 or jax.process_index() == 0
 
@@ -110,7 +110,7 @@ def initialize() -> Iterator[None]:
 
 @contextlib.contextmanager
 def deadline(seconds: float, complaint: str) -> Iterator[None]:
-    """End all hosts if this takes longer. Living hosts can still wait in a collective for ever."""
+    """End all hosts if the block takes longer, as living hosts can still hang in a collective."""
     _deadlines.append((time.monotonic() + seconds, complaint))
     try:
         yield
@@ -120,7 +120,10 @@ def deadline(seconds: float, complaint: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def starting_devices() -> Iterator[None]:
-    """Silence is no sign of death meanwhile, as a driver that starts may hold Python up."""
+    """A deadline for starting the devices.
+
+    Heartbeats may pause, as a starting driver can block Python.
+    """
     seconds = _seconds("T2T_JOIN_SECONDS", _JOIN_SECONDS)
     complaint = (
         f"The hosts found each other, but their devices did not within {seconds} seconds.\nOpen "
@@ -207,7 +210,7 @@ def _store() -> Any:
 
 
 def _watch(done: threading.Event) -> None:
-    """Give signs of life, and end this process when another host fails or gives none."""
+    """Send heartbeats, and end this process when another host fails or stops sending its own."""
     patience = _seconds("T2T_SILENCE_SECONDS", _SILENCE_SECONDS)
     heard = {str(host): ("", time.monotonic()) for host in range(count())}
     while not done.wait(_BEAT_SECONDS):

@@ -1,4 +1,4 @@
-"""A trained model's scores on a test set."""
+"""`t2t eval`: finding a model's test set, scoring the model on it, and saving the translations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -132,7 +132,7 @@ def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Re
 def _read_files(
     corpus: Lines | Files, task: Task, check_languages: bool, model: Path
 ) -> tuple[str, list[Pair], list[list[str]]]:
-    """A test set's name, its pairs, and its further references."""
+    """Read a test set, and return its name, its pairs, and any further references."""
     languages = task.source_lang, task.target_lang
     request = ReadOptions(
         languages, None, None, None, task.tokenizer.holds, "test", check_languages
@@ -160,7 +160,7 @@ def _read_files(
 
 
 def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
-    """Each test set, and each way of scoring it, gets a folder of its own."""
+    """A folder's name that differs for each test set and for each way of scoring it."""
     variation = changes | {
         "step": options.checkpoint,
         "precision": None if options.precision == "auto" else options.precision,
@@ -171,7 +171,7 @@ def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
 
 
 def score_at_start(run: Run, report: Report) -> Scores | None:
-    """That of the model that a run was fine-tuned from, on the same text with the same search."""
+    """Score the model that a run was fine-tuned from, on the report's text and with its search."""
     config, result = run.config(), report.result
     if not config.train.init or not config.data.is_parallel:
         return None
@@ -198,9 +198,10 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
 
 
 def _decode_changes(overrides: Sequence[str], run: Run) -> dict[str, Any]:
-    """`make eval` is given the same SET as `make train`, so other keys are no error.
+    """The `decode.*` settings among the overrides.
 
-    But one that names other text to score is, as the score would not be of that text.
+    `make eval` gets the same SET as `make train`, so other keys are ignored. But a key that names
+    another corpus to score is an error, as the score would not be of that corpus.
     """
     for split in "valid", "test":
         settings = [text for text in overrides if text.startswith(f"data.{split}=")]
@@ -220,7 +221,7 @@ def _names_its_own(run: Run, split: str, settings: list[str]) -> bool:
 
 
 def _mesh(config: Config | None) -> Mesh:
-    """All devices, but no more than the run was given."""
+    """A mesh of all devices, but of no more than the run trained on."""
     mesh = devices.make_mesh()
     wanted = config.train.devices if config and multihost.count() == 1 else None
     return devices.make_mesh(wanted) if wanted and wanted < mesh.size else mesh

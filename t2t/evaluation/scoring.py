@@ -24,7 +24,7 @@ class Evaluation:
     references: list[str]
     outputs: list[str]
     scores: Any
-    """Of the task's own kind."""
+    """The task's dataclass of scores, such as `Scores` for translation."""
     more_references: Sequence[list[str]] = ()
 
     @property
@@ -35,7 +35,9 @@ class Evaluation:
         return samples(self.task, self.sources, self.outputs, self.references)
 
     def write(self, folder: Path, origin: dict[str, Any]) -> None:
-        """With the sources and references, as a test set may be held out or come from TFDS."""
+        """Write the outputs, with the sources and references, since those may
+        exist in no other file.
+        """
         texts = self.sources, self.references, self.outputs, *self.more_references
         names = _file_names(self.task, len(self.more_references))
         files = {
@@ -58,7 +60,7 @@ def check_folder(
 
 
 def samples(task: Task, sources: list[str], outputs: list[str], references: list[str]) -> str:
-    """Three examples, spread over the corpus."""
+    """Three examples from across the corpus, formatted for the terminal."""
     return "\n".join(
         f"  source       {sources[index]}\n"
         f"  {task.output_name:13}{outputs[index]}\n"
@@ -76,7 +78,7 @@ def evaluate(
 
 
 def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]:
-    """What decides a model's outputs."""
+    """Everything that decides a model's outputs, by which saved ones are known to be current."""
     task = predictor.metadata.task
     reading = task.tokenizer.sha256, task.max_length, task.target_lang, task.prompt
     return {
@@ -89,7 +91,7 @@ def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]
 
 
 def saved(predictor: Predictor, folder: Path, origin: dict[str, Any]) -> Evaluation | None:
-    """What `write` left in `folder`, if that is what evaluating again would give."""
+    """The evaluation that is saved in `folder`, if evaluating again would give the same."""
     files = [folder / name for name in _file_names(predictor.metadata.task)]
     if not all(file.is_file() for file in (*files, folder / _ORIGIN)):
         return None
@@ -113,7 +115,7 @@ def _hash_of(contents: Iterable[bytes]) -> str:
 
 
 def _has_origin(folder: Path) -> bool:
-    """Whether it is one that commit 058c8d5 wrote, which has no hash of the files."""
+    """Whether commit 058c8d5 wrote this folder. Its `origin.json` has no hash of the files."""
     origin = (folder / _ORIGIN).read_bytes() if (folder / _ORIGIN).is_file() else b""
     return origin.startswith(b'{\n  "steps": [') and b'"files"' not in origin
 

@@ -1,4 +1,4 @@
-"""From a run's checkpoints to a model."""
+"""Making a model from a run's checkpoints, by choosing one or by averaging several."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ from t2t.system.console import notice_once
 
 
 def load_run(run: Run, checkpoint: int | None) -> TrainedModel:
-    """Its `model/`, unless the run has gone on since and has a better or a newer checkpoint."""
+    """Read one `checkpoint` of a run, or by default its `model/`.
+
+    If the run has trained on since it wrote `model/`, its newest checkpoint is read.
+    """
     config, checkpoints = run.config(), Checkpoints(run.checkpoints)
     if checkpoint is not None:
         return average_checkpoints(run, config, [checkpoint])
@@ -43,7 +46,9 @@ def load_run(run: Run, checkpoint: int | None) -> TrainedModel:
 
 
 def finished_model(run: Run, config: Config, folder: Path) -> TrainedModel:
-    """The weights in `folder`, a local `model/`, with the config's settings for decoding."""
+    """Read the weights in `folder`, a local copy of `model/`, with the config's
+    decoding settings.
+    """
     stored = ModelMetadata.read(folder)
     task = replace(stored.task, max_length=config.data.input_limit)
     metadata = replace(stored, task=task, decode=config.decode)
@@ -53,7 +58,9 @@ def finished_model(run: Run, config: Config, folder: Path) -> TrainedModel:
 
 
 def scores_of(run: Run, model_steps: Sequence[int]) -> best.MetricsByStep:
-    """Of the validated checkpoints, and of the one in `model/`, which may have been deleted."""
+    """The validation metrics of the run's checkpoints, and of the step in
+    `model/`, even if deleted.
+    """
     lines = lines_until(run, max(model_steps, default=0))[0]
     logged = {step: json.loads(lines[step]) for step in model_steps if step in lines}
     validated = {step: line for step, line in logged.items() if best.has_score(line)}
@@ -61,7 +68,7 @@ def scores_of(run: Run, model_steps: Sequence[int]) -> best.MetricsByStep:
 
 
 def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
-    """Those of the checkpoints at `steps` whose validation was not bad. It names the others."""
+    """`steps` without those at which the run had diverged, which are named in a notice."""
     bad = health_of(logged_losses(run, max(steps, default=0))).bad_steps
     if left_out := ", ".join(f"{step:,}" for step in steps if step in bad):
         use = "are left out" if set(steps) - bad else "are all there is"

@@ -1,4 +1,4 @@
-"""From a run folder, a model folder or a Hugging Face name to a predictor."""
+"""Loading a model by its name: a run folder, a model folder or a Hugging Face name."""
 
 import os
 from dataclasses import replace
@@ -33,12 +33,23 @@ def load(
     precision: Precision = "auto",
     prompt: str | None = None,
 ) -> Predictor:
-    """A run folder, a model folder or a Hugging Face name; or one `checkpoint` of a run.
+    """Load a model onto this host's devices.
 
-    Several make an ensemble. `target_lang` chooses, for a model that has several. `base` is an
-    adapter's base, if that is no longer where the adapter's folder says. `precision` is that of
-    the products: "bf16", "fp32", or "auto", which is bf16 on accelerators that have it. `prompt`
-    replaces an imported T5's task prefix.
+    Args:
+        model: A run folder, a model folder, or a Hugging Face name.
+        *others: Further models with the same vocabulary, which make an ensemble.
+        checkpoint: The step of one of a run's checkpoints, in place of its finished model.
+        source_lang: The language to read, for a model that has several.
+        target_lang: The language to write, for a model that has several.
+        base: An adapter's base model, if that has moved since the adapter was trained.
+        precision: "bf16", "fp32", or "auto", which is bf16 on accelerators that have it.
+        prompt: Text that replaces an imported T5's task prefix. An empty one means none.
+
+    Returns:
+        The model, with methods such as `translate`, `candidates` and `score`.
+
+    Example:
+        >>> t2t.load("runs/demo").translate(["The dog sees the cat."])
     """
     if precision not in get_args(Precision):
         raise UserError(f"precision is {precision!r}. Give {', '.join(get_args(Precision))}.")
@@ -62,7 +73,7 @@ def read(
     base: Model | None = None,
     prompt: str | None = None,
 ) -> TrainedModel:
-    """Into host memory. The arguments are those of `load`."""
+    """Read a model into host memory. The arguments are those of `load`."""
     folder = _folder_of(model)
     if (run := Run(folder)).exists:
         if base:
@@ -92,7 +103,7 @@ def describe(model: Model) -> ModelMetadata:
 
 
 def load_plain(model: Model) -> tuple[ModelMetadata, Parameters]:
-    """What further training can start from: fp32 matrices, and no added layers."""
+    """Read a model for further training: with fp32 matrices, and with any LoRA folded in."""
     metadata, weights = merged(*read(model)[:2])
     if metadata.transforms:
         raise UserError(f"{model} has adapters, which cannot be folded in. Start from its base.")

@@ -1,4 +1,4 @@
-"""A model that is ready to use: text in, text out."""
+"""The `Predictor`: a model on the devices that translates, scores or classifies text."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,19 +36,19 @@ class Candidate:
     score: float
     """The log-probability over the length penalty. Higher is better."""
     alignment: list[Link] | None = None
-    """If it was asked for: (source word, target word), counted from 0."""
+    """Pairs of (source word, target word), counted from 0, if an alignment was asked for."""
 
 
 @dataclass(frozen=True)
 class PairScore:
     log_probability: float
-    """Of the target and its end token, given the source."""
+    """The log-probability of the target and its end token, given the source."""
     tokens: int
     alignment: list[Link] | None = None
 
 
 class Predictor:
-    """What `t2t.load` returns. No call changes it, so threads can share one."""
+    """A loaded model, as `t2t.load` returns it. No call changes it, so threads can share one."""
 
     def __init__(
         self,
@@ -69,13 +69,16 @@ class Predictor:
         self.engine = Engine((model_spec,), [weights], mesh, *ids)
 
     def predict(self, lines: Iterable[str], *, split: bool = True) -> list[str]:
-        """For any task, a line for a line: a label, a tree, or text. Media go by their paths."""
+        """One output for each line, whatever the task: a label, a tree, or text.
+
+        For a model of speech, images or video, each line is the path of a file.
+        """
         lines = self._lines(lines, "lines")
         with progress("Predicting", len(lines)) as show:
             return self.predict_lines(lines, split, show=show)
 
     def probabilities(self, lines: Iterable[str]) -> list[dict[str, float]]:
-        """For each line, how likely a classifier finds each label. A blank line has none."""
+        """For each line, a classifier's probability of each label. A blank line gets none."""
         lines = self._lines(lines, "lines to classify")
         return [
             own
@@ -99,7 +102,7 @@ class Predictor:
         with its entry of `prefixes`, and no sentence has the same `no_repeat` tokens twice.
         """
         options = self.options(beam, alpha, 1, no_repeat)
-        return [found[0].text for found in self._all(lines, options, split, prefixes)]
+        return [hypotheses[0].text for hypotheses in self._all(lines, options, split, prefixes)]
 
     def candidates(
         self,
@@ -113,7 +116,10 @@ class Predictor:
         no_repeat: int | None = None,
         align: bool = False,
     ) -> list[list[Candidate]]:
-        """For each line, up to `n` translations, by default `beam`, with the best first."""
+        """For each line, its `n` best translations, with the best first.
+
+        `n` defaults to the beam.
+        """
         return self._all(lines, self.options(beam, alpha, n, no_repeat), split, prefixes, align)
 
     def sample(
@@ -130,7 +136,10 @@ class Predictor:
         no_repeat: int | None = None,
         align: bool = False,
     ) -> list[list[Candidate]]:
-        """For each line, `n` translations drawn at random. One line and seed give one result."""
+        """For each line, `n` translations sampled at random.
+
+        The same line and seed give the same ones.
+        """
         sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
         return self._all(
             lines, self.options(None, None, n, no_repeat, sampling), split, prefixes, align
@@ -139,7 +148,7 @@ class Predictor:
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, align: bool = False
     ) -> list[PairScore]:
-        """How likely the model finds each target, as the translation of its source."""
+        """The log-probability of each target as the translation of its source."""
         sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
         return self.score_lines(sources, targets, align)
 
@@ -151,7 +160,7 @@ class Predictor:
         no_repeat: int | None,
         sampling: dict[str, Any] | None = None,
     ) -> SearchOptions:
-        """A call's arguments, checked, with the model's defaults."""
+        """Check a call's arguments, and fill in the model's defaults."""
         validate(Searching, {"n": n, "no_repeat": no_repeat}, "the arguments")
         own = self.metadata.decode.model_dump()
         own["beam"] = n if sampling is not None else max(own["beam"], n or 1)
@@ -177,10 +186,10 @@ class Predictor:
 
         for done, some in self._portions(lines):
             if isinstance(self.metadata.task, GenerationTask):
-                found = self.search_lines(
+                hypotheses = self.search_lines(
                     some, options, split, None, False, first + done, show_more
                 )
-                answers += [own[0].text for own in found]
+                answers += [own[0].text for own in hypotheses]
             else:
                 answers += map(Classification.likeliest, self.classify_lines(some, first + done))
         return answers
@@ -192,7 +201,7 @@ class Predictor:
         log_probs = self.engine.classify(task.encode(lines, first))
         if not np.isfinite(log_probs).all():
             raise UserError(NOT_FINITE)
-        return list(map(task.chances, lines, log_probs))
+        return list(map(task.probabilities, lines, log_probs))
 
     def search_lines(
         self,
@@ -204,19 +213,26 @@ class Predictor:
         first: int = 1,
         show: Callable[[int], None] = lambda done: None,
     ) -> list[list[Candidate]]:
-        """For normalised lines, the first of which has the number `first`."""
+        """Search for the outputs of normalized lines.
+
+        `first` is the first one's number, for messages.
+        """
         inputs = self._writing.encode(lines, split, first)
         sources = [source for parts in inputs for source in parts]
         openings = None
         if prefixes is not None:
             openings = self.metadata.translation.encode_prefixes(prefixes, inputs, first)
-        found = self.engine.search(
+        hypotheses = self.engine.search(
             sources, options, openings, lambda done: show(done * len(lines) // len(sources))
         )
-        if not all(found):
+        if not all(hypotheses):
             raise UserError(NOT_FINITE)
         results = iter(
-            zip(found, self._attentions(sources, found) if align else found, strict=True)
+            zip(
+                hypotheses,
+                self._attentions(sources, hypotheses) if align else hypotheses,
+                strict=True,
+            )
         )
         candidates = []
         for line, parts in zip(lines, inputs, strict=True):
@@ -242,7 +258,10 @@ class Predictor:
         return [scores[number] for number in range(len(pairs))]
 
     def with_others(self, others: Sequence["Predictor"]) -> Self:
-        """An ensemble, with this one's settings. The vocabularies must be the same."""
+        """An ensemble of this model and `others`, with this one's settings.
+
+        They must share a vocabulary.
+        """
         members: list[Predictor] = [self, *others]
         engines = [member.engine for member in members]
         model_specs = tuple(model_spec for engine in engines for model_spec in engine.model_specs)
@@ -255,7 +274,7 @@ class Predictor:
         return ensemble
 
     def weights(self) -> Parameters:
-        """As a model folder holds them."""
+        """The weights in host memory, as a model folder holds them."""
         (weights,) = self.engine.weights
         if self._unrounded is not None:  # The engine's have been rounded to bf16.
             return jax.device_get(self._unrounded)
@@ -271,7 +290,10 @@ class Predictor:
         return task if isinstance(task, GenerationTask) else self.metadata.translation
 
     def _portions(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-        """Each after the number of lines before it. Media are too large to read all at once."""
+        """Yield portions of `lines`, each with its offset.
+
+        Media files are too large to read all at once.
+        """
         size = _FILES_AT_ONCE if self.metadata.task.tokenizer.media else max(1, len(lines))
         return ((done, lines[done : done + size]) for done in range(0, len(lines), size))
 
@@ -289,22 +311,22 @@ class Predictor:
             return self.search_lines(lines, options, split, prefixes, align, show=show)
 
     def _attentions(
-        self, sources: Sequence[Source], found: list[list[Hypothesis]]
+        self, sources: Sequence[Source], hypotheses: list[list[Hypothesis]]
     ) -> Iterator[list[Any]]:
         end = self.metadata.task.tokenizer.end_id
-        each = zip(sources, found, strict=True)
+        each = zip(sources, hypotheses, strict=True)
         pairs = [(source, [*output.tokens, end]) for source, own in each for output in own]
         readings = dict(self.engine.score_pairs(pairs))
         in_order = (readings[number].attention for number in range(len(pairs)))
-        return (list(islice(in_order, len(own))) for own in found)
+        return (list(islice(in_order, len(own))) for own in hypotheses)
 
     def _candidate(
         self, line: str, parts: Sequence[tuple[Hypothesis, Any]], align: bool
     ) -> Candidate:
-        outputs, alignment = [found.tokens for found, _ in parts], None
+        outputs, alignment = [hypotheses.tokens for hypotheses, _ in parts], None
         if align:
             task = self.metadata.translation
             words = list(words_of_outputs(task, outputs))
             alignment = links(task, line, words, [attention for _, attention in parts])
         text = self._writing.render(line, outputs)
-        return Candidate(text, sum(found.score for found, _ in parts), alignment)
+        return Candidate(text, sum(hypotheses.score for hypotheses, _ in parts), alignment)

@@ -1,4 +1,7 @@
-"""A model folder's weights. An adapter's holds only what was trained, and names its base."""
+"""Reading and writing a model folder's weights.
+
+An adapter's folder holds only the tensors that were trained, and names its base model.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -25,14 +28,14 @@ class TrainedModel(NamedTuple):
     metadata: ModelMetadata
     parameters: Parameters
     steps: list[int]
-    """Of the checkpoints whose mean the weights are."""
+    """The steps of the checkpoints that were averaged to make these weights."""
 
     def write(self, folder: Path) -> None:
         self.metadata.write(folder, self.parameters, self.steps)
 
 
 def load_model_folder(folder: Path, metadata: ModelMetadata, base: Parameters) -> TrainedModel:
-    """`base` has the weights of the model that `description.base` names, if it names one."""
+    """Read a model folder. For an adapter, `base` holds the weights of its base model."""
     parameters, shapes = read_weights(folder), ModelSpec.of(metadata).shapes
     if metadata.base:
         frozen = {name: base[name] for name in (shapes.keys() - parameters.keys()) & base.keys()}
@@ -48,7 +51,7 @@ def load_model_folder(folder: Path, metadata: ModelMetadata, base: Parameters) -
 
 
 def write_trained(model: TrainedModel, config: Config, folder: Path) -> None:
-    """The model of a run with that config."""
+    """Write the model that `config` trained. For an adapter, the frozen tensors are left out."""
     if not config.adapt.freezes:
         model.write(folder)
         return

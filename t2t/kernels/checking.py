@@ -3,6 +3,7 @@
 So an edit of the model or of the loss takes effect everywhere, with no flag to remember.
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +35,7 @@ def differing(comparisons: Mapping[str, Comparison], activity: str) -> frozenset
     # The caller may be tracing a function. Another thread is outside that trace.
     with ThreadPoolExecutor(1) as thread:
         results = thread.submit(_run, comparisons).result()
-    names = [name for name in comparisons if not _are_close(*results[name])]
+    names = [name for name in comparisons if name not in results or not _are_close(*results[name])]
     for name in names:
         notice(
             f"The code of {name} no longer gives the numbers of its fast path, so {activity} runs "
@@ -52,7 +53,11 @@ def split_numbers(numbers: Float[Array, " numbers"], *shapes: tuple[int, ...]) -
 
 def _run(comparisons: Mapping[str, Comparison]) -> dict[str, tuple[Any, Any]]:
     def check_fast_paths(numbers: Array) -> dict[str, tuple[Any, Any]]:
-        return {name: compare(numbers) for name, compare in comparisons.items()}
+        results = {}
+        for name, compare in comparisons.items():
+            with contextlib.suppress(Exception):  # An edit may work only at the real model's size.
+                results[name] = compare(numbers)
+        return results
 
     numbers = np.random.default_rng(0).normal(size=_RANDOM_NUMBERS).astype(np.float32)
     with jax.default_matmul_precision("highest"):

@@ -89,7 +89,9 @@ def sums_and_gradients(
     tile: tuple[int, int],
     statistics: Statistics,
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """In equal chunks of up to `most_tokens`. Those and the vocabulary are padded to `tile`."""
+    """The losses and their gradients, in chunks of up to `most_tokens` that are
+    padded to `tile`.
+    """
     tokens, vocabulary = len(hidden), len(table)
     chunks = -(-tokens // most_tokens)
     rows = tile[0] * -(-tokens // (chunks * tile[0]))

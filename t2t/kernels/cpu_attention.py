@@ -18,7 +18,7 @@ def cpu_attention(
     values: Float[Array, "batch heads keys d_v"],
     mask: Bool[Array, "batch queries keys"],
 ) -> Float[Array, "batch heads queries d_v"]:
-    """Agrees with the plain path at real tokens."""
+    """Equation 1 without dropout. It agrees with the plain code at every real token."""
     return _forward(queries, keys, values, mask)[0]
 
 

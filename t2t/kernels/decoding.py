@@ -58,7 +58,7 @@ class Kernels:
         weight: Int8[Array, "outputs inputs"],
         scales: Float[Array, " outputs"],
     ) -> Float[Array, "rows outputs"]:
-        """Each row of `x` is rounded on a scale of its own, so rows do not affect each other."""
+        """x times an int8 matrix. Each row of `x` gets its own scale, so rows are independent."""
         x = x.astype(jnp.float32)
         sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
         pairs = sizes[:, ::2] + sizes[:, 1::2]  # AVX2 has 16 bits for two neighbours' products.
@@ -117,7 +117,10 @@ class Kernels:
         return x - avx2.call("log_sum_exp_of_rows", (*x.shape[:-1], 1), self.threads, rows)
 
     def _suits_avx2(self, x: Array, weight: Array) -> bool:
-        """Rows must be whole vectors of 32 bytes. For many rows, XLA can use wider ones."""
+        """Whether to use the C++ product. It needs rows of whole 32-byte vectors.
+
+        For many rows, XLA is faster on a CPU with AVX-512.
+        """
         has_wider = len(x) > _FEW_ROWS and "avx512f" in machine.cpu_features()
         fits = x.shape[1] * x.dtype.itemsize % 32 == 0 and len(weight) >= 4
         return self.has_avx2 and x.dtype == weight.dtype and fits and not has_wider

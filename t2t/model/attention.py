@@ -23,7 +23,9 @@ AttentionFactory = Callable[[Side, Side, bool], AttentionFn]
 
 
 def attention_mask(queries: Side, keys: Side, causal: bool) -> Bool[Array, "batch queries keys"]:
-    """Who may look at whom: the tokens of the same pair, and if `causal` no later ones (3.2.3)."""
+    """Which keys each query may see: those of its own pair, and if `causal` no
+    later ones (3.2.3).
+    """
     mask = jnp.equal(queries.segments[:, :, None], keys.segments[:, None, :])
     if causal:
         mask &= queries.positions[:, :, None] >= keys.positions[:, None, :]
@@ -54,7 +56,7 @@ def plain_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
 
 
 class KeyValues(NamedTuple):
-    """What is attended to, already projected, so that decoding can keep it between steps."""
+    """Projected keys and values, which decoding keeps in its KV cache."""
 
     keys: Float[Array, "batch kv_heads keys d_k"]
     values: Float[Array, "batch kv_heads keys d_v"]

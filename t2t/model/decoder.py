@@ -61,7 +61,7 @@ class Decoder(nnx.Module):
         self.positions = RelativePositions(config, True, rngs) if is_relative else None
 
     def cross_attention_kv(self, memory: Float[Array, "batch source d_model"]) -> list[KeyValues]:
-        """The encoder's output as each layer's keys and values."""
+        """Project the encoder's output to each layer's keys and values for cross-attention."""
         return [layer.cross_attention.project_kv(memory) for layer in self.layers] * self.repeats
 
     @jax.named_scope("decoder")

@@ -40,7 +40,7 @@ class Embeddings(nnx.Module):
         rngs: nnx.Rngs,
         source_size: int | None = None,
     ) -> None:
-        """A `source_size` is that of a source which does not share the vocabulary."""
+        """`source_size` is the size of the source's vocabulary, if that is not the target's."""
 
         def table(rows: int) -> nnx.Param:
             normal = jax.random.normal(rngs.params(), (rows, config.d_model), jnp.float32)
@@ -75,7 +75,9 @@ class Embeddings(nnx.Module):
         positions: Int[Array, "batch length"],
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
-        """Each position gets the token before it; the first, the start."""
+        """Embed the target, shifted right: each position gets the previous
+        token, the first the start.
+        """
         table = self.target[...]
         start = 0 if self.start_id is None else table[self.start_id][None, None]
         vectors = jnp.where(positions[:, :, None] == 0, start, table[previous_tokens])
@@ -88,7 +90,10 @@ class Embeddings(nnx.Module):
     def output_layer(
         self, hidden: Float[Array, "*batch d_model"]
     ) -> tuple[Float[Array, "*batch width"], Float[Array, "vocabulary width"]]:
-        """The two factors of the logits that a loss takes, without the row of `input_only_id`."""
+        """The hidden states and the table whose product is the logits, for the chunked loss.
+
+        The table lacks the row of `input_only_id`.
+        """
         hidden, table = self._factors(hidden)
         return hidden, table if self.input_only_id is None else jnp.delete(
             table, self.input_only_id, 0
@@ -113,7 +118,7 @@ class Embeddings(nnx.Module):
     def _factors(
         self, hidden: Float[Array, "*batch d_model"]
     ) -> tuple[Float[Array, "*batch width"], Float[Array, "vocabulary width"]]:
-        """A bias is one more column of the table, which meets a column of 1s."""
+        """The two factors of the logits. A bias is an extra column, which meets a column of 1s."""
         table = self.output_table
         if self.config.scale_logits:
             hidden = hidden.astype(jnp.float32) * self.config.d_model**-0.5

@@ -13,9 +13,10 @@ from t2t.model.variants.rms_norm import RMSNorm
 
 
 class LayerNorm(nnx.Module):
-    """Each position's vector at mean 0 and variance 1, then a learned scale and bias.
+    """Normalize each position's vector to mean 0 and variance 1, then apply a
+    learned scale and bias.
 
-    It computes in fp32, and returns the type that it was given.
+    It computes in fp32, and returns the dtype that it was given.
     """
 
     def __init__(self, config: ModelConfig) -> None:

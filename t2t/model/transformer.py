@@ -100,7 +100,7 @@ class Transformer(nnx.Module):
 
     @property
     def output(self) -> Embeddings | ClassHead:
-        """What turns the decoder's vectors into logits."""
+        """The output layer, which turns the decoder's vectors into logits."""
         return self.embeddings
 
     @property

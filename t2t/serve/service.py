@@ -68,9 +68,9 @@ class Service:
         rows = await self.batcher.answer([(self._passes, ids) for ids in task.encode(lines)])
         if not np.isfinite(rows).all():
             raise HTTPError(500, NOT_FINITE)
-        chances = list(map(task.chances, lines, rows))
-        labels = list(map(task.likeliest, chances))
-        return _as_asked({"prediction": labels, "probabilities": chances}, question)
+        probabilities = list(map(task.probabilities, lines, rows))
+        labels = list(map(task.likeliest, probabilities))
+        return _as_asked({"prediction": labels, "probabilities": probabilities}, question)
 
     async def detect(self, question: protocol.DetectRequest) -> list[dict[str, Any]]:
         language, chance = languages.identifier().classify(question.q[: languages.SAMPLE])

@@ -30,14 +30,14 @@ class Classification(Task):
             )
         return [[*ids[:-1][: most - 1], ids[-1]] for ids in encoded]
 
-    def chances(self, line: str, log_probs: np.ndarray) -> dict[str, float]:
+    def probabilities(self, line: str, log_probs: np.ndarray) -> dict[str, float]:
         """Of each label. A blank line has none."""
         own = zip(self.tokenizer.labels, np.exp(log_probs).tolist(), strict=True)
         return dict(own) if line else {}
 
     @staticmethod
-    def likeliest(chances: dict[str, float]) -> str:
-        return max(chances, key=chances.__getitem__, default="")
+    def likeliest(probabilities: dict[str, float]) -> str:
+        return max(probabilities, key=probabilities.__getitem__, default="")
 
     def check(self, references: Sequence[str], where: object) -> None:
         known = set(self.tokenizer.labels)

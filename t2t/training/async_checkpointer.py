@@ -55,7 +55,10 @@ class AsyncCheckpointer:
     def save(
         self, step: int, state: TrainState, metrics: Mapping[str, float], good_step: int
     ) -> None:
-        """A whole checkpoint from `good_step` or before is kept, for a fork to start from."""
+        """Start to save `state`, once any earlier save has finished.
+
+        One resumable checkpoint from `good_step` or before is kept, for a fork to start from.
+        """
         if not multihost.is_leader() and not self._needs_all_hosts:
             return
         if self._pending:

@@ -1,4 +1,4 @@
-"""Which attention a step uses: a fused kernel where that is right and faster, else equation 1."""
+"""Choosing the attention for training: a fused kernel where it is correct and faster."""
 
 import functools
 import textwrap
@@ -38,16 +38,16 @@ class Trial(NamedTuple):
     """Attention's forward and backward pass on a device, with a kernel and without."""
 
     error: float
-    """The largest difference in any result or gradient, over the largest of its plain values."""
+    """The largest difference in any result or gradient, relative to the largest plain value."""
     fused_seconds: float
     plain_seconds: float
 
 
 def fused_widths(config: Config, mesh: Mesh, layouts: Sequence[Layout]) -> set[int]:
-    """The widths of rows that should get this host's kernel.
+    """The row widths for which this host should use its fused attention kernel.
 
-    An accelerator's kernel is tried at the narrowest, the middle and the widest of them, and each
-    of the others goes the way of the nearest. One wrong result rules the kernel out altogether.
+    An accelerator's kernel is tried at the narrowest, the middle and the widest width, and every
+    other width follows the nearest of those. One wrong result rules the kernel out altogether.
     """
     model, device = config.model, mesh.local_devices[0]
     dtype = compute_dtype(config.train.precision, device)
@@ -69,7 +69,10 @@ def may_replace_equation_1() -> bool:
 
 @functools.cache
 def _matches_reference(equation_1: AttentionFn) -> bool:
-    """The CPU's kernel runs on any device, so it stands for all in this strict check in fp32."""
+    """Compare equation 1 and its gradient with the CPU's kernel, in fp32.
+
+    That kernel runs on any device, so it stands for all the kernels here.
+    """
     length = 112
 
     def compare(numbers: Array) -> tuple[object, object]:
@@ -93,13 +96,16 @@ def widths_to_try(widths: Sequence[int]) -> tuple[int, int, int]:
 def _verdicts(
     model: ModelConfig, mesh: Mesh, widths_and_rows: tuple[tuple[int, int], ...]
 ) -> dict[int, bool]:
-    """Drivers differ, and a wrong or slow kernel must not spoil a long run."""
+    """For each width, whether the kernel is correct and at least as fast as plain attention.
+
+    Drivers differ, and a wrong or slow kernel must not spoil a long run.
+    """
     sizes = dict(widths_and_rows)
     kernel = fused_attention(mesh.local_devices[0].platform, sizes)
     try:
-        found = trials(kernel, model, mesh, sizes)
-        if all(trial.error <= TOLERANCE for trial in found.values()):
-            ratios = {width: t.plain_seconds / t.fused_seconds for width, t in found.items()}
+        results = trials(kernel, model, mesh, sizes)
+        if all(trial.error <= TOLERANCE for trial in results.values()):
+            ratios = {width: t.plain_seconds / t.fused_seconds for width, t in results.items()}
             speeds = ", ".join(f"{ratio:.2f} at {width} tokens" for width, ratio in ratios.items())
             notice(f"The speed of fused attention, as a multiple of the plain one's: {speeds}.")
             return {width: ratio * _NOISE >= 1 for width, ratio in ratios.items()}
@@ -111,7 +117,10 @@ def _verdicts(
 
 
 def is_supported(model: ModelConfig, dtype: Any, device: Any, width: int) -> bool:
-    """No kernel has dropout or a bias. A sentence would be mostly padding in the TPU's."""
+    """Whether the device's kernel can compute this model's attention on rows of `width`.
+
+    No kernel supports attention dropout or a bias. The TPU's needs whole blocks.
+    """
     d_k, d_v = model.head_widths
     needs_more = model.attention_dropout or model.positions == "relative"
     if needs_more or dtype != compute_dtype("auto", device):
@@ -124,7 +133,7 @@ def is_supported(model: ModelConfig, dtype: Any, device: Any, width: int) -> boo
 
 
 def fused_attention(platform: str, widths: Collection[int], **options: Any) -> AttentionFactory:
-    """The platform's kernel for rows of those widths, and the plain path for any other."""
+    """Attention that uses the platform's kernel for rows of those widths, and else equation 1."""
 
     def factory(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         if any(side.segments.shape[1] not in widths for side in (queries, keys)):
@@ -147,7 +156,10 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
 def trials(
     kernel: AttentionFactory, model: ModelConfig, mesh: Mesh, rows: dict[int, int]
 ) -> dict[int, Trial]:
-    """For each width in `rows`, on this host's first device. None is timed until all compile."""
+    """Compare and time the kernel at each width in `rows`, on this host's first device.
+
+    Nothing is timed until everything has been compiled.
+    """
     examples = {
         width: jax.device_put(example_for_trial(model, count, width), mesh.local_devices[0])
         for width, count in rows.items()
@@ -160,18 +172,18 @@ def trials(
             ]
             for width, example in examples.items()
         }
-    found = {}
+    results = {}
     for width, example in examples.items():
         programs = [partial(job.result(), *example) for job in jobs[width]]
         pairs = zip(*(map(np.float32, program()) for program in programs), strict=True)
         error = np.max([abs(fused - plain).max() / abs(plain).max() for fused, plain in pairs])
         rounds = [[_seconds(program) for program in programs] for _ in range(_ROUNDS)]
-        found[width] = Trial(float(error), *np.min(rounds, axis=0).tolist())
-    return found
+        results[width] = Trial(float(error), *np.min(rounds, axis=0).tolist())
+    return results
 
 
 def lower_trial(factory: AttentionFactory, inputs: Any, cotangent: Any, side: Side) -> Any:
-    """Arrays are [rows, width, heads, d], as the model's projections make them."""
+    """Lower a forward and backward pass of attention, on arrays of [rows, width, heads, d]."""
 
     def heads_and_gradients(inputs: Any, cotangent: Any, side: Side) -> list[Any]:
         def real_heads(*arrays: Any) -> Any:
@@ -187,7 +199,7 @@ def lower_trial(factory: AttentionFactory, inputs: Any, cotangent: Any, side: Si
 
 
 def example_for_trial(model: ModelConfig, rows: int, width: int) -> tuple[list[Any], Any, Side]:
-    """Random heads for two sentences a row. Every second row ends in padding."""
+    """Random inputs with two sentences in each row. Every second row ends in padding."""
     d_k, d_v = model.head_widths
     copies = max(1, min(rows, _MOST_SCORES // (model.heads * width**2)) // 2)
     random = np.random.default_rng(0)

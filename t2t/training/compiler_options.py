@@ -25,7 +25,7 @@ _FOR_GPUS: dict[str, Any] = {
 
 
 def compiler_options(mesh: Mesh) -> dict[str, Any]:
-    """An option that the user has put in XLA_FLAGS stays as it is there."""
+    """XLA's options for the train step. Those that the user has set in XLA_FLAGS are left out."""
     if mesh.devices.flat[0].platform != "gpu":
         return {}
     flags = os.environ.get("XLA_FLAGS", "")
@@ -34,7 +34,7 @@ def compiler_options(mesh: Mesh) -> dict[str, Any]:
 
 @functools.cache
 def _exists(name: str) -> bool:
-    """XLA retires options from one release to the next, and refuses those that it does not know."""
+    """Whether this release of XLA still has the option. It refuses any that it does not know."""
     try:
         jax.jit(lambda: None).lower().compile({name: _FOR_GPUS[name]})
     except jax.errors.JaxRuntimeError:

@@ -1,4 +1,4 @@
-"""Fits a config to the devices at hand: how many tokens at once, and with which kernels."""
+"""Compiling the train step so that it fits the devices' memory, with kernels that work there."""
 
 import textwrap
 from collections.abc import Callable, Collection, Sequence
@@ -20,7 +20,10 @@ from t2t.training.trainer import Trainer
 
 
 def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
-    """Needs no data, so a model that cannot fit is refused before any download."""
+    """How many tokens each device should take in one micro-batch, by the memory estimate.
+
+    This needs no data, so a model that cannot fit is refused before any download.
+    """
     memory = min(multihost.all_gather(hardware.memory(mesh)))
     design = Design.of(config)
     least = (4 * design.parameters + 12 * design.trainable) // (
@@ -48,7 +51,10 @@ def compile_within_memory(
     numbers: range,
     while_compiling: Callable[[], None] = lambda: None,
 ) -> DataLoader:
-    """Compile the step for those batches. If the estimate was too hopeful, halve and try again."""
+    """Compile the step for those batches, halving the micro-batches until it fits in memory.
+
+    Returns the data loader with the micro-batch size that fits.
+    """
     config, mesh, plan = trainer.config, trainer.mesh, batches.plan
     is_short = len(numbers) < plan.updates_per_epoch
     shapes = sorted({plan[number].shape for number in numbers} if is_short else plan.shapes)
@@ -72,10 +78,10 @@ def compile_within_memory(
 
 
 def _compile(trainer: Trainer, layouts: list[Layout]) -> int | None:
-    """The bytes that a device needs, or None if the compiler finds them too many.
+    """Compile, and return the bytes that a device needs, or None if it runs out of memory.
 
     A kernel that passed its trial may still fail at full size, and so may the compiler's options.
-    Then the step goes without the one, or the other, or both.
+    The step is then compiled without the kernel, without the options, or without both.
     """
     widths, options = trainer.fused_widths, trainer.compiler_options
     attempts: dict[str, tuple[Collection[int], dict[str, Any]]] = {"": (widths, options)}

@@ -5,7 +5,10 @@ from t2t.config import TrainConfig
 
 
 def should_stop(scores: MetricsByStep, train: TrainConfig) -> bool:
-    """This needs only the newest step and the two best, which the kept checkpoints include."""
+    """Whether the run has gone `train.patience` validations without improving.
+
+    This needs only the newest step and the two best, which the kept checkpoints include.
+    """
     last_improvement = max(best_step(scores), lowest_loss_step(scores))
     steps_since = max(scores, default=0) - last_improvement
     every = train.valid_every or train.checkpoint_every

@@ -1,4 +1,4 @@
-"""What several hosts must have in common before they train as one."""
+"""Checks that all hosts have the same config, run folder and data before they train together."""
 
 import time
 import uuid
@@ -26,7 +26,7 @@ def check_same_config(config: Config) -> None:
 
 
 def check_shared_folder(run: Run) -> None:
-    """The others must see a file that the leader writes there. Its path may differ among them."""
+    """Check that every host sees a file that process 0 writes. The folder's path may differ."""
     if multihost.count() == 1:
         return
     probe = run.folder / multihost.broadcast(lambda: f".t2t-{uuid.uuid4().hex}")
@@ -50,13 +50,16 @@ def check_same_data(digests: dict[str, str]) -> None:
 
 
 def broadcast_tokenizer(make: Callable[[], Tokenizer]) -> Tokenizer:
-    """The leader's."""
+    """Make the tokenizer on process 0, and broadcast it to the other hosts."""
     files = multihost.broadcast(lambda: {name: file.hex() for name, file in make().files.items()})
     return load_tokenizer({name: bytes.fromhex(file) for name, file in files.items()})
 
 
 def check_same_store(data: Prepared) -> None:
-    """Equal lengths make equal plans. Without those, hosts would wait for each other for ever."""
+    """Check that the encoded sentences have the same lengths on every host.
+
+    Otherwise the hosts would form different batches, and wait for each other for ever.
+    """
     if multihost.count() > 1:
         _say_waiting()
         lengths = [zlib.crc32(side.offsets.data) for side in (data.source, data.target)]

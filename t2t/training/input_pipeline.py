@@ -1,4 +1,4 @@
-"""Batches for a config and a mesh, on their way to the devices."""
+"""The input pipeline: making a data loader, and prefetching its batches to the devices."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,16 +35,16 @@ def make_data_loader(
 
 
 def token_multiple(mesh: Mesh) -> int:
-    """XLA pads any other number of tokens for an accelerator's products, in kernels of its own."""
+    """What a micro-batch's tokens should be a multiple of, so that XLA need not pad them."""
     return 1 if devices.is_cpu(mesh) else 8
 
 
 def device_batches(batches: DataLoader, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
-    """The batches of those numbers. The next is built and sent while the step runs."""
-    own = sharding.local_device_indices(mesh)
+    """Yield those batches on the devices. The next one is built and sent while the step runs."""
+    device_indices = sharding.local_device_indices(mesh)
 
     def make(number: int) -> JoinedBatch:
-        batch = JoinedBatch.of(batches.share(number, own))
+        batch = JoinedBatch.of(batches.share(number, device_indices))
         return sharding.from_process_local(batch, mesh, sharding.MICRO_BATCH_SHARDED)
 
     return prefetch(make, numbers)

@@ -13,12 +13,14 @@ from t2t.data.sides import Batch, Side
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class JoinedBatch:
-    """A `Batch`'s six arrays side by side in one, as each transfer to each device costs time."""
+    """A `Batch` with its six arrays joined into one, because each transfer to a
+    device costs time.
+    """
 
     integers: Any
     """[micro-batches, rows, columns]: the target's three arrays, and then the source's."""
     media: Any
-    """The source's values, if they are features and so cannot be among the integers. Else None."""
+    """The source's values if they are media features, which are not integers. Otherwise None."""
     source_width: int = field(metadata={"static": True})
     target_width: int = field(metadata={"static": True})
 

@@ -42,7 +42,7 @@ def train(
     validate: Validation | None,
     scores: best.MetricsByStep,
 ) -> None:
-    """From `state`, which is that after step `start`, to `train.steps` or the end of patience."""
+    """Train from `state`, the state after step `start`, until `train.steps` or an early stop."""
     config, mesh, settings = trainer.config, trainer.mesh, trainer.config.train
     steps, leads = range(start + 1, settings.steps + 1), multihost.is_leader()
     numbers = range(start, settings.steps)  # Of the batches, which count from 0.
@@ -106,8 +106,8 @@ def train(
 def _without_long_stalls() -> Iterator[None]:
     """Keep Python from holding up the thread that feeds the devices.
 
-    Left alone, it lets the thread that saves delay each call to the devices by 5 ms, and its
-    garbage collector takes a quarter of a second to look through all that compiling has left.
+    By default, the thread that saves may delay each call to the devices by 5 ms, and the garbage
+    collector takes a quarter of a second to look through the objects that compiling has left.
     """
     usual = sys.getswitchinterval()
     sys.setswitchinterval(min(usual, _SWITCH_SECONDS))

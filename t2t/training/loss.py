@@ -22,9 +22,10 @@ LossSums = dict[str, Float[Array, ""]]
 def cross_entropy(
     logits: Float[Array, "tokens vocabulary"], labels: Int[Array, " tokens"], smoothing: float
 ) -> tuple[Float[Array, " tokens"], Float[Array, " tokens"]]:
-    """Each token's smoothed loss, and its plain negative log-likelihood.
+    """Each token's label-smoothed loss, and its plain negative log-likelihood.
 
-    The right token should get 1 - `smoothing`, and the V - 1 others share the rest.
+    The target distribution gives the label 1 - `smoothing`, and the V - 1 other tokens equal shares
+    of the rest.
     """
     log_probs = jax.nn.log_softmax(logits)
     right = jnp.take_along_axis(log_probs, labels[:, None], axis=1)[:, 0]
@@ -88,7 +89,10 @@ def uses_chunked_loss() -> bool:
 
 @functools.cache
 def _chunked_loss_matches(*plain_functions: object) -> bool:
-    """The arguments only key the cache, so that a function that is replaced is checked again."""
+    """Compare the chunked loss and its gradient with the plain code's, on random numbers.
+
+    The arguments only key the cache, so that a function that is replaced is checked again.
+    """
     tokens, d_model, vocab_size, smoothing = 16, 8, 23, 0.1
     config = ModelConfig(d_model=d_model, heads=2)
 

@@ -1,4 +1,4 @@
-"""`metrics.jsonl` and TensorBoard."""
+"""Writing the training metrics to `metrics.jsonl` and to TensorBoard."""
 
 import contextlib
 import json
@@ -23,7 +23,7 @@ from t2t.training.async_checkpointer import cannot_write
 class Log(NamedTuple):
     write: Callable[[int, Mapping[str, float]], None]
     flush: Callable[[], None]
-    """Returns once all that was written is in the run folder, which may be far away."""
+    """Returns once everything written has reached the run folder, which may be in a bucket."""
 
 
 NO_LOG = Log(lambda step, metrics: None, lambda: None)
@@ -31,12 +31,10 @@ NO_LOG = Log(lambda step, metrics: None, lambda: None)
 
 @contextlib.contextmanager
 def metrics_log(run: Run, start: int) -> Iterator[Log]:
-    """Steps after `start` will be made again, so their lines go."""
+    """Open the logs of a run that goes on after step `start`, and drop the lines of later steps."""
     lines, reached = lines_until(run, start)
     if reached > start:
-        notice(
-            f"The run had got to step {reached:,} or beyond. Those after {start:,} are made again."
-        )
+        notice(f"The run had reached step {reached:,}. Steps after {start:,} will be repeated.")
     checkpoints = Checkpoints(run.checkpoints)
 
     with appendable(run.folder) as (folder, flush), contextlib.ExitStack() as files:

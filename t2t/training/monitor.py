@@ -1,4 +1,4 @@
-"""Watches the steps' results: their means, the speed, and whether they are still finite."""
+"""Reading the train step's metrics: their means, the speed, and whether they are still finite."""
 
 import functools
 import math
@@ -27,10 +27,11 @@ _STUCK = "No step has ended for an hour. Check the devices and the network, and 
 
 
 class Monitor:
-    """Reads and logs each step's results late, so that the devices have a queue of steps.
+    """Reads and logs each step's metrics a little late, so that the devices
+    never wait for the host.
 
-    The queue lasts about a fifth of a second, which carries them over the host's short stalls.
-    `flops` is the operations for a target token, and `peak()` the devices' operations a second.
+    About a fifth of a second of steps stays queued. `flops` is the FLOPs per target token, and
+    `peak()` returns the devices' peak FLOP/s.
     """
 
     def __init__(
@@ -49,7 +50,9 @@ class Monitor:
 
         @functools.lru_cache(maxsize=1)
         def rates_of(block: int) -> np.ndarray:
-            """Many steps' learning rates at once, as each call waits behind the queue of steps."""
+            """The learning rates of a block of steps, since each call would
+            wait behind the queued steps.
+            """
             return np.asarray(rates(block * _RATES_AT_ONCE + np.arange(_RATES_AT_ONCE)))
 
         self._rates_of = rates_of
@@ -72,7 +75,10 @@ class Monitor:
 
     @contextmanager
     def pause(self) -> Iterator[dict[str, float]]:
-        """Await the last step, and yield its line to add to. Training stands still within."""
+        """Wait for the last step, and yield its metrics, to which the caller may add.
+
+        The time spent inside does not count as training time.
+        """
         self._log_all_but(1)
         step = self._read()
         metrics = self._means(step)
@@ -83,7 +89,7 @@ class Monitor:
         self._clock = time.monotonic()
 
     def report(self) -> None:
-        """The speed of all steps since the start, with every pause counted."""
+        """Print the speed since the start, including the time spent on saving and validating."""
         if steps := self._totals["steps"]:
             seconds = time.monotonic() - self._began
             paused = 1 - self._totals["seconds"] / seconds
@@ -101,7 +107,10 @@ class Monitor:
         return f"{speed:,.0f} tokens/s, MFU {self._mfu(speed):.0%}"
 
     def _mfu(self, speed: float) -> float:
-        """Steps that beat a measured peak show that the machine was busy when it was measured."""
+        """Model FLOPs utilization.
+
+        A speed above the peak means that the peak must be measured again.
+        """
         if speed > self._top_speed and self._remeasurements:
             self._remeasurements -= 1
             self._top_speed = max(self._top_speed, self._peak() / self._flops)
@@ -123,7 +132,7 @@ class Monitor:
         }
 
     def _read(self) -> int:
-        """Await the oldest step that is unread, and return its number."""
+        """Wait for the oldest unread step, add up its metrics, and return its number."""
         step, on_device = self._unread.popleft()
         with multihost.deadline(3600, _STUCK):
             results = {name: value.item() for name, value in jax.device_get(on_device).items()}

@@ -24,8 +24,10 @@ LossFn = Callable[[Parameters, Any, Batch, PRNGKeyArray], tuple[Array, PyTree]]
 
 @dataclass(frozen=True)
 class DataParallel:
-    """Each device takes some rows of the batch. With `shard` (FSDP), it stores only a part of
-    each matrix too."""
+    """Data parallelism, in which each device takes some rows of the batch.
+
+    With `shard` (FSDP), each device also stores only a part of each matrix.
+    """
 
     mesh: Mesh
     stacking: Stacking

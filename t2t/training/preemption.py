@@ -1,4 +1,4 @@
-"""SIGTERM, SIGHUP and Ctrl-C as a request to save and stop, which all hosts hear at one step."""
+"""Preemption: SIGTERM, SIGHUP or Ctrl-C makes all hosts save and stop at the same step."""
 
 import signal
 import threading
@@ -32,11 +32,14 @@ class PreemptionHandler:
             signal.signal(number, handler)
 
     def poll(self) -> int:
-        """The signal, or 0. Hosts vote on the devices, and read the count a step later."""
+        """The number of the signal that any host has received, or 0.
+
+        Several hosts compare notes in a collective, whose result is read one step later.
+        """
         if not self._mesh.is_multi_process:
             return self._heard
-        own = np.full(len(self._mesh.local_devices), self._heard, np.int32)
-        votes = sharding.from_process_local(own, self._mesh, sharding.BATCH_SHARDED)
+        local_votes = np.full(len(self._mesh.local_devices), self._heard, np.int32)
+        votes = sharding.from_process_local(local_votes, self._mesh, sharding.BATCH_SHARDED)
         earlier, self._vote = self._vote, _highest(votes)
         return int(earlier)
 

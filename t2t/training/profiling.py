@@ -13,7 +13,10 @@ _SKIPPED, _TRACED = 10, 5
 
 
 class Profiler(contextlib.ExitStack):
-    """Traces five of `steps`, after the first ten if there are as many. No `folder`, no trace."""
+    """Traces five of `steps` into `folder`, after skipping up to ten.
+
+    Without a folder it does nothing.
+    """
 
     def __init__(self, folder: Path | None, steps: range) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Where training starts: from nothing, a model, the run's newest whole checkpoint, or a fork."""
+"""Where training starts: from random weights, a model, the run's newest checkpoint, or a fork."""
 
 import os
 import re
@@ -76,7 +76,9 @@ class Fork:
 
 
 def check_folder(config: Config, run: Run) -> None:
-    """Fail before any long work if the run is another, has no steps left, or has no disk."""
+    """Fail before any long work if the folder holds another run or a later
+    step, or lacks disk space.
+    """
     remedy = "Free some space, or choose another run folder: --run DIR, or RUN=DIR with make."
     check_writable(run.folder, remedy if not is_cloud(run.folder) else _CLOUD_REMEDY)
     run.check_settings(config)
@@ -105,7 +107,11 @@ def restore_or_init(
     data: Prepared,
     begin: Callable[[int], None],
 ) -> tuple[int, TrainState]:
-    """The leader decides, and calls `begin` with the step. The other hosts read what it chose."""
+    """Return the step to start after, and the train state at that step.
+
+    Process 0 decides, and calls `begin` with the step. The other hosts read the checkpoint that it
+    chose.
+    """
     checkpoints = Checkpoints(run.checkpoints)
     start, state = 0, None
     first_weights = cache(partial(_first_weights, trainer, data))
@@ -125,12 +131,12 @@ def restore_or_init(
 
 
 def _first_weights(trainer: Trainer, data: Prepared) -> Parameters:
-    config, given = trainer.config, {}
+    config, pretrained = trainer.config, {}
     if config.train.init:
-        given = starting_weights(config.train.init, data.tokenizer)
+        pretrained = starting_weights(config.train.init, data.tokenizer)
     elif config.train.vectors:
-        given = starting_tables(config.train.vectors, config, trainer.model_spec, data)
-    return trainer.first_weights(given)
+        pretrained = starting_tables(config.train.vectors, config, trainer.model_spec, data)
+    return trainer.first_weights(pretrained)
 
 
 def _restore(checkpoints: Checkpoints, like: TrainState, step: int) -> TrainState:
@@ -160,7 +166,7 @@ def _restore_newest(run: Run, like: TrainState) -> tuple[int, TrainState | None]
 def _from_fork(
     run: Run, fork: Fork, like: TrainState, begin: Callable[[int], None]
 ) -> tuple[int, TrainState]:
-    """The new run gets its own copy of the checkpoint and of the curves that led to it."""
+    """Copy the parent's checkpoint, and its metrics up to that step, into the new run."""
     parent_checkpoints = Checkpoints(fork.parent.checkpoints)
     candidates = [fork.step] if fork.step else parent_checkpoints.resumable()
     start, state = newest_readable(candidates, partial(_restore, parent_checkpoints, like))

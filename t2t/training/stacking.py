@@ -41,13 +41,13 @@ class Stacking:
         self.members: dict[str, list[str]] = dict(members)
 
     def stack(self, tensors: Parameters) -> Stacks:
-        """NumPy's arrays stay in host memory."""
+        """Stack the tensors. NumPy arrays stay in host memory."""
         is_on_host = all(isinstance(tensor, np.ndarray) for tensor in tensors.values())
         stack = np.stack if is_on_host else jnp.stack
         return {key: stack([tensors[n] for n in names]) for key, names in self.members.items()}
 
     def unstack(self, stacks: Stacks) -> Parameters:
-        """Of NumPy's arrays, the tensors are views."""
+        """Split the stacks into named tensors. For NumPy arrays, those are views."""
         return {
             name: stacks[key][index]
             for key, names in self.members.items()

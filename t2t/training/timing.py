@@ -1,4 +1,4 @@
-"""How fast a program trains on the devices at hand."""
+"""Measuring how fast a `Trainer` trains on the devices at hand."""
 
 import time
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Timing(NamedTuple):
 
 
 def trial(trainer: Trainer, batches: DataLoader, seconds: float) -> Timing:
-    """Compile, warm up, and then make updates for about that long. All hosts get one answer."""
+    """Compile, warm up, and then train for about `seconds`. All hosts get the same result."""
     begun = time.monotonic()
     batches = compiling.compile_within_memory(
         trainer, batches, range(batches.plan.updates_per_epoch)
@@ -49,19 +49,21 @@ def trial(trainer: Trainer, batches: DataLoader, seconds: float) -> Timing:
     return Timing(batches.plan.tokens_per_update / each, compile_seconds)
 
 
-def usual_speed(trainer: Trainer, at_once: int, length: int, seconds: float) -> float:
-    """Tokens a second on synthetic sentences of `length`, in updates of a few micro-batches."""
+def usual_speed(trainer: Trainer, micro_batch_tokens: int, length: int, seconds: float) -> float:
+    """Tokens per second on synthetic sentences of `length`, in updates of a few micro-batches."""
     config, mesh, longest = trainer.config, trainer.mesh, trainer.config.data.max_length
-    tokens = min(config.train.batch_tokens, _MICRO_BATCHES * mesh.size * at_once)
+    tokens = min(config.train.batch_tokens, _MICRO_BATCHES * mesh.size * micro_batch_tokens)
     width = longest if config.train.batching == "packed" else min(longest, round(length / _FILL))
-    usual = synthetic(config, mesh, at_once, tokens, min(width, length), width)
+    usual = synthetic(config, mesh, micro_batch_tokens, tokens, min(width, length), width)
     return trial(trainer, usual, seconds).tokens_per_second
 
 
 def synthetic(
-    config: Config, mesh: Mesh, at_once: int, tokens: int, length: int, width: int
+    config: Config, mesh: Mesh, micro_batch_tokens: int, tokens: int, length: int, width: int
 ) -> DataLoader:
-    """One update of `tokens`, in sentences of `length` and one of `width`."""
+    """A loader of one batch of `tokens` random tokens: one sentence of `width`,
+    the rest of `length`.
+    """
     offsets = np.cumsum([0, width, *[length] * (max(0, tokens - width) // length)])
     ids = Ragged(
         np.random.default_rng(0).integers(Design.of(config).vocabulary, size=offsets[-1]), offsets
@@ -70,10 +72,12 @@ def synthetic(
     if media := config.data.media:
         source = Ragged(np.zeros((offsets[-1], media.features), media.dtype), offsets)
     target = Ragged.of([[0]] * len(source)) if config.data.has_labels else ids
-    return make_data_loader(source, target, config.train, mesh, at_once, config.data.is_parallel)
+    return make_data_loader(
+        source, target, config.train, mesh, micro_batch_tokens, config.data.is_parallel
+    )
 
 
 def trainer_for(config: Config, design: Design, mesh: Mesh) -> Trainer:
-    """For synthetic batches, before any corpus is read."""
+    """A trainer for synthetic batches, which needs no corpus and no tokenizer."""
     grammar = Grammar(1, b"\1" * design.source_rows) if design.source_rows else None
     return Trainer(config, design.vocabulary, mesh, classes=design.classes, grammar=grammar)

@@ -1,4 +1,4 @@
-"""From a config to a finished run: the checks, the data, the loop, the average."""
+"""`t2t.train`: check the set-up, prepare the data, run the loop, and average the checkpoints."""
 
 import contextlib
 import os
@@ -46,10 +46,18 @@ def train(
     *,
     fork: str | os.PathLike[str] | None = None,
 ) -> Predictor:
-    """Train in the folder `run`, by default `runs/<name>`, or resume there. Returns the model.
+    """Train a model, or resume its run.
 
-    `config` may also be a preset's name or a YAML file. `fork`, as "RUN" or "RUN:STEP", starts a
-    new run from another's checkpoint.
+    Args:
+        config: A config from `load_config`, a preset's name, or a YAML file.
+        run: The run folder, by default `runs/<name>`. If it holds this run, training resumes.
+        fork: "RUN" or "RUN:STEP", to start a new run from another run's checkpoint.
+
+    Returns:
+        The finished model, as `t2t.load(run)` would give it.
+
+    Example:
+        >>> model = t2t.train(t2t.load_config("demo", "train.steps=500"), "runs/short")
     """
     config = config if isinstance(config, Config) else load_config(config)
     with multihost.initialize():
@@ -63,61 +71,74 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     config = fine_tuning.inherit_model_config(config, run, fork.parent if fork else None)
     if (earlier := run if run.has_begun else fork and fork.parent) and earlier.exists:
         config = run_corpora.as_begun(wmt14.keep_tfds_names(earlier.config(), config), earlier)
-    at_once = compiling.micro_batch_tokens(config, mesh)
+    micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
     if multihost.is_leader():
         check_folder(config, run)
         if fork:
             fork.check_settings(config, run)
     host_checks.check_shared_folder(run)
-    given = training_data.prepare_training_data(config, run, fork)
-    tokenizer, teacher = given.tokenizer, given.teacher
+    inputs = training_data.prepare_training_data(config, run, fork)
+    tokenizer, teacher = inputs.tokenizer, inputs.teacher
     outputs = tokenizer.start_id, len(tokenizer.labels), tokenizer.grammar
-    theirs = teacher.model_spec if teacher else None
-    trainer = Trainer(config, tokenizer.size, mesh, *outputs, theirs, tokenizer.input_only_id)
+    teacher_spec = teacher.model_spec if teacher else None
+    trainer = Trainer(config, tokenizer.size, mesh, *outputs, teacher_spec, tokenizer.input_only_id)
     with trainer, contextlib.ExitStack() as training:
-        data, batches = _encode(run, given, trainer, at_once)
+        data, batches = _encode(run, inputs, trainer, micro_batch_tokens)
         training.enter_context(muted(not multihost.is_leader()))
         if multihost.is_leader():
             training.enter_context(run.locked())
             run.check_settings(config)  # Another process may have used the folder in the meantime.
-            run.refuse_corpora(run_corpora.changed(run, config.data, given.corpus, given.digests))
-        _learn(run, fork, given, data, trainer, batches)
+            run.refuse_corpora(run_corpora.changed(run, config.data, inputs.corpus, inputs.digests))
+        _learn(run, fork, inputs, data, trainer, batches)
         model = _finish(config, run) if multihost.is_leader() else None
         multihost.barrier()
     return Predictor(*model or read(run.folder), devices.mesh_of(mesh.local_devices), "auto")
 
 
 def _encode(
-    run: Run, given: TrainingData, trainer: Trainer, at_once: int
+    run: Run, inputs: TrainingData, trainer: Trainer, micro_batch_tokens: int
 ) -> tuple[Prepared, DataLoader]:
-    """The store and its batches. If a sample tells their shapes, the step compiles meanwhile."""
+    """Encode the corpus and make its data loader.
+
+    If a sample of the corpus gives the batch shapes, the train step compiles in the meantime.
+    """
     config, mesh, train = trainer.config, trainer.mesh, trainer.config.train
     buckets = []
     if train.batching == "buckets":
-        sample = sample_lengths(config.data, given.text, given.tokenizer)
+        sample = sample_lengths(config.data, inputs.text, inputs.tokenizer)
         buckets = buckets_for_sample(*sample, train.batch_tokens, config.data.max_length)
     done = multihost.broadcast(lambda: max(Checkpoints(run.checkpoints).steps(), default=0))
     if buckets and train.steps - done >= _STEPS_FOR_ALL_SHAPES:
-        layouts = [layout_of(shape, mesh.size, at_once, token_multiple(mesh)) for shape in buckets]
+        layouts = [
+            layout_of(shape, mesh.size, micro_batch_tokens, token_multiple(mesh))
+            for shape in buckets
+        ]
         compiling.start_compiling(trainer, layouts)
-    data = prepare(config.data, given.text, given.tokenizer)
+    data = prepare(config.data, inputs.text, inputs.tokenizer)
     host_checks.check_same_store(data)
     sides = data.source, data.target
-    return data, make_data_loader(*sides, train, mesh, at_once, config.data.is_parallel, buckets)
+    return data, make_data_loader(
+        *sides, train, mesh, micro_batch_tokens, config.data.is_parallel, buckets
+    )
 
 
 def _learn(
     run: Run,
     fork: Fork | None,
-    given: TrainingData,
+    inputs: TrainingData,
     data: Prepared,
     trainer: Trainer,
     batches: DataLoader,
 ) -> None:
-    config, mesh, tokenizer, teacher = trainer.config, trainer.mesh, given.tokenizer, given.teacher
-    metadata, valid = ModelMetadata.of(config, tokenizer), given.text.scored.get("valid")
-    at_once = batches.micro_batch_tokens
-    validate = Validation(trainer, metadata, valid, at_once) if valid else None
+    config, mesh, tokenizer, teacher = (
+        trainer.config,
+        trainer.mesh,
+        inputs.tokenizer,
+        inputs.teacher,
+    )
+    metadata, valid = ModelMetadata.of(config, tokenizer), inputs.text.scored.get("valid")
+    micro_batch_tokens = batches.micro_batch_tokens
+    validate = Validation(trainer, metadata, valid, micro_batch_tokens) if valid else None
 
     def begin(start: int) -> None:
         their_name = config.distill.teacher and str(
@@ -129,8 +150,8 @@ def _learn(
         )
         facts = {"devices": devices.describe(mesh), "precision": trainer.model_spec.dtype.__name__}
         facts |= fork.facts() if fork else {}
-        pair_hashes = run_corpora.store(run, config.data, given.corpus, given.history)
-        run.begin(stored, tokenizer, given.digests, pair_hashes, step=start, **facts)
+        pair_hashes = run_corpora.store(run, config.data, inputs.corpus, inputs.history)
+        run.begin(stored, tokenizer, inputs.digests, pair_hashes, step=start, **facts)
 
     start, state = restore_or_init(run, fork, trainer, data, begin)
     trainer.frozen = trainer.place_frozen(
@@ -174,7 +195,10 @@ def _finish(config: Config, run: Run) -> TrainedModel:
 
 
 def _earlier_model(config: Config, run: Run) -> TrainedModel | None:
-    """An intact `model/` stands for its checkpoints, which may be deleted or damaged by now."""
+    """The run's finished `model/`, if it is intact.
+
+    Its checkpoints may be gone or damaged by now.
+    """
     if run.has_model:
         with contextlib.suppress(UserError), local_copy(run.model) as local:
             return finished_model(run, config, local)

@@ -1,4 +1,4 @@
-"""A config's training step on a mesh: the state that it takes, and its compilation."""
+"""The `Trainer`, which holds a config's train step on a mesh, compiled for each batch shape."""
 
 import math
 import threading
@@ -45,7 +45,10 @@ _BYTES_A_COMPILATION = 2 * 10**9
 
 
 class Trainer:
-    """Leaving it as a context manager drops any compilations that have not begun."""
+    """Builds the train state, puts it on the devices, and compiles and runs the train step.
+
+    Leaving it as a context manager cancels any compilations that have not begun.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ class Trainer:
         self.model_spec = ModelSpec(config.model, vocab_size, dtype, start_id, classes, *others)
         self.teacher = teacher and replace(teacher, dtype=dtype)
         self.fused_widths: Collection[int] = ()
-        """Rows of these widths get the platform's attention kernel, in what is compiled next."""
+        """The row widths that get the fused attention kernel, in whatever is compiled next."""
         self.compiler_options = compiler_options(mesh)
         self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
         parameters, frozen = self.split(self.model_spec.shapes)
@@ -74,7 +77,8 @@ class Trainer:
         is_plain_cpu = devices.is_cpu(mesh) and dtype == np.float32
         self.stacking = Stacking(parameters, _LARGEST_ON_A_CPU if is_plain_cpu else math.inf)
         self.shapes = TrainState(parameters, jax.eval_shape(self._optimizer.init, parameters))
-        """Of the state as a checkpoint holds it, with every tensor under its own name."""
+        """The shapes of the state as a checkpoint holds it, with every tensor under its own name.
+        """
         self._compiled: dict[Layout, Any] = {}
         self._queued: deque[jax.Array] = deque()
         self._jobs: dict[tuple[Layout, tuple[bool, ...]], Future[Any]] = {}
@@ -89,30 +93,35 @@ class Trainer:
         self._drop_jobs()
 
     def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
-        """Into the trained and the frozen."""
+        """Split the parameters into those that are trained and those that are frozen."""
         frozen = {name: x for name, x in parameters.items() if not is_trained(name, self.config)}
         return {name: x for name, x in parameters.items() if name not in frozen}, frozen
 
-    def first_weights(self, given: Parameters) -> Parameters:
-        """All of the model's. Those that are not given are drawn."""
+    def first_weights(self, pretrained: Parameters) -> Parameters:
+        """All the model's weights: those that are given, and random ones for the rest."""
         names = self.model_spec.shapes.keys()
-        if names - given.keys():
-            given = jax.device_get(self.model_spec.initialise(self.config.train.seed)) | given
-        return {name: given[name] for name in names}
+        if names - pretrained.keys():
+            pretrained = (
+                jax.device_get(self.model_spec.initialize(self.config.train.seed)) | pretrained
+            )
+        return {name: pretrained[name] for name in names}
 
-    def first_state(self, given: Parameters | None = None) -> TrainState:
-        """In host memory, as a restored one is."""
+    def first_state(self, pretrained: Parameters | None = None) -> TrainState:
+        """The train state before the first step, in host memory as a restored one is."""
         return TrainState(
-            self.split(self.first_weights(given or {}))[0], _zeros(self.shapes.optimizer)
+            self.split(self.first_weights(pretrained or {}))[0], _zeros(self.shapes.optimizer)
         )
 
     @cached_property
     def frozen(self) -> FrozenParams:
-        """A run sets the real weights. Zeros will do to time a step."""
+        """The frozen weights on the devices.
+
+        These zeros serve for timing, and a run replaces them.
+        """
         return self.place_frozen(_zeros(self._frozen_shapes))
 
     def place(self, state: TrainState) -> TrainState:
-        """From named tensors in host memory to stacks on the devices."""
+        """Stack the named tensors of a state in host memory, and put them on the devices."""
         return self._place(_converted(state, self.stacking.stack), stacked=True)
 
     def place_parameters(self, parameters: Parameters) -> Stacks:
@@ -122,7 +131,7 @@ class Trainer:
         return self._place(frozen_params, stacked=False)
 
     def unstacked(self, state: TrainState) -> TrainState:
-        """A state that has been fetched to host memory, as a checkpoint holds it."""
+        """Split the stacks of a state in host memory into named tensors, for a checkpoint."""
         return _converted(state, self.stacking.unstack)
 
     def _place(self, tree: Tree, stacked: bool) -> Tree:
@@ -158,7 +167,7 @@ class Trainer:
         return step.trace(state, batch, 1, frozen_params)
 
     def arguments(self, layout: Layout) -> tuple[TrainState, JoinedBatch, FrozenParams]:
-        """The shapes of what the step takes, and where on the mesh it lies."""
+        """The shapes and shardings of the train step's arguments."""
         train = self.config.train
 
         def on_mesh(like: Any, spec: Any) -> jax.ShapeDtypeStruct:
@@ -181,13 +190,15 @@ class Trainer:
         return state, batch, frozen_params
 
     def compiled_for(self, layout: Layout) -> Any:
-        """The step for one layout, from the compiler or from its cache."""
+        """Compile the step for one batch layout, or fetch it from JAX's compilation cache."""
         with self._tracing:  # Python does one at a time anyway, and the first should not wait.
             lowered = self.trace(layout).lower()
         return lowered.compile(self.compiler_options)
 
     def compile_ahead(self, layouts: Iterable[Layout]) -> list[Future[Any]]:
-        """Begin to compile side by side, in the background, whatever is not under way already."""
+        """Start compiling these layouts in background threads, unless they are
+        under way already.
+        """
         jobs = []
         for layout in layouts:
             key = layout, tuple(width in self.fused_widths for width in layout[2:])
@@ -197,7 +208,7 @@ class Trainer:
         return jobs
 
     def compile(self, layouts: Collection[Layout]) -> None:
-        """Wait for the steps of these layouts, which replace any that were compiled before."""
+        """Wait until these layouts are compiled. They replace any that were compiled before."""
         self._compiled = {}
         try:
             with progress("Compiling", len(layouts)) as show:
@@ -221,7 +232,9 @@ class Trainer:
     def update(
         self, state: TrainState, batch: JoinedBatch, number: int
     ) -> tuple[TrainState, dict[str, jax.Array]]:
-        """The step, for a batch whose layout has been compiled. It uses up `state`.
+        """Run the train step, which must have been compiled for this batch's layout.
+
+        It donates `state`.
 
         It returns before the step has run, unless the devices are too many steps behind.
         """
@@ -233,7 +246,7 @@ class Trainer:
 
 
 def _converted(state: TrainState, convert: Callable[[Parameters], Parameters]) -> TrainState:
-    """With `convert` applied to the parameters and to each of Adam's moments."""
+    """The state with `convert` applied to the parameters and to each of Adam's moments."""
     moments = {name: convert(optax.tree.get(state.optimizer, name)) for name in MOMENTS}
     return TrainState(convert(state.parameters), optax.tree.set(state.optimizer, **moments))
 
@@ -243,7 +256,10 @@ def _zeros(shapes: Tree) -> Tree:
 
 
 def bytes_needed(compiled: Any) -> int:
-    """By the compiler's own account. The new state takes the place of the old."""
+    """A compiled step's memory on one device, as XLA counts it.
+
+    The new state reuses the old one's.
+    """
     memory = compiled.memory_analysis()
     arrays = (
         memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes

@@ -22,15 +22,15 @@ class TrainingData:
     corpus: Splits
     history: History
     text: Splits
-    """The corpus, or a teacher's translations of it."""
+    """The text to train on: the corpus, or a teacher's translations of it."""
     tokenizer: Tokenizer
     digests: dict[str, str]
     teacher: Teacher | None
-    """One whose distributions are learned."""
+    """The teacher, if its distributions are to be learned."""
 
 
 def prepare_training_data(config: Config, run: Run | None, fork: Fork | None) -> TrainingData:
-    """Each host reads its own copy of the text, and gets the leader's vocabulary."""
+    """Read the corpus on each host, and make the vocabulary on process 0."""
     teacher = Teacher.of(config)
     history = run_corpora.history(config, run, fork.parent if fork else None)
     text = corpus = gather_for_training(config.data, history)
@@ -73,5 +73,5 @@ def _vocabulary(
     if config.train.init and not config.train.new_vocabulary:
         return for_targets(describe(config.train.init).task.tokenizer, config.data, text)
     if teacher and config.distill.distributions:
-        return for_targets(teacher.lend_vocabulary(config), config.data, text)
+        return for_targets(teacher.teacher_tokenizer(config), config.data, text)
     return vocabulary(config.data, text)

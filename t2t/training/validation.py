@@ -34,7 +34,11 @@ _CHEAP_SHARE = 0.03  # Of the tokens. A token costs a third of what it costs in 
 
 class Validation:
     def __init__(
-        self, trainer: Trainer, metadata: ModelMetadata, pairs: Sequence[Pair], at_once: int
+        self,
+        trainer: Trainer,
+        metadata: ModelMetadata,
+        pairs: Sequence[Pair],
+        micro_batch_tokens: int,
     ) -> None:
         config, mesh = trainer.config, trainer.mesh
         self._trainer, self._metadata = trainer, metadata
@@ -47,9 +51,9 @@ class Validation:
             raise UserError("Every pair of data.valid is longer than data.max_length. Raise that.")
         source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
         packed = config.train.model_copy(update={"batching": "packed"})
-        at_once = min(at_once, _MOST_TOKENS)
+        micro_batch_tokens = min(micro_batch_tokens, _MOST_TOKENS)
         self._batches = make_data_loader(
-            source, target, packed, mesh, at_once, config.data.is_parallel
+            source, target, packed, mesh, micro_batch_tokens, config.data.is_parallel
         )
 
         tokens = len(source.values) + len(target.values)
@@ -60,7 +64,7 @@ class Validation:
         self._unstack = jax.jit(trainer.stacking.unstack)
 
     def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
-        """The losses and the task's score. Prints them, with a few samples."""
+        """Compute the validation losses and the task's score, and print them with a few samples."""
         metrics, predictor = self.losses(stacks), self._predictor(stacks, self._metadata)
         task, decode = predictor.metadata.task, predictor.metadata.decode
         outputs = predictor.predict(self._sources, split=False)

@@ -1,4 +1,4 @@
-"""Training without a config: measures the corpus and the devices, and has `recipe` choose."""
+"""Training without a config: measure the corpus and the devices, and apply `autoconfig_rules`."""
 
 import copy
 import time
@@ -38,22 +38,29 @@ _MARGIN = 0.95
 _WHERE = "the chosen settings"
 
 
-def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | None) -> Config:
-    """`given` with a value for each key that it leaves open. A run that has begun keeps its own."""
+def choose(
+    user_config: Config, run: Run, overrides: Sequence[str], minutes: float | None
+) -> Config:
+    """Choose a value for each key that `given` leaves unset.
+
+    A run that has begun keeps its config.
+    """
     started = time.monotonic()
-    if not given.data.is_parallel:
-        raise UserError(f"task={given.task} needs a config: t2t train PRESET data.train=FILE.")
+    if not user_config.data.is_parallel:
+        raise UserError(
+            f"task={user_config.task} needs a config: t2t train PRESET data.train=FILE."
+        )
     with multihost.initialize():
-        host_checks.check_same_config(given)
-        mesh = startup.init_mesh(given.train.devices)
+        host_checks.check_same_config(user_config)
+        mesh = startup.init_mesh(user_config.train.devices)
         hardware.require_accelerator()
         if stored := multihost.broadcast(lambda: run.has_begun and _settings(run.config())):
-            return _resumed(stored, given, overrides, minutes)
+            return _resumed(stored, user_config, overrides, minutes)
         if multihost.is_leader():
             check_writable(run.folder, "Choose another run folder with --run.")
-            run.check_settings(given)
+            run.check_settings(user_config)
         seconds = 60 * (minutes or (_CPU_MINUTES if devices.is_cpu(mesh) else _ACCELERATOR_MINUTES))
-        config = _measure(given, run, mesh).within(seconds, started)
+        config = _measure(user_config, run, mesh).within(seconds, started)
     _announce(config, run)
     return config
 
@@ -61,14 +68,16 @@ def choose(given: Config, run: Run, overrides: Sequence[str], minutes: float | N
 @dataclass(frozen=True)
 class _Chooser:
     fixed: dict[str, Any]
-    """The settings that no budget changes."""
+    """The settings that do not depend on the time budget."""
     mesh: Mesh
     corpus: autoconfig_rules.Corpus
     sample: tuple[Ragged, Ragged]
     row_tokens: float
 
     def within(self, seconds: float, started: float) -> Config:
-        """Guess the speed, try the model that suits it, and choose again by what was measured."""
+        """Choose a config for `seconds`: guess the speed, time a model that
+        suits it, and choose again.
+        """
 
         def left(ahead: float) -> float:
             own = max(seconds / 2, seconds - (time.monotonic() - started) - ahead)
@@ -93,12 +102,15 @@ class _Chooser:
         return config
 
     def _trial(self, config: Config, seconds: float) -> timing.Timing:
-        at_once = compiling.micro_batch_tokens(config, self.mesh)
-        batches = make_data_loader(*self.sample, config.train, self.mesh, at_once)
+        micro_batch_tokens = compiling.micro_batch_tokens(config, self.mesh)
+        batches = make_data_loader(*self.sample, config.train, self.mesh, micro_batch_tokens)
         return timing.trial(Trainer(config, self.corpus.vocab_size, self.mesh), batches, seconds)
 
     def _for(self, flops: float) -> Config:
-        """Each rule sees what was given or chosen before it, so the rest follows an override."""
+        """The config for a budget of `flops`.
+
+        Each rule builds on earlier ones, so an override carries on.
+        """
         corpus, settings = self.corpus, copy.deepcopy(self.fixed)
         settings["model"] = autoconfig_rules.shape(corpus, flops) | settings["model"]
         train, model = settings["train"], validate(Config, settings, _WHERE).model
@@ -123,12 +135,12 @@ class _Chooser:
         return validate(Config, settings, _WHERE)
 
 
-def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
-    fixed: dict[str, Any] = {"model": {}, "decode": {}} | _settings(given, exclude_unset=True)
+def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
+    fixed: dict[str, Any] = {"model": {}, "decode": {}} | _settings(user_config, exclude_unset=True)
     fixed["train"] = autoconfig_rules.TRAINING | fixed["train"]
-    start = describe(given.train.init) if given.train.init else None
-    model = fine_tuning.inherit_model_config(given, run).model
-    text = gather_for_training(given.data, run_corpora.history(given, None))
+    start = describe(user_config.train.init) if user_config.train.init else None
+    model = fine_tuning.inherit_model_config(user_config, run).model
+    text = gather_for_training(user_config.data, run_corpora.history(user_config, None))
     host_checks.check_same_data(text.digests)
     if start:
         fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
@@ -136,16 +148,16 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
     else:
         fixed["decode"] = autoconfig_rules.DECODING | fixed["decode"]
         _warn_if_few(text.kept)
-    if start and not given.train.new_vocabulary:
+    if start and not user_config.train.new_vocabulary:
         tokenizer = start.task.tokenizer.text
     else:
         alphabet = text.cleaned.alphabet if text.cleaned else 0
         size = fixed["data"].setdefault(
             "vocab_size", autoconfig_rules.vocab_size(text.kept, alphabet)
         )
-        tokenizer = _vocabulary(given.data.model_copy(update={"vocab_size": size}), text)
+        tokenizer = _vocabulary(user_config.data.model_copy(update={"vocab_size": size}), text)
 
-    sides = encode_pairs(text.sample(_SAMPLE), tokenizer, given.data.languages)
+    sides = encode_pairs(text.sample(_SAMPLE), tokenizer, user_config.data.languages)
     longer = np.maximum(*(side.lengths() for side in sides))
     longest = fixed["data"].setdefault("max_length", autoconfig_rules.max_length(longer, model))
     if longer.min() > longest:
@@ -162,7 +174,7 @@ def _measure(given: Config, run: Run, mesh: Mesh) -> _Chooser:
         valid_pairs=len(text.scored.get("valid", ())),
         test_pairs=len(text.scored.get("test", ())),
         starting_weights=ModelSpec(model, tokenizer.size).parameter_count if start else None,
-        is_frozen=given.adapt.freezes,
+        is_frozen=user_config.adapt.freezes,
     )
     return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))
 
@@ -181,13 +193,13 @@ def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
 
 
 def _resumed(
-    stored: dict[str, Any], given: Config, overrides: Sequence[str], minutes: float | None
+    stored: dict[str, Any], user_config: Config, overrides: Sequence[str], minutes: float | None
 ) -> Config:
-    """With the corpora as they are named now, so that other text is noticed."""
+    """The stored config with the corpora as they are named now, so that changed text is noticed."""
     if minutes:
         notice("This run's steps are chosen already, so --minutes is ignored. Set train.steps.")
-    stored["data"] |= _settings(given, exclude_unset=True)["data"]
-    stored["train"]["init"] = given.train.init
+    stored["data"] |= _settings(user_config, exclude_unset=True)["data"]
+    stored["train"]["init"] = user_config.train.init
     return configure(stored, overrides, "the run's config")
 
 

@@ -46,13 +46,13 @@ class Corpus:
     vocab_size: int
     source: np.ndarray
     target: np.ndarray
-    """The lengths in tokens of a sample."""
+    """The lengths in tokens of a sample's targets, as `source` has those of its sources."""
     valid_pairs: int
     test_pairs: int
     starting_weights: int | None
-    """The size of the model that is fine-tuned, if any."""
+    """The number of parameters of the model that is fine-tuned, if there is one."""
     is_frozen: bool = False
-    """Whether only added layers train, which start from nothing."""
+    """Whether only added layers are trained. Those start from random weights."""
 
     @property
     def pair_tokens(self) -> float:
@@ -71,7 +71,9 @@ class Corpus:
 
 
 def useful_tokens(pairs: int, pair_tokens: float, is_tuning: bool) -> float:
-    """After so many, more training does no good: 50 epochs of Multi30k, 18 of WMT14."""
+    """The tokens beyond which more training does not help: 50 epochs of
+    Multi30k, or 18 of WMT14.
+    """
     epochs = (10 if is_tuning else 50) * (30_000 / pairs) ** 0.2
     return max(epochs * (pairs * pair_tokens), _FEWEST_STEPS * _SMALLEST_BATCH)
 
@@ -81,18 +83,21 @@ def largest_fed(pairs: int) -> tuple[int, int, int, int]:
 
 
 def vocab_size(pairs: int, alphabet: int) -> int:
-    """6,000 for Multi30k, and the paper's 37,000 from a million pairs on."""
+    """The vocabulary's size: 6,000 for Multi30k, and the paper's 37,000 from a million pairs on."""
     return int(np.clip(round(35 * math.sqrt(pairs) + alphabet, -2), SMALLEST_VOCABULARY, 37_000))
 
 
 def max_length(lengths: np.ndarray, model: ModelConfig) -> int:
-    """Room for all but one pair in 200. Rows are packed to this width, so less is faster."""
+    """A length that fits all but one pair in 200.
+
+    Rows are packed to this width, so less is faster.
+    """
     longest = int(np.clip(8 * math.ceil(np.quantile(lengths, 0.995) / 8), 48, 256))
     return min(longest, model.max_positions) if model.positions == "learned" else longest
 
 
 def shape(corpus: Corpus, flops: float) -> dict[str, Any]:
-    """The largest model that the corpus can feed and `flops` operations can train."""
+    """The largest model that the corpus has enough pairs for, and that `flops` FLOPs can train."""
     chosen: dict[str, Any] = {}
     for fewest_pairs, (layers, d_model, d_ff, heads) in _SHAPES.items():
         keys = {"encoder_layers": layers, "decoder_layers": layers, "norm": "pre"}
@@ -105,29 +110,30 @@ def shape(corpus: Corpus, flops: float) -> dict[str, Any]:
 
 
 def dropout(corpus: Corpus, tokens: float) -> float:
-    """The more often a pair is seen, the more the model must be kept from learning it by heart."""
+    """The dropout rate, which rises with the number of epochs to hold off overfitting."""
     epochs = tokens / corpus.epoch_tokens
     return round(float(np.clip(0.05 * math.log2(epochs) - 0.05, 0, 0.3)), 2)
 
 
 def batch_tokens(tokens: float, unit: float) -> int:
-    """Longer runs have both more and larger updates.
+    """The batch size, which grows with the square root of the run's `tokens`.
 
-    `unit` is the tokens in one packed row on every device. A part of it costs as much as the whole.
+    It is rounded to a multiple of `unit`, the tokens in one packed row on every device, because a
+    part of a row costs as much as all of it.
     """
     batch = max(_SMALLEST_BATCH, 0.85 * math.sqrt(tokens))
     return int(batch if batch < unit else _ROW_MARGIN * unit * round(batch / unit))
 
 
 def validations(corpus: Corpus, tokens: float) -> int:
-    """Within its first epoch a model cannot overfit, so such a run may validate only at its end."""
+    """How many times to validate. A run within one epoch cannot overfit, so once may be enough."""
     cost = _DECODING_COST * corpus.pair_tokens * max(1, corpus.valid_pairs)
     fewest = min(3, math.ceil(tokens / corpus.epoch_tokens))
     return int(np.clip(_VALIDATION_SHARE * tokens / cost, fewest, 12))
 
 
 def training_tokens(corpus: Corpus, affordable: float) -> float:
-    """What validating and testing leave of the `affordable` tokens, as far as it is of use."""
+    """The tokens to train on: those that validating and testing leave, up to the useful number."""
     tests = 2 if corpus.starting_weights else 1  # The starting model is scored too.
     lines = validations(corpus, affordable) * corpus.valid_pairs + tests * corpus.test_pairs
     left = affordable - _DECODING_COST * corpus.pair_tokens * lines
@@ -135,7 +141,7 @@ def training_tokens(corpus: Corpus, affordable: float) -> float:
 
 
 def steps(corpus: Corpus, tokens: float, batch: int) -> int:
-    """A multiple of the number of validations, so that these are evenly spread."""
+    """The number of steps. It is a multiple of the number of validations, to spread them evenly."""
     count = validations(corpus, tokens)
     return max(2, count * max(1, round(tokens / batch / count)))
 
@@ -145,14 +151,15 @@ def warmup_steps(steps: int) -> int:
 
 
 def optimizer(corpus: Corpus) -> str:
-    """Muon was measured only on training from nothing."""
+    """Muon, except in fine-tuning, where it has not been measured."""
     return "adam" if corpus.starting_weights else "muon"
 
 
 def lr_scale(corpus: Corpus, optimizer: str, d_model: int, warmup_steps: int) -> float:
-    """The peak falls with the width: Adam's from 0.003 at 128 to 0.001 at the paper's 512.
+    """`train.lr_scale`, for a peak that falls with the width: Adam's from 0.003
+    at 128 to 0.001 at 512.
 
-    A corpus that is small beside a trained model may only nudge it, or the model forgets.
+    Fine-tuning on a corpus that is small for the model gets a lower rate, or the model forgets.
     """
     at_128, power = _PEAKS[optimizer]
     peak = at_128 * (128 / d_model) ** power

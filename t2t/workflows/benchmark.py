@@ -1,4 +1,4 @@
-"""A plan on the devices at hand: its estimate for them, and the real thing, with random weights."""
+"""`t2t size --measure`: timing training and decoding on this machine, with random weights."""
 
 import time
 from dataclasses import replace
@@ -19,13 +19,16 @@ _SECONDS, _SENTENCES = 5, 7
 
 
 def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
-    """The sentences are synthetic, and as long as the plan assumes."""
+    """Time a scenario on synthetic sentences.
+
+    Returns it with these devices, and the measurements.
+    """
     config, design = plan.config, plan.design
     mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
     plan = replace(plan, device=hardware.at_hand(mesh), devices=mesh.size)
-    at_once = compiling.micro_batch_tokens(config, mesh)
+    micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
     trainer = timing.trainer_for(config, design, mesh)
-    speed = timing.usual_speed(trainer, at_once, plan.length, _SECONDS)
+    speed = timing.usual_speed(trainer, micro_batch_tokens, plan.length, _SECONDS)
     return plan, {
         "devices": devices.describe(mesh),
         "training_tokens_per_second": speed,
@@ -37,20 +40,20 @@ def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
 
 def _latency(plan: Scenario, trainer: Trainer) -> float:
     model_spec, mesh = trainer.model_spec, trainer.mesh
-    parameters = jax.device_get(model_spec.initialise(0))
+    parameters = jax.device_get(model_spec.initialize(0))
     weights = sharding.to_devices_read_only(laid_out(parameters, model_spec.dtype), mesh)
     engine = Engine((model_spec,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
     tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length).tolist()
     media = model_spec.media
     source = np.zeros((plan.length, media.features), media.dtype) if media else tokens
-    wish = SearchOptions(plan.config.decode.model_copy(update={"extra_length": 0}))
+    options = SearchOptions(plan.config.decode.model_copy(update={"extra_length": 0}))
 
     def once() -> float:
         started = time.perf_counter()
         if model_spec.classes:
             engine.classify([source])
         else:
-            engine.search([source], wish, [tokens[1:]])  # Or random weights might stop early.
+            engine.search([source], options, [tokens[1:]])  # Or random weights might stop early.
         return time.perf_counter() - started
 
     once()

@@ -1,4 +1,6 @@
-"""The largest shape that a budget allows and a corpus can feed."""
+"""`t2t size --fit`: the largest model that a budget allows and that a corpus is
+large enough for.
+"""
 
 import math
 from collections.abc import Iterator
@@ -35,7 +37,7 @@ class Budget:
     """Gigabytes on each device, in training."""
     decoding_memory: float | None = None
     latency: float | None = None
-    """Milliseconds."""
+    """Milliseconds to translate one sentence."""
     hours: float | None = None
     pairs: int | None = None
 
@@ -54,7 +56,9 @@ class Budget:
 
 
 def largest(like: Scenario, budget: Budget) -> tuple[Scenario, dict[str, int], str]:
-    """A variation of `like`, the keys that make it, and what speaks against the next larger."""
+    """The largest variation of `like` within the budget, its settings, and why
+    the next is too large.
+    """
     fed = autoconfig_rules.largest_fed(budget.pairs) if budget.pairs else _SHAPES[-1]
     found = None
     for shape in _SHAPES:

@@ -1,4 +1,4 @@
-"""A model as a new folder: as it is, merged, in int8, or in another tool's format."""
+"""Saving a model as a new folder: merged with its base, in int8, or in another tool's format."""
 
 from dataclasses import replace
 from pathlib import Path

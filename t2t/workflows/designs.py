@@ -1,4 +1,4 @@
-"""From a preset, a config, a run or a model to what `t2t size` counts. No JAX."""
+"""Finding the shape that `t2t size` counts, for a preset, a config, a run or a model. No JAX."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ _NO_DATA = {"source_lang": "source", "target_lang": "target", "train": "none"}
 
 
 class _Rows(NamedTuple):
-    """Of a model's tables, where they are known."""
+    """The number of rows in each of a model's tables, or 0 where that is not known."""
 
     vocabulary: int = 0
     classes: int = 0
@@ -25,7 +25,10 @@ class _Rows(NamedTuple):
 
 
 def design_of(name: str, overrides: Sequence[str]) -> tuple[Config, Design]:
-    """A model that is not a run is taken to train as the paper's base does."""
+    """The config and shape that `name` stands for.
+
+    A model folder gets `base`'s training settings.
+    """
     is_model = hub.name_of(name) or locate(name).is_dir() or "/" in name
     if is_config(name) or not is_model:
         config = load_config(name, *overrides)

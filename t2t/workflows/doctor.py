@@ -28,7 +28,7 @@ _SENTENCE_TOKENS = 27  # As long as WMT's are on average.
 
 
 def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
-    """Findings by topic, as they are made. What would stop `t2t train` is raised."""
+    """Yield each finding with its topic. A fault that would stop `t2t train` is raised."""
     mesh = startup.init_mesh(config.train.devices if config else None)
     dtype = devices.compute_dtype(
         config.train.precision if config else "auto", mesh.devices.flat[0]
@@ -44,11 +44,11 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
     yield "fast paths", _fast_paths(mesh)
     if config and run:
         config = fine_tuning.inherit_model_config(config, run)
-        at_once = compiling.micro_batch_tokens(config, mesh)
+        micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
         yield from _data(config)
         if multihost.is_leader():
             check_folder(config, run)
-        yield from _trial(config, mesh, at_once)
+        yield from _trial(config, mesh, micro_batch_tokens)
 
 
 def _fast_paths(mesh: Mesh) -> str:
@@ -98,11 +98,13 @@ def _data(config: Config) -> Iterator[tuple[str, str]]:
             yield "data", f"data.{split} {state}"
 
 
-def _trial(config: Config, mesh: Mesh, at_once: int) -> Iterator[tuple[str, str]]:
+def _trial(config: Config, mesh: Mesh, micro_batch_tokens: int) -> Iterator[tuple[str, str]]:
     """Compile the step for the longest sentences, and time it on usual ones. All are synthetic."""
     train, longest = config.train, config.data.max_length
     trainer = timing.trainer_for(config, Design.of(config), mesh)
-    widest = timing.synthetic(config, mesh, at_once, train.batch_tokens, longest, longest)
+    widest = timing.synthetic(
+        config, mesh, micro_batch_tokens, train.batch_tokens, longest, longest
+    )
     widest = compiling.compile_within_memory(trainer, widest, range(1))
     layout = widest.layout(widest.plan.shapes[0])
     yield (

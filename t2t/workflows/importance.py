@@ -1,4 +1,6 @@
-"""What a model would miss least, judged by its loss on some batches."""
+"""The importance of a model's heads and feed-forward units, measured by its
+loss on some batches.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -39,7 +41,10 @@ def _loss(model_spec: ModelSpec, parameters: Parameters, batch: Batch) -> Any:
 
 @partial(jax.jit, static_argnames="model_spec")
 def _changes(model_spec: ModelSpec, parameters: Parameters, batch: Batch) -> Importance:
-    """To remove a head or unit is to zero its rows of the sub-layer's last projection."""
+    """Each head's and unit's first-order effect.
+
+    Removing one zeroes its rows of the last linear layer.
+    """
     last = {name: x for name, x in parameters.items() if name.endswith(_LAST_PROJECTIONS)}
     gradients = jax.grad(lambda own: _loss(model_spec, parameters | own, batch)[0])(last)
     changes = {}

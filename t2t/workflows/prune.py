@@ -33,7 +33,10 @@ _PAIRS, _BATCH_TOKENS = 1000, 256
 
 
 def prune_model(name: Path, config: Config, wanted: Mapping[str, int]) -> Path:
-    """A model folder in the cache. `wanted` has the keys of `model` that are to shrink."""
+    """Prune a model to the `wanted` values of `model.*`.
+
+    Returns the new model folder, in the cache.
+    """
     devices.make_mesh(config.train.devices)  # Recovery's devices must be made first.
     metadata, weights = load_plain(name)
     if metadata.task.name != config.task:
@@ -58,7 +61,9 @@ def prune_model(name: Path, config: Config, wanted: Mapping[str, int]) -> Path:
 def recovery(
     name: Path, pruned: Path, config: Config, steps: int, overrides: Sequence[str]
 ) -> Config:
-    """`config`'s data and optimizer, at half its peak rate, with the whole model as a teacher."""
+    """The config for recovering from pruning: half the peak rate, with the
+    unpruned model as teacher.
+    """
     old, warmup = config.train, max(1, steps // 20)
     train = {"init": str(pruned), "steps": steps, "warmup_steps": warmup, "decay": "linear"}
     train |= {
@@ -137,7 +142,7 @@ def _cut(
 def _without_a_layer(
     model_spec: ModelSpec, weights: Parameters, stack: str, batches: list[Batch]
 ) -> tuple[ModelSpec, Parameters]:
-    """That whose removal raises the loss least."""
+    """The model without that layer of `stack` whose removal raises the loss least."""
     layers = range(getattr(model_spec.config, f"{stack}_layers"))
     config = model_spec.config.model_copy(update={f"{stack}_layers": len(layers) - 1})
     shallower = replace(model_spec, config=config)

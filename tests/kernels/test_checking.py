@@ -87,6 +87,12 @@ def test_doctor_lists_the_fast_paths_and_sees_a_slight_edit(cli, monkeypatch):
     assert "the norm" not in listed and "the linear layer" in listed
 
 
+def test_an_edit_that_needs_the_real_model_s_size_only_loses_its_fast_path(cli, monkeypatch):
+    monkeypatch.setattr(LayerNorm, "__call__", lambda self, x: x.reshape(-1, 512))
+    result = cli("doctor")
+    assert result.status == 0 and "the norm" not in result.out and "the norm" in result.err
+
+
 def test_a_misspelled_setting_is_refused(cli, monkeypatch):
     monkeypatch.setenv("T2T_FAST_PATHS", "false")
     result = cli("doctor")

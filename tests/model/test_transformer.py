@@ -82,7 +82,7 @@ def test_sinusoids_interleave_sine_and_cosine():
 
 def test_weights_start_as_the_authors_code_draws_them():
     config = ModelConfig(encoder_layers=1, decoder_layers=1, d_model=128, d_ff=512)
-    weights = ModelSpec(config, 500).initialise(seed=0)
+    weights = ModelSpec(config, 500).initialize(seed=0)
     assert weights["embeddings.target"].std() == pytest.approx(128**-0.5, rel=0.02)
     fans = {"self_attention.query": 512, "self_attention.output": 256, "feed_forward.inner": 640}
     for name, fan in fans.items():

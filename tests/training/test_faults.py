@@ -161,7 +161,7 @@ def test_a_damaged_newest_checkpoint_costs_only_its_steps(
     result = cli("train", config_file)
     assert "the checkpoint of step 300 is damaged" in result.err
     assert "Resuming runs/toy after step 250" in result.err
-    assert "got to step 300 or beyond. Those after 250 are made again" in result.err
+    assert "reached step 300. Steps after 250 will be repeated" in result.err
     assert toys.weights(unfinished) == toys.weights(finished_run)
     assert [x["step"] for x in toys.metrics(unfinished)] == [
         x["step"] for x in toys.metrics(finished_run)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 
 class ClassHead(nnx.Module):
-    """It starts at zero, with every class equally likely."""
+    """A linear layer that starts at zero, so that every class is equally likely at first."""
 
     input_only_id = None  # Every class can be predicted.
 

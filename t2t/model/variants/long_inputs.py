@@ -1,4 +1,4 @@
-"""Which self-attention `model.attention` stands for."""
+"""Choosing full, local or linear self-attention, by `model.attention`."""
 
 from t2t.config import ModelConfig
 from t2t.model.attention import AttentionFactory

@@ -1,4 +1,4 @@
-"""The same two stacks between other ends: media or a parser's words in, and classes out."""
+"""The Transformer with other input and output layers: for media, for parsing, and for classes."""
 
 from flax import nnx
 from jax.typing import DTypeLike
@@ -66,5 +66,5 @@ class WithOtherEnds(Transformer):
 
 
 def next_word_grammar(model: Transformer) -> Grammar | None:
-    """That of a parser whose decoder is shown the next word."""
+    """The grammar of a parser whose decoder is shown the next word. None for any other model."""
     return model.grammar if isinstance(model, WithOtherEnds) and model.config.next_word else None

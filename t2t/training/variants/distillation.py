@@ -28,7 +28,9 @@ def distillation(
     smoothing: float,
     attention: AttentionFactory = plain_attention,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """Cross-entropy with `weight` of the teacher's distribution, and the rest the right token's."""
+    """Cross-entropy against a mixture: `weight` of the teacher's distribution,
+    the rest the label's.
+    """
     with jax.named_scope("teacher"):  # Its shape may be one that no attention kernel supports.
         teacher_hidden = decoder_output(teacher, batch, None, plain_attention)
     hidden = decoder_output(model, batch, key, attention)

@@ -19,7 +19,10 @@ from t2t.text.languages import closeness, nearest
 
 
 def inherit_model_config(config: Config, run: Run, parent: Run | None = None) -> Config:
-    """A run that resumes, or forks `parent`, has its shape already and needs that model no more."""
+    """The config with the shape and the vocabulary size of the model in `train.init`.
+
+    A run that resumes, or forks `parent`, has stored those already, so that model may be gone.
+    """
     if not config.train.init:
         if config.adapt.freezes:
             raise UserError(f"adapt.method={config.adapt.method} needs a model to adapt: --init.")
@@ -70,7 +73,7 @@ def inherit_model_config(config: Config, run: Run, parent: Run | None = None) ->
 
 
 def is_regularizer_key(key: str) -> bool:
-    """Whether a key sets only what is hidden in training, and so may change with the run."""
+    """Whether a key sets dropout or masking, which fine-tuning and forks may change."""
     return key.endswith(("dropout", "_mask"))
 
 
@@ -91,13 +94,16 @@ def _check_sides(start: ModelMetadata, config: Config, init: Path) -> None:
 
 
 def absolute_path(model: str) -> Path:
-    """The same model from any working directory."""
+    """A name for the model that holds from any working directory."""
     path = locate(model)
     return path if is_cloud(path) or hub.name_of(path) else path.resolve()
 
 
 def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
-    """The model's weights. A subword that it lacks starts as the mean of those that spell it."""
+    """The weights of `init`.
+
+    A subword that it lacks starts as the mean of the ones that spell it.
+    """
     start, weights = load_plain(init)
     known = start.task.tokenizer
     if known.labels != tokenizer.labels:

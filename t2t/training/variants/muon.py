@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024): a matrix moves equally far in every direction of its mean gradient."""
+"""Muon (Jordan et al. 2024): each weight matrix is updated by its orthogonalized momentum."""
 
 from collections import defaultdict
 from typing import Any
@@ -21,7 +21,10 @@ _ADAM_RMS = 0.2  # Updates as large as Adam's let both share a rate and a decay 
 def orthogonalize(
     x: Float[Array, "matrices rows columns"],
 ) -> Float[Array, "matrices rows columns"]:
-    """Each matrix with its singular values near 1, by Newton and Schulz. `rows` <= `columns`."""
+    """Bring each matrix's singular values near 1 by Newton-Schulz iteration.
+
+    `rows` <= `columns`.
+    """
     a, b, c = _POLYNOMIAL
     size = jnp.linalg.norm(x.astype(jnp.float32), axis=(1, 2), keepdims=True)
     x = (x / (size + 1e-20)).astype(x.dtype)
@@ -34,18 +37,22 @@ def orthogonalize(
 def scale_by_muon(
     adam: optax.GradientTransformation, beta1: float, mesh: Mesh, dtype: DTypeLike
 ) -> optax.GradientTransformation:
-    """Muon for the projections, and `adam` for embeddings, norms and biases.
+    """Muon for the linear layers' matrices, and `adam` for embeddings, norms and biases.
 
-    Unlike Optax's, it keeps Adam's state for all, so a run can fork from one to the other; and the
-    devices share the matrices out, which would else cost each of them a third of a small step.
+    Unlike Optax's Muon, it keeps Adam's state for all tensors, so a run can fork from one optimizer
+    to the other. It also divides the matrices among the devices, as orthogonalizing all of them
+    would take each device a third of a small step.
     """
 
     def on_one_device(matrices: Array) -> Array:
-        """Written out, as the compiler's own way to share them takes ten times the collectives."""
+        """Orthogonalize this device's share.
+
+        XLA's own partitioning needs ten times the collectives.
+        """
         spare = [(0, -len(matrices) % mesh.size), (0, 0), (0, 0)]
         shares = jnp.pad(matrices, spare).reshape(mesh.size, -1, *matrices.shape[1:])
-        own = orthogonalize(shares[jax.lax.axis_index(devices.DATA_AXIS)])
-        return jax.lax.all_gather(own, devices.DATA_AXIS, tiled=True)[: len(matrices)]
+        share = orthogonalize(shares[jax.lax.axis_index(devices.DATA_AXIS)])
+        return jax.lax.all_gather(share, devices.DATA_AXIS, tiled=True)[: len(matrices)]
 
     on_all = sharding.shard_map(on_one_device, mesh, sharding.REPLICATED, sharding.REPLICATED)
 

@@ -1,4 +1,6 @@
-"""Layers that keep only their inputs, and compute the rest again when the gradient needs it."""
+"""Rematerialization (gradient checkpointing): a layer keeps only its input for
+the backward pass.
+"""
 
 from typing import Any
 
@@ -21,7 +23,7 @@ class _RematLayer(nnx.Module):
 
 
 def with_remat(model: Transformer) -> Transformer:
-    """Changes `model`. Its results, dropout's masks included, stay the same."""
+    """Wrap the layers of `model` in place. Its results and its dropout masks stay the same."""
     stack: Any
     for stack in model.encoder, model.decoder:
         stack.layers = nnx.List([_RematLayer(layer) for layer in stack.layers])

@@ -30,7 +30,7 @@ class Teacher:
     name: str
     metadata: ModelMetadata
     weights: Parameters
-    """In host memory. Training puts them on the devices, and translating does so for a while."""
+    """The weights in host memory, from which training and translating copy them to the devices."""
     sha256: str
 
     @classmethod
@@ -54,7 +54,7 @@ class Teacher:
     def tokenizer(self) -> Tokenizer:
         return self.metadata.task.tokenizer
 
-    def lend_vocabulary(self, config: Config) -> Tokenizer:
+    def teacher_tokenizer(self, config: Config) -> Tokenizer:
         own = self.tokenizer.text
         if (own.size, own.kind) != (config.data.vocab_size, config.data.vocabulary):
             notice_once(f"The student takes the teacher's vocabulary, of {own.size:,} {own.kind}.")
@@ -70,7 +70,10 @@ class Teacher:
             )
 
     def translated(self, text: Splits) -> Splits:
-        """With its translations as the training targets. Each block is a cache entry."""
+        """The corpus with the teacher's translations as its training targets.
+
+        They are cached in blocks.
+        """
         metadata, parts, done = self.metadata, [], 0
         model = functools.cache(
             lambda: Predictor(metadata, self.weights, [], devices.local_mesh(), "auto")

@@ -13,7 +13,10 @@ _CHUNK = 10_000_000
 
 
 def starting_tables(name: str, config: Config, model_spec: ModelSpec, data: Prepared) -> Parameters:
-    """The model sees the file's vectors as they are. Others are drawn with their spread."""
+    """Embedding tables that hold the file's vectors.
+
+    Other words get random ones of the same spread.
+    """
     path, width = vectors.find(name), config.model.d_model
     found = vectors.of_tokens(path, data.tokenizer.text, width)
     known, rows = list(found), np.stack(list(found.values()))

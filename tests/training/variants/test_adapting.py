@@ -32,7 +32,7 @@ def test_added_layers_start_as_the_identity(kind):
     plain = ModelSpec(toys.model_config(), toys.VOCABULARY)
     larger = ModelSpec(plain.config, toys.VOCABULARY, transforms=(Transform(kind=kind, width=3),))
     weights = toys.jittered(plain)
-    logits = toys.logits(larger, larger.initialise(0) | weights)
+    logits = toys.logits(larger, larger.initialize(0) | weights)
     np.testing.assert_allclose(logits, toys.logits(plain, weights), atol=1e-6)
 
 
