@@ -122,7 +122,7 @@ def main() -> None:
 
 
 def _flush_results() -> None:
-    """At Python's own exit, a failure would be a stray message and a status of 120."""
+    """Flush stdout now. At Python's exit, a failure would give a stray message and status 120."""
     try:
         sys.stdout.flush()
     except OSError as error:

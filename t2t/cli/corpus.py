@@ -51,7 +51,7 @@ Test = Annotated[str | None, Option(metavar="CORPUS", help="The test data.")]
 
 
 def split_arguments(arguments: list[str] | None) -> tuple[list[str], list[str]]:
-    """Names, and KEY=VALUE settings. A file may have an equals sign in its name."""
+    """Split arguments into names and KEY=VALUE settings. A file's name may hold an equals sign."""
     names: list[str] = []
     overrides: list[str] = []
     for argument in arguments or []:
@@ -74,7 +74,7 @@ class Reading:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has none of the flags that only go with a corpus, and not with a config."""
+        """Whether none of the flags for reading a corpus was given."""
         return not any(
             [self.source_lang, self.target_lang, self.columns, self.encoding, self.delimiter]
         )
@@ -149,7 +149,10 @@ class Reading:
         return name if held_out(name) is not None else self.files(name)
 
     def _columns(self) -> list[str] | None:
-        """The model knows its languages by their tags, and a header may be spelled otherwise."""
+        """The columns to read.
+
+        A header may spell a language otherwise than the model's tag does.
+        """
         from t2t.text import languages
 
         if self.columns:

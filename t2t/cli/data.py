@@ -101,7 +101,10 @@ def stats(
 
 
 def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) -> "DataConfig":
-    """A config that cleans nothing is shown what every rule would find."""
+    """The data settings of the arguments.
+
+    A config without cleaning gets every rule, to show its effect.
+    """
     from t2t.config import RULES
     from t2t.config.loading import configure, is_config, load_config
 

@@ -1,4 +1,4 @@
-"""What the commands that answer a line with a line share."""
+"""Input and output for the commands that answer each line with a line."""
 
 import contextlib
 import json
@@ -51,7 +51,7 @@ def answering(
     what: str,
     tidy: Callable[[str], str] = normalise,
 ) -> Iterator[tuple[Iterator[tuple[int, list[str]]], Callable[[Iterable[str]], None]]]:
-    """Yield the lines as they arrive, in portions that follow their first number; and `write`."""
+    """Yield the input in portions as it arrives, each with its first line's number, and `write`."""
     from t2t.data.readers.streams import open_bytes, read_available_lines
     from t2t.system.console import notice
 

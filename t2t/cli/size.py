@@ -135,7 +135,7 @@ def _check(
 
 
 def _presets() -> list[str]:
-    """But for those whose shape would have to be fetched."""
+    """The presets, without those whose starting model would have to be downloaded."""
     from t2t.config.loading import load_config, presets
 
     return [name for name in presets() if not load_config(name).train.init]

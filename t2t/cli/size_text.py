@@ -151,7 +151,7 @@ def _suggestion(facts: Facts) -> Iterator[str]:
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The first to the left, the others to the right."""
+    """Format rows as a table, with the first column aligned left and the others right."""
     widths = [max(len(row[i]) for row in rows if row[i:]) for i in range(max(map(len, rows)))]
     for name, *cells in rows:
         others = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=False))

@@ -113,7 +113,10 @@ def train_and_score(config: "Config", run: str | None, fork: str | None = None) 
 
 
 def _is_config(name: str, init: str | None) -> bool:
-    """A name that is neither a config nor surely a corpus is most likely a mistyped preset."""
+    """Whether to take a name for a config.
+
+    One that is not surely a corpus may be a mistyped preset.
+    """
     from t2t.config.loading import is_config
     from t2t.data.readers import FORMATS
     from t2t.data.readers.streams import ending

@@ -1,4 +1,4 @@
-"""From raw settings to a section, or to an error that names each wrong key."""
+"""Validating raw settings, with an error that names each wrong key."""
 
 import difflib
 import re

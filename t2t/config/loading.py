@@ -32,7 +32,7 @@ class _Loader(yaml.SafeLoader):
         self._sizes: dict[yaml.Node | None, int] = {}
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        """An alias counts as all that it stands for, and one within itself as too much."""
+        """Count nodes against the limits. An alias counts as everything that it stands for."""
         is_alias, before, mark = self.check_event(yaml.AliasEvent), self._values, self.get_mark()
         if (depth := self._depth) >= _DEEPEST:
             raise yaml.MarkedYAMLError(

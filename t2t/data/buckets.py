@@ -8,14 +8,17 @@ _UPDATES_A_BUCKET = 4  # At least, on average. A bucket costs a compilation.
 
 
 def granule(width: int) -> int:
-    """Long rows are planned in steps of so many tokens, as planning is quadratic in the steps."""
+    """The step in tokens by which rows of `width` are planned.
+
+    Planning is quadratic in the steps.
+    """
     return -(-width // _MOST_STEPS)
 
 
 def aligned(lengths: np.ndarray) -> np.ndarray:
-    """Rounded up to widths that accelerators take without copying: multiples of 8.
+    """Round lengths up to multiples of 8, which accelerators take without copying.
 
-    Short ones are only made even, as cuDNN needs, or they would be largely padding.
+    Short lengths are only made even, as cuDNN needs, or they would be largely padding.
     """
     return lengths + -lengths % np.where(lengths < 32, 2, 8 * granule(int(lengths.max()) // 8 + 1))
 

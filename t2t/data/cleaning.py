@@ -35,10 +35,10 @@ VERDICTS = {reason: number for number, reason in enumerate(REASONS, 1)}
 
 @dataclass(frozen=True)
 class History:
-    """What earlier training means for the pairs that are held out now."""
+    """What earlier training has decided about which pairs may be held out."""
 
     held_out: Mapping[str, list[Pair]] = field(default_factory=dict)
-    """Those that a run has begun with, which stay. A media file goes by its hash."""
+    """The pairs that a run began with, which stay. A media file is identified by its hash."""
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, SENTENCE_HASH))
     """The sentences that a starting model or a teacher has trained on, which are never held out."""
 
@@ -52,10 +52,10 @@ def filter_pairs(
     sides: int = 2,
     history: History | None = None,
 ) -> np.ndarray:
-    """For each pair, `KEPT` or the first reason against it.
+    """For each pair, `KEPT` or the first reason to drop it.
 
-    `unseen` are the given validation and test pairs. A size of 0 in `hold_out` is automatic.
-    Pairs are alike by their first `sides` sides: to share a label is no likeness.
+    `unseen` holds the given validation and test pairs. A size of 0 in `hold_out` is chosen
+    automatically. Pairs overlap by their first `sides` sides, as sharing a label is no overlap.
     """
     traits, history = found.traits, history or History()
     verdicts = np.zeros(len(traits), np.uint8)
@@ -99,7 +99,7 @@ def filter_pairs(
 
 
 def _wrong_language(found: np.ndarray, is_kept: np.ndarray, part: CorpusFile) -> np.ndarray:
-    """Where most of a side seems wrong, the fault is the label's or the identifier's."""
+    """Which pairs are in another language. If most are, the label or the identifier is at fault."""
     is_wrong, judged = found >= WRONG, (found[is_kept] >= RIGHT).sum(axis=0)
     is_swapped = (2 * (found[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)).all()
     if is_swapped and part.request.check_languages:
@@ -113,7 +113,7 @@ def _wrong_language(found: np.ndarray, is_kept: np.ndarray, part: CorpusFile) ->
 
 
 def _lopsided(lengths: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
-    """Relative to the median ratio, which differs between languages."""
+    """Which pairs have too unequal lengths, relative to the median ratio of this language pair."""
     source, target = lengths.T
     target = target / np.median(target[is_kept] / source[is_kept])
     return np.abs(np.log((target + _SLACK) / (source + _SLACK))) > np.log(_RATIO)
@@ -136,7 +136,7 @@ def _hold_out(
     sizes: Mapping[str, int],
     sides: int,
 ) -> dict[str, np.ndarray]:
-    """The new pairs with the fewest look-alikes, and then by hash, whatever the file's order."""
+    """Choose unseen pairs to hold out: those with the fewest near-duplicates, and then by hash."""
     kept = np.flatnonzero(is_candidate)
     new = int(is_new[kept].sum())
     automatic = int(np.clip(len(kept) // 50, min(100, max(1, len(kept) // 10)), 2000))

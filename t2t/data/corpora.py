@@ -63,7 +63,7 @@ def request_for(data: DataConfig, split: str = "train") -> ReadOptions:
 
 
 def locate(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
-    """The corpus's files, after downloading or generating them if need be."""
+    """The corpus's files. They are downloaded or generated first, if need be."""
     return [
         part
         for name in _names(corpus)
@@ -72,7 +72,7 @@ def locate(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
 
 
 def local_parts(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
-    """The parts that need no fetching. Fails if one is missing, or in another language."""
+    """The corpus's files that need no download. Fails if one is missing, or in another language."""
     parts = [part for name in _names(corpus) for part in _local(name, request)[1]]
     for part in parts:
         check_languages(part)
@@ -84,14 +84,17 @@ def must_fetch(corpus: Corpus, request: ReadOptions) -> bool:
 
 
 def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
-    """By its first pairs, or by those that have been read from it."""
+    """Refuse a file in the wrong language, judged by `pairs` or else by its first ones."""
     request = part.request
     if request.check_languages and request.holds == "text":
         language_id.check(pairs or readers.sample(part.files, request), request.languages, part)
 
 
 def splits_by_name(corpus: Corpus, request: ReadOptions) -> dict[_Name, set[str | None]]:
-    """The splits in each folder, glob or archive of a corpus. None is files that name no split."""
+    """The splits in each folder, glob or archive of a corpus.
+
+    None stands for files without a split.
+    """
     splits = {}
     for name in _names(corpus):
         located, parts = _local(name, request)
@@ -101,7 +104,7 @@ def splits_by_name(corpus: Corpus, request: ReadOptions) -> dict[_Name, set[str 
 
 
 def having_split(corpus: Corpus, split: str, request: ReadOptions) -> tuple[_Name, ...]:
-    """The folders and archives of a training corpus that set this split apart from training."""
+    """The folders and archives of a training corpus that also hold this split."""
     return tuple(
         name if isinstance(name, str) else name.model_copy(update={"weight": 1})
         for name, splits in splits_by_name(corpus, request).items()
@@ -132,7 +135,7 @@ def check(parts: list[CorpusFile]) -> None:
 
 
 def read(parts: list[CorpusFile]) -> list[Pair]:
-    """All of a validation or test corpus."""
+    """Read all the pairs of a validation or test corpus."""
     pairs = [pair for part in parts for pair in part]
     if not any(map(all, pairs)):
         raise empty(parts)
@@ -145,7 +148,10 @@ def empty(parts: list[CorpusFile]) -> UserError:
 
 
 def digest(parts: list[CorpusFile]) -> str:
-    """Names the content, wherever it lies. Stored runs hold these, so they must never change."""
+    """A hash of the files' content and of how they are read.
+
+    Stored runs hold these hashes, so they must never change.
+    """
 
     def facts(part: CorpusFile) -> list[Any]:
         request, weight = part.request, part.weight
@@ -168,7 +174,7 @@ def absolute(data: DataConfig) -> DataConfig:
 
 
 def pinned(data: DataConfig, split: str) -> Corpus | None:
-    """The same corpus from any working directory. Named data sets keep their names."""
+    """A split's corpus with absolute paths. Named data sets keep their names."""
 
     def pin(corpus: Any) -> Any:
         if isinstance(corpus, tuple):
@@ -189,7 +195,7 @@ def _path(name: _Name) -> str:
 
 
 def _local(name: _Name, request: ReadOptions) -> tuple[_Name, list[CorpusFile]]:
-    """The name with absolute paths, and its parts. No parts, if it is to be fetched."""
+    """The name with absolute paths, and its files. There are none if it must be downloaded."""
     path, weight, holds = _path(name), getattr(name, "weight", 1), request.holds
     request = replace(request, encoding=getattr(name, "encoding", None))
     if isinstance(name, Files):

@@ -1,4 +1,4 @@
-"""A corpus as token ids, on every core, less the pairs that training cannot use."""
+"""Encoding a corpus as token ids on all cores, without the pairs that training cannot use."""
 
 import functools
 import threading
@@ -28,20 +28,20 @@ Files = tuple[tuple[str, bytes], ...]
 
 @functools.lru_cache(maxsize=1)
 def _tokenizer(vocabulary: Files, thread: int) -> Tokenizer:
-    """A worker keeps the words that it has seen, and shares them with no other."""
+    """One tokenizer for each worker thread, as each keeps a cache of the words it has seen."""
     return load_tokenizer(dict(vocabulary))
 
 
 class Encoded(NamedTuple):
     sides: dict[str, Ragged]
     counts: Counter[str]
-    """The pairs that were "kept", and the others by reason."""
+    """The number of pairs that were "kept", and of the dropped ones by their reason."""
     dropped: list[str]
-    """Those others, as lines of JSON."""
+    """The dropped pairs, as lines of JSON."""
 
 
 def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Encoded]:
-    """In the corpus's order, with a few blocks of lines in memory at a time."""
+    """Encode the corpus in its order, with only a few blocks of lines in memory at a time."""
     jobs = (
         (block, verdicts, part.weight, tuple(tokenizer.files.items()), data)
         for part, block, verdicts in text.blocks()
@@ -53,7 +53,7 @@ def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Enc
 def encode_pairs(
     pairs: Iterable[Pair], tokenizer: Tokenizer, languages: tuple[str, str]
 ) -> tuple[Ragged, Ragged]:
-    """Normalised pairs as the model takes them."""
+    """Encode normalized pairs, with any task prefix before each source."""
     sources, targets = zip(*pairs, strict=True)
     source = tokenizer.source.encode_by_word(sources).after(tokenizer.request(*languages))
     return source, tokenizer.encode_by_word(targets)

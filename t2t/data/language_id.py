@@ -31,7 +31,10 @@ _KIN = [
 
 @functools.cache
 def classes_of(language: str) -> frozenset[str]:
-    """The identifier's classes that count as this language: none, if it does not know it."""
+    """The identifier's classes that count as this language.
+
+    Empty if it does not know the language.
+    """
     if not languages.parse(language):
         return frozenset()
     code = languages.code(language)
@@ -40,7 +43,10 @@ def classes_of(language: str) -> frozenset[str]:
 
 
 def judge(text: str, language: str) -> str | None:
-    """The likeliest class of a line, if that is its language or the language is very unlikely."""
+    """A line's likeliest class, if that is its language or the language is very unlikely.
+
+    Else None.
+    """
     if not (classes := classes_of(language)):
         return None
     likeliest, _ = languages.identifier().classify(text[: languages.SAMPLE])
@@ -48,7 +54,9 @@ def judge(text: str, language: str) -> str | None:
 
 
 def can_tell_apart(pair: Pair) -> bool:
-    """Not two regions of a language, two close relatives, or two that the identifier lacks."""
+    """False for two regions of a language, two close relatives, or two that the
+    identifier lacks.
+    """
     return all(map(languages.parse, pair)) and classes_of(pair[0]) != classes_of(pair[1])
 
 
@@ -71,7 +79,9 @@ def is_too_short(cells: Sequence[str]) -> bool:
 
 
 def describe(cells: Sequence[str]) -> str:
-    """Such as `French? "Le chien dort."`, for a message that shows a column."""
+    """A column's likely language and first cell, such as `French? "Le chien dort."`,
+    for a message.
+    """
     guesses = Counter(languages.identifier().classify(text)[0] for text in _passages(cells))
     guess = "" if is_too_short(cells) else f"{languages.name(guesses.most_common()[0][0])}? "
     return guess + repr(next(filter(None, cells), "")[:60])
@@ -110,7 +120,7 @@ def mismatch(name: object, language: str, actual: str) -> UserError:
 
 
 def _choices(columns: Columns, pair: Pair) -> list[tuple[float, float, tuple[int, int]]]:
-    """Each two columns with their chances of being the source and the target, likeliest first."""
+    """Every choice of a source and a target column, with their probabilities, likeliest first."""
     source, target = map(classes_of, pair)
     chances = {}
     for place, cells in columns.items():
@@ -140,7 +150,7 @@ def _chance(text: str, classes: frozenset[str]) -> float:
 
 
 def _passages(cells: Sequence[str]) -> list[str]:
-    """Each word once, in pieces, so that neither a template nor one long cell can decide."""
+    """A column's distinct words in short passages, so that no template or long cell can decide."""
     longest_first = sorted(cells, key=len, reverse=True)  # Tatoeba begins with "Go." and "Hi."
     words = dict.fromkeys(
         word for cell in longest_first for word in cell[: languages.SAMPLE].split()

@@ -1,4 +1,4 @@
-"""A plan's updates as arrays, cut for the devices at hand."""
+"""The data loader, which turns the sampler's batches into arrays for the devices."""
 
 import math
 from collections import deque
@@ -29,9 +29,9 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class DataLoader:
-    """`batches[n]` holds update n in arrays of shape [micro-batches, rows, width].
+    """`loader[n]` is batch n, in arrays of shape [micro-batches, rows, width].
 
-    The rows divide evenly among the devices. Rows of padding, which weigh nothing, fill up.
+    Rows of padding, which add nothing to the loss, make the rows divide evenly among the devices.
     """
 
     source: Ragged
@@ -40,15 +40,15 @@ class DataLoader:
     devices: int
     micro_batch_tokens: int
     are_alike: bool = True
-    """Whether both sides are text. Otherwise each is only as wide as it needs."""
+    """Whether both sides are text, and so share a width. Otherwise each has its own."""
     token_multiple: int = 1
-    """A device's rows of text hold a multiple of so many tokens."""
+    """A device's micro-batch of text holds a multiple of this many tokens."""
 
     def __getitem__(self, number: int) -> Batch:
         return self.share(number, range(self.devices))
 
     def share(self, number: int, places: Sequence[int]) -> Batch:
-        """The rows of the devices at those ascending places. No other's tokens are read."""
+        """A batch's rows for the devices at those ascending indices. No other tokens are read."""
         update = self.plan[number]
         micro_batches, rows, *widths = self.layout(update.shape)
         grid = np.arange(micro_batches * rows).reshape(micro_batches, self.devices, -1)
@@ -68,14 +68,14 @@ class DataLoader:
 
     @property
     def fill(self) -> float:
-        """The share of an epoch's cells that real tokens take."""
+        """The share of an epoch's positions that hold real tokens, and not padding."""
         layouts = map(self.layout, self.plan.shapes)
         cells = [own.micro_batches * own.rows * sum(own[2:]) for own in layouts]
         return (len(self.source.values) + len(self.target.values)) / np.dot(cells, self.plan.counts)
 
     @property
     def most_tokens(self) -> int:
-        """In any micro-batch on one device, padding included."""
+        """The most tokens in any micro-batch on one device, including padding."""
         layouts = map(self.layout, self.plan.shapes)
         return max(layout.rows // self.devices * layout.width for layout in layouts)
 
@@ -88,7 +88,7 @@ class DataLoader:
 def layout_of(
     shape: Shape, devices: int, micro_batch_tokens: int, token_multiple: int = 1
 ) -> Layout:
-    """Of the micro-batches that are at least half the largest allowed, the least wasteful."""
+    """The layout with the least padding, among micro-batches of at least half the allowed size."""
     block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows come in such blocks.
     if block * shape.width > micro_batch_tokens:
         block = 1

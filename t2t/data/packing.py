@@ -41,7 +41,7 @@ def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
 
 
 def _fill_row(stock: np.ndarray, sizes: np.ndarray) -> list[tuple[int, int]]:
-    """The largest kind, then common ones, and at the end the largest that still fits.
+    """Fill one row: with the largest pair, then common ones, and last the largest that still fits.
 
     Always taking the largest would use up the short pairs, which later rows need for their gaps.
     """

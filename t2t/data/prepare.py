@@ -68,7 +68,7 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
 
 
 def for_targets(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tokenizer:
-    """Its text's tokens, with whatever else the corpus has: media, trees or labels."""
+    """Extend a tokenizer for text with whatever else the corpus has: media, trees or labels."""
     own, where = tokenizer.text, ", ".join(map(str, text.parts["train"]))
     if data.media:
         own = TokenizerPair(Features.of(data.media, data.max_length), own.sides[1])

@@ -1,4 +1,4 @@
-"""Which pairs make update n: a pure function of the corpus, the seed and n."""
+"""The batch sampler. The pairs of batch n are a pure function of the corpus, the seed and n."""
 
 import math
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ class Shape(NamedTuple):
 
 class BatchIndices(NamedTuple):
     rows: Ragged
-    """The numbers of the pairs in each row."""
+    """The indices of the pairs in each row."""
     shape: Shape
-    """Shared by many updates, so it may have a row to spare."""
+    """The batch's shape. Many batches share it, so it may have a row to spare."""
 
 
 class BatchSampler:
@@ -84,7 +84,7 @@ class BatchSampler:
         return BatchIndices(group.take(rows), shape)
 
     def widest(self, lengths: np.ndarray) -> list[int]:
-        """For each shape, the most that these lengths of a side add up to in a row."""
+        """For each batch shape, the most tokens that one side's `lengths` add up to in a row."""
         return [int(np.add.reduceat(lengths[g.values], g.offsets[:-1]).max()) for g in self._groups]
 
     def _shuffle(self, epoch: int) -> list[tuple[Ragged, np.ndarray, Shape]]:
@@ -123,7 +123,7 @@ def buckets_for_sample(
 
 
 def row_tokens(source: np.ndarray, target: np.ndarray) -> float:
-    """The tokens a side in an average packed row, given every pair's lengths."""
+    """The tokens on each side of an average packed row, given every pair's lengths."""
     rows = pack(source, target, _packing_width(np.maximum(source, target)))
     return float(source.sum() + target.sum()) / 2 / len(rows)
 
@@ -134,7 +134,7 @@ def _packing_width(longer: np.ndarray) -> int:
 
 
 def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """A permutation that only swaps pairs of equal lengths: new neighbours, and rows still fit."""
+    """A permutation that only swaps pairs of equal lengths, so that packed rows still fit."""
     shuffled = random.permutation(len(kinds)).astype(np.int32)
     swapped = np.empty_like(shuffled)
     swapped[np.argsort(kinds, kind="stable")] = shuffled[np.argsort(kinds[shuffled], kind="stable")]

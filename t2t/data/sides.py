@@ -20,7 +20,7 @@ class Ragged:
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | Source]) -> Self:
-        """Of token ids, or of arrays with a vector for each position."""
+        """From sequences of token ids, or from arrays with a vector for each position."""
         arrays = [own for own in sequences if isinstance(own, np.ndarray) and own.ndim > 1]
         values = (
             np.concatenate(arrays) if arrays else np.fromiter(chain.from_iterable(sequences), "i4")
@@ -53,7 +53,8 @@ class Side(NamedTuple):
     """The source or the target of a batch: three arrays of shape [rows, width]."""
 
     values: Any
-    """Token ids, or on a further axis the features of media. Padding's are never used."""
+    """The token ids, or for media the features on a further axis. Those of padding are never used.
+    """
     positions: Any
     """Each token's place in its sentence, from 0."""
     segments: Any

@@ -30,7 +30,7 @@ class Cleaned:
     folder: Path
     alphabet: int
     sha256: str
-    """Of the verdicts."""
+    """The hash of the verdicts."""
 
     @cached_property
     def verdicts(self) -> np.ndarray:
@@ -47,13 +47,13 @@ class Splits:
 
     @property
     def key(self) -> str:
-        """Names the training pairs that are left."""
+        """A cache key for the training pairs that cleaning has kept."""
         read = _read_key(self.parts["train"], self.digests["train"])
         return fingerprint(read, self.cleaned.sha256) if self.cleaned else read
 
     @cached_property
     def lines(self) -> int:
-        """Of the training corpus, as read."""
+        """The number of pairs in the training corpus, before cleaning."""
         if self.cleaned:
             return len(self.cleaned.verdicts)
         if not (lines := sum(len(block) for _, block, _ in self.blocks())):
@@ -179,13 +179,13 @@ def _survey_settings(text: Splits, data: DataConfig) -> tuple[str, Pair | None]:
 
 
 def _read_key(parts: list[CorpusFile], digest: str) -> str:
-    """Names the pairs as they are read."""
+    """A cache key for the pairs as they are read."""
     request = parts[0].request
     return fingerprint(_READING, digest, request.languages, request.check_languages, request.holds)
 
 
 def _check_files(parts: list[CorpusFile], data: DataConfig) -> None:
-    """Now, and not when they are first scored. Those for training are read as they are stored."""
+    """Read the media files now, so that a bad one fails here and not when it is first scored."""
     assert data.media
     features = Features.of(data.media, data.max_length)
     for block in (block for part in parts for block in part.blocks()):

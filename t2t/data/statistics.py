@@ -18,9 +18,9 @@ class Statistics:
     pairs: int
     kept: int
     dropped: dict[str, int]
-    """Each pair under the first rule that it breaks."""
+    """The number of dropped pairs, each counted under the first rule that it breaks."""
     words: dict[str, dict[str, int]]
-    """For each side, the total, and quantiles of the sentences' lengths. So too for characters."""
+    """For each side, the total number of words and quantiles of the sentences' lengths."""
     characters: dict[str, dict[str, int]]
     examples: dict[str, list[dict[str, Any]]]
 

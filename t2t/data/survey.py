@@ -1,4 +1,4 @@
-"""One pass over a corpus, which boils each pair down to the few numbers that cleaning needs."""
+"""One pass over a corpus, which reduces each pair to the few numbers that cleaning needs."""
 
 import hashlib
 import re
@@ -39,13 +39,16 @@ _BYTES_A_WORKER = 4_000_000
 class Survey(NamedTuple):
     traits: np.ndarray
     ends: list[int]
-    """Where each part's pairs end."""
+    """The index at which each file's pairs end."""
     alphabet: int
     """How many different characters there are."""
 
 
 def survey(parts: list[CorpusFile], key: str, expected: Pair | None) -> Survey:
-    """`expected` are the languages to check, if any. `key` names the text, for the cache."""
+    """Survey a corpus, or find it in the cache under `key`.
+
+    `expected` has any languages to check.
+    """
 
     def make(folder: Path) -> dict[str, Any]:
         traits, ends, alphabet = _survey(parts, expected)

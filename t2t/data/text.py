@@ -14,19 +14,19 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def normalise(text: str) -> str:
-    """Composed accents, and single plain spaces for every kind of white space."""
+    """Compose accents (NFC), and turn every run of white space into one plain space."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def weighted_length(text: str) -> int:
-    """In characters, of which a Chinese, Japanese or Korean one counts as three."""
+    """A text's length in characters, of which a Chinese, Japanese or Korean one counts as three."""
     return len(text) if text.isascii() else len(text) + 2 * len(_DENSE.findall(text))
 
 
 def lines_of(
     texts: Iterable[str], name: str, tidy: Callable[[str], str] = normalise, are_paths: bool = False
 ) -> list[str]:
-    """A caller's sentences, normalised. A lone string would pass for one sentence a letter."""
+    """Check and normalize a caller's sentences. A lone string is refused, as it is iterable too."""
     is_list = isinstance(texts, Iterable) and not isinstance(texts, str)
     lines = list(texts) if is_list else []
     if not is_list or not all(isinstance(line, str) for line in lines):

@@ -38,7 +38,7 @@ def words_of(sentence: str) -> list[str]:
 
 
 def on_line(line: str, name: object, number: int) -> Tree:
-    """All that one line holds, under one root."""
+    """Everything that one line holds, as one tree."""
     found = [tree for _, tree in read([line], name, number)]
     return Tree([s for own in found for s in own.symbols], [w for own in found for w in own.words])
 
@@ -96,7 +96,7 @@ def read(lines: Iterable[str], name: object, first: int = 1) -> Iterator[tuple[i
 
 
 def _closed(bracket: _Bracket, words: list[str], is_outermost: bool) -> list[str]:
-    """Its symbols. Its word, if it has one, joins `words`."""
+    """The symbols of a bracket that has closed. Its word, if it has one, is added to `words`."""
     if bracket.word and bracket.label != _EMPTY:
         words.append(bracket.word)
         return [bracket.label]

@@ -14,7 +14,7 @@ from t2t.system.cache import search_roots
 
 
 def find(name: str) -> Path:
-    """From here, or else in `T2T_DATA`."""
+    """Find the file of vectors, in the working directory or else in `T2T_DATA`."""
     path = Path(name).expanduser()
     for root in search_roots(name):
         if (root / path).is_file():
@@ -41,7 +41,7 @@ def of_tokens(path: Path, tokenizer: Tokenizer, width: int) -> dict[int, np.ndar
 
 
 def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarray]:
-    """Every line's length is checked, but only the wanted words' numbers are kept."""
+    """Read the vectors of the wanted words. Every line's length is checked all the same."""
     found: dict[str, np.ndarray] = {}
     is_first = True
     for number, line in enumerate(raw_lines(path, None), 1):

@@ -28,7 +28,7 @@ def in_parallel(
 
 
 def tied_to_this_process() -> dict[str, Any]:
-    """Arguments for a pool. Otherwise its workers would wait on their pipes for ever."""
+    """Arguments for a process pool, by which its workers end when this process does."""
     return {"initializer": end_with, "initargs": (os.getpid(),)}
 
 

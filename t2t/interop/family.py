@@ -1,4 +1,4 @@
-"""What a family of transformers' models must say of itself, and how its tensors are renamed."""
+"""What the families of transformers' models share: mapping tensors, and checking settings."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ _SYNONYMS = {"swish": "swish", "gelu_pytorch_tanh": "gelu_tanh"}
 
 
 class TensorMapping(NamedTuple):
-    """Where one of our tensors is in their file, and the way there and back."""
+    """A tensor's name in transformers, and the functions that convert it in each direction."""
 
     name: str
     to_hf: Callable[[np.ndarray], np.ndarray]
@@ -32,7 +32,7 @@ def activation(name: str) -> str:
 
 
 def tying(source: Any, target: Any, output: Any) -> str:
-    """`model.embeddings`, by which of the tables are equal."""
+    """The value of `model.embeddings`, judged by which of the three tables are equal."""
     inputs, outputs = np.array_equal(source, target), np.array_equal(target, output)
     return [["separate", "target"], ["inputs", "shared"]][inputs][outputs]
 
@@ -40,7 +40,7 @@ def tying(source: Any, target: Any, output: Any) -> str:
 def from_hf(
     tensors: Tensors, places: Mapping[str, TensorMapping], shapes: Mapping[str, Any], where: object
 ) -> Parameters:
-    """`tensors` must hold exactly what the places name."""
+    """Convert transformers' tensors to t2t's. `tensors` must hold exactly those in `places`."""
     if (
         sum(like.size for like in shapes.values())
         > 2 * sum(x.size for x in tensors.values()) + 10**7
@@ -59,7 +59,7 @@ def to_hf(parameters: Parameters, places: Mapping[str, TensorMapping]) -> Tensor
 
 
 def unsupported_settings(model: ModelConfig, **allowed: tuple[Any, ...]) -> list[str]:
-    """The fields of `model` with another value than those allowed."""
+    """A sentence for each field of `model` whose value is not among those allowed."""
     values = model.model_dump() | dict(zip(("d_k", "d_v"), model.head_widths, strict=True))
     allowed = {"attention": ("full",)} | allowed
     return [
@@ -70,7 +70,9 @@ def unsupported_settings(model: ModelConfig, **allowed: tuple[Any, ...]) -> list
 
 
 def distinct_pieces(tokenizer: Tokenizer) -> list[str]:
-    """Other tools look tokens up by their spelling, so a spare row needs one too."""
+    """Each token's spelling, with one invented for a spare row, as other tools
+    look tokens up by it.
+    """
     return [piece or f"<spare_{token}>" for token, piece in enumerate(tokenizer.pieces)]
 
 

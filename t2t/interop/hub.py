@@ -23,7 +23,10 @@ _WEIGHTS = ("model*.safetensors", "model.safetensors.index.json"), ("pytorch_mod
 
 
 def name_of(model: object) -> str | None:
-    """The hub's name that `model` is, if any. What begins with a local folder is a path."""
+    """The Hub name that `model` stands for, or None.
+
+    A name that begins with a local folder is a path.
+    """
     text = str(model)
     if text.startswith(_FORCED):
         return text.removeprefix(_FORCED)
@@ -33,7 +36,9 @@ def name_of(model: object) -> str | None:
 
 
 def needed(names: Iterable[str]) -> list[str]:
-    """Of a model's files, its settings and vocabulary, and its weights in one format."""
+    """Those of a model's files that hold its settings, its vocabulary, and its
+    weights in one format.
+    """
     names = sorted(name for name in names if "/" not in name)
     weights = next((patterns for patterns in _WEIGHTS if fnmatch.filter(names, patterns[0])), ())
     return [name for name in names if any(fnmatch.fnmatch(name, p) for p in (*_SETTINGS, *weights))]
@@ -42,7 +47,7 @@ def needed(names: Iterable[str]) -> list[str]:
 def download(
     name: str, check_config: Callable[[dict, object], object], settings_only: bool = False
 ) -> Path:
-    """The folder of its settings, vocabulary and weights. No other file is fetched."""
+    """Download a model's settings, vocabulary and weights, and return their folder."""
     import huggingface_hub as hub  # Slow to import, and not needed once a model is converted.
     from huggingface_hub.utils import disable_progress_bars
 

@@ -1,4 +1,4 @@
-"""A model that transformers saved, as one of our model folders in the cache."""
+"""Converting a model that transformers saved into a t2t model folder in the cache."""
 
 from functools import partial
 from pathlib import Path
@@ -36,7 +36,7 @@ def resolve(model: object) -> Path:
 
 
 def shape_of(model: object) -> tuple[ModelConfig, int] | None:
-    """Another tool's model and its vocabulary's size, by its settings: no weights are fetched."""
+    """Another tool's model config and vocabulary size, read without fetching its weights."""
     if (name := hub.name_of(model)) is None:
         file = locate(str(model)) / CONFIG_FILE
     elif converted := cache.find(_entry(["hub", name])):

@@ -31,7 +31,10 @@ _FEED_FORWARD = {"inner": "fc1", "outer": "fc2"}
 
 
 def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """Our settings. Copies of tied tables leave `tensors`, as do the sinusoids."""
+    """t2t's settings for a Marian.
+
+    Removes copies of tied tables, and the sinusoids, from `tensors`.
+    """
     for key in "{}_ffn_dim", "{}_attention_heads":
         one, other = key.format("encoder"), key.format("decoder")
         if config[one] != config[other]:
@@ -158,7 +161,10 @@ def _tables(tying: str) -> dict[str, str]:
 
 
 def _place(model: ModelConfig, name: str) -> TensorMapping:
-    """Marian puts all sines before all cosines. Reordering d_model throughout makes up for that."""
+    """A tensor's mapping.
+
+    Marian puts all sines before all cosines, so d_model is permuted throughout.
+    """
     order = np.arange(model.d_model).reshape(-1, 2).T.ravel()
     *path, kind = name.replace(".scale", ".weight").split(".")
     is_matrix = False

@@ -15,7 +15,7 @@ from t2t.data.tokenizers.subword import WORD_MARK, Tokenizer, escape
 
 
 def model_of(tokenizer: Tokenizer) -> bytes:
-    """Its SentencePiece model, which gives the same ids for text that t2t has not normalised."""
+    """A SentencePiece model that gives the tokenizer's ids for text that t2t has not normalized."""
     model = ModelProto.FromString(tokenizer.model)
     if model.normalizer_spec.precompiled_charsmap:  # An imported model's NFKC does all of this.
         return tokenizer.model
@@ -44,7 +44,9 @@ def _compiled_rules(escapes_marks: bool) -> bytes:
 
 
 def _spellings(character: str) -> set[str]:
-    """As it is, and as its base with its marks in any order, of which the first may be composed."""
+    """Every spelling of a character: composed, decomposed in any order of
+    marks, or partly composed.
+    """
     base, *marks = list(unicodedata.normalize("NFD", character))
     apart = [base + "".join(order) for order in permutations(marks)]
     partly = (_composed(text[:cut]) + text[cut:] for text in apart for cut in range(1, len(text)))

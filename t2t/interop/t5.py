@@ -28,7 +28,10 @@ _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weigh
 
 
 def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """Our settings. Copies of tied tables leave `tensors`, as does a bias that T5 never uses."""
+    """t2t's settings for a T5.
+
+    Removes copies of tied tables, and an unused bias, from `tensors`.
+    """
     tensors.pop(_UNUSED, None)
     for copy in [tensors.pop(name) for name in (_SOURCE, _TARGET) if name in tensors]:
         tensors.setdefault(_SHARED, copy)
@@ -141,7 +144,9 @@ def settings(model: ModelConfig) -> dict[str, Any]:
 
 
 def as_one_setting(model: ModelConfig, parameters: Parameters) -> tuple[ModelConfig, Parameters]:
-    """The same function in a form that T5 has: it scales the logits if and only if it ties."""
+    """An equivalent model in a form that T5 has, which scales the logits only
+    if its tables are tied.
+    """
     if model.scale_logits == (model.embeddings == "shared"):
         return model, parameters
     table = parameters["embeddings.target" if model.embeddings == "shared" else "embeddings.output"]

@@ -16,7 +16,7 @@ _SAFE_TORCH = "2.10"  # It mends CVE-2026-24747, a way around weights_only.
 
 
 def read(folder: Path) -> Tensors:
-    """In fp32, from one file or from its shards."""
+    """Read the tensors in fp32, from one file or from its shards."""
     for name, read_file in ("model.safetensors", _safetensors), ("pytorch_model.bin", _pickled):
         files = [folder / name]
         if not files[0].is_file():

@@ -60,7 +60,7 @@ def numbering_of(pieces: list[str], size: int, folder: Path, **settings: Any) ->
 
 
 def _added_tokens(folder: Path) -> dict[int, dict[str, Any]]:
-    """By id. Each release of transformers has kept them in another file."""
+    """The added tokens by id. Each release of transformers has kept them in a different file."""
     oldest = optional_json(folder, "added_tokens.json")
     listed = optional_json(folder, "tokenizer_config.json").get("added_tokens_decoder") or {}
     newest = optional_json(folder, "tokenizer.json").get("added_tokens") or []

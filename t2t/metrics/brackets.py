@@ -26,7 +26,7 @@ class BracketScores:
     exact_match: float
     tag_accuracy: float
     f1_up_to_40: float
-    """Of the sentences with at most so many words."""
+    """The F1 of the sentences with at most 40 words."""
     lines_up_to_40: int
     lines: int
 
@@ -36,7 +36,7 @@ class Counts(NamedTuple):
     right: int
     predicted: int
     words: int
-    """But for punctuation."""
+    """The number of words, not counting punctuation."""
     matched_tags: int
 
 

@@ -12,7 +12,7 @@ class ClassScores:
     f1: float
     """The mean over the classes (macro F1)."""
     f1_by_class: dict[str, float]
-    """Of each class that is predicted or right at least once."""
+    """The F1 of each class that is predicted, or is the right answer, at least once."""
     lines: int
 
 

@@ -46,11 +46,18 @@ def score(
     language: str | None = None,
     tokenize: str | None = None,
 ) -> Scores:
-    """Score translations against a list of references, or as in sacreBLEU several such lists.
+    """Score translations against their references.
 
-    `language` is the translations' own. It picks BLEU's tokeniser, unless `tokenize` names one,
-    and Moses's rules for the paper-style score. Without it, the references' script decides, and
-    text with spaces between its words is taken for German.
+    Args:
+        hypotheses: The translations, one for each sentence.
+        references: A reference for each hypothesis, or as in sacreBLEU several such lists.
+        language: The translations' language, which picks BLEU's tokenizer and Moses's rules for
+            the paper-style score. Without it the references' script decides, and text with spaces
+            between its words is taken for German.
+        tokenize: The name of one of sacreBLEU's tokenizers, to use in place of the language's.
+
+    Returns:
+        sacreBLEU with its signature, chrF, and the paper-style BLEU.
     """
     hypotheses, streams = lines_of(hypotheses, "hypotheses"), _streams(references)
     for stream in streams:
@@ -73,7 +80,7 @@ def score(
 def bleu(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
 ) -> float:
-    """The `bleu` of `score`, for lines that are normalised, without the time that the rest take."""
+    """sacreBLEU alone, for lines that are already normalized. It is faster than `score`."""
     metric = measures(language, tokenize, references)["bleu"].metric
     return metric.corpus_score(hypotheses, [references]).score
 
@@ -86,7 +93,7 @@ class Metric(NamedTuple):
 def measures(
     language: str | None, tokenize: str | None, references: Sequence[str]
 ) -> dict[str, Metric]:
-    """How each of the `Scores` is taken."""
+    """The metric behind each field of `Scores`, with the tokenizer that suits the language."""
     languages.check_one(language or "")
     language = languages.code(language or "de")
     if language not in _TOKENISERS:
@@ -100,7 +107,7 @@ def measures(
 
 
 def suits(language: str, references: Sequence[str]) -> bool:
-    """False for English in ref_en_ja.txt: the language has a script of its own, and they do not."""
+    """Whether the references can be in `language`. If it has its own script, they must use that."""
     return languages.code(language) not in _TOKENISERS or _by_script(references) is not None
 
 
@@ -113,7 +120,9 @@ def _streams(references: Any) -> list[list[str]]:
 
 
 def _by_script(references: Sequence[str]) -> str | None:
-    """A language for text of which BLEU's usual tokeniser would take whole clauses for words."""
+    """The language, if the text is in a script without spaces, where BLEU needs
+    another tokenizer.
+    """
     text = "".join(references[:: max(1, len(references) // 1000)])
     letters = len(regex.findall(r"[\p{L}\p{M}]", text))
     for language, script in _SCRIPTS.items():

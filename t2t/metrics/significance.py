@@ -14,13 +14,13 @@ class BootstrapResult(NamedTuple):
     margin: float | None = None
     """Half the width of the 95% confidence interval."""
     p_value: float | None = None
-    """Of the difference from the first system."""
+    """The p-value of the difference from the first system."""
 
 
 def bootstrap(
     systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], measure: Metric
 ) -> list[BootstrapResult]:
-    """sacreBLEU's paired bootstrap, with its fixed seed. Beyond `MOST_LINES`, nothing is known."""
+    """sacreBLEU's paired bootstrap, with its fixed seed. Over `MOST_LINES` lines, it is skipped."""
     if len(systems[0]) > MOST_LINES:
         return [BootstrapResult()] * len(systems)
     metric, prepare = measure

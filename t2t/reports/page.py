@@ -68,7 +68,7 @@ def _measures(entry: Entry, result: Evaluation) -> dict[str, Metric]:
 
 
 def _certainties(runs: dict[int, _Translated]) -> dict[int, dict[str, Any]]:
-    """A run is tested against the first that has the same corpus, scored in the same way."""
+    """Each run's significance test, against the first that has the same corpus and scoring."""
     groups = defaultdict(list)
     for number, (result, _) in runs.items():
         groups[result.scores.signature, *result.sources, *result.references].append(number)

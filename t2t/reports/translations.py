@@ -55,7 +55,10 @@ def by_length(result: Evaluation, measure: Metric) -> dict[str, Band]:
 
 
 def extremes(result: Evaluation) -> dict[str, list[Example]]:
-    """By chrF, as BLEU says little of one sentence. Among equals the longer tells more."""
+    """The best and the worst lines by chrF, as BLEU says little of one sentence.
+
+    Longer ones win ties.
+    """
     chrf, rows = CHRF(), zip(result.sources, result.outputs, result.references, strict=True)
     examples = [
         Example(line, chrf.sentence_score(output, [reference]).score, source, output, reference)
@@ -70,7 +73,7 @@ def extremes(result: Evaluation) -> dict[str, list[Example]]:
 
 
 def pictures(predictor: Predictor, result: Evaluation) -> tuple[Picture, ...]:
-    """The sources alone choose the sentences, so runs on one corpus show the same ones."""
+    """Attention maps of a few sentences. Runs on one corpus show the same ones."""
     task = predictor.metadata.translation
     lines = zip(result.sources, result.outputs, strict=True)
     pairs = (
@@ -89,5 +92,5 @@ def pictures(predictor: Predictor, result: Evaluation) -> tuple[Picture, ...]:
 
 
 def _words(line: str) -> int:
-    """In a script without spaces, a character counts as one."""
+    """The number of words in a line. In a script without spaces, each character counts as one."""
     return len(UNSPACED.sub(r" \g<0> ", line).split())

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The server's routes."""
 
 import asyncio
 import contextlib
@@ -94,7 +94,10 @@ def make_app(service: Service, request_parser: RequestParser, origins: Sequence[
 
     @app.get("/spec", include_in_schema=False)
     async def specification() -> dict[str, Any]:
-        """Clients take this title to mean that a server speaks their protocol."""
+        """The OpenAPI document.
+
+        Clients take its title to mean that a server speaks their protocol.
+        """
         about = {
             "title": "LibreTranslate",
             "description": "LibreTranslate's protocol, served by t2t.",
@@ -130,7 +133,7 @@ def make_app(service: Service, request_parser: RequestParser, origins: Sequence[
 
 
 def _without_text_in_the_log(app: ASGIApp) -> ASGIApp:
-    """An exception's message may quote a request, so only its kind and its place are logged."""
+    """Log only an exception's type and traceback, because its message may quote a user's text."""
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -145,7 +148,7 @@ def _without_text_in_the_log(app: ASGIApp) -> ASGIApp:
 
 
 async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
-    """Once the body is read, the only message that can come is that the client has gone."""
+    """Await `work`, but cancel it if the client disconnects."""
     answer, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)

@@ -19,15 +19,16 @@ _Task = tuple[Any, asyncio.Future[Any]]
 
 @dataclass(eq=False)
 class WorkQueue:
-    """One kind of work."""
+    """The queue for one kind of work, such as one scheduler's searches."""
 
     step: Callable[[Mapping[int, Any]], Mapping[int, Any]]
-    """Takes in numbered inputs, works for a moment, and gives the results that it then has."""
+    """Takes new inputs by their number, works for a moment, and returns the results that are ready.
+    """
     capacity: int
     warmup_calls: Sequence[Callable[[], object]]
-    """They compile all that `step` can need."""
+    """Functions that together compile every program that `step` can need."""
     waiting: deque[deque[_Task]] = field(default_factory=deque)
-    """Each request's inputs."""
+    """The inputs that wait, in one queue for each request."""
     running: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
 
 
@@ -49,7 +50,10 @@ class Batcher:
             raise HTTPError(429, "The server has too many requests in hand. Try again soon.")
 
     async def answer(self, inputs: Sequence[tuple[WorkQueue, Any]]) -> list[Any]:
-        """One request's results. If it is cancelled, what has not begun is dropped."""
+        """Await one request's results.
+
+        If it is cancelled, the inputs that have not begun are dropped.
+        """
         self.check_room()
         futures = [asyncio.get_running_loop().create_future() for _ in inputs]
         queues: dict[WorkQueue, deque[_Task]] = {}

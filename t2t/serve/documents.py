@@ -21,7 +21,7 @@ class Document:
 
     @classmethod
     def of_text(cls, text: str) -> Self:
-        """Line breaks and indentation stay."""
+        """A document of plain text. Its line breaks and indentation are kept."""
         document = cls()
         for line in text.splitlines(keepends=True):
             document.add(line)
@@ -29,7 +29,10 @@ class Document:
 
     @classmethod
     def of_html(cls, markup: str) -> Self:
-        """Tags stay, and the text between each two is translated by itself."""
+        """A document of HTML.
+
+        Its tags are kept, and the text between two tags is translated alone.
+        """
         document = cls(html.escape)
         parser = _Parser(document, markup)
         try:
@@ -56,7 +59,7 @@ class Document:
 
 
 class _Parser(HTMLParser):
-    """It only finds the text. All else is copied from the original, byte for byte."""
+    """Finds the text in HTML. Everything else is copied from the original, byte for byte."""
 
     def __init__(self, document: Document, markup: str) -> None:
         super().__init__()
@@ -99,7 +102,7 @@ class _Parser(HTMLParser):
         return not self._open or self._open[-1][1]
 
     def _catch_up(self, end: int | None = None) -> None:
-        """Hand on all that lies before the parser's place."""
+        """Add everything before the parser's position to the document."""
         line, column = self.getpos()
         end = self._line_starts[line - 1] + column if end is None else end
         if self._translates and any(map(str.isalpha, self._text)):

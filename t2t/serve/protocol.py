@@ -1,4 +1,4 @@
-"""What requests and answers hold. The first three routes are LibreTranslate's, in its spelling."""
+"""The server's requests and responses. The first three routes are LibreTranslate's."""
 
 from typing import Annotated, Any, Literal
 
@@ -60,7 +60,7 @@ class Detection(BaseModel):
 
 
 class Translated(BaseModel):
-    """Where `q` is a list, so is each of these."""
+    """A translation. If `q` is a list, so is each field."""
 
     translatedText: str | list[str]
     alternatives: list[str] | list[list[str]] | None = None
@@ -68,7 +68,7 @@ class Translated(BaseModel):
 
 
 class Predicted(BaseModel):
-    """Where `q` is a list, so is each of these. Only a classifier gives probabilities."""
+    """A prediction. If `q` is a list, so is each field. Only a classifier gives probabilities."""
 
     prediction: str | list[str]
     probabilities: dict[str, float] | list[dict[str, float]] | None = None

@@ -1,4 +1,4 @@
-"""From a request's body, be it JSON or a form, to a question that is within the limits."""
+"""Parsing a request's body, as JSON or as a form, and enforcing the limits on it."""
 
 import asyncio
 import json
@@ -55,7 +55,7 @@ class RequestParser:
         return question
 
     def hurry(self) -> None:
-        """The server is ending, and a body that is still arriving gets only a moment more."""
+        """Give uploads only a moment more, because the server is shutting down."""
         for upload in self._uploads:
             if not upload.expired():
                 upload.reschedule(asyncio.get_running_loop().time() + _LAST_SECONDS)
@@ -103,7 +103,10 @@ async def _parse(request: Request, kind: type[_Asked]) -> _Asked:
 
 
 def _single_values(fields: list[tuple[str, Any]], listed: str | None) -> dict[str, Any]:
-    """Several values of the field `listed` make a list. Of any other, they must be equal."""
+    """Repeated values of the field `listed` become a list.
+
+    Those of any other field must be equal.
+    """
     grouped = defaultdict(list)
     for name, value in fields:
         grouped[name].append(value)

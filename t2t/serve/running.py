@@ -1,4 +1,4 @@
-"""A server's life: it listens, compiles, serves, and on a signal finishes the work in hand."""
+"""Running the server: it listens, compiles, serves, and on a signal finishes its open requests."""
 
 import asyncio
 import logging
@@ -20,7 +20,9 @@ IDLE_SECONDS = 10
 
 
 class _Connection(H11Protocol):
-    """Ends if no request's headers arrive in time. uvicorn only minds silence after an answer."""
+    """A connection that closes if no request's headers arrive in time, which
+    uvicorn does not check.
+    """
 
     _deadline: asyncio.TimerHandle | None = None
 
@@ -83,7 +85,10 @@ class Server:
         self.run()
 
     def run(self) -> None:
-        """If the model fails, so does this, as the state of its search is then lost."""
+        """Serve until a signal comes.
+
+        If the model fails, this fails too, as its searches are lost.
+        """
         notice(f"Listening on {self.url}. Compiling, which is slow only the first time.")
         asyncio.run(self._run())
 

@@ -1,4 +1,4 @@
-"""A model's answers to the protocol's questions, with no word of HTTP but the statuses."""
+"""The model's answers to the server's requests. It knows nothing of HTTP but status codes."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -77,7 +77,7 @@ class Service:
         return [{"language": codes.code_of(language), "confidence": round(100 * float(chance), 1)}]
 
     async def attention(self, question: protocol.AttentionRequest) -> dict[str, Any]:
-        """Of one sentence of the text, with each weight as a byte."""
+        """The attention maps for one sentence of the text, with each weight as a byte."""
         task = self._between(None, question.target)
         lines = task.encode(Document.of_text(question.q).lines, split=True)
         sources = [source for parts in lines for source in parts]
@@ -106,7 +106,10 @@ class Service:
         return self.task.with_languages(source, target, "This model")
 
     async def _write(self, task: GenerationTask, lines: list[str], wanted: int) -> list[list[str]]:
-        """For each line, `wanted` answers. The n-th joins the n-th of each of its sentences."""
+        """For each line, `wanted` answers.
+
+        The n-th joins the n-th hypothesis of each of its sentences.
+        """
         inputs = task.encode(lines, True, 1)
         found = iter(await self._search(task, [own for parts in inputs for own in parts], wanted))
         by_line = [list(islice(found, len(parts))) for parts in inputs]
@@ -179,7 +182,7 @@ def _of_each_width(most: int) -> list[list[int]]:
 
 
 def _distinct(task: GenerationTask, found: list[Hypothesis]) -> list[Hypothesis]:
-    """Different subwords may spell the same text."""
+    """The hypotheses with distinct text, as different subwords may spell the same."""
     first: dict[str, Hypothesis] = {}
     for own in found:
         first.setdefault(task.tokenizer.decode(own.tokens) if found[1:] else "", own)
@@ -191,7 +194,9 @@ def _nth(found: Sequence[Hypothesis], rank: int) -> Hypothesis:
 
 
 def _certainty(task: Translation, lines: list[str]) -> dict[str, Any]:
-    """A model reads one language. So that is the answer, with how much the text looks like it."""
+    """The confidence that the text is in the model's source language, which is
+    all that it can read.
+    """
     ranked = languages.identifier().rank(" ".join(lines)[: languages.SAMPLE])
     own = languages.code(task.source_lang)
     chance = sum(chance for label, chance in ranked if languages.code(label) == own)

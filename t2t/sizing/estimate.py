@@ -17,7 +17,7 @@ KERNEL, NEIGHBOURHOOD = 3, 8
 
 @dataclass(frozen=True)
 class Scenario:
-    """A model, how it is trained, and on what."""
+    """A model, with the config that trains it and the devices that it runs on."""
 
     name: str
     config: Config
@@ -25,7 +25,7 @@ class Scenario:
     device: Device
     devices: int
     length: int
-    """Of a sentence, in tokens."""
+    """The number of tokens in a sentence."""
 
     @property
     def precision(self) -> str:
@@ -41,7 +41,9 @@ class Scenario:
 
     @property
     def flops_per_token(self) -> float:
-        """For each that `train.batch_tokens` counts: a source token, with its share of a target."""
+        """Training FLOPs for each source token with its share of a target, as
+        `train.batch_tokens` counts.
+        """
         source, target = self.lengths
         each = flops.flops_per_token(self.design, np.array([source]), np.array([target]))
         return each * target / source * (2 if self.config.train.r_drop else 1)
@@ -52,7 +54,7 @@ class Scenario:
 
     @property
     def starting_seconds(self) -> float:
-        """What the run's layers take however small they are: forward, and twice that back."""
+        """The run's kernel launch overhead, which its layers cost however small they are."""
         layers = self.design.model.encoder_layers + self.design.model.decoder_layers
         return self.config.train.steps * 3 * layers * self.device.layer_seconds
 
@@ -64,7 +66,7 @@ class Scenario:
 
     @property
     def at_once(self) -> int:
-        """Tokens a side on one device: as many as training takes, or its share of an update."""
+        """The tokens on each side of one device's micro-batch, as training would choose it."""
         sizes = self.devices, BYTES[self.precision], self.device.bytes_for_jax
         most = memory.micro_batch_tokens(self.design, self.config, *sizes)
         return min(most, -(-self.config.train.batch_tokens // self.devices))
@@ -77,7 +79,7 @@ class Scenario:
         return memory.decoding(self.design, BYTES[precision], *self.lengths, self.beam)
 
     def latency(self, precision: str) -> float:
-        """One accelerator serves a sentence, but all of a CPU's cores do."""
+        """Seconds for one sentence, on one accelerator or on all of a CPU's cores."""
         own, cores = self.device, self.devices if self.device.name == "cpu" else 1
         own = own._replace(
             gigabytes_per_second=cores * own.gigabytes_per_second,

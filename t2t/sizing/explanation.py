@@ -1,4 +1,4 @@
-"""Each count derived step by step: in letters, and then in numbers."""
+"""`t2t size --explain`: each count derived step by step, in symbols and then in numbers."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class _Symbols:
         return sympy.Symbol(name)
 
     def letters(self, formula: Any) -> str:
-        """As a sum of products: 4D² + 4D."""
+        """A formula as a sum of products, such as 4D² + 4D."""
         terms = []
         for term in sympy.expand(formula).as_ordered_terms(order="grlex"):
             factor, rest = term.as_coeff_Mul()

@@ -1,4 +1,4 @@
-"""Floating-point operations. Only matrix products on real tokens count, and nothing done twice."""
+"""Counting FLOPs. Only matrix products on real tokens count, and recomputation does not."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ class MultiplyAdds(NamedTuple):
 
 
 def multiply_adds(design: Design, source: Any, target: Any) -> MultiplyAdds:
-    """For pairs of these lengths."""
+    """The multiply-adds of a forward pass, for pairs of these lengths."""
     model = design.model
 
     def through(own: Matrices) -> Any:
@@ -34,7 +34,7 @@ def multiply_adds(design: Design, source: Any, target: Any) -> MultiplyAdds:
 
 
 def keys_met(model: ModelConfig, length: Any) -> Any:
-    """About how many keys a token meets in self-attention, along one axis."""
+    """About how many keys each query attends to in self-attention, along one axis."""
     if model.attention == "full":
         return length
     is_linear = model.attention == "linear"  # It meets a block of 64, and two sums.
@@ -47,7 +47,7 @@ def keys_met(model: ModelConfig, length: Any) -> Any:
 
 
 def passes(design: Design) -> MultiplyAdds:
-    """How often training makes each: forward, for its input's gradient, and for its weight's."""
+    """How often training computes each kind of product: forward, and for up to two gradients."""
     if design.adapt.method == "head":
         return MultiplyAdds(1, 0, 1, 3)
     if design.adapt.freezes:
@@ -57,7 +57,7 @@ def passes(design: Design) -> MultiplyAdds:
 
 
 def flops_per_token(design: Design, source: np.ndarray, target: np.ndarray) -> float:
-    """Of training, for each target token of pairs with these lengths."""
+    """The FLOPs of training for each target token, on pairs with these lengths."""
     made = multiply_adds(design, source.astype(float), target.astype(float))
     total = sum(count * own.sum() for count, own in zip(passes(design), made, strict=True))
     return float(2 * total / target.sum())
@@ -82,5 +82,5 @@ def layer_kinds(n: int, d: int, k: int, r: int) -> list[dict[str, Any]]:
 
 
 def _heads(model: ModelConfig) -> int:
-    """The multiply-adds with which one token looks at another, in all heads."""
+    """The multiply-adds for one query-key pair, over all heads."""
     return model.heads * sum(model.head_widths)

@@ -1,4 +1,4 @@
-"""Named devices, and how long a model takes on them."""
+"""The specifications of known devices, and a model's latency on them."""
 
 import difflib
 from typing import NamedTuple
@@ -15,18 +15,18 @@ class Device(NamedTuple):
     fp32_teraflops: float
     bf16_teraflops: float = 0
     utilisation: float = 0.35
-    """Of the peak, in training. The paper's runs made 32% and 42%, and NVIDIA's on an A100 33%."""
+    """The MFU of training. The paper's runs reached 32% and 42%, and NVIDIA's on an A100 33%."""
     layer_seconds: float = 100e-6
-    """What starting a layer's thirty or so operations takes, however small they are."""
+    """The time to launch a layer's thirty or so kernels, however small they are."""
 
     @property
     def bytes_for_jax(self) -> float | None:
-        """JAX takes three quarters of a GPU by default. A CPU's core has no memory of its own."""
+        """The memory that JAX may use: three quarters of a GPU. None for a CPU core."""
         share = 1 if self.name.lower().startswith("tpu") else 0.75
         return None if self.name == "cpu" else share * 1e9 * self.gigabytes
 
     def flops(self, precision: str) -> float:
-        """int8 is counted at the speed of the fastest floats."""
+        """The peak FLOP/s. int8 is counted at the speed of the fastest floats."""
         return 1e12 * (precision != "fp32" and self.bf16_teraflops or self.fp32_teraflops)
 
     def precision(self, asked: str) -> str:
@@ -68,7 +68,10 @@ def named(name: str) -> Device:
 def latency(
     design: Design, device: Device, precision: str, size: int, source: int, target: int, beam: int
 ) -> float:
-    """Seconds for one sentence. A pass waits for the slower of arithmetic and reading."""
+    """Seconds to translate one sentence.
+
+    Each pass is bound by arithmetic or by memory bandwidth.
+    """
 
     def one_pass(multiply_adds: float, weights: float, layers: int) -> float:
         arithmetic = 2 * multiply_adds / device.flops(precision)

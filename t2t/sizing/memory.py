@@ -1,4 +1,4 @@
-"""Bytes on one device, in training and in decoding."""
+"""Estimating the memory that one device needs, in training and in decoding."""
 
 import bisect
 from typing import NamedTuple
@@ -28,7 +28,9 @@ class Decoding(NamedTuple):
 def training(
     design: Design, config: Config, devices: int, size: int, tokens: int, width: int
 ) -> Training:
-    """With `tokens` a side at once, in rows of `width`, and products in numbers of `size` bytes."""
+    """Bytes for a micro-batch of `tokens` a side, in rows of `width`, with
+    activations of `size` bytes.
+    """
     model, train = design.model, config.train
     shares, trained = devices if train.shard else 1, design.trainable
     tokens *= 2 if train.r_drop else 1
@@ -60,7 +62,7 @@ def training(
 
 
 def decoding(design: Design, size: int, source: int, target: int, beam: int) -> Decoding:
-    """For one sentence. With int8 weights the cache is in fp32."""
+    """Bytes for decoding one sentence. With int8 weights, the KV cache is in fp32."""
     model = design.model
     if model.attention == "linear":
         target = model.head_widths[0] // 2  # Its sums take the room of so many steps.
@@ -74,7 +76,7 @@ def decoding(design: Design, size: int, source: int, target: int, beam: int) -> 
 def micro_batch_tokens(
     design: Design, config: Config, devices: int, size: int, memory: float | None
 ) -> int:
-    """The most tokens a side that a device with so many bytes takes at once. A CPU has None."""
+    """The largest micro-batch, in tokens a side, that fits in `memory` bytes. None means a CPU."""
     if config.train.micro_batch_tokens:
         return config.train.micro_batch_tokens
     if memory is None:  # A core is fastest with what fits into its caches.

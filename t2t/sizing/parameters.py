@@ -23,7 +23,7 @@ MEANINGS = {
 }
 _TREE_SYMBOLS, _NO_TEXT = 120, 3  # About the Penn Treebank's; and only the special tokens.
 Letter = Callable[[str, int], Any]
-"""Gives what stands for a letter of that value: the value itself, or a symbol."""
+"""Given a letter and its value, returns what to compute with: the value, or a symbol."""
 
 
 class ModelPart(NamedTuple):
@@ -46,7 +46,7 @@ class Matrices(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """All that decides the parameter tree, and which of it trains."""
+    """Everything that decides a model's parameters, and which of them are trained."""
 
     model: ModelConfig
     vocabulary: int
@@ -54,14 +54,17 @@ class Design:
     adapt: AdaptConfig = AdaptConfig()
     freeze_embeddings: bool = False
     source_rows: int = 0
-    """Of a parser's table for words. Its `vocabulary` is that of trees."""
+    """The rows of a parser's table for words. Its `vocabulary` is that of the trees."""
     features: int = 0
 
     @classmethod
     def of(
         cls, config: Config, vocabulary: int = 0, classes: int = 0, source_rows: int = 0
     ) -> Self:
-        """Until the corpus has been read, its vocabulary counts as full and its classes as two."""
+        """A config's design.
+
+        Before the corpus is read, it assumes a full vocabulary and two classes.
+        """
         data = config.data
         full = _TREE_SYMBOLS if data.has_trees else data.vocab_size if data.text_sides else _NO_TEXT
         sizes = vocabulary or full, classes or 2 * data.has_labels
@@ -84,14 +87,14 @@ class Design:
 
     @property
     def adapting_parts(self) -> list[str]:
-        """Those that train when the rest is frozen."""
+        """The parts that are trained when the rest of the model is frozen."""
         added = {"adapters": ["adapters"], "lora": ["lora_attention", "lora_feed_forward"]}
         own = [*added[self.adapt.method], "norms"] if self.adapt.method in added else []
         return own + ["output_layer"] * bool(self.classes)
 
     @property
     def tables(self) -> int:
-        """With a row for each token, the output layer's included."""
+        """The number of embedding tables, including the output layer's."""
         return self._input_tables + self._has_output_table + bool(self.source_rows)
 
     @property
@@ -104,7 +107,10 @@ class Design:
         return self.model.embeddings in ("inputs", "separate") and not self.classes
 
     def letters(self, letter: Letter = lambda name, value: value) -> dict[str, Any]:
-        """A width that equals another takes its letter, so the paper's model needs only five."""
+        """The value or symbol of each letter.
+
+        Equal widths share one, so the paper's model needs five.
+        """
         model, (d_k, d_v) = self.model, self.model.head_widths
         encoder, decoder = model.distinct_layers
         relative = model.relative_buckets * model.heads

@@ -60,7 +60,7 @@ def make_private(folder: Path) -> None:
 
 @contextmanager
 def cache_lock(folder: Path) -> Iterator[None]:
-    """Take turns at a folder of the cache. The system frees the lock of a killed process."""
+    """Lock a folder of the cache against other processes. A killed process's lock frees itself."""
     check_writable(folder.parent, ELSEWHERE)
     make_private(folder.parent)
     lock = FileLock(folder.with_name(folder.name + ".lock"))

@@ -1,4 +1,4 @@
-"""What a disk can do and Cloud Storage cannot: lock a folder, append to a file, serve a library."""
+"""Making Cloud Storage do what a disk does: locks, appending, and local copies for libraries."""
 
 import contextlib
 import os
@@ -96,7 +96,7 @@ def staged(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _on_disk(folder: Path) -> Iterator[Path]:
-    """The folder itself, or for a bucket's an empty temporary one."""
+    """Yield the folder itself, or for a folder in a bucket an empty temporary one."""
     if not is_cloud(folder):
         yield folder
         return
@@ -105,7 +105,7 @@ def _on_disk(folder: Path) -> Iterator[Path]:
 
 
 def _copy_tree(source: Path, destination: Path) -> None:
-    """One listing, which fails loudly: a bucket's `is_file` takes any error for a no."""
+    """Copy a folder from one listing, because a bucket's `is_file` takes any error for a no."""
     root = UPath(source)
     names = [name.removeprefix(root.path).lstrip("/") for name in root.fs.find(root.path)]
     names = [name for name in names if name and not name.endswith("/")]  # Not folders' markers.

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 
 class _Stderr:
-    """A closed terminal or pipe loses the messages, but must not keep a run from saving."""
+    """stderr without its errors, so that a closed terminal cannot keep a run from saving."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(sys.stderr, name)

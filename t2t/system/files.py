@@ -44,7 +44,7 @@ def is_cloud(path: Path) -> bool:
 
 
 def sha256(path: Path) -> str:
-    """A large file is read again only if its inode has changed, which no program can hide."""
+    """A file's hash. A large file is hashed again only if its inode has changed."""
     if is_cloud(path) or (status := path.stat()).st_size < _SLOW_TO_HASH:
         return _sha256.__wrapped__(path)
     return _sha256(path, status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
@@ -57,13 +57,13 @@ def _sha256(path: Path, *version: int) -> str:
 
 
 def fingerprint(*settings: Any) -> str:
-    """A short name for anything that JSON can hold."""
+    """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
 
 
 @contextlib.contextmanager
 def naming_a_full_disk(path: object) -> Iterator[None]:
-    """The system's error for a failed write does not say which file it was."""
+    """Add the path to an error from a full disk, which the system does not do."""
     try:
         yield
     except OSError as error:
@@ -106,7 +106,7 @@ def _copy_permissions(old: Path, new: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """Whole or not at all, as an upload is anyway."""
+    """Write a file completely or not at all."""
     if is_cloud(path):
         path.write_bytes(content)
         return

@@ -19,14 +19,14 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 @functools.lru_cache(maxsize=None)
 def cpu_features() -> frozenset[str]:
-    """As Linux lists them."""
+    """The CPU's features, as Linux lists them."""
     found = re.search(r"(?m)^(?:flags|Features).*:(.*)", _text(Path("/proc/cpuinfo")))
     return frozenset(found[1].split() if found else ())
 
 
 @functools.lru_cache(maxsize=None)
 def cores() -> int:
-    """Those that this process may use, within any quota of its container."""
+    """The number of cores that this process may use, within any quota of its container."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     counts = [count or 1]
     for group in _control_groups("cpu"):
@@ -37,7 +37,7 @@ def cores() -> int:
 
 
 def total_memory() -> int:
-    """In bytes: the machine's, or its container's limit if that is less."""
+    """The machine's memory in bytes, or its container's limit if that is less."""
     import psutil
 
     return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_limits())])
@@ -51,7 +51,7 @@ def free_memory() -> int:
 
 
 def _memory_limits() -> Iterator[tuple[int, int]]:
-    """Each limit on this process, and its use apart from cached files, which can be dropped."""
+    """Yield each memory limit on this process, with the use against it apart from cached files."""
     for group in _control_groups("memory"):
         for limit in _numbers(group, "memory.max", "memory.limit_in_bytes"):
             used = re.findall(r"(?m)^(?:anon|shmem|total_rss) (\d+)$", _text(group / "memory.stat"))
@@ -68,7 +68,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """Those in the files. Where there is no limit, a file says "max" or -1."""
+    """The numbers in those files. Where there is no limit, a file says "max" or -1."""
     words = (word for name in names for word in _text(folder / name).split())
     return [int(word) for word in words if word.isdecimal()]
 
@@ -84,7 +84,7 @@ def output_of(*command: object) -> str:
 
 
 def _run(*command: object) -> subprocess.CompletedProcess[str]:
-    """A command that does not exist fails without a word."""
+    """Run a command. One that does not exist fails without any output."""
     words = [str(word) for word in command]
     try:
         return subprocess.run(words, capture_output=True, text=True, timeout=_PATIENCE_SECONDS)

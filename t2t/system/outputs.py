@@ -73,7 +73,7 @@ def check_file(output: Path | None, *inputs: Path | None) -> None:
 
 @contextlib.contextmanager
 def open_file(output: Path | None) -> Iterator[BinaryIO]:
-    """A file that has passed `check_file`, or stdout."""
+    """Open a file that has passed `check_file` for writing, or stdout."""
     with _cleaning_up_on_signals(), naming_a_full_disk(output or "The standard output"):
         if output is None:
             yield sys.stdout.buffer
@@ -154,7 +154,9 @@ def _receipt(path: Path, digest: str) -> Path:
 
 
 def _status(path: Path | None, stream: object) -> os.stat_result | None:
-    """Of the regular file that `path` names, or without a path of the one behind `stream`."""
+    """The status of the regular file that `path` names, or without a path of
+    the one behind `stream`.
+    """
     try:
         status = os.stat(str(path) if path else stream.fileno())  # type: ignore[attr-defined]  # noqa: PTH116
     except (AttributeError, OSError, ValueError):
@@ -186,7 +188,7 @@ def _stored_in(path: Path) -> Path | None:
 
 @contextlib.contextmanager
 def _cleaning_up_on_signals() -> Iterator[None]:
-    """By default SIGTERM and SIGHUP end Python at once, which would leave unfinished files."""
+    """Turn SIGTERM and SIGHUP into an exception, so that unfinished files are removed."""
 
     def stop(number: int, frame: FrameType | None) -> None:
         raise Stopped(128 + number)

@@ -13,13 +13,13 @@ _NO_WORD = -1
 
 
 def words_of_text(tokenizer: Tokenizer, text: str) -> list[int]:
-    """For each of its tokens, the number of its word."""
+    """For each token of a text, the index of its word."""
     words = enumerate(tokenizer.encode(text.split()))
     return [number for number, ids in words for _ in ids[:-1]]
 
 
 def words_of_outputs(task: Translation, outputs: Sequence[list[int]]) -> Iterator[int]:
-    """Likewise for the parts of a translation, whose tokens need not be its text's."""
+    """For each token of a translation's parts, the index of its word in the rendered text."""
     decode = task.tokenizer.decode
     for part, output in enumerate(outputs):
         before = task.render("", outputs[:part])

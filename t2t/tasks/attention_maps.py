@@ -32,7 +32,10 @@ def maps_of(
 
 
 def _words(tokenizer: Tokenizer, tokens: list[int]) -> list[tuple[str, int]]:
-    """Each with its number of tokens. Punctuation, and tokens of unspaced scripts, stand alone."""
+    """Each word with its number of tokens.
+
+    Punctuation, and tokens of unspaced scripts, stand alone.
+    """
     words: list[list[int]] = []
     for token in tokens:
         if not words or _begins_anew(tokenizer, words[-1], token):

@@ -19,7 +19,10 @@ class Classification(Task):
     name, output_name, metric = "classification", "prediction", "accuracy"
 
     def encode(self, lines: Sequence[str], first: int = 1) -> list[list[int]]:
-        """With no task prefix, and cut to length. `first` is the number of the first line."""
+        """Encode lines without a task prefix, cut to the model's length.
+
+        `first` is the first's number.
+        """
         if self.tokenizer.media:
             return read_files(self.tokenizer, lines, first)
         encoded, most = self.tokenizer.source.encode(lines), self.max_length
@@ -31,7 +34,7 @@ class Classification(Task):
         return [[*ids[:-1][: most - 1], ids[-1]] for ids in encoded]
 
     def probabilities(self, line: str, log_probs: np.ndarray) -> dict[str, float]:
-        """Of each label. A blank line has none."""
+        """Each label's probability. A blank line gets none."""
         own = zip(self.tokenizer.labels, np.exp(log_probs).tolist(), strict=True)
         return dict(own) if line else {}
 

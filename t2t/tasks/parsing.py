@@ -20,7 +20,7 @@ class Parsing(GenerationTask):
         return " ".join(trees.words_of(line))
 
     def encode(self, lines: Sequence[str], split: bool, first: int) -> list[list[list[int]]]:
-        """Whole, even if training saw none so long."""
+        """Encode each line as one input, even if it is longer than any that training saw."""
         encoded = self.tokenizer.source.encode(lines)
         for number, ids in enumerate(encoded, first):
             if len(ids) > _LONGEST:

@@ -1,4 +1,4 @@
-"""What every task says of itself."""
+"""The interface that every task implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,19 +16,19 @@ class Task(ABC):
     name: ClassVar[str]
     output_name: ClassVar[str]
     metric: ClassVar[str]
-    """The score by which checkpoints compete, as it is printed. In lower case it is a key."""
+    """The name of the main score, as it is printed. In lower case it is a field of the scores."""
     lower_is_better: ClassVar[bool] = False
 
     tokenizer: Tokenizer
     source_lang: str
     target_lang: str
-    """Either is empty if an imported model does not say, or leaves a choice."""
+    """The target language. Either language is empty if an imported model leaves it open."""
     max_length: int
     """The most tokens of a source that the model takes at once."""
     choices: tuple[str, ...] = ()
     """The target languages of a model that has several."""
     prompt: str | None = None
-    """Stands before each source, in place of an imported T5's own task prefix."""
+    """Text that stands before each source, in place of an imported T5's own task prefix."""
 
     def with_prompt(self, prompt: str | None, model: object) -> Self:
         if prompt is not None and not self.tokenizer.takes_prompts:
@@ -40,19 +40,21 @@ class Task(ABC):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """With the languages that are asked for."""
+        """This task with the languages that the user asked for."""
         return self
 
     def tidy(self, line: str) -> str:
-        """A caller's line, as `encode` takes it."""
+        """Normalize a caller's line for `encode`."""
         return line.strip() if self.tokenizer.media else normalise(line)
 
     def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
-        """Whether many different sources gave hardly any different outputs, where they should."""
+        """Whether many different sources gave nearly the same output, which is
+        a sign of failed training.
+        """
         return False
 
     def check(self, references: Sequence[str], where: object) -> None:  # noqa: B027
-        """Refuse right answers that the model could never give."""
+        """Refuse references that the model could never produce."""
 
     def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
         """Fail before the work if the score needs a package that is missing."""
@@ -63,12 +65,15 @@ class Task(ABC):
 
     @abstractmethod
     def score(self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None) -> Any:
-        """A dataclass, with `lines` and the `metric` among its fields."""
+        """Score the outputs.
+
+        Returns a dataclass with `lines` and the main metric among its fields.
+        """
 
     def main_score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> float:
-        """The `metric` alone, which is all that validation uses."""
+        """The main metric alone, which is all that validation uses."""
         return getattr(self.score(outputs, references, tokenize), self.metric.lower())
 
 
@@ -84,4 +89,4 @@ class GenerationTask(Task):
 
     @abstractmethod
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
-        """The answer to a line, from an output for each of its inputs."""
+        """The text of the answer to a line, from one output for each of its inputs."""

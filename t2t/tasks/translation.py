@@ -28,7 +28,7 @@ class Translation(GenerationTask):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """With the languages that are asked for, which the model must have."""
+        """This task with the languages that the user asked for, which the model must have."""
         for spelling in filter(None, (source_lang, target_lang)):
             languages.check_one(spelling)
         if self.prompt is not None:  # It may ask for any language.
@@ -65,7 +65,7 @@ class Translation(GenerationTask):
 
     @cached_property
     def request(self) -> list[int]:
-        """The tokens before each source."""
+        """The task prefix: the tokens that stand before each source."""
         if self.prompt is not None:
             return self.tokenizer.prefix(self.prompt)
         source_lang = self.source_lang or "en"
@@ -108,7 +108,9 @@ class Translation(GenerationTask):
     def encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int
     ) -> list[tuple[list[int], list[int]]]:
-        """Whole, since nobody knows where a target would have to be cut."""
+        """Encode pairs without cutting them, since nobody knows where a target
+        would have to be cut.
+        """
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
         inputs = [[*self.request, *ids] for ids in self.tokenizer.source.encode(sources)]
@@ -121,7 +123,10 @@ class Translation(GenerationTask):
         return sentences.join(map(self.tokenizer.decode, outputs))
 
     def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
-        """Only the openings count, as a model that repeats itself stops at each source's limit."""
+        """Whether outputs begin alike.
+
+        Their ends differ anyway, as each stops at its source's limit.
+        """
         given, written = ({line[:15] for line in lines} for lines in (sources, outputs))
         return 10 * len(written) <= len(given)
 
@@ -140,7 +145,9 @@ class Translation(GenerationTask):
         return bleu(outputs, references, self.target_lang or None, tokenize)
 
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
-        """Parts that fit `max_length`, cut in their second half: between words or characters."""
+        """Cut ids into parts that fit `max_length`, between words if possible,
+        else between characters.
+        """
         room, start = max(1, self.max_length - 1 - len(self.request)), 0
         while start < len(ids):
             end = start + room

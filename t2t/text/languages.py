@@ -24,7 +24,10 @@ SAMPLE = 1000  # Characters, which are enough to tell a language by.
 
 @functools.lru_cache(maxsize=4096)
 def parse(spelling: str) -> Language | None:
-    """Codes come before names, as some code is the name of another language."""
+    """The language that a code or a name stands for.
+
+    Codes win, as some are other languages' names.
+    """
     if len(spelling) > _LONGEST_SPELLING or spelling.lower() in _NO_LANGUAGES:
         return None
     if not (words := re.findall(r"[^\s_()\[\],-]+", spelling)) or not spelling.isprintable():
@@ -86,7 +89,7 @@ def includes(tag: str, other: str) -> bool:
 
 
 def words_in(label: str) -> list[str]:
-    """Of a header such as `source_text`, `sourceLang` or `English words/sentences`."""
+    """The words of a header such as `source_text`, `sourceLang` or `English words/sentences`."""
     spaced = re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z])", " ", label[: _LONGEST_SPELLING + 1])
     return re.findall(r"[^\s_()\[\],:/-]+", spaced)
 
@@ -110,7 +113,7 @@ def nearest(wanted: str, labels: Sequence[str]) -> str | None:
 
 
 def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list[int]]:
-    """For the source and the target, the places of the labels that fit best. None serves both."""
+    """The indices of the labels that best fit the source and the target. No label serves both."""
     scores = [[closeness(side, label) for label in labels] for side in wanted]
     first = int(max(scores[1], default=0) > max(scores[0], default=0))
     best: dict[int, list[int]] = {}
@@ -161,7 +164,9 @@ def _by_code(tag: str) -> Language | None:
 
 
 def _by_name(words: list[str]) -> Language | None:
-    """langcodes finds a name's longest known beginning, so "German shepherd" would be German."""
+    """The language with exactly this name. langcodes alone would take "German shepherd"
+    for German.
+    """
     whole = _find("language", words)
     if not whole or len(words) == 1 or whole != _find("language", words[:-1]):
         return whole

@@ -1,4 +1,4 @@
-"""A paragraph as sentences, and their translations as a paragraph."""
+"""Splitting a paragraph into sentences, and joining their translations again."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,10 @@ UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00
 
 
 def split(paragraph: str, language: str) -> list[str]:
-    """A list's "1." stays with its item, and a full stop without a space ends nothing."""
+    """Split a paragraph.
+
+    A list's "1." stays with its item, and a full stop needs a space after it.
+    """
     sentences: list[list[str]] = []
     has_letters = False
     for piece in _pieces(paragraph, languages.code(language)):
@@ -35,7 +38,7 @@ def join(sentences: Iterable[str]) -> str:
 
 
 def _pieces(paragraph: str, language: str) -> Iterator[str]:
-    """sentencex takes quadratic time, so it gets a window, which starts where a sentence does."""
+    """Run sentencex on windows that each start at a sentence, because it takes quadratic time."""
     start = 0
     while start < len(paragraph):
         window = paragraph[start : start + _WINDOW]

@@ -63,7 +63,7 @@ def _spoken(folder: Path) -> dict[str, Any]:
 
 
 def _written(folder: Path) -> dict[str, Any]:
-    """A fifth are the test. They are drawn at random, as the first half is the cleaner."""
+    """Write MNIST's images. A random fifth become the test set, as the first half is cleaner."""
     pixels = np.frombuffer(_idx("t10k-images-idx3-ubyte"), np.uint8, offset=16).reshape(-1, 28, 28)
     labels = _idx("t10k-labels-idx1-ubyte")[8:]
     for place, number in enumerate(np.random.RandomState(0).permutation(len(labels))):

@@ -146,7 +146,7 @@ def _size(file: Path) -> int:
 
 
 def _cause(error: Exception) -> str:
-    """In a few words. The libraries' own messages nest three exceptions and their addresses."""
+    """An error's cause in a few words. The libraries' messages nest three exceptions."""
     if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
         return f"the server was silent for {TIMEOUT_SECONDS:g} seconds"
     if isinstance(error, urllib3.exceptions.ProtocolError):

@@ -43,7 +43,7 @@ def main(splits: list[list[str]], languages: list[str], data_dir: str, folder: s
 
 
 def read_line_by_line(one: str, other: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """What TFDS's reader of WMT's files gives. It holds them whole: 8 GB of text, for French."""
+    """Yield what TFDS's reader of WMT would, without holding 8 GB of French text in memory."""
     if one.endswith((".sgm", ".txt")) or "*" in one:
         yield from _read_whole(one, other)
         return
@@ -90,7 +90,10 @@ def _export(builder: Any, split: str, data_dir: Path, folder: Path, languages: l
 def _download(
     theirs: Any, builder: Any, data_dir: Path, url: str, folder: Any, verify: bool = True
 ) -> Any:
-    """In the place of TFDS's own, which neither times out nor resumes. One file at a time."""
+    """Replaces TFDS's downloader, which neither times out nor resumes.
+
+    It takes one file at a time.
+    """
     if not url.startswith("http") or urlsplit(url).netloc == "drive.google.com":
         return _their_download(theirs, url, folder, verify)
     known = (builder.url_infos or {}).get(url) or checksums.get_all_url_infos().get(url)

@@ -104,7 +104,7 @@ def members(split: str, language: str) -> dict[str, tuple[str, str]]:
 
 
 def archive_folder() -> Path:
-    """TensorFlow Datasets looks there too, so a `tfds:` corpus downloads none of them again."""
+    """The archives' folder. TensorFlow Datasets looks there too, and so need not download them."""
     return cache.cache_root() / "tfds" / "downloads" / "manual"
 
 
@@ -189,7 +189,7 @@ def _from_archives(split: str, language: str, folder: Path, least_speed: float) 
 
 
 def _from_hub(split: str, language: str, folder: Path) -> dict[str, Any]:
-    """Through its plain HTTP interface, which gives each file's checksum."""
+    """Download a split from the Hugging Face Hub's HTTP interface, which gives the checksums."""
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise DownloadError("HF_HUB_OFFLINE is set.")
     hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
@@ -253,14 +253,17 @@ def _write_piece(
 
 
 def _pairs_in_archive(archive: Path, files: Pair) -> Iterator[Pair]:
-    """A pair with an empty line is no part of the published count."""
+    """Yield an archive's pairs.
+
+    Those with an empty line are left out, as in the published count.
+    """
     for one, other in itertools.zip_longest(*(_lines(archive, file) for file in files)):
         if one and other:
             yield normalise(one.decode()), normalise(other.decode())
 
 
 def _lines(archive: Path, name: str) -> Iterator[bytes]:
-    """Only LF ends a line: WMT has CR and U+2028 within lines, and on one side only."""
+    """Yield a member's lines. Only LF ends one, as WMT has CR and U+2028 within lines."""
     with tarfile.open(archive) as tar:
         member = next((m for m in tar if PurePosixPath(m.name) == PurePosixPath(name)), None)
         if not (file := member and tar.extractfile(member)):

@@ -1,4 +1,4 @@
-"""What stands in a tokenizer's place when the sources are the paths of media files."""
+"""`Features`, which takes the tokenizer's place when the sources are paths of media files."""
 
 import hashlib
 import importlib

@@ -25,7 +25,7 @@ def read(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
 
 
 def fitted(picture: Image.Image, media: MediaConfig) -> np.ndarray:
-    """[height, width, channels]: on white where it is transparent, and between black margins."""
+    """A picture as [height, width, channels], with white behind transparency and black margins."""
     if picture.mode.startswith("I"):  # Pillow would clip 16 bits, and not scale them.
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     if picture.has_transparency_data:
@@ -36,7 +36,7 @@ def fitted(picture: Image.Image, media: MediaConfig) -> np.ndarray:
 
 
 def patches(pictures: np.ndarray, media: MediaConfig, frames: int) -> np.ndarray:
-    """Of [time, height, width, channels], with `frames` of the pictures in each."""
+    """Cut [time, height, width, channels] into patches that each span `frames` pictures."""
     _, height, width, channels = pictures.shape
     size = media.patch
     cut = pictures.reshape(-1, frames, height // size, size, width // size, size, channels)

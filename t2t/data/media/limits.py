@@ -1,10 +1,10 @@
-"""What a media file may not exceed."""
+"""The limits on a media file's size."""
 
 MOST_PIXELS = 80_000_000  # Of a picture as it is saved, or of a frame.
 
 
 class OverLimit(Exception):
-    """Its message goes on from the file's name."""
+    """A media file exceeds a limit. The message is written to follow the file's name."""
 
 
 def too_long(seconds: float) -> OverLimit:

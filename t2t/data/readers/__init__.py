@@ -1,4 +1,4 @@
-"""The files that people have, as a stream of pairs. A format's library loads when it is needed."""
+"""Reading corpora in any format as a stream of pairs. A format's library loads when needed."""
 
 import importlib
 from collections.abc import Iterator

@@ -18,7 +18,7 @@ _IWSLT_METADATA = re.compile(
 
 
 def blocks(one: Path, other: Path, encoding: str | None, size: int) -> Iterator[Block]:
-    """Only blank lines may be left over at the end of either file."""
+    """Yield blocks of pairs. The files must be equally long, apart from blank lines at the end."""
     sides = raw_lines(one, encoding), raw_lines(other, encoding)
     for first in count(1, size):
         left, right = (list(islice(side, size)) for side in sides)

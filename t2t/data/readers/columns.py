@@ -23,7 +23,7 @@ _COLUMNS_JUDGED = 30
 
 
 def labels_for(rows: list[Cells], name: object, request: ReadOptions) -> Labels:
-    """The header that the table would have had."""
+    """Labels for the columns of a table that has no header."""
     full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
     width = max(usual_width(rows), 1 + max(request.places or [0]))
     if not full or width > max(len(cells) for _, cells in full):
@@ -90,7 +90,10 @@ def _choose(
     request: ReadOptions,
     can_choose: bool,
 ) -> tuple[int, int]:
-    """The source's column and the target's. In a folder, a doubtful corpus is not just skipped."""
+    """Choose the source's and the target's column, or raise an error that shows the columns.
+
+    If the table seems to be a corpus, the error is not one by which a folder would skip it.
+    """
     first, columns = rows[0][1], _columns(rows)
     is_corpus = request.asks_the_text and language_id.holds_both(texts, request.wanted)
     refusal = UserError if is_corpus else OtherContent
@@ -122,7 +125,7 @@ def _choose(
 def _likeliest(
     columns: dict[int, list[str]], texts: dict[int, list[str]], request: ReadOptions
 ) -> tuple[int, int] | None:
-    """By their text. Where there is none to go by, the first two, if nothing speaks against it."""
+    """The two columns that the language identifier picks. With too little text, the first two."""
     first = next(iter(columns))
     if not request.asks_the_text:
         return (first, first + 1) if first in texts or len(columns) == 2 else None
@@ -135,7 +138,7 @@ def _likeliest(
 
 
 def _columns(rows: list[Cells]) -> dict[int, list[str]]:
-    """Those that are not blank."""
+    """The cells of each column that is not blank, by the column's index."""
     places = range(min(usual_width(rows), _COLUMNS_JUDGED))
     columns = {place: [_cell(cells, place).strip() for _, cells in rows] for place in places}
     return {place: cells for place, cells in columns.items() if any(cells)}

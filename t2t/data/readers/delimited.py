@@ -56,7 +56,7 @@ def _rows(lines: Iterable[str], path: Path, delimiter: str, is_quoted: bool) -> 
 
 
 def _delimiter(first: list[str], path: Path, request: ReadOptions) -> str:
-    """The one that shows a header. Or else the one that gives the most rows the same width."""
+    """The delimiter that reveals a header, or else the one that gives most rows the same width."""
     regular = {}
     for delimiter in _DELIMITERS:
         rows: list[Cells] = []
@@ -79,7 +79,7 @@ def _delimiter(first: list[str], path: Path, request: ReadOptions) -> str:
 
 
 def _is_quoted(path: Path, request: ReadOptions) -> bool:
-    """In a plain TSV quotes are text. A spreadsheet's show in what only quoting explains."""
+    """Whether a TSV uses quoting. Quotes are plain text, unless only quoting can explain them."""
     lines = dropwhile(lambda line: '"' not in line, raw_lines(path, request.encoding))
     sample = list(filter(str.strip, islice(lines, 2 * SAMPLE)))
     text = "".join(f"{line}\n" for line in sample)

@@ -1,4 +1,4 @@
-"""From a name (a prefix, file, folder, glob or archive) to files, in pairs where they pair.
+"""Finding a corpus's files from its name: a prefix, a file, a folder, a glob or an archive.
 
 A folder yields the files that hold the two languages, and of those only one split.
 """
@@ -36,7 +36,10 @@ _GIVE_BOTH = "Give the two files that you mean to --source and --target."
 
 
 def find(name: str, root: Path, request: ReadOptions) -> list[Files]:
-    """Nothing, if there is no such thing under `root`."""
+    """The files that `name` stands for under `root`, with two sides paired.
+
+    Empty if there are none.
+    """
     path = root / locate(name)
     exact = tuple(Path(f"{path}.{side}") for side in request.wanted)
     if all(file.is_file() for file in exact) and exact[0] != exact[1]:
@@ -53,7 +56,7 @@ def find(name: str, root: Path, request: ReadOptions) -> list[Files]:
 
 
 def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
-    """For treebanks and media, whose files never pair up and may have any ending."""
+    """The files of a treebank or a media corpus, which are never paired and may have any ending."""
     paths = _matches(name, root)
     if open_folders:
         files = _listing(name, root) or filter(Path.is_file, paths)
@@ -62,7 +65,7 @@ def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
 
 
 def splits_in(name: str, root: Path, request: ReadOptions) -> set[str | None]:
-    """Those that a folder, glob or archive has. None stands for files that name no split."""
+    """The splits that a folder, glob or archive has. None stands for files that name no split."""
     return set(_by_split(_listing(name, root), request)[0])
 
 
@@ -74,7 +77,7 @@ def _matches(name: str, root: Path) -> list[Path]:
 
 
 def _listing(name: str, root: Path) -> Listing:
-    """Empty, unless the name is a folder, a glob or an archive."""
+    """The files in a folder, a glob or an archive. Empty for any other name."""
     path = root / locate(name)
     if path.is_file():
         return _inside(path, PurePath()) if archives.is_archive(path) else {}
@@ -130,7 +133,9 @@ def _of_split(path: Path, listing: Listing, request: ReadOptions) -> list[Files]
 def _by_split(
     listing: Listing, request: ReadOptions
 ) -> tuple[dict[str | None, list[Files]], list[str]]:
-    """The corpora that hold the two languages, and what speaks against the other candidates."""
+    """The corpora in the two languages by their split, and why the other
+    candidates were skipped.
+    """
     listing = {file: label for file, label in listing.items() if not _is_no_corpus(label)}
     pairs = _paired(listing, request)
     unpaired = listing.keys() - {file for files in pairs for file in files}
@@ -156,13 +161,15 @@ def _by_split(
 
 
 def _is_no_corpus(label: PurePath) -> bool:
-    """A table may be a corpus whatever its name: license_terms.tsv, or a learner's vocab.csv."""
+    """Whether a name is that of a README, a vocabulary or the like. A table may have any name."""
     is_table = ending(label) in readers.FORMATS and ending(label) not in (".txt", ".json")
     return not is_table and bool(_PAPERWORK.match(label.name) or _UNPAIRED.search(str(label)))
 
 
 def _without_other_locales(candidates: dict[Files, PurePath], request: ReadOptions) -> list[Files]:
-    """Beside de/app.xlf or deu.txt, fr/app.xlf and fra.txt say that they are not German."""
+    """Drop the files for other languages: fr/app.xlf beside de/app.xlf, or
+    fra.txt beside deu.txt.
+    """
     wanted = set(map(languages.code, request.wanted))
     named = {
         files: names.pattern_and_languages(label, request.wanted)
@@ -175,7 +182,7 @@ def _without_other_locales(candidates: dict[Files, PurePath], request: ReadOptio
 
 
 def _with_partner(path: Path, request: ReadOptions) -> Files:
-    """`train.en` means `train.de` as well."""
+    """The file with its other side, if it has one: `train.en` means `train.de` as well."""
     if side := names.side_of(PurePath(path.name), request.wanted):
         others = (
             file
@@ -196,7 +203,7 @@ def _pairs_among(neighbours: list[Path], request: ReadOptions) -> list[Files]:
 
 
 def _source_first(files: Files, request: ReadOptions) -> Files:
-    """Of two files that are only called source and target, the text says which is which."""
+    """Order two files that are only called source and target by the language of their text."""
     where = f"{files[0]} and {files[1].name}"
     return files[::-1] if is_reversed(readers.sample(files, request), where, request) else files
 
@@ -220,7 +227,7 @@ def _paired(listing: Mapping[Path, PurePath], request: ReadOptions) -> dict[File
 
 
 def _only(files: list[Path], side: int) -> Path:
-    """WMT has each language as a source and as a reference."""
+    """The one file for a side. WMT has each language both as a source and as a reference."""
     files = [file for file in files if names.has_role(file, side)] or files
     if len(files) > 1:
         raise UserError(f"{files[0]} and {files[1]} are the same side of one corpus.\n{_GIVE_BOTH}")

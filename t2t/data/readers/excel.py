@@ -1,4 +1,4 @@
-"""Excel's xlsx."""
+"""Reading Excel workbooks."""
 
 import contextlib
 import re
@@ -26,7 +26,7 @@ _PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")  # That of 007, 1.50 or 50%.
 
 
 def read(path: Path, request: ReadOptions) -> Iterator[Row]:
-    """Its visible sheets count as the files of a folder do. Those with a header come first."""
+    """Read a workbook. Its visible sheets are chosen as the files of a folder are."""
     warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and charts that it drops.
     with open_seekable(path) as file:
         try:
@@ -108,7 +108,7 @@ def _rows(sheet: Any) -> Iterator[Cells]:
 
 
 def _text(cell: Any) -> str:
-    """What the spreadsheet took for a number, a truth value or a date goes back to text."""
+    """A cell as text, even if the spreadsheet took it for a number, a truth value or a date."""
     value = None if cell.data_type == "e" else cell.value  # Such as #N/A.
     if isinstance(value, str):
         return unescape(value)

@@ -14,7 +14,7 @@ _NO_CORPUS = "run.json", ".t2t-lock", "model.safetensors", "pyvenv.cfg"
 
 
 def within(folder: Path) -> list[Path]:
-    """At any depth, without hidden files and without what t2t wrote. Links are followed once."""
+    """A folder's files at any depth, without hidden ones and t2t's own. Links are followed once."""
     files, visited = [], {cache_root().resolve()}
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         here = Path(parent)
@@ -37,6 +37,6 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 
 
 def _raise(error: OSError) -> None:
-    """A folder that cannot be listed may hold a part of the corpus."""
+    """Fail on a folder that cannot be listed, as it may hold a part of the corpus."""
     if Path(error.filename).name != "lost+found":
         raise error

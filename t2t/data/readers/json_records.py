@@ -58,7 +58,10 @@ def _records(path: Path, encoding: str | None) -> Iterator[Record]:
 
 
 def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[Any]]]:
-    """The parser gets a line at a time, so that an error has a place."""
+    """Yield the JSON parser's events.
+
+    It gets a line at a time, so that an error has a line number.
+    """
     events, line, is_blank = ijson.sendable_list(), 1, True
     parser = ijson.basic_parse_coro(events, multiple_values=True)
     try:

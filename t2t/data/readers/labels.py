@@ -12,7 +12,7 @@ from t2t.text import languages
 
 Labels = tuple[str, ...]
 Places = tuple[list[int], list[int]]
-"""Of the fields that could be the source, and of those that could be the target."""
+"""The indices of the fields that could be the source, and of those that could be the target."""
 
 LABELS_SHOWN = 12
 _ROLES = (
@@ -29,17 +29,20 @@ _SPLIT_LABELS = "split", "subset", "partition"
 
 
 class Metadata(NamedTuple):
-    """The places of the fields by which a record describes itself."""
+    """The indices of the fields in which a record names its languages or its split."""
 
     languages: list[int]
     split: list[int]
     sides: list[int]
-    """Those of source_lang, target_lang, source and target, if it has all four."""
+    """The indices of source_lang, target_lang, source and target, if the record has all four."""
 
 
 @functools.lru_cache(maxsize=256)
 def find(labels: Labels, wanted: Pair) -> Places:
-    """By language or name. Words such as "source" stand in, unless other languages are named."""
+    """The fields for each side, by language or by name.
+
+    Labels such as "source" stand in for those, unless other languages are named.
+    """
     labels = tuple(map(normalise, labels))
     source, target = languages.match(wanted, labels)
     if source and target:

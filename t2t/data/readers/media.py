@@ -17,7 +17,7 @@ _ENDINGS = {
 
 
 def of_table(blocks: Iterable[Block]) -> Iterator[Row]:
-    """Paths start from the table's folder."""
+    """Read a table of media files and texts. Its paths are relative to the table's folder."""
     for block in blocks:
         for line, name, text in zip(block.lines, block.sources, block.targets, strict=True):
             if not name.strip() and not text.strip():

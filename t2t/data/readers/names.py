@@ -41,7 +41,9 @@ class Side(NamedTuple):
 
 
 def side_of(path: PurePath, wanted: Pair) -> Side | None:
-    """For train.en, train_en.txt, eng_Latn.devtest, en/a.txt, src-train.txt and the like."""
+    """Which side a file holds, for train.en, eng_Latn.devtest, en/a.txt,
+    src-train.txt and the like.
+    """
     suffix, name, folders = ending(path), _without_ending(path), path.parts[:-1]
     has_lines = suffix in ("", *_OF_LINES) or suffix[1:] in _ROLES or split_named(suffix[1:])
     sides = [_closer(_without_pairs(folder, wanted), wanted) for folder in folders]
@@ -84,7 +86,9 @@ def language_of(path: PurePath) -> str | None:
 
 
 def pattern_and_languages(path: PurePath, wanted: Pair) -> tuple[str, set[str]]:
-    """`*/app.xliff` and {"fr"}, for `fr-FR/app.xliff`."""
+    """A path with its languages blanked, and those: `*/app.xliff` and {"fr"} for
+    `fr-FR/app.xliff`.
+    """
     codes = set()
 
     def blank(label: re.Match[str]) -> str:
@@ -102,7 +106,10 @@ def words_of(path: PurePath) -> list[str]:
 
 
 def original_of(path: PurePath) -> str | None:
-    """train.en, for tok/train.en or train.bpe.32000.en. None, if it is no processed copy."""
+    """The original of a processed copy: train.en for tok/train.en or train.bpe.32000.en.
+
+    Else None.
+    """
     plain = _PROCESSED.sub("", str(path))
     return plain if plain != str(path) else None
 
@@ -131,7 +138,10 @@ def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
 
 
 def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
-    """What names no split is for training. A lone split, other than `train`, serves any use."""
+    """The files for a split.
+
+    Those without one are for training, and a lone test set serves any use.
+    """
     unnamed = by_split.get(None, []) if split == "train" else []
     if chosen := by_split.get(split, []) + unnamed:
         return chosen
@@ -173,7 +183,7 @@ def _without_ending(path: PurePath) -> str:
 
 
 def _without_pairs(name: str, wanted: Pair) -> str:
-    """With dots in the place of `en-de`, which names both sides, and not English in Germany."""
+    """The name with dots in the place of `en-de`, which names both sides and is no language tag."""
     words = list(_WORD.finditer(name))
     for one, other in pairwise(words):
         is_joined = name[one.end() : other.start()] in ("-", "_")

@@ -1,4 +1,4 @@
-"""What a reader is asked for, and what it gives."""
+"""The options that every reader takes, and the rows and blocks that it gives."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ Row = tuple[int, str, str]
 
 
 class OtherContent(UserError):
-    """A file is no corpus in the two languages. In a folder, it is skipped and listed."""
+    """A file is not a corpus in the two languages. In a folder, it is skipped and listed."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ReadOptions:
     """Which of a folder's splits is read, if it has several."""
     check_languages: bool = True
     is_among_others: bool = False
-    """The file was found in a folder, so it may be no corpus at all."""
+    """Whether the file was found in a folder, and so may not be a corpus at all."""
 
     @property
     def asks_the_text(self) -> bool:
@@ -44,7 +44,7 @@ class ReadOptions:
 
     @property
     def places(self) -> tuple[int, int] | None:
-        """Counted from 0, if the columns are given by number."""
+        """The two columns' indices from 0, if they were given by number."""
         if self.columns and all(re.fullmatch(r"0*[1-9]\d{0,5}", name) for name in self.columns):
             return int(self.columns[0]) - 1, int(self.columns[1]) - 1
         return None
@@ -63,7 +63,7 @@ class Block:
     sources: Sequence[str]
     targets: Sequence[str]
     is_verbatim: bool = False
-    """Normalising would change a path, or the words of a tree."""
+    """Whether to skip normalizing, which would change a path or the words of a tree."""
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reading Parquet files."""
 
 from collections.abc import Iterator
 from itertools import chain

@@ -24,7 +24,7 @@ _FEW_ROWS = 10
 
 
 def record_of(line: int, fields: dict[str, Any]) -> Record:
-    """Flat, or nested under `translation` as Hugging Face has it."""
+    """A record from an object that is flat, or nested under `translation` as on Hugging Face."""
     nested = fields.get("translation")
     fields = nested if isinstance(nested, dict) else fields
     return line, tuple(map(str, fields)), list(fields.values())
@@ -50,7 +50,7 @@ def select(records: Iterable[Record], name: object, request: ReadOptions) -> Ite
 
 
 def is_reversed(sample: Sequence[Pair], name: object, request: ReadOptions) -> bool:
-    """Whether sides that are only called "source" and "target" hold the languages the other way."""
+    """Whether sides that are only called "source" and "target" hold the languages in reverse."""
     if not request.asks_the_text:
         return False
     sides = {side: [pair[side] for pair in sample] for side in (0, 1)}
@@ -69,7 +69,7 @@ def is_reversed(sample: Sequence[Pair], name: object, request: ReadOptions) -> b
 def _as_they_describe_themselves(
     records: Iterable[Record], name: object, request: ReadOptions
 ) -> Iterator[Record]:
-    """Records that name their own languages get those for labels. All must be of one split."""
+    """Label each record's texts with the languages that it names. All must be of one split."""
     splits: set[str] = set()
     is_by_language = all(map(languages.parse, request.wanted))
     for record in records:
@@ -94,7 +94,7 @@ def _as_they_describe_themselves(
 
 
 def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tuple[Pair, Row]]:
-    """Each pair after the labels that it had. Records that lack a side are counted."""
+    """Yield each pair with the labels that it had. Records that lack a side are counted."""
     all_taken: set[Pair] = set()
     others: dict[str, None] = {}
     counts: dict[str, tuple[int, int]] = {}  # For each thing to tell: how often, and where first.
@@ -131,7 +131,7 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
 
 
 def _check_for_numbers(taken: Pair, sample: list[Pair], name: object, request: ReadOptions) -> None:
-    """A column of ids is no language, though `id` is the code of Indonesian."""
+    """Refuse a side that holds only numbers, such as a column `id` when Indonesian is wanted."""
     for label, wanted, cells in zip(taken, request.wanted, zip(*sample, strict=True), strict=True):
         if all(map(NUMBER.fullmatch, cells)):
             raise OtherContent(

@@ -30,7 +30,7 @@ _ENTITY = re.compile(r"&(?:\w{1,32}|#\d{1,7}|#x[\da-fA-F]{1,6});")
 
 
 def text_of(element: Element, path: Path, originals: Mapping[str, str], depth: int = 0) -> str:
-    """Without what is marked as deleted. `originals` has the content of codes that refer to it."""
+    """A segment's text, without what is marked as deleted. `originals` has the codes' content."""
     if depth > DEEPEST:
         raise UserError(
             f"{path}, line {element.sourceline:,} is nested over {DEEPEST} levels deep."
@@ -83,7 +83,7 @@ def _of_code(code: Element, originals: Mapping[str, str], follows_word: bool) ->
 
 
 def _is_break(about: Mapping[str, str], original: str) -> bool:
-    """Whether it stands for a line break or a tab, without which two words would be one."""
+    """Whether a code stands for a line break or a tab, without which two words would be joined."""
     kinds = (about.get(name, "") for name in ("type", "ctype", "subType"))
     return any(map(_BREAK_KIND.fullmatch, kinds)) or bool(_BREAK.fullmatch(original))
 

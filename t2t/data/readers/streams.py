@@ -82,7 +82,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def open_output(path: Path | None) -> Iterator[Any]:
-    """Compressed if its ending says so. Without a path, it is stdout."""
+    """Open a file for writing, compressed if its ending says so. Without a path, it is stdout."""
     with outputs.open_file(path) as file:
         if path is None or plain_name(path) == path.name:
             yield file
@@ -93,7 +93,7 @@ def open_output(path: Path | None) -> Iterator[Any]:
 
 @contextmanager
 def open_seekable(path: Path) -> Iterator[Any]:
-    """For formats that are read from their end."""
+    """Open a file for a format that is read from its end, copying it first if it cannot seek."""
     with open_bytes(path) as file:
         if file.seekable():
             yield file
@@ -126,9 +126,10 @@ def decode(file: Any, name: object, encoding: str | None) -> Iterator[str]:
 
 
 def read_available_lines(file: Any, name: object, encoding: str | None) -> Iterator[list[str]]:
-    """The lines that have arrived, again and again: from a terminal, one at a time.
+    """Yield lists of the lines that have arrived so far. From a terminal, that is one at a time.
 
-    Only LF ends a line, as WMT has CR, U+0085 and U+2028 inside lines. CR does if no LF does.
+    Only LF ends a line, as WMT has CR, U+0085 and U+2028 inside lines. CR does in a file without
+    LF.
     """
     count, rest, ending = 0, "", "\n"
     for text in decode(file, name, encoding):

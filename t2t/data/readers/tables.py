@@ -23,7 +23,7 @@ def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
 
 
 def header_in(rows: list[Cells], request: ReadOptions) -> int | None:
-    """Which of the first rows names both sides."""
+    """The index of the header: the first row that names both sides. None if there is none."""
     if columns.language_columns(rows, request):
         return None
     for index, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
@@ -68,7 +68,7 @@ def pairs(
 def _records(
     rows: Iterable[Cells], header: Labels, widest: int | None, name: object, request: ReadOptions
 ) -> Iterator[Record]:
-    """Tables that were joined have several headers, and each holds for the rows below it."""
+    """Yield each row as a record. In joined tables, each header holds for the rows below it."""
     headings, above = {*header, *_spellings(request.wanted)} - {""}, list(header)
     for line, cells in rows:
         is_header = not headings.isdisjoint(cells) and _is_another_header(cells, header, above)
@@ -84,13 +84,13 @@ def _records(
 
 
 def _spellings(wanted: Pair) -> set[str]:
-    """The usual ones, by which a row is quickly seen not to be a header."""
+    """The languages' usual spellings, by which most rows are quickly seen not to be headers."""
     forms = {form for side in wanted for form in (side, languages.code(side), languages.name(side))}
     return {spelling for form in forms for spelling in (form, form.lower(), form.upper())}
 
 
 def _is_another_header(cells: list[str], header: Labels, above: list[str]) -> bool:
-    """In a word list, a row such as "to, de" is text, though both are codes of languages."""
+    """Whether a later row is a header. In a word list, a row such as "to, de" is just text."""
     if set(cells) == set(header):
         return True
     named = [cell for cell in cells if languages.is_common(cell)]
@@ -115,7 +115,9 @@ def _too_wide(where: str, count: int, header: Labels, request: ReadOptions) -> U
 
 
 def _checked(header: Labels, where: str, request: ReadOptions) -> Labels:
-    """The header's labels, or in their place those for the columns that are asked for by number."""
+    """Check a header, and return its labels, or labels for the columns that
+    were given by number.
+    """
     if not (places := request.places):
         for side, rivals in zip(request.wanted, labels.find(header, request.wanted), strict=True):
             if len(rivals) > 1:

@@ -15,7 +15,7 @@ def read(path: Path, request: ReadOptions) -> Iterator[Row]:
 
 
 def of_lines(blocks: Iterable[Block], path: Path) -> Iterator[Row]:
-    """From a file of sentences, and `path` with a tree on each line."""
+    """Read a treebank from a file of sentences, and `path`, which has a tree on each line."""
     for block in blocks:
         for line, sentence, text in zip(block.lines, block.sources, block.targets, strict=True):
             words, tree = trees.words_of(sentence), trees.on_line(text, path, line)

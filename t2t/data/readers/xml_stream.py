@@ -55,7 +55,7 @@ def name_of(element: Element) -> str:
 
 
 def attributes(element: Element) -> dict[str, str]:
-    """Without their namespaces."""
+    """An element's attributes, without their namespaces."""
     return {key.rpartition("}")[2]: value for key, value in element.items()}
 
 

@@ -17,7 +17,7 @@ _MANY_WORDS = 100_000
 
 
 def learn(sentences: Iterable[str], size: int) -> Tokenizer:
-    """At most `size` subwords: fewer if the sentences do not hold as many."""
+    """Learn a vocabulary of `size` subwords, or of fewer if the sentences do not hold that many."""
     words: Counter[str] = Counter()
     for sentence in map(escape, sentences):
         if sentence and len(sentence.encode()) <= _LONGEST_LINE:

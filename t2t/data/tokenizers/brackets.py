@@ -14,7 +14,7 @@ BRACKETS_FILE = "brackets.json"
 
 
 class WordPieces(Tokenizer):
-    """For tokenised sentences. Exactly one piece starts each word, whatever spaces that holds."""
+    """Subwords for tokenized sentences, in which exactly one piece starts each word."""
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return super().encode(list(map(_spaced, texts)))

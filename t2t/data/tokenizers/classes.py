@@ -1,4 +1,4 @@
-"""Targets that are labels: which there are, and their ids."""
+"""The tokenizer for classification, whose targets are labels."""
 
 import hashlib
 import json
@@ -42,7 +42,7 @@ class Labels(Tokenizer):
         return self._text.sides[0], self
 
     def encode_by_word(self, texts: Sequence[str]) -> Ragged:
-        """No token for what is not a label."""
+        """Each label's id. A text that is not a label gets no token."""
         return Ragged.of([[self._ids[text]] if text in self._ids else [] for text in texts])
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -50,7 +50,7 @@ class Labels(Tokenizer):
 
 
 def labels_in(pairs: Iterable[Pair], where: object) -> list[str]:
-    """Those of a training corpus, sorted, if they look like classes at all."""
+    """The sorted labels of a training corpus. Fails if they do not look like classes."""
     counts = Counter(label for text, label in pairs if text and label)
     if len(counts) < 2:
         raise UserError(

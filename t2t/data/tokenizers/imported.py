@@ -25,7 +25,7 @@ _LATER_FIELDS = "prefixes", "added", "whole_words", "unwritten"
 
 class VocabularyFile(BaseConfig):
     pieces: list[str]
-    """For each row of the embeddings. A spare row has an empty one."""
+    """The spelling of each row of the embeddings. A spare row has an empty one."""
     pad_id: int
     start_id: int
     end_id: int
@@ -33,19 +33,22 @@ class VocabularyFile(BaseConfig):
     prompt: str = ""
     """T5's task prefix, with English names in place of {source} and {target}. Marian has none."""
     tags: dict[str, int] = {}
-    """Or the token that asks for each target language."""
+    """For a model that uses tags in place of a prefix, the token for each target language."""
     prefixes: list[tuple[str, str, str]] = []
     """The source, the target and the task prefix of each pair that a T5's files list."""
     added: list[int] = []
     """Tokens that are looked for in the text before it is cut into subwords."""
     whole_words: list[int] = []
-    """Those of them that match only a whole word."""
+    """The added tokens that match only a whole word."""
     unwritten: list[int] = []
-    """Those of them that are markers, and are left out of the text that is written."""
+    """The added tokens that are markers, and are left out of the output text."""
 
 
 class ImportedTokenizer(Tokenizer):
-    """Text is normalised as the model's makers chose, and characters that it lacks are lost."""
+    """The tokenizer of an imported model. It normalizes as that model's makers chose.
+
+    Characters that its vocabulary lacks are lost.
+    """
 
     def __init__(self, files: Mapping[str, bytes], side: str = TARGET_FILE) -> None:
         self.files, self.model = dict(files), files[side]
@@ -75,7 +78,10 @@ class ImportedTokenizer(Tokenizer):
 
     @property
     def unusable_ids(self) -> list[int]:
-        """The unknown token is usable: the model has learned to go on after it."""
+        """The tokens never to generate.
+
+        The unknown token may be, as the model has learned to go on.
+        """
         return [self.pad_id, *(token for token, piece in enumerate(self.pieces) if not piece)]
 
     def request(self, source_lang: str, target_lang: str) -> list[int]:
@@ -117,7 +123,7 @@ class ImportedTokenizer(Tokenizer):
 
     @cached_property
     def _added(self) -> re.Pattern[str]:
-        """Finds the longest added token at a place."""
+        """A pattern that matches the longest added token at any position."""
         patterns = []
         for token in sorted(self.numbering.added, key=lambda token: -len(self.pieces[token])):
             text = re.escape(self.pieces[token])
@@ -128,6 +134,9 @@ class ImportedTokenizer(Tokenizer):
 
 
 def _as_json(numbering: VocabularyFile) -> bytes:
-    """A vocabulary that needs none of the later fields keeps the hash that it has always had."""
+    """Serialize a vocabulary.
+
+    Newer fields are left out if unused, so that old hashes still hold.
+    """
     unused = {name for name in _LATER_FIELDS if not getattr(numbering, name)}
     return json.dumps(numbering.model_dump(exclude=unused), ensure_ascii=False).encode()

@@ -9,7 +9,7 @@ from t2t.data.tokenizers.subword import Tokenizer
 
 
 class TokenizerPair(Tokenizer):
-    """Like any tokenizer it stands for the target's, and has the other as `source`."""
+    """A tokenizer that acts as the target's, and has the source's as `source`."""
 
     def __init__(self, source: Tokenizer, target: Tokenizer) -> None:
         self._source, self._target = source, target

@@ -24,7 +24,7 @@ SUBWORDS_FILE = "subwords.model"
 
 
 class Tokenizer:
-    """Decoding returns exactly the normalised text that was encoded, whatever its characters."""
+    """A SentencePiece tokenizer. Decoding returns exactly the normalized text that was encoded."""
 
     kind = "subwords"
     start_id: int | None = None
@@ -35,11 +35,11 @@ class Tokenizer:
     directions: Sequence[tuple[str, str]] = ()
     """The pairs of languages for which it has a task prefix."""
     labels: tuple[str, ...] = ()
-    """The classes, where the targets are not text."""
+    """The classes, if the targets are labels."""
     grammar: Grammar | None = None
-    """Where they are trees."""
+    """The grammar, if the targets are trees."""
     media: MediaConfig | None = None
-    """Where the sources are files."""
+    """How to read the sources, if they are media files."""
 
     def __init__(self, model: bytes) -> None:
         self.model = model
@@ -54,27 +54,27 @@ class Tokenizer:
 
     @property
     def source(self) -> "Tokenizer":
-        """That of the source side, which an imported model may cut differently."""
+        """The source's tokenizer, which in an imported model may differ from the target's."""
         return self
 
     @property
     def text(self) -> "Tokenizer":
-        """Without any labels."""
+        """This tokenizer without any labels."""
         return self
 
     @property
     def sides(self) -> tuple["Tokenizer", "Tokenizer"]:
-        """As a model folder describes the source and the target."""
+        """The source's and the target's tokenizer, as a model folder stores them."""
         return self, self
 
     @property
     def holds(self) -> Holds:
-        """What its corpora do."""
+        """What this tokenizer's corpora hold: text, trees, or a kind of media."""
         return "trees" if self.grammar else (self.media and self.media.kind) or "text"
 
     @property
     def dtype(self) -> str:
-        """Of what it encodes, in a store."""
+        """The dtype in which a store holds what this tokenizer encodes."""
         return "<u2" if self.size <= 2**16 else "<i4"
 
     @cached_property
@@ -93,11 +93,11 @@ class Tokenizer:
         return [token for token in unsure if not self.decode([token])]
 
     def request(self, source_lang: str, target_lang: str) -> list[int]:
-        """The tokens before a source that ask for this pair of languages."""
+        """The task prefix: the tokens before a source that ask for this pair of languages."""
         return []
 
     def prefix(self, text: str) -> list[int]:
-        """The tokens of a text that stands before a source."""
+        """The tokens of a text that is to stand before a source, without an end token."""
         return self.source.encode([text])[0][:-1]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -106,7 +106,10 @@ class Tokenizer:
         return self._pieces.encode(escaped, add_eos=True, num_threads=cores())
 
     def encode_by_word(self, texts: Sequence[str]) -> Ragged:
-        """`encode` for a corpus, which is normalised: no subword spans words, and most recur."""
+        """A faster `encode` for a normalized corpus.
+
+        No subword spans words, so each word is cached.
+        """
         if len(self._words) > _WORDS_REMEMBERED:
             self._words.clear()
         lines = [text.split() for text in texts]
@@ -120,11 +123,11 @@ class Tokenizer:
         return Ragged(np.frombuffer(b"".join(rows), np.int32), offsets)
 
     def decode(self, ids: Sequence[int]) -> str:
-        """One line, even if the ids spell a line break in bytes."""
+        """The text of the ids. It is one line, even if they spell a line break in bytes."""
         return unescape(self._pieces.decode(list(ids)))
 
     def spellings_in(self, other: "Tokenizer") -> list[list[int]]:
-        """For each token, the ids of `other` that spell it: the longest that fits, and so on."""
+        """For each token, the ids of `other` that spell it, by greedy longest match."""
         ids = {piece: token for token, piece in enumerate(other.pieces)}
 
         def spell(piece: str) -> list[int]:
@@ -142,7 +145,7 @@ class Tokenizer:
         return self.pieces[token].startswith(WORD_MARK)
 
     def starts_character(self, token: int) -> bool:
-        """All tokens do, but for the later bytes of a character that the vocabulary lacks."""
+        """Whether a token starts a character. Only the later bytes of a byte fallback do not."""
         return not re.fullmatch("<0x[89AB].>", self.pieces[token])
 
 

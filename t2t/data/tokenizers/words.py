@@ -16,12 +16,15 @@ _TOKEN = regex.compile(r" ?(?:\w+|(?<=\w)'\w+|[^ ])")
 
 
 def split(text: str) -> list[str]:
-    """Words and punctuation marks. As with subwords, one that follows a space bears a mark."""
+    """Split text into words and punctuation.
+
+    As with subwords, a mark stands for a space before one.
+    """
     return [token.replace(" ", WORD_MARK) for token in _TOKEN.findall(f" {escape(text)}")]
 
 
 class Words(Tokenizer):
-    """Decoding gives the text back, but for the words that the vocabulary lacks."""
+    """A tokenizer of whole words. Decoding gives the text back, except for unknown words."""
 
     kind = "words"
 

@@ -5,7 +5,7 @@ from jaxtyping import Array
 
 
 def in_blocks(x: Array, size: int, axis: int) -> Array:
-    """`axis` becomes two: the blocks, and the cells of one. Zeros fill the last block."""
+    """Split `axis` into blocks of `size`, and pad the last block with zeros."""
     padded = jnp.pad(x, [(0, -n % size if i == axis else 0) for i, n in enumerate(x.shape)])
     return padded.reshape(*x.shape[:axis], -1, size, *x.shape[axis + 1 :])
 
@@ -15,7 +15,10 @@ def joined(x: Array, axis: int) -> Array:
 
 
 def coordinates(positions: Array, grid: tuple[int, ...]) -> list[Array]:
-    """Patches are numbered line by line. `grid` has the size of each axis but the first."""
+    """Each patch's coordinates.
+
+    Patches are numbered row by row, and `grid` has the inner axes' sizes.
+    """
     places = [positions]
     for size in reversed(grid):
         places[:1] = jnp.divmod(places[0], size)

@@ -15,12 +15,12 @@ _BLOCK = 64
 
 
 def features(x: Array) -> Array:
-    """f, which is positive. Sums over a whole sequence need fp32."""
+    """The feature map f(x) = elu(x) + 1, in fp32 because it is summed over a whole sequence."""
     return jax.nn.elu(x.astype(jnp.float32)) + 1
 
 
 def with_ones(values: Array) -> Array:
-    """The last column of a weighted sum is then the sum of the weights."""
+    """Append a column of 1s, so that a weighted sum also gives the sum of its weights."""
     return jnp.concatenate([values, jnp.ones_like(values[..., :1])], axis=-1).astype(jnp.float32)
 
 
@@ -29,7 +29,9 @@ def normalised(sums: Array) -> Array:
 
 
 def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
-    """Of a side to itself. Within a block, pairs are weighed one by one; other blocks are sums."""
+    """Linear self-attention, which is exact within each block and uses running
+    sums between blocks.
+    """
     size = min(_BLOCK, queries.segments.shape[1])
     segments = in_blocks(jnp.asarray(queries.segments), size, 1)[:, None]
     mask = segments[..., :, None] == segments[..., None, :]
@@ -53,7 +55,9 @@ def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
 
 
 def _of_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool) -> Array:
-    """What each query draws from its own sequence in the blocks before, or else `ahead`."""
+    """Each query's sum over its own sequence in the earlier blocks, or with
+    `ahead` the later ones.
+    """
     leaving = segments[..., 0 if ahead else -1]  # The sequence that may go on in the next block.
     own = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
 

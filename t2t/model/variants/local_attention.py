@@ -25,12 +25,12 @@ Cells = tuple[Array, Array]  # Positions and segments.
 
 @dataclass(frozen=True)
 class Window:
-    """An `Attention` of a side to itself."""
+    """An `AttentionFactory` for local self-attention."""
 
     radius: int
-    """In each direction, on each axis."""
+    """How far a token sees in each direction, on each axis."""
     global_tokens: int = 0
-    """The first so many of a sequence see all of it, and all of it sees them."""
+    """How many tokens at the start of a sequence see all of it, and are seen by all of it."""
     grid: tuple[int, ...] = ()
 
     def __call__(self, queries: Side, keys: Side, causal: bool) -> AttentionFn:
@@ -45,7 +45,10 @@ class Window:
         return max(_SMALLEST_BLOCK, self.radius)
 
     def mask(self, queries: Cells, keys: Cells, causal: bool) -> Array:
-        """Who may look at whom. The last axis of each becomes one of the last two."""
+        """Which keys each query may see.
+
+        The last axis of each input becomes one of the last two.
+        """
         (mine, my_segment), (theirs, their_segment) = (
             [x[..., :, None] for x in queries],
             [x[..., None, :] for x in keys],
@@ -58,7 +61,7 @@ class Window:
         return mask & (mine >= theirs) if causal else mask
 
     def offsets(self, causal: bool) -> list[int]:
-        """From a block to those in which its cells may find neighbours."""
+        """The offsets from a block to those in which its tokens may have neighbours."""
         reach, stride = np.arange(-self.radius, self.radius + 1), 1
         distances = reach
         for size in reversed(self.grid):
@@ -71,7 +74,10 @@ class Window:
 
 
 class _Blocks:
-    """Each block meets its neighbours, and the global tokens of the sequence that it opens with."""
+    """Local attention by blocks.
+
+    Each attends to its neighbours and to its sequence's global tokens.
+    """
 
     def __init__(self, window: Window, cells: Cells, offsets: list[int], causal: bool) -> None:
         self.size, self.offsets = window.block, offsets

@@ -17,7 +17,10 @@ class Words(NamedTuple):
     def after(
         self, tagged: Int[Array, "batch target"], segments: Int[Array, "batch target"]
     ) -> Float[Array, "batch target d_model"]:
-        """The vector of the word after so many. After the last comes the end token."""
+        """The encoder's vector of the word after `tagged` words.
+
+        After the last comes the end token.
+        """
         is_next = self.numbers[:, None, :] == tagged[:, :, None] + 1
         is_next &= self.segments[:, None, :] == segments[:, :, None]
         return is_next.astype(self.memory.dtype) @ self.memory

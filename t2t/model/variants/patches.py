@@ -36,7 +36,9 @@ class Patches(nnx.Module):
         return dropout(vectors, self.config.dropout, rngs).astype(self.dtype)
 
     def _places(self, positions: Int[Array, "batch length"]) -> Float[Array, "batch length _"]:
-        """Each axis has the paper's sinusoids in an equal share of the dimensions."""
+        """Position encodings, with the paper's sinusoids for each axis in an
+        equal share of d_model.
+        """
         axes, d_model = coordinates(positions, self.media.grid), self.config.d_model
         share = d_model // len(axes) // 2 * 2
         spare = jnp.zeros((*positions.shape, d_model - share * len(axes)))

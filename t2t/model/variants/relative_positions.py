@@ -13,7 +13,9 @@ from t2t.model.attention import AttentionFn
 
 
 def distance_buckets(buckets: int, farthest: int) -> Int[np.ndarray, " distances"]:
-    """For each distance up to `farthest`: half the buckets hold one each, the rest ever more."""
+    """The bucket of each distance: half the buckets are exact, and the rest
+    grow logarithmically.
+    """
     exact, distances = buckets // 2, np.arange(farthest + 1)
     share = np.log(np.maximum(distances, exact) / exact) / np.log(farthest / exact)
     wide = exact + np.floor(share * (buckets - exact) + 1e-9).astype(int)
@@ -21,7 +23,7 @@ def distance_buckets(buckets: int, farthest: int) -> Int[np.ndarray, " distances
 
 
 class RelativePositions(nnx.Module):
-    """A number for each head and class of distance. All layers of a stack share them."""
+    """A learned bias for each head and bucket of distance. All layers of a stack share it."""
 
     def __init__(self, config: ModelConfig, causal: bool, rngs: nnx.Rngs) -> None:
         shape = config.relative_buckets, config.heads

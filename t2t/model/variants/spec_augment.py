@@ -14,7 +14,7 @@ _RUNS = 2  # On each axis.
 def spec_augment(
     x: Float[Array, "batch length features"], side: Side, media: MediaConfig, rngs: nnx.Rngs
 ) -> Float[Array, "batch length features"]:
-    """Each recording of a row gets masks of its own. Zero is its mean."""
+    """Mask each recording of a row separately. Masked values become zero, which is their mean."""
     (batch, length, _), frames, bands = x.shape, media.subsampling, media.mel_bins
     segments, of_each = jnp.asarray(side.segments), jax.vmap(lambda own, numbers: own[numbers])
     lengths = of_each(
