@@ -16,7 +16,7 @@ def reference() -> str:
         for key, field in section.model_fields.items():
             if key not in SECTIONS:
                 default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
-                meaning = " ".join(str(field.metadata).split())
+                meaning = " ".join(str(field.description).split())
                 dotted = f"{name}.{key}".lstrip(".")
                 lines.append(f"| `{dotted}` | {default.replace(chr(34), '')} | {meaning} |")
         lines.append("")

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from scripts import config_reference, setup_venv
+from scripts import api_reference, config_reference, setup_venv
 from t2t.checkpoint import run_folder
 from t2t.distributed.devices import compute_dtype
 from t2t.system import machine
@@ -92,6 +92,18 @@ def test_bf16_is_chosen_on_accelerators_that_have_it(device, dtype):
 
 def test_the_config_reference_is_current():
     assert config_reference.PAGE.read_text().endswith(config_reference.reference())
+
+
+def test_the_api_reference_is_current():
+    assert api_reference.PAGE.read_text() == api_reference.reference()
+
+
+@pytest.mark.slow
+def test_the_minimal_example_learns_its_task():
+    printed = subprocess.check_output(
+        [sys.executable, ROOT / "examples/train_minimal.py"], text=True
+    )
+    assert int(re.search(r"(\d+)% of 32 new", printed)[1]) >= 90
 
 
 def test_the_docs_link_only_to_files_that_exist():

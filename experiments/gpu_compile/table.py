@@ -29,7 +29,7 @@ def print_table(
     jax.config.update("jax_enable_compilation_cache", False)
     mesh = h100.mesh(cards)
     training = compiling.training(config, mesh, int(_SHARE_OF_MEMORY * h100.MEMORY_BYTES))
-    program, layouts = training.program, training.layouts
+    trainer, layouts = training.trainer, training.layouts
     print(f"{config.name} on {cards} x {h100.NAME}, JAX {jax.__version__}: compiled, and not run.")
     print(f"Its batches have {len(layouts)} shapes, and are {training.batches.fill:.1%} full.\n")
     print(_HEADER)
@@ -38,10 +38,10 @@ def print_table(
     for layout in layouts if everything else layouts[:1]:
         shape = f"{layout.micro_batches} x {layout.rows // cards} x {layout.width}"
         file = step_file if layout == layouts[0] else None
-        costs.append(_print_row("step", shape, program.compiled_for(layout), file))
+        costs.append(_print_row("step", shape, trainer.compiled_for(layout), file))
     seconds = {"steps": time.process_time() - began}
-    if not program.model_spec.classes:
-        search = compiling.search(program.model_spec, config.decode.beam, mesh)
+    if not trainer.model_spec.classes:
+        search = compiling.search(trainer.model_spec, config.decode.beam, mesh)
         rows = jax.tree.leaves(search.args_info[0][1])[0].shape[0] // cards
         shape = f"{rows} x {config.decode.beam} beams x {compiling.SEARCH_SIZE}"
         _print_row("search, one token", shape, search.lower().compile(), search_file)
@@ -56,7 +56,7 @@ def print_table(
         )
         for name, work in ("attention's trials", _trials), ("validation", _validation):
             began = time.process_time()
-            work(program, layouts)
+            work(trainer, layouts)
             seconds[name] = time.process_time() - began
     parts = ", ".join(f"{name} {own:.0f}" for name, own in seconds.items())
     print(f"\nCPU seconds of compiling: {sum(seconds.values()):.0f} ({parts}).")
@@ -79,24 +79,24 @@ def _print_row(name: str, shape: str, compiled: Any, file: Path | None) -> Cost:
     return cost
 
 
-def _trials(program: Trainer, layouts: list[Layout]) -> None:
-    rows = {layout.width: layout.rows // program.mesh.size for layout in layouts}
-    first_card = jax.sharding.SingleDeviceSharding(program.mesh.devices.flat[0])
-    widths = sorted(program.fused_widths)
+def _trials(trainer: Trainer, layouts: list[Layout]) -> None:
+    rows = {layout.width: layout.rows // trainer.mesh.size for layout in layouts}
+    first_card = jax.sharding.SingleDeviceSharding(trainer.mesh.devices.flat[0])
+    widths = sorted(trainer.fused_widths)
     for width in set(attention_kernels.widths_to_try(widths)) if widths else ():
         example = jax.tree.map(
             lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=first_card),
-            attention_kernels.example_for_trial(program.config.model, rows.get(width, 2), width),
+            attention_kernels.example_for_trial(trainer.config.model, rows.get(width, 2), width),
         )
         for attention in attention_kernels.fused_attention("gpu", widths), plain_attention:
-            attention_kernels.lower_trial(attention, *example).compile(program.compiler_options)
+            attention_kernels.lower_trial(attention, *example).compile(trainer.compiler_options)
 
 
-def _validation(program: Trainer, layouts: list[Layout]) -> None:
+def _validation(trainer: Trainer, layouts: list[Layout]) -> None:
     """Its loss, and the search at each size that news text needs. Small copying programs aside."""
-    mesh, model_spec = program.mesh, program.model_spec
-    state, batch, frozen = program.arguments(Layout(1, 32 * mesh.size, 128, 128))
-    validation.loss_sums(program).lower(state.parameters, frozen.model, batch).compile()
+    mesh, model_spec = trainer.mesh, trainer.model_spec
+    state, batch, frozen = trainer.arguments(Layout(1, 32 * mesh.size, 128, 128))
+    validation.loss_sums(trainer).lower(state.parameters, frozen.model, batch).compile()
     for size in () if model_spec.classes else (32, 64, 128):
-        for traced in compiling.search_programs(model_spec, program.config.decode.beam, mesh, size):
+        for traced in compiling.search_programs(model_spec, trainer.config.decode.beam, mesh, size):
             traced.lower().compile()

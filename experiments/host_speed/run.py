@@ -97,7 +97,9 @@ class SimulatedValidation(Validation):
         narrow = Trainer(config, tokenizer.size, trainer.mesh)
         sources, references = real_text.english_and_german(2013)
         pairs = list(zip(sources, references, strict=True))
-        super().__init__(narrow, ModelMetadata.of(config, tokenizer), pairs, at_once=2**20)
+        super().__init__(
+            narrow, ModelMetadata.of(config, tokenizer), pairs, micro_batch_tokens=2**20
+        )
         self._stacks = narrow.place(narrow.first_state()).parameters
         self._found = [[Hypothesis(ids[:-1], 0.0)] for ids in tokenizer.encode(references[::-1])]
 

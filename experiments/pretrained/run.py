@@ -18,6 +18,7 @@ import t2t
 from experiments.decoding_speed import translators
 from experiments.pretrained.logits import our_logits, their_logits
 from experiments.real_text import english_and_german, lines_of
+from t2t.inference.loading import read
 from t2t.workflows import convert
 
 
@@ -42,7 +43,7 @@ def parity() -> None:
 
 def bleu(folder: Path) -> None:
     english, german = english_and_german(2014)
-    convert.quantize(t2t.load(translators.NAME), translators.NAME, folder / "t2t-int8")
+    convert.quantize(read(translators.NAME), translators.NAME, folder / "t2t-int8")
     for precision in "int8", "fp32":
         translate = translators.ours(folder, precision)
         found = translate(english)
@@ -55,7 +56,7 @@ def export(run: Path, folder: Path) -> None:
     model, english = t2t.load(run), lines_of("multi30k/test2016.en")
     ours = model.translate(english, beam=1, split=False)
     for name in "transformers", "ctranslate2":
-        convert.export(model, run, name, folder / name)
+        convert.export(read(run), run, name, folder / name)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "transformers")
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder / "transformers")

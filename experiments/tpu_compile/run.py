@@ -36,11 +36,11 @@ def row(name: str, settings: str) -> str:
     mesh = devices.mesh_of(topologies.get_topology_desc(topology, "tpu").devices)
     config = t2t.load_config(*settings.split())
     training = compiling.training(config, mesh, gibibytes * 2**30)
-    program, layout = training.program, max(training.layouts, key=lambda own: own.rows * own.width)
-    search = compiling.search(program.model_spec, config.decode.beam, mesh).lower().compile()
-    step, beam = (bytes_needed(each) / 2**30 for each in (program.compiled_for(layout), search))
+    trainer, layout = training.trainer, max(training.layouts, key=lambda own: own.rows * own.width)
+    search = compiling.search(trainer.model_spec, config.decode.beam, mesh).lower().compile()
+    step, beam = (bytes_needed(each) / 2**30 for each in (trainer.compiled_for(layout), search))
     tokens = layout.rows // mesh.size * layout.width
-    sizes = mesh.size, program.model_spec.dtype.dtype.itemsize, tokens, config.data.max_length
+    sizes = mesh.size, trainer.model_spec.dtype.dtype.itemsize, tokens, config.data.max_length
     estimate = sum(memory.training(Design.of(config), config, *sizes)) / 2**30
     return (
         f"| `{settings}` | {name} | {mesh.size} x {gibibytes} "

@@ -32,6 +32,8 @@ NOT_FINITE = "The model's output is not finite: its weights are damaged or diver
 
 @dataclass(frozen=True)
 class Candidate:
+    """One translation of a line, with its log-probability over the length penalty as `score`."""
+
     text: str
     score: float
     """The log-probability over the length penalty. Higher is better."""
@@ -41,6 +43,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class PairScore:
+    """How likely a model finds a given translation, which has `tokens` tokens."""
+
     log_probability: float
     """The log-probability of the target and its end token, given the source."""
     tokens: int

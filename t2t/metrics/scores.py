@@ -30,6 +30,8 @@ _OFFLINE_TOKENISERS = get_args(BleuTokenizer)
 
 @dataclass(frozen=True)
 class Scores:
+    """A test set's scores. `bleu` is sacreBLEU, and `bleu_paper` is BLEU as the paper took it."""
+
     bleu: float
     """sacreBLEU: on plain, cased text."""
     chrf: float

@@ -53,6 +53,7 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs | None = None,
         attention: AttentionFactory = plain_attention,
     ) -> Float[Array, "batch source d_model"]:
+        """The encoder's output, which the paper calls the memory."""
         positions = jnp.asarray(source.positions)
         x = self.encoder_input(source, rngs)
         attend = self_attention(self.config, attention, self.grid)(source, source, False)
@@ -69,6 +70,7 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs | None = None,
         attention: AttentionFactory = plain_attention,
     ) -> Float[Array, "batch target d_model"]:
+        """The decoder's output for each target position, before the output layer."""
         positions = jnp.asarray(target.positions)
         x = self.decoder_input(memory, source, target, rngs)
         # Causal: no token sees a later one.

@@ -1,0 +1,76 @@
+"""Write docs/api.md from the signatures and docstrings of the public Python names."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import t2t
+from t2t.inference.predictor import Candidate, PairScore, Predictor
+from t2t.metrics import Scores
+from t2t.model import Side, Transformer
+
+PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+INTRODUCTION = """# Python API
+
+These names are public, and programs that use them keep working.
+Anything else in the package may change.
+[Commands, Python and files](usage.md#python) has examples.
+"""
+_MODEL_METHODS = "translate", "candidates", "sample", "score", "predict", "probabilities"
+
+
+def _function(name: str, function: Callable[..., Any]) -> str:
+    # Flax's metaclass hides the signature of a module's constructor.
+    called = Transformer.__init__ if function is Transformer else function
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(called).parameters.values()
+        if parameter.name not in ("self", "cls")
+    ]
+    signature = str(inspect.Signature(parameters))
+    signature = re.sub(r"<(?:class '|function )([\w.]+)[^>]*>", r"\1", signature)
+    return f"### `{name}`\n\n```python\n{name}{signature}\n```\n\n{_markdown(function)}\n"
+
+
+def _record(record: type) -> str:
+    fields = ", ".join(f"`{field.name}`" for field in dataclasses.fields(record))
+    return f"### `{record.__name__}`\n\n{_markdown(record)}\n\nIts fields are {fields}.\n"
+
+
+def _markdown(documented: object) -> str:
+    """A docstring, with its arguments as a list and its example as a block of code."""
+    text = inspect.getdoc(documented) or ""
+    text = re.sub(r"\n {8}", " ", text)
+    text = re.sub(r"(?m)^ {4}(\*?\w+): ", r"- `\1`: ", text).replace("Args:\n", "")
+    text = re.sub(r"Returns:\n {4}", "**Returns:** ", text)
+    return re.sub(r"Example:\n {4}>>> (.*)", r"```python\n\1\n```", text)
+
+
+def reference() -> str:
+    functions = "load", "train", "load_config", "score"
+    return "\n".join(
+        [
+            INTRODUCTION,
+            "## Functions\n",
+            *(_function(f"t2t.{name}", getattr(t2t, name)) for name in functions),
+            f"### `t2t.UserError`\n\n{_markdown(t2t.UserError)}\n",
+            f"## A loaded model\n\n{_markdown(Predictor)}\n",
+            *(_function(f"model.{name}", getattr(Predictor, name)) for name in _MODEL_METHODS),
+            "## Results\n",
+            *map(_record, (Candidate, PairScore, Scores)),
+            "## The Flax module\n",
+            _function("t2t.model.Transformer", Transformer),
+            _function("transformer", Transformer.__call__),
+            _function("transformer.encode", Transformer.encode),
+            _function("transformer.decode", Transformer.decode),
+            _function("t2t.model.Side", Side),
+            _function("t2t.model.Side.of", Side.of),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference())
