@@ -69,7 +69,7 @@ def test_an_abandoned_request_is_dropped_and_a_large_one_takes_turns(client):
 def test_it_is_alive_but_not_ready_while_it_compiles(finished_run, monkeypatch):
     gate, warmup_calls = threading.Event(), OnlineScheduler.warmup_calls
     monkeypatch.setattr(
-        OnlineScheduler, "rehearsals", lambda self: [gate.wait, *warmup_calls(self)]
+        OnlineScheduler, "warmup_calls", lambda self: [gate.wait, *warmup_calls(self)]
     )
     with serving(finished_run, beam=3, wait=False) as client:
         answers = client.get("/health"), client.get("/ready"), predict(client, "dog")

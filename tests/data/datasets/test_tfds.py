@@ -75,7 +75,7 @@ def test_tensorflow_stays_out_of_the_training_process(config_file, tmp_path):
 
 COMPARE_READERS = """
 import gzip, pathlib
-from t2t.data.tfds_export import _read_whole, read_line_by_line
+from t2t.data.datasets.tfds_export import _read_whole, read_line_by_line
 for ending, pack in ("", bytes), (".gz", gzip.compress):
     for texts in ("a\\rb\\n\\nc\\u2028\\n", "ä\\nb\\nc\\n"), ("a\\nb", "c\\n"), ("", ""):
         names = [f"text.de-en.{language}{ending}" for language in ("de", "en")]
