@@ -18,7 +18,7 @@ from t2t.interop import hub
 from t2t.interop.importing import resolve
 from t2t.parameters import Parameters
 from t2t.system.cloud import local_copy
-from t2t.system.files import MANIFEST, locate
+from t2t.system.files import MANIFEST, is_cloud, locate
 
 Model = str | os.PathLike[str]
 
@@ -111,7 +111,7 @@ def load_plain(model: Model) -> tuple[ModelMetadata, Parameters]:
 
 
 def _folder_of(model: Model) -> Path:
-    if not isinstance(model, str | os.PathLike):
+    if not isinstance(model, str | os.PathLike) and not is_cloud(model):
         raise UserError(
             f"A model is a path or a Hugging Face name, and not {type(model).__name__}."
         )

@@ -227,7 +227,9 @@ def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
 def test_warming_up_compiles_all_that_validation_needs(finished_run, config_file, monkeypatch):
     config, model = t2t.load_config(config_file), t2t.load(finished_run)
     trainer = Trainer(config, model.metadata.task.tokenizer.size, devices.make_mesh(3))
-    valid = Validation(trainer, model.metadata, [("big dog", "groß Hund")] * 7, at_once=64)
+    valid = Validation(
+        trainer, model.metadata, [("big dog", "groß Hund")] * 7, micro_batch_tokens=64
+    )
     valid.warm_up(trainer.first_state().parameters)
     stacks = trainer.place_parameters(model.weights())
     monkeypatch.setattr("jax._src.compiler.compile_or_get_cached", None)

@@ -49,7 +49,8 @@ def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache,
     ],
 )
 def test_a_wrong_name_is_refused_before_any_download(cli, override, cause):
-    result = cli("prepare", "base", *FROM_TFDS, override)
+    settings = {setting.partition("=")[0]: setting for setting in (*FROM_TFDS, override)}
+    result = cli("prepare", "base", *settings.values())
     assert (result.status, "503" in result.err) == (2, False)
     assert cause in result.err
 
