@@ -32,7 +32,7 @@ def _function(name: str, function: Callable[..., Any]) -> str:
     ]
     signature = str(inspect.Signature(parameters))
     signature = re.sub(r"<(?:class '|function )([\w.]+)[^>]*>", r"\1", signature)
-    return f"### `{name}`\n\n```python\n{name}{signature}\n```\n\n{_markdown(function)}\n"
+    return f"### `{name}`\n\n```\n{name}{signature}\n```\n\n{_markdown(function)}\n"
 
 
 def _record(record: type) -> str:
