@@ -92,9 +92,9 @@ class FastLinear:
 
 class FastNorm:
     def __init__(self, plain: LayerNorm | RMSNorm, kernels: Kernels) -> None:
-        is_centred = isinstance(plain, LayerNorm)
         self.scale = plain.scale[...]
         self.bias = plain.bias[...] if isinstance(plain, LayerNorm) else None
+        is_centred = self.bias is not None
         self.normalise = partial(kernels.normalise, epsilon=plain.epsilon, centre=is_centred)
 
     def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:

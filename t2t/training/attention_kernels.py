@@ -21,6 +21,7 @@ from t2t.data.sides import Side
 from t2t.distributed.devices import compute_dtype, is_cpu
 from t2t.kernels.checking import differing, fast_paths_allowed, split_numbers
 from t2t.kernels.cpu_attention import cpu_attention
+from t2t.kernels.decoding import ATTENTION
 from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.model import attention
 from t2t.model.attention import AttentionFactory, AttentionFn, attention_mask, plain_attention
@@ -85,7 +86,7 @@ def _matches_reference(equation_1: AttentionFn) -> bool:
 
         return with_gradients(cpu_attention), with_gradients(equation_1, rngs=nnx.Rngs(dropout=0))
 
-    return not differing({"attention (equation 1)": compare}, "training")
+    return not differing({ATTENTION: compare}, "training")
 
 
 def widths_to_try(widths: Sequence[int]) -> tuple[int, int, int]:

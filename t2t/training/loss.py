@@ -1,19 +1,17 @@
 """Cross-entropy with label smoothing (section 5.4)."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from t2t.config import ModelConfig
 from t2t.data.sides import Batch
-from t2t.kernels.checking import differing, fast_paths_allowed, split_numbers
+from t2t.kernels.checking import fast_paths_allowed
 from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.model.embeddings import Embeddings
+from t2t.training.loss_check import chunked_loss_matches
 
 LossSums = dict[str, Float[Array, ""]]
 """Sums over the real target tokens: "loss", which is minimised, and the unsmoothed "nll"."""
@@ -84,30 +82,4 @@ def sum_real(losses: tuple[Array, Array], is_real: Bool[Array, " tokens"]) -> tu
 
 def uses_chunked_loss() -> bool:
     """Whether the fast path may stand in for the output layer and `cross_entropy`."""
-    return fast_paths_allowed() and _chunked_loss_matches(cross_entropy, Embeddings.logits)
-
-
-@functools.cache
-def _chunked_loss_matches(*plain_functions: object) -> bool:
-    """Compare the chunked loss and its gradient with the plain code's, on random numbers.
-
-    The arguments only key the cache, so that a function that is replaced is checked again.
-    """
-    tokens, d_model, vocab_size, smoothing = 16, 8, 23, 0.1
-    config = ModelConfig(d_model=d_model, heads=2)
-
-    def losses(is_chunked: bool, hidden: Array, table: Array) -> tuple[Array, Array]:
-        embeddings = Embeddings(config, vocab_size, None, jnp.float32, nnx.Rngs(0))
-        embeddings.target = nnx.Param(table)
-        labels, is_real = jnp.arange(tokens), jnp.ones(tokens, bool)
-        if is_chunked:
-            factors = embeddings.output_layer(hidden)
-            return chunked_cross_entropy(*factors, labels, is_real, smoothing)
-        return sum_real(cross_entropy(embeddings.logits(hidden), labels, smoothing), is_real)
-
-    def compare(numbers: Array) -> tuple[object, object]:
-        inputs = split_numbers(numbers, (tokens, d_model), (vocab_size, d_model))
-        with_gradients = jax.value_and_grad(losses, argnums=(1, 2), has_aux=True)
-        return with_gradients(True, *inputs), with_gradients(False, *inputs)
-
-    return not differing({"the loss or the output layer": compare}, "training")
+    return fast_paths_allowed() and chunked_loss_matches(cross_entropy, Embeddings.logits)
