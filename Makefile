@@ -53,8 +53,8 @@ bench: ## Time training beside PyTorch, and decoding beside CTranslate2
 	@$(BIN)/python -m experiments.training_speed.run
 	@$(BIN)/python -m experiments.decoding_speed.run
 
-setup: ## Only set up .venv; EXTRAS="wmt peers" adds those
-	@$(SETUP) dev media serve $(EXTRAS)
+setup: ## Only set up .venv; EXTRAS="wmt peers" adds those, and EXTRAS=dev the tools for development
+	@$(SETUP) media serve $(EXTRAS)
 
 environment:
 	@$(SETUP)

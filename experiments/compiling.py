@@ -1,35 +1,26 @@
 """What the GPU's and the TPU's experiments share: programs that are compiled and never run."""
 
 import sys
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 
 from experiments.wmt_size.enlarge import PAIRS, SAMPLES
-from t2t.build import ModelSpec
 from t2t.config import Config
 from t2t.data.loader import DataLoader, Layout
 from t2t.data.prepare import prepare
 from t2t.data.sampler import buckets_for_sample
-from t2t.data.sides import Ragged, Side
+from t2t.data.sides import Ragged
 from t2t.data.splits import gather_for_training
-from t2t.data.tokenizers.subword import Tokenizer
-from t2t.decoding import compiled
-from t2t.decoding.buckets import Buckets
-from t2t.decoding.inference_layers import laid_out
-from t2t.distributed import sharding
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.sizing.memory import micro_batch_tokens
-from t2t.sizing.parameters import Design
 from t2t.system.cache import data_root
 from t2t.system.console import muted
+from t2t.tasks.registry import spec_of
 from t2t.training import attention_kernels, timing
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
-
-SEARCH_SIZE = 64
 
 
 class Training(NamedTuple):
@@ -62,10 +53,10 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
 
     The attention kernel is taken wherever it applies, as nothing can be timed.
     """
-    trainer = timing.trainer_for(config, Design.of(config), mesh)
+    trainer = Trainer(config, spec_of(config), mesh)
     dtype, train, longest = trainer.model_spec.dtype, config.train, config.data.max_length
     size = np.dtype(dtype).itemsize
-    tokens = micro_batch_tokens(Design.of(config), config, mesh.size, size, memory)
+    tokens = micro_batch_tokens(spec_of(config), config, mesh.size, size, memory)
     if config.data.is_parallel:
         (_, *sides), buckets = wmt_like(config), []
         if train.batching == "buckets":
@@ -83,33 +74,3 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
         and attention_kernels.is_supported(config.model, dtype, mesh.devices.flat[0], width)
     }
     return chosen
-
-
-def search(model_spec: ModelSpec, beam: int, mesh: Mesh) -> Any:
-    """The beam search of a full batch, traced."""
-    return search_programs(model_spec, beam, mesh, SEARCH_SIZE)[1]
-
-
-def search_programs(model_spec: ModelSpec, beam: int, mesh: Mesh, size: int) -> tuple[Any, Any]:
-    """Those that start and advance a full batch with room for `size` tokens, traced."""
-
-    def on_mesh(tree: Any, spec: Any) -> Any:
-        like = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, spec))
-        return jax.tree.map(lambda leaf: like(leaf.shape, leaf.dtype), tree)
-
-    job, many = compiled.StaticArgs((model_spec,), mesh, end_id=1, beam=beam), 10_000
-    rows = mesh.size * Buckets.of(job, model_spec.shapes, many).rows(size, many)
-    weights = jax.eval_shape(partial(laid_out, dtype=model_spec.dtype), model_spec.shapes)
-    mask = np.zeros(model_spec.vocab_size, bool)
-    given = on_mesh(
-        compiled.DynamicArgs([weights], mask, mask, np.float32(0.6)), sharding.REPLICATED
-    )
-    source = prefix = Side.of([[]] * rows, size)
-    if media := model_spec.media:
-        source = Side.of([np.zeros((0, media.features), media.dtype)] * rows, size)
-    numbers = np.zeros(rows, np.int32)
-    sentences = compiled.RequestBatch(source, prefix, numbers, numbers.astype(np.uint32), numbers)
-    start = compiled.start.trace(job, given, on_mesh(sentences, sharding.BATCH_SHARDED))
-    return start, compiled.advance.trace(
-        job, given, on_mesh(start.out_info, sharding.BATCH_SHARDED), 8
-    )

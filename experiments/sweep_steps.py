@@ -14,6 +14,7 @@ from pathlib import Path
 import jax
 
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.data.prepare import prepare
 from t2t.data.splits import gather_for_training
 from t2t.distributed import devices
@@ -30,7 +31,7 @@ def timer(config: Config) -> Callable[[], float]:
     """Each call makes a few updates, and gives the seconds of one."""
     mesh = devices.make_mesh(config.train.devices)
     data = prepare(config.data, gather_for_training(config.data))
-    trainer = Trainer(config, data.tokenizer.size, mesh)
+    trainer = Trainer(config, ModelSpec.of(config, data.tokenizer.size), mesh)
     at_once = compiling.micro_batch_tokens(config, mesh)
     batches = make_data_loader(data.source, data.target, config.train, mesh, at_once)
     batches = compiling.compile_within_memory(trainer, batches, range(_STEPS))

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from t2t.config import SECTIONS, Config
+from t2t.config import SECTIONS, Config, role_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 HEADING = "## Keys\n"
@@ -12,13 +12,14 @@ HEADING = "## Keys\n"
 def reference() -> str:
     lines = [HEADING]
     for name, section in {"": Config, **SECTIONS}.items():
-        lines += ["| key | default | meaning |", "|---|---|---|"]
+        lines += ["| key | default | may change | meaning |", "|---|---|---|---|"]
         for key, field in section.model_fields.items():
             if key not in SECTIONS:
                 default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
                 meaning = " ".join(str(field.description).split())
                 dotted = f"{name}.{key}".lstrip(".")
-                lines.append(f"| `{dotted}` | {default.replace(chr(34), '')} | {meaning} |")
+                cells = f"`{dotted}`", default.replace('"', ""), role_of(dotted).value, meaning
+                lines.append(f"| {' | '.join(cells)} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -25,6 +25,9 @@ VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "t2t-installed.json"
 ACCELERATORS = ["cpu", "cuda12", "cuda13", "tpu"]
+# What every command may need. A bare `pip install` leaves them out, for a smaller image.
+USUAL_EXTRAS = {"explain", "parquet", "plots"}
+DEVELOPMENT = "dev"  # A dependency group, and not an extra.
 TORCH_FOR_CUDA12 = "torch<2.11"  # Later releases on PyPI are built for CUDA 13.
 CANDIDATES = ["python3", "python3.12", "python3.13", "python3.11", "python3.14", "python3.15"]
 
@@ -75,18 +78,25 @@ def install(extras: set[str], accelerator: str) -> None:
         "recipe": recipe_hash,
         "accelerator": accelerator or done.get("chosen") or find_accelerator(),
         "chosen": accelerator or done.get("chosen"),
-        "extras": sorted(extras.union(done["extras"])),
+        "extras": sorted(extras.union(done["extras"], USUAL_EXTRAS)),
     }
     if wanted == done:
         return
-    names = [name for name in [wanted["accelerator"], *wanted["extras"]] if name != "cpu"]
-    project = f".[{','.join(names)}]" if names else "."
+    names = [wanted["accelerator"], *wanted["extras"]]
+    project = f".[{','.join(name for name in names if name not in ('cpu', DEVELOPMENT))}]"
+    tools = development_tools() if DEVELOPMENT in names else []
     print(f"Installing {project} into {VENV}, for {wanted['accelerator']}.", file=sys.stderr)
     quiet = {**os.environ, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     pins = VENV / "t2t-constraints.txt"
     pins.write_text(constraints_for(wanted["accelerator"]))
-    run(PYTHON, "-m", "pip", "install", "-q", "-c", pins, "-e", project, env=quiet)
+    run(PYTHON, "-m", "pip", "install", "-q", "-c", pins, "-e", project, *tools, env=quiet)
     STAMP.write_text(json.dumps(wanted))
+
+
+def development_tools() -> list[str]:
+    """The dependency group's requirements, as pip before 25.1 has no --group."""
+    code = "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))"
+    return output_of(PYTHON, "-c", f"{code}; print(*p['dependency-groups']['dev'])").split()
 
 
 def constraints_for(accelerator: str) -> str:
@@ -96,11 +106,8 @@ def constraints_for(accelerator: str) -> str:
 
 
 def extras_for(*config: str) -> set[str]:
-    """Nothing for a config that does not load: `t2t` itself will say why."""
-    code = "import sys, t2t; own = t2t.load_config(*sys.argv[1:]).data; print(own, [own.media])"
-    shown = output_of(PYTHON, "-c", code, *config)
-    signs = {"wmt": "'tfds:", "media": r"\[Media", "ko": r"target_lang='kor?\b"}
-    return {name for name, sign in signs.items() if re.search(sign, shown)}
+    """The extras that a config needs. None if it does not load: `t2t` itself will say why."""
+    return set(output_of(PYTHON, "-m", "t2t.workflows.extras", *config).split())
 
 
 def main() -> None:

@@ -1,22 +1,15 @@
-"""`ModelSpec`, which builds a Flax module from weights, and the names under
-which those are stored.
-"""
+"""From a `ModelSpec` and a dictionary of weights to a Flax module, and the weights' names."""
 
 import functools
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 
-from t2t.checkpoint.model_folder import ModelMetadata, Transform
 from t2t.compress import lora
-from t2t.config import MediaConfig, ModelConfig
-from t2t.data.grammar import Grammar
+from t2t.config.spec import ModelSpec
 from t2t.model import Transformer
-from t2t.model.variants.other_ends import WithOtherEnds
+from t2t.model.variants.task_layers import parts_with_task_layers
 from t2t.parameters import Parameters
 
 # The values are part of the stored format. To rename an attribute, change its key here.
@@ -25,6 +18,7 @@ _STORED_WORDS = {
     "source": "source",
     "target": "target",
     "positions": "positions",
+    "position_bias": "positions",
     "encoder": "encoder",
     "decoder": "decoder",
     "layers": None,
@@ -47,7 +41,7 @@ _STORED_WORDS = {
     "scale": "scale",
     "head": "head",
     "classes": "classes",
-    "patches": "patches",
+    "input_layer": "patches",
     "projection": None,
     "plain": None,
     "adapter": "adapter",
@@ -67,68 +61,35 @@ def parameters_of(model: Transformer) -> Parameters:
     return {stored_name(path): variable.get_value() for path, variable in flat}
 
 
-@dataclass(frozen=True)
-class ModelSpec:
-    """Everything about a model except its weights.
+def build_model(model_spec: ModelSpec, parameters: Parameters) -> Transformer:
+    """The module with these weights. It costs nothing to call this inside a compiled function."""
+    graph, state = nnx.split(_abstract(model_spec))
+    filled = nnx.map_state(lambda path, _: nnx.Param(parameters[stored_name(path)]), state)
+    return nnx.merge(graph, filled)
 
-    It is hashable, so a compiled function can take it as a constant, and the weights as arguments.
-    """
 
-    config: ModelConfig
-    vocab_size: int
-    dtype: Any = jnp.float32
-    start_id: int | None = None
-    classes: int = 0
-    transforms: tuple[Transform, ...] = ()
-    """The adapters or LoRA. int8 is not here, as it changes only how weights are stored."""
-    media: MediaConfig | None = None
-    grammar: Grammar | None = None
-    input_only_id: int | None = None
+def init_parameters(model_spec: ModelSpec, seed: int) -> Parameters:
+    return parameters_of(_construct(model_spec, nnx.Rngs(seed)))
 
-    @classmethod
-    def of(cls, metadata: ModelMetadata, dtype: Any = jnp.float32) -> "ModelSpec":
-        tokenizer = metadata.task.tokenizer
-        return cls(
-            config=metadata.model,
-            vocab_size=tokenizer.size,
-            dtype=dtype,
-            start_id=tokenizer.start_id,
-            classes=len(tokenizer.labels),
-            transforms=metadata.added_layers,
-            media=tokenizer.media,
-            grammar=tokenizer.grammar,
-            input_only_id=tokenizer.input_only_id,
-        )
 
-    def initialize(self, seed: int) -> Parameters:
-        return parameters_of(self._construct(nnx.Rngs(seed)))
+def parameter_shapes(model_spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
+    return parameters_of(_abstract(model_spec))
 
-    def build(self, parameters: Parameters) -> Transformer:
-        graph, state = nnx.split(_abstract(self))
-        filled = nnx.map_state(lambda path, _: nnx.Param(parameters[stored_name(path)]), state)
-        return nnx.merge(graph, filled)
 
-    @property
-    def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        return parameters_of(_abstract(self))
-
-    @property
-    def parameter_count(self) -> int:
-        return sum(math.prod(tensor.shape) for tensor in self.shapes.values())
-
-    def _construct(self, rngs: nnx.Rngs) -> Transformer:
-        model = self._without_added_layers(rngs)
-        model.embeddings.input_only_id = self.input_only_id
-        for transform in self.transforms:
-            add = lora.add_lora if transform.kind == "lora" else lora.add_adapters
-            add(model, transform.width, rngs)
-        return model
-
-    def _without_added_layers(self, rngs: nnx.Rngs) -> Transformer:
-        config, size, dtype, start = self.config, self.vocab_size, self.dtype, self.start_id
-        if any(ends := (self.classes, self.media, self.grammar)):
-            return WithOtherEnds(config, size, *ends, rngs=rngs, dtype=dtype, start_id=start)
-        return Transformer(config, size, rngs=rngs, dtype=dtype, start_id=start)
+def _construct(model_spec: ModelSpec, rngs: nnx.Rngs) -> Transformer:
+    model = Transformer(
+        model_spec.config,
+        model_spec.vocab_size,
+        rngs=rngs,
+        dtype=model_spec.dtype,
+        start_id=model_spec.start_id,
+        parts=parts_with_task_layers(model_spec),
+    )
+    if model_spec.adapt.method == "lora":
+        lora.add_lora(model, model_spec.adapt.width, rngs)
+    elif model_spec.adapt.method == "adapters":
+        lora.add_adapters(model, model_spec.adapt.width, rngs)
+    return model
 
 
 class _OneKey(nnx.Rngs):
@@ -143,4 +104,4 @@ class _OneKey(nnx.Rngs):
 
 @functools.cache
 def _abstract(model_spec: ModelSpec) -> Transformer:
-    return nnx.eval_shape(lambda: model_spec._construct(_OneKey()))
+    return nnx.eval_shape(lambda: _construct(model_spec, _OneKey()))

@@ -1,5 +1,8 @@
 """The ways in which a command ends early without being at fault."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """Something that the user can mend. The message says what is wrong, where, and what to do."""
@@ -11,3 +14,13 @@ class Stopped(SystemExit):
 
 def install_hint(extra: str) -> str:
     return f'In a clone of t2t, run make setup EXTRAS={extra}, or pip install ".[{extra}]".'
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional library: turn its absence into the command to install it."""
+    try:
+        yield
+    except ImportError as error:
+        message = f"{purpose} needs the extra {extra} ({error}).\n{install_hint(extra)}"
+        raise UserError(message) from error

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from t2t.checkpoint.run_folder import is_incidental
-from t2t.config import Config, differences
+from t2t.config import Config, Role, differences, role_of
 from t2t.config.loading import load_config
 from t2t.data.datasets.wmt14 import keep_tfds_names
 
@@ -36,7 +35,7 @@ def published(config: Config, test_lines: int) -> Published | None:
         keys = differences(keep_tfds_names(config, load_config(preset)), config)
         is_other = any(key in _CORPUS or key.startswith("model.") for key in keys)
         if test_lines == TEST_LINES and not is_other:
-            changes = [key for key in keys if not is_incidental(key)]
+            changes = [key for key in keys if role_of(key) != Role.INCIDENTAL]
             return Published(preset, bleu, SACREBLEU.get(preset), changes)
     return None
 

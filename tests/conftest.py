@@ -15,11 +15,11 @@ if sys.version_info < (3, 15):  # There the hook of jaxtyping 0.3.11 fails on ev
     install_import_hook(["t2t.model", "t2t.decoding"], "beartype.beartype")
 
 import t2t
-from experiments.wmt_stand_in.server import serving
 from t2t.data.datasets import downloads
 from t2t.distributed import devices
 from t2t.system.console import notice_once
 from tests import toys
+from tests.support.download_server import serving
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_compilation_cache_dir", "")  # Not the user's, even for a moment.

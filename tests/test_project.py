@@ -15,6 +15,7 @@ from hatchling.builders.wheel import WheelBuilder
 from scripts import api_reference, config_reference, setup_venv
 from t2t.checkpoint import run_folder
 from t2t.distributed.devices import compute_dtype
+from t2t.errors import UserError
 from t2t.system import machine
 
 ROOT = Path(__file__).parents[1]
@@ -54,10 +55,29 @@ def test_set_up_picks_jax_for_a_simulated_machine(tmp_path, monkeypatch, pci, ca
     assert machine.find_accelerator(str(tmp_path)) == expected
 
 
-def test_set_up_adds_tfds_for_the_configs_that_need_it(monkeypatch):
+def test_set_up_adds_the_extras_that_a_config_needs(monkeypatch):
     monkeypatch.setattr(setup_venv, "PYTHON", sys.executable)
     assert setup_venv.extras_for("big", "data.test=tfds:wmt14_translate/de-en:test") == {"wmt"}
+    assert setup_venv.extras_for("mnist") == {"media"}
+    assert setup_venv.extras_for("big", "data.target_lang=kor") == {"ko"}
     assert setup_venv.extras_for("big") == setup_venv.extras_for("bsae") == set()
+
+
+@pytest.mark.parametrize(
+    ("library", "module", "extra"),
+    [
+        ("pyarrow", "t2t.data.readers.parquet", "parquet"),
+        ("sympy", "t2t.sizing.explanation", "explain"),
+        ("matplotlib.figure", "t2t.sweep.plot", "plots"),
+        ("matplotlib", "t2t.reports.charts", "plots"),
+        ("jiwer", "t2t.tasks.media.scores", "media"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(monkeypatch, library, module, extra):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, module, raising=False)
+    with pytest.raises(UserError, match=f"make setup EXTRAS={extra}"):
+        importlib.import_module(module)
 
 
 def test_set_up_pairs_jax_for_cuda_12_with_a_pytorch_for_cuda_12(monkeypatch):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from t2t.build import build_model, parameter_shapes
 from t2t.cli import main
 from t2t.config import ModelConfig
 from t2t.data.sides import Batch, Side
@@ -54,12 +55,12 @@ def jittered(model_spec):
     random = np.random.default_rng(0)
     return {
         name: np.float32(0.25 * random.normal(size=tensor.shape) + name.endswith("scale"))
-        for name, tensor in model_spec.shapes.items()
+        for name, tensor in parameter_shapes(model_spec).items()
     }
 
 
 def logits(model_spec, weights):
-    return jax.jit(lambda weights: model_spec.build(weights)(*batch()))(weights)
+    return jax.jit(lambda weights: build_model(model_spec, weights)(*batch()))(weights)
 
 
 def write_corpus(prefix, count, seed=0):

@@ -9,10 +9,11 @@ import openpyxl
 
 from t2t.config import Files
 from t2t.config.loading import load_config
-from t2t.data import corpora, trees, vectors
+from t2t.data import corpora, vectors
 from t2t.data.readers import delimited, excel, json_records, parquet, tmx_xliff  # noqa: F401
 from t2t.data.readers.options import ReadOptions
 from t2t.serve.documents import Document
+from t2t.tasks.parsing import trees
 from t2t.text import sentences
 
 Parser = Callable[[bytes, Path], object]

@@ -16,6 +16,7 @@ from t2t.model.attention import plain_attention
 from t2t.system.files import write_bytes
 from t2t.training import attention_kernels, validation
 from t2t.training.trainer import Trainer, bytes_needed
+from tests.support import traced_search
 
 _SHARE_OF_MEMORY = 0.75  # JAX takes so much of a card.
 _HEADER = """\
@@ -41,9 +42,9 @@ def print_table(
         costs.append(_print_row("step", shape, trainer.compiled_for(layout), file))
     seconds = {"steps": time.process_time() - began}
     if not trainer.model_spec.classes:
-        search = compiling.search(trainer.model_spec, config.decode.beam, mesh)
+        search = traced_search.search(trainer.model_spec, config.decode.beam, mesh)
         rows = jax.tree.leaves(search.args_info[0][1])[0].shape[0] // cards
-        shape = f"{rows} x {config.decode.beam} beams x {compiling.SEARCH_SIZE}"
+        shape = f"{rows} x {config.decode.beam} beams x {traced_search.SEARCH_SIZE}"
         _print_row("search, one token", shape, search.lower().compile(), search_file)
 
     if everything:
@@ -98,5 +99,7 @@ def _validation(trainer: Trainer, layouts: list[Layout]) -> None:
     state, batch, frozen = trainer.arguments(Layout(1, 32 * mesh.size, 128, 128))
     validation.loss_sums(trainer).lower(state.parameters, frozen.model, batch).compile()
     for size in () if model_spec.classes else (32, 64, 128):
-        for traced in compiling.search_programs(model_spec, trainer.config.decode.beam, mesh, size):
+        for traced in traced_search.search_programs(
+            model_spec, trainer.config.decode.beam, mesh, size
+        ):
             traced.lower().compile()

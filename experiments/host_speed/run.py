@@ -24,9 +24,10 @@ from experiments import compiling, real_text
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.data import store
 from t2t.data.loader import DataLoader, Layout
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine
 from t2t.decoding.slots import Hypothesis
 from t2t.distributed import devices, sharding
@@ -94,7 +95,7 @@ class SimulatedValidation(Validation):
 
     def __init__(self, trainer: Simulated, tokenizer: Tokenizer) -> None:
         config = t2t.load_config("base", "train.precision=bf16", "model.d_model=8", "model.d_ff=8")
-        narrow = Trainer(config, tokenizer.size, trainer.mesh)
+        narrow = Trainer(config, ModelSpec.of(config, tokenizer.size), trainer.mesh)
         sources, references = real_text.english_and_german(2013)
         pairs = list(zip(sources, references, strict=True))
         super().__init__(

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.build import ModelSpec
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Ragged
 from t2t.distributed import devices, sharding
+from t2t.sizing.parameters import count_parameters
 from t2t.sweep import plan
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.trainer import Trainer
@@ -24,7 +25,7 @@ def first_step(config: Config) -> tuple[float, float]:
     mesh, size = devices.make_mesh(1), config.data.vocab_size
     sides = map(Ragged.of, np.random.default_rng(0).integers(3, size, (2, 2, 12)).tolist())
     trainer, batches = (
-        Trainer(config, size, mesh),
+        Trainer(config, ModelSpec.of(config, size), mesh),
         make_data_loader(*sides, config.train, mesh, 256),
     )
     trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
@@ -43,7 +44,7 @@ def main() -> None:
         for row in plan.read(Path(__file__).with_name(f"{table}.yaml"), Path("runs")).rows:
             for job in row.jobs:
                 sizes = job.config.data.vocab_size, _PAPERS_VOCABULARY
-                counts = (f"{ModelSpec(job.config.model, n).parameter_count:,}" for n in sizes)
+                counts = (f"{count_parameters(ModelSpec(job.config.model, n)):,}" for n in sizes)
                 loss, change = first_step(job.config)
                 published = row.published.parameters
                 cells = *counts, f"{published / 1e6:g}M" if published else "", f"{loss:.2f}"

@@ -16,10 +16,10 @@ import transformers
 
 import t2t
 from experiments.decoding_speed import translators
-from experiments.pretrained.logits import our_logits, their_logits
 from experiments.real_text import english_and_german, lines_of
 from t2t.inference.loading import read
 from t2t.workflows import convert
+from tests.support.logits import our_logits, their_logits
 
 
 def agreement(ours: list[str], theirs: list[str]) -> str:

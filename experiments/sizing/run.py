@@ -9,7 +9,7 @@ from t2t.data.loader import Layout
 from t2t.distributed import devices
 from t2t.sizing import flops, memory
 from t2t.training.trainer import Trainer, bytes_needed
-from t2t.workflows.designs import design_of
+from t2t.workflows.named_models import config_and_spec
 
 ROWS, WIDTH = 64, 32
 CASES = [
@@ -27,18 +27,14 @@ CASES = [
 
 def row(case: str) -> str:
     name, *overrides = case.split()
-    config, design = design_of(name, overrides)
-    trainer = Trainer(config, design.vocabulary, devices.make_mesh(1), classes=design.classes)
-    compiled = (
-        trainer.trace(Layout(1, ROWS, WIDTH, WIDTH // 8 if design.classes else WIDTH))
-        .lower()
-        .compile()
-    )
-    targets = WIDTH // 8 if design.classes else WIDTH
+    config, model_spec = config_and_spec(name, overrides)
+    trainer = Trainer(config, model_spec, devices.make_mesh(1))
+    targets = WIDTH // 8 if model_spec.output_layer.head_size else WIDTH
+    compiled = trainer.trace(Layout(1, ROWS, WIDTH, targets)).lower().compile()
     lengths = np.array([WIDTH]), np.array([targets])
-    counted = ROWS * targets * flops.flops_per_token(design, *lengths)
+    counted = ROWS * targets * flops.flops_per_token(model_spec, *lengths)
     size = np.dtype(trainer.model_spec.dtype).itemsize
-    estimate = sum(memory.training(design, config, 1, size, ROWS * WIDTH, WIDTH))
+    estimate = sum(memory.training(model_spec, config, 1, size, ROWS * WIDTH, WIDTH))
     pairs = (counted, compiled.cost_analysis()["flops"]), (estimate, bytes_needed(compiled))
     cells = (f"{own / 1e9:,.2f} | {xla / 1e9:,.2f} | {own / xla - 1:+.1%}" for own, xla in pairs)
     return f"| `{case}` | {' | '.join(cells)} |"

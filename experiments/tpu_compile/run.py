@@ -19,8 +19,9 @@ import t2t
 from experiments import compiling
 from t2t.distributed import devices
 from t2t.sizing import memory
-from t2t.sizing.parameters import Design
+from t2t.tasks.registry import spec_of
 from t2t.training.trainer import bytes_needed
+from tests.support import traced_search
 
 SLICES = {  # The topology, and GiB for each device.
     "v3-8": ("v3:2x2", 16),
@@ -37,11 +38,11 @@ def row(name: str, settings: str) -> str:
     config = t2t.load_config(*settings.split())
     training = compiling.training(config, mesh, gibibytes * 2**30)
     trainer, layout = training.trainer, max(training.layouts, key=lambda own: own.rows * own.width)
-    search = compiling.search(trainer.model_spec, config.decode.beam, mesh).lower().compile()
+    search = traced_search.search(trainer.model_spec, config.decode.beam, mesh).lower().compile()
     step, beam = (bytes_needed(each) / 2**30 for each in (trainer.compiled_for(layout), search))
     tokens = layout.rows // mesh.size * layout.width
     sizes = mesh.size, trainer.model_spec.dtype.dtype.itemsize, tokens, config.data.max_length
-    estimate = sum(memory.training(Design.of(config), config, *sizes)) / 2**30
+    estimate = sum(memory.training(spec_of(config), config, *sizes)) / 2**30
     return (
         f"| `{settings}` | {name} | {mesh.size} x {gibibytes} "
         f"| {layout.micro_batches} x {tokens:,} | {step:.1f} | {estimate:.1f} | {beam:.1f} |"

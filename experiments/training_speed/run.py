@@ -18,11 +18,12 @@ from jax.sharding import Mesh
 
 import t2t
 from experiments.training_speed.trainers import in_turns, ours, peers
+from t2t.config.spec import ModelSpec
 from t2t.data.prepare import Prepared, prepare
 from t2t.data.splits import gather
 from t2t.distributed import devices, hardware
 from t2t.sizing.flops import flops_per_token
-from t2t.sizing.parameters import Design
+from t2t.sizing.parameters import count_parameters
 from t2t.training import compiling
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
@@ -43,7 +44,7 @@ def compare(
     config = t2t.load_config(*settings.split(), "train.batching=packed", "train.weight_decay=0")
     at_once = compiling.micro_batch_tokens(config, mesh)
     batches = make_data_loader(data.source, data.target, config.train, mesh, at_once)
-    trainer = Trainer(config, config.data.vocab_size, mesh)
+    trainer = Trainer(config, ModelSpec.of(config), mesh)
     batches = compiling.compile_within_memory(trainer, batches, range(1))
     model_spec = trainer.model_spec
     trainers = [ours(trainer, batches), *peers(trainer, batches, cuts)]
@@ -58,9 +59,9 @@ def compare(
         ratios = np.divide(mine, best)
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
         peer = f"{median(best):,.0f} | **{median(ratios):.2f}** ({spread})"
-    ceiling = median(products) / (6 * model_spec.parameter_count)  # Forward 2, backward 4.
+    ceiling = median(products) / (6 * count_parameters(model_spec))  # Forward 2, backward 4.
     lengths = data.source.lengths(), data.target.lengths()
-    flops = median(mine) * flops_per_token(Design(config.model, model_spec.vocab_size), *lengths)
+    flops = median(mine) * flops_per_token(ModelSpec(config.model, model_spec.vocab_size), *lengths)
     peak = median(products) if devices.is_cpu(mesh) else hardware.peak_flops(mesh, model_spec.dtype)
     return (
         f"| `{settings}` | {median(mine):,.0f} | {peer} "

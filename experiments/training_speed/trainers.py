@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from experiments.torch_peer import TorchTransformer, to_torch, torch_names
 from t2t.data.loader import DataLoader, prefetch
 from t2t.data.sides import Batch
 from t2t.distributed import devices
 from t2t.system.console import notice
 from t2t.training.input_pipeline import device_batches
 from t2t.training.trainer import Trainer
+from tests.support.torch_peer import TorchTransformer, to_torch, torch_names
 
 TimedSteps = Callable[[range], float]
 

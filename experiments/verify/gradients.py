@@ -10,8 +10,9 @@ import optax
 
 from experiments.verify.findings import Finding, within
 from experiments.verify.machine import config_of, synthetic_pairs
-from t2t.build import ModelSpec
+from t2t.build import build_model, init_parameters
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, lay_out
 from t2t.distributed import devices, sharding
 from t2t.parameters import Parameters
@@ -46,7 +47,9 @@ def random_weights(config: Config) -> Parameters:
     """A new model's, but with no bias at 0 and no scale at 1, so that mixing them up shows."""
     random = np.random.default_rng(0)
     with jax.default_device(jax.devices("cpu")[0]):
-        weights = jax.device_get(ModelSpec(config.model, config.data.vocab_size).initialize(0))
+        weights = jax.device_get(
+            init_parameters(ModelSpec(config.model, config.data.vocab_size), 0)
+        )
     return {
         name: np.float32(x + random.normal(0, 0.05, x.shape)) if x.ndim == 1 else x
         for name, x in weights.items()
@@ -60,7 +63,7 @@ def of_plain_code(config: Config, weights: Parameters, device: Any) -> Outcome:
     batch = Batch(*(lay_out(side, np.arange(PAIRS), (PAIRS, LONGEST)) for side in sides))
 
     def mean_loss(weights: Parameters, batch: Batch) -> jax.Array:
-        logits = model_spec.build(weights)(*batch).reshape(-1, model_spec.vocab_size)
+        logits = build_model(model_spec, weights)(*batch).reshape(-1, model_spec.vocab_size)
         losses, _ = cross_entropy(logits, batch.target.values.ravel(), config.train.label_smoothing)
         return losses.mean(where=batch.target.segments.ravel() > 0)
 
@@ -74,7 +77,7 @@ def of_step(config: Config, weights: Parameters) -> Outcome:
     mesh = devices.make_mesh()
     tokens = config.train.micro_batch_tokens or PAIRS * LONGEST
     batches = make_data_loader(*synthetic_pairs(config, PAIRS, LONGEST), config.train, mesh, tokens)
-    trainer = Trainer(config, config.data.vocab_size, mesh)
+    trainer = Trainer(config, ModelSpec.of(config), mesh)
     batches = compiling.compile_within_memory(trainer, batches, range(1))
     (batch,) = device_batches(batches, range(1), mesh)
     state, results = trainer.update(trainer.place(trainer.first_state(weights)), batch, 1)

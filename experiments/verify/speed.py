@@ -12,14 +12,15 @@ from jax.sharding import Mesh
 
 from experiments.verify.findings import Finding
 from experiments.verify.machine import config_of, is_rehearsal, synthetic_pairs
-from t2t.build import ModelSpec
+from t2t.build import init_parameters
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import laid_out
 from t2t.distributed import devices, hardware, sharding
 from t2t.sizing.flops import flops_per_token
-from t2t.sizing.parameters import Design
 from t2t.system.console import duration
+from t2t.tasks.registry import spec_of
 from t2t.training import compiling, timing
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
@@ -33,9 +34,9 @@ def training(preset: str) -> Iterator[Finding]:
     sides = synthetic_pairs(
         config, 500 if is_rehearsal() else 50_000, min(128, config.data.max_length)
     )
-    flops = flops_per_token(Design.of(config), *(side.lengths() for side in sides))
+    flops = flops_per_token(spec_of(config), *(side.lengths() for side in sides))
     for mesh in dict.fromkeys([everything, devices.make_mesh(1)]):
-        trainer = Trainer(config, config.data.vocab_size, mesh)
+        trainer = Trainer(config, ModelSpec.of(config), mesh)
         tokens = compiling.micro_batch_tokens(config, mesh)
         batches = make_data_loader(*sides, config.train, mesh, tokens)
         speed, compile_seconds = timing.trial(
@@ -87,7 +88,7 @@ def decoding(preset: str) -> Iterator[Finding]:
 def random_engine(config: Config, mesh: Mesh) -> Engine:
     dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
     model_spec = ModelSpec(config.model, config.data.vocab_size, dtype)
-    weights = laid_out(jax.device_get(model_spec.initialize(0)), dtype)
+    weights = laid_out(jax.device_get(init_parameters(model_spec, 0)), dtype)
     placed = sharding.to_devices_read_only(weights, mesh)
     return Engine((model_spec,), [placed], mesh, end_id=1, unusable_ids=[], blank_ids=[1])
 

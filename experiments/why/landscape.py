@@ -7,6 +7,7 @@ import numpy as np
 from flax import nnx
 
 from experiments.why import small
+from t2t.build import build_model
 from t2t.model import Transformer
 from t2t.model.dropout import dropout
 from t2t.model.residual import Residual
@@ -49,7 +50,7 @@ def surface(surgery: small.Surgery) -> np.ndarray:
     @jax.jit
     def loss(plane: Any, x: float, y: float) -> jax.Array:
         moved = jax.tree.map(lambda origin, one, other: origin + x * one + y * other, *plane)
-        return small.mean_loss(surgery(model_spec.build(moved)), batch)
+        return small.mean_loss(surgery(build_model(model_spec, moved)), batch)
 
     return np.array([[loss(plane, x, y) for x in _GRID] for y in _GRID])
 

@@ -6,6 +6,7 @@ import numpy as np
 from flax import nnx
 
 from experiments.why import small
+from t2t.build import build_model
 from t2t.data.sides import Side
 from t2t.model.residual import LayerNorm
 
@@ -19,7 +20,7 @@ def change(new: np.ndarray, old: np.ndarray) -> float:
 def sentences() -> list[np.ndarray]:
     """The vectors that the trained pre-norm encoder hands to its last norm."""
     config, source = small.config("pre"), Side(*map(np.asarray, small.unseen(8).source))
-    model = small.model_spec(config).build(jax.device_put(small.train(config).parameters))
+    model = build_model(small.model_spec(config), jax.device_put(small.train(config).parameters))
     model.encoder.norm = None
     rows = zip(np.asarray(model.encode(source)), source.segments, strict=True)
     return [row[segments == n] for row, segments in rows for n in range(1, segments.max() + 1)]

@@ -9,8 +9,9 @@ import jax
 from matplotlib.figure import Figure
 
 import t2t
-from t2t.build import ModelSpec
+from t2t.build import init_parameters
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
 from t2t.data.sides import Batch
@@ -86,7 +87,7 @@ def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
     optimizer = make_optimizer(settings.train, settings.model.d_model, mesh)
     stacking = Stacking(plan.shapes)
     step = make_train_step(plan, stacking, objective, optimizer, mesh, seed=0)
-    stacks = stacking.stack(plan.initialize(0))
+    stacks = stacking.stack(init_parameters(plan, 0))
     state, losses = sharding.to_devices(TrainState(stacks, optimizer.init(stacks)), mesh), []
     for number, batch in enumerate(device_batches(batches(), range(STEPS), mesh), 1):
         state, results = step(state, batch, number)

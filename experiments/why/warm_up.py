@@ -5,6 +5,7 @@ import numpy as np
 import optax
 
 from experiments.why import small
+from t2t.build import build_model, init_parameters
 
 _WINDOW = 20
 
@@ -12,8 +13,10 @@ _WINDOW = 20
 def gradient_norms(norm: str) -> dict[str, list[float]]:
     """Of each layer's matrices, before the first update."""
     model_spec, batch = small.model_spec(small.config(norm)), small.unseen(2)
-    loss = jax.jit(jax.grad(lambda weights: small.mean_loss(model_spec.build(weights), batch)))
-    gradients = loss(model_spec.initialize(0))
+    loss = jax.jit(
+        jax.grad(lambda weights: small.mean_loss(build_model(model_spec, weights), batch))
+    )
+    gradients = loss(init_parameters(model_spec, 0))
 
     def of(layer: str) -> float:
         own = [g for name, g in gradients.items() if name.startswith(layer) and g.ndim == 2]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
-from experiments.wmt_stand_in.archives import read_sides
+from tests.support.wmt_archives import read_sides
 
 PAIRS = 4_508_785  # As many as WMT14 has of English and German.
 SAMPLES = [

@@ -18,27 +18,27 @@ import numpy as np
 import t2t
 from experiments.measuring import T2T, measure
 from experiments.wmt_size.enlarge import PAIRS, enlarged
-from experiments.wmt_stand_in import archives
-from experiments.wmt_stand_in.server import serving
 from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
 from t2t.data.sampler import BatchSampler
 from t2t.data.splits import gather
+from tests.support import wmt_archives
+from tests.support.download_server import serving
 
 SHARES = {"europarl-v7": 0.425, "commoncrawl": 0.53, "nc-v9": 0.045}  # About those of WMT14.
 UPDATES = 3000
 
 
 def archives_stage(data: Path, pairs: int, cache: Path) -> None:
-    contents = archives.contents(data, "de")
+    contents = wmt_archives.contents(data, "de")
     for part, share in SHARES.items():
         files = contents[f"training-parallel-{part}.tgz"]
         for name in files:
             files[name] = b"".join(enlarged(data, name[-2:], round(share * pairs)))
-    count = archives.training_pairs(contents)
-    with serving(archives.packed(contents)) as server:
+    count = wmt_archives.training_pairs(contents)
+    with serving(wmt_archives.packed(contents)) as server:
         del contents, files
-        os.environ |= archives.environment(server, "de", count)
+        os.environ |= wmt_archives.environment(server, "de", count)
         code = "import t2t, t2t.data.splits as data; data.gather(t2t.load_config('base').data)"
         measure(f"From archives to text, {count:,} pairs", ["-c", code], cache)
 

@@ -16,8 +16,8 @@ import time
 from pathlib import Path
 
 import t2t
-from experiments.wmt_stand_in import archives
-from experiments.wmt_stand_in.server import serving
+from tests.support import wmt_archives
+from tests.support.download_server import serving
 
 ROOT = Path(__file__).parents[2]
 CUT = "training-parallel-europarl-v7.tgz"
@@ -34,7 +34,7 @@ def expect(claim: str, holds: bool) -> None:
 def rehearse(config: str, settings: str, folder: Path) -> None:
     cache, run = folder / "cache", folder / "run"
     language = t2t.load_config(config).data.target_lang
-    contents = archives.contents(Path(os.environ["T2T_DATA"]), language)
+    contents = wmt_archives.contents(Path(os.environ["T2T_DATA"]), language)
     environment = os.environ | {"T2T_CACHE": str(cache), "JAX_PLATFORMS": "cpu"}
 
     def make(*arguments: str) -> str:
@@ -44,9 +44,11 @@ def rehearse(config: str, settings: str, folder: Path) -> None:
         expect(f"make {arguments[0]} succeeds", done.returncode == 0)
         return done.stdout
 
-    with serving(archives.packed(contents)) as server:
+    with serving(wmt_archives.packed(contents)) as server:
         server.faults[CUT].append("cut")
-        environment |= archives.environment(server, language, archives.training_pairs(contents))
+        environment |= wmt_archives.environment(
+            server, language, wmt_archives.training_pairs(contents)
+        )
         make("train", f"SET={settings} train.steps=2")
         make("train", f"SET={settings} train.steps=3")
         report = make("eval")
@@ -55,7 +57,7 @@ def rehearse(config: str, settings: str, folder: Path) -> None:
     logged = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     sources = (run / "eval" / "test" / "source.en").read_text().splitlines()
     english = Path(os.environ["T2T_DATA"], "newstest", f"newstest2014.en-{language}.en")
-    expected = english.read_text().splitlines()[: archives.TEST_LINES]
+    expected = english.read_text().splitlines()[: wmt_archives.TEST_LINES]
     firsts = [first for path, first in server.asked if path.endswith(CUT)]
     expect("the cut download goes on from its middle", firsts == [0, len(server.files[CUT]) // 2])
     expect("the second start resumes after step 2", [start["step"] for start in starts] == [0, 2])

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from t2t.checkpoint.model_folder import TASKS
 from t2t.checkpoint.store import Checkpoints
+from t2t.tasks.registry import TASKS
 from t2t.tasks.task import Task
 
 MetricsByStep = Mapping[int, Mapping[str, float]]
@@ -18,17 +18,17 @@ def scores_in(checkpoints: Checkpoints) -> dict[int, Mapping[str, float]]:
 
 
 def has_score(metrics: Mapping[str, float]) -> bool:
-    return any(key in metrics for key in map(key_of, TASKS.values()))
+    return any(key in metrics for key in map(key_of, TASKS))
 
 
 def score_in(metrics: Mapping[str, float]) -> float:
     """The task's main validation metric, such as BLEU."""
-    return next(metrics[key] for key in map(key_of, TASKS.values()) if key in metrics)
+    return next(metrics[key] for key in map(key_of, TASKS) if key in metrics)
 
 
 def signed_score(metrics: Mapping[str, float]) -> float:
     """The task's main metric, negated if it is an error rate, so that higher is better."""
-    counts_errors = any(task.lower_is_better and key_of(task) in metrics for task in TASKS.values())
+    counts_errors = any(task.lower_is_better and key_of(task) in metrics for task in TASKS)
     return -score_in(metrics) if counts_errors else score_in(metrics)
 
 

@@ -21,22 +21,17 @@ from t2t.config import (
     TaskName,
     validate,
 )
-from t2t.data.tokenizers.loading import FILES, load_tokenizer
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.config.spec import ModelSpec
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.system.files import read_json, sha256, write_bytes, write_json
-from t2t.tasks.classification import Classification
-from t2t.tasks.media import Captioning, Transcription
-from t2t.tasks.parsing import Parsing
+from t2t.tasks.registry import TOKENIZER_FILES, fitted_to, load_tokenizer, task_named
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 TOKENIZER_FOLDER = "tokenizer"
-TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Translation, Classification, Parsing, Transcription, Captioning)
-}
 
 
 class _Encoding(BaseConfig):
@@ -93,6 +88,8 @@ class ConfigJson(BaseConfig):
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a model folder holds besides its weights."""
+
     task: Task
     model: ModelConfig
     decode: DecodeConfig
@@ -102,6 +99,13 @@ class ModelMetadata:
     @property
     def added_layers(self) -> tuple[Transform, ...]:
         return tuple(transform for transform in self.transforms if transform != INT8)
+
+    def spec(self, dtype: Any = np.float32) -> ModelSpec:
+        adapt = AdaptConfig()
+        for added in self.added_layers:  # There is one at most: no model is adapted twice.
+            adapt = AdaptConfig(method=added.kind, width=added.width)
+        plain = ModelSpec(self.model, self.task.tokenizer.size, dtype, adapt=adapt)
+        return fitted_to(plain, self.task.tokenizer)
 
     @property
     def translation(self) -> Translation:
@@ -115,7 +119,7 @@ class ModelMetadata:
     @classmethod
     def of(cls, config: Config, tokenizer: Tokenizer) -> Self:
         data = config.data
-        task = TASKS[config.task](tokenizer, *data.languages, data.input_limit)
+        task = task_named(config.task, tokenizer)(tokenizer, *data.languages, data.input_limit)
         return cls(task, config.model, config.decode, transforms_of(config.adapt))
 
     @classmethod
@@ -124,7 +128,9 @@ class ModelMetadata:
         source, target = stored.source, stored.target
         tokenizer = read_tokenizer(folder, source.files | target.files)
         pair = source.language, target.language
-        task = TASKS[stored.task](tokenizer, *pair, source.max_length, target.languages)
+        task = task_named(stored.task, tokenizer)(
+            tokenizer, *pair, source.max_length, target.languages
+        )
         metadata = cls(task, stored.model, stored.decode, stored.transforms, stored.base)
         if metadata._stored() != stored:
             raise UserError(f"The ids or sizes in {folder / CONFIG_FILE} are not its vocabulary's.")
@@ -151,7 +157,7 @@ class ModelMetadata:
                 pad_id=tokenizer.pad_id,
                 start_id=tokenizer.start_id,
                 end_id=tokenizer.end_id,
-                embedding_rows=len(tokenizer.labels) or tokenizer.size,
+                embedding_rows=tokenizer.output_layer.head_size or tokenizer.size,
                 max_length=self.task.max_length,
             )
             for tokenizer, language, choices in sides
@@ -214,7 +220,9 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
 
 def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
     files = {}
-    for name in [own for own in FILES if f"{TOKENIZER_FOLDER}/{own}" in hashes] or FILES[:1]:
+    for name in [
+        own for own in TOKENIZER_FILES if f"{TOKENIZER_FOLDER}/{own}" in hashes
+    ] or TOKENIZER_FILES[:1]:
         path = folder / TOKENIZER_FOLDER / name
         if not path.is_file() or sha256(path) != hashes.get(f"{TOKENIZER_FOLDER}/{name}"):
             raise UserError(

@@ -34,7 +34,7 @@ _NOTHING = np.zeros(0, SENTENCE_HASH)
 class _Pairs(NamedTuple):
     texts: list[Pair]
     identities: list[Pair]
-    """The same pairs, with each media file's hash in the place of its path."""
+    """The same pairs, as their format identifies them: a file, say, by its hash."""
 
 
 def as_begun(config: Config, run: Run) -> Config:
@@ -70,14 +70,14 @@ def store(run: Run, data: DataConfig, text: Splits, history: History) -> dict[st
     hashes = run.pair_hashes() if run.has_begun else {}
     if not run.has_begun and not is_cloud(run.folder):
         _make_as_private(run.folder, text)
+    names_files = corpora.format_of(data).names_files  # They may have moved.
     for split, pairs in text.scored.items():
-        if split not in hashes or data.media or not _stored(run, split):  # Media may have moved.
+        if split not in hashes or names_files or not _stored(run, split):
             identities = splits.identities(pairs, data)
             records = [{"source": source, "target": target} for source, target in pairs]
-            for record, (content, _) in zip(
-                records, identities if data.media else (), strict=False
-            ):
-                record["sha256"] = content
+            if names_files:
+                for record, (content, _) in zip(records, identities, strict=True):
+                    record["sha256"] = content
             lines = "".join(json_line(record) + "\n" for record in records)
             write_bytes(run.corpora / f"{split}.jsonl", lines.encode())
             hashes[split] = fingerprint(identities)
@@ -96,11 +96,7 @@ def scored_pairs(run: Run, split: str) -> tuple[list[Pair], str]:
             raise UserError(f"{run.folder} held out no {split} pairs, and has trained on them all.")
         return splits.scored_pairs(run.config().data, split)
     stored = _stored(run, split)
-    if (
-        stored
-        and _data_of(run).media
-        and _identities_now(stored.texts, _data_of(run)) != stored.identities
-    ):
+    if stored and _identities_now(stored.texts, _data_of(run)) != stored.identities:
         stored = None
     if pairs := stored or _recovered(run, split):
         return pairs.texts, run.digests()[split]

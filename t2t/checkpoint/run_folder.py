@@ -22,9 +22,10 @@ from t2t.checkpoint.model_folder import (
     tokenizer_hashes,
     write_tokenizer,
 )
-from t2t.config import Config, differences
+from t2t.config import Config, differences, role_of
 from t2t.config.loading import load_config
-from t2t.data.tokenizers.subword import SUBWORDS_FILE, Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.subword import SUBWORDS_FILE
 from t2t.errors import UserError
 from t2t.system.cloud import lease, local_copy
 from t2t.system.files import is_cloud, locate, read_json, write_bytes, write_json
@@ -32,16 +33,7 @@ from t2t.system.files import is_cloud, locate, read_json, write_bytes, write_jso
 RUNS = Path("runs")
 _LOCK = ".t2t-lock"
 _LIBRARIES = ["jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
-# What these keys name is compared by its content, so it may move.
-BY_CONTENT = {"data.train", "data.valid", "data.test", "data.check_languages", "distill.teacher"}
 ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
-
-
-def is_incidental(key: str) -> bool:
-    """Whether a key changes only how a run is carried out, and not what it learns."""
-    how = "devices", "micro_batch_tokens", "log_every", "valid_every", "stop_if_diverged"
-    fast_paths = "rematerialise", "shard", "fused_attention", "profile"
-    return key == "name" or key.removeprefix("train.") in how + fast_paths
 
 
 def changes_text(changes: dict[str, tuple[Any, Any]]) -> list[str]:
@@ -49,12 +41,6 @@ def changes_text(changes: dict[str, tuple[Any, Any]]) -> list[str]:
         f"  {key} was {json.dumps(old)} and is now {json.dumps(new)}"
         for key, (old, new) in changes.items()
     ]
-
-
-def _may_change(key: str) -> bool:
-    schedule = "train.steps", "train.checkpoint_every", "train.average_last", "train.patience"
-    is_about_use = key.startswith("decode.") or key == "data.max_input_length"
-    return is_incidental(key) or key in schedule or is_about_use
 
 
 def versions() -> dict[str, str]:
@@ -153,7 +139,7 @@ class Run:
         if not self.has_begun:
             return
         changes = differences(self.config(), config).items()
-        fixed = {key: both for key, both in changes if not (_may_change(key) or key in BY_CONTENT)}
+        fixed = {key: both for key, both in changes if not role_of(key).may_change_on_resume}
         self._refuse(changes_text(fixed))
 
     def refuse_corpora(self, changed: list[str]) -> None:

@@ -2,14 +2,11 @@
 
 import contextlib
 import logging
-import os
 import textwrap
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
-
-os.environ.setdefault("EPATH_USE_TF", "0")  # Or Orbax imports TensorFlow, where it is installed.
 
 import jax
 import numpy as np
@@ -19,9 +16,12 @@ import orbax.checkpoint as ocp
 from t2t.config import FORMAT_VERSION
 from t2t.errors import UserError
 from t2t.parameters import MOMENTS, Parameters
+from t2t.system import epath
 from t2t.system.cloud import local_copy, staged
-from t2t.system.console import notice
+from t2t.system.console import warn
 from t2t.system.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
+
+epath.keep_from_tensorflow()
 
 T = TypeVar("T")
 State = tuple[Parameters, optax.OptState]
@@ -124,7 +124,7 @@ class Checkpoints:
             except CorruptCheckpointError as error:
                 if not skip_damaged or step == steps[-1]:
                     raise
-                notice(f"Warning: {error}\nThe average leaves out step {step:,}.")
+                warn(f"{error}\nThe average leaves out step {step:,}.")
                 continue
             used.append(step)
             for name in like:
@@ -205,8 +205,8 @@ def newest_readable(steps: Sequence[int], read: Callable[[int], T]) -> tuple[int
         try:
             return step, read(step)
         except CorruptCheckpointError as error:
-            notice(
-                f"Warning: the checkpoint of step {step:,} is damaged, "
+            warn(
+                f"the checkpoint of step {step:,} is damaged, "
                 f"so the one before it is used.\n{error}"
             )
     return steps[0], read(steps[0])

@@ -41,8 +41,11 @@ def steps_text(steps: Sequence[int]) -> str:
 
 
 def report_text(report: "Report") -> str:
+    from t2t.tasks.task import GenerationTask
+
     task, decode, published = report.result.task, report.decode, report.published
-    search = f", with beam {decode.beam} and alpha {decode.alpha}" * (not task.tokenizer.labels)
+    is_searched = isinstance(task, GenerationTask)
+    search = f", with beam {decode.beam} and alpha {decode.alpha}" if is_searched else ""
     lines = [f"Scored {steps_text(report.steps)} on {report.corpus}{search}.", _any_scores(report)]
     if published and published.expected:
         lines.append(published.expected)
@@ -56,37 +59,15 @@ def report_text(report: "Report") -> str:
 
 
 def _any_scores(report: "Report") -> str:
-    from t2t.metrics.brackets import BracketScores
-    from t2t.metrics.classes import ClassScores
-    from t2t.metrics.error_rates import ErrorRates
+    from t2t.metrics import Scores
     from t2t.system.console import visible
 
-    match scores := report.result.scores:
-        case ClassScores():
-            rows = [
-                ("accuracy", scores.accuracy, ""),
-                ("F1", scores.f1, "the mean of the classes':"),
-            ]
-            rows += [("", f1, visible(label)) for label, f1 in scores.f1_by_class.items()]
-        case BracketScores():
-            rows = [
-                (
-                    "F1",
-                    scores.f1,
-                    f"precision {scores.precision:.2f}, recall {scores.recall:.2f}",
-                ),
-                ("", scores.f1_up_to_40, f"on the {scores.lines_up_to_40:,} of up to 40 words"),
-                ("exact", scores.exact_match, ""),
-                ("tags", scores.tag_accuracy, ""),
-            ]
-        case ErrorRates():
-            rows = [("WER", scores.wer, ""), ("CER", scores.cer, "")]
-        case _:
-            paper = report.published
-            beside = f"  the paper's {paper.preset}: {paper.bleu_paper}" if paper else ""
-            return scores_text(scores, beside)
-    lines = [f"{name:10}{value:6.2f}  {note}".rstrip() for name, value, note in rows]
-    return "\n".join([*lines, f"lines     {scores.lines:6}"])
+    scores, paper = report.result.scores, report.published
+    if isinstance(scores, Scores):
+        beside = f"  the paper's {paper.preset}: {paper.bleu_paper}" if paper else ""
+        return scores_text(scores, beside)
+    lines = [f"{name:10}{value:6.2f}  {visible(note)}" for name, value, note in scores.rows()]
+    return "\n".join([*map(str.rstrip, lines), f"lines     {scores.lines:6}"])
 
 
 def comparison_text(before: "Scores", after: "Scores") -> str:

@@ -79,16 +79,16 @@ def size(
     from t2t.sizing import hardware
     from t2t.sizing.estimate import Scenario, facts
     from t2t.workflows import budget
-    from t2t.workflows.designs import design_of
+    from t2t.workflows.named_models import config_and_spec
 
     names, overrides = corpus.split_arguments(arguments)
     limits = memory, decoding_memory, latency, hours, pairs
     _check(names, explain, table, measure, fit, as_json, [x for x in limits if x is not None])
     plans = []
     for name in names or (_presets() if table else ["base"]):
-        config, design = design_of(name, overrides)
+        config, model_spec = config_and_spec(name, overrides)
         count = devices or config.train.devices or 1
-        plans.append(Scenario(name, config, design, hardware.named(device), count, length))
+        plans.append(Scenario(name, config, model_spec, hardware.named(device), count, length))
     if table:
         columns = [facts(plan, tasks) for plan in plans]
         print(json.dumps({"models": columns}) if as_json else size_text.side_by_side(columns))

@@ -1,3 +1,4 @@
+import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,6 +60,8 @@ def sweep(
         return
 
     plan.check_corpora(each for each in chosen.values() if not is_done(each))
+    if not job:
+        importlib.import_module("t2t.sweep.plot")  # So that a missing extra shows before training.
     failed = []
     for number, each in chosen.items():
         if is_done(each):

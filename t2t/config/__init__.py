@@ -12,12 +12,12 @@ from t2t.config.data import (
     DataConfig,
     FilePair,
     Files,
-    Holds,
     held_out,
 )
 from t2t.config.decode import BleuTokenizer, DecodeConfig, Sampling, Searching
 from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
+from t2t.config.roles import Role
 from t2t.config.schema import (
     FORMAT_VERSION,
     KEYS,
@@ -25,6 +25,7 @@ from t2t.config.schema import (
     Config,
     TaskName,
     differences,
+    role_of,
     settings_of,
 )
 from t2t.config.train import AdaptConfig, DistillConfig, Precision, TrainConfig
@@ -40,7 +41,6 @@ __all__ = [
     "FilePair",
     "Files",
     "HELD_OUT",
-    "Holds",
     "KEYS",
     "LONGEST_INPUT",
     "MediaConfig",
@@ -48,6 +48,7 @@ __all__ = [
     "Name",
     "Precision",
     "RULES",
+    "Role",
     "SECTIONS",
     "SMALLEST_VOCABULARY",
     "SPLITS",
@@ -60,6 +61,7 @@ __all__ = [
     "TrainConfig",
     "differences",
     "held_out",
+    "role_of",
     "settings_of",
     "unknown_key",
     "validate",

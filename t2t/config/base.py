@@ -4,6 +4,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
+from t2t.config.roles import Role
+
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -22,6 +24,8 @@ class BaseConfig(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+    usual_role: ClassVar[Role] = Role.STRUCTURE
+    """The role of the section's keys that are not annotated with another."""
     keys_text: ClassVar[str] = ""
     """Explains an unknown key, in a file that is not a config."""
 

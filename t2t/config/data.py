@@ -8,6 +8,7 @@ from pydantic import Discriminator, Field, PositiveInt, Tag
 
 from t2t.config.base import BaseConfig, Name
 from t2t.config.media import MediaConfig, Medium
+from t2t.config.roles import Role
 
 SPLITS = ("train", "valid", "test")
 SMALLEST_VOCABULARY = 300
@@ -65,6 +66,7 @@ def held_out(corpus: Corpus | None) -> int | None:
 class DataConfig(BaseConfig):
     has_labels: ClassVar[bool] = False
     has_trees: ClassVar[bool] = False
+    _task: str = "translation"
     _media: MediaConfig | None = None
     source_lang: Language
     """The language to translate from: a file ending, a column, or a key of a TFDS data set.
@@ -72,16 +74,16 @@ class DataConfig(BaseConfig):
     target_lang: Language
     """The language to translate into. It also picks BLEU's tokeniser. In other tasks it names
     the column of answers, by default `label` or `text`."""
-    train: Corpus
+    train: Annotated[Corpus, Role.CONTENT]
     """The training corpus."""
-    valid: Corpus | None = None
+    valid: Annotated[Corpus | None, Role.CONTENT] = None
     """The corpus that is scored during training. `held-out` takes it out of `train`."""
-    test: Corpus | None = None
+    test: Annotated[Corpus | None, Role.CONTENT] = None
     """The corpus that is scored when training ends, and by `t2t eval`. It may be `held-out`."""
     clean: tuple[Rule, ...] = ()
     """The rules by which training drops pairs: any of `length`, `copy`, `language`, `ratio`,
     `duplicate` and `overlap`. Pairs with an empty side always go."""
-    check_languages: bool = True
+    check_languages: Annotated[bool, Role.CONTENT] = True
     """Refuse a corpus whose text is in other languages, and let the text say which column is which
     where nothing names them. Set it to `false` if the identifier mistakes your language."""
     vocabulary: Literal["subwords", "words"] = "subwords"
@@ -93,11 +95,18 @@ class DataConfig(BaseConfig):
     max_length: Annotated[int, Field(ge=2, le=LONGEST_INPUT)] = 256
     """Training drops pairs with a side of more tokens than this, the end token included.
     A media file of more positions is an error."""
-    max_input_length: Annotated[int, Field(ge=2, le=LONGEST_INPUT)] | None = None
+    max_input_length: Annotated[
+        Annotated[int, Field(ge=2, le=LONGEST_INPUT)] | None, Role.ADJUSTABLE
+    ] = None
     """The trained model takes up to this many tokens of text at once. `null` is `max_length`, or
     with `train.init` that model's limit, if it is higher."""
     max_length_ratio: Annotated[float, Field(ge=1)] | None = None
     """Training drops pairs with one side more than this many times as long as the other."""
+
+    @property
+    def task(self) -> str:
+        """The config's key of that name."""
+        return self._task
 
     @property
     def languages(self) -> tuple[str, str]:
@@ -123,8 +132,9 @@ class DataConfig(BaseConfig):
 
     @property
     def text_sides(self) -> tuple[int, ...]:
-        """Those that the vocabulary spells."""
-        return (0,) * (not self.media) + (1,) * (not self.has_labels and not self.has_trees)
+        """The sides that the vocabulary spells: 0 is the source, and 1 the target."""
+        is_text = not self.media, not self.has_labels and not self.has_trees
+        return tuple(side for side in (0, 1) if is_text[side])
 
 
 class _LabelledData(DataConfig):
@@ -158,5 +168,6 @@ def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
     elif task in ("transcription", "captioning"):
         kind = _Media
     data = kind.model_validate(dict(settings) if isinstance(settings, DataConfig) else settings)
+    data._task = task or "translation"
     data._media = media if media.kind else None
     return data

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from t2t.config.base import BaseConfig, Seed
 from t2t.config.data import LONGEST_INPUT
+from t2t.config.roles import Role
 
 # The rest of sacreBLEU's tokenisers download a model.
 BleuTokenizer = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
@@ -13,6 +14,7 @@ _Hypotheses = Annotated[int, Field(ge=1, le=1000)]
 
 
 class DecodeConfig(BaseConfig):
+    usual_role = Role.ADJUSTABLE
     beam: _Hypotheses = 4
     """Hypotheses kept alive, up to 1,000. 1 is greedy."""
     alpha: NonNegativeFloat = 0.6

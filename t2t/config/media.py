@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from t2t.config.base import BaseConfig, Rate
+from t2t.config.roles import Role
 
 Medium = Literal["audio", "image", "video"]
 
@@ -18,9 +19,9 @@ class MediaConfig(BaseConfig):
     """The bands of a frame of audio, which covers 25 ms and comes every 10."""
     subsampling: PositiveInt = 4
     """The frames of audio that make one position."""
-    frequency_mask: NonNegativeInt = 27
+    frequency_mask: Annotated[NonNegativeInt, Role.REGULARIZER] = 27
     """SpecAugment hides two runs of up to so many bands, in training."""
-    time_mask: Rate = 0.1
+    time_mask: Annotated[Rate, Role.REGULARIZER] = 0.1
     """It also hides two runs of up to this share of a recording's frames."""
     height: PositiveInt = 224
     """Pictures are scaled to fit this many pixels, and padded."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from t2t.config.base import BaseConfig, Rate
+from t2t.config.roles import Role
 
 
 class ModelConfig(BaseConfig):
@@ -33,11 +34,11 @@ class ModelConfig(BaseConfig):
     """How far `local` and `sparse` attention see in each direction: in tokens, or in patches."""
     global_tokens: PositiveInt = 16
     """In `sparse` attention, the first so many tokens see and are seen by all."""
-    dropout: Rate = 0.1
+    dropout: Annotated[Rate, Role.REGULARIZER] = 0.1
     """Dropout on the embeddings and on every sub-layer's output."""
-    attention_dropout: Rate = 0.0
+    attention_dropout: Annotated[Rate, Role.REGULARIZER] = 0.0
     """Dropout on attention weights."""
-    activation_dropout: Rate = 0.0
+    activation_dropout: Annotated[Rate, Role.REGULARIZER] = 0.0
     """Dropout after the activation."""
     activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
     """In the feed-forward networks: `relu`, `gelu`, its approximation `gelu_tanh`, or `swish`."""

@@ -10,6 +10,7 @@ from t2t.config.data import DataConfig, data_for
 from t2t.config.decode import DecodeConfig
 from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
+from t2t.config.roles import Role
 from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
 
 FORMAT_VERSION = 1
@@ -19,7 +20,7 @@ TaskName = Literal["translation", "classification", "parsing", "transcription", 
 class Config(BaseConfig):
     format_version: Literal[1] = 1
     """Written into a run's `config.yaml`. Your own files need not give it."""
-    name: Annotated[str, Field(pattern=r"^[^/]+$")] = "run"
+    name: Annotated[str, Field(pattern=r"^[^/]+$"), Role.INCIDENTAL] = "run"
     """The default run folder is `runs/<name>`. A file that gives none is named after itself."""
     task: TaskName = "translation"
     """What the model learns: `translation`, `classification` or `parsing`; or text for a media
@@ -120,6 +121,14 @@ KEYS = [
     *(key for key in Config.model_fields if key not in SECTIONS),
     *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
 ]
+
+
+def role_of(key: str) -> Role:
+    """The role of a dotted key, such as "train.steps"."""
+    name, _, field = key.rpartition(".")
+    section = SECTIONS[name] if name else Config
+    roles = [note for note in section.model_fields[field].metadata if isinstance(note, Role)]
+    return roles[0] if roles else section.usual_role
 
 
 def settings_of(config: Config) -> dict[str, Any]:

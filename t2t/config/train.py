@@ -5,26 +5,28 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from t2t.config.base import BaseConfig, Name, Rate, Seed
+from t2t.config.roles import Role
 
 Precision = Literal["auto", "bf16", "fp32"]
 
 
 class TrainConfig(BaseConfig):
+    usual_role = Role.RECIPE
     init: Name | None = None
     """A run, model folder or Hugging Face name to fine-tune, with its shape and vocabulary."""
     new_vocabulary: bool = False
     """With `init`: learn the vocabulary from this corpus, for text unlike the model's own."""
     vectors: Name | None = None
     """A file in GloVe's text format, from which the embeddings start. It may be a glob."""
-    freeze_embeddings: bool = False
+    freeze_embeddings: Annotated[bool, Role.STRUCTURE] = False
     """The source's table stays as it starts, in every role that `model.embeddings` gives it."""
-    steps: PositiveInt = 100_000
+    steps: Annotated[PositiveInt, Role.ADJUSTABLE] = 100_000
     """Updates in all."""
     batch_tokens: PositiveInt = 25_000
     """The average number of real tokens a side in one update, over all devices."""
     batching: Literal["buckets", "packed"] = "buckets"
     """Pairs of similar length together (`buckets`), or several pairs to a row (`packed`)."""
-    micro_batch_tokens: PositiveInt | None = None
+    micro_batch_tokens: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
     """The most tokens a side, padding included, that a device takes at once; gradients are
     accumulated over the rest. `null` picks it from the device's memory."""
     warmup_steps: PositiveInt = 4000
@@ -52,37 +54,37 @@ class TrainConfig(BaseConfig):
     r_drop: NonNegativeFloat = 0.0
     """Above 0, each pair is run with two dropout masks, and their disagreement joins the loss with
     this weight. A step takes twice as long."""
-    checkpoint_every: PositiveInt = 1500
+    checkpoint_every: Annotated[PositiveInt, Role.ADJUSTABLE] = 1500
     """Steps between checkpoints. The last step is saved too."""
-    average_last: PositiveInt = 5
+    average_last: Annotated[PositiveInt, Role.ADJUSTABLE] = 5
     """The finished model is the mean of this many checkpoints."""
     keep: Literal["average", "best"] = "average"
     """The finished model is that `average`, or the checkpoint with the `best` validation score."""
-    patience: PositiveInt | None = None
+    patience: Annotated[PositiveInt | None, Role.ADJUSTABLE] = None
     """With `keep: best`, stop when neither score nor loss has improved in this many validations."""
-    valid_every: PositiveInt | None = None
+    valid_every: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
     """Steps between validations. `null` is `checkpoint_every`. The last step is validated too. The
     validation loss alone is also taken at every checkpoint, if that costs under 1% of the time."""
-    stop_if_diverged: bool = True
+    stop_if_diverged: Annotated[bool, Role.INCIDENTAL] = True
     """Stop if the validation loss and the training loss rise far above their best, and stay."""
-    log_every: PositiveInt = 100
+    log_every: Annotated[PositiveInt, Role.INCIDENTAL] = 100
     """Steps between lines of `metrics.jsonl`."""
     seed: Seed = 0
     """Decides the first weights, the order of the data, and dropout."""
-    devices: PositiveInt | None = None
+    devices: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
     """Over all hosts. `null` is every accelerator, or on a CPU one simulated device a core,
     up to eight a host."""
     precision: Precision = "auto"
     """Of training's products and activations: `bf16`, `fp32`, or `auto`, which is bf16 on
     accelerators that have it. Parameters, Adam's state, statistics and sums are always fp32."""
-    rematerialise: bool = False
+    rematerialise: Annotated[bool, Role.INCIDENTAL] = False
     """Keep only each layer's input, and compute the rest again for its gradient: far less memory
     for a third more work."""
-    shard: bool = False
+    shard: Annotated[bool, Role.INCIDENTAL] = False
     """Each device holds only its share of the parameters, their gradients and Adam's state."""
-    fused_attention: bool = True
+    fused_attention: Annotated[bool, Role.INCIDENTAL] = True
     """Use the device's attention kernel where it is faster. `false` is equation 1 as written."""
-    profile: bool = False
+    profile: Annotated[bool, Role.INCIDENTAL] = False
     """Write a trace of five steps, soon after the start, to the run's `profile/`."""
 
 
@@ -99,7 +101,8 @@ class AdaptConfig(BaseConfig):
 
 
 class DistillConfig(BaseConfig):
-    teacher: Name | None = None
+    usual_role = Role.RECIPE
+    teacher: Annotated[Name | None, Role.CONTENT] = None
     """A run, model folder or Hugging Face name to learn from."""
     method: Literal["distributions", "translations", "both"] = "distributions"
     """Learn its `distributions` over each token, its `translations` in place of the corpus's, or

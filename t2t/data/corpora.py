@@ -8,7 +8,8 @@ from typing import Any
 
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
 from t2t.data import language_id, readers
-from t2t.data.datasets import craft, digits, multi30k, sst2, synthetic, tfds, wmt14
+from t2t.data.corpus_format import CorpusFormat
+from t2t.data.datasets import synthetic, tfds, wmt14
 from t2t.data.readers import discovery
 from t2t.data.readers.options import Block, ReadOptions
 from t2t.data.text import Pair
@@ -16,15 +17,16 @@ from t2t.errors import UserError
 from t2t.system.cache import search_roots
 from t2t.system.files import fingerprint, is_cloud, sha256
 from t2t.system.files import locate as locate_file
+from t2t.tasks.datasets import PUBLISHED
+from t2t.tasks.registry import task_of
 
 _Name = str | FilePair | Files
-PUBLISHED = {name: origin for origin in (multi30k, sst2, craft, digits) for name in origin.NAMES}
 _BY_PREFIX = {"wmt14:": wmt14, "tfds:": tfds, "synthetic:": synthetic}
 
 
 @dataclass(frozen=True)
 class CorpusFile:
-    """One file with both sides, a file for each, or a folder of media."""
+    """One file with both sides, a file for each, or a folder that its format reads whole."""
 
     files: tuple[Path, ...]
     request: ReadOptions
@@ -56,9 +58,13 @@ def line_for_line(paths: Sequence[Path], encoding: str | None) -> list[list[str]
     return [column + [""] * (len(columns[0]) - len(column)) for column in columns]
 
 
+def format_of(data: DataConfig) -> CorpusFormat:
+    return task_of(data).format_of(data)
+
+
 def request_for(data: DataConfig, split: str = "train") -> ReadOptions:
     return ReadOptions(
-        data.languages, holds=data.holds, split=split, check_languages=data.check_languages
+        data.languages, format=format_of(data), split=split, check_languages=data.check_languages
     )
 
 
@@ -86,7 +92,7 @@ def must_fetch(corpus: Corpus, request: ReadOptions) -> bool:
 def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
     """Refuse a file in the wrong language, judged by `pairs` or else by its first ones."""
     request = part.request
-    if request.check_languages and request.holds == "text":
+    if request.check_languages and request.format.is_text:
         language_id.check(pairs or readers.sample(part.files, request), request.languages, part)
 
 
@@ -98,7 +104,7 @@ def splits_by_name(corpus: Corpus, request: ReadOptions) -> dict[_Name, set[str 
     splits = {}
     for name in _names(corpus):
         located, parts = _local(name, request)
-        if parts and request.holds == "text" and not isinstance(located, FilePair):
+        if parts and request.format.is_text and not isinstance(located, FilePair):
             splits[name] = discovery.splits_in(_path(located), Path(), parts[0].request)
     return splits
 
@@ -155,18 +161,13 @@ def digest(parts: list[CorpusFile]) -> str:
 
     def facts(part: CorpusFile) -> list[Any]:
         request, weight = part.request, part.weight
-        if request.is_media:
-            return [fingerprint(by_content(part)), weight]
+        if request.format.names_files:
+            return [fingerprint(request.format.identities(part)), weight]
         how = [*request.wanted, request.places, request.delimiter] if len(part.files) == 1 else []
         how += [request.encoding] if request.encoding else []
         return [*map(sha256, part.files), int(weight) if weight % 1 == 0 else weight, *how]
 
     return fingerprint(list(map(facts, parts)))
-
-
-def by_content(pairs: Iterable[Pair]) -> list[Pair]:
-    """Pairs of a media corpus, with each file's hash in the place of its path."""
-    return [(sha256(Path(path)), text) for path, text in pairs]
 
 
 def absolute(data: DataConfig) -> DataConfig:
@@ -196,11 +197,11 @@ def _path(name: _Name) -> str:
 
 def _local(name: _Name, request: ReadOptions) -> tuple[_Name, list[CorpusFile]]:
     """The name with absolute paths, and its files. There are none if it must be downloaded."""
-    path, weight, holds = _path(name), getattr(name, "weight", 1), request.holds
+    path, weight = _path(name), getattr(name, "weight", 1)
     request = replace(request, encoding=getattr(name, "encoding", None))
     if isinstance(name, Files):
         request = replace(request, columns=name.columns, delimiter=name.delimiter)
-    if path.startswith(tuple(_BY_PREFIX)) and holds == "text":
+    if path.startswith(tuple(_BY_PREFIX)) and request.format.is_text:
         return name, []
     if any(is_cloud(locate_file(text)) for text in (path, getattr(name, "source", ""))):
         raise UserError("A corpus must be on a disk. Copy it there from Cloud Storage.")
@@ -223,16 +224,16 @@ def _local(name: _Name, request: ReadOptions) -> tuple[_Name, list[CorpusFile]]:
             return name.model_copy(update={"path": str(whole)}), parts
     if path in PUBLISHED:
         return name, []
-    if holds != "text" and path:
+    if not request.format.is_text and path:
         places = ", ".join(dict.fromkeys(str(root / locate_file(path)) for root in roots))
         raise UserError(f"The corpus is missing. Looked for {places}.")
     raise _missing(name, roots, request.wanted)
 
 
 def _find(path: str, root: Path, request: ReadOptions) -> list[discovery.Files]:
-    if request.holds == "text":
+    if request.format.is_text:
         return discovery.find(path, root, request)
-    return discovery.find_whole(path, root, open_folders=not request.is_media)
+    return discovery.find_whole(path, root, open_folders=not request.format.names_files)
 
 
 def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:

@@ -11,18 +11,15 @@ import numpy as np
 
 from t2t.config import DataConfig
 from t2t.data.cleaning import KEPT, REASONS
-from t2t.data.media.features import listed_in
 from t2t.data.readers.options import Block
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
 from t2t.data.text import Pair
-from t2t.data.tokenizers.loading import load_tokenizer
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.workers import in_parallel
 from t2t.system.files import json_line
+from t2t.tasks.registry import load_tokenizer, task_of
 
-# Fewer are done before another process would have started.
-_PAIRS_A_WORKER, _FILES_A_WORKER = 100_000, 2000
 Files = tuple[tuple[str, bytes], ...]
 
 
@@ -46,8 +43,8 @@ def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Enc
         (block, verdicts, part.weight, tuple(tokenizer.files.items()), data)
         for part, block, verdicts in text.blocks()
     )
-    each = _FILES_A_WORKER if data.media else _PAIRS_A_WORKER
-    return in_parallel(_encode_block, jobs, text.lines // each)
+    workers = text.lines // task_of(data).format_of(data).pairs_per_worker
+    return in_parallel(_encode_block, jobs, workers)
 
 
 def encode_pairs(
@@ -55,8 +52,8 @@ def encode_pairs(
 ) -> tuple[Ragged, Ragged]:
     """Encode normalized pairs, with any task prefix before each source."""
     sources, targets = zip(*pairs, strict=True)
-    source = tokenizer.source.encode_by_word(sources).after(tokenizer.request(*languages))
-    return source, tokenizer.encode_by_word(targets)
+    source = tokenizer.source.encode_corpus(sources).after(tokenizer.task_prefix(*languages))
+    return source, tokenizer.encode_corpus(targets)
 
 
 def usable_lengths(pairs: Sequence[Pair], tokenizer: Tokenizer, data: DataConfig) -> np.ndarray:
@@ -81,12 +78,12 @@ def _encode_block(
     block: Block, verdicts: np.ndarray, weight: float, vocabulary: Files, data: DataConfig
 ) -> Encoded:
     tokenizer = _tokenizer(vocabulary, threading.get_ident())
-    with listed_in(block.file, block.lines, block.sources):
+    with task_of(data).format_of(data).locating_errors(block):
         source, target = encode_pairs(block, tokenizer, data.languages)
-    request = len(tokenizer.request(*data.languages))
+    request = len(tokenizer.task_prefix(*data.languages))
     shorter, longer = np.sort([source.lengths() - request, target.lengths()], axis=0)
     is_too_long = np.maximum(source.lengths(), longer) > data.max_length  # With the end token.
-    empty_source, empty_target = 0 if data.media else request + 1, 0 if tokenizer.labels else 1
+    empty_source, empty_target = request + tokenizer.source.has_end_token, tokenizer.has_end_token
     is_empty = (source.lengths() == empty_source) | (target.lengths() == empty_target)
     faults = {
         "empty": (REASONS["empty"], is_empty),

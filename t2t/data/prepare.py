@@ -13,19 +13,17 @@ import numpy as np
 
 from t2t.config import DataConfig
 from t2t.data import encoding, store
-from t2t.data.media.features import Features
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits, cached_entries
 from t2t.data.tokenizers import bpe_training
-from t2t.data.tokenizers.brackets import Brackets, WordPieces
-from t2t.data.tokenizers.classes import Labels, labels_in, listing
-from t2t.data.tokenizers.pair import TokenizerPair
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.data.tokenizers.words import Words
 from t2t.errors import UserError
 from t2t.system import cache
 from t2t.system.console import notice, notice_once, progress
 from t2t.system.files import check_writable, fingerprint
+from t2t.tasks.registry import task_of
 
 _CACHE_VERSION = 3  # Part of the cache's keys: raise it when the same settings give other files.
 _STORE_BYTES_A_TEXT_BYTE = 0.7
@@ -44,7 +42,7 @@ class Prepared:
 def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
     is_words = data.vocabulary == "words"
     if not data.text_sides:
-        return for_targets(Words.learn([], data.vocab_size), data, text)
+        return extend_for_task(Words.learn([], data.vocab_size), data, text)
 
     def learn(folder: Path) -> dict[str, Any]:
         _check_room(text)
@@ -58,30 +56,19 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
         return {}
 
     folder, _ = cache.cached(_vocabulary_entry(data, text), learn)
-    tokenizer = (Words if is_words else Tokenizer)((folder / "model").read_bytes())
+    tokenizer = (Words if is_words else SentencePieceTokenizer)((folder / "model").read_bytes())
     if tokenizer.size < data.vocab_size:
         notice_once(
             f"The corpus holds only {tokenizer.size:,} {tokenizer.kind}, so the vocabulary "
             f"shrinks from data.vocab_size={data.vocab_size}."
         )
-    return for_targets(tokenizer, data, text)
+    return extend_for_task(tokenizer, data, text)
 
 
-def for_targets(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tokenizer:
-    """Extend a tokenizer for text with whatever else the corpus has: media, trees or labels."""
-    own, where = tokenizer.text, ", ".join(map(str, text.parts["train"]))
-    if data.media:
-        own = TokenizerPair(Features.of(data.media, data.max_length), own.sides[1])
-    if data.has_trees:
-        brackets = Brackets.learn(tree for _, tree in text.kept_pairs())
-        if not own.grammar:
-            own = TokenizerPair(WordPieces(own.model), brackets)
-        elif new := sorted(set(brackets.pieces).difference(own.pieces)):
-            raise UserError(
-                f"{where} has labels that the given model lacks: {listing(new)}.\n"
-                "Set train.new_vocabulary=true."
-            )
-    return Labels(own, labels_in(text.kept_pairs(), where)) if data.has_labels else own
+def extend_for_task(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tokenizer:
+    """Have the task add to a tokenizer of text whatever else the corpus holds."""
+    where = ", ".join(map(str, text.parts["train"]))
+    return task_of(data).extend_tokenizer(tokenizer.without_head, data, text.kept_pairs, where)
 
 
 def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) -> Prepared:
@@ -99,7 +86,7 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
         return counts
 
     folder, counts = cache.cached(f"stores/{_store_key(data, text, tokenizer)}", encode)
-    source = store.read(folder, "source", dtypes["source"], (sides[0].size,) * bool(data.media))
+    source = store.read(folder, "source", dtypes["source"], tokenizer.input_layer.zeros().shape)
     target = store.read(folder, "target", dtypes["target"])
 
     notice(
@@ -150,13 +137,13 @@ def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, r
 
 
 def _store_key(data: DataConfig, text: Splits, tokenizer: Tokenizer) -> str:
-    limits = data.max_length, data.max_length_ratio, *tokenizer.request(*data.languages)
+    limits = data.max_length, data.max_length_ratio, *tokenizer.task_prefix(*data.languages)
     return fingerprint(_CACHE_VERSION, text.key, tokenizer.sha256, limits)
 
 
 def _vocabulary_entry(data: DataConfig, text: Splits) -> str:
     is_usual = data.vocabulary == "subwords" and data.is_parallel
-    kind = () if is_usual else (data.vocabulary, data.text_sides, data.holds)
+    kind = () if is_usual else (data.vocabulary, data.text_sides)
     key = fingerprint(_CACHE_VERSION, text.key, data.vocab_size, data.vocab_sample, *kind)
     return f"vocabularies/{key}"
 

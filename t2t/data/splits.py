@@ -13,7 +13,6 @@ from t2t.config import SPLITS, DataConfig, held_out
 from t2t.data import cleaning, corpora, language_id, survey
 from t2t.data.cleaning import KEPT, VERDICTS, History
 from t2t.data.corpora import CorpusFile
-from t2t.data.media.features import Features, listed_in
 from t2t.data.readers.options import Block
 from t2t.data.text import Pair
 from t2t.errors import UserError
@@ -102,8 +101,9 @@ def gather(data: DataConfig, history: History | None = None) -> Splits:
     parts = {split: corpora.locate(named[split], request) for split, request in requests.items()}
     scored = {split: corpora.read(parts[split]) for split in parts if split != "train"}
     digests = {split: corpora.digest(files) for split, files in parts.items()}
-    for split in scored if data.media else ():
-        _check_files(parts[split], data)
+    corpus_format = corpora.format_of(data)
+    for split in scored:
+        corpus_format.check(block for part in parts[split] for block in part.blocks())
     if not data.clean and not hold_out:
         return Splits(parts, scored, digests, None)
 
@@ -113,9 +113,11 @@ def gather(data: DataConfig, history: History | None = None) -> Splits:
     unseen = identities([pair for pairs in scored.values() for pair in pairs], data)
     text = Splits(parts, scored, digests, None)
     seen = fingerprint(zlib.crc32(history.seen.data), len(history.seen))
-    rules = data.languages, data.has_labels, sorted(data.clean), hold_out, history.held_out, seen
-    # For media the entry holds paths, so it serves only while the files stay where they are.
-    paths = [path for part in parts["train"] for path, _ in part] if data.media else []
+    rules = data.languages, data.is_parallel, sorted(data.clean), hold_out, history.held_out, seen
+    # If sources are paths, the entry serves only while the files stay where they are.
+    paths = (
+        [path for part in parts["train"] for path, _ in part] if corpus_format.names_files else []
+    )
     folder, facts = cache.cached(
         f"cleaned/{fingerprint(text.key, digests, rules, paths)}",
         lambda folder: _clean(folder, text, data, unseen, hold_out, history),
@@ -150,8 +152,7 @@ def ever_held_out(split: str) -> Iterator[list[Pair]]:
 
 
 def identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
-    """What makes two pairs the same: their text, or for a media file its content."""
-    return corpora.by_content(pairs) if data.media else pairs
+    return corpora.format_of(data).identities(pairs)
 
 
 def trained_sentences(text: Splits, data: DataConfig) -> np.ndarray:
@@ -181,16 +182,9 @@ def _survey_settings(text: Splits, data: DataConfig) -> tuple[str, Pair | None]:
 def _read_key(parts: list[CorpusFile], digest: str) -> str:
     """A cache key for the pairs as they are read."""
     request = parts[0].request
-    return fingerprint(_READING, digest, request.languages, request.check_languages, request.holds)
-
-
-def _check_files(parts: list[CorpusFile], data: DataConfig) -> None:
-    """Read the media files now, so that a bad one fails here and not when it is first scored."""
-    assert data.media
-    features = Features.of(data.media, data.max_length)
-    for block in (block for part in parts for block in part.blocks()):
-        with listed_in(block.file, block.lines, block.sources):
-            features.encode(block.sources)
+    return fingerprint(
+        _READING, digest, request.languages, request.check_languages, request.format.name
+    )
 
 
 def _judged(
@@ -217,7 +211,8 @@ def _clean(
         raise corpora.empty(parts)
     sides = 2 if data.is_parallel else 1
     verdicts = cleaning.filter_pairs(found, parts, data.clean, unseen, hold_out, sides, history)
-    fixed = {} if data.media else dict(history.held_out)  # Media are found again, by their content.
+    # Files may have moved, so pairs that name them are found again by their content.
+    fixed = {} if corpora.format_of(data).names_files else dict(history.held_out)
     held: dict[str, list[Pair]] = {split: [] for split in hold_out if split not in fixed}
     for _, block, own in _judged(parts, verdicts) if held else ():
         for split, pairs in held.items():

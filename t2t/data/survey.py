@@ -10,7 +10,8 @@ import numpy as np
 import regex
 
 from t2t.data import language_id
-from t2t.data.corpora import CorpusFile, by_content
+from t2t.data.corpora import CorpusFile
+from t2t.data.corpus_format import CorpusFormat
 from t2t.data.readers.options import Block
 from t2t.data.text import Pair, weighted_length
 from t2t.data.workers import in_parallel
@@ -68,7 +69,7 @@ def entry_of(key: str, expected: Pair | None) -> str:
 def _survey(parts: list[CorpusFile], expected: Pair | None) -> Survey:
     size = sum(file.stat().st_size for part in parts for file in part.files)
     jobs = (
-        (index, block, expected, part.request.is_media)
+        (index, block, expected, part.request.format)
         for index, part in enumerate(parts)
         for block in part.blocks()
     )
@@ -99,9 +100,9 @@ def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.nda
 
 
 def _of_block(
-    index: int, block: Block, expected: Pair | None, is_media: bool
+    index: int, block: Block, expected: Pair | None, corpus_format: CorpusFormat
 ) -> tuple[int, np.ndarray, set[str]]:
-    traits = pair_features(by_content(block) if is_media else block, expected)
+    traits = pair_features(corpus_format.identities(block), expected)
     return index, traits, set("".join([*block.sources, *block.targets]))
 
 

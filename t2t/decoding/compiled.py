@@ -12,15 +12,14 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
-from t2t.build import ModelSpec
 from t2t.config import Sampling
+from t2t.config.spec import ModelSpec, OutputConstraint
 from t2t.data.sides import Side
 from t2t.decoding import (
     decoder_step,
     fast_paths,
     inference_layers,
     logits_processors,
-    tree_constraint,
 )
 from t2t.decoding.beam_search import BeamSearch
 from t2t.decoding.ensemble import ensemble
@@ -45,6 +44,10 @@ class StaticArgs:
     no_repeat: int | None = None
     sampling: Sampling | None = None
     plain_parts: frozenset[str] = field(default_factory=fast_paths.plain_parts)
+
+    @property
+    def constraint(self) -> OutputConstraint | None:
+        return self.model_specs[0].output_layer.constraint
 
     @property
     def kernels(self) -> Kernels:
@@ -91,10 +94,9 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
         rules.append(
             logits_processors.no_repeat_ngram(static_args.no_repeat, len(dynamic_args.blank))
         )
-    if grammar := static_args.model_specs[0].grammar:
-        rules.append(
-            tree_constraint.token_mask(grammar, len(dynamic_args.blank), static_args.end_id)
-        )
+    if constraint := static_args.constraint:
+        vocab_size = len(dynamic_args.blank)
+        rules.append(partial(constraint.banned, vocab_size=vocab_size, end_id=static_args.end_id))
     steps = [partial(decoder_step.step, model, kernels=static_args.kernels) for model in models]
     step = logits_processors.constrain(ensemble(steps), rules)
     if static_args.sampling:
@@ -117,8 +119,10 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
             decoder_step.start(model, source, static_args.beam, size, static_args.kernels)
             for model in models
         ]
-        grammar, opening = static_args.model_specs[0].grammar, prefix.segments.sum(axis=1)
-        facts = tree_constraint.facts(grammar, source, limits) if grammar else ()
+        opening = prefix.segments.sum(axis=1)
+        facts: tuple[Array, ...] = ()
+        if constraint := static_args.constraint:
+            facts = constraint.start(source.values, source.segments > 0, limits)
         state = logits_processors.start(caches, static_args.beam, prefix.values, opening, facts)
         search = _search(static_args, dynamic_args, models)
         return search.start(state, limits, size, seeds if static_args.sampling else wanted)

@@ -5,14 +5,13 @@ keys and values.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from t2t.data.sides import Side
 from t2t.decoding import kv_cache
-from t2t.decoding.search import take
 from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.model import Transformer, attention
 from t2t.model.attention import (
@@ -21,8 +20,6 @@ from t2t.model.attention import (
     attention_mask,
     plain_attention,
 )
-from t2t.model.variants.next_word import Words, words_in
-from t2t.model.variants.other_ends import next_word_grammar
 
 
 class DecodeState(NamedTuple):
@@ -31,8 +28,7 @@ class DecodeState(NamedTuple):
     memories: list[KeyValues]  # For each layer, [sentences heads source d].
     memory_mask: Bool[Array, "sentences 1 source"]
     past: kv_cache.KVCache | kv_cache.LinearAttentionState
-    words: Words | None  # For `model.next_word`.
-    tagged: Int[Array, "sentences beams"] | None
+    hint: Any  # The state of the model's `DecoderHint`, if it has one.
 
 
 def start(
@@ -46,15 +42,14 @@ def start(
     is_fast = kernels.has_avx2 and ATTENTION not in kernels.plain_parts
     memory = model.encode(source, attention=in_kernel if is_fast else plain_attention)
     memories, sentences = model.decoder.cross_attention_kv(memory), len(memory)
-    grammar = next_word_grammar(model)
+    hint = model.parts.decoder_hint
     return DecodeState(
         position=jnp.zeros(sentences, jnp.int32),
         room=jnp.zeros((sentences, length), bool),
         memories=memories,
         memory_mask=jnp.greater(source.segments, 0)[:, None],
         past=kv_cache.empty(model.config, sentences, beams, length, memories[0].keys.dtype),
-        words=words_in(memory, source, grammar) if grammar else None,
-        tagged=jnp.zeros((sentences, beams), jnp.int32) if grammar else None,
+        hint=hint.start(memory, source, beams) if hint else None,
     )
 
 
@@ -69,19 +64,19 @@ def step(
     past = cache.past.next(model.config, cache.position, parents)
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
     x = model.embeddings.embed_target(tokens, positions, rngs=None)
-    if (grammar := next_word_grammar(model)) and cache.words and cache.tagged is not None:
-        tagged = take(cache.tagged, parents) + (tokens >= grammar.first_tag)
-        x += cache.words.after(tagged, jnp.ones_like(tagged))
-        cache = cache._replace(tagged=tagged)
+    if hint := model.parts.decoder_hint:
+        vectors, hint_state = hint.step(cache.hint, tokens, parents)
+        x, cache = x + vectors, cache._replace(hint=hint_state)
     is_fast = kernels.on_cpu and ATTENTION not in kernels.plain_parts
     attend: AttentionFn = kernels.attend if is_fast else attention.scaled_dot_product_attention
-    attend_self = past.attend(attend)
-    if (relative := model.decoder.positions) is not None:
-        of_slots = jnp.arange(length * beams)[None] // beams
-        attend_self = relative(attend_self, positions[:, :1], of_slots)
-    attend_cross = partial(attend, mask=cache.memory_mask)
+    slot_positions = jnp.arange(length * beams)[None] // beams
     hidden = model.decoder(
-        x, cache.memories, attend_self, attend_cross, update_cache=past.update_cache
+        x,
+        (positions[:, :1], slot_positions),
+        cache.memories,
+        attend_self=past.attend(attend),
+        attend_cross=partial(attend, mask=cache.memory_mask),
+        update_cache=past.update_cache,
     )
     log_probs = kernels.log_softmax(model.embeddings.logits(hidden))
     return log_probs, cache._replace(position=cache.position + 1, past=past)

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from t2t.build import ModelSpec
 from t2t.config import DecodeConfig, Sampling
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.decoding import teacher_forcing
 from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width
@@ -23,10 +23,10 @@ from t2t.decoding.slots import Hypothesis, Request
 from t2t.distributed import devices, hardware, sharding
 from t2t.errors import UserError
 from t2t.parameters import Parameters
+from t2t.sizing.memory import search_bytes
 
 _FORCED_TOKENS = 512  # On a device at once. Each has the whole vocabulary's logits.
 _SURELY_FITS = 10**8  # Bytes.
-_SYMBOLS_A_TOKEN = 3  # A tree has a tag for each word, and seldom over two brackets.
 
 
 @dataclass(frozen=True)
@@ -118,8 +118,8 @@ class Engine:
                 )
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
-        """Each source's log-probability of each class."""
-        result = np.zeros((len(sources), self.model_specs[0].classes), np.float32)
+        """Each source's log-probabilities of a target that is one token long."""
+        result = np.zeros((len(sources), self.model_specs[0].logits), np.float32)
         pairs = [(source, [0]) for source in sources]
         for numbers, log_probs in self._in_batches(teacher_forcing.classify, pairs, target_width=1):
             result[numbers] = log_probs[: len(numbers)]
@@ -132,7 +132,7 @@ class Engine:
 
     def request(self, source: Source, prefix: list[int], options: SearchOptions) -> Request:
         """A request with its length limit, which counts the end token and is at least three."""
-        usual = len(source) * (_SYMBOLS_A_TOKEN if self.model_specs[0].grammar else 1)
+        usual = self.model_specs[0].output_layer.longest_output(len(source))
         limit = max(3, max(usual, len(prefix) + 1) + options.decode.extra_length)
         # By content, so that a sentence's samples do not depend on its place among the others.
         sampling = options.sampling
@@ -166,14 +166,8 @@ class Engine:
 
     def _check_memory(self, options: SearchOptions, length: int) -> None:
         """Refuse a beam that would not fit. Attention's scores grow with the square of the beam."""
-        beam, needed = options.decode.beam, 0
-        for model_spec in self.model_specs:
-            model = model_spec.config
-            steps = length if model.attention == "full" else min(length, model.window)
-            kv_cache = model.decoder_layers * model.num_kv_heads * sum(model.head_widths)
-            needed += (
-                4 * beam * (steps * (kv_cache + 2 * model.heads * beam) + 4 * model_spec.vocab_size)
-            )
+        beam = options.decode.beam
+        needed = sum(search_bytes(model_spec, beam, length) for model_spec in self.model_specs)
         if needed > _SURELY_FITS and needed > (memory := hardware.memory(self.mesh)) / 2:
             raise UserError(
                 f"A beam of {beam:,} on outputs of up to {length:,} tokens needs about "

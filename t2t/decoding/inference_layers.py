@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t.build import ModelSpec, stored_name
+from t2t.build import build_model, stored_name
+from t2t.config.spec import ModelSpec
 from t2t.kernels.decoding import LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.model import Transformer
 from t2t.model.embeddings import Embeddings
@@ -42,7 +43,7 @@ def build(model_spec: ModelSpec, weights: Parameters, kernels: Kernels) -> Trans
     def matrix(name: str) -> Matrix:
         return Matrix(weights[name], weights.get(name + SCALES), model_spec.dtype, kernels)
 
-    model = model_spec.build(weights)
+    model = build_model(model_spec, weights)
     for path, module in list(nnx.iter_modules(model)):
         for attribute, child in list(nnx.iter_children(module)):
             name = stored_name((*path, attribute))

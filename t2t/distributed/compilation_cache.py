@@ -8,6 +8,7 @@ import jax
 import jaxlib
 
 from t2t.errors import UserError
+from t2t.system import epath
 from t2t.system.cache import cache_root, make_private
 from t2t.system.console import notice
 from t2t.system.files import check_writable, fingerprint, locate, nearest_existing
@@ -55,6 +56,6 @@ def _prepare_bucket(bucket: str) -> bool:
         return False
     # JAX would tell XLA to keep a GPU's autotuning there too, and XLA can only write to disks.
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
-    os.environ.setdefault("EPATH_USE_TF", "0")  # Or JAX reaches the bucket through TensorFlow.
+    epath.keep_from_tensorflow()
     _usable_buckets.add(bucket)
     return True

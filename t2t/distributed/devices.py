@@ -12,6 +12,7 @@ from jax.sharding import AxisType, Mesh
 
 from t2t.distributed import compilation_cache, multihost
 from t2t.errors import UserError
+from t2t.system.environment import environment, environment_defaults
 from t2t.system.machine import cores
 
 DATA_AXIS = "data"
@@ -40,11 +41,7 @@ def make_mesh(count: int | None = None) -> Mesh:
         raise UserError(f"train.devices is {count}, which {multihost.count()} hosts cannot share.")
     if each > _MOST_ON_A_HOST:
         raise UserError(f"train.devices is {count}, and a host can have at most {_MOST_ON_A_HOST}.")
-    _configure(cpu_devices=each or min(cores(), _MOST_CPU_DEVICES))
-    try:
-        devices = jax.devices()
-    except RuntimeError as error:
-        raise cannot_start(error) from error
+    devices = _start(cpu_devices=each or min(cores(), _MOST_CPU_DEVICES))
     if count and count > len(devices):
         raise UserError(
             f"train.devices is {count}, but JAX has {len(devices)} ({devices[0].device_kind}).\n"
@@ -67,24 +64,28 @@ def cannot_start(error: Exception) -> UserError:
 
 def local_mesh() -> Mesh:
     """A mesh of this host's devices, for inference. GPU memory is then allocated as needed."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX reads it as it starts.
-    return mesh_of(make_mesh().local_devices)
+    with environment_defaults(XLA_PYTHON_CLIENT_PREALLOCATE="false"):  # JAX reads it as it starts.
+        return mesh_of(make_mesh().local_devices)
 
 
 def mesh_of(devices: list[Any]) -> Mesh:
     return Mesh(np.array(devices), (DATA_AXIS,), axis_types=(AxisType.Auto,))
 
 
-def _configure(cpu_devices: int) -> None:
-    """Set XLA's flags and the number of CPU devices, unless the user has set them."""
+def _start(cpu_devices: int) -> list[Any]:
+    """Start JAX with t2t's XLA flags and that many CPU devices, unless the user has set them."""
     flags = os.environ.get("XLA_FLAGS", "")
     missing = [f"--{name}={value}" for name, value in _XLA_FLAGS.items() if name not in flags]
-    os.environ["XLA_FLAGS"] = " ".join([flags, *missing]).strip()
     is_chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "platform_device_count" in flags
     if not is_chosen:
         with contextlib.suppress(RuntimeError):  # JAX has started, and its devices stay.
             jax.config.update("jax_num_cpu_devices", cpu_devices)
     compilation_cache.configure()
+    with environment(XLA_FLAGS=" ".join([flags, *missing]).strip()):  # XLA reads it once, here.
+        try:
+            return jax.devices()
+        except RuntimeError as error:
+            raise cannot_start(error) from error
 
 
 def is_cpu(mesh: Mesh) -> bool:

@@ -11,26 +11,8 @@ from jax.sharding import Mesh, NamedSharding
 
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
-from t2t.sizing.hardware import DEVICES, Device
+from t2t.sizing.hardware import DEVICES, Device, of_kind
 from t2t.system import machine
-
-_NAMES = {  # From JAX's name for a kind of device to ours.
-    "TPU v2": "tpu-v2",
-    "TPU v3": "tpu-v3",
-    "TPU v4": "tpu-v4",
-    "TPU v5 lite": "tpu-v5e",
-    "TPU v5": "tpu-v5p",
-    "TPU v5p": "tpu-v5p",
-    "TPU v6 lite": "tpu-v6e",
-    "NVIDIA A100-SXM4-40GB": "a100-40gb",
-    "NVIDIA A100-SXM4-80GB": "a100",
-    "NVIDIA A100-PCIE-40GB": "a100-40gb",
-    "NVIDIA A100 80GB PCIe": "a100",
-    "NVIDIA H100 80GB HBM3": "h100",
-    "NVIDIA H100 PCIe": "h100-pcie",
-    "NVIDIA H200": "h200",
-    "NVIDIA L4": "l4",
-}
 
 
 def memory(mesh: Mesh) -> int:
@@ -44,15 +26,15 @@ def peak_flops(mesh: Mesh, dtype: Any) -> float:
     """The peak FLOP/s of all devices together: the maker's figure if it is
     known, else a measured one.
     """
-    name = _NAMES.get(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
-    return mesh.size * (DEVICES[name].flops("bf16") if name else _measured(mesh, dtype))
+    known = of_kind(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
+    return mesh.size * (known.flops("bf16") if known else _measured(mesh, dtype))
 
 
 def at_hand(mesh: Mesh) -> Device:
     """The specification of one of the mesh's devices: the maker's if it is known, else measured."""
     first = mesh.devices.flat[0]
-    if first.device_kind in _NAMES:
-        return DEVICES[_NAMES[first.device_kind]]
+    if known := of_kind(first.device_kind):
+        return known
     has_bf16 = devices.compute_dtype("auto", first) == jnp.bfloat16
     return DEVICES["cpu" if devices.is_cpu(mesh) else "v100"]._replace(
         name="cpu" if devices.is_cpu(mesh) else first.device_kind,

@@ -135,7 +135,7 @@ def _read_files(
     """Read a test set, and return its name, its pairs, and any further references."""
     languages = task.source_lang, task.target_lang
     request = ReadOptions(
-        languages, None, None, None, task.tokenizer.holds, "test", check_languages
+        languages, format=task.corpus_format, split="test", check_languages=check_languages
     )
     if isinstance(corpus, Files):
         if not all(languages):
@@ -184,7 +184,7 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
             return None
         source, target = config.data.languages
         try:
-            start.task.tokenizer.request(source, target)
+            start.task.tokenizer.task_prefix(source, target)
         except UserError:
             notice(f"{init} cannot be asked for {target}, so its score cannot be shown.")
             return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from t2t.build import ModelSpec
+from t2t.build import parameter_shapes
 from t2t.checkpoint import best
 from t2t.checkpoint.divergence import health_of
 from t2t.checkpoint.history import lines_until, logged_losses
@@ -80,7 +80,7 @@ def average_checkpoints(
     run: Run, config: Config, steps: Sequence[int], skip_damaged: bool = False
 ) -> TrainedModel:
     metadata, frozen = ModelMetadata.of(config, run.tokenizer()), run.frozen_weights()
-    shapes = ModelSpec.of(metadata).shapes
+    shapes = parameter_shapes(metadata.spec())
     trained = {name: like for name, like in shapes.items() if name not in frozen}
     steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
     return TrainedModel(metadata, parameters | frozen, steps)

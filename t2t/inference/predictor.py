@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.data.sides import Source
@@ -20,10 +19,10 @@ from t2t.decoding.inference_layers import laid_out, transposed
 from t2t.decoding.slots import Hypothesis
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
+from t2t.inference.alignment import Link, links, words_of_outputs, words_of_text
 from t2t.parameters import Parameters
 from t2t.system.console import progress
-from t2t.tasks.alignment import Link, links, words_of_outputs, words_of_text
-from t2t.tasks.classification import Classification
+from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask
 
 _FILES_AT_ONCE = 256
@@ -62,9 +61,9 @@ class Predictor:
         mesh: Mesh,
         precision: str,
     ) -> None:
-        tokenizer = metadata.task.tokenizer.text
+        tokenizer = metadata.task.tokenizer.without_head
         dtype = devices.compute_dtype(precision, mesh.devices.flat[0])
-        model_spec = ModelSpec.of(metadata, dtype)
+        model_spec = metadata.spec(dtype)
         self.metadata = metadata
         self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
         weights = sharding.to_devices_read_only(laid_out(parameters, dtype), mesh)
@@ -286,7 +285,7 @@ class Predictor:
 
     def _lines(self, lines: Iterable[str], name: str) -> list[str]:
         task = self.metadata.task
-        return lines_of(lines, name, task.tidy, are_paths=task.tokenizer.media is not None)
+        return lines_of(lines, name, task.tidy, are_paths=task.reads_files)
 
     @property
     def _writing(self) -> GenerationTask:
@@ -294,11 +293,8 @@ class Predictor:
         return task if isinstance(task, GenerationTask) else self.metadata.translation
 
     def _portions(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-        """Yield portions of `lines`, each with its offset.
-
-        Media files are too large to read all at once.
-        """
-        size = _FILES_AT_ONCE if self.metadata.task.tokenizer.media else max(1, len(lines))
+        """Yield as many of `lines` as the task takes at once, each time with their offset."""
+        size = self.metadata.task.lines_at_once or max(1, len(lines))
         return ((done, lines[done : done + size]) for done in range(0, len(lines), size))
 
     def _all(

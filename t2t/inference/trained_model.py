@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from t2t.build import ModelSpec
+from t2t.build import parameter_shapes
 from t2t.checkpoint.model_folder import (
     INT8,
     WEIGHTS_FILE,
@@ -36,7 +36,7 @@ class TrainedModel(NamedTuple):
 
 def load_model_folder(folder: Path, metadata: ModelMetadata, base: Parameters) -> TrainedModel:
     """Read a model folder. For an adapter, `base` holds the weights of its base model."""
-    parameters, shapes = read_weights(folder), ModelSpec.of(metadata).shapes
+    parameters, shapes = read_weights(folder), parameter_shapes(metadata.spec())
     if metadata.base:
         frozen = {name: base[name] for name in (shapes.keys() - parameters.keys()) & base.keys()}
         if digest(frozen) != metadata.base.sha256:

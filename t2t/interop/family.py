@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from t2t.config import ModelConfig
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.interop.tensors import Tensors
 from t2t.parameters import Parameters, check_shapes

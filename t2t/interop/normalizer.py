@@ -11,11 +11,13 @@ import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from t2t.data.tokenizers.imported import ImportedTokenizer
-from t2t.data.tokenizers.subword import WORD_MARK, Tokenizer, escape
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.data.tokenizers.subword import SentencePieceTokenizer, escape
 
 
 def model_of(tokenizer: Tokenizer) -> bytes:
     """A SentencePiece model that gives the tokenizer's ids for text that t2t has not normalized."""
+    assert isinstance(tokenizer, SentencePieceTokenizer | ImportedTokenizer)
     model = ModelProto.FromString(tokenizer.model)
     if model.normalizer_spec.precompiled_charsmap:  # An imported model's NFKC does all of this.
         return tokenizer.model

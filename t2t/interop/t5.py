@@ -162,7 +162,7 @@ def tasks(task: Translation) -> dict[str, Any]:
     prefixes = {
         f"translation_{source}_to_{target}": {"prefix": tokenizer.decode(request) + " "}
         for source, target in directions
-        if source and target and (request := tokenizer.request(source, target))
+        if source and target and (request := tokenizer.task_prefix(source, target))
     }
     prompt = tokenizer.numbering.prompt if isinstance(tokenizer, ImportedTokenizer) else ""
     general = {"prefix": f"{prompt} "} if prompt not in ("", _PROMPT) else {}

@@ -14,7 +14,6 @@ from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.dropout import dropout
 from t2t.model.linear import Linear
-from t2t.model.variants.grouped_query import repeat_kv
 
 # Equation 1 or its equal, with the mask settled: attend(Q, K, V, dropout_rate=..., rngs=...).
 AttentionFn = Callable[..., Array]
@@ -49,6 +48,13 @@ def scaled_dot_product_attention(
     scores = jnp.where(mask[:, None], scores, -1e30)  # -inf would make padding NaN.
     weights = dropout(jax.nn.softmax(scores), dropout_rate, rngs)
     return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
+
+
+def repeat_kv(
+    x: Float[Array, "batch kv_heads keys d"], heads: int
+) -> Float[Array, "batch heads keys d"]:
+    """Give each query head its keys or values. In the paper no two heads share them."""
+    return x if x.shape[1] == heads else jnp.repeat(x, heads // x.shape[1], axis=1)
 
 
 def plain_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:

@@ -3,16 +3,18 @@
 import jax
 import numpy as np
 
+from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.errors import UserError
 
 
-def check_side(side: Side, name: str, tokens: int, positions: int | None) -> None:
+def check_side(side: Side, name: str, tokens: int, config: ModelConfig) -> None:
     """Refuse an id or a position that a table lacks. Under `jax.jit` their values are unknown."""
     if any(isinstance(array, jax.core.Tracer) for array in side):
         return
     is_real = np.asarray(side.segments) > 0
-    limits = {"token id": (side.values, tokens), "position": (side.positions, positions or 2**31)}
+    positions = config.max_positions if config.positions == "learned" else 2**31
+    limits = {"token id": (side.values, tokens), "position": (side.positions, positions)}
     for what, (array, limit) in limits.items():
         numbers = np.asarray(array)[is_real]
         if len(wrong := numbers[(numbers < 0) | (numbers >= limit)]):

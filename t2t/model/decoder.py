@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 from flax import nnx
@@ -11,21 +12,21 @@ from jaxtyping import Array, Float
 from t2t.config import ModelConfig
 from t2t.model.attention import AttentionFn, KeyValues, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
-from t2t.model.residual import Residual, make_norm
-from t2t.model.variants.relative_positions import RelativePositions
+from t2t.model.parts import Parts
+from t2t.model.residual import Residual
 
 # Given a layer's number and its new keys and values, returns them with those of earlier steps.
 UpdateCache = Callable[[int, KeyValues], KeyValues]
 
 
 class DecoderLayer(nnx.Module):
-    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHeadAttention(config, dtype, rngs)
-        self.self_attention_residual = Residual(config)
+        self.self_attention_residual = Residual(config, parts.norm(config))
         self.cross_attention = MultiHeadAttention(config, dtype, rngs)
-        self.cross_attention_residual = Residual(config)
-        self.feed_forward = FeedForward(config, dtype, rngs)
-        self.feed_forward_residual = Residual(config)
+        self.cross_attention_residual = Residual(config, parts.norm(config))
+        self.feed_forward = FeedForward(config, parts.activation, dtype, rngs)
+        self.feed_forward_residual = Residual(config, parts.norm(config))
 
     def __call__(
         self,
@@ -52,13 +53,12 @@ class DecoderLayer(nnx.Module):
 
 
 class Decoder(nnx.Module):
-    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         _, distinct = config.distinct_layers
-        self.layers = nnx.List([DecoderLayer(config, dtype, rngs) for _ in range(distinct)])
+        self.layers = nnx.List([DecoderLayer(config, parts, dtype, rngs) for _ in range(distinct)])
         self.repeats = config.decoder_layers // distinct  # In the paper, 1.
-        self.norm = make_norm(config) if config.norm == "pre" else None
-        is_relative = config.positions == "relative"
-        self.positions = RelativePositions(config, True, rngs) if is_relative else None
+        self.norm: Any = parts.norm(config) if config.norm == "pre" else None
+        self.position_bias: Any = parts.position_bias and parts.position_bias(config, True, rngs)
 
     def cross_attention_kv(self, memory: Float[Array, "batch source d_model"]) -> list[KeyValues]:
         """Project the encoder's output to each layer's keys and values for cross-attention."""
@@ -68,12 +68,19 @@ class Decoder(nnx.Module):
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
+        positions: tuple[Array, Array],
         memories: Sequence[KeyValues],
         attend_self: AttentionFn,
         attend_cross: AttentionFn,
         rngs: nnx.Rngs | None = None,
         update_cache: UpdateCache = lambda number, context: context,
     ) -> Float[Array, "batch length d_model"]:
+        """The one pass through the decoder, for training and for a step of the search alike.
+
+        `positions` are those of self-attention's queries and of its keys.
+        """
+        if self.position_bias is not None:
+            attend_self = self.position_bias(attend_self, *positions)
         layers = list(self.layers) * self.repeats
         for number, (layer, memory) in enumerate(zip(layers, memories, strict=True)):
             x = layer(

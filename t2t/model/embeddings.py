@@ -87,7 +87,7 @@ class Embeddings(nnx.Module):
     def output_table(self) -> Float[Array, "vocabulary d_model"]:
         return (self.target if self.output is None else self.output)[...]
 
-    def output_layer(
+    def logit_factors(
         self, hidden: Float[Array, "*batch d_model"]
     ) -> tuple[Float[Array, "*batch width"], Float[Array, "vocabulary width"]]:
         """The hidden states and the table whose product is the logits, for the chunked loss.
@@ -95,12 +95,12 @@ class Embeddings(nnx.Module):
         The table lacks the row of `input_only_id`.
         """
         hidden, table = self._factors(hidden)
-        return hidden, table if self.input_only_id is None else jnp.delete(
-            table, self.input_only_id, 0
-        )
+        if self.input_only_id is not None:
+            table = jnp.delete(table, self.input_only_id, axis=0)
+        return hidden, table
 
     def output_rows(self, tokens: Int[Array, "*batch"]) -> Int[Array, "*batch"]:
-        """Each token's row in the table of `output_layer`."""
+        """Each token's row in the table of `logit_factors`."""
         return tokens if self.input_only_id is None else tokens - (tokens >= self.input_only_id)
 
     def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:

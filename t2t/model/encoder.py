@@ -1,23 +1,25 @@
 """The encoder: the left half of figure 1 (section 3.1)."""
 
+from typing import Any
+
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from t2t.config import ModelConfig
 from t2t.model.attention import AttentionFn, MultiHeadAttention
 from t2t.model.feed_forward import FeedForward
-from t2t.model.residual import Residual, make_norm
-from t2t.model.variants.relative_positions import RelativePositions
+from t2t.model.parts import Parts
+from t2t.model.residual import Residual
 
 
 class EncoderLayer(nnx.Module):
-    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHeadAttention(config, dtype, rngs)
-        self.self_attention_residual = Residual(config)
-        self.feed_forward = FeedForward(config, dtype, rngs)
-        self.feed_forward_residual = Residual(config)
+        self.self_attention_residual = Residual(config, parts.norm(config))
+        self.feed_forward = FeedForward(config, parts.activation, dtype, rngs)
+        self.feed_forward_residual = Residual(config, parts.norm(config))
 
     def __call__(
         self,
@@ -35,21 +37,23 @@ class EncoderLayer(nnx.Module):
 
 
 class Encoder(nnx.Module):
-    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         distinct, _ = config.distinct_layers
-        self.layers = nnx.List([EncoderLayer(config, dtype, rngs) for _ in range(distinct)])
+        self.layers = nnx.List([EncoderLayer(config, parts, dtype, rngs) for _ in range(distinct)])
         self.repeats = config.encoder_layers // distinct  # In the paper, 1.
-        self.norm = make_norm(config) if config.norm == "pre" else None
-        is_relative = config.positions == "relative"
-        self.positions = RelativePositions(config, False, rngs) if is_relative else None
+        self.norm: Any = parts.norm(config) if config.norm == "pre" else None
+        self.position_bias: Any = parts.position_bias and parts.position_bias(config, False, rngs)
 
     @jax.named_scope("encoder")
     def __call__(
         self,
         x: Float[Array, "batch length d_model"],
+        positions: Int[Array, "batch length"],
         attend: AttentionFn,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
+        if self.position_bias is not None:
+            attend = self.position_bias(attend, positions, positions)
         for layer in list(self.layers) * self.repeats:
             x = layer(x, attend, rngs=rngs)
         return x if self.norm is None else self.norm(x)

@@ -1,6 +1,7 @@
 """Add & Norm: what surrounds every sub-layer (section 3.1)."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,6 @@ from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
 from t2t.model.dropout import dropout
-from t2t.model.variants.rms_norm import RMSNorm
 
 
 class LayerNorm(nnx.Module):
@@ -33,15 +33,11 @@ class LayerNorm(nnx.Module):
         return (normal * self.scale[None, None] + self.bias[None, None]).astype(x.dtype)
 
 
-def make_norm(config: ModelConfig) -> LayerNorm | RMSNorm:
-    return LayerNorm(config) if config.norm_kind == "layer" else RMSNorm(config)
-
-
 class Residual(nnx.Module):
     """LayerNorm(x + Dropout(Sublayer(x))), or with pre-norm x + Dropout(Sublayer(LayerNorm(x)))."""
 
-    def __init__(self, config: ModelConfig) -> None:
-        self.norm = make_norm(config)
+    def __init__(self, config: ModelConfig, norm: nnx.Module) -> None:
+        self.norm: Any = norm
         self.pre_norm = config.norm == "pre"
         self.dropout_rate = config.dropout
 

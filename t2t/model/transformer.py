@@ -1,5 +1,7 @@
 """The whole model: figure 1."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
@@ -10,10 +12,9 @@ from t2t.data.sides import Side
 from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.model.checks import check_side
 from t2t.model.decoder import Decoder
-from t2t.model.embeddings import Embeddings
+from t2t.model.dropout import dropout
 from t2t.model.encoder import Encoder
-from t2t.model.variants.class_head import ClassHead
-from t2t.model.variants.long_inputs import self_attention
+from t2t.model.parts import LogitsLayer, Parts, parts_for
 
 
 class Transformer(nnx.Module):
@@ -21,9 +22,8 @@ class Transformer(nnx.Module):
 
     It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
     The decoder starts from the embedding of `start_id`, or without one from a zero vector.
+    `parts` gives it other layers than those that `config` names.
     """
-
-    grid: tuple[int, ...] = ()  # The source's further axes, of which text has none.
 
     def __init__(
         self,
@@ -33,11 +33,16 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
         start_id: int | None = None,
+        parts: Parts | None = None,
     ) -> None:
         self.config = config
-        self.embeddings = Embeddings(config, vocab_size, start_id, dtype, rngs)
-        self.encoder = Encoder(config, dtype, rngs)
-        self.decoder = Decoder(config, dtype, rngs)
+        self.parts = parts = parts or parts_for(config)
+        # The order in which layers are made decides a seed's weights.
+        self.embeddings = parts.embeddings(config, vocab_size, start_id, dtype, rngs)
+        self.input_layer: Any = parts.input_layer(dtype, rngs) if parts.input_layer else None
+        self.encoder = Encoder(config, parts, dtype, rngs)
+        self.decoder = Decoder(config, parts, dtype, rngs)
+        self.head: Any = parts.output_layer(dtype) if parts.output_layer else None
 
     def __call__(
         self, source: Side, target: Side, *, rngs: nnx.Rngs | None = None
@@ -55,11 +60,13 @@ class Transformer(nnx.Module):
     ) -> Float[Array, "batch source d_model"]:
         """The encoder's output, which the paper calls the memory."""
         positions = jnp.asarray(source.positions)
-        x = self.encoder_input(source, rngs)
-        attend = self_attention(self.config, attention, self.grid)(source, source, False)
-        if self.encoder.positions is not None:
-            attend = self.encoder.positions(attend, positions, positions)
-        return self.encoder(x, attend, rngs)
+        if self.input_layer is None:
+            check_side(source, "source", self.embeddings.source_size, self.config)
+            x = self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs)
+        else:
+            x = self.input_layer(source, rngs)
+        attend = (self.parts.encoder_attention or attention)(source, source, False)
+        return self.encoder(x, positions, attend, rngs)
 
     def decode(
         self,
@@ -71,40 +78,18 @@ class Transformer(nnx.Module):
         attention: AttentionFactory = plain_attention,
     ) -> Float[Array, "batch target d_model"]:
         """The decoder's output for each target position, before the output layer."""
-        positions = jnp.asarray(target.positions)
-        x = self.decoder_input(memory, source, target, rngs)
+        check_side(target, "target", self.embeddings.vocab_size, self.config)
+        positions, shifted_right = jnp.asarray(target.positions), jnp.roll(target.values, 1, axis=1)
+        x = self.embeddings.embed_target(shifted_right, positions, rngs)
+        if hint := self.parts.decoder_hint:
+            x += dropout(hint(memory, source, target), self.config.dropout, rngs)
         # Causal: no token sees a later one.
-        attend_self = self_attention(self.config, attention)(target, target, True)
-        if self.decoder.positions is not None:
-            attend_self = self.decoder.positions(attend_self, positions, positions)
+        attend_self = (self.parts.decoder_attention or attention)(target, target, True)
         attend_cross = attention(target, source, False)
-        return self.decoder(
-            x, self.decoder.cross_attention_kv(memory), attend_self, attend_cross, rngs
-        )
-
-    def encoder_input(
-        self, source: Side, rngs: nnx.Rngs | None
-    ) -> Float[Array, "batch source d_model"]:
-        check_side(source, "source", self.embeddings.source_size, self._learned_positions)
-        tokens, positions = jnp.asarray(source.values), jnp.asarray(source.positions)
-        return self.embeddings.embed_source(tokens, positions, rngs)
-
-    def decoder_input(
-        self,
-        memory: Float[Array, "batch source d_model"],
-        source: Side,
-        target: Side,
-        rngs: nnx.Rngs | None,
-    ) -> Float[Array, "batch target d_model"]:
-        check_side(target, "target", self.embeddings.vocab_size, self._learned_positions)
-        shifted_right, positions = jnp.roll(target.values, 1, axis=1), jnp.asarray(target.positions)
-        return self.embeddings.embed_target(shifted_right, positions, rngs)
+        memories = self.decoder.cross_attention_kv(memory)
+        return self.decoder(x, (positions, positions), memories, attend_self, attend_cross, rngs)
 
     @property
-    def output(self) -> Embeddings | ClassHead:
-        """The output layer, which turns the decoder's vectors into logits."""
-        return self.embeddings
-
-    @property
-    def _learned_positions(self) -> int | None:
-        return self.config.max_positions if self.config.positions == "learned" else None
+    def output(self) -> LogitsLayer:
+        """The layer whose `logits` turns the decoder's vectors into logits."""
+        return self.embeddings if self.head is None else self.head

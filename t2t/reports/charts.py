@@ -5,18 +5,20 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from matplotlib import rc_context
-from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
-
 from t2t.checkpoint.best import key_of
-from t2t.checkpoint.model_folder import TASKS
+from t2t.errors import needs_extra
+from t2t.tasks.registry import TASKS
+
+with needs_extra("plots", "A report"):
+    from matplotlib import rc_context
+    from matplotlib.colors import to_hex
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter, MaxNLocator
 
 _CURVES = {
     "loss": "Training loss",
     "valid_loss": "Validation loss",
-    **{key_of(task): f"Validation {task.metric}" for task in TASKS.values()},
+    **{key_of(task): f"Validation {task.metric}" for task in TASKS},
     "learning_rate": "Learning rate",
     "gradient_norm": "Gradient norm",
     "target_tokens_per_second": "Target tokens a second",

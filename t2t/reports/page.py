@@ -16,18 +16,9 @@ from t2t.metrics.scores import Metric, measures
 from t2t.metrics.significance import BootstrapResult
 from t2t.reports import charts, translations
 from t2t.reports.entries import Entry
+from t2t.tasks.registry import TASKS
 
-_SCORES = {
-    "bleu": "sacreBLEU",
-    "chrf": "chrF",
-    "bleu_paper": "paper-style BLEU",
-    "accuracy": "accuracy",
-    "f1": "F1",
-    "f1_up_to_40": "F1 up to 40 words",
-    "exact_match": "exact",
-    "wer": "WER",
-    "cer": "CER",
-}
+_SCORES = {key: name for task in TASKS for key, name in task.score_names.items()}
 
 
 class _Translated(NamedTuple):

@@ -11,13 +11,13 @@ import numpy as np
 from t2t.decoding.buckets import forced_width
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
+from t2t.inference import attention_maps
 from t2t.inference.predictor import NOT_FINITE, Predictor
 from t2t.serve import codes, protocol
 from t2t.serve.batcher import Batcher, WorkQueue
 from t2t.serve.documents import Document
 from t2t.serve.protocol import HTTPError
-from t2t.tasks import attention_maps
-from t2t.tasks.classification import Classification
+from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask
 from t2t.tasks.translation import Translation
 from t2t.text import languages
@@ -28,7 +28,7 @@ _CLASSIFIED_AT_ONCE = 64
 class Service:
     def __init__(self, predictor: Predictor, beam: int | None, most_requests: int) -> None:
         self._engine, self.task = predictor.engine, predictor.metadata.task
-        if self.task.tokenizer.media:
+        if self.task.reads_files:
             raise UserError("This model reads media files, and only text is served.")
         self._wish = predictor.options(beam, None, None, None)
         self._searches: dict[int, WorkQueue] = {}  # By the highest limit that each takes.

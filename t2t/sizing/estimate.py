@@ -7,10 +7,17 @@ import numpy as np
 
 from t2t import paper
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.sizing import flops, hardware, memory
 from t2t.sizing.hardware import Device
 from t2t.sizing.memory import BYTES
-from t2t.sizing.parameters import Design
+from t2t.sizing.parameters import (
+    count_parameters,
+    count_tables,
+    count_trainable,
+    parts_of,
+    widest_adapters,
+)
 
 KERNEL, NEIGHBOURHOOD = 3, 8
 
@@ -21,7 +28,7 @@ class Scenario:
 
     name: str
     config: Config
-    design: Design
+    model_spec: ModelSpec
     device: Device
     devices: int
     length: int
@@ -33,11 +40,11 @@ class Scenario:
 
     @property
     def lengths(self) -> tuple[int, int]:
-        return self.length, 1 if self.design.classes else self.length
+        return self.length, self.model_spec.output_layer.target_length(self.length)
 
     @property
     def beam(self) -> int:
-        return 1 if self.design.classes else self.config.decode.beam
+        return 1 if self.model_spec.output_layer.head_size else self.config.decode.beam
 
     @property
     def flops_per_token(self) -> float:
@@ -45,7 +52,7 @@ class Scenario:
         `train.batch_tokens` counts.
         """
         source, target = self.lengths
-        each = flops.flops_per_token(self.design, np.array([source]), np.array([target]))
+        each = flops.flops_per_token(self.model_spec, np.array([source]), np.array([target]))
         return each * target / source * (2 if self.config.train.r_drop else 1)
 
     @property
@@ -55,7 +62,7 @@ class Scenario:
     @property
     def starting_seconds(self) -> float:
         """The run's kernel launch overhead, which its layers cost however small they are."""
-        layers = self.design.model.encoder_layers + self.design.model.decoder_layers
+        layers = self.model_spec.config.encoder_layers + self.model_spec.config.decoder_layers
         return self.config.train.steps * 3 * layers * self.device.layer_seconds
 
     @property
@@ -68,15 +75,15 @@ class Scenario:
     def at_once(self) -> int:
         """The tokens on each side of one device's micro-batch, as training would choose it."""
         sizes = self.devices, BYTES[self.precision], self.device.bytes_for_jax
-        most = memory.micro_batch_tokens(self.design, self.config, *sizes)
+        most = memory.micro_batch_tokens(self.model_spec, self.config, *sizes)
         return min(most, -(-self.config.train.batch_tokens // self.devices))
 
     def training_memory(self, precision: str, tokens: int) -> memory.Training:
         sizes = self.devices, BYTES[precision], tokens, self.length
-        return memory.training(self.design, self.config, *sizes)
+        return memory.training(self.model_spec, self.config, *sizes)
 
     def decoding_memory(self, precision: str) -> memory.Decoding:
-        return memory.decoding(self.design, BYTES[precision], *self.lengths, self.beam)
+        return memory.decoding(self.model_spec, BYTES[precision], *self.lengths, self.beam)
 
     def latency(self, precision: str) -> float:
         """Seconds for one sentence, on one accelerator or on all of a CPU's cores."""
@@ -86,21 +93,21 @@ class Scenario:
             fp32_teraflops=cores * own.fp32_teraflops,
         )
         return hardware.latency(
-            self.design, own, precision, BYTES[precision], *self.lengths, self.beam
+            self.model_spec, own, precision, BYTES[precision], *self.lengths, self.beam
         )
 
 
 def facts(plan: Scenario, tasks: int) -> dict[str, Any]:
-    design, (source, target) = plan.design, plan.lengths
+    model_spec, (source, target) = plan.model_spec, plan.lengths
     published = paper.hours(plan.config)
     return {
         "name": plan.name,
-        "parameters": design.parameters,
-        "trainable": design.trainable,
-        "parts": {name: part.size for name, part in design.parts().items()},
-        "tables": design.tables,
+        "parameters": count_parameters(model_spec),
+        "trainable": count_trainable(model_spec),
+        "parts": {name: part.size for name, part in parts_of(model_spec).items()},
+        "tables": count_tables(model_spec),
         "flops": {
-            "forward_per_token": 2 * sum(flops.multiply_adds(design, source, target)) / source,
+            "forward_per_token": 2 * sum(flops.multiply_adds(model_spec, source, target)) / source,
             "training_per_token": plan.flops_per_token,
             "run": plan.flops_per_token * plan.tokens,
         },
@@ -116,11 +123,11 @@ def facts(plan: Scenario, tasks: int) -> dict[str, Any]:
             "published_hours": published,
         },
         "widest_adapters": {
-            "one_task": design.widest_adapters(1),
-            "many_tasks": design.widest_adapters(tasks),
+            "one_task": widest_adapters(model_spec, 1),
+            "many_tasks": widest_adapters(model_spec, tasks),
         },
-        "layer_kinds": flops.layer_kinds(source, design.model.d_model, KERNEL, NEIGHBOURHOOD),
-        "attention_dominates_from": flops.attention_dominates(design),
+        "layer_kinds": flops.layer_kinds(source, model_spec.config.d_model, KERNEL, NEIGHBOURHOOD),
+        "attention_dominates_from": flops.attention_dominates(model_spec),
         "assumptions": {
             "device": plan.device._asdict(),
             "devices": plan.devices,
@@ -130,9 +137,9 @@ def facts(plan: Scenario, tasks: int) -> dict[str, Any]:
             "steps": plan.config.train.steps,
             "batch_tokens": plan.config.train.batch_tokens,
             "tokens_at_once": plan.at_once,
-            "d_model": design.model.d_model,
-            "vocabulary": design.vocabulary,
-            "classes": design.classes,
+            "d_model": model_spec.config.d_model,
+            "vocabulary": model_spec.vocab_size,
+            "classes": model_spec.output_layer.head_size,
             "tasks": tasks,
         },
     }

@@ -5,13 +5,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import sympy
-
 from t2t.config import AdaptConfig
+from t2t.config.spec import ModelSpec
+from t2t.errors import needs_extra
 from t2t.sizing import flops
 from t2t.sizing.estimate import Scenario
 from t2t.sizing.memory import BYTES
-from t2t.sizing.parameters import MEANINGS, Design
+from t2t.sizing.parameters import (
+    MEANINGS,
+    adapting_parts,
+    count_parameters,
+    count_trainable,
+    layer_matrices,
+    parts_of,
+    widest_adapters,
+)
+
+with needs_extra("explain", "--explain"):
+    import sympy
 
 _ORDER = "LNVSPCDFQUKWM"
 
@@ -53,8 +64,8 @@ class _Symbols:
 def explain(plan: Scenario, tasks: int) -> str:
     board = _Symbols()
     sections = [
-        list(_parameters(plan.design, board)),
-        list(_adapters(plan.design, board, tasks)),
+        list(_parameters(plan.model_spec, board)),
+        list(_adapters(plan.model_spec, board, tasks)),
         list(_operations(plan, board)),
         list(_memory(plan)),
     ]
@@ -63,14 +74,14 @@ def explain(plan: Scenario, tasks: int) -> str:
         for name, meaning in MEANINGS.items()
         if name in board.used
     ]
-    if plan.design.model.share_layers:
+    if plan.model_spec.config.share_layers:
         legend.append("  The layers of a stack share their weights, so they count as one.")
     return "\n\n".join(map("\n".join, [[f"The letters, for {plan.name}", *legend], *sections]))
 
 
-def _parameters(design: Design, board: _Symbols) -> Iterator[str]:
+def _parameters(model_spec: ModelSpec, board: _Symbols) -> Iterator[str]:
     yield "Parameters"
-    parts = design.parts(board.letter)
+    parts = parts_of(model_spec, board.letter)
     for name, part in parts.items():
         yield f"  {name.replace('_', ' ').capitalize()}: {part.why}."
         if board.value(part.size):
@@ -80,34 +91,39 @@ def _parameters(design: Design, board: _Symbols) -> Iterator[str]:
             numbers = f"{board.value(part.copies)} × {board.value(part.each):,}"
             yield f"    all:  {copies}{each} = {numbers} = {board.value(part.size):,}"
     yield f"  Together: {board.derive(sum(part.size for part in parts.values()))}"
-    if design.adapt.freezes:
-        names = ", ".join(design.adapting_parts).replace("_", " ")
-        trained = sum(parts[name].size for name in design.adapting_parts)
+    if model_spec.adapt.freezes:
+        names = ", ".join(adapting_parts(model_spec)).replace("_", " ")
+        trained = sum(parts[name].size for name in adapting_parts(model_spec))
         yield f"  Trained ({names}): {board.derive(trained)}"
-    elif design.freeze_embeddings:
-        yield f"  Trained, which is all but one table: {design.trainable:,}"
+    elif model_spec.freeze_embeddings:
+        yield f"  Trained, which is all but one table: {count_trainable(model_spec):,}"
 
 
-def _adapters(design: Design, board: _Symbols, tasks: int) -> Iterator[str]:
-    adapted = replace(design, adapt=AdaptConfig(method="adapters", width=design.adapt.width))
-    parts, whole = adapted.parts(board.letter), replace(design, adapt=AdaptConfig()).parameters
-    trained = sympy.expand(sum(parts[name].size for name in adapted.adapting_parts))
+def _adapters(model_spec: ModelSpec, board: _Symbols, tasks: int) -> Iterator[str]:
+    adapted = replace(
+        model_spec, adapt=AdaptConfig(method="adapters", width=model_spec.adapt.width)
+    )
+    parts, whole = (
+        parts_of(adapted, board.letter),
+        count_parameters(replace(model_spec, adapt=AdaptConfig())),
+    )
+    trained = sympy.expand(sum(parts[name].size for name in adapting_parts(adapted)))
     slope, rest = (board.value(trained.coeff(sympy.Symbol("M"), power)) for power in (1, 0))
     cost = f"{slope:,} M + {rest:,}"
     yield "Adapters against full fine-tuning"
     yield "  One adapter has 2DM + D + M parameters, and a pair of layers has five adapters."
     yield f"  With the norms and any head, a task trains {board.letters(trained)} = {cost}."
-    yield f"  One task: {cost} < {whole:,} up to M = {design.widest_adapters(1):,}."
+    yield f"  One task: {cost} < {whole:,} up to M = {widest_adapters(model_spec, 1):,}."
     yield (
         f"  {tasks} tasks, stored: {whole:,} + {tasks} × ({cost}) < {tasks} × {whole:,} "
-        f"up to M = {design.widest_adapters(tasks):,}."
+        f"up to M = {widest_adapters(model_spec, tasks):,}."
     )
 
 
 def _operations(plan: Scenario, board: _Symbols) -> Iterator[str]:
-    design, (source, target), train = plan.design, plan.lengths, plan.config.train
-    model, matrices = design.model, design.matrices(board.letter)
-    made, passes = flops.multiply_adds(design, source, target), flops.passes(design)
+    model_spec, (source, target), train = plan.model_spec, plan.lengths, plan.config.train
+    model, matrices = model_spec.config, layer_matrices(model_spec, board.letter)
+    made, passes = flops.multiply_adds(model_spec, source, target), flops.passes(model_spec)
     yield f"Operations, for a pair of {source} and {target} tokens"
     yield "  A token meets each weight of a matrix once, in a multiply-add, which is two FLOPs."
     yield f"    in an encoder layer: {board.derive(sum(matrices))}"
@@ -132,11 +148,12 @@ def _operations(plan: Scenario, board: _Symbols) -> Iterator[str]:
 
 
 def _memory(plan: Scenario) -> Iterator[str]:
-    design, model, (source, target) = plan.design, plan.design.model, plan.lengths
-    trained, size = design.trainable, BYTES[plan.precision]
+    model_spec, model, (source, target) = plan.model_spec, plan.model_spec.config, plan.lengths
+    trained, size = count_trainable(model_spec), BYTES[plan.precision]
     own = plan.training_memory(plan.precision, plan.at_once)
     yield f"Memory in {plan.precision}, in bytes"
-    yield f"  Weights: 4 × {design.parameters:,} = {4 * design.parameters:,}, or half or a quarter."
+    count = count_parameters(model_spec)
+    yield f"  Weights: 4 × {count:,} = {4 * count:,}, or half or a quarter."
     yield f"  Gradients and Adam's two moments: 3 × 4 × {trained:,} = {12 * trained:,}"
     yield f"  Activations that the gradient needs, for {plan.at_once:,} tokens: {own.activations:,}"
     yield (

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from t2t.config import ModelConfig
-from t2t.sizing.parameters import Design, Matrices
+from t2t.config.spec import ModelSpec
+from t2t.sizing.parameters import Matrices, added_matrices, count_tables, layer_matrices
 
 
 class MultiplyAdds(NamedTuple):
@@ -17,9 +18,9 @@ class MultiplyAdds(NamedTuple):
     output: Any
 
 
-def multiply_adds(design: Design, source: Any, target: Any) -> MultiplyAdds:
+def multiply_adds(model_spec: ModelSpec, source: Any, target: Any) -> MultiplyAdds:
     """The multiply-adds of a forward pass, for pairs of these lengths."""
-    model = design.model
+    model = model_spec.config
 
     def through(own: Matrices) -> Any:
         layer = sum(own)
@@ -28,9 +29,14 @@ def multiply_adds(design: Design, source: Any, target: Any) -> MultiplyAdds:
 
     query_key_pairs = model.encoder_layers * source * keys_met(model, source)
     query_key_pairs += model.decoder_layers * target * (keys_met(model, target) + source)
-    output = target * model.d_model * (design.classes or design.vocabulary)
-    weights = through(design.matrices()) + source * design.features * model.d_model
-    return MultiplyAdds(weights, through(design.added()), query_key_pairs * _heads(model), output)
+    output = target * model.d_model * model_spec.logits
+    weights = (
+        through(layer_matrices(model_spec))
+        + source * model_spec.input_layer.features * model.d_model
+    )
+    return MultiplyAdds(
+        weights, through(added_matrices(model_spec)), query_key_pairs * _heads(model), output
+    )
 
 
 def keys_met(model: ModelConfig, length: Any) -> Any:
@@ -46,26 +52,30 @@ def keys_met(model: ModelConfig, length: Any) -> Any:
     return np.minimum(length, most) if np.ndim(length) else min(length, most)
 
 
-def passes(design: Design) -> MultiplyAdds:
+def passes(model_spec: ModelSpec) -> MultiplyAdds:
     """How often training computes each kind of product: forward, and for up to two gradients."""
-    if design.adapt.method == "head":
+    if model_spec.adapt.method == "head":
         return MultiplyAdds(1, 0, 1, 3)
-    if design.adapt.freezes:
-        return MultiplyAdds(2, 3, 3, 3 if design.classes else 2)
-    is_frozen = design.freeze_embeddings and design.tables == 1 and not design.classes
+    if model_spec.adapt.freezes:
+        return MultiplyAdds(2, 3, 3, 3 if model_spec.output_layer.head_size else 2)
+    is_frozen = (
+        model_spec.freeze_embeddings
+        and count_tables(model_spec) == 1
+        and not model_spec.output_layer.head_size
+    )
     return MultiplyAdds(3, 0, 3, 3 - is_frozen)
 
 
-def flops_per_token(design: Design, source: np.ndarray, target: np.ndarray) -> float:
+def flops_per_token(model_spec: ModelSpec, source: np.ndarray, target: np.ndarray) -> float:
     """The FLOPs of training for each target token, on pairs with these lengths."""
-    made = multiply_adds(design, source.astype(float), target.astype(float))
-    total = sum(count * own.sum() for count, own in zip(passes(design), made, strict=True))
+    made = multiply_adds(model_spec, source.astype(float), target.astype(float))
+    total = sum(count * own.sum() for count, own in zip(passes(model_spec), made, strict=True))
     return float(2 * total / target.sum())
 
 
-def attention_dominates(design: Design) -> int:
+def attention_dominates(model_spec: ModelSpec) -> int:
     """The length from which an encoder layer's attention costs more than all its matrices."""
-    return sum(design.matrices()) // _heads(design.model)
+    return sum(layer_matrices(model_spec)) // _heads(model_spec.config)
 
 
 def layer_kinds(n: int, d: int, k: int, r: int) -> list[dict[str, Any]]:

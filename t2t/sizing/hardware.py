@@ -3,9 +3,9 @@
 import difflib
 from typing import NamedTuple
 
+from t2t.config.spec import ModelSpec
 from t2t.errors import UserError
 from t2t.sizing.flops import multiply_adds
-from t2t.sizing.parameters import Design
 
 
 class Device(NamedTuple):
@@ -18,6 +18,8 @@ class Device(NamedTuple):
     """The MFU of training. The paper's runs reached 32% and 42%, and NVIDIA's on an A100 33%."""
     layer_seconds: float = 100e-6
     """The time to launch a layer's thirty or so kernels, however small they are."""
+    kinds: tuple[str, ...] = ()
+    """JAX's names for it, as in `device.device_kind`."""
 
     @property
     def bytes_for_jax(self) -> float | None:
@@ -41,20 +43,33 @@ DEVICES = {
         Device("cpu", 4, 10, 0.075, utilisation=0.65, layer_seconds=50e-6),  # One core with AVX2.
         Device("p100", 16, 732, 9.5),
         Device("v100", 16, 900, 15.7),
-        Device("l4", 24, 300, 30.3, 121),
-        Device("a100-40gb", 40, 1555, 19.5, 312),
-        Device("a100", 80, 2039, 19.5, 312),
-        Device("h100-pcie", 80, 2000, 51, 756),
-        Device("h100", 80, 3350, 67, 989),
-        Device("h200", 141, 4800, 67, 989),
-        Device("tpu-v2", 8, 350, 22.5 / 6, 22.5),
-        Device("tpu-v3", 16, 450, 61.5 / 6, 61.5),
-        Device("tpu-v4", 32, 1200, 275 / 6, 275),
-        Device("tpu-v5e", 16, 819, 197 / 6, 197),
-        Device("tpu-v5p", 95, 2765, 459 / 6, 459),
-        Device("tpu-v6e", 32, 1640, 918 / 6, 918),
+        Device("l4", 24, 300, 30.3, 121, kinds=("NVIDIA L4",)),
+        Device(
+            "a100-40gb",
+            40,
+            1555,
+            19.5,
+            312,
+            kinds=("NVIDIA A100-SXM4-40GB", "NVIDIA A100-PCIE-40GB"),
+        ),
+        Device(
+            "a100", 80, 2039, 19.5, 312, kinds=("NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe")
+        ),
+        Device("h100-pcie", 80, 2000, 51, 756, kinds=("NVIDIA H100 PCIe",)),
+        Device("h100", 80, 3350, 67, 989, kinds=("NVIDIA H100 80GB HBM3",)),
+        Device("h200", 141, 4800, 67, 989, kinds=("NVIDIA H200",)),
+        Device("tpu-v2", 8, 350, 22.5 / 6, 22.5, kinds=("TPU v2",)),
+        Device("tpu-v3", 16, 450, 61.5 / 6, 61.5, kinds=("TPU v3",)),
+        Device("tpu-v4", 32, 1200, 275 / 6, 275, kinds=("TPU v4",)),
+        Device("tpu-v5e", 16, 819, 197 / 6, 197, kinds=("TPU v5 lite",)),
+        Device("tpu-v5p", 95, 2765, 459 / 6, 459, kinds=("TPU v5", "TPU v5p")),
+        Device("tpu-v6e", 32, 1640, 918 / 6, 918, kinds=("TPU v6 lite",)),
     ]
 }
+
+
+def of_kind(device_kind: str) -> Device | None:
+    return next((device for device in DEVICES.values() if device_kind in device.kinds), None)
 
 
 def named(name: str) -> Device:
@@ -66,7 +81,13 @@ def named(name: str) -> Device:
 
 
 def latency(
-    design: Design, device: Device, precision: str, size: int, source: int, target: int, beam: int
+    model_spec: ModelSpec,
+    device: Device,
+    precision: str,
+    size: int,
+    source: int,
+    target: int,
+    beam: int,
 ) -> float:
     """Seconds to translate one sentence.
 
@@ -79,9 +100,9 @@ def latency(
         return max(arithmetic, reading) + layers * device.layer_seconds
 
     def weights_met(source: int, target: int) -> int:
-        return sum(multiply_adds(design, source, target)._replace(attention=0))
+        return sum(multiply_adds(model_spec, source, target)._replace(attention=0))
 
-    model, encoder = design.model, sum(multiply_adds(design, source, 0))
-    step = beam * (sum(multiply_adds(design, source, target)) - encoder) / target
+    model, encoder = model_spec.config, sum(multiply_adds(model_spec, source, 0))
+    step = beam * (sum(multiply_adds(model_spec, source, target)) - encoder) / target
     steps = target * one_pass(step, weights_met(0, 1), model.decoder_layers)
     return one_pass(encoder, weights_met(1, 0), model.encoder_layers) + steps

@@ -9,8 +9,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from t2t.checkpoint.run_folder import Run, is_incidental
-from t2t.config import SPLITS, BaseConfig, Config, Corpus, Name, Seed, held_out, validate
+from t2t.checkpoint.run_folder import Run
+from t2t.config import (
+    SPLITS,
+    BaseConfig,
+    Config,
+    Corpus,
+    Name,
+    Role,
+    Seed,
+    held_out,
+    role_of,
+    validate,
+)
 from t2t.config.loading import read_yaml, vary
 from t2t.data import corpora, vectors
 from t2t.data.readers.options import ReadOptions
@@ -185,7 +196,7 @@ def _training_key(config: Config, digest: Any) -> str:
     if config.train.vectors:
         settings["train.vectors"] = sha256(vectors.find(config.train.vectors))
     settings.pop("data.check_languages", None)  # It lets a run begin, and does not shape it.
-    return fingerprint({k: v for k, v in settings.items() if not is_incidental(k)})[:10]
+    return fingerprint({k: v for k, v in settings.items() if role_of(k) != Role.INCIDENTAL})[:10]
 
 
 def _digest(corpus: Corpus, request: ReadOptions) -> Any:

@@ -3,10 +3,12 @@
 import io
 from collections.abc import Sequence
 
-from matplotlib.figure import Figure
-
+from t2t.errors import needs_extra
 from t2t.sweep.plan import Sweep
 from t2t.sweep.summary import Summary
+
+with needs_extra("plots", "A sweep's plot"):
+    from matplotlib.figure import Figure
 
 
 def as_png(sweep: Sweep, summaries: Sequence[Summary]) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 
 from t2t.data.workers import end_with
 from t2t.errors import Stopped, UserError
+from t2t.sizing.parameters import count_parameters
 from t2t.sweep import results
 from t2t.sweep.plan import Job
 from t2t.system.console import notice
@@ -16,7 +17,6 @@ _STOPS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
 
 def run_here(job: Job) -> None:
     """Train or resume, and score."""
-    from t2t.build import ModelSpec
     from t2t.distributed import multihost
     from t2t.evaluation import evaluating
     from t2t.training import train
@@ -27,8 +27,8 @@ def run_here(job: Job) -> None:
         job.run, job.split, evaluating.Options(decode, output=job.scored_in)
     )
     if multihost.is_leader():
-        model_spec = ModelSpec.of(metadata)
-        results.record(job, report.result.scores, model_spec.parameter_count)
+        model_spec = metadata.spec()
+        results.record(job, report.result.scores, count_parameters(model_spec))
 
 
 def run_apart(job: Job) -> bool:

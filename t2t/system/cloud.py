@@ -13,7 +13,7 @@ from pathlib import Path
 
 from upath import UPath
 
-from t2t.system.console import notice
+from t2t.system.console import notice, warn
 from t2t.system.files import copy, is_cloud
 
 RENEW_SECONDS, LEASE_SECONDS, UPLOAD_SECONDS = 5.0, 30.0, 30.0
@@ -128,7 +128,7 @@ def _repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
             try:
                 action()
             except Exception as error:  # An outage that lasts ends the run at its next save.
-                notice(f"Warning: Cloud Storage did not answer ({error!r}). Trying again.")
+                warn(f"Cloud Storage did not answer ({error!r}). Trying again.")
 
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()

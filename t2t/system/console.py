@@ -1,7 +1,12 @@
-"""Progress and notices, all on stderr, so that stdout holds results alone."""
+"""Progress and notices, all on stderr, so that stdout holds results alone.
+
+Notices and warnings go through the logger "t2t". A program that hosts t2t may raise its level,
+which also hides the progress bars, or take its handler away and let it propagate.
+"""
 
 import contextlib
 import functools
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -37,11 +42,31 @@ def visible(text: str) -> str:
     return text.translate(_VISIBLE)
 
 
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        _console.print(prefix + self.format(record))
+
+
+logger = logging.getLogger("t2t")
+logger.setLevel(logger.level or logging.INFO)
+logger.addHandler(_ConsoleHandler())
+logger.addFilter(lambda record: not _console.quiet)
+logger.propagate = False  # Orbax adds a handler to the root, which would repeat each line.
+
+
 def notice(text: str) -> None:
-    _console.print(visible(text))
+    logger.info("%s", visible(text), stacklevel=2)
 
 
-notice_once = functools.cache(notice)  # A corpus is read several times.
+def warn(text: str) -> None:
+    logger.warning("%s", visible(text), stacklevel=2)
+
+
+@functools.cache
+def notice_once(text: str) -> None:
+    """For what is found in a corpus, which is read several times."""
+    notice(text)
 
 
 @contextlib.contextmanager
@@ -83,7 +108,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
             last_line = time.monotonic()
             notice(f"{label} {done:,}{f'/{total:,}' if total else ''} {detail}".rstrip())
 
-    if _console.is_terminal:
+    if _console.is_terminal and logger.isEnabledFor(logging.INFO):
         with bar:
             yield show
     else:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import hashlib
+import importlib
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from typing import Any, BinaryIO, cast
 from upath import UPath
 
 from t2t.errors import UserError
+from t2t.system.environment import environment_defaults
 from t2t.system.machine import free_memory
 
 MANIFEST = "manifest.json"
@@ -27,7 +29,8 @@ _SLOW_TO_HASH = 50_000_000  # Bytes.
 def locate(name: str | os.PathLike[str]) -> Path:
     """A local path, or for gs://... an object that answers the same calls."""
     if in_cloud := re.fullmatch(r"gs:/+(.+?)/*", str(name)):  # pathlib drops one of the slashes.
-        os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # The tested client.
+        with environment_defaults(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false"):  # The tested client.
+            importlib.import_module("gcsfs")
         # Other processes write there too, so listings must not be remembered.
         return cast(Path, UPath(f"gs://{in_cloud[1]}", cache_timeout=0, use_listings_cache=False))
     if scheme := re.match(r"([a-z][a-z\d+]+):/", str(name)):

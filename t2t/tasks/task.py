@@ -1,23 +1,39 @@
 """The interface that every task implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from t2t.config import Config, DataConfig
+from t2t.config.spec import ModelSpec
+from t2t.data.corpus_format import CorpusFormat
 from t2t.data.sides import Source
-from t2t.data.text import lines_of, normalise
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.text import Pair, lines_of, normalise
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 
 
 @dataclass(frozen=True)
 class Task(ABC):
+    """A task for one model. Its class methods are asked before there is a model.
+
+    The defaults are those of translation, so a task overrides only what is particular to it.
+    """
+
     name: ClassVar[str]
     output_name: ClassVar[str]
     metric: ClassVar[str]
     """The name of the main score, as it is printed. In lower case it is a field of the scores."""
     lower_is_better: ClassVar[bool] = False
+    score_names: ClassVar[Mapping[str, str]] = {}
+    """The fields of its scores that a report shows, with their headings."""
+    extras: ClassVar[tuple[str, ...]] = ()
+    """The package's extras that it needs."""
+    reads_files: ClassVar[bool] = False
+    """Whether a line of input is the path of a file."""
+    lines_at_once: ClassVar[int | None] = None
+    """The most lines of input to hold encoded in memory."""
 
     tokenizer: Tokenizer
     source_lang: str
@@ -29,6 +45,51 @@ class Task(ABC):
     """The target languages of a model that has several."""
     prompt: str | None = None
     """Text that stands before each source, in place of an imported T5's own task prefix."""
+
+    @classmethod
+    def format_of(cls, data: DataConfig) -> CorpusFormat:
+        """How the corpora of a config are read."""
+        return CorpusFormat()
+
+    @property
+    def corpus_format(self) -> CorpusFormat:
+        """How a test set for this model is read."""
+        return CorpusFormat()
+
+    @classmethod
+    def extend_tokenizer(
+        cls, tokenizer: Tokenizer, data: DataConfig, pairs: Callable[[], Iterable[Pair]], where: str
+    ) -> Tokenizer:
+        """Add to a tokenizer of text what else the training `pairs`, found in `where`, hold."""
+        return tokenizer
+
+    @classmethod
+    def assumed_spec(cls, config: Config) -> ModelSpec:
+        """The model that a config will about have, for estimates before its corpus is read."""
+        return ModelSpec.of(config)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keys by which a config would ask for this task."""
+        return {"task": self.name}
+
+    def check_fine_tuning(self, config: Config, model: object) -> None:
+        """Refuse a config that this model cannot be fine-tuned with."""
+        known, wanted = self.corpus_format.name, config.data.holds
+        is_same = known == wanted and self.name == config.task
+        if not is_same and {known, wanted} != {"text"}:
+            raise UserError(
+                f"{model} is for {self.name} of {known}, and cannot go on to {config.task} "
+                f"of {wanted}."
+            )
+
+    def check_student(self, student: Tokenizer, teacher: object) -> None:
+        """Refuse a student that cannot learn this model's distributions."""
+        if student.sha256 != self.tokenizer.sha256:
+            raise UserError(
+                f"{teacher} has another vocabulary than the student, so their distributions "
+                "cannot be compared.\nLearn from its translations: distill.method=translations."
+            )
 
     def with_prompt(self, prompt: str | None, model: object) -> Self:
         if prompt is not None and not self.tokenizer.takes_prompts:
@@ -45,7 +106,7 @@ class Task(ABC):
 
     def tidy(self, line: str) -> str:
         """Normalize a caller's line for `encode`."""
-        return line.strip() if self.tokenizer.media else normalise(line)
+        return normalise(line)
 
     def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
         """Whether many different sources gave nearly the same output, which is

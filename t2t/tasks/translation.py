@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Self
 
+from t2t.data.tokenizers.pieces import starts_character, starts_word
 from t2t.errors import UserError
 from t2t.system.console import notice
 from t2t.tasks.task import GenerationTask
@@ -19,6 +20,7 @@ _LONGEST_PAIR = 2048
 
 class Translation(GenerationTask):
     name, output_name, metric = "translation", "translation", "BLEU"
+    score_names = {"bleu": "sacreBLEU", "chrf": "chrF", "bleu_paper": "paper-style BLEU"}
 
     @property
     def targets(self) -> list[str]:
@@ -67,13 +69,13 @@ class Translation(GenerationTask):
     def request(self) -> list[int]:
         """The task prefix: the tokens that stand before each source."""
         if self.prompt is not None:
-            return self.tokenizer.prefix(self.prompt)
+            return self.tokenizer.source.encode([self.prompt])[0][:-1]
         source_lang = self.source_lang or "en"
-        asking = partial(self.tokenizer.request, source_lang)
+        asking = partial(self.tokenizer.task_prefix, source_lang)
         if not self.target_lang and (self.choices or asking("en") != asking("sw")):
             among = f", among {', '.join(self.choices)}" if self.choices else ""
             raise UserError(f"Choose the target language{among}: --to, or in Python target_lang=.")
-        return self.tokenizer.request(source_lang, self.target_lang)
+        return self.tokenizer.task_prefix(source_lang, self.target_lang)
 
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
@@ -153,8 +155,13 @@ class Translation(GenerationTask):
             end = start + room
             if end < len(ids):
                 cuts = range(end, start + room // 2, -1)
-                tests = self.tokenizer.starts_word, self.tokenizer.starts_character
-                end = next((cut for starts in tests for cut in cuts if starts(ids[cut])), end)
+                good_cuts = (
+                    cut
+                    for starts in (starts_word, starts_character)
+                    for cut in cuts
+                    if starts(self.tokenizer, ids[cut])
+                )
+                end = next(good_cuts, end)
             yield [*self.request, *ids[start:end], self.tokenizer.end_id]
             start = end
 

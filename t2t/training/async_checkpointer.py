@@ -14,7 +14,7 @@ from t2t.checkpoint.retention import delete_old_checkpoints
 from t2t.checkpoint.store import Checkpoints
 from t2t.distributed import hardware, multihost, sharding
 from t2t.errors import UserError
-from t2t.system.console import notice, notice_once
+from t2t.system.console import notice_once, warn
 from t2t.system.files import is_cloud
 from t2t.training.step import TrainState
 from t2t.training.trainer import Trainer
@@ -108,12 +108,12 @@ class AsyncCheckpointer:
                 if not tries_left:
                     what = f"the checkpoint of step {step:,}"
                     raise cannot_write(self._checkpoints, what, error) from error
-                notice(f"Warning: saving step {step:,} failed ({error!r}). Trying again.")
+                warn(f"saving step {step:,} failed ({error!r}). Trying again.")
                 time.sleep(RETRY_SECONDS)
         try:
             delete_old_checkpoints(self._checkpoints, self._train, good_step)
         except Exception as error:
-            notice(f"Warning: old checkpoints stay until the next save ({error!r}).")
+            warn(f"old checkpoints stay until the next save ({error!r}).")
 
     def _try(self, step: int, state: TrainState, metrics: Mapping[str, float]) -> None:
         self._flush_log()

@@ -24,8 +24,13 @@ from t2t.kernels.cpu_attention import cpu_attention
 from t2t.kernels.decoding import ATTENTION
 from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.model import attention
-from t2t.model.attention import AttentionFactory, AttentionFn, attention_mask, plain_attention
-from t2t.model.variants.grouped_query import repeat_kv
+from t2t.model.attention import (
+    AttentionFactory,
+    AttentionFn,
+    attention_mask,
+    plain_attention,
+    repeat_kv,
+)
 from t2t.system.console import notice
 from t2t.training.compiler_options import compiler_options
 

@@ -12,9 +12,10 @@ from t2t.config import Config
 from t2t.data.loader import DataLoader, Layout
 from t2t.distributed import devices, hardware, multihost
 from t2t.errors import UserError
+from t2t.sizing.memory import least_for_training
 from t2t.sizing.memory import micro_batch_tokens as planned_tokens
-from t2t.sizing.parameters import Design
 from t2t.system.console import notice
+from t2t.tasks.registry import spec_of
 from t2t.training import attention_kernels
 from t2t.training.trainer import Trainer
 
@@ -25,17 +26,15 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     This needs no data, so a model that cannot fit is refused before any download.
     """
     memory = min(multihost.all_gather(hardware.memory(mesh)))
-    design = Design.of(config)
-    least = (4 * design.parameters + 12 * design.trainable) // (
-        mesh.size if config.train.shard else 1
-    )
+    model_spec = spec_of(config)
+    least = least_for_training(model_spec, config, mesh.size)
     if least > memory:
         raise _too_large(
             config, mesh, "Its parameters, gradients and Adam's state alone need", least, memory
         )
     size = np.dtype(devices.compute_dtype(config.train.precision, mesh.devices.flat[0])).itemsize
     limit = None if devices.is_cpu(mesh) else memory
-    return planned_tokens(design, config, mesh.size, size, limit)
+    return planned_tokens(model_spec, config, mesh.size, size, limit)
 
 
 def start_compiling(trainer: Trainer, layouts: Sequence[Layout]) -> None:

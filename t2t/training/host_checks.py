@@ -5,21 +5,22 @@ import uuid
 import zlib
 from collections.abc import Callable
 
-from t2t.checkpoint.run_folder import BY_CONTENT, Run, versions
-from t2t.config import Config, settings_of
+from t2t.checkpoint.run_folder import Run, versions
+from t2t.config import KEYS, Config, Role, role_of, settings_of
 from t2t.data.prepare import Prepared
-from t2t.data.tokenizers.loading import load_tokenizer
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.system.console import notice
 from t2t.system.files import write_bytes
+from t2t.tasks.registry import load_tokenizer
 
 FOLDER_SECONDS = 15
 
 
 def check_same_config(config: Config) -> None:
-    paths = {*BY_CONTENT, "train.init", "train.vectors"}  # They may differ among hosts.
+    paths = {key for key in KEYS if role_of(key) == Role.CONTENT}  # They may differ among hosts.
+    paths |= {"train.init", "train.vectors"}
     settings = {key: value for key, value in settings_of(config).items() if key not in paths}
     settings |= {f"the version of {name}": versions()[name] for name in ("t2t-jax", "jax", "flax")}
     multihost.assert_equal(settings, "Give every host the same config, overrides and set-up.")

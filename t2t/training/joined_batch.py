@@ -19,18 +19,18 @@ class JoinedBatch:
 
     integers: Any
     """[micro-batches, rows, columns]: the target's three arrays, and then the source's."""
-    media: Any
-    """The source's values if they are media features, which are not integers. Otherwise None."""
+    features: Any
+    """The source's values if they are vectors, and not token ids. Otherwise None."""
     source_width: int = field(metadata={"static": True})
     target_width: int = field(metadata={"static": True})
 
     @classmethod
     def of(cls, batch: Batch) -> Self:
         source, target = batch
-        media = source.values if source.values.ndim > source.segments.ndim else None
-        arrays = [*target, *(source if media is None else source[1:])]
+        features = source.values if source.values.ndim > source.segments.ndim else None
+        arrays = [*target, *(source if features is None else source[1:])]
         widths = source.segments.shape[-1], target.segments.shape[-1]
-        return cls(np.concatenate(arrays, axis=-1), media, *widths)
+        return cls(np.concatenate(arrays, axis=-1), features, *widths)
 
     @property
     def layout(self) -> Layout:
@@ -43,6 +43,6 @@ class JoinedBatch:
         def side_by_side(array: Any, width: int) -> list[Any]:
             return [array[:, first : first + width] for first in range(0, array.shape[1], width)]
 
-        media = [] if self.media is None else [self.media[index]]
-        source = Side(*media, *side_by_side(integers[:, middle:], self.source_width))
+        features = [] if self.features is None else [self.features[index]]
+        source = Side(*features, *side_by_side(integers[:, middle:], self.source_width))
         return Batch(source, Side(*side_by_side(integers[:, :middle], self.target_width)))

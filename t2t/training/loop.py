@@ -17,7 +17,6 @@ from t2t.data.loader import DataLoader
 from t2t.distributed import hardware, multihost
 from t2t.errors import Stopped, UserError
 from t2t.sizing.flops import flops_per_token
-from t2t.sizing.parameters import Design
 from t2t.system.console import notice, progress
 from t2t.training import early_stopping
 from t2t.training.async_checkpointer import AsyncCheckpointer
@@ -125,9 +124,7 @@ def _flops_per_token(trainer: Trainer, batches: DataLoader) -> float:
         side.offsets[1::stride] - side.offsets[:-1:stride]
         for side in (batches.source, batches.target)
     )
-    flops = flops_per_token(
-        Design.of(trainer.config, model_spec.vocab_size, model_spec.classes), *lengths
-    )
+    flops = flops_per_token(model_spec, *lengths)
     return flops * (2 if trainer.config.train.r_drop else 1)
 
 

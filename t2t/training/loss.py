@@ -44,7 +44,7 @@ def cross_entropy_loss(
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
         if uses_chunked_loss():  # The same numbers, without holding all the logits.
-            factors = model.output.output_layer(hidden)
+            factors = model.output.logit_factors(hidden)
             loss, nll = chunked_cross_entropy(*factors, labels, is_real, smoothing)
         else:
             losses = cross_entropy(logits_of(model, hidden), labels, smoothing)

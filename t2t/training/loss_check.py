@@ -28,7 +28,7 @@ def chunked_loss_matches(
         embeddings.target = nnx.Param(table)
         labels, is_real = jnp.arange(tokens), jnp.ones(tokens, bool)
         if is_chunked:
-            factors = embeddings.output_layer(hidden)
+            factors = embeddings.logit_factors(hidden)
             return chunked_cross_entropy(*factors, labels, is_real, smoothing)
         loss, nll = cross_entropy(logits(embeddings, hidden), labels, smoothing)
         return loss.sum(), nll.sum()

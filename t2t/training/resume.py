@@ -12,23 +12,23 @@ from typing import Self
 from t2t.checkpoint.history import lines_until
 from t2t.checkpoint.model_folder import write_weights
 from t2t.checkpoint.retention import disk_needed
-from t2t.checkpoint.run_folder import BY_CONTENT, ELSEWHERE, Run, changes_text
+from t2t.checkpoint.run_folder import ELSEWHERE, Run, changes_text
 from t2t.checkpoint.store import Checkpoints, CorruptCheckpointError, newest_readable
-from t2t.config import Config, differences
+from t2t.config import Config, differences, role_of
 from t2t.data.prepare import Prepared
 from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.parameters import Parameters
-from t2t.sizing.parameters import Design
-from t2t.system.console import notice
+from t2t.sizing.parameters import count_parameters, count_trainable
+from t2t.system.console import notice, warn
 from t2t.system.files import check_writable, is_cloud, locate, size_of, write_bytes
+from t2t.tasks.registry import spec_of
 from t2t.training.step import TrainState
 from t2t.training.trainer import Trainer
-from t2t.training.variants.fine_tuning import is_regularizer_key, starting_weights
+from t2t.training.variants.fine_tuning import starting_weights
 from t2t.training.variants.word_vectors import starting_tables
 
 _CLOUD_REMEDY = "Check that the bucket exists, and that this machine's credentials may write to it."
-_KEPT_BY_A_FORK = "task", "media.", "model.", "data.", "adapt.", "train.freeze_embeddings"
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,7 @@ class Fork:
         changes = {
             key: values
             for key, values in differences(self.parent.config(), config).items()
-            if key.startswith(_KEPT_BY_A_FORK)
-            and not is_regularizer_key(key)
-            and key not in (*BY_CONTENT, "data.max_input_length")
+            if not role_of(key).may_change_in_fork
         }
         if changes:
             lines = changes_text(changes)
@@ -89,8 +87,9 @@ def check_folder(config: Config, run: Run) -> None:
         raise UserError(
             f"{run.folder} holds a model but no checkpoint to resume from.\n{ELSEWHERE}"
         )
-    design = Design.of(config)
-    count, frozen = design.trainable, design.parameters - design.trainable
+    model_spec = spec_of(config)
+    count = count_trainable(model_spec)
+    frozen = count_parameters(model_spec) - count
     if is_cloud(run.folder):
         check_writable(Path(tempfile.gettempdir()), "Set TMPDIR to a larger disk.", 12 * count)
     else:
@@ -156,7 +155,7 @@ def _restore_newest(run: Run, like: TrainState) -> tuple[int, TrainState | None]
         is_first_save = steps[-1] <= run.config().train.checkpoint_every and len(steps) == 1
         if run.has_model or not is_first_save:  # More likely a fault of the disk or the set-up.
             raise UserError(f"No checkpoint of {run.folder} can resume.\n{error}") from error
-        notice(f"Warning: the only checkpoint is damaged, so the run starts again.\n{error}")
+        warn(f"the only checkpoint is damaged, so the run starts again.\n{error}")
     for step in steps:
         if step > start:
             checkpoints.mark_corrupt(step)

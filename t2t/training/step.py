@@ -9,7 +9,8 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
-from t2t.build import ModelSpec
+from t2t.build import build_model
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch
 from t2t.distributed.devices import matmul_precision
 from t2t.kernels.dropout_rng import fast_dropout_key
@@ -62,8 +63,8 @@ def train_step(
     def loss_fn(
         parameters: Parameters, frozen: FrozenParams, micro_batch: Batch, key: PRNGKeyArray
     ) -> tuple[Array, tuple[LossSums, Array]]:
-        model = model_spec.build(parameters | frozen.model)
-        teacher = {"teacher": teacher_spec.build(frozen.teacher)} if teacher_spec else {}
+        model = build_model(model_spec, parameters | frozen.model)
+        teacher = {"teacher": build_model(teacher_spec, frozen.teacher)} if teacher_spec else {}
         sums, tokens = objective(model, micro_batch, fast_dropout_key(key), **teacher)
         return sums["loss"], (sums, tokens)
 

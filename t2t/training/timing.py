@@ -8,11 +8,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t.config import Config
-from t2t.data.grammar import Grammar
 from t2t.data.loader import DataLoader
 from t2t.data.sides import Ragged
 from t2t.distributed import multihost
-from t2t.sizing.parameters import Design
+from t2t.tasks.registry import spec_of
 from t2t.training import compiling
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.trainer import Trainer
@@ -65,19 +64,11 @@ def synthetic(
     the rest of `length`.
     """
     offsets = np.cumsum([0, width, *[length] * (max(0, tokens - width) // length)])
-    ids = Ragged(
-        np.random.default_rng(0).integers(Design.of(config).vocabulary, size=offsets[-1]), offsets
-    )
-    source = ids
-    if media := config.data.media:
-        source = Ragged(np.zeros((offsets[-1], media.features), media.dtype), offsets)
-    target = Ragged.of([[0]] * len(source)) if config.data.has_labels else ids
+    model_spec, count = spec_of(config), len(offsets) - 1
+    ids = np.random.default_rng(0).integers(model_spec.logits, size=offsets[-1])
+    source, target = Ragged(model_spec.input_layer.synthetic(ids), offsets), Ragged(ids, offsets)
+    if model_spec.output_layer.target_length(width) == 1:
+        target = Ragged(ids[:count], np.arange(count + 1))
     return make_data_loader(
         source, target, config.train, mesh, micro_batch_tokens, config.data.is_parallel
     )
-
-
-def trainer_for(config: Config, design: Design, mesh: Mesh) -> Trainer:
-    """A trainer for synthetic batches, which needs no corpus and no tokenizer."""
-    grammar = Grammar(1, b"\1" * design.source_rows) if design.source_rows else None
-    return Trainer(config, design.vocabulary, mesh, classes=design.classes, grammar=grammar)

@@ -26,8 +26,10 @@ from t2t.inference.from_checkpoints import (
 from t2t.inference.loading import read
 from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
+from t2t.sizing.parameters import count_parameters
 from t2t.system.cloud import local_copy
-from t2t.system.console import muted, notice
+from t2t.system.console import muted, notice, warn
+from t2t.tasks.registry import spec_of
 from t2t.training import compiling, early_stopping, host_checks, loop, training_data
 from t2t.training.input_pipeline import make_data_loader, token_multiple
 from t2t.training.resume import Fork, check_folder, restore_or_init
@@ -78,10 +80,8 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
             fork.check_settings(config, run)
     host_checks.check_shared_folder(run)
     inputs = training_data.prepare_training_data(config, run, fork)
-    tokenizer, teacher = inputs.tokenizer, inputs.teacher
-    outputs = tokenizer.start_id, len(tokenizer.labels), tokenizer.grammar
-    teacher_spec = teacher.model_spec if teacher else None
-    trainer = Trainer(config, tokenizer.size, mesh, *outputs, teacher_spec, tokenizer.input_only_id)
+    teacher_spec = inputs.teacher.model_spec if inputs.teacher else None
+    trainer = Trainer(config, spec_of(config, inputs.tokenizer), mesh, teacher_spec)
     with trainer, contextlib.ExitStack() as training:
         data, batches = _encode(run, inputs, trainer, micro_batch_tokens)
         training.enter_context(muted(not multihost.is_leader()))
@@ -231,7 +231,7 @@ def _best(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedMode
     except CorruptCheckpointError as error:
         if len(scores) == 1:
             raise
-        notice(f"Warning: {error}\nThe next best is taken.")
+        warn(f"{error}\nThe next best is taken.")
         Checkpoints(run.checkpoints).mark_corrupt(step)
         return _best(config, run, earlier)
     if max(scores) < config.train.steps and early_stopping.should_stop(scores, config.train):
@@ -253,7 +253,7 @@ def _announce(run: Run, steps: range, trainer: Trainer, batches: DataLoader) -> 
     micro_batches = max(layout.micro_batches for layout in layouts)
     fused = sum(layout.source_width in trainer.fused_widths for layout in layouts)
     count, trained = (
-        model_spec.parameter_count,
+        count_parameters(model_spec),
         sum(like.size for like in trainer.shapes.parameters.values()),
     )
     share = f", of which {trained:,} train ({trained / count:.2%})" if trained < count else ""

@@ -15,10 +15,9 @@ import optax
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PRNGKeyArray
 
-from t2t.build import ModelSpec
-from t2t.checkpoint.model_folder import transforms_of
-from t2t.config import Config, MediaConfig
-from t2t.data.grammar import Grammar
+from t2t.build import init_parameters, parameter_shapes
+from t2t.config import Config
+from t2t.config.spec import InputLayer, ModelSpec
 from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Side
 from t2t.distributed import devices, sharding
@@ -53,25 +52,20 @@ class Trainer:
     def __init__(
         self,
         config: Config,
-        vocab_size: int,
+        model_spec: ModelSpec,
         mesh: Mesh,
-        start_id: int | None = None,
-        classes: int = 0,
-        grammar: Grammar | None = None,
         teacher: ModelSpec | None = None,
-        input_only_id: int | None = None,
     ) -> None:
         dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
         self.config, self.mesh = config, mesh
-        others = transforms_of(config.adapt), config.data.media, grammar, input_only_id
-        self.model_spec = ModelSpec(config.model, vocab_size, dtype, start_id, classes, *others)
+        self.model_spec = replace(model_spec, dtype=dtype)
         self.teacher = teacher and replace(teacher, dtype=dtype)
         self.fused_widths: Collection[int] = ()
         """The row widths that get the fused attention kernel, in whatever is compiled next."""
         self.compiler_options = compiler_options(mesh)
         self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
-        parameters, frozen = self.split(self.model_spec.shapes)
-        self._frozen_shapes = FrozenParams(frozen, teacher.shapes if teacher else {})
+        parameters, frozen = self.split(parameter_shapes(self.model_spec))
+        self._frozen_shapes = FrozenParams(frozen, parameter_shapes(teacher) if teacher else {})
         # A CPU pays for copying large tensors into stacks, and launches nothing. In bf16 it is
         # rehearsing an accelerator's run, and so stacks them all the same.
         is_plain_cpu = devices.is_cpu(mesh) and dtype == np.float32
@@ -99,10 +93,11 @@ class Trainer:
 
     def first_weights(self, pretrained: Parameters) -> Parameters:
         """All the model's weights: those that are given, and random ones for the rest."""
-        names = self.model_spec.shapes.keys()
+        names = parameter_shapes(self.model_spec).keys()
         if names - pretrained.keys():
             pretrained = (
-                jax.device_get(self.model_spec.initialize(self.config.train.seed)) | pretrained
+                jax.device_get(init_parameters(self.model_spec, self.config.train.seed))
+                | pretrained
             )
         return {name: pretrained[name] for name in names}
 
@@ -174,13 +169,12 @@ class Trainer:
             sharding = NamedSharding(self.mesh, spec)
             return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
 
-        def padding(width: int, media: MediaConfig | None) -> Side:
+        def padding(width: int, layer: InputLayer) -> Side:
             cells = np.zeros((*layout[:2], width), np.int32)
-            values = np.zeros((*cells.shape, media.features), media.dtype) if media else cells
-            return Side(values, cells, cells)
+            return Side(layer.zeros(*cells.shape), cells, cells)
 
-        source = padding(layout.source_width, self.config.data.media)
-        empty = JoinedBatch.of(Batch(source, padding(layout.target_width, None)))
+        source = padding(layout.source_width, self.model_spec.input_layer)
+        empty = JoinedBatch.of(Batch(source, padding(layout.target_width, InputLayer())))
         batch = jax.tree.map(partial(on_mesh, spec=sharding.MICRO_BATCH_SHARDED), empty)
         stacks = jax.eval_shape(partial(_converted, convert=self.stacking.stack), self.shapes)
         state, frozen_params = (

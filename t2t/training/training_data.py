@@ -6,9 +6,9 @@ from t2t.checkpoint import run_corpora
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config
-from t2t.data.prepare import for_targets, vocabulary
+from t2t.data.prepare import extend_for_task, vocabulary
 from t2t.data.splits import History, Splits, gather_for_training
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.inference.loading import describe
@@ -49,7 +49,7 @@ def prepare_training_data(config: Config, run: Run | None, fork: Fork | None) ->
         task.check(references, f"data.{split}")
         task.check_metric(references, config.decode.tokenize)
     if teacher and config.distill.distributions:
-        teacher.check_vocabulary(tokenizer)
+        teacher.metadata.task.check_student(tokenizer, teacher.name)
     teacher = teacher if config.distill.distributions else None
     return TrainingData(corpus, history, text, tokenizer, digests, teacher)
 
@@ -71,7 +71,7 @@ def _vocabulary(
     if fork:
         return fork.parent.tokenizer()
     if config.train.init and not config.train.new_vocabulary:
-        return for_targets(describe(config.train.init).task.tokenizer, config.data, text)
+        return extend_for_task(describe(config.train.init).task.tokenizer, config.data, text)
     if teacher and config.distill.distributions:
-        return for_targets(teacher.teacher_tokenizer(config), config.data, text)
+        return extend_for_task(teacher.teacher_tokenizer(config), config.data, text)
     return vocabulary(config.data, text)

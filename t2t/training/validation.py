@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from t2t.build import build_model
 from t2t.checkpoint import best
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.data.encoding import encode_pairs
@@ -19,7 +20,7 @@ from t2t.errors import UserError
 from t2t.evaluation.scoring import samples
 from t2t.inference.predictor import Predictor
 from t2t.parameters import Parameters
-from t2t.system.console import muted, notice
+from t2t.system.console import muted, notice, warn
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import cross_entropy_loss
@@ -75,8 +76,8 @@ class Validation:
             f"lines\n{samples(task, self._sources, outputs, self._references)}"
         )
         if task.has_collapsed(self._sources, outputs):
-            notice(
-                "Warning: nearly all sentences get the same translation. That is normal in the "
+            warn(
+                "nearly all sentences get the same translation. That is normal in the "
                 "first steps. If it lasts, lower train.lr_scale or raise train.warmup_steps."
             )
         return metrics | {best.key_of(type(task)): score}
@@ -118,7 +119,7 @@ def loss_sums(trainer: Trainer) -> jax.stages.Wrapped:
     """
 
     def sums(stacks: Stacks, frozen: Parameters, batch: JoinedBatch) -> Any:
-        model = trainer.model_spec.build(trainer.stacking.unstack(stacks) | frozen)
+        model = build_model(trainer.model_spec, trainer.stacking.unstack(stacks) | frozen)
         smoothing = trainer.config.train.label_smoothing
         without_dropout = partial(cross_entropy_loss, model, key=None, smoothing=smoothing)
         losses, count = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))

@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.build import ModelSpec
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, DataConfig, validate
 from t2t.config.loading import configure
+from t2t.config.spec import ModelSpec
 from t2t.data.encoding import encode_pairs
 from t2t.data.prepare import vocabulary
 from t2t.data.sampler import row_tokens
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits, gather_for_training
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import devices, hardware, multihost, startup
 from t2t.errors import UserError
 from t2t.inference.loading import describe
-from t2t.system.console import duration, notice
+from t2t.sizing.parameters import count_parameters
+from t2t.system.console import duration, notice, warn
 from t2t.system.files import check_writable
 from t2t.training import compiling, host_checks, timing
 from t2t.training.input_pipeline import make_data_loader
@@ -104,7 +105,11 @@ class _Chooser:
     def _trial(self, config: Config, seconds: float) -> timing.Timing:
         micro_batch_tokens = compiling.micro_batch_tokens(config, self.mesh)
         batches = make_data_loader(*self.sample, config.train, self.mesh, micro_batch_tokens)
-        return timing.trial(Trainer(config, self.corpus.vocab_size, self.mesh), batches, seconds)
+        return timing.trial(
+            Trainer(config, ModelSpec.of(config, self.corpus.vocab_size), self.mesh),
+            batches,
+            seconds,
+        )
 
     def _for(self, flops: float) -> Config:
         """The config for a budget of `flops`.
@@ -149,7 +154,7 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
         fixed["decode"] = autoconfig_rules.DECODING | fixed["decode"]
         _warn_if_few(text.kept)
     if start and not user_config.train.new_vocabulary:
-        tokenizer = start.task.tokenizer.text
+        tokenizer = start.task.tokenizer.without_head
     else:
         alphabet = text.cleaned.alphabet if text.cleaned else 0
         size = fixed["data"].setdefault(
@@ -173,7 +178,7 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
         target=target.lengths(),
         valid_pairs=len(text.scored.get("valid", ())),
         test_pairs=len(text.scored.get("test", ())),
-        starting_weights=ModelSpec(model, tokenizer.size).parameter_count if start else None,
+        starting_weights=count_parameters(ModelSpec(model, tokenizer.size)) if start else None,
         is_frozen=user_config.adapt.freezes,
     )
     return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))
@@ -181,8 +186,8 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
 
 def _warn_if_few(pairs: int) -> None:
     if pairs < autoconfig_rules.FEW_PAIRS:
-        notice(
-            f"Warning: {pairs:,} pairs are too few to learn a language from, so expect poor "
+        warn(
+            f"{pairs:,} pairs are too few to learn a language from, so expect poor "
             f"translations. A narrow field takes {autoconfig_rules.FEW_PAIRS:,} or more, "
             "and general text millions.\nAdd text, or fine-tune a trained model with --init."
         )

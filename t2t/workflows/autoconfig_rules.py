@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from t2t.config import SMALLEST_VOCABULARY, ModelConfig
+from t2t.config.spec import ModelSpec
 from t2t.sizing.flops import flops_per_token
-from t2t.sizing.parameters import Design
 
 FEW_PAIRS = 10_000
 PATIENCE = 3
@@ -67,7 +67,7 @@ class Corpus:
         return useful_tokens(self.pairs, self.pair_tokens, bool(self.starting_weights))
 
     def flops_per_token(self, model: ModelConfig) -> float:
-        return flops_per_token(Design(model, self.vocab_size), self.source, self.target)
+        return flops_per_token(ModelSpec(model, self.vocab_size), self.source, self.target)
 
 
 def useful_tokens(pairs: int, pair_tokens: float, is_tuning: bool) -> float:

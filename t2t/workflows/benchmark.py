@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from t2t.build import init_parameters
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import laid_out
 from t2t.distributed import devices, hardware, sharding
@@ -23,11 +24,11 @@ def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
 
     Returns it with these devices, and the measurements.
     """
-    config, design = plan.config, plan.design
+    config = plan.config
     mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
     plan = replace(plan, device=hardware.at_hand(mesh), devices=mesh.size)
     micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
-    trainer = timing.trainer_for(config, design, mesh)
+    trainer = Trainer(config, plan.model_spec, mesh)
     speed = timing.usual_speed(trainer, micro_batch_tokens, plan.length, _SECONDS)
     return plan, {
         "devices": devices.describe(mesh),
@@ -40,20 +41,19 @@ def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
 
 def _latency(plan: Scenario, trainer: Trainer) -> float:
     model_spec, mesh = trainer.model_spec, trainer.mesh
-    parameters = jax.device_get(model_spec.initialize(0))
+    parameters = jax.device_get(init_parameters(model_spec, 0))
     weights = sharding.to_devices_read_only(laid_out(parameters, model_spec.dtype), mesh)
     engine = Engine((model_spec,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
-    tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length).tolist()
-    media = model_spec.media
-    source = np.zeros((plan.length, media.features), media.dtype) if media else tokens
+    tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length)
+    source = model_spec.input_layer.synthetic(tokens)
     options = SearchOptions(plan.config.decode.model_copy(update={"extra_length": 0}))
 
     def once() -> float:
         started = time.perf_counter()
-        if model_spec.classes:
+        if model_spec.output_layer.head_size:
             engine.classify([source])
         else:
-            engine.search([source], options, [tokens[1:]])  # Or random weights might stop early.
+            engine.search([source], options, [tokens[1:].tolist()])  # Or it might stop early.
         return time.perf_counter() - started
 
     once()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from t2t.config import Config, validate
 from t2t.errors import UserError
 from t2t.sizing.estimate import Scenario
+from t2t.sizing.parameters import count_parameters
 from t2t.workflows import autoconfig_rules
 
 # Layers a side, d_model, d_ff and heads. Each has about twice the weights of the one before.
@@ -67,7 +68,7 @@ def largest(like: Scenario, budget: Budget) -> tuple[Scenario, dict[str, int], s
         if math.prod(shape[:3]) > math.prod(fed[:3]):
             excesses.append(f"is more than {budget.pairs:,} pairs can feed")
         if excesses:
-            size = f"{plan.design.parameters:,} parameters"
+            size = f"{count_parameters(plan.model_spec):,} parameters"
             if not found:
                 raise UserError(f"Nothing fits. The smallest shape, of {size}, {excesses[0]}.")
             return *found, f"The next larger, of {size}, {excesses[0]}."
@@ -91,6 +92,6 @@ def _vary(
         section, name = key.split(".")
         settings[section][name] = value
     config = validate(Config, settings, "a suggested shape")
-    vocabulary = keys.get("data.vocab_size", like.design.vocabulary)
-    design = replace(like.design, model=config.model, vocabulary=vocabulary)
-    return replace(like, name="the suggested shape", config=config, design=design), keys
+    vocabulary = keys.get("data.vocab_size", like.model_spec.vocab_size)
+    model_spec = replace(like.model_spec, config=config.model, vocab_size=vocabulary)
+    return replace(like, name="the suggested shape", config=config, model_spec=model_spec), keys

@@ -41,8 +41,8 @@ def export(model: TrainedModel, name: object, format_name: str, output: Path) ->
     )
     if (kind := metadata.task.tokenizer.kind) != "subwords":
         reasons.append(f"it writes {kind}, and must write subwords")
-    if media := metadata.task.tokenizer.media:
-        reasons.append(f"it reads {media.kind}, and must read text")
+    if metadata.task.reads_files:
+        reasons.append(f"it reads {metadata.task.corpus_format.name}, and must read text")
     for transform in metadata.added_layers:
         remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
         reasons.append(f"transforms holds {transform.kind}{remedy}")

@@ -14,14 +14,16 @@ from t2t.decoding import fast_paths
 from t2t.distributed import devices, hardware, multihost, startup
 from t2t.kernels.checking import fast_paths_allowed
 from t2t.kernels.decoding import ATTENTION, Kernels
-from t2t.sizing.parameters import Design
+from t2t.sizing.parameters import count_parameters
 from t2t.system import machine
 from t2t.system.cache import cache_root
 from t2t.system.console import duration
 from t2t.system.files import free_bytes, is_cloud
+from t2t.tasks.registry import spec_of
 from t2t.training import attention_kernels, compiling, timing
 from t2t.training.loss import uses_chunked_loss
 from t2t.training.resume import check_folder
+from t2t.training.trainer import Trainer
 from t2t.training.variants import fine_tuning
 
 _SENTENCE_TOKENS = 27  # As long as WMT's are on average.
@@ -101,7 +103,7 @@ def _data(config: Config) -> Iterator[tuple[str, str]]:
 def _trial(config: Config, mesh: Mesh, micro_batch_tokens: int) -> Iterator[tuple[str, str]]:
     """Compile the step for the longest sentences, and time it on usual ones. All are synthetic."""
     train, longest = config.train, config.data.max_length
-    trainer = timing.trainer_for(config, Design.of(config), mesh)
+    trainer = Trainer(config, spec_of(config), mesh)
     widest = timing.synthetic(
         config, mesh, micro_batch_tokens, train.batch_tokens, longest, longest
     )
@@ -109,7 +111,7 @@ def _trial(config: Config, mesh: Mesh, micro_batch_tokens: int) -> Iterator[tupl
     layout = widest.layout(widest.plan.shapes[0])
     yield (
         "step",
-        f"fits: {trainer.model_spec.parameter_count:,} parameters take "
+        f"fits: {count_parameters(trainer.model_spec):,} parameters take "
         f"{trainer.bytes_needed / 1e9:,.2f} GB a device, in {layout.micro_batches} "
         f"micro-batches of {layout.rows // mesh.size * layout.width:,} tokens",
     )

@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t.build import ModelSpec
+from t2t.build import build_model
 from t2t.compress.pruning import Importance
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch
 from t2t.parameters import Parameters
 from t2t.training.loss import cross_entropy_loss
@@ -35,7 +36,7 @@ def importance(
 
 @partial(jax.jit, static_argnames="model_spec")
 def _loss(model_spec: ModelSpec, parameters: Parameters, batch: Batch) -> Any:
-    sums, count = cross_entropy_loss(model_spec.build(parameters), batch, None, smoothing=0)
+    sums, count = cross_entropy_loss(build_model(model_spec, parameters), batch, None, smoothing=0)
     return sums["loss"], count
 
 

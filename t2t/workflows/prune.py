@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t.build import ModelSpec
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.compress import pruning
 from t2t.config import Config, ModelConfig, validate
 from t2t.config.loading import configure
+from t2t.config.spec import ModelSpec
 from t2t.data.encoding import encode_pairs
 from t2t.data.sides import Batch
 from t2t.data.splits import Splits, gather_for_training
@@ -22,6 +22,7 @@ from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.inference.loading import load_plain
 from t2t.parameters import Parameters, digest
+from t2t.sizing.parameters import count_parameters
 from t2t.system import cache
 from t2t.system.console import notice
 from t2t.system.files import fingerprint, locate
@@ -118,7 +119,7 @@ def _sample(metadata: ModelMetadata, config: Config, text: Splits) -> list[Batch
 def _cut(
     metadata: ModelMetadata, weights: Parameters, shape: ModelConfig, batches: list[Batch]
 ) -> Parameters:
-    model_spec = ModelSpec.of(metadata)
+    model_spec = metadata.spec()
     before = mean_loss(model_spec, weights, batches)
     for stack in "encoder", "decoder":
         while getattr(model_spec.config, f"{stack}_layers") > getattr(shape, f"{stack}_layers"):
@@ -131,10 +132,10 @@ def _cut(
     weights = pruning.with_key_heads(
         weights, min(model.num_kv_heads, shape.heads), shape.num_kv_heads
     )
-    old, new = ModelSpec.of(metadata), replace(model_spec, config=shape)
+    old, new = metadata.spec(), replace(model_spec, config=shape)
     notice(
-        f"Pruned from {old.parameter_count:,} to {new.parameter_count:,} parameters. On a sample, "
-        f"the loss goes from {before:.3f} to {mean_loss(new, weights, batches):.3f}."
+        f"Pruned from {count_parameters(old):,} to {count_parameters(new):,} parameters. "
+        f"On a sample, the loss goes from {before:.3f} to {mean_loss(new, weights, batches):.3f}."
     )
     return weights
 

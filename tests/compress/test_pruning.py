@@ -5,15 +5,16 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.build import ModelSpec
+from t2t.build import parameter_shapes
 from t2t.compress import pruning
+from t2t.config.spec import ModelSpec
 from t2t.workflows.importance import importance, mean_loss
 from tests import toys
 
 
 def logits(model_spec, weights):
     assert {name: x.shape for name, x in weights.items()} == {
-        name: x.shape for name, x in model_spec.shapes.items()
+        name: x.shape for name, x in parameter_shapes(model_spec).items()
     }
     return toys.logits(model_spec, weights)
 

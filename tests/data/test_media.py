@@ -9,9 +9,10 @@ from PIL import Image
 from t2t import UserError
 from t2t.config import Config, MediaConfig
 from t2t.data import corpora, splits
-from t2t.data.media import audio, limits
-from t2t.data.media.features import Features
 from t2t.data.readers.options import ReadOptions
+from t2t.tasks.media import audio, limits
+from t2t.tasks.media.corpus import MediaFormat
+from t2t.tasks.media.features import Features
 from tests import media
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (8, 12), np.uint8)
@@ -110,7 +111,7 @@ def test_an_undecodable_file_is_named(tmp_path, kind, content):
 
 
 def test_a_missing_library_names_the_command_that_installs_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "t2t.data.media.audio")
+    monkeypatch.delitem(sys.modules, "t2t.tasks.media.audio")
     monkeypatch.setitem(sys.modules, "soundfile", None)
     with pytest.raises(UserError, match=r'pip install "\.\[media\]"'):
         read("a.wav", "audio")
@@ -141,7 +142,10 @@ def test_what_is_held_out_goes_by_content_and_moves_with_the_folder(tmp_path):
 def test_the_digits_have_their_splits(real_data, monkeypatch, name, holds, column, sizes):
     monkeypatch.setenv("T2T_DATA", str(real_data))
     parts = (
-        corpora.locate(f"{name}/{own}", ReadOptions(("file", column), holds=holds))
+        corpora.locate(
+            f"{name}/{own}",
+            ReadOptions(("file", column), format=MediaFormat(MediaConfig(kind=holds), 100)),
+        )
         for own in ("train", "test")
     )
     pairs = list(map(corpora.read, parts))

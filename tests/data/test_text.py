@@ -86,7 +86,7 @@ def test_a_vocabulary_too_small_for_the_alphabet_names_the_size_it_needs():
 @given(st.lists(st.text() | st.text("the quick ▁fox\n"), min_size=1))
 def test_encoding_by_word_gives_sentencepiece_s_own_ids(tokenizer, texts):
     by_word, whole = (
-        tokenizer.encode_by_word([*map(normalise, texts)]),
+        tokenizer.encode_corpus([*map(normalise, texts)]),
         Ragged.of(tokenizer.encode(texts)),
     )
     assert by_word.values.tolist() == whole.values.tolist()

@@ -3,11 +3,13 @@ import re
 import pytest
 
 from t2t import UserError
-from t2t.data import corpora, trees
+from t2t.data import corpora
 from t2t.data.readers.options import ReadOptions
 from t2t.data.readers.streams import raw_lines
-from t2t.data.tokenizers.brackets import Brackets
-from t2t.metrics.brackets import count, score_trees
+from t2t.tasks.parsing import trees
+from t2t.tasks.parsing.scores import count, score_trees
+from t2t.tasks.parsing.tokenizers import Brackets
+from t2t.tasks.parsing.treebanks import TreebankFormat
 
 INDENTED = """*x* A notice, as on the Penn Treebank's files. *x*
 
@@ -60,7 +62,9 @@ def test_a_bad_tree_is_refused_with_its_line(bad, cause):
 )
 def test_every_tree_of_craft_survives_linearising(real_data, name, counts):
     path = real_data / "treebank" / name
-    pairs = corpora.read(corpora.locate(str(path), ReadOptions(("words", "tree"), holds="trees")))
+    pairs = corpora.read(
+        corpora.locate(str(path), ReadOptions(("words", "tree"), format=TreebankFormat()))
+    )
     assert (len(pairs), sum(len(words.split(" ")) for words, _ in pairs)) == counts
     brackets = Brackets.learn(text for _, text in pairs)
     lines = filter(str.strip, raw_lines(path, None))

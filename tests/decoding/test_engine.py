@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from t2t.build import ModelSpec
+from t2t.build import build_model
 from t2t.config import DecodeConfig
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import compiled, decoder_step
 from t2t.decoding.buckets import Buckets
@@ -33,7 +34,7 @@ END = 1
 )
 def test_cached_and_uncached_logits_are_equal_while_beams_change_places(change):
     model_spec = ModelSpec(toys.model_config(**change), toys.VOCABULARY)
-    model = model_spec.build(jax.tree.map(jnp.asarray, toys.jittered(model_spec)))
+    model = build_model(model_spec, jax.tree.map(jnp.asarray, toys.jittered(model_spec)))
     sources, beams, length = toys.sentences([5, 2]), 3, 6
     state = jax.jit(lambda: decoder_step.start(model, Side.of(sources), beams, length, Kernels()))()
     step = jax.jit(partial(decoder_step.step, model, kernels=Kernels()))
@@ -109,7 +110,7 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
     ]
 
     targets = Side.of([[*best.tokens, END] for best in found])
-    logits = jax.jit(lambda own: model_spec.build(own)(Side.of(sources), targets))(weights)
+    logits = jax.jit(lambda own: build_model(model_spec, own)(Side.of(sources), targets))(weights)
     right = np.take_along_axis(jax.nn.log_softmax(logits), targets.values[:, :, None], axis=2)
     lengths = targets.segments.sum(axis=1)
     expected = (right[:, :, 0] * targets.segments).sum(axis=1) / ((5 + lengths) / 6) ** 9

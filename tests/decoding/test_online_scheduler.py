@@ -4,8 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from t2t.build import ModelSpec
+from t2t.build import build_model
 from t2t.config import DecodeConfig
+from t2t.config.spec import ModelSpec
 from t2t.decoding.buckets import ServingBuckets
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import transposed
@@ -67,7 +68,7 @@ def test_the_attention_shown_is_equation_1_on_the_first_layers_input():
     engine, weights = engine_of(heads=2, encoder_layers=2)
     source, target = toys.sentences([5, 3])
     seen = engine.attention(source, target)
-    model = engine.model_specs[0].build(jax.tree.map(jax.numpy.asarray, weights))
+    model = build_model(engine.model_specs[0], jax.tree.map(jax.numpy.asarray, weights))
     x = np.asarray(
         model.embeddings.embed_source(*map(jax.numpy.array, ([source], [[0, 1, 2, 3, 4]])), None)
     )[0]

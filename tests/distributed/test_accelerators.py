@@ -1,6 +1,8 @@
 """Simulated machines whose accelerator does not work, and the settings that JAX starts with."""
 
 import os
+import subprocess
+import sys
 import threading
 from functools import partial
 
@@ -79,10 +81,25 @@ def test_a_cuda_that_fails_as_it_starts_or_first_multiplies_is_named(cli, monkey
 
 def test_using_a_model_reserves_no_memory_ahead_but_training_does(monkeypatch):
     monkeypatch.delenv(name := "XLA_PYTHON_CLIENT_PREALLOCATE")
+    seen, real = [], jax.devices
+    monkeypatch.setattr(jax, "devices", lambda: seen.append(os.environ.get(name)) or real())
     devices.make_mesh()
-    assert name not in os.environ
     devices.local_mesh()
-    assert os.environ[name] == "false"
+    assert seen == [None, "false"]
+
+
+def test_xla_gets_its_flags_and_the_host_program_keeps_its_environment(finished_run):
+    code = """
+import os, sys
+import jax, orbax.checkpoint, t2t
+from jax._src import compiler
+before = dict(os.environ)
+t2t.load(sys.argv[1], checkpoint=300)
+assert dict(os.environ) == before and "tensorflow" not in sys.modules
+options = compiler.get_compile_options(1, 1).executable_build_options
+print(options.debug_options.xla_gpu_shard_autotuning)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code, finished_run]).split() == [b"False"]
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ import sentencepiece
 from safetensors.numpy import load_file
 
 import t2t
-from experiments.pretrained.logits import our_logits, their_logits
-from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig
+from t2t.config.spec import ModelSpec
 from tests import toys
 from tests.interop import saved
 from tests.interop.saved import SOURCES, TARGETS
+from tests.support.logits import our_logits, their_logits
 
 AS_T5 = {"positions": "relative", "norm": "pre", "norm_kind": "rms", "bias": False}
 AS_T5 |= {"scale_embeddings": False, "relative_buckets": 8, "relative_distance": 10}

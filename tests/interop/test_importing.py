@@ -9,10 +9,10 @@ import yaml
 from safetensors.numpy import load_file, save_file
 
 import t2t
-from experiments.pretrained.logits import our_logits, their_logits
 from tests import toys
 from tests.interop import saved
 from tests.interop.saved import SOURCES, TARGETS
+from tests.support.logits import our_logits, their_logits
 
 GERMAN = "translate English to German: "
 FLAN = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 2}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import t2t
-from experiments.pretrained.logits import our_logits, their_logits
+from tests.support.logits import our_logits, their_logits
 
 DOWNLOAD = """import sys, huggingface_hub as hub
 files = ["*.json", "spiece.model", "model.safetensors"]

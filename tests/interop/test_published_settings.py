@@ -12,10 +12,10 @@ import yaml
 from safetensors.numpy import load_file, save_file
 
 import t2t
-from experiments.pretrained.logits import their_logits
 from tests import toys
 from tests.interop import saved
 from tests.interop.saved import SOURCES, TARGETS
+from tests.support.logits import their_logits
 
 transformers = pytest.importorskip("transformers")
 torch = pytest.importorskip("torch")

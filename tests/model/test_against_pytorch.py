@@ -2,13 +2,14 @@ import jax
 import numpy as np
 import pytest
 
-from t2t.build import ModelSpec
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.training.loss import cross_entropy_loss
 from tests import toys
 
 pytest.importorskip("torch", reason="needs the peer PyTorch")
-from experiments.torch_peer import TorchTransformer, to_torch, torch_names  # noqa: E402
+from t2t.build import build_model
+from tests.support.torch_peer import TorchTransformer, to_torch, torch_names  # noqa: E402
 
 
 @pytest.mark.parametrize("norm", ["post", "pre"])
@@ -21,7 +22,7 @@ def test_logits_loss_and_gradients_equal_pytorchs(norm):
     batch = Batch(*(lay_out(Ragged.of(side), rows, (3, 9)) for side in sides))
 
     def mean_loss(parameters):
-        model = model_spec.build(parameters)
+        model = build_model(model_spec, parameters)
         sums, count = cross_entropy_loss(model, batch, None, smoothing=0.1)
         return sums["loss"] / count, model(*batch)
 

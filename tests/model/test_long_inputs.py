@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from t2t.build import ModelSpec
+from t2t.build import build_model
 from t2t.config import ModelConfig
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.decoding import decoder_step
 from t2t.kernels.decoding import Kernels
@@ -102,7 +103,7 @@ def test_dropout_on_a_windows_weights_keeps_their_mean():
 def test_work_grows_with_the_length_and_the_cache_does_not(attention):
     config = toys.model_config(attention=attention, window=8, encoder_layers=1, decoder_layers=1)
     model_spec = ModelSpec(config, toys.VOCABULARY)
-    model = model_spec.build(jax.tree.map(jnp.asarray, toys.jittered(model_spec)))
+    model = build_model(model_spec, jax.tree.map(jnp.asarray, toys.jittered(model_spec)))
 
     def operations(length):
         return jax.jit(model.encode).lower(Side.of([[0] * length])).cost_analysis()["flops"]

@@ -9,12 +9,14 @@ import pytest
 from flax import nnx
 
 import t2t
-from t2t.build import ModelSpec
+from t2t.build import build_model, init_parameters, parameter_shapes
 from t2t.config import ModelConfig
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.model.attention import scaled_dot_product_attention
 from t2t.model.dropout import dropout
 from t2t.model.embeddings import sinusoids
+from t2t.sizing.parameters import count_parameters
 from tests import toys
 
 
@@ -23,7 +25,7 @@ def logits(source, target, config=None, dtype=jnp.float32, seed=None):
 
     def call(parameters):
         rngs = None if seed is None else nnx.Rngs(seed)
-        return model_spec.build(parameters)(source, target, rngs=rngs)
+        return build_model(model_spec, parameters)(source, target, rngs=rngs)
 
     with jax.checking_leaks():
         return np.asarray(jax.jit(call)(toys.jittered(model_spec)))
@@ -32,7 +34,7 @@ def logits(source, target, config=None, dtype=jnp.float32, seed=None):
 @pytest.mark.parametrize(("preset", "count"), [("base", 63_082_496), ("big", 214_245_376)])
 def test_presets_have_the_parameters_of_the_closed_form(preset, count):
     config = t2t.load_config(preset)
-    assert ModelSpec(config.model, config.data.vocab_size).parameter_count == count
+    assert count_parameters(ModelSpec(config.model, config.data.vocab_size)) == count
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,7 @@ def test_presets_have_the_parameters_of_the_closed_form(preset, count):
     ],
 )
 def test_variations_have_the_parameters_of_table_3(change, millions):
-    assert round(ModelSpec(ModelConfig(**change), 40_960).parameter_count / 1e6) == millions
+    assert round(count_parameters(ModelSpec(ModelConfig(**change), 40_960)) / 1e6) == millions
 
 
 @pytest.mark.parametrize(
@@ -61,10 +63,13 @@ def test_variations_have_the_parameters_of_table_3(change, millions):
 )
 def test_each_option_adds_its_tensors_and_uses_them(change, more):
     plain, varied = (ModelSpec(toys.model_config(**x), toys.VOCABULARY) for x in ({}, change))
-    assert varied.parameter_count - plain.parameter_count == more
-    gradient = jax.jit(jax.grad(lambda p: jnp.square(varied.build(p)(*toys.batch())).sum()))
+    assert count_parameters(varied) - count_parameters(plain) == more
+    gradient = jax.jit(jax.grad(lambda p: jnp.square(build_model(varied, p)(*toys.batch())).sum()))
     gradients = gradient(toys.jittered(varied))
-    assert all(gradients[name].any() for name in varied.shapes.keys() - plain.shapes.keys())
+    assert all(
+        gradients[name].any()
+        for name in parameter_shapes(varied).keys() - parameter_shapes(plain).keys()
+    )
 
 
 def test_attention_is_equation_1():
@@ -82,7 +87,7 @@ def test_sinusoids_interleave_sine_and_cosine():
 
 def test_weights_start_as_the_authors_code_draws_them():
     config = ModelConfig(encoder_layers=1, decoder_layers=1, d_model=128, d_ff=512)
-    weights = ModelSpec(config, 500).initialize(seed=0)
+    weights = init_parameters(ModelSpec(config, 500), seed=0)
     assert weights["embeddings.target"].std() == pytest.approx(128**-0.5, rel=0.02)
     fans = {"self_attention.query": 512, "self_attention.output": 256, "feed_forward.inner": 640}
     for name, fan in fans.items():
@@ -125,7 +130,9 @@ def test_dropout_keeps_the_mean():
 
 def test_bf16_is_for_the_products_alone():
     model_spec = ModelSpec(toys.model_config(), toys.VOCABULARY, jnp.bfloat16)
-    lowered = jax.jit(lambda p: model_spec.build(p)(*toys.batch())).lower(model_spec.shapes)
+    lowered = jax.jit(lambda p: build_model(model_spec, p)(*toys.batch())).lower(
+        parameter_shapes(model_spec)
+    )
 
     def input_types(operation):
         return set(
@@ -134,7 +141,9 @@ def test_bf16_is_for_the_products_alone():
 
     assert input_types("dot_general") == {"bf16"}
     assert input_types("exponential") == input_types("rsqrt") == {"f32"}
-    assert all(x.dtype == jnp.float32 for x in [*model_spec.shapes.values(), lowered.out_info])
+    assert all(
+        x.dtype == jnp.float32 for x in [*parameter_shapes(model_spec).values(), lowered.out_info]
+    )
     exact, rounded = logits(*toys.batch()), logits(*toys.batch(), dtype=jnp.bfloat16)
     assert 0 < abs(exact - rounded).max() < 0.1
 

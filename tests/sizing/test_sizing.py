@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import t2t
-from t2t.build import ModelSpec
-from t2t.checkpoint.model_folder import transforms_of
+from t2t.build import parameter_shapes
 from t2t.config import AdaptConfig, Config, ModelConfig
-from t2t.data.grammar import Grammar
+from t2t.config.spec import ModelSpec, OutputLayer
 from t2t.data.loader import Layout
 from t2t.distributed import devices
 from t2t.parameters import TABLES, is_trained
@@ -19,7 +19,14 @@ from t2t.sizing import flops, memory
 from t2t.sizing.estimate import Scenario
 from t2t.sizing.explanation import explain
 from t2t.sizing.hardware import named
-from t2t.sizing.parameters import Design
+from t2t.sizing.parameters import (
+    count_parameters,
+    count_tables,
+    count_trainable,
+    parts_of,
+    widest_adapters,
+)
+from t2t.tasks.registry import spec_of
 from t2t.training.trainer import Trainer, bytes_needed
 
 
@@ -64,35 +71,47 @@ def configs(draw):
 @settings(max_examples=80)
 @given(configs(), st.integers(2, 5))
 def test_the_closed_forms_equal_the_real_parameter_tree(config, classes):
-    design = Design.of(config, classes=classes * config.data.has_labels)
-    grammar = Grammar(1, bytes(design.source_rows)) if design.source_rows else None
-    others = design.classes, transforms_of(config.adapt), config.data.media, grammar
-    shapes = ModelSpec(config.model, design.vocabulary, np.float32, None, *others).shapes
+    model_spec = spec_of(config)
+    if config.task == "classification":
+        model_spec = replace(model_spec, output_layer=OutputLayer(tuple("abcde"[:classes])))
+    shapes = parameter_shapes(model_spec)
     sizes = {name: tensor.size for name, tensor in shapes.items()}
-    assert design.parameters == sum(sizes.values())
-    assert design.trainable == sum(size for name, size in sizes.items() if is_trained(name, config))
-    assert design.tables == len(TABLES & shapes.keys())
+    assert count_parameters(model_spec) == sum(sizes.values())
+    assert count_trainable(model_spec) == sum(
+        size for name, size in sizes.items() if is_trained(name, config)
+    )
+    assert count_tables(model_spec) == len(TABLES & shapes.keys())
     for part in "self_attention", "cross_attention", "feed_forward":
         own = (
             name
             for name in sizes
             if part in name and not {"norm", "adapter", "lora"} & set(name.split("."))
         )
-        assert design.parts()[part].size == sum(map(sizes.get, own))
-    together = explain(Scenario("", config, design, named("h100"), 1, 30), 2).split("Together: ")[1]
+        assert parts_of(model_spec)[part].size == sum(map(sizes.get, own))
+    together = explain(Scenario("", config, model_spec, named("h100"), 1, 30), 2).split(
+        "Together: "
+    )[1]
     assert together.splitlines()[0].endswith(f" = {sum(sizes.values()):,}")
 
 
 @given(st.integers(1, 30))
 def test_the_widest_adapters_are_the_last_that_win(tasks):
-    def design(**adapt):
-        return Design(ModelConfig(), 37_000, 3, AdaptConfig(**adapt))
+    def model_spec(**adapt):
+        return ModelSpec(
+            ModelConfig(),
+            37_000,
+            output_layer=OutputLayer(tuple("abc")),
+            adapt=AdaptConfig(**adapt),
+        )
 
     def wins(width):
-        own, whole = design(method="adapters", width=width).trainable, design().parameters
+        own, whole = (
+            count_trainable(model_spec(method="adapters", width=width)),
+            count_parameters(model_spec()),
+        )
         return own < whole if tasks == 1 else whole + tasks * own < tasks * whole
 
-    widest = design().widest_adapters(tasks)
+    widest = widest_adapters(model_spec(), tasks)
     assert wins(widest) and not wins(widest + 1)
 
 
@@ -101,12 +120,15 @@ def test_flops_and_memory_are_near_xlas_own_counts(change):
     layers = "model.encoder_layers=2", "model.decoder_layers=2"
     config = t2t.load_config("base", *layers, "data.vocab_size=8000", change)
     compiled = (
-        Trainer(config, 8000, devices.make_mesh(1)).trace(Layout(1, 64, 32, 32)).lower().compile()
+        Trainer(config, ModelSpec.of(config, 8000), devices.make_mesh(1))
+        .trace(Layout(1, 64, 32, 32))
+        .lower()
+        .compile()
     )
-    design, lengths = Design.of(config), np.array([32])
-    counted = 2048 * flops.flops_per_token(design, lengths, lengths)
+    model_spec, lengths = spec_of(config), np.array([32])
+    counted = 2048 * flops.flops_per_token(model_spec, lengths, lengths)
     assert counted == pytest.approx(compiled.cost_analysis()["flops"], rel=0.05)
-    estimate = sum(memory.training(design, config, devices=1, size=4, tokens=2048, width=32))
+    estimate = sum(memory.training(model_spec, config, devices=1, size=4, tokens=2048, width=32))
     assert estimate == pytest.approx(bytes_needed(compiled), rel=0.2)
 
 

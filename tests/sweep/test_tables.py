@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 import t2t
-from t2t.build import ModelSpec
 from t2t.config import differences
+from t2t.config.spec import ModelSpec
+from t2t.sizing.parameters import count_parameters
 from t2t.sweep import plan
 from tests.toys import ROOT
 
@@ -35,6 +36,6 @@ def test_the_rows_of_table_3_have_the_papers_parameters():
     assert len(rows) == 19
     for row in rows:
         if row.published.parameters:
-            count = ModelSpec(row.jobs[0].config.model, 40_960).parameter_count
+            count = count_parameters(ModelSpec(row.jobs[0].config.model, 40_960))
             assert round(count, -6) == row.published.parameters, row.name
-    assert ModelSpec(big.jobs[0].config.model, 37_000).parameter_count == 214_245_376
+    assert count_parameters(ModelSpec(big.jobs[0].config.model, 37_000)) == 214_245_376

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import t2t
 from t2t.config import TrainConfig
-from t2t.data.datasets import sst2
 from t2t.data.sides import Ragged
 from t2t.distributed import devices
-from t2t.metrics.classes import score_classes
 from t2t.system.files import sha256
+from t2t.tasks.classification import sst2
+from t2t.tasks.classification.scores import score_classes
 from t2t.training.input_pipeline import make_data_loader
 from tests import toys
 from tests.browser import opened

@@ -7,11 +7,11 @@ import pytest
 from flax import nnx
 
 import t2t
-from t2t.build import ModelSpec
 from t2t.checkpoint import best
 from t2t.config import MediaConfig
 from t2t.data.sides import Ragged, lay_out
 from t2t.model.variants.spec_augment import spec_augment
+from t2t.sizing.parameters import count_parameters
 from tests import media, toys
 
 SMALL = """
@@ -55,7 +55,7 @@ def test_tones_are_transcribed_by_eval_and_by_predict(speech, cli, tmp_path):
     assert "does not translate" in cli("translate", model, stdin=b"a\n").err
     assert "it reads audio" in cli("export", model, "--format", "ctranslate2", "--output", "e").err
     counted = json.loads(cli("size", model, "--json").out)["parameters"]
-    assert counted == ModelSpec.of(t2t.load(model).metadata).parameter_count
+    assert counted == count_parameters(t2t.load(model).metadata.spec())
 
 
 @pytest.mark.parametrize("split", ["train", "valid"])

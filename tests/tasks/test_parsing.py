@@ -8,17 +8,18 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.build import ModelSpec, parameters_of
+from t2t.build import build_model, parameters_of
 from t2t.config import DecodeConfig
-from t2t.data import trees
-from t2t.data.grammar import Grammar
+from t2t.config.spec import InputLayer, ModelSpec, OutputLayer
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.decoding import decoder_step
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import transposed
 from t2t.distributed import devices, sharding
 from t2t.kernels.decoding import Kernels
-from t2t.model.variants.next_word import next_words
+from t2t.model.variants.next_word import NextWord
+from t2t.tasks.parsing import trees
+from t2t.tasks.parsing.grammar import Grammar
 from tests import toys
 from tests.servers import serving
 
@@ -88,7 +89,12 @@ def test_an_unbalanced_tree_ends_the_command_before_training(project, cli, tmp_p
 
 def random_parser():
     config = toys.model_config(encoder_layers=1, decoder_layers=1, next_word=True)
-    model_spec = ModelSpec(config, len(SYMBOLS), grammar=GRAMMAR)
+    model_spec = ModelSpec(
+        config,
+        len(SYMBOLS),
+        input_layer=InputLayer(table_rows=6),
+        output_layer=OutputLayer(constraint=GRAMMAR),
+    )
     return model_spec, toys.jittered(model_spec)
 
 
@@ -113,13 +119,13 @@ def test_the_decoder_is_shown_the_first_piece_of_the_word_to_come():
     rows = np.zeros(2, int)
     source = lay_out(Ragged.of([[2, 4, 3, END], [3, 5, END]]), rows, (1, 8))
     target = lay_out(Ragged.of([[3, 7, 8, 5, END], [7, END]]), rows, (1, 7))
-    shown = next_words(jnp.arange(8.0)[None, :, None], source, target, GRAMMAR)
+    shown = NextWord(GRAMMAR)(jnp.arange(8.0)[None, :, None], source, target)
     assert shown.ravel().tolist() == [0, 0, 2, 3, 3, 4, 6]
 
 
 def test_the_cache_follows_each_beams_own_word():
     model_spec, weights = random_parser()
-    model, source = model_spec.build(jax.tree.map(jnp.asarray, weights)), [2, 4, 3, 3, END]
+    model, source = build_model(model_spec, jax.tree.map(jnp.asarray, weights)), [2, 4, 3, 3, END]
     assert parameters_of(model)["embeddings.source"].shape == (6, 16)
     step = jax.jit(partial(decoder_step.step, model, kernels=Kernels()))
     state = jax.jit(lambda: decoder_step.start(model, Side.of([source]), 2, 4, Kernels()))()

@@ -13,8 +13,8 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import t2t
-from experiments.compiling import search
-from t2t.build import ModelSpec
+from t2t.build import build_model
+from t2t.config.spec import ModelSpec
 from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.distributed import devices
@@ -23,6 +23,7 @@ from t2t.model.attention import plain_attention
 from t2t.training import attention_kernels, compiler_options, trainer
 from t2t.training.loss import cross_entropy_loss
 from tests import toys
+from tests.support.traced_search import search
 
 ON_CPU = {"cpu": {}, "gpu": {"implementation": "xla"}, "tpu": {"interpret": True}}
 MODEL = toys.model_config(encoder_layers=1, decoder_layers=1, heads=2)
@@ -37,7 +38,7 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
 
     def results(attention):
         def loss(parameters, batch):
-            model = model_spec.build(parameters)
+            model = build_model(model_spec, parameters)
             sums, count = cross_entropy_loss(
                 model, batch, jax.random.key(0), smoothing=0.1, attention=attention
             )
@@ -163,7 +164,7 @@ def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
         trainer, "fused_attention", lambda _, w: attention_kernels.fused_attention("gpu", w)
     )
     config, mesh = t2t.load_config(name, "train.precision=bf16"), devices.make_mesh(8)
-    training = trainer.Trainer(config, 37_000, mesh)
+    training = trainer.Trainer(config, ModelSpec.of(config, 37_000), mesh)
     training.fused_widths = [27]
     with jax.numpy_rank_promotion("allow"):
         step = training.trace(Layout(2, 480, 27, 27)).lower(lowering_platforms=("cuda",)).as_text()

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import t2t
+from t2t.config.spec import ModelSpec
 from t2t.data.loader import Layout, layout_of
 from t2t.data.sampler import Shape
 from t2t.data.sides import Ragged
 from t2t.distributed import devices, hardware
 from t2t.sizing.flops import flops_per_token
 from t2t.sizing.memory import micro_batch_tokens, training
-from t2t.sizing.parameters import Design
+from t2t.tasks.registry import spec_of
 from t2t.training import compiling
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
@@ -26,10 +27,10 @@ SMALL = """model.encoder_layers=3 model.decoder_layers=3 model.d_model=32 model.
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 def test_big_accumulates_on_a_16_gb_card_and_not_on_eight_large_ones(dtype):
     big, memory = t2t.load_config("big"), int(0.75 * 16e9)
-    design, size = Design.of(big), jnp.dtype(dtype).itemsize
-    tokens = micro_batch_tokens(design, big, 1, size, memory)
-    assert 2048 <= tokens < 25_000 and sum(training(design, big, 1, size, tokens, 256)) < memory
-    tokens = micro_batch_tokens(design, big, 8, size, 0.75 * 80e9)
+    model_spec, size = spec_of(big), jnp.dtype(dtype).itemsize
+    tokens = micro_batch_tokens(model_spec, big, 1, size, memory)
+    assert 2048 <= tokens < 25_000 and sum(training(model_spec, big, 1, size, tokens, 256)) < memory
+    tokens = micro_batch_tokens(model_spec, big, 8, size, 0.75 * 80e9)
     assert layout_of(Shape(rows=950, width=30), 8, tokens)[0] == 1
 
 
@@ -42,7 +43,7 @@ def test_a_step_that_the_compiler_finds_too_large_is_halved(monkeypatch, capsys)
     side = Ragged.of([[5] * 32] * 64)
     batches, trainer = (
         make_data_loader(side, side, config.train, mesh, 2048),
-        Trainer(config, 300, mesh),
+        Trainer(config, ModelSpec.of(config, 300), mesh),
     )
     assert compiling.compile_within_memory(trainer, batches, range(1)).micro_batch_tokens == 2048
     memory = trainer.bytes_needed - 1
@@ -58,7 +59,8 @@ def test_a_step_that_the_compiler_finds_too_large_is_halved(monkeypatch, capsys)
 
 def test_rematerialising_keeps_less_for_the_gradient_and_sharding_less_state():
     def trainer(*changes):
-        return Trainer(t2t.load_config("base", *SMALL, *changes), 300, devices.make_mesh(4))
+        config = t2t.load_config("base", *SMALL, *changes)
+        return Trainer(config, ModelSpec.of(config, 300), devices.make_mesh(4))
 
     plain, lean = trainer(), trainer("train.rematerialise=true", "train.shard=true")
     products = [
@@ -80,8 +82,8 @@ def test_flops_are_those_that_pytorch_counts():
     torch = pytest.importorskip("torch", reason="needs the peer PyTorch")
     from torch.utils.flop_counter import FlopCounterMode
 
-    from experiments.torch_peer import TorchTransformer, to_torch
     from t2t.data.sides import Batch, Side
+    from tests.support.torch_peer import TorchTransformer, to_torch
 
     config = toys.model_config(decoder_layers=3)
     batch = to_torch(Batch(Side.of([[1] * 7]), Side.of([[1] * 5])))
@@ -91,7 +93,7 @@ def test_flops_are_those_that_pytorch_counts():
     ):
         TorchTransformer(config, 23).loss(batch, 0.1).backward()
     assert (
-        5 * flops_per_token(Design(config, 23), np.array([7]), np.array([5]))
+        5 * flops_per_token(ModelSpec(config, 23), np.array([7]), np.array([5]))
         == counter.get_total_flops()
     )
 

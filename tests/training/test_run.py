@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 import t2t
 from t2t.checkpoint.run_folder import Run
 from t2t.checkpoint.store import Checkpoints
+from t2t.config.spec import ModelSpec
 from t2t.distributed import devices
 from t2t.training import loop, monitor, train
 from t2t.training.trainer import Trainer
@@ -226,7 +227,9 @@ def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
 @pytest.mark.slow
 def test_warming_up_compiles_all_that_validation_needs(finished_run, config_file, monkeypatch):
     config, model = t2t.load_config(config_file), t2t.load(finished_run)
-    trainer = Trainer(config, model.metadata.task.tokenizer.size, devices.make_mesh(3))
+    trainer = Trainer(
+        config, ModelSpec.of(config, model.metadata.task.tokenizer.size), devices.make_mesh(3)
+    )
     valid = Validation(
         trainer, model.metadata, [("big dog", "groß Hund")] * 7, micro_batch_tokens=64
     )

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.build import ModelSpec
+from t2t.build import build_model, parameter_shapes
 from t2t.config import Config, ModelConfig, TrainConfig
+from t2t.config.spec import ModelSpec
 from t2t.data.loader import DataLoader
 from t2t.data.sampler import BatchSampler
 from t2t.data.sides import Ragged
@@ -35,7 +36,7 @@ def train(device_count, micro_batch_tokens, dropout=0.0, **settings):
         model=MODEL_SPEC.config.model_copy(update={"dropout": dropout}),
         train=TrainConfig(warmup_steps=100, batch_tokens=1000, **settings),
     )
-    trainer = Trainer(config, 23, mesh)
+    trainer = Trainer(config, ModelSpec.of(config, 23), mesh)
     batches = make_data_loader(SOURCE, TARGET, config.train, mesh, micro_batch_tokens)
     trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
     parameters = toys.jittered(MODEL_SPEC)
@@ -94,7 +95,7 @@ def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
 
 
 def test_base_s_state_is_a_dozen_stacks_that_give_every_tensor_back():
-    assert len(Stacking(ModelSpec(ModelConfig(), 37_000).shapes).members) <= 12
+    assert len(Stacking(parameter_shapes(ModelSpec(ModelConfig(), 37_000))).members) <= 12
     stacking, weights = Stacking(MODEL_SPEC.shapes), toys.jittered(MODEL_SPEC)
     jax.tree.map(np.testing.assert_array_equal, stacking.unstack(stacking.stack(weights)), weights)
 
@@ -103,11 +104,11 @@ def test_in_bf16_activations_are_bf16_and_no_sum_is():
     model_spec = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
 
     def loss(weights):
-        model = model_spec.build(weights)
+        model = build_model(model_spec, weights)
         assert model.encode(toys.batch().source).dtype == jnp.bfloat16
         return cross_entropy_loss(model, toys.batch(), jax.random.key(0), smoothing=0.1)[0]["loss"]
 
-    program = jax.jit(jax.grad(loss)).lower(model_spec.shapes).as_text()
+    program = jax.jit(jax.grad(loss)).lower(parameter_shapes(model_spec)).as_text()
     sums = [line for line in program.splitlines() if "stablehlo.reduce(" in line]
     assert len(sums) > 30 and not any("bf16" in line for line in sums)
 
@@ -120,7 +121,8 @@ def test_a_caller_that_never_waits_gets_fewer_than_32_steps_ahead():
         waiting.add(number)
         return state, {"tokens": SimpleNamespace(block_until_ready=lambda: waiting.remove(number))}
 
-    trainer = Trainer(t2t.load_config("demo"), 23, devices.make_mesh(1))
+    config = t2t.load_config("demo")
+    trainer = Trainer(config, ModelSpec.of(config, 23), devices.make_mesh(1))
     trainer._compiled = {"layout": step}
     for number in range(100):
         trainer.update(None, SimpleNamespace(layout="layout"), number)
@@ -178,8 +180,8 @@ def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform)
     optimizer = make_optimizer(TrainConfig(), 16, mesh)
     plan = BatchSampler(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
     (batch,) = device_batches(DataLoader(SOURCE, TARGET, plan, 8, 22), range(1), mesh)
-    stacking = Stacking(model_spec.shapes)
-    stacks = jax.eval_shape(stacking.stack, model_spec.shapes)
+    stacking = Stacking(parameter_shapes(model_spec))
+    stacks = jax.eval_shape(stacking.stack, parameter_shapes(model_spec))
     state = TrainState(stacks, jax.eval_shape(optimizer.init, stacks))
     step = make_train_step(
         model_spec, stacking, partial(cross_entropy_loss, smoothing=0.1), optimizer, mesh, 0

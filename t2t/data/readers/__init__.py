@@ -2,11 +2,10 @@
 
 import importlib
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
-from t2t.data.readers import aligned, media, sgml, treebanks
-from t2t.data.readers.options import Block, ReadOptions, Row
+from t2t.data.readers import aligned, sgml
+from t2t.data.readers.options import Block, ReadOptions, in_blocks
 from t2t.data.readers.streams import ending
 from t2t.data.text import Pair
 from t2t.errors import UserError
@@ -22,19 +21,12 @@ FORMATS = {
 }
 # A line of these is not a sentence, though they often come as a file for each language.
 _NOT_SENTENCES = ".json", ".jsonl", ".ndjson", ".properties", ".srt", ".vtt"
-_BLOCK_LINES, _BLOCK_FILES, _SAMPLE_LINES = 10_000, 100, 1000
+_BLOCK_LINES, _SAMPLE_LINES = 10_000, 1000
 
 
 def blocks(files: tuple[Path, ...], request: ReadOptions) -> Iterator[Block]:
-    """The pairs in one file, in a file for each side, or in a folder of media."""
-    path, as_text = files[0], _of_text(files, request, _BLOCK_LINES)
-    if request.is_media:
-        rows = media.of_folders(path, request.holds) if path.is_dir() else media.of_table(as_text)
-        return _in_blocks(rows, path, _BLOCK_FILES, is_verbatim=True)
-    if request.holds == "trees":
-        rows = treebanks.of_lines(as_text, files[1]) if files[1:] else treebanks.read(path, request)
-        return _in_blocks(rows, path, _BLOCK_LINES, is_verbatim=True)
-    return as_text
+    """The pairs in one file, or in a file for each side."""
+    return request.format.blocks(files, request, _of_text(files, request, _BLOCK_LINES))
 
 
 def sample(files: tuple[Path, ...], request: ReadOptions) -> list[Pair]:
@@ -62,10 +54,4 @@ def _of_text(files: tuple[Path, ...], request: ReadOptions, size: int) -> Iterat
             f"{path} has no known ending. These are read: {', '.join(FORMATS)}.\n"
             "For delimited text give --delimiter; for a file a language, --source and --target."
         )
-    yield from _in_blocks(rows, path, size, is_verbatim=False)
-
-
-def _in_blocks(rows: Iterator[Row], path: Path, size: int, is_verbatim: bool) -> Iterator[Block]:
-    while some := list(islice(rows, size)):
-        lines, sources, targets = zip(*some, strict=True)
-        yield Block(path, lines, sources, targets, is_verbatim)
+    yield from in_blocks(rows, path, size, is_verbatim=False)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from t2t.config import Holds
 from t2t.data import language_id
+from t2t.data.corpus_format import CorpusFormat
 from t2t.data.text import Pair, normalise
 from t2t.errors import UserError
 
@@ -25,7 +26,7 @@ class ReadOptions:
     """Labels to look for in place of the languages, or the numbers of two columns."""
     encoding: str | None = None
     delimiter: str | None = None
-    holds: Holds = "text"
+    format: CorpusFormat = CorpusFormat()
     split: str = "train"
     """Which of a folder's splits is read, if it has several."""
     check_languages: bool = True
@@ -35,12 +36,8 @@ class ReadOptions:
     @property
     def asks_the_text(self) -> bool:
         """Whether the language identifier decides where nothing names the languages."""
-        is_left_open = self.check_languages and self.holds == "text" and not self.places
+        is_left_open = self.check_languages and self.format.is_text and not self.places
         return is_left_open and language_id.can_tell_apart(self.wanted)
-
-    @property
-    def is_media(self) -> bool:
-        return self.holds not in ("text", "trees")
 
     @property
     def places(self) -> tuple[int, int] | None:
@@ -63,7 +60,7 @@ class Block:
     sources: Sequence[str]
     targets: Sequence[str]
     is_verbatim: bool = False
-    """Whether to skip normalizing, which would change a path or the words of a tree."""
+    """Whether to skip normalizing, for a format whose sides are not plain text."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -75,3 +72,9 @@ class Block:
     def __iter__(self) -> Iterator[Pair]:
         tidy = str if self.is_verbatim else normalise
         return zip(map(tidy, self.sources), map(tidy, self.targets), strict=True)
+
+
+def in_blocks(rows: Iterator[Row], path: Path, size: int, is_verbatim: bool) -> Iterator[Block]:
+    while some := list(islice(rows, size)):
+        lines, sources, targets = zip(*some, strict=True)
+        yield Block(path, lines, sources, targets, is_verbatim)

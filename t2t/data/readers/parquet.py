@@ -5,14 +5,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import pyarrow
-from pyarrow.parquet import ParquetFile
-
 from t2t.data.readers import labels
 from t2t.data.readers.options import ReadOptions, Row
 from t2t.data.readers.records import Record, record_of, select
 from t2t.data.readers.streams import check_growth, open_seekable
-from t2t.errors import UserError
+from t2t.errors import UserError, needs_extra
+
+with needs_extra("parquet", "Reading Parquet"):
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
 
 _BATCH, _BATCH_BYTES = 1024, 64_000_000
 _STREAMING = {"buffer_size": 2**20, "pre_buffer": False}

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import sentencepiece
 from joblib.externals.loky import ProcessPoolExecutor
 
-from t2t.data.tokenizers.subword import Tokenizer, escape
+from t2t.data.tokenizers.subword import SentencePieceTokenizer, escape
 from t2t.data.workers import tied_to_this_process
 from t2t.errors import UserError
 
@@ -16,7 +16,7 @@ _LONGEST_LINE = 4192  # In bytes, as in SentencePiece.
 _MANY_WORDS = 100_000
 
 
-def learn(sentences: Iterable[str], size: int) -> Tokenizer:
+def learn(sentences: Iterable[str], size: int) -> SentencePieceTokenizer:
     """Learn a vocabulary of `size` subwords, or of fewer if the sentences do not hold that many."""
     words: Counter[str] = Counter()
     for sentence in map(escape, sentences):
@@ -26,10 +26,10 @@ def learn(sentences: Iterable[str], size: int) -> Tokenizer:
     table = "".join(f"{word}\t{count}\n" for word, count in words.items()).encode()
     del words
     if not is_large:
-        return Tokenizer(_train(table, size))
+        return SentencePieceTokenizer(_train(table, size))
     # SentencePiece never gives its memory back.
     with ProcessPoolExecutor(1, **tied_to_this_process()) as process:
-        return Tokenizer(process.submit(_train, table, size).result())
+        return SentencePieceTokenizer(process.submit(_train, table, size).result())
 
 
 def _train(table: bytes, size: int) -> bytes:

@@ -11,9 +11,8 @@ from typing import Self
 import sentencepiece
 
 from t2t.config import BaseConfig
-from t2t.data.sides import Ragged
 from t2t.data.text import normalise
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.system.machine import cores
 from t2t.text import languages
@@ -50,6 +49,8 @@ class ImportedTokenizer(Tokenizer):
     Characters that its vocabulary lacks are lost.
     """
 
+    kind = "subwords"
+
     def __init__(self, files: Mapping[str, bytes], side: str = TARGET_FILE) -> None:
         self.files, self.model = dict(files), files[side]
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=self.model)
@@ -61,6 +62,8 @@ class ImportedTokenizer(Tokenizer):
         self.pad_id, self.start_id = numbering.pad_id, numbering.start_id
         self.end_id, self.unknown_id = numbering.end_id, numbering.unknown_id
         self._ids = {piece: token for token, piece in enumerate(self.pieces)}
+        # A search may write the unknown token, as the model has learned to go on after it.
+        self.unusable_ids = [self.pad_id, *(n for n, piece in enumerate(self.pieces) if not piece)]
         self.takes_prompts = bool(numbering.prompt)
         self.directions = [(source, target) for source, target, _ in numbering.prefixes]
         # transformers adds a row to Marian's table, for padding and for the decoder to start from.
@@ -76,27 +79,19 @@ class ImportedTokenizer(Tokenizer):
         is_same = self.files[SOURCE_FILE] == self.model
         return self if is_same else ImportedTokenizer(self.files, SOURCE_FILE)
 
-    @property
-    def unusable_ids(self) -> list[int]:
-        """The tokens never to generate.
-
-        The unknown token may be, as the model has learned to go on.
-        """
-        return [self.pad_id, *(token for token, piece in enumerate(self.pieces) if not piece)]
-
-    def request(self, source_lang: str, target_lang: str) -> list[int]:
+    def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
         if tags := self.numbering.tags:
             if not (tag := languages.nearest(target_lang, list(tags))):
                 raise UserError(
                     f"The model has no tag for {target_lang}. It has {', '.join(tags)}."
                 )
             # MADLAD's tag is a word of the text, and Marian's a token before it.
-            return self.prefix(self.pieces[tags[tag]]) if self.takes_prompts else [tags[tag]]
+            return self._tokens_of(self.pieces[tags[tag]]) if self.takes_prompts else [tags[tag]]
         for source, target, prefix in self.numbering.prefixes:
             if all(map(languages.closeness, (source_lang, target_lang), (source, target))):
-                return self.prefix(prefix)
+                return self._tokens_of(prefix)
         prompt = self.numbering.prompt.replace("{source}", languages.name(source_lang))
-        return self.prefix(prompt.replace("{target}", languages.name(target_lang)))
+        return self._tokens_of(prompt.replace("{target}", languages.name(target_lang)))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Every second part is an added token.
@@ -110,9 +105,6 @@ class ImportedTokenizer(Tokenizer):
             encoded.append([*ids, self.end_id])
         return encoded
 
-    def encode_by_word(self, texts: Sequence[str]) -> Ragged:
-        return Ragged.of(self.encode(texts))  # Nothing says that its subwords stay within words.
-
     def decode(self, ids: Sequence[int]) -> str:
         silent = self.pad_id, self.end_id, self.unknown_id, *self.numbering.unwritten
         pieces = [self.pieces[token] for token in ids if token not in silent]
@@ -120,6 +112,9 @@ class ImportedTokenizer(Tokenizer):
         return normalise(
             self._pieces.decode_pieces(pieces).replace("\u2581", " ") if pieces else ""
         )
+
+    def _tokens_of(self, prefix: str) -> list[int]:
+        return self.source.encode([prefix])[0][:-1]
 
     @cached_property
     def _added(self) -> re.Pattern[str]:

@@ -1,24 +1,28 @@
-"""A source and a target that share no vocabulary: words and a tree, or a media file and text."""
+"""A tokenizer for a source and a target that share no vocabulary."""
 
 import hashlib
 from collections.abc import Sequence
 
+from t2t.config.spec import OutputLayer
 from t2t.data.sides import Ragged
-from t2t.data.tokenizers.brackets import Brackets
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 
 
 class TokenizerPair(Tokenizer):
-    """A tokenizer that acts as the target's, and has the source's as `source`."""
+    """It acts as the target's tokenizer, and has the source's as `source`."""
 
-    def __init__(self, source: Tokenizer, target: Tokenizer) -> None:
+    def __init__(
+        self, source: Tokenizer, target: Tokenizer, output_layer: OutputLayer | None = None
+    ) -> None:
         self._source, self._target = source, target
-        self.files = source.files | target.files
+        self.files = {**source.files, **target.files}
         self.sha256 = hashlib.sha256((source.sha256 + target.sha256).encode()).hexdigest()
-        for name in "kind", "size", "pieces", "pad_id", "end_id", "unknown_id", "blank_ids":
-            setattr(self, name, getattr(target, name))
-        self.media, self.input_only_id = source.media, target.input_only_id
-        self.grammar = target.grammar_for(source) if isinstance(target, Brackets) else None
+        self.kind, self.size, self.pieces = target.kind, target.size, target.pieces
+        self.pad_id, self.end_id, self.unknown_id = target.pad_id, target.end_id, target.unknown_id
+        self.unusable_ids = [target.pad_id, target.unknown_id]
+        self.input_only_id = target.input_only_id
+        self.input_layer = source.input_layer
+        self.output_layer = output_layer or target.output_layer
 
     @property
     def source(self) -> Tokenizer:
@@ -28,11 +32,15 @@ class TokenizerPair(Tokenizer):
     def sides(self) -> tuple[Tokenizer, Tokenizer]:
         return self._source, self._target
 
+    @property
+    def blank_ids(self) -> Sequence[int]:
+        return self._target.blank_ids
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._target.encode(texts)
 
-    def encode_by_word(self, texts: Sequence[str]) -> Ragged:
-        return self._target.encode_by_word(texts)
+    def encode_corpus(self, texts: Sequence[str]) -> Ragged:
+        return self._target.encode_corpus(texts)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._target.decode(ids)

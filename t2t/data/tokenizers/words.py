@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import regex
 
-from t2t.data.sides import Ragged
-from t2t.data.tokenizers.subword import WORD_MARK, Tokenizer, escape, unescape
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.data.tokenizers.subword import escape, unescape
 
 WORDS_FILE = "words.json"
 _SPECIAL = ["<pad>", "</s>", f"{WORD_MARK}<unk>"]
@@ -34,6 +34,7 @@ class Words(Tokenizer):
         self.pieces = json.loads(listed)
         self.size = len(self.pieces)
         self.pad_id, self.end_id, self.unknown_id = range(len(_SPECIAL))
+        self.unusable_ids = [self.pad_id, self.unknown_id]
         self._ids = {piece: token for token, piece in enumerate(self.pieces)}
 
     @classmethod
@@ -47,9 +48,6 @@ class Words(Tokenizer):
             [*(self._ids.get(token, self.unknown_id) for token in split(text)), self.end_id]
             for text in texts
         ]
-
-    def encode_by_word(self, texts: Sequence[str]) -> Ragged:
-        return Ragged.of(self.encode(texts))
 
     def decode(self, ids: Sequence[int]) -> str:
         pieces = (self.pieces[token] for token in ids if token not in (self.pad_id, self.end_id))

@@ -1,4 +1,4 @@
-"""The paper's ReLU, and its smooth successors."""
+"""The smooth successors of the paper's ReLU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,10 +6,7 @@ from functools import partial
 import jax
 from jaxtyping import Array
 
-from t2t.kernels.relu import relu
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": relu,
+SMOOTH_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": partial(jax.nn.gelu, approximate=True),
     "swish": jax.nn.silu,

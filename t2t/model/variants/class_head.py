@@ -16,7 +16,7 @@ class ClassHead(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(classes, jnp.float32))
         self.dtype = dtype
 
-    def output_layer(
+    def logit_factors(
         self, hidden: Float[Array, "*batch d_model"]
     ) -> tuple[Float[Array, "*batch width"], Float[Array, "classes width"]]:
         """The two factors of the logits, as `Embeddings` gives them."""
@@ -24,7 +24,7 @@ class ClassHead(nnx.Module):
         return hidden.astype(self.dtype), jnp.column_stack([self.classes[...], self.bias[...]])
 
     def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch classes"]:
-        hidden, table = self.output_layer(hidden)
+        hidden, table = self.logit_factors(hidden)
         return hidden.astype(jnp.float32) @ table.T
 
     def output_rows(self, labels: Int[Array, "*batch"]) -> Int[Array, "*batch"]:

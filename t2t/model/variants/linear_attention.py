@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from t2t.data.sides import Side
-from t2t.model.attention import AttentionFn
+from t2t.model.attention import AttentionFn, repeat_kv
 from t2t.model.variants.blocks import in_blocks, joined
-from t2t.model.variants.grouped_query import repeat_kv
 
 _BLOCK = 64
 

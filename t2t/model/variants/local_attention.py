@@ -14,10 +14,9 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from t2t.data.sides import Side
-from t2t.model.attention import AttentionFn, scaled_dot_product_attention
+from t2t.model.attention import AttentionFn, repeat_kv, scaled_dot_product_attention
 from t2t.model.dropout import dropout
 from t2t.model.variants.blocks import coordinates, in_blocks, joined
-from t2t.model.variants.grouped_query import repeat_kv
 
 _SMALLEST_BLOCK = 16
 Cells = tuple[Array, Array]  # Positions and segments.

@@ -37,8 +37,8 @@ def distillation(
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
         if uses_chunked_loss():
-            factors = model.output.output_layer(hidden)
-            teacher_output = TeacherOutput(*teacher.output.output_layer(teacher_hidden))
+            factors = model.output.logit_factors(hidden)
+            teacher_output = TeacherOutput(*teacher.output.logit_factors(teacher_hidden))
             loss, nll = chunked_cross_entropy(
                 *factors, labels, is_real, smoothing, teacher=teacher_output, teacher_weight=weight
             )

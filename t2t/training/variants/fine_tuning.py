@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import ELSEWHERE, Run
-from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, validate
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, Role, role_of, validate
+from t2t.data.tokenizers.pieces import spellings
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load_plain
 from t2t.interop import hub
 from t2t.parameters import TABLES, Parameters
-from t2t.system.console import notice_once
+from t2t.system.console import warn
 from t2t.system.files import is_cloud, locate
 from t2t.text.languages import closeness, nearest
 
@@ -38,18 +38,18 @@ def inherit_model_config(config: Config, run: Run, parent: Run | None = None) ->
             init = path  # Once its folder is gone, a relative path looks like a Hugging Face name.
     else:
         start = describe(init)
-        _check_sides(start, config, init)
-        spelling = start.task.tokenizer.sides[bool(config.data.media)]
-        shape, size = start.model.model_dump(), max(SMALLEST_VOCABULARY, spelling.size)
-        limit = None if config.data.media else min(start.task.max_length, LONGEST_INPUT)
+        start.task.check_fine_tuning(config, init)
+        shape = start.model.model_dump()
+        size = max(SMALLEST_VOCABULARY, start.spec().text_vocab_size)
+        limit = None if start.task.reads_files else min(start.task.max_length, LONGEST_INPUT)
         source, target = config.data.languages
         target = nearest(target, start.task.choices) or start.task.target_lang or target
         languages = start.task.source_lang or source, target
         is_same_pair = all(map(closeness, config.data.languages, languages))
-        has_labels = config.data.has_labels or start.task.tokenizer.labels
-        if not (is_same_pair or has_labels or config.train.new_vocabulary):
-            notice_once(
-                f"Warning: {init} translates {' to '.join(languages)}, and this run "
+        both_translate = config.data.is_parallel and start.task.name == config.task
+        if both_translate and not is_same_pair and not config.train.new_vocabulary:
+            warn(
+                f"{init} translates {' to '.join(languages)}, and this run "
                 f"{' to '.join(config.data.languages)}. Its vocabulary may fit badly: "
                 "train.new_vocabulary=true learns another."
             )
@@ -58,7 +58,7 @@ def inherit_model_config(config: Config, run: Run, parent: Run | None = None) ->
     clashes = [
         f"  model.{key} is {shape[key]} there, and {value} here"
         for key, value in own.items()
-        if value != shape[key] and not is_regularizer_key(key)
+        if value != shape[key] and role_of(f"model.{key}") != Role.REGULARIZER
     ]
     if clashes:
         lines = [f"Fine-tuning keeps the shape of {init}:", *clashes, "Leave those keys out."]
@@ -70,27 +70,6 @@ def inherit_model_config(config: Config, run: Run, parent: Run | None = None) ->
     if not config.train.new_vocabulary:
         settings["data"]["vocab_size"] = size
     return validate(Config, settings, f"the config, with the shape of {init}")
-
-
-def is_regularizer_key(key: str) -> bool:
-    """Whether a key sets dropout or masking, which fine-tuning and forks may change."""
-    return key.endswith(("dropout", "_mask"))
-
-
-def _check_sides(start: ModelMetadata, config: Config, init: Path) -> None:
-    known = start.task.tokenizer
-    is_same = known.holds == config.data.holds and start.task.name == config.task
-    if not is_same and {known.holds, config.data.holds} != {"text"}:
-        raise UserError(
-            f"{init} is for {start.task.name} of {known.holds}, and cannot go on to {config.task} "
-            f"of {config.data.holds}."
-        )
-    if clashes := [
-        f"  media.{key} is {value} there, and {getattr(config.media, key)} here"
-        for key, value in known.media or ()
-        if value != getattr(config.media, key) and not is_regularizer_key(key)
-    ]:
-        raise UserError("\n".join([f"Fine-tuning reads files as {init} does:", *clashes]))
 
 
 def absolute_path(model: str) -> Path:
@@ -106,11 +85,13 @@ def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
     """
     start, weights = load_plain(init)
     known = start.task.tokenizer
-    if known.labels != tokenizer.labels:
+    if known.output_layer != tokenizer.output_layer:
         weights = {name: x for name, x in weights.items() if not name.startswith("head.")}
-    if tokenizer.text.sha256 == known.text.sha256:
+    if tokenizer.without_head.sha256 == known.without_head.sha256:
         return weights
     for name in {*TABLES, "embeddings.bias"} & weights.keys():
-        new, old = (own.text.sides[name != "embeddings.source"] for own in (tokenizer, known))
-        weights[name] = np.stack([weights[name][ids].mean(axis=0) for ids in new.spellings_in(old)])
+        new, old = (
+            own.without_head.sides[name != "embeddings.source"] for own in (tokenizer, known)
+        )
+        weights[name] = np.stack([weights[name][ids].mean(axis=0) for ids in spellings(new, old)])
     return weights

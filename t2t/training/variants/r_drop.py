@@ -37,7 +37,7 @@ def r_drop(
     labels, both_real = jnp.repeat(labels_of(model, batch), 2), jnp.repeat(is_real, 2)
     with jax.named_scope("loss"):
         if uses_chunked_loss():
-            factors = model.output.output_layer(hidden)
+            factors = model.output.logit_factors(hidden)
             loss, nll = chunked_cross_entropy(
                 *factors, labels, both_real, smoothing, r_drop_weight=weight / 2
             )

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from t2t.build import ModelSpec
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.compress.merge import merged
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.data import corpora
 from t2t.data.cleaning import KEPT
 from t2t.data.splits import Splits
 from t2t.data.text import write_lines
-from t2t.data.tokenizers.subword import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.inference.loading import read
@@ -48,26 +48,17 @@ class Teacher:
 
     @property
     def model_spec(self) -> ModelSpec:
-        return ModelSpec.of(self.metadata)
+        return self.metadata.spec()
 
     @property
     def tokenizer(self) -> Tokenizer:
         return self.metadata.task.tokenizer
 
     def teacher_tokenizer(self, config: Config) -> Tokenizer:
-        own = self.tokenizer.text
+        own = self.tokenizer.without_head
         if (own.size, own.kind) != (config.data.vocab_size, config.data.vocabulary):
             notice_once(f"The student takes the teacher's vocabulary, of {own.size:,} {own.kind}.")
         return own
-
-    def check_vocabulary(self, student: Tokenizer) -> None:
-        if student.labels != self.tokenizer.labels:
-            raise UserError(f"{self.name} has other classes than the corpus, so it cannot teach.")
-        if student.sha256 != self.tokenizer.sha256:
-            raise UserError(
-                f"{self.name} has another vocabulary than the student, so their distributions "
-                "cannot be compared.\nLearn from its translations: distill.method=translations."
-            )
 
     def translated(self, text: Splits) -> Splits:
         """The corpus with the teacher's translations as its training targets.

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from t2t.build import ModelSpec
+from t2t.build import parameter_shapes
 from t2t.config import Config
+from t2t.config.spec import ModelSpec
 from t2t.data import vectors
 from t2t.data.prepare import Prepared
 from t2t.parameters import TABLES, Parameters
@@ -18,11 +19,11 @@ def starting_tables(name: str, config: Config, model_spec: ModelSpec, data: Prep
     Other words get random ones of the same spread.
     """
     path, width = vectors.find(name), config.model.d_model
-    found = vectors.of_tokens(path, data.tokenizer.text, width)
+    found = vectors.of_tokens(path, data.tokenizer.without_head, width)
     known, rows = list(found), np.stack(list(found.values()))
     notice(f"Coverage of {path}:\n" + "\n".join(_coverage(config, data, known)))
     random, tables = np.random.default_rng(config.train.seed), {}
-    for table in sorted(TABLES & model_spec.shapes.keys()):
+    for table in sorted(TABLES & parameter_shapes(model_spec).keys()):
         values = random.normal(0, rows.std(), (model_spec.vocab_size, width)).astype(np.float32)
         values[known] = rows
         tables[table] = values * np.float32(width**-0.5 if config.model.scale_embeddings else 1)
@@ -30,7 +31,7 @@ def starting_tables(name: str, config: Config, model_spec: ModelSpec, data: Prep
 
 
 def _coverage(config: Config, data: Prepared, known: list[int]) -> list[str]:
-    tokenizer, lines = data.tokenizer.text, []
+    tokenizer, lines = data.tokenizer.without_head, []
     sides = zip(config.data.languages, (data.source, data.target), strict=True)
     for language, side in list(sides)[: len(config.data.text_sides)]:
         counts = np.zeros(tokenizer.size, np.int64)

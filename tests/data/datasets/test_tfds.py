@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from experiments.wmt_stand_in import archives
 from t2t.data.datasets import tfds
+from tests.support import wmt_archives
 
 FROM_TFDS = [
     f"data.{key}=tfds:wmt14_translate/de-en:{split}"
@@ -21,7 +21,7 @@ needs_tfds = pytest.mark.skipif(
 @pytest.fixture(autouse=True)
 def servers_are_down(monkeypatch, publisher):
     publisher.faults.default_factory = lambda: [503] * 10
-    for name, value in archives.environment(publisher, "de", 0).items():
+    for name, value in wmt_archives.environment(publisher, "de", 0).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(tfds, "check_room", lambda *_: None)
 

@@ -15,15 +15,15 @@ import yaml
 from sacrebleu.dataset import DATASETS
 
 import t2t
-from experiments.wmt_stand_in import archives
 from t2t.checkpoint.run_folder import Run
 from t2t.data import corpora
 from t2t.data.datasets import downloads, tfds, wmt14
 from t2t.data.readers.options import ReadOptions
 from t2t.paper import published
+from tests.support import wmt_archives
 
 EN_DE = "en", "de"
-NUMBERS = range(archives.TEST_LINES)
+NUMBERS = range(wmt_archives.TEST_LINES)
 TRAIN = [  # CR, U+0085 and U+2028 end no line, and only a pair with an empty line is left out.
     ("the house", "das Haus"),
     ("", ""),
@@ -68,14 +68,14 @@ def contents(language="de"):
 
 @pytest.fixture
 def publish(publisher, monkeypatch):
-    def publish(files, language="de", train=5, test=archives.TEST_LINES):
-        publisher.files |= archives.packed(files)
+    def publish(files, language="de", train=5, test=wmt_archives.TEST_LINES):
+        publisher.files |= wmt_archives.packed(files)
         for name, archive in wmt14.ARCHIVES.items():
             file = archive.path.name
             checksum = hashlib.sha256(publisher.files[file]).hexdigest()
             stand_in = archive._replace(url=f"{publisher.url}/{file}", sha256=checksum)
             monkeypatch.setitem(wmt14.ARCHIVES, name, stand_in)
-        counts = {"train": train, "newstest2013": archives.TEST_LINES, "newstest2014": test}
+        counts = {"train": train, "newstest2013": wmt_archives.TEST_LINES, "newstest2014": test}
         monkeypatch.setitem(wmt14.PAIRS, language, counts)
 
     monkeypatch.setenv("HF_ENDPOINT", publisher.url)
@@ -207,10 +207,10 @@ def test_tfds_finds_the_same_pairs_through_a_cut_download(
     real_archives, files = dict(wmt14.ARCHIVES), contents(language)
     count = len(TRAIN)
     if language == "fr":  # Real text, and enough of it for TFDS's shuffle to spill to disk.
-        files = archives.contents(real_data, language)
-        count = archives.training_pairs(files)
+        files = wmt_archives.contents(real_data, language)
+        count = wmt_archives.training_pairs(files)
     publish(files, language, count)
-    for name, value in archives.environment(publisher, language, count).items():
+    for name, value in wmt_archives.environment(publisher, language, count).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(tfds, "check_room", lambda *_: None)
     publisher.faults["dev.tgz"].append("cut")

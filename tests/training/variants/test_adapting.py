@@ -9,8 +9,9 @@ import pytest
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.build import ModelSpec
-from t2t.checkpoint.model_folder import Transform
+from t2t.build import init_parameters
+from t2t.config import AdaptConfig
+from t2t.config.spec import ModelSpec
 from t2t.distributed import devices
 from t2t.training.trainer import Trainer
 from tests import toys
@@ -30,9 +31,9 @@ def scores(*model, **options):
 @pytest.mark.parametrize("kind", ["adapters", "lora"])
 def test_added_layers_start_as_the_identity(kind):
     plain = ModelSpec(toys.model_config(), toys.VOCABULARY)
-    larger = ModelSpec(plain.config, toys.VOCABULARY, transforms=(Transform(kind=kind, width=3),))
+    larger = ModelSpec(plain.config, toys.VOCABULARY, adapt=AdaptConfig(method=kind, width=3))
     weights = toys.jittered(plain)
-    logits = toys.logits(larger, larger.initialize(0) | weights)
+    logits = toys.logits(larger, init_parameters(larger, 0) | weights)
     np.testing.assert_allclose(logits, toys.logits(plain, weights), atol=1e-6)
 
 
@@ -45,7 +46,8 @@ def test_frozen_weights_stay_bit_for_bit_and_all_others_move(adapted, finished_r
 
 
 def test_only_what_trains_has_optimizer_state(adapted):
-    trainer = Trainer(t2t.load_config(adapted / "config.yaml"), 330, devices.make_mesh(1))
+    config = t2t.load_config(adapted / "config.yaml")
+    trainer = Trainer(config, ModelSpec.of(config, 330), devices.make_mesh(1))
     moments = optax.tree.get(trainer.shapes.optimizer, "mu")
     assert moments.keys() == load_file(adapted / "model/model.safetensors").keys()
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.build import ModelSpec
+from t2t.build import build_model
+from t2t.config.spec import ModelSpec
 from t2t.kernels.chunked_cross_entropy import (
     TeacherOutput,
     Terms,
@@ -21,15 +22,15 @@ def test_the_loss_and_its_gradient_are_those_of_the_mixed_cross_entropy(fast_pat
     monkeypatch.setenv("T2T_FAST_PATHS", fast_paths)
     own = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), toys.VOCABULARY)
     theirs = ModelSpec(own.config.model_copy(update={"d_model": 8, "output_bias": True}), 23)
-    teacher, batch = theirs.build(jax.device_put(toys.jittered(theirs))), toys.batch()
+    teacher, batch = build_model(theirs, jax.device_put(toys.jittered(theirs))), toys.batch()
 
     def fast(weights):
         options = {"teacher": teacher, "weight": 0.7, "smoothing": 0.1}
-        return distillation(own.build(weights), batch, None, **options)[0]["loss"]
+        return distillation(build_model(own, weights), batch, None, **options)[0]["loss"]
 
     def plain(weights):
         logits, teacher_logits = (
-            model(*batch).reshape(-1, 23) for model in (own.build(weights), teacher)
+            model(*batch).reshape(-1, 23) for model in (build_model(own, weights), teacher)
         )
         soft = -(jax.nn.softmax(teacher_logits) * jax.nn.log_softmax(logits)).sum(axis=1)
         hard, _ = cross_entropy(logits, batch.target.values.ravel(), 0.1)

@@ -41,7 +41,7 @@ class TwoTables:
     def logits(self, hidden):
         return hidden @ self.outputs.T
 
-    def output_layer(self, hidden):
+    def logit_factors(self, hidden):
         return hidden, self.outputs
 
 

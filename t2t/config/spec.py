@@ -1,0 +1,121 @@
+"""`ModelSpec`: everything about a model except its weights.
+
+`t2t.build` makes the Flax module that a spec describes, and `t2t.sizing` counts its cost.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, runtime_checkable
+
+import numpy as np
+
+from t2t.config.media import MediaConfig
+from t2t.config.model import ModelConfig
+from t2t.config.schema import Config
+from t2t.config.train import AdaptConfig
+
+
+@runtime_checkable
+class OutputConstraint(Protocol):
+    """A task's rule for what a search may write. Its arrays are JAX's, or in a test NumPy's."""
+
+    def longest_output(self, source_length: int) -> int:
+        """The usual limit of an output's tokens, to which `decode.extra_length` is added."""
+
+    def start(self, tokens: Any, is_real: Any, limits: Any) -> tuple[Any, ...]:
+        """What the rule must know of each source, as arrays that lead with the sentence axis."""
+
+    def banned(self, history: Any, position: Any, *facts: Any, vocab_size: int, end_id: int) -> Any:
+        """[sentences, beams, vocabulary]: the tokens that may not come next."""
+
+
+@dataclass(frozen=True)
+class InputLayer:
+    """How the source reaches the encoder. In the paper, through the shared embeddings."""
+
+    table_rows: int = 0
+    """The size of the source's own vocabulary, if it has one."""
+    media: MediaConfig | None = None
+
+    @property
+    def features(self) -> int:
+        """The numbers at each position, if positions hold vectors and not token ids."""
+        return self.media.features if self.media else 0
+
+    @property
+    def is_shared(self) -> bool:
+        return not self.table_rows and not self.features
+
+    def zeros(self, *shape: int) -> np.ndarray:
+        """The values of a source of that shape which holds only padding."""
+        if self.media:
+            return np.zeros((*shape, self.features), self.media.dtype)
+        return np.zeros(shape, np.int32)
+
+    def synthetic(self, tokens: np.ndarray) -> np.ndarray:
+        """A source as long as `tokens`, for timing the model."""
+        return self.zeros(len(tokens)) if self.features else tokens
+
+
+@dataclass(frozen=True)
+class OutputLayer:
+    """How the decoder's vectors become logits. In the paper, through the shared embeddings."""
+
+    labels: tuple[str, ...] = ()
+    """If given, a head with a row for each takes the embeddings' place, and targets are 1 long."""
+    constraint: OutputConstraint | None = None
+
+    @property
+    def head_size(self) -> int:
+        return len(self.labels)
+
+    def target_length(self, source_length: int) -> int:
+        """The length to assume for a target, in estimates and timings."""
+        return 1 if self.labels else source_length
+
+    def longest_output(self, source_length: int) -> int:
+        return self.constraint.longest_output(source_length) if self.constraint else source_length
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """It is hashable, so a compiled function takes it as a constant, and the weights as arguments.
+
+    int8 is not here, as it changes only how weights are stored.
+    """
+
+    config: ModelConfig
+    vocab_size: int
+    dtype: Any = np.float32
+    """The type of the products and activations. Parameters are always fp32."""
+    start_id: int | None = None
+    """The token from which the decoder starts. In the paper it starts from a zero vector."""
+    input_only_id: int | None = None
+    """A token that has an embedding, but no place in the softmax."""
+    input_layer: InputLayer = InputLayer()
+    output_layer: OutputLayer = OutputLayer()
+    adapt: AdaptConfig = AdaptConfig()
+    """Any adapters or LoRA matrices that are added, and so which weights are trained."""
+    freeze_embeddings: bool = False
+
+    @classmethod
+    def of(cls, config: Config, vocab_size: int | None = None) -> Self:
+        """The config's model with the paper's input and output layers.
+
+        `t2t.tasks.registry.spec_of` gives it those of its task.
+        """
+        return cls(
+            config.model,
+            vocab_size or config.data.vocab_size,
+            adapt=config.adapt,
+            freeze_embeddings=config.train.freeze_embeddings,
+        )
+
+    @property
+    def logits(self) -> int:
+        """The number of logits at each position."""
+        return self.output_layer.head_size or self.vocab_size
+
+    @property
+    def text_vocab_size(self) -> int:
+        """The size of the vocabulary that `data.vocab_size` sets."""
+        return self.input_layer.table_rows or self.vocab_size

@@ -1,0 +1,81 @@
+"""The protocol of all tokenizers, which turn one side of a pair into what the model takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from t2t.config.spec import InputLayer, OutputLayer
+from t2t.data.sides import Ragged
+
+WORD_MARK = "\u2581"  # SentencePiece's sign for the space before a word.
+
+
+class Tokenizer(Protocol):
+    """A model has one tokenizer, which is its target's and gives the source's as `source`.
+
+    The defaults are those of the paper, where one vocabulary serves both sides.
+    """
+
+    kind: str
+    """What its tokens are, as a model folder records it: "subwords", "words" and so on."""
+    files: Mapping[str, bytes]
+    """What a model folder stores of it."""
+    sha256: str
+    size: int
+    pad_id: int
+    end_id: int
+    unknown_id: int = -1
+    has_end_token: bool = True
+    start_id: int | None = None
+    input_only_id: int | None = None
+    """A token that has an embedding, but no place in the model's softmax."""
+    pieces: Sequence[str] = ()
+    """Each token's spelling."""
+    unusable_ids: Sequence[int] = ()
+    """The tokens that a search must never write."""
+    takes_prompts: bool = False
+    """Whether a source may begin with any task prefix, as T5's does."""
+    directions: Sequence[tuple[str, str]] = ()
+    """The pairs of languages for which it has a task prefix."""
+    input_layer: InputLayer = InputLayer()
+    """The layer through which a model reads the sources."""
+    output_layer: OutputLayer = OutputLayer()
+    """The layer through which a model writes the targets."""
+
+    def encode(self, texts: Sequence[str]) -> list[Any]:
+        """The ids of each text, with the end token."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of the ids, on one line."""
+
+    def encode_corpus(self, texts: Sequence[str]) -> Ragged:
+        """`encode` for many normalized texts, which a tokenizer may have a faster way to do."""
+        return Ragged.of(self.encode(texts))
+
+    @property
+    def source(self) -> "Tokenizer":
+        return self
+
+    @property
+    def sides(self) -> tuple["Tokenizer", "Tokenizer"]:
+        """The source's and the target's tokenizer, as a model folder stores them."""
+        return self, self
+
+    @property
+    def without_head(self) -> "Tokenizer":
+        """The part that belongs to the embeddings, which a model for another task can take over."""
+        return self
+
+    @property
+    def dtype(self) -> str:
+        """The dtype in which a store holds what this tokenizer encodes."""
+        return "<u2" if self.size <= 2**16 else "<i4"
+
+    @property
+    def blank_ids(self) -> Sequence[int]:
+        """The tokens that leave no visible text, the end token among them."""
+        unsure = (n for n, piece in enumerate(self.pieces) if not piece.lstrip(WORD_MARK).isalnum())
+        return [token for token in unsure if not self.decode([token])]
+
+    def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
+        """The tokens before a source that ask for this pair of languages."""
+        return []

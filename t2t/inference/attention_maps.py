@@ -1,0 +1,64 @@
+"""From attention between tokens to attention between words, for people to look at."""
+
+import unicodedata
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from t2t.data.tokenizers.pieces import starts_character, starts_word
+from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.text.sentences import UNSPACED
+
+LONGEST = 128  # Tokens of a side.
+_START, _END, _UNKNOWN = "⟨start⟩", "⟨end⟩", "⟨?⟩"
+
+
+class AttentionMap(NamedTuple):
+    queries: list[str]
+    keys: list[str]
+    weights: np.ndarray
+    """[layers, heads, queries, keys]: the mean over a query's tokens, and the sum over a key's."""
+
+
+def maps_of(
+    tokenizer: Tokenizer, source: list[int], target: list[int], weights: Mapping[str, np.ndarray]
+) -> dict[str, AttentionMap]:
+    """Both sides have their end token. A decoder's query is named for the word that it writes."""
+    read = [*_words(tokenizer.source, source[:-1]), (_END, 1)]
+    words = _words(tokenizer, target[:-1])
+    written, shifted = [*words, (_END, 1)], [(_START, 1), *words]
+    sides = {"encoder": (read, read), "decoder": (written, shifted), "cross": (written, read)}
+    return {kind: _merged(weights[kind], *own) for kind, own in sides.items()}
+
+
+def _words(tokenizer: Tokenizer, tokens: list[int]) -> list[tuple[str, int]]:
+    """Each word with its number of tokens.
+
+    Punctuation, and tokens of unspaced scripts, stand alone.
+    """
+    words: list[list[int]] = []
+    for token in tokens:
+        if not words or _begins_anew(tokenizer, words[-1], token):
+            words.append([])
+        words[-1].append(token)
+    return [(tokenizer.decode(word) or _UNKNOWN, len(word)) for word in words]
+
+
+def _begins_anew(tokenizer: Tokenizer, word: list[int], token: int) -> bool:
+    before, own = tokenizer.decode(word), tokenizer.decode([token])
+    if not before or not starts_character(tokenizer, token):
+        return False
+    seam = before[-1] + own[:1]
+    is_parted = any(unicodedata.category(character)[0] == "P" for character in seam)
+    return starts_word(tokenizer, token) or is_parted or bool(UNSPACED.search(seam))
+
+
+def _merged(
+    weights: np.ndarray, queries: list[tuple[str, int]], keys: list[tuple[str, int]]
+) -> AttentionMap:
+    for axis, words in (2, queries), (3, keys):
+        starts = np.cumsum([0, *(count for _, count in words[:-1])])
+        weights = np.add.reduceat(weights, starts, axis)
+    counts = np.array([count for _, count in queries])[:, None]
+    return AttentionMap([word for word, _ in queries], [word for word, _ in keys], weights / counts)

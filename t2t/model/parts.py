@@ -1,0 +1,87 @@
+"""The parts that a `Transformer` is given. This is the one file that chooses among the variants."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+from flax import nnx
+from jaxtyping import Array
+
+from t2t.config import ModelConfig
+from t2t.data.sides import Side
+from t2t.kernels.relu import relu
+from t2t.model.attention import AttentionFactory
+from t2t.model.embeddings import Embeddings
+from t2t.model.residual import LayerNorm
+from t2t.model.variants.activations import SMOOTH_ACTIVATIONS
+from t2t.model.variants.linear_attention import linear_attention
+from t2t.model.variants.local_attention import Window
+from t2t.model.variants.relative_positions import RelativePositions
+from t2t.model.variants.rms_norm import RMSNorm
+
+
+@runtime_checkable
+class LogitsLayer(Protocol):
+    """What turns the decoder's vectors into logits. In the paper, the `Embeddings`."""
+
+    @property
+    def input_only_id(self) -> int | None: ...
+
+    def logits(self, hidden: Array) -> Array: ...
+
+    def logit_factors(self, hidden: Array) -> tuple[Array, Array]: ...
+
+    def output_rows(self, tokens: Array, /) -> Array: ...
+
+
+@runtime_checkable
+class DecoderHint(Protocol):
+    """Vectors that are added to the decoder's input, to tell it where in the source it is."""
+
+    def __call__(self, memory: Array, source: Side, target: Side) -> Array:
+        """The vectors for all positions of a given target."""
+
+    def start(self, memory: Array, source: Side, beams: int) -> Any:
+        """The state for `step`, whose arrays lead with the sentence axis."""
+
+    def step(self, state: Any, tokens: Array, parents: Array) -> tuple[Array, Any]:
+        """The vectors for one step of a search, and the next state."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The defaults are the paper's."""
+
+    norm: Callable[[ModelConfig], nnx.Module] = LayerNorm
+    activation: Callable[[Array], Array] = relu
+    encoder_attention: AttentionFactory | None = None
+    """Takes the place of full self-attention in the encoder."""
+    decoder_attention: AttentionFactory | None = None
+    position_bias: Callable[..., nnx.Module] | None = None
+    """Makes a stack's bias on attention's scores, from `config`, `causal` and `rngs`."""
+    embeddings: Callable[..., Embeddings] = Embeddings
+    input_layer: Callable[..., nnx.Module] | None = None
+    """Makes a layer that reads the source in place of the embeddings, from `dtype` and `rngs`."""
+    output_layer: Callable[..., nnx.Module] | None = None
+    """Makes a layer that gives the logits in place of the embeddings, from `dtype`."""
+    decoder_hint: DecoderHint | None = None
+
+
+def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
+    """The parts that a config names. `source_grid` has the source's axes after the first."""
+    parts = Parts()
+    if config.norm_kind == "rms":
+        parts = replace(parts, norm=RMSNorm)
+    if config.activation != "relu":
+        parts = replace(parts, activation=SMOOTH_ACTIVATIONS[config.activation])
+    if config.positions == "relative":
+        parts = replace(parts, position_bias=RelativePositions)
+    if config.attention == "linear":
+        parts = replace(
+            parts, encoder_attention=linear_attention, decoder_attention=linear_attention
+        )
+    elif config.attention != "full":
+        window = partial(Window, config.window, config.num_global_tokens)
+        parts = replace(parts, encoder_attention=window(source_grid), decoder_attention=window(()))
+    return parts

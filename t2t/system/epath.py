@@ -1,0 +1,11 @@
+"""The path library through which Orbax and JAX's compilation cache reach their files."""
+
+from t2t.system.environment import environment_defaults
+
+
+def keep_from_tensorflow() -> None:
+    """Where TensorFlow is installed, epath would import it. It decides that once, on first use."""
+    from etils import epath
+
+    with environment_defaults(EPATH_USE_TF="0"):
+        epath.Path(".").exists()

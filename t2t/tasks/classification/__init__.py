@@ -1,0 +1,1 @@
+"""Classification: labels as targets of one token, with accuracy and F1."""

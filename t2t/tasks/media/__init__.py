@@ -1,0 +1,1 @@
+"""Tasks whose sources are recordings, images or videos."""

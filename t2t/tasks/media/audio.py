@@ -1,0 +1,42 @@
+"""A recording as log-mel frames, several to a position."""
+
+from typing import BinaryIO
+
+import kaldi_native_fbank
+import numpy as np
+import soundfile
+from scipy.signal import resample_poly
+
+from t2t.config import MediaConfig
+from t2t.tasks.media import limits
+
+_FRAMES_A_SECOND = 100
+_RANGE = 14  # In nats, about 60 dB. What is quieter than that is noise, and depends on the codec.
+
+
+def read(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
+    seconds = most * media.subsampling / _FRAMES_A_SECOND
+    with soundfile.SoundFile(file) as sound:
+        rate = sound.samplerate
+        channels = sound.read(int(seconds * rate) + 1, "float32", always_2d=True)
+    if len(channels) > seconds * rate:
+        raise limits.too_long(seconds)
+    if not len(channels) or not np.isfinite(channels).all():
+        raise ValueError("it has no samples, or some that are not numbers")
+    frames = log_mel(resample_poly(channels.mean(axis=1), media.sample_rate, rate), media)
+    frames = np.maximum(frames, frames.max() - _RANGE)
+    frames = (frames - frames.mean()) / (frames.std() + 1e-3)  # So loudness does not matter.
+    whole = np.pad(frames, [(0, -len(frames) % media.subsampling), (0, 0)], "edge")
+    return whole.reshape(-1, media.features)[:most]
+
+
+def log_mel(samples: np.ndarray, media: MediaConfig) -> np.ndarray:
+    """Kaldi's filter banks, without its dither."""
+    options = kaldi_native_fbank.FbankOptions()
+    options.frame_opts.samp_freq, options.frame_opts.dither = media.sample_rate, 0
+    options.mel_opts.num_bins = media.mel_bins
+    bank = kaldi_native_fbank.OnlineFbank(options)
+    one_frame = np.pad(samples, (0, max(0, media.sample_rate // 40 + 1 - len(samples))))
+    bank.accept_waveform(media.sample_rate, (2**15 * one_frame).tolist())
+    bank.input_finished()
+    return np.array([bank.get_frame(number) for number in range(bank.num_frames_ready)])

@@ -1,0 +1,90 @@
+"""`Features`, which takes the tokenizer's place when the sources are paths of media files."""
+
+import hashlib
+import importlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from t2t.config import MediaConfig
+from t2t.config.spec import InputLayer
+from t2t.data.tokenizers.pair import TokenizerPair
+from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.errors import UserError, needs_extra
+from t2t.tasks.media.limits import OverLimit
+
+FEATURES_FILE = "features.json"
+
+
+class BadFile(UserError):
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+
+
+@contextmanager
+def listed_in(table: Path | None, lines: Sequence[int], paths: Sequence[str]) -> Iterator[None]:
+    """Say on which line a bad file is named. A folder has no lines."""
+    try:
+        yield
+    except BadFile as error:
+        if table and table.is_dir():
+            raise
+        place = f"{table}, line" if table else "Line"
+        raise UserError(f"{place} {lines[paths.index(error.path)]:,}: {error}") from error
+
+
+def library(kind: str | None) -> Any:
+    """The module that reads that kind of file."""
+    with needs_extra("media", f"Reading {kind} files"):
+        return importlib.import_module(f"{__package__}.{kind}")
+
+
+def load(file: bytes, target: Tokenizer) -> TokenizerPair:
+    return TokenizerPair(Features(file), target)
+
+
+class Features(Tokenizer):
+    kind = "features"
+    pad_id = end_id = 0
+    has_end_token = False
+
+    def __init__(self, settings: bytes) -> None:
+        self.files = {FEATURES_FILE: settings}
+        self.sha256 = hashlib.sha256(settings).hexdigest()
+        own = json.loads(settings)
+        self.most, self.media = own["max_length"], MediaConfig(**own["media"])
+        self.size, self.input_layer = self.media.features, InputLayer(media=self.media)
+
+    @classmethod
+    def of(cls, media: MediaConfig, max_length: int) -> "Features":
+        settings = {"media": media.model_dump(), "max_length": max_length}
+        return cls(json.dumps(settings, indent=2).encode())
+
+    @property
+    def dtype(self) -> str:
+        return self.media.dtype
+
+    def encode(self, texts: Sequence[str]) -> list[Any]:
+        """For each path, an array of [positions, features]. An empty path has no positions."""
+        nothing = np.zeros((0, self.size), self.dtype)
+        return [self._read(path).astype(self.dtype) if path else nothing for path in texts]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return f"{len(ids):,} positions of {self.size:,} numbers"
+
+    def _read(self, path: str) -> np.ndarray:
+        reader = library(self.media.kind)
+        try:
+            with Path(path).expanduser().open("rb") as file:
+                return reader.read(file, self.media, self.most)
+        except OverLimit as error:
+            raise BadFile(f"{path} {error}.", path) from error
+        except Exception as error:  # Each codec has kinds of its own.
+            why = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
+            cause = f"{path} cannot be read as {self.media.kind}: {str(why).rstrip('.')}."
+            raise BadFile(cause, path) from error

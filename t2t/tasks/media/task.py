@@ -1,0 +1,127 @@
+"""From a recording, an image or a video to text or a label. A line of input is a file's path."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from t2t.config import Config, DataConfig, MediaConfig, Role, role_of
+from t2t.config.spec import InputLayer, ModelSpec
+from t2t.data.corpus_format import CorpusFormat
+from t2t.data.text import Pair
+from t2t.data.tokenizers.pair import TokenizerPair
+from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.errors import UserError
+from t2t.tasks.classification.task import Classification
+from t2t.tasks.media.corpus import MediaFormat
+from t2t.tasks.media.features import Features, listed_in
+from t2t.tasks.task import GenerationTask, Task
+
+if TYPE_CHECKING:
+    from t2t.metrics import Scores
+    from t2t.tasks.media.scores import ErrorRates
+
+_SPECIAL_TOKENS = 3  # All that the vocabulary has if neither side is text.
+
+
+class MediaTask(Task):
+    """What the tasks of this folder share: their source."""
+
+    extras = ("media",)
+    reads_files, lines_at_once = True, 256
+
+    @classmethod
+    def format_of(cls, data: DataConfig) -> CorpusFormat:
+        assert data.media
+        return MediaFormat(data.media, data.max_length)
+
+    @property
+    def corpus_format(self) -> CorpusFormat:
+        return MediaFormat(self.media, self.max_length)
+
+    @classmethod
+    def extend_tokenizer(
+        cls, tokenizer: Tokenizer, data: DataConfig, pairs: Callable[[], Iterable[Pair]], where: str
+    ) -> Tokenizer:
+        assert data.media
+        with_features = TokenizerPair(Features.of(data.media, data.max_length), tokenizer.sides[1])
+        return super().extend_tokenizer(with_features, data, pairs, where)
+
+    @classmethod
+    def assumed_spec(cls, config: Config) -> ModelSpec:
+        return replace(
+            super().assumed_spec(config),
+            vocab_size=config.data.vocab_size if config.data.text_sides else _SPECIAL_TOKENS,
+            input_layer=InputLayer(media=config.media),
+        )
+
+    @property
+    def media(self) -> MediaConfig:
+        assert self.tokenizer.input_layer.media
+        return self.tokenizer.input_layer.media
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"media": self.media.model_dump()}
+
+    def check_fine_tuning(self, config: Config, model: object) -> None:
+        super().check_fine_tuning(config, model)
+        clashes = [
+            f"  media.{key} is {value} there, and {getattr(config.media, key)} here"
+            for key, value in self.media
+            if value != getattr(config.media, key) and role_of(f"media.{key}") != Role.REGULARIZER
+        ]
+        if clashes:
+            raise UserError("\n".join([f"Fine-tuning reads files as {model} does:", *clashes]))
+
+    def tidy(self, line: str) -> str:
+        return line.strip()
+
+    def _read(self, paths: Sequence[str], first: int) -> list[Any]:
+        with listed_in(None, range(first, first + len(paths)), paths):
+            return self.tokenizer.source.encode(paths)
+
+
+class MediaClassification(MediaTask, Classification):
+    def encode(self, lines: Sequence[str], first: int = 1) -> list[Any]:
+        return self._read(lines, first)
+
+
+class MediaToText(MediaTask, GenerationTask):
+    def encode(self, lines: Sequence[str], split: bool, first: int) -> list[list[Any]]:
+        return [[features] if len(features) else [] for features in self._read(lines, first)]
+
+    def render(self, line: str, outputs: Sequence[list[int]]) -> str:
+        return "".join(map(self.tokenizer.decode, outputs))
+
+
+class Transcription(MediaToText):
+    name, output_name, metric, lower_is_better = "transcription", "transcript", "WER", True
+    score_names = {"wer": "WER", "cer": "CER"}
+
+    def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
+        self.score(references[:1], references[:1], tokenize)
+
+    def score(
+        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
+    ) -> "ErrorRates":
+        from t2t.tasks.media.scores import score_transcripts  # Its package is slow to import.
+
+        return score_transcripts(outputs, references)
+
+
+class Captioning(MediaToText):
+    name, output_name, metric = "captioning", "caption", "BLEU"
+
+    def score(
+        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
+    ) -> "Scores":
+        from t2t.metrics import score
+
+        return score(outputs, references, tokenize=tokenize)
+
+    def main_score(
+        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
+    ) -> float:
+        from t2t.metrics.scores import bleu
+
+        return bleu(outputs, references, None, tokenize)

@@ -1,0 +1,80 @@
+"""The list of tasks. Shared code finds a task here, and asks it whatever is particular to it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from t2t.config import Config, DataConfig
+from t2t.config.spec import ModelSpec
+from t2t.data.tokenizers.imported import IMPORTED_FILES, NUMBERING_FILE, ImportedTokenizer
+from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.subword import SUBWORDS_FILE, SentencePieceTokenizer
+from t2t.data.tokenizers.words import WORDS_FILE, Words
+from t2t.tasks.classification import labels
+from t2t.tasks.classification.task import Classification
+from t2t.tasks.media import features
+from t2t.tasks.media.task import Captioning, MediaClassification, Transcription
+from t2t.tasks.parsing import tokenizers as parsing_tokenizers
+from t2t.tasks.parsing.task import Parsing
+from t2t.tasks.task import Task
+from t2t.tasks.translation import Translation
+
+TASKS: tuple[type[Task], ...] = (
+    Translation,
+    Classification,
+    MediaClassification,
+    Parsing,
+    Transcription,
+    Captioning,
+)
+# A task's own tokenizer file, and how it extends the tokenizer of the files that are listed later.
+_EXTENSIONS: dict[str, Callable[[bytes, Tokenizer], Tokenizer]] = {
+    labels.LABELS_FILE: labels.load,
+    features.FEATURES_FILE: features.load,
+    parsing_tokenizers.BRACKETS_FILE: parsing_tokenizers.load,
+}
+TOKENIZER_FILES = SUBWORDS_FILE, *IMPORTED_FILES, WORDS_FILE, *_EXTENSIONS
+
+
+def task_of(data: DataConfig) -> type[Task]:
+    return _find(data.task, reads_files=data.media is not None)
+
+
+def task_named(name: str, tokenizer: Tokenizer) -> type[Task]:
+    return _find(name, reads_files=tokenizer.input_layer.media is not None)
+
+
+def spec_of(config: Config, tokenizer: Tokenizer | None = None) -> ModelSpec:
+    """The model that a config trains. Without the tokenizer, its task assumes typical sizes."""
+    if tokenizer is None:
+        return task_of(config.data).assumed_spec(config)
+    return fitted_to(ModelSpec.of(config), tokenizer)
+
+
+def fitted_to(model_spec: ModelSpec, tokenizer: Tokenizer) -> ModelSpec:
+    """The spec with the tokenizer's vocabulary, and the input and output layers that it needs."""
+    return replace(
+        model_spec,
+        vocab_size=tokenizer.size,
+        start_id=tokenizer.start_id,
+        input_only_id=tokenizer.input_only_id,
+        input_layer=tokenizer.input_layer,
+        output_layer=tokenizer.output_layer,
+    )
+
+
+def load_tokenizer(files: Mapping[str, bytes]) -> Tokenizer:
+    """The tokenizer that has these files."""
+    for name, extend in _EXTENSIONS.items():
+        if name in files:
+            others = {other: file for other, file in files.items() if other != name}
+            return extend(files[name], load_tokenizer(others))
+    if WORDS_FILE in files:
+        return Words(files[WORDS_FILE])
+    if NUMBERING_FILE in files:
+        return ImportedTokenizer(files)
+    return SentencePieceTokenizer(files[SUBWORDS_FILE])
+
+
+def _find(name: str, reads_files: bool) -> type[Task]:
+    named = [task for task in TASKS if task.name == name]
+    return next((task for task in named if task.reads_files == reads_files), named[0])

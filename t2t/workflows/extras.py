@@ -1,0 +1,24 @@
+"""The extras that a config needs. `make train` runs this module to know what to install."""
+
+import sys
+
+from t2t.config import SPLITS, Config
+from t2t.config.loading import load_config
+from t2t.data import corpora
+from t2t.tasks.registry import task_of
+from t2t.text import languages
+
+
+def extras_for(config: Config) -> set[str]:
+    data = config.data
+    extras = set(task_of(data).extras)
+    named = filter(None, (getattr(data, split) for split in SPLITS))
+    if any(corpora.names_with("tfds:", corpus) for corpus in named):
+        extras.add("wmt")
+    if languages.closeness(data.target_lang, "ko"):
+        extras.add("ko")
+    return extras
+
+
+if __name__ == "__main__":
+    print(*extras_for(load_config(*sys.argv[1:])))

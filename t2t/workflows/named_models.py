@@ -1,0 +1,70 @@
+"""Finding the shape that `t2t size` counts, for a preset, a config, a run or a model. No JAX."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
+from t2t.checkpoint.run_folder import Run, not_a_model
+from t2t.config import SMALLEST_VOCABULARY, Config
+from t2t.config.loading import configure, is_config, load_config, parse_overrides
+from t2t.config.spec import ModelSpec, OutputLayer
+from t2t.interop import hub
+from t2t.interop.importing import shape_of
+from t2t.system.files import locate
+from t2t.tasks.registry import spec_of
+
+_NO_DATA = {"source_lang": "source", "target_lang": "target", "train": "none"}
+
+
+def config_and_spec(name: str, overrides: Sequence[str]) -> tuple[Config, ModelSpec]:
+    """The config and the model that `name` stands for.
+
+    A model folder gets `base`'s training settings.
+    """
+    is_model = hub.name_of(name) or locate(name).is_dir() or "/" in name
+    known: ModelSpec | None = None
+    if is_config(name) or not is_model:
+        config = load_config(name, *overrides)
+        settings = config.model_dump(exclude_unset=True)
+        if config.train.init:
+            start, start_spec = _of_model(config.train.init)
+            settings["model"] = start["model"] | settings.get("model", {})
+            if not config.train.new_vocabulary:
+                known = replace(start_spec, output_layer=OutputLayer())
+    else:
+        settings, known = _of_model(name)
+    if known:
+        settings["data"]["vocab_size"] = max(SMALLEST_VOCABULARY, known.text_vocab_size)
+    config = configure(settings, overrides, name)
+
+    # What the task would have to assume is taken from the model, unless it is overridden.
+    model_spec = spec_of(config)
+    if known and "vocab_size" not in parse_overrides(overrides).get("data", {}):
+        model_spec = replace(model_spec, vocab_size=known.vocab_size)
+        if known.input_layer.table_rows and model_spec.input_layer.table_rows:
+            model_spec = replace(model_spec, input_layer=known.input_layer)
+    if known and known.output_layer.head_size and model_spec.output_layer.head_size:
+        model_spec = replace(model_spec, output_layer=known.output_layer)
+    return config, model_spec
+
+
+def _of_model(name: str) -> tuple[dict[str, Any], ModelSpec]:
+    folder = locate(name)
+    if imported := shape_of(name):
+        return {"data": dict(_NO_DATA), "model": imported[0].model_dump()}, ModelSpec(*imported)
+    if (run := Run(folder)).exists:
+        return run.config().model_dump(), spec_of(run.config(), run.tokenizer())
+    if not (folder / CONFIG_FILE).is_file():
+        raise not_a_model(folder)
+    metadata = ModelMetadata.read(folder)
+    model_spec = metadata.spec()
+    settings = metadata.task.settings | {
+        "model": metadata.model.model_dump(),
+        "decode": metadata.decode.model_dump(),
+        "data": _NO_DATA | {"max_length": max(2, metadata.task.max_length)},
+        "adapt": model_spec.adapt.model_dump(),
+    }
+    if metadata.base and not metadata.added_layers:
+        settings["adapt"] = {"method": "head"}
+    return settings, model_spec

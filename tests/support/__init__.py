@@ -1,0 +1,1 @@
+"""Oracles and stand-ins that the tests use, and that the experiments borrow."""
