@@ -42,10 +42,10 @@ def published(config: Config, test_lines: int) -> Published | None:
 
 def hours(config: Config) -> float | None:
     """The paper's training time, if the model and its updates are those of one of its runs."""
-    for preset, own in HOURS.items():
+    for preset, preset_hours in HOURS.items():
         keys = [key for key in differences(load_config(preset), config) if "dropout" not in key]
         if not any(
             key.startswith(("model.", "adapt.", "train.steps", "train.batch_t")) for key in keys
         ):
-            return own
+            return preset_hours
     return None

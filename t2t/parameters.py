@@ -36,10 +36,10 @@ def digest(parameters: Parameters) -> str:
 def check_shapes(parameters: Mapping[str, Any], like: Mapping[str, Any], where: object) -> None:
     """Refuse weights with a tensor too few, too many, or of another shape."""
     wanted = {name: tuple(tensor.shape) for name, tensor in like.items()}
-    found = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
-    for name in sorted(wanted | found):
-        if wanted.get(name) != found.get(name):
+    actual = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
+    for name in sorted(wanted | actual):
+        if wanted.get(name) != actual.get(name):
             raise UserError(
                 f"{where} does not fit the model's config. For the tensor {name}, it holds "
-                f"{found.get(name, 'nothing')} and the config needs {wanted.get(name, 'nothing')}."
+                f"{actual.get(name, 'nothing')} and the config needs {wanted.get(name, 'nothing')}."
             )

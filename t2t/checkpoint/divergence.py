@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-VALIDATIONS = 3  # In a row. A spike from which training recovers is shorter.
-# A rise counts from half the best loss on, but within these bounds, in nats a token.
+VALIDATIONS = 3  # Bad validations in a row that mean divergence. A passing spike is shorter.
+# A loss is bad once it exceeds the best by half of that, clipped to these bounds in nats a token.
 _SHARE, _LEAST_RISE, _MOST_RISE = 0.5, 0.25, 1.0
 _NOISE = 0.1  # A step whose validation loss is within this of the best is good to fork from.
 

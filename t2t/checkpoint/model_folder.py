@@ -141,7 +141,9 @@ class ModelMetadata:
         write_weights(folder, weights, steps)
         write_tokenizer(folder, self.task.tokenizer)
         stored = self._stored().model_dump(mode="json", exclude=None if self.base else {"base"})
-        stored["transforms"] = [own.model_dump(exclude_defaults=True) for own in self.transforms]
+        stored["transforms"] = [
+            transform.model_dump(exclude_defaults=True) for transform in self.transforms
+        ]
         write_json(folder / CONFIG_FILE, stored)
 
     def _stored(self) -> ConfigJson:
@@ -221,7 +223,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
 def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
     files = {}
     for name in [
-        own for own in TOKENIZER_FILES if f"{TOKENIZER_FOLDER}/{own}" in hashes
+        listed for listed in TOKENIZER_FILES if f"{TOKENIZER_FOLDER}/{listed}" in hashes
     ] or TOKENIZER_FILES[:1]:
         path = folder / TOKENIZER_FOLDER / name
         if not path.is_file() or sha256(path) != hashes.get(f"{TOKENIZER_FOLDER}/{name}"):

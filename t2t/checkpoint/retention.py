@@ -6,8 +6,8 @@ from t2t.checkpoint import best
 from t2t.checkpoint.store import Checkpoints
 from t2t.config import TrainConfig
 
-_NEWEST = 2  # These keep Adam's state, which is twice the size of the model.
-# So do the first checkpoints of the last two stretches: trouble starts long before a loss is NaN.
+_NEWEST = 2  # The newest checkpoints keep Adam's state, which is twice the size of the model.
+# So does the first checkpoint of each of the last two intervals, to fork from after divergence.
 _STRETCH, _STRETCHES = 10, 2
 
 
@@ -55,7 +55,7 @@ def disk_needed(parameter_count: int, train: TrainConfig) -> int:
     for the finished model.
     """
     saves = -(-train.steps // train.checkpoint_every)
-    # The newest may be interruptions'. One more is being written, and one is the last good one.
+    # The newest may come from interruptions. Add one that is being written, and the last good one.
     resumable = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)
     parameters_only = min(saves, train.average_last) - 1 + 2 * (train.keep == "best")
     return 4 * parameter_count * (3 * resumable + parameters_only + 1)

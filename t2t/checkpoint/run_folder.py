@@ -47,8 +47,8 @@ def versions() -> dict[str, str]:
     """The versions of Python, t2t and its libraries. pip does not know a
     checkout that is run in place.
     """
-    own = {"python": platform.python_version(), "t2t-jax": __version__}
-    return own | {name: version(name) for name in _LIBRARIES}
+    ours = {"python": platform.python_version(), "t2t-jax": __version__}
+    return ours | {name: version(name) for name in _LIBRARIES}
 
 
 class Run:
@@ -99,8 +99,8 @@ class Run:
 
     def tokenizer(self) -> Tokenizer:
         record = read_json(self.record_file)
-        own = {f"{TOKENIZER_FOLDER}/{SUBWORDS_FILE}": record["vocabulary_sha256"]}
-        return read_tokenizer(self.folder, record.get("vocabulary_files", own))
+        only_subwords = {f"{TOKENIZER_FOLDER}/{SUBWORDS_FILE}": record["vocabulary_sha256"]}
+        return read_tokenizer(self.folder, record.get("vocabulary_files", only_subwords))
 
     def frozen_weights(self) -> dict[str, Any]:
         """The weights that are not trained, and so are in no checkpoint."""

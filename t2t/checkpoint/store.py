@@ -48,11 +48,11 @@ class Checkpoints:
 
     def manifests(self) -> dict[int, dict[str, Any]]:
         """Each checkpoint's manifest by its step, without any that are damaged."""
-        found = {}
+        by_step = {}
         for step in self.steps():
             with contextlib.suppress(CorruptCheckpointError):
-                found[step] = self.manifest(step)
-        return found
+                by_step[step] = self.manifest(step)
+        return by_step
 
     def manifest(self, step: int) -> dict[str, Any]:
         try:
@@ -159,7 +159,7 @@ class Checkpoints:
             remove_tree(folder / f"{item}.orbax-checkpoint-tmp")
         for partial in folder.glob(".*.partial"):
             partial.unlink()
-        if not is_cloud(folder):  # There it would take all that is in it.
+        if not is_cloud(folder):  # On Cloud Storage, this would delete the folder's contents too.
             with contextlib.suppress(OSError):
                 folder.rmdir()
 
@@ -184,7 +184,7 @@ class Checkpoints:
             )
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
         with local_copy(path) as local, _checkpointer() as checkpointer:
-            try:  # A download that fails is no damage.
+            try:  # A failed download does not mean that the checkpoint is damaged.
                 tree = checkpointer.restore(local, ocp.args.PyTreeRestore(like, as_numpy))
             except (MemoryError, PermissionError):
                 raise

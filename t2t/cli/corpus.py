@@ -162,5 +162,9 @@ class Reading:
                     f"--columns is {self.columns!r}. Give two, by header or from 1 up: 2,3."
                 )
             return columns
-        given = [spelling for spelling in (self.source_lang, self.target_lang) if spelling]
-        return given if len(given) == 2 and given != list(map(languages.tag, given)) else None
+        spellings = [spelling for spelling in (self.source_lang, self.target_lang) if spelling]
+        return (
+            spellings
+            if len(spellings) == 2 and spellings != list(map(languages.tag, spellings))
+            else None
+        )

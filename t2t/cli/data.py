@@ -96,8 +96,8 @@ def stats(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check
     )
     data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
-    found = statistics(splits.gather(data))
-    print(json.dumps(asdict(found), ensure_ascii=False) if as_json else _text(found, data))
+    stats = statistics(splits.gather(data))
+    print(json.dumps(asdict(stats), ensure_ascii=False) if as_json else _text(stats, data))
 
 
 def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) -> "DataConfig":
@@ -117,22 +117,22 @@ def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) ->
     return data if data.clean or not data.is_parallel else data.model_copy(update={"clean": RULES})
 
 
-def _text(found: "Statistics", data: "DataConfig") -> str:
+def _text(stats: "Statistics", data: "DataConfig") -> str:
     from t2t.data.cleaning import REASONS
     from t2t.system.console import visible
 
     titles = "total", "shortest", "median", "95%", "longest"
-    lines = [f"{found.pairs:,} pairs", "", " " * 22 + "".join(f"{title:>12}" for title in titles)]
-    for unit, sides in ("words", found.words), ("characters", found.characters):
+    lines = [f"{stats.pairs:,} pairs", "", " " * 22 + "".join(f"{title:>12}" for title in titles)]
+    for unit, sides in ("words", stats.words), ("characters", stats.characters):
         for language, summary in zip(data.languages, sides.values(), strict=True):
             numbers = "".join(f"{number:12,}" for number in summary.values())
             lines.append(f"{f'{language} {unit}':22}{numbers}")
-    lost = found.pairs - found.kept
-    lines += ["", f"Cleaning keeps {found.kept:,} and drops {lost:,} ({lost / found.pairs:.2%}):"]
-    for reason, count in found.dropped.items():
+    lost = stats.pairs - stats.kept
+    lines += ["", f"Cleaning keeps {stats.kept:,} and drops {lost:,} ({lost / stats.pairs:.2%}):"]
+    for reason, count in stats.dropped.items():
         if count or reason in ("empty", *data.clean):
             lines.append(f"{count:10,}  {REASONS[reason]}")
-        for example in found.examples[reason] if reason not in ("valid", "test") else ():
+        for example in stats.examples[reason] if reason not in ("valid", "test") else ():
             lines.append(f"{'':14}{example['file']}, line {example['line']:,}")
             lines += [f"{'':16}{_shortened(example[side])}" for side in ("source", "target")]
     lines.append("`t2t data show --dropped` lists them all.")
@@ -140,4 +140,6 @@ def _text(found: "Statistics", data: "DataConfig") -> str:
 
 
 def _shortened(text: str) -> str:
-    return text[:_LONGEST_EXAMPLE] + "…" * (len(text) > _LONGEST_EXAMPLE) or "(empty)"
+    if len(text) > _LONGEST_EXAMPLE:
+        return f"{text[:_LONGEST_EXAMPLE]}…"
+    return text or "(empty)"

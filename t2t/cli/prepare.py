@@ -28,7 +28,8 @@ def prepare(
     if output:
         check_writable(locate(output), "Choose another --output.")
     data, tokenizer = settings.data, None
-    if settings.train.init or settings.distill.teacher:  # The vocabulary or the targets are theirs.
+    if settings.train.init or settings.distill.teacher:
+        # That model supplies the vocabulary or the targets.
         from t2t.training import training_data
 
         gathered = training_data.prepare_training_data(settings, run=None, fork=None)

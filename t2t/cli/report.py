@@ -35,11 +35,13 @@ def report(
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The report is HTML, so {output} should end in .html.")
     outputs.check_file(output)
-    split = split or ("test" if all(Run(own).config().data.test for own in folders) else "valid")
+    split = split or (
+        "test" if all(Run(folder).config().data.test for folder in folders) else "valid"
+    )
 
     from t2t.reports import entries, page
 
-    found = [entries.entry_of(folder, split) for folder in folders]
+    runs_entries = [entries.entry_of(folder, split) for folder in folders]
     with outputs.open_file(output) as file:
-        file.write(page.render(found, split).encode(errors="replace"))
+        file.write(page.render(runs_entries, split).encode(errors="replace"))
     print(f"{output} holds the report.")

@@ -56,17 +56,17 @@ def score(
         if kind != "bleu_paper"
     }
     reports = []
-    for number, (path, own) in enumerate(zip(hypotheses, scores, strict=True)):
-        certainty = {kind: found[number] for kind, found in by_kind.items()}
+    for number, (path, file_scores) in enumerate(zip(hypotheses, scores, strict=True)):
+        certainty = {kind: results[number] for kind, results in by_kind.items()}
         figures = {
             f"{kind}_{key}": value
-            for kind, found in certainty.items()
-            for key, value in found._asdict().items()
+            for kind, result in certainty.items()
+            for key, value in result._asdict().items()
         }
-        reports.append(({"name": str(path)}, asdict(own) | figures))
+        reports.append(({"name": str(path)}, asdict(file_scores) | figures))
         if not as_json:
-            text = [str(path), scores_text(own), *certainty_lines(certainty, hypotheses[0])]
-            print("\n" * (number > 0) + "\n".join(text))
+            text = [str(path), scores_text(file_scores), *certainty_lines(certainty, hypotheses[0])]
+            print("\n".join(["", *text] if number else text))
     if as_json:
         several = {"systems": [name | figures for name, figures in reports]}
         print(json.dumps(several if len(reports) > 1 else reports[0][1]))

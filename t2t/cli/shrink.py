@@ -30,10 +30,14 @@ def distill(
     """
     from t2t.config.loading import configure, load_config, parse_overrides
 
-    given = load_config(config, *overrides or [])
-    settings = given.model_dump(exclude_unset=True) | {"name": f"{given.name}-distilled"}
-    own = {"teacher": teacher, "method": method or given.distill.method}
-    student = configure(settings | {"distill": given.distill.model_dump() | own}, (), config)
+    user_config = load_config(config, *overrides or [])
+    settings = user_config.model_dump(exclude_unset=True) | {
+        "name": f"{user_config.name}-distilled"
+    }
+    distill_settings = {"teacher": teacher, "method": method or user_config.distill.method}
+    student = configure(
+        settings | {"distill": user_config.distill.model_dump() | distill_settings}, (), config
+    )
     asked = parse_overrides(overrides or []).get("data", {}).keys() & {"vocab_size", "vocabulary"}
     if asked and student.distill.distributions:
         raise UserError(
@@ -92,17 +96,17 @@ def prune(
         outputs.check_new_folder(folder)
     if not config and not origin.exists:
         raise UserError(f"{model} is not a run, so it names no data to prune by. Give --config.")
-    given = load_config(config or origin.config_file, *overrides or [])
+    user_config = load_config(config or origin.config_file, *overrides or [])
 
     from t2t.checkpoint import run_corpora
     from t2t.workflows.prune import prune_model, recovery
 
-    given = given if config else run_corpora.as_begun(given, origin)
-    pruned = prune_model(model, given, wanted)
+    user_config = user_config if config else run_corpora.as_begun(user_config, origin)
+    pruned = prune_model(model, user_config, wanted)
     if steps == 0:
         with outputs.new_folder(folder) as local:
             ModelMetadata.read(pruned).write(local, read_weights(pruned))
         report_folder(folder)
         return
-    steps = steps or max(1, given.train.steps // 4)
-    train_and_score(recovery(model, pruned, given, steps, overrides or []), str(output))
+    steps = steps or max(1, user_config.train.steps // 4)
+    train_and_score(recovery(model, pruned, user_config, steps, overrides or []), str(output))

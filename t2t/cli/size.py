@@ -102,8 +102,8 @@ def size(
         from t2t.workflows import benchmark
 
         plan, more["measured"] = benchmark.measure(plan)
-    found = facts(plan, tasks) | more
-    print(json.dumps(found) if as_json else size_text.report(found))
+    all_facts = facts(plan, tasks) | more
+    print(json.dumps(all_facts) if as_json else size_text.report(all_facts))
     if explain:
         from t2t.sizing import explanation
 

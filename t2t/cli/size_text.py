@@ -18,7 +18,7 @@ def side_by_side(models: Sequence[Facts]) -> str:
         + ["time", "latency"]
     ]
     for facts in models:
-        precision, given = facts["assumptions"]["precision"], facts["assumptions"]
+        precision, assumed = facts["assumptions"]["precision"], facts["assumptions"]
         in_tables = facts["parts"]["embeddings"] + facts["parts"]["output_layer"]
         rows.append(
             [
@@ -33,7 +33,9 @@ def side_by_side(models: Sequence[Facts]) -> str:
                 _duration(facts["latency_seconds"][precision]),
             ]
         )
-    where = f"{given['device']['name']}, in {precision}, with sentences of {given['length']} tokens"
+    where = (
+        f"{assumed['device']['name']}, in {precision}, with sentences of {assumed['length']} tokens"
+    )
     return "\n".join([*_columns(rows), f"All but the counts are estimates: for {where}."])
 
 
@@ -72,26 +74,35 @@ def _operations(facts: Facts) -> Iterator[str]:
 def _memory(facts: Facts) -> Iterator[str]:
     rows = [["", *_PRECISIONS]]
     for use in "training", "decoding":
-        found = facts[f"{use}_bytes"]
-        for part in found["fp32"]:
-            cells = (_bytes(found[own][part]) if own in found else "-" for own in _PRECISIONS)
+        by_precision = facts[f"{use}_bytes"]
+        for part in by_precision["fp32"]:
+            cells = (
+                _bytes(by_precision[precision][part]) if precision in by_precision else "-"
+                for precision in _PRECISIONS
+            )
             rows.append([f"{use}: {part}", *cells])
     yield "Memory on a device, estimated"
     yield from _columns(rows)
-    given = facts["assumptions"]
-    if facts["training_bytes"][given["precision"]]["total"] > 1e9 * given["device"]["gigabytes"]:
+    assumed = facts["assumptions"]
+    if (
+        facts["training_bytes"][assumed["precision"]]["total"]
+        > 1e9 * assumed["device"]["gigabytes"]
+    ):
         yield "  Training does not fit this device. Try train.shard=true on more devices."
 
 
 def _time(facts: Facts) -> Iterator[str]:
-    given, measured = facts["assumptions"], facts.get("measured")
-    precision, latencies = given["precision"], facts["latency_seconds"]
-    speed = given["steps"] * given["batch_tokens"] / facts["training_seconds"]
+    assumed, measured = facts["assumptions"], facts.get("measured")
+    precision, latencies = assumed["precision"], facts["latency_seconds"]
+    speed = assumed["steps"] * assumed["batch_tokens"] / facts["training_seconds"]
     rows = [
         ["", "estimated"],
         [f"training in {precision}", _duration(facts["training_seconds"])],
         ["  tokens a second", f"{speed:,.0f}"],
-        *([f"one sentence in {own}", _duration(latencies[own])] for own in _PRECISIONS),
+        *(
+            [f"one sentence in {precision}", _duration(latencies[precision])]
+            for precision in _PRECISIONS
+        ),
     ]
     if measured:
         rows[0].append("measured")
@@ -100,7 +111,7 @@ def _time(facts: Facts) -> Iterator[str]:
         rows[3 + _PRECISIONS.index(precision)].append(_duration(measured["latency_seconds"]))
         memory = facts["training_bytes"][precision]["total"], measured["training_bytes"]
         rows.append(["training's memory", *map(_bytes, memory)])
-    yield f"Time on {given['devices']} x {given['device']['name']}"
+    yield f"Time on {assumed['devices']} x {assumed['device']['name']}"
     yield from _columns(rows)
     if measured:
         yield "  Measured on a few updates of synthetic sentences. The memory is XLA's account."
@@ -115,7 +126,9 @@ def _layer_kinds(facts: Facts) -> Iterator[str]:
     rows = [["", "complexity", "sequential steps", "path length"]]
     for kind in facts["layer_kinds"]:
         name, *cells = kind.values()
-        rows.append([name, *(own if own == "1" else f"{own} = {x:,}" for own, x in cells)])
+        rows.append(
+            [name, *(formula if formula == "1" else f"{formula} = {x:,}" for formula, x in cells)]
+        )
     yield from _columns(rows)
     yield (
         f"  Self-attention costs more than recurrence from n = d = {d:,}.\n  It dominates a layer "
@@ -124,15 +137,15 @@ def _layer_kinds(facts: Facts) -> Iterator[str]:
 
 
 def _assumptions(facts: Facts) -> Iterator[str]:
-    given = facts["assumptions"]
-    device, precision = given["device"], given["precision"]
-    classes = f", {given['classes']} classes" if given["classes"] else ""
+    assumed = facts["assumptions"]
+    device, precision = assumed["device"], assumed["precision"]
+    classes = f", {assumed['classes']} classes" if assumed["classes"] else ""
     yield "Assumptions"
     yield (
-        f"  {given['steps']:,} steps of {given['batch_tokens']:,} tokens, "
-        f"{given['tokens_at_once']:,} at once on a device. "
-        f"{given['vocabulary']:,} tokens in the vocabulary{classes}.\n"
-        f"  Sentences of {given['length']} tokens, and a beam of {given['beam']}."
+        f"  {assumed['steps']:,} steps of {assumed['batch_tokens']:,} tokens, "
+        f"{assumed['tokens_at_once']:,} at once on a device. "
+        f"{assumed['vocabulary']:,} tokens in the vocabulary{classes}.\n"
+        f"  Sentences of {assumed['length']} tokens, and a beam of {assumed['beam']}."
         "\n  Only matrix products count as FLOPs, and not a teacher's or those done twice.\n"
         f"  A device has {device['gigabytes']:.3g} GB, reads {device['gigabytes_per_second']:,.0f} "
         f"GB/s and makes {device[f'{precision}_teraflops']:.3g} TFLOP/s in {precision}, of which "

@@ -101,22 +101,24 @@ def translate(
     outputs.check_file(output, input_file, *filter(None, [prefixes]))
     openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
     predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
-    wish = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling)
+    search_options = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling)
     task = predictor.metadata.translation
     task.encode([""])  # Fails now if a language is yet to be chosen.
 
     what, done = task.source_lang or "text", 0
     with lines.answering(input_file, output, encoding, "Translating", what) as (portions, write):
         for first, sources in portions:
-            own = lines_of(islice(openings, len(sources)), "prefixes")
-            found = predictor.search_lines(sources, wish, not no_split, own, align, first)
+            line_prefixes = lines_of(islice(openings, len(sources)), "prefixes")
+            results = predictor.search_lines(
+                sources, search_options, not no_split, line_prefixes, align, first
+            )
             done += len(sources)
             if jsonl or n_best or align:
                 write(
                     lines.as_json(source=source, translations=list(map(lines.fields, candidates)))
-                    for source, candidates in zip(sources, found, strict=True)
+                    for source, candidates in zip(sources, results, strict=True)
                 )
             else:
-                write(candidates[0].text for candidates in found)
+                write(candidates[0].text for candidates in results)
         if prefixes and any(line.strip() for line in openings):
             raise UserError(f"{prefixes} has more lines than the input, which has {done:,}.")

@@ -15,5 +15,5 @@ def merged(metadata: ModelMetadata, parameters: Parameters) -> tuple[ModelMetada
     for owner in [name.removesuffix(_DOWN) for name in result if name.endswith(_DOWN)]:
         change = result.pop(owner + _DOWN) @ result.pop(owner + _UP)
         result[f"{owner}.weight"] = result[f"{owner}.weight"] + change
-    left = tuple(own for own in metadata.transforms if own.kind == "adapters")
+    left = tuple(transform for transform in metadata.transforms if transform.kind == "adapters")
     return replace(metadata, transforms=left), result

@@ -18,11 +18,11 @@ def with_layers(parameters: Parameters, stack: str, kept: Sequence[int]) -> Para
     """The `encoder` or `decoder` with only those layers, numbered anew."""
     result = {}
     for name, tensor in parameters.items():
-        own, number, *rest = name.split(".")
-        if own != stack or not number.isdecimal():
+        its_stack, number, *rest = name.split(".")
+        if its_stack != stack or not number.isdecimal():
             result[name] = tensor
         elif int(number) in kept:
-            result[".".join([own, str(kept.index(int(number))), *rest])] = tensor
+            result[".".join([its_stack, str(kept.index(int(number))), *rest])] = tensor
     return result
 
 
@@ -45,7 +45,9 @@ def with_heads(
     """
     result, (d_k, d_v) = dict(parameters), model.head_widths
     groups = 1 if model.num_kv_heads == model.heads else model.num_kv_heads
-    attentions = {name: own for name, own in importance.items() if name.endswith("attention")}
+    attentions = {
+        name: head_scores for name, head_scores in importance.items() if name.endswith("attention")
+    }
     for stack in ("encoder", "decoder") if model.positions == "relative" else ():
         # Its layers share each head's bias, so they must keep the same heads.
         names = [name for name in attentions if name.startswith(stack) and "self_" in name]
@@ -53,8 +55,8 @@ def with_heads(
         attentions |= dict.fromkeys(names, together)
         bias = f"{stack}.positions.bias"
         result[bias] = result[bias][:, _best(together, count, groups)]
-    for sublayer, own in attentions.items():
-        kept = _best(own, count, groups)
+    for sublayer, head_scores in attentions.items():
+        kept = _best(head_scores, count, groups)
         _keep_outputs(result, f"{sublayer}.query", _columns(kept, d_k))
         if model.num_kv_heads == model.heads:
             _keep_outputs(result, f"{sublayer}.key", _columns(kept, d_k))

@@ -18,7 +18,7 @@ _SHORT.maxstring = 200
 
 
 def validate(kind: type[S], settings: Any, where: str) -> S:
-    """`settings` as a `kind`, or an error with one line for each key that is wrong."""
+    """Validate `settings` as a `kind`. The error has one line for each wrong key."""
     version = settings.get("format_version") if isinstance(settings, Mapping) else None
     if re.fullmatch(r"\d{1,9}", str(version)) and int(str(version)) > FORMAT_VERSION:
         raise UserError(

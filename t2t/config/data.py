@@ -55,12 +55,12 @@ Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_form)]
 
 def held_out(corpus: Corpus | None) -> int | None:
     """N for `held-out:N`, 0 for `held-out`, which picks the size, and None for other corpora."""
-    found = (
+    match = (
         re.fullmatch(rf"{HELD_OUT}(?::([1-9]\d{{0,8}}))?", corpus)
         if isinstance(corpus, str)
         else None
     )
-    return int(found[1] or 0) if found else None
+    return int(match[1] or 0) if match else None
 
 
 class DataConfig(BaseConfig):
@@ -118,7 +118,7 @@ class DataConfig(BaseConfig):
 
     @property
     def media(self) -> MediaConfig | None:
-        """The config's section of that name, if the sources are files."""
+        """The config's `media` section, if the sources are files."""
         return self._media
 
     @property

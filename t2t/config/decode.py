@@ -16,7 +16,7 @@ _Hypotheses = Annotated[int, Field(ge=1, le=1000)]
 class DecodeConfig(BaseConfig):
     usual_role = Role.ADJUSTABLE
     beam: _Hypotheses = 4
-    """Hypotheses kept alive, up to 1,000. 1 is greedy."""
+    """The beam size, up to 1,000. A beam of 1 is greedy search."""
     alpha: NonNegativeFloat = 0.6
     """The exponent of the length penalty. More favours longer output."""
     extra_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 50
@@ -28,7 +28,7 @@ class DecodeConfig(BaseConfig):
 
 
 class Searching(BaseConfig):
-    """Arguments of a call, and no part of a config. So too `Sampling`."""
+    """Validates a call's arguments for the search. It is not a section of a config."""
 
     n: _Hypotheses | None = None
     no_repeat: PositiveInt | None = None

@@ -22,7 +22,7 @@ _DEEPEST, _MOST_VALUES = 32, 50_000
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema to read: to YAML, Norwegian (`no`) is a boolean."""
+    """A YAML loader that leaves scalars as text, or Norwegian (`no`) would become a boolean."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
@@ -79,14 +79,14 @@ def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
 
 
 def vary(config: str, changes: Sequence[tuple[str, Any]], beside: Path, where: str) -> Config:
-    """A preset or file with `changes`, whose keys may be dotted. Paths start from `beside`."""
+    """Load a preset or file with `changes`, whose keys may be dotted. Paths start from `beside`."""
     path = _find(config, beside)
-    own: dict[str, Any] = {}
+    merged: dict[str, Any] = {}
     for key, value in changes:
         if key not in KEYS and key not in SECTIONS:
             raise UserError(f"In {where}:\n{unknown_key(key)}")
-        own = _merge(own, _nested(key, value))
-    settings = _merge({"name": path.stem} | _read(path, children=()), _anchored(own, beside))
+        merged = _merge(merged, _nested(key, value))
+    settings = _merge({"name": path.stem} | _read(path, children=()), _anchored(merged, beside))
     return configure(settings, (), where)
 
 
@@ -117,7 +117,7 @@ def _nested(key: str, value: Any) -> dict[str, Any]:
 
 
 def is_config(name: str) -> bool:
-    """A preset, a YAML file, or a file of another ending that holds a config all the same."""
+    """Whether `name` is a preset, a YAML file, or another file that holds a config."""
     if name in presets() or name.lower().endswith((".yaml", ".yml")):
         return True
     try:

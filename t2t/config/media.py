@@ -26,7 +26,7 @@ class MediaConfig(BaseConfig):
     height: PositiveInt = 224
     """Pictures are scaled to fit this many pixels, and padded."""
     width: PositiveInt = 224
-    """The same, across."""
+    """The same for the width."""
     colour: bool = True
     """With `false`, pictures are read as grey."""
     patch: PositiveInt = 16
@@ -44,7 +44,7 @@ class MediaConfig(BaseConfig):
 
     @property
     def features(self) -> int:
-        """The numbers at each position."""
+        """The number of features at each position."""
         if self.kind == "audio":
             return self.subsampling * self.mel_bins
         frames = self.patch_frames if self.kind == "video" else 1

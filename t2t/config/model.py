@@ -10,15 +10,15 @@ from t2t.config.roles import Role
 
 class ModelConfig(BaseConfig):
     encoder_layers: PositiveInt = 6
-    """N, in the encoder."""
+    """The number of layers in the encoder: the paper's N."""
     decoder_layers: PositiveInt = 6
-    """N, in the decoder."""
+    """The number of layers in the decoder."""
     d_model: PositiveInt = 512
     """The width of the embeddings and of every sub-layer's output."""
     d_ff: PositiveInt = 2048
     """The inner width of the feed-forward networks."""
     heads: PositiveInt = 8
-    """Attention heads."""
+    """The number of attention heads: the paper's h."""
     kv_heads: PositiveInt | None = None
     """Fewer heads for keys and values, each shared by a group of heads. `null` is `heads`."""
     share_layers: bool = False
@@ -28,8 +28,8 @@ class ModelConfig(BaseConfig):
     d_v: PositiveInt | None = None
     """The width of a head's values. `null` is `d_model / heads`."""
     attention: Literal["full", "local", "sparse", "linear"] = "full"
-    """Of a side to itself: `full`; within a `local` window; `sparse`, which adds global tokens to
-    that; or `linear`."""
+    """The kind of self-attention: `full`; within a `local` window; `sparse`, which adds global
+    tokens to that; or `linear`."""
     window: PositiveInt = 64
     """How far `local` and `sparse` attention see in each direction: in tokens, or in patches."""
     global_tokens: PositiveInt = 16
@@ -84,12 +84,12 @@ class ModelConfig(BaseConfig):
 
     @property
     def num_global_tokens(self) -> int:
-        """Those that are global."""
+        """The number of tokens that see and are seen by all."""
         return self.global_tokens if self.attention == "sparse" else 0
 
     @property
     def distinct_layers(self) -> tuple[int, int]:
-        """Those with weights of their own, in the encoder and in the decoder."""
+        """The number of layers with weights of their own, in the encoder and in the decoder."""
         return (1, 1) if self.share_layers else (self.encoder_layers, self.decoder_layers)
 
     @model_validator(mode="after")

@@ -25,7 +25,7 @@ class Config(BaseConfig):
     task: TaskName = "translation"
     """What the model learns: `translation`, `classification` or `parsing`; or text for a media
     file, scored by word error rate (`transcription`) or by BLEU (`captioning`)."""
-    media: MediaConfig = MediaConfig()  # Before `data`, which is told of it.
+    media: MediaConfig = MediaConfig()  # It comes before `data`, whose validator reads it.
     data: DataConfig
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -55,7 +55,7 @@ class Config(BaseConfig):
     @model_validator(mode="after")
     def _settings_suit_the_task(self) -> Self:
         data, is_text = self.data, self.data.holds == "text"
-        rules = {"duplicate", "overlap", *["length"] * is_text}
+        rules = {"duplicate", "overlap", "length"} if is_text else {"duplicate", "overlap"}
         unfit = {
             **{f"{rule} in data.clean": True for rule in data.clean if rule not in rules},
             "data.max_length_ratio": data.max_length_ratio and not is_text,

@@ -21,7 +21,7 @@ class TrainConfig(BaseConfig):
     freeze_embeddings: Annotated[bool, Role.STRUCTURE] = False
     """The source's table stays as it starts, in every role that `model.embeddings` gives it."""
     steps: Annotated[PositiveInt, Role.ADJUSTABLE] = 100_000
-    """Updates in all."""
+    """The number of updates in the whole run."""
     batch_tokens: PositiveInt = 25_000
     """The average number of real tokens a side in one update, over all devices."""
     batching: Literal["buckets", "packed"] = "buckets"
@@ -40,7 +40,7 @@ class TrainConfig(BaseConfig):
     optimizer: Literal["adam", "muon"] = "adam"
     """`adam`, or `muon`, which makes the updates of the layers' matrices orthogonal."""
     beta1: Rate = 0.9
-    """The decay of the mean gradient."""
+    """The decay of the gradient's running mean: Adam's beta1, and Muon's momentum."""
     beta2: Rate = 0.98
     """Adam's decay of the mean squared gradient."""
     epsilon: PositiveFloat = 1e-9
@@ -50,7 +50,7 @@ class TrainConfig(BaseConfig):
     clip_norm: PositiveFloat | None = None
     """Gradients of a larger global norm are scaled down to it."""
     label_smoothing: Rate = 0.1
-    """The probability that the wrong tokens share."""
+    """Label smoothing: the probability that is spread over the wrong tokens."""
     r_drop: NonNegativeFloat = 0.0
     """Above 0, each pair is run with two dropout masks, and their disagreement joins the loss with
     this weight. A step takes twice as long."""
@@ -61,7 +61,9 @@ class TrainConfig(BaseConfig):
     keep: Literal["average", "best"] = "average"
     """The finished model is that `average`, or the checkpoint with the `best` validation score."""
     patience: Annotated[PositiveInt | None, Role.ADJUSTABLE] = None
-    """With `keep: best`, stop when neither score nor loss has improved in this many validations."""
+    """Early stopping, for `keep: best`: stop when neither the score nor the loss has
+    improved in this many validations.
+    """
     valid_every: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
     """Steps between validations. `null` is `checkpoint_every`. The last step is validated too. The
     validation loss alone is also taken at every checkpoint, if that costs under 1% of the time."""
@@ -72,16 +74,16 @@ class TrainConfig(BaseConfig):
     seed: Seed = 0
     """Decides the first weights, the order of the data, and dropout."""
     devices: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
-    """Over all hosts. `null` is every accelerator, or on a CPU one simulated device a core,
-    up to eight a host."""
+    """The number of devices, over all hosts. `null` is every accelerator, or on a CPU one simulated
+    device a core, up to eight a host."""
     precision: Precision = "auto"
-    """Of training's products and activations: `bf16`, `fp32`, or `auto`, which is bf16 on
+    """The type of training's products and activations: `bf16`, `fp32`, or `auto`, which is bf16 on
     accelerators that have it. Parameters, Adam's state, statistics and sums are always fp32."""
     rematerialise: Annotated[bool, Role.INCIDENTAL] = False
-    """Keep only each layer's input, and compute the rest again for its gradient: far less memory
-    for a third more work."""
+    """Gradient checkpointing: keep only each layer's input, and compute the rest again for its
+    gradient. It needs far less memory, for a third more work."""
     shard: Annotated[bool, Role.INCIDENTAL] = False
-    """Each device holds only its share of the parameters, their gradients and Adam's state."""
+    """FSDP: each device holds only its share of the parameters, gradients and Adam's state."""
     fused_attention: Annotated[bool, Role.INCIDENTAL] = True
     """Use the device's attention kernel where it is faster. `false` is equation 1 as written."""
     profile: Annotated[bool, Role.INCIDENTAL] = False

@@ -4,7 +4,8 @@ import numpy as np
 
 MOST_BUCKETS = 10  # On WMT, each further one would save about 1% of the work, for a compilation.
 _MOST_STEPS = 1024
-_UPDATES_A_BUCKET = 4  # At least, on average. A bucket costs a compilation.
+# The least updates an epoch for each bucket, on average, as each costs a compilation.
+_UPDATES_A_BUCKET = 4
 
 
 def granule(width: int) -> int:

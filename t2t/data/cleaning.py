@@ -44,7 +44,7 @@ class History:
 
 
 def filter_pairs(
-    found: Survey,
+    surveyed: Survey,
     parts: list[CorpusFile],
     rules: Collection[str],
     unseen: list[Pair],
@@ -57,7 +57,7 @@ def filter_pairs(
     `unseen` holds the given validation and test pairs. A size of 0 in `hold_out` is chosen
     automatically. Pairs overlap by their first `sides` sides, as sharing a label is no overlap.
     """
-    traits, history = found.traits, history or History()
+    traits, history = surveyed.traits, history or History()
     verdicts = np.zeros(len(traits), np.uint8)
     lengths, alike = traits["length"], traits["alike"][:, :sides]
     source, target = map(languages.code, parts[0].request.languages)
@@ -70,11 +70,11 @@ def filter_pairs(
         drop("length", lengths.max(axis=1) > _LONGEST)
     if "copy" in rules and source != target:  # Two regions agree on most sentences.
         drop("copy", alike[:, 0] == alike[:, 1])
-    for part, start, end in zip(parts, [0, *found.ends], found.ends, strict=False):
-        own, is_kept = verdicts[start:end], verdicts[start:end] == KEPT
+    for part, start, end in zip(parts, [0, *surveyed.ends], surveyed.ends, strict=False):
+        part_verdicts, is_kept = verdicts[start:end], verdicts[start:end] == KEPT
         if "language" in rules:
             is_wrong = _wrong_language(traits["language"][start:end], is_kept, part)
-            own[is_kept & is_wrong] = VERDICTS["language"]
+            part_verdicts[is_kept & is_wrong] = VERDICTS["language"]
     if "ratio" in rules and (verdicts == KEPT).any():
         drop("ratio", _lopsided(lengths.astype(np.float32), verdicts == KEPT))
     if "duplicate" in rules:
@@ -98,10 +98,12 @@ def filter_pairs(
     return verdicts
 
 
-def _wrong_language(found: np.ndarray, is_kept: np.ndarray, part: CorpusFile) -> np.ndarray:
+def _wrong_language(wrong_sides: np.ndarray, is_kept: np.ndarray, part: CorpusFile) -> np.ndarray:
     """Which pairs are in another language. If most are, the label or the identifier is at fault."""
-    is_wrong, judged = found >= WRONG, (found[is_kept] >= RIGHT).sum(axis=0)
-    is_swapped = (2 * (found[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)).all()
+    is_wrong, judged = wrong_sides >= WRONG, (wrong_sides[is_kept] >= RIGHT).sum(axis=0)
+    is_swapped = (
+        2 * (wrong_sides[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)
+    ).all()
     if is_swapped and part.request.check_languages:
         raise language_id.swapped(part, part.request.languages)
     for side, language in enumerate(part.request.languages):
@@ -126,7 +128,9 @@ def _is_first(hashes: np.ndarray) -> np.ndarray:
 
 
 def _shares_a_side(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.any([np.isin(own, others[:, side]) for side, own in enumerate(keys.T)], axis=0)
+    return np.any(
+        [np.isin(side_keys, others[:, side]) for side, side_keys in enumerate(keys.T)], axis=0
+    )
 
 
 def _hold_out(

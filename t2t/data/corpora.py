@@ -54,7 +54,10 @@ def line_for_line(paths: Sequence[Path], encoding: str | None) -> list[list[str]
             f"{first} is a pipe, and would have to be read for each of the other files."
         )
     pairs = [list(two_files(first, other, encoding)) for other in others]
-    columns = [[left for left, _ in max(pairs, key=len)], *([b for _, b in own] for own in pairs)]
+    columns = [
+        [left for left, _ in max(pairs, key=len)],
+        *([b for _, b in file_pairs] for file_pairs in pairs),
+    ]
     return [column + [""] * (len(columns[0]) - len(column)) for column in columns]
 
 
@@ -214,11 +217,11 @@ def _local(name: _Name, request: ReadOptions) -> tuple[_Name, list[CorpusFile]]:
             if all(file.is_file() for file in files):
                 located = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
                 return located, [CorpusFile(files, request, weight)]
-        elif found := _find(path, root, request):
+        elif located_files := _find(path, root, request):
             whole = root / locate_file(path)
             if glob.has_magic(path) and not whole.exists():
                 whole = Path(glob.escape(str(root))) / locate_file(path)
-            parts = [CorpusFile(files, request, weight) for files in found]
+            parts = [CorpusFile(files, request, weight) for files in located_files]
             if isinstance(name, str):
                 return str(whole), parts
             return name.model_copy(update={"path": str(whole)}), parts

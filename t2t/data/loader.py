@@ -53,11 +53,11 @@ class DataLoader:
         micro_batches, rows, *widths = self.layout(update.shape)
         grid = np.arange(micro_batches * rows).reshape(micro_batches, self.devices, -1)
         numbers = grid[:, list(places)].ravel()
-        own = update.rows.take(numbers[numbers < len(update.rows)])
-        row_of_pair = np.repeat(np.arange(len(own)), own.lengths())
+        local_rows = update.rows.take(numbers[numbers < len(update.rows)])
+        row_of_pair = np.repeat(np.arange(len(local_rows)), local_rows.lengths())
 
         def side(sequences: Ragged, width: int) -> Side:
-            flat = lay_out(sequences.take(own.values), row_of_pair, (len(numbers), width))
+            flat = lay_out(sequences.take(local_rows.values), row_of_pair, (len(numbers), width))
             return Side(*(x.reshape(micro_batches, -1, *x.shape[1:]) for x in flat))
 
         return Batch(*map(side, (self.source, self.target), widths))
@@ -70,7 +70,7 @@ class DataLoader:
     def fill(self) -> float:
         """The share of an epoch's positions that hold real tokens, and not padding."""
         layouts = map(self.layout, self.plan.shapes)
-        cells = [own.micro_batches * own.rows * sum(own[2:]) for own in layouts]
+        cells = [layout.micro_batches * layout.rows * sum(layout[2:]) for layout in layouts]
         return (len(self.source.values) + len(self.target.values)) / np.dot(cells, self.plan.counts)
 
     @property

@@ -7,7 +7,8 @@ import numpy as np
 from t2t.data.buckets import granule
 from t2t.data.sides import Ragged
 
-_LAST_PLACE = 1.75  # Room for fewer typical pairs than this is filled as tightly as can be.
+# Once a row has room for fewer typical pairs than this, it takes the pair that fits best.
+_LAST_PLACE = 1.75
 
 
 def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
@@ -16,7 +17,8 @@ def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
     Pairs of the same two lengths are of one kind. A row is filled from the histogram of kinds and
     then repeated while its kinds last, so the work grows with the kinds and not with the corpus.
     """
-    if (step := granule(width)) > 1:  # A pair that fits only before rounding gets a row's side.
+    if (step := granule(width)) > 1:
+        # Lengths are rounded up to the planning step, but never beyond the row's width.
         width //= step
         source, target = (np.minimum(-(-side // step), width) for side in (source, target))
     kinds = source * (width + 1) + target

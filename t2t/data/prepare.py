@@ -98,9 +98,11 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
     if dropped := _dropped(counts):
         notice(f"Dropped {dropped}.\nThey are listed in {folder / _DROPPED}.")
     for index in sorted({0, len(source) // 2}):
-        for language, side, own in zip(data.languages, (source, target), sides, strict=True):
+        for language, side, side_tokenizer in zip(
+            data.languages, (source, target), sides, strict=True
+        ):
             ids = side.values[side.offsets[index] : side.offsets[index + 1]]
-            notice(f"  {language}: {own.decode(ids.tolist())}")
+            notice(f"  {language}: {side_tokenizer.decode(ids.tolist())}")
     return Prepared(tokenizer, source, target, folder)
 
 

@@ -21,7 +21,11 @@ class Ragged:
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | Source]) -> Self:
         """From sequences of token ids, or from arrays with a vector for each position."""
-        arrays = [own for own in sequences if isinstance(own, np.ndarray) and own.ndim > 1]
+        arrays = [
+            sequence
+            for sequence in sequences
+            if isinstance(sequence, np.ndarray) and sequence.ndim > 1
+        ]
         values = (
             np.concatenate(arrays) if arrays else np.fromiter(chain.from_iterable(sequences), "i4")
         )

@@ -193,8 +193,8 @@ def _judged(
     first = 0
     for part in parts:
         for block in part.blocks():
-            own = np.zeros(len(block), np.uint8) if verdicts is None else verdicts[first:]
-            yield part, block, np.array(own[: len(block)])
+            remaining = np.zeros(len(block), np.uint8) if verdicts is None else verdicts[first:]
+            yield part, block, np.array(remaining[: len(block)])
             first += len(block)
 
 
@@ -206,17 +206,19 @@ def _clean(
     hold_out: dict[str, int],
     history: History,
 ) -> dict[str, Any]:
-    parts, found = text.parts["train"], survey_of(text, data)
-    if not found.traits["length"].all(axis=1).any():
+    parts, surveyed = text.parts["train"], survey_of(text, data)
+    if not surveyed.traits["length"].all(axis=1).any():
         raise corpora.empty(parts)
     sides = 2 if data.is_parallel else 1
-    verdicts = cleaning.filter_pairs(found, parts, data.clean, unseen, hold_out, sides, history)
+    verdicts = cleaning.filter_pairs(surveyed, parts, data.clean, unseen, hold_out, sides, history)
     # Files may have moved, so pairs that name them are found again by their content.
     fixed = {} if corpora.format_of(data).names_files else dict(history.held_out)
     held: dict[str, list[Pair]] = {split: [] for split in hold_out if split not in fixed}
-    for _, block, own in _judged(parts, verdicts) if held else ():
+    for _, block, block_verdicts in _judged(parts, verdicts) if held else ():
         for split, pairs in held.items():
-            pairs += [block[index] for index in np.flatnonzero(own == VERDICTS[split]).tolist()]
+            pairs += [
+                block[index] for index in np.flatnonzero(block_verdicts == VERDICTS[split]).tolist()
+            ]
     (folder / _VERDICTS).write_bytes(verdicts.tobytes())
     write_json(folder / _HELD_OUT, held | fixed)
-    return {"alphabet": found.alphabet, "sha256": sha256(folder / _VERDICTS)}
+    return {"alphabet": surveyed.alphabet, "sha256": sha256(folder / _VERDICTS)}

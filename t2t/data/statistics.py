@@ -35,9 +35,9 @@ def statistics(text: Splits) -> Statistics:
             words[side].update(len(line.split()) for line in lines)
             characters[side].update(map(len, lines))
         for reason, verdict in VERDICTS.items():
-            found = np.flatnonzero(verdicts == verdict)
-            dropped[reason] += len(found)
-            for index in found[: _EXAMPLES - len(examples[reason])]:
+            indices = np.flatnonzero(verdicts == verdict)
+            dropped[reason] += len(indices)
+            for index in indices[: _EXAMPLES - len(examples[reason])]:
                 place = {"file": str(block.file), "line": block.lines[index]}
                 examples[reason].append(dict(zip(sides, block[index], strict=True)) | place)
     return Statistics(
@@ -52,5 +52,5 @@ def statistics(text: Splits) -> Statistics:
 
 def _summary(counts: Counter[int]) -> dict[str, int]:
     lengths, times = np.array(sorted(counts.items())).T
-    found = np.quantile(lengths, list(_QUANTILES.values()), weights=times, method="inverted_cdf")
-    return {"total": int(lengths @ times)} | dict(zip(_QUANTILES, map(int, found), strict=True))
+    values = np.quantile(lengths, list(_QUANTILES.values()), weights=times, method="inverted_cdf")
+    return {"total": int(lengths @ times)} | dict(zip(_QUANTILES, map(int, values), strict=True))

@@ -34,15 +34,15 @@ def of_tokens(path: Path, tokenizer: Tokenizer, width: int) -> dict[int, np.ndar
     """For each token that has one: the vector of its own spelling, or else of its lower case."""
     words = [piece.removeprefix(WORD_MARK) for piece in tokenizer.pieces]
     known = read(path, {*words, *map(str.lower, words)}, width)
-    found = {token: known.get(word, known.get(word.lower())) for token, word in enumerate(words)}
+    by_token = {token: known.get(word, known.get(word.lower())) for token, word in enumerate(words)}
     if not known:
         raise UserError(f"{path} has none of the corpus's words.")
-    return {token: vector for token, vector in found.items() if vector is not None}
+    return {token: vector for token, vector in by_token.items() if vector is not None}
 
 
 def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarray]:
     """Read the vectors of the wanted words. Every line's length is checked all the same."""
-    found: dict[str, np.ndarray] = {}
+    by_word: dict[str, np.ndarray] = {}
     is_first = True
     for number, line in enumerate(raw_lines(path, None), 1):
         word, *numbers = line.replace("\t", " ").rstrip(" \r").split(" ")
@@ -65,8 +65,8 @@ def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarra
         if (word := normalise(word)) in wanted:
             if (vector := _parse(numbers)) is None:
                 raise UserError(f"{path}, line {number:,} holds something that is not a number.")
-            found.setdefault(word, vector)
-    return found
+            by_word.setdefault(word, vector)
+    return by_word
 
 
 def _parse(numbers: list[str]) -> np.ndarray | None:

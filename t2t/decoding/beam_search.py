@@ -76,7 +76,7 @@ class BeamSearch:
         log_probs = only_end(log_probs, self.end_id, where=length >= state.limits)
         totals = state.alive.scores[:, :, None] + log_probs
 
-        # Of the best 2k at most k end, so k go on. With one extension alone, the search is greedy.
+        # At most k of the best 2k extensions end, so k go on. A beam of 1 takes one, and is greedy.
         extensions = 1 if self.beam == 1 else 2 * self.beam
         scores, parents, next_tokens = top_k(totals, extensions)
         tokens = with_token(take(state.alive.tokens, parents), state.length, next_tokens)

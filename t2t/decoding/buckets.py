@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from t2t.decoding.compiled import StaticArgs
 from t2t.parameters import SCALES, Parameters
 
-_LARGE_MODEL = 10_000_000  # From so many parameters on, closer shapes repay their compilation.
+_LARGE_MODEL = 10_000_000  # From so many parameters on, finer buckets are worth compiling.
 
 
 def power_of_two(least: int) -> int:
@@ -42,7 +42,7 @@ class Buckets:
             return cls(static_args.beam, 1024, 32_768, steps=8)
         if sum(tensor.size for tensor in weights.values()) < _LARGE_MODEL:
             return cls(static_args.beam, 128, 12_288, steps=4)
-        if sentences == 1:  # Most then have one shape, so that few wait for the compiler.
+        if sentences == 1:  # Most single sentences then share one shape, and so one compilation.
             return cls(static_args.beam, 128, 12_288, steps=2, smallest=64)
         is_sparse = (
             static_args.kernels.has_avx2 and not static_args.mesh.is_multi_process

@@ -80,7 +80,8 @@ class Progress(NamedTuple):
 def models_of(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Transformer]:
     members = zip(static_args.model_specs, all_weights, strict=True)
     return [
-        inference_layers.build(model_spec, own, static_args.kernels) for model_spec, own in members
+        inference_layers.build(model_spec, weights, static_args.kernels)
+        for model_spec, weights in members
     ]
 
 

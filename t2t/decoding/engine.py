@@ -25,7 +25,8 @@ from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.sizing.memory import search_bytes
 
-_FORCED_TOKENS = 512  # On a device at once. Each has the whole vocabulary's logits.
+# Tokens on a device at once in teacher forcing. Each has the whole vocabulary's logits.
+_FORCED_TOKENS = 512
 _SURELY_FITS = 10**8  # Bytes.
 
 

@@ -21,7 +21,10 @@ def ensemble(steps: Sequence[Step]) -> Step:
     """A step function that averages those of the members. Its state is a list of theirs."""
 
     def step(states: list[Any], tokens: Array, parents: Array) -> tuple[Array, list[Any]]:
-        results = [own(state, tokens, parents) for own, state in zip(steps, states, strict=True)]
+        results = [
+            member_step(state, tokens, parents)
+            for member_step, state in zip(steps, states, strict=True)
+        ]
         return mean([log_probs for log_probs, _ in results]), [state for _, state in results]
 
     return step

@@ -21,7 +21,8 @@ from t2t.model.variants.rms_norm import RMSNorm
 Module = TypeVar("Module", bound=nnx.Module)
 _WIDTH, _LENGTH = 8, 160
 _CONFIG = ModelConfig(d_model=_WIDTH, heads=2, output_bias=True)
-_KERNELS = Kernels()  # Their versions in JAX. Tests hold those in C++ to the same numbers.
+# The kernels as written in JAX. Tests hold their C++ versions to the same numbers.
+_KERNELS = Kernels()
 
 
 def plain_parts() -> frozenset[str]:

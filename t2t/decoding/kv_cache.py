@@ -21,7 +21,7 @@ class KVCache(NamedTuple):
 
     layers: list[KeyValues]  # [sentences heads slots d]
     ancestors: Bool[Array, "sentences beams slots"]
-    first_slot: Int[Array, " sentences"]  # Of the step at hand.
+    first_slot: Int[Array, " sentences"]  # The first slot that the current step writes.
 
     def next(self, config: ModelConfig, position: Array, parents: Array) -> "KVCache":
         _, beams, slots = self.ancestors.shape
@@ -52,7 +52,7 @@ class LinearAttentionState(NamedTuple):
 
     def next(self, config: ModelConfig, position: Array, parents: Array) -> "LinearAttentionState":
         return LinearAttentionState(
-            [jax.vmap(lambda own, chosen: own[:, chosen])(x, parents) for x in self.layers]
+            [jax.vmap(lambda sums, chosen: sums[:, chosen])(x, parents) for x in self.layers]
         )
 
     def update_cache(self, layer: int, new: KeyValues) -> KeyValues:
@@ -64,10 +64,10 @@ class LinearAttentionState(NamedTuple):
         def attend(queries: Array, sums: Array, values: Array, **no_dropout: Any) -> Array:
             sentences, heads, beams, d_k = queries.shape
             grouped = features(queries).reshape(sentences, sums.shape[1], -1, beams, d_k)
-            found = jnp.einsum(
+            weighted = jnp.einsum(
                 "shgbk,shbkv->shgbv", grouped, sums.reshape(*sums.shape[:3], d_k, -1)
             )
-            return normalised(found).reshape(sentences, heads, beams, -1).astype(values.dtype)
+            return normalised(weighted).reshape(sentences, heads, beams, -1).astype(values.dtype)
 
         return attend
 

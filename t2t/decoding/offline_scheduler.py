@@ -10,7 +10,8 @@ from t2t.decoding.buckets import Buckets, power_of_two
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.slots import FREE, Hypothesis, Request, SlotManager, Slots
 
-_MOST_GROUPS = 3  # That wait at once, as one device may take in sentences faster than another.
+# The most encoded groups that wait for rows, since devices free their rows at different rates.
+_MOST_GROUPS = 3
 _GROWTH = 1.25  # An output is seldom longer than this many times its source.
 
 
@@ -31,7 +32,7 @@ class OfflineScheduler:
             static_args, dynamic_args, self._group, sentences[0].source[:0]
         )
         self._widths = np.array([sentence.width for sentence in sentences])
-        self._lengths = np.zeros_like(self._widths)  # Of each one's output so far.
+        self._lengths = np.zeros_like(self._widths)  # The length of each sentence's output so far.
         self._queue = deque(np.argsort(-self._widths, kind="stable").tolist())
         self._waiting: list[Slots] = []  # Encoded, but not yet given a row.
         self._active = self._slot_manager.rows(0, 0)

@@ -89,10 +89,14 @@ class SlotManager:
             new.owners, old.owners = old.owners, new.owners
             return
         places = np.full(old.owners.shape, FREE, np.int32)
-        for device, (own, theirs) in enumerate(zip(new.owners, old.owners, strict=True)):
-            free, taken = np.flatnonzero(own == FREE), np.flatnonzero(theirs != FREE)
+        for device, (new_owners, old_owners) in enumerate(zip(new.owners, old.owners, strict=True)):
+            free, taken = np.flatnonzero(new_owners == FREE), np.flatnonzero(old_owners != FREE)
             for place, origin in zip(free, taken, strict=False):
-                own[place], theirs[origin], places[device, origin] = theirs[origin], FREE, place
+                new_owners[place], old_owners[origin], places[device, origin] = (
+                    old_owners[origin],
+                    FREE,
+                    place,
+                )
         if (places != FREE).any():
             if new.state is None:
                 self.allocate(new)
@@ -123,8 +127,8 @@ class SlotManager:
     ) -> RequestBatch:
         padding = Request(self.no_source, [], limit=0, seed=0, wanted=1)
         numbers = rows.owners.ravel().tolist()
-        own = [padding if number == FREE else sentences[number] for number in numbers]
-        sources, prefixes, limits, seeds, wanted = zip(*own, strict=True)
+        requests = [padding if number == FREE else sentences[number] for number in numbers]
+        sources, prefixes, limits, seeds, wanted = zip(*requests, strict=True)
         sides = Side.of(sources, rows.size), Side.of(prefixes, rows.size)
         counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
         return sharding.to_devices(

@@ -26,7 +26,7 @@ _XLA_FLAGS = {
     "xla_cpu_collective_call_terminate_timeout_seconds": 86_400,
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": 86_400,
     "xla_cpu_collective_timeout_seconds": 86_400,
-    # Or a host that compiles waits for the help of one that found the program in its cache.
+    # With sharded autotuning, a host would wait forever for one that had the program cached.
     "xla_gpu_shard_autotuning": "false",
 }
 

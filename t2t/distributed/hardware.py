@@ -17,9 +17,9 @@ from t2t.system import machine
 
 def memory(mesh: Mesh) -> int:
     """Bytes that one device may use. JAX takes three quarters of a GPU, unless told otherwise."""
-    own = mesh.local_devices
-    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in own]
-    return min(limits) if all(limits) else machine.total_memory() // len(own)
+    local_devices = mesh.local_devices
+    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in local_devices]
+    return min(limits) if all(limits) else machine.total_memory() // len(local_devices)
 
 
 def peak_flops(mesh: Mesh, dtype: Any) -> float:
@@ -64,8 +64,8 @@ def _measured(mesh: Mesh, dtype: Any) -> float:
     """One device's FLOP/s, as the best of several short trials, since other
     programs may disturb some.
     """
-    own = devices.mesh_of(mesh.local_devices)
-    return max(matmul_flops(own, dtype, seconds=0.03) for _ in range(8)) / own.size
+    local_mesh = devices.mesh_of(mesh.local_devices)
+    return max(matmul_flops(local_mesh, dtype, seconds=0.03) for _ in range(8)) / local_mesh.size
 
 
 def matmul_flops(mesh: Mesh, dtype: Any, seconds: float) -> float:

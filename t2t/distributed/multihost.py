@@ -17,7 +17,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, TypeVar
 
 import jax
-from jax._src.distributed import global_state as _state  # The store has no public name.
+
+# JAX has no public name for its key-value store.
+from jax._src.distributed import global_state as _state
 
 from t2t.errors import Stopped, UserError
 from t2t.system import machine
@@ -160,8 +162,10 @@ def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
         gpus = [name for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
         is_bound = len(gpus) == 1 or "SLURM_GPUS_PER_TASK" in environment
         owns_gpus = is_bound or int(environment["SLURM_STEP_NUM_NODES"]) == tasks
-        own = {"local_device_ids": list(range(len(gpus) or _gpus()))} if owns_gpus else {}
-        return {"cluster_detection_method": "slurm", **own}
+        device_options = (
+            {"local_device_ids": list(range(len(gpus) or _gpus()))} if owns_gpus else {}
+        )
+        return {"cluster_detection_method": "slurm", **device_options}
     workers = environment.get("TPU_PROCESS_ADDRESSES") or environment.get("TPU_WORKER_HOSTNAMES")
     is_alone = workers and "," not in workers and "MEGASCALE_NUM_SLICES" not in environment
     is_on_tpu = machine.has_tpu() and environment.get("JAX_PLATFORMS") != "cpu"
@@ -192,7 +196,8 @@ def _join() -> None:
             heartbeat_timeout_seconds=2 * _seconds("T2T_SILENCE_SECONDS", _SILENCE_SECONDS) + 60,
         )
     except (OSError, ValueError, RuntimeError) as error:
-        if arguments:  # Else it is a TPU that is in no known cluster, or in use already.
+        if arguments:
+            # Without arguments, this is a TPU that is in no known cluster, or is in use already.
             raise UserError(f"Cannot join the other hosts: {error}") from error
     finally:
         alarm.cancel()

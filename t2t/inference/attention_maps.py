@@ -29,7 +29,9 @@ def maps_of(
     words = _words(tokenizer, target[:-1])
     written, shifted = [*words, (_END, 1)], [(_START, 1), *words]
     sides = {"encoder": (read, read), "decoder": (written, shifted), "cross": (written, read)}
-    return {kind: _merged(weights[kind], *own) for kind, own in sides.items()}
+    return {
+        kind: _merged(weights[kind], *queries_and_keys) for kind, queries_and_keys in sides.items()
+    }
 
 
 def _words(tokenizer: Tokenizer, tokens: list[int]) -> list[tuple[str, int]]:
@@ -46,10 +48,10 @@ def _words(tokenizer: Tokenizer, tokens: list[int]) -> list[tuple[str, int]]:
 
 
 def _begins_anew(tokenizer: Tokenizer, word: list[int], token: int) -> bool:
-    before, own = tokenizer.decode(word), tokenizer.decode([token])
+    before, piece = tokenizer.decode(word), tokenizer.decode([token])
     if not before or not starts_character(tokenizer, token):
         return False
-    seam = before[-1] + own[:1]
+    seam = before[-1] + piece[:1]
     is_parted = any(unicodedata.category(character)[0] == "P" for character in seam)
     return starts_word(tokenizer, token) or is_parted or bool(UNSPACED.search(seam))
 

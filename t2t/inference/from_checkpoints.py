@@ -95,7 +95,8 @@ def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) 
     config, checkpoints = run.config(), Checkpoints(run.checkpoints)
     if not steps:
         steps = checkpoints.last(last or config.train.average_last, config.train.steps)
-        steps = steps or checkpoints.steps()[-1:]  # A run that was stopped before its first.
+        # The run was stopped before its first scheduled checkpoint.
+        steps = steps or checkpoints.steps()[-1:]
         if len(steps) < (last or 1):
             kept = ", ".join(map(str, steps)) or "none"
             raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")

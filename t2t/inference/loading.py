@@ -121,13 +121,13 @@ def _folder_of(model: Model) -> Path:
 
 
 def _with_base(
-    metadata: ModelMetadata, model: Model, given: Model | None
+    metadata: ModelMetadata, model: Model, other_base: Model | None
 ) -> tuple[ModelMetadata, Parameters]:
     if not metadata.base:
-        if given:
+        if other_base:
             raise UserError(f"{model} is a whole model and no adapter, so it takes no --base.")
         return metadata, {}
-    base = metadata.base.model_copy(update={"name": str(given or metadata.base.name)})
+    base = metadata.base.model_copy(update={"name": str(other_base or metadata.base.name)})
     if not hub.name_of(base.name) and locate(base.name).resolve() == locate(model).resolve():
         raise UserError(f"{model} cannot be its own base. Give the right one with --base.")
     try:

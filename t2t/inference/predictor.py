@@ -65,7 +65,8 @@ class Predictor:
         dtype = devices.compute_dtype(precision, mesh.devices.flat[0])
         model_spec = metadata.spec(dtype)
         self.metadata = metadata
-        self.steps = list(steps)  # Of the checkpoints whose mean the weights are.
+        # The steps of the checkpoints that were averaged into these weights.
+        self.steps = list(steps)
         weights = sharding.to_devices_read_only(laid_out(parameters, dtype), mesh)
         self._unrounded = None if dtype == np.float32 else parameters
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
@@ -84,9 +85,9 @@ class Predictor:
         """For each line, a classifier's probability of each label. A blank line gets none."""
         lines = self._lines(lines, "lines to classify")
         return [
-            own
-            for done, some in self._portions(lines)
-            for own in self.classify_lines(some, done + 1)
+            probabilities
+            for done, portion in self._portions(lines)
+            for probabilities in self.classify_lines(portion, done + 1)
         ]
 
     def translate(
@@ -165,14 +166,14 @@ class Predictor:
     ) -> SearchOptions:
         """Check a call's arguments, and fill in the model's defaults."""
         validate(Searching, {"n": n, "no_repeat": no_repeat}, "the arguments")
-        own = self.metadata.decode.model_dump()
-        own["beam"] = n if sampling is not None else max(own["beam"], n or 1)
-        given = {key: v for key, v in {"beam": beam, "alpha": alpha}.items() if v is not None}
-        decode = validate(DecodeConfig, own | given, "the arguments")
+        defaults = self.metadata.decode.model_dump()
+        defaults["beam"] = n if sampling is not None else max(defaults["beam"], n or 1)
+        overrides = {key: v for key, v in {"beam": beam, "alpha": alpha}.items() if v is not None}
+        decode = validate(DecodeConfig, defaults | overrides, "the arguments")
         if n and n > decode.beam:
             raise UserError(f"A beam of {decode.beam} cannot find the {n} best. Widen it.")
-        how = None if sampling is None else validate(Sampling, sampling, "the arguments")
-        return SearchOptions(decode, n or decode.beam, no_repeat, how)
+        sampler = None if sampling is None else validate(Sampling, sampling, "the arguments")
+        return SearchOptions(decode, n or decode.beam, no_repeat, sampler)
 
     def predict_lines(
         self,
@@ -187,14 +188,14 @@ class Predictor:
         def show_more(more: int) -> None:
             show(len(answers) + more)
 
-        for done, some in self._portions(lines):
+        for done, portion in self._portions(lines):
             if isinstance(self.metadata.task, GenerationTask):
                 hypotheses = self.search_lines(
-                    some, options, split, None, False, first + done, show_more
+                    portion, options, split, None, False, first + done, show_more
                 )
-                answers += [own[0].text for own in hypotheses]
+                answers += [candidates[0].text for candidates in hypotheses]
             else:
-                answers += map(Classification.likeliest, self.classify_lines(some, first + done))
+                answers += map(Classification.likeliest, self.classify_lines(portion, first + done))
         return answers
 
     def classify_lines(self, lines: list[str], first: int = 1) -> list[dict[str, float]]:
@@ -240,8 +241,8 @@ class Predictor:
         candidates = []
         for line, parts in zip(lines, inputs, strict=True):
             # The n-th candidate of a line that was cut joins the n-th of each part.
-            own = [zip(*result, strict=True) for result in islice(results, len(parts))]
-            ranks = list(zip(*own, strict=False)) or [()]
+            by_part = [zip(*result, strict=True) for result in islice(results, len(parts))]
+            ranks = list(zip(*by_part, strict=False)) or [()]
             candidates.append([self._candidate(line, rank, align) for rank in ranks])
         return candidates
 
@@ -315,10 +316,10 @@ class Predictor:
     ) -> Iterator[list[Any]]:
         end = self.metadata.task.tokenizer.end_id
         each = zip(sources, hypotheses, strict=True)
-        pairs = [(source, [*output.tokens, end]) for source, own in each for output in own]
+        pairs = [(source, [*output.tokens, end]) for source, outputs in each for output in outputs]
         readings = dict(self.engine.score_pairs(pairs))
         in_order = (readings[number].attention for number in range(len(pairs)))
-        return (list(islice(in_order, len(own))) for own in hypotheses)
+        return (list(islice(in_order, len(outputs))) for outputs in hypotheses)
 
     def _candidate(
         self, line: str, parts: Sequence[tuple[Hypothesis, Any]], align: bool

@@ -25,7 +25,7 @@ class TensorMapping(NamedTuple):
 
 
 def activation(name: str) -> str:
-    ours = {theirs: own for own, theirs in ACTIVATIONS.items()} | _SYNONYMS
+    ours = {theirs: our_name for our_name, theirs in ACTIVATIONS.items()} | _SYNONYMS
     if name not in ours:
         raise UserError(f"The activation {name} is not among those of t2t: {', '.join(ours)}.")
     return ours[name]

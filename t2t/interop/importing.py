@@ -5,9 +5,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from t2t.build import parameter_shapes
 from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata, read_stored
 from t2t.config import DecodeConfig, ModelConfig, validate
+from t2t.config.spec import ModelSpec
 from t2t.errors import UserError
 from t2t.interop import family, hub, marian, t5, tensors, vocabulary
 from t2t.system import cache
@@ -94,7 +94,7 @@ def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
         raise UserError(f"The settings or the vocabulary of {name} lack {error}.") from error
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"The settings or the vocabulary of {name} are damaged: {error}") from error
-    from t2t.config.spec import ModelSpec  # `shape_of` does without JAX.
+    from t2t.build import parameter_shapes  # `shape_of` does without JAX.
 
     shapes = parameter_shapes(ModelSpec(model, task.tokenizer.size))
     parameters = family.from_hf(stored, kind.places(model, shapes), shapes, name)

@@ -49,7 +49,9 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
     tying = family.tying(source, target, output)
     tables: dict[str, Any] = {"source": source, "target": target, "output": output}
     tensors |= {
-        name: tables[own] for own, name in _tables(tying).items() if tables[own] is not None
+        name: tables[their_name]
+        for their_name, name in _tables(tying).items()
+        if tables[their_name] is not None
     }
     return {
         "encoder_layers": config["encoder_layers"],
@@ -113,7 +115,7 @@ def _check_coverage(model: Path, ids: dict[str, int]) -> None:
 
 def unsupported_settings(model: ModelConfig) -> list[str]:
     width = (model.d_model / model.heads,)
-    found = family.unsupported_settings(
+    reasons = family.unsupported_settings(
         model,
         positions=("sinusoidal",),
         norm_kind=("layer",),
@@ -126,7 +128,7 @@ def unsupported_settings(model: ModelConfig) -> list[str]:
     )
     # A smaller one moves a norm's output by less than rounding does.
     too_large = f"model.norm_epsilon is {model.norm_epsilon}, and must be at most {EPSILON}"
-    return found + [too_large] * (model.norm_epsilon > EPSILON)
+    return [*reasons, too_large] if model.norm_epsilon > EPSILON else reasons
 
 
 def settings(model: ModelConfig) -> dict[str, Any]:
@@ -168,7 +170,7 @@ def _place(model: ModelConfig, name: str) -> TensorMapping:
     order = np.arange(model.d_model).reshape(-1, 2).T.ravel()
     *path, kind = name.replace(".scale", ".weight").split(".")
     is_matrix = False
-    axis: int | None = -1  # The one that is d_model wide, in our tensor.
+    axis: int | None = -1  # The axis of our tensor that is d_model wide.
     match path:
         case ["embeddings"] if kind == "bias":
             return TensorMapping(_BIAS, lambda x: x[None], np.ravel)

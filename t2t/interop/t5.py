@@ -91,7 +91,9 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
         prefixes=[] if tags else prefixes,
     )
     source = numbering.prefixes[0][0] if numbering.prefixes and not general else ""
-    targets = tuple(tags or (target for own, target, _ in prefixes if own == source))
+    targets = tuple(
+        tags or (target for prefix_source, target, _ in prefixes if prefix_source == source)
+    )
     only = targets[0] if len(targets) == 1 else ""
     tokenizer = ImportedTokenizer.of(model, model, numbering)
     return Translation(tokenizer, source, only, config.get("n_positions", 512), targets)
@@ -135,7 +137,11 @@ def settings(model: ModelConfig) -> dict[str, Any]:
         "num_heads": model.heads,
         "d_kv": model.head_widths[0],
         "dropout_rate": model.dropout,
-        "feed_forward_proj": "gated-gelu" if is_usual else "gated-" * model.gated + activation,
+        "feed_forward_proj": "gated-gelu"
+        if is_usual
+        else f"gated-{activation}"
+        if model.gated
+        else activation,
         "layer_norm_epsilon": model.norm_epsilon,
         "relative_attention_num_buckets": model.relative_buckets,
         "relative_attention_max_distance": model.relative_distance,

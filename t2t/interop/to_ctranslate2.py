@@ -82,7 +82,7 @@ class _Filler:
             spec.decoder.scale_outputs = model.d_model**-0.5
         for stack in spec.encoder, spec.decoder:
             stack.scale_embeddings = model.scale_embeddings
-            if model.positions == "sinusoidal":  # Its own are in another order.
+            if model.positions == "sinusoidal":  # CTranslate2's own sinusoids are in another order.
                 table = sinusoids(jnp.arange(self.positions), model.d_model)
                 stack.position_encodings.encodings = np.asarray(table)
             elif model.positions == "learned":
@@ -93,19 +93,21 @@ class _Filler:
         if self.model.norm == "pre":
             self._norm(spec.layer_norm, name)
         for number, layer in enumerate(spec.layer):
-            own = f"{name}.{number}"
-            self._attention(layer.self_attention, f"{own}.self_attention", ["query key value"])
+            prefix = f"{name}.{number}"
+            self._attention(layer.self_attention, f"{prefix}.self_attention", ["query key value"])
             if self.model.positions == "relative":
                 attention, farthest = layer.self_attention, self.model.relative_distance
                 attention.relative_attention_bias = self.parameters[f"{name}.positions.bias"]
                 attention.relative_attention_max_distance = np.int32(farthest)
             if name == "decoder":
-                self._attention(layer.attention, f"{own}.cross_attention", ["query", "key value"])
-            self._norm(layer.ffn.layer_norm, f"{own}.feed_forward")
-            self._linear(layer.ffn.linear_0, f"{own}.feed_forward", "inner")
-            self._linear(layer.ffn.linear_1, f"{own}.feed_forward", "outer")
+                self._attention(
+                    layer.attention, f"{prefix}.cross_attention", ["query", "key value"]
+                )
+            self._norm(layer.ffn.layer_norm, f"{prefix}.feed_forward")
+            self._linear(layer.ffn.linear_0, f"{prefix}.feed_forward", "inner")
+            self._linear(layer.ffn.linear_1, f"{prefix}.feed_forward", "outer")
             if self.model.gated:
-                self._linear(layer.ffn.linear_0_noact, f"{own}.feed_forward", "gate")
+                self._linear(layer.ffn.linear_0_noact, f"{prefix}.feed_forward", "gate")
 
     def _attention(self, spec: Any, name: str, fused: list[str]) -> None:
         self._norm(spec.layer_norm, name)

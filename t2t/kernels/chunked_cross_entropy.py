@@ -101,9 +101,9 @@ def sums_and_gradients(
         return _pad(array, chunks * rows).reshape(chunks, rows, *array.shape[1:])
 
     def add_chunk(totals: Any, chunk: Any) -> Any:
-        *own, theirs = chunk
-        teacher_probs = teacher and _distribution(theirs, teacher.table, len(padded))
-        *sums, of_hidden = _chunk(padded, vocabulary, terms, statistics, teacher_probs, *own)
+        *arrays, teacher_hidden = chunk
+        teacher_probs = teacher and _distribution(teacher_hidden, teacher.table, len(padded))
+        *sums, of_hidden = _chunk(padded, vocabulary, terms, statistics, teacher_probs, *arrays)
         return jax.tree.map(jnp.add, totals, sums), of_hidden
 
     zeros = [jnp.float32(0), jnp.float32(0), jnp.zeros(padded.shape, table.dtype)]

@@ -33,7 +33,8 @@ def _forward(queries: Array, keys: Array, values: Array, mask: Array) -> Any:
 def _backward(kept: Any, of_heads: Array) -> Any:
     queries, keys, values, weights, heads = kept
     of_weights = jnp.einsum("bhqd,bhkd->bhqk", of_heads, values)
-    mean = (of_heads * heads).sum(axis=-1, keepdims=True)  # Of `of_weights`, under `weights`.
+    # This equals the mean of `of_weights` under `weights`.
+    mean = (of_heads * heads).sum(axis=-1, keepdims=True)
     of_scores = optimization_barrier(weights * (of_weights - mean))
     of_queries = of_scores @ keys * queries.shape[-1] ** -0.5
     return of_queries, _by_key(of_scores, queries), _by_key(weights, of_heads), None

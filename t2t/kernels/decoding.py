@@ -22,7 +22,8 @@ from t2t.system import machine
 ATTENTION, NORM = "attention (equation 1)", "the norm"
 LINEAR, OUTPUT_LAYER = "the linear layer", "the output layer"
 _FEW_ROWS = 8
-_as_written = jax.lax.optimization_barrier  # Or XLA folds the transposes back into the product.
+# Without it, XLA folds the transposes back into the product.
+_as_written = jax.lax.optimization_barrier
 _traced_once = partial(jax.jit, static_argnums=0)  # For all layers of one shape.
 
 
@@ -62,12 +63,14 @@ class Kernels:
         x = x.astype(jnp.float32)
         sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
         pairs = sizes[:, ::2] + sizes[:, 1::2]  # AVX2 has 16 bits for two neighbours' products.
-        own = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) / 127
-        rounded = jnp.round(x * (1 / own)).astype(jnp.int8)
+        row_scales = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) / 127
+        rounded = jnp.round(x * (1 / row_scales)).astype(jnp.int8)
         if self._suits_avx2(rounded, weight):
             shape, scales = (len(x), len(weight)), scales.astype(jnp.float32)
-            return avx2.call("int8_product", shape, self.threads, rounded, weight, own, scales)
-        return _dot(rounded, weight, 1, jnp.int32).astype(jnp.float32) * own * scales[None]
+            return avx2.call(
+                "int8_product", shape, self.threads, rounded, weight, row_scales, scales
+            )
+        return _dot(rounded, weight, 1, jnp.int32).astype(jnp.float32) * row_scales * scales[None]
 
     @_traced_once
     def attend(

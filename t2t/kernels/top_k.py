@@ -26,13 +26,15 @@ def top_k(
     def read(row: Array, part: Array, block: Array) -> tuple[Array, Array]:
         start = jnp.minimum(block * _BLOCK, x.shape[2] - _BLOCK)  # The last overlaps another.
         values = jax.lax.dynamic_slice(row, (part, start), (1, _BLOCK))[0]
-        own = start + jnp.arange(_BLOCK)
-        return jnp.where(own < block * _BLOCK, -jnp.inf, values), jnp.minimum(own, columns - 1)
+        block_columns = start + jnp.arange(_BLOCK)
+        return jnp.where(block_columns < block * _BLOCK, -jnp.inf, values), jnp.minimum(
+            block_columns, columns - 1
+        )
 
-    values, own = jax.vmap(jax.vmap(read, (None, 0, 0)))(x, part, block)
+    values, read_columns = jax.vmap(jax.vmap(read, (None, 0, 0)))(x, part, block)
     best, places = jax.lax.top_k(values.reshape(rows, -1), k)
-    return best, _take(part, places // _BLOCK), _take(own.reshape(rows, -1), places)
+    return best, _take(part, places // _BLOCK), _take(read_columns.reshape(rows, -1), places)
 
 
 def _take(array: Array, indices: Array) -> Array:
-    return jax.vmap(lambda row, own: row[own])(array, indices)
+    return jax.vmap(lambda row, chosen: row[chosen])(array, indices)

@@ -71,12 +71,12 @@ def score(
     if not any(map(any, streams)):
         raise UserError("There is nothing to score: the references are empty.")
     ways = measures(language, tokenize, streams[0])
-    found = {
+    by_name = {
         kind: metric.corpus_score(prepare(hypotheses), list(map(prepare, streams))).score
         for kind, (metric, prepare) in ways.items()
     }
     signature = str(ways["bleu"].metric.get_signature())
-    return Scores(**found, signature=signature, lines=len(hypotheses))
+    return Scores(**by_name, signature=signature, lines=len(hypotheses))
 
 
 def bleu(
@@ -102,7 +102,7 @@ def measures(
         language = _by_script(references) or language
     unspaced = _TOKENISERS.get(language)
     bleu = paper = Metric(_bleu(tokenize or unspaced or "13a"), list)
-    if tokenize != "none":  # Or the text is tokenised already.
+    if tokenize != "none":  # With "none", the text is tokenized already.
         moses = partial(paper_style.tokenise, language=language)
         paper = Metric(_bleu(unspaced if unspaced and language != "ko" else "none"), moses)
     return {"bleu": bleu, "chrf": Metric(CHRF(), list), "bleu_paper": paper}

@@ -15,9 +15,9 @@ from t2t.data.sides import Side
 from t2t.model.dropout import dropout
 from t2t.model.linear import Linear
 
-# Equation 1 or its equal, with the mask settled: attend(Q, K, V, dropout_rate=..., rngs=...).
+# Equation 1 or an equivalent, with its mask bound: attend(Q, K, V, dropout_rate=..., rngs=...).
 AttentionFn = Callable[..., Array]
-# Makes one, from the queries' side, the keys' side and `causal`.
+# Makes an `AttentionFn` from the queries' side, the keys' side and `causal`.
 AttentionFactory = Callable[[Side, Side, bool], AttentionFn]
 
 

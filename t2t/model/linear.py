@@ -34,7 +34,8 @@ class Linear(nnx.Module):
         self.dtype = dtype
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)  # Two axes spare XLA transposes.
+        # With two axes, XLA needs no transposes.
+        rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
         y = matmul(rows, self.weight[...].astype(self.dtype))
         if self.bias is not None:  # Broadcast before the cast, so its gradient is summed in fp32.
             y += jnp.broadcast_to(self.bias[...], y.shape).astype(self.dtype)

@@ -58,9 +58,9 @@ def _result(run: Run, predictor: Predictor, split: str) -> scoring.Evaluation:
     if split not in run.digests():
         raise UserError(f"It has no data.{split}.")
     origin = scoring.origin_of(predictor, run.digests()[split])
-    found = scoring.saved(predictor, run.eval / split, origin)
-    if found:
-        return found
+    evaluation = scoring.saved(predictor, run.eval / split, origin)
+    if evaluation:
+        return evaluation
     try:
         scoring.check_folder(run.eval / split, predictor.metadata.task)
     except UserError:  # The run is read-only, or somebody has edited its translations.

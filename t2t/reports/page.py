@@ -28,9 +28,9 @@ class _Translated(NamedTuple):
 
 def render(entries: Sequence[Entry], split: str) -> str:
     translated = {
-        number: _Translated(own.result, _measures(own, own.result))
-        for number, own in enumerate(entries, 1)
-        if own.result and own.translates
+        number: _Translated(entry.result, _measures(entry, entry.result))
+        for number, entry in enumerate(entries, 1)
+        if entry.result and entry.translates
     }
     scores = [asdict(entry.result.scores) if entry.result else {} for entry in entries]
     templates = Environment(
@@ -44,13 +44,17 @@ def render(entries: Sequence[Entry], split: str) -> str:
         entries=entries,
         split=split,
         colour=charts.colour,
-        columns={key: name for key, name in _SCORES.items() if any(key in own for own in scores)},
+        columns={
+            key: name
+            for key, name in _SCORES.items()
+            if any(key in run_scores for run_scores in scores)
+        },
         scores=scores,
         certainties=_certainties(translated),
         settings=_settings(entries),
         curves=charts.curves([entry.metrics for entry in entries]),
         lengths=_lengths(translated, len(entries)),
-        extremes={number: translations.extremes(own.result) for number, own in translated.items()},
+        extremes={number: translations.extremes(run.result) for number, run in translated.items()},
     )
 
 
@@ -63,7 +67,7 @@ def _certainties(runs: dict[int, _Translated]) -> dict[int, dict[str, Any]]:
     groups = defaultdict(list)
     for number, (result, _) in runs.items():
         groups[result.scores.signature, *result.sources, *result.references].append(number)
-    found: dict[int, dict[str, Any]] = {}
+    by_run: dict[int, dict[str, Any]] = {}
     for numbers in groups.values():
         (first, ways), systems = runs[numbers[0]], [runs[n].result.outputs for n in numbers]
         by_kind: dict[str, list[BootstrapResult]] = {
@@ -71,9 +75,9 @@ def _certainties(runs: dict[int, _Translated]) -> dict[int, dict[str, Any]]:
             for kind in ("bleu", "chrf")
         }
         for place, number in enumerate(numbers):
-            found[number] = {kind: own[place] for kind, own in by_kind.items()}
-            found[number]["against"] = numbers[0]
-    return found
+            by_run[number] = {kind: results[place] for kind, results in by_kind.items()}
+            by_run[number]["against"] = numbers[0]
+    return by_run
 
 
 def _settings(entries: Sequence[Entry]) -> dict[str, list[str]]:
@@ -82,7 +86,7 @@ def _settings(entries: Sequence[Entry]) -> dict[str, list[str]]:
     differing = {key for config in configs for key in differences(configs[0], config)}
     values = list(map(settings_of, configs))
     return {
-        key: [_spelled(own[key]) for own in values]
+        key: [_spelled(settings[key]) for settings in values]
         for key in values[0]
         if key in differing or len(entries) == 1
     }
@@ -95,13 +99,18 @@ def _spelled(value: Any) -> str:
 
 
 def _lengths(runs: dict[int, _Translated], count: int) -> dict[str, Any] | None:
-    found = {n: translations.by_length(own.result, own.measures["bleu"]) for n, own in runs.items()}
-    bands = [band for band in translations.BANDS if any(band in own for own in found.values())]
+    by_run = {
+        n: translations.by_length(by_run.result, by_run.measures["bleu"])
+        for n, by_run in runs.items()
+    }
+    bands = [
+        band for band in translations.BANDS if any(band in by_band for by_band in by_run.values())
+    ]
     if not bands:
         return None
     lines = [
-        [(place, own[band].bleu) for place, band in enumerate(bands) if band in own]
-        for own in (found.get(number, {}) for number in range(1, count + 1))
+        [(place, by_band[band].bleu) for place, band in enumerate(bands) if band in by_band]
+        for by_band in (by_run.get(number, {}) for number in range(1, count + 1))
     ]
     picture = charts.chart("sacreBLEU by length", "words in the source", lines, bands)
-    return {"bands": bands, "runs": found, "chart": picture, "fewest": translations.FEWEST_LINES}
+    return {"bands": bands, "runs": by_run, "chart": picture, "fewest": translations.FEWEST_LINES}

@@ -82,13 +82,13 @@ def pictures(predictor: Predictor, result: Evaluation) -> tuple[Picture, ...]:
         if len(parts := task.encode([source])[0]) == 1
     )
     most = min(attention_maps.LONGEST, predictor.engine.most_tokens)
-    found = []
+    examples = []
     for pair in islice((pair for pair in pairs if max(map(len, pair)) <= most), _PICTURES):
         weights = predictor.engine.attention(*pair)
         queries, keys, layers = attention_maps.maps_of(task.tokenizer, *pair, weights)["cross"]
         layer = aligning_layer(len(layers))
-        found.append(Picture(layer + 1, queries, keys, layers[layer].mean(axis=0)))
-    return tuple(found)
+        examples.append(Picture(layer + 1, queries, keys, layers[layer].mean(axis=0)))
+    return tuple(examples)
 
 
 def _words(line: str) -> int:

@@ -57,8 +57,8 @@ class Batcher:
         self.check_room()
         futures = [asyncio.get_running_loop().create_future() for _ in inputs]
         queues: dict[WorkQueue, deque[_Task]] = {}
-        for (lane, given), future in zip(inputs, futures, strict=True):
-            queues.setdefault(lane, deque()).append((given, future))
+        for (lane, item), future in zip(inputs, futures, strict=True):
+            queues.setdefault(lane, deque()).append((item, future))
         for lane, queue in queues.items():
             lane.waiting.append(queue)
         self.requests += 1

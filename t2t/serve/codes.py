@@ -33,4 +33,6 @@ def codes_of(spellings: Sequence[str]) -> dict[str, str]:
 def spelling_of(asked: str, codes: dict[str, str]) -> str:
     """The model's spelling of a language that a client asks for, or else the client's own."""
     asked = _BEFORE_1_7.get(asked.lower(), asked)
-    return next((own for own, code in codes.items() if code.lower() == asked.lower()), asked)
+    return next(
+        (spelling for spelling, code in codes.items() if code.lower() == asked.lower()), asked
+    )

@@ -46,7 +46,7 @@ class RequestParser:
             self._uploads.discard(upload)
         key = (question.api_key or "").encode()
         if self.api_key and not secrets.compare_digest(key, self.api_key.encode()):
-            # Clients know these two by LibreTranslate's words.
+            # Clients recognize these two errors by LibreTranslate's wording.
             no_key = "Please contact the server operator to obtain an API key"
             raise HTTPError(403, "Invalid API key" if key else no_key)
         if (count := sum(len(text) or 1 for text in question.texts)) > self.most_characters:
@@ -123,7 +123,8 @@ def _cause(error: ValidationError, media_type: str) -> str:
     first, *others = error.errors(include_input=False)
     name = first["loc"][0] if first["loc"] else "The body"
     if first["type"] == "missing":
-        return f"{name} is missing." + f" JSON needs Content-Type: {JSON}." * (media_type != JSON)
+        hint = "" if media_type == JSON else f" JSON needs Content-Type: {JSON}."
+        return f"{name} is missing.{hint}"
     if name == "q" and any(other["loc"][:1] == ("q",) for other in others):
         return "q should be a string, or a list of strings."
     return f"{name}: {first['msg']}."

@@ -30,7 +30,7 @@ class Service:
         self._engine, self.task = predictor.engine, predictor.metadata.task
         if self.task.reads_files:
             raise UserError("This model reads media files, and only text is served.")
-        self._wish = predictor.options(beam, None, None, None)
+        self._options = predictor.options(beam, None, None, None)
         self._searches: dict[int, WorkQueue] = {}  # By the highest limit that each takes.
         self._between = lru_cache(256)(self._translation)
         spellings = [self.task.source_lang, self.task.target_lang, *self.task.choices]
@@ -43,19 +43,23 @@ class Service:
         task = self._between(None if is_auto else question.source, question.target)
         read = Document.of_html if question.format == "html" else Document.of_text
         documents = list(map(read, question.texts))
-        wanted = min(1 + question.alternatives, self._wish.best)
+        wanted = min(1 + question.alternatives, self._options.best)
         lines = [line for document in documents for line in document.lines]
         written, versions = iter(await self._write(task, lines, wanted)), []
         for document in documents:
-            own = list(islice(written, len(document.lines)))
-            filled = (document.filled(line[rank] for line in own) for rank in range(wanted))
+            translations = list(islice(written, len(document.lines)))
+            filled = (
+                document.filled(line[rank] for line in translations) for rank in range(wanted)
+            )
             versions.append(list(dict.fromkeys(filled)))
-        answer: dict[str, list[Any]] = {"translatedText": [own[0] for own in versions]}
+        answer: dict[str, list[Any]] = {"translatedText": [texts[0] for texts in versions]}
         if question.alternatives:
-            answer["alternatives"] = [own[1:] for own in versions]
+            answer["alternatives"] = [texts[1:] for texts in versions]
         if is_auto:
             source = {"language": self.codes.get(task.source_lang, task.source_lang)}
-            answer["detectedLanguage"] = [source | _certainty(task, own.lines) for own in documents]
+            answer["detectedLanguage"] = [
+                source | _certainty(task, document.lines) for document in documents
+            ]
         return _as_asked(answer, question)
 
     async def predict(self, question: protocol.PredictRequest) -> dict[str, Any]:
@@ -63,7 +67,7 @@ class Service:
         lines = list(map(task.tidy, question.texts))
         if isinstance(task, GenerationTask):
             written = await self._write(task, lines, wanted=1)
-            return _as_asked({"prediction": [own[0] for own in written]}, question)
+            return _as_asked({"prediction": [texts[0] for texts in written]}, question)
         assert isinstance(task, Classification)
         rows = await self.batcher.answer([(self._passes, ids) for ids in task.encode(lines)])
         if not np.isfinite(rows).all():
@@ -84,14 +88,17 @@ class Service:
         if question.sentence >= len(sources):
             raise HTTPError(400, f"The text has {len(sources):,} sentences, counted from 0.")
         source = sources[question.sentence]
-        (found,) = await self._search(task, [source], self._wish.best)
-        target = [*_nth(found, question.alternative).tokens, task.tokenizer.end_id]
+        (hypotheses,) = await self._search(task, [source], self._options.best)
+        target = [*_nth(hypotheses, question.alternative).tokens, task.tokenizer.end_id]
         if max(len(source), len(target)) > attention_maps.LONGEST:
             raise HTTPError(413, f"Attention is shown for up to {attention_maps.LONGEST} subwords.")
         (weights,) = await self.batcher.answer([(self._passes, (source, target))])
         maps = {
-            kind: own._asdict() | {"shape": own.weights.shape, "weights": _bytes(own.weights)}
-            for kind, own in attention_maps.maps_of(task.tokenizer, source, target, weights).items()
+            kind: attention_map._asdict()
+            | {"shape": attention_map.weights.shape, "weights": _bytes(attention_map.weights)}
+            for kind, attention_map in attention_maps.maps_of(
+                task.tokenizer, source, target, weights
+            ).items()
         }
         return {"sentences": len(sources), "maps": maps}
 
@@ -111,10 +118,15 @@ class Service:
         The n-th joins the n-th hypothesis of each of its sentences.
         """
         inputs = task.encode(lines, True, 1)
-        found = iter(await self._search(task, [own for parts in inputs for own in parts], wanted))
-        by_line = [list(islice(found, len(parts))) for parts in inputs]
+        results = iter(
+            await self._search(task, [source for parts in inputs for source in parts], wanted)
+        )
+        by_line = [list(islice(results, len(parts))) for parts in inputs]
         return [
-            [task.render(line, [_nth(own, rank).tokens for own in parts]) for rank in range(wanted)]
+            [
+                task.render(line, [_nth(hypotheses, rank).tokens for hypotheses in parts])
+                for rank in range(wanted)
+            ]
             for line, parts in zip(lines, by_line, strict=True)
         ]
 
@@ -128,23 +140,27 @@ class Service:
                     f"A sentence has {len(source):,} subwords, and the most is {task.max_length:,}."
                 )
                 raise HTTPError(413, cause)
-            sentence = self._engine.request(source, [], self._wish)._replace(wanted=wanted)
+            sentence = self._engine.request(source, [], self._options)._replace(wanted=wanted)
             room = max(sentence.limit, sentence.width)
-            inputs.append((next(own for n, own in self._searches.items() if room <= n), sentence))
+            inputs.append(
+                (next(queue for n, queue in self._searches.items() if room <= n), sentence)
+            )
         results = await self.batcher.answer(inputs)
         if not all(results):
             raise HTTPError(500, NOT_FINITE)
-        return [_distinct(task, found) for found in results]
+        return [_distinct(task, hypotheses) for hypotheses in results]
 
     def _lanes(self) -> list[WorkQueue]:
         engine, task = self._engine, self.task
         if not isinstance(task, GenerationTask):
-            counts = 1, engine.mesh.size + 1  # A few texts have a shape of their own.
-            batches = [[own] * count for own in _of_each_width(task.max_length) for count in counts]
+            counts = 1, engine.mesh.size + 1  # Batches no larger than the mesh are compiled apart.
+            batches = [
+                [source] * count for source in _of_each_width(task.max_length) for count in counts
+            ]
             warmup_calls = [partial(engine.classify, batch) for batch in batches]
             self._passes = WorkQueue(self._classify, _CLASSIFIED_AT_ONCE, warmup_calls)
             return [self._passes]
-        for stream in engine.online_schedulers(self._wish, task.max_length):
+        for stream in engine.online_schedulers(self._options, task.max_length):
             self._searches[stream.longest] = WorkQueue(
                 stream.step, stream.capacity, stream.warmup_calls()
             )
@@ -181,16 +197,18 @@ def _of_each_width(most: int) -> list[list[int]]:
     return [[0] * min(most, width) for width in sorted(set(map(forced_width, range(most + 1))))]
 
 
-def _distinct(task: GenerationTask, found: list[Hypothesis]) -> list[Hypothesis]:
+def _distinct(task: GenerationTask, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
     """The hypotheses with distinct text, as different subwords may spell the same."""
     first: dict[str, Hypothesis] = {}
-    for own in found:
-        first.setdefault(task.tokenizer.decode(own.tokens) if found[1:] else "", own)
+    for hypothesis in hypotheses:
+        first.setdefault(
+            task.tokenizer.decode(hypothesis.tokens) if hypotheses[1:] else "", hypothesis
+        )
     return list(first.values())
 
 
-def _nth(found: Sequence[Hypothesis], rank: int) -> Hypothesis:
-    return found[min(rank, len(found) - 1)]
+def _nth(hypotheses: Sequence[Hypothesis], rank: int) -> Hypothesis:
+    return hypotheses[min(rank, len(hypotheses) - 1)]
 
 
 def _certainty(task: Translation, lines: list[str]) -> dict[str, Any]:
@@ -198,13 +216,17 @@ def _certainty(task: Translation, lines: list[str]) -> dict[str, Any]:
     all that it can read.
     """
     ranked = languages.identifier().rank(" ".join(lines)[: languages.SAMPLE])
-    own = languages.code(task.source_lang)
-    chance = sum(chance for label, chance in ranked if languages.code(label) == own)
+    source_code = languages.code(task.source_lang)
+    chance = sum(chance for label, chance in ranked if languages.code(label) == source_code)
     return {"confidence": round(100 * float(chance), 1)}
 
 
 def _as_asked(answer: dict[str, list[Any]], question: protocol.BaseRequest) -> dict[str, Any]:
-    return {key: own[0] for key, own in answer.items()} if isinstance(question.q, str) else answer
+    return (
+        {key: values[0] for key, values in answer.items()}
+        if isinstance(question.q, str)
+        else answer
+    )
 
 
 def _bytes(weights: np.ndarray) -> str:

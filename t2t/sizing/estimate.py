@@ -87,13 +87,13 @@ class Scenario:
 
     def latency(self, precision: str) -> float:
         """Seconds for one sentence, on one accelerator or on all of a CPU's cores."""
-        own, cores = self.device, self.devices if self.device.name == "cpu" else 1
-        own = own._replace(
-            gigabytes_per_second=cores * own.gigabytes_per_second,
-            fp32_teraflops=cores * own.fp32_teraflops,
+        device, cores = self.device, self.devices if self.device.name == "cpu" else 1
+        device = device._replace(
+            gigabytes_per_second=cores * device.gigabytes_per_second,
+            fp32_teraflops=cores * device.fp32_teraflops,
         )
         return hardware.latency(
-            self.model_spec, own, precision, BYTES[precision], *self.lengths, self.beam
+            self.model_spec, device, precision, BYTES[precision], *self.lengths, self.beam
         )
 
 
@@ -112,11 +112,14 @@ def facts(plan: Scenario, tasks: int) -> dict[str, Any]:
             "run": plan.flops_per_token * plan.tokens,
         },
         "training_bytes": {
-            own: _with_total(plan.training_memory(own, plan.at_once)) for own in ("fp32", "bf16")
+            precision: _with_total(plan.training_memory(precision, plan.at_once))
+            for precision in ("fp32", "bf16")
         },
-        "decoding_bytes": {own: _with_total(plan.decoding_memory(own)) for own in BYTES},
+        "decoding_bytes": {
+            precision: _with_total(plan.decoding_memory(precision)) for precision in BYTES
+        },
         "training_seconds": plan.seconds,
-        "latency_seconds": {own: plan.latency(own) for own in BYTES},
+        "latency_seconds": {precision: plan.latency(precision) for precision in BYTES},
         "paper_cost": {
             "estimated": plan.seconds * plan.devices * plan.device.flops(plan.precision),
             "published": published and 3600 * published * 8 * hardware.named("p100").flops("fp32"),

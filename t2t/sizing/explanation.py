@@ -45,7 +45,9 @@ class _Symbols:
                 str(name): power for name, power in rest.as_powers_dict().items() if name != 1
             }
             self.used |= powers.keys()
-            names = "".join(name + "²" * (powers[name] == 2) for name in _ORDER if name in powers)
+            names = "".join(
+                f"{name}²" if powers[name] == 2 else name for name in _ORDER if name in powers
+            )
             terms.append(names if factor == 1 and names else f"{factor}{names}")
         return " + ".join(terms)
 
@@ -57,62 +59,62 @@ class _Symbols:
     def derive(self, formula: Any) -> str:
         letters = self.letters(formula)
         spaced = re.sub(r"(?<=[\w²])(?=[A-Z])", " × ", letters)
-        numbers = re.sub("[A-Z]", lambda found: f"{self.values[found[0]]:,}", spaced)
+        numbers = re.sub("[A-Z]", lambda match: f"{self.values[match[0]]:,}", spaced)
         return " = ".join(dict.fromkeys([letters, numbers, f"{self.value(formula):,}"]))
 
 
 def explain(plan: Scenario, tasks: int) -> str:
-    board = _Symbols()
+    symbols = _Symbols()
     sections = [
-        list(_parameters(plan.model_spec, board)),
-        list(_adapters(plan.model_spec, board, tasks)),
-        list(_operations(plan, board)),
+        list(_parameters(plan.model_spec, symbols)),
+        list(_adapters(plan.model_spec, symbols, tasks)),
+        list(_operations(plan, symbols)),
         list(_memory(plan)),
     ]
     legend = [
-        f"  {name} = {board.values[name]:<7,} {meaning}"
+        f"  {name} = {symbols.values[name]:<7,} {meaning}"
         for name, meaning in MEANINGS.items()
-        if name in board.used
+        if name in symbols.used
     ]
     if plan.model_spec.config.share_layers:
         legend.append("  The layers of a stack share their weights, so they count as one.")
     return "\n\n".join(map("\n".join, [[f"The letters, for {plan.name}", *legend], *sections]))
 
 
-def _parameters(model_spec: ModelSpec, board: _Symbols) -> Iterator[str]:
+def _parameters(model_spec: ModelSpec, symbols: _Symbols) -> Iterator[str]:
     yield "Parameters"
-    parts = parts_of(model_spec, board.letter)
+    parts = parts_of(model_spec, symbols.letter)
     for name, part in parts.items():
         yield f"  {name.replace('_', ' ').capitalize()}: {part.why}."
-        if board.value(part.size):
-            yield f"    one:  {board.derive(part.each)}"
-        if board.value(part.size) and part.copies != 1:
-            copies, each = (f"({board.letters(factor)})" for factor in part[:2])
-            numbers = f"{board.value(part.copies)} × {board.value(part.each):,}"
-            yield f"    all:  {copies}{each} = {numbers} = {board.value(part.size):,}"
-    yield f"  Together: {board.derive(sum(part.size for part in parts.values()))}"
+        if symbols.value(part.size):
+            yield f"    one:  {symbols.derive(part.each)}"
+        if symbols.value(part.size) and part.copies != 1:
+            copies, each = (f"({symbols.letters(factor)})" for factor in part[:2])
+            numbers = f"{symbols.value(part.copies)} × {symbols.value(part.each):,}"
+            yield f"    all:  {copies}{each} = {numbers} = {symbols.value(part.size):,}"
+    yield f"  Together: {symbols.derive(sum(part.size for part in parts.values()))}"
     if model_spec.adapt.freezes:
         names = ", ".join(adapting_parts(model_spec)).replace("_", " ")
         trained = sum(parts[name].size for name in adapting_parts(model_spec))
-        yield f"  Trained ({names}): {board.derive(trained)}"
+        yield f"  Trained ({names}): {symbols.derive(trained)}"
     elif model_spec.freeze_embeddings:
         yield f"  Trained, which is all but one table: {count_trainable(model_spec):,}"
 
 
-def _adapters(model_spec: ModelSpec, board: _Symbols, tasks: int) -> Iterator[str]:
+def _adapters(model_spec: ModelSpec, symbols: _Symbols, tasks: int) -> Iterator[str]:
     adapted = replace(
         model_spec, adapt=AdaptConfig(method="adapters", width=model_spec.adapt.width)
     )
     parts, whole = (
-        parts_of(adapted, board.letter),
+        parts_of(adapted, symbols.letter),
         count_parameters(replace(model_spec, adapt=AdaptConfig())),
     )
     trained = sympy.expand(sum(parts[name].size for name in adapting_parts(adapted)))
-    slope, rest = (board.value(trained.coeff(sympy.Symbol("M"), power)) for power in (1, 0))
+    slope, rest = (symbols.value(trained.coeff(sympy.Symbol("M"), power)) for power in (1, 0))
     cost = f"{slope:,} M + {rest:,}"
     yield "Adapters against full fine-tuning"
     yield "  One adapter has 2DM + D + M parameters, and a pair of layers has five adapters."
-    yield f"  With the norms and any head, a task trains {board.letters(trained)} = {cost}."
+    yield f"  With the norms and any head, a task trains {symbols.letters(trained)} = {cost}."
     yield f"  One task: {cost} < {whole:,} up to M = {widest_adapters(model_spec, 1):,}."
     yield (
         f"  {tasks} tasks, stored: {whole:,} + {tasks} × ({cost}) < {tasks} × {whole:,} "
@@ -120,27 +122,28 @@ def _adapters(model_spec: ModelSpec, board: _Symbols, tasks: int) -> Iterator[st
     )
 
 
-def _operations(plan: Scenario, board: _Symbols) -> Iterator[str]:
+def _operations(plan: Scenario, symbols: _Symbols) -> Iterator[str]:
     model_spec, (source, target), train = plan.model_spec, plan.lengths, plan.config.train
-    model, matrices = model_spec.config, layer_matrices(model_spec, board.letter)
+    model, matrices = model_spec.config, layer_matrices(model_spec, symbols.letter)
     made, passes = flops.multiply_adds(model_spec, source, target), flops.passes(model_spec)
+    for_keys = symbols.derive(matrices.key_and_value)
     yield f"Operations, for a pair of {source} and {target} tokens"
     yield "  A token meets each weight of a matrix once, in a multiply-add, which is two FLOPs."
-    yield f"    in an encoder layer: {board.derive(sum(matrices))}"
-    yield f"    in a decoder layer:  {board.derive(sum(matrices) + matrices.query_and_output)}"
-    yield f"    and a source token, for its keys and values: {board.derive(matrices.key_and_value)}"
+    yield f"    in an encoder layer: {symbols.derive(sum(matrices))}"
+    yield f"    in a decoder layer:  {symbols.derive(sum(matrices) + matrices.query_and_output)}"
+    yield f"    and a source token, for its keys and values: {for_keys}"
     per_pair = model.heads * sum(model.head_widths)
     yield f"  Each query-key pair takes {per_pair:,} more, for its score and its value."
     yield "  Training makes a product up to three times: forward, and for two gradients."
     for name, count, times in zip(made._fields, made, passes, strict=True):
         if count:
             yield f"    {name + ':':11}{count:,} × {times} × 2 = {2 * count * times:,}"
-    twice = ", and twice that for R-Drop" * bool(train.r_drop)
+    twice = ", and twice that for R-Drop" if train.r_drop else ""
     yield f"  A token: their sum / {source}{twice} = {plan.flops_per_token:.3g} FLOPs"
     run = plan.flops_per_token * plan.tokens
     yield f"  The run: that × {train.batch_tokens:,} tokens × {train.steps:,} steps = {run:.3g}"
     speed = f"{plan.device.flops(plan.precision):.3g} × {plan.device.utilisation:.0%}"
-    again = " × 4/3 to rematerialise" * train.rematerialise
+    again = " × 4/3 to rematerialise" if train.rematerialise else ""
     yield (
         f"  Its time: that{again} / ({plan.devices} devices × {speed}) + "
         f"{plan.starting_seconds:,.0f} to start the layers = {plan.seconds:,.0f} seconds"
@@ -150,12 +153,12 @@ def _operations(plan: Scenario, board: _Symbols) -> Iterator[str]:
 def _memory(plan: Scenario) -> Iterator[str]:
     model_spec, model, (source, target) = plan.model_spec, plan.model_spec.config, plan.lengths
     trained, size = count_trainable(model_spec), BYTES[plan.precision]
-    own = plan.training_memory(plan.precision, plan.at_once)
+    activations = plan.training_memory(plan.precision, plan.at_once).activations
     yield f"Memory in {plan.precision}, in bytes"
     count = count_parameters(model_spec)
     yield f"  Weights: 4 × {count:,} = {4 * count:,}, or half or a quarter."
     yield f"  Gradients and Adam's two moments: 3 × 4 × {trained:,} = {12 * trained:,}"
-    yield f"  Activations that the gradient needs, for {plan.at_once:,} tokens: {own.activations:,}"
+    yield f"  Activations that the gradient needs, for {plan.at_once:,} tokens: {activations:,}"
     yield (
         f"  Decoding's cache: {model.decoder_layers} layers × ({source} + {plan.beam} beams × "
         f"{target}) × {model.num_kv_heads * sum(model.head_widths):,} keys and values × {size} = "

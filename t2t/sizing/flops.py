@@ -22,10 +22,12 @@ def multiply_adds(model_spec: ModelSpec, source: Any, target: Any) -> MultiplyAd
     """The multiply-adds of a forward pass, for pairs of these lengths."""
     model = model_spec.config
 
-    def through(own: Matrices) -> Any:
-        layer = sum(own)
-        encoder = model.encoder_layers * layer + model.distinct_layers[1] * own.key_and_value
-        return source * encoder + target * model.decoder_layers * (layer + own.query_and_output)
+    def through(matrices: Matrices) -> Any:
+        layer = sum(matrices)
+        encoder = model.encoder_layers * layer + model.distinct_layers[1] * matrices.key_and_value
+        return source * encoder + target * model.decoder_layers * (
+            layer + matrices.query_and_output
+        )
 
     query_key_pairs = model.encoder_layers * source * keys_met(model, source)
     query_key_pairs += model.decoder_layers * target * (keys_met(model, target) + source)
@@ -43,7 +45,8 @@ def keys_met(model: ModelConfig, length: Any) -> Any:
     """About how many keys each query attends to in self-attention, along one axis."""
     if model.attention == "full":
         return length
-    is_linear = model.attention == "linear"  # It meets a block of 64, and two sums.
+    # A query meets a block of 64 keys, and two running sums.
+    is_linear = model.attention == "linear"
     most = (
         64 + 2 * model.head_widths[0]
         if is_linear
@@ -69,7 +72,9 @@ def passes(model_spec: ModelSpec) -> MultiplyAdds:
 def flops_per_token(model_spec: ModelSpec, source: np.ndarray, target: np.ndarray) -> float:
     """The FLOPs of training for each target token, on pairs with these lengths."""
     made = multiply_adds(model_spec, source.astype(float), target.astype(float))
-    total = sum(count * own.sum() for count, own in zip(passes(model_spec), made, strict=True))
+    total = sum(
+        count * per_pair.sum() for count, per_pair in zip(passes(model_spec), made, strict=True)
+    )
     return float(2 * total / target.sum())
 
 

@@ -8,7 +8,7 @@ from t2t.config.spec import ModelSpec
 from t2t.sizing.flops import keys_met
 from t2t.sizing.parameters import count_parameters, count_trainable
 
-LOSS_CHUNK = {4: 2048, 2: 8192}  # By bytes a number: the most tokens whose logits exist at once.
+LOSS_CHUNK = {4: 2048, 2: 8192}  # The most tokens whose logits exist at once, by the dtype's size.
 BYTES = {"fp32": 4, "bf16": 2, "int8": 1}
 _USABLE = 0.75  # The rest is for the estimate's error, fragmentation and libraries' workspaces.
 _SIZES = range(256, 2**20, 256)
@@ -68,7 +68,8 @@ def decoding(model_spec: ModelSpec, size: int, source: int, target: int, beam: i
     """Bytes for decoding one sentence. With int8 weights, the KV cache is in fp32."""
     model = model_spec.config
     if model.attention == "linear":
-        target = model.head_widths[0] // 2  # Its sums take the room of so many steps.
+        # Its running sums take as much memory as so many steps would.
+        target = model.head_widths[0] // 2
     elif model.attention != "full":
         target = min(target, model.num_global_tokens + model.window + 1)
     slots = model.decoder_layers * (source + beam * target)

@@ -61,8 +61,8 @@ def count_trainable(model_spec: ModelSpec) -> int:
 def adapting_parts(model_spec: ModelSpec) -> list[str]:
     """The parts that are trained when the rest of the model is frozen."""
     added = {"adapters": ["adapters"], "lora": ["lora_attention", "lora_feed_forward"]}
-    own = [*added[model_spec.adapt.method], "norms"] if model_spec.adapt.method in added else []
-    return [*own, "output_layer"] if model_spec.output_layer.head_size else own
+    names = [*added[model_spec.adapt.method], "norms"] if model_spec.adapt.method in added else []
+    return [*names, "output_layer"] if model_spec.output_layer.head_size else names
 
 
 def count_tables(model_spec: ModelSpec) -> int:
@@ -104,11 +104,11 @@ def letters_of(model_spec: ModelSpec, letter: Letter = lambda name, value: value
         "S": model_spec.input_layer.table_rows + model_spec.input_layer.features,
     }
     likes = {"N": "L", "Q": "D", "U": "DQ", "K": "DQ", "W": "DUK"}
-    found: dict[str, Any] = {}
+    letters: dict[str, Any] = {}
     for name, value in values.items():
-        same = [found[other] for other in likes.get(name, "") if values[other] == value]
-        found[name] = same[0] if same else letter(name, value)
-    return found
+        same = [letters[other] for other in likes.get(name, "") if values[other] == value]
+        letters[name] = same[0] if same else letter(name, value)
+    return letters
 
 
 def layer_matrices(model_spec: ModelSpec, letter: Letter = lambda name, value: value) -> Matrices:
@@ -141,7 +141,7 @@ def parts_of(
     bias, gated, is_pre = int(model.bias), int(model.gated), int(model.norm == "pre")
     attention = matrices.query_and_output + matrices.key_and_value + bias * (Q + K + W + D)
     feed_forward = matrices.feed_forward + bias * ((1 + gated) * F + D)
-    biases = ", and a bias for each of their outputs" * bias
+    biases = ", and a bias for each of their outputs" if bias else ""
     projections = f"the projections of queries, keys, values and output{biases}"
     positions = {
         "sinusoidal": ModelPart(0, 0, "sinusoids are not learned"),
@@ -155,8 +155,10 @@ def parts_of(
             "a table of its own" if _has_output_table(model_spec) else "it reuses the embeddings"
         )
         each = int(_has_output_table(model_spec)) * V * D + int(model.output_bias) * V
-        output = ModelPart(1, each, table + ", and has a bias for each token" * model.output_bias)
+        why = f"{table}, and has a bias for each token" if model.output_bias else table
+        output = ModelPart(1, each, why)
     is_layer_norm = int(model.norm_kind == "layer")
+    norm_weights = "a scale and a bias" if is_layer_norm else "a scale"
     parts = {
         "embeddings": ModelPart(_input_tables(model_spec), V * D, "a vector for each token"),
         "positions": positions[model.positions],
@@ -168,8 +170,8 @@ def parts_of(
         "norms": ModelPart(
             2 * L + 3 * N + 2 * is_pre,
             (1 + is_layer_norm) * D,
-            f"a scale{' and a bias' * is_layer_norm} at each sub-layer, of which an encoder "
-            f"layer has two and a decoder layer three{', and after each stack' * is_pre}",
+            f"{norm_weights} at each sub-layer, of which an encoder layer has two and a decoder "
+            f"layer three{', and after each stack' if is_pre else ''}",
         ),
         "output_layer": output,
     }

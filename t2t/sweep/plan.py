@@ -68,7 +68,10 @@ class Job:
     config: Config
     split: str
     run: Path
-    """Its name ends in a hash of all that decides the weights, and only that hash counts."""
+    """The job's run folder.
+
+    It is found by the hash that ends its name, which covers all that decides the weights.
+    """
     scored_in: Path
 
     def __str__(self) -> str:
@@ -96,7 +99,7 @@ class Sweep:
 
 
 def read(path: Path, folder: Path) -> Sweep:
-    """The sweep in `path`, whose runs are or will be in `folder`."""
+    """Read the sweep file `path`. Its runs are, or will be, in `folder`."""
     file = validate(_File, read_yaml(path), str(path))
     runs = {run.name.rpartition("-")[2]: run for run in sorted(folder.glob("runs/*-*"))}
     first, rows, problems = next(iter(file.variations)), [], []
@@ -130,7 +133,7 @@ def read(path: Path, folder: Path) -> Sweep:
 
 
 def check_corpora(jobs: Iterable[Job]) -> None:
-    """Read them through, and check the names of those that are yet to be downloaded."""
+    """Read the jobs' local corpora to the end, and check the names of those to be downloaded."""
     all_data = [job.config.data for job in jobs]
     named = (
         (getattr(d, split), corpora.request_for(d, split)) for d in all_data for split in SPLITS
@@ -139,8 +142,10 @@ def check_corpora(jobs: Iterable[Job]) -> None:
         if corpus and held_out(corpus) is None:
             corpora.check(corpora.local_parts(corpus, request))
     for languages in {data.languages for data in all_data}:
-        own = [getattr(data, s) for data in all_data if data.languages == languages for s in SPLITS]
-        corpora.check_fetchable(filter(None, own), languages)
+        in_use = [
+            getattr(data, s) for data in all_data if data.languages == languages for s in SPLITS
+        ]
+        corpora.check_fetchable(filter(None, in_use), languages)
 
 
 def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[Config]:
@@ -159,8 +164,8 @@ def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[
         "Give either seeds or train.seed.": seeds and has_seed,
         f"It has no data.{file.split} to be scored on.": not getattr(config.data, file.split),
     }
-    if found := [fault for fault, is_there in faults.items() if is_there]:
-        raise UserError("\n".join([f"In {where}:", *found]))
+    if present := [fault for fault, is_there in faults.items() if is_there]:
+        raise UserError("\n".join([f"In {where}:", *present]))
     return [
         config.model_copy(update={"train": config.train.model_copy(update={"seed": seed})})
         for seed in seeds or [config.train.seed]
@@ -168,14 +173,17 @@ def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[
 
 
 def _selection(config: Config) -> dict[str, Any]:
-    """With `keep: best`, when and how checkpoints are validated decides which one is the model."""
+    """The keys of validation, which with `keep: best` decide which checkpoint becomes the model."""
     train, decode = config.train, config.decode.model_dump(exclude_defaults=True)
     every = train.valid_every or train.checkpoint_every
     return {"valid_every": every, "decode": decode} if train.keep == "best" else {}
 
 
 def _training_key(config: Config, digest: Any) -> str:
-    """Defaults are left out, so that a release with more keys finds the same runs."""
+    """Hash a job's settings.
+
+    Defaults are left out, so a release with more keys finds the same runs.
+    """
     if not config.data.is_parallel:
         raise UserError(f"A sweep compares translations, and cannot take task={config.task}.")
     learning = {"data", "model", "train", "adapt", "distill"}
@@ -190,17 +198,20 @@ def _training_key(config: Config, digest: Any) -> str:
     ):
         if model and hub.name_of(model) is None:
             patterns = "model/*.safetensors", "*.safetensors", "*.bin"
-            if not (files := [file for own in patterns for file in locate(model).glob(own)]):
+            if not (
+                files := [file for pattern in patterns for file in locate(model).glob(pattern)]
+            ):
                 raise UserError(f"{key} is {model}, which holds no finished model.")
             settings[key] = sorted(map(sha256, files))
     if config.train.vectors:
         settings["train.vectors"] = sha256(vectors.find(config.train.vectors))
-    settings.pop("data.check_languages", None)  # It lets a run begin, and does not shape it.
+    # It decides whether a run may begin, and not what it learns.
+    settings.pop("data.check_languages", None)
     return fingerprint({k: v for k, v in settings.items() if role_of(k) != Role.INCIDENTAL})[:10]
 
 
 def _digest(corpus: Corpus, request: ReadOptions) -> Any:
-    """Files go by their content, and named data sets by their names."""
+    """What identifies a corpus: the content of files, or the name of a data set."""
     if isinstance(corpus, tuple):
         return [_digest(part, request) for part in corpus]
     if held_out(corpus) is not None or corpus in corpora.PUBLISHED:

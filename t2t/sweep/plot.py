@@ -12,7 +12,7 @@ with needs_extra("plots", "A sweep's plot"):
 
 
 def as_png(sweep: Sweep, summaries: Sequence[Summary]) -> bytes:
-    """The two have an axis each, as a small sweep can only be compared in its trends."""
+    """Plot the scores. Published ones get their own axis, since only the trends can be compared."""
     published = [summary.row.published.bleu for summary in summaries]
     panels = 2 if any(published) else 1
     figure = Figure((3 + 3.5 * panels, 1 + 0.27 * len(summaries)), dpi=110, layout="constrained")

@@ -20,10 +20,10 @@ class Result:
     chrf: float
     signature: str
     perplexity: float | None
-    """On validation, at the last step."""
+    """The validation perplexity at the last step."""
     parameters: int
     seconds: float
-    """Of the updates alone."""
+    """The time spent in training steps, without compiling or validating."""
     flops: float
     devices: str
 
@@ -54,7 +54,7 @@ def record(job: Job, scores: Scores, parameters: int) -> None:
 
 
 def texts(job: Job) -> tuple[list[str], list[str]]:
-    """The translations and their references."""
+    """Read a finished job's translations and their references."""
     language = job.config.data.target_lang
     output, right = (job.scored_in / f"{name}.{language}" for name in ("translation", "reference"))
     translations, references = zip(*two_files(output, right), strict=True)

@@ -1,4 +1,4 @@
-"""Runs jobs, each in a process of its own: a crash ends only that, and the devices come free."""
+"""Running each job in its own process, so that a crash ends only that job and frees its devices."""
 
 import multiprocessing
 import signal
@@ -16,7 +16,7 @@ _STOPS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
 
 
 def run_here(job: Job) -> None:
-    """Train or resume, and score."""
+    """Train or resume a job in this process, and score it."""
     from t2t.distributed import multihost
     from t2t.evaluation import evaluating
     from t2t.training import train
@@ -32,7 +32,10 @@ def run_here(job: Job) -> None:
 
 
 def run_apart(job: Job) -> bool:
-    """Whether it succeeded. A signal lets the run save, and then ends the sweep."""
+    """Run a job in a child process, and return whether it succeeded.
+
+    A signal lets the run save, and then ends the sweep.
+    """
     spawn = multiprocessing.get_context("spawn")
     child = spawn.Process(target=_run_as_child, args=(job,))
     heard = []

@@ -1,4 +1,4 @@
-"""A row's seeds as one line of figures, with the test of its difference from another row."""
+"""Summarizing a variation over its seeds, and testing its difference from another."""
 
 import statistics
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from t2t.sweep.results import Result
 class Summary:
     row: Row
     results: list[Result]
-    """Of the seeds that have finished."""
+    """The results of the variation's seeds that have finished."""
     scores: list[float]
     gain: float | None = None
     certainty: BootstrapResult = BootstrapResult()
@@ -33,10 +33,10 @@ class Summary:
 
 
 def summarise(sweep: Sweep) -> list[Summary]:
-    found = {job: result for job in sweep.jobs if (result := Result.read(job))}
-    scores = {job: getattr(result, sweep.score) for job, result in found.items()}
+    job_results = {job: result for job in sweep.jobs if (result := Result.read(job))}
+    scores = {job: getattr(result, sweep.score) for job, result in job_results.items()}
     finished = {
-        row.name: [job for job in row.jobs if job in found] for row in sweep.rows if row.jobs
+        row.name: [job for job in row.jobs if job in job_results] for row in sweep.rows if row.jobs
     }
 
     def median(jobs: list[Job]) -> Job:
@@ -45,19 +45,22 @@ def summarise(sweep: Sweep) -> list[Summary]:
     def summary(row: Row) -> Summary:
         if not row.jobs or not (jobs := finished[row.name]):
             return Summary(row, [], [])
-        own, (lines, references) = [scores[job] for job in jobs], results.texts(median(jobs))
+        seed_scores, (lines, references) = (
+            [scores[job] for job in jobs],
+            results.texts(median(jobs)),
+        )
         systems, gain = [lines], None
         if row.against != row.name and (others := finished[row.against or row.name]):
             baseline, its_references = results.texts(median(others))
             if (
                 its_references == references
-                and found[others[0]].signature == found[jobs[0]].signature
+                and job_results[others[0]].signature == job_results[jobs[0]].signature
             ):
                 systems = [baseline, lines]
-                gain = statistics.mean(own) - statistics.mean(scores[job] for job in others)
+                gain = statistics.mean(seed_scores) - statistics.mean(scores[job] for job in others)
         config = jobs[0].config
         measure = measures(config.data.target_lang, config.decode.tokenize, references)[sweep.score]
         certainty = bootstrap(systems, [references], measure)[-1]
-        return Summary(row, [found[job] for job in jobs], own, gain, certainty)
+        return Summary(row, [job_results[job] for job in jobs], seed_scores, gain, certainty)
 
     return list(map(summary, sweep.rows))

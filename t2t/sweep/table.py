@@ -71,7 +71,7 @@ def as_csv(summaries: Sequence[Summary]) -> bytes:
 
 
 def as_markdown(sweep: Sweep, summaries: Sequence[Summary]) -> str:
-    """Without the columns that say nothing."""
+    """The sweep's table in Markdown, without any column that is empty."""
     rows = list(map(_figures, summaries))
     keys = [key for key in _SHOWN if any(row[key] is not None for row in rows)]
     if {row["against"] for row in rows} <= {None, rows[0]["variation"]} and "against" in keys:

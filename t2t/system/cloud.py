@@ -35,7 +35,7 @@ def lease(file: Path) -> Iterator[None]:
             time.sleep(RENEW_SECONDS / 5)
     token = uuid.uuid4().hex
     file.write_text(token)
-    time.sleep(RENEW_SECONDS / 5)  # Of two that start at once, the later writer wins.
+    time.sleep(RENEW_SECONDS / 5)  # If two processes start at once, the later writer wins.
     if _read(file) != token:
         raise TimeoutError
 

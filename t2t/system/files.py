@@ -166,7 +166,7 @@ def check_writable(folder: Path, remedy: str, size: int = 0) -> None:
             probe.unlink()
             return
         tempfile.TemporaryFile(dir=nearest_existing(folder)).close()
-    except Exception as error:  # Cloud Storage's client has kinds of its own.
+    except Exception as error:  # Cloud Storage's client raises exceptions of its own.
         cause = getattr(error, "strerror", None) or repr(error)
         raise UserError(f"Cannot write to {folder}: {cause}.\n{remedy}") from error
     if (free := free_bytes(folder)) < size:

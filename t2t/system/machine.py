@@ -20,8 +20,8 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 @functools.lru_cache(maxsize=None)
 def cpu_features() -> frozenset[str]:
     """The CPU's features, as Linux lists them."""
-    found = re.search(r"(?m)^(?:flags|Features).*:(.*)", _text(Path("/proc/cpuinfo")))
-    return frozenset(found[1].split() if found else ())
+    match = re.search(r"(?m)^(?:flags|Features).*:(.*)", _text(Path("/proc/cpuinfo")))
+    return frozenset(match[1].split() if match else ())
 
 
 @functools.lru_cache(maxsize=None)
@@ -120,7 +120,7 @@ def find_accelerator(pci_devices: str = _PCI_DEVICES) -> str:
     if has_tpu(pci_devices):
         return "tpu"
     cards = output_of("nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv")
-    found = re.findall(r"^(\d+)\.[\d.]+, (\d+\.\d+)", cards, re.MULTILINE)
-    if found and all(int(driver) >= 580 and float(cap) >= 7.5 for driver, cap in found):
-        return "cuda13"  # It dropped older drivers, and cards before Turing.
+    versions = re.findall(r"^(\d+)\.[\d.]+, (\d+\.\d+)", cards, re.MULTILINE)
+    if versions and all(int(driver) >= 580 and float(cap) >= 7.5 for driver, cap in versions):
+        return "cuda13"  # CUDA 13 dropped older drivers, and cards before Turing.
     return "cuda12" if "GPU" in output_of("nvidia-smi", "-L") else "cpu"

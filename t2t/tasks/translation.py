@@ -45,9 +45,9 @@ class Translation(GenerationTask):
             return turned.with_languages(None, target_lang, model)
         sources = [self.source_lang] if self.source_lang else []
 
-        def pick(asked: str | None, own: str, known: list[str]) -> str:
-            found = languages.nearest(asked, known) if asked and known else asked or own
-            if found is None:
+        def pick(asked: str | None, default: str, known: list[str]) -> str:
+            picked = languages.nearest(asked, known) if asked and known else asked or default
+            if picked is None:
                 raise UserError(
                     f"{model} translates from {self.source_lang or 'its languages'} to "
                     f"{', '.join(self.targets) or 'its languages'} only."
@@ -57,7 +57,7 @@ class Translation(GenerationTask):
                         else ""
                     )
                 )
-            return found
+            return picked
 
         return replace(
             self,
@@ -86,15 +86,19 @@ class Translation(GenerationTask):
         """
         texts = [sentences.split(line, self.source_lang) if split else [line] for line in lines]
         tokens = iter(self.tokenizer.source.encode(list(chain.from_iterable(texts))))
-        encoded = [[list(self._cut(next(tokens)[:-1])) for _ in own] for own in texts]
-        too_long = [n for n, own in enumerate(encoded, first) if any(parts[1:] for parts in own)]
+        encoded = [[list(self._cut(next(tokens)[:-1])) for _ in line_texts] for line_texts in texts]
+        too_long = [
+            n
+            for n, line_parts in enumerate(encoded, first)
+            if any(parts[1:] for parts in line_parts)
+        ]
         if too_long:
             notice(
                 f"Text of more than {self.max_length} tokens is translated in parts: "
                 f"{len(too_long):,} of lines {first:,} to {first + len(lines) - 1:,}, "
                 f"the first being line {too_long[0]:,}."
             )
-        return [list(chain.from_iterable(own)) for own in encoded]
+        return [list(chain.from_iterable(line_parts)) for line_parts in encoded]
 
     def encode_prefixes(
         self, prefixes: Sequence[str], inputs: Sequence[Sized], first: int
@@ -129,8 +133,8 @@ class Translation(GenerationTask):
 
         Their ends differ anyway, as each stops at its source's limit.
         """
-        given, written = ({line[:15] for line in lines} for lines in (sources, outputs))
-        return 10 * len(written) <= len(given)
+        read, written = ({line[:15] for line in lines} for lines in (sources, outputs))
+        return 10 * len(written) <= len(read)
 
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None

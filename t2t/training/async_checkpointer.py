@@ -19,8 +19,8 @@ from t2t.system.files import is_cloud
 from t2t.training.step import TrainState
 from t2t.training.trainer import Trainer
 
-_USABLE = 0.9  # Of a device's memory. The rest is for fragmentation.
-_SLOW_SECONDS = 5.0  # A save that began less long ago is waited for.
+_USABLE = 0.9  # The share of a device's memory to count on. The rest is for fragmentation.
+_SLOW_SECONDS = 5.0  # The loop waits for a save that began less than this long ago.
 _CLOUD_TRIES, RETRY_SECONDS = 5, 30.0
 
 

@@ -34,9 +34,10 @@ from t2t.model.attention import (
 from t2t.system.console import notice
 from t2t.training.compiler_options import compiler_options
 
-TOLERANCE = 0.05  # Of the largest value. bf16 rounds to 0.004 of it, and a wrong mask costs 1.
+# Relative to the largest value. Rounding in bf16 costs 0.004, and a wrong mask about 1.
+TOLERANCE = 0.05
 _NOISE = 1.05  # The kernel wins a tie within this ratio of times, as it needs less memory.
-_MOST_SCORES = 2**26  # In a trial, as the plain path writes them all to memory.
+_MOST_SCORES = 2**26  # The most scores in a trial, as the plain path writes them all to memory.
 _ROUNDS, _CALLS = 3, 10
 
 

@@ -39,8 +39,8 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
 
 def start_compiling(trainer: Trainer, layouts: Sequence[Layout]) -> None:
     """Choose the attention kernels, and begin to compile the step in the background."""
-    own = attention_kernels.fused_widths(trainer.config, trainer.mesh, layouts)
-    trainer.fused_widths = own.intersection(*multihost.all_gather(sorted(own)))
+    local_widths = attention_kernels.fused_widths(trainer.config, trainer.mesh, layouts)
+    trainer.fused_widths = local_widths.intersection(*multihost.all_gather(sorted(local_widths)))
     trainer.compile_ahead(layouts)
 
 
@@ -66,7 +66,11 @@ def compile_within_memory(
         if all(multihost.all_gather(needed is not None and needed <= memory)):
             return batches
         largest = max(
-            (own.rows // mesh.size * own.width for own in layouts if own.rows > mesh.size),
+            (
+                layout.rows // mesh.size * layout.width
+                for layout in layouts
+                if layout.rows > mesh.size
+            ),
             default=0,
         )
         if config.train.micro_batch_tokens or not largest:

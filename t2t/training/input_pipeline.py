@@ -26,7 +26,8 @@ def make_data_loader(
 ) -> DataLoader:
     packed = train.batching == "packed"
     lengths = source.lengths(), target.lengths()
-    if lengths[1].max() == 1 and not are_alike:  # Text has an end token too.
+    if lengths[1].max() == 1 and not are_alike:
+        # Only labels are that short, since text has an end token too.
         lengths = lengths[0], np.maximum(lengths[0], _LABEL_ROOM)
     plan = BatchSampler(*lengths, train.batch_tokens, packed, train.seed, buckets)
     return DataLoader(

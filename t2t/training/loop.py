@@ -44,7 +44,7 @@ def train(
     """Train from `state`, the state after step `start`, until `train.steps` or an early stop."""
     config, mesh, settings = trainer.config, trainer.mesh, trainer.config.train
     steps, leads = range(start + 1, settings.steps + 1), multihost.is_leader()
-    numbers = range(start, settings.steps)  # Of the batches, which count from 0.
+    numbers = range(start, settings.steps)  # Batches count from 0, and steps from 1.
     valid_every = settings.valid_every or settings.checkpoint_every
     peak, stop, step = partial(hardware.peak_flops, mesh, trainer.model_spec.dtype), 0, start
     health = health_of(multihost.broadcast(lambda: logged_losses(run, start)))
@@ -89,7 +89,7 @@ def train(
                     break
                 if settings.stop_if_diverged:
                     health.check()
-            stop = stop or requests.poll()  # One may come in the last validation.
+            stop = stop or requests.poll()  # A signal may come during the last validation.
         monitor.report()
         if settings.stop_if_diverged and settings.keep == "average" and not stop:
             health.check(has_ended=True)

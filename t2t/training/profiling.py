@@ -30,7 +30,7 @@ class Profiler(contextlib.ExitStack):
             jax.block_until_ready(state)
             local, _ = self.enter_context(appendable(self._folder))
             options = jax.profiler.ProfileOptions()
-            options.python_tracer_level = 0  # Python's every call would bury the model's.
+            options.python_tracer_level = 0  # Python's own calls would bury the model's operations.
             self.enter_context(jax.profiler.trace(local, profiler_options=options))
         elif step == self._traced[-1]:
             jax.block_until_ready(state)

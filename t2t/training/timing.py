@@ -17,7 +17,7 @@ from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.trainer import Trainer
 
 _MICRO_BATCHES = 4
-_FILL = 27 / 32  # Of a bucket, as on WMT.
+_FILL = 27 / 32  # The share of a bucket that real tokens fill, as on WMT.
 
 
 class Timing(NamedTuple):

@@ -221,7 +221,8 @@ def _average(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedM
 def _best(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedModel:
     scores = scores_of(run, earlier.steps if earlier else [])
     if not (step := best.best_step(scores)):
-        return _average(config, run, earlier)  # `train.steps` was lowered to an interruption's.
+        # `train.steps` was lowered to the step of an interruption.
+        return _average(config, run, earlier)
     try:
         model = (
             earlier

@@ -185,7 +185,8 @@ class Trainer:
 
     def compiled_for(self, layout: Layout) -> Any:
         """Compile the step for one batch layout, or fetch it from JAX's compilation cache."""
-        with self._tracing:  # Python does one at a time anyway, and the first should not wait.
+        with self._tracing:
+            # Tracing holds the GIL, so in turns the first shape can start to compile sooner.
             lowered = self.trace(layout).lower()
         return lowered.compile(self.compiler_options)
 

@@ -29,8 +29,8 @@ from t2t.training.parallel import accumulate
 from t2t.training.stacking import Stacks
 from t2t.training.trainer import Trainer
 
-_MOST_TOKENS = 4096  # Of a micro-batch. It shares the memory with the state of training.
-_CHEAP_SHARE = 0.03  # Of the tokens. A token costs a third of what it costs in training.
+_MOST_TOKENS = 4096  # The most tokens of a micro-batch, which shares memory with the train state.
+_CHEAP_SHARE = 0.03  # Validation's tokens as a share of training's. Each costs a third as much.
 
 
 class Validation:

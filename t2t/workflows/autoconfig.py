@@ -34,7 +34,7 @@ from t2t.workflows import autoconfig_rules
 
 _CPU_MINUTES, _ACCELERATOR_MINUTES = 60, 12 * 60
 _SAMPLE = 20_000
-_UTILISATION = 0.35  # Of the peak, until a trial has shown better.
+_UTILISATION = 0.35  # The share of the peak FLOP/s to assume, until a trial has measured it.
 _MARGIN = 0.95
 _WHERE = "the chosen settings"
 
@@ -81,8 +81,8 @@ class _Chooser:
         """
 
         def left(ahead: float) -> float:
-            own = max(seconds / 2, seconds - (time.monotonic() - started) - ahead)
-            return multihost.broadcast(lambda: _MARGIN * own)
+            seconds_left = max(seconds / 2, seconds - (time.monotonic() - started) - ahead)
+            return multihost.broadcast(lambda: _MARGIN * seconds_left)
 
         precision = self.fixed["train"].get("precision", "auto")
         dtype = devices.compute_dtype(precision, self.mesh.devices.flat[0])

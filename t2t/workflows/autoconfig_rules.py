@@ -35,7 +35,7 @@ _SHAPES = {
 }
 _PEAKS = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
-_DECODING_COST = 6  # A token that is translated, in tokens that are trained on.
+_DECODING_COST = 6  # Translating a token costs as much as training on so many.
 _VALIDATION_SHARE = 0.08
 _ROW_MARGIN = 0.98  # The corpus may pack worse than its sample, and would then need another row.
 

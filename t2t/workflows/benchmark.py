@@ -53,7 +53,8 @@ def _latency(plan: Scenario, trainer: Trainer) -> float:
         if model_spec.output_layer.head_size:
             engine.classify([source])
         else:
-            engine.search([source], options, [tokens[1:].tolist()])  # Or it might stop early.
+            # The prefix keeps it from stopping early.
+            engine.search([source], options, [tokens[1:].tolist()])
         return time.perf_counter() - started
 
     once()

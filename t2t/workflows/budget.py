@@ -61,7 +61,7 @@ def largest(like: Scenario, budget: Budget) -> tuple[Scenario, dict[str, int], s
     the next is too large.
     """
     fed = autoconfig_rules.largest_fed(budget.pairs) if budget.pairs else _SHAPES[-1]
-    found = None
+    suggestion = None
     for shape in _SHAPES:
         plan, keys = _vary(like, shape, budget.pairs)
         excesses = list(budget.excesses(plan))
@@ -69,10 +69,10 @@ def largest(like: Scenario, budget: Budget) -> tuple[Scenario, dict[str, int], s
             excesses.append(f"is more than {budget.pairs:,} pairs can feed")
         if excesses:
             size = f"{count_parameters(plan.model_spec):,} parameters"
-            if not found:
+            if not suggestion:
                 raise UserError(f"Nothing fits. The smallest shape, of {size}, {excesses[0]}.")
-            return *found, f"The next larger, of {size}, {excesses[0]}."
-        found = plan, keys
+            return *suggestion, f"The next larger, of {size}, {excesses[0]}."
+        suggestion = plan, keys
     return plan, keys, "No larger shape is considered."
 
 

@@ -82,7 +82,9 @@ def _data(config: Config) -> Iterator[tuple[str, str]]:
         if held_out(corpus) is not None:
             yield "data", f"data.{split} is held out of data.train"
         elif corpus:
-            names, of_wmt = (corpora.names_with(own, corpus) for own in ("tfds:", wmt14.PREFIX))
+            names, of_wmt = (
+                corpora.names_with(prefix, corpus) for prefix in ("tfds:", wmt14.PREFIX)
+            )
             tfds.check_room(names, languages)
             for name in of_wmt:
                 wmt14.check(name, languages)

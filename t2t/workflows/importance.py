@@ -31,7 +31,10 @@ def importance(
     """How much the loss changes, to first order, without a head or a unit (Michel et al. 2019)."""
     parameters = jax.device_put(parameters)
     each = [jax.device_get(_changes(model_spec, parameters, batch)) for batch in batches]
-    return {name: np.abs([own[name] for own in each]).mean(axis=0) + 1e-20 for name in each[0]}
+    return {
+        name: np.abs([batch_scores[name] for batch_scores in each]).mean(axis=0) + 1e-20
+        for name in each[0]
+    }
 
 
 @partial(jax.jit, static_argnames="model_spec")
@@ -47,7 +50,7 @@ def _changes(model_spec: ModelSpec, parameters: Parameters, batch: Batch) -> Imp
     Removing one zeroes its rows of the last linear layer.
     """
     last = {name: x for name, x in parameters.items() if name.endswith(_LAST_PROJECTIONS)}
-    gradients = jax.grad(lambda own: _loss(model_spec, parameters | own, batch)[0])(last)
+    gradients = jax.grad(lambda changed: _loss(model_spec, parameters | changed, batch)[0])(last)
     changes = {}
     for name, weight in last.items():
         members = model_spec.config.heads if "attention" in name else len(weight)

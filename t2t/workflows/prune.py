@@ -126,9 +126,9 @@ def _cut(
             model_spec, weights = _without_a_layer(model_spec, weights, stack, batches)
     model = model_spec.config
     if (shape.heads, shape.d_ff) != (model.heads, model.d_ff):
-        found = importance(model_spec, weights, batches)
-        weights = pruning.with_units(weights, found, shape.d_ff)
-        weights = pruning.with_heads(weights, model, found, shape.heads)
+        scores = importance(model_spec, weights, batches)
+        weights = pruning.with_units(weights, scores, shape.d_ff)
+        weights = pruning.with_heads(weights, model, scores, shape.heads)
     weights = pruning.with_key_heads(
         weights, min(model.num_kv_heads, shape.heads), shape.num_kv_heads
     )
@@ -153,4 +153,4 @@ def _without_a_layer(
         pruning.with_layers(weights, stack, [kept for kept in layers if kept != gone])
         for gone in layers
     ]
-    return shallower, min(options, key=lambda own: mean_loss(shallower, own, batches))
+    return shallower, min(options, key=lambda candidate: mean_loss(shallower, candidate, batches))

@@ -18,10 +18,10 @@ from t2t.system import files
 from t2t.system.cache import cache_lock, cache_root
 from t2t.system.console import notice, progress
 
-TRIES = 5  # In a row, that bring the file no nearer to its end.
+TRIES = 5  # The most attempts in a row that download nothing new.
 TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 60.0, 2.0
 _LEAST_BYTES = 2**20  # A transfer that brings fewer within the timeout counts as stalled.
-_PASSING_FAULTS = 408, 429  # And all from 500 on. Any other status would only come again.
+_PASSING_FAULTS = 408, 429  # HTTP statuses worth a retry, besides 5xx.
 
 
 class DownloadError(UserError):

@@ -18,7 +18,7 @@ from t2t.system.cache import ELSEWHERE, cache_root, cached, find
 from t2t.system.console import notice
 from t2t.system.files import check_memory, check_writable, fingerprint, size_of
 
-# Bytes for all from the archives to the store.
+# The disk space for all stages, from the archives to the store.
 _DISK = {"wmt14_translate/de-en": 12e9, "wmt14_translate/fr-en": 80e9}
 _MEMORY = 3e9
 

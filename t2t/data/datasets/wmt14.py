@@ -77,7 +77,8 @@ PAIRS = {  # For each language beside English.
     "fr": {"train": 40_836_876, "newstest2013": 3000, "newstest2014": 3003},
 }
 _LEAST_SPEED = 1e6  # Bytes a second. At this speed, English-German takes half an hour.
-_DISK_BYTES = {"de": 6e9, "fr": 40e9}  # For all from the archives to the store. See docs/paper.md.
+# The disk space for all stages, from the archives to the store. See docs/paper.md.
+_DISK_BYTES = {"de": 6e9, "fr": 40e9}
 # What TensorFlow Datasets and the Hub call the splits.
 _THEIR_SPLITS = {"train": "train", "newstest2013": "validation", "newstest2014": "test"}
 
@@ -164,7 +165,7 @@ def keep_tfds_names(stored: Config, config: Config) -> Config:
 def _parse(name: str, languages: Pair) -> tuple[str, str]:
     split, others = name.removeprefix(PREFIX), set(languages) - {"en"}
     if split not in _THEIR_SPLITS:
-        known = ", ".join(PREFIX + own for own in _THEIR_SPLITS)
+        known = ", ".join(PREFIX + known_split for known_split in _THEIR_SPLITS)
         raise UserError(f"{name} is no part of WMT14. These are: {known}.")
     if "en" not in languages or not others or not others <= PAIRS.keys():
         raise UserError(
@@ -221,7 +222,7 @@ def _write(
     origin: str,
 ) -> dict[str, Any]:
     """Write a file for each side. Each job's pairs are `read` in a process of its own."""
-    for left_over in list(folder.iterdir()):  # Of an origin that failed.
+    for left_over in list(folder.iterdir()):  # They are left from a source that failed.
         left_over.unlink()
     pieces = [[folder / f"{n}.{side}" for side in (language, "en")] for n in range(len(jobs))]
     arguments = [(read, job, files) for job, files in zip(jobs, pieces, strict=True)]
@@ -231,9 +232,9 @@ def _write(
             show(count := count + more)
     if count != wanted:
         raise DownloadError(f"{PREFIX}{split} has {wanted:,} pairs, but {origin} hold {count:,}.")
-    for side, own in zip((language, "en"), zip(*pieces, strict=True), strict=True):
-        with own[0].replace(folder / f"text.{side}").open("ab") as text:
-            for piece in own[1:]:
+    for side, side_pieces in zip((language, "en"), zip(*pieces, strict=True), strict=True):
+        with side_pieces[0].replace(folder / f"text.{side}").open("ab") as text:
+            for piece in side_pieces[1:]:
                 with piece.open("rb") as file:
                     shutil.copyfileobj(file, text, 2**24)
                 piece.unlink()

@@ -39,7 +39,7 @@ def unpacked(archive: Path) -> Path:
                     _write(member, entry.joinpath("files", *parts), archive)
         except (FileExistsError, NotADirectoryError) as error:
             raise UserError(f"{archive} has two members named {name}. Rename one.") from error
-        except Exception as error:  # Each codec has kinds of its own.
+        except Exception as error:  # Each codec raises exceptions of its own.
             if isinstance(error, UserError) or getattr(error, "errno", None) in FULL_DISK:
                 raise
             raise UserError(f"{archive} cannot be unpacked: {error}.") from error

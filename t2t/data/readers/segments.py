@@ -50,7 +50,9 @@ def text_of(element: Element, path: Path, originals: Mapping[str, str], depth: i
         elif kind in _FORMATTING or kind in _PLACEHOLDERS:
             text = _of_code(child, originals, follows_word=parts[-1][-1:].isalnum())
         else:
-            text = text_of(child, path, originals, depth + 1) or " " * _is_break(about, "")
+            text = text_of(child, path, originals, depth + 1) or (
+                " " if _is_break(about, "") else ""
+            )
         parts += filter(None, [text, child.tail])
         if (length := length + len(text)) > LONGEST_LINE:
             break

@@ -59,7 +59,7 @@ class _Unpacked(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             count = self._file.readinto(buffer)
-        except Exception as error:  # Each codec has kinds of its own.
+        except Exception as error:  # Each codec raises exceptions of its own.
             raise UserError(f"{self._path} cannot be unpacked: {error}.") from error
         self._size += count
         check_growth(self._path, self._packed.tell(), self._size)

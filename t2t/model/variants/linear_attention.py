@@ -58,14 +58,14 @@ def _of_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool)
     `ahead` the later ones.
     """
     leaving = segments[..., 0 if ahead else -1]  # The sequence that may go on in the next block.
-    own = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
+    block_sums = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
 
     def carry_on(before: Any, block: Any) -> Any:
         (sums, segment), (more, next_segment) = before, block
         goes_on = (segment == next_segment)[..., None, None]
         return (jnp.where(goes_on, sums, 0) + more, next_segment), before
 
-    blocks = jnp.moveaxis(own, 2, 0), jnp.moveaxis(leaving, 2, 0)
+    blocks = jnp.moveaxis(block_sums, 2, 0), jnp.moveaxis(leaving, 2, 0)
     nothing = tuple(jnp.zeros_like(x[0]) for x in blocks)
     _, carried = jax.lax.scan(carry_on, nothing, blocks, reverse=ahead)
     sums, entering = (jnp.moveaxis(x, 0, 2) for x in carried)

@@ -68,8 +68,8 @@ class Window:
             distances = np.add.outer(stride * reach, distances).ravel()
         # A sequence that begins within a block has its global tokens among the neighbours.
         distances = np.append(distances, np.arange(1 - self.global_tokens, self.global_tokens))
-        found = np.union1d(distances // self.block, -(-distances // self.block))
-        return [offset for offset in found.tolist() if offset <= 0 or not causal]
+        block_distances = np.union1d(distances // self.block, -(-distances // self.block))
+        return [offset for offset in block_distances.tolist() if offset <= 0 or not causal]
 
 
 class _Blocks:
@@ -81,7 +81,7 @@ class _Blocks:
     def __init__(self, window: Window, cells: Cells, offsets: list[int], causal: bool) -> None:
         self.size, self.offsets = window.block, offsets
         self.has_globals = window.global_tokens > 0
-        own = positions, segments = tuple(in_blocks(x, self.size, 1) for x in cells)
+        query_cells = positions, segments = tuple(in_blocks(x, self.size, 1) for x in cells)
         numbers = jnp.arange(positions.shape[1])[None, :, None]
         starts = numbers * self.size - positions[:, :, :1]
         self.globals = starts + jnp.arange(window.global_tokens)[None, None]
@@ -89,7 +89,7 @@ class _Blocks:
         far = self._globals_of(positions), jnp.where(is_far, self._globals_of(segments), -1)
         seen: Any = tuple(
             jnp.concatenate([self._neighbours_of(x, 1), more], axis=2)
-            for x, more in zip(own, far, strict=True)
+            for x, more in zip(query_cells, far, strict=True)
         )
         self.mask = window.mask((positions, segments), seen, causal)
         looks_far = self.has_globals and not causal

@@ -16,7 +16,7 @@ def spec_augment(
 ) -> Float[Array, "batch length features"]:
     """Mask each recording of a row separately. Masked values become zero, which is their mean."""
     (batch, length, _), frames, bands = x.shape, media.subsampling, media.mel_bins
-    segments, of_each = jnp.asarray(side.segments), jax.vmap(lambda own, numbers: own[numbers])
+    segments, of_each = jnp.asarray(side.segments), jax.vmap(lambda row, numbers: row[numbers])
     lengths = of_each(
         jax.vmap(lambda row: jnp.bincount(row, length=length + 1))(segments), segments
     )

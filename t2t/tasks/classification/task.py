@@ -54,8 +54,8 @@ class Classification(Task):
 
     def probabilities(self, line: str, log_probs: np.ndarray) -> dict[str, float]:
         """Each label's probability. A blank line gets none."""
-        own = zip(self.labels, np.exp(log_probs).tolist(), strict=True)
-        return dict(own) if line else {}
+        pairs = zip(self.labels, np.exp(log_probs).tolist(), strict=True)
+        return dict(pairs) if line else {}
 
     @staticmethod
     def likeliest(probabilities: dict[str, float]) -> str:

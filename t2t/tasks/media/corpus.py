@@ -72,15 +72,15 @@ def of_table(blocks: Iterable[Block]) -> Iterator[Row]:
 
 def of_folders(root: Path, kind: str) -> Iterator[Row]:
     """A file's label is the name of the folder in `root` that holds it."""
-    found, endings = sorted(within(root)), _ENDINGS[kind].split()
-    files = [file for file in found if file.suffix.lower() in endings]
+    all_files, endings = sorted(within(root)), _ENDINGS[kind].split()
+    files = [file for file in all_files if file.suffix.lower() in endings]
     loose = [file for file in files if file.parent == root]
     if loose or not files:
         raise UserError(
             f"{root} has {f'{loose[0].name} in no folder' if loose else f'no {kind} files'}.\n"
             "A corpus has a folder for each class, or is a table of files and their texts."
         )
-    if others := sorted(set(found).difference(files)):
+    if others := sorted(set(all_files).difference(files)):
         notice_once(
             f"{root}: skipping what seems no {kind} file: {listed(file.name for file in others)}."
         )

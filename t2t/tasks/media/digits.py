@@ -67,9 +67,11 @@ def _written(folder: Path) -> dict[str, Any]:
     pixels = np.frombuffer(_idx("t10k-images-idx3-ubyte"), np.uint8, offset=16).reshape(-1, 28, 28)
     labels = _idx("t10k-labels-idx1-ubyte")[8:]
     for place, number in enumerate(np.random.RandomState(0).permutation(len(labels))):
-        own = folder / ("test" if place < len(labels) // 5 else "train") / str(labels[number])
-        own.mkdir(parents=True, exist_ok=True)
-        library("image").Image.fromarray(pixels[number]).save(own / f"{number}.png")
+        class_folder = (
+            folder / ("test" if place < len(labels) // 5 else "train") / str(labels[number])
+        )
+        class_folder.mkdir(parents=True, exist_ok=True)
+        library("image").Image.fromarray(pixels[number]).save(class_folder / f"{number}.png")
     return {}
 
 

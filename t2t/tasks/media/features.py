@@ -56,8 +56,8 @@ class Features(Tokenizer):
     def __init__(self, settings: bytes) -> None:
         self.files = {FEATURES_FILE: settings}
         self.sha256 = hashlib.sha256(settings).hexdigest()
-        own = json.loads(settings)
-        self.most, self.media = own["max_length"], MediaConfig(**own["media"])
+        stored = json.loads(settings)
+        self.most, self.media = stored["max_length"], MediaConfig(**stored["media"])
         self.size, self.input_layer = self.media.features, InputLayer(media=self.media)
 
     @classmethod
@@ -84,7 +84,7 @@ class Features(Tokenizer):
                 return reader.read(file, self.media, self.most)
         except OverLimit as error:
             raise BadFile(f"{path} {error}.", path) from error
-        except Exception as error:  # Each codec has kinds of its own.
+        except Exception as error:  # Each codec raises exceptions of its own.
             why = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
             cause = f"{path} cannot be read as {self.media.kind}: {str(why).rstrip('.')}."
             raise BadFile(cause, path) from error

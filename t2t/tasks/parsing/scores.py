@@ -53,7 +53,7 @@ def count(predicted: Tree, right: Tree) -> Counts:
     tags = list(zip(_tags(predicted), _tags(right), strict=True))
     is_counted = [tag not in _IGNORED for _, tag in tags]
     ours, theirs = _spans(predicted, is_counted), _spans(right, is_counted)
-    matched_tags = sum(own == tag for own, tag in tags if tag not in _IGNORED)
+    matched_tags = sum(predicted_tag == tag for predicted_tag, tag in tags if tag not in _IGNORED)
     return Counts(
         (ours & theirs).total(), theirs.total(), ours.total(), sum(is_counted), matched_tags
     )

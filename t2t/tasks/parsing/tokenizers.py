@@ -62,8 +62,8 @@ class Brackets(Tokenizer):
     @classmethod
     def learn(cls, texts: Iterable[str]) -> "Brackets":
         symbols = sorted({symbol for text in texts for symbol in _symbols(text)})
-        phrases = [own[1:] for own in symbols if own[0] == OPEN]
-        tags = [own for own in symbols if own[0] not in (OPEN, CLOSE)]
+        phrases = [symbol[1:] for symbol in symbols if symbol[0] == OPEN]
+        tags = [symbol for symbol in symbols if symbol[0] not in (OPEN, CLOSE)]
         return cls(json.dumps({"phrases": phrases, "tags": tags}, ensure_ascii=False).encode())
 
     @property

@@ -26,8 +26,12 @@ class Tree(NamedTuple):
     def __str__(self) -> str:
         words = iter(self.words)
         parts = (
-            CLOSE if own[0] == CLOSE else f" {own}" if own[0] == OPEN else f" ({own} {next(words)})"
-            for own in self.symbols
+            CLOSE
+            if symbol[0] == CLOSE
+            else f" {symbol}"
+            if symbol[0] == OPEN
+            else f" ({symbol} {next(words)})"
+            for symbol in self.symbols
         )
         return f"(TOP{''.join(parts)})"
 
@@ -39,8 +43,11 @@ def words_of(sentence: str) -> list[str]:
 
 def on_line(line: str, name: object, number: int) -> Tree:
     """Everything that one line holds, as one tree."""
-    found = [tree for _, tree in read([line], name, number)]
-    return Tree([s for own in found for s in own.symbols], [w for own in found for w in own.words])
+    line_trees = [tree for _, tree in read([line], name, number)]
+    return Tree(
+        [s for tree in line_trees for s in tree.symbols],
+        [w for tree in line_trees for w in tree.words],
+    )
 
 
 @dataclass
@@ -78,15 +85,15 @@ def read(lines: Iterable[str], name: object, first: int = 1) -> Iterator[tuple[i
                 surplus = "the tree is unbalanced, with a closing bracket too many"
                 raise fault(number, surplus if token == CLOSE else f"{token[:40]!r} is in no tree")
             elif token != CLOSE:
-                own = stack[-1]
-                if own.word or own.has_children:
+                node = stack[-1]
+                if node.word or node.has_children:
                     raise fault(number, f"the word {token[:40]!r} has no tag of its own")
-                own.label, own.word = (own.label, token) if own.label else (token, "")
+                node.label, node.word = (node.label, token) if node.label else (token, "")
             else:
-                own = stack.pop()
-                if not own.word and not own.has_children:
-                    raise fault(number, f"the bracket ({own.label[:40]}) holds no word")
-                symbols = _closed(own, words, is_outermost=not stack)
+                node = stack.pop()
+                if not node.word and not node.has_children:
+                    raise fault(number, f"the bracket ({node.label[:40]}) holds no word")
+                symbols = _closed(node, words, is_outermost=not stack)
                 if stack:
                     stack[-1].symbols += symbols
                 elif words:

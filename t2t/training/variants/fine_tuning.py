@@ -54,16 +54,16 @@ def inherit_model_config(config: Config, run: Run, parent: Run | None = None) ->
                 "train.new_vocabulary=true learns another."
             )
 
-    own = config.model.model_dump(exclude_unset=True)
+    user_keys = config.model.model_dump(exclude_unset=True)
     clashes = [
         f"  model.{key} is {shape[key]} there, and {value} here"
-        for key, value in own.items()
+        for key, value in user_keys.items()
         if value != shape[key] and role_of(f"model.{key}") != Role.REGULARIZER
     ]
     if clashes:
         lines = [f"Fine-tuning keeps the shape of {init}:", *clashes, "Leave those keys out."]
         raise UserError("\n".join(lines))
-    settings = config.model_dump() | {"model": shape | own}
+    settings = config.model_dump() | {"model": shape | user_keys}
     settings["train"]["init"] = str(init)
     if limit and limit > config.data.max_length and not config.data.max_input_length:
         settings["data"]["max_input_length"] = limit
@@ -91,7 +91,7 @@ def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
         return weights
     for name in {*TABLES, "embeddings.bias"} & weights.keys():
         new, old = (
-            own.without_head.sides[name != "embeddings.source"] for own in (tokenizer, known)
+            either.without_head.sides[name != "embeddings.source"] for either in (tokenizer, known)
         )
         weights[name] = np.stack([weights[name][ids].mean(axis=0) for ids in spellings(new, old)])
     return weights

@@ -55,10 +55,13 @@ class Teacher:
         return self.metadata.task.tokenizer
 
     def teacher_tokenizer(self, config: Config) -> Tokenizer:
-        own = self.tokenizer.without_head
-        if (own.size, own.kind) != (config.data.vocab_size, config.data.vocabulary):
-            notice_once(f"The student takes the teacher's vocabulary, of {own.size:,} {own.kind}.")
-        return own
+        tokenizer = self.tokenizer.without_head
+        if (tokenizer.size, tokenizer.kind) != (config.data.vocab_size, config.data.vocabulary):
+            notice_once(
+                "The student takes the teacher's vocabulary, "
+                f"of {tokenizer.size:,} {tokenizer.kind}."
+            )
+        return tokenizer
 
     def translated(self, text: Splits) -> Splits:
         """The corpus with the teacher's translations as its training targets.
@@ -78,7 +81,7 @@ class Teacher:
             metadata.decode.model_dump(),
         )
         for part, block, verdicts in text.blocks():
-            kept = (pair for pair, own in zip(block, verdicts, strict=True) if own == KEPT)
+            kept = (pair for pair, verdict in zip(block, verdicts, strict=True) if verdict == KEPT)
             if sources := [source for source, target in kept if source and target]:
                 make = functools.partial(_translate, model, sources, f"{done:,} of {text.kept:,}")
                 folder, _ = cache.cached(f"taught/{fingerprint(how, sources)}", make)

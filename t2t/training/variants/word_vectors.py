@@ -19,8 +19,8 @@ def starting_tables(name: str, config: Config, model_spec: ModelSpec, data: Prep
     Other words get random ones of the same spread.
     """
     path, width = vectors.find(name), config.model.d_model
-    found = vectors.of_tokens(path, data.tokenizer.without_head, width)
-    known, rows = list(found), np.stack(list(found.values()))
+    by_token = vectors.of_tokens(path, data.tokenizer.without_head, width)
+    known, rows = list(by_token), np.stack(list(by_token.values()))
     notice(f"Coverage of {path}:\n" + "\n".join(_coverage(config, data, known)))
     random, tables = np.random.default_rng(config.train.seed), {}
     for table in sorted(TABLES & parameter_shapes(model_spec).keys()):
