@@ -7,10 +7,14 @@ from t2t.config import SECTIONS, Config, role_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 HEADING = "## Keys\n"
+_WHEN = (
+    "A key that may change on resume or freely may also change in a [fork](faults.md#forking). "
+    "One that may change freely does not alter what a run learns.\n"
+)
 
 
 def reference() -> str:
-    lines = [HEADING]
+    lines = [HEADING, _WHEN]
     for name, section in {"": Config, **SECTIONS}.items():
         lines += ["| key | default | may change | meaning |", "|---|---|---|---|"]
         for key, field in section.model_fields.items():

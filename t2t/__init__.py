@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from t2t.errors import UserError
+from t2t.system import log
 
 if TYPE_CHECKING:
     from t2t import model
@@ -21,6 +22,8 @@ _HOMES = {
     "load_config": "config.loading",
     "score": "metrics",
 }
+
+log.set_up()
 
 
 def __getattr__(name: str) -> Any:

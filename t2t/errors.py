@@ -1,5 +1,7 @@
 """The ways in which a command ends early without being at fault."""
 
+from __future__ import annotations  # The set-up script imports this on Python 3.8.
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import jax
 from matplotlib.figure import Figure
+from t2t.model.variants.long_inputs import self_attention
 
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.attention import plain_attention
-from t2t.model.variants.long_inputs import self_attention
 
 PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "long-inputs.png"
 KINDS, LENGTHS = ["full", "local", "sparse", "linear"], [512 << n for n in range(6)]

@@ -1,8 +1,4 @@
-"""Progress and notices, all on stderr, so that stdout holds results alone.
-
-Notices and warnings go through the logger "t2t". A program that hosts t2t may raise its level,
-which also hides the progress bars, or take its handler away and let it propagate.
-"""
+"""Progress and notices, all on stderr, so that stdout holds results alone."""
 
 import contextlib
 import functools
@@ -42,17 +38,12 @@ def visible(text: str) -> str:
     return text.translate(_VISIBLE)
 
 
-class _ConsoleHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        _console.print(prefix + self.format(record))
-
-
 logger = logging.getLogger("t2t")
-logger.setLevel(logger.level or logging.INFO)
-logger.addHandler(_ConsoleHandler())
 logger.addFilter(lambda record: not _console.quiet)
-logger.propagate = False  # Orbax adds a handler to the root, which would repeat each line.
+
+
+def print_above_progress(text: str) -> None:
+    _console.print(text)
 
 
 def notice(text: str) -> None:
