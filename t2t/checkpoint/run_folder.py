@@ -36,7 +36,7 @@ _LIBRARIES = ["jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepie
 ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
 
 
-def changes_text(changes: dict[str, tuple[Any, Any]]) -> list[str]:
+def changes_text(changes: dict[str, tuple[object, object]]) -> list[str]:
     return [
         f"  {key} was {json.dumps(old)} and is now {json.dumps(new)}"
         for key, (old, new) in changes.items()
@@ -163,7 +163,7 @@ class Run:
         tokenizer: Tokenizer,
         digests: dict[str, str],
         pair_hashes: dict[str, str],
-        **facts: Any,
+        **facts: object,
     ) -> None:
         """Store the run's config and tokenizer, and add this start to `run.json`."""
         starts = self.starts()

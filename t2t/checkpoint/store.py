@@ -4,7 +4,7 @@ import contextlib
 import logging
 import textwrap
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import optax
 import orbax.checkpoint as ocp
+from jaxtyping import PyTree
 
 from t2t.config import FORMAT_VERSION
 from t2t.errors import UserError
@@ -172,10 +173,10 @@ class Checkpoints:
             elif step not in complete and not (self.folder / str(step) / _DAMAGED).exists():
                 self.remove(step)
 
-    def _amend(self, step: int, **changes: Any) -> None:
+    def _amend(self, step: int, **changes: object) -> None:
         write_json(self.folder / str(step) / MANIFEST, self.manifest(step) | changes)
 
-    def _read(self, step: int, item: str, like: Any) -> Any:
+    def _read(self, step: int, item: str, like: PyTree) -> PyTree:
         manifest, path = self.manifest(step), self.folder / str(step) / item
         if item not in manifest["items"]:
             complete = ", ".join(map(str, self.resumable()))
@@ -212,12 +213,12 @@ def newest_readable(steps: Sequence[int], read: Callable[[int], T]) -> tuple[int
     return steps[0], read(steps[0])
 
 
-def _steps(folders: Any) -> list[int]:
+def _steps(folders: Iterable[Path]) -> list[int]:
     names = (folder.name for folder in folders)
     return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
 
 
-def _checksum(tree: Any) -> int:
+def _checksum(tree: PyTree) -> int:
     checksum = 0
     for tensor in jax.tree.leaves(tree):
         checksum = zlib.crc32(np.ascontiguousarray(tensor).data, checksum)

@@ -97,5 +97,5 @@ def fields(record: Any) -> dict[str, Any]:
     return {key: value for key, value in asdict(record).items() if value is not None}
 
 
-def as_json(**facts: Any) -> str:
+def as_json(**facts: object) -> str:
     return json.dumps(facts, ensure_ascii=False)

@@ -1,11 +1,11 @@
 """LoRA and adapters: small layers that wrap a trained model's. At first they change nothing."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t.model import Transformer
@@ -18,7 +18,7 @@ class Bottleneck(nnx.Module):
     """A projection down to `width` and one up again, which starts at zero."""
 
     def __init__(
-        self, inputs: int, width: int, outputs: int, dtype: Any, rngs: nnx.Rngs, bias: bool
+        self, inputs: int, width: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, bias: bool
     ) -> None:
         self.down = Linear(inputs, width, dtype, rngs, bias)
         self.up = Linear(width, outputs, dtype, rngs, bias)

@@ -1,6 +1,6 @@
 """What all sections of a config have in common."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
@@ -31,7 +31,7 @@ class BaseConfig(BaseModel):
 
     @field_validator("*")
     @classmethod
-    def _fits_32_bits(cls, value: Any, field: ValidationInfo) -> Any:
+    def _fits_32_bits(cls, value: object, field: ValidationInfo) -> object:
         if isinstance(value, int) and abs(value) >= 2**31:
             raise ValueError(f"{field.field_name} is over {2**31 - 1:,}, the limit for any count")
         return value

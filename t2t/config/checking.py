@@ -17,7 +17,7 @@ _SHORT = reprlib.Repr()
 _SHORT.maxstring = 200
 
 
-def validate(kind: type[S], settings: Any, where: str) -> S:
+def validate(kind: type[S], settings: object, where: str) -> S:
     """Validate `settings` as a `kind`. The error has one line for each wrong key."""
     version = settings.get("format_version") if isinstance(settings, Mapping) else None
     if re.fullmatch(r"\d{1,9}", str(version)) and int(str(version)) > FORMAT_VERSION:

@@ -37,7 +37,7 @@ class Files(BaseConfig):
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n ]$')] | None = None
 
 
-def _form(corpus: Any) -> str:
+def _form(corpus: object) -> str:
     if isinstance(corpus, list | tuple):
         return "<list>"
     if isinstance(corpus, Files) or (isinstance(corpus, Mapping) and "path" in corpus):

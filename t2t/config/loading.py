@@ -78,7 +78,7 @@ def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
     return configure({"name": path.stem} | _read(path, children=()), overrides, str(config))
 
 
-def vary(config: str, changes: Sequence[tuple[str, Any]], beside: Path, where: str) -> Config:
+def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where: str) -> Config:
     """Load a preset or file with `changes`, whose keys may be dotted. Paths start from `beside`."""
     path = _find(config, beside)
     merged: dict[str, Any] = {}

@@ -135,7 +135,7 @@ def settings_of(config: Config) -> dict[str, Any]:
     return {key: attrgetter(key)(config) for key in KEYS}
 
 
-def differences(one: Config, other: Config) -> dict[str, tuple[Any, Any]]:
+def differences(one: Config, other: Config) -> dict[str, tuple[object, object]]:
     """The dotted keys on which two configs disagree, with both values."""
     old, new = settings_of(one), settings_of(other)
     return {key: (old[key], new[key]) for key in KEYS if old[key] != new[key]}

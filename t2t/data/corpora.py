@@ -162,7 +162,7 @@ def digest(parts: list[CorpusFile]) -> str:
     Stored runs hold these hashes, so they must never change.
     """
 
-    def facts(part: CorpusFile) -> list[Any]:
+    def facts(part: CorpusFile) -> list[object]:
         request, weight = part.request, part.weight
         if request.format.names_files:
             return [fingerprint(request.format.identities(part)), weight]

@@ -84,7 +84,7 @@ def _survey(parts: list[CorpusFile], expected: Pair | None) -> Survey:
 
 
 def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray:
-    def of_pair(pair: Pair) -> tuple[Any, ...]:
+    def of_pair(pair: Pair) -> tuple[object, ...]:
         alike = [_NOT_ALPHANUMERIC.sub("", side.casefold()) or side for side in pair]
         loose = [_hash(_DIGITS.sub("", key) or key) >> 32 for key in alike]
         lengths = [min(weighted_length(side), 2**16 - 1) for side in pair]

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def in_parallel(
-    function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], most: int
+    function: Callable[..., T], arguments: Iterable[tuple[object, ...]], most: int
 ) -> Iterator[T]:
     """`starmap` on up to `most` processes, with only a few arguments in memory at a time."""
     workers = joblib.Parallel(

@@ -1,11 +1,11 @@
 """Beam search with the paper's length penalty and stopping rule (section 6.1)."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from t2t.decoding.search import Hypotheses, Step, only_end, repeat, take, token_at, with_token
 from t2t.kernels.top_k import top_k
@@ -18,10 +18,10 @@ class BeamState(NamedTuple):
     alive: Hypotheses  # Scored by log-probability.
     finished: Hypotheses  # Scored by log-probability over the length penalty.
     parents: Int[Array, "sentences beams"]
-    model: Any  # The step function's own state.
+    model: PyTree  # The step function's own state.
 
 
-def length_penalty(length: Int[Array, "*shape"], alpha: Any) -> Float[Array, "*shape"]:
+def length_penalty(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
     return ((5 + length) / 6) ** alpha
 
 
@@ -32,12 +32,12 @@ class BeamSearch:
     step: Step
     end_id: int
     beam: int
-    alpha: Any
+    alpha: ArrayLike
     best: int = 1
 
     def start(
         self,
-        model: Any,
+        model: PyTree,
         limits: Int[Array, " sentences"],
         width: int,
         wanted: Int[Array, " sentences"] | None = None,
@@ -53,7 +53,7 @@ class BeamSearch:
         wanted = jnp.full_like(limits, self.best) if wanted is None else wanted
         return BeamState(jnp.zeros_like(limits), limits, wanted, alive, nothing, parents, model)
 
-    def advance(self, state: BeamState, steps: Any) -> BeamState:
+    def advance(self, state: BeamState, steps: ArrayLike) -> BeamState:
         """Extend the hypotheses by `steps` tokens, or until no sentence can improve."""
         return repeat(self._extend, self.is_done, state, steps)
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
-from jaxtyping import Array
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
 
 from t2t.config import Sampling
 from t2t.config.spec import ModelSpec, OutputConstraint
@@ -58,22 +59,22 @@ class DynamicArgs(NamedTuple):
     """The arguments that can change without compiling again."""
 
     weights: list[Parameters]
-    unusable: Any  # [vocabulary]
-    blank: Any  # [vocabulary]
-    alpha: Any
+    unusable: Bool[Array, " vocabulary"]
+    blank: Bool[Array, " vocabulary"]
+    alpha: ArrayLike
 
 
 class RequestBatch(NamedTuple):
     source: Side
     prefix: Side
-    limits: Any
-    seeds: Any
-    wanted: Any
+    limits: Int[ArrayLike, " sentences"]
+    seeds: UInt32[ArrayLike, " sentences"]
+    wanted: Int[ArrayLike, " sentences"]
 
 
 class Progress(NamedTuple):
-    is_done: Any
-    length: Any
+    is_done: Bool[Array, " sentences"]
+    length: Int[Array, " sentences"]
     hypotheses: Hypotheses
 
 
@@ -110,10 +111,10 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
 
 
 @partial(jax.jit, static_argnames="static_args")
-def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> Any:
+def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
     """Encode the sources and return a search's state, with room for as many tokens as they have."""
 
-    def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> Any:
+    def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
         source, prefix, limits, seeds, wanted = sentences
         models, size = models_of(static_args, dynamic_args.weights), source.values.shape[1]
         caches = [
@@ -135,9 +136,11 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
 
 @partial(jax.jit, static_argnames="static_args", donate_argnames="state")
 def advance(
-    static_args: StaticArgs, dynamic_args: DynamicArgs, state: Any, steps: Any
-) -> tuple[Any, Progress]:
-    def on_one_device(dynamic_args: DynamicArgs, steps: Any, state: Any) -> tuple[Any, Progress]:
+    static_args: StaticArgs, dynamic_args: DynamicArgs, state: PyTree, steps: ArrayLike
+) -> tuple[PyTree, Progress]:
+    def on_one_device(
+        dynamic_args: DynamicArgs, steps: ArrayLike, state: PyTree
+    ) -> tuple[PyTree, Progress]:
         search = _search(static_args, dynamic_args, models_of(static_args, dynamic_args.weights))
         state = search.advance(state, steps)
         return state, Progress(search.is_done(state), state.length, search.finish(state))
@@ -148,7 +151,7 @@ def advance(
     return on_all(dynamic_args, steps, state)
 
 
-def empty(mesh: Mesh, like: Any, rows: int) -> Any:
+def empty(mesh: Mesh, like: PyTree, rows: int) -> PyTree:
     """A search's state with `rows` rows on each device, all of them free."""
     leaves, tree = jax.tree.flatten(like)
     shapes = tuple(((rows * mesh.size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves)
@@ -156,22 +159,22 @@ def empty(mesh: Mesh, like: Any, rows: int) -> Any:
 
 
 @partial(jax.jit, static_argnames=("mesh", "shapes"))
-def _zeros(mesh: Mesh, shapes: tuple[Any, ...]) -> list[Array]:
+def _zeros(mesh: Mesh, shapes: tuple[tuple[tuple[int, ...], DTypeLike], ...]) -> list[Array]:
     zeros = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
     return jax.lax.with_sharding_constraint(zeros, NamedSharding(mesh, BATCH_SHARDED))
 
 
 @partial(jax.jit, static_argnames="mesh", donate_argnames="state")
-def move(mesh: Mesh, state: Any, other: Any, places: Any) -> Any:
+def move(mesh: Mesh, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
     """Copy each row of `other` into the row of `state` that `places` gives, unless that is -1.
 
     A row stays on its device, and is padded or cropped to fit.
     """
 
-    def on_one_device(state: Any, other: Any, places: Array) -> Any:
+    def on_one_device(state: PyTree, other: PyTree, places: Array) -> PyTree:
         origins = jnp.argsort(places < 0)
 
-        def move_row(count: Array, state: Any) -> Any:
+        def move_row(count: Array, state: PyTree) -> PyTree:
             origin = origins[count]
             return jax.tree.map(partial(_put, origin, places[origin]), state, other)
 

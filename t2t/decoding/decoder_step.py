@@ -5,10 +5,10 @@ keys and values.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.data.sides import Side
 from t2t.decoding import kv_cache
@@ -28,7 +28,7 @@ class DecodeState(NamedTuple):
     memories: list[KeyValues]  # For each layer, [sentences heads source d].
     memory_mask: Bool[Array, "sentences 1 source"]
     past: kv_cache.KVCache | kv_cache.LinearAttentionState
-    hint: Any  # The state of the model's `DecoderHint`, if it has one.
+    hint: PyTree  # The state of the model's `DecoderHint`, if it has one.
 
 
 def start(

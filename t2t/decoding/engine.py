@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
+from jaxtyping import PyTree
 
 from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
@@ -149,9 +149,9 @@ class Engine:
     @cached_property
     def _dynamic_args(self) -> DynamicArgs:
         tokens = np.arange(self.model_specs[0].vocab_size)
-        masks = (np.isin(tokens, ids) for ids in (self.unusable_ids, self.blank_ids))
-        unusable, blank = sharding.to_devices(list(masks), self.mesh)
-        return DynamicArgs(self.weights, unusable, blank, alpha=None)
+        masks: PyTree = [np.isin(tokens, ids) for ids in (self.unusable_ids, self.blank_ids)]
+        unusable, blank = sharding.to_devices(masks, self.mesh)
+        return DynamicArgs(self.weights, unusable, blank, alpha=0.0)
 
     @cached_property
     def _on_first_device(self) -> "Engine":
@@ -180,8 +180,11 @@ class Engine:
         return self._dynamic_args._replace(alpha=np.float32(options.decode.alpha))
 
     def _in_batches(
-        self, program: Any, pairs: Sequence[tuple[Source, list[int]]], target_width: int = 0
-    ) -> Iterator[tuple[list[int], Any]]:
+        self,
+        program: Callable[..., PyTree],
+        pairs: Sequence[tuple[Source, list[int]]],
+        target_width: int = 0,
+    ) -> Iterator[tuple[list[int], PyTree]]:
         """Run `program` on batches of similar length, and yield the pairs'
         indices and the result.
         """

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from t2t.decoding.search import Step
 
@@ -20,7 +19,7 @@ def mean(log_probs: Sequence[Array]) -> Array:
 def ensemble(steps: Sequence[Step]) -> Step:
     """A step function that averages those of the members. Its state is a list of theirs."""
 
-    def step(states: list[Any], tokens: Array, parents: Array) -> tuple[Array, list[Any]]:
+    def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Array, list[PyTree]]:
         results = [
             member_step(state, tokens, parents)
             for member_step, state in zip(steps, states, strict=True)

@@ -1,10 +1,13 @@
 """Weights laid out for decoding, and the fast layers that replace the plain ones to use them."""
 
 from functools import partial
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t.build import build_model, stored_name
@@ -23,10 +26,10 @@ def transposed(parameters: Parameters) -> Parameters:
     return {name: x.T if name.endswith(".weight") else x for name, x in parameters.items()}
 
 
-def laid_out(parameters: Parameters, dtype: Any) -> Parameters:
+def laid_out(parameters: Parameters, dtype: DTypeLike) -> Parameters:
     """The weights as decoding holds them: transposed, with the matrices already in `dtype`."""
 
-    def cast(name: str, tensor: Any) -> Any:
+    def cast(name: str, tensor: np.ndarray | Array) -> np.ndarray | Array:
         is_matrix = name.endswith(".weight") or name in TABLES
         is_wider = tensor.dtype.itemsize > jnp.dtype(dtype).itemsize
         return tensor.astype(dtype) if is_matrix and is_wider else tensor
@@ -63,9 +66,9 @@ def build(model_spec: ModelSpec, weights: Parameters, kernels: Kernels) -> Trans
 
 
 class Matrix(NamedTuple):
-    values: Any
-    scales: Any
-    dtype: Any
+    values: Array
+    scales: Array | None
+    dtype: DTypeLike
     kernels: Kernels
 
     def times(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
@@ -76,7 +79,7 @@ class Matrix(NamedTuple):
             y = self.kernels.int8_product(rows, self.values, self.scales)
         return y.reshape(*x.shape[:-1], -1)
 
-    def rows(self, tokens: Any) -> Array:
+    def rows(self, tokens: Array | EllipsisType) -> Array:
         """Those rows in fp32, or with `...` all of them."""
         rows = self.values[tokens].astype(jnp.float32)
         return rows if self.scales is None else rows * self.scales[tokens][..., None]
@@ -109,7 +112,7 @@ class _Table:
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
 
-    def __getitem__(self, tokens: Any) -> Any:
+    def __getitem__(self, tokens: Array | EllipsisType) -> "Array | _Table":
         return self if tokens is ... else self.matrix.rows(tokens)
 
 

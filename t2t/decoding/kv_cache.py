@@ -1,10 +1,11 @@
 """The KV cache of the decoder's self-attention, and its counterpart for linear attention."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from t2t.config import ModelConfig
@@ -61,7 +62,7 @@ class LinearAttentionState(NamedTuple):
         return KeyValues(self.layers[layer].reshape(*new.keys.shape[:3], -1), new.values)
 
     def attend(self, full: AttentionFn) -> AttentionFn:
-        def attend(queries: Array, sums: Array, values: Array, **no_dropout: Any) -> Array:
+        def attend(queries: Array, sums: Array, values: Array, **no_dropout: object) -> Array:
             sentences, heads, beams, d_k = queries.shape
             grouped = features(queries).reshape(sentences, sums.shape[1], -1, beams, d_k)
             weighted = jnp.einsum(
@@ -73,7 +74,7 @@ class LinearAttentionState(NamedTuple):
 
 
 def empty(
-    config: ModelConfig, sentences: int, beams: int, length: int, dtype: Any
+    config: ModelConfig, sentences: int, beams: int, length: int, dtype: DTypeLike
 ) -> KVCache | LinearAttentionState:
     """An empty cache, with room for `length` steps."""
     rows, (d_k, d_v) = (sentences, config.num_kv_heads), config.head_widths

@@ -1,10 +1,10 @@
 """Logits processors: forced prefixes, and masks that ban tokens during a search."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.decoding.search import Step, take, token_at, with_token
 
@@ -18,11 +18,11 @@ class Constrained(NamedTuple):
     prefix: Int[Array, "sentences length"]
     prefix_length: Int[Array, " sentences"]
     facts: tuple[Array, ...]  # What the rules know of each sentence.
-    inner: Any
+    inner: PyTree
 
 
 def start(
-    inner: Any,
+    inner: PyTree,
     beams: int,
     prefix: Int[Array, "sentences length"],
     prefix_length: Int[Array, " sentences"],

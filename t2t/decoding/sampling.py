@@ -1,11 +1,11 @@
 """A search that draws each token at random from the model's distribution."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, UInt32
 
 from t2t.config import Sampling
 from t2t.decoding.beam_search import length_penalty
@@ -18,7 +18,7 @@ class SamplingState(NamedTuple):
     seeds: UInt32[Array, " sentences"]
     drawn: Hypotheses  # Scored by log-probability; once ended, over the length penalty.
     is_open: Bool[Array, "sentences samples"]
-    model: Any  # The step function's own state.
+    model: PyTree  # The step function's own state.
 
 
 def apply_temperature_top_k_top_p(
@@ -43,12 +43,12 @@ class Sampler:
     step: Step
     end_id: int
     samples: int
-    alpha: Any
+    alpha: ArrayLike
     how: Sampling
 
     def start(
         self,
-        model: Any,
+        model: PyTree,
         limits: Int[Array, " sentences"],
         width: int,
         seeds: UInt32[Array, " sentences"],
@@ -58,7 +58,7 @@ class Sampler:
         is_open = jnp.broadcast_to(limits[:, None] > 0, shape)
         return SamplingState(jnp.zeros_like(limits), limits, seeds, nothing, is_open, model)
 
-    def advance(self, state: SamplingState, steps: Any) -> SamplingState:
+    def advance(self, state: SamplingState, steps: ArrayLike) -> SamplingState:
         return repeat(self._extend, self.is_done, state, steps)
 
     def finish(self, state: SamplingState) -> Hypotheses:

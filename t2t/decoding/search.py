@@ -6,15 +6,16 @@ each at a length of its own, and a state grows by being padded with zeros.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 # step(state, tokens, parents) -> (log_probs, state). Hypothesis j is now hypothesis parents[j] of
 # the call before, followed by tokens[j]. In the first call both are zeros, and mean nothing.
-Step = Callable[[Any, Array, Array], tuple[Array, Any]]
+Step = Callable[[PyTree, Array, Array], tuple[Array, PyTree]]
+State = TypeVar("State")
 
 
 class Hypotheses(NamedTuple):
@@ -23,11 +24,14 @@ class Hypotheses(NamedTuple):
 
 
 def repeat(
-    extend: Callable[[Any], Any], is_done: Callable[[Any], Array], state: Any, steps: Any
-) -> Any:
+    extend: Callable[[State], State],
+    is_done: Callable[[State], Array],
+    state: State,
+    steps: ArrayLike,
+) -> State:
     """Apply `extend` to the state `steps` times, or until all sentences are finished."""
     return jax.lax.while_loop(
-        lambda loop: (loop[0] < steps) & ~is_done(loop[1]).all(),
+        lambda loop: jnp.less(loop[0], steps) & ~is_done(loop[1]).all(),
         lambda loop: (loop[0] + 1, extend(loop[1])),
         (0, state),
     )[1]

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import PyTree
 
 from t2t.data.sides import Side, Source
 from t2t.decoding import compiled
@@ -35,7 +36,7 @@ class Hypothesis(NamedTuple):
 
 @dataclass
 class Slots:
-    state: Any
+    state: PyTree
     """The search's state on the devices, or None until the first sentence enters."""
     owners: np.ndarray
     """[devices, rows]: the index of the sentence in each row, or `FREE`."""

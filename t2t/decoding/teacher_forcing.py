@@ -99,7 +99,7 @@ class _Watched(nnx.Module):
         return self.plain.project_kv(x)
 
     def __call__(self, x: Array, context: KeyValues, attend: AttentionFn, rngs: None) -> Array:
-        def watched(queries: Array, keys: Array, values: Array, **options: Any) -> Array:
+        def watched(queries: Array, keys: Array, values: Array, **options: object) -> Array:
             length = keys.shape[2]  # With the identity for values, attention gives its weights.
             identity = jnp.broadcast_to(jnp.eye(length), (*keys.shape[:3], length))
             self.record(attend(queries, keys, identity, **options))

@@ -3,12 +3,13 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
+from contextlib import AbstractContextManager
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh
+from jax.typing import DTypeLike
 
 from t2t.distributed import compilation_cache, multihost
 from t2t.errors import UserError
@@ -68,11 +69,11 @@ def local_mesh() -> Mesh:
         return mesh_of(make_mesh().local_devices)
 
 
-def mesh_of(devices: list[Any]) -> Mesh:
+def mesh_of(devices: list[jax.Device]) -> Mesh:
     return Mesh(np.array(devices), (DATA_AXIS,), axis_types=(AxisType.Auto,))
 
 
-def _start(cpu_devices: int) -> list[Any]:
+def _start(cpu_devices: int) -> list[jax.Device]:
     """Start JAX with t2t's XLA flags and that many CPU devices, unless the user has set them."""
     flags = os.environ.get("XLA_FLAGS", "")
     missing = [f"--{name}={value}" for name, value in _XLA_FLAGS.items() if name not in flags]
@@ -98,7 +99,7 @@ def describe(mesh: Mesh) -> str:
     return text + (f" on {multihost.count()} hosts" if mesh.is_multi_process else "")
 
 
-def compute_dtype(precision: str, device: Any) -> Any:
+def compute_dtype(precision: str, device: jax.Device) -> DTypeLike:
     """bf16 is in every TPU, and in NVIDIA's cards since compute capability 8."""
     if precision == "auto":
         capability = str(getattr(device, "compute_capability", "0"))
@@ -108,7 +109,7 @@ def compute_dtype(precision: str, device: Any) -> Any:
     return jnp.bfloat16 if precision == "bf16" else jnp.float32
 
 
-def matmul_precision(dtype: Any) -> Any:
+def matmul_precision(dtype: DTypeLike) -> AbstractContextManager[object]:
     """A context in which fp32 means fp32. Left alone, GPUs multiply in TF32 and TPUs in bf16."""
     return jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default")
 

@@ -2,12 +2,12 @@
 
 import os
 import time
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
+from jax.typing import DTypeLike
 
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
@@ -22,7 +22,7 @@ def memory(mesh: Mesh) -> int:
     return min(limits) if all(limits) else machine.total_memory() // len(local_devices)
 
 
-def peak_flops(mesh: Mesh, dtype: Any) -> float:
+def peak_flops(mesh: Mesh, dtype: DTypeLike) -> float:
     """The peak FLOP/s of all devices together: the maker's figure if it is
     known, else a measured one.
     """
@@ -60,7 +60,7 @@ def _reading_speed(mesh: Mesh) -> float:
     return weights.nbytes / min(seconds)
 
 
-def _measured(mesh: Mesh, dtype: Any) -> float:
+def _measured(mesh: Mesh, dtype: DTypeLike) -> float:
     """One device's FLOP/s, as the best of several short trials, since other
     programs may disturb some.
     """
@@ -68,7 +68,7 @@ def _measured(mesh: Mesh, dtype: Any) -> float:
     return max(matmul_flops(local_mesh, dtype, seconds=0.03) for _ in range(8)) / local_mesh.size
 
 
-def matmul_flops(mesh: Mesh, dtype: Any, seconds: float) -> float:
+def matmul_flops(mesh: Mesh, dtype: DTypeLike, seconds: float) -> float:
     """FLOP/s of nothing but large matrix products, on all of one host's devices."""
     width = 512 if devices.is_cpu(mesh) else 8192
     x = jnp.ones(

@@ -69,7 +69,7 @@ def broadcast(compute: Callable[[], T]) -> T:
     return next(filter(None, all_gather([compute()] if is_leader() else [])))[0]
 
 
-def assert_equal(facts: Mapping[str, Any], remedy: str) -> None:
+def assert_equal(facts: Mapping[str, object], remedy: str) -> None:
     """Raise a `UserError` that lists the `facts` in which the hosts differ, if there are any."""
     first, *others = all_gather(facts)
     differences = [

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
 from t2t.distributed.devices import DATA_AXIS, is_cpu
 from t2t.system.machine import cores
@@ -19,7 +20,7 @@ MICRO_BATCH_SHARDED = PartitionSpec(None, DATA_AXIS)  # [micro-batches, rows, ..
 Tree = TypeVar("Tree")
 
 
-def fsdp_specs(tree: Any, mesh: Mesh, shard: bool, stacked: bool = False) -> Any:
+def fsdp_specs(tree: PyTree, mesh: Mesh, shard: bool, stacked: bool = False) -> PyTree:
     """The partition spec of each array: replicated, or with `shard` fully sharded (FSDP).
 
     A matrix is split along the first axis that the devices can share evenly.
@@ -27,7 +28,7 @@ def fsdp_specs(tree: Any, mesh: Mesh, shard: bool, stacked: bool = False) -> Any
     """
     first = 1 if stacked else 0
 
-    def spec(array: Any) -> PartitionSpec:
+    def spec(array: jax.Array | jax.ShapeDtypeStruct) -> PartitionSpec:
         axes = [axis for axis in range(first, array.ndim) if array.shape[axis] % mesh.size == 0]
         is_split = shard and axes and array.ndim - first > 1
         return PartitionSpec(*[None] * axes[0], DATA_AXIS) if is_split else REPLICATED
@@ -35,7 +36,7 @@ def fsdp_specs(tree: Any, mesh: Mesh, shard: bool, stacked: bool = False) -> Any
     return jax.tree.map(spec, tree)
 
 
-def with_sharding_constraint(specs: Any, tree: Tree, mesh: Mesh) -> Tree:
+def with_sharding_constraint(specs: PyTree, tree: Tree, mesh: Mesh) -> Tree:
     """`jax.lax.with_sharding_constraint`, for a tree of partition specs on `mesh`."""
     shardings = jax.tree.map(lambda spec: NamedSharding(mesh, spec), specs)
     return jax.lax.with_sharding_constraint(tree, shardings)
@@ -112,7 +113,9 @@ def _copy(tree: Tree) -> Tree:
     return jax.tree.map(jnp.copy, tree)
 
 
-def shard_map(function: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any) -> Any:
+def shard_map(
+    function: Callable[..., Tree], mesh: Mesh, inputs: PyTree, outputs: PyTree
+) -> Callable[..., Tree]:
     """`jax.shard_map`, in which devices communicate only where `function` calls a collective."""
     # With check_vma, every gradient would be summed over the devices as soon as it is taken.
     return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)

@@ -34,7 +34,9 @@ def activation(name: str) -> str:
 def tying(source: Any, target: Any, output: Any) -> str:
     """The value of `model.embeddings`, judged by which of the three tables are equal."""
     inputs, outputs = np.array_equal(source, target), np.array_equal(target, output)
-    return [["separate", "target"], ["inputs", "shared"]][inputs][outputs]
+    if inputs:
+        return "shared" if outputs else "inputs"
+    return "target" if outputs else "separate"
 
 
 def from_hf(
@@ -58,7 +60,7 @@ def to_hf(parameters: Parameters, places: Mapping[str, TensorMapping]) -> Tensor
     }
 
 
-def unsupported_settings(model: ModelConfig, **allowed: tuple[Any, ...]) -> list[str]:
+def unsupported_settings(model: ModelConfig, **allowed: tuple[object, ...]) -> list[str]:
     """A sentence for each field of `model` whose value is not among those allowed."""
     values = model.model_dump() | dict(zip(("d_k", "d_v"), model.head_widths, strict=True))
     allowed = {"attention": ("full",)} | allowed

@@ -1,5 +1,6 @@
 """Converting a model that transformers saved into a t2t model folder in the cache."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -55,11 +56,11 @@ def shape_of(model: object) -> tuple[ModelConfig, int] | None:
     return validate(ModelConfig, settings, f"{model}'s {CONFIG_FILE}"), size
 
 
-def _entry(key: Any) -> str:
+def _entry(key: object) -> str:
     return f"models/{fingerprint(_CACHE_VERSION, key)}"
 
 
-def _cached(key: Any, make: Any) -> Path:
+def _cached(key: object, make: Callable[[Path], dict[str, Any]]) -> Path:
     return cache.cached(_entry(key), make)[0]
 
 

@@ -7,16 +7,15 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from t2t.errors import UserError
 from t2t.system.console import notice
 
-Comparison = Callable[[Float[Array, " numbers"]], tuple[Any, Any]]
+Comparison = Callable[[Float[Array, " numbers"]], tuple[PyTree, PyTree]]
 """Makes its inputs from random numbers, and returns the fast path's results and the plain ones."""
 
 _RANDOM_NUMBERS = 8192
@@ -51,8 +50,8 @@ def split_numbers(numbers: Float[Array, " numbers"], *shapes: tuple[int, ...]) -
     return [numbers[start:end].reshape(shape) for start, end, shape in spans]
 
 
-def _run(comparisons: Mapping[str, Comparison]) -> dict[str, tuple[Any, Any]]:
-    def check_fast_paths(numbers: Array) -> dict[str, tuple[Any, Any]]:
+def _run(comparisons: Mapping[str, Comparison]) -> dict[str, tuple[PyTree, PyTree]]:
+    def check_fast_paths(numbers: Array) -> dict[str, tuple[PyTree, PyTree]]:
         results = {}
         for name, compare in comparisons.items():
             with contextlib.suppress(Exception):  # An edit may work only at the real model's size.
@@ -64,7 +63,7 @@ def _run(comparisons: Mapping[str, Comparison]) -> dict[str, tuple[Any, Any]]:
         return jax.device_get(jax.jit(check_fast_paths)(numbers))
 
 
-def _are_close(fast: Any, plain: Any) -> bool:
+def _are_close(fast: PyTree, plain: PyTree) -> bool:
     return all(
         one.shape == other.shape and abs(one - other).max() <= _TOLERANCE * abs(other).max()
         for one, other in zip(jax.tree.leaves(fast), jax.tree.leaves(plain), strict=True)

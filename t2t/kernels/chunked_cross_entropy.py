@@ -6,11 +6,11 @@ A chunk's gradient is written out and taken at once, so no logits are kept or co
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.sizing.memory import LOSS_CHUNK
 
@@ -49,8 +49,9 @@ def chunked_cross_entropy(
     """Both results of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
 
     Logits are stored in the type of `hidden`, and summed in fp32. Only the loss has a gradient.
-    With `twin_weight`, it also holds that many times the KL divergence of each token from its twin:
-    tokens 2i and 2i + 1 are twins. A `teacher`'s distribution is `teacher_weight` of the wanted.
+    For R-Drop, tokens 2i and 2i + 1 are twins, the same token under two dropout masks, and the loss
+    gains `r_drop_weight` times their KL divergence. For distillation, a share `teacher_weight` of
+    the target distribution is the `teacher`'s.
     """
     terms = Terms(smoothing, r_drop_weight, teacher_weight)
     loss, nll = _sums(terms, hidden, table, labels, is_real, teacher)
@@ -58,11 +59,13 @@ def chunked_cross_entropy(
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _sums(terms: Terms, *arrays: Any) -> Any:
+def _sums(terms: Terms, *arrays: PyTree) -> tuple[Array, Array]:
     return _forward(terms, *arrays)[0]
 
 
-def _forward(terms: Terms, hidden: Array, *others: Any) -> Any:
+def _forward(
+    terms: Terms, hidden: Array, *others: PyTree
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     run = partial(sums_and_gradients, terms=terms, most_tokens=LOSS_CHUNK[hidden.dtype.itemsize])
     tile_on_cpu = 2 if terms.r_drop_weight else 1, 1  # Twins must share a chunk.
     on_cpu = partial(run, tile=tile_on_cpu, statistics=statistics_in_two_passes)
@@ -70,7 +73,9 @@ def _forward(terms: Terms, hidden: Array, *others: Any) -> Any:
     return jax.lax.platform_dependent(hidden, *others, cpu=on_cpu, default=elsewhere)
 
 
-def _backward(terms: Terms, gradients: tuple[Array, Array], cotangents: Any) -> Any:
+def _backward(
+    terms: Terms, gradients: tuple[Array, Array], cotangents: tuple[Array, Array]
+) -> tuple[Array | None, ...]:
     return *((cotangents[0] * x).astype(x.dtype) for x in gradients), None, None, None
 
 
@@ -100,9 +105,11 @@ def sums_and_gradients(
     def cut(array: Array) -> Array:
         return _pad(array, chunks * rows).reshape(chunks, rows, *array.shape[1:])
 
-    def add_chunk(totals: Any, chunk: Any) -> Any:
+    def add_chunk(totals: list[Array], chunk: PyTree) -> tuple[list[Array], Array]:
         *arrays, teacher_hidden = chunk
-        teacher_probs = teacher and _distribution(teacher_hidden, teacher.table, len(padded))
+        teacher_probs = (
+            _distribution(teacher_hidden, teacher.table, len(padded)) if teacher else None
+        )
         *sums, of_hidden = _chunk(padded, vocabulary, terms, statistics, teacher_probs, *arrays)
         return jax.tree.map(jnp.add, totals, sums), of_hidden
 
@@ -145,7 +152,7 @@ def _chunk(
     vocabulary: int,
     terms: Terms,
     statistics: Statistics,
-    teacher_probs: Any,
+    teacher_probs: Array | None,
     hidden: Array,
     labels: Array,
     is_real: Array,

@@ -3,8 +3,6 @@
 That passes over the scores half as often, and has no product with a transposed left side.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.lax import optimization_barrier
@@ -22,7 +20,9 @@ def cpu_attention(
     return _forward(queries, keys, values, mask)[0]
 
 
-def _forward(queries: Array, keys: Array, values: Array, mask: Array) -> Any:
+def _forward(
+    queries: Array, keys: Array, values: Array, mask: Array
+) -> tuple[Array, tuple[Array, ...]]:
     queries = queries * queries.shape[-1] ** -0.5
     scores = jnp.where(mask[:, None], jnp.einsum("bhqd,bhkd->bhqk", queries, keys), -1e30)
     weights = optimization_barrier(jax.nn.softmax(scores))
@@ -30,7 +30,7 @@ def _forward(queries: Array, keys: Array, values: Array, mask: Array) -> Any:
     return heads, (queries, keys, values, weights, heads)
 
 
-def _backward(kept: Any, of_heads: Array) -> Any:
+def _backward(kept: tuple[Array, ...], of_heads: Array) -> tuple[Array | None, ...]:
     queries, keys, values, weights, heads = kept
     of_weights = jnp.einsum("bhqd,bhkd->bhqk", of_heads, values)
     # This equals the mean of `of_weights` under `weights`.

@@ -6,11 +6,11 @@ CPU routine also repacks its right side on every call, which the kernels of `avx
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int8
 
 from t2t.distributed import devices
@@ -80,7 +80,7 @@ class Kernels:
         values: Float[Array, "batch kv_heads keys d_v"],
         mask: Bool[Array, "batch #queries keys"],
         bias: Float[Array, "batch heads #queries keys"] | None = None,
-        **no_dropout: Any,
+        **no_dropout: object,
     ) -> Float[Array, "batch heads queries d_v"]:
         """Equation 1 for a few queries, on a CPU."""
         (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
@@ -129,5 +129,5 @@ class Kernels:
         return self.has_avx2 and x.dtype == weight.dtype and fits and not has_wider
 
 
-def _dot(left: Array, right: Array, axis: int, dtype: Any) -> Array:
+def _dot(left: Array, right: Array, axis: int, dtype: DTypeLike) -> Array:
     return jax.lax.dot_general(left, right, (((1,), (axis,)), ((), ())), None, dtype)

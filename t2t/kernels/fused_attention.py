@@ -3,7 +3,7 @@
 Both agree with the plain path at real tokens. What they give at padding is finite, and unused.
 """
 
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ def cudnn_attention(
     keys: Float[Array, "batch heads keys d"],
     values: Float[Array, "batch heads keys d"],
     mask: Bool[Array, "batch queries keys"],
-    implementation: Any = "cudnn",
+    implementation: Literal["cudnn", "xla"] = "cudnn",
 ) -> Float[Array, "batch heads queries d"]:
     def even(x: Array) -> Array:  # With a mask, its gradient takes no odd lengths.
         return jnp.pad(x.swapaxes(1, 2), [(0, 0), (0, x.shape[2] % 2), (0, 0), (0, 0)])

@@ -4,8 +4,6 @@ A weight's gradient is x^T g. XLA gives a product with a transposed left side to
 little over half the speed, so there the transpose is made first. Accelerators need no such help.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -19,7 +17,9 @@ def matmul(
 
 
 @matmul.defjvp
-def _product_rule(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
+def _product_rule(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     (x, weight), (dx, dweight) = primals, tangents
     x_t = jax.lax.platform_dependent(x.T, cpu=jax.lax.optimization_barrier, default=lambda x: x)
     return x @ weight, dx @ weight + jnp.einsum("ir,io->ro", x_t, dweight)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
@@ -42,10 +42,10 @@ class DecoderHint(Protocol):
     def __call__(self, memory: Array, source: Side, target: Side) -> Array:
         """The vectors for all positions of a given target."""
 
-    def start(self, memory: Array, source: Side, beams: int) -> Any:
+    def start(self, memory: Array, source: Side, beams: int) -> PyTree:
         """The state for `step`, whose arrays lead with the sentence axis."""
 
-    def step(self, state: Any, tokens: Array, parents: Array) -> tuple[Array, Any]:
+    def step(self, state: PyTree, tokens: Array, parents: Array) -> tuple[Array, PyTree]:
         """The vectors for one step of a search, and the next state."""
 
 

@@ -92,7 +92,7 @@ def _settings(entries: Sequence[Entry]) -> dict[str, list[str]]:
     }
 
 
-def _spelled(value: Any) -> str:
+def _spelled(value: object) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, default=lambda section: section.model_dump())

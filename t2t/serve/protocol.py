@@ -1,6 +1,6 @@
 """The server's requests and responses. The first three routes are LibreTranslate's."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationInfo, field_validator
 
@@ -37,7 +37,7 @@ class TranslateRequest(BaseRequest):
 
     @field_validator("format", "alternatives", mode="before")
     @classmethod
-    def _empty_is_the_default(cls, value: Any, field: ValidationInfo) -> Any:
+    def _empty_is_the_default(cls, value: object, field: ValidationInfo) -> object:
         if value in (None, ""):
             return cls.model_fields[str(field.field_name)].default
         return value.lower() if isinstance(value, str) else value

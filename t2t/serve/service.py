@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from t2t.data.sides import Source
 from t2t.decoding.buckets import forced_width
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
@@ -131,7 +132,7 @@ class Service:
         ]
 
     async def _search(
-        self, task: GenerationTask, sources: list[Any], wanted: int
+        self, task: GenerationTask, sources: Sequence[Source], wanted: int
     ) -> list[list[Hypothesis]]:
         inputs = []
         for source in sources:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -179,7 +179,7 @@ def _selection(config: Config) -> dict[str, Any]:
     return {"valid_every": every, "decode": decode} if train.keep == "best" else {}
 
 
-def _training_key(config: Config, digest: Any) -> str:
+def _training_key(config: Config, digest: Callable[[Corpus, ReadOptions], object]) -> str:
     """Hash a job's settings.
 
     Defaults are left out, so a release with more keys finds the same runs.
@@ -210,7 +210,7 @@ def _training_key(config: Config, digest: Any) -> str:
     return fingerprint({k: v for k, v in settings.items() if role_of(k) != Role.INCIDENTAL})[:10]
 
 
-def _digest(corpus: Corpus, request: ReadOptions) -> Any:
+def _digest(corpus: Corpus, request: ReadOptions) -> object:
     """What identifies a corpus: the content of files, or the name of a data set."""
     if isinstance(corpus, tuple):
         return [_digest(part, request) for part in corpus]

@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 import sys
+from types import FrameType
 from typing import Any
 
 from t2t.data.workers import end_with
@@ -40,7 +41,7 @@ def run_apart(job: Job) -> bool:
     child = spawn.Process(target=_run_as_child, args=(job,))
     heard = []
 
-    def pass_on(number: int, frame: Any) -> None:
+    def pass_on(number: int, frame: FrameType | None) -> None:
         heard.append(number)
         child.terminate()
 

@@ -61,7 +61,7 @@ def _figures(summary: Summary) -> dict[str, Any]:
 
 
 def as_csv(summaries: Sequence[Summary]) -> bytes:
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else round(value, 4) if isinstance(value, float) else value
 

@@ -59,7 +59,7 @@ def _sha256(path: Path, *version: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def fingerprint(*settings: Any) -> str:
+def fingerprint(*settings: object) -> str:
     """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
 
@@ -117,11 +117,11 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     write_bytes(path, json_line(content, indent=2).encode() + b"\n")
 
 
-def json_line(content: Any, indent: int | None = None) -> str:
+def json_line(content: object, indent: int | None = None) -> str:
     """JSON with its text unescaped, except for the bytes of a file name that are not UTF-8."""
     text = json.dumps(content, indent=indent, ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()

@@ -3,7 +3,7 @@
 import functools
 import textwrap
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array
+from jax.typing import DTypeLike
+from jaxtyping import Array, PyTree
 
 from t2t.config import Config, ModelConfig
 from t2t.data.loader import Layout
@@ -86,7 +87,7 @@ def _matches_reference(equation_1: AttentionFn) -> bool:
         *inputs, cotangent = split_numbers(2 * numbers, *[(1, 2, length, 8)] * 4)
         mask = jnp.tri(length, dtype=bool)[None]
 
-        def with_gradients(attend: AttentionFn, **options: Any) -> object:
+        def with_gradients(attend: AttentionFn, **options: object) -> object:
             heads, gradients = jax.vjp(partial(attend, mask=mask, **options), *inputs)
             return heads, gradients(cotangent)
 
@@ -123,7 +124,7 @@ def _verdicts(
     return dict.fromkeys(sizes, False)
 
 
-def is_supported(model: ModelConfig, dtype: Any, device: Any, width: int) -> bool:
+def is_supported(model: ModelConfig, dtype: DTypeLike, device: jax.Device, width: int) -> bool:
     """Whether the device's kernel can compute this model's attention on rows of `width`.
 
     No kernel supports attention dropout or a bias. The TPU's needs whole blocks.
@@ -147,12 +148,14 @@ def fused_attention(platform: str, widths: Collection[int], **options: Any) -> A
             return plain_attention(queries, keys, causal)
         if platform == "tpu":
             segments = queries.segments, keys.segments
-            kernel: Any = partial(splash_attention, segments=segments, causal=causal, **options)
+            kernel: Callable[..., Array] = partial(
+                splash_attention, segments=segments, causal=causal, **options
+            )
         else:
-            masked: Any = cpu_attention if platform == "cpu" else cudnn_attention
+            masked: Callable[..., Array] = cpu_attention if platform == "cpu" else cudnn_attention
             kernel = partial(masked, mask=attention_mask(queries, keys, causal), **options)
 
-        def attend(queries: Any, *context: Any, **no_dropout: Any) -> Any:
+        def attend(queries: Array, *context: Array, **no_dropout: object) -> Array:
             return kernel(queries, *(repeat_kv(x, queries.shape[1]) for x in context))
 
         return attend
@@ -189,11 +192,13 @@ def trials(
     return results
 
 
-def lower_trial(factory: AttentionFactory, inputs: Any, cotangent: Any, side: Side) -> Any:
+def lower_trial(
+    factory: AttentionFactory, inputs: PyTree, cotangent: PyTree, side: Side
+) -> jax.stages.Lowered:
     """Lower a forward and backward pass of attention, on arrays of [rows, width, heads, d]."""
 
-    def heads_and_gradients(inputs: Any, cotangent: Any, side: Side) -> list[Any]:
-        def real_heads(*arrays: Any) -> Any:
+    def heads_and_gradients(inputs: list[Array], cotangent: Array, side: Side) -> list[Array]:
+        def real_heads(*arrays: Array) -> Array:
             by_head = [array.swapaxes(1, 2) for array in arrays]
             ways = [factory(side, side, causal) for causal in (False, True)]
             heads: Any = sum(attend(*by_head, dropout_rate=0.0, rngs=None) for attend in ways)
@@ -205,7 +210,9 @@ def lower_trial(factory: AttentionFactory, inputs: Any, cotangent: Any, side: Si
     return jax.jit(heads_and_gradients).lower(inputs, cotangent, side)
 
 
-def example_for_trial(model: ModelConfig, rows: int, width: int) -> tuple[list[Any], Any, Side]:
+def example_for_trial(
+    model: ModelConfig, rows: int, width: int
+) -> tuple[list[np.ndarray], np.ndarray, Side]:
     """Random inputs with two sentences in each row. Every second row ends in padding."""
     d_k, d_v = model.head_widths
     copies = max(1, min(rows, _MOST_SCORES // (model.heads * width**2)) // 2)
@@ -218,7 +225,7 @@ def example_for_trial(model: ModelConfig, rows: int, width: int) -> tuple[list[A
     return jax.tree.map(lambda two: np.concatenate([two] * copies), (inputs, cotangent, side))
 
 
-def _seconds(program: Any) -> float:
+def _seconds(program: Callable[[], object]) -> float:
     started = time.perf_counter()
     for _ in range(_CALLS):
         results = program()

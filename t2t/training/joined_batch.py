@@ -37,10 +37,10 @@ class JoinedBatch:
         micro_batches, rows, _ = self.integers.shape
         return Layout(micro_batches, rows, self.source_width, self.target_width)
 
-    def micro_batch(self, index: Any) -> Batch:
+    def micro_batch(self, index: jax.Array | int) -> Batch:
         integers, middle = self.integers[index], 3 * self.target_width
 
-        def side_by_side(array: Any, width: int) -> list[Any]:
+        def side_by_side(array: jax.Array, width: int) -> list[jax.Array]:
             return [array[:, first : first + width] for first in range(0, array.shape[1], width)]
 
         features = [] if self.features is None else [self.features[index]]

@@ -56,7 +56,7 @@ class Monitor:
             return np.asarray(rates(block * _RATES_AT_ONCE + np.arange(_RATES_AT_ONCE)))
 
         self._rates_of = rates_of
-        self._unread: deque[tuple[int, Any]] = deque()
+        self._unread: deque[tuple[int, dict[str, jax.Array]]] = deque()
         self._sums: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_STEPS)

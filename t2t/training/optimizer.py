@@ -1,12 +1,10 @@
 """Adam and its learning rate (section 5.3)."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from t2t.config import TrainConfig
 from t2t.training.variants.muon import scale_by_muon
@@ -16,7 +14,7 @@ def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
     """Linear warm-up, then decay with the inverse square root of the step (equation 3)."""
     warmup = train.warmup_steps
 
-    def learning_rate(updates_done: Any) -> Float[Array, ""]:
+    def learning_rate(updates_done: ArrayLike) -> Float[Array, ""]:
         step = jnp.float32(updates_done) + 1  # Optax counts from 0, where the formula is undefined.
         if train.decay == "linear":
             falling_steps = max(1, min(train.decay_fraction * train.steps, train.steps - warmup))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from t2t.parameters import Parameters
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.stacking import Stacking, Stacks
 
-LossFn = Callable[[Parameters, Any, Batch, PRNGKeyArray], tuple[Array, PyTree]]
+LossFn = Callable[[Parameters, PyTree, Batch, PRNGKeyArray], tuple[Array, PyTree]]
 """`loss_fn(parameters, frozen, micro_batch, key)` returns the loss, and other sums to report."""
 
 
@@ -40,8 +39,10 @@ class DataParallel:
         stack_specs = sharding.fsdp_specs(stacks, self.mesh, self.shard, stacked=True)
         specs = sharding.fsdp_specs((self.stacking.shapes, frozen), self.mesh, self.shard)
 
-        def on_one_device(stacks: Stacks, frozen: PyTree, *batch_and_key: Any) -> Any:
-            def loss_of_shards(shards: Parameters, *arguments: Any) -> tuple[Array, PyTree]:
+        def on_one_device(
+            stacks: Stacks, frozen: PyTree, *batch_and_key: PyTree
+        ) -> tuple[Stacks, PyTree]:
+            def loss_of_shards(shards: Parameters, *arguments: PyTree) -> tuple[Array, PyTree]:
                 return loss_fn(*jax.tree.map(_all_gather, (shards, frozen), specs), *arguments)
 
             gradient_fn = jax.grad(loss_of_shards, has_aux=True)

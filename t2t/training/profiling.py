@@ -2,9 +2,9 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
 
 import jax
+from jaxtyping import PyTree
 
 from t2t.system.cloud import appendable
 from t2t.system.console import notice
@@ -23,7 +23,7 @@ class Profiler(contextlib.ExitStack):
         self._folder = folder
         self._traced = steps[: _SKIPPED + _TRACED][-_TRACED:]
 
-    def after(self, step: int, state: Any) -> None:
+    def after(self, step: int, state: PyTree) -> None:
         if not self._folder or not self._traced:
             return
         if step + 1 == self._traced[0]:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PRNGKeyArray
 
 from t2t.build import init_parameters, parameter_shapes
@@ -29,7 +29,7 @@ from t2t.system.machine import cores, free_memory
 from t2t.training.attention_kernels import fused_attention
 from t2t.training.compiler_options import compiler_options
 from t2t.training.joined_batch import JoinedBatch
-from t2t.training.loss import cross_entropy_loss
+from t2t.training.loss import LossSums, cross_entropy_loss
 from t2t.training.optimizer import make_optimizer
 from t2t.training.stacking import Stacking, Stacks
 from t2t.training.step import FrozenParams, Objective, TrainState, make_train_step
@@ -73,9 +73,9 @@ class Trainer:
         self.shapes = TrainState(parameters, jax.eval_shape(self._optimizer.init, parameters))
         """The shapes of the state as a checkpoint holds it, with every tensor under its own name.
         """
-        self._compiled: dict[Layout, Any] = {}
+        self._compiled: dict[Layout, jax.stages.Compiled] = {}
         self._queued: deque[jax.Array] = deque()
-        self._jobs: dict[tuple[Layout, tuple[bool, ...]], Future[Any]] = {}
+        self._jobs: dict[tuple[Layout, tuple[bool, ...]], Future[jax.stages.Compiled]] = {}
         most_at_once = free_memory() // _BYTES_A_COMPILATION
         self._workers = ThreadPoolExecutor(max(1, min(cores(), most_at_once)))
         self._tracing = threading.Lock()
@@ -133,13 +133,13 @@ class Trainer:
         specs = sharding.fsdp_specs(tree, self.mesh, self.config.train.shard, stacked)
         return jax.tree.map(lambda x, spec: sharding.to_devices(x, self.mesh, spec), tree, specs)
 
-    def trace(self, layout: Layout) -> Any:
+    def trace(self, layout: Layout) -> jax.stages.Traced:
         train = self.config.train
         attention = fused_attention(self.mesh.devices.flat[0].platform, self.fused_widths)
 
         def objective(
-            model: Transformer, batch: Batch, key: PRNGKeyArray, teacher: Any = None
-        ) -> Any:
+            model: Transformer, batch: Batch, key: PRNGKeyArray, teacher: Transformer | None = None
+        ) -> tuple[LossSums, jax.Array]:
             model = with_remat(model) if train.rematerialise else model
             loss: Objective = (
                 partial(r_drop, weight=train.r_drop) if train.r_drop else cross_entropy_loss
@@ -165,7 +165,9 @@ class Trainer:
         """The shapes and shardings of the train step's arguments."""
         train = self.config.train
 
-        def on_mesh(like: Any, spec: Any) -> jax.ShapeDtypeStruct:
+        def on_mesh(
+            like: np.ndarray | jax.ShapeDtypeStruct, spec: PartitionSpec
+        ) -> jax.ShapeDtypeStruct:
             sharding = NamedSharding(self.mesh, spec)
             return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
 
@@ -183,14 +185,14 @@ class Trainer:
         )
         return state, batch, frozen_params
 
-    def compiled_for(self, layout: Layout) -> Any:
+    def compiled_for(self, layout: Layout) -> jax.stages.Compiled:
         """Compile the step for one batch layout, or fetch it from JAX's compilation cache."""
         with self._tracing:
             # Tracing holds the GIL, so in turns the first shape can start to compile sooner.
             lowered = self.trace(layout).lower()
         return lowered.compile(self.compiler_options)
 
-    def compile_ahead(self, layouts: Iterable[Layout]) -> list[Future[Any]]:
+    def compile_ahead(self, layouts: Iterable[Layout]) -> list[Future[jax.stages.Compiled]]:
         """Start compiling these layouts in background threads, unless they are
         under way already.
         """
@@ -250,12 +252,12 @@ def _zeros(shapes: Tree) -> Tree:
     return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
 
 
-def bytes_needed(compiled: Any) -> int:
+def bytes_needed(compiled: jax.stages.Compiled) -> int:
     """A compiled step's memory on one device, as XLA counts it.
 
     The new state reuses the old one's.
     """
-    memory = compiled.memory_analysis()
+    memory: Any = compiled.memory_analysis()
     arrays = (
         memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     )

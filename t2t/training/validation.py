@@ -4,11 +4,11 @@ import gc
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from t2t.build import build_model
 from t2t.checkpoint import best
@@ -118,7 +118,7 @@ def loss_sums(trainer: Trainer) -> jax.stages.Wrapped:
     It gives a row for each device: the smoothed loss, the plain loss, and the number of tokens.
     """
 
-    def sums(stacks: Stacks, frozen: Parameters, batch: JoinedBatch) -> Any:
+    def sums(stacks: Stacks, frozen: Parameters, batch: JoinedBatch) -> PyTree:
         model = build_model(trainer.model_spec, trainer.stacking.unstack(stacks) | frozen)
         smoothing = trainer.config.train.label_smoothing
         without_dropout = partial(cross_entropy_loss, model, key=None, smoothing=smoothing)

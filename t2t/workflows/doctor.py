@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from jax.sharding import Mesh
 
 from t2t.checkpoint.run_folder import RUNS, Run, versions
@@ -36,7 +37,7 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
         config.train.precision if config else "auto", mesh.devices.flat[0]
     )
     memory = f"{hardware.memory(mesh) / 1e9:,.1f} GB each"
-    yield "devices", f"{devices.describe(mesh)}, {memory}, computing in {dtype.__name__}"
+    yield "devices", f"{devices.describe(mesh)}, {memory}, computing in {np.dtype(dtype).name}"
     yield "versions", ", ".join(f"{name} {number}" for name, number in versions().items())
     yield "memory", f"{machine.free_memory() / 1e9:,.1f} GB free"
     for name, folder in ("cache", cache_root()), ("runs", run.folder if run else RUNS):

@@ -4,7 +4,6 @@ loss on some batches.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -38,7 +37,9 @@ def importance(
 
 
 @partial(jax.jit, static_argnames="model_spec")
-def _loss(model_spec: ModelSpec, parameters: Parameters, batch: Batch) -> Any:
+def _loss(
+    model_spec: ModelSpec, parameters: Parameters, batch: Batch
+) -> tuple[jax.Array, jax.Array]:
     sums, count = cross_entropy_loss(build_model(model_spec, parameters), batch, None, smoothing=0)
     return sums["loss"], count
 

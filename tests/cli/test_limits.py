@@ -135,8 +135,8 @@ def test_the_transformer_refuses_what_its_tables_lack(source, target, cause):
 
 def test_sinusoids_are_right_at_any_position_even_when_compiled():
     model, places = small_transformer(), np.array([[3, 700, 40_000]])
-    side = Side.of([[5, 5, 5]])._replace(positions=places)
-    vectors = jax.jit(lambda side: model.encoder_input(side, None))(side)[0]
+    tokens = np.full((1, 3), 5)
+    vectors = jax.jit(lambda *side: model.embeddings.embed_source(*side, None))(tokens, places)[0]
     angles = places.T / 10_000 ** (np.arange(0, 16, 2) / 16)
     expected = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(3, 16)
     np.testing.assert_allclose(vectors - 4 * model.embeddings.target[5][None], expected, atol=1e-4)

@@ -1,10 +1,8 @@
 """Attention with f(q)·f(k) for exp(q·k), so keys and values add up (Katharopoulos et al. 2020)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from t2t.data.sides import Side
 from t2t.model.attention import AttentionFn, repeat_kv
@@ -40,7 +38,7 @@ def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         queries: Float[Array, "batch heads length d_k"],
         keys: Float[Array, "batch kv_heads length d_k"],
         values: Float[Array, "batch kv_heads length d_v"],
-        **no_dropout: Any,
+        **no_dropout: object,
     ) -> Float[Array, "batch heads length d_v"]:
         _, heads, length, _ = queries.shape
         arrays = features(queries), features(keys), with_ones(values)
@@ -60,7 +58,7 @@ def _of_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool)
     leaving = segments[..., 0 if ahead else -1]  # The sequence that may go on in the next block.
     block_sums = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
 
-    def carry_on(before: Any, block: Any) -> Any:
+    def carry_on(before: PyTree, block: PyTree) -> tuple[PyTree, Array]:
         (sums, segment), (more, next_segment) = before, block
         goes_on = (segment == next_segment)[..., None, None]
         return (jnp.where(goes_on, sums, 0) + more, next_segment), before

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def listed_in(table: Path | None, lines: Sequence[int], paths: Sequence[str]) ->
         raise UserError(f"{place} {lines[paths.index(error.path)]:,}: {error}") from error
 
 
-def library(kind: str | None) -> Any:
+def library(kind: str | None) -> ModuleType:
     """The module that reads that kind of file."""
     with needs_extra("media", f"Reading {kind} files"):
         return importlib.import_module(f"{__package__}.{kind}")

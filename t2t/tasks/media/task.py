@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from t2t.config import Config, DataConfig, MediaConfig, Role, role_of
 from t2t.config.spec import InputLayer, ModelSpec
 from t2t.data.corpus_format import CorpusFormat
@@ -87,7 +89,7 @@ class MediaClassification(MediaTask, Classification):
 
 
 class MediaToText(MediaTask, GenerationTask):
-    def encode(self, lines: Sequence[str], split: bool, first: int) -> list[list[Any]]:
+    def encode(self, lines: Sequence[str], split: bool, first: int) -> list[list[np.ndarray]]:
         return [[features] if len(features) else [] for features in self._read(lines, first)]
 
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:

@@ -1,7 +1,6 @@
 """Muon (Jordan et al. 2024): each weight matrix is updated by its orthogonalized momentum."""
 
 from collections import defaultdict
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from t2t.distributed import devices, sharding
 from t2t.training.stacking import Stacks, is_projection
@@ -56,8 +55,10 @@ def scale_by_muon(
 
     on_all = sharding.shard_map(on_one_device, mesh, sharding.REPLICATED, sharding.REPLICATED)
 
-    def update(gradients: Any, state: Any, parameters: Any = None) -> Any:
-        updates: Any
+    def update(
+        gradients: PyTree, state: optax.OptState, parameters: PyTree = None
+    ) -> tuple[PyTree, optax.OptState]:
+        updates: PyTree
         updates, state = adam.update(gradients, state)
         alike: dict[tuple[int, ...], Stacks] = defaultdict(dict)
         for key, gradient in gradients.items():
