@@ -62,7 +62,7 @@ def parameters_of(model: Transformer) -> Parameters:
 
 
 def build_model(model_spec: ModelSpec, parameters: Parameters) -> Transformer:
-    """The module with these weights. It costs nothing to call this inside a compiled function."""
+    """A `Transformer` with these weights. Inside `jax.jit`, this costs nothing at run time."""
     graph, state = nnx.split(_abstract(model_spec))
     filled = nnx.map_state(lambda path, _: nnx.Param(parameters[stored_name(path)]), state)
     return nnx.merge(graph, filled)

@@ -1,4 +1,4 @@
-"""The ways in which a command ends early without being at fault."""
+"""The exceptions that end a command with a message, and are not bugs in t2t."""
 
 from __future__ import annotations  # The set-up script imports this on Python 3.8.
 

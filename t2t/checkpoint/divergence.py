@@ -28,8 +28,7 @@ class _Losses(NamedTuple):
 
 @dataclass
 class Health:
-    """Detects divergence: the validation loss is far above its best, and the
-    training loss has risen.
+    """Detects divergence: a validation loss far above its best, with a risen training loss.
 
     Until there has been a sound validation, the lowest training loss stands in for the best.
     """
@@ -55,7 +54,7 @@ class Health:
     def check(self, has_ended: bool = False) -> None:
         """Raise `Diverged` if the run has diverged.
 
-        If it `has_ended`, one bad validation is enough.
+        During training that takes repeated bad validations. If the run `has_ended`, one is enough.
         """
         bad, best = self._bad_in_a_row, self._best or self._lowest_training
         if best and len(bad) >= (1 if has_ended else VALIDATIONS):

@@ -51,9 +51,7 @@ def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_st
 
 
 def disk_needed(parameter_count: int, train: TrainConfig) -> int:
-    """The run's peak disk use in bytes, which is just after a save, with room
-    for the finished model.
-    """
+    """The run's peak disk use in bytes: just after a save, plus room for the finished model."""
     saves = -(-train.steps // train.checkpoint_every)
     # The newest may come from interruptions. Add one that is being written, and the last good one.
     resumable = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)

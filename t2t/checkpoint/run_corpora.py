@@ -1,8 +1,9 @@
-"""What a run keeps of its text, in `corpora/`: the pairs that it is scored on, and a hash of each
-sentence that it trains on. So no later change to the corpus can change what a score means.
+"""A run's `corpora/` folder, which keeps later changes to a corpus from changing its scores.
 
-A run of commit 058c8d5 has no such folder. Its pairs are looked for where they may have survived,
-and are known by the hashes in its `run.json`.
+It holds the validation and test pairs, and a hash of each training sentence.
+
+Runs in the older format (commit 058c8d5) have no such folder. Their pairs are recovered from the
+corpus, `eval/` or the cache, and verified against the hashes in `run.json`.
 """
 
 import contextlib
@@ -34,13 +35,11 @@ _NOTHING = np.zeros(0, SENTENCE_HASH)
 class _Pairs(NamedTuple):
     texts: list[Pair]
     identities: list[Pair]
-    """The same pairs, as their format identifies them: a file, say, by its hash."""
+    """The values by which the pairs are compared, such as a media file's hash for its path."""
 
 
 def as_begun(config: Config, run: Run) -> Config:
-    """The config with the run's original `data.check_languages`, so that it
-    reads the same pairs.
-    """
+    """The config with the run's original `data.check_languages`, so the same pairs are read."""
     if not run.has_begun:
         return config
     data = config.data.model_copy(update={"check_languages": _data_of(run).check_languages})
@@ -108,7 +107,10 @@ def scored_pairs(run: Run, split: str) -> tuple[list[Pair], str]:
 
 
 def changed(run: Run, data: DataConfig, text: Splits, digests: dict[str, str]) -> list[str]:
-    """The splits that hold other text than the run began with, and "teacher" if that is another."""
+    """The names of the splits whose text has changed since the run began.
+
+    The list includes "teacher" if the teacher's weights have changed.
+    """
     before = run.digests() if run.has_begun else digests
     names = [name for name in before | digests if before.get(name) != digests.get(name)]
     if not names or run.has_pairs or not _is_untouched(run, data, text):
@@ -143,9 +145,7 @@ def _is_a_selection(data: DataConfig, split: str) -> bool:
 
 
 def _make_as_private(folder: Path, text: Splits) -> None:
-    """Close the run folder to those who may not read its corpus, since it holds
-    some of that text.
-    """
+    """Close the run folder to users who may not read the corpus, as it holds some of its text."""
     files = [file for parts in text.parts.values() for part in parts for file in part.files]
     permissions = folder.stat().st_mode
     for may_read, may_use in (stat.S_IRGRP, stat.S_IRWXG), (stat.S_IROTH, stat.S_IRWXO):
@@ -181,9 +181,7 @@ def _stored(run: Run, split: str) -> _Pairs | None:
 
 
 def _recovered(run: Run, split: str) -> _Pairs | None:
-    """A split's pairs from the corpus or from an earlier evaluation, if the
-    run's hashes match them.
-    """
+    """A split's pairs from the corpus or an earlier evaluation, if they match the run's hashes."""
     data, digest = _data_of(run), run.digests().get(split)
     is_held_out = held_out(getattr(data, split)) is not None
     proof = run.pair_hashes().get(split) or (digest if is_held_out else None)

@@ -44,8 +44,9 @@ def changes_text(changes: dict[str, tuple[object, object]]) -> list[str]:
 
 
 def versions() -> dict[str, str]:
-    """The versions of Python, t2t and its libraries. pip does not know a
-    checkout that is run in place.
+    """The versions of Python, t2t and its libraries.
+
+    t2t's is `__version__`, because a checkout that is run in place has no package metadata.
     """
     ours = {"python": platform.python_version(), "t2t-jax": __version__}
     return ours | {name: version(name) for name in _LIBRARIES}
@@ -111,16 +112,14 @@ class Run:
             return read_weights(local)
 
     def digests(self) -> dict[str, str]:
-        """The hash of each split's text when the run was trained, and that of
-        any teacher's weights.
-        """
+        """The hash of each split's text, and of any teacher's weights, when the run was trained."""
         return read_json(self.record_file)["corpora"]
 
     @property
     def has_pairs(self) -> bool:
         """Whether the run stores its validation and test pairs.
 
-        A run of commit 058c8d5 does not.
+        Runs in the older format (commit 058c8d5) do not.
         """
         return "pairs" in read_json(self.record_file)
 

@@ -66,9 +66,7 @@ class Checkpoints:
             raise CorruptCheckpointError(str(error)) from error
 
     def resumable(self) -> list[int]:
-        """The steps whose checkpoints have the optimizer's state, as far as
-        their manifests tell.
-        """
+        """The steps whose manifests say that their checkpoints include the optimizer's state."""
         parameters_only = [
             step
             for step, manifest in self.manifests().items()
@@ -77,8 +75,9 @@ class Checkpoints:
         return [step for step in self.steps() if step not in parameters_only]
 
     def last(self, count: int, final_step: int) -> list[int]:
-        """The last `count` steps to average: scheduled ones and the run's end,
-        but no interruption's.
+        """The last `count` steps to average.
+
+        They are scheduled checkpoints and the run's last, but none that an interruption saved.
         """
         return [
             step
@@ -138,7 +137,7 @@ class Checkpoints:
         remove_tree(self.folder / str(step) / "optimizer")
 
     def keep_for_forks(self, step: int) -> None:
-        """Mark a checkpoint as too old to be averaged with the others by default."""
+        """Mark an old checkpoint as kept only to fork from, so that averaging leaves it out."""
         self._amend(step, for_forks=True)
 
     def mark_corrupt(self, step: int) -> None:

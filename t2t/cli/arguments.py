@@ -26,7 +26,7 @@ ConfigName = Annotated[str, Argument(metavar="CONFIG", help="A preset's name, or
 MODEL_HELP = "A run folder, a model folder, or a T5 or Marian model's folder or Hugging Face name."
 Model = Annotated[Path, Argument(metavar="MODEL", help=MODEL_HELP)]
 Models = Annotated[
-    list[Path], Argument(metavar="MODEL...", help=f"{MODEL_HELP} Several are an ensemble.")
+    list[Path], Argument(metavar="MODEL...", help=f"{MODEL_HELP} Several form an ensemble.")
 ]
 From = Annotated[
     str | None,

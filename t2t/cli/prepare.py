@@ -16,7 +16,7 @@ def prepare(
         ),
     ] = None,
 ) -> None:
-    """Download and encode a config's data, as train does first. Prints the store's folder.
+    """Download and encode a config's data, as train does first. Prints the folder that holds it.
 
     Example: t2t prepare base --output gs://my-bucket/wmt14
     """

@@ -56,7 +56,7 @@ def train(
     weight: Annotated[
         list[float] | None,
         Option(
-            help="How many times an epoch holds a CORPUS. Repeat it for each one, in their order."
+            help="How many times a CORPUS is repeated in an epoch. Give one for each, in order."
         ),
     ] = None,
     columns: corpus.Columns = None,
@@ -113,9 +113,9 @@ def train_and_score(config: "Config", run: str | None, fork: str | None = None) 
 
 
 def _is_config(name: str, init: str | None) -> bool:
-    """Whether to take a name for a config.
+    """Whether the command's first argument names a config, and not a corpus.
 
-    One that is not surely a corpus may be a mistyped preset.
+    Any name that is not clearly a corpus counts, so that a mistyped preset is reported as one.
     """
     from t2t.config.loading import is_config
     from t2t.data.readers import FORMATS

@@ -37,7 +37,7 @@ def translate(
         float | None, Option(min=0, help="The length penalty. [default: the model's]")
     ] = None,
     no_split: Annotated[
-        bool, Option("--no-split", help="Keep lines whole, and do not look for sentences.")
+        bool, Option("--no-split", help="Do not split lines into sentences.")
     ] = False,
     n_best: Annotated[
         int | None,

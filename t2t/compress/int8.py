@@ -25,7 +25,7 @@ def dequantize(parameters: Parameters) -> Parameters:
 
 
 def shapes(plain: dict[str, Any]) -> dict[str, Any]:
-    """Tensors of the shapes that `quantize` makes of those in `plain`."""
+    """Placeholders with the shapes that `quantize` would give the tensors in `plain`."""
     axes = _inputs_axes(plain)
     return plain | {name + SCALES: np.empty(plain[name].shape[1 - axes[name]]) for name in axes}
 

@@ -67,9 +67,7 @@ def with_heads(
 
 
 def with_key_heads(parameters: Parameters, before: int, after: int) -> Parameters:
-    """The weights with fewer key and value heads, each the mean of a group
-    (Ainslie et al. 2023).
-    """
+    """The weights with fewer key and value heads, each a group's mean (Ainslie et al. 2023)."""
 
     def mean(tensor: np.ndarray) -> np.ndarray:
         rows = tensor.shape[:-1]
@@ -82,9 +80,7 @@ def with_key_heads(parameters: Parameters, before: int, after: int) -> Parameter
 
 
 def _best(importance: np.ndarray, count: int, groups: int) -> np.ndarray:
-    """The indices of the `count` most important, equally many from each group,
-    in ascending order.
-    """
+    """The ascending indices of the `count` most important, equally many from each group."""
     ranks = np.argsort(-importance.reshape(groups, -1), axis=1, kind="stable")
     firsts = np.arange(groups)[:, None] * ranks.shape[1]
     return np.sort((firsts + ranks[:, : count // groups]).ravel())

@@ -11,7 +11,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 def _not_empty(name: str) -> str:
-    """With `min_length`, pydantic would refuse a file name that is not UTF-8."""
+    """Refuse an empty name. pydantic's `min_length` would also refuse names that are not UTF-8."""
     if not name:
         raise ValueError("A name or a path is empty")
     return name

@@ -54,7 +54,10 @@ Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_form)]
 
 
 def held_out(corpus: Corpus | None) -> int | None:
-    """N for `held-out:N`, 0 for `held-out`, which picks the size, and None for other corpora."""
+    """The number of pairs that a corpus named `held-out:N` asks for.
+
+    It is 0 for a plain `held-out`, whose size is chosen automatically, and None for other corpora.
+    """
     match = (
         re.fullmatch(rf"{HELD_OUT}(?::([1-9]\d{{0,8}}))?", corpus)
         if isinstance(corpus, str)
@@ -159,7 +162,10 @@ class _LabelledMedia(_LabelledData):
 
 
 def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
-    """Outside translation, the two languages only name the sides, and so have defaults."""
+    """Validate the `data` section for a task.
+
+    Outside translation, the two languages only name the sides, and so have defaults.
+    """
     kind: type[DataConfig] = _Media if media.kind else DataConfig
     if task == "parsing":
         kind = _Treebanks

@@ -20,8 +20,8 @@ class DecodeConfig(BaseConfig):
     alpha: NonNegativeFloat = 0.6
     """The exponent of the length penalty. More favours longer output."""
     extra_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 50
-    """The output has at most this many tokens more than the input, or for a tree than three
-    times the input."""
+    """An output has at most this many tokens more than its input. A parse tree has at most this
+    many more than three times its input."""
     tokenize: BleuTokenizer | None = None
     """How BLEU cuts the output into words: `none` if the corpus is tokenised already. `null` goes
     by the language."""

@@ -16,21 +16,21 @@ class MediaConfig(BaseConfig):
     sample_rate: Annotated[int, Field(ge=4000, le=96_000)] = 16_000
     """Audio is resampled to this rate."""
     mel_bins: Annotated[int, Field(ge=4, le=256)] = 80
-    """The bands of a frame of audio, which covers 25 ms and comes every 10."""
+    """The number of mel bands in a frame of audio. Frames are 25 ms long and 10 ms apart."""
     subsampling: PositiveInt = 4
     """The frames of audio that make one position."""
     frequency_mask: Annotated[NonNegativeInt, Role.REGULARIZER] = 27
-    """SpecAugment hides two runs of up to so many bands, in training."""
+    """In training, SpecAugment masks two spans of up to this many mel bands."""
     time_mask: Annotated[Rate, Role.REGULARIZER] = 0.1
-    """It also hides two runs of up to this share of a recording's frames."""
+    """SpecAugment masks two spans of frames, each up to this fraction of the recording."""
     height: PositiveInt = 224
-    """Pictures are scaled to fit this many pixels, and padded."""
+    """The height in pixels to which pictures are scaled and padded."""
     width: PositiveInt = 224
-    """The same for the width."""
+    """The width in pixels to which pictures are scaled and padded."""
     colour: bool = True
     """With `false`, pictures are read as grey."""
     patch: PositiveInt = 16
-    """A square of so many pixels each way makes one position."""
+    """The side of a square patch in pixels. Each patch is one position of the source."""
     frames_per_second: PositiveFloat = 8.0
     """Video is sampled at this rate."""
     patch_frames: PositiveInt = 2

@@ -33,7 +33,7 @@ class ModelConfig(BaseConfig):
     window: PositiveInt = 64
     """How far `local` and `sparse` attention see in each direction: in tokens, or in patches."""
     global_tokens: PositiveInt = 16
-    """In `sparse` attention, the first so many tokens see and are seen by all."""
+    """In `sparse` attention, this many tokens at the start attend to, and are seen by, all."""
     dropout: Annotated[Rate, Role.REGULARIZER] = 0.1
     """Dropout on the embeddings and on every sub-layer's output."""
     attention_dropout: Annotated[Rate, Role.REGULARIZER] = 0.0
@@ -55,16 +55,16 @@ class ModelConfig(BaseConfig):
     positions: Literal["sinusoidal", "learned", "relative"] = "sinusoidal"
     """`sinusoidal`, `learned`, or `relative`: a learned bias on attention for each distance."""
     relative_buckets: Annotated[int, Field(ge=4)] = 32
-    """The classes of distance that `relative` positions tell apart."""
+    """The number of buckets into which `relative` positions sort distances."""
     relative_distance: PositiveInt = 128
-    """From this distance on, all fall into one class."""
+    """With `relative` positions, all distances from this one on share the last bucket."""
     max_positions: Annotated[int, Field(ge=3)] = 512
     """The rows of a learned table of positions. Sinusoids have no limit."""
     next_word: bool = False
     """In parsing, the decoder's input also gets the encoder's vector of the word to come."""
     embeddings: Literal["shared", "target", "inputs", "separate"] = "shared"
-    """One table (`shared`); the source apart from a tied `target` and output; the output apart
-    from tied `inputs`; three `separate`."""
+    """Which tables are tied: all three (`shared`), the target's and the output's (`target`), the
+    source's and the target's (`inputs`), or none (`separate`)."""
     scale_embeddings: bool = True
     """Multiply the embeddings by the square root of `d_model`."""
     scale_logits: bool = False

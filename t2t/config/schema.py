@@ -1,4 +1,4 @@
-"""The sections together, and what they must agree on."""
+"""`Config`, which holds all the sections and checks that they agree."""
 
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self

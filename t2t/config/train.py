@@ -19,11 +19,13 @@ class TrainConfig(BaseConfig):
     vectors: Name | None = None
     """A file in GloVe's text format, from which the embeddings start. It may be a glob."""
     freeze_embeddings: Annotated[bool, Role.STRUCTURE] = False
-    """The source's table stays as it starts, in every role that `model.embeddings` gives it."""
+    """Do not train the source's embedding table, even where `model.embeddings` ties it to others.
+    """
     steps: Annotated[PositiveInt, Role.ADJUSTABLE] = 100_000
     """The number of updates in the whole run."""
     batch_tokens: PositiveInt = 25_000
-    """The average number of real tokens a side in one update, over all devices."""
+    """The average number of source tokens, and of target tokens, in one update over all devices.
+    Padding does not count."""
     batching: Literal["buckets", "packed"] = "buckets"
     """Pairs of similar length together (`buckets`), or several pairs to a row (`packed`)."""
     micro_batch_tokens: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
@@ -92,8 +94,8 @@ class TrainConfig(BaseConfig):
 
 class AdaptConfig(BaseConfig):
     method: Literal["full", "adapters", "lora", "head"] = "full"
-    """What of `train.init` is trained: all (`full`); new `adapters` or `lora` matrices, with the
-    norms and a classifier's head; or that `head` alone."""
+    """Which weights are trained when fine-tuning: all (`full`); new `adapters` or `lora` matrices,
+    with the norms and a classifier's head; or that `head` alone."""
     width: PositiveInt = 16
     """M: the width of an adapter's bottleneck, or LoRA's rank."""
 
@@ -107,10 +109,10 @@ class DistillConfig(BaseConfig):
     teacher: Annotated[Name | None, Role.CONTENT] = None
     """A run, model folder or Hugging Face name to learn from."""
     method: Literal["distributions", "translations", "both"] = "distributions"
-    """Learn its `distributions` over each token, its `translations` in place of the corpus's, or
-    `both`."""
+    """Whether the student learns the teacher's `distributions` over each token, its `translations`
+    in place of the corpus's, or `both`."""
     weight: Annotated[float, Field(gt=0, le=1)] = 0.7
-    """The share of those distributions in the wanted one. The rest is the smoothed right token."""
+    """The teacher's share of the target distribution. The rest is the smoothed label."""
 
     @property
     def distributions(self) -> bool:

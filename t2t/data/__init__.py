@@ -1,1 +1,1 @@
-"""From files to batches: corpora -> tokenizer -> store -> sampler -> loader. No JAX."""
+"""From files to batches: corpora -> tokenizer -> token ids on disk -> sampler -> loader. No JAX."""

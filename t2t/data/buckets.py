@@ -9,9 +9,9 @@ _UPDATES_A_BUCKET = 4
 
 
 def granule(width: int) -> int:
-    """The step in tokens by which rows of `width` are planned.
+    """The number of tokens to which lengths are rounded when planning rows of `width`.
 
-    Planning is quadratic in the steps.
+    Planning takes time quadratic in the number of distinct lengths, so that number is bounded.
     """
     return -(-width // _MOST_STEPS)
 

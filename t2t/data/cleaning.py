@@ -35,7 +35,7 @@ VERDICTS = {reason: number for number, reason in enumerate(REASONS, 1)}
 
 @dataclass(frozen=True)
 class History:
-    """What earlier training has decided about which pairs may be held out."""
+    """The held-out pairs and trained sentences of earlier runs, which limit what is held out."""
 
     held_out: Mapping[str, list[Pair]] = field(default_factory=dict)
     """The pairs that a run began with, which stay. A media file is identified by its hash."""

@@ -32,7 +32,7 @@ class CorpusFormat:
         return as_text
 
     def identities(self, pairs: Iterable[Pair]) -> list[Pair]:
-        """What makes two pairs the same."""
+        """The values by which pairs are compared. For text, those are the pairs themselves."""
         return list(pairs)
 
     def check(self, blocks: Iterable["Block"]) -> None:

@@ -43,9 +43,9 @@ def classes_of(language: str) -> frozenset[str]:
 
 
 def judge(text: str, language: str) -> str | None:
-    """A line's likeliest class, if that is its language or the language is very unlikely.
+    """The language that the identifier finds in `text`, or None if it is unsure.
 
-    Else None.
+    It names a language other than `language` only if `language` is very unlikely.
     """
     if not (classes := classes_of(language)):
         return None
@@ -54,8 +54,9 @@ def judge(text: str, language: str) -> str | None:
 
 
 def can_tell_apart(pair: Pair) -> bool:
-    """False for two regions of a language, two close relatives, or two that the
-    identifier lacks.
+    """Whether the language identifier can distinguish the two languages.
+
+    It cannot for two regions of one language, two close relatives, or two languages that it lacks.
     """
     return all(map(languages.parse, pair)) and classes_of(pair[0]) != classes_of(pair[1])
 
@@ -68,7 +69,10 @@ def pick(columns: Columns, pair: Pair) -> tuple[int, int] | None:
 
 
 def holds_both(columns: Columns, pair: Pair) -> bool:
-    """Whether some column is evidently in each language. A few words prove it only if typical."""
+    """Whether the table has a column in each of the two languages of `pair`.
+
+    A column with little text needs a higher probability.
+    """
     *chances, places = _choices(columns, pair)[0]
     is_short = any(is_too_short(columns.get(place, [])) for place in places)
     return min(chances) >= (_CERTAIN if is_short else _PLAUSIBLE)
@@ -79,8 +83,9 @@ def is_too_short(cells: Sequence[str]) -> bool:
 
 
 def describe(cells: Sequence[str]) -> str:
-    """A column's likely language and first cell, such as `French? "Le chien dort."`,
-    for a message.
+    """Describe a column for a message, by its likely language and its first cell.
+
+    An example is `French? "Le chien dort."`.
     """
     guesses = Counter(languages.identifier().classify(text)[0] for text in _passages(cells))
     guess = "" if is_too_short(cells) else f"{languages.name(guesses.most_common()[0][0])}? "

@@ -48,7 +48,10 @@ class DataLoader:
         return self.share(number, range(self.devices))
 
     def share(self, number: int, places: Sequence[int]) -> Batch:
-        """A batch's rows for the devices at those ascending indices. No other tokens are read."""
+        """The rows of batch `number` for the devices whose ascending indices are `places`.
+
+        Only those rows' tokens are read from disk.
+        """
         update = self.plan[number]
         micro_batches, rows, *widths = self.layout(update.shape)
         grid = np.arange(micro_batches * rows).reshape(micro_batches, self.devices, -1)
@@ -88,7 +91,11 @@ class DataLoader:
 def layout_of(
     shape: Shape, devices: int, micro_batch_tokens: int, token_multiple: int = 1
 ) -> Layout:
-    """The layout with the least padding, among micro-batches of at least half the allowed size."""
+    """Divide a batch of `shape` into micro-batches, with rows that the devices share evenly.
+
+    It picks the layout with the least padding, among micro-batches of at least half of
+    `micro_batch_tokens`.
+    """
     block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows come in such blocks.
     if block * shape.width > micro_batch_tokens:
         block = 1

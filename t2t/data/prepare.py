@@ -1,6 +1,7 @@
-"""From a config's corpora to a vocabulary and a store.
+"""Preparing a config's corpora: learning a vocabulary, and encoding them into a store on disk.
 
-Each stage (text, cleaning, vocabulary, store) is a cache entry, so an interruption costs only one.
+The store holds the training pairs as token ids (see `store.py`). Each stage (text, cleaning,
+vocabulary, store) is cached separately, so an interruption loses only the stage in progress.
 """
 
 from collections import Counter
@@ -109,9 +110,9 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
 def sample_lengths(
     data: DataConfig, text: Splits, tokenizer: Tokenizer
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Both sides' lengths in a sample of the pairs that the store will hold, and its share of them.
+    """The source and target lengths of a sample of the corpus, and the fraction that was sampled.
 
-    A corpus that is no larger than the sample is quickly encoded, and has a share of 0.
+    A small corpus is quick to encode, so it is not sampled and the fraction is 0.
     """
 
     def measure(folder: Path) -> dict[str, Any]:

@@ -129,7 +129,7 @@ def row_tokens(source: np.ndarray, target: np.ndarray) -> float:
 
 
 def _packing_width(longer: np.ndarray) -> int:
-    """Room for the longest pair and for three average ones, in multiples of 8."""
+    """The width of packed rows: a multiple of 8 that fits the longest pair and 3 average ones."""
     return 8 * int(np.ceil(max(longer.max(), 3 * longer.mean()) / 8))
 
 

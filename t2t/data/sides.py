@@ -38,7 +38,7 @@ class Ragged:
         return np.diff(self.offsets).astype(np.int32)
 
     def after(self, opening: Sequence[int]) -> "Ragged":
-        """Each sequence with `opening` before it."""
+        """A copy with the tokens of `opening` prepended to every sequence."""
         if not opening:
             return self
         places = np.repeat(self.offsets[:-1], len(opening))
@@ -54,7 +54,10 @@ class Ragged:
 
 
 class Side(NamedTuple):
-    """The source or the target of a batch: three arrays of shape [rows, width]."""
+    """The source or the target half of a batch, as three arrays of shape [rows, width].
+
+    A row holds one sentence, or several if the batch is packed.
+    """
 
     values: Any
     """The token ids, or for media the features on a further axis. Those of padding are never used.

@@ -1,4 +1,4 @@
-"""The store: named ragged arrays on disk, which training reads through memory maps."""
+"""The store: the encoded training corpus, as ragged arrays on disk that are memory-mapped."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack

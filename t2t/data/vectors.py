@@ -14,7 +14,7 @@ from t2t.system.cache import search_roots
 
 
 def find(name: str) -> Path:
-    """Find the file of vectors, in the working directory or else in `T2T_DATA`."""
+    """Find the word vectors' file, in the working directory or else in `T2T_DATA`."""
     path = Path(name).expanduser()
     for root in search_roots(name):
         if (root / path).is_file():

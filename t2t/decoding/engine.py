@@ -185,8 +185,9 @@ class Engine:
         pairs: Sequence[tuple[Source, list[int]]],
         target_width: int = 0,
     ) -> Iterator[tuple[list[int], PyTree]]:
-        """Run `program` on batches of similar length, and yield the pairs'
-        indices and the result.
+        """Run `program` on batches of pairs of similar length.
+
+        Yields each batch's indices in `pairs`, and its result.
         """
         static_args = StaticArgs(self.model_specs, self.mesh, self.end_id, beam=1)
         widths = [forced_width(max(map(len, pair))) for pair in pairs]

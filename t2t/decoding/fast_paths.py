@@ -1,4 +1,4 @@
-"""Which of decoding's fast paths still give the numbers of the plain code in `model/`."""
+"""Checks that decoding's fast paths still give the numbers of the plain code in `model/`."""
 
 import functools
 from typing import TypeVar
@@ -35,7 +35,10 @@ def plain_parts() -> frozenset[str]:
 
 @functools.cache
 def _edited_parts(*plain_functions: object) -> frozenset[str]:
-    """Run the comparisons. The arguments only key the cache, so a replaced function is noticed."""
+    """The parts whose plain code no longer agrees with their fast path.
+
+    The arguments are only the cache's key, so that a replaced function is compared again.
+    """
     return differing(COMPARISONS, "decoding")
 
 
@@ -64,7 +67,7 @@ def _output_layer(numbers: Array) -> tuple[Array, Array]:
 
 
 def _activations(numbers: Array) -> Array:
-    """Three positions of very different sizes, so that an epsilon and a cap both show."""
+    """Test inputs at three very different scales, to expose a changed epsilon or added clipping."""
     return numbers[-3 * _WIDTH :].reshape(1, 3, _WIDTH) * jnp.array([[[1e-3], [1], [4]]])
 
 

@@ -80,7 +80,7 @@ class Matrix(NamedTuple):
         return y.reshape(*x.shape[:-1], -1)
 
     def rows(self, tokens: Array | EllipsisType) -> Array:
-        """Those rows in fp32, or with `...` all of them."""
+        """The dequantized rows for `tokens`, in fp32. `...` selects every row."""
         rows = self.values[tokens].astype(jnp.float32)
         return rows if self.scales is None else rows * self.scales[tokens][..., None]
 

@@ -33,9 +33,7 @@ def start(
 
 
 def constrain(step: Step, rules: Sequence[TokenMask]) -> Step:
-    """Wrap `step`, so that each output begins with its prefix and then obeys
-    the masks in `rules`.
-    """
+    """Wrap `step` to force each output's prefix, and then to apply the masks in `rules`."""
 
     def constrained(
         state: Constrained,

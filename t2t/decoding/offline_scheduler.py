@@ -16,8 +16,9 @@ _GROWTH = 1.25  # An output is seldom longer than this many times its source.
 
 
 class OfflineScheduler:
-    """Schedules the longest sentences first, so that the batch runs empty when
-    steps are cheapest.
+    """Decodes a list of sentences with continuous batching, the longest first.
+
+    The batch is then partly empty only at the end, when steps are cheapest.
     """
 
     def __init__(
@@ -52,8 +53,9 @@ class OfflineScheduler:
             yield from done.items()
 
     def _reshape(self) -> None:
-        """Choose the batch's bucket: grow at once when needed, and shrink only
-        if that will last.
+        """Resize the batch and its KV cache to suit the current and the next sentences.
+
+        The cache grows as soon as it must, but shrinks only if it would still have room to spare.
         """
         buckets, active = self._buckets, self._active
         coming = [*(n for group in self._waiting for n in group.numbers), *islice(self._queue, 1)]

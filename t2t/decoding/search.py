@@ -1,8 +1,8 @@
-"""What the searches share.
+"""The interface of beam search and sampling: `start`, `advance`, `is_done` and `finish`.
 
-A search has `start`, `advance`, `is_done` and `finish`. Every leaf of its state leads with the
-sentence axis, and zeros mean a sentence that is done. So sentences can come and go between calls,
-each at a length of its own, and a state grows by being padded with zeros.
+Every leaf of a search's state leads with the sentence axis, and zeros mean a sentence that is done.
+So sentences can join and leave between calls, each at a length of its own, and a state grows by
+being padded with zeros.
 """
 
 from collections.abc import Callable

@@ -20,7 +20,7 @@ _usable_buckets: set[str] = set()
 
 
 def configure() -> None:
-    """The folder that the user has chosen, if it works, and else one in t2t's cache."""
+    """Set JAX's cache folder: the user's choice if it works, and else one in t2t's cache."""
     chosen = jax.config.values[_FOLDER]
     if chosen and chosen.startswith("gs://") and not _prepare_bucket(chosen):
         jax.config.update(_FOLDER, None)
@@ -36,7 +36,7 @@ def configure() -> None:
 
 
 def _prepare_bucket(bucket: str) -> bool:
-    """Whether it can be written to. If not, every compilation would wait for it in vain."""
+    """Whether the bucket is writable. If not, every compilation would wait for it in vain."""
     if bucket in _usable_buckets:
         return True
     outcome = [f"It did not answer within {BUCKET_SECONDS} seconds."]

@@ -100,7 +100,10 @@ def describe(mesh: Mesh) -> str:
 
 
 def compute_dtype(precision: str, device: jax.Device) -> DTypeLike:
-    """bf16 is in every TPU, and in NVIDIA's cards since compute capability 8."""
+    """The dtype of matrix products for `precision`. "auto" is bf16 if the device has it.
+
+    Every TPU has bf16, and so do NVIDIA's cards from compute capability 8.
+    """
     if precision == "auto":
         capability = str(getattr(device, "compute_capability", "0"))
         major = capability.split(".")[0]  # AMD's cards give a name, such as gfx90a.

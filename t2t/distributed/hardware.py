@@ -23,9 +23,7 @@ def memory(mesh: Mesh) -> int:
 
 
 def peak_flops(mesh: Mesh, dtype: DTypeLike) -> float:
-    """The peak FLOP/s of all devices together: the maker's figure if it is
-    known, else a measured one.
-    """
+    """The peak FLOP/s of all devices together: the maker's figure, or else a measured one."""
     known = of_kind(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
     return mesh.size * (known.flops("bf16") if known else _measured(mesh, dtype))
 
@@ -46,9 +44,7 @@ def at_hand(mesh: Mesh) -> Device:
 
 
 def _reading_speed(mesh: Mesh) -> float:
-    """Memory bandwidth in bytes per second, from a matrix-vector product too
-    large for any cache.
-    """
+    """Memory bandwidth in bytes per second, from a product too large for any cache."""
     weights = jnp.ones(
         (mesh.size * 2**15, 2**10), device=NamedSharding(mesh, sharding.BATCH_SHARDED)
     )
@@ -61,9 +57,7 @@ def _reading_speed(mesh: Mesh) -> float:
 
 
 def _measured(mesh: Mesh, dtype: DTypeLike) -> float:
-    """One device's FLOP/s, as the best of several short trials, since other
-    programs may disturb some.
-    """
+    """One device's FLOP/s. It is the best of several trials, as other programs may slow some."""
     local_mesh = devices.mesh_of(mesh.local_devices)
     return max(matmul_flops(local_mesh, dtype, seconds=0.03) for _ in range(8)) / local_mesh.size
 

@@ -35,9 +35,7 @@ class Evaluation:
         return samples(self.task, self.sources, self.outputs, self.references)
 
     def write(self, folder: Path, origin: dict[str, Any]) -> None:
-        """Write the outputs, with the sources and references, since those may
-        exist in no other file.
-        """
+        """Write the outputs, and the sources and references, which may exist in no other file."""
         texts = self.sources, self.references, self.outputs, *self.more_references
         names = _file_names(self.task, len(self.more_references))
         files = {
@@ -115,7 +113,7 @@ def _hash_of(contents: Iterable[bytes]) -> str:
 
 
 def _has_origin(folder: Path) -> bool:
-    """Whether commit 058c8d5 wrote this folder. Its `origin.json` has no hash of the files."""
+    """Whether the folder is in the older format (commit 058c8d5), without its files' hashes."""
     origin = (folder / _ORIGIN).read_bytes() if (folder / _ORIGIN).is_file() else b""
     return origin.startswith(b'{\n  "steps": [') and b'"files"' not in origin
 

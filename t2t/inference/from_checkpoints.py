@@ -46,9 +46,7 @@ def load_run(run: Run, checkpoint: int | None) -> TrainedModel:
 
 
 def finished_model(run: Run, config: Config, folder: Path) -> TrainedModel:
-    """Read the weights in `folder`, a local copy of `model/`, with the config's
-    decoding settings.
-    """
+    """Read `folder`, a local copy of the run's `model/`, with the config's decoding settings."""
     stored = ModelMetadata.read(folder)
     task = replace(stored.task, max_length=config.data.input_limit)
     metadata = replace(stored, task=task, decode=config.decode)
@@ -58,8 +56,9 @@ def finished_model(run: Run, config: Config, folder: Path) -> TrainedModel:
 
 
 def scores_of(run: Run, model_steps: Sequence[int]) -> best.MetricsByStep:
-    """The validation metrics of the run's checkpoints, and of the step in
-    `model/`, even if deleted.
+    """The validation metrics of the run's checkpoints, by step.
+
+    They include the step in `model/`, even if its checkpoint has been deleted.
     """
     lines = lines_until(run, max(model_steps, default=0))[0]
     logged = {step: json.loads(lines[step]) for step in model_steps if step in lines}

@@ -217,9 +217,9 @@ class Predictor:
         first: int = 1,
         show: Callable[[int], None] = lambda done: None,
     ) -> list[list[Candidate]]:
-        """Search for the outputs of normalized lines.
+        """Decode lines that are already normalized, and return each one's candidates.
 
-        `first` is the first one's number, for messages.
+        `first` is the line number of `lines[0]`, for messages.
         """
         inputs = self._writing.encode(lines, split, first)
         sources = [source for parts in inputs for source in parts]

@@ -72,8 +72,9 @@ def unsupported_settings(model: ModelConfig, **allowed: tuple[object, ...]) -> l
 
 
 def distinct_pieces(tokenizer: Tokenizer) -> list[str]:
-    """Each token's spelling, with one invented for a spare row, as other tools
-    look tokens up by it.
+    """Each token's spelling, with a unique one invented for each spare row.
+
+    Other tools look tokens up by their spelling.
     """
     return [piece or f"<spare_{token}>" for token, piece in enumerate(tokenizer.pieces)]
 

@@ -36,9 +36,7 @@ def name_of(model: object) -> str | None:
 
 
 def needed(names: Iterable[str]) -> list[str]:
-    """Those of a model's files that hold its settings, its vocabulary, and its
-    weights in one format.
-    """
+    """The files to download: a model's settings, its vocabulary, and its weights in one format."""
     names = sorted(name for name in names if "/" not in name)
     weights = next((patterns for patterns in _WEIGHTS if fnmatch.filter(names, patterns[0])), ())
     return [name for name in names if any(fnmatch.fnmatch(name, p) for p in (*_SETTINGS, *weights))]

@@ -46,9 +46,7 @@ def _compiled_rules(escapes_marks: bool) -> bytes:
 
 
 def _spellings(character: str) -> set[str]:
-    """Every spelling of a character: composed, decomposed in any order of
-    marks, or partly composed.
-    """
+    """Every spelling of a character: composed, partly composed, or decomposed in any order."""
     base, *marks = list(unicodedata.normalize("NFD", character))
     apart = [base + "".join(order) for order in permutations(marks)]
     partly = (_composed(text[:cut]) + text[cut:] for text in apart for cut in range(1, len(text)))

@@ -150,8 +150,9 @@ def settings(model: ModelConfig) -> dict[str, Any]:
 
 
 def as_one_setting(model: ModelConfig, parameters: Parameters) -> tuple[ModelConfig, Parameters]:
-    """An equivalent model in a form that T5 has, which scales the logits only
-    if its tables are tied.
+    """An equivalent model that T5's config can express.
+
+    T5 has one setting for two things: it scales the logits if and only if its tables are tied.
     """
     if model.scale_logits == (model.embeddings == "shared"):
         return model, parameters
@@ -204,7 +205,7 @@ def _place(model: ModelConfig, name: str) -> TensorMapping:
 
 
 def _sentencepiece_of(saved: dict[str, Any]) -> bytes:
-    """transformers 5 saves only `tokenizer.json`, which holds the same pieces and normalisation."""
+    """A SentencePiece model rebuilt from `tokenizer.json`, as transformers 5 saves only that."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     model, kinds = ModelProto(), ModelProto.SentencePiece

@@ -65,7 +65,7 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
 
 
 class _Filler:
-    """Puts our tensors into the parts of a specification."""
+    """Copies t2t's tensors into a CTranslate2 model specification."""
 
     def __init__(self, model: ModelConfig, parameters: Parameters, positions: int) -> None:
         self.model, self.parameters, self.positions = model, parameters, positions

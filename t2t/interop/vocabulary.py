@@ -1,4 +1,4 @@
-"""What the files of any family say of its special tokens, and of tokens that a user has added."""
+"""Reading the special tokens and the user-added tokens from a transformers folder."""
 
 from pathlib import Path
 from typing import Any

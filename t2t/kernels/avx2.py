@@ -48,7 +48,7 @@ def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> A
 
 
 def _library() -> ctypes.CDLL:
-    """The cached one, or a new one if that is damaged or does not load."""
+    """Load the compiled kernels from the cache, and build them if they are missing or damaged."""
     command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
     texts = [file.read_text() for file in (_SOURCE, _SOURCE.with_name("xla_call.h"))]
     key = fingerprint(command, texts, jaxlib.__version__)

@@ -46,7 +46,7 @@ def chunked_cross_entropy(
     teacher: TeacherOutput | None = None,
     teacher_weight: float = 0.0,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """Both results of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
+    """The loss and the NLL of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
 
     Logits are stored in the type of `hidden`, and summed in fp32. Only the loss has a gradient.
     For R-Drop, tokens 2i and 2i + 1 are twins, the same token under two dropout masks, and the loss
@@ -94,9 +94,7 @@ def sums_and_gradients(
     tile: tuple[int, int],
     statistics: Statistics,
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """The losses and their gradients, in chunks of up to `most_tokens` that are
-    padded to `tile`.
-    """
+    """The losses and their gradients, in chunks of up to `most_tokens`, padded to `tile`."""
     tokens, vocabulary = len(hidden), len(table)
     chunks = -(-tokens // most_tokens)
     rows = tile[0] * -(-tokens // (chunks * tile[0]))

@@ -41,7 +41,7 @@ def _backward(kept: tuple[Array, ...], of_heads: Array) -> tuple[Array | None, .
 
 
 def _by_key(scores: Array, rows: Array) -> Array:
-    """scores^T rows."""
+    """Compute scores^T @ rows as (rows^T @ scores)^T, which does not transpose the scores."""
     return optimization_barrier(optimization_barrier(rows.mT) @ scores).mT
 
 

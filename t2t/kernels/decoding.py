@@ -103,9 +103,10 @@ class Kernels:
     def normalise(
         self, x: Float[Array, "*rows columns"], epsilon: float, centre: bool
     ) -> Float[Array, "*rows columns"]:
-        """A norm, before its scale and bias.
+        """Layer norm, or without `centre` RMS norm, before the learned scale and bias.
 
-        XLA orders a sum by the array's shape, and int8 would make much of that last bit.
+        XLA's order of summation depends on the batch's shape, and rounding to int8 would amplify
+        the difference. The C++ kernel always sums in the same order.
         """
         if self.has_avx2 and x.dtype == jnp.float32 and x.shape[-1] % 8 == 0:
             arrays = x.reshape(-1, x.shape[-1]), jnp.float32(epsilon), jnp.bool(centre)

@@ -27,9 +27,9 @@ def _counter(shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
 
 
 def _fold_in(key: UInt32[Array, "2"], data: ArrayLike) -> UInt32[Array, "*shape 2"]:
-    """Cheap enough to repeat for every element, as the hashes of `data` are constants.
+    """`fold_in` for this generator. It is cheap enough to repeat for every element.
 
-    A dropout site then needs no kernel of its own to derive its key.
+    The hashes of `data` are constants, so a dropout site needs no kernel to derive its key.
     """
     first = _mix(jnp.asarray(data, jnp.uint32) + _GOLDEN)
     offsets = jnp.stack([first, _mix(first + _GOLDEN)], axis=-1)
@@ -54,7 +54,7 @@ _COUNTER_HASH = define_prng_impl(
 
 
 def fast_dropout_key(key: PRNGKeyArray) -> PRNGKeyArray:
-    """A key of this generator, drawn from one of JAX's own.
+    """Convert one of JAX's usual keys into a key of the cheap dropout generator.
 
     Fold steps and devices into `key` first, as only JAX's own generator mixes them thoroughly.
     """

@@ -38,7 +38,11 @@ def splash_attention(
     causal: bool,
     interpret: bool = False,
 ) -> Float[Array, "batch heads queries d_v"]:
-    """Within a segment, a row's order is that of the positions, so `causal` can go by the row's."""
+    """Equation 1 with the TPU's splash attention kernel.
+
+    The causal mask compares indices in the row. That is correct for packed rows too, because each
+    segment's tokens are in order.
+    """
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # Slow to import.
 
     _, heads, length, d_k = queries.shape

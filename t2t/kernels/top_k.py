@@ -1,4 +1,4 @@
-"""The largest few of very many numbers."""
+"""A fast top-k over long rows, such as the scores of every beam and token."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ _BLOCK = 128
 def top_k(
     x: Float[Array, "rows parts columns"], k: int
 ) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"], Int[Array, "rows k"]]:
-    """Each row's k largest, with their parts and columns.
+    """The k largest values in each row of `x`, and their indices on its last two axes.
 
     They lie in the k blocks with the largest maxima, and a maximum is far cheaper than a sort.
     """

@@ -30,7 +30,7 @@ _OFFLINE_TOKENISERS = get_args(BleuTokenizer)
 
 @dataclass(frozen=True)
 class Scores:
-    """A test set's scores. `bleu` is sacreBLEU, and `bleu_paper` is BLEU as the paper took it."""
+    """A test set's sacreBLEU, chrF, and BLEU with the paper's tokenization (`bleu_paper`)."""
 
     bleu: float
     """sacreBLEU: on plain, cased text."""

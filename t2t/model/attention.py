@@ -22,8 +22,9 @@ AttentionFactory = Callable[[Side, Side, bool], AttentionFn]
 
 
 def attention_mask(queries: Side, keys: Side, causal: bool) -> Bool[Array, "batch queries keys"]:
-    """Which keys each query may see: those of its own pair, and if `causal` no
-    later ones (3.2.3).
+    """Which keys each query may attend to (section 3.2.3).
+
+    They are those of the query's own sentence pair, and if `causal` none at a later position.
     """
     mask = jnp.equal(queries.segments[:, :, None], keys.segments[:, None, :])
     if causal:
@@ -75,7 +76,7 @@ class MultiHeadAttention(nnx.Module):
         d_model, heads, kv_heads = config.d_model, config.heads, config.num_kv_heads
         self.d_k, self.d_v = config.head_widths  # In the paper, both are d_model / heads.
         self.dropout_rate = config.attention_dropout
-        together = heads * (2 * self.d_k + self.d_v)  # The authors draw Q, K and V as one matrix.
+        together = heads * (2 * self.d_k + self.d_v)  # Q, K and V are initialized as one matrix.
         projection = partial(Linear, dtype=dtype, rngs=rngs, bias=config.bias)
         self.query = projection(d_model, heads * self.d_k, fan_out=together)
         self.key = projection(d_model, kv_heads * self.d_k, fan_out=together)

@@ -9,7 +9,7 @@ from t2t.errors import UserError
 
 
 def check_side(side: Side, name: str, tokens: int, config: ModelConfig) -> None:
-    """Refuse an id or a position that a table lacks. Under `jax.jit` their values are unknown."""
+    """Refuse an out-of-range token id or position. Under `jax.jit`, nothing is checked."""
     if any(isinstance(array, jax.core.Tracer) for array in side):
         return
     is_real = np.asarray(side.segments) > 0

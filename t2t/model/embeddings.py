@@ -26,7 +26,7 @@ def sinusoids(positions: Int[Array, "*shape"], d_model: int) -> Float[Array, "*s
 
 
 class Embeddings(nnx.Module):
-    """The model's two input layers and its output layer. In the paper they share one table."""
+    """The source and target embeddings and the output layer. In the paper they share one table."""
 
     input_only_id: int | None = None
     """A token that is never predicted, and so takes no part in the softmax: Marian's padding."""
@@ -75,8 +75,9 @@ class Embeddings(nnx.Module):
         positions: Int[Array, "batch length"],
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
-        """Embed the target, shifted right: each position gets the previous
-        token, the first the start.
+        """Embed the target shifted right, so that each position gets the previous token.
+
+        Position 0 gets the embedding of `start_id`, or without one a zero vector.
         """
         table = self.target[...]
         start = 0 if self.start_id is None else table[self.start_id][None, None]

@@ -13,7 +13,7 @@ from t2t.model.linear import Linear
 
 
 class FeedForward(nnx.Module):
-    """max(0, xW_1 + b_1) W_2 + b_2 (equation 2). Later models vary the max, or gate it."""
+    """max(0, xW_1 + b_1) W_2 + b_2 (equation 2), or another activation, which may be gated."""
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ from t2t.kernels.matmul import matmul
 class Linear(nnx.Module):
     """xW + b, computed in `dtype` from fp32 parameters.
 
-    W starts Glorot-uniform. `fan_out` draws it as a slice of a matrix with that many columns.
+    W starts Glorot-uniform. `fan_out`, if given, replaces `outputs` in Glorot's formula.
     """
 
     def __init__(

@@ -1,4 +1,7 @@
-"""The parts that a `Transformer` is given. This is the one file that chooses among the variants."""
+"""The replaceable parts of a `Transformer`, and the variants that a `ModelConfig` chooses.
+
+A task's input and output layers are chosen in `variants/task_layers.py`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -51,7 +54,7 @@ class DecoderHint(Protocol):
 
 @dataclass(frozen=True)
 class Parts:
-    """The defaults are the paper's."""
+    """The layers and functions that make up a `Transformer`. The defaults are the paper's."""
 
     norm: Callable[[ModelConfig], nnx.Module] = LayerNorm
     activation: Callable[[Array], Array] = relu
@@ -69,7 +72,10 @@ class Parts:
 
 
 def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
-    """The parts that a config names. `source_grid` has the source's axes after the first."""
+    """The parts that a config names.
+
+    `source_grid` is the size of each axis after the first, if the source is a grid of patches.
+    """
     parts = Parts()
     if config.norm_kind == "rms":
         parts = replace(parts, norm=RMSNorm)

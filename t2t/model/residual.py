@@ -13,8 +13,7 @@ from t2t.model.dropout import dropout
 
 
 class LayerNorm(nnx.Module):
-    """Normalize each position's vector to mean 0 and variance 1, then apply a
-    learned scale and bias.
+    """Normalize each vector to mean 0 and variance 1, then apply a learned scale and bias.
 
     It computes in fp32, and returns the dtype that it was given.
     """

@@ -22,7 +22,7 @@ class Transformer(nnx.Module):
 
     It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
     The decoder starts from the embedding of `start_id`, or without one from a zero vector.
-    `parts` gives it other layers than those that `config` names.
+    `parts` replaces the layers that `parts_for(config)` would choose.
     """
 
     def __init__(

@@ -36,7 +36,7 @@ def colour(number: int) -> str:
 
 
 def curves(logs: Sequence[Sequence[Mapping[str, float]]]) -> list[Chart]:
-    """Of whatever any of the runs logged."""
+    """A chart for each metric in `_CURVES` that any run logged, with a line for each run."""
     charts = []
     for key, title in _CURVES.items():
         lines = [[(row["step"], row[key]) for row in log if key in row] for log in logs]
@@ -46,7 +46,7 @@ def curves(logs: Sequence[Sequence[Mapping[str, float]]]) -> list[Chart]:
 
 
 def chart(title: str, across: str, lines: Sequence[Points], ticks: Sequence[str] = ()) -> Chart:
-    """A line for each run."""
+    """Draw one chart, with a line for each run."""
     figure = Figure((4.4, 2.8), layout="constrained")
     panel = figure.subplots()
     for number, points in enumerate(lines, 1):

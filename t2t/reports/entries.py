@@ -26,9 +26,9 @@ class Entry:
     is_synthetic: bool
     result: scoring.Evaluation | None = None
     steps: tuple[int, ...] = ()
-    """Of the checkpoints that were scored."""
+    """The steps of the checkpoints that were scored."""
     problem: str = ""
-    """Why there is no result."""
+    """The error that kept the run from being scored, if there was one."""
     pictures: tuple[translations.Picture, ...] = ()
 
     @property
@@ -37,7 +37,10 @@ class Entry:
 
 
 def entry_of(folder: Path, split: str) -> Entry:
-    """A run that cannot be scored, for want of a checkpoint or its corpus, still has its curves."""
+    """Read and score one run for the report.
+
+    A run that cannot be scored, for want of a checkpoint or its corpus, still has its curves.
+    """
     run = Run(folder)
     config, (lines, _) = run.config(), lines_until(run, sys.maxsize)
     is_synthetic = corpora.is_synthetic(getattr(config.data, split))

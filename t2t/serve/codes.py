@@ -9,7 +9,10 @@ _BEFORE_1_7 = {"zt": "zh-Hant", "pb": "pt-BR"}  # Clients still send these.
 
 
 def code_of(spelling: str) -> str:
-    """`en` for `eng` or `en-US`. Only Chinese has its script, and Portuguese the region Brazil."""
+    """LibreTranslate's code for a language: `en` for `eng` or `en-US`.
+
+    Only Chinese keeps its script, and only Brazilian Portuguese its region.
+    """
     if not (language := languages.parse(spelling)):
         return spelling
     base = languages.code(spelling)

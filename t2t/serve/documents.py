@@ -1,4 +1,4 @@
-"""A text or a piece of HTML, as what is to be translated and what stays as it is."""
+"""Splitting plain text or HTML into the parts to translate and the parts to keep."""
 
 import html
 import re

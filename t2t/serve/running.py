@@ -20,9 +20,7 @@ IDLE_SECONDS = 10
 
 
 class _Connection(H11Protocol):
-    """A connection that closes if no request's headers arrive in time, which
-    uvicorn does not check.
-    """
+    """A connection that closes if a request's headers come too slowly, which uvicorn allows."""
 
     _deadline: asyncio.TimerHandle | None = None
 
@@ -85,9 +83,9 @@ class Server:
         self.run()
 
     def run(self) -> None:
-        """Serve until a signal comes.
+        """Serve until SIGINT or SIGTERM arrives.
 
-        If the model fails, this fails too, as its searches are lost.
+        An error in decoding stops the server too, because the searches in progress are lost.
         """
         notice(f"Listening on {self.url}. Compiling, which is slow only the first time.")
         asyncio.run(self._run())

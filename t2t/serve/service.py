@@ -213,9 +213,7 @@ def _nth(hypotheses: Sequence[Hypothesis], rank: int) -> Hypothesis:
 
 
 def _certainty(task: Translation, lines: list[str]) -> dict[str, Any]:
-    """The confidence that the text is in the model's source language, which is
-    all that it can read.
-    """
+    """The confidence that the text is in the model's source language."""
     ranked = languages.identifier().rank(" ".join(lines)[: languages.SAMPLE])
     source_code = languages.code(task.source_lang)
     chance = sum(chance for label, chance in ranked if languages.code(label) == source_code)

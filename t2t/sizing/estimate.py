@@ -1,4 +1,4 @@
-"""Everything that `t2t size` says of one model, as JSON can hold it."""
+"""The figures that `t2t size` reports for one model, as data that JSON can hold."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -48,9 +48,7 @@ class Scenario:
 
     @property
     def flops_per_token(self) -> float:
-        """Training FLOPs for each source token with its share of a target, as
-        `train.batch_tokens` counts.
-        """
+        """The training FLOPs per source token, including the matching share of the target."""
         source, target = self.lengths
         each = flops.flops_per_token(self.model_spec, np.array([source]), np.array([target]))
         return each * target / source * (2 if self.config.train.r_drop else 1)

@@ -84,7 +84,7 @@ def attention_dominates(model_spec: ModelSpec) -> int:
 
 
 def layer_kinds(n: int, d: int, k: int, r: int) -> list[dict[str, Any]]:
-    """The paper's table 1, for a length n, a width d, a kernel k and a neighbourhood r."""
+    """The rows of the paper's table 1, for length n, width d, kernel k and neighbourhood r."""
     convolutions = max(1, int(np.ceil(np.log(n) / np.log(k) - 1e-9)))
     rows = {
         "self-attention": (("n²d", n * n * d), ("1", 1), ("1", 1)),

@@ -29,8 +29,9 @@ class Decoding(NamedTuple):
 def training(
     model_spec: ModelSpec, config: Config, devices: int, size: int, tokens: int, width: int
 ) -> Training:
-    """Bytes for a micro-batch of `tokens` a side, in rows of `width`, with
-    activations of `size` bytes.
+    """The bytes that one device needs to train on a micro-batch.
+
+    It has `tokens` tokens on each side, in rows of `width`, and an activation takes `size` bytes.
     """
     model, train = model_spec.config, config.train
     shares, trained = devices if train.shard else 1, count_trainable(model_spec)

@@ -1,4 +1,4 @@
-"""Parameters by part. The same formulas give numbers, or with symbols their own derivation."""
+"""Parameter counts by part. The formulas take numbers, or SymPy's symbols for `--explain`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -37,7 +37,7 @@ class ModelPart(NamedTuple):
 
 
 class Matrices(NamedTuple):
-    """The weights that multiply a vector, in one sub-layer."""
+    """The number of weights in one sub-layer's matrices, by kind and without biases."""
 
     query_and_output: Any
     key_and_value: Any

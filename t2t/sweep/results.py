@@ -1,4 +1,4 @@
-"""What a finished job leaves beside its translations."""
+"""The result file that a finished job writes beside its translations."""
 
 import json
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""Making Cloud Storage do what a disk does: locks, appending, and local copies for libraries."""
+"""Locks, appending and local copies for Cloud Storage, which lacks what a disk offers."""
 
 import contextlib
 import os
@@ -22,9 +22,10 @@ _STREAMS = 8
 
 @contextlib.contextmanager
 def lease(file: Path) -> Iterator[None]:
-    """Hold `file` by rewriting it, or raise `TimeoutError` if another process does.
+    """Lock `file` by rewriting it regularly, or raise `TimeoutError` if another process holds it.
 
-    One that stands still is a killed process's, and is taken over. No clocks are compared.
+    A lock file that stops changing belongs to a killed process, and is taken over. The machines'
+    clocks need not agree.
     """
     if (seen := _read(file)) is not None:
         notice(f"{file} exists. Watching it for {LEASE_SECONDS:.0f} seconds for a sign of life.")
@@ -54,7 +55,7 @@ def lease(file: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def appendable(folder: Path) -> Iterator[tuple[Path, Callable[[], None]]]:
-    """Yield a local folder that stands for `folder`, and a function that brings that up to date."""
+    """Yield a local stand-in for `folder`, and a function that uploads its changes."""
     if not is_cloud(folder):
         yield folder, lambda: None
         return
@@ -78,7 +79,10 @@ def appendable(folder: Path) -> Iterator[tuple[Path, Callable[[], None]]]:
 
 @contextlib.contextmanager
 def local_copy(folder: Path) -> Iterator[Path]:
-    """Yield `folder` on a disk, for a library that reads only there."""
+    """Yield `folder` if it is local, or else a temporary local copy of it.
+
+    This is for libraries that cannot read Cloud Storage.
+    """
     with _on_disk(folder) as local:
         if local is not folder:
             _copy_tree(folder, local)
@@ -87,7 +91,7 @@ def local_copy(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """Yield a place on a disk whose content ends up in `folder`."""
+    """Yield a local folder to write in. If `folder` is in a bucket, it is uploaded at the end."""
     with _on_disk(folder) as local:
         yield local
         if local is not folder:
@@ -105,7 +109,7 @@ def _on_disk(folder: Path) -> Iterator[Path]:
 
 
 def _copy_tree(source: Path, destination: Path) -> None:
-    """Copy a folder from one listing, because a bucket's `is_file` takes any error for a no."""
+    """Copy a folder from one listing, because a bucket's `is_file` returns False on any error."""
     root = UPath(source)
     names = [name.removeprefix(root.path).lstrip("/") for name in root.fs.find(root.path)]
     names = [name for name in names if name and not name.endswith("/")]  # Not folders' markers.

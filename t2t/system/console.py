@@ -56,7 +56,7 @@ def warn(text: str) -> None:
 
 @functools.cache
 def notice_once(text: str) -> None:
-    """For what is found in a corpus, which is read several times."""
+    """Print a notice only the first time, as for a corpus that is read several times."""
     notice(text)
 
 

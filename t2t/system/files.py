@@ -27,7 +27,7 @@ _SLOW_TO_HASH = 50_000_000  # Bytes.
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
-    """A local path, or for gs://... an object that answers the same calls."""
+    """A local `Path`, or for gs://... an object with the same interface."""
     if in_cloud := re.fullmatch(r"gs:/+(.+?)/*", str(name)):  # pathlib drops one of the slashes.
         with environment_defaults(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false"):  # The tested client.
             importlib.import_module("gcsfs")
@@ -66,7 +66,7 @@ def fingerprint(*settings: object) -> str:
 
 @contextlib.contextmanager
 def naming_a_full_disk(path: object) -> Iterator[None]:
-    """Add the path to an error from a full disk, which the system does not do."""
+    """Add `path` to a full-disk `OSError`, which the system raises without a file name."""
     try:
         yield
     except OSError as error:

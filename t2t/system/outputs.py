@@ -154,9 +154,7 @@ def _receipt(path: Path, digest: str) -> Path:
 
 
 def _status(path: Path | None, stream: object) -> os.stat_result | None:
-    """The status of the regular file that `path` names, or without a path of
-    the one behind `stream`.
-    """
+    """The `stat` of the regular file at `path`, or without a path of the one behind `stream`."""
     try:
         status = os.stat(str(path) if path else stream.fileno())  # type: ignore[attr-defined]  # noqa: PTH116
     except (AttributeError, OSError, ValueError):

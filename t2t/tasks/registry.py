@@ -44,7 +44,11 @@ def task_named(name: str, tokenizer: Tokenizer) -> type[Task]:
 
 
 def spec_of(config: Config, tokenizer: Tokenizer | None = None) -> ModelSpec:
-    """The model that a config trains. Without the tokenizer, its task assumes typical sizes."""
+    """The `ModelSpec` of the model that a config trains.
+
+    Without `tokenizer`, the sizes that depend on the corpus, such as the vocabulary's, are
+    estimates.
+    """
     if tokenizer is None:
         return task_of(config.data).assumed_spec(config)
     return fitted_to(ModelSpec.of(config), tokenizer)

@@ -109,9 +109,7 @@ class Task(ABC):
         return normalise(line)
 
     def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
-        """Whether many different sources gave nearly the same output, which is
-        a sign of failed training.
-        """
+        """Whether different sources gave nearly the same output, a sign of failed training."""
         return False
 
     def check(self, references: Sequence[str], where: object) -> None:  # noqa: B027

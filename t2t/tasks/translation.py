@@ -114,9 +114,7 @@ class Translation(GenerationTask):
     def encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int
     ) -> list[tuple[list[int], list[int]]]:
-        """Encode pairs without cutting them, since nobody knows where a target
-        would have to be cut.
-        """
+        """Encode pairs without splitting them, as the matching place in a target is unknown."""
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
         inputs = [[*self.request, *ids] for ids in self.tokenizer.source.encode(sources)]
@@ -151,9 +149,7 @@ class Translation(GenerationTask):
         return bleu(outputs, references, self.target_lang or None, tokenize)
 
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
-        """Cut ids into parts that fit `max_length`, between words if possible,
-        else between characters.
-        """
+        """Cut ids into parts that fit `max_length`: between words, or else between characters."""
         room, start = max(1, self.max_length - 1 - len(self.request)), 0
         while start < len(ids):
             end = start + room

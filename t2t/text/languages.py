@@ -47,7 +47,10 @@ def check_one(spelling: str) -> None:
 
 
 def code(spelling: str) -> str:
-    """`zh` for `zh-TW`, `cmn` or `Chinese`. What names no language is only made lower-case."""
+    """The base language's code: `zh` for `zh-TW`, `cmn` or `Chinese`.
+
+    A label that names no language is only made lower-case.
+    """
     language = parse(spelling)
     if not language:
         return re.split("[-_]", spelling)[0].lower()
@@ -62,17 +65,20 @@ def tag(spelling: str) -> str:
 
 
 def name(spelling: str) -> str:
-    """`German` for `de-DE`."""
+    """The language's English name: `German` for `de-DE`."""
     return Language.get(code(spelling)).display_name("en") if parse(spelling) else spelling
 
 
 def full_name(spelling: str) -> str:
-    """`German (Germany)` for `de-DE`."""
+    """The language's English name with its region: `German (Germany)` for `de-DE`."""
     return language.display_name("en") if (language := parse(spelling)) else spelling
 
 
 def is_common(label: str) -> bool:
-    """Whether a label is likely to mean a language. Most words of three letters are codes."""
+    """Whether a label names a language that has a two-letter code.
+
+    Three-letter codes are poor evidence, as most words of three letters are some language's code.
+    """
     return label.lower() != "id" and len(code(bare := _bare(label))) == 2 and bool(parse(bare))
 
 
@@ -95,7 +101,7 @@ def words_in(label: str) -> list[str]:
 
 
 def closeness(wanted: str, label: str) -> int:
-    """0 if `label` does not name the column or language `wanted`; else more for a better match."""
+    """How well `label` matches the column or language `wanted`, from 0 (not at all) to 5."""
     if label.casefold() == wanted.casefold() and label.casefold() != "id":
         return 4 + (label == wanted)
     one, other = parse(wanted), parse(bare := _bare(label))
@@ -164,8 +170,9 @@ def _by_code(tag: str) -> Language | None:
 
 
 def _by_name(words: list[str]) -> Language | None:
-    """The language with exactly this name. langcodes alone would take "German shepherd"
-    for German.
+    """The language with exactly this name.
+
+    langcodes alone would take "German shepherd" for German.
     """
     whole = _find("language", words)
     if not whole or len(words) == 1 or whole != _find("language", words[:-1]):

@@ -55,9 +55,10 @@ class AsyncCheckpointer:
     def save(
         self, step: int, state: TrainState, metrics: Mapping[str, float], good_step: int
     ) -> None:
-        """Start to save `state`, once any earlier save has finished.
+        """Start to save `state` in the background, once any earlier save has finished.
 
-        One resumable checkpoint from `good_step` or before is kept, for a fork to start from.
+        `good_step` is the last step at which the run had not diverged. When old checkpoints are
+        removed, one from that step or before is kept, so that a new run can fork from it.
         """
         if not multihost.is_leader() and not self._needs_all_hosts:
             return

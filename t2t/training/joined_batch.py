@@ -13,9 +13,7 @@ from t2t.data.sides import Batch, Side
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class JoinedBatch:
-    """A `Batch` with its six arrays joined into one, because each transfer to a
-    device costs time.
-    """
+    """A `Batch` whose six arrays are joined into one, as each transfer to a device costs time."""
 
     integers: Any
     """[micro-batches, rows, columns]: the target's three arrays, and then the source's."""

@@ -41,7 +41,11 @@ def train(
     validate: Validation | None,
     scores: best.MetricsByStep,
 ) -> None:
-    """Train from `state`, the state after step `start`, until `train.steps` or an early stop."""
+    """Train from `state`, the state after step `start`, until `train.steps` or an early stop.
+
+    `scores` holds the metrics of earlier validations, for early stopping. After a signal, this
+    saves a checkpoint and raises `Stopped`.
+    """
     config, mesh, settings = trainer.config, trainer.mesh, trainer.config.train
     steps, leads = range(start + 1, settings.steps + 1), multihost.is_leader()
     numbers = range(start, settings.steps)  # Batches count from 0, and steps from 1.
@@ -74,7 +78,7 @@ def train(
                     continue
 
                 with monitor.pause() as metrics:
-                    if validate and competes:  # The checkpoint holds its own score.
+                    if validate and competes:  # Validate first, to store the score with the save.
                         metrics |= validate(step, state.parameters)
                         scores = {**scores, step: metrics}
                     # Otherwise saving comes first, as a preempted machine has only seconds left.

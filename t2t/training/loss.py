@@ -66,7 +66,7 @@ def decoder_output(
 def logits_of(
     model: Transformer, hidden: Float[Array, "tokens d_model"]
 ) -> Float[Array, "tokens vocabulary"]:
-    """The logits of the tokens that the model can predict, which `labels_of` numbers."""
+    """The logits without the column of any input-only token. `labels_of` indexes these columns."""
     logits, never_predicted = model.output.logits(hidden), model.output.input_only_id
     return logits if never_predicted is None else jnp.delete(logits, never_predicted, axis=1)
 
@@ -76,10 +76,10 @@ def labels_of(model: Transformer, batch: Batch) -> Int[Array, " tokens"]:
 
 
 def sum_real(losses: tuple[Array, Array], is_real: Bool[Array, " tokens"]) -> tuple[Array, Array]:
-    """Both results of `cross_entropy`, summed over the tokens that are not padding."""
+    """The per-token loss and negative log-likelihood, each summed without the padding."""
     return losses[0].sum(where=is_real), losses[1].sum(where=is_real)
 
 
 def uses_chunked_loss() -> bool:
-    """Whether the fast path may stand in for the output layer and `cross_entropy`."""
+    """Whether the chunked loss is on, and still agrees with the plain output layer and loss."""
     return fast_paths_allowed() and chunked_loss_matches(cross_entropy, Embeddings.logits)

@@ -1,4 +1,4 @@
-"""Whether the chunked loss still gives the numbers of the plain output layer and loss."""
+"""Checks that the chunked loss still gives the numbers of the plain output layer and loss."""
 
 import functools
 from collections.abc import Callable
@@ -19,7 +19,10 @@ def chunked_loss_matches(
     cross_entropy: Callable[[Array, Array, float], tuple[Array, Array]],
     logits: Callable[[Embeddings, Array], Array],
 ) -> bool:
-    """Compare the losses and their gradients on random numbers, once for these two functions."""
+    """Whether the chunked loss agrees with `logits` followed by `cross_entropy`.
+
+    It compares the losses and their gradients on random inputs. The result is cached.
+    """
     tokens, d_model, vocab_size, smoothing = 16, 8, 23, 0.1
     config = ModelConfig(d_model=d_model, heads=2)
 

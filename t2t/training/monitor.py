@@ -27,8 +27,7 @@ _STUCK = "No step has ended for an hour. Check the devices and the network, and 
 
 
 class Monitor:
-    """Reads and logs each step's metrics a little late, so that the devices
-    never wait for the host.
+    """Reads and logs each step's metrics late, so that the devices never wait for the host.
 
     About a fifth of a second of steps stays queued. `flops` is the FLOPs per target token, and
     `peak()` returns the devices' peak FLOP/s.
@@ -50,8 +49,9 @@ class Monitor:
 
         @functools.lru_cache(maxsize=1)
         def rates_of(block: int) -> np.ndarray:
-            """The learning rates of a block of steps, since each call would
-            wait behind the queued steps.
+            """The learning rates of a block of steps.
+
+            One call for each step would wait behind the train steps that are queued on the device.
             """
             return np.asarray(rates(block * _RATES_AT_ONCE + np.arange(_RATES_AT_ONCE)))
 

@@ -11,7 +11,10 @@ from t2t.training.variants.muon import scale_by_muon
 
 
 def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
-    """Linear warm-up, then decay with the inverse square root of the step (equation 3)."""
+    """Linear warm-up, then decay with the inverse square root of the step (equation 3).
+
+    With `train.decay=linear`, the rate stays at its peak and then falls linearly to zero.
+    """
     warmup = train.warmup_steps
 
     def learning_rate(updates_done: ArrayLike) -> Float[Array, ""]:
@@ -31,7 +34,7 @@ def make_optimizer(
 ) -> optax.GradientTransformation:
     """Plain Adam, unless the config asks for clipping, Muon or weight decay.
 
-    It works on stacks of tensors, so a matrix has three axes.
+    It works on stacks of tensors (see `stacking.py`), so a weight matrix has three axes.
     """
     adam = optax.scale_by_adam(train.beta1, train.beta2, train.epsilon)
     return optax.chain(

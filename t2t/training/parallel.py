@@ -64,7 +64,7 @@ class DataParallel:
         return on_all_devices(stacks, frozen, batch, key)
 
     def constrain_sharding(self, state: Tree) -> Tree:
-        """Keep the new state sharded as the old one was, so that it can take its memory."""
+        """Shard the new state as the old one was, so that it can reuse the donated buffers."""
         specs = sharding.fsdp_specs(state, self.mesh, self.shard, stacked=True)
         return sharding.with_sharding_constraint(specs, state, self.mesh)
 

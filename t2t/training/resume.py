@@ -74,9 +74,7 @@ class Fork:
 
 
 def check_folder(config: Config, run: Run) -> None:
-    """Fail before any long work if the folder holds another run or a later
-    step, or lacks disk space.
-    """
+    """Fail early if the folder holds another run or a later step, or lacks disk space."""
     remedy = "Free some space, or choose another run folder: --run DIR, or RUN=DIR with make."
     check_writable(run.folder, remedy if not is_cloud(run.folder) else _CLOUD_REMEDY)
     run.check_settings(config)

@@ -25,14 +25,20 @@ Objective = Callable[..., tuple[LossSums, Array]]
 
 
 class TrainState(NamedTuple):
-    """What training changes. On the devices, tensors of one shape are stacked (`stacking.py`)."""
+    """The trained parameters and the optimizer's state.
+
+    On the devices, tensors of one shape are stacked into one array (see `stacking.py`).
+    """
 
     parameters: Parameters
     optimizer: optax.OptState
 
 
 class FrozenParams(NamedTuple):
-    """Weights that a step only reads. As arguments, they are not compiled into the step."""
+    """Weights that get no gradient: the model's frozen ones, and a distillation teacher's.
+
+    They are arguments of the step, so that XLA does not compile them in as constants.
+    """
 
     model: Parameters
     teacher: Parameters
@@ -56,8 +62,8 @@ def train_step(
 ) -> tuple[TrainState, dict[str, Array]]:
     """One update: the loss, its gradient, and a step of the optimizer.
 
-    The gradient is summed over all real target tokens and divided by their number once. So neither
-    padding, nor accumulation, nor the number of devices can change the update.
+    The gradient is summed over all real target tokens and divided by their number once. So padding,
+    gradient accumulation and the number of devices change only the dropout masks and the rounding.
     """
 
     def loss_fn(

@@ -60,8 +60,9 @@ def usual_speed(trainer: Trainer, micro_batch_tokens: int, length: int, seconds:
 def synthetic(
     config: Config, mesh: Mesh, micro_batch_tokens: int, tokens: int, length: int, width: int
 ) -> DataLoader:
-    """A loader of one batch of `tokens` random tokens: one sentence of `width`,
-    the rest of `length`.
+    """A data loader with one batch of `tokens` random tokens.
+
+    Its first sentence has `width` tokens, and the others have `length`.
     """
     offsets = np.cumsum([0, width, *[length] * (max(0, tokens - width) // length)])
     model_spec, count = spec_of(config), len(offsets) - 1

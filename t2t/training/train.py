@@ -195,9 +195,9 @@ def _finish(config: Config, run: Run) -> TrainedModel:
 
 
 def _earlier_model(config: Config, run: Run) -> TrainedModel | None:
-    """The run's finished `model/`, if it is intact.
+    """The model that an earlier start of this run left in `model/`, if it is intact.
 
-    Its checkpoints may be gone or damaged by now.
+    It is worth keeping, because the checkpoints that it came from may be gone or damaged.
     """
     if run.has_model:
         with contextlib.suppress(UserError), local_copy(run.model) as local:

@@ -66,8 +66,8 @@ class Trainer:
         self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
         parameters, frozen = self.split(parameter_shapes(self.model_spec))
         self._frozen_shapes = FrozenParams(frozen, parameter_shapes(teacher) if teacher else {})
-        # A CPU pays for copying large tensors into stacks, and launches nothing. In bf16 it is
-        # rehearsing an accelerator's run, and so stacks them all the same.
+        # A CPU has no kernel launches to save, so stacking large tensors would only cost a copy.
+        # In bf16 it is rehearsing an accelerator's run, and so stacks every tensor.
         is_plain_cpu = devices.is_cpu(mesh) and dtype == np.float32
         self.stacking = Stacking(parameters, _LARGEST_ON_A_CPU if is_plain_cpu else math.inf)
         self.shapes = TrainState(parameters, jax.eval_shape(self._optimizer.init, parameters))
@@ -92,7 +92,7 @@ class Trainer:
         return {name: x for name, x in parameters.items() if name not in frozen}, frozen
 
     def first_weights(self, pretrained: Parameters) -> Parameters:
-        """All the model's weights: those that are given, and random ones for the rest."""
+        """All the model's initial weights: those in `pretrained`, and random ones for the rest."""
         names = parameter_shapes(self.model_spec).keys()
         if names - pretrained.keys():
             pretrained = (
@@ -111,7 +111,7 @@ class Trainer:
     def frozen(self) -> FrozenParams:
         """The frozen weights on the devices.
 
-        These zeros serve for timing, and a run replaces them.
+        They are zeros, which suffice for timing, until a run assigns the real weights.
         """
         return self.place_frozen(_zeros(self._frozen_shapes))
 
@@ -188,14 +188,12 @@ class Trainer:
     def compiled_for(self, layout: Layout) -> jax.stages.Compiled:
         """Compile the step for one batch layout, or fetch it from JAX's compilation cache."""
         with self._tracing:
-            # Tracing holds the GIL, so in turns the first shape can start to compile sooner.
+            # Tracing holds the GIL. Tracing one shape at a time lets the first compile sooner.
             lowered = self.trace(layout).lower()
         return lowered.compile(self.compiler_options)
 
     def compile_ahead(self, layouts: Iterable[Layout]) -> list[Future[jax.stages.Compiled]]:
-        """Start compiling these layouts in background threads, unless they are
-        under way already.
-        """
+        """Start compiling the step for these layouts in threads, unless that has begun already."""
         jobs = []
         for layout in layouts:
             key = layout, tuple(width in self.fused_widths for width in layout[2:])
@@ -231,9 +229,8 @@ class Trainer:
     ) -> tuple[TrainState, dict[str, jax.Array]]:
         """Run the train step, which must have been compiled for this batch's layout.
 
-        It donates `state`.
-
-        It returns before the step has run, unless the devices are too many steps behind.
+        It donates `state`. It returns before the step has run, unless more than `MOST_QUEUED` steps
+        are waiting on the devices.
         """
         if len(self._queued) > MOST_QUEUED:
             self._queued.popleft().block_until_ready()
@@ -255,7 +252,7 @@ def _zeros(shapes: Tree) -> Tree:
 def bytes_needed(compiled: jax.stages.Compiled) -> int:
     """A compiled step's memory on one device, as XLA counts it.
 
-    The new state reuses the old one's.
+    The state counts once, because the new state reuses the donated buffers of the old one.
     """
     memory: Any = compiled.memory_analysis()
     arrays = (

@@ -76,8 +76,9 @@ class _Chooser:
     row_tokens: float
 
     def within(self, seconds: float, started: float) -> Config:
-        """Choose a config for `seconds`: guess the speed, time a model that
-        suits it, and choose again.
+        """Choose a config that trains in `seconds`.
+
+        It guesses the speed, times a model that suits the guess, and then chooses again.
         """
 
         def left(ahead: float) -> float:
@@ -114,7 +115,7 @@ class _Chooser:
     def _for(self, flops: float) -> Config:
         """The config for a budget of `flops`.
 
-        Each rule builds on earlier ones, so an override carries on.
+        Each rule reads the settings chosen before it, so a user's override affects the later ones.
         """
         corpus, settings = self.corpus, copy.deepcopy(self.fixed)
         settings["model"] = autoconfig_rules.shape(corpus, flops) | settings["model"]

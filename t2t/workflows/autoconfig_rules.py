@@ -71,8 +71,9 @@ class Corpus:
 
 
 def useful_tokens(pairs: int, pair_tokens: float, is_tuning: bool) -> float:
-    """The tokens beyond which more training does not help: 50 epochs of
-    Multi30k, or 18 of WMT14.
+    """The number of training tokens beyond which more do not help.
+
+    That is 50 epochs of Multi30k, or 18 of WMT14.
     """
     epochs = (10 if is_tuning else 50) * (30_000 / pairs) ** 0.2
     return max(epochs * (pairs * pair_tokens), _FEWEST_STEPS * _SMALLEST_BATCH)
@@ -133,7 +134,7 @@ def validations(corpus: Corpus, tokens: float) -> int:
 
 
 def training_tokens(corpus: Corpus, affordable: float) -> float:
-    """The tokens to train on: those that validating and testing leave, up to the useful number."""
+    """The tokens to train on, once validation and testing are taken from the `affordable` ones."""
     tests = 2 if corpus.starting_weights else 1  # The starting model is scored too.
     lines = validations(corpus, affordable) * corpus.valid_pairs + tests * corpus.test_pairs
     left = affordable - _DECODING_COST * corpus.pair_tokens * lines
@@ -156,10 +157,10 @@ def optimizer(corpus: Corpus) -> str:
 
 
 def lr_scale(corpus: Corpus, optimizer: str, d_model: int, warmup_steps: int) -> float:
-    """`train.lr_scale`, for a peak that falls with the width: Adam's from 0.003
-    at 128 to 0.001 at 512.
+    """The `train.lr_scale` that gives a wider model a lower peak learning rate.
 
-    Fine-tuning on a corpus that is small for the model gets a lower rate, or the model forgets.
+    Adam's peak is 0.003 at a `d_model` of 128, and 0.001 at 512. Fine-tuning on a corpus that is
+    small for the model gets a lower rate, or the model forgets.
     """
     at_128, power = _PEAKS[optimizer]
     peak = at_128 * (128 / d_model) ** power

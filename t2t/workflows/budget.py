@@ -1,6 +1,4 @@
-"""`t2t size --fit`: the largest model that a budget allows and that a corpus is
-large enough for.
-"""
+"""`t2t size --fit`: the largest model that suits a budget and the size of a corpus."""
 
 import math
 from collections.abc import Iterator
@@ -57,8 +55,9 @@ class Budget:
 
 
 def largest(like: Scenario, budget: Budget) -> tuple[Scenario, dict[str, int], str]:
-    """The largest variation of `like` within the budget, its settings, and why
-    the next is too large.
+    """The largest variation of `like` that is within the budget.
+
+    Returns it with its settings, and the reason why the next size is too large.
     """
     fed = autoconfig_rules.largest_fed(budget.pairs) if budget.pairs else _SHAPES[-1]
     suggestion = None

@@ -1,6 +1,4 @@
-"""The importance of a model's heads and feed-forward units, measured by its
-loss on some batches.
-"""
+"""The importance of heads and feed-forward units, measured by their effect on the loss."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -62,8 +62,9 @@ def prune_model(name: Path, config: Config, wanted: Mapping[str, int]) -> Path:
 def recovery(
     name: Path, pruned: Path, config: Config, steps: int, overrides: Sequence[str]
 ) -> Config:
-    """The config for recovering from pruning: half the peak rate, with the
-    unpruned model as teacher.
+    """The config for training a pruned model until it recovers.
+
+    It has half the original peak learning rate, and the unpruned model as its teacher.
     """
     old, warmup = config.train, max(1, steps // 20)
     train = {"init": str(pruned), "steps": steps, "warmup_steps": warmup, "decay": "linear"}

@@ -1,6 +1,6 @@
-"""Published files, fetched once and held to their checksums.
+"""Downloading published files once, and verifying their checksums.
 
-A download times out, is tried again, and goes on where it was cut, even in a later process.
+A download times out, is retried, and resumes where it stopped, even in a later process.
 """
 
 import gzip
@@ -25,7 +25,7 @@ _PASSING_FAULTS = 408, 429  # HTTP statuses worth a retry, besides 5xx.
 
 
 class DownloadError(UserError):
-    """The file cannot be had from that address now. Another may still have it."""
+    """The download from this URL failed. A mirror may still have the file."""
 
 
 class TooSlow(DownloadError):
@@ -33,13 +33,14 @@ class TooSlow(DownloadError):
 
 
 class _Retry(Exception):
-    """A fault of the server that may pass."""
+    """A server error that may be temporary, so the download is retried."""
 
 
 def download(url: str, data_set: str, file: str, sha256: str | None) -> Path:
-    """A small file, unpacked if it is a .gz, in the cache.
+    """Download a small file into the cache, and gunzip it if it is a .gz.
 
-    The checksum is that of the unpacked file. A caller without one checks what it takes out.
+    The checksum is that of the unpacked file. A caller that gives none must verify what it
+    extracts.
     """
     path = cache_root() / "downloads" / data_set / file
     try:
@@ -57,9 +58,9 @@ def check(content: bytes, sha256: str, origin: Path) -> None:
 def fetch(
     url: str, path: Path, sha256: str | None, unpack: bool = False, least_speed: float = 0
 ) -> Path:
-    """Put the file at `path`, unless it is there. With `unpack`, it is gunzipped first.
+    """Download `url` to `path`, unless it is there already. With `unpack`, gunzip it.
 
-    A transfer at fewer bytes a second than `least_speed` is given up, and can be resumed later.
+    A transfer slower than `least_speed` bytes per second is abandoned, and can be resumed later.
     """
     unfinished = path.with_name(f"{path.name}.part")
     with cache_lock(path):
@@ -96,7 +97,7 @@ def _transfer_with_retries(url: str, unfinished: Path, least_speed: float) -> No
 
 
 def _transfer(url: str, unfinished: Path, least_speed: float) -> None:
-    """Append what is still missing, or start anew if the server cannot send just that."""
+    """Download the bytes that are still missing, or start again if the server cannot resume."""
     done = _size(unfinished)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
@@ -130,7 +131,7 @@ def _transfer(url: str, unfinished: Path, least_speed: float) -> None:
 
 
 def _damage(file: Path, sha256: str | None, is_gzip: bool) -> str | None:
-    """Unpack the file if need be, and say what is wrong with it."""
+    """Gunzip the file if `is_gzip`, and return why it is corrupt, or None if it is intact."""
     try:
         if is_gzip:
             file.write_bytes(gzip.decompress(file.read_bytes()))

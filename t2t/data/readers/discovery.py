@@ -133,9 +133,7 @@ def _of_split(path: Path, listing: Listing, request: ReadOptions) -> list[Files]
 def _by_split(
     listing: Listing, request: ReadOptions
 ) -> tuple[dict[str | None, list[Files]], list[str]]:
-    """The corpora in the two languages by their split, and why the other
-    candidates were skipped.
-    """
+    """Group the files in the two languages by split, and list why the others were skipped."""
     listing = {file: label for file, label in listing.items() if not _is_no_corpus(label)}
     pairs = _paired(listing, request)
     unpaired = listing.keys() - {file for files in pairs for file in files}
@@ -167,8 +165,9 @@ def _is_no_corpus(label: PurePath) -> bool:
 
 
 def _without_other_locales(candidates: dict[Files, PurePath], request: ReadOptions) -> list[Files]:
-    """Drop the files for other languages: fr/app.xlf beside de/app.xlf, or
-    fra.txt beside deu.txt.
+    """Drop the files that are for other languages.
+
+    Examples are fr/app.xlf beside de/app.xlf, and fra.txt beside deu.txt.
     """
     wanted = set(map(languages.code, request.wanted))
     named = {

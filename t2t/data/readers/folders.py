@@ -1,4 +1,4 @@
-"""The files of a folder, as a person would count and list them."""
+"""Listing a folder's files, without the hidden ones."""
 
 import os
 import re

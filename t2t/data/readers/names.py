@@ -41,8 +41,9 @@ class Side(NamedTuple):
 
 
 def side_of(path: PurePath, wanted: Pair) -> Side | None:
-    """Which side a file holds, for train.en, eng_Latn.devtest, en/a.txt,
-    src-train.txt and the like.
+    """Which side of a corpus a file holds, judged by its path.
+
+    It recognizes train.en, eng_Latn.devtest, en/a.txt, src-train.txt and the like.
     """
     suffix, name, folders = ending(path), _without_ending(path), path.parts[:-1]
     has_lines = suffix in ("", *_OF_LINES) or suffix[1:] in _ROLES or split_named(suffix[1:])
@@ -86,8 +87,9 @@ def language_of(path: PurePath) -> str | None:
 
 
 def pattern_and_languages(path: PurePath, wanted: Pair) -> tuple[str, set[str]]:
-    """A path with its languages blanked, and those: `*/app.xliff` and {"fr"} for
-    `fr-FR/app.xliff`.
+    """The path with `*` in place of its languages, and the set of those languages.
+
+    `fr-FR/app.xliff` gives `*/app.xliff` and {"fr"}.
     """
     codes = set()
 
@@ -156,7 +158,10 @@ def _split_word(path: PurePath) -> tuple[str, tuple[str, ...]]:
 
 
 def _is_bare(word: str, path: PurePath) -> bool:
-    """Whether a name or a folder says only a split, and perhaps languages, roles and numbers."""
+    """Whether a file or folder is named only for its split, as `test.en` is.
+
+    Languages, numbers and words such as "source" may stand beside the split's name.
+    """
     parts = [*path.parts[:-1], plain_name(path).removesuffix(ending(path)), ending(path)]
     words = next((words for part in parts if word in (words := words_of(PurePath(part)))), [])
     others = (other for other in words if other not in (word, "of", "set", "data", *_ROLES))

@@ -1,4 +1,4 @@
-"""The options that every reader takes, and the rows and blocks that it gives."""
+"""The options that every corpus reader takes, and the rows and blocks that it yields."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -53,7 +53,10 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Block:
-    """Pairs that are not yet normalised: quick to cut, to count, and to hand to a process."""
+    """Consecutive sentence pairs of one file, which are normalized only when they are accessed.
+
+    That makes a block cheap to slice, to count, and to send to a worker process.
+    """
 
     file: Path
     lines: Sequence[int]

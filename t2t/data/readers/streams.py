@@ -31,12 +31,12 @@ _PACKED: dict[str, Literal["gz", "bz2", "xz", "zst"]] = {
 
 
 def plain_name(path: PurePath) -> str:
-    """`a.csv` for `a.csv.gz`."""
+    """The file's name without a compression suffix: `a.csv` for `a.csv.gz`."""
     return path.stem if path.suffix.lower() in _PACKED else path.name
 
 
 def ending(path: PurePath) -> str:
-    """`.csv` for `a.CSV.gz`."""
+    """The file's lower-case suffix, ignoring compression: `.csv` for `a.CSV.gz`."""
     return PurePath(plain_name(path)).suffix.lower()
 
 

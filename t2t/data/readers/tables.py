@@ -115,8 +115,9 @@ def _too_wide(where: str, count: int, header: Labels, request: ReadOptions) -> U
 
 
 def _checked(header: Labels, where: str, request: ReadOptions) -> Labels:
-    """Check a header, and return its labels, or labels for the columns that
-    were given by number.
+    """Check a header, and return its labels.
+
+    Columns that the user chose by number get labels too.
     """
     if not (places := request.places):
         for side, rivals in zip(request.wanted, labels.find(header, request.wanted), strict=True):

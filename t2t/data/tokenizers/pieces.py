@@ -1,4 +1,4 @@
-"""What the spelling of a token says about it."""
+"""Functions of a token's spelling: byte fallbacks, and matching one vocabulary to another."""
 
 import re
 

@@ -1,1 +1,1 @@
-"""What later models, such as T5, have and the paper lacks."""
+"""Layers that the paper lacks: those of later models such as T5, and those of other tasks."""

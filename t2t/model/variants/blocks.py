@@ -1,4 +1,4 @@
-"""Rows cut into blocks, on which attention for long inputs works."""
+"""Helpers that cut a sequence into blocks, for local and linear attention."""
 
 import jax.numpy as jnp
 from jaxtyping import Array

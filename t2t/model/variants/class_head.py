@@ -1,4 +1,4 @@
-"""A classifier's output layer. A class is a target of one position, so the loss is the same."""
+"""A classifier's output layer. A class is a target of one token, so translation's loss applies."""
 
 import jax.numpy as jnp
 from flax import nnx

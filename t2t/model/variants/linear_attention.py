@@ -1,4 +1,4 @@
-"""Attention with f(q)·f(k) for exp(q·k), so keys and values add up (Katharopoulos et al. 2020)."""
+"""Linear attention (Katharopoulos et al. 2020), which replaces exp(q·k) with f(q)·f(k)."""
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +26,7 @@ def normalised(sums: Array) -> Array:
 
 
 def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
-    """Linear self-attention, which is exact within each block and uses running
-    sums between blocks.
-    """
+    """Linear self-attention, computed directly within blocks and by running sums between them."""
     size = min(_BLOCK, queries.segments.shape[1])
     segments = in_blocks(jnp.asarray(queries.segments), size, 1)[:, None]
     mask = segments[..., :, None] == segments[..., None, :]
@@ -52,9 +50,7 @@ def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
 
 
 def _of_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool) -> Array:
-    """Each query's sum over its own sequence in the earlier blocks, or with
-    `ahead` the later ones.
-    """
+    """Each query's sum over its own sequence in earlier blocks, or with `ahead` in later ones."""
     leaving = segments[..., 0 if ahead else -1]  # The sequence that may go on in the next block.
     block_sums = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
 

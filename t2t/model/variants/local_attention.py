@@ -44,10 +44,7 @@ class Window:
         return max(_SMALLEST_BLOCK, self.radius)
 
     def mask(self, queries: Cells, keys: Cells, causal: bool) -> Array:
-        """Which keys each query may see.
-
-        The last axis of each input becomes one of the last two.
-        """
+        """Which keys each query may attend to, as [..., queries, keys]."""
         (mine, my_segment), (theirs, their_segment) = (
             [x[..., :, None] for x in queries],
             [x[..., None, :] for x in keys],
@@ -73,9 +70,9 @@ class Window:
 
 
 class _Blocks:
-    """Local attention by blocks.
+    """Local attention, computed block by block.
 
-    Each attends to its neighbours and to its sequence's global tokens.
+    Each block attends to its neighbouring blocks and to its sequence's global tokens.
     """
 
     def __init__(self, window: Window, cells: Cells, offsets: list[int], causal: bool) -> None:
@@ -148,7 +145,10 @@ class _Blocks:
         return jax.vmap(lambda row, cells: row[cells])(joined(x, 1), self.globals)
 
     def _at_globals(self, how: str, x: Array, parts: Array) -> Array:
-        """`x`, of [batch, heads, blocks, cells, d], with each block's part for a global token."""
+        """Combine `parts` into `x` at the global tokens' cells. `how` is "max" or "add".
+
+        `x` has the shape [batch, heads, blocks, cells, d].
+        """
 
         def of_row(row: Array, cells: Array, parts: Array) -> Array:
             return getattr(row.at[:, cells], how)(parts)

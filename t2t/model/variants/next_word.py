@@ -1,4 +1,7 @@
-"""A parser's decoder is shown the word that its next tag will cover, and need not count words."""
+"""For parsing: adds the encoder's vector of the next untagged word to the decoder's input.
+
+The decoder then need not count words to know where in the sentence it is.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -31,7 +34,7 @@ class _State(NamedTuple):
 
 @dataclass(frozen=True)
 class NextWord:
-    """A `DecoderHint`."""
+    """A `DecoderHint` that gives the encoder's vector of the next word to be tagged."""
 
     grammar: Grammar
 

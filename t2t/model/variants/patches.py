@@ -36,9 +36,7 @@ class Patches(nnx.Module):
         return dropout(vectors, self.config.dropout, rngs).astype(self.dtype)
 
     def _places(self, positions: Int[Array, "batch length"]) -> Float[Array, "batch length _"]:
-        """Position encodings, with the paper's sinusoids for each axis in an
-        equal share of d_model.
-        """
+        """Position encodings: the paper's sinusoids for each axis, in equal shares of d_model."""
         axes, d_model = coordinates(positions, self.media.grid), self.config.d_model
         share = d_model // len(axes) // 2 * 2
         spare = jnp.zeros((*positions.shape, d_model - share * len(axes)))

@@ -13,9 +13,7 @@ from t2t.model.attention import AttentionFn
 
 
 def distance_buckets(buckets: int, farthest: int) -> Int[np.ndarray, " distances"]:
-    """The bucket of each distance: half the buckets are exact, and the rest
-    grow logarithmically.
-    """
+    """Each distance's bucket. Half the buckets are exact, and the rest grow logarithmically."""
     exact, distances = buckets // 2, np.arange(farthest + 1)
     share = np.log(np.maximum(distances, exact) / exact) / np.log(farthest / exact)
     wide = exact + np.floor(share * (buckets - exact) + 1e-9).astype(int)

@@ -25,7 +25,7 @@ def parts_with_task_layers(model_spec: ModelSpec) -> Parts:
         source_size = None if source.is_shared else source.table_rows
         tables = Embeddings(config, vocab_size, start_id, dtype, rngs, source_size)
         tables.input_only_id = model_spec.input_only_id
-        if target.labels:  # Dropped only now, since every table that is drawn moves a seed on.
+        if target.labels:  # Drawn and then dropped, so that later layers get the same keys.
             tables.output = tables.bias = None
         return tables
 

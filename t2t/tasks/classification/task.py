@@ -40,9 +40,9 @@ class Classification(Task):
         super().check_student(student, teacher)
 
     def encode(self, lines: Sequence[str], first: int = 1) -> list[list[int]]:
-        """Encode lines without a task prefix, cut to the model's length.
+        """Encode lines without a task prefix, truncated to the model's length.
 
-        `first` is the first's number.
+        `first` is the line number of `lines[0]`, for messages.
         """
         encoded, most = self.tokenizer.source.encode(lines), self.max_length
         if too_long := [number for number, ids in enumerate(encoded, first) if len(ids) > most]:

@@ -31,7 +31,7 @@ def read(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
 
 
 def log_mel(samples: np.ndarray, media: MediaConfig) -> np.ndarray:
-    """Kaldi's filter banks, without its dither."""
+    """The log-mel spectrogram of a recording, as Kaldi computes it but without dither."""
     options = kaldi_native_fbank.FbankOptions()
     options.frame_opts.samp_freq, options.frame_opts.dither = media.sample_rate, 0
     options.mel_opts.num_bins = media.mel_bins

@@ -39,7 +39,7 @@ def fetch(name: str, languages: tuple[str, str]) -> tuple[Path]:
 
 
 def _spoken(folder: Path) -> dict[str, Any]:
-    """The official split: of each speaker's 50 takes of a digit, the first five are the test."""
+    """Write the spoken digits. Each speaker's first five takes of a digit are the test set."""
     path = _given("spoken-digits/recordings.tar.gz")
     path = path or download(SPOKEN_URL, "spoken-digits", "recordings.tar", None)
     recordings = {}

@@ -29,7 +29,7 @@ class BadFile(UserError):
 
 @contextmanager
 def listed_in(table: Path | None, lines: Sequence[int], paths: Sequence[str]) -> Iterator[None]:
-    """Say on which line a bad file is named. A folder has no lines."""
+    """Add the corpus's file and line to an error about a media file. A folder has no lines."""
     try:
         yield
     except BadFile as error:

@@ -26,7 +26,7 @@ _SPECIAL_TOKENS = 3  # All that the vocabulary has if neither side is text.
 
 
 class MediaTask(Task):
-    """What the tasks of this folder share: their source."""
+    """The base of the tasks whose sources are media files."""
 
     extras = ("media",)
     reads_files, lines_at_once = True, 256

@@ -30,7 +30,7 @@ def read(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
 
 
 def _sampled(container: Any, rate: float) -> Iterator[Any]:
-    """The frame that is on show at each tick, whatever the file's own rate."""
+    """Resample a video to the configured frame rate, taking the frame shown at each time."""
     for stream in container.streams.video[:1]:
         limits.check_pixels(stream.width, stream.height)
         each = 1 / float(stream.guessed_rate or rate)

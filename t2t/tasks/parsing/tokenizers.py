@@ -45,7 +45,10 @@ def _spaced(sentence: str) -> str:
 
 
 class Brackets(Tokenizer):
-    """Trees as sequences of symbols, numbered as `Grammar` says."""
+    """The tokenizer of a parser's targets, with a token for each bracket and part-of-speech tag.
+
+    `Grammar` describes the order of the ids.
+    """
 
     kind = "brackets"
     pad_id, end_id, unknown_id = range(FIRST_OPENING)

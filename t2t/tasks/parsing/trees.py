@@ -1,4 +1,4 @@
-"""Penn-style trees, held flat: the words, and the brackets and tags around them, in order."""
+"""Reading Penn Treebank trees, each held as a list of words and a list of brackets and tags."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,10 +17,13 @@ _COMMENTS = "*x*", "#", "%"
 
 
 class Tree(NamedTuple):
-    """Without its root, function tags and empty elements."""
+    """A parse tree, without its root, function tags and empty elements."""
 
     symbols: list[str]
-    """As Vinyals et al. (2015) write them: (S (NP DT NN )NP (VP VBZ )VP )S. A tag is a word's."""
+    """The tree as Vinyals et al. (2015) linearize it: (S (NP DT NN )NP (VP VBZ )VP )S.
+
+    Each part-of-speech tag stands for one word.
+    """
     words: list[str]
 
     def __str__(self) -> str:
@@ -37,12 +40,12 @@ class Tree(NamedTuple):
 
 
 def words_of(sentence: str) -> list[str]:
-    """A tokenised sentence, as a tree spells it."""
+    """The words of a tokenized sentence, with its parentheses escaped as -LRB- and -RRB-."""
     return _WORD.findall(sentence.replace(OPEN, "-LRB-").replace(CLOSE, "-RRB-"))
 
 
 def on_line(line: str, name: object, number: int) -> Tree:
-    """Everything that one line holds, as one tree."""
+    """Parse one line as a tree. Several trees on the line are joined into one."""
     line_trees = [tree for _, tree in read([line], name, number)]
     return Tree(
         [s for tree in line_trees for s in tree.symbols],

@@ -28,8 +28,9 @@ def distillation(
     smoothing: float,
     attention: AttentionFactory = plain_attention,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """Cross-entropy against a mixture: `weight` of the teacher's distribution,
-    the rest the label's.
+    """Cross-entropy against a mixture of the teacher's distribution and the smoothed label.
+
+    The teacher's share is `weight`.
     """
     with jax.named_scope("teacher"):  # Its shape may be one that no attention kernel supports.
         teacher_hidden = decoder_output(teacher, batch, None, plain_attention)

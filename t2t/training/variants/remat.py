@@ -1,6 +1,4 @@
-"""Rematerialization (gradient checkpointing): a layer keeps only its input for
-the backward pass.
-"""
+"""Remat (gradient checkpointing): a layer keeps only its input for the backward pass."""
 
 from typing import Any
 

@@ -31,7 +31,7 @@ class Predicate(NamedTuple):
 
 
 def number(value: int) -> Phrase:
-    """1 to 99, spelled out."""
+    """A number from 1 to 99, spelled out."""
     if value < 20:
         return Phrase(*lexicon.UNITS[value - 1])
     tens = Phrase(*lexicon.TENS[value // 10 - 2])
