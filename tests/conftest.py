@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -23,7 +24,6 @@ from tests.support.download_server import serving
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_compilation_cache_dir", "")  # Not the user's, even for a moment.
-devices.make_mesh(8 if os.environ["JAX_PLATFORMS"] == "cpu" else None)
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -38,6 +38,21 @@ REAL_DATA = os.environ.get("T2T_DATA")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail if a test skips, as CI does.")
+
+
+def pytest_configure(config):
+    """Start the devices. Most of a test's time is compiling, so XLA is asked not to optimize.
+
+    The slow tests, like the rehearsals, run with the flags that users have.
+    """
+    is_cpu = os.environ["JAX_PLATFORMS"] == "cpu"
+    if is_cpu and config.option.markexpr != "slow":
+        flags = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+        if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer has.
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+        os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+    devices.make_mesh(8 if is_cpu else None)
+    gc.set_threshold(100_000, 50, 50)  # Tracing makes many objects, and few cycles.
 
 
 def pytest_sessionfinish(session):

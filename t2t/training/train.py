@@ -170,7 +170,7 @@ def _learn(
         if validate and steps and can_overlap:
             validate.warm_up(state.parameters)
 
-    remedy = f"Set train.micro_batch_tokens below {batches.most_tokens}. The updates stay the same."
+    remedy = f"Set train.micro_batch_tokens below {batches.most_tokens}. The batch size stays."
     with devices.explaining_memory(remedy):
         batches = compiling.compile_within_memory(
             trainer, batches, steps, while_compiling=warm_up_validation

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import t2t
-from t2t.data import encoding, readers, splits, store
 from t2t.data import prepare as preparing
+from t2t.data import readers, splits, store
 from t2t.data.corpora import two_files
+from t2t.data.corpus_format import CorpusFormat
 from t2t.data.text import write_lines
 from t2t.data.tokenizers import bpe_training
 from tests import toys
@@ -112,7 +113,7 @@ def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):
     shutil.rmtree(alone.folder.parents[1])
     monkeypatch.setattr(bpe_training, "_MANY_WORDS", 1)
     monkeypatch.setattr(readers, "_BLOCK_LINES", 7)
-    monkeypatch.setattr(encoding, "_PAIRS_A_WORKER", 10)
+    monkeypatch.setattr(CorpusFormat, "pairs_per_worker", 10)
     together = prepare("words")
     assert (pairs_in(together), together.folder) == (expected, alone.folder)
 

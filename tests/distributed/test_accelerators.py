@@ -88,18 +88,20 @@ def test_using_a_model_reserves_no_memory_ahead_but_training_does(monkeypatch):
     assert seen == [None, "false"]
 
 
-def test_xla_gets_its_flags_and_the_host_program_keeps_its_environment(finished_run):
+def test_xla_gets_its_flags_and_the_host_program_keeps_its_environment(finished_run, tmp_path):
     code = """
 import os, sys
 import jax, orbax.checkpoint, t2t
-from jax._src import compiler
+from t2t.distributed import devices
+devices._XLA_FLAGS["xla_dump_to"] = sys.argv[2]  # A flag whose effect can be seen.
 before = dict(os.environ)
 t2t.load(sys.argv[1], checkpoint=300)
 assert dict(os.environ) == before and "tensorflow" not in sys.modules
-options = compiler.get_compile_options(1, 1).executable_build_options
-print(options.debug_options.xla_gpu_shard_autotuning)
+jax.config.update("jax_enable_compilation_cache", False)
+jax.jit(lambda x: x + 1)(1)
 """
-    assert subprocess.check_output([sys.executable, "-c", code, finished_run]).split() == [b"False"]
+    subprocess.run([sys.executable, "-c", code, finished_run, tmp_path], check=True)
+    assert any(tmp_path.iterdir())
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
 
 def test_base_s_state_is_a_dozen_stacks_that_give_every_tensor_back():
     assert len(Stacking(parameter_shapes(ModelSpec(ModelConfig(), 37_000))).members) <= 12
-    stacking, weights = Stacking(MODEL_SPEC.shapes), toys.jittered(MODEL_SPEC)
+    stacking, weights = Stacking(parameter_shapes(MODEL_SPEC)), toys.jittered(MODEL_SPEC)
     jax.tree.map(np.testing.assert_array_equal, stacking.unstack(stacking.stack(weights)), weights)
 
 
