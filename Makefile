@@ -18,11 +18,14 @@ TRAINED := $(or $(CONFIG),demo)
 RUN_OF_CONFIG = $(shell $(BIN)/python -c 'import sys, t2t; \
 	print("runs/" + t2t.load_config(sys.argv[1]).name)' "$(CONFIG)" 2>/dev/null)
 SCORED = $(or $(RUN),$(if $(CONFIG),$(or $(RUN_OF_CONFIG),runs/$(CONFIG))))
+QUICK := tests/config tests/model/test_transformer.py tests/training/test_step.py \
+	tests/decoding/test_searches.py tests/data/test_loader.py tests/data/test_prepare.py \
+	tests/data/test_text.py
 
-.PHONY: help train eval verify test check bench setup environment
+.PHONY: help train eval verify test test-quick check bench setup environment
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 	@echo 'CONFIG=base picks a preset or a file, SET="train.steps=1000" overrides it, RUN=dir names the run.'
 	@echo 'FORK=dir:step starts it from the checkpoint of another.'
 	@echo 'PYTHON=python3.12 picks the Python, ACCEL=cpu|cuda12|cuda13|tpu the build of JAX.'
@@ -40,6 +43,10 @@ verify: environment ## Check the numbers and measure the speed on this machine's
 test: ## Run the tests
 	@$(SETUP) dev media serve
 	$(BIN)/pytest -n 2 --dist worksteal $(TESTS)
+
+test-quick: ## In under a minute, test the paper's model, train step and search, and the data
+	@$(SETUP) dev media serve
+	$(BIN)/pytest -n 2 --dist worksteal $(QUICK)
 
 check: ## Lint, check the types and the import rules
 	@$(SETUP) dev media serve

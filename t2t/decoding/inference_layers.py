@@ -79,7 +79,7 @@ class Matrix(NamedTuple):
             y = self.kernels.int8_product(rows, self.values, self.scales)
         return y.reshape(*x.shape[:-1], -1)
 
-    def rows(self, tokens: Array | EllipsisType) -> Array:
+    def rows(self, tokens: Array | int | EllipsisType) -> Array:
         """The dequantized rows for `tokens`, in fp32. `...` selects every row."""
         rows = self.values[tokens].astype(jnp.float32)
         return rows if self.scales is None else rows * self.scales[tokens][..., None]
@@ -112,7 +112,7 @@ class _Table:
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
 
-    def __getitem__(self, tokens: Array | EllipsisType) -> "Array | _Table":
+    def __getitem__(self, tokens: Array | int | EllipsisType) -> "Array | _Table":
         return self if tokens is ... else self.matrix.rows(tokens)
 
 

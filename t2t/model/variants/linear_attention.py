@@ -54,7 +54,7 @@ def _of_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool)
     leaving = segments[..., 0 if ahead else -1]  # The sequence that may go on in the next block.
     block_sums = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
 
-    def carry_on(before: PyTree, block: PyTree) -> tuple[PyTree, Array]:
+    def carry_on(before: PyTree, block: PyTree) -> tuple[PyTree, PyTree]:
         (sums, segment), (more, next_segment) = before, block
         goes_on = (segment == next_segment)[..., None, None]
         return (jnp.where(goes_on, sums, 0) + more, next_segment), before
