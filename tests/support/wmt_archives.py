@@ -98,4 +98,7 @@ def environment(server: Publisher, language: str, pairs: int) -> dict[str, str]:
             language: {"train": pairs, "newstest2013": TEST_LINES, "newstest2014": TEST_LINES}
         },
     }
-    return {"PYTHONPATH": str(PATCHES), "T2T_STAND_IN": json.dumps(stand_in)}
+    # The patched requests use no proxy. One that the patch missed would stay on loopback too.
+    proxies = dict.fromkeys(["http_proxy", "https_proxy"], server.url) | {"no_proxy": "127.0.0.1"}
+    assert (PATCHES / "sitecustomize.py").is_file()
+    return {"PYTHONPATH": str(PATCHES), "T2T_STAND_IN": json.dumps(stand_in), **proxies}
