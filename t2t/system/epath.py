@@ -4,7 +4,7 @@ from t2t.system.environment import environment_defaults
 
 
 def keep_from_tensorflow() -> None:
-    """Where TensorFlow is installed, epath would import it. It decides that once, on first use."""
+    """Keep epath from importing TensorFlow, which it decides once, on its first use."""
     from etils import epath
 
     with environment_defaults(EPATH_USE_TF="0"):

@@ -127,9 +127,9 @@ class Translation(GenerationTask):
         return sentences.join(map(self.tokenizer.decode, outputs))
 
     def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
-        """Whether outputs begin alike.
+        """Whether different sources got nearly the same translation, as after failed training.
 
-        Their ends differ anyway, as each stops at its source's limit.
+        Only beginnings are compared, because each output is cut off at its own length limit.
         """
         read, written = ({line[:15] for line in lines} for lines in (sources, outputs))
         return 10 * len(written) <= len(read)
