@@ -41,7 +41,7 @@ def print_table(
         file = step_file if layout == layouts[0] else None
         costs.append(_print_row("step", shape, trainer.compiled_for(layout), file))
     seconds = {"steps": time.process_time() - began}
-    if not trainer.model_spec.classes:
+    if not trainer.model_spec.output_layer.head_size:
         search = traced_search.search(trainer.model_spec, config.decode.beam, mesh)
         rows = jax.tree.leaves(search.args_info[0][1])[0].shape[0] // cards
         shape = f"{rows} x {config.decode.beam} beams x {traced_search.SEARCH_SIZE}"
@@ -98,7 +98,7 @@ def _validation(trainer: Trainer, layouts: list[Layout]) -> None:
     mesh, model_spec = trainer.mesh, trainer.model_spec
     state, batch, frozen = trainer.arguments(Layout(1, 32 * mesh.size, 128, 128))
     validation.loss_sums(trainer).lower(state.parameters, frozen.model, batch).compile()
-    for size in () if model_spec.classes else (32, 64, 128):
+    for size in () if model_spec.output_layer.head_size else (32, 64, 128):
         for traced in traced_search.search_programs(
             model_spec, trainer.config.decode.beam, mesh, size
         ):

@@ -155,7 +155,7 @@ def main() -> None:
         store.write(folder, [dict(zip(dtypes, sides, strict=True))], dtypes)
         sides = [store.read(folder, side, dtype) for side, dtype in dtypes.items()]
         batches = make_data_loader(*sides, config.train, mesh, micro_batch_tokens=2**20)
-        trainer = Simulated(config, tokenizer.size, mesh)
+        trainer = Simulated(config, ModelSpec.of(config, tokenizer.size), mesh)
         trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
 
         clocks = train(trainer, batches, folder / "flat-out", validate=None)

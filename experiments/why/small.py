@@ -9,7 +9,7 @@ import jax
 from matplotlib.figure import Figure
 
 import t2t
-from t2t.build import init_parameters
+from t2t.build import init_parameters, parameter_shapes
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data.loader import DataLoader
@@ -85,7 +85,7 @@ def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
 
     mesh, plan = devices.make_mesh(), model_spec(settings)
     optimizer = make_optimizer(settings.train, settings.model.d_model, mesh)
-    stacking = Stacking(plan.shapes)
+    stacking = Stacking(parameter_shapes(plan))
     step = make_train_step(plan, stacking, objective, optimizer, mesh, seed=0)
     stacks = stacking.stack(init_parameters(plan, 0))
     state, losses = sharding.to_devices(TrainState(stacks, optimizer.init(stacks)), mesh), []
