@@ -1,56 +1,98 @@
-"""Splitting a paragraph into sentences, and joining their translations again."""
+"""Splitting a paragraph into sentences, and joining their translations again.
 
+Unicode says which marks can end a sentence. Whether a full stop does is asked of Moses's lists of
+abbreviations and of sentencex, which sees only the words around it. So the time is linear, and
+quotations and brackets are split like any other text.
+"""
+
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
+import regex
 import sentencex
 
 from t2t.text import languages
 
-_WINDOW = 4000  # Characters.
 # Chinese and Japanese, with their punctuation. Thai has no space between words, but has one here.
-UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
+UNSPACED_RANGES = "\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
+UNSPACED = re.compile(f"[{UNSPACED_RANGES}]")
+OBJECT = "\ufffc"
+"""Unicode's sign for something that was taken out of a text. It counts as a word."""
+# Unicode counts the Burmese comma as an end, and not the Tibetan shad or two Ethiopic word spaces.
+_END = regex.compile(
+    r"""(?P<mark>[\p{Sentence_Terminal}།༎--၊]+|፡፡)
+    (?P<closing>(?:[\p{Pe}\p{Pf}]|["'\p{Pi}](?!\w)|[ ][»›](?!\w))*)
+    (?P<gap>[ ]*)""",
+    regex.VERBOSE | regex.VERSION1,
+)
+_LETTER = regex.compile(rf"[\p{{L}}{OBJECT}]")
+_ENCLOSING = regex.compile(r"""[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]""")
+_GOES_ON = regex.compile(r"""[\p{Ps}\p{Pi}"'¿¡\-–— ]{0,4}(?:(?!\p{Georgian})\p{Ll}|[,;:])""")
+_PARTICLE = regex.compile(r"\p{Hiragana}")  # After a Japanese quotation, the sentence goes on.
+_ORDINAL = re.compile(r"\d{1,3}|[IVX]{1,5}")
+# The languages that write an ordinal number with a full stop.
+_WITH_ORDINALS = re.compile("bs|cs|da|de|et|eu|fi|fo|hr|hu|is|lb|lv|nn|no|pl|sk|sl|sr|tr")
+_CONTEXT = 40  # Characters on each side of a full stop.
+
+
+def spans(paragraph: str, language: str) -> Iterator[tuple[int, int]]:
+    """Yield where each sentence starts and ends. A list's "1." stays with its item."""
+    start, letter = len(paragraph) - len(paragraph.lstrip()), _LETTER.search(paragraph)
+    following = letter
+    for end in _END.finditer(paragraph):
+        if following and following.start() < end.end():
+            following = _LETTER.search(paragraph, end.end())
+        if not letter or not following:
+            break
+        if letter.start() < end.start() and _ends_sentence(end, languages.code(language)):
+            yield start, end.start("gap")
+            start, letter = end.end(), following
+    if start < len(paragraph):
+        yield start, len(paragraph.rstrip())
 
 
 def split(paragraph: str, language: str) -> list[str]:
-    """Split a paragraph.
+    return [paragraph[start:end] for start, end in spans(paragraph, language)]
 
-    A list's "1." stays with its item, and a full stop needs a space after it.
-    """
-    sentences: list[list[str]] = []
-    has_letters = False
-    for piece in _pieces(paragraph, languages.code(language)):
-        own_letters = any(map(str.isalpha, piece))
-        if has_letters and own_letters and _is_gap(sentences[-1][-1], piece) or not sentences:
-            sentences.append([])
-        sentences[-1].append(piece)
-        has_letters |= own_letters
-    return ["".join(pieces).strip() for pieces in sentences]
+
+def space_between(before: str, after: str) -> str:
+    """What parts two sentences: a space, or nothing in a script that is written without spaces."""
+    return "" if UNSPACED.search(before[-1:] + after[:1]) else " "
 
 
 def join(sentences: Iterable[str]) -> str:
     pieces: list[str] = []
     for sentence in filter(None, sentences):
-        if pieces and not UNSPACED.search(pieces[-1][-1] + sentence[0]):
-            pieces.append(" ")
-        pieces.append(sentence)
+        pieces += [space_between(pieces[-1], sentence) if pieces else "", sentence]
     return "".join(pieces)
 
 
-def _pieces(paragraph: str, language: str) -> Iterator[str]:
-    """Run sentencex on windows that each start at a sentence, because it takes quadratic time."""
-    start = 0
-    while start < len(paragraph):
-        window = paragraph[start : start + _WINDOW]
-        pieces = list(filter(None, sentencex.segment(language, window)))
-        if start + len(window) < len(paragraph):
-            # The last piece is cut off. If it fills the window, it is cut between words.
-            end = window.rfind(pieces.pop()) if pieces[1:] else window.rfind(" ") + 1
-            window = window[: end or None]
-            pieces = pieces if end and len("".join(pieces)) <= end else [window]
-        yield from pieces
-        start += len(window)
+def _ends_sentence(end: regex.Match[str], language: str) -> bool:
+    before = end.string[max(0, end.start() - _CONTEXT) : end.start()]
+    after = end.string[end.end() : end.end() + _CONTEXT]
+    if not end["mark"].isascii() or UNSPACED.match(before[-1]) and UNSPACED.match(after):
+        is_decimal = before[-1].isdigit() and after[0].isdigit() and not end["gap"]
+        return not is_decimal and not (end["closing"] and _PARTICLE.match(after))
+    if not end["gap"] or _GOES_ON.match(after):
+        return False
+    if not end["mark"].endswith("."):
+        return True
+    before, after = (_ENCLOSING.sub("", text).replace(OBJECT, "Name") for text in (before, after))
+    if end["mark"] == "." and not end["closing"]:
+        word = before.rpartition(" ")[2]
+        is_ordinal = _WITH_ORDINALS.fullmatch(language) and _ORDINAL.fullmatch(word)
+        if is_ordinal or word in _abbreviations(language):
+            return False
+    pieces = sentencex.segment(language, f"{before}{end['mark']} {after}")
+    return any("".join(pieces[n:]).strip() == after.strip() for n in range(1, len(pieces)))
 
 
-def _is_gap(before: str, after: str) -> bool:
-    return " " in before[-1] + after[0] or bool(UNSPACED.search(before[-1] + after[0]))
+@functools.cache
+def _abbreviations(language: str) -> frozenset[str]:
+    """The words after which a full stop never ends a sentence."""
+    from sacremoses.corpus import NonbreakingPrefixes  # Slow to import.
+
+    lists = NonbreakingPrefixes()
+    is_listed = language in lists.available_langs.values()
+    return frozenset(lists.words(language) if is_listed else ())

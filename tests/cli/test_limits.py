@@ -101,13 +101,13 @@ def test_train_takes_a_config_s_path(config_file, run):
 @pytest.mark.parametrize(
     "sentence", ["火车中午出发。", "The train leaves at noon. ", "no end at all "]
 )
-def test_a_long_line_is_split_a_window_at_a_time(monkeypatch, sentence):
+def test_a_long_line_is_split_with_work_in_proportion_to_its_length(monkeypatch, sentence):
     lengths, segment = [], sentencex.segment
     monkeypatch.setattr(
         sentencex, "segment", lambda *both: lengths.append(len(both[1])) or segment(*both)
     )
     parts = sentences.split((sentence * 3000).strip(), "zh" if "火" in sentence else "en")
-    assert max(lengths) <= 4000 and sum(lengths) < 1.1 * len(sentence) * 3000
+    assert max(lengths, default=0) < 100 and len(lengths) <= 3000
     assert sentences.join(parts) == (sentence * 3000).strip()
     assert "end" in sentence or parts == [sentence.strip()] * 3000
 
