@@ -1,0 +1,10 @@
+"""Plain text, in which each line is a segment."""
+
+import re
+
+from t2t.text.documents.document import Document, Segment
+
+
+def read(document: Document) -> None:
+    for line in re.finditer(r"\S(?:[^\n\r\u2028\u2029]*\S)?", document.text):
+        document.splice(*line.span(), Segment(line[0], line.start()))
