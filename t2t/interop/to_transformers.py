@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 from safetensors.numpy import save
+from sentencepiece import SentencePieceProcessor
 
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
+from t2t.errors import UserError
 from t2t.interop import family, marian, normalizer, t5
 from t2t.parameters import TABLES, Parameters
 from t2t.system.files import write_bytes, write_json
@@ -84,6 +86,12 @@ def _write_tokenizer(task: Translation, pieces: list[str], folder: Path) -> None
             for token in added
         }
     if tokenizer.takes_prompts:
+        subwords = SentencePieceProcessor(model_proto=normalizer.model_of(tokenizer))
+        if subwords.id_to_piece(last := len(subwords) - 1) != pieces[last]:
+            raise UserError(
+                "T5's tokenizer in transformers cannot number this vocabulary, whose fine-tuning "
+                "added characters after its added tokens.\nExport it with --format ctranslate2."
+            )
         # T5's sentinels have the spare rows that follow its subwords.
         spare = takewhile(operator.not_, dropwhile(bool, tokenizer.pieces))
         sentinels = min(_SENTINELS, len(list(spare)))

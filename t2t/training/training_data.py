@@ -14,6 +14,7 @@ from t2t.errors import UserError
 from t2t.inference.loading import describe
 from t2t.training import host_checks
 from t2t.training.resume import Fork
+from t2t.training.variants.fine_tuning import with_missing_characters
 from t2t.training.variants.teacher import Teacher
 
 
@@ -71,7 +72,8 @@ def _vocabulary(
     if fork:
         return fork.parent.tokenizer()
     if config.train.init and not config.train.new_vocabulary:
-        return extend_for_task(describe(config.train.init).task.tokenizer, config.data, text)
+        tokenizer = describe(config.train.init).task.tokenizer
+        return extend_for_task(with_missing_characters(tokenizer, config, text), config.data, text)
     if teacher and config.distill.distributions:
         return extend_for_task(teacher.teacher_tokenizer(config), config.data, text)
     return vocabulary(config.data, text)

@@ -13,6 +13,7 @@ from t2t.system.console import notice_once
 # How XLIFF 1, XLIFF 2, Trados and memoQ say that a unit holds no finished translation.
 _UNFINISHED = {
     "state": re.compile(r"new|initial|needs-.*|x-(?:deleted|obsolete|rejected|fuzzy)"),
+    "subState": re.compile(r".*:needs-review"),
     "state-qualifier": re.compile(r"rejected-.*"),
     "translate": re.compile(r"no"),
     "restype": re.compile(r"x-gettext-domain-header"),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Self
@@ -12,7 +12,7 @@ import sentencepiece
 
 from t2t.config import BaseConfig
 from t2t.data.text import normalise
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
 from t2t.errors import UserError
 from t2t.system.machine import cores
 from t2t.text import languages
@@ -112,6 +112,44 @@ class ImportedTokenizer(Tokenizer):
         return normalise(
             self._pieces.decode_pieces(pieces).replace("\u2581", " ") if pieces else ""
         )
+
+    def with_characters(self, source: Iterable[str], target: Iterable[str]) -> "ImportedTokenizer":
+        """This tokenizer with a new token for each character that it would lose or rewrite.
+
+        They take any spare rows of the embeddings first. No other token changes its id.
+        """
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+        lacking = [
+            sorted(sign for sign in signs if not side.keeps(sign))
+            for side, signs in ((self.source, source), (self, target))
+            if isinstance(side, ImportedTokenizer)
+        ]
+        if not any(lacking):
+            return self
+        if self.source is self:
+            lacking = [sorted({*lacking[0], *lacking[1]})] * 2
+        pieces = list(self.pieces)
+        spare = (row for row, piece in enumerate(self.pieces) if not piece)
+        for sign in sorted({*lacking[0], *lacking[1]}.difference(pieces)):
+            row = next(spare, len(pieces))
+            pieces[row : row + 1] = [sign]
+        models = []
+        for name, signs in zip((SOURCE_FILE, TARGET_FILE), lacking, strict=True):
+            model = ModelProto.FromString(self.files[name])
+            normalizer = sentencepiece.SentencePieceProcessor(model_proto=self.files[name])
+            entries = {entry.piece: entry for entry in model.pieces}
+            lowest = min(entry.score for entry in model.pieces)
+            for sign in signs:
+                entry = entries.get(sign) or model.pieces.add(piece=sign, score=lowest)
+                if normalizer.normalize(sign).lstrip(WORD_MARK) != sign:
+                    entry.type = ModelProto.SentencePiece.USER_DEFINED  # Those are not rewritten.
+            models.append(model.SerializeToString())
+        return self.of(models[0], models[1], self.numbering.model_copy(update={"pieces": pieces}))
+
+    def keeps(self, character: str) -> bool:
+        """Whether a character comes back from its tokens as it was."""
+        return self.decode(self.encode([character])[0]) == character
 
     def _tokens_of(self, prefix: str) -> list[int]:
         return self.source.encode([prefix])[0][:-1]

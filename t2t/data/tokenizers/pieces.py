@@ -1,6 +1,7 @@
 """Functions of a token's spelling: byte fallbacks, and matching one vocabulary to another."""
 
 import re
+import unicodedata
 
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
 
@@ -12,6 +13,18 @@ def starts_word(tokenizer: Tokenizer, token: int) -> bool:
 def starts_character(tokenizer: Tokenizer, token: int) -> bool:
     """Whether a token starts a character. Only the later bytes of a byte fallback do not."""
     return not re.fullmatch("<0x[89AB].>", tokenizer.pieces[token])
+
+
+def is_byte(tokenizer: Tokenizer, token: int) -> bool:
+    """Whether a token is one of the bytes that spell a character that the vocabulary lacks."""
+    return bool(re.fullmatch("<0x..>", tokenizer.pieces[token]))
+
+
+def width(tokenizer: Tokenizer, token: int) -> int:
+    """How many characters a token spells, without any space before it."""
+    if token == tokenizer.unknown_id or is_byte(tokenizer, token):
+        return int(starts_character(tokenizer, token))
+    return len(tokenizer.pieces[token].lstrip(WORD_MARK))
 
 
 def spellings(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
@@ -27,4 +40,13 @@ def spellings(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
         in_bytes = (ids.get(f"<0x{byte:02X}>", old.unknown_id) for byte in piece[0].encode())
         return [*in_bytes, *spell(piece[1:])]
 
-    return list(map(spell, new.pieces))
+    def spell_token(token: int, piece: str) -> list[int]:
+        if old.pieces[token : token + 1] == [piece]:
+            return [token]
+        if (spelled := spell(piece)) != [old.unknown_id]:
+            return spelled
+        # A new character is partly what the model has had for it, and partly its plain letter.
+        letter = unicodedata.normalize("NFKD", piece.lower())[0]
+        return [old.unknown_id, *spell(piece.lower() if piece.lower() in ids else letter)]
+
+    return [spell_token(token, piece) or [old.unknown_id] for token, piece in enumerate(new.pieces)]

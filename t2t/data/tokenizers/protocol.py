@@ -41,6 +41,9 @@ class Tokenizer(Protocol):
     output_layer: OutputLayer = OutputLayer()
     """The layer through which a model writes the targets."""
 
+    def __hash__(self) -> int:
+        return id(self)
+
     def encode(self, texts: Sequence[str]) -> list[Any]:
         """The ids of each text, with the end token."""
 

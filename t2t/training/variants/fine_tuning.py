@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import regex
 
 from t2t.checkpoint.run_folder import ELSEWHERE, Run
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, Role, role_of, validate
+from t2t.data.splits import Splits
+from t2t.data.tokenizers.imported import ImportedTokenizer
 from t2t.data.tokenizers.pieces import spellings
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import multihost
@@ -13,9 +16,13 @@ from t2t.errors import UserError
 from t2t.inference.loading import describe, load_plain
 from t2t.interop import hub
 from t2t.parameters import TABLES, Parameters
-from t2t.system.console import warn
+from t2t.system.console import notice, warn
 from t2t.system.files import is_cloud, locate
 from t2t.text.languages import closeness, nearest
+
+# Not spaces, SentencePiece's sign for one, or invisible characters but for the two joiners.
+_IS_WRITTEN = regex.compile(r"[^\s\u2581\p{Cc}\p{Cf}]|[\u200c\u200d]")
+_MOST_LISTED = 40
 
 
 def inherit_model_config(config: Config, run: Run, parent: Run | None = None) -> Config:
@@ -76,6 +83,34 @@ def absolute_path(model: str) -> Path:
     """A name for the model that holds from any working directory."""
     path = locate(model)
     return path if is_cloud(path) or hub.name_of(path) else path.resolve()
+
+
+def with_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) -> Tokenizer:
+    """An imported model's tokenizer, with every character of the training text that it lacks.
+
+    t2t's own tokenizers spell any character in bytes, so they need nothing.
+    """
+    if not isinstance(tokenizer, ImportedTokenizer) or not config.data.is_parallel:
+        return tokenizer
+    sources, targets = set[str](), set[str]()
+    for source, target in text.kept_pairs():
+        sources.update(source)
+        targets.update(target)
+    extended = tokenizer.with_characters(
+        *(filter(_IS_WRITTEN.match, x) for x in (sources, targets))
+    )
+    if extended is tokenizer:
+        return tokenizer
+    signs = sorted(set(extended.pieces).difference(tokenizer.pieces))
+    listed = " ".join(signs[:_MOST_LISTED]) + (" ..." if signs[_MOST_LISTED:] else "")
+    if config.adapt.freezes or config.train.freeze_embeddings or config.distill.distributions:
+        warn(
+            f"The vocabulary lacks {len(signs):,} characters of the corpus: {listed}\nFrozen "
+            "embeddings, or a teacher's, cannot gain them. Plain fine-tuning adds them."
+        )
+        return tokenizer
+    notice(f"Added {len(signs):,} characters of the corpus to the vocabulary: {listed}")
+    return extended
 
 
 def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
