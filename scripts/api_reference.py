@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import t2t
-from t2t.inference.predictor import Candidate, PairScore, Predictor
+from t2t.inference.predictor import Predictor
+from t2t.inference.records import Candidate, PairScore
 from t2t.metrics import Scores
 from t2t.model import Side, Transformer
 
@@ -19,7 +20,15 @@ These names are public, and programs that use them keep working.
 Anything else in the package may change.
 [Commands, Python and files](usage.md#python) has examples.
 """
-_MODEL_METHODS = "translate", "candidates", "sample", "score", "predict", "probabilities"
+_MODEL_METHODS = (
+    "translate",
+    "translate_file",
+    "candidates",
+    "sample",
+    "score",
+    "predict",
+    "probabilities",
+)
 
 
 def _function(name: str, function: Callable[..., Any]) -> str:

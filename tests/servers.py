@@ -19,24 +19,37 @@ def until(condition, seconds=60):
 
 
 @contextlib.contextmanager
-def serving(model, beam=None, most_requests=64, api_key=None, wait=True, origins=()):
+def serving(
+    model,
+    beam=None,
+    most_requests=64,
+    api_key=None,
+    wait=True,
+    origins=(),
+    others=(),
+    glossary=None,
+    port=0,
+):
     """Yields an HTTP client, which carries the `service` and the `server`."""
     httpx = pytest.importorskip("httpx")
     pytest.importorskip("fastapi", reason="needs the extra serve")
+    from t2t.serve.answers import Answers
     from t2t.serve.request_parser import RequestParser
     from t2t.serve.running import Server, listen
     from t2t.serve.service import Service
 
-    predictor = Predictor(*read(model), devices.make_mesh(2), "auto")
-    service = Service(predictor, beam, most_requests)
-    with listen("127.0.0.1", 0) as listener:
-        server = Server(service, RequestParser(1000, api_key), listener, origins)
+    mesh = devices.make_mesh(2)
+    services = [Service(Predictor(*read(name), mesh, "auto"), beam) for name in (model, *others)]
+    service = Answers(services, most_requests, glossary)
+    with listen("127.0.0.1", port) as listener:
+        server = Server(service, RequestParser(1000, api_key, 20_000), listener, origins)
         thread = threading.Thread(target=server.run)
         thread.start()
         try:
             with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client:
                 client.service, client.server, client.thread = service, server, thread
                 until(lambda: not wait or service.batcher.is_ready or not thread.is_alive(), 600)
+                assert thread.is_alive()
                 yield client
         finally:
             server.stop()

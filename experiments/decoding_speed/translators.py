@@ -29,7 +29,7 @@ def convert(folder: Path) -> None:
 
 def ours(folder: Path, precision: str) -> Translate:
     model = t2t.load(NAME if precision == "fp32" else folder / "t2t-int8", target_lang="de")
-    return lambda lines: model.translate(lines, beam=BEAM, alpha=0, split=False)
+    return lambda lines: model.translate(lines, beam=BEAM, alpha=0, split=False, raw=True)
 
 
 def of_ctranslate2(

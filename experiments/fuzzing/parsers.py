@@ -12,9 +12,9 @@ from t2t.config.loading import load_config
 from t2t.data import corpora, vectors
 from t2t.data.readers import delimited, excel, json_records, parquet, tmx_xliff  # noqa: F401
 from t2t.data.readers.options import ReadOptions
-from t2t.serve.documents import Document
 from t2t.tasks.parsing import trees
-from t2t.text import sentences
+from t2t.text import documents, masking
+from t2t.text.coverage import Coverage
 
 Parser = Callable[[bytes, Path], object]
 BETWEEN = b"\n====\n"
@@ -90,9 +90,10 @@ def _config(data: bytes, folder: Path) -> None:
 
 
 def _request_text(data: bytes, folder: Path) -> None:
-    text = data.decode(errors="replace")
-    for document in Document.of_text(text), Document.of_html(text):
-        document.filled(sentences.join(sentences.split(line, "en")) for line in document.lines)
+    text, coverage = data.decode(errors="replace"), Coverage(str.isascii)
+    for format in "text", "html":
+        for segment in documents.read(text, format, "q", ("en", "de")).segments:
+            list(masking.mask(segment.source, coverage).sentences("en", split=True))
 
 
 PARSERS: dict[str, Parser] = {

@@ -37,7 +37,7 @@ def parity() -> None:
         difference = np.abs(np.concatenate(ours) - np.concatenate(theirs)).max()
         print(f"{name}: logits of 24 pairs differ by at most {difference:.1e}", flush=True)
         greedy = translators.of_transformers("fp32", beam=1, name=name)(english)
-        same = agreement(model.translate(english, beam=1, split=False), greedy)
+        same = agreement(model.translate(english, beam=1, split=False, raw=True), greedy)
         print(f"{name}: greedy output is the same on {same}", flush=True)
 
 
@@ -54,7 +54,7 @@ def bleu(folder: Path) -> None:
 
 def export(run: Path, folder: Path) -> None:
     model, english = t2t.load(run), lines_of("multi30k/test2016.en")
-    ours = model.translate(english, beam=1, split=False)
+    ours = model.translate(english, beam=1, split=False, raw=True)
     for name in "transformers", "ctranslate2":
         convert.export(read(run), run, name, folder / name)
 

@@ -67,7 +67,7 @@ def measure(folders: dict[str, Path], split: str) -> dict[tuple[str, int], Resul
     for _ in range(1 + ROUNDS):  # The first compiles.
         for name, beam in cases:
             started = time.perf_counter()
-            outputs[name, beam] = models[name].translate(sources, beam=beam, split=False)
+            outputs[name, beam] = models[name].translate(sources, beam=beam, split=False, raw=True)
             seconds[name, beam].append(time.perf_counter() - started)
     return {
         case: Result(

@@ -106,9 +106,8 @@ def _cached_search(config: Config, dtype: Any) -> Iterator[Finding]:
     options = SearchOptions(config.decode.model_copy(update={"alpha": 0.0, "extra_length": 0}))
     best = [found[0] for found in engine.search(sources, options, [own[1:] for own in sources])]
     pairs = [(source, [*b.tokens, engine.end_id]) for source, b in zip(sources, best, strict=True)]
-    errors = [
-        abs(best[n].score / read.log_probs.sum() - 1) for n, read in engine.score_pairs(pairs)
-    ]
+    forced = engine.score_pairs(pairs)
+    errors = [abs(found.score / row.sum() - 1) for found, row in zip(best, forced, strict=True)]
     tolerance = 1e-4 if dtype == jnp.float32 else 0.01
     yield within("The search with its KV cache scores as one pass does", np.max(errors), tolerance)
 

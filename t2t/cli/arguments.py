@@ -55,6 +55,12 @@ Prompt = Annotated[
     str | None,
     Option(metavar="TEXT", help="Replaces an imported T5's task prefix. Empty means none."),
 ]
+GlossaryFile = Annotated[
+    Path | None,
+    file_option(
+        "A table of terms, each of which gets one of its listed translations.", "--glossary"
+    ),
+]
 Align = Annotated[bool, Option("--align", help="Link each target word to a source word.")]
 Overrides = Annotated[
     list[str] | None,

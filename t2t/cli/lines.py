@@ -54,8 +54,11 @@ def answering(
     """Yield the input in portions as it arrives, each with its first line's number, and `write`."""
     from t2t.data.readers.streams import open_bytes, read_available_lines
     from t2t.system.console import notice
+    from t2t.text.documents import refuse_binary
 
     def portions(reader: Any) -> Iterator[tuple[int, list[str]]]:
+        if hasattr(reader, "peek") and not reader.isatty():
+            refuse_binary(reader.peek(8), str(input_file or "The input"))
         first = 1
         for burst in read_available_lines(reader, input_file or "The input", encoding):
             for start in range(0, len(burst), AT_ONCE):
@@ -91,6 +94,10 @@ def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterab
                 show(done := done + len(encoded))
 
         yield write
+
+
+def without_ending(line: str) -> str:
+    return line.removesuffix("\r")
 
 
 def fields(record: Any) -> dict[str, Any]:

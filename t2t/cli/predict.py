@@ -42,7 +42,7 @@ def predict(
     predictor = lines.load([model], source_lang, target_lang, base, precision, prompt)
     predictor.predict_lines([""])  # Fails now if a language is yet to be chosen.
     task = predictor.metadata.task
-    how = "Predicting", "paths" if task.reads_files else "text", task.tidy
+    how = "Predicting", "paths" if task.reads_files else "text", lines.without_ending
     with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, texts in portions:
             write(predictor.predict_lines(texts, first=first))

@@ -1,19 +1,25 @@
 import os
 import re
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from t2t.cli import lines
-from t2t.cli.arguments import Base, Beam, From, Model, Precision, Prompt, To
+from t2t.cli.arguments import MODEL_HELP, Base, Beam, From, GlossaryFile, Precision, Prompt, To
 from t2t.errors import UserError, install_hint
 
 _NEEDED = "fastapi", "prometheus_client", "python_multipart", "uvicorn"
 
 
 def serve(
-    model: Model,
+    models: Annotated[
+        list[Path],
+        Argument(
+            metavar="MODEL...", help=f"{MODEL_HELP} Among several, a request's languages choose."
+        ),
+    ],
     host: Annotated[
         str, Option(help="The address to listen on. 0.0.0.0 lets other machines connect.")
     ] = "127.0.0.1",
@@ -22,6 +28,7 @@ def serve(
     ] = 5000,
     source_lang: From = None,
     target_lang: To = None,
+    glossary: GlossaryFile = None,
     beam: Beam = None,
     max_requests: Annotated[
         int,
@@ -32,6 +39,9 @@ def serve(
     max_characters: Annotated[
         int, Option(min=1, help="The most characters in one request. A longer one gets HTTP 413.")
     ] = 10_000,
+    max_file_bytes: Annotated[
+        int, Option(min=1, help="The largest file to translate. A larger one gets HTTP 413.")
+    ] = 1_000_000,
     cors: Annotated[
         list[str] | None,
         Option(
@@ -43,7 +53,7 @@ def serve(
     precision: Precision = "auto",
     prompt: Prompt = None,
 ) -> None:
-    """Serve a model over HTTP, in LibreTranslate's protocol, with a page to try it on.
+    """Serve models over HTTP, in LibreTranslate's protocol, with a page to try them on.
 
     If T2T_API_KEY is set, requests must give it as api_key.
 
@@ -60,16 +70,14 @@ def serve(
                 f"--cors is {origin!r}. Give an origin such as https://example.org, or *."
             )
 
+    from t2t.serve.answers import Answers
     from t2t.serve.request_parser import RequestParser
     from t2t.serve.running import Server, listen
     from t2t.serve.service import Service
 
     with listen(host, port) as listener:
-        service = Service(
-            lines.load([model], source_lang, target_lang, base, precision, prompt),
-            beam,
-            max_requests,
-        )
-        Server(
-            service, RequestParser(max_characters, api_key), listener, origins
-        ).run_until_signal()
+        loading = source_lang, target_lang, base, precision, prompt
+        services = [Service(lines.load([model], *loading), beam) for model in models]
+        request_parser = RequestParser(max_characters, api_key, max_file_bytes)
+        answers = Answers(services, max_requests, glossary)
+        Server(answers, request_parser, listener, origins).run_until_signal()

@@ -1,6 +1,8 @@
+import sys
+from contextlib import nullcontext
 from itertools import islice, repeat
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -11,6 +13,7 @@ from t2t.cli.arguments import (
     Beam,
     Encoding,
     From,
+    GlossaryFile,
     Models,
     Output,
     Precision,
@@ -26,12 +29,22 @@ def translate(
     input_file: Annotated[
         Path | None,
         file_option(
-            "The text, with a sentence or a paragraph on each line. [default: stdin]", "--input"
+            "A document, or text with a sentence or a paragraph on each line. [default: stdin]",
+            "--input",
         ),
     ] = None,
     output: Output = None,
     source_lang: From = None,
     target_lang: To = None,
+    format: Annotated[
+        Literal["text", "html", "markdown", "xliff", "po", "srt", "vtt", "json"] | None,
+        Option(help="The input's format. [default: by the file's ending, else text]"),
+    ] = None,
+    glossary: GlossaryFile = None,
+    raw: Annotated[
+        bool,
+        Option("--raw", help="Run the model alone, with no placeholder, tag or layout protected."),
+    ] = False,
     beam: Beam = None,
     alpha: Annotated[
         float | None, Option(min=0, help="The length penalty. [default: the model's]")
@@ -83,13 +96,15 @@ def translate(
     prompt: Prompt = None,
     encoding: Encoding = None,
 ) -> None:
-    """Translate text, line for line.
+    """Translate text line for line, or the text of a document.
 
     Example: echo "A dog runs." | t2t translate google-t5/t5-small --to de
     """
-    from t2t.data.readers.streams import read_lines
+    from t2t.data.readers.streams import open_bytes, open_output, plain_name, read_lines
     from t2t.data.text import lines_of
+    from t2t.inference import raw as model_alone
     from t2t.system import outputs
+    from t2t.text.documents import format_of
 
     drawing = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     drawing = {key: value for key, value in drawing.items() if value is not None}
@@ -98,20 +113,46 @@ def translate(
         raise UserError("Sampling has no beam. For several samples a line, give --n-best.")
     if prefix and prefixes:
         raise UserError("Give --prefix or --prefixes, not both.")
-    outputs.check_file(output, input_file, *filter(None, [prefixes]))
+    if raw and glossary:
+        raise UserError("--raw is the model alone, so it takes no --glossary.")
+    format = format_of(plain_name(input_file) if input_file else "", format)
+    for_lines = {"--raw": raw, "--n-best": n_best, "--align": align, "--jsonl": jsonl}
+    for_lines |= {"--prefix": bool(prefix), "--prefixes": bool(prefixes)}
+    if format != "text" and (option := next(filter(for_lines.get, for_lines), None)):
+        raise UserError(
+            f"{option} is for lines of text, and the input is {format}.\n"
+            "Leave it out, or give --format text."
+        )
+    outputs.check_file(output, input_file, *filter(None, [prefixes, glossary]))
     openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
     predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
-    search_options = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling)
-    task = predictor.metadata.translation
-    task.encode([""])  # Fails now if a language is yet to be chosen.
+    options = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling)
+    translator = predictor.translator(options, glossary, not no_split, align, encoding)
+    if format != "text":
+        with open_bytes(input_file) if input_file else nullcontext(sys.stdin.buffer) as file:
+            text = translator.file(file.read(), str(input_file or "The input"), format, encoding)
+        with open_output(output) as file:
+            file.write(text.encode())
+        return
 
-    what, done = task.source_lang or "text", 0
-    with lines.answering(input_file, output, encoding, "Translating", what) as (portions, write):
+    task, done = predictor.metadata.translation, 0
+    how = "Translating", task.source_lang or "text", task.tidy if raw else lines.without_ending
+    with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, sources in portions:
             line_prefixes = lines_of(islice(openings, len(sources)), "prefixes")
-            results = predictor.search_lines(
-                sources, search_options, not no_split, line_prefixes, align, first
-            )
+            if raw:
+                results = model_alone.search(
+                    predictor.engine,
+                    task,
+                    sources,
+                    options,
+                    not no_split,
+                    line_prefixes,
+                    align,
+                    first,
+                )
+            else:
+                results = translator.lines(sources, line_prefixes, first)
             done += len(sources)
             if jsonl or n_best or align:
                 write(

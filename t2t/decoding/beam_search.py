@@ -85,10 +85,14 @@ class BeamSearch:
         alive_scores, survivors = jax.lax.top_k(jnp.where(ends, -jnp.inf, scores), self.beam)
         alive = Hypotheses(take(tokens, survivors), alive_scores)
 
-        ended = jnp.where(ends, scores / length_penalty(length, self.alpha)[:, None], -jnp.inf)
-        rivals = jnp.concatenate([state.finished.scores, ended], axis=1)
-        finished_scores, winners = jax.lax.top_k(rivals, self.beam)
-        finished_tokens = take(jnp.concatenate([state.finished.tokens, tokens], axis=1), winners)
-        finished = Hypotheses(finished_tokens, finished_scores)
+        finished = self._finished(state, Hypotheses(tokens, jnp.where(ends, scores, -jnp.inf)))
         parents = take(parents, survivors)
         return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
+
+    def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
+        """The best of the hypotheses that were finished before, and those that have now ended."""
+        penalized = ended.scores / length_penalty(state.length + 1, self.alpha)[:, None]
+        rivals = jnp.concatenate([state.finished.scores, penalized], axis=1)
+        scores, winners = jax.lax.top_k(rivals, self.beam)
+        tokens = jnp.concatenate([state.finished.tokens, ended.tokens], axis=1)
+        return Hypotheses(take(tokens, winners), scores)

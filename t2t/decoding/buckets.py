@@ -40,6 +40,8 @@ class Buckets:
     def of(cls, static_args: StaticArgs, weights: Parameters, sentences: int) -> "Buckets":
         if not static_args.kernels.on_cpu:
             return cls(static_args.beam, 1024, 32_768, steps=8)
+        if static_args.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
+            return cls(static_args.beam, 32, 12_288, steps=4, smallest=64)
         if sum(tensor.size for tensor in weights.values()) < _LARGE_MODEL:
             return cls(static_args.beam, 128, 12_288, steps=4)
         if sentences == 1:  # Most single sentences then share one shape, and so one compilation.
@@ -97,6 +99,8 @@ class ServingBuckets:
         The longest sentences get a scheduler of their own, as they would enlarge every KV cache.
         """
         shapes = Buckets.of(static_args, weights, sentences=2)
+        if static_args.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
+            return [cls((2,), (max(widest, longest),), _up_to((64, widest), widest), 1, 4)]
         heights = (
             1,
             *(rows for rows in (4, 16, 64) if rows * static_args.beam <= shapes.most_hypotheses),

@@ -23,6 +23,7 @@ from t2t.decoding import (
     logits_processors,
 )
 from t2t.decoding.beam_search import BeamSearch
+from t2t.decoding.constrained_search import ConstrainedSearch, with_phrases
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
@@ -44,6 +45,7 @@ class StaticArgs:
     best: int = 1
     no_repeat: int | None = None
     sampling: Sampling | None = None
+    has_phrases: bool = False
     plain_parts: frozenset[str] = field(default_factory=fast_paths.plain_parts)
 
     @property
@@ -70,6 +72,7 @@ class RequestBatch(NamedTuple):
     limits: Int[ArrayLike, " sentences"]
     seeds: UInt32[ArrayLike, " sentences"]
     wanted: Int[ArrayLike, " sentences"]
+    phrases: Int[ArrayLike, "sentences phrases tokens"] | None
 
 
 class Progress(NamedTuple):
@@ -105,9 +108,8 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
         return Sampler(
             step, static_args.end_id, static_args.beam, dynamic_args.alpha, static_args.sampling
         )
-    return BeamSearch(
-        step, static_args.end_id, static_args.beam, dynamic_args.alpha, static_args.best
-    )
+    kind = ConstrainedSearch if static_args.has_phrases else BeamSearch
+    return kind(step, static_args.end_id, static_args.beam, dynamic_args.alpha, static_args.best)
 
 
 @partial(jax.jit, static_argnames="static_args")
@@ -115,7 +117,7 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
     """Encode the sources and return a search's state, with room for as many tokens as they have."""
 
     def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
-        source, prefix, limits, seeds, wanted = sentences
+        source, prefix, limits, seeds, wanted, phrases = sentences
         models, size = models_of(static_args, dynamic_args.weights), source.values.shape[1]
         caches = [
             decoder_step.start(model, source, static_args.beam, size, static_args.kernels)
@@ -125,7 +127,11 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
         facts: tuple[Array, ...] = ()
         if constraint := static_args.constraint:
             facts = constraint.start(source.values, source.segments > 0, limits)
-        state = logits_processors.start(caches, static_args.beam, prefix.values, opening, facts)
+        state: PyTree = logits_processors.start(
+            caches, static_args.beam, prefix.values, opening, facts
+        )
+        if phrases is not None:
+            state = with_phrases(state, jnp.asarray(phrases), static_args.beam)
         search = _search(static_args, dynamic_args, models)
         return search.start(state, limits, size, seeds if static_args.sampling else wanted)
 

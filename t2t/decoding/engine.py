@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import groupby
+from functools import cached_property, partial
+from itertools import groupby, repeat
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from t2t.data.sides import Batch, Side, Source
 from t2t.decoding import teacher_forcing
 from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
+from t2t.decoding.constrained_search import LEAST_BEAM
 from t2t.decoding.offline_scheduler import OfflineScheduler
 from t2t.decoding.online_scheduler import OnlineScheduler
 from t2t.decoding.slots import Hypothesis, Request
@@ -38,6 +39,14 @@ class SearchOptions:
     best: int = 1
     no_repeat: int | None = None
     sampling: Sampling | None = None
+    has_phrases: bool = False
+
+    def constrained(self) -> "SearchOptions":
+        """The options for sentences that must contain phrases, which sampling cannot promise."""
+        if self.sampling:
+            return self
+        decode = self.decode.model_copy(update={"beam": max(self.decode.beam, LEAST_BEAM)})
+        return replace(self, decode=decode, has_phrases=True)
 
 
 @dataclass(frozen=True)
@@ -61,26 +70,21 @@ class Engine:
         options: SearchOptions,
         prefixes: Sequence[list[int]] | None = None,
         show: Callable[[int], None] = lambda done: None,
+        phrases: Sequence[Sequence[list[int]]] | None = None,
     ) -> list[list[Hypothesis]]:
         """For each source, in the order given, up to `options.best` hypotheses."""
         if not sources:
             return []
         if len(sources) == 1 and self.mesh.size > 1 and not self.mesh.is_multi_process:
-            return self._on_first_device.search(sources, options, prefixes, show)
-        pairs = zip(sources, prefixes or [[]] * len(sources), strict=True)
-        sentences = [self.request(source, prefix, options) for source, prefix in pairs]
+            return self._on_first_device.search(sources, options, prefixes, show, phrases)
+        each = zip(sources, prefixes or repeat([]), phrases or repeat(()), strict=False)
+        sentences = [
+            self.request(source, prefix, options, required) for source, prefix, required in each
+        ]
         self._check_memory(options, max(sentence.limit for sentence in sentences))
-        static_args, dynamic_args, by_number = (
-            self.static_args(options),
-            self._dynamic_args_for(options),
-            {},
-        )
-        pool = OfflineScheduler(
-            static_args,
-            dynamic_args,
-            Buckets.of(static_args, self.weights[0], len(sources)),
-            sentences,
-        )
+        static_args, by_number = self.static_args(options), {}
+        buckets = Buckets.of(static_args, self.weights[0], len(sources))
+        pool = OfflineScheduler(static_args, self._dynamic_args_for(options), buckets, sentences)
         with devices.matmul_precision(self.model_specs[0].dtype):
             for number, hypotheses in pool.results():
                 by_number[number] = hypotheses
@@ -106,17 +110,22 @@ class Engine:
         shapes = {"encoder": (m, m), "decoder": (n, n), "cross": (n, m)}
         return {kind: weights[kind][0, ..., :q, :k] for kind, (q, k) in shapes.items()}
 
-    def score_pairs(
+    def cross_attentions(
         self, pairs: Sequence[tuple[Source, list[int]]]
-    ) -> Iterator[tuple[int, teacher_forcing.ForcedOutput]]:
-        """Yield each pair's index and its teacher-forced output, in no particular order."""
-        for numbers, readings in self._in_batches(teacher_forcing.score_pairs, pairs):
-            for number, log_probs, attention in zip(numbers, *readings, strict=False):
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each pair's index and the first model's cross-attention, in no particular order."""
+        program = partial(teacher_forcing.attention, kinds=("cross",))
+        for numbers, weights in self._in_batches(program, pairs):
+            for number, cross in zip(numbers, weights["cross"], strict=False):
                 source, target = map(len, pairs[number])
-                yield (
-                    number,
-                    teacher_forcing.ForcedOutput(log_probs[:target], attention[:target, :source]),
-                )
+                yield number, cross[:, :, :target, :source].copy()
+
+    def score_pairs(self, pairs: Sequence[tuple[Source, list[int]]]) -> list[np.ndarray]:
+        """For each pair, the log-probability of each of its target's tokens."""
+        by_number: dict[int, np.ndarray] = {}
+        for numbers, rows in self._in_batches(teacher_forcing.score_pairs, pairs):
+            by_number |= dict(zip(numbers, rows, strict=False))
+        return [by_number[number][: len(target)] for number, (_, target) in enumerate(pairs)]
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
         """Each source's log-probabilities of a target that is one token long."""
@@ -129,16 +138,22 @@ class Engine:
     def static_args(self, options: SearchOptions) -> StaticArgs:
         sampling = options.sampling and options.sampling.model_copy(update={"seed": 0})
         settings = options.decode.beam, options.best, options.no_repeat, sampling
-        return StaticArgs(self.model_specs, self.mesh, self.end_id, *settings)
+        return StaticArgs(self.model_specs, self.mesh, self.end_id, *settings, options.has_phrases)
 
-    def request(self, source: Source, prefix: list[int], options: SearchOptions) -> Request:
+    def request(
+        self,
+        source: Source,
+        prefix: list[int],
+        options: SearchOptions,
+        phrases: Sequence[list[int]] = (),
+    ) -> Request:
         """A request with its length limit, which counts the end token and is at least three."""
         usual = self.model_specs[0].output_layer.longest_output(len(source))
         limit = max(3, max(usual, len(prefix) + 1) + options.decode.extra_length)
         # By content, so that a sentence's samples do not depend on its place among the others.
         sampling = options.sampling
         seed = zlib.crc32(np.array([sampling.seed, *source], "<i4").tobytes()) if sampling else 0
-        return Request(source, prefix, min(limit, self.most_tokens), seed, options.best)
+        return Request(source, prefix, min(limit, self.most_tokens), seed, options.best, phrases)
 
     @cached_property
     def most_tokens(self) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped
 
 # step(state, tokens, parents) -> (log_probs, state). Hypothesis j is now hypothesis parents[j] of
 # the call before, followed by tokens[j]. In the first call both are zeros, and mean nothing.
@@ -47,8 +47,8 @@ def only_end(
 
 
 def take(
-    array: Int[Array, "sentences beams *rest"], beams: Int[Array, "sentences chosen"]
-) -> Int[Array, "sentences chosen *rest"]:
+    array: Shaped[Array, "sentences beams *rest"], beams: Int[Array, "sentences chosen"]
+) -> Shaped[Array, "sentences chosen *rest"]:
     return jax.vmap(lambda rows, chosen: rows[chosen])(array, beams)
 
 

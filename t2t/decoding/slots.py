@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from t2t.data.sides import Side, Source
-from t2t.decoding import compiled
+from t2t.decoding import compiled, constrained_search
 from t2t.decoding.compiled import DynamicArgs, RequestBatch, StaticArgs
 from t2t.distributed import sharding
 
@@ -22,6 +22,8 @@ class Request(NamedTuple):
     seed: int
     wanted: int
     """How many best hypotheses must be settled before the search may stop."""
+    phrases: Sequence[list[int]] = ()
+    """The sequences of tokens that a constrained search must write."""
 
     @property
     def width(self) -> int:
@@ -129,11 +131,12 @@ class SlotManager:
         padding = Request(self.no_source, [], limit=0, seed=0, wanted=1)
         numbers = rows.owners.ravel().tolist()
         requests = [padding if number == FREE else sentences[number] for number in numbers]
-        sources, prefixes, limits, seeds, wanted = zip(*requests, strict=True)
+        sources, prefixes, limits, seeds, wanted, phrases = zip(*requests, strict=True)
         sides = Side.of(sources, rows.size), Side.of(prefixes, rows.size)
         counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
+        required = constrained_search.padded(phrases) if self.static_args.has_phrases else None
         return sharding.to_devices(
-            RequestBatch(*sides, *counts), self.static_args.mesh, sharding.BATCH_SHARDED
+            RequestBatch(*sides, *counts, required), self.static_args.mesh, sharding.BATCH_SHARDED
         )
 
     def _unpad(self, tokens: np.ndarray, scores: np.ndarray) -> list[Hypothesis]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +17,19 @@ from t2t.model import Transformer
 from t2t.model.attention import AttentionFn, KeyValues, MultiHeadAttention
 from t2t.parameters import Parameters
 
-
-class ForcedOutput(NamedTuple):
-    log_probs: Any  # [pairs, target]
-    attention: Any  # [pairs, target, source]: that which bears on each target token.
+KINDS = "encoder", "decoder", "cross"
 
 
 @partial(jax.jit, static_argnames="static_args")
-def score_pairs(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> ForcedOutput:
-    def on_one_device(weights: list[Parameters], batch: Batch) -> ForcedOutput:
-        readings = [_score_pairs(model, batch) for model in models_of(static_args, weights)]
-        log_probs, attention = zip(*readings, strict=True)
-        return ForcedOutput(ensemble.mean(log_probs), jnp.stack(attention).mean(axis=0))
+def score_pairs(
+    static_args: StaticArgs, weights: list[Parameters], batch: Batch
+) -> Float[Array, "pairs target"]:
+    """The log-probability of each target token."""
+
+    def on_one_device(weights: list[Parameters], batch: Batch) -> Array:
+        return ensemble.mean(
+            [_log_probs(model, batch) for model in models_of(static_args, weights)]
+        )
 
     specs = sharding.REPLICATED, sharding.BATCH_SHARDED
     return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
@@ -52,15 +53,17 @@ def classify(
     )
 
 
-@partial(jax.jit, static_argnames="static_args")
-def attention(static_args: StaticArgs, weights: list[Parameters], batch: Batch) -> dict[str, Array]:
+@partial(jax.jit, static_argnames=("static_args", "kinds"))
+def attention(
+    static_args: StaticArgs, weights: list[Parameters], batch: Batch, kinds: tuple[str, ...] = KINDS
+) -> dict[str, Array]:
     """The attention weights of each kind, as [pairs, layers, heads, queries, keys]."""
 
     def on_one_device(weights: list[Parameters], batch: Batch) -> dict[str, Array]:
         model = models_of(static_args, weights)[0]
         seen = _watch(model)
         model(*batch)
-        return {kind: jnp.stack(layers, axis=1) for kind, layers in seen.items()}
+        return {kind: jnp.stack(seen[kind], axis=1) for kind in kinds}
 
     specs = sharding.REPLICATED, sharding.BATCH_SHARDED
     return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
@@ -68,21 +71,14 @@ def attention(static_args: StaticArgs, weights: list[Parameters], batch: Batch) 
     )
 
 
-def aligning_layer(layers: int) -> int:
-    """The decoder's last layer but one, whose cross-attention is most like a word alignment."""
-    return max(0, layers - 2)
-
-
-def _score_pairs(model: Transformer, batch: Batch) -> ForcedOutput:
-    across = _watch(model)["cross"]
+def _log_probs(model: Transformer, batch: Batch) -> Array:
     log_probs = jax.nn.log_softmax(model(*batch))
-    right = jnp.take_along_axis(log_probs, batch.target.values[:, :, None], axis=2)[:, :, 0]
-    return ForcedOutput(right, across[aligning_layer(len(across))].mean(axis=1))
+    return jnp.take_along_axis(log_probs, batch.target.values[:, :, None], axis=2)[:, :, 0]
 
 
 def _watch(model: Transformer) -> dict[str, list[Array]]:
     """Make each attention layer of `model` record its weights, in the lists that are returned."""
-    seen: dict[str, list[Array]] = {"encoder": [], "decoder": [], "cross": []}
+    seen: dict[str, list[Array]] = {kind: [] for kind in KINDS}
     places: Any = [(layer, "self_attention", "encoder") for layer in model.encoder.layers]
     places += [(layer, "self_attention", "decoder") for layer in model.decoder.layers]
     places += [(layer, "cross_attention", "cross") for layer in model.decoder.layers]

@@ -71,7 +71,7 @@ def evaluate(
     predictor: Predictor, pairs: Sequence[Pair], more_references: Sequence[list[str]] = ()
 ) -> Evaluation:
     sources, references = map(list, zip(*pairs, strict=True))
-    answers = predictor.predict(sources, split=False)
+    answers = predictor.predict(sources, split=False, raw=True)
     return _scored(predictor, sources, references, answers, more_references)
 
 

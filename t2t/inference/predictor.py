@@ -1,9 +1,9 @@
 """The `Predictor`: a model on the devices that translates, scores or classifies text."""
 
 import copy
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -12,42 +12,25 @@ from jax.sharding import Mesh
 
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig, Sampling, Searching, validate
-from t2t.data.sides import Source
+from t2t.data.readers.streams import open_bytes, open_output, plain_name
 from t2t.data.text import lines_of
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import laid_out, transposed
-from t2t.decoding.slots import Hypothesis
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
-from t2t.inference.alignment import Link, links, words_of_outputs, words_of_text
+from t2t.inference import raw as model_alone
+from t2t.inference.glossaries import Terms, glossary_of
+from t2t.inference.pipeline import Pipeline
+from t2t.inference.records import NOT_FINITE, Candidate, PairScore
+from t2t.inference.translator import Translator
 from t2t.parameters import Parameters
+from t2t.system import outputs
 from t2t.system.console import progress
+from t2t.system.files import locate
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask
-
-_FILES_AT_ONCE = 256
-NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One translation of a line, with its log-probability over the length penalty as `score`."""
-
-    text: str
-    score: float
-    """The log-probability over the length penalty. Higher is better."""
-    alignment: list[Link] | None = None
-    """Pairs of (source word, target word), counted from 0, if an alignment was asked for."""
-
-
-@dataclass(frozen=True)
-class PairScore:
-    """How likely a model finds a given translation, which has `tokens` tokens."""
-
-    log_probability: float
-    """The log-probability of the target and its end token, given the source."""
-    tokens: int
-    alignment: list[Link] | None = None
+from t2t.tasks.translation import Translation
+from t2t.text import documents
 
 
 class Predictor:
@@ -72,14 +55,15 @@ class Predictor:
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
         self.engine = Engine((model_spec,), [weights], mesh, *ids)
 
-    def predict(self, lines: Iterable[str], *, split: bool = True) -> list[str]:
+    def predict(self, lines: Iterable[str], *, split: bool = True, raw: bool = False) -> list[str]:
         """One output for each line, whatever the task: a label, a tree, or text.
 
-        For a model of speech, images or video, each line is the path of a file.
+        For a model of speech, images or video, each line is the path of a file. `split` and `raw`
+        are as for `translate`.
         """
         lines = self._lines(lines, "lines")
         with progress("Predicting", len(lines)) as show:
-            return self.predict_lines(lines, split, show=show)
+            return self.predict_lines(lines, split, raw, show=show)
 
     def probabilities(self, lines: Iterable[str]) -> list[dict[str, float]]:
         """For each line, a classifier's probability of each label. A blank line gets none."""
@@ -99,14 +83,49 @@ class Predictor:
         split: bool = True,
         prefixes: Iterable[str] | None = None,
         no_repeat: int | None = None,
+        glossary: Terms | None = None,
+        raw: bool = False,
     ) -> list[str]:
         """One translation for each line, in order. `beam` and `alpha` default to the model's.
 
         A line is translated sentence by sentence, unless `split` is false. Its translation begins
         with its entry of `prefixes`, and no sentence has the same `no_repeat` tokens twice.
+
+        Placeholders, addresses, tags, layout and whatever the vocabulary lacks come through
+        unchanged, unless `raw` asks for the model alone. A `glossary` is a table's file, a
+        dictionary from each term to one or several translations, or a list of pairs.
         """
         options = self.options(beam, alpha, 1, no_repeat)
-        return [hypotheses[0].text for hypotheses in self._all(lines, options, split, prefixes)]
+        results = self._all(lines, options, split, prefixes, False, glossary, raw)
+        return [candidates[0].text for candidates in results]
+
+    def translate_file(
+        self,
+        path: str | os.PathLike[str],
+        output: str | os.PathLike[str] | None = None,
+        *,
+        format: str | None = None,
+        glossary: Terms | None = None,
+        beam: int | None = None,
+        alpha: float | None = None,
+        encoding: str | None = None,
+    ) -> str:
+        """Translate a document's text, and leave all else in it as it was.
+
+        `format` is text, html, markdown, xliff, po, srt, vtt or json, and by default follows the
+        file's ending. The translation is returned, and written to any `output` in UTF-8.
+        """
+        source, target = locate(path), None if output is None else locate(output)
+        kind = documents.format_of(plain_name(source), format)
+        if target:
+            outputs.check_file(target, source)
+        translator = self.translator(self.options(beam, alpha, 1, None), glossary)
+        with open_bytes(source) as file:
+            text = translator.file(file.read(), str(source), kind, encoding)
+        if target:
+            with open_output(target) as file:
+                file.write(text.encode())
+        return text.removeprefix("\ufeff")
 
     def candidates(
         self,
@@ -119,12 +138,15 @@ class Predictor:
         prefixes: Iterable[str] | None = None,
         no_repeat: int | None = None,
         align: bool = False,
+        glossary: Terms | None = None,
+        raw: bool = False,
     ) -> list[list[Candidate]]:
         """For each line, its `n` best translations, with the best first.
 
         `n` defaults to the beam.
         """
-        return self._all(lines, self.options(beam, alpha, n, no_repeat), split, prefixes, align)
+        options = self.options(beam, alpha, n, no_repeat)
+        return self._all(lines, options, split, prefixes, align, glossary, raw)
 
     def sample(
         self,
@@ -139,15 +161,16 @@ class Predictor:
         prefixes: Iterable[str] | None = None,
         no_repeat: int | None = None,
         align: bool = False,
+        glossary: Terms | None = None,
+        raw: bool = False,
     ) -> list[list[Candidate]]:
         """For each line, `n` translations sampled at random.
 
         The same line and seed give the same ones.
         """
         sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-        return self._all(
-            lines, self.options(None, None, n, no_repeat, sampling), split, prefixes, align
-        )
+        options = self.options(None, None, n, no_repeat, sampling)
+        return self._all(lines, options, split, prefixes, align, glossary, raw)
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, align: bool = False
@@ -175,25 +198,42 @@ class Predictor:
         sampler = None if sampling is None else validate(Sampling, sampling, "the arguments")
         return SearchOptions(decode, n or decode.beam, no_repeat, sampler)
 
+    def translator(
+        self,
+        options: SearchOptions,
+        glossary: Terms | None = None,
+        split: bool = True,
+        align: bool = False,
+        encoding: str | None = None,
+    ) -> Translator:
+        task = self.metadata.translation
+        task.encode([""])  # Fails now if a language is yet to be chosen.
+        terms = glossary_of(glossary, (task.source_lang, task.target_lang), encoding)
+        return Translator(self.engine, Pipeline(task, terms, split, align), options)
+
     def predict_lines(
         self,
         lines: list[str],
         split: bool = True,
+        raw: bool = False,
         first: int = 1,
         show: Callable[[int], None] = lambda done: None,
     ) -> list[str]:
+        task, options = self.metadata.task, self.options(None, None, 1, None)
+        if isinstance(task, Translation) and not raw:
+            results = self.translator(options, split=split).lines(lines, None, first, show)
+            return [candidates[0].text for candidates in results]
         answers: list[str] = []
-        options = self.options(None, None, 1, None)
 
         def show_more(more: int) -> None:
             show(len(answers) + more)
 
         for done, portion in self._portions(lines):
-            if isinstance(self.metadata.task, GenerationTask):
-                hypotheses = self.search_lines(
-                    portion, options, split, None, False, first + done, show_more
+            if isinstance(task, GenerationTask):
+                results = model_alone.search(
+                    self.engine, task, portion, options, split, first=first + done, show=show_more
                 )
-                answers += [candidates[0].text for candidates in hypotheses]
+                answers += [candidates[0].text for candidates in results]
             else:
                 answers += map(Classification.likeliest, self.classify_lines(portion, first + done))
         return answers
@@ -207,59 +247,11 @@ class Predictor:
             raise UserError(NOT_FINITE)
         return list(map(task.probabilities, lines, log_probs))
 
-    def search_lines(
-        self,
-        lines: list[str],
-        options: SearchOptions,
-        split: bool,
-        prefixes: list[str] | None,
-        align: bool,
-        first: int = 1,
-        show: Callable[[int], None] = lambda done: None,
-    ) -> list[list[Candidate]]:
-        """Decode lines that are already normalized, and return each one's candidates.
-
-        `first` is the line number of `lines[0]`, for messages.
-        """
-        inputs = self._writing.encode(lines, split, first)
-        sources = [source for parts in inputs for source in parts]
-        openings = None
-        if prefixes is not None:
-            openings = self.metadata.translation.encode_prefixes(prefixes, inputs, first)
-        hypotheses = self.engine.search(
-            sources, options, openings, lambda done: show(done * len(lines) // len(sources))
-        )
-        if not all(hypotheses):
-            raise UserError(NOT_FINITE)
-        results = iter(
-            zip(
-                hypotheses,
-                self._attentions(sources, hypotheses) if align else hypotheses,
-                strict=True,
-            )
-        )
-        candidates = []
-        for line, parts in zip(lines, inputs, strict=True):
-            # The n-th candidate of a line that was cut joins the n-th of each part.
-            by_part = [zip(*result, strict=True) for result in islice(results, len(parts))]
-            ranks = list(zip(*by_part, strict=False)) or [()]
-            candidates.append([self._candidate(line, rank, align) for rank in ranks])
-        return candidates
-
     def score_lines(
         self, sources: list[str], targets: list[str], align: bool, first: int = 1
     ) -> list[PairScore]:
-        task, scores = self.metadata.translation, {}
-        pairs = task.encode_pairs(sources, targets, self.engine.most_tokens, first)
-        for number, (log_probs, attention) in self.engine.score_pairs(pairs):
-            if not np.isfinite(log_probs).all():
-                raise UserError(NOT_FINITE)
-            alignment = None
-            if align:
-                words = words_of_text(task.tokenizer, targets[number])
-                alignment = links(task, sources[number], words, [attention])
-            scores[number] = PairScore(float(log_probs.sum()), len(log_probs), alignment)
-        return [scores[number] for number in range(len(pairs))]
+        task = self.metadata.translation
+        return model_alone.score(self.engine, task, sources, targets, align, first)
 
     def with_others(self, others: Sequence["Predictor"]) -> Self:
         """An ensemble of this model and `others`, with this one's settings.
@@ -285,18 +277,14 @@ class Predictor:
         return transposed(jax.device_get(weights))
 
     def _lines(self, lines: Iterable[str], name: str) -> list[str]:
-        task = self.metadata.task
-        return lines_of(lines, name, task.tidy, are_paths=task.reads_files)
-
-    @property
-    def _writing(self) -> GenerationTask:
-        task = self.metadata.task
-        return task if isinstance(task, GenerationTask) else self.metadata.translation
+        return lines_of(lines, name, str, are_paths=self.metadata.task.reads_files)
 
     def _portions(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-        """Yield as many of `lines` as the task takes at once, each time with their offset."""
-        size = self.metadata.task.lines_at_once or max(1, len(lines))
-        return ((done, lines[done : done + size]) for done in range(0, len(lines), size))
+        """Yield as many normalized lines as the task takes at once, each time with their offset."""
+        task = self.metadata.task
+        size = task.lines_at_once or max(1, len(lines))
+        for done in range(0, len(lines), size):
+            yield done, list(map(task.tidy, lines[done : done + size]))
 
     def _all(
         self,
@@ -304,30 +292,18 @@ class Predictor:
         options: SearchOptions,
         split: bool,
         prefixes: Iterable[str] | None,
-        align: bool = False,
+        align: bool,
+        glossary: Terms | None,
+        raw: bool,
     ) -> list[list[Candidate]]:
-        lines = lines_of(lines, "lines to translate", self.metadata.translation.tidy)
+        task = self.metadata.translation
+        if raw and glossary is not None:
+            raise UserError("raw is the model alone, so it takes no glossary.")
+        lines = lines_of(lines, "lines to translate", task.tidy if raw else str)
         prefixes = None if prefixes is None else lines_of(prefixes, "prefixes")
         with progress("Translating", len(lines)) as show:
-            return self.search_lines(lines, options, split, prefixes, align, show=show)
-
-    def _attentions(
-        self, sources: Sequence[Source], hypotheses: list[list[Hypothesis]]
-    ) -> Iterator[list[Any]]:
-        end = self.metadata.task.tokenizer.end_id
-        each = zip(sources, hypotheses, strict=True)
-        pairs = [(source, [*output.tokens, end]) for source, outputs in each for output in outputs]
-        readings = dict(self.engine.score_pairs(pairs))
-        in_order = (readings[number].attention for number in range(len(pairs)))
-        return (list(islice(in_order, len(outputs))) for outputs in hypotheses)
-
-    def _candidate(
-        self, line: str, parts: Sequence[tuple[Hypothesis, Any]], align: bool
-    ) -> Candidate:
-        outputs, alignment = [hypotheses.tokens for hypotheses, _ in parts], None
-        if align:
-            task = self.metadata.translation
-            words = list(words_of_outputs(task, outputs))
-            alignment = links(task, line, words, [attention for _, attention in parts])
-        text = self._writing.render(line, outputs)
-        return Candidate(text, sum(hypotheses.score for hypotheses, _ in parts), alignment)
+            if raw:
+                return model_alone.search(
+                    self.engine, task, lines, options, split, prefixes, align, show=show
+                )
+            return self.translator(options, glossary, split, align).lines(lines, prefixes, 1, show)

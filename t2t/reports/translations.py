@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from sacrebleu.metrics import CHRF
 
-from t2t.decoding.teacher_forcing import aligning_layer
 from t2t.evaluation.scoring import Evaluation
 from t2t.inference import attention_maps
 from t2t.inference.predictor import Predictor
@@ -57,7 +56,7 @@ def by_length(result: Evaluation, measure: Metric) -> dict[str, Band]:
 def extremes(result: Evaluation) -> dict[str, list[Example]]:
     """The best and the worst lines by chrF, as BLEU says little of one sentence.
 
-    Longer ones win ties.
+    Longer ones win ties. A perfect line is never among the worst, nor is one of the best.
     """
     chrf, rows = CHRF(), zip(result.sources, result.outputs, result.references, strict=True)
     examples = [
@@ -66,10 +65,11 @@ def extremes(result: Evaluation) -> dict[str, list[Example]]:
         if source
     ]
     examples.sort(key=lambda example: -len(example.source))
-    return {
-        "best": sorted(examples, key=lambda example: -example.chrf)[:_EXAMPLES],
-        "worst": sorted(examples, key=lambda example: example.chrf)[:_EXAMPLES],
-    }
+    best = sorted(examples, key=lambda example: -example.chrf)
+    best = best[: min(_EXAMPLES, (len(best) + 1) // 2)]
+    flawed = (example for example in examples if example.chrf < 100 and example not in best)
+    worst = sorted(flawed, key=lambda example: example.chrf)[:_EXAMPLES]
+    return {"best": best, "worst": worst} if worst else {"best": best}
 
 
 def pictures(predictor: Predictor, result: Evaluation) -> tuple[Picture, ...]:
@@ -86,7 +86,7 @@ def pictures(predictor: Predictor, result: Evaluation) -> tuple[Picture, ...]:
     for pair in islice((pair for pair in pairs if max(map(len, pair)) <= most), _PICTURES):
         weights = predictor.engine.attention(*pair)
         queries, keys, layers = attention_maps.maps_of(task.tokenizer, *pair, weights)["cross"]
-        layer = aligning_layer(len(layers))
+        layer = max(0, len(layers) - 2)  # The last but one is the most like a word alignment.
         examples.append(Picture(layer + 1, queries, keys, layers[layer].mean(axis=0)))
     return tuple(examples)
 

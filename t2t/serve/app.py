@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
@@ -19,11 +20,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from t2t import __version__
 from t2t.errors import UserError
 from t2t.serve import protocol
+from t2t.serve.answers import Answers
 from t2t.serve.monitoring import Metrics
 from t2t.serve.protocol import HTTPError
 from t2t.serve.request_parser import FORM, JSON, MULTIPART, RequestParser
-from t2t.serve.service import Service
 from t2t.system.console import notice
+from t2t.text.documents import ENDINGS
 
 _PAGE = Path(__file__).with_name("page")
 _ONLY_ITSELF = {"Content-Security-Policy": "default-src 'self'; img-src data:"}
@@ -39,10 +41,10 @@ _REFUSALS: dict[int | str, Any] = {
 }
 
 
-def make_app(service: Service, request_parser: RequestParser, origins: Sequence[str]) -> FastAPI:
+def make_app(answers: Answers, request_parser: RequestParser, origins: Sequence[str]) -> FastAPI:
     # FastAPI's pages about the API load their scripts from another host.
     app = FastAPI(title="t2t", version=__version__, docs_url=None, redoc_url=None)
-    metrics = Metrics(service.batcher)
+    metrics = Metrics(answers.batcher)
     app.add_middleware(_without_text_in_the_log)
     app.add_middleware(metrics.around)
     if origins:
@@ -59,37 +61,59 @@ def make_app(service: Service, request_parser: RequestParser, origins: Sequence[
     def post(work: Callable[[Any], Awaitable[Any]], asked: Any, answered: Any = None) -> None:
         async def route(request: Request) -> Response:
             question = await request_parser.read(request, asked)
-            service.batcher.check_room()
-            return JSONResponse(await _while_connected(request, work(question)))
+            with answers.batcher.admitted():
+                answer = await _while_connected(request, work(question))
+            if asked is protocol.FileRequest:
+                answer["translatedFileUrl"] = f"{request.base_url}{answer['translatedFileUrl']}"
+            return JSONResponse(answer)
 
-        schema = {"schema": asked.model_json_schema()}
-        forms = dict.fromkeys([JSON, FORM, MULTIPART], schema)
+        kinds = [MULTIPART] if asked is protocol.FileRequest else [JSON, FORM, MULTIPART]
+        forms = dict.fromkeys(kinds, {"schema": asked.model_json_schema()})
         app.post(
             f"/{work.__name__}",
             name=work.__name__,
+            description=work.__doc__,
             response_model=answered,
             responses=_REFUSALS,
             openapi_extra={"requestBody": {"required": True, "content": forms}},
             include_in_schema=answered is not None,
         )(route)
 
-    post(service.translate, protocol.TranslateRequest, protocol.Translated)
-    post(service.predict, protocol.PredictRequest, protocol.Predicted)
-    post(service.detect, protocol.DetectRequest, list[protocol.Detection])
-    post(service.attention, protocol.AttentionRequest)  # The page's own, and private.
+    post(answers.translate, protocol.TranslateRequest, protocol.Translated)
+    post(answers.translate_file, protocol.FileRequest, protocol.TranslatedFile)
+    post(answers.predict, protocol.PredictRequest, protocol.Predicted)
+    post(answers.detect, protocol.DetectRequest, list[protocol.Detection])
+    post(answers.sentences, protocol.SentencesRequest)  # These two are the page's own, and private.
+    post(answers.attention, protocol.AttentionRequest)
+    offers = answers.directions.offers
+
+    @app.get("/download_file/{token}", response_class=Response)
+    async def download_file(token: str) -> Response:
+        """A file that /translate_file has translated."""
+        name, content = answers.downloads.get(token)
+        headers = {
+            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
+        }
+        return Response(content, headers=headers, media_type="application/octet-stream")
 
     @app.get("/languages")
     async def languages() -> list[protocol.LanguageInfo]:
-        return service.offers
+        """The languages that are served, each with those that it can be translated into."""
+        return offers
 
     @app.get("/frontend/settings")
     async def frontend_settings() -> protocol.FrontendSettings:
-        sides = zip(("source", "target"), service.offers, strict=False)
+        """The server's limits, and whether it needs a key."""
+        sides = zip(("source", "target"), offers, strict=False)
         return protocol.FrontendSettings(
             keyRequired=bool(request_parser.api_key),
             apiKeys=bool(request_parser.api_key),
             charLimit=request_parser.most_characters,
             language={side: {"code": offer.code, "name": offer.name} for side, offer in sides},
+            filesTranslation=bool(offers),
+            supportedFilesFormat=list(ENDINGS) if offers else [],
         )
 
     @app.get("/spec", include_in_schema=False)
@@ -106,27 +130,27 @@ def make_app(service: Service, request_parser: RequestParser, origins: Sequence[
 
     @app.get("/health")
     async def health() -> protocol.Status:
+        """Answers as soon as the server listens."""
         return protocol.Status(status="ok")
 
     @app.get("/ready", responses={503: _REFUSALS[503]})
     async def ready() -> protocol.Status:
-        service.batcher.check_ready()
+        """Answers 503 until the models are compiled."""
+        answers.batcher.check_ready()
         return protocol.Status(status="ok")
 
     @app.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:
+        """Counts and times of requests, for Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
         return HTMLResponse((_PAGE / "index.html").read_bytes(), headers=_ONLY_ITSELF)
 
-    @app.get("/page/settings", include_in_schema=False)
-    async def settings() -> dict[str, Any]:
-        return {
-            "target": service.codes.get(service.task.target_lang, ""),
-            "needsKey": bool(request_parser.api_key),
-        }
+    @app.get("/docs", include_in_schema=False)
+    async def api_page() -> Response:
+        return HTMLResponse((_PAGE / "api.html").read_bytes(), headers=_ONLY_ITSELF)
 
     app.mount("/page", StaticFiles(directory=_PAGE))
     return app

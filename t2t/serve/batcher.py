@@ -5,8 +5,9 @@ Only the event loop touches the queues, and only one other thread the devices, s
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -30,51 +31,65 @@ class WorkQueue:
     waiting: deque[deque[_Task]] = field(default_factory=deque)
     """The inputs that wait, in one queue for each request."""
     running: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
+    wake: Callable[[], None] = lambda: None
+    """Tells the batcher that an input waits."""
+
+
+async def answer(inputs: Sequence[tuple[WorkQueue, Any]]) -> list[Any]:
+    """Await the inputs' results. If that is cancelled, those that have not begun are dropped."""
+    futures = [asyncio.get_running_loop().create_future() for _ in inputs]
+    queues: dict[WorkQueue, deque[_Task]] = {}
+    for (lane, item), future in zip(inputs, futures, strict=True):
+        queues.setdefault(lane, deque()).append((item, future))
+    for lane, queue in queues.items():
+        lane.waiting.append(queue)
+        lane.wake()
+    try:
+        return await asyncio.gather(*futures)
+    finally:
+        for queue in queues.values():
+            queue.clear()
 
 
 class Batcher:
-    def __init__(self, lanes: Iterable[WorkQueue], most_requests: int) -> None:
+    """Runs the queues of all models in turn, on one thread."""
+
+    def __init__(
+        self,
+        lanes: Iterable[WorkQueue],
+        most_requests: int,
+        warmup_calls: Sequence[Callable[[], object]] = (),
+    ) -> None:
         self.lanes, self.most_requests = list(lanes), most_requests
         self.is_ready, self.requests = False, 0
         self.on_step: Callable[[int], None] = lambda batch: None
         self._numbers, self._has_work = count(), asyncio.Event()
         self._thread = ThreadPoolExecutor(1, "t2t-model")
+        self._warmup_calls = [call for lane in self.lanes for call in lane.warmup_calls]
+        self._warmup_calls += warmup_calls
+        for lane in self.lanes:
+            lane.wake = self._has_work.set
 
     def check_ready(self) -> None:
         if not self.is_ready:
             raise HTTPError(503, "The model is being compiled. Try again soon.")
 
-    def check_room(self) -> None:
+    @contextmanager
+    def admitted(self) -> Iterator[None]:
+        """Count a request as being in hand, or refuse it if there are too many."""
         self.check_ready()
         if self.requests >= self.most_requests:
             raise HTTPError(429, "The server has too many requests in hand. Try again soon.")
-
-    async def answer(self, inputs: Sequence[tuple[WorkQueue, Any]]) -> list[Any]:
-        """Await one request's results.
-
-        If it is cancelled, the inputs that have not begun are dropped.
-        """
-        self.check_room()
-        futures = [asyncio.get_running_loop().create_future() for _ in inputs]
-        queues: dict[WorkQueue, deque[_Task]] = {}
-        for (lane, item), future in zip(inputs, futures, strict=True):
-            queues.setdefault(lane, deque()).append((item, future))
-        for lane, queue in queues.items():
-            lane.waiting.append(queue)
         self.requests += 1
-        self._has_work.set()
         try:
-            return await asyncio.gather(*futures)
+            yield
         finally:
             self.requests -= 1
-            for queue in queues.values():
-                queue.clear()
 
     async def prepare(self) -> None:
-        warmup_calls = [rehearse for lane in self.lanes for rehearse in lane.warmup_calls]
-        with progress("Compiling shapes", len(warmup_calls)) as show:
-            for done, rehearse in enumerate(warmup_calls, 1):
-                await self._apart(rehearse)
+        with progress("Compiling shapes", len(self._warmup_calls)) as show:
+            for done, call in enumerate(self._warmup_calls, 1):
+                await self._apart(call)
                 show(done)
         self.is_ready = True
 

@@ -3,6 +3,10 @@
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationInfo, field_validator
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import from_json
+
+from t2t.text.documents import Format
 
 Language = Annotated[str, Field(min_length=1, max_length=60)]
 Texts = Annotated[str | list[str], Field(description="A text, or in JSON a list of texts.")]
@@ -17,22 +21,52 @@ class HTTPError(Exception):
 
 
 class BaseRequest(BaseModel):
-    q: Texts
     api_key: str | None = None
+
+    @property
+    def characters(self) -> int:
+        """How much text it has, for the server's limit."""
+        return 0
+
+
+class TextRequest(BaseRequest):
+    q: Texts
 
     @property
     def texts(self) -> list[str]:
         return [self.q] if isinstance(self.q, str) else self.q
 
+    @property
+    def characters(self) -> int:
+        return sum(len(text) or 1 for text in self.texts)
 
-class DetectRequest(BaseRequest):
+
+class BetweenLanguages(BaseRequest):
+    source: Annotated[Language, Field(description="A code from /languages, or `auto`.")]
+    target: Annotated[Language, Field(description="One of the source's targets in /languages.")]
+    glossary: Annotated[
+        dict[str, str | list[str]] | list[tuple[str, str]] | None,
+        Field(
+            description="Terms with their translations, as an object or as pairs. In a form, JSON."
+        ),
+    ] = None
+
+    @property
+    def detects(self) -> bool:
+        return self.source.lower() == "auto"
+
+    @field_validator("glossary", mode="before")
+    @classmethod
+    def _from_a_form(cls, value: object) -> object:
+        return from_json(value or "null") if isinstance(value, str) else value
+
+
+class DetectRequest(TextRequest):
     q: str
 
 
-class TranslateRequest(BaseRequest):
-    source: Annotated[Language, Field(description="The model's source language, or `auto`.")]
-    target: Language
-    format: Literal["text", "html"] = "text"
+class TranslateRequest(BetweenLanguages, TextRequest):
+    format: Format = "text"
     alternatives: Annotated[NonNegativeInt, Field(description="At most the beam, less one.")] = 0
 
     @field_validator("format", "alternatives", mode="before")
@@ -43,15 +77,25 @@ class TranslateRequest(BaseRequest):
         return value.lower() if isinstance(value, str) else value
 
 
-class PredictRequest(BaseRequest):
+class FileRequest(BetweenLanguages):
+    file: Annotated[bytes, Field(description="The document. Its name's ending gives its format.")]
+    name: SkipJsonSchema[str] = ""
+    format: Annotated[Format | Literal[""], Field(description="In place of the ending's.")] = ""
+    encoding: Annotated[str, Field(max_length=60, description="If it is not UTF-8.")] = ""
+
+
+class PredictRequest(TextRequest):
     target: Annotated[Language | None, Field(description="For a model that has several.")] = None
 
 
-class AttentionRequest(BaseRequest):
+class SentencesRequest(TextRequest, BetweenLanguages):
     q: str
-    target: Language
-    sentence: NonNegativeInt = 0
-    alternative: NonNegativeInt = 0
+    alternatives: NonNegativeInt = 0
+
+
+class AttentionRequest(TextRequest, BetweenLanguages):
+    q: str
+    translation: str
 
 
 class Detection(BaseModel):
@@ -65,6 +109,15 @@ class Translated(BaseModel):
     translatedText: str | list[str]
     alternatives: list[str] | list[list[str]] | None = None
     detectedLanguage: Detection | list[Detection] | None = None
+    warnings: Annotated[
+        list[str] | list[list[str]] | None, Field(description="Lines to check, if there are any.")
+    ] = None
+
+
+class TranslatedFile(BaseModel):
+    translatedFileUrl: Annotated[str, Field(description="Where to fetch it within ten minutes.")]
+    detectedLanguage: Detection | None = None
+    warnings: list[str] | None = None
 
 
 class Predicted(BaseModel):
@@ -89,8 +142,8 @@ class FrontendSettings(BaseModel):
     language: dict[str, dict[str, str]]
     frontendTimeout: int = 500
     suggestions: bool = False
-    filesTranslation: bool = False
-    supportedFilesFormat: list[str] = []
+    filesTranslation: bool
+    supportedFilesFormat: list[str]
 
 
 class Status(BaseModel):

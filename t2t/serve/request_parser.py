@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.types import Message
 
-from t2t.serve.protocol import BaseRequest, HTTPError
+from t2t.serve.protocol import BaseRequest, FileRequest, HTTPError
 
 JSON, FORM, MULTIPART = (
     "application/json",
@@ -28,18 +28,18 @@ _Asked = TypeVar("_Asked", bound=BaseRequest)
 class RequestParser:
     most_characters: int
     api_key: str | None
+    most_file_bytes: int
     _uploads: set[asyncio.Timeout] = field(default_factory=set)
 
-    @property
-    def most_bytes(self) -> int:
-        return _BYTES_A_CHARACTER * self.most_characters + 4096
-
     async def read(self, request: Request, kind: type[_Asked]) -> _Asked:
+        most_bytes = _BYTES_A_CHARACTER * self.most_characters + 4096
+        if kind is FileRequest:
+            most_bytes += self.most_file_bytes
         upload = asyncio.timeout(UPLOAD_SECONDS)
         try:
             async with upload:
                 self._uploads.add(upload)
-                question = await _parse(self._limited(request), kind)
+                question = await _parse(_limited(request, most_bytes), kind)
         except TimeoutError as error:
             raise HTTPError(408, "The body did not arrive in time.") from error
         finally:
@@ -49,9 +49,11 @@ class RequestParser:
             # Clients recognize these two errors by LibreTranslate's wording.
             no_key = "Please contact the server operator to obtain an API key"
             raise HTTPError(403, "Invalid API key" if key else no_key)
-        if (count := sum(len(text) or 1 for text in question.texts)) > self.most_characters:
-            cause = f"q has {count:,} characters, and the most is {self.most_characters:,}."
+        if (count := question.characters) > self.most_characters:
+            cause = f"The text has {count:,} characters, and the most is {self.most_characters:,}."
             raise HTTPError(413, f"{cause} Send it in parts.")
+        if isinstance(question, FileRequest) and len(question.file) > self.most_file_bytes:
+            raise HTTPError(413, f"The file is over {self.most_file_bytes:,} bytes.")
         return question
 
     def hurry(self) -> None:
@@ -60,27 +62,28 @@ class RequestParser:
             if not upload.expired():
                 upload.reschedule(asyncio.get_running_loop().time() + _LAST_SECONDS)
 
-    def _limited(self, request: Request) -> Request:
-        received = 0
 
-        def check(size: int) -> None:
-            if size > self.most_bytes:
-                raise HTTPError(
-                    413, f"The body is over {self.most_bytes:,} bytes. Send it in parts."
-                )
+def _limited(request: Request, most_bytes: int) -> Request:
+    received = 0
 
-        async def receive() -> Message:
-            nonlocal received
-            message = await request.receive()
-            check(received := received + len(message.get("body", b"")))
-            return message
+    def check(size: int) -> None:
+        if size > most_bytes:
+            raise HTTPError(413, f"The body is over {most_bytes:,} bytes. Send it in parts.")
 
-        check(int(request.headers.get("content-length", 0)))
-        return Request(request.scope, receive)
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        check(received := received + len(message.get("body", b"")))
+        return message
+
+    check(int(request.headers.get("content-length", 0)))
+    return Request(request.scope, receive)
 
 
 async def _parse(request: Request, kind: type[_Asked]) -> _Asked:
     media_type = request.headers.get("content-type", FORM).partition(";")[0].strip().lower()
+    if kind is FileRequest and media_type != MULTIPART:
+        raise HTTPError(415, f"A file is sent as {MULTIPART}.")
     try:
         if media_type == JSON:
             question = kind.model_validate_json(body := await request.body())
@@ -90,7 +93,7 @@ async def _parse(request: Request, kind: type[_Asked]) -> _Asked:
             text = (await request.body()).decode()
             fields: Any = parse_qsl(text, keep_blank_values=True, errors="strict")
         elif media_type == MULTIPART:
-            fields = (await request.form(max_files=0)).multi_items()
+            fields = await _multipart(request, takes_a_file=kind is FileRequest)
         else:
             raise HTTPError(415, f"The Content-Type should be {JSON}, {FORM} or {MULTIPART}.")
         return kind.model_validate(
@@ -100,6 +103,18 @@ async def _parse(request: Request, kind: type[_Asked]) -> _Asked:
         raise HTTPError(400, "The form is not in UTF-8.") from error
     except ValidationError as error:
         raise HTTPError(400, _cause(error, media_type)) from error
+
+
+async def _multipart(request: Request, takes_a_file: bool) -> list[tuple[str, Any]]:
+    """A form's fields. A file becomes two: its bytes, and its `name`."""
+    fields: list[tuple[str, Any]] = []
+    async with request.form(max_files=int(takes_a_file)) as form:
+        for name, value in form.multi_items():
+            if isinstance(value, str):
+                fields.append((name, value))
+            else:
+                fields += [(name, await value.read()), ("name", value.filename or "")]
+    return fields
 
 
 def _single_values(fields: list[tuple[str, Any]], listed: str | None) -> dict[str, Any]:
@@ -127,4 +142,6 @@ def _cause(error: ValidationError, media_type: str) -> str:
         return f"{name} is missing.{hint}"
     if name == "q" and any(other["loc"][:1] == ("q",) for other in others):
         return "q should be a string, or a list of strings."
+    if name == "glossary":
+        return "glossary should be JSON: an object from terms to translations, or a list of pairs."
     return f"{name}: {first['msg']}."

@@ -11,9 +11,9 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from t2t.errors import UserError
+from t2t.serve.answers import Answers
 from t2t.serve.app import make_app
 from t2t.serve.request_parser import RequestParser
-from t2t.serve.service import Service
 from t2t.system.console import notice
 
 IDLE_SECONDS = 10
@@ -60,18 +60,18 @@ class _Http(uvicorn.Server):
 class Server:
     def __init__(
         self,
-        service: Service,
+        answers: Answers,
         request_parser: RequestParser,
         listener: socket.socket,
         origins: Sequence[str] = (),
     ) -> None:
         """`origins` are the web sites whose pages may call it (CORS)."""
-        self._batcher, self._listener = service.batcher, listener
+        self._batcher, self._listener = answers.batcher, listener
         # An access log would hold any text that is sent in an address, and the form parser's
         # warnings quote the body.
         logs: dict[str, Any] = {"log_config": None, "log_level": "warning", "access_log": False}
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
-        app = make_app(service, request_parser, origins)
+        app = make_app(answers, request_parser, origins)
         config = uvicorn.Config(app, http=_Connection, ws="none", lifespan="off", **logs)
         self._http = _Http(config, request_parser)
         host, port = listener.getsockname()[:2]

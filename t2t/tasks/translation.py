@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Self
 
 from t2t.data.tokenizers.pieces import starts_character, starts_word
@@ -92,12 +92,7 @@ class Translation(GenerationTask):
             for n, line_parts in enumerate(encoded, first)
             if any(parts[1:] for parts in line_parts)
         ]
-        if too_long:
-            notice(
-                f"Text of more than {self.max_length} tokens is translated in parts: "
-                f"{len(too_long):,} of lines {first:,} to {first + len(lines) - 1:,}, "
-                f"the first being line {too_long[0]:,}."
-            )
+        self.report_cuts(too_long, first, len(lines))
         return [list(chain.from_iterable(line_parts)) for line_parts in encoded]
 
     def encode_prefixes(
@@ -148,22 +143,37 @@ class Translation(GenerationTask):
 
         return bleu(outputs, references, self.target_lang or None, tokenize)
 
+    @property
+    def room(self) -> int:
+        """The most tokens of text in a source, which also has a task prefix and an end token."""
+        return max(1, self.max_length - 1 - len(self.request))
+
+    def cuts(self, ids: list[int]) -> Iterator[int]:
+        """Yield where to cut ids to fit: between words if possible, else between characters."""
+        start = 0
+        while (end := start + self.room) < len(ids):
+            places = range(end, start + self.room // 2, -1)
+            good_places = (
+                place
+                for starts in (starts_word, starts_character)
+                for place in places
+                if starts(self.tokenizer.source, ids[place])
+            )
+            yield (start := next(good_places, end))
+
+    def report_cuts(self, too_long: Sequence[int], first: int, count: int) -> None:
+        """Say which of `count` lines, numbered from `first`, had a sentence that was cut."""
+        if too_long:
+            notice(
+                f"Text of more than {self.max_length} tokens is translated in parts: "
+                f"{len(too_long):,} of lines {first:,} to {first + count - 1:,}, "
+                f"the first being line {too_long[0]:,}."
+            )
+
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
-        """Cut ids into parts that fit `max_length`: between words, or else between characters."""
-        room, start = max(1, self.max_length - 1 - len(self.request)), 0
-        while start < len(ids):
-            end = start + room
-            if end < len(ids):
-                cuts = range(end, start + room // 2, -1)
-                good_cuts = (
-                    cut
-                    for starts in (starts_word, starts_character)
-                    for cut in cuts
-                    if starts(self.tokenizer, ids[cut])
-                )
-                end = next(good_cuts, end)
-            yield [*self.request, *ids[start:end], self.tokenizer.end_id]
-            start = end
+        for start, end in pairwise([0, *self.cuts(ids), len(ids)]):
+            if start < end:
+                yield [*self.request, *ids[start:end], self.tokenizer.end_id]
 
 
 def _check_lengths(name: str, encoded: Sequence[list[int]], most: int, first: int) -> None:

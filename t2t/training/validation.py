@@ -68,7 +68,7 @@ class Validation:
         """Compute the validation losses and the task's score, and print them with a few samples."""
         metrics, predictor = self.losses(stacks), self._predictor(stacks, self._metadata)
         task, decode = predictor.metadata.task, predictor.metadata.decode
-        outputs = predictor.predict(self._sources, split=False)
+        outputs = predictor.predict(self._sources, split=False, raw=True)
         score = task.main_score(outputs, self._references, decode.tokenize)
         notice(
             f"Validation at step {step:,}: loss {metrics['valid_loss']:.3f}, perplexity "
@@ -103,7 +103,7 @@ class Validation:
         decode = metadata.decode.model_copy(update={"extra_length": 0})
         predictor = self._predictor(stacks, replace(metadata, decode=decode))
         with muted(True):
-            predictor.predict(self._sources, split=False)
+            predictor.predict(self._sources, split=False, raw=True)
         gc.collect()  # The search leaves its KV cache in a cycle, which training would never free.
 
     def _predictor(self, stacks: Stacks, metadata: ModelMetadata) -> Predictor:

@@ -19,9 +19,15 @@ def model(finished_run):
 
 
 @given(st.lists(st.text(max_size=30), max_size=5))
-def test_any_text_gives_one_line_and_only_a_blank_gives_a_blank(model, lines):
-    for line, translation in zip(lines, model.translate(lines), strict=True):
+def test_for_the_model_alone_any_text_gives_one_line_and_only_a_blank_a_blank(model, lines):
+    for line, translation in zip(lines, model.translate(lines, raw=True), strict=True):
         assert len(translation.splitlines()) == (1 if normalise(line) else 0)
+
+
+@given(st.lists(st.text(max_size=30), max_size=5))
+def test_any_text_keeps_its_line_breaks_and_tabs(model, lines):
+    for line, translation in zip(lines, model.translate(lines), strict=True):
+        assert [translation.count(sign) for sign in "\n\t"] == [line.count(sign) for sign in "\n\t"]
 
 
 def test_a_very_long_line_is_translated_in_parts_with_a_notice(model, capsys):

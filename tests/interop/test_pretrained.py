@@ -34,3 +34,18 @@ def test_real_weights_give_the_logits_and_translations_of_transformers(name, rea
     found = peer.generate(**tokenizer(requests, padding=True, return_tensors="pt"), max_length=64)
     expected = tokenizer.batch_decode(found, skip_special_tokens=True)
     assert [model.translate([line], beam=1, split=False)[0] for line in english] == expected
+
+
+@pytest.mark.slow
+def test_t5_small_loses_no_letter_sign_or_placeholder(real_data):
+    lines = {
+        "Changes are saved.": "Änderungen",
+        "Take ¼ of a tablet.": "¼",
+        "The dose must be < 5 µg.": "< 5",
+        "Hello {name}, open https://example.com/?lang=en now.": "{name}",
+        "Click <b>Save</b> to keep your changes.": "<b>Speichern</b>",
+    }
+    outputs = t2t.load("google-t5/t5-small", target_lang="de").translate(list(lines))
+    assert [
+        part for part, text in zip(lines.values(), outputs, strict=True) if part not in text
+    ] == []

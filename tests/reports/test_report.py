@@ -83,10 +83,13 @@ def test_in_a_browser_it_needs_nothing_else_and_markup_stays_text(cli, run, host
     cli("report", hostile_run, run)
     with opened((tmp_path / "report.html").as_uri(), width=360) as page:
         assert page.locator("script, i, u, b").count() == 0
-        assert SCRIPT in page.locator(".worst").first.text_content()
+        assert SCRIPT in "".join(page.locator(".best, .worst").all_text_contents())
         assert "<i>run" in page.title() and "<u>$x$" in page.locator("#settings").text_content()
         widths = page.locator("img").evaluate_all("x => x.map(image => image.naturalWidth)")
         assert len(widths) == 7 and all(widths)
-        assert page.locator(".heat").count() >= 3
+        assert page.locator(".heat").count() >= 3 and page.locator(".scale").first.is_visible()
+        assert "chrF 100.0" not in "".join(page.locator(".worst").all_text_contents())
+        word = page.locator(".heat tbody th").first
+        assert word.evaluate("word => getComputedStyle(word).position") == "sticky"
         assert "against" not in page.locator("#scores").text_content()  # The corpora differ.
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -27,9 +27,9 @@ def test_json_forms_and_multipart_give_the_translation(client):
 
 
 def test_a_form_in_raw_utf8_equals_one_that_is_escaped(client):
-    body = "source=en&target=de&format=html&q=<i title=größer>dog</i>"
+    body = "source=en&target=de&format=html&q=<i id=größer>dog</i>"
     answer = client.post("/translate", content=body.encode()).json()
-    assert answer == {"translatedText": "<i title=größer>Hund</i>"}
+    assert answer == {"translatedText": "<i id=größer>Hund</i>"}
 
 
 def test_a_list_gets_lists_and_the_layout_stays(client):
@@ -45,13 +45,11 @@ def test_alternatives_are_the_next_best_of_the_python_api(client, finished_run):
     assert answer == {"translatedText": best, "alternatives": others} and len(others) == 2
 
 
-def test_auto_says_how_much_the_text_is_like_the_models_language(client):
-    texts = [
-        "The weather was fine, and we walked to the old house.",
-        "Il faisait très beau ce jour.",
-    ]
-    english, french = translate(client, texts, source="auto").json()["detectedLanguage"]
-    assert english["confidence"] > 50 > french["confidence"]
+def test_auto_refuses_a_language_that_the_model_does_not_read(client):
+    english = translate(client, "The weather was fine, and we walked home.", source="auto").json()
+    assert english["detectedLanguage"]["confidence"] > 50
+    french = translate(client, "Il faisait très beau ce jour.", source="auto")
+    assert french.status_code == 400 and "seems to be in French" in french.json()["error"]
 
 
 def test_the_published_client_works(client, monkeypatch):
@@ -78,7 +76,7 @@ def test_the_published_client_works(client, monkeypatch):
         (PAIR | {"q": 7}, 400, "q should be a string, or a list"),
         (PAIR | {"q": ["dog", None]}, 400, "q should be a string, or a list"),
         (PAIR | {"q": "dog", "alternatives": -1}, 400, "alternatives: "),
-        (PAIR | {"q": "dog", "format": "pdf"}, 400, "'text' or 'html'"),
+        (PAIR | {"q": "dog", "format": "pdf"}, 400, "'text', 'html'"),
         (PAIR | {"q": "dog", "target": "fr"}, 400, "from en to de only"),
         (PAIR | {"q": "dog", "source": "{0}--"}, 400, "from en to de only"),
         (PAIR | {"q": "a" * 1001}, 413, "1,001 characters, and the most is 1,000"),
@@ -100,7 +98,7 @@ def test_other_mistakes_are_errors_of_the_same_form(client):
         client.post("/translate", content=b"dog", headers={"Content-Type": "text/plain"}),
         client.post("/translate", content=b"x", headers={"Content-Type": "multipart/form-data"}),
         client.get("/translate"),
-        client.get("/docs"),
+        client.get("/nowhere"),
     ]
     assert [own.status_code for own in answers] == [400, 415, 400, 405, 404]
     assert all(list(own.json()) == ["error"] for own in answers)
@@ -121,9 +119,7 @@ def test_a_large_body_is_refused_before_it_has_arrived(client, opening):
 
 
 def test_attention_is_between_words_and_sums_to_one(client):
-    answer = client.post("/attention", json={"q": "cat\nred dog", "target": "de", "sentence": 1})
-    maps = answer.json()["maps"]
-    assert answer.json()["sentences"] == 2
+    maps = client.post("/attention", json=PAIR | {"q": "red dog", "translation": "rot Hund"}).json()
     assert maps["cross"]["queries"] == ["rot", "Hund", "⟨end⟩"]
     assert maps["cross"]["keys"] == maps["encoder"]["queries"] == ["red", "dog", "⟨end⟩"]
     assert maps["decoder"]["keys"] == ["⟨start⟩", "rot", "Hund"]
@@ -143,7 +139,7 @@ def test_metrics_and_openapi_describe_the_routes_and_hold_no_text(client, capfd)
     paths = client.get("/openapi.json").json()["paths"]
     assert {"/translate", "/languages", "/predict", "/ready"} < set(paths)
     forms = paths["/translate"]["post"]["requestBody"]["content"]
-    assert forms["application/json"]["schema"]["required"] == ["q", "source", "target"]
+    assert sorted(forms["application/json"]["schema"]["required"]) == ["q", "source", "target"]
 
 
 def test_a_key_guards_the_model_and_not_the_probes(finished_run):

@@ -154,4 +154,4 @@ def test_it_is_served_and_reported(cli, classifier, tmp_path):
         assert "Validation accuracy" in (tmp_path / "report.html").read_text("utf-8")
         with opened(f"{client.server.url}/") as page:
             page.fill("#text", "red cat")
-            assert page.locator("#chances li").first.text_content().startswith("Kätzchen: ")
+            assert page.locator("#notes li").first.text_content().startswith("Kätzchen: ")

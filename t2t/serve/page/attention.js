@@ -10,14 +10,15 @@ const MEANINGS = {
 };
 let maps;
 
-export function showAttention(found) {
-  const [layers] = found.cross.shape;
+export function showAttention(newMaps) {
+  const [layers] = newMaps.cross.shape;
   if (!maps) { // The last layer but one is the most like an alignment.
     numberOptions(byId("layer"), layers);
     byId("layer").selectedIndex = Math.max(0, layers - 2);
   }
-  maps = found;
+  maps = newMaps;
   for (const map of Object.values(maps)) map.weights = atob(map.weights);
+  byId("attention").hidden = false;
   draw();
 }
 

@@ -1,105 +1,116 @@
-// Asks the server whenever the text or a choice changes.
+// Asks the server whenever the text, a language or a choice changes.
 
 import { showAttention } from "./attention.js";
-import { byId, element, numberOptions, percent } from "./elements.js";
+import { byId, element, percent } from "./elements.js";
+import { selected, setPending, showResult } from "./result.js";
+import { Task } from "./server.js";
 
-const ALTERNATIVES = 3, PAUSE_MS = 250, RETRY_MS = 1500;
-const [settings, languages] = await Promise.all(
-  ["page/settings", "languages"].map(async (route) => (await fetch(route)).json()));
-const [source] = languages;
-let pending = new AbortController(), timer;
+const ALTERNATIVES = 3, PAUSE_MS = 250, FILE_MS = 30 * 60 * 1000;
+let languages, languagesOfResult;
 
-/** Only the latest question counts, so an earlier one is abandoned. */
-async function attempt(work) {
-  clearTimeout(timer);
-  pending.abort();
-  const { signal } = pending = new AbortController();
-  byId("answer").ariaBusy = true;
+const chosen = () => ({ source: byId("source").value, target: byId("target").value });
+
+const answering = new Task(async (ask) => {
+  if (!languages) await loadSettings(ask);
+  const q = byId("text").value;
+  if (!q.trim()) show([]);
+  else if (languages.length) await translate(ask, q);
+  else await predict(ask, q);
+}, {
+  onFailure() {
+    languages = undefined; // The server may come back with other models.
+    show([]);
+  },
+});
+
+const looking = new Task(async (ask) => {
+  const { read, written } = selected();
   try {
-    await work((route, fields) => ask(route, fields, signal));
-    byId("problem").textContent = "";
+    showAttention(await ask("attention", { q: read, translation: written, ...languagesOfResult }));
   } catch (error) {
-    if (signal.aborted) return;
-    byId("problem").textContent = error.status ? error.message : "The server does not answer.";
-    byId("attention").hidden = true;
-    if ([429, 503].includes(error.status)) timer = setTimeout(attempt, RETRY_MS, work);
+    if (error.status !== 413) throw error;
+    byId("attention").hidden = true; // The sentence is too long to draw, which is no fault.
   }
-  byId("answer").ariaBusy = false;
+}, { onFailure: () => byId("attention").hidden = true });
+
+const uploading = new Task(async (ask) => {
+  const [file] = byId("file").files, form = new FormData();
+  for (const [name, value] of Object.entries({ file, ...chosen() })) form.set(name, value);
+  byId("download").replaceChildren(`Translating ${file.name}…`);
+  const { translatedFileUrl, warnings = [] } = await ask("translate_file", form);
+  const href = `download_file/${translatedFileUrl.split("/").pop()}`; // Also behind a proxy.
+  byId("download").replaceChildren(
+    element("a", { href, download: "" }, `Download the translation of ${file.name}`),
+    element("ul", {}, ...warnings.map((warning) => element("li", {}, warning))));
+}, { onFailure: () => byId("download").replaceChildren(), patience: FILE_MS, slow: FILE_MS });
+
+async function loadSettings(ask) {
+  const [settings, offered] = await Promise.all([ask("frontend/settings"), ask("languages")]);
+  languages = offered;
+  const sources = languages.filter(({ targets }) => targets.length);
+  fill("source", sources.length > 1 ? [...sources, { code: "auto", name: "Detect" }] : sources);
+  fillTargets();
+  byId("key-field").hidden = !settings.keyRequired;
+  byId("file").accept = settings.supportedFilesFormat.join(",");
+  for (const id of ["source", "target", "upload"]) byId(id).hidden = !languages.length;
+  byId("answer-name").textContent = languages.length ? "Translation" : "Prediction";
 }
 
-async function ask(route, fields, signal) {
-  const body = JSON.stringify({ q: byId("text").value, api_key: byId("key").value, ...fields });
-  const headers = { "Content-Type": "application/json" };
-  const response = await fetch(route, { method: "POST", headers, body, signal });
-  const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
-  return answer;
+function fillTargets() {
+  const { source } = chosen();
+  const sources = (languages ?? []).filter(({ code }) => source === "auto" || code === source);
+  const codes = sources.flatMap(({ targets }) => targets);
+  if (languages) fill("target", languages.filter(({ code }) => codes.includes(code)));
+  byId("text").lang = source === "auto" ? "" : source;
 }
 
-async function answer(ask) {
-  try {
-    await (source ? translate(ask) : predict(ask));
-  } catch (error) {
-    if (error.name !== "AbortError") showAnswers([""]);
-    throw error;
-  }
-  if (source) await look(ask);
+/** Give a picker its languages. The choice stays if it is still among them. */
+function fill(id, offered) {
+  const before = byId(id).value;
+  byId(id).replaceChildren(...offered.map(({ code, name }) =>
+    new Option(name, code, false, code === before)));
 }
 
-async function predict(ask) {
-  const { prediction, probabilities = {} } = await ask("predict");
+async function translate(ask, q) {
+  const asked = chosen();
+  const { parts, source, warning } = await ask("sentences", { q, ...asked, alternatives: ALTERNATIVES });
+  languagesOfResult = { ...asked, source };
+  byId("answer").lang = byId("choices").lang = asked.target;
+  show(parts, warning ? [warning] : []);
+}
+
+async function predict(ask, q) {
+  const { prediction, probabilities = {} } = await ask("predict", { q });
   const ranked = Object.entries(probabilities).sort((a, b) => b[1] - a[1]).slice(0, 10);
-  showAnswers([prediction]);
-  byId("chances").append(
-    ...ranked.map(([label, chance]) => element("li", {}, `${label}: ${percent(chance)}`)));
+  show([prediction], ranked.map(([label, chance]) => `${label}: ${percent(chance)}`));
 }
 
-async function translate(ask) {
-  const target = byId("target").value;
-  const found = await ask("translate", { source: source.code, target, alternatives: ALTERNATIVES });
-  byId("answer").lang = byId("choices").lang = target;
-  byId("sentence").value = 0;
-  showAnswers([found.translatedText, ...found.alternatives]);
+function show(parts, notes = []) {
+  showResult(parts);
+  setPending(false);
+  byId("notes").replaceChildren(...notes.map((note) => element("li", {}, note)));
+  look();
 }
 
-function showAnswers(texts) {
-  byId("answer").textContent = texts[0];
-  byId("chances").replaceChildren();
-  byId("alternatives").hidden = texts.length < 2;
-  byId("choices").replaceChildren(...texts.map((text, rank) => element("label", {},
-    element("input", { type: "radio", name: "rank", value: rank, checked: rank === 0 }),
-    element("span", { dir: "auto" }, text))));
+function look() {
+  looking.cancel();
+  if (selected()) looking.start();
+  else byId("attention").hidden = true;
 }
 
-async function look(ask) {
-  if (byId("answer").textContent.trim()) {
-    const { sentences, maps } = await ask("attention", {
-      target: byId("target").value,
-      sentence: Number(byId("sentence").value),
-      alternative: Number(document.querySelector("[name=rank]:checked").value),
-    });
-    numberOptions(byId("sentence"), sentences);
-    byId("sentence-field").hidden = sentences < 2;
-    showAttention(maps);
-  }
-  byId("attention").hidden = !byId("answer").textContent.trim();
+function upload() {
+  uploading.cancel();
+  byId("download").replaceChildren();
+  if (byId("file").files.length) uploading.start(PAUSE_MS);
 }
 
-if (source) {
-  const targets = languages.filter(({ code }) => source.targets.includes(code));
-  byId("target").append(...targets.map(({ code, name }) =>
-    new Option(name, code, false, code === settings.target)));
-  byId("target").hidden = targets.length < 2;
-  byId("source-name").textContent = source.name;
-  byId("answer-name").textContent = targets.length < 2 ? targets[0].name : "To";
-  byId("text").lang = source.code;
-}
-byId("key-field").hidden = !settings.needsKey;
-for (const id of ["text", "key", "target"]) {
+byId("source").addEventListener("input", fillTargets);
+for (const id of ["text", "key", "source", "target"]) {
   byId(id).addEventListener("input", () => {
-    clearTimeout(timer);
-    timer = setTimeout(attempt, PAUSE_MS, answer);
+    setPending(true);
+    answering.start(PAUSE_MS);
   });
 }
-for (const id of ["choices", "sentence"]) byId(id).addEventListener("change", () => attempt(look));
-if (byId("text").value) attempt(answer);
+for (const id of ["file", "key", "source", "target"]) byId(id).addEventListener("input", upload);
+for (const id of ["choices", "sentence"]) byId(id).addEventListener("change", look);
+answering.start();

@@ -99,5 +99,5 @@ def _translate(
 ) -> dict[str, Any]:
     notice(f"The teacher translates {len(sources):,} sources; {done} are done.")
     write_lines(folder / "source", sources)
-    write_lines(folder / "target", model().translate(sources, split=False))
+    write_lines(folder / "target", model().translate(sources, split=False, raw=True))
     return {}

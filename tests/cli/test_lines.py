@@ -5,37 +5,12 @@ import os
 import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from xopen import xopen
 
 import t2t
-from t2t.data.text import normalise
 from t2t.data.tokenizers.bpe_training import learn
 from t2t.tasks.translation import Translation
-from t2t.text import sentences
 from tests.toys import T2T
-
-
-@pytest.mark.parametrize(
-    ("language", "parts", "gap"),
-    [
-        ("en", ["Dr. Smith paid $3.50 at example.com today.", "Was it enough?", "No!"], " "),
-        ("de", ["1. Das ist z. B. ein Satz.", "Am 3. Mai kam er."], " "),
-        ("zh", ["今天天气很好。", "我们去公园吧！"], ""),
-        ("ja", ["今日は晴れです。", "散歩しますか？"], ""),
-    ],
-)
-def test_a_paragraph_is_split_into_its_sentences_and_joined_again(language, parts, gap):
-    assert sentences.split(gap.join(parts), language) == parts
-    assert sentences.join(parts) == gap.join(parts)
-
-
-@given(
-    (st.text() | st.text('Ab .?!"。日1')).map(normalise), st.sampled_from(["en", "zh", "th", "x"])
-)
-def test_splitting_loses_no_character(text, language):
-    assert "".join(sentences.split(text, language)).replace(" ", "") == text.replace(" ", "")
 
 
 @pytest.mark.parametrize("text", ["今天天气很好我们去公园" * 9, "เด็กสองคนกำลังเล่นลูกบอล" * 9])

@@ -1,0 +1,66 @@
+"""Making a `Glossary` from what a user gives: a table's file, or the terms themselves."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from t2t.errors import UserError
+from t2t.system.files import locate
+from t2t.text.glossary import Glossary
+
+Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
+"""A file, a mapping from each term to one or several translations, or pairs of terms."""
+
+
+def glossary_of(
+    terms: Terms | None, languages: tuple[str, str], encoding: str | None = None
+) -> Glossary | None:
+    if terms is None:
+        return None
+    if isinstance(terms, str | os.PathLike):
+        return Glossary(read_terms(locate(terms), languages, encoding))
+    return Glossary(checked(terms))
+
+
+def checked(
+    terms: Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]],
+) -> list[tuple[str, str]]:
+    entries = terms.items() if isinstance(terms, Mapping) else terms
+    wrong = "A glossary is a file, a dictionary from terms to translations, or a list of pairs."
+    if not isinstance(entries, Iterable):
+        raise UserError(wrong)
+    pairs: list[Any] = []
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, tuple | list) or len(entry) != 2:
+            raise UserError(wrong)
+        source, targets = entry
+        for target in (list(targets) or [""]) if isinstance(targets, list | tuple) else [targets]:
+            if not all(isinstance(term, str) and term.strip() for term in (source, target)):
+                raise UserError(f"Entry {number:,} of the glossary needs text on both sides.")
+            pairs.append((source, target))
+    return pairs
+
+
+def read_terms(
+    path: Path, languages: tuple[str, str], encoding: str | None
+) -> list[tuple[str, str]]:
+    """The pairs of terms in any table that a corpus can be read from."""
+    from t2t.data import readers  # Slow to import, and most translating does without.
+    from t2t.data.readers.options import ReadOptions
+
+    if not path.is_file():
+        raise UserError(f"The glossary {path} is not a file.")
+    options = ReadOptions((languages[0] or "source", languages[1] or "target"), encoding=encoding)
+    pairs = []
+    for block in readers.blocks((path,), options):
+        for line, pair in zip(block.lines, block, strict=True):
+            if any(pair) and not all(pair):
+                raise UserError(
+                    f"{path}, line {line:,}: {max(pair)!r} has nothing on its other side.\n"
+                    "To keep a term as it is, give it as its own translation."
+                )
+            pairs += [pair] if all(pair) else []
+    if not pairs:
+        raise UserError(f"The glossary {path} has no terms.")
+    return pairs

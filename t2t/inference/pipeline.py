@@ -1,0 +1,354 @@
+"""Translating real text: everything between a user's line and the model's tokens, and back.
+
+`Pipeline.steps` is a generator that yields the work it needs from the model, and is sent the
+results. So the Python API, which calls the engine, and the server, which awaits its batcher, run
+the same code.
+"""
+
+import functools
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t2t.data.tokenizers.pieces import is_byte
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.decoding.slots import Hypothesis
+from t2t.errors import UserError
+from t2t.inference import alignment, lost_letters
+from t2t.inference.lost_letters import HOLE
+from t2t.inference.records import NOT_FINITE
+from t2t.inference.sentence import Sentence, Slot
+from t2t.tasks.translation import Translation
+from t2t.text import capitals, languages, numbers
+from t2t.text.coverage import Coverage
+from t2t.text.glossary import Glossary
+from t2t.text.marks import Piece, plain
+from t2t.text.masking import Masked, mask
+from t2t.text.sentences import UNSPACED, space_between
+from t2t.text.tag_projection import Cell, with_tags
+
+_CONSTRAINED_SEARCHES = 2  # The second is for what the first lost in meeting its constraints.
+_MOST_HOLES = 4
+
+Pair = tuple[list[int], list[int]]
+
+
+class Search(NamedTuple):
+    """Asks for each source's hypotheses. With `phrases`, the search is constrained."""
+
+    sources: list[list[int]]
+    prefixes: list[list[int]]
+    phrases: list[list[list[int]]] | None
+
+
+class Score(NamedTuple):
+    """Asks for the log-probability of each pair."""
+
+    pairs: list[Pair]
+
+
+class Align(NamedTuple):
+    """Asks for each pair's `token_alignment`. Its source begins with a task prefix."""
+
+    pairs: list[Pair]
+    prefix_length: int
+
+
+Work = Search | Score | Align
+
+
+class Draft(NamedTuple):
+    """A translation of one sentence, as the model wrote it."""
+
+    sentence: Sentence
+    text: str
+    score: float
+    missing: list[Slot]
+    weights: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Translated:
+    """One translation of a line, or of a document's segment."""
+
+    source: Masked
+    drafts: list[Draft]
+    cells: list[Cell]
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [cell.piece for cell in self.cells]
+
+    @property
+    def text(self) -> str:
+        return plain(self.pieces)
+
+    @property
+    def score(self) -> float:
+        return sum(draft.score for draft in self.drafts)
+
+    @property
+    def warning(self) -> str | None:
+        """What a person should check in it, if anything."""
+        words = "".join(piece if isinstance(piece, str) else "|" for piece in self.pieces)
+        warnings = [numbers.difference(self.source.text, words)]
+        if HOLE in words:
+            warnings.append(f"The model cannot write a letter, for which {HOLE} stands.")
+        return " ".join(filter(None, warnings)) or None
+
+    def by_sentence(self) -> list[str]:
+        """The text in parts: what is before the first sentence, that sentence, and so on."""
+        parts, place = [""] * (2 * len(self.drafts) + 1), 0
+        for cell in self.cells:
+            if cell.sentence is None:
+                place += place % 2
+            else:
+                place = max(place, 2 * cell.sentence + 1)
+            parts[place] += plain([cell.piece])
+        return parts
+
+
+Steps = Generator[Work, Any, list[list[Translated]]]
+
+
+def advance(steps: Steps, answer: Any) -> Work | list[list[Translated]]:
+    """Send the answer to the last work, or at first None. Returns more work, or the result."""
+    try:
+        return steps.send(answer)
+    except StopIteration as end:
+        return end.value
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    task: Translation
+    glossary: Glossary | None = None
+    split: bool = True
+    align: bool = False
+    """Whether to align every sentence, and not only those with tags to place."""
+    pads: bool = False
+    """Whether a sentence with fewer translations than its line's others repeats its last one."""
+
+    def steps(
+        self,
+        texts: Sequence[str | list[Piece]],
+        prefixes: Sequence[str] | None = None,
+        first: int = 1,
+    ) -> Steps:
+        """For each text, its translations. The n-th joins the n-th of each of its sentences."""
+        coverage = _coverage(self.task.tokenizer.source)
+        masked = [mask(text, coverage) for text in texts]
+        by_line = self._sentences(masked, prefixes, first)
+        sentences = [sentence for of_line in by_line for sentence in of_line]
+        openings: list[list[int]] = [[]] * len(sentences)
+        if prefixes is not None:
+            openings = self.task.encode_prefixes(prefixes, by_line, first)
+        drafts = yield from self._best_drafts(sentences, openings)
+        sources = [text for text, of_line in zip(masked, by_line, strict=True) for _ in of_line]
+        yield from self._align(drafts, sources)
+
+        results, in_order = [], iter(drafts)
+        for text, of_line in zip(masked, by_line, strict=True):
+            ranked = list(islice(in_order, len(of_line)))
+            count = (max if self.pads else min)(map(len, ranked), default=1)
+            ranks = ([each[min(rank, len(each) - 1)] for each in ranked] for rank in range(count))
+            results.append([self._assembled(text, chosen) for chosen in ranks])
+        return results
+
+    def _sentences(
+        self, masked: list[Masked], prefixes: Sequence[str] | None, first: int
+    ) -> list[list[Sentence]]:
+        """Each text's sentences, of which one that is too long for the model is cut in parts."""
+        task, too_long = self.task, []
+
+        def sentence(line: int, start: int, end: int) -> Sentence:
+            keeps_case = bool(prefixes and any(prefixes[line : line + 1]))
+            return Sentence.of(masked[line], start, end, self.glossary, keeps_case)
+
+        def parts(line: int, whole: Sentence) -> list[Sentence]:
+            if not (cuts := self._cuts(whole)):
+                return [whole]
+            too_long.append(first + line)
+            starts, ends = [0, *cuts], [*cuts, len(whole.text)]
+            ranges = (
+                (whole.start + start, whole.start + start + len(whole.text[start:end].rstrip()))
+                for start, end in zip(starts, ends, strict=True)
+            )
+            return [part for a, b in ranges if a < b for part in parts(line, sentence(line, a, b))]
+
+        by_line = [
+            [
+                part
+                for start, end in text.sentences(task.source_lang, self.split)
+                for part in parts(line, sentence(line, start, end))
+            ]
+            for line, text in enumerate(masked)
+        ]
+        task.report_cuts(sorted(set(too_long)), first, len(masked))
+        return by_line
+
+    def _cuts(self, sentence: Sentence) -> list[int]:
+        """The places in a sentence's text at which it must be cut to fit the model."""
+        shown = sentence.shown
+        if len(shown.encode()) + 1 < self.task.room:  # No text has more tokens than that.
+            return []
+        if len(self.task.tokenizer.source.encode([shown])[0]) - 1 <= self.task.room:
+            return []
+        tokens, spans = alignment.located(self.task.tokenizer.source, shown)
+        places = sentence.origins()[[spans[cut][0] for cut in self.task.cuts(tokens)]]
+        return sorted(set(places.tolist()) - {0})
+
+    def _best_drafts(
+        self, sentences: list[Sentence], prefixes: list[list[int]]
+    ) -> Generator[Work, Any, list[list[Draft]]]:
+        """Search freely, and then again with constraints wherever something is missing."""
+        drafts = yield from self._drafts(sentences, prefixes, is_constrained=False)
+        if not all(drafts):
+            raise UserError(NOT_FINITE)
+        latest = dict(enumerate(drafts))
+        for _ in range(_CONSTRAINED_SEARCHES):
+            retries = {
+                number: retry
+                for number, tried in latest.items()
+                if any(draft.missing for draft in drafts[number]) and (retry := self._retry(tried))
+            }
+            if not retries:
+                break
+            openings = [prefixes[number] for number in retries]
+            more = yield from self._drafts(list(retries.values()), openings, is_constrained=True)
+            latest = dict(zip(retries, more, strict=True))
+            for number, others in latest.items():
+                ranked = sorted(drafts[number] + others, key=lambda draft: len(draft.missing))
+                drafts[number] = ranked[: len(drafts[number])]
+        return drafts
+
+    def _retry(self, tried: list[Draft]) -> Sentence | None:
+        """The sentence with further constraints for what those drafts lack, if there are any."""
+        missing = [slot for draft in tried for slot in draft.missing if not slot.is_forced]
+        if not missing:
+            return None
+        tokenizer = self.task.tokenizer
+        sides = _coverage(tokenizer.source), _coverage(tokenizer)
+        retry = tried[0].sentence.insisting_on(missing, lambda t: all(s.covers(t) for s in sides))
+        return None if self._cuts(retry) else retry
+
+    def _drafts(
+        self, sentences: list[Sentence], prefixes: list[list[int]], is_constrained: bool
+    ) -> Generator[Work, Any, list[list[Draft]]]:
+        tokenizer, request = self.task.tokenizer, self.task.request
+        encoded = tokenizer.source.encode([sentence.shown for sentence in sentences])
+        sources = [[*request, *tokens] for tokens in encoded]
+        phrases = list(map(self._phrases, sentences)) if is_constrained else None
+        results: list[list[Hypothesis]] = yield Search(sources, prefixes, phrases)
+        outputs = [
+            (number, hypothesis) for number, each in enumerate(results) for hypothesis in each
+        ]
+        texts = [
+            lost_letters.decode(tokenizer, hypothesis.tokens, sentences[number].known_texts())
+            for number, hypothesis in outputs
+        ]
+        yield from self._fill_holes(texts, [sources[number] for number, _ in outputs])
+        drafts: list[list[Draft]] = [[] for _ in sentences]
+        for (number, hypothesis), text in zip(outputs, texts, strict=True):
+            sentence = sentences[number]
+            drafts[number].append(Draft(sentence, text, hypothesis.score, sentence.missing(text)))
+        return drafts
+
+    def _phrases(self, sentence: Sentence) -> list[list[int]]:
+        tokenizer, phrases = self.task.tokenizer, []
+        for text in dict.fromkeys(slot.shown for slot in sentence.slots if slot.is_forced):
+            tokens = tokenizer.encode([text])[0][:-1]
+            if UNSPACED.match(text) and tokenizer.pieces[tokens[0]] == WORD_MARK:
+                tokens = tokens[1:]
+            if tokenizer.unknown_id not in tokens:
+                phrases.append(tokens)
+        return phrases
+
+    def _fill_holes(self, texts: list[str], sources: list[list[int]]) -> Generator[Work, Any, None]:
+        """Replace, in place, each letter that the model could not write with its likeliest."""
+        tokenizer = self.task.tokenizer
+        for _ in range(_MOST_HOLES):
+            tried = [
+                (number, letter)
+                for number, text in enumerate(texts)
+                if HOLE in text
+                for letter in lost_letters.guesses(tokenizer, text)
+            ]
+            if not tried:
+                return
+            variants = [texts[number].replace(HOLE, letter, 1) for number, letter in tried]
+            targets = tokenizer.encode(variants)
+            scores = yield Score(
+                [(sources[number], ids) for (number, _), ids in zip(tried, targets, strict=True)]
+            )
+            best = dict(guess for _, guess in sorted(zip(scores, tried, strict=True)))
+            for number, letter in best.items():
+                texts[number] = texts[number].replace(HOLE, letter.upper(), 1)
+
+    def _align(self, drafts: list[list[Draft]], masked: list[Masked]) -> Generator[Work, Any, None]:
+        """Give weights, in place, to each draft that has something to be placed among its words."""
+        task = self.task
+        wanted = [
+            (ranked, rank)
+            for ranked, text in zip(drafts, masked, strict=True)
+            for rank, draft in enumerate(ranked)
+            if self.align
+            or draft.missing
+            or text.has_tags_within(draft.sentence.start, draft.sentence.end)
+        ]
+        if not wanted:
+            return
+        pairs = [
+            alignment.TextPair.of(task, ranked[rank].sentence.shown, ranked[rank].text)
+            for ranked, rank in wanted
+        ]
+        aligned = yield Align([pair.tokens for pair in pairs], len(task.request))
+        for (ranked, rank), pair, by_token in zip(wanted, pairs, aligned, strict=True):
+            sentence = ranked[rank].sentence
+            weights = pair.weights(by_token, sentence.origins(), len(sentence.text))
+            ranked[rank] = ranked[rank]._replace(weights=weights)
+
+    def _assembled(self, masked: Masked, drafts: list[Draft]) -> Translated:
+        """The drafts as one translation, with what stood between the sentences, and the tags."""
+        language, cells, done = languages.code(self.task.target_lang), list[Cell](), 0
+        for number, (sentence, text, _, _, weights) in enumerate(drafts):
+            gap = _copied(masked, done, sentence.start)
+            if number and masked.text[done : sentence.start] in ("", " "):
+                space = space_between(drafts[number - 1].text, text)
+                gap = [Cell(space, done, sentence.start)]
+            cells += [*gap, *sentence.restored(text, weights, number, language)]
+            done = sentence.end
+        cells += _copied(masked, done, len(masked.text))
+        if masked.tags:
+            cells = with_tags(cells, masked.tags, masked.text)
+            pieces = capitals.with_phrases_raised([cell.piece for cell in cells], language)
+            cells = [cell._replace(piece=piece) for cell, piece in zip(cells, pieces, strict=True)]
+        return Translated(masked, drafts, cells)
+
+
+def _copied(masked: Masked, start: int, end: int) -> list[Cell]:
+    """The cells of a stretch that has no words, and so is not translated."""
+    cells, place = [], start
+    while place < end:
+        piece, length = masked.marks.get(place, masked.text[place]), 1
+        if simplified := masked.simplified.get(place):
+            piece, length = simplified.original, len(simplified.shown)
+        cells.append(Cell(piece, place, place + length))
+        place += length
+    return cells
+
+
+@functools.lru_cache(maxsize=16)
+def _coverage(tokenizer: Tokenizer) -> Coverage:
+    def has(character: str) -> bool:
+        tokens = tokenizer.encode([character])[0][:-1]
+        if tokenizer.unknown_id in tokens or any(is_byte(tokenizer, token) for token in tokens):
+            return False
+        # Full-width punctuation may be rewritten, as the other language has its own anyway.
+        return tokenizer.decode(tokens) == character or bool(UNSPACED.match(character))
+
+    # A vocabulary of words has no list of characters.
+    return Coverage(has if tokenizer.kind == "subwords" else lambda character: True)

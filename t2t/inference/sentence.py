@@ -1,0 +1,279 @@
+"""One sentence of a text: what the model is shown of it, and how its translation is restored.
+
+A protected mark is shown as a stand-in, a letter or a number that models copy, and is put back in
+that stand-in's place. If a translation lacks a stand-in or a glossary's term, the sentence is
+searched again with that as a constraint. The model is then shown the term already translated,
+which leads it to write the term in the right place.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import regex
+
+from t2t.text import capitals
+from t2t.text import glossary as glossaries
+from t2t.text.coverage import Simplified
+from t2t.text.glossary import Glossary
+from t2t.text.marks import ATOM, Kind, Mark, Piece
+from t2t.text.masking import Masked
+from t2t.text.sentences import OBJECT, UNSPACED
+from t2t.text.tag_projection import Cell
+
+_LETTERS = "XYZQWK"
+_FIRST_NUMBER = 37  # A smaller number may be spelled out, or be a day or an hour.
+_IS_A_QUANTITY = regex.compile(r"[\p{Sm}\p{P} ]*\p{N}[\p{N}\p{Sm}\p{P} ]*|%[\d$.l]*[diuf]")
+_LONGEST_WORD = 40
+_MADE_OF_IT = 0.3  # The share of a word's alignment from which it is a slot's translation.
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A part of the sentence, `text[start:end]`, that must have its place in the translation."""
+
+    start: int
+    end: int
+    shown: str
+    """What the model reads there."""
+    mark: Mark | None = None
+    """What takes the place of `shown` in the translation, if that is a stand-in."""
+    targets: tuple[str, ...] = ()
+    """The translations of a term, of which one must be written."""
+    is_forced: bool = False
+    """Whether the search is constrained to write `shown`."""
+
+
+@dataclass(frozen=True)
+class Sentence:
+    start: int
+    """Its place in the masked text."""
+    text: str
+    slots: tuple[Slot, ...] = ()
+    simplified: tuple[Simplified, ...] = ()
+    is_in_capitals: bool = False
+
+    @classmethod
+    def of(
+        cls, masked: Masked, start: int, end: int, glossary: Glossary | None, keeps_case: bool
+    ) -> "Sentence":
+        text = masked.text[start:end]
+        is_in_capitals = capitals.is_in_capitals(text) and not keeps_case
+        if is_in_capitals:
+            text = capitals.as_ordinary_text(text)
+        if not (glossary or masked.marks or masked.simplified):
+            return cls(start, text, is_in_capitals=is_in_capitals)
+        marks = {n: masked.marks[start + n] for n, sign in enumerate(text) if sign == OBJECT}
+        slots = _slots(text, marks, glossary, is_in_capitals)
+        simplified = (masked.simplified.get(place) for place in range(start, end))
+        return cls(start, text, slots, tuple(filter(None, simplified)), is_in_capitals)
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def shown(self) -> str:
+        """The model's source."""
+        return "".join(text for text, _, _ in self._parts) if self.slots else self.text
+
+    def origins(self) -> np.ndarray:
+        """For each character of `shown`, the place in `text` that it came from."""
+        places = (np.linspace(a, b, len(text), endpoint=False) for text, a, b in self._parts)
+        return np.concatenate(list(places)).round(6).astype(int)
+
+    def known_texts(self) -> Iterator[str]:
+        """Yield the texts whose words a translation may have copied."""
+        yield self.text
+        for slot in self.slots:
+            yield from slot.targets
+
+    def missing(self, translation: str) -> list[Slot]:
+        """The slots that have no place in a translation of `shown`."""
+        if not self.slots:
+            return []
+        atoms, wanted = set(ATOM.findall(translation)), Counter(s.targets for s in self.slots)
+        return [
+            slot
+            for slot in self.slots
+            if (slot.mark and slot.shown not in atoms)
+            or (not slot.mark and self._count(slot, translation) < wanted[slot.targets])
+        ]
+
+    def insisting_on(self, missing: Iterable[Slot], is_known: Callable[[str], bool]) -> "Sentence":
+        """This sentence for a constrained search. `is_known` says whether the model has a text."""
+        starts, slots = {slot.start for slot in missing}, []
+        letters = _free(_LETTERS, f"{self.text} {self.shown}")
+        for slot in self.slots:
+            if slot.start in starts and not slot.mark:
+                target = slot.targets[0]
+                if is_known(target):
+                    slot = replace(slot, shown=target)
+                else:
+                    slot = replace(slot, shown=next(letters), mark=Mark(Kind.PROTECTED, target))
+            slots.append(replace(slot, is_forced=slot.is_forced or slot.start in starts))
+        return replace(self, slots=tuple(slots))
+
+    def restored(
+        self, translation: str, weights: np.ndarray | None, number: int, language: str
+    ) -> list[Cell]:
+        """A translation with all its marks back. `weights` aligns its `ATOM`s with `text`.
+
+        Weights are needed if something is `missing`, which is then put beside the word that is
+        best aligned with it.
+        """
+        is_plain = weights is None and not self.slots and not self.simplified
+        atoms = [translation] if is_plain else ATOM.findall(translation)
+        rows = itertools.repeat(None) if weights is None else weights
+        cells = [
+            Cell(atom, self.start, self.end, row, number)
+            for atom, row in zip(atoms, rows, strict=False)
+        ]
+        if not is_plain:
+            cells = self._with_original_spellings(self._with_marks(self._rejoined(cells)))
+            for slot in self.missing(translation):
+                if slot.mark or not self._count(slot, translation):
+                    self._insert(cells, slot, number)
+        if self.is_in_capitals:
+            cells = [
+                cell._replace(piece=capitals.in_capitals(cell.piece, language)) for cell in cells
+            ]
+        return cells or [Cell("", self.start, self.end, None, number)]
+
+    @cached_property
+    def _parts(self) -> list[tuple[str, int, int]]:
+        """The pieces of `shown`, each with its range in `text`."""
+        parts, done = [], 0
+        for slot in self.slots:
+            # A stand-in must not run together with a word or with another stand-in.
+            before, after = (
+                " " if slot.mark and _is_in_a_word(self.text[place : place + 1]) else ""
+                for place in (slot.start - 1, slot.end)
+            )
+            parts.append((self.text[done : slot.start], done, slot.start))
+            parts.append((before + slot.shown + after, slot.start, slot.end))
+            done = slot.end
+        return [*parts, (self.text[done:], done, len(self.text))]
+
+    def _count(self, slot: Slot, translation: str) -> int:
+        if self.is_in_capitals:
+            return glossaries.occurrences([t.lower() for t in slot.targets], translation.lower())
+        return glossaries.occurrences(slot.targets, translation)
+
+    def _rejoined(self, cells: list[Cell]) -> list[Cell]:
+        """Take out the spaces that were put between a stand-in and a word that the model copied."""
+        pairs = set()
+        for slot in (slot for slot in self.slots if slot.mark):
+            before = ATOM.findall(self.text[max(0, slot.start - _LONGEST_WORD) : slot.start])
+            after = ATOM.findall(self.text[slot.end : slot.end + _LONGEST_WORD])
+            pairs |= {(word, slot.shown) for word in before[-1:] if _is_in_a_word(word)}
+            pairs |= {(slot.shown, word) for word in after[:1] if _is_in_a_word(word)}
+        pieces = ["", *(cell.piece for cell in cells), ""]
+        return [
+            cell
+            for cell, before, after in zip(cells, pieces, pieces[2:], strict=False)
+            if cell.piece != " " or (before, after) not in pairs
+        ]
+
+    def _with_marks(self, cells: list[Cell]) -> list[Cell]:
+        """Replace each stand-in with its mark. One that the model wrote twice is left out."""
+        slots = {slot.shown: slot for slot in self.slots if slot.mark}
+        restored: list[Cell] = []
+        seen: set[Slot] = set()
+        for cell in cells:
+            if not (slot := slots.get(str(cell.piece))):
+                restored.append(cell)
+            elif slot not in seen:
+                seen.add(slot)
+                restored.append(self._cell_of(slot, cell.sentence, cell.weights is not None))
+            elif restored[-1].piece == " ":
+                restored.pop()
+        return restored
+
+    def _with_original_spellings(self, cells: list[Cell]) -> list[Cell]:
+        """Undo each simplification whose result the model copied."""
+        for shown, original in self.simplified:
+            atoms, pieces = ATOM.findall(shown), [cell.piece for cell in cells]
+            for place in range(len(cells)):
+                if pieces[place : place + len(atoms)] == atoms:
+                    cells[place : place + len(atoms)] = [cells[place]._replace(piece=original)]
+                    break
+        return cells
+
+    def _insert(self, cells: list[Cell], slot: Slot, number: int) -> None:
+        """Put in a slot that the translation lacks.
+
+        It replaces any word that the model made of it. Otherwise it goes after the translation of
+        the words before it.
+        """
+        start, end = self.start + slot.start, self.start + slot.end
+        shares = {
+            place: cell.share(start, end)
+            + (slot.shown in cell.piece and cell.piece not in self.text)
+            for place, cell in enumerate(cells)
+            if isinstance(cell.piece, str) and cell.piece.isalnum()
+        }
+        if max(shares.values(), default=0) > _MADE_OF_IT:
+            cells[max(shares, key=shares.__getitem__)] = self._cell_of(slot, number, True)
+            return
+        leanings = [
+            0 if cell.piece == " " else cell.share(0, start) - cell.share(start, self.end)
+            for cell in cells
+        ]
+        totals = np.cumsum([0, *leanings])
+        pieces = [" ", *(cell.piece for cell in cells), " "]
+        gaps = [n for n in range(len(cells) + 1) if not all(map(_is_in_a_word, pieces[n : n + 2]))]
+        if str(pieces[-2]) in ".!?" and slot.end < len(self.text):
+            gaps = gaps[:-1] or gaps
+        place = max(gaps, key=totals.__getitem__)
+        space = Cell(" ", self.start, self.end, np.zeros(len(self.text)), number)
+        before = [space] if pieces[place] != " " else []
+        after = [space] if _is_in_a_word(pieces[place + 1]) else []
+        cells[place:place] = [*before, self._cell_of(slot, number, True), *after]
+
+    def _cell_of(self, slot: Slot, number: int | None, is_aligned: bool) -> Cell:
+        weights = np.zeros(len(self.text))
+        weights[slot.start : slot.end] = 1 / (slot.end - slot.start)
+        piece = slot.mark or slot.targets[0]
+        return Cell(piece, self.start, self.end, weights if is_aligned else None, number)
+
+
+def _slots(
+    text: str, marks: dict[int, Mark], glossary: Glossary | None, ignore_case: bool
+) -> tuple[Slot, ...]:
+    """A slot for each term, and for each protected mark that is not part of a term."""
+    slots, marks = [], dict(marks)
+    letters, numbers = _free(_LETTERS, text), _free((), text)
+    if glossary:
+        atoms = list(ATOM.finditer(text))
+        words = {place: mark.text for place, mark in marks.items() if not mark.is_markup}
+        spelled = [words.get(atom.start(), atom[0]) for atom in atoms]
+        for first, last, targets in glossary.find(spelled, ignore_case):
+            start, end = atoms[first].start(), atoms[last - 1].end()
+            if [marks.pop(place) for place in range(start, end) if place in marks]:
+                slots.append(Slot(start, end, next(letters), Mark(Kind.PROTECTED, targets[0])))
+            else:
+                slots.append(Slot(start, end, text[start:end], targets=targets))
+    for place, mark in marks.items():
+        stand_ins = numbers if _IS_A_QUANTITY.fullmatch(mark.text) else letters
+        slots.append(Slot(place, place + 1, next(stand_ins), mark))
+    return tuple(sorted(slots, key=lambda slot: slot.start))
+
+
+def _free(letters: Iterable[str], text: str) -> Iterator[str]:
+    """Stand-ins that do not occur in `text`: the letters, and then numbers.
+
+    With letters the numbers are even, and otherwise odd, so that two such series never meet.
+    """
+    taken = set(ATOM.findall(text))
+    numbers = map(str, itertools.count(_FIRST_NUMBER + bool(letters), 2))
+    return (stand_in for stand_in in itertools.chain(letters, numbers) if stand_in not in taken)
+
+
+def _is_in_a_word(piece: Piece) -> bool:
+    if isinstance(piece, Mark) or piece == OBJECT:
+        return True
+    return piece[:1].isalnum() and not UNSPACED.match(piece)

@@ -1,0 +1,202 @@
+"""The answer to each kind of request. It knows nothing of HTTP but status codes."""
+
+import asyncio
+import base64
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from t2t.errors import UserError
+from t2t.inference import attention_maps, glossaries, translator
+from t2t.inference.pipeline import Pipeline, Translated
+from t2t.serve import codes, protocol
+from t2t.serve.batcher import Batcher
+from t2t.serve.directions import Direction, Directions
+from t2t.serve.downloads import Downloads
+from t2t.serve.protocol import HTTPError
+from t2t.serve.service import Service
+from t2t.tasks.translation import Translation
+from t2t.text import documents, languages
+from t2t.text.documents.document import Document
+from t2t.text.glossary import Glossary
+from t2t.text.marks import Piece
+
+
+class Answers:
+    def __init__(
+        self, services: Sequence[Service], most_requests: int, glossary: Path | None = None
+    ) -> None:
+        self._other = next((s for s in services if not isinstance(s.task, Translation)), None)
+        if self._other and services[1:]:
+            raise UserError(
+                f"A model for {self._other.task.name} is served by itself, as requests are routed "
+                "by their languages."
+            )
+        self.directions, self.downloads = Directions(services, glossary), Downloads()
+        queues = [queue for service in services for queue in service.queues]
+        self.batcher = Batcher(queues, most_requests, [] if self._other else [languages.identifier])
+
+    async def translate(self, question: protocol.TranslateRequest) -> dict[str, Any]:
+        """Translate a text, or several."""
+
+        self._check_languages(question)
+
+        def read(text: str, pair: tuple[str, str] = ("", "")) -> Document:
+            return documents.read(text, question.format, "The text", pair)
+
+        routes = [self._direction(question, partial(read, text)) for text in question.texts]
+        answers = [dict(detection) for _, detection in routes]
+        for direction in {id(direction): direction for direction, _ in routes}.values():
+            parsed = {
+                number: read(question.texts[number], direction.languages)
+                for number, (chosen, _) in enumerate(routes)
+                if chosen is direction
+            }
+            wanted = min(1 + question.alternatives, direction.service.beam)
+            sources = [segment.source for each in parsed.values() for segment in each.segments]
+            results = iter(await _translations(direction, question, sources, wanted))
+            for number, document in parsed.items():
+                of_document = list(islice(results, len(document.segments)))
+                answers[number] |= _versions(document, of_document, wanted)
+        keys = {
+            "translatedText": True,
+            "alternatives": question.alternatives,
+            "detectedLanguage": question.detects,
+            "warnings": any(answer["warnings"] for answer in answers),
+        }
+        by_key = {key: [answer[key] for answer in answers] for key in filter(keys.get, keys)}
+        return _as_asked(by_key, question)
+
+    async def translate_file(self, question: protocol.FileRequest) -> dict[str, Any]:
+        """Translate a document's text, and leave all else in it as it was."""
+        name = PurePath(question.name.replace("\\", "/")).name
+        format = documents.format_of(name, question.format or None)
+
+        def read(task: Translation | None) -> tuple[Document, str]:
+            return translator.parse(question.file, name, format, question.encoding or None, task)
+
+        self._check_languages(question)
+        direction, detection = await asyncio.to_thread(
+            self._direction, question, lambda: read(None)[0]
+        )
+        document, byte_order_mark = await asyncio.to_thread(read, direction.task)
+        sources = [segment.source for segment in document.segments]
+        results = await _translations(direction, question, sources, 1)
+        best = [ranked[0] for ranked in results]
+        text, warnings = await asyncio.to_thread(translator.filled, document, best)
+        path, (_, target) = PurePath(name), self.directions.codes_of(direction)
+        token = self.downloads.add(f"{path.stem}.{target}{path.suffix}", byte_order_mark + text)
+        address = {"translatedFileUrl": f"download_file/{token}"}
+        return address | detection | ({"warnings": warnings} if warnings else {})
+
+    async def sentences(self, question: protocol.SentencesRequest) -> dict[str, Any]:
+        """A text's translation as its sentences' alternatives, and the text between them."""
+        self._check_languages(question)
+        read = partial(documents.read, question.q, "text", "The text", ("", ""))
+        direction, _ = self._direction(question, read)
+        wanted = min(1 + question.alternatives, direction.service.beam)
+        (ranked,) = await _translations(direction, question, [question.q], wanted)
+        versions = [translated.by_sentence() for translated in ranked]
+        parts: list[Any] = [versions[0][0]]
+        for number in range(len(ranked[0].drafts)):
+            choices: dict[str, dict[str, str]] = {}
+            for translated, texts in zip(ranked, versions, strict=True):
+                draft, text = translated.drafts[number], texts[2 * number + 1]
+                choices.setdefault(
+                    text, {"text": text, "read": draft.sentence.shown, "written": draft.text}
+                )
+            parts += [list(choices.values()), versions[0][2 * number + 2]]
+        source, _ = self.directions.codes_of(direction)
+        return {"parts": parts, "source": source, "warning": ranked[0].warning}
+
+    async def attention(self, question: protocol.AttentionRequest) -> dict[str, Any]:
+        """The attention maps for a sentence and its translation, with each weight as a byte."""
+        self._check_languages(question)
+        direction = self.directions.between(question.source, question.target)[0]
+        tokenizer = direction.task.tokenizer
+        source = [*direction.task.request, *tokenizer.source.encode([question.q])[0]]
+        (target,) = tokenizer.encode([question.translation])
+        if max(len(source), len(target)) > (most := direction.service.most_attended):
+            raise HTTPError(413, f"Attention is shown for sentences of up to {most} subwords.")
+        weights = await direction.service.attention(source, target)
+        return {
+            kind: each._asdict() | {"shape": each.weights.shape, "weights": _bytes(each.weights)}
+            for kind, each in attention_maps.maps_of(tokenizer, source, target, weights).items()
+        }
+
+    async def predict(self, question: protocol.PredictRequest) -> dict[str, Any]:
+        """Run the model on a text, whatever its task: for a label, a tree or a translation."""
+        if self._other:
+            return _as_asked(await self._other.predict(question.texts), question)
+        direction = self.directions.only(question.target)
+        pipeline = Pipeline(direction.task, direction.glossary)
+        results = await direction.service.translate(pipeline, question.texts, 1)
+        return _as_asked({"prediction": [ranked[0].text for ranked in results]}, question)
+
+    async def detect(self, question: protocol.DetectRequest) -> list[dict[str, Any]]:
+        """Tell a text's language, whether it is served or not."""
+        language, chance = languages.identifier().classify(question.q[: languages.SAMPLE])
+        return [{"language": codes.code_of(language), "confidence": round(100 * float(chance), 1)}]
+
+    def _check_languages(self, question: protocol.BetweenLanguages) -> None:
+        if self._other:
+            raise HTTPError(400, f"This model is for {self._other.task.name}. Use /predict.")
+        self.directions.between(None if question.detects else question.source, question.target)
+
+    def _direction(
+        self, question: protocol.BetweenLanguages, read: Callable[[], Document]
+    ) -> tuple[Direction, dict[str, Any]]:
+        """The direction for a request, and what the answer says of a language that was detected."""
+        if not question.detects:
+            return self.directions.between(question.source, question.target)[0], {}
+        direction, chance = self.directions.detected(_words(read()), question.target)
+        language, _ = self.directions.codes_of(direction)
+        return direction, {
+            "detectedLanguage": {"language": language, "confidence": round(100 * chance, 1)}
+        }
+
+
+async def _translations(
+    direction: Direction,
+    question: protocol.BetweenLanguages,
+    texts: Sequence[str | list[Piece]],
+    wanted: int,
+) -> list[list[Translated]]:
+    glossary = direction.glossary
+    if question.glossary:
+        glossary = Glossary(glossaries.checked(question.glossary), beneath=glossary)
+    pipeline = Pipeline(direction.task, glossary, pads=True)
+    return await direction.service.translate(pipeline, texts, wanted)
+
+
+def _versions(document: Document, results: list[list[Translated]], wanted: int) -> dict[str, Any]:
+    """A document's best translation and its others. The n-th has the n-th of each segment."""
+    versions = [
+        translator.filled(document, [ranked[min(rank, len(ranked) - 1)] for ranked in results])
+        for rank in range(wanted)
+    ]
+    best, *others = dict.fromkeys(text for text, _ in versions)
+    return {"translatedText": best, "alternatives": others, "warnings": versions[0][1]}
+
+
+def _words(document: Document) -> str:
+    """A document's text without its markup, to tell its language by."""
+    sources = (segment.source for segment in document.segments)
+    pieces = (
+        piece for source in sources for piece in ([source] if isinstance(source, str) else source)
+    )
+    return " ".join(piece for piece in pieces if isinstance(piece, str))
+
+
+def _as_asked(answer: dict[str, list[Any]], question: protocol.TextRequest) -> dict[str, Any]:
+    if isinstance(question.q, str):
+        return {key: values[0] for key, values in answer.items()}
+    return answer
+
+
+def _bytes(weights: np.ndarray) -> str:
+    return base64.b64encode(np.rint(255 * weights).astype(np.uint8).tobytes()).decode()

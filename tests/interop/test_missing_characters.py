@@ -1,0 +1,63 @@
+"""Characters that an imported vocabulary lacks: added by fine-tuning, and restored in output."""
+
+import numpy as np
+import pytest
+
+import t2t
+from t2t.inference import lost_letters
+from t2t.inference.loading import describe, load_plain
+from t2t.training.variants.fine_tuning import starting_weights
+from tests import toys
+from tests.interop import saved
+
+CZECH = "Lékař vidí klíč {0} <x0/> ½"
+
+
+@pytest.mark.parametrize("family", [saved.t5, saved.marian])
+def test_new_characters_get_tokens_and_old_tokens_keep_their_ids_and_weights(family, tmp_path):
+    folder = family(tmp_path / "model")
+    old = describe(folder).task.tokenizer
+    new = old.with_characters(set("{0}"), set(CZECH) - {" "})
+    assert old.decode(old.encode([CZECH])[0]) != CZECH == new.decode(new.encode([CZECH])[0])
+    assert new.source.decode(new.source.encode(["dog {0}"])[0]) == "dog {0}"
+    assert new.encode(saved.TARGETS) == old.encode(saved.TARGETS)
+    assert new.with_characters([], set(CZECH) - {" "}) is new
+    before, after = load_plain(folder)[1], starting_weights(str(folder), new)
+    kept = [token for token, piece in enumerate(old.pieces) if piece]
+    np.testing.assert_array_equal(
+        after["embeddings.target"][kept], before["embeddings.target"][kept]
+    )
+    assert (
+        len(after["embeddings.target"]) == new.size
+        and np.isfinite(after["embeddings.target"]).all()
+    )
+
+
+@pytest.mark.parametrize("family", [saved.t5, saved.marian])
+def test_fine_tuning_adds_them_by_default_and_exports_them(family, cli, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    pairs = [(f"{source} {n}", f"klíč {n}") for n in range(9) for source in saved.SOURCES]
+    (tmp_path / "pairs.tsv").write_text(
+        "en\tde\n" + "".join(f"{a}\t{b}\n" for a, b in pairs), "utf-8"
+    )
+    data = "data: {source_lang: en, target_lang: de, train: pairs.tsv, check_languages: false}\n"
+    (tmp_path / "tune.yaml").write_text(data + "train: {steps: 2, batch_tokens: 100, devices: 1}")
+    trained = cli("train", "tune.yaml", "--init", family(tmp_path / "start"), "--run", "run")
+    assert trained.status == 0 and "characters of the corpus to the vocabulary" in trained.err
+    tokenizer = t2t.load("run").metadata.task.tokenizer
+    assert tokenizer.decode(ids := tokenizer.encode(["klíč 7"])[0]) == "klíč 7"
+    assert cli("export", "run", "--format", "transformers", "--output", "hf").status == 0
+    assert transformers.AutoTokenizer.from_pretrained("hf")(text_target="klíč 7").input_ids == ids
+    assert toys.metrics(tmp_path / "run")[-1]["loss"] > 0
+
+
+def test_a_letter_that_the_model_cannot_write_is_taken_from_the_source_or_shown(tmp_path):
+    tokenizer = describe(saved.t5(tmp_path)).task.tokenizer
+
+    def restored(text, source=""):
+        return lost_letters.decode(tokenizer, tokenizer.encode([text])[0][:-1], [source])
+
+    assert restored("der Hřnd läuft", "the Hund runs") == "der Hund läuft"
+    assert restored("der Hřnd läuft") == "der H\ufffdnd läuft"
+    assert restored("zwei † Katze ‹Hund") == "zwei Katze Hund"
+    assert lost_letters.guesses(tokenizer, restored("zwei Äuft"))[0] == "ä"

@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+import t2t
+from t2t.inference.glossaries import glossary_of
+from t2t.text.glossary import Glossary, occurrences
+from t2t.text.marks import ATOM
+from tests import fake_models as fake
+
+
+def found(terms, text):
+    return [term.targets for term in Glossary(terms).find(ATOM.findall(text))]
+
+
+def test_the_longest_match_wins_and_only_whole_words_match():
+    terms = [("red dog", "A"), ("dog food bowl", "B"), ("dog", "C"), ("dog", "D"), ("IT", "E")]
+    assert found(terms, "A red dog food bowl, dogs, it, IT and a Dog.") == [
+        ("B",),
+        ("E",),
+        ("C", "D"),
+    ]
+    assert found([("京都", "Kyoto")], "私は京都に行く") == [("Kyoto",)]
+
+
+@pytest.mark.parametrize(
+    ("target", "translation", "count"),
+    [
+        ("Lösung", "Lösungen und eine Notlösung", 2),
+        ("wiederholt", "Wiederholt", 1),
+        ("Apple", "an apple", 0),
+        ("AC", "ACDC und AC.", 1),
+    ],
+)
+def test_a_target_may_be_inflected_or_in_a_compound(target, translation, count):
+    assert occurrences([target], translation) == count
+
+
+def test_a_term_that_the_model_writes_anyway_changes_nothing():
+    searches, glossary = [], Glossary([("dog", "Köter"), ("dog", "Hund")])
+    (result,) = fake.translated(["the dog"], lambda s: "der Hund", searches, glossary=glossary)
+    assert (result.text, len(searches)) == ("der Hund", 1)
+
+
+def test_terms_that_the_vocabulary_lacks_and_terms_in_tags_get_their_translations():
+    glossary = Glossary([("Łódź", "Lodsch"), ("fox", "Liška"), ("lazy dog", "Faulpelz")])
+    line = "the fox over Łódź jumps <b>lazy dog</b>"
+    expected = "the Liška over Lodsch jumps <b>Faulpelz</b>"
+    assert fake.texts([line], glossary=glossary) == [expected]
+
+
+def test_a_model_that_meets_no_constraint_still_gives_its_text_and_every_term():
+    glossary = Glossary((word, f"Wort{n}") for n, word in enumerate(["quick", "brown", "fox"]))
+    (output,) = fake.texts(["the quick brown fox"], lambda s: "the dog", glossary=glossary)
+    assert sorted(output.split()) == ["Wort0", "Wort1", "Wort2", "dog", "the"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("terms.tsv", "en\tde\ndog\tKatze\n"),
+        ("terms.csv", "\ufeffGerman;English\r\nKatze;dog\r\n\r\n"),
+        ("terms.json", json.dumps([{"en": "dog", "de": "Katze"}])),
+    ],
+)
+def test_the_command_constrains_the_search_with_any_table(
+    cli, finished_run, tmp_path, name, content
+):
+    (tmp_path / name).write_text(content, "utf-8")
+    out = cli("translate", finished_run, "--glossary", name, stdin=b"big red dog\nred\n").out
+    assert out == "groß rot Katze\nrot\n"
+
+
+def test_every_candidate_and_sample_has_the_term(finished_run):
+    model, glossary = t2t.load(finished_run), {"dog": "zwei"}
+    (ranked,), (sampled,) = (
+        method(["red dog"], n=2, glossary=glossary) for method in (model.candidates, model.sample)
+    )
+    assert ["zwei" in candidate.text for candidate in ranked + sampled] == [True] * 4
+    with pytest.raises(t2t.UserError, match="takes no glossary"):
+        model.translate(["red dog"], glossary=glossary, raw=True)
+
+
+def test_a_faulty_glossary_is_refused_with_its_line(tmp_path):
+    (tmp_path / "terms.tsv").write_text("en\tde\ndog\tHund\ncat\t\n")
+    with pytest.raises(t2t.UserError, match="terms.tsv, line 3: 'cat' has nothing"):
+        glossary_of(tmp_path / "terms.tsv", ("en", "de"))
+    for wrong in {"dog": ""}, {"dog": []}, ["dog"], 5:
+        with pytest.raises(t2t.UserError, match="glossary"):
+            glossary_of(wrong, ("en", "de"))
