@@ -7,10 +7,15 @@ from typing import Any
 
 from t2t.errors import UserError
 from t2t.system.files import locate
-from t2t.text.glossary import Glossary
+from t2t.text.glossary import LONGEST_TERM, Glossary
 
 Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
 """A file, a mapping from each term to one or several translations, or pairs of terms."""
+_TOO_LONG = f"has a term of over {LONGEST_TERM} characters."
+
+
+class FaultyEntry(UserError):
+    """A glossary has the right languages, but a row that cannot be used."""
 
 
 def glossary_of(
@@ -35,9 +40,12 @@ def checked(
         if not isinstance(entry, tuple | list) or len(entry) != 2:
             raise UserError(wrong)
         source, targets = entry
-        for target in (list(targets) or [""]) if isinstance(targets, list | tuple) else [targets]:
+        are_several = isinstance(targets, Iterable) and not isinstance(targets, str)
+        for target in (list(targets) or [""]) if are_several else [targets]:
             if not all(isinstance(term, str) and term.strip() for term in (source, target)):
                 raise UserError(f"Entry {number:,} of the glossary needs text on both sides.")
+            if max(len(source), len(str(target))) > LONGEST_TERM:
+                raise UserError(f"Entry {number:,} of the glossary {_TOO_LONG}")
             pairs.append((source, target))
     return pairs
 
@@ -56,10 +64,12 @@ def read_terms(
     for block in readers.blocks((path,), options):
         for line, pair in zip(block.lines, block, strict=True):
             if any(pair) and not all(pair):
-                raise UserError(
+                raise FaultyEntry(
                     f"{path}, line {line:,}: {max(pair)!r} has nothing on its other side.\n"
                     "To keep a term as it is, give it as its own translation."
                 )
+            if max(map(len, pair)) > LONGEST_TERM:
+                raise FaultyEntry(f"{path}, line {line:,} {_TOO_LONG}")
             pairs += [pair] if all(pair) else []
     if not pairs:
         raise UserError(f"The glossary {path} has no terms.")

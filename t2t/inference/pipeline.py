@@ -30,7 +30,7 @@ from t2t.text.masking import Masked, mask
 from t2t.text.sentences import UNSPACED, space_between
 from t2t.text.tag_projection import Cell, with_tags
 
-_CONSTRAINED_SEARCHES = 2  # The second is for what the first lost in meeting its constraints.
+_CONSTRAINED_SEARCHES = 2  # Meeting one constraint can lose another term, which is then added.
 _MOST_HOLES = 4
 
 Pair = tuple[list[int], list[int]]
@@ -95,6 +95,8 @@ class Translated:
         """What a person should check in it, if anything."""
         words = "".join(piece if isinstance(piece, str) else "|" for piece in self.pieces)
         warnings = [numbers.difference(self.source.text, words)]
+        terms = (term for draft in self.drafts for term in draft.sentence.mistranslated(draft.text))
+        warnings += [f"Not every {term!r} has its translation." for term in dict.fromkeys(terms)]
         if HOLE in words:
             warnings.append(f"The model cannot write a letter, for which {HOLE} stands.")
         return " ".join(filter(None, warnings)) or None
@@ -129,7 +131,7 @@ class Pipeline:
     split: bool = True
     align: bool = False
     """Whether to align every sentence, and not only those with tags to place."""
-    pads: bool = False
+    repeats_last: bool = False
     """Whether a sentence with fewer translations than its line's others repeats its last one."""
 
     def steps(
@@ -138,22 +140,26 @@ class Pipeline:
         prefixes: Sequence[str] | None = None,
         first: int = 1,
     ) -> Steps:
-        """For each text, its translations. The n-th joins the n-th of each of its sentences."""
+        """For each text, its translations. The n-th joins the n-th of each of its sentences.
+
+        A translation begins with its entry of `prefixes`. `first` is the line number of the first
+        text, for messages.
+        """
         coverage = _coverage(self.task.tokenizer.source)
         masked = [mask(text, coverage) for text in texts]
         by_line = self._sentences(masked, prefixes, first)
         sentences = [sentence for of_line in by_line for sentence in of_line]
-        openings: list[list[int]] = [[]] * len(sentences)
+        forced: list[list[int]] = [[]] * len(sentences)
         if prefixes is not None:
-            openings = self.task.encode_prefixes(prefixes, by_line, first)
-        drafts = yield from self._best_drafts(sentences, openings)
+            forced = self.task.encode_prefixes(prefixes, by_line, first)
+        drafts = yield from self._best_drafts(sentences, forced)
         sources = [text for text, of_line in zip(masked, by_line, strict=True) for _ in of_line]
         yield from self._align(drafts, sources)
 
         results, in_order = [], iter(drafts)
         for text, of_line in zip(masked, by_line, strict=True):
             ranked = list(islice(in_order, len(of_line)))
-            count = (max if self.pads else min)(map(len, ranked), default=1)
+            count = (max if self.repeats_last else min)(map(len, ranked), default=1)
             ranks = ([each[min(rank, len(each) - 1)] for each in ranked] for rank in range(count))
             results.append([self._assembled(text, chosen) for chosen in ranks])
         return results
@@ -217,8 +223,8 @@ class Pipeline:
             }
             if not retries:
                 break
-            openings = [prefixes[number] for number in retries]
-            more = yield from self._drafts(list(retries.values()), openings, is_constrained=True)
+            forced = [prefixes[number] for number in retries]
+            more = yield from self._drafts(list(retries.values()), forced, is_constrained=True)
             latest = dict(zip(retries, more, strict=True))
             for number, others in latest.items():
                 ranked = sorted(drafts[number] + others, key=lambda draft: len(draft.missing))
@@ -232,7 +238,9 @@ class Pipeline:
             return None
         tokenizer = self.task.tokenizer
         sides = _coverage(tokenizer.source), _coverage(tokenizer)
-        retry = tried[0].sentence.insisting_on(missing, lambda t: all(s.covers(t) for s in sides))
+        retry = tried[0].sentence.with_constraints_for(
+            missing, lambda t: all(s.covers(t) for s in sides)
+        )
         return None if self._cuts(retry) else retry
 
     def _drafts(

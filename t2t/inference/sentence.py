@@ -9,7 +9,7 @@ which leads it to write the term in the right place.
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +28,7 @@ _LETTERS = "XYZQWK"
 _FIRST_NUMBER = 37  # A smaller number may be spelled out, or be a day or an hour.
 _IS_A_QUANTITY = regex.compile(r"[\p{Sm}\p{P} ]*\p{N}[\p{N}\p{Sm}\p{P} ]*|%[\d$.l]*[diuf]")
 _LONGEST_WORD = 40
-_MADE_OF_IT = 0.3  # The share of a word's alignment from which it is a slot's translation.
+_LEAST_SHARE = 0.3  # A word with more of its alignment on a slot is that slot's translation.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class Sentence:
     """Its place in the masked text."""
     text: str
     slots: tuple[Slot, ...] = ()
-    simplified: tuple[Simplified, ...] = ()
+    simplified: dict[int, Simplified] = field(default_factory=dict)
+    """The text that is shown in a plainer spelling, by its place."""
     is_in_capitals: bool = False
 
     @classmethod
@@ -67,9 +68,10 @@ class Sentence:
         if not (glossary or masked.marks or masked.simplified):
             return cls(start, text, is_in_capitals=is_in_capitals)
         marks = {n: masked.marks[start + n] for n, sign in enumerate(text) if sign == OBJECT}
-        slots = _slots(text, marks, glossary, is_in_capitals)
-        simplified = (masked.simplified.get(place) for place in range(start, end))
-        return cls(start, text, slots, tuple(filter(None, simplified)), is_in_capitals)
+        places = (place for place in range(start, end) if place in masked.simplified)
+        simplified = {place - start: masked.simplified[place] for place in places}
+        slots = _slots(text, marks, simplified, glossary, is_in_capitals)
+        return cls(start, text, slots, simplified, is_in_capitals)
 
     @property
     def end(self) -> int:
@@ -103,10 +105,17 @@ class Sentence:
             or (not slot.mark and self._count(slot, translation) < wanted[slot.targets])
         ]
 
-    def insisting_on(self, missing: Iterable[Slot], is_known: Callable[[str], bool]) -> "Sentence":
+    def mistranslated(self, translation: str) -> list[str]:
+        """The terms that occur more often than their translations, of which there is one."""
+        slots = (slot for slot in self.missing(translation) if not slot.mark)
+        return [self.text[s.start : s.end] for s in slots if self._count(s, translation)]
+
+    def with_constraints_for(
+        self, missing: Iterable[Slot], is_known: Callable[[str], bool]
+    ) -> "Sentence":
         """This sentence for a constrained search. `is_known` says whether the model has a text."""
         starts, slots = {slot.start for slot in missing}, []
-        letters = _free(_LETTERS, f"{self.text} {self.shown}")
+        letters = _free(_LETTERS, " ".join([*self.known_texts(), self.shown]))
         for slot in self.slots:
             if slot.start in starts and not slot.mark:
                 target = slot.targets[0]
@@ -194,13 +203,20 @@ class Sentence:
         return restored
 
     def _with_original_spellings(self, cells: list[Cell]) -> list[Cell]:
-        """Undo each simplification whose result the model copied."""
-        for shown, original in self.simplified:
+        """Undo the simplifications that the model copied, where it is clear which is which."""
+        for shown in {each.shown for each in self.simplified.values()}:
+            originals = [
+                each.original if (each := self.simplified.get(match.start())) else shown
+                for match in regex.finditer(_as_whole_atoms(shown), self.text)
+            ]
             atoms, pieces = ATOM.findall(shown), [cell.piece for cell in cells]
-            for place in range(len(cells)):
-                if pieces[place : place + len(atoms)] == atoms:
+            places = [n for n in range(len(cells)) if pieces[n : n + len(atoms)] == atoms]
+            if len(set(originals)) == 1:
+                originals = originals[:1] * len(places)
+            is_apart = all(a + len(atoms) <= b for a, b in itertools.pairwise(places))
+            if len(originals) == len(places) and is_apart:
+                for place, original in reversed(list(zip(places, originals, strict=True))):
                     cells[place : place + len(atoms)] = [cells[place]._replace(piece=original)]
-                    break
         return cells
 
     def _insert(self, cells: list[Cell], slot: Slot, number: int) -> None:
@@ -216,7 +232,7 @@ class Sentence:
             for place, cell in enumerate(cells)
             if isinstance(cell.piece, str) and cell.piece.isalnum()
         }
-        if max(shares.values(), default=0) > _MADE_OF_IT:
+        if max(shares.values(), default=0) > _LEAST_SHARE:
             cells[max(shares, key=shares.__getitem__)] = self._cell_of(slot, number, True)
             return
         leanings = [
@@ -241,22 +257,37 @@ class Sentence:
         return Cell(piece, self.start, self.end, weights if is_aligned else None, number)
 
 
+def _as_whole_atoms(text: str) -> str:
+    """A pattern that does not match within a word."""
+    before, after = (r"\b" if sign.isalnum() else "" for sign in (text[0], text[-1]))
+    return before + regex.escape(text) + after
+
+
 def _slots(
-    text: str, marks: dict[int, Mark], glossary: Glossary | None, ignore_case: bool
+    text: str,
+    marks: dict[int, Mark],
+    simplified: dict[int, Simplified],
+    glossary: Glossary | None,
+    ignore_case: bool,
 ) -> tuple[Slot, ...]:
     """A slot for each term, and for each protected mark that is not part of a term."""
-    slots, marks = [], dict(marks)
-    letters, numbers = _free(_LETTERS, text), _free((), text)
+    slots, marks, terms = [], dict(marks), []
     if glossary:
         atoms = list(ATOM.finditer(text))
         words = {place: mark.text for place, mark in marks.items() if not mark.is_markup}
-        spelled = [words.get(atom.start(), atom[0]) for atom in atoms]
-        for first, last, targets in glossary.find(spelled, ignore_case):
-            start, end = atoms[first].start(), atoms[last - 1].end()
-            if [marks.pop(place) for place in range(start, end) if place in marks]:
-                slots.append(Slot(start, end, next(letters), Mark(Kind.PROTECTED, targets[0])))
-            else:
-                slots.append(Slot(start, end, text[start:end], targets=targets))
+        words |= {
+            place: each.original for place, each in simplified.items() if each.shown.isalpha()
+        }
+        terms = glossary.find([words.get(atom.start(), atom[0]) for atom in atoms], ignore_case)
+    taken = " ".join([text, *(target for term in terms for target in term.targets)])
+    letters, numbers = _free(_LETTERS, taken), _free((), taken)
+    for first, last, targets in terms:
+        start, end = atoms[first].start(), atoms[last - 1].end()
+        covered = [marks.pop(place) for place in range(start, end) if place in marks]
+        if covered:
+            slots.append(Slot(start, end, next(letters), Mark(Kind.PROTECTED, targets[0])))
+        else:
+            slots.append(Slot(start, end, text[start:end], targets=targets))
     for place, mark in marks.items():
         stand_ins = numbers if _IS_A_QUANTITY.fullmatch(mark.text) else letters
         slots.append(Slot(place, place + 1, next(stand_ins), mark))
@@ -268,7 +299,7 @@ def _free(letters: Iterable[str], text: str) -> Iterator[str]:
 
     With letters the numbers are even, and otherwise odd, so that two such series never meet.
     """
-    taken = set(ATOM.findall(text))
+    taken = set(ATOM.findall(text.upper()))
     numbers = map(str, itertools.count(_FIRST_NUMBER + bool(letters), 2))
     return (stand_in for stand_in in itertools.chain(letters, numbers) if stand_in not in taken)
 

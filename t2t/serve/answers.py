@@ -168,8 +168,8 @@ async def _translations(
 ) -> list[list[Translated]]:
     glossary = direction.glossary
     if question.glossary:
-        glossary = Glossary(glossaries.checked(question.glossary), beneath=glossary)
-    pipeline = Pipeline(direction.task, glossary, pads=True)
+        glossary = Glossary(glossaries.checked(question.glossary), fallback=glossary)
+    pipeline = Pipeline(direction.task, glossary, repeats_last=True)
     return await direction.service.translate(pipeline, texts, wanted)
 
 

@@ -89,7 +89,7 @@ class Batcher:
     async def prepare(self) -> None:
         with progress("Compiling shapes", len(self._warmup_calls)) as show:
             for done, call in enumerate(self._warmup_calls, 1):
-                await self._apart(call)
+                await self._in_model_thread(call)
                 show(done)
         self.is_ready = True
 
@@ -109,9 +109,9 @@ class Batcher:
                 lane.waiting.append(queue)
         if lane.running:
             self.on_step(len(lane.running))
-            for number, result in (await self._apart(lane.step, arrivals)).items():
+            for number, result in (await self._in_model_thread(lane.step, arrivals)).items():
                 if not (future := lane.running.pop(number)).done():
                     future.set_result(result)
 
-    async def _apart(self, work: Callable[..., Any], *arguments: Any) -> Any:
+    async def _in_model_thread(self, work: Callable[..., Any], *arguments: Any) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from t2t.errors import UserError
-from t2t.inference.glossaries import read_terms
+from t2t.inference.glossaries import FaultyEntry, read_terms
 from t2t.serve import codes, protocol
 from t2t.serve.protocol import HTTPError
 from t2t.serve.service import Service
+from t2t.system.console import notice
 from t2t.tasks.translation import Translation
 from t2t.text import languages
 from t2t.text.glossary import Glossary
@@ -113,11 +114,16 @@ def _with_glossary(directions: list[Direction], path: Path) -> list[Direction]:
     for direction in directions:
         try:
             terms[direction.languages] = read_terms(path, direction.languages, None)
+        except FaultyEntry:
+            raise
         except UserError as error:
             errors.append(error)
     if not terms:
         raise errors[0] if errors else UserError("A glossary needs a model that translates.")
-    if len(set(map(tuple, terms.values()))) < len(terms):
+    for error in errors:
+        notice(f"A direction is served without the glossary: {error}")
+    translated = [tuple(pairs) for pairs in terms.values() if any(a != b for a, b in pairs)]
+    if len(set(translated)) < len(translated):
         raise UserError(f"{path} does not say what its languages are. Name them in a header row.")
     return [
         replace(each, glossary=Glossary(terms[each.languages])) if each.languages in terms else each

@@ -56,7 +56,7 @@ class RequestParser:
             raise HTTPError(413, f"The file is over {self.most_file_bytes:,} bytes.")
         return question
 
-    def hurry(self) -> None:
+    def cut_uploads_short(self) -> None:
         """Give uploads only a moment more, because the server is shutting down."""
         for upload in self._uploads:
             if not upload.expired():

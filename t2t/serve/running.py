@@ -53,7 +53,7 @@ class _Http(uvicorn.Server):
         self._request_parser = request_parser
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._request_parser.hurry()
+        self._request_parser.cut_uploads_short()
         await super().shutdown(sockets)
 
 

@@ -22,10 +22,10 @@ from t2t.serve.protocol import HTTPError
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask
 from t2t.tasks.translation import Translation
-from t2t.text.marks import Piece
+from t2t.text.marks import Piece, plain
 
 _CLASSIFIED_AT_ONCE = 64
-_MANY_TEXTS = 100  # From so many on, the pipeline's own work would hold up other requests.
+_LONG = 2000  # From so many characters on, the pipeline's own work would hold up other requests.
 
 
 class Service:
@@ -43,8 +43,9 @@ class Service:
         self, pipeline: Pipeline, texts: Sequence[str | list[Piece]], wanted: int
     ) -> list[list[Translated]]:
         steps, result = pipeline.steps(texts), None
+        size = sum(len(text if isinstance(text, str) else plain(text)) for text in texts)
         while True:
-            if len(texts) < _MANY_TEXTS:
+            if size < _LONG:
                 work = advance(steps, result)
             else:
                 work = await asyncio.to_thread(advance, steps, result)
@@ -138,7 +139,11 @@ class Service:
         return self._engine.score_pairs([pair])[0].sum()
 
     def _align(self, pair: Pair, prefix_length: int) -> np.ndarray:
-        return alignment.token_alignment(self._engine.attention(*pair)["cross"], prefix_length)
+        if max(map(len, pair)) <= self.most_attended:  # The page's program is compiled already.
+            attention = self._engine.attention(*pair)["cross"]
+        else:
+            ((_, attention),) = self._engine.cross_attentions([pair])
+        return alignment.token_alignment(attention, prefix_length)
 
 
 def _call_each(calls: Mapping[int, Any]) -> dict[int, Any]:

@@ -10,6 +10,7 @@ import regex
 from t2t.text.marks import ATOM
 from t2t.text.sentences import UNSPACED
 
+LONGEST_TERM = 200  # Characters. Every beginning of a term is stored.
 _LEAST_INFLECTED = 4  # A shorter term must stand as a whole word in the translation.
 
 
@@ -24,8 +25,10 @@ class Term(NamedTuple):
 class Glossary:
     """A term in lower case also matches with capitals. One with capitals matches only as it is."""
 
-    def __init__(self, pairs: Iterable[tuple[str, str]], beneath: "Glossary | None" = None) -> None:
-        """For a term that `pairs` lack, the glossary `beneath` holds."""
+    def __init__(
+        self, pairs: Iterable[tuple[str, str]], fallback: "Glossary | None" = None
+    ) -> None:
+        """`pairs` are terms with their translations. Other terms are looked up in `fallback`."""
         entries: dict[str, list[tuple[str, str]]] = {}
         beginnings: dict[str, None] = {}
         for source, target in pairs:
@@ -34,9 +37,9 @@ class Glossary:
             beginnings |= {source[: atom.end()].lower(): None for atom in ATOM.finditer(source)}
         self._entries: Mapping[str, list[tuple[str, str]]] = entries
         self._beginnings: Mapping[str, None] = beginnings
-        if beneath:
-            self._entries = ChainMap(entries, beneath._entries)  # type: ignore[arg-type]
-            self._beginnings = ChainMap(beginnings, beneath._beginnings)  # type: ignore[arg-type]
+        if fallback:
+            self._entries = ChainMap(entries, fallback._entries)  # type: ignore[arg-type]
+            self._beginnings = ChainMap(beginnings, fallback._beginnings)  # type: ignore[arg-type]
 
     def find(self, atoms: Sequence[str], ignore_case: bool = False) -> list[Term]:
         """The terms in a text that is cut into `ATOM`s. Of two that overlap, the longer wins."""

@@ -22,6 +22,7 @@ _INVISIBLE = regex.compile(
     r"|(?<=^|[\p{Latin}\p{Greek}\p{Cyrillic}\p{P}\s\d])[\u200c\u200d]+"
 )
 _SPACES = re.compile(r"\s+")
+_QUANTITY = re.compile(r"\b([0-9]{1,9}[\xa0\u202f](?:[0-9]{3}|[A-Za-z]{1,3}))\b")  # As in "10 kg".
 _BULLET = re.compile(r" *(?:(?:[-*+•·–—>]|#{1,6}) +)*")
 _JOINS_MARKS = re.compile(r"[ ,/:=+-]{0,2}|\.")
 _DEEPEST = 100  # Tags that are nested deeper are kept as points.
@@ -92,7 +93,7 @@ def _expanded(pieces: Iterable[Any], cut: Callable[[str], Iterable[Any]]) -> lis
     return list(filter(None, chain.from_iterable(parts)))
 
 
-def _scanned(source: str | list[Piece]) -> list[Piece]:
+def _scanned(source: str | list[Piece]) -> list[Any]:
     """The pieces with all their marks, and with any words between those cleaned."""
     if isinstance(source, str):
         before, words, after = (
@@ -104,7 +105,7 @@ def _scanned(source: str | list[Piece]) -> list[Piece]:
         pieces = _expanded(_texts_joined(source), protected.scan)
     if not any(isinstance(piece, str) and LETTER.search(piece) for piece in pieces):
         return pieces
-    return [_cleaned(piece) if isinstance(piece, str) else piece for piece in pieces]
+    return _expanded(pieces, _cleaned)
 
 
 def _texts_joined(pieces: list[Piece]) -> Iterator[Piece]:
@@ -113,22 +114,36 @@ def _texts_joined(pieces: list[Piece]) -> Iterator[Piece]:
         yield from [plain(run)] if is_text else run
 
 
-def _cleaned(text: str) -> str:
+def _cleaned(text: str) -> Iterator[str | Simplified]:
+    """Yield the text without invisible characters, and with plain, single spaces."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
-    return text if text.isprintable() and "  " not in text else _SPACES.sub(" ", text)
+    if text.isprintable() and "  " not in text:
+        yield text
+        return
+    for number, part in enumerate(_QUANTITY.split(text)):
+        shown = _SPACES.sub(" ", part)
+        yield Simplified(shown, part) if number % 2 else shown
 
 
 def _joined(pieces: Iterable[Piece | Simplified]) -> list[Piece | Simplified]:
     """Join neighbouring text, and protected marks that no word parts, such as "%s/%s"."""
     joined: list[Piece | Simplified] = []
     for piece in pieces:
-        match [*joined[-2:], piece]:
+        match [*joined[-3:], piece]:
+            case [
+                str(word),
+                Mark(Kind.OPENING, opening, "sub" | "sup" as name, is_markup),
+                str(index),
+                Mark(Kind.CLOSING, closing) as mark,
+            ] if mark.name == name and (word[-1] + index).isalpha():  # It is not part of the word.
+                joined[-2:] = [Mark(Kind.POINT, opening + index + closing, name, is_markup)]
             case [*_, str(before), str(text)]:
                 joined[-1] = before + text
             case [*_, Mark(Kind.PROTECTED, one, _, False), Mark(Kind.PROTECTED, other, _, False)]:
                 joined[-1] = Mark(Kind.PROTECTED, one + other)
             case [
+                *_,
                 Mark(Kind.PROTECTED, one, _, False),
                 str(gap),
                 Mark(Kind.PROTECTED, other, _, False),

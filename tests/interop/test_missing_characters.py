@@ -23,6 +23,8 @@ def test_new_characters_get_tokens_and_old_tokens_keep_their_ids_and_weights(fam
     assert new.encode(saved.TARGETS) == old.encode(saved.TARGETS)
     assert new.with_characters([], set(CZECH) - {" "}) is new
     before, after = load_plain(folder)[1], starting_weights(str(folder), new)
+    table = after["embeddings.target"]
+    assert (table[new.pieces.index("é")] != table[new.pieces.index("ř")]).any()
     kept = [token for token, piece in enumerate(old.pieces) if piece]
     np.testing.assert_array_equal(
         after["embeddings.target"][kept], before["embeddings.target"][kept]

@@ -133,6 +133,33 @@ def test_markdown_keeps_its_structure_and_a_reference_its_label():
     assert linked == "[dog lazy][lazy dog] the\n\n[lazy dog]: /a\n"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Save &lt;script&gt;go(1)&lt;/script&gt; and \\<b\\> or \\`a\\` &amp;lt; here",
+        "the dog\\![a fox](b) ![a *big* dog \\] cat](x.png)",
+        "| the dog |\n|---|\n| a {b&#124;c} fox |",
+        "> <div>\n> the dog\n> </div>\n",
+        "- <div>\n  the dog\n  </div>\n",
+        "the R&D dog_fox is < 2 * 3 [sic]",
+    ],
+)
+def test_markdown_that_is_copied_renders_as_it_did(text):
+    render = MarkdownIt().enable("table").render
+    assert render(fake.document(text, "markdown")) == render(text)
+
+
+def test_markdown_keeps_the_html_that_is_not_prose():
+    text = 'click <kbd>the key</kbd> or <span translate="no">Red *Dog*</span> here'
+    expected = 'here <span translate="no">Red *Dog*</span> or <kbd>the key</kbd> click'
+    assert fake.document(text, "markdown", fake.backwards) == expected
+
+
+def test_po_keeps_the_meaning_of_every_escape():
+    output = fake.document(r'msgid "\033[1mthe \303\244 dog\\\t"' + '\nmsgstr ""', "po")
+    assert output.endswith(r'msgstr "\033[1mthe ä dog\\\t"')
+
+
 def test_a_cue_s_lines_are_one_text_unless_two_people_speak():
     output = fake.document(SRT, "srt", fake.backwards)
     assert "jumps <i>fox</i>\r\nbrown quick the\r\n" in output

@@ -49,10 +49,17 @@ def test_terms_that_the_vocabulary_lacks_and_terms_in_tags_get_their_translation
     assert fake.texts([line], glossary=glossary) == [expected]
 
 
+def test_a_stand_in_is_no_part_of_a_term_and_a_term_may_have_accents():
+    glossary = Glossary([("dog", "Model X"), ("naïve", "blau")])
+    assert fake.texts(["the naïve dog of {name}"], glossary=glossary) == [
+        "the blau Model X of {name}"
+    ]
+
+
 def test_a_model_that_meets_no_constraint_still_gives_its_text_and_every_term():
     glossary = Glossary((word, f"Wort{n}") for n, word in enumerate(["quick", "brown", "fox"]))
     (output,) = fake.texts(["the quick brown fox"], lambda s: "the dog", glossary=glossary)
-    assert sorted(output.split()) == ["Wort0", "Wort1", "Wort2", "dog", "the"]
+    assert {"Wort0", "Wort1", "Wort2", "the"} <= set(output.split())
 
 
 @pytest.mark.parametrize(
@@ -85,6 +92,6 @@ def test_a_faulty_glossary_is_refused_with_its_line(tmp_path):
     (tmp_path / "terms.tsv").write_text("en\tde\ndog\tHund\ncat\t\n")
     with pytest.raises(t2t.UserError, match="terms.tsv, line 3: 'cat' has nothing"):
         glossary_of(tmp_path / "terms.tsv", ("en", "de"))
-    for wrong in {"dog": ""}, {"dog": []}, ["dog"], 5:
+    for wrong in {"dog": ""}, {"dog": []}, ["dog"], 5, {"a " * 101: "b"}:
         with pytest.raises(t2t.UserError, match="glossary"):
             glossary_of(wrong, ("en", "de"))

@@ -110,6 +110,14 @@ def test_an_ordinary_word_is_translated_in_a_plainer_spelling_and_a_copy_gets_it
     ]
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["A well-known dog – yes.", "It's ‘fine’ here... and…", "Save 10\xa0kg", "x<sup>n</sup> is"],
+)
+def test_a_copy_has_each_sign_where_it_was(line):
+    assert fake.texts([line]) == [line]
+
+
 def test_capitals_are_translated_as_ordinary_text_and_returned_in_capitals():
     assert fake.shown("SAVE {name} AS I SAY. OK") == ["Save X as I say.", "OK"]
     assert fake.texts(["SAVE {name}"], lambda source: "X weiß") == ["{name} WEISS"]

@@ -43,10 +43,10 @@ def spellings(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
     def spell_token(token: int, piece: str) -> list[int]:
         if old.pieces[token : token + 1] == [piece]:
             return [token]
-        if (spelled := spell(piece)) != [old.unknown_id]:
+        if set(spelled := spell(piece)) != {old.unknown_id}:
             return spelled
         # A new character is partly what the model has had for it, and partly its plain letter.
         letter = unicodedata.normalize("NFKD", piece.lower())[0]
-        return [old.unknown_id, *spell(piece.lower() if piece.lower() in ids else letter)]
+        return [old.unknown_id, ids.get(piece.lower(), ids.get(letter, old.unknown_id))]
 
     return [spell_token(token, piece) or [old.unknown_id] for token, piece in enumerate(new.pieces)]

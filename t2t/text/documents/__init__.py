@@ -21,8 +21,8 @@ ENDINGS: dict[str, Format] = {
 _MODULES = {"text": "lines", "srt": "subtitles", "vtt": "subtitles"}
 _AS_XLIFF = "Convert it to XLIFF, as Okapi's `tikal -x` does, translate that, and merge it back."
 _AS_LINES = "To translate it line by line all the same, give --format text."
-# These endings are no language's code, as that of train.ts could be.
-_WAYS_ROUND = {
+# Formats that are refused, with advice. Endings such as .ts may name a language, and are text.
+_UNSUPPORTED = {
     **dict.fromkeys(
         [".docx", ".doc", ".odt", ".rtf", ".pptx", ".odp", ".xlsx", ".ods", ".epub", ".idml"],
         f"Save it as HTML or as text. Or keep its layout: {_AS_XLIFF[0].lower()}{_AS_XLIFF[1:]}",
@@ -44,7 +44,7 @@ def format_of(name: str, asked: str | None = None) -> Format:
             raise UserError(f"{asked!r} is no format. These are: {', '.join(get_args(Format))}.")
         return asked  # type: ignore[return-value]
     ending = PurePath(name).suffix.lower()
-    if way_round := _WAYS_ROUND.get(ending):
+    if way_round := _UNSUPPORTED.get(ending):
         raise UserError(f"{name} is {ending[1:].upper()}, which t2t cannot translate.\n{way_round}")
     return ENDINGS.get(ending, "text")
 
@@ -52,10 +52,10 @@ def format_of(name: str, asked: str | None = None) -> Format:
 def refuse_binary(beginning: bytes, name: str) -> None:
     """Refuse a PDF or an office document that came without its ending, as through a pipe."""
     if beginning.startswith(b"%PDF-"):
-        raise UserError(f"{name} is PDF, which t2t cannot translate.\n{_WAYS_ROUND['.pdf']}")
+        raise UserError(f"{name} is PDF, which t2t cannot translate.\n{_UNSUPPORTED['.pdf']}")
     if beginning.startswith(b"PK\3\4"):
         what = "a zip file, such as DOCX"
-        raise UserError(f"{name} is {what}, which t2t cannot translate.\n{_WAYS_ROUND['.docx']}")
+        raise UserError(f"{name} is {what}, which t2t cannot translate.\n{_UNSUPPORTED['.docx']}")
 
 
 def read(text: str, format: Format, name: str, languages: tuple[str, str]) -> Document:

@@ -47,6 +47,12 @@ class Document:
             self._within[mark] = parts
         return mark
 
+    def declare_utf_8(self) -> None:
+        """Change an XML declaration of another encoding."""
+        encoding = re.match(r"""<\?xml[^>]*encoding=["']([\w-]+)""", self.text)
+        if encoding and encoding[1].upper() != "UTF-8":
+            self.splice(*encoding.span(1), "UTF-8")
+
     @property
     def segments(self) -> list[Segment]:
         lists = [*(parts for _, _, parts in self._splices), *self._within.values()]
@@ -107,19 +113,21 @@ def rewrapped(
     """A translation with its source's line breaks, each given as how far in it is, and its text."""
     units = list(_characters(pieces))
     texts = [plain([unit]) for unit in units]
-    places, length = {}, 0
+    places, length = [], 0  # Where a line may end: how far in, and the unit's number.
     for number, text in enumerate(texts):
         following = "".join(texts[number + 1 : number + 3])
-        if text == " " and number and may_begin_a_line(following):
-            places[number] = length
+        if text == " " and number and following != " " and may_begin_a_line(following):
+            places.append((length, number))
         elif UNSPACED.match(text) and following[:1].isalnum() and UNSPACED.match(following):
-            places[number] = length + 1
+            places.append((length + 1, number))
         length += len(text)
+    first = 0
     for share, ending in breaks:
-        if places:
-            best = min(places, key=lambda number: abs(places[number] - share * length))
-            units[best] = Mark(Kind.BREAK, texts[best].strip() + ending, is_markup=True)
-            del places[best]
+        after = bisect.bisect_left(places, (share * length, 0), first)
+        if near := range(max(first, after - 1), min(after + 1, len(places))):
+            best = min(near, key=lambda place: abs(places[place][0] - share * length))
+            first, number = best + 1, places[best][1]
+            units[number] = Mark(Kind.BREAK, texts[number].strip() + ending, is_markup=True)
     return units
 
 

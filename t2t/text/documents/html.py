@@ -24,7 +24,8 @@ _NOT_PROSE = _names("script style code pre kbd samp var textarea math")
 _CLOSED_BY_THE_NEXT = _names("p li dt dd td th tr option")
 _DESCRIPTIONS = _names("alt title placeholder aria-label")
 _DESCRIBING_META = _names("description keywords og:title og:description")
-_ATTRIBUTE = re.compile(r"""([^\s"'>/=]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]*)""")
+_ATTRIBUTE = re.compile(r"""(?<![^\s"'/])([^\s"'>/=]++)\s*+=\s*("[^"]*"|'[^']*'|[^\s>]*)""")
+_MOST_LEFT_OPEN = 200  # Elements that one closing tag can close.
 _SPACES = re.compile(r"[ \t\r\n\f]+")
 _write_text = escaping(partial(html.escape, quote=False))
 _write_attribute = escaping(html.escape)
@@ -43,7 +44,9 @@ class Token(NamedTuple):
 
 def read(document: Document, start: int = 0, end: int | None = None) -> None:
     """Find the segments of an HTML document, or of the HTML within another kind."""
-    end = len(document.text) if end is None else end
+    if end is None:
+        end = len(document.text)
+        document.declare_utf_8()
     parser = _Parser(document, start, end)
     try:
         parser.feed(document.text[start:end])
@@ -58,7 +61,8 @@ def read(document: Document, start: int = 0, end: int | None = None) -> None:
                 _add_segment(document, run)
             else:
                 for token in run:
-                    document.splice(token.start, token.end, *_parts(document, token))
+                    if token.attributes:
+                        document.splice(token.start, token.end, *_parts(document, token))
 
 
 class _Parser(HTMLParser):
@@ -90,7 +94,7 @@ class _Parser(HTMLParser):
 
     def handle_endtag(self, tag: str) -> None:
         is_translated = self._is_translated
-        for depth in range(len(self._open) - 1, -1, -1):
+        for depth in reversed(range(len(self._open))[-_MOST_LEFT_OPEN:]):
             if self._open[depth][0] == tag:  # It also closes what was left open within it.
                 is_translated = self._open[depth][1]
                 del self._open[depth:]
@@ -109,7 +113,8 @@ class _Parser(HTMLParser):
         is_kept = tag in _NOT_PROSE or "notranslate" in attributes.get("class", "").split()
         asked = attributes.get("translate", "no" if is_kept or is_foreign else "inherit")
         is_translated = {"yes": True, "": True, "no": False}.get(asked, self._is_translated)
-        self.tokens.append(Token(self.place, kind, tag, is_translated, attributes))
+        has_a_label = tag == "textarea" and "translate" not in attributes and self._is_translated
+        self.tokens.append(Token(self.place, kind, tag, is_translated or has_a_label, attributes))
         if kind is Kind.OPENING:
             self._open.append((tag, is_translated))
 
@@ -184,8 +189,9 @@ def _parts(document: Document, token: Token) -> list[Part]:
 
 
 def _new_value(document: Document, token: Token, name: str, value: str, place: int) -> Part | None:
-    about = token.attributes
-    if token.name == "meta" and (name == "charset" or "charset=" in value.lower()):
+    attributes = token.attributes
+    is_content_type = name == "content" and attributes.get("http-equiv") == "content-type"
+    if token.name == "meta" and (name == "charset" or is_content_type):
         declared = re.sub(r"(?i)(?:^|(?<=charset=))[\w-]+$", "utf-8", value)
         return declared if declared.lower() != value.lower() else None
     if not token.is_translated:
@@ -194,8 +200,11 @@ def _new_value(document: Document, token: Token, name: str, value: str, place: i
         return html.escape(languages.tag(document.target_lang)) if document.target_lang else None
     is_described = (
         name in _DESCRIPTIONS
-        or (name == "content" and about.get("name", about.get("property")) in _DESCRIBING_META)
-        or (name == "value" and about.get("type") in ("submit", "button", "reset"))
+        or (
+            name == "content"
+            and attributes.get("name", attributes.get("property")) in _DESCRIBING_META
+        )
+        or (name == "value" and attributes.get("type") in ("submit", "button", "reset"))
     )
     text = _SPACES.sub(" ", html.unescape(value))
     return Segment(text, place, _write_attribute) if is_described and LETTER.search(text) else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 from markdown_it import MarkdownIt, rules_inline
@@ -9,7 +10,7 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from t2t.text.documents import html
-from t2t.text.documents.document import Document, Part, Segment, rewrapped
+from t2t.text.documents.document import Document, Segment, rewrapped
 from t2t.text.marks import LETTER, Kind, Mark, Piece, plain
 
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)\r?\n[\w\"'].*?\n\1[ \t]*(?=\r?\n|$)", re.DOTALL)
@@ -17,6 +18,9 @@ _FRONT_MATTER = re.compile(r"(---|\+\+\+)\r?\n[\w\"'].*?\n\1[ \t]*(?=\r?\n|$)", 
 _LABEL = re.compile(r"\[[ xX]\] |\[\^[^\]\s]+\]: |\[![A-Z]+\]$")
 _FOOTNOTE = re.compile(r"(\[\^[^\]\s]+\]| \{#[\w-]+\}$)")
 _STARTS_A_BLOCK = re.compile(r"(?:\d+(?=[.)](?: |$))|(?=[-+#]+(?: |$)|>))")
+_NOT_PROSE = re.compile(
+    r"""(?i)<(?=(?P<name>\w+))(?:(?:code|kbd|samp|var)\b|.*(?:translate=["']?no|notranslate))"""
+)
 _SIGNIFICANT = "\\`*_[]<&~|"
 
 
@@ -24,17 +28,19 @@ def read(document: Document) -> None:
     text, starts = document.text, [*document.line_starts, len(document.text)]
     if front := _FRONT_MATTER.match(text):
         text = re.sub(r"[^\r\n]", " ", front[0]) + text[front.end() :]
-    place, first_line = 0, 0
+    place, first_line, previous = 0, 0, ""
     for token in _parser().parse(text):
         first_line = token.map[0] if token.map else first_line
         place = max(place, starts[first_line])
         if token.type == "html_block" and token.map:
-            html.read(document, place, starts[token.map[1]])
+            start = document.text.index("<", place)
+            if ">" not in document.text[place:start]:  # A quotation's markers would pass for text.
+                html.read(document, start, starts[token.map[1]])
         elif token.type == "inline" and token.content:
             lines = list(_located(document, token.content, place))
-            if lines:
-                place = lines[-1][1]
-                _add(document, token, lines)
+            place = lines[-1][1]
+            _add(document, token, lines, is_cell=previous in ("td_open", "th_open"))
+        previous = token.type
 
 
 def _parser() -> MarkdownIt:
@@ -71,29 +77,42 @@ def _located(document: Document, content: str, place: int) -> Iterator[tuple[int
         yield match.span()
 
 
-def _add(document: Document, inline: Token, lines: list[tuple[int, int]]) -> None:
-    start, end = lines[0][0], lines[-1][1]
-    endings = (document.text[a[1] : b[0]] for a, b in zip(lines, lines[1:], strict=False))
-    is_cell = document.text[start:end].count("\\|") > inline.content.count("\\|")
+def _add(document: Document, inline: Token, lines: list[tuple[int, int]], is_cell: bool) -> None:
+    endings = (document.text[one[1] : other[0]] for one, other in pairwise(lines))
+    tokens = inline.children or []
+    segment = _segment(document, tokens, endings, lines[0][0], is_cell)
+    has_words = any(token.type == "text" and LETTER.search(token.content) for token in tokens)
+    if has_words or any(token.type == "image" for token in tokens):
+        document.splice(lines[0][0], lines[-1][1], segment)
+
+
+def _segment(
+    document: Document, tokens: list[Token], endings: Iterator[str], place: int, is_cell: bool
+) -> Segment:
+    """The segment of some inline tokens. `endings` yields what ends each of their lines."""
     pieces: list[Piece] = []
-    soft_breaks = []
-    for token in _without_autolinks(inline.children or []):
+    soft_breaks, length = [], 0
+    for token in _with_kept_spans_joined(tokens):
         if token.type == "softbreak" and not (len(pieces) == 1 and isinstance(pieces[0], Mark)):
-            soft_breaks.append((len(plain(pieces)), next(endings)))
-            pieces.append(" ")
+            soft_breaks.append((length, next(endings, " ")))
+            more: list[Piece] = [" "]
         elif token.type in ("softbreak", "hardbreak"):
-            ending = next(endings)
+            ending = next(endings, " ")
             backslash = "\\" if token.type == "hardbreak" and not ending.startswith("  ") else ""
-            pieces.append(document.markup(Kind.BREAK, [backslash + ending]))
+            more = [document.markup(Kind.BREAK, [backslash + ending])]
+        elif token.type == "image":
+            text, label_end = token.meta["raw"], token.meta["label_end"]
+            described = _segment(document, token.children or [], endings, place, is_cell)
+            ending = _with_its_label(text[label_end:], text[2:label_end])
+            more = [document.markup(Kind.POINT, ["![", described, ending])]
         else:
             for _ in range(_spelling(token).count("\n")):  # Code or a tag may span lines.
                 next(endings, None)
-            pieces += _pieces_of(document, token, start, is_first=not pieces)
-    has_words = any(isinstance(piece, str) and LETTER.search(piece) for piece in pieces)
-    if has_words or any(token.type == "image" for token in inline.children or []):
-        length = len(plain(pieces))
-        breaks = [(place / length, ending) for place, ending in soft_breaks]
-        document.splice(start, end, Segment(pieces, start, _writer(breaks, is_cell)))
+            more = list(_pieces_of(document, token, is_first=not pieces))
+        pieces += more
+        length += len(plain(more))
+    breaks = [(at / length, ending) for at, ending in soft_breaks]
+    return Segment(pieces, place, _writer(tokens, breaks, is_cell))
 
 
 def _spelling(token: Token) -> str:
@@ -105,19 +124,27 @@ def _spelling(token: Token) -> str:
     return token.meta.get("raw") or token.markup or token.content
 
 
-def _without_autolinks(tokens: list[Token]) -> Iterator[Token]:
-    """The tokens, with each <https://...> as its last one alone, which has its whole text."""
-    is_within = False
-    for token in tokens:
+def _with_kept_spans_joined(tokens: list[Token]) -> Iterator[Token]:
+    """The tokens, with each autolink, and each HTML element that is not prose, as one of code."""
+    remaining = iter(tokens)
+    for token in remaining:
         if token.markup == "autolink":
-            is_within = token.nesting > 0
-        if not is_within:
+            raw = next(last for last in remaining if last.type == "link_close").meta["raw"]
+        elif token.type == "html_inline" and (kept := _NOT_PROSE.match(token.content)):
+            raw = token.content
+            for inner in remaining:
+                raw += "\n" if inner.type.endswith("break") else _spelling(inner)
+                if inner.content.lower() == f"</{kept['name'].lower()}>":
+                    break
+        else:
             yield token
+            continue
+        yield Token("code_inline", "code", 0, meta={"raw": raw})
 
 
-def _pieces_of(document: Document, token: Token, place: int, is_first: bool) -> Iterator[Piece]:
-    def markup(kind: Kind, *parts: Part, name: str = "") -> Mark:
-        return document.markup(kind, parts, name)
+def _pieces_of(document: Document, token: Token, is_first: bool) -> Iterator[Piece]:
+    def markup(kind: Kind, text: str, name: str = "") -> Mark:
+        return document.markup(kind, [text], name)
 
     text = _spelling(token)
     if token.type == "text":
@@ -127,18 +154,14 @@ def _pieces_of(document: Document, token: Token, place: int, is_first: bool) -> 
         for number, part in enumerate(_FOOTNOTE.split(text)):
             yield markup(Kind.POINT, part) if number % 2 else part
     elif token.type == "text_special":  # An escape or an entity.
-        yield token.content
-    elif token.type == "image":
-        label, rest = text[2 : token.meta["label_end"]], text[token.meta["label_end"] :]
-        described = Segment(label, place, _writer([], False))
-        yield markup(Kind.POINT, "![", described, _with_its_label(rest, label))
+        yield re.sub(r"[\r\n]", " ", token.content)
     elif token.type == "html_inline" and (tag := re.match(r"<(/?)(\w+)", text)):
         kind = Kind.BREAK if tag[2] == "br" else Kind.CLOSING if tag[1] else Kind.OPENING
-        yield markup(kind, text, name=tag[2])
-    elif token.nesting and token.markup != "autolink":
+        yield markup(kind, text, tag[2])
+    elif token.nesting:
         if token.type == "link_close":
             text = _with_its_label(text, token.meta["raw"][1 : token.meta["label_end"]])
-        yield markup(Kind.OPENING if token.nesting > 0 else Kind.CLOSING, text, name=token.tag)
+        yield markup(Kind.OPENING if token.nesting > 0 else Kind.CLOSING, text, token.tag)
     else:
         yield markup(Kind.POINT if token.type == "html_inline" else Kind.PROTECTED, text)
 
@@ -148,17 +171,32 @@ def _with_its_label(ending: str, label: str) -> str:
     return f"][{label}]" if ending in ("]", "][]") else ending
 
 
-def _writer(breaks: list[tuple[float, str]], is_cell: bool) -> Callable[[list[Piece]], str]:
+def _writer(
+    source: list[Token], breaks: list[tuple[float, str]], is_cell: bool
+) -> Callable[[list[Piece]], str]:
+    """A segment's `write`. It escapes what the source escaped, and any markup that is new."""
+    escaped, literal = (
+        {sign for token in source if token.type == kind for sign in token.content}
+        for kind in ("text_special", "text")
+    )
+    escaped &= set(_SIGNIFICANT + "!>")
+    in_words = escaped | (set(_SIGNIFICANT) - literal) | {"<"}
+
+    def spelled(unit: Piece) -> str:
+        if isinstance(unit, Mark) and unit.is_markup:
+            return unit.text
+        signs = in_words if isinstance(unit, str) else escaped
+        return "".join(f"\\{sign}" if sign in signs else sign for sign in plain([unit]))
+
     def write(translation: list[Piece]) -> str:
         units = rewrapped(translation, breaks, lambda following: following[:1].isalpha())
-        text = "".join(escaped(unit) for unit in units)
-        return (
-            _STARTS_A_BLOCK.sub(r"\g<0>\\", text, count=1) if _STARTS_A_BLOCK.match(text) else text
-        )
-
-    def escaped(unit: Piece) -> str:
-        if isinstance(unit, Mark):
-            return re.sub(r"(?<!\\)\|", r"\\|", unit.text) if is_cell else unit.text
-        return f"\\{unit}" if unit in _SIGNIFICANT else unit
+        text = "".join(map(spelled, units))
+        if "<" not in escaped:
+            text = re.sub(r"(?<!\\)\\(<[ \d=])", r"\1", text)  # No tag begins so.
+        if is_cell:
+            text = re.sub(r"(?<!\\)\|", r"\\|", text)
+        if block := _STARTS_A_BLOCK.match(text):
+            text = f"{block[0]}\\{text[block.end() :]}"
+        return text
 
     return write

@@ -15,6 +15,7 @@ _FIELD = re.compile(
     rf"(?P<key>msg\w+)(?:\[(?P<form>\d+)\])?[ \t]*(?P<strings>{_STRING}(?:\s*{_STRING})*+)"
 )
 _TOKEN = re.compile(rf"\s*(?:(?P<comment>#[^\r\n]*)|{_FIELD.pattern}|(?P<other>\S))")
+_ESCAPE = re.compile(r"(?P<bytes>(?:\\[0-7]{1,3}|\\x[\da-fA-F]{1,2})+)|\\.")
 _SEQUENCE = re.compile(r"(?:msgctxt )?msgid (?:msgstr |msgid_plural (?:msgstr )+)")
 
 
@@ -81,8 +82,19 @@ def _flag_as_fuzzy(document: Document, comments: list[re.Match[str]], first: re.
 
 
 def _text_of(field: re.Match[str]) -> str:
-    return "".join(polib.unescape(string[1:-1]) for string in re.findall(_STRING, field["strings"]))
+    def unescaped(escape: re.Match[str]) -> str:
+        codes = escape[0].split("\\")[1:]
+        if escape["bytes"]:
+            numbers = (
+                int(code[1:], 16) if code[0] == "x" else int(code, 8) % 256 for code in codes
+            )
+            return bytes(numbers).decode(errors="replace")
+        return "\a" if escape[0] == r"\a" else polib.unescape(escape[0])
+
+    strings = re.findall(_STRING, field["strings"])
+    return "".join(_ESCAPE.sub(unescaped, string[1:-1]) for string in strings)
 
 
 def _write(pieces: list[Piece]) -> str:
-    return f'"{polib.escape(plain(pieces))}"'
+    text = re.sub("[\0-\x1f]", lambda sign: f"\\{ord(sign[0]):03o}", polib.escape(plain(pieces)))
+    return f'"{text}"'

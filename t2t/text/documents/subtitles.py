@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from t2t.text.documents.document import Document, Segment, escaping, rewrapped
-from t2t.text.marks import LETTER, Kind, Mark, Piece, plain
+from t2t.text.marks import LETTER, Kind, Mark, Piece
 
-_BLOCK = re.compile(r"(?:[ \t]*\S[^\r\n]*(?:\r\n?|\n|$))+")
+_BLOCK = re.compile(r"(?<![^\r\n])(?:[^\S\r\n]*+\S[^\r\n]*(?:\r\n?|\n|$))+")
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 _TIMES = re.compile(r"[\d:.,]+ *--> *[\d:.,]+")
 _NO_CUE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)\b")
@@ -41,12 +41,17 @@ def _utterances(lines: list[re.Match[str]]) -> Iterator[list[re.Match[str]]]:
 
 def _add(document: Document, lines: list[re.Match[str]], is_vtt: bool) -> None:
     pieces: list[Piece] = []
-    ends = []
+    ends, length = [], 0
     for line in lines:
         for number, text in enumerate(_TAG.split(line[0])):
-            pieces.append(_mark_of(text) if number % 2 else html.unescape(text) if is_vtt else text)
-        ends.append(len(plain(pieces)))
+            text = (
+                re.sub(r"[\r\n]", " ", html.unescape(text)) if is_vtt and not number % 2 else text
+            )
+            pieces.append(_mark_of(text) if number % 2 else text)
+            length += len(text)
+        ends.append(length)
         pieces.append(" ")
+        length += 1
     if not any(isinstance(piece, str) and LETTER.search(piece) for piece in pieces):
         return
     breaks = [(end / ends[-1], document.line_ending) for end in ends[:-1]]

@@ -24,14 +24,12 @@ def read(document: Document) -> None:
     root = xml_tree.parse(document)
     if root.name != "xliff":
         raise document.error(document.line_of(root.start), "XLIFF begins with <xliff>.")
-    encoding = re.match(r"""<\?xml[^>]*encoding=["']([\w-]+)""", document.text)
-    if encoding and encoding[1].upper() != "UTF-8":
-        document.splice(*encoding.span(1), "UTF-8")
+    document.declare_utf_8()
     if root.attributes.get("version", "").startswith("2"):
         _declare_languages(document, root, "srcLang", "trgLang")
         for segment in root.descendants("segment"):
             if _fill(document, segment, {}):
-                _set(document, segment, _FOR_REVIEW_2)
+                _set_attributes(document, segment, _FOR_REVIEW_2)
         return
     for file in root.descendants("file"):
         _declare_languages(document, file, "source-language", "target-language")
@@ -46,7 +44,7 @@ def _declare_languages(document: Document, element: Element, *names: str) -> Non
             cause = f"Its {name} is {declared}, and the model's is {language}."
             raise document.error(document.line_of(element.start), cause)
     if document.target_lang and not element.attributes.get(names[1]):
-        _set(document, element, {names[1]: languages.tag(document.target_lang)})
+        _set_attributes(document, element, {names[1]: languages.tag(document.target_lang)})
 
 
 def _fill(document: Document, unit: Element, state: dict[str, str]) -> bool:
@@ -89,7 +87,7 @@ def _pieces_of(document: Document, element: Element) -> Iterator[Piece]:
     for part in element.content:
         if isinstance(part, str):
             is_indented = element.inherited("xml:space") != "preserve"
-            yield re.sub(r"[ \t]*\n[ \t]+", " ", part) if is_indented else part
+            yield re.sub(r"(?<![ \t])[ \t]*\n[ \t]+", " ", part) if is_indented else part
             continue
         about = part.attributes
         if about.get("translate") == "no" or about.get("mtype") == "protected":
@@ -108,7 +106,7 @@ def _pieces_of(document: Document, element: Element) -> Iterator[Piece]:
             yield mark(_CODES.get(part.name, Kind.POINT), part.start, part.end, name)
 
 
-def _set(document: Document, element: Element, attributes: dict[str, str]) -> None:
+def _set_attributes(document: Document, element: Element, attributes: dict[str, str]) -> None:
     document.splice(element.start, element.inner_start, _opening(document, element, attributes))
 
 

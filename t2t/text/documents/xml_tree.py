@@ -36,9 +36,9 @@ class Element:
     def child(self, name: str) -> "Element | None":
         return next((child for child in self._children() if child.name == name), None)
 
-    def descendants(self, *names: str) -> Iterator["Element"]:
+    def descendants(self, name: str) -> Iterator["Element"]:
         for child in self._children():
-            yield from [child] if child.name in names else child.descendants(*names)
+            yield from [child] if child.name == name else child.descendants(name)
 
     def inherited(self, attribute: str) -> str | None:
         """The attribute's value here, or on the nearest ancestor that has it."""
