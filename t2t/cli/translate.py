@@ -127,7 +127,7 @@ def translate(
     openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
     predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
     options = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling)
-    translator = predictor.translator(options, glossary, not no_split, align, encoding)
+    translator = predictor.translator(options, glossary, not no_split, align)
     if format != "text":
         with open_bytes(input_file) if input_file else nullcontext(sys.stdin.buffer) as file:
             text = translator.file(file.read(), str(input_file or "The input"), format, encoding)

@@ -23,7 +23,7 @@ from t2t.decoding import (
     logits_processors,
 )
 from t2t.decoding.beam_search import BeamSearch
-from t2t.decoding.constrained_search import ConstrainedSearch, with_phrases
+from t2t.decoding.constrained_search import ConstrainedSearch, Phrases, with_phrases
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
@@ -72,7 +72,7 @@ class RequestBatch(NamedTuple):
     limits: Int[ArrayLike, " sentences"]
     seeds: UInt32[ArrayLike, " sentences"]
     wanted: Int[ArrayLike, " sentences"]
-    phrases: Int[ArrayLike, "sentences phrases tokens"] | None
+    phrases: Phrases | None
 
 
 class Progress(NamedTuple):
@@ -131,7 +131,7 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
             caches, static_args.beam, prefix.values, opening, facts
         )
         if phrases is not None:
-            state = with_phrases(state, jnp.asarray(phrases), static_args.beam)
+            state = with_phrases(state, phrases, static_args.beam)
         search = _search(static_args, dynamic_args, models)
         return search.start(state, limits, size, seeds if static_args.sampling else wanted)
 

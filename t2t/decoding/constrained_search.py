@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.decoding.beam_search import BeamSearch, BeamState
 from t2t.decoding.search import Hypotheses, only_end, take, token_at, with_token
@@ -24,29 +24,43 @@ LEAST_BEAM = 4
 _NO_TOKEN = -1
 
 
+class Phrase(NamedTuple):
+    tokens: list[int]
+    follows: bool = False
+    """Whether it must not be written before the phrase that is listed before it."""
+
+
+class Phrases(NamedTuple):
+    """The phrases of a batch of sentences."""
+
+    tokens: Int[Array, "sentences phrases tokens"]
+    follows: Bool[Array, "sentences phrases"]
+
+
 class WithPhrases(NamedTuple):
     """The step function's state, and what each sentence must contain."""
 
     inner: PyTree
-    phrases: Int[Array, "sentences phrases tokens"]
+    phrases: Phrases
     matched: Int[Array, "sentences beams phrases"]
     """How many of a phrase's tokens a hypothesis ends with, or all of them once it has had it."""
 
 
-def padded(phrases: Sequence[Sequence[Sequence[int]]]) -> np.ndarray:
-    """Each sentence's phrases in one array. Those beyond its size are left out."""
-    array = np.full((len(phrases), MOST_PHRASES, LONGEST_PHRASE), _NO_TOKEN, np.int32)
-    for rows, of_sentence in zip(array, phrases, strict=True):
-        fitting = (phrase for phrase in of_sentence if len(phrase) <= LONGEST_PHRASE)
-        for row, phrase in zip(rows, fitting, strict=False):
-            row[: len(phrase)] = phrase
-    return array
+def padded(phrases: Sequence[Sequence[Phrase]]) -> PyTree:
+    """Each sentence's phrases as `Phrases` in host memory. Any that do not fit are left out."""
+    tokens = np.full((len(phrases), MOST_PHRASES, LONGEST_PHRASE), _NO_TOKEN, np.int32)
+    follows = np.zeros(tokens.shape[:2], bool)
+    for row, of_sentence in enumerate(phrases):
+        fitting = [phrase for phrase in of_sentence if len(phrase.tokens) <= LONGEST_PHRASE]
+        for place, phrase in enumerate(fitting[:MOST_PHRASES]):
+            tokens[row, place, : len(phrase.tokens)] = phrase.tokens
+            follows[row, place] = phrase.follows
+    return Phrases._make([tokens, follows])
 
 
-def with_phrases(
-    inner: PyTree, phrases: Int[Array, "sentences phrases tokens"], beam: int
-) -> WithPhrases:
-    return WithPhrases(inner, phrases, jnp.zeros((len(phrases), beam, phrases.shape[1]), jnp.int32))
+def with_phrases(inner: PyTree, phrases: Phrases, beam: int) -> WithPhrases:
+    sentences, count = phrases.follows.shape
+    return WithPhrases(inner, phrases, jnp.zeros((sentences, beam, count), jnp.int32))
 
 
 @dataclass(frozen=True)
@@ -54,7 +68,7 @@ class ConstrainedSearch(BeamSearch):
     """Its state's `model` is `WithPhrases`. If the phrases cannot all be had, it finds nothing."""
 
     def _extend(self, state: BeamState) -> BeamState:
-        inner, phrases, matched = state.model
+        inner, (phrases, follows), matched = state.model
         length, sentences = state.length + 1, len(phrases)
         last_tokens = token_at(state.alive.tokens, state.length - 1)
         log_probs, inner = self.step(inner, last_tokens, state.parents)
@@ -65,6 +79,9 @@ class ConstrainedSearch(BeamSearch):
         scores = (state.alive.scores[:, :, None] + log_probs).reshape(sentences, -1)
         matched = _advanced(phrases, matched, awaited, next_tokens)
         matched = matched.reshape(sentences, -1, phrases.shape[1])
+        is_met = matched == (phrases != _NO_TOKEN).sum(axis=2)[:, None]
+        is_too_early = follows[:, None, 1:] & is_met[:, :, 1:] & ~is_met[:, :, :-1]
+        scores = jnp.where(is_too_early.any(axis=2), -jnp.inf, scores)
         parents = jnp.arange(scores.shape[1]) // next_tokens.shape[2]
         parents = jnp.broadcast_to(parents[None], scores.shape)
         next_tokens = next_tokens.reshape(sentences, -1)
@@ -75,7 +92,7 @@ class ConstrainedSearch(BeamSearch):
         finished = self._finished(state, Hypotheses(tokens, jnp.where(may_end, scores, -jnp.inf)))
         alive_scores, survivors = self._allocate(jnp.where(ends, -jnp.inf, scores), matched.sum(2))
         alive = Hypotheses(take(tokens, survivors), alive_scores)
-        model = WithPhrases(inner, phrases, take(matched, survivors))
+        model = WithPhrases(inner, state.model.phrases, take(matched, survivors))
         parents = take(parents, survivors)
         return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
 

@@ -17,7 +17,7 @@ from t2t.data.sides import Batch, Side, Source
 from t2t.decoding import teacher_forcing
 from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
-from t2t.decoding.constrained_search import LEAST_BEAM
+from t2t.decoding.constrained_search import LEAST_BEAM, Phrase
 from t2t.decoding.offline_scheduler import OfflineScheduler
 from t2t.decoding.online_scheduler import OnlineScheduler
 from t2t.decoding.slots import Hypothesis, Request
@@ -70,7 +70,7 @@ class Engine:
         options: SearchOptions,
         prefixes: Sequence[list[int]] | None = None,
         show: Callable[[int], None] = lambda done: None,
-        phrases: Sequence[Sequence[list[int]]] | None = None,
+        phrases: Sequence[Sequence[Phrase]] | None = None,
     ) -> list[list[Hypothesis]]:
         """For each source, in the order given, up to `options.best` hypotheses."""
         if not sources:
@@ -145,7 +145,7 @@ class Engine:
         source: Source,
         prefix: list[int],
         options: SearchOptions,
-        phrases: Sequence[list[int]] = (),
+        phrases: Sequence[Phrase] = (),
     ) -> Request:
         """A request with its length limit, which counts the end token and is at least three."""
         usual = self.model_specs[0].output_layer.longest_output(len(source))

@@ -22,8 +22,8 @@ class Request(NamedTuple):
     seed: int
     wanted: int
     """How many best hypotheses must be settled before the search may stop."""
-    phrases: Sequence[list[int]] = ()
-    """The sequences of tokens that a constrained search must write."""
+    phrases: Sequence[constrained_search.Phrase] = ()
+    """What a constrained search must write."""
 
     @property
     def width(self) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from t2t.errors import UserError
-from t2t.system.files import locate
+from t2t.system.files import locate, read_json
 from t2t.text.glossary import LONGEST_TERM, Glossary
 
 Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
@@ -18,13 +18,11 @@ class FaultyEntry(UserError):
     """A glossary has the right languages, but a row that cannot be used."""
 
 
-def glossary_of(
-    terms: Terms | None, languages: tuple[str, str], encoding: str | None = None
-) -> Glossary | None:
+def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | None:
     if terms is None:
         return None
     if isinstance(terms, str | os.PathLike):
-        return Glossary(read_terms(locate(terms), languages, encoding))
+        return Glossary(read_terms(locate(terms), languages))
     return Glossary(checked(terms))
 
 
@@ -50,18 +48,24 @@ def checked(
     return pairs
 
 
-def read_terms(
-    path: Path, languages: tuple[str, str], encoding: str | None
-) -> list[tuple[str, str]]:
-    """The pairs of terms in any table that a corpus can be read from."""
+def read_terms(path: Path, languages: tuple[str, str]) -> list[tuple[str, str]]:
+    """The pairs of terms in any table that a corpus can be read from, or in a JSON object."""
     from t2t.data import readers  # Slow to import, and most translating does without.
     from t2t.data.readers.options import ReadOptions
 
     if not path.is_file():
         raise UserError(f"The glossary {path} is not a file.")
-    options = ReadOptions((languages[0] or "source", languages[1] or "target"), encoding=encoding)
+    if path.suffix.lower() == ".json" and isinstance(terms := read_json(path), dict):
+        return checked(terms)
+    source, target = languages[0] or "source", languages[1] or "target"
+    try:
+        blocks = list(readers.blocks((path,), ReadOptions((source, target))))
+    except UserError as error:  # Its advice is about options that only corpora have.
+        cause = "\n".join(line for line in str(error).splitlines() if " --" not in line)
+        advice = f"Save the glossary in UTF-8, with a header row that names {source} and {target}."
+        raise UserError(f"{cause or f'{path} cannot be read.'}\n{advice}") from error
     pairs = []
-    for block in readers.blocks((path,), options):
+    for block in blocks:
         for line, pair in zip(block.lines, block, strict=True):
             if any(pair) and not all(pair):
                 raise FaultyEntry(
@@ -71,6 +75,8 @@ def read_terms(
             if max(map(len, pair)) > LONGEST_TERM:
                 raise FaultyEntry(f"{path}, line {line:,} {_TOO_LONG}")
             pairs += [pair] if all(pair) else []
+    if pairs and [term.lower() for term in pairs[0]] == ["term", "translation"]:
+        del pairs[0]
     if not pairs:
         raise UserError(f"The glossary {path} has no terms.")
     return pairs

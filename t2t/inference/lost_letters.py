@@ -14,10 +14,13 @@ import regex
 
 from t2t.data.tokenizers.pieces import starts_word
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.text import languages
 
 HOLE = "\ufffd"
 _WORD_WITH_HOLES = regex.compile(rf"\p{{L}}*+{HOLE}[\p{{L}}{HOLE}]*")
 _MOST_GUESSES = 3
+# T5's languages share one vocabulary, and its scores alone would put a French letter in German.
+_ACCENTED = {"de": "äöü", "fr": "àâæçéèêëîïôœùûü", "ro": "ăâîșşțţ"}
 
 
 def decode(tokenizer: Tokenizer, tokens: list[int], known_texts: Iterable[str]) -> str:
@@ -34,13 +37,15 @@ def decode(tokenizer: Tokenizer, tokens: list[int], known_texts: Iterable[str]) 
     return " ".join(_WORD_WITH_HOLES.sub(lambda word: _filled(word[0], words), text).split())
 
 
-def guesses(tokenizer: Tokenizer, text: str) -> list[str]:
+def guesses(tokenizer: Tokenizer, text: str, language: str) -> list[str]:
     """The likeliest letters for the first hole in a text, in lower case. There may be none."""
     before, _, after = text.partition(HOLE)
     before, after = regex.search(r"\p{L}*$", before)[0], regex.match(r"\p{L}*", after)[0]
     if before and not (before + after).isupper():  # A capital cannot stand there.
         return []
     letters, spellings = _without_capitals(tokenizer)
+    if alphabet := _ACCENTED.get(languages.code(language)):
+        letters = [letter for letter in letters if letter in alphabet or letter.isascii()]
 
     def evidence(letter: str) -> list[int]:
         """How often the subwords have the letter with its next few, from the most to the fewest."""

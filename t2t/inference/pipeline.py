@@ -15,6 +15,7 @@ import numpy as np
 
 from t2t.data.tokenizers.pieces import is_byte
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.decoding.constrained_search import Phrase
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
 from t2t.inference import alignment, lost_letters
@@ -27,6 +28,7 @@ from t2t.text.coverage import Coverage
 from t2t.text.glossary import Glossary
 from t2t.text.marks import Piece, plain
 from t2t.text.masking import Masked, mask
+from t2t.text.protected import in_turn
 from t2t.text.sentences import UNSPACED, space_between
 from t2t.text.tag_projection import Cell, with_tags
 
@@ -41,7 +43,7 @@ class Search(NamedTuple):
 
     sources: list[list[int]]
     prefixes: list[list[int]]
-    phrases: list[list[list[int]]] | None
+    phrases: list[list[Phrase]] | None
 
 
 class Score(NamedTuple):
@@ -66,7 +68,8 @@ class Draft(NamedTuple):
     sentence: Sentence
     text: str
     score: float
-    missing: list[Slot]
+    faults: list[Slot]
+    """The slots that it lacks, or has in the wrong order."""
     weights: np.ndarray | None = None
 
 
@@ -97,6 +100,8 @@ class Translated:
         warnings = [numbers.difference(self.source.text, words)]
         terms = (term for draft in self.drafts for term in draft.sentence.mistranslated(draft.text))
         warnings += [f"Not every {term!r} has its translation." for term in dict.fromkeys(terms)]
+        if in_turn(self.source.marks.values()) != in_turn(self.pieces):
+            warnings.append("The printf placeholders have changed places, so they need numbers.")
         if HOLE in words:
             warnings.append(f"The model cannot write a letter, for which {HOLE} stands.")
         return " ".join(filter(None, warnings)) or None
@@ -219,7 +224,7 @@ class Pipeline:
             retries = {
                 number: retry
                 for number, tried in latest.items()
-                if any(draft.missing for draft in drafts[number]) and (retry := self._retry(tried))
+                if any(draft.faults for draft in drafts[number]) and (retry := self._retry(tried))
             }
             if not retries:
                 break
@@ -227,13 +232,16 @@ class Pipeline:
             more = yield from self._drafts(list(retries.values()), forced, is_constrained=True)
             latest = dict(zip(retries, more, strict=True))
             for number, others in latest.items():
-                ranked = sorted(drafts[number] + others, key=lambda draft: len(draft.missing))
+                best, *rest = drafts[number]
+                pool = [best, *others, *rest] if best.faults else [best, *rest, *others]
+                ranked = sorted(pool, key=lambda draft: len(draft.faults))
                 drafts[number] = ranked[: len(drafts[number])]
         return drafts
 
     def _retry(self, tried: list[Draft]) -> Sentence | None:
         """The sentence with further constraints for what those drafts lack, if there are any."""
-        missing = [slot for draft in tried for slot in draft.missing if not slot.is_forced]
+        tried = tried[:1] if tried[0].faults else tried  # So alternatives do not change the best.
+        missing = [slot for draft in tried for slot in draft.faults if not slot.is_forced]
         if not missing:
             return None
         tokenizer = self.task.tokenizer
@@ -262,17 +270,19 @@ class Pipeline:
         drafts: list[list[Draft]] = [[] for _ in sentences]
         for (number, hypothesis), text in zip(outputs, texts, strict=True):
             sentence = sentences[number]
-            drafts[number].append(Draft(sentence, text, hypothesis.score, sentence.missing(text)))
+            faults = sentence.missing(text) + sentence.out_of_order(text)
+            drafts[number].append(Draft(sentence, text, hypothesis.score, faults))
         return drafts
 
-    def _phrases(self, sentence: Sentence) -> list[list[int]]:
-        tokenizer, phrases = self.task.tokenizer, []
-        for text in dict.fromkeys(slot.shown for slot in sentence.slots if slot.is_forced):
+    def _phrases(self, sentence: Sentence) -> list[Phrase]:
+        tokenizer, phrases = self.task.tokenizer, list[Phrase]()
+        forced = {slot.shown: slot.keeps_order for slot in sentence.slots if slot.is_forced}
+        for text in sorted(forced, key=lambda text: not forced[text]):
             tokens = tokenizer.encode([text])[0][:-1]
             if UNSPACED.match(text) and tokenizer.pieces[tokens[0]] == WORD_MARK:
                 tokens = tokens[1:]
             if tokenizer.unknown_id not in tokens:
-                phrases.append(tokens)
+                phrases.append(Phrase(tokens, follows=forced[text] and bool(phrases)))
         return phrases
 
     def _fill_holes(self, texts: list[str], sources: list[list[int]]) -> Generator[Work, Any, None]:
@@ -283,7 +293,7 @@ class Pipeline:
                 (number, letter)
                 for number, text in enumerate(texts)
                 if HOLE in text
-                for letter in lost_letters.guesses(tokenizer, text)
+                for letter in lost_letters.guesses(tokenizer, text, self.task.target_lang)
             ]
             if not tried:
                 return
@@ -304,7 +314,7 @@ class Pipeline:
             for ranked, text in zip(drafts, masked, strict=True)
             for rank, draft in enumerate(ranked)
             if self.align
-            or draft.missing
+            or draft.faults
             or text.has_tags_within(draft.sentence.start, draft.sentence.end)
         ]
         if not wanted:

@@ -204,11 +204,10 @@ class Predictor:
         glossary: Terms | None = None,
         split: bool = True,
         align: bool = False,
-        encoding: str | None = None,
     ) -> Translator:
         task = self.metadata.translation
         task.encode([""])  # Fails now if a language is yet to be chosen.
-        terms = glossary_of(glossary, (task.source_lang, task.target_lang), encoding)
+        terms = glossary_of(glossary, (task.source_lang, task.target_lang))
         return Translator(self.engine, Pipeline(task, terms, split, align), options)
 
     def predict_lines(

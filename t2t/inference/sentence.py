@@ -21,6 +21,7 @@ from t2t.text.coverage import Simplified
 from t2t.text.glossary import Glossary
 from t2t.text.marks import ATOM, Kind, Mark, Piece
 from t2t.text.masking import Masked
+from t2t.text.protected import in_turn
 from t2t.text.sentences import OBJECT, UNSPACED
 from t2t.text.tag_projection import Cell
 
@@ -45,6 +46,10 @@ class Slot:
     """The translations of a term, of which one must be written."""
     is_forced: bool = False
     """Whether the search is constrained to write `shown`."""
+
+    @property
+    def keeps_order(self) -> bool:
+        return bool(self.mark and in_turn([self.mark]))
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,14 @@ class Sentence:
             if (slot.mark and slot.shown not in atoms)
             or (not slot.mark and self._count(slot, translation) < wanted[slot.targets])
         ]
+
+    def out_of_order(self, translation: str) -> list[Slot]:
+        """All the slots that must keep their order, if a translation has changed it."""
+        slots = {slot.shown: slot for slot in self.slots if slot.keeps_order}
+        if len(slots) < 2:
+            return []
+        written = list(dict.fromkeys(atom for atom in ATOM.findall(translation) if atom in slots))
+        return [] if written == list(slots) else list(slots.values())
 
     def mistranslated(self, translation: str) -> list[str]:
         """The terms that occur more often than their translations, of which there is one."""
@@ -173,7 +186,7 @@ class Sentence:
         return glossaries.occurrences(slot.targets, translation)
 
     def _rejoined(self, cells: list[Cell]) -> list[Cell]:
-        """Take out the spaces that were put between a stand-in and a word that the model copied."""
+        """Join each stand-in to a copied word that it was joined to, and to no other digits."""
         pairs = set()
         for slot in (slot for slot in self.slots if slot.mark):
             before = ATOM.findall(self.text[max(0, slot.start - _LONGEST_WORD) : slot.start])
@@ -181,11 +194,17 @@ class Sentence:
             pairs |= {(word, slot.shown) for word in before[-1:] if _is_in_a_word(word)}
             pairs |= {(slot.shown, word) for word in after[:1] if _is_in_a_word(word)}
         pieces = ["", *(cell.piece for cell in cells), ""]
-        return [
-            cell
-            for cell, before, after in zip(cells, pieces, pieces[2:], strict=False)
-            if cell.piece != " " or (before, after) not in pairs
-        ]
+        stand_ins, spaced = {slot.shown for slot in self.slots if slot.mark}, []
+        for cell, before, after in zip(cells, pieces, pieces[2:], strict=False):
+            if cell.piece != " " or (before, after) not in pairs:
+                spaced.append(cell)
+            if (
+                cell.piece in stand_ins
+                and str(after).isdigit()
+                and (cell.piece, after) not in pairs
+            ):
+                spaced.append(cell._replace(piece=" "))  # The digits would change an address.
+        return spaced
 
     def _with_marks(self, cells: list[Cell]) -> list[Cell]:
         """Replace each stand-in with its mark. One that the model wrote twice is left out."""

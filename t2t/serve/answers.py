@@ -77,7 +77,12 @@ class Answers:
         format = documents.format_of(name, question.format or None)
 
         def read(task: Translation | None) -> tuple[Document, str]:
-            return translator.parse(question.file, name, format, question.encoding or None, task)
+            try:
+                return translator.parse(question.file, name, format, question.encoding, task)
+            except UserError as error:
+                if not isinstance(error.__cause__, UnicodeError):
+                    raise
+                raise UserError(f"{str(error).splitlines()[0]} Save it as UTF-8.") from error
 
         self._check_languages(question)
         direction, detection = await asyncio.to_thread(

@@ -89,7 +89,9 @@ class Directions:
             return best, chance
         if unknown := [direction for direction in candidates if not chances(direction)]:
             return unknown[0], 0.0  # The identifier lacks its language, so cannot rule it out.
-        cause = f"The text seems to be in {languages.name(ranked[0][0])}"
+        label, certainty = ranked[0]
+        name = languages.name(label) if certainty > 0.9 else "another language"
+        cause = f"The text seems to be in {name}"
         raise HTTPError(400, f"{cause}, and this server translates {self._listed()} only.")
 
     def _listed(self) -> str:
@@ -113,15 +115,15 @@ def _with_glossary(directions: list[Direction], path: Path) -> list[Direction]:
     terms, errors = {}, []
     for direction in directions:
         try:
-            terms[direction.languages] = read_terms(path, direction.languages, None)
+            terms[direction.languages] = read_terms(path, direction.languages)
         except FaultyEntry:
             raise
         except UserError as error:
             errors.append(error)
     if not terms:
         raise errors[0] if errors else UserError("A glossary needs a model that translates.")
-    for error in errors:
-        notice(f"A direction is served without the glossary: {error}")
+    for cause in errors:
+        notice(f"A direction is served without the glossary: {cause}")
     translated = [tuple(pairs) for pairs in terms.values() if any(a != b for a, b in pairs)]
     if len(set(translated)) < len(translated):
         raise UserError(f"{path} does not say what its languages are. Name them in a header row.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from t2t.data.sides import Source
 from t2t.decoding.buckets import forced_width
+from t2t.decoding.constrained_search import Phrase
 from t2t.decoding.engine import SearchOptions
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
@@ -85,7 +86,7 @@ class Service:
                 return await answer([(self._passes, call) for call in calls])
 
     async def _search(
-        self, sources: Sequence[Source], wanted: int, phrases: list[list[list[int]]] | None = None
+        self, sources: Sequence[Source], wanted: int, phrases: list[list[Phrase]] | None = None
     ) -> list[list[Hypothesis]]:
         options = self._options if phrases is None else self._options.constrained()
         inputs = []

@@ -32,7 +32,7 @@ class Glossary:
         entries: dict[str, list[tuple[str, str]]] = {}
         beginnings: dict[str, None] = {}
         for source, target in pairs:
-            source, target = _tidy(source), _tidy(target)
+            source, target = _tidy(source).replace("’", "'"), _tidy(target)
             entries.setdefault(source.lower(), []).append((source, target))
             beginnings |= {source[: atom.end()].lower(): None for atom in ATOM.finditer(source)}
         self._entries: Mapping[str, list[tuple[str, str]]] = entries
@@ -47,7 +47,7 @@ class Glossary:
         for start in range(len(atoms)):
             text = ""
             for end in range(start + 1, len(atoms) + 1):
-                text += atoms[end - 1]
+                text += atoms[end - 1].replace("’", "'")
                 if text.lower() not in self._beginnings:
                     break
                 if targets := self._targets(text, ignore_case):

@@ -16,6 +16,7 @@ from t2t.errors import UserError
 _NO_LANGUAGES = {"src", "tgt", "trg", "ref", "hyp", "txt", "tok", "bpe", "raw", "und"}
 _FILLERS = _NO_LANGUAGES | {"source", "target", "text", "sentence", "sentences", "segment"}
 _FILLERS |= {"original", "translation", "translated", "lang", "string", "word", "words", "phrase"}
+_FILLERS |= {"term", "terms"}
 # Tags that tools write and the standard lacks: .NET's for Chinese, and mBART's "any region".
 _OLD_TAGS = {"-chs": "-Hans", "-cht": "-Hant", "-xx": ""}
 _LONGEST_SPELLING = 60

@@ -23,7 +23,7 @@ _INVISIBLE = regex.compile(
 )
 _SPACES = re.compile(r"\s+")
 _QUANTITY = re.compile(r"\b([0-9]{1,9}[\xa0\u202f](?:[0-9]{3}|[A-Za-z]{1,3}))\b")  # As in "10 kg".
-_BULLET = re.compile(r" *(?:(?:[-*+•·–—>]|#{1,6}) +)*")
+_BULLET = re.compile(r" *(?:(?:[-*+•·–—>:]|#{1,6}) +)*")
 _JOINS_MARKS = re.compile(r"[ ,/:=+-]{0,2}|\.")
 _DEEPEST = 100  # Tags that are nested deeper are kept as points.
 

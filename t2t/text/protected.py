@@ -1,6 +1,7 @@
 """Finding the placeholders, addresses, code, emoji, tags and layout in a text."""
 
 import re
+from collections.abc import Iterable
 
 import regex
 
@@ -23,7 +24,9 @@ _PROTECTED = {
     rf"(?:\.[a-z][a-z\d]{{1,4}}|(?<=/\w+)\.[a-z])\b(?!\.\w)(?:/{_TO_ITS_END})?",
     "braces": rf"[$%#]?{_BRACES}",
     "printf": rf"(?<!\d)(?:{_PRINTF}[diouxXeEfFgGcsSpr@](?<!-.)|%-s\b|%%|%[A-Z_]{{2,}}%|%L?\d\b)",
-    "printf after a digit": r"%[sd]\b",
+    "printf after a digit, or a part of a date": r"%[sd]\b|(?<!\d)%[A-Za-z]\b",
+    "template": r"\[\[[^\[\]\n]{1,99}\]\]|<%[^\n]{1,200}?%>|\$\([\w.]+\)|\*\|[\w:]+\|\*",
+    "emoji's name": r"(?<![\w:]):[a-z][a-z\d_+-]+:(?!\w)",
     "TeX command": rf"\\[a-z]{{3,}}{_BRACES}",
     "terminal's colour": r"\x1b\[[\d;]*m",
     "variable": r"(?<!\w)\$[A-Za-z_]\w+",
@@ -42,12 +45,13 @@ _TAG = r"""<(?P<slash>/?)(?P<name>[A-Za-z][\w:.-]*+|\d+)
 _LAYOUT = r"(?<![ ])[ ]*+(?:(?:[\t\n]|\r\n|\\[nrt])[ ]*+)++"
 _MARK = regex.compile(
     "|".join([*_PROTECTED.values(), f"(?P<emoji>(?: ?{_EMOJI})+)", f"(?P<layout>{_LAYOUT})"])
-    + rf"|(?P<shortcut>(?<!\S)&(?=\p{{L}}{{2}}))|(?x:{_TAG})",
+    + rf"|(?P<shortcut>(?<=(?<!\S)\p{{L}}{{0,2}})&(?=\p{{L}}\p{{Ll}}))|(?x:{_TAG})",
     regex.VERSION1,
 )
 # Most sentences have none of these signs, and are spared the long pattern above.
-_MAY_HAVE_A_MARK = re.compile(r"""[^\w ,.;:!?'"’()-]|_|\w\.\w|--|[A-Z]-?\d|\d-?[A-Z]""")
+_MAY_HAVE_A_MARK = re.compile(r"""[^\w ,.;:!?'"’()-]|_|\w\.\w|:\w|--|[A-Z]-?\d|\d-?[A-Z]""")
 _ENDS_A_SENTENCE = regex.compile(r"(?:^|\p{Sentence_Terminal})\s*$", regex.REVERSE)
+_IN_TURN = re.compile(r"(?<!%)%[-+#\d.*]*[hlLzjt]*[diouxXeEfFgGcsSpr@]")
 _AS_PAIRS = {"bx": Kind.OPENING, "ex": Kind.CLOSING}  # XLIFF's empty tags that begin and end.
 
 
@@ -61,6 +65,12 @@ def scan(text: str) -> list[Piece]:
         pieces += [text[done : match.start()], _mark_of(match)]
         done = match.end()
     return [piece for piece in (*pieces, text[done:]) if piece]
+
+
+def in_turn(pieces: Iterable[Piece]) -> list[Mark]:
+    """The printf placeholders without numbers or names, which take their values in turn."""
+    marks = (piece for piece in pieces if isinstance(piece, Mark) and "%" in piece.text)
+    return [mark for mark in marks if _IN_TURN.search(mark.text) and "://" not in mark.text]
 
 
 def _mark_of(match: regex.Match[str]) -> Mark:

@@ -62,4 +62,4 @@ def test_a_letter_that_the_model_cannot_write_is_taken_from_the_source_or_shown(
     assert restored("der Hřnd läuft", "the Hund runs") == "der Hund läuft"
     assert restored("der Hřnd läuft") == "der H\ufffdnd läuft"
     assert restored("zwei † Katze ‹Hund") == "zwei Katze Hund"
-    assert lost_letters.guesses(tokenizer, restored("zwei Äuft"))[0] == "ä"
+    assert lost_letters.guesses(tokenizer, restored("zwei Äuft"), "de")[0] == "ä"

@@ -155,6 +155,20 @@ def test_markdown_keeps_the_html_that_is_not_prose():
     assert fake.document(text, "markdown", fake.backwards) == expected
 
 
+def test_markdown_s_common_extensions_keep_their_lines():
+    text = ":::tip the dog\n{}\n:::\n\n$$\nthe = dog + fox\n$$\n\n[TOC]\n\nfox\n: {}\n"
+    output = fake.document(text.format("the dog", "a fox"), "markdown", fake.backwards)
+    assert output == text.format("dog the", "fox a")
+
+
+def test_labels_and_elements_that_touch_are_texts_of_their_own():
+    page = "<span>The dog</span><span>A fox</span>\n<label>the name</label> <label>a size</label>"
+    expected = (
+        "<span>dog The</span><span>fox A</span>\n<label>name the</label> <label>size a</label>"
+    )
+    assert fake.document(page, "html", fake.backwards) == expected
+
+
 def test_po_keeps_the_meaning_of_every_escape():
     output = fake.document(r'msgid "\033[1mthe \303\244 dog\\\t"' + '\nmsgstr ""', "po")
     assert output.endswith(r'msgstr "\033[1mthe ä dog\\\t"')

@@ -67,6 +67,8 @@ def test_a_model_that_meets_no_constraint_still_gives_its_text_and_every_term():
     [
         ("terms.tsv", "en\tde\ndog\tKatze\n"),
         ("terms.csv", "\ufeffGerman;English\r\nKatze;dog\r\n\r\n"),
+        ("terms.csv", "German term,English term\nKatze,dog\n"),
+        ("terms.json", json.dumps({"dog": "Katze"})),
         ("terms.json", json.dumps([{"en": "dog", "de": "Katze"}])),
     ],
 )

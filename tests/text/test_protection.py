@@ -18,6 +18,11 @@ PROTECTED = [
     "%(count)d",
     "%.2f",
     "%@",
+    "%n",
+    "[[name]]",
+    "$(price)",
+    "<%= first name %>",
+    ":warning:",
     "https://www.example.com/a_(b)/c?lang=en&page=2",
     "example.org/help",
     "help.desk@example.com",
@@ -118,6 +123,14 @@ def test_a_copy_has_each_sign_where_it_was(line):
     assert fake.texts([line]) == [line]
 
 
+def test_printf_placeholders_that_change_places_are_asked_for_in_order_and_then_reported():
+    searches = []
+    (result,) = fake.translated(["Save %s over %d here"], fake.backwards, searches)
+    assert [phrase.follows for phrase in searches[1][1][0]] == [False, True]
+    assert "changed places" in result.warning
+    assert not fake.translated(["Save %1$s over %2$d here"], fake.backwards)[0].warning
+
+
 def test_capitals_are_translated_as_ordinary_text_and_returned_in_capitals():
     assert fake.shown("SAVE {name} AS I SAY. OK") == ["Save X as I say.", "OK"]
     assert fake.texts(["SAVE {name}"], lambda source: "X weiß") == ["{name} WEISS"]
@@ -131,7 +144,7 @@ def test_capitals_are_translated_as_ordinary_text_and_returned_in_capitals():
 def test_a_part_that_the_model_drops_is_asked_for_again_and_then_put_beside_its_neighbours():
     searches = []
     (result,) = fake.translated(["Save {name} over here."], lambda s: "Save over here.", searches)
-    assert searches[1][1] == [[fake.task().tokenizer.encode(["X"])[0][:-1]]]
+    assert searches[1][1] == [[(fake.task().tokenizer.encode(["X"])[0][:-1], False)]]
     assert len(searches) == 2 and result.text == "Save {name} over here."
 
 

@@ -21,17 +21,18 @@ ENDINGS: dict[str, Format] = {
 _MODULES = {"text": "lines", "srt": "subtitles", "vtt": "subtitles"}
 _AS_XLIFF = "Convert it to XLIFF, as Okapi's `tikal -x` does, translate that, and merge it back."
 _AS_LINES = "To translate it line by line all the same, give --format text."
-# Formats that are refused, with advice. Endings such as .ts may name a language, and are text.
+# Formats that are refused, with advice.
 _UNSUPPORTED = {
     **dict.fromkeys(
         [".docx", ".doc", ".odt", ".rtf", ".pptx", ".odp", ".xlsx", ".ods", ".epub", ".idml"],
         f"Save it as HTML or as text. Or keep its layout: {_AS_XLIFF[0].lower()}{_AS_XLIFF[1:]}",
     ),
+    **dict.fromkeys([".sdlxliff", ".mqxliff"], "Export it as plain XLIFF from its tool."),
     ".pdf": "Take its text out first, as with `pdftotext`.",
     **dict.fromkeys([".ass", ".ssa", ".ttml"], "Convert it to SRT or WebVTT, as with ffmpeg."),
     **dict.fromkeys(
         [".xml", ".tmx", ".yaml", ".yml", ".properties", ".resx", ".strings", ".csv", ".jsonl"]
-        + [".sdlxliff", ".mqxliff", ".tex", ".rst"],
+        + [".tex", ".rst", ".adoc", ".mdx", ".arb", ".ftl", ".ts", ".toml", ".ini", ".plist"],
         f"{_AS_XLIFF} {_AS_LINES}",
     ),
 }
@@ -60,6 +61,6 @@ def refuse_binary(beginning: bytes, name: str) -> None:
 
 def read(text: str, format: Format, name: str, languages: tuple[str, str]) -> Document:
     """Parse a document, which is called `name` in messages. A format's library loads only now."""
-    document = Document(text, name, *languages, format)
+    document = Document(text.removeprefix("\ufeff"), name, *languages, format)
     importlib.import_module(f"{__name__}.{_MODULES.get(format, format)}").read(document)
     return document

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from t2t.text import languages
 from t2t.text.documents.document import Document, Part, Segment, escaping
-from t2t.text.marks import LETTER, Kind, Piece
+from t2t.text.marks import LETTER, Kind, Mark, Piece
 
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_INLINE = _names("""a abbr b bdi bdo big br cite code data del dfn em font i img input ins kbd label
+_INLINE = _names("""a abbr b bdi bdo big br cite code data del dfn em font i img input ins kbd
     mark nobr q s samp small span strike strong sub sup time tt u var wbr""")
 _VOID = _names("area base br col embed hr img input link meta source track wbr")
 _NOT_PROSE = _names("script style code pre kbd samp var textarea math")
@@ -149,7 +149,10 @@ def _add_segment(document: Document, run: list[Token]) -> None:
     pieces: list[Piece] = []
     for is_translated, group in groupby(run, lambda token: token.is_translated):
         if is_translated:
-            pieces += (_piece_of(document, token) for token in group)
+            for token in group:
+                if _begins_another_text(pieces, token):
+                    pieces.insert(-1, document.markup(Kind.BREAK, []))
+                pieces.append(_piece_of(document, token))
         else:
             kept = [part for token in group for part in _parts(document, token)]
             pieces.append(document.markup(Kind.PROTECTED, kept))
@@ -165,6 +168,14 @@ def _add_segment(document: Document, run: list[Token]) -> None:
     start = start if isinstance(pieces[0], str) else run[0].start
     end = end if isinstance(pieces[-1], str) else run[-1].end
     document.splice(start, end, Segment(pieces, start, _write_text))
+
+
+def _begins_another_text(before: list[Piece], token: Token) -> bool:
+    """Whether two elements touch, as in <span>Name</span><span>Size</span>, and are no one word."""
+    match before[-3:]:
+        case [str(text), Mark(Kind.CLOSING), Mark(Kind.OPENING)] if token.kind is None:
+            return text[-1:].isalnum() and token.name[:1].isupper() and not text.isupper()
+    return False
 
 
 def _piece_of(document: Document, token: Token) -> Piece:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from markdown_it import MarkdownIt, rules_inline
@@ -14,6 +14,11 @@ from t2t.text.documents.document import Document, Segment, rewrapped
 from t2t.text.marks import LETTER, Kind, Mark, Piece, plain
 
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)\r?\n[\w\"'].*?\n\1[ \t]*(?=\r?\n|$)", re.DOTALL)
+# Lines that CommonMark takes for text: a container's or a note's fence, and a block of mathematics.
+_EXTENSION = re.compile(
+    r"^[ \t]*+(?:(?::::|!!! |\?\?\?\+? ).*|\[TOC\]\s*?$|\$\$(?:[^$`\n]|\n(?=.*\S))*+\$\$)",
+    re.MULTILINE,
+)
 # Markers that CommonMark takes for text: a task's box, a footnote's label, and GitHub's alerts.
 _LABEL = re.compile(r"\[[ xX]\] |\[\^[^\]\s]+\]: |\[![A-Z]+\]$")
 _FOOTNOTE = re.compile(r"(\[\^[^\]\s]+\]| \{#[\w-]+\}$)")
@@ -28,6 +33,7 @@ def read(document: Document) -> None:
     text, starts = document.text, [*document.line_starts, len(document.text)]
     if front := _FRONT_MATTER.match(text):
         text = re.sub(r"[^\r\n]", " ", front[0]) + text[front.end() :]
+    text = _EXTENSION.sub(lambda lines: re.sub(r"[^\r\n]", " ", lines[0]), text)
     place, first_line, previous = 0, 0, ""
     for token in _parser().parse(text):
         first_line = token.map[0] if token.map else first_line
@@ -92,8 +98,11 @@ def _segment(
     """The segment of some inline tokens. `endings` yields what ends each of their lines."""
     pieces: list[Piece] = []
     soft_breaks, length = [], 0
-    for token in _with_kept_spans_joined(tokens):
-        if token.type == "softbreak" and not (len(pieces) == 1 and isinstance(pieces[0], Mark)):
+    joined = list(_with_kept_spans_joined(tokens))
+    for token, following in zip_longest(joined, joined[1:]):
+        is_a_definition = following and following.content.startswith(": ")
+        follows_a_label = len(pieces) == 1 and isinstance(pieces[0], Mark)
+        if token.type == "softbreak" and not is_a_definition and not follows_a_label:
             soft_breaks.append((length, next(endings, " ")))
             more: list[Piece] = [" "]
         elif token.type in ("softbreak", "hardbreak"):
