@@ -116,7 +116,8 @@ class Sentence:
         if len(slots) < 2:
             return []
         written = list(dict.fromkeys(atom for atom in ATOM.findall(translation) if atom in slots))
-        return [] if written == list(slots) else list(slots.values())
+        is_in_order = written == [stand_in for stand_in in slots if stand_in in written]
+        return [] if is_in_order else list(slots.values())
 
     def mistranslated(self, translation: str) -> list[str]:
         """The terms that occur more often than their translations, of which there is one."""
