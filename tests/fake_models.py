@@ -7,8 +7,9 @@ import numpy as np
 
 from t2t.data.tokenizers.bpe_training import learn
 from t2t.decoding.slots import Hypothesis
-from t2t.inference.pipeline import Align, Pipeline, Search, advance
+from t2t.inference.pipeline import Pipeline, advance
 from t2t.inference.translator import filled
+from t2t.inference.work import Align, Search
 from t2t.tasks.translation import Translation
 from t2t.text import documents
 

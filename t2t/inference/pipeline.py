@@ -9,9 +9,7 @@ import functools
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from t2t.data.tokenizers.pieces import is_byte
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
@@ -21,101 +19,19 @@ from t2t.errors import UserError
 from t2t.inference import alignment, lost_letters
 from t2t.inference.lost_letters import HOLE
 from t2t.inference.records import NOT_FINITE
-from t2t.inference.sentence import Sentence, Slot
+from t2t.inference.sentence import Sentence
+from t2t.inference.translated import Draft, Translated, assembled
+from t2t.inference.work import Align, Score, Search, Work
 from t2t.tasks.translation import Translation
-from t2t.text import capitals, languages, numbers
+from t2t.text import languages
 from t2t.text.coverage import Coverage
 from t2t.text.glossary import Glossary
-from t2t.text.marks import Piece, plain
+from t2t.text.marks import Piece
 from t2t.text.masking import Masked, mask
-from t2t.text.protected import in_turn
-from t2t.text.sentences import UNSPACED, space_between
-from t2t.text.tag_projection import Cell, with_tags
+from t2t.text.sentences import UNSPACED
 
 _CONSTRAINED_SEARCHES = 2  # Meeting one constraint can lose another term, which is then added.
 _MOST_HOLES = 4
-
-Pair = tuple[list[int], list[int]]
-
-
-class Search(NamedTuple):
-    """Asks for each source's hypotheses. With `phrases`, the search is constrained."""
-
-    sources: list[list[int]]
-    prefixes: list[list[int]]
-    phrases: list[list[Phrase]] | None
-
-
-class Score(NamedTuple):
-    """Asks for the log-probability of each pair."""
-
-    pairs: list[Pair]
-
-
-class Align(NamedTuple):
-    """Asks for each pair's `token_alignment`. Its source begins with a task prefix."""
-
-    pairs: list[Pair]
-    prefix_length: int
-
-
-Work = Search | Score | Align
-
-
-class Draft(NamedTuple):
-    """A translation of one sentence, as the model wrote it."""
-
-    sentence: Sentence
-    text: str
-    score: float
-    faults: list[Slot]
-    """The slots that it lacks, or has in the wrong order."""
-    weights: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Translated:
-    """One translation of a line, or of a document's segment."""
-
-    source: Masked
-    drafts: list[Draft]
-    cells: list[Cell]
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return [cell.piece for cell in self.cells]
-
-    @property
-    def text(self) -> str:
-        return plain(self.pieces)
-
-    @property
-    def score(self) -> float:
-        return sum(draft.score for draft in self.drafts)
-
-    @property
-    def warning(self) -> str | None:
-        """What a person should check in it, if anything."""
-        words = "".join(piece if isinstance(piece, str) else "|" for piece in self.pieces)
-        warnings = [numbers.difference(self.source.text, words)]
-        terms = (term for draft in self.drafts for term in draft.sentence.mistranslated(draft.text))
-        warnings += [f"Not every {term!r} has its translation." for term in dict.fromkeys(terms)]
-        if in_turn(self.source.marks.values()) != in_turn(self.pieces):
-            warnings.append("The printf placeholders have changed places, so they need numbers.")
-        if HOLE in words:
-            warnings.append(f"The model cannot write a letter, for which {HOLE} stands.")
-        return " ".join(filter(None, warnings)) or None
-
-    def by_sentence(self) -> list[str]:
-        """The text in parts: what is before the first sentence, that sentence, and so on."""
-        parts, place = [""] * (2 * len(self.drafts) + 1), 0
-        for cell in self.cells:
-            if cell.sentence is None:
-                place += place % 2
-            else:
-                place = max(place, 2 * cell.sentence + 1)
-            parts[place] += plain([cell.piece])
-        return parts
 
 
 Steps = Generator[Work, Any, list[list[Translated]]]
@@ -161,12 +77,12 @@ class Pipeline:
         sources = [text for text, of_line in zip(masked, by_line, strict=True) for _ in of_line]
         yield from self._align(drafts, sources)
 
-        results, in_order = [], iter(drafts)
+        results, in_order, language = [], iter(drafts), languages.code(self.task.target_lang)
         for text, of_line in zip(masked, by_line, strict=True):
             ranked = list(islice(in_order, len(of_line)))
             count = (max if self.repeats_last else min)(map(len, ranked), default=1)
             ranks = ([each[min(rank, len(each) - 1)] for each in ranked] for rank in range(count))
-            results.append([self._assembled(text, chosen) for chosen in ranks])
+            results.append([assembled(text, chosen, language) for chosen in ranks])
         return results
 
     def _sentences(
@@ -328,35 +244,6 @@ class Pipeline:
             sentence = ranked[rank].sentence
             weights = pair.weights(by_token, sentence.origins(), len(sentence.text))
             ranked[rank] = ranked[rank]._replace(weights=weights)
-
-    def _assembled(self, masked: Masked, drafts: list[Draft]) -> Translated:
-        """The drafts as one translation, with what stood between the sentences, and the tags."""
-        language, cells, done = languages.code(self.task.target_lang), list[Cell](), 0
-        for number, (sentence, text, _, _, weights) in enumerate(drafts):
-            gap = _copied(masked, done, sentence.start)
-            if number and masked.text[done : sentence.start] in ("", " "):
-                space = space_between(drafts[number - 1].text, text)
-                gap = [Cell(space, done, sentence.start)]
-            cells += [*gap, *sentence.restored(text, weights, number, language)]
-            done = sentence.end
-        cells += _copied(masked, done, len(masked.text))
-        if masked.tags:
-            cells = with_tags(cells, masked.tags, masked.text)
-            pieces = capitals.with_phrases_raised([cell.piece for cell in cells], language)
-            cells = [cell._replace(piece=piece) for cell, piece in zip(cells, pieces, strict=True)]
-        return Translated(masked, drafts, cells)
-
-
-def _copied(masked: Masked, start: int, end: int) -> list[Cell]:
-    """The cells of a stretch that has no words, and so is not translated."""
-    cells, place = [], start
-    while place < end:
-        piece, length = masked.marks.get(place, masked.text[place]), 1
-        if simplified := masked.simplified.get(place):
-            piece, length = simplified.original, len(simplified.shown)
-        cells.append(Cell(piece, place, place + length))
-        place += length
-    return cells
 
 
 @functools.lru_cache(maxsize=16)

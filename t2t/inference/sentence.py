@@ -15,41 +15,18 @@ from functools import cached_property
 import numpy as np
 import regex
 
+from t2t.inference.stand_ins import LETTERS, Slot, free_stand_ins, slots_of
 from t2t.text import capitals
 from t2t.text import glossary as glossaries
 from t2t.text.coverage import Simplified
 from t2t.text.glossary import Glossary
 from t2t.text.marks import ATOM, Kind, Mark, Piece
 from t2t.text.masking import Masked
-from t2t.text.protected import in_turn
 from t2t.text.sentences import OBJECT, UNSPACED
 from t2t.text.tag_projection import Cell
 
-_LETTERS = "XYZQWK"
-_FIRST_NUMBER = 37  # A smaller number may be spelled out, or be a day or an hour.
-_IS_A_QUANTITY = regex.compile(r"[\p{Sm}\p{P} ]*\p{N}[\p{N}\p{Sm}\p{P} ]*|%[\d$.l]*[diuf]")
 _LONGEST_WORD = 40
 _LEAST_SHARE = 0.3  # A word with more of its alignment on a slot is that slot's translation.
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A part of the sentence, `text[start:end]`, that must have its place in the translation."""
-
-    start: int
-    end: int
-    shown: str
-    """What the model reads there."""
-    mark: Mark | None = None
-    """What takes the place of `shown` in the translation, if that is a stand-in."""
-    targets: tuple[str, ...] = ()
-    """The translations of a term, of which one must be written."""
-    is_forced: bool = False
-    """Whether the search is constrained to write `shown`."""
-
-    @property
-    def keeps_order(self) -> bool:
-        return bool(self.mark and in_turn([self.mark]))
 
 
 @dataclass(frozen=True)
@@ -75,7 +52,7 @@ class Sentence:
         marks = {n: masked.marks[start + n] for n, sign in enumerate(text) if sign == OBJECT}
         places = (place for place in range(start, end) if place in masked.simplified)
         simplified = {place - start: masked.simplified[place] for place in places}
-        slots = _slots(text, marks, simplified, glossary, is_in_capitals)
+        slots = slots_of(text, marks, simplified, glossary, is_in_capitals)
         return cls(start, text, slots, simplified, is_in_capitals)
 
     @property
@@ -129,7 +106,7 @@ class Sentence:
     ) -> "Sentence":
         """This sentence for a constrained search. `is_known` says whether the model has a text."""
         starts, slots = {slot.start for slot in missing}, []
-        letters = _free(_LETTERS, " ".join([*self.known_texts(), self.shown]))
+        letters = free_stand_ins(LETTERS, " ".join([*self.known_texts(), self.shown]))
         for slot in self.slots:
             if slot.start in starts and not slot.mark:
                 target = slot.targets[0]
@@ -281,47 +258,6 @@ def _as_whole_atoms(text: str) -> str:
     """A pattern that does not match within a word."""
     before, after = (r"\b" if sign.isalnum() else "" for sign in (text[0], text[-1]))
     return before + regex.escape(text) + after
-
-
-def _slots(
-    text: str,
-    marks: dict[int, Mark],
-    simplified: dict[int, Simplified],
-    glossary: Glossary | None,
-    ignore_case: bool,
-) -> tuple[Slot, ...]:
-    """A slot for each term, and for each protected mark that is not part of a term."""
-    slots, marks, terms = [], dict(marks), []
-    if glossary:
-        atoms = list(ATOM.finditer(text))
-        words = {place: mark.text for place, mark in marks.items() if not mark.is_markup}
-        words |= {
-            place: each.original for place, each in simplified.items() if each.shown.isalpha()
-        }
-        terms = glossary.find([words.get(atom.start(), atom[0]) for atom in atoms], ignore_case)
-    taken = " ".join([text, *(target for term in terms for target in term.targets)])
-    letters, numbers = _free(_LETTERS, taken), _free((), taken)
-    for first, last, targets in terms:
-        start, end = atoms[first].start(), atoms[last - 1].end()
-        covered = [marks.pop(place) for place in range(start, end) if place in marks]
-        if covered:
-            slots.append(Slot(start, end, next(letters), Mark(Kind.PROTECTED, targets[0])))
-        else:
-            slots.append(Slot(start, end, text[start:end], targets=targets))
-    for place, mark in marks.items():
-        stand_ins = numbers if _IS_A_QUANTITY.fullmatch(mark.text) else letters
-        slots.append(Slot(place, place + 1, next(stand_ins), mark))
-    return tuple(sorted(slots, key=lambda slot: slot.start))
-
-
-def _free(letters: Iterable[str], text: str) -> Iterator[str]:
-    """Stand-ins that do not occur in `text`: the letters, and then numbers.
-
-    With letters the numbers are even, and otherwise odd, so that two such series never meet.
-    """
-    taken = set(ATOM.findall(text.upper()))
-    numbers = map(str, itertools.count(_FIRST_NUMBER + bool(letters), 2))
-    return (stand_in for stand_in in itertools.chain(letters, numbers) if stand_in not in taken)
 
 
 def _is_in_a_word(piece: Piece) -> bool:

@@ -9,8 +9,10 @@ from typing import Any
 from t2t.data.readers.streams import decode
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.inference import alignment
-from t2t.inference.pipeline import Align, Pipeline, Score, Search, Translated, Work, advance
+from t2t.inference.pipeline import Pipeline, advance
 from t2t.inference.records import Candidate
+from t2t.inference.translated import Translated
+from t2t.inference.work import Align, Score, Search, Work
 from t2t.system.console import progress, warn
 from t2t.tasks.translation import Translation
 from t2t.text import documents

@@ -12,7 +12,8 @@ import numpy as np
 
 from t2t.errors import UserError
 from t2t.inference import attention_maps, glossaries, translator
-from t2t.inference.pipeline import Pipeline, Translated
+from t2t.inference.pipeline import Pipeline
+from t2t.inference.translated import Translated
 from t2t.serve import codes, protocol
 from t2t.serve.batcher import Batcher
 from t2t.serve.directions import Direction, Directions

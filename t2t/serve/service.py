@@ -15,9 +15,11 @@ from t2t.decoding.engine import SearchOptions
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
 from t2t.inference import alignment, attention_maps
-from t2t.inference.pipeline import Align, Pair, Pipeline, Score, Search, Translated, Work, advance
+from t2t.inference.pipeline import Pipeline, advance
 from t2t.inference.predictor import Predictor
 from t2t.inference.records import NOT_FINITE
+from t2t.inference.translated import Translated
+from t2t.inference.work import Align, Pair, Score, Search, Work
 from t2t.serve.batcher import WorkQueue, answer
 from t2t.serve.protocol import HTTPError
 from t2t.tasks.classification.task import Classification
