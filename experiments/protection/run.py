@@ -24,11 +24,12 @@ _TERM = re.compile(r'<g id="(\d+)">([^<]*)</g>')
 _PORTION = 500  # Lines. The two ways take turns at them, so that a busy moment hits both.
 
 
-def cost(model: Predictor, corpus: Path) -> None:
+def cost(model: Predictor, corpus: Path, warm_up: int) -> None:
     """BLEU, speed and lost letters, by default and with the model alone."""
     sources, references = (list(read_lines(Path(f"{corpus}.{side}"))) for side in ("en", "de"))
-    for raw in True, False:  # So that compiling is not timed.
-        model.translate(sources[:_PORTION], raw=raw)
+    for first in range(0, len(sources), _PORTION)[:warm_up]:  # So that compiling is not timed.
+        for raw in True, False:
+            model.translate(sources[first : first + _PORTION], raw=raw)
     outputs: dict[bool, list[str]] = {True: [], False: []}
     seconds: dict[bool, list[float]] = {True: [], False: []}
     for number, first in enumerate(range(0, len(sources), _PORTION)):
@@ -120,11 +121,12 @@ def main() -> None:
     parser.add_argument("what", choices=["cost", "markup", "terms"])
     parser.add_argument("--model", default="google-t5/t5-small")
     parser.add_argument("--corpus", default="newstest/newstest2013.en-de", help="For the cost.")
+    parser.add_argument("--warm-up", type=int, default=1, help="The portions to translate first.")
     arguments, data = parser.parse_args(), Path(os.environ["T2T_DATA"])
     model = t2t.load(arguments.model, target_lang="de")
     logging.getLogger("t2t").setLevel(logging.ERROR)
     if arguments.what == "cost":
-        cost(model, data / arguments.corpus)
+        cost(model, data / arguments.corpus, arguments.warm_up)
     elif arguments.what == "markup":
         markup(model, data / "markup")
     else:
