@@ -85,7 +85,7 @@ def tmx(data: Path, model: Path, folder: Path) -> None:
 
 def translate(data: Path, model: Path, folder: Path) -> None:
     lines = [f"{source}\n" for source, _ in pairs_of(data / "multi30k/train")]
-    command = [*T2T, "translate", str(model), "--input", str(folder / "input")]
+    command = [*T2T, "translate", str(model), "--raw", "--input", str(folder / "input")]
     for name, count in ("To compile, ", 2900), ("", 2900), ("", 29_000):
         (folder / "input").write_text("".join(lines[:count]), "utf-8")
         measure(f"{name}{count:,} lines", command)

@@ -146,7 +146,8 @@ class Pipeline:
                 break
             forced = [prefixes[number] for number in retries]
             more = yield from self._drafts(list(retries.values()), forced, is_constrained=True)
-            latest = dict(zip(retries, more, strict=True))
+            # A search finds nothing if its phrases do not fit in the longest output allowed.
+            latest = {number: found for number, found in zip(retries, more, strict=True) if found}
             for number, others in latest.items():
                 best, *rest = drafts[number]
                 pool = [best, *others, *rest] if best.faults else [best, *rest, *others]

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
@@ -25,6 +25,7 @@ def test_for_the_model_alone_any_text_gives_one_line_and_only_a_blank_a_blank(mo
 
 
 @given(st.lists(st.text(max_size=30), max_size=5))
+@example(["+:A["])
 def test_any_text_keeps_its_line_breaks_and_tabs(model, lines):
     for line, translation in zip(lines, model.translate(lines), strict=True):
         assert [translation.count(sign) for sign in "\n\t"] == [line.count(sign) for sign in "\n\t"]

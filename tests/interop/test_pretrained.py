@@ -1,25 +1,16 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 import t2t
+from tests.support.hub_models import downloaded
 from tests.support.logits import our_logits, their_logits
-
-DOWNLOAD = """import sys, huggingface_hub as hub
-files = ["*.json", "spiece.model", "model.safetensors"]
-print(hub.snapshot_download(sys.argv[1], allow_patterns=files, ignore_patterns="*/*"))"""
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
 def test_real_weights_give_the_logits_and_translations_of_transformers(name, real_data):
     transformers = pytest.importorskip("transformers")
-    fetched = subprocess.run([sys.executable, "-c", DOWNLOAD, name], capture_output=True, text=True)
-    if fetched.returncode:
-        pytest.skip(f"needs {name} from the Hugging Face Hub")
-    folder, prefix = fetched.stdout.strip(), real_data / "newstest/newstest2013.en-de"
+    folder, prefix = downloaded(name), real_data / "newstest/newstest2013.en-de"
     english, german = (
         prefix.with_name(f"{prefix.name}.{side}").read_text("utf-8").split("\n")[:4]
         for side in ("en", "de")
@@ -37,7 +28,7 @@ def test_real_weights_give_the_logits_and_translations_of_transformers(name, rea
 
 
 @pytest.mark.slow
-def test_t5_small_loses_no_letter_sign_or_placeholder(real_data):
+def test_t5_small_loses_no_letter_sign_or_placeholder():
     lines = {
         "Changes are saved.": "Änderungen",
         "Take ¼ of a tablet.": "¼",
@@ -45,7 +36,7 @@ def test_t5_small_loses_no_letter_sign_or_placeholder(real_data):
         "Hello {name}, open https://example.com/?lang=en now.": "{name}",
         "Click <b>Save</b> to keep your changes.": "<b>Speichern</b>",
     }
-    outputs = t2t.load("google-t5/t5-small", target_lang="de").translate(list(lines))
+    outputs = t2t.load(downloaded("google-t5/t5-small"), target_lang="de").translate(list(lines))
     assert [
         part for part, text in zip(lines.values(), outputs, strict=True) if part not in text
     ] == []

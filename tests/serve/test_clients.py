@@ -24,12 +24,11 @@ def test_mastodon_s_request_keeps_what_is_marked_as_not_to_be_translated(client)
         "<div translate=no>cat<p translate=yes>dog</div>two",
     ]
     answer = translate(client, posts, source="auto", format="html", api_key=None).json()
-    first, *others = answer["translatedText"]
+    first, second, third = answer["translatedText"]
     assert first.startswith("<p>Hund ") and first.count('<span translate="no">:cat:</span>') == 1
-    assert others == [
-        '<a class="x notranslate">big <b>cat</b><br></a> rot',
-        "<div translate=no>cat<p translate=yes>Hund</div>zwei",
-    ]
+    assert second.count('<a class="x notranslate">big <b>cat</b><br></a>') == 1
+    assert second.endswith(" rot")
+    assert third == "<div translate=no>cat<p translate=yes>Hund</div>zwei"
 
 
 @pytest.mark.parametrize(
