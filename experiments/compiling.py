@@ -8,11 +8,11 @@ from jax.sharding import Mesh
 
 from experiments.wmt_size.enlarge import PAIRS, SAMPLES
 from t2t.config import Config
+from t2t.data.gathering import gather_for_training
 from t2t.data.loader import DataLoader, Layout
 from t2t.data.prepare import prepare
 from t2t.data.sampler import buckets_for_sample
 from t2t.data.sides import Ragged
-from t2t.data.splits import gather_for_training
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.sizing.memory import micro_batch_tokens
 from t2t.system.cache import data_root

@@ -15,8 +15,8 @@ import jax
 
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
+from t2t.data.gathering import gather_for_training
 from t2t.data.prepare import prepare
-from t2t.data.splits import gather_for_training
 from t2t.distributed import devices
 from t2t.sweep import plan
 from t2t.system.console import muted

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from t2t.data.tokenizers.bpe_training import learn
+from t2t.data.tokenizers.subword_training import learn
 from t2t.decoding.slots import Hypothesis
 from t2t.inference.pipeline import Pipeline, advance
 from t2t.inference.translator import filled

@@ -97,9 +97,9 @@ class SimulatedValidation(Validation):
         config = t2t.load_config("base", "train.precision=bf16", "model.d_model=8", "model.d_ff=8")
         narrow = Trainer(config, ModelSpec.of(config, tokenizer.size), trainer.mesh)
         sources, references = real_text.english_and_german(2013)
-        pairs = list(zip(sources, references, strict=True))
+        sets = [(config.data.scored_sets()["valid"], list(zip(sources, references, strict=True)))]
         super().__init__(
-            narrow, ModelMetadata.of(config, tokenizer), pairs, micro_batch_tokens=2**20
+            narrow, ModelMetadata.of(config, tokenizer), sets, micro_batch_tokens=2**20
         )
         self._stacks = narrow.place(narrow.first_state()).parameters
         self._found = [[Hypothesis(ids[:-1], 0.0)] for ids in tokenizer.encode(references[::-1])]

@@ -18,10 +18,10 @@ import numpy as np
 import t2t
 from experiments.measuring import T2T, measure
 from experiments.wmt_size.enlarge import PAIRS, enlarged
+from t2t.data.gathering import gather
 from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
 from t2t.data.sampler import BatchSampler
-from t2t.data.splits import gather
 from tests.support import wmt_archives
 from tests.support.download_server import serving
 
@@ -39,7 +39,7 @@ def archives_stage(data: Path, pairs: int, cache: Path) -> None:
     with serving(wmt_archives.packed(contents)) as server:
         del contents, files
         os.environ |= wmt_archives.environment(server, "de", count)
-        code = "import t2t, t2t.data.splits as data; data.gather(t2t.load_config('base').data)"
+        code = "import t2t, t2t.data.gathering as data; data.gather(t2t.load_config('base').data)"
         measure(f"From archives to text, {count:,} pairs", ["-c", code], cache)
 
 

@@ -83,6 +83,7 @@ class ConfigJson(BaseConfig):
     transforms: tuple[Transform, ...]
     source: _Encoding
     target: _Encoding
+    directions: tuple[tuple[str, str], ...] = ()
     decode: DecodeConfig
 
 
@@ -119,7 +120,11 @@ class ModelMetadata:
     @classmethod
     def of(cls, config: Config, tokenizer: Tokenizer) -> Self:
         data = config.data
-        task = task_named(config.task, tokenizer)(tokenizer, *data.languages, data.input_limit)
+        languages = ("", "") if data.directions else data.languages
+        task = task_named(config.task, tokenizer)(
+            tokenizer, *languages, data.input_limit, directions=data.directions
+        )
+        task = task.with_languages(None, None, config.name)
         return cls(task, config.model, config.decode, transforms_of(config.adapt))
 
     @classmethod
@@ -129,7 +134,7 @@ class ModelMetadata:
         tokenizer = read_tokenizer(folder, source.files | target.files)
         pair = source.language, target.language
         task = task_named(stored.task, tokenizer)(
-            tokenizer, *pair, source.max_length, target.languages
+            tokenizer, *pair, source.max_length, target.languages, directions=stored.directions
         )
         metadata = cls(task, stored.model, stored.decode, stored.transforms, stored.base)
         if metadata._stored() != stored:
@@ -140,7 +145,9 @@ class ModelMetadata:
         """Write a model folder. `config.json` comes last, so a folder that has it is complete."""
         write_weights(folder, weights, steps)
         write_tokenizer(folder, self.task.tokenizer)
-        stored = self._stored().model_dump(mode="json", exclude=None if self.base else {"base"})
+        config_json = self._stored()
+        unused = {key for key in ("base", "directions") if not getattr(config_json, key)}
+        stored = config_json.model_dump(mode="json", exclude=unused)
         stored["transforms"] = [
             transform.model_dump(exclude_defaults=True) for transform in self.transforms
         ]
@@ -172,6 +179,7 @@ class ModelMetadata:
             transforms=self.transforms,
             source=source,
             target=target,
+            directions=task.directions,
             decode=self.decode,
         )
 

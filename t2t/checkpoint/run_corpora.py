@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t.checkpoint.run_folder import Run
-from t2t.config import SPLITS, Config, DataConfig, held_out
-from t2t.data import corpora, splits
+from t2t.config import SPLITS, Config, DataConfig, ScoredSet, held_out
+from t2t.data import corpora, gathering, splits
 from t2t.data.datasets import tfds, wmt14
 from t2t.data.splits import History, Splits
 from t2t.data.survey import SENTENCE_HASH
@@ -27,7 +27,6 @@ from t2t.errors import UserError
 from t2t.system.console import notice_once
 from t2t.system.files import fingerprint, is_cloud, json_line, locate, read_json, write_bytes
 
-_SCORED = "valid", "test"
 _TRAINED = "trained.hashes"
 _NOTHING = np.zeros(0, SENTENCE_HASH)
 
@@ -55,12 +54,11 @@ def history(config: Config, run: Run | None, parent: Run | None = None) -> Histo
     if not earlier:
         starts = filter(None, (config.train.init, config.distill.teacher))
         return History(seen=np.unique(np.concatenate([_NOTHING, *map(_trained_by, starts)])))
-    fixed, before = {}, _data_of(earlier)
-    for split in _SCORED:
-        corpus = getattr(config.data, split)
-        is_held_out = held_out(corpus) is not None and corpus == getattr(before, split)
-        if is_held_out and (pairs := _stored(earlier, split) or _recovered(earlier, split)):
-            fixed[split] = pairs.identities
+    fixed, before = {}, _data_of(earlier).scored_sets()
+    for key, each in config.data.scored_sets().items():
+        is_held_out = held_out(each.corpus) is not None and each == before.get(key)
+        if is_held_out and (pairs := _stored(earlier, key) or _recovered(earlier, each)):
+            fixed[key] = pairs.identities
     return History(fixed, seen=_stored_hashes(earlier))
 
 
@@ -83,24 +81,31 @@ def store(run: Run, data: DataConfig, text: Splits, history: History) -> dict[st
     if not (run.has_begun and (run.corpora / _TRAINED).exists()):
         # WMT would take minutes, and is known by its name.
         is_wmt = any(corpora.names_with(prefix, data.train) for prefix in (wmt14.PREFIX, "tfds:"))
-        trained = _NOTHING if is_wmt else splits.trained_sentences(text, data)
+        trained = _NOTHING if is_wmt else text.trained_sentences()
         write_bytes(run.corpora / _TRAINED, np.union1d(trained, history.seen).tobytes())
     return hashes
 
 
-def scored_pairs(run: Run, split: str) -> tuple[list[Pair], str]:
+def scored_sets(run: Run, split: str) -> list[ScoredSet]:
+    """A run's validation or test sets, without the directions that their corpora lack."""
+    sets = run.config().data.scored_sets(split)
+    return [each for key, each in sets.items() if key in run.digests()] or list(sets.values())
+
+
+def scored_pairs(run: Run, scored: ScoredSet) -> tuple[list[Pair], str]:
     """The validation or test pairs that the run began with, and the digest of their corpus."""
-    if split not in run.digests():  # It has been added to the run's config since.
-        if held_out(getattr(run.config().data, split)) is not None:
-            raise UserError(f"{run.folder} held out no {split} pairs, and has trained on them all.")
-        return splits.scored_pairs(run.config().data, split)
-    stored = _stored(run, split)
+    key = scored.key
+    if key not in run.digests():  # It has been added to the run's config since.
+        if held_out(scored.corpus) is not None:
+            raise UserError(f"{run.folder} held out no {key} pairs, and has trained on them all.")
+        return gathering.scored_pairs(run.config().data, scored)
+    stored = _stored(run, key)
     if stored and _identities_now(stored.texts, _data_of(run)) != stored.identities:
         stored = None
-    if pairs := stored or _recovered(run, split):
-        return pairs.texts, run.digests()[split]
+    if pairs := stored or _recovered(run, scored):
+        return pairs.texts, run.digests()[key]
     raise UserError(
-        f"The {split} pairs that {run.folder} began with are lost: it has no intact copy of them, "
+        f"The {key} pairs that {run.folder} began with are lost: it has no intact copy of them, "
         "and its corpus has changed or is gone.\nRestore the corpus, or score the run on other "
         "text with --test CORPUS."
     )
@@ -116,7 +121,11 @@ def changed(run: Run, data: DataConfig, text: Splits, digests: dict[str, str]) -
     if not names or run.has_pairs or not _is_untouched(run, data, text):
         return names
     # Today's readers may take other files from a folder, and other pairs from the same file.
-    reread = [name for name in names if name in text.parts and _is_a_selection(data, name)]
+    reread = [
+        name
+        for name in SPLITS
+        if name in names and name in text.parts and _is_a_selection(data, name)
+    ]
     if (
         "valid" in names
         and "valid" not in text.parts
@@ -180,28 +189,31 @@ def _stored(run: Run, split: str) -> _Pairs | None:
     return None
 
 
-def _recovered(run: Run, split: str) -> _Pairs | None:
-    """A split's pairs from the corpus or an earlier evaluation, if they match the run's hashes."""
-    data, digest = _data_of(run), run.digests().get(split)
-    is_held_out = held_out(getattr(data, split)) is not None
-    proof = run.pair_hashes().get(split) or (digest if is_held_out else None)
-    for pairs, origin in _candidates(run, data, split):
+def _recovered(run: Run, scored: ScoredSet) -> _Pairs | None:
+    """A set's pairs from the corpus or an earlier evaluation, if they match the run's hashes."""
+    data, digest = _data_of(run), run.digests().get(scored.key)
+    is_held_out = held_out(scored.corpus) is not None
+    proof = run.pair_hashes().get(scored.key) or (digest if is_held_out else None)
+    for pairs, origin in _candidates(run, data, scored):
         identities = _identities_now(pairs, data)
         if identities and (fingerprint(identities) == proof if proof else origin == digest):
             return _Pairs(pairs, identities)
     return None
 
 
-def _candidates(run: Run, data: DataConfig, split: str) -> Iterator[tuple[list[Pair], str | None]]:
-    """Yield pairs that may be the split's, each with the digest of its corpus if that is known."""
+def _candidates(
+    run: Run, data: DataConfig, scored: ScoredSet
+) -> Iterator[tuple[list[Pair], str | None]]:
+    """Yield pairs that may be the set's, each with the digest of its corpus if that is known."""
     with contextlib.suppress(UserError, OSError):
-        yield splits.scored_pairs(data, split)
+        yield gathering.scored_pairs(data, scored)
     with contextlib.suppress(UserError, OSError, StopIteration):
-        files = [next((run.eval / split).glob(f"{side}.*")) for side in ("source", "reference")]
+        folder = run.eval / scored.key
+        files = [next(folder.glob(f"{side}.*")) for side in ("source", "reference")]
         sources, references = (file.read_bytes().decode().split("\n")[:-1] for file in files)
-        origin = read_json(run.eval / split / "origin.json")
+        origin = read_json(folder / "origin.json")
         yield list(zip(sources, references, strict=False)), origin["corpus"]
-    yield from ((pairs, None) for pairs in splits.ever_held_out(split))
+    yield from ((pairs, None) for pairs in splits.ever_held_out(scored.split))
 
 
 def _identities_now(pairs: list[Pair], data: DataConfig) -> list[Pair]:
@@ -225,11 +237,11 @@ def _trained_by(model: str) -> np.ndarray:
     of_wmt, of_tfds = (corpora.names_with(name, data.train) for name in (wmt14.PREFIX, "tfds:"))
     if run.has_pairs and not of_wmt + of_tfds:  # It has stored all of its hashes.
         return known
-    languages = data.languages
-    if tfds.unbuilt(of_tfds, languages) or not all(wmt14.is_built(n, languages) for n in of_wmt):
-        return known  # The rest is not worth a download of gigabytes.
+    for pair in data.language_pairs:
+        if tfds.unbuilt(of_tfds, pair) or not all(wmt14.is_built(name, pair) for name in of_wmt):
+            return known  # The rest is not worth a download of gigabytes.
     # Even if the corpus has changed since, all of it counts, except for the run's held-out pairs.
     with contextlib.suppress(UserError):
-        text = splits.gather(data, history(run.config(), run))
-        return np.union1d(known, splits.trained_sentences(text, data))
+        text = gathering.gather(data, history(run.config(), run))
+        return np.union1d(known, text.trained_sentences())
     return known

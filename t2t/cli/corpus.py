@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +21,11 @@ From = Annotated[
 ]
 To = Annotated[
     str | None,
-    Option("--to", metavar="LANGUAGE", help="The target language, or its column's header."),
+    Option(
+        "--to",
+        metavar="LANGUAGE",
+        help="The target language, or its column's header. Several, as in de,fr, share one model.",
+    ),
 ]
 Source = Annotated[
     Path | None,
@@ -71,13 +76,13 @@ class Reading:
     encoding: str | None = None
     delimiter: str | None = None
     no_language_check: bool = False
+    both_ways: bool = False
 
     @property
     def is_plain(self) -> bool:
         """Whether none of the flags for reading a corpus was given."""
-        return not any(
-            [self.source_lang, self.target_lang, self.columns, self.encoding, self.delimiter]
-        )
+        languages = self.source_lang, self.target_lang, self.both_ways
+        return not any([*languages, self.columns, self.encoding, self.delimiter])
 
     @property
     def overrides(self) -> list[str]:
@@ -95,8 +100,6 @@ class Reading:
         from t2t.data.readers.names import language_of
         from t2t.text import languages
 
-        for spelling in filter(None, (self.source_lang, self.target_lang)):
-            languages.check_one(spelling)
         if (source is None) != (target is None):
             raise UserError("--source and --target go together. Give both.")
         spellings, parts = [self.source_lang, self.target_lang], list(map(self.files, names))
@@ -116,7 +119,8 @@ class Reading:
             raise UserError("Name a corpus, with --from and --to; or give --source and --target.")
         if not (spellings[0] and spellings[1]):
             raise UserError(f"Say which languages of {names[0]} to read, with --from and --to.")
-        if names and spellings[0] == spellings[1] and not self.columns:
+        is_one_language = spellings[0] == spellings[1] and not languages.listed(spellings[0])[1:]
+        if names and is_one_language and not self.columns:
             raise UserError(
                 f"--from and --to are both {spellings[0]}.\n"
                 "Give two languages, two regions such as en-US and en-GB, or --columns."
@@ -125,11 +129,18 @@ class Reading:
             raise UserError(f"Give --weight once for each of the {len(parts)} corpora, in order.")
         for part, weight in zip(parts, weights or [], strict=False):
             part["weight"] = weight
+        sources, targets = (map(languages.tag, languages.listed(side or "")) for side in spellings)
+        directions = list(product(sources, targets))
+        if directions[1:]:  # As in --from en,de,fr --to en,de,fr.
+            directions = [pair for pair in directions if pair[0] != pair[1]]
+        directions += [(target, source) for source, target in directions if self.both_ways]
         data: dict[str, Any] = {
-            "source_lang": languages.tag(spellings[0]),
-            "target_lang": languages.tag(spellings[1]),
+            "source_lang": directions[0][0],
+            "target_lang": directions[0][1],
             "train": parts if len(parts) > 1 else parts[0],
         }
+        if directions[1:]:
+            data["directions"] = list(dict.fromkeys(directions))
         if self.no_language_check:
             data["check_languages"] = False
         return data | {split: self._scored(name) for split, name in scored.items() if name}
@@ -163,8 +174,6 @@ class Reading:
                 )
             return columns
         spellings = [spelling for spelling in (self.source_lang, self.target_lang) if spelling]
-        return (
-            spellings
-            if len(spellings) == 2 and spellings != list(map(languages.tag, spellings))
-            else None
-        )
+        is_one_pair = [len(languages.listed(spelling)) for spelling in spellings] == [1, 1]
+        are_tags = spellings == list(map(languages.tag, spellings))
+        return spellings if is_one_pair and not are_tags else None

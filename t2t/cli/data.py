@@ -46,9 +46,10 @@ def show(
 
     Example: t2t data show memory.tmx --from en --to de | head
     """
-    from t2t.data import corpora, splits
+    from t2t.data import corpora, gathering
     from t2t.data.cleaning import KEPT, REASONS
     from t2t.data.encoding import dropped_line
+    from t2t.data.language_pairs import data_by_pair
     from t2t.system.files import json_line
 
     reading = corpus.Reading(
@@ -58,11 +59,16 @@ def show(
     with writing(None, None) as write:
         if dropped:
             reasons = dict(enumerate(REASONS, KEPT + 1))
-            for _, block, verdicts in splits.gather(data).blocks():
+            for _, block, verdicts in gathering.gather(data).blocks():
                 indices = (verdicts != KEPT).nonzero()[0]
                 write(dropped_line(block, index, reasons[verdicts[index]]) for index in indices)
             return
-        parts, count = corpora.locate(data.train, corpora.request_for(data)), 0
+        by_pair, count = data_by_pair(data).values(), 0
+        parts = [
+            part
+            for of_pair in by_pair
+            for part in corpora.locate(of_pair.train, corpora.request_for(of_pair))
+        ]
         for block in (block for part in parts for block in part.blocks()):
             pairs = list(filter(any, block))
             write(json_line({"source": source, "target": target}) for source, target in pairs)
@@ -89,14 +95,14 @@ def stats(
 
     Example: t2t data stats memory.tmx --from en --to de --test test.csv
     """
-    from t2t.data import splits
+    from t2t.data import gathering
     from t2t.data.statistics import statistics
 
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check
     )
     data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
-    stats = statistics(splits.gather(data))
+    stats = statistics(gathering.gather(data))
     print(json.dumps(asdict(stats), ensure_ascii=False) if as_json else _text(stats, data))
 
 
@@ -124,7 +130,7 @@ def _text(stats: "Statistics", data: "DataConfig") -> str:
     titles = "total", "shortest", "median", "95%", "longest"
     lines = [f"{stats.pairs:,} pairs", "", " " * 22 + "".join(f"{title:>12}" for title in titles)]
     for unit, sides in ("words", stats.words), ("characters", stats.characters):
-        for language, summary in zip(data.languages, sides.values(), strict=True):
+        for language, summary in zip(data.side_names, sides.values(), strict=True):
             numbers = "".join(f"{number:12,}" for number in summary.values())
             lines.append(f"{f'{language} {unit}':22}{numbers}")
     lost = stats.pairs - stats.kept

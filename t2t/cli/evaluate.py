@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,7 +6,7 @@ from typer import Argument, Option
 
 from t2t.cli import corpus
 from t2t.cli.arguments import AsJson, Base, Encoding, From, Precision, Prompt, To, file_option
-from t2t.cli.score_text import report_text
+from t2t.cli.score_text import results_text
 from t2t.errors import UserError
 
 
@@ -87,11 +86,6 @@ def evaluate(
         check_languages=not no_language_check,
         output=locate(output) if output else None,
     )
-    report = evaluating.evaluate(model, lines or files or split or "test", options)
-    if not multihost.is_leader():
-        return
-    if as_json:
-        facts = {"task": report.result.task.name, "steps": report.steps}
-        print(json.dumps(asdict(report.result.scores) | facts))
-    else:
-        print(model, report_text(report), sep="\n")
+    results = evaluating.evaluate(model, lines or files or split or "test", options)
+    if multihost.is_leader():
+        print(json.dumps(results.as_json()) if as_json else f"{model}\n{results_text(results)}")

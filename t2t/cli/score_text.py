@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from t2t.evaluation.evaluating import Report
+    from t2t.evaluation.results import Report, Results
     from t2t.metrics import Scores
     from t2t.metrics.significance import BootstrapResult
 
@@ -40,18 +40,23 @@ def steps_text(steps: Sequence[int]) -> str:
     return f"the average of steps {', '.join(map(str, steps))}"
 
 
-def report_text(report: "Report") -> str:
+def results_text(results: "Results") -> str:
+    return "\n\n".join(map(_report_text, results.reports))
+
+
+def _report_text(report: "Report") -> str:
     from t2t.tasks.task import GenerationTask
 
     task, decode, published = report.result.task, report.decode, report.published
     is_searched = isinstance(task, GenerationTask)
     search = f", with beam {decode.beam} and alpha {decode.alpha}" if is_searched else ""
-    lines = [f"Scored {steps_text(report.steps)} on {report.corpus}{search}.", _any_scores(report)]
+    scored = f"Scored {steps_text(report.steps)} on {report.test_set.title}{search}."
+    lines = [scored, _any_scores(report)]
     if published and published.expected:
         lines.append(published.expected)
     if published and published.differs_in:
         lines.append(f"This run differs from the paper's in {', '.join(published.differs_in)}.")
-    if report.is_synthetic:
+    if report.test_set.is_synthetic:
         lines.append("The corpus is synthetic: the score says nothing about real text.")
     if report.saved_in:
         lines.append(f"The {task.output_name}s are in {report.saved_in}.")
@@ -70,10 +75,10 @@ def _any_scores(report: "Report") -> str:
     return "\n".join([*map(str.rstrip, lines), f"lines     {scores.lines:6}"])
 
 
-def comparison_text(before: "Scores", after: "Scores") -> str:
+def comparison_text(before: "Scores", after: "Scores", label: str) -> str:
     text = (
-        f"Before fine-tuning: sacreBLEU {before.bleu:.2f} and chrF {before.chrf:.2f}. "
-        f"After it: {after.bleu:.2f} and {after.chrf:.2f}."
+        f"Before fine-tuning{label and f' ({label})'}: sacreBLEU {before.bleu:.2f} and chrF "
+        f"{before.chrf:.2f}. After it: {after.bleu:.2f} and {after.chrf:.2f}."
     )
     if after.bleu < before.bleu:
         text += "\nIt got worse. Keep the starting model, or try a lower train.lr_scale."

@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,7 +8,7 @@ from typer import Argument, Option
 
 from t2t.cli import corpus
 from t2t.cli.arguments import Encoding
-from t2t.cli.score_text import comparison_text, report_text
+from t2t.cli.score_text import comparison_text, results_text
 from t2t.errors import UserError
 
 if TYPE_CHECKING:
@@ -43,6 +44,9 @@ def train(
     ] = None,
     source_lang: corpus.From = None,
     target_lang: corpus.To = None,
+    both_ways: Annotated[
+        bool, Option("--both-ways", help="Train one model for the reverse directions too.")
+    ] = False,
     source: corpus.Source = None,
     target: corpus.Target = None,
     minutes: Annotated[
@@ -69,13 +73,16 @@ def train(
     Example: t2t train base train.steps=1000 --run runs/short
 
     Example: t2t train memory.tmx --from en --to de --minutes 30
+
+    Example: t2t train memory.tmx --from en --to de,fr --both-ways
     """
     names, overrides = corpus.split_arguments(arguments)
     reading = corpus.Reading(
-        source_lang, target_lang, columns, encoding, delimiter, no_language_check
+        source_lang, target_lang, columns, encoding, delimiter, no_language_check, both_ways
     )
     flags = {"train.init": init, "data.valid": valid, "data.test": test}
     flags |= {"data.source_lang": source_lang, "data.target_lang": target_lang}
+    flags |= {"data.directions": "both ways" if both_ways else None}
     for key in (override.partition("=")[0] for override in overrides):
         if flags.get(key):
             raise UserError(f"{key} is given twice: as a setting, and as a flag. Give one.")
@@ -85,7 +92,8 @@ def train(
         if has_corpus_flags or minutes is not None:
             raise UserError(
                 f"{names[0]} is a config, and --minutes and the flags that read files go with a "
-                "corpus.\nSet its keys instead: train.steps=1000, data.valid=FILE."
+                "corpus.\nSet its keys instead: train.steps=1000, data.valid=FILE"
+                + (", 'data.directions=[[en, de], [de, en]]'." if both_ways else ".")
             )
         config = _from_config(names[0], [*names[1:], *overrides, *reading.overrides], init)
     else:
@@ -146,6 +154,7 @@ def _from_corpus(
     from t2t.config import HELD_OUT, RULES
     from t2t.config.loading import configure
     from t2t.data import corpora
+    from t2t.data.language_pairs import data_by_pair
     from t2t.data.readers.streams import plain_name
 
     if not names and not files["source"] and not files["target"]:
@@ -168,12 +177,18 @@ def _from_corpus(
     config = configure(settings, overrides, "the command")
     earlier = Run.of(config, run)
     config = run_corpora.as_begun(config, earlier)
-    request = corpora.request_for(config.data)
-    corpora.local_parts(config.data.train, request)  # Fails before JAX loads.
+    by_pair = data_by_pair(config.data).values()
+    for of_pair in by_pair:  # Fails before JAX loads.
+        corpora.local_parts(of_pair.train, corpora.request_for(of_pair))
     for split in "valid", "test":  # A folder's own splits take the place of held-out ones.
         was_held_out = earlier.has_begun and getattr(earlier.config().data, split) == HELD_OUT
-        is_open = not files[split] and not was_held_out
-        if is_open and (folders := corpora.having_split(config.data.train, split, request)):
+        having = [
+            corpora.having_split(of_pair.train, split, corpora.request_for(of_pair))
+            for of_pair in by_pair
+            if not files[split] and not was_held_out
+        ]
+        if having and all(having):
+            folders = tuple(dict.fromkeys(chain.from_iterable(having)))
             data[split] = folders if len(folders) > 1 else folders[0]
     return run_corpora.as_begun(configure(settings, overrides, "the command"), earlier)
 
@@ -182,12 +197,13 @@ def _score(run: "Run", split: str) -> None:
     from t2t.distributed import multihost
     from t2t.evaluation import evaluating
 
-    report = evaluating.evaluate(run.folder, split)
-    before = evaluating.score_at_start(run, report)
+    results = evaluating.evaluate(run.folder, split)
+    first = results.reports[0]
+    before = evaluating.score_at_start(run, first)
     if not multihost.is_leader():
         return
-    print(report.result.samples(), report_text(report), sep="\n")
+    print(first.result.samples(), results_text(results), sep="\n")
     if before:
-        print(comparison_text(before, report.result.scores))
-    if report.is_synthetic:
+        print(comparison_text(before, results.scores, first.test_set.label))
+    if first.test_set.is_synthetic:
         print("Next, real text in 20 minutes on two cores: make train CONFIG=multi30k")

@@ -12,6 +12,8 @@ from t2t.config.data import (
     DataConfig,
     FilePair,
     Files,
+    ScoredSet,
+    has_named_sets,
     held_out,
 )
 from t2t.config.decode import BleuTokenizer, DecodeConfig, Sampling, Searching
@@ -25,6 +27,7 @@ from t2t.config.schema import (
     Config,
     TaskName,
     differences,
+    is_key,
     role_of,
     settings_of,
 )
@@ -60,7 +63,10 @@ __all__ = [
     "BleuTokenizer",
     "TrainConfig",
     "differences",
+    "ScoredSet",
+    "has_named_sets",
     "held_out",
+    "is_key",
     "role_of",
     "settings_of",
     "unknown_key",

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from t2t.config.base import BaseConfig
+from t2t.config.guesses import GUESSES
 from t2t.config.schema import FORMAT_VERSION, KEYS, SECTIONS
 from t2t.errors import UserError
 
@@ -34,6 +35,8 @@ def validate(kind: type[S], settings: object, where: str) -> S:
 
 def unknown_key(key: str) -> str:
     """Say that there is no such key, and name the nearest: perhaps in another section."""
+    if advice := GUESSES.get(key.split(".")[-1].replace("-", "_").lower()):
+        return f"{key} is not a known key. {advice}"
     known = [*KEYS, *SECTIONS, "extends"]
     same_ending = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     nearest = same_ending or difflib.get_close_matches(key, known, n=1, cutoff=0.5)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
-from pydantic import Discriminator, Field, PositiveInt, Tag
+from pydantic import Discriminator, Field, PositiveInt, Tag, model_validator
 
 from t2t.config.base import BaseConfig, Name
 from t2t.config.media import MediaConfig, Medium
@@ -53,6 +53,42 @@ _Parts = Annotated[tuple[_Part, ...], Field(min_length=1), Tag("<list>")]
 Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_form)]
 
 
+def has_named_sets(value: object) -> bool:
+    """Whether `data.valid` or `data.test` maps names to corpora, and is not one corpus."""
+    keys = {*FilePair.model_fields, *Files.model_fields}
+    return isinstance(value, Mapping) and not keys & value.keys()
+
+
+_SetName = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
+ScoredCorpora = Annotated[
+    Annotated[Corpus, Tag("<corpus>")]
+    | Annotated[dict[_SetName, Corpus], Field(min_length=1), Tag("<sets>")],
+    Discriminator(lambda value: "<sets>" if has_named_sets(value) else "<corpus>"),
+]
+
+
+class ScoredSet(NamedTuple):
+    """A validation or test corpus, in one direction. Each is scored apart."""
+
+    split: str
+    name: str
+    """Its name among several sets of the split, or else empty."""
+    corpus: Corpus
+    languages: tuple[str, str]
+    is_one_of_directions: bool = False
+
+    @property
+    def label(self) -> str:
+        """What tells it from the split's other sets: "news", "en-de", "news.en-de" or nothing."""
+        direction = "-".join(self.languages) if self.is_one_of_directions else ""
+        return ".".join(filter(None, [self.name, direction]))
+
+    @property
+    def key(self) -> str:
+        """Its name in a run folder, such as "valid" or "test.en-de"."""
+        return ".".join(filter(None, [self.split, self.label]))
+
+
 def held_out(corpus: Corpus | None) -> int | None:
     """The number of pairs that a corpus named `held-out:N` asks for.
 
@@ -77,20 +113,31 @@ class DataConfig(BaseConfig):
     target_lang: Language
     """The language to translate into. It also picks BLEU's tokeniser. In other tasks it names
     the column of answers, by default `label` or `text`."""
+    directions: tuple[tuple[Language, Language], ...] = ()
+    """The source and target language of each direction of a multilingual model, such as
+    `[[en, de], [de, en]]`. `source_lang` and `target_lang` are then by default the first."""
+    temperature: Annotated[float, Field(ge=1, le=100)] = 5.0
+    """A direction with n pairs is sampled in proportion to n^(1 / temperature). At 1 each pair is
+    seen once an epoch, and higher values repeat the pairs of the smaller directions."""
     train: Annotated[Corpus, Role.CONTENT]
     """The training corpus."""
-    valid: Annotated[Corpus | None, Role.CONTENT] = None
-    """The corpus that is scored during training. `held-out` takes it out of `train`."""
-    test: Annotated[Corpus | None, Role.CONTENT] = None
-    """The corpus that is scored when training ends, and by `t2t eval`. It may be `held-out`."""
+    valid: Annotated[ScoredCorpora | None, Role.CONTENT] = None
+    """The corpus that is scored during training. `held-out` takes it out of `train`. Named sets,
+    as in `{news: A, legal: B}`, are scored apart, and the first decides the best checkpoint."""
+    test: Annotated[ScoredCorpora | None, Role.CONTENT] = None
+    """The corpus that is scored when training ends, and by `t2t eval`. It may be `held-out`, or
+    named sets."""
     clean: tuple[Rule, ...] = ()
     """The rules by which training drops pairs: any of `length`, `copy`, `language`, `ratio`,
     `duplicate` and `overlap`. Pairs with an empty side always go."""
     check_languages: Annotated[bool, Role.CONTENT] = True
     """Refuse a corpus whose text is in other languages, and let the text say which column is which
     where nothing names them. Set it to `false` if the identifier mistakes your language."""
-    vocabulary: Literal["subwords", "words"] = "subwords"
-    """Byte-pair `subwords`, or the most frequent whole `words`, with one token for all others."""
+    vocabulary: Literal["subwords", "unigram", "words"] = "subwords"
+    """Byte-pair `subwords`, those of a `unigram` language model, or the most frequent whole
+    `words`, with one token for all others."""
+    tokenizer: Name | None = None
+    """A SentencePiece file, or a model whose vocabulary to use, so that none is learned."""
     vocab_size: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] = 37_000
     """Tokens shared by both languages; subwords include 256 bytes. Shrinks for a small corpus."""
     vocab_sample: PositiveInt = 500_000
@@ -105,6 +152,69 @@ class DataConfig(BaseConfig):
     with `train.init` that model's limit, if it is higher."""
     max_length_ratio: Annotated[float, Field(ge=1)] | None = None
     """Training drops pairs with one side more than this many times as long as the other."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_direction(cls, settings: Any) -> Any:
+        match settings:
+            case {"directions": [[source, target], *_]}:
+                first = {"source_lang": source, "target_lang": target}
+                return settings | {key: settings.get(key) or first[key] for key in first}
+        return settings
+
+    @model_validator(mode="after")
+    def _sets_and_directions_are_possible(self) -> Self:
+        if self.directions and self.languages not in self.directions:
+            raise ValueError(
+                f"data.source_lang and data.target_lang are {' and '.join(self.languages)}, which "
+                "is not among data.directions. Set both to null, or to one of the directions"
+            )
+        for source, target in self.directions:
+            if source == target or self.directions.count((source, target)) > 1:
+                fault = "needs two languages" if source == target else "is given twice"
+                raise ValueError(f"In data.directions, [{source}, {target}] {fault}")
+        if self.directions and self.vocabulary == "words":
+            raise ValueError("data.directions needs subwords, and not data.vocabulary=words")
+        for split in SPLITS[1:]:
+            if sum(held_out(corpus) is not None for corpus in self.corpora(split).values()) > 1:
+                raise ValueError(f"Only one of the sets of data.{split} can be held out")
+        return self
+
+    def corpora(self, split: str) -> dict[str, Corpus]:
+        """A split's corpora by their names. A single one has the empty name."""
+        given = getattr(self, split)
+        return given if isinstance(given, dict) else {"": given} if given else {}
+
+    def scored_sets(self, *splits: str) -> dict[str, ScoredSet]:
+        """The sets of those splits, by default of both, under their keys.
+
+        A corpus is listed for every direction, though its files may lack some. The direction of
+        `source_lang` and `target_lang` comes first.
+        """
+        directions = dict.fromkeys([self.languages, *self.directions])
+        sets = (
+            ScoredSet(split, name, corpus, languages, bool(self.directions))
+            for split in splits or SPLITS[1:]
+            for name, corpus in self.corpora(split).items()
+            for languages in directions
+        )
+        return {each.key: each for each in sets}
+
+    @property
+    def language_pairs(self) -> list[tuple[str, str]]:
+        """The directions, without any that is the reverse of an earlier one."""
+        directions = self.directions or (self.languages,)
+        return [pair for n, pair in enumerate(directions) if pair[::-1] not in directions[:n]]
+
+    @property
+    def side_names(self) -> tuple[str, str]:
+        """What messages call the two sides of the training pairs."""
+        return ("source", "target") if self.directions else self.languages
+
+    def in_direction(self, languages: tuple[str, str]) -> Self:
+        """These settings for one pair of languages alone."""
+        update = {"source_lang": languages[0], "target_lang": languages[1], "directions": ()}
+        return self.model_copy(update=update)
 
     @property
     def task(self) -> str:

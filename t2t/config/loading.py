@@ -4,19 +4,30 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from t2t.config import KEYS, SECTIONS, SPLITS, Config, held_out, unknown_key, validate
+from t2t.config import (
+    SECTIONS,
+    SPLITS,
+    Config,
+    has_named_sets,
+    held_out,
+    is_key,
+    unknown_key,
+    validate,
+)
+from t2t.config.pairs import is_list_of_pairs, with_pairs_in_files
 from t2t.errors import UserError
 from t2t.system.files import is_cloud, locate
 
 # A wheel carries the presets inside the package; in a clone they stand beside it.
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 _LARGEST = 1_000_000  # Bytes of a config. A larger file is taken for a corpus.
 _DEEPEST, _MOST_VALUES = 32, 50_000
 
@@ -64,18 +75,35 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])
 
 
-def load_config(config: str | os.PathLike[str], *overrides: str) -> Config:
+def load_config(config: ConfigLike, *overrides: str | Mapping[str, Any]) -> Config:
     """Read and check a config.
 
     Args:
-        config: A preset's name, such as "base", or a YAML file.
-        *overrides: Settings such as "train.steps=1000", which are applied in order.
+        config: A preset's name, such as "base"; a YAML file; a dictionary with such a file's
+            keys, `extends` among them; or a config to vary. In a dictionary, keys may be dotted,
+            and a corpus may be a list of (source, target) pairs.
+        *overrides: Settings such as "train.steps=1000" or {"train.steps": 1000}, which are applied
+            in order.
 
     Returns:
         The config, with the paper's defaults for every key that it does not set.
+
+    Example:
+        >>> t2t.load_config({"extends": "multi30k", "model": {"heads": 8}}, "train.seed=1")
     """
-    path = _find(str(config), Path())
-    return configure({"name": path.stem} | _read(path, children=()), overrides, str(config))
+    if isinstance(config, Config):
+        settings, where = config.model_dump(exclude_unset=True), f"the config {config.name}"
+    elif isinstance(config, Mapping):
+        settings, where = _extended(_sections(config), Path(), ()), "the config"
+        settings.setdefault("name", Path(config.get("extends", "run")).stem)
+    elif isinstance(config, str | os.PathLike) or is_cloud(config):
+        path = _find(str(config), Path())
+        settings, where = {"name": path.stem} | _read(path, children=()), str(config)
+    else:
+        raise UserError(
+            f"A config is a preset's name, a file or a dictionary, and not {type(config).__name__}."
+        )
+    return configure(settings, overrides, where)
 
 
 def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where: str) -> Config:
@@ -83,31 +111,55 @@ def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where
     path = _find(config, beside)
     merged: dict[str, Any] = {}
     for key, value in changes:
-        if key not in KEYS and key not in SECTIONS:
+        if not is_key(key) and key not in SECTIONS:
             raise UserError(f"In {where}:\n{unknown_key(key)}")
         merged = _merge(merged, _nested(key, value))
     settings = _merge({"name": path.stem} | _read(path, children=()), _anchored(merged, beside))
     return configure(settings, (), where)
 
 
-def configure(settings: dict[str, Any], overrides: Sequence[str], where: str) -> Config:
-    settings = _merge(settings, parse_overrides(overrides))
+def configure(
+    settings: dict[str, Any], overrides: Sequence[str | Mapping[str, Any]], where: str
+) -> Config:
+    settings = with_pairs_in_files(_merge(settings, parse_overrides(overrides)))
     if re.fullmatch(r"\d{1,9}", str(settings.get("format_version"))):
         settings["format_version"] = int(settings["format_version"])
-    where += f" with {' '.join(overrides)}" if overrides else ""
+    if as_text := [override for override in overrides if isinstance(override, str)]:
+        where += f" with {' '.join(as_text)}"
     return validate(Config, settings, where)
 
 
-def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+def parse_overrides(overrides: Sequence[str | Mapping[str, Any]]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for override in overrides:
+        if isinstance(override, Mapping):
+            settings = _merge(settings, _sections(override))
+            continue
         key, equals, text = str(override).partition("=")
         if not equals:
             raise UserError(f"{override!r} is not a setting. Write key=value: train.steps=1000.")
-        if key not in KEYS:
+        if not is_key(key):
             raise UserError(unknown_key(key))
         settings = _merge(settings, _nested(key, parse_yaml(text, override)))
     return settings
+
+
+def _sections(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A caller's dictionary as a YAML file would give it: with nested keys, and paths as text."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | Iterator):
+            return list(map(plain, value))
+        return str(value) if isinstance(value, os.PathLike) or is_cloud(value) else value
+
+    sections: dict[str, Any] = {}
+    for key, value in settings.items():
+        if "." in str(key) and not is_key(key):
+            raise UserError(unknown_key(key))
+        sections = _merge(sections, _nested(str(key), plain(value)))
+    return sections
 
 
 def _nested(key: str, value: Any) -> dict[str, Any]:
@@ -155,16 +207,21 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a config. It should hold keys, such as `extends: base`.")
     settings = settings if is_cloud(path) else _anchored(settings, path.parent)
+    return _extended(settings, path.parent, (*children, path.resolve()))
+
+
+def _extended(settings: dict[str, Any], folder: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """The settings on top of those of the config that they extend."""
     parent = settings.pop("extends", None)
     if parent is None:
         return settings
-    inherited = _read(_find(str(parent), path.parent), (*children, path.resolve()))
+    inherited = _read(_find(str(parent), folder), children)
     inherited.pop("name", None)
     return _merge(inherited, settings)
 
 
 def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    paths = {"data": SPLITS, "train": ["init", "vectors"], "distill": ["teacher"]}
+    paths = {"data": [*SPLITS, "tokenizer"], "train": ["init", "vectors"], "distill": ["teacher"]}
     return settings | {
         name: section | {key: _anchor(section[key], folder) for key in keys if key in section}
         for name, keys in paths.items()
@@ -174,8 +231,10 @@ def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def _anchor(corpus: Any, folder: Path) -> Any:
     """Point a corpus at the files beside its config, where there are such files."""
-    if isinstance(corpus, list):
+    if isinstance(corpus, list) and not is_list_of_pairs(corpus):
         return [_anchor(part, folder) for part in corpus]
+    if has_named_sets(corpus):
+        return {name: _anchor(each, folder) for name, each in corpus.items()}
     if isinstance(corpus, dict):
         sides = corpus.keys() & {"source", "target", "path"}
         return corpus | {side: _anchor(corpus[side], folder) for side in sides}

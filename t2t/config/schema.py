@@ -62,6 +62,7 @@ class Config(BaseConfig):
             "data.vocabulary=words": data.vocabulary == "words" and data.has_trees,
             f"model.positions={self.model.positions}": self.model.positions != "sinusoidal"
             and not is_text,
+            "data.directions": data.directions,
             "train.vectors": self.train.vectors and not is_text,
             "train.freeze_embeddings": self.train.freeze_embeddings and not is_text,
             "distill.method other than distributions": self.distill.translations,
@@ -101,6 +102,11 @@ class Config(BaseConfig):
             raise ValueError("adapt.method=head needs task=classification")
         if train.vectors and self.data.vocabulary != "words":
             raise ValueError("train.vectors needs data.vocabulary=words")
+        if self.data.tokenizer and train.init and not train.new_vocabulary:
+            raise ValueError(
+                "train.init brings its own vocabulary. To replace it with data.tokenizer, set "
+                "train.new_vocabulary=true"
+            )
         if train.vectors and train.init:
             raise ValueError("train.vectors and train.init both give the embeddings. Choose one")
         if self.distill.distributions and train.r_drop:
@@ -121,6 +127,10 @@ KEYS = [
     *(key for key in Config.model_fields if key not in SECTIONS),
     *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
 ]
+
+
+def is_key(key: str) -> bool:
+    return key in KEYS
 
 
 def role_of(key: str) -> Role:

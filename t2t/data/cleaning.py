@@ -3,7 +3,7 @@
 Stored runs resume on these verdicts, so a rule that is to judge otherwise needs a new name.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,6 +41,8 @@ class History:
     """The pairs that a run began with, which stay. A media file is identified by its hash."""
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, SENTENCE_HASH))
     """The sentences that a starting model or a teacher has trained on, which are never held out."""
+    elsewhere: Sequence[str] = ()
+    """The sentences on which a multilingual model's other pairs of languages are scored."""
 
 
 def filter_pairs(
@@ -81,7 +83,10 @@ def filter_pairs(
         drop("duplicate", ~_is_first(traits["exact"]))
     if "overlap" in rules:
         drop("overlap", _shares_a_side(alike, pair_features(unseen)["alike"]))
+    elsewhere = pair_features((text, text) for text in history.elsewhere)["alike"]
+    is_scored_elsewhere = _shares_a_side(alike, elsewhere)
     if not hold_out:
+        drop("overlap", is_scored_elsewhere)
         return verdicts
     is_candidate = (verdicts == KEPT) & _is_first(traits["exact"])
     fixed = {split: pair_features(pairs) for split, pairs in history.held_out.items()}
@@ -91,10 +96,12 @@ def filter_pairs(
         drop("overlap", _shares_a_side(alike, held["alike"]))
     if sizes := {split: size for split, size in hold_out.items() if split not in fixed}:
         is_new = ~np.isin(alike.astype(SENTENCE_HASH), history.seen).max(axis=1)
-        drawn = _hold_out(traits, is_candidate & (verdicts == KEPT), is_new, sizes, sides)
+        is_left = is_candidate & (verdicts == KEPT)
+        drawn = _hold_out(traits, is_left, is_new, is_scored_elsewhere, sizes, sides)
         for split, chosen in drawn.items():
             verdicts[chosen] = VERDICTS[split]
             drop("overlap", _shares_a_side(alike, alike[chosen]))
+    drop("overlap", is_scored_elsewhere)
     return verdicts
 
 
@@ -137,6 +144,7 @@ def _hold_out(
     traits: np.ndarray,
     is_candidate: np.ndarray,
     is_new: np.ndarray,
+    is_preferred: np.ndarray,
     sizes: Mapping[str, int],
     sides: int,
 ) -> dict[str, np.ndarray]:
@@ -161,8 +169,7 @@ def _hold_out(
     for keys in traits["loose"][kept, :sides].T:
         _, group, members = np.unique(keys, return_inverse=True, return_counts=True)
         company = np.maximum(company, members[group])
-    chosen = kept[
-        np.lexsort([traits["exact"][kept], company, ~is_new[kept]])[: sum(sizes.values())]
-    ]
+    order = np.lexsort([traits["exact"][kept], company, ~is_preferred[kept], ~is_new[kept]])
+    chosen = kept[order[: sum(sizes.values())]]
     chosen = chosen[np.argsort(traits["exact"][chosen])]
     return dict(zip(sizes, np.split(chosen, np.cumsum(list(sizes.values()))), strict=False))

@@ -1,5 +1,6 @@
 """From a corpus as the config names it to the files that hold it."""
 
+import contextlib
 import glob
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from t2t.data import language_id, readers
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.datasets import synthetic, tfds, wmt14
 from t2t.data.readers import discovery
-from t2t.data.readers.options import Block, ReadOptions
+from t2t.data.readers.options import Block, OtherContent, ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.system.cache import search_roots
@@ -20,7 +21,7 @@ from t2t.system.files import locate as locate_file
 from t2t.tasks.datasets import PUBLISHED
 from t2t.tasks.registry import task_of
 
-_Name = str | FilePair | Files
+Name = str | FilePair | Files
 _BY_PREFIX = {"wmt14:": wmt14, "tfds:": tfds, "synthetic:": synthetic}
 
 
@@ -75,21 +76,21 @@ def locate(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
     """The corpus's files. They are downloaded or generated first, if need be."""
     return [
         part
-        for name in _names(corpus)
+        for name in names_in(corpus)
         for part in local_parts(name, request) or [_fetch(name, request)]
     ]
 
 
 def local_parts(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
     """The corpus's files that need no download. Fails if one is missing, or in another language."""
-    parts = [part for name in _names(corpus) for part in _local(name, request)[1]]
+    parts = [part for name in names_in(corpus) for part in _local(name, request)[1]]
     for part in parts:
         check_languages(part)
     return parts
 
 
 def must_fetch(corpus: Corpus, request: ReadOptions) -> bool:
-    return not all(_local(name, request)[1] for name in _names(corpus))
+    return not all(_local(name, request)[1] for name in names_in(corpus))
 
 
 def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
@@ -99,20 +100,20 @@ def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
         language_id.check(pairs or readers.sample(part.files, request), request.languages, part)
 
 
-def splits_by_name(corpus: Corpus, request: ReadOptions) -> dict[_Name, set[str | None]]:
+def splits_by_name(corpus: Corpus, request: ReadOptions) -> dict[Name, set[str | None]]:
     """The splits in each folder, glob or archive of a corpus.
 
     None stands for files without a split.
     """
     splits = {}
-    for name in _names(corpus):
+    for name in names_in(corpus):
         located, parts = _local(name, request)
         if parts and request.format.is_text and not isinstance(located, FilePair):
-            splits[name] = discovery.splits_in(_path(located), Path(), parts[0].request)
+            splits[name] = discovery.splits_in(path_of(located), Path(), parts[0].request)
     return splits
 
 
-def having_split(corpus: Corpus, split: str, request: ReadOptions) -> tuple[_Name, ...]:
+def having_split(corpus: Corpus, split: str, request: ReadOptions) -> tuple[Name, ...]:
     """The folders and archives of a training corpus that also hold this split."""
     return tuple(
         name if isinstance(name, str) else name.model_copy(update={"weight": 1})
@@ -122,12 +123,12 @@ def having_split(corpus: Corpus, split: str, request: ReadOptions) -> tuple[_Nam
 
 
 def names_with(prefix: str, corpus: Corpus) -> list[str]:
-    return [path for path in map(_path, _names(corpus)) if path.startswith(prefix)]
+    return [path for path in map(path_of, names_in(corpus)) if path.startswith(prefix)]
 
 
 def check_fetchable(corpora: Iterable[Corpus], languages: Pair) -> None:
     """Refuse a data set's wrong name or language, or too small a machine, before any download."""
-    paths = dict.fromkeys(_path(name) for corpus in corpora for name in _names(corpus))
+    paths = dict.fromkeys(path_of(name) for corpus in corpora for name in names_in(corpus))
     for name in names_with(wmt14.PREFIX, tuple(paths)):
         wmt14.check(name, languages)
     tfds.check(names_with("tfds:", tuple(paths)), languages)
@@ -177,30 +178,36 @@ def absolute(data: DataConfig) -> DataConfig:
     return data.model_copy(update={split: pinned(data, split) for split in SPLITS})
 
 
-def pinned(data: DataConfig, split: str) -> Corpus | None:
-    """A split's corpus with absolute paths. Named data sets keep their names."""
+def pinned(data: DataConfig, split: str) -> Corpus | dict[str, Corpus] | None:
+    """A split's corpora with absolute paths. Named data sets keep their names."""
 
     def pin(corpus: Any) -> Any:
+        if isinstance(corpus, dict):
+            return {name: pin(each) for name, each in corpus.items()}
         if isinstance(corpus, tuple):
             return tuple(map(pin, corpus))
         if corpus is None or held_out(corpus) is not None or corpus in PUBLISHED:
             return corpus
-        return _local(corpus, request_for(data, split))[0]
+        *others, last = (request_for(data.in_direction(p), split) for p in data.language_pairs)
+        for request in others:
+            with contextlib.suppress(UserError):  # It may hold only a later pair of languages.
+                return _local(corpus, request)[0]
+        return _local(corpus, last)[0]
 
     return pin(getattr(data, split))
 
 
-def _names(corpus: Corpus) -> tuple[_Name, ...]:
+def names_in(corpus: Corpus) -> tuple[Name, ...]:
     return corpus if isinstance(corpus, tuple) else (corpus,)
 
 
-def _path(name: _Name) -> str:
+def path_of(name: Name) -> str:
     return name if isinstance(name, str) else name.path if isinstance(name, Files) else ""
 
 
-def _local(name: _Name, request: ReadOptions) -> tuple[_Name, list[CorpusFile]]:
+def _local(name: Name, request: ReadOptions) -> tuple[Name, list[CorpusFile]]:
     """The name with absolute paths, and its files. There are none if it must be downloaded."""
-    path, weight = _path(name), getattr(name, "weight", 1)
+    path, weight = path_of(name), getattr(name, "weight", 1)
     request = replace(request, encoding=getattr(name, "encoding", None))
     if isinstance(name, Files):
         request = replace(request, columns=name.columns, delimiter=name.delimiter)
@@ -239,26 +246,26 @@ def _find(path: str, root: Path, request: ReadOptions) -> list[discovery.Files]:
     return discovery.find_whole(path, root, open_folders=not request.format.names_files)
 
 
-def _missing(name: _Name, roots: list[Path], wanted: Pair) -> UserError:
+def _missing(name: Name, roots: list[Path], wanted: Pair) -> UserError:
     if isinstance(name, FilePair):
         files = [name.source, name.target]
     elif wanted[0] == wanted[1]:
         return UserError(
-            f"Both sides of {_path(name)} would be {_path(name)}.{wanted[0]}.\n"
+            f"Both sides of {path_of(name)} would be {path_of(name)}.{wanted[0]}.\n"
             "Give data.source_lang and data.target_lang different values, or name the two files."
         )
     else:
-        files = [_path(name), *(f"{_path(name)}.{side}" for side in wanted)]
+        files = [path_of(name), *(f"{path_of(name)}.{side}" for side in wanted)]
     paths = (root / locate_file(file) for root in roots for file in files)
     missing = dict.fromkeys(str(path) for path in paths if not path.is_file())
-    return UserError(
+    return OtherContent(
         f"A file of the corpus is missing. Looked for {', '.join(missing)}.\n"
         "A corpus is a file, a folder, a glob, the prefix of two files (corpus/train for "
         "corpus/train.en and corpus/train.de), or {source: FILE, target: FILE}."
     )
 
 
-def _fetch(name: _Name, request: ReadOptions) -> CorpusFile:
-    path = _path(name)
+def _fetch(name: Name, request: ReadOptions) -> CorpusFile:
+    path = path_of(name)
     origin = PUBLISHED.get(path) or _BY_PREFIX[path[: path.index(":") + 1]]
     return CorpusFile(origin.fetch(path, request.languages), request, getattr(name, "weight", 1))

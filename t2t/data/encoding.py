@@ -39,8 +39,9 @@ class Encoded(NamedTuple):
 
 def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Encoded]:
     """Encode the corpus in its order, with only a few blocks of lines in memory at a time."""
+    files = tuple(tokenizer.files.items())
     jobs = (
-        (block, verdicts, part.weight, tuple(tokenizer.files.items()), data)
+        (block, verdicts, part.weight, files, data.in_direction(part.request.languages))
         for part, block, verdicts in text.blocks()
     )
     workers = text.lines // task_of(data).format_of(data).pairs_per_worker

@@ -7,6 +7,7 @@ vocabulary, store) is cached separately, so an interruption loses only the stage
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ import numpy as np
 from t2t.config import DataConfig
 from t2t.data import encoding, store
 from t2t.data.sides import Ragged
-from t2t.data.splits import Splits, cached_entries
-from t2t.data.tokenizers import bpe_training
+from t2t.data.splits import Splits
+from t2t.data.tokenizers import subword_training
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.data.tokenizers.words import Words
@@ -41,24 +42,28 @@ class Prepared:
 
 
 def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
+    """Learn a vocabulary from the training corpus, or find it in the cache."""
     is_words = data.vocabulary == "words"
     if not data.text_sides:
         return extend_for_task(Words.learn([], data.vocab_size), data, text)
+    size = data.vocab_size - len({target for _, target in data.directions})  # Language tokens.
 
     def learn(folder: Path) -> dict[str, Any]:
         _check_room(text)
         notice(f"Learning the vocabulary from {min(text.kept, data.vocab_sample):,} pairs.")
         pairs, sides = text.sample(data.vocab_sample), data.text_sides
         sentences = (pair[side] for pair in pairs for side in sides)
-        (file,) = (
-            (Words if is_words else bpe_training).learn(sentences, data.vocab_size).files.values()
-        )
+        if is_words:
+            (file,) = Words.learn(sentences, size).files.values()
+        else:
+            method = "unigram" if data.vocabulary == "unigram" else "bpe"
+            file = subword_training.learn(sentences, size, method).model
         (folder / "model").write_bytes(file)
         return {}
 
     folder, _ = cache.cached(_vocabulary_entry(data, text), learn)
     tokenizer = (Words if is_words else SentencePieceTokenizer)((folder / "model").read_bytes())
-    if tokenizer.size < data.vocab_size:
+    if tokenizer.size < size:
         notice_once(
             f"The corpus holds only {tokenizer.size:,} {tokenizer.kind}, so the vocabulary "
             f"shrinks from data.vocab_size={data.vocab_size}."
@@ -90,18 +95,17 @@ def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) 
     source = store.read(folder, "source", dtypes["source"], tokenizer.input_layer.zeros().shape)
     target = store.read(folder, "target", dtypes["target"])
 
+    names = data.side_names
     notice(
-        f"Training data: {len(source):,} pairs, {len(source.values):,} {data.source_lang} and "
-        f"{len(target.values):,} {data.target_lang} tokens"
+        f"Training data: {len(source):,} pairs, {len(source.values):,} {names[0]} and "
+        f"{len(target.values):,} {names[1]} tokens"
         + "".join(f", {sides[n].size:,} {sides[n].kind}" for n in data.text_sides[:1])
         + "."
     )
     if dropped := _dropped(counts):
         notice(f"Dropped {dropped}.\nThey are listed in {folder / _DROPPED}.")
     for index in sorted({0, len(source) // 2}):
-        for language, side, side_tokenizer in zip(
-            data.languages, (source, target), sides, strict=True
-        ):
+        for language, side, side_tokenizer in zip(names, (source, target), sides, strict=True):
             ids = side.values[side.offsets[index] : side.offsets[index + 1]]
             notice(f"  {language}: {side_tokenizer.decode(ids.tolist())}")
     return Prepared(tokenizer, source, target, folder)
@@ -131,7 +135,7 @@ def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, r
 
     The user's own text files stay where they are.
     """
-    read = [*cached_entries(corpus, data), *cached_entries(text, data)]
+    read = [*corpus.cached_entries(), *text.cached_entries()]
     learned = cache.find(_vocabulary_entry(data, text))
     sample_lengths(data, text, prepared.tokenizer)
     sampled = cache.find(f"samples/{prepared.folder.name}")
@@ -140,7 +144,8 @@ def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, r
 
 
 def _store_key(data: DataConfig, text: Splits, tokenizer: Tokenizer) -> str:
-    limits = data.max_length, data.max_length_ratio, *tokenizer.task_prefix(*data.languages)
+    prefixes = (tokenizer.task_prefix(*pair) for pair in data.directions or [data.languages])
+    limits = data.max_length, data.max_length_ratio, *chain.from_iterable(prefixes)
     return fingerprint(_CACHE_VERSION, text.key, tokenizer.sha256, limits)
 
 

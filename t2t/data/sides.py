@@ -31,6 +31,11 @@ class Ragged:
         )
         return cls(values, np.cumsum([0, *map(len, sequences)], dtype=np.int64))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"]) -> Self:
+        lengths = np.concatenate([[0], *(part.lengths() for part in parts)])
+        return cls(np.concatenate([part.values for part in parts]), np.cumsum(lengths))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

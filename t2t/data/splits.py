@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from t2t.config import SPLITS, DataConfig, held_out
+from t2t.config import DataConfig, held_out
 from t2t.data import cleaning, corpora, language_id, survey
 from t2t.data.cleaning import KEPT, VERDICTS, History
 from t2t.data.corpora import CorpusFile
 from t2t.data.readers.options import Block
 from t2t.data.text import Pair
-from t2t.errors import UserError
 from t2t.system import cache
 from t2t.system.console import notice_once
 from t2t.system.files import MANIFEST, fingerprint, read_json, sha256, write_json
@@ -38,9 +37,11 @@ class Cleaned:
 
 @dataclass(frozen=True)
 class Splits:
+    data: DataConfig
     parts: dict[str, list[CorpusFile]]
+    """The files of "train", and of each scored set that is not held out."""
     scored: dict[str, list[Pair]]
-    """The validation and the test pairs, where there are any."""
+    """The pairs of each validation and test set, under the set's key."""
     digests: dict[str, str]
     cleaned: Cleaned | None
 
@@ -62,6 +63,11 @@ class Splits:
     @cached_property
     def kept(self) -> int:
         return int((self.cleaned.verdicts == KEPT).sum()) if self.cleaned else self.lines
+
+    @property
+    def alphabet(self) -> int:
+        """How many different characters the corpus has, or 0 if it has not been surveyed."""
+        return self.cleaned.alphabet if self.cleaned else 0
 
     def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
         """The training corpus, with a verdict on each pair."""
@@ -87,32 +93,69 @@ class Splits:
         if not has_text:
             raise corpora.empty(self.parts["train"])
 
+    def samples_by_direction(self, size: int) -> dict[Pair, list[Pair]]:
+        return {self.data.languages: list(self.sample(size))}
 
-def gather(data: DataConfig, history: History | None = None) -> Splits:
-    """Find or fetch every corpus. Local files are checked first, as a download may take hours."""
-    history = history or History()
-    named = {split: corpus for split in SPLITS if (corpus := getattr(data, split))}
-    hold_out = {split: size for split in named if (size := held_out(named[split])) is not None}
-    requests = {split: corpora.request_for(data, split) for split in named if split not in hold_out}
-    if any(corpora.must_fetch(named[split], request) for split, request in requests.items()):
-        for split, request in requests.items():
-            corpora.check(corpora.local_parts(named[split], request))
-    corpora.check_fetchable([named[split] for split in requests], data.languages)
-    parts = {split: corpora.locate(named[split], request) for split, request in requests.items()}
-    scored = {split: corpora.read(parts[split]) for split in parts if split != "train"}
-    digests = {split: corpora.digest(files) for split, files in parts.items()}
+    def trained_sentences(self) -> np.ndarray:
+        """A short hash of each sentence left for training, whatever its case or punctuation."""
+        alike = self.surveyed().traits["alike"][:, : 2 if self.data.is_parallel else 1]
+        kept = alike[self.cleaned.verdicts == KEPT] if self.cleaned else alike
+        return np.unique(kept.astype(survey.SENTENCE_HASH))
+
+    def surveyed(self) -> survey.Survey:
+        return survey.survey(self.parts["train"], *self._survey_settings)
+
+    def cached_entries(self) -> list[Path]:
+        """The stages of reading and cleaning that another machine would otherwise repeat."""
+        folders = [part.files[0].parent for parts in self.parts.values() for part in parts]
+        made = [
+            f for f in folders if f.parent.name in ("text", "taught") and (f / MANIFEST).exists()
+        ]
+        surveyed = cache.find(survey.entry_of(*self._survey_settings))
+        return list(filter(None, [*made, surveyed, self.cleaned.folder if self.cleaned else None]))
+
+    @property
+    def _survey_settings(self) -> tuple[str, Pair | None]:
+        expected = self.data.languages if "language" in self.data.clean else None
+        return _read_key(self.parts["train"], self.digests["train"]), expected
+
+
+def read_splits(data: DataConfig, history: History) -> Splits:
+    """Find or fetch the corpora of one direction, and clean the training pairs.
+
+    Local files are checked first, as a download may take hours.
+    """
+    sets = data.scored_sets()
+    held = {each.split: each for each in sets.values() if held_out(each.corpus) is not None}
+    named = {"train": (data.train, corpora.request_for(data))} | {
+        key: (each.corpus, corpora.request_for(data, each.split))
+        for key, each in sets.items()
+        if each not in held.values()
+    }
+    if any(corpora.must_fetch(*corpus) for corpus in named.values()):
+        for corpus in named.values():
+            corpora.check(corpora.local_parts(*corpus))
+    corpora.check_fetchable([corpus for corpus, _ in named.values()], data.languages)
+    parts = {key: corpora.locate(*corpus) for key, corpus in named.items()}
+    scored = {key: corpora.read(parts[key]) for key in parts if key != "train"}
+    digests = {key: corpora.digest(files) for key, files in parts.items()}
     corpus_format = corpora.format_of(data)
-    for split in scored:
-        corpus_format.check(block for part in parts[split] for block in part.blocks())
-    if not data.clean and not hold_out:
-        return Splits(parts, scored, digests, None)
+    for key in scored:
+        corpus_format.check(block for part in parts[key] for block in part.blocks())
+    text = Splits(data, parts, scored, digests, None)
+    if not data.clean and not held and not history.elsewhere:
+        return text
 
     for language in data.languages if "language" in data.clean else ():
         if not language_id.classes_of(language):
             notice_once(f"The language check does not know {language}, and skips it.")
     unseen = identities([pair for pairs in scored.values() for pair in pairs], data)
-    text = Splits(parts, scored, digests, None)
-    seen = fingerprint(zlib.crc32(history.seen.data), len(history.seen))
+    hold_out = {split: held_out(each.corpus) or 0 for split, each in held.items()}
+    fixed = {
+        s: history.held_out[each.key] for s, each in held.items() if each.key in history.held_out
+    }
+    history = replace(history, held_out=fixed)
+    seen = fingerprint(zlib.crc32(history.seen.data), len(history.seen), *history.elsewhere)
     rules = data.languages, data.is_parallel, sorted(data.clean), hold_out, history.held_out, seen
     # If sources are paths, the entry serves only while the files stay where they are.
     paths = (
@@ -120,29 +163,13 @@ def gather(data: DataConfig, history: History | None = None) -> Splits:
     )
     folder, facts = cache.cached(
         f"cleaned/{fingerprint(text.key, digests, rules, paths)}",
-        lambda folder: _clean(folder, text, data, unseen, hold_out, history),
+        lambda folder: _clean(folder, text, unseen, hold_out, history),
     )
     for split, pairs in read_json(folder / _HELD_OUT).items():
-        scored[split] = list(map(tuple, pairs))
-        digests[split] = fingerprint(identities(scored[split], data))
+        key = held[split].key
+        scored[key] = list(map(tuple, pairs))
+        digests[key] = fingerprint(identities(scored[key], data))
     return replace(text, cleaned=Cleaned(folder, facts["alphabet"], facts["sha256"]))
-
-
-def gather_for_training(data: DataConfig, history: History | None = None) -> Splits:
-    text = gather(data, history)
-    if not text.kept:
-        raise UserError("Cleaning leaves no training pair.\n`t2t data stats` shows why.")
-    return text
-
-
-def scored_pairs(data: DataConfig, split: str) -> tuple[list[Pair], str]:
-    """The validation or test pairs and their digest, without the training corpus if possible."""
-    corpus = getattr(data, split)
-    if held_out(corpus) is not None:
-        text = gather(data)
-        return text.scored[split], text.digests[split]
-    parts = corpora.locate(corpus, corpora.request_for(data, split))
-    return corpora.read(parts), corpora.digest(parts)
 
 
 def ever_held_out(split: str) -> Iterator[list[Pair]]:
@@ -153,30 +180,6 @@ def ever_held_out(split: str) -> Iterator[list[Pair]]:
 
 def identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
     return corpora.format_of(data).identities(pairs)
-
-
-def trained_sentences(text: Splits, data: DataConfig) -> np.ndarray:
-    """A short hash of each sentence that is left for training, whatever its case or punctuation."""
-    alike = survey_of(text, data).traits["alike"][:, : 2 if data.is_parallel else 1]
-    kept = alike[text.cleaned.verdicts == KEPT] if text.cleaned else alike
-    return np.unique(kept.astype(survey.SENTENCE_HASH))
-
-
-def survey_of(text: Splits, data: DataConfig) -> survey.Survey:
-    return survey.survey(text.parts["train"], *_survey_settings(text, data))
-
-
-def cached_entries(text: Splits, data: DataConfig) -> list[Path]:
-    """The stages of reading and cleaning that another machine would otherwise repeat."""
-    folders = [part.files[0].parent for parts in text.parts.values() for part in parts]
-    made = [f for f in folders if f.parent.name in ("text", "taught") and (f / MANIFEST).exists()]
-    surveyed = cache.find(survey.entry_of(*_survey_settings(text, data)))
-    return list(filter(None, [*made, surveyed, text.cleaned.folder if text.cleaned else None]))
-
-
-def _survey_settings(text: Splits, data: DataConfig) -> tuple[str, Pair | None]:
-    expected = data.languages if "language" in data.clean else None
-    return _read_key(text.parts["train"], text.digests["train"]), expected
 
 
 def _read_key(parts: list[CorpusFile], digest: str) -> str:
@@ -201,12 +204,11 @@ def _judged(
 def _clean(
     folder: Path,
     text: Splits,
-    data: DataConfig,
     unseen: list[Pair],
     hold_out: dict[str, int],
     history: History,
 ) -> dict[str, Any]:
-    parts, surveyed = text.parts["train"], survey_of(text, data)
+    data, parts, surveyed = text.data, text.parts["train"], text.surveyed()
     if not surveyed.traits["length"].all(axis=1).any():
         raise corpora.empty(parts)
     sides = 2 if data.is_parallel else 1

@@ -1,4 +1,4 @@
-"""`t2t eval`: finding a model's test set, scoring the model on it, and saving the translations."""
+"""`t2t eval`: scoring a model on its test sets, and saving the translations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,45 +8,21 @@ from typing import Any
 from jax.sharding import Mesh
 
 from t2t import paper
-from t2t.checkpoint import run_corpora
 from t2t.checkpoint.run_folder import Run
-from t2t.config import Config, Corpus, DecodeConfig, Files, Precision, held_out, validate
+from t2t.config import Config, DecodeConfig, Files, Precision, validate
 from t2t.config.loading import parse_overrides
 from t2t.data import corpora
-from t2t.data.corpora import CorpusFile
-from t2t.data.readers.options import ReadOptions
-from t2t.data.text import Pair
 from t2t.distributed import devices, multihost, startup
 from t2t.errors import UserError
 from t2t.evaluation import scoring
+from t2t.evaluation.results import Report, Results
+from t2t.evaluation.test_sets import Lines, read_test_set, test_sets_of
 from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
 from t2t.interop import hub
 from t2t.metrics import Scores
 from t2t.system.console import muted, notice
 from t2t.system.files import fingerprint, locate
-from t2t.tasks.task import Task
-from t2t.tasks.translation import Translation
-
-
-@dataclass(frozen=True)
-class Report:
-    result: scoring.Evaluation
-    corpus: str
-    is_synthetic: bool
-    steps: list[int]
-    decode: DecodeConfig
-    published: paper.Published | None
-    saved_in: Path | None
-
-
-@dataclass(frozen=True)
-class Lines:
-    """A test set as a file of sources, and a file for each of their references."""
-
-    source: Path
-    references: Sequence[Path]
-    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,12 +40,14 @@ class Options:
     output: Path | None = None
     """The folder for the translations. A run's default is in its `eval/`."""
     save: bool = True
+    only_first: bool = False
+    """Whether to score only the first of a run's sets and directions."""
 
 
-def evaluate(folder: Path, corpus: str | Lines | Files, options: Options | None = None) -> Report:
-    """Score a run or model folder on files, or a run on its own "valid" or "test" corpus.
+def evaluate(folder: Path, corpus: str | Lines | Files, options: Options | None = None) -> Results:
+    """Score a run or model folder on files, or a run on its own "valid" or "test" sets.
 
-    Several hosts share the translating. All get the report, and the leader writes the files.
+    Several hosts share the translating. All get the results, and the leader writes the files.
     """
     with multihost.initialize():
         startup.init_mesh(None)
@@ -77,7 +55,7 @@ def evaluate(folder: Path, corpus: str | Lines | Files, options: Options | None 
             return _evaluate(folder, corpus, options or Options())
 
 
-def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Report:
+def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Results:
     run = Run(folder)
     config = run.config() if run.exists else None
     changes = _decode_changes(options.overrides, run)
@@ -85,78 +63,45 @@ def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Re
     metadata, parameters, steps = read(folder, options.checkpoint, *asked)
     settings = metadata.decode.model_dump() | changes
     decode = validate(DecodeConfig, settings, " ".join(options.overrides))
-    task, metadata = metadata.task, replace(metadata, decode=decode)
-
-    named: Corpus | None = None
+    metadata = replace(metadata, decode=decode)
     if not isinstance(corpus, str):
-        name, pairs, more = _read_files(corpus, task, options.check_languages, folder)
-        digest = fingerprint(pairs, more)
-    elif config and (named := getattr(config.data, corpus)):
-        name, (pairs, digest), more = corpus, run_corpora.scored_pairs(run, corpus), []
+        test_sets = [read_test_set(corpus, metadata.task, options.check_languages, folder)]
+    elif config and config.data.corpora(corpus):
+        test_sets = test_sets_of(run, corpus, metadata.task, asked[:2], options.only_first)
     else:
         raise UserError(f"{folder} names no {corpus} corpus. Give --source and --reference.")
-    references = [reference for _, reference in pairs]
-    task.check(references, name if named is None else f"data.{name}")
-    task.check_metric(references, decode.tokenize)
-    facts = {"the text's hash": fingerprint(pairs, more), "the model's step": steps}
-    multihost.assert_equal(
-        facts | decode.model_dump(), "Give every host the same command, model and text."
-    )
 
-    output = options.output
-    if config and not output and options.save:
-        output = run.eval / _folder_name(
-            name if named else f"{name}-{digest[:8]}", changes, options
+    outputs = []
+    for test_set in test_sets:
+        test_set.check(decode)
+        facts = {"the text's hash": fingerprint(test_set.pairs, test_set.more_references)}
+        multihost.assert_equal(
+            facts | {"the model's step": steps} | decode.model_dump(),
+            "Give every host the same command, model and text.",
         )
-    if output and multihost.is_leader():
-        inputs = [corpus.source, *corpus.references] if isinstance(corpus, Lines) else []
-        scoring.check_folder(output, task, len(more), inputs)
-    predictor = Predictor(metadata, parameters, steps, _mesh(config), options.precision)
-    result = scoring.evaluate(predictor, pairs, more)
-    if output and multihost.is_leader():
-        result.write(output, scoring.origin_of(predictor, digest))
+        output = options.output
+        if output and test_sets[1:]:
+            output /= test_set.label
+        elif config and not output and options.save:
+            output = run.eval / _folder_name(test_set.key, changes, options)
+        if output and multihost.is_leader():
+            inputs = [corpus.source, *corpus.references] if isinstance(corpus, Lines) else []
+            scoring.check_folder(output, test_set.task, len(test_set.more_references), inputs)
+        outputs.append(output)
 
-    published = None
-    if config and corpus == "test":
-        published = paper.published(config.model_copy(update={"decode": decode}), len(pairs))
-    title = name
-    if held_out(named) is not None:
-        title = f"the held-out {name} set"
-    elif named:  # A file may have changed since, and a published data set cannot.
-        is_published = isinstance(named, str) and not Path(named).is_absolute()
-        title = str(named) if is_published else f"the run's {name} set"
-    synthetic = corpora.is_synthetic(named)
-    return Report(result, title, synthetic, predictor.steps, decode, published, output)
-
-
-def _read_files(
-    corpus: Lines | Files, task: Task, check_languages: bool, model: Path
-) -> tuple[str, list[Pair], list[list[str]]]:
-    """Read a test set, and return its name, its pairs, and any further references."""
-    languages = task.source_lang, task.target_lang
-    request = ReadOptions(
-        languages, format=task.corpus_format, split="test", check_languages=check_languages
-    )
-    if isinstance(corpus, Files):
-        if not all(languages):
-            raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
-        parts = corpora.locate(corpus, request)
-        return parts[0].files[0].name, corpora.read(parts), []
-    if corpus.references[1:] and not isinstance(task, Translation):
-        raise UserError(f"{model} is for {task.name}, which takes one --reference.")
-    request = replace(request, encoding=corpus.encoding)
-    if not corpus.references[1:]:
-        pairs, more = corpora.read([CorpusFile((corpus.source, *corpus.references), request)]), []
-    else:
-        paths = [corpus.source, *corpus.references]
-        sources, references, *more = corpora.line_for_line(paths, corpus.encoding)
-        pairs = list(zip(sources, references, strict=True))
-    for file, references in zip(
-        corpus.references, [[pair[1] for pair in pairs], *more], strict=True
-    ):
-        sides = [(source, text) for (source, _), text in zip(pairs, references, strict=True)]
-        corpora.check_languages(CorpusFile((corpus.source, file), request), sides)
-    return corpus.source.name, pairs, more
+    model = Predictor(metadata, parameters, steps, _mesh(config), options.precision)
+    reports = []
+    for test_set, output in zip(test_sets, outputs, strict=True):
+        predictor = model.with_languages(test_set.task.source_lang, test_set.task.target_lang)
+        result = scoring.evaluate(predictor, test_set.pairs, test_set.more_references)
+        if output and multihost.is_leader():
+            result.write(output, scoring.origin_of(predictor, test_set.digest))
+        published = None
+        if config and corpus == "test":
+            decoded_so = config.model_copy(update={"decode": decode})
+            published = paper.published(decoded_so, len(test_set.pairs))
+        reports.append(Report(result, test_set, model.steps, decode, published, output))
+    return Results(reports)
 
 
 def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
@@ -182,14 +127,14 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
         start = describe(init)
         if start.task.name != config.task:
             return None
-        source, target = config.data.languages
+        source, target = result.task.source_lang, result.task.target_lang
         try:
             start.task.tokenizer.task_prefix(source, target)
         except UserError:
             notice(f"{init} cannot be asked for {target}, so its score cannot be shown.")
             return None
         start, parameters, steps = read(init)
-        task = replace(start.task, source_lang=source, target_lang=target)
+        task = replace(start.task, source_lang=source, target_lang=target, directions=())
         start = replace(start, task=task, decode=report.decode)
         pairs = list(zip(result.sources, result.references, strict=True))
         return scoring.evaluate(

@@ -252,6 +252,20 @@ class Predictor:
         task = self.metadata.translation
         return model_alone.score(self.engine, task, sources, targets, align, first)
 
+    def with_languages(
+        self, source_lang: str | None = None, target_lang: str | None = None
+    ) -> Self:
+        """This model in another of its `directions`. The two share their weights."""
+        turned = copy.copy(self)
+        task = self.metadata.task.with_languages(source_lang, target_lang, "This model")
+        turned.metadata = replace(self.metadata, task=task)
+        return turned
+
+    @property
+    def directions(self) -> list[tuple[str, str]]:
+        """The source and target language of each direction that the model is known to have."""
+        return self.metadata.translation.all_directions
+
     def with_others(self, others: Sequence["Predictor"]) -> Self:
         """An ensemble of this model and `others`, with this one's settings.
 

@@ -16,6 +16,7 @@ _SETTINGS = (
     "*vocab.json",
     "tokenizer.json",
     "added_tokens.json",
+    "directions.json",
     "spiece.model",
     "*.spm",
 )

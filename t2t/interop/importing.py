@@ -1,6 +1,7 @@
 """Converting a model that transformers saved into a t2t model folder in the cache."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +11,7 @@ from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata, read_stored
 from t2t.config import DecodeConfig, ModelConfig, validate
 from t2t.config.spec import ModelSpec
 from t2t.errors import UserError
-from t2t.interop import family, hub, marian, t5, tensors, vocabulary
+from t2t.interop import directions, family, hub, marian, t5, tensors, vocabulary
 from t2t.system import cache
 from t2t.system.cloud import local_copy
 from t2t.system.files import fingerprint, locate, read_json, sha256
@@ -89,6 +90,8 @@ def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
         if not 0 < config["vocab_size"] <= _LARGEST_VOCABULARY:
             raise UserError(f"Its vocab_size is not between 1 and {_LARGEST_VOCABULARY:,}.")
         task = kind.read_task(vocabulary.with_generation_ids(config, theirs), theirs)
+        if listed := directions.read(theirs):
+            task = replace(task, source_lang="", target_lang="", choices=(), directions=listed)
     except UserError as error:
         raise UserError(f"{name} cannot be imported. {error}") from error
     except KeyError as error:

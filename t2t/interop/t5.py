@@ -166,10 +166,11 @@ def tasks(task: Translation) -> dict[str, Any]:
     """The settings from which `read_task`, and transformers' users, learn the languages."""
     tokenizer, source = task.tokenizer, task.source_lang
     directions = tokenizer.directions if task.choices else [(source, task.target_lang)]
+    directions = task.directions or directions
     prefixes = {
-        f"translation_{source}_to_{target}": {"prefix": tokenizer.decode(request) + " "}
+        f"translation_{source}_to_{target}": {"prefix": f"{prefix} "}
         for source, target in directions
-        if source and target and (request := tokenizer.task_prefix(source, target))
+        if source and target and (prefix := tokenizer.decode(tokenizer.task_prefix(source, target)))
     }
     prompt = tokenizer.numbering.prompt if isinstance(tokenizer, ImportedTokenizer) else ""
     general = {"prefix": f"{prompt} "} if prompt not in ("", _PROMPT) else {}

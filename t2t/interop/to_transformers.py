@@ -100,7 +100,11 @@ def _write_tokenizer(task: Translation, pieces: list[str], folder: Path) -> None
     else:
         about["tokenizer_class"] = "MarianTokenizer"
         about |= {"bos_token": _START} if tokenizer.start_id is None else {}
-        about |= {"source_lang": task.source_lang or None, "target_lang": task.target_lang or None}
+        if not task.directions:
+            about["source_lang"], about["target_lang"] = (
+                task.source_lang or None,
+                task.target_lang or None,
+            )
         write_bytes(folder / SOURCE_FILE, normalizer.model_of(tokenizer.source))
         write_bytes(folder / TARGET_FILE, normalizer.model_of(tokenizer))
         write_json(folder / "vocab.json", {piece: token for token, piece in enumerate(pieces)})

@@ -2,12 +2,13 @@
 
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from t2t.checkpoint import run_corpora
 from t2t.checkpoint.history import lines_until
 from t2t.checkpoint.run_folder import Run
-from t2t.config import Config
+from t2t.config import Config, ScoredSet
 from t2t.data import corpora
 from t2t.errors import UserError
 from t2t.evaluation import evaluating, scoring
@@ -37,17 +38,19 @@ class Entry:
 
 
 def entry_of(folder: Path, split: str) -> Entry:
-    """Read and score one run for the report.
+    """Read and score one run for the report, on the first of its sets and directions.
 
     A run that cannot be scored, for want of a checkpoint or its corpus, still has its curves.
     """
     run = Run(folder)
     config, (lines, _) = run.config(), lines_until(run, sys.maxsize)
-    is_synthetic = corpora.is_synthetic(getattr(config.data, split))
+    is_synthetic = any(map(corpora.is_synthetic, config.data.corpora(split).values()))
     entry = Entry(str(folder), config, list(map(json.loads, lines.values())), is_synthetic)
     try:
-        predictor = loading.load(folder)
-        entry.result, entry.steps = _result(run, predictor, split), tuple(predictor.steps)
+        if not (sets := run_corpora.scored_sets(run, split)) or sets[0].key not in run.digests():
+            raise UserError(f"It has no data.{split}.")
+        predictor = loading.load(folder).with_languages(*sets[0].languages)
+        entry.result, entry.steps = _result(run, predictor, sets[0]), tuple(predictor.steps)
     except UserError as error:
         entry.problem = str(error)
         notice(f"{folder} is not scored: {error}")
@@ -57,15 +60,13 @@ def entry_of(folder: Path, split: str) -> Entry:
     return entry
 
 
-def _result(run: Run, predictor: Predictor, split: str) -> scoring.Evaluation:
-    if split not in run.digests():
-        raise UserError(f"It has no data.{split}.")
-    origin = scoring.origin_of(predictor, run.digests()[split])
-    evaluation = scoring.saved(predictor, run.eval / split, origin)
-    if evaluation:
+def _result(run: Run, predictor: Predictor, scored: ScoredSet) -> scoring.Evaluation:
+    origin, folder = scoring.origin_of(predictor, run.digests()[scored.key]), run.eval / scored.key
+    if evaluation := scoring.saved(predictor, folder, origin):
         return evaluation
+    options = evaluating.Options(only_first=True)
     try:
-        scoring.check_folder(run.eval / split, predictor.metadata.task)
+        scoring.check_folder(folder, predictor.metadata.task)
     except UserError:  # The run is read-only, or somebody has edited its translations.
-        return evaluating.evaluate(run.folder, split, evaluating.Options(save=False)).result
-    return evaluating.evaluate(run.folder, split).result
+        options = replace(options, save=False)
+    return evaluating.evaluate(run.folder, scored.split, options).reports[0].result

@@ -102,11 +102,8 @@ class Directions:
 def _directions_of(service: Service) -> list[Direction]:
     if not isinstance(task := service.task, Translation):
         return []
-    if not task.source_lang or not task.targets:
+    if not (pairs := task.all_directions):
         raise UserError("This model does not name its languages. Give --from and --to.")
-    others = task.tokenizer.directions if task.choices and task.prompt is None else ()
-    targets = sorted(task.targets, key=lambda target: target != task.target_lang)
-    pairs = dict.fromkeys([*((task.source_lang, target) for target in targets), *others])
     return [Direction(service, task.with_languages(*pair, "This model")) for pair in pairs]
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
+from t2t.checkpoint.model_folder import TOKENIZER_FOLDER
 from t2t.checkpoint.run_folder import Run
 from t2t.config import (
     SPLITS,
@@ -24,6 +25,7 @@ from t2t.config import (
 )
 from t2t.config.loading import read_yaml, vary
 from t2t.data import corpora, vectors
+from t2t.data.language_pairs import data_by_pair
 from t2t.data.readers.options import ReadOptions
 from t2t.errors import UserError
 from t2t.interop import hub
@@ -62,7 +64,7 @@ class _File(BaseConfig):
     others: dict[Name, Published] = {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     variation: str
     config: Config
@@ -134,18 +136,19 @@ def read(path: Path, folder: Path) -> Sweep:
 
 def check_corpora(jobs: Iterable[Job]) -> None:
     """Read the jobs' local corpora to the end, and check the names of those to be downloaded."""
-    all_data = [job.config.data for job in jobs]
-    named = (
-        (getattr(d, split), corpora.request_for(d, split)) for d in all_data for split in SPLITS
-    )
+    all_data = [data for job in jobs for data in data_by_pair(job.config.data).values()]
+    named = [
+        (corpus, corpora.request_for(data, split))
+        for data in all_data
+        for split in SPLITS
+        for corpus in data.corpora(split).values()
+    ]
     for corpus, request in dict.fromkeys(named):
-        if corpus and held_out(corpus) is None:
+        if held_out(corpus) is None:
             corpora.check(corpora.local_parts(corpus, request))
     for languages in {data.languages for data in all_data}:
-        in_use = [
-            getattr(data, s) for data in all_data if data.languages == languages for s in SPLITS
-        ]
-        corpora.check_fetchable(filter(None, in_use), languages)
+        in_use = [corpus for corpus, request in named if request.languages == languages]
+        corpora.check_fetchable(in_use, languages)
 
 
 def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[Config]:
@@ -189,9 +192,20 @@ def _training_key(config: Config, digest: Callable[[Corpus, ReadOptions], object
     learning = {"data", "model", "train", "adapt", "distill"}
     sections = config.model_dump(mode="json", exclude_defaults=True, include=learning)
     settings = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
-    for split in SPLITS:
-        if corpus := getattr(config.data, split):
-            settings[f"data.{split}"] = digest(corpus, corpora.request_for(config.data, split))
+    for split in filter(config.data.corpora, SPLITS):
+        digests = [
+            (name, digest(corpus, corpora.request_for(data, split)))
+            for data in data_by_pair(config.data).values()
+            for name, corpus in data.corpora(split).items()
+        ]
+        is_one_corpus = [name for name, _ in digests] == [""]
+        settings[f"data.{split}"] = digests[0][1] if is_one_corpus else digests
+    if (tokenizer := config.data.tokenizer) and hub.name_of(tokenizer) is None:
+        path = locate(tokenizer)
+        files = sorted(path.glob(f"{TOKENIZER_FOLDER}/*")) or sorted(path.glob("*.model")) or [path]
+        if not all(file.is_file() for file in files):
+            raise UserError(f"data.tokenizer is {tokenizer}, which holds no vocabulary.")
+        settings["data.tokenizer"] = list(map(sha256, files))
     for key, model in (
         ("train.init", config.train.init),
         ("distill.teacher", config.distill.teacher),

@@ -55,7 +55,6 @@ def record(job: Job, scores: Scores, parameters: int) -> None:
 
 def texts(job: Job) -> tuple[list[str], list[str]]:
     """Read a finished job's translations and their references."""
-    language = job.config.data.target_lang
-    output, right = (job.scored_in / f"{name}.{language}" for name in ("translation", "reference"))
+    output, right = (next(job.scored_in.glob(f"{name}.*")) for name in ("translation", "reference"))
     translations, references = zip(*two_files(output, right), strict=True)
     return list(translations), list(references)

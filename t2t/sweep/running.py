@@ -24,12 +24,11 @@ def run_here(job: Job) -> None:
 
     metadata = train.train(job.config, job.run).metadata
     decode = [f"decode.{key}={'null' if v is None else v}" for key, v in job.config.decode]
-    report = evaluating.evaluate(
-        job.run, job.split, evaluating.Options(decode, output=job.scored_in)
-    )
+    options = evaluating.Options(decode, output=job.scored_in, only_first=True)
+    scores = evaluating.evaluate(job.run, job.split, options).scores
     if multihost.is_leader():
         model_spec = metadata.spec()
-        results.record(job, report.result.scores, count_parameters(model_spec))
+        results.record(job, scores, count_parameters(model_spec))
 
 
 def run_apart(job: Job) -> bool:

@@ -45,6 +45,8 @@ class Task(ABC):
     """The target languages of a model that has several."""
     prompt: str | None = None
     """Text that stands before each source, in place of an imported T5's own task prefix."""
+    directions: tuple[Pair, ...] = ()
+    """The source and target languages of a model that was trained with `data.directions`."""
 
     @classmethod
     def format_of(cls, data: DataConfig) -> CorpusFormat:

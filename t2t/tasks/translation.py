@@ -1,12 +1,16 @@
 """Translation: text to tokens, tokens to text, and text to scores."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Self
 
+from t2t.config import DataConfig
+from t2t.data.text import Pair
 from t2t.data.tokenizers.pieces import starts_character, starts_word
+from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.errors import UserError
 from t2t.system.console import notice
 from t2t.tasks.task import GenerationTask
@@ -27,6 +31,32 @@ class Translation(GenerationTask):
         """The languages that the model is known to write."""
         return list(self.choices or filter(None, [self.target_lang]))
 
+    @property
+    def all_directions(self) -> list[Pair]:
+        """Every pair of languages that the model is known to translate, with the chosen first."""
+        others = self.directions or (self.tokenizer.directions if self.choices else ())
+        known = [(self.source_lang, target) for target in (self.target_lang, *self.choices)]
+        return list(dict.fromkeys(pair for pair in (*known, *others) if all(pair)))
+
+    @classmethod
+    def extend_tokenizer(
+        cls, tokenizer: Tokenizer, data: DataConfig, pairs: Callable[[], Iterable[Pair]], where: str
+    ) -> Tokenizer:
+        """Add the language tokens of a multilingual model."""
+        targets = list(dict.fromkeys(target for _, target in data.directions or [data.languages]))
+        if isinstance(tokenizer, SentencePieceTokenizer) and (
+            data.directions or tokenizer.language_tokens
+        ):
+            tokenizer = tokenizer.with_language_tokens(targets)
+        prefixes = {tuple(tokenizer.task_prefix(data.source_lang, target)) for target in targets}
+        if len(prefixes) < len(targets):
+            raise UserError(
+                f"This vocabulary cannot ask for each of {', '.join(targets)} by a token or a "
+                "prefix of its own.\nLearn a new one: with train.init, set "
+                "train.new_vocabulary=true."
+            )
+        return tokenizer
+
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
@@ -35,7 +65,9 @@ class Translation(GenerationTask):
             languages.check_one(spelling)
         if self.prompt is not None:  # It may ask for any language.
             source, target = source_lang or self.source_lang, target_lang or self.target_lang
-            return replace(self, source_lang=source, target_lang=target, choices=())
+            return replace(self, source_lang=source, target_lang=target, choices=(), directions=())
+        if self.directions:
+            return self._in_direction((source_lang, target_lang), model)
         directions = self.tokenizer.directions if self.choices else ()
         other = languages.nearest(source_lang or self.source_lang, [pair[0] for pair in directions])
         if other and other != self.source_lang:
@@ -65,9 +97,36 @@ class Translation(GenerationTask):
             target_lang=pick(target_lang, self.target_lang, self.targets),
         )
 
+    def _in_direction(self, asked: tuple[str | None, str | None], model: object) -> Self:
+        """Narrow the directions to those asked for. A side that they leave open stays empty."""
+        matches = list(self.directions)
+        for side, spelling in enumerate(asked):
+            if spelling:
+                language = languages.nearest(spelling, [pair[side] for pair in matches] or [""])
+                matches = [pair for pair in matches if pair[side] == language]
+        if not matches:
+            raise UserError(f"{model} translates {self._listed(self.directions)} only.")
+        for side, chosen in enumerate((self.source_lang, self.target_lang)):
+            matches = [pair for pair in matches if pair[side] == chosen] or matches
+        source, target = ({pair[side] for pair in matches} for side in (0, 1))
+        return replace(
+            self,
+            source_lang=source.pop() if len(source) == 1 else "",
+            target_lang=target.pop() if len(target) == 1 else "",
+        )
+
+    @staticmethod
+    def _listed(directions: Iterable[Pair]) -> str:
+        return ", ".join(map(" to ".join, directions))
+
     @cached_property
     def request(self) -> list[int]:
         """The task prefix: the tokens that stand before each source."""
+        if self.directions and not (self.source_lang and self.target_lang):
+            raise UserError(
+                f"Choose a direction, among {self._listed(self.directions)}.\n"
+                "Give --from and --to, or in Python source_lang= and target_lang=."
+            )
         if self.prompt is not None:
             return self.tokenizer.source.encode([self.prompt])[0][:-1]
         source_lang = self.source_lang or "en"

@@ -37,13 +37,19 @@ def parse(spelling: str) -> Language | None:
     return _by_code(tag) or _by_name(words)
 
 
+def listed(spelling: str) -> list[str]:
+    """The languages of a list such as `de,fr`. Anything else is one language, or one label."""
+    parts = re.split(r"\s*[,;+/]\s*|\s+(?=[a-z]{2,3}\b)", spelling.strip())
+    is_list = all(map(is_common, parts)) and len(set(map(tag, parts))) > 1
+    return parts if is_list and ("," in spelling or len(set(map(code, parts))) > 1) else [spelling]
+
+
 def check_one(spelling: str) -> None:
     """Refuse a list such as `de,fr`, which would be taken for German as it is spoken in France."""
-    parts = re.split(r"\s*[,;+/]\s*|\s+(?=[a-z]{2,3}\b)", spelling.strip())
-    if all(map(is_common, parts)) and len(set(map(code, parts))) > 1:
+    if len(set(map(code, listed(spelling)))) > 1:
         raise UserError(
-            f"{spelling!r} names several languages, and a command takes one on each side.\n"
-            "Run it once for each. A region is written with a hyphen: de-AT."
+            f"{spelling!r} names several languages, and only training takes more than one.\n"
+            "Run the command once for each. A region is written with a hyphen: de-AT."
         )
 
 

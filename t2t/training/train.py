@@ -37,7 +37,7 @@ from t2t.training.step import FrozenParams
 from t2t.training.trainer import Trainer
 from t2t.training.training_data import TrainingData
 from t2t.training.validation import Validation
-from t2t.training.variants import fine_tuning
+from t2t.training.variants import fine_tuning, given_vocabulary
 
 _STEPS_FOR_ALL_SHAPES = 100  # A shorter run compiles only the shapes that it meets.
 
@@ -71,8 +71,10 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
     mesh = startup.init_mesh(config.train.devices)
     hardware.require_accelerator()
     config = fine_tuning.inherit_model_config(config, run, fork.parent if fork else None)
-    if (earlier := run if run.has_begun else fork and fork.parent) and earlier.exists:
+    earlier = run if run.has_begun else fork.parent if fork else None
+    if earlier and earlier.exists:
         config = run_corpora.as_begun(wmt14.keep_tfds_names(earlier.config(), config), earlier)
+    config = given_vocabulary.with_its_size(config, earlier)
     micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
     if multihost.is_leader():
         check_folder(config, run)
@@ -136,7 +138,8 @@ def _learn(
         inputs.tokenizer,
         inputs.teacher,
     )
-    metadata, valid = ModelMetadata.of(config, tokenizer), inputs.text.scored.get("valid")
+    metadata, sets = ModelMetadata.of(config, tokenizer), config.data.scored_sets("valid")
+    valid = [(sets[key], inputs.text.scored[key]) for key in sets if key in inputs.text.scored]
     micro_batch_tokens = batches.micro_batch_tokens
     validate = Validation(trainer, metadata, valid, micro_batch_tokens) if valid else None
 

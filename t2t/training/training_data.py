@@ -6,8 +6,9 @@ from t2t.checkpoint import run_corpora
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config
-from t2t.data.prepare import extend_for_task, vocabulary
-from t2t.data.splits import History, Splits, gather_for_training
+from t2t.data.gathering import gather_for_training
+from t2t.data.prepare import extend_for_task
+from t2t.data.splits import History, Splits
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import multihost
 from t2t.errors import UserError
@@ -15,6 +16,7 @@ from t2t.inference.loading import describe
 from t2t.training import host_checks
 from t2t.training.resume import Fork
 from t2t.training.variants.fine_tuning import with_missing_characters
+from t2t.training.variants.given_vocabulary import given_or_learned
 from t2t.training.variants.teacher import Teacher
 
 
@@ -45,10 +47,13 @@ def prepare_training_data(config: Config, run: Run | None, fork: Fork | None) ->
         lambda: _vocabulary(config, run, fork, text, teacher)
     )
     task = ModelMetadata.of(config, tokenizer).task
-    for split, pairs in text.scored.items():
+    for key, pairs in text.scored.items():
         references = [reference for _, reference in pairs]
-        task.check(references, f"data.{split}")
-        task.check_metric(references, config.decode.tokenize)
+        languages = config.data.scored_sets()[key].languages
+        task.check(references, f"data.{key}")
+        task.with_languages(*languages, config.name).check_metric(
+            references, config.decode.tokenize
+        )
     if teacher and config.distill.distributions:
         teacher.metadata.task.check_student(tokenizer, teacher.name)
     teacher = teacher if config.distill.distributions else None
@@ -74,6 +79,6 @@ def _vocabulary(
     if config.train.init and not config.train.new_vocabulary:
         tokenizer = describe(config.train.init).task.tokenizer
         return extend_for_task(with_missing_characters(tokenizer, config, text), config.data, text)
-    if teacher and config.distill.distributions:
+    if teacher and config.distill.distributions and not config.data.tokenizer:
         return extend_for_task(teacher.teacher_tokenizer(config), config.data, text)
-    return vocabulary(config.data, text)
+    return given_or_learned(config.data, text)

@@ -4,6 +4,8 @@ import gc
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +13,10 @@ import numpy as np
 from jaxtyping import PyTree
 
 from t2t.build import build_model
-from t2t.checkpoint import best
 from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.config import ScoredSet
 from t2t.data.encoding import encode_pairs
+from t2t.data.loader import DataLoader
 from t2t.data.text import Pair
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
@@ -33,32 +36,34 @@ _MOST_TOKENS = 4096  # The most tokens of a micro-batch, which shares memory wit
 _CHEAP_SHARE = 0.03  # Validation's tokens as a share of training's. Each costs a third as much.
 
 
+class _Set(NamedTuple):
+    scored: ScoredSet
+    sources: list[str]
+    references: list[str]
+    batches: DataLoader
+
+
 class Validation:
+    """Validates on each set, in each of its directions.
+
+    The metrics `valid_*` are those of the first set, as means over its directions. With several
+    sets or directions, each also has its own, such as `valid/en-de/bleu`.
+    """
+
     def __init__(
         self,
         trainer: Trainer,
         metadata: ModelMetadata,
-        pairs: Sequence[Pair],
+        sets: Sequence[tuple[ScoredSet, Sequence[Pair]]],
         micro_batch_tokens: int,
     ) -> None:
-        config, mesh = trainer.config, trainer.mesh
+        train = trainer.config.train
         self._trainer, self._metadata = trainer, metadata
-        self._sources, self._references = map(list, zip(*pairs, strict=True))
-
-        # The score counts every line. The loss counts those of a length that training would keep.
-        sides = encode_pairs(pairs, metadata.task.tokenizer, config.data.languages)
-        is_fitting = np.maximum(*(side.lengths() for side in sides)) <= config.data.max_length
-        if not is_fitting.any():
-            raise UserError("Every pair of data.valid is longer than data.max_length. Raise that.")
-        source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
-        packed = config.train.model_copy(update={"batching": "packed"})
-        micro_batch_tokens = min(micro_batch_tokens, _MOST_TOKENS)
-        self._batches = make_data_loader(
-            source, target, packed, mesh, micro_batch_tokens, config.data.is_parallel
-        )
-
-        tokens = len(source.values) + len(target.values)
-        between_checkpoints = 2 * config.train.batch_tokens * config.train.checkpoint_every
+        self._micro_batch_tokens = min(micro_batch_tokens, _MOST_TOKENS)
+        self._sets = [self._set_of(*each) for each in sets]
+        loaders = [each.batches for each in self._sets]
+        tokens = sum(len(batches.source.values) + len(batches.target.values) for batches in loaders)
+        between_checkpoints = 2 * train.batch_tokens * train.checkpoint_every
         self.loss_is_cheap = tokens < _CHEAP_SHARE * between_checkpoints
         """Whether the loss is worth taking at every checkpoint, to notice divergence early."""
         self._sums = loss_sums(trainer)
@@ -66,31 +71,11 @@ class Validation:
 
     def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
         """Compute the validation losses and the task's score, and print them with a few samples."""
-        metrics, predictor = self.losses(stacks), self._predictor(stacks, self._metadata)
-        task, decode = predictor.metadata.task, predictor.metadata.decode
-        outputs = predictor.predict(self._sources, split=False, raw=True)
-        score = task.main_score(outputs, self._references, decode.tokenize)
-        notice(
-            f"Validation at step {step:,}: loss {metrics['valid_loss']:.3f}, perplexity "
-            f"{metrics['valid_perplexity']:,.2f}, {task.metric} {score:.2f} on {len(outputs):,} "
-            f"lines\n{samples(task, self._sources, outputs, self._references)}"
-        )
-        if task.has_collapsed(self._sources, outputs):
-            warn(
-                "nearly all sentences get the same translation. That is normal in the "
-                "first steps. If it lasts, lower train.lr_scale or raise train.warmup_steps."
-            )
-        return metrics | {best.key_of(type(task)): score}
+        predictor = self._predictor(stacks, self._metadata)
+        return self._named([self._validate(step, stacks, predictor, each) for each in self._sets])
 
     def losses(self, stacks: Stacks) -> dict[str, float]:
-        trainer, numbers = self._trainer, range(self._batches.plan.updates_per_epoch)
-        totals = np.zeros(3)
-        for batch in device_batches(self._batches, numbers, trainer.mesh):
-            with devices.matmul_precision(trainer.model_spec.dtype):
-                by_device = self._sums(stacks, trainer.frozen.model, batch)
-            totals += sharding.to_host(by_device).sum(axis=0)
-        loss, nll = (totals[:2] / totals[2]).tolist()
-        return {"valid_loss": loss, "valid_perplexity": perplexity(nll)}
+        return self._named([self._losses(stacks, each.batches) for each in self._sets])
 
     def warm_up(self, parameters: Parameters) -> None:
         """Compile what validation needs now, while the step compiles too, and not in a pause.
@@ -103,8 +88,69 @@ class Validation:
         decode = metadata.decode.model_copy(update={"extra_length": 0})
         predictor = self._predictor(stacks, replace(metadata, decode=decode))
         with muted(True):
-            predictor.predict(self._sources, split=False, raw=True)
+            for scored, sources, *_ in self._sets:
+                predictor.with_languages(*scored.languages).predict(sources, split=False, raw=True)
         gc.collect()  # The search leaves its KV cache in a cycle, which training would never free.
+
+    def _set_of(self, scored: ScoredSet, pairs: Sequence[Pair]) -> _Set:
+        """The score counts every line. The loss counts those of a length that training keeps."""
+        config, mesh = self._trainer.config, self._trainer.mesh
+        sides = encode_pairs(pairs, self._metadata.task.tokenizer, scored.languages)
+        is_fitting = np.maximum(*(side.lengths() for side in sides)) <= config.data.max_length
+        if not is_fitting.any():
+            raise UserError(
+                f"Every pair of data.{scored.key} is longer than data.max_length. Raise that."
+            )
+        source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
+        packed = config.train.model_copy(update={"batching": "packed"})
+        batches = make_data_loader(
+            source, target, packed, mesh, self._micro_batch_tokens, config.data.is_parallel
+        )
+        return _Set(scored, [pair[0] for pair in pairs], [pair[1] for pair in pairs], batches)
+
+    def _validate(
+        self, step: int, stacks: Stacks, predictor: Predictor, valid: _Set
+    ) -> dict[str, float]:
+        scored, sources, references, batches = valid
+        figures, predictor = (
+            self._losses(stacks, batches),
+            predictor.with_languages(*scored.languages),
+        )
+        task, decode = predictor.metadata.task, predictor.metadata.decode
+        outputs = predictor.predict(sources, split=False, raw=True)
+        score = task.main_score(outputs, references, decode.tokenize)
+        notice(
+            f"Validation{scored.label and f' of {scored.label}'} at step {step:,}: loss "
+            f"{figures['loss']:.3f}, perplexity {figures['perplexity']:,.2f}, {task.metric} "
+            f"{score:.2f} on {len(outputs):,} lines\n{samples(task, sources, outputs, references)}"
+        )
+        if task.has_collapsed(sources, outputs):
+            warn(
+                "nearly all sentences get the same translation. That is normal in the "
+                "first steps. If it lasts, lower train.lr_scale or raise train.warmup_steps."
+            )
+        return figures | {task.metric.lower(): score}
+
+    def _losses(self, stacks: Stacks, batches: DataLoader) -> dict[str, float]:
+        trainer, totals = self._trainer, np.zeros(3)
+        for batch in device_batches(batches, range(batches.plan.updates_per_epoch), trainer.mesh):
+            with devices.matmul_precision(trainer.model_spec.dtype):
+                by_device = self._sums(stacks, trainer.frozen.model, batch)
+            totals += sharding.to_host(by_device).sum(axis=0)
+        loss, nll = (totals[:2] / totals[2]).tolist()
+        return {"loss": loss, "perplexity": perplexity(nll)}
+
+    def _named(self, figures: list[dict[str, float]]) -> dict[str, float]:
+        """The metrics to log, from each set's figures."""
+        by_set = [(each.scored, own) for each, own in zip(self._sets, figures, strict=True)]
+        first = [own for scored, own in by_set if scored.name == self._sets[0].scored.name]
+        means = {f"valid_{name}": fmean(own[name] for own in first) for name in first[0]}
+        return means | {
+            f"valid/{scored.label}/{name}": value
+            for scored, own in by_set
+            for name, value in own.items()
+            if scored.label
+        }
 
     def _predictor(self, stacks: Stacks, metadata: ModelMetadata) -> Predictor:
         trainer = self._trainer

@@ -15,10 +15,11 @@ from t2t.config import Config, DataConfig, validate
 from t2t.config.loading import configure
 from t2t.config.spec import ModelSpec
 from t2t.data.encoding import encode_pairs
-from t2t.data.prepare import vocabulary
+from t2t.data.gathering import gather_for_training
+from t2t.data.prepare import extend_for_task
 from t2t.data.sampler import row_tokens
 from t2t.data.sides import Ragged
-from t2t.data.splits import Splits, gather_for_training
+from t2t.data.splits import Splits
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import devices, hardware, multihost, startup
 from t2t.errors import UserError
@@ -30,6 +31,7 @@ from t2t.training import compiling, host_checks, timing
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
 from t2t.training.variants import fine_tuning
+from t2t.training.variants.given_vocabulary import given_or_learned
 from t2t.workflows import autoconfig_rules
 
 _CPU_MINUTES, _ACCELERATOR_MINUTES = 60, 12 * 60
@@ -155,11 +157,10 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
         fixed["decode"] = autoconfig_rules.DECODING | fixed["decode"]
         _warn_if_few(text.kept)
     if start and not user_config.train.new_vocabulary:
-        tokenizer = start.task.tokenizer.without_head
+        tokenizer = extend_for_task(start.task.tokenizer, user_config.data, text)
     else:
-        alphabet = text.cleaned.alphabet if text.cleaned else 0
         size = fixed["data"].setdefault(
-            "vocab_size", autoconfig_rules.vocab_size(text.kept, alphabet)
+            "vocab_size", autoconfig_rules.vocab_size(text.kept, text.alphabet)
         )
         tokenizer = _vocabulary(user_config.data.model_copy(update={"vocab_size": size}), text)
 
@@ -177,12 +178,16 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
         vocab_size=tokenizer.size,
         source=source.lengths(),
         target=target.lengths(),
-        valid_pairs=len(text.scored.get("valid", ())),
-        test_pairs=len(text.scored.get("test", ())),
+        valid_pairs=_pairs_in(text, "valid"),
+        test_pairs=_pairs_in(text, "test"),
         starting_weights=count_parameters(ModelSpec(model, tokenizer.size)) if start else None,
         is_frozen=user_config.adapt.freezes,
     )
     return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))
+
+
+def _pairs_in(text: Splits, split: str) -> int:
+    return sum(len(text.scored.get(key, ())) for key in text.data.scored_sets(split))
 
 
 def _warn_if_few(pairs: int) -> None:
@@ -195,7 +200,7 @@ def _warn_if_few(pairs: int) -> None:
 
 
 def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
-    return host_checks.broadcast_tokenizer(lambda: vocabulary(data, text))
+    return host_checks.broadcast_tokenizer(lambda: given_or_learned(data, text))
 
 
 def _resumed(

@@ -10,7 +10,7 @@ from t2t.compress import int8
 from t2t.compress.merge import merged
 from t2t.errors import UserError
 from t2t.inference.trained_model import TrainedModel
-from t2t.interop import family, to_ctranslate2, to_transformers
+from t2t.interop import directions, family, to_ctranslate2, to_transformers
 
 _FORMATS = {"transformers": to_transformers, "ctranslate2": to_ctranslate2}
 
@@ -55,3 +55,4 @@ def export(model: TrainedModel, name: object, format_name: str, output: Path) ->
         ]
         raise UserError("\n".join(lines))
     writer.write(metadata, model.parameters, output)
+    directions.write(metadata.translation, output)

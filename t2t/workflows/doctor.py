@@ -8,9 +8,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t.checkpoint.run_folder import RUNS, Run, versions
-from t2t.config import SPLITS, Config, held_out
+from t2t.config import SPLITS, Config, Corpus, DataConfig, held_out
 from t2t.data import corpora
 from t2t.data.datasets import tfds, wmt14
+from t2t.data.language_pairs import data_by_pair
 from t2t.decoding import fast_paths
 from t2t.distributed import devices, hardware, multihost, startup
 from t2t.kernels.checking import fast_paths_allowed
@@ -76,31 +77,29 @@ def _room(folder: Path) -> str:
 
 
 def _data(config: Config) -> Iterator[tuple[str, str]]:
-    data = config.data
-    languages = data.languages
-    for split in SPLITS:
-        corpus = getattr(data, split)
-        if held_out(corpus) is not None:
-            yield "data", f"data.{split} is held out of data.train"
-        elif corpus:
-            names, of_wmt = (
-                corpora.names_with(prefix, corpus) for prefix in ("tfds:", wmt14.PREFIX)
-            )
-            tfds.check_room(names, languages)
-            for name in of_wmt:
-                wmt14.check(name, languages)
-            if tfds.unbuilt(names, languages):
-                state = "is still to be downloaded and built"
-                state += "" if tfds.is_installed() else ", which needs the extra wmt"
-            elif not all(wmt14.is_built(name, languages) for name in of_wmt):
-                state = "is still to be downloaded"
-            elif (
-                names or of_wmt or not corpora.must_fetch(corpus, corpora.request_for(data, split))
-            ):
-                state = "is there"
-            else:
-                state = "will be fetched, unless it is in the cache"
-            yield "data", f"data.{split} {state}"
+    for data in data_by_pair(config.data).values():
+        direction = f" in {' and '.join(data.languages)}" if config.data.directions else ""
+        for split in SPLITS:
+            for name, corpus in data.corpora(split).items():
+                key = ".".join(filter(None, ["data", split, name]))
+                yield "data", f"{key}{direction} {_state_of(corpus, data, split)}"
+
+
+def _state_of(corpus: Corpus, data: DataConfig, split: str) -> str:
+    if held_out(corpus) is not None:
+        return "is held out of data.train"
+    of_tfds, of_wmt = (corpora.names_with(prefix, corpus) for prefix in ("tfds:", wmt14.PREFIX))
+    tfds.check_room(of_tfds, data.languages)
+    for name in of_wmt:
+        wmt14.check(name, data.languages)
+    if tfds.unbuilt(of_tfds, data.languages):
+        needs = "" if tfds.is_installed() else ", which needs the extra wmt"
+        return f"is still to be downloaded and built{needs}"
+    if not all(wmt14.is_built(name, data.languages) for name in of_wmt):
+        return "is still to be downloaded"
+    if of_tfds or of_wmt or not corpora.must_fetch(corpus, corpora.request_for(data, split)):
+        return "is there"
+    return "will be fetched, unless it is in the cache"
 
 
 def _trial(config: Config, mesh: Mesh, micro_batch_tokens: int) -> Iterator[tuple[str, str]]:

@@ -12,10 +12,10 @@ from t2t.text import languages
 def extras_for(config: Config) -> set[str]:
     data = config.data
     extras = set(task_of(data).extras)
-    named = filter(None, (getattr(data, split) for split in SPLITS))
+    named = (corpus for split in SPLITS for corpus in data.corpora(split).values())
     if any(corpora.names_with("tfds:", corpus) for corpus in named):
         extras.add("wmt")
-    if languages.closeness(data.target_lang, "ko"):
+    if any(languages.closeness(target, "ko") for _, target in data.directions or [data.languages]):
         extras.add("ko")
     return extras
 

@@ -16,8 +16,9 @@ from t2t.config import Config, ModelConfig, validate
 from t2t.config.loading import configure
 from t2t.config.spec import ModelSpec
 from t2t.data.encoding import encode_pairs
-from t2t.data.sides import Batch
-from t2t.data.splits import Splits, gather_for_training
+from t2t.data.gathering import gather_for_training
+from t2t.data.sides import Batch, Ragged
+from t2t.data.splits import Splits
 from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.inference.loading import load_plain
@@ -102,9 +103,13 @@ def _smaller(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> Model
 
 
 def _sample(metadata: ModelMetadata, config: Config, text: Splits) -> list[Batch]:
-    task, pairs = metadata.task, list(text.sample(_PAIRS))
-    task.check([target for _, target in pairs], "a sample of data.train")
-    sides = encode_pairs(pairs, task.tokenizer, config.data.languages)
+    task, sources, targets = metadata.task, [], []
+    for direction, pairs in text.samples_by_direction(_PAIRS).items():
+        task.check([target for _, target in pairs], "a sample of data.train")
+        encoded = encode_pairs(pairs, task.tokenizer, direction)
+        sources.append(encoded[0])
+        targets.append(encoded[1])
+    sides = Ragged.joined(sources), Ragged.joined(targets)
     longest = min(task.max_length, config.data.max_length)
     fitting = np.flatnonzero(np.maximum(*(side.lengths() for side in sides)) <= longest)
     if not len(fitting):

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2t
+from t2t.data.gathering import gather
 from t2t.data.loader import DataLoader, prefetch
 from t2t.data.prepare import prepare
 from t2t.data.sampler import BatchSampler, buckets_for_sample
 from t2t.data.sides import Ragged
-from t2t.data.splits import gather
 
 both_ways = pytest.mark.parametrize("packed", [False, True], ids=["buckets", "packed"])
 

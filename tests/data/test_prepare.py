@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import t2t
+from t2t.data import gathering, readers, splits, store
 from t2t.data import prepare as preparing
-from t2t.data import readers, splits, store
 from t2t.data.corpora import two_files
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.text import write_lines
-from t2t.data.tokenizers import bpe_training
+from t2t.data.tokenizers import subword_training
 from tests import toys
 
 
@@ -21,7 +21,7 @@ def prepare(tmp_path, monkeypatch, empty_cache):
     def prepare(corpus, *overrides):
         settings = f"data.train={corpus}", "data.valid=", "data.test=", *overrides
         data = t2t.load_config("demo", *settings).data
-        return preparing.prepare(data, splits.gather_for_training(data))
+        return preparing.prepare(data, gathering.gather_for_training(data))
 
     return prepare
 
@@ -111,7 +111,7 @@ def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):
     alone = prepare("words")
     expected = pairs_in(alone)
     shutil.rmtree(alone.folder.parents[1])
-    monkeypatch.setattr(bpe_training, "_MANY_WORDS", 1)
+    monkeypatch.setattr(subword_training, "_MANY_WORDS", 1)
     monkeypatch.setattr(readers, "_BLOCK_LINES", 7)
     monkeypatch.setattr(CorpusFormat, "pairs_per_worker", 10)
     together = prepare("words")

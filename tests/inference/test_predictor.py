@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import t2t
 from t2t.data.text import normalise
-from t2t.data.tokenizers.bpe_training import learn
+from t2t.data.tokenizers.subword_training import learn
 
 
 @pytest.fixture(scope="module")

@@ -230,9 +230,8 @@ def test_warming_up_compiles_all_that_validation_needs(finished_run, config_file
     trainer = Trainer(
         config, ModelSpec.of(config, model.metadata.task.tokenizer.size), devices.make_mesh(3)
     )
-    valid = Validation(
-        trainer, model.metadata, [("big dog", "groß Hund")] * 7, micro_batch_tokens=64
-    )
+    sets = [(config.data.scored_sets()["valid"], [("big dog", "groß Hund")] * 7)]
+    valid = Validation(trainer, model.metadata, sets, micro_batch_tokens=64)
     valid.warm_up(trainer.first_state().parameters)
     stacks = trainer.place_parameters(model.weights())
     monkeypatch.setattr("jax._src.compiler.compile_or_get_cached", None)

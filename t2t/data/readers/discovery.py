@@ -106,7 +106,7 @@ def _of_split(path: Path, listing: Listing, request: ReadOptions) -> list[Files]
     by_split, objections = _by_split(listing, request)
     wanted = " and ".join(request.wanted)
     if not by_split:
-        raise UserError(
+        raise OtherContent(
             f"{path} has no table, memory or pair of files in {wanted}. "
             f"It has {listed(listing.values())}.\n"
             + ("\n".join(objections[:3]) or f"Check --from and --to. Or {_GIVE_BOTH.lower()}")

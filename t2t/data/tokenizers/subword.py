@@ -1,9 +1,12 @@
-"""Byte-pair encoding with one vocabulary for both languages (section 5.1)."""
+"""Subwords with one vocabulary for both languages (section 5.1)."""
 
 import hashlib
+import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import sentencepiece
@@ -11,13 +14,16 @@ import sentencepiece
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.errors import UserError
 from t2t.system.machine import cores
+from t2t.text import languages
 
 # SentencePiece takes a literal U+2581 for a space. It travels as a character that counts as white
 # space, and so cannot otherwise be in normalised text.
 _IN_TRANSIT = "\x1f"
 _WORDS_REMEMBERED = 600_000
 SUBWORDS_FILE = "subwords.model"
+LANGUAGE_TOKEN = re.compile(">>(.+)<<")  # As OPUS-MT spells it, and so as transformers reads it.
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -36,7 +42,36 @@ class SentencePieceTokenizer(Tokenizer):
         self.unknown_id: int = self._pieces.unk_id()
         self._words: dict[str, bytes] = {}
         self.pieces = self._pieces.id_to_piece(list(range(self.size)))
-        self.unusable_ids = [self.pad_id, self.unknown_id]
+        # No text is encoded as a control token, so a user's ">>de<<" stays text.
+        controls = np.flatnonzero(self._pieces.is_control(list(range(self.size)))).tolist()
+        self.unusable_ids = sorted({*controls, self.unknown_id} - {self.end_id})
+        matches = ((LANGUAGE_TOKEN.fullmatch(self.pieces[token]), token) for token in controls)
+        self.language_tokens = {match[1]: token for match, token in matches if match}
+
+    @classmethod
+    def adopted(cls, model: bytes) -> Self:
+        """A tokenizer of anybody's SentencePiece model, which gets any special token it lacks."""
+        tokenizer = cls(model)
+        spec = _parsed(model).trainer_spec
+        special = {spec.pad_piece: tokenizer.pad_id, spec.eos_piece: tokenizer.end_id}
+        return tokenizer._with_control_tokens([piece for piece in special if special[piece] < 0])
+
+    def with_language_tokens(self, targets: Iterable[str]) -> Self:
+        """This tokenizer with a token for each of those languages. No other changes its id."""
+        known = set(map(languages.tag, self.language_tokens))
+        new = dict.fromkeys(name for name in targets if languages.tag(name) not in known)
+        return self._with_control_tokens([f">>{name}<<" for name in new])
+
+    def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
+        """The target's language token (Johnson et al. 2017), if the model is multilingual."""
+        if not self.language_tokens:
+            return []
+        if not (name := languages.nearest(target_lang, list(self.language_tokens))):
+            raise UserError(
+                f"The model has no token for {target_lang}. "
+                f"It has {', '.join(self.language_tokens)}."
+            )
+        return [self.language_tokens[name]]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, and then the end id."""
@@ -46,8 +81,10 @@ class SentencePieceTokenizer(Tokenizer):
     def encode_corpus(self, texts: Sequence[str]) -> Ragged:
         """A faster `encode` for a normalized corpus.
 
-        No subword spans words, so each word is cached.
+        Where no subword spans words, each word is cached.
         """
+        if not self._encodes_word_by_word:
+            return Ragged.of(self.encode(texts))
         if len(self._words) > _WORDS_REMEMBERED:
             self._words.clear()
         lines = [text.split() for text in texts]
@@ -63,6 +100,30 @@ class SentencePieceTokenizer(Tokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         """The text of the ids. It is one line, even if they spell a line break in bytes."""
         return unescape(self._pieces.decode(list(ids)))
+
+    @cached_property
+    def _encodes_word_by_word(self) -> bool:
+        model = _parsed(self.model)
+        trainer, normalizer = model.trainer_spec, model.normalizer_spec
+        is_usual = trainer.split_by_whitespace and not trainer.treat_whitespace_as_suffix
+        return is_usual and normalizer.add_dummy_prefix and not normalizer.precompiled_charsmap
+
+    def _with_control_tokens(self, pieces: Sequence[str]) -> Self:
+        if not pieces:
+            return self
+        model = _parsed(self.model)
+        entries = {entry.piece: entry for entry in model.pieces}
+        for piece in pieces:
+            entry = entries.get(piece) or model.pieces.add(piece=piece, score=0)
+            entry.type = entry.CONTROL
+        return type(self)(model.SerializeToString())
+
+
+def _parsed(model: bytes) -> Any:
+    # Translating does without this import.
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    return ModelProto.FromString(model)
 
 
 def escape(text: str) -> str:

@@ -52,11 +52,12 @@ def inherit_model_config(config: Config, run: Run, parent: Run | None = None) ->
         source, target = config.data.languages
         target = nearest(target, start.task.choices) or start.task.target_lang or target
         languages = start.task.source_lang or source, target
-        is_same_pair = all(map(closeness, config.data.languages, languages))
+        known_pairs = start.task.directions or [languages]
+        is_same_pair = any(all(map(closeness, config.data.languages, p)) for p in known_pairs)
         both_translate = config.data.is_parallel and start.task.name == config.task
         if both_translate and not is_same_pair and not config.train.new_vocabulary:
             warn(
-                f"{init} translates {' to '.join(languages)}, and this run "
+                f"{init} translates {', '.join(map(' to '.join, known_pairs))}, and this run "
                 f"{' to '.join(config.data.languages)}. Its vocabulary may fit badly: "
                 "train.new_vocabulary=true learns another."
             )

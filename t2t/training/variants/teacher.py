@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,8 +12,10 @@ from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data import corpora
 from t2t.data.cleaning import KEPT
+from t2t.data.corpora import CorpusFile
+from t2t.data.readers.options import ReadOptions
 from t2t.data.splits import Splits
-from t2t.data.text import write_lines
+from t2t.data.text import Pair, write_lines
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import devices
 from t2t.errors import UserError
@@ -39,6 +41,8 @@ class Teacher:
             return None
         data = config.data
         metadata, weights = merged(*read(name, None, *data.languages)[:2])
+        for direction in data.directions:
+            metadata.task.with_languages(*direction, name)
         if metadata.task.name != config.task:
             raise UserError(f"{name} is for {metadata.task.name}, and not for {config.task}.")
         shape = metadata.model
@@ -72,32 +76,32 @@ class Teacher:
         model = functools.cache(
             lambda: Predictor(metadata, self.weights, [], devices.local_mesh(), "auto")
         )
-        task = metadata.task
-        how = (
-            self.sha256,
-            task.tokenizer.sha256,
-            metadata.translation.request,
-            task.max_length,
-            metadata.decode.model_dump(),
-        )
         for part, block, verdicts in text.blocks():
+            direction = part.request.languages
+            task = metadata.translation.with_languages(*direction, self.name)
+            settings = task.request, task.max_length, metadata.decode.model_dump()
+            how = self.sha256, task.tokenizer.sha256, *settings
             kept = (pair for pair, verdict in zip(block, verdicts, strict=True) if verdict == KEPT)
             if sources := [source for source, target in kept if source and target]:
-                make = functools.partial(_translate, model, sources, f"{done:,} of {text.kept:,}")
+                progress = f"{done:,} of {text.kept:,}"
+                make = functools.partial(_translate, model, direction, sources, progress)
                 folder, _ = cache.cached(f"taught/{fingerprint(how, sources)}", make)
-                files = corpora.two_files(folder / "source", folder / "target")
-                parts.append(replace(files, weight=part.weight))
+                request = ReadOptions(direction, check_languages=False)
+                parts.append(
+                    CorpusFile((folder / "source", folder / "target"), request, part.weight)
+                )
                 done += len(sources)
         if not parts:
             raise corpora.empty(text.parts["train"])
         digests = text.digests | {"train": corpora.digest(parts)}
-        return Splits(text.parts | {"train": parts}, text.scored, digests, cleaned=None)
+        return Splits(text.data, text.parts | {"train": parts}, text.scored, digests, cleaned=None)
 
 
 def _translate(
-    model: Callable[[], Predictor], sources: list[str], done: str, folder: Path
+    model: Callable[[], Predictor], direction: Pair, sources: list[str], done: str, folder: Path
 ) -> dict[str, Any]:
     notice(f"The teacher translates {len(sources):,} sources; {done} are done.")
     write_lines(folder / "source", sources)
-    write_lines(folder / "target", model().translate(sources, split=False, raw=True))
+    translations = model().with_languages(*direction).translate(sources, split=False, raw=True)
+    write_lines(folder / "target", translations)
     return {}

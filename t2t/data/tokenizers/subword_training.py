@@ -1,4 +1,4 @@
-"""Learning the byte-pair vocabulary, from how often each word occurs."""
+"""Learning a vocabulary of subwords, from how often each word occurs."""
 
 import io
 import re
@@ -16,8 +16,11 @@ _LONGEST_LINE = 4192  # In bytes, as in SentencePiece.
 _MANY_WORDS = 100_000
 
 
-def learn(sentences: Iterable[str], size: int) -> SentencePieceTokenizer:
-    """Learn a vocabulary of `size` subwords, or of fewer if the sentences do not hold that many."""
+def learn(sentences: Iterable[str], size: int, method: str = "bpe") -> SentencePieceTokenizer:
+    """Learn `size` subwords, or fewer if the sentences do not hold that many.
+
+    `method` is "bpe", the paper's byte-pair encoding, or "unigram" (Kudo 2018).
+    """
     words: Counter[str] = Counter()
     for sentence in map(escape, sentences):
         if sentence and len(sentence.encode()) <= _LONGEST_LINE:
@@ -26,20 +29,20 @@ def learn(sentences: Iterable[str], size: int) -> SentencePieceTokenizer:
     table = "".join(f"{word}\t{count}\n" for word, count in words.items()).encode()
     del words
     if not is_large:
-        return SentencePieceTokenizer(_train(table, size))
+        return SentencePieceTokenizer(_train(table, size, method))
     # SentencePiece never gives its memory back.
     with ProcessPoolExecutor(1, **tied_to_this_process()) as process:
-        return SentencePieceTokenizer(process.submit(_train, table, size).result())
+        return SentencePieceTokenizer(process.submit(_train, table, size, method).result())
 
 
-def _train(table: bytes, size: int) -> bytes:
+def _train(table: bytes, size: int, method: str) -> bytes:
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=(line[:-1].decode() for line in io.BytesIO(table)),
             input_format="tsv",
             model_writer=model,
-            model_type="bpe",
+            model_type=method,
             vocab_size=size,
             hard_vocab_limit=False,
             byte_fallback=True,

@@ -1,0 +1,34 @@
+"""`directions.json`, which tells an exported multilingual model's users how to ask for each."""
+
+from pathlib import Path
+
+from t2t.system.console import notice
+from t2t.system.files import read_json, write_json
+from t2t.tasks.translation import Translation
+
+DIRECTIONS_FILE = "directions.json"
+
+
+def write(task: Translation, folder: Path) -> None:
+    if not task.directions:
+        return
+    tokenizer = task.tokenizer
+    listed = [
+        {
+            "source": source,
+            "target": target,
+            "prefix": [tokenizer.pieces[token] for token in tokenizer.task_prefix(source, target)],
+        }
+        for source, target in task.directions
+    ]
+    write_json(folder / DIRECTIONS_FILE, listed)
+    notice(
+        f"Every source must begin with its direction's prefix, such as "
+        f"{' '.join(listed[0]['prefix'])}. {DIRECTIONS_FILE} lists them."
+    )
+
+
+def read(folder: Path) -> tuple[tuple[str, str], ...]:
+    file = folder / DIRECTIONS_FILE
+    listed = read_json(file) if file.is_file() else []
+    return tuple((str(each["source"]), str(each["target"])) for each in listed)
