@@ -18,7 +18,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.gathering import gather_for_training
 from t2t.data.prepare import prepare
 from t2t.distributed import devices
-from t2t.sweep import plan
+from t2t.sweeps import plan
 from t2t.system.console import muted
 from t2t.training import compiling
 from t2t.training.input_pipeline import device_batches, make_data_loader

@@ -68,7 +68,7 @@ def test_set_up_adds_the_extras_that_a_config_needs(monkeypatch):
     [
         ("pyarrow", "t2t.data.readers.parquet", "parquet"),
         ("sympy", "t2t.sizing.explanation", "explain"),
-        ("matplotlib.figure", "t2t.sweep.plot", "plots"),
+        ("matplotlib.figure", "t2t.sweeps.plot", "plots"),
         ("matplotlib", "t2t.reports.charts", "plots"),
         ("jiwer", "t2t.tasks.media.scores", "media"),
     ],

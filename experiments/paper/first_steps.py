@@ -13,7 +13,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.sides import Ragged
 from t2t.distributed import devices, sharding
 from t2t.sizing.parameters import count_parameters
-from t2t.sweep import plan
+from t2t.sweeps import plan
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.trainer import Trainer
 

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 from t2t.errors import UserError
 
 if TYPE_CHECKING:
-    from t2t.sweep.plan import Job, Sweep
+    from t2t.sweeps.plan import Job, Sweep
 
 _RESULTS = "table.md", "table.csv", "plot.png"
 
@@ -42,8 +42,8 @@ def sweep(
     Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
     """
     from t2t.checkpoint.run_folder import RUNS
-    from t2t.sweep import plan, running
-    from t2t.sweep.results import is_done
+    from t2t.sweeps import plan, running
+    from t2t.sweeps.results import is_done
     from t2t.system import outputs
     from t2t.system.console import notice, visible
     from t2t.system.files import locate
@@ -61,7 +61,7 @@ def sweep(
 
     plan.check_corpora(each for each in chosen.values() if not is_done(each))
     if not job:
-        importlib.import_module("t2t.sweep.plot")  # So that a missing extra shows before training.
+        importlib.import_module("t2t.sweeps.plot")  # So that a missing extra shows before training.
     failed = []
     for number, each in chosen.items():
         if is_done(each):
@@ -97,8 +97,8 @@ def _choose(sweep: "Sweep", only: list[str] | None, job: int | None) -> dict[int
 
 
 def _write_tables(sweep: "Sweep") -> str:
-    from t2t.sweep import plot, table
-    from t2t.sweep.summary import summarise
+    from t2t.sweeps import plot, table
+    from t2t.sweeps.summary import summarise
     from t2t.system import outputs
 
     summaries = summarise(sweep)

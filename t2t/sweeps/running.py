@@ -9,8 +9,8 @@ from typing import Any
 from t2t.data.workers import end_with
 from t2t.errors import Stopped, UserError
 from t2t.sizing.parameters import count_parameters
-from t2t.sweep import results
-from t2t.sweep.plan import Job
+from t2t.sweeps import results
+from t2t.sweeps.plan import Job
 from t2t.system.console import notice
 
 _STOPS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT

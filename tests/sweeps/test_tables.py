@@ -8,7 +8,7 @@ import t2t
 from t2t.config import differences
 from t2t.config.spec import ModelSpec
 from t2t.sizing.parameters import count_parameters
-from t2t.sweep import plan
+from t2t.sweeps import plan
 from tests.toys import ROOT
 
 EXPERIMENTS = ROOT / "experiments"

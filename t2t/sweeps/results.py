@@ -7,7 +7,7 @@ from typing import Self
 from t2t.checkpoint.run_folder import Run
 from t2t.data.corpora import two_files
 from t2t.metrics import Scores
-from t2t.sweep.plan import Job
+from t2t.sweeps.plan import Job
 from t2t.system.files import read_json, write_json
 
 _FILE = "result.json"

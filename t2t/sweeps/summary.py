@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from t2t.metrics.scores import measures
 from t2t.metrics.significance import BootstrapResult, bootstrap
-from t2t.sweep import results
-from t2t.sweep.plan import Job, Row, Sweep
-from t2t.sweep.results import Result
+from t2t.sweeps import results
+from t2t.sweeps.plan import Job, Row, Sweep
+from t2t.sweeps.results import Result
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import io
 from collections.abc import Sequence
 
 from t2t.errors import needs_extra
-from t2t.sweep.plan import Sweep
-from t2t.sweep.summary import Summary
+from t2t.sweeps.plan import Sweep
+from t2t.sweeps.summary import Summary
 
 with needs_extra("plots", "A sweep's plot"):
     from matplotlib.figure import Figure

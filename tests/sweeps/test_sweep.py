@@ -10,7 +10,7 @@ import pytest
 import sacrebleu
 
 from t2t.metrics import Scores
-from t2t.sweep import plan, results, running
+from t2t.sweeps import plan, results, running
 from tests import toys
 
 SWEEP = """

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from t2t.sweep.plan import Sweep
-from t2t.sweep.summary import Summary
+from t2t.sweeps.plan import Sweep
+from t2t.sweeps.summary import Summary
 from t2t.system.console import duration, visible
 
 
