@@ -5,6 +5,7 @@ CONFIG ?=
 SET ?=
 RUN ?=
 FORK ?=
+PLUGIN ?=
 EXTRAS ?=
 STAGES ?=
 
@@ -18,6 +19,7 @@ TRAINED := $(or $(CONFIG),demo)
 RUN_OF_CONFIG = $(shell $(BIN)/python -c 'import sys, t2t; \
 	print("runs/" + t2t.load_config(sys.argv[1]).name)' "$(CONFIG)" 2>/dev/null)
 SCORED = $(or $(RUN),$(if $(CONFIG),$(or $(RUN_OF_CONFIG),runs/$(CONFIG))))
+WITH_PLUGIN := $(if $(PLUGIN),--plugin "$(PLUGIN)")
 QUICK := tests/config tests/model/test_transformer.py tests/training/test_step.py \
 	tests/decoding/test_searches.py tests/data/test_loader.py tests/data/test_prepare.py \
 	tests/data/test_text.py
@@ -27,15 +29,15 @@ QUICK := tests/config tests/model/test_transformer.py tests/training/test_step.p
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 	@echo 'CONFIG=base picks a preset or a file, SET="train.steps=1000" overrides it, RUN=dir names the run.'
-	@echo 'FORK=dir:step starts it from the checkpoint of another.'
+	@echo 'FORK=dir:step starts it from the checkpoint of another. PLUGIN=file.py replaces parts of it.'
 	@echo 'PYTHON=python3.12 picks the Python, ACCEL=cpu|cuda12|cuda13|tpu the build of JAX.'
 
 train: ## Train CONFIG (by default the offline demo), or resume it, and score it
 	@$(SETUP) --config "$(TRAINED)" $(SET)
-	@exec $(BIN)/t2t train "$(TRAINED)" $(SET) $(if $(RUN),--run "$(RUN)") $(if $(FORK),--fork "$(FORK)")
+	@exec $(BIN)/t2t train "$(TRAINED)" $(SET) $(if $(RUN),--run "$(RUN)") $(if $(FORK),--fork "$(FORK)") $(WITH_PLUGIN)
 
 eval: environment ## Score the latest run, or that of CONFIG or RUN
-	@$(BIN)/t2t eval $(if $(SCORED),"$(SCORED)") $(SET)
+	@$(BIN)/t2t eval $(if $(SCORED),"$(SCORED)") $(SET) $(WITH_PLUGIN)
 
 verify: environment ## Check the numbers and measure the speed on this machine's accelerator
 	@$(BIN)/python -m experiments.verify.run $(STAGES)

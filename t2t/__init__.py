@@ -9,18 +9,60 @@ from t2t.system import log
 if TYPE_CHECKING:
     from t2t import model
     from t2t.config.loading import load_config
+    from t2t.config.plugin_settings import plugin_settings
     from t2t.inference.loading import load
     from t2t.metrics import score
-    from t2t.training.train import train
+    from t2t.reports.report import report
+    from t2t.sweeps.sweep import sweep
+    from t2t.workflows.batches import batches
+    from t2t.workflows.convert import average, export, merge, quantize
+    from t2t.workflows.evaluate import evaluate
+    from t2t.workflows.prepare import prepare
+    from t2t.workflows.prune import prune
+    from t2t.workflows.size import size
+    from t2t.workflows.train import distill, train
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "load", "load_config", "model", "score", "train"]
+__all__ = [
+    "UserError",
+    "average",
+    "batches",
+    "distill",
+    "evaluate",
+    "export",
+    "load",
+    "load_config",
+    "merge",
+    "model",
+    "plugin_settings",
+    "prepare",
+    "prune",
+    "quantize",
+    "report",
+    "score",
+    "size",
+    "sweep",
+    "train",
+]
 
 _HOMES = {
     "load": "inference.loading",
-    "train": "training.train",
+    "train": "workflows.train",
     "load_config": "config.loading",
+    "evaluate": "workflows.evaluate",
     "score": "metrics",
+    "batches": "workflows.batches",
+    "plugin_settings": "config.plugin_settings",
+    "sweep": "sweeps.sweep",
+    "report": "reports.report",
+    "prepare": "workflows.prepare",
+    "average": "workflows.convert",
+    "quantize": "workflows.convert",
+    "merge": "workflows.convert",
+    "export": "workflows.convert",
+    "prune": "workflows.prune",
+    "distill": "workflows.train",
+    "size": "workflows.size",
 }
 
 log.set_up()
@@ -32,3 +74,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"t2t.{_HOMES[name]}"), name)
     raise AttributeError(f"module 't2t' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -29,7 +29,7 @@ def digest(parameters: Parameters) -> str:
     whole = hashlib.sha256()
     for name in sorted(parameters):
         whole.update(name.encode())
-        whole.update(np.ascontiguousarray(parameters[name]).data)
+        whole.update(np.ascontiguousarray(parameters[name]).view(np.uint8).data)
     return whole.hexdigest()
 
 

@@ -17,8 +17,6 @@ import transformers
 import t2t
 from experiments.decoding_speed import translators
 from experiments.real_text import english_and_german, lines_of
-from t2t.inference.loading import read
-from t2t.workflows import convert
 from tests.support.logits import our_logits, their_logits
 
 
@@ -43,7 +41,7 @@ def parity() -> None:
 
 def bleu(folder: Path) -> None:
     english, german = english_and_german(2014)
-    convert.quantize(read(translators.NAME), translators.NAME, folder / "t2t-int8")
+    t2t.quantize(translators.NAME, folder / "t2t-int8")
     for precision in "int8", "fp32":
         translate = translators.ours(folder, precision)
         found = translate(english)
@@ -56,7 +54,7 @@ def export(run: Path, folder: Path) -> None:
     model, english = t2t.load(run), lines_of("multi30k/test2016.en")
     ours = model.translate(english, beam=1, split=False, raw=True)
     for name in "transformers", "ctranslate2":
-        convert.export(read(run), run, name, folder / name)
+        t2t.export(run, folder / name, format=name)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "transformers")
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder / "transformers")

@@ -21,7 +21,7 @@ from t2t.model import Transformer
 from t2t.parameters import Parameters
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.loss import cross_entropy_loss
-from t2t.training.optimizer import make_optimizer
+from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.stacking import Stacking
 from t2t.training.step import TrainState, make_train_step
 
@@ -84,7 +84,9 @@ def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
         )
 
     mesh, plan = devices.make_mesh(), model_spec(settings)
-    optimizer = make_optimizer(settings.train, settings.model.d_model, mesh)
+    optimizer = make_optimizer(
+        settings.train, schedule(settings.train, settings.model.d_model), mesh
+    )
     stacking = Stacking(parameter_shapes(plan))
     step = make_train_step(plan, stacking, objective, optimizer, mesh, seed=0)
     stacks = stacking.stack(init_parameters(plan, 0))

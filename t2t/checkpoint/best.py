@@ -6,6 +6,7 @@ from t2t.checkpoint.store import Checkpoints
 from t2t.tasks.registry import TASKS
 from t2t.tasks.task import Task
 
+PLUGIN_METRIC = "valid_metric"
 MetricsByStep = Mapping[int, Mapping[str, float]]
 """The metrics of validated steps."""
 
@@ -22,14 +23,16 @@ def has_score(metrics: Mapping[str, float]) -> bool:
 
 
 def score_in(metrics: Mapping[str, float]) -> float:
-    """The task's main validation metric, such as BLEU."""
-    return next(metrics[key] for key in map(key_of, TASKS) if key in metrics)
+    """A plug-in's validation metric, or else the task's main one, such as BLEU."""
+    return next(metrics[key] for key in (PLUGIN_METRIC, *map(key_of, TASKS)) if key in metrics)
 
 
 def signed_score(metrics: Mapping[str, float]) -> float:
-    """The task's main metric, negated if it is an error rate, so that higher is better."""
+    """`score_in`, negated if it is an error rate, so that higher is better."""
     counts_errors = any(task.lower_is_better and key_of(task) in metrics for task in TASKS)
-    return -score_in(metrics) if counts_errors else score_in(metrics)
+    return (
+        -score_in(metrics) if counts_errors and PLUGIN_METRIC not in metrics else score_in(metrics)
+    )
 
 
 def key_of(task: type[Task]) -> str:

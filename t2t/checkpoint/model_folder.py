@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -21,6 +21,7 @@ from t2t.config import (
     TaskName,
     validate,
 )
+from t2t.config.plugin import COPY_FILE, MODEL_PARTS, Plugin, PluginLike, PluginRecord, plugin_for
 from t2t.config.spec import ModelSpec
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
@@ -84,6 +85,7 @@ class ConfigJson(BaseConfig):
     source: _Encoding
     target: _Encoding
     directions: tuple[tuple[str, str], ...] = ()
+    plugin: PluginRecord | None = None
     decode: DecodeConfig
 
 
@@ -96,6 +98,13 @@ class ModelMetadata:
     decode: DecodeConfig
     transforms: tuple[Transform, ...] = ()
     base: Base | None = None
+    plugin_record: PluginRecord | None = None
+    """The plug-in that the model needs, if one replaces any of its parts."""
+    plugin: Plugin | None = None
+    """That plug-in, once the user has named it and it has been run."""
+
+    def with_plugin(self, named: PluginLike | None, model: object) -> Self:
+        return replace(self, plugin=plugin_for(self.plugin_record, named, model))
 
     @property
     def added_layers(self) -> tuple[Transform, ...]:
@@ -105,7 +114,9 @@ class ModelMetadata:
         adapt = AdaptConfig()
         for added in self.added_layers:  # There is one at most: no model is adapted twice.
             adapt = AdaptConfig(method=added.kind, width=added.width)
-        plain = ModelSpec(self.model, self.task.tokenizer.size, dtype, adapt=adapt)
+        plain = ModelSpec(
+            self.model, self.task.tokenizer.size, dtype, adapt=adapt, plugin=self.plugin
+        )
         return fitted_to(plain, self.task.tokenizer)
 
     @property
@@ -118,14 +129,17 @@ class ModelMetadata:
         return self.task
 
     @classmethod
-    def of(cls, config: Config, tokenizer: Tokenizer) -> Self:
+    def of(cls, config: Config, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Self:
         data = config.data
         languages = ("", "") if data.directions else data.languages
         task = task_named(config.task, tokenizer)(
             tokenizer, *languages, data.input_limit, directions=data.directions
         )
         task = task.with_languages(None, None, config.name)
-        return cls(task, config.model, config.decode, transforms_of(config.adapt))
+        metadata = cls(task, config.model, config.decode, transforms_of(config.adapt))
+        if plugin and plugin.record.defines_any(*MODEL_PARTS):
+            return replace(metadata, plugin_record=plugin.record, plugin=plugin)
+        return metadata
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -136,22 +150,41 @@ class ModelMetadata:
         task = task_named(stored.task, tokenizer)(
             tokenizer, *pair, source.max_length, target.languages, directions=stored.directions
         )
-        metadata = cls(task, stored.model, stored.decode, stored.transforms, stored.base)
+        metadata = cls(
+            task, stored.model, stored.decode, stored.transforms, stored.base, stored.plugin
+        )
         if metadata._stored() != stored:
             raise UserError(f"The ids or sizes in {folder / CONFIG_FILE} are not its vocabulary's.")
         return metadata
 
     def write(self, folder: Path, weights: dict[str, Any], steps: Sequence[int] = ()) -> None:
         """Write a model folder. `config.json` comes last, so a folder that has it is complete."""
+        if self.task.prompt is not None:
+            raise UserError("A model folder cannot hold a prompt. Load the model without one.")
         write_weights(folder, weights, steps)
         write_tokenizer(folder, self.task.tokenizer)
+        if self.plugin:
+            write_bytes(folder / COPY_FILE, self.plugin.source)
         config_json = self._stored()
-        unused = {key for key in ("base", "directions") if not getattr(config_json, key)}
+        unused = {key for key in ("base", "directions", "plugin") if not getattr(config_json, key)}
         stored = config_json.model_dump(mode="json", exclude=unused)
         stored["transforms"] = [
             transform.model_dump(exclude_defaults=True) for transform in self.transforms
         ]
         write_json(folder / CONFIG_FILE, stored)
+
+    def __str__(self) -> str:
+        task, model = self.task, self.model
+        directions = task.all_directions if isinstance(task, Translation) else []
+        facts = [
+            " ".join([task.name, ", ".join(map("-".join, directions))]).strip(),
+            f"{model.encoder_layers}+{model.decoder_layers} layers of width {model.d_model}",
+            f"{task.tokenizer.size:,} {task.tokenizer.kind}",
+            *(transform.kind for transform in self.transforms),
+        ]
+        return ", ".join(
+            facts + ([f"with {self.plugin_record.file}"] if self.plugin_record else [])
+        )
 
     def _stored(self) -> ConfigJson:
         task = self.task
@@ -180,6 +213,7 @@ class ModelMetadata:
             source=source,
             target=target,
             directions=task.directions,
+            plugin=self.plugin_record,
             decode=self.decode,
         )
 

@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -17,13 +18,15 @@ from t2t import __version__
 from t2t.checkpoint.model_folder import (
     CONFIG_FILE,
     TOKENIZER_FOLDER,
+    ModelMetadata,
     read_tokenizer,
     read_weights,
     tokenizer_hashes,
     write_tokenizer,
 )
-from t2t.config import Config, differences, role_of
+from t2t.config import Config, differences, role_of, validate
 from t2t.config.loading import load_config
+from t2t.config.plugin import COPY_FILE, MODEL_PARTS, Plugin, PluginRecord
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SUBWORDS_FILE
 from t2t.errors import UserError
@@ -103,6 +106,19 @@ class Run:
         only_subwords = {f"{TOKENIZER_FOLDER}/{SUBWORDS_FILE}": record["vocabulary_sha256"]}
         return read_tokenizer(self.folder, record.get("vocabulary_files", only_subwords))
 
+    def plugin_record(self) -> PluginRecord | None:
+        stored = read_json(self.record_file).get("plugin")
+        return validate(PluginRecord, stored, str(self.record_file)) if stored else None
+
+    def metadata(self, config: Config | None = None) -> ModelMetadata:
+        """That of the run's model. No plug-in is run."""
+        metadata, record = (
+            ModelMetadata.of(config or self.config(), self.tokenizer()),
+            self.plugin_record(),
+        )
+        is_needed = record and record.defines_any(*MODEL_PARTS)
+        return replace(metadata, plugin_record=record) if is_needed else metadata
+
     def frozen_weights(self) -> dict[str, Any]:
         """The weights that are not trained, and so are in no checkpoint."""
         config = self.config()
@@ -162,9 +178,10 @@ class Run:
         tokenizer: Tokenizer,
         digests: dict[str, str],
         pair_hashes: dict[str, str],
+        plugin: Plugin | None,
         **facts: object,
     ) -> None:
-        """Store the run's config and tokenizer, and add this start to `run.json`."""
+        """Store the run's config, tokenizer and plug-in, and add this start to `run.json`."""
         starts = self.starts()
         start = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -175,6 +192,9 @@ class Run:
         record = {"corpora": digests, "pairs": pair_hashes, "vocabulary_sha256": tokenizer.sha256}
         record["vocabulary_files"] = tokenizer_hashes(tokenizer)
         write_tokenizer(self.folder, tokenizer)
+        if plugin:
+            record["plugin"] = plugin.record.model_dump()
+            write_bytes(self.folder / COPY_FILE, plugin.source)
         write_json(self.record_file, record | {"starts": [*starts, start]})
         settings = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
         write_bytes(self.config_file, settings.encode())

@@ -26,6 +26,7 @@ epath.keep_from_tensorflow()
 
 T = TypeVar("T")
 State = tuple[Parameters, optax.OptState]
+"""Of the built-in optimizer's state, the moments are stored. A plug-in's is a flat dictionary."""
 _ITEMS = "parameters", "optimizer"
 _DAMAGED = "damaged.json"
 
@@ -88,8 +89,9 @@ class Checkpoints:
     def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
         folder = self.folder / str(step)
         parameters, optimizer_state = state
-        moments = {name: optax.tree.get(optimizer_state, name) for name in MOMENTS}
-        trees = dict(zip(_ITEMS, (parameters, moments), strict=True))
+        if not isinstance(optimizer_state, dict):
+            optimizer_state = {name: optax.tree.get(optimizer_state, name) for name in MOMENTS}
+        trees = dict(zip(_ITEMS, (parameters, optimizer_state), strict=True))
         self.remove(step)  # What a killed save of this step left.
         with staged(folder) as local, _checkpointer() as checkpointer:
             for item, tree in trees.items():
@@ -102,6 +104,8 @@ class Checkpoints:
 
     def restore(self, step: int, like: State) -> State:
         parameters, optimizer_state = like
+        if isinstance(optimizer_state, dict):
+            return self.parameters(step, parameters), self._read(step, "optimizer", optimizer_state)
         moments = self._read(step, "optimizer", dict.fromkeys(MOMENTS, parameters))
         optimizer_state = optax.tree.set(optimizer_state, count=np.int32(step), **moments)
         return self.parameters(step, parameters), optimizer_state
@@ -220,7 +224,7 @@ def _steps(folders: Iterable[Path]) -> list[int]:
 def _checksum(tree: PyTree) -> int:
     checksum = 0
     for tensor in jax.tree.leaves(tree):
-        checksum = zlib.crc32(np.ascontiguousarray(tensor).data, checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(tensor).view(np.uint8).data, checksum)
     return checksum
 
 

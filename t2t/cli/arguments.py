@@ -61,6 +61,22 @@ GlossaryFile = Annotated[
         "A table of terms, each of which gets one of its listed translations.", "--glossary"
     ),
 ]
+Plugin = Annotated[
+    Path | None,
+    file_option("A Python file that replaces parts of the model or of training.", "--plugin"),
+]
+Plugins = Annotated[
+    list[Path] | None,
+    file_option("The plug-in that a model was trained with. Repeat it for several.", "--plugin"),
+]
+Checkpoint = Annotated[
+    int | None,
+    Option(metavar="STEP", help="Use the run's checkpoint of this step, not its finished model."),
+]
+Metrics = Annotated[
+    list[str] | None,
+    Option("--metric", metavar="NAME", help="Also compute chrf++ or ter. Repeat it for both."),
+]
 Align = Annotated[bool, Option("--align", help="Link each target word to a source word.")]
 Overrides = Annotated[
     list[str] | None,

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from t2t.cli.arguments import Plugin
 from t2t.cli.score_text import steps_text
-from t2t.errors import UserError
 
 
 def average(
@@ -20,17 +20,15 @@ def average(
     checkpoint: Annotated[
         list[int] | None, Option(help="A step to include, instead of --last. Repeat it.")
     ] = None,
+    plugin: Plugin = None,
 ) -> None:
     """Average a run's checkpoints into a model folder.
 
     Example: t2t average runs/base --last 3 --output models/base
     """
-    if last and checkpoint:
-        raise UserError("Give --last or --checkpoint, not both.")
-
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
     from t2t.inference import from_checkpoints
     from t2t.system.files import locate
 
-    steps = from_checkpoints.average(locate(run), locate(output), last, checkpoint or [])
+    steps = from_checkpoints.average(locate(run), locate(output), last, checkpoint or [], plugin)
     print(f"{locate(output)} holds {steps_text(steps)}.")

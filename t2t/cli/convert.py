@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Option
 
-from t2t.cli.arguments import Base, From, Model, To
-
-if TYPE_CHECKING:
-    from t2t.inference.trained_model import TrainedModel
+import t2t
+from t2t.cli.arguments import Base, From, Model, Plugin, To
 
 Folder = Annotated[Path, Option(metavar="DIR", help="The folder to make.")]
 
@@ -23,32 +21,38 @@ def import_model(
 
     Example: t2t import google-t5/t5-small --to de --output models/t5-de
     """
-    with _converting(model, output, source_lang, target_lang) as (trained, folder):
-        trained.write(folder)
+    with _making(output):
+        from t2t.inference.loading import read
+        from t2t.system import outputs
+        from t2t.system.files import locate
+
+        trained = read(model, None, source_lang, target_lang)
+        with outputs.new_folder(locate(output)) as folder:
+            trained.write(folder)
 
 
-def merge(model: Model, output: Folder, base: Base = None) -> None:
+def merge(model: Model, output: Folder, base: Base = None, plugin: Plugin = None) -> None:
     """Save an adapter and its base as one whole model. LoRA is folded into the weights.
 
     Example: t2t merge runs/sst2-lora --output models/sst2
     """
-    with _converting(model, output, base=base) as (trained, folder):
-        from t2t.workflows import convert
-
-        convert.merge(trained, model, folder)
+    with _making(output):
+        t2t.merge(model, output, base=base, plugin=plugin)
 
 
 def quantize(
-    model: Model, output: Folder, source_lang: From = None, target_lang: To = None
+    model: Model,
+    output: Folder,
+    source_lang: From = None,
+    target_lang: To = None,
+    plugin: Plugin = None,
 ) -> None:
     """Save a model in int8: a quarter of the size, with integer matrix products.
 
     Example: t2t quantize runs/base --output models/base-int8
     """
-    with _converting(model, output, source_lang, target_lang) as (trained, folder):
-        from t2t.workflows import convert
-
-        convert.quantize(trained, model, folder)
+    with _making(output):
+        t2t.quantize(model, output, source_lang=source_lang, target_lang=target_lang, plugin=plugin)
 
 
 def export(
@@ -63,31 +67,19 @@ def export(
 
     Example: t2t export runs/base --format ctranslate2 --output models/base-ct2
     """
-    with _converting(model, output) as (trained, folder):
-        from t2t.workflows import convert
-
-        convert.export(trained, model, format_name, folder)
+    with _making(output):
+        t2t.export(model, output, format=format_name)
 
 
 @contextmanager
-def _converting(
-    model: Path,
-    output: Path,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
-    base: str | None = None,
-) -> Iterator[tuple["TrainedModel", Path]]:
-    """Yield the model, and a local folder whose content becomes `output`."""
+def _making(output: Path) -> Iterator[None]:
+    """Around a conversion: check its folder before JAX is loaded, and report on it afterwards."""
     from t2t.system import outputs
     from t2t.system.files import locate
 
     outputs.check_new_folder(locate(output))
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
-    from t2t.inference.loading import read
-
-    trained = read(model, None, source_lang, target_lang, base)
-    with outputs.new_folder(locate(output)) as folder:
-        yield trained, folder
+    yield
     report_folder(locate(output))
 
 

@@ -13,6 +13,7 @@ from t2t.data.text import normalise
 
 if TYPE_CHECKING:
     from t2t.config import Precision
+    from t2t.inference.loading import Plugins
     from t2t.inference.predictor import Predictor
 
 AT_ONCE = 2048  # Lines in memory. Enough to keep the devices full.
@@ -25,6 +26,8 @@ def load(
     base: str | None,
     precision: "Precision",
     prompt: str | None,
+    plugins: "Plugins",
+    checkpoint: int | None = None,
 ) -> "Predictor":
     from t2t.inference import loading
     from t2t.system import machine
@@ -39,6 +42,8 @@ def load(
         base=base,
         precision=precision,
         prompt=prompt,
+        plugin=plugins,
+        checkpoint=checkpoint,
     )
 
 

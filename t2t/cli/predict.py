@@ -4,10 +4,12 @@ from typing import Annotated
 from t2t.cli import lines
 from t2t.cli.arguments import (
     Base,
+    Checkpoint,
     Encoding,
     From,
     Model,
     Output,
+    Plugins,
     Precision,
     Prompt,
     To,
@@ -30,6 +32,8 @@ def predict(
     base: Base = None,
     precision: Precision = "auto",
     prompt: Prompt = None,
+    plugins: Plugins = None,
+    checkpoint: Checkpoint = None,
     encoding: Encoding = None,
 ) -> None:
     """Run a model on each line, for a label, a tree, a transcript or a translation.
@@ -39,7 +43,9 @@ def predict(
     from t2t.system import outputs
 
     outputs.check_file(output, input_file)
-    predictor = lines.load([model], source_lang, target_lang, base, precision, prompt)
+    predictor = lines.load(
+        [model], source_lang, target_lang, base, precision, prompt, plugins, checkpoint
+    )
     predictor.predict_lines([""])  # Fails now if a language is yet to be chosen.
     task = predictor.metadata.task
     how = "Predicting", "paths" if task.reads_files else "text", lines.without_ending

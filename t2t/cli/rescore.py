@@ -6,10 +6,12 @@ from t2t.cli import lines
 from t2t.cli.arguments import (
     Align,
     Base,
+    Checkpoint,
     Encoding,
     From,
     Models,
     Output,
+    Plugins,
     Precision,
     Prompt,
     To,
@@ -28,6 +30,8 @@ def rescore(
     base: Base = None,
     precision: Precision = "auto",
     prompt: Prompt = None,
+    plugins: Plugins = None,
+    checkpoint: Checkpoint = None,
     encoding: Encoding = None,
 ) -> None:
     """Print a model's log-probability of given translations, as JSON Lines.
@@ -39,7 +43,9 @@ def rescore(
 
     outputs.check_file(output, source, target)
     pairs, first = iter(two_files(source, target, encoding)), 1
-    predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
+    predictor = lines.load(
+        models, source_lang, target_lang, base, precision, prompt, plugins, checkpoint
+    )
     predictor.metadata.translation.encode([""])  # Fails now if a language is yet to be chosen.
     with lines.writing(output, "Scoring pairs") as write:
         while portion := list(islice(pairs, lines.AT_ONCE)):

@@ -1,11 +1,10 @@
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from t2t.cli.arguments import AsJson, Encoding, file_option
+from t2t.cli.arguments import AsJson, Encoding, Metrics, file_option
 from t2t.cli.score_text import certainty_lines, scores_text
 
 
@@ -26,6 +25,7 @@ def score(
     tokenize: Annotated[
         str | None, Option(help="BLEU's tokeniser: 13a, intl, zh, char, or none if tokenised.")
     ] = None,
+    more_metrics: Metrics = None,
     encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
@@ -37,7 +37,7 @@ def score(
     from t2t.data.corpora import line_for_line
     from t2t.data.readers.names import language_of
     from t2t.metrics import significance
-    from t2t.metrics.scores import measures, suits
+    from t2t.metrics.scores import known_scores, measures, optional_measures, suits
     from t2t.system.console import notice
     from t2t.system.files import locate
 
@@ -46,13 +46,18 @@ def score(
     named = next(filter(None, map(language_of, reference)), None)
     language = language or (named if named and suits(named, references[0]) else None)
     scores = [
-        metrics.score(lines, references, language=language, tokenize=tokenize) for lines in systems
+        metrics.score(
+            lines, references, language=language, tokenize=tokenize, metrics=more_metrics or ()
+        )
+        for lines in systems
     ]
     if len(systems[0]) > significance.MOST_LINES:
         notice(f"Intervals and p-values are for up to {significance.MOST_LINES:,} lines.")
+    ways = measures(language, tokenize, references[0])
+    ways |= optional_measures(more_metrics or (), language, references[0])
     by_kind = {
         kind: significance.bootstrap(systems, references, measure)
-        for kind, measure in measures(language, tokenize, references[0]).items()
+        for kind, measure in ways.items()
         if kind != "bleu_paper"
     }
     reports = []
@@ -63,7 +68,7 @@ def score(
             for kind, result in certainty.items()
             for key, value in result._asdict().items()
         }
-        reports.append(({"name": str(path)}, asdict(file_scores) | figures))
+        reports.append(({"name": str(path)}, known_scores(file_scores) | figures))
         if not as_json:
             text = [str(path), scores_text(file_scores), *certainty_lines(certainty, hypotheses[0])]
             print("\n".join(["", *text] if number else text))

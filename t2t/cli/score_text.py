@@ -9,24 +9,28 @@ if TYPE_CHECKING:
     from t2t.metrics.significance import BootstrapResult
 
 
+_NAMES = {"bleu": "BLEU", "chrf": "chrF", "chrf_plus_plus": "chrF++", "ter": "TER"}
+
+
 def scores_text(scores: "Scores", beside_paper_style: str = "") -> str:
-    return (
-        f"sacreBLEU         {scores.bleu:6.2f}  {scores.signature}\n"
-        f"chrF              {scores.chrf:6.2f}\n"
-        f"paper-style BLEU  {scores.bleu_paper:6.2f}  (approximate){beside_paper_style}\n"
-        f"lines             {scores.lines:6}"
-    )
+    lines = [f"sacreBLEU         {scores.bleu:6.2f}  {scores.signature}"]
+    for field in "chrf", "chrf_plus_plus", "ter":
+        if (score := getattr(scores, field)) is not None:
+            lines.append(f"{_NAMES[field]:18}{score:6.2f}")
+    lines.append(f"paper-style BLEU  {scores.bleu_paper:6.2f}  (approximate){beside_paper_style}")
+    return "\n".join([*lines, f"lines             {scores.lines:6}"])
 
 
 def certainty_lines(certainty: Mapping[str, "BootstrapResult"], baseline: object) -> list[str]:
-    bleu, chrf = certainty["bleu"], certainty["chrf"]
-    lines = []
+    bleu, lines = certainty["bleu"], []
     if bleu.margin is not None:
-        lines.append(f"95% interval      BLEU ± {bleu.margin:.2f}, chrF ± {chrf.margin:.2f}")
+        margins = (f"{_NAMES[kind]} ± {each.margin:.2f}" for kind, each in certainty.items())
+        lines.append(f"95% interval      {', '.join(margins)}")
     if bleu.p_value is not None:
         verdict = "is unlikely to be chance" if bleu.p_value < 0.05 else "may well be chance"
+        p_values = (f"{_NAMES[kind]} {each.p_value:.3f}" for kind, each in certainty.items())
         lines.append(
-            f"p-value           BLEU {bleu.p_value:.3f}, chrF {chrf.p_value:.3f}: "
+            f"p-value           {', '.join(p_values)}: "
             f"the difference in BLEU from {baseline} {verdict}"
         )
     return lines

@@ -7,7 +7,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 from t2t.cli import lines
-from t2t.cli.arguments import MODEL_HELP, Base, Beam, From, GlossaryFile, Precision, Prompt, To
+from t2t.cli.arguments import (
+    MODEL_HELP,
+    Base,
+    Beam,
+    From,
+    GlossaryFile,
+    Plugins,
+    Precision,
+    Prompt,
+    To,
+)
 from t2t.errors import UserError, install_hint
 
 _NEEDED = "fastapi", "prometheus_client", "python_multipart", "uvicorn"
@@ -52,6 +62,7 @@ def serve(
     base: Base = None,
     precision: Precision = "auto",
     prompt: Prompt = None,
+    plugins: Plugins = None,
 ) -> None:
     """Serve models over HTTP, in LibreTranslate's protocol, with a page to try them on.
 
@@ -70,6 +81,7 @@ def serve(
                 f"--cors is {origin!r}. Give an origin such as https://example.org, or *."
             )
 
+    from t2t.inference.loading import plugin_of_each
     from t2t.serve.answers import Answers
     from t2t.serve.request_parser import RequestParser
     from t2t.serve.running import Server, listen
@@ -77,7 +89,10 @@ def serve(
 
     with listen(host, port) as listener:
         loading = source_lang, target_lang, base, precision, prompt
-        services = [Service(lines.load([model], *loading), beam) for model in models]
+        services = [
+            Service(lines.load([model], *loading, plugin), beam)
+            for model, plugin in zip(models, plugin_of_each(models, plugins), strict=True)
+        ]
         request_parser = RequestParser(max_characters, api_key, max_file_bytes)
         answers = Answers(services, max_requests, glossary)
         Server(answers, request_parser, listener, origins).run_until_signal()

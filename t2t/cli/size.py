@@ -1,8 +1,9 @@
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import t2t
 from t2t.cli import corpus, size_text
 from t2t.cli.arguments import AsJson
 from t2t.errors import UserError
@@ -76,38 +77,27 @@ def size(
 
     Example: t2t size --fit --pairs 1000000 --hours 12 --device l4
     """
-    from t2t.sizing import hardware
-    from t2t.sizing.estimate import Scenario, facts
-    from t2t.workflows import budget
-    from t2t.workflows.named_models import config_and_spec
-
     names, overrides = corpus.split_arguments(arguments)
-    limits = memory, decoding_memory, latency, hours, pairs
-    _check(names, explain, table, measure, fit, as_json, [x for x in limits if x is not None])
-    plans = []
-    for name in names or (_presets() if table else ["base"]):
-        config, model_spec = config_and_spec(name, overrides)
-        count = devices or config.train.devices or 1
-        plans.append(Scenario(name, config, model_spec, hardware.named(device), count, length))
+    limits = {"memory": memory, "decoding_memory": decoding_memory, "latency": latency}
+    budget: dict[str, Any] = limits | {"hours": hours, "pairs": pairs}
+    _check(
+        names, explain, table, measure, fit, as_json, [x for x in budget.values() if x is not None]
+    )
+    scenario: dict[str, Any] = {
+        "device": device,
+        "devices": devices,
+        "length": length,
+        "tasks": tasks,
+    }
     if table:
-        columns = [facts(plan, tasks) for plan in plans]
+        columns = [t2t.size(name, *overrides, **scenario) for name in names or _presets()]
         print(json.dumps({"models": columns}) if as_json else size_text.side_by_side(columns))
         return
-
-    (plan,), more = plans, {}
-    if fit:
-        plan, keys, why = budget.largest(plan, budget.Budget(*limits))
-        more["suggested"] = {"settings": keys, "limit": why}
-    if measure:
-        from t2t.workflows import benchmark
-
-        plan, more["measured"] = benchmark.measure(plan)
-    all_facts = facts(plan, tasks) | more
-    print(json.dumps(all_facts) if as_json else size_text.report(all_facts))
+    name = names[0] if names else "base"
+    facts = t2t.size(name, *overrides, explain=explain, measure=measure, **scenario, **budget)
+    print(json.dumps(facts) if as_json else size_text.report(facts))
     if explain:
-        from t2t.sizing import explanation
-
-        print(f"\n{explanation.explain(plan, tasks)}")
+        print(f"\n{facts['explanation']}")
 
 
 def _check(
@@ -130,8 +120,6 @@ def _check(
             "--fit goes with one or more of --memory, --decoding-memory, --latency, --hours and "
             "--pairs, and they with it."
         )
-    if not all(limit > 0 for limit in limits):
-        raise UserError("Nothing fits a budget that is not above 0.")
 
 
 def _presets() -> list[str]:

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import t2t
 from t2t.cli import corpus
-from t2t.cli.arguments import Encoding
+from t2t.cli.arguments import Encoding, Plugin
 from t2t.cli.score_text import comparison_text, results_text
 from t2t.errors import UserError
 
 if TYPE_CHECKING:
     from t2t.checkpoint.run_folder import Run
     from t2t.config import Config
+    from t2t.inference.predictor import Predictor
 
 
 def train(
@@ -42,6 +44,7 @@ def train(
             help="Fine-tune this model: a run, a model folder or a Hugging Face name.",
         ),
     ] = None,
+    plugin: Plugin = None,
     source_lang: corpus.From = None,
     target_lang: corpus.To = None,
     both_ways: Annotated[
@@ -88,6 +91,10 @@ def train(
             raise UserError(f"{key} is given twice: as a setting, and as a flag. Give one.")
     files = {"source": source, "target": target, "weights": weight, "valid": valid, "test": test}
     has_corpus_flags = not reading.is_plain or any(files.values())
+    if plugin:
+        from t2t.config.plugin import read_source
+
+        read_source(plugin)  # A mistyped path fails before the corpus is measured.
     if names and not (source_lang or target_lang or source) and _is_config(names[0], init):
         if has_corpus_flags or minutes is not None:
             raise UserError(
@@ -108,16 +115,15 @@ def train(
 
         config = choose(config, Run.of(config, run), overrides, minutes)
 
-    train_and_score(config, run, fork)
+    train_and_score(config, run, plugin, fork)
 
 
-def train_and_score(config: "Config", run: str | None, fork: str | None = None) -> None:
-    import t2t
+def train_and_score(
+    config: "Config", run: str | None, plugin: Path | None, fork: str | None = None
+) -> None:
     from t2t.checkpoint.run_folder import Run
 
-    t2t.train(config, run, fork=fork)
-    if config.data.test or config.data.valid:
-        _score(Run.of(config, run), "test" if config.data.test else "valid")
+    score_run(Run.of(config, run), t2t.train(config, run, fork=fork, plugin=plugin))
 
 
 def _is_config(name: str, init: str | None) -> bool:
@@ -193,13 +199,18 @@ def _from_corpus(
     return run_corpora.as_begun(configure(settings, overrides, "the command"), earlier)
 
 
-def _score(run: "Run", split: str) -> None:
+def score_run(run: "Run", model: "Predictor") -> None:
+    """Print the scores of a run that has just finished, if it has anything to be scored on."""
     from t2t.distributed import multihost
     from t2t.evaluation import evaluating
 
-    results = evaluating.evaluate(run.folder, split)
+    data, plugin = run.config().data, model.metadata.plugin  # The file may have been edited since.
+    if not data.test and not data.valid:
+        return
+    split = "test" if data.test else "valid"
+    results = evaluating.evaluate(run.folder, split, evaluating.Options(plugin=plugin))
     first = results.reports[0]
-    before = evaluating.score_at_start(run, first)
+    before = evaluating.score_at_start(run, first, plugin)
     if not multihost.is_leader():
         return
     print(first.result.samples(), results_text(results), sep="\n")

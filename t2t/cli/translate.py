@@ -11,11 +11,13 @@ from t2t.cli.arguments import (
     Align,
     Base,
     Beam,
+    Checkpoint,
     Encoding,
     From,
     GlossaryFile,
     Models,
     Output,
+    Plugins,
     Precision,
     Prompt,
     To,
@@ -94,6 +96,8 @@ def translate(
     base: Base = None,
     precision: Precision = "auto",
     prompt: Prompt = None,
+    plugins: Plugins = None,
+    checkpoint: Checkpoint = None,
     encoding: Encoding = None,
 ) -> None:
     """Translate text line for line, or the text of a document.
@@ -125,7 +129,9 @@ def translate(
         )
     outputs.check_file(output, input_file, *filter(None, [prefixes, glossary]))
     openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
-    predictor = lines.load(models, source_lang, target_lang, base, precision, prompt)
+    predictor = lines.load(
+        models, source_lang, target_lang, base, precision, prompt, plugins, checkpoint
+    )
     options = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling)
     translator = predictor.translator(options, glossary, not no_split, align)
     if format != "text":

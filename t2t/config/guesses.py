@@ -21,6 +21,9 @@ _ADVICE = {
     "adam_betas betas adam_beta1 adam_beta2": "Set train.beta1 and train.beta2.",
     "adam_eps adam_epsilon eps": "Set train.epsilon.",
     "clip grad_clip max_grad_norm gradient_clipping clip_grad_norm": "Set train.clip_norm.",
+    "plugin plugins user_dir": (
+        "A config never loads code: give --plugin FILE, or in Python plugin=."
+    ),
     "smoothing criterion": "Set train.label_smoothing. Another loss comes from a plug-in.",
     "fp16 bf16 amp dtype mixed_precision": "Set train.precision.",
     "gpus num_gpus world_size": "Set train.devices.",

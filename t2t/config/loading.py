@@ -28,6 +28,7 @@ from t2t.system.files import is_cloud, locate
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
+Override = str | Mapping[str, Any]
 _LARGEST = 1_000_000  # Bytes of a config. A larger file is taken for a corpus.
 _DEEPEST, _MOST_VALUES = 32, 50_000
 
@@ -75,7 +76,7 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])
 
 
-def load_config(config: ConfigLike, *overrides: str | Mapping[str, Any]) -> Config:
+def load_config(config: ConfigLike, *overrides: Override) -> Config:
     """Read and check a config.
 
     Args:
@@ -111,16 +112,15 @@ def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where
     path = _find(config, beside)
     merged: dict[str, Any] = {}
     for key, value in changes:
-        if not is_key(key) and key not in SECTIONS:
+        is_section = key in SECTIONS or (key == "plugin" and isinstance(value, dict))
+        if not is_key(key) and not is_section:
             raise UserError(f"In {where}:\n{unknown_key(key)}")
         merged = _merge(merged, _nested(key, value))
     settings = _merge({"name": path.stem} | _read(path, children=()), _anchored(merged, beside))
     return configure(settings, (), where)
 
 
-def configure(
-    settings: dict[str, Any], overrides: Sequence[str | Mapping[str, Any]], where: str
-) -> Config:
+def configure(settings: dict[str, Any], overrides: Sequence[Override], where: str) -> Config:
     settings = with_pairs_in_files(_merge(settings, parse_overrides(overrides)))
     if re.fullmatch(r"\d{1,9}", str(settings.get("format_version"))):
         settings["format_version"] = int(settings["format_version"])
@@ -129,7 +129,7 @@ def configure(
     return validate(Config, settings, where)
 
 
-def parse_overrides(overrides: Sequence[str | Mapping[str, Any]]) -> dict[str, Any]:
+def parse_overrides(overrides: Sequence[Override]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for override in overrides:
         if isinstance(override, Mapping):

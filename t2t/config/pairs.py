@@ -3,6 +3,7 @@
 A run stores only its corpus's name, and the same pairs always get the same one.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,13 @@ def with_pairs_in_files(settings: dict[str, Any]) -> dict[str, Any]:
 def _in_files(corpus: Any, key: str) -> Any:
     if has_named_sets(corpus):
         return {name: _in_files(each, f"{key}.{name}") for name, each in corpus.items()}
-    if not is_list_of_pairs(corpus):
-        return corpus
-    pairs = [_checked(pair, number, key) for number, pair in enumerate(corpus, 1)]
+    return in_files(corpus, key) if is_list_of_pairs(corpus) else corpus
+
+
+def in_files(listed: Sequence[object], key: str) -> dict[str, str]:
+    """The paths of a `source` and a `target` file that hold the pairs."""
+    if not (pairs := [_checked(pair, number, key) for number, pair in enumerate(listed, 1)]):
+        raise UserError(f"{key} has no pairs.")
 
     def write(folder: Path) -> dict[str, Any]:
         for name, lines in zip(_SIDES, zip(*pairs, strict=True), strict=True):

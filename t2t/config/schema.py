@@ -3,11 +3,13 @@
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self
 
+import yaml
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from t2t.config.base import BaseConfig
 from t2t.config.data import DataConfig, data_for
 from t2t.config.decode import DecodeConfig
+from t2t.config.guesses import GUESSES
 from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
 from t2t.config.roles import Role
@@ -32,6 +34,24 @@ class Config(BaseConfig):
     adapt: AdaptConfig = AdaptConfig()
     distill: DistillConfig = DistillConfig()
     decode: DecodeConfig = DecodeConfig()
+    plugin: dict[str, Any] = {}
+    """The settings that a plug-in declares for itself, as `plugin.NAME`. They load no code."""
+
+    def __repr__(self) -> str:
+        """The keys that differ from the paper's defaults, as a config file would give them."""
+        settings = self.model_dump(mode="json", exclude_defaults=True)
+        return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).rstrip()
+
+    __str__ = __repr__
+
+    @field_validator("plugin", mode="before")
+    @classmethod
+    def _names_no_code(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict):
+            raise ValueError(
+                f"plugin holds only a plug-in's settings. {GUESSES['plugin']}".rstrip(".")
+            )
+        return settings
 
     @field_validator("data", mode="before")
     @classmethod
@@ -124,13 +144,15 @@ SECTIONS: dict[str, type[BaseConfig]] = {
     "decode": DecodeConfig,
 }
 KEYS = [
-    *(key for key in Config.model_fields if key not in SECTIONS),
+    *(key for key in Config.model_fields if key not in (*SECTIONS, "plugin")),
     *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
 ]
 
 
 def is_key(key: str) -> bool:
-    return key in KEYS
+    """Whether a dotted key can be set. A plug-in checks the names of its own settings."""
+    section, _, name = key.partition(".")
+    return key in KEYS or (section == "plugin" and name.isidentifier())
 
 
 def role_of(key: str) -> Role:

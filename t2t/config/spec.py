@@ -10,6 +10,7 @@ import numpy as np
 
 from t2t.config.media import MediaConfig
 from t2t.config.model import ModelConfig
+from t2t.config.plugin import Plugin
 from t2t.config.schema import Config
 from t2t.config.train import AdaptConfig
 
@@ -96,6 +97,7 @@ class ModelSpec:
     adapt: AdaptConfig = AdaptConfig()
     """Any adapters or LoRA matrices that are added, and so which weights are trained."""
     freeze_embeddings: bool = False
+    plugin: Plugin | None = None
 
     @classmethod
     def of(cls, config: Config, vocab_size: int | None = None) -> Self:
@@ -109,6 +111,10 @@ class ModelSpec:
             adapt=config.adapt,
             freeze_embeddings=config.train.freeze_embeddings,
         )
+
+    def plugged(self, *parts: str) -> bool:
+        """Whether a plug-in replaces any of those parts."""
+        return self.plugin is not None and self.plugin.record.defines_any(*parts)
 
     @property
     def logits(self) -> int:

@@ -5,6 +5,7 @@ Each device works on rows of its own, and waits for no other within a call.
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -21,15 +22,17 @@ from t2t.decoding import (
     fast_paths,
     inference_layers,
     logits_processors,
+    uncached_step,
 )
 from t2t.decoding.beam_search import BeamSearch
+from t2t.decoding.cache_check import can_use_cache
 from t2t.decoding.constrained_search import ConstrainedSearch, Phrases, with_phrases
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
 from t2t.distributed import sharding
 from t2t.distributed.sharding import BATCH_SHARDED, REPLICATED
-from t2t.kernels.decoding import Kernels
+from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.model import Transformer
 from t2t.parameters import Parameters
 
@@ -54,7 +57,17 @@ class StaticArgs:
 
     @property
     def kernels(self) -> Kernels:
-        return replace(Kernels.of(self.mesh), plain_parts=self.plain_parts)
+        # A plug-in's layers may call attention in ways that the kernel does not know.
+        has_layers = any(
+            spec.plugged("encoder_layer", "decoder_layer") for spec in self.model_specs
+        )
+        plain_parts = self.plain_parts | ({ATTENTION} if has_layers else set())
+        return replace(Kernels.of(self.mesh), plain_parts=plain_parts)
+
+    @property
+    def decoders(self) -> list[ModuleType]:
+        """For each model, the module whose `start` and `step` decode it."""
+        return [decoder_step if can_use_cache(spec) else uncached_step for spec in self.model_specs]
 
 
 class DynamicArgs(NamedTuple):
@@ -102,7 +115,10 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
     if constraint := static_args.constraint:
         vocab_size = len(dynamic_args.blank)
         rules.append(partial(constraint.banned, vocab_size=vocab_size, end_id=static_args.end_id))
-    steps = [partial(decoder_step.step, model, kernels=static_args.kernels) for model in models]
+    steps = [
+        partial(decoder.step, model, kernels=static_args.kernels)
+        for decoder, model in zip(static_args.decoders, models, strict=True)
+    ]
     step = logits_processors.constrain(ensemble(steps), rules)
     if static_args.sampling:
         return Sampler(
@@ -120,8 +136,8 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
         source, prefix, limits, seeds, wanted, phrases = sentences
         models, size = models_of(static_args, dynamic_args.weights), source.values.shape[1]
         caches = [
-            decoder_step.start(model, source, static_args.beam, size, static_args.kernels)
-            for model in models
+            decoder.start(model, source, static_args.beam, size, static_args.kernels)
+            for decoder, model in zip(static_args.decoders, models, strict=True)
         ]
         opening = prefix.segments.sum(axis=1)
         facts: tuple[Array, ...] = ()

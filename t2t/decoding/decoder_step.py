@@ -20,6 +20,7 @@ from t2t.model.attention import (
     attention_mask,
     plain_attention,
 )
+from t2t.model.variants.plugged import PluggedAttention
 
 
 class DecodeState(NamedTuple):
@@ -69,13 +70,17 @@ def step(
         x, cache = x + vectors, cache._replace(hint=hint_state)
     is_fast = kernels.on_cpu and ATTENTION not in kernels.plain_parts
     attend: AttentionFn = kernels.attend if is_fast else attention.scaled_dot_product_attention
-    slot_positions = jnp.arange(length * beams)[None] // beams
+    attend_cross, slot_positions = attend, jnp.arange(length * beams)[None] // beams
+    plugged, plugged_cross = model.parts.decoder_attention, model.parts.cross_attention
+    if isinstance(plugged, PluggedAttention) and isinstance(plugged_cross, PluggedAttention):
+        attend = plugged.between(positions, slot_positions)
+        attend_cross = plugged_cross.between(positions, jnp.arange(cache.memory_mask.shape[2]))
     hidden = model.decoder(
         x,
         (positions[:, :1], slot_positions),
         cache.memories,
         attend_self=past.attend(attend),
-        attend_cross=partial(attend, mask=cache.memory_mask),
+        attend_cross=partial(attend_cross, mask=cache.memory_mask),
         update_cache=past.update_cache,
     )
     log_probs = kernels.log_softmax(model.embeddings.logits(hidden))

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t.build import build_model, stored_name
+from t2t.config.plugin import LAYERS
 from t2t.config.spec import ModelSpec
 from t2t.kernels.decoding import LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.model import Transformer
@@ -46,8 +47,13 @@ def build(model_spec: ModelSpec, weights: Parameters, kernels: Kernels) -> Trans
     def matrix(name: str) -> Matrix:
         return Matrix(weights[name], weights.get(name + SCALES), model_spec.dtype, kernels)
 
-    model = build_model(model_spec, weights)
-    for path, module in list(nnx.iter_modules(model)):
+    # A plug-in's layers may subclass the built-in ones or read their weights, so none is replaced.
+    is_plain = model_spec.plugged(*LAYERS)
+    usual = {
+        name: matrix(name).rows(...).T for name in weights if name.endswith(".weight") and is_plain
+    }
+    model = build_model(model_spec, weights | usual)
+    for path, module in [] if is_plain else list(nnx.iter_modules(model)):
         for attribute, child in list(nnx.iter_children(module)):
             name = stored_name((*path, attribute))
             if isinstance(child, Linear) and LINEAR in kernels.plain_parts:
@@ -119,6 +125,7 @@ class _Table:
 class FastEmbeddings(Embeddings):
     def __init__(self, plain: Embeddings, tables: dict[str, Matrix]) -> None:
         sizes = "vocab_size", "source_size"
+        self.encode_positions = plain.encode_positions
         for name in "positions", "bias", "config", "start_id", "input_only_id", "dtype", *sizes:
             setattr(self, name, getattr(plain, name))
         for name in "source", "target", "output":

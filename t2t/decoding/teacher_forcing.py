@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, Float
 
 from t2t.data.sides import Batch
 from t2t.decoding import ensemble
 from t2t.decoding.compiled import StaticArgs, models_of
 from t2t.distributed import sharding
+from t2t.errors import UserError
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFn, KeyValues, MultiHeadAttention
 from t2t.parameters import Parameters
@@ -61,8 +61,10 @@ def attention(
 
     def on_one_device(weights: list[Parameters], batch: Batch) -> dict[str, Array]:
         model = models_of(static_args, weights)[0]
-        seen = _watch(model)
+        seen = _watch(model, kinds)
         model(*batch)
+        if not all(seen.values()):
+            raise UserError("The layers of this model's plug-in show no attention weights.")
         return {kind: jnp.stack(seen[kind], axis=1) for kind in kinds}
 
     specs = sharding.REPLICATED, sharding.BATCH_SHARDED
@@ -76,25 +78,28 @@ def _log_probs(model: Transformer, batch: Batch) -> Array:
     return jnp.take_along_axis(log_probs, batch.target.values[:, :, None], axis=2)[:, :, 0]
 
 
-def _watch(model: Transformer) -> dict[str, list[Array]]:
-    """Make each attention layer of `model` record its weights, in the lists that are returned."""
-    seen: dict[str, list[Array]] = {kind: [] for kind in KINDS}
+def _watch(model: Transformer, kinds: tuple[str, ...]) -> dict[str, list[Array]]:
+    """Make those attention layers record their weights, in the lists that are returned."""
+    seen: dict[str, list[Array]] = {kind: [] for kind in kinds}
     places: Any = [(layer, "self_attention", "encoder") for layer in model.encoder.layers]
     places += [(layer, "self_attention", "decoder") for layer in model.decoder.layers]
     places += [(layer, "cross_attention", "cross") for layer in model.decoder.layers]
     for layer, name, kind in places:
-        setattr(layer, name, _Watched(getattr(layer, name), seen[kind].append))
+        if kind in kinds and isinstance(getattr(layer, name, None), MultiHeadAttention):
+            setattr(layer, name, _Watched(getattr(layer, name), seen[kind].append))
     return seen
 
 
-class _Watched(nnx.Module):
+class _Watched:
     def __init__(self, plain: MultiHeadAttention, record: Callable[[Array], None]) -> None:
         self.plain, self.record = plain, record
 
-    def project_kv(self, x: Array) -> KeyValues:
-        return self.plain.project_kv(x)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.plain, name)
 
-    def __call__(self, x: Array, context: KeyValues, attend: AttentionFn, rngs: None) -> Array:
+    def __call__(
+        self, x: Array, context: KeyValues, attend: AttentionFn, rngs: None = None
+    ) -> Array:
         def watched(queries: Array, keys: Array, values: Array, **options: object) -> Array:
             length = keys.shape[2]  # With the identity for values, attention gives its weights.
             identity = jnp.broadcast_to(jnp.eye(length), (*keys.shape[:3], length))

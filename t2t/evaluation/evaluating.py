@@ -8,9 +8,11 @@ from typing import Any
 from jax.sharding import Mesh
 
 from t2t import paper
+from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, DecodeConfig, Files, Precision, validate
-from t2t.config.loading import parse_overrides
+from t2t.config.loading import Override, load_config, parse_overrides
+from t2t.config.plugin import PluginLike
 from t2t.data import corpora
 from t2t.distributed import devices, multihost, startup
 from t2t.errors import UserError
@@ -29,7 +31,7 @@ from t2t.system.files import fingerprint, locate
 class Options:
     """The flags of `t2t eval`."""
 
-    overrides: Sequence[str] = ()
+    overrides: Sequence[Override] = ()
     checkpoint: int | None = None
     source_lang: str | None = None
     target_lang: str | None = None
@@ -37,6 +39,8 @@ class Options:
     prompt: str | None = None
     precision: Precision = "auto"
     check_languages: bool = True
+    plugin: PluginLike | None = None
+    metrics: Sequence[str] = ()
     output: Path | None = None
     """The folder for the translations. A run's default is in its `eval/`."""
     save: bool = True
@@ -44,56 +48,57 @@ class Options:
     """Whether to score only the first of a run's sets and directions."""
 
 
-def evaluate(folder: Path, corpus: str | Lines | Files, options: Options | None = None) -> Results:
-    """Score a run or model folder on files, or a run on its own "valid" or "test" sets.
+def evaluate(
+    model: Path | Predictor, corpus: str | Lines | Files, options: Options | None = None
+) -> Results:
+    """Score a model on files, or a run on its own "valid" or "test" sets.
 
     Several hosts share the translating. All get the results, and the leader writes the files.
     """
     with multihost.initialize():
         startup.init_mesh(None)
         with muted(not multihost.is_leader()):
-            return _evaluate(folder, corpus, options or Options())
+            return _evaluate(model, corpus, options or Options())
 
 
-def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Results:
-    run = Run(folder)
-    config = run.config() if run.exists else None
-    changes = _decode_changes(options.overrides, run)
-    asked = options.source_lang, options.target_lang, options.base, options.prompt
-    metadata, parameters, steps = read(folder, options.checkpoint, *asked)
-    settings = metadata.decode.model_dump() | changes
-    decode = validate(DecodeConfig, settings, " ".join(options.overrides))
-    metadata = replace(metadata, decode=decode)
+def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Options) -> Results:
+    run = Run(named) if isinstance(named, Path) and Run(named).exists else None
+    config = run.config() if run else None
+    changes = _decode_changes(options.overrides, run, named)
+    model = _model(named, config, changes, options)
+    task, decode = model.metadata.task, model.metadata.decode
+    more_metrics = scoring.checked_metrics(options.metrics, task)
     if not isinstance(corpus, str):
-        test_sets = [read_test_set(corpus, metadata.task, options.check_languages, folder)]
-    elif config and config.data.corpora(corpus):
-        test_sets = test_sets_of(run, corpus, metadata.task, asked[:2], options.only_first)
+        test_sets = [read_test_set(corpus, task, options.check_languages, named)]
+    elif run and config and config.data.corpora(corpus):
+        asked = options.source_lang, options.target_lang
+        test_sets = test_sets_of(run, corpus, task, asked, options.only_first)
     else:
-        raise UserError(f"{folder} names no {corpus} corpus. Give --source and --reference.")
+        raise UserError(f"{named} names no {corpus} corpus. Give --source and --reference.")
 
     outputs = []
     for test_set in test_sets:
         test_set.check(decode)
         facts = {"the text's hash": fingerprint(test_set.pairs, test_set.more_references)}
         multihost.assert_equal(
-            facts | {"the model's step": steps} | decode.model_dump(),
+            facts | {"the model's step": model.steps} | decode.model_dump(),
             "Give every host the same command, model and text.",
         )
         output = options.output
         if output and test_sets[1:]:
             output /= test_set.label
-        elif config and not output and options.save:
+        elif run and not output and options.save:
             output = run.eval / _folder_name(test_set.key, changes, options)
         if output and multihost.is_leader():
             inputs = [corpus.source, *corpus.references] if isinstance(corpus, Lines) else []
             scoring.check_folder(output, test_set.task, len(test_set.more_references), inputs)
         outputs.append(output)
 
-    model = Predictor(metadata, parameters, steps, _mesh(config), options.precision)
     reports = []
     for test_set, output in zip(test_sets, outputs, strict=True):
         predictor = model.with_languages(test_set.task.source_lang, test_set.task.target_lang)
         result = scoring.evaluate(predictor, test_set.pairs, test_set.more_references)
+        result = result.with_metrics(more_metrics)
         if output and multihost.is_leader():
             result.write(output, scoring.origin_of(predictor, test_set.digest))
         published = None
@@ -102,6 +107,30 @@ def _evaluate(folder: Path, corpus: str | Lines | Files, options: Options) -> Re
             published = paper.published(decoded_so, len(test_set.pairs))
         reports.append(Report(result, test_set, model.steps, decode, published, output))
     return Results(reports)
+
+
+def _model(
+    named: Path | Predictor, config: Config | None, changes: dict[str, Any], options: Options
+) -> Predictor:
+    """The model to score, with the options' languages and `decode.*` settings."""
+
+    def changed(metadata: ModelMetadata) -> ModelMetadata:
+        settings = metadata.decode.model_dump() | changes
+        where = " ".join(map(str, options.overrides))
+        return replace(metadata, decode=validate(DecodeConfig, settings, where))
+
+    if isinstance(named, Predictor):
+        for_loading = options.checkpoint, options.base, options.prompt
+        if for_loading != (None, None, None) or options.precision != "auto":
+            raise UserError(
+                "checkpoint, base, prompt and precision go to t2t.load, for this model."
+            )
+        model = named.with_languages(options.source_lang, options.target_lang)
+        model.metadata = changed(model.metadata)
+        return model
+    asked = options.source_lang, options.target_lang, options.base, options.prompt, options.plugin
+    metadata, parameters, steps = read(named, options.checkpoint, *asked)
+    return Predictor(changed(metadata), parameters, steps, _mesh(config), options.precision)
 
 
 def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
@@ -115,7 +144,7 @@ def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
     return "-".join([corpus, *named])
 
 
-def score_at_start(run: Run, report: Report) -> Scores | None:
+def score_at_start(run: Run, report: Report, plugin: PluginLike | None) -> Scores | None:
     """Score the model that a run was fine-tuned from, on the report's text and with its search."""
     config, result = run.config(), report.result
     if not config.train.init or not config.data.is_parallel:
@@ -133,7 +162,7 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
         except UserError:
             notice(f"{init} cannot be asked for {target}, so its score cannot be shown.")
             return None
-        start, parameters, steps = read(init)
+        start, parameters, steps = read(init, plugin=plugin)
         task = replace(start.task, source_lang=source, target_lang=target, directions=())
         start = replace(start, task=task, decode=report.decode)
         pairs = list(zip(result.sources, result.references, strict=True))
@@ -142,26 +171,29 @@ def score_at_start(run: Run, report: Report) -> Scores | None:
         ).scores
 
 
-def _decode_changes(overrides: Sequence[str], run: Run) -> dict[str, Any]:
+def _decode_changes(
+    overrides: Sequence[Override], run: Run | None, model: object
+) -> dict[str, Any]:
     """The `decode.*` settings among the overrides.
 
     `make eval` gets the same SET as `make train`, so other keys are ignored. But a key that names
     another corpus to score is an error, as the score would not be of that corpus.
     """
-    for split in "valid", "test":
-        settings = [text for text in overrides if text.startswith(f"data.{split}=")]
-        if settings and not (run.exists and _names_its_own(run, split, settings)):
+    sections = parse_overrides(overrides)
+    for split in {"valid", "test"} & sections.get("data", {}).keys():
+        corpus = sections["data"][split]
+        if not run or not _is_its_own(run, split, corpus):
             raise UserError(
-                f"{settings[0]} is not the corpus that {run.folder} began with.\n"
+                f"data.{split}={corpus} is not the corpus that {model} began with.\n"
                 "To score it on other text, give --test CORPUS."
             )
-    if ignored := [override for override in overrides if not override.startswith("decode.")]:
+    if ignored := [str(each) for each in overrides if parse_overrides([each]).keys() != {"decode"}]:
         notice(f"Only decode.* changes a score. Ignoring {' '.join(ignored)}.")
-    return parse_overrides(tuple(overrides)).get("decode", {})
+    return sections.get("decode", {})
 
 
-def _names_its_own(run: Run, split: str, settings: list[str]) -> bool:
-    data = run.config(*settings).data
+def _is_its_own(run: Run, split: str, corpus: object) -> bool:
+    data = load_config(run.config_file, {f"data.{split}": corpus}).data
     return corpora.pinned(data, split) == getattr(run.config().data, split)
 
 

@@ -1,6 +1,6 @@
 """What `t2t.evaluate` returns."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from t2t import paper
 from t2t.config import DecodeConfig
 from t2t.evaluation.scoring import Evaluation
 from t2t.evaluation.test_sets import TestSet
+from t2t.metrics.scores import known_scores
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ class Results:
     def as_json(self) -> dict[str, Any]:
         first = self.reports[0]
         facts = {"task": first.result.task.name, "steps": first.steps}
-        sets = {label: asdict(scores) for label, scores in self.sets.items()}
-        return asdict(self.scores) | facts | ({"sets": sets} if sets else {})
+        sets = {label: known_scores(scores) for label, scores in self.sets.items()}
+        return known_scores(self.scores) | facts | ({"sets": sets} if sets else {})
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "reports":

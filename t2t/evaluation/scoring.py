@@ -3,12 +3,14 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from t2t.data.text import Pair
+from t2t.errors import UserError
 from t2t.inference.predictor import Predictor
+from t2t.metrics.scores import optional_fields, optional_scores
 from t2t.parameters import digest
 from t2t.system import outputs
 from t2t.system.files import fingerprint, json_line, read_json
@@ -31,6 +33,14 @@ class Evaluation:
     def score(self) -> float:
         return getattr(self.scores, self.task.metric.lower())
 
+    def with_metrics(self, names: Sequence[str]) -> "Evaluation":
+        """This evaluation with further scores, such as TER."""
+        if not names:
+            return self
+        references, language = [self.references, *self.more_references], self.task.target_lang
+        more = optional_scores(names, self.outputs, references, language or None)
+        return replace(self, scores=replace(self.scores, **more))
+
     def samples(self) -> str:
         return samples(self.task, self.sources, self.outputs, self.references)
 
@@ -46,6 +56,12 @@ class Evaluation:
         origin = origin | {"files": _hash_of(files.values())}
         files[_ORIGIN] = json_line(origin, indent=2).encode() + b"\n"
         outputs.write_in(folder, files, _has_origin)
+
+
+def checked_metrics(names: Sequence[str], task: Task) -> list[str]:
+    if names and task.metric != "BLEU":
+        raise UserError(f"chrF++ and TER score translations, and this model is for {task.name}.")
+    return list(optional_fields(names))
 
 
 def check_folder(
@@ -84,7 +100,7 @@ def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]
         "decode": predictor.metadata.decode.model_dump(),
         "corpus": corpus_digest,
         "precision": predictor.engine.model_specs[0].dtype.__name__,
-        "model": fingerprint(digest(predictor.weights()), reading),
+        "model": fingerprint(*map(digest, predictor.weights_of_members()), reading),
     }
 
 

@@ -13,6 +13,7 @@ from t2t.checkpoint.model_folder import ModelMetadata, averaged_steps
 from t2t.checkpoint.run_folder import Run
 from t2t.checkpoint.store import Checkpoints, newest_readable
 from t2t.config import Config
+from t2t.config.plugin import Plugin, PluginLike
 from t2t.errors import UserError
 from t2t.inference import trained_model
 from t2t.inference.trained_model import TrainedModel
@@ -21,14 +22,15 @@ from t2t.system.cloud import local_copy
 from t2t.system.console import notice_once
 
 
-def load_run(run: Run, checkpoint: int | None) -> TrainedModel:
+def load_run(run: Run, checkpoint: int | None, plugin: PluginLike | None) -> TrainedModel:
     """Read one `checkpoint` of a run, or by default its `model/`.
 
     If the run has trained on since it wrote `model/`, its newest checkpoint is read.
     """
     config, checkpoints = run.config(), Checkpoints(run.checkpoints)
+    metadata = run.metadata(config).with_plugin(plugin, run.folder)
     if checkpoint is not None:
-        return average_checkpoints(run, config, [checkpoint])
+        return average_checkpoints(run, metadata, [checkpoint])
     steps, newest = checkpoints.steps(), max(checkpoints.steps(), default=0)
     if run.has_model:
         with local_copy(run.model) as local:
@@ -36,18 +38,18 @@ def load_run(run: Run, checkpoint: int | None) -> TrainedModel:
             if config.train.keep == "best":
                 newest = best.best_step(scores_of(run, averaged))
             if max(averaged, default=newest) >= newest:
-                return finished_model(run, config, local)
+                return finished_model(run, config, local, metadata.plugin)
     if not steps:
         raise UserError(f"{run.folder} has no checkpoint yet. Let it train, or resume it.")
     steps = without_diverged(run, steps) or steps
-    step, model = newest_readable(steps, lambda step: average_checkpoints(run, config, [step]))
+    step, model = newest_readable(steps, lambda step: average_checkpoints(run, metadata, [step]))
     notice_once(f"{run.folder} has not finished, so this is its newest checkpoint: step {step:,}.")
     return model
 
 
-def finished_model(run: Run, config: Config, folder: Path) -> TrainedModel:
+def finished_model(run: Run, config: Config, folder: Path, plugin: Plugin | None) -> TrainedModel:
     """Read `folder`, a local copy of the run's `model/`, with the config's decoding settings."""
-    stored = ModelMetadata.read(folder)
+    stored = ModelMetadata.read(folder).with_plugin(plugin, run.folder)
     task = replace(stored.task, max_length=config.data.input_limit)
     metadata = replace(stored, task=task, decode=config.decode)
     return trained_model.load_model_folder(
@@ -76,22 +78,26 @@ def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
 
 
 def average_checkpoints(
-    run: Run, config: Config, steps: Sequence[int], skip_damaged: bool = False
+    run: Run, metadata: ModelMetadata, steps: Sequence[int], skip_damaged: bool = False
 ) -> TrainedModel:
-    metadata, frozen = ModelMetadata.of(config, run.tokenizer()), run.frozen_weights()
-    shapes = parameter_shapes(metadata.spec())
+    frozen, shapes = run.frozen_weights(), parameter_shapes(metadata.spec())
     trained = {name: like for name, like in shapes.items() if name not in frozen}
     steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
     return TrainedModel(metadata, parameters | frozen, steps)
 
 
-def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) -> list[int]:
+def average(
+    folder: Path, output: Path, last: int | None, steps: Sequence[int], plugin: PluginLike | None
+) -> list[int]:
     """Write the mean of a run's `last` checkpoints, or of those of `steps`, as a model folder."""
+    if last is not None and (steps or last < 1):
+        raise UserError("Give --last or --checkpoint, not both. --last counts from 1.")
     run = Run(folder)
     if not run.exists:
         raise UserError(f"{folder} is not a run folder. Only a run has checkpoints to average.")
     outputs.check_new_folder(output)
     config, checkpoints = run.config(), Checkpoints(run.checkpoints)
+    metadata = run.metadata(config).with_plugin(plugin, folder)
     if not steps:
         steps = checkpoints.last(last or config.train.average_last, config.train.steps)
         # The run was stopped before its first scheduled checkpoint.
@@ -101,7 +107,7 @@ def average(folder: Path, output: Path, last: int | None, steps: Sequence[int]) 
             raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")
         if not (steps := without_diverged(run, steps)):
             raise UserError(f"{folder} has diverged. Name earlier steps with --checkpoint.")
-    model = average_checkpoints(run, config, sorted(set(steps)))
+    model = average_checkpoints(run, metadata, sorted(set(steps)))
     with outputs.new_folder(output) as folder:
         trained_model.write_trained(model, config, folder)
     return model.steps

@@ -1,6 +1,7 @@
 """Loading a model by its name: a run folder, a model folder or a Hugging Face name."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -9,6 +10,7 @@ from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.checkpoint.run_folder import Run, not_a_model
 from t2t.compress.merge import merged
 from t2t.config import Precision
+from t2t.config.plugin import PluginLike, PluginRecord, hash_of, named_plugins, plugin_for
 from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.inference import trained_model
@@ -21,6 +23,7 @@ from t2t.system.cloud import local_copy
 from t2t.system.files import MANIFEST, is_cloud, locate
 
 Model = str | os.PathLike[str]
+Plugins = PluginLike | Sequence[PluginLike] | None
 
 
 def load(
@@ -32,6 +35,7 @@ def load(
     base: Model | None = None,
     precision: Precision = "auto",
     prompt: str | None = None,
+    plugin: Plugins = None,
 ) -> Predictor:
     """Load a model onto this host's devices.
 
@@ -44,6 +48,7 @@ def load(
         base: An adapter's base model, if that has moved since the adapter was trained.
         precision: "bf16", "fp32", or "auto", which is bf16 on accelerators that have it.
         prompt: Text that replaces an imported T5's task prefix. An empty one means none.
+        plugin: The plug-in that the model was trained with. An ensemble may need a list of them.
 
     Returns:
         The model, with methods such as `translate`, `candidates` and `score`.
@@ -51,10 +56,10 @@ def load(
     Example:
         >>> t2t.load("runs/demo").translate(["The dog sees the cat."])
     """
-    if precision not in get_args(Precision):
-        raise UserError(f"precision is {precision!r}. Give {', '.join(get_args(Precision))}.")
+    check_precision(precision)
     mesh, asked = devices.local_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
-    first, *rest = (Predictor(*read(name, *asked), mesh, precision) for name in (model, *others))
+    members = zip((model, *others), plugin_of_each((model, *others), plugin), strict=True)
+    first, *rest = (Predictor(*read(name, *asked, own), mesh, precision) for name, own in members)
     task = first.metadata.task
     for name, member in zip(others, rest, strict=True):
         if member.metadata.task.tokenizer.sha256 != task.tokenizer.sha256:
@@ -65,29 +70,55 @@ def load(
     return first.with_others(rest) if rest else first
 
 
+def check_precision(precision: str) -> None:
+    if precision not in get_args(Precision):
+        raise UserError(f"precision is {precision!r}. Give {', '.join(get_args(Precision))}.")
+
+
+def plugin_of_each(models: Sequence[Model], plugins: Plugins) -> list[PluginLike | None]:
+    """Give each of several models the plug-in that it needs, which is known by its hash."""
+    named = named_plugins(plugins)
+    by_hash = {hash_of(plugin): plugin for plugin in named}
+    records = [_plugin_record(model) if named else None for model in models]
+    needed = {record.sha256 for record in records if record}
+    spare = [plugin for digest, plugin in by_hash.items() if digest not in needed]
+    # A model whose plug-in has changed gets a spare one, so that the error can name that file.
+    own = [
+        by_hash.get(record.sha256, spare[0] if spare else None) if record else None
+        for record in records
+    ]
+    for plugin in spare:
+        if plugin not in own:
+            plugin_for(None, plugin, models[0])
+    return own
+
+
 def read(
-    model: Model,
+    model: Model | Predictor,
     checkpoint: int | None = None,
     source_lang: str | None = None,
     target_lang: str | None = None,
     base: Model | None = None,
     prompt: str | None = None,
+    plugin: PluginLike | None = None,
 ) -> TrainedModel:
     """Read a model into host memory. The arguments are those of `load`."""
-    folder = _folder_of(model)
-    if (run := Run(folder)).exists:
+    if isinstance(model, Predictor):
+        if checkpoint is not None or base:
+            raise UserError("checkpoint= and base= are for a folder, and this model is loaded.")
+        trained = model.in_host_memory()
+    elif (run := Run(folder := _folder_of(model))).exists:
         if base:
             raise UserError(f"{model} is a run, and needs no --base. Its adapter is {model}/model.")
         from t2t.inference.from_checkpoints import load_run  # Orbax is slow to import.
 
-        trained = load_run(run, checkpoint)
+        trained = load_run(run, checkpoint, plugin)
     elif checkpoint is not None:
         raise UserError(f"{model} is a model folder. Only a run folder has checkpoints.")
     else:
         with local_copy(folder) as local:
-            trained = trained_model.load_model_folder(
-                local, *_with_base(ModelMetadata.read(local), model, base)
-            )
+            metadata = ModelMetadata.read(local).with_plugin(plugin, model)
+            trained = trained_model.load_model_folder(local, *_with_base(metadata, model, base))
     task = trained.metadata.task.with_prompt(prompt, model)
     task = task.with_languages(source_lang, target_lang, model)
     return trained._replace(metadata=replace(trained.metadata, task=task))
@@ -99,15 +130,20 @@ def describe(model: Model) -> ModelMetadata:
         return ModelMetadata.read(folder)
     if not run.has_model and not any(run.checkpoints.glob(f"*/{MANIFEST}")):
         raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
-    return ModelMetadata.of(run.config(), run.tokenizer())
+    return run.metadata()
 
 
-def load_plain(model: Model) -> tuple[ModelMetadata, Parameters]:
+def load_plain(model: Model, plugin: PluginLike | None = None) -> tuple[ModelMetadata, Parameters]:
     """Read a model for further training: with fp32 matrices, and with any LoRA folded in."""
-    metadata, weights = merged(*read(model)[:2])
+    metadata, weights = merged(*read(model, plugin=plugin)[:2])
     if metadata.transforms:
         raise UserError(f"{model} has adapters, which cannot be folded in. Start from its base.")
     return metadata, weights
+
+
+def _plugin_record(model: Model) -> PluginRecord | None:
+    run = Run(folder := _folder_of(model))
+    return (run.metadata() if run.exists else ModelMetadata.read(folder)).plugin_record
 
 
 def _folder_of(model: Model) -> Path:
@@ -131,7 +167,7 @@ def _with_base(
     if not hub.name_of(base.name) and locate(base.name).resolve() == locate(model).resolve():
         raise UserError(f"{model} cannot be its own base. Give the right one with --base.")
     try:
-        return replace(metadata, base=base), load_plain(base.name)[1]
+        return replace(metadata, base=base), load_plain(base.name, metadata.plugin)[1]
     except UserError as error:
         raise UserError(
             f"{model} is an adapter, and its base does not load. {error}\n"

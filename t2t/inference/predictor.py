@@ -4,25 +4,32 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from t2t.build import parameter_count
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.data.readers.streams import open_bytes, open_output, plain_name
+from t2t.data.sides import Batch, Side
 from t2t.data.text import lines_of
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import laid_out, transposed
 from t2t.distributed import devices, sharding
 from t2t.errors import UserError
+from t2t.inference import flax_modules
 from t2t.inference import raw as model_alone
 from t2t.inference.glossaries import Terms, glossary_of
 from t2t.inference.pipeline import Pipeline
 from t2t.inference.records import NOT_FINITE, Candidate, PairScore
+from t2t.inference.trained_model import TrainedModel
 from t2t.inference.translator import Translator
+from t2t.model import Transformer
 from t2t.parameters import Parameters
 from t2t.system import outputs
 from t2t.system.console import progress
@@ -179,6 +186,53 @@ class Predictor:
         sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
         return self.score_lines(sources, targets, align)
 
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """Its `encode(texts)` gives each text's ids with the end token, and `decode(ids)` a text.
+
+        `size` is that of the vocabulary, and `pieces` has each token's spelling.
+        """
+        return self.metadata.task.tokenizer
+
+    def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
+        """Pairs as the module takes them, one to a row, with any task prefix or language token."""
+        sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
+        task = self.metadata.translation
+        if not (pairs := task.encode_pairs(sources, targets, self.engine.most_tokens, first=1)):
+            raise UserError("A batch needs at least one pair.")
+        return Batch(*map(Side.of, zip(*pairs, strict=True)))
+
+    def module(self) -> Transformer:
+        """A Flax NNX `Transformer` with a copy of this model's weights, to probe or to train.
+
+        Its weights are in fp32. An int8 model's module rounds its products as decoding does.
+        """
+        return flax_modules.module_of(self.in_host_memory(), self.engine.model_specs[0].dtype)
+
+    def with_module(self, module: Transformer) -> Self:
+        """A model like this one, but with the weights that `module` has now."""
+        model = flax_modules.model_of(module, self.in_host_memory().metadata)
+        precision = "fp32" if self.engine.model_specs[0].dtype == np.float32 else "bf16"
+        return type(self)(*model, self.engine.mesh, precision)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write this model to a new model folder, and return its path."""
+        with outputs.new_folder(locate(folder)) as local:
+            self.in_host_memory().write(local)
+        return locate(folder)
+
+    def in_host_memory(self) -> TrainedModel:
+        if self.engine.weights[1:]:
+            raise UserError("An ensemble has several sets of weights. Load each model by itself.")
+        return TrainedModel(self.metadata, self.weights(), self.steps)
+
+    def __repr__(self) -> str:
+        members = len(self.engine.weights)
+        count = sum(map(parameter_count, self.engine.model_specs))
+        kind = f"ensemble of {members} models" if members > 1 else "model"
+        dtype = np.dtype(self.engine.model_specs[0].dtype).name
+        return f"<t2t {kind}: {self.metadata}, {count:,} parameters, computing in {dtype}>"
+
     def options(
         self,
         beam: int | None,
@@ -284,10 +338,13 @@ class Predictor:
 
     def weights(self) -> Parameters:
         """The weights in host memory, as a model folder holds them."""
-        (weights,) = self.engine.weights
-        if self._unrounded is not None:  # The engine's have been rounded to bf16.
-            return jax.device_get(self._unrounded)
-        return transposed(jax.device_get(weights))
+        (weights,) = self.weights_of_members()
+        return weights
+
+    def weights_of_members(self) -> list[Parameters]:
+        if self._unrounded is not None and not self.engine.weights[1:]:
+            return [jax.device_get(self._unrounded)]  # The engine's have been rounded to bf16.
+        return [transposed(weights) for weights in jax.device_get(self.engine.weights)]
 
     def _lines(self, lines: Iterable[str], name: str) -> list[str]:
         return lines_of(lines, name, str, are_paths=self.metadata.task.reads_files)

@@ -1,12 +1,12 @@
-"""sacreBLEU, chrF and the paper's BLEU, for a whole test set."""
+"""sacreBLEU, chrF, the paper's BLEU, chrF++ and TER, for a whole test set."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import regex
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import BLEU, CHRF, TER
 
 from t2t.config import BleuTokenizer
 from t2t.data.text import lines_of
@@ -25,12 +25,16 @@ _SCRIPTS = {
     "zh": r"[\p{Han}\p{Hiragana}\p{Katakana}]",
 }
 _KANA = r"[\p{Hiragana}\p{Katakana}]"
+_OPTIONAL = {"chrf++": "chrf_plus_plus", "ter": "ter"}
 _OFFLINE_TOKENISERS = get_args(BleuTokenizer)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """A test set's sacreBLEU, chrF, and BLEU with the paper's tokenization (`bleu_paper`)."""
+    """A test set's sacreBLEU, chrF, and BLEU with the paper's tokenization (`bleu_paper`).
+
+    `chrf_plus_plus` and `ter` are None unless they were asked for. A lower TER is better.
+    """
 
     bleu: float
     """sacreBLEU: on plain, cased text."""
@@ -39,6 +43,23 @@ class Scores:
     """BLEU as the paper measured it: Moses-tokenised, with compounds split."""
     signature: str
     lines: int
+    chrf_plus_plus: float | None = None
+    ter: float | None = None
+
+    def __repr__(self) -> str:
+        rounded = {
+            key: round(x, 2) if isinstance(x, float) else x for key, x in known_scores(self).items()
+        }
+        return f"Scores({', '.join(f'{key}={value!r}' for key, value in rounded.items())})"
+
+
+def known_scores(scores: Any) -> dict[str, Any]:
+    """The fields of any task's scores, without the optional metrics that were not asked for."""
+    return {
+        key: x
+        for key, x in asdict(scores).items()
+        if x is not None or key not in _OPTIONAL.values()
+    }
 
 
 def score(
@@ -47,6 +68,7 @@ def score(
     *,
     language: str | None = None,
     tokenize: str | None = None,
+    metrics: Iterable[str] = (),
 ) -> Scores:
     """Score translations against their references.
 
@@ -57,6 +79,7 @@ def score(
             the paper-style score. Without it the references' script decides, and text with spaces
             between its words is taken for German.
         tokenize: The name of one of sacreBLEU's tokenizers, to use in place of the language's.
+        metrics: Further metrics to compute, of "chrf++" and "ter". TER is slow on long lines.
 
     Returns:
         sacreBLEU with its signature, chrF, and the paper-style BLEU.
@@ -76,7 +99,42 @@ def score(
         for kind, (metric, prepare) in ways.items()
     }
     signature = str(ways["bleu"].metric.get_signature())
-    return Scores(**by_name, signature=signature, lines=len(hypotheses))
+    more = optional_scores(metrics, hypotheses, streams, language)
+    return Scores(**by_name, **more, signature=signature, lines=len(hypotheses))
+
+
+def optional_fields(names: Iterable[str]) -> dict[str, str]:
+    """The field of `Scores` for each name of an optional metric."""
+    lowered = [str(name).lower() for name in ([names] if isinstance(names, str) else names)]
+    if unknown := [name for name in lowered if name not in (*_OPTIONAL, "bleu", "chrf")]:
+        raise UserError(
+            f"{unknown[0]} is not a metric. Beside BLEU and chrF, there are chrf++ and ter."
+        )
+    return {name: _OPTIONAL[name] for name in lowered if name in _OPTIONAL}
+
+
+def optional_measures(
+    names: Iterable[str], language: str | None, references: Sequence[str]
+) -> dict[str, "Metric"]:
+    # Without these two options, TER would take a sentence that has no spaces for one word.
+    is_cjk = (_by_script(references) or languages.code(language or "")) in ("zh", "yue", "ja")
+    known: dict[str, CHRF | TER] = {
+        "chrf_plus_plus": CHRF(word_order=2),
+        "ter": TER(normalized=is_cjk, asian_support=is_cjk),
+    }
+    return {field: Metric(known[field], list) for field in optional_fields(names).values()}
+
+
+def optional_scores(
+    names: Iterable[str],
+    hypotheses: Sequence[str],
+    references: Sequence[Sequence[str]],
+    language: str | None,
+) -> dict[str, float]:
+    ways = optional_measures(names, language, references[0])
+    return {
+        field: way.metric.corpus_score(hypotheses, references).score for field, way in ways.items()
+    }
 
 
 def bleu(
@@ -88,7 +146,7 @@ def bleu(
 
 
 class Metric(NamedTuple):
-    metric: BLEU | CHRF
+    metric: BLEU | CHRF | TER
     prepare: Callable[[Sequence[str]], list[str]]
 
 

@@ -1,6 +1,27 @@
 """The paper's section 3, as Flax NNX modules. Start reading at `transformer.py`."""
 
-from t2t.data.sides import Side
+from t2t.config import ModelConfig
+from t2t.data.sides import Batch, Side
+from t2t.model.attention import MultiHeadAttention, scaled_dot_product_attention
+from t2t.model.decoder import DecoderLayer
+from t2t.model.embeddings import sinusoids
+from t2t.model.encoder import EncoderLayer
+from t2t.model.feed_forward import FeedForward
+from t2t.model.linear import Linear
+from t2t.model.residual import LayerNorm
 from t2t.model.transformer import Transformer
 
-__all__ = ["Side", "Transformer"]
+__all__ = [
+    "Batch",
+    "DecoderLayer",
+    "EncoderLayer",
+    "FeedForward",
+    "LayerNorm",
+    "Linear",
+    "ModelConfig",
+    "MultiHeadAttention",
+    "Side",
+    "Transformer",
+    "scaled_dot_product_attention",
+    "sinusoids",
+]

@@ -11,7 +11,6 @@ from jaxtyping import Array, Float
 
 from t2t.config import ModelConfig
 from t2t.model.attention import AttentionFn, KeyValues, MultiHeadAttention
-from t2t.model.feed_forward import FeedForward
 from t2t.model.parts import Parts
 from t2t.model.residual import Residual
 
@@ -25,7 +24,7 @@ class DecoderLayer(nnx.Module):
         self.self_attention_residual = Residual(config, parts.norm(config))
         self.cross_attention = MultiHeadAttention(config, dtype, rngs)
         self.cross_attention_residual = Residual(config, parts.norm(config))
-        self.feed_forward = FeedForward(config, parts.activation, dtype, rngs)
+        self.feed_forward: Any = parts.feed_forward(config, parts.activation, dtype, rngs)
         self.feed_forward_residual = Residual(config, parts.norm(config))
 
     def __call__(
@@ -55,7 +54,8 @@ class DecoderLayer(nnx.Module):
 class Decoder(nnx.Module):
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         _, distinct = config.distinct_layers
-        self.layers = nnx.List([DecoderLayer(config, parts, dtype, rngs) for _ in range(distinct)])
+        make_layer: Any = parts.decoder_layer or DecoderLayer
+        self.layers = nnx.List([make_layer(config, parts, dtype, rngs) for _ in range(distinct)])
         self.repeats = config.decoder_layers // distinct  # In the paper, 1.
         self.norm: Any = parts.norm(config) if config.norm == "pre" else None
         self.position_bias: Any = parts.position_bias and parts.position_bias(config, True, rngs)

@@ -1,5 +1,7 @@
 """From tokens to vectors and back: embeddings (section 3.4) and positions (section 3.5)."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +32,8 @@ class Embeddings(nnx.Module):
 
     input_only_id: int | None = None
     """A token that is never predicted, and so takes no part in the softmax: Marian's padding."""
+    encode_positions: Callable[[Array, int], Array] | None = None
+    """Takes the place of `sinusoids`."""
 
     def __init__(
         self,
@@ -138,7 +142,7 @@ class Embeddings(nnx.Module):
         scale = config.d_model**0.5 if config.scale_embeddings else 1
         vectors *= scale
         if config.positions == "sinusoidal":
-            vectors += sinusoids(positions, config.d_model)
+            vectors += (self.encode_positions or sinusoids)(positions, config.d_model)
         elif self.positions is not None:
             vectors += self.positions[...][positions] * scale
         return dropout(vectors, config.dropout, rngs).astype(self.dtype)

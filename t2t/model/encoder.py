@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, Int
 
 from t2t.config import ModelConfig
 from t2t.model.attention import AttentionFn, MultiHeadAttention
-from t2t.model.feed_forward import FeedForward
 from t2t.model.parts import Parts
 from t2t.model.residual import Residual
 
@@ -18,7 +17,7 @@ class EncoderLayer(nnx.Module):
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHeadAttention(config, dtype, rngs)
         self.self_attention_residual = Residual(config, parts.norm(config))
-        self.feed_forward = FeedForward(config, parts.activation, dtype, rngs)
+        self.feed_forward: Any = parts.feed_forward(config, parts.activation, dtype, rngs)
         self.feed_forward_residual = Residual(config, parts.norm(config))
 
     def __call__(
@@ -39,7 +38,8 @@ class EncoderLayer(nnx.Module):
 class Encoder(nnx.Module):
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         distinct, _ = config.distinct_layers
-        self.layers = nnx.List([EncoderLayer(config, parts, dtype, rngs) for _ in range(distinct)])
+        make_layer: Any = parts.encoder_layer or EncoderLayer
+        self.layers = nnx.List([make_layer(config, parts, dtype, rngs) for _ in range(distinct)])
         self.repeats = config.encoder_layers // distinct  # In the paper, 1.
         self.norm: Any = parts.norm(config) if config.norm == "pre" else None
         self.position_bias: Any = parts.position_bias and parts.position_bias(config, False, rngs)

@@ -16,6 +16,7 @@ from t2t.data.sides import Side
 from t2t.kernels.relu import relu
 from t2t.model.attention import AttentionFactory
 from t2t.model.embeddings import Embeddings
+from t2t.model.feed_forward import FeedForward
 from t2t.model.residual import LayerNorm
 from t2t.model.variants.activations import SMOOTH_ACTIVATIONS
 from t2t.model.variants.linear_attention import linear_attention
@@ -57,10 +58,15 @@ class Parts:
     """The layers and functions that make up a `Transformer`. The defaults are the paper's."""
 
     norm: Callable[[ModelConfig], nnx.Module] = LayerNorm
+    feed_forward: Callable[..., nnx.Module] = FeedForward
     activation: Callable[[Array], Array] = relu
+    encoder_layer: Callable[..., nnx.Module] | None = None
+    """Takes the place of `EncoderLayer`, with the same arguments."""
+    decoder_layer: Callable[..., nnx.Module] | None = None
     encoder_attention: AttentionFactory | None = None
     """Takes the place of full self-attention in the encoder."""
     decoder_attention: AttentionFactory | None = None
+    cross_attention: AttentionFactory | None = None
     position_bias: Callable[..., nnx.Module] | None = None
     """Makes a stack's bias on attention's scores, from `config`, `causal` and `rngs`."""
     embeddings: Callable[..., Embeddings] = Embeddings

@@ -85,7 +85,7 @@ class Transformer(nnx.Module):
             x += dropout(hint(memory, source, target), self.config.dropout, rngs)
         # Causal: no token sees a later one.
         attend_self = (self.parts.decoder_attention or attention)(target, target, True)
-        attend_cross = attention(target, source, False)
+        attend_cross = (self.parts.cross_attention or attention)(target, source, False)
         memories = self.decoder.cross_attention_kv(memory)
         return self.decoder(x, (positions, positions), memories, attend_self, attend_cross, rngs)
 

@@ -1,5 +1,6 @@
 """What a report knows of one run."""
 
+import contextlib
 import json
 import sys
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from t2t.checkpoint import run_corpora
 from t2t.checkpoint.history import lines_until
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, ScoredSet
+from t2t.config.plugin import PluginLike
 from t2t.data import corpora
 from t2t.errors import UserError
 from t2t.evaluation import evaluating, scoring
@@ -37,7 +39,7 @@ class Entry:
         return self.result is not None and isinstance(self.result.task, Translation)
 
 
-def entry_of(folder: Path, split: str) -> Entry:
+def entry_of(folder: Path, split: str, plugin: PluginLike | None) -> Entry:
     """Read and score one run for the report, on the first of its sets and directions.
 
     A run that cannot be scored, for want of a checkpoint or its corpus, still has its curves.
@@ -49,14 +51,15 @@ def entry_of(folder: Path, split: str) -> Entry:
     try:
         if not (sets := run_corpora.scored_sets(run, split)) or sets[0].key not in run.digests():
             raise UserError(f"It has no data.{split}.")
-        predictor = loading.load(folder).with_languages(*sets[0].languages)
+        predictor = loading.load(folder, plugin=plugin).with_languages(*sets[0].languages)
         entry.result, entry.steps = _result(run, predictor, sets[0]), tuple(predictor.steps)
     except UserError as error:
         entry.problem = str(error)
         notice(f"{folder} is not scored: {error}")
         return entry
     if entry.translates:
-        entry.pictures = translations.pictures(predictor, entry.result)
+        with contextlib.suppress(UserError):  # A plug-in's layers may have no attention to show.
+            entry.pictures = translations.pictures(predictor, entry.result)
     return entry
 
 
@@ -64,7 +67,7 @@ def _result(run: Run, predictor: Predictor, scored: ScoredSet) -> scoring.Evalua
     origin, folder = scoring.origin_of(predictor, run.digests()[scored.key]), run.eval / scored.key
     if evaluation := scoring.saved(predictor, folder, origin):
         return evaluation
-    options = evaluating.Options(only_first=True)
+    options = evaluating.Options(only_first=True, plugin=predictor.metadata.plugin)
     try:
         scoring.check_folder(folder, predictor.metadata.task)
     except UserError:  # The run is read-only, or somebody has edited its translations.

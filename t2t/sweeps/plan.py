@@ -2,66 +2,31 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import Field, PositiveFloat
+from typing import Any
 
 from t2t.checkpoint.model_folder import TOKENIZER_FOLDER
 from t2t.checkpoint.run_folder import Run
 from t2t.config import (
     SPLITS,
-    BaseConfig,
     Config,
     Corpus,
-    Name,
     Role,
-    Seed,
     held_out,
     role_of,
     validate,
 )
 from t2t.config.loading import read_yaml, vary
+from t2t.config.plugin import PluginLike, PluginSource, hash_of, read_source
 from t2t.data import corpora, vectors
 from t2t.data.language_pairs import data_by_pair
 from t2t.data.readers.options import ReadOptions
 from t2t.errors import UserError
 from t2t.interop import hub
+from t2t.sweeps.file import Published, SweepFile, Variation, expanded
 from t2t.system.files import fingerprint, locate, sha256
-
-_Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]
-
-
-class Published(BaseConfig):
-    bleu: PositiveFloat | None = None
-    perplexity: PositiveFloat | None = None
-    parameters: PositiveFloat | None = None
-    flops: PositiveFloat | None = None
-
-
-class _Variation(BaseConfig):
-    config: Name | None = None
-    set: dict[str, Any] | None = None
-    seeds: _Seeds | None = None
-    against: Name | None = None
-    published: Published = Published()
-
-
-class _File(BaseConfig):
-    keys_text = (
-        "A sweep has config, set, seeds, split, score, variations and others. A variation has "
-        "config, set, seeds, against and published (bleu, perplexity, parameters, flops). "
-        "A config's keys go under set."
-    )
-    config: Name
-    set: dict[str, Any] | None = None
-    seeds: _Seeds | None = None
-    split: Literal["valid", "test"] = "valid"
-    score: Literal["bleu", "bleu_paper"] = "bleu"
-    variations: Annotated[dict[Name, _Variation | None], Field(min_length=1)]
-    others: dict[Name, Published] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +40,7 @@ class Job:
     It is found by the hash that ends its name, which covers all that decides the weights.
     """
     scored_in: Path
+    plugin: PluginSource | None = None
 
     def __str__(self) -> str:
         return f"{self.variation}, seed {self.config.train.seed}"
@@ -100,17 +66,24 @@ class Sweep:
         return [job for row in self.rows for job in row.jobs]
 
 
-def read(path: Path, folder: Path) -> Sweep:
-    """Read the sweep file `path`. Its runs are, or will be, in `folder`."""
-    file = validate(_File, read_yaml(path), str(path))
+def read(
+    sweep: Path | Mapping[str, Any], folder: Path, plugins: Sequence[PluginLike] = ()
+) -> Sweep:
+    """Read a sweep's file, or a dictionary of its keys. Its runs are, or will be, in `folder`."""
+    path = Path("the sweep") if isinstance(sweep, Mapping) else sweep
+    file = validate(SweepFile, sweep if isinstance(sweep, Mapping) else read_yaml(sweep), str(path))
     runs = {run.name.rpartition("-")[2]: run for run in sorted(folder.glob("runs/*-*"))}
-    first, rows, problems = next(iter(file.variations)), [], []
+    variations, rows, problems = expanded(file, path), [], []
+    sources = _plugins(file, variations, path, plugins)
     digest = functools.cache(_digest)
-    for name, variation in file.variations.items():
-        variation, jobs = variation or _Variation(), []
+    for name, variation in variations.items():
+        jobs, plugin = [], sources[name]
         try:
-            for config in _configs(file, variation, path, name):
+            for config in _configs(file, variation, path, name, variations, plugin is not None):
                 key = _training_key(config, digest)
+                if plugin:
+                    settings = sorted((key, str(value)) for key, value in config.plugin.items())
+                    key = fingerprint(key, hash_of(plugin), settings)[:10]
                 if selection := _selection(config):
                     # A sweep of commit 058c8d5 named its runs without this.
                     earlier = Run(runs[key]) if key in runs else None
@@ -123,11 +96,11 @@ def read(path: Path, folder: Path) -> Sweep:
                 run = runs.setdefault(key, folder / "runs" / label)
                 how = fingerprint(config.decode.model_dump(exclude_defaults=True))[:8]
                 jobs.append(
-                    Job(name, config, file.split, run, run / "eval" / f"{file.split}-{how}")
+                    Job(name, config, file.split, run, run / "eval" / f"{file.split}-{how}", plugin)
                 )
         except UserError as error:
             problems.append(str(error))
-        rows.append(Row(name, jobs, variation.published, variation.against or first))
+        rows.append(Row(name, jobs, variation.published, variation.against))
     if problems:
         raise UserError("\n".join(dict.fromkeys(problems)))
     others = [Row(name, [], published) for name, published in file.others.items()]
@@ -151,7 +124,33 @@ def check_corpora(jobs: Iterable[Job]) -> None:
         corpora.check_fetchable(in_use, languages)
 
 
-def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[Config]:
+def _plugins(
+    file: SweepFile, variations: dict[str, Variation], path: Path, named: Sequence[PluginLike]
+) -> dict[str, PluginSource | None]:
+    """Each variation's plug-in. The file only chooses among those that the user has named."""
+    allowed = {source.path.resolve(): source for source in map(read_source, named)}
+    wanted = {name: variation.plugin or file.plugin for name, variation in variations.items()}
+    if len(allowed) == 1 and not any(wanted.values()):
+        return dict.fromkeys(variations, *allowed.values())
+    files = {name: path.parent / locate(plugin) for name, plugin in wanted.items() if plugin}
+    if missing := [each for each in files.values() if each.resolve() not in allowed]:
+        raise UserError(
+            f"{path} uses the plug-in {missing[0]}, and a file never loads code by itself.\n"
+            f"To allow it, give --plugin {missing[0]}, or in Python plugin=."
+        )
+    if unused := allowed.keys() - {each.resolve() for each in files.values()}:
+        raise UserError(f"No variation of {path} uses {min(unused)}. Give one the key plugin.")
+    return {name: allowed[files[name].resolve()] if name in files else None for name in variations}
+
+
+def _configs(
+    file: SweepFile,
+    variation: Variation,
+    path: Path,
+    name: str,
+    rows: Collection[str],
+    has_plugin: bool,
+) -> list[Config]:
     where = f"{path}, variation {name!r}"
     changes = [*(file.set or {}).items(), *(variation.set or {}).items()]
     seeds = variation.seeds or file.seeds
@@ -161,8 +160,9 @@ def _configs(file: _File, variation: _Variation, path: Path, name: str) -> list[
     )
     faults = {
         f"There is no variation {variation.against!r} to compare against.": (
-            variation.against not in (None, *file.variations)
+            variation.against not in rows
         ),
+        "It sets a plug-in's settings, and has no plugin.": config.plugin and not has_plugin,
         "A seed is given twice.": seeds and len(set(seeds)) < len(seeds),
         "Give either seeds or train.seed.": seeds and has_seed,
         f"It has no data.{file.split} to be scored on.": not getattr(config.data, file.split),

@@ -39,7 +39,7 @@ _SHOWN: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def _figures(summary: Summary) -> dict[str, Any]:
+def figures(summary: Summary) -> dict[str, Any]:
     row = summary.row
     return {
         "variation": row.name,
@@ -65,14 +65,14 @@ def as_csv(summaries: Sequence[Summary]) -> bytes:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else round(value, 4) if isinstance(value, float) else value
 
-    rows, text = list(map(_figures, summaries)), io.StringIO()
+    rows, text = list(map(figures, summaries)), io.StringIO()
     csv.writer(text).writerows([list(rows[0]), *(map(cell, row.values()) for row in rows)])
     return text.getvalue().encode()
 
 
 def as_markdown(sweep: Sweep, summaries: Sequence[Summary]) -> str:
     """The sweep's table in Markdown, without any column that is empty."""
-    rows = list(map(_figures, summaries))
+    rows = list(map(figures, summaries))
     keys = [key for key in _SHOWN if any(row[key] is not None for row in rows)]
     if {row["against"] for row in rows} <= {None, rows[0]["variation"]} and "against" in keys:
         keys.remove("against")

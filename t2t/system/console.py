@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import html
 import logging
 import sys
 import time
@@ -27,9 +28,11 @@ class _Stderr:
             sys.stderr.flush()
 
 
-_SECONDS_BETWEEN_LINES = 20
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS = 20, 0.5
 _stderr: Any = _Stderr()
-_console = Console(file=_stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_console = Console(
+    file=_stderr, force_jupyter=False, markup=False, emoji=False, highlight=False, soft_wrap=True
+)
 # Samples of a corpus pass through here, and must not be able to steer the terminal.
 _VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
 
@@ -76,7 +79,11 @@ def duration(seconds: float) -> str:
 
 @contextlib.contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """Yield `show(done, detail)`: a bar on a terminal, elsewhere a plain line now and then."""
+    """Yield `show(done, detail)`: a bar in a terminal or a notebook, else a line now and then."""
+    if _is_in_a_notebook() and logger.isEnabledFor(logging.INFO) and not _console.quiet:
+        with _notebook_bar(label, total) as show_in_cell:
+            yield show_in_cell
+        return
     bar = Progress(
         TextColumn(label, markup=False),
         BarColumn(),
@@ -104,3 +111,34 @@ def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
             yield show
     else:
         yield show
+
+
+def _is_in_a_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return getattr(shell, "kernel", None) is not None
+
+
+@contextlib.contextmanager
+def _notebook_bar(label: str, total: int | None) -> Iterator[Callable[..., None]]:
+    """One output of the cell, which is redrawn in place. Rich's own would need ipywidgets."""
+    display = sys.modules["IPython"].display
+    output: Any = None
+    drawn = time.monotonic()
+
+    def show(done: int, detail: str = "") -> None:
+        nonlocal output, drawn
+        if time.monotonic() - drawn < _SECONDS_BETWEEN_BARS:
+            return
+        drawn, count = time.monotonic(), f"{done:,}{f'/{total:,}' if total else ''} {detail}"
+        bar = f'<progress value="{done}" max="{total}"></progress>' if total else ""
+        line = display.HTML(f"{html.escape(label)} {bar} {html.escape(count)}")
+        if output is None:
+            output = display.display(line, display_id=True)
+        else:
+            output.update(line)
+
+    try:
+        yield show
+    finally:
+        if output is not None:
+            output.update(display.HTML(""))

@@ -39,7 +39,9 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
 
 def start_compiling(trainer: Trainer, layouts: Sequence[Layout]) -> None:
     """Choose the attention kernels, and begin to compile the step in the background."""
-    local_widths = attention_kernels.fused_widths(trainer.config, trainer.mesh, layouts)
+    local_widths = set()
+    if not trainer.model_spec.plugged("attention", "encoder_layer", "decoder_layer"):
+        local_widths = attention_kernels.fused_widths(trainer.config, trainer.mesh, layouts)
     trainer.fused_widths = local_widths.intersection(*multihost.all_gather(sorted(local_widths)))
     trainer.compile_ahead(layouts)
 

@@ -5,7 +5,7 @@ import gc
 import shlex
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from t2t.checkpoint import best
@@ -21,7 +21,7 @@ from t2t.system.console import notice, progress
 from t2t.training import early_stopping
 from t2t.training.async_checkpointer import AsyncCheckpointer
 from t2t.training.input_pipeline import device_batches
-from t2t.training.metric_logging import NO_LOG, metrics_log
+from t2t.training.metric_logging import NO_LOG, Callback, metrics_log
 from t2t.training.monitor import Monitor
 from t2t.training.preemption import PreemptionHandler
 from t2t.training.profiling import Profiler
@@ -40,13 +40,14 @@ def train(
     batches: DataLoader,
     validate: Validation | None,
     scores: best.MetricsByStep,
+    callbacks: Sequence[Callback] = (),
 ) -> None:
     """Train from `state`, the state after step `start`, until `train.steps` or an early stop.
 
     `scores` holds the metrics of earlier validations, for early stopping. After a signal, this
     saves a checkpoint and raises `Stopped`.
     """
-    config, mesh, settings = trainer.config, trainer.mesh, trainer.config.train
+    mesh, settings = trainer.mesh, trainer.config.train
     steps, leads = range(start + 1, settings.steps + 1), multihost.is_leader()
     numbers = range(start, settings.steps)  # Batches count from 0, and steps from 1.
     valid_every = settings.valid_every or settings.checkpoint_every
@@ -56,13 +57,14 @@ def train(
         with (
             _without_long_stalls(),
             PreemptionHandler(mesh) as requests,
-            metrics_log(run, start) if leads else contextlib.nullcontext(NO_LOG) as log,
+            metrics_log(run, start, callbacks) if leads else contextlib.nullcontext(NO_LOG) as log,
             AsyncCheckpointer(Checkpoints(run.checkpoints), trainer, log.flush) as checkpointer,
             Profiler(run.profile if settings.profile and leads else None, steps) as profiler,
             progress("Training", settings.steps) as bar,
         ):
             profiler.after(start, state)
-            monitor = Monitor(config, _flops_per_token(trainer, batches), peak, log, health, bar)
+            flops = _flops_per_token(trainer, batches)
+            monitor = Monitor(settings, trainer.learning_rate, flops, peak, log, health, bar)
             for step, batch in enumerate(device_batches(batches, numbers, mesh), start + 1):
                 state, results = trainer.update(state, batch, step)
                 stop = requests.poll()

@@ -1,5 +1,7 @@
 """Cross-entropy with label smoothing (section 5.4)."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -15,6 +17,8 @@ from t2t.training.loss_check import chunked_loss_matches
 
 LossSums = dict[str, Float[Array, ""]]
 """Sums over the real target tokens: "loss", which is minimised, and the unsmoothed "nll"."""
+TokenLoss = Callable[[Array, Array, float], tuple[Array, Array]]
+"""A function that takes the place of `cross_entropy`."""
 
 
 def cross_entropy(
@@ -38,16 +42,17 @@ def cross_entropy_loss(
     *,
     smoothing: float,
     attention: AttentionFactory = plain_attention,
+    token_loss: TokenLoss | None = None,
 ) -> tuple[LossSums, Int[Array, ""]]:
     """The losses summed over the real target tokens, and their count. No `key` means no dropout."""
     hidden = decoder_output(model, batch, key, attention)
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
-        if uses_chunked_loss():  # The same numbers, without holding all the logits.
+        if uses_chunked_loss() and not token_loss:  # It never holds all the logits.
             factors = model.output.logit_factors(hidden)
             loss, nll = chunked_cross_entropy(*factors, labels, is_real, smoothing)
         else:
-            losses = cross_entropy(logits_of(model, hidden), labels, smoothing)
+            losses = (token_loss or cross_entropy)(logits_of(model, hidden), labels, smoothing)
             loss, nll = sum_real(losses, is_real)
     return {"loss": loss, "nll": nll}, is_real.sum()
 

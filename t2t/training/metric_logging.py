@@ -1,10 +1,10 @@
-"""Writing the training metrics to `metrics.jsonl` and to TensorBoard."""
+"""Writing the training metrics to `metrics.jsonl`, to TensorBoard, and to the user's callbacks."""
 
 import contextlib
 import json
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorboardX.event_file_writer import EventsWriter
@@ -19,6 +19,8 @@ from t2t.system.console import notice
 from t2t.system.files import write_bytes
 from t2t.training.async_checkpointer import cannot_write
 
+Callback = Callable[[int, dict[str, float]], object]
+
 
 class Log(NamedTuple):
     write: Callable[[int, Mapping[str, float]], None]
@@ -30,7 +32,7 @@ NO_LOG = Log(lambda step, metrics: None, lambda: None)
 
 
 @contextlib.contextmanager
-def metrics_log(run: Run, start: int) -> Iterator[Log]:
+def metrics_log(run: Run, start: int, callbacks: Sequence[Callback]) -> Iterator[Log]:
     """Open the logs of a run that goes on after step `start`, and drop the lines of later steps."""
     lines, reached = lines_until(run, start)
     if reached > start:
@@ -57,6 +59,8 @@ def metrics_log(run: Run, start: int) -> Iterator[Log]:
                 board.flush()
             except OSError as error:
                 raise cannot_write(checkpoints, "the metrics", error) from error
+            for callback in callbacks:
+                callback(step, dict(metrics))
 
         # A step is saved before it is validated and logged, so a kill may have come in between.
         if start and start not in lines and (saved := checkpoints.manifest(start).get("metrics")):

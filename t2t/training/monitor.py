@@ -9,14 +9,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 
 from t2t.checkpoint.divergence import Diverged, Health
-from t2t.config import Config
+from t2t.config import TrainConfig
 from t2t.distributed import multihost
 from t2t.system.console import duration, notice
 from t2t.training.metric_logging import Log, perplexity
-from t2t.training.optimizer import schedule
 from t2t.training.trainer import MOST_QUEUED
 
 _RECENT_STEPS = 100
@@ -35,17 +36,18 @@ class Monitor:
 
     def __init__(
         self,
-        config: Config,
+        train: TrainConfig,
+        learning_rate: optax.Schedule,
         flops: float,
         peak: Callable[[], float],
         log: Log,
         health: Health,
         show: Callable[..., None],
     ) -> None:
-        self._train, self._log, self._health, self._show = config.train, log, health, show
+        self._train, self._log, self._health, self._show = train, log, health, show
         self._flops, self._peak, self._top_speed = flops, peak, peak() / flops
         self._remeasurements = 3
-        rates = jax.jit(schedule(config.train, config.model.d_model))
+        rates = jax.jit(jax.vmap(lambda updates_done: jnp.float32(learning_rate(updates_done))))
 
         @functools.lru_cache(maxsize=1)
         def rates_of(block: int) -> np.ndarray:

@@ -30,7 +30,7 @@ def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:
 
 
 def make_optimizer(
-    train: TrainConfig, d_model: int, mesh: Mesh, dtype: DTypeLike = jnp.float32
+    train: TrainConfig, learning_rate: optax.Schedule, mesh: Mesh, dtype: DTypeLike = jnp.float32
 ) -> optax.GradientTransformation:
     """Plain Adam, unless the config asks for clipping, Muon or weight decay.
 
@@ -44,5 +44,5 @@ def make_optimizer(
             train.weight_decay,
             mask=lambda stacks: {key: stack.ndim > 2 for key, stack in stacks.items()},
         ),
-        optax.scale_by_learning_rate(schedule(train, d_model)),
+        optax.scale_by_learning_rate(learning_rate),
     )

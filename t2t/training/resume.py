@@ -15,6 +15,7 @@ from t2t.checkpoint.retention import disk_needed
 from t2t.checkpoint.run_folder import ELSEWHERE, Run, changes_text
 from t2t.checkpoint.store import Checkpoints, CorruptCheckpointError, newest_readable
 from t2t.config import Config, differences, role_of
+from t2t.config.spec import ModelSpec
 from t2t.data.prepare import Prepared
 from t2t.distributed import multihost
 from t2t.errors import UserError
@@ -25,6 +26,7 @@ from t2t.system.files import check_writable, is_cloud, locate, size_of, write_by
 from t2t.tasks.registry import spec_of
 from t2t.training.step import TrainState
 from t2t.training.trainer import Trainer
+from t2t.training.variants import plugin_setup
 from t2t.training.variants.fine_tuning import starting_weights
 from t2t.training.variants.word_vectors import starting_tables
 
@@ -66,7 +68,7 @@ class Fork:
         whole = Checkpoints(self.parent.checkpoints).resumable()
         if not whole or self.step not in (None, *whole):
             raise UserError(
-                f"{self.facts()['fork']} is no checkpoint with Adam's state. "
+                f"{self.facts()['fork']} is no checkpoint with the optimizer's state. "
                 f"These are: {', '.join(map(str, whole)) or 'none'}."
             )
         if (step := self.step or whole[-1]) >= config.train.steps:
@@ -111,7 +113,9 @@ def restore_or_init(
     """
     checkpoints = Checkpoints(run.checkpoints)
     start, state = 0, None
-    first_weights = cache(partial(_first_weights, trainer, data))
+    first_weights = cache(
+        lambda: trainer.first_weights(given_weights(trainer.config, trainer.model_spec, data))
+    )
     if multihost.is_leader():
         if fork and not checkpoints.steps():
             start, state = _from_fork(run, fork, trainer.shapes, begin)
@@ -127,13 +131,15 @@ def restore_or_init(
     return start, state or _restore(checkpoints, trainer.shapes, start)
 
 
-def _first_weights(trainer: Trainer, data: Prepared) -> Parameters:
-    config, pretrained = trainer.config, {}
+def given_weights(config: Config, model_spec: ModelSpec, data: Prepared) -> Parameters:
+    """The weights that a new run takes from `train.init` or `train.vectors`."""
     if config.train.init:
-        pretrained = starting_weights(config.train.init, data.tokenizer)
-    elif config.train.vectors:
-        pretrained = starting_tables(config.train.vectors, config, trainer.model_spec, data)
-    return trainer.first_weights(pretrained)
+        pretrained = starting_weights(config.train.init, data.tokenizer, model_spec.plugin)
+        plugin_setup.check_starting_weights(pretrained, config, model_spec)
+        return pretrained
+    if config.train.vectors:
+        return starting_tables(config.train.vectors, config, model_spec, data)
+    return {}
 
 
 def _restore(checkpoints: Checkpoints, like: TrainState, step: int) -> TrainState:

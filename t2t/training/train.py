@@ -1,89 +1,91 @@
-"""`t2t.train`: check the set-up, prepare the data, run the loop, and average the checkpoints."""
+"""A whole run: check the set-up, prepare the data, run the loop, and average the checkpoints."""
 
 import contextlib
-import os
+from collections.abc import Sequence
+from dataclasses import replace
 
-from t2t.checkpoint import best, run_corpora
+from jax.sharding import Mesh
+
+from t2t.build import parameter_count
+from t2t.checkpoint import run_corpora
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
-from t2t.checkpoint.store import Checkpoints, CorruptCheckpointError
+from t2t.checkpoint.store import Checkpoints
 from t2t.config import Config
-from t2t.config.loading import load_config
+from t2t.config.plugin import Plugin, PluginLike
 from t2t.data import corpora
 from t2t.data.datasets import wmt14
 from t2t.data.loader import DataLoader, layout_of
 from t2t.data.prepare import Prepared, prepare, sample_lengths
 from t2t.data.sampler import buckets_for_sample
 from t2t.distributed import devices, hardware, multihost, startup
-from t2t.errors import UserError
-from t2t.inference import trained_model
-from t2t.inference.from_checkpoints import (
-    average_checkpoints,
-    finished_model,
-    scores_of,
-    without_diverged,
-)
 from t2t.inference.loading import read
 from t2t.inference.predictor import Predictor
-from t2t.inference.trained_model import TrainedModel
-from t2t.sizing.parameters import count_parameters
-from t2t.system.cloud import local_copy
-from t2t.system.console import muted, notice, warn
+from t2t.system.console import muted, notice
 from t2t.tasks.registry import spec_of
-from t2t.training import compiling, early_stopping, host_checks, loop, training_data
+from t2t.training import compiling, early_stopping, finishing, host_checks, loop, training_data
 from t2t.training.input_pipeline import make_data_loader, token_multiple
+from t2t.training.metric_logging import Callback
 from t2t.training.resume import Fork, check_folder, restore_or_init
 from t2t.training.step import FrozenParams
 from t2t.training.trainer import Trainer
 from t2t.training.training_data import TrainingData
 from t2t.training.validation import Validation
-from t2t.training.variants import fine_tuning, given_vocabulary
+from t2t.training.variants import fine_tuning, given_vocabulary, plugin_checks, plugin_setup
 
 _STEPS_FOR_ALL_SHAPES = 100  # A shorter run compiles only the shapes that it meets.
 
 
 def train(
-    config: Config | str | os.PathLike[str],
-    run: str | os.PathLike[str] | None = None,
-    *,
-    fork: str | os.PathLike[str] | None = None,
+    config: Config,
+    run: Run,
+    fork: Fork | None = None,
+    plugin: PluginLike | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Predictor:
-    """Train a model, or resume its run.
-
-    Args:
-        config: A config from `load_config`, a preset's name, or a YAML file.
-        run: The run folder, by default `runs/<name>`. If it holds this run, training resumes.
-        fork: "RUN" or "RUN:STEP", to start a new run from another run's checkpoint.
-
-    Returns:
-        The finished model, as `t2t.load(run)` would give it.
-
-    Example:
-        >>> model = t2t.train(t2t.load_config("demo", "train.steps=500"), "runs/short")
-    """
-    config = config if isinstance(config, Config) else load_config(config)
+    """Train a model or resume its run, as `t2t.train` describes."""
     with multihost.initialize():
-        return _train(config, Run.of(config, run), Fork.parse(fork) if fork else None)
+        host_checks.check_same_config(config)
+        mesh = startup.init_mesh(config.train.devices)
+        hardware.require_accelerator()
+        config, loaded = completed(config, run, fork.parent if fork else None, plugin)
+        with loaded.blamed() if loaded else contextlib.nullcontext():
+            return _train(config, run, fork, loaded, callbacks, mesh)
 
 
-def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
-    host_checks.check_same_config(config)
-    mesh = startup.init_mesh(config.train.devices)
-    hardware.require_accelerator()
-    config = fine_tuning.inherit_model_config(config, run, fork.parent if fork else None)
-    earlier = run if run.has_begun else fork.parent if fork else None
+def completed(
+    config: Config, run: Run | None, parent: Run | None, plugin: PluginLike | None
+) -> tuple[Config, Plugin | None]:
+    """The config with what it takes from a starting model, an earlier run or the plug-in."""
+    config = fine_tuning.inherit_model_config(config, run, parent)
+    earlier = run if run and run.has_begun else parent
     if earlier and earlier.exists:
         config = run_corpora.as_begun(wmt14.keep_tfds_names(earlier.config(), config), earlier)
     config = given_vocabulary.with_its_size(config, earlier)
+    if loaded := plugin_setup.load_plugin(plugin, config, run, parent):
+        config = plugin_checks.checked(config, loaded)
+        config = config.model_copy(update={"plugin": loaded.record.settings})
+    return config, loaded
+
+
+def _train(
+    config: Config,
+    run: Run,
+    fork: Fork | None,
+    plugin: Plugin | None,
+    callbacks: Sequence[Callback],
+    mesh: Mesh,
+) -> Predictor:
     micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
     if multihost.is_leader():
         check_folder(config, run)
         if fork:
             fork.check_settings(config, run)
     host_checks.check_shared_folder(run)
-    inputs = training_data.prepare_training_data(config, run, fork)
+    inputs = training_data.prepare_training_data(config, run, fork, plugin)
     teacher_spec = inputs.teacher.model_spec if inputs.teacher else None
-    trainer = Trainer(config, spec_of(config, inputs.tokenizer), mesh, teacher_spec)
+    model_spec = replace(spec_of(config, inputs.tokenizer), plugin=plugin)
+    trainer = Trainer(config, model_spec, mesh, teacher_spec)
     with trainer, contextlib.ExitStack() as training:
         data, batches = _encode(run, inputs, trainer, micro_batch_tokens)
         training.enter_context(muted(not multihost.is_leader()))
@@ -91,10 +93,11 @@ def _train(config: Config, run: Run, fork: Fork | None) -> Predictor:
             training.enter_context(run.locked())
             run.check_settings(config)  # Another process may have used the folder in the meantime.
             run.refuse_corpora(run_corpora.changed(run, config.data, inputs.corpus, inputs.digests))
-        _learn(run, fork, inputs, data, trainer, batches)
-        model = _finish(config, run) if multihost.is_leader() else None
+        _learn(run, fork, inputs, data, trainer, batches, callbacks)
+        model = finishing.finish(config, run, plugin) if multihost.is_leader() else None
         multihost.barrier()
-    return Predictor(*model or read(run.folder), devices.mesh_of(mesh.local_devices), "auto")
+    model = model or read(run.folder, plugin=plugin)
+    return Predictor(*model, devices.mesh_of(mesh.local_devices), "auto")
 
 
 def _encode(
@@ -131,14 +134,11 @@ def _learn(
     data: Prepared,
     trainer: Trainer,
     batches: DataLoader,
+    callbacks: Sequence[Callback],
 ) -> None:
-    config, mesh, tokenizer, teacher = (
-        trainer.config,
-        trainer.mesh,
-        inputs.tokenizer,
-        inputs.teacher,
-    )
-    metadata, sets = ModelMetadata.of(config, tokenizer), config.data.scored_sets("valid")
+    config, mesh, plugin = trainer.config, trainer.mesh, trainer.model_spec.plugin
+    tokenizer, teacher = inputs.tokenizer, inputs.teacher
+    metadata, sets = ModelMetadata.of(config, tokenizer, plugin), config.data.scored_sets("valid")
     valid = [(sets[key], inputs.text.scored[key]) for key in sets if key in inputs.text.scored]
     micro_batch_tokens = batches.micro_batch_tokens
     validate = Validation(trainer, metadata, valid, micro_batch_tokens) if valid else None
@@ -154,13 +154,15 @@ def _learn(
         facts = {"devices": devices.describe(mesh), "precision": trainer.model_spec.dtype.__name__}
         facts |= fork.facts() if fork else {}
         pair_hashes = run_corpora.store(run, config.data, inputs.corpus, inputs.history)
-        run.begin(stored, tokenizer, inputs.digests, pair_hashes, step=start, **facts)
+        run.begin(stored, tokenizer, inputs.digests, pair_hashes, plugin, step=start, **facts)
 
     start, state = restore_or_init(run, fork, trainer, data, begin)
     trainer.frozen = trainer.place_frozen(
         FrozenParams(run.frozen_weights(), teacher.weights if teacher else {})
     )
-    scored = multihost.broadcast(lambda: list(_scores_until(config, run, start).items()))
+    scored = multihost.broadcast(
+        lambda: list(finishing.scores_until(config, run, plugin, start).items())
+    )
     scores = dict(scored)
     if early_stopping.should_stop(scores, config.train):
         return
@@ -180,72 +182,7 @@ def _learn(
         )
         _announce(run, steps, trainer, batches)
         state = trainer.place(state)
-        loop.train(run, trainer, start, state, batches, validate, scores)
-
-
-def _scores_until(config: Config, run: Run, start: int) -> best.MetricsByStep:
-    earlier = _earlier_model(config, run) if config.train.keep == "best" else None
-    scores = scores_of(run, earlier.steps if earlier else [])
-    return {step: metrics for step, metrics in scores.items() if step <= start}
-
-
-def _finish(config: Config, run: Run) -> TrainedModel:
-    choose = _best if config.train.keep == "best" else _average
-    model = choose(config, run, _earlier_model(config, run))
-    trained_model.write_trained(model, config, run.model)
-    notice(f"The model is in {run.model}.")
-    return model
-
-
-def _earlier_model(config: Config, run: Run) -> TrainedModel | None:
-    """The model that an earlier start of this run left in `model/`, if it is intact.
-
-    It is worth keeping, because the checkpoints that it came from may be gone or damaged.
-    """
-    if run.has_model:
-        with contextlib.suppress(UserError), local_copy(run.model) as local:
-            return finished_model(run, config, local)
-    return None
-
-
-def _average(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedModel:
-    wanted = config.train.average_last
-    steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
-    steps = without_diverged(run, steps) or steps  # Only train.stop_if_diverged=false leaves none.
-    is_current = earlier and earlier.steps[-1:] == [config.train.steps]
-    if earlier and is_current and sorted({*steps, *earlier.steps})[-wanted:] == earlier.steps:
-        return earlier
-    model = average_checkpoints(run, config, steps, skip_damaged=True)
-    if len(model.steps) < wanted:
-        notice(f"The run has {len(model.steps)} of the {wanted} checkpoints to average.")
-    return model
-
-
-def _best(config: Config, run: Run, earlier: TrainedModel | None) -> TrainedModel:
-    scores = scores_of(run, earlier.steps if earlier else [])
-    if not (step := best.best_step(scores)):
-        # `train.steps` was lowered to the step of an interruption.
-        return _average(config, run, earlier)
-    try:
-        model = (
-            earlier
-            if earlier and earlier.steps == [step]
-            else average_checkpoints(run, config, [step])
-        )
-    except CorruptCheckpointError as error:
-        if len(scores) == 1:
-            raise
-        warn(f"{error}\nThe next best is taken.")
-        Checkpoints(run.checkpoints).mark_corrupt(step)
-        return _best(config, run, earlier)
-    if max(scores) < config.train.steps and early_stopping.should_stop(scores, config.train):
-        notice(
-            f"Stopped early, at step {max(scores):,}: validation no longer improves. "
-            "A higher train.patience goes on."
-        )
-    metric, score = model.metadata.task.metric, best.score_in(scores[step])
-    notice(f"The best on validation is step {step:,}, with {metric} {score:.2f}.")
-    return model
+        loop.train(run, trainer, start, state, batches, validate, scores, callbacks)
 
 
 def _announce(run: Run, steps: range, trainer: Trainer, batches: DataLoader) -> None:
@@ -257,7 +194,7 @@ def _announce(run: Run, steps: range, trainer: Trainer, batches: DataLoader) -> 
     micro_batches = max(layout.micro_batches for layout in layouts)
     fused = sum(layout.source_width in trainer.fused_widths for layout in layouts)
     count, trained = (
-        count_parameters(model_spec),
+        parameter_count(model_spec),
         sum(like.size for like in trainer.shapes.parameters.values()),
     )
     share = f", of which {trained:,} train ({trained / count:.2%})" if trained < count else ""

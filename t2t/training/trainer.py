@@ -30,9 +30,10 @@ from t2t.training.attention_kernels import fused_attention
 from t2t.training.compiler_options import compiler_options
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import LossSums, cross_entropy_loss
-from t2t.training.optimizer import make_optimizer
+from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.stacking import Stacking, Stacks
 from t2t.training.step import FrozenParams, Objective, TrainState, make_train_step
+from t2t.training.variants import any_optimizer
 from t2t.training.variants.distillation import distillation
 from t2t.training.variants.r_drop import r_drop
 from t2t.training.variants.remat import with_remat
@@ -41,6 +42,7 @@ from t2t.training.variants.remat import with_remat
 MOST_QUEUED = 24
 _LARGEST_ON_A_CPU = 2**13
 _BYTES_A_COMPILATION = 2 * 10**9
+_Convert = Callable[[Parameters], Parameters]
 
 
 class Trainer:
@@ -63,13 +65,18 @@ class Trainer:
         self.fused_widths: Collection[int] = ()
         """The row widths that get the fused attention kernel, in whatever is compiled next."""
         self.compiler_options = compiler_options(mesh)
-        self._optimizer = make_optimizer(config.train, config.model.d_model, mesh, dtype)
         parameters, frozen = self.split(parameter_shapes(self.model_spec))
         self._frozen_shapes = FrozenParams(frozen, parameter_shapes(teacher) if teacher else {})
         # A CPU has no kernel launches to save, so stacking large tensors would only cost a copy.
         # In bf16 it is rehearsing an accelerator's run, and so stacks every tensor.
         is_plain_cpu = devices.is_cpu(mesh) and dtype == np.float32
         self.stacking = Stacking(parameters, _LARGEST_ON_A_CPU if is_plain_cpu else math.inf)
+        self.plugged = model_spec.plugin.parts if model_spec.plugin else {}
+        """A plug-in's functions, under the names of the built-in ones that they replace."""
+        self.learning_rate = self.plugged.get("schedule", schedule)(
+            config.train, config.model.d_model
+        )
+        self._optimizer = self._make_optimizer()
         self.shapes = TrainState(parameters, jax.eval_shape(self._optimizer.init, parameters))
         """The shapes of the state as a checkpoint holds it, with every tensor under its own name.
         """
@@ -85,6 +92,14 @@ class Trainer:
 
     def __exit__(self, *_: object) -> None:
         self._drop_jobs()
+
+    def _make_optimizer(self) -> optax.GradientTransformation:
+        train = self.config.train
+        if "optimizer" not in self.plugged:
+            return make_optimizer(train, self.learning_rate, self.mesh, self.model_spec.dtype)
+        clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
+        optimizer = optax.chain(clip, self.plugged["optimizer"](train, self.learning_rate))
+        return any_optimizer.on_named_tensors(optimizer, self.stacking)
 
     def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
         """Split the parameters into those that are trained and those that are frozen."""
@@ -103,9 +118,10 @@ class Trainer:
 
     def first_state(self, pretrained: Parameters | None = None) -> TrainState:
         """The train state before the first step, in host memory as a restored one is."""
-        return TrainState(
-            self.split(self.first_weights(pretrained or {}))[0], _zeros(self.shapes.optimizer)
-        )
+        parameters = self.split(self.first_weights(pretrained or {}))[0]
+        if "optimizer" in self.plugged:
+            return TrainState(parameters, jax.device_get(jax.jit(self._optimizer.init)(parameters)))
+        return TrainState(parameters, _zeros(self.shapes.optimizer))
 
     @cached_property
     def frozen(self) -> FrozenParams:
@@ -117,7 +133,7 @@ class Trainer:
 
     def place(self, state: TrainState) -> TrainState:
         """Stack the named tensors of a state in host memory, and put them on the devices."""
-        return self._place(_converted(state, self.stacking.stack), stacked=True)
+        return self._place(self._stacked(state), stacked=True)
 
     def place_parameters(self, parameters: Parameters) -> Stacks:
         return self._place(self.stacking.stack(parameters), stacked=True)
@@ -127,7 +143,10 @@ class Trainer:
 
     def unstacked(self, state: TrainState) -> TrainState:
         """Split the stacks of a state in host memory into named tensors, for a checkpoint."""
-        return _converted(state, self.stacking.unstack)
+        return _converted(state, self.stacking.unstack, any_optimizer.from_stacks)
+
+    def _stacked(self, state: TrainState) -> TrainState:
+        return _converted(state, self.stacking.stack, any_optimizer.as_stacks)
 
     def _place(self, tree: Tree, stacked: bool) -> Tree:
         specs = sharding.fsdp_specs(tree, self.mesh, self.config.train.shard, stacked)
@@ -146,7 +165,8 @@ class Trainer:
             )
             if teacher:
                 loss = partial(distillation, teacher=teacher, weight=self.config.distill.weight)
-            return loss(model, batch, key, smoothing=train.label_smoothing, attention=attention)
+            loss = partial(loss, smoothing=train.label_smoothing, attention=attention)
+            return loss(model, batch, key, token_loss=self.plugged.get("loss"))
 
         step = make_train_step(
             self.model_spec,
@@ -178,7 +198,7 @@ class Trainer:
         source = padding(layout.source_width, self.model_spec.input_layer)
         empty = JoinedBatch.of(Batch(source, padding(layout.target_width, InputLayer())))
         batch = jax.tree.map(partial(on_mesh, spec=sharding.MICRO_BATCH_SHARDED), empty)
-        stacks = jax.eval_shape(partial(_converted, convert=self.stacking.stack), self.shapes)
+        stacks = jax.eval_shape(self._stacked, self.shapes)
         state, frozen_params = (
             jax.tree.map(on_mesh, tree, sharding.fsdp_specs(tree, self.mesh, train.shard, stacked))
             for tree, stacked in [(stacks, True), (self._frozen_shapes, False)]
@@ -239,8 +259,13 @@ class Trainer:
         return state, results
 
 
-def _converted(state: TrainState, convert: Callable[[Parameters], Parameters]) -> TrainState:
-    """The state with `convert` applied to the parameters and to each of Adam's moments."""
+def _converted(state: TrainState, convert: _Convert, convert_flat: _Convert) -> TrainState:
+    """The state with `convert` applied to the parameters and to each of Adam's moments.
+
+    A plug-in's optimizer has a flat state instead, to which `convert_flat` is applied.
+    """
+    if isinstance(state.optimizer, dict):
+        return TrainState(convert(state.parameters), convert_flat(state.optimizer))
     moments = {name: convert(optax.tree.get(state.optimizer, name)) for name in MOMENTS}
     return TrainState(convert(state.parameters), optax.tree.set(state.optimizer, **moments))
 

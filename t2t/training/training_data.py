@@ -6,6 +6,7 @@ from t2t.checkpoint import run_corpora
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config
+from t2t.config.plugin import Plugin
 from t2t.data.gathering import gather_for_training
 from t2t.data.prepare import extend_for_task
 from t2t.data.splits import History, Splits
@@ -32,9 +33,11 @@ class TrainingData:
     """The teacher, if its distributions are to be learned."""
 
 
-def prepare_training_data(config: Config, run: Run | None, fork: Fork | None) -> TrainingData:
+def prepare_training_data(
+    config: Config, run: Run | None, fork: Fork | None, plugin: Plugin | None
+) -> TrainingData:
     """Read the corpus on each host, and make the vocabulary on process 0."""
-    teacher = Teacher.of(config)
+    teacher = Teacher.of(config, plugin)
     history = run_corpora.history(config, run, fork.parent if fork else None)
     text = corpus = gather_for_training(config.data, history)
     digests = text.digests | ({"teacher": teacher.sha256} if teacher else {})

@@ -102,9 +102,11 @@ class Validation:
                 f"Every pair of data.{scored.key} is longer than data.max_length. Raise that."
             )
         source, target = (side.take(np.flatnonzero(is_fitting)) for side in sides)
-        packed = config.train.model_copy(update={"batching": "packed"})
+        # Packing needs only one shape to be compiled, but a plug-in may not allow it.
+        batching = config.train.batching if self._metadata.plugin else "packed"
+        train = config.train.model_copy(update={"batching": batching})
         batches = make_data_loader(
-            source, target, packed, mesh, self._micro_batch_tokens, config.data.is_parallel
+            source, target, train, mesh, self._micro_batch_tokens, config.data.is_parallel
         )
         return _Set(scored, [pair[0] for pair in pairs], [pair[1] for pair in pairs], batches)
 
@@ -119,10 +121,14 @@ class Validation:
         task, decode = predictor.metadata.task, predictor.metadata.decode
         outputs = predictor.predict(sources, split=False, raw=True)
         score = task.main_score(outputs, references, decode.tokenize)
+        if metric := self._trainer.plugged.get("metric"):
+            figures["metric"] = float(metric(list(outputs), list(references)))
+        plugged = f", the plug-in's metric {figures['metric']:.4g}," if metric else ""
         notice(
             f"Validation{scored.label and f' of {scored.label}'} at step {step:,}: loss "
             f"{figures['loss']:.3f}, perplexity {figures['perplexity']:,.2f}, {task.metric} "
-            f"{score:.2f} on {len(outputs):,} lines\n{samples(task, sources, outputs, references)}"
+            f"{score:.2f}{plugged} on {len(outputs):,} lines\n"
+            + samples(task, sources, outputs, references)
         )
         if task.has_collapsed(sources, outputs):
             warn(
@@ -166,8 +172,10 @@ def loss_sums(trainer: Trainer) -> jax.stages.Wrapped:
 
     def sums(stacks: Stacks, frozen: Parameters, batch: JoinedBatch) -> PyTree:
         model = build_model(trainer.model_spec, trainer.stacking.unstack(stacks) | frozen)
-        smoothing = trainer.config.train.label_smoothing
-        without_dropout = partial(cross_entropy_loss, model, key=None, smoothing=smoothing)
+        smoothing, token_loss = trainer.config.train.label_smoothing, trainer.plugged.get("loss")
+        without_dropout = partial(
+            cross_entropy_loss, model, key=None, smoothing=smoothing, token_loss=token_loss
+        )
         losses, count = accumulate(lambda part, _: without_dropout(part), batch, jax.random.key(0))
         return jnp.array([[losses["loss"], losses["nll"], count]])
 

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, DataConfig, validate
-from t2t.config.loading import configure
+from t2t.config.loading import Override, configure
 from t2t.config.spec import ModelSpec
 from t2t.data.encoding import encode_pairs
 from t2t.data.gathering import gather_for_training
@@ -42,7 +42,7 @@ _WHERE = "the chosen settings"
 
 
 def choose(
-    user_config: Config, run: Run, overrides: Sequence[str], minutes: float | None
+    user_config: Config, run: Run, overrides: Sequence[Override], minutes: float | None
 ) -> Config:
     """Choose a value for each key that `given` leaves unset.
 
@@ -204,7 +204,10 @@ def _vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
 
 
 def _resumed(
-    stored: dict[str, Any], user_config: Config, overrides: Sequence[str], minutes: float | None
+    stored: dict[str, Any],
+    user_config: Config,
+    overrides: Sequence[Override],
+    minutes: float | None,
 ) -> Config:
     """The stored config with the corpora as they are named now, so that changed text is noticed."""
     if minutes:

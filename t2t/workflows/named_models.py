@@ -1,14 +1,23 @@
 """Finding the shape that `t2t size` counts, for a preset, a config, a run or a model. No JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.checkpoint.run_folder import Run, not_a_model
 from t2t.config import SMALLEST_VOCABULARY, Config
-from t2t.config.loading import configure, is_config, load_config, parse_overrides
+from t2t.config.loading import (
+    ConfigLike,
+    Override,
+    configure,
+    is_config,
+    load_config,
+    parse_overrides,
+)
+from t2t.config.plugin import LAYERS, PluginRecord
 from t2t.config.spec import ModelSpec, OutputLayer
+from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.interop.importing import shape_of
 from t2t.system.files import locate
@@ -17,15 +26,16 @@ from t2t.tasks.registry import spec_of
 _NO_DATA = {"source_lang": "source", "target_lang": "target", "train": "none"}
 
 
-def config_and_spec(name: str, overrides: Sequence[str]) -> tuple[Config, ModelSpec]:
-    """The config and the model that `name` stands for.
+def config_and_spec(model: ConfigLike, overrides: Sequence[Override]) -> tuple[Config, ModelSpec]:
+    """The config and the model that `model` stands for.
 
     A model folder gets `base`'s training settings.
     """
+    name = "the config" if isinstance(model, Config | Mapping) else str(model)
     is_model = hub.name_of(name) or locate(name).is_dir() or "/" in name
     known: ModelSpec | None = None
     if is_config(name) or not is_model:
-        config = load_config(name, *overrides)
+        config = load_config(model, *overrides)
         settings = config.model_dump(exclude_unset=True)
         if config.train.init:
             start, start_spec = _of_model(config.train.init)
@@ -54,10 +64,12 @@ def _of_model(name: str) -> tuple[dict[str, Any], ModelSpec]:
     if imported := shape_of(name):
         return {"data": dict(_NO_DATA), "model": imported[0].model_dump()}, ModelSpec(*imported)
     if (run := Run(folder)).exists:
+        _refuse_own_layers(name, run.plugin_record())
         return run.config().model_dump(), spec_of(run.config(), run.tokenizer())
     if not (folder / CONFIG_FILE).is_file():
         raise not_a_model(folder)
     metadata = ModelMetadata.read(folder)
+    _refuse_own_layers(name, metadata.plugin_record)
     model_spec = metadata.spec()
     settings = metadata.task.settings | {
         "model": metadata.model.model_dump(),
@@ -68,3 +80,11 @@ def _of_model(name: str) -> tuple[dict[str, Any], ModelSpec]:
     if metadata.base and not metadata.added_layers:
         settings["adapt"] = {"method": "head"}
     return settings, model_spec
+
+
+def _refuse_own_layers(name: str, record: PluginRecord | None) -> None:
+    if record and record.defines_any(*LAYERS):
+        raise UserError(
+            f"{name} has layers from the plug-in {record.file}, and the formulas know only the "
+            "built-in ones.\nTraining prints its number of parameters, and so does print(model)."
+        )

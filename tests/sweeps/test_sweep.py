@@ -63,7 +63,7 @@ def made(monkeypatch, sweep):
 
 @pytest.fixture
 def no_tables(monkeypatch):
-    monkeypatch.setattr("t2t.cli.sweep._write_tables", lambda sweep: "")
+    monkeypatch.setattr("t2t.sweeps.sweep._write_tables", lambda sweep: ([], ""))
 
 
 def edit(path, old, new):

@@ -158,7 +158,8 @@ def test_the_optimizer_equals_pytorchs(changes):
     decay = {"weight": changes.get("weight_decay", 0), "bias": 0}
     groups = [{"params": [theirs[name]], "weight_decay": decay[name]} for name in theirs]
     peer = torch.optim.AdamW(groups, betas=(0.9, changes.get("beta2", 0.98)), eps=1e-9)
-    optimizer = make_optimizer(TrainConfig(warmup_steps=3, **changes), 16, devices.make_mesh(1))
+    train = TrainConfig(warmup_steps=3, **changes)
+    optimizer = make_optimizer(train, schedule(train, 16), devices.make_mesh(1))
     state = optimizer.init(ours)
     for step in range(1, 7):
         gradients = {n: np.float32(step * random.normal(size=x.shape)) for n, x in ours.items()}
@@ -177,7 +178,7 @@ def test_the_optimizer_equals_pytorchs(changes):
 def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform):
     model_spec = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
     mesh = devices.make_mesh(8)
-    optimizer = make_optimizer(TrainConfig(), 16, mesh)
+    optimizer = make_optimizer(TrainConfig(), schedule(TrainConfig(), 16), mesh)
     plan = BatchSampler(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
     (batch,) = device_batches(DataLoader(SOURCE, TARGET, plan, 8, 22), range(1), mesh)
     stacking = Stacking(parameter_shapes(model_spec))

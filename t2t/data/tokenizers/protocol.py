@@ -44,6 +44,9 @@ class Tokenizer(Protocol):
     def __hash__(self) -> int:
         return id(self)
 
+    def __repr__(self) -> str:
+        return f"<t2t tokenizer: {self.size:,} {self.kind}>"
+
     def encode(self, texts: Sequence[str]) -> list[Any]:
         """The ids of each text, with the end token."""
 

@@ -9,6 +9,7 @@ from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.training.loss import (
     LossSums,
+    TokenLoss,
     cross_entropy,
     decoder_output,
     labels_of,
@@ -27,6 +28,7 @@ def distillation(
     weight: float,
     smoothing: float,
     attention: AttentionFactory = plain_attention,
+    token_loss: TokenLoss | None = None,
 ) -> tuple[LossSums, Int[Array, ""]]:
     """Cross-entropy against a mixture of the teacher's distribution and the smoothed label.
 
@@ -37,7 +39,7 @@ def distillation(
     hidden = decoder_output(model, batch, key, attention)
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
-        if uses_chunked_loss():
+        if uses_chunked_loss() and not token_loss:
             factors = model.output.logit_factors(hidden)
             teacher_output = TeacherOutput(*teacher.output.logit_factors(teacher_hidden))
             loss, nll = chunked_cross_entropy(
@@ -45,7 +47,7 @@ def distillation(
             )
         else:
             logits = logits_of(model, hidden)
-            loss, nll = sum_real(cross_entropy(logits, labels, smoothing), is_real)
+            loss, nll = sum_real((token_loss or cross_entropy)(logits, labels, smoothing), is_real)
             teacher_probs = jax.nn.softmax(logits_of(teacher, teacher_hidden))
             soft_loss = -(teacher_probs * jax.nn.log_softmax(logits)).sum(axis=1)
             loss = (1 - weight) * loss + weight * soft_loss.sum(where=is_real)

@@ -7,6 +7,7 @@ import regex
 
 from t2t.checkpoint.run_folder import ELSEWHERE, Run
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, Role, role_of, validate
+from t2t.config.plugin import Plugin
 from t2t.data.splits import Splits
 from t2t.data.tokenizers.imported import ImportedTokenizer
 from t2t.data.tokenizers.pieces import spellings
@@ -25,7 +26,7 @@ _IS_WRITTEN = regex.compile(r"[^\s\u2581\p{Cc}\p{Cf}]|[\u200c\u200d]")
 _MOST_LISTED = 40
 
 
-def inherit_model_config(config: Config, run: Run, parent: Run | None = None) -> Config:
+def inherit_model_config(config: Config, run: Run | None, parent: Run | None = None) -> Config:
     """The config with the shape and the vocabulary size of the model in `train.init`.
 
     A run that resumes, or forks `parent`, has stored those already, so that model may be gone.
@@ -35,9 +36,9 @@ def inherit_model_config(config: Config, run: Run, parent: Run | None = None) ->
             raise UserError(f"adapt.method={config.adapt.method} needs a model to adapt: --init.")
         return config
     init = absolute_path(config.train.init)
-    if run.folder.resolve() in (init, init.parent) and Run(run.folder).exists:
+    if run and run.folder.resolve() in (init, init.parent) and run.exists:
         raise UserError(f"{run.folder} cannot start from its own model.\n{ELSEWHERE}")
-    known = run if run.has_begun else parent if parent and parent.exists else None
+    known = run if run and run.has_begun else parent if parent and parent.exists else None
     if stored := multihost.broadcast(lambda: known and known.config().model_dump(mode="json")):
         shape, size = stored["model"], stored["data"]["vocab_size"]
         limit = stored["data"]["max_input_length"]
@@ -114,12 +115,12 @@ def with_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) 
     return extended
 
 
-def starting_weights(init: str, tokenizer: Tokenizer) -> Parameters:
+def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Parameters:
     """The weights of `init`.
 
     A subword that it lacks starts as the mean of the ones that spell it.
     """
-    start, weights = load_plain(init)
+    start, weights = load_plain(init, plugin)
     known = start.task.tokenizer
     if known.output_layer != tokenizer.output_layer:
         weights = {name: x for name, x in weights.items() if not name.startswith("head.")}

@@ -10,6 +10,7 @@ from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.training.loss import (
     LossSums,
+    TokenLoss,
     cross_entropy,
     decoder_output,
     labels_of,
@@ -27,6 +28,7 @@ def r_drop(
     smoothing: float,
     weight: float,
     attention: AttentionFactory = plain_attention,
+    token_loss: TokenLoss | None = None,
 ) -> tuple[LossSums, Int[Array, ""]]:
     """Half of loss(P) + loss(Q) + weight (KL(P, Q) + KL(Q, P)) / 2, over the real target tokens."""
     twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
@@ -36,14 +38,16 @@ def r_drop(
     is_real = batch.target.segments.ravel() > 0
     labels, both_real = jnp.repeat(labels_of(model, batch), 2), jnp.repeat(is_real, 2)
     with jax.named_scope("loss"):
-        if uses_chunked_loss():
+        if uses_chunked_loss() and not token_loss:
             factors = model.output.logit_factors(hidden)
             loss, nll = chunked_cross_entropy(
                 *factors, labels, both_real, smoothing, r_drop_weight=weight / 2
             )
         else:
             logits = logits_of(model, hidden)
-            loss, nll = sum_real(cross_entropy(logits, labels, smoothing), both_real)
+            loss, nll = sum_real(
+                (token_loss or cross_entropy)(logits, labels, smoothing), both_real
+            )
             log_p, log_q = jax.nn.log_softmax(logits[::2]), jax.nn.log_softmax(logits[1::2])
             divergences = ((jnp.exp(log_p) - jnp.exp(log_q)) * (log_p - log_q)).sum(axis=1)
             loss += weight / 2 * divergences.sum(where=is_real)

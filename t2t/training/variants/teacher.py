@@ -9,6 +9,7 @@ from typing import Any, Self
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.compress.merge import merged
 from t2t.config import Config
+from t2t.config.plugin import Plugin
 from t2t.config.spec import ModelSpec
 from t2t.data import corpora
 from t2t.data.cleaning import KEPT
@@ -36,11 +37,11 @@ class Teacher:
     sha256: str
 
     @classmethod
-    def of(cls, config: Config) -> Self | None:
+    def of(cls, config: Config, plugin: Plugin | None) -> Self | None:
         if not (name := config.distill.teacher):
             return None
         data = config.data
-        metadata, weights = merged(*read(name, None, *data.languages)[:2])
+        metadata, weights = merged(*read(name, None, *data.languages, plugin=plugin)[:2])
         for direction in data.directions:
             metadata.task.with_languages(*direction, name)
         if metadata.task.name != config.task:
@@ -80,7 +81,8 @@ class Teacher:
             direction = part.request.languages
             task = metadata.translation.with_languages(*direction, self.name)
             settings = task.request, task.max_length, metadata.decode.model_dump()
-            how = self.sha256, task.tokenizer.sha256, *settings
+            plugin = [metadata.plugin_record.model_dump()] if metadata.plugin_record else []
+            how = self.sha256, task.tokenizer.sha256, *settings, *plugin
             kept = (pair for pair, verdict in zip(block, verdicts, strict=True) if verdict == KEPT)
             if sources := [source for source, target in kept if source and target]:
                 progress = f"{done:,} of {text.kept:,}"

@@ -77,7 +77,7 @@ def test_muon_on_several_devices_equals_optaxs():
     def draw():
         return {name: np.float32(random.normal(size=shape)) for name, shape in shapes.items()}
 
-    ours = make_optimizer(train, 16, devices.make_mesh(8))
+    ours = make_optimizer(train, rate, devices.make_mesh(8))
     theirs = optax.partition(
         {
             "muon": optax.contrib.muon(rate, beta=0.9, consistent_rms=0.2),

@@ -1,0 +1,200 @@
+"""A plug-in: a user's Python file that replaces parts of the model or of training.
+
+Runs and model folders record a plug-in's hash and keep a copy, but never run that copy by
+themselves. Code runs only through `Plugin.load`, from a path that the user has given.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import json
+import os
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from t2t.config.base import BaseConfig
+from t2t.config.plugin_settings import offering
+from t2t.errors import UserError
+from t2t.system.files import fingerprint, locate
+
+COPY_FILE = "plugin.py"
+LAYERS = "feed_forward", "norm", "encoder_layer", "decoder_layer"
+"""The parts that are Flax modules, and so may have weights of their own."""
+MODEL_PARTS = "attention", "positions", *LAYERS
+PARTS = *MODEL_PARTS, "loss", "optimizer", "schedule", "metric"
+
+
+class PluginRecord(BaseConfig):
+    """What a run or a model folder stores of its plug-in."""
+
+    file: str
+    sha256: str
+    defines: tuple[str, ...]
+    settings: dict[str, Any]
+
+    def defines_any(self, *parts: str) -> bool:
+        return any(part in self.defines for part in parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Plugin:
+    """A plug-in that has been run. Loading one file with the same settings gives the same one."""
+
+    path: Path
+    source: bytes
+    record: PluginRecord
+    parts: Mapping[str, Any]
+    """The functions and classes that it defines, under their names in `PARTS`."""
+
+    @classmethod
+    def load(cls, named: "PluginLike", settings: Mapping[str, Any] | None = None) -> "Plugin":
+        """Run a file with these values of its settings."""
+        return _run(*read_source(named), json.dumps(settings or {}, sort_keys=True, default=str))
+
+    def only(self, part: str) -> Self:
+        """This plug-in without its other parts, to find out which one is at fault."""
+        record = self.record.model_copy(update={"defines": (part,)})
+        return type(self)(self.path, self.source, record, {part: self.parts[part]})
+
+    def fault(self, part: str, problem: str) -> UserError:
+        """An error that points at the line which defines `part`."""
+        defined = inspect.unwrap(getattr(self.parts[part], "func", self.parts[part]))
+        methods = [getattr(defined, "__call__", None), getattr(defined, "__init__", None)]  # noqa: B004
+        codes = (getattr(inspect.unwrap(f), "__code__", None) for f in (defined, *methods) if f)
+        lines = [
+            code.co_firstlineno for code in codes if code and code.co_filename == str(self.path)
+        ]
+        if not lines:  # It is imported or assigned.
+            numbered = enumerate(self.source.splitlines(), 1)
+            lines = [number for number, line in numbered if line.startswith(part.encode())]
+        return UserError(f"{self.path}{f', line {lines[0]}' if lines else ''}: {part} {problem}")
+
+    def blamed(self, part: str | None = None) -> contextlib.AbstractContextManager[None]:
+        """Report an exception in the plug-in's code with its file and line.
+
+        With a `part`, any other exception counts as that part's fault too.
+        """
+        return _blaming(self.path, self.source, self if part else None, part)
+
+    def __repr__(self) -> str:
+        return f"Plugin({str(self.path)!r}, defines={self.record.defines})"
+
+
+class PluginSource(NamedTuple):
+    """A plug-in's file as it was read. The file may be edited while a run or a sweep goes on."""
+
+    path: Path
+    source: bytes
+
+
+PluginLike = str | os.PathLike[str] | PluginSource | Plugin
+
+
+def named_plugins(plugins: PluginLike | Sequence[PluginLike] | None) -> list[PluginLike]:
+    """The files of an argument that takes one or several."""
+    if isinstance(plugins, Sequence) and not isinstance(plugins, str | PluginSource):
+        return list(plugins)
+    return [plugins] if plugins else []
+
+
+def read_source(named: PluginLike) -> PluginSource:
+    if isinstance(named, Plugin | PluginSource):
+        return PluginSource(named.path, named.source)
+    if not isinstance(named, str | os.PathLike):
+        raise UserError(f"A plug-in is the path of a Python file, and not {type(named).__name__}.")
+    if not (path := locate(named)).is_file():
+        raise UserError(
+            f"The plug-in {path} {'is not a file' if path.exists() else 'does not exist'}."
+        )
+    return PluginSource(path, path.read_bytes())
+
+
+def hash_of(named: PluginLike) -> str:
+    return hashlib.sha256(read_source(named)[1]).hexdigest()
+
+
+def plugin_for(
+    record: PluginRecord | None, named: PluginLike | None, model: object
+) -> Plugin | None:
+    """Run the plug-in that a stored `model` needs, which must be the one that the user `named`.
+
+    A `Plugin` that is running already may belong to another model, so this one need not use it.
+    """
+    if record is None:
+        is_new = named is not None and not isinstance(named, Plugin)
+        if named and is_new and (plugin := Plugin.load(named)).record.defines_any(*MODEL_PARTS):
+            raise UserError(
+                f"{model} was not trained with {plugin.path}, and its weights would not suit it.\n"
+                "Leave out --plugin, or fine-tune the model with it: --init MODEL --plugin FILE."
+            )
+        return None
+    check_named(record, named, model)
+    return Plugin.load(named or "", record.settings)
+
+
+def check_named(record: PluginRecord, named: PluginLike | None, model: object) -> None:
+    """Refuse a plug-in that is missing or is not the recorded one, before any of it runs."""
+    copy = f"{locate(str(model)) / COPY_FILE}"
+    if named is None:
+        raise UserError(
+            f"{model} needs its plug-in {record.file}, which defines {', '.join(record.defines)}.\n"
+            f"Give --plugin FILE, or in Python plugin=. There is a copy in {copy}: it is code, so "
+            "read it first if it is not yours."
+        )
+    if hash_of(named) != record.sha256:
+        raise UserError(
+            f"{read_source(named)[0]} is not the plug-in that {model} was trained with, or it has "
+            f"changed since.\nThe original, {record.file}, is kept as {copy}."
+        )
+
+
+@functools.cache
+def _run(path: Path, source: bytes, settings: str) -> Plugin:
+    # The bytes that are hashed are the bytes that run, and no folder joins `sys.path`.
+    digest = hashlib.sha256(source).hexdigest()
+    module = types.ModuleType(f"t2t_plugin_{fingerprint(digest, settings)}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    with offering(json.loads(settings), path) as values, _blaming(path, source):
+        exec(compile(source, str(path), "exec"), vars(module))
+    defined = {name: vars(module)[name] for name in PARTS if name in vars(module)}
+    parts = {name: part for name, part in defined.items() if not inspect.ismodule(part)}
+    if not parts:
+        raise UserError(f"{path} replaces nothing. A plug-in defines any of: {', '.join(PARTS)}.")
+    record = PluginRecord(file=path.name, sha256=digest, defines=tuple(parts), settings=values)
+    plugin = Plugin(path, source, record, parts)
+    for name, part in parts.items():
+        if not callable(part):
+            raise plugin.fault(
+                name, f"must be a function or a class, and is {type(part).__name__}."
+            )
+    return plugin
+
+
+@contextlib.contextmanager
+def _blaming(
+    path: Path, source: bytes, plugin: Plugin | None = None, part: str | None = None
+) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        what = f"{type(error).__name__}: {error}"
+        if isinstance(error, SyntaxError) and not lines:
+            if error.filename != str(path) or not error.lineno:
+                raise UserError(f"{path} is not Python. {what}") from error
+            lines, what = [error.lineno], f"SyntaxError: {error.msg}"
+        if lines and (number := lines[-1]):
+            line = b"".join(source.splitlines()[number - 1 : number]).decode(errors="replace")
+            raise UserError(f"{path}, line {number}: {what}\n  {line.strip()[:200]}") from error
+        if plugin and part:
+            raise plugin.fault(part, f"cannot be used as it is. {what}") from error
+        raise

@@ -1,0 +1,253 @@
+"""Trying a plug-in on synthetic input before any data is read, so that its faults cost no time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array
+
+from t2t.build import (
+    abstract_model,
+    build_model,
+    parameter_shapes,
+    tensor_name,
+    trial_parameters,
+    trial_spec,
+)
+from t2t.config import Config
+from t2t.config.plugin import LAYERS, MODEL_PARTS, Plugin
+from t2t.config.spec import ModelSpec
+from t2t.data.sides import Batch, Ragged, Side, lay_out
+from t2t.model.attention import plain_attention
+from t2t.model.variants.plugged import check_shape
+from t2t.parameters import Parameters
+from t2t.system.console import notice
+from t2t.training.optimizer import schedule
+
+_ROWS, _SOURCE_WIDTH, _TARGET_WIDTH, _PADDING = 7, 19, 17, 6  # Unlike any usual size of a model.
+_TOLERANCE = 2e-4  # Relative to the largest logit. Rounding costs about 1e-6.
+
+
+class _Findings(NamedTuple):
+    is_not_finite: bool
+    sees_ahead: bool
+    sees_padding: bool
+    depends_on_packing: bool
+
+
+_PROBLEMS = {
+    "is_not_finite": "makes the logits or their gradients NaN or infinite.",
+    "sees_ahead": "lets a target token see later ones. The model would learn to copy them, and "
+    "could not translate.",
+    "sees_padding": "makes a sentence's logits depend on its padding, or on the batch's other rows.",
+}
+
+
+def checked(config: Config, plugin: Plugin) -> Config:
+    """Refuse a faulty plug-in. Returns the config, with batches that the plug-in can take."""
+    model_spec = trial_spec(ModelSpec(config.model, 0, plugin=plugin))
+    for part, needed in ("attention", "full"), ("positions", "sinusoidal"):
+        if part in plugin.parts and getattr(config.model, part) != needed:
+            raise plugin.fault(part, f"takes the place of model.{part}={needed}. Set that.")
+    for part in plugin.parts:
+        with plugin.blamed(part):
+            if part in LAYERS:
+                _check_layer(replace(model_spec, plugin=plugin.only(part)), plugin, part)
+            elif part in _TRAINING_CHECKS:
+                _TRAINING_CHECKS[part](plugin, config, model_spec)
+    if not model_spec.plugged(*MODEL_PARTS):
+        return config
+
+    findings = _findings(model_spec)._asdict()
+    for finding, problem in _PROBLEMS.items():
+        if findings[finding]:
+            raise plugin.fault(_culprit(model_spec, plugin, finding), problem)
+    if findings["depends_on_packing"] and config.train.batching == "packed":
+        notice(
+            f"With {plugin.path}, a pair's logits depend on its place in a packed row. "
+            "So each pair gets a row of its own: train.batching=buckets."
+        )
+        return config.model_copy(
+            update={"train": config.train.model_copy(update={"batching": "buckets"})}
+        )
+    return config
+
+
+def _culprit(model_spec: ModelSpec, plugin: Plugin, finding: str) -> str:
+    *others, last = (part for part in MODEL_PARTS if part in plugin.parts)
+    alone = ((part, replace(model_spec, plugin=plugin.only(part))) for part in others)
+    return next((part for part, spec in alone if getattr(_findings(spec), finding)), last)
+
+
+def _findings(model_spec: ModelSpec) -> _Findings:
+    """Compare the logits of a few pairs with those of the same pairs in other surroundings."""
+    config, random = model_spec.config, np.random.default_rng(0)
+    longest = config.max_positions if config.positions == "learned" else math.inf
+    source_length, target_length = (
+        min(_SOURCE_WIDTH // 2, longest),
+        min(_TARGET_WIDTH // 2, longest),
+    )
+
+    def drawn(length: Any) -> np.ndarray:
+        return random.integers(model_spec.vocab_size, size=(_ROWS, length))
+
+    def side(width: int, *sentences: np.ndarray) -> Side:
+        in_rows = Ragged.of([each[row].tolist() for row in range(_ROWS) for each in sentences])
+        return lay_out(in_rows, np.repeat(np.arange(_ROWS), len(sentences)), (_ROWS, width))
+
+    sources, targets, places = drawn(source_length), drawn(target_length), np.arange(target_length)
+    # Each row's target changes from another position on. The logits up to that one must stay.
+    is_earlier = places[None] <= np.arange(_ROWS)[:, None]
+    changed = np.where(
+        places[None] < np.arange(_ROWS)[:, None], targets, (targets + 1) % model_spec.vocab_size
+    )
+    usual = Batch(side(_SOURCE_WIDTH, sources), side(_TARGET_WIDTH, targets))
+    ahead = usual._replace(target=side(_TARGET_WIDTH, changed))
+    packed = Batch(side(_SOURCE_WIDTH, drawn(3), sources), side(_TARGET_WIDTH, drawn(2), targets))
+    # These sources fill their rows, so the targets' padding has nothing to attend to.
+    padded = Batch(
+        Side.of(sources[:-1].tolist()), Side.of(targets[:-1].tolist(), _TARGET_WIDTH + _PADDING)
+    )
+
+    @jax.jit
+    def logits(parameters: Parameters, batch: Batch) -> Array:
+        return build_model(model_spec, parameters)(*batch)
+
+    def total(parameters: Parameters, batch: Batch) -> Array:
+        trained = build_model(model_spec, parameters)(*batch, rngs=nnx.Rngs(dropout=0))
+        return jnp.square(trained).mean(where=batch.target.segments[..., None] > 0)
+
+    assert model_spec.plugin
+    with model_spec.plugin.blamed(), jax.default_matmul_precision("highest"):
+        parameters = trial_parameters(model_spec)
+        gradients = jax.device_get(jax.jit(jax.grad(total))(parameters, padded))
+        results = [
+            np.asarray(logits(parameters, batch)) for batch in (usual, ahead, padded, packed)
+        ]
+    expected = results[0][:, :target_length]
+
+    def differs(one: np.ndarray, other: np.ndarray) -> bool:
+        return not abs(one - other).max() <= _TOLERANCE * abs(expected).max()
+
+    return _Findings(
+        not all(np.isfinite(x).all() for x in (expected, *gradients.values())),
+        differs(expected[is_earlier], results[1][:, :target_length][is_earlier]),
+        differs(expected[:-1], results[2][:, :target_length]),
+        differs(expected, results[3][:, 2 : 2 + target_length]),
+    )
+
+
+def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
+    """Check what a layer holds, and the shape that it returns."""
+    names = set()
+    for path, variable in nnx.to_flat_state(nnx.state(abstract_model(model_spec))):
+        attribute = ".".join(map(str, path))
+        if not isinstance(variable, nnx.Param):
+            raise plugin.fault(
+                part,
+                f"holds {attribute}, and may hold no arrays but nnx.Param. Compute a constant in "
+                "its call, and take random keys from the call's rngs.",
+            )
+        if variable.get_value().dtype != jnp.float32:
+            raise plugin.fault(part, f"must keep {attribute} in float32, as all parameters are.")
+        if (name := tensor_name(path, variable)) in names:
+            raise plugin.fault(
+                part, f"has two tensors that would be stored as {name}. Rename {attribute}."
+            )
+        names.add(name)
+
+    def call(parameters: Parameters, x: Array) -> None:
+        model, side = build_model(model_spec, parameters), Side.of([[0] * x.shape[1]] * len(x))
+        encoder, decoder = model.encoder.layers[0], model.decoder.layers[0]
+        attend = plain_attention(side, side, True)
+        calls: dict[str, Callable[[], object]] = {
+            "norm": lambda: encoder.feed_forward_residual.norm(x),
+            "feed_forward": lambda: encoder.feed_forward(x, None),
+            "encoder_layer": lambda: encoder(x, attend, rngs=None),
+            "decoder_layer": lambda: decoder(
+                x,
+                decoder.cross_attention.project_kv(x),
+                attend,
+                attend,
+                rngs=None,
+                update_cache=lambda context: context,
+            ),
+        }
+        check_shape(plugin, part, calls[part](), x.shape)
+
+    x = jax.ShapeDtypeStruct((_ROWS, _TARGET_WIDTH, model_spec.config.d_model), jnp.float32)
+    jax.eval_shape(call, parameter_shapes(model_spec), x)
+
+
+def _check_loss(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
+    def total(logits: Array, labels: Array) -> Array:
+        result = plugin.parts["loss"](logits, labels, config.train.label_smoothing)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise plugin.fault(
+                "loss",
+                "must return two arrays, with a number for each token: the loss to minimize, and "
+                "the negative log-likelihood from which perplexity is computed.",
+            )
+        for each in result:
+            check_shape(plugin, "loss", each, labels.shape)
+        return result[0].sum()
+
+    logits = np.random.default_rng(0).normal(size=(_ROWS, model_spec.vocab_size)).astype(np.float32)
+    results = jax.jit(jax.value_and_grad(total))(logits, np.arange(_ROWS))
+    if not all(np.isfinite(x).all() for x in results):
+        raise plugin.fault("loss", "or its gradient is NaN or infinite.")
+    if not np.any(results[1]):
+        raise plugin.fault("loss", "has no gradient with respect to the logits.")
+
+
+def _check_schedule(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
+    rate = plugin.parts["schedule"](config.train, config.model.d_model)
+    if not callable(rate):
+        raise plugin.fault("schedule", "must return a function from the updates done to the rate.")
+    updates_done = np.linspace(0, config.train.steps - 1, 1000).astype(np.int32)
+    rates = np.asarray(jax.jit(jax.vmap(lambda done: jnp.float32(rate(done))))(updates_done))
+    check_shape(plugin, "schedule", rates[0], ())
+    if len(wrong := np.flatnonzero(~(np.isfinite(rates) & (rates >= 0)))):
+        raise plugin.fault(
+            "schedule",
+            f"gives the rate {rates[wrong[0]]} after {updates_done[wrong[0]]:,} updates.",
+        )
+
+
+def _check_optimizer(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
+    rate = plugin.parts.get("schedule", schedule)(config.train, config.model.d_model)
+    optimizer = plugin.parts["optimizer"](config.train, rate)
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise plugin.fault("optimizer", "must return an optax.GradientTransformation.")
+    parameters = parameter_shapes(model_spec)
+    state = jax.eval_shape(optimizer.init, parameters)
+    results = jax.eval_shape(optimizer.update, parameters, state, parameters)
+    if jax.tree.map(np.shape, tuple(results)) != jax.tree.map(np.shape, (parameters, state)):
+        raise plugin.fault(
+            "optimizer",
+            "must give updates shaped like the parameters, and a state shaped like its first.",
+        )
+
+
+def _check_metric(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
+    """An untrained model writes empty lines and repetitions, so the metric must take those too."""
+    references = ["A dog runs on the grass.", "Two men sit on a bench.", "A child laughs."]
+    score = plugin.parts["metric"](["A dog runs.", "", "a a a a"], references)
+    if isinstance(score, str) or not hasattr(score, "__float__") or np.shape(score):
+        raise plugin.fault("metric", f"must return one number, and returns {type(score).__name__}.")
+    if not math.isfinite(score):
+        raise plugin.fault("metric", f"returns {score}.")
+
+
+_TRAINING_CHECKS = {
+    "loss": _check_loss,
+    "schedule": _check_schedule,
+    "optimizer": _check_optimizer,
+    "metric": _check_metric,
+}
