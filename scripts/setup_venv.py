@@ -27,7 +27,7 @@ STAMP = VENV / "t2t-installed.json"
 ACCELERATORS = ["cpu", "cuda12", "cuda13", "tpu"]
 # What every command may need. A bare `pip install` leaves them out, for a smaller image.
 USUAL_EXTRAS = {"explain", "parquet", "plots"}
-DEVELOPMENT = "dev"  # A dependency group, and not an extra.
+GROUPS = ("dev", "examples")  # Dependency groups, and not extras.
 TORCH_FOR_CUDA12 = "torch<2.11"  # Later releases on PyPI are built for CUDA 13.
 CANDIDATES = ["python3", "python3.12", "python3.13", "python3.11", "python3.14", "python3.15"]
 
@@ -83,8 +83,8 @@ def install(extras: set[str], accelerator: str) -> None:
     if wanted == done:
         return
     names = [wanted["accelerator"], *wanted["extras"]]
-    project = f".[{','.join(name for name in names if name not in ('cpu', DEVELOPMENT))}]"
-    tools = development_tools() if DEVELOPMENT in names else []
+    project = f".[{','.join(name for name in names if name not in ('cpu', *GROUPS))}]"
+    tools = [tool for group in GROUPS if group in names for tool in tools_of(group)]
     print(f"Installing {project} into {VENV}, for {wanted['accelerator']}.", file=sys.stderr)
     quiet = {**os.environ, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     pins = VENV / "t2t-constraints.txt"
@@ -93,10 +93,10 @@ def install(extras: set[str], accelerator: str) -> None:
     STAMP.write_text(json.dumps(wanted))
 
 
-def development_tools() -> list[str]:
-    """The dependency group's requirements, as pip before 25.1 has no --group."""
+def tools_of(group: str) -> list[str]:
+    """A dependency group's requirements, as pip before 25.1 has no --group."""
     code = "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))"
-    return output_of(PYTHON, "-c", f"{code}; print(*p['dependency-groups']['dev'])").split()
+    return output_of(PYTHON, "-c", f"{code}; print(*p['dependency-groups']['{group}'])").split()
 
 
 def constraints_for(accelerator: str) -> str:

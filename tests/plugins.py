@@ -40,7 +40,7 @@ class decoder_layer(DecoderLayer): ...
 def loss(logits, labels, smoothing):
     is_label = jax.nn.one_hot(labels, logits.shape[1])
     wanted = is_label * (1 - smoothing) + (1 - is_label) * smoothing / (logits.shape[1] - 1)
-    return optax.softmax_cross_entropy(logits, wanted), optax.softmax_cross_entropy(logits, is_label)
+    return [optax.softmax_cross_entropy(logits, target) for target in (wanted, is_label)]
 
 def schedule(train, d_model):
     return lambda done: train.lr_scale * d_model**-0.5 * jnp.minimum(

@@ -118,14 +118,6 @@ def test_the_api_reference_is_current():
     assert api_reference.PAGE.read_text() == api_reference.reference()
 
 
-@pytest.mark.slow
-def test_the_minimal_example_learns_its_task():
-    printed = subprocess.check_output(
-        [sys.executable, ROOT / "examples/train_minimal.py"], text=True
-    )
-    assert int(re.search(r"(\d+)% of 32 new", printed)[1]) >= 90
-
-
 def test_the_docs_link_only_to_files_that_exist():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):

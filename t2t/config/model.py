@@ -9,6 +9,8 @@ from t2t.config.roles import Role
 
 
 class ModelConfig(BaseConfig):
+    """A config's `model` section, whose keys are its arguments. The defaults are `base`'s."""
+
     encoder_layers: PositiveInt = 6
     """The number of layers in the encoder: the paper's N."""
     decoder_layers: PositiveInt = 6

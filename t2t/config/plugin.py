@@ -27,7 +27,20 @@ COPY_FILE = "plugin.py"
 LAYERS = "feed_forward", "norm", "encoder_layer", "decoder_layer"
 """The parts that are Flax modules, and so may have weights of their own."""
 MODEL_PARTS = "attention", "positions", *LAYERS
-PARTS = *MODEL_PARTS, "loss", "optimizer", "schedule", "metric"
+PARTS = {
+    "attention": "(queries, keys, values, mask, **options)",
+    "positions": "(positions, d_model)",
+    "feed_forward": "(config, activation, dtype, rngs)(x, rngs)",
+    "norm": "(config)(x)",
+    "encoder_layer": "(config, parts, dtype, rngs)(x, attend, rngs)",
+    "decoder_layer": "(config, parts, dtype, rngs)(x, memory, attend_self, attend_cross, rngs, "
+    "update_cache)",
+    "loss": "(logits, labels, smoothing)",
+    "optimizer": "(train, learning_rate)",
+    "schedule": "(train, d_model)(updates_done)",
+    "metric": "(outputs, references)",
+}
+"""The names that a plug-in may define, and how each is called."""
 
 
 class PluginRecord(BaseConfig):
@@ -196,5 +209,6 @@ def _blaming(
             line = b"".join(source.splitlines()[number - 1 : number]).decode(errors="replace")
             raise UserError(f"{path}, line {number}: {what}\n  {line.strip()[:200]}") from error
         if plugin and part:
-            raise plugin.fault(part, f"cannot be used as it is. {what}") from error
+            problem = f"fails with {what}\nIt is called as {part}{PARTS[part]}."
+            raise plugin.fault(part, problem) from error
         raise

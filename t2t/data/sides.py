@@ -80,6 +80,8 @@ class Side(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Sentence pairs as a `Transformer` takes them: `module(*batch)` gives their logits."""
+
     source: Side
     target: Side
 

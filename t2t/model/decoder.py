@@ -19,6 +19,8 @@ UpdateCache = Callable[[int, KeyValues], KeyValues]
 
 
 class DecoderLayer(nnx.Module):
+    """An encoder's layer, with attention over the encoder's output between its two sub-layers."""
+
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHeadAttention(config, dtype, rngs)
         self.self_attention_residual = Residual(config, parts.norm(config))

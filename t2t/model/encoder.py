@@ -14,6 +14,8 @@ from t2t.model.residual import Residual
 
 
 class EncoderLayer(nnx.Module):
+    """Self-attention, and then the feed-forward network, each with its Add & Norm."""
+
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHeadAttention(config, dtype, rngs)
         self.self_attention_residual = Residual(config, parts.norm(config))

@@ -189,3 +189,43 @@ def test_what_decides_the_best_checkpoint_gets_a_run_of_its_own(sweep, tmp_path,
     for keep, runs in ("best", 2), ("average", 1):
         sweep.write_text(f"config: toy.yaml\nset: {{train.keep: {keep}}}\n{variations}")
         assert len({job.run for job in plan.read(sweep, tmp_path).jobs}) == runs
+
+
+def test_a_grid_crosses_the_variations_and_compares_them_at_the_same_point(sweep, tmp_path):
+    sweep.write_text(
+        "config: toy.yaml\ngrid: {train.lr_scale: [1, 2]}\n"
+        "variations: {plain: null, wide: {grid: {model.d_ff: [48, 64]}}}"
+    )
+    rows = plan.read(sweep, tmp_path).rows
+    assert {row.name: row.against for row in rows} == {
+        "plain, lr_scale=1": "plain, lr_scale=1",
+        "plain, lr_scale=2": "plain, lr_scale=1",
+        "wide, lr_scale=1, d_ff=48": "plain, lr_scale=1",
+        "wide, lr_scale=1, d_ff=64": "plain, lr_scale=1",
+        "wide, lr_scale=2, d_ff=48": "plain, lr_scale=2",
+        "wide, lr_scale=2, d_ff=64": "plain, lr_scale=2",
+    }
+    config = rows[4].jobs[0].config
+    assert (config.train.lr_scale, config.model.d_ff) == (2, 48)
+
+
+def test_a_sweeps_file_chooses_among_the_named_plugins_and_loads_none(cli, sweep, tmp_path):
+    plugin = sweep.with_name("idea.py")
+    plugin.write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    edit(sweep, "    seeds: [0]", "    plugin: idea.py")
+    result = cli("sweep", sweep)
+    assert result.status == 2 and f"give --plugin {plugin}" in result.err
+    before = plan.read(sweep, tmp_path, [plugin]).jobs
+    assert not (tmp_path / "ran").exists()
+    plugin.write_text("def loss(): ...")
+    after = plan.read(sweep, tmp_path, [plugin]).jobs
+    assert [old.run == new.run for old, new in zip(before, after, strict=True)] == [True] * 2 + [
+        False
+    ] * 2
+
+
+@pytest.mark.slow
+def test_a_faulty_plugin_stops_a_sweep_before_its_first_job(cli, sweep, made):
+    sweep.with_name("idea.py").write_text("def loss(): ...")
+    edit(sweep, "    seeds: [0]", "    plugin: idea.py")
+    assert cli("sweep", sweep, "--plugin", sweep.with_name("idea.py")).status == 2 and not made

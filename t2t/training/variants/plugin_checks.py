@@ -45,7 +45,7 @@ _PROBLEMS = {
     "is_not_finite": "makes the logits or their gradients NaN or infinite.",
     "sees_ahead": "lets a target token see later ones. The model would learn to copy them, and "
     "could not translate.",
-    "sees_padding": "makes a sentence's logits depend on its padding, or on the batch's other rows.",
+    "sees_padding": "makes a sentence's logits depend on its padding, or on other rows.",
 }
 
 

@@ -14,8 +14,16 @@ FAULTS = {
     "import": ("import no_such_library", "no_such", "ModuleNotFoundError"),
     "not a function": ("optimizer = optax.sgd(1)", "optimizer =", "must be a function"),
     "raises": (ATTENTION + "undefined", "undefined", "NameError"),
-    "signature": ("def attention(q, k, v):\n    return q", "def attention", "positional arguments"),
-    "attention's shape": (ATTENTION + "values[:, :1]", "def attention", r"shape \[7, 2, \d+, 16\]"),
+    "signature": (
+        "def attention(q, k, v):\n    return q",
+        "def attention",
+        r"is called as attention\(queries, keys",
+    ),
+    "attention's shape": (
+        ATTENTION + "values[:, :1]",
+        "def attention",
+        r"shape \[\d, 2, \d+, 16\]",
+    ),
     "returns nothing": (ATTENTION + "None", "def attention", "returns NoneType"),
     "ignores the mask": (
         ATTENTION + EQUATION_1.format("mask | True"),

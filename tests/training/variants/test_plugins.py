@@ -122,7 +122,7 @@ def test_any_optimizers_state_resumes_bit_for_bit(config_file, tmp_path, optimiz
 def test_a_plugins_optimizer_sees_each_tensor_under_its_name(config_file, finished_run, tmp_path):
     body = """
     def optimizer(train, rate):
-        labels = lambda tensors: {name: name == "decoder.0.feed_forward.inner.bias" for name in tensors}
+        labels = lambda named: {n: n == "decoder.0.feed_forward.inner.bias" for n in named}
         return optax.partition({True: optax.sgd(0.1), False: optax.set_to_zero()}, labels)
     """
     config = t2t.load_config(
