@@ -23,7 +23,7 @@ INTRODUCTION = """# Python API
 
 These names are public, and programs that use them keep working.
 Anything else in the package may change.
-[Commands, Python and files](usage.md#python) has examples.
+[The guide](python.md) has examples.
 """
 _FUNCTIONS = {
     "Functions": ["load", "train", "load_config", "evaluate", "score", "sweep", "report"],
