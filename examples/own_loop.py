@@ -16,7 +16,7 @@ name, config, output, *overrides = sys.argv[1:]
 languages = t2t.load_config(config, *overrides).data
 model = t2t.load(name, source_lang=languages.source_lang, target_lang=languages.target_lang)
 batches = t2t.batches(config, "train.steps=200", *overrides, tokenizer=model.tokenizer)
-print("Before:", t2t.evaluate(model, test=batches.sets["valid"]).scores)
+print("Before:", t2t.evaluate(model, test=batches.valid).scores)
 
 
 @nnx.jit
@@ -40,5 +40,5 @@ for step, (source, target) in enumerate(batches, 1):
         print(f"step {step}: loss {loss:.3f}")
 
 tuned = model.with_module(module)
-print("After:", t2t.evaluate(tuned, test=batches.sets["valid"]).scores)
+print("After:", t2t.evaluate(tuned, test=batches.valid).scores)
 print(f"{tuned.save(output)} holds {tuned}.")

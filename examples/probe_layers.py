@@ -26,8 +26,9 @@ class Recorder(nnx.Module):
 
 
 run = sys.argv[1]
-model = t2t.load(run)
-pairs = t2t.batches(f"{run}/config.yaml", tokenizer=model.tokenizer).sets["valid"][:200]
+config = t2t.load_config(f"{run}/config.yaml")
+model = t2t.load(run).with_languages(*config.data.languages)
+pairs = t2t.batches(config, tokenizer=model.tokenizer).valid[:200]
 source, target = model.batch(*zip(*pairs, strict=True))
 
 module, outputs = model.module(), []

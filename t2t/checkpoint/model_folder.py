@@ -21,7 +21,7 @@ from t2t.config import (
     TaskName,
     validate,
 )
-from t2t.config.plugin import COPY_FILE, MODEL_PARTS, Plugin, PluginLike, PluginRecord, plugin_for
+from t2t.config.plugin import COPY_FILE, Plugin, PluginLike, PluginRecord, plugin_for
 from t2t.config.spec import ModelSpec
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
@@ -137,7 +137,7 @@ class ModelMetadata:
         )
         task = task.with_languages(None, None, config.name)
         metadata = cls(task, config.model, config.decode, transforms_of(config.adapt))
-        if plugin and plugin.record.defines_any(*MODEL_PARTS):
+        if plugin and plugin.record.changes_model:
             return replace(metadata, plugin_record=plugin.record, plugin=plugin)
         return metadata
 

@@ -26,7 +26,7 @@ from t2t.checkpoint.model_folder import (
 )
 from t2t.config import Config, differences, role_of, validate
 from t2t.config.loading import load_config
-from t2t.config.plugin import COPY_FILE, MODEL_PARTS, Plugin, PluginRecord
+from t2t.config.plugin import COPY_FILE, Plugin, PluginRecord
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SUBWORDS_FILE
 from t2t.errors import UserError
@@ -116,7 +116,7 @@ class Run:
             ModelMetadata.of(config or self.config(), self.tokenizer()),
             self.plugin_record(),
         )
-        is_needed = record and record.defines_any(*MODEL_PARTS)
+        is_needed = record and record.changes_model
         return replace(metadata, plugin_record=record) if is_needed else metadata
 
     def frozen_weights(self) -> dict[str, Any]:
@@ -155,6 +155,9 @@ class Run:
             return
         changes = differences(self.config(), config).items()
         fixed = {key: both for key, both in changes if not role_of(key).may_change_on_resume}
+        first_sets = [list(each.data.corpora("valid"))[:1] for each in (self.config(), config)]
+        if all(first_sets) and first_sets[0] != first_sets[1]:  # Its scores pick the checkpoint.
+            fixed["the first set of data.valid"] = first_sets[0][0], first_sets[1][0]
         self._refuse(changes_text(fixed))
 
     def refuse_corpora(self, changed: list[str]) -> None:

@@ -91,10 +91,6 @@ def train(
             raise UserError(f"{key} is given twice: as a setting, and as a flag. Give one.")
     files = {"source": source, "target": target, "weights": weight, "valid": valid, "test": test}
     has_corpus_flags = not reading.is_plain or any(files.values())
-    if plugin:
-        from t2t.config.plugin import read_source
-
-        read_source(plugin)  # A mistyped path fails before the corpus is measured.
     if names and not (source_lang or target_lang or source) and _is_config(names[0], init):
         if has_corpus_flags or minutes is not None:
             raise UserError(
@@ -113,7 +109,7 @@ def train(
         from t2t.checkpoint.run_folder import Run
         from t2t.workflows.autoconfig import choose
 
-        config = choose(config, Run.of(config, run), overrides, minutes)
+        config = choose(config, Run.of(config, run), overrides, minutes, plugin)
 
     train_and_score(config, run, plugin, fork)
 

@@ -35,7 +35,8 @@ def validate(kind: type[S], settings: object, where: str) -> S:
 
 def unknown_key(key: str) -> str:
     """Say that there is no such key, and name the nearest: perhaps in another section."""
-    if advice := GUESSES.get(key.split(".")[-1].replace("-", "_").lower()):
+    advice = GUESSES.get(key.split(".")[-1].replace("-", "_").lower())
+    if advice and (not key.startswith("decode.") or "decode." in advice):
         return f"{key} is not a known key. {advice}"
     known = [*KEYS, *SECTIONS, "extends"]
     same_ending = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]

@@ -51,6 +51,14 @@ class PluginRecord(BaseConfig):
     defines: tuple[str, ...]
     settings: dict[str, Any]
 
+    @property
+    def changes_model(self) -> bool:
+        return self.defines_any(*MODEL_PARTS)
+
+    def is_same_as(self, other: "PluginRecord | None") -> bool:
+        """Whether the code and the settings are the same. The file may have another name."""
+        return other is not None and (self.sha256, self.settings) == (other.sha256, other.settings)
+
     def defines_any(self, *parts: str) -> bool:
         return any(part in self.defines for part in parts)
 
@@ -141,7 +149,7 @@ def plugin_for(
     """
     if record is None:
         is_new = named is not None and not isinstance(named, Plugin)
-        if named and is_new and (plugin := Plugin.load(named)).record.defines_any(*MODEL_PARTS):
+        if named and is_new and (plugin := Plugin.load(named)).record.changes_model:
             raise UserError(
                 f"{model} was not trained with {plugin.path}, and its weights would not suit it.\n"
                 "Leave out --plugin, or fine-tune the model with it: --init MODEL --plugin FILE."

@@ -6,6 +6,7 @@ layer that looks at its neighbours, or numbers them itself, would go wrong there
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.parameters import Parameters
 from t2t.system.console import notice
 
-_BEAMS, _LENGTH, _SOURCE_LENGTH = 2, 264, 7
+_BEAMS, _LENGTH, _SOURCES, _LATE = 2, 264, (5, 7), 3
 _TOLERANCE = 1e-3  # In log-probabilities. Rounding costs about 1e-5.
 
 
@@ -47,30 +48,39 @@ def _has_passed(model_spec: ModelSpec) -> bool:
 
 
 def _largest_difference(model_spec: ModelSpec) -> float:
-    """Decode two given targets as beams that swap places at every step, and force them too."""
+    """Force two targets for each of two sources, and decode them as beams that keep swapping.
+
+    The second sentence starts again after a few steps, as one does that joins a running search.
+    """
     config, random = model_spec.config, np.random.default_rng(0)
     length = min(_LENGTH, config.max_positions) if config.positions == "learned" else _LENGTH
-    source = random.integers(model_spec.vocab_size, size=min(_SOURCE_LENGTH, length - 1)).tolist()
-    targets = random.integers(model_spec.vocab_size, size=(_BEAMS, length))
-    kernels, beams = Kernels(plain_parts=frozenset([ATTENTION])), jnp.arange(_BEAMS)
+    sources = [
+        random.integers(model_spec.vocab_size, size=min(n, length)).tolist() for n in _SOURCES
+    ]
+    targets = random.integers(model_spec.vocab_size, size=(len(sources) * _BEAMS, length))
+    kernels = Kernels(plain_parts=frozenset([ATTENTION]))
+    rows, beams = np.arange(len(sources))[:, None], np.arange(_BEAMS)[None]
+    parents = np.broadcast_to(beams[:, ::-1], (len(sources), _BEAMS))
 
-    def difference(parameters: Parameters, one: Side, both: Side, target: Side) -> Array:
+    def difference(parameters: Parameters, source: Side, target: Side) -> Array:
         model = build_model(model_spec, parameters)
-        forced = jax.nn.log_softmax(model(both, target))
+        for_each_beam = jax.tree.map(lambda x: jnp.repeat(x, _BEAMS, axis=0), source)
+        forced = jax.nn.log_softmax(model(for_each_beam, target))
+        first = decoder_step.start(model, source, _BEAMS, length, kernels)
 
-        def step(cache: decoder_step.DecodeState, position: Array) -> tuple[object, Array]:
-            order = (beams + position) % _BEAMS
-            tokens = target.values[order, position - 1][None]
-            log_probs, cache = decoder_step.step(model, cache, tokens, beams[None, ::-1], kernels)
-            return cache, jnp.abs(log_probs[0] - forced[order, position]).max()
+        def step(cache: Any, number: Array) -> tuple[Any, Array]:
+            def restarted(now: Array, start: Array) -> Array:
+                return now.at[1].set(jnp.where(number == _LATE, start[1], now[1]))
 
-        cache = decoder_step.start(model, one, _BEAMS, length, kernels)
-        return jax.lax.scan(step, cache, jnp.arange(length))[1].max()  # type: ignore[arg-type]
+            cache = jax.tree.map(restarted, cache, first)
+            position = cache.position[:, None]
+            written = rows * _BEAMS + (beams + position) % _BEAMS
+            tokens = target.values[written, position - 1]
+            log_probs, cache = decoder_step.step(model, cache, tokens, jnp.array(parents), kernels)
+            return cache, jnp.abs(log_probs - forced[written, position]).max()
 
-    sides = (
-        Side.of([source], len(source) + 1),
-        Side.of([source] * _BEAMS),
-        Side.of(targets.tolist()),
-    )
+        return jax.lax.scan(step, first, jnp.arange(length))[1].max()
+
     with jax.default_matmul_precision("highest"):
+        sides = Side.of(sources), Side.of(targets.tolist())
         return float(jax.jit(difference)(trial_parameters(model_spec), *sides))

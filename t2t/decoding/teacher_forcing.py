@@ -14,7 +14,12 @@ from t2t.decoding.compiled import StaticArgs, models_of
 from t2t.distributed import sharding
 from t2t.errors import UserError
 from t2t.model import Transformer
-from t2t.model.attention import AttentionFn, KeyValues, MultiHeadAttention
+from t2t.model.attention import (
+    AttentionFn,
+    KeyValues,
+    MultiHeadAttention,
+    scaled_dot_product_attention,
+)
 from t2t.parameters import Parameters
 
 KINDS = "encoder", "decoder", "cross"
@@ -103,7 +108,12 @@ class _Watched:
         def watched(queries: Array, keys: Array, values: Array, **options: object) -> Array:
             length = keys.shape[2]  # With the identity for values, attention gives its weights.
             identity = jnp.broadcast_to(jnp.eye(length), (*keys.shape[:3], length))
-            self.record(attend(queries, keys, identity, **options))
+            try:
+                self.record(attend(queries, keys, identity, **options))
+            except UserError:  # A plug-in's function needs values of their true width.
+                everywhere = jnp.ones((len(keys), 1, length), bool)
+                mask = getattr(attend, "keywords", {}).get("mask", everywhere)
+                self.record(scaled_dot_product_attention(queries, keys, identity, mask))
             return attend(queries, keys, values, **options)
 
         return self.plain(x, context, watched)

@@ -59,7 +59,7 @@ def load(
     check_precision(precision)
     mesh, asked = devices.local_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
     members = zip((model, *others), plugin_of_each((model, *others), plugin), strict=True)
-    first, *rest = (Predictor(*read(name, *asked, own), mesh, precision) for name, own in members)
+    first, *rest = (Predictor(*read(name, *asked, file), mesh, precision) for name, file in members)
     task = first.metadata.task
     for name, member in zip(others, rest, strict=True):
         if member.metadata.task.tokenizer.sha256 != task.tokenizer.sha256:
@@ -83,14 +83,14 @@ def plugin_of_each(models: Sequence[Model], plugins: Plugins) -> list[PluginLike
     needed = {record.sha256 for record in records if record}
     spare = [plugin for digest, plugin in by_hash.items() if digest not in needed]
     # A model whose plug-in has changed gets a spare one, so that the error can name that file.
-    own = [
+    chosen = [
         by_hash.get(record.sha256, spare[0] if spare else None) if record else None
         for record in records
     ]
     for plugin in spare:
-        if plugin not in own:
+        if plugin not in chosen:
             plugin_for(None, plugin, models[0])
-    return own
+    return chosen
 
 
 def read(

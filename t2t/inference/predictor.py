@@ -333,6 +333,16 @@ class Predictor:
         ensemble.engine = replace(self.engine, model_specs=model_specs, weights=weights)
         longest = min(member.metadata.task.max_length for member in members)
         task = replace(self.metadata.task, max_length=longest)
+        if task.directions:  # It has only those of all its members.
+            shared = [
+                pair for pair in task.directions if all(pair in each.directions for each in others)
+            ]
+            if not shared:
+                raise UserError("The models of an ensemble must have a direction in common.")
+            task = replace(task, directions=tuple(shared))
+            task = task.with_languages(
+                task.source_lang or None, task.target_lang or None, "The ensemble"
+            )
         ensemble.metadata = replace(self.metadata, task=task)
         return ensemble
 

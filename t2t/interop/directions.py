@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.system.console import notice
 from t2t.system.files import read_json, write_json
 from t2t.tasks.translation import Translation
@@ -10,16 +11,18 @@ DIRECTIONS_FILE = "directions.json"
 
 
 def write(task: Translation, folder: Path) -> None:
-    if not task.directions:
-        return
     tokenizer = task.tokenizer
+    # A model of one direction has language tokens too, if its vocabulary is a multilingual one's.
+    has_tokens = isinstance(tokenizer, SentencePieceTokenizer) and tokenizer.language_tokens
+    if not task.directions and not has_tokens:
+        return
     listed = [
         {
             "source": source,
             "target": target,
             "prefix": [tokenizer.pieces[token] for token in tokenizer.task_prefix(source, target)],
         }
-        for source, target in task.directions
+        for source, target in task.all_directions
     ]
     write_json(folder / DIRECTIONS_FILE, listed)
     notice(

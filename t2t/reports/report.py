@@ -50,8 +50,8 @@ def report(
     from t2t.reports import entries, page
 
     runs_entries = [
-        entries.entry_of(folder, split, own)
-        for folder, own in zip(folders, plugin_of_each(folders, plugin), strict=True)
+        entries.entry_of(folder, split, its_plugin)
+        for folder, its_plugin in zip(folders, plugin_of_each(folders, plugin), strict=True)
     ]
     with outputs.open_file(file) as writer:
         writer.write(page.render(runs_entries, split).encode(errors="replace"))

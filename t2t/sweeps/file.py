@@ -62,9 +62,8 @@ def expanded(file: SweepFile, where: object) -> dict[str, Variation]:
     }
     rows: dict[str, Variation] = {}
     for name, variation in named.items():
-        if twice := [key for key in variation.set or {} if key in file.grid | variation.grid] or [
-            key for key in variation.grid if key in file.grid
-        ]:
+        keys = Counter([*(variation.set or {}), *variation.grid, *file.grid])
+        if twice := [key for key, count in keys.items() if count > 1]:
             raise UserError(
                 f"In {where}, variation {name!r}:\n{twice[0]} is both set and in a grid, or in two."
             )

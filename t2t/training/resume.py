@@ -179,7 +179,18 @@ def _from_fork(
     begin(start)
     write_bytes(run.metrics_file, b"".join(lines_until(fork.parent, start)[0].values()))
     manifest = parent_checkpoints.manifest(start)
-    Checkpoints(run.checkpoints).save(
-        start, state, manifest["scheduled"], manifest.get("metrics", {})
-    )
+    metrics = manifest.get("metrics", {})
+    if _validation_of(run) != _validation_of(fork.parent):  # Its score must not compete.
+        metrics = {name: value for name, value in metrics.items() if not name.startswith("valid")}
+    Checkpoints(run.checkpoints).save(start, state, manifest["scheduled"], metrics)
     return start, state
+
+
+def _validation_of(run: Run) -> object:
+    """What a run's main validation score is of: the text of its sets, and any plug-in's metric."""
+    digests = [run.digests().get(key) for key in run.config().data.scored_sets("valid")]
+    record = run.plugin_record()
+    return digests, (
+        record.sha256,
+        record.settings,
+    ) if record and "metric" in record.defines else None

@@ -34,9 +34,13 @@ class TrainingData:
 
 
 def prepare_training_data(
-    config: Config, run: Run | None, fork: Fork | None, plugin: Plugin | None
+    config: Config,
+    run: Run | None,
+    fork: Fork | None,
+    plugin: Plugin | None,
+    given: Tokenizer | None = None,
 ) -> TrainingData:
-    """Read the corpus on each host, and make the vocabulary on process 0."""
+    """Read the corpus on each host, and unless one is `given`, make the vocabulary on process 0."""
     teacher = Teacher.of(config, plugin)
     history = run_corpora.history(config, run, fork.parent if fork else None)
     text = corpus = gather_for_training(config.data, history)
@@ -46,7 +50,12 @@ def prepare_training_data(
         multihost.broadcast(lambda: _check(config, run, fork, corpus, digests))
     if teacher and config.distill.translations:
         text = teacher.translated(text)
-    tokenizer = host_checks.broadcast_tokenizer(
+    if given and extend_for_task(given, config.data, text).sha256 != given.sha256:
+        raise UserError(
+            "That tokenizer lacks a language token or a label that this config needs.\n"
+            "Set train.init to its model in place of tokenizer=, and start from initial_model()."
+        )
+    tokenizer = given or host_checks.broadcast_tokenizer(
         lambda: _vocabulary(config, run, fork, text, teacher)
     )
     task = ModelMetadata.of(config, tokenizer).task

@@ -148,13 +148,14 @@ class Validation:
 
     def _named(self, figures: list[dict[str, float]]) -> dict[str, float]:
         """The metrics to log, from each set's figures."""
-        by_set = [(each.scored, own) for each, own in zip(self._sets, figures, strict=True)]
-        first = [own for scored, own in by_set if scored.name == self._sets[0].scored.name]
-        means = {f"valid_{name}": fmean(own[name] for own in first) for name in first[0]}
+        by_set = list(zip((each.scored for each in self._sets), figures, strict=True))
+        first_name = self._sets[0].scored.name
+        directions = [of_set for scored, of_set in by_set if scored.name == first_name]
+        means = {f"valid_{name}": fmean(each[name] for each in directions) for name in figures[0]}
         return means | {
             f"valid/{scored.label}/{name}": value
-            for scored, own in by_set
-            for name, value in own.items()
+            for scored, of_set in by_set
+            for name, value in of_set.items()
             if scored.label
         }
 

@@ -1,9 +1,10 @@
 """Training without a config: measure the corpus and the devices, and apply `autoconfig_rules`."""
 
+import contextlib
 import copy
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from t2t.checkpoint import run_corpora
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, DataConfig, validate
 from t2t.config.loading import Override, configure
+from t2t.config.plugin import Plugin, PluginLike
 from t2t.config.spec import ModelSpec
 from t2t.data.encoding import encode_pairs
 from t2t.data.gathering import gather_for_training
@@ -30,7 +32,7 @@ from t2t.system.files import check_writable
 from t2t.training import compiling, host_checks, timing
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
-from t2t.training.variants import fine_tuning
+from t2t.training.variants import fine_tuning, plugin_checks
 from t2t.training.variants.given_vocabulary import given_or_learned
 from t2t.workflows import autoconfig_rules
 
@@ -42,9 +44,13 @@ _WHERE = "the chosen settings"
 
 
 def choose(
-    user_config: Config, run: Run, overrides: Sequence[Override], minutes: float | None
+    user_config: Config,
+    run: Run,
+    overrides: Sequence[Override],
+    minutes: float | None,
+    plugin: PluginLike | None = None,
 ) -> Config:
-    """Choose a value for each key that `given` leaves unset.
+    """Choose a value for each key that `user_config` leaves unset.
 
     A run that has begun keeps its config.
     """
@@ -63,7 +69,10 @@ def choose(
             check_writable(run.folder, "Choose another run folder with --run.")
             run.check_settings(user_config)
         seconds = 60 * (minutes or (_CPU_MINUTES if devices.is_cpu(mesh) else _ACCELERATOR_MINUTES))
-        config = _measure(user_config, run, mesh).within(seconds, started)
+        loaded = Plugin.load(plugin, user_config.plugin) if plugin else None
+        with loaded.blamed() if loaded else contextlib.nullcontext():
+            chooser = replace(_measure(user_config, run, mesh), plugin=loaded)
+            config = chooser.within(seconds, started)
     _announce(config, run)
     return config
 
@@ -76,6 +85,7 @@ class _Chooser:
     corpus: autoconfig_rules.Corpus
     sample: tuple[Ragged, Ragged]
     row_tokens: float
+    plugin: Plugin | None = None
 
     def within(self, seconds: float, started: float) -> Config:
         """Choose a config that trains in `seconds`.
@@ -106,13 +116,11 @@ class _Chooser:
         return config
 
     def _trial(self, config: Config, seconds: float) -> timing.Timing:
+        config = plugin_checks.checked(config, self.plugin) if self.plugin else config
         micro_batch_tokens = compiling.micro_batch_tokens(config, self.mesh)
         batches = make_data_loader(*self.sample, config.train, self.mesh, micro_batch_tokens)
-        return timing.trial(
-            Trainer(config, ModelSpec.of(config, self.corpus.vocab_size), self.mesh),
-            batches,
-            seconds,
-        )
+        model_spec = replace(ModelSpec.of(config, self.corpus.vocab_size), plugin=self.plugin)
+        return timing.trial(Trainer(config, model_spec, self.mesh), batches, seconds)
 
     def _for(self, flops: float) -> Config:
         """The config for a budget of `flops`.

@@ -11,7 +11,6 @@ from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import Config
 from t2t.config.loading import ConfigLike, Override, load_config
 from t2t.config.plugin import Plugin, PluginLike
-from t2t.data.gathering import gather_for_training
 from t2t.data.loader import DataLoader, prefetch
 from t2t.data.prepare import Prepared, prepare
 from t2t.data.sides import Batch
@@ -33,8 +32,8 @@ _WHOLE_BATCH = 2**31 - 1  # Tokens in a micro-batch, so that there is only one.
 class Batches:
     """The `train.steps` batches of a config, to iterate over or to index.
 
-    Each is a `Batch` of NumPy arrays. `tokenizer` has encoded them, and `sets` holds the pairs of
-    each validation and test set as text, under keys such as "valid".
+    Each is a `Batch` of NumPy arrays. `tokenizer` has encoded them, and `valid` holds the pairs of
+    the first validation set as text. `sets` holds those of every validation and test set.
     """
 
     config: Config
@@ -46,6 +45,12 @@ class Batches:
     @property
     def tokenizer(self) -> Tokenizer:
         return self._data.tokenizer
+
+    @property
+    def valid(self) -> list[Pair]:
+        if not (keys := [key for key in self.config.data.scored_sets("valid") if key in self.sets]):
+            raise UserError("The config has no data.valid.")
+        return self.sets[keys[0]]
 
     def initial_model(self) -> Predictor:
         """The model that `t2t.train` would start from: random, or else that of `train.init`."""
@@ -100,12 +105,8 @@ def batches(
         raise UserError("tokenizer= takes a model's tokenizer. For a file, set data.tokenizer.")
     mesh = devices.mesh_of(devices.local_mesh().local_devices[:1])
     settings, loaded = completed(load_config(config, *overrides), None, None, plugin)
-    if tokenizer:
-        text = gather_for_training(settings.data)
-    else:
-        inputs = prepare_training_data(settings, None, None, loaded)
-        text, tokenizer = inputs.text, inputs.tokenizer
-    data = prepare(settings.data, text, tokenizer)
+    inputs = prepare_training_data(settings, None, None, loaded, tokenizer)
+    data = prepare(settings.data, inputs.text, inputs.tokenizer)
     sides, are_alike = (data.source, data.target), settings.data.is_parallel
     loader = make_data_loader(*sides, settings.train, mesh, _WHOLE_BATCH, are_alike)
-    return Batches(settings, text.scored, data, loader, loaded)
+    return Batches(settings, inputs.text.scored, data, loader, loaded)

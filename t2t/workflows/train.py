@@ -54,7 +54,7 @@ def train(
             raise UserError("minutes must be a number above 0, and cannot go with fork.")
         given = settings.model_dump(exclude_unset=True)
         usual = {"data": {"valid": HELD_OUT, "test": HELD_OUT, "clean": RULES}, "train.init": None}
-        settings = choose(load_config(usual, given), folder, [given], minutes)
+        settings = choose(load_config(usual, given), folder, [given], minutes, plugin)
     return training.train(settings, folder, Fork.parse(fork) if fork else None, plugin, functions)
 
 

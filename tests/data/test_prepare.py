@@ -69,7 +69,7 @@ def test_the_vocabulary_shrinks_to_fit_a_small_corpus_and_says_so(prepare, capsy
 def test_the_vocabularys_sample_comes_from_the_whole_corpus(tmp_path):
     write_lines(tmp_path / "numbers", map(str, range(10_000)))
     parts = [two_files(tmp_path / "numbers", tmp_path / "numbers")] * 2
-    sample = list(splits.Splits({"train": parts}, {}, {}, None).sample(500))
+    sample = list(splits.Splits(None, {"train": parts}, {}, {}, None).sample(500))
     assert len(sample) == 500 and len(set(sample)) > 480
     assert sum(int(source) >= 5000 for source, _ in sample) == pytest.approx(250, abs=40)
 

@@ -61,6 +61,7 @@ def test_t5_smalls_module_gives_the_logits_behind_rescore_and_is_saved_unchanged
     assert_is_saved_unchanged(model, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_module_trained_in_ones_own_loop_translates_and_is_saved(config_file, tmp_path):
     batches = t2t.batches(config_file)
     shape = ModelConfig(
@@ -84,7 +85,7 @@ def test_a_module_trained_in_ones_own_loop_translates_and_is_saved(config_file, 
     for source, target in batches:
         step(module, optimizer, source, target)
     model = batches.initial_model().with_module(module)
-    assert t2t.evaluate(model, test=batches.sets["valid"]).chrf > 90
+    assert t2t.evaluate(model, test=batches.valid).chrf > 90
     assert t2t.load(model.save(tmp_path / "model")).translate(["big dog"]) == ["groß Hund"]
 
 

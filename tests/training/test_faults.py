@@ -274,7 +274,7 @@ def test_a_fork_takes_adam_s_state_along_and_may_change_the_rate(
         ("--fork runs/tyo --run new", "runs/tyo is not a run folder"),
         (
             "--fork runs/toy:200 --run new",
-            "no checkpoint with Adam's state. These are: 50, 250, 300",
+            "no checkpoint with the optimizer's state. These are: 50, 250, 300",
         ),
         ("--fork runs/toy --run new", "would start after step 300"),
         ("--fork runs/toy:50 --run new model.heads=4", "model.heads was 2 and is now 4"),

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,30 +16,20 @@ from t2t.build import (
     build_model,
     parameter_shapes,
     tensor_name,
-    trial_parameters,
     trial_spec,
 )
 from t2t.config import Config
 from t2t.config.plugin import LAYERS, MODEL_PARTS, Plugin
 from t2t.config.spec import ModelSpec
-from t2t.data.sides import Batch, Ragged, Side, lay_out
-from t2t.model.attention import plain_attention
+from t2t.data.sides import Side
+from t2t.model.attention import MultiHeadAttention, plain_attention
 from t2t.model.variants.plugged import check_shape
 from t2t.parameters import Parameters
 from t2t.system.console import notice
 from t2t.training.optimizer import schedule
+from t2t.training.variants.plugin_trials import findings_of
 
-_ROWS, _SOURCE_WIDTH, _TARGET_WIDTH, _PADDING = 7, 19, 17, 6  # Unlike any usual size of a model.
-_TOLERANCE = 2e-4  # Relative to the largest logit. Rounding costs about 1e-6.
-
-
-class _Findings(NamedTuple):
-    is_not_finite: bool
-    sees_ahead: bool
-    sees_padding: bool
-    depends_on_packing: bool
-
-
+_ROWS, _LENGTH = 7, 17  # Unlike any usual size of a model, so that no wrong shape fits by chance.
 _PROBLEMS = {
     "is_not_finite": "makes the logits or their gradients NaN or infinite.",
     "sees_ahead": "lets a target token see later ones. The model would learn to copy them, and "
@@ -64,7 +53,7 @@ def checked(config: Config, plugin: Plugin) -> Config:
     if not model_spec.plugged(*MODEL_PARTS):
         return config
 
-    findings = _findings(model_spec)._asdict()
+    findings = findings_of(model_spec)._asdict()
     for finding, problem in _PROBLEMS.items():
         if findings[finding]:
             raise plugin.fault(_culprit(model_spec, plugin, finding), problem)
@@ -82,65 +71,7 @@ def checked(config: Config, plugin: Plugin) -> Config:
 def _culprit(model_spec: ModelSpec, plugin: Plugin, finding: str) -> str:
     *others, last = (part for part in MODEL_PARTS if part in plugin.parts)
     alone = ((part, replace(model_spec, plugin=plugin.only(part))) for part in others)
-    return next((part for part, spec in alone if getattr(_findings(spec), finding)), last)
-
-
-def _findings(model_spec: ModelSpec) -> _Findings:
-    """Compare the logits of a few pairs with those of the same pairs in other surroundings."""
-    config, random = model_spec.config, np.random.default_rng(0)
-    longest = config.max_positions if config.positions == "learned" else math.inf
-    source_length, target_length = (
-        min(_SOURCE_WIDTH // 2, longest),
-        min(_TARGET_WIDTH // 2, longest),
-    )
-
-    def drawn(length: Any) -> np.ndarray:
-        return random.integers(model_spec.vocab_size, size=(_ROWS, length))
-
-    def side(width: int, *sentences: np.ndarray) -> Side:
-        in_rows = Ragged.of([each[row].tolist() for row in range(_ROWS) for each in sentences])
-        return lay_out(in_rows, np.repeat(np.arange(_ROWS), len(sentences)), (_ROWS, width))
-
-    sources, targets, places = drawn(source_length), drawn(target_length), np.arange(target_length)
-    # Each row's target changes from another position on. The logits up to that one must stay.
-    is_earlier = places[None] <= np.arange(_ROWS)[:, None]
-    changed = np.where(
-        places[None] < np.arange(_ROWS)[:, None], targets, (targets + 1) % model_spec.vocab_size
-    )
-    usual = Batch(side(_SOURCE_WIDTH, sources), side(_TARGET_WIDTH, targets))
-    ahead = usual._replace(target=side(_TARGET_WIDTH, changed))
-    packed = Batch(side(_SOURCE_WIDTH, drawn(3), sources), side(_TARGET_WIDTH, drawn(2), targets))
-    # These sources fill their rows, so the targets' padding has nothing to attend to.
-    padded = Batch(
-        Side.of(sources[:-1].tolist()), Side.of(targets[:-1].tolist(), _TARGET_WIDTH + _PADDING)
-    )
-
-    @jax.jit
-    def logits(parameters: Parameters, batch: Batch) -> Array:
-        return build_model(model_spec, parameters)(*batch)
-
-    def total(parameters: Parameters, batch: Batch) -> Array:
-        trained = build_model(model_spec, parameters)(*batch, rngs=nnx.Rngs(dropout=0))
-        return jnp.square(trained).mean(where=batch.target.segments[..., None] > 0)
-
-    assert model_spec.plugin
-    with model_spec.plugin.blamed(), jax.default_matmul_precision("highest"):
-        parameters = trial_parameters(model_spec)
-        gradients = jax.device_get(jax.jit(jax.grad(total))(parameters, padded))
-        results = [
-            np.asarray(logits(parameters, batch)) for batch in (usual, ahead, padded, packed)
-        ]
-    expected = results[0][:, :target_length]
-
-    def differs(one: np.ndarray, other: np.ndarray) -> bool:
-        return not abs(one - other).max() <= _TOLERANCE * abs(expected).max()
-
-    return _Findings(
-        not all(np.isfinite(x).all() for x in (expected, *gradients.values())),
-        differs(expected[is_earlier], results[1][:, :target_length][is_earlier]),
-        differs(expected[:-1], results[2][:, :target_length]),
-        differs(expected, results[3][:, 2 : 2 + target_length]),
-    )
+    return next((part for part, spec in alone if getattr(findings_of(spec), finding)), last)
 
 
 def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
@@ -165,6 +96,8 @@ def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
     def call(parameters: Parameters, x: Array) -> None:
         model, side = build_model(model_spec, parameters), Side.of([[0] * x.shape[1]] * len(x))
         encoder, decoder = model.encoder.layers[0], model.decoder.layers[0]
+        if not isinstance(getattr(decoder, "cross_attention", None), MultiHeadAttention):
+            raise plugin.fault(part, "must have a MultiHeadAttention as its cross_attention.")
         attend = plain_attention(side, side, True)
         calls: dict[str, Callable[[], object]] = {
             "norm": lambda: encoder.feed_forward_residual.norm(x),
@@ -181,7 +114,7 @@ def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
         }
         check_shape(plugin, part, calls[part](), x.shape)
 
-    x = jax.ShapeDtypeStruct((_ROWS, _TARGET_WIDTH, model_spec.config.d_model), jnp.float32)
+    x = jax.ShapeDtypeStruct((_ROWS, _LENGTH, model_spec.config.d_model), jnp.float32)
     jax.eval_shape(call, parameter_shapes(model_spec), x)
 
 

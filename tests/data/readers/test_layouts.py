@@ -346,7 +346,7 @@ def test_a_test_set_the_wrong_way_round_is_refused(cli, finished_run, tmp_path):
 @pytest.mark.parametrize("targets", ["de,fr", "de fr", "German, French"])
 def test_a_list_of_languages_is_not_a_language_and_its_region(show, targets):
     result = show({"a.tsv": TABLE}, "--from", "en", "--to", targets)
-    assert result.status == 2 and "several languages" in result.err
+    assert result.status == 2 and "No corpus of data.train has en and fr" in result.err
 
 
 def unit(source, target="b"):

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import t2t
 from t2t import UserError
@@ -34,7 +35,7 @@ def multilingual(project):
         "data.vocab_size": 370,
         "decode.extra_length": 20,
     }
-    settings |= {"data.vocabulary": "unigram", "train.steps": 900, "train.valid_every": 900}
+    settings |= {"train.steps": 600, "train.valid_every": 600}
     t2t.train(
         t2t.load_config(project, settings, "train.checkpoint_every=100"), project.with_name("run")
     )
@@ -81,7 +82,7 @@ def test_an_export_lists_its_directions_and_comes_back_with_them(multilingual, t
     post_norm = t2t.batches(multilingual / "config.yaml", "model.norm=post").initial_model()
     exported = t2t.export(post_norm, tmp_path / "out", format="transformers")
     listed = json.loads((exported / "directions.json").read_text())
-    assert listed[2] == {"source": "en", "target": "fr", "prefix": [">>fr<<"]}
+    assert {"source": "en", "target": "fr", "prefix": [">>fr<<"]} in listed
     pair = ["big dog"], ["grand chien"]
     ours, theirs = post_norm.with_languages("en", "fr"), t2t.load(exported, target_lang="fr")
     assert sorted(theirs.directions) == sorted(ours.directions)
@@ -128,6 +129,23 @@ def test_a_held_out_sentence_is_trained_on_in_no_direction(tmp_path):
     assert not scored & {side for pair in text.kept_pairs() for side in pair}
 
 
+def test_what_would_mix_up_sets_or_directions_is_refused(multilingual, finished_run, tmp_path):
+    config = t2t.load_config(multilingual / "config.yaml")
+    swapped = dict(reversed(config.data.valid.items()))
+    with pytest.raises(UserError, match='first set of data.valid was "usual"'):
+        t2t.train(t2t.load_config(config, {"data.valid": swapped}), multilingual)
+    with pytest.raises(UserError, match="lacks a language token"):
+        t2t.batches(config, tokenizer=t2t.load(finished_run).tokenizer)
+    german = t2t.batches(
+        config, {"data.directions": [], "train.init": multilingual, "data.valid": None}
+    )
+    folder = german.initial_model().save(tmp_path / "german")
+    assert t2t.load(multilingual, folder).directions == [("en", "de")]
+    assert (
+        t2t.export(folder, tmp_path / "out", format="transformers") / "directions.json"
+    ).exists()
+
+
 def test_the_flags_give_the_directions(project, cli, monkeypatch):
     configs = []
     monkeypatch.setattr("t2t.workflows.autoconfig.choose", lambda config, *_: config)
@@ -141,6 +159,13 @@ def test_runs_with_one_vocabulary_make_an_ensemble(config_file, finished_run, tm
     settings = {"data.train": tmp_path / "other", "data.tokenizer": finished_run, "train.steps": 2}
     t2t.train(t2t.load_config(config_file, settings, "data.valid=null"), tmp_path / "run")
     assert t2t.load(finished_run, tmp_path / "run").translate(["big dog"]) == ["groß Hund"]
+
+
+def test_unigram_subwords_are_sentencepieces_unigram_model(config_file):
+    tokenizer = t2t.batches(config_file, "data.vocabulary=unigram").tokenizer
+    spec = ModelProto.FromString(tokenizer.model).trainer_spec
+    assert spec.model_type == spec.UNIGRAM
+    assert tokenizer.decode(tokenizer.encode(["groß ½ 猫"])[0]) == "groß ½ 猫"
 
 
 def test_a_sentencepiece_file_with_its_usual_settings_keeps_its_ids(config_file, tmp_path):

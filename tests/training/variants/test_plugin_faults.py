@@ -42,6 +42,11 @@ FAULTS = {
         "def attention",
         "depend on its padding",
     ),
+    "first row's positions": (
+        "def positions(p, d):\n    return sinusoids(jnp.broadcast_to(p[:1], p.shape), d)",
+        "def positions",
+        "on other rows",
+    ),
     "NaN": (NORM + "jnp.sqrt(x)", "def __call__", "NaN"),
     "norm's shape": (NORM + "x.mean(-1, keepdims=True)", "def __call__", "must return an array"),
     "positions' shape": ("def positions(p, d):\n    return jnp.zeros(d)", "def positions", "shape"),

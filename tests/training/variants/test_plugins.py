@@ -69,6 +69,7 @@ def test_a_plugin_that_restates_every_part_gives_the_built_in_losses_and_transla
     )
 
 
+@pytest.mark.slow
 def test_a_layer_that_the_cache_cannot_serve_is_decoded_without_it(config_file, tmp_path, cli):
     plugin = plugins.write(tmp_path, plugins.CONVOLUTION)
     settings = (
@@ -93,6 +94,7 @@ def test_a_difference_that_shows_only_in_long_outputs_rules_the_cache_out(tmp_pa
     assert not can_use_cache(ModelSpec(toys.model_config(), 23, plugin=plugin))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "setting"),
     [
@@ -135,6 +137,7 @@ def test_a_plugins_optimizer_sees_each_tensor_under_its_name(config_file, finish
     ]
 
 
+@pytest.mark.slow
 def test_a_plugins_metric_picks_the_best_checkpoint(config_file, tmp_path):
     body = "scores = iter([0, 1, 5, 2])\ndef metric(outputs, references):\n    return next(scores)"
     settings = {"train.steps": 30, "train.valid_every": 10, "train.keep": "best"}
@@ -142,6 +145,30 @@ def test_a_plugins_metric_picks_the_best_checkpoint(config_file, tmp_path):
     assert t2t.train(
         t2t.load_config(config_file, settings), tmp_path / "run", plugin=plugin
     ).steps == [20]
+
+
+@pytest.mark.slow
+def test_a_forks_metric_does_not_compete_with_its_parents_bleu(config_file, tmp_path):
+    config = t2t.load_config(config_file, "train.steps=50", "train.keep=best")
+    t2t.train(config, tmp_path / "parent")
+    plugin = plugins.write(tmp_path, "def metric(outputs, references):\n    return -1")
+    longer = t2t.load_config(config, "train.steps=60")
+    assert t2t.train(longer, tmp_path / "fork", fork=tmp_path / "parent", plugin=plugin).steps == [
+        60
+    ]
+
+
+def test_an_attention_that_needs_its_values_width_still_aligns(config_file, finished_run, tmp_path):
+    body = """
+    def attention(queries, keys, values, mask, **options):
+        return (1 + 0 * queries) * scaled_dot_product_attention(queries, keys, values, mask)
+    """
+    batches = t2t.batches(
+        config_file, {"train.init": finished_run}, plugin=plugins.write(tmp_path, body)
+    )
+    models, pair = [batches.initial_model(), t2t.load(finished_run)], (["big dog"], ["groß Hund"])
+    gated, plain = (model.score(*pair, align=True)[0].alignment for model in models)
+    assert gated == plain
 
 
 @pytest.mark.parametrize("folder", ["", "model"])
