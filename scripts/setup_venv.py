@@ -26,7 +26,7 @@ PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "t2t-installed.json"
 ACCELERATORS = ["cpu", "cuda12", "cuda13", "tpu"]
 # What every command may need. A bare `pip install` leaves them out, for a smaller image.
-USUAL_EXTRAS = {"explain", "parquet", "plots"}
+USUAL_EXTRAS = {"explain", "parquet", "plots", "rouge"}
 GROUPS = ("dev", "examples")  # Dependency groups, and not extras.
 TORCH_FOR_CUDA12 = "torch<2.11"  # Later releases on PyPI are built for CUDA 13.
 CANDIDATES = ["python3", "python3.12", "python3.13", "python3.11", "python3.14", "python3.15"]

@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt, model_validator
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors import SafetensorError
 
+from t2t.checkpoint import tensor_files
 from t2t.config import (
     AdaptConfig,
     BaseConfig,
@@ -28,6 +28,7 @@ from t2t.errors import UserError
 from t2t.system.files import read_json, sha256, write_bytes, write_json
 from t2t.tasks.registry import TOKENIZER_FILES, fitted_to, load_tokenizer, task_named
 from t2t.tasks.task import Task
+from t2t.tasks.text_task import TextTask
 from t2t.tasks.translation import Translation
 
 CONFIG_FILE = "config.json"
@@ -86,6 +87,7 @@ class ConfigJson(BaseConfig):
     target: _Encoding
     directions: tuple[tuple[str, str], ...] = ()
     plugin: PluginRecord | None = None
+    origin: str | None = None
     decode: DecodeConfig
 
 
@@ -102,6 +104,8 @@ class ModelMetadata:
     """The plug-in that the model needs, if one replaces any of its parts."""
     plugin: Plugin | None = None
     """That plug-in, once the user has named it and it has been run."""
+    origin: str | None = None
+    """The Hugging Face model that it was imported from, as owner/name@commit."""
 
     def with_plugin(self, named: PluginLike | None, model: object) -> Self:
         return replace(self, plugin=plugin_for(self.plugin_record, named, model))
@@ -128,6 +132,10 @@ class ModelMetadata:
             )
         return self.task
 
+    @property
+    def text_task(self) -> TextTask:
+        return self.task if isinstance(self.task, TextTask) else self.translation
+
     @classmethod
     def of(cls, config: Config, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Self:
         data = config.data
@@ -151,7 +159,13 @@ class ModelMetadata:
             tokenizer, *pair, source.max_length, target.languages, directions=stored.directions
         )
         metadata = cls(
-            task, stored.model, stored.decode, stored.transforms, stored.base, stored.plugin
+            task,
+            stored.model,
+            stored.decode,
+            stored.transforms,
+            stored.base,
+            stored.plugin,
+            origin=stored.origin,
         )
         if metadata._stored() != stored:
             raise UserError(f"The ids or sizes in {folder / CONFIG_FILE} are not its vocabulary's.")
@@ -166,7 +180,11 @@ class ModelMetadata:
         if self.plugin:
             write_bytes(folder / COPY_FILE, self.plugin.source)
         config_json = self._stored()
-        unused = {key for key in ("base", "directions", "plugin") if not getattr(config_json, key)}
+        unused = {
+            key
+            for key in ("base", "directions", "plugin", "origin")
+            if not getattr(config_json, key)
+        }
         stored = config_json.model_dump(mode="json", exclude=unused)
         stored["transforms"] = [
             transform.model_dump(exclude_defaults=True) for transform in self.transforms
@@ -176,8 +194,13 @@ class ModelMetadata:
     def __str__(self) -> str:
         task, model = self.task, self.model
         directions = task.all_directions if isinstance(task, Translation) else []
+        named = (
+            f"in {len(directions):,} directions"
+            if directions[8:]
+            else ", ".join(map("-".join, directions))
+        )
         facts = [
-            " ".join([task.name, ", ".join(map("-".join, directions))]).strip(),
+            " ".join([task.name, named]).strip(),
             f"{model.encoder_layers}+{model.decoder_layers} layers of width {model.d_model}",
             f"{task.tokenizer.size:,} {task.tokenizer.kind}",
             *(transform.kind for transform in self.transforms),
@@ -214,6 +237,7 @@ class ModelMetadata:
             target=target,
             directions=task.directions,
             plugin=self.plugin_record,
+            origin=self.origin,
             decode=self.decode,
         )
 
@@ -225,29 +249,26 @@ def read_stored(folder: Path) -> ConfigJson:
 def write_weights(folder: Path, weights: Mapping[str, Any], steps: Sequence[int] = ()) -> None:
     # The steps travel with the weights, so that one rename replaces both.
     metadata = {"steps": " ".join(map(str, steps))}
-    in_order = {name: np.ascontiguousarray(tensor) for name, tensor in weights.items()}
-    write_bytes(folder / WEIGHTS_FILE, save(in_order, metadata))
+    tensor_files.write(folder / WEIGHTS_FILE, weights, metadata)
 
 
 def read_weights(folder: Path) -> dict[str, Any]:
-    with _open_weights(folder) as file:
-        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-
-
-@contextmanager
-def _open_weights(folder: Path) -> Iterator[Any]:
-    path = folder / WEIGHTS_FILE
-    try:
-        with safe_open(path, "numpy") as file:
-            yield file
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"{path} is missing or damaged: {error}.\nCopy it again.") from error
+    with _reading(folder / WEIGHTS_FILE) as path:
+        return dict(tensor_files.read(path))
 
 
 def averaged_steps(folder: Path) -> list[int]:
     """The steps of the checkpoints that were averaged to make a model folder's weights."""
-    with _open_weights(folder) as file:
-        return [int(step) for step in (file.metadata() or {}).get("steps", "").split()]
+    with _reading(folder / WEIGHTS_FILE) as path:
+        return [int(step) for step in tensor_files.metadata_of(path).get("steps", "").split()]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"{path} is missing or damaged: {error}.\nCopy it again.") from error
 
 
 def tokenizer_hashes(tokenizer: Tokenizer) -> dict[str, str]:

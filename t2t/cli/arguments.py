@@ -23,7 +23,9 @@ def _located(name: str | Path) -> Path:
 
 
 ConfigName = Annotated[str, Argument(metavar="CONFIG", help="A preset's name, or a YAML file.")]
-MODEL_HELP = "A run folder, a model folder, or a T5 or Marian model's folder or Hugging Face name."
+MODEL_HELP = (
+    "A run folder, a model folder, a folder that transformers saved, or a Hugging Face name."
+)
 Model = Annotated[Path, Argument(metavar="MODEL", help=MODEL_HELP)]
 Models = Annotated[
     list[Path], Argument(metavar="MODEL...", help=f"{MODEL_HELP} Several form an ensemble.")

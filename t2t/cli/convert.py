@@ -17,7 +17,7 @@ Folder = Annotated[Path, Option(metavar="DIR", help="The folder to make.")]
 def import_model(
     model: Model, output: Folder, source_lang: From = None, target_lang: To = None
 ) -> None:
-    """Save a T5 or Marian model as a model folder. --to becomes its default.
+    """Save a model of transformers as a model folder. --to becomes its default.
 
     Example: t2t import google-t5/t5-small --to de --output models/t5-de
     """

@@ -120,7 +120,11 @@ def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) ->
         data = load_config(names[0], *overrides, *reading.overrides).data
     else:
         data = configure({"data": reading.data(names, **files)}, overrides, "the command").data
-    return data if data.clean or not data.is_parallel else data.model_copy(update={"clean": RULES})
+    return (
+        data
+        if data.clean or data.task != "translation"
+        else data.model_copy(update={"clean": RULES})
+    )
 
 
 def _text(stats: "Statistics", data: "DataConfig") -> str:

@@ -1,6 +1,8 @@
 from pathlib import Path
 from typing import Annotated
 
+from typer import Option
+
 from t2t.cli import lines
 from t2t.cli.arguments import (
     Base,
@@ -15,6 +17,7 @@ from t2t.cli.arguments import (
     To,
     file_option,
 )
+from t2t.errors import UserError
 
 
 def predict(
@@ -34,9 +37,15 @@ def predict(
     prompt: Prompt = None,
     plugins: Plugins = None,
     checkpoint: Checkpoint = None,
+    truncate: Annotated[
+        bool,
+        Option(
+            "--truncate", help="Read only the beginning of a text that is too long for the model."
+        ),
+    ] = False,
     encoding: Encoding = None,
 ) -> None:
-    """Run a model on each line, for a label, a tree, a transcript or a translation.
+    """Run a model on each line, for a label, a tree, a transcript, a summary or a translation.
 
     Example: echo "a warm and funny film" | t2t predict runs/sst2-adapters
     """
@@ -47,8 +56,12 @@ def predict(
         [model], source_lang, target_lang, base, precision, prompt, plugins, checkpoint
     )
     predictor.predict_lines([""])  # Fails now if a language is yet to be chosen.
-    task = predictor.metadata.task
+    task = predictor.for_prediction().metadata.task
+    if truncate and task.name != "text":
+        raise UserError(
+            f"--truncate is for summaries and prompts, and this model is for {task.name}."
+        )
     how = "Predicting", "paths" if task.reads_files else "text", lines.without_ending
     with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, texts in portions:
-            write(predictor.predict_lines(texts, first=first))
+            write(predictor.predict_lines(texts, split=not truncate, first=first))

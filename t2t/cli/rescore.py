@@ -46,7 +46,9 @@ def rescore(
     predictor = lines.load(
         models, source_lang, target_lang, base, precision, prompt, plugins, checkpoint
     )
-    predictor.metadata.translation.encode([""])  # Fails now if a language is yet to be chosen.
+    predictor.metadata.text_task.encode(
+        [""], False, 1
+    )  # Fails now if a language is yet to be chosen.
     with lines.writing(output, "Scoring pairs") as write:
         while portion := list(islice(pairs, lines.AT_ONCE)):
             sources, targets = map(list, zip(*portion, strict=True))

@@ -1,7 +1,7 @@
 """Scores as the commands print them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from t2t.evaluation.results import Report, Results
@@ -79,11 +79,14 @@ def _any_scores(report: "Report") -> str:
     return "\n".join([*map(str.rstrip, lines), f"lines     {scores.lines:6}"])
 
 
-def comparison_text(before: "Scores", after: "Scores", label: str) -> str:
-    text = (
-        f"Before fine-tuning{label and f' ({label})'}: sacreBLEU {before.bleu:.2f} and chrF "
-        f"{before.chrf:.2f}. After it: {after.bleu:.2f} and {after.chrf:.2f}."
-    )
-    if after.bleu < before.bleu:
+def comparison_text(before: Any, report: "Report") -> str:
+    """Compare the report's scores with those of the model that was fine-tuned."""
+    task, after, label = report.result.task, report.result.scores, report.test_set.label
+    names = dict(list(task.score_names.items())[:2])
+    old = " and ".join(f"{name} {getattr(before, field):.2f}" for field, name in names.items())
+    new = " and ".join(f"{getattr(after, field):.2f}" for field in names)
+    text = f"Before fine-tuning{label and f' ({label})'}: {old}. After it: {new}."
+    gain = report.result.score - getattr(before, task.metric.lower())
+    if (-gain if task.lower_is_better else gain) < 0:
         text += "\nIt got worse. Keep the starting model, or try a lower train.lr_scale."
     return text

@@ -161,21 +161,15 @@ def _from_corpus(
 
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
-    if init and not (reading.source_lang and reading.target_lang):
-        from t2t.inference.loading import describe
-
-        task = describe(init).task
-        reading = replace(
-            reading,
-            source_lang=reading.source_lang or task.source_lang or None,
-            target_lang=reading.target_lang or task.target_lang or None,
-        )
-    data = {"valid": HELD_OUT, "test": HELD_OUT, "clean": RULES} | reading.data(names, **files)
+    reading, task = _reading_and_task(reading, init, overrides)
+    rules = RULES if task == "translation" else ("duplicate", "overlap")
+    data = {"valid": HELD_OUT, "test": HELD_OUT, "clean": rules} | reading.data(names, **files)
     first = Path(files["source"] or names[0]).absolute()
     stems = (Path(plain_name(path)).stem for path in (first, *first.parents))
     name = next((stem for stem in stems if stem.strip(".") and not set(stem) & set("*?[")), "run")
     name = name.encode(errors="replace").decode().replace("?", "_")
     settings = {"name": f"{name}-tuned" if init else name, "data": data, "train": {"init": init}}
+    settings |= {"task": task} if task == "text" else {}
     config = configure(settings, overrides, "the command")
     earlier = Run.of(config, run)
     config = run_corpora.as_begun(config, earlier)
@@ -195,6 +189,32 @@ def _from_corpus(
     return run_corpora.as_begun(configure(settings, overrides, "the command"), earlier)
 
 
+def _reading_and_task(
+    reading: corpus.Reading, init: str | None, overrides: list[str]
+) -> tuple[corpus.Reading, str]:
+    """The task, and the sides that the flags leave to it or to the starting model.
+
+    A model for text to text, such as BART, learns translation only if it is given two languages.
+    """
+    from t2t.text.languages import is_common
+
+    sides = reading.source_lang, reading.target_lang
+    is_text, defaults = "task=text" in overrides, ("", "")
+    if init and not all(side and is_common(side) for side in sides):
+        from t2t.inference.loading import describe
+
+        start = describe(init).task
+        is_text |= start.name == "text" and "task=translation" not in overrides
+        defaults = start.source_lang, start.target_lang
+    defaults = ("source", "target") if is_text else defaults
+    source, target = (
+        side or default or None for side, default in zip(sides, defaults, strict=True)
+    )
+    return replace(
+        reading, source_lang=source, target_lang=target
+    ), "text" if is_text else "translation"
+
+
 def score_run(run: "Run", model: "Predictor") -> None:
     """Print the scores of a run that has just finished, if it has anything to be scored on."""
     from t2t.distributed import multihost
@@ -211,6 +231,6 @@ def score_run(run: "Run", model: "Predictor") -> None:
         return
     print(first.result.samples(), results_text(results), sep="\n")
     if before:
-        print(comparison_text(before, results.scores, first.test_set.label))
+        print(comparison_text(before, first))
     if first.test_set.is_synthetic:
         print("Next, real text in 20 minutes on two cores: make train CONFIG=multi30k")

@@ -244,6 +244,11 @@ class DataConfig(BaseConfig):
         return self.holds == "text" and not self.has_labels
 
     @property
+    def sides_are_alike(self) -> bool:
+        """Whether the two sides of a pair are about equally long, and so share a batch's width."""
+        return self.task == "translation"
+
+    @property
     def text_sides(self) -> tuple[int, ...]:
         """The sides that the vocabulary spells: 0 is the source, and 1 the target."""
         is_text = not self.media, not self.has_labels and not self.has_trees
@@ -254,6 +259,11 @@ class _LabelledData(DataConfig):
     has_labels: ClassVar[bool] = True
     source_lang: Language = "text"
     target_lang: Language = "label"
+
+
+class _Texts(DataConfig):
+    source_lang: Language = "source"
+    target_lang: Language = "target"
 
 
 class _Treebanks(DataConfig):
@@ -277,7 +287,9 @@ def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
     Outside translation, the two languages only name the sides, and so have defaults.
     """
     kind: type[DataConfig] = _Media if media.kind else DataConfig
-    if task == "parsing":
+    if task == "text":
+        kind = _Texts
+    elif task == "parsing":
         kind = _Treebanks
     elif task == "classification":
         kind = _LabelledMedia if media.kind else _LabelledData

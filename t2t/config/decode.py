@@ -19,6 +19,18 @@ class DecodeConfig(BaseConfig):
     """The beam size, up to 1,000. A beam of 1 is greedy search."""
     alpha: NonNegativeFloat = 0.6
     """The exponent of the length penalty. More favours longer output."""
+    length_penalty: Literal["paper", "power"] = "paper"
+    """A log-probability is divided by `((5 + length) / 6) ^ alpha` as in the `paper`, or by the
+    `power` `length ^ alpha` as in transformers."""
+    early_stopping: bool = False
+    """Stop once `beam` hypotheses have ended, as transformers may, though a better one could come.
+    """
+    no_repeat: PositiveInt | None = None
+    """No n-gram of this many tokens occurs twice in an output."""
+    min_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 0
+    """The fewest tokens before an output's end token."""
+    max_length: Annotated[int, Field(ge=3, le=LONGEST_INPUT)] | None = None
+    """The most tokens of an output, with its end token. If set, it replaces `extra_length`."""
     extra_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 50
     """An output has at most this many tokens more than its input. A parse tree has at most this
     many more than three times its input."""

@@ -50,7 +50,9 @@ _ADVICE = {
         "Set model.embeddings."
     ),
     "beam_size num_beams beam_width": "Set decode.beam.",
-    "lenpen length_penalty": "Set decode.alpha.",
+    "no_repeat_ngram_size": "Set decode.no_repeat.",
+    "max_new_tokens": "Set decode.max_length.",
+    "lenpen": "Set decode.alpha.",
     "src src_lang source_language": "Set data.source_lang.",
     "tgt trg tgt_lang trg_lang target_language": "Set data.target_lang.",
     "lang_pairs langs languages": "Set data.directions, such as [[en, de], [de, en]].",

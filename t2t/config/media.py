@@ -19,6 +19,13 @@ class MediaConfig(BaseConfig):
     """The number of mel bands in a frame of audio. Frames are 25 ms long and 10 ms apart."""
     subsampling: PositiveInt = 4
     """The frames of audio that make one position."""
+    front_end: Literal["projection", "whisper"] = "projection"
+    """How audio reaches the encoder: by a `projection` of each position's frames, or as in
+    `whisper`, with its own features, two convolutions and windows of a fixed length."""
+    window: PositiveInt = 1500
+    """With Whisper's front end, the positions of a window. 1,500 are 30 seconds."""
+    language: Annotated[str | None, Role.RECIPE] = None
+    """The language that is spoken, for fine-tuning a Whisper that knows several."""
     frequency_mask: Annotated[NonNegativeInt, Role.REGULARIZER] = 27
     """In training, SpecAugment masks two spans of up to this many mel bands."""
     time_mask: Annotated[Rate, Role.REGULARIZER] = 0.1
@@ -35,6 +42,10 @@ class MediaConfig(BaseConfig):
     """Video is sampled at this rate."""
     patch_frames: PositiveInt = 2
     """The frames of video that a patch spans."""
+
+    @property
+    def has_windows(self) -> bool:
+        return self.front_end == "whisper"
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -60,5 +71,13 @@ class MediaConfig(BaseConfig):
             raise ValueError(
                 f"media.height ({self.height}) and media.width ({self.width}) must be multiples "
                 f"of media.patch ({self.patch})"
+            )
+        if self.has_windows and (self.kind, self.subsampling, self.sample_rate) != (
+            "audio",
+            2,
+            16_000,
+        ):
+            raise ValueError(
+                "media.front_end=whisper needs kind=audio, subsampling=2 and sample_rate=16000"
             )
         return self

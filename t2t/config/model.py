@@ -54,8 +54,13 @@ class ModelConfig(BaseConfig):
     """`layer` norm, or `rms` norm, which neither centres nor adds a bias."""
     norm_epsilon: PositiveFloat = 1e-6
     """Added to the variance in layer norm."""
-    positions: Literal["sinusoidal", "learned", "relative"] = "sinusoidal"
-    """`sinusoidal`, `learned`, or `relative`: a learned bias on attention for each distance."""
+    positions: Literal["sinusoidal", "learned", "relative", "fairseq"] = "sinusoidal"
+    """`sinusoidal`; `learned`; `relative`, a learned bias on attention for each distance; or
+    `fairseq`, that toolkit's form of the sinusoids, which M2M-100 and NLLB have."""
+    separate_positions: bool = False
+    """With `learned` positions, the encoder has a table of its own."""
+    embedding_norm: bool = False
+    """A layer norm follows the sum of the embeddings and the positions, as in BART."""
     relative_buckets: Annotated[int, Field(ge=4)] = 32
     """The number of buckets into which `relative` positions sort distances."""
     relative_distance: PositiveInt = 128
@@ -105,10 +110,12 @@ class ModelConfig(BaseConfig):
             raise ValueError(
                 f"model.heads ({self.heads}) is not divisible by model.kv_heads ({self.kv_heads})"
             )
-        if self.d_model % 2 and self.positions == "sinusoidal":
+        if self.d_model % 2 and self.positions in ("sinusoidal", "fairseq"):
             raise ValueError(f"model.d_model ({self.d_model}) must be even, for the sinusoids")
         if self.attention != "full" and self.positions == "relative":
             raise ValueError("model.positions=relative needs model.attention=full")
+        if self.separate_positions and self.positions != "learned":
+            raise ValueError("model.separate_positions needs model.positions=learned")
         if self.attention == "linear" and self.attention_dropout:
             raise ValueError("Linear attention has no weights to drop: model.attention_dropout=0")
         if self.relative_distance <= self.relative_buckets // 2:

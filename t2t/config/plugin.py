@@ -94,6 +94,8 @@ class Plugin:
         if not lines:  # It is imported or assigned.
             numbered = enumerate(self.source.splitlines(), 1)
             lines = [number for number, line in numbered if line.startswith(part.encode())]
+        if not lines:
+            problem += f"\nIf {part} is only imported to be used, import it under another name."
         return UserError(f"{self.path}{f', line {lines[0]}' if lines else ''}: {part} {problem}")
 
     def blamed(self, part: str | None = None) -> contextlib.AbstractContextManager[None]:

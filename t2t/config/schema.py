@@ -16,7 +16,9 @@ from t2t.config.roles import Role
 from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
 
 FORMAT_VERSION = 1
-TaskName = Literal["translation", "classification", "parsing", "transcription", "captioning"]
+TaskName = Literal[
+    "translation", "text", "classification", "parsing", "transcription", "captioning"
+]
 
 
 class Config(BaseConfig):
@@ -25,8 +27,9 @@ class Config(BaseConfig):
     name: Annotated[str, Field(pattern=r"^[^/]+$"), Role.INCIDENTAL] = "run"
     """The default run folder is `runs/<name>`. A file that gives none is named after itself."""
     task: TaskName = "translation"
-    """What the model learns: `translation`, `classification` or `parsing`; or text for a media
-    file, scored by word error rate (`transcription`) or by BLEU (`captioning`)."""
+    """What the model learns: `translation`; any other `text` for a text, scored by ROUGE;
+    `classification` or `parsing`; or text for a media file,
+    scored by word error rate (`transcription`) or by BLEU (`captioning`)."""
     media: MediaConfig = MediaConfig()  # It comes before `data`, whose validator reads it.
     data: DataConfig
     model: ModelConfig = ModelConfig()
@@ -81,12 +84,15 @@ class Config(BaseConfig):
             "data.max_length_ratio": data.max_length_ratio and not is_text,
             "data.vocabulary=words": data.vocabulary == "words" and data.has_trees,
             f"model.positions={self.model.positions}": self.model.positions != "sinusoidal"
-            and not is_text,
+            and not is_text
+            and not (self.media.has_windows and self.model.positions == "learned"),
             "data.directions": data.directions,
             "train.vectors": self.train.vectors and not is_text,
             "train.freeze_embeddings": self.train.freeze_embeddings and not is_text,
             "distill.method other than distributions": self.distill.translations,
         }
+        if self.task == "text" and data.directions:
+            raise ValueError("data.directions needs task=translation")
         if not data.is_parallel and any(unfit.values()):
             names = ", ".join(name for name, is_set in unfit.items() if is_set)
             raise ValueError(f"With task={self.task} of {data.holds}, there can be no {names}")
@@ -94,6 +100,12 @@ class Config(BaseConfig):
 
     @model_validator(mode="after")
     def _positions_suffice(self) -> Self:
+        if self.media.has_windows:  # The encoder has positions of its own.
+            if self.data.max_length != self.media.window:
+                raise ValueError(
+                    "With media.front_end=whisper, set data.max_length to media.window"
+                )
+            return self
         for key in "max_length", "max_input_length":
             length = getattr(self.data, key) or 0
             if self.model.positions == "learned" and self.model.max_positions < length:
@@ -126,6 +138,10 @@ class Config(BaseConfig):
             raise ValueError(
                 "train.init brings its own vocabulary. To replace it with data.tokenizer, set "
                 "train.new_vocabulary=true"
+            )
+        if train.trim_vocabulary and (train.new_vocabulary or self.distill.distributions):
+            raise ValueError(
+                "train.trim_vocabulary cannot go with a new vocabulary or a teacher's distributions"
             )
         if train.vectors and train.init:
             raise ValueError("train.vectors and train.init both give the embeddings. Choose one")

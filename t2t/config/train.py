@@ -16,6 +16,9 @@ class TrainConfig(BaseConfig):
     """A run, model folder or Hugging Face name to fine-tune, with its shape and vocabulary."""
     new_vocabulary: bool = False
     """With `init`: learn the vocabulary from this corpus, for text unlike the model's own."""
+    trim_vocabulary: bool = False
+    """With an imported `init`: keep only the subwords that this corpus uses, and every character.
+    """
     vectors: Name | None = None
     """A file in GloVe's text format, from which the embeddings start. It may be a glob."""
     freeze_embeddings: Annotated[bool, Role.STRUCTURE] = False

@@ -51,10 +51,11 @@ def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Enc
 def encode_pairs(
     pairs: Iterable[Pair], tokenizer: Tokenizer, languages: tuple[str, str]
 ) -> tuple[Ragged, Ragged]:
-    """Encode normalized pairs, with any task prefix before each source."""
+    """Encode normalized pairs, with any task prefix and other special tokens."""
     sources, targets = zip(*pairs, strict=True)
     source = tokenizer.source.encode_corpus(sources).after(tokenizer.task_prefix(*languages))
-    return source, tokenizer.encode_corpus(targets)
+    framing = tokenizer.framing(*languages)
+    return source.before(framing.closing), tokenizer.encode_corpus(targets).after(framing.opening)
 
 
 def usable_lengths(pairs: Sequence[Pair], tokenizer: Tokenizer, data: DataConfig) -> np.ndarray:
@@ -81,10 +82,14 @@ def _encode_block(
     tokenizer = _tokenizer(vocabulary, threading.get_ident())
     with task_of(data).format_of(data).locating_errors(block):
         source, target = encode_pairs(block, tokenizer, data.languages)
-    request = len(tokenizer.task_prefix(*data.languages))
-    shorter, longer = np.sort([source.lengths() - request, target.lengths()], axis=0)
-    is_too_long = np.maximum(source.lengths(), longer) > data.max_length  # With the end token.
-    empty_source, empty_target = request + tokenizer.source.has_end_token, tokenizer.has_end_token
+    framing = tokenizer.framing(*data.languages)
+    request = len(tokenizer.task_prefix(*data.languages)) + len(framing.closing)
+    opening = len(framing.opening)
+    shorter, longer = np.sort([source.lengths() - request, target.lengths() - opening], axis=0)
+    longest_target = min(data.max_length, tokenizer.most_tokens or data.max_length)
+    is_too_long = (source.lengths() > data.max_length) | (target.lengths() > longest_target)
+    empty_source = request + tokenizer.source.has_end_token
+    empty_target = opening + tokenizer.has_end_token
     is_empty = (source.lengths() == empty_source) | (target.lengths() == empty_target)
     faults = {
         "empty": (REASONS["empty"], is_empty),

@@ -120,7 +120,7 @@ def sample_lengths(
     """
 
     def measure(folder: Path) -> dict[str, Any]:
-        is_large = data.is_parallel and text.kept > _SAMPLE_PAIRS
+        is_large = data.sides_are_alike and text.kept > _SAMPLE_PAIRS
         pairs = list(text.sample(_SAMPLE_PAIRS)) if is_large else []
         np.save(folder / _LENGTHS, encoding.usable_lengths(pairs, tokenizer, data))
         return {"share": len(pairs) / text.kept}
@@ -144,8 +144,11 @@ def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, r
 
 
 def _store_key(data: DataConfig, text: Splits, tokenizer: Tokenizer) -> str:
-    prefixes = (tokenizer.task_prefix(*pair) for pair in data.directions or [data.languages])
-    limits = data.max_length, data.max_length_ratio, *chain.from_iterable(prefixes)
+    special = (
+        (*tokenizer.task_prefix(*pair), *tokenizer.framing(*pair).opening)
+        for pair in data.directions or [data.languages]
+    )
+    limits = data.max_length, data.max_length_ratio, *chain.from_iterable(special)
     return fingerprint(_CACHE_VERSION, text.key, tokenizer.sha256, limits)
 
 

@@ -44,11 +44,17 @@ class Ragged:
 
     def after(self, opening: Sequence[int]) -> "Ragged":
         """A copy with the tokens of `opening` prepended to every sequence."""
-        if not opening:
+        return self._inserted(self.offsets[:-1], opening)
+
+    def before(self, closing: Sequence[int]) -> "Ragged":
+        return self._inserted(self.offsets[1:], closing)
+
+    def _inserted(self, places: np.ndarray, tokens: Sequence[int]) -> "Ragged":
+        if not tokens:
             return self
-        places = np.repeat(self.offsets[:-1], len(opening))
-        values = np.insert(self.values, places, np.tile(np.array(opening, np.int32), len(self)))
-        return Ragged(values, self.offsets + len(opening) * np.arange(len(self) + 1))
+        repeated = np.tile(np.array(tokens, np.int32), len(self))
+        values = np.insert(self.values, np.repeat(places, len(tokens)), repeated)
+        return Ragged(values, self.offsets + len(tokens) * np.arange(len(self) + 1))
 
     def take(self, indices: np.ndarray) -> "Ragged":
         starts = self.offsets[indices]

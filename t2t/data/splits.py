@@ -98,7 +98,7 @@ class Splits:
 
     def trained_sentences(self) -> np.ndarray:
         """A short hash of each sentence left for training, whatever its case or punctuation."""
-        alike = self.surveyed().traits["alike"][:, : 2 if self.data.is_parallel else 1]
+        alike = self.surveyed().traits["alike"][:, : 2 if self.data.sides_are_alike else 1]
         kept = alike[self.cleaned.verdicts == KEPT] if self.cleaned else alike
         return np.unique(kept.astype(survey.SENTENCE_HASH))
 
@@ -156,7 +156,14 @@ def read_splits(data: DataConfig, history: History) -> Splits:
     }
     history = replace(history, held_out=fixed)
     seen = fingerprint(zlib.crc32(history.seen.data), len(history.seen), *history.elsewhere)
-    rules = data.languages, data.is_parallel, sorted(data.clean), hold_out, history.held_out, seen
+    rules = (
+        data.languages,
+        data.sides_are_alike,
+        sorted(data.clean),
+        hold_out,
+        history.held_out,
+        seen,
+    )
     # If sources are paths, the entry serves only while the files stay where they are.
     paths = (
         [path for part in parts["train"] for path, _ in part] if corpus_format.names_files else []
@@ -211,7 +218,7 @@ def _clean(
     data, parts, surveyed = text.data, text.parts["train"], text.surveyed()
     if not surveyed.traits["length"].all(axis=1).any():
         raise corpora.empty(parts)
-    sides = 2 if data.is_parallel else 1
+    sides = 2 if data.sides_are_alike else 1
     verdicts = cleaning.filter_pairs(surveyed, parts, data.clean, unseen, hold_out, sides, history)
     # Files may have moved, so pairs that name them are found again by their content.
     fixed = {} if corpora.format_of(data).names_files else dict(history.held_out)

@@ -1,5 +1,6 @@
 """Beam search with the paper's length penalty and stopping rule (section 6.1)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,8 +22,16 @@ class BeamState(NamedTuple):
     model: PyTree  # The step function's own state.
 
 
+Penalty = Callable[[Array, ArrayLike], Array]
+
+
 def length_penalty(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
     return ((5 + length) / 6) ** alpha
+
+
+def power_of_length(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
+    """transformers' length penalty."""
+    return jnp.maximum(length, 1).astype(jnp.float32) ** alpha
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,7 @@ class BeamSearch:
     beam: int
     alpha: ArrayLike
     best: int = 1
+    penalty: Penalty = length_penalty
 
     def start(
         self,
@@ -65,7 +75,7 @@ class BeamSearch:
 
         Log-probabilities only fall, so at best a hypothesis keeps its own up to the length limit.
         """
-        at_best = state.alive.scores[:, 0] / length_penalty(state.limits, self.alpha)
+        at_best = state.alive.scores[:, 0] / self.penalty(state.limits, self.alpha)
         is_beaten = (at_best[:, None] <= state.finished.scores).sum(axis=1) >= state.wanted
         return is_beaten | (state.length >= state.limits)
 
@@ -91,7 +101,7 @@ class BeamSearch:
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
         """The best of the hypotheses that were finished before, and those that have now ended."""
-        penalized = ended.scores / length_penalty(state.length + 1, self.alpha)[:, None]
+        penalized = ended.scores / self.penalty(state.length + 1, self.alpha)[:, None]
         rivals = jnp.concatenate([state.finished.scores, penalized], axis=1)
         scores, winners = jax.lax.top_k(rivals, self.beam)
         tokens = jnp.concatenate([state.finished.tokens, ended.tokens], axis=1)

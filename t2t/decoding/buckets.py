@@ -1,11 +1,12 @@
 """Bucketing: the few batch sizes and lengths for which decoding is compiled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from t2t.decoding.compiled import StaticArgs
 from t2t.parameters import SCALES, Parameters
 
 _LARGE_MODEL = 10_000_000  # From so many parameters on, finer buckets are worth compiling.
+_LONG = 256
 
 
 def power_of_two(least: int) -> int:
@@ -35,9 +36,17 @@ class Buckets:
     """Whether sizes include 48, 96 and so on, and the batch shrinks as sentences run out."""
     is_sparse: bool = False
     """Whether attention skips the KV cache's unused entries, so that they cost no time."""
+    window: int = 0
+    """The length of every source, if they all have one."""
 
     @classmethod
     def of(cls, static_args: StaticArgs, weights: Parameters, sentences: int) -> "Buckets":
+        buckets = cls._for_text(static_args, weights, sentences)
+        media = static_args.model_specs[0].input_layer.media
+        return replace(buckets, window=media.window) if media and media.has_windows else buckets
+
+    @classmethod
+    def _for_text(cls, static_args: StaticArgs, weights: Parameters, sentences: int) -> "Buckets":
         if not static_args.kernels.on_cpu:
             return cls(static_args.beam, 1024, 32_768, steps=8)
         if static_args.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
@@ -58,6 +67,8 @@ class Buckets:
 
     def size(self, tokens: int) -> int:
         """The width to which a source of that many tokens is padded for encoding."""
+        if tokens == self.window:
+            return tokens
         whole = max(self.smallest, power_of_two(tokens))
         between = whole * 3 // 4
         return (
@@ -73,8 +84,12 @@ class Buckets:
         most = max(1, min(self.most_hypotheses, self.most_slots // size) // self.beam)
         return min(1 << most.bit_length() - 1, power_of_two(sentences))
 
-    def group(self, rows: int) -> int:
-        """How many sentences are encoded together, for a batch of `rows`."""
+    def group(self, rows: int, size: int) -> int:
+        """How many sentences of a size are encoded together, for a batch of `rows`."""
+        if (
+            self.is_sparse and size >= _LONG
+        ):  # One fills the cores, and a row of padding costs much.
+            return 1
         return rows if rows <= 8 else rows // 4
 
 

@@ -24,9 +24,10 @@ from t2t.decoding import (
     logits_processors,
     uncached_step,
 )
-from t2t.decoding.beam_search import BeamSearch
+from t2t.decoding.beam_search import BeamSearch, length_penalty, power_of_length
 from t2t.decoding.cache_check import can_use_cache
 from t2t.decoding.constrained_search import ConstrainedSearch, Phrases, with_phrases
+from t2t.decoding.early_stopping import EarlyStoppingSearch
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
@@ -49,6 +50,13 @@ class StaticArgs:
     no_repeat: int | None = None
     sampling: Sampling | None = None
     has_phrases: bool = False
+    opening: int = 0
+    """The length of the opening with which every prefix begins."""
+    language_ids: tuple[int, ...] = ()
+    not_first: tuple[int, ...] = ()
+    min_length: int = 0
+    length_penalty: str = "paper"
+    early_stopping: bool = False
     plain_parts: frozenset[str] = field(default_factory=fast_paths.plain_parts)
 
     @property
@@ -103,29 +111,37 @@ def models_of(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Tr
 
 
 def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Transformer]) -> Any:
-    rules = [
-        logits_processors.suppress_empty_output(
-            static_args.end_id, dynamic_args.unusable, dynamic_args.blank
-        )
-    ]
-    if static_args.no_repeat:
-        rules.append(
-            logits_processors.no_repeat_ngram(static_args.no_repeat, len(dynamic_args.blank))
-        )
-    if constraint := static_args.constraint:
-        vocab_size = len(dynamic_args.blank)
-        rules.append(partial(constraint.banned, vocab_size=vocab_size, end_id=static_args.end_id))
     steps = [
         partial(decoder.step, model, kernels=static_args.kernels)
         for decoder, model in zip(static_args.decoders, models, strict=True)
     ]
-    step = logits_processors.constrain(ensemble(steps), rules)
+    rules = _rules(static_args, dynamic_args)
+    step = logits_processors.constrain(
+        ensemble(steps), rules, static_args.opening, static_args.language_ids
+    )
+    usual = step, static_args.end_id, static_args.beam, dynamic_args.alpha
+    penalty = length_penalty if static_args.length_penalty == "paper" else power_of_length
     if static_args.sampling:
-        return Sampler(
-            step, static_args.end_id, static_args.beam, dynamic_args.alpha, static_args.sampling
-        )
-    kind = ConstrainedSearch if static_args.has_phrases else BeamSearch
-    return kind(step, static_args.end_id, static_args.beam, dynamic_args.alpha, static_args.best)
+        return Sampler(*usual, static_args.sampling, penalty)
+    kind = EarlyStoppingSearch if static_args.early_stopping else BeamSearch
+    return (ConstrainedSearch if static_args.has_phrases else kind)(
+        *usual, static_args.best, penalty
+    )
+
+
+def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[logits_processors.TokenMask]:
+    end_id, opening, vocab_size = static_args.end_id, static_args.opening, len(dynamic_args.blank)
+    masks = dynamic_args.unusable, dynamic_args.blank
+    rules = [logits_processors.suppress_empty_output(end_id, *masks, opening)]
+    if static_args.not_first:
+        rules.append(logits_processors.ban_before(static_args.not_first, opening + 1, vocab_size))
+    if static_args.min_length:
+        rules.append(logits_processors.ban_before([end_id], static_args.min_length, vocab_size))
+    if static_args.no_repeat:
+        rules.append(logits_processors.no_repeat_ngram(static_args.no_repeat, vocab_size))
+    if constraint := static_args.constraint:
+        rules.append(partial(constraint.banned, vocab_size=vocab_size, end_id=end_id))
+    return rules
 
 
 @partial(jax.jit, static_argnames="static_args")

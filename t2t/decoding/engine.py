@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
+from t2t.data.tokenizers.protocol import Framing
 from t2t.decoding import teacher_forcing
 from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
@@ -63,6 +64,8 @@ class Engine:
     end_id: int
     unusable_ids: Sequence[int]
     blank_ids: Sequence[int]
+    framing: Framing = Framing()
+    """The special tokens that are added to every pair here, and that no result shows."""
 
     def search(
         self,
@@ -97,6 +100,7 @@ class Engine:
             self.static_args(options),
             self.request([0] * widest, [], options).limit,
         )
+        widest += len(self.framing.closing)
         self._check_memory(options, longest)
         buckets = ServingBuckets.of(static_args, self.weights[0], widest, longest)
         return [
@@ -106,9 +110,10 @@ class Engine:
     def attention(self, source: Source, target: list[int]) -> dict[str, np.ndarray]:
         """The first model's attention weights of each kind, as [layers, heads, queries, keys]."""
         ((_, weights),) = self._in_batches(teacher_forcing.attention, [(source, target)])
-        m, n = len(source), len(target)
-        shapes = {"encoder": (m, m), "decoder": (n, n), "cross": (n, m)}
-        return {kind: weights[kind][0, ..., :q, :k] for kind, (q, k) in shapes.items()}
+        read = slice(len(source))
+        written = self._after_opening(target)
+        spans = {"encoder": (read, read), "decoder": (written, written), "cross": (written, read)}
+        return {kind: weights[kind][0, ..., q, k] for kind, (q, k) in spans.items()}
 
     def cross_attentions(
         self, pairs: Sequence[tuple[Source, list[int]]]
@@ -117,15 +122,18 @@ class Engine:
         program = partial(teacher_forcing.attention, kinds=("cross",))
         for numbers, weights in self._in_batches(program, pairs):
             for number, cross in zip(numbers, weights["cross"], strict=False):
-                source, target = map(len, pairs[number])
-                yield number, cross[:, :, :target, :source].copy()
+                source, target = pairs[number]
+                yield number, cross[:, :, self._after_opening(target), : len(source)].copy()
 
     def score_pairs(self, pairs: Sequence[tuple[Source, list[int]]]) -> list[np.ndarray]:
         """For each pair, the log-probability of each of its target's tokens."""
         by_number: dict[int, np.ndarray] = {}
         for numbers, rows in self._in_batches(teacher_forcing.score_pairs, pairs):
             by_number |= dict(zip(numbers, rows, strict=False))
-        return [by_number[number][: len(target)] for number, (_, target) in enumerate(pairs)]
+        return [
+            by_number[number][self._after_opening(target)]
+            for number, (_, target) in enumerate(pairs)
+        ]
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
         """Each source's log-probabilities of a target that is one token long."""
@@ -137,8 +145,23 @@ class Engine:
 
     def static_args(self, options: SearchOptions) -> StaticArgs:
         sampling = options.sampling and options.sampling.model_copy(update={"seed": 0})
-        settings = options.decode.beam, options.best, options.no_repeat, sampling
-        return StaticArgs(self.model_specs, self.mesh, self.end_id, *settings, options.has_phrases)
+        decode, framing = options.decode, self.framing
+        return StaticArgs(
+            self.model_specs,
+            self.mesh,
+            self.end_id,
+            decode.beam,
+            options.best,
+            options.no_repeat or decode.no_repeat,
+            sampling,
+            options.has_phrases,
+            opening=len(framing.opening),
+            language_ids=framing.language_ids,
+            not_first=framing.not_first,
+            min_length=decode.min_length,
+            length_penalty=decode.length_penalty,
+            early_stopping=decode.early_stopping,
+        )
 
     def request(
         self,
@@ -148,12 +171,24 @@ class Engine:
         phrases: Sequence[Phrase] = (),
     ) -> Request:
         """A request with its length limit, which counts the end token and is at least three."""
+        source, prefix = self.framed(source, prefix)
         usual = self.model_specs[0].output_layer.longest_output(len(source))
-        limit = max(3, max(usual, len(prefix) + 1) + options.decode.extra_length)
+        limit = (
+            options.decode.max_length or max(usual, len(prefix) + 1) + options.decode.extra_length
+        )
+        fewest = len(self.framing.opening) + 3, len(prefix) + 1, options.decode.min_length + 1
+        limit = max(limit, *fewest)
         # By content, so that a sentence's samples do not depend on its place among the others.
         sampling = options.sampling
         seed = zlib.crc32(np.array([sampling.seed, *source], "<i4").tobytes()) if sampling else 0
         return Request(source, prefix, min(limit, self.most_tokens), seed, options.best, phrases)
+
+    def framed(self, source: Source, target: list[int]) -> tuple[Source, list[int]]:
+        closing, opening = self.framing.closing, self.framing.opening
+        return [*source, *closing] if closing else source, [*opening, *target]
+
+    def _after_opening(self, target: list[int]) -> slice:
+        return slice(len(self.framing.opening), len(self.framing.opening) + len(target))
 
     @cached_property
     def most_tokens(self) -> int:
@@ -205,6 +240,7 @@ class Engine:
         Yields each batch's indices in `pairs`, and its result.
         """
         static_args = StaticArgs(self.model_specs, self.mesh, self.end_id, beam=1)
+        pairs = [self.framed(*pair) for pair in pairs]
         widths = [forced_width(max(map(len, pair))) for pair in pairs]
         by_width = sorted(range(len(pairs)), key=widths.__getitem__)
         for width, group in groupby(by_width, widths.__getitem__):

@@ -124,9 +124,9 @@ class _Table:
 
 class FastEmbeddings(Embeddings):
     def __init__(self, plain: Embeddings, tables: dict[str, Matrix]) -> None:
-        sizes = "vocab_size", "source_size"
-        self.encode_positions = plain.encode_positions
-        for name in "positions", "bias", "config", "start_id", "input_only_id", "dtype", *sizes:
+        settings = "config", "start_id", "input_only_id", "dtype", "vocab_size", "source_size"
+        positions = "positions", "source_positions", "encode_positions"
+        for name in *settings, *positions, "source_norm", "target_norm", "bias":
             setattr(self, name, getattr(plain, name))
         for name in "source", "target", "output":
             setattr(self, name, _Table(tables[name]) if name in tables else None)

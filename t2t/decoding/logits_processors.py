@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from t2t.data.tokenizers.protocol import DETECTED
 from t2t.decoding.search import Step, take, token_at, with_token
 
 # rule(history, position, *facts) -> tokens may not come next: [sentences beams vocabulary].
@@ -32,8 +34,14 @@ def start(
     return Constrained(jnp.zeros_like(prefix_length), history, prefix, prefix_length, facts, inner)
 
 
-def constrain(step: Step, rules: Sequence[TokenMask]) -> Step:
-    """Wrap `step` to force each output's prefix, and then to apply the masks in `rules`."""
+def constrain(
+    step: Step, rules: Sequence[TokenMask], opening: int = 0, language_ids: Sequence[int] = ()
+) -> Step:
+    """Wrap `step` to force each output's prefix, and then to apply the masks in `rules`.
+
+    The first `opening` tokens of a prefix are the model's own special ones, which cost nothing.
+    Where one is `DETECTED`, the likeliest of `language_ids` is forced.
+    """
 
     def constrained(
         state: Constrained,
@@ -47,6 +55,12 @@ def constrain(step: Step, rules: Sequence[TokenMask]) -> Step:
         for rule in rules:
             banned |= rule(history, position, *state.facts)
         forced = token_at(state.prefix[:, None], position)[:, :, None]
+        if language_ids:
+            ids = jnp.array(language_ids)
+            likeliest = ids[log_probs[:, :1, ids].argmax(axis=2, keepdims=True)]
+            forced = jnp.where(forced == DETECTED, likeliest, forced)
+        if opening:
+            log_probs = jnp.where((position < opening)[:, None, None], 0, log_probs)
         is_other = jnp.arange(log_probs.shape[2])[None, None] != forced
         banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
         state = state._replace(position=position + 1, history=history, inner=inner)
@@ -56,17 +70,30 @@ def constrain(step: Step, rules: Sequence[TokenMask]) -> Step:
 
 
 def suppress_empty_output(
-    end_id: int, unusable: Bool[Array, " vocabulary"], blank: Bool[Array, " vocabulary"]
+    end_id: int,
+    unusable: Bool[Array, " vocabulary"],
+    blank: Bool[Array, " vocabulary"],
+    opening: int = 0,
 ) -> TokenMask:
-    """Ban `unusable` tokens, and demand a visible token among the first two."""
+    """Ban `unusable` tokens, and demand a visible token among the first two after the opening."""
 
     def rule(history: Array, position: Array, *facts: Array) -> Array:
-        is_first = (position == 0)[:, None, None]
-        follows_blank = ((position == 1)[:, None] & blank[history[:, :, 0]])[:, :, None]
+        is_first = (position == opening)[:, None, None]
+        follows_blank = ((position == opening + 1)[:, None] & blank[history[:, :, opening]])[
+            :, :, None
+        ]
         is_end = (jnp.arange(len(blank)) == end_id)[None, None]
         return unusable[None, None] | (is_first & is_end) | (follows_blank & blank[None, None])
 
     return rule
+
+
+def ban_before(tokens: Sequence[int], until: int, vocab_size: int) -> TokenMask:
+    """Ban `tokens` at the positions before `until`, as a minimum length does with the end token."""
+    is_listed = np.isin(np.arange(vocab_size), tokens)
+    return lambda history, position, *facts: (
+        (position < until)[:, None, None] & is_listed[None, None]
+    )
 
 
 def no_repeat_ngram(n: int, vocab_size: int) -> TokenMask:

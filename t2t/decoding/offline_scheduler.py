@@ -94,4 +94,4 @@ class OfflineScheduler:
         return group
 
     def _group(self, size: int) -> int:
-        return self._buckets.group(self._buckets.rows(size, self._share))
+        return self._buckets.group(self._buckets.rows(size, self._share), size)

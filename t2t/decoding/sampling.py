@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, UInt32
 
 from t2t.config import Sampling
-from t2t.decoding.beam_search import length_penalty
+from t2t.decoding.beam_search import Penalty, length_penalty
 from t2t.decoding.search import Hypotheses, Step, only_end, repeat, token_at, with_token
 
 
@@ -45,6 +45,7 @@ class Sampler:
     samples: int
     alpha: ArrayLike
     how: Sampling
+    penalty: Penalty = length_penalty
 
     def start(
         self,
@@ -82,7 +83,7 @@ class Sampler:
         )
         totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
         ends = chosen == self.end_id
-        totals = jnp.where(ends, totals / length_penalty(length, self.alpha)[:, None], totals)
+        totals = jnp.where(ends, totals / self.penalty(length, self.alpha)[:, None], totals)
         scores = jnp.where(state.is_open, totals, scores)
         drawn = Hypotheses(with_token(tokens, state.length, chosen), scores)
         return SamplingState(length, state.limits, state.seeds, drawn, state.is_open & ~ends, model)

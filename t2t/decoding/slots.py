@@ -32,7 +32,7 @@ class Request(NamedTuple):
 
 class Hypothesis(NamedTuple):
     tokens: list[int]
-    """The output's token ids, without the end token."""
+    """The output's token ids, without any opening and the end token."""
     score: float
 
 
@@ -141,7 +141,7 @@ class SlotManager:
 
     def _unpad(self, tokens: np.ndarray, scores: np.ndarray) -> list[Hypothesis]:
         return [
-            Hypothesis(row[: row.index(self.static_args.end_id)], score)
+            Hypothesis(row[self.static_args.opening : row.index(self.static_args.end_id)], score)
             for row, score in zip(tokens.tolist(), scores.tolist(), strict=True)
             if np.isfinite(score)
         ]

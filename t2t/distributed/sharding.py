@@ -58,13 +58,18 @@ def to_devices(tree: Tree, mesh: Mesh, spec: PartitionSpec = REPLICATED) -> Tree
 
 
 def to_devices_read_only(arrays: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
-    """Replicate arrays that are never donated, so that a CPU's devices can share one copy."""
+    """Replicate arrays that are never donated, so that a CPU's devices can share one copy.
+
+    On a CPU, `arrays` is emptied as they are copied, so that no second copy of them all is held.
+    """
     if is_cpu(mesh) and all(isinstance(array, np.ndarray) for array in arrays.values()):
-        # JAX takes over an array that it has aligned itself, and copies any other.
-        first = mesh.local_devices[0]
+        # JAX takes over an array that is aligned as its own are, and copies any other.
+        first, names = mesh.local_devices[0], list(arrays)
         with ThreadPoolExecutor(cores()) as workers:
-            aligned = workers.map(lambda x: np.asarray(jax.device_put(x, first)), arrays.values())
-            arrays = dict(zip(arrays, aligned, strict=True))
+            aligned = workers.map(
+                lambda name: np.asarray(jax.device_put(arrays.pop(name), first)), names
+            )
+            arrays = dict(zip(names, list(aligned), strict=True))
     return to_devices(arrays, mesh)
 
 

@@ -22,7 +22,6 @@ from t2t.evaluation.test_sets import Lines, read_test_set, test_sets_of
 from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
 from t2t.interop import hub
-from t2t.metrics import Scores
 from t2t.system.console import muted, notice
 from t2t.system.files import fingerprint, locate
 
@@ -130,7 +129,9 @@ def _model(
         return model
     asked = options.source_lang, options.target_lang, options.base, options.prompt, options.plugin
     metadata, parameters, steps = read(named, options.checkpoint, *asked)
-    return Predictor(changed(metadata), parameters, steps, _mesh(config), options.precision)
+    return Predictor(
+        changed(metadata), parameters, steps, _mesh(config), options.precision, may_consume=True
+    )
 
 
 def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
@@ -144,30 +145,35 @@ def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
     return "-".join([corpus, *named])
 
 
-def score_at_start(run: Run, report: Report, plugin: PluginLike | None) -> Scores | None:
-    """Score the model that a run was fine-tuned from, on the report's text and with its search."""
+def score_at_start(run: Run, report: Report, plugin: PluginLike | None) -> Any:
+    """Score the model that a run was fine-tuned from, on the report's text and with its search.
+
+    Returns the task's scores, or None if that model cannot do this task.
+    """
     config, result = run.config(), report.result
-    if not config.train.init or not config.data.is_parallel:
+    if not config.train.init or not (config.data.is_parallel or config.media.has_windows):
         return None
     if not (init := locate(config.train.init)).exists() and not hub.name_of(init):
         notice(f"{init} is gone, so its score cannot be shown.")
         return None
     with multihost.initialize(), muted(not multihost.is_leader()):
-        start = describe(init)
-        if start.task.name != config.task:
+        if (task := describe(init).task).name != config.task:
             return None
         source, target = result.task.source_lang, result.task.target_lang
         try:
-            start.task.tokenizer.task_prefix(source, target)
+            tokenizer = task.tokenizer.in_language(config.media.language or target)
+            tokenizer.task_prefix(source, target)
         except UserError:
             notice(f"{init} cannot be asked for {target}, so its score cannot be shown.")
             return None
         start, parameters, steps = read(init, plugin=plugin)
-        task = replace(start.task, source_lang=source, target_lang=target, directions=())
+        task = replace(
+            task, tokenizer=tokenizer, source_lang=source, target_lang=target, directions=()
+        )
         start = replace(start, task=task, decode=report.decode)
-        pairs = list(zip(result.sources, result.references, strict=True))
+        model = Predictor(start, parameters, steps, _mesh(config), "auto", may_consume=True)
         return scoring.evaluate(
-            Predictor(start, parameters, steps, _mesh(config), "auto"), pairs
+            model, list(zip(result.sources, result.references, strict=True))
         ).scores
 
 

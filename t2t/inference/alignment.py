@@ -65,10 +65,12 @@ class TextPair(NamedTuple):
 
     @classmethod
     def of(cls, task: Translation, source: str, target: str) -> "TextPair":
-        end = task.tokenizer.end_id
         read, read_spans = located(task.tokenizer.source, source)
         written, written_spans = located(task.tokenizer, target)
-        tokens = [*task.request, *read, end], [*written, end]
+        tokens = (
+            [*task.request, *read, task.tokenizer.source.end_id],
+            [*written, task.tokenizer.end_id],
+        )
         return cls((source, target), tokens, (read_spans, written_spans))
 
     def weights(self, by_token: np.ndarray, origins: np.ndarray, length: int) -> np.ndarray:

@@ -59,7 +59,10 @@ def load(
     check_precision(precision)
     mesh, asked = devices.local_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
     members = zip((model, *others), plugin_of_each((model, *others), plugin), strict=True)
-    first, *rest = (Predictor(*read(name, *asked, file), mesh, precision) for name, file in members)
+    first, *rest = (
+        Predictor(*read(name, *asked, file), mesh, precision, may_consume=True)
+        for name, file in members
+    )
     task = first.metadata.task
     for name, member in zip(others, rest, strict=True):
         if member.metadata.task.tokenizer.sha256 != task.tokenizer.sha256:

@@ -257,4 +257,5 @@ def _coverage(tokenizer: Tokenizer) -> Coverage:
         return tokenizer.decode(tokens) == character or bool(UNSPACED.match(character))
 
     # A vocabulary of words has no list of characters.
-    return Coverage(has if tokenizer.kind == "subwords" else lambda character: True)
+    can_lack = tokenizer.kind == "subwords" and not tokenizer.spells_anything
+    return Coverage(has if can_lack else lambda character: True)

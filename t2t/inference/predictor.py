@@ -35,7 +35,7 @@ from t2t.system import outputs
 from t2t.system.console import progress
 from t2t.system.files import locate
 from t2t.tasks.classification.task import Classification
-from t2t.tasks.task import GenerationTask
+from t2t.tasks.task import GenerationTask, Task
 from t2t.tasks.translation import Translation
 from t2t.text import documents
 
@@ -50,23 +50,29 @@ class Predictor:
         steps: Sequence[int],
         mesh: Mesh,
         precision: str,
+        may_consume: bool = False,
     ) -> None:
+        """With `may_consume`, `parameters` is emptied as it goes to the devices, to save memory."""
         tokenizer = metadata.task.tokenizer.without_head
         dtype = devices.compute_dtype(precision, mesh.devices.flat[0])
         model_spec = metadata.spec(dtype)
         self.metadata = metadata
         # The steps of the checkpoints that were averaged into these weights.
         self.steps = list(steps)
-        weights = sharding.to_devices_read_only(laid_out(parameters, dtype), mesh)
-        self._unrounded = None if dtype == np.float32 else parameters
+        self._unrounded = None if dtype == np.float32 else dict(parameters)
+        weights = laid_out(parameters, dtype)
+        if may_consume:
+            parameters.clear()
+        placed = sharding.to_devices_read_only(weights, mesh)
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
-        self.engine = Engine((model_spec,), [weights], mesh, *ids)
+        self.engine = Engine((model_spec,), [placed], mesh, *ids, metadata.task.framing)
 
     def predict(self, lines: Iterable[str], *, split: bool = True, raw: bool = False) -> list[str]:
         """One output for each line, whatever the task: a label, a tree, or text.
 
         For a model of speech, images or video, each line is the path of a file. `split` and `raw`
-        are as for `translate`.
+        are as for `translate`. A text that is too long for a model that does not translate is an
+        error, and with `split=False` it is cut off, with a warning.
         """
         lines = self._lines(lines, "lines")
         with progress("Predicting", len(lines)) as show:
@@ -197,10 +203,11 @@ class Predictor:
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
         """Pairs as the module takes them, one to a row, with any task prefix or language token."""
         sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
-        task = self.metadata.translation
+        task = self.metadata.text_task
         if not (pairs := task.encode_pairs(sources, targets, self.engine.most_tokens, first=1)):
             raise UserError("A batch needs at least one pair.")
-        return Batch(*map(Side.of, zip(*pairs, strict=True)))
+        framed = [self.engine.framed(*pair) for pair in pairs]
+        return Batch(*map(Side.of, zip(*framed, strict=True)))
 
     def module(self) -> Transformer:
         """A Flax NNX `Transformer` with a copy of this model's weights, to probe or to train.
@@ -272,6 +279,8 @@ class Predictor:
         first: int = 1,
         show: Callable[[int], None] = lambda done: None,
     ) -> list[str]:
+        if (model := self.for_prediction()) is not self:
+            return model.predict_lines(lines, split, raw, first, show)
         task, options = self.metadata.task, self.options(None, None, 1, None)
         if isinstance(task, Translation) and not raw:
             results = self.translator(options, split=split).lines(lines, None, first, show)
@@ -303,16 +312,29 @@ class Predictor:
     def score_lines(
         self, sources: list[str], targets: list[str], align: bool, first: int = 1
     ) -> list[PairScore]:
-        task = self.metadata.translation
+        task = self.metadata.translation if align else self.metadata.text_task
         return model_alone.score(self.engine, task, sources, targets, align, first)
 
     def with_languages(
         self, source_lang: str | None = None, target_lang: str | None = None
     ) -> Self:
         """This model in another of its `directions`. The two share their weights."""
-        turned = copy.copy(self)
-        task = self.metadata.task.with_languages(source_lang, target_lang, "This model")
-        turned.metadata = replace(self.metadata, task=task)
+        return self._with_task(
+            self.metadata.task.with_languages(source_lang, target_lang, "This model")
+        )
+
+    def for_prediction(self) -> Self:
+        task, decode = self.metadata.task.for_prediction(self.metadata.decode)
+        return self if task is self.metadata.task else self._with_task(task, decode)
+
+    def _with_task(self, task: Task, decode: DecodeConfig | None = None) -> Self:
+        turned, engine = copy.copy(self), self.engine
+        turned.metadata = replace(self.metadata, task=task, decode=decode or self.metadata.decode)
+        specs = tuple(
+            replace(spec, start_id=task.tokenizer.start_id) for spec in engine.model_specs
+        )
+        if (specs, task.framing) != (engine.model_specs, engine.framing):
+            turned.engine = replace(engine, model_specs=specs, framing=task.framing)
         return turned
 
     @property

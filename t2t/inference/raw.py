@@ -11,6 +11,7 @@ from t2t.errors import UserError
 from t2t.inference import alignment
 from t2t.inference.records import NOT_FINITE, Candidate, PairScore
 from t2t.tasks.task import GenerationTask
+from t2t.tasks.text_task import TextTask
 from t2t.tasks.translation import Translation
 
 
@@ -55,7 +56,7 @@ def search(
 
 def score(
     engine: Engine,
-    task: Translation,
+    task: TextTask,
     sources: list[str],
     targets: list[str],
     align: bool,
@@ -66,6 +67,7 @@ def score(
     if not all(np.isfinite(row).all() for row in log_probs):
         raise UserError(NOT_FINITE)
     for number, attention in engine.cross_attentions(pairs if align else []):
+        assert isinstance(task, Translation)
         words = alignment.words_of_text(task.tokenizer, targets[number])
         links[number] = alignment.links(task, sources[number], words, [attention])
     return [PairScore(float(row.sum()), len(row), links.get(n)) for n, row in enumerate(log_probs)]

@@ -19,7 +19,7 @@ from t2t.checkpoint.model_folder import (
 from t2t.compress import int8
 from t2t.config import Config
 from t2t.errors import UserError
-from t2t.parameters import Parameters, check_shapes, digest, is_trained
+from t2t.parameters import TABLES, Parameters, check_shapes, digest, is_trained
 
 
 class TrainedModel(NamedTuple):
@@ -56,6 +56,8 @@ def write_trained(model: TrainedModel, config: Config, folder: Path) -> None:
         model.write(folder)
         return
     frozen = dict(model.parameters)
-    trained = {name: frozen.pop(name) for name in list(frozen) if is_trained(name, config)}
+    trimmed = {*TABLES, "embeddings.bias"} if config.train.trim_vocabulary else ()
+    kept = [name for name in frozen if is_trained(name, config) or name in trimmed]
+    trained = {name: frozen.pop(name) for name in kept}
     base = Base(name=str(config.train.init), sha256=digest(frozen))
     replace(model.metadata, base=base).write(folder, trained, model.steps)

@@ -5,22 +5,28 @@ from pathlib import Path
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.system.console import notice
 from t2t.system.files import read_json, write_json
+from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 
 DIRECTIONS_FILE = "directions.json"
 
 
-def write(task: Translation, folder: Path) -> None:
+def write(task: Task, folder: Path) -> None:
     tokenizer = task.tokenizer
     # A model of one direction has language tokens too, if its vocabulary is a multilingual one's.
     has_tokens = isinstance(tokenizer, SentencePieceTokenizer) and tokenizer.language_tokens
-    if not task.directions and not has_tokens:
+    if not isinstance(task, Translation) or not (task.directions or has_tokens):
         return
     listed = [
         {
             "source": source,
             "target": target,
-            "prefix": [tokenizer.pieces[token] for token in tokenizer.task_prefix(source, target)],
+            "prefix": [
+                tokenizer.source.pieces[token] for token in tokenizer.task_prefix(source, target)
+            ],
+            "target_prefix": [
+                tokenizer.pieces[token] for token in tokenizer.framing(source, target).opening
+            ],
         }
         for source, target in task.all_directions
     ]

@@ -24,6 +24,17 @@ class TensorMapping(NamedTuple):
     from_hf: Callable[[np.ndarray], np.ndarray]
 
 
+def unchanged(name: str) -> TensorMapping:
+    return TensorMapping(name, np.asarray, np.asarray)
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    """Whether two tables are equal, without the memory that comparing them whole would take."""
+    if one is other or one is None or other is None:
+        return one is other
+    return one.shape == other.shape and all(map(np.array_equal, one, other))
+
+
 def activation(name: str) -> str:
     ours = {theirs: our_name for our_name, theirs in ACTIVATIONS.items()} | _SYNONYMS
     if name not in ours:
@@ -33,7 +44,7 @@ def activation(name: str) -> str:
 
 def tying(source: Any, target: Any, output: Any) -> str:
     """The value of `model.embeddings`, judged by which of the three tables are equal."""
-    inputs, outputs = np.array_equal(source, target), np.array_equal(target, output)
+    inputs, outputs = are_equal(source, target), are_equal(target, output)
     if inputs:
         return "shared" if outputs else "inputs"
     return "target" if outputs else "separate"
@@ -42,20 +53,26 @@ def tying(source: Any, target: Any, output: Any) -> str:
 def from_hf(
     tensors: Tensors, places: Mapping[str, TensorMapping], shapes: Mapping[str, Any], where: object
 ) -> Parameters:
-    """Convert transformers' tensors to t2t's. `tensors` must hold exactly those in `places`."""
+    """Convert transformers' tensors to t2t's. `tensors` must hold exactly those in `places`.
+
+    It is emptied, so that a tensor which has to be copied is not held twice.
+    """
     if (
         sum(like.size for like in shapes.values())
         > 2 * sum(x.size for x in tensors.values()) + 10**7
     ):
         raise UserError(f"{where} has far fewer weights than its config needs.")
-    like = {p.name: p.to_hf(np.zeros(shapes[name].shape, bool)) for name, p in places.items()}
+    like = {
+        p.name: np.broadcast_to(0, p.to_hf(np.zeros(shapes[name].shape, bool)).shape)
+        for name, p in places.items()
+    }
     check_shapes(tensors, like, where)
-    return {name: place.from_hf(tensors[place.name]) for name, place in places.items()}
+    return {name: place.from_hf(tensors.pop(place.name)) for name, place in places.items()}
 
 
 def to_hf(parameters: Parameters, places: Mapping[str, TensorMapping]) -> Tensors:
     return {
-        place.name: np.ascontiguousarray(place.to_hf(parameters[name]), np.float32)
+        place.name: np.asarray(place.to_hf(parameters[name]), np.float32)
         for name, place in places.items()
     }
 

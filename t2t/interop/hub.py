@@ -17,21 +17,24 @@ _SETTINGS = (
     "tokenizer.json",
     "added_tokens.json",
     "directions.json",
+    "special_tokens_map.json",
+    "merges.txt",
     "spiece.model",
+    "sentencepiece.bpe.model",
     "*.spm",
 )
 _WEIGHTS = ("model*.safetensors", "model.safetensors.index.json"), ("pytorch_model*.bin*",)
 
 
 def name_of(model: object) -> str | None:
-    """The Hub name that `model` stands for, or None.
+    """The Hub name that `model` stands for, with any `@revision`, or None.
 
     A name that begins with a local folder is a path.
     """
     text = str(model)
     if text.startswith(_FORCED):
         return text.removeprefix(_FORCED)
-    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) and not is_cloud(locate(text))
+    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", text) and not is_cloud(locate(text))
     owner = text.split("/")[0]
     return text if is_name and not Path(owner).exists() and owner != "runs" else None
 
@@ -44,30 +47,41 @@ def needed(names: Iterable[str]) -> list[str]:
 
 
 def download(
-    name: str, check_config: Callable[[dict, object], object], settings_only: bool = False
+    name: str,
+    check_config: Callable[[dict, object], object],
+    check_settings: Callable[[Path], object] | None = None,
 ) -> Path:
-    """Download a model's settings, vocabulary and weights, and return their folder."""
+    """Download a model, and return its folder, whose name is the commit.
+
+    The weights come last, after both checks. Without `check_settings`, only `config.json` comes.
+    """
+    repository, _, revision = name.partition("@")
     import huggingface_hub as hub  # Slow to import, and not needed once a model is converted.
     from huggingface_hub.utils import disable_progress_bars
 
     if not sys.stderr.isatty():
         disable_progress_bars()
     try:
-        config = Path(hub.hf_hub_download(name, "config.json"))
+        config = Path(hub.hf_hub_download(repository, "config.json", revision=revision or None))
         check_config(read_json(config), name)
-        if settings_only:
+        if not check_settings:
             return config.parent
         try:
             # snapshot_download would take any failure here for a model without further files.
-            siblings = hub.model_info(name).siblings or []
+            siblings = hub.model_info(repository, revision=revision or None).siblings or []
         except Exception:
             cached = needed(file.name for file in config.parent.iterdir())
             if not any(file.endswith((".safetensors", ".bin")) for file in cached):
                 raise
             return config.parent  # transformers has fetched it before.
         notice(f"Fetching {name} from the Hugging Face Hub.")
-        for file in needed(sibling.rfilename for sibling in siblings):
-            hub.hf_hub_download(name, file, revision=config.parent.name)
+        files = needed(sibling.rfilename for sibling in siblings)
+        settings = [file for file in files if any(fnmatch.fnmatch(file, p) for p in _SETTINGS)]
+        for file in settings:
+            hub.hf_hub_download(repository, file, revision=config.parent.name)
+        check_settings(config.parent)
+        for file in set(files).difference(settings):
+            hub.hf_hub_download(repository, file, revision=config.parent.name)
     except UserError:
         raise
     except Exception as error:  # The client passes on those of its HTTP library.
@@ -86,7 +100,7 @@ def _explained(error: BaseException, name: str) -> UserError:
     if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
         return UserError(
             f"{name} is no local folder, and the Hugging Face Hub has no such model that you may "
-            "read.\nCheck the name. A private or gated model needs HF_TOKEN."
+            "read.\nCheck the name and any revision. A private or gated model needs HF_TOKEN."
         )
     if status:
         why = "it has had too many requests" if status == 429 else "it is not working"

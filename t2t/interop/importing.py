@@ -1,32 +1,35 @@
 """Converting a model that transformers saved into a t2t model folder in the cache."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata, read_stored
+from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.config import DecodeConfig, ModelConfig, validate
-from t2t.config.spec import ModelSpec
+from t2t.config.spec import InputLayer, ModelSpec
 from t2t.errors import UserError
-from t2t.interop import directions, family, hub, marian, t5, tensors, vocabulary
+from t2t.interop import bart, directions, family, generation, hub, marian, t5, tensors, whisper
 from t2t.system import cache
 from t2t.system.cloud import local_copy
+from t2t.system.console import notice_once
 from t2t.system.files import fingerprint, locate, read_json, sha256
+from t2t.tasks.task import Task
+from t2t.tasks.translation import Translation
 
 _CACHE_VERSION = 2  # Part of the cache's keys: raise it when the same model gives other files.
 _LARGEST_VOCABULARY = 10_000_000
-_FAMILIES = {"t5": t5, "marian": marian}
+_FAMILIES = {"t5": t5, "mt5": t5, "marian": marian, "whisper": whisper}
+_FAMILIES |= dict.fromkeys(["bart", "mbart", "m2m_100"], bart)
 
 
 def resolve(model: object) -> Path:
     """The folder that MODEL means: itself, or the converted copy of another tool's model."""
     if (name := hub.name_of(model)) is not None:
-        return _cached(
-            ["hub", name], lambda folder: _convert(hub.download(name, _family), name, folder)
-        )
+        return _cached(["hub", name], partial(_convert_from_the_hub, name), name)
     path = locate(str(model))
     if not (path / CONFIG_FILE).is_file():
         return path
@@ -35,44 +38,65 @@ def resolve(model: object) -> Path:
         return path
     _family(config, path)
     files = hub.needed([file.name for file in path.iterdir() if file.is_file()])
-    return _cached({name: sha256(path / name) for name in files}, partial(_convert_folder, path))
+    return _cached(
+        {name: sha256(path / name) for name in files}, partial(_convert_folder, path), path
+    )
 
 
-def shape_of(model: object) -> tuple[ModelConfig, int] | None:
-    """Another tool's model config and vocabulary size, read without fetching its weights."""
+def shape_of(model: object) -> ModelSpec | None:
+    """Another tool's model as a spec, read without fetching its weights."""
     if (name := hub.name_of(model)) is None:
         file = locate(str(model)) / CONFIG_FILE
     elif converted := cache.find(_entry(["hub", name])):
-        stored = read_stored(converted)
-        return stored.model, stored.source.embedding_rows
+        with local_copy(converted) as local:
+            return ModelMetadata.read(local).spec()
     else:
-        file = hub.download(name, _family, settings_only=True) / CONFIG_FILE
+        file = hub.download(name, _family) / CONFIG_FILE
     config = read_json(file) if file.is_file() else None
     if not isinstance(config, dict) or "format_version" in config:
         return None
-    try:
-        settings, size = _family(config, model).read_model(config, {}), config["vocab_size"]
-    except KeyError as error:
-        raise UserError(f"The settings of {model} lack {error}.") from error
-    return validate(ModelConfig, settings, f"{model}'s {CONFIG_FILE}"), size
+    kind = _family(config, model)
+    with _explaining(model):
+        shape = validate(ModelConfig, kind.read_model(config, {}), f"{model}'s {CONFIG_FILE}")
+        source, size = (
+            config["vocab_size"],
+            config.get("decoder_vocab_size") or config["vocab_size"],
+        )
+        media = whisper.media_of(config) if kind is whisper else None
+        return ModelSpec(
+            shape, size, input_layer=InputLayer(source if source != size else 0, media)
+        )
 
 
 def _entry(key: object) -> str:
     return f"models/{fingerprint(_CACHE_VERSION, key)}"
 
 
-def _cached(key: object, make: Callable[[Path], dict[str, Any]]) -> Path:
-    return cache.cached(_entry(key), make)[0]
+def _cached(key: object, make: Callable[[Path], dict[str, Any]], name: object) -> Path:
+    folder, facts = cache.cached(_entry(key), make)
+    if ignored := facts.get("not_followed"):
+        notice_once(
+            f"t2t does not follow these generation settings of {name}: {', '.join(ignored)}."
+        )
+    return folder
 
 
 def _family(config: dict[str, Any], where: object) -> ModuleType:
     kind = config.get("model_type")
     if not isinstance(kind, str) or kind not in _FAMILIES:
         raise UserError(
-            f"The model_type of {where} is {kind!r}. t2t reads its own models, and "
-            "transformers' T5, Flan-T5 and Marian (OPUS-MT)."
+            f"The model_type of {where} is {kind!r}. t2t reads its own models, and transformers' "
+            "T5, Flan-T5, mT5, Marian (OPUS-MT), BART, mBART, M2M-100, NLLB and Whisper."
         )
+    classes = config.get("architectures") or []
+    if heads := [name for name in classes if "For" in str(name) and "Generation" not in str(name)]:
+        raise UserError(f"{where} is a {heads[0]}, and t2t imports only models that write text.")
     return _FAMILIES[kind]
+
+
+def _convert_from_the_hub(name: str, folder: Path) -> dict[str, Any]:
+    theirs = hub.download(name, _family, partial(_read_task, name=name))
+    return _convert(theirs, name, folder, origin=f"{name.partition('@')[0]}@{theirs.name}")
 
 
 def _convert_folder(path: Path, folder: Path) -> dict[str, Any]:
@@ -80,27 +104,60 @@ def _convert_folder(path: Path, folder: Path) -> dict[str, Any]:
         return _convert(local, path, folder)
 
 
-def _convert(theirs: Path, name: object, folder: Path) -> dict[str, Any]:
+def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None) -> dict[str, Any]:
     config = read_json(theirs / CONFIG_FILE)
-    kind, stored = _family(config, name), tensors.read(theirs)
-    try:
+    kind, (task, decode, not_followed) = _family(config, name), _read_task(theirs, name)
+    stored = tensors.read(theirs)
+    with _explaining(name):
         model = validate(ModelConfig, kind.read_model(config, stored), f"{name}'s {CONFIG_FILE}")
         if model.encoder_layers + model.decoder_layers > len(stored):
             raise UserError(f"Its {CONFIG_FILE} has more layers than its weights have tensors.")
-        if not 0 < config["vocab_size"] <= _LARGEST_VOCABULARY:
+    from t2t.build import parameter_shapes  # `shape_of` does without JAX.
+
+    metadata = ModelMetadata(task, model, decode, origin=origin)
+    shapes = parameter_shapes(metadata.spec())
+    metadata.write(folder, family.from_hf(stored, kind.places(model, shapes), shapes, name))
+    return {"source": str(name), "not_followed": not_followed}
+
+
+def _read_task(theirs: Path, name: object) -> tuple[Task, DecodeConfig, list[str]]:
+    """All that needs no weights: the task, the search, and the settings that are not followed."""
+    config = read_json(theirs / CONFIG_FILE)
+    kind = _family(config, name)
+    with _explaining(name):
+        if (
+            not 0
+            < max(config["vocab_size"], config.get("decoder_vocab_size") or 0)
+            <= _LARGEST_VOCABULARY
+        ):
             raise UserError(f"Its vocab_size is not between 1 and {_LARGEST_VOCABULARY:,}.")
-        task = kind.read_task(vocabulary.with_generation_ids(config, theirs), theirs)
+        config = generation.with_settings(config, theirs)
+        followed: set[str] = getattr(kind, "FOLLOWED", set())
+        if not followed:
+            generation.check_unforced(config)
+        task = kind.read_task(config, theirs)
         if listed := directions.read(theirs):
             task = replace(task, source_lang="", target_lang="", choices=(), directions=listed)
+        # A translator keeps t2t's search, as a published limit of length would cut sentences off.
+        if isinstance(task, Translation):
+            decode = DecodeConfig()
+        else:
+            decode, followed = generation.search_of(config), followed | generation.SEARCH
+        followed = followed | ({"num_beams"} if config.get("num_beams") == decode.beam else set())
+        return (
+            task,
+            decode,
+            generation.not_followed(config, followed, set(task.tokenizer.unusable_ids)),
+        )
+
+
+@contextlib.contextmanager
+def _explaining(name: object) -> Iterator[None]:
+    try:
+        yield
     except UserError as error:
         raise UserError(f"{name} cannot be imported. {error}") from error
     except KeyError as error:
         raise UserError(f"The settings or the vocabulary of {name} lack {error}.") from error
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"The settings or the vocabulary of {name} are damaged: {error}") from error
-    from t2t.build import parameter_shapes  # `shape_of` does without JAX.
-
-    shapes = parameter_shapes(ModelSpec(model, task.tokenizer.size))
-    parameters = family.from_hf(stored, kind.places(model, shapes), shapes, name)
-    ModelMetadata(task, model, DecodeConfig()).write(folder, parameters)
-    return {"source": str(name)}

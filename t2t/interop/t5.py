@@ -1,6 +1,5 @@
-"""T5 and Flan-T5: pre-norm with RMS norm, relative positions, and no biases."""
+"""T5, Flan-T5 and mT5: pre-norm with RMS norm, relative positions, and no biases."""
 
-import base64
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,9 +12,11 @@ from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import ImportedTokenizer
 from t2t.interop import family, vocabulary
 from t2t.interop.family import TensorMapping
+from t2t.interop.subwords import sentencepiece_of
 from t2t.interop.tensors import Tensors
 from t2t.parameters import Parameters
 from t2t.system.files import read_json
+from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 from t2t.text import languages
 
@@ -37,10 +38,16 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
         tensors.setdefault(_SHARED, copy)
     is_tied = config.get("tie_word_embeddings", True)
     shared = tensors.get(_SHARED)
-    has_output = not is_tied or not np.array_equal(shared, tensors.get(_OUTPUT, shared))  # type: ignore[arg-type]
+    has_output = not is_tied or not family.are_equal(shared, tensors.get(_OUTPUT, shared))
+    # transformers 5 calls every mT5 tied, and never scales its logits.
+    is_mt5 = config.get("model_type") == "mt5"
+    has_output |= is_mt5 and not tensors
     if not has_output:
         tensors.pop(_OUTPUT, None)
-    kind, dropout = config.get("feed_forward_proj", "relu"), config.get("dropout_rate", 0.1)
+    kind, dropout = (
+        config.get("feed_forward_proj", "gated-gelu" if is_mt5 else "relu"),
+        config.get("dropout_rate", 0.1),
+    )
     activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
     return {
         "encoder_layers": config["num_layers"],
@@ -61,13 +68,13 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
         "relative_distance": config.get("relative_attention_max_distance", 128),
         "embeddings": "inputs" if has_output else "shared",
         "scale_embeddings": False,
-        "scale_logits": config.get("scale_decoder_outputs", is_tied),
+        "scale_logits": not is_mt5 and config.get("scale_decoder_outputs", is_tied),
     }
 
 
 def read_task(config: dict[str, Any], folder: Path) -> Translation:
     if (folder / "tokenizer.json").is_file() and not (folder / "spiece.model").is_file():
-        model = _sentencepiece_of(read_json(folder / "tokenizer.json"))
+        model = sentencepiece_of(read_json(folder / "tokenizer.json"))
     else:
         model = family.required(folder, "spiece.model").read_bytes()
     subwords = sentencepiece.SentencePieceProcessor(model_proto=model)
@@ -81,7 +88,7 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     numbering = vocabulary.numbering_of(
         pieces,
         config["vocab_size"],
-        folder,
+        vocabulary.added_tokens(folder),
         pad_id=pad_id,
         start_id=config.get("decoder_start_token_id", pad_id),
         end_id=config.get("eos_token_id", 1),
@@ -114,6 +121,7 @@ def unsupported_settings(model: ModelConfig) -> list[str]:
     return family.unsupported_settings(
         model,
         positions=("relative",),
+        embedding_norm=(False,),
         norm=("pre",),
         norm_kind=("rms",),
         bias=(False,),
@@ -162,7 +170,7 @@ def as_one_setting(model: ModelConfig, parameters: Parameters) -> tuple[ModelCon
     return untied, parameters | {"embeddings.output": table * scale}
 
 
-def tasks(task: Translation) -> dict[str, Any]:
+def tasks(task: Task) -> dict[str, Any]:
     """The settings from which `read_task`, and transformers' users, learn the languages."""
     tokenizer, source = task.tokenizer, task.source_lang
     directions = tokenizer.directions if task.choices else [(source, task.target_lang)]
@@ -173,7 +181,7 @@ def tasks(task: Translation) -> dict[str, Any]:
         if source and target and (prefix := tokenizer.decode(tokenizer.task_prefix(source, target)))
     }
     prompt = tokenizer.numbering.prompt if isinstance(tokenizer, ImportedTokenizer) else ""
-    general = {"prefix": f"{prompt} "} if prompt not in ("", _PROMPT) else {}
+    general = {"prefix": f"{prompt} "} if prompt.strip() not in ("", _PROMPT) else {}
     return {"task_specific_params": prefixes, "n_positions": task.max_length} | general
 
 
@@ -194,7 +202,7 @@ def _place(model: ModelConfig, name: str) -> TensorMapping:
             number = {"self_attention": 0, "cross_attention": 1}.get(sublayer, last)
             block = f"{stack}.block.{layer}.layer.{number}"
             if part == "norm":
-                return TensorMapping(f"{block}.layer_norm.weight", np.asarray, np.asarray)
+                return family.unchanged(f"{block}.layer_norm.weight")
             inner = {"inner": "wi_0" if model.gated else "wi", "gate": "wi_1", "outer": "wo"}
             module = f"{_SUBLAYERS.get(sublayer, 'DenseReluDense')}.{inner.get(part, part[0])}"
             # T5 does not divide its scores by the square root of d_k, so its queries hold that.
@@ -202,25 +210,4 @@ def _place(model: ModelConfig, name: str) -> TensorMapping:
             return TensorMapping(
                 f"{block}.{module}.weight", lambda x: x.T / scale, lambda x: x.T * scale
             )
-    return TensorMapping(theirs, np.asarray, np.asarray)
-
-
-def _sentencepiece_of(saved: dict[str, Any]) -> bytes:
-    """A SentencePiece model rebuilt from `tokenizer.json`, as transformers 5 saves only that."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
-
-    model, kinds = ModelProto(), ModelProto.SentencePiece
-    special = {token["content"] for token in saved["added_tokens"] if token.get("special", True)}
-    for piece, score in saved["model"]["vocab"]:
-        if piece.startswith("<extra_id_"):
-            break
-        kind = kinds.CONTROL if piece in special else kinds.NORMAL
-        if re.fullmatch(r"<0x[\dA-F]{2}>", piece):
-            kind, model.trainer_spec.byte_fallback = kinds.BYTE, True
-        is_unknown = piece == "<unk>"  # transformers 5 writes T5's id for it, whatever the model's.
-        model.pieces.add(piece=piece, score=score, type=kinds.UNKNOWN if is_unknown else kind)
-    normalizer = saved["normalizer"] or {}
-    for step in normalizer.get("normalizers", [normalizer]):
-        if table := step.get("precompiled_charsmap"):
-            model.normalizer_spec.precompiled_charsmap = base64.b64decode(table)
-    return model.SerializeToString()
+    return family.unchanged(theirs)

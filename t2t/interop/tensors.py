@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
+from t2t.checkpoint import tensor_files
 from t2t.errors import UserError, install_hint
 from t2t.system.files import read_json
 
@@ -29,14 +28,17 @@ def read(folder: Path) -> Tensors:
 
 
 def _safetensors(path: Path) -> Tensors:
+    tensors = {}
     try:
-        tensors = load_file(path)
+        for name, tensor in tensor_files.read(path):
+            if tensor.dtype.kind in "iu":
+                raise UserError(
+                    f"{path} holds {name} as {tensor.dtype}. Use the unquantized model."
+                )
+            tensors[name] = tensor.astype(np.float32, copy=False)
     except (OSError, SafetensorError) as error:
         raise UserError(f"{path} is missing or damaged: {error}.\nFetch it again.") from error
-    for name, tensor in tensors.items():
-        if tensor.dtype.kind in "iu":
-            raise UserError(f"{path} holds {name} as {tensor.dtype}. Use the unquantized model.")
-    return {name: tensor.astype(np.float32, copy=False) for name, tensor in tensors.items()}
+    return tensors
 
 
 def _pickled(path: Path) -> Tensors:
@@ -54,7 +56,15 @@ def _pickled(path: Path) -> Tensors:
         )
     try:
         tensors: Any = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}
+        widened: dict[object, np.ndarray] = {}  # A tied table is listed several times.
+
+        def in_fp32(tensor: Any) -> np.ndarray:
+            key = tensor.data_ptr(), tensor.shape, tensor.stride()
+            if key not in widened:
+                widened[key] = tensor.detach().float().numpy()
+            return widened[key]
+
+        return {name: in_fp32(tensor) for name, tensor in tensors.items()}
     except Exception as error:  # A damaged pickle can fail in any way.
         raise UserError(
             f"{path} is damaged, or holds more than tensors ({type(error).__name__}).\n"

@@ -9,6 +9,7 @@ import numpy as np
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE
+from t2t.data.tokenizers.numbering import NumberedTokenizer
 from t2t.errors import UserError, install_hint
 from t2t.interop import family, normalizer
 from t2t.model.embeddings import sinusoids
@@ -21,7 +22,19 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish"
 
 
 def unsupported_settings(metadata: ModelMetadata) -> list[str]:
-    return family.unsupported_settings(metadata.model, d_v=metadata.model.head_widths[:1])
+    model, tokenizer = metadata.model, metadata.task.tokenizer
+    reasons = family.unsupported_settings(
+        model,
+        d_v=model.head_widths[:1],
+        positions=("sinusoidal", "learned", "relative"),
+        separate_positions=(False,),
+        embedding_norm=(False,),
+    )
+    if metadata.task.reads_files:
+        reasons.append(f"it reads {metadata.task.corpus_format.name}, and must read text")
+    if reasons and isinstance(tokenizer.sides[1], NumberedTokenizer):
+        reasons.append("export it to transformers, and give that to CTranslate2's own converter")
+    return reasons
 
 
 def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None:
@@ -51,7 +64,7 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
     spec.decoder.start_from_zero_embedding = tokenizer.start_id is None
 
     pieces, config = family.distinct_pieces(tokenizer), spec.config
-    spec.register_source_vocabulary(pieces)
+    spec.register_source_vocabulary(family.distinct_pieces(tokenizer.sides[0]))
     spec.register_target_vocabulary(pieces)
     config.unk_token, config.eos_token = pieces[tokenizer.unknown_id], pieces[tokenizer.end_id]
     start_id = tokenizer.pad_id if tokenizer.start_id is None else tokenizer.start_id

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from t2t.config import ModelConfig
 from t2t.model.dropout import dropout
+from t2t.model.residual import LayerNorm
 
 NEVER = -1e9  # A logit whose probability is exactly 0.
 
@@ -56,6 +57,9 @@ class Embeddings(nnx.Module):
         self.source = table(source_size) if source_size else None
         self.output = table(vocab_size) if config.embeddings in ("inputs", "separate") else None
         self.positions = table(config.max_positions) if config.positions == "learned" else None
+        self.source_positions = table(config.max_positions) if config.separate_positions else None
+        self.source_norm = LayerNorm(config) if config.embedding_norm else None
+        self.target_norm = LayerNorm(config) if config.embedding_norm else None
         self.bias = nnx.Param(jnp.zeros(vocab_size, jnp.float32)) if config.output_bias else None
         self.vocab_size, self.source_size = vocab_size, source_size or vocab_size
         self.config = config
@@ -70,7 +74,8 @@ class Embeddings(nnx.Module):
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
         table = self.target if self.source is None else self.source
-        return self._add_positions(table[...][tokens], positions, rngs)
+        learned = self.positions if self.source_positions is None else self.source_positions
+        return self._add_positions(table[...][tokens], positions, learned, self.source_norm, rngs)
 
     @jax.named_scope("embeddings")
     def embed_target(
@@ -86,7 +91,7 @@ class Embeddings(nnx.Module):
         table = self.target[...]
         start = 0 if self.start_id is None else table[self.start_id][None, None]
         vectors = jnp.where(positions[:, :, None] == 0, start, table[previous_tokens])
-        return self._add_positions(vectors, positions, rngs)
+        return self._add_positions(vectors, positions, self.positions, self.target_norm, rngs)
 
     @property
     def output_table(self) -> Float[Array, "vocabulary d_model"]:
@@ -136,13 +141,16 @@ class Embeddings(nnx.Module):
         self,
         vectors: Float[Array, "batch length d_model"],
         positions: Int[Array, "batch length"],
+        learned: nnx.Param | None,
+        norm: Callable[[Array], Array] | None,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
         config = self.config
         scale = config.d_model**0.5 if config.scale_embeddings else 1
         vectors *= scale
-        if config.positions == "sinusoidal":
+        if config.positions == "sinusoidal" or self.encode_positions:
             vectors += (self.encode_positions or sinusoids)(positions, config.d_model)
-        elif self.positions is not None:
-            vectors += self.positions[...][positions] * scale
+        elif learned is not None:
+            vectors += learned[...][positions] * scale
+        vectors = vectors if norm is None else norm(vectors)
         return dropout(vectors, config.dropout, rngs).astype(self.dtype)

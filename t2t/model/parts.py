@@ -19,6 +19,7 @@ from t2t.model.embeddings import Embeddings
 from t2t.model.feed_forward import FeedForward
 from t2t.model.residual import LayerNorm
 from t2t.model.variants.activations import SMOOTH_ACTIVATIONS
+from t2t.model.variants.fairseq_positions import fairseq_embeddings
 from t2t.model.variants.linear_attention import linear_attention
 from t2t.model.variants.local_attention import Window
 from t2t.model.variants.relative_positions import RelativePositions
@@ -89,6 +90,8 @@ def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
         parts = replace(parts, activation=SMOOTH_ACTIVATIONS[config.activation])
     if config.positions == "relative":
         parts = replace(parts, position_bias=RelativePositions)
+    if config.positions == "fairseq":
+        parts = replace(parts, embeddings=fairseq_embeddings)
     if config.attention == "linear":
         parts = replace(
             parts, encoder_attention=linear_attention, decoder_attention=linear_attention

@@ -10,7 +10,7 @@ from t2t.checkpoint import run_corpora
 from t2t.checkpoint.history import lines_until
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, ScoredSet
-from t2t.config.plugin import PluginLike
+from t2t.config.plugin import PluginLike, PluginRecord
 from t2t.data import corpora
 from t2t.errors import UserError
 from t2t.evaluation import evaluating, scoring
@@ -27,6 +27,9 @@ class Entry:
     config: Config
     metrics: list[dict[str, float]]
     is_synthetic: bool
+    plugin: PluginRecord | None
+    scored_on: str = ""
+    """The set and the direction that were scored, if the run has several."""
     result: scoring.Evaluation | None = None
     steps: tuple[int, ...] = ()
     """The steps of the checkpoints that were scored."""
@@ -47,10 +50,12 @@ def entry_of(folder: Path, split: str, plugin: PluginLike | None) -> Entry:
     run = Run(folder)
     config, (lines, _) = run.config(), lines_until(run, sys.maxsize)
     is_synthetic = any(map(corpora.is_synthetic, config.data.corpora(split).values()))
-    entry = Entry(str(folder), config, list(map(json.loads, lines.values())), is_synthetic)
+    metrics = list(map(json.loads, lines.values()))
+    entry = Entry(str(folder), config, metrics, is_synthetic, run.plugin_record())
     try:
         if not (sets := run_corpora.scored_sets(run, split)) or sets[0].key not in run.digests():
             raise UserError(f"It has no data.{split}.")
+        entry.scored_on = sets[0].label
         predictor = loading.load(folder, plugin=plugin).with_languages(*sets[0].languages)
         entry.result, entry.steps = _result(run, predictor, sets[0]), tuple(predictor.steps)
     except UserError as error:

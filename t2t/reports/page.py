@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from t2t.config import differences
+from t2t.config.plugin import PluginRecord
 from t2t.config.schema import settings_of
 from t2t.evaluation.scoring import Evaluation
 from t2t.metrics import significance
@@ -84,12 +85,26 @@ def _settings(entries: Sequence[Entry]) -> dict[str, list[str]]:
     """The keys on which the runs differ, or all those of one run."""
     configs = [entry.config for entry in entries]
     differing = {key for config in configs for key in differences(configs[0], config)}
-    values = list(map(settings_of, configs))
+    plugins = [_plugin_settings(entry.plugin) for entry in entries]
+    values = [settings_of(c) | plugin for c, plugin in zip(configs, plugins, strict=True)]
+    differing |= {
+        key
+        for one in plugins
+        for key in one
+        if any(other.get(key) != one[key] for other in plugins)
+    }
     return {
-        key: [_spelled(settings[key]) for settings in values]
-        for key in values[0]
+        key: [_spelled(settings.get(key)) for settings in values]
+        for key in dict.fromkeys(key for settings in values for key in settings)
         if key in differing or len(entries) == 1
     }
+
+
+def _plugin_settings(record: PluginRecord | None) -> dict[str, Any]:
+    if not record:
+        return {}
+    what = f"{record.file} ({record.sha256[:8]}): {', '.join(record.defines)}"
+    return {"--plugin": what} | {f"plugin.{key}": x for key, x in record.settings.items()}
 
 
 def _spelled(value: object) -> str:

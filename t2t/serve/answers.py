@@ -128,7 +128,7 @@ class Answers:
         (target,) = tokenizer.encode([question.translation])
         if max(len(source), len(target)) > (most := direction.service.most_attended):
             raise HTTPError(413, f"Attention is shown for sentences of up to {most} subwords.")
-        weights = await direction.service.attention(source, target)
+        weights = await direction.service.attention(direction.task, source, target)
         return {
             kind: each._asdict() | {"shape": each.weights.shape, "weights": _bytes(each.weights)}
             for kind, each in attention_maps.maps_of(tokenizer, source, target, weights).items()

@@ -1,5 +1,6 @@
 """Which of the served models translates from one language to another."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from t2t.text.glossary import Glossary
 
 # A text is taken for another language only if those that are served have less than this chance.
 _LEAST_CHANCE = 0.005
+_MOST_LISTED = 50
+_MOST_GLOSSARIES = 500  # The file is read for each direction.
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Directions:
         self._all = [direction for service in services for direction in _directions_of(service)]
         self.codes = codes.codes_of([name for each in self._all for name in each.languages])
         pairs = [self.codes_of(direction) for direction in self._all]
-        if twice := next((pair for pair in pairs if pairs.count(pair) > 1), None):
+        if twice := next((pair for pair, count in Counter(pairs).items() if count > 1), None):
             raise UserError(f"Two of the models translate {' to '.join(twice)}. Leave one out.")
         self.offers = [
             protocol.LanguageInfo(
@@ -57,7 +60,7 @@ class Directions:
         for side, asked in enumerate((source, target)):
             if asked:
                 languages.check_one(asked)
-                spellings = [direction.languages[side] for direction in matches]
+                spellings = list(dict.fromkeys(direction.languages[side] for direction in matches))
                 best = languages.nearest(codes.spelling_of(asked, self.codes), spellings)
                 if best is None:
                     raise HTTPError(400, f"This server translates {self._listed()} only.")
@@ -95,7 +98,9 @@ class Directions:
         raise HTTPError(400, f"{cause}, and this server translates {self._listed()} only.")
 
     def _listed(self) -> str:
-        sources = (offer for offer in self.offers if offer.targets)
+        sources = [offer for offer in self.offers if offer.targets]
+        if len(self._all) > _MOST_LISTED:
+            return "the languages that /languages lists"
         return ", and ".join(f"from {o.code} to {', '.join(o.targets)}" for o in sources)
 
 
@@ -104,11 +109,17 @@ def _directions_of(service: Service) -> list[Direction]:
         return []
     if not (pairs := task.all_directions):
         raise UserError("This model does not name its languages. Give --from and --to.")
+    if task.tokenizer.in_language(pairs[0][1]).start_id != task.tokenizer.start_id:
+        raise UserError("This model is served for one target language at a time. Give --to.")
     return [Direction(service, task.with_languages(*pair, "This model")) for pair in pairs]
 
 
 def _with_glossary(directions: list[Direction], path: Path) -> list[Direction]:
     """Give a glossary to each direction whose languages it has."""
+    if len(directions) > _MOST_GLOSSARIES:
+        raise UserError(
+            f"There are {len(directions):,} directions. For a glossary, give --from or --to."
+        )
     terms, errors = {}, []
     for direction in directions:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from t2t.data.sides import Source
 from t2t.decoding.buckets import forced_width
 from t2t.decoding.constrained_search import Phrase
-from t2t.decoding.engine import SearchOptions
+from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
 from t2t.inference import alignment, attention_maps
@@ -23,7 +24,7 @@ from t2t.inference.work import Align, Pair, Score, Search, Work
 from t2t.serve.batcher import WorkQueue, answer
 from t2t.serve.protocol import HTTPError
 from t2t.tasks.classification.task import Classification
-from t2t.tasks.task import GenerationTask
+from t2t.tasks.task import GenerationTask, Task
 from t2t.tasks.translation import Translation
 from t2t.text.marks import Piece, plain
 
@@ -33,6 +34,8 @@ _LONG = 2000  # From so many characters on, the pipeline's own work would hold u
 
 class Service:
     def __init__(self, predictor: Predictor, beam: int | None) -> None:
+        if predictor.metadata.task.prompt is not None:
+            predictor = predictor.for_prediction()
         self._engine, self.task = predictor.engine, predictor.metadata.task
         if self.task.reads_files:
             raise UserError("This model reads media files, and only text is served.")
@@ -54,7 +57,7 @@ class Service:
                 work = await asyncio.to_thread(advance, steps, result)
             if isinstance(work, list):
                 return work
-            result = await self._answer(work, wanted)
+            result = await self._answer(self._engine_for(pipeline.task), work, wanted)
 
     async def predict(self, texts: list[str]) -> dict[str, list[Any]]:
         """The answers of a model that does not translate."""
@@ -69,26 +72,41 @@ class Service:
             return {"prediction": labels, "probabilities": probabilities}
         assert isinstance(task, GenerationTask)
         inputs = task.encode(lines, True, 1)
-        results = iter(await self._search([source for parts in inputs for source in parts], 1))
+        results = iter(
+            await self._search(self._engine, [source for parts in inputs for source in parts], 1)
+        )
         outputs = ([best.tokens for best, *_ in islice(results, len(parts))] for parts in inputs)
         return {"prediction": list(map(task.render, lines, outputs))}
 
-    async def attention(self, source: list[int], target: list[int]) -> dict[str, np.ndarray]:
-        (weights,) = await answer([(self._passes, partial(self._engine.attention, source, target))])
+    async def attention(
+        self, task: Task, source: list[int], target: list[int]
+    ) -> dict[str, np.ndarray]:
+        call = partial(self._engine_for(task).attention, source, target)
+        (weights,) = await answer([(self._passes, call)])
         return weights
 
-    async def _answer(self, work: Work, wanted: int) -> list[Any]:
+    def _engine_for(self, task: Task) -> Engine:
+        """The engine with one direction's language tokens. The compiled programs are shared."""
+        return replace(self._engine, framing=task.framing)
+
+    async def _answer(self, engine: Engine, work: Work, wanted: int) -> list[Any]:
         match work:
             case Search(sources, _, phrases):
-                return await self._search(sources, wanted, phrases)
+                return await self._search(engine, sources, wanted, phrases)
             case Score(pairs):
-                return await answer([(self._passes, partial(self._score, pair)) for pair in pairs])
+                return await answer(
+                    [(self._passes, partial(_score, engine, pair)) for pair in pairs]
+                )
             case Align(pairs, prefix_length):
-                calls = (partial(self._align, pair, prefix_length) for pair in pairs)
+                calls = (partial(self._align, engine, pair, prefix_length) for pair in pairs)
                 return await answer([(self._passes, call) for call in calls])
 
     async def _search(
-        self, sources: Sequence[Source], wanted: int, phrases: list[list[Phrase]] | None = None
+        self,
+        engine: Engine,
+        sources: Sequence[Source],
+        wanted: int,
+        phrases: list[list[Phrase]] | None = None,
     ) -> list[list[Hypothesis]]:
         options = self._options if phrases is None else self._options.constrained()
         inputs = []
@@ -97,7 +115,7 @@ class Service:
                 raise HTTPError(
                     413, f"A sentence has {len(source):,} subwords, and the most is {most:,}."
                 )
-            request = self._engine.request(source, [], options, phrases[number] if phrases else ())
+            request = engine.request(source, [], options, phrases[number] if phrases else ())
             room = max(request.limit, request.width)
             queue = next(queue for n, queue in self._searches[options].items() if room <= n)
             inputs.append((queue, request._replace(wanted=wanted)))
@@ -118,11 +136,13 @@ class Service:
         if not isinstance(task, Translation):
             return queues
         queues += self._search_queues(self._options.constrained())
-        self.most_attended = min(attention_maps.LONGEST, engine.most_tokens)
-        sides = _of_each_width(min(self.most_attended, max(self._searches[self._options])))
+        special = max(len(engine.framing.opening), len(engine.framing.closing))
+        self.most_attended = min(attention_maps.LONGEST, engine.most_tokens) - special
+        widest = min(self.most_attended + special, max(self._searches[self._options]))
+        sides = [side[special:] for side in _of_each_width(widest)]
         passes: list[Any] = [partial(engine.attention, side, side) for side in sides]
         if task.tokenizer.unknown_id not in task.tokenizer.unusable_ids:  # It may lose a letter.
-            passes += [partial(self._score, (side, side)) for side in sides]
+            passes += [partial(_score, engine, (side, side)) for side in sides]
         self._passes = WorkQueue(_call_each, 1, passes)
         return [*queues, self._passes]
 
@@ -138,15 +158,16 @@ class Service:
     def _classify(self, sources: Mapping[int, list[int]]) -> dict[int, np.ndarray]:
         return dict(zip(sources, self._engine.classify(list(sources.values())), strict=True))
 
-    def _score(self, pair: Pair) -> float:
-        return self._engine.score_pairs([pair])[0].sum()
-
-    def _align(self, pair: Pair, prefix_length: int) -> np.ndarray:
+    def _align(self, engine: Engine, pair: Pair, prefix_length: int) -> np.ndarray:
         if max(map(len, pair)) <= self.most_attended:  # The page's program is compiled already.
-            attention = self._engine.attention(*pair)["cross"]
+            attention = engine.attention(*pair)["cross"]
         else:
-            ((_, attention),) = self._engine.cross_attentions([pair])
+            ((_, attention),) = engine.cross_attentions([pair])
         return alignment.token_alignment(attention, prefix_length)
+
+
+def _score(engine: Engine, pair: Pair) -> float:
+    return engine.score_pairs([pair])[0].sum()
 
 
 def _call_each(calls: Mapping[int, Any]) -> dict[int, Any]:

@@ -62,6 +62,7 @@ def adapting_parts(model_spec: ModelSpec) -> list[str]:
     """The parts that are trained when the rest of the model is frozen."""
     added = {"adapters": ["adapters"], "lora": ["lora_attention", "lora_feed_forward"]}
     names = [*added[model_spec.adapt.method], "norms"] if model_spec.adapt.method in added else []
+    names += ["embedding_norms"] if names and model_spec.config.embedding_norm else []
     return [*names, "output_layer"] if model_spec.output_layer.head_size else names
 
 
@@ -145,7 +146,8 @@ def parts_of(
     projections = f"the projections of queries, keys, values and output{biases}"
     positions = {
         "sinusoidal": ModelPart(0, 0, "sinusoids are not learned"),
-        "learned": ModelPart(1, P * D, "a vector for each position"),
+        "fairseq": ModelPart(0, 0, "sinusoids are not learned"),
+        "learned": ModelPart(1 + model.separate_positions, P * D, "a vector for each position"),
         "relative": ModelPart(2, P, "in each stack, a number for each head and class of distance"),
     }
     if model_spec.output_layer.head_size:
@@ -183,6 +185,14 @@ def parts_of(
         )
         each = (letters_of(model_spec, letter)["S"] + int(model_spec.input_layer.features > 0)) * D
         parts["input_layer"] = ModelPart(1, each, f"the source's own: {what}")
+    if (media := model_spec.input_layer.media) and media.has_windows:
+        each = (3 * media.mel_bins + 1 + 3 * D + 1 + media.window) * D
+        why = "two convolutions of width 3, with biases, and a vector for each position"
+        parts["input_layer"] = ModelPart(1, each, why)
+    if model.embedding_norm:
+        parts["embedding_norms"] = ModelPart(
+            2, 2 * D, "a scale and a bias after each stack's embeddings"
+        )
     if model_spec.adapt.method == "adapters":
         why = "after each sub-layer: down to M and up to D again, with both biases"
         parts["adapters"] = ModelPart(2 * L + 3 * N, added.feed_forward + D + M, why)

@@ -187,7 +187,7 @@ def _training_key(config: Config, digest: Callable[[Corpus, ReadOptions], object
 
     Defaults are left out, so a release with more keys finds the same runs.
     """
-    if not config.data.is_parallel:
+    if config.task != "translation":
         raise UserError(f"A sweep compares translations, and cannot take task={config.task}.")
     learning = {"data", "model", "train", "adapt", "distill"}
     sections = config.model_dump(mode="json", exclude_defaults=True, include=learning)

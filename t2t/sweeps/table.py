@@ -93,8 +93,10 @@ def _legend(sweep: Sweep, summaries: Sequence[Summary]) -> str:
     signatures = ", ".join(sorted({f"`{result.signature}`" for result in results}))
     kind = f"sacreBLEU ({signatures})" if sweep.score == "bleu" else "paper-style (approximate)"
     devices = ", ".join(sorted({result.devices for result in results}))
+    firsts = (next(iter(job.config.data.scored_sets(sweep.split).values())) for job in sweep.jobs)
+    labels = ", ".join(dict.fromkeys(first.label for first in firsts if first.label))
     return (
-        f"\nBLEU is {kind}, on `data.{sweep.split}`.\n"
+        f"\nBLEU is {kind}, on `data.{sweep.split}`{labels and f' ({labels})'}.\n"
         "Figures are means over the seeds. The interval and p are from a paired bootstrap over "
         "the lines, of each row's median run.\n"
         f"Time and FLOPs are those of the updates, on {devices}.\n"

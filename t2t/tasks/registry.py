@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from t2t.config import Config, DataConfig
+from t2t.config import Config, DataConfig, MediaConfig
 from t2t.config.spec import ModelSpec
-from t2t.data.tokenizers.imported import IMPORTED_FILES, NUMBERING_FILE, ImportedTokenizer
+from t2t.data.tokenizers.byte_level import BYTE_LEVEL_FILE, ByteLevelTokenizer
+from t2t.data.tokenizers.imported import IMPORTED_FILES, ImportedTokenizer
+from t2t.data.tokenizers.numbering import NUMBERING_FILE
+from t2t.data.tokenizers.pair import TokenizerPair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SUBWORDS_FILE, SentencePieceTokenizer
 from t2t.data.tokenizers.words import WORDS_FILE, Words
@@ -16,10 +19,12 @@ from t2t.tasks.media.task import Captioning, MediaClassification, Transcription
 from t2t.tasks.parsing import tokenizers as parsing_tokenizers
 from t2t.tasks.parsing.task import Parsing
 from t2t.tasks.task import Task
+from t2t.tasks.text_to_text import TextToText
 from t2t.tasks.translation import Translation
 
 TASKS: tuple[type[Task], ...] = (
     Translation,
+    TextToText,
     Classification,
     MediaClassification,
     Parsing,
@@ -32,7 +37,7 @@ _EXTENSIONS: dict[str, Callable[[bytes, Tokenizer], Tokenizer]] = {
     features.FEATURES_FILE: features.load,
     parsing_tokenizers.BRACKETS_FILE: parsing_tokenizers.load,
 }
-TOKENIZER_FILES = SUBWORDS_FILE, *IMPORTED_FILES, WORDS_FILE, *_EXTENSIONS
+TOKENIZER_FILES = SUBWORDS_FILE, *IMPORTED_FILES, BYTE_LEVEL_FILE, WORDS_FILE, *_EXTENSIONS
 
 
 def task_of(data: DataConfig) -> type[Task]:
@@ -74,9 +79,17 @@ def load_tokenizer(files: Mapping[str, bytes]) -> Tokenizer:
             return extend(files[name], load_tokenizer(others))
     if WORDS_FILE in files:
         return Words(files[WORDS_FILE])
+    if BYTE_LEVEL_FILE in files:
+        return ByteLevelTokenizer(files)
     if NUMBERING_FILE in files:
         return ImportedTokenizer(files)
     return SentencePieceTokenizer(files[SUBWORDS_FILE])
+
+
+def transcription_of(media: MediaConfig, text: Tokenizer) -> Task:
+    """The task of an imported speech recognizer."""
+    tokenizer = TokenizerPair(features.Features.of(media, media.window), text)
+    return Transcription(tokenizer, "file", "text", media.window)
 
 
 def _find(name: str, reads_files: bool) -> type[Task]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from t2t.config import Config, DataConfig
+from t2t.config import Config, DataConfig, DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.sides import Source
 from t2t.data.text import Pair, lines_of, normalise
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.protocol import Framing, Tokenizer
 from t2t.errors import UserError
 
 
@@ -105,6 +105,14 @@ class Task(ABC):
     ) -> Self:
         """This task with the languages that the user asked for."""
         return self
+
+    @property
+    def framing(self) -> Framing:
+        return self.tokenizer.framing(self.source_lang, self.target_lang)
+
+    def for_prediction(self, decode: DecodeConfig) -> tuple["Task", DecodeConfig]:
+        """The task that `predict` performs with this model, and its search."""
+        return self, decode
 
     def tidy(self, line: str) -> str:
         """Normalize a caller's line for `encode`."""

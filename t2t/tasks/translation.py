@@ -3,26 +3,29 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain, pairwise
+from itertools import chain, pairwise, product
 from typing import TYPE_CHECKING, Self
 
-from t2t.config import DataConfig
+from t2t.config import DataConfig, DecodeConfig
 from t2t.data.text import Pair
+from t2t.data.tokenizers.byte_level import ByteLevelTokenizer
 from t2t.data.tokenizers.pieces import starts_character, starts_word
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.errors import UserError
-from t2t.system.console import notice
-from t2t.tasks.task import GenerationTask
+from t2t.system.console import notice, notice_once
+from t2t.tasks.task import Task
+from t2t.tasks.text_task import TextTask, check_lengths
+from t2t.tasks.text_to_text import TextToText
 from t2t.text import languages, sentences
 
 if TYPE_CHECKING:
     from t2t.metrics import Scores
 
-_LONGEST_PAIR = 2048
+_FREE_PROMPT = {"beam": 1, "max_length": 256}  # Flan-T5 publishes no search, and so is greedy.
 
 
-class Translation(GenerationTask):
+class Translation(TextTask):
     name, output_name, metric = "translation", "translation", "BLEU"
     score_names = {"bleu": "sacreBLEU", "chrf": "chrF", "bleu_paper": "paper-style BLEU"}
 
@@ -34,9 +37,17 @@ class Translation(GenerationTask):
     @property
     def all_directions(self) -> list[Pair]:
         """Every pair of languages that the model is known to translate, with the chosen first."""
+        if self._is_many_to_many:
+            sources = [self.source_lang] if self.source_lang else self.choices
+            pairs = product(sources, [self.target_lang] if self.target_lang else self.choices)
+            return [(source, target) for source, target in pairs if source != target]
         others = self.directions or (self.tokenizer.directions if self.choices else ())
         known = [(self.source_lang, target) for target in (self.target_lang, *self.choices)]
         return list(dict.fromkeys(pair for pair in (*known, *others) if all(pair)))
+
+    @property
+    def _is_many_to_many(self) -> bool:
+        return bool(self.choices) and self.tokenizer.marks_source_language
 
     @classmethod
     def extend_tokenizer(
@@ -48,8 +59,14 @@ class Translation(GenerationTask):
             data.directions or tokenizer.language_tokens
         ):
             tokenizer = tokenizer.with_language_tokens(targets)
-        prefixes = {tuple(tokenizer.task_prefix(data.source_lang, target)) for target in targets}
-        if len(prefixes) < len(targets):
+        if isinstance(
+            tokenizer, ByteLevelTokenizer
+        ):  # A word's tokens must not depend on its place.
+            tokenizer = tokenizer.with_numbering(leading_space=True)
+        tokenizer = tokenizer.in_language(data.target_lang)
+        asked = [(data.source_lang, target) for target in targets]
+        ways = {(*tokenizer.task_prefix(*pair), tokenizer.framing(*pair).opening) for pair in asked}
+        if len(ways) < len(targets):
             raise UserError(
                 f"This vocabulary cannot ask for each of {', '.join(targets)} by a token or a "
                 "prefix of its own.\nLearn a new one: with train.init, set "
@@ -68,6 +85,8 @@ class Translation(GenerationTask):
             return replace(self, source_lang=source, target_lang=target, choices=(), directions=())
         if self.directions:
             return self._in_direction((source_lang, target_lang), model)
+        if self._is_many_to_many:
+            return self._between(source_lang, target_lang, model)
         directions = self.tokenizer.directions if self.choices else ()
         other = languages.nearest(source_lang or self.source_lang, [pair[0] for pair in directions])
         if other and other != self.source_lang:
@@ -96,6 +115,19 @@ class Translation(GenerationTask):
             source_lang=pick(source_lang, self.source_lang, sources),
             target_lang=pick(target_lang, self.target_lang, self.targets),
         )
+
+    def _between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
+        def chosen(asked: str | None, default: str) -> str:
+            if asked and not languages.choose(asked, self.choices):
+                raise UserError(f"{model} does not know {asked}. It has {', '.join(self.choices)}.")
+            return languages.choose(asked, self.choices) or "" if asked else default
+
+        source, target = (
+            chosen(source_lang, self.source_lang),
+            chosen(target_lang, self.target_lang),
+        )
+        tokenizer = self.tokenizer.in_language(target) if target else self.tokenizer
+        return replace(self, tokenizer=tokenizer, source_lang=source, target_lang=target)
 
     def _in_direction(self, asked: tuple[str | None, str | None], model: object) -> Self:
         """Narrow the directions to those asked for. A side that they leave open stays empty."""
@@ -127,14 +159,37 @@ class Translation(GenerationTask):
                 f"Choose a direction, among {self._listed(self.directions)}.\n"
                 "Give --from and --to, or in Python source_lang= and target_lang=."
             )
+        if self.tokenizer.marks_source_language:
+            if not (self.source_lang and self.target_lang):
+                raise UserError(
+                    "This model must be told both languages.\n"
+                    "Give --from and --to, or in Python source_lang= and target_lang=."
+                )
+            return self.tokenizer.task_prefix(self.source_lang, self.target_lang)
         if self.prompt is not None:
             return self.tokenizer.source.encode([self.prompt])[0][:-1]
         source_lang = self.source_lang or "en"
-        asking = partial(self.tokenizer.task_prefix, source_lang)
-        if not self.target_lang and (self.choices or asking("en") != asking("sw")):
+        if not self.target_lang and (self.choices or self._needs_a_target):
             among = f", among {', '.join(self.choices)}" if self.choices else ""
             raise UserError(f"Choose the target language{among}: --to, or in Python target_lang=.")
         return self.tokenizer.task_prefix(source_lang, self.target_lang)
+
+    def for_prediction(self, decode: DecodeConfig) -> tuple[Task, DecodeConfig]:
+        """A T5 that is asked for no language takes each line as its prompt."""
+        tokenizer = self.tokenizer
+        if self.target_lang or self.directions or not tokenizer.takes_prompts:
+            return self, decode
+        if self.prompt is None:
+            if tokenizer.languages or not (self.choices or self._needs_a_target):
+                return self, decode
+            notice_once("Without --to, each line is the model's whole prompt.")
+        task = TextToText(tokenizer, "source", "target", self.max_length, prompt=self.prompt or "")
+        return task, decode.model_copy(update=_FREE_PROMPT)
+
+    @property
+    def _needs_a_target(self) -> bool:
+        asking = partial(self.tokenizer.task_prefix, self.source_lang or "en")
+        return asking("en") != asking("sw")
 
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
@@ -161,21 +216,9 @@ class Translation(GenerationTask):
         if len(prefixes) != len(inputs):
             raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
         encoded = self.tokenizer.encode(prefixes)
-        _check_lengths("prefix", encoded, self.max_length, first)
+        check_lengths("prefix", encoded, self.max_length, first)
         lines = zip(encoded, inputs, strict=True)
         return [[] if part else ids[:-1] for ids, parts in lines for part in range(len(parts))]
-
-    def encode_pairs(
-        self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int
-    ) -> list[tuple[list[int], list[int]]]:
-        """Encode pairs without splitting them, as the matching place in a target is unknown."""
-        if len(sources) != len(targets):
-            raise UserError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
-        inputs = [[*self.request, *ids] for ids in self.tokenizer.source.encode(sources)]
-        outputs = self.tokenizer.encode(targets)
-        for name, side in ("source", inputs), ("target", outputs):
-            _check_lengths(name, side, min(most_tokens, _LONGEST_PAIR), first)
-        return list(zip(inputs, outputs, strict=True))
 
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
         return sentences.join(map(self.tokenizer.decode, outputs))
@@ -202,11 +245,6 @@ class Translation(GenerationTask):
 
         return bleu(outputs, references, self.target_lang or None, tokenize)
 
-    @property
-    def room(self) -> int:
-        """The most tokens of text in a source, which also has a task prefix and an end token."""
-        return max(1, self.max_length - 1 - len(self.request))
-
     def cuts(self, ids: list[int]) -> Iterator[int]:
         """Yield where to cut ids to fit: between words if possible, else between characters."""
         start = 0
@@ -232,13 +270,4 @@ class Translation(GenerationTask):
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
         for start, end in pairwise([0, *self.cuts(ids), len(ids)]):
             if start < end:
-                yield [*self.request, *ids[start:end], self.tokenizer.end_id]
-
-
-def _check_lengths(name: str, encoded: Sequence[list[int]], most: int, first: int) -> None:
-    for number, ids in enumerate(encoded, first):
-        if len(ids) > most:
-            raise UserError(
-                f"The {name} of line {number:,} has {len(ids):,} tokens, and the most is {most:,}. "
-                "Shorten it."
-            )
+                yield [*self.request, *ids[start:end], self.tokenizer.source.end_id]

@@ -125,6 +125,17 @@ def nearest(wanted: str, labels: Sequence[str]) -> str | None:
     return best if closeness(wanted, best) or best.casefold() == wanted.casefold() else None
 
 
+def choose(wanted: str, labels: Sequence[str]) -> str | None:
+    """As `nearest`, but the user must choose if several fit equally, as two scripts may."""
+    if wanted in labels or not (best := nearest(wanted, labels)):
+        return wanted if wanted in labels else None
+    tied = [label for label in labels if closeness(wanted, label) == closeness(wanted, best) > 0]
+    if tied[1:]:
+        listed = " or ".join(f"{label} for {full_name(label)}" for label in tied)
+        raise UserError(f"The model has {wanted} in several forms. Say which: {listed}.")
+    return best
+
+
 def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list[int]]:
     """The indices of the labels that best fit the source and the target. No label serves both."""
     scores = [[closeness(side, label) for label in labels] for side in wanted]

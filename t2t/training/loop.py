@@ -64,7 +64,8 @@ def train(
         ):
             profiler.after(start, state)
             flops = _flops_per_token(trainer, batches)
-            monitor = Monitor(settings, trainer.learning_rate, flops, peak, log, health, bar)
+            rate = trainer.learning_rate if trainer.follows_schedule else None
+            monitor = Monitor(settings, rate, flops, peak, log, health, bar)
             for step, batch in enumerate(device_batches(batches, numbers, mesh), start + 1):
                 state, results = trainer.update(state, batch, step)
                 stop = requests.poll()

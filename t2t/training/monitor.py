@@ -27,6 +27,17 @@ _SECONDS_BETWEEN_UPDATES = 0.2  # Of the progress line.
 _STUCK = "No step has ended for an hour. Check the devices and the network, and run again."
 
 
+def _in_blocks(learning_rate: optax.Schedule) -> Callable[[int], float]:
+    """Each step's rate. One call for each step would wait behind the queued train steps."""
+    rates = jax.jit(jax.vmap(lambda updates_done: jnp.float32(learning_rate(updates_done))))
+
+    @functools.lru_cache(maxsize=1)
+    def rates_of(block: int) -> np.ndarray:
+        return np.asarray(rates(block * _RATES_AT_ONCE + np.arange(_RATES_AT_ONCE)))
+
+    return lambda step: float(rates_of((step - 1) // _RATES_AT_ONCE)[(step - 1) % _RATES_AT_ONCE])
+
+
 class Monitor:
     """Reads and logs each step's metrics late, so that the devices never wait for the host.
 
@@ -37,7 +48,7 @@ class Monitor:
     def __init__(
         self,
         train: TrainConfig,
-        learning_rate: optax.Schedule,
+        learning_rate: optax.Schedule | None,
         flops: float,
         peak: Callable[[], float],
         log: Log,
@@ -47,17 +58,7 @@ class Monitor:
         self._train, self._log, self._health, self._show = train, log, health, show
         self._flops, self._peak, self._top_speed = flops, peak, peak() / flops
         self._remeasurements = 3
-        rates = jax.jit(jax.vmap(lambda updates_done: jnp.float32(learning_rate(updates_done))))
-
-        @functools.lru_cache(maxsize=1)
-        def rates_of(block: int) -> np.ndarray:
-            """The learning rates of a block of steps.
-
-            One call for each step would wait behind the train steps that are queued on the device.
-            """
-            return np.asarray(rates(block * _RATES_AT_ONCE + np.arange(_RATES_AT_ONCE)))
-
-        self._rates_of = rates_of
+        self._rate_at = _in_blocks(learning_rate) if learning_rate else None
         self._unread: deque[tuple[int, dict[str, jax.Array]]] = deque()
         self._sums: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
@@ -119,14 +120,13 @@ class Monitor:
         return min(1.0, speed / self._top_speed)
 
     def _means(self, step: int) -> dict[str, float]:
-        block, place = divmod(step - 1, _RATES_AT_ONCE)
         sums, self._sums = self._sums, Counter()
         speed = sums["tokens"] / sums["seconds"]
         return {
             "loss": sums["loss"] / sums["tokens"],
             "perplexity": perplexity(sums["nll"] / sums["tokens"]),
             "gradient_norm": sums["gradient_norm"] / sums["steps"],
-            "learning_rate": float(self._rates_of(block)[place]),
+            **({"learning_rate": self._rate_at(step)} if self._rate_at else {}),
             "target_tokens_per_second": speed,
             "mfu": self._mfu(speed),
             "seconds": sums["seconds"],

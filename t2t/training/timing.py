@@ -71,5 +71,5 @@ def synthetic(
     if model_spec.output_layer.target_length(width) == 1:
         target = Ragged(ids[:count], np.arange(count + 1))
     return make_data_loader(
-        source, target, config.train, mesh, micro_batch_tokens, config.data.is_parallel
+        source, target, config.train, mesh, micro_batch_tokens, config.data.sides_are_alike
     )

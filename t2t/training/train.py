@@ -19,7 +19,7 @@ from t2t.data.loader import DataLoader, layout_of
 from t2t.data.prepare import Prepared, prepare, sample_lengths
 from t2t.data.sampler import buckets_for_sample
 from t2t.distributed import devices, hardware, multihost, startup
-from t2t.inference.loading import read
+from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
 from t2t.system.console import muted, notice
 from t2t.tasks.registry import spec_of
@@ -123,7 +123,7 @@ def _encode(
     host_checks.check_same_store(data)
     sides = data.source, data.target
     return data, make_data_loader(
-        *sides, train, mesh, micro_batch_tokens, config.data.is_parallel, buckets
+        *sides, train, mesh, micro_batch_tokens, config.data.sides_are_alike, buckets
     )
 
 
@@ -153,6 +153,8 @@ def _learn(
         )
         facts = {"devices": devices.describe(mesh), "precision": trainer.model_spec.dtype.__name__}
         facts |= fork.facts() if fork else {}
+        if config.train.init and not start and (origin := describe(config.train.init).origin):
+            facts["init"] = origin
         pair_hashes = run_corpora.store(run, config.data, inputs.corpus, inputs.history)
         run.begin(stored, tokenizer, inputs.digests, pair_hashes, plugin, step=start, **facts)
 

@@ -34,6 +34,7 @@ from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.stacking import Stacking, Stacks
 from t2t.training.step import FrozenParams, Objective, TrainState, make_train_step
 from t2t.training.variants import any_optimizer
+from t2t.training.variants.any_loss import with_likelihood
 from t2t.training.variants.distillation import distillation
 from t2t.training.variants.r_drop import r_drop
 from t2t.training.variants.remat import with_remat
@@ -76,6 +77,10 @@ class Trainer:
         self.learning_rate = self.plugged.get("schedule", schedule)(
             config.train, config.model.d_model
         )
+        self.token_loss = with_likelihood(self.plugged["loss"]) if "loss" in self.plugged else None
+        self.follows_schedule = "optimizer" not in self.plugged or any_optimizer.follows_schedule(
+            partial(self.plugged["optimizer"], config.train), self.learning_rate, parameters
+        )
         self._optimizer = self._make_optimizer()
         self.shapes = TrainState(parameters, jax.eval_shape(self._optimizer.init, parameters))
         """The shapes of the state as a checkpoint holds it, with every tensor under its own name.
@@ -98,7 +103,8 @@ class Trainer:
         if "optimizer" not in self.plugged:
             return make_optimizer(train, self.learning_rate, self.mesh, self.model_spec.dtype)
         clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
-        optimizer = optax.chain(clip, self.plugged["optimizer"](train, self.learning_rate))
+        plugged = self.plugged["optimizer"](train, self.learning_rate)
+        optimizer = optax.chain(clip, optax.GradientTransformation(plugged.init, plugged.update))
         return any_optimizer.on_named_tensors(optimizer, self.stacking)
 
     def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
@@ -166,7 +172,7 @@ class Trainer:
             if teacher:
                 loss = partial(distillation, teacher=teacher, weight=self.config.distill.weight)
             loss = partial(loss, smoothing=train.label_smoothing, attention=attention)
-            return loss(model, batch, key, token_loss=self.plugged.get("loss"))
+            return loss(model, batch, key, token_loss=self.token_loss)
 
         step = make_train_step(
             self.model_spec,

@@ -16,7 +16,7 @@ from t2t.errors import UserError
 from t2t.inference.loading import describe
 from t2t.training import host_checks
 from t2t.training.resume import Fork
-from t2t.training.variants.fine_tuning import with_missing_characters
+from t2t.training.variants.fine_tuning import trimmed_if_asked, with_missing_characters
 from t2t.training.variants.given_vocabulary import given_or_learned
 from t2t.training.variants.teacher import Teacher
 
@@ -90,7 +90,10 @@ def _vocabulary(
         return fork.parent.tokenizer()
     if config.train.init and not config.train.new_vocabulary:
         tokenizer = describe(config.train.init).task.tokenizer
-        return extend_for_task(with_missing_characters(tokenizer, config, text), config.data, text)
+        tokenizer = extend_for_task(
+            with_missing_characters(tokenizer, config, text), config.data, text
+        )
+        return trimmed_if_asked(tokenizer, config, text)
     if teacher and config.distill.distributions and not config.data.tokenizer:
         return extend_for_task(teacher.teacher_tokenizer(config), config.data, text)
     return given_or_learned(config.data, text)

@@ -106,7 +106,7 @@ class Validation:
         batching = config.train.batching if self._metadata.plugin else "packed"
         train = config.train.model_copy(update={"batching": batching})
         batches = make_data_loader(
-            source, target, train, mesh, self._micro_batch_tokens, config.data.is_parallel
+            source, target, train, mesh, self._micro_batch_tokens, config.data.sides_are_alike
         )
         return _Set(scored, [pair[0] for pair in pairs], [pair[1] for pair in pairs], batches)
 
@@ -173,7 +173,7 @@ def loss_sums(trainer: Trainer) -> jax.stages.Wrapped:
 
     def sums(stacks: Stacks, frozen: Parameters, batch: JoinedBatch) -> PyTree:
         model = build_model(trainer.model_spec, trainer.stacking.unstack(stacks) | frozen)
-        smoothing, token_loss = trainer.config.train.label_smoothing, trainer.plugged.get("loss")
+        smoothing, token_loss = trainer.config.train.label_smoothing, trainer.token_loss
         without_dropout = partial(
             cross_entropy_loss, model, key=None, smoothing=smoothing, token_loss=token_loss
         )

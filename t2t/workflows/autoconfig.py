@@ -40,6 +40,7 @@ _CPU_MINUTES, _ACCELERATOR_MINUTES = 60, 12 * 60
 _SAMPLE = 20_000
 _UTILISATION = 0.35  # The share of the peak FLOP/s to assume, until a trial has measured it.
 _MARGIN = 0.95
+_OF_ITS_CORPUS = {"min_length", "max_length", "no_repeat"}  # Fine-tuning does not inherit these.
 _WHERE = "the chosen settings"
 
 
@@ -118,7 +119,9 @@ class _Chooser:
     def _trial(self, config: Config, seconds: float) -> timing.Timing:
         config = plugin_checks.checked(config, self.plugin) if self.plugin else config
         micro_batch_tokens = compiling.micro_batch_tokens(config, self.mesh)
-        batches = make_data_loader(*self.sample, config.train, self.mesh, micro_batch_tokens)
+        batches = make_data_loader(
+            *self.sample, config.train, self.mesh, micro_batch_tokens, config.data.sides_are_alike
+        )
         model_spec = replace(ModelSpec.of(config, self.corpus.vocab_size), plugin=self.plugin)
         return timing.trial(Trainer(config, model_spec, self.mesh), batches, seconds)
 
@@ -160,7 +163,7 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
     host_checks.check_same_data(text.digests)
     if start:
         fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
-        fixed["decode"] = start.decode.model_dump() | fixed["decode"]
+        fixed["decode"] = start.decode.model_dump(exclude=_OF_ITS_CORPUS) | fixed["decode"]
     else:
         fixed["decode"] = autoconfig_rules.DECODING | fixed["decode"]
         _warn_if_few(text.kept)
@@ -174,7 +177,8 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
 
     sides = encode_pairs(text.sample(_SAMPLE), tokenizer, user_config.data.languages)
     longer = np.maximum(*(side.lengths() for side in sides))
-    longest = fixed["data"].setdefault("max_length", autoconfig_rules.max_length(longer, model))
+    usual = autoconfig_rules.max_length(longer, model, user_config.data.sides_are_alike)
+    longest = fixed["data"].setdefault("max_length", usual)
     if longer.min() > longest:
         raise UserError(
             f"Every pair is longer than data.max_length={longest} tokens.\n"

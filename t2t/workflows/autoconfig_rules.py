@@ -88,12 +88,14 @@ def vocab_size(pairs: int, alphabet: int) -> int:
     return int(np.clip(round(35 * math.sqrt(pairs) + alphabet, -2), SMALLEST_VOCABULARY, 37_000))
 
 
-def max_length(lengths: np.ndarray, model: ModelConfig) -> int:
+def max_length(lengths: np.ndarray, model: ModelConfig, has_sentences: bool = True) -> int:
     """A length that fits all but one pair in 200.
 
     Rows are packed to this width, so less is faster.
     """
-    longest = int(np.clip(8 * math.ceil(np.quantile(lengths, 0.995) / 8), 48, 256))
+    longest = int(
+        np.clip(8 * math.ceil(np.quantile(lengths, 0.995) / 8), 48, 256 if has_sentences else 1024)
+    )
     return min(longest, model.max_positions) if model.positions == "learned" else longest
 
 

@@ -107,6 +107,6 @@ def batches(
     settings, loaded = completed(load_config(config, *overrides), None, None, plugin)
     inputs = prepare_training_data(settings, None, None, loaded, tokenizer)
     data = prepare(settings.data, inputs.text, inputs.tokenizer)
-    sides, are_alike = (data.source, data.target), settings.data.is_parallel
+    sides, are_alike = (data.source, data.target), settings.data.sides_are_alike
     loader = make_data_loader(*sides, settings.train, mesh, _WHOLE_BATCH, are_alike)
     return Batches(settings, inputs.text.scored, data, loader, loaded)

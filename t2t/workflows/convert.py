@@ -130,7 +130,7 @@ def export(
             raise UserError("\n".join(lines))
         metadata, weights, _ = read(model)
         _FORMATS[format].write(metadata, weights, folder)
-        directions.write(metadata.translation, folder)
+        directions.write(metadata.task, folder)
     return locate(output)
 
 
@@ -142,8 +142,6 @@ def _obstacles(metadata: ModelMetadata, format: str) -> list[str]:
     )
     if (kind := metadata.task.tokenizer.kind) != "subwords":
         reasons.append(f"it writes {kind}, and must write subwords")
-    if metadata.task.reads_files:
-        reasons.append(f"it reads {metadata.task.corpus_format.name}, and must read text")
     for transform in metadata.added_layers:
         remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
         reasons.append(f"transforms holds {transform.kind}{remedy}")

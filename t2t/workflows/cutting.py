@@ -39,7 +39,7 @@ def sample(metadata: ModelMetadata, config: Config, text: Splits) -> list[Batch]
     small = config.train.model_copy(update={"batching": batching, "batch_tokens": _BATCH_TOKENS})
     one = devices.mesh_of(jax.local_devices()[:1])
     source, target = (side.take(fitting) for side in sides)
-    batches = make_data_loader(source, target, small, one, 2**20, config.data.is_parallel)
+    batches = make_data_loader(source, target, small, one, 2**20, config.data.sides_are_alike)
     updates = range(batches.plan.updates_per_epoch)
     return [jax.tree.map(lambda cells: cells[0], batches[number]) for number in updates]
 

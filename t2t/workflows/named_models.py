@@ -40,6 +40,9 @@ def config_and_spec(model: ConfigLike, overrides: Sequence[Override]) -> tuple[C
         if config.train.init:
             start, start_spec = _of_model(config.train.init)
             settings["model"] = start["model"] | settings.get("model", {})
+            if "media" in start:
+                settings["media"] = start["media"] | settings.get("media", {})
+                settings["data"] |= {"max_length": start["data"]["max_length"]} | settings["data"]
             if not config.train.new_vocabulary:
                 known = replace(start_spec, output_layer=OutputLayer())
     else:
@@ -62,7 +65,13 @@ def config_and_spec(model: ConfigLike, overrides: Sequence[Override]) -> tuple[C
 def _of_model(name: str) -> tuple[dict[str, Any], ModelSpec]:
     folder = locate(name)
     if imported := shape_of(name):
-        return {"data": dict(_NO_DATA), "model": imported[0].model_dump()}, ModelSpec(*imported)
+        settings: dict[str, Any] = {"data": dict(_NO_DATA), "model": imported.config.model_dump()}
+        if media := imported.input_layer.media:
+            settings |= {"task": "transcription", "media": media.model_dump()}
+            settings["data"]["max_length"] = media.window
+        elif imported.config.positions == "learned":
+            settings["data"]["max_length"] = min(256, imported.config.max_positions)
+        return settings, imported
     if (run := Run(folder)).exists:
         _refuse_own_layers(name, run.plugin_record())
         return run.config().model_dump(), spec_of(run.config(), run.tokenizer())

@@ -14,7 +14,7 @@ from t2t.config.plugin import LAYERS, PluginLike, check_named
 from t2t.data.gathering import gather_for_training
 from t2t.distributed import devices
 from t2t.errors import UserError
-from t2t.inference.loading import load, load_plain
+from t2t.inference.loading import describe, load, load_plain
 from t2t.inference.predictor import Predictor
 from t2t.parameters import digest
 from t2t.system import cache, outputs
@@ -85,6 +85,8 @@ def prune(
         smaller = load(pruned, plugin=plugin)
         smaller.save(folder)
         return smaller
+    if (earlier := Run(folder)).has_begun and earlier.config().model == describe(pruned).model:
+        pruned = locate(earlier.config().train.init or pruned)  # Another release's cache entry.
     steps = steps or max(1, settings.train.steps // 4)
     recovery = _recovery(origin.folder, pruned, settings, steps, overrides)
     return train(recovery, output, plugin=plugin, callbacks=callbacks)

@@ -138,7 +138,7 @@ NORM = "encoder.final_layer_norm.weight"
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda f: change_config(f, model_type="bart"), "'bart'"),
+        (lambda f: change_config(f, model_type="bert"), "'bert'"),
         (lambda f: change_config(f, dense_act_fn="mish"), "mish"),
         (lambda f: change_config(f, d_model=None), "d_model"),
         (lambda f: change_tensors(f, lambda t: t.pop(NORM)), f"{NORM}, it holds nothing"),

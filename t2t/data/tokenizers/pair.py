@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from t2t.config.spec import OutputLayer
 from t2t.data.sides import Ragged
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.protocol import Framing, Tokenizer
 
 
 class TokenizerPair(Tokenizer):
@@ -19,7 +19,11 @@ class TokenizerPair(Tokenizer):
         self.sha256 = hashlib.sha256((source.sha256 + target.sha256).encode()).hexdigest()
         self.kind, self.size, self.pieces = target.kind, target.size, target.pieces
         self.pad_id, self.end_id, self.unknown_id = target.pad_id, target.end_id, target.unknown_id
-        self.unusable_ids = [target.pad_id, target.unknown_id]
+        self.unusable_ids = sorted(
+            {target.pad_id, target.unknown_id, *target.unusable_ids} - {target.end_id}
+        )
+        self.start_id, self.languages = target.start_id, target.languages
+        self.most_tokens = target.most_tokens
         self.input_only_id = target.input_only_id
         self.input_layer = source.input_layer
         self.output_layer = output_layer or target.output_layer
@@ -35,6 +39,12 @@ class TokenizerPair(Tokenizer):
     @property
     def blank_ids(self) -> Sequence[int]:
         return self._target.blank_ids
+
+    def framing(self, source_lang: str, target_lang: str) -> Framing:
+        return self._target.framing(source_lang, target_lang)
+
+    def in_language(self, target_lang: str) -> Tokenizer:
+        return TokenizerPair(self._source, self._target.in_language(target_lang), self.output_layer)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._target.encode(texts)

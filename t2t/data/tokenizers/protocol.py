@@ -1,12 +1,42 @@
 """The protocol of all tokenizers, which turn one side of a pair into what the model takes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from t2t.config.spec import InputLayer, OutputLayer
 from t2t.data.sides import Ragged
+from t2t.errors import UserError
 
 WORD_MARK = "\u2581"  # SentencePiece's sign for the space before a word.
+DETECTED = -1
+"""In an opening, the place of a language token that the model chooses itself."""
+
+
+def several(texts: Sequence[str]) -> Sequence[str]:
+    """Refuse a lone string, which would be encoded letter by letter."""
+    if isinstance(texts, str):
+        raise UserError("encode takes a list of texts. For one text, write encode([text])[0].")
+    return texts
+
+
+def as_integers(ids: Sequence[int]) -> list[int]:
+    """The ids of a list, or of a NumPy or JAX array."""
+    return np.asarray(ids).tolist()
+
+
+class Framing(NamedTuple):
+    """The special tokens that a pretrained model expects, besides a source's task prefix."""
+
+    closing: tuple[int, ...] = ()
+    """They follow a source's end token."""
+    opening: tuple[int, ...] = ()
+    """Every target begins with them. A search is forced to, and leaves them out of its result."""
+    language_ids: tuple[int, ...] = ()
+    """The tokens among which the model chooses at `DETECTED`."""
+    not_first: tuple[int, ...] = ()
+    """The tokens that may not come straight after the opening."""
 
 
 class Tokenizer(Protocol):
@@ -36,6 +66,14 @@ class Tokenizer(Protocol):
     """Whether a source may begin with any task prefix, as T5's does."""
     directions: Sequence[tuple[str, str]] = ()
     """The pairs of languages for which it has a task prefix."""
+    languages: Sequence[str] = ()
+    """The languages for which it has a token, if it is a pretrained model's."""
+    marks_source_language: bool = False
+    """Whether a source has its own language's token, as in a model from many languages to many."""
+    spells_anything: bool = False
+    """Whether its subwords are made of bytes, so that no character is foreign to it."""
+    most_tokens: int | None = None
+    """The most tokens of a target, if that is less than a source may have."""
     input_layer: InputLayer = InputLayer()
     """The layer through which a model reads the sources."""
     output_layer: OutputLayer = OutputLayer()
@@ -85,3 +123,10 @@ class Tokenizer(Protocol):
     def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
         """The tokens before a source that ask for this pair of languages."""
         return []
+
+    def framing(self, source_lang: str, target_lang: str) -> Framing:
+        return Framing()
+
+    def in_language(self, target_lang: str) -> "Tokenizer":
+        """This tokenizer for targets in one language, if it has to know that by itself."""
+        return self

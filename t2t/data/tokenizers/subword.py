@@ -13,7 +13,7 @@ import sentencepiece
 
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
-from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, as_integers, several
 from t2t.errors import UserError
 from t2t.system.machine import cores
 from t2t.text import languages
@@ -75,7 +75,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, and then the end id."""
-        escaped = [escape(text) for text in texts]
+        escaped = [escape(text) for text in several(texts)]
         return self._pieces.encode(escaped, add_eos=True, num_threads=cores())
 
     def encode_corpus(self, texts: Sequence[str]) -> Ragged:
@@ -99,7 +99,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of the ids. It is one line, even if they spell a line break in bytes."""
-        return unescape(self._pieces.decode(list(ids)))
+        return unescape(self._pieces.decode(as_integers(ids)))
 
     @cached_property
     def _encodes_word_by_word(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import regex
 
-from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, several
 from t2t.data.tokenizers.subword import escape, unescape
 
 WORDS_FILE = "words.json"
@@ -46,7 +46,7 @@ class Words(Tokenizer):
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [
             [*(self._ids.get(token, self.unknown_id) for token in split(text)), self.end_id]
-            for text in texts
+            for text in several(texts)
         ]
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -63,7 +63,8 @@ class Features(Tokenizer):
 
     @classmethod
     def of(cls, media: MediaConfig, max_length: int) -> "Features":
-        settings = {"media": media.model_dump(), "max_length": max_length}
+        unused = {"language"} if media.has_windows else {"language", "front_end", "window"}
+        settings = {"media": media.model_dump(exclude=unused), "max_length": max_length}
         return cls(json.dumps(settings, indent=2).encode())
 
     @property
@@ -73,16 +74,30 @@ class Features(Tokenizer):
     def encode(self, texts: Sequence[str]) -> list[Any]:
         """For each path, an array of [positions, features]. An empty path has no positions."""
         nothing = np.zeros((0, self.size), self.dtype)
-        return [self._read(path).astype(self.dtype) if path else nothing for path in texts]
+        return [self._read(path) if path else nothing for path in texts]
+
+    def windows(self, path: str) -> list[np.ndarray]:
+        """A file as the model's inputs. A recording that is longer than a window has several."""
+        if not path or not self.media.has_windows:
+            return [self._read(path)] if path else []
+        with self._opened(path) as file:
+            return library("whisper_audio").windows(file, self.media)
 
     def decode(self, ids: Sequence[int]) -> str:
         return f"{len(ids):,} positions of {self.size:,} numbers"
 
     def _read(self, path: str) -> np.ndarray:
-        reader = library(self.media.kind)
+        with self._opened(path) as file:
+            if self.media.has_windows:  # Only the store rounds these, as the model is not ours.
+                return library("whisper_audio").read(file, self.media, self.most)
+            return library(self.media.kind).read(file, self.media, self.most).astype(self.dtype)
+
+    @contextmanager
+    def _opened(self, path: str) -> Iterator[BinaryIO]:
+        library(self.media.kind)  # A missing extra is not the file's fault.
         try:
             with Path(path).expanduser().open("rb") as file:
-                return reader.read(file, self.media, self.most)
+                yield file
         except OverLimit as error:
             raise BadFile(f"{path} {error}.", path) from error
         except Exception as error:  # Each codec raises exceptions of its own.

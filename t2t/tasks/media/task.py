@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from t2t.config.spec import InputLayer, ModelSpec
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.text import Pair
 from t2t.data.tokenizers.pair import TokenizerPair
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.protocol import DETECTED, Tokenizer
 from t2t.errors import UserError
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.media.corpus import MediaFormat
 from t2t.tasks.media.features import Features, listed_in
 from t2t.tasks.task import GenerationTask, Task
+from t2t.text import languages, sentences
 
 if TYPE_CHECKING:
     from t2t.metrics import Scores
@@ -46,7 +47,9 @@ class MediaTask(Task):
     ) -> Tokenizer:
         assert data.media
         with_features = TokenizerPair(Features.of(data.media, data.max_length), tokenizer.sides[1])
-        return super().extend_tokenizer(with_features, data, pairs, where)
+        return super().extend_tokenizer(
+            _in_spoken_language(with_features, data.media), data, pairs, where
+        )
 
     @classmethod
     def assumed_spec(cls, config: Config) -> ModelSpec:
@@ -70,7 +73,7 @@ class MediaTask(Task):
         clashes = [
             f"  media.{key} is {value} there, and {getattr(config.media, key)} here"
             for key, value in self.media
-            if value != getattr(config.media, key) and role_of(f"media.{key}") != Role.REGULARIZER
+            if value != getattr(config.media, key) and role_of(f"media.{key}") == Role.STRUCTURE
         ]
         if clashes:
             raise UserError("\n".join([f"Fine-tuning reads files as {model} does:", *clashes]))
@@ -90,15 +93,31 @@ class MediaClassification(MediaTask, Classification):
 
 class MediaToText(MediaTask, GenerationTask):
     def encode(self, lines: Sequence[str], split: bool, first: int) -> list[list[np.ndarray]]:
-        return [[features] if len(features) else [] for features in self._read(lines, first)]
+        reader = self.tokenizer.source
+        assert isinstance(reader, Features)
+        with listed_in(None, range(first, first + len(lines)), lines):
+            return list(map(reader.windows, lines))
 
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
-        return "".join(map(self.tokenizer.decode, outputs))
+        return sentences.join(map(self.tokenizer.decode, outputs))
 
 
 class Transcription(MediaToText):
     name, output_name, metric, lower_is_better = "transcription", "transcript", "WER", True
     score_names = {"wer": "WER", "cer": "CER"}
+    lines_at_once = 64
+
+    def with_languages(
+        self, source_lang: str | None, target_lang: str | None, model: object
+    ) -> Self:
+        """Either one names the language that is spoken. Without it, Whisper detects that."""
+        names = self.source_lang, self.target_lang, "", None
+        asked = [language for language in (source_lang, target_lang) if language not in names]
+        if not asked or not self.media.has_windows:
+            return self
+        if len(set(map(languages.code, filter(None, asked)))) > 1:
+            raise UserError(f"{model} transcribes, and does not translate. Name one language.")
+        return replace(self, tokenizer=_speaking(self.tokenizer, asked[0] or ""))
 
     def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
         self.score(references[:1], references[:1], tokenize)
@@ -127,3 +146,18 @@ class Captioning(MediaToText):
         from t2t.metrics.scores import bleu
 
         return bleu(outputs, references, None, tokenize)
+
+
+def _in_spoken_language(tokenizer: Tokenizer, media: MediaConfig) -> Tokenizer:
+    """The tokenizer to train with. If the model has several languages, targets name theirs."""
+    if media.language and media.has_windows:
+        tokenizer = _speaking(tokenizer, media.language)
+    if DETECTED in tokenizer.framing("", "").opening:
+        raise UserError("This Whisper knows many languages. Name the spoken one in media.language.")
+    return tokenizer
+
+
+def _speaking(tokenizer: Tokenizer, language: str) -> Tokenizer:
+    if not tokenizer.languages and languages.code(language) != "en":
+        raise UserError(f"This Whisper knows only English, and not {language}.")
+    return tokenizer.in_language(language)

@@ -1,5 +1,6 @@
 """Any Optax optimizer, in the form that the train step and the checkpoints take."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -37,6 +38,25 @@ def on_named_tensors(
         return stacking.stack(updates), stacked
 
     return optax.GradientTransformation(init, update)
+
+
+def follows_schedule(
+    make: Callable[[optax.Schedule], optax.GradientTransformation],
+    schedule: optax.Schedule,
+    shapes: Parameters,
+) -> bool:
+    """Whether the optimizer that `make` gives asks `schedule` for the rate of an update."""
+    calls: list[None] = []
+
+    def watched(updates_done: Any) -> Any:
+        calls.append(None)
+        return schedule(updates_done)
+
+    optimizer = make(watched)
+    state = jax.eval_shape(optimizer.init, shapes)
+    calls.clear()
+    jax.eval_shape(optimizer.update, shapes, state, shapes)
+    return bool(calls)
 
 
 def as_stacks(state: FlatState) -> FlatState:

@@ -1,8 +1,8 @@
 """`train.init`: a run that starts from a trained model, and takes its shape and vocabulary."""
 
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import regex
 
 from t2t.checkpoint.run_folder import ELSEWHERE, Run
@@ -12,6 +12,7 @@ from t2t.data.splits import Splits
 from t2t.data.tokenizers.imported import ImportedTokenizer
 from t2t.data.tokenizers.pieces import spellings
 from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.trimming import trimmed
 from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load_plain
@@ -32,6 +33,8 @@ def inherit_model_config(config: Config, run: Run | None, parent: Run | None = N
     A run that resumes, or forks `parent`, has stored those already, so that model may be gone.
     """
     if not config.train.init:
+        if config.train.trim_vocabulary:
+            raise UserError("train.trim_vocabulary needs a model whose vocabulary to trim: --init.")
         if config.adapt.freezes:
             raise UserError(f"adapt.method={config.adapt.method} needs a model to adapt: --init.")
         return config
@@ -41,11 +44,13 @@ def inherit_model_config(config: Config, run: Run | None, parent: Run | None = N
     known = run if run and run.has_begun else parent if parent and parent.exists else None
     if stored := multihost.broadcast(lambda: known and known.config().model_dump(mode="json")):
         shape, size = stored["model"], stored["data"]["vocab_size"]
+        config = _with_media(config, stored["media"])
         limit = stored["data"]["max_input_length"]
-        if stored["train"]["init"] == str(path := locate(config.train.init).resolve()):
+        if stored["train"]["init"] == str(path := locate(str(config.train.init)).resolve()):
             init = path  # Once its folder is gone, a relative path looks like a Hugging Face name.
     else:
         start = describe(init)
+        config = _with_media(config, start.task.settings.get("media", {}))
         start.task.check_fine_tuning(config, init)
         shape = start.model.model_dump()
         size = max(SMALLEST_VOCABULARY, start.spec().text_vocab_size)
@@ -55,7 +60,8 @@ def inherit_model_config(config: Config, run: Run | None, parent: Run | None = N
         languages = start.task.source_lang or source, target
         known_pairs = start.task.directions or [languages]
         is_same_pair = any(all(map(closeness, config.data.languages, p)) for p in known_pairs)
-        both_translate = config.data.is_parallel and start.task.name == config.task
+        both_translate = start.task.name == config.task == "translation"
+        is_same_pair |= bool(start.task.choices and start.task.tokenizer.marks_source_language)
         if both_translate and not is_same_pair and not config.train.new_vocabulary:
             warn(
                 f"{init} translates {', '.join(map(' to '.join, known_pairs))}, and this run "
@@ -74,11 +80,24 @@ def inherit_model_config(config: Config, run: Run | None, parent: Run | None = N
         raise UserError("\n".join(lines))
     settings = config.model_dump() | {"model": shape | user_keys}
     settings["train"]["init"] = str(init)
+    is_learned = shape["positions"] == "learned" and not config.data.media
+    if is_learned and "max_length" not in config.data.model_fields_set:
+        settings["data"]["max_length"] = min(config.data.max_length, shape["max_positions"])
     if limit and limit > config.data.max_length and not config.data.max_input_length:
         settings["data"]["max_input_length"] = limit
     if not config.train.new_vocabulary:
         settings["data"]["vocab_size"] = size
     return validate(Config, settings, f"the config, with the shape of {init}")
+
+
+def _with_media(config: Config, media: dict[str, Any]) -> Config:
+    """The config with a Whisper's way of reading audio, where it sets none of its own."""
+    if media.get("front_end") != "whisper" or config.media.kind != "audio":
+        return config
+    settings = config.model_dump(exclude_unset=True)
+    settings["media"] = media | {"language": None} | settings["media"]
+    settings["data"]["max_length"] = settings["media"]["window"]
+    return validate(Config, settings, "the config, with Whisper's audio")
 
 
 def absolute_path(model: str) -> Path:
@@ -115,6 +134,16 @@ def with_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) 
     return extended
 
 
+def trimmed_if_asked(tokenizer: Tokenizer, config: Config, text: Splits) -> Tokenizer:
+    if not config.train.trim_vocabulary:
+        return tokenizer
+    pairs = config.data.directions or [config.data.languages]
+    prefixes = [token for pair in pairs for token in tokenizer.task_prefix(*pair)]
+    smaller = trimmed(tokenizer, text.kept_pairs(), prefixes)
+    notice(f"The vocabulary is trimmed from {tokenizer.size:,} to {smaller.size:,} subwords.")
+    return smaller
+
+
 def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Parameters:
     """The weights of `init`.
 
@@ -130,5 +159,9 @@ def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = No
         new, old = (
             either.without_head.sides[name != "embeddings.source"] for either in (tokenizer, known)
         )
-        weights[name] = np.stack([weights[name][ids].mean(axis=0) for ids in spellings(new, old)])
+        if new.pieces != old.pieces:
+            spelled, table = spellings(new, old), weights[name]
+            weights[name] = table[[ids[0] for ids in spelled]]
+            for row, ids in ((row, ids) for row, ids in enumerate(spelled) if ids[1:]):
+                weights[name][row] = table[ids].mean(axis=0)
     return weights

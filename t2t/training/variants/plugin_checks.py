@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 from jaxtyping import Array
 
@@ -23,10 +23,12 @@ from t2t.config.plugin import LAYERS, MODEL_PARTS, Plugin
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.model.attention import MultiHeadAttention, plain_attention
-from t2t.model.variants.plugged import check_shape
+from t2t.model.variants.plugged import PluggedAttention, check_shape
 from t2t.parameters import Parameters
 from t2t.system.console import notice
 from t2t.training.optimizer import schedule
+from t2t.training.variants.any_loss import with_likelihood
+from t2t.training.variants.any_optimizer import follows_schedule
 from t2t.training.variants.plugin_trials import findings_of
 
 _ROWS, _LENGTH = 7, 17  # Unlike any usual size of a model, so that no wrong shape fits by chance.
@@ -48,8 +50,8 @@ def checked(config: Config, plugin: Plugin) -> Config:
         with plugin.blamed(part):
             if part in LAYERS:
                 _check_layer(replace(model_spec, plugin=plugin.only(part)), plugin, part)
-            elif part in _TRAINING_CHECKS:
-                _TRAINING_CHECKS[part](plugin, config, model_spec)
+            elif part in _FUNCTION_CHECKS:
+                _FUNCTION_CHECKS[part](plugin, config, model_spec)
     if not model_spec.plugged(*MODEL_PARTS):
         return config
 
@@ -118,19 +120,43 @@ def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
     jax.eval_shape(call, parameter_shapes(model_spec), x)
 
 
+def _check_attention(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
+    """Check that the options which this config sets have an effect."""
+    model, positions = config.model, np.arange(_LENGTH)
+    if not model.attention_dropout and model.positions != "relative":
+        return
+    random, mask = np.random.default_rng(0), np.ones((1, _LENGTH, _LENGTH), bool)
+    width = model.d_k or model.d_model // model.heads
+    queries, values, bias = (
+        jnp.float32(random.normal(size=(_ROWS, model.heads, _LENGTH, size)))
+        for size in (width, width, _LENGTH)
+    )
+    attend = PluggedAttention(plugin, "encoder").between(positions, positions)
+
+    def result(seed: int, scale: float) -> Array:
+        options = {"bias": scale * bias} if model.positions == "relative" else {}
+        rate, rngs = model.attention_dropout, nnx.Rngs(dropout=seed)
+        return attend(queries, queries, values, mask=mask, dropout_rate=rate, rngs=rngs, **options)
+
+    usual = result(0, 1)
+    if model.attention_dropout and np.array_equal(usual, result(1, 1)):
+        raise plugin.fault(
+            "attention",
+            "ignores dropout_rate and rngs. Use them, or set model.attention_dropout=0.",
+        )
+    if model.positions == "relative" and np.array_equal(usual, result(0, 2)):
+        raise plugin.fault(
+            "attention", "ignores bias, so with model.positions=relative it would know no order."
+        )
+
+
 def _check_loss(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
     def total(logits: Array, labels: Array) -> Array:
-        result = plugin.parts["loss"](logits, labels, config.train.label_smoothing)
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise plugin.fault(
-                "loss",
-                "must return two arrays, with a number for each token: the loss to minimize, and "
-                "the negative log-likelihood from which perplexity is computed.",
-            )
-        for each in result:
-            check_shape(plugin, "loss", each, labels.shape)
-        return result[0].sum()
+        loss, _ = with_likelihood(plugin.parts["loss"])(logits, labels, smoothing)
+        check_shape(plugin, "loss", loss, labels.shape)
+        return loss.sum()
 
+    smoothing = config.train.label_smoothing
     logits = np.random.default_rng(0).normal(size=(_ROWS, model_spec.vocab_size)).astype(np.float32)
     results = jax.jit(jax.value_and_grad(total))(logits, np.arange(_ROWS))
     if not all(np.isfinite(x).all() for x in results):
@@ -156,7 +182,7 @@ def _check_schedule(plugin: Plugin, config: Config, model_spec: ModelSpec) -> No
 def _check_optimizer(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
     rate = plugin.parts.get("schedule", schedule)(config.train, config.model.d_model)
     optimizer = plugin.parts["optimizer"](config.train, rate)
-    if not isinstance(optimizer, optax.GradientTransformation):
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise plugin.fault("optimizer", "must return an optax.GradientTransformation.")
     parameters = parameter_shapes(model_spec)
     state = jax.eval_shape(optimizer.init, parameters)
@@ -165,6 +191,11 @@ def _check_optimizer(plugin: Plugin, config: Config, model_spec: ModelSpec) -> N
         raise plugin.fault(
             "optimizer",
             "must give updates shaped like the parameters, and a state shaped like its first.",
+        )
+    if not follows_schedule(partial(plugin.parts["optimizer"], config.train), rate, parameters):
+        notice(
+            f"The optimizer of {plugin.path} does not use its learning_rate. So the config's "
+            "schedule has no effect, and no rate is logged."
         )
 
 
@@ -178,7 +209,8 @@ def _check_metric(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None
         raise plugin.fault("metric", f"returns {score}.")
 
 
-_TRAINING_CHECKS = {
+_FUNCTION_CHECKS = {
+    "attention": _check_attention,
     "loss": _check_loss,
     "schedule": _check_schedule,
     "optimizer": _check_optimizer,

@@ -82,7 +82,7 @@ def test_an_export_lists_its_directions_and_comes_back_with_them(multilingual, t
     post_norm = t2t.batches(multilingual / "config.yaml", "model.norm=post").initial_model()
     exported = t2t.export(post_norm, tmp_path / "out", format="transformers")
     listed = json.loads((exported / "directions.json").read_text())
-    assert {"source": "en", "target": "fr", "prefix": [">>fr<<"]} in listed
+    assert {"source": "en", "target": "fr", "prefix": [">>fr<<"], "target_prefix": []} in listed
     pair = ["big dog"], ["grand chien"]
     ours, theirs = post_norm.with_languages("en", "fr"), t2t.load(exported, target_lang="fr")
     assert sorted(theirs.directions) == sorted(ours.directions)

@@ -55,7 +55,7 @@ FAULTS = {
         "def norm",
         "no arrays but nnx.Param",
     ),
-    "mean loss": ("def loss(x, y, s):\n    return x.mean()", "def loss", "two arrays"),
+    "mean loss": ("def loss(x, y, s):\n    return x.mean()", "def loss", r"shape \[7\]"),
     "summed loss": ("def loss(x, y, s):\n    return x.sum(), x.sum()", "def loss", r"shape \[7\]"),
     "optimizer": (
         "def optimizer(train, rate):\n    return optax.adam",
@@ -95,6 +95,9 @@ def test_a_faulty_plugin_is_refused_with_its_line_before_any_data_is_read(
             "plugin.a is '0.5'.*integer",
         ),
         ("positions = sinusoids", "model.positions=learned", "model.positions=sinusoidal"),
+        ("from jax.numpy.linalg import norm", "train.seed=0", "import it under another name"),
+        (ATTENTION + "queries", "model.attention_dropout=0.1", "ignores dropout_rate"),
+        (ATTENTION + "queries", "model.positions=relative", "ignores bias"),
         (None, "plugin.a=1", "no plug-in is named"),
         (None, "plugin=idea.py", "never loads code"),
     ],

@@ -69,6 +69,25 @@ def test_a_plugin_that_restates_every_part_gives_the_built_in_losses_and_transla
     )
 
 
+def test_logs_and_reports_stay_true_with_another_loss_and_an_optimizer_of_a_fixed_rate(
+    config_file, finished_run, tmp_path
+):
+    body = (
+        "s = t2t.plugin_settings(times=3)\n"
+        "def loss(x, y, _):\n"
+        "    return s.times * optax.softmax_cross_entropy_with_integer_labels(x, y)\n"
+        "def optimizer(train, rate):\n"
+        "    return optax.MultiSteps(optax.sgd(0.01), 2)"
+    )
+    plugin = plugins.write(tmp_path, body)
+    t2t.train(t2t.load_config(config_file, SHORT), tmp_path / "run", plugin=plugin)
+    last = toys.metrics(tmp_path / "run")[-1]
+    assert last["loss"] == pytest.approx(3 * np.log(last["perplexity"]), rel=1e-3)
+    assert "learning_rate" not in last
+    page = t2t.report(finished_run, tmp_path / "run", output=tmp_path / "report.html").read_text()
+    assert "plugin.times" in page and "loss, optimizer" in page
+
+
 @pytest.mark.slow
 def test_a_layer_that_the_cache_cannot_serve_is_decoded_without_it(config_file, tmp_path, cli):
     plugin = plugins.write(tmp_path, plugins.CONVOLUTION)

@@ -1,0 +1,124 @@
+"""A published model's generation settings: those that t2t follows, and those that it does not."""
+
+from pathlib import Path
+from typing import Any
+
+from t2t.config import DecodeConfig, validate
+from t2t.errors import UserError
+from t2t.interop.vocabulary import optional_json
+
+_IDS = "pad_token_id", "eos_token_id", "decoder_start_token_id"
+# transformers' settings that change an output, each with the value at which it changes nothing.
+_NEUTRAL = {
+    "num_beams": 1,
+    "length_penalty": 1,
+    "early_stopping": False,
+    "no_repeat_ngram_size": 0,
+    "min_length": 0,
+    "min_new_tokens": 0,
+    "max_length": 20,
+    "max_new_tokens": None,
+    "forced_bos_token_id": None,
+    "forced_decoder_ids": None,
+    "suppress_tokens": None,
+    "begin_suppress_tokens": None,
+    "do_sample": False,
+    "temperature": 1,
+    "top_k": 50,
+    "top_p": 1,
+    "min_p": None,
+    "typical_p": 1,
+    "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+    "repetition_penalty": 1,
+    "encoder_repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "num_beam_groups": 1,
+    "diversity_penalty": 0,
+    "penalty_alpha": None,
+    "bad_words_ids": None,
+    "force_words_ids": None,
+    "sequence_bias": None,
+    "stop_strings": None,
+    "exponential_decay_length_penalty": None,
+    "guidance_scale": None,
+    "num_return_sequences": 1,
+    "max_time": None,
+    "language": None,
+    "task": "transcribe",
+    "return_timestamps": False,
+    "no_speech_threshold": None,
+    "logprob_threshold": None,
+    "compression_ratio_threshold": None,
+    "condition_on_prev_tokens": False,
+}
+SEARCH = {"num_beams", "length_penalty", "early_stopping", "no_repeat_ngram_size"}
+SEARCH |= {"min_length", "min_new_tokens", "max_length", "max_new_tokens"}
+
+
+def with_settings(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """`config`, with what transformers generates with: generation_config.json, if there is one.
+
+    A setting that changes nothing is left out.
+    """
+    if generation := optional_json(folder, "generation_config.json"):
+        given = {key: value for key, value in generation.items() if value is not None}
+        config = {key: value for key, value in config.items() if key not in _NEUTRAL} | given
+    merged = {
+        k: v
+        for k, v in config.items()
+        if v not in (None, []) and (k not in _NEUTRAL or v != _NEUTRAL[k])
+    }
+    if generation.get("max_length"):  # Only config.json lists it without anyone having set it.
+        merged["max_length"] = generation["max_length"]
+    for key in _IDS:
+        if isinstance(ids := merged.get(key), list):
+            if len(set(ids)) != 1:
+                raise UserError(f"Its {key} is {ids}, and t2t takes one id.")
+            merged[key] = ids[0]
+    return merged
+
+
+def check_unforced(config: dict[str, Any]) -> None:
+    for key in "forced_bos_token_id", "forced_decoder_ids":
+        if key in config:
+            raise UserError(f"It sets {key}, and t2t cannot force that token in such a model.")
+
+
+def search_of(config: dict[str, Any]) -> DecodeConfig:
+    """The published search. transformers counts the decoder's start among an output's tokens."""
+    settings = {
+        "beam": config.get("num_beams", 1),
+        "alpha": config.get("length_penalty", 1),
+        "length_penalty": "power",
+        "early_stopping": config.get("early_stopping") is True,
+        "no_repeat": config.get("no_repeat_ngram_size"),
+        "min_length": config.get("min_new_tokens") or max(0, config.get("min_length", 0) - 1),
+        "max_length": config.get("max_new_tokens") or config.get("max_length", 1) - 1 or None,
+    }
+    return validate(DecodeConfig, settings, "its generation settings")
+
+
+def settings_for(decode: DecodeConfig, longest_source: int) -> dict[str, Any]:
+    """The reverse of `search_of`, as far as transformers can follow it."""
+    longest = decode.max_length + 1 if decode.max_length else longest_source + decode.extra_length
+    settings: dict[str, Any] = {"num_beams": decode.beam, "max_length": longest}
+    if decode.beam > 1 and decode.length_penalty == "power":
+        settings |= {"length_penalty": decode.alpha, "early_stopping": decode.early_stopping}
+    more = {
+        "no_repeat_ngram_size": decode.no_repeat,
+        "min_length": decode.min_length and decode.min_length + 1,
+    }
+    return settings | {key: value for key, value in more.items() if value}
+
+
+def not_followed(config: dict[str, Any], followed: set[str], never_written: set[int]) -> list[str]:
+    """The other settings, as "name=value". A ban on tokens that are never written is followed."""
+    banned = {"suppress_tokens": config.get("suppress_tokens", [])}
+    banned["bad_words_ids"] = [
+        ids[0] if len(ids) == 1 else -1 for ids in config.get("bad_words_ids", [])
+    ]
+    followed = followed | {key for key, ids in banned.items() if never_written.issuperset(ids)}
+    return [
+        f"{key}={config[key]!s:.40}" for key in _NEUTRAL if key in config and key not in followed
+    ]

@@ -1,0 +1,136 @@
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import t2t
+from t2t.config import MediaConfig
+from t2t.model import Side
+from tests.support.hub_models import downloaded
+
+soundfile = pytest.importorskip("soundfile")
+whisper_audio = pytest.importorskip("t2t.tasks.media.whisper_audio")
+MEDIA = MediaConfig(kind="audio", front_end="whisper", subsampling=2)
+
+
+def noise(seconds, seed=0):
+    return np.float32(np.random.default_rng(seed).normal(size=int(16_000 * seconds)) / 20)
+
+
+@pytest.mark.parametrize(("seconds", "bands"), [(0.001, 80), (1.3, 80), (30, 128)])
+def test_the_features_are_transformers(seconds, bands):
+    extractor = pytest.importorskip("transformers").WhisperFeatureExtractor(feature_size=bands)
+    expected = extractor(noise(seconds), sampling_rate=16_000).input_features[0].T
+    ours = whisper_audio.log_mel(noise(seconds), MEDIA.model_copy(update={"mel_bins": bands}))
+    np.testing.assert_allclose(ours.reshape(-1, bands), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("seconds", [29.9, 30.01, 44, 61, 200])
+def test_a_long_recording_is_cut_in_its_pauses_and_loses_no_sample(tmp_path, seconds):
+    samples = noise(seconds)
+    samples[np.arange(len(samples)) % 112_000 < 8000] = 0  # Half a second in every seven.
+    soundfile.write(tmp_path / "long.wav", samples, 16_000, "FLOAT")
+    with (tmp_path / "long.wav").open("rb") as file:
+        stretches = list(whisper_audio._stretches(file, 30))
+    np.testing.assert_array_equal(np.concatenate(stretches), samples)
+    assert all(5 * 16_000 <= len(each) <= 30 * 16_000 for each in stretches)
+    assert not any(each[:100].any() for each in stretches)
+
+
+@pytest.fixture(scope="module")
+def published():
+    return Path(downloaded("openai/whisper-tiny"))
+
+
+@pytest.fixture(scope="module")
+def digits(real_data, tmp_path_factory):
+    """One speaker's digits, at Whisper's rate."""
+    from scipy.signal import resample_poly
+
+    folder = tmp_path_factory.mktemp("digits")
+    with tarfile.open(real_data / "spoken-digits/recordings.tar.gz") as archive:
+        for member in archive:
+            if member.name.endswith("_jackson_0.wav"):
+                samples = resample_poly(soundfile.read(archive.extractfile(member))[0], 2, 1)
+                soundfile.write(
+                    folder / f"{Path(member.name).name[0]}.wav", samples, 16_000, "FLOAT"
+                )
+    return [str(path) for path in sorted(folder.iterdir())]
+
+
+def their_transcripts(folder, paths, **how):
+    transformers = pytest.importorskip("transformers")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
+    batch = processor(
+        [soundfile.read(path)[0] for path in paths], sampling_rate=16_000, return_tensors="pt"
+    )
+    texts = processor.batch_decode(model.generate(**batch, **how), skip_special_tokens=True)
+    return [" ".join(text.split()) for text in texts], model, batch
+
+
+@pytest.mark.slow
+def test_whisper_tiny_gives_transformers_logits_and_transcripts_also_after_an_export(
+    published, digits, tmp_path
+):
+    torch, paths = pytest.importorskip("torch"), digits[5:9]
+    model = t2t.load(published, source_lang="English")
+    expected, peer, batch = their_transcripts(published, paths, language="en")
+    assert model.predict(paths) == expected and len(set(expected)) == len(paths)
+    assert t2t.load(published).predict(paths) == their_transcripts(published, paths)[0]
+
+    ids = [*model.engine.framing.opening, *model.tokenizer.encode([" Five."])[0]]
+    logits = model.module()(Side.of(model.tokenizer.source.encode(paths[:1])), Side.of([ids]))
+    theirs = peer(batch["input_features"][:1], labels=torch.tensor([ids])).logits.detach()
+    np.testing.assert_allclose(logits, theirs, atol=1e-3)
+    assert (
+        their_transcripts(t2t.export(model, tmp_path / "out", format="transformers"), paths)[0]
+        == expected
+    )
+
+
+@pytest.mark.slow
+def test_a_recording_of_several_windows_is_transcribed_to_its_end(published, digits, tmp_path, cli):
+    pause = np.zeros(16_000 * 33)
+    first, last = digits[1], digits[9]
+    long = np.concatenate([soundfile.read(first)[0], pause, pause, soundfile.read(last)[0]])
+    soundfile.write(tmp_path / "long.flac", np.stack([long, long], axis=1), 16_000)
+    words = cli("predict", published, "--from", "en", stdin=b"long.flac").out.lower()
+    assert words.replace("1", "one").replace("9", "nine").replace(".", "").split() == [
+        "one",
+        "nine",
+    ]
+    assert "does not translate" in cli("predict", published, "--from", "de", "--to", "en").err
+
+
+@pytest.mark.slow
+def test_a_whisper_is_fine_tuned_in_its_language_and_keeps_it(published, tmp_path, cli):
+    transformers = pytest.importorskip("transformers")
+    small = {"d_model": 16, "max_source_positions": 50, "max_target_positions": 16}
+    for stack in "encoder", "decoder":
+        small |= {f"{stack}_layers": 1, f"{stack}_ffn_dim": 16, f"{stack}_attention_heads": 2}
+    config = transformers.WhisperConfig(
+        **json.loads((published / "config.json").read_text()) | small
+    )
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(tmp_path / "small")
+    for name in "tokenizer.json", "generation_config.json":
+        shutil.copy(published / name, tmp_path / "small")
+    tones = {"tief": 300, "hoch": 3000}
+    for word, hertz in tones.items():
+        soundfile.write(
+            tmp_path / f"{word}.wav", np.sin(np.arange(8000) * hertz * np.pi / 8000), 16_000
+        )
+    (tmp_path / "tones.csv").write_text("file,text\n" + "tief.wav,tief\nhoch.wav,hoch\n" * 8)
+    (tmp_path / "tones.yaml").write_text(
+        "task: transcription\nmedia: {kind: audio}\ndata: {train: tones.csv}\n"
+        "train: {steps: 150, warmup_steps: 10, lr_scale: 0.4, batch_tokens: 100, devices: 1, "
+        "decay: linear}"
+    )
+    assert "Name the spoken one" in cli("train", "tones.yaml", "--init", "small").err
+    assert cli("train", "tones.yaml", "media.language=German", "--init", "small").status == 0
+    model = t2t.load("runs/tones/model")
+    assert model.predict(["tief.wav", "hoch.wav"]) == list(tones)
+    assert model.tokenizer.pieces[model.engine.framing.opening[0]] == "<|de|>"
