@@ -19,6 +19,7 @@ from experiments.pretrained import engines
 from experiments.pretrained.engines import BART, WHISPER
 from experiments.pretrained.run import agreement
 from experiments.real_text import english_and_german
+from t2t.inference.predictor import Predictor
 from t2t.metrics.rouge import score_rouge
 from t2t.model import Side
 from t2t.tasks.media.scores import score_transcripts
@@ -26,7 +27,7 @@ from t2t.tasks.media.scores import score_transcripts
 _WORDS = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
 
 
-def same_ids(model: t2t.Predictor, name: str, space: str) -> None:
+def same_ids(model: Predictor, name: str, space: str) -> None:
     """`space` is what begins a text for this model."""
     tokenizer, lines = transformers.AutoTokenizer.from_pretrained(name), []
     for side in english_and_german(2013):

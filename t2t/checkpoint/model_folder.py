@@ -89,6 +89,7 @@ class ConfigJson(BaseConfig):
     plugin: PluginRecord | None = None
     origin: str | None = None
     decode: DecodeConfig
+    prompt_decode: DecodeConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,8 @@ class ModelMetadata:
     """That plug-in, once the user has named it and it has been run."""
     origin: str | None = None
     """The Hugging Face model that it was imported from, as owner/name@commit."""
+    prompt_decode: DecodeConfig | None = None
+    """A T5's published search, for when it follows a prompt. Translation takes `decode`."""
 
     def with_plugin(self, named: PluginLike | None, model: object) -> Self:
         return replace(self, plugin=plugin_for(self.plugin_record, named, model))
@@ -135,6 +138,14 @@ class ModelMetadata:
     @property
     def text_task(self) -> TextTask:
         return self.task if isinstance(self.task, TextTask) else self.translation
+
+    def for_prediction(self) -> Self:
+        """The task that `predict` performs, with its published search, or else a greedy one."""
+        if (task := self.task.for_prediction()) is self.task:
+            return self
+        decode = self.prompt_decode or DecodeConfig(beam=1)
+        limit = {"max_length": decode.max_length or task.max_length}
+        return replace(self, task=task, decode=decode.model_copy(update=limit))
 
     @classmethod
     def of(cls, config: Config, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Self:
@@ -166,6 +177,7 @@ class ModelMetadata:
             stored.base,
             stored.plugin,
             origin=stored.origin,
+            prompt_decode=stored.prompt_decode,
         )
         if metadata._stored() != stored:
             raise UserError(f"The ids or sizes in {folder / CONFIG_FILE} are not its vocabulary's.")
@@ -180,11 +192,8 @@ class ModelMetadata:
         if self.plugin:
             write_bytes(folder / COPY_FILE, self.plugin.source)
         config_json = self._stored()
-        unused = {
-            key
-            for key in ("base", "directions", "plugin", "origin")
-            if not getattr(config_json, key)
-        }
+        optional = "base", "directions", "plugin", "origin", "prompt_decode"
+        unused = {key for key in optional if not getattr(config_json, key)}
         stored = config_json.model_dump(mode="json", exclude=unused)
         stored["transforms"] = [
             transform.model_dump(exclude_defaults=True) for transform in self.transforms
@@ -238,6 +247,7 @@ class ModelMetadata:
             directions=task.directions,
             plugin=self.plugin_record,
             origin=self.origin,
+            prompt_decode=self.prompt_decode,
             decode=self.decode,
         )
 

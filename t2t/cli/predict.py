@@ -17,7 +17,6 @@ from t2t.cli.arguments import (
     To,
     file_option,
 )
-from t2t.errors import UserError
 
 
 def predict(
@@ -57,11 +56,7 @@ def predict(
     )
     predictor.predict_lines([""])  # Fails now if a language is yet to be chosen.
     task = predictor.for_prediction().metadata.task
-    if truncate and task.name != "text":
-        raise UserError(
-            f"--truncate is for summaries and prompts, and this model is for {task.name}."
-        )
     how = "Predicting", "paths" if task.reads_files else "text", lines.without_ending
     with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, texts in portions:
-            write(predictor.predict_lines(texts, split=not truncate, first=first))
+            write(predictor.predict_lines(texts, first=first, truncate=truncate))

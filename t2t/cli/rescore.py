@@ -46,9 +46,8 @@ def rescore(
     predictor = lines.load(
         models, source_lang, target_lang, base, precision, prompt, plugins, checkpoint
     )
-    predictor.metadata.text_task.encode(
-        [""], False, 1
-    )  # Fails now if a language is yet to be chosen.
+    # This fails now if a language is yet to be chosen.
+    predictor.metadata.text_task.encode([""], False, 1)
     with lines.writing(output, "Scoring pairs") as write:
         while portion := list(islice(pairs, lines.AT_ONCE)):
             sources, targets = map(list, zip(*portion, strict=True))

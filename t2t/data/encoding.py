@@ -53,9 +53,11 @@ def encode_pairs(
 ) -> tuple[Ragged, Ragged]:
     """Encode normalized pairs, with any task prefix and other special tokens."""
     sources, targets = zip(*pairs, strict=True)
-    source = tokenizer.source.encode_corpus(sources).after(tokenizer.task_prefix(*languages))
+    source = tokenizer.source.encode_corpus(sources).prefixed(tokenizer.task_prefix(*languages))
     framing = tokenizer.framing(*languages)
-    return source.before(framing.closing), tokenizer.encode_corpus(targets).after(framing.opening)
+    return source.suffixed(framing.closing), tokenizer.encode_corpus(targets).prefixed(
+        framing.opening
+    )
 
 
 def usable_lengths(pairs: Sequence[Pair], tokenizer: Tokenizer, data: DataConfig) -> np.ndarray:

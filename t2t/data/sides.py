@@ -42,11 +42,12 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets).astype(np.int32)
 
-    def after(self, opening: Sequence[int]) -> "Ragged":
+    def prefixed(self, opening: Sequence[int]) -> "Ragged":
         """A copy with the tokens of `opening` prepended to every sequence."""
         return self._inserted(self.offsets[:-1], opening)
 
-    def before(self, closing: Sequence[int]) -> "Ragged":
+    def suffixed(self, closing: Sequence[int]) -> "Ragged":
+        """A copy with the tokens of `closing` appended to every sequence."""
         return self._inserted(self.offsets[1:], closing)
 
     def _inserted(self, places: np.ndarray, tokens: Sequence[int]) -> "Ragged":

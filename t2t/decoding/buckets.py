@@ -86,10 +86,8 @@ class Buckets:
 
     def group(self, rows: int, size: int) -> int:
         """How many sentences of a size are encoded together, for a batch of `rows`."""
-        if (
-            self.is_sparse and size >= _LONG
-        ):  # One fills the cores, and a row of padding costs much.
-            return 1
+        if self.is_sparse and size >= _LONG:
+            return 1  # One fills the cores, and a row of padding costs much.
         return rows if rows <= 8 else rows // 4
 
 

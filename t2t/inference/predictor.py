@@ -35,7 +35,8 @@ from t2t.system import outputs
 from t2t.system.console import progress
 from t2t.system.files import locate
 from t2t.tasks.classification.task import Classification
-from t2t.tasks.task import GenerationTask, Task
+from t2t.tasks.task import GenerationTask
+from t2t.tasks.text_to_text import TextToText
 from t2t.tasks.translation import Translation
 from t2t.text import documents
 
@@ -67,16 +68,18 @@ class Predictor:
         ids = tokenizer.end_id, tokenizer.unusable_ids, tokenizer.blank_ids
         self.engine = Engine((model_spec,), [placed], mesh, *ids, metadata.task.framing)
 
-    def predict(self, lines: Iterable[str], *, split: bool = True, raw: bool = False) -> list[str]:
+    def predict(
+        self, lines: Iterable[str], *, split: bool = True, raw: bool = False, truncate: bool = False
+    ) -> list[str]:
         """One output for each line, whatever the task: a label, a tree, or text.
 
         For a model of speech, images or video, each line is the path of a file. `split` and `raw`
         are as for `translate`. A text that is too long for a model that does not translate is an
-        error, and with `split=False` it is cut off, with a warning.
+        error, and with `truncate` it is cut off, with a warning.
         """
         lines = self._lines(lines, "lines")
         with progress("Predicting", len(lines)) as show:
-            return self.predict_lines(lines, split, raw, show=show)
+            return self.predict_lines(lines, split, raw, show=show, truncate=truncate)
 
     def probabilities(self, lines: Iterable[str]) -> list[dict[str, float]]:
         """For each line, a classifier's probability of each label. A blank line gets none."""
@@ -278,10 +281,15 @@ class Predictor:
         raw: bool = False,
         first: int = 1,
         show: Callable[[int], None] = lambda done: None,
+        truncate: bool = False,
     ) -> list[str]:
         if (model := self.for_prediction()) is not self:
-            return model.predict_lines(lines, split, raw, first, show)
+            return model.predict_lines(lines, split, raw, first, show, truncate)
         task, options = self.metadata.task, self.options(None, None, 1, None)
+        if isinstance(task, TextToText):
+            split = not truncate  # It has no sentences, and cuts only what it may not split.
+        elif truncate:
+            raise UserError(f"Only summaries and prompts are truncated. This is for {task.name}.")
         if isinstance(task, Translation) and not raw:
             results = self.translator(options, split=split).lines(lines, None, first, show)
             return [candidates[0].text for candidates in results]
@@ -319,17 +327,16 @@ class Predictor:
         self, source_lang: str | None = None, target_lang: str | None = None
     ) -> Self:
         """This model in another of its `directions`. The two share their weights."""
-        return self._with_task(
-            self.metadata.task.with_languages(source_lang, target_lang, "This model")
-        )
+        task = self.metadata.task.with_languages(source_lang, target_lang, "This model")
+        return self._with(replace(self.metadata, task=task))
 
     def for_prediction(self) -> Self:
-        task, decode = self.metadata.task.for_prediction(self.metadata.decode)
-        return self if task is self.metadata.task else self._with_task(task, decode)
+        metadata = self.metadata.for_prediction()
+        return self if metadata is self.metadata else self._with(metadata)
 
-    def _with_task(self, task: Task, decode: DecodeConfig | None = None) -> Self:
-        turned, engine = copy.copy(self), self.engine
-        turned.metadata = replace(self.metadata, task=task, decode=decode or self.metadata.decode)
+    def _with(self, metadata: ModelMetadata) -> Self:
+        turned, engine, task = copy.copy(self), self.engine, metadata.task
+        turned.metadata = metadata
         specs = tuple(
             replace(spec, start_id=task.tokenizer.start_id) for spec in engine.model_specs
         )

@@ -40,6 +40,8 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
     # A model that was saved without its head lacks the prefix.
     for name in [name for name in tensors if name.startswith(("shared.", "encoder.", "decoder."))]:
         tensors[f"model.{name}"] = tensors.pop(name)
+    for stack in "encoder", "decoder":  # fairseq numbers the format of its checkpoints.
+        tensors.pop(f"model.{stack}.version", None)
     if not (has_bias := bool(np.any(tensors.get(bart_layout.BIAS, 0)))):
         tensors.pop(bart_layout.BIAS, None)
     tables = {"embeddings": bart_layout.read_tying(config, tensors), "output_bias": has_bias}

@@ -112,6 +112,12 @@ def settings_for(decode: DecodeConfig, longest_source: int) -> dict[str, Any]:
     return settings | {key: value for key, value in more.items() if value}
 
 
+def differing_search(config: dict[str, Any], decode: DecodeConfig) -> list[str]:
+    """The published settings of the search that `decode` lacks, as "name=value"."""
+    same = {"num_beams"} if config.get("num_beams") == decode.beam else set()
+    return [f"{key}={config[key]}" for key in _NEUTRAL if key in config and key in SEARCH - same]
+
+
 def not_followed(config: dict[str, Any], followed: set[str], never_written: set[int]) -> list[str]:
     """The other settings, as "name=value". A ban on tokens that are never written is followed."""
     banned = {"suppress_tokens": config.get("suppress_tokens", [])}

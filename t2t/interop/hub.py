@@ -23,7 +23,12 @@ _SETTINGS = (
     "sentencepiece.bpe.model",
     "*.spm",
 )
-_WEIGHTS = ("model*.safetensors", "model.safetensors.index.json"), ("pytorch_model*.bin*",)
+_WEIGHTS = (
+    ("model.safetensors",),
+    ("model-*.safetensors", "model.safetensors.index.json"),
+    ("pytorch_model.bin",),
+    ("pytorch_model-*.bin", "pytorch_model.bin.index.json"),
+)
 
 
 def name_of(model: object) -> str | None:
@@ -42,6 +47,8 @@ def name_of(model: object) -> str | None:
 def needed(names: Iterable[str]) -> list[str]:
     """The files to download: a model's settings, its vocabulary, and its weights in one format."""
     names = sorted(name for name in names if "/" not in name)
+    if "tokenization_small100.py" in names:  # Its settings claim to be M2M-100's.
+        raise UserError("SMaLL-100 has a tokenizer in code of its own, and t2t runs no such code.")
     weights = next((patterns for patterns in _WEIGHTS if fnmatch.filter(names, patterns[0])), ())
     return [name for name in names if any(fnmatch.fnmatch(name, p) for p in (*_SETTINGS, *weights))]
 

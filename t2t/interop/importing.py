@@ -20,10 +20,13 @@ from t2t.system.files import fingerprint, locate, read_json, sha256
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 
-_CACHE_VERSION = 2  # Part of the cache's keys: raise it when the same model gives other files.
+_CACHE_VERSION = 3  # Part of the cache's keys: raise it when the same model gives other files.
 _LARGEST_VOCABULARY = 10_000_000
 _FAMILIES = {"t5": t5, "mt5": t5, "marian": marian, "whisper": whisper}
 _FAMILIES |= dict.fromkeys(["bart", "mbart", "m2m_100"], bart)
+_FORCING_FAMILIES = bart, whisper
+_Searches = tuple[DecodeConfig, DecodeConfig | None]
+"""A model folder's `decode` and `prompt_decode`."""
 
 
 def resolve(model: object) -> Path:
@@ -74,10 +77,9 @@ def _entry(key: object) -> str:
 
 def _cached(key: object, make: Callable[[Path], dict[str, Any]], name: object) -> Path:
     folder, facts = cache.cached(_entry(key), make)
-    if ignored := facts.get("not_followed"):
-        notice_once(
-            f"t2t does not follow these generation settings of {name}: {', '.join(ignored)}."
-        )
+    for key, when in ("never", "t2t"), ("in_translation", "In translation, t2t"):
+        if ignored := ", ".join(facts["not_followed"][key]):
+            notice_once(f"{when} does not follow these generation settings of {name}: {ignored}.")
     return folder
 
 
@@ -106,7 +108,7 @@ def _convert_folder(path: Path, folder: Path) -> dict[str, Any]:
 
 def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None) -> dict[str, Any]:
     config = read_json(theirs / CONFIG_FILE)
-    kind, (task, decode, not_followed) = _family(config, name), _read_task(theirs, name)
+    kind, (task, searches, not_followed) = _family(config, name), _read_task(theirs, name)
     stored = tensors.read(theirs)
     with _explaining(name):
         model = validate(ModelConfig, kind.read_model(config, stored), f"{name}'s {CONFIG_FILE}")
@@ -114,14 +116,14 @@ def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None
             raise UserError(f"Its {CONFIG_FILE} has more layers than its weights have tensors.")
     from t2t.build import parameter_shapes  # `shape_of` does without JAX.
 
-    metadata = ModelMetadata(task, model, decode, origin=origin)
+    metadata = ModelMetadata(task, model, searches[0], origin=origin, prompt_decode=searches[1])
     shapes = parameter_shapes(metadata.spec())
     metadata.write(folder, family.from_hf(stored, kind.places(model, shapes), shapes, name))
     return {"source": str(name), "not_followed": not_followed}
 
 
-def _read_task(theirs: Path, name: object) -> tuple[Task, DecodeConfig, list[str]]:
-    """All that needs no weights: the task, the search, and the settings that are not followed."""
+def _read_task(theirs: Path, name: object) -> tuple[Task, _Searches, dict[str, list[str]]]:
+    """All that needs no weights: the task, its searches, and the settings that are not followed."""
     config = read_json(theirs / CONFIG_FILE)
     kind = _family(config, name)
     with _explaining(name):
@@ -132,23 +134,25 @@ def _read_task(theirs: Path, name: object) -> tuple[Task, DecodeConfig, list[str
         ):
             raise UserError(f"Its vocab_size is not between 1 and {_LARGEST_VOCABULARY:,}.")
         config = generation.with_settings(config, theirs)
-        followed: set[str] = getattr(kind, "FOLLOWED", set())
-        if not followed:
+        if kind not in _FORCING_FAMILIES:
             generation.check_unforced(config)
         task = kind.read_task(config, theirs)
         if listed := directions.read(theirs):
             task = replace(task, source_lang="", target_lang="", choices=(), directions=listed)
+        followed = generation.SEARCH | getattr(kind, "FOLLOWED", set())
+        never = generation.not_followed(config, followed, set(task.tokenizer.unusable_ids))
+        if not isinstance(task, Translation):
+            return (
+                task,
+                (generation.search_of(config), None),
+                {"never": never, "in_translation": []},
+            )
         # A translator keeps t2t's search, as a published limit of length would cut sentences off.
-        if isinstance(task, Translation):
-            decode = DecodeConfig()
-        else:
-            decode, followed = generation.search_of(config), followed | generation.SEARCH
-        followed = followed | ({"num_beams"} if config.get("num_beams") == decode.beam else set())
-        return (
-            task,
-            decode,
-            generation.not_followed(config, followed, set(task.tokenizer.unusable_ids)),
-        )
+        decode = DecodeConfig()
+        apart = generation.differing_search(config, decode)
+        is_published = task.tokenizer.takes_prompts and generation.SEARCH & config.keys()
+        searches = decode, generation.search_of(config) if is_published else None
+        return task, searches, {"never": never, "in_translation": apart}
 
 
 @contextlib.contextmanager

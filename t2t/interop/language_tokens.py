@@ -19,9 +19,9 @@ SPELLINGS = {
     "Nllb": re.compile(r"([a-z]{3}_[A-Z][a-z]{3})"),
     "MBart": re.compile(r"([a-z]{2})_[A-Z]{2}"),
 }
-_FAIRSEQS_FIRST = ["<s>", "<pad>", "</s>", "<unk>"]
+_FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
 _MARKERS = re.compile(r"</?s>|<pad>|<unk>|<mask>|madeupword\d+")
-_FIRST_MBARTS_LANGUAGES = 25
+_MBART_25_LANGUAGES = 25
 # transformers 5 saves only the name of M2M-100's list of languages.
 _NAMED_LISTS = {
     "m2m100": (
@@ -47,22 +47,12 @@ def read_task(config: dict[str, Any], folder: Path, longest: int) -> Translation
         raise UserError(
             "Its tokenizer's files list no language tokens. Save it again with transformers."
         )
-    is_first_mbart = config["model_type"] == "mbart" and not (
-        name.startswith("MBart50")
-        if name.startswith("MBart")
-        else len(tags) > _FIRST_MBARTS_LANGUAGES
-    )
-    is_after = is_first_mbart or about.get("legacy_behaviour")
-    template = Template(
-        before_source=() if is_after else ("source",),
-        after_source=("source",) if is_after else (),
-        before_target=() if is_first_mbart else ("target",),
-        starts_from_target=is_first_mbart,
-    )
+    is_mbart_25 = config["model_type"] == "mbart" and not _is_mbart_50(name, len(tags))
+    template = _template(is_mbart_25, about)
     by_id = {token: language for language, token in tags.items()}
-    first = config.get("decoder_start_token_id" if is_first_mbart else "forced_bos_token_id")
+    first = config.get("decoder_start_token_id" if is_mbart_25 else "forced_bos_token_id")
     target, end_id = by_id.get(first or -1, ""), config.get("eos_token_id", 2)
-    if "forced_bos_token_id" in config and (is_first_mbart or not target):
+    if "forced_bos_token_id" in config and (is_mbart_25 or not target):
         raise UserError("Its forced_bos_token_id is not a language token that t2t can force.")
     markers = {token for piece, token in ids.items() if _MARKERS.fullmatch(piece)} | set(by_id)
     unknown_id, size = ids["<unk>"], config["vocab_size"]
@@ -75,20 +65,36 @@ def read_task(config: dict[str, Any], folder: Path, longest: int) -> Translation
         vocabulary.added_tokens(folder),
         markers=markers,
         pad_id=config.get("pad_token_id", 1),
-        start_id=end_id if is_first_mbart else config.get("decoder_start_token_id", end_id),
+        start_id=end_id if is_mbart_25 else config.get("decoder_start_token_id", end_id),
         end_id=end_id,
         unknown_id=unknown_id,
         tags=tags,
         template=template,
-        language=target if is_first_mbart else "",
+        language=target if is_mbart_25 else "",
         suppressed=sorted(token for token in markers - {end_id, unknown_id} if token < size),
     )
     # transformers saves English as the source whether or not anybody chose it.
     named = str(about.get("src_lang") or "") if target else ""
     source = by_id.get(ids.get(named, ids.get(f"__{named}__", -1)), "")
+    source = "" if source == target else source
     return Translation(
         ImportedTokenizer.of(model, model, numbering), source, target, longest, tuple(tags)
     )
+
+
+def _is_mbart_50(tokenizer_class: str, languages: int) -> bool:
+    if tokenizer_class.startswith("MBart"):
+        return tokenizer_class.startswith("MBart50")
+    return languages > _MBART_25_LANGUAGES
+
+
+def _template(is_mbart_25: bool, about: dict[str, Any]) -> Template:
+    """Where the language tokens go. The first mBART's decoder starts from the target's."""
+    if is_mbart_25:
+        return Template(after_source=("source",), starts_from_target=True)
+    if about.get("legacy_behaviour"):
+        return Template(after_source=("source",), before_target=("target",))
+    return Template(before_source=("source",), before_target=("target",))
 
 
 def spelling_of(piece: str) -> re.Match[str] | None:
@@ -109,7 +115,7 @@ def _subwords_and_ids(folder: Path, about: dict[str, Any]) -> tuple[bytes, dict[
     ):
         processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         pieces = processor.id_to_piece(list(range(3, processor.get_piece_size())))
-        ids = {piece: token for token, piece in enumerate([*_FAIRSEQS_FIRST, *pieces])}
+        ids = {piece: token for token, piece in enumerate([*_FAIRSEQ_SPECIALS, *pieces])}
     added = {each["content"]: token for token, each in vocabulary.added_tokens(folder).items()}
     # Without ids of their own, the language tokens follow the subwords in the order of their list.
     lists = vocabulary.optional_json(folder, "special_tokens_map.json") | {

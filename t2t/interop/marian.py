@@ -66,7 +66,9 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     if target and not any(languages.includes(target, tag) for tag in tags):
         tags = {}
     if tags:
-        target = languages.nearest(target, list(tags)) or "" if len(tags) > 1 else next(iter(tags))
+        target = (
+            (languages.nearest(target, list(tags)) or "") if len(tags) > 1 else next(iter(tags))
+        )
     numbering = numbering.model_copy(update={"tags": tags})
     tokenizer = ImportedTokenizer.of(models[0].read_bytes(), models[1].read_bytes(), numbering)
     longest = config.get("max_position_embeddings", 512)

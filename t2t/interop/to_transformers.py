@@ -50,7 +50,8 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
         "eos_token_id": tokenizer.end_id,
         "decoder_start_token_id": start_id,
     }
-    search: dict[str, Any] = generation.settings_for(metadata.decode, task.max_length) | {
+    decode = metadata.prompt_decode or metadata.decode
+    search: dict[str, Any] = generation.settings_for(decode, task.max_length) | {
         "suppress_tokens": sorted({*tokenizer.unusable_ids, start_id} - {tokenizer.end_id}),
         "renormalize_logits": tokenizer.input_only_id is not None,
     }

@@ -73,6 +73,10 @@ def read_task(config: dict[str, Any], folder: Path) -> Task:
         raise UserError("It is set to translate speech, and t2t only transcribes.")
     named = str(config.get("language", "")).strip("<|>")
     language = {token: tag for tag, token in tags.items()}.get(forced.get(1, -1), "")
+    if named and tags:
+        language = languages.nearest(named.removesuffix(" creole"), list(tags)) or ""
+        if not language:
+            raise UserError(f"Its language is {named!r}, which is not among its tokens.")
     # The special tokens, and the timestamps that follow them, are never text.
     never = {*range(config["decoder_start_token_id"], ids["<|notimestamps|>"] + 1)}
     never |= {token for piece, token in ids.items() if piece.startswith("<|")}
@@ -81,7 +85,7 @@ def read_task(config: dict[str, Any], folder: Path) -> Task:
         folder,
         tags=tags,
         template=Template(before_target=opening),
-        language=(named and languages.nearest(named, list(tags))) or language,
+        language=language,
         suppressed=sorted({*config.get("suppress_tokens", []), *never} - {config["eos_token_id"]}),
         suppressed_first=config.get("begin_suppress_tokens", []),
         most_tokens=config["max_target_positions"],

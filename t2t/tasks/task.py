@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from t2t.config import Config, DataConfig, DecodeConfig
+from t2t.config import Config, DataConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.sides import Source
@@ -110,9 +110,9 @@ class Task(ABC):
     def framing(self) -> Framing:
         return self.tokenizer.framing(self.source_lang, self.target_lang)
 
-    def for_prediction(self, decode: DecodeConfig) -> tuple["Task", DecodeConfig]:
-        """The task that `predict` performs with this model, and its search."""
-        return self, decode
+    def for_prediction(self) -> "Task":
+        """The task that `predict` performs with this model."""
+        return self
 
     def tidy(self, line: str) -> str:
         """Normalize a caller's line for `encode`."""

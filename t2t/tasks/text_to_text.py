@@ -70,7 +70,7 @@ class TextToText(TextTask):
                 raise UserError(
                     f"The model reads at most {room:,} tokens, and {line}.\nShorten it, or "
                     "divide it. To use only its beginning, give --truncate, or in Python "
-                    "split=False."
+                    "truncate=True."
                 )
             warn(f"{len(too_long):,} lines are cut off after {room:,} tokens: {line}.")
         return [

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from itertools import chain, pairwise, product
 from typing import TYPE_CHECKING, Self
 
-from t2t.config import DataConfig, DecodeConfig
+from t2t.config import DataConfig
 from t2t.data.text import Pair
 from t2t.data.tokenizers.byte_level import ByteLevelTokenizer
 from t2t.data.tokenizers.pieces import starts_character, starts_word
@@ -21,8 +21,6 @@ from t2t.text import languages, sentences
 
 if TYPE_CHECKING:
     from t2t.metrics import Scores
-
-_FREE_PROMPT = {"beam": 1, "max_length": 256}  # Flan-T5 publishes no search, and so is greedy.
 
 
 class Translation(TextTask):
@@ -59,9 +57,8 @@ class Translation(TextTask):
             data.directions or tokenizer.language_tokens
         ):
             tokenizer = tokenizer.with_language_tokens(targets)
-        if isinstance(
-            tokenizer, ByteLevelTokenizer
-        ):  # A word's tokens must not depend on its place.
+        if isinstance(tokenizer, ByteLevelTokenizer):
+            # A word's tokens must not depend on its place.
             tokenizer = tokenizer.with_numbering(leading_space=True)
         tokenizer = tokenizer.in_language(data.target_lang)
         asked = [(data.source_lang, target) for target in targets]
@@ -118,14 +115,20 @@ class Translation(TextTask):
 
     def _between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
         def chosen(asked: str | None, default: str) -> str:
-            if asked and not languages.choose(asked, self.choices):
+            if not asked:
+                return default
+            if not (language := languages.choose(asked, self.choices)):
                 raise UserError(f"{model} does not know {asked}. It has {', '.join(self.choices)}.")
-            return languages.choose(asked, self.choices) or "" if asked else default
+            return language
 
-        source, target = (
-            chosen(source_lang, self.source_lang),
-            chosen(target_lang, self.target_lang),
+        source, target = map(
+            chosen, (source_lang, target_lang), (self.source_lang, self.target_lang)
         )
+        if target_lang and languages.differ_in_script(target_lang, target):
+            raise UserError(
+                f"{model} has only {target}, which is usually in another script than {target_lang}."
+                f"\nTo take what it writes, ask for {target}."
+            )
         tokenizer = self.tokenizer.in_language(target) if target else self.tokenizer
         return replace(self, tokenizer=tokenizer, source_lang=source, target_lang=target)
 
@@ -174,17 +177,20 @@ class Translation(TextTask):
             raise UserError(f"Choose the target language{among}: --to, or in Python target_lang=.")
         return self.tokenizer.task_prefix(source_lang, self.target_lang)
 
-    def for_prediction(self, decode: DecodeConfig) -> tuple[Task, DecodeConfig]:
-        """A T5 that is asked for no language takes each line as its prompt."""
+    def for_prediction(self) -> Task:
+        """A T5 that is asked for no translation takes each line whole, as its prompt."""
         tokenizer = self.tokenizer
         if self.target_lang or self.directions or not tokenizer.takes_prompts:
-            return self, decode
-        if self.prompt is None:
-            if tokenizer.languages or not (self.choices or self._needs_a_target):
-                return self, decode
-            notice_once("Without --to, each line is the model's whole prompt.")
-        task = TextToText(tokenizer, "source", "target", self.max_length, prompt=self.prompt or "")
-        return task, decode.model_copy(update=_FREE_PROMPT)
+            return self
+        prompt = self.prompt
+        if prompt is None:
+            if tokenizer.languages:
+                return self
+            if self.choices or self._needs_a_target:
+                notice_once("Without --to, each line is the model's whole prompt.")
+                prompt = ""
+        task = TextToText(tokenizer, "source", "target", self.max_length, prompt=prompt)
+        return self if "translat" in tokenizer.decode(task.request).lower() else task
 
     @property
     def _needs_a_target(self) -> bool:

@@ -62,7 +62,7 @@ def code(spelling: str) -> str:
     if not language:
         return re.split("[-_]", spelling)[0].lower()
     base = str(language.prefer_macrolanguage().language)
-    return "no" if base == "nb" else base
+    return {"nb": "no", "tl": "fil"}.get(base, base)  # "Tagalog" is tl, and the code tl is fil.
 
 
 def tag(spelling: str) -> str:
@@ -127,13 +127,23 @@ def nearest(wanted: str, labels: Sequence[str]) -> str | None:
 
 def choose(wanted: str, labels: Sequence[str]) -> str | None:
     """As `nearest`, but the user must choose if several fit equally, as two scripts may."""
-    if wanted in labels or not (best := nearest(wanted, labels)):
-        return wanted if wanted in labels else None
-    tied = [label for label in labels if closeness(wanted, label) == closeness(wanted, best) > 0]
+    if wanted in labels:
+        return wanted
+    if best := nearest(wanted, labels):
+        tied = [each for each in labels if closeness(wanted, each) == closeness(wanted, best) > 0]
+    else:  # The model may have a variety, as Southern Pashto is of Pashto.
+        tied = [each for each in labels if includes(wanted, each) and code(wanted) != code(each)]
+        best = tied[0] if tied else None
     if tied[1:]:
         listed = " or ".join(f"{label} for {full_name(label)}" for label in tied)
         raise UserError(f"The model has {wanted} in several forms. Say which: {listed}.")
     return best
+
+
+def differ_in_script(wanted: str, label: str) -> bool:
+    """Whether `wanted` names a script, or a region with one, that is not usual for `label`."""
+    one, other = parse(wanted), parse(label)
+    return bool(one and other and (one.script or one.territory) and _script(one) != _script(other))
 
 
 def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list[int]]:
@@ -175,7 +185,12 @@ def _conflict(one: Language, other: Language) -> bool:
     if one.territory and other.territory and one.territory != other.territory:
         return True
     is_specific = all(language.script or language.territory for language in (one, other))
-    return is_specific and one.maximize().script != other.maximize().script
+    return is_specific and _script(one) != _script(other)
+
+
+def _script(language: Language) -> str | None:
+    script = language.maximize().script
+    return "Kore" if script == "Hang" else script  # Korean is Hangul with a few Han characters.
 
 
 def _by_code(tag: str) -> Language | None:

@@ -164,6 +164,25 @@ def test_a_language_that_is_missing_or_has_two_scripts_is_asked_for(folder_of, c
     assert "does not follow these generation settings" in result.err and "num_beams=5" in result.err
 
 
+@pytest.mark.parametrize(
+    ("asked", "tag"), [("ko-KR", "kor_Hang"), ("Pashto", "pbt_Arab"), ("Tagalog", "tgl_Latn")]
+)
+def test_usual_spellings_find_nllbs_languages(folder_of, asked, tag):
+    task = t2t.load(folder_of("nllb")).metadata.task
+    assert task.with_languages("en", asked, "NLLB").target_lang == tag
+
+
+@pytest.mark.slow
+def test_a_model_into_english_asks_for_its_source_and_writes_no_other_script(folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("mbart50"), tmp_path / "into-english")
+    english = t2t.load(folder).tokenizer.numbering.tags["en"]
+    (folder / "generation_config.json").write_text(json.dumps({"forced_bos_token_id": english}))
+    with pytest.raises(UserError, match="must be told both languages"):
+        t2t.load(folder).translate(["rot Hund"])
+    with pytest.raises(UserError, match="another script than zh-TW"):
+        t2t.load(folder, source_lang="de", target_lang="zh-TW")
+
+
 def test_a_region_decides_the_script(folder_of):
     model = t2t.load(folder_of("nllb"), source_lang="en-US", target_lang="zh-TW")
     assert model.directions == [("eng_Latn", "zho_Hant")]

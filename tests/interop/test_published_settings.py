@@ -177,6 +177,16 @@ def test_an_empty_prompt_is_none_and_only_a_t5_takes_one(cli, models):
     assert "takes no prompt" in cli("translate", models / "opus", "--prompt", "a").err
 
 
+def test_a_t5_that_summarizes_gets_whole_lines_and_its_published_search(models, tmp_path):
+    edit(models / "t5/config.json", prefix="two red: ", task_specific_params=None)
+    search = {"num_beams": 4, "no_repeat_ngram_size": 2, "max_length": 12}
+    edit(models / "t5/generation_config.json", **search)
+    model = t2t.load(t2t.load(models / "t5").save(tmp_path / "saved")).for_prediction()
+    decode, (inputs,) = model.metadata.decode, model.metadata.task.encode(["Big dog. Red cat."])
+    assert (decode.beam, decode.no_repeat, decode.max_length) == (4, 2, 11)
+    assert inputs == model.tokenizer.encode(["two red: Big dog. Red cat."])
+
+
 def test_the_start_id_is_the_one_that_transformers_generates_with(models):
     edit(models / "t5/generation_config.json", decoder_start_token_id=7)
     assert t2t.load(models / "t5").metadata.task.tokenizer.start_id == 7

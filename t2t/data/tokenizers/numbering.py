@@ -43,7 +43,7 @@ class VocabularyFile(BaseConfig):
     whole_words: list[int] = []
     """The added tokens that match only a whole word."""
     unwritten: list[int] = []
-    """The added tokens that are markers, and are left out of the output text."""
+    """The markers and language tags, which `decode` leaves out of a text."""
     source_pieces: list[str] = []
     """The spelling of each row of the source's embeddings, if it has a vocabulary of its own."""
     template: Template | None = None
