@@ -125,7 +125,7 @@ def _check_attention(plugin: Plugin, config: Config, model_spec: ModelSpec) -> N
     model, positions = config.model, np.arange(_LENGTH)
     if not model.attention_dropout and model.positions != "relative":
         return
-    random, mask = np.random.default_rng(0), np.ones((1, _LENGTH, _LENGTH), bool)
+    random, mask = np.random.default_rng(0), jnp.ones((1, _LENGTH, _LENGTH), bool)
     width = model.d_k or model.d_model // model.heads
     queries, values, bias = (
         jnp.float32(random.normal(size=(_ROWS, model.heads, _LENGTH, size)))

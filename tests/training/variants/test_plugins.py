@@ -46,6 +46,7 @@ def test_the_rotary_example_is_short_learns_word_order_and_decodes_with_the_cach
     assert_decoded_scores_are_the_forced_ones(model)
 
 
+@pytest.mark.slow
 def test_a_plugin_that_restates_every_part_gives_the_built_in_losses_and_translations(
     config_file, finished_run, tmp_path
 ):
@@ -69,6 +70,7 @@ def test_a_plugin_that_restates_every_part_gives_the_built_in_losses_and_transla
     )
 
 
+@pytest.mark.slow
 def test_logs_and_reports_stay_true_with_another_loss_and_an_optimizer_of_a_fixed_rate(
     config_file, finished_run, tmp_path
 ):
@@ -209,6 +211,7 @@ def test_a_stored_plugin_never_runs_unless_it_is_named(rotary_run, tmp_path, cli
     assert cli("translate", model, "--plugin", ROTARY, stdin=b"big dog").out == "groß Hund\n"
 
 
+@pytest.mark.slow
 def test_a_plugin_reaches_only_the_models_that_were_trained_with_it(rotary_run, finished_run, cli):
     both = t2t.load(finished_run, rotary_run, plugin=ROTARY)
     assert [spec.plugin is not None for spec in both.engine.model_specs] == [False, True]
