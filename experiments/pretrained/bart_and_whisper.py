@@ -27,19 +27,18 @@ from t2t.tasks.media.scores import score_transcripts
 _WORDS = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
 
 
-def same_ids(model: Predictor, name: str, space: str) -> None:
-    """`space` is what begins a text for this model."""
+def same_ids(model: Predictor, name: str) -> None:
     tokenizer, lines = transformers.AutoTokenizer.from_pretrained(name), []
     for side in english_and_german(2013):
         lines += side
-    theirs = tokenizer([space + line for line in lines], add_special_tokens=False).input_ids
+    theirs = tokenizer(lines, add_special_tokens=False).input_ids
     same = sum(a[:-1] == b for a, b in zip(model.tokenizer.encode(lines), theirs, strict=True))
     print(f"The ids are the same on {same:,} of newstest2013's {len(lines):,} lines.", flush=True)
 
 
 def bart_parity() -> None:
     model, articles = t2t.load(BART), engines.articles()[:20]
-    same_ids(model, BART, "")
+    same_ids(model, BART)
     search = {"decode.beam": 1}
     ours = t2t.evaluate(model, search, test=zip(articles, articles, strict=True)).outputs
     theirs = engines.of_transformers(BART, num_beams=1)(articles)
@@ -56,7 +55,7 @@ def bart_parity() -> None:
 
 def whisper_parity() -> None:
     model, (paths, words) = t2t.load(WHISPER, source_lang="en"), engines.spoken_digits()
-    same_ids(model, WHISPER, " ")
+    same_ids(model, WHISPER)
     module, peer, largest = model.module(), engines.their_model(WHISPER), 0.0
     for path, word in zip(paths[::31], words[::31], strict=True):
         ids = [*model.engine.framing.opening, *model.tokenizer.encode([word])[0]]

@@ -29,6 +29,7 @@ def lines_of(
     """Check and normalize a caller's sentences. A lone string is refused, as it is iterable too."""
     is_list = isinstance(texts, Iterable) and not isinstance(texts, str)
     lines = list(texts) if is_list else []
+    lines = [str(line) if are_paths and isinstance(line, Path) else line for line in lines]
     if not is_list or not all(isinstance(line, str) for line in lines):
         raise UserError(f"The {name} should be a list of strings, one for each sentence.")
     for number, line in enumerate(() if are_paths else lines, 1):

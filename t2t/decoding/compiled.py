@@ -131,7 +131,8 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
 
 def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[logits_processors.TokenMask]:
     end_id, opening, vocab_size = static_args.end_id, static_args.opening, len(dynamic_args.blank)
-    masks = dynamic_args.unusable, dynamic_args.blank
+    # With a minimum length an output may begin with blanks, as bart-large-cnn's often do.
+    masks = dynamic_args.unusable, dynamic_args.blank & (static_args.min_length <= opening + 2)
     rules = [logits_processors.suppress_empty_output(end_id, *masks, opening)]
     if static_args.not_first:
         rules.append(logits_processors.ban_before(static_args.not_first, opening + 1, vocab_size))

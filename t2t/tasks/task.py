@@ -82,7 +82,7 @@ class Task(ABC):
         if not is_same and {known, wanted} != {"text"}:
             raise UserError(
                 f"{model} is for {self.name} of {known}, and cannot go on to {config.task} "
-                f"of {wanted}."
+                f"of {wanted}.\nGive a config with task={self.name}."
             )
 
     def check_student(self, student: Tokenizer, teacher: object) -> None:

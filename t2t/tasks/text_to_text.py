@@ -68,11 +68,16 @@ class TextToText(TextTask):
             line = f"line {first + too_long[0]:,} has {len(encoded[too_long[0]]) - 1:,} tokens"
             if split:
                 raise UserError(
-                    f"The model reads at most {room:,} tokens, and {line}.\nShorten it, or "
-                    "divide it. To use only its beginning, give --truncate, or in Python "
-                    "truncate=True."
+                    f"The model reads at most {room:,} tokens, and {line}.\nShorten it, or divide "
+                    "it. `t2t predict --truncate`, or in Python truncate=True, reads its beginning."
                 )
-            warn(f"{len(too_long):,} lines are cut off after {room:,} tokens: {line}.")
+            warn(f"Texts are cut off after {room:,} tokens: {len(too_long):,} of them, as {line}.")
+        unknown = self.tokenizer.source.unknown_id
+        if lossy := [number for number, ids in enumerate(encoded, first) if unknown in ids]:
+            warn(
+                f"The model cannot read some characters, such as line {lossy[0]:,} has. "
+                f"Lines with such characters: {len(lossy):,}."
+            )
         return [
             [[*self.request, *ids[:-1][:room], ids[-1]]] if line.strip() else []
             for line, ids in zip(lines, encoded, strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t.checkpoint import run_corpora
+from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, DataConfig, validate
 from t2t.config.loading import Override, configure
@@ -40,7 +41,6 @@ _CPU_MINUTES, _ACCELERATOR_MINUTES = 60, 12 * 60
 _SAMPLE = 20_000
 _UTILISATION = 0.35  # The share of the peak FLOP/s to assume, until a trial has measured it.
 _MARGIN = 0.95
-_OF_ITS_CORPUS = {"min_length", "max_length", "no_repeat"}  # Fine-tuning does not inherit these.
 _WHERE = "the chosen settings"
 
 
@@ -163,7 +163,7 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
     host_checks.check_same_data(text.digests)
     if start:
         fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
-        fixed["decode"] = start.decode.model_dump(exclude=_OF_ITS_CORPUS) | fixed["decode"]
+        fixed["decode"] = _inherited_search(start, user_config) | fixed["decode"]
     else:
         fixed["decode"] = autoconfig_rules.DECODING | fixed["decode"]
         _warn_if_few(text.kept)
@@ -241,3 +241,17 @@ def _announce(config: Config, run: Run) -> None:
         f"All settings go to {run.config_file}. To change some, edit a copy and run "
         "`t2t train COPY.yaml --run DIR`."
     )
+
+
+def _inherited_search(start: ModelMetadata, user_config: Config) -> dict[str, Any]:
+    """The starting model's search, without the limits that suit only its own corpus or task."""
+    search, keys = start.decode.model_dump(), ["min_length", "max_length"]
+    keys += ["no_repeat"] if start.task.name != user_config.task else []
+    limits = {key: search.pop(key) for key in keys}
+    unset = limits.keys() - user_config.decode.model_fields_set
+    if dropped := [f"decode.{key}={limits[key]}" for key in sorted(unset) if limits[key]]:
+        notice(
+            f"The starting model's {' and '.join(dropped)} suit its own corpus. This run, and the "
+            "score from before it, go without them unless you set them."
+        )
+    return search

@@ -55,7 +55,8 @@ def config_and_spec(model: ConfigLike, overrides: Sequence[Override]) -> tuple[C
     model_spec = spec_of(config)
     if known and "vocab_size" not in parse_overrides(overrides).get("data", {}):
         model_spec = replace(model_spec, vocab_size=known.vocab_size)
-        if known.input_layer.table_rows and model_spec.input_layer.table_rows:
+        is_apart = config.model.embeddings in ("target", "separate")
+        if known.input_layer.table_rows and is_apart and not model_spec.input_layer.media:
             model_spec = replace(model_spec, input_layer=known.input_layer)
     if known and known.output_layer.head_size and model_spec.output_layer.head_size:
         model_spec = replace(model_spec, output_layer=known.output_layer)

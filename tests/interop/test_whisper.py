@@ -104,6 +104,10 @@ def test_a_recording_of_several_windows_is_transcribed_to_its_end(published, dig
         "nine",
     ]
     assert "does not translate" in cli("predict", published, "--from", "de", "--to", "en").err
+    assert "does not translate" in cli("predict", published, "--to", "en").err
+    soundfile.write(tmp_path / "hiss.wav", noise(3) / 1000, 16_000)
+    hiss = cli("predict", published, stdin=b"hiss.wav")
+    assert hiss.out == "\n" and "is silent" in hiss.err
 
 
 @pytest.mark.slow

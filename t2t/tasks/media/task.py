@@ -13,6 +13,7 @@ from t2t.data.text import Pair
 from t2t.data.tokenizers.pair import TokenizerPair
 from t2t.data.tokenizers.protocol import DETECTED, Tokenizer
 from t2t.errors import UserError
+from t2t.system.console import warn
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.media.corpus import MediaFormat
 from t2t.tasks.media.features import Features, listed_in
@@ -96,7 +97,11 @@ class MediaToText(MediaTask, GenerationTask):
         reader = self.tokenizer.source
         assert isinstance(reader, Features)
         with listed_in(None, range(first, first + len(lines)), lines):
-            return list(map(reader.windows, lines))
+            inputs = list(map(reader.windows, lines))
+        for path, windows in zip(lines, inputs, strict=True):
+            if path and not windows:
+                warn(f"{path} is silent, so its line is empty.")
+        return inputs
 
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
         return sentences.join(map(self.tokenizer.decode, outputs))
@@ -110,13 +115,16 @@ class Transcription(MediaToText):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """Either one names the language that is spoken. Without it, Whisper detects that."""
+        """`source_lang` names the language that is spoken. Without it, Whisper detects that."""
         names = self.source_lang, self.target_lang, "", None
         asked = [language for language in (source_lang, target_lang) if language not in names]
         if not asked or not self.media.has_windows:
             return self
-        if len(set(map(languages.code, filter(None, asked)))) > 1:
-            raise UserError(f"{model} transcribes, and does not translate. Name one language.")
+        if source_lang in names or len(set(map(languages.code, filter(None, asked)))) > 1:
+            raise UserError(
+                f"{model} transcribes, and does not translate.\n"
+                "Name only the spoken language: --from, or in Python source_lang=."
+            )
         return replace(self, tokenizer=_speaking(self.tokenizer, asked[0] or ""))
 
     def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:

@@ -15,6 +15,7 @@ from t2t.tasks.media import limits
 _RATE, _FRAME, _HOP = 16_000, 400, 160
 _RANGE = 8  # In powers of ten. What is quieter than that below the loudest counts as that quiet.
 _PAUSE_SECONDS = 0.2
+_SILENCE = 1e-3  # The largest sample that counts as none: 60 dB under full scale.
 
 
 def read(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
@@ -29,10 +30,9 @@ def read(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
 
 
 def windows(file: BinaryIO, media: MediaConfig) -> list[np.ndarray]:
-    """The windows of any recording, but none of pure silence, for which Whisper makes up text."""
-    return [
-        log_mel(samples, media) for samples in _stretches(file, _seconds(media)) if samples.any()
-    ]
+    """The windows of any recording, but none of silence, for which Whisper makes up text."""
+    stretches = _stretches(file, _seconds(media))
+    return [log_mel(samples, media) for samples in stretches if abs(samples).max() > _SILENCE]
 
 
 def log_mel(samples: np.ndarray, media: MediaConfig) -> np.ndarray:
