@@ -77,7 +77,9 @@ class Buckets:
 
     def room(self, tokens: int) -> int:
         """The length of the search's state and KV cache, for that many tokens."""
-        return max(2 * self.smallest, power_of_two(tokens)) if self.is_sparse else self.size(tokens)
+        if self.is_sparse and tokens != self.window:
+            return max(2 * self.smallest, power_of_two(tokens))
+        return self.size(tokens)
 
     def rows(self, size: int, sentences: int) -> int:
         """The batch size for that many sentences, or for as many as fit."""

@@ -55,6 +55,8 @@ class StaticArgs:
     language_ids: tuple[int, ...] = ()
     not_first: tuple[int, ...] = ()
     min_length: int = 0
+    output_room: int | None = None
+    """The most tokens of any output, if known. Without it, outputs get as much room as sources."""
     length_penalty: str = "paper"
     early_stopping: bool = False
     plain_parts: frozenset[str] = field(default_factory=fast_paths.plain_parts)
@@ -147,11 +149,11 @@ def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[logits_pr
 
 @partial(jax.jit, static_argnames="static_args")
 def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
-    """Encode the sources and return a search's state, with room for as many tokens as they have."""
+    """Encode the sources, and return a search's state with as much room as the prefixes' rows."""
 
     def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
         source, prefix, limits, seeds, wanted, phrases = sentences
-        models, size = models_of(static_args, dynamic_args.weights), source.values.shape[1]
+        models, size = models_of(static_args, dynamic_args.weights), prefix.values.shape[1]
         caches = [
             decoder.start(model, source, static_args.beam, size, static_args.kernels)
             for decoder, model in zip(static_args.decoders, models, strict=True)

@@ -16,7 +16,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
 from t2t.decoding import teacher_forcing
-from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width
+from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width, power_of_two
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constrained_search import LEAST_BEAM, Phrase
 from t2t.decoding.offline_scheduler import OfflineScheduler
@@ -84,8 +84,11 @@ class Engine:
         sentences = [
             self.request(source, prefix, options, required) for source, prefix, required in each
         ]
-        self._check_memory(options, max(sentence.limit for sentence in sentences))
+        longest = max(sentence.limit for sentence in sentences)
+        self._check_memory(options, longest)
         static_args, by_number = self.static_args(options), {}
+        if options.decode.max_length:  # A summary needs far less of a KV cache than its source.
+            static_args = replace(static_args, output_room=power_of_two(longest))
         buckets = Buckets.of(static_args, self.weights[0], len(sources))
         pool = OfflineScheduler(static_args, self._dynamic_args_for(options), buckets, sentences)
         with devices.matmul_precision(self.model_specs[0].dtype):

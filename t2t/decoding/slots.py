@@ -132,7 +132,8 @@ class SlotManager:
         numbers = rows.owners.ravel().tolist()
         requests = [padding if number == FREE else sentences[number] for number in numbers]
         sources, prefixes, limits, seeds, wanted, phrases = zip(*requests, strict=True)
-        sides = Side.of(sources, rows.size), Side.of(prefixes, rows.size)
+        room = min(rows.size, self.static_args.output_room or rows.size)
+        sides = Side.of(sources, rows.size), Side.of(prefixes, room)
         counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
         required = constrained_search.padded(phrases) if self.static_args.has_phrases else None
         return sharding.to_devices(

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "xla_call.h"
@@ -35,6 +36,14 @@ static __m128i totals(Whole a, Whole b, Whole c, Whole d) {
   return _mm_add_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
 }
 
+static float total(Floats x) { return totals(x, x, x, x)[0]; }
+
+static float largest_of(Floats x) {
+  float largest = x[0];
+  for (int i = 1; i < 8; i++) largest = std::max(largest, x[i]);
+  return largest;
+}
+
 // e^x for x <= 0, as 2^n e^r with a small r, whose series is short.
 static Floats exponential(Floats x) {
   x = _mm256_max_ps(_mm256_set1_ps(-87), x);
@@ -48,28 +57,29 @@ static Floats exponential(Floats x) {
 static float log_sum_exp(const float* x, int64_t count) {
   Floats most = load(x), sums = {};
   for (int64_t i = 8; i < count; i += 8) most = _mm256_max_ps(most, load(x + i));
-  float largest = most[0];
-  for (int i = 1; i < 8; i++) largest = std::max(largest, most[i]);
+  const float largest = largest_of(most);
   for (int64_t i = 0; i < count; i += 8) sums += exponential(load(x + i) - largest);
-  return largest + std::log(totals(sums, sums, sums, sums)[0]);
+  return largest + std::log(total(sums));
 }
 
 // finish(row, output, x[row] . w[output]), for two rows and four outputs at a time, which fit the
-// registers. Each weight is read from memory once. At an edge, tiles overlap.
+// registers. A task's band of rows and block of outputs fit the cache. At an edge, tiles overlap.
 template <typename Number, typename Finish>
-static void multiply(Call call, Finish finish) {
-  const Number *x = call.array<Number>(0), *w = call.array<Number>(1);
+static void multiply(Call call, const Number* x, Finish finish) {
+  const Number* w = call.array<Number>(1);
   using Vector = decltype(load(x));
   const int64_t rows = call.size(0, 0), inputs = call.size(0, 1), outputs = call.size(1, 0);
-  const int64_t blocks = std::max<int64_t>(1, outputs / 64);
-  call.share(blocks, [=, y = call.result()](int64_t block) {
+  const int64_t blocks = std::max<int64_t>(1, outputs / 64), band = 64;
+  call.share(blocks * ((rows + band - 1) / band), [=, y = call.result()](int64_t task) {
+    const int64_t block = task % blocks, top = task / blocks * band;
     const int64_t end = block + 1 == blocks ? outputs : (block + 1) * 64;
-    const int64_t stride = 4 * sizeof(Vector) / ((rows + 1) / 2);
+    const int64_t bottom = std::min(rows, top + band);
+    const int64_t stride = 4 * sizeof(Vector) / ((bottom - top + 1) / 2);
     for (int64_t next = block * 64; next < end; next += 4) {
       const int64_t output = std::min(next, end - 4);
       const char* ahead = (const char*)(w + (output + 4) * inputs);
-      for (int64_t first = 0; first < rows; first += 2) {
-        const int64_t row[2] = {first, std::min(first + 1, rows - 1)};
+      for (int64_t first = top; first < bottom; first += 2) {
+        const int64_t row[2] = {first, std::min(first + 1, bottom - 1)};
         Vector sums[2][4] = {};
         for (int64_t k = 0; k < inputs; k += sizeof(Vector) / sizeof(Number)) {
           __builtin_prefetch(ahead += stride);
@@ -89,21 +99,41 @@ static void multiply(Call call, Finish finish) {
 
 // x [rows inputs], w [outputs inputs].
 KERNEL(float_product) {
-  multiply<float>(call, [](int64_t, int64_t, __m128 sums) { return sums; });
+  multiply(call, call.array(0), [](int64_t, int64_t, __m128 sums) { return sums; });
 }
 
-// The same in int8, then the scales of the rows and of the outputs.
-KERNEL(int8_product) {
-  const int64_t rows = call.size(0, 0), inputs = call.size(0, 1);
-  const int8_t* x = call.array<int8_t>(0);
-  std::vector<int32_t> excesses(rows);
-  for (int64_t row = 0; row < rows; row++) {
-    int32_t sum = 0;
-    for (int64_t k = 0; k < inputs; k++) sum += x[row * inputs + k];
-    excesses[row] = 128 * sum;
+// Round a row to int8, so that no two neighbours exceed 128 together. Returns its scale.
+static float round_row(const float* x, int64_t count, int8_t* rounded) {
+  Floats most = _mm256_set1_ps(1e-30f), spoiled = {};
+  for (int64_t k = 0; k < count; k += 8) {
+    Floats sizes = _mm256_andnot_ps(_mm256_set1_ps(-0.0f), load(x + k));
+    most = _mm256_max_ps(most, _mm256_hadd_ps(sizes, sizes));
+    spoiled += sizes * 0;  // NaN if any number is not finite, which the maximum may forget.
   }
-  const float *of_row = call.array(2), *of_output = call.array(3);
-  multiply<int8_t>(call, [=, excess = excesses.data()](int64_t row, int64_t output, __m128i sums) {
+  const float scale = largest_of(most) * (1.0f / 127), factor = 1 / scale;
+  for (int64_t k = 0; k < count; k += 8) {
+    __m256i whole = _mm256_cvtps_epi32(load(x + k) * factor);
+    __m128i narrow = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    _mm_storel_epi64((__m128i*)(rounded + k), _mm_packs_epi16(narrow, narrow));
+  }
+  return scale + total(spoiled);
+}
+
+// The same with w in int8, and then the scales of its outputs. It rounds each row of x.
+KERNEL(int8_product) {
+  const int64_t rows = call.size(0, 0), inputs = call.size(0, 1), band = 64;
+  std::unique_ptr<int8_t[]> x(new int8_t[rows * inputs]);
+  std::vector<int32_t> excesses(rows);
+  std::vector<float> scales(rows);
+  call.share((rows + band - 1) / band, [&](int64_t task) {
+    for (int64_t row = task * band; row < std::min(rows, (task + 1) * band); row++) {
+      int8_t* rounded = x.get() + row * inputs;
+      scales[row] = round_row(call.array(0) + row * inputs, inputs, rounded);
+      excesses[row] = 128 * std::accumulate(rounded, rounded + inputs, 0);
+    }
+  });
+  const float *of_row = scales.data(), *of_output = call.array(2);
+  multiply(call, x.get(), [=, excess = excesses.data()](int64_t row, int64_t output, __m128i sums) {
     __m128 exact = _mm_cvtepi32_ps(_mm_sub_epi32(sums, _mm_set1_epi32(excess[row])));
     return exact * of_row[row] * _mm_loadu_ps(of_output + output);
   });
@@ -124,7 +154,7 @@ KERNEL(log_sum_exp_of_rows) {
 // [rows columns]: each row at a mean square of 1. Then epsilon, and whether to centre it first.
 KERNEL(normalise) {
   const int64_t columns = call.size(0, 1);
-  auto mean = [=](Floats sums) { return totals(sums, sums, sums, sums)[0] / columns; };
+  auto mean = [=](Floats sums) { return total(sums) / columns; };
   for (int64_t row = 0; row < call.size(0, 0); row++) {
     const float* x = call.array(0) + row * columns;
     Floats sums = {}, squares = {};
@@ -156,9 +186,9 @@ static void attend_to(const std::vector<int64_t>& places, const float* query, co
     _mm_storeu_ps(scores + first, totals(sums[0], sums[1], sums[2], sums[3]) * scale + biases);
   }
   std::fill(scores + count, scores + padded, -INFINITY);
-  const float total = log_sum_exp(scores, padded);
+  const float log_total = log_sum_exp(scores, padded);
   for (int64_t i = 0; i < padded; i += 8)
-    _mm256_storeu_ps(scores + i, exponential(load(scores + i) - total));
+    _mm256_storeu_ps(scores + i, exponential(load(scores + i) - log_total));
   for (int64_t d = 0; d < width; d += 32) {
     Floats sums[4] = {};
     for (int64_t i = 0; i < count; i++)
@@ -190,5 +220,85 @@ KERNEL(attend) {
                   call.array(2) + first * width, call.array(4) + biased * keys, width,
                   scores.data(), call.result() + own);
       }
+  });
+}
+
+constexpr int64_t TILE_ROWS = 6, TILE_COLUMNS = 16;  // Twelve sums, in twelve registers.
+
+// out[i][j] = the sum over k of left[i][k] * right[k][j], for one tile.
+static void tile(const float* left, int64_t left_stride, const float* right, int64_t depth,
+                 float* out, int64_t out_stride) {
+  Floats sums[TILE_ROWS][2] = {};
+  for (int64_t k = 0; k < depth; k++) {
+    const Floats columns[2] = {load(right + k * TILE_COLUMNS), load(right + k * TILE_COLUMNS + 8)};
+#pragma GCC unroll 6
+    for (int i = 0; i < TILE_ROWS; i++) {
+      const Floats factor = _mm256_set1_ps(left[i * left_stride + k]);
+      for (int j = 0; j < 2; j++) sums[i][j] = add_products(sums[i][j], factor, columns[j]);
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < TILE_ROWS; i++)
+    for (int j = 0; j < 2; j++) _mm256_storeu_ps(out + i * out_stride + 8 * j, sums[i][j]);
+}
+
+// Turn `padded` scores into weights that are yet to be divided by their sum, which it returns.
+static float weigh(float* scores, const float* bias, const bool* mask, int64_t count, int64_t padded) {
+  const int64_t whole = count / 8 * 8;
+  for (int64_t i = 0; i < whole; i += 8) {
+    auto allowed = (Whole)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)(mask + i)));
+    _mm256_storeu_ps(scores + i, allowed > 0 ? load(scores + i) + load(bias + i) : _mm256_set1_ps(-1e30f));
+  }
+  for (int64_t i = whole; i < padded; i++) scores[i] = i < count && mask[i] ? scores[i] + bias[i] : -1e30f;
+  Floats most = load(scores), sums = {};
+  for (int64_t i = 8; i < padded; i += 8) most = _mm256_max_ps(most, load(scores + i));
+  const float largest = largest_of(most);
+  for (int64_t i = 0; i < padded; i += 8) {
+    Floats below = load(scores + i) - largest, weights = below < -60 ? Floats{} : exponential(below);
+    _mm256_storeu_ps(scores + i, weights);
+    sums += weights;
+  }
+  return total(sums);
+}
+
+// As `attend`, for an encoder, whose queries each read most keys. The scores never leave the cache.
+KERNEL(attend_densely) {
+  const int64_t heads = call.size(0, 1), queries = call.size(0, 2), width = call.size(0, 3);
+  const int64_t keys = call.size(1, 2);
+  constexpr int64_t band = 4 * TILE_ROWS;
+  const int64_t room = (keys + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
+  call.share(call.size(0, 0) * heads, [=](int64_t head) {
+    // The keys and the values, in panels of a tile's columns.
+    std::vector<float> k(room * width), v(room * width), q(band * width), y(band * width), scores(band * room);
+    const float *all_keys = call.array(1) + head * keys * width, *all_values = call.array(2) + head * keys * width;
+    for (int64_t key = 0; key < keys; key++)
+      for (int64_t d = 0; d < width; d++) {
+        k[(key / TILE_COLUMNS * width + d) * TILE_COLUMNS + key % TILE_COLUMNS] = all_keys[key * width + d];
+        v[(d / TILE_COLUMNS * room + key) * TILE_COLUMNS + d % TILE_COLUMNS] = all_values[key * width + d];
+      }
+    const float scale = 1 / std::sqrt(float(width));
+    for (int64_t first = 0; first < queries; first += band) {
+      const int64_t count = std::min(band, queries - first), own = (head * queries + first) * width;
+      const bool* mask = call.array<bool>(3) + (head / heads * queries + first) * keys;
+      int64_t seen = 1;  // The keys after these are padding.
+      for (int64_t i = 0; i < count; i++)
+        for (int64_t key = keys; key > seen; key--)
+          if (mask[i * keys + key - 1]) seen = key;
+      const int64_t padded = (seen + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
+      for (int64_t i = 0; i < count * width; i++) q[i] = call.array(0)[own + i] * scale;
+      for (int64_t key = 0; key < padded; key += TILE_COLUMNS)
+        for (int64_t i = 0; i < count; i += TILE_ROWS)
+          tile(&q[i * width], width, &k[key * width], width, &scores[i * room + key], room);
+      float sums[band];
+      for (int64_t i = 0; i < count; i++) {
+        const int64_t biased = call.size(4, 2) == 1 ? head : head * queries + first + i;
+        sums[i] = weigh(&scores[i * room], call.array(4) + biased * keys, mask + i * keys, seen, padded);
+      }
+      for (int64_t d = 0; d < width; d += TILE_COLUMNS)
+        for (int64_t i = 0; i < count; i += TILE_ROWS)
+          tile(&scores[i * room], room, &v[d * room], seen, &y[i * width + d], width);
+      for (int64_t i = 0; i < count; i++)
+        for (int64_t d = 0; d < width; d++) call.result()[own + i * width + d] = y[i * width + d] / sums[i];
+    }
   });
 }

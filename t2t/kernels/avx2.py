@@ -22,7 +22,8 @@ from t2t.system.files import fingerprint, sha256, write_bytes
 _SOURCE = Path(__file__).with_suffix(".cc")
 _OPTIONS = "-std=c++17", "-O3", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
 _LONGEST_COMPLAINT = 1000
-_KERNELS = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise", "attend"
+_KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise"
+_KERNELS += "attend", "attend_densely"
 
 
 @functools.cache

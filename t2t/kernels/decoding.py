@@ -46,7 +46,11 @@ class Kernels:
     def float_product(
         self, x: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]
     ) -> Float[Array, "rows outputs"]:
-        if x.dtype == jnp.float32 and len(x) <= 4 * _FEW_ROWS and self._suits_avx2(x, weight):
+        if (
+            weight.dtype == x.dtype == jnp.float32
+            and len(x) <= 4 * _FEW_ROWS
+            and self._suits_avx2(x, weight)
+        ):
             return avx2.call("float_product", (len(x), len(weight)), self.threads, x, weight)
         if self.on_cpu and len(x) <= _FEW_ROWS:
             return _as_written(_dot(weight, _as_written(x.T), 0, jnp.float32)).T
@@ -61,15 +65,13 @@ class Kernels:
     ) -> Float[Array, "rows outputs"]:
         """x times an int8 matrix. Each row of `x` gets its own scale, so rows are independent."""
         x = x.astype(jnp.float32)
+        if self._suits_avx2(x, weight):
+            shape, scales = (len(x), len(weight)), scales.astype(jnp.float32)
+            return avx2.call("int8_product", shape, self.threads, x, weight, scales)
         sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
         pairs = sizes[:, ::2] + sizes[:, 1::2]  # AVX2 has 16 bits for two neighbours' products.
-        row_scales = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) / 127
+        row_scales = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) * (1 / 127)
         rounded = jnp.round(x * (1 / row_scales)).astype(jnp.int8)
-        if self._suits_avx2(rounded, weight):
-            shape, scales = (len(x), len(weight)), scales.astype(jnp.float32)
-            return avx2.call(
-                "int8_product", shape, self.threads, rounded, weight, row_scales, scales
-            )
         return _dot(rounded, weight, 1, jnp.int32).astype(jnp.float32) * row_scales * scales[None]
 
     @_traced_once
@@ -82,7 +84,7 @@ class Kernels:
         bias: Float[Array, "batch heads #queries keys"] | None = None,
         **no_dropout: object,
     ) -> Float[Array, "batch heads queries d_v"]:
-        """Equation 1 for a few queries, on a CPU."""
+        """Equation 1 on a CPU, for a step's few queries or for an encoder's self-attention."""
         (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
         bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias.astype(jnp.float32)
         if (group := heads // keys.shape[1]) > 1:  # A group's heads become more queries of one.
@@ -93,7 +95,8 @@ class Kernels:
         is_fp32 = queries.dtype == keys.dtype == values.dtype == jnp.float32
         if self.has_avx2 and is_fp32 and d_k == d_v and d_k % 32 == 0:
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
-            return avx2.call("attend", (batch, heads, count, d_v), self.threads, *arrays)
+            kernel = "attend_densely" if count == slots > _FEW_ROWS else "attend"
+            return avx2.call(kernel, (batch, heads, count, d_v), self.threads, *arrays)
         columns = _as_written(queries.swapaxes(2, 3))
         scores = jnp.einsum("bhkd,bhdq->bhkq", keys, columns, preferred_element_type=jnp.float32)
         scores = _as_written(scores).swapaxes(2, 3) * d_k**-0.5 + bias
@@ -126,8 +129,8 @@ class Kernels:
         For many rows, XLA is faster on a CPU with AVX-512.
         """
         has_wider = len(x) > _FEW_ROWS and "avx512f" in machine.cpu_features()
-        fits = x.shape[1] * x.dtype.itemsize % 32 == 0 and len(weight) >= 4
-        return self.has_avx2 and x.dtype == weight.dtype and fits and not has_wider
+        fits = x.shape[1] * weight.dtype.itemsize % 32 == 0 and len(weight) >= 4
+        return self.has_avx2 and fits and not has_wider
 
 
 def _dot(left: Array, right: Array, axis: int, dtype: DTypeLike) -> Array:

@@ -9,7 +9,15 @@ from t2t.kernels import avx2
 from t2t.kernels.decoding import Kernels
 from t2t.model.attention import scaled_dot_product_attention
 
-SHAPES = [(1, 32, 4), (4, 64, 67), (7, 96, 331), (40, 2048, 130), (3, 17, 9), (2, 32, 3)]
+SHAPES = [
+    (1, 32, 4),
+    (4, 64, 67),
+    (7, 96, 331),
+    (40, 2048, 130),
+    (3, 17, 9),
+    (2, 32, 3),
+    (131, 64, 130),
+]
 
 
 @pytest.fixture(params=["plain", "cpu", "avx2", "avx2 in threads"])
@@ -55,6 +63,26 @@ def test_attention_equals_equation_1(kernels, width, slots, biased):
         arrays = map(jax.numpy.asarray, (queries, keys, values, mask))
         expected = scaled_dot_product_attention(*arrays, bias=jax.numpy.asarray(bias))
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "length", "biased"), [(32, 9, 1), (64, 53, 53), (64, 48, 1)])
+def test_an_encoders_attention_equals_equation_1(kernels, width, length, biased):
+    queries, keys, values = 2 * normal(3, 3, 2, length, width)
+    bias, places = normal(3, 2, biased, length), np.arange(length)
+    mask = (normal(3, length, length) > -1) & (places < np.array([2, 30, 99])[:, None, None])
+    mask[:, :, 0] = True
+    with jax.default_matmul_precision("highest"):
+        found = kernels.attend(queries, keys, values, mask, bias)
+        arrays = map(jax.numpy.asarray, (queries, keys, values, mask))
+        expected = scaled_dot_product_attention(*arrays, bias=jax.numpy.asarray(bias))
+    np.testing.assert_allclose(found, expected, atol=3e-5)
+
+
+def test_a_number_that_is_not_finite_spoils_only_its_row_of_an_integer_product(kernels):
+    x = normal(70, 64)
+    x[66, 3] = np.nan
+    found = kernels.int8_product(x, np.ones((4, 64), np.int8), np.ones(4, "f4"))
+    assert np.flatnonzero(np.isnan(found).any(axis=1)).tolist() == [66]
 
 
 @pytest.mark.parametrize("columns", [3, 8, 1007])
