@@ -121,7 +121,7 @@ def main() -> None:
     if options.what == "parity":
         (bart_parity if is_bart else whisper_parity)()
     elif options.what == "speed":
-        speed(*((BART, 4) if is_bart else (WHISPER, 16)))
+        speed(*((BART, 4) if is_bart else (WHISPER, 32)))
     else:
         paths, words = engines.spoken_digits()
         print(error_rates(t2t.load(options.model, source_lang="en").predict(paths), words))
