@@ -60,9 +60,9 @@ def main(folder: Path) -> None:
     measure("Translate", [*T2T, "translate", "nllb", *languages, "--input", "line.txt"])
     for trim in "false", "true":
         settings = ["adapt.method=lora", f"train.trim_vocabulary={trim}", "train.steps=3"]
-        settings += ["train.batch_tokens=256", "train.log_every=1", "train.batching=packed"]
-        Path("lora.yaml").write_text("data: {train: news, max_length: 64}\n")
-        command = ["train", "lora.yaml", *settings, *languages, "--init", "nllb", "--run", trim]
+        settings += ["train.batch_tokens=256", "train.log_every=1", "data.max_length=64"]
+        Path("lora.yaml").write_text("data: {train: news, source_lang: en, target_lang: de}\n")
+        command = ["train", "lora.yaml", *settings, "--init", "nllb", "--run", trim]
         measure(f"Three LoRA steps, train.trim_vocabulary={trim}", [*T2T, *command])
         print(Path(trim, "metrics.jsonl").read_text().splitlines()[-1], flush=True)
 
