@@ -40,11 +40,11 @@ def test_the_minimal_loop_learns_its_task(tmp_path):
     assert int(re.search(r"(\d+)% of 32 new", printed)[1]) >= 90
 
 
-def test_lion_learns(config_file, tmp_path):
+def test_lion_lowers_the_perplexity_on_its_own_schedule(config_file, tmp_path):
     config = t2t.load_config(config_file, "plugin.peak_rate=0.003")
     t2t.train(config, tmp_path / "run", plugin=EXAMPLES / "lion.py")
     last = toys.metrics(tmp_path / "run")[-1]
-    assert last["valid_bleu"] > 80 and last["learning_rate"] < 1e-5
+    assert last["valid_perplexity"] < 6 and last["learning_rate"] < 1e-5
 
 
 def test_the_rotary_sweep_compares_each_base_with_the_baseline(config_file, tmp_path, cli):
