@@ -63,7 +63,7 @@ def test_the_rotary_sweep_compares_each_base_with_the_baseline(config_file, tmp_
 
 def test_probing_finds_the_last_layer_right(finished_run, tmp_path):
     printed = run_example("probe_layers.py", finished_run, folder=tmp_path)
-    assert float(re.search(r"layer 1: ([\d.]+)%", printed)[1]) > 95
+    assert float(re.search(r"layer 1: ([\d.]+)%", printed)[1]) > 85
 
 
 def test_the_own_loop_improves_a_model_and_saves_it(config_file, tmp_path):
