@@ -169,7 +169,8 @@ def test_a_damaged_kernel_library_is_built_again_and_a_compiler_s_error_is_shown
     if not {"avx2", "fma"} <= machine.cpu_features():
         pytest.skip("needs AVX2")
     # A stand-in for the compiler's long work: it builds a library with only the kernels' names.
-    kernels = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise", "attend"
+    kernels = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise"
+    kernels += "attend", "attend_densely"
     (tmp_path / "names.c").write_text("".join(f"void t2t_{name}() {{}}" for name in kernels))
     (tmp_path / "cxx").write_text(
         f'for last; do :; done; gcc -shared {tmp_path}/names.c -o "$last"'
