@@ -24,7 +24,8 @@ def test_real_weights_give_the_logits_and_translations_of_transformers(name, rea
     peer = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
     found = peer.generate(**tokenizer(requests, padding=True, return_tensors="pt"), max_length=64)
     expected = tokenizer.batch_decode(found, skip_special_tokens=True)
-    assert [model.translate([line], beam=1, split=False)[0] for line in english] == expected
+    alone = [model.translate([line], beam=1, split=False, raw=True)[0] for line in english]
+    assert alone == expected
 
 
 @pytest.mark.slow
