@@ -210,9 +210,8 @@ def _reading_and_task(
     source, target = (
         side or default or None for side, default in zip(sides, defaults, strict=True)
     )
-    return replace(
-        reading, source_lang=source, target_lang=target
-    ), "text" if is_text else "translation"
+    task = "text" if is_text else "translation"
+    return replace(reading, source_lang=source, target_lang=target), task
 
 
 def score_run(run: "Run", model: "Predictor") -> None:

@@ -221,7 +221,8 @@ class Predictor:
 
     def with_module(self, module: Transformer) -> Self:
         """A model like this one, but with the weights that `module` has now."""
-        model = flax_modules.model_of(module, self.in_host_memory().metadata)
+        self._refuse_an_ensemble()
+        model = flax_modules.model_of(module, self.metadata)
         precision = "fp32" if self.engine.model_specs[0].dtype == np.float32 else "bf16"
         return type(self)(*model, self.engine.mesh, precision)
 
@@ -232,9 +233,12 @@ class Predictor:
         return locate(folder)
 
     def in_host_memory(self) -> TrainedModel:
+        self._refuse_an_ensemble()
+        return TrainedModel(self.metadata, self.weights(), self.steps)
+
+    def _refuse_an_ensemble(self) -> None:
         if self.engine.weights[1:]:
             raise UserError("An ensemble has several sets of weights. Load each model by itself.")
-        return TrainedModel(self.metadata, self.weights(), self.steps)
 
     def __repr__(self) -> str:
         members = len(self.engine.weights)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.config import DecodeConfig, ModelConfig, validate
@@ -25,8 +25,16 @@ _LARGEST_VOCABULARY = 10_000_000
 _FAMILIES = {"t5": t5, "mt5": t5, "marian": marian, "whisper": whisper}
 _FAMILIES |= dict.fromkeys(["bart", "mbart", "m2m_100"], bart)
 _FORCING_FAMILIES = bart, whisper
-_Searches = tuple[DecodeConfig, DecodeConfig | None]
-"""A model folder's `decode` and `prompt_decode`."""
+
+
+class _Settings(NamedTuple):
+    """All that can be read of a model without its weights."""
+
+    task: Task
+    decode: DecodeConfig
+    prompt_decode: DecodeConfig | None
+    not_followed: dict[str, list[str]]
+    """The generation settings that are followed "never", and not "in_translation"."""
 
 
 def resolve(model: object) -> Path:
@@ -97,7 +105,7 @@ def _family(config: dict[str, Any], where: object) -> ModuleType:
 
 
 def _convert_from_the_hub(name: str, folder: Path) -> dict[str, Any]:
-    theirs = hub.download(name, _family, partial(_read_task, name=name))
+    theirs = hub.download(name, _family, partial(_read_settings, name=name))
     return _convert(theirs, name, folder, origin=f"{name.partition('@')[0]}@{theirs.name}")
 
 
@@ -108,7 +116,8 @@ def _convert_folder(path: Path, folder: Path) -> dict[str, Any]:
 
 def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None) -> dict[str, Any]:
     config = read_json(theirs / CONFIG_FILE)
-    kind, (task, searches, not_followed) = _family(config, name), _read_task(theirs, name)
+    kind = _family(config, name)
+    task, decode, prompt_decode, not_followed = _read_settings(theirs, name)
     stored = tensors.read(theirs)
     with _explaining(name):
         model = validate(ModelConfig, kind.read_model(config, stored), f"{name}'s {CONFIG_FILE}")
@@ -116,22 +125,18 @@ def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None
             raise UserError(f"Its {CONFIG_FILE} has more layers than its weights have tensors.")
     from t2t.build import parameter_shapes  # `shape_of` does without JAX.
 
-    metadata = ModelMetadata(task, model, searches[0], origin=origin, prompt_decode=searches[1])
+    metadata = ModelMetadata(task, model, decode, origin=origin, prompt_decode=prompt_decode)
     shapes = parameter_shapes(metadata.spec())
     metadata.write(folder, family.from_hf(stored, kind.places(model, shapes), shapes, name))
     return {"source": str(name), "not_followed": not_followed}
 
 
-def _read_task(theirs: Path, name: object) -> tuple[Task, _Searches, dict[str, list[str]]]:
-    """All that needs no weights: the task, its searches, and the settings that are not followed."""
+def _read_settings(theirs: Path, name: object) -> _Settings:
     config = read_json(theirs / CONFIG_FILE)
     kind = _family(config, name)
     with _explaining(name):
-        if (
-            not 0
-            < max(config["vocab_size"], config.get("decoder_vocab_size") or 0)
-            <= _LARGEST_VOCABULARY
-        ):
+        size = max(config["vocab_size"], config.get("decoder_vocab_size") or 0)
+        if not 0 < size <= _LARGEST_VOCABULARY:
             raise UserError(f"Its vocab_size is not between 1 and {_LARGEST_VOCABULARY:,}.")
         config = generation.with_settings(config, theirs)
         if kind not in _FORCING_FAMILIES:
@@ -141,18 +146,15 @@ def _read_task(theirs: Path, name: object) -> tuple[Task, _Searches, dict[str, l
             task = replace(task, source_lang="", target_lang="", choices=(), directions=listed)
         followed = generation.SEARCH | getattr(kind, "FOLLOWED", set())
         never = generation.not_followed(config, followed, set(task.tokenizer.unusable_ids))
+        not_followed = {"never": never, "in_translation": []}
         if not isinstance(task, Translation):
-            return (
-                task,
-                (generation.search_of(config), None),
-                {"never": never, "in_translation": []},
-            )
+            return _Settings(task, generation.search_of(config), None, not_followed)
         # A translator keeps t2t's search, as a published limit of length would cut sentences off.
         decode = DecodeConfig()
-        apart = generation.differing_search(config, decode)
+        not_followed["in_translation"] = generation.differing_search(config, decode)
         is_published = task.tokenizer.takes_prompts and generation.SEARCH & config.keys()
-        searches = decode, generation.search_of(config) if is_published else None
-        return task, searches, {"never": never, "in_translation": apart}
+        prompt_decode = generation.search_of(config) if is_published else None
+        return _Settings(task, decode, prompt_decode, not_followed)
 
 
 @contextlib.contextmanager

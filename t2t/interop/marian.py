@@ -3,7 +3,6 @@
 transformers' Pegasus is the same with pre-norm, so such a model is exported as one.
 """
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import sentencepiece
 
 from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import ImportedTokenizer
+from t2t.data.tokenizers.subword import LANGUAGE_TOKEN
 from t2t.errors import UserError
 from t2t.interop import bart_layout, family, vocabulary
 from t2t.interop.family import TensorMapping
@@ -20,8 +20,6 @@ from t2t.interop.tensors import Tensors
 from t2t.system.files import read_json
 from t2t.tasks.translation import Translation
 from t2t.text import languages
-
-_TAG = re.compile(">>(.+)<<")
 
 
 def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
@@ -58,7 +56,7 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
         unknown_id=ids["<unk>"],
         source_pieces=_source_pieces(source_ids, config["vocab_size"]) if is_separate else [],
     )
-    matches = map(_TAG.fullmatch, numbering.source_pieces or numbering.pieces)
+    matches = map(LANGUAGE_TOKEN.fullmatch, numbering.source_pieces or numbering.pieces)
     tags = {match[1]: token for token, match in enumerate(matches) if match}
     named = (about.get(key) or "" for key in ("source_lang", "target_lang"))
     source, target = (name if languages.is_single(name) else "" for name in named)

@@ -190,7 +190,6 @@ def _validation_of(run: Run) -> object:
     """What a run's main validation score is of: the text of its sets, and any plug-in's metric."""
     digests = [run.digests().get(key) for key in run.config().data.scored_sets("valid")]
     record = run.plugin_record()
-    return digests, (
-        record.sha256,
-        record.settings,
-    ) if record and "metric" in record.defines else None
+    if record and "metric" in record.defines:
+        return digests, (record.sha256, record.settings)
+    return digests, None

@@ -11,7 +11,7 @@ from t2t.data.sides import Side
 from t2t.model.dropout import dropout
 from t2t.model.embeddings import sinusoids
 from t2t.model.linear import Linear
-from t2t.model.variants.activations import SMOOTH_ACTIVATIONS
+from t2t.model.variants.activations import gelu
 from t2t.model.variants.spec_augment import spec_augment
 
 WIDTH = 3
@@ -30,7 +30,7 @@ class Convolutions(nnx.Module):
 
     @jax.named_scope("convolutions")
     def __call__(self, side: Side, rngs: nnx.Rngs | None) -> Float[Array, "batch length d_model"]:
-        x, gelu = jnp.asarray(side.values, jnp.float32), SMOOTH_ACTIVATIONS["gelu"]
+        x = jnp.asarray(side.values, jnp.float32)
         if rngs is not None and (self.media.time_mask or self.media.frequency_mask):
             x = spec_augment(x, side, self.media, rngs)
         frames = x.reshape(len(x), -1, self.media.mel_bins)

@@ -89,7 +89,7 @@ class Features(Tokenizer):
     def _read(self, path: str) -> np.ndarray:
         with self._opened(path) as file:
             if self.media.has_windows:  # Only the store rounds these, as the model is not ours.
-                return library("whisper_audio").read(file, self.media, self.most)
+                return library("whisper_audio").read(file, self.media)
             return library(self.media.kind).read(file, self.media, self.most).astype(self.dtype)
 
     @contextmanager

@@ -18,7 +18,7 @@ _PAUSE_SECONDS = 0.2
 _SILENCE = 1e-3  # The largest sample that counts as none: 60 dB under full scale.
 
 
-def read(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
+def read(file: BinaryIO, media: MediaConfig) -> np.ndarray:
     """The one window of a recording to train on."""
     first, *others = _stretches(file, _seconds(media))
     if others:

@@ -126,7 +126,7 @@ def _check_attention(plugin: Plugin, config: Config, model_spec: ModelSpec) -> N
     if not model.attention_dropout and model.positions != "relative":
         return
     random, mask = np.random.default_rng(0), jnp.ones((1, _LENGTH, _LENGTH), bool)
-    width = model.d_k or model.d_model // model.heads
+    width, _ = model.head_widths
     queries, values, bias = (
         jnp.float32(random.normal(size=(_ROWS, model.heads, _LENGTH, size)))
         for size in (width, width, _LENGTH)
