@@ -22,7 +22,7 @@ from t2t.config import (
 )
 from t2t.config.pairs import is_list_of_pairs, with_pairs_in_files
 from t2t.errors import UserError
-from t2t.system.files import is_cloud, locate
+from t2t.system.files import is_cloud, is_path, locate
 
 # A wheel carries the presets inside the package; in a clone they stand beside it.
 _PACKAGE = Path(__file__).parents[1]
@@ -97,7 +97,7 @@ def load_config(config: ConfigLike, *overrides: Override) -> Config:
     elif isinstance(config, Mapping):
         settings, where = _extended(_sections(config), Path(), ()), "the config"
         settings.setdefault("name", Path(config.get("extends", "run")).stem)
-    elif isinstance(config, str | os.PathLike) or is_cloud(config):
+    elif is_path(config):
         path = _find(str(config), Path())
         settings, where = {"name": path.stem} | _read(path, children=()), str(config)
     else:

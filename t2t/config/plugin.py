@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, Self
 from t2t.config.base import BaseConfig
 from t2t.config.plugin_settings import offering
 from t2t.errors import UserError
-from t2t.system.files import fingerprint, locate
+from t2t.system.files import fingerprint, is_path, locate
 
 COPY_FILE = "plugin.py"
 LAYERS = "feed_forward", "norm", "encoder_layer", "decoder_layer"
@@ -129,7 +129,7 @@ def named_plugins(plugins: PluginLike | Sequence[PluginLike] | None) -> list[Plu
 def read_source(named: PluginLike) -> PluginSource:
     if isinstance(named, Plugin | PluginSource):
         return PluginSource(named.path, named.source)
-    if not isinstance(named, str | os.PathLike):
+    if not is_path(named):
         raise UserError(f"A plug-in is the path of a Python file, and not {type(named).__name__}.")
     if not (path := locate(named)).is_file():
         raise UserError(

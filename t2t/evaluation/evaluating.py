@@ -61,7 +61,7 @@ def evaluate(
 
 
 def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Options) -> Results:
-    run = Run(named) if isinstance(named, Path) and Run(named).exists else None
+    run = Run(named) if not isinstance(named, Predictor) and Run(named).exists else None
     config = run.config() if run else None
     changes = _decode_changes(options.overrides, run, named)
     model = _model(named, config, changes, options)

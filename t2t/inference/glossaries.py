@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from t2t.errors import UserError
-from t2t.system.files import locate, read_json
+from t2t.system.files import is_path, locate, read_json
 from t2t.text.glossary import LONGEST_TERM, Glossary
 
 Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
@@ -21,7 +21,7 @@ class FaultyEntry(UserError):
 def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | None:
     if terms is None:
         return None
-    if isinstance(terms, str | os.PathLike):
+    if is_path(terms):
         return Glossary(read_terms(locate(terms), languages))
     return Glossary(checked(terms))
 

@@ -20,7 +20,7 @@ from t2t.interop import hub
 from t2t.interop.importing import resolve
 from t2t.parameters import Parameters
 from t2t.system.cloud import local_copy
-from t2t.system.files import MANIFEST, is_cloud, locate
+from t2t.system.files import MANIFEST, is_path, locate
 
 Model = str | os.PathLike[str]
 Plugins = PluginLike | Sequence[PluginLike] | None
@@ -150,7 +150,7 @@ def _plugin_record(model: Model) -> PluginRecord | None:
 
 
 def _folder_of(model: Model) -> Path:
-    if not isinstance(model, str | os.PathLike) and not is_cloud(model):
+    if not is_path(model):
         raise UserError(
             f"A model is a path or a Hugging Face name, and not {type(model).__name__}."
         )

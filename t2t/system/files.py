@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from typing_extensions import TypeIs
 from upath import UPath
 
 from t2t.errors import UserError
@@ -40,6 +41,11 @@ def locate(name: str | os.PathLike[str]) -> Path:
     if "\0" in str(name):
         raise UserError(f"{str(name)!r} is not a path: it holds a null character.")
     return Path(os.path.expanduser(name))  # noqa: PTH111  pathlib raises for an unknown ~user.
+
+
+def is_path(value: object) -> TypeIs[str | os.PathLike[str]]:
+    """Whether `locate` takes the value. What it returns for gs:// is not an `os.PathLike`."""
+    return isinstance(value, str | os.PathLike | UPath)
 
 
 def is_cloud(path: Path) -> bool:

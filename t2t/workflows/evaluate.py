@@ -14,7 +14,7 @@ from t2t.evaluation.results import Results
 from t2t.evaluation.test_sets import Lines
 from t2t.inference.loading import Model, check_precision
 from t2t.inference.predictor import Predictor
-from t2t.system.files import locate
+from t2t.system.files import is_path, locate
 
 _File = str | os.PathLike[str]
 
@@ -75,7 +75,7 @@ def evaluate(
             else reference
         )
         corpus = Lines(locate(source), list(map(locate, references)), encoding)
-    elif isinstance(test, str | os.PathLike):
+    elif is_path(test):
         corpus = validate(Files, {"path": str(test), "encoding": encoding}, "test=")
     elif isinstance(test, Mapping) and "path" in test:
         corpus = validate(Files, test, "test=")

@@ -18,7 +18,7 @@ from t2t.inference.loading import describe, load, load_plain
 from t2t.inference.predictor import Predictor
 from t2t.parameters import digest
 from t2t.system import cache, outputs
-from t2t.system.files import fingerprint, locate
+from t2t.system.files import fingerprint, is_path, locate
 from t2t.training.metric_logging import Callback
 from t2t.training.variants.fine_tuning import absolute_path
 from t2t.workflows import cutting
@@ -65,7 +65,7 @@ def prune(
         raise UserError(f"Say what to keep, with one or more of {flags}.")
     if min(wanted.values()) < 1 or (steps or 0) < 0:
         raise UserError("Pruning keeps at least 1 of everything, and takes 0 or more steps.")
-    if not isinstance(model, str | os.PathLike):
+    if not is_path(model):
         raise UserError(
             "Pruning takes a folder or a name. Save a loaded model first: .save(folder)."
         )

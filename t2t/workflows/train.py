@@ -11,6 +11,7 @@ from t2t.config.loading import ConfigLike, Override, load_config, parse_override
 from t2t.config.plugin import PluginLike
 from t2t.errors import UserError
 from t2t.inference.predictor import Predictor
+from t2t.system.files import is_path
 from t2t.training import train as training
 from t2t.training.metric_logging import Callback
 from t2t.training.resume import Fork
@@ -88,7 +89,7 @@ def distill(
 def student_config(
     teacher: str | os.PathLike[str], config: ConfigLike, *overrides: Override, method: str | None
 ) -> Config:
-    if not isinstance(teacher, str | os.PathLike):
+    if not is_path(teacher):
         raise UserError(
             "A teacher is a folder or a name. Save a loaded model first: .save(folder)."
         )

@@ -42,7 +42,9 @@ def search_programs(model_spec: ModelSpec, beam: int, mesh: Mesh, size: int) -> 
     prefix = Side.of([[]] * rows, size)
     source = prefix._replace(values=model_spec.input_layer.zeros(rows, size))
     numbers = np.zeros(rows, np.int32)
-    sentences = compiled.RequestBatch(source, prefix, numbers, numbers.astype(np.uint32), numbers)
+    sentences = compiled.RequestBatch(
+        source, prefix, numbers, numbers.astype(np.uint32), numbers, phrases=None
+    )
     start = compiled.start.trace(job, given, on_mesh(sentences, sharding.BATCH_SHARDED))
     return start, compiled.advance.trace(
         job, given, on_mesh(start.out_info, sharding.BATCH_SHARDED), 8
