@@ -1,6 +1,9 @@
 """Rewrite the table of keys in docs/config.md from the schema."""
 
+import ast
+import inspect
 import json
+from itertools import pairwise
 from pathlib import Path
 
 from t2t.config import SECTIONS, Config, role_of
@@ -13,6 +16,16 @@ _WHEN = (
 )
 
 
+def meanings(section: type) -> dict[str, str]:
+    """Each key's docstring. pydantic could collect them, but would do so whenever t2t starts."""
+    statements = ast.parse(inspect.getsource(section)).body[0].body
+    return {
+        key.target.id: text.value.value
+        for key, text in pairwise(statements)
+        if isinstance(key, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
+
+
 def reference() -> str:
     lines = [HEADING, _WHEN]
     for name, section in {"": Config, **SECTIONS}.items():
@@ -20,7 +33,7 @@ def reference() -> str:
         for key, field in section.model_fields.items():
             if key not in SECTIONS:
                 default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
-                meaning = " ".join(str(field.description).split())
+                meaning = " ".join(meanings(section)[key].split())
                 dotted = f"{name}.{key}".lstrip(".")
                 cells = f"`{dotted}`", default.replace('"', ""), role_of(dotted).value, meaning
                 lines.append(f"| {' | '.join(cells)} |")

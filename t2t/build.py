@@ -9,6 +9,7 @@ from flax import nnx
 
 from t2t.compress import lora
 from t2t.config.spec import ModelSpec
+from t2t.distributed import traced_cache
 from t2t.model import Transformer
 from t2t.model.variants.plugged import with_plugin
 from t2t.model.variants.task_layers import parts_with_task_layers
@@ -87,7 +88,8 @@ def init_parameters(model_spec: ModelSpec, seed: int) -> Parameters:
 
 
 def parameter_shapes(model_spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
-    return parameters_of(abstract_model(model_spec))
+    key = "shapes", model_spec
+    return traced_cache.remembered(key, lambda: parameters_of(abstract_model(model_spec)))
 
 
 def parameter_count(model_spec: ModelSpec) -> int:

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from t2t import cli as command_line
 from t2t.build import build_model, parameter_shapes
-from t2t.cli import main
 from t2t.config import ModelConfig
 from t2t.data.sides import Batch, Side
 from t2t.system.console import notice_once
@@ -95,7 +95,7 @@ def run_cli(arguments, stdin, capsys, monkeypatch):
     notice_once.cache_clear()
     capsys.readouterr()
     with pytest.raises(SystemExit) as ended:
-        main()
+        command_line.run()
     return Result(ended.value.code, *capsys.readouterr())
 
 

@@ -1,6 +1,5 @@
 """The `t2t` command. Each subcommand imports what is slow only when it runs."""
 
-import gc
 import os
 import sys
 from collections import Counter
@@ -30,6 +29,7 @@ from t2t.cli import (
     translate,
 )
 from t2t.errors import UserError
+from t2t.system import process
 
 
 class _Command(TyperCommand):
@@ -103,9 +103,14 @@ app.add_typer(_data, name="data")
 
 
 def main() -> None:
+    process.become_a_command()
+    run()
+
+
+def run() -> None:
+    """Run the command in `sys.argv`, and print an error as a message."""
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(50_000)  # Importing and tracing make millions of objects, and little garbage.
     try:
         try:
             app(arguments, prog_name="t2t")

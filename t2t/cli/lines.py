@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from t2t.data.text import normalise
+from t2t.system import process
 
 if TYPE_CHECKING:
     from t2t.config import Precision
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 AT_ONCE = 2048  # Lines in memory. Enough to keep the devices full.
 
 
+@process.without_garbage_collection()
 def load(
     models: Sequence[Path],
     source_lang: str | None,
@@ -29,12 +31,17 @@ def load(
     plugins: "Plugins",
     checkpoint: int | None = None,
 ) -> "Predictor":
+    from t2t.distributed import traced_cache
     from t2t.inference import loading
     from t2t.system import machine
     from t2t.system.console import notice
 
     if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
         notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
+    if process.is_a_command():
+        process.keep_freed_memory()
+        if not plugins:
+            traced_cache.turn_on()
     return loading.load(
         *models,
         source_lang=source_lang,

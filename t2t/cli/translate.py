@@ -51,6 +51,14 @@ def translate(
     alpha: Annotated[
         float | None, Option(min=0, help="The length penalty. [default: the model's]")
     ] = None,
+    shortlist: Annotated[
+        bool,
+        Option(
+            "--shortlist",
+            help="Score only the likely tokens and the source's. It is faster on a CPU, and "
+            "changes a few translations.",
+        ),
+    ] = False,
     no_split: Annotated[
         bool, Option("--no-split", help="Do not split lines into sentences.")
     ] = False,
@@ -106,7 +114,6 @@ def translate(
     """
     from t2t.data.readers.streams import open_bytes, open_output, plain_name, read_lines
     from t2t.data.text import lines_of
-    from t2t.inference import raw as model_alone
     from t2t.system import outputs
     from t2t.text.documents import format_of
 
@@ -132,7 +139,7 @@ def translate(
     predictor = lines.load(
         models, source_lang, target_lang, base, precision, prompt, plugins, checkpoint
     )
-    options = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling)
+    options = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling, shortlist)
     translator = predictor.translator(options, glossary, not no_split, align)
     if format != "text":
         with open_bytes(input_file) if input_file else nullcontext(sys.stdin.buffer) as file:
@@ -140,6 +147,8 @@ def translate(
         with open_output(output) as file:
             file.write(text.encode())
         return
+
+    from t2t.inference import raw as model_alone
 
     task, done = predictor.metadata.translation, 0
     how = "Translating", task.source_lang or "text", task.tidy if raw else lines.without_ending

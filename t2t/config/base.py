@@ -21,9 +21,7 @@ Name = Annotated[str, AfterValidator(_not_empty)]
 
 
 class BaseConfig(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     usual_role: ClassVar[Role] = Role.STRUCTURE
     """The role of the section's keys that are not annotated with another."""
     keys_text: ClassVar[str] = ""

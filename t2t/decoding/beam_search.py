@@ -8,7 +8,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
-from t2t.decoding.search import Hypotheses, Step, only_end, repeat, take, token_at, with_token
+from t2t.decoding.search import (
+    UNNEEDED,
+    Hypotheses,
+    Shortlisted,
+    Step,
+    only_end,
+    repeat,
+    take,
+    token_at,
+    with_token,
+)
 from t2t.kernels.top_k import top_k
 
 
@@ -71,24 +81,36 @@ class BeamSearch:
         return Hypotheses(*(array[:, : self.best] for array in state.finished))
 
     def is_done(self, state: BeamState) -> Bool[Array, " sentences"]:
-        """Whether no live hypothesis can still beat the finished ones.
+        return ~self._can_win(state)[:, 0]
+
+    def _can_win(self, state: BeamState) -> Bool[Array, "sentences beams"]:
+        """Whether each live hypothesis can still beat the finished ones.
 
         Log-probabilities only fall, so at best a hypothesis keeps its own up to the length limit.
         """
-        at_best = state.alive.scores[:, 0] / self.penalty(state.limits, self.alpha)
-        is_beaten = (at_best[:, None] <= state.finished.scores).sum(axis=1) >= state.wanted
-        return is_beaten | (state.length >= state.limits)
+        at_best = state.alive.scores / self.penalty(state.limits, self.alpha)[:, None]
+        better = (at_best[:, :, None] <= state.finished.scores[:, None]).sum(axis=2)
+        return (better < state.wanted[:, None]) & (state.length < state.limits)[:, None]
+
+    def _is_needed(self, state: BeamState) -> Bool[Array, "sentences beams"]:
+        """Whether a hypothesis can still change the result. The model may skip the others."""
+        return self._can_win(state)
 
     def _extend(self, state: BeamState) -> BeamState:
         length = state.length + 1
         last_tokens = token_at(state.alive.tokens, state.length - 1)
-        log_probs, model = self.step(state.model, last_tokens, state.parents)
-        log_probs = only_end(log_probs, self.end_id, where=length >= state.limits)
+        parents = jnp.where(self._is_needed(state), state.parents, UNNEEDED)
+        scored, model = self.step(state.model, last_tokens, parents)
+        log_probs = only_end(scored, self.end_id, where=length >= state.limits)
         totals = state.alive.scores[:, :, None] + log_probs
 
         # At most k of the best 2k extensions end, so k go on. A beam of 1 takes one, and is greedy.
         extensions = 1 if self.beam == 1 else 2 * self.beam
         scores, parents, next_tokens = top_k(totals, extensions)
+        if isinstance(scored, Shortlisted):
+            next_tokens = jax.vmap(lambda ids, *place: ids[place])(
+                scored.tokens, parents, next_tokens
+            )
         tokens = with_token(take(state.alive.tokens, parents), state.length, next_tokens)
         ends = next_tokens == self.end_id
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from t2t.decoding.compiled import StaticArgs
-from t2t.parameters import SCALES, Parameters
+from t2t.parameters import Parameters
 
 _LARGE_MODEL = 10_000_000  # From so many parameters on, finer buckets are worth compiling.
 _LONG = 256
@@ -55,15 +55,12 @@ class Buckets:
             return cls(static_args.beam, 128, 12_288, steps=4)
         if sentences == 1:  # Most single sentences then share one shape, and so one compilation.
             return cls(static_args.beam, 128, 12_288, steps=2, smallest=64)
-        is_sparse = (
-            static_args.kernels.has_avx2 and not static_args.mesh.is_multi_process
-        )  # Hosts may differ.
-        is_int8 = any(name.endswith(SCALES) for name in weights)
+        kernels = static_args.kernels
+        is_sparse = kernels.has_avx2 and not static_args.mesh.is_multi_process  # Hosts may differ.
+        if is_sparse and kernels.skips_rows:  # Padding costs little, so few shapes are enough.
+            return cls(static_args.beam, 64, 16_384, steps=3, smallest=64, is_sparse=True)
         # XLA repacks a weight for each product, which only many rows repay.
-        hypotheses, steps = (64, 2) if is_sparse and is_int8 else (128, 3)
-        return cls(
-            static_args.beam, hypotheses, 16_384, steps, half_step_buckets=True, is_sparse=is_sparse
-        )
+        return cls(static_args.beam, 128, 16_384, 3, half_step_buckets=True, is_sparse=is_sparse)
 
     def size(self, tokens: int) -> int:
         """The width to which a source of that many tokens is padded for encoding."""
@@ -120,9 +117,10 @@ class ServingBuckets:
             1,
             *(rows for rows in (4, 16, 64) if rows * static_args.beam <= shapes.most_hypotheses),
         )
-        group = 8 if not static_args.kernels.on_cpu else 1 if shapes.half_step_buckets else 2
+        is_large = shapes.half_step_buckets or shapes.is_sparse
+        group = 8 if not static_args.kernels.on_cpu else 1 if is_large else 2
         sizes = (64, 128, 256) if shapes.is_sparse else (32, 64, 128)
-        widths = (32, 48, *sizes) if shapes.is_sparse else sizes
+        widths = (32, 48, *sizes) if shapes.is_sparse and shapes.half_step_buckets else sizes
         usual = cls(heights, _up_to(sizes, longest), _up_to(widths, widest), group, shapes.steps)
         longest = max(widest, longest)
         rare = cls((1,), (longest,), (widest,), 1, shapes.steps)

@@ -18,6 +18,7 @@ from t2t.config.plugin import MODEL_PARTS
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import decoder_step
+from t2t.decoding.search import with_tokens
 from t2t.kernels.checking import fast_paths_allowed
 from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.parameters import Parameters
@@ -77,7 +78,7 @@ def _largest_difference(model_spec: ModelSpec) -> float:
             written = rows * _BEAMS + (beams + position) % _BEAMS
             tokens = target.values[written, position - 1]
             log_probs, cache = decoder_step.step(model, cache, tokens, jnp.array(parents), kernels)
-            return cache, jnp.abs(log_probs - forced[written, position]).max()
+            return cache, jnp.abs(with_tokens(log_probs)[0] - forced[written, position]).max()
 
         return jax.lax.scan(step, first, jnp.arange(length))[1].max()
 

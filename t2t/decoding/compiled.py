@@ -4,7 +4,7 @@ Each device works on rows of its own, and waits for no other within a call.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from t2t.decoding import (
     fast_paths,
     inference_layers,
     logits_processors,
+    shortlist,
     uncached_step,
 )
 from t2t.decoding.beam_search import BeamSearch, length_penalty, power_of_length
@@ -65,7 +66,7 @@ class StaticArgs:
     def constraint(self) -> OutputConstraint | None:
         return self.model_specs[0].output_layer.constraint
 
-    @property
+    @cached_property
     def kernels(self) -> Kernels:
         # A plug-in's layers may call attention in ways that the kernel does not know.
         has_layers = any(
@@ -87,6 +88,8 @@ class DynamicArgs(NamedTuple):
     unusable: Bool[Array, " vocabulary"]
     blank: Bool[Array, " vocabulary"]
     alpha: ArrayLike
+    estimator: shortlist.LowRank | None = None
+    """With it, the search scores only a shortlist of tokens."""
 
 
 class RequestBatch(NamedTuple):
@@ -117,6 +120,8 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
         partial(decoder.step, model, kernels=static_args.kernels)
         for decoder, model in zip(static_args.decoders, models, strict=True)
     ]
+    if dynamic_args.estimator is not None:
+        steps = [partial(step, estimator=dynamic_args.estimator) for step in steps]
     rules = _rules(static_args, dynamic_args)
     step = logits_processors.constrain(
         ensemble(steps), rules, static_args.opening, static_args.language_ids
@@ -158,6 +163,9 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
             decoder.start(model, source, static_args.beam, size, static_args.kernels)
             for decoder, model in zip(static_args.decoders, models, strict=True)
         ]
+        if dynamic_args.estimator is not None:
+            certain = shortlist.certain_tokens(source, prefix, static_args.end_id)
+            caches = [cache._replace(certain=certain) for cache in caches]
         opening = prefix.segments.sum(axis=1)
         facts: tuple[Array, ...] = ()
         if constraint := static_args.constraint:
@@ -192,17 +200,11 @@ def advance(
     return on_all(dynamic_args, steps, state)
 
 
-def empty(mesh: Mesh, like: PyTree, rows: int) -> PyTree:
-    """A search's state with `rows` rows on each device, all of them free."""
-    leaves, tree = jax.tree.flatten(like)
-    shapes = tuple(((rows * mesh.size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves)
-    return jax.tree.unflatten(tree, _zeros(mesh, shapes))
-
-
 @partial(jax.jit, static_argnames=("mesh", "shapes"))
-def _zeros(mesh: Mesh, shapes: tuple[tuple[tuple[int, ...], DTypeLike], ...]) -> list[Array]:
-    zeros = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
-    return jax.lax.with_sharding_constraint(zeros, NamedSharding(mesh, BATCH_SHARDED))
+def zeros(mesh: Mesh, shapes: tuple[tuple[tuple[int, ...], DTypeLike], ...]) -> list[Array]:
+    """The leaves of a search's state in which every row is free."""
+    leaves = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
+    return jax.lax.with_sharding_constraint(leaves, NamedSharding(mesh, BATCH_SHARDED))
 
 
 @partial(jax.jit, static_argnames="mesh", donate_argnames="state")

@@ -5,13 +5,15 @@ keys and values.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.data.sides import Side
-from t2t.decoding import kv_cache
+from t2t.decoding import kv_cache, shortlist
+from t2t.decoding.inference_layers import only_where
+from t2t.decoding.search import UNNEEDED, Shortlisted
 from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.model import Transformer, attention
 from t2t.model.attention import (
@@ -30,6 +32,7 @@ class DecodeState(NamedTuple):
     memory_mask: Bool[Array, "sentences 1 source"]
     past: kv_cache.KVCache | kv_cache.LinearAttentionState
     hint: PyTree  # The state of the model's `DecoderHint`, if it has one.
+    certain: Int[Array, "sentences 3 length"] | None = None  # Those that a shortlist must have.
 
 
 def start(
@@ -41,9 +44,10 @@ def start(
         return partial(kernels.attend, mask=attention_mask(queries, keys, causal))
 
     is_fast = kernels.has_avx2 and ATTENTION not in kernels.plain_parts
-    memory = model.encode(source, attention=in_kernel if is_fast else plain_attention)
-    memories, sentences = model.decoder.cross_attention_kv(memory), len(memory)
-    hint = model.parts.decoder_hint
+    with only_where(jnp.greater(source.segments, 0)):
+        memory = model.encode(source, attention=in_kernel if is_fast else plain_attention)
+        memories = model.decoder.cross_attention_kv(memory)
+    hint, sentences = model.parts.decoder_hint, len(memory)
     return DecodeState(
         position=jnp.zeros(sentences, jnp.int32),
         room=jnp.zeros((sentences, length), bool),
@@ -60,7 +64,10 @@ def step(
     tokens: Int[Array, "sentences beams"],
     parents: Int[Array, "sentences beams"],
     kernels: Kernels,
-) -> tuple[Float[Array, "sentences beams vocabulary"], DecodeState]:
+    estimator: shortlist.LowRank | None = None,
+) -> tuple[Float[Array, "sentences beams vocabulary"] | Shortlisted, DecodeState]:
+    """The next token's log-probabilities. With an `estimator`, only a shortlist is scored."""
+    needed = parents != UNNEEDED
     beams, length = tokens.shape[1], cache.room.shape[1]
     past = cache.past.next(model.config, cache.position, parents)
     positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
@@ -75,13 +82,26 @@ def step(
     if isinstance(plugged, PluggedAttention) and isinstance(plugged_cross, PluggedAttention):
         attend = plugged.between(positions, slot_positions)
         attend_cross = plugged_cross.between(positions, jnp.arange(cache.memory_mask.shape[2]))
-    hidden = model.decoder(
-        x,
-        (positions[:, :1], slot_positions),
-        cache.memories,
-        attend_self=past.attend(attend),
-        attend_cross=partial(attend_cross, mask=cache.memory_mask),
-        update_cache=past.update_cache,
-    )
-    log_probs = kernels.log_softmax(model.embeddings.logits(hidden))
-    return log_probs, cache._replace(position=cache.position + 1, past=past)
+    elif is_fast and kernels.has_avx2:
+        attend = attend_cross = partial(_attend_where, needed, kernels)
+    with only_where(needed):
+        hidden = model.decoder(
+            x,
+            (positions[:, :1], slot_positions),
+            cache.memories,
+            attend_self=past.attend(attend),
+            attend_cross=partial(attend_cross, mask=cache.memory_mask),
+            update_cache=past.update_cache,
+        )
+        cache = cache._replace(position=cache.position + 1, past=past)
+        if estimator is None or cache.certain is None:
+            return kernels.log_softmax(model.embeddings.logits(hidden)), cache
+        return shortlist.log_probs(model, hidden, estimator, cache.certain, needed, kernels), cache
+
+
+def _attend_where(
+    needed: Array, kernels: Kernels, *arrays: Array, mask: Array, **options: Any
+) -> Array:
+    """The kernel reads only the keys that the mask allows."""
+    queries, keys, values = arrays
+    return kernels.attend(queries, keys, values, mask & needed[:, :, None], **options)

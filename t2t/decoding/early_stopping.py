@@ -16,6 +16,10 @@ class EarlyStoppingSearch(BeamSearch):
     def is_done(self, state: BeamState) -> Bool[Array, " sentences"]:
         return super().is_done(state) | _is_full(state)
 
+    def _is_needed(self, state: BeamState) -> Bool[Array, "sentences beams"]:
+        # A hypothesis that cannot win still counts towards the `beam` that have ended.
+        return jnp.isfinite(state.alive.scores) & ~self.is_done(state)[:, None]
+
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
         # A sentence that is done goes on being extended while others in its batch are not.
         may_end = (jnp.arange(ended.scores.shape[1]) < self.beam)[None] & ~_is_full(state)[:, None]

@@ -15,7 +15,7 @@ from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
-from t2t.decoding import teacher_forcing
+from t2t.decoding import shortlist, teacher_forcing
 from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width, power_of_two
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constrained_search import LEAST_BEAM, Phrase
@@ -41,13 +41,14 @@ class SearchOptions:
     no_repeat: int | None = None
     sampling: Sampling | None = None
     has_phrases: bool = False
+    shortlist: bool = False
 
     def constrained(self) -> "SearchOptions":
         """The options for sentences that must contain phrases, which sampling cannot promise."""
         if self.sampling:
             return self
         decode = self.decode.model_copy(update={"beam": max(self.decode.beam, LEAST_BEAM)})
-        return replace(self, decode=decode, has_phrases=True)
+        return replace(self, decode=decode, has_phrases=True, shortlist=False)
 
 
 @dataclass(frozen=True)
@@ -84,17 +85,16 @@ class Engine:
         sentences = [
             self.request(source, prefix, options, required) for source, prefix, required in each
         ]
-        longest = max(sentence.limit for sentence in sentences)
-        self._check_memory(options, longest)
-        static_args, by_number = self.static_args(options), {}
-        if options.decode.max_length:  # A summary needs far less of a KV cache than its source.
-            static_args = replace(static_args, output_room=power_of_two(longest))
-        buckets = Buckets.of(static_args, self.weights[0], len(sources))
-        pool = OfflineScheduler(static_args, self._dynamic_args_for(options), buckets, sentences)
-        with devices.matmul_precision(self.model_specs[0].dtype):
-            for number, hypotheses in pool.results():
-                by_number[number] = hypotheses
-                show(len(by_number))
+        has_shortlist = [options.shortlist and self._suits_shortlist(each) for each in sentences]
+        by_number = {}
+        for is_short in set(has_shortlist):
+            numbers = [number for number, has in enumerate(has_shortlist) if has == is_short]
+            part = [sentences[number] for number in numbers]
+            scheduler = self._offline_scheduler(part, replace(options, shortlist=is_short))
+            with devices.matmul_precision(self.model_specs[0].dtype):
+                for place, hypotheses in scheduler.results():
+                    by_number[numbers[place]] = hypotheses
+                    show(len(by_number))
         return [by_number[number] for number in range(len(sources))]
 
     def online_schedulers(self, options: SearchOptions, widest: int) -> list[OnlineScheduler]:
@@ -145,6 +145,19 @@ class Engine:
         for numbers, log_probs in self._in_batches(teacher_forcing.classify, pairs, target_width=1):
             result[numbers] = log_probs[: len(numbers)]
         return result
+
+    def check_shortlist(self, options: SearchOptions, has_one_vocabulary: bool) -> None:
+        """Refuse a shortlist for a search that cannot use one."""
+        obstacles = {
+            "sampling, which draws from every token": options.sampling,
+            "an ensemble": self.model_specs[1:],
+            "a model with a plug-in": self.model_specs[0].plugin,
+            "a model with two vocabularies, which could then not copy a word": (
+                not has_one_vocabulary
+            ),
+        }
+        if options.shortlist and (obstacle := next(filter(obstacles.get, obstacles), None)):
+            raise UserError(f"A shortlist does not work with {obstacle}. Leave it out.")
 
     def static_args(self, options: SearchOptions) -> StaticArgs:
         sampling = options.sampling and options.sampling.model_copy(update={"seed": 0})
@@ -218,6 +231,26 @@ class Engine:
 
         return replace(self, mesh=mesh, weights=jax.tree.map(first_copy, self.weights))
 
+    @cached_property
+    def _estimator(self) -> shortlist.LowRank:
+        estimator = shortlist.low_rank(self.model_specs[0].config, self.weights[0])
+        return sharding.to_devices(estimator, self.mesh)
+
+    def _suits_shortlist(self, sentence: Request) -> bool:
+        is_large = self.model_specs[0].vocab_size >= shortlist.LEAST_VOCABULARY
+        return is_large and len({*sentence.source, *sentence.prefix}) <= shortlist.MOST_CERTAIN
+
+    def _offline_scheduler(
+        self, sentences: list[Request], options: SearchOptions
+    ) -> OfflineScheduler:
+        longest = max(sentence.limit for sentence in sentences)
+        self._check_memory(options, longest)
+        static_args = self.static_args(options)
+        if options.decode.max_length:  # A summary needs far less of a KV cache than its source.
+            static_args = replace(static_args, output_room=power_of_two(longest))
+        buckets = Buckets.of(static_args, self.weights[0], len(sentences))
+        return OfflineScheduler(static_args, self._dynamic_args_for(options), buckets, sentences)
+
     def _check_memory(self, options: SearchOptions, length: int) -> None:
         """Refuse a beam that would not fit. Attention's scores grow with the square of the beam."""
         beam = options.decode.beam
@@ -230,7 +263,10 @@ class Engine:
             )
 
     def _dynamic_args_for(self, options: SearchOptions) -> DynamicArgs:
-        return self._dynamic_args._replace(alpha=np.float32(options.decode.alpha))
+        estimator = self._estimator if options.shortlist else None
+        return self._dynamic_args._replace(
+            alpha=np.float32(options.decode.alpha), estimator=estimator
+        )
 
     def _in_batches(
         self,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +20,12 @@ def mean(log_probs: Sequence[Array]) -> Array:
 def ensemble(steps: Sequence[Step]) -> Step:
     """A step function that averages those of the members. Its state is a list of theirs."""
 
-    def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Array, list[PyTree]]:
+    def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Any, list[PyTree]]:
         results = [
             member_step(state, tokens, parents)
             for member_step, state in zip(steps, states, strict=True)
         ]
-        return mean([log_probs for log_probs, _ in results]), [state for _, state in results]
+        scored, *others = (log_probs for log_probs, _ in results)  # One model may have a shortlist.
+        return mean([scored, *others]) if others else scored, [state for _, state in results]
 
     return step

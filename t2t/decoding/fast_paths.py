@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from t2t.config import ModelConfig
 from t2t.decoding.inference_layers import FastEmbeddings, FastLinear, FastNorm, Matrix
+from t2t.distributed import traced_cache
 from t2t.kernels.checking import Comparison, differing, fast_paths_allowed, split_numbers
 from t2t.kernels.decoding import ATTENTION, LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.model import attention
@@ -39,7 +40,8 @@ def _edited_parts(*plain_functions: object) -> frozenset[str]:
 
     The arguments are only the cache's key, so that a replaced function is compared again.
     """
-    return differing(COMPARISONS, "decoding")
+    compare = functools.partial(differing, COMPARISONS, "decoding")
+    return traced_cache.remembered("edited parts", compare, keep=lambda parts: not parts)
 
 
 def _attention(numbers: Array) -> tuple[Array, Array]:

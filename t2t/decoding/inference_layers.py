@@ -1,5 +1,8 @@
 """Weights laid out for decoding, and the fast layers that replace the plain ones to use them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -8,18 +11,30 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from t2t.build import build_model, stored_name
 from t2t.config.plugin import LAYERS
 from t2t.config.spec import ModelSpec
 from t2t.kernels.decoding import LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.model import Transformer
-from t2t.model.embeddings import Embeddings
+from t2t.model.embeddings import NEVER, Embeddings
 from t2t.model.linear import Linear
 from t2t.model.residual import LayerNorm
 from t2t.model.variants.rms_norm import RMSNorm
 from t2t.parameters import SCALES, TABLES, Parameters
+
+_needed: ContextVar[Array | None] = ContextVar("needed", default=None)
+
+
+@contextmanager
+def only_where(needed: Bool[Array, "batch length"] | None) -> Iterator[None]:
+    """Tell the fast layers which positions count. They may skip padding and finished hypotheses."""
+    earlier = _needed.set(needed)
+    try:
+        yield
+    finally:
+        _needed.reset(earlier)
 
 
 def transposed(parameters: Parameters) -> Parameters:
@@ -77,12 +92,22 @@ class Matrix(NamedTuple):
     dtype: DTypeLike
     kernels: Kernels
 
-    def times(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        rows = x.reshape(-1, x.shape[-1])
+    def times(
+        self, x: Float[Array, "*batch inputs"], outputs: Int[Array, "*batch chosen"] | None = None
+    ) -> Float[Array, "*batch outputs"]:
+        """The product with the whole matrix, or for each position with its own `outputs`."""
+        rows, values, kernels = x.reshape(-1, x.shape[-1]), self.values, self.kernels
+        mask = _needed.get()
+        needed = mask.ravel() if mask is not None and mask.shape == x.shape[:-1] else None
         if self.scales is None:
-            y = self.kernels.float_product(rows.astype(self.dtype), self.values.astype(self.dtype))
+            rows, values = rows.astype(self.dtype), values.astype(self.dtype)
+        if outputs is not None:
+            chosen = outputs.reshape(len(rows), -1)
+            y = kernels.product_at(rows, values, self.scales, chosen, needed)
+        elif self.scales is None:
+            y = kernels.float_product(rows, values, needed)
         else:
-            y = self.kernels.int8_product(rows, self.values, self.scales)
+            y = kernels.int8_product(rows, values, self.scales, needed)
         return y.reshape(*x.shape[:-1], -1)
 
     def rows(self, tokens: Array | int | EllipsisType) -> Array:
@@ -132,10 +157,23 @@ class FastEmbeddings(Embeddings):
             setattr(self, name, _Table(tables[name]) if name in tables else None)
 
     def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
-        table: Any = self.output or self.target
-        if self.config.scale_logits:
-            hidden = hidden.astype(jnp.float32) * self.config.d_model**-0.5
-        logits = table.matrix.times(hidden)
+        logits = self._times_table(hidden)
         if self.bias is not None:
             logits += jnp.broadcast_to(self.bias[...], logits.shape)
         return self._without_input_only(logits)
+
+    def logits_at(
+        self, hidden: Float[Array, "*batch d_model"], tokens: Int[Array, "*batch chosen"]
+    ) -> Float[Array, "*batch chosen"]:
+        logits = self._times_table(hidden, tokens)
+        if self.bias is not None:
+            logits += self.bias[...][tokens]
+        if self.input_only_id is None:
+            return logits
+        return jnp.where(tokens == self.input_only_id, NEVER, logits)
+
+    def _times_table(self, hidden: Array, tokens: Array | None = None) -> Array:
+        table: Any = self.output or self.target
+        if self.config.scale_logits:
+            hidden = hidden.astype(jnp.float32) * self.config.d_model**-0.5
+        return table.matrix.times(hidden, tokens)

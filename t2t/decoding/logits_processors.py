@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Int, PyTree
 
 from t2t.data.tokenizers.protocol import DETECTED
-from t2t.decoding.search import Step, take, token_at, with_token
+from t2t.decoding.search import Shortlisted, Step, take, token_at, with_token, with_tokens
 
 # rule(history, position, *facts) -> tokens may not come next: [sentences beams vocabulary].
 TokenMask = Callable[..., Array]
@@ -47,13 +47,16 @@ def constrain(
         state: Constrained,
         tokens: Int[Array, "sentences beams"],
         parents: Int[Array, "sentences beams"],
-    ) -> tuple[Float[Array, "sentences beams vocabulary"], Constrained]:
+    ) -> tuple[Array | Shortlisted, Constrained]:
         position = state.position
         history = with_token(take(state.history, parents), position - 1, tokens)
-        log_probs, inner = step(state.inner, tokens, parents)
-        banned = jnp.zeros(log_probs.shape, bool)
+        scored, inner = step(state.inner, tokens, parents)
+        log_probs, next_tokens = with_tokens(scored)
+        banned = jnp.zeros((*tokens.shape, 1), bool)
         for rule in rules:
             banned |= rule(history, position, *state.facts)
+        if isinstance(scored, Shortlisted):
+            banned = jnp.take_along_axis(banned, next_tokens, axis=2, mode="clip")
         forced = token_at(state.prefix[:, None], position)[:, :, None]
         if language_ids:
             ids = jnp.array(language_ids)
@@ -61,10 +64,12 @@ def constrain(
             forced = jnp.where(forced == DETECTED, likeliest, forced)
         if opening:
             log_probs = jnp.where((position < opening)[:, None, None], 0, log_probs)
-        is_other = jnp.arange(log_probs.shape[2])[None, None] != forced
+        is_other = next_tokens != forced
         banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
         state = state._replace(position=position + 1, history=history, inner=inner)
-        return jnp.where(banned, -jnp.inf, log_probs), state
+        log_probs = jnp.where(banned, -jnp.inf, log_probs)
+        is_short = isinstance(scored, Shortlisted)
+        return Shortlisted(log_probs, next_tokens) if is_short else log_probs, state
 
     return constrained
 

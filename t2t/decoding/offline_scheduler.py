@@ -29,15 +29,18 @@ class OfflineScheduler:
         sentences: Sequence[Request],
     ) -> None:
         self._buckets, self._sentences = buckets, sentences
+        self._share = share = -(-len(sentences) // static_args.mesh.size)
         self._slot_manager = SlotManager(
-            static_args, dynamic_args, self._group, sentences[0].source[:0]
+            static_args,
+            dynamic_args,
+            lambda size: buckets.group(buckets.rows(size, share), size),
+            sentences[0].source[:0],
         )
         self._widths = np.array([sentence.width for sentence in sentences])
         self._lengths = np.zeros_like(self._widths)  # The length of each sentence's output so far.
         self._queue = deque(np.argsort(-self._widths, kind="stable").tolist())
         self._waiting: list[Slots] = []  # Encoded, but not yet given a row.
         self._active = self._slot_manager.rows(0, 0)
-        self._share = -(-len(sentences) // static_args.mesh.size)
 
     def results(self) -> Iterator[tuple[int, list[Hypothesis]]]:
         """Yield each sentence's index and hypotheses as soon as it is finished."""
@@ -87,11 +90,8 @@ class OfflineScheduler:
 
     def _start(self) -> Slots:
         size = self._buckets.size(int(self._widths[self._queue[0]]))
-        group = self._slot_manager.rows(self._group(size), size)
+        group = self._slot_manager.rows(self._slot_manager.group(size), size)
         for place in range(min(group.owners.size, len(self._queue))):
             group.owners.T.flat[place] = self._queue.popleft()  # Dealt to the devices in turn.
         self._slot_manager.start(group, self._sentences)
         return group
-
-    def _group(self, size: int) -> int:
-        return self._buckets.group(self._buckets.rows(size, self._share), size)

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, UInt32
 
 from t2t.config import Sampling
 from t2t.decoding.beam_search import Penalty, length_penalty
-from t2t.decoding.search import Hypotheses, Step, only_end, repeat, token_at, with_token
+from t2t.decoding.search import UNNEEDED, Hypotheses, Step, only_end, repeat, token_at, with_token
 
 
 class SamplingState(NamedTuple):
@@ -70,7 +70,7 @@ class Sampler:
 
     def _extend(self, state: SamplingState) -> SamplingState:
         (tokens, scores), length = state.drawn, state.length + 1
-        itself = jnp.broadcast_to(jnp.arange(self.samples)[None], scores.shape)
+        itself = jnp.where(state.is_open, jnp.arange(self.samples)[None], UNNEEDED)
         log_probs, model = self.step(state.model, token_at(tokens, state.length - 1), itself)
         log_probs = only_end(log_probs, self.end_id, where=length >= state.limits)
 

@@ -6,15 +6,26 @@ being padded with zeros.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped
 
+
+class Shortlisted(NamedTuple):
+    """The log-probabilities of only some tokens, which differ from hypothesis to hypothesis."""
+
+    log_probs: Float[Array, "sentences beams chosen"]
+    tokens: Int[Array, "sentences beams chosen"]
+
+
 # step(state, tokens, parents) -> (log_probs, state). Hypothesis j is now hypothesis parents[j] of
-# the call before, followed by tokens[j]. In the first call both are zeros, and mean nothing.
-Step = Callable[[PyTree, Array, Array], tuple[Array, PyTree]]
+# the call before, followed by tokens[j]. In the first call both mean nothing. A parent of UNNEEDED
+# marks a hypothesis that cannot matter any more, for which any distribution will do.
+# The log-probabilities are an array over the vocabulary, or for beam search may be `Shortlisted`.
+Step = Callable[[PyTree, Array, Array], tuple[Any, PyTree]]
+UNNEEDED = -1
 State = TypeVar("State")
 
 
@@ -37,13 +48,18 @@ def repeat(
     )[1]
 
 
+def with_tokens(scored: Array | Shortlisted) -> tuple[Array, Array]:
+    """A step's log-probabilities, and the token that each is for, in a shape that broadcasts."""
+    if isinstance(scored, Shortlisted):
+        return scored
+    return scored, jnp.arange(scored.shape[2])[None, None]
+
+
 def only_end(
-    log_probs: Float[Array, "sentences beams vocabulary"],
-    end_id: int,
-    where: Bool[Array, " sentences"],
-) -> Float[Array, "sentences beams vocabulary"]:
-    is_other = jnp.arange(log_probs.shape[2])[None, None] != end_id
-    return jnp.where(is_other & where[:, None, None], -jnp.inf, log_probs)
+    scored: Array | Shortlisted, end_id: int, where: Bool[Array, " sentences"]
+) -> Float[Array, "sentences beams tokens"]:
+    log_probs, tokens = with_tokens(scored)
+    return jnp.where((tokens != end_id) & where[:, None, None], -jnp.inf, log_probs)
 
 
 def take(

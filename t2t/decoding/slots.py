@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from t2t.data.sides import Side, Source
 from t2t.decoding import compiled, constrained_search
 from t2t.decoding.compiled import DynamicArgs, RequestBatch, StaticArgs
-from t2t.distributed import sharding
+from t2t.distributed import sharding, traced_cache
 
 FREE = -1
 
@@ -73,14 +74,22 @@ class SlotManager:
 
     def start(self, rows: Slots, sentences: Sequence[Request] | Mapping[int, Request]) -> None:
         """Encode the sentences that have been assigned to the rows."""
-        rows.state = compiled.start(
-            self.static_args, self.dynamic_args, self._batch(rows, sentences)
-        )
+        rows.state = self._run(compiled.start, self._batch(rows, sentences))
 
     def allocate(self, rows: Slots) -> None:
+        """Give the rows a state in which all are free."""
         nothing = self._batch(self.rows(self.group(rows.size), rows.size), [])
-        like = compiled.start.eval_shape(self.static_args, self.dynamic_args, nothing)
-        rows.state = compiled.empty(self.static_args.mesh, like, rows.owners.shape[1])
+        arguments = self.static_args, self.dynamic_args, nothing
+
+        def layout() -> tuple[list[tuple[tuple[int, ...], np.dtype]], PyTree]:
+            leaves, tree = jax.tree.flatten(compiled.start.eval_shape(*arguments))
+            return [(leaf.shape[1:], leaf.dtype) for leaf in leaves], tree
+
+        key = "layout", self.static_args, rows.size, self.dynamic_args.estimator is None
+        of_a_row, tree = traced_cache.remembered(key, layout)
+        mesh = self.static_args.mesh
+        shapes = tuple(((rows.owners.size, *shape), dtype) for shape, dtype in of_a_row)
+        rows.state = tree.unflatten(traced_cache.call(compiled.zeros, mesh, (mesh, shapes)))
 
     def move(self, old: Slots, new: Slots) -> None:
         """Move as many sentences from `old` to `new` as there is room for.
@@ -106,15 +115,14 @@ class SlotManager:
             on_devices = sharding.to_devices(
                 places.ravel(), self.static_args.mesh, sharding.BATCH_SHARDED
             )
-            new.state = compiled.move(self.static_args.mesh, new.state, old.state, on_devices)
+            mesh, arrays = self.static_args.mesh, (new.state, old.state, on_devices)
+            new.state = traced_cache.call(compiled.move, mesh, (mesh,), *arrays)
 
     def advance(
         self, rows: Slots, steps: int
     ) -> tuple[dict[int, int], dict[int, list[Hypothesis]]]:
         """Decode `steps` tokens. Returns all lengths, and the hypotheses of those that finished."""
-        rows.state, progress = compiled.advance(
-            self.static_args, self.dynamic_args, rows.state, steps
-        )
+        rows.state, progress = self._run(compiled.advance, rows.state, steps)
         is_done, all_lengths, (tokens, scores) = sharding.to_host(progress)
         lengths, done = {}, {}
         for row in np.flatnonzero(rows.owners != FREE):
@@ -124,6 +132,12 @@ class SlotManager:
                 rows.owners.flat[row] = FREE
                 done[number] = self._unpad(tokens[row], scores[row])
         return lengths, done
+
+    def _run(self, program: Callable[..., PyTree], *arrays: PyTree) -> PyTree:
+        static_args, arrays = self.static_args, (self.dynamic_args, *arrays)
+        return traced_cache.call(
+            program, static_args.mesh, (static_args,), *arrays, key=static_args.kernels
+        )
 
     def _batch(
         self, rows: Slots, sentences: Sequence[Request] | Mapping[int, Request]

@@ -101,6 +101,7 @@ class Predictor:
         no_repeat: int | None = None,
         glossary: Terms | None = None,
         raw: bool = False,
+        shortlist: bool = False,
     ) -> list[str]:
         """One translation for each line, in order. `beam` and `alpha` default to the model's.
 
@@ -109,9 +110,10 @@ class Predictor:
 
         Placeholders, addresses, tags, layout and whatever the vocabulary lacks come through
         unchanged, unless `raw` asks for the model alone. A `glossary` is a table's file, a
-        dictionary from each term to one or several translations, or a list of pairs.
+        dictionary from each term to one or several translations, or a list of pairs. With
+        `shortlist` only the likely tokens are scored, which is faster on a CPU but not exact.
         """
-        options = self.options(beam, alpha, 1, no_repeat)
+        options = self.options(beam, alpha, 1, no_repeat, shortlist=shortlist)
         results = self._all(lines, options, split, prefixes, False, glossary, raw)
         return [candidates[0].text for candidates in results]
 
@@ -125,6 +127,7 @@ class Predictor:
         beam: int | None = None,
         alpha: float | None = None,
         encoding: str | None = None,
+        shortlist: bool = False,
     ) -> str:
         """Translate a document's text, and leave all else in it as it was.
 
@@ -135,7 +138,8 @@ class Predictor:
         kind = documents.format_of(plain_name(source), format)
         if target:
             outputs.check_file(target, source)
-        translator = self.translator(self.options(beam, alpha, 1, None), glossary)
+        options = self.options(beam, alpha, 1, None, shortlist=shortlist)
+        translator = self.translator(options, glossary)
         with open_bytes(source) as file:
             text = translator.file(file.read(), str(source), kind, encoding)
         if target:
@@ -156,12 +160,13 @@ class Predictor:
         align: bool = False,
         glossary: Terms | None = None,
         raw: bool = False,
+        shortlist: bool = False,
     ) -> list[list[Candidate]]:
         """For each line, its `n` best translations, with the best first.
 
         `n` defaults to the beam.
         """
-        options = self.options(beam, alpha, n, no_repeat)
+        options = self.options(beam, alpha, n, no_repeat, shortlist=shortlist)
         return self._all(lines, options, split, prefixes, align, glossary, raw)
 
     def sample(
@@ -254,6 +259,7 @@ class Predictor:
         n: int | None,
         no_repeat: int | None,
         sampling: dict[str, Any] | None = None,
+        shortlist: bool = False,
     ) -> SearchOptions:
         """Check a call's arguments, and fill in the model's defaults."""
         validate(Searching, {"n": n, "no_repeat": no_repeat}, "the arguments")
@@ -264,7 +270,9 @@ class Predictor:
         if n and n > decode.beam:
             raise UserError(f"A beam of {decode.beam} cannot find the {n} best. Widen it.")
         sampler = None if sampling is None else validate(Sampling, sampling, "the arguments")
-        return SearchOptions(decode, n or decode.beam, no_repeat, sampler)
+        options = SearchOptions(decode, n or decode.beam, no_repeat, sampler, shortlist=shortlist)
+        self.engine.check_shortlist(options, self.tokenizer.source is self.tokenizer)
+        return options
 
     def translator(
         self,

@@ -1,4 +1,4 @@
-"""Builds `avx2.cc` on first use, where the CPU can run it and there is a compiler."""
+"""Builds the C++ kernels in `cpu/` on first use, given a CPU with AVX2 and a compiler."""
 
 import contextlib
 import ctypes
@@ -19,11 +19,11 @@ from t2t.system.cache import cache_lock, cache_root
 from t2t.system.console import notice
 from t2t.system.files import fingerprint, sha256, write_bytes
 
-_SOURCE = Path(__file__).with_suffix(".cc")
-_OPTIONS = "-std=c++17", "-O3", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
+_SOURCE = Path(__file__).with_name("cpu") / "avx2.cc"
+_OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
 _LONGEST_COMPLAINT = 1000
 _KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise"
-_KERNELS += "attend", "attend_densely"
+_KERNELS += "attend", "attend_densely", "choose_tokens", "float_product_at", "int8_product_at"
 
 
 @functools.cache
@@ -51,7 +51,7 @@ def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> A
 def _library() -> ctypes.CDLL:
     """Load the compiled kernels from the cache, and build them if they are missing or damaged."""
     command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
-    texts = [file.read_text() for file in (_SOURCE, _SOURCE.with_name("xla_call.h"))]
+    texts = [file.read_text() for file in sorted(_SOURCE.parent.iterdir())]
     key = fingerprint(command, texts, jaxlib.__version__)
     library = cache_root() / "compiled" / f"avx2-{key}.so"
     checksum = library.with_suffix(".sha256")

@@ -1,7 +1,7 @@
 """A decoding step's products and attention, in the form that is fastest on the device.
 
 A step has few rows, so reading the weights and the cache costs as much as the arithmetic. XLA's
-CPU routine also repacks its right side on every call, which the kernels of `avx2.cc` never do.
+CPU routine also repacks its right side on every call, which the kernels in `cpu/` never do.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int8
+from jaxtyping import Array, Bool, Float, Int, Int8, Shaped
 
 from t2t.distributed import devices
 from t2t.kernels import avx2
@@ -44,14 +44,15 @@ class Kernels:
 
     @_traced_once
     def float_product(
-        self, x: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]
+        self,
+        x: Float[Array, "rows inputs"],
+        weight: Float[Array, "outputs inputs"],
+        needed: Bool[Array, " rows"] | None = None,
     ) -> Float[Array, "rows outputs"]:
-        if (
-            weight.dtype == x.dtype == jnp.float32
-            and len(x) <= 4 * _FEW_ROWS
-            and self._suits_avx2(x, weight)
-        ):
-            return avx2.call("float_product", (len(x), len(weight)), self.threads, x, weight)
+        """x times a matrix. A row that is not `needed` may get zeros, which cost nothing."""
+        if weight.dtype == x.dtype == jnp.float32 and self._suits_avx2(x, weight):
+            arrays = x, weight, _or_all(needed, x)
+            return avx2.call("float_product", (len(x), len(weight)), self.threads, *arrays)
         if self.on_cpu and len(x) <= _FEW_ROWS:
             return _as_written(_dot(weight, _as_written(x.T), 0, jnp.float32)).T
         return _dot(x, weight, 1, jnp.float32)
@@ -62,17 +63,60 @@ class Kernels:
         x: Float[Array, "rows inputs"],
         weight: Int8[Array, "outputs inputs"],
         scales: Float[Array, " outputs"],
+        needed: Bool[Array, " rows"] | None = None,
     ) -> Float[Array, "rows outputs"]:
         """x times an int8 matrix. Each row of `x` gets its own scale, so rows are independent."""
         x = x.astype(jnp.float32)
         if self._suits_avx2(x, weight):
-            shape, scales = (len(x), len(weight)), scales.astype(jnp.float32)
-            return avx2.call("int8_product", shape, self.threads, x, weight, scales)
+            arrays = x, weight, _or_all(needed, x), scales.astype(jnp.float32)
+            return avx2.call("int8_product", (len(x), len(weight)), self.threads, *arrays)
         sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
         pairs = sizes[:, ::2] + sizes[:, 1::2]  # AVX2 has 16 bits for two neighbours' products.
         row_scales = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) * (1 / 127)
         rounded = jnp.round(x * (1 / row_scales)).astype(jnp.int8)
         return _dot(rounded, weight, 1, jnp.int32).astype(jnp.float32) * row_scales * scales[None]
+
+    def product_at(
+        self,
+        x: Float[Array, "rows inputs"],
+        weight: Shaped[Array, "outputs inputs"],
+        scales: Float[Array, " outputs"] | None,
+        outputs: Int[Array, "rows chosen"],
+        needed: Bool[Array, " rows"] | None = None,
+    ) -> Float[Array, "rows chosen"]:
+        """Each row's own `outputs` of `int8_product`, or without `scales` of `float_product`."""
+        usual = x, weight, _or_all(needed, x)
+        if x.dtype == jnp.float32 and self._suits_avx2(x[:1], weight):
+            if scales is not None:
+                return avx2.call(
+                    "int8_product_at", outputs.shape, self.threads, *usual, scales, outputs
+                )
+            if weight.dtype == jnp.float32:
+                return avx2.call("float_product_at", outputs.shape, self.threads, *usual, outputs)
+
+        def of_row(row: Array, chosen: Array) -> Array:
+            if scales is None:
+                return Kernels().float_product(row[None], weight[chosen])[0]
+            return Kernels().int8_product(row[None], weight[chosen], scales[chosen])[0]
+
+        return jax.vmap(of_row)(x, outputs)
+
+    def choose_tokens(
+        self,
+        estimates: Float[Array, "sentences beams vocabulary"],
+        certain: Int[Array, "sentences tokens"],
+        count: int,
+        needed: Bool[Array, "sentences beams"],
+    ) -> Int[Array, "sentences beams count"]:
+        """The `certain` tokens and those of the highest estimates, once each and in any order."""
+        sentences, beams, size = estimates.shape
+        if self.has_avx2:
+            arrays = estimates.reshape(-1, size), certain.clip(0, size - 1), needed.ravel()
+            tokens = avx2.call("choose_tokens", (sentences * beams, count), self.threads, *arrays)
+            return tokens.astype(jnp.int32).reshape(sentences, beams, count)
+        cells = jnp.arange(sentences)[:, None], certain
+        is_certain = jnp.zeros((sentences, size), bool).at[cells].set(True)
+        return jax.lax.top_k(jnp.where(is_certain[:, None], jnp.inf, estimates), count)[1]
 
     @_traced_once
     def attend(
@@ -123,14 +167,22 @@ class Kernels:
         rows = x.reshape(-1, x.shape[-1])
         return x - avx2.call("log_sum_exp_of_rows", (*x.shape[:-1], 1), self.threads, rows)
 
+    @property
+    def skips_rows(self) -> bool:
+        """Whether products cost only as much as their needed rows."""
+        return self.has_avx2 and "avx512f" not in machine.cpu_features()
+
     def _suits_avx2(self, x: Array, weight: Array) -> bool:
         """Whether to use the C++ product. It needs rows of whole 32-byte vectors.
 
         For many rows, XLA is faster on a CPU with AVX-512.
         """
-        has_wider = len(x) > _FEW_ROWS and "avx512f" in machine.cpu_features()
         fits = x.shape[1] * weight.dtype.itemsize % 32 == 0 and len(weight) >= 4
-        return self.has_avx2 and fits and not has_wider
+        return self.has_avx2 and fits and (self.skips_rows or len(x) <= _FEW_ROWS)
+
+
+def _or_all(needed: Array | None, x: Array) -> Array:
+    return jnp.ones(len(x), bool) if needed is None else needed
 
 
 def _dot(left: Array, right: Array, axis: int, dtype: DTypeLike) -> Array:

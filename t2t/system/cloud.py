@@ -11,10 +11,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from upath import UPath
-
 from t2t.system.console import notice, warn
-from t2t.system.files import copy, is_cloud
+from t2t.system.files import copy, is_cloud, universal
 
 RENEW_SECONDS, LEASE_SECONDS, UPLOAD_SECONDS = 5.0, 30.0, 30.0
 _STREAMS = 8
@@ -110,7 +108,7 @@ def _on_disk(folder: Path) -> Iterator[Path]:
 
 def _copy_tree(source: Path, destination: Path) -> None:
     """Copy a folder from one listing, because a bucket's `is_file` returns False on any error."""
-    root = UPath(source)
+    root = universal(source)
     names = [name.removeprefix(root.path).lstrip("/") for name in root.fs.find(root.path)]
     names = [name for name in names if name and not name.endswith("/")]  # Not folders' markers.
     with ThreadPoolExecutor(_STREAMS) as streams:

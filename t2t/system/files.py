@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from typing_extensions import TypeIs
-from upath import UPath
 
 from t2t.errors import UserError
 from t2t.system.environment import environment_defaults
@@ -33,7 +32,9 @@ def locate(name: str | os.PathLike[str]) -> Path:
         with environment_defaults(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false"):  # The tested client.
             importlib.import_module("gcsfs")
         # Other processes write there too, so listings must not be remembered.
-        return cast(Path, UPath(f"gs://{in_cloud[1]}", cache_timeout=0, use_listings_cache=False))
+        return cast(
+            Path, universal(f"gs://{in_cloud[1]}", cache_timeout=0, use_listings_cache=False)
+        )
     if scheme := re.match(r"([a-z][a-z\d+]+):/", str(name)):
         raise UserError(
             f"{name} is an address with {scheme[1]}://, and t2t takes only local paths and gs://."
@@ -43,9 +44,14 @@ def locate(name: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111  pathlib raises for an unknown ~user.
 
 
+def universal(path: object, **options: Any) -> Any:
+    """A `UPath`, whose `fs` is fsspec's file system. Translating does without its slow import."""
+    return importlib.import_module("upath").UPath(path, **options)
+
+
 def is_path(value: object) -> TypeIs[str | os.PathLike[str]]:
     """Whether `locate` takes the value. What it returns for gs:// is not an `os.PathLike`."""
-    return isinstance(value, str | os.PathLike | UPath)
+    return isinstance(value, str | os.PathLike) or hasattr(value, "storage_options")
 
 
 def is_cloud(path: Path) -> bool:
@@ -148,7 +154,7 @@ def copy(source: Path, destination: Path) -> None:
 
 def remove_tree(folder: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
-        UPath(folder).fs.rm(str(folder), recursive=True)
+        universal(folder).fs.rm(str(folder), recursive=True)
 
 
 def size_of(folder: Path) -> int:

@@ -13,6 +13,7 @@ from t2t.decoding import logits_processors
 from t2t.decoding.beam_search import BeamSearch
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
+from t2t.decoding.search import UNNEEDED
 
 SIZE, END, LIMIT = 4, 2, 4
 PREFIXES = sum(SIZE**length for length in range(LIMIT))
@@ -22,7 +23,9 @@ def toy_step(table, state, tokens, parents):
     """A model whose row in `table` depends on the whole prefix, numbered as a tree's nodes are."""
     nodes, started = state
     nodes = jnp.where(started, jnp.take_along_axis(nodes, parents, 1) * SIZE + tokens + 1, 0)
-    return table[nodes], (nodes, jnp.ones_like(started))
+    # What the search says that it does not need gets the most flattering answer possible.
+    log_probs = jnp.where((parents == UNNEEDED)[:, :, None], 0, table[nodes])
+    return log_probs, (nodes, jnp.ones_like(started))
 
 
 def toy_state(sentences, beam):

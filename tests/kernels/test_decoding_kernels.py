@@ -17,6 +17,8 @@ SHAPES = [
     (3, 17, 9),
     (2, 32, 3),
     (131, 64, 130),
+    (150, 32, 300),
+    (9, 32, 15),
 ]
 
 
@@ -45,10 +47,49 @@ def test_products_equal_numpys(kernels, rows, inputs, outputs):
     np.testing.assert_allclose(kernels.int8_product(x, weight, scales), expected, rtol=1e-6)
 
 
-def test_the_largest_integer_products_do_not_overflow(kernels):
-    x, weight = np.ones((2, 64), "f4") * [[1], [-1]], np.full((4, 64), 127, np.int8)
-    found = kernels.int8_product(x.astype("f4"), weight, np.ones(4, "f4"))
-    np.testing.assert_allclose(found, x @ weight.T, rtol=0.01)
+@pytest.mark.parametrize("rows", [2, 24])
+@pytest.mark.parametrize("size", [1, 9, 17, 42, 63])
+def test_the_largest_integer_products_are_exact(kernels, rows, size):
+    """The 16-bit sums are as full as they get: every input has the sign of its weight, or none."""
+    x = np.full((rows, 256), size, "f4") * np.resize([1, -1], (rows, 1)).astype("f4")
+    x[:, :2] = 64, 63
+    weight = np.resize(np.int8([127, -128, -127]), (16, 1)).repeat(256, axis=1)
+    found = kernels.int8_product(x, weight, np.ones(16, "f4"))
+    np.testing.assert_array_equal(found, x.astype(int) @ weight.T.astype(int))
+
+
+@pytest.mark.parametrize("count", [0, 3, 5, 17, 40])
+def test_a_needed_row_is_the_same_whichever_others_are_needed(kernels, count):
+    x, weight, scales = normal(40, 64), normal(50, 64), 1 + normal(50) ** 2
+    needed, whole = normal(40).argsort() < count, (40 * weight).clip(-127, 127).astype(np.int8)
+    some, every = (kernels.int8_product(x, whole, scales, rows) for rows in (needed, None))
+    np.testing.assert_array_equal(some[needed], every[needed])
+    assert np.isfinite(some).all()
+    with jax.default_matmul_precision("highest"):
+        some = kernels.float_product(x, weight, needed)
+    np.testing.assert_allclose(some[needed], (x @ weight.T)[needed], atol=1e-4)
+
+
+def test_a_product_at_chosen_outputs_has_those_of_the_whole_product(kernels):
+    x, weight, scales = normal(6, 64), normal(90, 64), 1 + normal(90) ** 2
+    whole = (40 * weight).clip(-127, 127).astype(np.int8)
+    chosen = np.int32(normal(6, 90).argsort(axis=1)[:, :13])
+    x, weight, whole, scales = map(jax.numpy.asarray, (x, weight, whole, scales))
+    with jax.default_matmul_precision("highest"):
+        found = kernels.product_at(x, weight, None, chosen)
+    np.testing.assert_allclose(found, np.take_along_axis(np.inner(x, weight), chosen, 1), atol=1e-4)
+    expected = np.take_along_axis(np.array(kernels.int8_product(x, whole, scales)), chosen, 1)
+    np.testing.assert_allclose(kernels.product_at(x, whole, scales, chosen), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("size", "count"), [(50, 20), (1000, 16), (4099, 128)])
+def test_the_chosen_tokens_are_the_certain_ones_and_the_likeliest(kernels, size, count):
+    estimates, certain = normal(2, 3, size), np.int32([[7, 0, 7, size - 1], [3, 3, 3, 3]])
+    estimates[0, 0, -2] = 9  # It lies beyond the last whole vector.
+    chosen = kernels.choose_tokens(estimates, certain, count, np.ones((2, 3), bool))
+    for sentence, tokens in enumerate(certain):
+        estimates[sentence][:, tokens] = np.inf
+    np.testing.assert_array_equal(np.sort(chosen), np.sort(estimates.argsort()[..., -count:]))
 
 
 @pytest.mark.parametrize(
@@ -81,7 +122,7 @@ def test_an_encoders_attention_equals_equation_1(kernels, width, length, biased)
 def test_a_number_that_is_not_finite_spoils_only_its_row_of_an_integer_product(kernels):
     x = normal(70, 64)
     x[66, 3] = np.nan
-    found = kernels.int8_product(x, np.ones((4, 64), np.int8), np.ones(4, "f4"))
+    found = kernels.int8_product(x, np.ones((16, 64), np.int8), np.ones(16, "f4"))
     assert np.flatnonzero(np.isnan(found).any(axis=1)).tolist() == [66]
 
 

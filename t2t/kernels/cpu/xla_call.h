@@ -1,4 +1,5 @@
 // A kernel as XLA calls it. This is XLA's C interface: its C++ one takes ten seconds to compile.
+#pragma once
 #include <sched.h>
 
 #include <atomic>
@@ -12,6 +13,7 @@ struct Call {
 
   XLA_FFI_Buffer* buffer(int argument) const { return (XLA_FFI_Buffer*)frame->args.args[argument]; }
   int64_t size(int argument, int axis) const { return buffer(argument)->dims[axis]; }
+  int64_t result_size(int axis) const { return ((XLA_FFI_Buffer*)frame->rets.rets[0])->dims[axis]; }
   float* result() const { return (float*)((XLA_FFI_Buffer*)frame->rets.rets[0])->data; }
 
   template <typename Number = float>

@@ -1,0 +1,106 @@
+"""A vocabulary shortlist that is made from the model's own output layer, for each hypothesis.
+
+As in SVD-softmax (Shim et al. 2017), a low-rank copy of the layer estimates every logit at a
+quarter of the cost. Only the tokens with the highest estimates, and the source's, are scored.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from t2t.config import ModelConfig
+from t2t.data.sides import Side
+from t2t.decoding.inference_layers import FastEmbeddings, Matrix
+from t2t.decoding.search import Shortlisted
+from t2t.kernels.decoding import Kernels
+from t2t.model import Transformer
+from t2t.parameters import SCALES, Parameters
+
+SIZE = 512
+MOST_CERTAIN = SIZE // 2
+"""A sentence with more distinct tokens is searched in the whole vocabulary."""
+LEAST_VOCABULARY = 4 * SIZE
+"""A smaller vocabulary is scored whole, which is as fast."""
+_SAMPLE = 4096  # The rows of the output layer whose principal directions are taken.
+
+
+class LowRank(NamedTuple):
+    """The logits are about `(hidden @ basis.T + offset) @ table.T * scales`, plus a constant."""
+
+    basis: Float[Array, "rank d_model"]
+    offset: Float[Array, " rank"]
+    table: Int[Array, "vocabulary rank"]
+    scales: Float[Array, " vocabulary"]
+
+
+def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
+    """The `LowRank` of a model's output layer, in host memory.
+
+    The hidden state is `unit * gain + shift`, where `unit` comes out of the last norm with about
+    the same variance in every direction. So it is the map from `unit` that is approximated.
+    """
+    name = "embeddings.output" if "embeddings.output" in weights else "embeddings.target"
+    last = f"decoder.{config.distinct_layers[1] - 1}.feed_forward.norm"
+    norm = "decoder.norm" if config.norm == "pre" else last
+    values = np.asarray(weights[name])
+
+    def vector(name: str, size: int, default: int) -> np.ndarray:
+        return np.asarray(weights.get(name, np.full(size, default)), np.float32)
+
+    gain, shift = (vector(f"{norm}.{part}", config.d_model, 0) for part in ("scale", "bias"))
+    gain = np.where(abs(gain) < 1e-6, 1e-6, gain)
+    scales, bias = vector(name + SCALES, len(values), 1), vector("embeddings.bias", len(values), 0)
+    scales = scales * (config.d_model**-0.5 if config.scale_logits else 1)
+
+    def rows(part: slice) -> np.ndarray:
+        """The map from `unit` and a constant 1 to those tokens' logits."""
+        table = values[part].astype(np.float32) * scales[part, None]
+        return np.column_stack([table * gain, table @ shift + bias[part]])
+
+    sample = rows(slice(None, None, max(1, len(values) // _SAMPLE)))
+    mean = sample.mean(axis=0)  # It adds the same to every logit.
+    sample -= mean
+    variances, directions = np.linalg.eigh(sample.T @ sample)
+    rank = min(32 * -(-config.d_model // 128), len(variances))
+    # Both factors are rounded to int8, so each takes half of a direction's size.
+    halves = np.maximum(variances[-rank:], 1e-12 * variances[-1] + 1e-30) ** 0.25
+    left, right = directions[:, -rank:] * halves, directions[:, -rank:] / halves
+    parts = (slice(first, first + _SAMPLE) for first in range(0, len(values), _SAMPLE))
+    table = np.concatenate([(rows(part) - mean) @ right for part in parts])
+    largest = np.maximum(abs(table).max(axis=1), 1e-30) / 127
+    basis = np.ascontiguousarray(left[:-1].T / gain)
+    rounded = np.rint(table / largest[:, None]).astype(np.int8)
+    return LowRank._make([basis, left[-1] - basis @ shift, rounded, largest])
+
+
+def certain_tokens(source: Side, prefix: Side, end_id: int) -> Int[Array, "sentences 3 length"]:
+    """The tokens that every shortlist of a sentence has. Each kind is padded with zeros by itself.
+
+    Token 0 comes first, so a shortlist does not depend on how much padding there is.
+    """
+    width = source.values.shape[1]
+    ends = jnp.zeros_like(source.values).at[:, 1].set(end_id)
+    forced = jnp.pad(prefix.values, [(0, 0), (0, width - prefix.values.shape[1])])
+    return jnp.stack([ends, source.values, forced], axis=1)
+
+
+def log_probs(
+    model: Transformer,
+    hidden: Float[Array, "sentences beams d_model"],
+    estimator: LowRank,
+    certain: Int[Array, "sentences 3 length"],
+    needed: Bool[Array, "sentences beams"],
+    kernels: Kernels,
+) -> Shortlisted:
+    """The next token's distribution, normalized over a shortlist that has the `certain` tokens."""
+    reduced = Matrix(estimator.basis, None, jnp.float32, kernels).times(hidden)
+    table = Matrix(estimator.table, estimator.scales, jnp.float32, kernels)
+    estimates = table.times(reduced + estimator.offset[None, None])
+    tokens = kernels.choose_tokens(estimates, certain.reshape(len(certain), -1), SIZE, needed)
+    if isinstance(model.embeddings, FastEmbeddings):
+        logits = model.embeddings.logits_at(hidden, tokens)
+    else:
+        logits = jnp.take_along_axis(model.embeddings.logits(hidden), tokens, axis=2)
+    return Shortlisted(kernels.log_softmax(logits), tokens)

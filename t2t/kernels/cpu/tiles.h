@@ -1,0 +1,147 @@
+// The product of 16 rows with a few outputs' weights, in fp32 and in int8.
+//
+// The rows are rearranged so that each has a lane of a vector, and a weight is broadcast to all lanes.
+// So the weights are read as they are stored, and no vector has to be summed across its lanes.
+#pragma once
+#include "vectors.h"
+
+constexpr int64_t LANES = 16;  // Two vectors, of which a tile with few rows uses one.
+using Results = Floats[2];     // Those of one output.
+
+// Transpose the 4 x 4 numbers in the vectors' lower halves, and those in their upper halves.
+static void transpose_halves(Floats (&v)[4]) {
+  const Floats a = _mm256_unpacklo_ps(v[0], v[1]), b = _mm256_unpackhi_ps(v[0], v[1]);
+  const Floats c = _mm256_unpacklo_ps(v[2], v[3]), d = _mm256_unpackhi_ps(v[2], v[3]);
+  v[0] = _mm256_shuffle_ps(a, c, 0x44), v[1] = _mm256_shuffle_ps(a, c, 0xEE);
+  v[2] = _mm256_shuffle_ps(b, d, 0x44), v[3] = _mm256_shuffle_ps(b, d, 0xEE);
+}
+
+// columns[k] gets the k-th four bytes of each of the rows.
+static std::unique_ptr<Results[]> in_lanes(const float* const (&rows)[LANES], int64_t count) {
+  std::unique_ptr<Results[]> columns(new Results[count]);
+  for (int half = 0; half < 2; half++)
+    for (int64_t k = 0; k < count; k += 4) {
+      Floats four[4];
+      for (int i = 0; i < 4; i++) four[i] = _mm256_loadu2_m128(rows[8 * half + 4 + i] + k, rows[8 * half + i] + k);
+      transpose_halves(four);
+      for (int i = 0; i < 4; i++) columns[k + i][half] = four[i];
+    }
+  return columns;
+}
+
+struct FloatTile {
+  using Weight = float;
+  std::unique_ptr<Results[]> columns;
+
+  FloatTile() = default;
+  FloatTile(const float* const (&rows)[LANES], int64_t inputs) : columns(in_lanes(rows, inputs)) {}
+
+  static const float* prepare(const float* w, int64_t, std::vector<float>&) { return w; }
+
+  template <int OUTPUTS, int HALVES>
+  void multiply(const float* w, int64_t inputs, Results* y) const {
+    Floats sums[OUTPUTS][HALVES] = {};
+    for (int64_t k = 0; k < inputs; k++)
+      EACH(j, OUTPUTS) EACH(i, HALVES)
+        sums[j][i] = add_products(sums[j][i], columns[k][i], _mm256_set1_ps(w[j * inputs + k]));
+    EACH(j, OUTPUTS) EACH(i, HALVES) y[j][i] = sums[j][i];
+  }
+};
+
+// Round a row to int8, so that no two neighbours exceed 128 together. Returns its scale.
+static float round_row(const float* x, int64_t count, int8_t* rounded) {
+  Floats most = _mm256_set1_ps(1e-30f), spoiled = {};
+  for (int64_t k = 0; k < count; k += 16) {
+    auto size = [=](int64_t at) { return _mm256_andnot_ps(_mm256_set1_ps(-0.0f), load(x + at)); };
+    const Floats first = size(k), second = size(k + 8);
+    const Floats pairs = _mm256_shuffle_ps(first, second, 0x88) + _mm256_shuffle_ps(first, second, 0xDD);
+    most = _mm256_max_ps(most, pairs);
+    spoiled = _mm256_or_ps(spoiled, pairs * 0);  // NaN if a number is not finite, which a maximum may forget.
+  }
+  const float scale = largest_of(most) * (1.0f / 127), factor = 1 / scale;
+  const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  for (int64_t k = 0; k < count; k += 32) {
+    auto whole = [=](int64_t at) { return _mm256_cvtps_epi32(load(x + at) * factor); };
+    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole(k), whole(k + 8)),
+                                             _mm256_packs_epi32(whole(k + 16), whole(k + 24)));
+    _mm256_storeu_si256((__m256i*)(rounded + k), _mm256_permutevar8x32_epi32(bytes, in_order));
+  }
+  return scale + total(spoiled);
+}
+
+// AVX2 multiplies bytes into 16-bit sums, and widening those takes a second multiplication. So the
+// sums stay in 16 bits for a run of inputs that cannot overflow them, whatever the weights: one in which
+// the sizes of the inputs that share a sum add up to at most 255. The result is exact.
+struct Int8Tile {
+  using Weight = int8_t;
+  using Shorts = __v16hu;  // Unsigned, so that they may wrap.
+  struct Run {
+    Shorts start[2];  // Takes away the 128 that is added to each weight.
+    int64_t end;
+  };
+  std::unique_ptr<Results[]> columns;  // Of four inputs each.
+  std::vector<Run> runs;
+  Results scales;
+
+  Int8Tile() = default;
+  Int8Tile(const float* const (&rows)[LANES], int64_t inputs) {
+    std::unique_ptr<int8_t[]> rounded(new int8_t[LANES * inputs]);
+    const float* starts[LANES];
+    for (int i = 0; i < LANES; i++) {
+      scales[i / 8][i % 8] = round_row(rows[i], inputs, &rounded[i * inputs]);
+      starts[i] = (const float*)&rounded[i * inputs];
+    }
+    columns = in_lanes(starts, inputs / 4);
+    runs.reserve(inputs / 4);
+    Shorts sizes[2] = {}, more[2];
+    Run run = {};
+    for (; run.end < inputs / 4; run.end++) {
+      const Results& x = columns[run.end];
+      EACH(i, 2) more[i] = pair_sums(_mm256_abs_epi8((__m256i)x[i]), _mm256_set1_epi8(1));
+      if (_mm256_movemask_epi8((__m256i)(((sizes[0] + more[0]) | (sizes[1] + more[1])) > 255))) {
+        runs.push_back(run);
+        EACH(i, 2) run.start[i] = sizes[i] = Shorts{};
+      }
+      EACH(i, 2) sizes[i] += more[i], run.start[i] -= pair_sums(_mm256_set1_epi8(-128), (__m256i)x[i]);
+    }
+    runs.push_back(run);
+  }
+
+  // The weights plus 128, as the instruction wants one side unsigned.
+  static const int8_t* prepare(const int8_t* w, int64_t count, std::vector<int8_t>& room) {
+    room.resize(count);
+    std::transform(w, w + count, room.data(), [](int8_t weight) { return weight ^ -128; });
+    return room.data();
+  }
+
+  template <int OUTPUTS, int HALVES>
+  void multiply(const int8_t* w, int64_t inputs, Results* y) const {
+    Whole totals[OUTPUTS][HALVES];
+    EACH(j, OUTPUTS) EACH(i, HALVES) totals[j][i] = Whole{}, stay_in_memory(totals[j][i]);
+    const Results* x = columns.get();
+    for (const Run& run : runs) {
+      Shorts sums[OUTPUTS][HALVES];
+      EACH(j, OUTPUTS) EACH(i, HALVES) sums[j][i] = run.start[i];
+      const Results* end = &columns[run.end];
+      do {
+        EACH(j, OUTPUTS) EACH(i, HALVES) {
+          sums[j][i] += pair_sums((__m256i)_mm256_broadcast_ss((const float*)(w + j * inputs)), (__m256i)(*x)[i]);
+          asm("" : "+x"(sums[j][i]));  // Or the compiler runs out of registers by multiplying first.
+        }
+        w += 4;
+      } while (++x != end);
+      EACH(j, OUTPUTS) EACH(i, HALVES) {
+        totals[j][i] += (Whole)_mm256_madd_epi16((__m256i)sums[j][i], _mm256_set1_epi16(1));
+        stay_in_memory(totals[j][i]);
+      }
+    }
+    EACH(j, OUTPUTS) EACH(i, HALVES) y[j][i] = _mm256_cvtepi32_ps((__m256i)totals[j][i]) * scales[i];
+  }
+
+  static Shorts pair_sums(__m256i unsigned_bytes, __m256i signed_bytes) {
+    return (Shorts)_mm256_maddubs_epi16(unsigned_bytes, signed_bytes);
+  }
+
+  // The registers are for the 16-bit sums.
+  static void stay_in_memory(Whole& total) { asm("" : "+m"(total)); }
+};
