@@ -1,5 +1,6 @@
 import gc
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -68,6 +69,8 @@ def private_cache(tmp_path_factory):
     # Many tests, in all workers and their children, compile the same toy model.
     own = tmp_path_factory.getbasetemp()
     compiled = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled"
+    once = [sys.executable, toys.ROOT / "tests/support/compile_once.py", f"{compiled}-kernels.so"]
+    os.environ["CXX"] = f"{shlex.join(map(str, once))} {os.environ.get('CXX') or 'g++'}"
     settings = {
         "compilation_cache_dir": str(compiled),
         "persistent_cache_min_compile_time_secs": 0.05,

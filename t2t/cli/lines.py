@@ -30,7 +30,9 @@ def load(
     prompt: str | None,
     plugins: "Plugins",
     checkpoint: int | None = None,
+    is_brief: bool = True,
 ) -> "Predictor":
+    """Load a command's models. One that `is_brief` must start quickly, unlike a server."""
     from t2t.distributed import traced_cache
     from t2t.inference import loading
     from t2t.system import machine
@@ -40,7 +42,7 @@ def load(
         notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
     if process.is_a_command():
         process.keep_freed_memory()
-        if not plugins:
+        if is_brief and not plugins:
             traced_cache.turn_on()
     return loading.load(
         *models,

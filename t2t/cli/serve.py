@@ -90,7 +90,7 @@ def serve(
     with listen(host, port) as listener:
         loading = source_lang, target_lang, base, precision, prompt
         services = [
-            Service(lines.load([model], *loading, plugin), beam)
+            Service(lines.load([model], *loading, plugin, is_brief=False), beam)
             for model, plugin in zip(models, plugin_of_each(models, plugins), strict=True)
         ]
         request_parser = RequestParser(max_characters, api_key, max_file_bytes)

@@ -117,13 +117,17 @@ class ServingBuckets:
             1,
             *(rows for rows in (4, 16, 64) if rows * static_args.beam <= shapes.most_hypotheses),
         )
-        is_large = shapes.half_step_buckets or shapes.is_sparse
-        group = 8 if not static_args.kernels.on_cpu else 1 if is_large else 2
+        if not static_args.kernels.on_cpu:
+            group, steps = 8, shapes.steps
+        elif shapes.half_step_buckets or shapes.is_sparse:
+            group, steps = 1, shapes.steps
+        else:  # For a small model a call costs as much as a few steps, so it gets few calls.
+            group, steps = 8 if static_args.kernels.skips_rows else 2, 6
         sizes = (64, 128, 256) if shapes.is_sparse else (32, 64, 128)
         widths = (32, 48, *sizes) if shapes.is_sparse and shapes.half_step_buckets else sizes
-        usual = cls(heights, _up_to(sizes, longest), _up_to(widths, widest), group, shapes.steps)
+        usual = cls(heights, _up_to(sizes, longest), _up_to(widths, widest), group, steps)
         longest = max(widest, longest)
-        rare = cls((1,), (longest,), (widest,), 1, shapes.steps)
+        rare = cls((1,), (longest,), (widest,), 1, steps)
         return [usual, rare] if longest > sizes[-1] else [usual]
 
 

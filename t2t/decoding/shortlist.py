@@ -18,7 +18,7 @@ from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.parameters import SCALES, Parameters
 
-SIZE = 512
+SIZE = 1024
 MOST_CERTAIN = SIZE // 2
 """A sentence with more distinct tokens is searched in the whole vocabulary."""
 LEAST_VOCABULARY = 4 * SIZE

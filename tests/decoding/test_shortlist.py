@@ -13,7 +13,7 @@ from t2t.decoding.inference_layers import transposed
 from t2t.distributed import devices, sharding
 from tests import toys
 
-END, SIZE = 1, 3000
+END, SIZE = 1, 5000
 SHAPE = {"encoder_layers": 1, "decoder_layers": 1, "d_model": 64, "heads": 2}
 SPEC = ModelSpec(toys.model_config(**SHAPE, embeddings="separate", output_bias=True), SIZE)
 DECODE = DecodeConfig(beam=2, extra_length=3)
