@@ -40,11 +40,9 @@ def load(
 
     if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
         notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
-    if process.is_a_command():
-        process.keep_freed_memory()
-        if is_brief and not plugins:
-            traced_cache.turn_on()
-    return loading.load(
+    if process.is_a_command() and is_brief and not plugins:
+        traced_cache.turn_on()
+    predictor = loading.load(
         *models,
         source_lang=source_lang,
         target_lang=target_lang,
@@ -54,6 +52,9 @@ def load(
         plugin=plugins,
         checkpoint=checkpoint,
     )
+    if process.is_a_command():
+        process.keep_freed_memory()  # Not earlier, as loading must give back a copy of the weights.
+    return predictor
 
 
 @contextlib.contextmanager

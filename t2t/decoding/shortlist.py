@@ -23,6 +23,7 @@ MOST_CERTAIN = SIZE // 2
 """A sentence with more distinct tokens is searched in the whole vocabulary."""
 LEAST_VOCABULARY = 4 * SIZE
 """A smaller vocabulary is scored whole, which is as fast."""
+_SPECIAL_TOKENS = 4  # Vocabularies begin with them.
 _SAMPLE = 4096  # The rows of the output layer whose principal directions are taken.
 
 
@@ -78,12 +79,14 @@ def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
 def certain_tokens(source: Side, prefix: Side, end_id: int) -> Int[Array, "sentences 3 length"]:
     """The tokens that every shortlist of a sentence has. Each kind is padded with zeros by itself.
 
-    Token 0 comes first, so a shortlist does not depend on how much padding there is.
+    The first row has the special tokens, the unknown one among them. As token 0 is one of them, a
+    shortlist does not depend on how much padding there is.
     """
     width = source.values.shape[1]
-    ends = jnp.zeros_like(source.values).at[:, 1].set(end_id)
+    ids = jnp.array([[*range(_SPECIAL_TOKENS), end_id]])
+    special = jnp.zeros_like(source.values).at[:, : ids.size].set(ids)
     forced = jnp.pad(prefix.values, [(0, 0), (0, width - prefix.values.shape[1])])
-    return jnp.stack([ends, source.values, forced], axis=1)
+    return jnp.stack([special, source.values, forced], axis=1)
 
 
 def log_probs(
