@@ -44,10 +44,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Start the devices. Most of a test's time is compiling, so XLA is asked not to optimize.
 
-    The slow tests, like the rehearsals, run with the flags that users have.
+    The tests that compute much, like the rehearsals, run with the flags that users have.
     """
     is_cpu = os.environ["JAX_PLATFORMS"] == "cpu"
-    if is_cpu and config.option.markexpr != "slow":
+    if is_cpu and config.option.markexpr != "optimized":
         flags = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
         if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer has.
             flags.append("--xla_cpu_use_fusion_emitters=false")

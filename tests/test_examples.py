@@ -16,7 +16,7 @@ import t2t
 from tests import toys
 
 EXAMPLES = toys.ROOT / "examples"
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
 
 
 def run_example(name, *arguments, folder, offline=False, **environment):

@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from t2t.data.sides import Ragged
 
 _SPECIAL_TOKENS = 4
 # The paper's code starts the shared table at a deviation of d_model^-0.5. Sockeye would start it as
-# a Glorot-uniform matrix, which is several times smaller, and then learns far more slowly at first.
+# a Glorot-uniform matrix, which is several times smaller.
 _EMBEDDINGS = """
 import torch
 torch.manual_seed({seed})
@@ -73,23 +74,30 @@ def train(config: Config, folder: Path) -> None:
 def perplexities(config: Config, folder: Path) -> dict[int, float]:
     """The validation perplexity at each checkpoint's step.
 
-    Its training's own figure counts some sentences several times, to fill each bucket's last batch.
+    The figure that its training logs includes the label smoothing, and counts some sentences several
+    times, to fill each bucket's last batch.
     """
     references = (folder / "valid.target").read_text().splitlines()
-    tokens = sum(len(line.split()) + 1 for line in references)
-    command = [environment.python(), "-m", "sockeye.score", "--use-cpu", "--quiet", "--model=model"]
-    command += ["--source=valid.source", "--target=valid.target", "--length-penalty-alpha=0"]
-    curve = {}
-    for number in sorted(int(file.suffix[1:]) for file in folder.glob("model/params.[0-9]*")):
-        if number:
-            options = f"--checkpoint={number}", "--score-type=neglogprob", "--batch-size=32"
-            scores = subprocess.check_output([*command, *options], cwd=folder, text=True).split()
-            if len(scores) != len(references):
-                raise RuntimeError(f"Sockeye scored {len(scores)} of {len(references)} pairs.")
-            curve[number * config.train.checkpoint_every] = math.exp(
-                sum(map(float, scores)) / tokens
-            )
+    tokens, curve = sum(len(line.split()) + 1 for line in references), {}
+    for file in sorted(folder.glob("model/params.[0-9]*"))[1:]:
+        scores = _scores(folder, file)
+        if len(scores) != len(references):
+            raise RuntimeError(f"Sockeye scored {len(scores)} of {len(references)} pairs.")
+        curve[int(file.suffix[1:]) * config.train.checkpoint_every] = math.exp(sum(scores) / tokens)
     return curve
+
+
+def _scores(folder: Path, parameters: Path) -> list[float]:
+    """Each validation pair's negative log-likelihood. Sockeye scores only a folder's best model."""
+    with tempfile.TemporaryDirectory() as model:
+        for file in (folder / "model").iterdir():
+            Path(model, file.name).symlink_to(
+                (parameters if file.name == "params.best" else file).absolute()
+            )
+        command = [environment.python(), "-m", "sockeye.score", "--use-cpu"]
+        command += [f"--model={model}", "--source=valid.source", "--target=valid.target"]
+        command += ["--length-penalty-alpha=0", "--batch-type=sentence", "--batch-size=32"]
+        return list(map(float, subprocess.check_output(command, cwd=folder).split()))
 
 
 def _write_corpus(config: Config, folder: Path) -> tuple[float, int]:

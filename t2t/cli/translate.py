@@ -56,7 +56,7 @@ def translate(
         Option(
             "--shortlist",
             help="Score only the likely tokens and the source's. It is faster on a CPU, and "
-            "changes a few translations.",
+            "changes some translations.",
         ),
     ] = False,
     no_split: Annotated[

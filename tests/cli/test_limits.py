@@ -13,6 +13,7 @@ from flax import nnx
 
 import t2t
 from t2t.distributed import hardware
+from t2t.kernels import avx2
 from t2t.model import Side, Transformer
 from t2t.system import machine
 from t2t.text import sentences
@@ -169,8 +170,7 @@ def test_a_damaged_kernel_library_is_built_again_and_a_compiler_s_error_is_shown
     if not {"avx2", "fma"} <= machine.cpu_features():
         pytest.skip("needs AVX2")
     # A stand-in for the compiler's long work: it builds a library with only the kernels' names.
-    kernels = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise"
-    kernels += "attend", "attend_densely"
+    kernels = avx2._KERNELS
     (tmp_path / "names.c").write_text("".join(f"void t2t_{name}() {{}}" for name in kernels))
     (tmp_path / "cxx").write_text(
         f'for last; do :; done; gcc -shared {tmp_path}/names.c -o "$last"'

@@ -56,7 +56,7 @@ def test_a_shortlist_that_misses_nothing_likely_gives_the_whole_vocabularys_resu
         *(engine.search(SOURCES, o) for o in (SHORT, WHOLE)), strict=True
     ):
         assert short.tokens == whole.tokens
-        assert short.score == pytest.approx(whole.score, abs=1e-3)
+        assert -1e-4 < short.score - whole.score < 0.1  # The other tokens share what is left.
 
 
 def test_a_source_token_is_scored_however_low_its_estimate(monkeypatch):

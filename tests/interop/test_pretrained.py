@@ -7,6 +7,7 @@ from tests.support.logits import our_logits, their_logits
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
 def test_real_weights_give_the_logits_and_translations_of_transformers(name, real_data):
     transformers = pytest.importorskip("transformers")
@@ -29,6 +30,7 @@ def test_real_weights_give_the_logits_and_translations_of_transformers(name, rea
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_t5_small_loses_no_letter_sign_or_placeholder():
     lines = {
         "Changes are saved.": "Änderungen",

@@ -73,6 +73,7 @@ def their_transcripts(folder, paths, **how):
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_whisper_tiny_gives_transformers_logits_and_transcripts_also_after_an_export(
     published, digits, tmp_path
 ):
@@ -93,6 +94,7 @@ def test_whisper_tiny_gives_transformers_logits_and_transcripts_also_after_an_ex
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_a_recording_of_several_windows_is_transcribed_to_its_end(published, digits, tmp_path, cli):
     pause = np.zeros(16_000 * 33)
     first, last = digits[1], digits[9]
@@ -111,6 +113,7 @@ def test_a_recording_of_several_windows_is_transcribed_to_its_end(published, dig
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_a_whisper_is_fine_tuned_in_its_language_and_keeps_it(published, tmp_path, cli):
     transformers = pytest.importorskip("transformers")
     small = {"d_model": 16, "max_source_positions": 50, "max_target_positions": 16}

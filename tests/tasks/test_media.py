@@ -79,6 +79,7 @@ def test_fine_tuning_keeps_the_kind_of_source_and_its_features(speech, config_fi
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_the_direction_of_motion_is_learned_from_video_files(tmp_path):
     random = np.random.default_rng(0)
     for split, count in ("train", 200), ("test", 10):

@@ -95,6 +95,7 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(finished_run, config_f
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_a_copied_run_resumes_on_other_devices_with_moved_data_and_no_cache(
     run, config_file, tmp_path, empty_cache
 ):

@@ -28,6 +28,7 @@ def servers_are_down(monkeypatch, publisher):
 
 @needs_tfds
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache, tmp_path):
     result = cli("prepare", "base-enfr", "data.train=tfds:wmt14_translate/fr-en:train")
     assert result.status == 2
@@ -40,6 +41,7 @@ def test_a_failed_download_lists_the_archives_and_their_folder(cli, empty_cache,
 
 @needs_tfds
 @pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("override", "cause"),
     [
@@ -63,6 +65,7 @@ def test_without_the_extra_the_message_names_it(cli, monkeypatch):
 
 @needs_tfds
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_tensorflow_stays_out_of_the_training_process(config_file, tmp_path):
     code = (
         "import sys, t2t\n"

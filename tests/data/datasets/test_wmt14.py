@@ -199,6 +199,7 @@ def test_newstest2014_is_sacrebleu_s_wmt14_full_line_for_line(
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.skipif(not importlib.util.find_spec("tensorflow_datasets"), reason="needs extra wmt")
 @pytest.mark.parametrize("language", ["de", "fr"])
 def test_tfds_finds_the_same_pairs_through_a_cut_download(
@@ -228,6 +229,7 @@ def test_tfds_finds_the_same_pairs_through_a_cut_download(
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_a_run_that_began_on_tfds_s_order_resumes_with_the_presets_names(
     run, config_file, cli, monkeypatch
 ):
