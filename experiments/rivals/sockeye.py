@@ -74,8 +74,8 @@ def train(config: Config, folder: Path) -> None:
 def perplexities(config: Config, folder: Path) -> dict[int, float]:
     """The validation perplexity at each checkpoint's step.
 
-    The figure that its training logs includes the label smoothing, and counts some sentences several
-    times, to fill each bucket's last batch.
+    The figure that its training logs includes the label smoothing, and counts some sentences
+    several times, to fill each bucket's last batch.
     """
     references = (folder / "valid.target").read_text().splitlines()
     tokens, curve = sum(len(line.split()) + 1 for line in references), {}
