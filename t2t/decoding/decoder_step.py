@@ -100,8 +100,13 @@ def step(
 
 
 def _attend_where(
-    needed: Array, kernels: Kernels, *arrays: Array, mask: Array, **options: Any
+    needed: Array,
+    kernels: Kernels,
+    queries: Array,
+    keys: Array,
+    values: Array,
+    mask: Array,
+    **options: Any,
 ) -> Array:
-    """The kernel reads only the keys that the mask allows."""
-    queries, keys, values = arrays
+    """Attention in which a hypothesis that is not `needed` reads no key, and so costs nothing."""
     return kernels.attend(queries, keys, values, mask & needed[:, :, None], **options)

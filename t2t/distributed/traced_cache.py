@@ -24,6 +24,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh
 from pydantic import BaseModel
 
+from t2t.distributed.devices import is_cpu
 from t2t.system.cache import cache_root, make_private
 from t2t.system.files import fingerprint, write_bytes
 from t2t.system.machine import cores, cpu_features
@@ -65,7 +66,7 @@ def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any, key: ob
 
     Only a CPU's programs are kept, as no other has been tried.
     """
-    if not _is_on or mesh.is_multi_process or mesh.devices.flat[0].platform != "cpu":
+    if not _is_on or mesh.is_multi_process or not is_cpu(mesh):
         return jitted(*static, *arrays)
     leaves, tree = jax.tree.flatten(arrays)
     shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
