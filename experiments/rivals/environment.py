@@ -20,7 +20,8 @@ def python() -> Path:
         notice(f"Installing {EOLE} and {SOCKEYE} in {folder}, once.")
         pip = [folder / "bin" / "python", "-m", "pip", "install", "-q"]
         # Sockeye asks for a PyTorch of 2022, but trains with Eole's.
-        commands = [sys.executable, "-m", "venv", folder], [*pip, EOLE, TORCH]
+        # Eole's command imports aiohttp without asking for it.
+        commands = [sys.executable, "-m", "venv", folder], [*pip, EOLE, TORCH, "aiohttp"]
         for command in *commands, [*pip, "--no-deps", SOCKEYE]:
             if subprocess.run(list(map(str, command)), stdout=sys.stderr).returncode:
                 raise UserError("pip could not install them.")

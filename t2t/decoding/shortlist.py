@@ -18,10 +18,10 @@ from t2t.kernels.decoding import Kernels
 from t2t.model import Transformer
 from t2t.parameters import SCALES, Parameters
 
-SIZE = 1024
+SIZE = 512
 MOST_CERTAIN = SIZE // 2
 """A sentence with more distinct tokens is searched in the whole vocabulary."""
-LEAST_VOCABULARY = 4 * SIZE
+LEAST_VOCABULARY = 4096
 """A smaller vocabulary is scored whole, which is as fast."""
 _SPECIAL_TOKENS = 4  # Vocabularies begin with them.
 _SAMPLE = 4096  # The rows of the output layer whose principal directions are taken.
@@ -67,9 +67,20 @@ def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     rank = min(32 * -(-config.d_model // 128), len(variances))
     # Both factors are rounded to int8, so each takes half of a direction's size.
     halves = np.maximum(variances[-rank:], 1e-12 * variances[-1] + 1e-30) ** 0.25
-    left, right = directions[:, -rank:] * halves, directions[:, -rank:] / halves
-    parts = (slice(first, first + _SAMPLE) for first in range(0, len(values), _SAMPLE))
-    table = np.concatenate([(rows(part) - mean) @ right for part in parts])
+    kept = directions[:, -rank:]
+
+    def projected(first: int) -> np.ndarray:
+        """Some rows in the kept directions, stretched back to their full length.
+
+        Otherwise a rare token, whose row lies mostly in other directions, would be underrated.
+        """
+        whole = rows(slice(first, first + _SAMPLE)) - mean
+        shadow = whole @ kept
+        before, after = (np.linalg.norm(x, axis=1, keepdims=True) for x in (whole, shadow))
+        return shadow * (before / np.maximum(after, 1e-30))
+
+    left = kept * halves
+    table = np.concatenate(list(map(projected, range(0, len(values), _SAMPLE)))) / halves
     largest = np.maximum(abs(table).max(axis=1), 1e-30) / 127
     basis = np.ascontiguousarray(left[:-1].T / gain)
     rounded = np.rint(table / largest[:, None]).astype(np.int8)
