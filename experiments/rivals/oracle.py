@@ -9,7 +9,6 @@ import json
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import ScalarFormatter
 
 import t2t
 from experiments.rivals import sockeye
@@ -29,8 +28,9 @@ def draw(curves: dict[str, dict[int, float]]) -> None:
     for name, curve in curves.items():
         axes.semilogy(list(curve), list(curve.values()), marker="o", label=name)
     axes.set(xlabel="step", ylabel="validation perplexity", title="The paper's recipe on Kyoto")
-    axes.yaxis.set_major_formatter(ScalarFormatter())
-    axes.yaxis.set_minor_formatter(ScalarFormatter())
+    ticks = [40, 60, 80, 120, 160]
+    axes.set_yticks(ticks, map(str, ticks))
+    axes.minorticks_off()
     axes.legend()
     figure.savefig(PICTURE, dpi=110)
 

@@ -11,7 +11,8 @@ from jaxtyping import Array, PyTree
 from t2t.decoding.search import Step
 
 
-def mean(log_probs: Sequence[Array]) -> Array:
+def mean(log_probs: Sequence[Any]) -> Any:
+    """The log of the mean probability. One model's result, even a shortlist, stays as it is."""
     if len(log_probs) == 1:
         return log_probs[0]
     return jax.nn.logsumexp(jnp.stack(log_probs), axis=0) - math.log(len(log_probs))
@@ -25,7 +26,6 @@ def ensemble(steps: Sequence[Step]) -> Step:
             member_step(state, tokens, parents)
             for member_step, state in zip(steps, states, strict=True)
         ]
-        scored, *others = (log_probs for log_probs, _ in results)  # One model may have a shortlist.
-        return mean([scored, *others]) if others else scored, [state for _, state in results]
+        return mean([log_probs for log_probs, _ in results]), [state for _, state in results]
 
     return step

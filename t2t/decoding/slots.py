@@ -78,11 +78,11 @@ class SlotManager:
 
     def allocate(self, rows: Slots) -> None:
         """Give the rows a state in which all are free."""
-        nothing = self._batch(self.rows(self.group(rows.size), rows.size), [])
-        arguments = self.static_args, self.dynamic_args, nothing
 
         def layout() -> tuple[list[tuple[tuple[int, ...], np.dtype]], PyTree]:
-            leaves, tree = jax.tree.flatten(compiled.start.eval_shape(*arguments))
+            nothing = self._batch(self.rows(self.group(rows.size), rows.size), [])
+            state = compiled.start.eval_shape(self.static_args, self.dynamic_args, nothing)
+            leaves, tree = jax.tree.flatten(state)
             return [(leaf.shape[1:], leaf.dtype) for leaf in leaves], tree
 
         key = "layout", self.static_args, rows.size, self.dynamic_args.estimator is None

@@ -13,7 +13,7 @@ from t2t.config import Precision
 from t2t.config.plugin import PluginLike, PluginRecord, hash_of, named_plugins, plugin_for
 from t2t.distributed import devices
 from t2t.errors import UserError
-from t2t.inference import trained_model
+from t2t.inference import ensembles, trained_model
 from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
 from t2t.interop import hub
@@ -59,18 +59,11 @@ def load(
     check_precision(precision)
     mesh, asked = devices.local_mesh(), (checkpoint, source_lang, target_lang, base, prompt)
     members = zip((model, *others), plugin_of_each((model, *others), plugin), strict=True)
-    first, *rest = (
+    loaded = [
         Predictor(*read(name, *asked, file), mesh, precision, may_consume=True)
         for name, file in members
-    )
-    task = first.metadata.task
-    for name, member in zip(others, rest, strict=True):
-        if member.metadata.task.tokenizer.sha256 != task.tokenizer.sha256:
-            raise UserError(
-                f"{model} and {name} have different vocabularies, so cannot be an ensemble."
-            )
-        member.metadata.task.with_languages(task.source_lang, task.target_lang, name)
-    return first.with_others(rest) if rest else first
+    ]
+    return ensembles.joined(loaded, (model, *others)) if others else loaded[0]
 
 
 def check_precision(precision: str) -> None:

@@ -361,32 +361,6 @@ class Predictor:
         """The source and target language of each direction that the model is known to have."""
         return self.metadata.translation.all_directions
 
-    def with_others(self, others: Sequence["Predictor"]) -> Self:
-        """An ensemble of this model and `others`, with this one's settings.
-
-        They must share a vocabulary.
-        """
-        members: list[Predictor] = [self, *others]
-        engines = [member.engine for member in members]
-        model_specs = tuple(model_spec for engine in engines for model_spec in engine.model_specs)
-        weights = [member for engine in engines for member in engine.weights]
-        ensemble = copy.copy(self)
-        ensemble.engine = replace(self.engine, model_specs=model_specs, weights=weights)
-        longest = min(member.metadata.task.max_length for member in members)
-        task = replace(self.metadata.task, max_length=longest)
-        if task.directions:  # It has only those of all its members.
-            shared = [
-                pair for pair in task.directions if all(pair in each.directions for each in others)
-            ]
-            if not shared:
-                raise UserError("The models of an ensemble must have a direction in common.")
-            task = replace(task, directions=tuple(shared))
-            task = task.with_languages(
-                task.source_lang or None, task.target_lang or None, "The ensemble"
-            )
-        ensemble.metadata = replace(self.metadata, task=task)
-        return ensemble
-
     def weights(self) -> Parameters:
         """The weights in host memory, as a model folder holds them."""
         (weights,) = self.weights_of_members()

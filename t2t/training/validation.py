@@ -1,6 +1,5 @@
 """Loss, perplexity, the task's score and a few samples, on text that training does not see."""
 
-import gc
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -90,7 +89,6 @@ class Validation:
         with muted(True):
             for scored, sources, *_ in self._sets:
                 predictor.with_languages(*scored.languages).predict(sources, split=False, raw=True)
-        gc.collect()  # The search leaves its KV cache in a cycle, which training would never free.
 
     def _set_of(self, scored: ScoredSet, pairs: Sequence[Pair]) -> _Set:
         """The score counts every line. The loss counts those of a length that training keeps."""

@@ -1,3 +1,4 @@
+import gc
 from functools import partial
 
 import jax
@@ -116,3 +117,20 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
     expected = (right[:, :, 0] * targets.segments).sum(axis=1) / ((5 + lengths) / 6) ** 9
     assert [best.score for best in found] == pytest.approx(expected.tolist(), rel=1e-4)
     assert lengths.max() > 8
+
+
+def test_a_search_frees_its_kv_cache_without_the_garbage_collector():
+    """Training freezes the collector, so a cycle would keep that memory for the whole run."""
+    model_spec, mesh = ModelSpec(toys.model_config(), toys.VOCABULARY), devices.make_mesh(1)
+    weights = sharding.to_devices(transposed(toys.jittered(model_spec)), mesh)
+    engine = Engine((model_spec,), [weights], mesh, END, (), ())
+    search = partial(engine.search, toys.sentences([4, 2]), SearchOptions(DecodeConfig(beam=2)))
+    search()
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(jax.live_arrays())
+        search()
+        assert len(jax.live_arrays()) == before
+    finally:
+        gc.enable()
