@@ -95,13 +95,9 @@ def main() -> None:
             print(f"| {name} | {steps:,} | {seconds:.0f} | {bleu:.2f} |")
     ours, theirs = map(seconds_to_goal, curves.values())
     if ours and theirs:
-        print(
-            f"\nTo {GOAL}: t2t {ours:.0f} s, Eole {theirs:.0f} s, ratio {theirs / ours:.2f}."
-        )
+        print(f"\nTo {GOAL}: t2t {ours:.0f} s, Eole {theirs:.0f} s, ratio {theirs / ours:.2f}.")
     else:
-        print(
-            f"\nGive each toolkit a run under {GOAL}, and a longer one that reaches it."
-        )
+        print(f"\nGive each toolkit a run under {GOAL}, and a longer one that reaches it.")
 
 
 if __name__ == "__main__":

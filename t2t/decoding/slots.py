@@ -1,7 +1,7 @@
 """The slots of continuous batching: which sentence is in which row of a search's state."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -14,6 +14,8 @@ from t2t.decoding.compiled import DynamicArgs, RequestBatch, StaticArgs
 from t2t.distributed import sharding, traced_cache
 
 FREE = -1
+_RowLayout = tuple[list[tuple[tuple[int, ...], np.dtype]], PyTree]
+"""The shape and type of each array in one row of a search's state, and the tree that they form."""
 
 
 class Request(NamedTuple):
@@ -68,6 +70,7 @@ class SlotManager:
     group: Callable[[int], int]
     """Returns how many sentences of a given size a device encodes together."""
     no_source: Source
+    _layouts: dict[int, _RowLayout] = field(default_factory=dict)
 
     def rows(self, height: int, size: int) -> Slots:
         return Slots(None, np.full((self.static_args.mesh.size, height), FREE), size)
@@ -78,16 +81,10 @@ class SlotManager:
 
     def allocate(self, rows: Slots) -> None:
         """Give the rows a state in which all are free."""
-
-        def layout() -> tuple[list[tuple[tuple[int, ...], np.dtype]], PyTree]:
-            nothing = self._batch(self.rows(self.group(rows.size), rows.size), [])
-            state = compiled.start.eval_shape(self.static_args, self.dynamic_args, nothing)
-            leaves, tree = jax.tree.flatten(state)
-            return [(leaf.shape[1:], leaf.dtype) for leaf in leaves], tree
-
-        key = "layout", self.static_args, rows.size, self.dynamic_args.estimator is None
-        of_a_row, tree = traced_cache.remembered(key, layout)
-        mesh = self.static_args.mesh
+        if rows.size not in self._layouts:
+            key = "layout", self.static_args, rows.size, self.dynamic_args.estimator is None
+            self._layouts[rows.size] = traced_cache.remembered(key, lambda: self._layout(rows.size))
+        mesh, (of_a_row, tree) = self.static_args.mesh, self._layouts[rows.size]
         shapes = tuple(((rows.owners.size, *shape), dtype) for shape, dtype in of_a_row)
         rows.state = tree.unflatten(traced_cache.call(compiled.zeros, mesh, (mesh, shapes)))
 
@@ -132,6 +129,12 @@ class SlotManager:
                 rows.owners.flat[row] = FREE
                 done[number] = self._unpad(tokens[row], scores[row])
         return lengths, done
+
+    def _layout(self, size: int) -> _RowLayout:
+        nothing = self._batch(self.rows(self.group(size), size), [])
+        state = compiled.start.eval_shape(self.static_args, self.dynamic_args, nothing)
+        leaves, tree = jax.tree.flatten(state)
+        return [(leaf.shape[1:], leaf.dtype) for leaf in leaves], tree
 
     def _run(self, program: Callable[..., PyTree], *arrays: PyTree) -> PyTree:
         static_args, arrays = self.static_args, (self.dynamic_args, *arrays)

@@ -25,6 +25,7 @@ from t2t.text import documents, languages
 from t2t.text.documents.document import Document
 from t2t.text.glossary import Glossary
 from t2t.text.marks import Piece
+from t2t.text.sentences import abbreviations
 
 
 class Answers:
@@ -39,7 +40,9 @@ class Answers:
             )
         self.directions, self.downloads = Directions(services, glossary), Downloads()
         queues = [queue for service in services for queue in service.queues]
-        self.batcher = Batcher(queues, most_requests, [] if self._other else [languages.identifier])
+        # Loading these would hold up all requests, the first time that one needs them.
+        tables: list[Callable[[], object]] = [languages.identifier, partial(abbreviations, "en")]
+        self.batcher = Batcher(queues, most_requests, [] if self._other else tables)
 
     async def translate(self, question: protocol.TranslateRequest) -> dict[str, Any]:
         """Translate a text, or several."""

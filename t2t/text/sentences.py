@@ -82,14 +82,14 @@ def _ends_sentence(end: regex.Match[str], language: str) -> bool:
     if end["mark"] == "." and not end["closing"]:
         word = before.rpartition(" ")[2]
         is_ordinal = _WITH_ORDINALS.fullmatch(language) and _ORDINAL.fullmatch(word)
-        if is_ordinal or word in _abbreviations(language):
+        if is_ordinal or word in abbreviations(language):
             return False
     pieces = sentencex.segment(language, f"{before}{end['mark']} {after}")
     return any("".join(pieces[n:]).strip() == after.strip() for n in range(1, len(pieces)))
 
 
 @functools.cache
-def _abbreviations(language: str) -> frozenset[str]:
+def abbreviations(language: str) -> frozenset[str]:
     """The words after which a full stop never ends a sentence."""
     from sacremoses.corpus import NonbreakingPrefixes  # Slow to import.
 

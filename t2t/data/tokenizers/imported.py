@@ -12,7 +12,7 @@ from t2t.config.spec import InputLayer
 from t2t.data.text import normalise
 from t2t.data.tokenizers.numbering import NUMBERING_FILE, NumberedTokenizer, VocabularyFile
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, as_integers, several
-from t2t.system.machine import cores
+from t2t.data.tokenizers.subword import encode_each
 from t2t.text import languages
 
 SOURCE_FILE, TARGET_FILE = "source.spm", "target.spm"
@@ -82,7 +82,7 @@ class ImportedTokenizer(NumberedTokenizer):
         # Every second part is an added token.
         split = [self._added.split(normalise(text)) for text in several(texts)]
         plain = [part for parts in split for part in parts[::2]]
-        subwords = iter(self._pieces.encode(plain, out_type=str, num_threads=cores()))
+        subwords = iter(encode_each(self._pieces, plain, out_type=str))
         encoded = []
         for parts in split:
             cut = ([part] if place % 2 else next(subwords) for place, part in enumerate(parts))

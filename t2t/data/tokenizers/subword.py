@@ -22,6 +22,7 @@ from t2t.text import languages
 # space, and so cannot otherwise be in normalised text.
 _IN_TRANSIT = "\x1f"
 _WORDS_REMEMBERED = 600_000
+_WORTH_THREADS = 64
 SUBWORDS_FILE = "subwords.model"
 LANGUAGE_TOKEN = re.compile(">>(.+)<<")  # As OPUS-MT spells it, and so as transformers reads it.
 
@@ -76,7 +77,7 @@ class SentencePieceTokenizer(Tokenizer):
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, and then the end id."""
         escaped = [escape(text) for text in several(texts)]
-        return self._pieces.encode(escaped, add_eos=True, num_threads=cores())
+        return encode_each(self._pieces, escaped, add_eos=True)
 
     def encode_corpus(self, texts: Sequence[str]) -> Ragged:
         """A faster `encode` for a normalized corpus.
@@ -117,6 +118,15 @@ class SentencePieceTokenizer(Tokenizer):
             entry = entries.get(piece) or model.pieces.add(piece=piece, score=0)
             entry.type = entry.CONTROL
         return type(self)(model.SerializeToString())
+
+
+def encode_each(
+    processor: sentencepiece.SentencePieceProcessor, texts: list[str], **options: Any
+) -> list[list[Any]]:
+    """SentencePiece starts threads for every list, which takes longer than encoding a few texts."""
+    if len(texts) < _WORTH_THREADS:
+        return [processor.encode(text, **options) for text in texts]
+    return processor.encode(texts, num_threads=cores(), **options)
 
 
 def _parsed(model: bytes) -> Any:
