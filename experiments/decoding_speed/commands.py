@@ -1,7 +1,8 @@
 """Whole commands on a file: t5-small in int8 beside CTranslate2, without and with shortlists.
 
-Beam 4 and alpha 0, with the model alone on whole lines, so that both run the same search. The
-commands take turns, after one run of t2t's has filled its cache.
+Beam 4 and alpha 0, with the model alone on whole lines, so that both run the same search. Only
+the length limit differs: 50 tokens more than the line has in t2t, and than the longest line has in
+CTranslate2. The commands take turns, after a short run of each has filled the caches.
 """
 
 import argparse
@@ -55,10 +56,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--every", type=int, default=4, help="Take one line in so many.")
-    parser.add_argument("--year", type=int, default=2014, help="Tune on 2013.")
-    parser.add_argument(
-        "--batch", type=int, default=16, help="That of each of CTranslate2's streams."
-    )
+    parser.add_argument("--year", type=int, default=2014, help="The year of the newstest.")
+    parser.add_argument("--batch", type=int, default=16, help="Lines in a batch of CTranslate2's.")
     options = parser.parse_args()
     lines, references = (side[:: options.every] for side in english_and_german(options.year))
     with tempfile.TemporaryDirectory() as scratch:
@@ -67,7 +66,8 @@ def main() -> None:
         print("|---|---|---|---|")
         for name, flags in {"whole vocabulary": [], "with shortlists": ["--shortlist"]}.items():
             by_length = sorted(lines, key=len)  # A few of each length need all of the programs.
-            timed([*engines["t2t"], *flags], by_length[::12] + by_length[-8:], cache)
+            for command in engines.values():
+                timed([*command, *flags], by_length[::12] + by_length[-8:], cache)
             rounds = [
                 [timed([*command, *flags], lines, cache) for command in engines.values()]
                 for _ in range(options.rounds)

@@ -19,13 +19,13 @@ from t2t.data.gathering import gather_for_training
 from t2t.data.prepare import vocabulary
 from t2t.data.tokenizers.subword import SUBWORDS_FILE, SentencePieceTokenizer
 
-_SETTINGS = Path(__file__).with_name("eole.yaml")
+SETTINGS = Path(__file__).with_name("eole.yaml")
 
 
 def train(folder: Path, changes: Sequence[str] = ()) -> tuple[float, float]:
     """Run one `eole train` in a new folder. Returns its seconds, and its validation sacreBLEU."""
     folder.mkdir(parents=True)
-    settings = yaml.safe_load(_SETTINGS.read_text()) | {"data": _write_corpus(folder)}
+    settings = yaml.safe_load(SETTINGS.read_text()) | {"data": _write_corpus(folder)}
     for key, _, value in (change.partition("=") for change in changes):
         *sections, name = key.split(".")
         functools.reduce(dict.__getitem__, sections, settings)[name] = yaml.safe_load(value)
@@ -45,7 +45,7 @@ def _write_corpus(folder: Path) -> dict[str, dict[str, str]]:
     """Write the text and the vocabulary. Returns the `data` section of Eole's settings."""
     data = t2t.load_config("multi30k").data
     text = gather_for_training(data)
-    subwords = (vocabulary(data, text)).files[SUBWORDS_FILE]
+    subwords = vocabulary(data, text).files[SUBWORDS_FILE]
     (folder / SUBWORDS_FILE).write_bytes(subwords)
     pieces = SentencePieceTokenizer(subwords).pieces
     (folder / "vocabulary.txt").write_text("".join(f"{piece}\t1\n" for piece in pieces))

@@ -2,7 +2,8 @@
 
 Each point is one whole command, whose learning rate falls to zero and which validates with a beam
 of 4. t2t starts from an empty cache, and so learns its vocabulary and compiles everything. Eole is
-given that vocabulary. Run it on a quiet machine, and again to go on after a stop.
+given that vocabulary. Run it on a quiet machine, and again to go on after a stop. Finished runs are
+reused while the settings stay, so give a new --runs after changing the code or the machine.
 """
 
 import argparse
@@ -19,7 +20,9 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+import t2t
 from experiments.rivals import eole
+from t2t.system.files import fingerprint
 
 GOAL = 35
 CONFIG = Path(__file__).with_name("race.yaml")
@@ -81,12 +84,13 @@ def main() -> None:
     parser.add_argument("--t2t", nargs="+", type=int, default=[500, 700, 1000], metavar="STEPS")
     parser.add_argument("--eole", nargs="+", type=int, default=[1400, 2000], metavar="STEPS")
     options = parser.parse_args()
+    settings = fingerprint(t2t.load_config(CONFIG).model_dump_json(), eole.SETTINGS.read_text())[:8]
     trainers = {"t2t": with_t2t, "Eole": with_eole}
     curves: dict[str, list[Point]] = {name: [] for name in trainers}
     for lengths in zip_longest(sorted(options.t2t), sorted(options.eole)):  # They take turns.
         for (name, train), steps in zip(trainers.items(), lengths, strict=True):
             if steps:
-                folder = options.runs.absolute() / f"{name}-{steps}"
+                folder = options.runs.absolute() / f"{name}-{steps}-{settings}"
                 curves[name].append(measured(train, folder, steps))
     draw(curves)
     print("| toolkit | steps | seconds | sacreBLEU |\n|---|---|---|---|")

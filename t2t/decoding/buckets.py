@@ -34,16 +34,18 @@ class Buckets:
     smallest: int = 32
     half_step_buckets: bool = False
     """Whether sizes include 48, 96 and so on, and the batch shrinks as sentences run out."""
-    is_sparse: bool = False
+    skips_unused: bool = False
     """Whether attention skips the KV cache's unused entries, so that they cost no time."""
-    window: int = 0
+    source_length: int = 0
     """The length of every source, if they all have one."""
 
     @classmethod
     def of(cls, static_args: StaticArgs, weights: Parameters, sentences: int) -> "Buckets":
         buckets = cls._for_text(static_args, weights, sentences)
         media = static_args.model_specs[0].input_layer.media
-        return replace(buckets, window=media.window) if media and media.has_windows else buckets
+        return (
+            replace(buckets, source_length=media.window) if media and media.has_windows else buckets
+        )
 
     @classmethod
     def _for_text(cls, static_args: StaticArgs, weights: Parameters, sentences: int) -> "Buckets":
@@ -56,15 +58,19 @@ class Buckets:
         if sentences == 1:  # Most single sentences then share one shape, and so one compilation.
             return cls(static_args.beam, 128, 12_288, steps=2, smallest=64)
         kernels = static_args.kernels
-        is_sparse = kernels.has_avx2 and not static_args.mesh.is_multi_process  # Hosts may differ.
-        if is_sparse and kernels.skips_rows:  # Padding costs little, so few shapes are enough.
-            return cls(static_args.beam, 64, 16_384, steps=3, smallest=64, is_sparse=True)
+        skips_unused = (
+            kernels.has_avx2 and not static_args.mesh.is_multi_process
+        )  # Hosts may differ.
+        if skips_unused and kernels.skips_rows:  # Padding costs little, so few shapes are enough.
+            return cls(static_args.beam, 64, 16_384, steps=3, smallest=64, skips_unused=True)
         # XLA repacks a weight for each product, which only many rows repay.
-        return cls(static_args.beam, 128, 16_384, 3, half_step_buckets=True, is_sparse=is_sparse)
+        return cls(
+            static_args.beam, 128, 16_384, 3, half_step_buckets=True, skips_unused=skips_unused
+        )
 
     def size(self, tokens: int) -> int:
         """The width to which a source of that many tokens is padded for encoding."""
-        if tokens == self.window:
+        if tokens == self.source_length:
             return tokens
         whole = max(self.smallest, power_of_two(tokens))
         between = whole * 3 // 4
@@ -74,7 +80,7 @@ class Buckets:
 
     def room(self, tokens: int) -> int:
         """The length of the search's state and KV cache, for that many tokens."""
-        if self.is_sparse and tokens != self.window:
+        if self.skips_unused and tokens != self.source_length:
             return max(2 * self.smallest, power_of_two(tokens))
         return self.size(tokens)
 
@@ -85,7 +91,7 @@ class Buckets:
 
     def group(self, rows: int, size: int) -> int:
         """How many sentences of a size are encoded together, for a batch of `rows`."""
-        if self.is_sparse and size >= _LONG:
+        if self.skips_unused and size >= _LONG:
             return 1  # One fills the cores, and a row of padding costs much.
         return rows if rows <= 8 else rows // 4
 
@@ -111,22 +117,22 @@ class ServingBuckets:
         The longest sentences get a scheduler of their own, as they would enlarge every KV cache.
         """
         shapes = Buckets.of(static_args, weights, sentences=2)
+        longest = max(widest, longest)  # A summary is shorter than its source.
         if static_args.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
-            return [cls((2,), (max(widest, longest),), _up_to((64, widest), widest), 1, 4)]
+            return [cls((2,), (longest,), _up_to((64, widest), widest), 1, 4)]
         heights = (
             1,
             *(rows for rows in (4, 16, 64) if rows * static_args.beam <= shapes.most_hypotheses),
         )
         if not static_args.kernels.on_cpu:
             group, steps = 8, shapes.steps
-        elif shapes.half_step_buckets or shapes.is_sparse:
+        elif shapes.half_step_buckets or shapes.skips_unused:
             group, steps = 1, shapes.steps
         else:  # For a small model a call costs as much as a few steps, so it gets few calls.
             group, steps = 8 if static_args.kernels.skips_rows else 2, 6
-        sizes = (64, 128, 256) if shapes.is_sparse else (32, 64, 128)
-        widths = (32, 48, *sizes) if shapes.is_sparse and shapes.half_step_buckets else sizes
+        sizes = (64, 128, 256) if shapes.skips_unused else (32, 64, 128)
+        widths = (32, 48, *sizes) if shapes.skips_unused and shapes.half_step_buckets else sizes
         usual = cls(heights, _up_to(sizes, longest), _up_to(widths, widest), group, steps)
-        longest = max(widest, longest)
         rare = cls((1,), (longest,), (widest,), 1, steps)
         return [usual, rare] if longest > sizes[-1] else [usual]
 

@@ -129,11 +129,11 @@ class FastNorm:
     def __init__(self, plain: LayerNorm | RMSNorm, kernels: Kernels) -> None:
         self.scale = plain.scale[...]
         self.bias = plain.bias[...] if isinstance(plain, LayerNorm) else None
-        is_centred = self.bias is not None
-        self.normalise = partial(kernels.normalise, epsilon=plain.epsilon, centre=is_centred)
+        is_centered = self.bias is not None
+        self.normalize = partial(kernels.normalize, epsilon=plain.epsilon, center=is_centered)
 
     def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
-        y = self.normalise(x.astype(jnp.float32)) * self.scale[None, None]
+        y = self.normalize(x.astype(jnp.float32)) * self.scale[None, None]
         return (y if self.bias is None else y + self.bias[None, None]).astype(x.dtype)
 
 

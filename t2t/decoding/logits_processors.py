@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 from t2t.data.tokenizers.protocol import DETECTED
 from t2t.decoding.search import Shortlisted, Step, take, token_at, with_token, with_tokens
 
-# rule(history, position, *facts) -> tokens may not come next: [sentences beams vocabulary].
+# rule(history, position, *facts) -> the tokens that are banned next: [sentences beams vocabulary].
 TokenMask = Callable[..., Array]
 
 

@@ -65,8 +65,8 @@ def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     sample -= mean
     variances, directions = np.linalg.eigh(sample.T @ sample)
     rank = min(32 * -(-config.d_model // 128), len(variances))
-    # Both factors are rounded to int8, so each takes half of a direction's size.
-    halves = np.maximum(variances[-rank:], 1e-12 * variances[-1] + 1e-30) ** 0.25
+    # Both factors are rounded to int8, so each takes the square root of a direction's size.
+    root_sizes = np.maximum(variances[-rank:], 1e-12 * variances[-1] + 1e-30) ** 0.25
     kept = directions[:, -rank:]
 
     def projected(first: int) -> np.ndarray:
@@ -74,13 +74,13 @@ def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
 
         Otherwise a rare token, whose row lies mostly in other directions, would be underrated.
         """
-        whole = rows(slice(first, first + _SAMPLE)) - mean
-        shadow = whole @ kept
-        before, after = (np.linalg.norm(x, axis=1, keepdims=True) for x in (whole, shadow))
-        return shadow * (before / np.maximum(after, 1e-30))
+        centered = rows(slice(first, first + _SAMPLE)) - mean
+        projection = centered @ kept
+        before, after = (np.linalg.norm(x, axis=1, keepdims=True) for x in (centered, projection))
+        return projection * (before / np.maximum(after, 1e-30))
 
-    left = kept * halves
-    table = np.concatenate(list(map(projected, range(0, len(values), _SAMPLE)))) / halves
+    left = kept * root_sizes
+    table = np.concatenate(list(map(projected, range(0, len(values), _SAMPLE)))) / root_sizes
     largest = np.maximum(abs(table).max(axis=1), 1e-30) / 127
     basis = np.ascontiguousarray(left[:-1].T / gain)
     rounded = np.rint(table / largest[:, None]).astype(np.int8)

@@ -9,7 +9,7 @@ import jaxlib
 
 from t2t.errors import UserError
 from t2t.system import epath
-from t2t.system.cache import cache_root, make_private
+from t2t.system.cache import make_private, programs_folder
 from t2t.system.console import notice
 from t2t.system.files import check_writable, fingerprint, locate, nearest_existing
 from t2t.system.machine import cpu_features
@@ -27,7 +27,7 @@ def configure() -> None:
     if jax.config.values[_FOLDER] is None:
         # A program that was compiled for one CPU may use instructions that another lacks.
         cpu = fingerprint(platform.machine(), sorted(cpu_features()))[:8]
-        folder = cache_root() / "compiled" / f"jaxlib-{jaxlib.__version__}-{cpu}"
+        folder = programs_folder() / f"jaxlib-{jaxlib.__version__}-{cpu}"
         if os.access(nearest_existing(folder), os.W_OK):
             make_private(folder.parent)
             jax.config.update(_FOLDER, str(folder))

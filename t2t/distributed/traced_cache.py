@@ -12,6 +12,7 @@ import hashlib
 import os
 import pickle
 import sys
+import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -25,7 +26,8 @@ from jax.sharding import Mesh
 from pydantic import BaseModel
 
 from t2t.distributed.devices import is_cpu
-from t2t.system.cache import cache_root, make_private
+from t2t.system import process
+from t2t.system.cache import make_private, programs_folder
 from t2t.system.files import fingerprint, write_bytes
 from t2t.system.machine import cores, cpu_features
 
@@ -100,20 +102,23 @@ def _compiling_afresh() -> Iterator[None]:
 
 def _file_for(key: object) -> Path | None:
     """Where the key's entry belongs, or None if it must not be kept."""
-    if not _is_on or not jax.config.values[_JAX_CACHE_IS_ON]:
+    if not _is_on or not jax.config.values[_JAX_CACHE_IS_ON] or not (code := _code_and_machine()):
         return None
     try:
         name = fingerprint(_as_json(key), repr(sorted(jax.config.values.items())))
     except TypeError:  # It holds a plug-in, or something else whose contents cannot be listed.
         return None
-    return cache_root() / "compiled" / f"traced-{_code_and_machine()}" / name
+    return programs_folder() / f"traced-{code}" / name
 
 
 @functools.cache
-def _code_and_machine() -> str:
+def _code_and_machine() -> str | None:
+    """A hash of what decides a trace, or None if the source has changed since it was imported."""
     source = hashlib.sha256()
     for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         source.update(file.read_bytes())
+        if process.STARTED < file.stat().st_mtime <= time.time():
+            return None
     versions = sys.version, *map(version, ("jax", "jaxlib", "flax", "numpy"))
     settings = [os.environ.get(name) for name in ("XLA_FLAGS", "T2T_FAST_PATHS")]
     return fingerprint(source.hexdigest(), versions, settings, sorted(cpu_features()), cores())

@@ -28,11 +28,14 @@ def joined(members: Sequence[Predictor], names: Sequence[object]) -> Predictor:
             task.source_lang or None, task.target_lang or None, "The ensemble"
         )
 
+    # A member's start token may depend on the target language.
+    engines = [first.engine]
+    engines += [each.with_languages(task.source_lang, task.target_lang).engine for each in others]
     ensemble = copy.copy(first)
     ensemble.metadata = replace(first.metadata, task=task)
     ensemble.engine = replace(
         first.engine,
-        model_specs=tuple(spec for member in members for spec in member.engine.model_specs),
-        weights=[weights for member in members for weights in member.engine.weights],
+        model_specs=tuple(spec for engine in engines for spec in engine.model_specs),
+        weights=[weights for engine in engines for weights in engine.weights],
     )
     return ensemble

@@ -15,14 +15,14 @@ from jaxtyping import Array
 
 from t2t.errors import UserError
 from t2t.system import machine
-from t2t.system.cache import cache_lock, cache_root
+from t2t.system.cache import cache_lock, programs_folder
 from t2t.system.console import notice
 from t2t.system.files import fingerprint, sha256, write_bytes
 
 _SOURCE = Path(__file__).with_name("cpu") / "avx2.cc"
 _OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
 _LONGEST_COMPLAINT = 1000
-_KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalise"
+_KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
 _KERNELS += "attend", "attend_densely", "choose_tokens", "float_product_at", "int8_product_at"
 
 
@@ -51,16 +51,23 @@ def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> A
 def _library() -> ctypes.CDLL:
     """Load the compiled kernels from the cache, and build them if they are missing or damaged."""
     command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
-    texts = [file.read_text() for file in sorted(_SOURCE.parent.iterdir())]
-    key = fingerprint(command, texts, jaxlib.__version__)
-    library = cache_root() / "compiled" / f"avx2-{key}.so"
+    texts = [file.read_text() for file in (_SOURCE, *sorted(_SOURCE.parent.glob("[a-z]*.h")))]
+    library = programs_folder() / f"avx2-{fingerprint(command, texts, jaxlib.__version__)}.so"
     checksum = library.with_suffix(".sha256")
-    with contextlib.suppress(OSError):
-        if sha256(library).encode() == checksum.read_bytes():  # A truncated one raises SIGBUS.
-            return ctypes.CDLL(str(library))
-    with cache_lock(library):
-        unfinished = library.with_suffix(".part")
-        files = "-I", jax.ffi.include_dir(), str(_SOURCE), "-o", str(unfinished)
-        subprocess.run([*command, *files], check=True, capture_output=True, errors="replace")
-        write_bytes(checksum, sha256(unfinished).encode())
-        return ctypes.CDLL(str(unfinished.replace(library)))
+
+    def is_intact() -> bool:  # Loading a truncated library raises SIGBUS.
+        with contextlib.suppress(OSError):
+            return sha256(library).encode() == checksum.read_bytes()
+        return False
+
+    if not is_intact():
+        with cache_lock(library):
+            if not is_intact():  # Another process may have built it while this one waited.
+                unfinished = library.with_suffix(".part")
+                files = "-I", jax.ffi.include_dir(), str(_SOURCE), "-o", str(unfinished)
+                subprocess.run(
+                    [*command, *files], check=True, capture_output=True, errors="replace"
+                )
+                write_bytes(checksum, sha256(unfinished).encode())
+                unfinished.replace(library)
+    return ctypes.CDLL(str(library))

@@ -66,9 +66,9 @@ class Kernels:
         needed: Bool[Array, " rows"] | None = None,
     ) -> Float[Array, "rows outputs"]:
         """x times an int8 matrix. Each row of `x` gets its own scale, so rows are independent."""
-        x = x.astype(jnp.float32)
+        x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
         if self._suits_avx2(x, weight):
-            arrays = x, weight, _or_all(needed, x), scales.astype(jnp.float32)
+            arrays = x, weight, _or_all(needed, x), scales
             return avx2.call("int8_product", (len(x), len(weight)), self.threads, *arrays)
         sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
         pairs = sizes[:, ::2] + sizes[:, 1::2]  # AVX2 has 16 bits for two neighbours' products.
@@ -85,6 +85,8 @@ class Kernels:
         needed: Bool[Array, " rows"] | None = None,
     ) -> Float[Array, "rows chosen"]:
         """Each row's own `outputs` of `int8_product`, or without `scales` of `float_product`."""
+        if scales is not None:  # The C++ code reads bytes, whatever type a file gave them.
+            weight, scales = weight.astype(jnp.int8), jnp.float32(scales)
         usual = x, weight, _or_all(needed, x)
         if x.dtype == jnp.float32 and self._suits_avx2(x[:1], weight):
             if scales is not None:
@@ -147,18 +149,18 @@ class Kernels:
         weights = jax.nn.softmax(jnp.where(mask[:, None], scores, -1e30))
         return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
 
-    def normalise(
-        self, x: Float[Array, "*rows columns"], epsilon: float, centre: bool
+    def normalize(
+        self, x: Float[Array, "*rows columns"], epsilon: float, center: bool
     ) -> Float[Array, "*rows columns"]:
-        """Layer norm, or without `centre` RMS norm, before the learned scale and bias.
+        """Layer norm, or without `center` RMS norm, before the learned scale and bias.
 
         XLA's order of summation depends on the batch's shape, and rounding to int8 would amplify
         the difference. The C++ kernel always sums in the same order.
         """
         if self.has_avx2 and x.dtype == jnp.float32 and x.shape[-1] % 8 == 0:
-            arrays = x.reshape(-1, x.shape[-1]), jnp.float32(epsilon), jnp.bool(centre)
-            return avx2.call("normalise", x.shape, self.threads, *arrays)
-        x = x - x.mean(-1, keepdims=True) if centre else x
+            arrays = x.reshape(-1, x.shape[-1]), jnp.float32(epsilon), jnp.bool(center)
+            return avx2.call("normalize", x.shape, self.threads, *arrays)
+        x = x - x.mean(-1, keepdims=True) if center else x
         return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + epsilon)
 
     def log_softmax(self, x: Float[Array, "*rows columns"]) -> Float[Array, "*rows columns"]:

@@ -34,6 +34,18 @@ def cache_root() -> Path:
     return Path(name).expanduser().absolute()
 
 
+def programs_folder() -> Path:
+    """Where compiled programs are kept. Loading one runs its code, so no team shares them."""
+    return Path.home() / ".cache/t2t-compiled" if _is_shared() else cache_root() / "compiled"
+
+
+def _is_shared() -> bool:
+    """Whether the cache is a team's, which its root's set-group-ID bit says."""
+    with suppress(OSError):
+        return bool(cache_root().stat().st_mode & stat.S_ISGID)
+    return False
+
+
 def data_root() -> Path | None:
     return locate(name).absolute() if (name := os.environ.get("T2T_DATA")) else None
 
@@ -48,12 +60,12 @@ def search_roots(*names: str) -> list[Path]:
 def make_private(folder: Path) -> None:
     """Create a folder of the cache that only its owner can enter, as entries hold users' text.
 
-    A cache whose root has the set-group-ID bit is a team's, and its folders stay as they are made.
+    The folders in a team's cache stay as they are made.
     """
     root = cache_root()
     root.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
-    if folder != root and not root.stat().st_mode & stat.S_ISGID:
+    if folder != root and not (_is_shared() and folder.is_relative_to(root)):
         with suppress(PermissionError):  # It is another user's, or its disk has no permissions.
             folder.chmod(0o700)
 

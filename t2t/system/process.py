@@ -4,9 +4,11 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import time
 from collections.abc import Iterator
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
+STARTED = time.time()  # A command imports this module before any of the model's.
 _is_a_command = False
 
 

@@ -90,3 +90,9 @@ def test_other_kinds_of_attention_show_their_weights_too(change):
     seen = engine_of(encoder_layers=2, kv_heads=1, **change)[0].attention(*toys.sentences([40, 3]))
     np.testing.assert_allclose(seen["encoder"].sum(axis=-1), np.ones((2, 4, 40)), atol=1e-4)
     assert np.triu(seen["encoder"], 2).any() == ("window" not in change)
+
+
+def test_a_source_has_room_even_if_outputs_are_limited_to_less():
+    engine, _ = engine_of()
+    options = SearchOptions(DecodeConfig(max_length=20))
+    assert max(each.longest for each in engine.online_schedulers(options, widest=100)) >= 100

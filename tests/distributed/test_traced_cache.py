@@ -44,3 +44,19 @@ def test_a_second_command_traces_nothing_until_the_source_is_edited(finished_run
     file.write_text(file.read_text() + "\nResidual.__call__ = lambda self, x, *_: x\n")
     text, has_traced = translate()
     assert has_traced and text != "groß Hund\nrot Katze\n"
+
+
+def test_a_teams_cache_holds_no_programs(empty_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(traced_cache, "_is_on", True)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    empty_cache.mkdir()
+    empty_cache.chmod(0o2770)
+    assert [traced_cache.remembered("key", lambda n=n: n) for n in (1, 2)] == [1, 1]
+    assert not any(empty_cache.iterdir())
+    assert (tmp_path / "home/.cache/t2t-compiled").stat().st_mode & 0o777 == 0o700
+
+
+def test_source_that_was_edited_after_its_import_names_no_entry(monkeypatch):
+    assert traced_cache._code_and_machine.__wrapped__()
+    monkeypatch.setattr(traced_cache.process, "STARTED", -1)
+    assert traced_cache._code_and_machine.__wrapped__() is None

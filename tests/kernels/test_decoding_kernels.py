@@ -121,9 +121,9 @@ def test_an_encoders_attention_equals_equation_1(kernels, width, length, biased)
 
 def test_a_number_that_is_not_finite_spoils_only_its_row_of_an_integer_product(kernels):
     x = normal(70, 64)
-    x[66, 3] = np.nan
+    x[66, 3], x[5], x[20] = np.nan, np.nan, np.inf
     found = kernels.int8_product(x, np.ones((16, 64), np.int8), np.ones(16, "f4"))
-    assert np.flatnonzero(np.isnan(found).any(axis=1)).tolist() == [66]
+    assert np.flatnonzero(np.isnan(found).any(axis=1)).tolist() == [5, 20, 66]
 
 
 @pytest.mark.parametrize("columns", [3, 8, 1007])
@@ -141,9 +141,9 @@ def test_a_machine_without_a_compiler_goes_without(monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-@pytest.mark.parametrize(("columns", "centre"), [(64, True), (64, False), (5, True)])
-def test_normalising_equals_its_definition(kernels, columns, centre):
+@pytest.mark.parametrize(("columns", "center"), [(64, True), (64, False), (5, True)])
+def test_normalising_equals_its_definition(kernels, columns, center):
     x = 3 + normal(2, 3, columns)
-    centred = x - centre * x.mean(axis=2, keepdims=True)
+    centred = x - center * x.mean(axis=2, keepdims=True)
     expected = centred / np.sqrt((centred**2).mean(axis=2, keepdims=True) + 0.1)
-    np.testing.assert_allclose(kernels.normalise(x, 0.1, centre), expected, atol=1e-5)
+    np.testing.assert_allclose(kernels.normalize(x, 0.1, center), expected, atol=1e-5)

@@ -54,15 +54,15 @@ KERNEL(attend) {
     std::vector<float> scores(keys + 8);
     for (int64_t head = row * heads; head < (row + 1) * heads; head++)
       for (int64_t query = 0; query < queries; query++) {
-        const int64_t own = (head * queries + query) * width, first = head * keys;
+        const int64_t offset = (head * queries + query) * width, first = head * keys;
         const int64_t biased = call.size(4, 2) == 1 ? head : head * queries + query;
         if (allowed[query].empty()) {  // Padding, whose result is not used.
-          std::fill_n(call.result() + own, width, 0);
+          std::fill_n(call.result() + offset, width, 0);
           continue;
         }
-        attend_to(allowed[query], call.array(0) + own, call.array(1) + first * width,
+        attend_to(allowed[query], call.array(0) + offset, call.array(1) + first * width,
                   call.array(2) + first * width, call.array(4) + biased * keys, width,
-                  keys * width, scores.data(), call.result() + own);
+                  keys * width, scores.data(), call.result() + offset);
       }
   });
 }
@@ -88,12 +88,12 @@ static void tile(const float* left, int64_t left_stride, const float* right, int
 
 // Turn `padded` scores into weights that are yet to be divided by their sum, which it returns.
 static float weigh(float* scores, const float* bias, const bool* mask, int64_t count, int64_t padded) {
-  const int64_t whole = count / 8 * 8;
-  for (int64_t i = 0; i < whole; i += 8) {
-    auto allowed = (Whole)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)(mask + i)));
+  const int64_t vectorized = count / 8 * 8;
+  for (int64_t i = 0; i < vectorized; i += 8) {
+    auto allowed = (Integers)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)(mask + i)));
     _mm256_storeu_ps(scores + i, allowed > 0 ? load(scores + i) + load(bias + i) : _mm256_set1_ps(-1e30f));
   }
-  for (int64_t i = whole; i < padded; i++) scores[i] = i < count && mask[i] ? scores[i] + bias[i] : -1e30f;
+  for (int64_t i = vectorized; i < padded; i++) scores[i] = i < count && mask[i] ? scores[i] + bias[i] : -1e30f;
   Floats most = load(scores), sums = {};
   for (int64_t i = 8; i < padded; i += 8) most = _mm256_max_ps(most, load(scores + i));
   const float largest = largest_of(most);
@@ -122,14 +122,14 @@ KERNEL(attend_densely) {
       }
     const float scale = 1 / std::sqrt(float(width));
     for (int64_t first = 0; first < queries; first += band) {
-      const int64_t count = std::min(band, queries - first), own = (head * queries + first) * width;
+      const int64_t count = std::min(band, queries - first), offset = (head * queries + first) * width;
       const bool* mask = call.array<bool>(3) + (head / heads * queries + first) * keys;
       int64_t seen = 1;  // The keys after these are padding.
       for (int64_t i = 0; i < count; i++)
         for (int64_t key = keys; key > seen; key--)
           if (mask[i * keys + key - 1]) seen = key;
       const int64_t padded = (seen + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
-      for (int64_t i = 0; i < count * width; i++) q[i] = call.array(0)[own + i] * scale;
+      for (int64_t i = 0; i < count * width; i++) q[i] = call.array(0)[offset + i] * scale;
       for (int64_t key = 0; key < padded; key += TILE_COLUMNS)
         for (int64_t i = 0; i < count; i += TILE_ROWS)
           tile(&q[i * width], width, &k[key * width], width, &scores[i * room + key], room);
@@ -142,7 +142,7 @@ KERNEL(attend_densely) {
         for (int64_t i = 0; i < count; i += TILE_ROWS)
           tile(&scores[i * room], room, &v[d * room], seen, &y[i * width + d], width);
       for (int64_t i = 0; i < count; i++)
-        for (int64_t d = 0; d < width; d++) call.result()[own + i * width + d] = y[i * width + d] / sums[i];
+        for (int64_t d = 0; d < width; d++) call.result()[offset + i * width + d] = y[i * width + d] / sums[i];
     }
   });
 }

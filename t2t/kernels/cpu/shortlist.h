@@ -16,7 +16,7 @@ static float threshold(const float* x, int64_t columns, int64_t count) {
   float low = -largest_of(-least), high = largest_of(most);
   for (int round = 0; round < 12; round++) {
     const float middle = (low + high) / 2;
-    Whole reaching = {};
+    Integers reaching = {};
     for (int64_t group = 0; group < groups; group++) reaching -= maxima[group] >= middle;
     (total(_mm256_cvtepi32_ps((__m256i)reaching)) >= count ? low : high) = middle;
   }
@@ -43,13 +43,13 @@ KERNEL(choose_tokens) {
     auto consider = [&](int32_t token) {
       if (x[token] >= least && !is_chosen[token]) likely.emplace_back(-x[token], token);
     };
-    const int64_t whole = columns / 32 * 32;
-    for (int64_t first = 0; first < whole; first += 32) {
+    const int64_t vectorized = columns / 32 * 32;
+    for (int64_t first = 0; first < vectorized; first += 32) {
       uint32_t bits = 0;
       EACH(i, 4) bits |= uint32_t(_mm256_movemask_ps((Floats)(load(x + first + 8 * i) >= least))) << 8 * i;
       for (; bits; bits &= bits - 1) consider(first + __builtin_ctz(bits));
     }
-    for (int64_t token = whole; token < columns; token++) consider(token);
+    for (int64_t token = vectorized; token < columns; token++) consider(token);
     const auto last = likely.begin() + std::min<int64_t>(end - y, likely.size());  // NaNs leave too few.
     std::nth_element(likely.begin(), last, likely.end());
     std::transform(likely.begin(), last, y, [](auto& each) { return each.second; });
@@ -64,8 +64,8 @@ static void multiply_chosen(Call call, const int32_t* tokens, const float* scale
     float* y = call.result() + row * count;
     if (!call.array<bool>(2)[row]) return (void)std::fill_n(y, count, 0);
     const Row<Weight> x(call.array(0) + row * inputs, inputs);
-    const int32_t* own = tokens + row * count;
-    auto weights = [=](int64_t i) { return call.array<Weight>(1) + own[std::min(i, count - 1)] * inputs; };
+    const int32_t* chosen = tokens + row * count;
+    auto weights = [=](int64_t i) { return call.array<Weight>(1) + chosen[std::min(i, count - 1)] * inputs; };
     for (int64_t i = 0; i < count; i += 4) {
       EACH(j, 4)
       for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)weights(i + 8 + j) + at);
@@ -73,7 +73,7 @@ static void multiply_chosen(Call call, const int32_t* tokens, const float* scale
       const auto sums = dot_products<1, Weight>(
           {x.data()}, {weights(i), weights(i + 1), weights(i + 2), weights(i + 3)}, inputs, ahead, 0);
       const __m128 four = x.finish(sums[0]);
-      for (int j = 0; j < 4 && i + j < count; j++) y[i + j] = scales ? four[j] * scales[own[i + j]] : four[j];
+      for (int j = 0; j < 4 && i + j < count; j++) y[i + j] = scales ? four[j] * scales[chosen[i + j]] : four[j];
     }
   });
 }

@@ -61,9 +61,9 @@ static float round_row(const float* x, int64_t count, int8_t* rounded) {
   const float scale = largest_of(most) * (1.0f / 127), factor = 1 / scale;
   const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
   for (int64_t k = 0; k < count; k += 32) {
-    auto whole = [=](int64_t at) { return _mm256_cvtps_epi32(load(x + at) * factor); };
-    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole(k), whole(k + 8)),
-                                             _mm256_packs_epi32(whole(k + 16), whole(k + 24)));
+    auto to_integers = [=](int64_t at) { return _mm256_cvtps_epi32(load(x + at) * factor); };
+    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(to_integers(k), to_integers(k + 8)),
+                                             _mm256_packs_epi32(to_integers(k + 16), to_integers(k + 24)));
     _mm256_storeu_si256((__m256i*)(rounded + k), _mm256_permutevar8x32_epi32(bytes, in_order));
   }
   return scale + total(spoiled);
@@ -98,7 +98,8 @@ struct Int8Tile {
     for (; run.end < inputs / 4; run.end++) {
       const Results& x = columns[run.end];
       EACH(i, 2) more[i] = pair_sums(_mm256_abs_epi8((__m256i)x[i]), _mm256_set1_epi8(1));
-      if (_mm256_movemask_epi8((__m256i)(((sizes[0] + more[0]) | (sizes[1] + more[1])) > 255))) {
+      // A row of NaNs rounds to -128s, and exceeds the limit at once. Its result is NaN, but no run may be empty.
+      if (run.end && _mm256_movemask_epi8((__m256i)(((sizes[0] + more[0]) | (sizes[1] + more[1])) > 255))) {
         runs.push_back(run);
         EACH(i, 2) run.start[i] = sizes[i] = Shorts{};
       }
@@ -116,8 +117,8 @@ struct Int8Tile {
 
   template <int OUTPUTS, int HALVES>
   void multiply(const int8_t* w, int64_t inputs, Results* y) const {
-    Whole totals[OUTPUTS][HALVES];
-    EACH(j, OUTPUTS) EACH(i, HALVES) totals[j][i] = Whole{}, stay_in_memory(totals[j][i]);
+    Integers totals[OUTPUTS][HALVES];
+    EACH(j, OUTPUTS) EACH(i, HALVES) totals[j][i] = Integers{}, stay_in_memory(totals[j][i]);
     const Results* x = columns.get();
     for (const Run& run : runs) {
       Shorts sums[OUTPUTS][HALVES];
@@ -131,7 +132,7 @@ struct Int8Tile {
         w += 4;
       } while (++x != end);
       EACH(j, OUTPUTS) EACH(i, HALVES) {
-        totals[j][i] += (Whole)_mm256_madd_epi16((__m256i)sums[j][i], _mm256_set1_epi16(1));
+        totals[j][i] += (Integers)_mm256_madd_epi16((__m256i)sums[j][i], _mm256_set1_epi16(1));
         stay_in_memory(totals[j][i]);
       }
     }
@@ -143,5 +144,5 @@ struct Int8Tile {
   }
 
   // The registers are for the 16-bit sums.
-  static void stay_in_memory(Whole& total) { asm("" : "+m"(total)); }
+  static void stay_in_memory(Integers& total) { asm("" : "+m"(total)); }
 };

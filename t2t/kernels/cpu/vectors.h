@@ -15,18 +15,18 @@
 
 // The usual operators work on all of a vector's numbers at once.
 using Floats = __m256;  // 8 of them.
-using Whole = __v8si;   // 8 int32, or 32 int8.
+using Integers = __v8si;   // 8 int32, or 32 int8.
 
 static Floats load(const float* from) { return _mm256_loadu_ps(from); }
-static Whole load(const int8_t* from) { return (Whole)_mm256_loadu_si256((const __m256i*)from); }
+static Integers load(const int8_t* from) { return (Integers)_mm256_loadu_si256((const __m256i*)from); }
 
 static Floats add_products(Floats sums, Floats x, Floats w) { return _mm256_fmadd_ps(x, w, sums); }
 
 // x * (w + 128), as the instruction wants one side unsigned. It adds neighbours in 16 bits, so two
 // neighbours of x must not exceed 128 together.
-static Whole add_products(Whole sums, Whole x, Whole w) {
+static Integers add_products(Integers sums, Integers x, Integers w) {
   __m256i pairs = _mm256_maddubs_epi16((__m256i)w ^ _mm256_set1_epi8(-128), (__m256i)x);
-  return sums + (Whole)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+  return sums + (Integers)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 
 // The total of each of four vectors.
@@ -35,7 +35,7 @@ static __m128 totals(Floats a, Floats b, Floats c, Floats d) {
   return _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
 }
 
-static __m128i totals(Whole a, Whole b, Whole c, Whole d) {
+static __m128i totals(Integers a, Integers b, Integers c, Integers d) {
   auto add = [](auto a, auto b) { return _mm256_hadd_epi32((__m256i)a, (__m256i)b); };
   __m256i halves = add(add(a, b), add(c, d));
   return _mm_add_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
@@ -55,7 +55,7 @@ static Floats exponential(Floats x) {
   Floats n = _mm256_round_ps(x * float(M_LOG2E), _MM_FROUND_TO_NEAREST_INT), r = x - n * float(M_LN2);
   Floats series = r * (1.0f / 720) + 1.0f / 120;
   for (float term : {1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) series = series * r + term;
-  return series * (Floats)(((Whole)_mm256_cvtps_epi32(n) + 127) << 23);
+  return series * (Floats)(((Integers)_mm256_cvtps_epi32(n) + 127) << 23);
 }
 
 // The log of the sum of e^x, over whole vectors.

@@ -32,14 +32,14 @@ struct Call {
       for (int64_t i; (i = counts->taken++) < count; counts->done++) task(i);
     };
     using Work = decltype(work);
-    auto help = [](void* own) { (*std::unique_ptr<Work>((Work*)own))(); };
+    auto help = [](void* pointer) { (*std::unique_ptr<Work>((Work*)pointer))(); };
     const int64_t threads = *(int64_t*)((XLA_FFI_Scalar*)frame->attrs.attrs[0])->value;
     for (int64_t i = 1; i < threads && i < count; i++) {
       XLA_FFI_ThreadPool_Schedule_Args helper = {XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE,
                                                  nullptr, frame->ctx, help, new Work(work)};
       if (XLA_FFI_Error* error = frame->api->XLA_FFI_ThreadPool_Schedule(&helper)) {
-        XLA_FFI_Error_Destroy_Args unheeded = {XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, 0, error};
-        frame->api->XLA_FFI_Error_Destroy(&unheeded);
+        XLA_FFI_Error_Destroy_Args destroy_args = {XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, 0, error};
+        frame->api->XLA_FFI_Error_Destroy(&destroy_args);
         help(helper.data);
       }
     }
@@ -48,12 +48,12 @@ struct Call {
   }
 };
 
-inline XLA_FFI_Error* answer(XLA_FFI_CallFrame* frame, void (*kernel)(Call)) {
-  auto* question = frame->extension_start;  // The name of its type differs between releases.
-  if (question && question->type == XLA_FFI_Extension_Metadata) {
-    XLA_FFI_Metadata* about = ((XLA_FFI_Metadata_Extension*)question)->metadata;
-    about->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, 0, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
-    about->traits = 0;
+inline XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(Call)) {
+  auto* extension = frame->extension_start;  // The name of its type differs between releases.
+  if (extension && extension->type == XLA_FFI_Extension_Metadata) {
+    XLA_FFI_Metadata* metadata = ((XLA_FFI_Metadata_Extension*)extension)->metadata;
+    metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, 0, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
+    metadata->traits = 0;
   } else {
     kernel({frame});
   }
@@ -62,5 +62,5 @@ inline XLA_FFI_Error* answer(XLA_FFI_CallFrame* frame, void (*kernel)(Call)) {
 
 #define KERNEL(name)                                                                          \
   static void name(Call call);                                                                \
-  extern "C" XLA_FFI_Error* t2t_##name(XLA_FFI_CallFrame* frame) { return answer(frame, name); } \
+  extern "C" XLA_FFI_Error* t2t_##name(XLA_FFI_CallFrame* frame) { return handle(frame, name); } \
   static void name(Call call)
