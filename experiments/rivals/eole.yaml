@@ -15,7 +15,9 @@ model:
   heads: 4
   share_embeddings: true
   share_decoder_embeddings: true
-  embeddings: {word_vec_size: 128, position_encoding_type: SinusoidalInterleaved}
+  embeddings: {word_vec_size: 128, position_encoding_type: Rotary, normalize: true}
+  position_encoding_type: Rotary
+  rope_config: {rotary_interleave: false}
 training:
   model_path: model
   compute_dtype: fp32
@@ -25,16 +27,16 @@ training:
   num_workers: 0
   bucket_size: 29000
   batch_type: tokens
-  batch_size: 1200
+  batch_size: 1000
   valid_batch_size: 2000
   normalization: tokens
   optim: adamw
   adam_beta2: 0.98
   weight_decay: 0.1
   max_grad_norm: 1
-  learning_rate: 0.005
+  learning_rate: 0.0055
   decay_method: cosine
-  warmup_steps: 150
+  warmup_steps: 200
   train_steps: 1800
   dropout: [0.0]
   attention_dropout: [0.0]

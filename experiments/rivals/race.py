@@ -81,8 +81,8 @@ def draw(curves: dict[str, list[Point]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, default=Path("runs/race"))
-    parser.add_argument("--t2t", nargs="+", type=int, default=[500, 700, 1000], metavar="STEPS")
-    parser.add_argument("--eole", nargs="+", type=int, default=[1400, 2000], metavar="STEPS")
+    parser.add_argument("--t2t", nargs="+", type=int, default=[600, 800], metavar="STEPS")
+    parser.add_argument("--eole", nargs="+", type=int, default=[1700, 2300], metavar="STEPS")
     options = parser.parse_args()
     settings = fingerprint(t2t.load_config(CONFIG).model_dump_json(), eole.SETTINGS.read_text())[:8]
     trainers = {"t2t": with_t2t, "Eole": with_eole}
