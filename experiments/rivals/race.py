@@ -1,9 +1,10 @@
 """Validation sacreBLEU against wall-clock time on Multi30k, in t2t and in Eole. It draws a picture.
 
-Each point is one whole command, whose learning rate falls to zero and which validates with a beam
-of 4. t2t starts from an empty cache, and so learns its vocabulary and compiles everything. Eole is
-given that vocabulary. Run it on a quiet machine, and again to go on after a stop. Finished runs are
-reused while the settings stay, so give a new --runs after changing the code or the machine.
+Each point is one whole command, whose learning rate falls to zero and which translates the
+validation set once, with a beam of 4. t2t starts from an empty cache, and so learns its vocabulary
+and compiles everything. Eole is given that vocabulary. Run it on a quiet machine, and again to go
+on after a stop. Finished runs are reused while the settings stay, so give a new --runs after
+changing the code or the machine.
 """
 
 import argparse
@@ -36,13 +37,13 @@ class Point(NamedTuple):
 
 
 def with_t2t(folder: Path, steps: int) -> tuple[float, float]:
-    settings = [f"train.{key}={steps}" for key in ("steps", "checkpoint_every", "valid_every")]
+    settings = f"train.steps={steps}", f"train.checkpoint_every={steps}"
     command = [sys.executable, "-m", "t2t", "train", CONFIG, *settings, "--run", folder / "run"]
     started = time.monotonic()
     subprocess.run(command, env=os.environ | {"T2T_CACHE": str(folder / "cache")}, check=True)
     seconds = time.monotonic() - started
-    last = (folder / "run" / "metrics.jsonl").read_text().splitlines()[-1]
-    return seconds, json.loads(last)["valid_bleu"]
+    files = (folder / "run/eval/test" / name for name in ("translation.de", "reference.de"))
+    return seconds, t2t.score(*(file.read_text().splitlines() for file in files)).bleu
 
 
 def with_eole(folder: Path, steps: int) -> tuple[float, float]:
@@ -81,16 +82,18 @@ def draw(curves: dict[str, list[Point]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, default=Path("runs/race"))
-    parser.add_argument("--t2t", nargs="+", type=int, default=[600, 800], metavar="STEPS")
-    parser.add_argument("--eole", nargs="+", type=int, default=[1700, 2300], metavar="STEPS")
+    parser.add_argument("--t2t", nargs="+", type=int, default=[650, 820], metavar="STEPS")
+    parser.add_argument("--eole", nargs="+", type=int, default=[1700, 2200], metavar="STEPS")
     options = parser.parse_args()
-    settings = fingerprint(t2t.load_config(CONFIG).model_dump_json(), eole.SETTINGS.read_text())[:8]
+    settings = {"t2t": t2t.load_config(CONFIG).model_dump_json(), "Eole": eole.SETTINGS.read_text()}
     trainers = {"t2t": with_t2t, "Eole": with_eole}
     curves: dict[str, list[Point]] = {name: [] for name in trainers}
     for lengths in zip_longest(sorted(options.t2t), sorted(options.eole)):  # They take turns.
         for (name, train), steps in zip(trainers.items(), lengths, strict=True):
             if steps:
-                folder = options.runs.absolute() / f"{name}-{steps}-{settings}"
+                folder = (
+                    options.runs.absolute() / f"{name}-{steps}-{fingerprint(settings[name])[:8]}"
+                )
                 curves[name].append(measured(train, folder, steps))
     draw(curves)
     print("| toolkit | steps | seconds | sacreBLEU |\n|---|---|---|---|")
