@@ -1,6 +1,7 @@
 """Which pairs training leaves out, and why: the rules of `data.clean`, and the held-out sets.
 
-Stored runs resume on these verdicts, so a rule that is to judge otherwise needs a new name.
+A run of format 1 draws its held-out pairs again when it resumes. So a change to a rule must leave
+the candidates for holding out as they are, or else the rule needs a new name.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -72,13 +73,15 @@ def filter_pairs(
         drop("length", lengths.max(axis=1) > _LONGEST)
     if "copy" in rules and source != target:  # Two regions agree on most sentences.
         drop("copy", alike[:, 0] == alike[:, 1])
-    for part, start, end in zip(parts, [0, *surveyed.ends], surveyed.ends, strict=False):
-        part_verdicts, is_kept = verdicts[start:end], verdicts[start:end] == KEPT
-        if "language" in rules:
-            is_wrong = _wrong_language(traits["language"][start:end], is_kept, part)
-            part_verdicts[is_kept & is_wrong] = VERDICTS["language"]
-    if "ratio" in rules and (verdicts == KEPT).any():
-        drop("ratio", _lopsided(lengths.astype(np.float32), verdicts == KEPT))
+    # A suspect pair with an excuse is trained on. It is never held out, and sets no typical ratio.
+    is_suspect = np.zeros(len(traits), bool)
+    if "language" in rules:
+        for part, start, end in zip(parts, [0, *surveyed.ends], surveyed.ends, strict=False):
+            is_kept = verdicts[start:end] == KEPT
+            is_suspect[start:end] = _wrong_language(traits["language"][start:end], is_kept, part)
+        drop("language", is_suspect & ~traits["is_excused"])
+    if "ratio" in rules and (is_typical := (verdicts == KEPT) & ~is_suspect).any():
+        drop("ratio", _lopsided(lengths.astype(np.float32), is_typical))
     if "duplicate" in rules:
         drop("duplicate", ~_is_first(traits["exact"]))
     if "overlap" in rules:
@@ -88,7 +91,7 @@ def filter_pairs(
     if not hold_out:
         drop("overlap", is_scored_elsewhere)
         return verdicts
-    is_candidate = (verdicts == KEPT) & _is_first(traits["exact"])
+    is_candidate = (verdicts == KEPT) & ~is_suspect & _is_first(traits["exact"])
     fixed = {split: pair_features(pairs) for split, pairs in history.held_out.items()}
     for split, held in fixed.items():
         verdicts[is_candidate & np.isin(traits["exact"], held["exact"])] = VERDICTS[split]
@@ -121,10 +124,10 @@ def _wrong_language(wrong_sides: np.ndarray, is_kept: np.ndarray, part: CorpusFi
     return is_wrong[:, 0] | is_wrong[:, 1]
 
 
-def _lopsided(lengths: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
+def _lopsided(lengths: np.ndarray, is_typical: np.ndarray) -> np.ndarray:
     """Which pairs have too unequal lengths, relative to the median ratio of this language pair."""
     source, target = lengths.T
-    target = target / np.median(target[is_kept] / source[is_kept])
+    target = target / np.median(target[is_typical] / source[is_typical])
     return np.abs(np.log((target + _SLACK) / (source + _SLACK))) > np.log(_RATIO)
 
 

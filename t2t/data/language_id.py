@@ -53,6 +53,24 @@ def judge(text: str, language: str) -> str | None:
     return likeliest if likeliest in classes or _chance(text, classes) <= _UNLIKELY else None
 
 
+def may_be_misjudged(text: str, language: str, other_language: str) -> bool:
+    """Whether a line that `judge` finds in another language is of a kind that misleads it.
+
+    Japanese without kana looks like Chinese, and a line of foreign names looks like their language.
+    `other_language` is that of the pair's other side. It gets no such excuse, as a line in it is
+    probably untranslated.
+    """
+    label = judge(text, language)
+    if languages.code(language) == "ja" and label in classes_of("zh"):
+        # Shift JIS lacks the characters that only Chinese has.
+        return all(letter.encode("cp932", "ignore") for letter in text if letter.isalpha())
+    rest = " ".join(word for word in text.split() if word == word.lower())
+    if label in classes_of(other_language) or 2 * len(rest) > len(text):
+        return False
+    is_too_short = weighted_length(rest) < SHORTEST_JUDGED
+    return is_too_short or judge(rest, language) in {None, *classes_of(language)}
+
+
 def can_tell_apart(pair: Pair) -> bool:
     """Whether the language identifier can distinguish the two languages.
 

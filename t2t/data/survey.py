@@ -26,6 +26,7 @@ PAIR_FEATURES = np.dtype(
         ("loose", "<u4", 2),  # The same, without digits too.
         ("length", "<u2", 2),
         ("language", "u1", 2),
+        ("is_excused", "?"),  # Any side that looks like another language has a harmless reason to.
     ]
 )
 SENTENCE_HASH = np.dtype("<u4")  # The low half of "alike". A collision only costs a candidate.
@@ -94,7 +95,13 @@ def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.nda
             else UNJUDGED
             for side in (0, 1)
         ]
-        return _hash("\n".join(pair)), list(map(_hash, alike)), loose, lengths, verdicts
+        is_excused = all(
+            language_id.may_be_misjudged(pair[side], expected[side], expected[1 - side])
+            for side in (0, 1)
+            if expected and verdicts[side] >= WRONG
+        )
+        exact = _hash("\n".join(pair))
+        return exact, list(map(_hash, alike)), loose, lengths, verdicts, is_excused
 
     return np.array(list(map(of_pair, pairs)), PAIR_FEATURES)
 

@@ -3,6 +3,7 @@ from random import Random
 
 import pytest
 
+from t2t.data.survey import WRONG, pair_features
 from tests.data.writers import as_csv
 
 EN_DE = "--from", "en", "--to", "de"
@@ -66,6 +67,49 @@ def test_a_language_without_spaces_is_neither_lopsided_nor_foreign(cli, tmp_path
         rows = (f"{pair[0]}\t{line}\n" for pair, line in zip(GOOD, lines, strict=False))
         (tmp_path / "a.tsv").write_text("".join(rows), "utf-8")
         assert stats(cli, "a.tsv", "--from", "en", "--to", language)["kept"] == 3
+
+
+def test_kanji_and_foreign_names_are_trained_on_but_never_held_out(cli, tmp_path):
+    plain = [
+        (
+            f"{animal}は毎朝、川のそばを歩いています。",
+            f"The {name} walks by the river every morning.",
+        )
+        for animal, name in zip(
+            "犬猫馬牛鹿熊", ["dog", "cat", "horse", "cow", "deer", "bear"], strict=True
+        )
+    ]
+    misleading = [
+        ("国立大学法人理事会議事録第三巻", "The third volume of the university board's minutes"),
+        ("まつやま駅から、はしもと駅まで", "Matsuyama-eki - Kawanishi - Hashimoto-eki"),
+    ]
+    foreign = [
+        ("这个孩子们说他们还没有吃饭。", "The children say that they have not eaten yet."),
+        ("今日はとても天気が良いですね。", "Il fait vraiment très beau aujourd'hui."),
+    ]
+    rows = [*plain, *misleading, *foreign]
+    (tmp_path / "a.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in rows), "utf-8")
+    assert (pair_features(misleading, ("ja", "en"))["language"] >= WRONG).any(axis=1).all()
+    held_out = "--valid", "held-out:2", "--test", "held-out:3"
+    listed = dropped(cli, "a.tsv", "--from", "ja", "--to", "en", "--columns", "1,2", *held_out)
+    assert [row["line"] for row in listed if row["reason"] == "language"] == [9, 10]
+    assert {row["line"] for row in listed}.isdisjoint({7, 8})
+    too_many = cli(
+        "data",
+        "stats",
+        "a.tsv",
+        "--from",
+        "ja",
+        "--to",
+        "en",
+        "--columns",
+        "1,2",
+        "--valid",
+        "held-out:3",
+        "--test",
+        "held-out:3",
+    )
+    assert "has 6 usable pairs" in too_many.err
 
 
 def test_a_language_that_the_identifier_lacks_is_not_judged(cli, tmp_path):
