@@ -61,6 +61,7 @@ bench: ## Time training beside PyTorch, and decoding beside CTranslate2
 	@$(SETUP) peers
 	@$(BIN)/python -m experiments.training_speed.run
 	@$(BIN)/python -m experiments.decoding_speed.run
+	@$(BIN)/python -m experiments.decoding_speed.commands
 
 setup: ## Only set up .venv; EXTRAS="wmt peers" adds those, and EXTRAS=dev the tools for development
 	@$(SETUP) media serve $(EXTRAS)

@@ -72,8 +72,10 @@ def choose(
         seconds = 60 * (minutes or (_CPU_MINUTES if devices.is_cpu(mesh) else _ACCELERATOR_MINUTES))
         loaded = Plugin.load(plugin, user_config.plugin) if plugin else None
         with loaded.blamed() if loaded else contextlib.nullcontext():
-            chooser = replace(_measure(user_config, run, mesh), plugin=loaded)
-            config = chooser.within(seconds, started)
+            dtype = devices.compute_dtype(user_config.train.precision, mesh.devices.flat[0])
+            speed = _UTILISATION * multihost.broadcast(lambda: hardware.peak_flops(mesh, dtype))
+            chooser = replace(_measure(user_config, run, mesh, speed * seconds), plugin=loaded)
+            config = chooser.within(seconds, started, speed)
     _announce(config, run)
     return config
 
@@ -88,19 +90,16 @@ class _Chooser:
     row_tokens: float
     plugin: Plugin | None = None
 
-    def within(self, seconds: float, started: float) -> Config:
+    def within(self, seconds: float, started: float, flops: float) -> Config:
         """Choose a config that trains in `seconds`.
 
-        It guesses the speed, times a model that suits the guess, and then chooses again.
+        `flops` is a guess at the FLOP/s. It times a model that suits the guess, and chooses again.
         """
 
         def left(ahead: float) -> float:
             seconds_left = max(seconds / 2, seconds - (time.monotonic() - started) - ahead)
             return multihost.broadcast(lambda: _MARGIN * seconds_left)
 
-        precision = self.fixed["train"].get("precision", "auto")
-        dtype = devices.compute_dtype(precision, self.mesh.devices.flat[0])
-        flops = _UTILISATION * multihost.broadcast(lambda: hardware.peak_flops(self.mesh, dtype))
         config = self._for(flops * left(0))
         ample = 4 * self.corpus.most_tokens * self.corpus.flops_per_token(config.model)
         if "steps" in self.fixed["train"] or flops * left(0) > ample:
@@ -154,7 +153,8 @@ class _Chooser:
         return validate(Config, settings, _WHERE)
 
 
-def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
+def _measure(user_config: Config, run: Run, mesh: Mesh, flops: float) -> _Chooser:
+    """Read the corpus, and learn a vocabulary that suits a budget of about `flops`."""
     fixed: dict[str, Any] = {"model": {}, "decode": {}} | _settings(user_config, exclude_unset=True)
     fixed["train"] = autoconfig_rules.TRAINING | fixed["train"]
     start = describe(user_config.train.init) if user_config.train.init else None
@@ -170,8 +170,11 @@ def _measure(user_config: Config, run: Run, mesh: Mesh) -> _Chooser:
     if start and not user_config.train.new_vocabulary:
         tokenizer = extend_for_task(start.task.tokenizer, user_config.data, text)
     else:
+        width = fixed["model"].get("d_model") or autoconfig_rules.likely_width(
+            text.kept, text.alphabet, flops
+        )
         size = fixed["data"].setdefault(
-            "vocab_size", autoconfig_rules.vocab_size(text.kept, text.alphabet)
+            "vocab_size", autoconfig_rules.vocab_size(text.kept, text.alphabet, width)
         )
         tokenizer = _vocabulary(user_config.data.model_copy(update={"vocab_size": size}), text)
 

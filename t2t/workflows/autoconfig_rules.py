@@ -1,11 +1,11 @@
 """Rules of thumb that turn a corpus and a budget into settings, for those who give no config.
 
-They are fitted to two points, the `multi30k` preset and the paper's models, and interpolate.
+They interpolate between the `multi30k` preset, trials on the Kyoto corpus and the paper's models.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,20 +24,39 @@ TRAINING = {
 }
 WEIGHT_DECAY = {"adam": 0.05, "muon": 0.1}
 DECODING = {"alpha": 1.0}
-# The fewest pairs that each shape needs, and its layers a side, d_model, d_ff and heads.
-_SHAPES = {
-    0: (2, 64, 128, 4),
-    3_000: (3, 128, 256, 4),
-    50_000: (3, 256, 1024, 4),
-    150_000: (6, 256, 1024, 4),
-    500_000: (6, 512, 2048, 8),
-    10_000_000: (6, 1024, 4096, 16),
-}
 _PEAKS = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
 _DECODING_COST = 6  # Translating a token costs as much as training on so many.
 _VALIDATION_SHARE = 0.08
 _ROW_MARGIN = 0.98  # The corpus may pack worse than its sample, and would then need another row.
+
+
+class _Shape(NamedTuple):
+    layers: int
+    d_model: int
+    d_ff: int
+    heads: int
+    fewest_pairs: int
+    tokens_per_weight: float
+    """With fewer training tokens than this, a smaller model would learn more in the same time."""
+
+    def weights(self, vocab_size: int) -> int:
+        return self.d_model * (self.layers * (12 * self.d_model + 4 * self.d_ff) + vocab_size)
+
+    def suits(self, pairs: int, vocab_size: int, tokens: float) -> bool:
+        needed = self.tokens_per_weight * self.weights(vocab_size)
+        return pairs >= self.fewest_pairs and tokens >= needed
+
+
+_SHAPES = [
+    _Shape(2, 64, 128, 4, fewest_pairs=0, tokens_per_weight=0),
+    _Shape(2, 128, 256, 4, fewest_pairs=3_000, tokens_per_weight=0.6),
+    _Shape(3, 128, 256, 4, fewest_pairs=3_000, tokens_per_weight=2),
+    _Shape(3, 256, 1024, 4, fewest_pairs=50_000, tokens_per_weight=4),
+    _Shape(6, 256, 1024, 4, fewest_pairs=150_000, tokens_per_weight=4),
+    _Shape(6, 512, 2048, 8, fewest_pairs=500_000, tokens_per_weight=8),
+    _Shape(6, 1024, 4096, 16, fewest_pairs=10_000_000, tokens_per_weight=16),
+]
 
 
 @dataclass(frozen=True)
@@ -80,12 +99,26 @@ def useful_tokens(pairs: int, pair_tokens: float, is_tuning: bool) -> float:
 
 
 def largest_fed(pairs: int) -> tuple[int, int, int, int]:
-    return _SHAPES[max(fewest for fewest in _SHAPES if fewest <= pairs)]
+    return [shape for shape in _SHAPES if shape.fewest_pairs <= pairs][-1][:4]
 
 
-def vocab_size(pairs: int, alphabet: int) -> int:
-    """The vocabulary's size: 6,000 for Multi30k, and the paper's 37,000 from a million pairs on."""
-    return int(np.clip(round(35 * math.sqrt(pairs) + alphabet, -2), SMALLEST_VOCABULARY, 37_000))
+def vocab_size(pairs: int, alphabet: int, d_model: int = 512) -> int:
+    """The vocabulary's size: 6,000 for Multi30k, and the paper's 37,000 from a million pairs on.
+
+    A narrow model gets fewer subwords, or its output layer would take most of the time.
+    """
+    subwords = min(35 * math.sqrt(pairs), 37_000 * (d_model / 512) ** 1.3)
+    return int(np.clip(round(subwords + alphabet, -2), SMALLEST_VOCABULARY, 37_000))
+
+
+def likely_width(pairs: int, alphabet: int, flops: float) -> int:
+    """The `d_model` that `shape` will probably choose, before there is a vocabulary to go by."""
+    sizes = {shape: vocab_size(pairs, alphabet, shape.d_model) for shape in _SHAPES}
+    return max(
+        shape.d_model
+        for shape, size in sizes.items()
+        if shape.suits(pairs, size, tokens=flops / (6 * shape.weights(size)))
+    )
 
 
 def max_length(lengths: np.ndarray, model: ModelConfig, has_sentences: bool = True) -> int:
@@ -102,12 +135,11 @@ def max_length(lengths: np.ndarray, model: ModelConfig, has_sentences: bool = Tr
 def shape(corpus: Corpus, flops: float) -> dict[str, Any]:
     """The largest model that the corpus has enough pairs for, and that `flops` FLOPs can train."""
     chosen: dict[str, Any] = {}
-    for fewest_pairs, (layers, d_model, d_ff, heads) in _SHAPES.items():
-        keys = {"encoder_layers": layers, "decoder_layers": layers, "norm": "pre"}
-        keys |= {"d_model": d_model, "d_ff": d_ff, "heads": heads}
-        weights = d_model * (layers * (12 * d_model + 4 * d_ff) + corpus.vocab_size)
+    for each in _SHAPES:
+        keys = {"encoder_layers": each.layers, "decoder_layers": each.layers, "norm": "pre"}
+        keys |= {"d_model": each.d_model, "d_ff": each.d_ff, "heads": each.heads}
         tokens = flops / corpus.flops_per_token(ModelConfig.model_validate(keys))
-        if not chosen or (corpus.pairs >= fewest_pairs and tokens >= weights * d_model / 64):
+        if each.suits(corpus.pairs, corpus.vocab_size, tokens):
             chosen = keys
     return chosen
 

@@ -46,6 +46,22 @@ def test_the_model_grows_with_the_corpus_and_with_the_budget():
     assert widths == [64, 256, 1024, 128]
 
 
+@pytest.mark.parametrize(
+    ("pairs", "flops", "smallest", "largest"),
+    [
+        (440_000, 2e14, 5000, 8000),
+        (440_000, 1e17, 12_000, 20_000),
+        (4_500_000, 3.3e18, 37_000, 37_000),
+    ],
+)
+def test_the_vocabulary_suits_the_model_that_the_budget_affords(pairs, flops, smallest, largest):
+    width = autoconfig_rules.likely_width(pairs, 100, flops)
+    size, lengths = autoconfig_rules.vocab_size(pairs, 100, width), np.full(10, 30)
+    assert smallest <= size <= largest
+    text = autoconfig_rules.Corpus(pairs, size, lengths, lengths, 2000, 2000, None)
+    assert autoconfig_rules.shape(text, flops)["d_model"] == width
+
+
 @pytest.mark.parametrize("tokens", [5e5, 1e6, 2e6, 3e6, 1e7])
 def test_the_batch_fills_whole_rows_on_every_device(tokens):
     source, target = np.random.RandomState(0).randint(10, 60, (2, 5000))
