@@ -9,11 +9,11 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 
-from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data.gathering import gather_for_training
 from t2t.data.prepare import prepare
@@ -22,16 +22,19 @@ from t2t.sweeps import plan
 from t2t.system.console import muted
 from t2t.training import compiling
 from t2t.training.input_pipeline import device_batches, make_data_loader
+from t2t.training.train import completed
 from t2t.training.trainer import Trainer
 
 _ROUNDS, _STEPS = 12, 2
 
 
-def timer(config: Config) -> Callable[[], float]:
+def timer(job: plan.Job) -> Callable[[], float]:
     """Each call makes a few updates, and gives the seconds of one."""
+    config, plugin = completed(job.config, None, None, job.plugin)
     mesh = devices.make_mesh(config.train.devices)
     data = prepare(config.data, gather_for_training(config.data))
-    trainer = Trainer(config, ModelSpec.of(config, data.tokenizer.size), mesh)
+    model_spec = replace(ModelSpec.of(config, data.tokenizer.size), plugin=plugin)
+    trainer = Trainer(config, model_spec, mesh)
     at_once = compiling.micro_batch_tokens(config, mesh)
     batches = make_data_loader(data.source, data.target, config.train, mesh, at_once)
     batches = compiling.compile_within_memory(trainer, batches, range(_STEPS))
@@ -54,11 +57,13 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("names", nargs="*", help="Only these variations.")
     parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--plugin", type=Path, action="append", default=[])
     arguments = parser.parse_args()
-    rows = [row for row in plan.read(arguments.file, Path("runs")).rows if row.jobs]
+    sweep = plan.read(arguments.file, Path("runs"), arguments.plugin)
+    rows = [row for row in sweep.rows if row.jobs]
     with muted(True):
         timers = {
-            row.name: timer(row.jobs[0].config)
+            row.name: timer(row.jobs[0])
             for row in rows
             if row.name in (arguments.names or [row.name])
         }

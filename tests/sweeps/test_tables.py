@@ -1,5 +1,6 @@
 """The sweeps that come with the project."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,8 @@ def test_no_two_jobs_of_a_sweep_are_the_same(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("glove").mkdir()
     Path("glove/glove.6B.100d.txt").write_text("the" + " 0.5" * 100 + "\n")
-    jobs = plan.read(path, tmp_path).jobs
+    plugins = [path.with_name(name) for name in re.findall(r"plugin: (\S+)", path.read_text())]
+    jobs = plan.read(path, tmp_path, plugins).jobs
     assert len({job.scored_in for job in jobs}) == len(jobs) > 1
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from t2t import load_config
 from t2t.data.sampler import BatchSampler, row_tokens
 from t2t.workflows import autoconfig_rules
+from tests.toys import ROOT
 
 
 def corpus(pairs, length, starting_weights=None):
@@ -27,7 +28,9 @@ def test_wmt14_on_the_paper_s_budget_gets_the_paper_s_base_model():
     assert autoconfig_rules.lr_scale(wmt, "adam", 512, warmup) == pytest.approx(1, abs=0.5)
 
 
-@pytest.mark.parametrize("name", ["multi30k", "base-modern", "big-modern"])
+@pytest.mark.parametrize(
+    "name", ["multi30k", "base-modern", "big-modern", ROOT / "experiments/kyoto/best.yaml"]
+)
 def test_training_from_nothing_gets_the_optimizer_and_rate_of_the_presets(name):
     preset, text = load_config(name), corpus(30_000, 15)
     optimizer = autoconfig_rules.optimizer(text)
