@@ -1,4 +1,4 @@
-# The best recipe found for an hour on one core. docs/recipes.md has the trials behind it.
+# The modern recipe for an hour on one core. It extrapolates from the trials in docs/recipes.md.
 extends: start.yaml
 name: kyoto-best
 data: {test: kyoto/test}

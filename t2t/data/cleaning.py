@@ -1,7 +1,7 @@
 """Which pairs training leaves out, and why: the rules of `data.clean`, and the held-out sets.
 
-A run of format 1 draws its held-out pairs again when it resumes. So a change to a rule must leave
-the candidates for holding out as they are, or else the rule needs a new name.
+A run in the older format (commit 058c8d5) draws its held-out pairs again when it resumes. So a
+change to a rule must leave the candidates for holding out as they are, or the rule needs renaming.
 """
 
 from collections.abc import Collection, Mapping, Sequence

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from itertools import permutations
 from statistics import mean
 
+import regex
+
 from t2t.data.text import Pair, weighted_length
 from t2t.errors import UserError
 from t2t.text import languages
@@ -27,6 +29,8 @@ _KIN = [
     {"id", "ms"},
     {"ar", "ary", "arz"},
 ]
+_CAPITALIZE_NOUNS = {"de", "lb"}
+_LATIN_NAME = regex.compile(r"\P{L}*(?=\p{Lu})[\p{Latin}\P{L}]+")
 
 
 @functools.cache
@@ -58,14 +62,16 @@ def may_be_misjudged(text: str, language: str, other_language: str) -> bool:
 
     Japanese without kana looks like Chinese, and a line of foreign names looks like their language.
     `other_language` is that of the pair's other side. It gets no such excuse, as a line in it is
-    probably untranslated.
+    probably untranslated. Nor does a line whose capitals do not mark names.
     """
     label = judge(text, language)
+    if label in classes_of(other_language) | _CAPITALIZE_NOUNS or text.isupper():
+        return False
     if languages.code(language) == "ja" and label in classes_of("zh"):
         # Shift JIS lacks the characters that only Chinese has.
         return all(letter.encode("cp932", "ignore") for letter in text if letter.isalpha())
-    rest = " ".join(word for word in text.split() if word == word.lower())
-    if label in classes_of(other_language) or 2 * len(rest) > len(text):
+    rest = " ".join(word for word in text.split() if not _LATIN_NAME.fullmatch(word))
+    if 2 * len(rest) > len(text):
         return False
     is_too_short = weighted_length(rest) < SHORTEST_JUDGED
     return is_too_short or judge(rest, language) in {None, *classes_of(language)}

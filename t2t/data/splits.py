@@ -20,7 +20,7 @@ from t2t.system.console import notice_once
 from t2t.system.files import MANIFEST, fingerprint, read_json, sha256, write_json
 
 _VERDICTS, _HELD_OUT = "verdicts", "held_out.json"
-_READING = 3  # Part of the cache's keys: raise it when the same files are read or judged otherwise.
+_READING = 4  # Part of the cache's keys: raise it when the same files are read or judged otherwise.
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,15 @@ class Splits:
     def kept(self) -> int:
         return int((self.cleaned.verdicts == KEPT).sum()) if self.cleaned else self.lines
 
-    @property
+    @cached_property
     def alphabet(self) -> int:
-        """How many different characters the corpus has, or 0 if it has not been surveyed."""
-        return self.cleaned.alphabet if self.cleaned else 0
+        """How many different characters the corpus has, or a sample if it has not been surveyed."""
+        if self.cleaned:
+            return self.cleaned.alphabet
+        letters: set[str] = set()
+        for pair in self.sample(self.data.vocab_sample):
+            letters.update(*pair)
+        return len(letters)
 
     def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
         """The training corpus, with a verdict on each pair."""

@@ -26,7 +26,7 @@ PAIR_FEATURES = np.dtype(
         ("loose", "<u4", 2),  # The same, without digits too.
         ("length", "<u2", 2),
         ("language", "u1", 2),
-        ("is_excused", "?"),  # Any side that looks like another language has a harmless reason to.
+        ("is_excused", "?"),  # No side looks like another language without a harmless reason.
     ]
 )
 SENTENCE_HASH = np.dtype("<u4")  # The low half of "alike". A collision only costs a candidate.

@@ -73,9 +73,10 @@ def choose(
         loaded = Plugin.load(plugin, user_config.plugin) if plugin else None
         with loaded.blamed() if loaded else contextlib.nullcontext():
             dtype = devices.compute_dtype(user_config.train.precision, mesh.devices.flat[0])
-            speed = _UTILISATION * multihost.broadcast(lambda: hardware.peak_flops(mesh, dtype))
-            chooser = replace(_measure(user_config, run, mesh, speed * seconds), plugin=loaded)
-            config = chooser.within(seconds, started, speed)
+            peak = multihost.broadcast(lambda: hardware.peak_flops(mesh, dtype))
+            flops_per_second = _UTILISATION * peak
+            chooser = _measure(user_config, run, mesh, flops_per_second * seconds)
+            config = replace(chooser, plugin=loaded).within(seconds, started, flops_per_second)
     _announce(config, run)
     return config
 
@@ -90,25 +91,27 @@ class _Chooser:
     row_tokens: float
     plugin: Plugin | None = None
 
-    def within(self, seconds: float, started: float, flops: float) -> Config:
+    def within(self, seconds: float, started: float, flops_per_second: float) -> Config:
         """Choose a config that trains in `seconds`.
 
-        `flops` is a guess at the FLOP/s. It times a model that suits the guess, and chooses again.
+        `flops_per_second` is a guess. It times a model that suits the guess, and chooses again.
         """
 
         def left(ahead: float) -> float:
             seconds_left = max(seconds / 2, seconds - (time.monotonic() - started) - ahead)
             return multihost.broadcast(lambda: _MARGIN * seconds_left)
 
-        config = self._for(flops * left(0))
+        config = self._for(flops_per_second * left(0))
         ample = 4 * self.corpus.most_tokens * self.corpus.flops_per_token(config.model)
-        if "steps" in self.fixed["train"] or flops * left(0) > ample:
+        if "steps" in self.fixed["train"] or flops_per_second * left(0) > ample:
             return config
         notice(f"Timing a few steps, to fill {duration(seconds)}.")
         for _ in range(2):
             tried, (speed, compiling) = config, self._trial(config, min(30, max(3, seconds / 100)))
-            flops = speed * self.corpus.flops_per_token(tried.model)
-            config = self._for(flops * left(ahead=2 * compiling))  # The search compiles too.
+            flops_per_second = speed * self.corpus.flops_per_token(tried.model)
+            config = self._for(
+                flops_per_second * left(ahead=2 * compiling)
+            )  # The search compiles too.
             if self.corpus.flops_per_token(config.model) == self.corpus.flops_per_token(
                 tried.model
             ):

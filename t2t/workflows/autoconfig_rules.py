@@ -99,16 +99,19 @@ def useful_tokens(pairs: int, pair_tokens: float, is_tuning: bool) -> float:
 
 
 def largest_fed(pairs: int) -> tuple[int, int, int, int]:
-    return [shape for shape in _SHAPES if shape.fewest_pairs <= pairs][-1][:4]
+    """The layers, `d_model`, `d_ff` and heads of the largest shape that so many pairs can feed."""
+    largest = [shape for shape in _SHAPES if shape.fewest_pairs <= pairs][-1]
+    return largest.layers, largest.d_model, largest.d_ff, largest.heads
 
 
-def vocab_size(pairs: int, alphabet: int, d_model: int = 512) -> int:
+def vocab_size(pairs: int, alphabet: int, d_model: int) -> int:
     """The vocabulary's size: 6,000 for Multi30k, and the paper's 37,000 from a million pairs on.
 
     A narrow model gets fewer subwords, or its output layer would take most of the time.
     """
     subwords = min(35 * math.sqrt(pairs), 37_000 * (d_model / 512) ** 1.3)
-    return int(np.clip(round(subwords + alphabet, -2), SMALLEST_VOCABULARY, 37_000))
+    fewest = SMALLEST_VOCABULARY + alphabet  # The bytes and every character need a token each.
+    return max(fewest, int(min(round(subwords + alphabet, -2), 37_000)))
 
 
 def likely_width(pairs: int, alphabet: int, flops: float) -> int:

@@ -84,7 +84,7 @@ def _vary(
     if pairs:
         tokens = autoconfig_rules.useful_tokens(pairs, like.length, is_tuning=False)
         batch = min(like.config.train.batch_tokens, autoconfig_rules.batch_tokens(tokens, math.inf))
-        keys |= {"data.vocab_size": autoconfig_rules.vocab_size(pairs, alphabet=0)}
+        keys |= {"data.vocab_size": autoconfig_rules.vocab_size(pairs, alphabet=0, d_model=d_model)}
         keys |= {"train.batch_tokens": batch, "train.steps": round(tokens / batch)}
     settings = like.config.model_dump()
     for key, value in (keys | {"train.micro_batch_tokens": _AT_ONCE}).items():

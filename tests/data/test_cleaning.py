@@ -91,25 +91,27 @@ def test_kanji_and_foreign_names_are_trained_on_but_never_held_out(cli, tmp_path
     (tmp_path / "a.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in rows), "utf-8")
     assert (pair_features(misleading, ("ja", "en"))["language"] >= WRONG).any(axis=1).all()
     held_out = "--valid", "held-out:2", "--test", "held-out:3"
-    listed = dropped(cli, "a.tsv", "--from", "ja", "--to", "en", "--columns", "1,2", *held_out)
+    corpus = "a.tsv", "--from", "ja", "--to", "en", "--columns", "1,2"
+    listed = dropped(cli, *corpus, *held_out)
     assert [row["line"] for row in listed if row["reason"] == "language"] == [9, 10]
     assert {row["line"] for row in listed}.isdisjoint({7, 8})
-    too_many = cli(
-        "data",
-        "stats",
-        "a.tsv",
-        "--from",
-        "ja",
-        "--to",
-        "en",
-        "--columns",
-        "1,2",
-        "--valid",
-        "held-out:3",
-        "--test",
-        "held-out:3",
-    )
+    too_many = cli("data", "stats", *corpus, "--valid", "held-out:3", "--test", "held-out:3")
     assert "has 6 usable pairs" in too_many.err
+
+
+@pytest.mark.parametrize(
+    ("pair", "languages"),
+    [
+        (("Der Hund schläft im Garten.", "Le chien dort dans le jardin."), ("en", "fr")),
+        (("EL PERRO DUERME EN EL JARDÍN.", "Le chien dort dans le jardin."), ("en", "fr")),
+        (("Собака Спит В Нашем Саду Весь День", "Le chien dort dans le jardin."), ("en", "fr")),
+        (("我昨天买了一部新的iPhone手机。", "J'ai acheté un iPhone hier."), ("en", "fr")),
+        (("我的朋友今天在北京工作。", "我朋友今天在北京上班。"), ("ja", "zh")),
+    ],
+)
+def test_foreign_text_is_not_excused_as_names_or_kanji(pair, languages):
+    (features,) = pair_features([pair], languages)
+    assert features["language"][0] >= WRONG and not features["is_excused"]
 
 
 def test_a_language_that_the_identifier_lacks_is_not_judged(cli, tmp_path):

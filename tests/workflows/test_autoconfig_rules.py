@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 
 from t2t import load_config
 from t2t.data.sampler import BatchSampler, row_tokens
+from t2t.data.tokenizers import subword_training
 from t2t.workflows import autoconfig_rules
 from tests.toys import ROOT
 
 
 def corpus(pairs, length, starting_weights=None):
-    lengths, size = np.full(10, length), autoconfig_rules.vocab_size(pairs, 100)
+    lengths, size = np.full(10, length), autoconfig_rules.vocab_size(pairs, 100, 512)
     return autoconfig_rules.Corpus(pairs, size, lengths, lengths, 2000, 2000, starting_weights)
 
 
@@ -63,6 +64,14 @@ def test_the_vocabulary_suits_the_model_that_the_budget_affords(pairs, flops, sm
     assert smallest <= size <= largest
     text = autoconfig_rules.Corpus(pairs, size, lengths, lengths, 2000, 2000, None)
     assert autoconfig_rules.shape(text, flops)["d_model"] == width
+
+
+@pytest.mark.parametrize(("pairs", "d_model"), [(20, 64), (440_000, 8)])
+def test_a_tiny_corpus_or_model_gets_a_vocabulary_that_holds_its_alphabet(pairs, d_model):
+    letters = [chr(0x4E00 + number) for number in range(500)]
+    size = autoconfig_rules.vocab_size(pairs, len(letters), d_model)
+    tokenizer = subword_training.learn(letters, size)
+    assert max(map(len, tokenizer.encode(letters))) <= 3  # A space, the letter and the end.
 
 
 @pytest.mark.parametrize("tokens", [5e5, 1e6, 2e6, 3e6, 1e7])
