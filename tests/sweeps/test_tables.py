@@ -1,5 +1,6 @@
 """The sweeps that come with the project."""
 
+import lzma
 import re
 from pathlib import Path
 
@@ -21,6 +22,10 @@ def test_no_two_jobs_of_a_sweep_are_the_same(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("glove").mkdir()
     Path("glove/glove.6B.100d.txt").write_text("the" + " 0.5" * 100 + "\n")
+    Path("kyoto").mkdir()
+    for language in "ja", "en":
+        Path(f"kyoto/train.{language}.xz").write_bytes(lzma.compress(b"Kyoto\n"))
+        Path(f"kyoto/valid.{language}").write_text("Kyoto\n")
     plugins = [path.with_name(name) for name in re.findall(r"plugin: (\S+)", path.read_text())]
     jobs = plan.read(path, tmp_path, plugins).jobs
     assert len({job.scored_in for job in jobs}) == len(jobs) > 1
