@@ -158,7 +158,9 @@ class Run:
         first_sets = [list(each.data.corpora("valid"))[:1] for each in (self.config(), config)]
         if all(first_sets) and first_sets[0] != first_sets[1]:  # Its scores pick the checkpoint.
             fixed["the first set of data.valid"] = first_sets[0][0], first_sets[1][0]
-        self._refuse(changes_text(fixed))
+        if fixed:  # A preset may have changed since the run began.
+            own = f"To resume it with its own settings, give {self.config_file} as the config."
+            self._refuse([*changes_text(fixed), own])
 
     def refuse_corpora(self, changed: list[str]) -> None:
         lines = {"teacher": "  distill.teacher is another model"}

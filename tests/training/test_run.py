@@ -134,6 +134,11 @@ def test_training_never_overwrites_another_run(run, config_file, cli, tmp_path, 
     assert toys.contents(run) == before
 
 
+def test_a_run_whose_preset_has_changed_is_told_how_to_resume(run, config_file, cli):
+    assert "give runs/toy/config.yaml as" in cli("train", config_file, "model.dropout=0.3").err
+    assert cli("train", "runs/toy/config.yaml", "--run", "runs/toy").status == 0
+
+
 def test_a_model_whose_checkpoints_were_deleted_is_not_overwritten(run, config_file, cli):
     shutil.rmtree(run / "checkpoints")
     assert "no checkpoint to resume from" in cli("train", config_file).err
