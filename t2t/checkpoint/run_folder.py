@@ -158,9 +158,8 @@ class Run:
         first_sets = [list(each.data.corpora("valid"))[:1] for each in (self.config(), config)]
         if all(first_sets) and first_sets[0] != first_sets[1]:  # Its scores pick the checkpoint.
             fixed["the first set of data.valid"] = first_sets[0][0], first_sets[1][0]
-        if fixed:  # A preset may have changed since the run began.
-            own = f"To resume it with its own settings, give {self.config_file} as the config."
-            self._refuse([*changes_text(fixed), own])
+        advice = f"To resume it with its own settings, give {self.config_file} as the config."
+        self._refuse(changes_text(fixed), advice)
 
     def refuse_corpora(self, changed: list[str]) -> None:
         lines = {"teacher": "  distill.teacher is another model"}
@@ -204,9 +203,10 @@ class Run:
         settings = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
         write_bytes(self.config_file, settings.encode())
 
-    def _refuse(self, changes: list[str]) -> None:
+    def _refuse(self, changes: list[str], *advice: str) -> None:
         if changes:
-            raise UserError("\n".join([f"{self.folder} holds another run:", *changes, ELSEWHERE]))
+            lines = f"{self.folder} holds another run:", *changes, *advice, ELSEWHERE
+            raise UserError("\n".join(lines))
 
 
 def not_a_model(folder: Path) -> UserError:
