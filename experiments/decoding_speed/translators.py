@@ -8,8 +8,6 @@ import torch
 import transformers
 
 import t2t
-from t2t.inference.loading import read
-from t2t.workflows.convert import quantize
 
 NAME, REQUEST = "google-t5/t5-small", "translate English to German: "
 BEAM, EXTRA_LENGTH = 4, 50
@@ -23,7 +21,7 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 
 def convert(folder: Path) -> None:
     """Each engine's files, made by its own tools."""
-    quantize(read(NAME), NAME, folder / "t2t-int8")
+    t2t.quantize(NAME, folder / "t2t-int8")
     ctranslate2.converters.TransformersConverter(NAME).convert(str(folder / "ctranslate2"))
 
 
