@@ -58,11 +58,11 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
     size = np.dtype(dtype).itemsize
     tokens = micro_batch_tokens(spec_of(config), config, mesh.size, size, memory)
     if config.data.is_parallel:
-        (_, *sides), buckets = wmt_like(config), []
+        (_, source, target), buckets = wmt_like(config), []
         if train.batching == "buckets":
-            lengths = (side.lengths() for side in sides)
+            lengths = source.lengths(), target.lengths()
             buckets = buckets_for_sample(*lengths, 1, train.batch_tokens, longest)
-        batches = make_data_loader(*sides, train, mesh, tokens, buckets=buckets)
+        batches = make_data_loader(source, target, train, mesh, tokens, buckets=buckets)
     else:
         batches = timing.synthetic(config, mesh, tokens, train.batch_tokens, longest, longest)
     chosen = Training(trainer, batches)

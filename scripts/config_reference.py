@@ -6,6 +6,8 @@ import json
 from itertools import pairwise
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from t2t.config import SECTIONS, Config, role_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
@@ -18,17 +20,19 @@ _WHEN = (
 
 def meanings(section: type) -> dict[str, str]:
     """Each key's docstring. pydantic could collect them, but would do so whenever t2t starts."""
-    statements = ast.parse(inspect.getsource(section)).body[0].body
+    (definition,) = ast.parse(inspect.getsource(section)).body
+    assert isinstance(definition, ast.ClassDef)
     return {
-        key.target.id: text.value.value
-        for key, text in pairwise(statements)
+        ast.unparse(key.target): ast.literal_eval(text.value)
+        for key, text in pairwise(definition.body)
         if isinstance(key, ast.AnnAssign) and isinstance(text, ast.Expr)
     }
 
 
 def reference() -> str:
     lines = [HEADING, _WHEN]
-    for name, section in {"": Config, **SECTIONS}.items():
+    sections: dict[str, type[BaseModel]] = {"": Config, **SECTIONS}
+    for name, section in sections.items():
         lines += ["| key | default | may change | meaning |", "|---|---|---|---|"]
         for key, field in section.model_fields.items():
             if key not in SECTIONS:

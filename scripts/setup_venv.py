@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -74,7 +75,7 @@ def install(extras: set[str], accelerator: str) -> None:
     recipe = b"".join(Path(name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
     recipe_hash = hashlib.sha256(recipe + os.fsencode(Path.cwd())).hexdigest()
     done = json.loads(STAMP.read_text()) if STAMP.exists() else {"extras": []}
-    wanted = {
+    wanted: dict[str, Any] = {
         "recipe": recipe_hash,
         "accelerator": accelerator or done.get("chosen") or find_accelerator(),
         "chosen": accelerator or done.get("chosen"),

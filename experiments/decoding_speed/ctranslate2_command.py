@@ -21,4 +21,4 @@ for result in translator.translate_batch(
     max_decoding_length=max(map(len, sources)) + 50,
     use_vmap="--shortlist" in flags,
 ):
-    print(tokenizer.decode(list(map(tokenizer.token_to_id, result.hypotheses[0]))))
+    print(tokenizer.decode(list(map(tokenizer.token_to_id, result.hypotheses[0]))))  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,7 +19,6 @@ from statistics import median
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", ".4")  # The rest of a GPU is the peers'.
 
 import ctranslate2
-import numpy as np
 import transformers
 
 import t2t
@@ -64,11 +64,11 @@ def compare(folder: Path, precision: str, singly: bool, options: argparse.Namesp
     ours, theirs = zip(*[list(map(run, rivals)) for _ in range(options.rounds)], strict=True)
     third = [] if options.no_transformers else [run(translators.of_transformers(precision))]
 
-    def cell(rounds: list[tuple[float, list[str]]]) -> str:
+    def cell(rounds: Sequence[tuple[float, list[str]]]) -> str:
         bleu = t2t.score(rounds[0][1], references, language="de").bleu
         return f"{median(speed for speed, _ in rounds):,.0f} ({bleu:.2f})"
 
-    ratios = np.divide(*([speed for speed, _ in rounds] for rounds in (ours, theirs)))
+    ratios = [one / other for (one, _), (other, _) in zip(ours, theirs, strict=True)]
     return (
         f"| {len(lines)} {'one by one' if singly else 'as a file'} | {precision} | {cell(ours)} "
         f"| {cell(theirs)} | {cell(third) if third else 'not run'} "

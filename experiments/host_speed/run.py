@@ -46,7 +46,7 @@ _WARM_UP, _TIMED = 100, 6000  # Steps. An epoch, with its shuffle, ends among th
 
 def _clocks() -> tuple[float, float, float]:
     """The wall clock, the CPU time of Python's threads, and that of the simulated devices too."""
-    threads = (time.pthread_getcpuclockid(thread.ident) for thread in threading.enumerate())
+    threads = (time.pthread_getcpuclockid(t.ident) for t in threading.enumerate() if t.ident)
     return time.monotonic(), sum(map(time.clock_gettime, threads)), time.process_time()
 
 
@@ -108,7 +108,7 @@ class SimulatedValidation(Validation):
             time.sleep(trainer.step_seconds / 3)
             return jnp.ones((1, 3))
 
-        self._sums = sums
+        self._sums: Any = sums
 
     def __call__(self, step: int, stacks: Any) -> dict[str, float]:
         def search(*_: Any) -> list[list[Hypothesis]]:
@@ -153,8 +153,8 @@ def main() -> None:
         folder, (tokenizer, *sides) = Path(name), compiling.wmt_like(config)
         dtypes = dict.fromkeys(["source", "target"], tokenizer.dtype)
         store.write(folder, [dict(zip(dtypes, sides, strict=True))], dtypes)
-        sides = [store.read(folder, side, dtype) for side, dtype in dtypes.items()]
-        batches = make_data_loader(*sides, config.train, mesh, micro_batch_tokens=2**20)
+        source, target = (store.read(folder, side, dtype) for side, dtype in dtypes.items())
+        batches = make_data_loader(source, target, config.train, mesh, micro_batch_tokens=2**20)
         trainer = Simulated(config, ModelSpec.of(config, tokenizer.size), mesh)
         trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
 

@@ -37,7 +37,7 @@ def train(run: Path, steps: int, cache: Path) -> None:
     t2t.train(t2t.load_config("demo", *SETTINGS, f"train.steps={steps}"), run)
 
 
-def start(run: Path, steps: int) -> multiprocessing.Process:
+def start(run: Path, steps: int) -> multiprocessing.process.BaseProcess:
     process = PROCESSES.Process(target=train, args=(run, steps, run.parent / "cache"))
     process.start()
     return process

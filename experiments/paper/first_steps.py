@@ -23,11 +23,9 @@ _PAPERS_VOCABULARY = 40_960  # With this, the paper's counts come out.
 def first_step(config: Config) -> tuple[float, float]:
     """The loss for each token of two pairs, and the largest change of a weight."""
     mesh, size = devices.make_mesh(1), config.data.vocab_size
-    sides = map(Ragged.of, np.random.default_rng(0).integers(3, size, (2, 2, 12)).tolist())
-    trainer, batches = (
-        Trainer(config, ModelSpec.of(config, size), mesh),
-        make_data_loader(*sides, config.train, mesh, 256),
-    )
+    source, target = map(Ragged.of, np.random.default_rng(0).integers(3, size, (2, 2, 12)).tolist())
+    trainer = Trainer(config, ModelSpec.of(config, size), mesh)
+    batches = make_data_loader(source, target, config.train, mesh, 256)
     trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
     before = trainer.first_state()
     (batch,) = device_batches(batches, range(1), mesh)

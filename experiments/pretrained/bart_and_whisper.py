@@ -86,7 +86,8 @@ def error_rates(outputs: list[str], words: list[str]) -> str:
 def speed(name: str, count: int) -> None:
     """Each engine is warmed up, and then timed once. The first one's output is the standard."""
     paths, words = (side[:: 300 // count][:count] for side in engines.spoken_digits())
-    lines, standard = paths if name == WHISPER else engines.articles()[20 : 20 + count], []
+    lines = paths if name == WHISPER else engines.articles()[20 : 20 + count]
+    standard: list[str] = []
     with tempfile.TemporaryDirectory() as scratch:
         makers = {
             "transformers": lambda precision: engines.of_transformers(name, precision),

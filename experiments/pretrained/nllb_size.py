@@ -27,7 +27,7 @@ for _stack in "encoder", "decoder":
 
 def make(folder: Path) -> None:
     english, german = english_and_german(2013)
-    subwords = sentencepiece_model_pb2.ModelProto.FromString(
+    subwords = sentencepiece_model_pb2.ModelProto.FromString(  # type: ignore[attr-defined]
         saved.subwords([*english, *german], 8000, model_type="bpe")
     )
     for number in range(_SUBWORDS - len(subwords.pieces)):

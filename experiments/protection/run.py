@@ -97,12 +97,12 @@ def terms(model: Predictor, data: Path) -> None:
         [line.split("\t") for line in (data / f"iate.{name}.tsv").read_text("utf-8").splitlines()]
         for name in ("terms", "glossary")
     )
-    for name, options in {
-        "--raw": {"raw": True},
-        "default": {},
-        "glossary": {"glossary": data / "iate.glossary.tsv"},
-    }.items():
-        outputs = model.translate(sources, split=False, **options)
+    for name, raw, glossary in (
+        ("--raw", True, None),
+        ("default", False, None),
+        ("glossary", False, data / "iate.glossary.tsv"),
+    ):
+        outputs = model.translate(sources, split=False, raw=raw, glossary=glossary)
         used = [
             (target in output, any(other in output for term, other in entries if term == source))
             for fields, output in zip(listed, outputs, strict=True)

@@ -32,7 +32,7 @@ def train(folder: Path, changes: Sequence[str] = ()) -> tuple[float, float]:
     training = settings["training"]
     training["valid_steps"] = training["save_checkpoint_steps"] = training["train_steps"]
     (folder / "eole.yaml").write_text(yaml.safe_dump(settings))
-    command = [environment.python().with_name("eole"), "train", "--config", "eole.yaml"]
+    command = [str(environment.python().with_name("eole")), "train", "--config", "eole.yaml"]
     started = time.monotonic()
     with (folder / "log").open("w") as log:
         subprocess.run(command, cwd=folder, stdout=log, stderr=log, check=True)

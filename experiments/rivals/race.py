@@ -38,7 +38,7 @@ class Point(NamedTuple):
 
 def with_t2t(folder: Path, steps: int) -> tuple[float, float]:
     settings = f"train.steps={steps}", f"train.checkpoint_every={steps}"
-    command = [sys.executable, "-m", "t2t", "train", CONFIG, *settings, "--run", folder / "run"]
+    command = [sys.executable, "-m", "t2t", "train", str(CONFIG), *settings, f"--run={folder}/run"]
     started = time.monotonic()
     subprocess.run(command, env=os.environ | {"T2T_CACHE": str(folder / "cache")}, check=True)
     seconds = time.monotonic() - started

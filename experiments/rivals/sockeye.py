@@ -67,7 +67,7 @@ def train(config: Config, folder: Path) -> None:
         "seed": recipe.seed + 1,
     }
     arguments = [f"--{name}={value}" for name, value in options.items()]
-    command = [environment.python(), "-m", "sockeye.train", "--use-cpu", "--shared-vocab"]
+    command = [str(environment.python()), "-m", "sockeye.train", "--use-cpu", "--shared-vocab"]
     subprocess.run([*command, "--allow-missing-params", *arguments], cwd=folder, check=True)
 
 
@@ -94,7 +94,7 @@ def _scores(folder: Path, parameters: Path) -> list[float]:
             Path(model, file.name).symlink_to(
                 (parameters if file.name == "params.best" else file).absolute()
             )
-        command = [environment.python(), "-m", "sockeye.score", "--use-cpu"]
+        command = [str(environment.python()), "-m", "sockeye.score", "--use-cpu"]
         command += [f"--model={model}", "--source=valid.source", "--target=valid.target"]
         command += ["--length-penalty-alpha=0", "--batch-type=sentence", "--batch-size=32"]
         return list(map(float, subprocess.check_output(command, cwd=folder).split()))
@@ -110,7 +110,7 @@ def _write_corpus(config: Config, folder: Path) -> tuple[float, int]:
         for name, side in zip(("source", "target"), sides, strict=True):
             (folder / f"{split}.{name}").write_text(_lines(side.take(np.flatnonzero(is_fitting))))
     tokens = np.concatenate([data.source.values, data.target.values])
-    return len(data.target.values) / len(tokens), np.count_nonzero(np.bincount(tokens)) - 1
+    return len(data.target.values) / len(tokens), int(np.count_nonzero(np.bincount(tokens))) - 1
 
 
 def _lines(side: Ragged) -> str:

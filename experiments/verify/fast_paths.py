@@ -61,7 +61,8 @@ def _loss(config: Config, dtype: Any) -> Iterator[Finding]:
     random = np.random.default_rng(0)
     hidden = random.normal(size=(tokens, d_model)).astype(dtype)
     table = np.float32(random.normal(0, 2 * d_model**-0.5, (vocabulary, d_model)))
-    labels, is_real = random.integers(vocabulary, size=tokens), random.random(tokens) < 0.8
+    labels = jnp.asarray(random.integers(vocabulary, size=tokens))
+    is_real = jnp.asarray(random.random(tokens) < 0.8)
 
     def fast(hidden: Any, table: Any) -> Any:
         return chunked_cross_entropy(hidden, table, labels, is_real, 0.1)[0]
@@ -87,7 +88,7 @@ def _dropout(config: Config, dtype: Any) -> Iterator[Finding]:
         keys = (jax.random.fold_in(fast_dropout_key(key), site) for site in range(2))
         return [jax.random.bernoulli(own, 0.9, (2**20,)) for own in keys]
 
-    one, other = np.float32(jax.jit(masks)(jax.random.key(0)))
+    one, other = np.asarray(jax.jit(masks)(jax.random.key(0)), np.float32)
     yield within("Dropout keeps nine in ten", abs(one.mean() - 0.9), 0.002)
     yield within("and two masks are independent", abs(np.corrcoef(one, other)[0, 1]), 0.005)
 

@@ -96,5 +96,5 @@ def compared(
     worst = int(np.argmax(errors / sizes))
     of_loss, of_all, of_each = TOLERANCES[precision]
     yield within(f"{name} loss {where}", abs(found.loss / expected.loss - 1), of_loss)
-    yield within("and its gradients", np.linalg.norm(errors) / np.linalg.norm(sizes), of_all)
+    yield within("and its gradients", float(np.linalg.norm(errors) / np.linalg.norm(sizes)), of_all)
     yield within(f"and the worst of them, {names[worst]}", errors[worst] / sizes[worst], of_each)

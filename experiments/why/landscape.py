@@ -29,7 +29,7 @@ def without_residuals(model: Transformer) -> Transformer:
     for layer in [*model.encoder.layers, *model.decoder.layers]:
         for name, child in list(nnx.iter_children(layer)):
             if isinstance(child, Residual):
-                setattr(layer, name, NoResidual(child))
+                setattr(layer, str(name), NoResidual(child))
     return model
 
 

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,14 +28,18 @@ def additive(queries: jax.Array, keys: jax.Array, values: jax.Array, **_: object
 def timer(kind: str, length: int) -> Callable[[], float]:
     rngs, width = nnx.Rngs(0), _MODEL.d_model
     side = Side.of([[0] * length] * (_TOKENS // length))
+    layer: Any
     if kind == "LSTM":
         layer = nnx.RNN(nnx.OptimizedLSTMCell(width, width, rngs=rngs), rngs=False)
-        call = partial(nnx.RNN.__call__, initial_carry=(jnp.zeros((len(side.values), width)),) * 2)
+        carry = (jnp.zeros((len(side.values), width)),) * 2
+
+        def call(layer: Any, x: jax.Array) -> jax.Array:
+            return layer(x, initial_carry=carry)
     else:
         layer = MultiHeadAttention(_MODEL, jnp.float32, rngs)
         attend = additive if kind == "additive attention" else plain_attention(side, side, False)
 
-        def call(layer: MultiHeadAttention, x: jax.Array) -> jax.Array:
+        def call(layer: Any, x: jax.Array) -> jax.Array:
             return layer(x, layer.project_kv(x), attend)
 
     graph, weights = nnx.split(layer)
