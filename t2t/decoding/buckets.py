@@ -57,16 +57,12 @@ class Buckets:
             return cls(static_args.beam, 128, 12_288, steps=4)
         if sentences == 1:  # Most single sentences then share one shape, and so one compilation.
             return cls(static_args.beam, 128, 12_288, steps=2, smallest=64)
-        kernels = static_args.kernels
-        skips_unused = (
-            kernels.has_avx2 and not static_args.mesh.is_multi_process
-        )  # Hosts may differ.
-        if skips_unused and kernels.skips_rows:  # Padding costs little, so few shapes are enough.
+        # With the C++ kernels padding costs little, so few shapes are enough. Hosts may differ in
+        # whether they have them.
+        if static_args.kernels.has_avx2 and not static_args.mesh.is_multi_process:
             return cls(static_args.beam, 64, 16_384, steps=3, smallest=64, skips_unused=True)
         # XLA repacks a weight for each product, which only many rows repay.
-        return cls(
-            static_args.beam, 128, 16_384, 3, half_step_buckets=True, skips_unused=skips_unused
-        )
+        return cls(static_args.beam, 128, 16_384, steps=3, half_step_buckets=True)
 
     def size(self, tokens: int) -> int:
         """The width to which a source of that many tokens is padded for encoding."""
@@ -129,10 +125,9 @@ class ServingBuckets:
         elif shapes.half_step_buckets or shapes.skips_unused:
             group, steps = 1, shapes.steps
         else:  # For a small model a call costs as much as a few steps, so it gets few calls.
-            group, steps = 8 if static_args.kernels.skips_rows else 2, 6
+            group, steps = 8 if static_args.kernels.has_avx2 else 2, 6
         sizes = (64, 128, 256) if shapes.skips_unused else (32, 64, 128)
-        widths = (32, 48, *sizes) if shapes.skips_unused and shapes.half_step_buckets else sizes
-        usual = cls(heights, _up_to(sizes, longest), _up_to(widths, widest), group, steps)
+        usual = cls(heights, _up_to(sizes, longest), _up_to(sizes, widest), group, steps)
         rare = cls((1,), (longest,), (widest,), 1, steps)
         return [usual, rare] if longest > sizes[-1] else [usual]
 

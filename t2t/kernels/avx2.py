@@ -21,6 +21,7 @@ from t2t.system.files import fingerprint, sha256, write_bytes
 
 _SOURCE = Path(__file__).with_name("cpu") / "avx2.cc"
 _OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
+_WIDER = frozenset({"avx512bw", "avx512_vnni"})  # The products use these where the CPU has them.
 _LONGEST_COMPLAINT = 1000
 _KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
 _KERNELS += "attend", "attend_densely", "choose_tokens", "float_product_at", "int8_product_at"
@@ -51,6 +52,7 @@ def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> A
 def _library() -> ctypes.CDLL:
     """Load the compiled kernels from the cache, and build them if they are missing or damaged."""
     command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
+    command += [f"-m{name.replace('_', '')}" for name in sorted(_WIDER & machine.cpu_features())]
     texts = [file.read_text() for file in (_SOURCE, *sorted(_SOURCE.parent.glob("[a-z]*.h")))]
     library = programs_folder() / f"avx2-{fingerprint(command, texts, jaxlib.__version__)}.so"
     checksum = library.with_suffix(".sha256")

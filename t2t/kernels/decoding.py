@@ -88,7 +88,7 @@ class Kernels:
         if scales is not None:  # The C++ code reads bytes, whatever type a file gave them.
             weight, scales = weight.astype(jnp.int8), jnp.float32(scales)
         usual = x, weight, _or_all(needed, x)
-        if x.dtype == jnp.float32 and self._suits_avx2(x[:1], weight):
+        if x.dtype == jnp.float32 and self._suits_avx2(x, weight):
             if scales is not None:
                 return avx2.call(
                     "int8_product_at", outputs.shape, self.threads, *usual, scales, outputs
@@ -169,18 +169,10 @@ class Kernels:
         rows = x.reshape(-1, x.shape[-1])
         return x - avx2.call("log_sum_exp_of_rows", (*x.shape[:-1], 1), self.threads, rows)
 
-    @property
-    def skips_rows(self) -> bool:
-        """Whether products cost only as much as their needed rows."""
-        return self.has_avx2 and "avx512f" not in machine.cpu_features()
-
     def _suits_avx2(self, x: Array, weight: Array) -> bool:
-        """Whether to use the C++ product. It needs rows of whole 32-byte vectors.
-
-        For many rows, XLA is faster on a CPU with AVX-512.
-        """
+        """Whether to use the C++ product. It needs rows of whole 32-byte vectors."""
         fits = x.shape[1] * weight.dtype.itemsize % 32 == 0 and len(weight) >= 4
-        return self.has_avx2 and fits and (self.skips_rows or len(x) <= _FEW_ROWS)
+        return self.has_avx2 and fits
 
 
 def _or_all(needed: Array | None, x: Array) -> Array:

@@ -3,10 +3,13 @@
 // The arguments are x [rows inputs], w [outputs inputs] and needed [rows], and for int8 weights the
 // scales of their outputs. A row that is not needed gets zeros.
 #pragma once
-#include "tiles.h"
-#include "vectors.h"
+#ifdef __AVX512BW__
+#include "tiles_avx512.h"
+#else
+#include "tiles_avx2.h"
+#endif
 
-constexpr int64_t FEW_ROWS = 4, LINE = 16;  // A cache line holds so many results.
+constexpr int64_t FEW_ROWS = 4;
 
 // Of four outputs at once, for a step's few rows, which are limited by reading the weights.
 template <int ROWS, typename Number>
@@ -83,27 +86,6 @@ static void multiply_few(Call call, const std::vector<int64_t>& needed, const fl
   });
 }
 
-// A line of results for a tile's rows. Meanwhile it prefetches `lines` cache lines from `ahead`.
-template <int HALVES, typename Tile>
-static void multiply_line(const Tile& x, const typename Tile::Weight* w, int64_t inputs, const char*& ahead,
-                          int64_t lines, const float* scales, float* const* y) {
-  auto prefetch = [&] {
-    for (int64_t i = 0; i <= lines / 3; i++) __builtin_prefetch(ahead += 64, 0, 2);
-  };
-  Results results[LINE];
-  prefetch(), x.template multiply<6, HALVES>(w, inputs, results);
-  prefetch(), x.template multiply<5, HALVES>(w + 6 * inputs, inputs, results + 6);
-  prefetch(), x.template multiply<5, HALVES>(w + 11 * inputs, inputs, results + 11);
-  EACH(half, HALVES) {
-    Floats parts[4][4];
-    EACH(part, 4) {
-      EACH(j, 4) parts[part][j] = results[4 * part + j][half] * (scales ? scales[4 * part + j] : 1.0f);
-      transpose_halves(parts[part]);
-    }
-    EACH(i, 4) EACH(part, 4) _mm256_storeu2_m128(y[8 * half + 4 + i] + 4 * part, y[8 * half + i] + 4 * part, parts[part][i]);
-  }
-}
-
 template <typename Tile>
 static void multiply(Call call, const float* scales) {
   using Weight = typename Tile::Weight;
@@ -129,7 +111,7 @@ static void multiply(Call call, const float* scales) {
     for (int64_t next = begin; next < end; next += LINE) {
       const int64_t output = std::min(next, end - LINE);
       const Weight* stored = call.array<Weight>(1) + output * inputs;
-      const Weight* w = Tile::prepare(stored, LINE * inputs, room);
+      const Weight* w = prepare(stored, LINE * inputs, room);
       const char* ahead = (const char*)(stored + LINE * inputs) - 64;
       for (int64_t tile = first; tile < last; tile++) {
         float* y[LANES];

@@ -11,7 +11,7 @@
 #include "xla_call.h"
 
 // A short loop that is unrolled, so that the arrays it indexes can be registers.
-#define EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < count; i++)
+#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < count; i++)
 
 // The usual operators work on all of a vector's numbers at once.
 using Floats = __m256;  // 8 of them.

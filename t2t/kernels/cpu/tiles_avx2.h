@@ -1,9 +1,9 @@
-// The product of 16 rows with a few outputs' weights, in fp32 and in int8.
+// The product of 16 rows with a few outputs' weights, in fp32 and in int8, with AVX2.
 //
 // The rows are rearranged so that each has a lane of a vector, and a weight is broadcast to all lanes.
 // So the weights are read as they are stored, and no vector has to be summed across its lanes.
 #pragma once
-#include "vectors.h"
+#include "operands.h"
 
 constexpr int64_t LANES = 16;  // Two vectors, of which a tile with few rows uses one.
 using Results = Floats[2];     // Those of one output.
@@ -36,8 +36,6 @@ struct FloatTile {
   FloatTile() = default;
   FloatTile(const float* const (&rows)[LANES], int64_t inputs) : columns(in_lanes(rows, inputs)) {}
 
-  static const float* prepare(const float* w, int64_t, std::vector<float>&) { return w; }
-
   template <int OUTPUTS, int HALVES>
   void multiply(const float* w, int64_t inputs, Results* y) const {
     Floats sums[OUTPUTS][HALVES] = {};
@@ -47,27 +45,6 @@ struct FloatTile {
     EACH(j, OUTPUTS) EACH(i, HALVES) y[j][i] = sums[j][i];
   }
 };
-
-// Round a row to int8, so that no two neighbours exceed 128 together. Returns its scale.
-static float round_row(const float* x, int64_t count, int8_t* rounded) {
-  Floats most = _mm256_set1_ps(1e-30f), spoiled = {};
-  for (int64_t k = 0; k < count; k += 16) {
-    auto size = [=](int64_t at) { return _mm256_andnot_ps(_mm256_set1_ps(-0.0f), load(x + at)); };
-    const Floats first = size(k), second = size(k + 8);
-    const Floats pairs = _mm256_shuffle_ps(first, second, 0x88) + _mm256_shuffle_ps(first, second, 0xDD);
-    most = _mm256_max_ps(most, pairs);
-    spoiled = _mm256_or_ps(spoiled, pairs * 0);  // NaN if a number is not finite, which a maximum may forget.
-  }
-  const float scale = largest_of(most) * (1.0f / 127), factor = 1 / scale;
-  const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-  for (int64_t k = 0; k < count; k += 32) {
-    auto to_integers = [=](int64_t at) { return _mm256_cvtps_epi32(load(x + at) * factor); };
-    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(to_integers(k), to_integers(k + 8)),
-                                             _mm256_packs_epi32(to_integers(k + 16), to_integers(k + 24)));
-    _mm256_storeu_si256((__m256i*)(rounded + k), _mm256_permutevar8x32_epi32(bytes, in_order));
-  }
-  return scale + total(spoiled);
-}
 
 // AVX2 multiplies bytes into 16-bit sums, and widening those takes a second multiplication. So the
 // sums stay in 16 bits for a run of inputs that cannot overflow them, whatever the weights: one in which
@@ -108,13 +85,6 @@ struct Int8Tile {
     runs.push_back(run);
   }
 
-  // The weights plus 128, as the instruction wants one side unsigned.
-  static const int8_t* prepare(const int8_t* w, int64_t count, std::vector<int8_t>& room) {
-    room.resize(count);
-    std::transform(w, w + count, room.data(), [](int8_t weight) { return weight ^ -128; });
-    return room.data();
-  }
-
   template <int OUTPUTS, int HALVES>
   void multiply(const int8_t* w, int64_t inputs, Results* y) const {
     Integers totals[OUTPUTS][HALVES];
@@ -146,3 +116,24 @@ struct Int8Tile {
   // The registers are for the 16-bit sums.
   static void stay_in_memory(Integers& total) { asm("" : "+m"(total)); }
 };
+
+// A line of results for a tile's rows. Meanwhile it prefetches `lines` cache lines from `ahead`.
+template <int HALVES, typename Tile>
+static void multiply_line(const Tile& x, const typename Tile::Weight* w, int64_t inputs, const char*& ahead,
+                          int64_t lines, const float* scales, float* const* y) {
+  auto prefetch = [&] {
+    for (int64_t i = 0; i <= lines / 3; i++) __builtin_prefetch(ahead += 64, 0, 2);
+  };
+  Results results[LINE];
+  prefetch(), x.template multiply<6, HALVES>(w, inputs, results);
+  prefetch(), x.template multiply<5, HALVES>(w + 6 * inputs, inputs, results + 6);
+  prefetch(), x.template multiply<5, HALVES>(w + 11 * inputs, inputs, results + 11);
+  EACH(half, HALVES) {
+    Floats parts[4][4];
+    EACH(part, 4) {
+      EACH(j, 4) parts[part][j] = results[4 * part + j][half] * (scales ? scales[4 * part + j] : 1.0f);
+      transpose_halves(parts[part]);
+    }
+    EACH(i, 4) EACH(part, 4) _mm256_storeu2_m128(y[8 * half + 4 + i] + 4 * part, y[8 * half + i] + 4 * part, parts[part][i]);
+  }
+}
