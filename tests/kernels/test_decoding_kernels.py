@@ -8,6 +8,7 @@ import pytest
 from t2t.kernels import avx2
 from t2t.kernels.decoding import Kernels
 from t2t.model.attention import scaled_dot_product_attention
+from t2t.system import machine
 
 SHAPES = [
     (1, 32, 4),
@@ -19,6 +20,7 @@ SHAPES = [
     (131, 64, 130),
     (150, 32, 300),
     (9, 32, 15),
+    (49, 40, 33),
 ]
 
 
@@ -133,6 +135,20 @@ def test_log_softmax_equals_its_definition_and_keeps_what_is_not_finite(kernels,
     with np.errstate(invalid="ignore"):
         expected = x - np.logaddexp.reduce(x.astype(float), axis=1, keepdims=True)
     np.testing.assert_allclose(kernels.log_softmax(x), expected, atol=1e-5, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lacking", [{"avx512_vnni"}, {"avx512bw", "avx512_vnni"}])
+def test_the_products_are_right_as_built_for_an_older_cpu(lacking):
+    """A process holds one build of the kernels, so the products' tests run again in another."""
+    features = machine.cpu_features() - lacking
+    arguments = [__file__, "-q", "-k", "avx2 and (product or needed) and not older"]
+    code = (
+        "import pytest, sys; from t2t.system import machine; "
+        f"machine.cpu_features = lambda: {features!r}; sys.exit(pytest.main({arguments!r}))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_a_machine_without_a_compiler_goes_without(monkeypatch):

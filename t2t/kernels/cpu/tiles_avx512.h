@@ -44,11 +44,13 @@ struct FloatTile {
   FloatTile(const float* const (&rows)[LANES], int64_t inputs) : columns(in_lanes(rows, inputs)) {}
 
   template <int OUTPUTS, int HALVES>
-  void multiply(const float* w, int64_t inputs, Results* y) const {
+  void multiply(const float* w, int64_t inputs, const char* ahead, int64_t stride, Results* y) const {
     __m512 sums[OUTPUTS][HALVES] = {};
-    for (int64_t k = 0; k < inputs; k++)
+    for (int64_t k = 0; k < inputs; k++) {
+      __builtin_prefetch(ahead + k * stride, 0, 2);
       EACH(j, OUTPUTS) EACH(i, HALVES)
         sums[j][i] = _mm512_fmadd_ps(columns[k][i], _mm512_set1_ps(w[j * inputs + k]), sums[j][i]);
+    }
     EACH(j, OUTPUTS) EACH(i, HALVES) y[j][i] = sums[j][i];
   }
 };
@@ -75,12 +77,14 @@ struct Int8Tile {
   }
 
   template <int OUTPUTS, int HALVES>
-  void multiply(const int8_t* w, int64_t inputs, Results* y) const {
+  void multiply(const int8_t* w, int64_t inputs, const char* ahead, int64_t stride, Results* y) const {
     __m512i sums[OUTPUTS][HALVES];
     EACH(j, OUTPUTS) EACH(i, HALVES) sums[j][i] = start[i];
-    for (int64_t k = 0; k < inputs / 4; k++)
+    for (int64_t k = 0; k < inputs / 4; k++) {
+      __builtin_prefetch(ahead + k * stride, 0, 2);
       EACH(j, OUTPUTS) EACH(i, HALVES)
         add_quads(sums[j][i], _mm512_set1_epi32(((const int32_t*)(w + j * inputs))[k]), (__m512i)columns[k][i]);
+    }
     EACH(j, OUTPUTS) EACH(i, HALVES) y[j][i] = _mm512_cvtepi32_ps(sums[j][i]) * scales[i];
   }
 
@@ -101,10 +105,9 @@ template <int HALVES, typename Tile>
 static void multiply_line(const Tile& x, const typename Tile::Weight* w, int64_t inputs, const char*& ahead,
                           int64_t lines, const float* scales, float* const* y) {
   Results results[LINE];
-  for (int first = 0; first < LINE; first += 8) {
-    for (int64_t i = 0; i <= lines / 2; i++) __builtin_prefetch(ahead += 64, 0, 2);
-    x.template multiply<8, HALVES>(w + first * inputs, inputs, results + first);
-  }
+  const int64_t bytes = 64 * lines / 2, columns = inputs * sizeof(*w) / 4, stride = (bytes + columns - 1) / columns;
+  for (int first = 0; first < LINE; first += 8, ahead += bytes)
+    x.template multiply<8, HALVES>(w + first * inputs, inputs, ahead + 64, stride, results + first);
   const __m512 factors = scales ? _mm512_loadu_ps(scales) : _mm512_set1_ps(1);
   EACH(half, HALVES) {
     __m512 block[16];
