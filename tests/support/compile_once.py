@@ -7,7 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-shared, *command, output = sys.argv[1:]
+name, *command, output = sys.argv[1:]
+shared = name + "".join(word for word in command if word.startswith("-m"))  # One for each CPU.
 with FileLock(f"{shared}.lock"):
     if not Path(shared).exists():
         subprocess.run([*command, f"{shared}.part"], check=True)

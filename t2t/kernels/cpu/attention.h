@@ -1,6 +1,16 @@
 // Equation 1, for a decoding step and for an encoder.
 #include "vectors.h"
 
+// The weighted sum of the values at `places`, for so many vectors of their width.
+template <int VECTORS>
+static void weighted_sum(const std::vector<int64_t>& places, const float* weights, const float* values,
+                         int64_t width, float* y) {
+  Floats sums[VECTORS] = {};
+  for (size_t i = 0; i < places.size(); i++)
+    EACH(j, VECTORS) sums[j] += weights[i] * load(values + places[i] * width + 8 * j);
+  EACH(j, VECTORS) _mm256_storeu_ps(y + 8 * j, sums[j]);
+}
+
 // One query's result, from the keys at `places`, four at a time. It prefetches the next head's.
 static void attend_to(const std::vector<int64_t>& places, const float* query, const float* keys,
                       const float* values, const float* bias, int64_t width, int64_t next_head,
@@ -11,12 +21,11 @@ static void attend_to(const std::vector<int64_t>& places, const float* query, co
     int64_t at[4];
     for (int i = 0; i < 4; i++) at[i] = places[std::min(first + i, count - 1)];
     Floats sums[4] = {};
-    for (int64_t d = 0; d < width; d += 8) {
-      for (int i = 0; i < 4; i++) sums[i] += load(query + d) * load(keys + at[i] * width + d);
-      for (int i = d / 8 % 2; i < 4; i += 2) {
-        __builtin_prefetch(keys + next_head + at[i] * width + d, 0, 2);
-        __builtin_prefetch(values + next_head + at[i] * width + d, 0, 2);
-      }
+    for (int64_t d = 0; d < width; d += 16) EACH(i, 4) {
+      const int64_t offset = at[i] * width + d;
+      EACH(j, 2) sums[i] += load(query + d + 8 * j) * load(keys + offset + 8 * j);
+      __builtin_prefetch(keys + next_head + offset, 0, 2);
+      __builtin_prefetch(values + next_head + offset, 0, 2);
     }
     __m128 biases = {bias[at[0]], bias[at[1]], bias[at[2]], bias[at[3]]};
     _mm_storeu_ps(scores + first, totals(sums[0], sums[1], sums[2], sums[3]) * scale + biases);
@@ -25,12 +34,9 @@ static void attend_to(const std::vector<int64_t>& places, const float* query, co
   const float log_total = log_sum_exp(scores, padded);
   for (int64_t i = 0; i < padded; i += 8)
     _mm256_storeu_ps(scores + i, exponential(load(scores + i) - log_total));
-  for (int64_t d = 0; d < width; d += 32) {
-    Floats sums[4] = {};
-    for (int64_t i = 0; i < count; i++)
-      for (int j = 0; j < 4; j++) sums[j] += scores[i] * load(values + places[i] * width + d + 8 * j);
-    for (int j = 0; j < 4; j++) _mm256_storeu_ps(y + d + 8 * j, sums[j]);
-  }
+  int64_t d = 0;
+  for (; d + 64 <= width; d += 64) weighted_sum<8>(places, scores, values + d, width, y + d);
+  if (d < width) weighted_sum<4>(places, scores, values + d, width, y + d);
 }
 
 // Queries [batch heads queries width], keys, values, mask [batch queries keys] and bias [batch heads

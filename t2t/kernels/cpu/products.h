@@ -99,9 +99,13 @@ static void multiply(Call call, const float* scales) {
 
   auto row_at = [&](int64_t place) { return needed[std::min(place, count - 1)]; };  // The last row fills its tile.
   std::vector<Tile> tiles((count + LANES - 1) / LANES);
+  std::vector<float*> results(tiles.size() * LANES);
   call.share(tiles.size(), [&](int64_t number) {
     const float* rows[LANES];
-    for (int i = 0; i < LANES; i++) rows[i] = call.array(0) + row_at(number * LANES + i) * inputs;
+    for (int i = 0; i < LANES; i++) {
+      rows[i] = call.array(0) + row_at(number * LANES + i) * inputs;
+      results[number * LANES + i] = call.result() + row_at(number * LANES + i) * outputs;
+    }
     tiles[number] = Tile(rows, inputs);
   });
   for_blocks(call, (tiles.size() + band - 1) / band, [&](int64_t number, int64_t begin, int64_t end) {
@@ -115,10 +119,8 @@ static void multiply(Call call, const float* scales) {
       const char* ahead = (const char*)(stored + LINE * inputs) - 64;
       for (int64_t tile = first; tile < last; tile++) {
         float* y[LANES];
-        for (int i = 0; i < LANES; i++) {
-          y[i] = call.result() + row_at(tile * LANES + i) * outputs + output;
-          __builtin_prefetch(y[i] + LINE - 1, 0, 2);
-        }
+        for (int i = 0; i < LANES; i++) y[i] = results[tile * LANES + i] + output;
+        for (float* place : y) __builtin_prefetch(place + LINE - 1, 0, 2);
         auto line = count - tile * LANES > LANES / 2 ? multiply_line<2, Tile> : multiply_line<1, Tile>;
         line(tiles[tile], w, inputs, ahead, lines, scales ? scales + output : nullptr, y);
       }
