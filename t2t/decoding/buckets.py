@@ -57,8 +57,8 @@ class Buckets:
             return cls(static_args.beam, 128, 12_288, steps=4)
         if sentences == 1:  # Most single sentences then share one shape, and so one compilation.
             return cls(static_args.beam, 128, 12_288, steps=2, smallest=64)
-        # With the C++ kernels padding costs little, so few shapes are enough. Hosts may differ in
-        # whether they have them.
+        # With the C++ kernels padding costs little, so few shapes are enough. But all hosts must
+        # compile the same shapes, and some may lack the kernels.
         if static_args.kernels.has_avx2 and not static_args.mesh.is_multi_process:
             return cls(static_args.beam, 64, 16_384, steps=3, smallest=64, skips_unused=True)
         # XLA repacks a weight for each product, which only many rows repay.

@@ -1,4 +1,7 @@
-"""Builds the C++ kernels in `cpu/` on first use, given a CPU with AVX2 and a compiler."""
+"""Builds the C++ kernels in `cpu/` on first use, given a CPU with AVX2 and a compiler.
+
+Where the CPU also has AVX-512, their matrix products use it.
+"""
 
 import contextlib
 import ctypes
@@ -21,7 +24,7 @@ from t2t.system.files import fingerprint, sha256, write_bytes
 
 _SOURCE = Path(__file__).with_name("cpu") / "avx2.cc"
 _OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
-_WIDER = frozenset({"avx512bw", "avx512_vnni"})  # The products use these where the CPU has them.
+_AVX512_FEATURES = frozenset({"avx512bw", "avx512_vnni"})
 _LONGEST_COMPLAINT = 1000
 _KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
 _KERNELS += "attend", "attend_densely", "choose_tokens", "float_product_at", "int8_product_at"
@@ -44,6 +47,11 @@ def is_available() -> bool:
     return True
 
 
+def avx512_extensions() -> list[str]:
+    """Those that the kernels are built with on this CPU, as a compiler names them."""
+    return sorted(name.replace("_", "") for name in _AVX512_FEATURES & machine.cpu_features())
+
+
 def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> Array:
     result = jax.ShapeDtypeStruct(shape, "float32")
     return jax.ffi.ffi_call(f"t2t_{kernel}", result)(*arrays, threads=np.int64(threads))
@@ -52,7 +60,7 @@ def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> A
 def _library() -> ctypes.CDLL:
     """Load the compiled kernels from the cache, and build them if they are missing or damaged."""
     command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
-    command += [f"-m{name.replace('_', '')}" for name in sorted(_WIDER & machine.cpu_features())]
+    command += [f"-m{name}" for name in avx512_extensions()]
     texts = [file.read_text() for file in (_SOURCE, *sorted(_SOURCE.parent.glob("[a-z]*.h")))]
     library = programs_folder() / f"avx2-{fingerprint(command, texts, jaxlib.__version__)}.so"
     checksum = library.with_suffix(".sha256")

@@ -172,7 +172,7 @@ class Kernels:
     def _suits_avx2(self, x: Array, weight: Array) -> bool:
         """Whether to use the C++ product. It needs rows of whole 32-byte vectors."""
         fits = x.shape[1] * weight.dtype.itemsize % 32 == 0 and len(weight) >= 4
-        return self.has_avx2 and fits
+        return self.has_avx2 and fits and weight.size > 0
 
 
 def _or_all(needed: Array | None, x: Array) -> Array:

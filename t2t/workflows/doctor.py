@@ -14,6 +14,7 @@ from t2t.data.datasets import tfds, wmt14
 from t2t.data.language_pairs import data_by_pair
 from t2t.decoding import fast_paths
 from t2t.distributed import devices, hardware, multihost, startup
+from t2t.kernels import avx2
 from t2t.kernels.checking import fast_paths_allowed
 from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.sizing.parameters import count_parameters
@@ -65,7 +66,8 @@ def _fast_paths(mesh: Mesh) -> str:
     }
     in_decoding = {part: part not in plain_parts for part in fast_paths.COMPARISONS}
     in_decoding[ATTENTION] &= kernels.on_cpu
-    in_decoding["AVX2 kernels"] = kernels.has_avx2
+    instructions = "AVX-512" if avx2.avx512_extensions() else "AVX2"
+    in_decoding[f"{instructions} kernels"] = kernels.has_avx2
     return "\n".join(
         f"{activity}: {'; '.join(name for name in paths if paths[name]) or 'none'}"
         for activity, paths in [("training", in_training), ("decoding", in_decoding)]

@@ -139,10 +139,13 @@ def test_log_softmax_equals_its_definition_and_keeps_what_is_not_finite(kernels,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lacking", [{"avx512_vnni"}, {"avx512bw", "avx512_vnni"}])
-def test_the_products_are_right_as_built_for_an_older_cpu(lacking):
+def test_the_products_are_right_as_built_for_an_older_cpu(lacking, tmp_path):
     """A process holds one build of the kernels, so the products' tests run again in another."""
+    if not avx2.is_available():
+        pytest.skip("needs an x86 CPU and g++")
     features = machine.cpu_features() - lacking
-    arguments = [__file__, "-q", "-k", "avx2 and (product or needed) and not older"]
+    arguments = [__file__, "--no-skips", f"--basetemp={tmp_path}/child"]
+    arguments += ["-k", "avx2 and (product or needed) and not older"]
     code = (
         "import pytest, sys; from t2t.system import machine; "
         f"machine.cpu_features = lambda: {features!r}; sys.exit(pytest.main({arguments!r}))"

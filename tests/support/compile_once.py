@@ -8,7 +8,8 @@ from pathlib import Path
 from filelock import FileLock
 
 name, *command, output = sys.argv[1:]
-shared = name + "".join(word for word in command if word.startswith("-m"))  # One for each CPU.
+instruction_sets = [word for word in command if word.startswith("-m")]
+shared = name + "".join(instruction_sets)
 with FileLock(f"{shared}.lock"):
     if not Path(shared).exists():
         subprocess.run([*command, f"{shared}.part"], check=True)

@@ -1,7 +1,7 @@
 // Equation 1, for a decoding step and for an encoder.
 #include "vectors.h"
 
-// The weighted sum of the values at `places`, for so many vectors of their width.
+// The weighted sum of the values at `places`, over 8 * VECTORS columns.
 template <int VECTORS>
 static void weighted_sum(const std::vector<int64_t>& places, const float* weights, const float* values,
                          int64_t width, float* y) {
@@ -36,7 +36,7 @@ static void attend_to(const std::vector<int64_t>& places, const float* query, co
     _mm256_storeu_ps(scores + i, exponential(load(scores + i) - log_total));
   int64_t d = 0;
   for (; d + 64 <= width; d += 64) weighted_sum<8>(places, scores, values + d, width, y + d);
-  if (d < width) weighted_sum<4>(places, scores, values + d, width, y + d);
+  if (d < width) weighted_sum<4>(places, scores, values + d, width, y + d);  // The width is a multiple of 32.
 }
 
 // Queries [batch heads queries width], keys, values, mask [batch queries keys] and bias [batch heads

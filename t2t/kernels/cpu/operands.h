@@ -25,11 +25,12 @@ static float round_row(const float* x, int64_t count, int8_t* rounded) {
   return scale + total(spoiled);
 }
 
-static const float* prepare(const float* w, int64_t, std::vector<float>&) { return w; }
+// Weights in fp32 are read as they are stored.
+static const float* weights_operand(const float* w, int64_t, std::vector<float>&) { return w; }
 
-// The weights plus 128, as the instructions want one side unsigned.
-static const int8_t* prepare(const int8_t* w, int64_t count, std::vector<int8_t>& room) {
-  room.resize(count);
-  std::transform(w, w + count, room.data(), [](int8_t weight) { return weight ^ -128; });
-  return room.data();
+// Those in int8 get 128 added, as the instructions want one side unsigned.
+static const int8_t* weights_operand(const int8_t* w, int64_t count, std::vector<int8_t>& buffer) {
+  buffer.resize(count);
+  std::transform(w, w + count, buffer.data(), [](int8_t weight) { return weight ^ -128; });
+  return buffer.data();
 }

@@ -99,27 +99,27 @@ static void multiply(Call call, const float* scales) {
 
   auto row_at = [&](int64_t place) { return needed[std::min(place, count - 1)]; };  // The last row fills its tile.
   std::vector<Tile> tiles((count + LANES - 1) / LANES);
-  std::vector<float*> results(tiles.size() * LANES);
+  std::vector<float*> result_rows(tiles.size() * LANES);
   call.share(tiles.size(), [&](int64_t number) {
     const float* rows[LANES];
     for (int i = 0; i < LANES; i++) {
       rows[i] = call.array(0) + row_at(number * LANES + i) * inputs;
-      results[number * LANES + i] = call.result() + row_at(number * LANES + i) * outputs;
+      result_rows[number * LANES + i] = call.result() + row_at(number * LANES + i) * outputs;
     }
     tiles[number] = Tile(rows, inputs);
   });
   for_blocks(call, (tiles.size() + band - 1) / band, [&](int64_t number, int64_t begin, int64_t end) {
     const int64_t first = number * band, last = std::min<int64_t>(tiles.size(), first + band);
     const int64_t lines = LINE * inputs * sizeof(Weight) / 64 / (last - first);
-    std::vector<Weight> room;
+    std::vector<Weight> buffer;
     for (int64_t next = begin; next < end; next += LINE) {
       const int64_t output = std::min(next, end - LINE);
       const Weight* stored = call.array<Weight>(1) + output * inputs;
-      const Weight* w = prepare(stored, LINE * inputs, room);
-      const char* ahead = (const char*)(stored + LINE * inputs) - 64;
+      const Weight* w = weights_operand(stored, LINE * inputs, buffer);
+      const char* ahead = (const char*)(stored + LINE * inputs);
       for (int64_t tile = first; tile < last; tile++) {
         float* y[LANES];
-        for (int i = 0; i < LANES; i++) y[i] = results[tile * LANES + i] + output;
+        for (int i = 0; i < LANES; i++) y[i] = result_rows[tile * LANES + i] + output;
         for (float* place : y) __builtin_prefetch(place + LINE - 1, 0, 2);
         auto line = count - tile * LANES > LANES / 2 ? multiply_line<2, Tile> : multiply_line<1, Tile>;
         line(tiles[tile], w, inputs, ahead, lines, scales ? scales + output : nullptr, y);

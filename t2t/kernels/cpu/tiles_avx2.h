@@ -22,7 +22,8 @@ static std::unique_ptr<Results[]> in_lanes(const float* const (&rows)[LANES], in
   for (int half = 0; half < 2; half++)
     for (int64_t k = 0; k < count; k += 4) {
       Floats four[4];
-      for (int i = 0; i < 4; i++) four[i] = _mm256_loadu2_m128(rows[8 * half + 4 + i] + k, rows[8 * half + i] + k);
+      for (int i = 0; i < 4; i++)
+        four[i] = _mm256_set_m128(_mm_loadu_ps(rows[8 * half + 4 + i] + k), _mm_loadu_ps(rows[8 * half + i] + k));
       transpose_halves(four);
       for (int i = 0; i < 4; i++) columns[k + i][half] = four[i];
     }
@@ -122,7 +123,7 @@ template <int HALVES, typename Tile>
 static void multiply_line(const Tile& x, const typename Tile::Weight* w, int64_t inputs, const char*& ahead,
                           int64_t lines, const float* scales, float* const* y) {
   auto prefetch = [&] {
-    for (int64_t i = 0; i <= lines / 3; i++) __builtin_prefetch(ahead += 64, 0, 2);
+    for (int64_t i = 0; i <= lines / 3; i++, ahead += 64) __builtin_prefetch(ahead, 0, 2);
   };
   Results results[LINE];
   prefetch(), x.template multiply<6, HALVES>(w, inputs, results);
@@ -134,6 +135,9 @@ static void multiply_line(const Tile& x, const typename Tile::Weight* w, int64_t
       EACH(j, 4) parts[part][j] = results[4 * part + j][half] * (scales ? scales[4 * part + j] : 1.0f);
       transpose_halves(parts[part]);
     }
-    EACH(i, 4) EACH(part, 4) _mm256_storeu2_m128(y[8 * half + 4 + i] + 4 * part, y[8 * half + i] + 4 * part, parts[part][i]);
+    EACH(i, 4) EACH(part, 4) {
+      _mm_storeu_ps(y[8 * half + i] + 4 * part, _mm256_castps256_ps128(parts[part][i]));
+      _mm_storeu_ps(y[8 * half + 4 + i] + 4 * part, _mm256_extractf128_ps(parts[part][i], 1));
+    }
   }
 }

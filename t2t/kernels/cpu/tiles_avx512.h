@@ -1,4 +1,6 @@
-// The tiles of tiles_avx2.h with AVX-512: 32 rows each, and int8 products that are summed in 32 bits.
+// The product of 32 rows with a few outputs' weights, in fp32 and in int8, with AVX-512.
+//
+// As in tiles_avx2.h, each row has a lane of a vector, and a weight is broadcast to all lanes.
 #pragma once
 #include "operands.h"
 
@@ -25,7 +27,7 @@ static inline void transpose(__m512 (&v)[16]) {
 
 // columns[k] gets the k-th four bytes of each of the rows. `count` is a multiple of 8.
 static std::unique_ptr<Results[]> in_lanes(const float* const (&rows)[LANES], int64_t count) {
-  std::unique_ptr<Results[]> columns(new Results[count + 8]);
+  std::unique_ptr<Results[]> columns(new Results[count + 8]);  // The last block may be half empty.
   for (int half = 0; half < 2; half++)
     for (int64_t k = 0; k < count; k += 16) {
       __m512 block[16];
@@ -44,10 +46,10 @@ struct FloatTile {
   FloatTile(const float* const (&rows)[LANES], int64_t inputs) : columns(in_lanes(rows, inputs)) {}
 
   template <int OUTPUTS, int HALVES>
-  void multiply(const float* w, int64_t inputs, const char* ahead, int64_t stride, Results* y) const {
+  void multiply(const float* w, int64_t inputs, const char* ahead, int64_t step, Results* y) const {
     __m512 sums[OUTPUTS][HALVES] = {};
     for (int64_t k = 0; k < inputs; k++) {
-      __builtin_prefetch(ahead + k * stride, 0, 2);
+      __builtin_prefetch(ahead + k * step, 0, 2);
       EACH(j, OUTPUTS) EACH(i, HALVES)
         sums[j][i] = _mm512_fmadd_ps(columns[k][i], _mm512_set1_ps(w[j * inputs + k]), sums[j][i]);
     }
@@ -77,11 +79,11 @@ struct Int8Tile {
   }
 
   template <int OUTPUTS, int HALVES>
-  void multiply(const int8_t* w, int64_t inputs, const char* ahead, int64_t stride, Results* y) const {
+  void multiply(const int8_t* w, int64_t inputs, const char* ahead, int64_t step, Results* y) const {
     __m512i sums[OUTPUTS][HALVES];
     EACH(j, OUTPUTS) EACH(i, HALVES) sums[j][i] = start[i];
     for (int64_t k = 0; k < inputs / 4; k++) {
-      __builtin_prefetch(ahead + k * stride, 0, 2);
+      __builtin_prefetch(ahead + k * step, 0, 2);
       EACH(j, OUTPUTS) EACH(i, HALVES)
         add_quads(sums[j][i], _mm512_set1_epi32(((const int32_t*)(w + j * inputs))[k]), (__m512i)columns[k][i]);
     }
@@ -94,6 +96,7 @@ struct Int8Tile {
     // With the intrinsic, GCC copies each sum to another register and back.
     asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
 #else
+    // The 16-bit sums cannot saturate, as `round_row` limits each two neighbours.
     const __m512i pairs = _mm512_maddubs_epi16(unsigned_bytes, signed_bytes);
     sums = _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
 #endif
@@ -105,9 +108,11 @@ template <int HALVES, typename Tile>
 static void multiply_line(const Tile& x, const typename Tile::Weight* w, int64_t inputs, const char*& ahead,
                           int64_t lines, const float* scales, float* const* y) {
   Results results[LINE];
-  const int64_t bytes = 64 * lines / 2, columns = inputs * sizeof(*w) / 4, stride = (bytes + columns - 1) / columns;
+  // Each of two passes prefetches its share of the bytes, advancing by `step` with every column.
+  const int64_t bytes = 64 * lines / 2, columns = inputs * sizeof(*w) / 4;
+  const int64_t step = (bytes + columns - 1) / columns;
   for (int first = 0; first < LINE; first += 8, ahead += bytes)
-    x.template multiply<8, HALVES>(w + first * inputs, inputs, ahead + 64, stride, results + first);
+    x.template multiply<8, HALVES>(w + first * inputs, inputs, ahead, step, results + first);
   const __m512 factors = scales ? _mm512_loadu_ps(scales) : _mm512_set1_ps(1);
   EACH(half, HALVES) {
     __m512 block[16];
