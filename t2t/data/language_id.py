@@ -31,6 +31,7 @@ _KIN = [
 ]
 _CAPITALIZE_NOUNS = {"de", "lb"}
 _LATIN_NAME = regex.compile(r"\P{L}*(?=\p{Lu})[\p{Latin}\P{L}]+")
+_LETTERS, _OTHER_SCRIPT = regex.compile(r"\p{L}+"), regex.compile(r"[^\p{Latin}\P{L}]")
 
 
 @functools.cache
@@ -57,12 +58,12 @@ def judge(text: str, language: str) -> str | None:
     return likeliest if likeliest in classes or _chance(text, classes) <= _UNLIKELY else None
 
 
-def may_be_misjudged(text: str, language: str, other_language: str) -> bool:
+def may_be_misjudged(text: str, language: str, other_side: str, other_language: str) -> bool:
     """Whether a line that `judge` finds in another language is of a kind that misleads it.
 
     Japanese without kana looks like Chinese, and a line of foreign names looks like their language.
-    `other_language` is that of the pair's other side. It gets no such excuse, as a line in it is
-    probably untranslated. Nor does a line whose capitals do not mark names.
+    A line in the language of the pair's `other_side` gets no such excuse, as it is probably
+    untranslated. Nor does a line whose capitals do not mark names.
     """
     label = judge(text, language)
     if label in classes_of(other_language) | _CAPITALIZE_NOUNS or text.isupper():
@@ -70,11 +71,19 @@ def may_be_misjudged(text: str, language: str, other_language: str) -> bool:
     if languages.code(language) == "ja" and label in classes_of("zh"):
         # Shift JIS lacks the characters that only Chinese has.
         return all(letter.encode("cp932", "ignore") for letter in text if letter.isalpha())
-    rest = " ".join(word for word in text.split() if not _LATIN_NAME.fullmatch(word))
+    rest = " ".join(word for word in text.split() if not _is_name(word, other_side))
     if 2 * len(rest) > len(text):
         return False
     is_too_short = weighted_length(rest) < SHORTEST_JUDGED
     return is_too_short or judge(rest, language) in {None, *classes_of(language)}
+
+
+def _is_name(word: str, other_side: str) -> bool:
+    """Whether a word is a capitalized one that the other side has too, or may transliterate."""
+    if not _LATIN_NAME.fullmatch(word):
+        return False
+    is_shared = set(_LETTERS.findall(word)) <= set(_LETTERS.findall(other_side))
+    return is_shared or bool(_OTHER_SCRIPT.search(other_side))
 
 
 def can_tell_apart(pair: Pair) -> bool:

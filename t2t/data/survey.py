@@ -96,7 +96,9 @@ def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.nda
             for side in (0, 1)
         ]
         is_excused = all(
-            language_id.may_be_misjudged(pair[side], expected[side], expected[1 - side])
+            language_id.may_be_misjudged(
+                pair[side], expected[side], pair[1 - side], expected[1 - side]
+            )
             for side in (0, 1)
             if expected and verdicts[side] >= WRONG
         )

@@ -104,6 +104,8 @@ def test_kanji_and_foreign_names_are_trained_on_but_never_held_out(cli, tmp_path
     [
         (("Der Hund schläft im Garten.", "Le chien dort dans le jardin."), ("en", "fr")),
         (("EL PERRO DUERME EN EL JARDÍN.", "Le chien dort dans le jardin."), ("en", "fr")),
+        (("El Perro Duerme En El Jardín.", "Le chien dort dans le jardin."), ("en", "fr")),
+        (("Le Chien Dort Dans Le Jardin.", "The dog sleeps in the garden."), ("ja", "en")),
         (("Собака Спит В Нашем Саду Весь День", "Le chien dort dans le jardin."), ("en", "fr")),
         (("我昨天买了一部新的iPhone手机。", "J'ai acheté un iPhone hier."), ("en", "fr")),
         (("我的朋友今天在北京工作。", "我朋友今天在北京上班。"), ("ja", "zh")),
@@ -112,6 +114,12 @@ def test_kanji_and_foreign_names_are_trained_on_but_never_held_out(cli, tmp_path
 def test_foreign_text_is_not_excused_as_names_or_kanji(pair, languages):
     (features,) = pair_features([pair], languages)
     assert features["language"][0] >= WRONG and not features["is_excused"]
+
+
+def test_names_that_both_sides_share_are_excused():
+    names = "Jyväskylä, Hämeenlinna, Lappeenranta, Seinäjoki"
+    (features,) = pair_features([(f"By {names}", f"Par {names}")], ("en", "fr"))
+    assert features["language"][0] >= WRONG and features["is_excused"]
 
 
 def test_a_language_that_the_identifier_lacks_is_not_judged(cli, tmp_path):
