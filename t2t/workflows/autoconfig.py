@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -109,9 +110,8 @@ class _Chooser:
         for _ in range(2):
             tried, (speed, compiling) = config, self._trial(config, min(30, max(3, seconds / 100)))
             flops_per_second = speed * self.corpus.flops_per_token(tried.model)
-            config = self._for(
-                flops_per_second * left(ahead=2 * compiling)
-            )  # The search compiles too.
+            seconds_left = left(ahead=2 * compiling)  # The search compiles too.
+            config = self._for(flops_per_second * seconds_left)
             if self.corpus.flops_per_token(config.model) == self.corpus.flops_per_token(
                 tried.model
             ):
@@ -133,12 +133,18 @@ class _Chooser:
         Each rule reads the settings chosen before it, so a user's override affects the later ones.
         """
         corpus, settings = self.corpus, copy.deepcopy(self.fixed)
-        settings["model"] = autoconfig_rules.shape(corpus, flops) | settings["model"]
+        shape = autoconfig_rules.shape(corpus, flops)
+        if width := settings["model"].get("d_model"):
+            shape |= autoconfig_rules.at_width(width)
+        settings["model"] = shape | settings["model"]
         train, model = settings["train"], validate(Config, settings, _WHERE).model
 
         tokens = autoconfig_rules.training_tokens(corpus, flops / corpus.flops_per_token(model))
         unit = self.row_tokens * self.mesh.size
         batch = train.setdefault("batch_tokens", autoconfig_rules.batch_tokens(tokens, unit))
+        batch = min(batch, corpus.epoch_tokens)  # An update holds no pair twice.
+        if "steps" in train:
+            tokens = train["steps"] * batch
         steps = train.setdefault("steps", autoconfig_rules.steps(corpus, tokens, batch))
         warmup = train.setdefault("warmup_steps", autoconfig_rules.warmup_steps(steps))
         optimizer = train.setdefault("optimizer", autoconfig_rules.optimizer(corpus))
@@ -146,9 +152,8 @@ class _Chooser:
             "lr_scale", autoconfig_rules.lr_scale(corpus, optimizer, model.d_model, warmup)
         )
         train.setdefault("weight_decay", autoconfig_rules.WEIGHT_DECAY[optimizer])
-        train.setdefault(
-            "checkpoint_every", max(1, steps // autoconfig_rules.validations(corpus, tokens))
-        )
+        validations = autoconfig_rules.validations(corpus, tokens)
+        train.setdefault("checkpoint_every", math.ceil(steps / validations))
         train.setdefault("log_every", min(100, max(1, steps // 20)))
         if train.setdefault("keep", "best" if corpus.valid_pairs else "average") == "best":
             train.setdefault("patience", autoconfig_rules.PATIENCE)
@@ -161,7 +166,8 @@ def _measure(user_config: Config, run: Run, mesh: Mesh, flops: float) -> _Choose
     fixed: dict[str, Any] = {"model": {}, "decode": {}} | _settings(user_config, exclude_unset=True)
     fixed["train"] = autoconfig_rules.TRAINING | fixed["train"]
     start = describe(user_config.train.init) if user_config.train.init else None
-    model = fine_tuning.inherit_model_config(user_config, run).model
+    inherited = fine_tuning.inherit_model_config(user_config, run)
+    model = inherited.model
     text = gather_for_training(user_config.data, run_corpora.history(user_config, None))
     host_checks.check_same_data(text.digests)
     if start:
@@ -171,6 +177,11 @@ def _measure(user_config: Config, run: Run, mesh: Mesh, flops: float) -> _Choose
         fixed["decode"] = autoconfig_rules.DECODING | fixed["decode"]
         _warn_if_few(text.kept)
     if start and not user_config.train.new_vocabulary:
+        if fixed["data"].get("vocab_size", inherited.data.vocab_size) != inherited.data.vocab_size:
+            warn(
+                "data.vocab_size is ignored, as fine-tuning keeps the model's vocabulary. "
+                "train.new_vocabulary=true learns another."
+            )
         tokenizer = extend_for_task(start.task.tokenizer, user_config.data, text)
     else:
         width = fixed["model"].get("d_model") or autoconfig_rules.likely_width(
@@ -183,7 +194,7 @@ def _measure(user_config: Config, run: Run, mesh: Mesh, flops: float) -> _Choose
 
     sides = encode_pairs(text.sample(_SAMPLE), tokenizer, user_config.data.languages)
     longer = np.maximum(*(side.lengths() for side in sides))
-    usual = autoconfig_rules.max_length(longer, model, user_config.data.sides_are_alike)
+    usual = autoconfig_rules.max_length(longer, model)
     longest = fixed["data"].setdefault("max_length", usual)
     if longer.min() > longest:
         raise UserError(
@@ -192,7 +203,7 @@ def _measure(user_config: Config, run: Run, mesh: Mesh, flops: float) -> _Choose
         )
     source, target = (side.take(np.flatnonzero(longer <= longest)) for side in sides)
     corpus = autoconfig_rules.Corpus(
-        pairs=text.kept,
+        pairs=math.ceil(text.kept * len(source) / len(longer)),
         vocab_size=tokenizer.size,
         source=source.lengths(),
         target=target.lengths(),
@@ -229,7 +240,7 @@ def _resumed(
 ) -> Config:
     """The stored config with the corpora as they are named now, so that changed text is noticed."""
     if minutes:
-        notice("This run's steps are chosen already, so --minutes is ignored. Set train.steps.")
+        notice("--minutes is ignored, as this run has its steps. Only train.steps changes them.")
     stored["data"] |= _settings(user_config, exclude_unset=True)["data"]
     stored["train"]["init"] = user_config.train.init
     return configure(stored, overrides, "the run's config")

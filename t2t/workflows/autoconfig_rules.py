@@ -124,14 +124,12 @@ def likely_width(pairs: int, alphabet: int, flops: float) -> int:
     )
 
 
-def max_length(lengths: np.ndarray, model: ModelConfig, has_sentences: bool = True) -> int:
-    """A length that fits all but one pair in 200.
+def max_length(lengths: np.ndarray, model: ModelConfig) -> int:
+    """A length that fits all but one pair in 200, up to 1,024 tokens.
 
     Rows are packed to this width, so less is faster.
     """
-    longest = int(
-        np.clip(8 * math.ceil(np.quantile(lengths, 0.995) / 8), 48, 256 if has_sentences else 1024)
-    )
+    longest = int(np.clip(8 * math.ceil(np.quantile(lengths, 0.995) / 8), 48, 1024))
     return min(longest, model.max_positions) if model.positions == "learned" else longest
 
 
@@ -145,6 +143,12 @@ def shape(corpus: Corpus, flops: float) -> dict[str, Any]:
         if each.suits(corpus.pairs, corpus.vocab_size, tokens):
             chosen = keys
     return chosen
+
+
+def at_width(d_model: int) -> dict[str, int]:
+    """The `d_ff` and heads for a width of the user's own, from the next narrower shape."""
+    like = [_SHAPES[0], *(each for each in _SHAPES if each.d_model <= d_model)][-1]
+    return {"d_ff": d_model * like.d_ff // like.d_model, "heads": math.gcd(like.heads, d_model)}
 
 
 def dropout(corpus: Corpus, tokens: float) -> float:
@@ -178,7 +182,7 @@ def training_tokens(corpus: Corpus, affordable: float) -> float:
     return min(corpus.most_tokens, max(left, affordable / 2))
 
 
-def steps(corpus: Corpus, tokens: float, batch: int) -> int:
+def steps(corpus: Corpus, tokens: float, batch: float) -> int:
     """The number of steps. It is a multiple of the number of validations, to spread them evenly."""
     count = validations(corpus, tokens)
     return max(2, count * max(1, round(tokens / batch / count)))

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t import load_config
+from t2t.checkpoint.run_folder import Run
 from t2t.data.sampler import BatchSampler, row_tokens
 from t2t.data.tokenizers import subword_training
-from t2t.workflows import autoconfig_rules
+from t2t.workflows import autoconfig, autoconfig_rules
 from tests.toys import ROOT
 
 
@@ -93,6 +94,41 @@ def test_fine_tuning_is_the_gentler_the_smaller_the_corpus_is_beside_the_model()
         )
 
     assert [share(n) for n in (100, 630_000, 10**7)] == pytest.approx([0.1, 0.5, 1], rel=0.05)
+
+
+@pytest.fixture
+def choose(tmp_path):
+    """Choose settings for 200 synthetic pairs of so many words."""
+
+    def choose(words, *overrides):
+        letters = np.random.default_rng(0).choice(list("abcdefghijklmnop"), (2, 200, words, 4))
+        for language, side in zip(["en", "de"], letters, strict=True):
+            lines = (" ".join(map("".join, line)) for line in side)
+            (tmp_path / f"a.{language}").write_text("\n".join(lines))
+        data = {"train": tmp_path / "a", "source_lang": "en", "target_lang": "de"}
+        data |= {"valid": "held-out:2", "check_languages": False}
+        config = load_config({"data": data, "train.init": None}, *overrides)
+        return autoconfig.choose(config, Run.of(config, tmp_path / "run"), overrides, None)
+
+    return choose
+
+
+def test_paragraphs_are_not_dropped_as_too_long(choose):
+    assert choose(150, "train.steps=10").data.max_length > 2 * 150
+
+
+@pytest.mark.parametrize(
+    ("d_model", "d_ff", "heads"), [(32, 64, 4), (256, 1024, 4), (512, 2048, 8)]
+)
+def test_the_other_widths_follow_the_user_s_d_model(choose, d_model, d_ff, heads):
+    model = choose(10, f"model.d_model={d_model}", "train.steps=10").model
+    assert (model.d_model, model.d_ff, model.heads) == (d_model, d_ff, heads)
+
+
+def test_the_user_s_steps_decide_the_validations_and_the_dropout(choose):
+    within_an_epoch = choose(10, "train.steps=10", "train.batch_tokens=100")
+    assert (within_an_epoch.train.checkpoint_every, within_an_epoch.model.dropout) == (10, 0)
+    assert choose(10, "train.steps=2", "train.batch_tokens=1000000").model.dropout == 0
 
 
 @given(st.integers(1, 10**9), st.integers(2, 256), st.floats(0, 12))
