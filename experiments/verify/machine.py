@@ -33,8 +33,9 @@ def config_of(preset: str, *overrides: str) -> Config:
 def synthetic_pairs(config: Config, count: int, longest: int) -> tuple[Ragged, Ragged]:
     """Random tokens. The lengths are spread as WMT's are, around 28, and the first is `longest`."""
     random = np.random.default_rng(0)
-    means = random.gamma(3, 9.5, count)
-    lengths = np.clip([means, means * random.lognormal(0, 0.15, count)], 2, longest).astype(int)
+    of_sources = random.gamma(3, 9.5, count)
+    of_targets = of_sources * random.lognormal(0, 0.15, count)
+    lengths = np.clip([of_sources, of_targets], 2, longest).astype(int)
     lengths[:, 0] = longest
     source, target = (
         Ragged(random.integers(3, config.data.vocab_size, own.sum()), np.cumsum([0, *own]))

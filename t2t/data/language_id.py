@@ -71,19 +71,24 @@ def may_be_misjudged(text: str, language: str, other_side: str, other_language: 
     if languages.code(language) == "ja" and label in classes_of("zh"):
         # Shift JIS lacks the characters that only Chinese has.
         return all(letter.encode("cp932", "ignore") for letter in text if letter.isalpha())
-    rest = " ".join(word for word in text.split() if not _is_name(word, other_side))
+    rest = _without_names(text, other_side)
     if 2 * len(rest) > len(text):
         return False
     is_too_short = weighted_length(rest) < SHORTEST_JUDGED
     return is_too_short or judge(rest, language) in {None, *classes_of(language)}
 
 
-def _is_name(word: str, other_side: str) -> bool:
-    """Whether a word is a capitalized one that the other side has too, or may transliterate."""
-    if not _LATIN_NAME.fullmatch(word):
-        return False
-    is_shared = set(_LETTERS.findall(word)) <= set(_LETTERS.findall(other_side))
-    return is_shared or bool(_OTHER_SCRIPT.search(other_side))
+def _without_names(text: str, other_side: str) -> str:
+    """`text` without the capitalized words that the other side has too, or may transliterate."""
+    other_words = set(_LETTERS.findall(other_side))
+    may_transliterate = _OTHER_SCRIPT.search(other_side)
+
+    def is_name(word: str) -> bool:
+        if not _LATIN_NAME.fullmatch(word):
+            return False
+        return bool(may_transliterate) or other_words.issuperset(_LETTERS.findall(word))
+
+    return " ".join(word for word in text.split() if not is_name(word))
 
 
 def can_tell_apart(pair: Pair) -> bool:

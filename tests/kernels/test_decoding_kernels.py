@@ -95,7 +95,7 @@ def test_the_chosen_tokens_are_the_certain_ones_and_the_likeliest(kernels, size,
 
 
 @pytest.mark.parametrize(
-    ("width", "slots", "biased"), [(32, 1, 1), (64, 37, 1), (96, 9, 4), (5, 9, 4)]
+    ("width", "slots", "biased"), [(32, 1, 1), (64, 37, 1), (32, 9, 4), (96, 9, 4), (5, 9, 4)]
 )
 def test_attention_equals_equation_1(kernels, width, slots, biased):
     queries, bias = 3 * normal(3, 2, 4, width), normal(3, 2, biased, slots)

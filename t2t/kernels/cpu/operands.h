@@ -25,6 +25,20 @@ static float round_row(const float* x, int64_t count, int8_t* rounded) {
   return scale + total(spoiled);
 }
 
+// A tile's rows in int8. Their scales are written to `scales`.
+template <int64_t COUNT>
+struct RoundedRows {
+  std::unique_ptr<int8_t[]> values;
+  const float* rows[COUNT];  // Typed as floats, because four bytes move into a lane together.
+
+  RoundedRows(const float* const (&x)[COUNT], int64_t inputs, float* scales) : values(new int8_t[COUNT * inputs]) {
+    for (int i = 0; i < COUNT; i++) {
+      scales[i] = round_row(x[i], inputs, &values[i * inputs]);
+      rows[i] = (const float*)&values[i * inputs];
+    }
+  }
+};
+
 // Weights in fp32 are read as they are stored.
 static const float* weights_operand(const float* w, int64_t, std::vector<float>&) { return w; }
 

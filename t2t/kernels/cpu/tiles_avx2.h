@@ -63,13 +63,8 @@ struct Int8Tile {
 
   Int8Tile() = default;
   Int8Tile(const float* const (&rows)[LANES], int64_t inputs) {
-    std::unique_ptr<int8_t[]> rounded(new int8_t[LANES * inputs]);
-    const float* starts[LANES];
-    for (int i = 0; i < LANES; i++) {
-      scales[i / 8][i % 8] = round_row(rows[i], inputs, &rounded[i * inputs]);
-      starts[i] = (const float*)&rounded[i * inputs];
-    }
-    columns = in_lanes(starts, inputs / 4);
+    const RoundedRows<LANES> rounded(rows, inputs, (float*)scales);
+    columns = in_lanes(rounded.rows, inputs / 4);
     runs.reserve(inputs / 4);
     Shorts sizes[2] = {}, more[2];
     Run run = {};

@@ -65,13 +65,8 @@ struct Int8Tile {
 
   Int8Tile() = default;
   Int8Tile(const float* const (&rows)[LANES], int64_t inputs) {
-    std::unique_ptr<int8_t[]> rounded(new int8_t[LANES * inputs]);
-    const float* starts[LANES];
-    for (int i = 0; i < LANES; i++) {
-      scales[i / 16][i % 16] = round_row(rows[i], inputs, &rounded[i * inputs]);
-      starts[i] = (const float*)&rounded[i * inputs];
-    }
-    columns = in_lanes(starts, inputs / 4);
+    const RoundedRows<LANES> rounded(rows, inputs, (float*)scales);
+    columns = in_lanes(rounded.rows, inputs / 4);
     __m512i excess[2] = {};
     for (int64_t k = 0; k < inputs / 4; k++)
       EACH(i, 2) add_quads(excess[i], _mm512_set1_epi8(-128), (__m512i)columns[k][i]);
