@@ -4,6 +4,7 @@ A run in the older format (commit 058c8d5) draws its held-out pairs again when i
 change to a rule must leave the candidates for holding out as they are, or the rule needs renaming.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +19,11 @@ from t2t.text import languages
 
 _LONGEST = 1000  # In characters.
 _RATIO, _SLACK = 2.5, 15  # The slack, in characters, lets short sentences differ more.
+# Spreadsheets translate their errors (#VALUE!, #WERT!, #ЗНАЧ!, #N/A, #Н/Д), but keep their shape.
+_SPREADSHEET_ERROR = re.compile(
+    r"#[¡¿]?[^\W\d_][\w./]*[!?]|#[^\W\d_]/[^\W\d_]|#(?:NV|GETTING_DATA)|Err:\d{3}"
+)
+_NULLS = "NULL", "NaN", "<NA>", "\\N"  # As SQL, pandas and database dumps write them.
 
 REASONS = {
     "empty": "with an empty side",
@@ -44,6 +50,18 @@ class History:
     """The sentences that a starting model or a teacher has trained on, which are never held out."""
     elsewhere: Sequence[str] = ()
     """The sentences on which a multilingual model's other pairs of languages are scored."""
+
+
+def is_missing_value(text: str, beside: str = "") -> bool:
+    """Whether a cell holds a spreadsheet's error or a database's null in place of text.
+
+    `null`, `NA`, `nan` and `None` are words of some languages, so they count as text. `beside` is
+    the row's other side, if it is known: `NULL` translates `ZERO`.
+    """
+    text = text.strip()
+    if text in _NULLS:
+        return not (text == "NULL" and beside.isupper() and beside.strip().isalpha())
+    return text == text.upper().replace("ERR:", "Err:") and bool(_SPREADSHEET_ERROR.fullmatch(text))
 
 
 def filter_pairs(
