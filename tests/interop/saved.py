@@ -62,6 +62,26 @@ def t5(folder, **changes):
     return folder
 
 
+def t5_that_writes(folder, written):
+    """A T5 that is sure of one output, whatever its source. `written` are distinct pieces."""
+    torch, files = pytest.importorskip("torch"), pytest.importorskip("safetensors.torch")
+    path = t5(folder, feed_forward_proj="gated-gelu") / "model.safetensors"
+    ids = list(map(pieces((folder / "spiece.model").read_bytes()).index, written))
+    weights = files.load_file(path)
+    for name, tensor in weights.items():  # The decoder then sees only its last token.
+        if name.endswith((".o.weight", ".wo.weight", "shared.weight")):
+            tensor.zero_()
+    weights["decoder.final_layer_norm.weight"].fill_(1)
+    weights["lm_head.weight"] = torch.zeros_like(weights["shared.weight"])
+    for place, (last, following) in enumerate(zip([0, *ids], [*ids, 1], strict=True)):
+        weights["shared.weight"][last, place] = 1
+        weights["lm_head.weight"][following, place] = 20
+    files.save_file(weights, path, {"format": "pt"})
+    config = json.loads((folder / "config.json").read_text()) | {"tie_word_embeddings": False}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 def madlad(folder):
     """As MADLAD-400: unknown 0, which the decoder starts from, padding 1, end 2, tags and bytes."""
     transformers = pytest.importorskip("transformers")

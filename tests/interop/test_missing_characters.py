@@ -63,3 +63,8 @@ def test_a_letter_that_the_model_cannot_write_is_taken_from_the_source_or_shown(
     assert restored("der Hřnd läuft") == "der H\ufffdnd läuft"
     assert restored("zwei † Katze ‹Hund") == "zwei Katze Hund"
     assert lost_letters.guesses(tokenizer, restored("zwei Äuft"), "de")[0] == "ä"
+
+
+def test_a_translation_may_begin_with_a_letter_that_the_vocabulary_lacks(tmp_path):
+    folder = saved.t5_that_writes(tmp_path, ["▁", "<unk>", "u", "f", "t"])
+    assert t2t.load(folder, target_lang="de").translate(["red dog"], beam=1) == ["Äuft"]

@@ -34,6 +34,7 @@ def test_real_weights_give_the_logits_and_translations_of_transformers(name, rea
 def test_t5_small_loses_no_letter_sign_or_placeholder():
     lines = {
         "Changes are saved.": "Änderungen",
+        "Austria is small.": "Österreich ist",
         "Take ¼ of a tablet.": "¼",
         "The dose must be < 5 µg.": "< 5",
         "Hello {name}, open https://example.com/?lang=en now.": "{name}",

@@ -61,6 +61,11 @@ class ImportedTokenizer(NumberedTokenizer):
     def sides(self) -> tuple[Tokenizer, Tokenizer]:
         return self.source if self.numbering.source_pieces else self, self
 
+    @property
+    def blank_ids(self) -> Sequence[int]:
+        """The unknown token is not blank. It stands for a letter, such as the Ö that T5 lacks."""
+        return [token for token in super().blank_ids if token != self.unknown_id]
+
     def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
         if self.numbering.template:
             return super().task_prefix(source_lang, target_lang)
