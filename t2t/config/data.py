@@ -15,7 +15,7 @@ SMALLEST_VOCABULARY = 300
 LONGEST_INPUT = 30_000  # Tokens.
 HELD_OUT = "held-out"
 
-Rule = Literal["length", "copy", "language", "ratio", "duplicate", "overlap"]
+Rule = Literal["missing", "mojibake", "length", "copy", "language", "ratio", "duplicate", "overlap"]
 RULES: tuple[Rule, ...] = get_args(Rule)
 Holds = Literal["text", "trees"] | Medium
 Weight = Annotated[float, Field(ge=0.001, le=10_000)]
@@ -128,8 +128,8 @@ class DataConfig(BaseConfig):
     """The corpus that is scored when training ends, and by `t2t eval`. It may be `held-out`, or
     named sets."""
     clean: tuple[Rule, ...] = ()
-    """The rules by which training drops pairs: any of `length`, `copy`, `language`, `ratio`,
-    `duplicate` and `overlap`. Pairs with an empty side always go."""
+    """The rules by which training drops pairs: any of `missing`, `mojibake`, `length`, `copy`,
+    `language`, `ratio`, `duplicate` and `overlap`. Pairs with an empty side always go."""
     check_languages: Annotated[bool, Role.CONTENT] = True
     """Refuse a corpus whose text is in other languages, and let the text say which column is which
     where nothing names them. Set it to `false` if the identifier mistakes your language."""

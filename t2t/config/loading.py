@@ -24,6 +24,7 @@ from t2t.config.pairs import is_list_of_pairs, with_pairs_in_files
 from t2t.config.tfds_names import short_name
 from t2t.errors import UserError
 from t2t.system.files import is_cloud, is_path, locate
+from t2t.text.languages import parse
 
 # A wheel carries the presets inside the package; in a clone they stand beside it.
 _PACKAGE = Path(__file__).parents[1]
@@ -267,13 +268,37 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
 
 
 def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
-    """Merge the settings. If the child changes the languages, an inherited WMT14 follows them."""
+    """Merge the settings. If the child changes the languages, inherited corpora follow them."""
     data, own = parent.get("data"), child.get("data")
     languages = {"source_lang", "target_lang", "directions"}
     if isinstance(data, dict) and isinstance(own, dict) and languages & own.keys():
         short = {split: name for split in SPLITS if (name := short_name(data.get(split)))}
-        parent = parent | {"data": data | short}
+        data = data | short
+        if not (data | own).get("directions"):
+            keys = "source_lang", "target_lang"
+            old, new = ([side.get(key) for key in keys] for side in (data, data | own))
+            data |= {split: _following(data[split], old, new) for split in SPLITS if split in data}
+        parent = parent | {"data": data}
     return _merge(parent, child)
+
+
+def _following(corpus: Any, old: list[Any], new: list[Any]) -> Any:
+    """A corpus whose two columns or files were chosen for the `old` languages, for the `new`."""
+    if old == new or not all(isinstance(language, str) for language in old + new):
+        return corpus
+    if isinstance(corpus, list | tuple) and not is_list_of_pairs(corpus):
+        return [_following(part, old, new) for part in corpus]
+    if has_named_sets(corpus):
+        return {name: _following(each, old, new) for name, each in corpus.items()}
+    match corpus:
+        case {"source": source, "target": target} if new == old[::-1]:
+            return corpus | {"source": target, "target": source}
+        case {"columns": [first, second]} if new == old[::-1]:
+            return corpus | {"columns": [second, first]}
+        case {"columns": [str(), str()] as columns} if [str(parse(x)) for x in columns] == old:
+            spellings = dict(zip(old, columns, strict=True))  # Such as hau for ha.
+            return corpus | {"columns": [spellings.get(language, language) for language in new]}
+    return corpus
 
 
 def _merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,14 @@ from operator import attrgetter
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from t2t.config.base import BaseConfig
 from t2t.config.data import DataConfig, data_for
@@ -46,6 +53,13 @@ class Config(BaseConfig):
         return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).rstrip()
 
     __str__ = __repr__
+
+    @model_serializer(mode="wrap")
+    def _without_unused_media(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        settings = serialize(self)
+        if self.media == MediaConfig():
+            settings.pop("media", None)
+        return settings
 
     @field_validator("plugin", mode="before")
     @classmethod

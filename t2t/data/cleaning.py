@@ -4,7 +4,6 @@ A run in the older format (commit 058c8d5) draws its held-out pairs again when i
 change to a rule must leave the candidates for holding out as they are, or the rule needs renaming.
 """
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from t2t.data import language_id
 from t2t.data.corpora import CorpusFile
+from t2t.data.damage import is_missing_value as is_missing_value
 from t2t.data.survey import OTHER_SIDES, RIGHT, SENTENCE_HASH, WRONG, Survey, pair_features
 from t2t.data.text import Pair
 from t2t.errors import UserError
@@ -19,14 +19,11 @@ from t2t.text import languages
 
 _LONGEST = 1000  # In characters.
 _RATIO, _SLACK = 2.5, 15  # The slack, in characters, lets short sentences differ more.
-# Spreadsheets translate their errors (#VALUE!, #WERT!, #ЗНАЧ!, #N/A, #Н/Д), but keep their shape.
-_SPREADSHEET_ERROR = re.compile(
-    r"#[¡¿]?[^\W\d_][\w./]*[!?]|#[^\W\d_]/[^\W\d_]|#(?:NV|GETTING_DATA)|Err:\d{3}"
-)
-_NULLS = "NULL", "NaN", "<NA>", "\\N"  # As SQL, pandas and database dumps write them.
 
 REASONS = {
     "empty": "with an empty side",
+    "missing": "with #N/A, NULL or the like in place of text",
+    "mojibake": "garbled by a wrong encoding",
     "length": f"with a side of over {_LONGEST:,} characters",
     "copy": "untranslated",
     "language": "in the wrong language",
@@ -52,18 +49,6 @@ class History:
     """The sentences on which a multilingual model's other pairs of languages are scored."""
 
 
-def is_missing_value(text: str, beside: str = "") -> bool:
-    """Whether a cell holds a spreadsheet's error or a database's null in place of text.
-
-    `null`, `NA`, `nan` and `None` are words of some languages, so they count as text. `beside` is
-    the row's other side, if it is known: `NULL` translates `ZERO`.
-    """
-    text = text.strip()
-    if text in _NULLS:
-        return not (text == "NULL" and beside.isupper() and beside.strip().isalpha())
-    return text == text.upper().replace("ERR:", "Err:") and bool(_SPREADSHEET_ERROR.fullmatch(text))
-
-
 def filter_pairs(
     surveyed: Survey,
     parts: list[CorpusFile],
@@ -87,6 +72,10 @@ def filter_pairs(
         verdicts[is_faulty & (verdicts == KEPT)] = VERDICTS[reason]
 
     drop("empty", lengths.min(axis=1) == 0)
+    if "missing" in rules:
+        drop("missing", traits["has_missing_value"])
+    if "mojibake" in rules:
+        drop("mojibake", traits["has_mojibake"])
     if "length" in rules:
         drop("length", lengths.max(axis=1) > _LONGEST)
     if "copy" in rules and source != target:  # Two regions agree on most sentences.

@@ -4,7 +4,7 @@ import contextlib
 import glob
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out, tfds_names
@@ -12,6 +12,7 @@ from t2t.data import language_id, readers
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.datasets import synthetic, tfds
 from t2t.data.readers import discovery
+from t2t.data.readers.names import language_of
 from t2t.data.readers.options import Block, OtherContent, ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
@@ -20,6 +21,7 @@ from t2t.system.files import fingerprint, is_cloud, sha256
 from t2t.system.files import locate as locate_file
 from t2t.tasks.datasets import PUBLISHED
 from t2t.tasks.registry import task_of
+from t2t.text.languages import closeness
 
 Name = str | FilePair | Files
 _BY_PREFIX = {"synthetic:": synthetic} | dict.fromkeys(tfds_names.PREFIXES, tfds)
@@ -205,6 +207,7 @@ def path_of(name: Name) -> str:
 
 def _local(name: Name, request: ReadOptions) -> tuple[Name, list[CorpusFile]]:
     """The name with absolute paths, and its files. There are none if it must be downloaded."""
+    name = _following_languages(name, request.languages)
     path, weight = path_of(name), getattr(name, "weight", 1)
     request = replace(request, encoding=getattr(name, "encoding", None))
     if isinstance(name, Files):
@@ -236,6 +239,22 @@ def _local(name: Name, request: ReadOptions) -> tuple[Name, list[CorpusFile]]:
         places = ", ".join(dict.fromkeys(str(root / locate_file(path)) for root in roots))
         raise UserError(f"The corpus is missing. Looked for {places}.")
     raise _missing(name, roots, request.wanted)
+
+
+def _following_languages(name: Name, languages: Pair) -> Name:
+    """Swap two columns or files if each is named for the other side's language."""
+
+    def is_reversed(labels: Sequence[str]) -> bool:
+        straight, crossed = (min(map(closeness, languages, x)) for x in (labels, labels[::-1]))
+        return crossed > straight
+
+    if isinstance(name, Files) and name.columns and is_reversed(name.columns):
+        return name.model_copy(update={"columns": name.columns[::-1]})
+    if isinstance(name, FilePair) and is_reversed(
+        [language_of(PurePath(file)) or "" for file in (name.source, name.target)]
+    ):
+        return name.model_copy(update={"source": name.target, "target": name.source})
+    return name
 
 
 def _find(path: str, root: Path, request: ReadOptions) -> list[discovery.Files]:

@@ -20,7 +20,7 @@ from t2t.system.console import notice_once
 from t2t.system.files import MANIFEST, fingerprint, read_json, sha256, write_json
 
 _VERDICTS, _HELD_OUT = "verdicts", "held_out.json"
-_READING = 4  # Part of the cache's keys: raise it when the same files are read or judged otherwise.
+_READING = 5  # Part of the cache's keys: raise it when the same files are read or judged otherwise.
 
 
 @dataclass(frozen=True)

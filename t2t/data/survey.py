@@ -12,6 +12,7 @@ import regex
 from t2t.data import language_id
 from t2t.data.corpora import CorpusFile
 from t2t.data.corpus_format import CorpusFormat
+from t2t.data.damage import is_missing_value, is_mojibake
 from t2t.data.readers.options import Block
 from t2t.data.text import Pair, weighted_length
 from t2t.data.workers import in_parallel
@@ -27,6 +28,8 @@ PAIR_FEATURES = np.dtype(
         ("length", "<u2", 2),
         ("language", "u1", 2),
         ("is_excused", "?"),  # No side looks like another language without a harmless reason.
+        ("has_missing_value", "?"),
+        ("has_mojibake", "?"),
     ]
 )
 SENTENCE_HASH = np.dtype("<u4")  # The low half of "alike". A collision only costs a candidate.
@@ -103,7 +106,9 @@ def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.nda
             if expected and verdicts[side] >= WRONG
         )
         exact = _hash("\n".join(pair))
-        return exact, list(map(_hash, alike)), loose, lengths, verdicts, is_excused
+        is_missing = is_missing_value(*pair) or is_missing_value(*pair[::-1])
+        damage = is_missing, any(map(is_mojibake, pair))
+        return exact, list(map(_hash, alike)), loose, lengths, verdicts, is_excused, *damage
 
     return np.array(list(map(of_pair, pairs)), PAIR_FEATURES)
 

@@ -18,6 +18,8 @@ GOOD = [
 ]
 BAD = {
     "empty": ("Nothing stands beside this.", ""),
+    "missing": ("A dog runs.", "#N/A"),
+    "mojibake": ("That was a naÃ¯ve question.", "Das war eine naive Frage."),
     "length": ("Again and again. " * 70, "Wieder und wieder. " * 70),
     "copy": ("Press the Enter key to go on", "Press the enter key to go on."),
     "language": ("The weather is very nice today.", "Il fait vraiment très beau aujourd'hui."),
@@ -44,9 +46,25 @@ def test_each_fault_is_listed_and_counted_under_its_reason(cli, tmp_path):
     listed = [(row["reason"], row["line"]) for row in dropped(cli, *arguments)]
     assert listed == [(reason, line) for line, reason in enumerate(BAD, 6)]
     found = stats(cli, *arguments)
-    assert (found["pairs"], found["kept"], found["words"]["source"]["longest"]) == (11, 4, 210)
+    assert (found["pairs"], found["kept"], found["words"]["source"]["longest"]) == (13, 4, 210)
     assert found["dropped"] == dict.fromkeys(BAD, 1) | {"valid": 0, "test": 0}
     assert "Il fait vraiment" in cli("data", "stats", *arguments).out
+
+
+def test_error_cells_and_mojibake_are_dropped_but_words_that_resemble_them_stay(cli, tmp_path):
+    errors = "#N/A", "#VALUE!", "#DIV/0!", "#NV", "#ЗНАЧ!", "Err:502", "NULL", "NaN"
+    garbled = "GrÃ¶ÃŸe", "geht’s".encode().decode("cp1252"), "Gr\ufffd\ufffde"
+    words = [("zero", "null"), ("ZERO", "NULL"), ("well", "NA"), ("No. 1", "#1")]
+    words += [("#wow!", "#toll!"), ("“big”", "„groß“"), ("Sao Paulo city", "SÃO PAULO")]
+    damaged = [(f"cell {n}", cell) for n, cell in enumerate(errors + garbled)]
+    as_csv(tmp_path / "a.csv", [*words, *damaged, ("NULL", "Haus")])
+    reasons = [row["reason"] for row in dropped(cli, "a.csv", *EN_DE)]
+    assert reasons == ["missing"] * len(errors) + ["mojibake"] * len(garbled) + ["missing"]
+
+
+def test_a_table_that_was_joined_on_in_another_language_is_dropped(cli, tmp_path):
+    as_csv(tmp_path / "a.csv", [*GOOD, ("English", "French"), BAD["language"]])
+    assert [row["reason"] for row in dropped(cli, "a.csv", *EN_DE)] == ["language"]
 
 
 def test_a_language_without_spaces_is_neither_lopsided_nor_foreign(cli, tmp_path):

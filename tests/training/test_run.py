@@ -40,6 +40,10 @@ def test_a_run_holds_its_config_its_record_and_a_model(finished_run, config_file
     assert not any(str(config_file.parents[1]).encode() in text for text in files.values())
 
 
+def test_a_text_run_s_config_says_nothing_of_media(finished_run):
+    assert "media" not in yaml.safe_load((finished_run / "config.yaml").read_text())
+
+
 def test_metrics_show_learning_and_reach_tensorboard(finished_run):
     lines = toys.metrics(finished_run)
     assert [line["step"] for line in lines] == sorted({*range(40, 300, 40), *range(50, 301, 50)})

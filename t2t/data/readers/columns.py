@@ -36,7 +36,8 @@ def labels_for(rows: list[Cells], name: object, request: ReadOptions) -> Labels:
     if not columns:
         raise OtherContent(f"{where}: the first {_COLUMNS_JUDGED} columns are blank.")
     codes = language_columns(rows, request)
-    texts = {i: cells for i, cells in columns.items() if i not in codes and _is_text(cells)}
+    no_text = codes or language_columns(rows[1:], request)  # The first row may be a header.
+    texts = {i: cells for i, cells in columns.items() if i not in no_text and _is_text(cells)}
     if codes and (request.places or len(texts) == 2):
         roles = "source_lang", "target_lang", "source", "target"
         return labelled(

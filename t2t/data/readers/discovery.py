@@ -65,7 +65,7 @@ def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
 
 
 def splits_in(name: str, root: Path, request: ReadOptions) -> set[str | None]:
-    """The splits that a folder, glob or archive has. None stands for files that name no split."""
+    """The splits that a folder, glob or archive has, as `names.splits_of` gives them."""
     return set(_by_split(_listing(name, root), request)[0])
 
 
@@ -120,9 +120,11 @@ def _of_split(path: Path, listing: Listing, request: ReadOptions) -> list[Files]
         )
     usable = {file for groups in by_split.values() for files in groups for file in files}
     read = dict.fromkeys(file for files in chosen for file in files)
+    strays = [file for files in by_split.get(names.STRAY, []) for file in files]
     lines = {
         f"{path}: reading": read,
-        "Leaving out its other splits:": sorted(usable - read.keys()),
+        "Leaving out its other splits:": sorted(usable - {*read, *strays}),
+        "Skipping what is none of its splits (name it as another corpus to have it read):": strays,
         f"Skipping what seems no corpus in {wanted}:": sorted(listing.keys() - usable),
     }
     told = (f"{what} {listed(map(listing.get, files))}." for what, files in lines.items() if files)

@@ -87,9 +87,8 @@ def _sheets(book: Any, path: Path, request: ReadOptions) -> list[Any]:
     chosen = names.choose_split(by_split, request.split) if usable[1:] else usable or candidates[:1]
     for sheet in starts:
         if sheet not in chosen:
-            why = (
-                "it is another split" if sheet in usable else "it seems no corpus in both languages"
-            )
+            why = "it seems no corpus in both languages"
+            why = f"it is not the {request.split} split" if sheet in usable else why
             notice_once(f"{path}: the sheet {sheet.title!r} is skipped, as {why}.")
     return sorted(chosen, key=book.index)
 

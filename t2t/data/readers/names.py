@@ -25,6 +25,8 @@ _SPLITS = {
 _PROCESSED = re.compile(
     r"(?<![^\W_])(?:tok|tokeni[sz]ed|bpe|spm|tc|true|lc|lower|norm)\d*(?:\.\d+k?)?[-._/]"
 )
+STRAY = "stray"
+"""In place of a split, for a file that stands beside a corpus's splits and is none of them."""
 T = TypeVar("T")
 _OF_LINES = ".txt", ".text", ".sgm", ".sgml", ".xml"
 
@@ -121,14 +123,49 @@ def split_named(word: str) -> str | None:
 
 
 def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
+    """The split of each file: "train", "valid", "test", `STRAY`, or None if nothing says one.
+
+    Two kinds of file are strays: one that names no split although another is named for training
+    (predictions.csv beside train.csv), and one that adds words to the name of a split's file
+    (train_nontok.en beside train.en).
+    """
+    named = _named_splits(paths)
+    titles = {(path.parent, _title(path)) for path in paths}
+    unnamed = STRAY if "train" in named else None
+
+    def is_variant(path: PurePath) -> bool:
+        title = _title(path)
+        parts = (part for n in range(1, len(title)) for part in (title[:n], title[n:]))
+        return any((path.parent, part) in titles and any(map(split_named, part)) for part in parts)
+
+    return [
+        (STRAY if is_variant(path) else split) if split else unnamed
+        for path, split in zip(paths, named, strict=True)
+    ]
+
+
+def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
+    """The files for a split.
+
+    Those without one are for training, and a lone test set serves any use.
+    """
+    if chosen := by_split.get(split) or (split == "train" and by_split.get(None)):
+        return chosen
+    others = [files for other, files in by_split.items() if other != STRAY]
+    return others[0] if len(others) == 1 and "train" not in by_split else []
+
+
+def _named_splits(paths: Sequence[PurePath]) -> list[str | None]:
     """The split that each name says, or else the nearest folder that says one.
 
     In blood-test-kit.tmx, "test" is just a word. Among other words it names a split only if some
     file is called train, or if another file's name is the same without it or with another split.
+    One train-timetable.tmx among many files that name no split is not called train.
     """
     marks = [_split_word(path) for path in paths]
     rests = Counter(rest for _, rest in set(marks))
-    has_train = any(word == "train" for word, _ in marks)
+    words = Counter(word for word, _ in marks if word)
+    has_train = "train" in words and (len(words) > 1 or 2 * words.total() >= len(paths))
     return [
         split_named(word)
         if word and (has_train or rests[rest] > 1 or _is_bare(word, path))
@@ -139,15 +176,14 @@ def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
     ]
 
 
-def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
-    """The files for a split.
+def _title(path: PurePath) -> tuple[str, ...]:
+    """The words of a file's name, without its ending and the words that any split's file has."""
+    words = words_of(PurePath(PurePath(plain_name(path)).stem))
+    return tuple(word for word in words if not _is_filler(word))
 
-    Those without one are for training, and a lone test set serves any use.
-    """
-    unnamed = by_split.get(None, []) if split == "train" else []
-    if chosen := by_split.get(split, []) + unnamed:
-        return chosen
-    return next(iter(by_split.values())) if len(by_split) == 1 and "train" not in by_split else []
+
+def _is_filler(word: str) -> bool:
+    return word in ("of", "set", "data", *_ROLES) or word.isdecimal() or languages.is_common(word)
 
 
 def _split_word(path: PurePath) -> tuple[str, tuple[str, ...]]:
@@ -164,9 +200,8 @@ def _is_bare(word: str, path: PurePath) -> bool:
     """
     parts = [*path.parts[:-1], plain_name(path).removesuffix(ending(path)), ending(path)]
     words = next((words for part in parts if word in (words := words_of(PurePath(part)))), [])
-    others = (other for other in words if other not in (word, "of", "set", "data", *_ROLES))
     is_jargon = word.startswith(("news", "tst", "devtest"))
-    return is_jargon or all(other.isdecimal() or languages.is_common(other) for other in others)
+    return is_jargon or all(other == word or _is_filler(other) for other in words)
 
 
 def _spans(name: str) -> Iterator[tuple[int, int]]:

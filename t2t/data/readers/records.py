@@ -97,6 +97,7 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
     """Yield each pair with the labels that it had. Records that lack a side are counted."""
     all_taken: set[Pair] = set()
     others: dict[str, None] = {}
+    is_untranslated = False
     counts: dict[str, tuple[int, int]] = {}  # For each thing to tell: how often, and where first.
 
     def count(what: str, line: int) -> None:
@@ -108,6 +109,8 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
         sources, targets = places = labels.find(keys, wanted)
         if not (sources and targets) or None in (values[sources[0]], values[targets[0]]):
             others |= dict.fromkeys(keys if len(others) < labels.LABELS_SHOWN else ())
+            has_source = bool(sources) and values[sources[0]] is not None
+            is_untranslated |= has_source and bool(targets or len(keys) == 1)
             count(f"Skipped, as they lack {' or '.join(wanted)}", line)
             continue
         for side, rivals in zip(wanted, places, strict=True) if sources[1:] or targets[1:] else ():
@@ -121,6 +124,12 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
         all_taken.add(taken := (keys[sources[0]], keys[targets[0]]))
         yield taken, (line, _text(record, sources[0], name), _text(record, targets[0], name))
     if counts and not all_taken:
+        if is_untranslated:
+            raise OtherContent(
+                f"{name} has text in {wanted[0]}, but no translations: every target in {wanted[1]} "
+                "is missing or empty.\nGive a file that has been translated. To translate this "
+                "one, use `t2t translate`."
+            )
         first = min(line for _, line in counts.values())
         raise labels.lacking(f"{name}, from line {first:,} on,", wanted, others)
     for side, taken_as in zip(wanted, zip(*all_taken, strict=True), strict=False):

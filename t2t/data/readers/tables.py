@@ -9,7 +9,6 @@ from t2t.data.readers.columns import CHOSEN, Cells, usual_width
 from t2t.data.readers.labels import Labels
 from t2t.data.readers.options import OtherContent, ReadOptions, Row
 from t2t.data.readers.records import SAMPLE, Record, select
-from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.system.console import notice_once
 from t2t.text import languages
@@ -24,10 +23,10 @@ def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
 
 def header_in(rows: list[Cells], request: ReadOptions) -> int | None:
     """The index of the header: the first row that names both sides. None if there is none."""
-    if columns.language_columns(rows, request):
-        return None
     for index, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
         if len(cells) <= MOST_COLUMNS and all(labels.find(tuple(cells), request.wanted)):
+            if columns.language_columns(rows[index:], request):
+                return None  # Each row names its own languages.
             # Rows of a word list, such as "it, es", may look like a header too.
             above = (row for _, row in rows[:index] if sum(map(bool, row)) >= sum(map(bool, cells)))
             return index if len(list(above)) < 3 else None
@@ -68,12 +67,13 @@ def pairs(
 def _records(
     rows: Iterable[Cells], header: Labels, widest: int | None, name: object, request: ReadOptions
 ) -> Iterator[Record]:
-    """Yield each row as a record. In joined tables, each header holds for the rows below it."""
-    headings, above = {*header, *_spellings(request.wanted)} - {""}, list(header)
+    """Yield each row as a record.
+
+    A table has one header. Tables that were joined repeat it, perhaps in another order.
+    """
+    headings = set(header)
     for line, cells in rows:
-        is_header = not headings.isdisjoint(cells) and _is_another_header(cells, header, above)
-        above = cells
-        if is_header:
+        if set(cells) == headings:
             header = _checked(tuple(cells), f"{name}, line {line:,}", request)
             continue
         if len(cells) > len(header) and widest and not request.places:
@@ -81,27 +81,6 @@ def _records(
             if is_shifted or any(map(str.strip, cells[len(header) :])):
                 raise _too_wide(f"{name}, line {line:,}", len(cells), header, request)
         yield line, header, cells + [""] * (len(header) - len(cells))
-
-
-def _spellings(wanted: Pair) -> set[str]:
-    """The languages' usual spellings, by which most rows are quickly seen not to be headers."""
-    forms = {form for side in wanted for form in (side, languages.code(side), languages.name(side))}
-    return {spelling for form in forms for spelling in (form, form.lower(), form.upper())}
-
-
-def _is_another_header(cells: list[str], header: Labels, above: list[str]) -> bool:
-    """Whether a later row is a header. In a word list, a row such as "to, de" is just text."""
-    if set(cells) == set(header):
-        return True
-    named = [cell for cell in cells if languages.is_common(cell)]
-    all_named = [*named, *filter(languages.is_common, header)]
-    is_spelled_out = min(map(len, all_named), default=0) > 3
-    is_no_word = is_spelled_out or sum(" " in cell for cell in above) > 1
-    return (
-        len(set(map(languages.code, named))) > 1
-        and is_no_word
-        and all(map(columns.is_label, cells))
-    )
 
 
 def _too_wide(where: str, count: int, header: Labels, request: ReadOptions) -> UserError:

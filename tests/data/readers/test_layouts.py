@@ -110,6 +110,7 @@ def parquet(pairs):
 
 SIDES = {"train.en": lines(EN), "train.de": lines(DE)}
 TABLE = lines(EN, DE, header="en de")
+OTHER_TABLE = "en\tde\na\tb\n"
 FOLDERS = {
     "a vocabulary": SIDES | {"vocab.txt": "Zug\nBrot\n"},
     "metadata": {"a.tsv": TABLE, "metadata.json": '{"rows": 8}'},
@@ -160,6 +161,17 @@ FOLDERS = {
         for name in ("tok/train", "train.bpe.32000")
         for side in ("en", "de")
     },
+    "predictions beside a split": {"train.tsv": TABLE, "predictions.tsv": OTHER_TABLE},
+    "predictions beside a named split": {"ted_train.tsv": TABLE, "output.tsv": OTHER_TABLE},
+    "another form of a split": SIDES | {f"train_nontok.{side}": "a\n" for side in ("en", "de")},
+    "numbered parts of a split": {"train.tsv": lines(EN[:4], DE, header="en de")}
+    | {"train_2.tsv": lines(EN[4:], DE[4:], header="en de")},
+    "named parts of a split": {"train_law.tsv": lines(EN[:4], DE, header="en de")}
+    | {"train_news.tsv": lines(EN[4:], DE[4:], header="en de")},
+    "a train in one of many titles": {
+        f"{name}.tsv": lines(EN[start : start + 3], DE[start:], header="en de")
+        for name, start in {"fares": 0, "stations": 3, "train-timetable": 6}.items()
+    },
     "fairseq's dictionaries": SIDES | {"dict.en.txt": "the 9\n", "dict.de.txt": "Zug 9\n"},
     "a graph": SIDES | {"edges.csv": "source,target\n1,2\n2,3\n"},
     "splits as files": SIDES | {"test.en": "test\n", "test.de": "Test\n"},
@@ -183,7 +195,6 @@ FILES = {
     )
     + f"en\tfr\t{EN[0]}\t{FR[0]}\nde\ten\t{DE[7]}\t{EN[7]}\n",
     "joined.tsv": lines(EN[:4], DE, header="en de") + lines(DE[4:], EN[4:], header="de en"),
-    "joined with French.tsv": TABLE + lines(EN, FR, header="English French"),
     "ids named as languages.tsv": lines(
         NUMBERS, EN, NUMBERS, DE, header="en_id text de_id translation"
     ),
@@ -215,6 +226,48 @@ def test_a_table_gives_its_sentences_the_right_way_round(show, name):
 
 def test_what_is_skipped_is_listed(show):
     assert "no corpus in en and de: fixes.csv" in show(FOLDERS["another table"]).err
+
+
+def test_files_beside_the_splits_are_listed_and_can_be_named(show, cli):
+    result = show(FOLDERS["predictions beside a split"])
+    assert re.search(r"none of its splits.*: predictions.tsv", result.err)
+    both = cli("data", "show", "corpus", "corpus/predictions.tsv", *EN_DE)
+    assert pairs_in(both) == [*PAIRS, ("a", "b")]
+
+
+TERMS = [("bus stop", "arrêt de bus"), ("bread", "pain"), ("car park", "parc de stationnement")]
+
+
+def test_a_term_list_has_one_header(show):
+    header = "id sourceLang targetLang sourceString targetString"
+    table = lines(NUMBERS, ["en"] * 3, ["fr_XX"] * 3, *zip(*TERMS, strict=True), header=header)
+    assert pairs_in(show({"a.tsv": table}, "--from", "en", "--to", "fr")) == TERMS
+
+
+def test_two_codes_below_a_phrase_are_no_header(show):
+    words = [TERMS[0], ("to", "de"), TERMS[1]]
+    table = lines(*zip(*words, strict=True), header="en fr")
+    assert pairs_in(show({"a.tsv": table}, "--from", "en", "--to", "fr")) == words
+
+
+def test_rows_that_name_their_languages_are_no_header_below_an_unknown_one(show):
+    table = lines(["en"] * 8, ["de"] * 8, EN, DE, header="von nach Ausgang Ziel")
+    refusal = show({"a.tsv": table})
+    assert refusal.status == 2 and "--columns Ausgang,Ziel" in refusal.err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        xliff(["<source>The lake is deep.</source>"]),
+        xliff(["<source>The lake is deep.</source><target/>"], target=""),
+        '<tmx><body><tu><tuv xml:lang="en"><seg>The lake is deep.</seg></tuv></tu></body></tmx>',
+    ],
+    ids=["no targets", "empty targets", "a memory in one language"],
+)
+def test_a_file_without_translations_is_said_to_have_none(show, content):
+    result = show({"a.xml": content})
+    assert result.status == 2 and "has text in en, but no translations" in result.err
 
 
 def test_a_row_of_a_word_list_is_no_header(show):
