@@ -72,6 +72,12 @@ class TrainConfig(BaseConfig):
     valid_every: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
     """Steps between validations. `null` is `checkpoint_every`. The last step is validated too. The
     validation loss alone is also taken at every checkpoint."""
+    valid_lines: PositiveInt | None = None
+    """Validation takes at most this many lines of each set, evenly spaced. `null` takes all.
+    `t2t eval` always scores all."""
+    choose_alpha: Annotated[bool, Role.ADJUSTABLE] = False
+    """When training ends, choose `decode.alpha` by the finished model's validation score. The
+    run's `config.yaml` then has that alpha, and this key turned off."""
     stop_if_diverged: Annotated[bool, Role.INCIDENTAL] = True
     """Stop if the validation loss and the training loss rise far above their best, and stay."""
     log_every: Annotated[PositiveInt, Role.INCIDENTAL] = 100

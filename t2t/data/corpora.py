@@ -53,7 +53,7 @@ def two_files(source: Path, target: Path, encoding: str | None = None) -> Corpus
 def line_for_line(paths: Sequence[Path], encoding: str | None) -> list[list[str]]:
     """Each file's lines. All must have as many as the first, apart from blank ones at the end."""
     first, *others = paths
-    if others[1:] and first.exists() and not first.is_file():
+    if others[1:] and first.exists() and not (first.is_file() or first.is_dir()):
         raise UserError(
             f"{first} is a pipe, and would have to be read for each of the other files."
         )
