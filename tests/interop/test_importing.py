@@ -65,16 +65,13 @@ def test_logits_equal_those_of_transformers(tmp_path, save, changes, asking):
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
-@pytest.mark.parametrize("form", ["shards", "bf16", "pickle", "tokenizer.json"])
+@pytest.mark.parametrize("form", ["shards", "bf16", "tokenizer.json"])
 def test_every_way_of_saving_gives_the_same_model(t5, form):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     expected, model = t2t.load(t5), transformers.AutoModelForSeq2SeqLM.from_pretrained(t5)
     other = shutil.copytree(t5, t5.with_name("other"), ignore=lambda *_: ["model.safetensors"])
-    if form == "pickle":
-        torch.save(model.state_dict(), other / "pytorch_model.bin")
-    else:
-        model.to(torch.bfloat16 if form == "bf16" else torch.float32)
-        model.save_pretrained(other, max_shard_size="4KB" if form == "shards" else "1GB")
+    model.to(torch.bfloat16 if form == "bf16" else torch.float32)
+    model.save_pretrained(other, max_shard_size="4KB" if form == "shards" else "1GB")
     if form == "tokenizer.json":
         transformers.AutoTokenizer.from_pretrained(t5).save_pretrained(other)
         (other / "spiece.model").unlink()
@@ -83,6 +80,21 @@ def test_every_way_of_saving_gives_the_same_model(t5, form):
         np.testing.assert_allclose(found.weights()[name], tensor, rtol=2**-8 * (form == "bf16"))
     ours, theirs = (each.metadata.task.tokenizer.encode(TARGETS) for each in (found, expected))
     assert ours == theirs
+
+
+@pytest.mark.parametrize("is_archive", [True, False], ids=["since 1.6", "before 1.6"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_pytorch_s_own_format_loads_without_pytorch(t5, monkeypatch, is_archive, dtype):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(t5).to(getattr(torch, dtype))
+    model.save_pretrained(t5)
+    expected, tensors = t2t.load(t5).weights(), model.state_dict()
+    name = "encoder.block.0.layer.1.DenseReluDense.wi.weight"
+    tensors[name] = torch.cat([tensors[name].T] * 2)[16:].T  # A view with an offset and strides.
+    torch.save(tensors, t5 / "pytorch_model.bin", _use_new_zipfile_serialization=is_archive)
+    (t5 / "model.safetensors").unlink()
+    monkeypatch.setitem(sys.modules, "torch", None)
+    np.testing.assert_equal(t2t.load(t5).weights(), expected)
 
 
 def test_an_imported_folder_stands_alone_and_keeps_its_language(cli, marian):
