@@ -20,7 +20,7 @@ from t2t.system.files import fingerprint, locate, read_json, sha256
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 
-_CACHE_VERSION = 3  # Part of the cache's keys: raise it when the same model gives other files.
+_CACHE_VERSION = 4  # Part of the cache's keys: raise it when the same model gives other files.
 _LARGEST_VOCABULARY = 10_000_000
 _FAMILIES = {"t5": t5, "mt5": t5, "marian": marian, "whisper": whisper}
 _FAMILIES |= dict.fromkeys(["bart", "mbart", "m2m_100"], bart)

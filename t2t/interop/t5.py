@@ -24,7 +24,9 @@ _SUBLAYERS = {"self_attention": "SelfAttention", "cross_attention": "EncDecAtten
 _SOURCE, _TARGET = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
 _SHARED, _OUTPUT = "shared.weight", "lm_head.weight"
 _PROMPT = "translate {source} to {target}:"
-_TAG = re.compile(r"<2(.+)>")  # MADLAD-400 asks for German with <2de>.
+# MADLAD-400 asks for German with <2de>. Its other tags name no language: they are for scripts,
+# regions and tasks, such as <2Thai>, <2CA> and <2en_xx_simple>.
+_TAG = re.compile(r"<2([a-z]{2,3}(?:[_-][A-Z]\w*)*)>")
 _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
 
 
@@ -172,6 +174,8 @@ def as_one_setting(model: ModelConfig, parameters: Parameters) -> tuple[ModelCon
 
 def tasks(task: Task) -> dict[str, Any]:
     """The settings from which `read_task`, and transformers' users, learn the languages."""
+    if task.prompt is not None:
+        return {"n_positions": task.max_length, "prefix": f"{task.prompt} "}
     tokenizer, source = task.tokenizer, task.source_lang
     directions = tokenizer.directions if task.choices else [(source, task.target_lang)]
     directions = task.directions or directions

@@ -19,6 +19,7 @@ _FILLERS |= {"original", "translation", "translated", "lang", "string", "word", 
 _FILLERS |= {"term", "terms"}
 # Tags that tools write and the standard lacks: .NET's for Chinese, and mBART's "any region".
 _OLD_TAGS = {"-chs": "-Hans", "-cht": "-Hant", "-xx": ""}
+_OWN_CODES = {"ns": "nso"}  # M2M-100 has its own code for Northern Sotho.
 _LONGEST_SPELLING = 60
 SAMPLE = 1000  # Characters, which are enough to tell a language by.
 
@@ -116,7 +117,7 @@ def closeness(wanted: str, label: str) -> int:
         return 0
     if label.casefold() == "id":  # Indonesian only if nothing else is.
         return 1
-    return 3 if one == other else 2
+    return 3 if one == other else 1 if differ_in_script(wanted, bare) else 2
 
 
 def nearest(wanted: str, labels: Sequence[str]) -> str | None:
@@ -195,7 +196,7 @@ def _script(language: Language) -> str | None:
 
 def _by_code(tag: str) -> Language | None:
     try:
-        language = Language.get(tag)
+        language = Language.get(_OWN_CODES.get(tag, tag))
     except ValueError:
         return None
     is_plain = len(language.language or "") in (2, 3) and not language.extlangs

@@ -130,7 +130,7 @@ def export(
             raise UserError("\n".join(lines))
         metadata, weights, _ = read(model)
         _FORMATS[format].write(metadata, weights, folder)
-        directions.write(metadata.task, folder)
+        directions.write(metadata.task, folder, has_config=format == "transformers")
     return locate(output)
 
 

@@ -82,12 +82,13 @@ def t5_that_writes(folder, written):
     return folder
 
 
-def madlad(folder):
+def madlad(folder, tags=("<2de>", "<2fr>", "<2translate>")):
     """As MADLAD-400: unknown 0, which the decoder starts from, padding 1, end 2, tags and bytes."""
     transformers = pytest.importorskip("transformers")
     special = {"unk_id": 0, "bos_id": 1, "eos_id": 2, "byte_fallback": True}
-    tags = ["<2de>", "<2fr>", "<2translate>"]
-    model = subwords([*toys.WORDS, *toys.WORDS.values()], 320, user_defined_symbols=tags, **special)
+    model = subwords(
+        [*toys.WORDS, *toys.WORDS.values()], 320, user_defined_symbols=list(tags), **special
+    )
     ids = {"decoder_start_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     shape = T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
     config = transformers.T5Config(**shape, **ids, vocab_size=len(pieces(model)))
