@@ -44,6 +44,9 @@ def power_of_length(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Arr
     return jnp.maximum(length, 1).astype(jnp.float32) ** alpha
 
 
+PENALTIES: dict[str, Callable[..., Array]] = {"paper": length_penalty, "power": power_of_length}
+
+
 @dataclass(frozen=True)
 class BeamSearch:
     """Finds the `best` best hypotheses of each sentence, keeping `beam` alive."""
@@ -101,7 +104,7 @@ class BeamSearch:
         last_tokens = token_at(state.alive.tokens, state.length - 1)
         parents = jnp.where(self._is_needed(state), state.parents, UNNEEDED)
         scored, model = self.step(state.model, last_tokens, parents)
-        log_probs = only_end(scored, self.end_id, where=length >= state.limits)
+        log_probs = self._end_at_limit(scored, length >= state.limits)
         totals = state.alive.scores[:, :, None] + log_probs
 
         # At most k of the best 2k extensions end, so k go on. A beam of 1 takes one, and is greedy.
@@ -120,6 +123,10 @@ class BeamSearch:
         finished = self._finished(state, Hypotheses(tokens, jnp.where(ends, scores, -jnp.inf)))
         parents = take(parents, survivors)
         return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
+
+    def _end_at_limit(self, scored: Array | Shortlisted, is_last: Array) -> Array:
+        """The log-probabilities, with only the end token left where a sentence is at its limit."""
+        return only_end(scored, self.end_id, where=is_last)
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
         """The best of the hypotheses that were finished before, and those that have now ended."""

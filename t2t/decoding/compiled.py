@@ -25,13 +25,13 @@ from t2t.decoding import (
     shortlist,
     uncached_step,
 )
-from t2t.decoding.beam_search import BeamSearch, length_penalty, power_of_length
+from t2t.decoding.beam_search import PENALTIES, BeamSearch
 from t2t.decoding.cache_check import can_use_cache
 from t2t.decoding.constrained_search import ConstrainedSearch, Phrases, with_phrases
-from t2t.decoding.early_stopping import EarlyStoppingSearch
 from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
+from t2t.decoding.transformers_search import TransformersSearch
 from t2t.distributed import sharding
 from t2t.distributed.compiler_options import jit_for_decoding
 from t2t.distributed.sharding import BATCH_SHARDED, REPLICATED
@@ -128,13 +128,14 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
         ensemble(steps), rules, static_args.opening, static_args.language_ids
     )
     usual = step, static_args.end_id, static_args.beam, dynamic_args.alpha
-    penalty = length_penalty if static_args.length_penalty == "paper" else power_of_length
+    penalty = PENALTIES[static_args.length_penalty]
     if static_args.sampling:
         return Sampler(*usual, static_args.sampling, penalty)
-    kind = EarlyStoppingSearch if static_args.early_stopping else BeamSearch
-    return (ConstrainedSearch if static_args.has_phrases else kind)(
-        *usual, static_args.best, penalty
-    )
+    if static_args.has_phrases:
+        return ConstrainedSearch(*usual, static_args.best, penalty)
+    if static_args.early_stopping or static_args.length_penalty == "power":
+        return TransformersSearch(*usual, static_args.best, penalty, static_args.early_stopping)
+    return BeamSearch(*usual, static_args.best, penalty)
 
 
 def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[logits_processors.TokenMask]:

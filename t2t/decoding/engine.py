@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby, repeat
+from itertools import compress, groupby, repeat
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
-from t2t.decoding import shortlist, teacher_forcing
+from t2t.decoding import no_speech, shortlist, teacher_forcing
 from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width, power_of_two
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constrained_search import LEAST_BEAM, Phrase
@@ -77,6 +77,7 @@ class Engine:
         phrases: Sequence[Sequence[Phrase]] | None = None,
     ) -> list[list[Hypothesis]]:
         """For each source, in the order given, up to `options.best` hypotheses."""
+        devices.check_not_forked()
         if not sources:
             return []
         if len(sources) == 1 and self.mesh.size > 1 and not self.mesh.is_multi_process:
@@ -95,10 +96,29 @@ class Engine:
                 for place, hypotheses in scheduler.results():
                     by_number[numbers[place]] = hypotheses
                     show(len(by_number))
-        return [by_number[number] for number in range(len(sources))]
+        results = [by_number[number] for number in range(len(sources))]
+        if self.framing.no_speech_id is not None:
+            for number in self._without_speech(sources, results, options.decode):
+                results[number] = [results[number][0]._replace(tokens=[])]
+        return results
+
+    def _without_speech(
+        self, sources: Sequence[Source], results: list[list[Hypothesis]], decode: DecodeConfig
+    ) -> list[int]:
+        """The indices of the recordings in which Whisper hears no speech."""
+        opening = len(self.framing.opening)
+        doubtful = [
+            number
+            for number, found in enumerate(results)
+            if found and no_speech.is_doubtful(found[0], opening, decode)
+        ]
+        first = replace(self, framing=Framing()).classify([sources[n] for n in doubtful])
+        chances = np.exp(first[:, self.framing.no_speech_id])
+        return list(compress(doubtful, chances > no_speech.THRESHOLD))
 
     def online_schedulers(self, options: SearchOptions, widest: int) -> list[OnlineScheduler]:
         """A server's schedulers, for sources of up to `widest` tokens. Use the first that fits."""
+        devices.check_not_forked()
         static_args, longest = (
             self.static_args(options),
             self.request([0] * widest, [], options).limit,
@@ -192,8 +212,9 @@ class Engine:
         """A request with its length limit, which counts the end token and is at least three."""
         source, prefix = self.framed(source, prefix)
         usual = self.model_specs[0].output_layer.longest_output(len(source))
-        limit = (
-            options.decode.max_length or max(usual, len(prefix) + 1) + options.decode.extra_length
+        limit = options.decode.max_length or max(
+            max(usual, len(prefix) + 1) + options.decode.extra_length,
+            self.framing.length_ratio * len(source),
         )
         fewest = len(self.framing.opening) + 3, len(prefix) + 1, options.decode.min_length + 1
         limit = max(limit, *fewest)
@@ -290,6 +311,7 @@ class Engine:
 
         Yields each batch's indices in `pairs`, and its result.
         """
+        devices.check_not_forked()
         static_args = StaticArgs(self.model_specs, self.mesh, self.end_id, beam=1)
         pairs = [self.framed(*pair) for pair in pairs]
         widths = [forced_width(max(map(len, pair))) for pair in pairs]

@@ -36,6 +36,19 @@ _XLA_FLAGS = {
     "xla_gpu_shard_autotuning": "false",
 }
 
+_starting_process: int | None = None
+
+
+def check_not_forked() -> None:
+    """Raise an error in a process that was forked after JAX had started, where JAX would hang."""
+    if _starting_process not in (None, os.getpid()):
+        raise UserError(
+            "This process was forked from one that had loaded or trained a model, and JAX cannot "
+            "run in it, because a fork does not copy JAX's threads.\nStart workers with "
+            'multiprocessing.get_context("spawn") and load the model in each, or use threads, '
+            "which can share one model."
+        )
+
 
 def make_mesh(count: int | None = None) -> Mesh:
     """A mesh of `count` devices from all hosts, or of all devices if `count` is None.
@@ -80,6 +93,9 @@ def mesh_of(devices: list[jax.Device]) -> Mesh:
 
 def _start(cpu_devices: int) -> list[jax.Device]:
     """Start JAX with t2t's XLA flags and that many CPU devices, unless the user has set them."""
+    global _starting_process
+    check_not_forked()
+    _starting_process = os.getpid()
     flags = os.environ.get("XLA_FLAGS", "")
     missing = [f"--{name}={value}" for name, value in _XLA_FLAGS.items() if name not in flags]
     is_chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "platform_device_count" in flags

@@ -125,6 +125,8 @@ def not_followed(config: dict[str, Any], followed: set[str], never_written: set[
         ids[0] if len(ids) == 1 else -1 for ids in config.get("bad_words_ids", [])
     ]
     followed = followed | {key for key, ids in banned.items() if never_written.issuperset(ids)}
+    if config.get("early_stopping") == "never":
+        followed -= {"early_stopping"}
     return [
         f"{key}={config[key]!s:.40}" for key in _NEUTRAL if key in config and key not in followed
     ]

@@ -12,6 +12,7 @@ import yaml
 from safetensors.numpy import load_file, save_file
 
 import t2t
+from t2t.text import languages
 from tests import toys
 from tests.interop import saved
 from tests.interop.saved import SOURCES, TARGETS
@@ -108,6 +109,23 @@ def test_madlad_starts_from_its_own_id_and_is_asked_with_its_tag(models):
     )
 
 
+def test_only_madlad_s_languages_count_and_a_matching_script_wins(tmp_path):
+    tags = ["Thai", "CA", "Latn", "zh_Latn", "zh", "zh_Hant", "th", "ca", "sh", "sr", "fr_CA", "fr"]
+    model = t2t.load(saved.madlad(tmp_path, [f"<2{tag}>" for tag in tags]))
+    assert [model.metadata.task.choices] == [tuple(tags[3:])]
+    asked = {"Thai": "th", "CA": "ca", "zh-TW": "zh_Hant", "zh-HK": "zh_Hant", "zh-CN": "zh"}
+    asked |= {"Chinese": "zh", "Serbian": "sr", "sr-Latn": "sh", "fr-FR": "fr", "fr-CA": "fr_CA"}
+    for spelling, tag in asked.items():
+        request = model.with_languages(target_lang=spelling).metadata.task.request
+        assert model.tokenizer.pieces[request[-1]] == f"<2{tag}>"
+
+
+def test_m2m_100_s_ns_is_northern_sotho():
+    for spelling in "Northern Sotho", "nso", "ns":
+        assert languages.choose(spelling, ["no", "ns", "st"]) == "ns"
+    assert languages.name("ns") == "Northern Sotho"
+
+
 def test_madlad_s_bytes_are_characters_however_its_tokenizer_was_saved(models):
     folder = models / "madlad"
     expected = t2t.load(folder).metadata.task.tokenizer.encode(["Hund ☃"])
@@ -183,9 +201,54 @@ def test_a_t5_that_summarizes_gets_whole_lines_and_its_published_search(models, 
     search = {"num_beams": 4, "no_repeat_ngram_size": 2, "max_length": 12}
     edit(models / "t5/generation_config.json", **search)
     model = t2t.load(t2t.load(models / "t5").save(tmp_path / "saved")).for_prediction()
-    decode, (inputs,) = model.metadata.decode, model.metadata.task.encode(["Big dog. Red cat."])
+    decode, task = model.metadata.decode, model.metadata.task
+    (inputs,) = task.encode(["Big dog. Red cat."], split=False)
+    assert task.name == "text"
     assert (decode.beam, decode.no_repeat, decode.max_length) == (4, 2, 11)
     assert inputs == model.tokenizer.encode(["two red: Big dog. Red cat."])
+
+
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_a_published_beam_search_ends_and_stops_as_in_transformers(models, early_stopping):
+    def favor_the_end(tensors):
+        tensors["shared.weight"][1] = 1.5 * tensors["shared.weight"][2:12].mean(axis=0)
+        tensors["decoder.final_layer_norm.weight"] *= 3
+
+    folder = models / "t5"
+    edit_tensors(folder, favor_the_end)
+    edit(folder / "config.json", prefix="two red: ", task_specific_params=None)
+    search = {"num_beams": 3, "length_penalty": 2.0, "early_stopping": early_stopping}
+    edit(folder / "generation_config.json", **search, max_length=12, forced_eos_token_id=1)
+    model, lines = t2t.load(folder).for_prediction(), [*SOURCES, *TARGETS]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    batch = tokenizer([f"two red: {line}" for line in lines], padding=True, return_tensors="pt")
+    peer = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    theirs = peer.generate(**batch, suppress_tokens=model.tokenizer.unusable_ids).tolist()
+    sources = [source for (source,) in model.metadata.task.encode(lines)]
+    ours = model.engine.search(sources, model.options(None, None, 1, None))
+    assert [best.tokens for (best,) in ours] == [row[1 : row.index(1)] for row in theirs]
+
+
+def test_an_imported_model_s_translation_may_have_twice_its_source_s_tokens(models):
+    model = t2t.load(models / "t5", target_lang="fr")
+    assert model.engine.request([5] * 120, [], model.options(None, None, 1, None)).limit == 240
+
+
+@pytest.mark.parametrize(
+    ("settings", "asked", "prefix"),
+    [
+        ({}, {"target_lang": "fr"}, "translate English to French:"),
+        ({"task_specific_params": None}, {"target_lang": "de"}, "translate English to German:"),
+        ({}, {"prompt": "two red:", "target_lang": "cs"}, "two red:"),
+    ],
+)
+def test_a_t5_s_prefix_travels_with_its_ctranslate2_folder(models, settings, asked, prefix):
+    pytest.importorskip("ctranslate2")
+    edit(models / "t5/config.json", **settings)
+    folder = t2t.export(t2t.load(models / "t5", **asked), models / "ct2", format="ctranslate2")
+    first = json.loads((folder / "directions.json").read_text())[0]
+    subwords = sentencepiece.SentencePieceProcessor(str(folder / "source.spm"))
+    assert (first["target"], subwords.decode(first["prefix"])) == (asked["target_lang"], prefix)
 
 
 def test_the_start_id_is_the_one_that_transformers_generates_with(models):
@@ -229,11 +292,12 @@ def test_weights_that_change_in_place_are_converted_again(models):
     assert t2t.load(file.parent).score(SOURCES, TARGETS) != before
 
 
-def test_a_pickle_is_not_read_by_a_pytorch_that_it_could_take_over(cli, models, monkeypatch):
+def test_a_pickle_that_is_cut_short_is_refused(cli, models):
     (models / "t5/model.safetensors").unlink()
-    torch.save({}, models / "t5/pytorch_model.bin")
-    monkeypatch.setattr(torch, "__version__", "2.9.1")
-    assert "before 2.10" in cli("translate", models / "t5").err
+    file = models / "t5/pytorch_model.bin"
+    torch.save({"shared.weight": torch.ones(9, 9)}, file, _use_new_zipfile_serialization=False)
+    file.write_bytes(file.read_bytes()[:-4])
+    assert "is damaged" in cli("translate", models / "t5").err
 
 
 def test_an_exported_tokenizer_gives_our_ids_for_text_as_people_type_it(cli, finished_run):

@@ -6,7 +6,7 @@ from typing import Self
 
 from t2t.data.text import normalise
 from t2t.data.tokenizers.numbering import NUMBERING_FILE, NumberedTokenizer, VocabularyFile
-from t2t.data.tokenizers.protocol import WORD_MARK, as_integers, several
+from t2t.data.tokenizers.protocol import WORD_MARK, Framing, as_integers, several
 
 BYTE_LEVEL_FILE = "byte_level.json"
 # How the library spells bytes: a printable one as itself, and the others from U+0100 on.
@@ -14,6 +14,7 @@ _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 _AS_LATIN_1 = {256 + number: byte for number, byte in enumerate(_OTHERS)}
 _CONTINUING = bytes(range(0x80, 0xC0))
+_NO_SPEECH = "<|nospeech|>", "<|nocaptions|>"  # Whisper's releases differ in its name.
 
 
 class ByteLevelTokenizer(NumberedTokenizer):
@@ -31,6 +32,9 @@ class ByteLevelTokenizer(NumberedTokenizer):
         spare = (token for token, piece in enumerate(numbering.pieces) if not piece)
         self.unusable_ids = sorted({self.pad_id, *spare, *numbering.suppressed} - {self.end_id})
         self._silent = {self.pad_id, self.end_id, *numbering.unwritten}
+        self._no_speech_id = next(
+            (token for token in numbering.suppressed if numbering.pieces[token] in _NO_SPEECH), None
+        )
 
     @classmethod
     def of(cls, saved: bytes, numbering: VocabularyFile) -> Self:
@@ -40,6 +44,9 @@ class ByteLevelTokenizer(NumberedTokenizer):
     def pieces(self) -> list[str]:  # type: ignore[override]
         """Each token as SentencePiece would spell it, by which words are found."""
         return list(map(_spelled, self.numbering.pieces))
+
+    def framing(self, source_lang: str, target_lang: str) -> Framing:
+        return super().framing(source_lang, target_lang)._replace(no_speech_id=self._no_speech_id)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         texts = several(texts)

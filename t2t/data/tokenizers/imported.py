@@ -11,7 +11,7 @@ import sentencepiece
 from t2t.config.spec import InputLayer
 from t2t.data.text import normalise
 from t2t.data.tokenizers.numbering import NUMBERING_FILE, NumberedTokenizer, VocabularyFile
-from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, as_integers, several
+from t2t.data.tokenizers.protocol import WORD_MARK, Framing, Tokenizer, as_integers, several
 from t2t.data.tokenizers.subword import encode_each
 from t2t.text import languages
 
@@ -82,6 +82,10 @@ class ImportedTokenizer(NumberedTokenizer):
                 return self._tokens_of(prefix)
         prompt = self.numbering.prompt.replace("{source}", languages.name(source_lang))
         return self._tokens_of(prompt.replace("{target}", languages.name(target_lang)))
+
+    def framing(self, source_lang: str, target_lang: str) -> Framing:
+        """Its subwords may favor one language: T5 needs half as many again for French."""
+        return super().framing(source_lang, target_lang)._replace(length_ratio=2)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Every second part is an added token.

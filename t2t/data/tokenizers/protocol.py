@@ -27,16 +27,20 @@ def as_integers(ids: Sequence[int]) -> list[int]:
 
 
 class Framing(NamedTuple):
-    """The special tokens that a pretrained model expects, besides a source's task prefix."""
+    """What a search must know of a pretrained model, besides a source's task prefix."""
 
     closing: tuple[int, ...] = ()
-    """They follow a source's end token."""
+    """The special tokens that follow a source's end token."""
     opening: tuple[int, ...] = ()
     """Every target begins with them. A search is forced to, and leaves them out of its result."""
     language_ids: tuple[int, ...] = ()
     """The tokens among which the model chooses at `DETECTED`."""
     not_first: tuple[int, ...] = ()
     """The tokens that may not come straight after the opening."""
+    no_speech_id: int | None = None
+    """The token that Whisper predicts in place of its opening if it hears no speech."""
+    length_ratio: int = 0
+    """An output may always have this many times its source's tokens."""
 
 
 class Tokenizer(Protocol):
