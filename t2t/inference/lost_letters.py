@@ -8,15 +8,13 @@ which by scoring the translation with each in lower case.
 import functools
 from collections import Counter
 from collections.abc import Iterable
-from itertools import groupby
 
 import regex
 
-from t2t.data.tokenizers.pieces import starts_word
-from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.data.tokenizers.pieces import HOLE, decode_with_holes
+from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.text import languages
 
-HOLE = "\ufffd"
 _WORD_WITH_HOLES = regex.compile(rf"\p{{L}}*+{HOLE}[\p{{L}}{HOLE}]*")
 _MOST_GUESSES = 3
 # T5's languages share one vocabulary, and its scores alone would put a French letter in German.
@@ -27,12 +25,7 @@ def decode(tokenizer: Tokenizer, tokens: list[int], known_texts: Iterable[str]) 
     """The text of the tokens, with `HOLE` for each unknown letter that `known_texts` lack."""
     if tokenizer.unknown_id not in tokens:
         return tokenizer.decode(tokens)
-    text = ""
-    for is_unknown, group in groupby(tokens, lambda token: token == tokenizer.unknown_id):
-        run = list(group)
-        before = " " if not is_unknown and starts_word(tokenizer, run[0]) else ""
-        after = " " if tokenizer.pieces[run[-1]] == WORD_MARK else ""
-        text += HOLE if is_unknown else before + tokenizer.decode(run) + after
+    text = decode_with_holes(tokenizer, tokens)
     words = regex.findall(r"\p{L}+", " ".join(known_texts))
     return " ".join(_WORD_WITH_HOLES.sub(lambda word: _filled(word[0], words), text).split())
 

@@ -20,11 +20,28 @@ def model_of(tokenizer: Tokenizer) -> bytes:
     assert isinstance(tokenizer, SentencePieceTokenizer | ImportedTokenizer)
     model = ModelProto.FromString(tokenizer.model)
     if model.normalizer_spec.precompiled_charsmap:  # An imported model's NFKC does all of this.
-        return tokenizer.model
-    escapes_marks = not isinstance(tokenizer, ImportedTokenizer)
-    model.normalizer_spec.name = "user_defined"
-    model.normalizer_spec.precompiled_charsmap = _compiled_rules(escapes_marks)
+        _keep_added_characters(model)
+    else:
+        escapes_marks = not isinstance(tokenizer, ImportedTokenizer)
+        model.normalizer_spec.name = "user_defined"
+        model.normalizer_spec.precompiled_charsmap = _compiled_rules(escapes_marks)
     return model.SerializeToString()
+
+
+def _keep_added_characters(model: ModelProto) -> None:
+    """Remove the rules that rewrite a character which fine-tuning added, such as a joiner.
+
+    SentencePiece exempts a user-defined piece from its rules, but transformers does not.
+    """
+    normalizer = sentencepiece.SentencePieceNormalizer(model_proto=model.SerializeToString())
+    added = [x for x in model.pieces if x.type == x.USER_DEFINED and len(x.piece) == 1]
+    if not added:
+        return
+    characters = {entry.piece for entry in added}
+    rules = {text: normal for text, normal in normalizer.Decompile() if text[0] not in characters}
+    model.normalizer_spec.precompiled_charsmap = _compile(rules)
+    for entry in added:
+        entry.type = entry.NORMAL
 
 
 @functools.cache
@@ -36,6 +53,10 @@ def _compiled_rules(escapes_marks: bool) -> bytes:
             rules[character] = " "
         elif not unicodedata.is_normalized("NFD", character):
             rules |= {text: _composed(text) for text in _spellings(character)}
+    return _compile(rules)
+
+
+def _compile(rules: dict[str, str]) -> bytes:
     lines = (f"{_hex(text)}\t{_hex(normal)}\n" for text, normal in rules.items() if text != normal)
     with tempfile.TemporaryDirectory() as folder:
         (table := Path(folder, "rules.tsv")).write_text("".join(lines))

@@ -2,8 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import groupby
 
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+
+HOLE = "\ufffd"
+"""It stands in a text where a model has written its unknown token."""
 
 
 def starts_word(tokenizer: Tokenizer, token: int) -> bool:
@@ -25,6 +30,26 @@ def width(tokenizer: Tokenizer, token: int) -> int:
     if token == tokenizer.unknown_id or is_byte(tokenizer, token):
         return int(starts_character(tokenizer, token))
     return len(tokenizer.pieces[token].lstrip(WORD_MARK))
+
+
+def unknown_characters(tokenizer: Tokenizer, characters: Iterable[str]) -> list[str]:
+    """Those of the characters that become the unknown token, each once and in order."""
+    distinct = sorted(set(characters))
+    encoded = zip(distinct, tokenizer.encode(distinct), strict=True)
+    return [character for character, ids in encoded if tokenizer.unknown_id in ids[:-1]]
+
+
+def decode_with_holes(tokenizer: Tokenizer, tokens: list[int]) -> str:
+    """The text of the tokens, with `HOLE` for each run of unknown tokens."""
+    if tokenizer.unknown_id not in tokens:
+        return tokenizer.decode(tokens)
+    text = ""
+    for is_unknown, group in groupby(tokens, lambda token: token == tokenizer.unknown_id):
+        run = list(group)
+        before = " " if not is_unknown and starts_word(tokenizer, run[0]) else ""
+        after = " " if tokenizer.pieces[run[-1]] == WORD_MARK else ""
+        text += HOLE if is_unknown else before + tokenizer.decode(run) + after
+    return " ".join(text.split())
 
 
 def spellings(new: Tokenizer, old: Tokenizer) -> list[list[int]]:

@@ -10,7 +10,7 @@ from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, Role, role_of
 from t2t.config.plugin import Plugin
 from t2t.data.splits import Splits
 from t2t.data.tokenizers.imported import ImportedTokenizer
-from t2t.data.tokenizers.pieces import spellings
+from t2t.data.tokenizers.pieces import spellings, unknown_characters
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.trimming import trimmed
 from t2t.distributed import multihost
@@ -117,21 +117,40 @@ def with_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) 
     for source, target in text.kept_pairs():
         sources.update(source)
         targets.update(target)
-    extended = tokenizer.with_characters(
-        *(filter(_IS_WRITTEN.match, x) for x in (sources, targets))
-    )
-    if extended is tokenizer:
-        return tokenizer
-    signs = sorted(set(extended.pieces).difference(tokenizer.pieces))
-    listed = " ".join(signs[:_MOST_LISTED]) + (" ..." if signs[_MOST_LISTED:] else "")
+    sources, targets = (set(filter(_IS_WRITTEN.match, side)) for side in (sources, targets))
     if config.adapt.freezes or config.train.freeze_embeddings or config.distill.distributions:
-        warn(
-            f"The vocabulary lacks {len(signs):,} characters of the corpus: {listed}\nFrozen "
-            "embeddings, or a teacher's, cannot gain them. Plain fine-tuning adds them."
-        )
+        _check_frozen_vocabulary(tokenizer, sources, targets, text)
         return tokenizer
-    notice(f"Added {len(signs):,} characters of the corpus to the vocabulary: {listed}")
+    extended = tokenizer.with_characters(sources, targets)
+    if extended is not tokenizer:
+        signs = sorted(set(extended.pieces).difference(tokenizer.pieces))
+        notice(f"Added {len(signs):,} characters of the corpus to the vocabulary: {_listed(signs)}")
     return extended
+
+
+def _check_frozen_vocabulary(
+    tokenizer: Tokenizer, sources: set[str], targets: set[str], text: Splits
+) -> None:
+    """Refuse targets that would teach the model to write its unknown token."""
+    if unwritable := unknown_characters(tokenizer, targets):
+        lacking = set(unwritable)
+        count = sum(not lacking.isdisjoint(target) for _, target in text.kept_pairs())
+        raise UserError(
+            f"The model cannot write these characters, which {count:,} of the training targets "
+            f"have: {_listed(unwritable)}\nLoRA, adapters, frozen embeddings and a teacher's "
+            "distributions all keep the vocabulary as it is. Fine-tune the whole model instead "
+            "(adapt.method=full), which adds the characters; that run can then be adapted or be "
+            "a teacher. Or replace the characters in the corpus."
+        )
+    if unreadable := unknown_characters(tokenizer.source, sources):
+        warn(
+            f"The model reads these characters of the sources as its unknown token: "
+            f"{_listed(unreadable)}\nFine-tuning the whole model would add them."
+        )
+
+
+def _listed(signs: list[str]) -> str:
+    return " ".join(signs[:_MOST_LISTED]) + (" ..." if signs[_MOST_LISTED:] else "")
 
 
 def trimmed_if_asked(tokenizer: Tokenizer, config: Config, text: Splits) -> Tokenizer:
