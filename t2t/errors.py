@@ -10,6 +10,29 @@ class UserError(Exception):
     """Something that the user can mend. The message says what is wrong, where, and what to do."""
 
 
+class UnreadableFile(UserError):
+    """A line of the input is the path of a media file that cannot be read."""
+
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class IncompleteOutputs(UserError):
+    """Some media files could not be read, and the others were.
+
+    `outputs` has a line for each file, and it is empty for each of the `failures`.
+    """
+
+    def __init__(self, outputs: list[str], failures: list[UnreadableFile]) -> None:
+        super().__init__(outputs, failures)
+        self.outputs, self.failures = outputs, failures
+
+    def __str__(self) -> str:
+        summary = f"{len(self.failures):,} of {len(self.outputs):,} files could not be read."
+        return "\n".join([f"{summary} Their outputs are empty.", *map(str, self.failures)])
+
+
 class Stopped(SystemExit):
     """A signal ended the work in good order. The status is the shell's: 128 plus the signal."""
 

@@ -17,6 +17,7 @@ from t2t.cli.arguments import (
     To,
     file_option,
 )
+from t2t.errors import IncompleteOutputs, UnreadableFile
 
 
 def predict(
@@ -42,6 +43,10 @@ def predict(
             "--truncate", help="Read only the beginning of a text that is too long for the model."
         ),
     ] = False,
+    raw: Annotated[
+        bool,
+        Option("--raw", help="Run the model alone, even on characters that its vocabulary lacks."),
+    ] = False,
     encoding: Encoding = None,
 ) -> None:
     """Run a model on each line, for a label, a tree, a transcript, a summary or a translation.
@@ -57,6 +62,16 @@ def predict(
     predictor.predict_lines([""])  # Fails now if a language is yet to be chosen.
     task = predictor.for_prediction().metadata.task
     how = "Predicting", "paths" if task.reads_files else "text", lines.without_ending
+    answered: list[str] = []
+    failures: list[UnreadableFile] = []
     with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, texts in portions:
-            write(predictor.predict_lines(texts, first=first, truncate=truncate))
+            try:
+                answers = predictor.predict_lines(texts, raw=raw, first=first, truncate=truncate)
+            except IncompleteOutputs as error:
+                answers = error.outputs
+                failures += error.failures
+            write(answers)
+            answered += answers if task.reads_files else []
+    if failures:  # Only now, as an error would discard the output file.
+        raise IncompleteOutputs(answered, failures)

@@ -21,7 +21,7 @@ from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import laid_out, transposed
 from t2t.distributed import devices, sharding
-from t2t.errors import UserError
+from t2t.errors import IncompleteOutputs, UnreadableFile, UserError
 from t2t.inference import flax_modules
 from t2t.inference import raw as model_alone
 from t2t.inference.glossaries import Terms, glossary_of
@@ -75,7 +75,11 @@ class Predictor:
 
         For a model of speech, images or video, each line is the path of a file. `split` and `raw`
         are as for `translate`. A text that is too long for a model that does not translate is an
-        error, and with `truncate` it is cut off, with a warning.
+        error, and with `truncate` it is cut off, with a warning. A character that such a model
+        cannot read is an error too, unless `raw` is true.
+
+        If some files cannot be read, the others still are. The error that lists them has all the
+        outputs as `outputs`, with an empty one for each of its `failures`.
         """
         lines = self._lines(lines, "lines")
         with progress("Predicting", len(lines)) as show:
@@ -227,6 +231,7 @@ class Predictor:
     def with_module(self, module: Transformer) -> Self:
         """A model like this one, but with the weights that `module` has now."""
         self._refuse_an_ensemble()
+        devices.check_not_forked()
         model = flax_modules.model_of(module, self.metadata)
         precision = "fp32" if self.engine.model_specs[0].dtype == np.float32 else "bf16"
         return type(self)(*model, self.engine.mesh, precision)
@@ -299,25 +304,44 @@ class Predictor:
             return model.predict_lines(lines, split, raw, first, show, truncate)
         task, options = self.metadata.task, self.options(None, None, 1, None)
         if isinstance(task, TextToText):
-            split = not truncate  # It has no sentences, and cuts only what it may not split.
+            task.check_input(list(map(task.tidy, lines)), first, truncate, raw)
+            split = False  # It has no sentences.
         elif truncate:
             raise UserError(f"Only summaries and prompts are truncated. This is for {task.name}.")
         if isinstance(task, Translation) and not raw:
             results = self.translator(options, split=split).lines(lines, None, first, show)
             return [candidates[0].text for candidates in results]
         answers: list[str] = []
+        failures: list[UnreadableFile] = []
 
-        def show_more(more: int) -> None:
-            show(len(answers) + more)
+        def answer(portion: list[str]) -> list[str]:
+            done = len(answers)
+            if not isinstance(task, GenerationTask):
+                probabilities = self.classify_lines(portion, first + done)
+                return list(map(Classification.likeliest, probabilities))
+            results = model_alone.search(
+                self.engine,
+                task,
+                portion,
+                options,
+                split,
+                first=first + done,
+                show=lambda more: show(done + more),
+            )
+            return [candidates[0].text for candidates in results]
 
-        for done, portion in self._portions(lines):
-            if isinstance(task, GenerationTask):
-                results = model_alone.search(
-                    self.engine, task, portion, options, split, first=first + done, show=show_more
-                )
-                answers += [candidates[0].text for candidates in results]
-            else:
-                answers += map(Classification.likeliest, self.classify_lines(portion, first + done))
+        for _, portion in self._portions(lines):
+            while portion:
+                try:
+                    answers += answer(portion)
+                    break
+                except UnreadableFile as failure:
+                    place = failure.line - first - len(answers)
+                    answers += [*answer(portion[:place]), ""]
+                    failures.append(failure.with_traceback(None))
+                    portion = portion[place + 1 :]
+        if failures:
+            raise IncompleteOutputs(answers, failures)
         return answers
 
     def classify_lines(self, lines: list[str], first: int = 1) -> list[dict[str, float]]:
@@ -367,6 +391,7 @@ class Predictor:
         return weights
 
     def weights_of_members(self) -> list[Parameters]:
+        devices.check_not_forked()
         if self._unrounded is not None and not self.engine.weights[1:]:
             return [jax.device_get(self._unrounded)]  # The engine's have been rounded to bf16.
         return [transposed(weights) for weights in jax.device_get(self.engine.weights)]

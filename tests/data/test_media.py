@@ -112,6 +112,7 @@ def test_an_undecodable_file_is_named(tmp_path, kind, content):
 
 def test_a_missing_library_names_the_command_that_installs_it(monkeypatch):
     monkeypatch.delitem(sys.modules, "t2t.tasks.media.audio")
+    monkeypatch.delitem(sys.modules, "t2t.tasks.media.sound")
     monkeypatch.setitem(sys.modules, "soundfile", None)
     with pytest.raises(UserError, match=r'pip install "\.\[media\]"'):
         read("a.wav", "audio")

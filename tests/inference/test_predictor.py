@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -36,6 +37,41 @@ def test_a_very_long_line_is_translated_in_parts_with_a_notice(model, capsys):
     assert (before, after) == ("rot", "Katze")
     assert long.count("Hund") >= 200
     assert "the first being line 2" in capsys.readouterr().err
+
+
+class DataFrame(list):
+    """As in pandas, iterating over it gives the names of its columns."""
+
+    columns = ("en",)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (DataFrame(["en"]), "not a table"),
+        ({"en": ["red dog"]}, "not a dictionary"),
+        ({"red dog", "cat"}, "not a set"),
+        (["red dog", float("nan")], "number 2 is nan"),
+    ],
+)
+def test_what_is_not_a_list_of_sentences_is_refused_with_its_cause(model, lines, cause):
+    with pytest.raises(t2t.UserError, match=cause):
+        model.translate(lines)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_told_to_use_spawn_and_does_not_hang(model, finished_run):
+    def child():
+        calls = model.translate, lambda x: model.score(x, x), lambda _: t2t.load(finished_run)
+        for call in calls:
+            with pytest.raises(t2t.UserError, match="spawn"):
+                call(["red dog"])
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(30)
+    process.kill()
+    assert process.exitcode == 0
 
 
 def test_cutting_a_line_loses_no_word(model):

@@ -40,6 +40,32 @@ def test_a_long_recording_is_cut_in_its_pauses_and_loses_no_sample(tmp_path, sec
     assert not any(each[:100].any() for each in stretches)
 
 
+def windows_of(path):
+    with path.open("rb") as file:
+        return whisper_audio.windows(file, MEDIA)
+
+
+def test_a_channel_that_is_inverted_does_not_cancel_the_other(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.stack([noise(1), -noise(1)], axis=1), 16_000, "FLOAT")
+    (window,) = windows_of(tmp_path / "a.wav")
+    np.testing.assert_allclose(window, whisper_audio.log_mel(noise(1), MEDIA), atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
+def test_m4a_and_webm_are_read(tmp_path, name, codec):
+    av = pytest.importorskip("av")
+    tone = np.float32(np.sin(np.arange(48_000) * 2 * np.pi * 1000 / 48_000) / 4)
+    with av.open(tmp_path / name, "w") as container:
+        track = container.add_stream(codec, rate=48_000, layout="stereo")
+        frame = av.AudioFrame.from_ndarray(np.stack([tone, tone]), "fltp", "stereo")
+        frame.rate = 48_000
+        container.mux([*track.encode(frame), *track.encode(None)])
+    (window,) = windows_of(tmp_path / name)
+    expected = whisper_audio.log_mel(tone[::3], MEDIA)
+    is_tone = expected[5:45] > expected.max() - 0.2
+    np.testing.assert_allclose(window[5:45][is_tone], expected[5:45][is_tone], atol=0.05)
+
+
 @pytest.fixture(scope="module")
 def published():
     return Path(downloaded("openai/whisper-tiny"))
@@ -110,6 +136,21 @@ def test_a_recording_of_several_windows_is_transcribed_to_its_end(published, dig
     soundfile.write(tmp_path / "hiss.wav", noise(3) / 1000, 16_000)
     hiss = cli("predict", published, stdin=b"hiss.wav")
     assert hiss.out == "\n" and "is silent" in hiss.err
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_noise_gives_an_empty_line_and_a_bad_recording_loses_no_other(
+    published, digits, tmp_path, cli
+):
+    soundfile.write(tmp_path / "noise.wav", 6 * noise(30), 16_000)
+    (tmp_path / "bad.wav").write_text("Not found")
+    paths = "\n".join(["bad.wav", digits[1], "noise.wav", "gone.wav", digits[9]]).encode()
+    result = cli("predict", published, "--from", "en", "--output", "out.txt", stdin=paths)
+    lines = (tmp_path / "out.txt").read_text().splitlines()
+    assert list(map(bool, lines)) == [False, True, False, False, True]
+    assert result.status == 2 and "noise.wav has no speech" in result.err
+    assert "Line 1: bad.wav" in result.err and "Line 4: gone.wav" in result.err
 
 
 @pytest.mark.slow

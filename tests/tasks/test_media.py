@@ -58,6 +58,17 @@ def test_tones_are_transcribed_by_eval_and_by_predict(speech, cli, tmp_path):
     assert counted == count_parameters(t2t.load(model).metadata.spec())
 
 
+def test_a_bad_recording_is_listed_and_the_others_are_transcribed(speech, cli, tmp_path):
+    name, text = (speech / "valid.csv").read_text().splitlines()[1].split(",")
+    paths = ["gone.wav", str(speech / name), "gone.wav", str(speech / name)]
+    result = cli("predict", speech / "run", "--output", "out", stdin="\n".join(paths).encode())
+    assert (tmp_path / "out").read_text() == f"\n{text}\n" * 2 and result.status == 2
+    assert "Line 1: gone.wav" in result.err and "Line 3: gone.wav" in result.err
+    with pytest.raises(t2t.UserError, match="2 of 4 files") as raised:
+        t2t.load(speech / "run").predict(paths)
+    assert raised.value.outputs == ["", text] * 2
+
+
 @pytest.mark.parametrize("split", ["train", "valid"])
 @pytest.mark.parametrize("fault, cause", [("missing", "is missing"), ("cut", "cannot be read")])
 def test_a_bad_file_is_named_with_its_line_before_training(

@@ -4,11 +4,11 @@ from typing import BinaryIO
 
 import kaldi_native_fbank
 import numpy as np
-import soundfile
 from scipy.signal import resample_poly
 
 from t2t.config import MediaConfig
 from t2t.tasks.media import limits
+from t2t.tasks.media.sound import open_sound
 
 _FRAMES_A_SECOND = 100
 _RANGE = 14  # In nats, about 60 dB. What is quieter than that is noise, and depends on the codec.
@@ -16,14 +16,14 @@ _RANGE = 14  # In nats, about 60 dB. What is quieter than that is noise, and dep
 
 def read(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
     seconds = most * media.subsampling / _FRAMES_A_SECOND
-    with soundfile.SoundFile(file) as sound:
-        rate = sound.samplerate
-        channels = sound.read(int(seconds * rate) + 1, "float32", always_2d=True)
-    if len(channels) > seconds * rate:
+    with open_sound(file) as sound:
+        rate = sound.rate
+        samples = sound.read(int(seconds * rate) + 1)
+    if len(samples) > seconds * rate:
         raise limits.too_long(seconds)
-    if not len(channels) or not np.isfinite(channels).all():
-        raise ValueError("it has no samples, or some that are not numbers")
-    frames = log_mel(resample_poly(channels.mean(axis=1), media.sample_rate, rate), media)
+    if not len(samples):
+        raise ValueError("it has no samples")
+    frames = log_mel(resample_poly(samples, media.sample_rate, rate), media)
     frames = np.maximum(frames, frames.max() - _RANGE)
     frames = (frames - frames.mean()) / (frames.std() + 1e-3)  # So loudness does not matter.
     whole = np.pad(frames, [(0, -len(frames) % media.subsampling), (0, 0)], "edge")

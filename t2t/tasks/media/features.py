@@ -15,7 +15,7 @@ from t2t.config import MediaConfig
 from t2t.config.spec import InputLayer
 from t2t.data.tokenizers.pair import TokenizerPair
 from t2t.data.tokenizers.protocol import Tokenizer
-from t2t.errors import UserError, needs_extra
+from t2t.errors import UnreadableFile, UserError, needs_extra
 from t2t.tasks.media.limits import OverLimit
 
 FEATURES_FILE = "features.json"
@@ -36,7 +36,8 @@ def listed_in(table: Path | None, lines: Sequence[int], paths: Sequence[str]) ->
         if table and table.is_dir():
             raise
         place = f"{table}, line" if table else "Line"
-        raise UserError(f"{place} {lines[paths.index(error.path)]:,}: {error}") from error
+        line = lines[paths.index(error.path)]
+        raise UnreadableFile(f"{place} {line:,}: {error}", line) from error
 
 
 def library(kind: str | None) -> ModuleType:

@@ -97,14 +97,12 @@ class MediaToText(MediaTask, GenerationTask):
         reader = self.tokenizer.source
         assert isinstance(reader, Features)
         with listed_in(None, range(first, first + len(lines)), lines):
-            inputs = list(map(reader.windows, lines))
-        for path, windows in zip(lines, inputs, strict=True):
-            if path and not windows:
-                warn(f"{path} is silent, so its line is empty.")
-        return inputs
+            return list(map(reader.windows, lines))
 
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
-        return sentences.join(map(self.tokenizer.decode, outputs))
+        if line and self.media.has_windows and not any(outputs):
+            warn(f"{line} {'has no speech' if outputs else 'is silent'}, so its line is empty.")
+        return sentences.join(self.tokenizer.decode(tokens) for tokens in outputs if tokens)
 
 
 class Transcription(MediaToText):

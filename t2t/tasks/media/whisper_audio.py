@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
-import soundfile
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal
 
 from t2t.config import MediaConfig
 from t2t.tasks.media import limits
+from t2t.tasks.media.sound import open_sound
 
 _RATE, _FRAME, _HOP = 16_000, 400, 160
 _RANGE = 8  # In powers of ten. What is quieter than that below the loudest counts as that quiet.
@@ -59,15 +59,14 @@ def _seconds(media: MediaConfig) -> float:
 
 def _stretches(file: BinaryIO, seconds: float) -> Iterator[np.ndarray]:
     """Cut a recording in its pauses, into stretches of up to `seconds` at Whisper's rate."""
-    with soundfile.SoundFile(file) as sound:
-        rate, most = sound.samplerate, int(seconds * sound.samplerate)
+    with open_sound(file) as sound:
+        rate, most = sound.rate, int(seconds * sound.rate)
         samples, is_first = np.zeros(0, np.float32), True
         while True:
             # It reads half a window ahead, so that the last stretch is never a mere scrap.
-            more = sound.read(most * 3 // 2 - len(samples), "float32", always_2d=True).mean(axis=1)
-            samples = np.concatenate([samples, more])
-            if (is_first and not len(samples)) or not np.isfinite(more).all():
-                raise ValueError("it has no samples, or some that are not numbers")
+            samples = np.concatenate([samples, sound.read(most * 3 // 2 - len(samples))])
+            if is_first and not len(samples):
+                raise ValueError("it has no samples")
             if not len(samples):
                 return
             cut = len(samples) if len(samples) <= most else _pause(samples, most, rate)
