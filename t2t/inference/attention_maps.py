@@ -1,17 +1,22 @@
 """From attention between tokens to attention between words, for people to look at."""
 
+import bisect
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from t2t.data.tokenizers.pieces import starts_character, starts_word
 from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.inference.alignment import Span, TextPair
+from t2t.text.marks import ATOM
 from t2t.text.sentences import UNSPACED
 
 LONGEST = 128  # Tokens of a side.
-_START, _END, _UNKNOWN = "⟨start⟩", "⟨end⟩", "⟨?⟩"
+_START, _END, _UNKNOWN, _TASK = "⟨start⟩", "⟨end⟩", "⟨?⟩", "⟨task⟩"
 
 
 class AttentionMap(NamedTuple):
@@ -24,14 +29,55 @@ class AttentionMap(NamedTuple):
 def maps_of(
     tokenizer: Tokenizer, source: list[int], target: list[int], weights: Mapping[str, np.ndarray]
 ) -> dict[str, AttentionMap]:
-    """Both sides have their end token. A decoder's query is named for the word that it writes."""
-    read = [*_words(tokenizer.source, source[:-1]), (_END, 1)]
-    words = _words(tokenizer, target[:-1])
+    """The maps with the tokens' own spellings. Both sides have their end token."""
+    return _maps(_words(tokenizer.source, source[:-1]), _words(tokenizer, target[:-1]), weights)
+
+
+def maps_of_texts(
+    pair: TextPair,
+    labels: tuple[Mapping[str, str], Mapping[str, str]],
+    weights: Mapping[str, np.ndarray],
+) -> dict[str, AttentionMap]:
+    """The maps with the texts' words, even those that the vocabulary cannot spell.
+
+    `labels` has, for each side, what to show in place of some words or phrases.
+    """
+    source, target = map(_labeled_words, pair.texts, pair.spans, labels)
+    if prefix_length := len(pair.tokens[0]) - 1 - len(pair.spans[0]):
+        source.insert(0, (_TASK, prefix_length))
+    return _maps(source, target, weights)
+
+
+def _maps(
+    source: list[tuple[str, int]], words: list[tuple[str, int]], weights: Mapping[str, np.ndarray]
+) -> dict[str, AttentionMap]:
+    """A decoder's query is named for the word that it writes."""
+    read = [*source, (_END, 1)]
     written, shifted = [*words, (_END, 1)], [(_START, 1), *words]
     sides = {"encoder": (read, read), "decoder": (written, shifted), "cross": (written, read)}
     return {
         kind: _merged(weights[kind], *queries_and_keys) for kind, queries_and_keys in sides.items()
     }
+
+
+def _labeled_words(
+    text: str, spans: list[Span], labels: Mapping[str, str]
+) -> list[tuple[str, int]]:
+    """Each word's label with its number of tokens. Words that share a token are joined."""
+    ends = {atom.end() for atom in ATOM.finditer(text)}
+    phrases = sorted(filter(None, labels), key=len, reverse=True)
+    starts, shown, place = [], [], 0
+    while atom := ATOM.match(text, place):
+        here = (each for each in phrases if text.startswith(each, place))
+        word = next((each for each in here if place + len(each) in ends), atom[0])
+        starts.append(place)
+        shown.append(labels.get(word, word))
+        place += len(word)
+    counts = Counter(bisect.bisect_right(starts, start) - 1 for start, _ in spans)
+    return [
+        ("".join(shown[first:following]).strip(), counts[first])
+        for first, following in pairwise([*counts, len(shown)])
+    ]
 
 
 def _words(tokenizer: Tokenizer, tokens: list[int]) -> list[tuple[str, int]]:

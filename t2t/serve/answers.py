@@ -1,6 +1,5 @@
 """The answer to each kind of request. It knows nothing of HTTP but status codes."""
 
-import asyncio
 import base64
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from t2t.errors import UserError
-from t2t.inference import attention_maps, glossaries, translator
+from t2t.inference import alignment, attention_maps, glossaries, translator
 from t2t.inference.pipeline import Pipeline
 from t2t.inference.translated import Translated
-from t2t.serve import codes, protocol
+from t2t.serve import alternatives, codes, protocol, text_work, uploads
 from t2t.serve.batcher import Batcher
 from t2t.serve.directions import Direction, Directions
 from t2t.serve.downloads import Downloads
@@ -78,25 +77,21 @@ class Answers:
     async def translate_file(self, question: protocol.FileRequest) -> dict[str, Any]:
         """Translate a document's text, and leave all else in it as it was."""
         name = PurePath(question.name.replace("\\", "/")).name
-        format = documents.format_of(name, question.format or None)
+        format, size = question.format or uploads.format_of(name), len(question.file)
 
         def read(task: Translation | None) -> tuple[Document, str]:
-            try:
-                return translator.parse(question.file, name, format, question.encoding, task)
-            except UserError as error:
-                if not isinstance(error.__cause__, UnicodeError):
-                    raise
-                raise UserError(f"{str(error).splitlines()[0]} Save it as UTF-8.") from error
+            data = uploads.to_utf_8(question.file, name, question.encoding)
+            return translator.parse(data, name, format, None, task)
 
         self._check_languages(question)
-        direction, detection = await asyncio.to_thread(
-            self._direction, question, lambda: read(None)[0]
+        direction, detection = await text_work.run(
+            size, partial(self._direction, question, lambda: read(None)[0])
         )
-        document, byte_order_mark = await asyncio.to_thread(read, direction.task)
+        document, byte_order_mark = await text_work.run(size, partial(read, direction.task))
         sources = [segment.source for segment in document.segments]
         results = await _translations(direction, question, sources, 1)
         best = [ranked[0] for ranked in results]
-        text, warnings = await asyncio.to_thread(translator.filled, document, best)
+        text, warnings = await text_work.run(size, partial(translator.filled, document, best))
         path, (_, target) = PurePath(name), self.directions.codes_of(direction)
         token = self.downloads.add(f"{path.stem}.{target}{path.suffix}", byte_order_mark + text)
         address = {"translatedFileUrl": f"download_file/{token}"}
@@ -109,32 +104,24 @@ class Answers:
         direction, _ = self._direction(question, read)
         wanted = min(1 + question.alternatives, direction.service.beam)
         (ranked,) = await _translations(direction, question, [question.q], wanted)
-        versions = [translated.by_sentence() for translated in ranked]
-        parts: list[Any] = [versions[0][0]]
-        for number in range(len(ranked[0].drafts)):
-            choices: dict[str, dict[str, str]] = {}
-            for translated, texts in zip(ranked, versions, strict=True):
-                draft, text = translated.drafts[number], texts[2 * number + 1]
-                choices.setdefault(
-                    text, {"text": text, "read": draft.sentence.shown, "written": draft.text}
-                )
-            parts += [list(choices.values()), versions[0][2 * number + 2]]
+        split = partial(alternatives.split_by_sentence, question.q, ranked)
         source, _ = self.directions.codes_of(direction)
-        return {"parts": parts, "source": source, "warning": ranked[0].warning}
+        return {"parts": await text_work.run(len(question.q), split), "source": source}
 
     async def attention(self, question: protocol.AttentionRequest) -> dict[str, Any]:
         """The attention maps for a sentence and its translation, with each weight as a byte."""
         self._check_languages(question)
         direction = self.directions.between(question.source, question.target)[0]
-        tokenizer = direction.task.tokenizer
-        source = [*direction.task.request, *tokenizer.source.encode([question.q])[0]]
-        (target,) = tokenizer.encode([question.translation])
-        if max(len(source), len(target)) > (most := direction.service.most_attended):
-            raise HTTPError(413, f"Attention is shown for sentences of up to {most} subwords.")
-        weights = await direction.service.attention(direction.task, source, target)
+        task, read, written = direction.task, question.read, question.written
+        pair = alignment.TextPair.of(task, read.text, written.text)
+        if max(map(len, pair.tokens)) > (most := direction.service.most_attended):
+            cause = f"Attention is shown for sentences of up to {most} subwords."
+            raise HTTPError(413, f"This sentence is too long to draw. {cause}")
+        weights = await direction.service.attention(task, *pair.tokens)
+        maps = attention_maps.maps_of_texts(pair, (read.labels, written.labels), weights)
         return {
             kind: each._asdict() | {"shape": each.weights.shape, "weights": _bytes(each.weights)}
-            for kind, each in attention_maps.maps_of(tokenizer, source, target, weights).items()
+            for kind, each in maps.items()
         }
 
     async def predict(self, question: protocol.PredictRequest) -> dict[str, Any]:

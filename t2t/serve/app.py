@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,8 +20,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from t2t import __version__
 from t2t.errors import UserError
-from t2t.serve import protocol
+from t2t.serve import protocol, uploads
 from t2t.serve.answers import Answers
+from t2t.serve.downloads import SHUTTING_DOWN
 from t2t.serve.monitoring import Metrics
 from t2t.serve.protocol import HTTPError
 from t2t.serve.request_parser import FORM, JSON, MULTIPART, RequestParser
@@ -32,11 +34,11 @@ _ONLY_ITSELF = {"Content-Security-Policy": "default-src 'self'; img-src data:"}
 _REFUSALS: dict[int | str, Any] = {
     status: {"model": protocol.Error, "description": cause}
     for status, cause in {
-        400: "A malformed body, a wrong type or an unknown language.",
-        403: "The api_key is missing or wrong.",
+        400: "A malformed body, a wrong type, an unknown language or a missing api_key.",
+        403: "The api_key is wrong.",
         413: "The body or the text is over its limit.",
         429: "The queue is full. Retry-After gives the seconds to wait.",
-        503: "The model is being compiled.",
+        503: "The model is being compiled, or a shutdown would lose the translated file.",
     }.items()
 }
 
@@ -61,8 +63,11 @@ def make_app(answers: Answers, request_parser: RequestParser, origins: Sequence[
     def post(work: Callable[[Any], Awaitable[Any]], asked: Any, answered: Any = None) -> None:
         async def route(request: Request) -> Response:
             question = await request_parser.read(request, asked)
+            interruptions = [partial(_raise_on_disconnect, request)]
+            if asked is protocol.FileRequest:
+                interruptions.append(partial(_raise_on_shutdown, answers.downloads.closed))
             with answers.batcher.admitted():
-                answer = await _while_connected(request, work(question))
+                answer = await _first_of(partial(work, question), *interruptions)
             if asked is protocol.FileRequest:
                 answer["translatedFileUrl"] = f"{request.base_url}{answer['translatedFileUrl']}"
             return JSONResponse(answer)
@@ -114,6 +119,8 @@ def make_app(answers: Answers, request_parser: RequestParser, origins: Sequence[
             language={side: {"code": offer.code, "name": offer.name} for side, offer in sides},
             filesTranslation=bool(offers),
             supportedFilesFormat=list(ENDINGS) if offers else [],
+            fileFormats=uploads.list_formats() if offers else "",
+            fileByteLimit=request_parser.most_file_bytes,
         )
 
     @app.get("/spec", include_in_schema=False)
@@ -171,17 +178,26 @@ def _without_text_in_the_log(app: ASGIApp) -> ASGIApp:
     return guarded
 
 
-async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
-    """Await `work`, but cancel it if the client disconnects."""
-    answer, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+async def _first_of(*calls: Callable[[], Awaitable[Any]]) -> Any:
+    """The result or the error of the call that ends first. The other calls are cancelled."""
+    tasks = [asyncio.ensure_future(call()) for call in calls]
     try:
-        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
-        if not answer.done():
-            raise ClientDisconnect
-        return answer.result()
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
     finally:
-        answer.cancel()
-        gone.cancel()
+        for task in tasks:
+            task.cancel()
+
+
+async def _raise_on_disconnect(request: Request) -> None:
+    await request.receive()  # After the body, the only message is that the client has gone.
+    raise ClientDisconnect
+
+
+async def _raise_on_shutdown(closed: asyncio.Event) -> None:
+    """A file that is finished after the server has stopped listening could not be fetched."""
+    await closed.wait()
+    raise HTTPError(503, SHUTTING_DOWN)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -81,7 +81,7 @@ class FileRequest(BetweenLanguages):
     file: Annotated[bytes, Field(description="The document. Its name's ending gives its format.")]
     name: SkipJsonSchema[str] = ""
     format: Annotated[Format | Literal[""], Field(description="In place of the ending's.")] = ""
-    encoding: Annotated[str, Field(max_length=60, description="If it is not UTF-8.")] = ""
+    encoding: Annotated[str, Field(max_length=60, description="If it is not Unicode.")] = ""
 
 
 class PredictRequest(TextRequest):
@@ -93,9 +93,21 @@ class SentencesRequest(TextRequest, BetweenLanguages):
     alternatives: NonNegativeInt = 0
 
 
-class AttentionRequest(TextRequest, BetweenLanguages):
-    q: str
-    translation: str
+class ModelText(BaseModel):
+    """A sentence as the model read or wrote it."""
+
+    text: str
+    labels: dict[str, str] = {}
+    """The user's own words for those that the model has in another form, such as stand-ins."""
+
+
+class AttentionRequest(BetweenLanguages):
+    read: ModelText
+    written: ModelText
+
+    @property
+    def characters(self) -> int:
+        return len(self.read.text)
 
 
 class Detection(BaseModel):
@@ -144,6 +156,8 @@ class FrontendSettings(BaseModel):
     suggestions: bool = False
     filesTranslation: bool
     supportedFilesFormat: list[str]
+    fileFormats: Annotated[str, Field(description="The formats' names, for a person to read.")]
+    fileByteLimit: int
 
 
 class Status(BaseModel):

@@ -46,9 +46,10 @@ class RequestParser:
             self._uploads.discard(upload)
         key = (question.api_key or "").encode()
         if self.api_key and not secrets.compare_digest(key, self.api_key.encode()):
-            # Clients recognize these two errors by LibreTranslate's wording.
-            no_key = "Please contact the server operator to obtain an API key"
-            raise HTTPError(403, "Invalid API key" if key else no_key)
+            # Clients recognize these two errors by LibreTranslate's statuses and wording.
+            if key:
+                raise HTTPError(403, "Invalid API key")
+            raise HTTPError(400, "Please contact the server operator to obtain an API key")
         if (count := question.characters) > self.most_characters:
             cause = f"The text has {count:,} characters, and the most is {self.most_characters:,}."
             raise HTTPError(413, f"{cause} Send it in parts.")

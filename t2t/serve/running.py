@@ -13,6 +13,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from t2t.errors import UserError
 from t2t.serve.answers import Answers
 from t2t.serve.app import make_app
+from t2t.serve.downloads import Downloads
 from t2t.serve.request_parser import RequestParser
 from t2t.system.console import notice
 
@@ -48,11 +49,14 @@ class _Connection(H11Protocol):
 
 
 class _Http(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, request_parser: RequestParser) -> None:
+    def __init__(
+        self, config: uvicorn.Config, request_parser: RequestParser, downloads: Downloads
+    ) -> None:
         super().__init__(config)
-        self._request_parser = request_parser
+        self._request_parser, self._downloads = request_parser, downloads
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._downloads.close()
         self._request_parser.cut_uploads_short()
         await super().shutdown(sockets)
 
@@ -73,7 +77,7 @@ class Server:
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
         app = make_app(answers, request_parser, origins)
         config = uvicorn.Config(app, http=_Connection, ws="none", lifespan="off", **logs)
-        self._http = _Http(config, request_parser)
+        self._http = _Http(config, request_parser, answers.downloads)
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 

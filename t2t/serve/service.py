@@ -1,6 +1,5 @@
 """One served model: its queues of work, and the pipeline run on them."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,15 +20,15 @@ from t2t.inference.predictor import Predictor
 from t2t.inference.records import NOT_FINITE
 from t2t.inference.translated import Translated
 from t2t.inference.work import Align, Pair, Score, Search, Work
+from t2t.serve import text_work
 from t2t.serve.batcher import WorkQueue, answer
 from t2t.serve.protocol import HTTPError
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask, Task
 from t2t.tasks.translation import Translation
-from t2t.text.marks import Piece, plain
+from t2t.text.marks import Piece
 
 _CLASSIFIED_AT_ONCE = 64
-_LONG = 2000  # From so many characters on, the pipeline's own work would hold up other requests.
 
 
 class Service:
@@ -48,16 +47,15 @@ class Service:
     async def translate(
         self, pipeline: Pipeline, texts: Sequence[str | list[Piece]], wanted: int
     ) -> list[list[Translated]]:
-        steps, result = pipeline.steps(texts), None
-        size = sum(len(text if isinstance(text, str) else plain(text)) for text in texts)
-        while True:
-            if size < _LONG:
-                work = advance(steps, result)
-            else:
-                work = await asyncio.to_thread(advance, steps, result)
-            if isinstance(work, list):
-                return work
-            result = await self._answer(self._engine_for(pipeline.task), work, wanted)
+        engine, translations = self._engine_for(pipeline.task), []
+        for group, size in text_work.groups(texts):
+            steps = pipeline.steps(group)
+            work = await text_work.run(size, partial(advance, steps, None))
+            while not isinstance(work, list):
+                result = await self._answer(engine, work, wanted)
+                work = await text_work.run(size, partial(advance, steps, result))
+            translations += work
+        return translations
 
     async def predict(self, texts: list[str]) -> dict[str, list[Any]]:
         """The answers of a model that does not translate."""

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import signal
 import socket
@@ -10,12 +11,28 @@ import pytest
 
 import t2t
 from t2t.decoding.online_scheduler import OnlineScheduler
+from t2t.inference.pipeline import Pipeline
 from tests import toys
 from tests.servers import held, serving, until
 
 
 def predict(client, text):
     return client.post("/predict", json={"q": text})
+
+
+def upload(client, content):
+    fields = {"source": "en", "target": "de"}
+    return client.build_request("POST", "/translate_file", data=fields, files={"file": content})
+
+
+@contextlib.contextmanager
+def uploading(client, content):
+    """A client that sends a file, and hangs up at the end of the block."""
+    request = upload(client, content)
+    head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+    with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
+        connection.sendall(f"POST /translate_file HTTP/1.1\r\n{head}\r\n".encode() + request.read())
+        yield
 
 
 def test_clients_share_batches_and_each_gets_its_own_answer(client, finished_run):
@@ -66,6 +83,43 @@ def test_an_abandoned_request_is_dropped_and_a_large_one_takes_turns(client):
     assert max(given, key=lambda sentence: sentence.width) == given[capacity + 1]
 
 
+@pytest.mark.parametrize(
+    ("content", "clients", "most_prepared"),
+    [(b"red dog\n" * 40_000, 1, 60_000), (b"red dog " * 10_000, 3, 80_000)],
+    ids=["many lines", "one long line"],
+)
+def test_the_text_of_abandoned_uploads_is_not_prepared_for_the_model(
+    client, monkeypatch, content, clients, most_prepared
+):
+    gate, prepared, batcher = threading.Event(), [], client.service.batcher
+
+    def steps(self, texts):
+        prepared.append(sum(map(len, texts)))
+        gate.wait()
+        yield from ()
+        return []
+
+    monkeypatch.setattr(Pipeline, "steps", steps)
+    monkeypatch.setitem(vars(client.server._http._request_parser), "most_file_bytes", 10**6)
+    try:
+        for _ in range(clients):
+            with uploading(client, content):
+                until(lambda: prepared and batcher.requests == 1)
+                assert client.get("/health").status_code == 200
+            until(lambda: batcher.requests == 0)
+    finally:
+        gate.set()
+    monkeypatch.undo()
+    assert predict(client, "dog").json() == {"prediction": "Hund"}
+    assert sum(prepared) <= most_prepared
+
+
+def test_a_job_in_several_groups_keeps_its_order(client, monkeypatch):
+    monkeypatch.setattr("t2t.serve.text_work._GROUP", 8)
+    answer = predict(client, ["dog", "cat", "two big cat", "", "red"]).json()
+    assert answer == {"prediction": ["Hund", "Katze", "zwei groß Katze", "", "rot"]}
+
+
 def test_it_is_alive_but_not_ready_while_it_compiles(finished_run, monkeypatch):
     gate, warmup_calls = threading.Event(), OnlineScheduler.warmup_calls
     monkeypatch.setattr(
@@ -86,6 +140,20 @@ def test_a_shutdown_finishes_the_work_in_hand(finished_run):
             client.server.stop()
             until(lambda: socket.socket().connect_ex(("127.0.0.1", client.base_url.port)))
         assert answer.result().json() == {"prediction": "groß Hund"}
+        until(lambda: not client.thread.is_alive())
+
+
+def test_a_shutdown_gives_no_address_that_cannot_be_fetched(finished_run, monkeypatch):
+    monkeypatch.setattr("t2t.serve.downloads._SECONDS_TO_FETCH", 30, raising=False)
+    with serving(finished_run, beam=3) as client, ThreadPoolExecutor(1) as clients:
+        address = client.send(upload(client, b"red dog")).json()["translatedFileUrl"]
+        with held(client) as given:
+            unfinished = clients.submit(client.send, upload(client, b"big cat"))
+            until(lambda: given)
+            client.server.stop()
+            refusal = unfinished.result(timeout=10)
+            assert client.get(address).text == "rot Hund"
+        assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
         until(lambda: not client.thread.is_alive())
 
 

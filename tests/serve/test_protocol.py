@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import t2t
+from t2t.inference import alignment, attention_maps
 from tests.servers import serving
+from tests.support.hub_models import downloaded
 
 PAIR = {"source": "en", "target": "de"}
 
@@ -119,7 +121,8 @@ def test_a_large_body_is_refused_before_it_has_arrived(client, opening):
 
 
 def test_attention_is_between_words_and_sums_to_one(client):
-    maps = client.post("/attention", json=PAIR | {"q": "red dog", "translation": "rot Hund"}).json()
+    texts = {"read": {"text": "red dog"}, "written": {"text": "rot Hund"}}
+    maps = client.post("/attention", json=PAIR | texts).json()
     assert maps["cross"]["queries"] == ["rot", "Hund", "⟨end⟩"]
     assert maps["cross"]["keys"] == maps["encoder"]["queries"] == ["red", "dog", "⟨end⟩"]
     assert maps["decoder"]["keys"] == ["⟨start⟩", "rot", "Hund"]
@@ -127,6 +130,30 @@ def test_attention_is_between_words_and_sums_to_one(client):
         weights = np.frombuffer(base64.b64decode(own["weights"]), np.uint8).reshape(own["shape"])
         assert own["shape"] == [1, 2, 3, 3]
         np.testing.assert_allclose(weights.sum(axis=-1), 255, atol=2)
+
+
+def test_attention_names_a_term_as_the_user_wrote_it(client):
+    question = PAIR | {"q": "red dog", "glossary": {"dog": "zwei Katze"}}
+    _, (best, *_), _ = client.post("/sentences", json=question).json()["parts"]
+    assert best["read"]["text"] == "red zwei Katze"
+    assert client.post("/attention", json=PAIR | best).json()["cross"]["keys"] == [
+        "red",
+        "dog",
+        "⟨end⟩",
+    ]
+
+
+@pytest.mark.slow
+def test_attention_has_the_letters_that_t5_cannot_spell():
+    task = t2t.load(downloaded("google-t5/t5-small"), target_lang="de").metadata.translation
+    pair = alignment.TextPair.of(task, "Changes to X.", "Änderungen an X.")
+    length = dict(zip("st", map(len, pair.tokens), strict=True))
+    sides = {"encoder": "ss", "decoder": "tt", "cross": "ts"}
+    weights = {kind: np.ones((1, 1, length[q], length[k])) for kind, (q, k) in sides.items()}
+    cross = attention_maps.maps_of_texts(pair, ({"X": "%s"}, {"X": "%s"}), weights)["cross"]
+    assert cross.queries == ["Änderungen", "an", "%s", ".", "⟨end⟩"]
+    assert cross.keys == ["⟨task⟩", "Changes", "to", "%s", ".", "⟨end⟩"]
+    assert cross.weights[0, 0, 0].sum() == length["s"]
 
 
 def test_metrics_and_openapi_describe_the_routes_and_hold_no_text(client, capfd):
@@ -142,11 +169,11 @@ def test_metrics_and_openapi_describe_the_routes_and_hold_no_text(client, capfd)
     assert sorted(forms["application/json"]["schema"]["required"]) == ["q", "source", "target"]
 
 
-def test_a_key_guards_the_model_and_not_the_probes(finished_run):
+def test_a_key_guards_the_model_with_libretranslate_s_statuses_and_not_the_probes(finished_run):
     with serving(finished_run, beam=3, api_key="größe") as client:
         statuses = [
             translate(client, "dog", api_key=key).status_code for key in (None, "a", "größe")
         ]
-        assert statuses == [403, 403, 200]
-        assert client.post("/predict", json={"q": "dog"}).status_code == 403
+        assert statuses == [400, 403, 200]
+        assert client.post("/predict", json={"q": "dog"}).status_code == 400
         assert client.get("/ready").status_code == client.get("/health").status_code == 200

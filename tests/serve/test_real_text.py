@@ -1,6 +1,8 @@
 """Files, glossaries and several models behind one address."""
 
+import encodings
 import json
+import pkgutil
 import shutil
 
 import pytest
@@ -50,7 +52,7 @@ def test_a_file_is_translated_and_fetched_as_a_download(client):
 @pytest.mark.parametrize(
     ("name", "content", "status", "cause"),
     [
-        ("a.docx", b"PK\3\4", 400, "a.docx is DOCX"),
+        ("a.docx", b"PK\3\4", 400, "a.docx is a .docx file"),
         ("a.json", b'{\n"a"', 400, "a.json, line 2"),
         ("a.txt", b"dog\n\xff", 400, "line 2 is not UTF-8"),
         ("a.txt", b"dog " * 5001, 413, "over 20,000 bytes"),
@@ -60,6 +62,56 @@ def test_a_file_is_translated_and_fetched_as_a_download(client):
 def test_a_bad_file_is_told_its_cause(client, name, content, status, cause):
     answer = upload(client, name, content)
     assert answer.status_code == status and cause in answer.json()["error"]
+
+
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "what_it_is"),
+    [
+        ("a.png", PNG, "an image"),
+        ("a.MP3", b"ID3\4\0\0\xff\xfb", "a sound recording"),
+        ("a.csv", b"red,dog", "a .csv file"),
+        ("a.py", b"import dog", "a .py file"),
+        ("photo", PNG, "a binary file"),
+        ("a.txt", b"%PDF-1.7\n\xe2\xe3", "a binary file"),
+        ("a.md", b"\0\0\0 ftypisom", "a binary file"),
+    ],
+    ids=lambda value: str(value)[:9],
+)
+def test_a_file_in_another_format_is_told_what_it_is_and_the_formats(
+    client, name, content, what_it_is
+):
+    answer = upload(client, name, content)
+    error = answer.json()["error"]
+    assert answer.status_code == 400 and error.startswith(f"{name} is {what_it_is}, ")
+    assert "HTML (.html" in error and "--" not in error and "UTF" not in error
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fields"),
+    [
+        ("README", b"red dog", {}),
+        ("a.log", b"red dog", {"format": "text"}),
+        ("a.txt", "red dog".encode("utf-16"), {}),
+        ("a.txt", "red dog".encode("cp037"), {"encoding": "cp037"}),
+    ],
+    ids=["no ending", "a format", "UTF-16", "an encoding"],
+)
+def test_a_text_file_is_translated_if_its_format_and_encoding_are_clear(
+    client, name, content, fields
+):
+    address = upload(client, name, content, **fields).json()["translatedFileUrl"]
+    assert client.get(address).content == b"rot Hund"
+
+
+def test_no_encoding_makes_the_server_fail(client):
+    names = [module.name for module in pkgutil.iter_modules(encodings.__path__)] + ["a\0"]
+    content = b"+2AA- \\ud800"  # In two codecs, this is half of a surrogate pair.
+    answers = {name: upload(client, "a.json", content, encoding=name) for name in names}
+    assert {answer.status_code for answer in answers.values()} == {400}
+    assert "'undefined' is not an encoding" in answers["undefined"].json()["error"]
 
 
 def test_several_models_are_chosen_by_language(finished_run, tmp_path):

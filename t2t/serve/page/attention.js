@@ -1,6 +1,7 @@
 // One sentence's attention, as lines between words and as a heat map.
 
 import { byId, element, numberOptions, percent } from "./elements.js";
+import { Task } from "./server.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const MEANINGS = {
@@ -8,9 +9,30 @@ const MEANINGS = {
   encoder: "Each word of the source, on the left, looks at these others.",
   decoder: "While it writes each word on the left, the decoder looks back at these.",
 };
-let maps;
+let maps, question;
 
-export function showAttention(newMaps) {
+const looking = new Task(async (ask) => receive(await ask("attention", question)), {
+  problem: byId("attention-problem"),
+  onFailure: () => setState("failed"),
+});
+
+/** Draw an alternative's attention, or without one nothing. The old picture goes at once. */
+export function showAttention(alternative, languages) {
+  const next = alternative && { read: alternative.read, written: alternative.written, ...languages };
+  const isDrawn = byId("attention").dataset.state === "drawn";
+  if (isDrawn && JSON.stringify(next) === JSON.stringify(question)) return;
+  question = next;
+  looking.cancel();
+  setState(question && "awaited");
+  if (question) looking.start();
+}
+
+function setState(state = "") {
+  byId("attention").dataset.state = state;
+  byId("attention").hidden = !state;
+}
+
+function receive(newMaps) {
   const [layers] = newMaps.cross.shape;
   if (!maps) { // The last layer but one is the most like an alignment.
     numberOptions(byId("layer"), layers);
@@ -18,13 +40,14 @@ export function showAttention(newMaps) {
   }
   maps = newMaps;
   for (const map of Object.values(maps)) map.weights = atob(map.weights);
-  byId("attention").hidden = false;
+  setState("drawn");
   draw();
 }
 
 for (const id of ["kind", "layer", "head"]) byId(id).addEventListener("change", draw);
 
 function draw() {
+  if (!maps) return;
   const map = maps[byId("kind").value];
   numberOptions(byId("layer"), map.shape[0]);
   numberOptions(byId("head"), map.shape[1], new Option("Mean", "mean"));
@@ -63,7 +86,7 @@ function drawLines({ queries, keys }, rows) {
     onfocus: () => show(q), onclick: () => show(q), onmouseenter: () => show(q),
     onblur: () => show(), onmouseleave: () => show(),
   }, word));
-  const seen = keys.map((word) => element("span", {}, word));
+  const seen = keys.map((word) => element("span", { title: word }, word));
   byId("lines").replaceChildren(element("div", {}, ...buttons), picture, element("div", {}, ...seen));
   show();
 }
@@ -81,9 +104,11 @@ function drawHeat({ queries, keys }, rows) {
     return made;
   }
 
-  const titles = keys.map((word) => element("th", { scope: "col" }, element("span", {}, word)));
+  const label = (word) => element("span", { title: word }, word);
+  const titles = keys.map((word) => element("th", { scope: "col" }, label(word)));
   const body = rows.map((row, q) => element("tr", {},
-    element("th", { scope: "row" }, queries[q]), ...row.map((weight, k) => cell(weight, q, k))));
+    element("th", { scope: "row" }, label(queries[q])),
+    ...row.map((weight, k) => cell(weight, q, k))));
   byId("heat").replaceChildren(
     element("thead", {}, element("tr", {}, element("td", {}), ...titles)),
     element("tbody", {}, ...body),
