@@ -22,7 +22,7 @@ def launched():
 
 
 @contextlib.contextmanager
-def opened(url, width=1200, browser=None):
+def opened(url, width=1200, browser=None, until="networkidle"):
     """A page with its own history and storage, in `browser` or else in a new one."""
     faults, asked = [], []
     with contextlib.ExitStack() as stack:
@@ -31,7 +31,7 @@ def opened(url, width=1200, browser=None):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
         page.on("request", lambda request: asked.append(request.url))
-        page.goto(url, wait_until="networkidle")
+        page.goto(url, wait_until=until)
         yield page
     assert not faults
     assert all(own.startswith((url, "data:")) for own in asked)

@@ -23,7 +23,8 @@ def browser():
 
 @pytest.fixture
 def page(proxy, browser):
-    with opened(proxy.url, 360, browser) as page:
+    with opened(proxy.url, 360, browser, until="load") as page:
+        expect(page.locator("#target")).to_have_value("de")
         yield page
 
 
