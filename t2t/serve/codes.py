@@ -26,7 +26,7 @@ def code_of(spelling: str) -> str:
 def codes_of(spellings: Sequence[str]) -> dict[str, str]:
     """The code of each of a model's languages. Of several that share one, the plainest gets it."""
     counts, codes = Counter[str](), {}
-    for spelling in sorted(dict.fromkeys(spellings), key=len):
+    for spelling in sorted(dict.fromkeys(spellings), key=lambda s: (s != code_of(s), len(s))):
         counts[code := code_of(spelling)] += 1
         full = languages.tag(spelling) if languages.tag(spelling) != code else spelling
         codes[spelling] = code if counts[code] == 1 else full

@@ -90,6 +90,12 @@ def test_a_model_s_spelling_becomes_libretranslate_s_code(spelling, code):
     assert code_of(spelling) == code
 
 
+def test_serbo_croatian_beside_serbian_gets_a_code_of_its_own():
+    from t2t.serve.codes import codes_of
+
+    assert codes_of(["sh", "sr"]) == {"sr": "sr", "sh": "sr-Latn"}
+
+
 def test_every_value_of_a_form_counts_or_the_request_is_refused(client):
     answer = client.post("/translate", content="q=dog&q=cat&source=en&target=de")
     assert answer.json() == {"translatedText": ["Hund", "Katze"]}
