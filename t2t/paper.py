@@ -1,5 +1,6 @@
 """The paper's results (table 2), for the runs that can be compared with them."""
 
+import re
 from dataclasses import dataclass
 
 from t2t.config import Config, Role, differences, role_of
@@ -40,6 +41,14 @@ def published(config: Config, test_lines: int) -> Published | None:
             changes = [key for key in keys if role_of(key) != Role.INCIDENTAL]
             return Published(preset, bleu, SACREBLEU.get(preset), changes)
     return None
+
+
+def names_test_set(corpus: object) -> bool:
+    """Whether a corpus or a file is named as the paper's test set, which is newstest2014.
+
+    Only there is paper-style BLEU printed, as no other text has published figures of that kind.
+    """
+    return bool(re.search(r"newstest2014|wmt14[^/]*(/\w\w-\w\w:)?test", str(corpus), re.IGNORECASE))
 
 
 def hours(config: Config) -> float | None:

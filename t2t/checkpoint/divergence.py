@@ -42,9 +42,9 @@ class Health:
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
         """Take note of a line of `metrics.jsonl`."""
-        training = math.log(metrics["perplexity"])
-        if math.isfinite(perplexity := metrics.get("valid_perplexity", math.nan)):
-            self._judge(_Losses(step, math.log(perplexity), training))
+        training = _nll(metrics, "")
+        if math.isfinite(validation := _nll(metrics, "valid_")):
+            self._judge(_Losses(step, validation, training))
         self._recent_training.append(training)
         held = max(self._recent_training)  # One line alone may be of unusually easy batches.
         is_lowest = not self._lowest_training or held < self._lowest_training.training
@@ -60,8 +60,8 @@ class Health:
         if best and len(bad) >= (1 if has_ended else VALIDATIONS):
             raise Diverged(
                 f"The run has diverged. Since step {best.step:,}, its training loss has risen from "
-                f"{best.training:.2f} to {bad[-1].training:.2f}, and its validation loss is now "
-                f"{bad[-1].validation:.2f}, both without label smoothing.",
+                f"{best.training:,.2f} to {bad[-1].training:,.2f}, and its validation loss is now "
+                f"{bad[-1].validation:,.2f}, both without label smoothing.",
                 self.last_good_step or None,
             )
 
@@ -79,6 +79,11 @@ class Health:
             self._best = now
         if now.validation <= self._best.validation + _NOISE:
             self.last_good_step = now.step
+
+
+def _nll(metrics: Mapping[str, float], prefix: str) -> float:
+    """A line's unsmoothed loss, or NaN. Runs of earlier releases logged only its perplexity."""
+    return metrics.get(f"{prefix}nll", math.log(metrics.get(f"{prefix}perplexity", math.nan)))
 
 
 def health_of(lines: Iterable[Mapping[str, float]]) -> Health:

@@ -16,7 +16,7 @@ def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
 
 
 def logged_losses(run: Run, step: int) -> list[dict[str, float]]:
-    """The training and validation perplexities that were logged up to `step`."""
+    """The unsmoothed losses of training and validation that were logged up to `step`."""
     lines = map(json.loads, lines_until(run, step)[0].values())
-    keys = "step", "perplexity", "valid_perplexity"
+    keys = "step", "perplexity", "valid_perplexity", "nll", "valid_nll"
     return [{key: line[key] for key in keys if key in line} for line in lines if keys[1] in line]

@@ -55,7 +55,7 @@ def history(config: Config, run: Run | None, parent: Run | None = None) -> Histo
     earlier = run if run and run.has_begun else parent
     if not earlier:
         starts = filter(None, (config.train.init, config.distill.teacher))
-        return History(seen=np.unique(np.concatenate([_NOTHING, *map(_trained_by, starts)])))
+        return History(seen=np.unique(np.concatenate([_NOTHING, *map(trained_by, starts)])))
     fixed, before = {}, _data_of(earlier).scored_sets()
     for key, each in config.data.scored_sets().items():
         is_held_out = held_out(each.corpus) is not None and each == before.get(key)
@@ -83,8 +83,13 @@ def store(run: Run, data: DataConfig, text: Splits, history: History) -> dict[st
     if not (run.has_begun and (run.corpora / _TRAINED).exists()):
         # A corpus such as WMT would take minutes, and is known by its name.
         trained = _NOTHING if corpora.names_in_tfds(data.train) else text.trained_sentences()
-        write_bytes(run.corpora / _TRAINED, np.union1d(trained, history.seen).tobytes())
+        store_trained(run.folder, np.union1d(trained, history.seen))
     return hashes
+
+
+def store_trained(folder: Path, hashes: np.ndarray) -> None:
+    """Keep the hashes of the sentences that a model has seen in its folder."""
+    write_bytes(Run(folder).corpora / _TRAINED, hashes.tobytes())
 
 
 def scored_sets(run: Run, split: str) -> list[ScoredSet]:
@@ -250,12 +255,12 @@ def _stored_hashes(run: Run) -> np.ndarray:
     return np.frombuffer(file.read_bytes(), SENTENCE_HASH) if file.exists() else _NOTHING
 
 
-def _trained_by(model: str) -> np.ndarray:
+def trained_by(model: str) -> np.ndarray:
     """The hashes of the sentences that a run, or the run around a model folder, has trained on."""
     folder: Path = locate(model)
     run = Run(folder.parent if folder.name == "model" and not Run(folder).exists else folder)
     if not run.exists:
-        return _NOTHING
+        return _stored_hashes(run)  # A pruned model in the cache has those of its original.
     data, known = _data_of(run), _stored_hashes(run)
     in_tfds = corpora.names_in_tfds(data.train)
     if run.has_pairs and not in_tfds:  # It has stored all of its hashes.

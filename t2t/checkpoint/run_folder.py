@@ -200,6 +200,9 @@ class Run:
             record["plugin"] = plugin.record.model_dump()
             write_bytes(self.folder / COPY_FILE, plugin.source)
         write_json(self.record_file, record | {"starts": [*starts, start]})
+        self.write_config(config)
+
+    def write_config(self, config: Config) -> None:
         settings = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
         write_bytes(self.config_file, settings.encode())
 

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from t2t.cli.arguments import AsJson, Encoding, Metrics, file_option
 from t2t.cli.score_text import certainty_lines, scores_text
+from t2t.errors import UserError
 
 
 def score(
@@ -33,14 +34,26 @@ def score(
 
     Example: t2t score --reference newstest2014.de mine.de theirs.de
     """
-    from t2t import metrics
+    from t2t import metrics, paper
     from t2t.data.corpora import line_for_line
     from t2t.data.readers.names import language_of
     from t2t.metrics import significance
-    from t2t.metrics.scores import known_scores, measures, optional_measures, suits
+    from t2t.metrics.scores import (
+        known_scores,
+        measures,
+        optional_measures,
+        suits,
+        warn_about_length,
+    )
     from t2t.system.console import notice
     from t2t.system.files import locate
 
+    for path in (*map(locate, hypotheses), *reference):
+        if path.is_dir():
+            raise UserError(
+                f"{path} is a folder, and t2t score takes files with a sentence on each line.\n"
+                "Name the file. To score a model, use t2t eval."
+            )
     texts = line_for_line([*map(locate, hypotheses), *reference], encoding)
     systems, references = texts[: len(hypotheses)], texts[len(hypotheses) :]
     named = next(filter(None, map(language_of, reference)), None)
@@ -60,7 +73,8 @@ def score(
         for kind, measure in ways.items()
         if kind != "bleu_paper"
     }
-    reports = []
+    reports, against = [], " and ".join(map(str, reference))
+    has_paper_style = any(map(paper.names_test_set, reference))
     for number, (path, file_scores) in enumerate(zip(hypotheses, scores, strict=True)):
         certainty = {kind: results[number] for kind, results in by_kind.items()}
         figures = {
@@ -69,8 +83,10 @@ def score(
             for key, value in result._asdict().items()
         }
         reports.append(({"name": str(path)}, known_scores(file_scores) | figures))
+        warn_about_length(file_scores.length_ratio, f"The lines of {path}", f"those of {against}")
         if not as_json:
-            text = [str(path), scores_text(file_scores), *certainty_lines(certainty, hypotheses[0])]
+            text = [f"Scored {path} against {against}.", scores_text(file_scores, has_paper_style)]
+            text += certainty_lines(certainty, file_scores, scores[0], hypotheses[0])
             print("\n".join(["", *text] if number else text))
     if as_json:
         several = {"systems": [name | figures for name, figures in reports]}

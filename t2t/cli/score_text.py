@@ -4,36 +4,54 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from t2t.config import DecodeConfig
     from t2t.evaluation.results import Report, Results
     from t2t.metrics import Scores
     from t2t.metrics.significance import BootstrapResult
+    from t2t.tasks.task import Task
 
 
-_NAMES = {"bleu": "BLEU", "chrf": "chrF", "chrf_plus_plus": "chrF++", "ter": "TER"}
+_NAMES = {"bleu": "sacreBLEU", "chrf": "chrF", "chrf_plus_plus": "chrF++", "ter": "TER"}
 
 
-def scores_text(scores: "Scores", beside_paper_style: str = "") -> str:
+def scores_text(scores: "Scores", has_paper_style: bool, beside_paper_style: str = "") -> str:
     lines = [f"sacreBLEU         {scores.bleu:6.2f}  {scores.signature}"]
     for field in "chrf", "chrf_plus_plus", "ter":
         if (score := getattr(scores, field)) is not None:
             lines.append(f"{_NAMES[field]:18}{score:6.2f}")
-    lines.append(f"paper-style BLEU  {scores.bleu_paper:6.2f}  (approximate){beside_paper_style}")
+    if has_paper_style:
+        paper_style = f"paper-style BLEU  {scores.bleu_paper:6.2f}  (approximate)"
+        lines.append(paper_style + beside_paper_style)
+    lines.append(f"length ratio      {scores.length_ratio:6.2f}")
     return "\n".join([*lines, f"lines             {scores.lines:6}"])
 
 
-def certainty_lines(certainty: Mapping[str, "BootstrapResult"], baseline: object) -> list[str]:
-    bleu, lines = certainty["bleu"], []
-    if bleu.margin is not None:
+def certainty_lines(
+    certainty: Mapping[str, "BootstrapResult"], scores: "Scores", first: "Scores", name: object
+) -> list[str]:
+    """The confidence intervals, and how each score differs from the `first` file's."""
+    lines = []
+    if certainty["bleu"].margin is not None:
         margins = (f"{_NAMES[kind]} ± {each.margin:.2f}" for kind, each in certainty.items())
         lines.append(f"95% interval      {', '.join(margins)}")
-    if bleu.p_value is not None:
-        verdict = "is unlikely to be chance" if bleu.p_value < 0.05 else "may well be chance"
-        p_values = (f"{_NAMES[kind]} {each.p_value:.3f}" for kind, each in certainty.items())
-        lines.append(
-            f"p-value           {', '.join(p_values)}: "
-            f"the difference in BLEU from {baseline} {verdict}"
-        )
+    if scores is first:
+        return lines
+    lines.append(f"Compared with {name}, whose length ratio is {first.length_ratio:.2f}:")
+    for kind, (_, p_value) in certainty.items():
+        rise = getattr(scores, kind) - getattr(first, kind)
+        verdict = f"  {_NAMES[kind]} is {_change(rise, lower_is_better=kind == 'ter')}"
+        if p_value is not None and rise:
+            chance = "is unlikely to be" if p_value < 0.05 else "may well be"
+            verdict += f", which {chance} chance (p = {p_value:.3f})"
+        lines.append(f"{verdict}.")
     return lines
+
+
+def _change(rise: float, lower_is_better: bool) -> str:
+    if not rise:
+        return "the same"
+    amount = f"{abs(rise):.2f}" if abs(rise) >= 0.01 else "less than 0.01"
+    return f"{'better' if (rise < 0) == lower_is_better else 'worse'} by {amount}"
 
 
 def steps_text(steps: Sequence[int]) -> str:
@@ -49,11 +67,8 @@ def results_text(results: "Results") -> str:
 
 
 def _report_text(report: "Report") -> str:
-    from t2t.tasks.task import GenerationTask
-
-    task, decode, published = report.result.task, report.decode, report.published
-    is_searched = isinstance(task, GenerationTask)
-    search = f", with beam {decode.beam} and alpha {decode.alpha}" if is_searched else ""
+    task, published = report.result.task, report.published
+    search = _search_text(task, report.decode)
     scored = f"Scored {steps_text(report.steps)} on {report.test_set.title}{search}."
     lines = [scored, _any_scores(report)]
     if published and published.expected:
@@ -67,6 +82,13 @@ def _report_text(report: "Report") -> str:
     return "\n".join(lines)
 
 
+def _search_text(task: "Task", decode: "DecodeConfig") -> str:
+    from t2t.tasks.task import GenerationTask
+
+    is_searched = isinstance(task, GenerationTask)
+    return f", with beam {decode.beam} and alpha {decode.alpha}" if is_searched else ""
+
+
 def _any_scores(report: "Report") -> str:
     from t2t.metrics import Scores
     from t2t.system.console import visible
@@ -74,19 +96,34 @@ def _any_scores(report: "Report") -> str:
     scores, paper = report.result.scores, report.published
     if isinstance(scores, Scores):
         beside = f"  the paper's {paper.preset}: {paper.bleu_paper}" if paper else ""
-        return scores_text(scores, beside)
-    lines = [f"{name:10}{value:6.2f}  {visible(note)}" for name, value, note in scores.rows()]
-    return "\n".join([*map(str.rstrip, lines), f"lines     {scores.lines:6}"])
+        return scores_text(scores, bool(paper) or report.test_set.is_the_papers, beside)
+    rows = scores.rows()
+    width = max(10, *(len(name) + 1 for name, _, _ in rows))
+    lines = [f"{name:{width}}{value:6.2f}  {visible(note)}" for name, value, note in rows]
+    return "\n".join([*map(str.rstrip, lines), f"{'lines':{width}}{scores.lines:6}"])
 
 
-def comparison_text(before: Any, report: "Report") -> str:
-    """Compare the report's scores with those of the model that was fine-tuned."""
-    task, after, label = report.result.task, report.result.scores, report.test_set.label
-    names = dict(list(task.score_names.items())[:2])
-    old = " and ".join(f"{name} {getattr(before, field):.2f}" for field, name in names.items())
-    new = " and ".join(f"{getattr(after, field):.2f}" for field in names)
-    text = f"Before fine-tuning{label and f' ({label})'}: {old}. After it: {new}."
-    gain = report.result.score - getattr(before, task.metric.lower())
-    if (-gain if task.lower_is_better else gain) < 0:
-        text += "\nIt got worse. Keep the starting model, or try a lower train.lr_scale."
-    return text
+def comparison_line(
+    role: str, model: object, task: "Task", scores: Any, decode: "DecodeConfig"
+) -> str:
+    """One model's line in a comparison, where its `role` is such as "The teacher"."""
+    figures = [f"{name} {getattr(scores, field):.2f}" for field, name in _compared(task).items()]
+    if hasattr(scores, "length_ratio"):
+        figures.append(f"length ratio {scores.length_ratio:.2f}")
+    return f"  {role}: {', '.join(figures)} ({model}{_search_text(task, decode)})"
+
+
+def verdict_text(task: "Task", scores: Any, before: Any, baseline: str) -> str:
+    """Say how each score differs from that of the `baseline`, which is such as "the teacher"."""
+    changes = (
+        f"{name} is {_change(getattr(scores, key) - getattr(before, key), task.lower_is_better)}"
+        for key, name in _compared(task).items()
+    )
+    return f"Compared with {baseline}, {', and '.join(changes)}."
+
+
+def _compared(task: "Task") -> dict[str, str]:
+    """The fields and names of the scores in a comparison: the task's main one, and one more."""
+    names, main = dict(task.score_names or _NAMES), task.metric.lower()
+    other = next(field for field in names if field != main)
+    return {field: name for field, name in names.items() if field in (main, other)}

@@ -87,4 +87,4 @@ def prune(
     if steps == 0:
         report_folder(locate(output))
     else:
-        score_run(Run(locate(output)), pruned)
+        score_run(Run(locate(output)), pruned, pruned_from=str(model))

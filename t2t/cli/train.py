@@ -9,12 +9,14 @@ from typer import Argument, Option
 import t2t
 from t2t.cli import corpus
 from t2t.cli.arguments import Encoding, Plugin
-from t2t.cli.score_text import comparison_text, results_text
+from t2t.cli.score_text import comparison_line, results_text, verdict_text
 from t2t.errors import UserError
 
 if TYPE_CHECKING:
     from t2t.checkpoint.run_folder import Run
     from t2t.config import Config
+    from t2t.config.plugin import PluginLike
+    from t2t.evaluation.results import Report
     from t2t.inference.predictor import Predictor
 
 
@@ -214,8 +216,12 @@ def _reading_and_task(
     return replace(reading, source_lang=source, target_lang=target), task
 
 
-def score_run(run: "Run", model: "Predictor") -> None:
-    """Print the scores of a run that has just finished, if it has anything to be scored on."""
+def score_run(run: "Run", model: "Predictor", pruned_from: str | None = None) -> None:
+    """Print the scores of a run that has just finished, if it has anything to be scored on.
+
+    The models that it came from are scored on the same text. If the run is a recovery from
+    pruning, `pruned_from` names the original model.
+    """
     from t2t.distributed import multihost
     from t2t.evaluation import evaluating
 
@@ -225,11 +231,46 @@ def score_run(run: "Run", model: "Predictor") -> None:
     split = "test" if data.test else "valid"
     results = evaluating.evaluate(run.folder, split, evaluating.Options(plugin=plugin))
     first = results.reports[0]
-    before = evaluating.score_at_start(run, first, plugin)
-    if not multihost.is_leader():
-        return
-    print(first.result.samples(), results_text(results), sep="\n")
-    if before:
-        print(comparison_text(before, first))
-    if first.test_set.is_synthetic:
+    if multihost.is_leader():
+        print(first.result.samples(), results_text(results), sep="\n", flush=True)
+    comparison = _comparison(run, first, plugin, pruned_from)
+    if comparison and multihost.is_leader():
+        print(*comparison, sep="\n")
+    if first.test_set.is_synthetic and multihost.is_leader():
         print("Next, real text in 20 minutes on two cores: make train CONFIG=multi30k")
+
+
+def _comparison(
+    run: "Run", report: "Report", plugin: "PluginLike | None", pruned_from: str | None
+) -> list[str]:
+    """Score the models that a run came from, and return the lines that compare it with them."""
+    from t2t.evaluation.baselines import score_baseline
+    from t2t.training.coverage import too_short
+
+    config, task = run.config(), report.result.task
+    teacher, init = config.distill.teacher, config.train.init
+    # Each has its role in the comparison, how a sentence speaks of it, and its name.
+    if pruned_from:
+        own_role = "Pruned and recovered"
+        others = [("The original", "the original", pruned_from)]
+        others += [("Pruned, before recovery", "the model before recovery", str(init))]
+    else:
+        own_role = "After fine-tuning" if init else "The student"
+        others = [("The teacher", "the teacher", teacher)] if teacher else []
+        others += [("Before fine-tuning", "the starting model", init)] if init else []
+    lines, verdicts = [], []
+    for role, mention, name in others:
+        if not (baseline := score_baseline(name, run, report, plugin)):
+            continue
+        shown = f"cut from {pruned_from}" if pruned_from and name == init else name
+        lines.append(comparison_line(role, shown, task, baseline.scores, baseline.decode))
+        rise = report.result.score - getattr(baseline.scores, task.metric.lower())
+        verdicts.append(verdict_text(task, report.result.scores, baseline.scores, mention))
+        if name == init and (-rise if task.lower_is_better else rise) < 0:
+            updates_per_epoch = run.starts()[-1].get("updates_per_epoch")
+            advice = too_short(config.train.steps, updates_per_epoch)
+            verdicts.append(advice or f"Keep {mention}, or try a lower train.lr_scale.")
+    if not lines:
+        return []
+    own = comparison_line(own_role, run.folder, task, report.result.scores, report.decode)
+    return [f"On {report.test_set.title}:", *lines, own, *verdicts]

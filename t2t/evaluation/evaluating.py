@@ -19,11 +19,11 @@ from t2t.errors import UserError
 from t2t.evaluation import scoring
 from t2t.evaluation.results import Report, Results
 from t2t.evaluation.test_sets import Lines, read_test_set, test_sets_of
-from t2t.inference.loading import describe, read
+from t2t.inference.loading import read
 from t2t.inference.predictor import Predictor
-from t2t.interop import hub
+from t2t.metrics.scores import warn_about_length
 from t2t.system.console import muted, notice
-from t2t.system.files import fingerprint, locate
+from t2t.system.files import fingerprint
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,9 @@ def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Opt
         predictor = model.with_languages(test_set.task.source_lang, test_set.task.target_lang)
         result = scoring.evaluate(predictor, test_set.pairs, test_set.more_references)
         result = result.with_metrics(more_metrics)
+        if (ratio := getattr(result.scores, "length_ratio", None)) is not None:
+            what = f"On {test_set.title}, the {task.output_name}s"
+            warn_about_length(ratio, what, "the references")
         if output and multihost.is_leader():
             result.write(output, scoring.origin_of(predictor, test_set.digest))
         published = None
@@ -130,7 +133,7 @@ def _model(
     asked = options.source_lang, options.target_lang, options.base, options.prompt, options.plugin
     metadata, parameters, steps = read(named, options.checkpoint, *asked)
     return Predictor(
-        changed(metadata), parameters, steps, _mesh(config), options.precision, may_consume=True
+        changed(metadata), parameters, steps, mesh_for(config), options.precision, may_consume=True
     )
 
 
@@ -143,38 +146,6 @@ def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
     }
     named = (f"{key}-{value}" for key, value in variation.items() if key in changes or value)
     return "-".join([corpus, *named])
-
-
-def score_at_start(run: Run, report: Report, plugin: PluginLike | None) -> Any:
-    """Score the model that a run was fine-tuned from, on the report's text and with its search.
-
-    Returns the task's scores, or None if that model cannot do this task.
-    """
-    config, result = run.config(), report.result
-    if not config.train.init or not (config.data.is_parallel or config.media.has_windows):
-        return None
-    if not (init := locate(config.train.init)).exists() and not hub.name_of(init):
-        notice(f"{init} is gone, so its score cannot be shown.")
-        return None
-    with multihost.initialize(), muted(not multihost.is_leader()):
-        if (task := describe(init).task).name != config.task:
-            return None
-        source, target = result.task.source_lang, result.task.target_lang
-        try:
-            tokenizer = task.tokenizer.in_language(config.media.language or target)
-            tokenizer.task_prefix(source, target)
-        except UserError:
-            notice(f"{init} cannot be asked for {target}, so its score cannot be shown.")
-            return None
-        start, parameters, steps = read(init, plugin=plugin)
-        task = replace(
-            task, tokenizer=tokenizer, source_lang=source, target_lang=target, directions=()
-        )
-        start = replace(start, task=task, decode=report.decode)
-        model = Predictor(start, parameters, steps, _mesh(config), "auto", may_consume=True)
-        return scoring.evaluate(
-            model, list(zip(result.sources, result.references, strict=True))
-        ).scores
 
 
 def _decode_changes(
@@ -203,7 +174,7 @@ def _is_its_own(run: Run, split: str, corpus: object) -> bool:
     return corpora.pinned(data, split) == getattr(run.config().data, split)
 
 
-def _mesh(config: Config | None) -> Mesh:
+def mesh_for(config: Config | None) -> Mesh:
     """A mesh of all devices, but of no more than the run trained on."""
     mesh = devices.make_mesh()
     wanted = config.train.devices if config and multihost.count() == 1 else None

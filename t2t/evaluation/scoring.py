@@ -10,7 +10,7 @@ from typing import Any
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.inference.predictor import Predictor
-from t2t.metrics.scores import optional_fields, optional_scores
+from t2t.metrics.scores import bleu_and_length_ratio, optional_fields, optional_scores
 from t2t.parameters import digest
 from t2t.system import outputs
 from t2t.system.files import fingerprint, json_line, read_json
@@ -89,6 +89,24 @@ def evaluate(
     sources, references = map(list, zip(*pairs, strict=True))
     answers = predictor.predict(sources, split=False, raw=True)
     return _scored(predictor, sources, references, answers, more_references)
+
+
+def validation_scores(
+    task: Task, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
+) -> dict[str, float]:
+    """The task's main score and any length ratio, under their names among the task's scores."""
+    if task.metric == "BLEU":
+        return bleu_and_length_ratio(outputs, references, task.target_lang or None, tokenize)
+    scores, fields = (
+        task.score(outputs, references, tokenize),
+        (task.metric.lower(), "length_ratio"),
+    )
+    return {field: getattr(scores, field) for field in fields if hasattr(scores, field)}
+
+
+def score_text(metric: str, score: float, length_ratio: float | None) -> str:
+    ratio = "" if length_ratio is None else f" (length ratio {length_ratio:.2f})"
+    return f"{metric} {score:.2f}{ratio}"
 
 
 def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]:

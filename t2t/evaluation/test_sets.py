@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from t2t import paper
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.run_folder import Run
 from t2t.config import DecodeConfig, Files, ScoredSet, held_out
@@ -41,6 +42,7 @@ class TestSet:
     """What tells it from a run's other sets, such as "news" or "en-de"."""
     more_references: Sequence[list[str]] = ()
     is_synthetic: bool = False
+    is_the_papers: bool = False
 
     def check(self, decode: DecodeConfig) -> None:
         """Fail before the work if the references cannot be scored."""
@@ -61,7 +63,10 @@ def test_sets_of(
         pairs, digest = run_corpora.scored_pairs(run, scored)
         is_synthetic = corpora.is_synthetic(scored.corpus)
         facts = digest, scored.key, _title(scored), scored.label
-        test_sets.append(TestSet(turned, pairs, *facts, is_synthetic=is_synthetic))
+        is_the_papers = paper.names_test_set(scored.corpus)
+        test_sets.append(
+            TestSet(turned, pairs, *facts, is_synthetic=is_synthetic, is_the_papers=is_the_papers)
+        )
     if not test_sets:
         raise UserError(f"The {split} corpus of {run.folder} lacks that direction.")
     return test_sets[:1] if only_first else test_sets
@@ -87,7 +92,10 @@ def read_test_set(
     else:
         name, (pairs, more) = corpus.source.name, _read_lines(corpus, request)
     digest = fingerprint(pairs, more)
-    return TestSet(task, pairs, digest, f"{name}-{digest[:8]}", name, more_references=more)
+    key, is_the_papers = f"{name}-{digest[:8]}", paper.names_test_set(corpus)
+    return TestSet(
+        task, pairs, digest, key, name, more_references=more, is_the_papers=is_the_papers
+    )
 
 
 def _read_lines(corpus: Lines, request: ReadOptions) -> tuple[list[Pair], list[list[str]]]:

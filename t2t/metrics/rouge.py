@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import regex
+from sacrebleu.metrics import BLEU
 
 from t2t.errors import needs_extra
-from t2t.text.sentences import UNSPACED_RANGES
+from t2t.text.sentences import UNSPACED, UNSPACED_RANGES
 
 with needs_extra("rouge", "ROUGE"):
     from rouge_score import rouge_scorer, tokenizers
@@ -24,6 +25,7 @@ class RougeScores:
     rouge_2: float
     rouge_l: float
     lines: int
+    length_ratio: float
 
     def rows(self) -> list[tuple[str, float, str]]:
         """The name, value and note of each line that `t2t eval` prints."""
@@ -31,6 +33,7 @@ class RougeScores:
             ("ROUGE-1", self.rouge_1, ""),
             ("ROUGE-2", self.rouge_2, ""),
             ("ROUGE-L", self.rouge_l, ""),
+            ("length ratio", self.length_ratio, ""),
         ]
 
 
@@ -46,4 +49,10 @@ def score_rouge(outputs: Sequence[str], references: Sequence[str]) -> RougeScore
     scorer = rouge_scorer.RougeScorer(_KINDS, tokenizer=_Words(use_stemmer=True))
     by_line = [scorer.score(*pair) for pair in zip(references, outputs, strict=True)]
     one, two, longest = (100 * fmean(line[kind].fmeasure for line in by_line) for kind in _KINDS)
-    return RougeScores(one, two, longest, len(references))
+    return RougeScores(one, two, longest, len(references), _length_ratio(outputs, references))
+
+
+def _length_ratio(outputs: Sequence[str], references: Sequence[str]) -> float:
+    """The ratio as sacreBLEU counts it, with each character of an unspaced script as a word."""
+    spaced = [[UNSPACED.sub(r" \g<0> ", line) for line in side] for side in (outputs, references)]
+    return float(BLEU(force=True).corpus_score(spaced[0], spaced[1:]).ratio)

@@ -1,4 +1,4 @@
-"""sacreBLEU, chrF, the paper's BLEU, chrF++ and TER, for a whole test set."""
+"""sacreBLEU, chrF, the paper's BLEU, chrF++, TER and the length ratio, for a whole test set."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -12,6 +12,7 @@ from t2t.config import BleuTokenizer
 from t2t.data.text import lines_of
 from t2t.errors import UserError, install_hint
 from t2t.metrics import paper_style
+from t2t.system.console import warn
 from t2t.text import languages
 
 # sacreBLEU's own choice for Japanese needs MeCab, and for the other unspaced scripts it has none.
@@ -27,12 +28,14 @@ _SCRIPTS = {
 _KANA = r"[\p{Hiragana}\p{Katakana}]"
 _OPTIONAL = {"chrf++": "chrf_plus_plus", "ter": "ter"}
 _OFFLINE_TOKENISERS = get_args(BleuTokenizer)
+_LENGTH_TOLERANCE = 0.15  # Outputs that are this much too short lose a sixth of their BLEU.
 
 
 @dataclass(frozen=True)
 class Scores:
     """A test set's sacreBLEU, chrF, and BLEU with the paper's tokenization (`bleu_paper`).
 
+    `length_ratio` is the output's length over the references', as sacreBLEU counts it.
     `chrf_plus_plus` and `ter` are None unless they were asked for. A lower TER is better.
     """
 
@@ -43,12 +46,15 @@ class Scores:
     """BLEU as the paper measured it: Moses-tokenised, with compounds split."""
     signature: str
     lines: int
+    length_ratio: float
     chrf_plus_plus: float | None = None
     ter: float | None = None
 
     def __repr__(self) -> str:
         rounded = {
-            key: round(x, 2) if isinstance(x, float) else x for key, x in known_scores(self).items()
+            key: round(x, 2) if isinstance(x, float) else x
+            for key, x in known_scores(self).items()
+            if key != "bleu_paper"  # It means something only on the paper's test set.
         }
         return f"Scores({', '.join(f'{key}={value!r}' for key, value in rounded.items())})"
 
@@ -82,7 +88,7 @@ def score(
         metrics: Further metrics to compute, of "chrf++" and "ter". TER is slow on long lines.
 
     Returns:
-        sacreBLEU with its signature, chrF, and the paper-style BLEU.
+        sacreBLEU with its signature, chrF, the paper-style BLEU, and the length ratio.
     """
     hypotheses, streams = lines_of(hypotheses, "hypotheses"), _streams(references)
     for stream in streams:
@@ -94,10 +100,12 @@ def score(
     if not any(map(any, streams)):
         raise UserError("There is nothing to score: the references are empty.")
     ways = measures(language, tokenize, streams[0])
-    by_name = {
-        kind: metric.corpus_score(prepare(hypotheses), list(map(prepare, streams))).score
+    results: dict[str, Any] = {
+        kind: metric.corpus_score(prepare(hypotheses), list(map(prepare, streams)))
         for kind, (metric, prepare) in ways.items()
     }
+    by_name = {kind: result.score for kind, result in results.items()}
+    by_name["length_ratio"] = float(results["bleu"].ratio)
     signature = str(ways["bleu"].metric.get_signature())
     more = optional_scores(metrics, hypotheses, streams, language)
     return Scores(**by_name, **more, signature=signature, lines=len(hypotheses))
@@ -143,6 +151,29 @@ def bleu(
     """sacreBLEU alone, for lines that are already normalized. It is faster than `score`."""
     metric = measures(language, tokenize, references)["bleu"].metric
     return metric.corpus_score(hypotheses, [references]).score
+
+
+def bleu_and_length_ratio(
+    hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
+) -> dict[str, float]:
+    """Those two fields of `Scores`, for lines that are normalized. It is faster than `score`."""
+    metric = measures(language, tokenize, references)["bleu"].metric
+    result = metric.corpus_score(hypotheses, [references])
+    return {"bleu": result.score, "length_ratio": float(result.ratio)}
+
+
+def is_far_from_one(length_ratio: float) -> bool:
+    return abs(length_ratio - 1) > _LENGTH_TOLERANCE
+
+
+def warn_about_length(length_ratio: float, outputs: str, reference: object) -> None:
+    """Warn if the ratio is far from 1. The other two arguments name what was compared."""
+    if is_far_from_one(length_ratio):
+        fault = "repeat themselves or run on" if length_ratio > 1 else "leave text out"
+        warn(
+            f"{outputs} are {length_ratio:.2f} times as long as {reference}. "
+            f"Read some before you trust the scores, as they may {fault}."
+        )
 
 
 class Metric(NamedTuple):

@@ -19,6 +19,7 @@ _CURVES = {
     "loss": "Training loss",
     "valid_loss": "Validation loss",
     **{key_of(task): f"Validation {task.metric}" for task in TASKS},
+    "valid_length_ratio": "Validation length ratio",
     "learning_rate": "Learning rate",
     "gradient_norm": "Gradient norm",
     "target_tokens_per_second": "Target tokens a second",

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from t2t import paper
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.history import lines_until
 from t2t.checkpoint.run_folder import Run
@@ -30,6 +31,7 @@ class Entry:
     plugin: PluginRecord | None
     scored_on: str = ""
     """The set and the direction that were scored, if the run has several."""
+    is_on_papers_test_set: bool = False
     result: scoring.Evaluation | None = None
     steps: tuple[int, ...] = ()
     """The steps of the checkpoints that were scored."""
@@ -56,6 +58,7 @@ def entry_of(folder: Path, split: str, plugin: PluginLike | None) -> Entry:
         if not (sets := run_corpora.scored_sets(run, split)) or sets[0].key not in run.digests():
             raise UserError(f"It has no data.{split}.")
         entry.scored_on = sets[0].label
+        entry.is_on_papers_test_set = paper.names_test_set(sets[0].corpus)
         predictor = loading.load(folder, plugin=plugin).with_languages(*sets[0].languages)
         entry.result, entry.steps = _result(run, predictor, sets[0]), tuple(predictor.steps)
     except UserError as error:

@@ -13,13 +13,14 @@ from t2t.config.plugin import PluginRecord
 from t2t.config.schema import settings_of
 from t2t.evaluation.scoring import Evaluation
 from t2t.metrics import significance
-from t2t.metrics.scores import Metric, measures
+from t2t.metrics.scores import Metric, is_far_from_one, measures
 from t2t.metrics.significance import BootstrapResult
 from t2t.reports import charts, translations
 from t2t.reports.entries import Entry
 from t2t.tasks.registry import TASKS
 
 _SCORES = {key: name for task in TASKS for key, name in task.score_names.items()}
+_SCORES["length_ratio"] = "length ratio"
 
 
 class _Translated(NamedTuple):
@@ -33,7 +34,7 @@ def render(entries: Sequence[Entry], split: str) -> str:
         for number, entry in enumerate(entries, 1)
         if entry.result and entry.translates
     }
-    scores = [asdict(entry.result.scores) if entry.result else {} for entry in entries]
+    scores = [_shown_scores(entry) for entry in entries]
     templates = Environment(
         loader=PackageLoader("t2t.reports", "."),
         autoescape=True,
@@ -51,12 +52,20 @@ def render(entries: Sequence[Entry], split: str) -> str:
             if any(key in run_scores for run_scores in scores)
         },
         scores=scores,
+        is_far_from_one=is_far_from_one,
         certainties=_certainties(translated),
         settings=_settings(entries),
         curves=charts.curves([entry.metrics for entry in entries]),
         lengths=_lengths(translated, len(entries)),
         extremes={number: translations.extremes(run.result) for number, run in translated.items()},
     )
+
+
+def _shown_scores(entry: Entry) -> dict[str, Any]:
+    scores = asdict(entry.result.scores) if entry.result else {}
+    if not entry.is_on_papers_test_set:
+        scores.pop("bleu_paper", None)
+    return scores
 
 
 def _measures(entry: Entry, result: Evaluation) -> dict[str, Metric]:

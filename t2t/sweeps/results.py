@@ -26,6 +26,8 @@ class Result:
     """The time spent in training steps, without compiling or validating."""
     flops: float
     devices: str
+    length_ratio: float | None = None
+    """Results of earlier releases lack it."""
 
     @classmethod
     def read(cls, job: Job) -> Self | None:
@@ -49,6 +51,7 @@ def record(job: Job, scores: Scores, parameters: int) -> None:
         seconds=sum(line["seconds"] for line in lines),
         flops=sum(line["flops"] for line in lines),
         devices=run.starts()[-1]["devices"],
+        length_ratio=scores.length_ratio,
     )
     write_json(job.scored_in / _FILE, asdict(result))
 

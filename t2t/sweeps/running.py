@@ -34,7 +34,7 @@ def run_here(job: Job) -> None:
     from t2t.training import train
 
     metadata = train.train(job.config, Run(job.run), plugin=job.plugin).metadata
-    decode = [{"decode": job.config.decode.model_dump()}]
+    decode = [{"decode": metadata.decode.model_dump()}]  # The run may have chosen its alpha.
     options = evaluating.Options(
         decode, plugin=metadata.plugin, output=job.scored_in, only_first=True
     )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from t2t.metrics.perplexity import perplexity_text
 from t2t.sweeps.plan import Sweep
 from t2t.sweeps.summary import Summary
 from t2t.system.console import duration, visible
@@ -24,11 +25,12 @@ _SHOWN: dict[str, tuple[str, Callable[[Any], str]]] = {
     "bleu": ("BLEU", "{:.2f}".format),
     "bleu_margin": ("95%", "± {:.2f}".format),
     "bleu_deviation": ("seeds' SD", "{:.2f}".format),
+    "length_ratio": ("length ratio", "{:.2f}".format),
     "gain": ("gain", "{:+z.2f}".format),
     "against": ("over", lambda name: _as_markdown(name)),
     "p_value": ("p", "{:.3f}".format),
     "published_bleu": ("published", "{:g}".format),
-    "perplexity": ("perplexity", "{:.2f}".format),
+    "perplexity": ("perplexity", perplexity_text),
     "published_perplexity": ("published", "{:.2f}".format),
     "parameters": ("parameters", _millions),
     "published_parameters": ("published", lambda count: f"{count / 1e6:g}M"),
@@ -57,6 +59,7 @@ def figures(summary: Summary) -> dict[str, Any]:
             for key in ("chrf", "perplexity", "parameters", "seconds", "flops")
         },
         **{f"published_{key}": value for key, value in row.published},
+        "length_ratio": summary.mean("length_ratio"),
     }
 
 

@@ -1,14 +1,20 @@
 """A run's finished model: the average of its last checkpoints (section 6.1), or its best one."""
 
 import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jax.sharding import Mesh
 
 from t2t.checkpoint import best
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.checkpoint.store import Checkpoints, CorruptCheckpointError
-from t2t.config import Config
+from t2t.config import Config, ScoredSet
 from t2t.config.plugin import Plugin
+from t2t.data.text import Pair
 from t2t.errors import UserError
+from t2t.evaluation.scoring import score_text
 from t2t.inference import trained_model
 from t2t.inference.from_checkpoints import (
     average_checkpoints,
@@ -16,10 +22,13 @@ from t2t.inference.from_checkpoints import (
     scores_of,
     without_diverged,
 )
+from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
 from t2t.system.cloud import local_copy
 from t2t.system.console import notice, warn
+from t2t.tasks.task import GenerationTask
 from t2t.training import early_stopping
+from t2t.training.alpha import choose_alpha
 
 
 def scores_until(config: Config, run: Run, plugin: Plugin | None, start: int) -> best.MetricsByStep:
@@ -29,10 +38,24 @@ def scores_until(config: Config, run: Run, plugin: Plugin | None, start: int) ->
     return {step: metrics for step, metrics in scores.items() if step <= start}
 
 
-def finish(config: Config, run: Run, plugin: Plugin | None) -> TrainedModel:
+def finish(
+    config: Config,
+    run: Run,
+    plugin: Plugin | None,
+    valid: Sequence[tuple[ScoredSet, Sequence[Pair]]],
+    mesh: Mesh,
+) -> TrainedModel:
     metadata = ModelMetadata.of(config, run.tokenizer(), plugin)
     choose = _best if config.train.keep == "best" else _average
     model = choose(config, run, metadata, _earlier_model(config, run, plugin))
+    has_penalty = isinstance(metadata.task, GenerationTask) and config.decode.beam > 1
+    if config.train.choose_alpha and valid and has_penalty:
+        alpha = choose_alpha(Predictor(*model, mesh, "auto"), valid)
+        decode = config.decode.model_copy(update={"alpha": alpha})
+        model = model._replace(metadata=replace(model.metadata, decode=decode))
+        stored = run.config()  # Unlike `config`, it has absolute paths.
+        train = stored.train.model_copy(update={"choose_alpha": False})
+        run.write_config(stored.model_copy(update={"train": train, "decode": decode}))
     trained_model.write_trained(model, config, run.model)
     notice(f"The model is in {run.model}.")
     return model
@@ -90,5 +113,6 @@ def _best(
         )
     is_plugged, score = best.PLUGIN_METRIC in scores[step], best.score_in(scores[step])
     metric = "the plug-in's metric at" if is_plugged else metadata.task.metric
-    notice(f"The best on validation is step {step:,}, with {metric} {score:.2f}.")
+    text = score_text(metric, score, scores[step].get("valid_length_ratio"))
+    notice(f"The best on validation is step {step:,}, with {text}.")
     return model

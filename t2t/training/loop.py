@@ -155,6 +155,8 @@ def _diverged(run: Run, error: Diverged, trainer: Trainer) -> UserError:
     command = ["t2t", "train", str(run.config_file), "train.clip_norm=1"]
     command += [f"train.lr_scale={run.config().train.lr_scale / 2:g}"]
     command += ["--fork", f"{run.folder}:{start}", "--run", f"{run.folder}-fork"]
+    if plugin := trainer.model_spec.plugin:
+        command += ["--plugin", str(plugin.path)]
     return UserError(
         f"{error.what} The checkpoint of step {good[-1]:,} is kept, but resuming would diverge "
         f"again.{advice}\nStart a new run from one of those kept ({', '.join(map(str, good))}) "

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -71,7 +70,3 @@ def metrics_log(run: Run, start: int, callbacks: Sequence[Callback]) -> Iterator
 def _close_quietly(board: EventsWriter) -> None:
     with contextlib.suppress(OSError):  # Every write was flushed, and has reported this already.
         board.close()
-
-
-def perplexity(nll: float) -> float:
-    return math.exp(min(nll, 80))  # The cap keeps a diverging run's figure within fp32.

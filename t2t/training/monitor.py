@@ -16,8 +16,9 @@ import optax
 from t2t.checkpoint.divergence import Diverged, Health
 from t2t.config import TrainConfig
 from t2t.distributed import watchdog
+from t2t.metrics.perplexity import perplexity
 from t2t.system.console import duration, notice
-from t2t.training.metric_logging import Log, perplexity
+from t2t.training.metric_logging import Log
 from t2t.training.trainer import MOST_QUEUED
 
 _RECENT_STEPS = 100
@@ -123,6 +124,7 @@ class Monitor:
         speed = sums["tokens"] / sums["seconds"]
         return {
             "loss": sums["loss"] / sums["tokens"],
+            "nll": sums["nll"] / sums["tokens"],
             "perplexity": perplexity(sums["nll"] / sums["tokens"]),
             "gradient_norm": sums["gradient_norm"] / sums["steps"],
             **({"learning_rate": self._rate_at(step)} if self._rate_at else {}),

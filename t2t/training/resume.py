@@ -187,9 +187,11 @@ def _from_fork(
 
 
 def _validation_of(run: Run) -> object:
-    """What a run's main validation score is of: the text of its sets, and any plug-in's metric."""
-    digests = [run.digests().get(key) for key in run.config().data.scored_sets("valid")]
+    """What a run's main validation score is of: the lines of its sets, and any plug-in's metric."""
+    config = run.config()
+    digests = [run.digests().get(key) for key in config.data.scored_sets("valid")]
+    lines = digests, config.train.valid_lines
     record = run.plugin_record()
     if record and "metric" in record.defines:
-        return digests, (record.sha256, record.settings)
-    return digests, None
+        return lines, (record.sha256, record.settings)
+    return lines, None

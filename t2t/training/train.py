@@ -96,10 +96,13 @@ def _train(
             run.check_settings(config)  # Another process may have used the folder in the meantime.
             run.refuse_corpora(run_corpora.changed(run, config.data, inputs.corpus, inputs.digests))
         _learn(run, fork, inputs, data, trainer, batches, callbacks)
-        model = finishing.finish(config, run, plugin) if multihost.is_leader() else None
+        model, local_mesh = None, devices.mesh_of(mesh.local_devices)
+        if multihost.is_leader():
+            valid = inputs.validation_sets(config)
+            model = finishing.finish(config, run, plugin, valid, local_mesh)
         multihost.barrier()
     model = model or read(run.folder, plugin=plugin)
-    return Predictor(*model, devices.mesh_of(mesh.local_devices), "auto")
+    return Predictor(*model, local_mesh, "auto")
 
 
 def _hardware_facts(config: Config, mesh: Mesh) -> dict[str, object]:
@@ -153,10 +156,9 @@ def _learn(
 ) -> None:
     config, mesh, plugin = trainer.config, trainer.mesh, trainer.model_spec.plugin
     tokenizer, teacher = inputs.tokenizer, inputs.teacher
-    metadata, sets = ModelMetadata.of(config, tokenizer, plugin), config.data.scored_sets("valid")
-    valid = [(sets[key], inputs.text.scored[key]) for key in sets if key in inputs.text.scored]
-    micro_batch_tokens = batches.micro_batch_tokens
-    validate = Validation(trainer, metadata, valid, micro_batch_tokens) if valid else None
+    metadata, valid = ModelMetadata.of(config, tokenizer, plugin), inputs.validation_sets(config)
+    micro_batch_tokens, epoch = batches.micro_batch_tokens, batches.plan.updates_per_epoch
+    validate = Validation(trainer, metadata, valid, micro_batch_tokens, epoch) if valid else None
 
     def begin(start: int) -> None:
         their_name = config.distill.teacher and str(
@@ -168,6 +170,7 @@ def _learn(
         )
         facts = _hardware_facts(config, mesh)
         facts["train_bytes"] = run_corpora.train_bytes(inputs.corpus)
+        facts["updates_per_epoch"] = epoch
         facts |= fork.facts() if fork else {}
         if config.train.init and not start and (origin := describe(config.train.init).origin):
             facts["init"] = origin

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
-from t2t.config import Config
+from t2t.config import Config, ScoredSet
 from t2t.config.plugin import Plugin
 from t2t.data.gathering import gather_for_training
 from t2t.data.prepare import extend_for_task
 from t2t.data.splits import History, Splits
+from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.distributed import multihost
 from t2t.errors import UserError
@@ -31,6 +32,20 @@ class TrainingData:
     digests: dict[str, str]
     teacher: Teacher | None
     """The teacher, if its distributions are to be learned."""
+
+    def validation_sets(self, config: Config) -> list[tuple[ScoredSet, list[Pair]]]:
+        """Each validation set with its pairs, or with `train.valid_lines` of them."""
+        sets, most = config.data.scored_sets("valid"), config.train.valid_lines
+        return [
+            (scored, _evenly_spaced(self.text.scored[key], most))
+            for key, scored in sets.items()
+            if key in self.text.scored
+        ]
+
+
+def _evenly_spaced(pairs: list[Pair], most: int | None) -> list[Pair]:
+    count = min(len(pairs), most or len(pairs))
+    return [pairs[number * len(pairs) // count] for number in range(count)]
 
 
 def prepare_training_data(

@@ -19,14 +19,15 @@ from t2t.data.loader import DataLoader
 from t2t.data.text import Pair
 from t2t.distributed import devices, sharding, watchdog
 from t2t.errors import UserError
-from t2t.evaluation.scoring import samples
+from t2t.evaluation.scoring import samples, score_text, validation_scores
 from t2t.inference.predictor import Predictor
+from t2t.metrics.perplexity import perplexity, perplexity_text
 from t2t.parameters import Parameters
 from t2t.system.console import muted, notice, warn
+from t2t.training.coverage import too_short
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import cross_entropy_loss
-from t2t.training.metric_logging import perplexity
 from t2t.training.parallel import accumulate
 from t2t.training.stacking import Stacks
 from t2t.training.trainer import Trainer
@@ -54,7 +55,9 @@ class Validation:
         metadata: ModelMetadata,
         sets: Sequence[tuple[ScoredSet, Sequence[Pair]]],
         micro_batch_tokens: int,
+        updates_per_epoch: int | None = None,
     ) -> None:
+        self._too_short = too_short(trainer.config.train.steps, updates_per_epoch)
         self._trainer, self._metadata = trainer, metadata
         self._micro_batch_tokens = min(micro_batch_tokens, _MOST_TOKENS)
         self._sets = [self._set_of(*each) for each in sets]
@@ -71,7 +74,7 @@ class Validation:
         metrics = self._named([self._losses(stacks, each.batches) for each in self._sets])
         notice(
             f"Validation at step {step:,}: loss {metrics['valid_loss']:.3f}, perplexity "
-            f"{metrics['valid_perplexity']:,.2f}"
+            f"{perplexity_text(metrics['valid_perplexity'])}"
         )
         return metrics
 
@@ -118,22 +121,26 @@ class Validation:
         )
         task, decode = predictor.metadata.task, predictor.metadata.decode
         outputs = predictor.predict(sources, split=False, raw=True)
-        score = task.main_score(outputs, references, decode.tokenize)
+        figures |= validation_scores(task, outputs, references, decode.tokenize)
+        score = score_text(task.metric, figures[task.metric.lower()], figures.get("length_ratio"))
         if metric := self._trainer.plugged.get("metric"):
             figures["metric"] = float(metric(list(outputs), list(references)))
         plugged = f", the plug-in's metric {figures['metric']:.4g}," if metric else ""
         notice(
             f"Validation{scored.label and f' of {scored.label}'} at step {step:,}: loss "
-            f"{figures['loss']:.3f}, perplexity {figures['perplexity']:,.2f}, {task.metric} "
-            f"{score:.2f}{plugged} on {len(outputs):,} lines\n"
+            f"{figures['loss']:.3f}, perplexity {perplexity_text(figures['perplexity'])}, "
+            f"{score}{plugged} on {len(outputs):,} lines\n"
             + samples(task, sources, outputs, references)
         )
         if task.has_collapsed(sources, outputs):
-            warn(
-                "nearly all sentences get the same translation. That is normal in the "
-                "first steps. If it lasts, lower train.lr_scale or raise train.warmup_steps."
+            advice = (
+                self._too_short or "If it lasts, lower train.lr_scale or raise train.warmup_steps."
             )
-        return figures | {task.metric.lower(): score}
+            warn(
+                "nearly all sentences get the same translation. That is normal in the first "
+                f"steps. {advice}"
+            )
+        return figures
 
     def _losses(self, stacks: Stacks, batches: DataLoader) -> dict[str, float]:
         trainer, totals = self._trainer, np.zeros(3)
@@ -144,7 +151,7 @@ class Validation:
                 by_device = self._sums(stacks, trainer.frozen.model, batch)
             totals += sharding.to_host(by_device).sum(axis=0)
         loss, nll = (totals[:2] / totals[2]).tolist()
-        return {"loss": loss, "perplexity": perplexity(nll)}
+        return {"loss": loss, "nll": nll, "perplexity": perplexity(nll)}
 
     def _named(self, figures: list[dict[str, float]]) -> dict[str, float]:
         """The metrics to log, from each set's figures."""

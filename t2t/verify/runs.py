@@ -41,9 +41,10 @@ def demo() -> Iterator[Finding]:
     steps, least = _REHEARSED_DEMO if is_rehearsal() else _DEMO
     with tempfile.TemporaryDirectory(prefix="t2t-verify-") as folder:
         t2t.train(t2t.load_config("demo", f"train.steps={steps}"), Path(folder, "run"))
-        bleu = evaluating.evaluate(Path(folder, "run"), "test").scores.bleu
+        scores = evaluating.evaluate(Path(folder, "run"), "test").scores
     claim = f"After {steps:,} steps, the demo scores at least {least}"
-    yield Finding(claim, f"sacreBLEU {bleu:.2f}", bleu >= least)
+    found = f"sacreBLEU {scores.bleu:.2f}, length ratio {scores.length_ratio:.2f}"
+    yield Finding(claim, found, scores.bleu >= least)
 
 
 def base() -> Iterator[Finding]:

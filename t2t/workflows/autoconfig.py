@@ -15,7 +15,7 @@ from t2t.checkpoint import run_corpora
 from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.checkpoint.run_folder import Run
 from t2t.config import Config, DataConfig, validate
-from t2t.config.loading import Override, configure
+from t2t.config.loading import Override, configure, parse_overrides
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.config.spec import ModelSpec
 from t2t.data.encoding import encode_pairs
@@ -32,6 +32,7 @@ from t2t.sizing.parameters import count_parameters
 from t2t.system.console import duration, notice, warn
 from t2t.system.files import check_writable
 from t2t.training import compiling, host_checks, timing
+from t2t.training.coverage import epochs_text
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
 from t2t.training.variants import fine_tuning, plugin_checks
@@ -78,7 +79,7 @@ def choose(
             flops_per_second = _UTILISATION * peak
             chooser = _measure(user_config, run, mesh, flops_per_second * seconds)
             config = replace(chooser, plugin=loaded).within(seconds, started, flops_per_second)
-    _announce(config, run)
+    _announce(config, run, chooser)
     return config
 
 
@@ -90,6 +91,8 @@ class _Chooser:
     corpus: autoconfig_rules.Corpus
     sample: tuple[Ragged, Ragged]
     row_tokens: float
+    valid_sizes: list[int]
+    """The number of pairs in each validation set and direction."""
     plugin: Plugin | None = None
 
     def within(self, seconds: float, started: float, flops_per_second: float) -> Config:
@@ -141,12 +144,13 @@ class _Chooser:
         settings["model"] = shape | settings["model"]
         train, model = settings["train"], validate(Config, settings, _WHERE).model
 
-        tokens = autoconfig_rules.training_tokens(corpus, flops / corpus.flops_per_token(model))
+        affordable = flops / corpus.flops_per_token(model)
+        tokens = autoconfig_rules.training_tokens(corpus, affordable)
         unit = self.row_tokens * self.mesh.size
         batch = train.setdefault("batch_tokens", autoconfig_rules.batch_tokens(tokens, unit))
         batch = min(batch, corpus.epoch_tokens)  # An update holds no pair twice.
         if "steps" in train:
-            tokens = train["steps"] * batch
+            tokens = affordable = train["steps"] * batch
         steps = train.setdefault("steps", autoconfig_rules.steps(corpus, tokens, batch))
         warmup = train.setdefault("warmup_steps", autoconfig_rules.warmup_steps(steps))
         optimizer = train.setdefault("optimizer", autoconfig_rules.optimizer(corpus))
@@ -156,6 +160,9 @@ class _Chooser:
         train.setdefault("weight_decay", autoconfig_rules.WEIGHT_DECAY[optimizer])
         validations = autoconfig_rules.validations(corpus, tokens)
         train.setdefault("checkpoint_every", math.ceil(steps / validations))
+        count = math.ceil(steps / (train.get("valid_every") or train["checkpoint_every"]))
+        if (lines := autoconfig_rules.valid_lines(corpus, affordable, count)) < corpus.valid_pairs:
+            train.setdefault("valid_lines", math.ceil(lines / len(self.valid_sizes)))
         train.setdefault("log_every", min(100, max(1, steps // 20)))
         if train.setdefault("keep", "best" if corpus.valid_pairs else "average") == "best":
             train.setdefault("patience", autoconfig_rules.PATIENCE)
@@ -167,6 +174,7 @@ def _measure(user_config: Config, run: Run, mesh: Mesh, flops: float) -> _Choose
     """Read the corpus, and learn a vocabulary that suits a budget of about `flops`."""
     fixed: dict[str, Any] = {"model": {}, "decode": {}} | _settings(user_config, exclude_unset=True)
     fixed["train"] = autoconfig_rules.TRAINING | fixed["train"]
+    fixed["train"].setdefault("choose_alpha", "alpha" not in fixed["decode"])
     start = describe(user_config.train.init) if user_config.train.init else None
     inherited = fine_tuning.inherit_model_config(user_config, run)
     model = inherited.model
@@ -176,7 +184,7 @@ def _measure(user_config: Config, run: Run, mesh: Mesh, flops: float) -> _Choose
         fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
         fixed["decode"] = _inherited_search(start, user_config) | fixed["decode"]
     else:
-        fixed["decode"] = autoconfig_rules.DECODING | fixed["decode"]
+        fixed["decode"] = {"alpha": autoconfig_rules.ALPHA} | fixed["decode"]
         _warn_if_few(text.kept)
     if start and not user_config.train.new_vocabulary:
         if fixed["data"].get("vocab_size", inherited.data.vocab_size) != inherited.data.vocab_size:
@@ -209,16 +217,17 @@ def _measure(user_config: Config, run: Run, mesh: Mesh, flops: float) -> _Choose
         vocab_size=tokenizer.size,
         source=source.lengths(),
         target=target.lengths(),
-        valid_pairs=_pairs_in(text, "valid"),
-        test_pairs=_pairs_in(text, "test"),
+        valid_pairs=sum(_set_sizes(text, "valid")),
+        test_pairs=sum(_set_sizes(text, "test")),
         starting_weights=count_parameters(ModelSpec(model, tokenizer.size)) if start else None,
         is_frozen=user_config.adapt.freezes,
     )
-    return _Chooser(fixed, mesh, corpus, (source, target), row_tokens(corpus.source, corpus.target))
+    row = row_tokens(corpus.source, corpus.target)
+    return _Chooser(fixed, mesh, corpus, (source, target), row, _set_sizes(text, "valid"))
 
 
-def _pairs_in(text: Splits, split: str) -> int:
-    return sum(len(text.scored.get(key, ())) for key in text.data.scored_sets(split))
+def _set_sizes(text: Splits, split: str) -> list[int]:
+    return [len(text.scored[key]) for key in text.data.scored_sets(split) if key in text.scored]
 
 
 def _warn_if_few(pairs: int) -> None:
@@ -245,6 +254,8 @@ def _resumed(
         notice("--minutes is ignored, as this run has its steps. Only train.steps changes them.")
     stored["data"] |= _settings(user_config, exclude_unset=True)["data"]
     stored["train"]["init"] = user_config.train.init
+    if "alpha" in parse_overrides(overrides).get("decode", {}):
+        stored["train"]["choose_alpha"] = False
     return configure(stored, overrides, "the run's config")
 
 
@@ -252,19 +263,37 @@ def _settings(config: Config, exclude_unset: bool = False) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude_unset=exclude_unset)
 
 
-def _announce(config: Config, run: Run) -> None:
-    model, train = config.model, config.train
+def _announce(config: Config, run: Run, chooser: _Chooser) -> None:
+    """Say what was chosen and what the budget covers, before any of it is spent on training."""
+    model, train, corpus = config.model, config.train, chooser.corpus
+    epochs = train.steps * min(1, train.batch_tokens / corpus.epoch_tokens)
+    plan = [f"{epochs_text(epochs)} of the {corpus.pairs:,} training pairs"]
+    if corpus.valid_pairs:
+        count = math.ceil(train.steps / (train.valid_every or train.checkpoint_every))
+        lines = sum(min(size, train.valid_lines or size) for size in chooser.valid_sizes)
+        share = f"{lines:,} of the " if lines < corpus.valid_pairs else ""
+        times = "one validation" if count == 1 else f"{count:,} validations"
+        plan.append(f"{times} on {share}{corpus.valid_pairs:,} lines")
+    if corpus.test_pairs:
+        plan.append(f"a test on {corpus.test_pairs:,} lines")
     notice(
         f"Chosen: {model.encoder_layers}+{model.decoder_layers} layers of width {model.d_model}, "
         f"dropout {model.dropout}, and {train.steps:,} steps of {train.batch_tokens:,} tokens.\n"
+        f"The run covers {'; '.join(plan)}.\n"
         f"All settings go to {run.config_file}. To change some, edit a copy and run "
         "`t2t train COPY.yaml --run DIR`."
     )
+    if epochs < 0.5 and "steps" not in chooser.fixed["train"]:
+        warn(
+            f"The time suffices for {epochs_text(epochs)}, so the model will never see most of the "
+            "corpus.\nTo train on more of it, start a run with more --minutes."
+        )
 
 
 def _inherited_search(start: ModelMetadata, user_config: Config) -> dict[str, Any]:
-    """The starting model's search, without the limits that suit only its own corpus or task."""
+    """The starting model's search, without the settings that suit only its own corpus or task."""
     search, keys = start.decode.model_dump(), ["min_length", "max_length"]
+    search["alpha"] = min(search["alpha"], autoconfig_rules.ALPHA)
     keys += ["no_repeat"] if start.task.name != user_config.task else []
     limits = {key: search.pop(key) for key in keys}
     unset = limits.keys() - user_config.decode.model_fields_set

@@ -23,11 +23,13 @@ TRAINING = {
     "average_last": 1,
 }
 WEIGHT_DECAY = {"adam": 0.05, "muon": 0.1}
-DECODING = {"alpha": 1.0}
+ALPHA = 1.0  # Validation uses no more than this, until the run ends and chooses its own.
 _PEAKS = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
 _DECODING_COST = 6  # Translating a token costs as much as training on so many.
-_VALIDATION_SHARE = 0.08
+_VALIDATION_SHARE, _MOST_VALIDATION_SHARE = 0.08, 0.15
+_ALPHA_SEARCHES = 3  # Choosing alpha translates the validation lines about so many times.
+_FEWEST_VALID_LINES = 50
 _ROW_MARGIN = 0.98  # The corpus may pack worse than its sample, and would then need another row.
 
 
@@ -174,10 +176,19 @@ def validations(corpus: Corpus, tokens: float) -> int:
     return int(np.clip(_VALIDATION_SHARE * tokens / cost, fewest, 12))
 
 
+def valid_lines(corpus: Corpus, affordable: float, count: int) -> int:
+    """How many lines each of `count` validations may take from a budget of `affordable` tokens."""
+    all_lines = _MOST_VALIDATION_SHARE * affordable / (_DECODING_COST * corpus.pair_tokens)
+    each = max(_FEWEST_VALID_LINES, int(all_lines / (count + _ALPHA_SEARCHES)))
+    return min(corpus.valid_pairs, each)
+
+
 def training_tokens(corpus: Corpus, affordable: float) -> float:
     """The tokens to train on, once validation and testing are taken from the `affordable` ones."""
     tests = 2 if corpus.starting_weights else 1  # The starting model is scored too.
-    lines = validations(corpus, affordable) * corpus.valid_pairs + tests * corpus.test_pairs
+    count = validations(corpus, affordable)
+    lines = (count + _ALPHA_SEARCHES) * valid_lines(corpus, affordable, count)
+    lines += tests * corpus.test_pairs
     left = affordable - _DECODING_COST * corpus.pair_tokens * lines
     return min(corpus.most_tokens, max(left, affordable / 2))
 

@@ -63,7 +63,8 @@ def cut(
     old, new = metadata.spec(), replace(model_spec, config=shape)
     notice(
         f"Pruned from {count_parameters(old):,} to {count_parameters(new):,} parameters. "
-        f"On a sample, the loss goes from {before:.3f} to {mean_loss(new, weights, batches):.3f}."
+        f"On a sample of the training corpus, the loss is {before:.3f} for the original, and "
+        f"{mean_loss(new, weights, batches):.3f} for the pruned model before any recovery."
     )
     return weights
 

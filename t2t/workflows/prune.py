@@ -1,6 +1,7 @@
 """`t2t.prune`: making a model smaller, and letting the rest recover."""
 
 import os
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +9,18 @@ from typing import Any
 
 from t2t.checkpoint import run_corpora
 from t2t.checkpoint.run_folder import Run
-from t2t.config import Config, ModelConfig, validate
-from t2t.config.loading import ConfigLike, Override, configure, load_config
+from t2t.config import Config, DistillConfig, ModelConfig, validate
+from t2t.config.loading import ConfigLike, Override, configure, load_config, parse_overrides
 from t2t.config.plugin import LAYERS, PluginLike, check_named
 from t2t.data.gathering import gather_for_training
 from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load, load_plain
 from t2t.inference.predictor import Predictor
+from t2t.interop import hub
 from t2t.parameters import digest
 from t2t.system import cache, outputs
+from t2t.system.console import notice, warn
 from t2t.system.files import fingerprint, is_path, locate
 from t2t.training.metric_logging import Callback
 from t2t.training.variants.fine_tuning import absolute_path
@@ -88,7 +91,8 @@ def prune(
     if (earlier := Run(folder)).has_begun and earlier.config().model == describe(pruned).model:
         pruned = locate(earlier.config().train.init or pruned)  # Another release's cache entry.
     steps = steps or max(1, settings.train.steps // 4)
-    recovery = _recovery(origin.folder, pruned, settings, steps, overrides)
+    distill = _distillation(origin, settings, earlier, overrides)
+    recovery = _recovery(pruned, settings, distill, steps, overrides)
     return train(recovery, output, plugin=plugin, callbacks=callbacks)
 
 
@@ -111,27 +115,54 @@ def _pruned(
     metadata = replace(metadata, task=task)
     shape = _smaller(metadata.model, wanted, name)
     history = run_corpora.history(config, origin if (origin := Run(locate(name))).exists else None)
-    text = gather_for_training(config.data, history)
+    text, seen = gather_for_training(config.data, history), run_corpora.trained_by(str(name))
 
     def make(folder: Path) -> dict[str, Any]:
         batches = cutting.sample(metadata, config, text)
         replace(metadata, model=shape).write(folder, cutting.cut(metadata, weights, shape, batches))
+        run_corpora.store_trained(folder, seen)  # The recovery must hold out none of these.
         return {}
 
     settings = metadata.decode.model_dump(), shape.model_dump(), config.data.languages
     plugged = [metadata.plugin_record.model_dump()] if metadata.plugin_record else []
     vocabulary = task.tokenizer.sha256, task.max_length, *plugged
-    key = fingerprint(digest(weights), vocabulary, settings, text.key, config.data.max_length)
+    data = text.key, config.data.max_length, zlib.crc32(seen.tobytes())
+    key = fingerprint(digest(weights), vocabulary, settings, data)
     return cache.cached(f"pruned/{key}", make)[0]
 
 
-def _recovery(
-    name: Path, pruned: Path, config: Config, steps: int, overrides: Sequence[Override]
-) -> Config:
-    """The config for training a pruned model until it recovers.
+def _distillation(
+    origin: Run, config: Config, recovery: Run, overrides: Sequence[Override]
+) -> DistillConfig:
+    """Whom the recovery learns from, which is usually the unpruned model.
 
-    It has half the original peak learning rate, and the unpruned model as its teacher.
+    A model that learned a teacher's translations recovers on those, as the corpus's own targets
+    would undo what it gained from them.
     """
+    own = DistillConfig(teacher=str(absolute_path(str(origin.folder))))
+    if parse_overrides(overrides).get("distill", {}).keys() & {"teacher", "method"}:
+        return own
+    if recovery.has_begun:  # It goes on as it began.
+        return began if (began := recovery.config().distill).translations else own
+    learned = config.distill
+    if origin.exists and not learned.teacher:
+        learned = origin.config().distill
+    if not learned.translations:
+        return own
+    if not locate(teacher := str(learned.teacher)).exists() and not hub.name_of(teacher):
+        warn(
+            f"{origin.folder} learned the translations of {teacher}, which is gone. The recovery "
+            f"learns those of {origin.folder} in their place."
+        )
+        return own.model_copy(update={"method": "both"})
+    notice(f"{origin.folder} learned the translations of {teacher}, and so does the recovery.")
+    return learned
+
+
+def _recovery(
+    pruned: Path, config: Config, distill: DistillConfig, steps: int, overrides: Sequence[Override]
+) -> Config:
+    """The config for training a pruned model until it recovers, at half the peak learning rate."""
     old, warmup = config.train, max(1, steps // 20)
     changes = {"init": str(pruned), "steps": steps, "warmup_steps": warmup, "decay": "linear"}
     changes |= {
@@ -144,7 +175,7 @@ def _recovery(
         "data": config.data.model_dump(exclude={"tokenizer"}),  # The pruned model brings its own.
         "name": f"{config.name}-pruned",
         "train": old.model_dump(exclude=unfit) | changes,
-        "distill": {"teacher": str(absolute_path(str(name)))},
+        "distill": distill.model_dump(),
     }
     return configure(settings, overrides, "the recovery's config")
 

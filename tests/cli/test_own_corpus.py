@@ -1,6 +1,7 @@
 """Training without a config, keeping the best, and fine-tuning."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -83,6 +84,40 @@ def test_a_new_vocabulary_starts_from_the_subwords_that_spell_it(cli, finished_r
     assert (
         old.decode([part for token in new.encode([text])[0] for part in spellings[token]]) == text
     )
+
+
+@pytest.mark.slow
+def test_fine_tuning_chooses_its_own_alpha_on_a_bounded_validation(cli, table, run, tmp_path):
+    """The starting model has an alpha at which all of its translations run on."""
+    config = (run / "config.yaml").read_text()
+    (run / "config.yaml").write_text(config.replace("alpha: 0.6", "alpha: 30.0"))
+    toys.write_corpus(tmp_path / "valid", 400, seed=1)
+    settings = "train.steps=2", "train.lr_scale=1e-4", "train.devices=2", "data.clean=[]"
+    command = "train", table, "--init", run, "--valid", "valid", "--test", "valid", *settings
+    result, tuned = cli(*command), tmp_path / "runs/words-tuned"
+    assert "one validation on 50 of the 400 lines" in result.err and "on 50 lines" in result.err
+    alpha = float(re.search(r"Chose decode.alpha=([\d.]+)", result.err)[1])
+    assert t2t.load(tuned).metadata.decode.alpha == alpha <= 1.4
+    assert t2t.load(tuned / "model").metadata.decode.alpha == alpha
+    before, after = map(float, re.findall(r"fine-tuning: .* length ratio ([\d.]+)", result.out))
+    assert before > 1.5 and after == pytest.approx(1, abs=0.05)
+    assert "and alpha 30.0)" in result.out and "lines                400" in result.out
+    assert toys.metrics(tuned)[-1]["valid_length_ratio"] == pytest.approx(1, abs=0.05)
+
+
+def test_the_alpha_with_the_best_validation_score_is_kept(cli, run, config_file):
+    result = cli("train", config_file, "train.choose_alpha=true", "decode.alpha=30")
+    tried = re.findall(r"  alpha ([\d.]+): BLEU ([\d.]+)", result.err)
+    stored = t2t.load_config(run / "config.yaml")
+    assert float(dict(tried)[str(stored.decode.alpha)]) == max(float(bleu) for _, bleu in tried)
+    assert stored.decode.alpha <= 1.4 and not stored.train.choose_alpha
+
+
+def test_a_short_run_that_fails_is_advised_to_train_for_longer(cli, config_file, run):
+    settings = "train.steps=2", "train.warmup_steps=1", "train.lr_scale=5", "train.average_last=1"
+    result = cli("train", config_file, "--init", run, *settings, "--run", "short")
+    assert "sacreBLEU is worse by" in result.out and "only 2 steps" in result.out
+    assert "lr_scale" not in result.out + result.err
 
 
 def test_corpora_mix_by_weight(config_file, tmp_path):

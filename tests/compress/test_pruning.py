@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -73,20 +74,40 @@ def test_shared_layers_equal_layers_that_have_copies():
 
 
 @pytest.mark.slow
-def test_recovery_mends_a_pruned_model_and_leaves_the_whole_one_alone(cli, run):
+def test_recovery_mends_a_pruned_model_and_is_compared_with_the_untouched_original(cli, run):
     def bleu(model):
         test = t2t.load_config(run / "config.yaml").data.test
         return json.loads(cli("eval", model, "--test", test, "--json").out)["bleu"]
 
     before, smaller = toys.contents(run), ("--heads", 1, "--d-ff", 8)
     assert cli("prune", run, *smaller, "--steps", 0, "--output", "cut").status == 0
-    assert cli("prune", run, *smaller, "--steps", 150, "--output", "mended").status == 0
+    result = cli("prune", run, *smaller, "--steps", 150, "--output", "mended")
+    assert re.findall(r"  (.+): sacreBLEU ([\d.]+), .* length ratio", result.out) == [
+        ("The original", f"{bleu(run / 'model'):.2f}"),
+        ("Pruned, before recovery", f"{bleu('cut'):.2f}"),
+        ("Pruned and recovered", f"{bleu('mended'):.2f}"),
+    ]
     assert cli("quantize", "mended", "--output", "int8").status == 0
     assert bleu("cut") < bleu("int8") and bleu("int8") > 90
     weights = t2t.load("mended").weights()
     assert weights["decoder.0.cross_attention.key.weight"].shape == (32, 16)
     assert weights["encoder.0.feed_forward.outer.weight"].shape == (8, 32)
     assert toys.contents(run) == before
+
+
+@pytest.mark.slow
+def test_a_student_recovers_on_its_teachers_translations(cli, finished_run, config_file, tmp_path):
+    """The corpus's own targets are all wrong, and the teacher's are right."""
+    toys.write_corpus(tmp_path / "wrong", 300)
+    (tmp_path / "wrong.de").write_text("zwei\n" * 300)
+    settings = "data.train=wrong", f"train.init={finished_run}", "train.steps=2", "data.valid=null"
+    taught = cli("distill", finished_run, config_file, *settings, "--method", "translations")
+    assert re.search(r"The teacher: sacreBLEU .* length ratio", taught.out)
+    command = "prune", "runs/toy-distilled", "--d-ff", 31, "--steps", 40, "--output", "pruned"
+    result = cli(*command, "data.test=null")
+    assert "de: zwei\n" not in result.err and "so does the recovery" in result.err
+    assert t2t.load("pruned").translate(["big dog runs"]) == ["groß Hund läuft"]
+    assert "has made all its" in cli(*command, "data.test=null").err
 
 
 @pytest.mark.parametrize(

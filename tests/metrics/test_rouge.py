@@ -13,3 +13,7 @@ def test_rouge_is_the_mean_f1_of_stemmed_words_as_counted_by_hand():
 @pytest.mark.parametrize(("output", "reference"), [("дом стар", "дом нов"), ("古家", "新家")])
 def test_words_outside_ascii_count(output, reference):
     assert score_rouge([output], [reference]).rouge_1 == pytest.approx(50)
+
+
+def test_summaries_have_a_length_ratio_too():
+    assert score_rouge(["a b c d", "古"], ["a b", "新家の庭"]).length_ratio == pytest.approx(5 / 6)

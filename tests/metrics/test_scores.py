@@ -10,6 +10,7 @@ import t2t
 from t2t.data.readers.streams import read_lines
 from t2t.data.text import write_lines
 from t2t.metrics import paper_style
+from tests import toys
 
 
 @pytest.mark.slow
@@ -80,15 +81,55 @@ def test_references_that_do_not_match_are_an_error(hypotheses, references, cause
 
 
 def test_each_kind_is_printed_under_its_name_with_the_line_count(cli, tmp_path):
-    write_lines(tmp_path / "ref.de", ["„Ein Hund läuft“, sagt er.", "Ja"])
+    write_lines(tmp_path / "newstest2014.de", ["„Ein Hund läuft“, sagt er.", "Ja"])
     write_lines(tmp_path / "mine", ['"Ein Hund läuft", sagt er.', "Ja"])
-    _, bleu, chrf, paper, lines, _ = cli("score", "--reference", "ref.de", "mine").out.splitlines()
+    command = "score", "--reference", "newstest2014.de", "mine"
+    title, bleu, chrf, paper, _, lines, _ = cli(*command).out.splitlines()
+    assert title == "Scored mine against newstest2014.de."
     assert bleu.startswith("sacreBLEU") and "100.00" not in bleu and "tok:13a" in bleu
     assert chrf.startswith("chrF")
     assert paper.split()[:3] == ["paper-style", "BLEU", "100.00"]
     assert lines.split() == ["lines", "2"]
-    keys = json.loads(cli("score", "--reference", "ref.de", "mine", "--json").out).keys()
+    keys = json.loads(cli(*command, "--json").out).keys()
     assert keys > {"bleu", "chrf", "bleu_paper", "signature", "lines", "bleu_margin"}
+
+
+def test_paper_style_bleu_is_printed_only_for_the_papers_test_set(cli, systems, run, tmp_path):
+    assert "paper-style" not in cli("score", "--reference", "ref.de", "first").out
+    assert "bleu_paper" in cli("score", "--reference", "ref.de", "first", "--json").out
+    assert "paper-style" not in cli("eval", run).out
+    toys.write_corpus(tmp_path / "newstest2014", 37)
+    assert "paper-style" in cli("eval", run, "--test", "newstest2014").out
+
+
+@pytest.mark.parametrize(
+    ("output", "ratio", "warning"),
+    [("a b c d.", 1, ""), ("a b c d. a b c d.", 2, "run on"), ("a b", 0.4, "leave text out")],
+)
+def test_scores_have_the_length_ratio_and_warn_if_it_is_far_from_one(
+    cli, tmp_path, output, ratio, warning
+):
+    """The reference has five tokens, as sacreBLEU counts its full stop."""
+    write_lines(tmp_path / "ref.de", ["a b c d."])
+    write_lines(tmp_path / "mine", [output])
+    result = cli("score", "--reference", "ref.de", "mine")
+    assert f"length ratio        {ratio:.2f}" in result.out
+    assert warning in result.err and bool(result.err) == bool(warning)
+    scores = json.loads(cli("score", "--reference", "ref.de", "mine", "--json").out)
+    assert scores["length_ratio"] == t2t.score([output], ["a b c d."]).length_ratio == ratio
+
+
+def test_eval_warns_of_translations_that_run_on(cli, run):
+    assert "times as long" not in cli("eval", run).err
+    result = cli("eval", run, "decode.alpha=30", "--json")
+    ratio = json.loads(result.out)["length_ratio"]
+    assert ratio > 1.5 and f"translations are {ratio:.2f} times as long" in result.err
+
+
+@pytest.mark.parametrize("arguments", [[".", "first"], ["first", "."], ["first", "--reference=."]])
+def test_a_folder_is_called_a_folder(cli, systems, arguments):
+    result = cli("score", "--reference", "ref.de", *arguments)
+    assert result.status == 2 and ". is a folder" in result.err
 
 
 @pytest.fixture
@@ -125,13 +166,24 @@ def test_intervals_and_p_values_are_those_of_sacrebleus_own_command(cli, systems
 
 
 def test_a_system_does_not_differ_from_itself(cli, systems):
-    text = cli("score", "--reference", "ref.de", "first", "first", "better").out
-    assert "BLEU 1.000, chrF 1.000: the difference in BLEU from first may well be chance" in text
-    assert text.endswith("is unlikely to be chance\n")
+    command = "score", "--reference", "ref.de", "first", "first"
+    assert cli(*command).out.endswith("  sacreBLEU is the same.\n  chrF is the same.\n")
+    assert json.loads(cli(*command, "--json").out)["systems"][1]["bleu_p_value"] == 1
+
+
+def test_the_verdict_gives_the_direction_of_each_score(cli, systems):
+    def verdicts(*files):
+        text = cli("score", "--reference", "ref.de", *files, "--metric", "ter").out
+        return re.findall(r"(\S+) is (better|worse) by [\d.]+, which (is unlikely|may well)", text)
+
+    names = "sacreBLEU", "chrF", "TER"
+    assert verdicts("first", "better") == [(name, "better", "is unlikely") for name in names]
+    assert verdicts("better", "first") == [(name, "worse", "is unlikely") for name in names]
+    assert verdicts("first", "similar")[0][2] == "may well"
 
 
 def test_too_many_lines_for_the_bootstrap_are_still_scored(cli, systems, monkeypatch):
     monkeypatch.setattr("t2t.metrics.significance.MOST_LINES", 59)
     result = cli("score", "--reference", "ref.de", *systems)
-    assert result.out.count("sacreBLEU") == 3 and "±" not in result.out
+    assert result.out.count("nrefs:1") == 3 and "±" not in result.out
     assert "up to 59 lines" in result.err

@@ -44,6 +44,10 @@ def test_the_figures_are_those_of_eval_and_score(cli, run, tmp_path):
     assert scores[1][2] == "{chrf:.2f} ± {chrf_margin:.2f} p = {chrf_p_value:.3f} against 1".format(
         **second
     )
+    assert [row[3] for row in scores] == [
+        f"{first['length_ratio']:.2f}",
+        f"{second['length_ratio']:.2f} far too long",
+    ]
     assert table(tmp_path / "report.html", "settings") == [["decode.alpha", "0.6", "30.0"]]
     outputs, references = (path.read_text().splitlines() for path in (files[1], reference))
     bleu = sacrebleu.corpus_bleu(outputs, [references]).score
@@ -86,7 +90,7 @@ def test_in_a_browser_it_needs_nothing_else_and_markup_stays_text(cli, run, host
         assert SCRIPT in "".join(page.locator(".best, .worst").all_text_contents())
         assert "<i>run" in page.title() and "<u>$x$" in page.locator("#settings").text_content()
         widths = page.locator("img").evaluate_all("x => x.map(image => image.naturalWidth)")
-        assert len(widths) == 7 and all(widths)
+        assert len(widths) == 8 and all(widths)
         assert page.locator(".heat").count() >= 3 and page.locator(".scale").first.is_visible()
         assert "chrF 100.0" not in "".join(page.locator(".worst").all_text_contents())
         word = page.locator(".heat tbody th").first

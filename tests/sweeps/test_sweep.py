@@ -54,7 +54,7 @@ def made(monkeypatch, sweep):
         (job.run / "config.yaml").touch()
         (job.run / "run.json").write_text(json.dumps({"starts": [{"devices": "a mock"}]}))
         bleu = sacrebleu.corpus_bleu(lines, [references]).score
-        results.record(job, Scores(bleu, 0, 0, "signature", len(lines)), 2_000_000)
+        results.record(job, Scores(bleu, 0, 0, "signature", len(lines), 0.9), 2_000_000)
         return True
 
     monkeypatch.setattr(running, "run_apart", run_apart)
@@ -88,6 +88,18 @@ def test_the_table_has_means_spreads_significance_and_published_figures(cli, swe
     assert (plain["published_bleu"], plain["seconds"], plain["p_value"]) == ("25.8", "60", "")
     assert (rival["bleu"], rival["published_flops"]) == ("", "2.3e+19")
     assert (folder / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_table_has_the_length_ratio_and_reads_results_without_one(cli, sweep, made, tmp_path):
+    folder = tmp_path / "runs" / "sweep"
+    assert "| length ratio |" in cli("sweep", sweep).out
+    file = plan.read(sweep, folder).jobs[0].scored_in / "result.json"
+    stored = json.loads(file.read_text())
+    del stored["length_ratio"]
+    file.write_text(json.dumps(stored))
+    assert cli("sweep", sweep).status == 0 and len(made) == 3
+    plain, wide, _ = table(folder).values()
+    assert (plain["length_ratio"], wide["length_ratio"]) == ("", "0.9") and plain["bleu"]
 
 
 @pytest.mark.parametrize(

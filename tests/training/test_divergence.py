@@ -1,6 +1,7 @@
 """A finite loss that has gone wrong for good, beside spikes and overfitting."""
 
 import math
+import re
 import shlex
 
 import pytest
@@ -75,6 +76,18 @@ def test_a_checkpoint_in_a_spike_is_left_out_of_the_average(run, config_file, mo
         toys.scale_at_step(monkeypatch, step, "decoder.norm.scale", -1)
     settings = "train.checkpoint_every=20", "train.log_every=1", "train.steps=340"
     assert t2t.train(t2t.load_config(config_file, *settings), run).steps == [300, 340]
+
+
+def test_a_divergence_gives_its_true_loss_and_a_command_with_the_plugin(
+    config_file, cli, monkeypatch, tmp_path
+):
+    (tmp_path / "mine.py").write_text("def metric(outputs, references):\n    return 1.0\n")
+    toys.scale_at_step(monkeypatch, 51, "decoder.norm.scale", -1000)
+    result = cli("train", config_file, "train.steps=52", "--plugin", "mine.py")
+    loss = re.search(r"validation loss is now ([\d,.]+\d)", result.err)[1].replace(",", "")
+    assert float(loss) == pytest.approx(toys.metrics(tmp_path / "runs/toy")[-1]["valid_loss"], 0.1)
+    assert float(loss) > 100 and "perplexity over a million" in result.err
+    assert shlex.split(result.err.splitlines()[-1])[-2:] == ["--plugin", "mine.py"]
 
 
 def test_a_run_that_ends_diverged_writes_no_model(run, config_file, cli, monkeypatch):

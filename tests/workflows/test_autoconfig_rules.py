@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -100,7 +101,7 @@ def test_fine_tuning_is_the_gentler_the_smaller_the_corpus_is_beside_the_model()
 def choose(tmp_path):
     """Choose settings for 200 synthetic pairs of so many words."""
 
-    def choose(words, *overrides):
+    def choose(words, *overrides, minutes=None):
         letters = np.random.default_rng(0).choice(list("abcdefghijklmnop"), (2, 200, words, 4))
         for language, side in zip(["en", "de"], letters, strict=True):
             lines = (" ".join(map("".join, line)) for line in side)
@@ -108,7 +109,7 @@ def choose(tmp_path):
         data = {"train": tmp_path / "a", "source_lang": "en", "target_lang": "de"}
         data |= {"valid": "held-out:2", "check_languages": False}
         config = load_config({"data": data, "train.init": None}, *overrides)
-        return autoconfig.choose(config, Run.of(config, tmp_path / "run"), overrides, None)
+        return autoconfig.choose(config, Run.of(config, tmp_path / "run"), overrides, minutes)
 
     return choose
 
@@ -129,6 +130,21 @@ def test_the_user_s_steps_decide_the_validations_and_the_dropout(choose):
     within_an_epoch = choose(10, "train.steps=10", "train.batch_tokens=100")
     assert (within_an_epoch.train.checkpoint_every, within_an_epoch.model.dropout) == (10, 0)
     assert choose(10, "train.steps=2", "train.batch_tokens=1000000").model.dropout == 0
+
+
+def test_a_budget_that_covers_little_of_the_corpus_is_announced(choose, monkeypatch, caplog):
+    """The devices are taken to train on 10 tokens a second."""
+    monkeypatch.setattr(autoconfig._Chooser, "_trial", lambda *_: (10.0, 0.0))
+    monkeypatch.setattr("t2t.distributed.hardware.peak_flops", lambda *_: 1e7)
+    with caplog.at_level("INFO", "t2t"):
+        choose(10, minutes=1)
+    assert re.search(r"The run covers \d+% of an epoch of the 198 training pairs", caplog.text)
+    assert "will never see most of the corpus" in caplog.text
+
+
+def test_only_an_alpha_that_the_user_has_not_set_is_chosen(choose):
+    assert choose(10, "train.steps=10").train.choose_alpha
+    assert not choose(10, "train.steps=10", "decode.alpha=0.8").train.choose_alpha
 
 
 @given(st.integers(1, 10**9), st.integers(2, 256), st.floats(0, 12))
