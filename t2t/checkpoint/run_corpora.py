@@ -18,10 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t.checkpoint.run_folder import Run
-from t2t.config import SPLITS, Config, DataConfig, ScoredSet, held_out
+from t2t.config import RULES, SPLITS, Config, DataConfig, ScoredSet, held_out
 from t2t.config.tfds_names import changed_settings
 from t2t.data import corpora, gathering, splits
 from t2t.data.datasets import tfds
+from t2t.data.readers.names import STRAY
 from t2t.data.splits import History, Splits
 from t2t.data.survey import SENTENCE_HASH
 from t2t.data.text import Pair
@@ -40,11 +41,17 @@ class _Pairs(NamedTuple):
 
 
 def as_begun(config: Config, run: Run) -> Config:
-    """The config with the run's original `data.check_languages`, so the same pairs are read."""
+    """The config with the checks that the run began with, so that the same pairs are read.
+
+    A run that began with all the cleaning rules of an earlier release keeps to those.
+    """
     if not run.has_begun:
         return config
-    data = config.data.model_copy(update={"check_languages": _data_of(run).check_languages})
-    return config.model_copy(update={"data": data})
+    began = _data_of(run)
+    kept: dict[str, object] = {"check_languages": began.check_languages}
+    if config.data.clean == RULES == ("missing", "mojibake", *began.clean):
+        kept["clean"] = began.clean
+    return config.model_copy(update={"data": config.data.model_copy(update=kept)})
 
 
 def history(config: Config, run: Run | None, parent: Run | None = None) -> History:
@@ -125,14 +132,16 @@ def changed(run: Run, data: DataConfig, text: Splits, digests: dict[str, str]) -
     before = run.digests() if run.has_begun else digests
     names = [name for name in before | digests if before.get(name) != digests.get(name)]
     names = [name for name in names if not _is_same_tfds_corpus(run, data, text, name)]
-    if not names or run.has_pairs or not _is_untouched(run, data, text):
+    if not names or not _is_untouched(run, data, text):
         return names
     # Today's readers may take other files from a folder, and other pairs from the same file.
     reread = [
         name
         for name in SPLITS
-        if name in names and name in text.parts and _is_a_selection(data, name)
+        if name in names and name in text.parts and _may_be_read_otherwise(run, data, name)
     ]
+    if run.has_pairs and not reread:
+        return names
     if (
         "valid" in names
         and "valid" not in text.parts
@@ -172,10 +181,14 @@ def train_bytes(text: Splits) -> int:
     return sum(file.stat().st_size for part in text.parts["train"] for file in part.files)
 
 
-def _is_a_selection(data: DataConfig, split: str) -> bool:
-    """Whether the split's files were picked from a folder, a glob or an archive."""
+def _may_be_read_otherwise(run: Run, data: DataConfig, split: str) -> bool:
+    """Whether the run's release may have picked other files from a folder, a glob or an archive.
+
+    Since runs store their pairs, the only difference is that strays are skipped.
+    """
     request = corpora.request_for(data, split)
-    return any(corpora.splits_by_name(getattr(data, split), request).values())
+    found = corpora.splits_by_name(getattr(data, split), request).values()
+    return any(STRAY in splits if run.has_pairs else splits for splits in found)
 
 
 def _make_as_private(folder: Path, text: Splits) -> None:
