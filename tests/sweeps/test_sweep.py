@@ -187,7 +187,7 @@ def test_real_runs_survive_a_failure_and_a_signal(cli, sweep, finished_run, tmp_
     assert result.status == 1 and "--job 1: wild, seed 0" in result.err
     (run,) = folder.glob("runs/plain-*")
     assert toys.weights(run) == toys.weights(finished_run)
-    scores = json.loads(cli("eval", finished_run, "--split", "valid", "--json").out)
+    scores = json.loads(cli("eval", finished_run, "--split=valid", "--output=out", "--json").out)
     wild, plain = table(folder).values()
     assert wild["finished"] == "0" and float(plain["bleu"]) == pytest.approx(
         scores["bleu"], abs=1e-3
