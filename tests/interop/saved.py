@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from random import Random
 
 import pytest
@@ -62,8 +63,11 @@ def t5(folder, **changes):
     return folder
 
 
-def t5_that_writes(folder, written):
-    """A T5 that is sure of one output, whatever its source. `written` are distinct pieces."""
+def t5_that_writes(folder, written, chances_of_ending=()):
+    """A T5 that is sure of one output, whatever its source. `written` are distinct pieces.
+
+    After each of the first pieces it may end early, with its entry of `chances_of_ending`.
+    """
     torch, files = pytest.importorskip("torch"), pytest.importorskip("safetensors.torch")
     path = t5(folder, feed_forward_proj="gated-gelu") / "model.safetensors"
     ids = list(map(pieces((folder / "spiece.model").read_bytes()).index, written))
@@ -76,8 +80,11 @@ def t5_that_writes(folder, written):
     for place, (last, following) in enumerate(zip([0, *ids], [*ids, 1], strict=True)):
         weights["shared.weight"][last, place] = 1
         weights["lm_head.weight"][following, place] = 20
+    for place, chance in enumerate(chances_of_ending, 1):
+        weights["lm_head.weight"][1, place] = 20 + math.log(chance / (1 - chance))
     files.save_file(weights, path, {"format": "pt"})
-    config = json.loads((folder / "config.json").read_text()) | {"tie_word_embeddings": False}
+    untied = {"tie_word_embeddings": False, "scale_decoder_outputs": True}
+    config = json.loads((folder / "config.json").read_text()) | untied
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 

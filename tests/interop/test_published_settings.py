@@ -208,25 +208,22 @@ def test_a_t5_that_summarizes_gets_whole_lines_and_its_published_search(models, 
     assert inputs == model.tokenizer.encode(["two red: Big dog. Red cat."])
 
 
-@pytest.mark.parametrize("early_stopping", [False, True])
-def test_a_published_beam_search_ends_and_stops_as_in_transformers(models, early_stopping):
-    def favor_the_end(tensors):
-        tensors["shared.weight"][1] = 1.5 * tensors["shared.weight"][2:12].mean(axis=0)
-        tensors["decoder.final_layer_norm.weight"] *= 3
-
-    folder = models / "t5"
-    edit_tensors(folder, favor_the_end)
-    edit(folder / "config.json", prefix="two red: ", task_specific_params=None)
-    search = {"num_beams": 3, "length_penalty": 2.0, "early_stopping": early_stopping}
-    edit(folder / "generation_config.json", **search, max_length=12, forced_eos_token_id=1)
-    model, lines = t2t.load(folder).for_prediction(), [*SOURCES, *TARGETS]
+@pytest.mark.parametrize(
+    ("written", "chances_of_ending", "expected"),
+    [("rotHundKa", [0.8, 0.8], "r"), ("rotHundKazweig", [0.6], "rotHundKaz")],
+    ids=["it stops though a longer output would win", "it ends at the limit for nothing"],
+)
+def test_a_published_beam_search_ends_and_stops_as_in_transformers(
+    tmp_path, written, chances_of_ending, expected
+):
+    folder = saved.t5_that_writes(tmp_path, written, chances_of_ending)
+    search = {"num_beams": 2, "length_penalty": 2.0, "max_length": 12, "forced_eos_token_id": 1}
+    edit(folder / "generation_config.json", **search)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    batch = tokenizer([f"two red: {line}" for line in lines], padding=True, return_tensors="pt")
     peer = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
-    theirs = peer.generate(**batch, suppress_tokens=model.tokenizer.unusable_ids).tolist()
-    sources = [source for (source,) in model.metadata.task.encode(lines)]
-    ours = model.engine.search(sources, model.options(None, None, 1, None))
-    assert [best.tokens for (best,) in ours] == [row[1 : row.index(1)] for row in theirs]
+    (theirs,) = peer.generate(**tokenizer("red dog", return_tensors="pt"))
+    assert tokenizer.decode(theirs, skip_special_tokens=True) == expected
+    assert t2t.load(folder).predict(["red dog"]) == [expected]
 
 
 def test_an_imported_model_s_translation_may_have_twice_its_source_s_tokens(models):
