@@ -1,6 +1,7 @@
 """Synthetic models that answer the pipeline's work without JAX, each in one fixed way."""
 
 import functools
+import re
 from random import Random
 
 import numpy as np
@@ -8,13 +9,13 @@ import numpy as np
 from t2t.data.tokenizers.subword_training import learn
 from t2t.decoding.slots import Hypothesis
 from t2t.inference.pipeline import Pipeline, advance
-from t2t.inference.translator import filled
-from t2t.inference.work import Align, Search
+from t2t.inference.work import Align, Score, Search
 from t2t.tasks.translation import Translation
 from t2t.text import documents
+from t2t.text.report import Report
 
 _TEXT = """The quick brown fox jumps over the lazy dog. Save your changes, and click here! Is it
-0 1 2 3 4 5 6 7 8 9? ABCDEFGHIJKLM NOPQRSTUVWXYZ (a-b) "c": d; it's äöüß & [e] * f | g"""
+0 1 2 3 4 5 6 7 8 9? ABCDEFGHIJKLM NOPQRSTUVWXYZ (a-b) "c": d; it's äöüß & [e] * f | g 5%"""
 
 
 @functools.cache
@@ -34,6 +35,8 @@ def translated(texts, rewrite=str, searches=None, **settings):
                 searches.append((sources, work.phrases))
             outputs = tokenizer.encode(list(map(rewrite, sources)))
             answer = [[Hypothesis(tokens[:-1], -1.0)] for tokens in outputs]
+        elif isinstance(work, Score):  # It finds the shorter of two translations likelier.
+            answer = [-len(target) for _, target in work.pairs]
         else:
             assert isinstance(work, Align)
             answer = [_alike(source[:-1], target[:-1]) for source, target in work.pairs]
@@ -51,13 +54,20 @@ def shown(line, **settings):
     return searches[0][0]
 
 
-def document(text, format, rewrite=str):
-    parsed = documents.read(text, format, "the file", ("en", "de"))
-    return filled(parsed, translated([segment.source for segment in parsed.segments], rewrite))[0]
+def document(text, format, rewrite=str, report=None, **settings):
+    model = settings.get("task", task())
+    parsed = documents.read(text, format, "the file", (model.source_lang, model.target_lang))
+    outcomes = [each.outcome for each in translated(parsed.segments, rewrite, **settings)]
+    return parsed.filled(outcomes, report or Report(print))
 
 
 def backwards(sentence):
     return " ".join(reversed(sentence.split()))
+
+
+def louder(sentence):
+    """A model that writes each word of two letters or more in capitals."""
+    return re.sub(r"[A-Za-z]{2,}", lambda word: word[0].upper(), sentence)
 
 
 def careless(seed):
@@ -69,6 +79,12 @@ def careless(seed):
         return " ".join(random.choices(words, k=random.randint(1, len(words) + 2)))
 
     return rewrite
+
+
+def mute(seed):
+    """A model that writes one of the words, perhaps a sign of its own, or nothing."""
+    random = Random(seed)
+    return lambda sentence: random.choice([*sentence.split(), "", "*", "- [a] | b"])
 
 
 def _alike(source, target):

@@ -13,7 +13,7 @@ import srt
 import webvtt
 from lxml import etree
 
-DESCRIPTIVE = ("alt", "title", "placeholder", "aria-label")
+DESCRIPTIVE = ("alt", "title", "placeholder", "aria-label", "label")
 ADDRESS = r"""(?:https?://|www\.)[^\s<>"]*[^\s<>".,;:!?)\]'“”]|[\w.+-]+@\w[\w-]*(?:\.\w+)+"""
 _PRINTF = r"[-+#0]*[\d*]*(?:\.[\d*]+)?(?:hh?|ll?|[zjt])?[diuxXfegGscpr@]"
 _PLACEHOLDER = re.compile(
@@ -69,6 +69,7 @@ def parse_message(label: str, text: str) -> list[Block]:
         return [parse_plain(label, text)]
     text = re.sub("[^\0-\uffff]", "\ufffd", text)  # ICU's offsets count UTF-16 code units.
     try:
+        text = re.sub(r"\{VAR_SELECT\w*, select,", r"\g<0> other {}", text)  # Angular needs none.
         pattern = icu.MessagePattern(text)
     except icu.ICUError:
         return [parse_plain(f"{label} (not valid ICU)", text)]
@@ -205,10 +206,14 @@ def _find_other_blocks(text: str) -> Iterator[Block]:
             yield Block(chunk.strip())
 
 
+def _parse_cue(label: str, text: str) -> Block:
+    """A cue has no accelerator keys, and a word with an underscore may move to the next cue."""
+    return parse_plain(label, text.replace("_", ""))
+
+
 def parse_srt(text: str) -> Iterator[Block]:
-    yield from _find_other_blocks(text)
     for cue in srt.parse(text):
-        yield parse_plain(f"{cue.index} {cue.start} {cue.end} {cue.proprietary}", cue.content)
+        yield _parse_cue(f"{cue.index} {cue.start} {cue.end} {cue.proprietary}", cue.content)
 
 
 def parse_vtt(text: str) -> Iterator[Block]:
@@ -216,4 +221,4 @@ def parse_vtt(text: str) -> Iterator[Block]:
     yield from map(Block, re.findall(r".*-->.*", text))
     yield from _find_other_blocks(text)
     for cue in webvtt.from_string(re.sub(r"(?m)^[ \t]+\n(?=.)(?!.*-->)", "", text)):
-        yield parse_plain(f"{cue.identifier} {cue.start} {cue.end}", cue.raw_text)
+        yield _parse_cue(f"{cue.identifier} {cue.start} {cue.end}", cue.raw_text)

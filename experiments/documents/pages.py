@@ -64,7 +64,9 @@ def _describe(block: Block, element: Any) -> str:
     attributes, descriptive = dict(element.attrib), list(DESCRIPTIVE)
     if element.tag == "input" and element.get("type") in ("submit", "button", "reset"):
         descriptive.append("value")
-    if re.search("description$|:title$", element.get("name") or element.get("property") or ""):
+    if re.search(
+        "description$|keywords$|:title$", element.get("name") or element.get("property") or ""
+    ):
         descriptive.append("content")
     if element.tag == "option" and not any("value" in name for name in attributes):
         attributes["value"] = " ".join(element.text_content().split())  # What a form submits.

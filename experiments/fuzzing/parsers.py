@@ -13,8 +13,9 @@ from t2t.data import corpora, vectors
 from t2t.data.readers import delimited, excel, json_records, parquet, tmx_xliff  # noqa: F401
 from t2t.data.readers.options import ReadOptions
 from t2t.tasks.parsing import trees
-from t2t.text import documents, masking
-from t2t.text.coverage import Coverage
+from t2t.text import documents
+from t2t.text.report import Report
+from tests import fake_models
 
 Parser = Callable[[bytes, Path], object]
 BETWEEN = b"\n====\n"
@@ -89,11 +90,22 @@ def _config(data: bytes, folder: Path) -> None:
     load_config(folder / "a.yaml")
 
 
-def _request_text(data: bytes, folder: Path) -> None:
-    text, coverage = data.decode(errors="replace"), Coverage(str.isascii)
-    for format in "text", "html":
-        for segment in documents.read(text, format, "q", ("en", "de")).segments:
-            list(masking.mask(segment.source, coverage).sentences("en", split=True))
+def _document(format: documents.Format) -> Parser:
+    """Reading, translating with a careless synthetic model, checking and writing."""
+
+    def parse(data: bytes, folder: Path) -> None:
+        text = data.decode(errors="replace")
+        fake_models.document(
+            text, format, fake_models.careless(0), Report(lambda message: None)
+        ).encode()
+
+    return parse
+
+
+def _line(data: bytes, folder: Path) -> None:
+    line = data.decode(errors="replace")
+    (translated,) = fake_models.translated([line], fake_models.careless(0), align=True)
+    assert "".join(translated.by_sentence()) == translated.text
 
 
 PARSERS: dict[str, Parser] = {
@@ -107,5 +119,12 @@ PARSERS: dict[str, Parser] = {
     "trees": _trees,
     "vectors": _vectors,
     "config": _config,
-    "html": _request_text,
+    "line": _line,
+    "html": _document("html"),
+    "markdown": _document("markdown"),
+    "xliff": _document("xliff"),
+    "po": _document("po"),
+    "messages": _document("json"),
+    "srt": _document("srt"),
+    "vtt": _document("vtt"),
 }

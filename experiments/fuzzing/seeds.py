@@ -1,6 +1,7 @@
 """Small valid inputs of each parser, which the fuzzer starts from. The text is model-written."""
 
 import io
+import json
 import tarfile
 import zipfile
 
@@ -50,6 +51,10 @@ def _archives() -> list[bytes]:
     return [zipped.getvalue(), tarred.getvalue()[:2048]]
 
 
+INLINE = (
+    'A **b** <a title="c">d</a> [e](f) `g` %s $h$ {n, plural, one {# i} other {j}} {% k %} l_m.'
+)
+TIMES = "00:00:01.000 --> 00:00:02.000"
 _TEXTS = {
     "table": [
         "en,de\n" + ROWS.format(","),
@@ -70,7 +75,30 @@ _TEXTS = {
     "trees": ["( (S (NP-SBJ (DT A) (-NONE- *)) (VP (VB run)) (. .)) )\n(X (Y z))\n"],
     "vectors": ["2 3\ndog 0.1 2 -3e2\ncat 1 2 3\n"],
     "config": [CONFIG],
-    "html": ['<!doctype a><p class="notranslate">A &amp; b.<br><![CDATA[x]]><code>c</code> D. E?'],
+    "line": [INLINE, "SAVE &AS {n}px\t10\xa0kg naïve Łódź 👍🏽 C:\\new\\a.txt\nhere. 你好。"],
+    "html": [
+        '<!doctype a><p class="notranslate">A &amp; b.<br><![CDATA[x]]><code>c</code> D. E?',
+        f"<td lang=fr>a<tr><option>b c<script>d</script><?php e ?><img alt=f>{INLINE}",
+    ],
+    "markdown": [
+        f"---\na: b\n---\n# c d\n\n> - {INLINE}\n>   e[^f]  \n> g\n\n[^f]: h [i](#c-d)\n",
+        '!!! a "b c"\n    d ![e](f "g") [h]\n\n[h]: i "j"\n\n'
+        "| a |\n|-|\n| `b\\|` c |\n<p>\nd\n\n$$\ne\n$$",
+    ],
+    "xliff": [
+        XLIFF,
+        XLIFF_2,
+        '<xliff><file><trans-unit><source>a <g>b <ph>c</ph></g> <x id="START_A"/>&lt;b>d'
+        '<mrk mtype="seg" mid="1">e</mrk><sm translate="no" id="1"/><![CDATA[f]]></source>'
+        "<target/></trans-unit></file></xliff>",
+    ],
+    "po": [
+        'msgid ""\nmsgstr "Language: \\nPlural-Forms: nplurals=2; plural=n!=1;"\n\n#, c-format\n'
+        '#| msgid "a"\nmsgid "_A\\n"\n"b\\101 %d%%"\nmsgid_plural "c"\nmsgstr[0] ""\nmsgstr[1] ""'
+    ],
+    "messages": [json.dumps({"a": INLINE, "@a": {"b": ["c"]}, "d": {"message": "_E f\ng é"}})],
+    "srt": [f"1\n{TIMES}\n<i>a b</i>\n\n2\n{TIMES}\n<i>c.</i>\n- [d e]\nANNA: f\n\ng\n"],
+    "vtt": [f"WEBVTT\n\nNOTE a\n\n{TIMES} b\n \n<v c>d<00:01.500><c> e</c> &amp; f.\n"],
 }
 SEEDS = {name: [text.encode() for text in texts] for name, texts in _TEXTS.items()}
 SEEDS["xml"].append(TMX.replace("utf-8", "utf-16").encode("utf-16"))

@@ -4,12 +4,15 @@ import contextlib
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from t2t.data.text import normalise
+from t2t.errors import Stopped, UserError
 from t2t.system import process
 
 if TYPE_CHECKING:
@@ -97,6 +100,8 @@ def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterab
 
     with contextlib.ExitStack() as files:
         writer = files.enter_context(open_output(output))
+        is_replaced = output is not None and (output.is_file() or not output.exists())
+        copy = files.enter_context(_kept_if_interrupted(output)) if output and is_replaced else None
         show = files.enter_context(progress(label, None)) if label and not writer.isatty() else None
         done = 0
 
@@ -105,10 +110,35 @@ def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterab
             encoded = [f"{line}\n".encode() for line in lines]
             writer.write(b"".join(encoded))
             writer.flush()
+            if copy:
+                copy.writelines(encoded)
             if show:
                 show(done := done + len(encoded))
 
         yield write
+
+
+@contextlib.contextmanager
+def _kept_if_interrupted(output: Path) -> Iterator[IO[bytes]]:
+    """Yield a file for a copy of the lines, which is put beside an output that is not finished."""
+    from t2t.data.readers.streams import open_output, plain_name
+    from t2t.system.console import notice
+
+    with tempfile.TemporaryFile() as copy:
+        try:
+            yield copy
+        except (KeyboardInterrupt, Stopped, UserError):
+            if copy.tell():
+                names = (f"{plain_name(output)}.partial{number or ''}" for number in count())
+                partial = next(path for path in map(output.with_name, names) if not path.exists())
+                copy.seek(0)
+                with open_output(partial) as file:
+                    done = sum(bool(file.write(line)) for line in copy)
+                notice(
+                    f"The first {done:,} lines are kept in {partial}.\n"
+                    f"The rest of the input starts at line {done + 1:,}: tail -n +{done + 1}"
+                )
+            raise
 
 
 def without_ending(line: str) -> str:

@@ -115,7 +115,9 @@ def translate(
     from t2t.data.readers.streams import open_bytes, open_output, plain_name, read_lines
     from t2t.data.text import lines_of
     from t2t.system import outputs
+    from t2t.system.console import notice, warn
     from t2t.text.documents import format_of
+    from t2t.text.report import Report
 
     drawing = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     drawing = {key: value for key, value in drawing.items() if value is not None}
@@ -143,14 +145,15 @@ def translate(
     translator = predictor.translator(options, glossary, not no_split, align)
     if format != "text":
         with open_bytes(input_file) if input_file else nullcontext(sys.stdin.buffer) as file:
-            text = translator.file(file.read(), str(input_file or "The input"), format, encoding)
+            name = str(input_file or "The input")
+            text, byte_order_mark = translator.file(file.read(), name, format, encoding)
         with open_output(output) as file:
-            file.write(text.encode())
+            file.write((byte_order_mark + text).encode())
         return
 
     from t2t.inference import raw as model_alone
 
-    task, done = predictor.metadata.translation, 0
+    task, done, report = predictor.metadata.translation, 0, Report(warn)
     how = "Translating", task.source_lang or "text", task.tidy if raw else lines.without_ending
     with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, sources in portions:
@@ -167,7 +170,7 @@ def translate(
                     first,
                 )
             else:
-                results = translator.lines(sources, line_prefixes, first)
+                results = translator.lines(sources, line_prefixes, first, report=report)
             done += len(sources)
             if jsonl or n_best or align:
                 write(
@@ -178,3 +181,6 @@ def translate(
                 write(candidates[0].text for candidates in results)
         if prefixes and any(line.strip() for line in openings):
             raise UserError(f"{prefixes} has more lines than the input, which has {done:,}.")
+    report.finish(notice)
+    if report.left or (input_file and not raw):
+        notice(report.summary)

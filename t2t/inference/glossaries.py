@@ -1,17 +1,22 @@
 """Making a `Glossary` from what a user gives: a table's file, or the terms themselves."""
 
+import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from t2t.data.readers.streams import ending, raw_lines
 from t2t.errors import UserError
-from t2t.system.files import is_path, locate, read_json
+from t2t.system.files import is_path, locate
+from t2t.text import languages as language_names
 from t2t.text.glossary import LONGEST_TERM, Glossary
 
 Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
 """A file, a mapping from each term to one or several translations, or pairs of terms."""
-_TOO_LONG = f"has a term of over {LONGEST_TERM} characters."
+_OMEGAT = ".txt", ".tab", ".utf8"
+_Entry = tuple[str, Any, Any]
+"""Where an entry stands, for messages, with its term and its translation."""
 
 
 class FaultyEntry(UserError):
@@ -23,40 +28,96 @@ def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | N
         return None
     if is_path(terms):
         return Glossary(read_terms(locate(terms), languages))
-    return Glossary(checked(terms))
+    return Glossary(pairs_of(terms, languages))
 
 
-def checked(
-    terms: Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]],
-) -> list[tuple[str, str]]:
-    entries = terms.items() if isinstance(terms, Mapping) else terms
+def pairs_of(terms: object, languages: tuple[str, str]) -> list[tuple[str, str]]:
+    """The pairs in a mapping of terms, in a list of pairs, or in a mapping of two columns."""
     wrong = "A glossary is a file, a dictionary from terms to translations, or a list of pairs."
-    if not isinstance(entries, Iterable):
+    rows = terms.items() if hasattr(terms, "items") else terms  # A data frame has items too.
+    if not isinstance(rows, Iterable):
         raise UserError(wrong)
-    pairs: list[Any] = []
-    for number, entry in enumerate(entries, 1):
-        if not isinstance(entry, tuple | list) or len(entry) != 2:
-            raise UserError(wrong)
-        source, targets = entry
-        are_several = isinstance(targets, Iterable) and not isinstance(targets, str)
-        for target in (list(targets) or [""]) if are_several else [targets]:
-            if not all(isinstance(term, str) and term.strip() for term in (source, target)):
-                raise UserError(f"Entry {number:,} of the glossary needs text on both sides.")
-            if max(len(source), len(str(target))) > LONGEST_TERM:
-                raise UserError(f"Entry {number:,} of the glossary {_TOO_LONG}")
-            pairs.append((source, target))
-    return pairs
+    rows = list(rows)
+    if not all(isinstance(row, tuple | list) and len(row) == 2 for row in rows):
+        raise UserError(wrong)
+    rows = [(term, _listed(targets)) for term, targets in rows]
+    sources, targets = language_names.match(languages, [str(term) for term, _ in rows[:20]])
+    lengths = {len(column) if isinstance(column, list) else 0 for _, column in rows}
+    # "English" and "German" may be terms too, but then not every term has as many translations.
+    if (
+        sources
+        and targets
+        and len(lengths) == 1
+        and min(lengths) >= 1 + (len(rows[sources[0]][0]) > 3)
+    ):
+        rows = list(zip(rows[sources[0]][1], rows[targets[0]][1], strict=True))
+    return _checked(
+        (f"Entry {number:,} of the glossary", term, target)
+        for number, (term, targets) in enumerate(rows, 1)
+        for target in (targets or [""] if isinstance(targets, list) else [targets])
+    )
+
+
+def _listed(targets: object) -> object:
+    """Several translations, or a column, as a list. pandas writes a column as a mapping."""
+    if isinstance(targets, Mapping):
+        return list(targets.values())
+    return (
+        list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else targets
+    )
 
 
 def read_terms(path: Path, languages: tuple[str, str]) -> list[tuple[str, str]]:
-    """The pairs of terms in any table that a corpus can be read from, or in a JSON object."""
+    """The pairs in any table that a corpus can be read from, a JSON object, or OmegaT's form."""
+    if not path.is_file():
+        raise UserError(f"The glossary {path} is not a file.")
+    if ending(path) == ".json" and (members := _members(path)) is not None:
+        pairs = pairs_of(members, languages)
+    else:
+        pairs = _checked(_omegat_entries(path, languages) or _table_entries(path, languages))
+    if pairs and [term.lower() for term in pairs[0]] == ["term", "translation"]:
+        del pairs[0]
+    if not pairs:
+        raise UserError(f"The glossary {path} has no terms.")
+    return pairs
+
+
+def _members(path: Path) -> list[tuple[str, object]] | None:
+    """The members of a JSON object, in which a term may stand twice, or None for other JSON."""
+    objects: list[list[tuple[str, object]]] = []
+
+    def remember(members: list[tuple[str, object]]) -> dict[str, object]:
+        objects.append(members)
+        return dict(members)
+
+    try:
+        content = json.loads("\n".join(_lines(path)), object_pairs_hook=remember)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error}.") from error
+    return objects[-1] if isinstance(content, dict) else None
+
+
+def _omegat_entries(path: Path, languages: tuple[str, str]) -> list[_Entry]:
+    """OmegaT's rows have a term, its translation and perhaps a comment, with no header."""
+    lines = enumerate(_lines(path) if ending(path) in _OMEGAT else (), 1)
+    rows = {n: line.split("\t") for n, line in lines if line.strip() and not line.startswith("# ")}
+    first = next(iter(rows.values()), [])
+    if len(first) < 2 or all(language_names.match(languages, first)):
+        return []
+    return [(f"{path}, line {n:,}", *[*row, ""][:2]) for n, row in rows.items()]  # type: ignore[misc]
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return [line.rstrip("\r") for line in raw_lines(path, None)]
+    except UserError as error:  # Its advice is about an option that glossaries do not have.
+        raise UserError(f"{str(error).splitlines()[0]}\nSave the glossary in UTF-8.") from error
+
+
+def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
     from t2t.data import readers  # Slow to import, and most translating does without.
     from t2t.data.readers.options import ReadOptions
 
-    if not path.is_file():
-        raise UserError(f"The glossary {path} is not a file.")
-    if path.suffix.lower() == ".json" and isinstance(terms := read_json(path), dict):
-        return checked(terms)
     source, target = languages[0] or "source", languages[1] or "target"
     try:
         blocks = list(readers.blocks((path,), ReadOptions((source, target))))
@@ -64,19 +125,23 @@ def read_terms(path: Path, languages: tuple[str, str]) -> list[tuple[str, str]]:
         cause = "\n".join(line for line in str(error).splitlines() if " --" not in line)
         advice = f"Save the glossary in UTF-8, with a header row that names {source} and {target}."
         raise UserError(f"{cause or f'{path} cannot be read.'}\n{advice}") from error
-    pairs = []
     for block in blocks:
-        for line, pair in zip(block.lines, block, strict=True):
-            if any(pair) and not all(pair):
-                raise FaultyEntry(
-                    f"{path}, line {line:,}: {max(pair)!r} has nothing on its other side.\n"
-                    "To keep a term as it is, give it as its own translation."
-                )
-            if max(map(len, pair)) > LONGEST_TERM:
-                raise FaultyEntry(f"{path}, line {line:,} {_TOO_LONG}")
-            pairs += [pair] if all(pair) else []
-    if pairs and [term.lower() for term in pairs[0]] == ["term", "translation"]:
-        del pairs[0]
-    if not pairs:
-        raise UserError(f"The glossary {path} has no terms.")
+        rows = zip(block.lines, block, strict=True)
+        yield from ((f"{path}, line {line:,}", *pair) for line, pair in rows if any(pair))
+
+
+def _checked(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
+    from t2t.data.damage import is_missing_value
+
+    pairs = []
+    for where, *pair in entries:
+        texts = [side if isinstance(side, str) else "" for side in pair]
+        sides = zip(texts, texts[::-1], strict=True)
+        if len(kept := [a for a, b in sides if a.strip() and not is_missing_value(a, b)]) < 2:
+            cause = f"{kept[0]!r} has nothing on its other side" if kept else "There is no term"
+            advice = "To keep a term as it is, give it as its own translation."
+            raise FaultyEntry(f"{where}: {cause}.\n{advice}")
+        if max(map(len, texts)) > LONGEST_TERM:
+            raise FaultyEntry(f"{where} has a term of over {LONGEST_TERM} characters.")
+        pairs.append((texts[0], texts[1]))
     return pairs

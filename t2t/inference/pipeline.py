@@ -7,7 +7,7 @@ the same code.
 
 import functools
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -23,15 +23,17 @@ from t2t.inference.sentence import Sentence
 from t2t.inference.translated import Draft, Translated, assembled
 from t2t.inference.work import Align, Score, Search, Work
 from t2t.tasks.translation import Translation
-from t2t.text import languages
+from t2t.text import inline, languages, numbers, writing
 from t2t.text.coverage import Coverage
 from t2t.text.glossary import Glossary
-from t2t.text.marks import Piece
+from t2t.text.marks import Piece, Segment, Syntax
 from t2t.text.masking import Masked, mask
 from t2t.text.sentences import UNSPACED
 
 _CONSTRAINED_SEARCHES = 2  # Meeting one constraint can lose another term, which is then added.
+_SCORE_FOR_A_WORD, _MOST_WORDS = 0.45, 5  # How much worse than a copy its rival may score.
 _MOST_HOLES = 4
+_DEEPEST = 8  # Levels of segments within segments, as ICU's branches may be.
 
 
 Steps = Generator[Work, Any, list[list[Translated]]]
@@ -57,39 +59,100 @@ class Pipeline:
 
     def steps(
         self,
-        texts: Sequence[str | list[Piece]],
+        texts: Sequence[str | Segment],
         prefixes: Sequence[str] | None = None,
         first: int = 1,
     ) -> Steps:
         """For each text, its translations. The n-th joins the n-th of each of its sentences.
 
-        A translation begins with its entry of `prefixes`. `first` is the line number of the first
-        text, for messages.
+        A translation that does not keep its text's structure is made again in smaller pieces, and
+        at last the text is left as it was. A translation begins with its entry of `prefixes`.
+        `first` is the line number of the first text, for messages.
         """
+        syntax = Syntax(languages=(self.task.source_lang, self.task.target_lang))
+        level = [Segment(text, syntax) if isinstance(text, str) else text for text in texts]
+        scans: list[inline.Scanned] = []
+        for _ in range(_DEEPEST):
+            scans += map(inline.scan, level)
+            level = [inner for each in scans[len(scans) - len(level) :] for inner in each.inner]
+        openings = None if prefixes is None else [*prefixes, *[""] * (len(scans) - len(texts))]
+        if prefixes is not None and len(prefixes) != len(texts):
+            raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
+
+        results: dict[int, list[Translated]] = {}
+        ways = dict(enumerate(map(writing.ways, scans)))
+        while tried := {
+            n: way for n, each in ways.items() if (way := next(each, None)) is not None
+        }:
+            found = yield from self._translations(
+                [(scans[number], way) for number, way in tried.items()],
+                openings and [openings[number] for number in tried],
+                first,
+            )
+            for number, (best, *others) in zip(tried, found, strict=True):
+                if best.keeps_structure:
+                    results[number] = [best, *(each for each in others if each.keeps_structure)]
+                    del ways[number]
+                else:
+                    cells = [cell._replace(sentence=None) for cell in best.cells[:1]]
+                    results[number] = [replace(best, drafts=[], cells=cells, has_failed=True)]
+
+        by_segment: dict[Segment, Translated] = {}
+        for number in reversed(range(len(scans))):  # Inner segments come after their own.
+            if inner := {
+                each: by_segment[each] for each in scans[number].inner if each in by_segment
+            }:
+                results[number] = [replace(each, inner=inner) for each in results[number]]
+            by_segment[scans[number].segment] = results[number][0]
+        return [results[number] for number in range(len(texts))]
+
+    def _translations(
+        self,
+        texts: list[tuple[inline.Scanned, list[Piece]]],
+        prefixes: Sequence[str] | None,
+        first: int,
+    ) -> Steps:
+        """Each segment's translations, in one of the ways in which it can be cut."""
         coverage = _coverage(self.task.tokenizer.source)
-        masked = [mask(text, coverage) for text in texts]
-        by_line = self._sentences(masked, prefixes, first)
+        masked = [mask(pieces, coverage) for _, pieces in texts]
+        by_line = self._sentences(masked, prefixes)
         sentences = [sentence for of_line in by_line for sentence in of_line]
         forced: list[list[int]] = [[]] * len(sentences)
         if prefixes is not None:
             forced = self.task.encode_prefixes(prefixes, by_line, first)
         drafts = yield from self._best_drafts(sentences, forced)
-        sources = [text for text, of_line in zip(masked, by_line, strict=True) for _ in of_line]
-        yield from self._align(drafts, sources)
+        owners = [number for number, of_line in enumerate(by_line) for _ in of_line]
+        sources = [masked[number] for number in owners]
+        syntaxes = [texts[number][0].segment.syntax for number in owners]
+        yield from self._replace_copies(
+            [each for each, syntax in zip(drafts, syntaxes, strict=True) if syntax.markup != "text"]
+        )
+        wanted = [
+            (ranked, rank)
+            for ranked, text in zip(drafts, sources, strict=True)
+            for rank, (sentence, _, _, faults, weights) in enumerate(ranked)
+            if weights is None
+            and (self.align or faults or text.has_tags_within(sentence.start, sentence.end))
+        ]
+        yield from self._align(wanted)
 
         results, in_order, language = [], iter(drafts), languages.code(self.task.target_lang)
-        for text, of_line in zip(masked, by_line, strict=True):
+        for (scanned, _), text, of_line in zip(texts, masked, by_line, strict=True):
             ranked = list(islice(in_order, len(of_line)))
             count = (max if self.repeats_last else min)(map(len, ranked), default=1)
             ranks = ([each[min(rank, len(each) - 1)] for each in ranked] for rank in range(count))
-            results.append([assembled(text, chosen, language) for chosen in ranks])
+            results.append(
+                [
+                    Translated(scanned, text, each, assembled(text, each, language), {})
+                    for each in ranks
+                ]
+            )
         return results
 
     def _sentences(
-        self, masked: list[Masked], prefixes: Sequence[str] | None, first: int
+        self, masked: list[Masked], prefixes: Sequence[str] | None
     ) -> list[list[Sentence]]:
         """Each text's sentences, of which one that is too long for the model is cut in parts."""
-        task, too_long = self.task, []
 
         def sentence(line: int, start: int, end: int) -> Sentence:
             keeps_case = bool(prefixes and any(prefixes[line : line + 1]))
@@ -98,24 +161,22 @@ class Pipeline:
         def parts(line: int, whole: Sentence) -> list[Sentence]:
             if not (cuts := self._cuts(whole)):
                 return [whole]
-            too_long.append(first + line)
             starts, ends = [0, *cuts], [*cuts, len(whole.text)]
             ranges = (
                 (whole.start + start, whole.start + start + len(whole.text[start:end].rstrip()))
                 for start, end in zip(starts, ends, strict=True)
             )
-            return [part for a, b in ranges if a < b for part in parts(line, sentence(line, a, b))]
+            cut = (part for a, b in ranges if a < b for part in parts(line, sentence(line, a, b)))
+            return [replace(part, is_a_part=True) for part in cut]
 
-        by_line = [
+        return [
             [
                 part
-                for start, end in text.sentences(task.source_lang, self.split)
+                for start, end in text.sentences(self.task.source_lang, self.split)
                 for part in parts(line, sentence(line, start, end))
             ]
             for line, text in enumerate(masked)
         ]
-        task.report_cuts(sorted(set(too_long)), first, len(masked))
-        return by_line
 
     def _cuts(self, sentence: Sentence) -> list[int]:
         """The places in a sentence's text at which it must be cut to fit the model."""
@@ -132,10 +193,10 @@ class Pipeline:
         self, sentences: list[Sentence], prefixes: list[list[int]]
     ) -> Generator[Work, Any, list[list[Draft]]]:
         """Search freely, and then again with constraints wherever something is missing."""
-        drafts = yield from self._drafts(sentences, prefixes, is_constrained=False)
+        drafts = yield from self._drafts(sentences, prefixes)
         if not all(drafts):
             raise UserError(NOT_FINITE)
-        latest = dict(enumerate(drafts))
+        free, latest = list(drafts), dict(enumerate(drafts))
         for _ in range(_CONSTRAINED_SEARCHES):
             retries = {
                 number: retry
@@ -147,13 +208,68 @@ class Pipeline:
             forced = [prefixes[number] for number in retries]
             more = yield from self._drafts(list(retries.values()), forced, is_constrained=True)
             # A search finds nothing if its phrases do not fit in the longest output allowed.
-            latest = {number: found for number, found in zip(retries, more, strict=True) if found}
+            latest = {
+                number: kept
+                for number, found in zip(retries, more, strict=True)
+                if (kept := [draft for draft in found if not _runs_on(draft, free[number][0])])
+            }
             for number, others in latest.items():
                 best, *rest = drafts[number]
                 pool = [best, *others, *rest] if best.faults else [best, *rest, *others]
                 ranked = sorted(pool, key=lambda draft: len(draft.faults))
                 drafts[number] = ranked[: len(drafts[number])]
-        return drafts
+        return (yield from self._likelier(free, drafts))
+
+    def _likelier(
+        self, free: list[list[Draft]], constrained: list[list[Draft]]
+    ) -> Generator[Work, Any, list[list[Draft]]]:
+        """Each sentence's constrained drafts, unless the model prefers the free one, once mended.
+
+        A weak model that is forced to write a word may lose its way in the rest of the sentence.
+        """
+        rivals = [
+            (number, ranked)
+            for number, pair in enumerate(zip(free, constrained, strict=True))
+            if pair[0][0] is not pair[1][0] and pair[0][0].can_be_mended
+            for ranked in pair
+        ]
+        if not rivals:
+            return constrained
+        yield from self._align([(ranked, 0) for _, ranked in rivals if ranked[0].faults])
+        tokenizer, pairs = self.task.tokenizer, []
+        for number, ((sentence, text, _, _, weights), *_) in rivals:
+            original = free[number][0].sentence
+            mended = original.in_stand_ins(sentence.restored(text, weights, 0, ""))
+            source = [*self.task.request, *tokenizer.source.encode([original.shown])[0]]
+            pairs.append((source, tokenizer.encode([mended])[0][: self.task.max_length]))
+        scores = yield Score(pairs)
+        chosen = list(constrained)
+        for (number, _), mended_score, score in zip(
+            rivals[::2], scores[::2], scores[1::2], strict=True
+        ):
+            if mended_score > score:
+                chosen[number] = free[number]
+        return chosen
+
+    def _replace_copies(self, drafts: list[list[Draft]]) -> Generator[Work, Any, None]:
+        """Replace, in place, a copy of a sentence with a translation that is nearly as likely.
+
+        Models copy headings and labels, as their corpora did. A name's rivals are far less likely
+        than its copy, and a single word's are mostly wrong.
+        """
+        copies = [each for each in drafts if each[0].is_a_copy and len(each[0].words) > 1]
+        if not copies:
+            return
+        sentences = [best.sentence for best, *_ in copies]
+        beams = yield from self._drafts(sentences, [[]] * len(copies), wants_whole_beam=True)
+        for ranked, beam in zip(copies, beams, strict=True):
+            copy = ranked[0]
+            least = copy.score - _SCORE_FOR_A_WORD * min(len(copy.words), _MOST_WORDS)
+            for rival in beam:
+                is_sound = not rival.faults and not numbers.difference(copy.text, rival.text)
+                if is_sound and rival.score > least and set(rival.words) - set(copy.words):
+                    ranked[:] = [rival, *ranked][: len(ranked)]
+                    break
 
     def _retry(self, tried: list[Draft]) -> Sentence | None:
         """The sentence with further constraints for what those drafts lack, if there are any."""
@@ -169,13 +285,17 @@ class Pipeline:
         return None if self._cuts(retry) else retry
 
     def _drafts(
-        self, sentences: list[Sentence], prefixes: list[list[int]], is_constrained: bool
+        self,
+        sentences: list[Sentence],
+        prefixes: list[list[int]],
+        is_constrained: bool = False,
+        wants_whole_beam: bool = False,
     ) -> Generator[Work, Any, list[list[Draft]]]:
         tokenizer, request = self.task.tokenizer, self.task.request
         encoded = tokenizer.source.encode([sentence.shown for sentence in sentences])
         sources = [[*request, *tokens] for tokens in encoded]
         phrases = list(map(self._phrases, sentences)) if is_constrained else None
-        results: list[list[Hypothesis]] = yield Search(sources, prefixes, phrases)
+        results: list[list[Hypothesis]] = yield Search(sources, prefixes, phrases, wants_whole_beam)
         outputs = [
             (number, hypothesis) for number, each in enumerate(results) for hypothesis in each
         ]
@@ -223,17 +343,9 @@ class Pipeline:
             for number, letter in best.items():
                 texts[number] = texts[number].replace(HOLE, letter.upper(), 1)
 
-    def _align(self, drafts: list[list[Draft]], masked: list[Masked]) -> Generator[Work, Any, None]:
-        """Give weights, in place, to each draft that has something to be placed among its words."""
+    def _align(self, wanted: list[tuple[list[Draft], int]]) -> Generator[Work, Any, None]:
+        """Give weights, in place, to the draft of that rank in each of those lists."""
         task = self.task
-        wanted = [
-            (ranked, rank)
-            for ranked, text in zip(drafts, masked, strict=True)
-            for rank, draft in enumerate(ranked)
-            if self.align
-            or draft.faults
-            or text.has_tags_within(draft.sentence.start, draft.sentence.end)
-        ]
         if not wanted:
             return
         pairs = [
@@ -245,6 +357,12 @@ class Pipeline:
             sentence = ranked[rank].sentence
             weights = pair.weights(by_token, sentence.origins(), len(sentence.text))
             ranked[rank] = ranked[rank]._replace(weights=weights)
+
+
+def _runs_on(constrained: Draft, free: Draft) -> bool:
+    """Whether a search has written far more than the free translation and its phrases need."""
+    phrases = sum(len(slot.shown) + 1 for slot in constrained.sentence.slots)
+    return len(constrained.text) > 2 * (max(len(free.text), len(free.sentence.text)) + phrases)
 
 
 @functools.lru_cache(maxsize=16)

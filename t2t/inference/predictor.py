@@ -28,7 +28,7 @@ from t2t.inference.glossaries import Terms, glossary_of
 from t2t.inference.pipeline import Pipeline
 from t2t.inference.records import NOT_FINITE, Candidate, PairScore
 from t2t.inference.trained_model import TrainedModel
-from t2t.inference.translator import Translator
+from t2t.inference.translator import TranslatedDocument, Translator
 from t2t.model import Transformer
 from t2t.parameters import Parameters
 from t2t.system import outputs
@@ -132,11 +132,13 @@ class Predictor:
         alpha: float | None = None,
         encoding: str | None = None,
         shortlist: bool = False,
-    ) -> str:
+    ) -> TranslatedDocument:
         """Translate a document's text, and leave all else in it as it was.
 
         `format` is text, html, markdown, xliff, po, srt, vtt or json, and by default follows the
-        file's ending. The translation is returned, and written to any `output` in UTF-8.
+        file's ending. The translation is returned, and written to any `output` in UTF-8. It is a
+        string that also has `translated`, the number of segments that were translated, and `left`,
+        the `line` and the `reason` of each segment that was left as it was.
         """
         source, target = locate(path), None if output is None else locate(output)
         kind = documents.format_of(plain_name(source), format)
@@ -145,11 +147,11 @@ class Predictor:
         options = self.options(beam, alpha, 1, None, shortlist=shortlist)
         translator = self.translator(options, glossary)
         with open_bytes(source) as file:
-            text = translator.file(file.read(), str(source), kind, encoding)
+            text, byte_order_mark = translator.file(file.read(), str(source), kind, encoding)
         if target:
             with open_output(target) as file:
-                file.write(text.encode())
-        return text.removeprefix("\ufeff")
+                file.write((byte_order_mark + text).encode())
+        return text
 
     def candidates(
         self,

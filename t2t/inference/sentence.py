@@ -20,7 +20,7 @@ from t2t.text import capitals
 from t2t.text import glossary as glossaries
 from t2t.text.coverage import Simplified
 from t2t.text.glossary import Glossary
-from t2t.text.marks import ATOM, Kind, Mark, Piece
+from t2t.text.marks import ATOM, Kind, Mark, Piece, plain
 from t2t.text.masking import Masked
 from t2t.text.sentences import OBJECT, UNSPACED
 from t2t.text.tag_projection import Cell
@@ -38,6 +38,8 @@ class Sentence:
     simplified: dict[int, Simplified] = field(default_factory=dict)
     """The text that is shown in a plainer spelling, by its place."""
     is_in_capitals: bool = False
+    is_a_part: bool = False
+    """Whether it was cut from a sentence that is too long for the model."""
 
     @classmethod
     def of(
@@ -142,6 +144,14 @@ class Sentence:
                 cell._replace(piece=capitals.in_capitals(cell.piece, language)) for cell in cells
             ]
         return cells or [Cell("", self.start, self.end, None, number)]
+
+    def in_stand_ins(self, cells: list[Cell]) -> str:
+        """A `restored` translation as the model would write it, for the model to score."""
+        stand_ins = {slot.mark: slot.shown for slot in self.slots}
+        pieces = (cell.piece for cell in cells)
+        return plain(
+            stand_ins.get(each, each) if isinstance(each, Mark) else each for each in pieces
+        )
 
     @cached_property
     def _parts(self) -> list[tuple[str, int, int]]:

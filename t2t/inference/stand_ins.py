@@ -9,11 +9,11 @@ import regex
 from t2t.text.coverage import Simplified
 from t2t.text.glossary import Glossary
 from t2t.text.marks import ATOM, Kind, Mark
-from t2t.text.protected import in_turn
+from t2t.text.shapes import in_turn
 
 LETTERS = "XYZQWK"
 _FIRST_NUMBER = 37  # A smaller number may be spelled out, or be a day or an hour.
-_IS_A_QUANTITY = regex.compile(r"[\p{Sm}\p{P} ]*\p{N}[\p{N}\p{Sm}\p{P} ]*|%[\d$.l]*[diuf]")
+_IS_A_QUANTITY = regex.compile(r"[\p{Sm}\p{P} ]*\p{N}[\p{N}\p{Sm}\p{P} ]*|%[\d$.l]*[diuf]|#")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def slots_of(
     slots, marks, terms = [], dict(marks), []
     if glossary:
         atoms = list(ATOM.finditer(text))
-        words = {place: mark.text for place, mark in marks.items() if not mark.is_markup}
+        words = {place: mark.text for place, mark in marks.items()}
         words |= {
             place: each.original for place, each in simplified.items() if each.shown.isalpha()
         }

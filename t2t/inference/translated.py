@@ -1,19 +1,26 @@
 """A line's translation, assembled from those of its sentences."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from t2t.inference.lost_letters import HOLE
 from t2t.inference.sentence import Sentence
 from t2t.inference.stand_ins import Slot
-from t2t.text import capitals, numbers
-from t2t.text.marks import Piece, plain
+from t2t.text import capitals, numbers, writing
+from t2t.text.inline import Scanned
+from t2t.text.marks import LETTER, Kind, Mark, Piece, Segment
 from t2t.text.masking import Masked
-from t2t.text.protected import in_turn
+from t2t.text.report import Doubt, Outcome, Reason
 from t2t.text.sentences import space_between
 from t2t.text.tag_projection import Cell, with_tags
+
+_WORD = regex.compile(r"\p{L}{2,}")
+_WORDS_OF_A_SENTENCE = 4  # Fewer words may be a name, which is the same in both languages.
 
 
 class Draft(NamedTuple):
@@ -26,14 +33,35 @@ class Draft(NamedTuple):
     """The slots that it lacks, or has in the wrong order."""
     weights: np.ndarray | None = None
 
+    @property
+    def words(self) -> list[str]:
+        return _WORD.findall(self.text.lower())
+
+    @property
+    def is_a_copy(self) -> bool:
+        return self.words == _WORD.findall(self.sentence.shown.lower())
+
+    @property
+    def can_be_mended(self) -> bool:
+        """Whether all that it lacks can be put in by its alignment."""
+        return not self.sentence.out_of_order(self.text) and not self.sentence.mistranslated(
+            self.text
+        )
+
 
 @dataclass(frozen=True)
 class Translated:
     """One translation of a line, or of a document's segment."""
 
+    scanned: Scanned
     source: Masked
     drafts: list[Draft]
+    """Its sentences' translations. Without any, the segment is left as it was."""
     cells: list[Cell]
+    inner: Mapping[Segment, "Translated"]
+    """The translations of the segments in its marks."""
+    has_failed: bool = False
+    """Whether it is left as it was because no translation kept its structure."""
 
     @property
     def pieces(self) -> list[Piece]:
@@ -41,38 +69,113 @@ class Translated:
 
     @property
     def text(self) -> str:
-        return plain(self.pieces)
+        return "".join(self._spelled)
 
     @property
     def score(self) -> float:
         return sum(draft.score for draft in self.drafts)
 
     @property
+    def keeps_structure(self) -> bool:
+        return not self.drafts or writing.keeps_structure(
+            self.scanned, self.source.pieces, self.pieces
+        )
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """Its text for a document, and its part in the document's report."""
+        is_a_copy = _words(self.pieces) == _words(self.source.pieces)
+        if self.drafts and not is_a_copy:
+            doubts = tuple(_doubts(self.source.text, self.drafts, self.pieces))
+            own = Outcome(self.scanned.segment.syntax.finish(self.text), 1, (), doubts)
+        else:
+            reason = Reason.STRUCTURE if self.has_failed else Reason.COPY
+            if not self.drafts and not self.has_failed:
+                reason = Reason.CODE
+            has_text = reason is not Reason.CODE or self._has_code
+            text = writing.untranslated(self.scanned, self._inner_texts)
+            own = Outcome(text, 0, (reason,) if has_text else ())
+        outcomes = [own, *(each.outcome for each in self.inner.values())]
+        return Outcome(
+            own.text,
+            sum(outcome.translated for outcome in outcomes),
+            tuple(reason for outcome in outcomes for reason in outcome.left),
+            tuple(doubt for outcome in outcomes for doubt in outcome.doubts),
+        )
+
+    @property
     def warning(self) -> str | None:
         """What a person should check in it, if anything."""
-        words = "".join(piece if isinstance(piece, str) else "|" for piece in self.pieces)
-        warnings = [numbers.difference(self.source.text, words)]
-        terms = (term for draft in self.drafts for term in draft.sentence.mistranslated(draft.text))
-        warnings += [f"Not every {term!r} has its translation." for term in dict.fromkeys(terms)]
-        if in_turn(self.source.marks.values()) != in_turn(self.pieces):
-            warnings.append("The printf placeholders have changed places, so they need numbers.")
-        if HOLE in words:
-            warnings.append(f"The model cannot write a letter, for which {HOLE} stands.")
-        return " ".join(filter(None, warnings)) or None
+        messages = [doubt.message for doubt in self.outcome.doubts]
+        if Reason.STRUCTURE in self.outcome.left:
+            messages.append(f"Text was left as it was, because {Reason.STRUCTURE}.")
+        return " ".join(messages) or None
+
+    def warnings_by_sentence(self) -> list[str | None]:
+        pieces: dict[int | None, list[Piece]] = {}
+        for cell in self.cells:
+            pieces.setdefault(cell.sentence, []).append(cell.piece)
+        doubts = (
+            _doubts(draft.sentence.text, [draft], pieces.get(number, []))
+            for number, draft in enumerate(self.drafts)
+        )
+        return [" ".join(doubt.message for doubt in each) or None for each in doubts]
 
     def by_sentence(self) -> list[str]:
         """The text in parts: what is before the first sentence, that sentence, and so on."""
         parts, place = [""] * (2 * len(self.drafts) + 1), 0
-        for cell in self.cells:
+        for cell, text in zip(self.cells, self._spelled, strict=False):
             if cell.sentence is None:
                 place += place % 2
             else:
                 place = max(place, 2 * cell.sentence + 1)
-            parts[place] += plain([cell.piece])
+            parts[place] += text
         return parts
 
+    @cached_property
+    def _spelled(self) -> list[str]:
+        if not self.drafts:
+            return [writing.untranslated(self.scanned, self._inner_texts)]
+        return writing.spelled(self.scanned, self.source.pieces, self.pieces, self._inner_texts)
 
-def assembled(masked: Masked, drafts: list[Draft], language: str) -> Translated:
+    @property
+    def _inner_texts(self) -> dict[Segment, str]:
+        return {segment: each.outcome.text for segment, each in self.inner.items()}
+
+    @property
+    def _has_code(self) -> bool:
+        marks = (mark for mark in self.source.marks.values() if mark.kind is Kind.PROTECTED)
+        return any(LETTER.search(mark.text) for mark in marks if not mark.parts)
+
+
+def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[Doubt]:
+    words = "".join(piece if isinstance(piece, str) else "|" for piece in pieces)
+    if difference := numbers.difference(source, words):
+        yield Doubt("numbers that differ from their source's", difference)
+    terms = (term for draft in drafts for term in draft.sentence.mistranslated(draft.text))
+    for term in dict.fromkeys(terms):
+        yield Doubt("a term in another translation", f"Not every {term!r} has its translation.")
+    if HOLE in words:
+        message = f"The model cannot write a letter, for which {HOLE} stands."
+        yield Doubt("a letter that the model cannot write", message)
+    if any(draft.sentence.is_a_part for draft in drafts):
+        message = "A sentence is too long for the model, and is translated in parts."
+        yield Doubt("a sentence that is translated in parts", message)
+    if any(each.is_a_copy and len(each.words) >= _WORDS_OF_A_SENTENCE for each in drafts):
+        message = "The model gave a sentence back unchanged."
+        yield Doubt("a sentence that the model gave back unchanged", message)
+
+
+def _words(pieces: list[Piece]) -> list[str]:
+    """The words and the protected marks, without any tags."""
+
+    def text_of(mark: Mark) -> str:
+        return {Kind.PROTECTED: mark.text, Kind.WRAP: " ", Kind.BREAK: " "}.get(mark.kind, "")
+
+    return "".join(each if isinstance(each, str) else text_of(each) for each in pieces).split()
+
+
+def assembled(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:
     """The drafts as one translation, with what stood between the sentences, and the tags."""
     cells, done = list[Cell](), 0
     for number, (sentence, text, _, _, weights) in enumerate(drafts):
@@ -87,7 +190,7 @@ def assembled(masked: Masked, drafts: list[Draft], language: str) -> Translated:
         cells = with_tags(cells, masked.tags, masked.text)
         pieces = capitals.with_phrases_raised([cell.piece for cell in cells], language)
         cells = [cell._replace(piece=piece) for cell, piece in zip(cells, pieces, strict=True)]
-    return Translated(masked, drafts, cells)
+    return cells
 
 
 def _copied(masked: Masked, start: int, end: int) -> list[Cell]:

@@ -3,7 +3,7 @@
 import codecs
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from t2t.data.readers.streams import decode
@@ -13,11 +13,21 @@ from t2t.inference.pipeline import Pipeline, advance
 from t2t.inference.records import Candidate
 from t2t.inference.translated import Translated
 from t2t.inference.work import Align, Score, Search, Work
-from t2t.system.console import progress, warn
+from t2t.system.console import notice, progress, warn
 from t2t.tasks.translation import Translation
 from t2t.text import documents
 from t2t.text.documents.document import Document
-from t2t.text.marks import Piece
+from t2t.text.marks import Segment
+from t2t.text.report import Left, Report
+
+
+class TranslatedDocument(str):
+    """A document's translation, which is a string, and the account of its segments."""
+
+    translated: int
+    """How many segments were translated."""
+    left: list[Left]
+    """The `line` and the `reason` of each segment that was left as it was."""
 
 
 @dataclass(frozen=True)
@@ -32,30 +42,37 @@ class Translator:
         prefixes: list[str] | None = None,
         first: int = 1,
         show: Callable[[int], None] = lambda done: None,
+        report: Report | None = None,
     ) -> list[list[Candidate]]:
-        """Each line's candidates. `first` is the line number of `lines[0]`, for messages."""
-        lines = [line if line.strip(" ") else "" for line in lines]  # A blank gives an empty line.
-        results = self._run(lines, prefixes, first, show)
-        candidates = [list(map(self._candidate, ranked)) for ranked in results]
-        for number, (best, *_) in enumerate(candidates, first):
-            if best.warning:
-                warn(f"Line {number:,}: {best.warning}")
-        return candidates
+        """Each line's candidates. `first` is the line number of `lines[0]`, for messages.
 
-    def file(self, data: bytes, name: str, format: documents.Format, encoding: str | None) -> str:
-        """The translation of a document's bytes."""
+        A caller that has more lines to come gives its own `report`, and finishes it.
+        """
+        lines = [line if line.strip(" ") else "" for line in lines]  # A blank gives an empty line.
+        results, own = self._run(lines, prefixes, first, show), report or Report(warn)
+        for number, (best, *_) in enumerate(results, first):
+            own.add(number, best.outcome)
+        if not report:
+            own.finish(notice)
+        return [list(map(self._candidate, ranked)) for ranked in results]
+
+    def file(
+        self, data: bytes, name: str, format: documents.Format, encoding: str | None
+    ) -> tuple[TranslatedDocument, str]:
+        """The translation of a document's bytes, and the byte-order mark that it should have."""
         document, byte_order_mark = parse(data, name, format, encoding, self.pipeline.task)
-        segments = document.segments
+        segments, report = document.segments, Report(warn)
         with progress("Translating", len(segments)) as show:
-            results = self._run([segment.source for segment in segments], None, 1, show)
-        text, warnings = filled(document, [ranked[0] for ranked in results])
-        for warning in warnings:
-            warn(warning)
-        return byte_order_mark + text
+            results = self._run(segments, None, 1, show)
+        text = TranslatedDocument(document.filled([best.outcome for best, *_ in results], report))
+        text.translated, text.left = report.translated, sorted(report.left)
+        report.finish(notice)
+        notice(report.summary)
+        return text, byte_order_mark
 
     def _run(
         self,
-        texts: Sequence[str | list[Piece]],
+        texts: Sequence[str | Segment],
         prefixes: list[str] | None,
         first: int,
         show: Callable[[int], None],
@@ -68,6 +85,9 @@ class Translator:
     def _answer(self, work: Work, show_share: Callable[[float], None]) -> list[Any]:
         engine = self.engine
         match work:
+            case Search(sources, prefixes, wants_whole_beam=True):
+                options = replace(self.options, best=self.options.decode.beam)
+                return engine.search(sources, options, prefixes)
             case Search(sources, prefixes, None):
                 return engine.search(
                     sources, self.options, prefixes, lambda done: show_share(done / len(sources))
@@ -99,14 +119,3 @@ def parse(
     languages = (task.source_lang, task.target_lang) if task else ("", "")
     mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
     return documents.read(text, format, name, languages), mark
-
-
-def filled(document: Document, translations: list[Translated]) -> tuple[str, list[str]]:
-    """A document with a translation of each segment, and the warnings with their line numbers."""
-    pairs = list(zip(document.segments, translations, strict=True))
-    warnings = [
-        f"Line {document.line_of(segment.place):,}: {warning}"
-        for segment, translated in pairs
-        if (warning := translated.warning)
-    ]
-    return document.filled({segment: translated.pieces for segment, translated in pairs}), warnings

@@ -13,6 +13,8 @@ class Search(NamedTuple):
     sources: list[list[int]]
     prefixes: list[list[int]]
     phrases: list[list[Phrase]] | None
+    wants_whole_beam: bool = False
+    """Whether all of the beam's hypotheses are needed, however few the user has asked for."""
 
 
 class Score(NamedTuple):

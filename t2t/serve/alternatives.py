@@ -1,8 +1,6 @@
 """A text's translations, taken apart into each sentence's alternatives for the page."""
 
 import unicodedata
-from collections import defaultdict
-from dataclasses import replace
 from typing import Any
 
 from t2t.inference.translated import Translated
@@ -12,15 +10,16 @@ from t2t.text.marks import ATOM, plain
 def split_by_sentence(source: str, ranked: list[Translated]) -> list[Any]:
     """The texts between sentences at even places, and lists of alternatives at odd ones."""
     versions = [translated.by_sentence() for translated in ranked]
-    sentences = [_sentences(translated) for translated in ranked]
+    warnings = [translated.warnings_by_sentence() for translated in ranked]
     spellings = _Spellings(source)
     parts: list[Any] = [versions[0][0]]
-    for number, alternatives in enumerate(zip(*sentences, strict=True)):
-        by_text: dict[str, Translated] = {}
-        for texts, alternative in zip(versions, alternatives, strict=True):
-            by_text.setdefault(texts[2 * number + 1], alternative)
-        described = [_describe(each, text, spellings) for text, each in by_text.items()]
-        parts += [described, versions[0][2 * number + 2]]
+    for number in range(len(ranked[0].drafts)):
+        described: dict[str, dict[str, Any]] = {}
+        for translated, texts, of_version in zip(ranked, versions, warnings, strict=True):
+            if (text := texts[2 * number + 1]) not in described:
+                views = _describe(translated, number, text, spellings)
+                described[text] = {"text": text, "warning": of_version[number], **views}
+        parts += [list(described.values()), versions[0][2 * number + 2]]
     return parts
 
 
@@ -42,34 +41,21 @@ def _fold(word: str) -> str:
     return "".join(sign for sign in signs if not unicodedata.combining(sign))
 
 
-def _sentences(translated: Translated) -> list[Translated]:
-    """Each sentence as a translation of its own, so that it has its own warning."""
-    cells = defaultdict(list)
-    for cell in translated.cells:
-        cells[cell.sentence].append(cell)
-    whole, sentences = translated.source, []
-    for number, draft in enumerate(translated.drafts):
-        start, end = draft.sentence.start, draft.sentence.end
-        marks = {n - start: whole.marks[n] for n in range(start, end) if n in whole.marks}
-        source = replace(whole, text=whole.text[start:end], marks=marks)
-        sentences.append(replace(translated, source=source, drafts=[draft], cells=cells[number]))
-    return sentences
-
-
-def _describe(alternative: Translated, text: str, source_spellings: _Spellings) -> dict[str, Any]:
-    """An alternative as the user reads it, and as the model read and wrote it."""
-    (draft,), masked = alternative.drafts, alternative.source
+def _describe(
+    translated: Translated, number: int, text: str, source_spellings: _Spellings
+) -> dict[str, Any]:
+    """A sentence as the user wrote it, and as the model read and translated it."""
+    draft, masked = translated.drafts[number], translated.source
 
     def original(start: int, end: int) -> str:
-        return plain([masked.marks.get(place, masked.text[place]) for place in range(start, end)])
+        places = range(draft.sentence.start + start, draft.sentence.start + end)
+        return plain(masked.marks.get(place, masked.text[place]) for place in places)
 
     shown, slots = draft.sentence.shown, draft.sentence.slots
     read = {slot.shown: original(slot.start, slot.end) for slot in slots}
     written = {slot.shown: slot.mark.text for slot in slots if slot.mark}
     return {
-        "text": text,
-        "warning": alternative.warning,
-        "original": original(0, len(masked.text)),
+        "original": original(0, len(draft.sentence.text)),
         "read": {"text": shown, "labels": source_spellings.labels_for(shown) | read},
         "written": {
             "text": draft.text,

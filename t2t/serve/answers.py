@@ -20,10 +20,11 @@ from t2t.serve.downloads import Downloads
 from t2t.serve.protocol import HTTPError
 from t2t.serve.service import Service
 from t2t.tasks.translation import Translation
-from t2t.text import documents, languages
+from t2t.text import documents, inline, languages
 from t2t.text.documents.document import Document
 from t2t.text.glossary import Glossary
-from t2t.text.marks import Piece
+from t2t.text.marks import Segment
+from t2t.text.report import Report
 from t2t.text.sentences import abbreviations
 
 
@@ -60,16 +61,18 @@ class Answers:
                 if chosen is direction
             }
             wanted = min(1 + question.alternatives, direction.service.beam)
-            sources = [segment.source for each in parsed.values() for segment in each.segments]
+            sources = [segment for each in parsed.values() for segment in each.segments]
             results = iter(await _translations(direction, question, sources, wanted))
             for number, document in parsed.items():
                 of_document = list(islice(results, len(document.segments)))
-                answers[number] |= _versions(document, of_document, wanted)
+                fill = partial(_versions, document, of_document, wanted)
+                answers[number] |= await text_work.run(len(document.text), fill)
         keys = {
             "translatedText": True,
             "alternatives": question.alternatives,
             "detectedLanguage": question.detects,
             "warnings": any(answer["warnings"] for answer in answers),
+            "segments": any(answer["segments"]["left"] for answer in answers),
         }
         by_key = {key: [answer[key] for answer in answers] for key in filter(keys.get, keys)}
         return _as_asked(by_key, question)
@@ -88,14 +91,12 @@ class Answers:
             size, partial(self._direction, question, lambda: read(None)[0])
         )
         document, byte_order_mark = await text_work.run(size, partial(read, direction.task))
-        sources = [segment.source for segment in document.segments]
-        results = await _translations(direction, question, sources, 1)
-        best = [ranked[0] for ranked in results]
-        text, warnings = await text_work.run(size, partial(translator.filled, document, best))
+        results = await _translations(direction, question, document.segments, 1)
+        text, account = await text_work.run(size, partial(_filled, document, results, 0))
         path, (_, target) = PurePath(name), self.directions.codes_of(direction)
         token = self.downloads.add(f"{path.stem}.{target}{path.suffix}", byte_order_mark + text)
         address = {"translatedFileUrl": f"download_file/{token}"}
-        return address | detection | ({"warnings": warnings} if warnings else {})
+        return address | detection | {key: value for key, value in account.items() if value}
 
     async def sentences(self, question: protocol.SentencesRequest) -> dict[str, Any]:
         """A text's translation as its sentences' alternatives, and the text between them."""
@@ -159,33 +160,43 @@ class Answers:
 async def _translations(
     direction: Direction,
     question: protocol.BetweenLanguages,
-    texts: Sequence[str | list[Piece]],
+    texts: Sequence[str | Segment],
     wanted: int,
 ) -> list[list[Translated]]:
     glossary = direction.glossary
     if question.glossary:
-        glossary = Glossary(glossaries.checked(question.glossary), fallback=glossary)
+        glossary = Glossary(glossaries.pairs_of(question.glossary, direction.languages), glossary)
     pipeline = Pipeline(direction.task, glossary, repeats_last=True)
     return await direction.service.translate(pipeline, texts, wanted)
 
 
 def _versions(document: Document, results: list[list[Translated]], wanted: int) -> dict[str, Any]:
     """A document's best translation and its others. The n-th has the n-th of each segment."""
-    versions = [
-        translator.filled(document, [ranked[min(rank, len(ranked) - 1)] for ranked in results])
-        for rank in range(wanted)
-    ]
+    versions = [_filled(document, results, rank) for rank in range(wanted)]
     best, *others = dict.fromkeys(text for text, _ in versions)
-    return {"translatedText": best, "alternatives": others, "warnings": versions[0][1]}
+    return {"translatedText": best, "alternatives": others, **versions[0][1]}
+
+
+def _filled(
+    document: Document, results: list[list[Translated]], rank: int
+) -> tuple[str, dict[str, Any]]:
+    """A document with each segment's translation of that rank, and what the answer says of it."""
+    warnings: list[str] = []
+    report = Report(warnings.append)
+    outcomes = [ranked[min(rank, len(ranked) - 1)].outcome for ranked in results]
+    text, notices = document.filled(outcomes, report), list[str]()
+    report.finish(notices.append)
+    left = [{"line": line, "reason": str(reason)} for line, reason in sorted(report.left)]
+    segments = {"translated": report.translated, "left": left}
+    summary = " ".join([report.summary, *notices])
+    return text, {"warnings": warnings, "segments": segments, "summary": summary}
 
 
 def _words(document: Document) -> str:
-    """A document's text without its markup, to tell its language by."""
-    sources = (segment.source for segment in document.segments)
-    pieces = (
-        piece for source in sources for piece in ([source] if isinstance(source, str) else source)
-    )
-    return " ".join(piece for piece in pieces if isinstance(piece, str))
+    """The start of a document's text without its markup, to tell its language by."""
+    scans = map(inline.scan, document.segments)
+    words = (piece for scanned in scans for piece in scanned.pieces if isinstance(piece, str))
+    return " ".join(islice(words, languages.SAMPLE))
 
 
 def _as_asked(answer: dict[str, list[Any]], question: protocol.TextRequest) -> dict[str, Any]:

@@ -115,6 +115,18 @@ class Detection(BaseModel):
     confidence: Annotated[float, Field(description="From 0 to 100.")]
 
 
+class LeftSegment(BaseModel):
+    line: int
+    reason: str
+
+
+class Segments(BaseModel):
+    """How many of a document's segments were translated, and which were left as they were."""
+
+    translated: int
+    left: list[LeftSegment]
+
+
 class Translated(BaseModel):
     """A translation. If `q` is a list, so is each field."""
 
@@ -124,12 +136,17 @@ class Translated(BaseModel):
     warnings: Annotated[
         list[str] | list[list[str]] | None, Field(description="Lines to check, if there are any.")
     ] = None
+    segments: Annotated[
+        Segments | list[Segments] | None, Field(description="If any segment was left as it was.")
+    ] = None
 
 
 class TranslatedFile(BaseModel):
     translatedFileUrl: Annotated[str, Field(description="Where to fetch it within ten minutes.")]
     detectedLanguage: Detection | None = None
     warnings: list[str] | None = None
+    segments: Segments
+    summary: Annotated[str, Field(description="`segments` in words.")]
 
 
 class Predicted(BaseModel):

@@ -26,7 +26,7 @@ from t2t.serve.protocol import HTTPError
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask, Task
 from t2t.tasks.translation import Translation
-from t2t.text.marks import Piece
+from t2t.text.marks import Segment
 
 _CLASSIFIED_AT_ONCE = 64
 
@@ -45,7 +45,7 @@ class Service:
         self.queues = self._queues()
 
     async def translate(
-        self, pipeline: Pipeline, texts: Sequence[str | list[Piece]], wanted: int
+        self, pipeline: Pipeline, texts: Sequence[str | Segment], wanted: int
     ) -> list[list[Translated]]:
         engine, translations = self._engine_for(pipeline.task), []
         for group, size in text_work.groups(texts):
@@ -89,7 +89,8 @@ class Service:
 
     async def _answer(self, engine: Engine, work: Work, wanted: int) -> list[Any]:
         match work:
-            case Search(sources, _, phrases):
+            case Search(sources, _, phrases, wants_whole_beam):
+                wanted = self.beam if wants_whole_beam else wanted
                 return await self._search(engine, sources, wanted, phrases)
             case Score(pairs):
                 return await answer(
@@ -139,8 +140,7 @@ class Service:
         widest = min(self.most_attended + special, max(self._searches[self._options]))
         sides = [side[special:] for side in _of_each_width(widest)]
         passes: list[Any] = [partial(engine.attention, side, side) for side in sides]
-        if task.tokenizer.unknown_id not in task.tokenizer.unusable_ids:  # It may lose a letter.
-            passes += [partial(_score, engine, (side, side)) for side in sides]
+        passes += [partial(_score, engine, (side, side)) for side in sides]
         self._passes = WorkQueue(_call_each, 1, passes)
         return [*queues, self._passes]
 

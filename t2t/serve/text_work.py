@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from t2t.text.marks import Piece, plain
+from t2t.text.marks import Segment
 
 _SHORT = 2000  # Work on fewer characters than this is done on the event loop.
 _GROUP = 50_000  # In characters. It is a few hundred sentences, enough to fill the model's batches.
 _FOR_LONG_WORK = ThreadPoolExecutor(1, "t2t-text")
 _Result = TypeVar("_Result")
-Text = str | list[Piece]
+Text = str | Segment
 
 
 async def run(size: int, work: Callable[[], _Result]) -> _Result:
@@ -30,7 +30,7 @@ def groups(texts: Sequence[Text]) -> Iterator[tuple[list[Text], int]]:
     """Yield the texts in consecutive groups, each with its number of characters."""
     group, size = list[Text](), 0
     for text in texts:
-        length = len(text if isinstance(text, str) else plain(text))
+        length = len(text if isinstance(text, str) else text.raw)
         if group and size + length > _GROUP:
             yield group, size
             group, size = [], 0

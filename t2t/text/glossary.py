@@ -1,8 +1,7 @@
 """A glossary: the translations that terms must get, and finding those terms in a text."""
 
 import unicodedata
-from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import regex
@@ -29,17 +28,13 @@ class Glossary:
         self, pairs: Iterable[tuple[str, str]], fallback: "Glossary | None" = None
     ) -> None:
         """`pairs` are terms with their translations. Other terms are looked up in `fallback`."""
-        entries: dict[str, list[tuple[str, str]]] = {}
-        beginnings: dict[str, None] = {}
+        self._entries: dict[str, list[tuple[str, str]]] = {}
+        self._beginnings: set[str] = set()
+        self._fallback = fallback
         for source, target in pairs:
             source, target = _tidy(source).replace("’", "'"), _tidy(target)
-            entries.setdefault(source.lower(), []).append((source, target))
-            beginnings |= {source[: atom.end()].lower(): None for atom in ATOM.finditer(source)}
-        self._entries: Mapping[str, list[tuple[str, str]]] = entries
-        self._beginnings: Mapping[str, None] = beginnings
-        if fallback:
-            self._entries = ChainMap(entries, fallback._entries)  # type: ignore[arg-type]
-            self._beginnings = ChainMap(beginnings, fallback._beginnings)  # type: ignore[arg-type]
+            self._entries.setdefault(source.lower(), []).append((source, target))
+            self._beginnings |= {source[: atom.end()].lower() for atom in ATOM.finditer(source)}
 
     def find(self, atoms: Sequence[str], ignore_case: bool = False) -> list[Term]:
         """The terms in a text that is cut into `ATOM`s. Of two that overlap, the longer wins."""
@@ -48,7 +43,7 @@ class Glossary:
             text = ""
             for end in range(start + 1, len(atoms) + 1):
                 text += atoms[end - 1].replace("’", "'")
-                if text.lower() not in self._beginnings:
+                if not self._begins_a_term(text.lower()):
                     break
                 if targets := self._targets(text, ignore_case):
                     matches.append((len(text), Term(start, end, targets)))
@@ -59,10 +54,16 @@ class Glossary:
                 taken.update(places)
         return sorted(terms)
 
+    def _begins_a_term(self, text: str) -> bool:
+        fallback = self._fallback
+        return text in self._beginnings or bool(fallback and fallback._begins_a_term(text))
+
     def _targets(self, text: str, ignore_case: bool) -> tuple[str, ...]:
         entries = self._entries.get(text.lower(), [])
         exact = [target for source, target in entries if source == text]
         loose = [target for source, target in entries if source.islower() or ignore_case]
+        if self._fallback and not exact and not loose:
+            return self._fallback._targets(text, ignore_case)
         return tuple(dict.fromkeys(exact or loose))
 
 

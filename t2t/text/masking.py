@@ -10,7 +10,7 @@ from typing import Any
 
 import regex
 
-from t2t.text import capitals, protected, sentences
+from t2t.text import capitals, sentences
 from t2t.text.coverage import Coverage, Simplified
 from t2t.text.marks import LETTER, Kind, Mark, Piece, plain
 from t2t.text.sentences import OBJECT
@@ -41,6 +41,8 @@ class Tag:
 
 @dataclass
 class Masked:
+    pieces: list[Piece]
+    """What was masked."""
     text: str
     """The words, with `OBJECT` for each protected mark and a line feed for each break."""
     marks: dict[int, Mark] = field(default_factory=dict)
@@ -79,33 +81,22 @@ class Masked:
             yield max(0, count - 1)
 
 
-def mask(source: str | list[Piece], coverage: Coverage) -> Masked:
-    """Mask a line of plain text, or a document's segment, whose own markup is marked already."""
-    pieces = _expanded(_expanded(_scanned(source), coverage.protect), capitals.with_phrases_lowered)
+def mask(source: list[Piece], coverage: Coverage) -> Masked:
+    """Mask a segment's marks, and any of its words that the model cannot read."""
+    spaced = [" " if isinstance(each, Mark) and each.kind is Kind.WRAP else each for each in source]
+    pieces: list[Any] = list(_texts_joined(spaced))
+    if any(isinstance(piece, str) and LETTER.search(piece) for piece in pieces):
+        pieces = _expanded(pieces, _cleaned)
+    pieces = _expanded(_expanded(pieces, coverage.protect), capitals.with_phrases_lowered)
     if len(pieces) == 1 and isinstance(pieces[0], str):
-        return Masked(pieces[0])
-    return _assembled(_joined(pieces))
+        return Masked(source, pieces[0])
+    return _assembled(source, _joined(pieces))
 
 
 def _expanded(pieces: Iterable[Any], cut: Callable[[str], Iterable[Any]]) -> list[Any]:
     """The pieces, with each text among them cut further."""
     parts = (cut(piece) if isinstance(piece, str) else [piece] for piece in pieces)
     return list(filter(None, chain.from_iterable(parts)))
-
-
-def _scanned(source: str | list[Piece]) -> list[Any]:
-    """The pieces with all their marks, and with any words between those cleaned."""
-    if isinstance(source, str):
-        before, words, after = (
-            source.partition(source.strip()) if source.strip() else (source, "", "")
-        )
-        margins = [[Mark(Kind.BREAK, margin)] if margin else [] for margin in (before, after)]
-        pieces = [*margins[0], *protected.scan(words), *margins[1]]
-    else:
-        pieces = _expanded(_texts_joined(source), protected.scan)
-    if not any(isinstance(piece, str) and LETTER.search(piece) for piece in pieces):
-        return pieces
-    return _expanded(pieces, _cleaned)
 
 
 def _texts_joined(pieces: list[Piece]) -> Iterator[Piece]:
@@ -127,26 +118,18 @@ def _cleaned(text: str) -> Iterator[str | Simplified]:
 
 
 def _joined(pieces: Iterable[Piece | Simplified]) -> list[Piece | Simplified]:
-    """Join neighbouring text, and protected marks that no word parts, such as "%s/%s"."""
+    """Join neighboring text, and words that the model cannot read, such as "Łukasz Żuk"."""
     joined: list[Piece | Simplified] = []
     for piece in pieces:
-        match [*joined[-3:], piece]:
-            case [
-                str(word),
-                Mark(Kind.OPENING, opening, "sub" | "sup" as name, is_markup),
-                str(index),
-                Mark(Kind.CLOSING, closing) as mark,
-            ] if mark.name == name and (word[-1] + index).isalpha():  # It is not part of the word.
-                joined[-2:] = [Mark(Kind.POINT, opening + index + closing, name, is_markup)]
+        match [*joined[-2:], piece]:
             case [*_, str(before), str(text)]:
                 joined[-1] = before + text
-            case [*_, Mark(Kind.PROTECTED, one, _, False), Mark(Kind.PROTECTED, other, _, False)]:
+            case [*_, Mark(Kind.PROTECTED, one, _, None), Mark(Kind.PROTECTED, other, _, None)]:
                 joined[-1] = Mark(Kind.PROTECTED, one + other)
             case [
-                *_,
-                Mark(Kind.PROTECTED, one, _, False),
+                Mark(Kind.PROTECTED, one, _, None),
                 str(gap),
-                Mark(Kind.PROTECTED, other, _, False),
+                Mark(Kind.PROTECTED, other, _, None),
             ] if _JOINS_MARKS.fullmatch(gap):
                 joined[-2:] = [Mark(Kind.PROTECTED, one + gap + other)]
             case _:
@@ -154,8 +137,8 @@ def _joined(pieces: Iterable[Piece | Simplified]) -> list[Piece | Simplified]:
     return joined
 
 
-def _assembled(pieces: list[Piece | Simplified]) -> Masked:
-    masked, paired = Masked(""), _paired(pieces)
+def _assembled(source: list[Piece], pieces: list[Piece | Simplified]) -> Masked:
+    masked, paired = Masked(source, ""), _paired(pieces)
     texts: list[str] = []
     enclosing: list[Tag] = []
     length = 0
@@ -192,9 +175,9 @@ def _paired(pieces: list[Piece | Simplified]) -> set[Mark]:
         if mark.kind is Kind.OPENING and len(opened) < _DEEPEST:
             opened.append(mark)
         elif mark.kind is Kind.CLOSING:
-            names = [(other.name, other.is_markup) for other in reversed(opened)]
-            if (name := (mark.name, mark.is_markup)) in names:
-                depth = len(opened) - 1 - names.index(name)
+            names = [other.name for other in reversed(opened)]
+            if mark.name in names:
+                depth = len(opened) - 1 - names.index(mark.name)
                 paired |= {opened[depth], mark}
                 del opened[depth:]
     return paired

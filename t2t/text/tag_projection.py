@@ -12,6 +12,7 @@ from t2t.text.marks import Kind, Mark, Piece
 from t2t.text.masking import Tag
 
 _ENOUGH = 0.5  # A word is enclosed if this share of its alignment falls within the source's tags.
+_SURE = 100.0
 _LONGEST_WORD = 30
 
 
@@ -85,7 +86,7 @@ class _Projection:
         first = bisect.bisect_right(self.cells, start, room.start, room.stop, key=lambda c: c.end)
         last = bisect.bisect_left(self.cells, end, first, room.stop, key=lambda cell: cell.start)
         return {
-            number: 0.0 if _is_a_space(cell) else cell.share(start, end) - _ENOUGH
+            number: _weight(cell) * (cell.share(start, end) - _ENOUGH)
             for number, cell in enumerate(self.cells[first:last], first)
             if number > first or not _is_a_space(cell)
         }
@@ -118,6 +119,11 @@ class _Projection:
 
 def _is_a_space(cell: Cell) -> bool:
     return cell.weights is not None and cell.piece == " "
+
+
+def _weight(cell: Cell) -> float:
+    """A mark's place in the source is known, and a word's is only estimated."""
+    return 0.0 if _is_a_space(cell) else _SURE if isinstance(cell.piece, Mark) else 1.0
 
 
 def _best_run(gains: dict[int, float]) -> range:

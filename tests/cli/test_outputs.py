@@ -12,6 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import t2t
+from t2t.inference.translator import Translator
 from tests import toys
 from tests.servers import until
 
@@ -132,6 +133,24 @@ def test_a_run_is_as_private_as_its_corpus(config_file, tmp_path):
     (project / "test.de").chmod(0o600)
     t2t.train(t2t.load_config(project / "toy.yaml", "train.steps=1"), tmp_path / "run")
     assert mode(tmp_path / "run") == 0o700
+
+
+def test_an_interrupted_translation_keeps_its_finished_lines_beside_the_output(
+    cli, finished_run, tmp_path, monkeypatch
+):
+    def interrupted(self, lines, *arguments, **options):
+        if lines == ["dog"]:
+            raise KeyboardInterrupt
+        return translate(self, lines, *arguments, **options)
+
+    translate = Translator.lines
+    monkeypatch.setattr(Translator, "lines", interrupted)
+    monkeypatch.setattr("t2t.cli.lines.AT_ONCE", 2)
+    (tmp_path / "out.de").write_text("earlier")
+    result = cli("translate", finished_run, "--output", "out.de", stdin=b"red\nbig\ndog\n")
+    assert result.status and "line 3" in result.err
+    assert (tmp_path / "out.de.partial").read_text("utf-8") == "rot\ngroß\n"
+    assert (tmp_path / "out.de").read_text() == "earlier"
 
 
 def test_sigterm_leaves_no_unfinished_file(finished_run, tmp_path):

@@ -126,8 +126,9 @@ def test_markdown_keeps_its_structure_and_a_reference_its_label():
         return sorted(re.findall("<.*?>", MarkdownIt().enable("table").render(text)))
 
     output = fake.document(MARKDOWN, "markdown", fake.backwards)
-    assert structure(output.replace("fox brown]", "brown fox]")) == structure(MARKDOWN)
-    assert "# dog *lazy* the" in output and '[guide user](https://example.com "a title")' in output
+    restored = output.replace("fox brown]", "brown fox]").replace("title a", "a title")
+    assert structure(restored) == structure(MARKDOWN)
+    assert "# dog *lazy* the" in output and '[guide user](https://example.com "title a")' in output
     assert "title: the dog" in output and 'print("the dog")' in output and "<div>fox the" in output
     linked = fake.document("the [lazy dog]\n\n[lazy dog]: /a\n", "markdown", fake.backwards)
     assert linked == "[dog lazy][lazy dog] the\n\n[lazy dog]: /a\n"
@@ -170,19 +171,21 @@ def test_labels_and_elements_that_touch_are_texts_of_their_own():
 
 
 def test_po_keeps_the_meaning_of_every_escape():
-    output = fake.document(r'msgid "\033[1mthe \303\244 dog\\\t"' + '\nmsgstr ""', "po")
-    assert output.endswith(r'msgstr "\033[1mthe ä dog\\\t"')
+    output = fake.document(
+        r'msgid "\033[1mthe \303\244 dog\\\t"' + '\nmsgstr ""', "po", fake.louder
+    )
+    assert output.endswith(r'msgstr "\033[1mTHE \303\244 DOG\\\t"')
 
 
 def test_a_cue_s_lines_are_one_text_unless_two_people_speak():
     output = fake.document(SRT, "srt", fake.backwards)
-    assert "jumps <i>fox</i>\r\nbrown quick the\r\n" in output
+    assert "jumps <i>fox</i> brown\r\nquick the\r\n" in output
     assert "{\\an8}- dog the\r\n- fox the\r\n" in output
 
 
 def test_json_has_only_its_string_values_translated():
     output = json.loads(fake.document(JSON, "json", fake.backwards))
-    assert output == {"the key": ["dog the", 1.0, None, 'lazy {n}\n"fox" brown'], "b": "42"}
+    assert output == {"the key": ["dog the", 1.0, None, '"fox"\nbrown lazy {n}'], "b": "42"}
 
 
 def test_po_has_its_empty_entries_filled_for_every_plural_and_flagged():
@@ -222,9 +225,9 @@ def test_what_the_model_writes_stays_text_in_every_format():
     assert page.text == page.get("title") == hostile
     rendered = etree.HTML(MarkdownIt().render(written("the dog", "markdown")))
     assert [element.text for element in rendered.find("body").iterdescendants()] == [hostile]
-    assert json.loads(written('"the dog"', "json")) == hostile
-    assert polib.pofile(written('msgid "the dog"\nmsgstr ""\n', "po"))[0].msgstr == hostile
-    assert "".join(etree.XML(written(XLIFF_2, "xliff")).find(".//target").itertext()) == hostile
+    for text, format in ('"the dog"', "json"), ('msgid "the dog"\nmsgstr ""\n', "po"):
+        assert written(text, format) == text  # A program would read those signs as its own.
+    assert "<target" not in written(XLIFF_2, "xliff").partition("reviewed")[0]
     assert written(VTT, "vtt").count("-->") == 1 and "<script" not in written(VTT, "vtt")
     assert written(SRT, "srt").count("-->") == 2
 
@@ -287,3 +290,14 @@ def test_the_command_and_python_translate_a_file_alike(cli, finished_run, tmp_pa
     assert "--raw is for lines" in cli("translate", finished_run, "--input", "a.html", "--raw").err
     (tmp_path / "scan").write_bytes(b"%PDF-1.7\nred dog")
     assert "scan is PDF" in cli("translate", finished_run, "--input", "scan").err
+
+
+def test_the_command_and_python_say_what_they_left(cli, finished_run, tmp_path):
+    (tmp_path / "a.md").write_text("red dog\n\n    some code\n")
+    assert cli("translate", finished_run, "--input", "a.md").err.splitlines()[-2:] == [
+        "1 segment was left as it was, because the text is code, an address or a placeholder: "
+        "line 3.",
+        "Translated 1 of 2 segments.",
+    ]
+    returned = t2t.load(finished_run).translate_file("a.md")
+    assert (returned.translated, [each.line for each in returned.left]) == (1, [3])

@@ -1,6 +1,8 @@
+import html
 import json
 
 import pytest
+from markdown_it import MarkdownIt
 
 import t2t
 from t2t.inference.glossaries import glossary_of
@@ -69,6 +71,9 @@ def test_a_model_that_meets_no_constraint_still_gives_its_text_and_every_term():
         ("terms.csv", "\ufeffGerman;English\r\nKatze;dog\r\n\r\n"),
         ("terms.csv", "German term,English term\nKatze,dog\n"),
         ("terms.json", json.dumps({"dog": "Katze"})),
+        ("terms.json", json.dumps({"en": ["dog", "tree"], "de": ["Katze", "Baum"]})),
+        ("terms.json", json.dumps({"de": {"0": "Katze"}, "en": {"0": "dog"}})),
+        ("terms.txt", "# Glossary in tab-separated format\ndog\tKatze\ta note\ntree\tBaum\n"),
         ("terms.json", json.dumps([{"en": "dog", "de": "Katze"}])),
     ],
 )
@@ -97,3 +102,34 @@ def test_a_faulty_glossary_is_refused_with_its_line(tmp_path):
     for wrong in {"dog": ""}, {"dog": []}, ["dog"], 5, {"a " * 101: "b"}:
         with pytest.raises(t2t.UserError, match="glossary"):
             glossary_of(wrong, ("en", "de"))
+
+
+def test_a_spreadsheet_s_error_is_no_translation(tmp_path):
+    (tmp_path / "terms.csv").write_text("en,de\ncat,Katze\ndog,#N/A\n")
+    with pytest.raises(t2t.UserError, match="terms.csv, line 3: 'dog' has nothing"):
+        glossary_of(tmp_path / "terms.csv", ("en", "de"))
+
+
+def test_a_term_that_json_lists_twice_has_both_translations(tmp_path):
+    (tmp_path / "terms.json").write_text('{"dog": "Dackel", "dog": "Hund"}')
+    (term,) = glossary_of(tmp_path / "terms.json", ("en", "de")).find(["dog"])
+    assert term.targets == ("Dackel", "Hund")
+
+
+def test_a_request_s_term_in_capitals_does_not_hide_the_server_s_in_lower_case():
+    glossary = Glossary([("House", "Parlament")], fallback=Glossary([("house", "Haus")]))
+    terms = glossary.find(ATOM.findall("the House and a house"))
+    assert [term.targets for term in terms] == [("Parlament",), ("Haus",)]
+
+
+@pytest.mark.parametrize("target", ["Hund <b>", "`Hund`", "[Hund](x) *so*"])
+def test_a_term_stays_text_in_markdown(target):
+    output = fake.document("the dog", "markdown", glossary=Glossary([("dog", target)]))
+    assert MarkdownIt().render(output) == f"<p>the {html.escape(target)}</p>\n"
+
+
+def test_a_forced_term_does_not_cost_the_rest_of_the_sentence():
+    """The model is synthetic. Once it is shown the term, it writes words that it finds unlikely."""
+    outputs = {"the lazy dog": "the lazy dog", "the lazy fox": "foxf quick quick quick"}
+    glossary = Glossary([("dog", "fox")])
+    assert fake.texts(["the lazy dog"], outputs.get, glossary=glossary) == ["the lazy fox"]

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t.text import numbers
+from t2t.text import inline, numbers
+from t2t.text.marks import Kind, Mark, Segment
 from tests import fake_models as fake
 
 PROTECTED = [
     "{name}",
     "{{user}}",
     "${amount}",
-    "{count, plural, one {# file} other {# files}}",
     "%1$s",
     "%(count)d",
     "%.2f",
@@ -22,7 +22,21 @@ PROTECTED = [
     "[[name]]",
     "$(price)",
     "<%= first name %>",
-    ":warning:",
+    "$t(basket)",
+    "@:errors.tooManyRequests",
+    ":attribute",
+    "%<name>s",
+    "%[1]q",
+    "__name__",
+    "os.path.join()",
+    "key=value",
+    "--color=%(when)s",
+    "~/.config/{app}",
+    "*.txt",
+    "fontSize",
+    r"$w \times h$",
+    r"\(a + b\)",
+    "<?php echo $user->name; ?>",
     "https://www.example.com/a_(b)/c?lang=en&page=2",
     "example.org/help",
     "help.desk@example.com",
@@ -44,7 +58,7 @@ PROTECTED = [
     "你好",
     "\ufffc",
 ]
-EMOJI = ["👩‍👩‍👧", "🇩🇪", "👍🏽"]
+EMOJI = ["👩‍👩‍👧", "🇩🇪", "👍🏽", ":warning:"]
 WORDS = ["the", "dog", "Save", "X", "37", "changes,", "here.", "Is it?", "(a)"]
 
 
@@ -123,12 +137,50 @@ def test_a_copy_has_each_sign_where_it_was(line):
     assert fake.texts([line]) == [line]
 
 
-def test_printf_placeholders_that_change_places_are_asked_for_in_order_and_then_reported():
+def test_printf_placeholders_that_change_places_are_asked_for_in_order_and_then_held_in_place():
     searches = []
-    (result,) = fake.translated(["Save %s over %d here"], fake.backwards, searches)
+    (result,) = fake.translated(["Save it %s over there %d here"], fake.backwards, searches)
     assert [phrase.follows for phrase in searches[1][1][0]] == [False, True]
-    assert "changed places" in result.warning
-    assert not fake.translated(["Save %1$s over %2$d here"], fake.backwards)[0].warning
+    assert result.text == "it Save %s there over %d here"
+    assert fake.texts(["Save %1$s over %2$d here"], fake.backwards) == ["here %2$d over %1$s Save"]
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "The U.S. and/or the E.U., e.g. at 5 p.m., paid US$5 or $1,299.50 (12%) for R&D at AT&T.",
+        "McDonald's iPhone is No.1 - it's 3.5km/h, 24/7, in the mid-1990s... (see file(s) 2-3).",
+        "From $5 to $10, he said: 'C++ or C#?' A 50%-off deal; -5 degrees, 10:30, 3 < 4.",
+    ],
+)
+def test_the_signs_of_ordinary_prose_protect_nothing(sentence):
+    marks = [piece for piece in inline.scan(Segment(sentence)).pieces if isinstance(piece, Mark)]
+    assert marks == []
+
+
+def test_under_one_word_of_news_in_a_thousand_is_protected(real_data):
+    text = (real_data / "newstest/newstest2013.en-de.en").read_text("utf-8")
+    pieces = (piece for line in text.split("\n") for piece in inline.scan(Segment(line)).pieces)
+    caught = [each for each in pieces if isinstance(each, Mark) and each.kind is Kind.PROTECTED]
+    assert len(caught) < len(text.split()) / 1000
+
+
+def test_the_branches_of_an_icu_message_are_translated_in_a_line_too():
+    line = "Save {n, plural, one {# lazy dog} other {# lazy {kind} dogs}} here"
+    expected = "here {n, plural, one {dog lazy #} other {dogs {kind} lazy #}} Save"
+    assert fake.texts([line], fake.backwards) == [expected]
+
+
+def test_a_block_s_tag_ends_a_sentence_in_plain_text():
+    line = "<h2>the dog</h2><ul><li>quick fox</li><li>lazy dog</li></ul>"
+    assert fake.shown(line) == ["the dog", "quick fox", "lazy dog"]
+
+
+def test_a_constrained_search_that_runs_on_gives_way_to_the_alignment():
+    outputs = iter(["Save over here.", "Save X" + " over the dog" * 20])
+    assert fake.texts(["Save {name} over here."], lambda _: next(outputs)) == [
+        "Save {name} over here."
+    ]
 
 
 def test_capitals_are_translated_as_ordinary_text_and_returned_in_capitals():

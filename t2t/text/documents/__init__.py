@@ -16,7 +16,7 @@ ENDINGS: dict[str, Format] = {
     **dict.fromkeys([".po", ".pot"], "po"),
     ".srt": "srt",
     ".vtt": "vtt",
-    ".json": "json",
+    **dict.fromkeys([".json", ".arb"], "json"),
 }
 _MODULES = {"text": "lines", "srt": "subtitles", "vtt": "subtitles"}
 _AS_XLIFF = "Convert it to XLIFF, as Okapi's `tikal -x` does, translate that, and merge it back."
@@ -32,7 +32,7 @@ _UNSUPPORTED = {
     **dict.fromkeys([".ass", ".ssa", ".ttml"], "Convert it to SRT or WebVTT, as with ffmpeg."),
     **dict.fromkeys(
         [".xml", ".tmx", ".yaml", ".yml", ".properties", ".resx", ".strings", ".csv", ".jsonl"]
-        + [".tex", ".rst", ".adoc", ".mdx", ".arb", ".ftl", ".ts", ".toml", ".ini", ".plist"],
+        + [".tex", ".rst", ".adoc", ".mdx", ".ftl", ".ts", ".toml", ".ini", ".plist"],
         f"{_AS_XLIFF} {_AS_LINES}",
     ),
 }
@@ -61,6 +61,6 @@ def refuse_binary(beginning: bytes, name: str) -> None:
 
 def read(text: str, format: Format, name: str, languages: tuple[str, str]) -> Document:
     """Parse a document, which is called `name` in messages. A format's library loads only now."""
-    document = Document(text.removeprefix("\ufeff"), name, *languages, format)
+    document = Document(text.removeprefix("\ufeff"), name, languages, format)
     importlib.import_module(f"{__name__}.{_MODULES.get(format, format)}").read(document)
     return document

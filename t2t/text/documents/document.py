@@ -2,50 +2,52 @@
 
 import bisect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from t2t.errors import UserError
-from t2t.text.marks import Kind, Mark, Piece, plain
-from t2t.text.sentences import UNSPACED
+from t2t.text.marks import Part, Segment
+from t2t.text.report import Outcome, Reason, Report
+from t2t.text.writing import filled
 
 
-@dataclass(eq=False)
-class Segment:
-    """A stretch of a document that is translated as one text."""
+class Splice(NamedTuple):
+    """Has `parts` written in place of `text[start:end]`."""
 
-    source: str | list[Piece]
-    """Plain text, or text among the marks of the document's own markup."""
-    place: int
-    """Where it starts in the document."""
-    write: Callable[[list[Piece]], str] = plain
-    """Spells a translation in the document's syntax."""
+    start: int
+    end: int
+    parts: Sequence[Part]
 
 
-Part = str | Segment
+Edit = tuple[Splice, ...]
+"""Splices that are made together or not at all, such as an entry's translations and its flag."""
 
 
 @dataclass
 class Document:
     text: str
     name: str
-    source_lang: str
-    target_lang: str
+    languages: tuple[str, str]
     format: str
-    _splices: list[tuple[int, int, Sequence[Part]]] = field(default_factory=list)
-    _within: dict[Mark, Sequence[Part]] = field(default_factory=dict)
+    outline: Callable[[str], object] = lambda text: None
+    """What the format's own parser finds in a whole file besides words."""
+    _edits: list[Edit] = field(default_factory=list)
+    _if_translated: set[int] = field(default_factory=set)
+    _left: list[tuple[int, Reason]] = field(default_factory=list)
 
     def splice(self, start: int, end: int, *parts: Part) -> None:
-        """Have `parts` written in place of `text[start:end]`."""
-        self._splices.append((start, end, parts))
+        self._edits.append((Splice(start, end, parts),))
 
-    def markup(self, kind: Kind, parts: Sequence[Part], name: str = "") -> Mark:
-        """A mark that may itself hold segments, as an image's tag holds its description."""
-        mark = Mark(kind, "".join(part for part in parts if isinstance(part, str)), name, True)
-        if not all(isinstance(part, str) for part in parts):
-            self._within[mark] = parts
-        return mark
+    def splice_if_translated(self, *splices: Splice) -> None:
+        """Add splices that declare a translation, and so must not be made for a copy."""
+        self._if_translated.add(len(self._edits))
+        self._edits.append(splices)
+
+    def leave(self, place: int, reason: Reason) -> None:
+        """Record that the text at this place is not offered for translation."""
+        self._left.append((place, reason))
 
     def declare_utf_8(self) -> None:
         """Change an XML declaration of another encoding."""
@@ -55,33 +57,63 @@ class Document:
 
     @property
     def segments(self) -> list[Segment]:
-        lists = [*(parts for _, _, parts in self._splices), *self._within.values()]
-        segments = (part for parts in lists for part in parts if isinstance(part, Segment))
-        return sorted(segments, key=lambda segment: segment.place)
+        return [segment for edit in self._edits for segment in _segments_of(edit)]
 
-    def filled(self, translations: Mapping[Segment, list[Piece]]) -> str:
-        def spelled(parts: Iterable[Part]) -> str:
-            return "".join(part if isinstance(part, str) else written(part) for part in parts)
+    def filled(self, outcomes: Sequence[Outcome], report: Report) -> str:
+        """The document with the outcome of each of its `segments`, which `report` is told of.
 
-        def written(segment: Segment) -> str:
-            return segment.write(list(map(with_its_segments, translations[segment])))
+        Any translation that would change the document's `outline` is left out.
+        """
+        by_segment = dict(zip(self.segments, outcomes, strict=True))
+        texts = {segment: outcome.text for segment, outcome in by_segment.items()}
+        fixed, wanted = list[int](), list[int]()
+        for number, edit in enumerate(self._edits):
+            own = [by_segment[segment] for segment in _segments_of(edit)]
+            is_whole = not any(Reason.STRUCTURE in outcome.left for outcome in own)
+            if number not in self._if_translated:
+                (wanted if own else fixed).append(number)
+            elif is_whole and any(outcome.translated for outcome in own):
+                wanted.append(number)
+        made = {*fixed, *self._harmless(fixed, wanted, texts)}
+        for number, edit in enumerate(self._edits):
+            for segment in _segments_of(edit):
+                outcome = by_segment[segment]
+                if number not in made:
+                    outcome = Outcome(
+                        "", 0, outcome.left + (Reason.STRUCTURE,) * outcome.translated
+                    )
+                report.add(self.line_of(segment.place), outcome)
+        for place, reason in self._left:
+            report.add(self.line_of(place), Outcome("", 0, (reason,)))
+        return self._with(sorted(made), texts)
 
-        def with_its_segments(piece: Piece) -> Piece:
-            if isinstance(piece, Mark) and piece in self._within:
-                return replace(piece, text=spelled(self._within[piece]))
-            return piece
+    def _harmless(
+        self, fixed: list[int], wanted: list[int], texts: Mapping[Segment, str]
+    ) -> list[int]:
+        """Those of the `wanted` edits that keep the outline. The others are found by bisection."""
+        outline, harmless = self.outline(self._with(fixed, texts)), list[int]()
+        untried = [wanted]
+        while untried:
+            tried = untried.pop()
+            if self.outline(self._with([*fixed, *harmless, *tried], texts)) == outline:
+                harmless += tried
+            elif tried[1:]:
+                untried += [tried[len(tried) // 2 :], tried[: len(tried) // 2]]
+        return harmless
 
-        texts, done = [], 0
-        for start, end, parts in sorted(self._splices, key=lambda splice: splice[:2]):
-            texts += [self.text[done:start], spelled(parts)]
+    def _with(self, edits: list[int], texts: Mapping[Segment, str]) -> str:
+        splices = (splice for number in edits for splice in self._edits[number])
+        written, done = [], 0
+        for start, end, parts in sorted(splices, key=lambda splice: splice[:2]):
+            written += [self.text[done:start], filled(parts, texts)]
             done = end
-        return "".join(texts) + self.text[done:]
+        return "".join(written) + self.text[done:]
 
     @cached_property
     def line_starts(self) -> list[int]:
         return [0, *(ending.end() for ending in re.finditer(r"\r\n?|\n", self.text))]
 
-    @property
+    @cached_property
     def line_ending(self) -> str:
         ending = re.search(r"\r\n?|\n", self.text)
         return ending[0] if ending else "\n"
@@ -93,44 +125,5 @@ class Document:
         return UserError(f"{self.name}, line {line:,}: {cause}")
 
 
-def escaping(escape: Callable[[str], str]) -> Callable[[list[Piece]], str]:
-    """A segment's `write`, which escapes all but the document's own markup."""
-
-    def write(pieces: list[Piece]) -> str:
-        return "".join(
-            piece.text if isinstance(piece, Mark) and piece.is_markup else escape(plain([piece]))
-            for piece in pieces
-        )
-
-    return write
-
-
-def rewrapped(
-    pieces: list[Piece],
-    breaks: Sequence[tuple[float, str]],
-    may_begin_a_line: Callable[[str], bool] = bool,
-) -> list[Piece]:
-    """A translation with its source's line breaks, each given as how far in it is, and its text."""
-    units = list(_characters(pieces))
-    texts = [plain([unit]) for unit in units]
-    places, length = [], 0  # Where a line may end: how far in, and the unit's number.
-    for number, text in enumerate(texts):
-        following = "".join(texts[number + 1 : number + 3])
-        if text == " " and number and following != " " and may_begin_a_line(following):
-            places.append((length, number))
-        elif UNSPACED.match(text) and following[:1].isalnum() and UNSPACED.match(following):
-            places.append((length + 1, number))
-        length += len(text)
-    first = 0
-    for share, ending in breaks:
-        after = bisect.bisect_left(places, (share * length, 0), first)
-        if near := range(max(first, after - 1), min(after + 1, len(places))):
-            best = min(near, key=lambda place: abs(places[place][0] - share * length))
-            first, number = best + 1, places[best][1]
-            units[number] = Mark(Kind.BREAK, texts[number].strip() + ending, is_markup=True)
-    return units
-
-
-def _characters(pieces: list[Piece]) -> Iterator[Piece]:
-    for piece in pieces:
-        yield from piece if isinstance(piece, str) else [piece]
+def _segments_of(edit: Edit) -> Iterator[Segment]:
+    return (part for splice in edit for part in splice.parts if isinstance(part, Segment))

@@ -2,9 +2,11 @@
 
 import re
 
-from t2t.text.documents.document import Document, Segment
+from t2t.text.documents.document import Document
+from t2t.text.marks import Segment, Syntax
 
 
 def read(document: Document) -> None:
+    syntax = Syntax(languages=document.languages)
     for line in re.finditer(r"\S(?:[^\n\r\u2028\u2029]*\S)?", document.text):
-        document.splice(*line.span(), Segment(line[0], line.start()))
+        document.splice(*line.span(), Segment(line[0], syntax, line.start()))

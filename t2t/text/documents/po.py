@@ -3,12 +3,16 @@
 import gettext
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import polib
 
+from t2t.errors import UserError
 from t2t.text import languages
-from t2t.text.documents.document import Document, Segment
-from t2t.text.marks import Piece, plain
+from t2t.text.documents.document import Document, Splice
+from t2t.text.marks import Segment, Spelled, Syntax
+from t2t.text.report import Reason
 
 _STRING = r'"(?:[^"\\\r\n]|\\.)*+"'
 _FIELD = re.compile(
@@ -20,17 +24,43 @@ _SEQUENCE = re.compile(r"(?:msgctxt )?msgid (?:msgstr |msgid_plural (?:msgstr )+
 
 
 def read(document: Document) -> None:
-    singular = 0
+    document.outline = partial(_outline, document)
+    syntax, singular, forms = Syntax("message", document.languages, _decode, _encode), 0, 0
     for comments, fields in _entries(document):
-        sources = [_text_of(field) for field in fields if field["key"].startswith("msgid")]
+        sources = [_raw(field) for field in fields if field["key"].startswith("msgid")]
         targets = [field for field in fields if field["key"] == "msgstr"]
-        if not sources[0] and fields[0]["key"] == "msgid":
-            singular = _read_header(document, targets[0])
-        elif sources[0] and not any(map(_text_of, targets)):
-            _flag_as_fuzzy(document, comments, fields[0])
-            for form, target in enumerate(targets):
-                source = sources[0] if form == singular and targets[1:] else sources[-1]
-                document.splice(*target.span("strings"), Segment(source, target.end(), _write))
+        place = fields[0].start("key")
+        if not sources[0]:
+            if fields[0]["key"] == "msgid":
+                singular, forms = _read_header(document, targets[0])
+            continue
+        count = forms if forms and sources[1:] and not any(map(_raw, targets)) else len(targets)
+        if all(map(_raw, targets)):
+            document.leave(place, Reason.TRANSLATED)
+        elif sources[0] == "translator-credits":  # It asks for the translators' names.
+            document.leave(place, Reason.METADATA)
+        else:
+            splices = _flagged_as_fuzzy(document, comments, fields[0])
+            for form in range(max(count, len(targets))):
+                source = sources[0] if form == singular and count > 1 else sources[-1]
+                parts = '"', Segment(source, syntax, place), '"'
+                if form >= count:  # A template has two plural forms, whatever the language.
+                    splices.append(Splice(*targets[form].span(), ()))
+                elif form >= len(targets):
+                    key = f"{document.line_ending}msgstr[{form}] "
+                    splices.append(Splice(targets[-1].end(), targets[-1].end(), (key, *parts)))
+                elif not _raw(targets[form]):
+                    splices.append(Splice(*targets[form].span("strings"), parts))
+            document.splice_if_translated(*splices)
+
+
+def _outline(document: Document, text: str) -> list[list[str]] | None:
+    """Each entry's context and sources."""
+    try:
+        entries = list(_entries(replace(document, text=text)))
+    except UserError:
+        return None
+    return [[_raw(each) for each in fields if each["key"] != "msgstr"] for _, fields in entries]
 
 
 def _entries(document: Document) -> Iterator[tuple[list[re.Match[str]], list[re.Match[str]]]]:
@@ -54,34 +84,74 @@ def _entries(document: Document) -> Iterator[tuple[list[re.Match[str]], list[re.
         yield comments, fields
 
 
-def _read_header(document: Document, header: re.Match[str]) -> int:
-    """Check the language, declare UTF-8, and return the plural form that is used for one thing."""
-    text, line = _text_of(header), document.line_of(header.start("key"))
-    declared = re.search(r"^Language: *(\S+)", text, re.MULTILINE)
-    code = languages.code(declared[1].partition("@")[0]) if declared else ""
-    if declared and document.target_lang and code != languages.code(document.target_lang):
-        cause = f"It is for {declared[1]}, and the model writes {document.target_lang}."
-        raise document.error(line, cause)
-    charset = re.compile(r"charset=([\w-]+)").search(document.text, *header.span())
-    if charset and charset[1].upper() != "UTF-8":
-        document.splice(*charset.span(1), "UTF-8")
+def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
+    """Check the language, and fill in what a template leaves open.
+
+    Returns the plural form that is used for one thing, and the number of forms if it is known.
+    """
+    text, language = _decode(_raw(header)).text, document.languages[1]
+    fields = dict(re.findall(r"(?m)^([\w-]+): *(.*)", text))
+    declared = fields.get("Language", "").partition("@")[0].strip()
+    own, source, target = map(languages.code, (declared, *document.languages))
+    is_a_template = not languages.parse(declared) or own == source != target
+    if language and not is_a_template and own != target:
+        cause = f"It is for {declared}, and the model writes {language}."
+        raise document.error(document.line_of(header.start("key")), cause)
+    new = {}
+    if not re.search(r"(?i)charset=utf-8", fields.get("Content-Type", "")):
+        new["Content-Type"] = "text/plain; charset=UTF-8"
+    if language and is_a_template:
+        new["Language"] = languages.tag(language).replace("-", "_")
+        fields.pop("Plural-Forms", None)  # A template has none, or those of its own language.
+    has_plurals = "Plural-Forms" in text or "msgid_plural" in document.text
+    if has_plurals and not re.search(r"nplurals *= *\d", fields.get("Plural-Forms", "")):
+        new |= _plural_forms(language)
+    if new:
+        lines = {line.partition(":")[0]: line for line in text.splitlines()}
+        lines |= {name: f"{name}: {value}" for name, value in new.items()}
+        strings = ['""', *(f'"{_encode(line)}\\n"' for line in lines.values())]
+        document.splice(*header.span("strings"), document.line_ending.join(strings))
+    rule = re.search(
+        r"nplurals *= *(\d)\s*;\s*plural *=([^;]*)", (fields | new).get("Plural-Forms", "")
+    )
     try:
-        return gettext.c2py(text.partition("plural=")[2].partition(";")[0])(1)
-    except (ValueError, ArithmeticError):  # A template has no rule yet.
-        return 0
+        return (gettext.c2py(rule[2])(1), int(rule[1])) if rule else (0, 0)
+    except (ValueError, ArithmeticError):
+        return 0, 0
 
 
-def _flag_as_fuzzy(document: Document, comments: list[re.Match[str]], first: re.Match[str]) -> None:
+def _plural_forms(language: str) -> dict[str, str]:
+    """The header's field for a language, or nothing if its plurals are not known."""
+    from babel import UnknownLocaleError
+    from babel.messages.plurals import get_plural
+
+    try:
+        return (
+            {"Plural-Forms": get_plural(languages.code(language)).plural_forms} if language else {}
+        )
+    except (UnknownLocaleError, ValueError):
+        return {}
+
+
+def _flagged_as_fuzzy(
+    document: Document, comments: list[re.Match[str]], first: re.Match[str]
+) -> list[Splice]:
     flags = [comment for comment in comments if comment["comment"].startswith("#,")]
-    if not flags:
-        place = first.start("key")
-        document.splice(place, place, f"#, fuzzy{document.line_ending}")
-    elif not any("fuzzy" in comment["comment"] for comment in flags):
-        place = flags[0].start("comment") + len("#,")
-        document.splice(place, place, " fuzzy,")
+    if any("fuzzy" in comment["comment"] for comment in flags):
+        return []
+    if flags:  # gettext heeds only an entry's last line of flags.
+        place = flags[-1].start("comment") + len("#,")
+        return [Splice(place, place, [" fuzzy,"])]
+    previous = (each.start("comment") for each in comments if each["comment"].startswith("#|"))
+    place = next(previous, first.start("key"))
+    return [Splice(place, place, [f"#, fuzzy{document.line_ending}"])]
 
 
-def _text_of(field: re.Match[str]) -> str:
+def _raw(field: re.Match[str]) -> str:
+    return "".join(string[1:-1] for string in re.findall(_STRING, field["strings"]))
+
+
+def _decode(raw: str) -> Spelled:
     def unescaped(escape: re.Match[str]) -> str:
         codes = escape[0].split("\\")[1:]
         if escape["bytes"]:
@@ -91,10 +161,10 @@ def _text_of(field: re.Match[str]) -> str:
             return bytes(numbers).decode(errors="replace")
         return "\a" if escape[0] == r"\a" else polib.unescape(escape[0])
 
-    strings = re.findall(_STRING, field["strings"])
-    return "".join(_ESCAPE.sub(unescaped, string[1:-1]) for string in strings)
+    return Spelled.of(raw).replaced(
+        (*each.span(), unescaped(each)) for each in _ESCAPE.finditer(raw)
+    )
 
 
-def _write(pieces: list[Piece]) -> str:
-    text = re.sub("[\0-\x1f]", lambda sign: f"\\{ord(sign[0]):03o}", polib.escape(plain(pieces)))
-    return f'"{text}"'
+def _encode(text: str) -> str:
+    return re.sub("[\0-\x1f]", lambda sign: f"\\{ord(sign[0]):03o}", polib.escape(text))

@@ -1,0 +1,84 @@
+"""The account of a translation: what was translated, what was left and why, and what to check."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+_EXAMPLES, _LINES = 3, 10
+
+
+class Reason(StrEnum):
+    """Why a segment was left as it was."""
+
+    STRUCTURE = "no translation kept the markup and the placeholders"
+    COPY = "the model gave the text back unchanged"
+    CODE = "the text is code, an address or a placeholder"
+    MARKED = "the text is code, in another language, or marked as not to be translated"
+    METADATA = "the text is metadata"
+    TRANSLATED = "a translation was there already"
+
+
+class Doubt(NamedTuple):
+    """Something that a person should check in a translation."""
+
+    kind: str
+    """What all doubts of its kind have in common, such as "numbers that differ"."""
+    message: str
+
+
+class Outcome(NamedTuple):
+    """What became of a segment, together with the segments in its marks."""
+
+    text: str
+    translated: int
+    left: tuple[Reason, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+
+
+class Left(NamedTuple):
+    line: int
+    reason: Reason
+
+
+@dataclass
+class Report:
+    """Gives `warn` the first few doubts of each kind as they come, and at the end their count."""
+
+    warn: Callable[[str], None]
+    translated: int = 0
+    left: list[Left] = field(default_factory=list)
+    _doubts: Counter[str] = field(default_factory=Counter)
+
+    def add(self, line: int, outcome: Outcome) -> None:
+        self.translated += outcome.translated
+        self.left += [Left(line, reason) for reason in outcome.left]
+        for kind, message in outcome.doubts:
+            self._doubts[kind] += 1
+            if self._doubts[kind] <= _EXAMPLES:
+                self.warn(f"Line {line:,}: {message}")
+
+    def finish(self, inform: Callable[[str], None]) -> None:
+        """Warn of the doubts' counts and of failures, and `inform` of what was rightly left."""
+        for kind, count in self._doubts.items():
+            if count > _EXAMPLES:
+                self.warn(f"In all, {count:,} translations have {kind}.")
+        for reason in Reason:
+            if lines := sorted(line for line, why in self.left if why is reason):
+                is_a_failure = reason in (Reason.STRUCTURE, Reason.COPY)
+                (self.warn if is_a_failure else inform)(_sentence(lines, reason))
+
+    @property
+    def summary(self) -> str:
+        total = self.translated + len(self.left)
+        return f"Translated {self.translated:,} of {total:,} segment{'s' * (total != 1)}."
+
+
+def _sentence(lines: list[int], reason: Reason) -> str:
+    what = f"{len(lines):,} segments were left as they were"
+    what = what if lines[1:] else "1 segment was left as it was"
+    lines = list(dict.fromkeys(lines))
+    more = f" and {len(lines) - _LINES:,} more" if lines[_LINES:] else ""
+    listed = ", ".join(map(str, lines[:_LINES]))
+    return f"{what}, because {reason}: line{'s' * bool(lines[1:])} {listed}{more}."
