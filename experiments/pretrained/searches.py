@@ -21,9 +21,10 @@ import transformers
 import t2t
 from experiments.pretrained import engines
 from experiments.real_text import lines_of
+from t2t.config import DecodeConfig
 from t2t.data.sides import Source
 from t2t.decoding.beam_search import PENALTIES
-from t2t.decoding.engine import SearchOptions
+from t2t.decoding.engine import Engine, SearchOptions
 from t2t.inference.predictor import Predictor
 from t2t.system.files import fingerprint
 from t2t.tasks.task import GenerationTask
@@ -115,10 +116,32 @@ def search_with_transformers(
     return [outputs[number] for number in range(len(lines))]
 
 
-def kind_of_difference(
-    model: Predictor, options: SearchOptions, source: Source, ours: list[int], theirs: Output
+def kinds_of_differences(
+    engine: Engine,
+    options: SearchOptions,
+    sources: list[Source],
+    ours: list[list[int]],
+    theirs: list[Output],
+) -> list[str]:
+    each = zip(sources, ours, theirs, strict=True)
+    kinds = [_kind_by_rule(engine, options, *outputs) for outputs in each]
+    others = [number for number, kind in enumerate(kinds) if not kind]
+    pairs = [
+        (sources[number], [*tokens, engine.end_id])
+        for number in others
+        for tokens in (ours[number], theirs[number].tokens)
+    ]
+    log_probs = np.reshape([row.sum() for row in engine.score_pairs(pairs)], (-1, 2))
+    lengths = len(engine.framing.opening) + np.reshape([len(t) for _, t in pairs], (-1, 2))
+    for number, *both in zip(others, log_probs, lengths, strict=True):
+        kinds[number] = _kind_by_score(options.decode, *both)
+    return kinds
+
+
+def _kind_by_rule(
+    engine: Engine, options: SearchOptions, source: Source, ours: list[int], theirs: Output
 ) -> str:
-    engine, decode = model.engine, options.decode
+    """The rule that explains a difference, or an empty string if the scores must."""
     if ours == theirs.tokens:
         return SAME
     if theirs.source is not None and theirs.source != source:
@@ -135,10 +158,11 @@ def kind_of_difference(
         who = "both" if min(len(ours), len(theirs.tokens)) >= longest else "one"
         who = who.replace("one", "only t2t" if len(ours) >= longest else "only transformers")
         return f"the length limit is reached by {who}"
+    return ""
 
-    pairs = [(source, [*tokens, engine.end_id]) for tokens in (ours, theirs.tokens)]
-    log_probs = np.array([row.sum() for row in engine.score_pairs(pairs)])
-    lengths = np.array([opening + len(target) for _, target in pairs])
+
+def _kind_by_score(decode: DecodeConfig, log_probs: np.ndarray, lengths: np.ndarray) -> str:
+    """Each array has t2t's output first."""
     is_published = decode.length_penalty == "power"
     by_theirs = log_probs / PENALTIES["power"](lengths, decode.alpha if is_published else 1)
     by_ours = log_probs / PENALTIES[decode.length_penalty](lengths, decode.alpha)
@@ -210,8 +234,7 @@ def main() -> None:
             kept.write_text(json.dumps(theirs))
     ours = [best.tokens for (best,) in model.engine.search(sources, options)]
 
-    each = zip(sources, ours, theirs, strict=True)
-    kinds = [kind_of_difference(model, options, *outputs) for outputs in each]
+    kinds = kinds_of_differences(model.engine, options, sources, ours, theirs)
     both = ours, [output.tokens for output in theirs]
     texts = [list(map(task.tokenizer.decode, outputs)) for outputs in both]
     print(f"{arguments.model}, beam {options.decode.beam}")

@@ -44,7 +44,7 @@ def inherit_model_config(config: Config, run: Run | None, parent: Run | None = N
     known = run if run and run.has_begun else parent if parent and parent.exists else None
     if stored := multihost.broadcast(lambda: known and known.config().model_dump(mode="json")):
         shape, size = stored["model"], stored["data"]["vocab_size"]
-        config = _with_media(config, stored["media"])
+        config = _with_media(config, stored.get("media", {}))
         limit = stored["data"]["max_input_length"]
         if stored["train"]["init"] == str(path := locate(str(config.train.init)).resolve()):
             init = path  # Once its folder is gone, a relative path looks like a Hugging Face name.
