@@ -139,12 +139,6 @@ class Task(ABC):
         Returns a dataclass with `lines` and the main metric among its fields.
         """
 
-    def main_score(
-        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
-    ) -> float:
-        """The main metric alone, which is all that validation uses."""
-        return getattr(self.score(outputs, references, tokenize), self.metric.lower())
-
 
 class GenerationTask(Task):
     """A task whose outputs are searched for, token by token."""

@@ -244,13 +244,6 @@ class Translation(TextTask):
 
         return score(outputs, references, language=self.target_lang or None, tokenize=tokenize)
 
-    def main_score(
-        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
-    ) -> float:
-        from t2t.metrics.scores import bleu
-
-        return bleu(outputs, references, self.target_lang or None, tokenize)
-
     def cuts(self, ids: list[int]) -> Iterator[int]:
         """Yield where to cut ids to fit: between words if possible, else between characters."""
         start = 0

@@ -146,13 +146,6 @@ class Captioning(MediaToText):
 
         return score(outputs, references, tokenize=tokenize)
 
-    def main_score(
-        self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
-    ) -> float:
-        from t2t.metrics.scores import bleu
-
-        return bleu(outputs, references, None, tokenize)
-
 
 def _in_spoken_language(tokenizer: Tokenizer, media: MediaConfig) -> Tokenizer:
     """The tokenizer to train with. If the model has several languages, targets name theirs."""
