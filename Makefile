@@ -53,7 +53,8 @@ test-quick: ## In under a minute, test the paper's model, train step and search,
 
 test-tfds: ## Test the route through TensorFlow Datasets, in a namespace without a network
 	@$(SETUP) dev media serve wmt
-	$(OFFLINE) $(BIN)/pytest -n 2 --dist worksteal -m tfds $(TESTS)
+	$(OFFLINE) $(BIN)/pytest -n 2 --dist worksteal -m tfds $(TESTS) \
+		$$(grep -rl --include='*.py' mark.tfds tests)
 
 rehearse: ## Rehearse `make train` and `make eval` of CONFIG (by default base) on stand-in archives
 	@$(SETUP) --config "$(or $(CONFIG),base)"

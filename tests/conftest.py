@@ -51,6 +51,7 @@ def pytest_configure(config):
         flags = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
         if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer has.
             flags.append("--xla_cpu_use_fusion_emitters=false")
+            flags.append("--xla_cpu_parallel_codegen_split_count=1")
         os.environ.setdefault("XLA_FLAGS", " ".join(flags))
     devices.make_mesh(8 if is_cpu else None)
     gc.set_threshold(100_000, 50, 50)  # Tracing makes many objects, and few cycles.

@@ -16,7 +16,7 @@ import t2t
 from tests import toys
 
 EXAMPLES = toys.ROOT / "examples"
-pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+pytestmark = pytest.mark.slow
 
 
 def run_example(name, *arguments, folder, offline=False, **environment):
@@ -35,6 +35,7 @@ def need(library):
         pytest.skip(f"needs {library}: make setup EXTRAS=examples")
 
 
+@pytest.mark.optimized
 def test_the_minimal_loop_learns_its_task(tmp_path):
     printed = run_example("train_minimal.py", folder=tmp_path)
     assert int(re.search(r"(\d+)% of 32 new", printed)[1]) >= 90
@@ -95,6 +96,7 @@ def test_weights_and_biases_gets_every_line_offline(config_file, tmp_path):
         assert json.dumps(line["loss"]).encode() in log.read_bytes()
 
 
+@pytest.mark.optimized
 def test_the_notebook_runs_in_a_kernel_with_a_progress_bar_and_pictures(tmp_path):
     nbclient, nbformat = map(pytest.importorskip, ["nbclient", "nbformat"])
     notebook = nbformat.read(EXAMPLES / "from_equations_to_attention.ipynb", as_version=4)

@@ -12,7 +12,6 @@ from tests import toys
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_a_stage_that_fails_or_hangs_stops_no_other_and_all_reach_one_report(tmp_path, monkeypatch):
     def verify(*arguments):
         command = [*toys.T2T, "verify", "--output", tmp_path, *arguments]
@@ -29,7 +28,6 @@ def test_a_stage_that_fails_or_hangs_stops_no_other_and_all_reach_one_report(tmp
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_the_numbers_stage_notices_a_fast_path_with_a_wrong_gradient(monkeypatch):
     monkeypatch.setattr("t2t.kernels.cpu_attention._by_key", lambda a, b: 0.9 * a.mT @ b)
     loss, together, worst, *_ = gradients.against_the_cpu()

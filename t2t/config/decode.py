@@ -21,7 +21,8 @@ class DecodeConfig(BaseConfig):
     """The exponent of the length penalty. More favours longer output."""
     length_penalty: Literal["paper", "power"] = "paper"
     """A log-probability is divided by `((5 + length) / 6) ^ alpha` as in the `paper`, or by the
-    `power` `length ^ alpha` as in transformers."""
+    `power` `length ^ alpha` as in transformers, whose rules for ending and stopping then hold
+    too."""
     early_stopping: bool = False
     """Stop once `beam` hypotheses have ended, as transformers may, though a better one could come.
     """
@@ -33,7 +34,8 @@ class DecodeConfig(BaseConfig):
     """The most tokens of an output, with its end token. If set, it replaces `extra_length`."""
     extra_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 50
     """An output has at most this many tokens more than its input. A parse tree has at most this
-    many more than three times its input."""
+    many more than three times its input. An imported SentencePiece model may always write twice
+    its input's tokens."""
     tokenize: BleuTokenizer | None = None
     """How BLEU cuts the output into words: `none` if the corpus is tokenised already. `null` goes
     by the language."""

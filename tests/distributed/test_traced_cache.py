@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import t2t
 from t2t.distributed import traced_cache
 from tests import toys
 
@@ -21,8 +22,11 @@ def test_an_entry_is_made_again_if_its_key_differs_or_it_is_damaged(empty_cache,
     assert [traced_cache.remembered((unknown,), lambda n=n: n) for n in (5, 6)] == [5, 6]
 
 
-def test_the_library_keeps_nothing(empty_cache, cli, finished_run):
+def test_the_library_keeps_nothing(empty_cache, cli, finished_run, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # With it, even a command would keep nothing.
+    assert t2t.load(finished_run).translate(["dog"]) == ["Hund"]
     assert cli("translate", finished_run, stdin=b"dog").out == "Hund\n"
+    assert [traced_cache.remembered("a key", lambda n=n: n) for n in (1, 2)] == [1, 2]
     assert not any(empty_cache.glob("compiled/traced-*"))
 
 

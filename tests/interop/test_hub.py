@@ -78,7 +78,6 @@ def fetch(hub, tmp_path, empty_cache):
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("part", "status"), [("/api/", 429), ("config.json", 500), ("spiece", 429)]
 )
@@ -89,7 +88,6 @@ def test_a_hub_that_fails_is_named_as_the_cause(hub, fetch, part, status):
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_a_model_is_fetched_once_and_then_needs_no_network(hub, fetch):
     assert fetch("some/model", "first").returncode == 0
     assert not [path for path in hub.asked if path.endswith((".py", ".bin"))]

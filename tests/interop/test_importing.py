@@ -113,7 +113,6 @@ def test_importing_needs_neither_pytorch_nor_transformers(t5):
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_an_imported_model_is_fine_tuned_and_evaluated_like_any_other(cli, marian, config_file):
     config = yaml.safe_load(toys.CONFIG)
     del config["model"], config["data"]["vocab_size"]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import t2t
+from t2t.build import build_model
 from t2t.config.spec import ModelSpec
 from t2t.data.loader import Layout, layout_of
 from t2t.data.sampler import Shape
@@ -23,7 +24,9 @@ from t2t.sizing.memory import micro_batch_tokens, search_bytes, training
 from t2t.tasks.registry import spec_of
 from t2t.training import compiling
 from t2t.training.input_pipeline import make_data_loader
+from t2t.training.loss import cross_entropy_loss
 from t2t.training.trainer import Trainer
+from t2t.training.variants.remat import with_remat
 from tests import toys
 
 SMALL = """model.encoder_layers=3 model.decoder_layers=3 model.d_model=32 model.d_ff=128
@@ -114,7 +117,22 @@ def test_an_accelerator_s_search_takes_a_batch_that_suits_its_memory(preset, mon
     assert rows(60, sentences=1000) == 256  # A larger batch would soon be half empty.
 
 
-def test_rematerialising_keeps_less_for_the_gradient_and_sharding_less_state():
+def test_rematerialising_keeps_less_for_the_gradient():
+    model_spec = ModelSpec(toys.model_config(), toys.VOCABULARY)
+
+    def bytes_kept(wrap):
+        def loss(weights):
+            model = wrap(build_model(model_spec, weights))
+            sums, _ = cross_entropy_loss(model, toys.batch(32), None, smoothing=0.1)
+            return sums["loss"]
+
+        kept = jax.eval_shape(lambda weights: jax.vjp(loss, weights)[1], toys.jittered(model_spec))
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
+
+    assert bytes_kept(with_remat) < 0.3 * bytes_kept(lambda model: model)
+
+
+def test_the_settings_make_the_step_rematerialise_and_shard_its_state():
     def trainer(*changes):
         config = t2t.load_config("base", *SMALL, *changes)
         return Trainer(config, ModelSpec.of(config, 300), devices.make_mesh(4))

@@ -51,11 +51,19 @@ def test_metrics_show_learning_and_reach_tensorboard(finished_run):
     assert [line["step"] for line in lines if "valid_loss" in line] == [*range(50, 301, 50)]
     last = lines[-1]
     assert last["learning_rate"] == pytest.approx(0.5 / (32 * 300) ** 0.5)
-    assert last["valid_bleu"] > 60 and last["loss"] < 0.7 * lines[0]["loss"]
+    assert last["loss"] < 0.7 * lines[0]["loss"]
     assert 1 < last["valid_perplexity"] < 1.5 < np.exp(last["valid_loss"])  # It is unsmoothed.
     assert last["gradient_norm"] > 0 and last["target_tokens_per_second"] > 0 and last["mfu"] > 0
     (events,) = (finished_run / "tensorboard").iterdir()
     assert events.read_bytes().count(b"gradient_norm") == len(lines)
+
+
+def test_the_toy_learns_to_translate(config_file, tmp_path):
+    """The shared run's rate stays high, so that tests can lengthen it, and its BLEU is noisy."""
+    annealed = "train.lr_scale=0.25", "train.decay=linear", "train.decay_fraction=0.5"
+    config = t2t.load_config(config_file, *annealed, "model.heads=4", "train.checkpoint_every=300")
+    t2t.train(config, tmp_path / "run")
+    assert toys.metrics(tmp_path / "run")[-1]["valid_bleu"] > 80
 
 
 def test_older_checkpoints_are_kept_for_averaging_as_parameters_only(finished_run):
@@ -99,7 +107,6 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(finished_run, config_f
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_a_copied_run_resumes_on_other_devices_with_moved_data_and_no_cache(
     run, config_file, tmp_path, empty_cache
 ):

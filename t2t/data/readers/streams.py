@@ -166,7 +166,7 @@ def _decoder(encoding: str) -> codecs.IncrementalDecoder:
     try:
         "".encode(encoding)  # Refuses codecs such as zip, which are not for text.
         return codecs.getincrementaldecoder(encoding)()
-    except LookupError as error:
+    except (LookupError, ValueError) as error:
         raise UserError(
             f"{encoding} is not an encoding. Some that are: utf-8, utf-16, cp1252, shift_jis."
         ) from error

@@ -129,6 +129,11 @@ def test_two_regions_of_a_language_make_a_pair(tmp_path):
     assert read(path, ("en-US", "en-GB")) == [("color", "colour")]
 
 
+def test_a_codec_that_refuses_all_text_is_no_encoding(tmp_path):
+    with pytest.raises(UserError, match="undefined is not an encoding"):
+        read(saved(tmp_path, "a.csv", b"en,de\na,b\n"), encoding="undefined")
+
+
 def test_another_encoding_is_read_once_it_is_named(tmp_path):
     assert read(saved(tmp_path, "a.csv", BODY.encode("cp1252")), encoding="cp1252") == PAIRS
 
