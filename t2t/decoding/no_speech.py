@@ -6,6 +6,7 @@ probability, and the transcript is doubtful too. The probability alone is also h
 
 import zlib
 
+import jax.numpy as jnp
 import numpy as np
 
 from t2t.config import DecodeConfig
@@ -20,7 +21,7 @@ _MOST_COMPRESSION = 2.4
 def is_doubtful(transcript: Hypothesis, opening: int, decode: DecodeConfig) -> bool:
     """Whether a transcript is unlikely, or repeats itself, which makes any text likely."""
     count = len(transcript.tokens) + 1
-    penalty = PENALTIES[decode.length_penalty](np.array(opening + count), decode.alpha)
+    penalty = PENALTIES[decode.length_penalty](jnp.array(opening + count), decode.alpha)
     written = np.array(transcript.tokens).astype("<u2").tobytes()
     repeats = len(written) > _MOST_COMPRESSION * len(zlib.compress(written))
     return repeats or transcript.score * float(penalty) / count < _LEAST_MEAN_LOG_PROBABILITY
