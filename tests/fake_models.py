@@ -58,7 +58,7 @@ def document(text, format, rewrite=str, report=None, **settings):
     model = settings.get("task", task())
     parsed = documents.read(text, format, "the file", (model.source_lang, model.target_lang))
     outcomes = [each.outcome for each in translated(parsed.segments, rewrite, **settings)]
-    return parsed.filled(outcomes, report or Report(print))
+    return parsed.render(outcomes, report or Report(print))
 
 
 def backwards(sentence):

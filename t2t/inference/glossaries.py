@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -40,31 +41,41 @@ def pairs_of(terms: object, languages: tuple[str, str]) -> list[tuple[str, str]]
     rows = list(rows)
     if not all(isinstance(row, tuple | list) and len(row) == 2 for row in rows):
         raise UserError(wrong)
+    if len(rows) > 1 and all(_is_a_column(*row) for row in rows):
+        rows = _rows_of(dict(rows), languages)
     rows = [(term, _listed(targets)) for term, targets in rows]
-    sources, targets = language_names.match(languages, [str(term) for term, _ in rows[:20]])
-    lengths = {len(column) if isinstance(column, list) else 0 for _, column in rows}
-    # "English" and "German" may be terms too, but then not every term has as many translations.
-    if (
-        sources
-        and targets
-        and len(lengths) == 1
-        and min(lengths) >= 1 + (len(rows[sources[0]][0]) > 3)
-    ):
-        rows = list(zip(rows[sources[0]][1], rows[targets[0]][1], strict=True))
-    return _checked(
+    return _validate(
         (f"Entry {number:,} of the glossary", term, target)
         for number, (term, targets) in enumerate(rows, 1)
         for target in (targets or [""] if isinstance(targets, list) else [targets])
     )
 
 
-def _listed(targets: object) -> object:
-    """Several translations, or a column, as a list. pandas writes a column as a mapping."""
-    if isinstance(targets, Mapping):
-        return list(targets.values())
-    return (
-        list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else targets
+def _is_a_column(name: object, cells: object) -> bool:
+    """Whether a mapping's member is a table's column. "English" may be a term too, but "en" not."""
+    is_a_code = bool(re.fullmatch(r"[a-z]{2}(?:[-_]\w+)?", str(name))) and language_names.is_common(
+        str(name)
     )
+    return hasattr(cells, "items") or (isinstance(cells, list) and is_a_code)
+
+
+def _rows_of(columns: dict[str, Any], languages: tuple[str, str]) -> list[tuple[object, object]]:
+    """The rows of two columns. pandas writes a column as a mapping from its index."""
+    names = list(map(str, columns))
+    if not all(chosen := language_names.match(languages, names)):
+        raise UserError(f"The glossary needs columns for {' and '.join(languages)}.")
+    listed = list(columns.values())
+    terms, targets = (
+        dict(cells.items() if hasattr(cells, "items") else enumerate(cells))
+        for cells in (listed[chosen[0][0]], listed[chosen[1][0]])
+    )
+    return [(terms.get(row), targets.get(row)) for row in terms | targets]
+
+
+def _listed(targets: object) -> object:
+    """A term's several translations as a list."""
+    are_several = isinstance(targets, Iterable) and not isinstance(targets, str | Mapping)
+    return list(targets) if are_several else targets  # type: ignore[call-overload]
 
 
 def read_terms(path: Path, languages: tuple[str, str]) -> list[tuple[str, str]]:
@@ -74,7 +85,7 @@ def read_terms(path: Path, languages: tuple[str, str]) -> list[tuple[str, str]]:
     if ending(path) == ".json" and (members := _members(path)) is not None:
         pairs = pairs_of(members, languages)
     else:
-        pairs = _checked(_omegat_entries(path, languages) or _table_entries(path, languages))
+        pairs = _validate(_omegat_entries(path, languages) or _table_entries(path, languages))
     if pairs and [term.lower() for term in pairs[0]] == ["term", "translation"]:
         del pairs[0]
     if not pairs:
@@ -130,7 +141,7 @@ def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
         yield from ((f"{path}, line {line:,}", *pair) for line, pair in rows if any(pair))
 
 
-def _checked(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
+def _validate(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
     from t2t.data.damage import is_missing_value
 
     pairs = []

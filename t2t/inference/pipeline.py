@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+import regex
+
 from t2t.data.tokenizers.pieces import is_byte
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
 from t2t.decoding.constrained_search import Phrase
@@ -75,7 +77,7 @@ class Pipeline:
         for _ in range(_DEEPEST):
             scans += map(inline.scan, level)
             level = [inner for each in scans[len(scans) - len(level) :] for inner in each.inner]
-        openings = None if prefixes is None else [*prefixes, *[""] * (len(scans) - len(texts))]
+        all_prefixes = None if prefixes is None else [*prefixes, *[""] * (len(scans) - len(texts))]
         if prefixes is not None and len(prefixes) != len(texts):
             raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
 
@@ -86,7 +88,7 @@ class Pipeline:
         }:
             found = yield from self._translations(
                 [(scans[number], way) for number, way in tried.items()],
-                openings and [openings[number] for number in tried],
+                all_prefixes and [all_prefixes[number] for number in tried],
                 first,
             )
             for number, (best, *others) in zip(tried, found, strict=True):
@@ -98,7 +100,7 @@ class Pipeline:
                     results[number] = [replace(best, drafts=[], cells=cells, has_failed=True)]
 
         by_segment: dict[Segment, Translated] = {}
-        for number in reversed(range(len(scans))):  # Inner segments come after their own.
+        for number in reversed(range(len(scans))):  # A segment comes before those within it.
             if inner := {
                 each: by_segment[each] for each in scans[number].inner if each in by_segment
             }:
@@ -257,17 +259,25 @@ class Pipeline:
         Models copy headings and labels, as their corpora did. A name's rivals are far less likely
         than its copy, and a single word's are mostly wrong.
         """
-        copies = [each for each in drafts if each[0].is_a_copy and len(each[0].words) > 1]
+
+        def words(text: str) -> list[str]:
+            return regex.findall(r"\p{L}{2,}", text.lower())
+
+        copies = [
+            ranked
+            for ranked in drafts
+            if (own := words(ranked[0].text))[1:] and own == words(ranked[0].sentence.shown)
+        ]
         if not copies:
             return
         sentences = [best.sentence for best, *_ in copies]
         beams = yield from self._drafts(sentences, [[]] * len(copies), wants_whole_beam=True)
         for ranked, beam in zip(copies, beams, strict=True):
-            copy = ranked[0]
-            least = copy.score - _SCORE_FOR_A_WORD * min(len(copy.words), _MOST_WORDS)
+            copy, own = ranked[0], words(ranked[0].text)
+            least = copy.score - _SCORE_FOR_A_WORD * min(len(own), _MOST_WORDS)
             for rival in beam:
                 is_sound = not rival.faults and not numbers.difference(copy.text, rival.text)
-                if is_sound and rival.score > least and set(rival.words) - set(copy.words):
+                if is_sound and rival.score > least and set(words(rival.text)) - set(own):
                     ranked[:] = [rival, *ranked][: len(ranked)]
                     break
 

@@ -99,7 +99,7 @@ class Sentence:
         return [] if is_in_order else list(slots.values())
 
     def mistranslated(self, translation: str) -> list[str]:
-        """The terms that occur more often than their translations, of which there is one."""
+        """The terms that have their translation at least once, but not wherever they occur."""
         slots = (slot for slot in self.missing(translation) if not slot.mark)
         return [self.text[s.start : s.end] for s in slots if self._count(s, translation)]
 

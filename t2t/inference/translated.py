@@ -13,13 +13,13 @@ from t2t.inference.sentence import Sentence
 from t2t.inference.stand_ins import Slot
 from t2t.text import capitals, numbers, writing
 from t2t.text.inline import Scanned
-from t2t.text.marks import LETTER, Kind, Mark, Piece, Segment
+from t2t.text.marks import LETTER, Kind, Piece, Segment
 from t2t.text.masking import Masked
 from t2t.text.report import Doubt, Outcome, Reason
 from t2t.text.sentences import space_between
 from t2t.text.tag_projection import Cell, with_tags
 
-_WORD = regex.compile(r"\p{L}{2,}")
+_WORD = regex.compile(r"\w+")
 _WORDS_OF_A_SENTENCE = 4  # Fewer words may be a name, which is the same in both languages.
 
 
@@ -35,11 +35,13 @@ class Draft(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        return _WORD.findall(self.text.lower())
+        return _WORD.findall(self.text)
 
     @property
     def is_a_copy(self) -> bool:
-        return self.words == _WORD.findall(self.sentence.shown.lower())
+        """Whether it has just its source's words. A glossary may ask for that."""
+        has_terms = any(slot.targets for slot in self.sentence.slots)
+        return self.words == _WORD.findall(self.sentence.shown) and not has_terms
 
     @property
     def can_be_mended(self) -> bool:
@@ -84,8 +86,7 @@ class Translated:
     @cached_property
     def outcome(self) -> Outcome:
         """Its text for a document, and its part in the document's report."""
-        is_a_copy = _words(self.pieces) == _words(self.source.pieces)
-        if self.drafts and not is_a_copy:
+        if not all(draft.is_a_copy for draft in self.drafts):
             doubts = tuple(_doubts(self.source.text, self.drafts, self.pieces))
             own = Outcome(self.scanned.segment.syntax.finish(self.text), 1, (), doubts)
         else:
@@ -164,15 +165,6 @@ def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[D
     if any(each.is_a_copy and len(each.words) >= _WORDS_OF_A_SENTENCE for each in drafts):
         message = "The model gave a sentence back unchanged."
         yield Doubt("a sentence that the model gave back unchanged", message)
-
-
-def _words(pieces: list[Piece]) -> list[str]:
-    """The words and the protected marks, without any tags."""
-
-    def text_of(mark: Mark) -> str:
-        return {Kind.PROTECTED: mark.text, Kind.WRAP: " ", Kind.BREAK: " "}.get(mark.kind, "")
-
-    return "".join(each if isinstance(each, str) else text_of(each) for each in pieces).split()
 
 
 def assembled(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:

@@ -64,7 +64,7 @@ class Translator:
         segments, report = document.segments, Report(warn)
         with progress("Translating", len(segments)) as show:
             results = self._run(segments, None, 1, show)
-        text = TranslatedDocument(document.filled([best.outcome for best, *_ in results], report))
+        text = TranslatedDocument(document.render([best.outcome for best, *_ in results], report))
         text.translated, text.left = report.translated, sorted(report.left)
         report.finish(notice)
         notice(report.summary)

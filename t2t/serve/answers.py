@@ -92,7 +92,7 @@ class Answers:
         )
         document, byte_order_mark = await text_work.run(size, partial(read, direction.task))
         results = await _translations(direction, question, document.segments, 1)
-        text, account = await text_work.run(size, partial(_filled, document, results, 0))
+        text, account = await text_work.run(size, partial(_render, document, results, 0))
         path, (_, target) = PurePath(name), self.directions.codes_of(direction)
         token = self.downloads.add(f"{path.stem}.{target}{path.suffix}", byte_order_mark + text)
         address = {"translatedFileUrl": f"download_file/{token}"}
@@ -172,19 +172,19 @@ async def _translations(
 
 def _versions(document: Document, results: list[list[Translated]], wanted: int) -> dict[str, Any]:
     """A document's best translation and its others. The n-th has the n-th of each segment."""
-    versions = [_filled(document, results, rank) for rank in range(wanted)]
+    versions = [_render(document, results, rank) for rank in range(wanted)]
     best, *others = dict.fromkeys(text for text, _ in versions)
     return {"translatedText": best, "alternatives": others, **versions[0][1]}
 
 
-def _filled(
+def _render(
     document: Document, results: list[list[Translated]], rank: int
 ) -> tuple[str, dict[str, Any]]:
     """A document with each segment's translation of that rank, and what the answer says of it."""
     warnings: list[str] = []
     report = Report(warnings.append)
     outcomes = [ranked[min(rank, len(ranked) - 1)].outcome for ranked in results]
-    text, notices = document.filled(outcomes, report), list[str]()
+    text, notices = document.render(outcomes, report), list[str]()
     report.finish(notices.append)
     left = [{"line": line, "reason": str(reason)} for line, reason in sorted(report.left)]
     segments = {"translated": report.translated, "left": left}

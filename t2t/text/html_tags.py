@@ -16,6 +16,12 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+def _with_raw_text(name: str) -> str:
+    """A pattern for an element in which nothing is a tag, though a script may write its own."""
+    text = rf"(?:[^<]++|<(?!/?{name}))*+"
+    return rf"(?i:<{name}(?=[\s>])(?![^<>]*/>){text}(?:<{name}{text}){{0,20}}+</{name}\s*>)"
+
+
 _ENDS_A_PARAGRAPH = _names("""address article aside blockquote center dd details dialog div dl dt
     fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr li main menu nav ol p
     pre section summary table ul""")
@@ -24,8 +30,7 @@ BLOCKS = _ENDS_A_PARAGRAPH | _names("""base body button caption col colgroup dat
     tfoot th thead title tr""")
 """Any other element, also one that is not HTML's own, is part of the sentence around it."""
 _VOID = _names("area base br col embed hr img input link meta source track wbr")
-_CODE = _names("code kbd math pre samp textarea tt var")
-_UNSEEN = "script", "style"
+_CODE = _names("code kbd math pre samp script style textarea tt var")
 _CELLS = _names("td th")
 # The open elements that a start tag closes, as their end tags may be left out.
 _CLOSES = dict.fromkeys(_ENDS_A_PARAGRAPH, _names("p")) | {
@@ -52,7 +57,8 @@ UNSEEN = "|".join(
     [
         between("<!--", "-->"),
         between(r"<!\[CDATA\[", r"\]\]>"),
-        *(rf"(?i:<{name}(?=[\s>])(?:[^<]++|<(?!/{name}))*+(?:</{name}\s*>|$))" for name in _UNSEEN),
+        _with_raw_text("script"),
+        _with_raw_text("style"),
         r"<![A-Za-z\[][^<>]*+>",
     ]
 )

@@ -12,17 +12,17 @@ from typing import NamedTuple
 import regex
 
 from t2t.text import shapes
-from t2t.text.marks import LETTER, SEAM, Kind, Mark, Piece, Segment, Spelled, Syntax
-from t2t.text.markup import CODE, PLACEHOLDER, with_markup_marked
+from t2t.text.marks import JOINS_MARKS, LETTER, SEAM, Kind, Mark, Piece, Segment, Spelled, Syntax
+from t2t.text.markup import A_PLACEHOLDER, SOME_CODE, with_markup_marked
 from t2t.text.sentences import OBJECT
 
-_SHORTCUT = regex.compile(
-    r"(?<![&\p{Lu}]|\S\S&)&(?=\p{L}|\d\b)(?!\w+[;=])|(?<=\b\p{Lu})&(?=\p{Ll})"
-)
-# GTK and LibreOffice use other signs. An identifier has them too, but no capital before them.
+_SHORTCUT = regex.compile(r"(?<=(?<!\S)\p{L}{0,2})&(?=\p{L}\p{Ll})")  # "rock&roll" has none.
+# In a message it may be anywhere, but "R&D" has none. GTK and LibreOffice use other signs, which
+# an identifier has too, but not after a capital.
 _SHORTCUT_IN_MESSAGE = regex.compile(
-    _SHORTCUT.pattern
-    + r"""|(?<=(?<![^\s("'])(?:\p{Lu}\p{Ll}*)?)[_~](?=(?:\p{L}\p{Ll}*|OK)\b(?!\.\w))"""
+    r"""(?<![&\p{Lu}])&(?=\p{L}|\d\b)(?!\w+[;=]) | (?<=\b\p{Lu})&(?=\p{Ll})
+    | (?<=(?<![^\s("'])(?:\p{Lu}\p{Ll}*)?) [_~] (?=(?:\p{L}\p{Ll}*|OK)\b(?!\.\w))""",
+    regex.VERBOSE,
 )
 _EMOJI = r"(?:(?=\p{Emoji_Presentation}|\p{Extended_Pictographic}\ufe0f|.\ufe0f?\u20e3)\X)"
 _GAPS = regex.compile(
@@ -65,6 +65,11 @@ class Scanned:
     shortcut: Shortcut | None = None
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is plain text without any mark, whose translation is written as it is."""
+        return self.segment.syntax.markup == "text" and self.pieces == [self.segment.raw]
+
+    @property
     def inner(self) -> list[Segment]:
         """The segments within its marks."""
         marks = (piece for piece in self.pieces if isinstance(piece, Mark))
@@ -99,20 +104,17 @@ def _gaps(text: Spelled, syntax: Syntax) -> Iterator[tuple[int, int, Piece]]:
     """Yield the emoji, and the white space that is more than a space between two words."""
     for gap in _GAPS.finditer(text.text):
         (start, end), kind = gap.span(), Kind.BREAK
+        is_plain_text = {
+            "columns": syntax.markup != "message" or syntax.flows,
+            "written": syntax.markup not in ("text", "message"),
+            "lines": syntax.flows and not gap[0].strip(" \t"),
+        }
+        if is_plain_text.get(str(gap.lastgroup)):
+            continue
         if gap["emoji"]:  # Within a sentence it stays behind its word, with the space before it.
             is_last = not text.text[end : end + 9].strip()
             if not is_last and not _ENDS_A_SENTENCE.match(text.text, max(0, start - 99), start):
                 kind = Kind.POINT
-        elif (
-            gap["columns"]
-            and (syntax.markup != "message" or syntax.flows)
-            or gap["written"]
-            and syntax.markup not in ("text", "message")
-            or gap["lines"]
-            and syntax.flows
-            and not gap[0].strip(" \t")
-        ):
-            continue
         elif gap["lines"] and _is_a_wrap(gap, syntax):
             kind = Kind.WRAP
         yield start, end, text.mark(kind, start, end)
@@ -138,7 +140,7 @@ def _is_a_wrap(gap: regex.Match[str], syntax: Syntax) -> bool:
 
 def _neighbors(text: Spelled) -> Iterator[tuple[int, int, Piece]]:
     """Yield, as one mark, each run of marks that no word separates, such as "%s/%s"."""
-    for run in re.finditer(rf"{OBJECT}(?:(?:[ ,/:=+-]{{0,2}}|\.){OBJECT})*", text.text):
+    for run in re.finditer(f"{OBJECT}(?:{JOINS_MARKS}{OBJECT})*", text.text):
         if run[0] != OBJECT or isinstance(text.spellings[run.start()], str):
             yield *run.span(), text.mark(Kind.PROTECTED, *run.span())
 
@@ -153,16 +155,16 @@ def _with_placeholders_paired(pieces: list[Piece]) -> list[Piece]:
         before, after = texts[number][-1], texts[number + 2][0]
         if mark.kind is Kind.BREAK:
             opened.clear()
-        elif mark.name != PLACEHOLDER and (
-            mark.kind is not Kind.POINT or mark.name in ("", CODE, "img")
+        elif mark.name != A_PLACEHOLDER and (
+            mark.kind is not Kind.POINT or mark.name in ("", SOME_CODE, "img")
         ):
             continue
         elif after.isalpha() and not before.isalnum():
             opened.append((number, mark))
         elif opened and (before.isalpha() or before in ".!?") and not after.isalnum():
             first, opening = opened.pop()
-            pieces[first] = replace(opening, kind=Kind.OPENING, name=PLACEHOLDER)
-            pieces[number] = replace(mark, kind=Kind.CLOSING, name=PLACEHOLDER)
+            pieces[first] = replace(opening, kind=Kind.OPENING, name=A_PLACEHOLDER)
+            pieces[number] = replace(mark, kind=Kind.CLOSING, name=A_PLACEHOLDER)
     return pieces
 
 
@@ -171,7 +173,9 @@ def _with_items_apart(pieces: list[Piece]) -> list[Piece]:
 
     They are the links of a menu, or the title and the text of a card.
     """
-    has_words: list[bool] = [False]  # For the segment, and then for each element in it.
+    # Elements are numbered as they open. `has_words` says of each whether it has words outside its
+    # children, `parents` has those that are open, and `gaps` the places between two siblings.
+    has_words: list[bool] = [False]
     parents, gaps, previous = [0], [], None
     for number, piece in enumerate(pieces):
         if isinstance(piece, str) or piece.kind is Kind.PROTECTED:

@@ -12,6 +12,8 @@ from t2t.text.sentences import OBJECT, UNSPACED_RANGES
 # A word, a number, or any other single character. Chinese and Japanese go character by character.
 ATOM = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{UNSPACED_RANGES}]]+|\d+|(?s:.)", regex.VERSION1)
 LETTER = regex.compile(r"\p{L}")
+JOINS_MARKS = r"(?:[ ,/:=+-]{0,2}|\.)"
+"""What may stand between two protected marks that the model is shown as one."""
 SEAM = "\x1f"
 """Stands in a `Spelled` text for a mark that is not a word, as `OBJECT` does for one that is."""
 

@@ -14,15 +14,18 @@ from t2t.text import html_tags, shapes
 from t2t.text.marks import Kind, Mark, Part, Piece, Segment, Spelled, Syntax
 from t2t.text.sentences import UNSPACED
 
-PLACEHOLDER, CODE = "a placeholder", "some code"  # No tag can have these names.
+# The names of two kinds of marks. No tag can have them.
+A_PLACEHOLDER, SOME_CODE = "a placeholder", "some code"
 _BRANCHES = shapes.braces(12)
 _ATTRIBUTE_LIST = r"\{(?::|[ ]?[.#][\w-])[^{}\n]*+(?<!#)\}"  # Markdown's, such as {#top}.
 _MARKUP = "|".join(
     [
         r"(?P<entity>&(?:[A-Za-z]\w{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});)",
         r"(?P<doubled>%%|(?<=\p{L})''(?=\p{L}))",
-        rf"(?P<icu>(?=\{{\s*[\w.]+\s*,\s*(?:plural|select|selectordinal)\s*,){_BRANCHES})",
+        rf"(?P<icu>(?=\{{\s*[\w.]+\s*,\s*(?:plural|select|selectordinal)\s*,)"
+        rf"(?:{_BRANCHES}|(?P<malformed>(?s:.)*+)))",
         rf"(?P<point>\x1b\[[\d;]*+m|\[\^[^\[\]\s]++\]|\{{\\[^{{}}]*+\}}|{_ATTRIBUTE_LIST})",
+        r"(?P<index>(?<=\w)<(?P<level>su[bp])>[^\s<]{1,3}</(?P=level)>)",  # No part of its word.
         rf"(?P<unseen>{html_tags.UNSEEN})",
         rf"(?P<code>{shapes.CODE})",
         rf"(?P<placeholder>{shapes.PLACEHOLDER})",
@@ -59,7 +62,8 @@ class _Changes:
         self._opened: dict[str, list[int]] = {}  # For each opening sign, its places in `_changes`.
         self._elements = html_tags.OpenElements(syntax.languages[0])
         self._kept: html_tags.Tag | None = None  # The element whose text is being passed over.
-        self._closed = set(re.findall(r"</(\w[\w:.-]*)", text.text.lower()))
+        closings = re.finditer(r"</(\w[\w:.-]*)", text.text)
+        self._last_closings = {closing[1].lower(): closing.start() for closing in closings}
 
     def add(self, match: regex.Match[str]) -> None:
         text, (start, end), what = self._text, match.span(), match.lastgroup
@@ -72,6 +76,8 @@ class _Changes:
         elif what in ("entity", "doubled", "escape"):
             meaning = html.unescape(match[0]) if what == "entity" else match[0][1]
             self._changes.append((start, end, meaning))
+        elif match["malformed"]:
+            self._add(Kind.PROTECTED, start, end)
         elif what == "icu":
             branches = regex.compile(_BRANCHES).finditer(text.text, start + 1, end - 1)
             spans = [(branch.start() + 1, branch.end() - 1) for branch in branches]
@@ -80,7 +86,7 @@ class _Changes:
             self._add(Kind.PROTECTED, start, end, parts=self._parts(start, end, spans, syntax))
         elif what == "placeholder":
             kind = Kind.BREAK if _STATEMENT.match(match[0]) else Kind.PROTECTED
-            self._add(kind, start, end, PLACEHOLDER)
+            self._add(kind, start, end, A_PLACEHOLDER)
         elif what == "bracket":
             self._open("[", start, end)
         elif what == "link":
@@ -90,7 +96,7 @@ class _Changes:
         elif what == "point" and re.fullmatch(r"\{.*\}\s*", text.text[start : start + 200]):
             self._add(Kind.BREAK, start, end)  # A heading's or a paragraph's own attributes.
         else:
-            self._add(Kind.PROTECTED if what == "code" else Kind.POINT, start, end, CODE)
+            self._add(Kind.PROTECTED if what == "code" else Kind.POINT, start, end, SOME_CODE)
 
     def finished(self) -> Iterator[tuple[int, int, Piece]]:
         if self._kept:
@@ -121,23 +127,19 @@ class _Changes:
         elements.close_before(tag.name)
         if self._kept and elements.is_translated:
             self._end_kept(start)
-        # Outside HTML, a lone <code> or <var> names a value, and keeps nothing.
-        if tag.name in self._closed or self._syntax.markup == "html":
+        # Outside HTML, a lone <code> names a value, and "a<b and then c>d" is prose.
+        if self._syntax.markup == "html" or self._last_closings.get(tag.name, -1) >= start:
             elements.follow(tag)
+        elif len(tag.attributes) > 2 and "=" not in tag.match[0] and tag.kind is Kind.OPENING:
+            return
         if self._kept and elements.is_translated:
             self._end_kept(end if tag.kind is Kind.CLOSING else start)
             if tag.kind is Kind.CLOSING:
                 return
-        if not elements.is_translated and not self._kept and tag.name in html_tags.BLOCKS:
+        if elements.is_translated or (not self._kept and tag.name in html_tags.BLOCKS):
             self._changes.append((start, end, tag.mark(self._text, self._syntax)))
         if not elements.is_translated:
             self._kept = self._kept or tag
-        elif index := regex.compile(r"(?<=\S<(su[bp])>)[^\s<]{1,3}</\1>").match(
-            self._text.text, end
-        ):
-            self._add(Kind.POINT, start, index.end())  # It is no part of the word before it.
-        elif not self._changes or self._changes[-1][1] <= start:
-            self._changes.append((start, end, tag.mark(self._text, self._syntax)))
 
     def _end_kept(self, end: int) -> None:
         tag, self._kept = self._kept, None
@@ -146,7 +148,7 @@ class _Changes:
             self._add(Kind.BREAK, tag.match.end(), end)
         else:
             self._add(
-                Kind.POINT if tag.is_an_icon else Kind.PROTECTED, tag.match.start(), end, CODE
+                Kind.POINT if tag.is_an_icon else Kind.PROTECTED, tag.match.start(), end, SOME_CODE
             )
 
     def _open(self, sign: str, start: int, end: int) -> None:
@@ -180,7 +182,7 @@ class _Changes:
             first, last, _ = self._changes[self._opened[sign][-1]]
             is_a_name = sign[0] == "_" and self._syntax.markup != "markdown"
             if is_a_name and _is_one_token(text, last, start):
-                self._add(Kind.PROTECTED, first, end, PLACEHOLDER)
+                self._add(Kind.PROTECTED, first, end, A_PLACEHOLDER)
             else:
                 self._pair(sign, self._text.mark(Kind.CLOSING, start, end, sign), start, end)
         elif starts_a_word and len(sign) <= 3:
@@ -204,7 +206,7 @@ class _Changes:
         elif ending == "]":
             is_a_word = markup == "cue" or markup != "message" and _PLAIN_WORD.fullmatch(label)
             if _is_one_token(text.text, last, start) and not is_a_word:
-                return self._add(Kind.PROTECTED, last - 1, end, PLACEHOLDER)
+                return self._add(Kind.PROTECTED, last - 1, end, A_PLACEHOLDER)
             self._changes[self._opened["["][-1]] = last - 1, last, None
             closing, is_an_image = replace(closing, name="["), False
         if not is_an_image:

@@ -12,7 +12,7 @@ import regex
 
 from t2t.text import capitals, sentences
 from t2t.text.coverage import Coverage, Simplified
-from t2t.text.marks import LETTER, Kind, Mark, Piece, plain
+from t2t.text.marks import JOINS_MARKS, LETTER, Kind, Mark, Piece, plain
 from t2t.text.sentences import OBJECT
 
 # Soft hyphens, zero-width spaces and marks of direction. Joiners are letters' spelling in Persian
@@ -23,8 +23,7 @@ _INVISIBLE = regex.compile(
 )
 _SPACES = re.compile(r"\s+")
 _QUANTITY = re.compile(r"\b([0-9]{1,9}[\xa0\u202f](?:[0-9]{3}|[A-Za-z]{1,3}))\b")  # As in "10 kg".
-_BULLET = re.compile(r" *(?:(?:[-*+•·–—>:]|#{1,6}) +)*")
-_JOINS_MARKS = re.compile(r"[ ,/:=+-]{0,2}|\.")
+_BULLET = re.compile(r" *+(?:(?:[-*+•·–—>:]|#{1,6}) ++)*+")
 _DEEPEST = 100  # Tags that are nested deeper are kept as points.
 
 
@@ -69,7 +68,7 @@ class Masked:
         return any(place < end for place, _ in self.tag_places[following : following + 1])
 
     def word_numbers(self) -> Iterator[int]:
-        """For each character of `text`, its word in the original, where white space parts words."""
+        """For each character of `text`, its word in the original, where white space ends words."""
         tags: dict[int, str] = {}
         for place, tag in self.tag_places:
             tags[place] = tags.get(place, "") + tag.text
@@ -130,7 +129,7 @@ def _joined(pieces: Iterable[Piece | Simplified]) -> list[Piece | Simplified]:
                 Mark(Kind.PROTECTED, one, _, None),
                 str(gap),
                 Mark(Kind.PROTECTED, other, _, None),
-            ] if _JOINS_MARKS.fullmatch(gap):
+            ] if re.fullmatch(JOINS_MARKS, gap):
                 joined[-2:] = [Mark(Kind.PROTECTED, one + gap + other)]
             case _:
                 joined.append(piece)
@@ -150,7 +149,9 @@ def _assembled(source: list[Piece], pieces: list[Piece | Simplified]) -> Masked:
             text, masked.simplified[length] = piece.shown, piece
         elif piece.kind is Kind.BREAK:
             text, masked.marks[length] = "\n", piece
-        elif piece.kind is Kind.PROTECTED or piece not in paired and _is_a_word(pieces, place):
+        elif (
+            piece.kind is Kind.PROTECTED or piece not in paired and _stands_as_a_word(pieces, place)
+        ):
             text, masked.marks[length] = OBJECT, piece
         else:
             masked.tag_places.append((length, piece))
@@ -183,7 +184,7 @@ def _paired(pieces: list[Piece | Simplified]) -> set[Mark]:
     return paired
 
 
-def _is_a_word(pieces: list[Piece | Simplified], place: int) -> bool:
+def _stands_as_a_word(pieces: list[Piece | Simplified], place: int) -> bool:
     """Whether a single tag stands where a word would, as a variable's does in "Hello <x/>!"."""
     before, after = (
         pieces[near] if 0 <= near < len(pieces) else "" for near in (place - 1, place + 1)

@@ -36,6 +36,13 @@ class Outcome(NamedTuple):
     left: tuple[Reason, ...] = ()
     doubts: tuple[Doubt, ...] = ()
 
+    @property
+    def failure(self) -> Reason | None:
+        """Why it may not be marked as a translation, if it has prose and may not."""
+        if Reason.STRUCTURE in self.left:
+            return Reason.STRUCTURE
+        return Reason.COPY if Reason.COPY in self.left and not self.translated else None
+
 
 class Left(NamedTuple):
     line: int

@@ -102,10 +102,9 @@ def code_runs(text: str, is_message: bool) -> Iterator[tuple[int, int]]:
             continue
         start = _BEFORE.match(text, *run.span()).end()
         end = _AFTER.match(text, start, run.end()).start()
-        while text[end : run.end()][:1] == ")" and text.count("(", start, end) > text.count(
-            ")", start, end
-        ):
-            end += 1
+        unclosed = text.count("(", start, end) - text.count(")", start, end)
+        ending = text[end : run.end()]
+        end += max(0, min(unclosed, len(ending) - len(ending.lstrip(")"))))
         core = text[start:end]
         is_a_variable = is_message and _IS_A_VARIABLE.search(core)
         if len(core) > _LONGEST_WORD or is_a_variable or _IS_CODE.search(core):

@@ -11,8 +11,8 @@ from functools import partial
 
 from t2t.text import shapes
 from t2t.text.inline import Scanned, Shortcut
-from t2t.text.marks import Kind, Mark, Part, Piece, Segment, Syntax, plain
-from t2t.text.markup import with_markup_marked
+from t2t.text.marks import Kind, Mark, Part, Piece, Segment, Spelled, Syntax, plain
+from t2t.text.markup import A_PLACEHOLDER, with_markup_marked
 from t2t.text.sentences import UNSPACED
 
 _IN_MARKDOWN = str.maketrans({"<": "&lt;"} | {sign: f"\\{sign}" for sign in "\\`*_[]&~|>$"})
@@ -45,12 +45,12 @@ def ways(scanned: Scanned) -> Iterator[list[Piece]]:
 
 def untranslated(scanned: Scanned, inner: Mapping[Segment, str]) -> str:
     """A segment as it was written, but with the translations of the segments in its marks."""
-    if isinstance(scanned.spelled.spellings, str):
+    if not any(isinstance(piece, Mark) and piece.parts for piece in scanned.pieces):
         return scanned.segment.raw
-    return filled(scanned.spelled.parts(0, len(scanned.spelled.text)), inner)
+    return join_parts(scanned.spelled.parts(0, len(scanned.spelled.text)), inner)
 
 
-def filled(parts: Iterable[Part], texts: Mapping[Segment, str]) -> str:
+def join_parts(parts: Iterable[Part], texts: Mapping[Segment, str]) -> str:
     return "".join(part if isinstance(part, str) else texts.get(part, part.raw) for part in parts)
 
 
@@ -66,7 +66,7 @@ def spelled(
     marks, and without it every mark is written as it was.
     """
     syntax = scanned.segment.syntax
-    if syntax.markup == "text" and scanned.pieces == [scanned.segment.raw]:
+    if scanned.is_plain:
         return [plain([piece]) for piece in translation]
     spellings, units = _Spellings(scanned), list[tuple[int, Piece]]()
     for number, piece in enumerate(translation):
@@ -82,7 +82,7 @@ def spelled(
             texts[number] += scanned.shortcut.raw
         if isinstance(unit, Mark) and unit.raw is not None:
             texts[number] += (
-                filled(unit.parts, inner) if unit.parts and inner is not None else unit.raw
+                join_parts(unit.parts, inner) if unit.parts and inner is not None else unit.raw
             )
         elif place not in before or unit != " ":
             texts[number] += "".join(map(spellings.of, plain([unit])))
@@ -188,28 +188,35 @@ def _stretches(pieces: list[Piece]) -> Iterator[range]:
 
 def keeps_structure(scanned: Scanned, source: list[Piece], translation: list[Piece]) -> bool:
     """Whether a translation, once it is written and read again, has its source's structure."""
-    segment, syntax = scanned.segment, scanned.segment.syntax
-    if syntax.markup == "text" and scanned.pieces == [segment.raw]:
+    if scanned.is_plain:
         return True
-    words, new_words = (
-        "".join(piece for piece in side if isinstance(piece, str)) for side in (source, translation)
-    )
-    if shapes.in_turn(source) != shapes.in_turn(translation):
+    segment, syntax = scanned.segment, scanned.segment.syntax
+    if (
+        shapes.in_turn(source) != shapes.in_turn(translation)
+        or any(map(operator.gt, _have_words(source), _have_words(translation)))
+        or not _enclosing(source) <= _enclosing(translation)
+        or (syntax.markup == "message" and _adds_a_sign(scanned, translation))
+    ):
         return False
-    if any(map(operator.gt, _have_words(source), _have_words(translation))):
-        return False
-    if syntax.markup == "message":
-        signs = _SIGNS_OF_MESSAGES & set(new_words) - set(words)
-        if signs - {"%"} or signs and _Spellings(scanned).of("%") != "%%" and "%" in segment.raw:
-            return False
     written = syntax.finish("".join(spelled(scanned, source, translation, None)))
-    read_again = with_markup_marked(syntax.decode(written), syntax)
-    return (
-        _marks_of(scanned.spelled.pieces(0, len(scanned.spelled.text)))
-        <= _marks_of(read_again.pieces(0, len(read_again.text)))
-        and _enclosing(source) <= _enclosing(translation)
-        and syntax.outline(written) == syntax.outline(segment.raw)
+    marks, new_marks = map(
+        _marks_of, (scanned.spelled, with_markup_marked(syntax.decode(written), syntax))
     )
+    # A model may write brackets or an address of its own, but not where a program would read them.
+    added = {name for _, name, _ in new_marks - marks}
+    forbidden = {"text": set(), "message": added}.get(syntax.markup, {A_PLACEHOLDER})
+    has_the_marks = marks <= new_marks and not added & forbidden
+    return has_the_marks and syntax.outline(written) == syntax.outline(segment.raw)
+
+
+def _adds_a_sign(scanned: Scanned, translation: list[Piece]) -> bool:
+    """Whether a message's translation has a new sign, which its program might take for syntax."""
+    signs, new_signs = (
+        {sign for piece in side if isinstance(piece, str) for sign in piece} & _SIGNS_OF_MESSAGES
+        for side in (scanned.pieces, translation)
+    )
+    is_percent_safe = "%" not in scanned.segment.raw or _Spellings(scanned).of("%") == "%%"
+    return bool(new_signs - signs - ({"%"} if is_percent_safe else set()))
 
 
 def _have_words(pieces: list[Piece]) -> list[bool]:
@@ -222,12 +229,12 @@ def _is_a_word(piece: Piece) -> bool:
     return is_text and any(map(str.isalnum, plain([piece])))
 
 
-def _marks_of(pieces: Iterable[Piece]) -> Counter[tuple[str | None, bool]]:
-    """Each mark's spelling, with whether it is one of a pair."""
+def _marks_of(text: Spelled) -> Counter[tuple[str | None, str, bool]]:
+    """Each mark's spelling and name, with whether it is one of a pair."""
     return Counter(
-        (piece.raw, piece.kind in (Kind.OPENING, Kind.CLOSING))
-        for piece in pieces
-        if isinstance(piece, Mark) and piece.kind is not Kind.WRAP
+        (piece.raw, piece.name, piece.kind in (Kind.OPENING, Kind.CLOSING))
+        for piece in text.spellings
+        if isinstance(piece, Mark) and piece.kind is not Kind.WRAP and (piece.raw or "").strip()
     )
 
 

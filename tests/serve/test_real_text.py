@@ -138,3 +138,11 @@ def test_several_models_are_chosen_by_language(finished_run, tmp_path):
         assert refused.status_code == 400 and "seems to be in Spanish" in refused.json()["error"]
     with pytest.raises(t2t.UserError, match="Two of the models translate en to de"):
         serving(finished_run, others=[finished_run]).__enter__()
+
+
+def test_a_file_s_answer_accounts_for_every_segment(client):
+    answer = upload(client, "a.html", b"<p>red dog\n<p translate=no>big cat").json()
+    (left,) = answer["segments"]["left"]
+    assert (answer["segments"]["translated"], left["line"]) == (1, 2)
+    assert "marked as not to be translated" in left["reason"]
+    assert answer["summary"].startswith("Translated 1 of 2 segments.")

@@ -273,3 +273,42 @@ def test_many_warnings_of_one_kind_become_a_count_with_a_few_examples():
         "lines 51, 52, 53, 54, 55, 56, 57, 58, 59, 60 and 2 more.",
     ]
     assert report.summary == "Translated 50 of 62 segments."
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("html", "<p>the dog<sup>[1]</sup> and the fox<sup>*</sup></p>"),
+        ("html", '<script src="a.js"/><p>the dog</p>'),
+        ("html", """<script>write("<script><p>it<\\/script>")</script><p>the dog</p>"""),
+        ("html", '<option value="1" label="the dog">the fox'),
+        ("json", '"the dog<sup>{n}</sup> and the <style> and the fox"'),
+        ("json", '["the dog", "{n, plural, other {a b"]'),
+        ("text", "the <code>x</code> and <code> the dog"),
+        ("markdown", "!!! the dog and the fox\n\n[a]: b (the dog)"),
+    ],
+)
+def test_no_text_is_swallowed_or_doubled(format, text):
+    assert loud(text, format) == re.sub(
+        r"\b(the|dog|fox|and)\b", lambda word: word[0].upper(), text
+    )
+
+
+@pytest.mark.parametrize("invented", ["%d the dog", "the {0} dog", "<b>the</b> dog"])
+def test_a_message_does_not_gain_a_placeholder(invented):
+    text = '"Save 5% of it"'
+    assert fake.document(text, "json", lambda source: invented) == text
+
+
+def test_an_ampersand_within_a_word_of_prose_is_no_shortcut():
+    assert fake.shown("It is rock&roll.") == ["It is rock&roll."]
+
+
+def test_a_plural_entry_stays_empty_if_one_of_its_forms_is_a_copy():
+    text = 'msgid "a dog"\nmsgid_plural "the dogs"\nmsgstr[0] ""\nmsgstr[1] ""\n'
+    assert fake.document(text, "po", {"a dog": "a dog.", "the dogs": "die Hunde"}.get) == text
+
+
+def test_po_s_escaped_bytes_are_read_character_by_character():
+    output = fake.document(r'msgid "Gr\303\266\303\237e it"' + '\nmsgstr ""', "po", fake.backwards)
+    assert output.endswith(r'msgstr "it Gr\303\266\303\237e"')

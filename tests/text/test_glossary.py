@@ -133,3 +133,15 @@ def test_a_forced_term_does_not_cost_the_rest_of_the_sentence():
     outputs = {"the lazy dog": "the lazy dog", "the lazy fox": "foxf quick quick quick"}
     glossary = Glossary([("dog", "fox")])
     assert fake.texts(["the lazy dog"], outputs.get, glossary=glossary) == ["the lazy fox"]
+
+
+def test_columns_are_joined_by_their_index_and_must_be_whole():
+    columns = {"en": {"a": "dog", "b": "cat"}, "de": {"b": "Katze", "a": "Hund"}}
+    assert glossary_of(columns, ("en", "de")).find(["dog"])[0].targets == ("Hund",)
+    for wrong in (
+        {"en": ["dog", "cat"], "de": ["Hund"]},
+        {"en": ["dog"], "fr": ["chien"]},
+        {"dog": {"fr": "chien", "de": "Hund"}},
+    ):
+        with pytest.raises(t2t.UserError, match="glossary"):
+            glossary_of(wrong, ("en", "de"))

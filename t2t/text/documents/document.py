@@ -10,7 +10,7 @@ from typing import NamedTuple
 from t2t.errors import UserError
 from t2t.text.marks import Part, Segment
 from t2t.text.report import Outcome, Reason, Report
-from t2t.text.writing import filled
+from t2t.text.writing import join_parts
 
 
 class Splice(NamedTuple):
@@ -59,29 +59,30 @@ class Document:
     def segments(self) -> list[Segment]:
         return [segment for edit in self._edits for segment in _segments_of(edit)]
 
-    def filled(self, outcomes: Sequence[Outcome], report: Report) -> str:
+    def render(self, outcomes: Sequence[Outcome], report: Report) -> str:
         """The document with the outcome of each of its `segments`, which `report` is told of.
 
         Any translation that would change the document's `outline` is left out.
         """
         by_segment = dict(zip(self.segments, outcomes, strict=True))
         texts = {segment: outcome.text for segment, outcome in by_segment.items()}
-        fixed, wanted = list[int](), list[int]()
+        fixed, wanted, why_not = list[int](), list[int](), dict[int, Reason]()
         for number, edit in enumerate(self._edits):
             own = [by_segment[segment] for segment in _segments_of(edit)]
-            is_whole = not any(Reason.STRUCTURE in outcome.left for outcome in own)
+            failures = [each.failure for each in own if each.failure]
             if number not in self._if_translated:
                 (wanted if own else fixed).append(number)
-            elif is_whole and any(outcome.translated for outcome in own):
+            elif failures:
+                why_not[number] = failures[0]
+            elif any(outcome.translated for outcome in own):
                 wanted.append(number)
         made = {*fixed, *self._harmless(fixed, wanted, texts)}
         for number, edit in enumerate(self._edits):
             for segment in _segments_of(edit):
                 outcome = by_segment[segment]
                 if number not in made:
-                    outcome = Outcome(
-                        "", 0, outcome.left + (Reason.STRUCTURE,) * outcome.translated
-                    )
+                    reasons = (why_not.get(number, Reason.STRUCTURE),) * outcome.translated
+                    outcome = Outcome("", 0, outcome.left + reasons)
                 report.add(self.line_of(segment.place), outcome)
         for place, reason in self._left:
             report.add(self.line_of(place), Outcome("", 0, (reason,)))
@@ -105,7 +106,7 @@ class Document:
         splices = (splice for number in edits for splice in self._edits[number])
         written, done = [], 0
         for start, end, parts in sorted(splices, key=lambda splice: splice[:2]):
-            written += [self.text[done:start], filled(parts, texts)]
+            written += [self.text[done:start], join_parts(parts, texts)]
             done = end
         return "".join(written) + self.text[done:]
 

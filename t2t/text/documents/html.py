@@ -64,21 +64,26 @@ def add_segments(
         is_reported = not is_translated and (
             is_reported or bool(text[start : match.start()].strip())
         )
-        if tag.name == "option" and tag.kind is Kind.OPENING and elements.is_translated:
-            _keep_value(document, tag)
+        if value := elements.is_translated and _implied_value(tag):
+            opening = f'{match[0][:-1]} value="{value}">'
+            document.splice(match.start(), match.end(), Segment(opening, syntax, match.start()))
         elif tag.attributes and is_in_prose:
             add(match.start(), match.end(), is_translated=True)
         start, is_translated, depth = match.end(), elements.is_translated, len(elements)
     add(start, end, is_translated)
 
 
-def _keep_value(document: Document, option: Tag) -> None:
-    """An option without a value submits its text, so the old text becomes its value."""
-    place = option.match.end() - 1
-    label = re.compile(r">([^<{]*+)(?:</?opt|</select|$)").match(document.text, place)
-    if label and LETTER.search(label[1]) and not any("value" in name for name in option.attributes):
-        value = html.escape(" ".join(html.unescape(label[1]).split()))
-        document.splice(place, place, f' value="{value}"')
+def _implied_value(tag: Tag) -> str:
+    """The text of an option that has no value, which it submits and must go on submitting."""
+    has_a_value = any(
+        re.fullmatch(r"\W*(?:v-bind:|ng-?|th:)?value\W*", name) for name in tag.attributes
+    )
+    if tag.name != "option" or tag.kind is not Kind.OPENING or has_a_value:
+        return ""
+    label = re.compile(r"([^<]*+)(?:</?opt|</select|$)").match(tag.match.string, tag.match.end())
+    if not label or not LETTER.search(regex.sub(shapes.TEMPLATE, "", label[1])):
+        return ""
+    return " ".join(label[1].split()).replace('"', "&quot;")
 
 
 def _outline(text: str) -> Counter[tuple[str, str]]:

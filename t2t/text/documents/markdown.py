@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from html import escape
 from typing import Any
+from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -17,10 +19,14 @@ from t2t.text.report import Reason
 from t2t.text.shapes import between
 
 _DEEPEST = 200  # A list and its item are a level each.
+_BLOCK_PARSER = MarkdownIt("commonmark", {"maxNesting": _DEEPEST, "inline_definitions": True})
+_BLOCK_PARSER.enable("table").disable("inline")  # With that nesting, brackets would be slow.
+_INLINE_PARSER = MarkdownIt("commonmark").enable("strikethrough")
 _MARGIN = r"(?m)^(?P<margin>[ \t>]*+)"
 # The lines that open an indented block in MkDocs, Pandoc and others: a note or a tab, with its
 # title, a footnote, and a definition. Each is shown to the parser as the item of a list.
-_NOTE = r"""(?P<note>(?:!!!|\?\?\?|===(?=\+? +"))\+? [^"\n]*+(?:"(?P<title>.*)")?[ \t]*$)"""
+_NOTE = r"""(?P<note>(?:!!!|\?\?\?|===(?=\+? +"))(?=\+? +\S)"""
+_NOTE += r"""\+?(?: +[\w-]++){0,3} *+(?:"(?P<title>.*)")? *$)"""
 _OPENS_A_BLOCK = re.compile(rf"{_MARGIN}(?:{_NOTE}|\[\^[^\]\s]++\]:[ \t]*+|:[ \t]+(?=\S))")
 # What CommonMark takes for text and a site's generator does not: code between two tags, display
 # mathematics, and lines that hold only a container's fence, a template's tag or an import.
@@ -32,7 +38,7 @@ _CODE = re.compile(
                 r"\{(?:%|\{[<%])-? *(?:highlight|code)", r"\{[%{<]+-? *(?:end|/)(?:highlight|code)"
             ),
             r"\$\$(?:[^$`\n]|\n(?=.*\S))*+\$\$",
-            r"\\begin\{(?:[^\n]|\n(?=.*\S))*?\\end\{",
+            r"\\begin\{(?:[^\n]|\n(?!\\begin)(?=.*\S))*?\\end\{",
             r"(?::::|///|--8<--|\*\[[^\]\n]+\]:|import .* from ['\"])",
             r"(?:\{%[^%\n]*+%\}|\{\{[<%][^{}]*+\}\}|\{:[^{}\n]*+\})(?=[ \t]*$)",
         ]
@@ -42,21 +48,21 @@ _CODE = re.compile(
 # Markers that CommonMark takes for text: a task's box, and the kind of one of GitHub's alerts.
 _LABEL = re.compile(r"(?:\[[ xX]\] |\[![\w-]+\][+-]?(?!\()(?:[ \t]*\r?\n[ \t>]*)?)?[ \t]*")
 _STARTS_A_BLOCK = re.compile(r"(?m)^[ \t>]*+(?:\d+(?=[.)](?: |$))|(?=[-+#=:]+(?: |$)))")
-_TITLE = re.compile(r"""\s["']([^"'\r\n]++)["']\s*$""")
+_TITLE = re.compile(r"""\s(?:"([^"\r\n]++)"|'([^'\r\n]++)'|\(([^()\r\n]++)\))\s*$""")
 _LINK_TO_A_HEADING = re.compile(r"""(?:\]\(|\]: *|href=["'])#([^\s"')]+)""")
 
 
 def read(document: Document) -> None:
     text, starts = document.text, [*document.line_starts, len(document.text)]
     front = html.after_front_matter(document)
-    parser, environment = _parser(), dict[str, Any]()
+    environment: dict[str, Any] = {}
     tokens = _blocks(text, front, environment)
     document.outline = partial(_outline, front=front)
     syntax = Syntax("markdown", document.languages, flows=True)
     syntax = replace(
         syntax,
         labels=environment.get("references", ()),
-        outline=lambda raw: _inline_outline(parser.parseInline(_unquoted(raw), environment)[0]),
+        outline=partial(_inline_outline, environment=environment),
     )
     elements, anchors = OpenElements(document.languages[0]), _Anchors(text)
     place, lines, quotes = 0, [0, 1], 0
@@ -72,8 +78,10 @@ def read(document: Document) -> None:
                 document.leave(place, Reason.CODE)
         elif token.type == "definition" and token.meta["title"]:
             if title := _TITLE.search(text, place, starts[lines[1]]):
-                described = Segment(title[1], within_attribute(syntax), place)
-                document.splice(*title.span(1), described)
+                start, end = title.span(title.lastindex or 0)
+                document.splice(
+                    start, end, Segment(text[start:end], within_attribute(syntax), start)
+                )
         elif token.type == "html_block":
             start, end = _located(document, token.content.strip(), place, lines, is_cell=False)
             in_html = Syntax("html", document.languages, decode, flows=True)
@@ -86,18 +94,13 @@ def read(document: Document) -> None:
             if not elements.is_translated:
                 document.leave(start, Reason.MARKED)
             elif LETTER.search(text, start, place):
-                if previous.type == "heading_open" and (anchor := anchors.of(token)):
+                if previous.type == "heading_open" and (anchor := anchors.of(token.content)):
                     document.splice(start, start, anchor)
                 finish = _within_cell if is_cell else _without_block_markers
                 own = replace(
                     syntax, decode=decode, finish=str if previous.markup[:1] == "#" else finish
                 )
                 document.splice(start, place, Segment(text[start:place], own, start))
-
-
-def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST, "inline_definitions": True})
-    return parser.enable(["table", "strikethrough"])
 
 
 def _blocks(text: str, front: int, environment: dict[str, Any]) -> list[Token]:
@@ -110,7 +113,7 @@ def _blocks(text: str, front: int, environment: dict[str, Any]) -> list[Token]:
         return f"{line['margin']}-   " + (f"# {line['title'] or ''}" if line["note"] else "")
 
     text = re.sub(r"\r\n?", "\n", re.sub(r"[^\r\n]", " ", text[:front]) + text[front:])
-    return _parser().parse(_OPENS_A_BLOCK.sub(as_item, _CODE.sub(as_rules, text)), environment)
+    return _BLOCK_PARSER.parse(_OPENS_A_BLOCK.sub(as_item, _CODE.sub(as_rules, text)), environment)
 
 
 def _located(
@@ -144,16 +147,16 @@ class _Anchors:
         unmet = (name for name in _LINK_TO_A_HEADING.findall(text) if name not in named)
         self._by_letters: dict[str, list[str]] = {}
         for name in dict.fromkeys(unmet):
-            self._by_letters.setdefault(_letters(name), []).append(name)
+            self._by_letters.setdefault(_letters(unquote(name)), []).append(name)
         self._seen: Counter[str] = Counter()
 
-    def of(self, heading: Token) -> str:
+    def of(self, heading: str) -> str:
         """The anchors for a heading. Sites differ in their slugs, but not in their letters."""
-        words = (each for each in heading.children or [] if each.type in ("text", "code_inline"))
+        words = (each for each in _inline(heading, {}) if each.type in ("text", "code_inline"))
         letters = _letters("".join(each.content for each in words))
         names = self._by_letters.pop(letters + str(self._seen[letters] or ""), [])
         self._seen[letters] += 1
-        return "".join(f'<a id="{name}"></a>' for name in names if not re.search("[<>&]", name))
+        return "".join(f'<a id="{escape(unquote(name))}"></a>' for name in names)
 
 
 def _letters(text: str) -> str:
@@ -166,8 +169,10 @@ def _decode(raw: str, quotes: int) -> Spelled:
     return Spelled.of(raw).replaced((*marker.span(), "\n") for marker in markers)
 
 
-def _unquoted(raw: str) -> str:
-    return re.sub(r"\n[ \t>]*", "\n", raw)
+def _inline(text: str, environment: dict[str, Any]) -> list[Token]:
+    return (
+        _INLINE_PARSER.parseInline(re.sub(r"\n[ \t>]*", "\n", text), environment)[0].children or []
+    )
 
 
 def _without_block_markers(text: str) -> str:
@@ -178,10 +183,10 @@ def _within_cell(text: str) -> str:
     return re.sub(r"(?<!\\)\|", r"\\|", text)
 
 
-def _inline_outline(inline: Token) -> list[str]:
+def _inline_outline(text: str, environment: dict[str, Any]) -> list[str]:
     """A block's inline elements in any order, each with its address or code and what it holds."""
     opened: list[list[str]] = [[]]
-    for token in inline.children or []:
+    for token in _inline(text, environment):
         address = token.attrs.get("href", token.attrs.get("src"))
         if token.nesting > 0:
             opened.append([f"{token.type} {address}"])
@@ -202,9 +207,11 @@ def _sorted(held: list[str]) -> list[str]:
 
 
 def _outline(text: str, front: int) -> list[object]:
+    """The blocks, with their code and their inline elements."""
+    environment: dict[str, Any] = {}
     return [
-        _inline_outline(token)
+        _inline_outline(token.content, environment)
         if token.type == "inline"
         else (token.type, token.tag, token.type != "html_block" and token.content)
-        for token in _blocks(text, front, {})
+        for token in _blocks(text, front, environment)
     ]

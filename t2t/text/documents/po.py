@@ -19,7 +19,10 @@ _FIELD = re.compile(
     rf"(?P<key>msg\w+)(?:\[(?P<form>\d+)\])?[ \t]*(?P<strings>{_STRING}(?:\s*{_STRING})*+)"
 )
 _TOKEN = re.compile(rf"\s*(?:(?P<comment>#[^\r\n]*)|{_FIELD.pattern}|(?P<other>\S))")
-_ESCAPE = re.compile(r"(?P<bytes>(?:\\[0-7]{1,3}|\\x[\da-fA-F]{1,2})+)|\\.")
+# One escape, or those of the bytes of one character in UTF-8.
+_ESCAPE = re.compile(
+    r"(?P<bytes>(?:\\[0-7]{1,3}|\\x[\da-fA-F]{1,2})(?:\\2[0-7]{2}|\\x[89abAB][\da-fA-F])*)|\\."
+)
 _SEQUENCE = re.compile(r"(?:msgctxt )?msgid (?:msgstr |msgid_plural (?:msgstr )+)")
 
 

@@ -15,14 +15,14 @@ _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n|$)")
 _TIME = r"(?:\d+:)?\d+:\d+[.,]\d+"
 _TIMES = re.compile(r"\s*([\d:.,]+)[ ]*-->[ ]*([\d:.,]+)")
 _NO_CUE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)\b")
-_TAGS = r"(?:<[^<>\n]*+>|\{[^{}\n]*+\})*+"
+_TAGS = r"(?:<[^<>\n]{0,200}+>|\{[^{}\n]{0,200}+\}){0,5}+"
 _NAME = r"(?:>>[ ]*)?\p{Lu}[\p{Lu}\d .'-]{1,30}:(?!\S)"
 # Another speaker, a sound or a song starts a text of its own.
 _STARTS_ANEW = regex.compile(rf"\s*(?:<v[ .]|{_TAGS}(?:[-–—\[(♪]|>>|&gt;|{_NAME}))")
 _ENDS = regex.compile(rf"""(?:\p{{Sentence_Terminal}}|[…\])♪])["'”»]*{_TAGS}\s*$""")
 _ENDS_A_SOUND = regex.compile(rf"[\])♪]{_TAGS}\s*$")
 _OWN_MARKS = regex.compile(
-    rf"""(?P<gap>(?P<closing></\w+>)?[ \t]*+(?:\r\n?|\n)
+    rf"""(?P<gap>(?P<closing></\w+>)?(?<![ \t])[ \t]*+(?:\r\n?|\n)
         (?:\s*+(?:[^\r\n]*+(?:\r\n?|\n))??{_TIMES.pattern}[^\r\n]*+)?\s*+
         (?(closing)(?P<opening><[biu]>)?))
     |(?P<speaker>(?<=(?:^|[\r\n]){_TAGS}(?:[-–—][ ]?)?)(?:{_NAME}|[-–—]|♪|>>|&gt;&gt;))

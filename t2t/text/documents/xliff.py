@@ -45,14 +45,14 @@ def read(document: Document) -> None:
             for segment in unit.descendants("segment"):
                 if segment in kept:
                     document.leave(segment.start, Reason.MARKED)
-                elif splices := _filled(document, segment, {}, is_a_template):
+                elif splices := _target_splices(document, segment, {}, is_a_template):
                     state = _with_attributes(document, segment, _FOR_REVIEW_2)
                     document.splice_if_translated(state, *splices)
         return
     for file in root.descendants("file"):
         is_a_template = _declare_languages(document, file, "source-language", "target-language")
         for unit in file.descendants("trans-unit"):
-            if splices := _filled(document, unit, _FOR_REVIEW_1, is_a_template):
+            if splices := _target_splices(document, unit, _FOR_REVIEW_1, is_a_template):
                 document.splice_if_translated(*splices)
 
 
@@ -83,7 +83,7 @@ def _segments_within_kept_spans(unit: Element) -> set[Element]:
     return kept
 
 
-def _filled(
+def _target_splices(
     document: Document, unit: Element, state: dict[str, str], is_a_template: bool
 ) -> list[Splice]:
     """The splices that give a unit the target, or the sentences of its target, that it lacks."""
@@ -106,10 +106,9 @@ def _filled(
     is_approved = unit.attributes.get("approved") == "yes" or progress in ("final", "signed-off")
     # Some tools start a target as a copy of its source.
     is_new = is_a_template or progress in ("new", "needs-translation", "initial")
-    if (
-        is_a_template
-        or not is_approved
-        and (not target.text.strip() or is_new and target.text == source.text)
+    is_a_copy = is_new and target.text == source.text
+    if (is_a_template and is_a_copy) or (
+        not is_approved and (is_a_copy or not target.text.strip())
     ):
         if "xml:lang" in target.attributes and document.languages[1]:
             state = state | {"xml:lang": languages.tag(document.languages[1])}
@@ -126,6 +125,8 @@ def _filled(
 
 
 def _segment(document: Document, source: Element) -> Segment:
+    for flow in source.descendants("sub"):  # Text within the original format's code.
+        document.leave(flow.start, Reason.CODE)
     raw = document.text[source.inner_start : source.inner_end]
     raw = _CDATA.sub(lambda found: found[0] if found[1] is None else escape(found[1]), raw)
     syntax = Syntax("message", document.languages, _decode, _encode, outline=_inline_outline)
