@@ -11,7 +11,6 @@ import numpy as np
 
 from t2t.data import language_id
 from t2t.data.corpora import CorpusFile
-from t2t.data.damage import is_missing_value as is_missing_value
 from t2t.data.survey import OTHER_SIDES, RIGHT, SENTENCE_HASH, WRONG, Survey, pair_features
 from t2t.data.text import Pair
 from t2t.errors import UserError

@@ -48,7 +48,6 @@ def test_a_table_becomes_a_model_whose_config_resumes_and_reruns(cli, table, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_fine_tuning_starts_from_the_model_and_shows_its_score(cli, table, finished_run, tmp_path):
     shutil.copytree(finished_run / "model", tmp_path / "start")
     settings = "train.steps=3", "train.lr_scale=0.001", "train.devices=2", "decode.beam=1"
@@ -65,7 +64,6 @@ def test_fine_tuning_starts_from_the_model_and_shows_its_score(cli, table, finis
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_a_new_vocabulary_starts_from_the_subwords_that_spell_it(cli, finished_run, tmp_path):
     as_csv(tmp_path / "new.csv", [(f"dogdog red {n}", f"Hund rot Ω{n}") for n in range(200)])
     settings = "train.steps=2", "train.lr_scale=1e-9", "train.devices=2", "decode.beam=1"

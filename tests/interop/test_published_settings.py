@@ -76,7 +76,6 @@ def test_marian_s_padding_takes_no_probability(models):
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_marian_s_padding_takes_no_part_in_fine_tuning(models, config_file, tmp_path):
     config = yaml.safe_load(toys.CONFIG)
     del config["model"], config["data"]["vocab_size"]

@@ -84,7 +84,8 @@ def _with_role(labels: Labels, nouns: set[str], needs_noun: bool) -> Places:
     """The labels such as "source", "source_text" or "sourceLang", and those for the target."""
     places: Places = [], []
     for place, label in enumerate(labels):
-        words = [word.lower() for word in languages.words_in(label) if word.lower() != "code"]
+        spaced = re.sub(r"(?i)^(source|src|target|tgt|trg)", r"\1 ", label)  # As in SOURCELANG.
+        words = [word.lower() for word in languages.words_in(spaced) if word.lower() != "code"]
         rest = [word for word in words if word not in nouns] or words
         for role, of_role in zip(_ROLES, places, strict=True):
             if len(rest) == 1 and rest[0] in role and (rest != words or not needs_noun):

@@ -238,14 +238,15 @@ def test_files_beside_the_splits_are_listed_and_can_be_named(show, cli):
 TERMS = [("bus stop", "arrêt de bus"), ("bread", "pain"), ("car park", "parc de stationnement")]
 
 
-def test_a_term_list_has_one_header(show):
-    header = "id sourceLang targetLang sourceString targetString"
+@pytest.mark.parametrize("case", [str, str.upper])
+def test_a_term_list_has_one_header(show, case):
+    header = case("id sourceLang targetLang sourceString targetString")
     table = lines(NUMBERS, ["en"] * 3, ["fr_XX"] * 3, *zip(*TERMS, strict=True), header=header)
     assert pairs_in(show({"a.tsv": table}, "--from", "en", "--to", "fr")) == TERMS
 
 
 def test_two_codes_below_a_phrase_are_no_header(show):
-    words = [TERMS[0], ("to", "de"), TERMS[1]]
+    words = [TERMS[0], ("to", "en"), TERMS[1]]
     table = lines(*zip(*words, strict=True), header="en fr")
     assert pairs_in(show({"a.tsv": table}, "--from", "en", "--to", "fr")) == words
 
