@@ -102,11 +102,11 @@ def test_a_student_recovers_on_its_teachers_translations(cli, finished_run, conf
     (tmp_path / "wrong.de").write_text("zwei\n" * 300)
     settings = "data.train=wrong", f"train.init={finished_run}", "train.steps=2", "data.valid=null"
     taught = cli("distill", finished_run, config_file, *settings, "--method", "translations")
-    assert re.search(r"The teacher: sacreBLEU .* length ratio", taught.out)
     command = "prune", "runs/toy-distilled", "--d-ff", 31, "--steps", 40, "--output", "pruned"
     result = cli(*command, "data.test=null")
     assert "de: zwei\n" not in result.err and "so does the recovery" in result.err
     assert t2t.load("pruned").translate(["big dog runs"]) == ["groß Hund läuft"]
+    assert re.search(r"The teacher: sacreBLEU .* length ratio", taught.out)
     assert "has made all its" in cli(*command, "data.test=null").err
 
 
