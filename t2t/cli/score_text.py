@@ -97,10 +97,8 @@ def _any_scores(report: "Report") -> str:
     if isinstance(scores, Scores):
         beside = f"  the paper's {paper.preset}: {paper.bleu_paper}" if paper else ""
         return scores_text(scores, bool(paper) or report.test_set.is_the_papers, beside)
-    rows = scores.rows()
-    width = max(10, *(len(name) + 1 for name, _, _ in rows))
-    lines = [f"{name:{width}}{value:6.2f}  {visible(note)}" for name, value, note in rows]
-    return "\n".join([*map(str.rstrip, lines), f"{'lines':{width}}{scores.lines:6}"])
+    lines = [f"{name:10}{value:6.2f}  {visible(note)}" for name, value, note in scores.rows()]
+    return "\n".join([*map(str.rstrip, lines), f"lines     {scores.lines:6}"])
 
 
 def comparison_line(
