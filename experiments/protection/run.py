@@ -17,16 +17,28 @@ import t2t
 from t2t.data.readers.streams import read_lines
 from t2t.inference.lost_letters import HOLE
 from t2t.inference.predictor import Predictor
-from t2t.metrics.scores import bleu
+from t2t.metrics.scores import bleu_and_length_ratio
+from t2t.text import inline
+from t2t.text.marks import Kind, Mark, Segment
 
 _TAG = re.compile(r"</?[a-z]+(?: [^<>]*)?/?>")
 _TERM = re.compile(r'<g id="(\d+)">([^<]*)</g>')
 _PORTION = 500  # Lines. The two ways take turns at them, so that a busy moment hits both.
 
 
+def scored(outputs: list[str], references: list[str]) -> str:
+    scores = bleu_and_length_ratio(outputs, references, "de", None)
+    return f"{scores['bleu']:.2f} (length ratio {scores['length_ratio']:.2f})"
+
+
 def cost(model: Predictor, corpus: Path, warm_up: int) -> None:
     """BLEU, speed and lost letters, by default and with the model alone."""
     sources, references = (list(read_lines(Path(f"{corpus}.{side}"))) for side in ("en", "de"))
+    pieces = (piece for line in sources for piece in inline.scan(Segment(line)).pieces)
+    caught = [
+        each.text for each in pieces if isinstance(each, Mark) and each.kind is Kind.PROTECTED
+    ]
+    print(f"Of {len(' '.join(sources).split()):,} words, these are protected by shape: {caught}")
     for first in range(0, len(sources), _PORTION)[:warm_up]:  # So that compiling is not timed.
         for raw in True, False:
             model.translate(sources[first : first + _PORTION], raw=raw)
@@ -38,7 +50,7 @@ def cost(model: Predictor, corpus: Path, warm_up: int) -> None:
             outputs[raw] += model.translate(sources[first : first + _PORTION], raw=raw)
             seconds[raw].append(time.perf_counter() - started)
     for raw, name in (True, "--raw"), (False, "default"):
-        print(f"{name}: sacreBLEU {bleu(outputs[raw], references, 'de', None):.2f}", end="")
+        print(f"{name}: sacreBLEU {scored(outputs[raw], references)}", end="")
         print(f" in {sum(seconds[raw]):.1f} s")
     ratios = [one / other for one, other in zip(seconds[True], seconds[False], strict=True)]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
@@ -69,7 +81,7 @@ def markup(model: Predictor, data: Path) -> None:
         kept = sum(map(_has_its_tags, sources, outputs))
         wanted, bare = ([_TAG.sub("", line) for line in side] for side in (references, outputs))
         print(f"{name}: {kept} of {len(sources)} lines keep all their tags, well nested")
-        scores = [f"{bleu(side, wanted, 'de', None):.2f}" for side in (bare, plain)]
+        scores = [scored(side, wanted) for side in (bare, plain)]
         print(f"  sacreBLEU {scores[0]} with the tags removed, and {scores[1]} from plain text")
         if name == "dev-glossary":
             exact = [
@@ -112,7 +124,7 @@ def terms(model: Predictor, data: Path) -> None:
         print(
             f"{name}: of {len(used)} terms, {of_reference:.1%} get the reference's translation and "
             f"{of_glossary:.1%} one of theirs; "
-            f"sacreBLEU {bleu(outputs, references, 'de', None):.2f}"
+            f"sacreBLEU {scored(outputs, references)}"
         )
 
 

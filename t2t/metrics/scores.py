@@ -145,14 +145,6 @@ def optional_scores(
     }
 
 
-def bleu(
-    hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
-) -> float:
-    """sacreBLEU alone, for lines that are already normalized. It is faster than `score`."""
-    metric = measures(language, tokenize, references)["bleu"].metric
-    return metric.corpus_score(hypotheses, [references]).score
-
-
 def bleu_and_length_ratio(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
 ) -> dict[str, float]:
