@@ -116,7 +116,10 @@ class Pipeline:
     ) -> Steps:
         """Each segment's translations, in one of the ways in which it can be cut."""
         coverage = _coverage(self.task.tokenizer.source)
-        masked = [mask(pieces, coverage) for _, pieces in texts]
+        masked = [
+            replace(mask(pieces, coverage), is_singular=scanned.segment.syntax.is_singular)
+            for scanned, pieces in texts
+        ]
         by_line = self._sentences(masked, prefixes)
         sentences = [sentence for of_line in by_line for sentence in of_line]
         forced: list[list[int]] = [[]] * len(sentences)

@@ -54,7 +54,7 @@ class Sentence:
         marks = {n: masked.marks[start + n] for n, sign in enumerate(text) if sign == OBJECT}
         places = (place for place in range(start, end) if place in masked.simplified)
         simplified = {place - start: masked.simplified[place] for place in places}
-        slots = slots_of(text, marks, simplified, glossary, is_in_capitals)
+        slots = slots_of(text, marks, simplified, glossary, is_in_capitals, masked.is_singular)
         return cls(start, text, slots, simplified, is_in_capitals)
 
     @property

@@ -42,6 +42,7 @@ def slots_of(
     simplified: dict[int, Simplified],
     glossary: Glossary | None,
     ignore_case: bool,
+    is_singular: bool,
 ) -> tuple[Slot, ...]:
     """A slot for each term, and for each protected mark that is not part of a term."""
     slots, marks, terms = [], dict(marks), []
@@ -54,6 +55,8 @@ def slots_of(
         terms = glossary.find([words.get(atom.start(), atom[0]) for atom in atoms], ignore_case)
     taken = " ".join([text, *(target for term in terms for target in term.targets)])
     letters, numbers = free_stand_ins(LETTERS, taken), free_stand_ins((), taken)
+    if is_singular and "1" not in ATOM.findall(taken):
+        numbers = itertools.chain(["1"], numbers)
     for first, last, targets in terms:
         start, end = atoms[first].start(), atoms[last - 1].end()
         covered = [marks.pop(place) for place in range(start, end) if place in marks]

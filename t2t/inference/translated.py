@@ -13,13 +13,14 @@ from t2t.inference.sentence import Sentence
 from t2t.inference.stand_ins import Slot
 from t2t.text import capitals, numbers, writing
 from t2t.text.inline import Scanned
-from t2t.text.marks import LETTER, Kind, Piece, Segment
+from t2t.text.marks import LETTER, Kind, Mark, Piece, Segment
 from t2t.text.masking import Masked
 from t2t.text.report import Doubt, Outcome, Reason
 from t2t.text.sentences import space_between
 from t2t.text.tag_projection import Cell, with_tags
 
 _WORD = regex.compile(r"\w+")
+_PROSE_IN_BRACES = regex.compile(r"\{(?![{%#])(?=.*?\p{L} \p{Ll}+ \p{Ll}).*\}", regex.DOTALL)
 _WORDS_OF_A_SENTENCE = 4  # Fewer words may be a name, which is the same in both languages.
 
 
@@ -159,6 +160,10 @@ def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[D
     if HOLE in words:
         message = f"The model cannot write a letter, for which {HOLE} stands."
         yield Doubt("a letter that the model cannot write", message)
+    marks = (piece for piece in pieces if isinstance(piece, Mark) and not piece.parts)
+    if any(_PROSE_IN_BRACES.fullmatch(mark.text) for mark in marks):
+        message = "Words in braces are taken for a placeholder, and are not translated."
+        yield Doubt("words in braces, which are not translated", message)
     if any(draft.sentence.is_a_part for draft in drafts):
         message = "A sentence is too long for the model, and is translated in parts."
         yield Doubt("a sentence that is translated in parts", message)

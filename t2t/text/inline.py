@@ -7,6 +7,7 @@ and the runs of characters that are no words.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import regex
@@ -28,8 +29,9 @@ _EMOJI = r"(?:(?=\p{Emoji_Presentation}|\p{Extended_Pictographic}\ufe0f|.\ufe0f?
 _GAPS = regex.compile(
     rf"""(?P<emoji>(?:[ ]?(?:{_EMOJI}|(?<![\w:]):[a-z][a-z\d_+-]++:(?!\w)))+)
     |(?P<margin>^[ \t\r\n]++|(?<![ \t\r\n])[ \t\r\n]++$)
-    |(?P<bar>[ ]\|[ ]|(?<=\p{{Ll}}|[.!])\|(?=\p{{Lu}}\p{{Ll}}|[{OBJECT}:]))
-    |(?P<written>(?<![ ])[ ]*+(?:(?<!\p{{Lu}}\p{{Lu}})\\[nrt][ ]*+)++)
+    |(?P<bar>[ ]\|[ ]|(?<=\p{{Ll}}|[.!])\|(?=\p{{Lu}}\p{{Ll}}|[{OBJECT}:])
+        |;;|(?<=\p{{L}});(?=\p{{L}}))
+    |(?P<written>(?<![ ])[ ]*+(?:(?<!\p{{Lu}}\p{{Lu}})\\[nrt][ ]*+)++|(?<=\p{{Ll}}|\p{{P}})\\N)
     |(?P<lines>(?<![ ])[ ]*+\\?(?:[\t\n\r][ ]*+)++)
     |(?P<columns>(?<![ ])[ ]{{2,}}+)""",
     regex.VERBOSE,
@@ -40,10 +42,11 @@ _ENDS_A_LINE = regex.compile(
     rf"""(?:(?:\p{{Ll}}{{3}}|[^\p{{L}}\d])\.|[!?:。])["')”{SEAM}]*$""", regex.REVERSE
 )
 _LONG_LINE = regex.compile(r"[^\n]{50}(?:[ ]\p{Ll}+|,)$", regex.REVERSE)
+_ENDS_A_WORD = regex.compile(r"[\p{Lu}\p{Ll}]\p{Ll}$")
 _FORMATTING = {"b", "i", "u", "em", "strong", "*", "**", "***", "_", "__", "sub", "sup", "c"}
 # Most sentences have none of these signs, and are spared all the patterns above.
 _MAY_HAVE_A_MARK = re.compile(
-    r"""[^\w ,.;:!?'"’()-]|_|[.:?(]\w|\w\(|--|''|\B-\w|^ | $|  """
+    r"""[^\w ,.;:!?'"’()-]|_|[.:;?(]\w|\w\(|yy|YY|MM|--|''|\B-\w|^ | $|  """
     r"|[a-z][A-Z]|[^\W\d]-?\d|\d-?[^\W\d]"
 )
 
@@ -86,6 +89,7 @@ def scan(segment: Segment) -> Scanned:
     text = text.replaced(_gaps(text, syntax))
     runs = shapes.code_runs(text.text, syntax.markup == "message")
     text = text.replaced((a, b, text.mark(Kind.PROTECTED, a, b)) for a, b in runs)
+    text = text.replaced(_indices(text))
     text = text.replaced(_neighbors(text))
     pieces = _with_placeholders_paired(list(text.pieces(0, len(text.text))))
     return Scanned(segment, _with_wraps_between_words(_with_items_apart(pieces)), spelled, shortcut)
@@ -106,7 +110,7 @@ def _gaps(text: Spelled, syntax: Syntax) -> Iterator[tuple[int, int, Piece]]:
         (start, end), kind = gap.span(), Kind.BREAK
         is_plain_text = {
             "columns": syntax.markup != "message" or syntax.flows,
-            "written": syntax.markup not in ("text", "message"),
+            "written": syntax.markup not in ("text", "message", "cue"),
             "lines": syntax.flows and not gap[0].strip(" \t"),
         }
         if is_plain_text.get(str(gap.lastgroup)):
@@ -138,6 +142,27 @@ def _is_a_wrap(gap: regex.Match[str], syntax: Syntax) -> bool:
     return after.islower() and is_a_phrase or goes_on and bool(_LONG_LINE.search(before))
 
 
+def _indices(text: Spelled) -> Iterator[tuple[int, int, Piece]]:
+    """Yield, as one mark, each footnote's sign or exponent, which is no part of the word before it.
+
+    So too the cents of a price, whose digits only their tags keep from those before them.
+    """
+    for found in re.finditer(
+        rf"(?<=[^\s{SEAM}])({SEAM}++)([^\s{SEAM}]{{1,4}}+)(?=({SEAM}+))", text.text
+    ):
+        before, after = (
+            [each for each in text.pieces(*found.span(side)) if isinstance(each, Mark)]
+            for side in (1, 3)
+        )
+        opening = list(takewhile(lambda tag: tag.kind is Kind.OPENING, reversed(before)))
+        closing = [(tag.kind, tag.name) for tag in after[: len(opening)]]
+        is_a_number = (text.text[found.start() - 1] + found[2][0]).isdigit()
+        is_an_index = is_a_number or any(tag.name in ("sub", "sup") for tag in opening)
+        if opening and is_an_index and closing == [(Kind.CLOSING, tag.name) for tag in opening]:
+            start, end = found.start(2) - len(opening), found.end() + len(opening)
+            yield start, end, text.mark(Kind.POINT, start, end)
+
+
 def _neighbors(text: Spelled) -> Iterator[tuple[int, int, Piece]]:
     """Yield, as one mark, each run of marks that no word separates, such as "%s/%s"."""
     for run in re.finditer(f"{OBJECT}(?:{JOINS_MARKS}{OBJECT})*", text.text):
@@ -146,7 +171,10 @@ def _neighbors(text: Spelled) -> Iterator[tuple[int, int, Piece]]:
 
 
 def _with_placeholders_paired(pieces: list[Piece]) -> list[Piece]:
-    """Two placeholders that hug some words, as in "Please {a}tell us{b}.", are a pair of tags."""
+    """Two placeholders that hug some words, as in "Please {a}tell us{b}.", are a pair of tags.
+
+    One that only ends a word, as in "file{s}", stays behind that word.
+    """
     texts = [" ", *(piece if isinstance(piece, str) else " " for piece in pieces), " "]
     opened: list[tuple[int, Mark]] = []
     for number, mark in enumerate(pieces):
@@ -165,6 +193,8 @@ def _with_placeholders_paired(pieces: list[Piece]) -> list[Piece]:
             first, opening = opened.pop()
             pieces[first] = replace(opening, kind=Kind.OPENING, name=A_PLACEHOLDER)
             pieces[number] = replace(mark, kind=Kind.CLOSING, name=A_PLACEHOLDER)
+        elif _ENDS_A_WORD.search(texts[number][-2:]) and not after.isalnum():
+            pieces[number] = replace(mark, kind=Kind.POINT)
     return pieces
 
 

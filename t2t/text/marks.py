@@ -122,6 +122,8 @@ class Syntax:
     encode: Callable[[str], str] = str
     flows: bool = False
     """Whether every line ending is only a space, as in HTML."""
+    is_singular: bool = False
+    """Whether the segment is the plural form for one thing, so that its count is 1."""
     labels: Container[str] = ()
     """The labels of Markdown's reference links, in upper case."""
     finish: Callable[[str], str] = str

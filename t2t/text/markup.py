@@ -25,18 +25,25 @@ _MARKUP = "|".join(
         rf"(?P<icu>(?=\{{\s*[\w.]+\s*,\s*(?:plural|select|selectordinal)\s*,)"
         rf"(?:{_BRANCHES}|(?P<malformed>(?s:.)*+)))",
         rf"(?P<point>\x1b\[[\d;]*+m|\[\^[^\[\]\s]++\]|\{{\\[^{{}}]*+\}}|{_ATTRIBUTE_LIST})",
-        r"(?P<index>(?<=\w)<(?P<level>su[bp])>[^\s<]{1,3}</(?P=level)>)",  # No part of its word.
         rf"(?P<unseen>{html_tags.UNSEEN})",
         rf"(?P<code>{shapes.CODE})",
         rf"(?P<placeholder>{shapes.PLACEHOLDER})",
         rf"(?P<tag>{html_tags.TAG})",
-        r"(?P<bracket>!?\[)",
+        r"(?P<bracket>[!^]?\[)",
         r"(?P<link>\](?:\((?:[^()]++|\([^()]*+\))*+\)(?:\{[^{}\n]*+\})?|\[(?!\^)[^\[\]]*+\])?)",
-        r"(?P<emphasis>\*++|_++|~~)",
+        r"(?P<emphasis>\*++(?!\.[\w*])|_++|~~|==|\^\^)",
     ]
 )
 _IN_TEXT = regex.compile(_MARKUP)
 _IN_MARKDOWN = regex.compile(rf"{_MARKUP}|(?P<escape>\\[!-/:-@\[-`{{-~])")
+# The statements of Angular, Blade and Razor, such as "@if (done) {" and "@endif".
+_OPENS_A_BODY = r"\s*+\{(?![{%])"
+_DIRECTIVES = [
+    rf"[a-z]++(?: if)? ?{shapes.IN_PARENTHESES}(?:{_OPENS_A_BODY})?",
+    rf"[a-z]++{_OPENS_A_BODY}",
+    r"let\s[^;@]*+;|end[a-z]+|else\b",
+]
+_IN_HTML = regex.compile(rf"(?P<directive>(?<!\w)@(?:{'|'.join(_DIRECTIVES)})|\}})|{_MARKUP}")
 # Statements, such as {% if %}, stay where they are, with the words between them.
 _STATEMENT = regex.compile(
     r"\{%|\{#|\{\{[-~ ]*(?:[#/^!<%]|(?:else|end|if|range|with)\b)|<%(?![=-])|<\?(?!=|php\s+echo)"
@@ -48,7 +55,8 @@ _PLAIN_WORD = regex.compile(r"\p{L}\p{Ll}+(?:['’-]\p{L}+)*")
 def with_markup_marked(text: Spelled, syntax: Syntax) -> Spelled:
     """The text with its tags, links, emphasis and placeholders as marks, and its escapes undone."""
     found = _Changes(text, syntax)
-    for match in (_IN_MARKDOWN if syntax.markup == "markdown" else _IN_TEXT).finditer(text.text):
+    pattern = {"markdown": _IN_MARKDOWN, "html": _IN_HTML}.get(syntax.markup, _IN_TEXT)
+    for match in pattern.finditer(text.text):
         found.add(match)
     return text.replaced(found.finished())
 
@@ -79,14 +87,10 @@ class _Changes:
         elif match["malformed"]:
             self._add(Kind.PROTECTED, start, end)
         elif what == "icu":
-            branches = regex.compile(_BRANCHES).finditer(text.text, start + 1, end - 1)
-            spans = [(branch.start() + 1, branch.end() - 1) for branch in branches]
-            markup = "message" if self._syntax.markup == "text" else self._syntax.markup
-            syntax = replace(self._syntax.nested(), markup=markup)
-            self._add(Kind.PROTECTED, start, end, parts=self._parts(start, end, spans, syntax))
-        elif what == "placeholder":
-            kind = Kind.BREAK if _STATEMENT.match(match[0]) else Kind.PROTECTED
-            self._add(kind, start, end, A_PLACEHOLDER)
+            self._add(Kind.PROTECTED, start, end, A_PLACEHOLDER, tuple(self._branches(start, end)))
+        elif what in ("placeholder", "directive"):
+            is_a_statement = what == "directive" or _STATEMENT.match(match[0])
+            self._add(Kind.BREAK if is_a_statement else Kind.PROTECTED, start, end, A_PLACEHOLDER)
         elif what == "bracket":
             self._open("[", start, end)
         elif what == "link":
@@ -122,15 +126,29 @@ class _Changes:
             start = last
         return (*parts, self._text.raw(start, end))
 
+    def _branches(self, start: int, end: int) -> Iterator[Part]:
+        """Yield an ICU message as it is spelled, with a segment for each of its branches."""
+        text, syntax = self._text, self._syntax.nested()
+        markup = "message" if syntax.markup == "text" else syntax.markup
+        for branch in regex.compile(_BRANCHES).finditer(text.text, start + 1, end - 1):
+            is_singular = text.text[start : branch.start()].rstrip().endswith(("one", "=1"))
+            yield text.raw(start, branch.start() + 1)
+            start = branch.end() - 1
+            own = replace(syntax, markup=markup, is_singular=is_singular)
+            yield Segment(text.raw(branch.start() + 1, start), own)
+        yield text.raw(start, end)
+
     def _add_tag(self, tag: html_tags.Tag) -> None:
         elements, (start, end) = self._elements, tag.match.span()
         elements.close_before(tag.name)
         if self._kept and elements.is_translated:
             self._end_kept(start)
-        # Outside HTML, a lone <code> names a value, and "a<b and then c>d" is prose.
+        # Outside HTML, a lone <code> names a value, and <no name given> is prose in brackets.
         if self._syntax.markup == "html" or self._last_closings.get(tag.name, -1) >= start:
             elements.follow(tag)
-        elif len(tag.attributes) > 2 and "=" not in tag.match[0] and tag.kind is Kind.OPENING:
+        elif self._is_prose(tag):
+            self._add(Kind.OPENING, start, start + 1, "<")
+            self._add(Kind.CLOSING, end - 1, end, "<")
             return
         if self._kept and elements.is_translated:
             self._end_kept(end if tag.kind is Kind.CLOSING else start)
@@ -140,6 +158,13 @@ class _Changes:
             self._changes.append((start, end, tag.mark(self._text, self._syntax)))
         if not elements.is_translated:
             self._kept = self._kept or tag
+
+    def _is_prose(self, tag: html_tags.Tag) -> bool:
+        has_only_words = regex.fullmatch(r"<\p{L}+(?: \p{L}+)+>", tag.match[0])
+        is_own = tag.kind is Kind.OPENING and tag.name not in html_tags.BLOCKS
+        return (
+            bool(has_only_words) and is_own and not self._kept and self._syntax.markup != "markdown"
+        )
 
     def _end_kept(self, end: int) -> None:
         tag, self._kept = self._kept, None
@@ -185,7 +210,7 @@ class _Changes:
                 self._add(Kind.PROTECTED, first, end, A_PLACEHOLDER)
             else:
                 self._pair(sign, self._text.mark(Kind.CLOSING, start, end, sign), start, end)
-        elif starts_a_word and len(sign) <= 3:
+        elif starts_a_word and len(sign) <= 3 and after != sign[0]:
             self._open(sign, start, end)
         elif sign[0] == "*" and before.isalpha() and ends_a_word:
             self._add(Kind.POINT, start, end)  # A footnote's star.
@@ -205,7 +230,8 @@ class _Changes:
             closing = replace(closing, raw=f"][{self._syntax.encode(label)}]")
         elif ending == "]":
             is_a_word = markup == "cue" or markup != "message" and _PLAIN_WORD.fullmatch(label)
-            if _is_one_token(text.text, last, start) and not is_a_word:
+            is_a_shortcode = re.match(r"[\w-]+ [\w-]+=", label)
+            if is_a_shortcode or (_is_one_token(text.text, last, start) and not is_a_word):
                 return self._add(Kind.PROTECTED, last - 1, end, A_PLACEHOLDER)
             self._changes[self._opened["["][-1]] = last - 1, last, None
             closing, is_an_image = replace(closing, name="["), False

@@ -51,6 +51,8 @@ class Masked:
     """The outermost tags."""
     tag_places: list[tuple[int, Mark]] = field(default_factory=list)
     """Every tag with its place, in order."""
+    is_singular: bool = False
+    """Whether its placeholder for a count stands for 1."""
 
     def sentences(self, language: str, split: bool) -> Iterator[tuple[int, int]]:
         """Yield the start and the end of each stretch that has words to translate."""

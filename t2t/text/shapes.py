@@ -43,13 +43,13 @@ TEMPLATE = "|".join(
 _IN_URL = rf"""(?:(?!&(?:[gl]t|quot|nbsp);)[^\s<>"`(){{}}\[\]{SEAM}{UNSPACED_RANGES}])"""
 _TO_ITS_END = rf"""(?:{_IN_URL}|\({_IN_URL}*+\))*(?<![.,;:!?'*_~\p{{Pi}}\p{{Pf}}])"""
 _WIDTH = r"[-+#']?(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:(?:hh|ll|[hlLzjt])(?=[diouxXfsc]))?"
-_IN_PARENTHESES = r"\((?:[^()\n]++|\([^()\n]*+\))*+\)"
+IN_PARENTHESES = r"\((?:[^()\n]++|" * 3 + "(?!)" + r")*+\)" * 3
 PLACEHOLDER = "|".join(
     [
         TEMPLATE,
         rf"(?:[$%#@]|\\[A-Za-z]++)?{braces(4, '[^{}<]')}",
         r"\[\[[^\[\]\n]++\]\](?!\()|\*\|[\w:]++\|\*",
-        rf"\$[A-Za-z]*+{_IN_PARENTHESES}|\$[A-Z_\d]++\$|%[A-Za-z_]{{3}}\w*+%(?![%\w])",
+        rf"\$[A-Za-z]*+{IN_PARENTHESES}|\$[A-Z_\d]++\$|%[A-Za-z_]{{3}}\w*+%(?![%\w])",
         rf"%(?:\d+\$|\([\w. -]+\)|<\w+>|\[\d+\]){_WIDTH}[A-Za-z@]|%<\w+>|%#@\w+@",
         rf"(?<!\d)%(?:[A-Z_]{{2}}\w*+|{_WIDTH}(?:@|[A-Za-z][a-z]*+)|L?\d+)|%[sd]\b",
     ]
@@ -89,6 +89,11 @@ _IS_CODE = regex.compile(
     """,
     regex.VERBOSE,
 )
+# A pattern for dates, such as "MMM d, yyyy", has fields of one letter that is repeated.
+_IS_A_DATE_PATTERN = regex.compile(
+    r"(?=.*(?:yy|YY|MM|dd|DD|HH|hh|:mm))"
+    r"(?:(?:Do|(?P<letter>[A-Za-z])(?P=letter)*+)(?:[-/:., ]++|$))++"
+)
 # In a program's message, these are placeholders and not prices or ranks.
 _IS_A_VARIABLE = regex.compile(r"\$\d|^[#$@]$")
 _LONGEST_WORD = 100
@@ -97,6 +102,9 @@ _IN_TURN = re.compile(r"(?<!%)%[-+#'\d.*]*[hlLzjt]*[diouxXeEfFgGcsSprqv@]|(?<!\{
 
 def code_runs(text: str, is_message: bool) -> Iterator[tuple[int, int]]:
     """Yield where each run of characters that is no word starts and ends, less its punctuation."""
+    if _IS_A_DATE_PATTERN.fullmatch(text):
+        yield 0, len(text)
+        return
     for run in _RUN.finditer(text):
         if run[0].isalpha() and run[0][1:].islower():
             continue
@@ -107,7 +115,12 @@ def code_runs(text: str, is_message: bool) -> Iterator[tuple[int, int]]:
         end += max(0, min(unclosed, len(ending) - len(ending.lstrip(")"))))
         core = text[start:end]
         is_a_variable = is_message and _IS_A_VARIABLE.search(core)
-        if len(core) > _LONGEST_WORD or is_a_variable or _IS_CODE.search(core):
+        if (
+            len(core) > _LONGEST_WORD
+            or is_a_variable
+            or _IS_CODE.search(core)
+            or _IS_A_DATE_PATTERN.fullmatch(core)
+        ):
             yield start, end
 
 

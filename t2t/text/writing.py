@@ -97,7 +97,7 @@ class _Spellings:
         pairs = set(zip(*scanned.spelled, strict=True))
         marks = [mark for _, mark in pairs if isinstance(mark, Mark)]
         words = {piece for piece in scanned.pieces if isinstance(piece, str)}
-        literal = {sign for sign in "".join(words) if (sign, sign) in pairs} - {"<", ">"}
+        literal = {sign for sign in "".join(words) if (sign, sign) in pairs} - {"<"}
         escaped = {
             sign: raw
             for sign, raw in pairs

@@ -312,3 +312,33 @@ def test_a_plural_entry_stays_empty_if_one_of_its_forms_is_a_copy():
 def test_po_s_escaped_bytes_are_read_character_by_character():
     output = fake.document(r'msgid "Gr\303\266\303\237e it"' + '\nmsgstr ""', "po", fake.backwards)
     assert output.endswith(r'msgstr "it Gr\303\266\303\237e"')
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "sentences"),
+    [
+        ("html", 'in 1945<sup><a href="#n">2</a></sup> it is', ["in 1945 it is"]),
+        ("html", "only <b>19</b><span>99</span> a day", ["only 19 a day"]),
+        (
+            "html",
+            "@if (a(b)) {\nthe dog\n} @else if (c) { a fox }@let d = e;",
+            ["the dog", "a fox"],
+        ),
+        ("json", '["MMM d, yyyy", "type yyyy-MM-dd here"]', ["type X here"]),
+        ("json", '["<no name given>", "dog;fox;"]', ["no name given", "dog", "fox;"]),
+        ("json", r'"use [gallery ids=\"1\"] here"', ["use X here"]),
+        ("json", '"{n, plural, one {# dog} other {# dogs}}"', ["1 dog", "37 dogs"]),
+        ("markdown", "export const a = 'red';\n\nit ==is so== here", ["it is so here"]),
+    ],
+)
+def test_the_model_is_shown_only_prose(format, text, sentences):
+    assert shown(text, format) == sentences
+
+
+def test_a_placeholder_that_ends_a_word_stays_behind_it():
+    assert fake.document("the dog{{ s }} jumps", "html", fake.backwards) == "jumps dog{{ s }} the"
+
+
+def test_words_in_braces_are_reported():
+    (result,) = fake.translated(["Save {0,choice,0#no dogs here|1#a dog} it"], fake.backwards)
+    assert "Words in braces" in result.warning

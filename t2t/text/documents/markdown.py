@@ -30,13 +30,13 @@ _NOTE += r"""\+?(?: +[\w-]++){0,3} *+(?:"(?P<title>.*)")? *$)"""
 _OPENS_A_BLOCK = re.compile(rf"{_MARGIN}(?:{_NOTE}|\[\^[^\]\s]++\]:[ \t]*+|:[ \t]+(?=\S))")
 # What CommonMark takes for text and a site's generator does not: code between two tags, display
 # mathematics, and lines that hold only a container's fence, a template's tag or an import.
+_OF_CODE = "(?:highlight|code|comment|mermaid|katex|math|plantuml|chart)"
 _CODE = re.compile(
     rf"{_MARGIN}(?:"
     + "|".join(
         [
-            between(
-                r"\{(?:%|\{[<%])-? *(?:highlight|code)", r"\{[%{<]+-? *(?:end|/)(?:highlight|code)"
-            ),
+            between(rf"\{{(?:%|\{{[<%])-? *{_OF_CODE}", rf"\{{[%{{<]+-? *(?:end|/){_OF_CODE}"),
+            r"export (?:const|let|function|default|\{)(?:[^\n]|\n(?=.*\S))*+",
             r"\$\$(?:[^$`\n]|\n(?=.*\S))*+\$\$",
             r"\\begin\{(?:[^\n]|\n(?!\\begin)(?=.*\S))*?\\end\{",
             r"(?::::|///|--8<--|\*\[[^\]\n]+\]:|import .* from ['\"])",
@@ -176,7 +176,7 @@ def _inline(text: str, environment: dict[str, Any]) -> list[Token]:
 
 
 def _without_block_markers(text: str) -> str:
-    return _STARTS_A_BLOCK.sub(lambda marker: f"{marker[0]}\\", text)
+    return _STARTS_A_BLOCK.sub(lambda marker: f"{marker[0]}\\", re.sub("^>", r"\\>", text))
 
 
 def _within_cell(text: str) -> str:

@@ -45,8 +45,9 @@ def read(document: Document) -> None:
         else:
             splices = _flagged_as_fuzzy(document, comments, fields[0])
             for form in range(max(count, len(targets))):
-                source = sources[0] if form == singular and count > 1 else sources[-1]
-                parts = '"', Segment(source, syntax, place), '"'
+                is_singular = form == singular and count > 1
+                own = replace(syntax, is_singular=is_singular)
+                parts = '"', Segment(sources[0 if is_singular else -1], own, place), '"'
                 if form >= count:  # A template has two plural forms, whatever the language.
                     splices.append(Splice(*targets[form].span(), ()))
                 elif form >= len(targets):
