@@ -325,6 +325,7 @@ def test_po_s_escaped_bytes_are_read_character_by_character():
             ["the dog", "a fox"],
         ),
         ("json", '["MMM d, yyyy", "type yyyy-MM-dd here"]', ["type X here"]),
+        ("json", '"Save [name] for $1 here"', ["Save X for Y here"]),
         ("json", '["<no name given>", "dog;fox;"]', ["no name given", "dog", "fox;"]),
         ("json", r'"use [gallery ids=\"1\"] here"', ["use X here"]),
         ("json", '"{n, plural, one {# dog} other {# dogs}}"', ["1 dog", "37 dogs"]),

@@ -130,9 +130,9 @@ def test_a_term_stays_text_in_markdown(target):
 
 def test_a_forced_term_does_not_cost_the_rest_of_the_sentence():
     """The model is synthetic. Once it is shown the term, it writes words that it finds unlikely."""
-    outputs = {"the lazy dog": "the lazy dog", "the lazy fox": "foxf quick quick quick"}
-    glossary = Glossary([("dog", "fox")])
-    assert fake.texts(["the lazy dog"], outputs.get, glossary=glossary) == ["the lazy fox"]
+    outputs = {"the lazy dog": "the lazy dog", "the lazy brown": "brownf quick quick quick"}
+    glossary = Glossary([("dog", "brown")])
+    assert fake.texts(["the lazy dog"], outputs.get, glossary=glossary) == ["the lazy brown"]
 
 
 def test_columns_are_joined_by_their_index_and_must_be_whole():
