@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from t2t.data.text import normalise
-from t2t.errors import Stopped, UserError
+from t2t.errors import Stopped
 from t2t.system import process
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ def _kept_if_interrupted(output: Path) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as copy:
         try:
             yield copy
-        except (KeyboardInterrupt, Stopped, UserError):
+        except (KeyboardInterrupt, Stopped):
             if copy.tell():
                 names = (f"{plain_name(output)}.partial{number or ''}" for number in count())
                 partial = next(path for path in map(output.with_name, names) if not path.exists())

@@ -41,6 +41,7 @@ _ENDS_A_SENTENCE = regex.compile(rf"(?:^|\p{{Sentence_Terminal}})[\s{SEAM}]*$", 
 _ENDS_A_LINE = regex.compile(
     rf"""(?:(?:\p{{Ll}}{{3}}|[^\p{{L}}\d])\.|[!?:。])["')”{SEAM}]*$""", regex.REVERSE
 )
+_FULL_LINE = 40  # Characters.
 _LONG_LINE = regex.compile(r"[^\n]{50}(?:[ ]\p{Ll}+|,)$", regex.REVERSE)
 _ENDS_A_WORD = regex.compile(r"[\p{Lu}\p{Ll}]\p{Ll}$")
 _FORMATTING = {"b", "i", "u", "em", "strong", "*", "**", "***", "_", "__", "sub", "sup", "c"}
@@ -137,7 +138,9 @@ def _is_a_wrap(gap: regex.Match[str], syntax: Syntax) -> bool:
     line = gap.string[gap.end() : gap.end() + 200].partition("\n")[0]
     if re.match(r"\S+(?: \S+)?(?::|  )", line):  # A field's name, or a table's first column.
         return False
-    is_a_phrase = " " in before.rpartition("\n")[2].strip()
+    previous = before.rpartition("\n")[2].strip()
+    # Short lines of plain text are the items of a list. A program's message may be in a narrow box.
+    is_a_phrase = " " in previous and (syntax.markup != "text" or len(previous) >= _FULL_LINE)
     goes_on = after.isalnum() or after == OBJECT
     return after.islower() and is_a_phrase or goes_on and bool(_LONG_LINE.search(before))
 

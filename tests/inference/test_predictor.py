@@ -36,7 +36,7 @@ def test_a_very_long_line_is_translated_in_parts_with_a_notice(model, capsys):
     before, long, after = model.translate(["red", "dog " * 3000, "cat"])
     assert (before, after) == ("rot", "Katze")
     assert long.count("Hund") >= 200
-    assert "the first being line 2" in capsys.readouterr().err
+    assert "Line 2: A sentence is too long for the model" in capsys.readouterr().err
 
 
 class DataFrame(list):

@@ -94,7 +94,7 @@ def test_the_text_of_abandoned_uploads_is_not_prepared_for_the_model(
     gate, prepared, batcher = threading.Event(), [], client.service.batcher
 
     def steps(self, texts):
-        prepared.append(sum(map(len, texts)))
+        prepared.append(sum(len(text.raw) for text in texts))
         gate.wait()
         yield from ()
         return []

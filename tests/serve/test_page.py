@@ -194,14 +194,18 @@ def test_attention_shows_the_user_s_words_and_no_stand_ins(page):
     def copy_stand_ins(route):
         """The toy model does not copy stand-ins, as real models do."""
         answer = route.fetch().json()
-        answer["parts"][1][0]["written"]["text"] = "37 Hund X"
+        written = answer["parts"][1][0]["written"]
+        words.append(written["text"].split()[0])
+        written["text"] = f"37 {words[0]} X"
         route.fulfill(json=answer)
 
+    words = []
     page.route("**/sentences", copy_stand_ins)
     page.fill("#text", "RED DOG {name} CAT %d")
     source = ["RED", "DOG", "{name}", "CAT", "%d", "⟨end⟩"]
     expect(page.locator("#heat thead th")).to_have_text(source)
-    expect(page.locator("#heat tbody th")).to_have_text(["%d", "HUND", "{name}", "⟨end⟩"])
+    target = ["%d", words[0].upper(), "{name}", "⟨end⟩"]
+    expect(page.locator("#heat tbody th")).to_have_text(target)
 
 
 def test_an_old_picture_goes_with_its_text_and_a_missing_one_is_explained(

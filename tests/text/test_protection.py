@@ -171,6 +171,12 @@ def test_the_branches_of_an_icu_message_are_translated_in_a_line_too():
     assert fake.texts([line], fake.backwards) == [expected]
 
 
+def test_a_wrapped_sentence_is_whole_and_the_short_lines_of_a_list_are_not_joined():
+    wrapped = "The quick brown fox jumps over the lazy dog and\nover it."
+    assert fake.shown(wrapped) == [wrapped.replace("\n", " ")]
+    assert fake.shown("quick fox\nlazy dog") == ["quick fox", "lazy dog"]
+
+
 def test_a_block_s_tag_ends_a_sentence_in_plain_text():
     line = "<h2>the dog</h2><ul><li>quick fox</li><li>lazy dog</li></ul>"
     assert fake.shown(line) == ["the dog", "quick fox", "lazy dog"]
