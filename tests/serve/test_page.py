@@ -319,7 +319,8 @@ def test_the_page_waits_for_a_healthy_server_however_long_it_takes(page, proxy):
     expect(page.locator("#problem")).to_have_text("The server is still working.")
     proxy.goes_on.set()
     expect(page.locator("#answer")).to_have_text("rot Hund")
-    assert not abandoned
+    # A check of /health that is under way when the answer comes is rightly cancelled.
+    assert not [address for address in abandoned if address.endswith("/sentences")]
 
 
 def test_a_request_is_sent_again_once_a_server_that_was_away_is_back(page, proxy):
