@@ -23,6 +23,8 @@ def is_missing_value(text: str, beside: str = "") -> bool:
 
 def is_mojibake(text: str) -> bool:
     """Whether text was once decoded with the wrong encoding, as `naÃ¯ve` was."""
+    if text.isascii():
+        return False
     import ftfy  # It is slow to load, and only cleaning needs it.
 
-    return not text.isascii() and ("\ufffd" in text or ftfy.fix_encoding(text) != text)
+    return "\ufffd" in text or ftfy.fix_encoding(text) != text

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from t2t.data.damage import is_missing_value
 from t2t.data.readers.streams import ending, raw_lines
 from t2t.errors import UserError
 from t2t.system.files import is_path, locate
@@ -142,8 +143,6 @@ def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
 
 
 def _validate(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
-    from t2t.data.damage import is_missing_value
-
     pairs = []
     for where, *pair in entries:
         texts = [side if isinstance(side, str) else "" for side in pair]

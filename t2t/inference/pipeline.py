@@ -24,7 +24,7 @@ from t2t.inference.records import NOT_FINITE
 from t2t.inference.sentence import Sentence
 from t2t.inference.translated import Draft, Translated, assembled
 from t2t.inference.work import Align, Score, Search, Work
-from t2t.tasks.translation import Translation
+from t2t.tasks.translation import Translation, check_prefix_count
 from t2t.text import inline, languages, numbers, writing
 from t2t.text.coverage import Coverage
 from t2t.text.glossary import Glossary
@@ -71,6 +71,8 @@ class Pipeline:
         at last the text is left as it was. A translation begins with its entry of `prefixes`.
         `first` is the line number of the first text, for messages.
         """
+        if prefixes is not None:
+            check_prefix_count(prefixes, texts)
         syntax = Syntax(languages=(self.task.source_lang, self.task.target_lang))
         level = [Segment(text, syntax) if isinstance(text, str) else text for text in texts]
         scans: list[inline.Scanned] = []
@@ -78,8 +80,6 @@ class Pipeline:
             scans += map(inline.scan, level)
             level = [inner for each in scans[len(scans) - len(level) :] for inner in each.inner]
         all_prefixes = None if prefixes is None else [*prefixes, *[""] * (len(scans) - len(texts))]
-        if prefixes is not None and len(prefixes) != len(texts):
-            raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
 
         results: dict[int, list[Translated]] = {}
         ways = dict(enumerate(map(writing.ways, scans)))

@@ -91,12 +91,7 @@ class Translated:
             doubts = tuple(_doubts(self.source.text, self.drafts, self.pieces))
             own = Outcome(self.scanned.segment.syntax.finish(self.text), 1, (), doubts)
         else:
-            reason = Reason.STRUCTURE if self.has_failed else Reason.COPY
-            if not self.drafts and not self.has_failed:
-                reason = Reason.CODE
-            has_text = reason is not Reason.CODE or self._has_code
-            text = writing.untranslated(self.scanned, self._inner_texts)
-            own = Outcome(text, 0, (reason,) if has_text else ())
+            own = Outcome(writing.untranslated(self.scanned, self._inner_texts), 0, self._why_left)
         outcomes = [own, *(each.outcome for each in self.inner.values())]
         return Outcome(
             own.text,
@@ -145,9 +140,15 @@ class Translated:
         return {segment: each.outcome.text for segment, each in self.inner.items()}
 
     @property
-    def _has_code(self) -> bool:
+    def _why_left(self) -> tuple[Reason, ...]:
+        """The reason for a segment that is not translated, or none if it has no text at all."""
+        if self.has_failed:
+            return (Reason.STRUCTURE,)
+        if self.drafts:
+            return (Reason.COPY,)
         marks = (mark for mark in self.source.marks.values() if mark.kind is Kind.PROTECTED)
-        return any(LETTER.search(mark.text) for mark in marks if not mark.parts)
+        has_code = any(LETTER.search(mark.text) for mark in marks if not mark.parts)
+        return (Reason.CODE,) if has_code else ()
 
 
 def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[Doubt]:

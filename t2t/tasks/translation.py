@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from t2t.metrics import Scores
 
 
+def check_prefix_count(prefixes: Sized, lines: Sized) -> None:
+    if len(prefixes) != len(lines):
+        raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
+
+
 class Translation(TextTask):
     name, output_name, metric = "translation", "translation", "BLEU"
     score_names = {"bleu": "sacreBLEU", "chrf": "chrF", "bleu_paper": "paper-style BLEU"}
@@ -219,8 +224,7 @@ class Translation(TextTask):
         self, prefixes: Sequence[str], inputs: Sequence[Sized], first: int
     ) -> list[list[int]]:
         """For each input of the encoded lines, how its output must begin."""
-        if len(prefixes) != len(inputs):
-            raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
+        check_prefix_count(prefixes, inputs)
         encoded = self.tokenizer.encode(prefixes)
         check_lengths("prefix", encoded, self.max_length, first)
         lines = zip(encoded, inputs, strict=True)

@@ -13,7 +13,7 @@ from t2t.text.html_tags import OpenElements, Tag
 from t2t.text.marks import LETTER, Kind, Segment, Syntax
 from t2t.text.report import Reason
 
-_TOKEN = regex.compile(rf"(?P<unseen>{html_tags.UNSEEN})|{shapes.TEMPLATE}|{html_tags.TAG}")
+_TOKEN = regex.compile(rf"{html_tags.UNSEEN}|{shapes.TEMPLATE}|{html_tags.TAG}")
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\r?\n.*?\n\1[ \t]*(?=\r?\n|$)", re.DOTALL)
 _SPACE = " \t\r\n\f"
 
@@ -75,10 +75,9 @@ def add_segments(
 
 def _implied_value(tag: Tag) -> str:
     """The text of an option that has no value, which it submits and must go on submitting."""
-    has_a_value = any(
-        re.fullmatch(r"\W*(?:v-bind:|ng-?|th:)?value\W*", name) for name in tag.attributes
-    )
-    if tag.name != "option" or tag.kind is not Kind.OPENING or has_a_value:
+    if tag.name != "option" or tag.kind is not Kind.OPENING:
+        return ""
+    if any(re.fullmatch(r"\W*(?:v-bind:|ng-?|th:)?value\W*", name) for name in tag.attributes):
         return ""
     label = re.compile(r"([^<]*+)(?:</?opt|</select|$)").match(tag.match.string, tag.match.end())
     if not label or not LETTER.search(regex.sub(shapes.TEMPLATE, "", label[1])):

@@ -58,9 +58,10 @@ def read(document: Document) -> None:
     environment: dict[str, Any] = {}
     tokens = _blocks(text, front, environment)
     document.outline = partial(_outline, front=front)
-    syntax = Syntax("markdown", document.languages, flows=True)
-    syntax = replace(
-        syntax,
+    syntax = Syntax(
+        "markdown",
+        document.languages,
+        flows=True,
         labels=environment.get("references", ()),
         outline=partial(_inline_outline, environment=environment),
     )
@@ -152,6 +153,8 @@ class _Anchors:
 
     def of(self, heading: str) -> str:
         """The anchors for a heading. Sites differ in their slugs, but not in their letters."""
+        if not self._by_letters:
+            return ""
         words = (each for each in _inline(heading, {}) if each.type in ("text", "code_inline"))
         letters = _letters("".join(each.content for each in words))
         names = self._by_letters.pop(letters + str(self._seen[letters] or ""), [])
