@@ -14,9 +14,9 @@ from t2t.data.prepare import prepare
 from t2t.data.sampler import buckets_for_sample
 from t2t.data.sides import Ragged
 from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.runtime.cache import data_root
+from t2t.runtime.console import muted
 from t2t.sizing.memory import micro_batch_tokens
-from t2t.system.cache import data_root
-from t2t.system.console import muted
 from t2t.tasks.registry import spec_of
 from t2t.training import attention_kernels, timing
 from t2t.training.input_pipeline import make_data_loader

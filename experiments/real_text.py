@@ -2,7 +2,7 @@
 
 import sys
 
-from t2t.system.cache import data_root
+from t2t.runtime.cache import data_root
 
 
 def lines_of(name: str) -> list[str]:

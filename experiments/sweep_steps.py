@@ -14,15 +14,15 @@ from pathlib import Path
 
 import jax
 
+from t2t.backends import devices
 from t2t.config.spec import ModelSpec
 from t2t.data.gathering import gather_for_training
 from t2t.data.prepare import prepare
-from t2t.distributed import devices
-from t2t.sweeps import plan
-from t2t.system.console import muted
+from t2t.runtime.console import muted
+from t2t.tools.sweeps import plan
 from t2t.training import compiling
 from t2t.training.input_pipeline import device_batches, make_data_loader
-from t2t.training.train import completed
+from t2t.training.run import completed
 from t2t.training.trainer import Trainer
 
 _ROUNDS, _STEPS = 12, 2

@@ -10,13 +10,13 @@ from typing import Any
 from flax import nnx
 
 import t2t
+from t2t.decoding.records import Candidate, PairScore
 from t2t.evaluation.results import Results
 from t2t.inference.predictor import Predictor
-from t2t.inference.records import Candidate, PairScore
 from t2t.metrics import Scores
 from t2t.model import Side, Transformer
-from t2t.sweeps.sweep import SweepTable
-from t2t.workflows.batches import Batches
+from t2t.tools.batches import Batches
+from t2t.tools.sweeps.sweep import SweepTable
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# Python API

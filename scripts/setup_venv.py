@@ -20,7 +20,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from t2t.system.machine import TURING, find_accelerator, nvidia_cards, output_of
+from t2t.runtime.machine import TURING, find_accelerator, nvidia_cards, output_of
 
 VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
@@ -127,7 +127,7 @@ def constraints_for(accelerator: str) -> str:
 
 def extras_for(*config: str) -> set[str]:
     """The extras that a config needs. None if it does not load: `t2t` itself will say why."""
-    return set(output_of(PYTHON, "-m", "t2t.workflows.extras", *config).split())
+    return set(output_of(PYTHON, "-m", "t2t.tools.extras", *config).split())
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from t2t.errors import UserError
-from t2t.system import log
+from t2t.runtime import log
 
 if TYPE_CHECKING:
     from t2t import model
@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from t2t.config.plugin_settings import plugin_settings
     from t2t.inference.loading import load
     from t2t.metrics import score
-    from t2t.reports.report import report
-    from t2t.sweeps.sweep import sweep
-    from t2t.workflows.batches import batches
-    from t2t.workflows.convert import average, export, merge, quantize
-    from t2t.workflows.evaluate import evaluate
-    from t2t.workflows.prepare import prepare
-    from t2t.workflows.prune import prune
-    from t2t.workflows.size import size
-    from t2t.workflows.train import distill, train
+    from t2t.tools.batches import batches
+    from t2t.tools.convert import average, export, merge, quantize
+    from t2t.tools.evaluate import evaluate
+    from t2t.tools.prepare import prepare
+    from t2t.tools.prune import prune
+    from t2t.tools.reports.report import report
+    from t2t.tools.size import size
+    from t2t.tools.sweeps.sweep import sweep
+    from t2t.tools.train import distill, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,22 +47,22 @@ __all__ = [
 
 _HOMES = {
     "load": "inference.loading",
-    "train": "workflows.train",
+    "train": "tools.train",
     "load_config": "config.loading",
-    "evaluate": "workflows.evaluate",
+    "evaluate": "tools.evaluate",
     "score": "metrics",
-    "batches": "workflows.batches",
+    "batches": "tools.batches",
     "plugin_settings": "config.plugin_settings",
-    "sweep": "sweeps.sweep",
-    "report": "reports.report",
-    "prepare": "workflows.prepare",
-    "average": "workflows.convert",
-    "quantize": "workflows.convert",
-    "merge": "workflows.convert",
-    "export": "workflows.convert",
-    "prune": "workflows.prune",
-    "distill": "workflows.train",
-    "size": "workflows.size",
+    "sweep": "tools.sweeps.sweep",
+    "report": "tools.reports.report",
+    "prepare": "tools.prepare",
+    "average": "tools.convert",
+    "quantize": "tools.convert",
+    "merge": "tools.convert",
+    "export": "tools.convert",
+    "prune": "tools.prune",
+    "distill": "tools.train",
+    "size": "tools.size",
 }
 
 log.set_up()

@@ -17,9 +17,9 @@ if sys.version_info < (3, 15):  # There the hook of jaxtyping 0.3.11 fails on ev
     install_import_hook(["t2t.model", "t2t.decoding"], "beartype.beartype")
 
 import t2t
+from t2t.backends import devices
 from t2t.data.datasets import downloads
-from t2t.distributed import devices
-from t2t.system.console import notice_once
+from t2t.runtime.console import notice_once
 from tests import toys
 from tests.support.download_server import serving
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from t2t.data.tokenizers.subword_training import learn
 from t2t.decoding.slots import Hypothesis
-from t2t.inference.pipeline import Pipeline, advance
-from t2t.inference.work import Align, Score, Search
+from t2t.localize import documents
+from t2t.localize.pipeline import Pipeline, advance
+from t2t.localize.report import Report
+from t2t.localize.work import Align, Score, Search
 from t2t.tasks.translation import Translation
-from t2t.text import documents
-from t2t.text.report import Report
 
 _TEXT = """The quick brown fox jumps over the lazy dog. Save your changes, and click here! Is it
 0 1 2 3 4 5 6 7 8 9? ABCDEFGHIJKLM NOPQRSTUVWXYZ (a-b) "c": d; it's äöüß & [e] * f | g 5%"""

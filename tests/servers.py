@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from t2t.distributed import devices
+from t2t.backends import devices
 from t2t.inference.loading import read
 from t2t.inference.predictor import Predictor
 

@@ -13,10 +13,10 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from scripts import api_reference, config_reference, setup_venv
-from t2t.checkpoint import run_folder
-from t2t.distributed.devices import compute_dtype
+from t2t.backends.devices import compute_dtype
 from t2t.errors import UserError
-from t2t.system import machine
+from t2t.runs import run_folder
+from t2t.runtime import machine
 
 ROOT = Path(__file__).parents[1]
 
@@ -67,10 +67,10 @@ def test_set_up_adds_the_extras_that_a_config_needs(monkeypatch):
 @pytest.mark.parametrize(
     ("library", "module", "extra"),
     [
-        ("pyarrow", "t2t.data.readers.parquet", "parquet"),
+        ("pyarrow", "t2t.data.formats.parquet", "parquet"),
         ("sympy", "t2t.sizing.explanation", "explain"),
-        ("matplotlib.figure", "t2t.sweeps.plot", "plots"),
-        ("matplotlib", "t2t.reports.charts", "plots"),
+        ("matplotlib.figure", "t2t.tools.sweeps.plot", "plots"),
+        ("matplotlib", "t2t.tools.reports.charts", "plots"),
         ("jiwer", "t2t.tasks.media.scores", "media"),
     ],
 )
@@ -108,7 +108,7 @@ def test_versions_are_known_in_a_checkout_that_pip_has_not_installed(monkeypatch
         assert name != "t2t-jax"
         return "1"
 
-    monkeypatch.setattr("t2t.checkpoint.run_folder.version", version)
+    monkeypatch.setattr("t2t.runs.run_folder.version", version)
     assert run_folder.versions()["t2t-jax"] == importlib.metadata.version("t2t-jax")
 
 

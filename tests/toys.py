@@ -15,10 +15,10 @@ import pytest
 from safetensors.numpy import load_file
 
 from t2t import cli as command_line
-from t2t.build import build_model, parameter_shapes
 from t2t.config import ModelConfig
 from t2t.data.sides import Batch, Side
-from t2t.system.console import notice_once
+from t2t.model.weights import build_model, parameter_shapes
+from t2t.runtime.console import notice_once
 from t2t.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]

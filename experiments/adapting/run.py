@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from experiments.measuring import T2T
-from t2t.system.console import duration
-from t2t.system.files import size_of
+from t2t.runtime.console import duration
+from t2t.runtime.files import size_of
 
 FOLDER = Path("runs/adapting")
 WAYS = {

@@ -21,7 +21,7 @@ import t2t
 from experiments.decoding_speed import translators, vocabulary_map
 from experiments.measuring import T2T
 from experiments.real_text import english_and_german
-from t2t.system import machine
+from t2t.runtime import machine
 
 
 def timed(command: list[object], lines: list[str], cache: Path) -> tuple[float, list[str]]:

@@ -26,9 +26,9 @@ from experiments.decoding_speed import translators
 from experiments.decoding_speed.translators import NAME, Translate
 from experiments.measuring import T2T
 from experiments.real_text import english_and_german
-from t2t.distributed import devices
-from t2t.system import machine
-from t2t.system.console import muted, notice
+from t2t.backends import devices
+from t2t.runtime import machine
+from t2t.runtime.console import muted, notice
 
 
 def timed(translate: Translate, lines: list[str], singly: bool) -> tuple[float, list[str]]:

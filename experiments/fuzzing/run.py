@@ -26,7 +26,7 @@ def fuzz(name: str, seconds: int, folder: Path) -> None:
     with atheris.instrument_imports(include=["t2t"]):
         from experiments.fuzzing.parsers import PARSERS
         from t2t.errors import UserError
-        from t2t.system.console import muted, notice_once
+        from t2t.runtime.console import muted, notice_once
 
     def one(data: bytes) -> None:
         notice_once.cache_clear()

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from t2t.errors import UserError
-from t2t.system import cache
-from t2t.system.console import notice
-from t2t.system.files import fingerprint
+from t2t.runtime import cache
+from t2t.runtime.console import notice
+from t2t.runtime.files import fingerprint
 
 # Later releases of JAX ask the driver about cuDNN while they compile its attention.
 _PACKAGES = "jax[cuda13]==0.10.2", "flax==0.12.8"

@@ -5,7 +5,7 @@ from typing import Any
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
-from t2t.distributed import devices
+from t2t.backends import devices
 
 NAME = "NVIDIA H100 80GB HBM3"
 MEMORY_BYTES = 84_942_979_072

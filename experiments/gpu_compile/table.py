@@ -13,8 +13,8 @@ from experiments.gpu_compile.cost import SLOW_LINKS, Cost, cost_of
 from t2t.config import Config
 from t2t.data.loader import Layout
 from t2t.model.attention import plain_attention
+from t2t.runtime.files import write_bytes
 from t2t.sizing.hardware import GPU_MEMORY_FRACTION
-from t2t.system.files import write_bytes
 from t2t.training import attention_kernels, validation
 from t2t.training.trainer import Trainer, bytes_needed
 from tests.support import traced_search

@@ -21,8 +21,7 @@ import numpy as np
 
 import t2t
 from experiments import compiling, real_text
-from t2t.checkpoint.model_folder import ModelMetadata
-from t2t.checkpoint.run_folder import Run
+from t2t.backends import devices, sharding
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data import store
@@ -30,8 +29,9 @@ from t2t.data.loader import DataLoader, Layout
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine
 from t2t.decoding.slots import Hypothesis
-from t2t.distributed import devices, sharding
-from t2t.system.console import muted
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runs.run_folder import Run
+from t2t.runtime.console import muted
 from t2t.training import loop
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.step import TrainState

@@ -10,11 +10,11 @@ from typing import Any
 
 import jax
 from matplotlib.figure import Figure
-from t2t.model.variants.long_inputs import self_attention
 
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.attention import plain_attention
+from t2t.model.parts import parts_for
 
 PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "long-inputs.png"
 KINDS, LENGTHS = ["full", "local", "sparse", "linear"], [512 << n for n in range(6)]
@@ -22,7 +22,7 @@ HEADS, WIDTH, ROUNDS = 2, 64, 5
 
 
 def compiled(kind: str, *arguments: Any) -> Any:
-    attention = self_attention(ModelConfig(attention=kind), plain_attention)
+    attention = parts_for(ModelConfig(attention=kind)).encoder_attention or plain_attention
 
     def loss(arrays: jax.Array, side: Side) -> jax.Array:
         return (attention(side, side, False)(*arrays) ** 2).sum()

@@ -19,7 +19,7 @@ from xml.sax.saxutils import escape
 
 from experiments.measuring import T2T, measure
 from t2t.data.corpora import two_files
-from t2t.system.console import duration
+from t2t.runtime.console import duration
 
 PARSING_ALONE = """
 import sys

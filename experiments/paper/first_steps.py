@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from t2t.backends import devices, sharding
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Ragged
-from t2t.distributed import devices, sharding
 from t2t.sizing.parameters import count_parameters
-from t2t.sweeps import plan
+from t2t.tools.sweeps import plan
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.trainer import Trainer
 

@@ -26,7 +26,7 @@ from t2t.data.sides import Source
 from t2t.decoding.beam_search import PENALTIES
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.inference.predictor import Predictor
-from t2t.system.files import fingerprint
+from t2t.runtime.files import fingerprint
 from t2t.tasks.task import GenerationTask
 from t2t.tasks.translation import Translation
 

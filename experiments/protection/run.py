@@ -14,12 +14,12 @@ from statistics import mean
 from xml.etree import ElementTree
 
 import t2t
-from t2t.data.readers.streams import read_lines
-from t2t.inference.lost_letters import HOLE
+from t2t.data.formats.streams import read_lines
 from t2t.inference.predictor import Predictor
+from t2t.localize import inline
+from t2t.localize.lost_letters import HOLE
+from t2t.localize.marks import Kind, Mark, Segment
 from t2t.metrics.scores import bleu_and_length_ratio
-from t2t.text import inline
-from t2t.text.marks import Kind, Mark, Segment
 
 _TAG = re.compile(r"</?[a-z]+(?: [^<>]*)?/?>")
 _TERM = re.compile(r'<g id="(\d+)">([^<]*)</g>')

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from t2t.errors import UserError
-from t2t.system import cache
-from t2t.system.console import notice
-from t2t.system.files import fingerprint
+from t2t.runtime import cache
+from t2t.runtime.console import notice
+from t2t.runtime.files import fingerprint
 
 EOLE, SOCKEYE, TORCH = "eole==0.6.4", "sockeye==3.1.34", "torch==2.13.0"
 

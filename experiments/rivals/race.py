@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 
 import t2t
 from experiments.rivals import eole
-from t2t.system.files import fingerprint
+from t2t.runtime.files import fingerprint
 
 GOAL = 35
 CONFIG = Path(__file__).with_name("race.yaml")

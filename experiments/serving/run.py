@@ -20,7 +20,7 @@ import psutil
 import t2t
 from experiments.measuring import T2T
 from experiments.real_text import lines_of
-from t2t.system.console import muted
+from t2t.runtime.console import muted
 
 CLIENTS, ROUNDS, OVERLOAD, OVERLOAD_SECONDS = 32, 3, 10, 60
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]

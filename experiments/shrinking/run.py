@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 import t2t
 from experiments.measuring import T2T
 from t2t.data import gathering
-from t2t.system.files import size_of
+from t2t.runtime.files import size_of
 
 FOLDER = Path("runs/shrinking")
 PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "shrinking.png"

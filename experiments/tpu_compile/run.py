@@ -17,7 +17,7 @@ from jax.experimental import topologies
 
 import t2t
 from experiments import compiling
-from t2t.distributed import devices
+from t2t.backends import devices
 from t2t.sizing import memory
 from t2t.tasks.registry import spec_of
 from t2t.training.trainer import bytes_needed

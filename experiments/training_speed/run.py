@@ -17,16 +17,16 @@ import torch
 from jax.sharding import Mesh
 
 import t2t
+from t2t.backends import devices, hardware
 from t2t.config.spec import ModelSpec
 from t2t.data.gathering import gather
 from t2t.data.prepare import Prepared, prepare
-from t2t.distributed import devices, hardware
 from t2t.sizing.flops import flops_per_token
 from t2t.sizing.parameters import count_parameters
+from t2t.tools.verify.torch_training import in_turns, peers
 from t2t.training import compiling, timing
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
-from t2t.verify.torch_training import in_turns, peers
 
 # A config with its overrides, the steps in a round, and the micro-batches that PyTorch may choose.
 SMALL = "multi30k train.optimizer=adam train.batch_tokens=1950"

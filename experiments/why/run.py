@@ -3,7 +3,7 @@
 import sys
 
 from experiments.why import landscape, norms, smoothing, speed, warm_up
-from t2t.distributed import devices
+from t2t.backends import devices
 
 EXPERIMENTS = {
     module.__name__.rpartition(".")[2]: module.run

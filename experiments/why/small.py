@@ -9,15 +9,15 @@ import jax
 from matplotlib.figure import Figure
 
 import t2t
-from t2t.build import init_parameters, parameter_shapes
+from t2t.backends import devices, sharding
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data.gathering import gather_for_training
 from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
 from t2t.data.sides import Batch
-from t2t.distributed import devices, sharding
 from t2t.model import Transformer
+from t2t.model.weights import init_parameters, parameter_shapes
 from t2t.parameters import Parameters
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.loss import cross_entropy_loss

@@ -5,7 +5,7 @@ import numpy as np
 import optax
 
 from experiments.why import small
-from t2t.build import build_model, init_parameters
+from t2t.model.weights import build_model, init_parameters
 
 _WINDOW = 20
 

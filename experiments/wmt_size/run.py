@@ -24,7 +24,7 @@ from t2t.data.gathering import gather
 from t2t.data.loader import DataLoader
 from t2t.data.prepare import prepare
 from t2t.data.sampler import BatchSampler
-from t2t.system.files import size_of
+from t2t.runtime.files import size_of
 from tests.support import wmt_archives
 from tests.support.download_server import serving
 

@@ -30,7 +30,7 @@ from t2t.cli import (
     verify,
 )
 from t2t.errors import UserError
-from t2t.system import process
+from t2t.runtime import process
 
 
 class _Command(TyperCommand):

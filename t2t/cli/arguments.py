@@ -15,7 +15,7 @@ def file_option(help: str, *names: str) -> OptionInfo:
 
 
 def _located(name: str | Path) -> Path:
-    from t2t.system.files import locate
+    from t2t.runtime.files import locate
 
     if str(name).endswith("/"):
         raise UserError(f"{name} is a folder's name, and a file's is needed.")

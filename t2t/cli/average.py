@@ -28,7 +28,7 @@ def average(
     """
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
     from t2t.inference import from_checkpoints
-    from t2t.system.files import locate
+    from t2t.runtime.files import locate
 
     steps = from_checkpoints.average(locate(run), locate(output), last, checkpoint or [], plugin)
     print(f"{locate(output)} holds {steps_text(steps)}.")

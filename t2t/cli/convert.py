@@ -23,8 +23,8 @@ def import_model(
     """
     with _making(output):
         from t2t.inference.loading import read
-        from t2t.system import outputs
-        from t2t.system.files import locate
+        from t2t.runtime import outputs
+        from t2t.runtime.files import locate
 
         trained = read(model, None, source_lang, target_lang)
         with outputs.new_folder(locate(output)) as folder:
@@ -74,8 +74,8 @@ def export(
 @contextmanager
 def _making(output: Path) -> Iterator[None]:
     """Around a conversion: check its folder before JAX is loaded, and report on it afterwards."""
-    from t2t.system import outputs
-    from t2t.system.files import locate
+    from t2t.runtime import outputs
+    from t2t.runtime.files import locate
 
     outputs.check_new_folder(locate(output))
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
@@ -84,6 +84,6 @@ def _making(output: Path) -> Iterator[None]:
 
 
 def report_folder(folder: Path) -> None:
-    from t2t.system.files import size_of
+    from t2t.runtime.files import size_of
 
     print(f"{folder} holds the model, in {size_of(folder) / 1e6:,.1f} MB.")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from t2t.errors import UserError
-from t2t.system.console import notice
+from t2t.runtime.console import notice
 
 From = Annotated[
     str | None,
@@ -97,7 +97,7 @@ class Reading:
         **scored: str | None,
     ) -> dict[str, Any]:
         """The languages, the training corpus, and whichever of `valid` and `test` is given."""
-        from t2t.data.readers.names import language_of
+        from t2t.data.formats.names import language_of
         from t2t.text import languages
 
         if (source is None) != (target is None):

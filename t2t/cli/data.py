@@ -50,7 +50,7 @@ def show(
     from t2t.data.cleaning import KEPT, REASONS
     from t2t.data.encoding import dropped_line
     from t2t.data.language_pairs import data_by_pair
-    from t2t.system.files import json_line
+    from t2t.runtime.files import json_line
 
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check
@@ -129,7 +129,7 @@ def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) ->
 
 def _text(stats: "Statistics", data: "DataConfig") -> str:
     from t2t.data.cleaning import REASONS
-    from t2t.system.console import visible
+    from t2t.runtime.console import visible
 
     titles = "total", "shortest", "median", "95%", "longest"
     lines = [f"{stats.pairs:,} pairs", "", " " * 22 + "".join(f"{title:>12}" for title in titles)]

@@ -27,10 +27,10 @@ def doctor(
 
     settings = load_config(config, *overrides or []) if config else None
 
-    from t2t.checkpoint.run_folder import Run
-    from t2t.distributed import multihost
-    from t2t.system.files import locate
-    from t2t.workflows.doctor import diagnose
+    from t2t.backends import multihost
+    from t2t.runs.run_folder import Run
+    from t2t.runtime.files import locate
+    from t2t.tools.doctor import diagnose
 
     folder = Run.of(settings, run) if settings else Run(locate(run)) if run else None
     with multihost.initialize():

@@ -66,8 +66,8 @@ def evaluate(
 
     Example: t2t eval runs/base decode.beam=8 --split valid
     """
-    from t2t.checkpoint.run_folder import Run
-    from t2t.system.files import locate
+    from t2t.runs.run_folder import Run
+    from t2t.runtime.files import locate
 
     reading = corpus.Reading(None, None, columns, encoding, delimiter)
     if arguments and ("=" not in arguments[0] or locate(arguments[0]).is_dir()):
@@ -75,7 +75,7 @@ def evaluate(
     else:
         model, overrides = Run.latest().folder, arguments or []
 
-    from t2t.distributed import multihost
+    from t2t.backends import multihost
 
     results = t2t.evaluate(
         model,

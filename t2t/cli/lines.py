@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from t2t.data.text import normalise
 from t2t.errors import Stopped
-from t2t.system import process
+from t2t.runtime import process
 
 if TYPE_CHECKING:
     from t2t.config import Precision
@@ -36,10 +36,10 @@ def load(
     is_brief: bool = True,
 ) -> "Predictor":
     """Load a command's models. One that `is_brief` must start quickly, unlike a server."""
-    from t2t.distributed import traced_cache
+    from t2t.backends import traced_cache
     from t2t.inference import loading
-    from t2t.system import machine
-    from t2t.system.console import notice
+    from t2t.runtime import machine
+    from t2t.runtime.console import notice
 
     if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
         notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
@@ -70,9 +70,9 @@ def answering(
     tidy: Callable[[str], str] = normalise,
 ) -> Iterator[tuple[Iterator[tuple[int, list[str]]], Callable[[Iterable[str]], None]]]:
     """Yield the input in portions as it arrives, each with its first line's number, and `write`."""
-    from t2t.data.readers.streams import open_bytes, read_available_lines
-    from t2t.system.console import notice
-    from t2t.text.documents import refuse_binary
+    from t2t.data.formats.streams import open_bytes, read_available_lines
+    from t2t.localize.documents import refuse_binary
+    from t2t.runtime.console import notice
 
     def portions(reader: Any) -> Iterator[tuple[int, list[str]]]:
         if hasattr(reader, "peek") and not reader.isatty():
@@ -95,8 +95,8 @@ def answering(
 @contextlib.contextmanager
 def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
     """Yield `write(lines)`. With a `label` progress is shown, unless it would be in the way."""
-    from t2t.data.readers.streams import open_output
-    from t2t.system.console import progress
+    from t2t.data.formats.streams import open_output
+    from t2t.runtime.console import progress
 
     with contextlib.ExitStack() as files:
         writer = files.enter_context(open_output(output))
@@ -121,8 +121,8 @@ def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterab
 @contextlib.contextmanager
 def _kept_if_interrupted(output: Path) -> Iterator[IO[bytes]]:
     """Yield a file for a copy of the lines, which is put beside an output that is not finished."""
-    from t2t.data.readers.streams import open_output, plain_name
-    from t2t.system.console import notice
+    from t2t.data.formats.streams import open_output, plain_name
+    from t2t.runtime.console import notice
 
     with tempfile.TemporaryFile() as copy:
         try:

@@ -53,7 +53,7 @@ def predict(
 
     Example: echo "a warm and funny film" | t2t predict runs/sst2-adapters
     """
-    from t2t.system import outputs
+    from t2t.runtime import outputs
 
     outputs.check_file(output, input_file)
     predictor = lines.load(

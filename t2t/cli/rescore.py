@@ -39,7 +39,7 @@ def rescore(
     Example: t2t rescore runs/multi30k --source mine.en --target mine.de --align
     """
     from t2t.data.corpora import two_files
-    from t2t.system import outputs
+    from t2t.runtime import outputs
 
     outputs.check_file(output, source, target)
     pairs, first = iter(two_files(source, target, encoding)), 1

@@ -36,7 +36,7 @@ def score(
     """
     from t2t import metrics, paper
     from t2t.data.corpora import line_for_line
-    from t2t.data.readers.names import language_of
+    from t2t.data.formats.names import language_of
     from t2t.metrics import significance
     from t2t.metrics.scores import (
         known_scores,
@@ -45,8 +45,8 @@ def score(
         suits,
         warn_about_length,
     )
-    from t2t.system.console import notice
-    from t2t.system.files import locate
+    from t2t.runtime.console import notice
+    from t2t.runtime.files import locate
 
     for path in (*map(locate, hypotheses), *reference):
         if path.is_dir():

@@ -91,7 +91,7 @@ def _search_text(task: "Task", decode: "DecodeConfig") -> str:
 
 def _any_scores(report: "Report") -> str:
     from t2t.metrics import Scores
-    from t2t.system.console import visible
+    from t2t.runtime.console import visible
 
     scores, paper = report.result.scores, report.published
     if isinstance(scores, Scores):

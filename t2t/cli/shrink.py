@@ -29,7 +29,7 @@ def distill(
 
     Example: t2t distill runs/multi30k multi30k model.decoder_layers=1 --method translations
     """
-    from t2t.workflows.train import student_config
+    from t2t.tools.train import student_config
 
     train_and_score(student_config(teacher, config, *overrides or [], method=method), run, plugin)
 
@@ -68,8 +68,8 @@ def prune(
 
     Example: t2t prune runs/multi30k --heads 2 --decoder-layers 1 --output runs/pruned
     """
-    from t2t.checkpoint.run_folder import Run
-    from t2t.system.files import locate
+    from t2t.runs.run_folder import Run
+    from t2t.runtime.files import locate
 
     pruned = t2t.prune(
         model,

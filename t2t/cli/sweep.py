@@ -40,8 +40,8 @@ def sweep(
 
     Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
     """
-    from t2t.sweeps.results import is_done
-    from t2t.system.console import visible
+    from t2t.runtime.console import visible
+    from t2t.tools.sweeps.results import is_done
 
     table = t2t.sweep(file, output, only=only or (), job=job, plugin=plugins, train=not list_jobs)
     if list_jobs:

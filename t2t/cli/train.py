@@ -13,11 +13,11 @@ from t2t.cli.score_text import comparison_line, results_text, verdict_text
 from t2t.errors import UserError
 
 if TYPE_CHECKING:
-    from t2t.checkpoint.run_folder import Run
     from t2t.config import Config
     from t2t.config.plugin import PluginLike
     from t2t.evaluation.results import Report
     from t2t.inference.predictor import Predictor
+    from t2t.runs.run_folder import Run
 
 
 def train(
@@ -108,8 +108,8 @@ def train(
             raise UserError("--fork needs a config. Give the run's config.yaml, or use --init.")
         config = _from_corpus(names, overrides, reading, files, init, run)
 
-        from t2t.checkpoint.run_folder import Run
-        from t2t.workflows.autoconfig import choose
+        from t2t.runs.run_folder import Run
+        from t2t.tools.autoconfig import choose
 
         config = choose(config, Run.of(config, run), overrides, minutes, plugin)
 
@@ -119,7 +119,7 @@ def train(
 def train_and_score(
     config: "Config", run: str | None, plugin: Path | None, fork: str | None = None
 ) -> None:
-    from t2t.checkpoint.run_folder import Run
+    from t2t.runs.run_folder import Run
 
     score_run(Run.of(config, run), t2t.train(config, run, fork=fork, plugin=plugin))
 
@@ -130,8 +130,8 @@ def _is_config(name: str, init: str | None) -> bool:
     Any name that is not clearly a corpus counts, so that a mistyped preset is reported as one.
     """
     from t2t.config.loading import is_config
-    from t2t.data.readers import FORMATS
-    from t2t.data.readers.streams import ending
+    from t2t.data.formats import FORMATS
+    from t2t.data.formats.streams import ending
 
     is_corpus = init or ending(Path(name)) in FORMATS or Path(name).is_file()
     return is_config(name) or not is_corpus
@@ -153,13 +153,13 @@ def _from_corpus(
     init: str | None,
     run: str | None,
 ) -> "Config":
-    from t2t.checkpoint import run_corpora
-    from t2t.checkpoint.run_folder import Run
     from t2t.config import HELD_OUT, RULES
     from t2t.config.loading import configure
     from t2t.data import corpora
+    from t2t.data.formats.streams import plain_name
     from t2t.data.language_pairs import data_by_pair
-    from t2t.data.readers.streams import plain_name
+    from t2t.runs import run_corpora
+    from t2t.runs.run_folder import Run
 
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
@@ -222,7 +222,7 @@ def score_run(run: "Run", model: "Predictor", pruned_from: str | None = None) ->
     The models that it came from are scored on the same text. If the run is a recovery from
     pruning, `pruned_from` names the original model.
     """
-    from t2t.distributed import multihost
+    from t2t.backends import multihost
     from t2t.evaluation import evaluating
 
     data, plugin = run.config().data, model.metadata.plugin  # The file may have been edited since.

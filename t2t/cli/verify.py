@@ -27,7 +27,7 @@ def verify(
 
     Example: t2t verify numbers train-base
     """
-    from t2t.verify import stages as all_stages
+    from t2t.tools.verify import stages as all_stages
 
     for number in signal.SIGTERM, signal.SIGHUP:  # So that the stage under way is ended too.
         if signal.getsignal(number) != signal.SIG_IGN:

@@ -23,7 +23,7 @@ from t2t.config import (
 from t2t.config.pairs import is_list_of_pairs, with_pairs_in_files
 from t2t.config.tfds_names import short_name
 from t2t.errors import UserError
-from t2t.system.files import is_cloud, is_path, locate
+from t2t.runtime.files import is_cloud, is_path, locate
 from t2t.text.languages import parse
 
 # A wheel carries the presets inside the package; in a clone they stand beside it.

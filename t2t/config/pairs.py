@@ -9,8 +9,8 @@ from typing import Any
 
 from t2t.config.data import SPLITS, has_named_sets
 from t2t.errors import UserError
-from t2t.system import cache
-from t2t.system.files import fingerprint
+from t2t.runtime import cache
+from t2t.runtime.files import fingerprint
 
 _SIDES = "source", "target"
 

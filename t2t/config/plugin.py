@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, Self
 from t2t.config.base import BaseConfig
 from t2t.config.plugin_settings import offering
 from t2t.errors import UserError
-from t2t.system.files import fingerprint, is_path, locate
+from t2t.runtime.files import fingerprint, is_path, locate
 
 COPY_FILE = "plugin.py"
 LAYERS = "feed_forward", "norm", "encoder_layer", "decoder_layer"

@@ -1,6 +1,6 @@
 """`ModelSpec`: everything about a model except its weights.
 
-`t2t.build` makes the Flax module that a spec describes, and `t2t.sizing` counts its cost.
+`t2t.model.weights` makes the Flax module that a spec describes, and `t2t.sizing` counts its cost.
 """
 
 from dataclasses import dataclass

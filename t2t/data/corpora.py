@@ -8,17 +8,17 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out, tfds_names
-from t2t.data import language_id, readers
+from t2t.data import formats, language_id
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.datasets import synthetic, tfds
-from t2t.data.readers import discovery
-from t2t.data.readers.names import language_of
-from t2t.data.readers.options import Block, OtherContent, ReadOptions
+from t2t.data.formats import discovery
+from t2t.data.formats.names import language_of
+from t2t.data.formats.options import Block, OtherContent, ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.system.cache import search_roots
-from t2t.system.files import fingerprint, is_cloud, sha256
-from t2t.system.files import locate as locate_file
+from t2t.runtime.cache import search_roots
+from t2t.runtime.files import fingerprint, is_cloud, sha256
+from t2t.runtime.files import locate as locate_file
 from t2t.tasks.datasets import PUBLISHED
 from t2t.tasks.registry import task_of
 from t2t.text.languages import closeness
@@ -43,7 +43,7 @@ class CorpusFile:
         return " and ".join(map(str, self.files))
 
     def blocks(self) -> Iterator[Block]:
-        return readers.blocks(self.files, self.request)
+        return formats.blocks(self.files, self.request)
 
 
 def two_files(source: Path, target: Path, encoding: str | None = None) -> CorpusFile:
@@ -100,7 +100,7 @@ def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
     """Refuse a file in the wrong language, judged by `pairs` or else by its first ones."""
     request = part.request
     if request.check_languages and request.format.is_text:
-        language_id.check(pairs or readers.sample(part.files, request), request.languages, part)
+        language_id.check(pairs or formats.sample(part.files, request), request.languages, part)
 
 
 def splits_by_name(corpus: Corpus, request: ReadOptions) -> dict[Name, set[str | None]]:

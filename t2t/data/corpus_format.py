@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from t2t.data.text import Pair
 
 if TYPE_CHECKING:
-    from t2t.data.readers.options import Block, ReadOptions
+    from t2t.data.formats.options import Block, ReadOptions
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 
 from t2t.config import DataConfig
 from t2t.data.cleaning import KEPT, REASONS
-from t2t.data.readers.options import Block
+from t2t.data.formats.options import Block
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.workers import in_parallel
-from t2t.system.files import json_line
+from t2t.runtime.files import json_line
 from t2t.tasks.registry import load_tokenizer, task_of
 
 Files = tuple[tuple[str, bytes], ...]

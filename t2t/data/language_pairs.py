@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, held_out, tfds_names
-from t2t.data import corpora, readers
-from t2t.data.readers.names import language_of
-from t2t.data.readers.options import OtherContent, ReadOptions
+from t2t.data import corpora, formats
+from t2t.data.formats.names import language_of
+from t2t.data.formats.options import OtherContent, ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.system.console import notice_once
+from t2t.runtime.console import notice_once
 from t2t.text.languages import closeness
 
 
@@ -71,7 +71,7 @@ def _tried(name: corpora.Name, requests: dict[Pair, ReadOptions]) -> dict[Pair, 
         request = requests[pair]
         try:
             parts = corpora.local_parts(name, replace(request, is_among_others=True))
-            samples[pair] = readers.sample(parts[0].files, parts[0].request) if parts else []
+            samples[pair] = formats.sample(parts[0].files, parts[0].request) if parts else []
         except OtherContent as objection:
             objections.append(objection)
     if not samples:

@@ -15,13 +15,13 @@ import numpy as np
 from t2t.config import DataConfig, held_out
 from t2t.data.cleaning import History
 from t2t.data.corpora import CorpusFile
+from t2t.data.formats.options import Block
 from t2t.data.language_pairs import data_by_pair
-from t2t.data.readers.options import Block
 from t2t.data.splits import Splits, read_splits
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.system.console import notice_once
-from t2t.system.files import fingerprint
+from t2t.runtime.console import notice_once
+from t2t.runtime.files import fingerprint
 
 
 @dataclass(frozen=True)

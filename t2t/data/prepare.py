@@ -22,9 +22,9 @@ from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.data.tokenizers.words import Words
 from t2t.errors import UserError
-from t2t.system import cache
-from t2t.system.console import notice, notice_once, progress
-from t2t.system.files import check_writable, fingerprint
+from t2t.runtime import cache
+from t2t.runtime.console import notice, notice_once, progress
+from t2t.runtime.files import check_writable, fingerprint
 from t2t.tasks.registry import task_of
 
 _CACHE_VERSION = 3  # Part of the cache's keys: raise it when the same settings give other files.

@@ -13,11 +13,11 @@ from t2t.config import DataConfig, held_out
 from t2t.data import cleaning, corpora, language_id, survey
 from t2t.data.cleaning import KEPT, VERDICTS, History
 from t2t.data.corpora import CorpusFile
-from t2t.data.readers.options import Block
+from t2t.data.formats.options import Block
 from t2t.data.text import Pair
-from t2t.system import cache
-from t2t.system.console import notice_once
-from t2t.system.files import MANIFEST, fingerprint, read_json, sha256, write_json
+from t2t.runtime import cache
+from t2t.runtime.console import notice_once
+from t2t.runtime.files import MANIFEST, fingerprint, read_json, sha256, write_json
 
 _VERDICTS, _HELD_OUT = "verdicts", "held_out.json"
 _READING = 5  # Part of the cache's keys: raise it when the same files are read or judged otherwise.

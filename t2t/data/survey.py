@@ -13,12 +13,12 @@ from t2t.data import language_id
 from t2t.data.corpora import CorpusFile
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.damage import is_missing_value, is_mojibake
-from t2t.data.readers.options import Block
+from t2t.data.formats.options import Block
 from t2t.data.text import Pair, weighted_length
 from t2t.data.workers import in_parallel
-from t2t.system import cache
-from t2t.system.console import progress
-from t2t.system.files import fingerprint
+from t2t.runtime import cache
+from t2t.runtime.console import progress
+from t2t.runtime.files import fingerprint
 
 PAIR_FEATURES = np.dtype(
     [

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from t2t.errors import UserError
-from t2t.system.files import write_bytes
+from t2t.runtime.files import write_bytes
 
 Pair = tuple[str, str]
 _DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")

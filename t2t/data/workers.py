@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import joblib
 
-from t2t.system.machine import cores
+from t2t.runtime.machine import cores
 
 T = TypeVar("T")
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
+from t2t.backends.top_k import top_k
 from t2t.decoding.search import (
     UNNEEDED,
     Hypotheses,
@@ -19,7 +20,6 @@ from t2t.decoding.search import (
     token_at,
     with_token,
 )
-from t2t.kernels.top_k import top_k
 
 
 class BeamState(NamedTuple):

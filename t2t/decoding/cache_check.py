@@ -13,16 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from t2t.build import build_model, trial_parameters, trial_spec
+from t2t.backends.checking import fast_paths_allowed
+from t2t.backends.decoding import ATTENTION, Kernels
 from t2t.config.plugin import MODEL_PARTS
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import decoder_step
 from t2t.decoding.search import with_tokens
-from t2t.kernels.checking import fast_paths_allowed
-from t2t.kernels.decoding import ATTENTION, Kernels
+from t2t.model.weights import build_model, trial_parameters, trial_spec
 from t2t.parameters import Parameters
-from t2t.system.console import notice
+from t2t.runtime.console import notice
 
 _BEAMS, _LENGTH, _SOURCES, _LATE = 2, 264, (5, 7), 3
 _TOLERANCE = 1e-3  # In log-probabilities. Rounding costs about 1e-5.

@@ -14,6 +14,10 @@ from jax.sharding import Mesh, NamedSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
 
+from t2t.backends import sharding
+from t2t.backends.compiler_options import jit_for_decoding
+from t2t.backends.decoding import ATTENTION, Kernels
+from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
 from t2t.config import Sampling
 from t2t.config.spec import ModelSpec, OutputConstraint
 from t2t.data.sides import Side
@@ -32,10 +36,6 @@ from t2t.decoding.ensemble import ensemble
 from t2t.decoding.sampling import Sampler
 from t2t.decoding.search import Hypotheses
 from t2t.decoding.transformers_search import TransformersSearch
-from t2t.distributed import sharding
-from t2t.distributed.compiler_options import jit_for_decoding
-from t2t.distributed.sharding import BATCH_SHARDED, REPLICATED
-from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.model import Transformer
 from t2t.parameters import Parameters
 

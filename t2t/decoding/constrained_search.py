@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from t2t.backends.top_k import top_k
 from t2t.decoding.beam_search import BeamSearch, BeamState
 from t2t.decoding.search import Hypotheses, only_end, take, token_at, with_token
-from t2t.kernels.top_k import top_k
 
 MOST_PHRASES, LONGEST_PHRASE = 8, 16
 LEAST_BEAM = 4

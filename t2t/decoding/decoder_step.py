@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from t2t.backends.decoding import ATTENTION, Kernels
 from t2t.data.sides import Side
 from t2t.decoding import kv_cache, shortlist
 from t2t.decoding.inference_layers import only_where
 from t2t.decoding.search import UNNEEDED, Shortlisted
-from t2t.kernels.decoding import ATTENTION, Kernels
 from t2t.model import Transformer, attention
 from t2t.model.attention import (
     AttentionFn,

@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PyTree
 
+from t2t.backends import devices, hardware, multihost, sharding
 from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
@@ -22,7 +23,6 @@ from t2t.decoding.constrained_search import LEAST_BEAM, Phrase
 from t2t.decoding.offline_scheduler import OfflineScheduler
 from t2t.decoding.online_scheduler import OnlineScheduler
 from t2t.decoding.slots import Hypothesis, Request
-from t2t.distributed import devices, hardware, multihost, sharding
 from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.sizing.memory import search_bytes

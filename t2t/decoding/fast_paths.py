@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
+from t2t.backends import traced_cache
+from t2t.backends.checking import Comparison, differing, fast_paths_allowed, split_numbers
+from t2t.backends.decoding import ATTENTION, LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.config import ModelConfig
 from t2t.decoding.inference_layers import FastEmbeddings, FastLinear, FastNorm, Matrix
-from t2t.distributed import traced_cache
-from t2t.kernels.checking import Comparison, differing, fast_paths_allowed, split_numbers
-from t2t.kernels.decoding import ATTENTION, LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.model import attention
 from t2t.model.embeddings import Embeddings
 from t2t.model.linear import Linear

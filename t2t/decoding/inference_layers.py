@@ -13,15 +13,15 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from t2t.build import build_model, stored_name
+from t2t.backends.decoding import LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.config.plugin import LAYERS
 from t2t.config.spec import ModelSpec
-from t2t.kernels.decoding import LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.model import Transformer
 from t2t.model.embeddings import NEVER, Embeddings
 from t2t.model.linear import Linear
 from t2t.model.residual import LayerNorm
 from t2t.model.variants.rms_norm import RMSNorm
+from t2t.model.weights import build_model, stored_name
 from t2t.parameters import SCALES, TABLES, Parameters
 
 _needed: ContextVar[Array | None] = ContextVar("needed", default=None)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import product
 
+from t2t.backends import devices
 from t2t.decoding.buckets import ServingBuckets, round_up_to_bucket
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.slots import FREE, Hypothesis, Request, SlotManager, Slots
-from t2t.distributed import devices
 
 Shape = tuple[int, int]
 

@@ -9,10 +9,10 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import PyTree
 
+from t2t.backends import sharding, traced_cache
 from t2t.data.sides import Side, Source
 from t2t.decoding import compiled, constrained_search
 from t2t.decoding.compiled import DynamicArgs, RequestBatch, StaticArgs
-from t2t.distributed import sharding, traced_cache
 
 FREE = -1
 _RowLayout = tuple[list[tuple[tuple[int, ...], np.dtype]], PyTree]

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from t2t.backends import sharding
+from t2t.backends.compiler_options import jit_for_decoding
 from t2t.data.sides import Batch
 from t2t.decoding import ensemble
 from t2t.decoding.compiled import StaticArgs, models_of
-from t2t.distributed import sharding
-from t2t.distributed.compiler_options import jit_for_decoding
 from t2t.errors import UserError
 from t2t.model import Transformer
 from t2t.model.attention import (

@@ -3,18 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from t2t.checkpoint.run_folder import Run
+from t2t.backends import multihost
 from t2t.config import DecodeConfig
 from t2t.config.plugin import PluginLike
-from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.evaluation import evaluating, scoring
 from t2t.evaluation.results import Report
 from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
 from t2t.interop import hub
-from t2t.system.console import muted, notice
-from t2t.system.files import locate
+from t2t.runs.run_folder import Run
+from t2t.runtime.console import muted, notice
+from t2t.runtime.files import locate
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,11 @@ from typing import Any
 from jax.sharding import Mesh
 
 from t2t import paper
-from t2t.checkpoint.model_folder import ModelMetadata
-from t2t.checkpoint.run_folder import Run
+from t2t.backends import devices, multihost, startup
 from t2t.config import Config, DecodeConfig, Files, Precision, validate
 from t2t.config.loading import Override, load_config, parse_overrides
 from t2t.config.plugin import PluginLike
 from t2t.data import corpora
-from t2t.distributed import devices, multihost, startup
 from t2t.errors import UserError
 from t2t.evaluation import scoring
 from t2t.evaluation.results import Report, Results
@@ -22,8 +20,10 @@ from t2t.evaluation.test_sets import Lines, read_test_set, test_sets_of
 from t2t.inference.loading import read
 from t2t.inference.predictor import Predictor
 from t2t.metrics.scores import warn_about_length
-from t2t.system.console import muted, notice
-from t2t.system.files import fingerprint
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runs.run_folder import Run
+from t2t.runtime.console import muted, notice
+from t2t.runtime.files import fingerprint
 
 
 @dataclass(frozen=True)

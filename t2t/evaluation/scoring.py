@@ -12,8 +12,8 @@ from t2t.errors import UserError
 from t2t.inference.predictor import Predictor
 from t2t.metrics.scores import bleu_and_length_ratio, optional_fields, optional_scores
 from t2t.parameters import digest
-from t2t.system import outputs
-from t2t.system.files import fingerprint, json_line, read_json
+from t2t.runtime import outputs
+from t2t.runtime.files import fingerprint, json_line, read_json
 from t2t.tasks.task import Task
 
 _ORIGIN = "origin.json"

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from t2t import paper
-from t2t.checkpoint import run_corpora
-from t2t.checkpoint.run_folder import Run
 from t2t.config import DecodeConfig, Files, ScoredSet, held_out
 from t2t.data import corpora
 from t2t.data.corpora import CorpusFile
-from t2t.data.readers.options import ReadOptions
+from t2t.data.formats.options import ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.system.files import fingerprint
+from t2t.runs import run_corpora
+from t2t.runs.run_folder import Run
+from t2t.runtime.files import fingerprint
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from t2t.data.tokenizers.pieces import starts_character, starts_word
 from t2t.data.tokenizers.protocol import Tokenizer
-from t2t.inference.alignment import Span, TextPair
-from t2t.text.marks import ATOM
+from t2t.localize.alignment import Span, TextPair
+from t2t.localize.marks import ATOM
 from t2t.text.sentences import UNSPACED
 
 LONGEST = 128  # Tokens of a side.

@@ -8,17 +8,16 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
-from t2t.build import build_model, parameter_shapes, parameters_of
-from t2t.checkpoint.model_folder import INT8, ModelMetadata
-from t2t.compress import int8, int8_layers
+from t2t.backends.decoding import LINEAR, OUTPUT_LAYER
 from t2t.config.plugin import LAYERS
 from t2t.data.sides import Side
 from t2t.decoding import fast_paths
 from t2t.errors import UserError
 from t2t.inference.trained_model import TrainedModel
-from t2t.kernels.decoding import LINEAR, OUTPUT_LAYER
-from t2t.model import Transformer
+from t2t.model import Transformer, int8, int8_layers
+from t2t.model.weights import build_model, parameter_shapes, parameters_of
 from t2t.parameters import Parameters, check_shapes
+from t2t.runs.model_folder import INT8, ModelMetadata
 
 _TRIAL_LENGTH = 3
 

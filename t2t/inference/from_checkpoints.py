@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from t2t.build import parameter_shapes
-from t2t.checkpoint import best
-from t2t.checkpoint.divergence import health_of
-from t2t.checkpoint.history import lines_until, logged_losses
-from t2t.checkpoint.model_folder import ModelMetadata, averaged_steps
-from t2t.checkpoint.run_folder import Run
-from t2t.checkpoint.store import Checkpoints, newest_readable
 from t2t.config import Config
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.errors import UserError
 from t2t.inference import trained_model
 from t2t.inference.trained_model import TrainedModel
-from t2t.system import outputs
-from t2t.system.cloud import local_copy
-from t2t.system.console import notice_once
+from t2t.model.weights import parameter_shapes
+from t2t.runs import best
+from t2t.runs.checkpoints import Checkpoints, newest_readable
+from t2t.runs.divergence import health_of
+from t2t.runs.history import lines_until, logged_losses
+from t2t.runs.model_folder import ModelMetadata, averaged_steps
+from t2t.runs.run_folder import Run
+from t2t.runtime import outputs
+from t2t.runtime.cloud import local_copy
+from t2t.runtime.console import notice_once
 
 
 def load_run(run: Run, checkpoint: int | None, plugin: PluginLike | None) -> TrainedModel:

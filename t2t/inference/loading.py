@@ -6,21 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
-from t2t.checkpoint.run_folder import Run, not_a_model
-from t2t.compress.merge import merged
+from t2t.backends import devices
 from t2t.config import Precision
 from t2t.config.plugin import PluginLike, PluginRecord, hash_of, named_plugins, plugin_for
-from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.inference import ensembles, trained_model
 from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
 from t2t.interop import hub
 from t2t.interop.importing import resolve
+from t2t.model.merge import merged
 from t2t.parameters import Parameters
-from t2t.system.cloud import local_copy
-from t2t.system.files import MANIFEST, is_path, locate
+from t2t.runs.model_folder import CONFIG_FILE, ModelMetadata
+from t2t.runs.run_folder import Run, not_a_model
+from t2t.runtime.cloud import local_copy
+from t2t.runtime.files import MANIFEST, is_path, locate
 
 Model = str | os.PathLike[str]
 Plugins = PluginLike | Sequence[PluginLike] | None

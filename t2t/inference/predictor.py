@@ -11,34 +11,34 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.build import parameter_count
-from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.backends import devices, sharding
 from t2t.config import DecodeConfig, Sampling, Searching, validate
-from t2t.data.readers.streams import open_bytes, open_output, plain_name
+from t2t.data.formats.streams import open_bytes, open_output, plain_name
 from t2t.data.sides import Batch, Side
 from t2t.data.text import lines_of
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import laid_out, transposed
-from t2t.distributed import devices, sharding
+from t2t.decoding.records import NOT_FINITE, Candidate, PairScore
 from t2t.errors import IncompleteOutputs, UnreadableFile, UserError
 from t2t.inference import flax_modules
 from t2t.inference import raw as model_alone
-from t2t.inference.glossaries import Terms, glossary_of
-from t2t.inference.pipeline import Pipeline
-from t2t.inference.records import NOT_FINITE, Candidate, PairScore
 from t2t.inference.trained_model import TrainedModel
 from t2t.inference.translator import TranslatedDocument, Translator
+from t2t.localize import documents
+from t2t.localize.glossaries import Terms, glossary_of
+from t2t.localize.pipeline import Pipeline
 from t2t.model import Transformer
+from t2t.model.weights import parameter_count
 from t2t.parameters import Parameters
-from t2t.system import outputs
-from t2t.system.console import progress
-from t2t.system.files import locate
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runtime import outputs
+from t2t.runtime.console import progress
+from t2t.runtime.files import locate
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask
 from t2t.tasks.text_to_text import TextToText
 from t2t.tasks.translation import Translation
-from t2t.text import documents
 
 
 class Predictor:

@@ -7,9 +7,9 @@ import numpy as np
 
 from t2t.data.sides import Source
 from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.records import NOT_FINITE, Candidate, PairScore
 from t2t.errors import UserError
-from t2t.inference import alignment
-from t2t.inference.records import NOT_FINITE, Candidate, PairScore
+from t2t.localize import alignment
 from t2t.tasks.task import GenerationTask
 from t2t.tasks.text_task import TextTask
 from t2t.tasks.translation import Translation

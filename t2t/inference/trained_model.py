@@ -7,8 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from t2t.build import parameter_shapes
-from t2t.checkpoint.model_folder import (
+from t2t.config import Config
+from t2t.errors import UserError
+from t2t.model import int8
+from t2t.model.weights import parameter_shapes
+from t2t.parameters import TABLES, Parameters, check_shapes, digest, is_trained
+from t2t.runs.model_folder import (
     INT8,
     WEIGHTS_FILE,
     Base,
@@ -16,10 +20,6 @@ from t2t.checkpoint.model_folder import (
     averaged_steps,
     read_weights,
 )
-from t2t.compress import int8
-from t2t.config import Config
-from t2t.errors import UserError
-from t2t.parameters import TABLES, Parameters, check_shapes, digest, is_trained
 
 
 class TrainedModel(NamedTuple):

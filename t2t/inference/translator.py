@@ -6,19 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from t2t.data.readers.streams import decode
+from t2t.data.formats.streams import decode
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.inference import alignment
-from t2t.inference.pipeline import Pipeline, advance
-from t2t.inference.records import Candidate
-from t2t.inference.translated import Translated
-from t2t.inference.work import Align, Score, Search, Work
-from t2t.system.console import notice, progress, warn
+from t2t.decoding.records import Candidate
+from t2t.localize import alignment, documents
+from t2t.localize.documents.document import Document
+from t2t.localize.marks import Segment
+from t2t.localize.pipeline import Pipeline, advance
+from t2t.localize.report import Left, Report
+from t2t.localize.translated import Translated
+from t2t.localize.work import Align, Score, Search, Work
+from t2t.runtime.console import notice, progress, warn
 from t2t.tasks.translation import Translation
-from t2t.text import documents
-from t2t.text.documents.document import Document
-from t2t.text.marks import Segment
-from t2t.text.report import Left, Report
 
 
 class TranslatedDocument(str):

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from t2t.data.tokenizers.numbering import NumberedTokenizer
-from t2t.system.console import notice
-from t2t.system.files import read_json, write_json
+from t2t.runtime.console import notice
+from t2t.runtime.files import read_json, write_json
 from t2t.tasks.task import Task
 from t2t.tasks.text_task import TextTask
 from t2t.tasks.translation import Translation

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from t2t.errors import UserError
-from t2t.system.console import notice
-from t2t.system.files import is_cloud, locate, read_json
+from t2t.runtime.console import notice
+from t2t.runtime.files import is_cloud, locate, read_json
 
 _FORCED = "hf:"
 _SETTINGS = (

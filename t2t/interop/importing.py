@@ -8,15 +8,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from t2t.checkpoint.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.config import DecodeConfig, ModelConfig, validate
 from t2t.config.spec import InputLayer, ModelSpec
 from t2t.errors import UserError
 from t2t.interop import bart, directions, family, generation, hub, marian, t5, tensors, whisper
-from t2t.system import cache
-from t2t.system.cloud import local_copy
-from t2t.system.console import notice_once
-from t2t.system.files import fingerprint, locate, read_json, sha256
+from t2t.runs.model_folder import CONFIG_FILE, ModelMetadata
+from t2t.runtime import cache
+from t2t.runtime.cloud import local_copy
+from t2t.runtime.console import notice_once
+from t2t.runtime.files import fingerprint, locate, read_json, sha256
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 
@@ -123,7 +123,7 @@ def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None
         model = validate(ModelConfig, kind.read_model(config, stored), f"{name}'s {CONFIG_FILE}")
         if model.encoder_layers + model.decoder_layers > len(stored):
             raise UserError(f"Its {CONFIG_FILE} has more layers than its weights have tensors.")
-    from t2t.build import parameter_shapes  # `shape_of` does without JAX.
+    from t2t.model.weights import parameter_shapes  # `shape_of` does without JAX.
 
     metadata = ModelMetadata(task, model, decode, origin=origin, prompt_decode=prompt_decode)
     shapes = parameter_shapes(metadata.spec())

@@ -17,7 +17,7 @@ from t2t.errors import UserError
 from t2t.interop import bart_layout, family, vocabulary
 from t2t.interop.family import TensorMapping
 from t2t.interop.tensors import Tensors
-from t2t.system.files import read_json
+from t2t.runtime.files import read_json
 from t2t.tasks.translation import Translation
 from t2t.text import languages
 

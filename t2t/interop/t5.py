@@ -15,7 +15,7 @@ from t2t.interop.family import TensorMapping
 from t2t.interop.subwords import sentencepiece_of
 from t2t.interop.tensors import Tensors
 from t2t.parameters import Parameters
-from t2t.system.files import read_json
+from t2t.runtime.files import read_json
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 from t2t.text import languages

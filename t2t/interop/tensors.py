@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError
 
-from t2t.checkpoint import tensor_files
 from t2t.errors import UserError
 from t2t.interop import pickled
-from t2t.system.files import read_json
+from t2t.runs import tensor_files
+from t2t.runtime.files import read_json
 
 Tensors = dict[str, np.ndarray]
 

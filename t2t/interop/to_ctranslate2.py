@@ -6,7 +6,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE
 from t2t.data.tokenizers.numbering import NumberedTokenizer
@@ -14,7 +13,8 @@ from t2t.errors import UserError, install_hint
 from t2t.interop import family, normalizer
 from t2t.model.embeddings import sinusoids
 from t2t.parameters import Parameters
-from t2t.system.files import write_bytes
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runtime.files import write_bytes
 
 _FEWEST_POSITIONS = 1024
 _NEVER = -1e4  # A logit that takes no probability, and that fp16 can hold.

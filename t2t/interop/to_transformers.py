@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from t2t.checkpoint import tensor_files
-from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.data.tokenizers.byte_level import ByteLevelTokenizer
 from t2t.data.tokenizers.protocol import DETECTED
 from t2t.interop import bart, family, generation, marian, t5, tokenizer_files, whisper
 from t2t.parameters import TABLES, Parameters
-from t2t.system.files import write_json
+from t2t.runs import tensor_files
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runtime.files import write_json
 
 _NEVER = -100.0  # A logit that no search picks, and that leaves a smoothed loss finite.
 _FEWEST_POSITIONS = 1024

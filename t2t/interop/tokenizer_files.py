@@ -13,7 +13,7 @@ from t2t.data.tokenizers.numbering import NumberedTokenizer
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.interop import family, language_tokens, normalizer, subwords
-from t2t.system.files import write_bytes, write_json
+from t2t.runtime.files import write_bytes, write_json
 from t2t.tasks.task import Task
 from t2t.tasks.translation import Translation
 from t2t.text import languages

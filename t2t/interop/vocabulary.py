@@ -6,7 +6,7 @@ from typing import Any
 
 from t2t.data.tokenizers.numbering import VocabularyFile
 from t2t.errors import UserError
-from t2t.system.files import read_json
+from t2t.runtime.files import read_json
 
 AddedTokens = dict[int, dict[str, Any]]
 

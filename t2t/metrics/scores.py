@@ -12,7 +12,7 @@ from t2t.config import BleuTokenizer
 from t2t.data.text import lines_of
 from t2t.errors import UserError, install_hint
 from t2t.metrics import paper_style
-from t2t.system.console import warn
+from t2t.runtime.console import warn
 from t2t.text import languages
 
 # sacreBLEU's own choice for Japanese needs MeCab, and for the other unspaced scripts it has none.

@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from t2t.kernels.matmul import matmul
+from t2t.backends.matmul import matmul
 
 
 class Linear(nnx.Module):

@@ -11,9 +11,9 @@ from typing import Protocol, runtime_checkable
 from flax import nnx
 from jaxtyping import Array, PyTree
 
+from t2t.backends.relu import relu
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
-from t2t.kernels.relu import relu
 from t2t.model.attention import AttentionFactory
 from t2t.model.embeddings import Embeddings
 from t2t.model.feed_forward import FeedForward

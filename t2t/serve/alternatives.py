@@ -3,8 +3,8 @@
 import unicodedata
 from typing import Any
 
-from t2t.inference.translated import Translated
-from t2t.text.marks import ATOM, plain
+from t2t.localize.marks import ATOM, plain
+from t2t.localize.translated import Translated
 
 
 def split_by_sentence(source: str, ranked: list[Translated]) -> list[Any]:

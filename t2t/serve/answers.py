@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 
 from t2t.errors import UserError
-from t2t.inference import alignment, attention_maps, glossaries, translator
-from t2t.inference.pipeline import Pipeline
-from t2t.inference.translated import Translated
+from t2t.inference import attention_maps, translator
+from t2t.localize import alignment, documents, glossaries, inline
+from t2t.localize.documents.document import Document
+from t2t.localize.glossary import Glossary
+from t2t.localize.marks import Segment
+from t2t.localize.pipeline import Pipeline
+from t2t.localize.report import Report
+from t2t.localize.translated import Translated
 from t2t.serve import alternatives, codes, protocol, text_work, uploads
 from t2t.serve.batcher import Batcher
 from t2t.serve.directions import Direction, Directions
@@ -20,11 +25,7 @@ from t2t.serve.downloads import Downloads
 from t2t.serve.protocol import HTTPError
 from t2t.serve.service import Service
 from t2t.tasks.translation import Translation
-from t2t.text import documents, inline, languages
-from t2t.text.documents.document import Document
-from t2t.text.glossary import Glossary
-from t2t.text.marks import Segment
-from t2t.text.report import Report
+from t2t.text import languages
 from t2t.text.sentences import abbreviations
 
 

@@ -20,14 +20,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from t2t import __version__
 from t2t.errors import UserError
+from t2t.localize.documents import ENDINGS
+from t2t.runtime.console import notice
 from t2t.serve import protocol, uploads
 from t2t.serve.answers import Answers
 from t2t.serve.downloads import SHUTTING_DOWN
 from t2t.serve.monitoring import Metrics
 from t2t.serve.protocol import HTTPError
 from t2t.serve.request_parser import FORM, JSON, MULTIPART, RequestParser
-from t2t.system.console import notice
-from t2t.text.documents import ENDINGS
 
 _PAGE = Path(__file__).with_name("page")
 _ONLY_ITSELF = {"Content-Security-Policy": "default-src 'self'; img-src data:"}

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from t2t.runtime.console import progress
 from t2t.serve.protocol import HTTPError
-from t2t.system.console import progress
 
 _Task = tuple[Any, asyncio.Future[Any]]
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from t2t.errors import UserError
-from t2t.inference.glossaries import FaultyEntry, read_terms
+from t2t.localize.glossaries import FaultyEntry, read_terms
+from t2t.localize.glossary import Glossary
+from t2t.runtime.console import notice
 from t2t.serve import codes, protocol
 from t2t.serve.protocol import HTTPError
 from t2t.serve.service import Service
-from t2t.system.console import notice
 from t2t.tasks.translation import Translation
 from t2t.text import languages
-from t2t.text.glossary import Glossary
 
 # A text is taken for another language only if those that are served have less than this chance.
 _LEAST_CHANCE = 0.005

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationInfo, field_val
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import from_json
 
-from t2t.text.documents import Format
+from t2t.localize.documents import Format
 
 Language = Annotated[str, Field(min_length=1, max_length=60)]
 Texts = Annotated[str | list[str], Field(description="A text, or in JSON a list of texts.")]

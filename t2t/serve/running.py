@@ -11,11 +11,11 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from t2t.errors import UserError
+from t2t.runtime.console import notice
 from t2t.serve.answers import Answers
 from t2t.serve.app import make_app
 from t2t.serve.downloads import Downloads
 from t2t.serve.request_parser import RequestParser
-from t2t.system.console import notice
 
 IDLE_SECONDS = 10
 

@@ -12,21 +12,22 @@ from t2t.data.sides import Source
 from t2t.decoding.buckets import forced_width
 from t2t.decoding.constrained_search import Phrase
 from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.records import NOT_FINITE
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
-from t2t.inference import alignment, attention_maps
-from t2t.inference.pipeline import Pipeline, advance
+from t2t.inference import attention_maps
 from t2t.inference.predictor import Predictor
-from t2t.inference.records import NOT_FINITE
-from t2t.inference.translated import Translated
-from t2t.inference.work import Align, Pair, Score, Search, Work
+from t2t.localize import alignment
+from t2t.localize.marks import Segment
+from t2t.localize.pipeline import Pipeline, advance
+from t2t.localize.translated import Translated
+from t2t.localize.work import Align, Pair, Score, Search, Work
 from t2t.serve import text_work
 from t2t.serve.batcher import WorkQueue, answer
 from t2t.serve.protocol import HTTPError
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask, Task
 from t2t.tasks.translation import Translation
-from t2t.text.marks import Segment
 
 _CLASSIFIED_AT_ONCE = 64
 

@@ -7,7 +7,7 @@ import re
 from pathlib import PurePath
 
 from t2t.errors import UserError
-from t2t.text.documents import ENDINGS, Format
+from t2t.localize.documents import ENDINGS, Format
 
 _FORMAT_NAMES = {"text": "plain text", "markdown": "Markdown", "vtt": "WebVTT"}
 _MEDIA = {"image": "an image", "audio": "a sound recording", "video": "a video"}

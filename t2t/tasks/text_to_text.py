@@ -11,7 +11,7 @@ from t2t.data.tokenizers.numbering import NumberedTokenizer
 from t2t.data.tokenizers.pieces import HOLE, decode_with_holes, unknown_characters
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
-from t2t.system.console import notice_once, warn
+from t2t.runtime.console import notice_once, warn
 from t2t.tasks.text_task import TextTask
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from t2t.data.tokenizers.pieces import starts_character, starts_word
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.errors import UserError
-from t2t.system.console import notice, notice_once
+from t2t.runtime.console import notice, notice_once
 from t2t.tasks.task import Task
 from t2t.tasks.text_task import TextTask, check_lengths
 from t2t.tasks.text_to_text import TextToText

@@ -8,7 +8,7 @@ from t2t.config import ScoredSet
 from t2t.data.text import Pair
 from t2t.evaluation.scoring import score_text, validation_scores
 from t2t.inference.predictor import Predictor
-from t2t.system.console import notice
+from t2t.runtime.console import notice
 
 # Above 1.4, the penalty rewards repeating a phrase up to the limit. See docs/recipes.md.
 _ALPHAS = 0.0, 0.6, 1.0, 1.2, 1.4

@@ -10,12 +10,12 @@ from typing import Self
 
 import jax
 
-from t2t.checkpoint.retention import delete_old_checkpoints
-from t2t.checkpoint.store import Checkpoints
-from t2t.distributed import hardware, multihost, sharding
+from t2t.backends import hardware, multihost, sharding
 from t2t.errors import UserError
-from t2t.system.console import notice_once, warn
-from t2t.system.files import is_cloud
+from t2t.runs.checkpoints import Checkpoints
+from t2t.runs.retention import delete_old_checkpoints
+from t2t.runtime.console import notice_once, warn
+from t2t.runtime.files import is_cloud
 from t2t.training.step import TrainState
 from t2t.training.trainer import Trainer
 

@@ -16,15 +16,15 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
+from t2t.backends.checking import differing, fast_paths_allowed, split_numbers
+from t2t.backends.compiler_options import compiler_options
+from t2t.backends.cpu_attention import cpu_attention
+from t2t.backends.decoding import ATTENTION
+from t2t.backends.devices import compute_dtype, is_cpu
+from t2t.backends.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.config import Config, ModelConfig
 from t2t.data.loader import Layout
 from t2t.data.sides import Side
-from t2t.distributed.compiler_options import compiler_options
-from t2t.distributed.devices import compute_dtype, is_cpu
-from t2t.kernels.checking import differing, fast_paths_allowed, split_numbers
-from t2t.kernels.cpu_attention import cpu_attention
-from t2t.kernels.decoding import ATTENTION
-from t2t.kernels.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.model import attention
 from t2t.model.attention import (
     AttentionFactory,
@@ -33,7 +33,7 @@ from t2t.model.attention import (
     plain_attention,
     repeat_kv,
 )
-from t2t.system.console import notice
+from t2t.runtime.console import notice
 
 # Relative to the largest value. Rounding in bf16 costs 0.004, and a wrong mask about 1.
 TOLERANCE = 0.05

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
+from t2t.backends import devices, hardware, multihost
 from t2t.config import Config
 from t2t.data.loader import DataLoader, Layout
-from t2t.distributed import devices, hardware, multihost
 from t2t.errors import UserError
+from t2t.runtime.console import notice
 from t2t.sizing.memory import least_for_training
 from t2t.sizing.memory import micro_batch_tokens as planned_tokens
-from t2t.system.console import notice
 from t2t.tasks.registry import spec_of
 from t2t.training import attention_kernels
 from t2t.training.trainer import Trainer

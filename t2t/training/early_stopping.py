@@ -1,7 +1,7 @@
 """Early stopping: `train.patience` validations without a better score or a lower loss."""
 
-from t2t.checkpoint.best import MetricsByStep, best_step, lowest_loss_step
 from t2t.config import TrainConfig
+from t2t.runs.best import MetricsByStep, best_step, lowest_loss_step
 
 
 def should_stop(scores: MetricsByStep, train: TrainConfig) -> bool:

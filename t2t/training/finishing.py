@@ -6,10 +6,6 @@ from dataclasses import replace
 
 from jax.sharding import Mesh
 
-from t2t.checkpoint import best
-from t2t.checkpoint.model_folder import ModelMetadata
-from t2t.checkpoint.run_folder import Run
-from t2t.checkpoint.store import Checkpoints, CorruptCheckpointError
 from t2t.config import Config, ScoredSet
 from t2t.config.plugin import Plugin
 from t2t.data.text import Pair
@@ -24,8 +20,12 @@ from t2t.inference.from_checkpoints import (
 )
 from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
-from t2t.system.cloud import local_copy
-from t2t.system.console import notice, warn
+from t2t.runs import best
+from t2t.runs.checkpoints import Checkpoints, CorruptCheckpointError
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runs.run_folder import Run
+from t2t.runtime.cloud import local_copy
+from t2t.runtime.console import notice, warn
 from t2t.tasks.task import GenerationTask
 from t2t.training import early_stopping
 from t2t.training.alpha import choose_alpha

@@ -5,14 +5,14 @@ import uuid
 import zlib
 from collections.abc import Callable
 
-from t2t.checkpoint.run_folder import Run, versions
+from t2t.backends import multihost
 from t2t.config import KEYS, Config, Role, role_of, settings_of
 from t2t.data.prepare import Prepared
 from t2t.data.tokenizers.protocol import Tokenizer
-from t2t.distributed import multihost
 from t2t.errors import UserError
-from t2t.system.console import notice
-from t2t.system.files import write_bytes
+from t2t.runs.run_folder import Run, versions
+from t2t.runtime.console import notice
+from t2t.runtime.files import write_bytes
 from t2t.tasks.registry import load_tokenizer
 
 FOLDER_SECONDS = 15

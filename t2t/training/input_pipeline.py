@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jax.sharding import Mesh
 
+from t2t.backends import devices, sharding
 from t2t.config import TrainConfig
 from t2t.data.loader import DataLoader, prefetch
 from t2t.data.sampler import BatchSampler, Shape
 from t2t.data.sides import Ragged
-from t2t.distributed import devices, sharding
 from t2t.training.joined_batch import JoinedBatch
 
 _LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.

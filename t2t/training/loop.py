@@ -8,16 +8,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from t2t.checkpoint import best
-from t2t.checkpoint.divergence import Diverged, health_of
-from t2t.checkpoint.history import logged_losses
-from t2t.checkpoint.run_folder import Run
-from t2t.checkpoint.store import Checkpoints
+from t2t.backends import devices, hardware, multihost
 from t2t.data.loader import DataLoader
-from t2t.distributed import devices, hardware, multihost
 from t2t.errors import Stopped, UserError
+from t2t.runs import best
+from t2t.runs.checkpoints import Checkpoints
+from t2t.runs.divergence import Diverged, health_of
+from t2t.runs.history import logged_losses
+from t2t.runs.run_folder import Run
+from t2t.runtime.console import notice, progress
 from t2t.sizing.flops import flops_per_token
-from t2t.system.console import notice, progress
 from t2t.training import early_stopping
 from t2t.training.async_checkpointer import AsyncCheckpointer
 from t2t.training.input_pipeline import device_batches

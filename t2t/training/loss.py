@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from t2t.backends.checking import fast_paths_allowed
+from t2t.backends.chunked_cross_entropy import chunked_cross_entropy
 from t2t.data.sides import Batch
-from t2t.kernels.checking import fast_paths_allowed
-from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.model.embeddings import Embeddings

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
+from t2t.backends.checking import differing, split_numbers
+from t2t.backends.chunked_cross_entropy import chunked_cross_entropy
 from t2t.config import ModelConfig
-from t2t.kernels.checking import differing, split_numbers
-from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model.embeddings import Embeddings
 
 

@@ -10,12 +10,12 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from t2t.checkpoint.history import lines_until
-from t2t.checkpoint.run_folder import Run
-from t2t.checkpoint.store import Checkpoints
-from t2t.system.cloud import appendable
-from t2t.system.console import notice
-from t2t.system.files import write_bytes
+from t2t.runs.checkpoints import Checkpoints
+from t2t.runs.history import lines_until
+from t2t.runs.run_folder import Run
+from t2t.runtime.cloud import appendable
+from t2t.runtime.console import notice
+from t2t.runtime.files import write_bytes
 from t2t.training.async_checkpointer import cannot_write
 
 Callback = Callable[[int, dict[str, float]], object]

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from t2t.checkpoint.divergence import Diverged, Health
+from t2t.backends import watchdog
 from t2t.config import TrainConfig
-from t2t.distributed import watchdog
 from t2t.metrics.perplexity import perplexity
-from t2t.system.console import duration, notice
+from t2t.runs.divergence import Diverged, Health
+from t2t.runtime.console import duration, notice
 from t2t.training.metric_logging import Log
 from t2t.training.trainer import MOST_QUEUED
 

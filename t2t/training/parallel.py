@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from t2t.backends import sharding
+from t2t.backends.devices import DATA_AXIS
+from t2t.backends.sharding import MICRO_BATCH_SHARDED, REPLICATED, Tree
 from t2t.data.sides import Batch
-from t2t.distributed import sharding
-from t2t.distributed.devices import DATA_AXIS
-from t2t.distributed.sharding import MICRO_BATCH_SHARDED, REPLICATED, Tree
 from t2t.parameters import Parameters
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.stacking import Stacking, Stacks

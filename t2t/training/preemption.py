@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.distributed import sharding, watchdog
+from t2t.backends import sharding, watchdog
 
 _SIGNALS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
 

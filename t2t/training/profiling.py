@@ -6,9 +6,9 @@ from pathlib import Path
 import jax
 from jaxtyping import PyTree
 
-from t2t.distributed import watchdog
-from t2t.system.cloud import appendable
-from t2t.system.console import notice
+from t2t.backends import watchdog
+from t2t.runtime.cloud import appendable
+from t2t.runtime.console import notice
 
 _SKIPPED, _TRACED = 10, 5
 

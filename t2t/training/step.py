@@ -9,11 +9,11 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
-from t2t.build import build_model
+from t2t.backends.devices import matmul_precision
+from t2t.backends.dropout_rng import fast_dropout_key
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch
-from t2t.distributed.devices import matmul_precision
-from t2t.kernels.dropout_rng import fast_dropout_key
+from t2t.model.weights import build_model
 from t2t.parameters import Parameters
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import LossSums

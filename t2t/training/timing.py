@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from t2t.backends import multihost, watchdog
 from t2t.config import Config
 from t2t.data.loader import DataLoader
 from t2t.data.sides import Ragged
-from t2t.distributed import multihost, watchdog
 from t2t.tasks.registry import spec_of
 from t2t.training import compiling
 from t2t.training.input_pipeline import device_batches, make_data_loader

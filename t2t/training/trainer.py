@@ -15,18 +15,18 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PRNGKeyArray
 
-from t2t.build import init_parameters, parameter_shapes
+from t2t.backends import devices, sharding, watchdog
+from t2t.backends.compiler_options import compiler_options
+from t2t.backends.sharding import Tree
 from t2t.config import Config
 from t2t.config.spec import InputLayer, ModelSpec
 from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Side
-from t2t.distributed import devices, sharding, watchdog
-from t2t.distributed.compiler_options import compiler_options
-from t2t.distributed.sharding import Tree
 from t2t.model import Transformer
+from t2t.model.weights import init_parameters, parameter_shapes
 from t2t.parameters import MOMENTS, Parameters, is_trained
-from t2t.system.console import notice, progress
-from t2t.system.machine import cores, free_memory
+from t2t.runtime.console import notice, progress
+from t2t.runtime.machine import cores, free_memory
 from t2t.training.attention_kernels import fused_attention
 from t2t.training.joined_batch import JoinedBatch
 from t2t.training.loss import LossSums, cross_entropy_loss

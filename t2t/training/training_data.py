@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from t2t.checkpoint import run_corpora
-from t2t.checkpoint.model_folder import ModelMetadata
-from t2t.checkpoint.run_folder import Run
+from t2t.backends import multihost
 from t2t.config import Config, ScoredSet
 from t2t.config.plugin import Plugin
 from t2t.data.gathering import gather_for_training
@@ -12,9 +10,11 @@ from t2t.data.prepare import extend_for_task
 from t2t.data.splits import History, Splits
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
-from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.inference.loading import describe
+from t2t.runs import run_corpora
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runs.run_folder import Run
 from t2t.training import host_checks
 from t2t.training.resume import Fork
 from t2t.training.variants.fine_tuning import trimmed_if_asked, with_missing_characters

@@ -11,19 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from t2t.build import build_model
-from t2t.checkpoint.model_folder import ModelMetadata
+from t2t.backends import devices, sharding, watchdog
 from t2t.config import ScoredSet
 from t2t.data.encoding import encode_pairs
 from t2t.data.loader import DataLoader
 from t2t.data.text import Pair
-from t2t.distributed import devices, sharding, watchdog
 from t2t.errors import UserError
 from t2t.evaluation.scoring import samples, score_text, validation_scores
 from t2t.inference.predictor import Predictor
 from t2t.metrics.perplexity import perplexity, perplexity_text
+from t2t.model.weights import build_model
 from t2t.parameters import Parameters
-from t2t.system.console import muted, notice, warn
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runtime.console import muted, notice, warn
 from t2t.training.coverage import too_short
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.joined_batch import JoinedBatch

@@ -12,10 +12,9 @@ import sentencex
 from flax import nnx
 
 import t2t
-from t2t.distributed import hardware
-from t2t.kernels import avx2
+from t2t.backends import avx2, hardware
 from t2t.model import Side, Transformer
-from t2t.system import machine
+from t2t.runtime import machine
 from t2t.text import sentences
 from tests import toys
 
@@ -175,7 +174,7 @@ def test_a_damaged_kernel_library_is_built_again_and_a_compiler_s_error_is_shown
     (tmp_path / "cxx").write_text(
         f'for last; do :; done; gcc -shared {tmp_path}/names.c -o "$last"'
     )
-    code = "from t2t.kernels import avx2; print(avx2.is_available())"
+    code = "from t2t.backends import avx2; print(avx2.is_available())"
 
     def loaded(compiler):
         environment = os.environ | {"CXX": compiler}

@@ -9,7 +9,7 @@ from PIL import Image
 from t2t import UserError
 from t2t.config import Config, MediaConfig
 from t2t.data import corpora, gathering
-from t2t.data.readers.options import ReadOptions
+from t2t.data.formats.options import ReadOptions
 from t2t.tasks.media import audio, limits
 from t2t.tasks.media.corpus import MediaFormat
 from t2t.tasks.media.features import Features

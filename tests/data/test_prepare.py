@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import t2t
-from t2t.data import gathering, readers, splits, store
+from t2t.data import formats, gathering, splits, store
 from t2t.data import prepare as preparing
 from t2t.data.corpora import two_files
 from t2t.data.corpus_format import CorpusFormat
@@ -38,7 +38,7 @@ def pairs_in(data):
 def test_the_store_holds_the_pairs_of_each_part_as_often_as_its_weight(
     prepare, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(readers, "_BLOCK_LINES", 7)
+    monkeypatch.setattr(formats, "_BLOCK_LINES", 7)
     write_lines(tmp_path / "a.txt", ["½ a cat"])
     write_lines(tmp_path / "b.txt", ["½ Katze"])
     data = prepare("[words, {source: a.txt, target: b.txt, weight: 2}]")
@@ -112,7 +112,7 @@ def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):
     expected = pairs_in(alone)
     shutil.rmtree(alone.folder.parents[1])
     monkeypatch.setattr(subword_training, "_MANY_WORDS", 1)
-    monkeypatch.setattr(readers, "_BLOCK_LINES", 7)
+    monkeypatch.setattr(formats, "_BLOCK_LINES", 7)
     monkeypatch.setattr(CorpusFormat, "pairs_per_worker", 10)
     together = prepare("words")
     assert (pairs_in(together), together.folder) == (expected, alone.folder)

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from t2t.build import build_model
+from t2t.backends import devices, sharding
+from t2t.backends.decoding import Kernels
 from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
@@ -14,8 +15,7 @@ from t2t.decoding import compiled, decoder_step
 from t2t.decoding.buckets import Buckets
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import transposed
-from t2t.distributed import devices, sharding
-from t2t.kernels.decoding import Kernels
+from t2t.model.weights import build_model
 from tests import toys
 
 END = 1

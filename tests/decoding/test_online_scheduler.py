@@ -4,14 +4,14 @@ import jax
 import numpy as np
 import pytest
 
-from t2t.build import build_model
+from t2t.backends import devices, sharding
 from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.decoding.buckets import ServingBuckets
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import transposed
 from t2t.decoding.online_scheduler import OnlineScheduler
-from t2t.distributed import devices, sharding
+from t2t.model.weights import build_model
 from tests import toys
 
 

@@ -3,14 +3,14 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.build import build_model
-from t2t.compress import int8
+from t2t.backends import devices, sharding
 from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.decoding import shortlist
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import transposed
-from t2t.distributed import devices, sharding
+from t2t.model import int8
+from t2t.model.weights import build_model
 from tests import toys
 
 END, SIZE = 1, 5000

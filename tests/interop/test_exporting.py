@@ -6,9 +6,9 @@ import sentencepiece
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.checkpoint.model_folder import ModelMetadata
 from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
+from t2t.runs.model_folder import ModelMetadata
 from tests import toys
 from tests.interop import saved
 from tests.interop.saved import SOURCES, TARGETS

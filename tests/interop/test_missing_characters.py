@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.inference import lost_letters
 from t2t.inference.loading import describe, load_plain
+from t2t.localize import lost_letters
 from t2t.training.variants.fine_tuning import starting_weights
 from tests import toys
 from tests.interop import saved

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 import t2t
-from t2t.data.readers.streams import read_lines
+from t2t.data.formats.streams import read_lines
 from t2t.data.text import write_lines
 from t2t.metrics import paper_style
 from tests import toys

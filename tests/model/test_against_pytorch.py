@@ -8,8 +8,12 @@ from t2t.training.loss import cross_entropy_loss
 from tests import toys
 
 pytest.importorskip("torch", reason="needs the peer PyTorch")
-from t2t.build import build_model
-from t2t.verify.torch_model import TorchTransformer, to_torch, torch_names  # noqa: E402
+from t2t.model.weights import build_model
+from t2t.tools.verify.torch_model import (
+    TorchTransformer,
+    to_torch,
+    torch_names,  # noqa: E402
+)
 
 
 @pytest.mark.parametrize("norm", ["post", "pre"])

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from t2t.text import documents
+from t2t.localize import documents
 from tests.servers import serving, until
 
 PAIR = {"source": "en", "target": "de"}
@@ -120,7 +120,7 @@ def test_an_exception_puts_no_text_into_the_log(client, capfd, caplog, monkeypat
     def fail(text):
         raise ValueError(text)
 
-    monkeypatch.setattr("t2t.text.inline.scan", fail)
+    monkeypatch.setattr("t2t.localize.inline.scan", fail)
     answer = translate(client, "".join(reversed("terces")))
     logged = "".join(capfd.readouterr()) + caplog.text
     assert answer.status_code == 500 and "ValueError" in logged

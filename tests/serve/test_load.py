@@ -11,7 +11,7 @@ import pytest
 
 import t2t
 from t2t.decoding.online_scheduler import OnlineScheduler
-from t2t.inference.pipeline import Pipeline
+from t2t.localize.pipeline import Pipeline
 from tests import toys
 from tests.servers import held, serving, until
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.inference import alignment, attention_maps
+from t2t.inference import attention_maps
+from t2t.localize import alignment
 from tests.servers import serving
 from tests.support.hub_models import downloaded
 

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import t2t
-from t2t.build import parameter_shapes
+from t2t.backends import devices
 from t2t.config import AdaptConfig, Config, ModelConfig
 from t2t.config.spec import ModelSpec, OutputLayer
 from t2t.data.loader import Layout
-from t2t.distributed import devices
+from t2t.model.weights import parameter_shapes
 from t2t.parameters import TABLES, is_trained
 from t2t.sizing import flops, memory
 from t2t.sizing.estimate import Scenario
@@ -224,7 +224,7 @@ def test_a_mistake_names_its_cause(cli, arguments, cause):
 
 
 def test_measuring_sets_the_real_thing_beside_the_estimate(cli, config_file, monkeypatch):
-    monkeypatch.setattr("t2t.workflows.benchmark._SECONDS", 0)
+    monkeypatch.setattr("t2t.tools.benchmark._SECONDS", 0)
     text = cli("size", config_file, "--measure", "--length", 8).out
     rows = {
         line[:24].strip(): line[24:].split()

@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 
-from t2t.build import build_model
 from t2t.data.sides import Side
 from t2t.inference.predictor import Predictor
+from t2t.model.weights import build_model
 
 
 def their_logits(name: object, sources: list[str], targets: list[str]) -> list[np.ndarray]:

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from t2t.build import parameter_shapes
+from t2t.backends import sharding
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import compiled
 from t2t.decoding.buckets import Buckets
 from t2t.decoding.inference_layers import laid_out
-from t2t.distributed import sharding
+from t2t.model.weights import parameter_shapes
 
 SEARCH_SIZE = 64
 _MEMORY = 60 * 10**9

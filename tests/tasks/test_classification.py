@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2t
+from t2t.backends import devices
 from t2t.config import TrainConfig
 from t2t.data.sides import Ragged
-from t2t.distributed import devices
-from t2t.system.files import sha256
+from t2t.runtime.files import sha256
 from t2t.tasks.classification import sst2
 from t2t.tasks.classification.scores import score_classes
 from t2t.training.input_pipeline import make_data_loader

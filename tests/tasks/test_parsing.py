@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.build import build_model, parameters_of
+from t2t.backends import devices, sharding
+from t2t.backends.decoding import Kernels
 from t2t.config import DecodeConfig
 from t2t.config.spec import InputLayer, ModelSpec, OutputLayer
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.decoding import decoder_step
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.inference_layers import transposed
-from t2t.distributed import devices, sharding
-from t2t.kernels.decoding import Kernels
 from t2t.model.variants.next_word import NextWord
+from t2t.model.weights import build_model, parameters_of
 from t2t.tasks.parsing import trees
 from t2t.tasks.parsing.grammar import Grammar
 from tests import toys

@@ -13,15 +13,15 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import t2t
-from t2t.build import build_model
-from t2t.checkpoint.run_folder import Run
+from t2t.backends import compiler_options, devices
+from t2t.backends.decoding import Kernels
+from t2t.backends.fused_attention import cudnn_attention
 from t2t.config.spec import ModelSpec
 from t2t.data.loader import Layout
 from t2t.data.sides import Batch, Ragged, lay_out
-from t2t.distributed import compiler_options, devices
-from t2t.kernels.decoding import Kernels
-from t2t.kernels.fused_attention import cudnn_attention
 from t2t.model.attention import plain_attention
+from t2t.model.weights import build_model
+from t2t.runs.run_folder import Run
 from t2t.training import attention_kernels, trainer
 from t2t.training.loss import cross_entropy_loss
 from tests import toys

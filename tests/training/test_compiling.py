@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.build import build_model
+from t2t.backends import devices, hardware
+from t2t.backends.decoding import Kernels
 from t2t.config.spec import ModelSpec
 from t2t.data.loader import Layout, layout_of
 from t2t.data.sampler import Shape
 from t2t.data.sides import Ragged
 from t2t.decoding.buckets import Buckets
 from t2t.decoding.compiled import StaticArgs
-from t2t.distributed import devices, hardware
-from t2t.kernels.decoding import Kernels
+from t2t.model.weights import build_model
 from t2t.sizing.flops import flops_per_token
 from t2t.sizing.memory import micro_batch_tokens, search_bytes, training
 from t2t.tasks.registry import spec_of
@@ -83,7 +83,7 @@ def test_a_compilation_that_runs_out_of_memory_beside_others_is_tried_again_alon
     warmed, as_accelerator = [], SimpleNamespace(**vars(devices) | {"is_cpu": lambda _: False})
     monkeypatch.setattr(Trainer, "compiled_for", fits_only_alone)
     monkeypatch.setattr("t2t.training.validation.Validation.warm_up", warm_up)
-    monkeypatch.setattr("t2t.training.train.devices", as_accelerator)
+    monkeypatch.setattr("t2t.training.run.devices", as_accelerator)
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and warmed and "Validation at step 301" in result.err
     assert "micro-batches shrink" not in result.err
@@ -158,7 +158,7 @@ def test_flops_are_those_that_pytorch_counts():
     from torch.utils.flop_counter import FlopCounterMode
 
     from t2t.data.sides import Batch, Side
-    from t2t.verify.torch_model import TorchTransformer, to_torch
+    from t2t.tools.verify.torch_model import TorchTransformer, to_torch
 
     config = toys.model_config(decoder_layers=3)
     batch = to_torch(Batch(Side.of([[1] * 7]), Side.of([[1] * 5])))

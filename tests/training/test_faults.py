@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2t
-from t2t.checkpoint.retention import disk_needed, retention_policy
-from t2t.checkpoint.store import Checkpoints
 from t2t.config import TrainConfig
+from t2t.runs.checkpoints import Checkpoints
+from t2t.runs.retention import disk_needed, retention_policy
 from t2t.training import async_checkpointer
 from tests import toys
 
@@ -115,7 +115,7 @@ def test_a_checkpoint_is_the_same_if_the_devices_have_no_room_for_a_copy(
 ):
     shutil.rmtree(unfinished / "checkpoints" / "300")
     monkeypatch.setattr(async_checkpointer, "hardware", SimpleNamespace(memory=lambda mesh: 0))
-    monkeypatch.setattr("t2t.distributed.sharding.snapshot", None)
+    monkeypatch.setattr("t2t.backends.sharding.snapshot", None)
     t2t.train(t2t.load_config(config_file), unfinished)
     assert toys.weights(unfinished) == toys.weights(finished_run)
 

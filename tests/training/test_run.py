@@ -14,11 +14,12 @@ import yaml
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.checkpoint.run_folder import Run
-from t2t.checkpoint.store import Checkpoints
+from t2t.backends import devices
 from t2t.config.spec import ModelSpec
-from t2t.distributed import devices
-from t2t.training import loop, monitor, train
+from t2t.runs.checkpoints import Checkpoints
+from t2t.runs.run_folder import Run
+from t2t.training import loop, monitor
+from t2t.training import run as train
 from t2t.training.trainer import Trainer
 from t2t.training.validation import Validation
 from tests import toys
@@ -158,7 +159,7 @@ def test_a_model_whose_checkpoints_were_deleted_is_not_overwritten(run, config_f
 
 def test_a_second_process_is_refused_until_the_first_is_killed(run, config_file, cli):
     code = (
-        "import sys, pathlib; from t2t.checkpoint.run_folder import Run\n"
+        "import sys, pathlib; from t2t.runs.run_folder import Run\n"
         "with Run(pathlib.Path(sys.argv[1])).locked(): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

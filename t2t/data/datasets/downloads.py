@@ -14,9 +14,9 @@ import requests
 import urllib3
 
 from t2t.errors import UserError
-from t2t.system import files
-from t2t.system.cache import cache_lock, cache_root
-from t2t.system.console import notice, progress
+from t2t.runtime import files
+from t2t.runtime.cache import cache_lock, cache_root
+from t2t.runtime.console import notice, progress
 
 TRIES = 5  # The most attempts in a row that download nothing new.
 TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 60.0, 2.0

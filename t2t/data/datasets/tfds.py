@@ -12,15 +12,15 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from t2t.config.tfds_names import full_name, names_other_languages, short_name
-from t2t.data import readers
+from t2t.data import formats
 from t2t.data.datasets import downloads
 from t2t.data.datasets.downloads import DownloadError, TooSlow
-from t2t.data.readers.options import ReadOptions
+from t2t.data.formats.options import ReadOptions
 from t2t.data.text import Pair, normalise
 from t2t.errors import UserError, needs_extra
-from t2t.system import cache
-from t2t.system.console import notice, progress
-from t2t.system.files import check_writable, fingerprint, read_json
+from t2t.runtime import cache
+from t2t.runtime.console import notice, progress
+from t2t.runtime.files import check_writable, fingerprint, read_json
 
 if TYPE_CHECKING:
     from t2t.data.datasets.tfds_builder import Archive, Split
@@ -129,7 +129,7 @@ def _pairs_on_hub(url: str, split: "Split") -> Iterator[Pair]:
 
 
 def _read(files: tuple[Path, ...], languages: Pair) -> Iterator[Pair]:
-    return (pair for block in readers.blocks(files, ReadOptions(languages)) for pair in block)
+    return (pair for block in formats.blocks(files, ReadOptions(languages)) for pair in block)
 
 
 def _write(pairs: Iterator[Pair], folder: Path, languages: Pair) -> None:

@@ -32,10 +32,10 @@ from xopen import xopen
 from t2t.data.datasets import downloads
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.system import epath
-from t2t.system.cache import cache_root
-from t2t.system.console import notice, notice_once
-from t2t.system.files import fingerprint, remove_tree, sha256
+from t2t.runtime import epath
+from t2t.runtime.cache import cache_root
+from t2t.runtime.console import notice, notice_once
+from t2t.runtime.files import fingerprint, remove_tree, sha256
 
 _INSTALL_TENSORFLOW = "Install it beside t2t: pip install tensorflow-cpu (on ARM, tensorflow)."
 _unzipped = partial(xopen, threads=0)

@@ -15,7 +15,7 @@ from t2t.data.sides import Ragged
 from t2t.data.text import normalise
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, as_integers, several
 from t2t.errors import UserError
-from t2t.system.machine import cores
+from t2t.runtime.machine import cores
 from t2t.text import languages
 
 # SentencePiece takes a literal U+2581 for a space. It travels as a character that counts as white

@@ -9,7 +9,7 @@ from t2t.config.spec import OutputLayer
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
-from t2t.system.console import notice_once
+from t2t.runtime.console import notice_once
 
 LABELS_FILE = "labels.json"
 _FEW = 20

@@ -10,7 +10,7 @@ from t2t.config.spec import ModelSpec, OutputLayer
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
-from t2t.system.console import notice
+from t2t.runtime.console import notice
 from t2t.tasks.classification.labels import Labels, labels_in, listing
 from t2t.tasks.classification.scores import ClassScores, score_classes
 from t2t.tasks.task import Task

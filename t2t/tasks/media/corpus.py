@@ -7,12 +7,12 @@ from pathlib import Path
 
 from t2t.config import MediaConfig
 from t2t.data.corpus_format import CorpusFormat
-from t2t.data.readers.folders import listed, within
-from t2t.data.readers.options import Block, ReadOptions, Row, in_blocks
+from t2t.data.formats.folders import listed, within
+from t2t.data.formats.options import Block, ReadOptions, Row, in_blocks
 from t2t.data.text import Pair, normalise
 from t2t.errors import UserError
-from t2t.system.console import notice_once
-from t2t.system.files import sha256
+from t2t.runtime.console import notice_once
+from t2t.runtime.files import sha256
 from t2t.tasks.media.features import Features, listed_in
 
 _ENDINGS = {

@@ -13,8 +13,8 @@ import numpy as np
 from t2t.data.datasets.downloads import check, download
 from t2t.data.text import write_lines
 from t2t.errors import UserError
-from t2t.system import cache
-from t2t.system.files import is_cloud
+from t2t.runtime import cache
+from t2t.runtime.files import is_cloud
 from t2t.tasks.media.features import library
 
 SPOKEN_URL = (

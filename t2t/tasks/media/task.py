@@ -13,7 +13,7 @@ from t2t.data.text import Pair
 from t2t.data.tokenizers.pair import TokenizerPair
 from t2t.data.tokenizers.protocol import DETECTED, Tokenizer
 from t2t.errors import UserError
-from t2t.system.console import warn
+from t2t.runtime.console import warn
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.media.corpus import MediaFormat
 from t2t.tasks.media.features import Features, listed_in

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from t2t.data.datasets.downloads import check, download
-from t2t.system import cache
+from t2t.runtime import cache
 
 URL = (
     "https://raw.githubusercontent.com/UCDenver-ccp/CRAFT/2abe82b8bb8089448b84937d5f61d8c218011322/"

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from t2t.data.corpus_format import CorpusFormat
-from t2t.data.readers.options import Block, ReadOptions, Row, in_blocks
-from t2t.data.readers.streams import raw_lines
+from t2t.data.formats.options import Block, ReadOptions, Row, in_blocks
+from t2t.data.formats.streams import raw_lines
 from t2t.errors import UserError
 from t2t.tasks.parsing import trees
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import regex
 
-from t2t.checkpoint.run_folder import ELSEWHERE, Run
+from t2t.backends import multihost
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, Role, role_of, validate
 from t2t.config.plugin import Plugin
 from t2t.data.splits import Splits
@@ -13,13 +13,13 @@ from t2t.data.tokenizers.imported import ImportedTokenizer
 from t2t.data.tokenizers.pieces import spellings, unknown_characters
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.trimming import trimmed
-from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load_plain
 from t2t.interop import hub
 from t2t.parameters import TABLES, Parameters
-from t2t.system.console import notice, warn
-from t2t.system.files import is_cloud, locate
+from t2t.runs.run_folder import ELSEWHERE, Run
+from t2t.runtime.console import notice, warn
+from t2t.runtime.files import is_cloud, locate
 from t2t.text.languages import closeness, nearest
 
 # Not spaces, SentencePiece's sign for one, or invisible characters but for the two joiners.

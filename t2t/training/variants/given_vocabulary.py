@@ -1,16 +1,16 @@
 """`data.tokenizer`: a vocabulary that exists already, so that runs can be compared or ensembled."""
 
-from t2t.checkpoint.run_folder import Run
+from t2t.backends import multihost
 from t2t.config import SMALLEST_VOCABULARY, Config, DataConfig
 from t2t.data.prepare import extend_for_task, vocabulary
 from t2t.data.splits import Splits
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
-from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.inference.loading import describe
 from t2t.interop import hub
-from t2t.system.files import locate
+from t2t.runs.run_folder import Run
+from t2t.runtime.files import locate
 from t2t.training.variants.fine_tuning import absolute_path
 
 

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
-from t2t.distributed import devices, sharding
+from t2t.backends import devices, sharding
 from t2t.training.stacking import Stacks, is_projection
 
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5

@@ -11,21 +11,15 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from t2t.build import (
-    abstract_model,
-    build_model,
-    parameter_shapes,
-    tensor_name,
-    trial_spec,
-)
 from t2t.config import Config
 from t2t.config.plugin import LAYERS, MODEL_PARTS, Plugin
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.model.attention import MultiHeadAttention, plain_attention
 from t2t.model.variants.plugged import PluggedAttention, check_shape
+from t2t.model.weights import abstract_model, build_model, parameter_shapes, tensor_name, trial_spec
 from t2t.parameters import Parameters
-from t2t.system.console import notice
+from t2t.runtime.console import notice
 from t2t.training.optimizer import schedule
 from t2t.training.variants.any_loss import with_likelihood
 from t2t.training.variants.any_optimizer import follows_schedule

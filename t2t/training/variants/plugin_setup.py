@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from t2t.build import parameter_shapes
-from t2t.checkpoint.run_folder import ELSEWHERE, Run, changes_text
+from t2t.backends import multihost
 from t2t.config import Config
 from t2t.config.plugin import LAYERS, Plugin, PluginLike, PluginRecord, check_named
 from t2t.config.spec import ModelSpec
-from t2t.distributed import multihost
 from t2t.errors import UserError
 from t2t.inference.loading import describe
+from t2t.model.weights import parameter_shapes
 from t2t.parameters import Parameters, check_shapes, is_trained
-from t2t.system.console import notice, warn
+from t2t.runs.run_folder import ELSEWHERE, Run, changes_text
+from t2t.runtime.console import notice, warn
 
 
 def load_plugin(

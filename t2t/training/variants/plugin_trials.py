@@ -8,9 +8,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from t2t.build import build_model, trial_parameters
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Ragged, Side, lay_out
+from t2t.model.weights import build_model, trial_parameters
 from t2t.parameters import Parameters
 
 # For each row: the lengths of its pair, and of the pair that is packed before it.

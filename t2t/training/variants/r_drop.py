@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from t2t.backends.chunked_cross_entropy import chunked_cross_entropy
 from t2t.data.sides import Batch
-from t2t.kernels.chunked_cross_entropy import chunked_cross_entropy
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
 from t2t.training.loss import (

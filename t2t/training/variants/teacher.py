@@ -6,26 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from t2t.checkpoint.model_folder import ModelMetadata
-from t2t.compress.merge import merged
+from t2t.backends import devices
 from t2t.config import Config
 from t2t.config.plugin import Plugin
 from t2t.config.spec import ModelSpec
 from t2t.data import corpora
 from t2t.data.cleaning import KEPT
 from t2t.data.corpora import CorpusFile
-from t2t.data.readers.options import ReadOptions
+from t2t.data.formats.options import ReadOptions
 from t2t.data.splits import Splits
 from t2t.data.text import Pair, write_lines
 from t2t.data.tokenizers.protocol import Tokenizer
-from t2t.distributed import devices
 from t2t.errors import UserError
 from t2t.inference.loading import read
 from t2t.inference.predictor import Predictor
+from t2t.model.merge import merged
 from t2t.parameters import Parameters, digest
-from t2t.system import cache
-from t2t.system.console import notice, notice_once
-from t2t.system.files import fingerprint
+from t2t.runs.model_folder import ModelMetadata
+from t2t.runtime import cache
+from t2t.runtime.console import notice, notice_once
+from t2t.runtime.files import fingerprint
 
 
 @dataclass(frozen=True)

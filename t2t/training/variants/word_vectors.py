@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from t2t.build import parameter_shapes
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data import vectors
 from t2t.data.prepare import Prepared
+from t2t.model.weights import parameter_shapes
 from t2t.parameters import TABLES, Parameters
-from t2t.system.console import notice
+from t2t.runtime.console import notice
 
 _CHUNK = 10_000_000
 

@@ -8,7 +8,7 @@ import pytest
 
 from t2t.data.datasets import downloads
 from t2t.data.datasets.downloads import DownloadError
-from t2t.system import console
+from t2t.runtime import console
 
 CONTENT = np.random.default_rng(0).bytes(4096)
 

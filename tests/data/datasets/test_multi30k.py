@@ -5,7 +5,7 @@ import pytest
 
 from t2t import UserError
 from t2t.data.datasets import multi30k
-from t2t.system.files import sha256
+from t2t.runtime.files import sha256
 
 TEXT = b"A dog runs.\n"
 GOOD = gzip.compress(TEXT)

@@ -11,7 +11,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from t2t import UserError
-from t2t.system.files import sha256
+from t2t.runtime.files import sha256
 from t2t.tasks.media import digits
 from t2t.tasks.parsing import craft
 

@@ -23,13 +23,13 @@ from sacrebleu.dataset import DATASETS
 from tensorboardX.record_writer import RecordWriter
 
 import t2t
-from t2t.checkpoint.run_folder import Run
 from t2t.data import corpora
 from t2t.data.datasets import downloads, tfds
+from t2t.data.formats.options import ReadOptions
 from t2t.data.language_pairs import data_by_pair
-from t2t.data.readers.options import ReadOptions
-from t2t.system import cache
-from t2t.system.files import fingerprint
+from t2t.runs.run_folder import Run
+from t2t.runtime import cache
+from t2t.runtime.files import fingerprint
 from tests import toys
 from tests.support import offline, wmt_archives
 

@@ -9,10 +9,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.build import init_parameters
+from t2t.backends import devices
 from t2t.config import AdaptConfig
 from t2t.config.spec import ModelSpec
-from t2t.distributed import devices
+from t2t.model.weights import init_parameters
 from t2t.training.trainer import Trainer
 from tests import toys
 

@@ -3,15 +3,15 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.build import build_model
-from t2t.config.spec import ModelSpec
-from t2t.kernels.chunked_cross_entropy import (
+from t2t.backends.chunked_cross_entropy import (
     TeacherOutput,
     Terms,
     statistics_in_one_pass,
     statistics_in_two_passes,
     sums_and_gradients,
 )
+from t2t.config.spec import ModelSpec
+from t2t.model.weights import build_model
 from t2t.training.loss import cross_entropy
 from t2t.training.variants.distillation import distillation
 from tests import toys

@@ -7,8 +7,8 @@ import optax
 import pytest
 from flax import nnx
 
+from t2t.backends import devices
 from t2t.config import TrainConfig
-from t2t.distributed import devices
 from t2t.model.dropout import dropout
 from t2t.training.loss import cross_entropy
 from t2t.training.optimizer import make_optimizer, schedule

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import t2t
-from t2t.distributed import devices, hardware, sharding
+from t2t.backends import devices, hardware, sharding
 from t2t.inference import trained_model
 from t2t.training import compiling
 from tests import toys

@@ -7,8 +7,8 @@ from typing import Any
 from t2t.data.datasets.synthetic import grammar, lexicon
 from t2t.data.text import write_lines
 from t2t.errors import UserError
-from t2t.system.cache import cached
-from t2t.system.files import fingerprint, sha256
+from t2t.runtime.cache import cached
+from t2t.runtime.files import fingerprint, sha256
 
 SIZES = {"test": 500, "valid": 200, "train": 60_000}
 

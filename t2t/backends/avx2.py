@@ -1,0 +1,83 @@
+"""Builds the C++ kernels in `cpu/` on first use, given a CPU with AVX2 and a compiler.
+
+Where the CPU also has AVX-512, their matrix products use it.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import jax
+import jaxlib
+import numpy as np
+from jaxtyping import Array
+
+from t2t.errors import UserError
+from t2t.runtime import machine
+from t2t.runtime.cache import cache_lock, programs_folder
+from t2t.runtime.console import notice
+from t2t.runtime.files import fingerprint, sha256, write_bytes
+
+_SOURCE = Path(__file__).with_name("cpu") / "avx2.cc"
+_OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
+_AVX512_FEATURES = frozenset({"avx512bw", "avx512_vnni"})
+_LONGEST_COMPLAINT = 1000
+_KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
+_KERNELS += "attend", "attend_densely", "choose_tokens", "float_product_at", "int8_product_at"
+
+
+@functools.cache
+def is_available() -> bool:
+    if not {"avx2", "fma"} <= machine.cpu_features():
+        return False
+    try:
+        library = _library()
+    except (OSError, UserError, subprocess.CalledProcessError) as error:
+        cause = str(error)
+        if isinstance(error, subprocess.CalledProcessError):
+            cause = "the compiler failed.\n" + error.stderr.strip()[:_LONGEST_COMPLAINT]
+        notice(f"Decoding goes without its CPU kernels, which need g++ or CXX: {cause}")
+        return False
+    for name in (f"t2t_{kernel}" for kernel in _KERNELS):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), "cpu")
+    return True
+
+
+def avx512_extensions() -> list[str]:
+    """Those that the kernels are built with on this CPU, as a compiler names them."""
+    return sorted(name.replace("_", "") for name in _AVX512_FEATURES & machine.cpu_features())
+
+
+def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> Array:
+    result = jax.ShapeDtypeStruct(shape, "float32")
+    return jax.ffi.ffi_call(f"t2t_{kernel}", result)(*arrays, threads=np.int64(threads))
+
+
+def _library() -> ctypes.CDLL:
+    """Load the compiled kernels from the cache, and build them if they are missing or damaged."""
+    command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
+    command += [f"-m{name}" for name in avx512_extensions()]
+    texts = [file.read_text() for file in (_SOURCE, *sorted(_SOURCE.parent.glob("[a-z]*.h")))]
+    library = programs_folder() / f"avx2-{fingerprint(command, texts, jaxlib.__version__)}.so"
+    checksum = library.with_suffix(".sha256")
+
+    def is_intact() -> bool:  # Loading a truncated library raises SIGBUS.
+        with contextlib.suppress(OSError):
+            return sha256(library).encode() == checksum.read_bytes()
+        return False
+
+    if not is_intact():
+        with cache_lock(library):
+            if not is_intact():  # Another process may have built it while this one waited.
+                unfinished = library.with_suffix(".part")
+                files = "-I", jax.ffi.include_dir(), str(_SOURCE), "-o", str(unfinished)
+                subprocess.run(
+                    [*command, *files], check=True, capture_output=True, errors="replace"
+                )
+                write_bytes(checksum, sha256(unfinished).encode())
+                unfinished.replace(library)
+    return ctypes.CDLL(str(library))

@@ -1,0 +1,70 @@
+"""A fast path stands in for the plain code only while it gives that code's numbers.
+
+So an edit of the model or of the loss takes effect everywhere, with no flag to remember.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from t2t.errors import UserError
+from t2t.runtime.console import notice
+
+Comparison = Callable[[Float[Array, " numbers"]], tuple[PyTree, PyTree]]
+"""Makes its inputs from random numbers, and returns the fast path's results and the plain ones."""
+
+_RANDOM_NUMBERS = 8192
+_TOLERANCE = 1e-4  # Relative to the largest plain result. Rounding in fp32 costs about 1e-6.
+
+
+def fast_paths_allowed() -> bool:
+    setting = os.environ.get("T2T_FAST_PATHS") or "on"
+    if setting not in ("on", "off"):
+        raise UserError(f"T2T_FAST_PATHS is {setting!r}. Set it to on or off.")
+    return setting == "on"
+
+
+def differing(comparisons: Mapping[str, Comparison], activity: str) -> frozenset[str]:
+    """The names of the comparisons whose two results differ. Each is reported in a notice."""
+    # The caller may be tracing a function. Another thread is outside that trace.
+    with ThreadPoolExecutor(1) as thread:
+        results = thread.submit(_run, comparisons).result()
+    names = [name for name in comparisons if name not in results or not _are_close(*results[name])]
+    for name in names:
+        notice(
+            f"The code of {name} no longer gives the numbers of its fast path, so {activity} runs "
+            "that code as it is written. This may be slower."
+        )
+    return frozenset(names)
+
+
+def split_numbers(numbers: Float[Array, " numbers"], *shapes: tuple[int, ...]) -> list[Array]:
+    """Arrays of those shapes, cut from the random numbers one after another."""
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes]).tolist()
+    spans = zip([0, *ends], ends, shapes, strict=False)
+    return [numbers[start:end].reshape(shape) for start, end, shape in spans]
+
+
+def _run(comparisons: Mapping[str, Comparison]) -> dict[str, tuple[PyTree, PyTree]]:
+    def check_fast_paths(numbers: Array) -> dict[str, tuple[PyTree, PyTree]]:
+        results = {}
+        for name, compare in comparisons.items():
+            with contextlib.suppress(Exception):  # An edit may work only at the real model's size.
+                results[name] = compare(numbers)
+        return results
+
+    numbers = np.random.default_rng(0).normal(size=_RANDOM_NUMBERS).astype(np.float32)
+    with jax.default_matmul_precision("highest"):
+        return jax.device_get(jax.jit(check_fast_paths)(numbers))
+
+
+def _are_close(fast: PyTree, plain: PyTree) -> bool:
+    return all(
+        one.shape == other.shape and abs(one - other).max() <= _TOLERANCE * abs(other).max()
+        for one, other in zip(jax.tree.leaves(fast), jax.tree.leaves(plain), strict=True)
+    )

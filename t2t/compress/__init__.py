@@ -1,1 +1,0 @@
-"""Transforms that rewrite a model's weights."""

@@ -1,0 +1,232 @@
+"""What a file's path says of it: its side of a corpus, its languages, and its split."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from pathlib import PurePath
+from typing import NamedTuple, TypeVar
+
+from t2t.data.formats.streams import ending, plain_name
+from t2t.data.text import Pair
+from t2t.text import languages
+
+_WORD = re.compile(r"[^\W_]+")
+_ROLES = {"src": 0, "source": 0, "tgt": 1, "trg": 1, "target": 1, "ref": 1, "reference": 1}
+_ROLE = re.compile(rf"(?<![^\W_])(?:{'|'.join(_ROLES)})(?![^\W_])[-._]?", re.IGNORECASE)
+_SPLITS = {
+    split: re.compile(rf"(?:{words})(?:s|set|data)?(?:\d+[a-z]?)?")
+    for split, words in {
+        "train": "train|training",
+        "valid": "val|valid|validation|dev|newsdev|eval|evaluation|tune|tuning",
+        "test": "test|testing|tst|devtest|newstest|heldout|holdout",
+    }.items()
+}
+_PROCESSED = re.compile(
+    r"(?<![^\W_])(?:tok|tokeni[sz]ed|bpe|spm|tc|true|lc|lower|norm)\d*(?:\.\d+k?)?[-._/]"
+)
+STRAY = "stray"
+"""In place of a split, for a file that stands beside a corpus's splits and is none of them."""
+T = TypeVar("T")
+_OF_LINES = ".txt", ".text", ".sgm", ".sgml", ".xml"
+
+
+class Side(NamedTuple):
+    """A file that holds one side of a corpus."""
+
+    stem: str
+    """What its path shares with that of the other side."""
+    side: int
+    """0 for the source, and 1 for the target."""
+    names_language: bool
+    """False if the path says only "src" or "tgt"."""
+
+
+def side_of(path: PurePath, wanted: Pair) -> Side | None:
+    """Which side of a corpus a file holds, judged by its path.
+
+    It recognizes train.en, eng_Latn.devtest, en/a.txt, src-train.txt and the like.
+    """
+    suffix, name, folders = ending(path), _without_ending(path), path.parts[:-1]
+    has_lines = suffix in ("", *_OF_LINES) or suffix[1:] in _ROLES or split_named(suffix[1:])
+    sides = [_closer(_without_pairs(folder, wanted), wanted) for folder in folders]
+    of_folder = next((side for side in reversed(sides) if side is not None), None)
+    shared = [
+        "*" if side is not None or folder.lower() in _ROLES else folder
+        for folder, side in zip(folders, sides, strict=True)
+    ]
+
+    def side(before: str, after: str, number: int, names_language: bool) -> Side:
+        rest = (_ROLE.sub("", text).strip("-._ ") for text in (before, after))
+        return Side("/".join([*shared, *filter(None, rest)]), number, names_language)
+
+    searched = _without_pairs(name, wanted)
+    for start, end in _spans(searched):
+        is_last, label = end == len(name), searched[start:end]
+        if (number := _closer(label, wanted)) is not None and (is_last or of_folder is None):
+            is_text = has_lines or suffix[1:] == label.lower()
+            return side(name[:start], name[end:], number, True) if is_text else None
+        if is_last and languages.is_common(label):
+            return None  # europarl.en-fr.fr is French, whatever comes before.
+    if not has_lines:
+        return None
+    if of_folder is not None:
+        return side(name, "", of_folder, True)
+    words = [word.lower() for word in (*folders, *_WORD.findall(name))]
+    roles = [_ROLES[word] for word in words if word in _ROLES]
+    return side(name, "", roles[-1], False) if roles else None
+
+
+def has_role(path: PurePath, side: int) -> bool:
+    return any(_ROLES.get(word.lower()) == side for word in _WORD.findall(path.name))
+
+
+def language_of(path: PurePath) -> str | None:
+    """The language that a file's name ends in: ref.zh.gz, ref.zh-CN, train_en.txt."""
+    name = _without_ending(path)
+    endings = (name[start:end] for start, end in _spans(name) if end == len(name))
+    return next(filter(languages.is_common, endings), None)
+
+
+def pattern_and_languages(path: PurePath, wanted: Pair) -> tuple[str, set[str]]:
+    """The path with `*` in place of its languages, and the set of those languages.
+
+    `fr-FR/app.xliff` gives `*/app.xliff` and {"fr"}.
+    """
+    codes = set()
+
+    def blank(label: re.Match[str]) -> str:
+        if not languages.is_common(label[0]) and _closer(label[0], wanted) is None:
+            return label[0]
+        codes.add(languages.code(label[0]))
+        return "*"
+
+    with_region = r"[^\W_]+(?:(?<=[a-z])[-_](?:[A-Z]{2}|[A-Z][a-z]{3})(?![^\W_]))?"
+    return re.sub(with_region, blank, str(path)), codes
+
+
+def words_of(path: PurePath) -> list[str]:
+    return _WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(path)).lower())
+
+
+def original_of(path: PurePath) -> str | None:
+    """The original of a processed copy: train.en for tok/train.en or train.bpe.32000.en.
+
+    Else None.
+    """
+    plain = _PROCESSED.sub("", str(path))
+    return plain if plain != str(path) else None
+
+
+def split_named(word: str) -> str | None:
+    return next((split for split, words in _SPLITS.items() if words.fullmatch(word)), None)
+
+
+def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
+    """The split of each file: "train", "valid", "test", `STRAY`, or None if nothing says one.
+
+    Two kinds of file are strays: one that names no split although another is named for training
+    (predictions.csv beside train.csv), and one that adds words to the name of a split's file
+    (train_nontok.en beside train.en).
+    """
+    named = _named_splits(paths)
+    titles = {(path.parent, _title(path)) for path in paths}
+    unnamed = STRAY if "train" in named else None
+
+    def is_variant(path: PurePath) -> bool:
+        title = _title(path)
+        parts = (part for n in range(1, len(title)) for part in (title[:n], title[n:]))
+        return any((path.parent, part) in titles and any(map(split_named, part)) for part in parts)
+
+    return [
+        (STRAY if is_variant(path) else split) if split else unnamed
+        for path, split in zip(paths, named, strict=True)
+    ]
+
+
+def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
+    """The files for a split.
+
+    Those without one are for training, and a lone test set serves any use.
+    """
+    if chosen := by_split.get(split) or (split == "train" and by_split.get(None)):
+        return chosen
+    others = [files for other, files in by_split.items() if other != STRAY]
+    return others[0] if len(others) == 1 and "train" not in by_split else []
+
+
+def _named_splits(paths: Sequence[PurePath]) -> list[str | None]:
+    """The split that each name says, or else the nearest folder that says one.
+
+    In blood-test-kit.tmx, "test" is just a word. Among other words it names a split only if some
+    file is called train, or if another file's name is the same without it or with another split.
+    One train-timetable.tmx among many files that name no split is not called train.
+    """
+    marks = [_split_word(path) for path in paths]
+    rests = Counter(rest for _, rest in set(marks))
+    words = Counter(word for word, _ in marks if word)
+    has_train = "train" in words and (len(words) > 1 or 2 * words.total() >= len(paths))
+    return [
+        split_named(word)
+        if word and (has_train or rests[rest] > 1 or _is_bare(word, path))
+        else next(
+            filter(None, (split_named(part.lower()) for part in path.parent.parts[::-1])), None
+        )
+        for (word, rest), path in zip(marks, paths, strict=True)
+    ]
+
+
+def _title(path: PurePath) -> tuple[str, ...]:
+    """The words of a file's name, without its ending and the words that any split's file has."""
+    words = words_of(PurePath(PurePath(plain_name(path)).stem))
+    return tuple(word for word in words if not _is_filler(word))
+
+
+def _is_filler(word: str) -> bool:
+    return word in ("of", "set", "data", *_ROLES) or word.isdecimal() or languages.is_common(word)
+
+
+def _split_word(path: PurePath) -> tuple[str, tuple[str, ...]]:
+    """The last word that could name a split, if any, and the other words."""
+    words = words_of(path)
+    word = next(filter(split_named, reversed(words)), "")
+    return word, tuple(other for other in words if other != word)
+
+
+def _is_bare(word: str, path: PurePath) -> bool:
+    """Whether a file or folder is named only for its split, as `test.en` is.
+
+    Languages, numbers and words such as "source" may stand beside the split's name.
+    """
+    parts = [*path.parts[:-1], plain_name(path).removesuffix(ending(path)), ending(path)]
+    words = next((words for part in parts if word in (words := words_of(PurePath(part)))), [])
+    is_jargon = word.startswith(("news", "tst", "devtest"))
+    return is_jargon or all(other == word or _is_filler(other) for other in words)
+
+
+def _spans(name: str) -> Iterator[tuple[int, int]]:
+    """Runs of up to three words that could be a language tag: the last and longest first."""
+    words = [word.span() for word in _WORD.finditer(name)]
+    for last in reversed(range(len(words))):
+        for first in range(max(0, last - 2), last + 1):
+            if "." not in name[words[first][0] : words[last][1]]:
+                yield words[first][0], words[last][1]
+
+
+def _closer(label: str, wanted: Pair) -> int | None:
+    source, target = (languages.closeness(side, label) for side in wanted)
+    return None if source == target else int(target > source)
+
+
+def _without_ending(path: PurePath) -> str:
+    return plain_name(path)[: -len(ending(path)) if ending(path) in _OF_LINES else None]
+
+
+def _without_pairs(name: str, wanted: Pair) -> str:
+    """The name with dots in the place of `en-de`, which names both sides and is no language tag."""
+    words = list(_WORD.finditer(name))
+    for one, other in pairwise(words):
+        is_joined = name[one.end() : other.start()] in ("-", "_")
+        if is_joined and {_closer(one[0], wanted), _closer(other[0], wanted)} == {0, 1}:
+            return name[: one.start()] + "." * (other.end() - one.start()) + name[other.end() :]
+    return name

@@ -1,0 +1,72 @@
+"""Reading Parquet files."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from t2t.data.formats import labels
+from t2t.data.formats.options import ReadOptions, Row
+from t2t.data.formats.records import Record, record_of, select
+from t2t.data.formats.streams import check_growth, open_seekable
+from t2t.errors import UserError, needs_extra
+
+with needs_extra("parquet", "Reading Parquet"):
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+_BATCH, _BATCH_BYTES = 1024, 64_000_000
+_STREAMING = {"buffer_size": 2**20, "pre_buffer": False}
+
+
+def read(path: Path, request: ReadOptions) -> Iterator[Row]:
+    try:
+        with open_seekable(path) as file:
+            table = ParquetFile(file, **_STREAMING)
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            check_growth(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
+            yield from select(_records(table, file, path, request), path, request)
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
+        raise UserError(f"{path} cannot be read as Parquet: {error}") from error
+
+
+def _records(table: Any, file: BinaryIO, path: Path, request: ReadOptions) -> Iterator[Record]:
+    leaves = [table.schema.column(index) for index in range(len(table.schema))]
+    columns = _needed([leaf.path for leaf in leaves], table.schema_arrow.names, path, request)
+    for leaf in leaves:
+        if leaf.path in columns and leaf.max_repetition_level > ("key_value" in leaf.path):
+            raise UserError(f"{path}: {leaf.path!r} holds a list, and not text.")
+    unexpanded = ParquetFile(file, metadata=table.metadata, read_dictionary=columns, **_STREAMING)
+    row, size = 0, 0
+    for group in range(table.num_row_groups):
+        rows = max(1, min(_BATCH, _BATCH_BYTES // _largest_row(unexpanded, group, columns)))
+        for batch in table.iter_batches(rows, [group], columns, use_threads=False):
+            check_growth(path, path.stat().st_size, size := size + batch.nbytes)
+            for fields in batch.to_pylist(maps_as_pydicts="strict"):
+                yield record_of(row := row + 1, fields)
+
+
+def _needed(leaves: list[str], names: list[str], path: Path, request: ReadOptions) -> list[str]:
+    """The columns that may hold the pair. Others may hold recordings or pictures."""
+    nested = [leaf for leaf in leaves if leaf.startswith("translation.")]
+    if any(leaf.count(".") > 1 for leaf in nested):  # A map, whose keys may differ by row.
+        return nested
+    keys = tuple(leaf.removeprefix("translation.") for leaf in nested) or tuple(names)
+    source, target = labels.find(keys, request.wanted)
+    if not (source and target):
+        raise labels.lacking(str(path), request.wanted, keys)
+    places = chain(source, target, *labels.metadata(keys))
+    chosen = {(nested or names)[place] for place in places}
+    return [leaf for leaf in leaves if leaf in chosen or leaf.partition(".")[0] in chosen]
+
+
+def _largest_row(unexpanded: Any, group: int, columns: list[str]) -> int:
+    """A bound on a row's bytes. In the file, a large value that is repeated costs no room.
+
+    The first row comes with its columns' dictionaries, which hold every value that is repeated.
+    """
+    try:
+        first = next(unexpanded.iter_batches(1, [group], columns, use_threads=False), None)
+    except OSError:  # The values are stored as differences, which Arrow cannot leave unexpanded.
+        return max(1, unexpanded.metadata.row_group(group).total_byte_size)
+    return max(1, first.get_total_buffer_size()) if first else 1

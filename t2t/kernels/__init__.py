@@ -1,1 +1,0 @@
-"""Fast paths, as plain functions. Each has a test against the plain path."""

@@ -1,0 +1,1 @@
+"""Translating real text: protected spans, tags, glossaries and document formats."""

@@ -1,0 +1,239 @@
+"""XLIFF 1.2 and 2. Empty targets are filled and marked for review, and all others stay."""
+
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from xml.sax.saxutils import escape, quoteattr
+
+from lxml import etree
+
+from t2t.localize.documents import xml_tree
+from t2t.localize.documents.document import Document, Splice
+from t2t.localize.documents.xml_tree import Element
+from t2t.localize.marks import LETTER, Kind, Part, Piece, Segment, Spelled, Syntax
+from t2t.localize.report import Reason
+from t2t.text import languages
+
+# XLIFF 2 has no such state: there "translated" comes before "reviewed".
+_FOR_REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
+_FOR_REVIEW_2 = {"state": "translated", "subState": "t2t:needs-review"}
+_AROUND_TEXT = "g", "pc", "mrk"
+_CODES = dict.fromkeys(["bx", "bpt", "sc", "sm"], Kind.OPENING)
+_CODES |= dict.fromkeys(["ex", "ept", "ec", "em"], Kind.CLOSING)
+_ANGULAR_PAIR = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")
+_TOKEN = re.compile(
+    r"""(?P<entity>&[#\w]+;)|<!--.*?-->|<\?.*?\?>
+    |<(?P<slash>/?)(?:[\w.-]+:)?(?P<name>[\w.-]+)(?:[^>"']|"[^"]*"|'[^']*')*+>""",
+    re.VERBOSE | re.DOTALL,
+)
+_ATTRIBUTE = re.compile(r"""([\w:.-]++)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
+_CDATA = re.compile(r"<!--.*?-->|<!\[CDATA\[(.*?)\]\]>", re.DOTALL)
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def read(document: Document) -> None:
+    root = xml_tree.parse(document)
+    if root.name != "xliff":
+        raise document.error(document.line_of(root.start), "XLIFF begins with <xliff>.")
+    document.declare_utf_8()
+    document.outline = _outline
+    if root.attributes.get("version", "").startswith("2"):
+        is_a_template = _declare_languages(document, root, "srcLang", "trgLang")
+        for unit in root.descendants("unit"):
+            kept = _segments_within_kept_spans(unit)
+            for segment in unit.descendants("segment"):
+                if segment in kept:
+                    document.leave(segment.start, Reason.MARKED)
+                elif splices := _target_splices(document, segment, {}, is_a_template):
+                    state = _with_attributes(document, segment, _FOR_REVIEW_2)
+                    document.splice_if_translated(state, *splices)
+        return
+    for file in root.descendants("file"):
+        is_a_template = _declare_languages(document, file, "source-language", "target-language")
+        for unit in file.descendants("trans-unit"):
+            if splices := _target_splices(document, unit, _FOR_REVIEW_1, is_a_template):
+                document.splice_if_translated(*splices)
+
+
+def _declare_languages(document: Document, element: Element, *names: str) -> bool:
+    """Check the languages, and say whether it is a template, whose targets are in its source's."""
+    declared = [element.attributes.get(name, "") for name in names]
+    is_a_template = bool(declared[0]) and declared[0] == declared[1]
+    declared[1] = "" if is_a_template else declared[1]
+    for name, own, language in zip(names, declared, document.languages, strict=True):
+        if language and own and languages.code(own) != languages.code(language):
+            cause = f"Its {name} is {own}, and the model's is {language}."
+            raise document.error(document.line_of(element.start), cause)
+    if (language := document.languages[1]) and not declared[1]:
+        start, end, parts = _with_attributes(document, element, {names[1]: languages.tag(language)})
+        document.splice(start, end, *parts)
+    return is_a_template
+
+
+def _segments_within_kept_spans(unit: Element) -> set[Element]:
+    """The segments that start within a span that an earlier one marks as not to be translated."""
+    kept, opened = set[Element](), set[str | None]()
+    for segment in unit.descendants("segment"):
+        kept |= {segment} if opened else set()
+        source = segment.child("source") or segment
+        starts = (sm for sm in source.descendants("sm") if sm.attributes.get("translate") == "no")
+        opened |= {start.attributes.get("id") for start in starts}
+        opened -= {end.attributes.get("startRef") for end in source.descendants("em")}
+    return kept
+
+
+def _target_splices(
+    document: Document, unit: Element, state: dict[str, str], is_a_template: bool
+) -> list[Splice]:
+    """The splices that give a unit the target, or the sentences of its target, that it lacks."""
+    source, target = unit.child("seg-source") or unit.child("source"), unit.child("target")
+    if not source:
+        raise document.error(document.line_of(unit.start), f"<{unit.name}> has no <source>.")
+    if not LETTER.search(source.text):
+        return []
+    if unit.inherited("translate") == "no":
+        document.leave(source.start, Reason.MARKED)
+        return []
+    tag = source.tag.removesuffix(source.name) + "target"
+    if not target:
+        indent = document.text[max(0, source.start - 200) : source.start]
+        indent = indent[len(indent.rstrip()) :]
+        kept = {name: value for name, value in source.attributes.items() if name == "xml:space"}
+        parts = f"{indent}<{tag}{_spelled(kept | state)}>", _segment(document, source), f"</{tag}>"
+        return [Splice(source.end, source.end, parts)]
+    progress = target.attributes.get("state") or unit.attributes.get("state")
+    is_approved = unit.attributes.get("approved") == "yes" or progress in ("final", "signed-off")
+    # Some tools start a target as a copy of its source.
+    is_new = is_a_template or progress in ("new", "needs-translation", "initial")
+    is_a_copy = is_new and target.text == source.text
+    if (is_a_template and is_a_copy) or (
+        not is_approved and (is_a_copy or not target.text.strip())
+    ):
+        if "xml:lang" in target.attributes and document.languages[1]:
+            state = state | {"xml:lang": languages.tag(document.languages[1])}
+        return [_with_content(document, target, state, _segment(document, source))]
+    sentences = {each.attributes.get("mid"): each for each in source.descendants("mrk")}
+    splices = [
+        _with_content(document, empty, {}, _segment(document, sentence))
+        for empty in target.descendants("mrk")
+        if empty.attributes.get("mtype") == "seg" and not is_approved and not empty.text.strip()
+        if (sentence := sentences.get(empty.attributes.get("mid")))
+    ]
+    document.leave(source.start, Reason.TRANSLATED)
+    return [_with_attributes(document, target, state), *splices] if splices else []
+
+
+def _segment(document: Document, source: Element) -> Segment:
+    for flow in source.descendants("sub"):  # Text within the original format's code.
+        document.leave(flow.start, Reason.CODE)
+    raw = document.text[source.inner_start : source.inner_end]
+    raw = _CDATA.sub(lambda found: found[0] if found[1] is None else escape(found[1]), raw)
+    syntax = Syntax("message", document.languages, _decode, _encode, outline=_inline_outline)
+    is_indented = source.inherited("xml:space") != "preserve" and re.search(r"\n[ \t]", raw)
+    return Segment(raw, replace(syntax, flows=bool(is_indented)), source.start)
+
+
+def _encode(text: str) -> str:
+    return escape(_NOT_IN_XML.sub("", text))
+
+
+def _decode(raw: str) -> Spelled:
+    text = Spelled.of(raw)
+    return text.replaced(_inline_elements(text))
+
+
+def _inline_elements(text: Spelled) -> Iterator[tuple[int, int, Piece]]:
+    """Yield each entity's meaning, and a mark for each element or for each of its two tags."""
+    tokens = _TOKEN.finditer(text.text)
+    for token in tokens:
+        (start, end), name = token.span(), token["name"]
+        if token["entity"]:
+            yield start, end, html.unescape(token[0]) or "\ufffd"
+            continue
+        about = {each[1]: each[2] or each[3] or "" for each in _ATTRIBUTE.finditer(token[0])}
+        is_kept = about.get("translate") == "no" or about.get("mtype") == "protected"
+        is_empty = token[0].endswith("/>") or not name
+        if name in _AROUND_TEXT and not is_empty and not is_kept:
+            kind = Kind.CLOSING if token["slash"] else Kind.OPENING
+            yield start, end, text.mark(kind, start, end, f"XLIFF's {name}")
+            if about.get("mtype") == "seg":
+                yield end, end, text.mark(Kind.BREAK, end, end)
+            continue
+        if name == "sm" and is_kept:
+            ends = (each for each in tokens if each["name"] == "em")
+            own = re.compile(rf"""startRef\s*=\s*["']{re.escape(about.get("id", ""))}["']""")
+            end = next((each.end() for each in ends if own.search(each[0])), len(text.text))
+        elif not is_empty and not token["slash"]:
+            end = _end_of_element(tokens, name) or len(text.text)
+        kind, name = (Kind.PROTECTED, "") if is_kept else _kind_and_name(name, about)
+        yield start, end, text.mark(kind, start, end, name)
+
+
+def _end_of_element(tokens: Iterator[re.Match[str]], name: str) -> int | None:
+    depth = 1
+    for token in tokens:
+        if token["name"] == name and not token[0].endswith("/>"):
+            depth += -1 if token["slash"] else 1
+            if not depth:
+                return token.end()
+    return None
+
+
+def _kind_and_name(name: str, about: dict[str, str]) -> tuple[Kind, str]:
+    """What an element that stands for the original format's code does there."""
+    identifier = about.get("equiv", about.get("id", ""))
+    if about.get("ctype") == "lb" or about.get("subType") == "xlf:lb" or "LINE_BREAK" in identifier:
+        return Kind.BREAK, ""
+    if pair := _ANGULAR_PAIR.fullmatch(identifier):
+        return Kind.OPENING if pair[1] == "START" else Kind.CLOSING, pair[2]
+    if name in ("bx", "ex") and "rid" not in about:
+        return _CODES[name], "code"
+    partner = about.get("startRef") or about.get("rid") or about.get("id", "")
+    return _CODES.get(name, Kind.POINT), f"code {partner}"
+
+
+def _parsed(text: str) -> etree._Element | None:
+    parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, huge_tree=True)
+    try:
+        return etree.fromstring(text.encode(errors="replace"), parser)
+    except etree.XMLSyntaxError:
+        return None
+
+
+def _inline_outline(raw: str) -> object:
+    """Each inline element with its parent. Prefixes are declared outside of the segment."""
+    root = _parsed("<source>" + re.sub(r"([<\s]/?[\w.-]+):(?=\w)", r"\1.", raw) + "</source>")
+    elements = [] if root is None else root.iterdescendants(etree.Element)
+    pairs = ((each.tag, each.get("id", ""), each.getparent().get("id", "")) for each in elements)
+    return root is None or sorted(pairs)
+
+
+def _outline(text: str) -> object:
+    root = _parsed(text)
+    return root is None or [
+        etree.tostring(each, with_tail=False) for each in root.iter("{*}source")
+    ]
+
+
+def _with_content(
+    document: Document, element: Element, attributes: dict[str, str], content: Part
+) -> Splice:
+    opening = _opening(document, element, attributes).removesuffix(">").removesuffix("/")
+    return Splice(element.start, element.end, (f"{opening}>", content, f"</{element.tag}>"))
+
+
+def _with_attributes(document: Document, element: Element, attributes: dict[str, str]) -> Splice:
+    return Splice(element.start, element.inner_start, [_opening(document, element, attributes)])
+
+
+def _opening(document: Document, element: Element, attributes: dict[str, str]) -> str:
+    """An element's start tag as it was written, but with those attributes."""
+    tag = document.text[element.start : element.inner_start]
+    for name in attributes:
+        tag = re.sub(rf"""\s+{name}\s*=\s*(?:"[^"]*"|'[^']*')""", "", tag)
+    return re.sub(r"\s*/?>$", lambda end: _spelled(attributes) + end[0].strip(), tag, count=1)
+
+
+def _spelled(attributes: dict[str, str]) -> str:
+    return "".join(f" {name}={quoteattr(value)}" for name, value in attributes.items())

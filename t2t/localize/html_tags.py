@@ -1,0 +1,187 @@
+"""HTML's tags, wherever they stand: which end a sentence, and which keep their text as it is."""
+
+import html
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+import regex
+
+from t2t.localize.marks import Kind, Mark, Part, Segment, Spelled, Syntax
+from t2t.localize.shapes import TEMPLATE, between, braces
+from t2t.text import languages
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def _with_raw_text(name: str) -> str:
+    """A pattern for an element in which nothing is a tag, though a script may write its own."""
+    text = rf"(?:[^<]++|<(?!/?{name}))*+"
+    return rf"(?i:<{name}(?=[\s>])(?![^<>]*/>){text}(?:<{name}{text}){{0,20}}+</{name}\s*>)"
+
+
+_ENDS_A_PARAGRAPH = _names("""address article aside blockquote center dd details dialog div dl dt
+    fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr li main menu nav ol p
+    pre section summary table ul""")
+BLOCKS = _ENDS_A_PARAGRAPH | _names("""base body button caption col colgroup datalist desc head html
+    iframe label legend link meta noscript optgroup option select tbody td template text textarea
+    tfoot th thead title tr""")
+"""Any other element, also one that is not HTML's own, is part of the sentence around it."""
+_VOID = _names("area base br col embed hr img input link meta source track wbr")
+_CODE = _names("code kbd math pre samp script style textarea tt var")
+_CELLS = _names("td th")
+# The open elements that a start tag closes, as their end tags may be left out.
+_CLOSES = dict.fromkeys(_ENDS_A_PARAGRAPH, _names("p")) | {
+    "li": _names("p li"),
+    **dict.fromkeys(["dt", "dd"], _names("p dt dd")),
+    **dict.fromkeys(_CELLS, _CELLS | {"p"}),
+    "tr": _CELLS | _names("p tr caption"),
+    **dict.fromkeys(["tbody", "tfoot"], _CELLS | _names("p tr caption thead tbody")),
+    "option": _names("option"),
+    "optgroup": _names("option optgroup"),
+    "body": _names("head"),
+}
+_DEEPEST = 200  # The most elements that one tag can close.
+_AS_PAIRS = {"bx": Kind.OPENING, "ex": Kind.CLOSING}  # XLIFF's empty tags that begin and end.
+_DESCRIPTIONS = _names("alt title placeholder label aria-label aria-description aria-placeholder")
+_DESCRIBING_META = re.compile(r"(?:og:|twitter:)?(?:description|keywords|title)")
+_ICON_FONT = re.compile(r"material-(?:icons|symbols)|(?:mat|md|v)-icon\b")
+
+_VALUE = "|".join(rf"{quote}(?:{TEMPLATE}|[^{quote}<{{]++|[<{{])*+{quote}" for quote in "\"'")
+_VALUE += rf"|(?!\{{[{{%]){braces(6)}"  # JSX's.
+TAG = r"""<(?P<slash>/?)(?P<name>[A-Za-z][\w:.-]*+|\d+)(?=[\s/>{<])"""
+TAG += rf"""(?:=\s*+(?:{_VALUE})|{TEMPLATE}|[^<>={{]++|[={{]){{0,200}}+>"""
+UNSEEN = "|".join(
+    [
+        between("<!--", "-->"),
+        between(r"<!\[CDATA\[", r"\]\]>"),
+        _with_raw_text("script"),
+        _with_raw_text("style"),
+        r"<![A-Za-z\[][^<>]*+>",
+    ]
+)
+"""Comments, declarations, scripts and style sheets."""
+_ATTRIBUTE = regex.compile(
+    rf"""{TEMPLATE}|(?P<name>[^\s"'<>/={{]++)(?:\s*+=\s*+(?P<value>{_VALUE}|[^\s>]*+))?"""
+)
+
+
+class Tag(NamedTuple):
+    match: regex.Match[str]
+    name: str
+    kind: Kind
+    attributes: dict[str, str]
+
+    @classmethod
+    def of(cls, match: regex.Match[str]) -> "Tag":
+        """The tag that `TAG` has matched."""
+        name = match["name"].lower()
+        kind = Kind.POINT if name in _VOID or match[0].endswith("/>") else Kind.OPENING
+        attributes = {each["name"].lower(): _value(each).lower() for each in _attributes(match)}
+        return cls(match, name, Kind.CLOSING if match["slash"] else kind, attributes)
+
+    @property
+    def is_an_icon(self) -> bool:
+        """Whether its text is the name of an icon, which a font draws."""
+        return bool(_ICON_FONT.search(f"{self.name} {self.attributes.get('class', '')}"))
+
+    def asks_for_translation(self, source_lang: str) -> bool | None:
+        """Whether its own attributes say that it is translated. Most leave that to their parent."""
+        attributes = self.attributes
+        if attributes.get("translate") in ("yes", "no"):
+            return attributes["translate"] == "yes"
+        language = attributes.get("lang", "") if self.name not in ("html", "body") else ""
+        are_known = bool(source_lang and languages.parse(language))
+        is_foreign = are_known and languages.code(language) != languages.code(source_lang)
+        is_kept = "notranslate" in attributes.get("class", "").split()
+        return False if is_foreign or is_kept or self.is_an_icon else None
+
+    def mark(self, text: Spelled, syntax: Syntax) -> Mark:
+        """The tag as a mark, with a segment for each attribute that describes something."""
+        start, end = self.match.span()
+        parts: list[Part] = []
+        done, quote = start, syntax.encode('"')
+        for attribute in _attributes(self.match) if self.attributes else ():
+            first, last = attribute.span("value")
+            is_quoted = text.text[first : first + 1] in ("'", '"') and last - first > 1
+            first, last = first + is_quoted, last - is_quoted
+            name, value = attribute["name"].lower(), text.raw(first, last)
+            if value and (new := self._new_value(name, value, syntax)):
+                quotes = "" if is_quoted else quote
+                parts += [text.raw(done, first), quotes, new, quotes]
+                done = last
+        parts += [text.raw(done, end)] if parts else []
+        if self.name in BLOCKS or self.name == "br":
+            return text.mark(Kind.BREAK, start, end, self.name, parts)
+        if self.name in _AS_PAIRS:
+            return text.mark(_AS_PAIRS[self.name], start, end, "bx", parts)
+        return text.mark(self.kind, start, end, self.name, parts)
+
+    def _new_value(self, name: str, value: str, syntax: Syntax) -> Part | None:
+        attributes, (source_lang, target_lang) = self.attributes, syntax.languages
+        is_content_type = name == "content" and attributes.get("http-equiv") == "content-type"
+        if self.name == "meta" and (name == "charset" or is_content_type):
+            declared = re.sub(r"(?i)(?:^|(?<=charset=))[\w-]+$", "utf-8", value)
+            return declared if declared.lower() != value.lower() else None
+        if self.asks_for_translation(source_lang) is False and not self.is_an_icon:
+            return None
+        if name in ("lang", "xml:lang") and target_lang and languages.parse(value):
+            return html.escape(languages.tag(target_lang))
+        subject = attributes.get("name", attributes.get("property", ""))
+        # A button that has a name sends its value to the server.
+        is_a_label = attributes.get("type") in ("submit", "button", "reset") and not subject
+        if (
+            name in _DESCRIPTIONS
+            or (name == "content" and _DESCRIBING_META.fullmatch(subject))
+            or (name == "value" and is_a_label)
+        ):
+            return Segment(value, within_attribute(syntax))
+        return None
+
+
+def within_attribute(syntax: Syntax) -> Syntax:
+    return replace(syntax.nested(), markup="attribute", flows=True)
+
+
+class OpenElements:
+    """Follows a page's tags, to say whether the text after each of them is translated."""
+
+    def __init__(self, source_lang: str) -> None:
+        self._source_lang = source_lang
+        self._open: list[tuple[str, bool]] = []  # Each element, and whether it is translated.
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    @property
+    def is_translated(self) -> bool:
+        return not self._open or self._open[-1][1]
+
+    def close_before(self, name: str) -> None:
+        """Close the elements that end where one of this name starts."""
+        closed = _CLOSES.get(name, ())
+        for depth in reversed(range(len(self))[-_DEEPEST:] if closed else ()):
+            if self._open[depth][0] in closed:
+                del self._open[depth:]
+            elif self._open[depth][0] in BLOCKS:
+                break
+
+    def follow(self, tag: Tag) -> None:
+        if tag.kind is Kind.OPENING:
+            asked = tag.asks_for_translation(self._source_lang)
+            inherited = self.is_translated and tag.name not in _CODE
+            self._open.append((tag.name, inherited if asked is None else asked))
+        elif tag.kind is Kind.CLOSING:  # It also closes what was left open within it.
+            depths = reversed(range(len(self))[-_DEEPEST:])
+            del self._open[next((n for n in depths if self._open[n][0] == tag.name), len(self)) :]
+
+
+def _attributes(tag: regex.Match[str]) -> list[regex.Match[str]]:
+    found = _ATTRIBUTE.finditer(tag.string, tag.end("name"), tag.end() - 1)
+    return [attribute for attribute in found if attribute["name"]]
+
+
+def _value(attribute: regex.Match[str]) -> str:
+    return (attribute["value"] or "").strip("\"'")

@@ -1,0 +1,203 @@
+"""A line's translation, assembled from those of its sentences."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from t2t.localize import capitals, numbers, writing
+from t2t.localize.inline import Scanned
+from t2t.localize.lost_letters import HOLE
+from t2t.localize.marks import LETTER, Kind, Mark, Piece, Segment
+from t2t.localize.masking import Masked
+from t2t.localize.report import Doubt, Outcome, Reason
+from t2t.localize.sentence import Sentence
+from t2t.localize.stand_ins import Slot
+from t2t.localize.tag_projection import Cell, with_tags
+from t2t.text.sentences import space_between
+
+_WORD = regex.compile(r"\w+")
+_PROSE_IN_BRACES = regex.compile(r"\{(?![{%#])(?=.*?\p{L} \p{Ll}+ \p{Ll}).*\}", regex.DOTALL)
+_WORDS_OF_A_SENTENCE = 4  # Fewer words may be a name, which is the same in both languages.
+
+
+class Draft(NamedTuple):
+    """A translation of one sentence, as the model wrote it."""
+
+    sentence: Sentence
+    text: str
+    score: float
+    faults: list[Slot]
+    """The slots that it lacks, or has in the wrong order."""
+    weights: np.ndarray | None = None
+
+    @property
+    def words(self) -> list[str]:
+        return _WORD.findall(self.text)
+
+    @property
+    def is_a_copy(self) -> bool:
+        """Whether it has just its source's words. A glossary may ask for that."""
+        has_terms = any(slot.targets for slot in self.sentence.slots)
+        return self.words == _WORD.findall(self.sentence.shown) and not has_terms
+
+    @property
+    def can_be_mended(self) -> bool:
+        """Whether all that it lacks can be put in by its alignment."""
+        return not self.sentence.out_of_order(self.text) and not self.sentence.mistranslated(
+            self.text
+        )
+
+
+@dataclass(frozen=True)
+class Translated:
+    """One translation of a line, or of a document's segment."""
+
+    scanned: Scanned
+    source: Masked
+    drafts: list[Draft]
+    """Its sentences' translations. Without any, the segment is left as it was."""
+    cells: list[Cell]
+    inner: Mapping[Segment, "Translated"]
+    """The translations of the segments in its marks."""
+    has_failed: bool = False
+    """Whether it is left as it was because no translation kept its structure."""
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [cell.piece for cell in self.cells]
+
+    @property
+    def text(self) -> str:
+        return "".join(self._spelled)
+
+    @property
+    def score(self) -> float:
+        return sum(draft.score for draft in self.drafts)
+
+    @property
+    def keeps_structure(self) -> bool:
+        return not self.drafts or writing.keeps_structure(
+            self.scanned, self.source.pieces, self.pieces
+        )
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """Its text for a document, and its part in the document's report."""
+        if not all(draft.is_a_copy for draft in self.drafts):
+            doubts = tuple(_doubts(self.source.text, self.drafts, self.pieces))
+            own = Outcome(self.scanned.segment.syntax.finish(self.text), 1, (), doubts)
+        else:
+            own = Outcome(writing.untranslated(self.scanned, self._inner_texts), 0, self._why_left)
+        outcomes = [own, *(each.outcome for each in self.inner.values())]
+        return Outcome(
+            own.text,
+            sum(outcome.translated for outcome in outcomes),
+            tuple(reason for outcome in outcomes for reason in outcome.left),
+            tuple(doubt for outcome in outcomes for doubt in outcome.doubts),
+        )
+
+    @property
+    def warning(self) -> str | None:
+        """What a person should check in it, if anything."""
+        messages = [doubt.message for doubt in self.outcome.doubts]
+        if Reason.STRUCTURE in self.outcome.left:
+            messages.append(f"Text was left as it was, because {Reason.STRUCTURE}.")
+        return " ".join(messages) or None
+
+    def warnings_by_sentence(self) -> list[str | None]:
+        pieces: dict[int | None, list[Piece]] = {}
+        for cell in self.cells:
+            pieces.setdefault(cell.sentence, []).append(cell.piece)
+        doubts = (
+            _doubts(draft.sentence.text, [draft], pieces.get(number, []))
+            for number, draft in enumerate(self.drafts)
+        )
+        return [" ".join(doubt.message for doubt in each) or None for each in doubts]
+
+    def by_sentence(self) -> list[str]:
+        """The text in parts: what is before the first sentence, that sentence, and so on."""
+        parts, place = [""] * (2 * len(self.drafts) + 1), 0
+        for cell, text in zip(self.cells, self._spelled, strict=False):
+            if cell.sentence is None:
+                place += place % 2
+            else:
+                place = max(place, 2 * cell.sentence + 1)
+            parts[place] += text
+        return parts
+
+    @cached_property
+    def _spelled(self) -> list[str]:
+        if not self.drafts:
+            return [writing.untranslated(self.scanned, self._inner_texts)]
+        return writing.spelled(self.scanned, self.source.pieces, self.pieces, self._inner_texts)
+
+    @property
+    def _inner_texts(self) -> dict[Segment, str]:
+        return {segment: each.outcome.text for segment, each in self.inner.items()}
+
+    @property
+    def _why_left(self) -> tuple[Reason, ...]:
+        """The reason for a segment that is not translated, or none if it has no text at all."""
+        if self.has_failed:
+            return (Reason.STRUCTURE,)
+        if self.drafts:
+            return (Reason.COPY,)
+        marks = (mark for mark in self.source.marks.values() if mark.kind is Kind.PROTECTED)
+        has_code = any(LETTER.search(mark.text) for mark in marks if not mark.parts)
+        return (Reason.CODE,) if has_code else ()
+
+
+def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[Doubt]:
+    words = "".join(piece if isinstance(piece, str) else "|" for piece in pieces)
+    if difference := numbers.difference(source, words):
+        yield Doubt("numbers that differ from their source's", difference)
+    terms = (term for draft in drafts for term in draft.sentence.mistranslated(draft.text))
+    for term in dict.fromkeys(terms):
+        yield Doubt("a term in another translation", f"Not every {term!r} has its translation.")
+    if HOLE in words:
+        message = f"The model cannot write a letter, for which {HOLE} stands."
+        yield Doubt("a letter that the model cannot write", message)
+    marks = (piece for piece in pieces if isinstance(piece, Mark) and not piece.parts)
+    if any(_PROSE_IN_BRACES.fullmatch(mark.text) for mark in marks):
+        message = "Words in braces are taken for a placeholder, and are not translated."
+        yield Doubt("words in braces, which are not translated", message)
+    if any(draft.sentence.is_a_part for draft in drafts):
+        message = "A sentence is too long for the model, and is translated in parts."
+        yield Doubt("a sentence that is translated in parts", message)
+    if any(each.is_a_copy and len(each.words) >= _WORDS_OF_A_SENTENCE for each in drafts):
+        message = "The model gave a sentence back unchanged."
+        yield Doubt("a sentence that the model gave back unchanged", message)
+
+
+def assembled(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:
+    """The drafts as one translation, with what stood between the sentences, and the tags."""
+    cells, done = list[Cell](), 0
+    for number, (sentence, text, _, _, weights) in enumerate(drafts):
+        gap = _copied(masked, done, sentence.start)
+        if number and masked.text[done : sentence.start] in ("", " "):
+            space = space_between(drafts[number - 1].text, text)
+            gap = [Cell(space, done, sentence.start)]
+        cells += [*gap, *sentence.restored(text, weights, number, language)]
+        done = sentence.end
+    cells += _copied(masked, done, len(masked.text))
+    if masked.tags:
+        cells = with_tags(cells, masked.tags, masked.text)
+        pieces = capitals.with_phrases_raised([cell.piece for cell in cells], language)
+        cells = [cell._replace(piece=piece) for cell, piece in zip(cells, pieces, strict=True)]
+    return cells
+
+
+def _copied(masked: Masked, start: int, end: int) -> list[Cell]:
+    """The cells of a stretch that has no words, and so is not translated."""
+    cells, place = [], start
+    while place < end:
+        piece, length = masked.marks.get(place, masked.text[place]), 1
+        if simplified := masked.simplified.get(place):
+            piece, length = simplified.original, len(simplified.shown)
+        cells.append(Cell(piece, place, place + length))
+        place += length
+    return cells

@@ -1,0 +1,240 @@
+"""Checkpoints: writing, reading, and averaging (section 6.1)."""
+
+import contextlib
+import logging
+import textwrap
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import optax
+import orbax.checkpoint as ocp
+from jaxtyping import PyTree
+
+from t2t.config import FORMAT_VERSION
+from t2t.errors import UserError
+from t2t.parameters import MOMENTS, Parameters
+from t2t.runtime import epath
+from t2t.runtime.cloud import local_copy, staged
+from t2t.runtime.console import warn
+from t2t.runtime.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
+
+epath.keep_from_tensorflow()
+
+T = TypeVar("T")
+State = tuple[Parameters, optax.OptState]
+"""Of the built-in optimizer's state, the moments are stored. A plug-in's is a flat dictionary."""
+_ITEMS = "parameters", "optimizer"
+_DAMAGED = "damaged.json"
+
+
+class CorruptCheckpointError(UserError):
+    """A checkpoint that was saved completely cannot be read."""
+
+
+class Checkpoints:
+    """A folder for each step, with Orbax items for the parameters and the optimizer's state.
+
+    A checkpoint is complete once its manifest exists. States pass through host memory, so one host
+    can write them, and any number of devices can resume from them.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()  # As Orbax demands.
+
+    def steps(self) -> list[int]:
+        return _steps(path.parent for path in self.folder.glob(f"*/{MANIFEST}"))
+
+    def manifests(self) -> dict[int, dict[str, Any]]:
+        """Each checkpoint's manifest by its step, without any that are damaged."""
+        by_step = {}
+        for step in self.steps():
+            with contextlib.suppress(CorruptCheckpointError):
+                by_step[step] = self.manifest(step)
+        return by_step
+
+    def manifest(self, step: int) -> dict[str, Any]:
+        try:
+            return read_json(self.folder / str(step) / MANIFEST)
+        except FileNotFoundError as error:
+            kept = ", ".join(map(str, self.steps())) or "none"
+            message = f"{self.folder} has no checkpoint of step {step}. It has {kept}."
+            raise UserError(message) from error
+        except UserError as error:
+            raise CorruptCheckpointError(str(error)) from error
+
+    def resumable(self) -> list[int]:
+        """The steps whose manifests say that their checkpoints include the optimizer's state."""
+        parameters_only = [
+            step
+            for step, manifest in self.manifests().items()
+            if "optimizer" not in manifest["items"]
+        ]
+        return [step for step in self.steps() if step not in parameters_only]
+
+    def last(self, count: int, final_step: int) -> list[int]:
+        """The last `count` steps to average.
+
+        They are scheduled checkpoints and the run's last, but none that an interruption saved.
+        """
+        return [
+            step
+            for step, manifest in self.manifests().items()
+            if step == final_step or (manifest["scheduled"] and not manifest.get("for_forks"))
+        ][-count:]
+
+    def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
+        folder = self.folder / str(step)
+        parameters, optimizer_state = state
+        if not isinstance(optimizer_state, dict):
+            optimizer_state = {name: optax.tree.get(optimizer_state, name) for name in MOMENTS}
+        trees = dict(zip(_ITEMS, (parameters, optimizer_state), strict=True))
+        self.remove(step)  # What a killed save of this step left.
+        with staged(folder) as local, _checkpointer() as checkpointer:
+            for item, tree in trees.items():
+                checkpointer.save(local / item, tree)
+        manifest = {"format_version": FORMAT_VERSION, "step": step, "scheduled": scheduled}
+        checksums = {item: _checksum(tree) for item, tree in trees.items()}
+        write_json(
+            folder / MANIFEST, manifest | {"items": _ITEMS, "crc32": checksums, "metrics": metrics}
+        )
+
+    def restore(self, step: int, like: State) -> State:
+        parameters, optimizer_state = like
+        if isinstance(optimizer_state, dict):
+            return self.parameters(step, parameters), self._read(step, "optimizer", optimizer_state)
+        moments = self._read(step, "optimizer", dict.fromkeys(MOMENTS, parameters))
+        optimizer_state = optax.tree.set(optimizer_state, count=np.int32(step), **moments)
+        return self.parameters(step, parameters), optimizer_state
+
+    def parameters(self, step: int, like: Parameters) -> Parameters:
+        return self._read(step, "parameters", like)
+
+    def average(
+        self, steps: Sequence[int], like: Parameters, skip_damaged: bool = False
+    ) -> tuple[list[int], Parameters]:
+        """Average those checkpoints, holding one in memory at a time.
+
+        Returns the steps used, and the mean.
+        """
+        mean = {name: np.zeros(tensor.shape, np.float32) for name, tensor in like.items()}
+        used: list[int] = []
+        for step in steps:
+            try:
+                parameters = self.parameters(step, like)
+            except CorruptCheckpointError as error:
+                if not skip_damaged or step == steps[-1]:
+                    raise
+                warn(f"{error}\nThe average leaves out step {step:,}.")
+                continue
+            used.append(step)
+            for name in like:
+                mean[name] += (parameters.pop(name) - mean[name]) / len(used)
+        return used, mean
+
+    def drop_optimizer_state(self, step: int) -> None:
+        """Keep the parameters only."""
+        self._amend(step, items=["parameters"])
+        remove_tree(self.folder / str(step) / "optimizer")
+
+    def keep_for_forks(self, step: int) -> None:
+        """Mark an old checkpoint as kept only to fork from, so that averaging leaves it out."""
+        self._amend(step, for_forks=True)
+
+    def mark_corrupt(self, step: int) -> None:
+        """Stop counting a step as a checkpoint.
+
+        Its files stay until the run reaches that step again.
+        """
+        folder = self.folder / str(step)
+        write_bytes(folder / _DAMAGED, (folder / MANIFEST).read_bytes())
+        (folder / MANIFEST).unlink()
+
+    def remove(self, step: int) -> None:
+        """Delete what a save wrote for that step. Files that the user has put there stay."""
+        folder = self.folder / str(step)
+        for name in MANIFEST, _DAMAGED:
+            (folder / name).unlink(missing_ok=True)
+        for item in _ITEMS:
+            remove_tree(folder / item)
+            remove_tree(folder / f"{item}.orbax-checkpoint-tmp")
+        for partial in folder.glob(".*.partial"):
+            partial.unlink()
+        if not is_cloud(folder):  # On Cloud Storage, this would delete the folder's contents too.
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+    def remove_partial(self) -> None:
+        """Remove what a killed process left of saves and removals."""
+        manifests, complete = self.manifests(), self.steps()
+        for step in _steps(self.folder.glob("*")):
+            if step in manifests and "optimizer" not in manifests[step]["items"]:
+                remove_tree(self.folder / str(step) / "optimizer")
+            elif step not in complete and not (self.folder / str(step) / _DAMAGED).exists():
+                self.remove(step)
+
+    def _amend(self, step: int, **changes: object) -> None:
+        write_json(self.folder / str(step) / MANIFEST, self.manifest(step) | changes)
+
+    def _read(self, step: int, item: str, like: PyTree) -> PyTree:
+        manifest, path = self.manifest(step), self.folder / str(step) / item
+        if item not in manifest["items"]:
+            complete = ", ".join(map(str, self.resumable()))
+            raise UserError(
+                f"{path.parent} was kept for averaging, and cannot resume. These can: {complete}."
+            )
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
+        with local_copy(path) as local, _checkpointer() as checkpointer:
+            try:  # A failed download does not mean that the checkpoint is damaged.
+                tree = checkpointer.restore(local, ocp.args.PyTreeRestore(like, as_numpy))
+            except (MemoryError, PermissionError):
+                raise
+            except Exception as error:  # Orbax and TensorStore raise all kinds.
+                cause = textwrap.shorten(repr(error), 200)
+                raise CorruptCheckpointError(f"{path} cannot be read: {cause}") from error
+        if "crc32" in manifest and manifest["crc32"][item] != _checksum(tree):
+            raise CorruptCheckpointError(f"{path} does not match its checksum.")
+        return tree
+
+
+def newest_readable(steps: Sequence[int], read: Callable[[int], T]) -> tuple[int, T]:
+    """`read` the newest of `steps` that is not damaged.
+
+    If all are, the oldest one's error is raised.
+    """
+    for step in reversed(steps[1:]):
+        try:
+            return step, read(step)
+        except CorruptCheckpointError as error:
+            warn(
+                f"the checkpoint of step {step:,} is damaged, "
+                f"so the one before it is used.\n{error}"
+            )
+    return steps[0], read(steps[0])
+
+
+def _steps(folders: Iterable[Path]) -> list[int]:
+    names = (folder.name for folder in folders)
+    return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
+
+
+def _checksum(tree: PyTree) -> int:
+    checksum = 0
+    for tensor in jax.tree.leaves(tree):
+        checksum = zlib.crc32(np.ascontiguousarray(tensor).view(np.uint8).data, checksum)
+    return checksum
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """An Orbax checkpointer for this host alone.
+
+    By default, Orbax would wait for all the others.
+    """
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # What it logs, it also raises.
+    here = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,0 +1,308 @@
+"""The model folder: `config.json`, `tokenizer/` and `model.safetensors`."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+from safetensors import SafetensorError
+
+from t2t.config import (
+    AdaptConfig,
+    BaseConfig,
+    Config,
+    DecodeConfig,
+    ModelConfig,
+    TaskName,
+    validate,
+)
+from t2t.config.plugin import COPY_FILE, Plugin, PluginLike, PluginRecord, plugin_for
+from t2t.config.spec import ModelSpec
+from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.errors import UserError
+from t2t.runs import tensor_files
+from t2t.runtime.files import read_json, sha256, write_bytes, write_json
+from t2t.tasks.registry import TOKENIZER_FILES, fitted_to, load_tokenizer, task_named
+from t2t.tasks.task import Task
+from t2t.tasks.text_task import TextTask
+from t2t.tasks.translation import Translation
+
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+TOKENIZER_FOLDER = "tokenizer"
+
+
+class _Encoding(BaseConfig):
+    language: str
+    """Empty if it is unknown, or is yet to be chosen from `languages`."""
+    languages: tuple[str, ...] = ()
+    encoding: Literal["subwords", "words", "labels", "brackets", "features"]
+    files: dict[str, str]
+    pad_id: NonNegativeInt
+    start_id: NonNegativeInt | None
+    end_id: NonNegativeInt
+    embedding_rows: PositiveInt
+    max_length: PositiveInt
+
+
+class Transform(BaseConfig):
+    kind: Literal["adapters", "lora", "int8"]
+    width: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _has_a_width(self) -> Self:
+        if not self.width and self.kind != "int8":
+            raise ValueError(f"The transform {self.kind} needs a width")
+        return self
+
+
+INT8 = Transform(kind="int8")
+
+
+def transforms_of(adapt: AdaptConfig) -> tuple[Transform, ...]:
+    if adapt.method == "full" or adapt.method == "head":
+        return ()
+    return (Transform(kind=adapt.method, width=adapt.width),)
+
+
+class Base(BaseConfig):
+    """The model that holds the tensors which an adapter's folder leaves out."""
+
+    name: str
+    sha256: str
+    """The hash of just those tensors."""
+
+
+class ConfigJson(BaseConfig):
+    format_version: Literal[1]
+    task: TaskName
+    base: Base | None = None
+    model: ModelConfig
+    transforms: tuple[Transform, ...]
+    source: _Encoding
+    target: _Encoding
+    directions: tuple[tuple[str, str], ...] = ()
+    plugin: PluginRecord | None = None
+    origin: str | None = None
+    decode: DecodeConfig
+    prompt_decode: DecodeConfig | None = None
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model folder holds besides its weights."""
+
+    task: Task
+    model: ModelConfig
+    decode: DecodeConfig
+    transforms: tuple[Transform, ...] = ()
+    base: Base | None = None
+    plugin_record: PluginRecord | None = None
+    """The plug-in that the model needs, if one replaces any of its parts."""
+    plugin: Plugin | None = None
+    """That plug-in, once the user has named it and it has been run."""
+    origin: str | None = None
+    """The Hugging Face model that it was imported from, as owner/name@commit."""
+    prompt_decode: DecodeConfig | None = None
+    """A T5's published search, for when it follows a prompt. Translation takes `decode`."""
+
+    def with_plugin(self, named: PluginLike | None, model: object) -> Self:
+        return replace(self, plugin=plugin_for(self.plugin_record, named, model))
+
+    @property
+    def added_layers(self) -> tuple[Transform, ...]:
+        return tuple(transform for transform in self.transforms if transform != INT8)
+
+    def spec(self, dtype: Any = np.float32) -> ModelSpec:
+        adapt = AdaptConfig()
+        for added in self.added_layers:  # There is one at most: no model is adapted twice.
+            adapt = AdaptConfig(method=added.kind, width=added.width)
+        plain = ModelSpec(
+            self.model, self.task.tokenizer.size, dtype, adapt=adapt, plugin=self.plugin
+        )
+        return fitted_to(plain, self.task.tokenizer)
+
+    @property
+    def translation(self) -> Translation:
+        if not isinstance(self.task, Translation):
+            raise UserError(
+                f"This model is for {self.task.name}, and does not translate. "
+                "Use `t2t predict`, or in Python .predict()."
+            )
+        return self.task
+
+    @property
+    def text_task(self) -> TextTask:
+        return self.task if isinstance(self.task, TextTask) else self.translation
+
+    def for_prediction(self) -> Self:
+        """The task that `predict` performs, with its published search, or else a greedy one."""
+        if (task := self.task.for_prediction()) is self.task:
+            return self
+        decode = self.prompt_decode or DecodeConfig(beam=1)
+        limit = {"max_length": decode.max_length or task.max_length}
+        return replace(self, task=task, decode=decode.model_copy(update=limit))
+
+    @classmethod
+    def of(cls, config: Config, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Self:
+        data = config.data
+        languages = ("", "") if data.directions else data.languages
+        task = task_named(config.task, tokenizer)(
+            tokenizer, *languages, data.input_limit, directions=data.directions
+        )
+        task = task.with_languages(None, None, config.name)
+        metadata = cls(task, config.model, config.decode, transforms_of(config.adapt))
+        if plugin and plugin.record.changes_model:
+            return replace(metadata, plugin_record=plugin.record, plugin=plugin)
+        return metadata
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        stored = read_stored(folder)
+        source, target = stored.source, stored.target
+        tokenizer = read_tokenizer(folder, source.files | target.files)
+        pair = source.language, target.language
+        task = task_named(stored.task, tokenizer)(
+            tokenizer, *pair, source.max_length, target.languages, directions=stored.directions
+        )
+        metadata = cls(
+            task,
+            stored.model,
+            stored.decode,
+            stored.transforms,
+            stored.base,
+            stored.plugin,
+            origin=stored.origin,
+            prompt_decode=stored.prompt_decode,
+        )
+        if metadata._stored() != stored:
+            raise UserError(f"The ids or sizes in {folder / CONFIG_FILE} are not its vocabulary's.")
+        return metadata
+
+    def write(self, folder: Path, weights: dict[str, Any], steps: Sequence[int] = ()) -> None:
+        """Write a model folder. `config.json` comes last, so a folder that has it is complete."""
+        if self.task.prompt is not None:
+            raise UserError("A model folder cannot hold a prompt. Load the model without one.")
+        write_weights(folder, weights, steps)
+        write_tokenizer(folder, self.task.tokenizer)
+        if self.plugin:
+            write_bytes(folder / COPY_FILE, self.plugin.source)
+        config_json = self._stored()
+        optional = "base", "directions", "plugin", "origin", "prompt_decode"
+        unused = {key for key in optional if not getattr(config_json, key)}
+        stored = config_json.model_dump(mode="json", exclude=unused)
+        stored["transforms"] = [
+            transform.model_dump(exclude_defaults=True) for transform in self.transforms
+        ]
+        write_json(folder / CONFIG_FILE, stored)
+
+    def __str__(self) -> str:
+        task, model = self.task, self.model
+        directions = task.all_directions if isinstance(task, Translation) else []
+        named = (
+            f"in {len(directions):,} directions"
+            if directions[8:]
+            else ", ".join(map("-".join, directions))
+        )
+        facts = [
+            " ".join([task.name, named]).strip(),
+            f"{model.encoder_layers}+{model.decoder_layers} layers of width {model.d_model}",
+            f"{task.tokenizer.size:,} {task.tokenizer.kind}",
+            *(transform.kind for transform in self.transforms),
+        ]
+        return ", ".join(
+            facts + ([f"with {self.plugin_record.file}"] if self.plugin_record else [])
+        )
+
+    def _stored(self) -> ConfigJson:
+        task = self.task
+        languages = task.source_lang, task.target_lang
+        sides = zip(task.tokenizer.sides, languages, [(), task.choices], strict=True)
+        source, target = (
+            _Encoding(
+                language=language,
+                languages=choices,
+                encoding=tokenizer.kind,
+                files=tokenizer_hashes(tokenizer),
+                pad_id=tokenizer.pad_id,
+                start_id=tokenizer.start_id,
+                end_id=tokenizer.end_id,
+                embedding_rows=tokenizer.output_layer.head_size or tokenizer.size,
+                max_length=self.task.max_length,
+            )
+            for tokenizer, language, choices in sides
+        )
+        return ConfigJson(
+            format_version=1,
+            task=task.name,
+            base=self.base,
+            model=self.model,
+            transforms=self.transforms,
+            source=source,
+            target=target,
+            directions=task.directions,
+            plugin=self.plugin_record,
+            origin=self.origin,
+            prompt_decode=self.prompt_decode,
+            decode=self.decode,
+        )
+
+
+def read_stored(folder: Path) -> ConfigJson:
+    return validate(ConfigJson, read_json(folder / CONFIG_FILE), str(folder / CONFIG_FILE))
+
+
+def write_weights(folder: Path, weights: Mapping[str, Any], steps: Sequence[int] = ()) -> None:
+    # The steps travel with the weights, so that one rename replaces both.
+    metadata = {"steps": " ".join(map(str, steps))}
+    tensor_files.write(folder / WEIGHTS_FILE, weights, metadata)
+
+
+def read_weights(folder: Path) -> dict[str, Any]:
+    with _reading(folder / WEIGHTS_FILE) as path:
+        return dict(tensor_files.read(path))
+
+
+def averaged_steps(folder: Path) -> list[int]:
+    """The steps of the checkpoints that were averaged to make a model folder's weights."""
+    with _reading(folder / WEIGHTS_FILE) as path:
+        return [int(step) for step in tensor_files.metadata_of(path).get("steps", "").split()]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"{path} is missing or damaged: {error}.\nCopy it again.") from error
+
+
+def tokenizer_hashes(tokenizer: Tokenizer) -> dict[str, str]:
+    return {
+        f"{TOKENIZER_FOLDER}/{name}": hashlib.sha256(content).hexdigest()
+        for name, content in tokenizer.files.items()
+    }
+
+
+def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
+    for name, content in tokenizer.files.items():
+        write_bytes(folder / TOKENIZER_FOLDER / name, content)
+
+
+def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
+    files = {}
+    for name in [
+        listed for listed in TOKENIZER_FILES if f"{TOKENIZER_FOLDER}/{listed}" in hashes
+    ] or TOKENIZER_FILES[:1]:
+        path = folder / TOKENIZER_FOLDER / name
+        if not path.is_file() or sha256(path) != hashes.get(f"{TOKENIZER_FOLDER}/{name}"):
+            raise UserError(
+                f"{path} is missing, or is not the vocabulary that this model was trained with.\n"
+                "Copy the whole folder again."
+            )
+        files[name] = path.read_bytes()
+    return load_tokenizer(files)

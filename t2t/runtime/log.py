@@ -1,0 +1,18 @@
+"""The logger "t2t". It is set up on `import t2t`, so that a program can change it right after."""
+
+import logging
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from t2t.runtime.console import print_above_progress  # Rich is slow to import.
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print_above_progress(prefix + self.format(record))
+
+
+def set_up() -> None:
+    logger = logging.getLogger("t2t")
+    logger.setLevel(logger.level or logging.INFO)
+    logger.addHandler(_ConsoleHandler())
+    logger.propagate = False  # Orbax adds a handler to the root, which would repeat each line.

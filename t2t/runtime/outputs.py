@@ -1,0 +1,203 @@
+"""Every result that a command writes where the user says, and the rules that protect what is there.
+
+- A file that the user names is replaced, unless it is an input or belongs to a model or a run.
+- In a folder that the user names, t2t replaces only what it wrote and nobody has edited since.
+- A model goes into a new or empty folder.
+
+Each appears only when it is complete, on a disk or in Cloud Storage.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import signal
+import stat
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import BinaryIO
+
+from t2t.errors import Stopped, UserError
+from t2t.runtime.cloud import staged
+from t2t.runtime.files import (
+    check_writable,
+    fingerprint,
+    is_cloud,
+    naming_a_full_disk,
+    replacing,
+    sha256,
+    write_bytes,
+)
+
+# An empty file in this folder stands for each result that t2t wrote beside it. A list in one file
+# would lose entries when the jobs of a sweep write at the same time.
+RECEIPTS = ".t2t-written"
+_ANOTHER = "Choose another --output."
+_DESCRIPTOR = re.compile(r"(?:/proc/\d+(?:/task/\d+)?|/dev)/fd/(\d+)")
+# A file that marks a folder as a run or a model, and the names in it that belong to that.
+_STORED = {
+    "run.json": r"config\.yaml|run\.json|metrics\.jsonl|tokenizer|checkpoints|model|frozen|corpora",
+    "config.json": r"(.*_)?config\.json|.*\.(safetensors|bin|spm|model)(\.index\.json)?|tokenizer"
+    r"|(tokenizer|.*vocab|.*vocabulary|added_tokens|special_tokens_map)\.json",
+}
+
+
+def check_file(output: Path | None, *inputs: Path | None) -> None:
+    """Fail before the work if `output` cannot or must not be written. None is stdin or stdout."""
+    descriptor = _descriptor(output) if output else None
+    written = _status(output, sys.stdout)
+    for source in inputs:
+        read = _status(source, sys.stdin)
+        is_same_object = output is not None and is_cloud(output) and output == source
+        if is_same_object or (read and written and os.path.samestat(read, written)):
+            name = output or "The output"
+            raise UserError(
+                f"{name} is also the input, which would be lost. Write to another file."
+            )
+    if output is None or descriptor is not None:
+        return
+    if output.is_dir():
+        raise UserError(f"{output} is a folder. Give --output the name of a file.")
+    if owner := _stored_in(output):
+        raise UserError(f"{output} is part of the model or run in {owner}. {_ANOTHER}")
+    if written and not os.access(output, os.W_OK):
+        raise UserError(f"{output} is read-only. {_ANOTHER}")
+    if written or not output.exists():
+        check_writable(output.parent, _ANOTHER)
+
+
+@contextlib.contextmanager
+def open_file(output: Path | None) -> Iterator[BinaryIO]:
+    """Open a file that has passed `check_file` for writing, or stdout."""
+    with _cleaning_up_on_signals(), naming_a_full_disk(output or "The standard output"):
+        if output is None:
+            yield sys.stdout.buffer
+        elif (descriptor := _descriptor(output)) is not None:
+            # Opening /dev/stdout again would erase the file that the shell is appending to.
+            with os.fdopen(os.dup(descriptor), "wb") as file:
+                yield file
+        else:
+            with staged(output.parent) as folder, replacing(folder / output.name) as file:
+                yield file
+
+
+def check_folder(
+    folder: Path, names: Iterable[str], is_from_before_receipts: Callable[[Path], bool]
+) -> None:
+    """Fail if writing files of these names would replace any that t2t did not write.
+
+    `is_from_before_receipts` recognises the results in a folder that commit 058c8d5 wrote.
+    """
+    check_writable(folder, _ANOTHER)
+    existing = [folder / name for name in names if (folder / name).exists()]
+    if existing and not (folder / RECEIPTS).exists() and is_from_before_receipts(folder):
+        for path in existing:
+            write_bytes(_receipt(path, sha256(path)), b"")
+    for path in existing:
+        if not is_result(path):
+            raise UserError(
+                f"{path} would be replaced, but t2t did not write it, or it has been edited since."
+                "\nMove it away, or choose another folder with --output."
+            )
+
+
+def write_in(
+    folder: Path, files: Mapping[str, bytes], is_from_before_receipts: Callable[[Path], bool]
+) -> None:
+    """Write the files in their order, if `check_folder` allows all of them."""
+    check_folder(folder, files, is_from_before_receipts)
+    with _cleaning_up_on_signals():
+        for name, content in files.items():
+            write_bytes(_receipt(folder / name, hashlib.sha256(content).hexdigest()), b"")
+            write_bytes(folder / name, content)
+
+
+def is_result(path: Path) -> bool:
+    """Whether `write_in` wrote this file as it is now."""
+    has_receipts = path.is_file() and (path.parent / RECEIPTS).exists()
+    return has_receipts and _receipt(path, sha256(path)).exists()
+
+
+def check_new_folder(output: Path) -> None:
+    if output.is_file() or any(output.glob("*")):
+        raise UserError(f"{output} exists already. Give --output a new folder.")
+    check_writable(output, _ANOTHER)
+
+
+@contextlib.contextmanager
+def new_folder(output: Path) -> Iterator[Path]:
+    """Yield a local folder, whose content moves to `output` if nothing fails."""
+    check_new_folder(output)
+    with _cleaning_up_on_signals(), staged(output) as local:
+        is_new = not local.exists()
+        local.mkdir(parents=True, exist_ok=True)
+        try:
+            with tempfile.TemporaryDirectory(prefix=".t2t-", dir=local) as unfinished:
+                with naming_a_full_disk(output):
+                    yield Path(unfinished)
+                # A folder counts as a model once it has its config.json.
+                for path in sorted(Path(unfinished).iterdir(), key=lambda p: p.name in _STORED):
+                    path.rename(local / path.name)
+        except BaseException:
+            if is_new:
+                shutil.rmtree(local, ignore_errors=True)
+            raise
+
+
+def _receipt(path: Path, digest: str) -> Path:
+    return path.parent / RECEIPTS / fingerprint(path.name, digest)
+
+
+def _status(path: Path | None, stream: object) -> os.stat_result | None:
+    """The `stat` of the regular file at `path`, or without a path of the one behind `stream`."""
+    try:
+        status = os.stat(str(path) if path else stream.fileno())  # type: ignore[attr-defined]  # noqa: PTH116
+    except (AttributeError, OSError, ValueError):
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def _descriptor(path: Path) -> int | None:
+    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    for _ in range(0 if is_cloud(path) else 8):
+        path = path.parent.resolve() / path.name
+        if match := _DESCRIPTOR.fullmatch(str(path)):
+            return int(match[1])
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+def _stored_in(path: Path) -> Path | None:
+    """The run or model folder that an existing file is a part of."""
+    for spelling in (path.absolute(), path.resolve()) if path.exists() else ():
+        for part, folder in zip([spelling, *spelling.parents], spelling.parents, strict=False):
+            for marker, names in _STORED.items():
+                if re.fullmatch(names, part.name) and (folder / marker).is_file():
+                    return folder
+    return None
+
+
+@contextlib.contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """Turn SIGTERM and SIGHUP into an exception, so that unfinished files are removed."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        raise Stopped(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    unhandled = [number for number in signals if signal.getsignal(number) == signal.SIG_DFL]
+    for number in unhandled:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,169 @@
+"""`t2t doctor`: what this machine has, and what a config would make of it. Downloads nothing."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t.backends import avx2, devices, hardware, multihost, startup
+from t2t.backends.checking import fast_paths_allowed
+from t2t.backends.decoding import ATTENTION, Kernels
+from t2t.config import SPLITS, Config, Corpus, DataConfig, held_out
+from t2t.data import corpora
+from t2t.data.datasets import downloads, tfds
+from t2t.data.language_pairs import data_by_pair
+from t2t.decoding import fast_paths
+from t2t.errors import UserError
+from t2t.runs.run_folder import RUNS, Run, versions
+from t2t.runtime import machine
+from t2t.runtime.cache import cache_root
+from t2t.runtime.console import duration
+from t2t.runtime.files import free_bytes, is_cloud
+from t2t.sizing.parameters import count_parameters
+from t2t.tasks.datasets import PUBLISHED
+from t2t.tasks.registry import spec_of
+from t2t.training import attention_kernels, compiling, timing
+from t2t.training.loss import uses_chunked_loss
+from t2t.training.resume import check_folder
+from t2t.training.trainer import Trainer
+from t2t.training.variants import fine_tuning
+
+_SENTENCE_TOKENS = 27  # As long as WMT's are on average.
+_Probe = Callable[[str], int | str]
+
+
+def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
+    """Yield each finding with its topic. A fault that would stop `t2t train` is raised."""
+    mesh = startup.init_mesh(config.train.devices if config else None)
+    dtype = devices.compute_dtype(
+        config.train.precision if config else "auto", mesh.devices.flat[0]
+    )
+    memory = f"{hardware.memory(mesh) / 1e9:,.1f} GB each"
+    yield "devices", f"{devices.describe(mesh)}, {memory}, computing in {np.dtype(dtype).name}"
+    yield "versions", ", ".join(f"{name} {number}" for name, number in versions().items())
+    yield "memory", f"{machine.free_memory() / 1e9:,.1f} GB free"
+    for name, folder in ("cache", cache_root()), ("runs", run.folder if run else RUNS):
+        yield "disk", f"{name} in {folder}: {_room(folder)}"
+    yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
+    hardware.require_accelerator()
+    yield "fast paths", _fast_paths(mesh)
+    if config and run:
+        config = fine_tuning.inherit_model_config(config, run)
+        micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
+        faults: list[UserError] = []
+        yield from _data(config, faults)
+        if multihost.is_leader():
+            check_folder(config, run)
+        yield from _trial(config, mesh, micro_batch_tokens)
+        if faults:
+            raise faults[0]
+
+
+def _fast_paths(mesh: Mesh) -> str:
+    if not fast_paths_allowed():
+        return "none, as T2T_FAST_PATHS is off"
+    kernels, plain_parts = Kernels.of(mesh), fast_paths.plain_parts()
+    in_training = {
+        "fused attention, where it is supported": attention_kernels.may_replace_equation_1(),
+        "the chunked loss": uses_chunked_loss(),
+    }
+    in_decoding = {part: part not in plain_parts for part in fast_paths.COMPARISONS}
+    in_decoding[ATTENTION] &= kernels.on_cpu
+    instructions = "AVX-512" if avx2.avx512_extensions() else "AVX2"
+    in_decoding[f"{instructions} kernels"] = kernels.has_avx2
+    return "\n".join(
+        f"{activity}: {'; '.join(name for name in paths if paths[name]) or 'none'}"
+        for activity, paths in [("training", in_training), ("decoding", in_decoding)]
+    )
+
+
+def _room(folder: Path) -> str:
+    return "Cloud Storage" if is_cloud(folder) else f"{free_bytes(folder) / 1e9:,.1f} GB free"
+
+
+def _data(config: Config, faults: list[UserError]) -> Iterator[tuple[str, str]]:
+    """Say where each corpus will come from. What keeps one from being fetched joins `faults`."""
+    probe = functools.cache(downloads.probe)
+    for data in data_by_pair(config.data).values():
+        direction = f" in {' and '.join(data.languages)}" if config.data.directions else ""
+        for split in SPLITS:
+            for name, corpus in data.corpora(split).items():
+                key = ".".join(filter(None, ["data", split, name]))
+                states = _states_of(corpus, data, split, probe, faults)
+                yield "data", f"{key}{direction} {'; '.join(dict.fromkeys(states))}"
+
+
+def _states_of(
+    corpus: Corpus, data: DataConfig, split: str, probe: _Probe, faults: list[UserError]
+) -> Iterator[str]:
+    if held_out(corpus) is not None:
+        yield "is held out of data.train"
+        return
+    for name in corpora.names_in(corpus):
+        path = corpora.path_of(name)
+        if corpora.names_in_tfds(name):
+            try:
+                yield _state_in_tfds(path, data.languages, probe)
+            except UserError as error:
+                faults.append(error)
+                yield "cannot be fetched, for the reason given at the end"
+        elif not corpora.must_fetch(name, corpora.request_for(data, split)):
+            yield "is there"
+        elif path in PUBLISHED:
+            # These addresses need not name a file, so any answer but a server's fault will do.
+            answers = (_answer(url, probe, range(500)) for url in PUBLISHED[path].SERVERS)
+            yield f"will be downloaded, unless it is in the cache: {', '.join(answers)}"
+        else:
+            yield "will be generated, unless it is in the cache"
+
+
+def _state_in_tfds(corpus: str, languages: tuple[str, str], probe: _Probe) -> str:
+    if not (missing := tfds.check([corpus], languages)):
+        return "is there" if tfds.is_built(corpus, languages) else "will be built from local files"
+    hub = tfds.hub_url(corpus, languages)
+    answers = ", ".join(dict.fromkeys(_answer(archive.url, probe) for archive in missing))
+    answers += f". As a fall-back, {_answer(hub, probe)}" if hub else ""
+    if any(probe(archive.url) != 200 for archive in missing) and not (hub and probe(hub) == 200):
+        raise UserError(
+            f"{corpus} cannot be downloaded: {answers}.\nCheck the network and any proxy. Or run "
+            "`t2t prepare CONFIG --output DIR` on another machine, and set T2T_DATA=DIR here."
+        )
+    return (
+        f"needs a download of {sum(archive.size for archive in missing) / 1e6:,.0f} MB: {answers}"
+    )
+
+
+def _answer(url: str, probe: _Probe, good: range = range(200, 201)) -> str:
+    host, answer = urlsplit(url).hostname, probe(url)
+    if isinstance(answer, str):
+        return f"{host} does not answer ({answer})"
+    return f"{host} answers" if answer in good else f"{host} answers with the error {answer}"
+
+
+def _trial(config: Config, mesh: Mesh, micro_batch_tokens: int) -> Iterator[tuple[str, str]]:
+    """Compile the step for the longest sentences, and time it on usual ones. All are synthetic."""
+    train, longest = config.train, config.data.max_length
+    trainer = Trainer(config, spec_of(config), mesh)
+    widest = timing.synthetic(
+        config, mesh, micro_batch_tokens, train.batch_tokens, longest, longest
+    )
+    widest = compiling.compile_within_memory(trainer, widest, range(1))
+    layout = widest.layout(widest.plan.shapes[0])
+    yield (
+        "step",
+        f"fits: {count_parameters(trainer.model_spec):,} parameters take "
+        f"{trainer.bytes_needed / 1e9:,.2f} GB a device, in {layout.micro_batches} "
+        f"micro-batches of {layout.rows // mesh.size * layout.width:,} tokens",
+    )
+
+    speed = timing.usual_speed(trainer, widest.micro_batch_tokens, _SENTENCE_TOKENS, seconds=0)
+    total = duration(train.steps * train.batch_tokens / speed)
+    yield (
+        "time",
+        f"about {total} (hours:minutes:seconds) for {train.steps:,} steps, without validation: "
+        f"estimated from {speed:,.0f} tokens/s on synthetic sentences",
+    )

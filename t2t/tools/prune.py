@@ -1,0 +1,199 @@
+"""`t2t.prune`: making a model smaller, and letting the rest recover."""
+
+import os
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from t2t.backends import devices
+from t2t.config import Config, DistillConfig, ModelConfig, validate
+from t2t.config.loading import ConfigLike, Override, configure, load_config, parse_overrides
+from t2t.config.plugin import LAYERS, PluginLike, check_named
+from t2t.data.gathering import gather_for_training
+from t2t.errors import UserError
+from t2t.inference.loading import describe, load, load_plain
+from t2t.inference.predictor import Predictor
+from t2t.interop import hub
+from t2t.parameters import digest
+from t2t.runs import run_corpora
+from t2t.runs.run_folder import Run
+from t2t.runtime import cache, outputs
+from t2t.runtime.console import notice, warn
+from t2t.runtime.files import fingerprint, is_path, locate
+from t2t.tools import cutting
+from t2t.tools.train import train
+from t2t.training.metric_logging import Callback
+from t2t.training.variants.fine_tuning import absolute_path
+
+
+def prune(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *overrides: Override,
+    heads: int | None = None,
+    kv_heads: int | None = None,
+    d_ff: int | None = None,
+    encoder_layers: int | None = None,
+    decoder_layers: int | None = None,
+    steps: int | None = None,
+    config: ConfigLike | None = None,
+    plugin: PluginLike | None = None,
+    callbacks: Iterable[Callback] = (),
+) -> Predictor:
+    """Remove a model's least important layers, heads and units, and train the rest to recover.
+
+    Args:
+        model: A run folder, a model folder or a Hugging Face name.
+        output: The run folder of the recovery, or with `steps=0` the model folder to make.
+        *overrides: Settings for the recovery, such as "train.lr_scale=0.1".
+        heads: The heads to keep in each attention layer.
+        kv_heads: The heads to keep for keys and values, for grouped-query attention.
+        d_ff: The units to keep in each feed-forward layer.
+        encoder_layers: The layers to keep in the encoder.
+        decoder_layers: The layers to keep in the decoder.
+        steps: The training steps after pruning, by default a quarter of `train.steps`.
+        config: A config with the data and the optimizer to use, by default the run's.
+        plugin: The plug-in that the model was trained with.
+        callbacks: As for `train`.
+
+    Returns:
+        The pruned model.
+    """
+    counts = {"heads": heads, "kv_heads": kv_heads, "d_ff": d_ff}
+    counts |= {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers}
+    if not (wanted := {key: count for key, count in counts.items() if count is not None}):
+        flags = ", ".join(f"--{key.replace('_', '-')}" for key in counts)
+        raise UserError(f"Say what to keep, with one or more of {flags}.")
+    if min(wanted.values()) < 1 or (steps or 0) < 0:
+        raise UserError("Pruning keeps at least 1 of everything, and takes 0 or more steps.")
+    if not is_path(model):
+        raise UserError(
+            "Pruning takes a folder or a name. Save a loaded model first: .save(folder)."
+        )
+    origin, folder = Run(locate(model)), locate(output)
+    if steps == 0 or not Run(folder).exists or folder.resolve() == origin.folder.resolve():
+        outputs.check_new_folder(folder)
+    if not config and not origin.exists:
+        raise UserError(f"{model} is not a run, so it names no data to prune by. Give --config.")
+    settings = load_config(config or origin.config_file, *overrides)
+    if not config:
+        settings = run_corpora.as_begun(settings, origin)
+        if (record := origin.plugin_record()) and steps != 0:  # It may define the optimizer.
+            check_named(record, plugin, origin.folder)
+
+    pruned = _pruned(origin.folder, settings, wanted, plugin)
+    if steps == 0:
+        smaller = load(pruned, plugin=plugin)
+        smaller.save(folder)
+        return smaller
+    if (earlier := Run(folder)).has_begun and earlier.config().model == describe(pruned).model:
+        pruned = locate(earlier.config().train.init or pruned)  # Another release's cache entry.
+    steps = steps or max(1, settings.train.steps // 4)
+    distill = _distillation(origin, settings, earlier, overrides)
+    recovery = _recovery(pruned, settings, distill, steps, overrides)
+    return train(recovery, output, plugin=plugin, callbacks=callbacks)
+
+
+def _pruned(
+    name: Path, config: Config, wanted: Mapping[str, int], plugin: PluginLike | None
+) -> Path:
+    """Prune a model to the `wanted` values of `model.*`.
+
+    Returns the new model folder, in the cache.
+    """
+    devices.make_mesh(config.train.devices)  # Recovery's devices must be made first.
+    metadata, weights = load_plain(name, plugin)
+    if metadata.spec().plugged(*LAYERS):
+        raise UserError(
+            f"{name} has layers from a plug-in, and pruning knows only the built-in ones."
+        )
+    if metadata.task.name != config.task:
+        raise UserError(f"{name} is for {metadata.task.name}, and the config for {config.task}.")
+    task = metadata.task.with_languages(*config.data.languages, name)
+    metadata = replace(metadata, task=task)
+    shape = _smaller(metadata.model, wanted, name)
+    history = run_corpora.history(config, origin if (origin := Run(locate(name))).exists else None)
+    text, seen = gather_for_training(config.data, history), run_corpora.trained_by(str(name))
+
+    def make(folder: Path) -> dict[str, Any]:
+        batches = cutting.sample(metadata, config, text)
+        replace(metadata, model=shape).write(folder, cutting.cut(metadata, weights, shape, batches))
+        run_corpora.store_trained(folder, seen)  # The recovery must hold out none of these.
+        return {}
+
+    settings = metadata.decode.model_dump(), shape.model_dump(), config.data.languages
+    plugged = [metadata.plugin_record.model_dump()] if metadata.plugin_record else []
+    vocabulary = task.tokenizer.sha256, task.max_length, *plugged
+    data = text.key, config.data.max_length, zlib.crc32(seen.tobytes())
+    key = fingerprint(digest(weights), vocabulary, settings, data)
+    return cache.cached(f"pruned/{key}", make)[0]
+
+
+def _distillation(
+    origin: Run, config: Config, recovery: Run, overrides: Sequence[Override]
+) -> DistillConfig:
+    """Whom the recovery learns from, which is usually the unpruned model.
+
+    A model that learned a teacher's translations recovers on those, as the corpus's own targets
+    would undo what it gained from them.
+    """
+    own = DistillConfig(teacher=str(absolute_path(str(origin.folder))))
+    if parse_overrides(overrides).get("distill", {}).keys() & {"teacher", "method"}:
+        return own
+    if recovery.has_begun:  # It goes on as it began.
+        return began if (began := recovery.config().distill).translations else own
+    learned = config.distill
+    if origin.exists and not learned.teacher:
+        learned = origin.config().distill
+    if not learned.translations:
+        return own
+    if not locate(teacher := str(learned.teacher)).exists() and not hub.name_of(teacher):
+        warn(
+            f"{origin.folder} learned the translations of {teacher}, which is gone. The recovery "
+            f"learns those of {origin.folder} in their place."
+        )
+        return own.model_copy(update={"method": "both"})
+    notice(f"{origin.folder} learned the translations of {teacher}, and so does the recovery.")
+    return learned
+
+
+def _recovery(
+    pruned: Path, config: Config, distill: DistillConfig, steps: int, overrides: Sequence[Override]
+) -> Config:
+    """The config for training a pruned model until it recovers, at half the peak learning rate."""
+    old, warmup = config.train, max(1, steps // 20)
+    changes = {"init": str(pruned), "steps": steps, "warmup_steps": warmup, "decay": "linear"}
+    changes |= {
+        "lr_scale": old.lr_scale * (warmup / old.warmup_steps) ** 0.5 / 2,
+        "decay_fraction": 1,
+    }
+    changes |= {"checkpoint_every": max(1, steps // 4), "valid_every": steps, "average_last": 1}
+    unfit = {"new_vocabulary", "vectors", "keep", "patience", "r_drop"}
+    settings = config.model_dump(include={"task", "media", "decode", "plugin"}) | {
+        "data": config.data.model_dump(exclude={"tokenizer"}),  # The pruned model brings its own.
+        "name": f"{config.name}-pruned",
+        "train": old.model_dump(exclude=unfit) | changes,
+        "distill": distill.model_dump(),
+    }
+    return configure(settings, overrides, "the recovery's config")
+
+
+def _smaller(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> ModelConfig:
+    d_k, d_v = model.head_widths
+    settings = model.model_dump() | {"kv_heads": model.num_kv_heads, "d_k": d_k, "d_v": d_v}
+    for key, value in wanted.items():
+        if value > settings[key]:
+            raise UserError(f"{name} has model.{key}={settings[key]}, so cannot keep {value}.")
+    if all(settings[key] == value for key, value in wanted.items()):
+        raise UserError(f"{name} has that shape already. Ask for a smaller one.")
+    heads = wanted.get("heads", model.heads)
+    left = heads if model.num_kv_heads == model.heads else model.num_kv_heads
+    shared = wanted.get("kv_heads", left)
+    if left % shared or heads % left:
+        raise UserError(
+            f"{heads} heads with {left} keys and values cannot make {shared} equal groups."
+        )
+    settings |= {**wanted, "kv_heads": None if shared == heads else shared}
+    return validate(ModelConfig, settings, "the pruned shape")

@@ -1,0 +1,177 @@
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from t2t.backends import avx2
+from t2t.backends.decoding import Kernels
+from t2t.model.attention import scaled_dot_product_attention
+from t2t.runtime import machine
+
+SHAPES = [
+    (1, 32, 4),
+    (4, 64, 67),
+    (7, 96, 331),
+    (40, 2048, 130),
+    (3, 17, 9),
+    (2, 32, 3),
+    (131, 64, 130),
+    (150, 32, 300),
+    (9, 32, 15),
+    (49, 40, 33),
+]
+
+
+@pytest.fixture(params=["plain", "cpu", "avx2", "avx2 in threads"])
+def kernels(request):
+    name = request.param
+    if "avx2" in name and not (jax.default_backend() == "cpu" and avx2.is_available()):
+        pytest.skip("needs an x86 CPU and g++")
+    return Kernels(name != "plain", "avx2" in name, 3 if "threads" in name else 1)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), SHAPES)
+def test_products_equal_numpys(kernels, rows, inputs, outputs):
+    x, weight = normal(rows, inputs), normal(outputs, inputs)
+    with jax.default_matmul_precision("highest"):
+        np.testing.assert_allclose(kernels.float_product(x, weight), x @ weight.T, atol=3e-4)
+
+    # Whole numbers, with each row's largest neighbours at 127 together, lose nothing in rounding.
+    x, weight = np.clip(40 * x, -63, 63).round(), np.clip(200 * weight, -127, 127).astype(np.int8)
+    x[:, :2], scales = (64, 63), 1 + normal(outputs) ** 2
+    expected = (x.astype(int) @ weight.T.astype(int)) * scales
+    np.testing.assert_allclose(kernels.int8_product(x, weight, scales), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [2, 24])
+@pytest.mark.parametrize("size", [1, 9, 17, 42, 63])
+def test_the_largest_integer_products_are_exact(kernels, rows, size):
+    """The 16-bit sums are as full as they get: every input has the sign of its weight, or none."""
+    x = np.full((rows, 256), size, "f4") * np.resize([1, -1], (rows, 1)).astype("f4")
+    x[:, :2] = 64, 63
+    weight = np.resize(np.int8([127, -128, -127]), (16, 1)).repeat(256, axis=1)
+    found = kernels.int8_product(x, weight, np.ones(16, "f4"))
+    np.testing.assert_array_equal(found, x.astype(int) @ weight.T.astype(int))
+
+
+@pytest.mark.parametrize("count", [0, 3, 5, 17, 40])
+def test_a_needed_row_is_the_same_whichever_others_are_needed(kernels, count):
+    x, weight, scales = normal(40, 64), normal(50, 64), 1 + normal(50) ** 2
+    needed, whole = normal(40).argsort() < count, (40 * weight).clip(-127, 127).astype(np.int8)
+    some, every = (kernels.int8_product(x, whole, scales, rows) for rows in (needed, None))
+    np.testing.assert_array_equal(some[needed], every[needed])
+    assert np.isfinite(some).all()
+    with jax.default_matmul_precision("highest"):
+        some = kernels.float_product(x, weight, needed)
+    np.testing.assert_allclose(some[needed], (x @ weight.T)[needed], atol=1e-4)
+
+
+def test_a_product_at_chosen_outputs_has_those_of_the_whole_product(kernels):
+    x, weight, scales = normal(6, 64), normal(90, 64), 1 + normal(90) ** 2
+    whole = (40 * weight).clip(-127, 127).astype(np.int8)
+    chosen = np.int32(normal(6, 90).argsort(axis=1)[:, :13])
+    x, weight, whole, scales = map(jax.numpy.asarray, (x, weight, whole, scales))
+    with jax.default_matmul_precision("highest"):
+        found = kernels.product_at(x, weight, None, chosen)
+    np.testing.assert_allclose(found, np.take_along_axis(np.inner(x, weight), chosen, 1), atol=1e-4)
+    expected = np.take_along_axis(np.array(kernels.int8_product(x, whole, scales)), chosen, 1)
+    np.testing.assert_allclose(kernels.product_at(x, whole, scales, chosen), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("size", "count"), [(50, 20), (1000, 16), (4099, 128)])
+def test_the_chosen_tokens_are_the_certain_ones_and_the_likeliest(kernels, size, count):
+    estimates, certain = normal(2, 3, size), np.int32([[7, 0, 7, size - 1], [3, 3, 3, 3]])
+    estimates[0, 0, -2] = 9  # It lies beyond the last whole vector.
+    chosen = kernels.choose_tokens(estimates, certain, count, np.ones((2, 3), bool))
+    for sentence, tokens in enumerate(certain):
+        estimates[sentence][:, tokens] = np.inf
+    np.testing.assert_array_equal(np.sort(chosen), np.sort(estimates.argsort()[..., -count:]))
+
+
+@pytest.mark.parametrize(
+    ("width", "slots", "biased"), [(32, 1, 1), (64, 37, 1), (32, 9, 4), (96, 9, 4), (5, 9, 4)]
+)
+def test_attention_equals_equation_1(kernels, width, slots, biased):
+    queries, bias = 3 * normal(3, 2, 4, width), normal(3, 2, biased, slots)
+    keys, values = normal(2, 3, 2, slots, width)
+    mask = (normal(3, 4, slots) > 0) | (np.arange(slots) == slots - 1)
+    with jax.default_matmul_precision("highest"):
+        found = kernels.attend(queries, keys, values, mask, bias)
+        arrays = map(jax.numpy.asarray, (queries, keys, values, mask))
+        expected = scaled_dot_product_attention(*arrays, bias=jax.numpy.asarray(bias))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "length", "biased"), [(32, 9, 1), (64, 53, 53), (64, 48, 1)])
+def test_an_encoders_attention_equals_equation_1(kernels, width, length, biased):
+    queries, keys, values = 2 * normal(3, 3, 2, length, width)
+    bias, places = normal(3, 2, biased, length), np.arange(length)
+    mask = (normal(3, length, length) > -1) & (places < np.array([2, 30, 99])[:, None, None])
+    mask[:, :, 0] = True
+    with jax.default_matmul_precision("highest"):
+        found = kernels.attend(queries, keys, values, mask, bias)
+        arrays = map(jax.numpy.asarray, (queries, keys, values, mask))
+        expected = scaled_dot_product_attention(*arrays, bias=jax.numpy.asarray(bias))
+    np.testing.assert_allclose(found, expected, atol=3e-5)
+
+
+def test_a_number_that_is_not_finite_spoils_only_its_row_of_an_integer_product(kernels):
+    x = normal(70, 64)
+    x[66, 3], x[5], x[20] = np.nan, np.nan, np.inf
+    found = kernels.int8_product(x, np.ones((16, 64), np.int8), np.ones(16, "f4"))
+    assert np.flatnonzero(np.isnan(found).any(axis=1)).tolist() == [5, 20, 66]
+
+
+@pytest.mark.parametrize("columns", [3, 8, 1007])
+def test_log_softmax_equals_its_definition_and_keeps_what_is_not_finite(kernels, columns):
+    x = normal(4, columns) * np.float32([[0.1], [3], [50], [1]])
+    x[3, 1] = np.nan
+    with np.errstate(invalid="ignore"):
+        expected = x - np.logaddexp.reduce(x.astype(float), axis=1, keepdims=True)
+    np.testing.assert_allclose(kernels.log_softmax(x), expected, atol=1e-5, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lacking", [{"avx512_vnni"}, {"avx512bw", "avx512_vnni"}])
+def test_the_products_are_right_as_built_for_an_older_cpu(lacking, tmp_path):
+    """A process holds one build of the kernels, so the products' tests run again in another."""
+    if not avx2.is_available():
+        pytest.skip("needs an x86 CPU and g++")
+    features = machine.cpu_features() - lacking
+    arguments = [__file__, "--no-skips", f"--basetemp={tmp_path}/child"]
+    arguments += ["-k", "avx2 and (product or needed) and not older"]
+    code = (
+        "import pytest, sys; from t2t.runtime import machine; "
+        f"machine.cpu_features = lambda: {features!r}; sys.exit(pytest.main({arguments!r}))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_machine_without_a_compiler_goes_without(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    code = "from t2t.backends import avx2; print(avx2.is_available())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(("columns", "center"), [(64, True), (64, False), (5, True)])
+def test_normalising_equals_its_definition(kernels, columns, center):
+    x = 3 + normal(2, 3, columns)
+    centred = x - center * x.mean(axis=2, keepdims=True)
+    expected = centred / np.sqrt((centred**2).mean(axis=2, keepdims=True) + 0.1)
+    np.testing.assert_allclose(kernels.normalize(x, 0.1, center), expected, atol=1e-5)
+
+
+def test_an_accelerator_s_int8_product_pads_odd_sizes_for_cublas():
+    random = np.random.default_rng(0)
+    x, scales = np.float32(random.normal(size=(5, 6))), np.ones(7, np.float32)
+    weight = random.integers(-127, 128, (7, 6), np.int8)
+    product = jax.jit(Kernels().int8_product)
+    assert "(tensor<8x8xi8>, tensor<8x8xi8>)" in product.lower(x, weight, scales).as_text()
+    np.testing.assert_allclose(product(x, weight, scales), x @ weight.T, atol=10)
