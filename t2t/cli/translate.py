@@ -153,7 +153,7 @@ def translate(
 
     from t2t.inference import raw as model_alone
 
-    task, done, report = predictor.metadata.translation, 0, Report(warn)
+    task, done, report = predictor.metadata.task.as_translation(), 0, Report(warn)
     how = "Translating", task.source_lang or "text", task.tidy if raw else lines.without_ending
     with lines.answering(input_file, output, encoding, *how) as (portions, write):
         for first, sources in portions:

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from t2t.localize.alignment import Link
-
 NOT_FINITE = "The model's output is not finite: its weights are damaged or diverged."
 
 
@@ -17,7 +15,7 @@ class Candidate:
     text: str
     score: float
     """The log-probability over the length penalty. Higher is better."""
-    alignment: list[Link] | None = None
+    alignment: list[tuple[int, int]] | None = None
     """Pairs of (source word, target word), counted from 0, if an alignment was asked for."""
     warning: str | None = None
 
@@ -29,4 +27,4 @@ class PairScore:
     log_probability: float
     """The log-probability of the target and its end token, given the source."""
     tokens: int
-    alignment: list[Link] | None = None
+    alignment: list[tuple[int, int]] | None = None

@@ -288,7 +288,7 @@ class Predictor:
         split: bool = True,
         align: bool = False,
     ) -> Translator:
-        task = self.metadata.translation
+        task = self.metadata.task.as_translation()
         task.encode([""])  # Fails now if a language is yet to be chosen.
         terms = glossary_of(glossary, (task.source_lang, task.target_lang))
         return Translator(self.engine, Pipeline(task, terms, split, align), options)
@@ -358,7 +358,7 @@ class Predictor:
     def score_lines(
         self, sources: list[str], targets: list[str], align: bool, first: int = 1
     ) -> list[PairScore]:
-        task = self.metadata.translation if align else self.metadata.text_task
+        task = self.metadata.task.as_translation() if align else self.metadata.text_task
         return model_alone.score(self.engine, task, sources, targets, align, first)
 
     def with_languages(
@@ -385,7 +385,7 @@ class Predictor:
     @property
     def directions(self) -> list[tuple[str, str]]:
         """The source and target language of each direction that the model is known to have."""
-        return self.metadata.translation.all_directions
+        return self.metadata.task.as_translation().all_directions
 
     def weights(self) -> Parameters:
         """The weights in host memory, as a model folder holds them."""
@@ -418,7 +418,7 @@ class Predictor:
         glossary: Terms | None,
         raw: bool,
     ) -> list[list[Candidate]]:
-        task = self.metadata.translation
+        task = self.metadata.task.as_translation()
         if raw and glossary is not None:
             raise UserError("raw is the model alone, so it takes no glossary.")
         lines = lines_of(lines, "lines to translate", task.tidy if raw else str)

@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from t2t.config import Config, DataConfig
+from t2t.config import Config, DataConfig, MediaConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.sides import Source
 from t2t.data.text import Pair, lines_of, normalise
 from t2t.data.tokenizers.protocol import Framing, Tokenizer
 from t2t.errors import UserError
+
+if TYPE_CHECKING:
+    from t2t.tasks.translation import Translation
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Task(ABC):
     """The fields of its scores that a report shows, with their headings."""
     extras: ClassVar[tuple[str, ...]] = ()
     """The package's extras that it needs."""
+    translates: ClassVar[bool] = False
+    """Whether the outputs are translations, to which glossaries, documents and alignments apply."""
     reads_files: ClassVar[bool] = False
     """Whether a line of input is the path of a file."""
     lines_at_once: ClassVar[int | None] = None
@@ -74,6 +79,44 @@ class Task(ABC):
     def settings(self) -> dict[str, Any]:
         """The keys by which a config would ask for this task."""
         return {"task": self.name}
+
+    @property
+    def config_keys(self) -> dict[str, Any]:
+        return self.settings
+
+    @property
+    def media(self) -> MediaConfig | None:
+        """How the model reads its sources, if they are media files and not text."""
+        return self.tokenizer.input_layer.media
+
+    @property
+    def uses_beam_search(self) -> bool:
+        """Whether the beam and the length penalty affect the outputs. A classifier has neither."""
+        return not self.tokenizer.output_layer.labels
+
+    @property
+    def all_directions(self) -> list[Pair]:
+        """Every pair of languages that the model is known to translate, with the chosen first."""
+        return []
+
+    def source_prefixes(self) -> dict[Pair, list[int]]:
+        """For each pair of languages, the tokens that must stand before a source."""
+        return {}
+
+    def as_translation(self) -> "Translation":
+        """This task, for a caller that needs a model that translates. Any other task refuses."""
+        raise UserError(
+            f"This model is for {self.name}, and does not translate. "
+            "Use `t2t predict`, or in Python .predict()."
+        )
+
+    def check_reference_count(self, count: int, model: object) -> None:
+        """Refuse several references for each line, unless the task's scores can use them."""
+        if count > 1 and not self.translates:
+            raise UserError(f"{model} is for {self.name}, which takes one --reference.")
+
+    def check_references(self, references: Sequence[str], where: object) -> None:
+        self.check(references, where)
 
     def check_fine_tuning(self, config: Config, model: object) -> None:
         """Refuse a config that this model cannot be fine-tuned with."""

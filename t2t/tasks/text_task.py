@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.tasks.task import GenerationTask
 
@@ -14,6 +15,13 @@ class TextTask(GenerationTask):
     @abstractmethod
     def request(self) -> list[int]:
         """The task prefix: the tokens that stand before each source."""
+
+    @property
+    def source_prefix(self) -> list[int]:
+        return self.request
+
+    def source_prefixes(self) -> dict[Pair, list[int]]:
+        return {(self.source_lang, self.target_lang): self.source_prefix}
 
     @property
     def room(self) -> int:

@@ -31,6 +31,16 @@ def check_prefix_count(prefixes: Sized, lines: Sized) -> None:
 class Translation(TextTask):
     name, output_name, metric = "translation", "translation", "BLEU"
     score_names = {"bleu": "sacreBLEU", "chrf": "chrF", "bleu_paper": "paper-style BLEU"}
+    translates = True
+
+    def as_translation(self) -> "Translation":
+        return self
+
+    def source_prefixes(self) -> dict[Pair, list[int]]:
+        pairs = self.all_directions or ([("en", self.target_lang)] if self.target_lang else [])
+        if self.prompt is not None:
+            return dict.fromkeys(pairs, self.source_prefix)
+        return {pair: self.tokenizer.task_prefix(*pair) for pair in pairs}
 
     @property
     def targets(self) -> list[str]:

@@ -146,7 +146,9 @@ def test_attention_names_a_term_as_the_user_wrote_it(client):
 
 @pytest.mark.slow
 def test_attention_has_the_letters_that_t5_cannot_spell():
-    task = t2t.load(downloaded("google-t5/t5-small"), target_lang="de").metadata.translation
+    task = t2t.load(
+        downloaded("google-t5/t5-small"), target_lang="de"
+    ).metadata.task.as_translation()
     pair = alignment.TextPair.of(task, "Changes to X.", "Änderungen an X.")
     length = dict(zip("st", map(len, pair.tokens), strict=True))
     sides = {"encoder": "ss", "decoder": "tt", "cross": "ts"}
