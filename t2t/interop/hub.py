@@ -87,7 +87,7 @@ def download(
         for file in settings:
             hub.hf_hub_download(repository, file, revision=config.parent.name)
         check_settings(config.parent)
-        for file in set(files).difference(settings):
+        for file in sorted(set(files).difference(settings)):
             hub.hf_hub_download(repository, file, revision=config.parent.name)
     except UserError:
         raise

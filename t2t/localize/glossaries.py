@@ -11,11 +11,13 @@ from t2t.data.damage import is_missing_value
 from t2t.data.formats.streams import ending, raw_lines
 from t2t.errors import UserError
 from t2t.localize.glossary import LONGEST_TERM, Glossary
+from t2t.runtime.console import warn
 from t2t.runtime.files import is_path, locate
 from t2t.text import languages as language_names
 
 Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
 """A file, a mapping from each term to one or several translations, or pairs of terms."""
+_LANGUAGE_CODE = re.compile(r"[a-z]{2}(?:[-_]\w+)?")
 _OMEGAT = ".txt", ".tab", ".utf8"
 _Entry = tuple[str, Any, Any]
 """Where an entry stands, for messages, with its term and its translation."""
@@ -33,7 +35,9 @@ def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | N
     return Glossary(pairs_of(terms, languages))
 
 
-def pairs_of(terms: object, languages: tuple[str, str]) -> list[tuple[str, str]]:
+def pairs_of(
+    terms: object, languages: tuple[str, str], other_languages: Iterable[str] = ()
+) -> list[tuple[str, str]]:
     """The pairs in a mapping of terms, in a list of pairs, or in a mapping of two columns."""
     wrong = "A glossary is a file, a dictionary from terms to translations, or a list of pairs."
     rows = terms.items() if hasattr(terms, "items") else terms  # A data frame has items too.
@@ -42,7 +46,7 @@ def pairs_of(terms: object, languages: tuple[str, str]) -> list[tuple[str, str]]
     rows = list(rows)
     if not all(isinstance(row, tuple | list) and len(row) == 2 for row in rows):
         raise UserError(wrong)
-    if len(rows) > 1 and all(_is_a_column(*row) for row in rows):
+    if _are_columns(rows, [*languages, *other_languages]):
         rows = _rows_of(dict(rows), languages)
     rows = [(term, _listed(targets)) for term, targets in rows]
     return _validate(
@@ -52,19 +56,37 @@ def pairs_of(terms: object, languages: tuple[str, str]) -> list[tuple[str, str]]
     )
 
 
-def _is_a_column(name: object, cells: object) -> bool:
-    """Whether a mapping's member is a table's column. "English" may be a term too, but "en" not."""
-    is_a_code = bool(re.fullmatch(r"[a-z]{2}(?:[-_]\w+)?", str(name))) and language_names.is_common(
-        str(name)
+def _are_columns(members: list[tuple[object, object]], model_languages: list[str]) -> bool:
+    """Whether a mapping's members are the columns of a table, and not terms.
+
+    Lists under language codes may be either, as "to" and "be" are both codes and words. They are
+    columns if a code names one of the model's languages. A name such as "English" is a term.
+    """
+    lists = {str(key): cells for key, cells in members if not hasattr(cells, "items")}
+    if len(members) < 2 or not all(
+        isinstance(cells, list) and _LANGUAGE_CODE.fullmatch(key) and language_names.is_common(key)
+        for key, cells in lists.items()
+    ):
+        return False
+    codes = set(map(language_names.code, lists))
+    has_mappings = any(hasattr(cells, "items") for _, cells in members)
+    if has_mappings or not codes.isdisjoint(map(language_names.code, model_languages)):
+        return True
+    warn(
+        f"The glossary's keys ({', '.join(lists)}) are read as terms, though they are also codes "
+        "of languages. If they name columns, the glossary is not for this model's languages."
     )
-    return hasattr(cells, "items") or (isinstance(cells, list) and is_a_code)
+    return False
 
 
 def _rows_of(columns: dict[str, Any], languages: tuple[str, str]) -> list[tuple[object, object]]:
     """The rows of two columns. pandas writes a column as a mapping from its index."""
     names = list(map(str, columns))
     if not all(chosen := language_names.match(languages, names)):
-        raise UserError(f"The glossary needs columns for {' and '.join(languages)}.")
+        raise UserError(
+            f"The glossary needs columns for {' and '.join(languages)}.\n"
+            "If its keys are terms and not languages, give it as a table or as a list of pairs."
+        )
     listed = list(columns.values())
     terms, targets = (
         dict(cells.items() if hasattr(cells, "items") else enumerate(cells))
@@ -79,12 +101,14 @@ def _listed(targets: object) -> object:
     return list(targets) if are_several else targets  # type: ignore[call-overload]
 
 
-def read_terms(path: Path, languages: tuple[str, str]) -> list[tuple[str, str]]:
+def read_terms(
+    path: Path, languages: tuple[str, str], other_languages: Iterable[str] = ()
+) -> list[tuple[str, str]]:
     """The pairs in any table that a corpus can be read from, a JSON object, or OmegaT's form."""
     if not path.is_file():
         raise UserError(f"The glossary {path} is not a file.")
     if ending(path) == ".json" and (members := _members(path)) is not None:
-        pairs = pairs_of(members, languages)
+        pairs = pairs_of(members, languages, other_languages)
     else:
         pairs = _validate(_omegat_entries(path, languages) or _table_entries(path, languages))
     if pairs and [term.lower() for term in pairs[0]] == ["term", "translation"]:

@@ -131,10 +131,10 @@ class _Changes:
         text, syntax = self._text, self._syntax.nested()
         markup = "message" if syntax.markup == "text" else syntax.markup
         for branch in regex.compile(_BRANCHES).finditer(text.text, start + 1, end - 1):
-            is_singular = text.text[start : branch.start()].rstrip().endswith(("one", "=1"))
+            key = re.split(r"[\s,}]", text.text[start : branch.start()].rstrip())[-1]
             yield text.raw(start, branch.start() + 1)
             start = branch.end() - 1
-            own = replace(syntax, markup=markup, is_singular=is_singular)
+            own = replace(syntax, markup=markup, is_singular=key in ("one", "=1"))
             yield Segment(text.raw(branch.start() + 1, start), own)
         yield text.raw(start, end)
 

@@ -211,7 +211,8 @@ class Sentence:
 
     def _with_original_spellings(self, cells: list[Cell]) -> list[Cell]:
         """Undo the simplifications that the model copied, where it is clear which is which."""
-        for shown in {each.shown for each in self.simplified.values()}:
+        # Short ones come first, as a word can no longer be found once its phrase is one cell.
+        for shown in sorted(dict.fromkeys(x.shown for x in self.simplified.values()), key=len):
             originals = [
                 each.original if (each := self.simplified.get(match.start())) else shown
                 for match in regex.finditer(_as_whole_atoms(shown), self.text)

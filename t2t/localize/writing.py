@@ -94,13 +94,13 @@ class _Spellings:
 
     def __init__(self, scanned: Scanned) -> None:
         self._syntax = syntax = scanned.segment.syntax
-        pairs = set(zip(*scanned.spelled, strict=True))
+        pairs = dict.fromkeys(zip(*scanned.spelled, strict=True))
         marks = [mark for _, mark in pairs if isinstance(mark, Mark)]
         words = {piece for piece in scanned.pieces if isinstance(piece, str)}
         literal = {sign for sign in "".join(words) if (sign, sign) in pairs} - {"<"}
         escaped = {
             sign: raw
-            for sign, raw in pairs
+            for sign, raw in reversed(pairs)  # Of two escapes for one character, the first wins.
             if isinstance(raw, str) and raw not in (sign, "") and sign not in " \t\r\n"
         }
         if "%" not in literal and any(mark.text[:1] == "%" for mark in marks):

@@ -343,3 +343,13 @@ def test_a_placeholder_that_ends_a_word_stays_behind_it():
 def test_words_in_braces_are_reported():
     (result,) = fake.translated(["Save {0,choice,0#no dogs here|1#a dog} it"], fake.backwards)
     assert "Words in braces" in result.warning
+
+
+def test_an_icu_key_that_only_ends_in_one_is_not_singular():
+    text = '"{n,plural,one{# fox} other {{kind, select, phone {# dogs} none {# cats}}}}"'
+    assert shown(text, "json") == ["1 fox", "37 dogs", "37 cats"]
+
+
+@pytest.mark.parametrize(("first", "second"), [("&#39;", "&apos;"), ("&apos;", "&#39;")])
+def test_a_character_that_the_source_escapes_in_two_ways_gets_the_first(first, second):
+    assert loud(f"dog{first} fox{second}", "html") == f"DOG{first} FOX{first}"

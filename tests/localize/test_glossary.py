@@ -5,7 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import t2t
-from t2t.localize.glossaries import glossary_of
+from t2t.localize.glossaries import glossary_of, read_terms
 from t2t.localize.glossary import Glossary, occurrences
 from t2t.localize.marks import ATOM
 from tests import fake_models as fake
@@ -145,3 +145,13 @@ def test_columns_are_joined_by_their_index_and_must_be_whole():
     ):
         with pytest.raises(t2t.UserError, match="glossary"):
             glossary_of(wrong, ("en", "de"))
+
+
+def test_terms_that_are_codes_of_other_languages_than_the_model_s_are_terms(tmp_path, monkeypatch):
+    terms, warnings = {"to": ["zu"], "be": ["sein"]}, []
+    monkeypatch.setattr("t2t.localize.glossaries.warn", warnings.append)
+    assert glossary_of(terms, ("en", "de")).find(["be"])[0].targets == ("sein",)
+    assert "(to, be) are read as terms" in warnings[0]
+    (tmp_path / "terms.json").write_text(json.dumps({"en": ["dog"], "de": ["Hund"]}))
+    with pytest.raises(t2t.UserError, match="needs columns for fr and es"):
+        read_terms(tmp_path / "terms.json", ("fr", "es"), other_languages=["en", "de"])

@@ -131,7 +131,13 @@ def test_an_ordinary_word_is_translated_in_a_plainer_spelling_and_a_copy_gets_it
 
 @pytest.mark.parametrize(
     "line",
-    ["A well-known dog – yes.", "It's ‘fine’ here... and…", "Save 10\xa0kg", "x<sup>n</sup> is"],
+    [
+        "A well-known dog – yes.",
+        "It's ‘fine’ here... and…",
+        "Save 10\xa0kg",
+        "x<sup>n</sup> is",
+        "Save 10\xa0fit or ﬁt",
+    ],
 )
 def test_a_copy_has_each_sign_where_it_was(line):
     assert fake.texts([line]) == [line]
