@@ -23,8 +23,8 @@ from experiments.pretrained import engines
 from experiments.real_text import lines_of
 from t2t.config import DecodeConfig
 from t2t.data.sides import Source
-from t2t.decoding.beam_search import PENALTIES
 from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.search import PENALTIES
 from t2t.inference.predictor import Predictor
 from t2t.runtime.files import fingerprint
 from t2t.tasks.task import GenerationTask

@@ -8,8 +8,7 @@ from flax import nnx
 
 from experiments.why import small
 from t2t.model import Transformer
-from t2t.model.dropout import dropout
-from t2t.model.residual import Residual
+from t2t.model.layers import Residual, dropout
 from t2t.model.weights import build_model
 
 _GRID = np.linspace(-1, 1, 15)

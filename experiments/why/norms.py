@@ -7,7 +7,7 @@ from flax import nnx
 
 from experiments.why import small
 from t2t.data.sides import Side
-from t2t.model.residual import LayerNorm
+from t2t.model.layers import LayerNorm
 from t2t.model.weights import build_model
 
 _SENTENCES, _DRAWS = [1, 2, 4, 8, 16, 32, 64], 40

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from t2t.backends.checking import fast_paths_allowed
-from t2t.backends.decoding import ATTENTION, Kernels
+from t2t.backends.decoding_kernels import ATTENTION, Kernels
 from t2t.config.plugin import MODEL_PARTS
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side

@@ -16,27 +16,24 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
 
 from t2t.backends import sharding
 from t2t.backends.compiler_options import jit_for_decoding
-from t2t.backends.decoding import ATTENTION, Kernels
+from t2t.backends.decoding_kernels import ATTENTION, Kernels
 from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
 from t2t.config import Sampling
 from t2t.config.spec import ModelSpec, OutputConstraint
 from t2t.data.sides import Side
-from t2t.decoding import (
-    decoder_step,
-    fast_paths,
-    inference_layers,
-    logits_processors,
-    shortlist,
-    uncached_step,
-)
-from t2t.decoding.beam_search import PENALTIES, BeamSearch
+from t2t.decoding import constraints, decoder_step, fast_paths, shortlist, uncached_step
 from t2t.decoding.cache_check import can_use_cache
-from t2t.decoding.constrained_search import ConstrainedSearch, Phrases, with_phrases
-from t2t.decoding.ensemble import ensemble
-from t2t.decoding.sampling import Sampler
-from t2t.decoding.search import Hypotheses
-from t2t.decoding.transformers_search import TransformersSearch
+from t2t.decoding.constraints import ConstrainedSearch, Phrases, with_phrases
+from t2t.decoding.search import (
+    PENALTIES,
+    BeamSearch,
+    Hypotheses,
+    Sampler,
+    TransformersSearch,
+    ensemble,
+)
 from t2t.model import Transformer
+from t2t.model import weights as inference_layers
 from t2t.parameters import Parameters
 
 
@@ -124,7 +121,7 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
     if dynamic_args.estimator is not None:
         steps = [partial(step, estimator=dynamic_args.estimator) for step in steps]
     rules = _rules(static_args, dynamic_args)
-    step = logits_processors.constrain(
+    step = constraints.constrain(
         ensemble(steps), rules, static_args.opening, static_args.language_ids
     )
     usual = step, static_args.end_id, static_args.beam, dynamic_args.alpha
@@ -138,17 +135,17 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
     return BeamSearch(*usual, static_args.best, penalty)
 
 
-def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[logits_processors.TokenMask]:
+def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constraints.TokenMask]:
     end_id, opening, vocab_size = static_args.end_id, static_args.opening, len(dynamic_args.blank)
     # With a minimum length an output may begin with blanks, as bart-large-cnn's often do.
     masks = dynamic_args.unusable, dynamic_args.blank & (static_args.min_length <= opening + 2)
-    rules = [logits_processors.suppress_empty_output(end_id, *masks, opening)]
+    rules = [constraints.suppress_empty_output(end_id, *masks, opening)]
     if static_args.not_first:
-        rules.append(logits_processors.ban_before(static_args.not_first, opening + 1, vocab_size))
+        rules.append(constraints.ban_before(static_args.not_first, opening + 1, vocab_size))
     if static_args.min_length:
-        rules.append(logits_processors.ban_before([end_id], static_args.min_length, vocab_size))
+        rules.append(constraints.ban_before([end_id], static_args.min_length, vocab_size))
     if static_args.no_repeat:
-        rules.append(logits_processors.no_repeat_ngram(static_args.no_repeat, vocab_size))
+        rules.append(constraints.no_repeat_ngram(static_args.no_repeat, vocab_size))
     if constraint := static_args.constraint:
         rules.append(partial(constraint.banned, vocab_size=vocab_size, end_id=end_id))
     return rules
@@ -172,9 +169,7 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
         facts: tuple[Array, ...] = ()
         if constraint := static_args.constraint:
             facts = constraint.start(source.values, source.segments > 0, limits)
-        state: PyTree = logits_processors.start(
-            caches, static_args.beam, prefix.values, opening, facts
-        )
+        state: PyTree = constraints.start(caches, static_args.beam, prefix.values, opening, facts)
         if phrases is not None:
             state = with_phrases(state, phrases, static_args.beam)
         search = _search(static_args, dynamic_args, models)

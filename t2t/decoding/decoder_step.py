@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from t2t.backends.decoding import ATTENTION, Kernels
+from t2t.backends.decoding_kernels import ATTENTION, Kernels
 from t2t.data.sides import Side
 from t2t.decoding import kv_cache, shortlist
-from t2t.decoding.inference_layers import only_where
 from t2t.decoding.search import UNNEEDED, Shortlisted
 from t2t.model import Transformer, attention
 from t2t.model.attention import (
@@ -23,6 +22,7 @@ from t2t.model.attention import (
     plain_attention,
 )
 from t2t.model.variants.plugged import PluggedAttention
+from t2t.model.weights import only_where
 
 
 class DecodeState(NamedTuple):

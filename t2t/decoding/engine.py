@@ -19,7 +19,7 @@ from t2t.data.tokenizers.protocol import Framing
 from t2t.decoding import no_speech, shortlist, teacher_forcing
 from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width, power_of_two
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
-from t2t.decoding.constrained_search import LEAST_BEAM, Phrase
+from t2t.decoding.constraints import LEAST_BEAM, Phrase
 from t2t.decoding.offline_scheduler import OfflineScheduler
 from t2t.decoding.online_scheduler import OnlineScheduler
 from t2t.decoding.slots import Hypothesis, Request

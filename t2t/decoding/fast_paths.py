@@ -10,14 +10,13 @@ from jaxtyping import Array
 
 from t2t.backends import traced_cache
 from t2t.backends.checking import Comparison, differing, fast_paths_allowed, split_numbers
-from t2t.backends.decoding import ATTENTION, LINEAR, NORM, OUTPUT_LAYER, Kernels
+from t2t.backends.decoding_kernels import ATTENTION, LINEAR, NORM, OUTPUT_LAYER, Kernels
 from t2t.config import ModelConfig
-from t2t.decoding.inference_layers import FastEmbeddings, FastLinear, FastNorm, Matrix
 from t2t.model import attention
 from t2t.model.embeddings import Embeddings
-from t2t.model.linear import Linear
-from t2t.model.residual import LayerNorm
-from t2t.model.variants.rms_norm import RMSNorm
+from t2t.model.layers import LayerNorm, Linear
+from t2t.model.variants.later_layers import RMSNorm
+from t2t.model.weights import FastEmbeddings, FastLinear, FastNorm, Matrix
 
 Module = TypeVar("Module", bound=nnx.Module)
 _WIDTH, _LENGTH = 8, 160

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from t2t.config import ModelConfig
 from t2t.model.attention import AttentionFn, KeyValues
-from t2t.model.variants.linear_attention import features, normalised, with_ones
+from t2t.model.variants.long_attention import features, normalised, with_ones
 
 
 class KVCache(NamedTuple):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from t2t.config import DecodeConfig
-from t2t.decoding.beam_search import PENALTIES
+from t2t.decoding.search import PENALTIES
 from t2t.decoding.slots import Hypothesis
 
 THRESHOLD = 0.6

@@ -3,14 +3,27 @@
 Every leaf of a search's state leads with the sentence axis, and zeros mean a sentence that is done.
 So sentences can join and leave between calls, each at a length of its own, and a state grows by
 being padded with zeros.
+
+Beam search with the paper's length penalty and stopping rule (section 6.1).
+
+Beam search as transformers does it, for the models that were published with its settings.
+
+A search that draws each token at random from the model's distribution.
+
+Several models as one, by the mean of their probabilities.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped, UInt32
+
+from t2t.backends.decoding_kernels import top_k
+from t2t.config import Sampling
 
 
 class Shortlisted(NamedTuple):
@@ -85,3 +98,250 @@ def with_token(
 
 def _is_at(tokens: Array, position: Array) -> Array:
     return jnp.arange(tokens.shape[2])[None, None] == position[:, None, None]
+
+
+class BeamState(NamedTuple):
+    length: Int[Array, " sentences"]  # Tokens chosen so far.
+    limits: Int[Array, " sentences"]  # The most tokens, the end token included.
+    wanted: Int[Array, " sentences"]  # How many of the best hypotheses must be settled.
+    alive: Hypotheses  # Scored by log-probability.
+    finished: Hypotheses  # Scored by log-probability over the length penalty.
+    parents: Int[Array, "sentences beams"]
+    model: PyTree  # The step function's own state.
+
+
+Penalty = Callable[[Array, ArrayLike], Array]
+
+
+def length_penalty(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
+    return ((5 + length) / 6) ** alpha
+
+
+def power_of_length(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
+    """transformers' length penalty."""
+    return jnp.maximum(length, 1).astype(jnp.float32) ** alpha
+
+
+PENALTIES: dict[str, Callable[..., Array]] = {"paper": length_penalty, "power": power_of_length}
+
+
+@dataclass(frozen=True)
+class BeamSearch:
+    """Finds the `best` best hypotheses of each sentence, keeping `beam` alive."""
+
+    step: Step
+    end_id: int
+    beam: int
+    alpha: ArrayLike
+    best: int = 1
+    penalty: Penalty = length_penalty
+
+    def start(
+        self,
+        model: PyTree,
+        limits: Int[Array, " sentences"],
+        width: int,
+        wanted: Int[Array, " sentences"] | None = None,
+    ) -> BeamState:
+        """The state before the first token, with room for `width`.
+
+        A limit of 0 marks a padding row.
+        """
+        shape = len(limits), self.beam
+        nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.full(shape, -jnp.inf, "f4"))
+        alive = nothing._replace(scores=nothing.scores.at[:, 0].set(jnp.where(limits, 0, -jnp.inf)))
+        parents = jnp.zeros(shape, jnp.int32)
+        wanted = jnp.full_like(limits, self.best) if wanted is None else wanted
+        return BeamState(jnp.zeros_like(limits), limits, wanted, alive, nothing, parents, model)
+
+    def advance(self, state: BeamState, steps: ArrayLike) -> BeamState:
+        """Extend the hypotheses by `steps` tokens, or until no sentence can improve."""
+        return repeat(self._extend, self.is_done, state, steps)
+
+    def finish(self, state: BeamState) -> Hypotheses:
+        return Hypotheses(*(array[:, : self.best] for array in state.finished))
+
+    def is_done(self, state: BeamState) -> Bool[Array, " sentences"]:
+        return ~self._can_win(state)[:, 0]
+
+    def _can_win(self, state: BeamState) -> Bool[Array, "sentences beams"]:
+        """Whether each live hypothesis can still beat the finished ones.
+
+        Log-probabilities only fall, so at best a hypothesis keeps its own up to the length limit.
+        """
+        at_best = state.alive.scores / self.penalty(state.limits, self.alpha)[:, None]
+        better = (at_best[:, :, None] <= state.finished.scores[:, None]).sum(axis=2)
+        return (better < state.wanted[:, None]) & (state.length < state.limits)[:, None]
+
+    def _is_needed(self, state: BeamState) -> Bool[Array, "sentences beams"]:
+        """Whether a hypothesis can still change the result. The model may skip the others."""
+        return self._can_win(state)
+
+    def _extend(self, state: BeamState) -> BeamState:
+        length = state.length + 1
+        last_tokens = token_at(state.alive.tokens, state.length - 1)
+        parents = jnp.where(self._is_needed(state), state.parents, UNNEEDED)
+        scored, model = self.step(state.model, last_tokens, parents)
+        log_probs = self._end_at_limit(scored, length >= state.limits)
+        totals = state.alive.scores[:, :, None] + log_probs
+
+        # At most k of the best 2k extensions end, so k go on. A beam of 1 takes one, and is greedy.
+        extensions = 1 if self.beam == 1 else 2 * self.beam
+        scores, parents, next_tokens = top_k(totals, extensions)
+        if isinstance(scored, Shortlisted):
+            next_tokens = jax.vmap(lambda ids, *place: ids[place])(
+                scored.tokens, parents, next_tokens
+            )
+        tokens = with_token(take(state.alive.tokens, parents), state.length, next_tokens)
+        ends = next_tokens == self.end_id
+
+        alive_scores, survivors = jax.lax.top_k(jnp.where(ends, -jnp.inf, scores), self.beam)
+        alive = Hypotheses(take(tokens, survivors), alive_scores)
+
+        finished = self._finished(state, Hypotheses(tokens, jnp.where(ends, scores, -jnp.inf)))
+        parents = take(parents, survivors)
+        return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
+
+    def _end_at_limit(self, scored: Array | Shortlisted, is_last: Array) -> Array:
+        """The log-probabilities, with only the end token left where a sentence is at its limit."""
+        return only_end(scored, self.end_id, where=is_last)
+
+    def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
+        """The best of the hypotheses that were finished before, and those that have now ended."""
+        penalized = ended.scores / self.penalty(state.length + 1, self.alpha)[:, None]
+        rivals = jnp.concatenate([state.finished.scores, penalized], axis=1)
+        scores, winners = jax.lax.top_k(rivals, self.beam)
+        tokens = jnp.concatenate([state.finished.tokens, ended.tokens], axis=1)
+        return Hypotheses(take(tokens, winners), scores)
+
+
+@dataclass(frozen=True)
+class TransformersSearch(BeamSearch):
+    """It keeps the same hypotheses alive as the paper's search, and differs in how they end.
+
+    Only the best `beam` extensions may end, and ending at the length limit costs nothing. Once
+    `beam` hypotheses have ended, the search stops if no live one beats the worst of them at its
+    present length. With `early_stopping` it stops in any case.
+    """
+
+    early_stopping: bool = False
+
+    def _is_needed(self, state: BeamState) -> Bool[Array, "sentences beams"]:
+        # A hypothesis that cannot win still counts towards the `beam` that have ended.
+        return jnp.isfinite(state.alive.scores) & ~self.is_done(state)[:, None]
+
+    def _extend(self, state: BeamState) -> BeamState:
+        state = super()._extend(state)
+        worst = state.finished.scores[:, -1]
+        at_present = state.alive.scores[:, 0] / self.penalty(state.length, self.alpha)
+        stops = jnp.isfinite(worst) & (self.early_stopping | (at_present <= worst))
+        # A sentence that has stopped is still extended while others in its batch go on.
+        scores = jnp.where(stops[:, None], -jnp.inf, state.alive.scores)
+        return state._replace(alive=state.alive._replace(scores=scores))
+
+    def _end_at_limit(self, scored: Array | Shortlisted, is_last: Array) -> Array:
+        log_probs = super()._end_at_limit(scored, is_last)
+        return jnp.where(is_last[:, None, None] & jnp.isfinite(log_probs), 0, log_probs)
+
+    def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
+        may_end = (jnp.arange(ended.scores.shape[1]) < self.beam)[None]
+        return super()._finished(
+            state, ended._replace(scores=jnp.where(may_end, ended.scores, -jnp.inf))
+        )
+
+
+class SamplingState(NamedTuple):
+    length: Int[Array, " sentences"]  # Tokens chosen so far.
+    limits: Int[Array, " sentences"]  # The most tokens, the end token included.
+    seeds: UInt32[Array, " sentences"]
+    drawn: Hypotheses  # Scored by log-probability; once ended, over the length penalty.
+    is_open: Bool[Array, "sentences samples"]
+    model: PyTree  # The step function's own state.
+
+
+def apply_temperature_top_k_top_p(
+    log_probs: Float[Array, "*rows vocabulary"], how: Sampling
+) -> Float[Array, "*rows vocabulary"]:
+    """Apply the temperature, keep the `top_k` likeliest, and of those the nucleus of `top_p`."""
+    logits = (log_probs - log_probs.max(axis=-1, keepdims=True)) / max(how.temperature, 1e-30)
+    if not how.top_k and not how.top_p:
+        return logits
+    size = logits.shape[-1]
+    best, _ = jax.lax.top_k(logits, min(how.top_k or size, size))
+    if how.top_p:
+        shares = jax.nn.softmax(best)
+        best = jnp.where(jnp.cumsum(shares, axis=-1) - shares < how.top_p, best, jnp.inf)
+    return jnp.where(logits >= best.min(axis=-1, keepdims=True), logits, -jnp.inf)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws `samples` hypotheses for each sentence, and scores them by the unmodified model."""
+
+    step: Step
+    end_id: int
+    samples: int
+    alpha: ArrayLike
+    how: Sampling
+    penalty: Penalty = length_penalty
+
+    def start(
+        self,
+        model: PyTree,
+        limits: Int[Array, " sentences"],
+        width: int,
+        seeds: UInt32[Array, " sentences"],
+    ) -> SamplingState:
+        shape = len(limits), self.samples
+        nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.zeros(shape, jnp.float32))
+        is_open = jnp.broadcast_to(limits[:, None] > 0, shape)
+        return SamplingState(jnp.zeros_like(limits), limits, seeds, nothing, is_open, model)
+
+    def advance(self, state: SamplingState, steps: ArrayLike) -> SamplingState:
+        return repeat(self._extend, self.is_done, state, steps)
+
+    def finish(self, state: SamplingState) -> Hypotheses:
+        return state.drawn
+
+    def is_done(self, state: SamplingState) -> Bool[Array, " sentences"]:
+        return ~state.is_open.any(axis=1) | (state.length >= state.limits)
+
+    def _extend(self, state: SamplingState) -> SamplingState:
+        (tokens, scores), length = state.drawn, state.length + 1
+        itself = jnp.where(state.is_open, jnp.arange(self.samples)[None], UNNEEDED)
+        log_probs, model = self.step(state.model, token_at(tokens, state.length - 1), itself)
+        log_probs = only_end(log_probs, self.end_id, where=length >= state.limits)
+
+        def draw(seed: Array, position: Array, logits: Array) -> Array:
+            key = jax.random.fold_in(jax.random.key(seed), position)
+            return jax.random.categorical(key, logits)
+
+        chosen = jax.vmap(draw)(
+            state.seeds, state.length, apply_temperature_top_k_top_p(log_probs, self.how)
+        )
+        totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
+        ends = chosen == self.end_id
+        totals = jnp.where(ends, totals / self.penalty(length, self.alpha)[:, None], totals)
+        scores = jnp.where(state.is_open, totals, scores)
+        drawn = Hypotheses(with_token(tokens, state.length, chosen), scores)
+        return SamplingState(length, state.limits, state.seeds, drawn, state.is_open & ~ends, model)
+
+
+def mean(log_probs: Sequence[Any]) -> Any:
+    """The log of the mean probability. One model's result, even a shortlist, stays as it is."""
+    if len(log_probs) == 1:
+        return log_probs[0]
+    return jax.nn.logsumexp(jnp.stack(log_probs), axis=0) - math.log(len(log_probs))
+
+
+def ensemble(steps: Sequence[Step]) -> Step:
+    """A step function that averages those of the members. Its state is a list of theirs."""
+
+    def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Any, list[PyTree]]:
+        results = [
+            member_step(state, tokens, parents)
+            for member_step, state in zip(steps, states, strict=True)
+        ]
+        return mean([log_probs for log_probs, _ in results]), [state for _, state in results]
+
+    return step

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from t2t.backends.decoding import Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
-from t2t.decoding.inference_layers import FastEmbeddings, Matrix
 from t2t.decoding.search import Shortlisted
 from t2t.model import Transformer
+from t2t.model.weights import FastEmbeddings, Matrix
 from t2t.parameters import SCALES, Parameters
 
 SIZE = 512

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 from t2t.backends import sharding, traced_cache
 from t2t.data.sides import Side, Source
-from t2t.decoding import compiled, constrained_search
+from t2t.decoding import compiled, constraints
 from t2t.decoding.compiled import DynamicArgs, RequestBatch, StaticArgs
 
 FREE = -1
@@ -26,7 +26,7 @@ class Request(NamedTuple):
     seed: int
     wanted: int
     """How many best hypotheses must be settled before the search may stop."""
-    phrases: Sequence[constrained_search.Phrase] = ()
+    phrases: Sequence[constraints.Phrase] = ()
     """What a constrained search must write."""
 
     @property
@@ -159,7 +159,7 @@ class SlotManager:
         room = min(rows.size, self.static_args.output_room or rows.size)
         sides = Side.of(sources, rows.size), Side.of(prefixes, room)
         counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
-        required = constrained_search.padded(phrases) if self.static_args.has_phrases else None
+        required = constraints.pad_phrases(phrases) if self.static_args.has_phrases else None
         return sharding.to_devices(
             RequestBatch(*sides, *counts, required), self.static_args.mesh, sharding.BATCH_SHARDED
         )

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from t2t.backends import sharding
 from t2t.backends.compiler_options import jit_for_decoding
 from t2t.data.sides import Batch
-from t2t.decoding import ensemble
+from t2t.decoding import search
 from t2t.decoding.compiled import StaticArgs, models_of
 from t2t.errors import UserError
 from t2t.model import Transformer
@@ -32,9 +32,7 @@ def score_pairs(
     """The log-probability of each target token."""
 
     def on_one_device(weights: list[Parameters], batch: Batch) -> Array:
-        return ensemble.mean(
-            [_log_probs(model, batch) for model in models_of(static_args, weights)]
-        )
+        return search.mean([_log_probs(model, batch) for model in models_of(static_args, weights)])
 
     specs = sharding.REPLICATED, sharding.BATCH_SHARDED
     return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
@@ -50,7 +48,7 @@ def classify(
 
     def on_one_device(weights: list[Parameters], batch: Batch) -> Array:
         logits = [model(*batch)[:, 0] for model in models_of(static_args, weights)]
-        return ensemble.mean(list(map(jax.nn.log_softmax, logits)))
+        return search.mean(list(map(jax.nn.log_softmax, logits)))
 
     specs = sharding.REPLICATED, sharding.BATCH_SHARDED
     return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from t2t.backends.decoding import Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.data.sides import Side
 from t2t.decoding.search import take, with_token
 from t2t.model import Transformer

@@ -8,13 +8,13 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
-from t2t.backends.decoding import LINEAR, OUTPUT_LAYER
+from t2t.backends.decoding_kernels import LINEAR, OUTPUT_LAYER
 from t2t.config.plugin import LAYERS
 from t2t.data.sides import Side
 from t2t.decoding import fast_paths
 from t2t.errors import UserError
 from t2t.inference.trained_model import TrainedModel
-from t2t.model import Transformer, int8, int8_layers
+from t2t.model import Transformer, int8_layers, weights
 from t2t.model.weights import build_model, parameter_shapes, parameters_of
 from t2t.parameters import Parameters, check_shapes
 from t2t.runs.model_folder import INT8, ModelMetadata
@@ -25,7 +25,9 @@ _TRIAL_LENGTH = 3
 def module_of(model: TrainedModel, dtype: DTypeLike) -> Transformer:
     is_int8 = INT8 in model.metadata.transforms
     return _module(
-        model.metadata, int8.dequantize(model.parameters) if is_int8 else model.parameters, dtype
+        model.metadata,
+        weights.dequantize_weights(model.parameters) if is_int8 else model.parameters,
+        dtype,
     )
 
 
@@ -48,7 +50,9 @@ def model_of(module: Transformer, like: ModelMetadata) -> TrainedModel:
         raise UserError(f"The module's weights are not finite, in {broken[0]}: it has diverged.")
     _check_same_logits(module, _module(metadata, parameters, module.embeddings.dtype), metadata)
     is_int8 = INT8 in metadata.transforms
-    return TrainedModel(metadata, int8.quantize(parameters) if is_int8 else parameters, [])
+    return TrainedModel(
+        metadata, weights.quantize_weights(parameters) if is_int8 else parameters, []
+    )
 
 
 def _module(metadata: ModelMetadata, parameters: Parameters, dtype: DTypeLike) -> Transformer:

@@ -15,7 +15,7 @@ from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
 from t2t.interop import hub
 from t2t.interop.importing import resolve
-from t2t.model.merge import merged
+from t2t.model.weights import merge_weights
 from t2t.parameters import Parameters
 from t2t.runs.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.runs.run_folder import Run, not_a_model
@@ -131,7 +131,7 @@ def describe(model: Model) -> ModelMetadata:
 
 def load_plain(model: Model, plugin: PluginLike | None = None) -> tuple[ModelMetadata, Parameters]:
     """Read a model for further training: with fp32 matrices, and with any LoRA folded in."""
-    metadata, weights = merged(*read(model, plugin=plugin)[:2])
+    metadata, weights = merge_weights(*read(model, plugin=plugin)[:2])
     if metadata.transforms:
         raise UserError(f"{model} has adapters, which cannot be folded in. Start from its base.")
     return metadata, weights

@@ -18,7 +18,6 @@ from t2t.data.sides import Batch, Side
 from t2t.data.text import lines_of
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.inference_layers import laid_out, transposed
 from t2t.decoding.records import NOT_FINITE, Candidate, PairScore
 from t2t.errors import IncompleteOutputs, UnreadableFile, UserError
 from t2t.inference import flax_modules
@@ -29,7 +28,7 @@ from t2t.localize import documents
 from t2t.localize.glossaries import Terms, glossary_of
 from t2t.localize.pipeline import Pipeline
 from t2t.model import Transformer
-from t2t.model.weights import parameter_count
+from t2t.model.weights import lay_out_for_decoding, parameter_count, transpose_matrices
 from t2t.parameters import Parameters
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runtime import outputs
@@ -61,7 +60,7 @@ class Predictor:
         # The steps of the checkpoints that were averaged into these weights.
         self.steps = list(steps)
         self._unrounded = None if dtype == np.float32 else dict(parameters)
-        weights = laid_out(parameters, dtype)
+        weights = lay_out_for_decoding(parameters, dtype)
         if may_consume:
             parameters.clear()
         placed = sharding.to_devices_read_only(weights, mesh)
@@ -396,7 +395,7 @@ class Predictor:
         devices.check_not_forked()
         if self._unrounded is not None and not self.engine.weights[1:]:
             return [jax.device_get(self._unrounded)]  # The engine's have been rounded to bf16.
-        return [transposed(weights) for weights in jax.device_get(self.engine.weights)]
+        return [transpose_matrices(weights) for weights in jax.device_get(self.engine.weights)]
 
     def _lines(self, lines: Iterable[str], name: str) -> list[str]:
         return lines_of(lines, name, str, are_paths=self.metadata.task.reads_files)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from t2t.config import Config
 from t2t.errors import UserError
-from t2t.model import int8
-from t2t.model.weights import parameter_shapes
+from t2t.model.weights import parameter_shapes, quantized_shapes
 from t2t.parameters import TABLES, Parameters, check_shapes, digest, is_trained
 from t2t.runs.model_folder import (
     INT8,
@@ -45,7 +44,7 @@ def load_model_folder(folder: Path, metadata: ModelMetadata, base: Parameters) -
                 "the same weights.\nGive the right one with --base, or in Python base=."
             )
         parameters |= frozen
-    shapes = int8.shapes(shapes) if INT8 in metadata.transforms else shapes
+    shapes = quantized_shapes(shapes) if INT8 in metadata.transforms else shapes
     check_shapes(parameters, shapes, folder / WEIGHTS_FILE)
     return TrainedModel(replace(metadata, base=None), parameters, averaged_steps(folder))
 

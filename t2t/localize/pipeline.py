@@ -15,7 +15,7 @@ import regex
 
 from t2t.data.tokenizers.pieces import is_byte
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
-from t2t.decoding.constrained_search import Phrase
+from t2t.decoding.constraints import Phrase
 from t2t.decoding.records import NOT_FINITE
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError

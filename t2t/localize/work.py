@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from t2t.decoding.constrained_search import Phrase
+from t2t.decoding.constraints import Phrase
 
 Pair = tuple[list[int], list[int]]
 

@@ -3,13 +3,9 @@
 from t2t.config import ModelConfig
 from t2t.data.sides import Batch, Side
 from t2t.model.attention import MultiHeadAttention, scaled_dot_product_attention
-from t2t.model.decoder import DecoderLayer
 from t2t.model.embeddings import sinusoids
-from t2t.model.encoder import EncoderLayer
-from t2t.model.feed_forward import FeedForward
-from t2t.model.linear import Linear
-from t2t.model.residual import LayerNorm
-from t2t.model.transformer import Transformer
+from t2t.model.layers import FeedForward, LayerNorm, Linear
+from t2t.model.transformer import DecoderLayer, EncoderLayer, Transformer
 
 __all__ = [
     "Batch",

@@ -12,8 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
-from t2t.model.dropout import dropout
-from t2t.model.linear import Linear
+from t2t.model.layers import Linear, dropout
 
 # Equation 1 or an equivalent, with its mask bound: attend(Q, K, V, dropout_rate=..., rngs=...).
 AttentionFn = Callable[..., Array]

@@ -10,8 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from t2t.config import ModelConfig
-from t2t.model.dropout import dropout
-from t2t.model.residual import LayerNorm
+from t2t.model.layers import LayerNorm, dropout
 
 NEVER = -1e9  # A logit whose probability is exactly 0.
 

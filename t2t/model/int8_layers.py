@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t.backends.decoding import Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.model import Transformer
 from t2t.model.embeddings import Embeddings
-from t2t.model.linear import Linear
+from t2t.model.layers import Linear
 
 
 class Int8Linear(Linear):

@@ -10,8 +10,7 @@ from jaxtyping import Array, Float
 
 from t2t.model import Transformer
 from t2t.model.attention import MultiHeadAttention
-from t2t.model.feed_forward import FeedForward
-from t2t.model.linear import Linear
+from t2t.model.layers import FeedForward, Linear
 
 
 class Bottleneck(nnx.Module):

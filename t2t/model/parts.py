@@ -11,19 +11,19 @@ from typing import Protocol, runtime_checkable
 from flax import nnx
 from jaxtyping import Array, PyTree
 
-from t2t.backends.relu import relu
+from t2t.backends.training_ops import relu
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.attention import AttentionFactory
 from t2t.model.embeddings import Embeddings
-from t2t.model.feed_forward import FeedForward
-from t2t.model.residual import LayerNorm
-from t2t.model.variants.activations import SMOOTH_ACTIVATIONS
-from t2t.model.variants.fairseq_positions import fairseq_embeddings
-from t2t.model.variants.linear_attention import linear_attention
-from t2t.model.variants.local_attention import Window
-from t2t.model.variants.relative_positions import RelativePositions
-from t2t.model.variants.rms_norm import RMSNorm
+from t2t.model.layers import FeedForward, LayerNorm
+from t2t.model.variants.later_layers import (
+    SMOOTH_ACTIVATIONS,
+    RelativePositions,
+    RMSNorm,
+    fairseq_embeddings,
+)
+from t2t.model.variants.long_attention import Window, linear_attention
 
 
 @runtime_checkable

@@ -1,20 +1,180 @@
-"""The whole model: figure 1."""
+"""The encoder: the left half of figure 1 (section 3.1).
 
+The decoder: the right half of figure 1 (section 3.1).
+
+Checks of a model's inputs. JAX would take the nearest row for an index that is out of range.
+
+The whole model: figure 1.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
-from t2t.model.attention import AttentionFactory, plain_attention
-from t2t.model.checks import check_side
-from t2t.model.decoder import Decoder
-from t2t.model.dropout import dropout
-from t2t.model.encoder import Encoder
+from t2t.errors import UserError
+from t2t.model.attention import (
+    AttentionFactory,
+    AttentionFn,
+    KeyValues,
+    MultiHeadAttention,
+    plain_attention,
+)
+from t2t.model.layers import Residual, dropout
 from t2t.model.parts import LogitsLayer, Parts, parts_for
+
+
+class EncoderLayer(nnx.Module):
+    """Self-attention, and then the feed-forward network, each with its Add & Norm."""
+
+    def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.self_attention = MultiHeadAttention(config, dtype, rngs)
+        self.self_attention_residual = Residual(config, parts.norm(config))
+        self.feed_forward: Any = parts.feed_forward(config, parts.activation, dtype, rngs)
+        self.feed_forward_residual = Residual(config, parts.norm(config))
+
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        attend: AttentionFn,
+        rngs: nnx.Rngs | None,
+    ) -> Float[Array, "batch length d_model"]:
+        def attend_to_itself(x: Array) -> Array:
+            return self.self_attention(x, self.self_attention.project_kv(x), attend, rngs)
+
+        with jax.named_scope("self_attention"):
+            x = self.self_attention_residual(x, attend_to_itself, rngs)
+        with jax.named_scope("feed_forward"):
+            return self.feed_forward_residual(x, lambda x: self.feed_forward(x, rngs), rngs)
+
+
+class Encoder(nnx.Module):
+    def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        distinct, _ = config.distinct_layers
+        make_layer: Any = parts.encoder_layer or EncoderLayer
+        self.layers = nnx.List([make_layer(config, parts, dtype, rngs) for _ in range(distinct)])
+        self.repeats = config.encoder_layers // distinct  # In the paper, 1.
+        self.norm: Any = parts.norm(config) if config.norm == "pre" else None
+        self.position_bias: Any = parts.position_bias and parts.position_bias(config, False, rngs)
+
+    @jax.named_scope("encoder")
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        positions: Int[Array, "batch length"],
+        attend: AttentionFn,
+        rngs: nnx.Rngs | None,
+    ) -> Float[Array, "batch length d_model"]:
+        if self.position_bias is not None:
+            attend = self.position_bias(attend, positions, positions)
+        for layer in list(self.layers) * self.repeats:
+            x = layer(x, attend, rngs=rngs)
+        return x if self.norm is None else self.norm(x)
+
+
+# Given a layer's number and its new keys and values, returns them with those of earlier steps.
+UpdateCache = Callable[[int, KeyValues], KeyValues]
+
+
+class DecoderLayer(nnx.Module):
+    """An encoder's layer, with attention over the encoder's output between its two sub-layers."""
+
+    def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.self_attention = MultiHeadAttention(config, dtype, rngs)
+        self.self_attention_residual = Residual(config, parts.norm(config))
+        self.cross_attention = MultiHeadAttention(config, dtype, rngs)
+        self.cross_attention_residual = Residual(config, parts.norm(config))
+        self.feed_forward: Any = parts.feed_forward(config, parts.activation, dtype, rngs)
+        self.feed_forward_residual = Residual(config, parts.norm(config))
+
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        memory: KeyValues,
+        attend_self: AttentionFn,
+        attend_cross: AttentionFn,
+        rngs: nnx.Rngs | None,
+        update_cache: Callable[[KeyValues], KeyValues],
+    ) -> Float[Array, "batch length d_model"]:
+        def attend_to_itself(x: Array) -> Array:
+            context = update_cache(self.self_attention.project_kv(x))
+            return self.self_attention(x, context, attend_self, rngs)
+
+        def attend_to_memory(x: Array) -> Array:
+            return self.cross_attention(x, memory, attend_cross, rngs)
+
+        with jax.named_scope("self_attention"):
+            x = self.self_attention_residual(x, attend_to_itself, rngs)
+        with jax.named_scope("cross_attention"):
+            x = self.cross_attention_residual(x, attend_to_memory, rngs)
+        with jax.named_scope("feed_forward"):
+            return self.feed_forward_residual(x, lambda x: self.feed_forward(x, rngs), rngs)
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        _, distinct = config.distinct_layers
+        make_layer: Any = parts.decoder_layer or DecoderLayer
+        self.layers = nnx.List([make_layer(config, parts, dtype, rngs) for _ in range(distinct)])
+        self.repeats = config.decoder_layers // distinct  # In the paper, 1.
+        self.norm: Any = parts.norm(config) if config.norm == "pre" else None
+        self.position_bias: Any = parts.position_bias and parts.position_bias(config, True, rngs)
+
+    def cross_attention_kv(self, memory: Float[Array, "batch source d_model"]) -> list[KeyValues]:
+        """Project the encoder's output to each layer's keys and values for cross-attention."""
+        return [layer.cross_attention.project_kv(memory) for layer in self.layers] * self.repeats
+
+    @jax.named_scope("decoder")
+    def __call__(
+        self,
+        x: Float[Array, "batch length d_model"],
+        positions: tuple[Array, Array],
+        memories: Sequence[KeyValues],
+        attend_self: AttentionFn,
+        attend_cross: AttentionFn,
+        rngs: nnx.Rngs | None = None,
+        update_cache: UpdateCache = lambda number, context: context,
+    ) -> Float[Array, "batch length d_model"]:
+        """The one pass through the decoder, for training and for a step of the search alike.
+
+        `positions` are those of self-attention's queries and of its keys.
+        """
+        if self.position_bias is not None:
+            attend_self = self.position_bias(attend_self, *positions)
+        layers = list(self.layers) * self.repeats
+        for number, (layer, memory) in enumerate(zip(layers, memories, strict=True)):
+            x = layer(
+                x,
+                memory,
+                attend_self,
+                attend_cross,
+                rngs=rngs,
+                update_cache=partial(update_cache, number),
+            )
+        return x if self.norm is None else self.norm(x)
+
+
+def check_side(side: Side, name: str, tokens: int, config: ModelConfig) -> None:
+    """Refuse an out-of-range token id or position. Under `jax.jit`, nothing is checked."""
+    if any(isinstance(array, jax.core.Tracer) for array in side):
+        return
+    is_real = np.asarray(side.segments) > 0
+    positions = config.max_positions if config.positions == "learned" else 2**31
+    limits = {"token id": (side.values, tokens), "position": (side.positions, positions)}
+    for what, (array, limit) in limits.items():
+        numbers = np.asarray(array)[is_real]
+        if len(wrong := numbers[(numbers < 0) | (numbers >= limit)]):
+            raise UserError(
+                f"The {name} has the {what} {wrong[0]}, and the model takes 0 to {limit - 1:,}."
+            )
 
 
 class Transformer(nnx.Module):

@@ -10,7 +10,7 @@ import numpy as np
 
 from t2t.data.sides import Source
 from t2t.decoding.buckets import forced_width
-from t2t.decoding.constrained_search import Phrase
+from t2t.decoding.constraints import Phrase
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.records import NOT_FINITE
 from t2t.decoding.slots import Hypothesis

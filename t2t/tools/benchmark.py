@@ -10,8 +10,7 @@ import numpy as np
 
 from t2t.backends import devices, hardware, sharding
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.inference_layers import laid_out
-from t2t.model.weights import init_parameters
+from t2t.model.weights import init_parameters, lay_out_for_decoding
 from t2t.sizing.estimate import Scenario
 from t2t.training import compiling, timing
 from t2t.training.trainer import Trainer
@@ -42,7 +41,9 @@ def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
 def _latency(plan: Scenario, trainer: Trainer) -> float:
     model_spec, mesh = trainer.model_spec, trainer.mesh
     parameters = jax.device_get(init_parameters(model_spec, 0))
-    weights = sharding.to_devices_read_only(laid_out(parameters, model_spec.dtype), mesh)
+    weights = sharding.to_devices_read_only(
+        lay_out_for_decoding(parameters, model_spec.dtype), mesh
+    )
     engine = Engine((model_spec,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
     tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length)
     source = model_spec.input_layer.synthetic(tokens)

@@ -14,8 +14,7 @@ from t2t.inference import from_checkpoints
 from t2t.inference.loading import Model, describe, read
 from t2t.inference.predictor import Predictor
 from t2t.interop import directions, family, to_ctranslate2, to_transformers
-from t2t.model import int8
-from t2t.model.merge import merged
+from t2t.model.weights import merge_weights, quantize_weights
 from t2t.runs.model_folder import INT8, ModelMetadata
 from t2t.runtime import outputs
 from t2t.runtime.files import locate
@@ -74,7 +73,7 @@ def quantize(
         if not all(np.isfinite(tensor).all() for tensor in weights.values()):
             raise UserError(f"The weights of {model} are not finite: they are damaged or diverged.")
         metadata = replace(metadata, transforms=(*metadata.transforms, INT8))
-        metadata.write(folder, int8.quantize(weights), steps)
+        metadata.write(folder, quantize_weights(weights), steps)
     return locate(output)
 
 
@@ -100,7 +99,7 @@ def merge(
         metadata, weights, steps = read(model, base=base, plugin=plugin)
         if INT8 in metadata.transforms:
             raise UserError(f"{model} is in int8. Merge first, and then quantize.")
-        metadata, weights = merged(metadata, weights)
+        metadata, weights = merge_weights(metadata, weights)
         metadata.write(folder, weights, steps)
     return locate(output)
 

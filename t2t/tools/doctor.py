@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import avx2, devices, hardware, multihost, startup
+from t2t.backends import devices, hardware, multihost, startup
 from t2t.backends.checking import fast_paths_allowed
-from t2t.backends.decoding import ATTENTION, Kernels
+from t2t.backends.cpu import build
+from t2t.backends.decoding_kernels import ATTENTION, Kernels
 from t2t.config import SPLITS, Config, Corpus, DataConfig, held_out
 from t2t.data import corpora
 from t2t.data.datasets import downloads, tfds
@@ -73,7 +74,7 @@ def _fast_paths(mesh: Mesh) -> str:
     }
     in_decoding = {part: part not in plain_parts for part in fast_paths.COMPARISONS}
     in_decoding[ATTENTION] &= kernels.on_cpu
-    instructions = "AVX-512" if avx2.avx512_extensions() else "AVX2"
+    instructions = "AVX-512" if build.avx512_extensions() else "AVX2"
     in_decoding[f"{instructions} kernels"] = kernels.has_avx2
     return "\n".join(
         f"{activity}: {'; '.join(name for name in paths if paths[name]) or 'none'}"

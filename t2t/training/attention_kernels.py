@@ -19,7 +19,7 @@ from jaxtyping import Array, PyTree
 from t2t.backends.checking import differing, fast_paths_allowed, split_numbers
 from t2t.backends.compiler_options import compiler_options
 from t2t.backends.cpu_attention import cpu_attention
-from t2t.backends.decoding import ATTENTION
+from t2t.backends.decoding_kernels import ATTENTION
 from t2t.backends.devices import compute_dtype, is_cpu
 from t2t.backends.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.config import Config, ModelConfig

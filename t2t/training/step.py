@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
 from t2t.backends.devices import matmul_precision
-from t2t.backends.dropout_rng import fast_dropout_key
+from t2t.backends.training_ops import fast_dropout_key
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch
 from t2t.model.weights import build_model

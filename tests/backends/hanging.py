@@ -14,7 +14,7 @@ import jax
 from jax.experimental import io_callback
 
 import t2t.cli
-from t2t.decoding.beam_search import BeamSearch
+from t2t.decoding.search import BeamSearch
 from t2t.training.trainer import Trainer
 
 moment, psum, update = sys.argv.pop(1), jax.lax.psum, Trainer.update

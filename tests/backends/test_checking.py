@@ -5,8 +5,7 @@ import pytest
 import t2t
 from t2t.model import attention
 from t2t.model.embeddings import Embeddings
-from t2t.model.linear import Linear
-from t2t.model.residual import LayerNorm
+from t2t.model.layers import LayerNorm, Linear
 from t2t.training import loss
 from tests import toys
 
@@ -68,7 +67,7 @@ def test_without_fast_paths_the_numbers_are_the_same(
     monkeypatch.setattr(loss, "chunked_cross_entropy", None)
     monkeypatch.setattr("t2t.training.attention_kernels.cpu_attention", None)
     for kernel in "attend", "normalize", "float_product":
-        monkeypatch.setattr(f"t2t.backends.decoding.Kernels.{kernel}", None)
+        monkeypatch.setattr(f"t2t.backends.decoding_kernels.Kernels.{kernel}", None)
     assert first_loss() == pytest.approx(unedited[0], rel=1e-5)
     assert t2t.load(finished_run).translate(SOURCES) == unedited[1]
 

@@ -5,8 +5,8 @@ import jax
 import numpy as np
 import pytest
 
-from t2t.backends import avx2
-from t2t.backends.decoding import Kernels
+from t2t.backends.cpu import build
+from t2t.backends.decoding_kernels import Kernels
 from t2t.model.attention import scaled_dot_product_attention
 from t2t.runtime import machine
 
@@ -27,7 +27,7 @@ SHAPES = [
 @pytest.fixture(params=["plain", "cpu", "avx2", "avx2 in threads"])
 def kernels(request):
     name = request.param
-    if "avx2" in name and not (jax.default_backend() == "cpu" and avx2.is_available()):
+    if "avx2" in name and not (jax.default_backend() == "cpu" and build.is_available()):
         pytest.skip("needs an x86 CPU and g++")
     return Kernels(name != "plain", "avx2" in name, 3 if "threads" in name else 1)
 
@@ -141,7 +141,7 @@ def test_log_softmax_equals_its_definition_and_keeps_what_is_not_finite(kernels,
 @pytest.mark.parametrize("lacking", [{"avx512_vnni"}, {"avx512bw", "avx512_vnni"}])
 def test_the_products_are_right_as_built_for_an_older_cpu(lacking, tmp_path):
     """A process holds one build of the kernels, so the products' tests run again in another."""
-    if not avx2.is_available():
+    if not build.is_available():
         pytest.skip("needs an x86 CPU and g++")
     features = machine.cpu_features() - lacking
     arguments = [__file__, "--no-skips", f"--basetemp={tmp_path}/child"]
@@ -156,7 +156,7 @@ def test_the_products_are_right_as_built_for_an_older_cpu(lacking, tmp_path):
 
 def test_a_machine_without_a_compiler_goes_without(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    code = "from t2t.backends import avx2; print(avx2.is_available())"
+    code = "from t2t.backends.cpu import build; print(build.is_available())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

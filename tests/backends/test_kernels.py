@@ -12,9 +12,7 @@ from t2t.backends.chunked_cross_entropy import (
     statistics_in_two_passes,
     sums_and_gradients,
 )
-from t2t.backends.dropout_rng import fast_dropout_key
-from t2t.backends.matmul import matmul
-from t2t.backends.relu import relu
+from t2t.backends.training_ops import fast_dropout_key, matmul, relu
 from t2t.training.loss import cross_entropy
 
 

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from t2t.backends.top_k import top_k
+from t2t.backends.decoding_kernels import top_k
 
 
 @pytest.mark.parametrize("columns", [5, 128, 129, 256, 300, 1500])

@@ -44,7 +44,7 @@ def test_a_second_command_traces_nothing_until_the_source_is_edited(finished_run
 
     assert translate() == ("groß Hund\nrot Katze\n", True)
     assert translate() == ("groß Hund\nrot Katze\n", False)
-    file = tmp_path / "t2t/model/residual.py"  # No fast path stands in for this line.
+    file = tmp_path / "t2t/model/layers.py"  # No fast path stands in for this line.
     file.write_text(file.read_text() + "\nResidual.__call__ = lambda self, x, *_: x\n")
     text, has_traced = translate()
     assert has_traced and text != "groß Hund\nrot Katze\n"

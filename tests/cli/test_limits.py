@@ -12,7 +12,8 @@ import sentencex
 from flax import nnx
 
 import t2t
-from t2t.backends import avx2, hardware
+from t2t.backends import hardware
+from t2t.backends.cpu import build
 from t2t.model import Side, Transformer
 from t2t.runtime import machine
 from t2t.text import sentences
@@ -169,12 +170,12 @@ def test_a_damaged_kernel_library_is_built_again_and_a_compiler_s_error_is_shown
     if not {"avx2", "fma"} <= machine.cpu_features():
         pytest.skip("needs AVX2")
     # A stand-in for the compiler's long work: it builds a library with only the kernels' names.
-    kernels = avx2._KERNELS
+    kernels = build._KERNELS
     (tmp_path / "names.c").write_text("".join(f"void t2t_{name}() {{}}" for name in kernels))
     (tmp_path / "cxx").write_text(
         f'for last; do :; done; gcc -shared {tmp_path}/names.c -o "$last"'
     )
-    code = "from t2t.backends import avx2; print(avx2.is_available())"
+    code = "from t2t.backends.cpu import build; print(build.is_available())"
 
     def loaded(compiler):
         environment = os.environ | {"CXX": compiler}

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t.decoding.constrained_search import ConstrainedSearch, Phrase, padded, with_phrases
+from t2t.decoding.constraints import ConstrainedSearch, Phrase, pad_phrases, with_phrases
 from tests.decoding.test_searches import (
     END,
     LIMIT,
@@ -43,7 +43,7 @@ def has_all(tokens, phrases):
 @given(st.integers(0, 999), PHRASES)
 def test_a_beam_with_room_for_all_finds_the_best_sequence_that_has_the_phrases(seed, phrases):
     table = random_table(seed)
-    tokens, score = search(table, padded([list(map(Phrase, phrases))]), beam=27)
+    tokens, score = search(table, pad_phrases([list(map(Phrase, phrases))]), beam=27)
     right = [scored for scored in brute_force(table, LIMIT, 0.6) if has_all(scored[1], phrases)]
     if right:
         assert (float(score), up_to_end(tokens)) == (
@@ -56,12 +56,12 @@ def test_a_beam_with_room_for_all_finds_the_best_sequence_that_has_the_phrases(s
 
 @given(st.integers(0, 999), PHRASES.filter(lambda phrases: sum(map(len, phrases)) < LIMIT))
 def test_the_usual_beam_always_has_the_phrases_if_they_fit(seed, phrases):
-    tokens, score = search(random_table(seed), padded([list(map(Phrase, phrases))]), beam=4)
+    tokens, score = search(random_table(seed), pad_phrases([list(map(Phrase, phrases))]), beam=4)
     assert jnp.isfinite(score) and has_all(up_to_end(tokens), phrases)
 
 
 @given(st.integers(0, 999), st.permutations([0, 1, 3]))
 def test_a_phrase_that_must_follow_another_is_never_written_before_it(seed, order):
     phrases = [Phrase([token], follows=bool(place)) for place, token in enumerate(order)]
-    tokens, _ = search(random_table(seed), padded([phrases]), beam=4)
+    tokens, _ = search(random_table(seed), pad_phrases([phrases]), beam=4)
     assert up_to_end(tokens) == [*order, END]

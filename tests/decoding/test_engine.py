@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 from t2t.backends import devices, sharding
-from t2t.backends.decoding import Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import compiled, decoder_step
 from t2t.decoding.buckets import Buckets
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.inference_layers import transposed
-from t2t.model.weights import build_model
+from t2t.model.weights import build_model, transpose_matrices
 from tests import toys
 
 END = 1
@@ -61,7 +60,7 @@ def search():
     def search(sources, device_count, scale=1, alpha=3.0):
         mesh = devices.make_mesh(device_count)
         weights = {name: tensor * scale for name, tensor in toys.jittered(model_spec).items()}
-        placed = [sharding.to_devices(transposed(weights), mesh)]
+        placed = [sharding.to_devices(transpose_matrices(weights), mesh)]
         engine = Engine((model_spec,), placed, mesh, END, unusable_ids=(0,), blank_ids=(0, END))
         options = SearchOptions(DecodeConfig(beam=3, extra_length=4, alpha=alpha))
         return [best for (best,) in engine.search(sources, options)]
@@ -100,7 +99,7 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
     monkeypatch.setattr(Buckets, "of", lambda *_: shapes)
     weights, sources = toys.jittered(model_spec), toys.sentences([7, 3, 8, 2, 5, 1, 6] * 2)
     engine = Engine(
-        (model_spec,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (), ()
+        (model_spec,), [sharding.to_devices(transpose_matrices(weights), mesh)], mesh, END, (), ()
     )
     found = [
         own[0]
@@ -121,7 +120,7 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
 def test_a_search_frees_its_kv_cache_without_the_garbage_collector():
     """Training freezes the collector, so a cycle would keep that memory for the whole run."""
     model_spec, mesh = ModelSpec(toys.model_config(), toys.VOCABULARY), devices.make_mesh(1)
-    weights = sharding.to_devices(transposed(toys.jittered(model_spec)), mesh)
+    weights = sharding.to_devices(transpose_matrices(toys.jittered(model_spec)), mesh)
     engine = Engine((model_spec,), [weights], mesh, END, (), ())
     search = partial(engine.search, toys.sentences([4, 2]), SearchOptions(DecodeConfig(beam=2)))
     search()

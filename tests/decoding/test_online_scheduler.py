@@ -9,9 +9,8 @@ from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.decoding.buckets import ServingBuckets
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.inference_layers import transposed
 from t2t.decoding.online_scheduler import OnlineScheduler
-from t2t.model.weights import build_model
+from t2t.model.weights import build_model, transpose_matrices
 from tests import toys
 
 
@@ -19,7 +18,7 @@ def engine_of(device_count=2, **changes):
     config = toys.model_config(**{"encoder_layers": 1, "decoder_layers": 1} | changes)
     model_spec, mesh = ModelSpec(config, toys.VOCABULARY), devices.make_mesh(device_count)
     weights = toys.jittered(model_spec)
-    placed = sharding.to_devices_read_only(transposed(weights), mesh)
+    placed = sharding.to_devices_read_only(transpose_matrices(weights), mesh)
     return Engine((model_spec,), [placed], mesh, 1, [0], [0, 1]), weights
 
 

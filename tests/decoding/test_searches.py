@@ -9,11 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t.config import Sampling
-from t2t.decoding import logits_processors
-from t2t.decoding.beam_search import BeamSearch
-from t2t.decoding.ensemble import ensemble
-from t2t.decoding.sampling import Sampler
-from t2t.decoding.search import UNNEEDED
+from t2t.decoding import constraints
+from t2t.decoding.search import UNNEEDED, BeamSearch, Sampler, ensemble
 
 SIZE, END, LIMIT = 4, 2, 4
 PREFIXES = sum(SIZE**length for length in range(LIMIT))
@@ -99,8 +96,8 @@ def test_it_stops_only_once_nothing_alive_can_win():
 
 @partial(jax.jit, static_argnames=("beam", "rule"))
 def constrained(table, prefix, prefix_length, beam, rule):
-    step = logits_processors.constrain(partial(toy_step, table), [rule] if rule else [])
-    model = logits_processors.start(toy_state(1, beam), beam, prefix[None], prefix_length[None])
+    step = constraints.constrain(partial(toy_step, table), [rule] if rule else [])
+    model = constraints.start(toy_state(1, beam), beam, prefix[None], prefix_length[None])
     beams = BeamSearch(step, END, beam, 0.6, min(beam, 2))
     return beams.finish(beams.advance(beams.start(model, jnp.array([LIMIT]), LIMIT), LIMIT))
 
@@ -114,9 +111,9 @@ def best_under(rule, table, prefix=(), beam=27):
 def test_a_model_that_prefers_silence_still_says_something():
     table = jnp.log(jnp.tile(jnp.array([0.3, 0.25, 0.449, 0.001]), (PREFIXES, 1)))
     unusable, blank = jnp.array([1, 0, 0, 0], bool), jnp.array([1, 1, 1, 0], bool)
-    assert best_under(
-        logits_processors.suppress_empty_output(END, unusable, blank), table, beam=1
-    ) == [[1, 3, END]]
+    assert best_under(constraints.suppress_empty_output(END, unusable, blank), table, beam=1) == [
+        [1, 3, END]
+    ]
 
 
 @given(seed=st.integers(0, 10**6), prefix=st.lists(st.sampled_from([0, 1, 3]), max_size=2))
@@ -126,7 +123,7 @@ def test_a_prefix_gives_the_best_of_those_that_begin_with_it(seed, prefix):
     assert best_under(None, table, prefix) == allowed[:2]
 
 
-NEVER_REPEAT = {n: logits_processors.no_repeat_ngram(n, SIZE) for n in (1, 2)}
+NEVER_REPEAT = {n: constraints.no_repeat_ngram(n, SIZE) for n in (1, 2)}
 
 
 @given(seed=st.integers(0, 10**6))

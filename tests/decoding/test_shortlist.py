@@ -8,9 +8,7 @@ from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.decoding import shortlist
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.inference_layers import transposed
-from t2t.model import int8
-from t2t.model.weights import build_model
+from t2t.model.weights import build_model, quantize_weights, transpose_matrices
 from tests import toys
 
 END, SIZE = 1, 5000
@@ -31,7 +29,9 @@ def of_low_rank(model_spec):
 
 def engine_of(weights):
     mesh = devices.make_mesh(1)
-    return Engine((SPEC,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (), ())
+    return Engine(
+        (SPEC,), [sharding.to_devices(transpose_matrices(weights), mesh)], mesh, END, (), ()
+    )
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,9 @@ def test_the_estimates_of_a_low_rank_layer_are_its_logits_but_for_a_constant(cha
     logits = np.array(
         build_model(model_spec, jax.device_put(weights)).output.logits(jax.numpy.float32(hidden))
     )
-    basis, offset, table, scales = shortlist.low_rank(model_spec.config, transposed(weights))
+    basis, offset, table, scales = shortlist.low_rank(
+        model_spec.config, transpose_matrices(weights)
+    )
     errors = (hidden @ basis.T + offset) @ table.T * scales - logits
     assert errors.std(axis=1).max() < 0.02 * logits.std()
 
@@ -51,7 +53,7 @@ def test_the_estimates_of_a_low_rank_layer_are_its_logits_but_for_a_constant(cha
 @pytest.mark.parametrize("is_int8", [False, True])
 def test_a_shortlist_that_misses_nothing_likely_gives_the_whole_vocabularys_result(is_int8):
     weights = of_low_rank(SPEC)
-    engine = engine_of(int8.quantize(weights) if is_int8 else weights)
+    engine = engine_of(quantize_weights(weights) if is_int8 else weights)
     for (short,), (whole,) in zip(
         *(engine.search(SOURCES, o) for o in (SHORT, WHOLE)), strict=True
     ):
@@ -63,7 +65,7 @@ def test_a_source_token_is_scored_however_low_its_estimate(monkeypatch):
     weights = of_low_rank(SPEC)
     favourite = SOURCES[0][3]
     estimator = shortlist.low_rank(
-        SPEC.config, transposed(weights | {"embeddings.bias": bias(favourite, -99)})
+        SPEC.config, transpose_matrices(weights | {"embeddings.bias": bias(favourite, -99)})
     )
     monkeypatch.setattr(shortlist, "low_rank", lambda *_: estimator)
     engine = engine_of(weights | {"embeddings.bias": bias(favourite, 99)})

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from t2t.backends.decoding import Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.config import ModelConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.decoding import decoder_step
 from t2t.model.attention import scaled_dot_product_attention
-from t2t.model.variants.linear_attention import linear_attention
-from t2t.model.variants.local_attention import Window
+from t2t.model.variants.long_attention import Window, linear_attention
 from t2t.model.weights import build_model
 from tests import toys
 

@@ -13,8 +13,8 @@ from t2t.config import ModelConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.model.attention import scaled_dot_product_attention
-from t2t.model.dropout import dropout
 from t2t.model.embeddings import sinusoids
+from t2t.model.layers import dropout
 from t2t.model.weights import build_model, init_parameters, parameter_shapes
 from t2t.sizing.parameters import count_parameters
 from tests import toys

@@ -12,8 +12,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import compiled
 from t2t.decoding.buckets import Buckets
-from t2t.decoding.inference_layers import laid_out
-from t2t.model.weights import parameter_shapes
+from t2t.model.weights import lay_out_for_decoding, parameter_shapes
 
 SEARCH_SIZE = 64
 _MEMORY = 60 * 10**9
@@ -34,7 +33,7 @@ def search_programs(model_spec: ModelSpec, beam: int, mesh: Mesh, size: int) -> 
     job, many = compiled.StaticArgs((model_spec,), mesh, end_id=1, beam=beam), 2000
     rows = mesh.size * Buckets.of(job, parameter_shapes(model_spec), many, _MEMORY).rows(size, many)
     weights = jax.eval_shape(
-        partial(laid_out, dtype=model_spec.dtype), parameter_shapes(model_spec)
+        partial(lay_out_for_decoding, dtype=model_spec.dtype), parameter_shapes(model_spec)
     )
     mask = np.zeros(model_spec.vocab_size, bool)
     given = on_mesh(

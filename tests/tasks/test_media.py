@@ -9,7 +9,7 @@ from flax import nnx
 import t2t
 from t2t.config import MediaConfig
 from t2t.data.sides import Ragged, lay_out
-from t2t.model.variants.spec_augment import spec_augment
+from t2t.model.variants.media_layers import spec_augment
 from t2t.runs import best
 from t2t.sizing.parameters import count_parameters
 from tests import media, toys

@@ -9,15 +9,14 @@ import pytest
 
 import t2t
 from t2t.backends import devices, sharding
-from t2t.backends.decoding import Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.config import DecodeConfig
 from t2t.config.spec import InputLayer, ModelSpec, OutputLayer
 from t2t.data.sides import Ragged, Side, lay_out
 from t2t.decoding import decoder_step
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.inference_layers import transposed
-from t2t.model.variants.next_word import NextWord
-from t2t.model.weights import build_model, parameters_of
+from t2t.model.variants.task_layers import NextWord
+from t2t.model.weights import build_model, parameters_of, transpose_matrices
 from t2t.tasks.parsing import trees
 from t2t.tasks.parsing.grammar import Grammar
 from tests import toys
@@ -104,7 +103,12 @@ def test_whatever_a_model_prefers_it_writes_a_tree_over_the_words(favourite):
     bias = 50 * weights["embeddings.target"][favourite]
     weights["decoder.0.feed_forward.norm.bias"] += bias
     engine = Engine(
-        (model_spec,), [sharding.to_devices(transposed(weights), mesh)], mesh, END, (0, 2), ()
+        (model_spec,),
+        [sharding.to_devices(transpose_matrices(weights), mesh)],
+        mesh,
+        END,
+        (0, 2),
+        (),
     )
     sources = [[2, END], [2, 4, 5, 3, END], [3] * 7 + [END]]
     found = engine.search(sources, SearchOptions(DecodeConfig(beam=3, extra_length=0), best=3))

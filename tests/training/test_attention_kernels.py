@@ -14,7 +14,7 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import t2t
 from t2t.backends import compiler_options, devices
-from t2t.backends.decoding import Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.backends.fused_attention import cudnn_attention
 from t2t.config.spec import ModelSpec
 from t2t.data.loader import Layout

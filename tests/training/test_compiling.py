@@ -11,7 +11,7 @@ import pytest
 
 import t2t
 from t2t.backends import devices, hardware
-from t2t.backends.decoding import Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.config.spec import ModelSpec
 from t2t.data.loader import Layout, layout_of
 from t2t.data.sampler import Shape

@@ -10,9 +10,8 @@ import numpy as np
 from t2t.backends import devices
 from t2t.backends.chunked_cross_entropy import chunked_cross_entropy
 from t2t.backends.compiler_options import jit_for_decoding
-from t2t.backends.decoding import Kernels
-from t2t.backends.dropout_rng import fast_dropout_key
-from t2t.backends.top_k import top_k
+from t2t.backends.decoding_kernels import Kernels, top_k
+from t2t.backends.training_ops import fast_dropout_key
 from t2t.config import Config
 from t2t.decoding.engine import SearchOptions
 from t2t.tools.verify import gradients

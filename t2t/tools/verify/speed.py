@@ -17,8 +17,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.loader import DataLoader
 from t2t.data.sides import Ragged
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.inference_layers import laid_out
-from t2t.model.weights import init_parameters
+from t2t.model.weights import init_parameters, lay_out_for_decoding
 from t2t.runtime.console import duration
 from t2t.sizing.flops import flops_per_token
 from t2t.tasks.registry import spec_of
@@ -119,7 +118,7 @@ def decoding(preset: str) -> Iterator[Finding]:
 def random_engine(config: Config, mesh: Mesh) -> Engine:
     dtype = devices.compute_dtype(config.train.precision, mesh.devices.flat[0])
     model_spec = ModelSpec(config.model, config.data.vocab_size, dtype)
-    weights = laid_out(jax.device_get(init_parameters(model_spec, 0)), dtype)
+    weights = lay_out_for_decoding(jax.device_get(init_parameters(model_spec, 0)), dtype)
     placed = sharding.to_devices_read_only(weights, mesh)
     return Engine((model_spec,), [placed], mesh, end_id=1, unusable_ids=[], blank_ids=[1])
 

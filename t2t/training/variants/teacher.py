@@ -20,7 +20,7 @@ from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.inference.loading import read
 from t2t.inference.predictor import Predictor
-from t2t.model.merge import merged
+from t2t.model.weights import merge_weights
 from t2t.parameters import Parameters, digest
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runtime import cache
@@ -41,7 +41,7 @@ class Teacher:
         if not (name := config.distill.teacher):
             return None
         data = config.data
-        metadata, weights = merged(*read(name, None, *data.languages, plugin=plugin)[:2])
+        metadata, weights = merge_weights(*read(name, None, *data.languages, plugin=plugin)[:2])
         for direction in data.directions:
             metadata.task.with_languages(*direction, name)
         if metadata.task.name != config.task:

@@ -9,7 +9,7 @@ from flax import nnx
 
 from t2t.backends import devices
 from t2t.config import TrainConfig
-from t2t.model.dropout import dropout
+from t2t.model.layers import dropout
 from t2t.training.loss import cross_entropy
 from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.stacking import Stacking

@@ -22,7 +22,7 @@ from t2t.runtime.cache import cache_lock, programs_folder
 from t2t.runtime.console import notice
 from t2t.runtime.files import fingerprint, sha256, write_bytes
 
-_SOURCE = Path(__file__).with_name("cpu") / "avx2.cc"
+_SOURCE = Path(__file__).with_name("avx2.cc")
 _OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
 _AVX512_FEATURES = frozenset({"avx512bw", "avx512_vnni"})
 _LONGEST_COMPLAINT = 1000

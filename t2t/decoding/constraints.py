@@ -1,4 +1,6 @@
-"""Beam search with lexical constraints: a hypothesis may end only when it has all its phrases.
+"""Logits processors: forced prefixes, and masks that ban tokens during a search.
+
+Beam search with lexical constraints: a hypothesis may end only when it has all its phrases.
 
 As in Post and Vilar's dynamic beam allocation (2018), the beam is shared among hypotheses that are
 more and less far along with their phrases. Here each place in the beam goes to the best hypothesis
@@ -6,7 +8,7 @@ by its score plus a reward for each token of a phrase, and the places differ in 
 first has none, and one has so much that a hypothesis with every phrase always exists.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,9 +17,129 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from t2t.backends.top_k import top_k
-from t2t.decoding.beam_search import BeamSearch, BeamState
-from t2t.decoding.search import Hypotheses, only_end, take, token_at, with_token
+from t2t.backends.decoding_kernels import top_k
+from t2t.data.tokenizers.protocol import DETECTED
+from t2t.decoding.search import (
+    BeamSearch,
+    BeamState,
+    Hypotheses,
+    Shortlisted,
+    Step,
+    only_end,
+    take,
+    token_at,
+    with_token,
+    with_tokens,
+)
+
+# rule(history, position, *facts) -> the tokens that are banned next: [sentences beams vocabulary].
+TokenMask = Callable[..., Array]
+
+
+class Constrained(NamedTuple):
+    position: Int[Array, " sentences"]
+    history: Int[Array, "sentences beams length"]
+    prefix: Int[Array, "sentences length"]
+    prefix_length: Int[Array, " sentences"]
+    facts: tuple[Array, ...]  # What the rules know of each sentence.
+    inner: PyTree
+
+
+def start(
+    inner: PyTree,
+    beams: int,
+    prefix: Int[Array, "sentences length"],
+    prefix_length: Int[Array, " sentences"],
+    facts: tuple[Array, ...] = (),
+) -> Constrained:
+    history = jnp.zeros((len(prefix), beams, prefix.shape[1]), jnp.int32)
+    return Constrained(jnp.zeros_like(prefix_length), history, prefix, prefix_length, facts, inner)
+
+
+def constrain(
+    step: Step, rules: Sequence[TokenMask], opening: int = 0, language_ids: Sequence[int] = ()
+) -> Step:
+    """Wrap `step` to force each output's prefix, and then to apply the masks in `rules`.
+
+    The first `opening` tokens of a prefix are the model's own special ones, which cost nothing.
+    Where one is `DETECTED`, the likeliest of `language_ids` is forced.
+    """
+
+    def constrained(
+        state: Constrained,
+        tokens: Int[Array, "sentences beams"],
+        parents: Int[Array, "sentences beams"],
+    ) -> tuple[Array | Shortlisted, Constrained]:
+        position = state.position
+        history = with_token(take(state.history, parents), position - 1, tokens)
+        scored, inner = step(state.inner, tokens, parents)
+        log_probs, next_tokens = with_tokens(scored)
+        banned = jnp.zeros((*tokens.shape, 1), bool)
+        for rule in rules:
+            banned |= rule(history, position, *state.facts)
+        if isinstance(scored, Shortlisted):
+            banned = jnp.take_along_axis(banned, next_tokens, axis=2, mode="clip")
+        forced = token_at(state.prefix[:, None], position)[:, :, None]
+        if language_ids:
+            ids = jnp.array(language_ids)
+            likeliest = ids[log_probs[:, :1, ids].argmax(axis=2, keepdims=True)]
+            forced = jnp.where(forced == DETECTED, likeliest, forced)
+        if opening:
+            log_probs = jnp.where((position < opening)[:, None, None], 0, log_probs)
+        is_other = next_tokens != forced
+        banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
+        state = state._replace(position=position + 1, history=history, inner=inner)
+        log_probs = jnp.where(banned, -jnp.inf, log_probs)
+        is_short = isinstance(scored, Shortlisted)
+        return Shortlisted(log_probs, next_tokens) if is_short else log_probs, state
+
+    return constrained
+
+
+def suppress_empty_output(
+    end_id: int,
+    unusable: Bool[Array, " vocabulary"],
+    blank: Bool[Array, " vocabulary"],
+    opening: int = 0,
+) -> TokenMask:
+    """Ban `unusable` tokens, and demand a visible token among the first two after the opening."""
+
+    def rule(history: Array, position: Array, *facts: Array) -> Array:
+        is_first = (position == opening)[:, None, None]
+        follows_blank = ((position == opening + 1)[:, None] & blank[history[:, :, opening]])[
+            :, :, None
+        ]
+        is_end = (jnp.arange(len(blank)) == end_id)[None, None]
+        return unusable[None, None] | (is_first & is_end) | (follows_blank & blank[None, None])
+
+    return rule
+
+
+def ban_before(tokens: Sequence[int], until: int, vocab_size: int) -> TokenMask:
+    """Ban `tokens` at the positions before `until`, as a minimum length does with the end token."""
+    is_listed = np.isin(np.arange(vocab_size), tokens)
+    return lambda history, position, *facts: (
+        (position < until)[:, None, None] & is_listed[None, None]
+    )
+
+
+def no_repeat_ngram(n: int, vocab_size: int) -> TokenMask:
+    """Ban any token that would repeat an n-gram of the output."""
+
+    def rule(history: Array, position: Array, *facts: Array) -> Array:
+        sentences, beams, length = history.shape
+        places = jnp.arange(length)[None, None]
+        # Whether the n - 1 tokens before a place are the last n - 1.
+        repeats = (places >= n - 1) & (places < position[:, None, None])
+        for back in range(1, min(n, length)):
+            last = token_at(history, position - back)[:, :, None]
+            repeats &= jnp.roll(history, back, axis=2) == last
+        cells = jnp.arange(sentences)[:, None, None], jnp.arange(beams)[None, :, None]
+        banned = jnp.zeros((sentences, beams, vocab_size), bool)
+        return banned.at[*cells, jnp.where(repeats, history, vocab_size)].set(True, mode="drop")
+
+    return rule
+
 
 MOST_PHRASES, LONGEST_PHRASE = 8, 16
 LEAST_BEAM = 4
@@ -46,7 +168,7 @@ class WithPhrases(NamedTuple):
     """How many of a phrase's tokens a hypothesis ends with, or all of them once it has had it."""
 
 
-def padded(phrases: Sequence[Sequence[Phrase]]) -> PyTree:
+def pad_phrases(phrases: Sequence[Sequence[Phrase]]) -> PyTree:
     """Each sentence's phrases as `Phrases` in host memory. Any that do not fit are left out."""
     tokens = np.full((len(phrases), MOST_PHRASES, LONGEST_PHRASE), _NO_TOKEN, np.int32)
     follows = np.zeros(tokens.shape[:2], bool)

@@ -1,6 +1,10 @@
-"""Self-attention within a window (section 7), with global tokens if wanted (Beltagy et al. 2020).
+"""Helpers that cut a sequence into blocks, for local and linear attention.
+
+Self-attention within a window (section 7), with global tokens if wanted (Beltagy et al. 2020).
 
 A row is cut into blocks, and each meets only the few blocks that its window reaches.
+
+Linear attention (Katharopoulos et al. 2020), which replaces exp(q·k) with f(q)·f(k).
 """
 
 from dataclasses import dataclass
@@ -11,12 +15,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from t2t.data.sides import Side
 from t2t.model.attention import AttentionFn, repeat_kv, scaled_dot_product_attention
-from t2t.model.dropout import dropout
-from t2t.model.variants.blocks import coordinates, in_blocks, joined
+from t2t.model.layers import dropout
+
+
+def in_blocks(x: Array, size: int, axis: int) -> Array:
+    """Split `axis` into blocks of `size`, and pad the last block with zeros."""
+    padded = jnp.pad(x, [(0, -n % size if i == axis else 0) for i, n in enumerate(x.shape)])
+    return padded.reshape(*x.shape[:axis], -1, size, *x.shape[axis + 1 :])
+
+
+def joined(x: Array, axis: int) -> Array:
+    return x.reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
+
+
+def coordinates(positions: Array, grid: tuple[int, ...]) -> list[Array]:
+    """Each patch's coordinates.
+
+    Patches are numbered row by row, and `grid` has the inner axes' sizes.
+    """
+    places = [positions]
+    for size in reversed(grid):
+        places[:1] = jnp.divmod(places[0], size)
+    return places
+
 
 _SMALLEST_BLOCK = 16
 Cells = tuple[Array, Array]  # Positions and segments.
@@ -154,3 +179,61 @@ class _Blocks:
             return getattr(row.at[:, cells], how)(parts)
 
         return jax.vmap(of_row)(joined(x, 2), self.globals, parts).reshape(x.shape)
+
+
+_BLOCK = 64
+
+
+def features(x: Array) -> Array:
+    """The feature map f(x) = elu(x) + 1, in fp32 because it is summed over a whole sequence."""
+    return jax.nn.elu(x.astype(jnp.float32)) + 1
+
+
+def with_ones(values: Array) -> Array:
+    """Append a column of 1s, so that a weighted sum also gives the sum of its weights."""
+    return jnp.concatenate([values, jnp.ones_like(values[..., :1])], axis=-1).astype(jnp.float32)
+
+
+def normalised(sums: Array) -> Array:
+    return sums[..., :-1] / (sums[..., -1:] + 1e-9)
+
+
+def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
+    """Linear self-attention, computed directly within blocks and by running sums between them."""
+    size = min(_BLOCK, queries.segments.shape[1])
+    segments = in_blocks(jnp.asarray(queries.segments), size, 1)[:, None]
+    mask = segments[..., :, None] == segments[..., None, :]
+    mask = jnp.tril(mask) if causal else mask
+
+    def attend(
+        queries: Float[Array, "batch heads length d_k"],
+        keys: Float[Array, "batch kv_heads length d_k"],
+        values: Float[Array, "batch kv_heads length d_v"],
+        **no_dropout: object,
+    ) -> Float[Array, "batch heads length d_v"]:
+        _, heads, length, _ = queries.shape
+        arrays = features(queries), features(keys), with_ones(values)
+        q, k, v = (in_blocks(repeat_kv(x, heads), size, 2) for x in arrays)
+        sums = jnp.where(mask, q @ k.mT, 0) @ v + _of_other_blocks(q, k, v, segments, ahead=False)
+        if not causal:
+            sums += _of_other_blocks(q, k, v, segments, ahead=True)
+        return normalised(joined(sums, 2)[:, :, :length]).astype(values.dtype)
+
+    return attend
+
+
+def _of_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool) -> Array:
+    """Each query's sum over its own sequence in earlier blocks, or with `ahead` in later ones."""
+    leaving = segments[..., 0 if ahead else -1]  # The sequence that may go on in the next block.
+    block_sums = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
+
+    def carry_on(before: PyTree, block: PyTree) -> tuple[PyTree, PyTree]:
+        (sums, segment), (more, next_segment) = before, block
+        goes_on = (segment == next_segment)[..., None, None]
+        return (jnp.where(goes_on, sums, 0) + more, next_segment), before
+
+    blocks = jnp.moveaxis(block_sums, 2, 0), jnp.moveaxis(leaving, 2, 0)
+    nothing = tuple(jnp.zeros_like(x[0]) for x in blocks)
+    _, carried = jax.lax.scan(carry_on, nothing, blocks, reverse=ahead)
+    sums, entering = (jnp.moveaxis(x, 0, 2) for x in carried)
+    return jnp.where((segments == entering[..., None])[..., None], q @ sums, 0)

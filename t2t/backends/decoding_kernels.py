@@ -2,6 +2,8 @@
 
 A step has few rows, so reading the weights and the cache costs as much as the arithmetic. XLA's
 CPU routine also repacks its right side on every call, which the kernels in `cpu/` never do.
+
+A fast top-k over long rows, such as the scores of every beam and token.
 """
 
 from dataclasses import dataclass
@@ -13,8 +15,9 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, Int8, Shaped
 
-from t2t.backends import avx2, devices
+from t2t.backends import devices
 from t2t.backends.checking import fast_paths_allowed
+from t2t.backends.cpu import build
 from t2t.runtime import machine
 
 # The parts of the model for which decoding has a fast path.
@@ -38,7 +41,7 @@ class Kernels:
     def of(cls, mesh: Mesh) -> "Kernels":
         if not devices.is_cpu(mesh):
             return cls()
-        has_avx2 = fast_paths_allowed() and avx2.is_available()
+        has_avx2 = fast_paths_allowed() and build.is_available()
         return cls(True, has_avx2, max(1, machine.cores() // len(mesh.local_devices)))
 
     @_traced_once
@@ -51,7 +54,7 @@ class Kernels:
         """x times a matrix. A row that is not `needed` may get zeros, which cost nothing."""
         if weight.dtype == x.dtype == jnp.float32 and self._suits_avx2(x, weight):
             arrays = x, weight, _or_all(needed, x)
-            return avx2.call("float_product", (len(x), len(weight)), self.threads, *arrays)
+            return build.call("float_product", (len(x), len(weight)), self.threads, *arrays)
         if self.on_cpu and len(x) <= _FEW_ROWS:
             return _as_written(_dot(weight, _as_written(x.T), 0, jnp.float32)).T
         return _dot(x, weight, 1, jnp.float32)
@@ -68,7 +71,7 @@ class Kernels:
         x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
         if self._suits_avx2(x, weight):
             arrays = x, weight, _or_all(needed, x), scales
-            return avx2.call("int8_product", (len(x), len(weight)), self.threads, *arrays)
+            return build.call("int8_product", (len(x), len(weight)), self.threads, *arrays)
         sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
         pairs = sizes[:, ::2] + sizes[:, 1::2]  # AVX2 has 16 bits for two neighbours' products.
         row_scales = jnp.maximum(pairs.max(axis=1, keepdims=True), 1e-30) * (1 / 127)
@@ -94,11 +97,11 @@ class Kernels:
         usual = x, weight, _or_all(needed, x)
         if x.dtype == jnp.float32 and self._suits_avx2(x, weight):
             if scales is not None:
-                return avx2.call(
+                return build.call(
                     "int8_product_at", outputs.shape, self.threads, *usual, scales, outputs
                 )
             if weight.dtype == jnp.float32:
-                return avx2.call("float_product_at", outputs.shape, self.threads, *usual, outputs)
+                return build.call("float_product_at", outputs.shape, self.threads, *usual, outputs)
 
         def of_row(row: Array, chosen: Array) -> Array:
             if scales is None:
@@ -118,7 +121,7 @@ class Kernels:
         sentences, beams, size = estimates.shape
         if self.has_avx2:
             arrays = estimates.reshape(-1, size), certain.clip(0, size - 1), needed.ravel()
-            tokens = avx2.call("choose_tokens", (sentences * beams, count), self.threads, *arrays)
+            tokens = build.call("choose_tokens", (sentences * beams, count), self.threads, *arrays)
             return tokens.astype(jnp.int32).reshape(sentences, beams, count)
         cells = jnp.arange(sentences)[:, None], certain
         is_certain = jnp.zeros((sentences, size), bool).at[cells].set(True)
@@ -146,7 +149,7 @@ class Kernels:
         if self.has_avx2 and is_fp32 and d_k == d_v and d_k % 32 == 0:
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
             kernel = "attend_densely" if count == slots > _FEW_ROWS else "attend"
-            return avx2.call(kernel, (batch, heads, count, d_v), self.threads, *arrays)
+            return build.call(kernel, (batch, heads, count, d_v), self.threads, *arrays)
         columns = _as_written(queries.swapaxes(2, 3))
         scores = jnp.einsum("bhkd,bhdq->bhkq", keys, columns, preferred_element_type=jnp.float32)
         scores = _as_written(scores).swapaxes(2, 3) * d_k**-0.5 + bias
@@ -163,7 +166,7 @@ class Kernels:
         """
         if self.has_avx2 and x.dtype == jnp.float32 and x.shape[-1] % 8 == 0:
             arrays = x.reshape(-1, x.shape[-1]), jnp.float32(epsilon), jnp.bool(center)
-            return avx2.call("normalize", x.shape, self.threads, *arrays)
+            return build.call("normalize", x.shape, self.threads, *arrays)
         x = x - x.mean(-1, keepdims=True) if center else x
         return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + epsilon)
 
@@ -171,7 +174,7 @@ class Kernels:
         if not self.has_avx2 or x.dtype != jnp.float32 or x.shape[-1] < 8:
             return jax.nn.log_softmax(x)
         rows = x.reshape(-1, x.shape[-1])
-        return x - avx2.call("log_sum_exp_of_rows", (*x.shape[:-1], 1), self.threads, rows)
+        return x - build.call("log_sum_exp_of_rows", (*x.shape[:-1], 1), self.threads, rows)
 
     def _suits_avx2(self, x: Array, weight: Array) -> bool:
         """Whether to use the C++ product. It needs rows of whole 32-byte vectors."""
@@ -185,3 +188,39 @@ def _or_all(needed: Array | None, x: Array) -> Array:
 
 def _dot(left: Array, right: Array, axis: int, dtype: DTypeLike) -> Array:
     return jax.lax.dot_general(left, right, (((1,), (axis,)), ((), ())), None, dtype)
+
+
+_BLOCK = 128
+
+
+def top_k(
+    x: Float[Array, "rows parts columns"], k: int
+) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"], Int[Array, "rows k"]]:
+    """The k largest values in each row of `x`, and their indices on its last two axes.
+
+    They lie in the k blocks with the largest maxima, and a maximum is far cheaper than a sort.
+    """
+    rows, parts, columns = x.shape
+    # Only rows under one block are padded: padding makes a CPU compute `x` a number at a time.
+    x = jnp.pad(x, [(0, 0), (0, 0), (0, max(0, _BLOCK - columns))], constant_values=-jnp.inf)
+    whole = (columns - 1) // _BLOCK
+    first, last = jnp.split(x, [whole * _BLOCK], axis=2)
+    maxima = first.reshape(rows, parts, whole, _BLOCK).max(axis=3), last.max(axis=2, keepdims=True)
+    by_row = jnp.concatenate(maxima, axis=2).reshape(rows, -1)
+    part, block = jnp.divmod(jax.lax.top_k(by_row, min(k, by_row.shape[1]))[1], whole + 1)
+
+    def read(row: Array, part: Array, block: Array) -> tuple[Array, Array]:
+        start = jnp.minimum(block * _BLOCK, x.shape[2] - _BLOCK)  # The last overlaps another.
+        values = jax.lax.dynamic_slice(row, (part, start), (1, _BLOCK))[0]
+        block_columns = start + jnp.arange(_BLOCK)
+        return jnp.where(block_columns < block * _BLOCK, -jnp.inf, values), jnp.minimum(
+            block_columns, columns - 1
+        )
+
+    values, read_columns = jax.vmap(jax.vmap(read, (None, 0, 0)))(x, part, block)
+    best, places = jax.lax.top_k(values.reshape(rows, -1), k)
+    return best, _take(part, places // _BLOCK), _take(read_columns.reshape(rows, -1), places)
+
+
+def _take(array: Array, indices: Array) -> Array:
+    return jax.vmap(lambda row, chosen: row[chosen])(array, indices)

@@ -1,4 +1,14 @@
-"""A random generator for dropout that costs a few integer operations a number.
+"""A matrix product whose gradient stays on the CPU's fast path.
+
+A weight's gradient is x^T g. XLA gives a product with a transposed left side to a CPU routine of
+little over half the speed, so there the transpose is made first. Accelerators need no such help.
+
+max(0, x), with a gradient that needs only its result.
+
+`jax.nn.relu` keeps its input for the gradient too. Without that, a GPU applies the ReLU at the end
+of the matrix product before it, and the widest activation of a layer is written once, not twice.
+
+A random generator for dropout that costs a few integer operations a number.
 
 JAX's default, Threefry, takes twenty rounds; a mask needs no such strength. Element i of a draw is
 a keyed hash of i, which XLA fuses into whatever uses it. Its keys work with all of `jax.random`.
@@ -10,7 +20,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
+
+
+@jax.custom_jvp
+def matmul(
+    x: Float[Array, "rows inputs"], weight: Float[Array, "inputs outputs"]
+) -> Float[Array, "rows outputs"]:
+    return x @ weight
+
+
+@matmul.defjvp
+def _product_rule(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    (x, weight), (dx, dweight) = primals, tangents
+    x_t = jax.lax.platform_dependent(x.T, cpu=jax.lax.optimization_barrier, default=lambda x: x)
+    return x @ weight, dx @ weight + jnp.einsum("ir,io->ro", x_t, dweight)
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    return jnp.maximum(x, 0)
+
+
+# XLA would rewrite `result > 0` as `x > 0`, and keep the input after all.
+relu.defjvps(lambda tangent, result, x: jnp.where(result != 0, tangent, 0))
+
 
 _GOLDEN = np.uint32(0x9E3779B9)
 

@@ -1,0 +1,1 @@
+"""The CPU's decoding kernels: their C++, the code that builds it, and the calls from JAX."""
