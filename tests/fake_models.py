@@ -6,7 +6,7 @@ from random import Random
 
 import numpy as np
 
-from t2t.data.tokenizers.subword_training import learn
+from t2t.data.tokenizers.subword import learn
 from t2t.decoding.slots import Hypothesis
 from t2t.localize import documents
 from t2t.localize.pipeline import Pipeline, advance

@@ -16,9 +16,9 @@ from xml.etree import ElementTree
 import t2t
 from t2t.data.formats.streams import read_lines
 from t2t.inference.predictor import Predictor
-from t2t.localize import inline
-from t2t.localize.lost_letters import HOLE
-from t2t.localize.marks import Kind, Mark, Segment
+from t2t.localize import protection
+from t2t.localize.coverage import HOLE
+from t2t.localize.segments import Kind, Mark, Segment
 from t2t.metrics.scores import bleu_and_length_ratio
 
 _TAG = re.compile(r"</?[a-z]+(?: [^<>]*)?/?>")
@@ -34,7 +34,7 @@ def scored(outputs: list[str], references: list[str]) -> str:
 def cost(model: Predictor, corpus: Path, warm_up: int) -> None:
     """BLEU, speed and lost letters, by default and with the model alone."""
     sources, references = (list(read_lines(Path(f"{corpus}.{side}"))) for side in ("en", "de"))
-    pieces = (piece for line in sources for piece in inline.scan(Segment(line)).pieces)
+    pieces = (piece for line in sources for piece in protection.scan(Segment(line)).pieces)
     caught = [
         each.text for each in pieces if isinstance(each, Mark) and each.kind is Kind.PROTECTED
     ]

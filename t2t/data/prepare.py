@@ -17,7 +17,7 @@ from t2t.config import DataConfig
 from t2t.data import encoding, store
 from t2t.data.sides import Ragged
 from t2t.data.splits import Splits
-from t2t.data.tokenizers import subword_training
+from t2t.data.tokenizers import subword
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.data.tokenizers.words import Words
@@ -57,7 +57,7 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
             (file,) = Words.learn(sentences, size).files.values()
         else:
             method = "unigram" if data.vocabulary == "unigram" else "bpe"
-            file = subword_training.learn(sentences, size, method).model
+            file = subword.learn(sentences, size, method).model
         (folder / "model").write_bytes(file)
         return {}
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t2t.data.tokenizers.pieces import starts_character, starts_word
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer, starts_character, starts_word
 from t2t.localize.alignment import Span, TextPair
-from t2t.localize.marks import ATOM
+from t2t.localize.segments import ATOM
 from t2t.text.sentences import UNSPACED
 
 LONGEST = 128  # Tokens of a side.

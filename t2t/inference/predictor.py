@@ -25,7 +25,7 @@ from t2t.inference import raw as model_alone
 from t2t.inference.trained_model import TrainedModel
 from t2t.inference.translator import TranslatedDocument, Translator
 from t2t.localize import documents
-from t2t.localize.glossaries import Terms, glossary_of
+from t2t.localize.glossary import Terms, glossary_of
 from t2t.localize.pipeline import Pipeline
 from t2t.model import Transformer
 from t2t.model.weights import lay_out_for_decoding, parameter_count, transpose_matrices

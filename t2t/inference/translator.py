@@ -10,10 +10,10 @@ from t2t.data.formats.streams import decode
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.records import Candidate
 from t2t.localize import alignment, documents
-from t2t.localize.documents.document import Document
-from t2t.localize.marks import Segment
+from t2t.localize.documents import Document
 from t2t.localize.pipeline import Pipeline, advance
 from t2t.localize.report import Left, Report
+from t2t.localize.segments import Segment
 from t2t.localize.translated import Translated
 from t2t.localize.work import Align, Score, Search, Work
 from t2t.runtime.console import notice, progress, warn

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from t2t.config import ModelConfig
-from t2t.data.tokenizers.numbering import Template
+from t2t.data.tokenizers.imported import Template
 from t2t.interop import bart_layout, byte_level, language_tokens
 from t2t.interop.family import TensorMapping
 from t2t.interop.tensors import Tensors

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from t2t.data.tokenizers.byte_level import ByteLevelTokenizer
+from t2t.data.tokenizers.imported import ByteLevelTokenizer
 from t2t.errors import UserError
 from t2t.interop import family, subwords, vocabulary
 

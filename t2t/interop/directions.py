@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from t2t.data.tokenizers.numbering import NumberedTokenizer
+from t2t.data.tokenizers.imported import NumberedTokenizer
 from t2t.runtime.console import notice
 from t2t.runtime.files import read_json, write_json
 from t2t.tasks.task import Task

@@ -6,8 +6,7 @@ from typing import Any
 
 import sentencepiece
 
-from t2t.data.tokenizers.imported import ImportedTokenizer
-from t2t.data.tokenizers.numbering import Template
+from t2t.data.tokenizers.imported import ImportedTokenizer, Template
 from t2t.errors import UserError
 from t2t.interop import family, subwords, vocabulary
 from t2t.tasks.translation import Translation

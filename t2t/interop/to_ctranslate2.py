@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from t2t.config import ModelConfig
-from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE
-from t2t.data.tokenizers.numbering import NumberedTokenizer
+from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE, NumberedTokenizer
 from t2t.errors import UserError, install_hint
 from t2t.interop import family, normalizer
 from t2t.model.embeddings import sinusoids

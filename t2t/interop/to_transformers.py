@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from t2t.data.tokenizers.byte_level import ByteLevelTokenizer
+from t2t.data.tokenizers.imported import ByteLevelTokenizer
 from t2t.data.tokenizers.protocol import DETECTED
 from t2t.interop import bart, family, generation, marian, t5, tokenizer_files, whisper
 from t2t.parameters import TABLES, Parameters

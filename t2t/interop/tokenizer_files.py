@@ -7,9 +7,14 @@ from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
-from t2t.data.tokenizers.byte_level import BYTE_LEVEL_FILE, ByteLevelTokenizer
-from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE, ImportedTokenizer
-from t2t.data.tokenizers.numbering import NumberedTokenizer
+from t2t.data.tokenizers.imported import (
+    BYTE_LEVEL_FILE,
+    SOURCE_FILE,
+    TARGET_FILE,
+    ByteLevelTokenizer,
+    ImportedTokenizer,
+    NumberedTokenizer,
+)
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.interop import family, language_tokens, normalizer, subwords

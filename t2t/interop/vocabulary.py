@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from t2t.data.tokenizers.numbering import VocabularyFile
+from t2t.data.tokenizers.imported import VocabularyFile
 from t2t.errors import UserError
 from t2t.runtime.files import read_json
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from t2t.config import MediaConfig, ModelConfig
-from t2t.data.tokenizers.byte_level import ByteLevelTokenizer
-from t2t.data.tokenizers.numbering import Template
+from t2t.data.tokenizers.imported import ByteLevelTokenizer, Template
 from t2t.errors import UserError
 from t2t.interop import bart_layout, byte_level, family, vocabulary
 from t2t.interop.family import TensorMapping

@@ -1,12 +1,25 @@
-"""A glossary: the translations that terms must get, and finding those terms in a text."""
+"""A glossary: the translations that terms must get, and finding those terms in a text.
 
+Making a `Glossary` from what a user gives: a table's file, or the terms themselves.
+"""
+
+import json
+import os
+import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import regex
 
-from t2t.localize.marks import ATOM
+from t2t.data.damage import is_missing_value
+from t2t.data.formats.streams import ending, raw_lines
+from t2t.errors import UserError
+from t2t.localize.segments import ATOM
+from t2t.runtime.console import warn
+from t2t.runtime.files import is_path, locate
+from t2t.text import languages as language_names
 from t2t.text.sentences import UNSPACED
 
 LONGEST_TERM = 200  # Characters. Every beginning of a term is stored.
@@ -82,3 +95,169 @@ def occurrences(targets: Sequence[str], translation: str) -> int:
 
 def _tidy(term: str) -> str:
     return " ".join(unicodedata.normalize("NFC", term).split())
+
+
+Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
+"""A file, a mapping from each term to one or several translations, or pairs of terms."""
+_LANGUAGE_CODE = re.compile(r"[a-z]{2}(?:[-_]\w+)?")
+_OMEGAT = ".txt", ".tab", ".utf8"
+_Entry = tuple[str, Any, Any]
+"""Where an entry stands, for messages, with its term and its translation."""
+
+
+class FaultyEntry(UserError):
+    """A glossary has the right languages, but a row that cannot be used."""
+
+
+def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | None:
+    if terms is None:
+        return None
+    if is_path(terms):
+        return Glossary(read_terms(locate(terms), languages))
+    return Glossary(pairs_of(terms, languages))
+
+
+def pairs_of(
+    terms: object, languages: tuple[str, str], other_languages: Iterable[str] = ()
+) -> list[tuple[str, str]]:
+    """The pairs in a mapping of terms, in a list of pairs, or in a mapping of two columns."""
+    wrong = "A glossary is a file, a dictionary from terms to translations, or a list of pairs."
+    rows = terms.items() if hasattr(terms, "items") else terms  # A data frame has items too.
+    if not isinstance(rows, Iterable):
+        raise UserError(wrong)
+    rows = list(rows)
+    if not all(isinstance(row, tuple | list) and len(row) == 2 for row in rows):
+        raise UserError(wrong)
+    if _are_columns(rows, [*languages, *other_languages]):
+        rows = _rows_of(dict(rows), languages)
+    rows = [(term, _listed(targets)) for term, targets in rows]
+    return _validate(
+        (f"Entry {number:,} of the glossary", term, target)
+        for number, (term, targets) in enumerate(rows, 1)
+        for target in (targets or [""] if isinstance(targets, list) else [targets])
+    )
+
+
+def _are_columns(members: list[tuple[object, object]], model_languages: list[str]) -> bool:
+    """Whether a mapping's members are the columns of a table, and not terms.
+
+    Lists under language codes may be either, as "to" and "be" are both codes and words. They are
+    columns if a code names one of the model's languages. A name such as "English" is a term.
+    """
+    lists = {str(key): cells for key, cells in members if not hasattr(cells, "items")}
+    if len(members) < 2 or not all(
+        isinstance(cells, list) and _LANGUAGE_CODE.fullmatch(key) and language_names.is_common(key)
+        for key, cells in lists.items()
+    ):
+        return False
+    codes = set(map(language_names.code, lists))
+    has_mappings = any(hasattr(cells, "items") for _, cells in members)
+    if has_mappings or not codes.isdisjoint(map(language_names.code, model_languages)):
+        return True
+    warn(
+        f"The glossary's keys ({', '.join(lists)}) are read as terms, though they are also codes "
+        "of languages. If they name columns, the glossary is not for this model's languages."
+    )
+    return False
+
+
+def _rows_of(columns: dict[str, Any], languages: tuple[str, str]) -> list[tuple[object, object]]:
+    """The rows of two columns. pandas writes a column as a mapping from its index."""
+    names = list(map(str, columns))
+    if not all(chosen := language_names.match(languages, names)):
+        raise UserError(
+            f"The glossary needs columns for {' and '.join(languages)}.\n"
+            "If its keys are terms and not languages, give it as a table or as a list of pairs."
+        )
+    listed = list(columns.values())
+    terms, targets = (
+        dict(cells.items() if hasattr(cells, "items") else enumerate(cells))
+        for cells in (listed[chosen[0][0]], listed[chosen[1][0]])
+    )
+    return [(terms.get(row), targets.get(row)) for row in terms | targets]
+
+
+def _listed(targets: object) -> object:
+    """A term's several translations as a list."""
+    are_several = isinstance(targets, Iterable) and not isinstance(targets, str | Mapping)
+    return list(targets) if are_several else targets  # type: ignore[call-overload]
+
+
+def read_terms(
+    path: Path, languages: tuple[str, str], other_languages: Iterable[str] = ()
+) -> list[tuple[str, str]]:
+    """The pairs in any table that a corpus can be read from, a JSON object, or OmegaT's form."""
+    if not path.is_file():
+        raise UserError(f"The glossary {path} is not a file.")
+    if ending(path) == ".json" and (members := _members(path)) is not None:
+        pairs = pairs_of(members, languages, other_languages)
+    else:
+        pairs = _validate(_omegat_entries(path, languages) or _table_entries(path, languages))
+    if pairs and [term.lower() for term in pairs[0]] == ["term", "translation"]:
+        del pairs[0]
+    if not pairs:
+        raise UserError(f"The glossary {path} has no terms.")
+    return pairs
+
+
+def _members(path: Path) -> list[tuple[str, object]] | None:
+    """The members of a JSON object, in which a term may stand twice, or None for other JSON."""
+    objects: list[list[tuple[str, object]]] = []
+
+    def remember(members: list[tuple[str, object]]) -> dict[str, object]:
+        objects.append(members)
+        return dict(members)
+
+    try:
+        content = json.loads("\n".join(_lines(path)), object_pairs_hook=remember)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error}.") from error
+    return objects[-1] if isinstance(content, dict) else None
+
+
+def _omegat_entries(path: Path, languages: tuple[str, str]) -> list[_Entry]:
+    """OmegaT's rows have a term, its translation and perhaps a comment, with no header."""
+    lines = enumerate(_lines(path) if ending(path) in _OMEGAT else (), 1)
+    rows = {n: line.split("\t") for n, line in lines if line.strip() and not line.startswith("# ")}
+    first = next(iter(rows.values()), [])
+    if len(first) < 2 or all(language_names.match(languages, first)):
+        return []
+    return [(f"{path}, line {n:,}", *[*row, ""][:2]) for n, row in rows.items()]  # type: ignore[misc]
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return [line.rstrip("\r") for line in raw_lines(path, None)]
+    except UserError as error:  # Its advice is about an option that glossaries do not have.
+        raise UserError(f"{str(error).splitlines()[0]}\nSave the glossary in UTF-8.") from error
+
+
+def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
+    from t2t.data import formats  # Slow to import, and most translating does without.
+    from t2t.data.formats.options import ReadOptions
+
+    source, target = languages[0] or "source", languages[1] or "target"
+    try:
+        blocks = list(formats.blocks((path,), ReadOptions((source, target))))
+    except UserError as error:  # Its advice is about options that only corpora have.
+        cause = "\n".join(line for line in str(error).splitlines() if " --" not in line)
+        advice = f"Save the glossary in UTF-8, with a header row that names {source} and {target}."
+        raise UserError(f"{cause or f'{path} cannot be read.'}\n{advice}") from error
+    for block in blocks:
+        rows = zip(block.lines, block, strict=True)
+        yield from ((f"{path}, line {line:,}", *pair) for line, pair in rows if any(pair))
+
+
+def _validate(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
+    pairs = []
+    for where, *pair in entries:
+        texts = [side if isinstance(side, str) else "" for side in pair]
+        sides = zip(texts, texts[::-1], strict=True)
+        if len(kept := [a for a, b in sides if a.strip() and not is_missing_value(a, b)]) < 2:
+            cause = f"{kept[0]!r} has nothing on its other side" if kept else "There is no term"
+            advice = "To keep a term as it is, give it as its own translation."
+            raise FaultyEntry(f"{where}: {cause}.\n{advice}")
+        if max(map(len, texts)) > LONGEST_TERM:
+            raise FaultyEntry(f"{where} has a term of over {LONGEST_TERM} characters.")
+        pairs.append((texts[0], texts[1]))
+    return pairs

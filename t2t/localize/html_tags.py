@@ -7,9 +7,35 @@ from typing import NamedTuple
 
 import regex
 
-from t2t.localize.marks import Kind, Mark, Part, Segment, Spelled, Syntax
-from t2t.localize.shapes import TEMPLATE, between, braces
+from t2t.localize.segments import Kind, Mark, Part, Segment, Spelled, Syntax
 from t2t.text import languages
+
+
+def between(opening: str, closing: str) -> str:
+    """A pattern for two delimiters and what they enclose.
+
+    It gives up at the next opening delimiter, so many unclosed ones still take linear time.
+    """
+    return rf"{opening}(?:(?!{opening}|{closing})(?s:.))*+{closing}"
+
+
+def braces(depth: int, within: str = "[^{}]") -> str:
+    """A pattern for balanced braces that are nested no deeper than that."""
+    return rf"\{{(?:{within}++|" * depth + "(?!)" + r")*+\}" * depth
+
+
+TEMPLATE = "|".join(
+    between(*pair)
+    for pair in [
+        (r"\{%-?\s*comment\b", r"\{%-?\s*endcomment\s*-?%\}"),
+        (r"<\?", r"\?>"),
+        ("<%", "%>"),
+        (r"\{%", r"%\}"),
+        (r"\{\{(?!\{)", r"\}\}+"),
+        (r"\{#", r"#\}"),
+    ]
+)
+"""The code of PHP, ERB, Jinja, Liquid, Go and Handlebars, which may stand anywhere in HTML."""
 
 
 def _names(text: str) -> frozenset[str]:

@@ -1,4 +1,10 @@
-"""The markup that has a definite start and end: tags, Markdown, placeholders, ICU and escapes.
+"""Telling what is not prose by its shape: placeholders, addresses and code.
+
+There are two rules. What lies between a pair of signs that templates use, or follows printf's
+sign, is a placeholder, and may touch a word. Any other run of characters between spaces stays
+whole if it has a sign, or joins its letters in a way, that prose does not.
+
+The markup that has a definite start and end: tags, Markdown, placeholders, ICU and escapes.
 
 It is the same in every format, as a program's string may hold HTML, and a page a template.
 """
@@ -10,13 +16,47 @@ from dataclasses import replace
 
 import regex
 
-from t2t.localize import html_tags, shapes
-from t2t.localize.marks import Kind, Mark, Part, Piece, Segment, Spelled, Syntax
-from t2t.text.sentences import UNSPACED
+from t2t.localize import html_tags
+from t2t.localize.html_tags import TEMPLATE, between, braces
+from t2t.localize.segments import SEAM, Kind, Mark, Part, Piece, Segment, Spelled, Syntax
+from t2t.text.sentences import UNSPACED, UNSPACED_RANGES
+
+_IN_URL = rf"""(?:(?!&(?:[gl]t|quot|nbsp);)[^\s<>"`(){{}}\[\]{SEAM}{UNSPACED_RANGES}])"""
+_TO_ITS_END = rf"""(?:{_IN_URL}|\({_IN_URL}*+\))*(?<![.,;:!?'*_~\p{{Pi}}\p{{Pf}}])"""
+_WIDTH = r"[-+#']?(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:(?:hh|ll|[hlLzjt])(?=[diouxXfsc]))?"
+IN_PARENTHESES = r"\((?:[^()\n]++|" * 3 + "(?!)" + r")*+\)" * 3
+PLACEHOLDER = "|".join(
+    [
+        TEMPLATE,
+        rf"(?:[$%#@]|\\[A-Za-z]++)?{braces(4, '[^{}<]')}",
+        r"\[\[[^\[\]\n]++\]\](?!\()|\*\|[\w:]++\|\*",
+        rf"\$[A-Za-z]*+{IN_PARENTHESES}|\$[A-Z_\d]++\$|%[A-Za-z_]{{3}}\w*+%(?![%\w])",
+        rf"%(?:\d+\$|\([\w. -]+\)|<\w+>|\[\d+\]){_WIDTH}[A-Za-z@]|%<\w+>|%#@\w+@",
+        rf"(?<!\d)%(?:[A-Z_]{{2}}\w*+|{_WIDTH}(?:@|[A-Za-z][a-z]*+)|L?\d+)|%[sd]\b",
+    ]
+)
+CODE = "|".join(
+    [
+        r"(?<!`)(?!`[^`']{1,200}(?<=\w)'[\s.,;:)])"  # `This' is a quotation, and not code.
+        r"(?P<ticks>`{1,9}+)(?s:.){1,1000}?(?<!`)(?P=ticks)(?!`)",
+        r"<(?:[A-Za-z][\w+.-]++:|[\w+.-]++@)[^\s<>]++>",
+        rf"(?<![A-Za-z\d])(?:[a-z][a-z\d+]{{1,15}}://|www\.|mailto:)(?=\S){_TO_ITS_END}",
+        rf"(?:\b[A-Za-z]:|\\|%\w+%)\\(?:[\w(][\w ().-]{{0,40}}(?<! )\\)*(?=\w){_TO_ITS_END}",
+        # Mathematics. The dollars of two prices enclose none, and nor do escaped brackets.
+        r"\$\$[^$]++\$\$|\$(?![\s\d]|[A-Z_]{2,}\$|\w+\$\w)[^$\n]++(?<![\s\\])\$(?!\w)",
+        r"\$\d[^$\n\\^_=]*+[^$\n]++(?<!\s)\$(?!\w)",
+        r"(?=\\\((?:\w\\\)|[^)]{0,99}?(?:[\^_=+]|\\\w)))" + between(r"\\\(", r"\\\)"),
+        r"(?=\\\[[^\]]{0,99}?(?:[\^=]|\\\w))" + between(r"\\\[", r"\\\]"),
+        r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4}){3,7}(?: \d{1,3})?\b",  # An IBAN.
+        r"(?<!\w)\+\d[\d ()-]{6,20}\d",  # A telephone number.
+    ]
+)
+"""What is no prose, though it may have spaces, brackets or the signs of emphasis within it."""
+
 
 # The names of two kinds of marks. No tag can have them.
 A_PLACEHOLDER, SOME_CODE = "a placeholder", "some code"
-_BRANCHES = shapes.braces(12)
+_BRANCHES = braces(12)
 _ATTRIBUTE_LIST = r"\{(?::|[ ]?[.#][\w-])[^{}\n]*+(?<!#)\}"  # Markdown's, such as {#top}.
 _MARKUP = "|".join(
     [
@@ -26,8 +66,8 @@ _MARKUP = "|".join(
         rf"(?:{_BRANCHES}|(?P<malformed>(?s:.)*+)))",
         rf"(?P<point>\x1b\[[\d;]*+m|\[\^[^\[\]\s]++\]|\{{\\[^{{}}]*+\}}|{_ATTRIBUTE_LIST})",
         rf"(?P<unseen>{html_tags.UNSEEN})",
-        rf"(?P<code>{shapes.CODE})",
-        rf"(?P<placeholder>{shapes.PLACEHOLDER})",
+        rf"(?P<code>{CODE})",
+        rf"(?P<placeholder>{PLACEHOLDER})",
         rf"(?P<tag>{html_tags.TAG})",
         r"(?P<bracket>[!^]?\[)",
         r"(?P<link>\](?:\((?:[^()]++|\([^()]*+\))*+\)(?:\{[^{}\n]*+\})?|\[(?!\^)[^\[\]]*+\])?)",
@@ -39,7 +79,7 @@ _IN_MARKDOWN = regex.compile(rf"{_MARKUP}|(?P<escape>\\[!-/:-@\[-`{{-~])")
 # The statements of Angular, Blade and Razor, such as "@if (done) {" and "@endif".
 _OPENS_A_BODY = r"\s*+\{(?![{%])"
 _DIRECTIVES = [
-    rf"[a-z]++(?: if)? ?{shapes.IN_PARENTHESES}(?:{_OPENS_A_BODY})?",
+    rf"[a-z]++(?: if)? ?{IN_PARENTHESES}(?:{_OPENS_A_BODY})?",
     rf"[a-z]++{_OPENS_A_BODY}",
     r"let\s[^;@]*+;|end[a-z]+|else\b",
 ]

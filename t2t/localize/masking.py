@@ -1,4 +1,7 @@
-"""A text with its marks taken out, so that what remains can be split and translated."""
+"""A text with its marks taken out, so that what remains can be split and translated.
+
+Text in capitals, which models translate badly. It is shown to them as ordinary text.
+"""
 
 import bisect
 import re
@@ -10,9 +13,8 @@ from typing import Any
 
 import regex
 
-from t2t.localize import capitals
 from t2t.localize.coverage import Coverage, Simplified
-from t2t.localize.marks import JOINS_MARKS, LETTER, Kind, Mark, Piece, plain
+from t2t.localize.segments import JOINS_MARKS, LETTER, Kind, Mark, Piece, plain
 from t2t.text import sentences
 from t2t.text.sentences import OBJECT
 
@@ -89,7 +91,7 @@ def mask(source: list[Piece], coverage: Coverage) -> Masked:
     pieces: list[Any] = list(_texts_joined(spaced))
     if any(isinstance(piece, str) and LETTER.search(piece) for piece in pieces):
         pieces = _expanded(pieces, _cleaned)
-    pieces = _expanded(_expanded(pieces, coverage.protect), capitals.with_phrases_lowered)
+    pieces = _expanded(_expanded(pieces, coverage.protect), with_phrases_lowered)
     if len(pieces) == 1 and isinstance(pieces[0], str):
         return Masked(source, pieces[0])
     return _assembled(source, _joined(pieces))
@@ -198,3 +200,53 @@ def _stands_as_a_word(pieces: list[Piece | Simplified], place: int) -> bool:
     if before.rstrip()[-1:] in ".!?":  # It begins a sentence, or comes after the last.
         return after.lstrip()[:1].islower()
     return before[-1] in " (\"'" and isinstance(tag, Mark) and tag.kind is not Kind.CLOSING
+
+
+_ACRONYM = re.compile(r"\W*\w{1,3}\W*")
+_WORD = r"\p{Lu}[\p{Lu}'’-]*+(?!\w)"
+_RUN = regex.compile(rf"(?<![\w'’-]){_WORD}(?:[,:;]? {_WORD})++[.!?]?")
+_PHRASE = regex.compile(r"\p{L} \p{L}+ \p{L}")  # A list of acronyms has no three words in a row.
+_STARTS_A_SENTENCE = regex.compile(r"(?:^|[.!?:])\W*$", regex.REVERSE)
+_FIRST_LETTER = regex.compile(rf"\p{{L}}|{OBJECT}")
+_DOTTED_I = {"tr", "az"}
+_NAME = "capital letters"  # No tag can have this name.
+
+
+def is_in_capitals(sentence: str) -> bool:
+    return sentence.isupper() and not _ACRONYM.fullmatch(sentence)
+
+
+def as_ordinary_text(capitals: str, starts_a_sentence: bool = True) -> str:
+    """The text in lower case, but for the first letter of a sentence. It keeps its length."""
+    lower = capitals.replace("İ", "i").lower()
+    if capitals.replace(OBJECT, "").isascii():
+        lower = re.sub(r"(?<![\w'’])i\b", "I", lower)
+    first = _FIRST_LETTER.search(capitals) if starts_a_sentence else None
+    return lower[: first.start()] + first[0] + lower[first.end() :] if first else lower
+
+
+def in_capitals(piece: Piece, language: str) -> Piece:
+    if isinstance(piece, Mark):
+        return piece
+    return (piece.replace("i", "İ") if language in _DOTTED_I else piece).upper()
+
+
+def with_phrases_lowered(text: str) -> Iterator[Piece]:
+    """Yield a text of mixed case, with each phrase in capitals lowered and between empty tags."""
+    done = 0
+    for run in _RUN.finditer(text) if not text.isupper() and not text[1:].islower() else ():
+        if _PHRASE.search(run[0]):
+            is_first = bool(_STARTS_A_SENTENCE.match(text, 0, run.start()))
+            yield from (text[done : run.start()], Mark(Kind.OPENING, "", _NAME))
+            yield from (as_ordinary_text(run[0], is_first), Mark(Kind.CLOSING, "", _NAME))
+            done = run.end()
+    yield text[done:]
+
+
+def with_phrases_raised(pieces: list[Piece], language: str) -> Iterator[Piece]:
+    """Yield a translation's pieces, in capitals between the tags of `with_phrases_lowered`."""
+    is_within = False
+    for piece in pieces:
+        if isinstance(piece, Mark) and piece.name == _NAME:
+            is_within = piece.kind is Kind.OPENING
+        yield in_capitals(piece, language) if is_within else piece

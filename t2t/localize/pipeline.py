@@ -13,18 +13,17 @@ from typing import Any
 
 import regex
 
-from t2t.data.tokenizers.pieces import is_byte
-from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, is_byte
 from t2t.decoding.constraints import Phrase
 from t2t.decoding.records import NOT_FINITE
 from t2t.decoding.slots import Hypothesis
 from t2t.errors import UserError
-from t2t.localize import alignment, inline, lost_letters, numbers, writing
-from t2t.localize.coverage import Coverage
+from t2t.localize import alignment, escaping, protection, report
+from t2t.localize import coverage as lost_letters
+from t2t.localize.coverage import HOLE, Coverage
 from t2t.localize.glossary import Glossary
-from t2t.localize.lost_letters import HOLE
-from t2t.localize.marks import Piece, Segment, Syntax
 from t2t.localize.masking import Masked, mask
+from t2t.localize.segments import Piece, Segment, Syntax
 from t2t.localize.sentence import Sentence
 from t2t.localize.translated import Draft, Translated, assembled
 from t2t.localize.work import Align, Score, Search, Work
@@ -75,14 +74,14 @@ class Pipeline:
             check_prefix_count(prefixes, texts)
         syntax = Syntax(languages=(self.task.source_lang, self.task.target_lang))
         level = [Segment(text, syntax) if isinstance(text, str) else text for text in texts]
-        scans: list[inline.Scanned] = []
+        scans: list[protection.Scanned] = []
         for _ in range(_DEEPEST):
-            scans += map(inline.scan, level)
+            scans += map(protection.scan, level)
             level = [inner for each in scans[len(scans) - len(level) :] for inner in each.inner]
         all_prefixes = None if prefixes is None else [*prefixes, *[""] * (len(scans) - len(texts))]
 
         results: dict[int, list[Translated]] = {}
-        ways = dict(enumerate(map(writing.ways, scans)))
+        ways = dict(enumerate(map(escaping.ways, scans)))
         while tried := {
             n: way for n, each in ways.items() if (way := next(each, None)) is not None
         }:
@@ -110,7 +109,7 @@ class Pipeline:
 
     def _translations(
         self,
-        texts: list[tuple[inline.Scanned, list[Piece]]],
+        texts: list[tuple[protection.Scanned, list[Piece]]],
         prefixes: Sequence[str] | None,
         first: int,
     ) -> Steps:
@@ -279,7 +278,7 @@ class Pipeline:
             copy, own = ranked[0], words(ranked[0].text)
             least = copy.score - _SCORE_FOR_A_WORD * min(len(own), _MOST_WORDS)
             for rival in beam:
-                is_sound = not rival.faults and not numbers.difference(copy.text, rival.text)
+                is_sound = not rival.faults and not report.difference(copy.text, rival.text)
                 if is_sound and rival.score > least and set(words(rival.text)) - set(own):
                     ranked[:] = [rival, *ranked][: len(ranked)]
                     break

@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from t2t.localize import capitals, numbers, writing
-from t2t.localize.inline import Scanned
-from t2t.localize.lost_letters import HOLE
-from t2t.localize.marks import LETTER, Kind, Mark, Piece, Segment
+from t2t.localize import escaping, masking, report
+from t2t.localize.alignment import Cell, with_tags
+from t2t.localize.coverage import HOLE
 from t2t.localize.masking import Masked
+from t2t.localize.protection import Scanned
 from t2t.localize.report import Doubt, Outcome, Reason
-from t2t.localize.sentence import Sentence
-from t2t.localize.stand_ins import Slot
-from t2t.localize.tag_projection import Cell, with_tags
+from t2t.localize.segments import LETTER, Kind, Mark, Piece, Segment
+from t2t.localize.sentence import Sentence, Slot
 from t2t.text.sentences import space_between
 
 _WORD = regex.compile(r"\w+")
@@ -80,7 +79,7 @@ class Translated:
 
     @property
     def keeps_structure(self) -> bool:
-        return not self.drafts or writing.keeps_structure(
+        return not self.drafts or escaping.keeps_structure(
             self.scanned, self.source.pieces, self.pieces
         )
 
@@ -91,7 +90,7 @@ class Translated:
             doubts = tuple(_doubts(self.source.text, self.drafts, self.pieces))
             own = Outcome(self.scanned.segment.syntax.finish(self.text), 1, (), doubts)
         else:
-            own = Outcome(writing.untranslated(self.scanned, self._inner_texts), 0, self._why_left)
+            own = Outcome(escaping.untranslated(self.scanned, self._inner_texts), 0, self._why_left)
         outcomes = [own, *(each.outcome for each in self.inner.values())]
         return Outcome(
             own.text,
@@ -132,8 +131,8 @@ class Translated:
     @cached_property
     def _spelled(self) -> list[str]:
         if not self.drafts:
-            return [writing.untranslated(self.scanned, self._inner_texts)]
-        return writing.spelled(self.scanned, self.source.pieces, self.pieces, self._inner_texts)
+            return [escaping.untranslated(self.scanned, self._inner_texts)]
+        return escaping.spelled(self.scanned, self.source.pieces, self.pieces, self._inner_texts)
 
     @property
     def _inner_texts(self) -> dict[Segment, str]:
@@ -153,7 +152,7 @@ class Translated:
 
 def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[Doubt]:
     words = "".join(piece if isinstance(piece, str) else "|" for piece in pieces)
-    if difference := numbers.difference(source, words):
+    if difference := report.difference(source, words):
         yield Doubt("numbers that differ from their source's", difference)
     terms = (term for draft in drafts for term in draft.sentence.mistranslated(draft.text))
     for term in dict.fromkeys(terms):
@@ -186,7 +185,7 @@ def assembled(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:
     cells += _copied(masked, done, len(masked.text))
     if masked.tags:
         cells = with_tags(cells, masked.tags, masked.text)
-        pieces = capitals.with_phrases_raised([cell.piece for cell in cells], language)
+        pieces = masking.with_phrases_raised([cell.piece for cell in cells], language)
         cells = [cell._replace(piece=piece) for cell, piece in zip(cells, pieces, strict=True)]
     return cells
 

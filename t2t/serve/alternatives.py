@@ -3,7 +3,7 @@
 import unicodedata
 from typing import Any
 
-from t2t.localize.marks import ATOM, plain
+from t2t.localize.segments import ATOM, plain
 from t2t.localize.translated import Translated
 
 

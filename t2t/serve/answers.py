@@ -11,12 +11,13 @@ import numpy as np
 
 from t2t.errors import UserError
 from t2t.inference import attention_maps, translator
-from t2t.localize import alignment, documents, glossaries, inline
-from t2t.localize.documents.document import Document
+from t2t.localize import alignment, documents, protection
+from t2t.localize import glossary as glossaries
+from t2t.localize.documents import Document
 from t2t.localize.glossary import Glossary
-from t2t.localize.marks import Segment
 from t2t.localize.pipeline import Pipeline
 from t2t.localize.report import Report
+from t2t.localize.segments import Segment
 from t2t.localize.translated import Translated
 from t2t.serve import alternatives, codes, protocol, text_work, uploads
 from t2t.serve.batcher import Batcher
@@ -195,7 +196,7 @@ def _render(
 
 def _words(document: Document) -> str:
     """The start of a document's text without its markup, to tell its language by."""
-    scans = map(inline.scan, document.segments)
+    scans = map(protection.scan, document.segments)
     words = (piece for scanned in scans for piece in scanned.pieces if isinstance(piece, str))
     return " ".join(islice(words, languages.SAMPLE))
 

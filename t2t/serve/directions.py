@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from t2t.errors import UserError
-from t2t.localize.glossaries import FaultyEntry, read_terms
-from t2t.localize.glossary import Glossary
+from t2t.localize.glossary import FaultyEntry, Glossary, read_terms
 from t2t.runtime.console import notice
 from t2t.serve import codes, protocol
 from t2t.serve.protocol import HTTPError

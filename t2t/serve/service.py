@@ -18,8 +18,8 @@ from t2t.errors import UserError
 from t2t.inference import attention_maps
 from t2t.inference.predictor import Predictor
 from t2t.localize import alignment
-from t2t.localize.marks import Segment
 from t2t.localize.pipeline import Pipeline, advance
+from t2t.localize.segments import Segment
 from t2t.localize.translated import Translated
 from t2t.localize.work import Align, Pair, Score, Search, Work
 from t2t.serve import text_work

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from t2t.localize.marks import Segment
+from t2t.localize.segments import Segment
 
 _SHORT = 2000  # Work on fewer characters than this is done on the event loop.
 _GROUP = 50_000  # In characters. It is a few hundred sentences, enough to fill the model's batches.

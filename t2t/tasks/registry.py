@@ -5,11 +5,14 @@ from dataclasses import replace
 
 from t2t.config import Config, DataConfig, MediaConfig
 from t2t.config.spec import ModelSpec
-from t2t.data.tokenizers.byte_level import BYTE_LEVEL_FILE, ByteLevelTokenizer
-from t2t.data.tokenizers.imported import IMPORTED_FILES, ImportedTokenizer
-from t2t.data.tokenizers.numbering import NUMBERING_FILE
-from t2t.data.tokenizers.pair import TokenizerPair
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.imported import (
+    BYTE_LEVEL_FILE,
+    IMPORTED_FILES,
+    NUMBERING_FILE,
+    ByteLevelTokenizer,
+    ImportedTokenizer,
+)
+from t2t.data.tokenizers.protocol import Tokenizer, TokenizerPair
 from t2t.data.tokenizers.subword import SUBWORDS_FILE, SentencePieceTokenizer
 from t2t.data.tokenizers.words import WORDS_FILE, Words
 from t2t.tasks.classification import labels

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 from t2t.config import DataConfig
 from t2t.data.text import Pair
-from t2t.data.tokenizers.numbering import NumberedTokenizer
-from t2t.data.tokenizers.pieces import HOLE, decode_with_holes, unknown_characters
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.imported import NumberedTokenizer
+from t2t.data.tokenizers.protocol import HOLE, Tokenizer, decode_with_holes, unknown_characters
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once, warn
 from t2t.tasks.text_task import TextTask

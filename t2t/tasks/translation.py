@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Self
 
 from t2t.config import DataConfig
 from t2t.data.text import Pair
-from t2t.data.tokenizers.byte_level import ByteLevelTokenizer
-from t2t.data.tokenizers.pieces import starts_character, starts_word
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.imported import ByteLevelTokenizer
+from t2t.data.tokenizers.protocol import Tokenizer, starts_character, starts_word
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.errors import UserError
 from t2t.runtime.console import notice, notice_once

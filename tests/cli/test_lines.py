@@ -8,7 +8,7 @@ import pytest
 from xopen import xopen
 
 import t2t
-from t2t.data.tokenizers.subword_training import learn
+from t2t.data.tokenizers.subword import learn
 from t2t.tasks.translation import Translation
 from tests.toys import T2T
 

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 import t2t
 from t2t.data import gathering
 from t2t.data.prepare import prepare
-from t2t.data.tokenizers import pieces
+from t2t.data.tokenizers import protocol
 from t2t.training.validation import Validation
 from tests import toys
 from tests.data.writers import as_csv
@@ -78,7 +78,7 @@ def test_a_new_vocabulary_starts_from_the_subwords_that_spell_it(cli, finished_r
         assert (len(spelling) > 1) == (word == "dogdog")
         assert new_table[token] == pytest.approx(old_table[spelling].mean(axis=0), abs=1e-6)
     text = "Ω7 dogdog ünheard"
-    spellings = pieces.spellings(new, old)
+    spellings = protocol.spellings(new, old)
     assert (
         old.decode([part for token in new.encode([text])[0] for part in spellings[token]]) == text
     )

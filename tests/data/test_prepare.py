@@ -9,7 +9,7 @@ from t2t.data import prepare as preparing
 from t2t.data.corpora import two_files
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.text import write_lines
-from t2t.data.tokenizers import subword_training
+from t2t.data.tokenizers import subword
 from tests import toys
 
 
@@ -111,7 +111,7 @@ def test_several_processes_make_the_same_store(prepare, tmp_path, monkeypatch):
     alone = prepare("words")
     expected = pairs_in(alone)
     shutil.rmtree(alone.folder.parents[1])
-    monkeypatch.setattr(subword_training, "_MANY_WORDS", 1)
+    monkeypatch.setattr(subword, "_MANY_WORDS", 1)
     monkeypatch.setattr(formats, "_BLOCK_LINES", 7)
     monkeypatch.setattr(CorpusFormat, "pairs_per_worker", 10)
     together = prepare("words")

@@ -11,7 +11,7 @@ from t2t.data.corpora import two_files
 from t2t.data.formats.streams import read_lines
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise, write_lines
-from t2t.data.tokenizers.subword_training import learn
+from t2t.data.tokenizers.subword import learn
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import t2t
 from t2t.data.text import normalise
-from t2t.data.tokenizers.subword_training import learn
+from t2t.data.tokenizers.subword import learn
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 
 import t2t
 from t2t.inference.loading import describe, load_plain
-from t2t.localize import lost_letters
+from t2t.localize import coverage
 from t2t.training.variants.fine_tuning import starting_weights
 from tests import toys
 from tests.interop import saved
@@ -64,12 +64,12 @@ def test_a_letter_that_the_model_cannot_write_is_taken_from_the_source_or_shown(
     tokenizer = describe(saved.t5(tmp_path)).task.tokenizer
 
     def restored(text, source=""):
-        return lost_letters.decode(tokenizer, tokenizer.encode([text])[0][:-1], [source])
+        return coverage.decode(tokenizer, tokenizer.encode([text])[0][:-1], [source])
 
     assert restored("der Hřnd läuft", "the Hund runs") == "der Hund läuft"
     assert restored("der Hřnd läuft") == "der H\ufffdnd läuft"
     assert restored("zwei † Katze ‹Hund") == "zwei Katze Hund"
-    assert lost_letters.guesses(tokenizer, restored("zwei Äuft"), "de")[0] == "ä"
+    assert coverage.guesses(tokenizer, restored("zwei Äuft"), "de")[0] == "ä"
 
 
 def test_a_translation_may_begin_with_a_letter_that_the_vocabulary_lacks(tmp_path):

@@ -5,9 +5,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import t2t
-from t2t.localize.glossaries import glossary_of, read_terms
-from t2t.localize.glossary import Glossary, occurrences
-from t2t.localize.marks import ATOM
+from t2t.localize.glossary import Glossary, glossary_of, occurrences, read_terms
+from t2t.localize.segments import ATOM
 from tests import fake_models as fake
 
 
@@ -149,7 +148,7 @@ def test_columns_are_joined_by_their_index_and_must_be_whole():
 
 def test_terms_that_are_codes_of_other_languages_than_the_model_s_are_terms(tmp_path, monkeypatch):
     terms, warnings = {"to": ["zu"], "be": ["sein"]}, []
-    monkeypatch.setattr("t2t.localize.glossaries.warn", warnings.append)
+    monkeypatch.setattr("t2t.localize.glossary.warn", warnings.append)
     assert glossary_of(terms, ("en", "de")).find(["be"])[0].targets == ("sein",)
     assert "(to, be) are read as terms" in warnings[0]
     (tmp_path / "terms.json").write_text(json.dumps({"en": ["dog"], "de": ["Hund"]}))

@@ -120,7 +120,7 @@ def test_an_exception_puts_no_text_into_the_log(client, capfd, caplog, monkeypat
     def fail(text):
         raise ValueError(text)
 
-    monkeypatch.setattr("t2t.localize.inline.scan", fail)
+    monkeypatch.setattr("t2t.localize.protection.scan", fail)
     answer = translate(client, "".join(reversed("terces")))
     logged = "".join(capfd.readouterr()) + caplog.text
     assert answer.status_code == 500 and "ValueError" in logged

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from t2t import load_config
 from t2t.data.sampler import BatchSampler, row_tokens
-from t2t.data.tokenizers import subword_training
+from t2t.data.tokenizers import subword
 from t2t.runs.run_folder import Run
 from t2t.tools import autoconfig, autoconfig_rules
 from tests.toys import ROOT
@@ -72,7 +72,7 @@ def test_the_vocabulary_suits_the_model_that_the_budget_affords(pairs, flops, sm
 def test_a_tiny_corpus_or_model_gets_a_vocabulary_that_holds_its_alphabet(pairs, d_model):
     letters = [chr(0x4E00 + number) for number in range(500)]
     size = autoconfig_rules.vocab_size(pairs, len(letters), d_model)
-    tokenizer = subword_training.learn(letters, size)
+    tokenizer = subword.learn(letters, size)
     assert max(map(len, tokenizer.encode(letters))) <= 3  # A space, the letter and the end.
 
 

@@ -7,13 +7,13 @@ from collections import Counter
 import regex
 from lxml import etree
 
-from t2t.localize import html_tags, shapes
-from t2t.localize.documents.document import Document
+from t2t.localize import html_tags
+from t2t.localize.documents import Document
 from t2t.localize.html_tags import OpenElements, Tag
-from t2t.localize.marks import LETTER, Kind, Segment, Syntax
 from t2t.localize.report import Reason
+from t2t.localize.segments import LETTER, Kind, Segment, Syntax
 
-_TOKEN = regex.compile(rf"{html_tags.UNSEEN}|{shapes.TEMPLATE}|{html_tags.TAG}")
+_TOKEN = regex.compile(rf"{html_tags.UNSEEN}|{html_tags.TEMPLATE}|{html_tags.TAG}")
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\r?\n.*?\n\1[ \t]*(?=\r?\n|$)", re.DOTALL)
 _SPACE = " \t\r\n\f"
 
@@ -80,7 +80,7 @@ def _implied_value(tag: Tag) -> str:
     if any(re.fullmatch(r"\W*(?:v-bind:|ng-?|th:)?value\W*", name) for name in tag.attributes):
         return ""
     label = re.compile(r"([^<]*+)(?:</?opt|</select|$)").match(tag.match.string, tag.match.end())
-    if not label or not LETTER.search(regex.sub(shapes.TEMPLATE, "", label[1])):
+    if not label or not LETTER.search(regex.sub(html_tags.TEMPLATE, "", label[1])):
         return ""
     return " ".join(label[1].split()).replace('"', "&quot;")
 

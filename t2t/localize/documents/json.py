@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 
-from t2t.localize.documents.document import Document
-from t2t.localize.marks import LETTER, Segment, Spelled, Syntax
+from t2t.localize.documents import Document
 from t2t.localize.report import Reason
+from t2t.localize.segments import LETTER, Segment, Spelled, Syntax
 from t2t.text import languages
 
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?')

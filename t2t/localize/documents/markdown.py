@@ -11,12 +11,10 @@ from urllib.parse import unquote
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from t2t.localize.documents import html
-from t2t.localize.documents.document import Document
-from t2t.localize.html_tags import OpenElements, within_attribute
-from t2t.localize.marks import LETTER, Segment, Spelled, Syntax
+from t2t.localize.documents import Document, html
+from t2t.localize.html_tags import OpenElements, between, within_attribute
 from t2t.localize.report import Reason
-from t2t.localize.shapes import between
+from t2t.localize.segments import LETTER, Segment, Spelled, Syntax
 
 _DEEPEST = 200  # A list and its item are a level each.
 _BLOCK_PARSER = MarkdownIt("commonmark", {"maxNesting": _DEEPEST, "inline_definitions": True})

@@ -9,9 +9,9 @@ from functools import partial
 import polib
 
 from t2t.errors import UserError
-from t2t.localize.documents.document import Document, Splice
-from t2t.localize.marks import Segment, Spelled, Syntax
+from t2t.localize.documents import Document, Splice
 from t2t.localize.report import Reason
+from t2t.localize.segments import Segment, Spelled, Syntax
 from t2t.text import languages
 
 _STRING = r'"(?:[^"\\\r\n]|\\.)*+"'

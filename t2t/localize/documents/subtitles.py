@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import regex
 
-from t2t.localize.documents.document import Document
-from t2t.localize.marks import LETTER, Kind, Piece, Segment, Spelled, Syntax
+from t2t.localize.documents import Document
+from t2t.localize.segments import LETTER, Kind, Piece, Segment, Spelled, Syntax
 
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n|$)")
 _TIME = r"(?:\d+:)?\d+:\d+[.,]\d+"

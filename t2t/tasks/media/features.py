@@ -13,8 +13,7 @@ import numpy as np
 
 from t2t.config import MediaConfig
 from t2t.config.spec import InputLayer
-from t2t.data.tokenizers.pair import TokenizerPair
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer, TokenizerPair
 from t2t.errors import UnreadableFile, UserError, needs_extra
 from t2t.tasks.media.limits import OverLimit
 

@@ -10,8 +10,7 @@ from t2t.config import Config, DataConfig, MediaConfig, Role, role_of
 from t2t.config.spec import InputLayer, ModelSpec
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.text import Pair
-from t2t.data.tokenizers.pair import TokenizerPair
-from t2t.data.tokenizers.protocol import DETECTED, Tokenizer
+from t2t.data.tokenizers.protocol import DETECTED, Tokenizer, TokenizerPair
 from t2t.errors import UserError
 from t2t.runtime.console import warn
 from t2t.tasks.classification.task import Classification

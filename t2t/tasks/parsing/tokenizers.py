@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from t2t.config.spec import InputLayer, OutputLayer
 from t2t.data.sides import Ragged
-from t2t.data.tokenizers.pair import TokenizerPair
-from t2t.data.tokenizers.pieces import starts_word
-from t2t.data.tokenizers.protocol import Tokenizer
+from t2t.data.tokenizers.protocol import Tokenizer, TokenizerPair, starts_word
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.tasks.parsing import trees
 from t2t.tasks.parsing.grammar import FIRST_OPENING, Grammar

@@ -9,10 +9,8 @@ from t2t.backends import multihost
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, Role, role_of, validate
 from t2t.config.plugin import Plugin
 from t2t.data.splits import Splits
-from t2t.data.tokenizers.imported import ImportedTokenizer
-from t2t.data.tokenizers.pieces import spellings, unknown_characters
-from t2t.data.tokenizers.protocol import Tokenizer
-from t2t.data.tokenizers.trimming import trimmed
+from t2t.data.tokenizers.imported import ImportedTokenizer, trimmed
+from t2t.data.tokenizers.protocol import Tokenizer, spellings, unknown_characters
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load_plain
 from t2t.interop import hub

@@ -1,6 +1,7 @@
 """A text as its words and its marks, which are the parts that a model is not asked to translate."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Literal, NamedTuple
@@ -147,3 +148,16 @@ class Segment:
 
 
 Part = str | Segment
+
+
+_IN_TURN = re.compile(r"(?<!%)%[-+#'\d.*]*[hlLzjt]*[diouxXeEfFgGcsSprqv@]|(?<!\{)\{(?:[:!].*)?\}")
+
+
+def in_turn(pieces: Iterable[Piece]) -> list[Mark]:
+    """The placeholders without numbers or names, which take their values in turn."""
+    marks = (piece for piece in pieces if isinstance(piece, Mark) and piece.raw is not None)
+    return [mark for mark in marks if _IN_TURN.search(mark.text) and "://" not in mark.text]
+
+
+def join_parts(parts: Iterable[Part], texts: Mapping[Segment, str]) -> str:
+    return "".join(part if isinstance(part, str) else texts.get(part, part.raw) for part in parts)

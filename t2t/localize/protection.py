@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import regex
 
-from t2t.localize import shapes
-from t2t.localize.marks import (
+from t2t.localize.markup import A_PLACEHOLDER, SOME_CODE, with_markup_marked
+from t2t.localize.segments import (
     JOINS_MARKS,
     LETTER,
     SEAM,
@@ -24,8 +24,7 @@ from t2t.localize.marks import (
     Spelled,
     Syntax,
 )
-from t2t.localize.markup import A_PLACEHOLDER, SOME_CODE, with_markup_marked
-from t2t.text.sentences import OBJECT
+from t2t.text.sentences import OBJECT, UNSPACED_RANGES
 
 _SHORTCUT = regex.compile(r"(?<=(?<!\S)\p{L}{0,2})&(?=\p{L}\p{Ll})")  # "rock&roll" has none.
 # In a message it may be anywhere, but "R&D" has none. GTK and LibreOffice use other signs, which
@@ -98,7 +97,7 @@ def scan(segment: Segment) -> Scanned:
     spelled = with_markup_marked(text, syntax)
     text, shortcut = _without_shortcut(spelled, syntax)
     text = text.replaced(_gaps(text, syntax))
-    runs = shapes.code_runs(text.text, syntax.markup == "message")
+    runs = code_runs(text.text, syntax.markup == "message")
     text = text.replaced((a, b, text.mark(Kind.PROTECTED, a, b)) for a, b in runs)
     text = text.replaced(_indices(text))
     text = text.replaced(_neighbors(text))
@@ -255,3 +254,54 @@ def _with_wraps_between_words(pieces: list[Piece]) -> list[Piece]:
             elif piece.kind is Kind.WRAP and not follows_a_word:
                 pieces[number] = replace(piece, kind=Kind.BREAK)
     return pieces
+
+
+_RUN = regex.compile(rf"[^\s{SEAM}—–…{UNSPACED_RANGES}\p{{Line_Break=Complex_Context}}]+")
+# The punctuation around a word, and the endings that languages give to a name.
+_BEFORE = regex.compile(r"""(?:[("'¿¡\p{Pi}\p{Pf}„‚]|\.{2,}+(?!/))*+""")
+_AFTER = regex.compile(r"""(?:['’]s|-\p{Lu}\p{Ll}+)?[.,;:!?)"'\p{Pi}\p{Pf}]*""", regex.REVERSE)
+_ONE = rf"[\p{{L}}{OBJECT}]"
+_IS_CODE = regex.compile(
+    rf"""[_\\`{{}}^]                               # Signs that prose never has,
+    | [=|<>*\[\]~]\S*{_ONE} | {_ONE}\S*[=|<>*\[\]~]  # or has only beside numbers,
+    | [@\#$]{_ONE} | \w@ | ^[-=<>|&!*~\#]{{2,}}(?<!--)$
+    | ^(?:\.{{0,2}}/|[.:]|--?(?=[a-z]\w?$)|--){_ONE}  # a path, a variable or an option,
+    | (?:\w\w|{OBJECT})\.\p{{Ll}} | \w\.\p{{Ll}}\w | ^\p{{Lu}}\w+\.\p{{L}}\w  # a dotted name,
+    | {_ONE}(?:::|:/|[:?]\p{{Ll}}|\(\)|\(\w*[,.'"]|/[\w.-]+/|/$)
+    | ^\p{{Ll}}{{2,}}\p{{Lu}}                       # camelCase,
+    | ^(?=[A-Za-z-]*+\d)(?=[\d-]*+[A-Za-z])(?:[A-Z\d-]{{8,}}|[a-f\d-]{{7,}})$  # or a serial number.
+    """,
+    regex.VERBOSE,
+)
+# A pattern for dates, such as "MMM d, yyyy", has fields of one letter that is repeated.
+_IS_A_DATE_PATTERN = regex.compile(
+    r"(?=.*(?:yy|YY|MM|dd|DD|HH|hh|:mm))"
+    r"(?:(?:Do|(?P<letter>[A-Za-z])(?P=letter)*+)(?:[-/:., ]++|$))++"
+)
+# In a program's message, these are placeholders and not prices or ranks.
+_IS_A_VARIABLE = regex.compile(r"\$\d|^[#$@]$")
+_LONGEST_WORD = 100
+
+
+def code_runs(text: str, is_message: bool) -> Iterator[tuple[int, int]]:
+    """Yield where each run of characters that is no word starts and ends, less its punctuation."""
+    if _IS_A_DATE_PATTERN.fullmatch(text):
+        yield 0, len(text)
+        return
+    for run in _RUN.finditer(text):
+        if run[0].isalpha() and run[0][1:].islower():
+            continue
+        start = _BEFORE.match(text, *run.span()).end()
+        end = _AFTER.match(text, start, run.end()).start()
+        unclosed = text.count("(", start, end) - text.count(")", start, end)
+        ending = text[end : run.end()]
+        end += max(0, min(unclosed, len(ending) - len(ending.lstrip(")"))))
+        core = text[start:end]
+        is_a_variable = is_message and _IS_A_VARIABLE.search(core)
+        if (
+            len(core) > _LONGEST_WORD
+            or is_a_variable
+            or _IS_CODE.search(core)
+            or _IS_A_DATE_PATTERN.fullmatch(core)
+        ):
+            yield start, end

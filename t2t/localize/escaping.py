@@ -5,14 +5,23 @@ import html
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from t2t.localize import shapes
-from t2t.localize.inline import Scanned, Shortcut
-from t2t.localize.marks import Kind, Mark, Part, Piece, Segment, Spelled, Syntax, plain
 from t2t.localize.markup import A_PLACEHOLDER, with_markup_marked
+from t2t.localize.protection import Scanned, Shortcut
+from t2t.localize.segments import (
+    Kind,
+    Mark,
+    Piece,
+    Segment,
+    Spelled,
+    Syntax,
+    in_turn,
+    join_parts,
+    plain,
+)
 from t2t.text.sentences import UNSPACED
 
 _IN_MARKDOWN = str.maketrans({"<": "&lt;"} | {sign: f"\\{sign}" for sign in "\\`*_[]&~|>$"})
@@ -48,10 +57,6 @@ def untranslated(scanned: Scanned, inner: Mapping[Segment, str]) -> str:
     if not any(isinstance(piece, Mark) and piece.parts for piece in scanned.pieces):
         return scanned.segment.raw
     return join_parts(scanned.spelled.parts(0, len(scanned.spelled.text)), inner)
-
-
-def join_parts(parts: Iterable[Part], texts: Mapping[Segment, str]) -> str:
-    return "".join(part if isinstance(part, str) else texts.get(part, part.raw) for part in parts)
 
 
 def spelled(
@@ -192,7 +197,7 @@ def keeps_structure(scanned: Scanned, source: list[Piece], translation: list[Pie
         return True
     segment, syntax = scanned.segment, scanned.segment.syntax
     if (
-        shapes.in_turn(source) != shapes.in_turn(translation)
+        in_turn(source) != in_turn(translation)
         or any(map(operator.gt, _have_words(source), _have_words(translation)))
         or not _enclosing(source) <= _enclosing(translation)
         or (syntax.markup == "message" and _adds_a_sign(scanned, translation))
