@@ -245,7 +245,7 @@ def _comparison(
 ) -> list[str]:
     """Score the models that a run came from, and return the lines that compare it with them."""
     from t2t.evaluation.baselines import score_baseline
-    from t2t.training.coverage import too_short
+    from t2t.training.validation import too_short
 
     config, task = run.config(), report.result.task
     teacher, init = config.distill.teacher, config.train.init

@@ -33,10 +33,10 @@ from t2t.runtime.files import check_writable
 from t2t.sizing.parameters import count_parameters
 from t2t.tools import autoconfig_rules
 from t2t.training import compiling, host_checks, timing
-from t2t.training.coverage import epochs_text
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
-from t2t.training.variants import fine_tuning, plugin_checks
+from t2t.training.validation import epochs_text
+from t2t.training.variants import fine_tuning, plugins
 from t2t.training.variants.given_vocabulary import given_or_learned
 
 _CPU_MINUTES, _ACCELERATOR_MINUTES = 60, 12 * 60
@@ -123,7 +123,7 @@ class _Chooser:
 
     def _trial(self, config: Config, seconds: float) -> tuple[float, float]:
         """The tokens per second, and the seconds that compiling took."""
-        config = plugin_checks.checked(config, self.plugin) if self.plugin else config
+        config = plugins.checked(config, self.plugin) if self.plugin else config
         micro_batch_tokens = compiling.micro_batch_tokens(config, self.mesh)
         batches = make_data_loader(
             *self.sample, config.train, self.mesh, micro_batch_tokens, config.data.sides_are_alike

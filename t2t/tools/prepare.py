@@ -34,7 +34,7 @@ def prepare(
     if settings.train.init or settings.distill.teacher or data.tokenizer:
         # Another model supplies the vocabulary or the targets. Only that needs JAX.
         from t2t.training.training_data import prepare_training_data
-        from t2t.training.variants.plugin_setup import load_plugin
+        from t2t.training.variants.plugins import load_plugin
 
         loaded = load_plugin(plugin, settings, None, None) if plugin else None
         gathered = prepare_training_data(settings, None, None, loaded)

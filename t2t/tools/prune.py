@@ -24,7 +24,7 @@ from t2t.runtime.console import notice, warn
 from t2t.runtime.files import fingerprint, is_path, locate
 from t2t.tools import cutting
 from t2t.tools.train import train
-from t2t.training.metric_logging import Callback
+from t2t.training.hooks import Callback
 from t2t.training.variants.fine_tuning import absolute_path
 
 

@@ -14,7 +14,7 @@ from t2t.runs.run_folder import Run
 from t2t.runtime.files import is_path
 from t2t.tools.autoconfig import choose
 from t2t.training import run as training
-from t2t.training.metric_logging import Callback
+from t2t.training.hooks import Callback
 from t2t.training.resume import Fork
 
 

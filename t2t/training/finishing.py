@@ -27,8 +27,8 @@ from t2t.runs.run_folder import Run
 from t2t.runtime.cloud import local_copy
 from t2t.runtime.console import notice, warn
 from t2t.tasks.task import GenerationTask
-from t2t.training import early_stopping
-from t2t.training.alpha import choose_alpha
+from t2t.training import hooks
+from t2t.training.validation import choose_alpha
 
 
 def scores_until(config: Config, run: Run, plugin: Plugin | None, start: int) -> best.MetricsByStep:
@@ -106,7 +106,7 @@ def _best(
         warn(f"{error}\nThe next best is taken.")
         Checkpoints(run.checkpoints).mark_corrupt(step)
         return _best(config, run, metadata, earlier)
-    if max(scores) < config.train.steps and early_stopping.should_stop(scores, config.train):
+    if max(scores) < config.train.steps and hooks.should_stop(scores, config.train):
         notice(
             f"Stopped early, at step {max(scores):,}: validation no longer improves. "
             "A higher train.patience goes on."

@@ -1,14 +1,24 @@
-"""The training loop."""
+"""The training loop.
+
+Preemption: SIGTERM, SIGHUP or Ctrl-C makes all hosts save and stop at the same step.
+"""
 
 import contextlib
 import gc
 import shlex
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any, Self
 
-from t2t.backends import devices, hardware, multihost
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t.backends import devices, hardware, multihost, sharding, watchdog
 from t2t.data.loader import DataLoader
 from t2t.errors import Stopped, UserError
 from t2t.runs import best
@@ -18,13 +28,9 @@ from t2t.runs.history import logged_losses
 from t2t.runs.run_folder import Run
 from t2t.runtime.console import notice, progress
 from t2t.sizing.flops import flops_per_token
-from t2t.training import early_stopping
-from t2t.training.async_checkpointer import AsyncCheckpointer
+from t2t.training import hooks
+from t2t.training.hooks import NO_LOG, AsyncCheckpointer, Callback, Monitor, Profiler, metrics_log
 from t2t.training.input_pipeline import device_batches
-from t2t.training.metric_logging import NO_LOG, Callback, metrics_log
-from t2t.training.monitor import Monitor
-from t2t.training.preemption import PreemptionHandler
-from t2t.training.profiling import Profiler
 from t2t.training.step import TrainState
 from t2t.training.trainer import Trainer
 from t2t.training.validation import Validation
@@ -90,7 +96,7 @@ def train(
                     if validate and not competes and not stop:
                         measure = validate if validates else validate.report_losses
                         metrics |= measure(step, state.parameters)
-                if stop or (competes and early_stopping.should_stop(scores, settings)):
+                if stop or (competes and hooks.should_stop(scores, settings)):
                     break
                 if settings.stop_if_diverged:
                     health.check()
@@ -162,3 +168,45 @@ def _diverged(run: Run, error: Diverged, trainer: Trainer) -> UserError:
         f"again.{advice}\nStart a new run from one of those kept ({', '.join(map(str, good))}) "
         f"with {change}:\n  {shlex.join(command)}"
     )
+
+
+_SIGNALS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
+
+
+class PreemptionHandler:
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh, self._heard = mesh, 0
+        self._vote: Any = 0
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():  # No other gets signals.
+            self._cleanup.enter_context(watchdog.watching_signals(_SIGNALS))
+            for number in _SIGNALS:
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):  # As under nohup.
+                    self._cleanup.callback(signal.signal, number, signal.signal(number, self._hear))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def poll(self) -> int:
+        """The number of the signal that any host has received, or 0.
+
+        Several hosts compare notes in a collective, whose result is read one step later.
+        """
+        if not self._mesh.is_multi_process:
+            return self._heard
+        local_votes = np.full(len(self._mesh.local_devices), self._heard, np.int32)
+        votes = sharding.from_process_local(local_votes, self._mesh, sharding.BATCH_SHARDED)
+        with watchdog.waiting_for_devices():
+            earlier, self._vote = self._vote, _highest(votes)
+            return int(earlier)
+
+    def _hear(self, number: int, frame: object) -> None:
+        if self._heard == number == signal.SIGINT:  # Twice: the user will not wait.
+            raise KeyboardInterrupt
+        self._heard = number
+
+
+_highest = jax.jit(jnp.max)

@@ -7,7 +7,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from t2t.config import TrainConfig
-from t2t.training.variants.muon import scale_by_muon
+from t2t.training.variants.optimizers import scale_by_muon
 
 
 def schedule(train: TrainConfig, d_model: int) -> optax.Schedule:

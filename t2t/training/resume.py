@@ -26,9 +26,8 @@ from t2t.sizing.parameters import count_parameters, count_trainable
 from t2t.tasks.registry import spec_of
 from t2t.training.step import TrainState
 from t2t.training.trainer import Trainer
-from t2t.training.variants import plugin_setup
-from t2t.training.variants.fine_tuning import starting_weights
-from t2t.training.variants.word_vectors import starting_tables
+from t2t.training.variants import plugins
+from t2t.training.variants.fine_tuning import starting_tables, starting_weights
 
 _CLOUD_REMEDY = "Check that the bucket exists, and that this machine's credentials may write to it."
 
@@ -135,7 +134,7 @@ def given_weights(config: Config, model_spec: ModelSpec, data: Prepared) -> Para
     """The weights that a new run takes from `train.init` or `train.vectors`."""
     if config.train.init:
         pretrained = starting_weights(config.train.init, data.tokenizer, model_spec.plugin)
-        plugin_setup.check_starting_weights(pretrained, config, model_spec)
+        plugins.check_starting_weights(pretrained, config, model_spec)
         return pretrained
     if config.train.vectors:
         return starting_tables(config.train.vectors, config, model_spec, data)

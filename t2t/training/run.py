@@ -24,15 +24,15 @@ from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run, versions
 from t2t.runtime.console import muted, notice
 from t2t.tasks.registry import spec_of
-from t2t.training import compiling, early_stopping, finishing, host_checks, loop, training_data
+from t2t.training import compiling, finishing, hooks, host_checks, loop, training_data
+from t2t.training.hooks import Callback
 from t2t.training.input_pipeline import make_data_loader, token_multiple
-from t2t.training.metric_logging import Callback
 from t2t.training.resume import Fork, check_folder, restore_or_init
 from t2t.training.step import FrozenParams
 from t2t.training.trainer import Trainer
 from t2t.training.training_data import TrainingData
 from t2t.training.validation import Validation
-from t2t.training.variants import fine_tuning, given_vocabulary, plugin_checks, plugin_setup
+from t2t.training.variants import fine_tuning, given_vocabulary, plugins
 
 _STEPS_FOR_ALL_SHAPES = 100  # A shorter run compiles only the shapes that it meets.
 
@@ -63,8 +63,8 @@ def completed(
     if earlier and earlier.exists:
         config = run_corpora.as_begun(config, earlier)
     config = given_vocabulary.with_its_size(config, earlier)
-    if loaded := plugin_setup.load_plugin(plugin, config, run, parent):
-        config = plugin_checks.checked(config, loaded)
+    if loaded := plugins.load_plugin(plugin, config, run, parent):
+        config = plugins.checked(config, loaded)
         config = config.model_copy(update={"plugin": loaded.record.settings})
     return config, loaded
 
@@ -185,7 +185,7 @@ def _learn(
         lambda: list(finishing.scores_until(config, run, plugin, start).items())
     )
     scores = dict(scored)
-    if early_stopping.should_stop(scores, config.train):
+    if hooks.should_stop(scores, config.train):
         return
     steps = range(start, config.train.steps)
     # A CPU has no cores to spare for a warm-up. With sharding or several hosts it would run

@@ -15,10 +15,9 @@ from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch
 from t2t.model.weights import build_model
 from t2t.parameters import Parameters
-from t2t.training.joined_batch import JoinedBatch
+from t2t.training.input_pipeline import JoinedBatch
 from t2t.training.loss import LossSums
-from t2t.training.parallel import DataParallel
-from t2t.training.stacking import Stacking
+from t2t.training.parallel import DataParallel, Stacking
 
 Objective = Callable[..., tuple[LossSums, Array]]
 """A function like `cross_entropy_loss`. In distillation it also takes `teacher=`."""

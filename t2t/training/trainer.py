@@ -28,16 +28,13 @@ from t2t.parameters import MOMENTS, Parameters, is_trained
 from t2t.runtime.console import notice, progress
 from t2t.runtime.machine import cores, free_memory
 from t2t.training.attention_kernels import fused_attention
-from t2t.training.joined_batch import JoinedBatch
+from t2t.training.input_pipeline import JoinedBatch
 from t2t.training.loss import LossSums, cross_entropy_loss
+from t2t.training.objectives import distillation, r_drop, with_likelihood, with_remat
 from t2t.training.optimizer import make_optimizer, schedule
-from t2t.training.stacking import Stacking, Stacks
+from t2t.training.parallel import Stacking, Stacks
 from t2t.training.step import FrozenParams, Objective, TrainState, make_train_step
-from t2t.training.variants import any_optimizer
-from t2t.training.variants.any_loss import with_likelihood
-from t2t.training.variants.distillation import distillation
-from t2t.training.variants.r_drop import r_drop
-from t2t.training.variants.remat import with_remat
+from t2t.training.variants import optimizers
 
 # Steps that may wait on the devices. At XLA's own limit of 32, a CPU's devices can deadlock.
 MOST_QUEUED = 24
@@ -81,7 +78,7 @@ class Trainer:
             config.train, config.model.d_model
         )
         self.token_loss = with_likelihood(self.plugged["loss"]) if "loss" in self.plugged else None
-        self.follows_schedule = "optimizer" not in self.plugged or any_optimizer.follows_schedule(
+        self.follows_schedule = "optimizer" not in self.plugged or optimizers.follows_schedule(
             partial(self.plugged["optimizer"], config.train), self.learning_rate, parameters
         )
         self._optimizer = self._make_optimizer()
@@ -108,7 +105,7 @@ class Trainer:
         clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
         plugged = self.plugged["optimizer"](train, self.learning_rate)
         optimizer = optax.chain(clip, optax.GradientTransformation(plugged.init, plugged.update))
-        return any_optimizer.on_named_tensors(optimizer, self.stacking)
+        return optimizers.on_named_tensors(optimizer, self.stacking)
 
     def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
         """Split the parameters into those that are trained and those that are frozen."""
@@ -152,10 +149,10 @@ class Trainer:
 
     def unstacked(self, state: TrainState) -> TrainState:
         """Split the stacks of a state in host memory into named tensors, for a checkpoint."""
-        return _converted(state, self.stacking.unstack, any_optimizer.from_stacks)
+        return _converted(state, self.stacking.unstack, optimizers.from_stacks)
 
     def _stacked(self, state: TrainState) -> TrainState:
-        return _converted(state, self.stacking.stack, any_optimizer.as_stacks)
+        return _converted(state, self.stacking.stack, optimizers.as_stacks)
 
     def _place(self, tree: Tree, stacked: bool) -> Tree:
         specs = sharding.fsdp_specs(tree, self.mesh, self.config.train.shard, stacked)

@@ -1,4 +1,9 @@
-"""Loss, perplexity, the task's score and a few samples, on text that training does not see."""
+"""Loss, perplexity, the task's score and a few samples, on text that training does not see.
+
+`train.choose_alpha`: choosing the length penalty that suits a finished model.
+
+How much of its corpus a run covers, for the messages that must take that into account.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,12 +29,9 @@ from t2t.model.weights import build_model
 from t2t.parameters import Parameters
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runtime.console import muted, notice, warn
-from t2t.training.coverage import too_short
-from t2t.training.input_pipeline import device_batches, make_data_loader
-from t2t.training.joined_batch import JoinedBatch
+from t2t.training.input_pipeline import JoinedBatch, device_batches, make_data_loader
 from t2t.training.loss import cross_entropy_loss
-from t2t.training.parallel import accumulate
-from t2t.training.stacking import Stacks
+from t2t.training.parallel import Stacks, accumulate
 from t2t.training.trainer import Trainer
 
 _MOST_TOKENS = 4096  # The most tokens of a micro-batch, which shares memory with the train state.
@@ -190,3 +192,67 @@ def loss_sums(trainer: Trainer) -> jax.stages.Wrapped:
     specs = sharding.REPLICATED, sharding.REPLICATED, sharding.MICRO_BATCH_SHARDED
     on_all = sharding.shard_map(sums, trainer.mesh, specs, sharding.BATCH_SHARDED)
     return jax.jit(on_all, compiler_options=trainer.compiler_options)
+
+
+# Above 1.4, the penalty rewards repeating a phrase up to the limit. See docs/recipes.md.
+_ALPHAS = 0.0, 0.6, 1.0, 1.2, 1.4
+
+
+def choose_alpha(model: Predictor, sets: Sequence[tuple[ScoredSet, Sequence[Pair]]]) -> float:
+    """The alpha with the best score on the first validation set, as a mean over its directions.
+
+    A higher alpha gives longer outputs. So if the model's own gives outputs that are too long,
+    lower ones are tried until the outputs are too short, and the other way round. The alpha that
+    was tried first wins a tie.
+    """
+    directions = [(scored, pairs) for scored, pairs in sets if scored.name == sets[0][0].name]
+    task, own = model.metadata.task, model.metadata.decode.alpha
+    metric = task.metric.lower()
+    scores = {own: _scores(model, directions, own)}
+    ratio = scores[own].get("length_ratio")
+    for alpha in sorted(set(_ALPHAS) - {own}, key=lambda alpha: abs(alpha - own)):
+        if ratio is None or (alpha < own) == (ratio > 1):
+            scores[alpha] = _scores(model, directions, alpha)
+            if ratio is not None and (scores[alpha]["length_ratio"] > 1) != (ratio > 1):
+                break
+    chosen = (min if task.lower_is_better else max)(scores, key=lambda alpha: scores[alpha][metric])
+    lines = sum(len(pairs) for _, pairs in directions)
+    table = (
+        f"  alpha {alpha}: {score_text(task.metric, each[metric], each.get('length_ratio'))}"
+        for alpha, each in sorted(scores.items())
+    )
+    notice("\n".join([f"Chose decode.alpha={chosen} on {lines:,} validation lines:", *table]))
+    return chosen
+
+
+def _scores(
+    model: Predictor, directions: Sequence[tuple[ScoredSet, Sequence[Pair]]], alpha: float
+) -> dict[str, float]:
+    decode, by_direction = model.metadata.decode.model_copy(update={"alpha": alpha}), []
+    for scored, pairs in directions:
+        turned = model.with_languages(*scored.languages)
+        turned.metadata = replace(turned.metadata, decode=decode)
+        sources, references = zip(*pairs, strict=True)
+        outputs = turned.predict(sources, split=False, raw=True)
+        task = turned.metadata.task
+        by_direction.append(validation_scores(task, outputs, references, decode.tokenize))
+    return {name: fmean(each[name] for each in by_direction) for name in by_direction[0]}
+
+
+_ENOUGH_STEPS = 1000  # After so many steps, a failure is more likely the learning rate's fault.
+
+
+def epochs_text(epochs: float) -> str:
+    if epochs >= 0.995:
+        return f"{epochs:,.1f} epochs"
+    return f"{epochs:.0%} of an epoch" if epochs >= 0.01 else "under 1% of an epoch"
+
+
+def too_short(steps: int, updates_per_epoch: int | None) -> str | None:
+    """The advice for a run whose poor result is best explained by its length, or else None."""
+    if not updates_per_epoch or steps >= min(updates_per_epoch, _ENOUGH_STEPS):
+        return None
+    return (
+        f"The run has only {steps:,} steps, which is {epochs_text(steps / updates_per_epoch)}. "
+        "Start a longer one, with more --minutes or train.steps."
+    )

@@ -25,8 +25,8 @@ from t2t.tasks.registry import spec_of
 from t2t.training import compiling
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.loss import cross_entropy_loss
+from t2t.training.objectives import with_remat
 from t2t.training.trainer import Trainer
-from t2t.training.variants.remat import with_remat
 from tests import toys
 
 SMALL = """model.encoder_layers=3 model.decoder_layers=3 model.d_model=32 model.d_ff=128

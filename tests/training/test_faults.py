@@ -17,7 +17,7 @@ import t2t
 from t2t.config import TrainConfig
 from t2t.runs.checkpoints import Checkpoints
 from t2t.runs.retention import disk_needed, retention_policy
-from t2t.training import async_checkpointer
+from t2t.training import hooks
 from tests import toys
 
 
@@ -103,7 +103,7 @@ def test_a_slow_disk_costs_checkpoints_but_none_that_are_averaged(run, config_fi
         save(self, step, *arguments)
 
     monkeypatch.setattr(Checkpoints, "save", slow)
-    monkeypatch.setattr(async_checkpointer, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(hooks, "_SLOW_SECONDS", 0)
     toys.at_step(monkeypatch, 316, lambda _: went_on.set())
     config = t2t.load_config(config_file, "train.steps=328", "train.checkpoint_every=4")
     assert t2t.train(config, run).steps == [320, 324, 328]
@@ -114,7 +114,7 @@ def test_a_checkpoint_is_the_same_if_the_devices_have_no_room_for_a_copy(
     unfinished, finished_run, config_file, monkeypatch
 ):
     shutil.rmtree(unfinished / "checkpoints" / "300")
-    monkeypatch.setattr(async_checkpointer, "hardware", SimpleNamespace(memory=lambda mesh: 0))
+    monkeypatch.setattr(hooks, "hardware", SimpleNamespace(memory=lambda mesh: 0))
     monkeypatch.setattr("t2t.backends.sharding.snapshot", None)
     t2t.train(t2t.load_config(config_file), unfinished)
     assert toys.weights(unfinished) == toys.weights(finished_run)
@@ -188,7 +188,7 @@ def test_if_no_checkpoint_can_be_read_nothing_is_touched(run, config_file, cli):
 
 
 FILL_THE_DISK = """
-import contextlib, pathlib, sys, t2t, t2t.training.async_checkpointer as saving
+import contextlib, pathlib, sys, t2t, t2t.training.hooks as saving
 config = t2t.load_config(sys.argv[1], "train.steps=400", "train.log_every=100")
 save = saving.AsyncCheckpointer._write
 def write(self, step, *arguments):

@@ -18,7 +18,7 @@ from t2t.backends import devices
 from t2t.config.spec import ModelSpec
 from t2t.runs.checkpoints import Checkpoints
 from t2t.runs.run_folder import Run
-from t2t.training import loop, monitor
+from t2t.training import hooks, loop
 from t2t.training import run as train
 from t2t.training.trainer import Trainer
 from t2t.training.validation import Validation
@@ -208,7 +208,7 @@ def test_validation_gives_eval_s_bleu_without_taking_the_other_scores(
 
 def test_the_speed_at_the_end_includes_the_pauses(run, config_file, cli, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(hooks, "time", SimpleNamespace(monotonic=lambda: now[0]))
     toys.at_step(monkeypatch, 301, lambda _: now.append(now.pop() + 30))
     monkeypatch.setattr(loop.Validation, "__call__", lambda *_: now.append(now.pop() + 10) or {})
     printed = cli("train", config_file, "train.steps=302").err

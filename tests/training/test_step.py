@@ -18,7 +18,7 @@ from t2t.model.weights import build_model, parameter_shapes
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.loss import cross_entropy, cross_entropy_loss
 from t2t.training.optimizer import make_optimizer, schedule
-from t2t.training.stacking import Stacking
+from t2t.training.parallel import Stacking
 from t2t.training.step import TrainState, make_train_step
 from t2t.training.trainer import Trainer
 from tests import toys

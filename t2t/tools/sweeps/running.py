@@ -69,14 +69,14 @@ def as_child(parent: int, function: Callable[[Any], None], argument: object) -> 
 def _try_plugins(jobs: Sequence[Job]) -> None:
     """Check the settings of every job, and try each file on one job's model."""
     from t2t.backends import devices
-    from t2t.training.variants import plugin_checks
+    from t2t.training.variants import plugins
 
     devices.local_mesh()
     loaded = {
         job.plugin: (job, Plugin.load(job.plugin, job.config.plugin)) for job in jobs if job.plugin
     }
     for job, plugin in loaded.values():
-        plugin_checks.checked(job.config, plugin)
+        plugins.checked(job.config, plugin)
 
 
 def _in_a_child(function: Callable[[Any], None], argument: object) -> int:

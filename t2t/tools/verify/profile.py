@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 
 from t2t.tools.verify.findings import Finding
-from t2t.training import profiling
+from t2t.training import hooks
 
 _KERNELS_LISTED = 20
 _LONGEST_NAME = 120  # CUDA's libraries name a kernel by all its template arguments.
@@ -35,7 +35,7 @@ class Kernel(NamedTuple):
 def costliest_kernels(work: Callable[[], object], what: str, repeats: int) -> Finding:
     """Profile `work`, which has been compiled already and does `what` that many times."""
     with tempfile.TemporaryDirectory(prefix="t2t-verify-") as folder:
-        with profiling.trace(folder):
+        with hooks.trace(folder):
             work()
         (file,) = Path(folder).rglob("*.xplane.pb")
         profile = jax.profiler.ProfileData.from_file(str(file))

@@ -1,19 +1,27 @@
-"""`train.init`: a run that starts from a trained model, and takes its shape and vocabulary."""
+"""`train.init`: a run that starts from a trained model, and takes its shape and vocabulary.
+
+`train.vectors`: embeddings that start from GloVe's.
+"""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import regex
 
 from t2t.backends import multihost
 from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, Role, role_of, validate
 from t2t.config.plugin import Plugin
+from t2t.config.spec import ModelSpec
+from t2t.data import vectors
+from t2t.data.prepare import Prepared
 from t2t.data.splits import Splits
 from t2t.data.tokenizers.imported import ImportedTokenizer, trimmed
 from t2t.data.tokenizers.protocol import Tokenizer, spellings, unknown_characters
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load_plain
 from t2t.interop import hub
+from t2t.model.weights import parameter_shapes
 from t2t.parameters import TABLES, Parameters
 from t2t.runs.run_folder import ELSEWHERE, Run
 from t2t.runtime.console import notice, warn
@@ -182,3 +190,40 @@ def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = No
             for row, ids in ((row, ids) for row, ids in enumerate(spelled) if ids[1:]):
                 weights[name][row] = table[ids].mean(axis=0)
     return weights
+
+
+_CHUNK = 10_000_000
+
+
+def starting_tables(name: str, config: Config, model_spec: ModelSpec, data: Prepared) -> Parameters:
+    """Embedding tables that hold the file's vectors.
+
+    Other words get random ones of the same spread.
+    """
+    path, width = vectors.find(name), config.model.d_model
+    by_token = vectors.of_tokens(path, data.tokenizer.without_head, width)
+    known, rows = list(by_token), np.stack(list(by_token.values()))
+    notice(f"Coverage of {path}:\n" + "\n".join(_coverage(config, data, known)))
+    random, tables = np.random.default_rng(config.train.seed), {}
+    for table in sorted(TABLES & parameter_shapes(model_spec).keys()):
+        values = random.normal(0, rows.std(), (model_spec.vocab_size, width)).astype(np.float32)
+        values[known] = rows
+        tables[table] = values * np.float32(width**-0.5 if config.model.scale_embeddings else 1)
+    return tables
+
+
+def _coverage(config: Config, data: Prepared, known: list[int]) -> list[str]:
+    tokenizer, lines = data.tokenizer.without_head, []
+    sides = zip(config.data.languages, (data.source, data.target), strict=True)
+    for language, side in list(sides)[: len(config.data.text_sides)]:
+        counts = np.zeros(tokenizer.size, np.int64)
+        for start in range(0, len(side.values), _CHUNK):
+            counts += np.bincount(side.values[start : start + _CHUNK], minlength=tokenizer.size)
+        counts[tokenizer.end_id] = 0
+        words, covered = np.count_nonzero(counts), np.count_nonzero(counts[known])
+        running = counts[known].sum() / counts.sum()
+        lines.append(
+            f"  {language}: {covered:,} of the vocabulary's {words:,} words "
+            f"({covered / words:.1%}), and {running:.1%} of the running text."
+        )
+    return lines

@@ -13,7 +13,7 @@ from t2t.backends.chunked_cross_entropy import (
 from t2t.config.spec import ModelSpec
 from t2t.model.weights import build_model
 from t2t.training.loss import cross_entropy
-from t2t.training.variants.distillation import distillation
+from t2t.training.objectives import distillation
 from tests import toys
 
 

@@ -11,9 +11,9 @@ from t2t.backends import devices
 from t2t.config import TrainConfig
 from t2t.model.layers import dropout
 from t2t.training.loss import cross_entropy
+from t2t.training.objectives import r_drop
 from t2t.training.optimizer import make_optimizer, schedule
-from t2t.training.stacking import Stacking
-from t2t.training.variants.r_drop import r_drop
+from t2t.training.parallel import Stacking
 from tests import toys
 
 

@@ -1,9 +1,15 @@
-"""Trying a plug-in on synthetic input before any data is read, so that its faults cost no time."""
+"""A run's plug-in: loading it, and checking it against the run or the model that is continued.
+
+Trying a plug-in on synthetic input before any data is read, so that its faults cost no time.
+
+What a pair's logits depend on, found by giving a model the same pairs in other surroundings.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +17,122 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
+from t2t.backends import multihost
 from t2t.config import Config
-from t2t.config.plugin import LAYERS, MODEL_PARTS, Plugin
+from t2t.config.plugin import LAYERS, MODEL_PARTS, Plugin, PluginLike, PluginRecord, check_named
 from t2t.config.spec import ModelSpec
-from t2t.data.sides import Side
+from t2t.data.sides import Batch, Ragged, Side, lay_out
+from t2t.errors import UserError
+from t2t.inference.loading import describe
 from t2t.model.attention import MultiHeadAttention, plain_attention
 from t2t.model.variants.plugged import PluggedAttention, check_shape
-from t2t.model.weights import abstract_model, build_model, parameter_shapes, tensor_name, trial_spec
-from t2t.parameters import Parameters
-from t2t.runtime.console import notice
+from t2t.model.weights import (
+    abstract_model,
+    build_model,
+    parameter_shapes,
+    tensor_name,
+    trial_parameters,
+    trial_spec,
+)
+from t2t.parameters import Parameters, check_shapes, is_trained
+from t2t.runs.run_folder import ELSEWHERE, Run, changes_text
+from t2t.runtime.console import notice, warn
+from t2t.training.objectives import with_likelihood
 from t2t.training.optimizer import schedule
-from t2t.training.variants.any_loss import with_likelihood
-from t2t.training.variants.any_optimizer import follows_schedule
-from t2t.training.variants.plugin_trials import findings_of
+from t2t.training.variants.optimizers import follows_schedule
+
+
+def load_plugin(
+    named: PluginLike | None, config: Config, run: Run | None, parent: Run | None
+) -> Plugin | None:
+    """Run the named file with the config's settings, if it suits what the run continues."""
+    if run and run.has_begun:
+        plugin = _for_resuming(named, config, run)
+    elif parent and parent.exists:
+        plugin = _for_forking(named, config, parent)
+    else:
+        plugin = _for_a_new_run(named, config)
+    facts = {"the plug-in": plugin and plugin.record.model_dump(exclude={"file"})}
+    multihost.assert_equal(facts, "Give every host the same --plugin and settings.")
+    if plugin:
+        notice(f"{plugin.path} replaces: {', '.join(plugin.parts)}.")
+    return plugin
+
+
+def _for_a_new_run(named: PluginLike | None, config: Config) -> Plugin | None:
+    """A model that is fine-tuned brings its plug-in's settings, which the config may change."""
+    if config.train.init and (record := describe(config.train.init).plugin_record):
+        check_named(record, named, config.train.init)
+        return _load(named, record.settings | config.plugin)
+    return _load(named, config.plugin)
+
+
+def _for_resuming(named: PluginLike | None, config: Config, run: Run) -> Plugin | None:
+    if not (record := run.plugin_record()):
+        if named:
+            raise UserError(f"{run.folder} holds a run that began without a plug-in.\n{ELSEWHERE}")
+        return _load(None, config.plugin)
+    check_named(record, named, run.folder)
+    plugin = _load(named, (record.settings if config.train.init else {}) | config.plugin)
+    if plugin and not record.is_same_as(plugin.record):
+        both = {
+            f"plugin.{key}": (record.settings.get(key), x)
+            for key, x in plugin.record.settings.items()
+        }
+        changes = changes_text({key: pair for key, pair in both.items() if pair[0] != pair[1]})
+        raise UserError("\n".join([f"{run.folder} holds another run:", *changes, ELSEWHERE]))
+    return plugin
+
+
+def _for_forking(named: PluginLike | None, config: Config, parent: Run) -> Plugin | None:
+    """A fork may have another loss, schedule or metric, which leave no trace in a checkpoint."""
+    record = parent.plugin_record()
+    if record and _is_in_checkpoints(record):
+        check_named(record, named, parent.folder)
+    elif record and not named:
+        parts = " and ".join(record.defines)
+        warn(
+            f"{parent.folder} had the {parts} of {record.file}. Without --plugin, the fork has not."
+        )
+    plugin = _load(named, config.plugin)
+    if plugin and _is_in_checkpoints(plugin.record) and not plugin.record.is_same_as(record):
+        raise UserError(
+            f"A fork keeps its parent's model and optimizer, and {plugin.path} with these "
+            "settings would change them.\nTo start from the weights alone, give --init."
+        )
+    return plugin
+
+
+def _load(named: PluginLike | None, settings: Mapping[str, Any]) -> Plugin | None:
+    if named is None and settings:
+        raise UserError(
+            f"The config sets plugin.{min(settings)}, but no plug-in is named.\n"
+            "Give --plugin FILE, or in Python plugin=."
+        )
+    return None if named is None else Plugin.load(named, settings)
+
+
+def _is_in_checkpoints(record: PluginRecord) -> bool:
+    return record.changes_model or "optimizer" in record.defines
+
+
+def check_starting_weights(pretrained: Parameters, config: Config, model_spec: ModelSpec) -> None:
+    """Say which tensors of `train.init` a plug-in's layers leave out, and refuse any misfit."""
+    if not model_spec.plugin or not model_spec.plugged(*LAYERS):
+        return
+    shapes, path = parameter_shapes(model_spec), model_spec.plugin.path
+    shared = shapes.keys() & pretrained.keys()
+    where = f"With {path}, {config.train.init}"
+    given, needed = ({name: tensors[name] for name in shared} for tensors in (pretrained, shapes))
+    check_shapes(given, needed, where)
+    if unused := sorted(pretrained.keys() - shared):
+        notice(f"{path} has no place for {len(unused)} tensors of the model, such as {unused[0]}.")
+    if frozen := [name for name in shapes if name not in shared and not is_trained(name, config)]:
+        raise UserError(
+            f"{path} adds the tensor {frozen[0]}, which adapt.method={config.adapt.method} would "
+            "leave random.\nSet adapt.method=full."
+        )
+
 
 _ROWS, _LENGTH = 7, 17  # Unlike any usual size of a model, so that no wrong shape fits by chance.
 _PROBLEMS = {
@@ -210,3 +319,79 @@ _FUNCTION_CHECKS = {
     "optimizer": _check_optimizer,
     "metric": _check_metric,
 }
+
+
+# For each row: the lengths of its pair, and of the pair that is packed before it.
+_SOURCES, _TARGETS = (5, 9, 3, 8, 6, 9, 7), (4, 8, 6, 7, 9, 8, 9)
+_BEFORE = (3, 1, 4, 2, 6, 5, 3)
+_SOURCE_WIDTH, _TARGET_WIDTH, _WIDER = 19, 17, 23
+_TOLERANCE = 2e-4  # Relative to the largest logit. Rounding costs about 1e-6.
+
+_Sentences = list[list[int]]
+
+
+class Findings(NamedTuple):
+    is_not_finite: bool
+    sees_ahead: bool
+    sees_padding: bool
+    depends_on_packing: bool
+
+
+def findings_of(model_spec: ModelSpec) -> Findings:
+    config, size, random = model_spec.config, model_spec.vocab_size, np.random.default_rng(0)
+    longest = config.max_positions if config.positions == "learned" else _WIDER
+    sources, targets, sources_before, targets_before = (
+        [random.integers(size, size=min(length, longest)).tolist() for length in lengths]
+        for lengths in (_SOURCES, _TARGETS, _BEFORE, _BEFORE[::-1])
+    )
+    usual = Batch(_side(_SOURCE_WIDTH, sources), _side(_TARGET_WIDTH, targets))
+    # Row n's target changes from position n on. The logits up to that position must stay.
+    changed = [
+        [*ids[:n], *((token + 1) % size for token in ids[n:])] for n, ids in enumerate(targets)
+    ]
+    ahead = usual._replace(target=_side(_TARGET_WIDTH, changed))
+    # Some of these sources fill their rows, so their targets' padding has nothing to attend to.
+    reordered = Batch(Side.of(sources[:0:-1]), Side.of(targets[:0:-1], _WIDER))
+    packed = Batch(
+        _side(_SOURCE_WIDTH, sources_before, sources), _side(_TARGET_WIDTH, targets_before, targets)
+    )
+
+    @jax.jit
+    def logits(parameters: Parameters, batch: Batch) -> Array:
+        return build_model(model_spec, parameters)(*batch)
+
+    def loss(parameters: Parameters, batch: Batch) -> Array:
+        with_dropout = build_model(model_spec, parameters)(*batch, rngs=nnx.Rngs(dropout=0))
+        return jnp.square(with_dropout).mean(where=batch.target.segments[..., None] > 0)
+
+    def by_row(batch: Batch, segment: int = 1) -> list[np.ndarray]:
+        rows = np.asarray(logits(parameters, batch))
+        return [
+            row[cells == segment] for row, cells in zip(rows, batch.target.segments, strict=True)
+        ]
+
+    def differ(ones: list[np.ndarray], others: list[np.ndarray]) -> bool:
+        one, other = np.concatenate(ones), np.concatenate(others)
+        return not abs(one - other).max() <= _TOLERANCE * abs(one).max()
+
+    def earlier(rows: list[np.ndarray]) -> list[np.ndarray]:
+        return [row[: n + 1] for n, row in enumerate(rows)]
+
+    assert model_spec.plugin
+    with model_spec.plugin.blamed(), jax.default_matmul_precision("highest"):
+        parameters = trial_parameters(model_spec)
+        gradients = jax.device_get(jax.jit(jax.grad(loss))(parameters, reordered))
+        expected = by_row(usual)
+        return Findings(
+            is_not_finite=not all(np.isfinite(x).all() for x in (*expected, *gradients.values())),
+            sees_ahead=differ(earlier(expected), earlier(by_row(ahead))),
+            sees_padding=differ(expected[:0:-1], by_row(reordered)),
+            depends_on_packing=differ(expected, by_row(packed, segment=2)),
+        )
+
+
+def _side(width: int, *columns: _Sentences) -> Side:
+    """A side whose row n holds sentence n of each column, one after the other."""
+    in_order = [sentence for row in zip(*columns, strict=True) for sentence in row]
+    rows = len(columns[0])
+    return lay_out(Ragged.of(in_order), np.repeat(np.arange(rows), len(columns)), (rows, width))

@@ -1,0 +1,167 @@
+"""Muon (Jordan et al. 2024): each weight matrix is updated by its orthogonalized momentum.
+
+Any Optax optimizer, in the form that the train step and the checkpoints take.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PyTree
+
+from t2t.backends import devices, sharding
+from t2t.parameters import Parameters
+from t2t.training.parallel import Stacking, Stacks, is_projection
+
+_POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+_ADAM_RMS = 0.2  # Updates as large as Adam's let both share a rate and a decay (Liu et al. 2025).
+
+
+def orthogonalize(
+    x: Float[Array, "matrices rows columns"],
+) -> Float[Array, "matrices rows columns"]:
+    """Bring each matrix's singular values near 1 by Newton-Schulz iteration.
+
+    `rows` <= `columns`.
+    """
+    a, b, c = _POLYNOMIAL
+    size = jnp.linalg.norm(x.astype(jnp.float32), axis=(1, 2), keepdims=True)
+    x = (x / (size + 1e-20)).astype(x.dtype)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x
+
+
+def scale_by_muon(
+    adam: optax.GradientTransformation, beta1: float, mesh: Mesh, dtype: DTypeLike
+) -> optax.GradientTransformation:
+    """Muon for the linear layers' matrices, and `adam` for embeddings, norms and biases.
+
+    Unlike Optax's Muon, it keeps Adam's state for all tensors, so a run can fork from one optimizer
+    to the other. It also divides the matrices among the devices, as orthogonalizing all of them
+    would take each device a third of a small step.
+    """
+
+    def on_one_device(matrices: Array) -> Array:
+        """Orthogonalize this device's share.
+
+        XLA's own partitioning needs ten times the collectives.
+        """
+        spare = [(0, -len(matrices) % mesh.size), (0, 0), (0, 0)]
+        shares = jnp.pad(matrices, spare).reshape(mesh.size, -1, *matrices.shape[1:])
+        share = orthogonalize(shares[jax.lax.axis_index(devices.DATA_AXIS)])
+        return jax.lax.all_gather(share, devices.DATA_AXIS, tiled=True)[: len(matrices)]
+
+    on_all = sharding.shard_map(on_one_device, mesh, sharding.REPLICATED, sharding.REPLICATED)
+
+    def update(
+        gradients: PyTree, state: optax.OptState, parameters: PyTree = None
+    ) -> tuple[PyTree, optax.OptState]:
+        updates: PyTree
+        updates, state = adam.update(gradients, state)
+        alike: dict[tuple[int, ...], Stacks] = defaultdict(dict)
+        for key, gradient in gradients.items():
+            if is_projection(key):
+                ahead = beta1 * state.mu[key] + (1 - beta1) * gradient  # Nesterov's momentum.
+                wide = ahead.mT if ahead.shape[1] > ahead.shape[2] else ahead
+                alike[wide.shape[1:]][key] = wide.astype(dtype)
+        for (_, columns), stacks in alike.items():
+            with jax.named_scope("muon"), devices.matmul_precision(dtype):
+                matrices = on_all(jnp.concatenate(list(stacks.values()))).astype(jnp.float32)
+            ends = np.cumsum([len(stack) for stack in stacks.values()])
+            moves = jnp.split(_ADAM_RMS * columns**0.5 * matrices, ends[:-1])
+            for key, move in zip(stacks, moves, strict=True):
+                updates[key] = move if move.shape == gradients[key].shape else move.mT
+        return updates, state
+
+    return optax.GradientTransformation(adam.init, update)
+
+
+FlatState = dict[str, Any]
+_ALWAYS = "format"  # Orbax cannot store an empty state, such as that of plain SGD.
+
+
+def on_named_tensors(
+    optimizer: optax.GradientTransformation, stacking: Stacking
+) -> optax.GradientTransformation:
+    """Have `optimizer` see every tensor by itself, under its name, and never a stack of them.
+
+    Its state becomes a flat dictionary of arrays. `init` gives it as a checkpoint holds it. In
+    `update` each array is a stack of one, so that it is sharded as the parameters' stacks are.
+    """
+    like = jax.eval_shape(optimizer.init, stacking.shapes)
+
+    def init(parameters: Any) -> FlatState:
+        return _flat(optimizer.init(parameters))
+
+    def update(gradients: Any, state: Any, stacks: Any = None) -> tuple[Stacks, FlatState]:
+        named: Parameters = stacking.unstack(stacks)
+        before = _nested(from_stacks(state), like)
+        updates: Any
+        updates, after = optimizer.update(stacking.unstack(gradients), before, named)
+        # A compiled step must return the types that it was given.
+        stacked = {name: x.astype(state[name].dtype) for name, x in as_stacks(_flat(after)).items()}
+        return stacking.stack(updates), stacked
+
+    return optax.GradientTransformation(init, update)
+
+
+def follows_schedule(
+    make: Callable[[optax.Schedule], optax.GradientTransformation],
+    schedule: optax.Schedule,
+    shapes: Parameters,
+) -> bool:
+    """Whether the optimizer that `make` gives asks `schedule` for the rate of an update."""
+    calls: list[None] = []
+
+    def watched(updates_done: Any) -> Any:
+        calls.append(None)
+        return schedule(updates_done)
+
+    optimizer = make(watched)
+    state = jax.eval_shape(optimizer.init, shapes)
+    calls.clear()
+    jax.eval_shape(optimizer.update, shapes, state, shapes)
+    return bool(calls)
+
+
+def as_stacks(state: FlatState) -> FlatState:
+    return {name: x[None] for name, x in state.items()}
+
+
+def from_stacks(state: FlatState) -> FlatState:
+    return {name: x[0, ...] for name, x in state.items()}
+
+
+def _flat(state: PyTree) -> FlatState:
+    flat: FlatState = {_ALWAYS: np.ones((), np.int32)}
+    for path, leaf in jax.tree.leaves_with_path(state):
+        array = jax.numpy.asarray(leaf)
+        if array.size:
+            flat[_name(path)] = jax.random.key_data(array) if _is_key(array) else array
+    return flat
+
+
+def _nested(flat: FlatState, like: PyTree) -> PyTree:
+    def leaf(path: Any, shape: jax.ShapeDtypeStruct) -> Any:
+        if not shape.size:
+            return np.zeros(shape.shape, shape.dtype)
+        array = flat[_name(path)]
+        return jax.random.wrap_key_data(array) if _is_key(shape) else array
+
+    return jax.tree.map_with_path(leaf, like)
+
+
+def _name(path: Any) -> str:
+    return "state." + jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
