@@ -11,7 +11,7 @@ from flax import nnx
 
 import t2t
 from t2t.decoding.records import Candidate, PairScore
-from t2t.evaluation.results import Results
+from t2t.evaluation.evaluating import Results
 from t2t.inference.predictor import Predictor
 from t2t.metrics import Scores
 from t2t.model import Side, Transformer

@@ -9,7 +9,7 @@ from t2t.runtime import log
 if TYPE_CHECKING:
     from t2t import model
     from t2t.config.loading import load_config
-    from t2t.config.plugin_settings import plugin_settings
+    from t2t.config.plugin import plugin_settings
     from t2t.inference.loading import load
     from t2t.metrics import score
     from t2t.tools.batches import batches
@@ -52,7 +52,7 @@ _HOMES = {
     "evaluate": "tools.evaluate",
     "score": "metrics",
     "batches": "tools.batches",
-    "plugin_settings": "config.plugin_settings",
+    "plugin_settings": "config.plugin",
     "sweep": "tools.sweeps.sweep",
     "report": "tools.reports.report",
     "prepare": "tools.prepare",

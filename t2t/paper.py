@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 
 from t2t.config import Config, Role, differences, role_of
+from t2t.config.data import short_name
 from t2t.config.loading import load_config
-from t2t.config.tfds_names import changed_settings, short_name
+from t2t.config.schema import changed_settings
 
 BLEU = {"base": 27.3, "big": 28.4, "base-enfr": 38.1, "big-enfr": 41.8}
 # What a sound run scores in sacreBLEU. docs/paper.md has the sources of the figures.

@@ -20,7 +20,7 @@ from experiments.pretrained.engines import BART, WHISPER
 from experiments.pretrained.run import agreement
 from experiments.real_text import english_and_german
 from t2t.inference.predictor import Predictor
-from t2t.metrics.rouge import score_rouge
+from t2t.metrics import score_rouge
 from t2t.model import Side
 from t2t.tasks.media.scores import score_transcripts
 

@@ -19,7 +19,7 @@ from t2t.inference.predictor import Predictor
 from t2t.localize import protection
 from t2t.localize.coverage import HOLE
 from t2t.localize.segments import Kind, Mark, Segment
-from t2t.metrics.scores import bleu_and_length_ratio
+from t2t.metrics import bleu_and_length_ratio
 
 _TAG = re.compile(r"</?[a-z]+(?: [^<>]*)?/?>")
 _TERM = re.compile(r'<g id="(\d+)">([^<]*)</g>')

@@ -27,8 +27,8 @@ def average(
     Example: t2t average runs/base --last 3 --output models/base
     """
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
-    from t2t.inference import from_checkpoints
+    from t2t.inference import trained_model
     from t2t.runtime.files import locate
 
-    steps = from_checkpoints.average(locate(run), locate(output), last, checkpoint or [], plugin)
+    steps = trained_model.average(locate(run), locate(output), last, checkpoint or [], plugin)
     print(f"{locate(output)} holds {steps_text(steps)}.")

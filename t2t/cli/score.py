@@ -37,14 +37,7 @@ def score(
     from t2t import metrics, paper
     from t2t.data.corpora import line_for_line
     from t2t.data.formats.names import language_of
-    from t2t.metrics import significance
-    from t2t.metrics.scores import (
-        known_scores,
-        measures,
-        optional_measures,
-        suits,
-        warn_about_length,
-    )
+    from t2t.metrics import known_scores, measures, optional_measures, suits, warn_about_length
     from t2t.runtime.console import notice
     from t2t.runtime.files import locate
 
@@ -64,12 +57,12 @@ def score(
         )
         for lines in systems
     ]
-    if len(systems[0]) > significance.MOST_LINES:
-        notice(f"Intervals and p-values are for up to {significance.MOST_LINES:,} lines.")
+    if len(systems[0]) > metrics.MOST_LINES:
+        notice(f"Intervals and p-values are for up to {metrics.MOST_LINES:,} lines.")
     ways = measures(language, tokenize, references[0])
     ways |= optional_measures(more_metrics or (), language, references[0])
     by_kind = {
-        kind: significance.bootstrap(systems, references, measure)
+        kind: metrics.bootstrap(systems, references, measure)
         for kind, measure in ways.items()
         if kind != "bleu_paper"
     }

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from t2t.config import DecodeConfig
-    from t2t.evaluation.results import Report, Results
-    from t2t.metrics import Scores
-    from t2t.metrics.significance import BootstrapResult
+    from t2t.evaluation.evaluating import Report, Results
+    from t2t.metrics import BootstrapResult, Scores
     from t2t.tasks.task import Task
 
 

@@ -15,7 +15,7 @@ from t2t.errors import UserError
 if TYPE_CHECKING:
     from t2t.config import Config
     from t2t.config.plugin import PluginLike
-    from t2t.evaluation.results import Report
+    from t2t.evaluation.evaluating import Report
     from t2t.inference.predictor import Predictor
     from t2t.runs.run_folder import Run
 
@@ -244,7 +244,7 @@ def _comparison(
     run: "Run", report: "Report", plugin: "PluginLike | None", pruned_from: str | None
 ) -> list[str]:
     """Score the models that a run came from, and return the lines that compare it with them."""
-    from t2t.evaluation.baselines import score_baseline
+    from t2t.evaluation.evaluating import score_baseline
     from t2t.training.validation import too_short
 
     config, task = run.config(), report.result.task

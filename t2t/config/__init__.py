@@ -1,10 +1,7 @@
 """Every setting, with its default. The defaults are the paper's base model and never change."""
 
-from t2t.config.base import BaseConfig, Name, Seed
-from t2t.config.checking import unknown_key, validate
 from t2t.config.data import (
     HELD_OUT,
-    LONGEST_INPUT,
     RULES,
     SMALLEST_VOCABULARY,
     SPLITS,
@@ -16,10 +13,6 @@ from t2t.config.data import (
     has_named_sets,
     held_out,
 )
-from t2t.config.decode import BleuTokenizer, DecodeConfig, Sampling, Searching
-from t2t.config.media import MediaConfig
-from t2t.config.model import ModelConfig
-from t2t.config.roles import Role
 from t2t.config.schema import (
     FORMAT_VERSION,
     KEYS,
@@ -30,8 +23,26 @@ from t2t.config.schema import (
     is_key,
     role_of,
     settings_of,
+    unknown_key,
+    validate,
 )
-from t2t.config.train import AdaptConfig, DistillConfig, Precision, TrainConfig
+from t2t.config.sections import (
+    LONGEST_INPUT,
+    AdaptConfig,
+    BaseConfig,
+    BleuTokenizer,
+    DecodeConfig,
+    DistillConfig,
+    MediaConfig,
+    ModelConfig,
+    Name,
+    Precision,
+    Role,
+    Sampling,
+    Searching,
+    Seed,
+    TrainConfig,
+)
 
 __all__ = [
     "AdaptConfig",

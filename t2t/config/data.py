@@ -1,18 +1,19 @@
-"""`data`: the corpora, and how they become tokens."""
+"""`data`: the corpora, and how they become tokens.
+
+How a config names a corpus of TensorFlow Datasets (TFDS), and WMT14's short spelling.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 from pydantic import Discriminator, Field, PositiveInt, Tag, model_validator
 
-from t2t.config.base import BaseConfig, Name
-from t2t.config.media import MediaConfig, Medium
-from t2t.config.roles import Role
+from t2t.config.sections import LONGEST_INPUT, BaseConfig, MediaConfig, Medium, Name, Role
+from t2t.errors import UserError
 
 SPLITS = ("train", "valid", "test")
 SMALLEST_VOCABULARY = 300
-LONGEST_INPUT = 30_000  # Tokens.
 HELD_OUT = "held-out"
 
 Rule = Literal["missing", "mojibake", "length", "copy", "language", "ratio", "duplicate", "overlap"]
@@ -299,3 +300,40 @@ def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
     data._task = task or "translation"
     data._media = media if media.kind else None
     return data
+
+
+PREFIXES = "tfds:", "wmt14:"
+_SHORT_NAMES = {
+    "train": "wmt14:train",
+    "validation": "wmt14:newstest2013",
+    "test": "wmt14:newstest2014",
+}
+
+
+def full_name(corpus: str, languages: Iterable[str]) -> str:
+    """The `tfds:NAME:SPLIT` that a `wmt14:` name stands for. Any other name stays as it is."""
+    if not corpus.startswith("wmt14:"):
+        return corpus
+    splits = {short: split for split, short in _SHORT_NAMES.items()}
+    if corpus not in splits:
+        raise UserError(f"{corpus} is no part of WMT14. These are: {', '.join(splits)}.")
+    if set(languages) not in ({"en", "de"}, {"en", "fr"}):
+        raise UserError(
+            f"{corpus} has en with de or fr, but data.source_lang and data.target_lang are "
+            f"{' and '.join(languages)}.\nFor other languages, set data.train, data.valid and "
+            "data.test to corpora such as tfds:wmt16_translate/ro-en:train."
+        )
+    (foreign,) = set(languages) - {"en"}
+    return f"tfds:wmt14_translate/{foreign}-en:{splits[corpus]}"
+
+
+def short_name(corpus: object) -> str | None:
+    """The `wmt14:` spelling of a corpus, if it has one. That spelling names no languages."""
+    match = re.fullmatch(r"tfds:wmt14_translate/(?:de|fr)-en:(\w+)", str(corpus))
+    return _SHORT_NAMES.get(match[1]) if match else None
+
+
+def names_other_languages(corpus: str, languages: Iterable[str]) -> bool:
+    """Whether a name of TFDS, such as `tfds:NAME/de-en:train`, is of another pair of languages."""
+    match = re.match(r"tfds:\w+/(\w+)-(\w+):", corpus)
+    return match is not None and set(match.groups()) != set(languages)

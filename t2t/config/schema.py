@@ -1,26 +1,40 @@
-"""`Config`, which holds all the sections and checks that they agree."""
+"""`Config`, which holds all the sections and checks that they agree.
 
+Validating raw settings, with an error that names each wrong key.
+
+The names that other toolkits give to settings, and what to set in t2t.
+"""
+
+import difflib
+import re
+import reprlib
+from collections.abc import Mapping
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_serializer,
     model_validator,
 )
 
-from t2t.config.base import BaseConfig
-from t2t.config.data import DataConfig, data_for
-from t2t.config.decode import DecodeConfig
-from t2t.config.guesses import GUESSES
-from t2t.config.media import MediaConfig
-from t2t.config.model import ModelConfig
-from t2t.config.roles import Role
-from t2t.config.train import AdaptConfig, DistillConfig, TrainConfig
+from t2t.config.data import DataConfig, data_for, short_name
+from t2t.config.sections import (
+    AdaptConfig,
+    BaseConfig,
+    DecodeConfig,
+    DistillConfig,
+    MediaConfig,
+    ModelConfig,
+    Role,
+    TrainConfig,
+)
+from t2t.errors import UserError
 
 FORMAT_VERSION = 1
 TaskName = Literal[
@@ -201,3 +215,126 @@ def differences(one: Config, other: Config) -> dict[str, tuple[object, object]]:
     """The dotted keys on which two configs disagree, with both values."""
     old, new = settings_of(one), settings_of(other)
     return {key: (old[key], new[key]) for key in KEYS if old[key] != new[key]}
+
+
+def changed_settings(before: Config, after: Config) -> list[str]:
+    """The keys whose values differ, other than in how they spell a split of WMT14."""
+    changes = differences(before, after).items()
+    return [key for key, (a, b) in changes if (short_name(a) or a) != (short_name(b) or b)]
+
+
+S = TypeVar("S", bound=BaseConfig)
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 200
+
+
+def validate(kind: type[S], settings: object, where: str) -> S:
+    """Validate `settings` as a `kind`. The error has one line for each wrong key."""
+    version = settings.get("format_version") if isinstance(settings, Mapping) else None
+    if re.fullmatch(r"\d{1,9}", str(version)) and int(str(version)) > FORMAT_VERSION:
+        raise UserError(
+            f"{where} has format version {version}, and this t2t reads up to {FORMAT_VERSION}.\n"
+            "Upgrade t2t."
+        )
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        problems = "\n".join(_explain(problem, kind) for problem in error.errors())
+        raise UserError(f"In {where}:\n{problems}") from error
+
+
+def unknown_key(key: str) -> str:
+    """Say that there is no such key, and name the nearest: perhaps in another section."""
+    advice = GUESSES.get(key.split(".")[-1].replace("-", "_").lower())
+    if advice and (not key.startswith("decode.") or "decode." in advice):
+        return f"{key} is not a known key. {advice}"
+    known = [*KEYS, *SECTIONS, "extends"]
+    same_ending = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+    nearest = same_ending or difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+    return f"{key} is not a known key." + (f" Did you mean {nearest[0]}?" if nearest else "")
+
+
+def _explain(problem: Mapping[str, Any], kind: type[BaseConfig]) -> str:
+    key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
+    value = _SHORT.repr(problem["input"])
+    match problem["type"]:
+        case "extra_forbidden" if {"<pair>", "<files>"} & set(problem["loc"]):
+            return (
+                f"{key} is not a known key. A corpus's mapping has source, target, weight and "
+                "encoding; or path, weight, encoding, columns and delimiter."
+            )
+        case "extra_forbidden" if kind.keys_text:
+            return f"{key} is not a known key. {kind.keys_text}"
+        case "extra_forbidden":
+            return unknown_key(key)
+        case "missing":
+            return f"{key} is missing."
+        case "value_error":
+            return f"{problem['ctx']['error']}."
+        case "model_type":
+            return f"{key or 'The file'} should hold keys and values, not {value}."
+    return f"{key} is {value}. {problem['msg']}."
+
+
+_ADVICE = {
+    "lr learning_rate peak_lr max_lr learn_rate": (
+        "Set train.lr_scale. The peak rate is lr_scale / sqrt(d_model * warmup_steps)."
+    ),
+    "lr_scheduler scheduler schedule lr_schedule decay_method": "Set train.decay.",
+    "warmup warmup_updates num_warmup_steps lr_warmup": "Set train.warmup_steps.",
+    "batch_size batch max_tokens tokens_per_batch bsz per_device_train_batch_size": (
+        "Set train.batch_tokens, which counts the tokens of one update over all devices."
+    ),
+    "update_freq accum_count grad_accum gradient_accumulation_steps accumulate": (
+        "Set train.batch_tokens to the whole update's size. Gradients are accumulated as needed, "
+        "over micro-batches of train.micro_batch_tokens."
+    ),
+    "epochs epoch max_epoch max_epochs num_epochs num_train_epochs": (
+        "Set train.steps. Training prints how many of them make an epoch."
+    ),
+    "max_update max_steps train_steps num_steps updates iterations": "Set train.steps.",
+    "optim optimiser": "Set train.optimizer.",
+    "adam_betas betas adam_beta1 adam_beta2": "Set train.beta1 and train.beta2.",
+    "adam_eps adam_epsilon eps": "Set train.epsilon.",
+    "clip grad_clip max_grad_norm gradient_clipping clip_grad_norm": "Set train.clip_norm.",
+    "plugin plugins user_dir": (
+        "A config never loads code: give --plugin FILE, or in Python plugin=."
+    ),
+    "smoothing criterion": "Set train.label_smoothing. Another loss comes from a plug-in.",
+    "fp16 bf16 amp dtype mixed_precision": "Set train.precision.",
+    "gpus num_gpus world_size": "Set train.devices.",
+    "early_stopping": "Set train.keep=best and train.patience.",
+    "save_interval_updates save_steps save_checkpoint_steps save_every": (
+        "Set train.checkpoint_every."
+    ),
+    "eval_steps valid_steps eval_every validate_interval_updates": "Set train.valid_every.",
+    "gradient_checkpointing remat rematerialize checkpoint_activations": "Set train.rematerialise.",
+    "fsdp": "Set train.shard.",
+    "pretrained finetune_from_model train_from": "Set train.init.",
+    "layers num_layers n_layers depth": "Set model.encoder_layers and model.decoder_layers.",
+    "hidden_size hidden_dim embed_dim encoder_embed_dim decoder_embed_dim dim": (
+        "Set model.d_model."
+    ),
+    "ffn_dim ff_size ffn_size encoder_ffn_embed_dim transformer_ff intermediate_size": (
+        "Set model.d_ff."
+    ),
+    "num_heads n_heads nhead attention_heads encoder_attention_heads num_attention_heads": (
+        "Set model.heads."
+    ),
+    "pre_norm prenorm normalize_before encoder_normalize_before": "Set model.norm=pre.",
+    "share_all_embeddings share_embeddings tie_embeddings tie_word_embeddings": (
+        "Set model.embeddings."
+    ),
+    "beam_size num_beams beam_width": "Set decode.beam.",
+    "no_repeat_ngram_size": "Set decode.no_repeat.",
+    "max_new_tokens": "Set decode.max_length.",
+    "lenpen": "Set decode.alpha.",
+    "src src_lang source_language": "Set data.source_lang.",
+    "tgt trg tgt_lang trg_lang target_language": "Set data.target_lang.",
+    "lang_pairs langs languages": "Set data.directions, such as [[en, de], [de, en]].",
+    "sampling_temperature": "Set data.temperature.",
+    "val dev validation": "Set data.valid.",
+    "max_len max_seq_len seq_len max_source_positions": "Set data.max_length.",
+    "spm_model sentencepiece_model vocab vocab_file": "Set data.tokenizer.",
+}
+GUESSES = {name: advice for names, advice in _ADVICE.items() for name in names.split()}

@@ -8,11 +8,9 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from t2t.config.media import MediaConfig
-from t2t.config.model import ModelConfig
 from t2t.config.plugin import Plugin
 from t2t.config.schema import Config
-from t2t.config.train import AdaptConfig
+from t2t.config.sections import AdaptConfig, MediaConfig, ModelConfig
 
 
 @runtime_checkable

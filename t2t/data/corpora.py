@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out, tfds_names
+from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
+from t2t.config import data as tfds_names
 from t2t.data import formats, language_id
 from t2t.data.corpus_format import CorpusFormat
 from t2t.data.datasets import synthetic, tfds

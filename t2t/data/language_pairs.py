@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import PurePath
 
-from t2t.config import SPLITS, Corpus, DataConfig, FilePair, held_out, tfds_names
+from t2t.config import SPLITS, Corpus, DataConfig, FilePair, held_out
+from t2t.config import data as tfds_names
 from t2t.data import corpora, formats
 from t2t.data.formats.names import language_of
 from t2t.data.formats.options import OtherContent, ReadOptions

@@ -1,5 +1,13 @@
-"""`t2t eval`: scoring a model on its test sets, and saving the translations."""
+"""`t2t eval`: scoring a model on its test sets, and saving the translations.
 
+What `t2t.evaluate` returns.
+
+The text that a model is scored on: a user's files, or a run's own validation or test sets.
+
+Scoring the models that a run is compared with: the one that it started from, or its teacher.
+"""
+
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,21 +17,26 @@ from jax.sharding import Mesh
 
 from t2t import paper
 from t2t.backends import devices, multihost, startup
-from t2t.config import Config, DecodeConfig, Files, Precision, validate
+from t2t.config import Config, DecodeConfig, Files, Precision, ScoredSet, held_out, validate
 from t2t.config.loading import Override, load_config, parse_overrides
 from t2t.config.plugin import PluginLike
 from t2t.data import corpora
+from t2t.data.corpora import CorpusFile
+from t2t.data.formats.options import ReadOptions
+from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.evaluation import scoring
-from t2t.evaluation.results import Report, Results
-from t2t.evaluation.test_sets import Lines, read_test_set, test_sets_of
-from t2t.inference.loading import read
+from t2t.evaluation import evaluating, scoring
+from t2t.evaluation.scoring import Evaluation
+from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
-from t2t.metrics.scores import warn_about_length
+from t2t.interop import hub
+from t2t.metrics import known_scores, warn_about_length
+from t2t.runs import run_corpora
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
 from t2t.runtime.console import muted, notice
-from t2t.runtime.files import fingerprint
+from t2t.runtime.files import fingerprint, locate
+from t2t.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,88 @@ class Options:
     save: bool = True
     only_first: bool = False
     """Whether to score only the first of a run's sets and directions."""
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A test set as a file of sources, and a file for each of their references."""
+
+    source: Path
+    references: Sequence[Path]
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class TestSet:
+    task: Task
+    """The model's task, in the direction of these pairs."""
+    pairs: list[Pair]
+    digest: str
+    key: str
+    """The name of its folder in a run's `eval/`."""
+    title: str
+    """How a message speaks of it."""
+    label: str = ""
+    """What tells it from a run's other sets, such as "news" or "en-de"."""
+    more_references: Sequence[list[str]] = ()
+    is_synthetic: bool = False
+    is_the_papers: bool = False
+
+    def check(self, decode: DecodeConfig) -> None:
+        """Fail before the work if the references cannot be scored."""
+        references = [reference for _, reference in self.pairs]
+        self.task.check_references(references, self.title)
+        self.task.check_metric(references, decode.tokenize)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result on one test set."""
+
+    result: Evaluation
+    test_set: TestSet
+    steps: list[int]
+    decode: DecodeConfig
+    published: paper.Published | None
+    saved_in: Path | None
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """A model's scores on one test set or several.
+
+    `scores` and `outputs` are those of the first set, and its scores are attributes too, as in
+    `results.bleu`. `sets` has the scores of every named set and direction.
+    """
+
+    reports: list[Report]
+
+    @property
+    def scores(self) -> Any:
+        return self.reports[0].result.scores
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.reports[0].result.outputs
+
+    @property
+    def sets(self) -> dict[str, Any]:
+        labelled = (report for report in self.reports if report.test_set.label)
+        return {report.test_set.label: report.result.scores for report in labelled}
+
+    def as_json(self) -> dict[str, Any]:
+        first = self.reports[0]
+        facts = {"task": first.result.task.name, "steps": first.steps}
+        sets = {label: known_scores(scores) for label, scores in self.sets.items()}
+        return known_scores(self.scores) | facts | ({"sets": sets} if sets else {})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "reports":
+            raise AttributeError(name)
+        return getattr(self.scores, name)
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{each.test_set.title}: {each.result.scores}" for each in self.reports)
 
 
 def evaluate(
@@ -179,3 +274,124 @@ def mesh_for(config: Config | None) -> Mesh:
     mesh = devices.make_mesh()
     wanted = config.train.devices if config and multihost.count() == 1 else None
     return devices.make_mesh(wanted) if wanted and wanted < mesh.size else mesh
+
+
+def test_sets_of(
+    run: Run, split: str, task: Task, asked: tuple[str | None, str | None], only_first: bool
+) -> list[TestSet]:
+    """A run's sets of that split. A language that is `asked` for narrows down the directions."""
+    test_sets = []
+    for scored in run_corpora.scored_sets(run, split):
+        turned = task.with_languages(*scored.languages, run.folder) if task.directions else task
+        if turned.directions and not _suits(turned, asked):
+            continue
+        pairs, digest = run_corpora.scored_pairs(run, scored)
+        is_synthetic = corpora.is_synthetic(scored.corpus)
+        facts = digest, scored.key, _title(scored), scored.label
+        is_the_papers = paper.names_test_set(scored.corpus)
+        test_sets.append(
+            TestSet(turned, pairs, *facts, is_synthetic=is_synthetic, is_the_papers=is_the_papers)
+        )
+    if not test_sets:
+        raise UserError(f"The {split} corpus of {run.folder} lacks that direction.")
+    return test_sets[:1] if only_first else test_sets
+
+
+def read_test_set(
+    corpus: Lines | Files, task: Task, check_languages: bool, model: object
+) -> TestSet:
+    languages = task.source_lang, task.target_lang
+    request = ReadOptions(
+        languages, format=task.corpus_format, split="test", check_languages=check_languages
+    )
+    more: list[list[str]] = []
+    if isinstance(corpus, Files):
+        if not all(languages):
+            raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
+        parts = corpora.locate(corpus, request)
+        name, pairs = parts[0].files[0].name, corpora.read(parts)
+        if parts[0].is_from_tfds:  # All such corpora have files of the same name.
+            name = re.sub(r"[^\w-]+", "-", corpus.path).strip("-")
+    else:
+        task.check_reference_count(len(corpus.references), model)
+        name, (pairs, more) = corpus.source.name, _read_lines(corpus, request)
+    digest = fingerprint(pairs, more)
+    key, is_the_papers = f"{name}-{digest[:8]}", paper.names_test_set(corpus)
+    return TestSet(
+        task, pairs, digest, key, name, more_references=more, is_the_papers=is_the_papers
+    )
+
+
+def _read_lines(corpus: Lines, request: ReadOptions) -> tuple[list[Pair], list[list[str]]]:
+    """The pairs with the first reference, and any further references."""
+    request = replace(request, encoding=corpus.encoding)
+    if not corpus.references[1:]:
+        pairs, more = corpora.read([CorpusFile((corpus.source, *corpus.references), request)]), []
+    else:
+        paths = [corpus.source, *corpus.references]
+        sources, references, *more = corpora.line_for_line(paths, corpus.encoding)
+        pairs = list(zip(sources, references, strict=True))
+    for file, references in zip(
+        corpus.references, [[pair[1] for pair in pairs], *more], strict=True
+    ):
+        sides = [(source, text) for (source, _), text in zip(pairs, references, strict=True)]
+        corpora.check_languages(CorpusFile((corpus.source, file), request), sides)
+    return pairs, more
+
+
+def _suits(task: Task, asked: tuple[str | None, str | None]) -> bool:
+    """Whether the task is still in its direction once those languages have been asked for."""
+    turned = task.with_languages(*asked, "The model")
+    return (turned.source_lang, turned.target_lang) == (task.source_lang, task.target_lang)
+
+
+def _title(scored: ScoredSet) -> str:
+    corpus = scored.corpus
+    if held_out(corpus) is not None:
+        title = f"the held-out {scored.split} set"
+    elif isinstance(corpus, str) and not Path(corpus).is_absolute():
+        title = corpus  # A file may have changed since, and a published data set cannot.
+    else:
+        title = f"the run's {scored.split} set"
+    return f"{title} ({scored.label})" if scored.label else title
+
+
+@dataclass(frozen=True)
+class Baseline:
+    scores: Any
+    decode: DecodeConfig
+
+
+def score_baseline(
+    name: str, run: Run, report: Report, plugin: PluginLike | None
+) -> Baseline | None:
+    """Score another model on the text of a run's report, or return None if it cannot do the task.
+
+    The search is the run's, except that the model keeps the length penalty that was set for it.
+    """
+    config, result = run.config(), report.result
+    if not (path := locate(name)).exists() and not hub.name_of(path):
+        notice(f"{path} is gone, so its score cannot be shown.")
+        return None
+    with multihost.initialize(), muted(not multihost.is_leader()):
+        if (task := describe(path).task).name != config.task:
+            return None
+        writes_any_text = config.data.is_parallel or config.media.has_windows
+        if not writes_any_text and task.tokenizer.sha256 != result.task.tokenizer.sha256:
+            return None  # It has other labels or symbols than the run.
+        source, target = result.task.source_lang, result.task.target_lang
+        try:
+            tokenizer = task.tokenizer.in_language(config.media.language or target)
+            tokenizer.task_prefix(source, target)
+        except UserError:
+            notice(f"{path} cannot be asked for {target}, so its score cannot be shown.")
+            return None
+        metadata, parameters, steps = read(path, plugin=plugin)
+        task = replace(
+            task, tokenizer=tokenizer, source_lang=source, target_lang=target, directions=()
+        )
+        own_penalty = metadata.decode.model_dump(include={"alpha", "length_penalty"})
+        decode = report.decode.model_copy(update=own_penalty)
+        metadata, mesh = replace(metadata, task=task, decode=decode), evaluating.mesh_for(config)
+        model = Predictor(metadata, parameters, steps, mesh, "auto", may_consume=True)
+        return Baseline(scoring.evaluate(model, report.test_set.pairs).scores, decode)

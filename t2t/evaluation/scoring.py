@@ -10,7 +10,7 @@ from typing import Any
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.inference.predictor import Predictor
-from t2t.metrics.scores import bleu_and_length_ratio, optional_fields, optional_scores
+from t2t.metrics import bleu_and_length_ratio, optional_fields, optional_scores
 from t2t.parameters import digest
 from t2t.runtime import outputs
 from t2t.runtime.files import fingerprint, json_line, read_json

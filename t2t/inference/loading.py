@@ -1,5 +1,9 @@
-"""Loading a model by its name: a run folder, a model folder or a Hugging Face name."""
+"""Loading a model by its name: a run folder, a model folder or a Hugging Face name.
 
+Joining loaded models into an ensemble.
+"""
+
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +14,7 @@ from t2t.backends import devices
 from t2t.config import Precision
 from t2t.config.plugin import PluginLike, PluginRecord, hash_of, named_plugins, plugin_for
 from t2t.errors import UserError
-from t2t.inference import ensembles, trained_model
+from t2t.inference import trained_model
 from t2t.inference.predictor import Predictor
 from t2t.inference.trained_model import TrainedModel
 from t2t.interop import hub
@@ -20,7 +24,7 @@ from t2t.parameters import Parameters
 from t2t.runs.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.runs.run_folder import Run, not_a_model
 from t2t.runtime.cloud import local_copy
-from t2t.runtime.files import MANIFEST, is_path, locate
+from t2t.runtime.files import MANIFEST, is_cloud, is_path, locate
 
 Model = str | os.PathLike[str]
 Plugins = PluginLike | Sequence[PluginLike] | None
@@ -63,7 +67,7 @@ def load(
         Predictor(*read(name, *asked, file), mesh, precision, may_consume=True)
         for name, file in members
     ]
-    return ensembles.joined(loaded, (model, *others)) if others else loaded[0]
+    return joined(loaded, (model, *others)) if others else loaded[0]
 
 
 def check_precision(precision: str) -> None:
@@ -106,9 +110,7 @@ def read(
     elif (run := Run(folder := _folder_of(model))).exists:
         if base:
             raise UserError(f"{model} is a run, and needs no --base. Its adapter is {model}/model.")
-        from t2t.inference.from_checkpoints import load_run  # Orbax is slow to import.
-
-        trained = load_run(run, checkpoint, plugin)
+        trained = trained_model.load_run(run, checkpoint, plugin)
     elif checkpoint is not None:
         raise UserError(f"{model} is a model folder. Only a run folder has checkpoints.")
     else:
@@ -135,6 +137,17 @@ def load_plain(model: Model, plugin: PluginLike | None = None) -> tuple[ModelMet
     if metadata.transforms:
         raise UserError(f"{model} has adapters, which cannot be folded in. Start from its base.")
     return metadata, weights
+
+
+def absolute_path(model: str) -> Path:
+    """A name for the model that is valid from any working directory."""
+    path = locate(model)
+    return path if is_cloud(path) or hub.name_of(path) else path.resolve()
+
+
+def names_a_model(name: str) -> bool:
+    """Whether `name` is a folder or a Hugging Face name, and so not a file such as a vocabulary."""
+    return locate(name).is_dir() or bool(hub.name_of(name))
 
 
 def _plugin_record(model: Model) -> PluginRecord | None:
@@ -169,3 +182,36 @@ def _with_base(
             f"{model} is an adapter, and its base does not load. {error}\n"
             "If it has moved, give it with --base, or in Python base=."
         ) from error
+
+
+def joined(members: Sequence[Predictor], names: Sequence[object]) -> Predictor:
+    """An ensemble with the first member's settings, and the directions that all of them have."""
+    first, *others = members
+    task = first.metadata.task
+    for name, member in zip(names[1:], others, strict=True):
+        if member.tokenizer.sha256 != task.tokenizer.sha256:
+            raise UserError(
+                f"{names[0]} and {name} have different vocabularies, so cannot be an ensemble."
+            )
+        member.metadata.task.with_languages(task.source_lang, task.target_lang, name)
+
+    task = replace(task, max_length=min(member.metadata.task.max_length for member in members))
+    if task.directions:
+        shared = [pair for pair in task.directions if all(pair in m.directions for m in others)]
+        if not shared:
+            raise UserError("The models of an ensemble must have a direction in common.")
+        task = replace(task, directions=tuple(shared)).with_languages(
+            task.source_lang or None, task.target_lang or None, "The ensemble"
+        )
+
+    # A member's start token may depend on the target language.
+    engines = [first.engine]
+    engines += [each.with_languages(task.source_lang, task.target_lang).engine for each in others]
+    ensemble = copy.copy(first)
+    ensemble.metadata = replace(first.metadata, task=task)
+    ensemble.engine = replace(
+        first.engine,
+        model_specs=tuple(spec for engine in engines for spec in engine.model_specs),
+        weights=[weights for engine in engines for weights in engine.weights],
+    )
+    return ensemble

@@ -1,16 +1,24 @@
 """Reading and writing a model folder's weights.
 
 An adapter's folder holds only the tensors that were trained, and names its base model.
+
+Making a model from a run's checkpoints, by choosing one or by averaging several.
 """
 
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from t2t.config import Config
+from t2t.config.plugin import Plugin, PluginLike
 from t2t.errors import UserError
+from t2t.inference import trained_model
 from t2t.model.weights import parameter_shapes, quantized_shapes
 from t2t.parameters import TABLES, Parameters, check_shapes, digest, is_trained
+from t2t.runs import training_log
+from t2t.runs.checkpoints import Checkpoints, newest_readable
 from t2t.runs.model_folder import (
     INT8,
     WEIGHTS_FILE,
@@ -19,6 +27,11 @@ from t2t.runs.model_folder import (
     averaged_steps,
     read_weights,
 )
+from t2t.runs.run_folder import Run
+from t2t.runs.training_log import health_of, lines_until, logged_losses
+from t2t.runtime import outputs
+from t2t.runtime.cloud import local_copy
+from t2t.runtime.console import notice_once
 
 
 class TrainedModel(NamedTuple):
@@ -60,3 +73,94 @@ def write_trained(model: TrainedModel, config: Config, folder: Path) -> None:
     trained = {name: frozen.pop(name) for name in kept}
     base = Base(name=str(config.train.init), sha256=digest(frozen))
     replace(model.metadata, base=base).write(folder, trained, model.steps)
+
+
+def load_run(run: Run, checkpoint: int | None, plugin: PluginLike | None) -> TrainedModel:
+    """Read one `checkpoint` of a run, or by default its `model/`.
+
+    If the run has trained on since it wrote `model/`, its newest checkpoint is read.
+    """
+    config, checkpoints = run.config(), Checkpoints(run.checkpoints)
+    metadata = run.metadata(config).with_plugin(plugin, run.folder)
+    if checkpoint is not None:
+        return average_checkpoints(run, metadata, [checkpoint])
+    steps, newest = checkpoints.steps(), max(checkpoints.steps(), default=0)
+    if run.has_model:
+        with local_copy(run.model) as local:
+            averaged = averaged_steps(local)
+            if config.train.keep == "best":
+                newest = training_log.best_step(scores_of(run, averaged))
+            if max(averaged, default=newest) >= newest:
+                return finished_model(run, config, local, metadata.plugin)
+    if not steps:
+        raise UserError(f"{run.folder} has no checkpoint yet. Let it train, or resume it.")
+    steps = without_diverged(run, steps) or steps
+    step, model = newest_readable(steps, lambda step: average_checkpoints(run, metadata, [step]))
+    notice_once(f"{run.folder} has not finished, so this is its newest checkpoint: step {step:,}.")
+    return model
+
+
+def finished_model(run: Run, config: Config, folder: Path, plugin: Plugin | None) -> TrainedModel:
+    """Read `folder`, a local copy of the run's `model/`, with the config's decoding settings."""
+    stored = ModelMetadata.read(folder).with_plugin(plugin, run.folder)
+    task = replace(stored.task, max_length=config.data.input_limit)
+    metadata = replace(stored, task=task, decode=config.decode)
+    return trained_model.load_model_folder(
+        folder, metadata, run.frozen_weights() if stored.base else {}
+    )
+
+
+def scores_of(run: Run, model_steps: Sequence[int]) -> training_log.MetricsByStep:
+    """The validation metrics of the run's checkpoints, by step.
+
+    They include the step in `model/`, even if its checkpoint has been deleted.
+    """
+    lines = lines_until(run, max(model_steps, default=0))[0]
+    logged = {step: json.loads(lines[step]) for step in model_steps if step in lines}
+    validated = {step: line for step, line in logged.items() if training_log.has_score(line)}
+    return validated | training_log.scores_in(Checkpoints(run.checkpoints))
+
+
+def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
+    """`steps` without those at which the run had diverged, which are named in a notice."""
+    bad = health_of(logged_losses(run, max(steps, default=0))).bad_steps
+    if left_out := ", ".join(f"{step:,}" for step in steps if step in bad):
+        use = "are left out" if set(steps) - bad else "are all there is"
+        notice_once(f"The checkpoints of step {left_out} had a loss far above its best, and {use}.")
+    return [step for step in steps if step not in bad]
+
+
+def average_checkpoints(
+    run: Run, metadata: ModelMetadata, steps: Sequence[int], skip_damaged: bool = False
+) -> TrainedModel:
+    frozen, shapes = run.frozen_weights(), parameter_shapes(metadata.spec())
+    trained = {name: like for name, like in shapes.items() if name not in frozen}
+    steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
+    return TrainedModel(metadata, parameters | frozen, steps)
+
+
+def average(
+    folder: Path, output: Path, last: int | None, steps: Sequence[int], plugin: PluginLike | None
+) -> list[int]:
+    """Write the mean of a run's `last` checkpoints, or of those of `steps`, as a model folder."""
+    if last is not None and (steps or last < 1):
+        raise UserError("Give --last or --checkpoint, not both. --last counts from 1.")
+    run = Run(folder)
+    if not run.exists:
+        raise UserError(f"{folder} is not a run folder. Only a run has checkpoints to average.")
+    outputs.check_new_folder(output)
+    config, checkpoints = run.config(), Checkpoints(run.checkpoints)
+    metadata = run.metadata(config).with_plugin(plugin, folder)
+    if not steps:
+        steps = checkpoints.last(last or config.train.average_last, config.train.steps)
+        # The run was stopped before its first scheduled checkpoint.
+        steps = steps or checkpoints.steps()[-1:]
+        if len(steps) < (last or 1):
+            kept = ", ".join(map(str, steps)) or "none"
+            raise UserError(f"{folder} has too few checkpoints to average. It has {kept}.")
+        if not (steps := without_diverged(run, steps)):
+            raise UserError(f"{folder} has diverged. Name earlier steps with --checkpoint.")
+    model = average_checkpoints(run, metadata, sorted(set(steps)))
+    with outputs.new_folder(output) as folder:
+        trained_model.write_trained(model, config, folder)
+    return model.steps

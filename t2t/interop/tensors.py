@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 
 from t2t.errors import UserError
 from t2t.interop import pickled
-from t2t.runs import tensor_files
+from t2t.runs import model_folder
 from t2t.runtime.files import read_json
 
 Tensors = dict[str, np.ndarray]
@@ -29,7 +29,7 @@ def read(folder: Path) -> Tensors:
 def _safetensors(path: Path) -> Tensors:
     tensors = {}
     try:
-        for name, tensor in tensor_files.read(path):
+        for name, tensor in model_folder.read(path):
             if tensor.dtype.kind in "iu":
                 raise UserError(
                     f"{path} holds {name} as {tensor.dtype}. Use the unquantized model."

@@ -11,7 +11,7 @@ from t2t.data.tokenizers.imported import ByteLevelTokenizer
 from t2t.data.tokenizers.protocol import DETECTED
 from t2t.interop import bart, family, generation, marian, t5, tokenizer_files, whisper
 from t2t.parameters import TABLES, Parameters
-from t2t.runs import tensor_files
+from t2t.runs import model_folder
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runtime.files import write_json
 
@@ -42,7 +42,7 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
     if kind is whisper:  # A bias on the keys moves all of a query's scores alike, so it can go.
         parameters = {name: x for name, x in parameters.items() if not name.endswith("key.bias")}
     tensors = family.to_hf(parameters, kind.places(model, parameters))
-    tensor_files.write(folder / "model.safetensors", tensors, {"format": "pt"})
+    model_folder.write(folder / "model.safetensors", tensors, {"format": "pt"})
     tokenizer_files.write(task, folder)
 
     ids = {

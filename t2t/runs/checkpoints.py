@@ -1,4 +1,7 @@
-"""Checkpoints: writing, reading, and averaging (section 6.1)."""
+"""Checkpoints: writing, reading, and averaging (section 6.1).
+
+Which checkpoints a run keeps, and how much disk they need.
+"""
 
 import contextlib
 import logging
@@ -6,26 +9,26 @@ import textwrap
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import numpy as np
-import optax
-import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
-from t2t.config import FORMAT_VERSION
+from t2t.config import FORMAT_VERSION, TrainConfig
 from t2t.errors import UserError
 from t2t.parameters import MOMENTS, Parameters
+from t2t.runs import training_log
 from t2t.runtime import epath
 from t2t.runtime.cloud import local_copy, staged
 from t2t.runtime.console import warn
 from t2t.runtime.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
 
-epath.keep_from_tensorflow()
+if TYPE_CHECKING:
+    import orbax.checkpoint as ocp
 
 T = TypeVar("T")
-State = tuple[Parameters, optax.OptState]
+State = tuple[Parameters, PyTree]
 """Of the built-in optimizer's state, the moments are stored. A plug-in's is a flat dictionary."""
 _ITEMS = "parameters", "optimizer"
 _DAMAGED = "damaged.json"
@@ -87,6 +90,8 @@ class Checkpoints:
         ][-count:]
 
     def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
+        import optax
+
         folder = self.folder / str(step)
         parameters, optimizer_state = state
         if not isinstance(optimizer_state, dict):
@@ -103,6 +108,8 @@ class Checkpoints:
         )
 
     def restore(self, step: int, like: State) -> State:
+        import optax
+
         parameters, optimizer_state = like
         if isinstance(optimizer_state, dict):
             return self.parameters(step, parameters), self._read(step, "optimizer", optimizer_state)
@@ -180,6 +187,8 @@ class Checkpoints:
         write_json(self.folder / str(step) / MANIFEST, self.manifest(step) | changes)
 
     def _read(self, step: int, item: str, like: PyTree) -> PyTree:
+        import orbax.checkpoint as ocp
+
         manifest, path = self.manifest(step), self.folder / str(step) / item
         if item not in manifest["items"]:
             complete = ", ".join(map(str, self.resumable()))
@@ -228,13 +237,72 @@ def _checksum(tree: PyTree) -> int:
     return checksum
 
 
-def _checkpointer() -> ocp.Checkpointer:
+def _checkpointer() -> "ocp.Checkpointer":
     """An Orbax checkpointer for this host alone.
 
     By default, Orbax would wait for all the others.
     """
+    import orbax.checkpoint as ocp
+
+    epath.keep_from_tensorflow()
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # What it logs, it also raises.
     here = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+_NEWEST = 2  # The newest checkpoints keep Adam's state, which is twice the size of the model.
+# So does the first checkpoint of each of the last two intervals, to fork from after divergence.
+_STRETCH, _STRETCHES = 10, 2
+
+
+def retention_policy(
+    scheduled: Mapping[int, bool], train: TrainConfig
+) -> tuple[set[int], set[int]]:
+    """The steps to keep with their optimizer state, and those to keep only for averaging.
+
+    `scheduled` has each checkpoint's step, and is False for one that an interruption saved.
+    """
+    steps = sorted(scheduled)
+    regular = [step for step in steps if scheduled[step]]
+    firsts = {step // (_STRETCH * train.checkpoint_every): step for step in reversed(regular)}
+    resumable = {*steps[-_NEWEST:], *sorted(firsts.values())[-_STRETCHES:]}
+    return resumable, set(regular[-train.average_last :]) - resumable
+
+
+def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_step: int) -> None:
+    manifests = checkpoints.manifests()
+    resumable, parameters_only = retention_policy(
+        {step: manifest["scheduled"] for step, manifest in manifests.items()}, train
+    )
+    good = [
+        s
+        for s, manifest in manifests.items()
+        if s <= good_step and "optimizer" in manifest["items"]
+    ]
+    resumable |= set(good[-1:])
+    parameters_only -= resumable
+    if train.keep == "best":
+        scores = training_log.scores_in(checkpoints)
+        parameters_only |= {
+            training_log.best_step(scores),
+            training_log.lowest_loss_step(scores),
+        } - resumable
+    recent = checkpoints.last(max(train.average_last, _NEWEST), train.steps)
+    for step, manifest in manifests.items():
+        if step not in resumable | parameters_only:
+            checkpoints.remove(step)
+        elif step in parameters_only and "optimizer" in manifest["items"]:
+            checkpoints.drop_optimizer_state(step)
+        elif step < min(recent, default=0) and not manifest.get("for_forks"):
+            checkpoints.keep_for_forks(step)
+
+
+def disk_needed(parameter_count: int, train: TrainConfig) -> int:
+    """The run's peak disk use in bytes: just after a save, plus room for the finished model."""
+    saves = -(-train.steps // train.checkpoint_every)
+    # The newest may come from interruptions. Add one that is being written, and the last good one.
+    resumable = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)
+    parameters_only = min(saves, train.average_last) - 1 + 2 * (train.keep == "best")
+    return 4 * parameter_count * (3 * resumable + parameters_only + 1)

@@ -1,15 +1,23 @@
-"""The model folder: `config.json`, `tokenizer/` and `model.safetensors`."""
+"""The model folder: `config.json`, `tokenizer/` and `model.safetensors`.
+
+safetensors files, read and written a tensor at a time.
+
+The library checks a file's header. But it maps the file while it copies from it, and serializes a
+file whole, and either takes twice the memory of the weights.
+"""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import ml_dtypes
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt, model_validator
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from t2t.config import (
     AdaptConfig,
@@ -24,11 +32,9 @@ from t2t.config.plugin import COPY_FILE, Plugin, PluginLike, PluginRecord, plugi
 from t2t.config.spec import ModelSpec
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
-from t2t.runs import tensor_files
-from t2t.runtime.files import read_json, sha256, write_bytes, write_json
+from t2t.runtime.files import is_cloud, read_json, replacing, sha256, write_bytes, write_json
 from t2t.tasks.registry import TOKENIZER_FILES, fitted_to, load_tokenizer, task_named
 from t2t.tasks.task import Task
-from t2t.tasks.text_task import TextTask
 from t2t.tasks.translation import Translation
 
 CONFIG_FILE = "config.json"
@@ -128,16 +134,11 @@ class ModelMetadata:
 
     @property
     def translation(self) -> Translation:
-        if not isinstance(self.task, Translation):
-            raise UserError(
-                f"This model is for {self.task.name}, and does not translate. "
-                "Use `t2t predict`, or in Python .predict()."
-            )
-        return self.task
+        return self.task.as_translation()
 
     @property
-    def text_task(self) -> TextTask:
-        return self.task if isinstance(self.task, TextTask) else self.translation
+    def text_task(self) -> Any:
+        return self.task
 
     def for_prediction(self) -> Self:
         """The task that `predict` performs, with its published search, or else a greedy one."""
@@ -202,7 +203,7 @@ class ModelMetadata:
 
     def __str__(self) -> str:
         task, model = self.task, self.model
-        directions = task.all_directions if isinstance(task, Translation) else []
+        directions = task.all_directions
         named = (
             f"in {len(directions):,} directions"
             if directions[8:]
@@ -259,18 +260,18 @@ def read_stored(folder: Path) -> ConfigJson:
 def write_weights(folder: Path, weights: Mapping[str, Any], steps: Sequence[int] = ()) -> None:
     # The steps travel with the weights, so that one rename replaces both.
     metadata = {"steps": " ".join(map(str, steps))}
-    tensor_files.write(folder / WEIGHTS_FILE, weights, metadata)
+    write_tensors(folder / WEIGHTS_FILE, weights, metadata)
 
 
 def read_weights(folder: Path) -> dict[str, Any]:
     with _reading(folder / WEIGHTS_FILE) as path:
-        return dict(tensor_files.read(path))
+        return dict(read_tensors(path))
 
 
 def averaged_steps(folder: Path) -> list[int]:
     """The steps of the checkpoints that were averaged to make a model folder's weights."""
     with _reading(folder / WEIGHTS_FILE) as path:
-        return [int(step) for step in tensor_files.metadata_of(path).get("steps", "").split()]
+        return [int(step) for step in metadata_of(path).get("steps", "").split()]
 
 
 @contextmanager
@@ -306,3 +307,56 @@ def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
             )
         files[name] = path.read_bytes()
     return load_tokenizer(files)
+
+
+_ALIGNMENT = 64  # XLA takes over an array that is so aligned, without copying it.
+_NAMES: dict[str, Any] = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
+_NAMES |= {"I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1", "BOOL": "?"}
+_DTYPES = {name: np.dtype(dtype) for name, dtype in _NAMES.items()}
+
+
+def metadata_of(path: Path) -> dict[str, str]:
+    """Raises `OSError` or `SafetensorError` if the file is missing or damaged."""
+    with safe_open(path, "numpy") as file:
+        return file.metadata() or {}
+
+
+def read_tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    metadata_of(path)
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        header.pop("__metadata__", None)
+        start = file.tell()
+        for name, about in sorted(header.items()):
+            if about["dtype"] not in _DTYPES:
+                raise OSError(f"{name} is of the type {about['dtype']}, which t2t does not read")
+            first, end = about["data_offsets"]
+            room = np.empty(end - first + _ALIGNMENT, np.uint8)
+            content = room[-room.ctypes.data % _ALIGNMENT :][: end - first]
+            file.seek(start + first)
+            file.readinto(content.data)
+            yield name, content.view(_DTYPES[about["dtype"]]).reshape(about["shape"])
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Any], metadata: Mapping[str, str]) -> None:
+    """Write the file completely or not at all. The tensors may be views, in any order of axes."""
+    names = sorted(tensors, key=lambda name: (-tensors[name].dtype.itemsize, name))
+    header: dict[str, Any] = {"__metadata__": dict(metadata)}
+    kinds, done = {dtype: name for name, dtype in _DTYPES.items()}, 0
+    for name in names:
+        tensor = tensors[name]
+        offsets = [done, done := done + tensor.nbytes]
+        header[name] = {
+            "dtype": kinds[tensor.dtype],
+            "shape": tensor.shape,
+            "data_offsets": offsets,
+        }
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") if is_cloud(path) else replacing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            file.write(np.ascontiguousarray(tensors[name]).reshape(-1).view(np.uint8).data)
+
+
+read, write = read_tensors, write_tensors

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t.config import RULES, SPLITS, Config, DataConfig, ScoredSet, held_out
-from t2t.config.tfds_names import changed_settings
+from t2t.config.schema import changed_settings
 from t2t.data import corpora, gathering, splits
 from t2t.data.datasets import tfds
 from t2t.data.formats.names import STRAY

@@ -171,7 +171,7 @@ class Task(ABC):
     def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
         """Fail before the work if the score needs a package that is missing."""
         if self.metric == "BLEU":
-            from t2t.metrics.scores import measures  # Slow to import, and translating does without.
+            from t2t.metrics import measures  # Slow to import, and translating does without.
 
             measures(self.target_lang, tokenize, references)
 

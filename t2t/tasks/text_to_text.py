@@ -14,7 +14,7 @@ from t2t.runtime.console import notice_once, warn
 from t2t.tasks.text_task import TextTask
 
 if TYPE_CHECKING:
-    from t2t.metrics.rouge import RougeScores
+    from t2t.metrics import RougeScores
 
 _NO_PREFIX = " "  # A prompt of no tokens. An empty one would mean that the model is no T5.
 
@@ -119,6 +119,6 @@ class TextToText(TextTask):
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "RougeScores":
-        from t2t.metrics.rouge import score_rouge  # Its package is slow to import.
+        from t2t.metrics import score_rouge  # Its package is slow to import.
 
         return score_rouge(outputs, references)

@@ -10,7 +10,7 @@ import numpy as np
 
 from t2t.config.plugin import PluginLike
 from t2t.errors import UserError
-from t2t.inference import from_checkpoints
+from t2t.inference import trained_model
 from t2t.inference.loading import Model, describe, read
 from t2t.inference.predictor import Predictor
 from t2t.interop import directions, family, to_ctranslate2, to_transformers
@@ -42,7 +42,7 @@ def average(
     Returns:
         The new folder's path.
     """
-    from_checkpoints.average(locate(run), locate(output), last, list(checkpoints), plugin)
+    trained_model.average(locate(run), locate(output), last, list(checkpoints), plugin)
     return locate(output)
 
 

@@ -5,13 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from t2t.config import Files, Precision, validate
-from t2t.config.loading import Override
-from t2t.config.pairs import in_files
+from t2t.config.loading import Override, in_files
 from t2t.config.plugin import PluginLike
 from t2t.errors import UserError
 from t2t.evaluation import evaluating
-from t2t.evaluation.results import Results
-from t2t.evaluation.test_sets import Lines
+from t2t.evaluation.evaluating import Lines, Results
 from t2t.inference.loading import Model, check_precision
 from t2t.inference.predictor import Predictor
 from t2t.runtime.files import is_path, locate

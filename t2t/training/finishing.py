@@ -12,15 +12,15 @@ from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.evaluation.scoring import score_text
 from t2t.inference import trained_model
-from t2t.inference.from_checkpoints import (
+from t2t.inference.predictor import Predictor
+from t2t.inference.trained_model import (
+    TrainedModel,
     average_checkpoints,
     finished_model,
     scores_of,
     without_diverged,
 )
-from t2t.inference.predictor import Predictor
-from t2t.inference.trained_model import TrainedModel
-from t2t.runs import best
+from t2t.runs import training_log
 from t2t.runs.checkpoints import Checkpoints, CorruptCheckpointError
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
@@ -31,7 +31,9 @@ from t2t.training import hooks
 from t2t.training.validation import choose_alpha
 
 
-def scores_until(config: Config, run: Run, plugin: Plugin | None, start: int) -> best.MetricsByStep:
+def scores_until(
+    config: Config, run: Run, plugin: Plugin | None, start: int
+) -> training_log.MetricsByStep:
     """The validation metrics of a run that goes on after step `start`."""
     earlier = _earlier_model(config, run, plugin) if config.train.keep == "best" else None
     scores = scores_of(run, earlier.steps if earlier else [])
@@ -91,7 +93,7 @@ def _best(
     config: Config, run: Run, metadata: ModelMetadata, earlier: TrainedModel | None
 ) -> TrainedModel:
     scores = scores_of(run, earlier.steps if earlier else [])
-    if not (step := best.best_step(scores)):
+    if not (step := training_log.best_step(scores)):
         # `train.steps` was lowered to the step of an interruption.
         return _average(config, run, metadata, earlier)
     try:
@@ -111,7 +113,10 @@ def _best(
             f"Stopped early, at step {max(scores):,}: validation no longer improves. "
             "A higher train.patience goes on."
         )
-    is_plugged, score = best.PLUGIN_METRIC in scores[step], best.score_in(scores[step])
+    is_plugged, score = (
+        training_log.PLUGIN_METRIC in scores[step],
+        training_log.score_in(scores[step]),
+    )
     metric = "the plug-in's metric at" if is_plugged else metadata.task.metric
     text = score_text(metric, score, scores[step].get("valid_length_ratio"))
     notice(f"The best on validation is step {step:,}, with {text}.")

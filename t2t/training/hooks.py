@@ -35,13 +35,17 @@ from tensorboardX.summary import scalar
 from t2t.backends import hardware, multihost, sharding, watchdog
 from t2t.config import TrainConfig
 from t2t.errors import UserError
-from t2t.metrics.perplexity import perplexity
-from t2t.runs.best import MetricsByStep, best_step, lowest_loss_step
-from t2t.runs.checkpoints import Checkpoints
-from t2t.runs.divergence import Diverged, Health
-from t2t.runs.history import lines_until
-from t2t.runs.retention import delete_old_checkpoints
+from t2t.runs.checkpoints import Checkpoints, delete_old_checkpoints
 from t2t.runs.run_folder import Run
+from t2t.runs.training_log import (
+    Diverged,
+    Health,
+    MetricsByStep,
+    best_step,
+    lines_until,
+    lowest_loss_step,
+    perplexity,
+)
 from t2t.runtime.cloud import appendable
 from t2t.runtime.console import duration, notice, notice_once, warn
 from t2t.runtime.files import is_cloud, write_bytes

@@ -21,11 +21,10 @@ from jax.sharding import Mesh
 from t2t.backends import devices, hardware, multihost, sharding, watchdog
 from t2t.data.loader import DataLoader
 from t2t.errors import Stopped, UserError
-from t2t.runs import best
+from t2t.runs import training_log
 from t2t.runs.checkpoints import Checkpoints
-from t2t.runs.divergence import Diverged, health_of
-from t2t.runs.history import logged_losses
 from t2t.runs.run_folder import Run
+from t2t.runs.training_log import Diverged, health_of, logged_losses
 from t2t.runtime.console import notice, progress
 from t2t.sizing.flops import flops_per_token
 from t2t.training import hooks
@@ -45,7 +44,7 @@ def train(
     state: TrainState,
     batches: DataLoader,
     validate: Validation | None,
-    scores: best.MetricsByStep,
+    scores: training_log.MetricsByStep,
     callbacks: Sequence[Callback] = (),
 ) -> None:
     """Train from `state`, the state after step `start`, until `train.steps` or an early stop.

@@ -15,11 +15,10 @@ from t2t.config.spec import ModelSpec
 from t2t.data.prepare import Prepared
 from t2t.errors import UserError
 from t2t.parameters import Parameters
-from t2t.runs.checkpoints import Checkpoints, CorruptCheckpointError, newest_readable
-from t2t.runs.history import lines_until
+from t2t.runs.checkpoints import Checkpoints, CorruptCheckpointError, disk_needed, newest_readable
 from t2t.runs.model_folder import write_weights
-from t2t.runs.retention import disk_needed
 from t2t.runs.run_folder import ELSEWHERE, Run, changes_text
+from t2t.runs.training_log import lines_until
 from t2t.runtime.console import notice, warn
 from t2t.runtime.files import check_writable, is_cloud, locate, size_of, write_bytes
 from t2t.sizing.parameters import count_parameters, count_trainable

@@ -24,10 +24,10 @@ from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.evaluation.scoring import samples, score_text, validation_scores
 from t2t.inference.predictor import Predictor
-from t2t.metrics.perplexity import perplexity, perplexity_text
 from t2t.model.weights import build_model
 from t2t.parameters import Parameters
 from t2t.runs.model_folder import ModelMetadata
+from t2t.runs.training_log import perplexity, perplexity_text
 from t2t.runtime.console import muted, notice, warn
 from t2t.training.input_pipeline import JoinedBatch, device_batches, make_data_loader
 from t2t.training.loss import cross_entropy_loss

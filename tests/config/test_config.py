@@ -3,8 +3,8 @@ from pydantic import ValidationError
 
 import t2t
 from t2t.config import DecodeConfig, ModelConfig, TrainConfig, differences
+from t2t.config.data import full_name
 from t2t.config.loading import PRESETS
-from t2t.config.tfds_names import full_name
 from t2t.paper import published
 
 

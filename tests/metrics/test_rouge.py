@@ -1,6 +1,8 @@
 import pytest
 
-score_rouge = pytest.importorskip("t2t.metrics.rouge").score_rouge
+from t2t.metrics import score_rouge
+
+pytest.importorskip("rouge_score")
 
 
 def test_rouge_is_the_mean_f1_of_stemmed_words_as_counted_by_hand():

@@ -7,9 +7,9 @@ from random import Random
 import pytest
 
 import t2t
+from t2t import metrics
 from t2t.data.formats.streams import read_lines
 from t2t.data.text import write_lines
-from t2t.metrics import paper_style
 from tests import toys
 
 
@@ -33,15 +33,13 @@ def test_the_aan_system_gets_its_published_score(cli, real_data):
 
 def test_without_the_punctuation_step_the_papers_tokeniser_gives_aans_reference(real_data):
     stem = real_data / "bleu" / "aan" / "newstest2014"
-    tokenised = paper_style.tokenise(
-        read_lines(stem.with_suffix(".ref.de")), "de", punctuation=False
-    )
+    tokenised = metrics.tokenise(read_lines(stem.with_suffix(".ref.de")), "de", punctuation=False)
     assert tokenised == stem.with_suffix(".ref.tok.de").read_text("utf-8").splitlines()
 
 
 def test_the_punctuation_step_is_worth_a_point_to_aan(real_data):
     stem = real_data / "bleu" / "aan" / "newstest2014"
-    references = paper_style.tokenise(read_lines(stem.with_suffix(".ref.de")), "de")
+    references = metrics.tokenise(read_lines(stem.with_suffix(".ref.de")), "de")
     # The output is tokenised already, so its marks are replaced by what Moses makes of plain ones.
     marks = str.maketrans({"„": "&quot;", "“": "&quot;", "’": "&apos;"})
     hypotheses = [line.translate(marks) for line in read_lines(stem.with_suffix(".trans.bpe"))]
@@ -50,7 +48,7 @@ def test_the_punctuation_step_is_worth_a_point_to_aan(real_data):
 
 def test_paper_style_replaces_quotes_and_splits_compounds():
     expected = "&quot; Die US ##AT##-##AT## Bank &quot; , sagt er ."
-    assert paper_style.tokenise(["„Die US-Bank“, sagt er."], "de") == [expected]
+    assert metrics.tokenise(["„Die US-Bank“, sagt er."], "de") == [expected]
 
 
 def test_bleu_is_the_geometric_mean_of_four_precisions():
@@ -183,7 +181,7 @@ def test_the_verdict_gives_the_direction_of_each_score(cli, systems):
 
 
 def test_too_many_lines_for_the_bootstrap_are_still_scored(cli, systems, monkeypatch):
-    monkeypatch.setattr("t2t.metrics.significance.MOST_LINES", 59)
+    monkeypatch.setattr("t2t.metrics.MOST_LINES", 59)
     result = cli("score", "--reference", "ref.de", *systems)
     assert result.out.count("nrefs:1") == 3 and "±" not in result.out
     assert "up to 59 lines" in result.err

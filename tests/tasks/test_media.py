@@ -10,7 +10,7 @@ import t2t
 from t2t.config import MediaConfig
 from t2t.data.sides import Ragged, lay_out
 from t2t.model.variants.media_layers import spec_augment
-from t2t.runs import best
+from t2t.runs import training_log
 from t2t.sizing.parameters import count_parameters
 from tests import media, toys
 
@@ -126,7 +126,7 @@ def test_spec_augment_hides_whole_bands_and_frames_of_each_recording_within_its_
 
 def test_the_best_checkpoint_has_the_fewest_errors():
     scores = {1: {"valid_wer": 5, "valid_loss": 2}, 2: {"valid_wer": 9, "valid_loss": 1}}
-    assert best.best_step(scores) == 1
+    assert training_log.best_step(scores) == 1
 
 
 @pytest.mark.parametrize(

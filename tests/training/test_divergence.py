@@ -8,7 +8,7 @@ import pytest
 
 import t2t
 from t2t.runs.checkpoints import Checkpoints
-from t2t.runs.divergence import Diverged, Health
+from t2t.runs.training_log import Diverged, Health
 from tests import toys
 
 # The training and the validation loss at each validation, in nats, and the last good one of them.

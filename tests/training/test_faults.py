@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 
 import t2t
 from t2t.config import TrainConfig
-from t2t.runs.checkpoints import Checkpoints
-from t2t.runs.retention import disk_needed, retention_policy
+from t2t.runs.checkpoints import Checkpoints, disk_needed, retention_policy
 from t2t.training import hooks
 from tests import toys
 

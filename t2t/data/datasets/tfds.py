@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from t2t.config.tfds_names import full_name, names_other_languages, short_name
+from t2t.config.data import full_name, names_other_languages, short_name
 from t2t.data import formats
 from t2t.data.datasets import downloads
 from t2t.data.datasets.downloads import DownloadError, TooSlow

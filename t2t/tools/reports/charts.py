@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from t2t.errors import needs_extra
-from t2t.runs.best import key_of
+from t2t.runs.training_log import key_of
 from t2t.tasks.registry import TASKS
 
 with needs_extra("plots", "A report"):

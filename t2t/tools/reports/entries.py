@@ -15,8 +15,8 @@ from t2t.evaluation import evaluating, scoring
 from t2t.inference import loading
 from t2t.inference.predictor import Predictor
 from t2t.runs import run_corpora
-from t2t.runs.history import lines_until
 from t2t.runs.run_folder import Run
+from t2t.runs.training_log import lines_until
 from t2t.runtime.console import notice
 from t2t.tasks.translation import Translation
 from t2t.tools.reports import translations

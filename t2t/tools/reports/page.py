@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from t2t import metrics
 from t2t.config import differences
 from t2t.config.plugin import PluginRecord
 from t2t.config.schema import settings_of
 from t2t.evaluation.scoring import Evaluation
-from t2t.metrics import significance
-from t2t.metrics.scores import Metric, is_far_from_one, measures
-from t2t.metrics.significance import BootstrapResult
+from t2t.metrics import BootstrapResult, Metric, is_far_from_one, measures
 from t2t.tasks.registry import TASKS
 from t2t.tools.reports import charts, translations
 from t2t.tools.reports.entries import Entry
@@ -81,7 +80,7 @@ def _certainties(runs: dict[int, _Translated]) -> dict[int, dict[str, Any]]:
     for numbers in groups.values():
         (first, ways), systems = runs[numbers[0]], [runs[n].result.outputs for n in numbers]
         by_kind: dict[str, list[BootstrapResult]] = {
-            kind: significance.bootstrap(systems, [first.references], ways[kind])
+            kind: metrics.bootstrap(systems, [first.references], ways[kind])
             for kind in ("bleu", "chrf")
         }
         for place, number in enumerate(numbers):

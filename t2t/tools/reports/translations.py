@@ -11,7 +11,7 @@ from sacrebleu.metrics import CHRF
 from t2t.evaluation.scoring import Evaluation
 from t2t.inference import attention_maps
 from t2t.inference.predictor import Predictor
-from t2t.metrics.scores import Metric
+from t2t.metrics import Metric
 from t2t.text.sentences import UNSPACED
 
 _LENGTHS = 5, 10, 15, 20, 30, 40, 60

@@ -7,16 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from t2t.config import (
-    SPLITS,
-    Config,
-    Corpus,
-    Role,
-    held_out,
-    role_of,
-    tfds_names,
-    validate,
-)
+from t2t.config import SPLITS, Config, Corpus, Role, held_out, role_of, validate
+from t2t.config import data as tfds_names
 from t2t.config.loading import read_yaml, vary
 from t2t.config.plugin import PluginLike, PluginSource, hash_of, read_source
 from t2t.data import corpora, vectors

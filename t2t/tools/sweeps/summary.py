@@ -3,8 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
-from t2t.metrics.scores import measures
-from t2t.metrics.significance import BootstrapResult, bootstrap
+from t2t.metrics import BootstrapResult, bootstrap, measures
 from t2t.tools.sweeps import results
 from t2t.tools.sweeps.plan import Job, Row, Sweep
 from t2t.tools.sweeps.results import Result

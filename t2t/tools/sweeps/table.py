@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from t2t.metrics.perplexity import perplexity_text
+from t2t.runs.training_log import perplexity_text
 from t2t.runtime.console import duration, visible
 from t2t.tools.sweeps.plan import Sweep
 from t2t.tools.sweeps.summary import Summary

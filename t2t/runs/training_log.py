@@ -1,10 +1,94 @@
-"""Telling a run that has diverged, though its loss is finite, from one that only overfits."""
+"""Reading a run's `metrics.jsonl`, which a kill or a full disk may have cut short.
 
+Perplexity, as it is stored and as it is printed.
+
+`train.keep=best`: which checkpoint scored best on the validation set.
+
+Telling a run that has diverged, though its loss is finite, from one that only overfits.
+"""
+
+import contextlib
+import json
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from t2t.runs.run_folder import Run
+from t2t.tasks.registry import TASKS
+from t2t.tasks.task import Task
+
+
+def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
+    """The complete lines up to `step`, by their step, and the last step that was logged at all."""
+    lines = {}
+    for line in run.metrics_file.read_bytes().splitlines(True) if run.metrics_file.exists() else []:
+        with contextlib.suppress(ValueError, KeyError):  # A kill or a full disk cut it short.
+            lines[json.loads(line)["step"]] = line.rstrip() + b"\n"
+    return {key: line for key, line in lines.items() if key <= step}, max(lines, default=0)
+
+
+def logged_losses(run: Run, step: int) -> list[dict[str, float]]:
+    """The unsmoothed losses of training and validation that were logged up to `step`."""
+    lines = map(json.loads, lines_until(run, step)[0].values())
+    keys = "step", "perplexity", "valid_perplexity", "nll", "valid_nll"
+    return [{key: line[key] for key in keys if key in line} for line in lines if keys[1] in line]
+
+
+def perplexity(nll: float) -> float:
+    """The cap keeps a diverging run's figure within fp32. Its `nll` is logged without a cap."""
+    return math.exp(min(nll, 80))
+
+
+def perplexity_text(value: float) -> str:
+    return "over a million" if value > 1e6 else f"{value:,.2f}"
+
+
+if TYPE_CHECKING:
+    from t2t.runs.checkpoints import Checkpoints
+
+PLUGIN_METRIC = "valid_metric"
+MetricsByStep = Mapping[int, Mapping[str, float]]
+"""The metrics of validated steps."""
+
+
+def scores_in(checkpoints: "Checkpoints") -> dict[int, Mapping[str, float]]:
+    by_step = {
+        step: manifest.get("metrics", {}) for step, manifest in checkpoints.manifests().items()
+    }
+    return {step: metrics for step, metrics in by_step.items() if "valid_loss" in metrics}
+
+
+def has_score(metrics: Mapping[str, float]) -> bool:
+    return any(key in metrics for key in map(key_of, TASKS))
+
+
+def score_in(metrics: Mapping[str, float]) -> float:
+    """A plug-in's validation metric, or else the task's main one, such as BLEU."""
+    return next(metrics[key] for key in (PLUGIN_METRIC, *map(key_of, TASKS)) if key in metrics)
+
+
+def signed_score(metrics: Mapping[str, float]) -> float:
+    """`score_in`, negated if it is an error rate, so that higher is better."""
+    counts_errors = any(task.lower_is_better and key_of(task) in metrics for task in TASKS)
+    return (
+        -score_in(metrics) if counts_errors and PLUGIN_METRIC not in metrics else score_in(metrics)
+    )
+
+
+def key_of(task: type[Task]) -> str:
+    return f"valid_{task.metric.lower()}"
+
+
+def best_step(scores: MetricsByStep) -> int:
+    """The step with the best score, or 0. The loss breaks a tie, as early BLEU is often zero."""
+    return max(scores, key=lambda s: (signed_score(scores[s]), -scores[s]["valid_loss"]), default=0)
+
+
+def lowest_loss_step(scores: MetricsByStep) -> int:
+    return min(scores, key=lambda step: scores[step]["valid_loss"], default=0)
+
 
 VALIDATIONS = 3  # Bad validations in a row that mean divergence. A passing spike is shorter.
 # A loss is bad once it exceeds the best by half of that, clipped to these bounds in nats a token.

@@ -1,19 +1,32 @@
-"""sacreBLEU, chrF, the paper's BLEU, chrF++, TER and the length ratio, for a whole test set."""
+"""Scores of translations. BLEU comes in kinds that differ by a point, so each has its own name.
 
+sacreBLEU, chrF, the paper's BLEU, chrF++, TER and the length ratio, for a whole test set.
+
+The tokenisation behind the paper's BLEU. sacremoses approximates Moses's Perl scripts.
+
+How much of a score, or of a difference, is the luck of the test set (Koehn 2004).
+
+ROUGE (Lin 2004), in percent: the mean over the lines of each one's F1.
+"""
+
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from statistics import fmean
 from typing import Any, NamedTuple, get_args
 
 import regex
 from sacrebleu.metrics import BLEU, CHRF, TER
+from sacrebleu.significance import PairedTest
+from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
 from t2t.config import BleuTokenizer
 from t2t.data.text import lines_of
-from t2t.errors import UserError, install_hint
-from t2t.metrics import paper_style
+from t2t.errors import UserError, install_hint, needs_extra
 from t2t.runtime.console import warn
 from t2t.text import languages
+from t2t.text.sentences import UNSPACED, UNSPACED_RANGES
 
 # sacreBLEU's own choice for Japanese needs MeCab, and for the other unspaced scripts it has none.
 _TOKENISERS = {"zh": "zh", "yue": "zh", "ko": "ko-mecab"} | dict.fromkeys(
@@ -184,7 +197,7 @@ def measures(
     unspaced = _TOKENISERS.get(language)
     bleu = paper = Metric(_bleu(tokenize or unspaced or "13a"), list)
     if tokenize != "none":  # With "none", the text is tokenized already.
-        moses = partial(paper_style.tokenise, language=language)
+        moses = partial(tokenise, language=language)
         paper = Metric(_bleu(unspaced if unspaced and language != "ko" else "none"), moses)
     return {"bleu": bleu, "chrf": Metric(CHRF(), list), "bleu_paper": paper}
 
@@ -227,3 +240,99 @@ def _bleu(tokeniser: str) -> BLEU:
             f"BLEU for Korean needs the extra ko. {install_hint('ko')}\n"
             "Or choose another tokeniser: --tokenize 13a, or decode.tokenize=13a."
         ) from error
+
+
+def tokenise(lines: Iterable[str], language: str, punctuation: bool = True) -> list[str]:
+    """Replace Unicode punctuation, tokenise as Moses does, and split compounds at hyphens."""
+    normaliser, tokeniser = MosesPunctNormalizer(language), MosesTokenizer(language)
+    tokenised = []
+    for line in lines:
+        if punctuation:  # Moses's list has the closing German quotation mark, but not the opening.
+            line = normaliser.replace_unicode_punct(line).replace("„", '"')
+        line = tokeniser.tokenize(line, return_str=True)
+        tokenised.append(re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line))
+    return tokenised
+
+
+MOST_LINES = 10_000  # sacreBLEU holds all of its 1,000 resamples in memory at once.
+
+
+class BootstrapResult(NamedTuple):
+    margin: float | None = None
+    """Half the width of the 95% confidence interval."""
+    p_value: float | None = None
+    """The p-value of the difference from the first system."""
+
+
+def bootstrap(
+    systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], measure: Metric
+) -> list[BootstrapResult]:
+    """sacreBLEU's paired bootstrap, with its fixed seed. Over `MOST_LINES` lines, it is skipped."""
+    if len(systems[0]) > MOST_LINES:
+        return [BootstrapResult()] * len(systems)
+    metric, prepare = measure
+    named: Any = [(str(number), prepare(lines)) for number, lines in enumerate(systems)]
+    columns: Any = PairedTest(
+        named, {"": metric}, list(map(prepare, references)), test_type="bs"
+    )()[1]
+    _, (first, *others) = columns.values()
+    return [
+        BootstrapResult(float(first.ci)),
+        # Between equal systems no resample differs more, which sacreBLEU takes for significance.
+        *(
+            BootstrapResult(float(r.ci), 1.0 if r.score == first.score else r.p_value)
+            for r in others
+        ),
+    ]
+
+
+_KINDS = "rouge1", "rouge2", "rougeL"
+_WORD = regex.compile(
+    rf"[{UNSPACED_RANGES}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_RANGES}]]+", regex.V1
+)
+
+
+@dataclass(frozen=True)
+class RougeScores:
+    rouge_1: float
+    rouge_2: float
+    rouge_l: float
+    lines: int
+    length_ratio: float
+
+    def rows(self) -> list[tuple[str, float, str]]:
+        """The name, value and note of each line that `t2t eval` prints."""
+        return [
+            ("ROUGE-1", self.rouge_1, ""),
+            ("ROUGE-2", self.rouge_2, ""),
+            ("ROUGE-L", self.rouge_l, ""),
+            ("length ratio", self.length_ratio, ""),
+        ]
+
+
+@dataclass(frozen=True)
+class _Words:
+    """The library's stemmed words, except that it would drop every letter outside ASCII."""
+
+    stemmed: Callable[[str], list[str]]
+
+    def tokenize(self, text: str) -> list[str]:
+        stemmed, words = self.stemmed, _WORD.findall(text.lower())
+        return [part for word in words for part in (stemmed(word) if word.isascii() else [word])]
+
+
+def score_rouge(outputs: Sequence[str], references: Sequence[str]) -> RougeScores:
+    with needs_extra("rouge", "ROUGE"):
+        from rouge_score import rouge_scorer, tokenizers
+
+    words = _Words(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
+    scorer = rouge_scorer.RougeScorer(_KINDS, tokenizer=words)
+    by_line = [scorer.score(*pair) for pair in zip(references, outputs, strict=True)]
+    one, two, longest = (100 * fmean(line[kind].fmeasure for line in by_line) for kind in _KINDS)
+    return RougeScores(one, two, longest, len(references), _length_ratio(outputs, references))
+
+
+def _length_ratio(outputs: Sequence[str], references: Sequence[str]) -> float:
+    """The ratio as sacreBLEU counts it, with each character of an unspaced script as a word."""
+    spaced = [[UNSPACED.sub(r" \g<0> ", line) for line in side] for side in (outputs, references)]
+    return float(BLEU(force=True).corpus_score(spaced[0], spaced[1:]).ratio)

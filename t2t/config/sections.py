@@ -1,0 +1,445 @@
+"""When a key may change. A field of the schema is annotated with a role, or has its section's.
+
+What all sections of a config have in common.
+
+`model`: the shape of the Transformer.
+
+`train`, `adapt` and `distill`: how a model learns, which part of it, and from whom.
+
+`decode`: how a translation is searched for and scored.
+
+`media`: how recordings, images and videos become a sequence of vectors.
+"""
+
+from enum import Enum
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+
+class Role(Enum):
+    STRUCTURE = "never"
+    """It defines the model or its data, so only a new run may have another value."""
+    REGULARIZER = "in a fork or fine-tuning"
+    """It belongs to the model, but the weights fit any value."""
+    RECIPE = "in a fork"
+    """It decides what the run learns."""
+    CONTENT = "if the content stays"
+    """It names files or a model, which are compared by their content and so may move."""
+    ADJUSTABLE = "on resume"
+    """It decides how long the run goes on, what is kept of it, or how the model is used."""
+    INCIDENTAL = "freely"
+    """It changes only how the run is carried out, so the result counts as the same."""
+
+    @property
+    def may_change_on_resume(self) -> bool:
+        return self in (Role.CONTENT, Role.ADJUSTABLE, Role.INCIDENTAL)
+
+    @property
+    def may_change_in_fork(self) -> bool:
+        return self != Role.STRUCTURE
+
+
+LONGEST_INPUT = 30_000  # Tokens.
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def _not_empty(name: str) -> str:
+    """Refuse an empty name. pydantic's `min_length` would also refuse names that are not UTF-8."""
+    if not name:
+        raise ValueError("A name or a path is empty")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_not_empty)]
+
+
+class BaseConfig(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    usual_role: ClassVar[Role] = Role.STRUCTURE
+    """The role of the section's keys that are not annotated with another."""
+    keys_text: ClassVar[str] = ""
+    """Explains an unknown key, in a file that is not a config."""
+
+    @field_validator("*")
+    @classmethod
+    def _fits_32_bits(cls, value: object, field: ValidationInfo) -> object:
+        if isinstance(value, int) and abs(value) >= 2**31:
+            raise ValueError(f"{field.field_name} is over {2**31 - 1:,}, the limit for any count")
+        return value
+
+
+class ModelConfig(BaseConfig):
+    """A config's `model` section, whose keys are its arguments. The defaults are `base`'s."""
+
+    encoder_layers: PositiveInt = 6
+    """The number of layers in the encoder: the paper's N."""
+    decoder_layers: PositiveInt = 6
+    """The number of layers in the decoder."""
+    d_model: PositiveInt = 512
+    """The width of the embeddings and of every sub-layer's output."""
+    d_ff: PositiveInt = 2048
+    """The inner width of the feed-forward networks."""
+    heads: PositiveInt = 8
+    """The number of attention heads: the paper's h."""
+    kv_heads: PositiveInt | None = None
+    """Fewer heads for keys and values, each shared by a group of heads. `null` is `heads`."""
+    share_layers: bool = False
+    """All layers of the encoder have the same weights, and so do all of the decoder."""
+    d_k: PositiveInt | None = None
+    """The width of a head's queries and keys. `null` is `d_model / heads`."""
+    d_v: PositiveInt | None = None
+    """The width of a head's values. `null` is `d_model / heads`."""
+    attention: Literal["full", "local", "sparse", "linear"] = "full"
+    """The kind of self-attention: `full`; within a `local` window; `sparse`, which adds global
+    tokens to that; or `linear`."""
+    window: PositiveInt = 64
+    """How far `local` and `sparse` attention see in each direction: in tokens, or in patches."""
+    global_tokens: PositiveInt = 16
+    """In `sparse` attention, this many tokens at the start attend to, and are seen by, all."""
+    dropout: Annotated[Rate, Role.REGULARIZER] = 0.1
+    """Dropout on the embeddings and on every sub-layer's output."""
+    attention_dropout: Annotated[Rate, Role.REGULARIZER] = 0.0
+    """Dropout on attention weights."""
+    activation_dropout: Annotated[Rate, Role.REGULARIZER] = 0.0
+    """Dropout after the activation."""
+    activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
+    """In the feed-forward networks: `relu`, `gelu`, its approximation `gelu_tanh`, or `swish`."""
+    gated: bool = False
+    """Multiply the activation by a second projection of the input."""
+    bias: bool = True
+    """Whether the projections of attention and of the feed-forward networks add a bias."""
+    norm: Literal["post", "pre"] = "post"
+    """Layer norm after each residual sum (`post`), or before each sub-layer (`pre`)."""
+    norm_kind: Literal["layer", "rms"] = "layer"
+    """`layer` norm, or `rms` norm, which neither centres nor adds a bias."""
+    norm_epsilon: PositiveFloat = 1e-6
+    """Added to the variance in layer norm."""
+    positions: Literal["sinusoidal", "learned", "relative", "fairseq"] = "sinusoidal"
+    """`sinusoidal`; `learned`; `relative`, a learned bias on attention for each distance; or
+    `fairseq`, that toolkit's form of the sinusoids, which M2M-100 and NLLB have."""
+    separate_positions: bool = False
+    """With `learned` positions, the encoder has a table of its own."""
+    embedding_norm: bool = False
+    """A layer norm follows the sum of the embeddings and the positions, as in BART."""
+    relative_buckets: Annotated[int, Field(ge=4)] = 32
+    """The number of buckets into which `relative` positions sort distances."""
+    relative_distance: PositiveInt = 128
+    """With `relative` positions, all distances from this one on share the last bucket."""
+    max_positions: Annotated[int, Field(ge=3)] = 512
+    """The rows of a learned table of positions. Sinusoids have no limit."""
+    next_word: bool = False
+    """In parsing, the decoder's input also gets the encoder's vector of the word to come."""
+    embeddings: Literal["shared", "target", "inputs", "separate"] = "shared"
+    """Which tables are tied: all three (`shared`), the target's and the output's (`target`), the
+    source's and the target's (`inputs`), or none (`separate`)."""
+    scale_embeddings: bool = True
+    """Multiply the embeddings by the square root of `d_model`."""
+    scale_logits: bool = False
+    """Divide the logits by the square root of `d_model`."""
+    output_bias: bool = False
+    """Whether the logits have a bias."""
+
+    @property
+    def head_widths(self) -> tuple[int, int]:
+        """d_k and d_v, which are d_model / heads unless they are set."""
+        default = self.d_model // self.heads
+        return self.d_k or default, self.d_v or default
+
+    @property
+    def num_kv_heads(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def num_global_tokens(self) -> int:
+        """The number of tokens that see and are seen by all."""
+        return self.global_tokens if self.attention == "sparse" else 0
+
+    @property
+    def distinct_layers(self) -> tuple[int, int]:
+        """The number of layers with weights of their own, in the encoder and in the decoder."""
+        return (1, 1) if self.share_layers else (self.encoder_layers, self.decoder_layers)
+
+    @model_validator(mode="after")
+    def _shape_is_possible(self) -> Self:
+        if self.d_model % self.heads and None in (self.d_k, self.d_v):
+            raise ValueError(
+                f"model.d_model ({self.d_model}) is not divisible by model.heads ({self.heads}). "
+                "Change one, or set both model.d_k and model.d_v"
+            )
+        if self.heads % self.num_kv_heads:
+            raise ValueError(
+                f"model.heads ({self.heads}) is not divisible by model.kv_heads ({self.kv_heads})"
+            )
+        if self.d_model % 2 and self.positions in ("sinusoidal", "fairseq"):
+            raise ValueError(f"model.d_model ({self.d_model}) must be even, for the sinusoids")
+        if self.attention != "full" and self.positions == "relative":
+            raise ValueError("model.positions=relative needs model.attention=full")
+        if self.separate_positions and self.positions != "learned":
+            raise ValueError("model.separate_positions needs model.positions=learned")
+        if self.attention == "linear" and self.attention_dropout:
+            raise ValueError("Linear attention has no weights to drop: model.attention_dropout=0")
+        if self.relative_distance <= self.relative_buckets // 2:
+            raise ValueError("model.relative_distance must exceed half of model.relative_buckets")
+        return self
+
+
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+class TrainConfig(BaseConfig):
+    usual_role = Role.RECIPE
+    init: Name | None = None
+    """A run, model folder or Hugging Face name to fine-tune, with its shape and vocabulary."""
+    new_vocabulary: bool = False
+    """With `init`: learn the vocabulary from this corpus, for text unlike the model's own."""
+    trim_vocabulary: bool = False
+    """With an imported `init`: keep only the subwords that this corpus uses, and every character.
+    """
+    vectors: Name | None = None
+    """A file in GloVe's text format, from which the embeddings start. It may be a glob."""
+    freeze_embeddings: Annotated[bool, Role.STRUCTURE] = False
+    """Do not train the source's embedding table, even where `model.embeddings` ties it to others.
+    """
+    steps: Annotated[PositiveInt, Role.ADJUSTABLE] = 100_000
+    """The number of updates in the whole run."""
+    batch_tokens: PositiveInt = 25_000
+    """The average number of source tokens, and of target tokens, in one update over all devices.
+    Padding does not count."""
+    batching: Literal["buckets", "packed"] = "buckets"
+    """Pairs of similar length together (`buckets`), or several pairs to a row (`packed`)."""
+    micro_batch_tokens: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
+    """The most tokens a side, padding included, that a device takes at once; gradients are
+    accumulated over the rest. `null` picks it from the device's memory."""
+    warmup_steps: PositiveInt = 4000
+    """The steps over which the learning rate rises."""
+    lr_scale: PositiveFloat = 1.0
+    """Multiplies the learning rate, whose peak is `lr_scale / sqrt(d_model * warmup_steps)`."""
+    decay: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
+    """After warm-up: `inverse_sqrt` is equation 3; `linear` holds the peak, then falls to zero."""
+    decay_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The last part of `steps` over which `linear` falls. It never starts within the warm-up."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """`adam`, or `muon`, which makes the updates of the layers' matrices orthogonal."""
+    beta1: Rate = 0.9
+    """The decay of the gradient's running mean: Adam's beta1, and Muon's momentum."""
+    beta2: Rate = 0.98
+    """Adam's decay of the mean squared gradient."""
+    epsilon: PositiveFloat = 1e-9
+    """Adam's epsilon."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Decoupled weight decay (AdamW), on matrices but not on biases or norms."""
+    clip_norm: PositiveFloat | None = None
+    """Gradients of a larger global norm are scaled down to it."""
+    label_smoothing: Rate = 0.1
+    """Label smoothing: the probability that is spread over the wrong tokens."""
+    r_drop: NonNegativeFloat = 0.0
+    """Above 0, each pair is run with two dropout masks, and their disagreement joins the loss with
+    this weight. A step takes twice as long."""
+    checkpoint_every: Annotated[PositiveInt, Role.ADJUSTABLE] = 1500
+    """Steps between checkpoints. The last step is saved too."""
+    average_last: Annotated[PositiveInt, Role.ADJUSTABLE] = 5
+    """The finished model is the mean of this many checkpoints."""
+    keep: Literal["average", "best"] = "average"
+    """The finished model is that `average`, or the checkpoint with the `best` validation score."""
+    patience: Annotated[PositiveInt | None, Role.ADJUSTABLE] = None
+    """Early stopping, for `keep: best`: stop when neither the score nor the loss has
+    improved in this many validations.
+    """
+    valid_every: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
+    """Steps between validations. `null` is `checkpoint_every`. The last step is validated too. The
+    validation loss alone is also taken at every checkpoint."""
+    valid_lines: PositiveInt | None = None
+    """Validation takes at most this many lines of each set, evenly spaced. `null` takes all.
+    `t2t eval` always scores all."""
+    choose_alpha: Annotated[bool, Role.ADJUSTABLE] = False
+    """When training ends, choose `decode.alpha` by the finished model's validation score. The
+    run's `config.yaml` then has that alpha, and this key turned off."""
+    stop_if_diverged: Annotated[bool, Role.INCIDENTAL] = True
+    """Stop if the validation loss and the training loss rise far above their best, and stay."""
+    log_every: Annotated[PositiveInt, Role.INCIDENTAL] = 100
+    """Steps between lines of `metrics.jsonl`."""
+    seed: Seed = 0
+    """Decides the first weights, the order of the data, and dropout."""
+    devices: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
+    """The number of devices, over all hosts. `null` is every accelerator, or on a CPU one simulated
+    device a core, up to eight a host."""
+    precision: Precision = "auto"
+    """The type of training's products and activations: `bf16`, `fp32`, or `auto`, which is bf16 on
+    accelerators that have it. Parameters, Adam's state, statistics and sums are always fp32."""
+    rematerialise: Annotated[bool, Role.INCIDENTAL] = False
+    """Gradient checkpointing: keep only each layer's input, and compute the rest again for its
+    gradient. It needs far less memory, for a third more work."""
+    shard: Annotated[bool, Role.INCIDENTAL] = False
+    """FSDP: each device holds only its share of the parameters, gradients and Adam's state."""
+    fused_attention: Annotated[bool, Role.INCIDENTAL] = True
+    """Use the device's attention kernel where it is faster. `false` is equation 1 as written."""
+    profile: Annotated[bool, Role.INCIDENTAL] = False
+    """Write a trace of five steps, soon after the start, to the run's `profile/`."""
+
+
+class AdaptConfig(BaseConfig):
+    method: Literal["full", "adapters", "lora", "head"] = "full"
+    """Which weights are trained when fine-tuning: all (`full`); new `adapters` or `lora` matrices,
+    with the norms and a classifier's head; or that `head` alone."""
+    width: PositiveInt = 16
+    """M: the width of an adapter's bottleneck, or LoRA's rank."""
+
+    @property
+    def freezes(self) -> bool:
+        return self.method != "full"
+
+
+class DistillConfig(BaseConfig):
+    usual_role = Role.RECIPE
+    teacher: Annotated[Name | None, Role.CONTENT] = None
+    """A run, model folder or Hugging Face name to learn from."""
+    method: Literal["distributions", "translations", "both"] = "distributions"
+    """Whether the student learns the teacher's `distributions` over each token, its `translations`
+    in place of the corpus's, or `both`."""
+    weight: Annotated[float, Field(gt=0, le=1)] = 0.7
+    """The teacher's share of the target distribution. The rest is the smoothed label."""
+
+    @property
+    def distributions(self) -> bool:
+        return bool(self.teacher) and self.method != "translations"
+
+    @property
+    def translations(self) -> bool:
+        return bool(self.teacher) and self.method != "distributions"
+
+
+# The rest of sacreBLEU's tokenisers download a model.
+BleuTokenizer = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
+_Hypotheses = Annotated[int, Field(ge=1, le=1000)]
+
+
+class DecodeConfig(BaseConfig):
+    usual_role = Role.ADJUSTABLE
+    beam: _Hypotheses = 4
+    """The beam size, up to 1,000. A beam of 1 is greedy search."""
+    alpha: NonNegativeFloat = 0.6
+    """The exponent of the length penalty. More favours longer output."""
+    length_penalty: Literal["paper", "power"] = "paper"
+    """A log-probability is divided by `((5 + length) / 6) ^ alpha` as in the `paper`, or by the
+    `power` `length ^ alpha` as in transformers, whose rules for ending and stopping then hold
+    too."""
+    early_stopping: bool = False
+    """Stop once `beam` hypotheses have ended, as transformers may, though a better one could come.
+    """
+    no_repeat: PositiveInt | None = None
+    """No n-gram of this many tokens occurs twice in an output."""
+    min_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 0
+    """The fewest tokens before an output's end token."""
+    max_length: Annotated[int, Field(ge=3, le=LONGEST_INPUT)] | None = None
+    """The most tokens of an output, with its end token. If set, it replaces `extra_length`."""
+    extra_length: Annotated[int, Field(ge=0, le=LONGEST_INPUT)] = 50
+    """An output has at most this many tokens more than its input. A parse tree has at most this
+    many more than three times its input. An imported SentencePiece model may always write twice
+    its input's tokens."""
+    tokenize: BleuTokenizer | None = None
+    """How BLEU cuts the output into words: `none` if the corpus is tokenised already. `null` goes
+    by the language."""
+
+
+class Searching(BaseConfig):
+    """Validates a call's arguments for the search. It is not a section of a config."""
+
+    n: _Hypotheses | None = None
+    no_repeat: PositiveInt | None = None
+
+
+class Sampling(BaseConfig):
+    temperature: PositiveFloat = 1.0
+    top_k: PositiveInt | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: Seed = 0
+
+
+Medium = Literal["audio", "image", "video"]
+
+
+class MediaConfig(BaseConfig):
+    kind: Medium | None = None
+    """What the sources are: files of `audio`, `image` or `video`. With `null` they are text."""
+    sample_rate: Annotated[int, Field(ge=4000, le=96_000)] = 16_000
+    """Audio is resampled to this rate."""
+    mel_bins: Annotated[int, Field(ge=4, le=256)] = 80
+    """The number of mel bands in a frame of audio. Frames are 25 ms long and 10 ms apart."""
+    subsampling: PositiveInt = 4
+    """The frames of audio that make one position."""
+    front_end: Literal["projection", "whisper"] = "projection"
+    """How audio reaches the encoder: by a `projection` of each position's frames, or as in
+    `whisper`, with its own features, two convolutions and windows of a fixed length."""
+    window: PositiveInt = 1500
+    """With Whisper's front end, the positions of a window. 1,500 are 30 seconds."""
+    language: Annotated[str | None, Role.RECIPE] = None
+    """The language that is spoken, for fine-tuning a Whisper that knows several."""
+    frequency_mask: Annotated[NonNegativeInt, Role.REGULARIZER] = 27
+    """In training, SpecAugment masks two spans of up to this many mel bands."""
+    time_mask: Annotated[Rate, Role.REGULARIZER] = 0.1
+    """SpecAugment masks two spans of frames, each up to this fraction of the recording."""
+    height: PositiveInt = 224
+    """The height in pixels to which pictures are scaled and padded."""
+    width: PositiveInt = 224
+    """The width in pixels to which pictures are scaled and padded."""
+    colour: bool = True
+    """With `false`, pictures are read as grey."""
+    patch: PositiveInt = 16
+    """The side of a square patch in pixels. Each patch is one position of the source."""
+    frames_per_second: PositiveFloat = 8.0
+    """Video is sampled at this rate."""
+    patch_frames: PositiveInt = 2
+    """The frames of video that a patch spans."""
+
+    @property
+    def has_windows(self) -> bool:
+        return self.front_end == "whisper"
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The positions along each axis but the first, which is time or an image's height."""
+        down, across = self.height // self.patch, self.width // self.patch
+        return {"image": (across,), "video": (down, across)}.get(self.kind or "", ())
+
+    @property
+    def features(self) -> int:
+        """The number of features at each position."""
+        if self.kind == "audio":
+            return self.subsampling * self.mel_bins
+        frames = self.patch_frames if self.kind == "video" else 1
+        return frames * self.patch**2 * (3 if self.colour else 1)
+
+    @property
+    def dtype(self) -> str:
+        return "<f2" if self.kind == "audio" else "u1"
+
+    @model_validator(mode="after")
+    def _patches_tile(self) -> Self:
+        if self.height % self.patch or self.width % self.patch:
+            raise ValueError(
+                f"media.height ({self.height}) and media.width ({self.width}) must be multiples "
+                f"of media.patch ({self.patch})"
+            )
+        if self.has_windows and (self.kind, self.subsampling, self.sample_rate) != (
+            "audio",
+            2,
+            16_000,
+        ):
+            raise ValueError(
+                "media.front_end=whisper needs kind=audio, subsampling=2 and sample_rate=16000"
+            )
+        return self
