@@ -8,11 +8,10 @@ from jax.sharding import Mesh
 
 from experiments.wmt_size.enlarge import PAIRS, SAMPLES
 from t2t.config import Config
-from t2t.data.gathering import gather_for_training
-from t2t.data.loader import DataLoader, Layout
-from t2t.data.prepare import prepare
-from t2t.data.sampler import buckets_for_sample
+from t2t.data.batches import DataLoader, Layout, buckets_for_sample
 from t2t.data.sides import Ragged
+from t2t.data.splits import gather_for_training
+from t2t.data.store import prepare
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.runtime.cache import data_root
 from t2t.runtime.console import muted

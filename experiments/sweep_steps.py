@@ -16,8 +16,8 @@ import jax
 
 from t2t.backends import devices
 from t2t.config.spec import ModelSpec
-from t2t.data.gathering import gather_for_training
-from t2t.data.prepare import prepare
+from t2t.data.splits import gather_for_training
+from t2t.data.store import prepare
 from t2t.runtime.console import muted
 from t2t.tools.sweeps import plan
 from t2t.training import compiling

@@ -10,8 +10,7 @@ import openpyxl
 from t2t.config import Files
 from t2t.config.loading import load_config
 from t2t.data import corpora, vectors
-from t2t.data.formats import delimited, excel, json_records, parquet, tmx_xliff  # noqa: F401
-from t2t.data.formats.options import ReadOptions
+from t2t.data.formats import ReadOptions, excel, json_records, parquet, tmx_xliff  # noqa: F401
 from t2t.localize import documents
 from t2t.localize.report import Report
 from t2t.tasks.parsing import trees

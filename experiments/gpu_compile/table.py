@@ -11,7 +11,7 @@ from experiments import compiling
 from experiments.gpu_compile import h100, hlo
 from experiments.gpu_compile.cost import SLOW_LINKS, Cost, cost_of
 from t2t.config import Config
-from t2t.data.loader import Layout
+from t2t.data.batches import Layout
 from t2t.model.attention import plain_attention
 from t2t.runtime.files import write_bytes
 from t2t.sizing.hardware import GPU_MEMORY_FRACTION

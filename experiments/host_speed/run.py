@@ -25,7 +25,7 @@ from t2t.backends import devices, sharding
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data import store
-from t2t.data.loader import DataLoader, Layout
+from t2t.data.batches import DataLoader, Layout
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine
 from t2t.decoding.slots import Hypothesis

@@ -14,7 +14,7 @@ from statistics import mean
 from xml.etree import ElementTree
 
 import t2t
-from t2t.data.formats.streams import read_lines
+from t2t.data.text import read_lines
 from t2t.inference.predictor import Predictor
 from t2t.localize import protection
 from t2t.localize.coverage import HOLE

@@ -15,8 +15,8 @@ import yaml
 
 import t2t
 from experiments.rivals import environment
-from t2t.data.gathering import gather_for_training
-from t2t.data.prepare import vocabulary
+from t2t.data.splits import gather_for_training
+from t2t.data.store import vocabulary
 from t2t.data.tokenizers.subword import SUBWORDS_FILE, SentencePieceTokenizer
 
 SETTINGS = Path(__file__).with_name("eole.yaml")

@@ -9,10 +9,9 @@ import numpy as np
 
 from experiments.rivals import environment
 from t2t.config import Config
-from t2t.data.encoding import encode_pairs
-from t2t.data.gathering import gather_for_training
-from t2t.data.prepare import prepare
 from t2t.data.sides import Ragged
+from t2t.data.splits import gather_for_training
+from t2t.data.store import encode_pairs, prepare
 
 _SPECIAL_TOKENS = 4
 # The paper's code starts the shared table at a deviation of d_model^-0.5. Sockeye would start it as

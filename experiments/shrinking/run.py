@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import t2t
 from experiments.measuring import T2T
-from t2t.data import gathering
+from t2t.data import splits
 from t2t.runtime.files import size_of
 
 FOLDER = Path("runs/shrinking")
@@ -59,7 +59,7 @@ def make(name: str) -> Path:
 
 def measure(folders: dict[str, Path], split: str) -> dict[tuple[str, int], Result]:
     data = t2t.load_config("multi30k").data
-    pairs, _ = gathering.scored_pairs(data, data.scored_sets()[split])
+    pairs, _ = splits.scored_pairs(data, data.scored_sets()[split])
     sources, references = map(list, zip(*pairs, strict=True))
     models = {name: t2t.load(folder) for name, folder in folders.items()}
     cases = [(name, beam) for name in models for beam in (4, 1)[: 1 + (name in ALSO_GREEDY)]]

@@ -6,7 +6,7 @@ Steps are compiled and not run. XLA counts a loop's body once, so each is a sing
 import numpy as np
 
 from t2t.backends import devices
-from t2t.data.loader import Layout
+from t2t.data.batches import Layout
 from t2t.sizing import flops, memory
 from t2t.tools.named_models import config_and_spec
 from t2t.training.trainer import Trainer, bytes_needed

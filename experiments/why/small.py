@@ -12,10 +12,10 @@ import t2t
 from t2t.backends import devices, sharding
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
-from t2t.data.gathering import gather_for_training
-from t2t.data.loader import DataLoader
-from t2t.data.prepare import prepare
+from t2t.data.batches import DataLoader
 from t2t.data.sides import Batch
+from t2t.data.splits import gather_for_training
+from t2t.data.store import prepare
 from t2t.model import Transformer
 from t2t.model.weights import init_parameters, parameter_shapes
 from t2t.parameters import Parameters

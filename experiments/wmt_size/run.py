@@ -20,10 +20,9 @@ import numpy as np
 import t2t
 from experiments.measuring import T2T, measure
 from experiments.wmt_size.enlarge import PAIRS, enlarged
-from t2t.data.gathering import gather
-from t2t.data.loader import DataLoader
-from t2t.data.prepare import prepare
-from t2t.data.sampler import BatchSampler
+from t2t.data.batches import BatchSampler, DataLoader
+from t2t.data.splits import gather
+from t2t.data.store import prepare
 from t2t.runtime.files import size_of
 from tests.support import wmt_archives
 from tests.support.download_server import serving
@@ -57,7 +56,7 @@ def _measure_text(preset: str, contents: dict[str, dict[str, bytes]], cache: Pat
         contents.clear()
         os.environ |= wmt_archives.environment(server)
         config = f"t2t.load_config('{preset}', 'data.check_languages=false')"
-        code = f"import t2t, t2t.data.gathering as data; data.gather({config}.data)"
+        code = f"import t2t, t2t.data.splits as data; data.gather({config}.data)"
         measure("From archives to text", ["-c", code], cache)
     (english,) = cache.glob("text/*-train/text.en")
     with english.open("rb") as lines:

@@ -97,7 +97,7 @@ class Reading:
         **scored: str | None,
     ) -> dict[str, Any]:
         """The languages, the training corpus, and whichever of `valid` and `test` is given."""
-        from t2t.data.formats.names import language_of
+        from t2t.data.file_names import language_of
         from t2t.text import languages
 
         if (source is None) != (target is None):

@@ -46,10 +46,10 @@ def show(
 
     Example: t2t data show memory.tmx --from en --to de | head
     """
-    from t2t.data import corpora, gathering
+    from t2t.data import corpora, splits
     from t2t.data.cleaning import KEPT, REASONS
-    from t2t.data.encoding import dropped_line
-    from t2t.data.language_pairs import data_by_pair
+    from t2t.data.corpora import data_by_pair
+    from t2t.data.store import dropped_line
     from t2t.runtime.files import json_line
 
     reading = corpus.Reading(
@@ -59,7 +59,7 @@ def show(
     with writing(None, None) as write:
         if dropped:
             reasons = dict(enumerate(REASONS, KEPT + 1))
-            for _, block, verdicts in gathering.gather(data).blocks():
+            for _, block, verdicts in splits.gather(data).blocks():
                 indices = (verdicts != KEPT).nonzero()[0]
                 write(dropped_line(block, index, reasons[verdicts[index]]) for index in indices)
             return
@@ -95,14 +95,14 @@ def stats(
 
     Example: t2t data stats memory.tmx --from en --to de --test test.csv
     """
-    from t2t.data import gathering
+    from t2t.data import splits
     from t2t.data.statistics import statistics
 
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check
     )
     data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
-    stats = statistics(gathering.gather(data))
+    stats = statistics(splits.gather(data))
     print(json.dumps(asdict(stats), ensure_ascii=False) if as_json else _text(stats, data))
 
 

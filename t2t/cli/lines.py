@@ -70,9 +70,9 @@ def answering(
     tidy: Callable[[str], str] = normalise,
 ) -> Iterator[tuple[Iterator[tuple[int, list[str]]], Callable[[Iterable[str]], None]]]:
     """Yield the input in portions as it arrives, each with its first line's number, and `write`."""
-    from t2t.data.formats.streams import open_bytes, read_available_lines
     from t2t.localize.documents import refuse_binary
     from t2t.runtime.console import notice
+    from t2t.runtime.streams import open_bytes, read_available_lines
 
     def portions(reader: Any) -> Iterator[tuple[int, list[str]]]:
         if hasattr(reader, "peek") and not reader.isatty():
@@ -95,8 +95,8 @@ def answering(
 @contextlib.contextmanager
 def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
     """Yield `write(lines)`. With a `label` progress is shown, unless it would be in the way."""
-    from t2t.data.formats.streams import open_output
     from t2t.runtime.console import progress
+    from t2t.runtime.streams import open_output
 
     with contextlib.ExitStack() as files:
         writer = files.enter_context(open_output(output))
@@ -121,8 +121,8 @@ def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterab
 @contextlib.contextmanager
 def _kept_if_interrupted(output: Path) -> Iterator[IO[bytes]]:
     """Yield a file for a copy of the lines, which is put beside an output that is not finished."""
-    from t2t.data.formats.streams import open_output, plain_name
     from t2t.runtime.console import notice
+    from t2t.runtime.streams import open_output, plain_name
 
     with tempfile.TemporaryFile() as copy:
         try:

@@ -36,7 +36,7 @@ def score(
     """
     from t2t import metrics, paper
     from t2t.data.corpora import line_for_line
-    from t2t.data.formats.names import language_of
+    from t2t.data.file_names import language_of
     from t2t.metrics import known_scores, measures, optional_measures, suits, warn_about_length
     from t2t.runtime.console import notice
     from t2t.runtime.files import locate

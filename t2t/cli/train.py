@@ -131,7 +131,7 @@ def _is_config(name: str, init: str | None) -> bool:
     """
     from t2t.config.loading import is_config
     from t2t.data.formats import FORMATS
-    from t2t.data.formats.streams import ending
+    from t2t.runtime.streams import ending
 
     is_corpus = init or ending(Path(name)) in FORMATS or Path(name).is_file()
     return is_config(name) or not is_corpus
@@ -156,10 +156,10 @@ def _from_corpus(
     from t2t.config import HELD_OUT, RULES
     from t2t.config.loading import configure
     from t2t.data import corpora
-    from t2t.data.formats.streams import plain_name
-    from t2t.data.language_pairs import data_by_pair
+    from t2t.data.corpora import data_by_pair
     from t2t.runs import run_corpora
     from t2t.runs.run_folder import Run
+    from t2t.runtime.streams import plain_name
 
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")

@@ -112,12 +112,12 @@ def translate(
 
     Example: echo "A dog runs." | t2t translate google-t5/t5-small --to de
     """
-    from t2t.data.formats.streams import open_bytes, open_output, plain_name, read_lines
-    from t2t.data.text import lines_of
+    from t2t.data.text import lines_of, read_lines
     from t2t.localize.documents import format_of
     from t2t.localize.report import Report
     from t2t.runtime import outputs
     from t2t.runtime.console import notice, warn
+    from t2t.runtime.streams import open_bytes, open_output, plain_name
 
     drawing = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     drawing = {key: value for key, value in drawing.items() if value is not None}

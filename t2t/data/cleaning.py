@@ -1,20 +1,143 @@
-"""Which pairs training leaves out, and why: the rules of `data.clean`, and the held-out sets.
+"""One pass over a corpus, which reduces each pair to the few numbers that cleaning needs.
+
+Which pairs training leaves out, and why: the rules of `data.clean`, and the held-out sets.
 
 A run in the older format (commit 058c8d5) draws its held-out pairs again when it resumes. So a
 change to a rule must leave the candidates for holding out as they are, or the rule needs renaming.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import hashlib
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import regex
 
 from t2t.data import language_id
 from t2t.data.corpora import CorpusFile
-from t2t.data.survey import OTHER_SIDES, RIGHT, SENTENCE_HASH, WRONG, Survey, pair_features
-from t2t.data.text import Pair
+from t2t.data.formats import Block, CorpusFormat
+from t2t.data.text import Pair, is_missing_value, is_mojibake, weighted_length
+from t2t.data.workers import in_parallel
 from t2t.errors import UserError
+from t2t.runtime import cache
+from t2t.runtime.console import progress
+from t2t.runtime.files import fingerprint
 from t2t.text import languages
+
+PAIR_FEATURES = np.dtype(
+    [
+        ("exact", "<u8"),  # A hash of the pair.
+        ("alike", "<u8", 2),  # Of each side, without case, punctuation and spaces.
+        ("loose", "<u4", 2),  # The same, without digits too.
+        ("length", "<u2", 2),
+        ("language", "u1", 2),
+        ("is_excused", "?"),  # No side looks like another language without a harmless reason.
+        ("has_missing_value", "?"),
+        ("has_mojibake", "?"),
+    ]
+)
+SENTENCE_HASH = np.dtype("<u4")  # The low half of "alike". A collision only costs a candidate.
+UNJUDGED, RIGHT, WRONG, OTHER_SIDES = range(4)
+
+_NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{M}\p{N}]+")  # Hindi's and Thai's vowels are marks.
+_DIGITS = re.compile(r"\d+")
+_TRAITS_FILE = "traits"
+_BYTES_A_WORKER = 4_000_000
+
+
+class Survey(NamedTuple):
+    traits: np.ndarray
+    ends: list[int]
+    """The index at which each file's pairs end."""
+    alphabet: int
+    """How many different characters there are."""
+
+
+def survey(parts: list[CorpusFile], key: str, expected: Pair | None) -> Survey:
+    """Survey a corpus, or find it in the cache under `key`.
+
+    `expected` has any languages to check.
+    """
+
+    def make(folder: Path) -> dict[str, Any]:
+        traits, ends, alphabet = _survey(parts, expected)
+        traits.tofile(folder / _TRAITS_FILE)
+        return {"ends": ends, "alphabet": alphabet}
+
+    folder, facts = cache.cached(entry_of(key, expected), make)
+    return Survey(
+        np.fromfile(folder / _TRAITS_FILE, PAIR_FEATURES), facts["ends"], facts["alphabet"]
+    )
+
+
+def entry_of(key: str, expected: Pair | None) -> str:
+    return f"surveys/{fingerprint(key, expected)}"
+
+
+def _survey(parts: list[CorpusFile], expected: Pair | None) -> Survey:
+    size = sum(file.stat().st_size for part in parts for file in part.files)
+    jobs = (
+        (index, block, expected, part.options.format)
+        for index, part in enumerate(parts)
+        for block in part.blocks()
+    )
+    traits, counts, alphabet = bytearray(), [0] * len(parts), set()
+    with progress("Checking pairs", None) as show:
+        for index, some, characters in in_parallel(_of_block, jobs, size // _BYTES_A_WORKER):
+            traits += some.tobytes()
+            counts[index] += len(some)
+            alphabet |= characters
+            show(len(traits) // PAIR_FEATURES.itemsize)
+    return Survey(np.frombuffer(traits, PAIR_FEATURES), np.cumsum(counts).tolist(), len(alphabet))
+
+
+def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray:
+    def of_pair(pair: Pair) -> tuple[object, ...]:
+        alike = [_NOT_ALPHANUMERIC.sub("", side.casefold()) or side for side in pair]
+        loose = [_hash(_DIGITS.sub("", key) or key) >> 32 for key in alike]
+        lengths = [min(weighted_length(side), 2**16 - 1) for side in pair]
+        verdicts = [
+            _language(pair[side], expected[side], expected[1 - side])
+            if expected and lengths[side] >= language_id.SHORTEST_JUDGED
+            else UNJUDGED
+            for side in (0, 1)
+        ]
+        is_excused = all(
+            language_id.may_be_misjudged(
+                pair[side], expected[side], pair[1 - side], expected[1 - side]
+            )
+            for side in (0, 1)
+            if expected and verdicts[side] >= WRONG
+        )
+        exact = _hash("\n".join(pair))
+        is_missing = is_missing_value(*pair) or is_missing_value(*pair[::-1])
+        damage = is_missing, any(map(is_mojibake, pair))
+        return exact, list(map(_hash, alike)), loose, lengths, verdicts, is_excused, *damage
+
+    return np.array(list(map(of_pair, pairs)), PAIR_FEATURES)
+
+
+def _of_block(
+    index: int, block: Block, expected: Pair | None, corpus_format: CorpusFormat
+) -> tuple[int, np.ndarray, set[str]]:
+    traits = pair_features(corpus_format.identities(block), expected)
+    return index, traits, set("".join([*block.sources, *block.targets]))
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def _language(text: str, language: str, other_language: str) -> int:
+    if not (label := language_id.judge(text, language)):
+        return UNJUDGED
+    if label in language_id.classes_of(language):
+        return RIGHT
+    return OTHER_SIDES if label in language_id.classes_of(other_language) else WRONG
+
 
 _LONGEST = 1000  # In characters.
 _RATIO, _SLACK = 2.5, 15  # The slack, in characters, lets short sentences differ more.
@@ -46,6 +169,9 @@ class History:
     """The sentences that a starting model or a teacher has trained on, which are never held out."""
     elsewhere: Sequence[str] = ()
     """The sentences on which a multilingual model's other pairs of languages are scored."""
+    files: Mapping[str, Sequence[CorpusFile]] = field(default_factory=dict)
+    """The files that a run has recorded, under the keys of `Splits.parts`. They are read as they
+    were recorded, and not looked for again."""
 
 
 def filter_pairs(
@@ -65,7 +191,7 @@ def filter_pairs(
     traits, history = surveyed.traits, history or History()
     verdicts = np.zeros(len(traits), np.uint8)
     lengths, alike = traits["length"], traits["alike"][:, :sides]
-    source, target = map(languages.code, parts[0].request.languages)
+    source, target = map(languages.code, parts[0].options.languages)
 
     def drop(reason: str, is_faulty: np.ndarray) -> None:
         verdicts[is_faulty & (verdicts == KEPT)] = VERDICTS[reason]
@@ -120,11 +246,11 @@ def _wrong_language(wrong_sides: np.ndarray, is_kept: np.ndarray, part: CorpusFi
     is_swapped = (
         2 * (wrong_sides[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)
     ).all()
-    if is_swapped and part.request.check_languages:
-        raise language_id.swapped(part, part.request.languages)
-    for side, language in enumerate(part.request.languages):
+    if is_swapped and part.options.check_languages:
+        raise language_id.swapped(part, part.options.languages)
+    for side, language in enumerate(part.options.languages):
         if 2 * is_wrong[is_kept, side].sum() > max(judged[side], 10):
-            if part.request.check_languages:
+            if part.options.check_languages:
                 raise language_id.mismatch(part, language, "another language")
             is_wrong[:, side] = False
     return is_wrong[:, 0] | is_wrong[:, 1]

@@ -1,23 +1,25 @@
-"""From a corpus as the config names it to the files that hold it."""
+"""From a corpus as the config names it to the files that hold it.
+
+Which of a multilingual config's corpora hold which pair of languages.
+"""
 
 import contextlib
 import glob
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
 from t2t.config import data as tfds_names
-from t2t.data import formats, language_id
-from t2t.data.corpus_format import CorpusFormat
+from t2t.data import discovery, formats, language_id
 from t2t.data.datasets import synthetic, tfds
-from t2t.data.formats import discovery
-from t2t.data.formats.names import language_of
-from t2t.data.formats.options import Block, OtherContent, ReadOptions
+from t2t.data.file_names import language_of
+from t2t.data.formats import Block, CorpusFormat, OtherContent, ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.runtime.cache import search_roots
+from t2t.runtime.console import notice_once
 from t2t.runtime.files import fingerprint, is_cloud, sha256
 from t2t.runtime.files import locate as locate_file
 from t2t.tasks.datasets import PUBLISHED
@@ -33,9 +35,13 @@ class CorpusFile:
     """One file with both sides, a file for each, or a folder that its format reads whole."""
 
     files: tuple[Path, ...]
-    request: ReadOptions
+    options: ReadOptions
     weight: float = 1
     is_from_tfds: bool = False
+
+    @property
+    def request(self) -> ReadOptions:
+        return self.options
 
     def __iter__(self) -> Iterator[Pair]:
         return (pair for block in self.blocks() for pair in block)
@@ -44,7 +50,7 @@ class CorpusFile:
         return " and ".join(map(str, self.files))
 
     def blocks(self) -> Iterator[Block]:
-        return formats.blocks(self.files, self.request)
+        return formats.blocks(self.files, self.options)
 
 
 def two_files(source: Path, target: Path, encoding: str | None = None) -> CorpusFile:
@@ -76,52 +82,52 @@ def request_for(data: DataConfig, split: str = "train") -> ReadOptions:
     )
 
 
-def locate(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
+def locate(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
     """The corpus's files. They are downloaded or generated first, if need be."""
     return [
         part
         for name in names_in(corpus)
-        for part in local_parts(name, request) or [_fetch(name, request)]
+        for part in local_parts(name, options) or [_fetch(name, options)]
     ]
 
 
-def local_parts(corpus: Corpus, request: ReadOptions) -> list[CorpusFile]:
+def local_parts(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
     """The corpus's files that need no download. Fails if one is missing, or in another language."""
-    parts = [part for name in names_in(corpus) for part in _local(name, request)[1]]
+    parts = [part for name in names_in(corpus) for part in _local(name, options)[1]]
     for part in parts:
         check_languages(part)
     return parts
 
 
-def must_fetch(corpus: Corpus, request: ReadOptions) -> bool:
-    return not all(_local(name, request)[1] for name in names_in(corpus))
+def must_fetch(corpus: Corpus, options: ReadOptions) -> bool:
+    return not all(_local(name, options)[1] for name in names_in(corpus))
 
 
 def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
     """Refuse a file in the wrong language, judged by `pairs` or else by its first ones."""
-    request = part.request
-    if request.check_languages and request.format.is_text:
-        language_id.check(pairs or formats.sample(part.files, request), request.languages, part)
+    options = part.options
+    if options.check_languages and options.format.is_text:
+        language_id.check(pairs or formats.sample(part.files, options), options.languages, part)
 
 
-def splits_by_name(corpus: Corpus, request: ReadOptions) -> dict[Name, set[str | None]]:
+def splits_by_name(corpus: Corpus, options: ReadOptions) -> dict[Name, set[str | None]]:
     """The splits in each folder, glob or archive of a corpus.
 
     None stands for files without a split.
     """
     splits = {}
     for name in names_in(corpus):
-        located, parts = _local(name, request)
-        if parts and request.format.is_text and not isinstance(located, FilePair):
-            splits[name] = discovery.splits_in(path_of(located), Path(), parts[0].request)
+        located, parts = _local(name, options)
+        if parts and options.format.is_text and not isinstance(located, FilePair):
+            splits[name] = discovery.splits_in(path_of(located), Path(), parts[0].options)
     return splits
 
 
-def having_split(corpus: Corpus, split: str, request: ReadOptions) -> tuple[Name, ...]:
+def having_split(corpus: Corpus, split: str, options: ReadOptions) -> tuple[Name, ...]:
     """The folders and archives of a training corpus that also hold this split."""
     return tuple(
         name if isinstance(name, str) else name.model_copy(update={"weight": 1})
-        for name, splits in splits_by_name(corpus, request).items()
+        for name, splits in splits_by_name(corpus, options).items()
         if split in splits and splits & {"train", None}
     )
 
@@ -165,11 +171,11 @@ def digest(parts: list[CorpusFile]) -> str:
     """
 
     def facts(part: CorpusFile) -> list[object]:
-        request, weight = part.request, part.weight
-        if request.format.names_files:
-            return [fingerprint(request.format.identities(part)), weight]
-        how = [*request.wanted, request.places, request.delimiter] if len(part.files) == 1 else []
-        how += [request.encoding] if request.encoding else []
+        options, weight = part.options, part.weight
+        if options.format.names_files:
+            return [fingerprint(options.format.identities(part)), weight]
+        how = [*options.wanted, options.places, options.delimiter] if len(part.files) == 1 else []
+        how += [options.encoding] if options.encoding else []
         return [*map(sha256, part.files), int(weight) if weight % 1 == 0 else weight, *how]
 
     return fingerprint(list(map(facts, parts)))
@@ -190,9 +196,9 @@ def pinned(data: DataConfig, split: str) -> Corpus | dict[str, Corpus] | None:
         if corpus is None or held_out(corpus) is not None or corpus in PUBLISHED:
             return corpus
         *others, last = (request_for(data.in_direction(p), split) for p in data.language_pairs)
-        for request in others:
+        for options in others:
             with contextlib.suppress(UserError):  # It may hold only a later pair of languages.
-                return _local(corpus, request)[0]
+                return _local(corpus, options)[0]
         return _local(corpus, last)[0]
 
     return pin(getattr(data, split))
@@ -206,14 +212,14 @@ def path_of(name: Name) -> str:
     return name if isinstance(name, str) else name.path if isinstance(name, Files) else ""
 
 
-def _local(name: Name, request: ReadOptions) -> tuple[Name, list[CorpusFile]]:
+def _local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile]]:
     """The name with absolute paths, and its files. There are none if it must be downloaded."""
-    name = _following_languages(name, request.languages)
+    name = _following_languages(name, options.languages)
     path, weight = path_of(name), getattr(name, "weight", 1)
-    request = replace(request, encoding=getattr(name, "encoding", None))
+    options = replace(options, encoding=getattr(name, "encoding", None))
     if isinstance(name, Files):
-        request = replace(request, columns=name.columns, delimiter=name.delimiter)
-    if path.startswith(tuple(_BY_PREFIX)) and request.format.is_text:
+        options = replace(options, columns=name.columns, delimiter=name.delimiter)
+    if path.startswith(tuple(_BY_PREFIX)) and options.format.is_text:
         return name, []
     if any(is_cloud(locate_file(text)) for text in (path, getattr(name, "source", ""))):
         raise UserError("A corpus must be on a disk. Copy it there from Cloud Storage.")
@@ -225,21 +231,21 @@ def _local(name: Name, request: ReadOptions) -> tuple[Name, list[CorpusFile]]:
             files = tuple(root / locate_file(file) for file in (name.source, name.target))
             if all(file.is_file() for file in files):
                 located = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
-                return located, [CorpusFile(files, request, weight)]
-        elif located_files := _find(path, root, request):
+                return located, [CorpusFile(files, options, weight)]
+        elif located_files := _find(path, root, options):
             whole = root / locate_file(path)
             if glob.has_magic(path) and not whole.exists():
                 whole = Path(glob.escape(str(root))) / locate_file(path)
-            parts = [CorpusFile(files, request, weight) for files in located_files]
+            parts = [CorpusFile(files, options, weight) for files in located_files]
             if isinstance(name, str):
                 return str(whole), parts
             return name.model_copy(update={"path": str(whole)}), parts
     if path in PUBLISHED:
         return name, []
-    if not request.format.is_text and path:
+    if not options.format.is_text and path:
         places = ", ".join(dict.fromkeys(str(root / locate_file(path)) for root in roots))
         raise UserError(f"The corpus is missing. Looked for {places}.")
-    raise _missing(name, roots, request.wanted)
+    raise _missing(name, roots, options.wanted)
 
 
 def _following_languages(name: Name, languages: Pair) -> Name:
@@ -258,10 +264,10 @@ def _following_languages(name: Name, languages: Pair) -> Name:
     return name
 
 
-def _find(path: str, root: Path, request: ReadOptions) -> list[discovery.Files]:
-    if request.format.is_text:
-        return discovery.find(path, root, request)
-    return discovery.find_whole(path, root, open_folders=not request.format.names_files)
+def _find(path: str, root: Path, options: ReadOptions) -> list[discovery.Files]:
+    if options.format.is_text:
+        return discovery.find(path, root, options)
+    return discovery.find_whole(path, root, open_folders=not options.format.names_files)
 
 
 def _missing(name: Name, roots: list[Path], wanted: Pair) -> UserError:
@@ -283,8 +289,90 @@ def _missing(name: Name, roots: list[Path], wanted: Pair) -> UserError:
     )
 
 
-def _fetch(name: Name, request: ReadOptions) -> CorpusFile:
+def _fetch(name: Name, options: ReadOptions) -> CorpusFile:
     path = path_of(name)
     origin = PUBLISHED.get(path) or _BY_PREFIX[path[: path.index(":") + 1]]
-    files = origin.fetch(path, request.languages)
-    return CorpusFile(files, request, getattr(name, "weight", 1), is_from_tfds=origin is tfds)
+    files = origin.fetch(path, options.languages)
+    return CorpusFile(files, options, getattr(name, "weight", 1), is_from_tfds=origin is tfds)
+
+
+def data_by_pair(
+    data: DataConfig, recorded: Mapping[str, Sequence[CorpusFile]] | None = None
+) -> dict[Pair, DataConfig]:
+    """For each pair of languages, the settings with only the corpora that hold it.
+
+    `recorded` has the files that a run found for some corpora, under keys such as "valid.news".
+    """
+    pairs = data.language_pairs
+    if len(pairs) == 1:
+        return {pairs[0]: data.in_direction(pairs[0])}
+    corpora_of: dict[Pair, dict[str, object]] = {pair: {} for pair in pairs}
+    for split in SPLITS:
+        by_name = {
+            name: {part.options.languages: corpus for part in parts}
+            if (parts := (recorded or {}).get(f"{split}.{name}" if name else split))
+            else _by_pair(corpus, data, split)
+            for name, corpus in data.corpora(split).items()
+        }
+        for pair in pairs:
+            held = {name: found[pair] for name, found in by_name.items() if pair in found}
+            if split == "train" and not held:
+                raise UserError(
+                    f"No corpus of data.train has {' and '.join(pair)}.\n"
+                    "Add one, or leave that direction out."
+                )
+            corpora_of[pair][split] = held.get("", held or None)
+    return {pair: data.in_direction(pair).model_copy(update=corpora_of[pair]) for pair in pairs}
+
+
+def _by_pair(corpus: Corpus, data: DataConfig, split: str) -> dict[Pair, Corpus]:
+    pairs = data.language_pairs
+    if held_out(corpus) is not None:
+        return dict.fromkeys(pairs, corpus)
+    found: dict[Pair, tuple[Name, ...]] = {}
+    for name in names_in(corpus):
+        requests = {pair: request_for(data.in_direction(pair), split) for pair in pairs}
+        held = _of_two_files(name, pairs) if isinstance(name, FilePair) else _tried(name, requests)
+        if len(held) < len(pairs):
+            label = name.source if isinstance(name, FilePair) else path_of(name)
+            notice_once(f"{label} is read for {', '.join(map('-'.join, held))} only.")
+        for pair, part in held.items():
+            found[pair] = (*found.get(pair, ()), part)
+    return dict(found)
+
+
+def _of_two_files(files: FilePair, pairs: list[Pair]) -> dict[Pair, Name]:
+    named = [language_of(PurePath(file)) or "" for file in (files.source, files.target)]
+    swapped = files.model_copy(update={"source": files.target, "target": files.source})
+    for pair in pairs:
+        for order, oriented in (named, files), (named[::-1], swapped):
+            if all(map(closeness, pair, order)):
+                return {pair: oriented}
+    raise UserError(
+        f"The names of {files.source} and {files.target} do not end in the languages of any "
+        "direction.\nWith several pairs of languages, name them like corpus.en and corpus.de."
+    )
+
+
+def _tried(name: Name, requests: dict[Pair, ReadOptions]) -> dict[Pair, Name]:
+    """The pairs in which a corpus can be read. It must have at least one."""
+    samples: dict[Pair, list[Pair]] = {}
+    objections: list[UserError] = []
+    path = path_of(name)
+    named = [pair for pair in requests if not tfds_names.names_other_languages(path, pair)]
+    for pair in named or requests:
+        options = requests[pair]
+        try:
+            parts = local_parts(name, replace(options, is_among_others=True))
+            samples[pair] = formats.sample(parts[0].files, parts[0].options) if parts else []
+        except OtherContent as objection:
+            objections.append(objection)
+    if not samples:
+        raise objections[0]
+    read = [tuple(sample) for sample in samples.values() if sample]
+    if len(set(read)) < len(read):
+        raise UserError(
+            f"{path_of(name)} gives the same text for several pairs of languages.\n"
+            "Name its languages in a header row, and choose no columns."
+        )
+    return dict.fromkeys(samples, name)

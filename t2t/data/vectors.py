@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.data.formats.streams import raw_lines
 from t2t.data.text import normalise
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
 from t2t.errors import UserError
 from t2t.runtime.cache import search_roots
+from t2t.runtime.streams import raw_lines
 
 
 def find(name: str) -> Path:

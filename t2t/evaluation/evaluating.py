@@ -22,7 +22,7 @@ from t2t.config.loading import Override, load_config, parse_overrides
 from t2t.config.plugin import PluginLike
 from t2t.data import corpora
 from t2t.data.corpora import CorpusFile
-from t2t.data.formats.options import ReadOptions
+from t2t.data.formats import ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.evaluation import evaluating, scoring

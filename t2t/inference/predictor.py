@@ -13,7 +13,6 @@ from jax.sharding import Mesh
 
 from t2t.backends import devices, sharding
 from t2t.config import DecodeConfig, Sampling, Searching, validate
-from t2t.data.formats.streams import open_bytes, open_output, plain_name
 from t2t.data.sides import Batch, Side
 from t2t.data.text import lines_of
 from t2t.data.tokenizers.protocol import Tokenizer
@@ -34,6 +33,7 @@ from t2t.runs.model_folder import ModelMetadata
 from t2t.runtime import outputs
 from t2t.runtime.console import progress
 from t2t.runtime.files import locate
+from t2t.runtime.streams import open_bytes, open_output, plain_name
 from t2t.tasks.classification.task import Classification
 from t2t.tasks.task import GenerationTask
 from t2t.tasks.text_to_text import TextToText

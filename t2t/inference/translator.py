@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from t2t.data.formats.streams import decode
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.records import Candidate
 from t2t.localize import alignment, documents
@@ -17,6 +16,7 @@ from t2t.localize.segments import Segment
 from t2t.localize.translated import Translated
 from t2t.localize.work import Align, Score, Search, Work
 from t2t.runtime.console import notice, progress, warn
+from t2t.runtime.streams import decode
 from t2t.tasks.translation import Translation
 
 

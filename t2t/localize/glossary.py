@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import regex
 
-from t2t.data.damage import is_missing_value
-from t2t.data.formats.streams import ending, raw_lines
+from t2t.data.text import is_missing_value
 from t2t.errors import UserError
 from t2t.localize.segments import ATOM
 from t2t.runtime.console import warn
 from t2t.runtime.files import is_path, locate
+from t2t.runtime.streams import ending, raw_lines
 from t2t.text import languages as language_names
 from t2t.text.sentences import UNSPACED
 
@@ -234,7 +234,7 @@ def _lines(path: Path) -> list[str]:
 
 def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
     from t2t.data import formats  # Slow to import, and most translating does without.
-    from t2t.data.formats.options import ReadOptions
+    from t2t.data.formats import ReadOptions
 
     source, target = languages[0] or "source", languages[1] or "target"
     try:

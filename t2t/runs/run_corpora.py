@@ -19,11 +19,12 @@ import numpy as np
 
 from t2t.config import RULES, SPLITS, Config, DataConfig, ScoredSet, held_out
 from t2t.config.schema import changed_settings
-from t2t.data import corpora, gathering, splits
+from t2t.data import corpora, splits
+from t2t.data import splits as gathering
+from t2t.data.cleaning import SENTENCE_HASH
 from t2t.data.datasets import tfds
-from t2t.data.formats.names import STRAY
+from t2t.data.file_names import STRAY
 from t2t.data.splits import History, Splits
-from t2t.data.survey import SENTENCE_HASH
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.runs.run_folder import Run

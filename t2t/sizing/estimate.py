@@ -8,7 +8,7 @@ import numpy as np
 from t2t import paper
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
-from t2t.data.buckets import MOST_BUCKETS
+from t2t.data.batches import MOST_BUCKETS
 from t2t.sizing import flops, hardware, memory
 from t2t.sizing.hardware import Device
 from t2t.sizing.memory import BYTES

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from t2t.config import Config, DataConfig, MediaConfig
 from t2t.config.spec import ModelSpec
-from t2t.data.corpus_format import CorpusFormat
+from t2t.data.formats import CorpusFormat
 from t2t.data.sides import Source
 from t2t.data.text import Pair, lines_of, normalise
 from t2t.data.tokenizers.protocol import Framing, Tokenizer

@@ -16,12 +16,10 @@ from t2t.config import Config, DataConfig, validate
 from t2t.config.loading import Override, configure, parse_overrides
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.config.spec import ModelSpec
-from t2t.data.encoding import encode_pairs
-from t2t.data.gathering import gather_for_training
-from t2t.data.prepare import extend_for_task
-from t2t.data.sampler import row_tokens
+from t2t.data.batches import row_tokens
 from t2t.data.sides import Ragged
-from t2t.data.splits import Splits
+from t2t.data.splits import Splits, gather_for_training
+from t2t.data.store import encode_pairs, extend_for_task
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.inference.loading import describe

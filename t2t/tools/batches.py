@@ -10,9 +10,9 @@ from t2t.backends import devices
 from t2t.config import Config
 from t2t.config.loading import ConfigLike, Override, load_config
 from t2t.config.plugin import Plugin, PluginLike
-from t2t.data.loader import DataLoader, prefetch
-from t2t.data.prepare import Prepared, prepare
+from t2t.data.batches import DataLoader, prefetch
 from t2t.data.sides import Batch
+from t2t.data.store import Prepared, prepare
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError

@@ -8,9 +8,9 @@ import numpy as np
 from t2t.backends import devices
 from t2t.config import Config, ModelConfig
 from t2t.config.spec import ModelSpec
-from t2t.data.encoding import encode_pairs
 from t2t.data.sides import Batch, Ragged
 from t2t.data.splits import Splits
+from t2t.data.store import encode_pairs
 from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.runs.model_folder import ModelMetadata

@@ -15,8 +15,8 @@ from t2t.backends.cpu import build
 from t2t.backends.decoding_kernels import ATTENTION, Kernels
 from t2t.config import SPLITS, Config, Corpus, DataConfig, held_out
 from t2t.data import corpora
+from t2t.data.corpora import data_by_pair
 from t2t.data.datasets import downloads, tfds
-from t2t.data.language_pairs import data_by_pair
 from t2t.decoding import fast_paths
 from t2t.errors import UserError
 from t2t.runs.run_folder import RUNS, Run, versions

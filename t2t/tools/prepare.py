@@ -5,8 +5,8 @@ from pathlib import Path
 
 from t2t.config.loading import ConfigLike, Override, load_config
 from t2t.config.plugin import PluginLike
-from t2t.data import gathering
-from t2t.data import prepare as stages
+from t2t.data import splits
+from t2t.data import store as stages
 from t2t.runtime.files import check_writable, locate
 
 
@@ -40,7 +40,7 @@ def prepare(
         gathered = prepare_training_data(settings, None, None, loaded)
         corpus, text, tokenizer = gathered.corpus, gathered.text, gathered.tokenizer
     else:
-        corpus = text = gathering.gather_for_training(data)
+        corpus = text = splits.gather_for_training(data)
     prepared = stages.prepare(data, text, tokenizer)
     if output:
         stages.export(data, corpus, text, prepared, locate(output))

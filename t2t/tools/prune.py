@@ -11,7 +11,7 @@ from t2t.backends import devices
 from t2t.config import Config, DistillConfig, ModelConfig, validate
 from t2t.config.loading import ConfigLike, Override, configure, load_config, parse_overrides
 from t2t.config.plugin import LAYERS, PluginLike, check_named
-from t2t.data.gathering import gather_for_training
+from t2t.data.splits import gather_for_training
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load, load_plain
 from t2t.inference.predictor import Predictor

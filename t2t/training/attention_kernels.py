@@ -23,7 +23,7 @@ from t2t.backends.decoding_kernels import ATTENTION
 from t2t.backends.devices import compute_dtype, is_cpu
 from t2t.backends.fused_attention import SPLASH_BLOCK, cudnn_attention, splash_attention
 from t2t.config import Config, ModelConfig
-from t2t.data.loader import Layout
+from t2t.data.batches import Layout
 from t2t.data.sides import Side
 from t2t.model import attention
 from t2t.model.attention import (

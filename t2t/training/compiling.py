@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from t2t.backends import devices, hardware, multihost
 from t2t.config import Config
-from t2t.data.loader import DataLoader, Layout
+from t2t.data.batches import DataLoader, Layout
 from t2t.errors import UserError
 from t2t.runtime.console import notice
 from t2t.sizing.memory import least_for_training

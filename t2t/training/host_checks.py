@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from t2t.backends import multihost
 from t2t.config import KEYS, Config, Role, role_of, settings_of
-from t2t.data.prepare import Prepared
+from t2t.data.store import Prepared
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.runs.run_folder import Run, versions

@@ -13,8 +13,7 @@ from jax.sharding import Mesh
 
 from t2t.backends import devices, sharding
 from t2t.config import TrainConfig
-from t2t.data.loader import DataLoader, Layout, prefetch
-from t2t.data.sampler import BatchSampler, Shape
+from t2t.data.batches import BatchSampler, DataLoader, Layout, Shape, prefetch
 from t2t.data.sides import Batch, Ragged, Side
 
 

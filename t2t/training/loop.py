@@ -19,7 +19,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t.backends import devices, hardware, multihost, sharding, watchdog
-from t2t.data.loader import DataLoader
+from t2t.data.batches import DataLoader
 from t2t.errors import Stopped, UserError
 from t2t.runs import training_log
 from t2t.runs.checkpoints import Checkpoints

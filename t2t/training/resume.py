@@ -12,7 +12,7 @@ from typing import Self
 from t2t.backends import multihost
 from t2t.config import Config, differences, role_of
 from t2t.config.spec import ModelSpec
-from t2t.data.prepare import Prepared
+from t2t.data.store import Prepared
 from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.runs.checkpoints import Checkpoints, CorruptCheckpointError, disk_needed, newest_readable

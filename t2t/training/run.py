@@ -12,9 +12,8 @@ from t2t.backends import devices, hardware, multihost, startup
 from t2t.config import Config
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.data import corpora
-from t2t.data.loader import DataLoader, layout_of
-from t2t.data.prepare import Prepared, prepare, sample_lengths
-from t2t.data.sampler import buckets_for_sample
+from t2t.data.batches import DataLoader, buckets_for_sample, layout_of
+from t2t.data.store import Prepared, prepare, sample_lengths
 from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
 from t2t.model.weights import parameter_count

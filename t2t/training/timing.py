@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from t2t.backends import multihost, watchdog
 from t2t.config import Config
-from t2t.data.loader import DataLoader
+from t2t.data.batches import DataLoader
 from t2t.data.sides import Ragged
 from t2t.tasks.registry import spec_of
 from t2t.training import compiling

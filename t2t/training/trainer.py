@@ -20,7 +20,7 @@ from t2t.backends.compiler_options import compiler_options
 from t2t.backends.sharding import Tree
 from t2t.config import Config
 from t2t.config.spec import InputLayer, ModelSpec
-from t2t.data.loader import Layout
+from t2t.data.batches import Layout
 from t2t.data.sides import Batch, Side
 from t2t.model import Transformer
 from t2t.model.weights import init_parameters, parameter_shapes

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from t2t.backends import multihost
 from t2t.config import Config, ScoredSet
 from t2t.config.plugin import Plugin
-from t2t.data.gathering import gather_for_training
-from t2t.data.prepare import extend_for_task
-from t2t.data.splits import History, Splits
+from t2t.data.splits import History, Splits, gather_for_training
+from t2t.data.store import extend_for_task
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError

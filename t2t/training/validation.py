@@ -18,8 +18,8 @@ from jaxtyping import PyTree
 
 from t2t.backends import devices, sharding, watchdog
 from t2t.config import ScoredSet
-from t2t.data.encoding import encode_pairs
-from t2t.data.loader import DataLoader
+from t2t.data.batches import DataLoader
+from t2t.data.store import encode_pairs
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.evaluation.scoring import samples, score_text, validation_scores

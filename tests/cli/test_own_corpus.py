@@ -11,8 +11,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.data import gathering
-from t2t.data.prepare import prepare
+from t2t.data import splits
+from t2t.data.store import prepare
 from t2t.data.tokenizers import protocol
 from t2t.training.validation import Validation
 from tests import toys
@@ -123,7 +123,7 @@ def test_corpora_mix_by_weight(config_file, tmp_path):
         as_csv(tmp_path / f"{name}.csv", [(word, toys.WORDS[word])] * 100)
     parts = f"[{{path: {tmp_path}/a.csv, weight: 2.5}}, {{path: {tmp_path}/b.csv, weight: 0.3}}]"
     data = t2t.load_config(config_file, f"data.train={parts}").data
-    store = prepare(data, gathering.gather(data))
+    store = prepare(data, splits.gather(data))
     text = store.tokenizer.decode(store.source.values.tolist())
     assert (text.count("red"), text.count("dog")) == (250, 30)
 

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from t2t.data.survey import WRONG, pair_features
+from t2t.data.cleaning import WRONG, pair_features
 from tests.data.writers import as_csv
 
 EN_DE = "--from", "en", "--to", "de"

@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2t
-from t2t.data.gathering import gather
-from t2t.data.loader import DataLoader, prefetch
-from t2t.data.prepare import prepare
-from t2t.data.sampler import BatchSampler, buckets_for_sample
+from t2t.data.batches import BatchSampler, DataLoader, buckets_for_sample, prefetch
 from t2t.data.sides import Ragged
+from t2t.data.splits import gather
+from t2t.data.store import prepare
 
 both_ways = pytest.mark.parametrize("packed", [False, True], ids=["buckets", "packed"])
 

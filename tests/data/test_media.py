@@ -8,8 +8,8 @@ from PIL import Image
 
 from t2t import UserError
 from t2t.config import Config, MediaConfig
-from t2t.data import corpora, gathering
-from t2t.data.formats.options import ReadOptions
+from t2t.data import corpora, splits
+from t2t.data.formats import ReadOptions
 from t2t.tasks.media import audio, limits
 from t2t.tasks.media.corpus import MediaFormat
 from t2t.tasks.media.features import Features
@@ -127,9 +127,7 @@ def test_what_is_held_out_goes_by_content_and_moves_with_the_folder(tmp_path):
 
     def gather(folder):
         data = {"train": str(folder), "valid": "held-out:15"}
-        return gathering.gather(
-            Config(task="classification", media={"kind": "image"}, data=data).data
-        )
+        return splits.gather(Config(task="classification", media={"kind": "image"}, data=data).data)
 
     here = gather(tmp_path / "here")
     there = gather(shutil.move(tmp_path / "here", tmp_path / "there"))

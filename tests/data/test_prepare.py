@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import t2t
-from t2t.data import formats, gathering, splits, store
-from t2t.data import prepare as preparing
+from t2t.data import formats, splits, store
+from t2t.data import store as preparing
 from t2t.data.corpora import two_files
-from t2t.data.corpus_format import CorpusFormat
+from t2t.data.formats import CorpusFormat
 from t2t.data.text import write_lines
 from t2t.data.tokenizers import subword
 from tests import toys
@@ -21,7 +21,7 @@ def prepare(tmp_path, monkeypatch, empty_cache):
     def prepare(corpus, *overrides):
         settings = f"data.train={corpus}", "data.valid=", "data.test=", *overrides
         data = t2t.load_config("demo", *settings).data
-        return preparing.prepare(data, gathering.gather_for_training(data))
+        return preparing.prepare(data, splits.gather_for_training(data))
 
     return prepare
 

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from t2t import UserError
 from t2t.data.corpora import two_files
-from t2t.data.formats.streams import read_lines
 from t2t.data.sides import Ragged
-from t2t.data.text import normalise, write_lines
+from t2t.data.text import normalise, read_lines, write_lines
 from t2t.data.tokenizers.subword import learn
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from t2t import UserError
 from t2t.data import corpora
-from t2t.data.formats.options import ReadOptions
-from t2t.data.formats.streams import raw_lines
+from t2t.data.formats import ReadOptions
+from t2t.runtime.streams import raw_lines
 from t2t.tasks.parsing import trees
 from t2t.tasks.parsing.scores import count, score_trees
 from t2t.tasks.parsing.tokenizers import Brackets

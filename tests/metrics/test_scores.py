@@ -8,8 +8,7 @@ import pytest
 
 import t2t
 from t2t import metrics
-from t2t.data.formats.streams import read_lines
-from t2t.data.text import write_lines
+from t2t.data.text import read_lines, write_lines
 from tests import toys
 
 

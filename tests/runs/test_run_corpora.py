@@ -165,7 +165,7 @@ def test_a_run_that_read_a_stray_and_had_fewer_rules_resumes(cli, tmp_path, monk
     write_table(tmp_path / "corpus/predictions.tsv", start=400)
     command = "train", "corpus", "--from", "en", "--to", "de", *SHORT[1:], "train.devices=2"
     with monkeypatch.context() as earlier:
-        earlier.setattr("t2t.data.formats.names.splits_of", lambda paths: [None] * len(paths))
+        earlier.setattr("t2t.data.file_names.splits_of", lambda paths: [None] * len(paths))
         rules = "data.clean=[length,copy,language,ratio,duplicate,overlap]"
         assert cli(*command, "train.steps=4", rules).status == 0
     result = cli(*command, "train.steps=6")

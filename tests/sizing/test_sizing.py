@@ -12,7 +12,7 @@ import t2t
 from t2t.backends import devices
 from t2t.config import AdaptConfig, Config, ModelConfig
 from t2t.config.spec import ModelSpec, OutputLayer
-from t2t.data.loader import Layout
+from t2t.data.batches import Layout
 from t2t.model.weights import parameter_shapes
 from t2t.parameters import TABLES, is_trained
 from t2t.sizing import flops, memory

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t import load_config
-from t2t.data.sampler import BatchSampler, row_tokens
+from t2t.data.batches import BatchSampler, row_tokens
 from t2t.data.tokenizers import subword
 from t2t.runs.run_folder import Run
 from t2t.tools import autoconfig, autoconfig_rules

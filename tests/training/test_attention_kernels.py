@@ -17,7 +17,7 @@ from t2t.backends import compiler_options, devices
 from t2t.backends.decoding_kernels import Kernels
 from t2t.backends.fused_attention import cudnn_attention
 from t2t.config.spec import ModelSpec
-from t2t.data.loader import Layout
+from t2t.data.batches import Layout
 from t2t.data.sides import Batch, Ragged, lay_out
 from t2t.model.attention import plain_attention
 from t2t.model.weights import build_model

@@ -13,8 +13,7 @@ import t2t
 from t2t.backends import devices, hardware
 from t2t.backends.decoding_kernels import Kernels
 from t2t.config.spec import ModelSpec
-from t2t.data.loader import Layout, layout_of
-from t2t.data.sampler import Shape
+from t2t.data.batches import Layout, Shape, layout_of
 from t2t.data.sides import Ragged
 from t2t.decoding.buckets import Buckets
 from t2t.decoding.compiled import StaticArgs

@@ -234,9 +234,9 @@ def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
 
     monkeypatch.setattr(Trainer, "compiled_for", watched_compilation)
     monkeypatch.setattr(train, "prepare", watched_encoding)
-    monkeypatch.setattr("t2t.data.prepare._SAMPLE_PAIRS", 500)
-    monkeypatch.setattr("t2t.data.sampler._MANY_UPDATES", 10)
-    monkeypatch.setattr("t2t.data.buckets.MOST_BUCKETS", 2)
+    monkeypatch.setattr("t2t.data.store._SAMPLE_PAIRS", 500)
+    monkeypatch.setattr("t2t.data.batches._MANY_UPDATES", 10)
+    monkeypatch.setattr("t2t.data.batches.MOST_BUCKETS", 2)
     settings = "train.batching=buckets", "data.max_length=6", "data.valid=", "train.steps=100"
     t2t.train(t2t.load_config(config_file, *settings), tmp_path / "run")
     assert len(events) == len(set(events)) == 2  # None had to be compiled again.

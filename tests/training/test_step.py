@@ -11,8 +11,7 @@ import t2t
 from t2t.backends import devices, sharding
 from t2t.config import Config, ModelConfig, TrainConfig
 from t2t.config.spec import ModelSpec
-from t2t.data.loader import DataLoader
-from t2t.data.sampler import BatchSampler
+from t2t.data.batches import BatchSampler, DataLoader
 from t2t.data.sides import Ragged
 from t2t.model.weights import build_model, parameter_shapes
 from t2t.training.input_pipeline import device_batches, make_data_loader

@@ -15,7 +15,7 @@ from t2t.config.data import full_name, names_other_languages, short_name
 from t2t.data import formats
 from t2t.data.datasets import downloads
 from t2t.data.datasets.downloads import DownloadError, TooSlow
-from t2t.data.formats.options import ReadOptions
+from t2t.data.formats import ReadOptions
 from t2t.data.text import Pair, normalise
 from t2t.errors import UserError, needs_extra
 from t2t.runtime import cache

@@ -14,18 +14,18 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from t2t.data.formats import names, tables
-from t2t.data.formats.columns import Cells
-from t2t.data.formats.options import OtherContent, ReadOptions, Row
+from t2t.data import file_names
+from t2t.data.formats import OtherContent, ReadOptions, Row, tables
 from t2t.data.formats.records import SAMPLE
-from t2t.data.formats.streams import check_growth, open_seekable
+from t2t.data.formats.tables import Cells
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once
+from t2t.runtime.streams import check_growth, open_seekable
 
 _PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")  # That of 007, 1.50 or 50%.
 
 
-def read(path: Path, request: ReadOptions) -> Iterator[Row]:
+def read(path: Path, options: ReadOptions) -> Iterator[Row]:
     """Read a workbook. Its visible sheets are chosen as the files of a folder are."""
     warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and charts that it drops.
     with open_seekable(path) as file:
@@ -33,9 +33,9 @@ def read(path: Path, request: ReadOptions) -> Iterator[Row]:
             members = zipfile.ZipFile(file).infolist()
             check_growth(path, path.stat().st_size, sum(member.file_size for member in members))
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            for sheet in _sheets(book, path, request):
+            for sheet in _sheets(book, path, options):
                 name = f"{path}, sheet {sheet.title!r}"
-                yield from _with_values(tables.pairs(_rows(sheet), name, request, False), name)
+                yield from _with_values(tables.pairs(_rows(sheet), name, options, False), name)
         except UserError:
             raise
         except Exception as error:  # A damaged workbook raises all kinds.
@@ -59,7 +59,7 @@ def _with_values(rows: Iterator[Row], name: str) -> Iterator[Row]:
         )
 
 
-def _sheets(book: Any, path: Path, request: ReadOptions) -> list[Any]:
+def _sheets(book: Any, path: Path, options: ReadOptions) -> list[Any]:
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
             notice_once(f"{path}: the sheet {sheet.title!r} is skipped, as it is hidden.")
@@ -69,34 +69,36 @@ def _sheets(book: Any, path: Path, request: ReadOptions) -> list[Any]:
         if sheet.sheet_state == "visible"
         and (start := list(islice(tables.filled(_rows(sheet)), SAMPLE)))
     }
-    headed = [sheet for sheet in starts if tables.header_in(starts[sheet], request) is not None]
-    candidates = headed or list(starts)[: None if request.asks_the_text else 1]
+    headed = [sheet for sheet in starts if tables.header_in(starts[sheet], options) is not None]
+    candidates = headed or list(starts)[: None if options.asks_the_text else 1]
     usable = [
         sheet
         for sheet in candidates
         if not candidates[1:]
-        or _holds_pairs(starts[sheet], f"{path}, sheet {sheet.title!r}", request)
+        or _holds_pairs(starts[sheet], f"{path}, sheet {sheet.title!r}", options)
     ]
     by_split = defaultdict(list)
-    splits = names.splits_of([PurePath(sheet.title) for sheet in usable])
+    splits = file_names.splits_of([PurePath(sheet.title) for sheet in usable])
     for sheet, split in zip(usable, splits, strict=True):
         by_split[split].append(sheet)
-    if usable[1:] and not names.choose_split(by_split, request.split):
-        raise UserError(f"{path} has no sheet for the {request.split} split, but for others.")
+    if usable[1:] and not file_names.choose_split(by_split, options.split):
+        raise UserError(f"{path} has no sheet for the {options.split} split, but for others.")
     # If none seems to hold pairs, reading the first says why.
-    chosen = names.choose_split(by_split, request.split) if usable[1:] else usable or candidates[:1]
+    chosen = (
+        file_names.choose_split(by_split, options.split) if usable[1:] else usable or candidates[:1]
+    )
     for sheet in starts:
         if sheet not in chosen:
             why = "it seems no corpus in both languages"
-            why = f"it is not the {request.split} split" if sheet in usable else why
+            why = f"it is not the {options.split} split" if sheet in usable else why
             notice_once(f"{path}: the sheet {sheet.title!r} is skipped, as {why}.")
     return sorted(chosen, key=book.index)
 
 
-def _holds_pairs(rows: list[Cells], name: str, request: ReadOptions) -> bool:
-    request = replace(request, is_among_others=True)
+def _holds_pairs(rows: list[Cells], name: str, options: ReadOptions) -> bool:
+    options = replace(options, is_among_others=True)
     with contextlib.suppress(OtherContent):
-        return any(tables.pairs(rows, name, request, is_delimited=False))
+        return any(tables.pairs(rows, name, options, is_delimited=False))
     return False
 
 

@@ -9,30 +9,30 @@ from typing import Any
 
 import ijson
 
-from t2t.data.formats import labels
-from t2t.data.formats.options import OtherContent, ReadOptions, Row
+from t2t.data.formats import DEEPEST, OtherContent, ReadOptions, Row
+from t2t.data.formats import records as labels
 from t2t.data.formats.records import Record, record_of, select
-from t2t.data.formats.streams import DEEPEST, LONGEST_LINE, decode, open_bytes, too_long
 from t2t.errors import UserError
+from t2t.runtime.streams import LONGEST_LINE, decode, open_bytes, too_long
 
 _STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 _HALF_CHARACTER = re.compile(r"(?<!\\)\\ud[89ab]\w\w(?=[^\\]|\\[^u])", re.IGNORECASE)
 
 
-def read(path: Path, request: ReadOptions) -> Iterator[Row]:
-    records = _records(path, request.encoding)
+def read(path: Path, options: ReadOptions) -> Iterator[Row]:
+    records = _records(path, options.encoding)
     first = list(islice(records, 1))
     for _, keys, values in first:
         fields = zip(keys, values, strict=True)
         lists = [
             key for key, value in fields if isinstance(value, list) and dict in map(type, value)
         ]
-        if lists and not any(labels.find(keys, request.wanted)):
+        if lists and not any(labels.find(keys, options.wanted)):
             raise OtherContent(
                 f"{path}, line 1 has its records within {lists[0]!r}.\n"
                 "Save that list by itself, as an array or as one record a line."
             )
-    return select(chain(first, records), path, request)
+    return select(chain(first, records), path, options)
 
 
 def _records(path: Path, encoding: str | None) -> Iterator[Record]:

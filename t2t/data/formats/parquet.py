@@ -5,11 +5,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from t2t.data.formats import labels
-from t2t.data.formats.options import ReadOptions, Row
+from t2t.data.formats import ReadOptions, Row, records
 from t2t.data.formats.records import Record, record_of, select
-from t2t.data.formats.streams import check_growth, open_seekable
 from t2t.errors import UserError, needs_extra
+from t2t.runtime.streams import check_growth, open_seekable
 
 with needs_extra("parquet", "Reading Parquet"):
     import pyarrow
@@ -19,20 +18,20 @@ _BATCH, _BATCH_BYTES = 1024, 64_000_000
 _STREAMING = {"buffer_size": 2**20, "pre_buffer": False}
 
 
-def read(path: Path, request: ReadOptions) -> Iterator[Row]:
+def read(path: Path, options: ReadOptions) -> Iterator[Row]:
     try:
         with open_seekable(path) as file:
             table = ParquetFile(file, **_STREAMING)
             groups = map(table.metadata.row_group, range(table.num_row_groups))
             check_growth(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
-            yield from select(_records(table, file, path, request), path, request)
+            yield from select(_records(table, file, path, options), path, options)
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from error
 
 
-def _records(table: Any, file: BinaryIO, path: Path, request: ReadOptions) -> Iterator[Record]:
+def _records(table: Any, file: BinaryIO, path: Path, options: ReadOptions) -> Iterator[Record]:
     leaves = [table.schema.column(index) for index in range(len(table.schema))]
-    columns = _needed([leaf.path for leaf in leaves], table.schema_arrow.names, path, request)
+    columns = _needed([leaf.path for leaf in leaves], table.schema_arrow.names, path, options)
     for leaf in leaves:
         if leaf.path in columns and leaf.max_repetition_level > ("key_value" in leaf.path):
             raise UserError(f"{path}: {leaf.path!r} holds a list, and not text.")
@@ -46,16 +45,16 @@ def _records(table: Any, file: BinaryIO, path: Path, request: ReadOptions) -> It
                 yield record_of(row := row + 1, fields)
 
 
-def _needed(leaves: list[str], names: list[str], path: Path, request: ReadOptions) -> list[str]:
+def _needed(leaves: list[str], names: list[str], path: Path, options: ReadOptions) -> list[str]:
     """The columns that may hold the pair. Others may hold recordings or pictures."""
     nested = [leaf for leaf in leaves if leaf.startswith("translation.")]
     if any(leaf.count(".") > 1 for leaf in nested):  # A map, whose keys may differ by row.
         return nested
     keys = tuple(leaf.removeprefix("translation.") for leaf in nested) or tuple(names)
-    source, target = labels.find(keys, request.wanted)
+    source, target = records.find(keys, options.wanted)
     if not (source and target):
-        raise labels.lacking(str(path), request.wanted, keys)
-    places = chain(source, target, *labels.metadata(keys))
+        raise records.lacking(str(path), options.wanted, keys)
+    places = chain(source, target, *records.metadata(keys))
     chosen = {(nested or names)[place] for place in places}
     return [leaf for leaf in leaves if leaf in chosen or leaf.partition(".")[0] in chosen]
 

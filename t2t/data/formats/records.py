@@ -1,19 +1,103 @@
-"""From the records of any format to pairs. A table's row is a record, and so is a unit of XML."""
+"""What the labels of a record's fields mean: a table's header, JSON's keys, or XML's languages.
+
+From the records of any format to pairs. A table's row is a record, and so is a unit of XML.
+"""
 
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from t2t.data import language_id
-from t2t.data.formats import labels, names
-from t2t.data.formats.labels import Labels
-from t2t.data.formats.options import OtherContent, ReadOptions, Row
-from t2t.data.text import Pair
+from t2t.data import file_names, language_id
+from t2t.data.formats import OtherContent, ReadOptions, Row
+from t2t.data.text import Pair, normalise
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once
 from t2t.text import languages
+
+Labels = tuple[str, ...]
+Places = tuple[list[int], list[int]]
+"""The indices of the fields that could be the source, and of those that could be the target."""
+
+LABELS_SHOWN = 12
+_ROLES = (
+    {"source", "src", "original", "input", "text"},
+    {"target", "tgt", "trg", "translation", "translated", "output", "reference"},
+)
+_TEXT_WORDS = {"text", "string", "sentence", "segment"}
+_LANGUAGE_WORDS = {"lang", "language", "locale"}
+_LANGUAGE_LABEL = re.compile(
+    r"lp|(?:(?:source|src|target|tgt|trg)[-_ ]?)?(?:lang|language|locale)(?:[-_ ]?(?:code|pair))?",
+    re.IGNORECASE,
+)
+_SPLIT_LABELS = "split", "subset", "partition"
+
+
+class Metadata(NamedTuple):
+    """The indices of the fields in which a record names its languages or its split."""
+
+    languages: list[int]
+    split: list[int]
+    sides: list[int]
+    """The indices of source_lang, target_lang, source and target, if the record has all four."""
+
+
+@functools.lru_cache(maxsize=256)
+def find(labels: Labels, wanted: Pair) -> Places:
+    """The fields for each side, by language or by name.
+
+    Labels such as "source" stand in for those, unless other languages are named.
+    """
+    labels = tuple(map(normalise, labels))
+    source, target = languages.match(wanted, labels)
+    if source and target:
+        return source, target
+    as_source, as_target = _with_role(labels, _TEXT_WORDS, needs_noun=False)
+    if not source and not target:
+        return (as_source, as_target) if as_source and as_target else ([], [])
+    if sum(map(languages.is_common, labels)) > 1:
+        return source, target
+    unnamed = [place for place in as_source + as_target if place not in source + target]
+    return source or unnamed, target or unnamed
+
+
+@functools.lru_cache(maxsize=256)
+def metadata(labels: Labels) -> Metadata:
+    of_languages = _with_role(labels, _LANGUAGE_WORDS, needs_noun=True)
+    sides = *of_languages, *_with_role(labels, _TEXT_WORDS, needs_noun=False)
+    return Metadata(
+        [place for place, label in enumerate(labels) if _LANGUAGE_LABEL.fullmatch(label)],
+        [place for place, label in enumerate(labels) if label.lower() in _SPLIT_LABELS],
+        [places[0] for places in sides] if all(len(places) == 1 for places in sides) else [],
+    )
+
+
+def are_named(labels: Pair, wanted: Pair) -> bool:
+    """Whether these are the wanted languages or columns themselves, and not only their roles."""
+    return all(map(languages.closeness, wanted, map(normalise, labels)))
+
+
+def lacking(where: str, wanted: Pair, labels: Iterable[str]) -> OtherContent:
+    shown = ", ".join(repr(label[:40]) for label in islice(labels, LABELS_SHOWN)) or "nothing"
+    return OtherContent(
+        f"{where} does not have both {wanted[0]} and {wanted[1]}. It has {shown}.\n"
+        "Give two of those to --from and --to, or to --columns."
+    )
+
+
+def _with_role(labels: Labels, nouns: set[str], needs_noun: bool) -> Places:
+    """The labels such as "source", "source_text" or "sourceLang", and those for the target."""
+    places: Places = [], []
+    for place, label in enumerate(labels):
+        spaced = re.sub(r"(?i)^(source|src|target|tgt|trg)", r"\1 ", label)  # As in SOURCELANG.
+        words = [word.lower() for word in languages.words_in(spaced) if word.lower() != "code"]
+        rest = [word for word in words if word not in nouns] or words
+        for role, of_role in zip(_ROLES, places, strict=True):
+            if len(rest) == 1 and rest[0] in role and (rest != words or not needs_noun):
+                of_role.append(place)
+    return places
+
 
 Record = tuple[int, Labels, Sequence[Any]]
 """The line, the labels of the fields, and their values. A value of None is missing."""
@@ -30,53 +114,53 @@ def record_of(line: int, fields: dict[str, Any]) -> Record:
     return line, tuple(map(str, fields)), list(fields.values())
 
 
-def select(records: Iterable[Record], name: object, request: ReadOptions) -> Iterator[Row]:
+def select(records: Iterable[Record], name: object, options: ReadOptions) -> Iterator[Row]:
     """The pair in each record. Where the labels name no language, the text must confirm them."""
-    if all(map(languages.parse, request.languages)):
-        records = _as_they_describe_themselves(records, name, request)
-    rows = _pairs(records, name, request.wanted)
+    if all(map(languages.parse, options.languages)):
+        records = _as_they_describe_themselves(records, name, options)
+    rows = _pairs(records, name, options.wanted)
     first = list(islice(rows, SAMPLE))
-    unnamed = {taken for taken, _ in first if not labels.are_named(taken, request.wanted)}
-    if first and request.asks_the_text and (unnamed or len(first) > _FEW_ROWS):
-        _check_for_numbers(first[0][0], [row[1:] for _, row in first], name, request)
+    unnamed = {taken for taken, _ in first if not are_named(taken, options.wanted)}
+    if first and options.asks_the_text and (unnamed or len(first) > _FEW_ROWS):
+        _check_for_numbers(first[0][0], [row[1:] for _, row in first], name, options)
     sample = [row[1:] for taken, row in first if taken in unnamed]
-    is_swapped = bool(unnamed) and is_reversed(sample, name, request)
+    is_swapped = bool(unnamed) and is_reversed(sample, name, options)
     if unnamed:
         source, target = min(unnamed)[:: -1 if is_swapped else 1]
-        wanted = request.wanted
+        wanted = options.wanted
         notice_once(f"{name}: {source!r} is read as {wanted[0]}, and {target!r} as {wanted[1]}.")
     for taken, row in chain(first, rows):
         yield (row[0], row[2], row[1]) if is_swapped and taken in unnamed else row
 
 
-def is_reversed(sample: Sequence[Pair], name: object, request: ReadOptions) -> bool:
+def is_reversed(sample: Sequence[Pair], name: object, options: ReadOptions) -> bool:
     """Whether sides that are only called "source" and "target" hold the languages in reverse."""
-    if not request.asks_the_text:
+    if not options.asks_the_text:
         return False
     sides = {side: [pair[side] for pair in sample] for side in (0, 1)}
-    if places := language_id.pick(sides, request.wanted):
+    if places := language_id.pick(sides, options.wanted):
         return places == (1, 0)
     if any(map(language_id.is_too_short, sides.values())):
         return False
     source, target = map(language_id.describe, sides.values())
     raise OtherContent(
         f"{name}: no language is named, and the text does not look like "
-        f"{' and '.join(request.wanted)}.\n  source: {source}\n  target: {target}\n"
+        f"{' and '.join(options.wanted)}.\n  source: {source}\n  target: {target}\n"
         f"Check --from and --to. {language_id.IF_IT_IS_RIGHT}"
     )
 
 
 def _as_they_describe_themselves(
-    records: Iterable[Record], name: object, request: ReadOptions
+    records: Iterable[Record], name: object, options: ReadOptions
 ) -> Iterator[Record]:
     """Label each record's texts with the languages that it names. All must be of one split."""
     splits: set[str] = set()
-    is_by_language = all(map(languages.parse, request.wanted))
+    is_by_language = all(map(languages.parse, options.wanted))
     for record in records:
         line, keys, values = record
-        of_languages, of_split, of_sides = labels.metadata(keys)
+        of_languages, of_split, of_sides = metadata(keys)
         for place in of_split:
-            splits.update(filter(None, [names.split_named(str(values[place]).lower())]))
+            splits.update(filter(None, [file_names.split_named(str(values[place]).lower())]))
             if len(splits) > 1:
                 raise UserError(
                     f"{name}, line {line:,}: the rows are of the splits "
@@ -87,7 +171,7 @@ def _as_they_describe_themselves(
             spellings = tuple(_text(record, place, name) for place in of_sides[:2])
             record = line, spellings, [values[place] for place in of_sides[2:]]
         elif of_languages and any(
-            _is_foreign(str(values[p]), request.languages) for p in of_languages
+            _is_foreign(str(values[p]), options.languages) for p in of_languages
         ):
             record = line, keys, [None] * len(keys)
         yield record
@@ -106,9 +190,9 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
 
     for record in records:
         line, keys, values = record
-        sources, targets = places = labels.find(keys, wanted)
+        sources, targets = places = find(keys, wanted)
         if not (sources and targets) or None in (values[sources[0]], values[targets[0]]):
-            others |= dict.fromkeys(keys if len(others) < labels.LABELS_SHOWN else ())
+            others |= dict.fromkeys(keys if len(others) < LABELS_SHOWN else ())
             has_source = bool(sources) and values[sources[0]] is not None
             is_untranslated |= has_source and bool(targets or len(keys) == 1)
             count(f"Skipped, as they lack {' or '.join(wanted)}", line)
@@ -131,7 +215,7 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
                 "one, use `t2t translate`."
             )
         first = min(line for _, line in counts.values())
-        raise labels.lacking(f"{name}, from line {first:,} on,", wanted, others)
+        raise lacking(f"{name}, from line {first:,} on,", wanted, others)
     for side, taken_as in zip(wanted, zip(*all_taken, strict=True), strict=False):
         if len(tags := sorted(set(map(languages.tag, taken_as)))) > 1:
             notice_once(f"{name}: {' and '.join(tags)} are all read as {side}. Name one to choose.")
@@ -139,9 +223,9 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
         notice_once(f"{name}: {what}: {times:,} of its entries, the first at line {first:,}.")
 
 
-def _check_for_numbers(taken: Pair, sample: list[Pair], name: object, request: ReadOptions) -> None:
+def _check_for_numbers(taken: Pair, sample: list[Pair], name: object, options: ReadOptions) -> None:
     """Refuse a side that holds only numbers, such as a column `id` when Indonesian is wanted."""
-    for label, wanted, cells in zip(taken, request.wanted, zip(*sample, strict=True), strict=True):
+    for label, wanted, cells in zip(taken, options.wanted, zip(*sample, strict=True), strict=True):
         if all(map(NUMBER.fullmatch, cells)):
             raise OtherContent(
                 f"{name}: {label!r} holds only numbers, and not {wanted}.\n"

@@ -1,15 +1,27 @@
-"""The XML formats: translation memories (TMX), XLIFF 1 and 2, and WMT's test sets."""
+"""The XML formats: translation memories (TMX), XLIFF 1 and 2, and WMT's test sets.
 
+The text of a segment in TMX or XLIFF, in which codes stand for formatting or for more text.
+
+XML, streamed. Nothing outside the file is loaded, and no entity is expanded.
+"""
+
+import codecs
+import html
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, BinaryIO
 
-from t2t.data.formats.options import OtherContent, ReadOptions, Row
+from lxml import etree
+
+from t2t.data.formats import DEEPEST, OtherContent, ReadOptions, Row
 from t2t.data.formats.records import Record, select
-from t2t.data.formats.segments import text_of
-from t2t.data.formats.xml_stream import XML_LANG, Element, attributes, elements, name_of, root_name
+from t2t.errors import UserError
 from t2t.runtime.console import notice_once
+from t2t.runtime.streams import LONGEST_LINE, open_bytes, too_long
 
+Element = Any  # lxml has no type annotations.
 # How XLIFF 1, XLIFF 2, Trados and memoQ say that a unit holds no finished translation.
 _UNFINISHED = {
     "state": re.compile(r"new|initial|needs-.*|x-(?:deleted|obsolete|rejected|fuzzy)"),
@@ -24,14 +36,14 @@ _UNFINISHED = {
 }
 
 
-def read(path: Path, request: ReadOptions) -> Iterator[Row]:
+def read(path: Path, options: ReadOptions) -> Iterator[Row]:
     readers = {"tmx": _tmx, "xliff": _xliff, "dataset": _wmt}
     if (root := root_name(path)) not in readers:
         raise OtherContent(
             f"{path} starts with <{root}>, so it is not TMX, XLIFF or WMT's XML.\n"
             "If it holds one side of a corpus, give both to --source and --target."
         )
-    return select(readers[root](path), path, request)
+    return select(readers[root](path), path, options)
 
 
 def _tmx(path: Path) -> Iterator[Record]:
@@ -112,3 +124,198 @@ def _wmt(path: Path) -> Iterator[Record]:
                 names.append(side.get("lang", ""))
                 texts.append(text_of(segment, path, {}))
         yield from ((line, tuple(names), texts) for line, names, texts in records.values())
+
+
+# These begin or end formatting. Others that come in pairs, such as <hi>, <g> and <pc>, hold text.
+_FORMATTING = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}
+_PLACEHOLDERS = {"ph", "x", "ut"}
+_BREAK_KIND = re.compile(r"(?:x-|xlf:)?(?:lb|pb|br|tab)")
+_BREAK = re.compile(
+    r"\s+|LINE_BREAK.*|(?:</?(?:w:)?(?:br|tab|p|li|div|t[dhr]|h\d)\b[^<]*>|\\(?:n|t|tab|line|par))\s*",
+    re.IGNORECASE,
+)
+# XML, RTF or BBCode, and the empty braces that memoQ leaves for a tag.
+_MARKUP = re.compile(r"\s*(?:<[/!?]?[^\W\d].*>|\{?\\[a-z*].*|\{?\}|\[/?[biu]\])\s*", re.DOTALL)
+_RTF = {r"\_": "-", r"\-": "", r"\~": " ", r"\emdash": "—", r"\endash": "–", r"\bullet": "•"}
+_RTF |= {r"\lquote": "‘", r"\rquote": "’", r"\ldblquote": "“", r"\rdblquote": "”"}
+# Angular names its codes: those for markup, and those for a value.
+_ANGULAR_MARKUP, _ANGULAR_VALUE = re.compile(r"(?:START|CLOSE|TAG)_"), re.compile(r"INTERPOLATION")
+_MEMOQ_VALUE = re.compile(r'<mq:(?:ch|rxt)\b[^<]*?\bval="([^"]*)"')
+_ENTITY = re.compile(r"&(?:\w{1,32}|#\d{1,7}|#x[\da-fA-F]{1,6});")
+
+
+def text_of(element: Element, path: Path, originals: Mapping[str, str], depth: int = 0) -> str:
+    """A segment's text, without what is marked as deleted. `originals` has the codes' content."""
+    if depth > DEEPEST:
+        raise UserError(
+            f"{path}, line {element.sourceline:,} is nested over {DEEPEST} levels deep."
+        )
+    parts, length = [element.text or ""], 0
+    for child in element:
+        if child.tag is etree.Entity:
+            raise UserError(
+                f"{path}, line {element.sourceline:,}: XML has no entity {child.text}\n"
+                "Write the character itself."
+            )
+        kind, about = name_of(child), attributes(child)
+        if about.get("mtype") == "x-sdl-deleted" or about.get("tctype") == "del":
+            text = ""
+        elif kind == "cp":  # XLIFF 2's way to write a control character.
+            text = _code_point(about.get("hex", ""))
+        elif kind in _FORMATTING or kind in _PLACEHOLDERS:
+            text = _of_code(child, originals, follows_word=parts[-1][-1:].isalnum())
+        else:
+            text = text_of(child, path, originals, depth + 1) or (
+                " " if _is_break(about, "") else ""
+            )
+        parts += filter(None, [text, child.tail])
+        if (length := length + len(text)) > LONGEST_LINE:
+            break
+    if sum(map(len, parts)) > LONGEST_LINE:
+        raise too_long(path, element.sourceline)
+    return "".join(parts)
+
+
+def _of_code(code: Element, originals: Mapping[str, str], follows_word: bool) -> str:
+    """A space for a line break, nothing for formatting, and otherwise what the code stands for."""
+    about = attributes(code)
+    reference = about.get("dataRef") or (about.get("id", "") if name_of(code) == "x" else "")
+    name = about.get("equiv") or about.get("id", "")
+    equivalent = about.get("equiv-text") or about.get("equiv")
+    if equivalent and re.fullmatch(r"[A-Z]{2}[A-Z_\d]*", equivalent):  # It is only a name.
+        equivalent = about.get("disp", equivalent)
+    original = code.text or originals.get(reference) or equivalent or ""
+    if value := _MEMOQ_VALUE.match(original):
+        original = _unescaped(value[1])
+    if _is_break(about, original) or (equivalent and equivalent.isspace()):
+        return " "
+    # Some tools number their tags. Such a number is a variable only if it stands as a word.
+    is_tag = follows_word and re.fullmatch(r"\{\d+\}", original)
+    if name_of(code) in _FORMATTING or is_tag or _ANGULAR_MARKUP.match(name):
+        return ""
+    if original.strip() in _RTF:
+        return _RTF[original.strip()]
+    texts = (text for text in (original, equivalent) if text and not _MARKUP.fullmatch(text))
+    return _unescaped(next(texts, f"{{{name}}}" if _ANGULAR_VALUE.match(name) else ""))
+
+
+def _is_break(about: Mapping[str, str], original: str) -> bool:
+    """Whether a code stands for a line break or a tab, without which two words would be joined."""
+    kinds = (about.get(name, "") for name in ("type", "ctype", "subType"))
+    return any(map(_BREAK_KIND.fullmatch, kinds)) or bool(_BREAK.fullmatch(original))
+
+
+def _unescaped(text: str) -> str:
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+def _code_point(digits: str) -> str:
+    try:
+        return chr(int(digits, 16)).encode().decode()
+    except (ValueError, OverflowError):
+        return "\ufffd"
+
+
+XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_SAFE = {"resolve_entities": False, "load_dtd": False, "no_network": True, "collect_ids": False}
+_CONTROL = re.compile(
+    r"[\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]"
+    r"|&#(?:x0{0,6}(?P<hex>1?[\da-fA-F])|0{0,6}(?P<decimal>[12]?\d|3[01]));"
+)
+# Word's non-breaking and optional hyphens, and the white space that XML allows.
+_IN_PLACE_OF = {0x1E: "-", 0x1F: "", 9: "&#9;", 10: "&#10;", 13: "&#13;"}
+_LONGEST_REFERENCE = 12
+
+
+def root_name(path: Path) -> str:
+    for _, root in _parse(path, events=["start"]):
+        declarations = root.getroottree().docinfo.internalDTD
+        if declarations is not None and declarations.entities():
+            raise UserError(
+                f"{path}, above line {root.sourceline}, declares XML entities, which are never "
+                "expanded.\nWrite out their text, and remove the <!ENTITY> lines."
+            )
+        return name_of(root)
+    return ""
+
+
+def elements(path: Path, *names: str) -> Iterator[Element]:
+    """Each element of those names, in any namespace. What came before it is forgotten.
+
+    Call `root_name` first: this lifts libxml2's limits, for the originals that SDLXLIFF embeds.
+    """
+    for _, element in _parse(path, tag=[f"{{*}}{name}" for name in names], huge_tree=True):
+        yield element
+        element.clear()
+        for node in element, *element.iterancestors():
+            while node.getprevious() is not None:
+                del node.getparent()[0]
+
+
+def name_of(element: Element) -> str:
+    return element.tag.rpartition("}")[2]
+
+
+def attributes(element: Element) -> dict[str, str]:
+    """An element's attributes, without their namespaces."""
+    return {key.rpartition("}")[2]: value for key, value in element.items()}
+
+
+def _parse(path: Path, **options: Any) -> Iterator[Any]:
+    try:
+        with open_bytes(path) as file:
+            content = _WithoutControls(file, path)
+            yield from etree.iterparse(
+                content,
+                encoding=content.encoding,
+                remove_comments=True,
+                remove_pis=True,
+                **_SAFE,
+                **options,
+            )
+    except (etree.XMLSyntaxError, UnicodeError) as error:
+        line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        raise UserError(
+            f"{path}, line {line:,} cannot be read as XML: {cause}\nMend it there, or export it "
+            "again. It must be saved in the encoding that its first line declares, or else UTF-8."
+        ) from error
+
+
+class _WithoutControls:
+    """A file without the control characters that XML forbids, and translation tools write."""
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._file, self._path, self._rest = file, path, ""
+        start = file.peek(200)[:200]  # type: ignore[attr-defined]
+        if declared := re.match(
+            rb"""[^<]{0,3}<\?xml[^>]*encoding=["'](utf-?(?:16|32))""", start, re.I
+        ):
+            raise UserError(
+                f"{path} declares the encoding {declared[1].decode()}, which is wrong: it has been "
+                'saved in another.\nIf that is UTF-8, write encoding="utf-8" in its first line.'
+            )
+        # Latin-1 passes on the bytes of any encoding that extends ASCII, for the parser to decode.
+        wide = json.detect_encoding(start)
+        self.encoding = None if wide.startswith("utf-8") else "utf-8"
+        self._decoder = codecs.getincrementaldecoder(wide if self.encoding else "latin-1")()
+
+    def read(self, size: int) -> bytes:
+        chunk = self._file.read(size)
+        text, self._rest = self._rest + self._decoder.decode(chunk, final=not chunk), ""
+        if len(chunk) == size and (cut := text.rfind("&", -_LONGEST_REFERENCE)) > 0:
+            text, self._rest = text[:cut], text[cut:]
+        content = _CONTROL.sub(self._replacement, text).encode(self.encoding or "latin-1")
+        return content if content or not chunk else self.read(size)
+
+    def _replacement(self, control: re.Match[str]) -> str:
+        code = (
+            int(control["hex"], 16)
+            if control["hex"]
+            else int(control["decimal"] or ord(control[0]))
+        )
+        if code not in (9, 10, 13):
+            notice_once(
+                f"{self._path} has control characters, which XML forbids. Word's hyphens are read "
+                "as such, and any others as spaces."
+            )
+        return _IN_PLACE_OF.get(code, " ")

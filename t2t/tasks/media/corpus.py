@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from t2t.config import MediaConfig
-from t2t.data.corpus_format import CorpusFormat
-from t2t.data.formats.folders import listed, within
-from t2t.data.formats.options import Block, ReadOptions, Row, in_blocks
+from t2t.data.discovery import listed, within
+from t2t.data.formats import Block, CorpusFormat, ReadOptions, Row, in_blocks
 from t2t.data.text import Pair, normalise
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once

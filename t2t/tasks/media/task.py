@@ -8,7 +8,7 @@ import numpy as np
 
 from t2t.config import Config, DataConfig, MediaConfig, Role, role_of
 from t2t.config.spec import InputLayer, ModelSpec
-from t2t.data.corpus_format import CorpusFormat
+from t2t.data.formats import CorpusFormat
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import DETECTED, Tokenizer, TokenizerPair
 from t2t.errors import UserError

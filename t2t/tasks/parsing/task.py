@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from t2t.config import Config, DataConfig
 from t2t.config.spec import InputLayer, ModelSpec, OutputLayer
-from t2t.data.corpus_format import CorpusFormat
+from t2t.data.formats import CorpusFormat
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError

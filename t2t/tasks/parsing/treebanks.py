@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from t2t.data.corpus_format import CorpusFormat
-from t2t.data.formats.options import Block, ReadOptions, Row, in_blocks
-from t2t.data.formats.streams import raw_lines
+from t2t.data.formats import Block, CorpusFormat, ReadOptions, Row, in_blocks
 from t2t.errors import UserError
+from t2t.runtime.streams import raw_lines
 from t2t.tasks.parsing import trees
 
 _TREES_A_BLOCK = 10_000

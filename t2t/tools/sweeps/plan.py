@@ -12,8 +12,8 @@ from t2t.config import data as tfds_names
 from t2t.config.loading import read_yaml, vary
 from t2t.config.plugin import PluginLike, PluginSource, hash_of, read_source
 from t2t.data import corpora, vectors
-from t2t.data.formats.options import ReadOptions
-from t2t.data.language_pairs import data_by_pair
+from t2t.data.corpora import data_by_pair
+from t2t.data.formats import ReadOptions
 from t2t.errors import UserError
 from t2t.interop import hub
 from t2t.runs.model_folder import TOKENIZER_FOLDER

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from t2t.backends import devices, hardware, sharding
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
-from t2t.data.loader import DataLoader
+from t2t.data.batches import DataLoader
 from t2t.data.sides import Ragged
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.model.weights import init_parameters, lay_out_for_decoding

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from t2t.backends import devices
-from t2t.data.loader import DataLoader, prefetch
+from t2t.data.batches import DataLoader, prefetch
 from t2t.data.sides import Batch
 from t2t.runtime.console import notice
 from t2t.tools.verify.torch_model import TorchTransformer, to_torch, torch_names

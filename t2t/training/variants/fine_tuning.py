@@ -14,8 +14,8 @@ from t2t.config import LONGEST_INPUT, SMALLEST_VOCABULARY, Config, Role, role_of
 from t2t.config.plugin import Plugin
 from t2t.config.spec import ModelSpec
 from t2t.data import vectors
-from t2t.data.prepare import Prepared
 from t2t.data.splits import Splits
+from t2t.data.store import Prepared
 from t2t.data.tokenizers.imported import ImportedTokenizer, trimmed
 from t2t.data.tokenizers.protocol import Tokenizer, spellings, unknown_characters
 from t2t.errors import UserError

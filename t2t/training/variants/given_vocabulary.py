@@ -2,8 +2,8 @@
 
 from t2t.backends import multihost
 from t2t.config import SMALLEST_VOCABULARY, Config, DataConfig
-from t2t.data.prepare import extend_for_task, vocabulary
 from t2t.data.splits import Splits
+from t2t.data.store import extend_for_task, vocabulary
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.errors import UserError

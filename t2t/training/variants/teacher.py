@@ -13,7 +13,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data import corpora
 from t2t.data.cleaning import KEPT
 from t2t.data.corpora import CorpusFile
-from t2t.data.formats.options import ReadOptions
+from t2t.data.formats import ReadOptions
 from t2t.data.splits import Splits
 from t2t.data.text import Pair, write_lines
 from t2t.data.tokenizers.protocol import Tokenizer

@@ -4,8 +4,7 @@ import pytest
 
 from t2t.data.corpora import two_files
 from t2t.data.datasets import synthetic
-from t2t.data.datasets.synthetic.grammar import Phrase, noun_phrase, number
-from t2t.data.datasets.synthetic.lexicon import PEOPLE
+from t2t.data.datasets.synthetic import PEOPLE, Phrase, noun_phrase, number
 
 NOUNS = {noun.english: noun for noun in PEOPLE}
 

@@ -24,9 +24,9 @@ from tensorboardX.record_writer import RecordWriter
 
 import t2t
 from t2t.data import corpora
+from t2t.data.corpora import data_by_pair
 from t2t.data.datasets import downloads, tfds
-from t2t.data.formats.options import ReadOptions
-from t2t.data.language_pairs import data_by_pair
+from t2t.data.formats import ReadOptions
 from t2t.runs.run_folder import Run
 from t2t.runtime import cache
 from t2t.runtime.files import fingerprint

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from t2t import UserError
 from t2t.config import Files
 from t2t.data import corpora
-from t2t.data.formats import streams
-from t2t.data.formats.options import ReadOptions
+from t2t.data.formats import ReadOptions
+from t2t.runtime import streams
 from tests.data.writers import WRITERS, as_csv, as_lines, as_xlsx
 
 PAIRS = [("A dog, running.", "Ein Hund läuft."), ("NA", "null"), ("007", "1.50")]
@@ -130,7 +130,7 @@ def test_two_regions_of_a_language_make_a_pair(tmp_path):
 
 
 def test_a_codec_that_refuses_all_text_is_no_encoding(tmp_path):
-    with pytest.raises(UserError, match="undefined is not an encoding"):
+    with pytest.raises(UserError, match="'undefined' is not an encoding"):
         read(saved(tmp_path, "a.csv", b"en,de\na,b\n"), encoding="undefined")
 
 

@@ -8,7 +8,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import t2t
 from t2t import UserError
-from t2t.data.gathering import gather
+from t2t.data.splits import gather
 from tests import toys
 
 FRENCH = dict(zip(toys.WORDS, ["rouge", "chien", "court", "deux", "grand", "chat"], strict=True))

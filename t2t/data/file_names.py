@@ -7,8 +7,8 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
-from t2t.data.formats.streams import ending, plain_name
 from t2t.data.text import Pair
+from t2t.runtime.streams import ending, plain_name
 from t2t.text import languages
 
 _WORD = re.compile(r"[^\W_]+")

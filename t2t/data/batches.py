@@ -1,0 +1,358 @@
+"""Length buckets (section 5.1): the few widths that waste the least on padding.
+
+Packing: several pairs to a row, so that all batches have one shape and little padding.
+
+The batch sampler. The pairs of batch n are a pure function of the corpus, the seed and n.
+
+The data loader, which turns the sampler's batches into arrays for the devices.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from t2t.data.sides import Batch, Ragged, Side, lay_out
+
+MOST_BUCKETS = 10  # On WMT, each further one would save about 1% of the work, for a compilation.
+_MOST_STEPS = 1024
+# The least updates an epoch for each bucket, on average, as each costs a compilation.
+_UPDATES_A_BUCKET = 4
+
+
+def granule(width: int) -> int:
+    """The number of tokens to which lengths are rounded when planning rows of `width`.
+
+    Planning takes time quadratic in the number of distinct lengths, so that number is bounded.
+    """
+    return -(-width // _MOST_STEPS)
+
+
+def aligned(lengths: np.ndarray) -> np.ndarray:
+    """Round lengths up to multiples of 8, which accelerators take without copying.
+
+    Short lengths are only made even, as cuDNN needs, or they would be largely padding.
+    """
+    return lengths + -lengths % np.where(lengths < 32, 2, 8 * granule(int(lengths.max()) // 8 + 1))
+
+
+def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: float) -> list[int]:
+    """Ascending widths, given every pair's lengths. A pair goes to the first that holds it.
+
+    Dynamic programming over the histogram of lengths. Each bucket holds a whole update or more.
+    """
+    longer = aligned(np.maximum(source, target))
+    counts = np.bincount(longer)
+    widths = np.flatnonzero(counts)
+    pairs = np.cumsum([0, *counts[widths]])
+    tokens = np.cumsum([0, *np.bincount(longer, source + target)[widths] / 2])
+
+    # cost[i, j]: the padded size of one bucket for widths[i:j].
+    cost = (pairs[None] - pairs[:, None]) * np.array([0.0, *widths])[None]
+    cost[tokens[None] - tokens[:, None] < min(batch_tokens, tokens[-1])] = np.inf
+    np.fill_diagonal(cost, 0)  # A bucket may stay unused.
+
+    best, starts = cost[0], []
+    for _ in range(min(MOST_BUCKETS, int(tokens[-1] / batch_tokens / _UPDATES_A_BUCKET)) - 1):
+        totals = best[:, None] + cost
+        best = totals.min(axis=0)
+        starts.append(totals.argmin(axis=0))
+    ends = [len(widths)]
+    for start in reversed(starts):
+        ends.append(start[ends[-1]])
+    return sorted({int(widths[end - 1]) for end in ends if end})
+
+
+# Once a row has room for fewer typical pairs than this, it takes the pair that fits best.
+_LAST_PLACE = 1.75
+
+
+def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
+    """Rows of pair numbers whose sides each fit `width`, given every pair's lengths.
+
+    Pairs of the same two lengths are of one kind. A row is filled from the histogram of kinds and
+    then repeated while its kinds last, so the work grows with the kinds and not with the corpus.
+    """
+    if (step := granule(width)) > 1:
+        # Lengths are rounded up to the planning step, but never beyond the row's width.
+        width //= step
+        source, target = (np.minimum(-(-side // step), width) for side in (source, target))
+    kinds = source * (width + 1) + target
+    by_kind = np.argsort(kinds, kind="stable").astype(np.int32)
+    stock = np.bincount(kinds, minlength=(width + 1) ** 2).reshape(width + 1, width + 1)
+    unused = stock.cumsum().reshape(stock.shape) - stock  # Where each kind is, in `by_kind`.
+    sizes = np.add.outer(np.arange(width + 1), np.arange(width + 1))
+
+    blocks = []
+    while stock.any():
+        row = _fill_row(stock.copy(), sizes)
+        repeats = min(stock[kind] // times for kind, times in Counter(row).items())
+        columns = []
+        for kind in row:
+            columns.append(by_kind[unused[kind] : unused[kind] + repeats])
+            unused[kind] += repeats
+            stock[kind] -= repeats
+        blocks.append(np.stack(columns, axis=1))
+    lengths = np.repeat([block.shape[1] for block in blocks], [len(block) for block in blocks])
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return Ragged(np.concatenate([block.ravel() for block in blocks]), offsets)
+
+
+def _fill_row(stock: np.ndarray, sizes: np.ndarray) -> list[tuple[int, int]]:
+    """Fill one row: with the largest pair, then common ones, and last the largest that still fits.
+
+    Always taking the largest would use up the short pairs, which later rows need for their gaps.
+    """
+    typical = np.vdot(stock, sizes) / stock.sum()
+    row: list[tuple[int, int]] = []
+    while stock.any():
+        if row and sizes[-1, -1] >= _LAST_PLACE * typical:
+            best = stock.argmax()
+        else:
+            best = np.where(stock > 0, sizes, 0).argmax()
+        source, target = divmod(int(best), stock.shape[1])
+        row.append((source, target))
+        stock[source, target] -= 1
+        room = np.s_[: stock.shape[0] - source, : stock.shape[1] - target]
+        stock, sizes = stock[room], sizes[room]
+    return row
+
+
+# With fewer updates in an epoch, rounding each bucket's count up would change their size.
+_MANY_UPDATES = 1000
+
+
+class Shape(NamedTuple):
+    rows: int
+    width: int
+
+
+class BatchIndices(NamedTuple):
+    rows: Ragged
+    """The indices of the pairs in each row."""
+    shape: Shape
+    """The batch's shape. Many batches share it, so it may have a row to spare."""
+
+
+class BatchSampler:
+    """Every epoch holds each pair once, in updates that average `batch_tokens` tokens a side.
+
+    Pairs are put into rows once, and the rows into groups of one width: a group for each bucket,
+    or a single one of packed rows. An epoch shuffles each group, cuts it into equal updates, and
+    shuffles the updates of all groups together.
+
+    The buckets suit the lengths at hand, unless `buckets` gives those of `buckets_for_sample`.
+    """
+
+    def __init__(
+        self,
+        source: np.ndarray,
+        target: np.ndarray,
+        batch_tokens: int,
+        packed: bool,
+        seed: int,
+        buckets: Sequence[Shape] = (),
+    ) -> None:
+        self._seed = seed
+        longer = np.maximum(source, target)
+        if packed:
+            widths = [_packing_width(longer)]
+            self._groups = [pack(source, target, widths[0])]
+            self._kinds: np.ndarray | None = source * np.int64(widths[0] + 1) + target
+        else:
+            if buckets:  # Weights below 1 may leave one without a pair.
+                used = np.unique(np.searchsorted([bucket.width for bucket in buckets], longer))
+                buckets = [buckets[number] for number in used]
+            widths = [bucket.width for bucket in buckets]
+            widths = widths or bucket_widths(source, target, batch_tokens)
+            numbers = np.searchsorted(widths, longer)
+            members = [np.flatnonzero(numbers == i).astype(np.int32) for i in range(len(widths))]
+            self._groups = [Ragged(m, np.arange(len(m) + 1, dtype=np.int32)) for m in members]
+            self._kinds = None
+
+        tokens = [(source[g.values].sum() + target[g.values].sum()) / 2 for g in self._groups]
+        # Rounding the running total keeps the groups' rounding errors from adding up.
+        counts = np.diff(np.round(np.cumsum([0, *tokens]) / batch_tokens))
+        sizes = np.array([len(group) for group in self._groups])
+        fewest = np.ceil(sizes / [bucket.rows for bucket in buckets]) if buckets else 1
+        self.counts = np.clip(counts, fewest, sizes).astype(int)
+        self.shapes = list(buckets) or [
+            Shape(-(-len(group) // int(count)), width)
+            for group, count, width in zip(self._groups, self.counts, widths, strict=True)
+        ]
+        self.updates_per_epoch = int(self.counts.sum())
+        self.tokens_per_update = float(sum(tokens)) / self.updates_per_epoch
+        self._epoch: tuple[int, list[tuple[Ragged, np.ndarray, Shape]]] = (-1, [])
+
+    def __getitem__(self, number: int) -> BatchIndices:
+        epoch, index = divmod(number, self.updates_per_epoch)
+        if self._epoch[0] != epoch:
+            self._epoch = epoch, self._shuffle(epoch)
+        group, rows, shape = self._epoch[1][index]
+        return BatchIndices(group.take(rows), shape)
+
+    def widest(self, lengths: np.ndarray) -> list[int]:
+        """For each batch shape, the most tokens that one side's `lengths` add up to in a row."""
+        return [int(np.add.reduceat(lengths[g.values], g.offsets[:-1]).max()) for g in self._groups]
+
+    def _shuffle(self, epoch: int) -> list[tuple[Ragged, np.ndarray, Shape]]:
+        # NumPy promises the same numbers in every release for RandomState alone.
+        random = np.random.RandomState([self._seed, epoch])
+        updates = []
+        for group, count, shape in zip(self._groups, self.counts, self.shapes, strict=True):
+            if self._kinds is not None:
+                group = Ragged(_swap_equals(self._kinds, random)[group.values], group.offsets)
+            order = random.permutation(len(group)).astype(np.int32)
+            updates += [(group, rows, shape) for rows in np.array_split(order, count)]
+        return [updates[index] for index in random.permutation(len(updates))]
+
+
+def buckets_for_sample(
+    source: np.ndarray, target: np.ndarray, share: float, batch_tokens: int, max_length: int
+) -> list[Shape]:
+    """A large corpus's buckets, from the lengths of a random `share` of its pairs.
+
+    They are known before the corpus is encoded, so the step can be compiled meanwhile. There are
+    none if the corpus is small, or if its longest pair may be far shorter than `max_length`.
+    """
+    tokens = (source + target) / 2
+    if not share or tokens.sum() / share < _MANY_UPDATES * batch_tokens:
+        return []
+    longer = np.maximum(source, target)
+    if 2 * longer.max() <= max_length:
+        return []
+    source, target = np.append(source, max_length), np.append(target, max_length)
+    widths = bucket_widths(source, target, batch_tokens * share)
+    numbers = np.searchsorted(widths, longer)
+    return [
+        Shape(math.ceil(batch_tokens / tokens[numbers == number].mean()), width)
+        for number, width in enumerate(widths[: numbers.max()] + widths[-1:])
+    ]
+
+
+def row_tokens(source: np.ndarray, target: np.ndarray) -> float:
+    """The tokens on each side of an average packed row, given every pair's lengths."""
+    rows = pack(source, target, _packing_width(np.maximum(source, target)))
+    return float(source.sum() + target.sum()) / 2 / len(rows)
+
+
+def _packing_width(longer: np.ndarray) -> int:
+    """The width of packed rows: a multiple of 8 that fits the longest pair and 3 average ones."""
+    return 8 * int(np.ceil(max(longer.max(), 3 * longer.mean()) / 8))
+
+
+def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """A permutation that only swaps pairs of equal lengths, so that packed rows still fit."""
+    shuffled = random.permutation(len(kinds)).astype(np.int32)
+    swapped = np.empty_like(shuffled)
+    swapped[np.argsort(kinds, kind="stable")] = shuffled[np.argsort(kinds[shuffled], kind="stable")]
+    return swapped
+
+
+T = TypeVar("T")
+
+
+class Layout(NamedTuple):
+    micro_batches: int
+    rows: int
+    source_width: int
+    target_width: int
+
+    @property
+    def width(self) -> int:
+        return max(self.source_width, self.target_width)
+
+
+@dataclass(frozen=True)
+class DataLoader:
+    """`loader[n]` is batch n, in arrays of shape [micro-batches, rows, width].
+
+    Rows of padding, which add nothing to the loss, make the rows divide evenly among the devices.
+    """
+
+    source: Ragged
+    target: Ragged
+    plan: BatchSampler
+    devices: int
+    micro_batch_tokens: int
+    are_alike: bool = True
+    """Whether both sides are text, and so share a width. Otherwise each has its own."""
+    token_multiple: int = 1
+    """A device's micro-batch of text holds a multiple of this many tokens."""
+
+    def __getitem__(self, number: int) -> Batch:
+        return self.share(number, range(self.devices))
+
+    def share(self, number: int, places: Sequence[int]) -> Batch:
+        """The rows of batch `number` for the devices whose ascending indices are `places`.
+
+        Only those rows' tokens are read from disk.
+        """
+        update = self.plan[number]
+        micro_batches, rows, *widths = self.layout(update.shape)
+        grid = np.arange(micro_batches * rows).reshape(micro_batches, self.devices, -1)
+        numbers = grid[:, list(places)].ravel()
+        local_rows = update.rows.take(numbers[numbers < len(update.rows)])
+        row_of_pair = np.repeat(np.arange(len(local_rows)), local_rows.lengths())
+
+        def side(sequences: Ragged, width: int) -> Side:
+            flat = lay_out(sequences.take(local_rows.values), row_of_pair, (len(numbers), width))
+            return Side(*(x.reshape(micro_batches, -1, *x.shape[1:]) for x in flat))
+
+        return Batch(*map(side, (self.source, self.target), widths))
+
+    def layout(self, shape: Shape) -> Layout:
+        whole = layout_of(shape, self.devices, self.micro_batch_tokens, self.token_multiple)
+        return whole if self.are_alike else Layout(*whole[:2], *self._widths[shape])
+
+    @property
+    def fill(self) -> float:
+        """The share of an epoch's positions that hold real tokens, and not padding."""
+        layouts = map(self.layout, self.plan.shapes)
+        cells = [layout.micro_batches * layout.rows * sum(layout[2:]) for layout in layouts]
+        return (len(self.source.values) + len(self.target.values)) / np.dot(cells, self.plan.counts)
+
+    @property
+    def most_tokens(self) -> int:
+        """The most tokens in any micro-batch on one device, including padding."""
+        layouts = map(self.layout, self.plan.shapes)
+        return max(layout.rows // self.devices * layout.width for layout in layouts)
+
+    @cached_property
+    def _widths(self) -> dict[Shape, tuple[int, int]]:
+        source, target = (self.plan.widest(side.lengths()) for side in (self.source, self.target))
+        return {shape: (source[n], target[n]) for n, shape in enumerate(self.plan.shapes)}
+
+
+def layout_of(
+    shape: Shape, devices: int, micro_batch_tokens: int, token_multiple: int = 1
+) -> Layout:
+    """Divide a batch of `shape` into micro-batches, with rows that the devices share evenly.
+
+    It picks the layout with the least padding, among micro-batches of at least half of
+    `micro_batch_tokens`.
+    """
+    block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows come in such blocks.
+    if block * shape.width > micro_batch_tokens:
+        block = 1
+    share = -(-shape.rows // (devices * block))
+    most = min(share, max(1, micro_batch_tokens // (block * shape.width)))
+    blocks = min(range(most, most // 2, -1), key=lambda blocks: -share % blocks)
+    return Layout(-(-share // blocks), blocks * block * devices, shape.width, shape.width)
+
+
+def prefetch(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -> Iterator[T]:
+    """`map(make, numbers)`, with the next few being made in another thread."""
+    with ThreadPoolExecutor(max_workers=1) as worker:
+        pending: deque[Future[T]] = deque()
+        for number in numbers:
+            pending.append(worker.submit(make, number))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
