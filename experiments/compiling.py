@@ -7,6 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from experiments.wmt_size.enlarge import PAIRS, SAMPLES
+from t2t.backends import Backend, attention_kernels
 from t2t.config import Config
 from t2t.data.batches import DataLoader, Layout, buckets_for_sample
 from t2t.data.sides import Ragged
@@ -17,7 +18,7 @@ from t2t.runtime.cache import data_root
 from t2t.runtime.console import muted
 from t2t.sizing.memory import micro_batch_tokens
 from t2t.tasks.registry import spec_of
-from t2t.training import attention_kernels, timing
+from t2t.training import timing
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
 
@@ -70,6 +71,6 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
         for layout in chosen.layouts
         for width in layout[2:]
         if train.fused_attention
-        and attention_kernels.is_supported(config.model, dtype, mesh.devices.flat[0], width)
+        and attention_kernels.is_supported(config.model, dtype, Backend.of(mesh), width)
     }
     return chosen

@@ -10,12 +10,13 @@ import numpy as np
 from experiments import compiling
 from experiments.gpu_compile import h100, hlo
 from experiments.gpu_compile.cost import SLOW_LINKS, Cost, cost_of
+from t2t.backends import GPU, attention_kernels
 from t2t.config import Config
 from t2t.data.batches import Layout
-from t2t.model.attention import plain_attention
+from t2t.model import attention
 from t2t.runtime.files import write_bytes
 from t2t.sizing.hardware import GPU_MEMORY_FRACTION
-from t2t.training import attention_kernels, validation
+from t2t.training import validation
 from t2t.training.trainer import Trainer, bytes_needed
 from tests.support import traced_search
 
@@ -90,8 +91,11 @@ def _trials(trainer: Trainer, layouts: list[Layout]) -> None:
             lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=first_card),
             attention_kernels.example_for_trial(trainer.config.model, rows.get(width, 2), width),
         )
-        for attention in attention_kernels.fused_attention("gpu", widths), plain_attention:
-            attention_kernels.lower_trial(attention, *example).compile(trainer.compiler_options)
+        for factory in (
+            attention_kernels.attention_for(attention, GPU, widths),
+            attention.plain_attention,
+        ):
+            attention_kernels.lower_trial(factory, *example).compile(trainer.compiler_options)
 
 
 def _validation(trainer: Trainer, layouts: list[Layout]) -> None:

@@ -17,7 +17,7 @@ import torch
 from jax.sharding import Mesh
 
 import t2t
-from t2t.backends import devices, hardware
+from t2t.backends import devices
 from t2t.config.spec import ModelSpec
 from t2t.data.splits import gather
 from t2t.data.store import Prepared, prepare
@@ -51,7 +51,7 @@ def compare(
     products = []
 
     def time_products() -> None:
-        products.append(hardware.matmul_flops(mesh, model_spec.dtype, seconds=2))
+        products.append(devices.matmul_flops(mesh, model_spec.dtype, seconds=2))
 
     speeds = in_turns(trainers, batches, steps, rounds, before_each=time_products)
     mine, peer = speeds[0], "not run | "
@@ -62,7 +62,7 @@ def compare(
     ceiling = median(products) / (6 * count_parameters(model_spec))  # Forward 2, backward 4.
     lengths = data.source.lengths(), data.target.lengths()
     flops = median(mine) * flops_per_token(ModelSpec(config.model, model_spec.vocab_size), *lengths)
-    peak = median(products) if devices.is_cpu(mesh) else hardware.peak_flops(mesh, model_spec.dtype)
+    peak = median(products) if devices.is_cpu(mesh) else devices.peak_flops(mesh, model_spec.dtype)
     return (
         f"| `{settings}` | {median(mine):,.0f} | {peer} "
         f"| {ceiling:,.0f} ({median(products) / 1e9:,.0f} GFLOP/s) "

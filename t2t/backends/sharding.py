@@ -10,10 +10,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from t2t.backends import watchdog
-from t2t.backends.devices import DATA_AXIS, is_cpu
+from t2t.backends import Backend, watchdog
 from t2t.runtime.machine import cores
 
+DATA_AXIS = "data"  # The mesh's only axis.
 REPLICATED = PartitionSpec()
 BATCH_SHARDED = PartitionSpec(DATA_AXIS)  # [rows, ...]
 MICRO_BATCH_SHARDED = PartitionSpec(None, DATA_AXIS)  # [micro-batches, rows, ...]
@@ -63,7 +63,9 @@ def to_devices_read_only(arrays: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
 
     On a CPU, `arrays` is emptied as they are copied, so that no second copy of them all is held.
     """
-    if is_cpu(mesh) and all(isinstance(array, np.ndarray) for array in arrays.values()):
+    if Backend.of(mesh).platform == "cpu" and all(
+        isinstance(x, np.ndarray) for x in arrays.values()
+    ):
         # JAX takes over an array that is aligned as its own are, and copies any other.
         first, names = mesh.local_devices[0], list(arrays)
         with ThreadPoolExecutor(cores()) as workers:

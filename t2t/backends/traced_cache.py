@@ -25,7 +25,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh
 from pydantic import BaseModel
 
-from t2t.backends.devices import is_cpu
+from t2t.backends import Backend
 from t2t.runtime import process
 from t2t.runtime.cache import make_private, programs_folder
 from t2t.runtime.files import fingerprint, write_bytes
@@ -68,7 +68,7 @@ def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any, key: ob
 
     Only a CPU's programs are kept, as no other has been tried.
     """
-    if not _is_on or mesh.is_multi_process or not is_cpu(mesh):
+    if not _is_on or mesh.is_multi_process or Backend.of(mesh).platform != "cpu":
         return jitted(*static, *arrays)
     leaves, tree = jax.tree.flatten(arrays)
     shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)

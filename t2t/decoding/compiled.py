@@ -14,8 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
 
-from t2t.backends import sharding
-from t2t.backends.compiler_options import jit_for_decoding
+from t2t.backends import jit_for_decoding, sharding
 from t2t.backends.decoding_kernels import ATTENTION, Kernels
 from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
 from t2t.config import Sampling

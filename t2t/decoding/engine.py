@@ -11,13 +11,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PyTree
 
-from t2t.backends import devices, hardware, multihost, sharding
+from t2t.backends import devices, multihost, sharding
+from t2t.backends.buckets import Buckets, ServingBuckets, forced_width, power_of_two
 from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
 from t2t.decoding import no_speech, shortlist, teacher_forcing
-from t2t.decoding.buckets import Buckets, ServingBuckets, forced_width, power_of_two
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constraints import LEAST_BEAM, Phrase
 from t2t.decoding.offline_scheduler import OfflineScheduler
@@ -241,7 +241,7 @@ class Engine:
         """The bytes of an accelerator that the weights leave free. All hosts must get the same."""
         if devices.is_cpu(self.mesh):
             return 0  # Its batches are sized for its caches.
-        memory = hardware.memory(self.mesh)
+        memory = devices.memory(self.mesh)
         memory = min(multihost.all_gather(memory)) if self.mesh.is_multi_process else memory
         return memory - sum(array.nbytes for array in jax.tree.leaves(self.weights))
 
@@ -288,7 +288,7 @@ class Engine:
         """Refuse a beam that would not fit. Attention's scores grow with the square of the beam."""
         beam = options.decode.beam
         needed = sum(search_bytes(model_spec, beam, length) for model_spec in self.model_specs)
-        if needed > _SURELY_FITS and needed > (memory := hardware.memory(self.mesh)) / 2:
+        if needed > _SURELY_FITS and needed > (memory := devices.memory(self.mesh)) / 2:
             raise UserError(
                 f"A beam of {beam:,} on outputs of up to {length:,} tokens needs about "
                 f"{needed / 1e9:,.1f} GB on each device, which is over half of its "

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from t2t.decoding.buckets import Buckets, power_of_two
+from t2t.backends.buckets import Buckets, power_of_two
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.slots import FREE, Hypothesis, Request, SlotManager, Slots
 

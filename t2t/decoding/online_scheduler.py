@@ -5,7 +5,7 @@ from functools import partial
 from itertools import product
 
 from t2t.backends import devices
-from t2t.decoding.buckets import ServingBuckets, round_up_to_bucket
+from t2t.backends.buckets import ServingBuckets, round_up_to_bucket
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.slots import FREE, Hypothesis, Request, SlotManager, Slots
 

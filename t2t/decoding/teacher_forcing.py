@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from t2t.backends import sharding
-from t2t.backends.compiler_options import jit_for_decoding
+from t2t.backends import jit_for_decoding, sharding
 from t2t.data.sides import Batch
 from t2t.decoding import search
 from t2t.decoding.compiled import StaticArgs, models_of

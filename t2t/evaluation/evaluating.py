@@ -16,7 +16,7 @@ from typing import Any
 from jax.sharding import Mesh
 
 from t2t import paper
-from t2t.backends import devices, multihost, startup
+from t2t.backends import devices, multihost
 from t2t.config import Config, DecodeConfig, Files, Precision, ScoredSet, held_out, validate
 from t2t.config.loading import Override, load_config, parse_overrides
 from t2t.config.plugin import PluginLike
@@ -150,7 +150,7 @@ def evaluate(
     Several hosts share the translating. All get the results, and the leader writes the files.
     """
     with multihost.initialize():
-        startup.init_mesh(None, is_for_training=False)
+        devices.init_mesh(None, is_for_training=False)
         with muted(not multihost.is_leader()):
             return _evaluate(model, corpus, options or Options())
 

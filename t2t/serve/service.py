@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from t2t.backends.buckets import forced_width
 from t2t.data.sides import Source
-from t2t.decoding.buckets import forced_width
 from t2t.decoding.constraints import Phrase
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.records import NOT_FINITE

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, hardware, multihost, startup
+from t2t.backends import devices, multihost
 from t2t.config import Config, DataConfig, validate
 from t2t.config.loading import Override, configure, parse_overrides
 from t2t.config.plugin import Plugin, PluginLike
@@ -62,8 +62,8 @@ def choose(
         )
     with multihost.initialize():
         host_checks.check_same_config(user_config)
-        mesh = startup.init_mesh(user_config.train.devices)
-        hardware.require_accelerator()
+        mesh = devices.init_mesh(user_config.train.devices)
+        devices.require_accelerator()
         if stored := multihost.broadcast(lambda: run.has_begun and _settings(run.config())):
             return _resumed(stored, user_config, overrides, minutes)
         if multihost.is_leader():
@@ -73,7 +73,7 @@ def choose(
         loaded = Plugin.load(plugin, user_config.plugin) if plugin else None
         with loaded.blamed() if loaded else contextlib.nullcontext():
             dtype = devices.compute_dtype(user_config.train.precision, mesh.devices.flat[0])
-            peak = multihost.broadcast(lambda: hardware.peak_flops(mesh, dtype))
+            peak = multihost.broadcast(lambda: devices.peak_flops(mesh, dtype))
             flops_per_second = _UTILISATION * peak
             chooser = _measure(user_config, run, mesh, flops_per_second * seconds)
             config = replace(chooser, plugin=loaded).within(seconds, started, flops_per_second)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t.backends import devices, hardware, sharding
+from t2t.backends import devices, sharding
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.model.weights import init_parameters, lay_out_for_decoding
 from t2t.sizing.estimate import Scenario
@@ -25,7 +25,7 @@ def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
     """
     config = plan.config
     mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
-    plan = replace(plan, device=hardware.at_hand(mesh), devices=mesh.size)
+    plan = replace(plan, device=devices.specification(mesh), devices=mesh.size)
     micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
     trainer = Trainer(config, plan.model_spec, mesh)
     speed = timing.usual_speed(trainer, micro_batch_tokens, plan.length, _SECONDS)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, hardware, multihost, startup
+from t2t.backends import Backend, attention_kernels, devices, multihost
 from t2t.backends.checking import fast_paths_allowed
 from t2t.backends.cpu import build
 from t2t.backends.decoding_kernels import ATTENTION, Kernels
@@ -19,6 +19,7 @@ from t2t.data.corpora import data_by_pair
 from t2t.data.datasets import downloads, tfds
 from t2t.decoding import fast_paths
 from t2t.errors import UserError
+from t2t.model import attention
 from t2t.runs.run_folder import RUNS, Run, versions
 from t2t.runtime import machine
 from t2t.runtime.cache import cache_root
@@ -27,7 +28,7 @@ from t2t.runtime.files import free_bytes, is_cloud
 from t2t.sizing.parameters import count_parameters
 from t2t.tasks.datasets import PUBLISHED
 from t2t.tasks.registry import spec_of
-from t2t.training import attention_kernels, compiling, timing
+from t2t.training import compiling, timing
 from t2t.training.loss import uses_chunked_loss
 from t2t.training.resume import check_folder
 from t2t.training.trainer import Trainer
@@ -39,18 +40,16 @@ _Probe = Callable[[str], int | str]
 
 def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
     """Yield each finding with its topic. A fault that would stop `t2t train` is raised."""
-    mesh = startup.init_mesh(config.train.devices if config else None)
-    dtype = devices.compute_dtype(
-        config.train.precision if config else "auto", mesh.devices.flat[0]
-    )
-    memory = f"{hardware.memory(mesh) / 1e9:,.1f} GB each"
+    mesh = devices.init_mesh(config.train.devices if config else None)
+    dtype = Backend.of(mesh).compute_dtype(config.train.precision if config else "auto")
+    memory = f"{devices.memory(mesh) / 1e9:,.1f} GB each"
     yield "devices", f"{devices.describe(mesh)}, {memory}, computing in {np.dtype(dtype).name}"
     yield "versions", ", ".join(f"{name} {number}" for name, number in versions().items())
     yield "memory", f"{machine.free_memory() / 1e9:,.1f} GB free"
     for name, folder in ("cache", cache_root()), ("runs", run.folder if run else RUNS):
         yield "disk", f"{name} in {folder}: {_room(folder)}"
     yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
-    hardware.require_accelerator()
+    devices.require_accelerator()
     yield "fast paths", _fast_paths(mesh)
     if config and run:
         config = fine_tuning.inherit_model_config(config, run)
@@ -69,7 +68,9 @@ def _fast_paths(mesh: Mesh) -> str:
         return "none, as T2T_FAST_PATHS is off"
     kernels, plain_parts = Kernels.of(mesh), fast_paths.plain_parts()
     in_training = {
-        "fused attention, where it is supported": attention_kernels.may_replace_equation_1(),
+        "fused attention, where it is supported": attention_kernels.kernels_match_equation_1(
+            attention
+        ),
         "the chunked loss": uses_chunked_loss(),
     }
     in_decoding = {part: part not in plain_parts for part in fast_paths.COMPARISONS}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, hardware, multihost
+from t2t.backends import attention_kernels, devices, multihost
 from t2t.config import Config
 from t2t.data.batches import DataLoader, Layout
 from t2t.errors import UserError
@@ -16,7 +16,6 @@ from t2t.runtime.console import notice
 from t2t.sizing.memory import least_for_training
 from t2t.sizing.memory import micro_batch_tokens as planned_tokens
 from t2t.tasks.registry import spec_of
-from t2t.training import attention_kernels
 from t2t.training.trainer import Trainer
 
 
@@ -25,7 +24,7 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
 
     This needs no data, so a model that cannot fit is refused before any download.
     """
-    memory = min(multihost.all_gather(hardware.memory(mesh)))
+    memory = min(multihost.all_gather(devices.memory(mesh)))
     model_spec = spec_of(config)
     least = least_for_training(model_spec, config, mesh.size)
     if least > memory:
@@ -73,7 +72,7 @@ def compile_within_memory(
     while True:
         layouts = [batches.layout(shape) for shape in shapes]
         needed = _compile(trainer, layouts)
-        memory = hardware.memory(mesh)
+        memory = devices.memory(mesh)
         if all(multihost.all_gather(needed is not None and needed <= memory)):
             return batches
         largest = max(

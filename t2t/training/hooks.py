@@ -32,7 +32,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from t2t.backends import hardware, multihost, sharding, watchdog
+from t2t.backends import devices, multihost, sharding, watchdog
 from t2t.config import TrainConfig
 from t2t.errors import UserError
 from t2t.runs.checkpoints import Checkpoints, delete_old_checkpoints
@@ -262,7 +262,7 @@ class AsyncCheckpointer:
         # The hosts' shares of a sharded state are gathered in a collective, which all must join.
         self._needs_all_hosts = self._train.shard and trainer.mesh.is_multi_process
         state_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(trainer.shapes))
-        free_bytes = _USABLE * hardware.memory(trainer.mesh) - trainer.bytes_needed
+        free_bytes = _USABLE * devices.memory(trainer.mesh) - trainer.bytes_needed
         self._has_room = state_bytes <= free_bytes
 
     def __enter__(self) -> Self:

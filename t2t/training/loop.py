@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, hardware, multihost, sharding, watchdog
+from t2t.backends import devices, multihost, sharding, watchdog
 from t2t.data.batches import DataLoader
 from t2t.errors import Stopped, UserError
 from t2t.runs import training_log
@@ -56,7 +56,7 @@ def train(
     steps, leads = range(start + 1, settings.steps + 1), multihost.is_leader()
     numbers = range(start, settings.steps)  # Batches count from 0, and steps from 1.
     valid_every = settings.valid_every or settings.checkpoint_every
-    peak, stop, step = partial(hardware.peak_flops, mesh, trainer.model_spec.dtype), 0, start
+    peak, stop, step = partial(devices.peak_flops, mesh, trainer.model_spec.dtype), 0, start
     health = health_of(multihost.broadcast(lambda: logged_losses(run, start)))
     try:
         with (

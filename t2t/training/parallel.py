@@ -21,8 +21,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from t2t.backends import sharding
-from t2t.backends.devices import DATA_AXIS
-from t2t.backends.sharding import MICRO_BATCH_SHARDED, REPLICATED, Tree
+from t2t.backends.sharding import DATA_AXIS, MICRO_BATCH_SHARDED, REPLICATED, Tree
 from t2t.data.sides import Batch
 from t2t.parameters import Parameters
 from t2t.training.input_pipeline import JoinedBatch

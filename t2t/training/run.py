@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, hardware, multihost, startup
+from t2t.backends import devices, multihost
 from t2t.config import Config
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.data import corpora
@@ -46,8 +46,8 @@ def train(
     """Train a model or resume its run, as `t2t.train` describes."""
     with multihost.initialize():
         host_checks.check_same_config(config)
-        mesh = startup.init_mesh(config.train.devices)
-        hardware.require_accelerator()
+        mesh = devices.init_mesh(config.train.devices)
+        devices.require_accelerator()
         config, loaded = completed(config, run, fork.parent if fork else None, plugin)
         with loaded.blamed() if loaded else contextlib.nullcontext():
             return _train(config, run, fork, loaded, callbacks, mesh)

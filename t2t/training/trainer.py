@@ -15,8 +15,8 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PRNGKeyArray
 
-from t2t.backends import devices, sharding, watchdog
-from t2t.backends.compiler_options import compiler_options
+from t2t.backends import devices, sharding, watchdog, xla_options
+from t2t.backends.attention_kernels import fused_attention
 from t2t.backends.sharding import Tree
 from t2t.config import Config
 from t2t.config.spec import InputLayer, ModelSpec
@@ -27,7 +27,6 @@ from t2t.model.weights import init_parameters, parameter_shapes
 from t2t.parameters import MOMENTS, Parameters, is_trained
 from t2t.runtime.console import notice, progress
 from t2t.runtime.machine import cores, free_memory
-from t2t.training.attention_kernels import fused_attention
 from t2t.training.input_pipeline import JoinedBatch
 from t2t.training.loss import LossSums, cross_entropy_loss
 from t2t.training.objectives import distillation, r_drop, with_likelihood, with_remat
@@ -65,7 +64,7 @@ class Trainer:
         """The row widths that get the fused attention kernel, in whatever is compiled next."""
         self.kernel_choices = dict(earlier_kernels or {})
         """For each width, the attention that won its race in this start or in an earlier one."""
-        self.compiler_options = compiler_options(mesh)
+        self.compiler_options = xla_options(mesh)
         parameters, frozen = self.split(parameter_shapes(self.model_spec))
         self._frozen_shapes = FrozenParams(frozen, parameter_shapes(teacher) if teacher else {})
         # A CPU has no kernel launches to save, so stacking large tensors would only cost a copy.

@@ -10,7 +10,7 @@ import jax
 import pytest
 from jaxlib import xla_client
 
-from t2t.backends import compilation_cache, devices
+from t2t.backends import devices
 from t2t.runtime import machine
 
 
@@ -106,7 +106,7 @@ from jaxlib import xla_client
 from t2t.backends import devices
 devices._XLA_FLAGS["xla_dump_to"] = "seen"  # One that Python can read back.
 jax.devices = list  # As with JAX_PLATFORMS=cuda, where only a plug-in starts.
-devices._start(1)
+devices._start_jax(1)
 options = xla_client.CompileOptions()
 build = options.executable_build_options
 assert build.debug_options.xla_dump_to == "seen"
@@ -134,8 +134,8 @@ jax.jit(lambda x: x + 1)(1)
 def cache_in_a_bucket(monkeypatch, empty_cache):
     names = "jax_compilation_cache_dir", "jax_persistent_cache_enable_xla_caches"
     before = {name: jax.config.values[name] for name in names}
-    monkeypatch.setattr(compilation_cache, "_usable_buckets", set())
-    monkeypatch.setattr(compilation_cache, "locate", str)  # No client is made.
+    monkeypatch.setattr(devices, "_writable_buckets", set())
+    monkeypatch.setattr(devices, "locate", str)  # No client is made.
     jax.config.update(names[0], "gs://bucket/compiled")
     yield
     for name, value in before.items():
@@ -148,11 +148,11 @@ def test_xla_keeps_no_folder_of_autotuning_results(cache_in_a_bucket, monkeypatc
         options = jax._src.compiler.get_compile_options(num_replicas=1, num_partitions=1)
         return options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir
 
-    monkeypatch.setattr(compilation_cache, "check_writable", lambda *_: None)
+    monkeypatch.setattr(devices, "check_writable", lambda *_: None)
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_enable_xla_caches", "all")
     assert "compiled" in autotuning_folder()
-    compilation_cache.configure()
+    devices._configure_compilation_cache()
     assert autotuning_folder() == ""
     assert jax.config.values["jax_compilation_cache_dir"] == folder
 
@@ -161,9 +161,9 @@ def test_a_bucket_that_never_answers_gives_way_to_the_disk(
     cache_in_a_bucket, monkeypatch, empty_cache, capsys
 ):
     answered = threading.Event()
-    monkeypatch.setattr(compilation_cache, "check_writable", lambda *_: answered.wait())
-    monkeypatch.setattr(compilation_cache, "BUCKET_SECONDS", 0.1)
-    compilation_cache.configure()
+    monkeypatch.setattr(devices, "check_writable", lambda *_: answered.wait())
+    monkeypatch.setattr(devices, "_BUCKET_TIMEOUT_SECONDS", 0.1)
+    devices._configure_compilation_cache()
     answered.set()
     assert jax.config.values["jax_compilation_cache_dir"].startswith(str(empty_cache))
     assert "did not answer" in capsys.readouterr().err

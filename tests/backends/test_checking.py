@@ -65,7 +65,7 @@ def test_without_fast_paths_the_numbers_are_the_same(
 ):
     monkeypatch.setenv("T2T_FAST_PATHS", "off")
     monkeypatch.setattr(loss, "chunked_cross_entropy", None)
-    monkeypatch.setattr("t2t.training.attention_kernels.cpu_attention", None)
+    monkeypatch.setattr("t2t.backends.attention_kernels.cpu_attention", None)
     for kernel in "attend", "normalize", "float_product":
         monkeypatch.setattr(f"t2t.backends.decoding_kernels.Kernels.{kernel}", None)
     assert first_loss() == pytest.approx(unedited[0], rel=1e-5)

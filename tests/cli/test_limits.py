@@ -12,7 +12,7 @@ import sentencex
 from flax import nnx
 
 import t2t
-from t2t.backends import hardware
+from t2t.backends import devices
 from t2t.backends.cpu import build
 from t2t.model import Side, Transformer
 from t2t.runtime import machine
@@ -37,7 +37,7 @@ def test_a_search_beyond_the_limits_is_refused(cli, finished_run, option, limit)
 
 
 def test_a_beam_that_would_not_fit_is_refused(finished_run, monkeypatch):
-    monkeypatch.setattr(hardware, "memory", lambda mesh: 10**8)
+    monkeypatch.setattr(devices, "memory", lambda mesh: 10**8)
     with pytest.raises(t2t.UserError, match="A beam of 1,000 .* needs about"):
         t2t.load(finished_run).translate(["dog cat dog cat"], beam=1000)
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from t2t.backends import devices, sharding
+from t2t.backends.buckets import Buckets
 from t2t.backends.decoding_kernels import Kernels
 from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import compiled, decoder_step
-from t2t.decoding.buckets import Buckets
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.model.weights import build_model, transpose_matrices
 from tests import toys

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from t2t.backends import devices, sharding
+from t2t.backends.buckets import ServingBuckets
 from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
-from t2t.decoding.buckets import ServingBuckets
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.online_scheduler import OnlineScheduler
 from t2t.model.weights import build_model, transpose_matrices

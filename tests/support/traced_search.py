@@ -8,10 +8,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from t2t.backends import sharding
+from t2t.backends.buckets import Buckets
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import compiled
-from t2t.decoding.buckets import Buckets
 from t2t.model.weights import lay_out_for_decoding, parameter_shapes
 
 SEARCH_SIZE = 64

@@ -135,7 +135,7 @@ def test_the_user_s_steps_decide_the_validations_and_the_dropout(choose):
 def test_a_budget_that_covers_little_of_the_corpus_is_announced(choose, monkeypatch, caplog):
     """The devices are taken to train on 10 tokens a second."""
     monkeypatch.setattr(autoconfig._Chooser, "_trial", lambda *_: (10.0, 0.0))
-    monkeypatch.setattr("t2t.backends.hardware.peak_flops", lambda *_: 1e7)
+    monkeypatch.setattr("t2t.backends.devices.peak_flops", lambda *_: 1e7)
     with caplog.at_level("INFO", "t2t"):
         choose(10, minutes=1)
     assert re.search(r"The run covers \d+% of an epoch of the 198 training pairs", caplog.text)

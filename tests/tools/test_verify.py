@@ -29,7 +29,9 @@ def test_a_stage_that_fails_or_hangs_stops_no_other_and_all_reach_one_report(tmp
 
 @pytest.mark.slow
 def test_the_numbers_stage_notices_a_fast_path_with_a_wrong_gradient(monkeypatch):
-    monkeypatch.setattr("t2t.backends.cpu_attention._by_key", lambda a, b: 0.9 * a.mT @ b)
+    monkeypatch.setattr(
+        "t2t.backends.attention_kernels._transposed_matmul", lambda a, b: 0.9 * a.mT @ b
+    )
     loss, together, worst, *_ = gradients.against_the_cpu()
     assert (loss.passed, together.passed, worst.passed) == (True, False, False)
 

@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.backends import devices, hardware
-from t2t.backends.decoding_kernels import Kernels
+from t2t.backends import GPU, Backend, devices
+from t2t.backends.buckets import Buckets
 from t2t.config.spec import ModelSpec
 from t2t.data.batches import Layout, Shape, layout_of
 from t2t.data.sides import Ragged
-from t2t.decoding.buckets import Buckets
 from t2t.decoding.compiled import StaticArgs
 from t2t.model.weights import build_model
 from t2t.sizing.flops import flops_per_token
@@ -55,7 +54,7 @@ def test_a_step_that_the_compiler_finds_too_large_is_halved(monkeypatch, capsys)
     )
     assert compiling.compile_within_memory(trainer, batches, range(1)).micro_batch_tokens == 2048
     memory = trainer.bytes_needed - 1
-    monkeypatch.setattr(hardware, "memory", lambda mesh: memory)
+    monkeypatch.setattr(devices, "memory", lambda mesh: memory)
     assert compiling.compile_within_memory(trainer, batches, range(1)).micro_batch_tokens == 1024
     assert trainer.bytes_needed < 0.7 * memory
     assert "shrink to 1,024 tokens" in capsys.readouterr().err
@@ -96,7 +95,8 @@ def test_a_kernel_that_overflows_vmem_is_dropped_and_the_batch_stays(
             "RESOURCE_EXHAUSTED: simulated. Ran out of memory in memory space vmem."
         )
 
-    monkeypatch.setattr("t2t.training.attention_kernels.repeat_kv", overflow)
+    monkeypatch.setattr("t2t.backends.attention_kernels.kernels_match_equation_1", lambda _: True)
+    monkeypatch.setattr("t2t.backends.attention_kernels.cpu_attention", overflow)
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and "Using plain attention" in result.err
     assert "micro-batches shrink" not in result.err
@@ -104,7 +104,7 @@ def test_a_kernel_that_overflows_vmem_is_dropped_and_the_batch_stays(
 
 @pytest.mark.parametrize("preset", ["base", "big"])
 def test_an_accelerator_s_search_takes_a_batch_that_suits_its_memory(preset, monkeypatch):
-    monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())  # An accelerator's.
+    monkeypatch.setattr(Backend, "of", lambda mesh: GPU)
     model_spec = spec_of(t2t.load_config(preset))
     static_args = StaticArgs((model_spec,), devices.make_mesh(1), end_id=1, beam=4)
 

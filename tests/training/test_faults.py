@@ -113,7 +113,9 @@ def test_a_checkpoint_is_the_same_if_the_devices_have_no_room_for_a_copy(
     unfinished, finished_run, config_file, monkeypatch
 ):
     shutil.rmtree(unfinished / "checkpoints" / "300")
-    monkeypatch.setattr(hooks, "hardware", SimpleNamespace(memory=lambda mesh: 0))
+    monkeypatch.setattr(
+        hooks, "devices", SimpleNamespace(**vars(hooks.devices) | {"memory": lambda _: 0})
+    )
     monkeypatch.setattr("t2t.backends.sharding.snapshot", None)
     t2t.train(t2t.load_config(config_file), unfinished)
     assert toys.weights(unfinished) == toys.weights(finished_run)

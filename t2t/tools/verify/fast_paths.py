@@ -7,18 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from t2t.backends import devices
+from t2t.backends import Backend, attention_kernels, devices, jit_for_decoding
 from t2t.backends.chunked_cross_entropy import chunked_cross_entropy
-from t2t.backends.compiler_options import jit_for_decoding
 from t2t.backends.decoding_kernels import Kernels, top_k
 from t2t.backends.training_ops import fast_dropout_key
 from t2t.config import Config
 from t2t.decoding.engine import SearchOptions
+from t2t.model import attention
 from t2t.tools.verify import gradients
 from t2t.tools.verify.findings import Finding, within
 from t2t.tools.verify.machine import config_of, is_rehearsal, synthetic_pairs
 from t2t.tools.verify.speed import random_engine
-from t2t.training import attention_kernels
 from t2t.training.loss import cross_entropy
 
 _TWO_LAYERS = "model.encoder_layers=2", "model.decoder_layers=2"
@@ -29,8 +28,8 @@ _STEPS = {
 
 
 def against_the_plain_ones() -> Iterator[Finding]:
-    config, device = config_of("base", *_TWO_LAYERS, *gradients.ONE_UPDATE), jax.devices()[0]
-    dtype = devices.compute_dtype("auto", device)
+    config = config_of("base", *_TWO_LAYERS, *gradients.ONE_UPDATE)
+    dtype = Backend.of(devices.make_mesh()).compute_dtype("auto")
     for check in _attention, _loss, _dropout, _top_k, _int8, _cached_search, _steps:
         try:
             yield from check(config, dtype)
@@ -40,17 +39,16 @@ def against_the_plain_ones() -> Iterator[Finding]:
 
 
 def _attention(config: Config, dtype: Any) -> Iterator[Finding]:
-    mesh, device = devices.make_mesh(), jax.devices()[0]
+    mesh = devices.make_mesh()
     widths = [
         w
         for w in (16, 40, 64, 256)
-        if attention_kernels.is_supported(config.model, dtype, device, w)
+        if attention_kernels.is_supported(config.model, dtype, Backend.of(mesh), w)
     ]
     if not widths:
         yield Finding("Fused attention", "There is no kernel for this device.")
     rows = {width: 2 if is_rehearsal() else 25_000 // width for width in widths}
-    kernel = attention_kernels.fused_attention(device.platform, widths)
-    for width, trial in attention_kernels.trials(kernel, config.model, mesh, rows).items():
+    for width, trial in attention_kernels.run_trials(attention, config.model, mesh, rows).items():
         yield within(
             f"Fused attention equals plain at {width} tokens",
             trial.error,

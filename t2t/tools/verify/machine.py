@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import t2t
-from t2t.backends import devices, hardware, startup
+from t2t.backends import devices
 from t2t.config import Config
 from t2t.data.sides import Ragged
 from t2t.runs.run_folder import versions
@@ -18,8 +18,8 @@ _SMALL = """model.encoder_layers=1 model.decoder_layers=1 model.d_model=64 model
 
 
 def describe_machine() -> Finding:
-    mesh = startup.init_mesh(None, is_for_training=False)
-    hardware.require_accelerator()
+    mesh = devices.init_mesh(None, is_for_training=False)
+    devices.require_accelerator()
     software = ", ".join(
         f"{name} {versions()[name]}" for name in ("python", "t2t-jax", "jax", "flax")
     )
@@ -27,13 +27,13 @@ def describe_machine() -> Finding:
         if package.name.startswith(("nvidia-cudnn-cu", "nvidia-nccl", "libtpu")):
             software += f", {package.name} {package.version}"
     rehearsal = ". A rehearsal, with small sizes" if is_rehearsal() else ""
-    memory = f"{hardware.memory(mesh) / 1e9:.1f} GB each"
+    memory = f"{devices.memory(mesh) / 1e9:.1f} GB each"
     return Finding("Devices", f"{devices.describe(mesh)}, {memory}; {software}{rehearsal}")
 
 
 def collective() -> Iterator[Finding]:
     """The test with which training starts. It ends the stage, with the cause, if it fails."""
-    count = startup.init_mesh(None).size
+    count = devices.init_mesh(None).size
     if count > 1:
         yield Finding("A sum over all devices is right", f"on {count} devices", True)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, hardware, sharding
+from t2t.backends import devices, sharding
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data.batches import DataLoader
@@ -40,7 +40,7 @@ def training(preset: str) -> Iterator[Finding]:
     for mesh in dict.fromkeys([everything, devices.make_mesh(1)]):
         trainer, batches = _trainer_and_batches(config, sides, mesh)
         speed, compile_seconds, train = timing.trial(trainer, batches, 0.2 if is_rehearsal() else 3)
-        share = speed * flops / hardware.peak_flops(mesh, trainer.model_spec.dtype)
+        share = speed * flops / devices.peak_flops(mesh, trainer.model_spec.dtype)
         attention = "fused" if trainer.fused_widths else "plain"
         whole_run = duration(config.train.steps * config.train.batch_tokens / speed)
         yield Finding(

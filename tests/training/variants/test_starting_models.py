@@ -5,7 +5,7 @@ import json
 import pytest
 
 import t2t
-from t2t.backends import devices, hardware, sharding
+from t2t.backends import devices, sharding
 from t2t.inference import trained_model
 from t2t.training import compiling
 from tests import toys
@@ -60,14 +60,14 @@ def test_mfu_is_not_over_one_if_the_peak_was_measured_on_a_busy_machine(
     config_file, tmp_path, monkeypatch
 ):
     peaks = iter([1e3])
-    monkeypatch.setattr(hardware, "peak_flops", lambda mesh, dtype: next(peaks, 1e13))
+    monkeypatch.setattr(devices, "peak_flops", lambda mesh, dtype: next(peaks, 1e13))
     t2t.train(t2t.load_config(config_file, *SHORT, "data.valid=null"), tmp_path / "run")
     assert 0 < toys.metrics(tmp_path / "run")[-1]["mfu"] < 0.1
 
 
 @pytest.mark.parametrize(("device", "memory"), [("l4", 0.75 * 24e9), ("tpu-v5e", 16e9)])
 def test_size_plans_the_micro_batch_that_training_takes(cli, monkeypatch, device, memory):
-    monkeypatch.setattr(hardware, "memory", lambda mesh: memory)
+    monkeypatch.setattr(devices, "memory", lambda mesh: memory)
     monkeypatch.setattr(devices, "is_cpu", lambda mesh: False)
     taken = compiling.micro_batch_tokens(
         t2t.load_config("big", "train.precision=bf16"), devices.make_mesh(1)

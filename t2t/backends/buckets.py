@@ -1,8 +1,13 @@
 """Bucketing: the few batch sizes and lengths for which decoding is compiled."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
-from t2t.decoding.compiled import StaticArgs
+from jax.sharding import Mesh
+
+from t2t.backends import Backend
+from t2t.backends.decoding_kernels import Kernels
+from t2t.config.spec import ModelSpec
 from t2t.parameters import Parameters
 from t2t.sizing.memory import search_bytes
 
@@ -11,6 +16,21 @@ _LONG = 256
 _USUAL_HYPOTHESES, _MOST_HYPOTHESES = 1024, 4096  # On one accelerator.
 _SENTENCES_PER_ROW = 8  # With fewer, a larger batch would be mostly empty before the search ends.
 _SEARCH_SHARE = 0.25  # Resizing copies the KV cache, and validation runs beside the train state.
+
+
+class SearchSettings(Protocol):
+    """The fields of decoding's `StaticArgs` on which the buckets depend."""
+
+    @property
+    def model_specs(self) -> tuple[ModelSpec, ...]: ...
+    @property
+    def mesh(self) -> Mesh: ...
+    @property
+    def kernels(self) -> Kernels: ...
+    @property
+    def beam(self) -> int: ...
+    @property
+    def has_phrases(self) -> bool: ...
 
 
 def power_of_two(least: int) -> int:
@@ -45,42 +65,42 @@ class Buckets:
 
     @classmethod
     def of(
-        cls, static_args: StaticArgs, weights: Parameters, sentences: int, memory: int
+        cls, search: SearchSettings, weights: Parameters, sentences: int, memory: int
     ) -> "Buckets":
         """The buckets for that many sentences. An accelerator has `memory` bytes to spare."""
-        if static_args.kernels.on_cpu:
-            buckets = cls._for_cpu(static_args, weights, sentences)
+        if Backend.of(search.mesh).platform == "cpu":
+            buckets = cls._for_cpu(search, weights, sentences)
         else:
-            buckets = cls._for_accelerator(static_args, sentences, memory)
-        media = static_args.model_specs[0].input_layer.media
+            buckets = cls._for_accelerator(search, sentences, memory)
+        media = search.model_specs[0].input_layer.media
         return (
             replace(buckets, source_length=media.window) if media and media.has_windows else buckets
         )
 
     @classmethod
-    def _for_accelerator(cls, static_args: StaticArgs, sentences: int, memory: int) -> "Buckets":
+    def _for_accelerator(cls, search: SearchSettings, sentences: int, memory: int) -> "Buckets":
         """Take the largest batch that fits, unless the sentences are too few to keep it full."""
-        beam, length = static_args.beam, cls.smallest
-        each = sum(search_bytes(spec, beam, length) for spec in static_args.model_specs)
+        beam, length = search.beam, cls.smallest
+        each = sum(search_bytes(spec, beam, length) for spec in search.model_specs)
         fitting = beam * max(1, int(_SEARCH_SHARE * memory / each))
-        useful = beam * power_of_two(sentences // static_args.mesh.size) // _SENTENCES_PER_ROW
+        useful = beam * power_of_two(sentences // search.mesh.size) // _SENTENCES_PER_ROW
         hypotheses = min(fitting, max(_USUAL_HYPOTHESES, min(useful, _MOST_HYPOTHESES)))
         return cls(beam, hypotheses, hypotheses * length, steps=8)
 
     @classmethod
-    def _for_cpu(cls, static_args: StaticArgs, weights: Parameters, sentences: int) -> "Buckets":
-        if static_args.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
-            return cls(static_args.beam, 32, 12_288, steps=4, smallest=64)
+    def _for_cpu(cls, search: SearchSettings, weights: Parameters, sentences: int) -> "Buckets":
+        if search.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
+            return cls(search.beam, 32, 12_288, steps=4, smallest=64)
         if sum(tensor.size for tensor in weights.values()) < _LARGE_MODEL:
-            return cls(static_args.beam, 128, 12_288, steps=4)
+            return cls(search.beam, 128, 12_288, steps=4)
         if sentences == 1:  # Most single sentences then share one shape, and so one compilation.
-            return cls(static_args.beam, 128, 12_288, steps=2, smallest=64)
+            return cls(search.beam, 128, 12_288, steps=2, smallest=64)
         # With the C++ kernels padding costs little, so few shapes are enough. But all hosts must
         # compile the same shapes, and some may lack the kernels.
-        if static_args.kernels.has_avx2 and not static_args.mesh.is_multi_process:
-            return cls(static_args.beam, 64, 16_384, steps=3, smallest=64, skips_unused=True)
+        if search.kernels.has_avx2 and not search.mesh.is_multi_process:
+            return cls(search.beam, 64, 16_384, steps=3, smallest=64, skips_unused=True)
         # XLA repacks a weight for each product, which only many rows repay.
-        return cls(static_args.beam, 128, 16_384, steps=3, half_step_buckets=True)
+        return cls(search.beam, 128, 16_384, steps=3, half_step_buckets=True)
 
     def size(self, tokens: int) -> int:
         """The width to which a source of that many tokens is padded for encoding."""
@@ -124,26 +144,26 @@ class ServingBuckets:
 
     @classmethod
     def of(
-        cls, static_args: StaticArgs, weights: Parameters, widest: int, longest: int, memory: int
+        cls, search: SearchSettings, weights: Parameters, widest: int, longest: int, memory: int
     ) -> list["ServingBuckets"]:
         """One set of buckets for each scheduler, for sources of `widest` and outputs of `longest`.
 
         The longest sentences get a scheduler of their own, as they would enlarge every KV cache.
         """
-        shapes = Buckets.of(static_args, weights, sentences=2, memory=memory)
+        shapes = Buckets.of(search, weights, sentences=2, memory=memory)
         longest = max(widest, longest)  # A summary is shorter than its source.
-        if static_args.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
+        if search.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
             return [cls((2,), (longest,), _up_to((64, widest), widest), 1, 4)]
         heights = (
             1,
-            *(rows for rows in (4, 16, 64) if rows * static_args.beam <= shapes.most_hypotheses),
+            *(rows for rows in (4, 16, 64) if rows * search.beam <= shapes.most_hypotheses),
         )
-        if not static_args.kernels.on_cpu:
+        if Backend.of(search.mesh).platform != "cpu":
             group, steps = 8, shapes.steps
         elif shapes.half_step_buckets or shapes.skips_unused:
             group, steps = 1, shapes.steps
         else:  # For a small model a call costs as much as a few steps, so it gets few calls.
-            group, steps = 8 if static_args.kernels.has_avx2 else 2, 6
+            group, steps = 8 if search.kernels.has_avx2 else 2, 6
         sizes = (64, 128, 256) if shapes.skips_unused else (32, 64, 128)
         usual = cls(heights, _up_to(sizes, longest), _up_to(sizes, widest), group, steps)
         rare = cls((1,), (longest,), (widest,), 1, steps)

@@ -4,6 +4,7 @@ The TPU's kernel runs in Pallas's interpreter. For cuDNN's, XLA's stands behind 
 """
 
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
@@ -13,16 +14,18 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import t2t
-from t2t.backends import compiler_options, devices
+from t2t import backends
+from t2t.backends import CPU, GPU, Backend, attention_kernels, devices, xla_options
+from t2t.backends.attention_kernels import cudnn_attention
 from t2t.backends.decoding_kernels import Kernels
-from t2t.backends.fused_attention import cudnn_attention
 from t2t.config.spec import ModelSpec
 from t2t.data.batches import Layout
 from t2t.data.sides import Batch, Ragged, lay_out
+from t2t.model import attention
 from t2t.model.attention import plain_attention
 from t2t.model.weights import build_model
 from t2t.runs.run_folder import Run
-from t2t.training import attention_kernels, trainer
+from t2t.training import trainer
 from t2t.training.loss import cross_entropy_loss
 from tests import toys
 from tests.support.traced_search import search
@@ -40,11 +43,11 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
     batch = Batch(*(lay_out(Ragged.of(toys.sentences(side)), rows, (3, width)) for side in lengths))
     model_spec = ModelSpec(MODEL, toys.VOCABULARY)
 
-    def results(attention):
+    def results(factory):
         def loss(parameters, batch):
             model = build_model(model_spec, parameters)
             sums, count = cross_entropy_loss(
-                model, batch, jax.random.key(0), smoothing=0.1, attention=attention
+                model, batch, jax.random.key(0), smoothing=0.1, attention=factory
             )
             return sums["loss"] / count
 
@@ -53,7 +56,9 @@ def test_fused_and_plain_give_the_same_loss_and_gradients(platform, width):
                 jax.jit(jax.value_and_grad(loss))(toys.jittered(model_spec), batch)
             )
 
-    fused = attention_kernels.fused_attention(platform, [width], **ON_CPU[platform])
+    fused = attention_kernels.attention_for(
+        attention, Backend(platform), [width], **ON_CPU[platform]
+    )
     for one, other in zip(results(fused), results(plain_attention), strict=True):
         np.testing.assert_allclose(one, other, atol=2e-6, rtol=1e-4)
 
@@ -77,19 +82,21 @@ def test_cudnn_never_gets_a_shape_for_which_its_gradient_is_wrong(monkeypatch):
 @pytest.fixture
 def widths_with(monkeypatch):
     """`widths_with(kernel)`: the widths that get it, if the CPU were an accelerator."""
-    monkeypatch.setattr(attention_kernels, "is_cpu", lambda mesh: False)
+    monkeypatch.setattr(Backend, "of", lambda mesh: replace(CPU, has_vendor_attention=True))
     config = t2t.load_config("base").model_copy(update={"model": MODEL})
     layouts = [Layout(1, 4, width, width) for width in (6, 8, 16, 30, 32)]
 
     def widths_with(kernel, earlier=None):
-        attention_kernels._verdicts.cache_clear()
-        monkeypatch.setattr(attention_kernels, "fused_attention", lambda *_: kernel)
+        attention_kernels._race.cache_clear()
+        monkeypatch.setattr(attention_kernels, "attention_for", lambda *_: kernel)
         with jax.numpy_rank_promotion("allow"):
-            choices = attention_kernels.choose(config, devices.make_mesh(1), layouts, earlier or {})
+            choices = attention_kernels.choose_kernels(
+                attention, config, devices.make_mesh(1), layouts, earlier or {}
+            )
         return {int(width) for width in choices if choices[width] == "fused"}
 
     yield widths_with
-    attention_kernels._verdicts.cache_clear()
+    attention_kernels._race.cache_clear()
 
 
 @pytest.mark.slow
@@ -100,8 +107,8 @@ def test_a_kernel_is_used_only_at_the_widths_where_it_is_faster(widths_with, mon
         is_fused, width = next(calls) % 2 == 0, program.args[1].shape[1]
         return 12 if is_fused else width
 
-    monkeypatch.setattr(attention_kernels, "_seconds", simulated_seconds)
-    kernel = attention_kernels.fused_attention("gpu", [6, 16, 32], **ON_CPU["gpu"])
+    monkeypatch.setattr(attention_kernels, "_time_call", simulated_seconds)
+    kernel = attention_kernels.attention_for(attention, GPU, [6, 16, 32], **ON_CPU["gpu"])
     assert widths_with(kernel) == {16, 30, 32}
     assert "0.50 at 6 tokens, 1.33 at 16 tokens, 2.67 at 32 tokens" in capsys.readouterr().err
     assert widths_with(kernel, {"6": "fused", "30": "plain", "32": "off"}) == {6, 16, 32}
@@ -140,28 +147,25 @@ def test_a_kernel_that_fails_or_errs_on_the_device_is_not_used(widths_with, caps
 
 
 def test_compiler_options_that_fail_are_dropped(run, config_file, cli, monkeypatch):
-    monkeypatch.setattr(trainer, "compiler_options", lambda mesh: {"xla_no_such_option": True})
+    monkeypatch.setattr(trainer, "xla_options", lambda mesh: {"xla_no_such_option": True})
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and "Using XLA's own options" in result.err
 
 
 def test_gpus_get_only_options_that_this_xla_knows_and_the_user_has_not_set(monkeypatch):
     gpus = SimpleNamespace(devices=np.array([SimpleNamespace(platform="gpu")]))
-    monkeypatch.setitem(compiler_options._TRAINING, "xla_gpu_retired", True)
+    monkeypatch.setitem(backends._GPU_TRAINING_OPTIONS, "xla_gpu_retired", True)
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_dot_merger_threshold_mb=64")
-    options = compiler_options.compiler_options(gpus)
+    options = xla_options(gpus)
     assert options["xla_gpu_enable_triton_gemm"] is False
-    assert (
-        compiler_options.compiler_options(gpus, is_decoding=True)["xla_gpu_enable_triton_gemm"]
-        is False
-    )
+    assert xla_options(gpus, is_decoding=True)["xla_gpu_enable_triton_gemm"] is False
     assert not {"xla_gpu_retired", "xla_gpu_dot_merger_threshold_mb"} & options.keys()
-    assert compiler_options.compiler_options(devices.make_mesh(1)) == {}
+    assert xla_options(devices.make_mesh(1)) == {}
 
 
 def test_decoding_is_compiled_with_our_options(monkeypatch):
     mesh = devices.mesh_of(jax.devices()[3:6])  # No other test has compiled for these.
-    monkeypatch.setattr(compiler_options, "compiler_options", lambda *_, **__: {"xla_marker": True})
+    monkeypatch.setattr(backends, "xla_options", lambda *_, **__: {"xla_marker": True})
     with pytest.raises(jax.errors.JaxRuntimeError, match="xla_marker"):
         search(ModelSpec(MODEL, toys.VOCABULARY), 2, mesh).lower().compile()
 
@@ -171,11 +175,11 @@ def test_a_run_records_its_kernels_and_hands_them_to_its_next_start(
 ):
     handed = []
 
-    def lose_or_fail(config, mesh, layouts, earlier):
+    def lose_or_fail(paper, config, mesh, layouts, earlier):
         handed.append(set(earlier.values()))
         return {str(w): "plain" for x in layouts for w in x[2:] if config.train.steps == 301}
 
-    monkeypatch.setattr(attention_kernels, "choose", lose_or_fail)
+    monkeypatch.setattr(attention_kernels, "choose_kernels", lose_or_fail)
     for steps, more in (301, []), (302, []), (303, ["train.devices=1"]):
         assert cli("train", config_file, f"train.steps={steps}", *more).status == 0
     recorded = [set(start["attention_kernels"].values()) for start in Run(run).starts()]
@@ -194,7 +198,8 @@ def test_a_nan_on_an_accelerator_names_the_setting_that_rules_out_its_kernel(
 
 
 def test_a_kernel_that_fails_only_in_the_step_is_dropped(run, config_file, cli, monkeypatch):
-    monkeypatch.setattr(attention_kernels, "repeat_kv", None)
+    monkeypatch.setattr(attention_kernels, "kernels_match_equation_1", lambda paper: True)
+    monkeypatch.setattr(attention_kernels, "cpu_attention", None)
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and "Using plain attention" in result.err
 
@@ -221,7 +226,8 @@ def test_where_a_kernel_applies(device, changes, dtype, width, applies):
         else {"platform": "gpu", "compute_capability": device}
     )
     model = t2t.load_config("base").model.model_copy(update=changes)
-    assert attention_kernels.is_supported(model, dtype, SimpleNamespace(**facts), width) == applies
+    backend = Backend.of(SimpleNamespace(devices=np.array([SimpleNamespace(**facts)])))
+    assert attention_kernels.is_supported(model, dtype, backend, width) == applies
 
 
 @pytest.mark.slow
@@ -240,6 +246,7 @@ def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
     assert "all_reduce" in step and "fmha" in step.lower() and "37120x" in step
 
     monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())  # An accelerator's.
+    monkeypatch.setattr(Backend, "of", lambda mesh: GPU)
     traced = search(training.model_spec, 4, mesh)
     for platform in "cuda", "tpu":
         text = traced.lower(lowering_platforms=(platform,)).as_text()
