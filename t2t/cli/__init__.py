@@ -1,4 +1,7 @@
-"""The `t2t` command. Each subcommand imports what is slow only when it runs."""
+"""The `t2t` command. Each subcommand parses its arguments, calls a public function and prints.
+
+A subcommand imports slow libraries only when it runs, so that `t2t --help` is quick.
+"""
 
 import os
 import sys
@@ -10,31 +13,25 @@ from typer.core import TyperCommand
 
 from t2t import __version__
 from t2t.cli import (
-    average,
     convert,
-    corpus,
     data,
     doctor,
     evaluate,
     predict,
-    prepare,
-    report,
     rescore,
-    score,
     serve,
-    shrink,
     size,
-    sweep,
     train,
     translate,
     verify,
 )
+from t2t.cli.arguments import split_arguments
 from t2t.errors import UserError
 from t2t.runtime import process
 
 
 class _Command(TyperCommand):
-    """Refuses several values for an option or a setting that takes one. Click keeps the last."""
+    """A command that refuses a repeated option or setting. Click would keep only the last value."""
 
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
         values, _, occurrences = self.make_parser(context).parse_args(list(arguments))
@@ -42,7 +39,7 @@ class _Command(TyperCommand):
             if count > 1 and not option.multiple and not option.is_flag:
                 raise UserError(f"{option.opts[0]} takes one value, but is given {count} times.")
         words = [word for name in ("arguments", "overrides") for word in values.get(name) or ()]
-        settings = corpus.split_arguments(list(dict.fromkeys(words)))[1]
+        settings = split_arguments(list(dict.fromkeys(words)))[1]
         for key, count in Counter(setting.partition("=")[0] for setting in settings).items():
             if count > 1:
                 raise UserError(f"{key} is set to {count} different values. Give one.")
@@ -75,23 +72,23 @@ def _options(
 
 
 app.command("train", cls=_Command)(train.train)
-app.command("prepare", cls=_Command)(prepare.prepare)
+app.command("prepare", cls=_Command)(train.prepare)
 app.command("eval", cls=_Command)(evaluate.evaluate)
 app.command("translate", cls=_Command)(translate.translate)
 app.command("predict", cls=_Command)(predict.predict)
 app.command("serve", cls=_Command)(serve.serve)
-app.command("report", cls=_Command)(report.report)
-app.command("score", cls=_Command)(score.score)
+app.command("report", cls=_Command)(evaluate.report)
+app.command("score", cls=_Command)(evaluate.score)
 app.command("rescore", cls=_Command)(rescore.rescore)
 app.command("import", cls=_Command)(convert.import_model)
 app.command("export", cls=_Command)(convert.export)
 app.command("quantize", cls=_Command)(convert.quantize)
 app.command("merge", cls=_Command)(convert.merge)
-app.command("prune", cls=_Command)(shrink.prune)
-app.command("distill", cls=_Command)(shrink.distill)
+app.command("prune", cls=_Command)(train.prune)
+app.command("distill", cls=_Command)(train.distill)
 app.command("size", cls=_Command)(size.size)
-app.command("sweep", cls=_Command)(sweep.sweep)
-app.command("average", cls=_Command)(average.average)
+app.command("sweep", cls=_Command)(train.sweep)
+app.command("average", cls=_Command)(convert.average)
 app.command("doctor", cls=_Command)(doctor.doctor)
 app.command("verify", cls=_Command)(verify.verify)
 _data = typer.Typer(
@@ -105,19 +102,20 @@ app.add_typer(_data, name="data")
 
 
 def main() -> None:
+    """The entry point of the `t2t` program."""
     process.become_a_command()
     run()
 
 
 def run() -> None:
-    """Run the command in `sys.argv`, and print an error as a message."""
+    """Run the command in `sys.argv`, and print a user's error without a traceback."""
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
             app(arguments, prog_name="t2t")
         finally:
-            _flush_results()
+            _flush_stdout()
     except (UserError, OSError) as error:
         if "--debug" in sys.argv:
             raise
@@ -128,11 +126,11 @@ def run() -> None:
         sys.exit(2)
 
 
-def _flush_results() -> None:
-    """Flush stdout now. At Python's exit, a failure would give a stray message and status 120."""
+def _flush_stdout() -> None:
+    """Flush stdout now. A failure while Python exits would give a traceback and status 120."""
     try:
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):  # A reader such as `head` has had enough.
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` may close the pipe.
             raise UserError(f"The standard output: {error.strerror}.") from error

@@ -1,5 +1,6 @@
-"""Arguments that several commands take."""
+"""The arguments and options that several commands take."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,16 +10,27 @@ from typer.models import OptionInfo
 from t2t.errors import UserError
 
 
+def split_arguments(arguments: list[str] | None) -> tuple[list[str], list[str]]:
+    """Split arguments into names and KEY=VALUE settings. A file's name may hold an equals sign."""
+    names: list[str] = []
+    overrides: list[str] = []
+    for argument in arguments or []:
+        key, equals, _ = argument.partition("=")
+        is_setting = equals and "/" not in key and not os.path.exists(argument)  # noqa: PTH110
+        (overrides if is_setting else names).append(argument)
+    return names, overrides
+
+
 def file_option(help: str, *names: str) -> OptionInfo:
     """An option whose value is a file on a disk or in Cloud Storage."""
-    return Option(*names, metavar="FILE", parser=_located, help=help)
+    return Option(*names, metavar="FILE", parser=_parse_file_name, help=help)
 
 
-def _located(name: str | Path) -> Path:
+def _parse_file_name(name: str | Path) -> Path:
     from t2t.runtime.files import locate
 
     if str(name).endswith("/"):
-        raise UserError(f"{name} is a folder's name, and a file's is needed.")
+        raise UserError(f"{name} is a folder's name, but this option takes a file.")
     return locate(name)
 
 
@@ -48,6 +60,7 @@ Base = Annotated[
 Beam = Annotated[
     int | None, Option(min=1, help="The beam size. 1 is greedy search. [default: the model's]")
 ]
+NewFolder = Annotated[Path, Option(metavar="DIR", help="The folder to make.")]
 Output = Annotated[Path | None, file_option("The file to write. [default: stdout]")]
 Precision = Annotated[
     Literal["auto", "bf16", "fp32"],
@@ -55,7 +68,7 @@ Precision = Annotated[
 ]
 Prompt = Annotated[
     str | None,
-    Option(metavar="TEXT", help="Replaces an imported T5's task prefix. Empty means none."),
+    Option(metavar="TEXT", help="Replaces an imported T5's task prefix. '' means no prefix."),
 ]
 GlossaryFile = Annotated[
     Path | None,

@@ -1,48 +1,69 @@
-"""The commands that make a new folder of a model: import, merge, quantize and export."""
+"""The commands that save a model as a new folder: average, import, merge, quantize and export."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 import t2t
-from t2t.cli.arguments import Base, From, Model, Plugin, To
+from t2t.cli.arguments import Base, From, Model, NewFolder, Plugin, To
+from t2t.cli.evaluate import format_steps
 
-Folder = Annotated[Path, Option(metavar="DIR", help="The folder to make.")]
+
+def average(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    output: Annotated[Path, Option(help="The model folder to make.")],
+    last: Annotated[
+        int | None,
+        Option(
+            min=1, help="How many of the last checkpoints to average. [default: train.average_last]"
+        ),
+    ] = None,
+    checkpoint: Annotated[
+        list[int] | None,
+        Option(help="A checkpoint's step to include, instead of --last. Repeat it for each step."),
+    ] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Average a run's checkpoints into a model folder.
+
+    Example: t2t average runs/base --last 3 --output models/base
+    """
+    from t2t.runs.model_folder import averaged_steps
+    from t2t.runtime.cloud import local_copy
+
+    _stay_on_the_cpu()
+    folder = t2t.average(run, output, last=last, checkpoints=checkpoint or (), plugin=plugin)
+    with local_copy(folder) as local:
+        print(f"{folder} holds {format_steps(averaged_steps(local))}.")
 
 
 def import_model(
-    model: Model, output: Folder, source_lang: From = None, target_lang: To = None
+    model: Model, output: NewFolder, source_lang: From = None, target_lang: To = None
 ) -> None:
-    """Save a model of transformers as a model folder. --to becomes its default.
+    """Save a Hugging Face model as a t2t model folder. --to becomes its default target language.
 
     Example: t2t import google-t5/t5-small --to de --output models/t5-de
     """
-    with _making(output):
-        from t2t.inference.loading import read
-        from t2t.runtime import outputs
-        from t2t.runtime.files import locate
+    from t2t import api
 
-        trained = read(model, None, source_lang, target_lang)
-        with outputs.new_folder(locate(output)) as folder:
-            trained.write(folder)
+    _stay_on_the_cpu()
+    print_folder(api.import_model(model, output, source_lang=source_lang, target_lang=target_lang))
 
 
-def merge(model: Model, output: Folder, base: Base = None, plugin: Plugin = None) -> None:
+def merge(model: Model, output: NewFolder, base: Base = None, plugin: Plugin = None) -> None:
     """Save an adapter and its base as one whole model. LoRA is folded into the weights.
 
     Example: t2t merge runs/sst2-lora --output models/sst2
     """
-    with _making(output):
-        t2t.merge(model, output, base=base, plugin=plugin)
+    _stay_on_the_cpu()
+    print_folder(t2t.merge(model, output, base=base, plugin=plugin))
 
 
 def quantize(
     model: Model,
-    output: Folder,
+    output: NewFolder,
     source_lang: From = None,
     target_lang: To = None,
     plugin: Plugin = None,
@@ -51,8 +72,10 @@ def quantize(
 
     Example: t2t quantize runs/base --output models/base-int8
     """
-    with _making(output):
+    _stay_on_the_cpu()
+    print_folder(
         t2t.quantize(model, output, source_lang=source_lang, target_lang=target_lang, plugin=plugin)
+    )
 
 
 def export(
@@ -61,29 +84,23 @@ def export(
         Literal["transformers", "ctranslate2"],
         Option("--format", help="The tool that will run the exported model."),
     ],
-    output: Folder,
+    output: NewFolder,
 ) -> None:
-    """Save a model for another tool.
+    """Save a model in the format of another tool.
 
     Example: t2t export runs/base --format ctranslate2 --output models/base-ct2
     """
-    with _making(output):
-        t2t.export(model, output, format=format_name)
+    _stay_on_the_cpu()
+    print_folder(t2t.export(model, output, format=format_name))
 
 
-@contextmanager
-def _making(output: Path) -> Iterator[None]:
-    """Around a conversion: check its folder before JAX is loaded, and report on it afterwards."""
-    from t2t.runtime import outputs
-    from t2t.runtime.files import locate
-
-    outputs.check_new_folder(locate(output))
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Training may hold the accelerators.
-    yield
-    report_folder(locate(output))
-
-
-def report_folder(folder: Path) -> None:
+def print_folder(folder: Path) -> None:
+    """Print the path and the size of a model folder that a command has made."""
     from t2t.runtime.files import size_of
 
     print(f"{folder} holds the model, in {size_of(folder) / 1e6:,.1f} MB.")
+
+
+def _stay_on_the_cpu() -> None:
+    """Keep JAX off the accelerators, which a training run may hold. Call it before JAX loads."""
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")

@@ -1,6 +1,9 @@
+"""The commands that score: eval, score and report. All commands print scores as this file does."""
+
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -14,12 +17,22 @@ from t2t.cli.arguments import (
     From,
     Metrics,
     Plugin,
+    Plugins,
     Precision,
     Prompt,
     To,
     file_option,
 )
-from t2t.cli.score_text import results_text
+from t2t.errors import UserError
+
+if TYPE_CHECKING:
+    from t2t.config import DecodeConfig
+    from t2t.evaluation.evaluating import Report, Results
+    from t2t.metrics import BootstrapResult, Scores
+    from t2t.tasks.task import Task
+
+
+_SCORE_NAMES = {"bleu": "sacreBLEU", "chrf": "chrF", "chrf_plus_plus": "chrF++", "ter": "TER"}
 
 
 def evaluate(
@@ -97,4 +110,223 @@ def evaluate(
         plugin=plugin,
     )
     if multihost.is_leader():
-        print(json.dumps(results.as_json()) if as_json else f"{model}\n{results_text(results)}")
+        print(json.dumps(results.as_json()) if as_json else f"{model}\n{format_results(results)}")
+
+
+def score(
+    hypotheses: Annotated[
+        list[Path], Argument(metavar="HYPOTHESIS...", help="The files of translations to score.")
+    ],
+    reference: Annotated[
+        list[Path], file_option("The reference translations, line for line. Repeat it for several.")
+    ],
+    language: Annotated[
+        str | None,
+        Option(
+            "--to",
+            help="The translations' language. [default: from the reference's name or script]",
+        ),
+    ] = None,
+    tokenize: Annotated[
+        str | None,
+        Option(help="BLEU's tokenizer: 13a, intl, zh, char, or none for tokenized text."),
+    ] = None,
+    more_metrics: Metrics = None,
+    encoding: Encoding = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score files of translations, with confidence intervals and p-values against the first.
+
+    Example: t2t score --reference newstest2014.de mine.de theirs.de
+    """
+    from t2t import metrics, paper
+    from t2t import metrics as significance
+    from t2t.data.corpora import line_for_line
+    from t2t.data.file_names import language_of
+    from t2t.metrics import known_scores, measures, optional_measures, suits, warn_about_length
+    from t2t.runtime.console import notice
+    from t2t.runtime.files import locate
+
+    for path in (*map(locate, hypotheses), *reference):
+        if path.is_dir():
+            raise UserError(
+                f"{path} is a folder, and t2t score takes files with a sentence on each line.\n"
+                "Name the file. To score a model, use t2t eval."
+            )
+    texts = line_for_line([*map(locate, hypotheses), *reference], encoding)
+    systems, references = texts[: len(hypotheses)], texts[len(hypotheses) :]
+    named = next(filter(None, map(language_of, reference)), None)
+    language = language or (named if named and suits(named, references[0]) else None)
+    scores = [
+        metrics.score(
+            lines, references, language=language, tokenize=tokenize, metrics=more_metrics or ()
+        )
+        for lines in systems
+    ]
+    if len(systems[0]) > significance.MOST_LINES:
+        notice(f"Intervals and p-values are for up to {significance.MOST_LINES:,} lines.")
+    ways = measures(language, tokenize, references[0])
+    ways |= optional_measures(more_metrics or (), language, references[0])
+    by_kind = {
+        kind: significance.bootstrap(systems, references, measure)
+        for kind, measure in ways.items()
+        if kind != "bleu_paper"
+    }
+    reports, against = [], " and ".join(map(str, reference))
+    has_paper_style = any(map(paper.names_test_set, reference))
+    for number, (path, file_scores) in enumerate(zip(hypotheses, scores, strict=True)):
+        bootstraps = {kind: results[number] for kind, results in by_kind.items()}
+        figures = {
+            f"{kind}_{key}": value
+            for kind, result in bootstraps.items()
+            for key, value in result._asdict().items()
+        }
+        reports.append(({"name": str(path)}, known_scores(file_scores) | figures))
+        warn_about_length(file_scores.length_ratio, f"The lines of {path}", f"those of {against}")
+        if not as_json:
+            text = [
+                f"Scored {path} against {against}.",
+                _format_translation_scores(file_scores, has_paper_style),
+            ]
+            text += _format_significance(bootstraps, file_scores, scores[0], hypotheses[0])
+            print("\n".join(["", *text] if number else text))
+    if as_json:
+        several = {"systems": [name | figures for name, figures in reports]}
+        print(json.dumps(several if len(reports) > 1 else reports[0][1]))
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The run folders to compare.")],
+    output: Annotated[Path | None, file_option("The file to write. [default: report.html]")] = None,
+    split: Annotated[
+        Literal["valid", "test"] | None,
+        Option(help="Which of the runs' corpora to score. [default: test, if all have one]"),
+    ] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write one HTML file that compares runs: scores, settings, curves, translations, attention.
+
+    Example: t2t report runs/demo runs/short --output report.html
+    """
+    print(f"{t2t.report(*runs, output=output, split=split, plugin=plugins)} holds the report.")
+
+
+def format_results(results: "Results") -> str:
+    """What `t2t eval` prints: a paragraph of scores for each test set."""
+    return "\n\n".join(map(_format_report, results.reports))
+
+
+def _format_report(report: "Report") -> str:
+    task, published = report.result.task, report.published
+    search = _format_search(task, report.decode)
+    scored = f"Scored {format_steps(report.steps)} on {report.test_set.title}{search}."
+    lines = [scored, _format_task_scores(report)]
+    if published and published.expected:
+        lines.append(published.expected)
+    if published and published.differs_in:
+        lines.append(f"This run differs from the paper's in {', '.join(published.differs_in)}.")
+    if report.test_set.is_synthetic:
+        lines.append("The corpus is synthetic: the score says nothing about real text.")
+    if report.saved_in:
+        lines.append(f"The {task.output_name}s are in {report.saved_in}.")
+    return "\n".join(lines)
+
+
+def _format_search(task: "Task", decode: "DecodeConfig") -> str:
+    return f", with beam {decode.beam} and alpha {decode.alpha}" if task.uses_beam_search else ""
+
+
+def _format_task_scores(report: "Report") -> str:
+    from t2t.metrics import Scores
+    from t2t.runtime.console import visible
+
+    scores, paper = report.result.scores, report.published
+    if isinstance(scores, Scores):
+        beside = f"  the paper's {paper.preset}: {paper.bleu_paper}" if paper else ""
+        return _format_translation_scores(
+            scores, bool(paper) or report.test_set.is_the_papers, beside
+        )
+    lines = [f"{name:10}{value:6.2f}  {visible(note)}" for name, value, note in scores.rows()]
+    return "\n".join([*map(str.rstrip, lines), f"lines     {scores.lines:6}"])
+
+
+def _format_translation_scores(
+    scores: "Scores", has_paper_style: bool, beside_paper_style: str = ""
+) -> str:
+    lines = [f"sacreBLEU         {scores.bleu:6.2f}  {scores.signature}"]
+    for field in "chrf", "chrf_plus_plus", "ter":
+        if (score := getattr(scores, field)) is not None:
+            lines.append(f"{_SCORE_NAMES[field]:18}{score:6.2f}")
+    if has_paper_style:
+        paper_style = f"paper-style BLEU  {scores.bleu_paper:6.2f}  (approximate)"
+        lines.append(paper_style + beside_paper_style)
+    lines.append(f"length ratio      {scores.length_ratio:6.2f}")
+    return "\n".join([*lines, f"lines             {scores.lines:6}"])
+
+
+def _format_significance(
+    bootstraps: Mapping[str, "BootstrapResult"],
+    scores: "Scores",
+    first: "Scores",
+    first_file: Path,
+) -> list[str]:
+    """A file's confidence intervals, and how its scores differ from those of the first file."""
+    lines = []
+    if bootstraps["bleu"].margin is not None:
+        margins = (f"{_SCORE_NAMES[kind]} ± {each.margin:.2f}" for kind, each in bootstraps.items())
+        lines.append(f"95% interval      {', '.join(margins)}")
+    if scores is first:
+        return lines
+    lines.append(f"Compared with {first_file}, whose length ratio is {first.length_ratio:.2f}:")
+    for kind, (_, p_value) in bootstraps.items():
+        rise = getattr(scores, kind) - getattr(first, kind)
+        verdict = f"  {_SCORE_NAMES[kind]} is {_format_change(rise, lower_is_better=kind == 'ter')}"
+        if p_value is not None and rise:
+            chance = "is unlikely to be" if p_value < 0.05 else "may well be"
+            verdict += f", which {chance} chance (p = {p_value:.3f})"
+        lines.append(f"{verdict}.")
+    return lines
+
+
+def _format_change(rise: float, lower_is_better: bool) -> str:
+    if not rise:
+        return "the same"
+    amount = f"{abs(rise):.2f}" if abs(rise) >= 0.01 else "less than 0.01"
+    return f"{'better' if (rise < 0) == lower_is_better else 'worse'} by {amount}"
+
+
+def format_steps(steps: Sequence[int]) -> str:
+    """A phrase for the model that was averaged from the checkpoints of these steps."""
+    if not steps:
+        return "the model"
+    if len(steps) == 1:
+        return f"the checkpoint of step {steps[0]}"
+    return f"the average of steps {', '.join(map(str, steps))}"
+
+
+def format_comparison_row(
+    role: str, model: object, task: "Task", scores: Any, decode: "DecodeConfig"
+) -> str:
+    """One model's row in a comparison of models. `role` is the row's title, as in "The teacher"."""
+    figures = [
+        f"{name} {getattr(scores, field):.2f}" for field, name in _compared_scores(task).items()
+    ]
+    if hasattr(scores, "length_ratio"):
+        figures.append(f"length ratio {scores.length_ratio:.2f}")
+    return f"  {role}: {', '.join(figures)} ({model}{_format_search(task, decode)})"
+
+
+def format_changes(task: "Task", scores: Any, before: Any, baseline: str) -> str:
+    """Say how the scores differ from those `before`. `baseline` is a phrase like "the teacher"."""
+    changes = []
+    for field, name in _compared_scores(task).items():
+        rise = getattr(scores, field) - getattr(before, field)
+        changes.append(f"{name} is {_format_change(rise, task.lower_is_better)}")
+    return f"Compared with {baseline}, {', and '.join(changes)}."
+
+
+def _compared_scores(task: "Task") -> dict[str, str]:
+    """The two scores that a comparison shows, the main score and one more, as {field: name}."""
+    names, main = dict(task.score_names or _SCORE_NAMES), task.metric.lower()
+    other = next(field for field in names if field != main)
+    return {field: name for field, name in names.items() if field in (main, other)}

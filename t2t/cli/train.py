@@ -1,23 +1,35 @@
-import math
-from dataclasses import replace
-from itertools import chain
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+"""The commands that train: train, distill, prune and sweep, and prepare, which precedes them."""
 
-from typer import Argument, Option
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
 
 import t2t
 from t2t.cli import corpus
-from t2t.cli.arguments import Encoding, Plugin
-from t2t.cli.score_text import comparison_line, results_text, verdict_text
+from t2t.cli.arguments import (
+    MODEL_HELP,
+    ConfigName,
+    Encoding,
+    Model,
+    NewFolder,
+    Overrides,
+    Plugin,
+    file_option,
+    split_arguments,
+)
+from t2t.cli.convert import print_folder
+from t2t.cli.evaluate import format_changes, format_comparison_row, format_results
 from t2t.errors import UserError
 
 if TYPE_CHECKING:
-    from t2t.config import Config
     from t2t.config.plugin import PluginLike
     from t2t.evaluation.evaluating import Report
     from t2t.inference.predictor import Predictor
     from t2t.runs.run_folder import Run
+
+_Count = int | None
 
 
 def train(
@@ -81,7 +93,9 @@ def train(
 
     Example: t2t train memory.tmx --from en --to de,fr --both-ways
     """
-    names, overrides = corpus.split_arguments(arguments)
+    from t2t.runs.run_folder import RUNS
+
+    names, overrides = split_arguments(arguments)
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check, both_ways
     )
@@ -97,37 +111,24 @@ def train(
         if has_corpus_flags or minutes is not None:
             raise UserError(
                 f"{names[0]} is a config, and --minutes and the flags that read files go with a "
-                "corpus.\nSet its keys instead: train.steps=1000, data.valid=FILE"
+                "corpus.\nSet the config's keys instead: train.steps=1000, data.valid=FILE"
                 + (", 'data.directions=[[en, de], [de, en]]'." if both_ways else ".")
             )
-        config = _from_config(names[0], [*names[1:], *overrides, *reading.overrides], init)
+        settings = [*names[1:], *overrides, *reading.overrides]
+        config = t2t.load_config(names[0], *settings, {"train.init": init} if init else {})
+        model = t2t.train(config, run, fork=fork, plugin=plugin)
+        _print_scores(run or RUNS / config.name, model)
     else:
-        if minutes is not None and not 0 < minutes < math.inf:
-            raise UserError(f"--minutes is {minutes}. Give a number above 0.")
-        if fork:
-            raise UserError("--fork needs a config. Give the run's config.yaml, or use --init.")
-        config = _from_corpus(names, overrides, reading, files, init, run)
-
-        from t2t.runs.run_folder import Run
-        from t2t.tools.autoconfig import choose
-
-        config = choose(config, Run.of(config, run), overrides, minutes, plugin)
-
-    train_and_score(config, run, plugin, fork)
-
-
-def train_and_score(
-    config: "Config", run: str | None, plugin: Path | None, fork: str | None = None
-) -> None:
-    from t2t.runs.run_folder import Run
-
-    score_run(Run.of(config, run), t2t.train(config, run, fork=fork, plugin=plugin))
+        given = _corpus_settings(names, overrides, reading, files, init)
+        budget: float | Literal["auto"] = "auto" if minutes is None else minutes
+        model = t2t.train(given, run, fork=fork, plugin=plugin, minutes=budget)
+        _print_scores(run or RUNS / given["name"], model)
 
 
 def _is_config(name: str, init: str | None) -> bool:
     """Whether the command's first argument names a config, and not a corpus.
 
-    Any name that is not clearly a corpus counts, so that a mistyped preset is reported as one.
+    A name that is not clearly a corpus counts as a config, so that a mistyped preset gets a hint.
     """
     from t2t.config.loading import is_config
     from t2t.data.formats import FORMATS
@@ -137,66 +138,37 @@ def _is_config(name: str, init: str | None) -> bool:
     return is_config(name) or not is_corpus
 
 
-def _from_config(name: str, overrides: list[str], init: str | None) -> "Config":
-    from t2t.config.loading import load_config
-
-    config = load_config(name, *overrides)
-    train = config.train.model_copy(update={"init": init}) if init else config.train
-    return config.model_copy(update={"train": train})
-
-
-def _from_corpus(
+def _corpus_settings(
     names: list[str],
     overrides: list[str],
     reading: corpus.Reading,
     files: dict[str, Any],
     init: str | None,
-    run: str | None,
-) -> "Config":
-    from t2t.config import HELD_OUT, RULES
-    from t2t.config.loading import configure
-    from t2t.data import corpora
-    from t2t.data.corpora import data_by_pair
-    from t2t.runs import run_corpora
-    from t2t.runs.run_folder import Run
+) -> dict[str, Any]:
+    """The config keys that a command line with a corpus sets. `t2t.train` chooses the others."""
+    from t2t.config.loading import parse_overrides
     from t2t.runtime.streams import plain_name
 
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
-    reading, task = _reading_and_task(reading, init, overrides)
-    rules = RULES if task == "translation" else ("duplicate", "overlap")
-    data = {"valid": HELD_OUT, "test": HELD_OUT, "clean": rules} | reading.data(names, **files)
+    reading, task = _default_languages_and_task(reading, init, overrides)
+    data = reading.data(names, **files)
+    # The run is named after the first corpus, or after its folder if the corpus is a glob.
     first = Path(files["source"] or names[0]).absolute()
     stems = (Path(plain_name(path)).stem for path in (first, *first.parents))
     name = next((stem for stem in stems if stem.strip(".") and not set(stem) & set("*?[")), "run")
     name = name.encode(errors="replace").decode().replace("?", "_")
-    settings = {"name": f"{name}-tuned" if init else name, "data": data, "train": {"init": init}}
-    settings |= {"task": task} if task == "text" else {}
-    config = configure(settings, overrides, "the command")
-    earlier = Run.of(config, run)
-    config = run_corpora.as_begun(config, earlier)
-    by_pair = data_by_pair(config.data).values()
-    for of_pair in by_pair:  # Fails before JAX loads.
-        corpora.local_parts(of_pair.train, corpora.request_for(of_pair))
-    for split in "valid", "test":  # A folder's own splits take the place of held-out ones.
-        was_held_out = earlier.has_begun and getattr(earlier.config().data, split) == HELD_OUT
-        having = [
-            corpora.having_split(of_pair.train, split, corpora.request_for(of_pair))
-            for of_pair in by_pair
-            if not files[split] and not was_held_out
-        ]
-        if having and all(having):
-            folders = tuple(dict.fromkeys(chain.from_iterable(having)))
-            data[split] = folders if len(folders) > 1 else folders[0]
-    return run_corpora.as_begun(configure(settings, overrides, "the command"), earlier)
+    tuning = {"name": f"{name}-tuned", "train.init": init} if init else {}
+    return parse_overrides([{"name": name, "task": task, "data": data}, tuning, *overrides])
 
 
-def _reading_and_task(
+def _default_languages_and_task(
     reading: corpus.Reading, init: str | None, overrides: list[str]
 ) -> tuple[corpus.Reading, str]:
-    """The task, and the sides that the flags leave to it or to the starting model.
+    """Decide the task, and fill in the languages that --from and --to leave out.
 
-    A model for text to text, such as BART, learns translation only if it is given two languages.
+    They are the starting model's, or "source" and "target" for task=text. A text-to-text model,
+    such as BART, is fine-tuned for translation only if the flags name two languages.
     """
     from t2t.text.languages import is_common
 
@@ -216,40 +188,187 @@ def _reading_and_task(
     return replace(reading, source_lang=source, target_lang=target), task
 
 
-def score_run(run: "Run", model: "Predictor", pruned_from: str | None = None) -> None:
-    """Print the scores of a run that has just finished, if it has anything to be scored on.
+def distill(
+    teacher: Annotated[str, Argument(metavar="TEACHER", help=MODEL_HELP)],
+    config: ConfigName,
+    overrides: Overrides = None,
+    method: Annotated[
+        Literal["distributions", "translations", "both"] | None,
+        Option(help="What the student learns from the teacher. [default: distill.method]"),
+    ] = None,
+    run: Annotated[
+        str | None, Option(metavar="DIR", help="The run folder. [default: runs/<name>-distilled]")
+    ] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Train CONFIG's model as the student of a trained model, or resume its run, and score it.
 
-    The models that it came from are scored on the same text. If the run is a recovery from
-    pruning, `pruned_from` names the original model.
+    Example: t2t distill runs/multi30k multi30k model.decoder_layers=1 --method translations
+    """
+    from t2t.runs.run_folder import RUNS
+
+    settings = overrides or []
+    folder = run or RUNS / f"{t2t.load_config(config, *settings).name}-distilled"
+    student = t2t.distill(teacher, config, *settings, method=method, run=folder, plugin=plugin)
+    _print_scores(folder, student)
+
+
+def prune(
+    model: Model,
+    output: NewFolder,
+    overrides: Overrides = None,
+    heads: Annotated[
+        _Count, Option(min=1, help="The number of heads to keep in each attention layer.")
+    ] = None,
+    kv_heads: Annotated[
+        _Count,
+        Option(min=1, help="The number of key and value heads, for grouped-query attention."),
+    ] = None,
+    d_ff: Annotated[
+        _Count, Option(min=1, help="The number of units to keep in each feed-forward layer.")
+    ] = None,
+    encoder_layers: Annotated[
+        _Count, Option(min=1, help="The number of encoder layers to keep.")
+    ] = None,
+    decoder_layers: Annotated[
+        _Count, Option(min=1, help="The number of decoder layers to keep.")
+    ] = None,
+    steps: Annotated[
+        _Count,
+        Option(min=0, help="The training steps after pruning. [default: a quarter of train.steps]"),
+    ] = None,
+    config: Annotated[
+        str | None,
+        Option(help="A config with the data and the optimizer to use. [default: the run's]"),
+    ] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Remove the least important layers, heads and units, and train the rest to recover.
+
+    Example: t2t prune runs/multi30k --heads 2 --decoder-layers 1 --output runs/pruned
+    """
+    from t2t.runtime.files import locate
+
+    pruned = t2t.prune(
+        model,
+        output,
+        *overrides or [],
+        heads=heads,
+        kv_heads=kv_heads,
+        d_ff=d_ff,
+        encoder_layers=encoder_layers,
+        decoder_layers=decoder_layers,
+        steps=steps,
+        config=config,
+        plugin=plugin,
+    )
+    if steps == 0:
+        print_folder(locate(output))
+    else:
+        _print_scores(output, pruned, pruned_from=str(model))
+
+
+def sweep(
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A YAML file that names a config and its variations.")
+    ],
+    output: Annotated[
+        str | None,
+        Option(
+            metavar="DIR",
+            help="The folder for the runs and their tables. [default: runs/<FILE's name>]",
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Run only this variation. May be repeated.")
+    ] = None,
+    job: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Run only the job with this number, counted from 1, as in a job array.",
+        ),
+    ] = None,
+    plugins: Annotated[
+        list[Path] | None,
+        file_option("A plug-in that the variations may use. Repeat it for several.", "--plugin"),
+    ] = None,
+    list_jobs: Annotated[
+        bool, Option("--list", help="Only check the sweep, list its jobs and write its tables.")
+    ] = False,
+) -> None:
+    """Train and score variations of a config, and write their table. Run it again to resume.
+
+    Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
+    """
+    from t2t.runtime.console import visible
+    from t2t.tools.sweeps.results import is_done
+
+    table = t2t.sweep(file, output, only=only or (), job=job, plugin=plugins, train=not list_jobs)
+    if list_jobs:
+        for number, each in table.jobs.items():
+            state = "done" if is_done(each) else "begun" if each.run.exists() else "waiting"
+            print(number, state, visible(str(each)), each.run, sep="\t")
+        return
+    print(table.markdown, end="")
+    if table.failed:
+        raise Exit(1)
+
+
+def prepare(
+    config: ConfigName,
+    overrides: Overrides = None,
+    output: Annotated[
+        str | None,
+        Option(
+            metavar="DIR",
+            help="Copy the prepared data to this folder or bucket, for use as T2T_DATA elsewhere.",
+        ),
+    ] = None,
+    plugin: Plugin = None,
+) -> None:
+    """Download and encode a config's data, as train does first. Prints the folder that holds it.
+
+    Example: t2t prepare base --output gs://my-bucket/wmt14
+    """
+    print(t2t.prepare(config, *overrides or [], output=output, plugin=plugin))
+
+
+def _print_scores(folder: str | Path, model: "Predictor", pruned_from: str | None = None) -> None:
+    """Score a run that has just finished, if it has a test or validation set, and print the scores.
+
+    If the run is a recovery from pruning, `pruned_from` names the original model.
     """
     from t2t.backends import multihost
-    from t2t.evaluation import evaluating
+    from t2t.runs.run_folder import Run
+    from t2t.runtime.files import locate
 
-    data, plugin = run.config().data, model.metadata.plugin  # The file may have been edited since.
+    run = Run(locate(folder))
+    data = run.config().data
     if not data.test and not data.valid:
         return
-    split = "test" if data.test else "valid"
-    results = evaluating.evaluate(run.folder, split, evaluating.Options(plugin=plugin))
+    plugin = model.metadata.plugin  # The plug-in's file may have been edited during training.
+    results = t2t.evaluate(run.folder, split="test" if data.test else "valid", plugin=plugin)
     first = results.reports[0]
     if multihost.is_leader():
-        print(first.result.samples(), results_text(results), sep="\n", flush=True)
-    comparison = _comparison(run, first, plugin, pruned_from)
+        print(first.result.samples(), format_results(results), sep="\n", flush=True)
+    comparison = _compare_with_origins(run, first, plugin, pruned_from)
     if comparison and multihost.is_leader():
         print(*comparison, sep="\n")
     if first.test_set.is_synthetic and multihost.is_leader():
         print("Next, real text in 20 minutes on two cores: make train CONFIG=multi30k")
 
 
-def _comparison(
+def _compare_with_origins(
     run: "Run", report: "Report", plugin: "PluginLike | None", pruned_from: str | None
 ) -> list[str]:
-    """Score the models that a run came from, and return the lines that compare it with them."""
+    """Score a run's teacher and starting model on its test set. Returns the lines to print."""
     from t2t.evaluation.evaluating import score_baseline
     from t2t.training.validation import too_short
 
     config, task = run.config(), report.result.task
     teacher, init = config.distill.teacher, config.train.init
-    # Each has its role in the comparison, how a sentence speaks of it, and its name.
+    # For each other model: the title of its row, the phrase for it in a sentence, and its path.
     if pruned_from:
         own_role = "Pruned and recovered"
         others = [("The original", "the original", pruned_from)]
@@ -263,14 +382,14 @@ def _comparison(
         if not (baseline := score_baseline(name, run, report, plugin)):
             continue
         shown = f"cut from {pruned_from}" if pruned_from and name == init else name
-        lines.append(comparison_line(role, shown, task, baseline.scores, baseline.decode))
+        lines.append(format_comparison_row(role, shown, task, baseline.scores, baseline.decode))
         rise = report.result.score - getattr(baseline.scores, task.metric.lower())
-        verdicts.append(verdict_text(task, report.result.scores, baseline.scores, mention))
+        verdicts.append(format_changes(task, report.result.scores, baseline.scores, mention))
         if name == init and (-rise if task.lower_is_better else rise) < 0:
             updates_per_epoch = run.starts()[-1].get("updates_per_epoch")
             advice = too_short(config.train.steps, updates_per_epoch)
             verdicts.append(advice or f"Keep {mention}, or try a lower train.lr_scale.")
     if not lines:
         return []
-    own = comparison_line(own_role, run.folder, task, report.result.scores, report.decode)
+    own = format_comparison_row(own_role, run.folder, task, report.result.scores, report.decode)
     return [f"On {report.test_set.title}:", *lines, own, *verdicts]

@@ -13,9 +13,9 @@ from t2t.config import SMALLEST_VOCABULARY, ModelConfig
 from t2t.config.spec import ModelSpec
 from t2t.sizing.flops import flops_per_token
 
-FEW_PAIRS = 10_000
+FEW_PAIRS = 10_000  # Training from random weights on fewer pairs gets a warning.
 PATIENCE = 3
-TRAINING = {
+TRAIN_SETTINGS = {
     "batching": "packed",
     "decay": "linear",
     "decay_fraction": 0.7,
@@ -23,30 +23,33 @@ TRAINING = {
     "average_last": 1,
 }
 WEIGHT_DECAY = {"adam": 0.05, "muon": 0.1}
-ALPHA = 1.0  # Validation uses no more than this, until the run ends and chooses its own.
-_PEAKS = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
+ALPHA = 1.0  # The largest length penalty for validation. The finished run chooses its own alpha.
+# The peak learning rate at a d_model of 128, and the power of d_model by which it falls.
+_PEAK_RATES = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
-_DECODING_COST = 6  # Translating a token costs as much as training on so many.
-_VALIDATION_SHARE, _MOST_VALIDATION_SHARE = 0.08, 0.15
-_ALPHA_SEARCHES = 3  # Choosing alpha translates the validation lines about so many times.
+_DECODING_COST = 6  # Translating one token costs as much as training on this many tokens.
+_VALIDATION_SHARE, _MOST_VALIDATION_SHARE = 0.08, 0.15  # Of the budget: the aim, and the limit.
+_ALPHA_SEARCHES = 3  # Choosing alpha translates the validation lines about this many times.
 _FEWEST_VALID_LINES = 50
 _ROW_MARGIN = 0.98  # The corpus may pack worse than its sample, and would then need another row.
 
 
 class _Shape(NamedTuple):
+    """A size of model, and the least text and training that it needs."""
+
     layers: int
     d_model: int
     d_ff: int
     heads: int
     fewest_pairs: int
     tokens_per_weight: float
-    """With fewer training tokens than this, a smaller model would learn more in the same time."""
+    """With fewer training tokens for each weight, a smaller model learns more in the same time."""
 
-    def weights(self, vocab_size: int) -> int:
+    def count_weights(self, vocab_size: int) -> int:
         return self.d_model * (self.layers * (12 * self.d_model + 4 * self.d_ff) + vocab_size)
 
     def suits(self, pairs: int, vocab_size: int, tokens: float) -> bool:
-        needed = self.tokens_per_weight * self.weights(vocab_size)
+        needed = self.tokens_per_weight * self.count_weights(vocab_size)
         return pairs >= self.fewest_pairs and tokens >= needed
 
 
@@ -62,46 +65,51 @@ _SHAPES = [
 
 
 @dataclass(frozen=True)
-class Corpus:
+class CorpusStats:
+    """What the rules know about a corpus, and about the model that is fine-tuned on it."""
+
     pairs: int
     vocab_size: int
-    source: np.ndarray
-    target: np.ndarray
-    """The lengths in tokens of a sample's targets, as `source` has those of its sources."""
+    source_lengths: np.ndarray
+    target_lengths: np.ndarray
+    """The number of tokens in each source and each target of a sample of the training pairs."""
     valid_pairs: int
     test_pairs: int
     starting_weights: int | None
     """The number of parameters of the model that is fine-tuned, if there is one."""
     is_frozen: bool = False
-    """Whether only added layers are trained. Those start from random weights."""
+    """Whether the starting model is frozen, so that only added layers are trained."""
 
     @property
     def pair_tokens(self) -> float:
-        return float(self.source.mean() + self.target.mean()) / 2
+        """The mean number of tokens in one side of a pair."""
+        return float(self.source_lengths.mean() + self.target_lengths.mean()) / 2
 
     @property
     def epoch_tokens(self) -> float:
         return self.pairs * self.pair_tokens
 
     @property
-    def most_tokens(self) -> float:
+    def useful_tokens(self) -> float:
         return useful_tokens(self.pairs, self.pair_tokens, bool(self.starting_weights))
 
     def flops_per_token(self, model: ModelConfig) -> float:
-        return flops_per_token(ModelSpec(model, self.vocab_size), self.source, self.target)
+        return flops_per_token(
+            ModelSpec(model, self.vocab_size), self.source_lengths, self.target_lengths
+        )
 
 
 def useful_tokens(pairs: int, pair_tokens: float, is_tuning: bool) -> float:
-    """The number of training tokens beyond which more do not help.
+    """The number of training tokens beyond which more training does not help.
 
-    That is 50 epochs of Multi30k, or 18 of WMT14.
+    It comes to 50 epochs of Multi30k, or 18 of WMT14.
     """
     epochs = (10 if is_tuning else 50) * (30_000 / pairs) ** 0.2
     return max(epochs * (pairs * pair_tokens), _FEWEST_STEPS * _SMALLEST_BATCH)
 
 
-def largest_fed(pairs: int) -> tuple[int, int, int, int]:
-    """The layers, `d_model`, `d_ff` and heads of the largest shape that so many pairs can feed."""
+def largest_shape_for_pairs(pairs: int) -> tuple[int, int, int, int]:
+    """The layers, `d_model`, `d_ff` and heads of the largest model that `pairs` suffice for."""
     largest = [shape for shape in _SHAPES if shape.fewest_pairs <= pairs][-1]
     return largest.layers, largest.d_model, largest.d_ff, largest.heads
 
@@ -117,25 +125,25 @@ def vocab_size(pairs: int, alphabet: int, d_model: int) -> int:
 
 
 def likely_width(pairs: int, alphabet: int, flops: float) -> int:
-    """The `d_model` that `shape` will probably choose, before there is a vocabulary to go by."""
+    """Predict the `d_model` that `model_shape` will choose, before there is a vocabulary."""
     sizes = {shape: vocab_size(pairs, alphabet, shape.d_model) for shape in _SHAPES}
     return max(
         shape.d_model
         for shape, size in sizes.items()
-        if shape.suits(pairs, size, tokens=flops / (6 * shape.weights(size)))
+        if shape.suits(pairs, size, tokens=flops / (6 * shape.count_weights(size)))
     )
 
 
 def max_length(lengths: np.ndarray, model: ModelConfig) -> int:
-    """A length that fits all but one pair in 200, up to 1,024 tokens.
+    """The `data.max_length` that fits all but one pair in 200, up to 1,024 tokens.
 
-    Rows are packed to this width, so less is faster.
+    Rows are packed to this width, so a smaller value trains faster.
     """
     longest = int(np.clip(8 * math.ceil(np.quantile(lengths, 0.995) / 8), 48, 1024))
     return min(longest, model.max_positions) if model.positions == "learned" else longest
 
 
-def shape(corpus: Corpus, flops: float) -> dict[str, Any]:
+def model_shape(corpus: CorpusStats, flops: float) -> dict[str, Any]:
     """The largest model that the corpus has enough pairs for, and that `flops` FLOPs can train."""
     chosen: dict[str, Any] = {}
     for each in _SHAPES:
@@ -147,13 +155,13 @@ def shape(corpus: Corpus, flops: float) -> dict[str, Any]:
     return chosen
 
 
-def at_width(d_model: int) -> dict[str, int]:
-    """The `d_ff` and heads for a width of the user's own, from the next narrower shape."""
+def sizes_for_d_model(d_model: int) -> dict[str, int]:
+    """The `d_ff` and heads for a `d_model` that the user has set, from the next narrower shape."""
     like = [_SHAPES[0], *(each for each in _SHAPES if each.d_model <= d_model)][-1]
     return {"d_ff": d_model * like.d_ff // like.d_model, "heads": math.gcd(like.heads, d_model)}
 
 
-def dropout(corpus: Corpus, tokens: float) -> float:
+def dropout(corpus: CorpusStats, tokens: float) -> float:
     """The dropout rate, which rises with the number of epochs to hold off overfitting."""
     epochs = tokens / corpus.epoch_tokens
     return round(float(np.clip(0.05 * math.log2(epochs) - 0.05, 0, 0.3)), 2)
@@ -163,39 +171,39 @@ def batch_tokens(tokens: float, unit: float) -> int:
     """The batch size, which grows with the square root of the run's `tokens`.
 
     It is rounded to a multiple of `unit`, the tokens in one packed row on every device, because a
-    part of a row costs as much as all of it.
+    partly filled row costs as much as a full row.
     """
     batch = max(_SMALLEST_BATCH, 0.85 * math.sqrt(tokens))
     return int(batch if batch < unit else _ROW_MARGIN * unit * round(batch / unit))
 
 
-def validations(corpus: Corpus, tokens: float) -> int:
-    """How many times to validate. A run within one epoch cannot overfit, so once may be enough."""
+def validation_count(corpus: CorpusStats, tokens: float) -> int:
+    """How often to validate. A run of under one epoch cannot overfit, so once may be enough."""
     cost = _DECODING_COST * corpus.pair_tokens * max(1, corpus.valid_pairs)
     fewest = min(3, math.ceil(tokens / corpus.epoch_tokens))
     return int(np.clip(_VALIDATION_SHARE * tokens / cost, fewest, 12))
 
 
-def valid_lines(corpus: Corpus, affordable: float, count: int) -> int:
+def valid_lines(corpus: CorpusStats, affordable: float, count: int) -> int:
     """How many lines each of `count` validations may take from a budget of `affordable` tokens."""
     all_lines = _MOST_VALIDATION_SHARE * affordable / (_DECODING_COST * corpus.pair_tokens)
     each = max(_FEWEST_VALID_LINES, int(all_lines / (count + _ALPHA_SEARCHES)))
     return min(corpus.valid_pairs, each)
 
 
-def training_tokens(corpus: Corpus, affordable: float) -> float:
-    """The tokens to train on, once validation and testing are taken from the `affordable` ones."""
+def training_tokens(corpus: CorpusStats, affordable: float) -> float:
+    """The tokens to train on: the `affordable` tokens, less the cost of validation and testing."""
     tests = 2 if corpus.starting_weights else 1  # The starting model is scored too.
-    count = validations(corpus, affordable)
+    count = validation_count(corpus, affordable)
     lines = (count + _ALPHA_SEARCHES) * valid_lines(corpus, affordable, count)
     lines += tests * corpus.test_pairs
     left = affordable - _DECODING_COST * corpus.pair_tokens * lines
-    return min(corpus.most_tokens, max(left, affordable / 2))
+    return min(corpus.useful_tokens, max(left, affordable / 2))
 
 
-def steps(corpus: Corpus, tokens: float, batch: float) -> int:
-    """The number of steps. It is a multiple of the number of validations, to spread them evenly."""
-    count = validations(corpus, tokens)
+def steps(corpus: CorpusStats, tokens: float, batch: float) -> int:
+    """The number of steps, rounded so that the validations are evenly spaced."""
+    count = validation_count(corpus, tokens)
     return max(2, count * max(1, round(tokens / batch / count)))
 
 
@@ -203,18 +211,18 @@ def warmup_steps(steps: int) -> int:
     return min(4000, max(1, steps // 20))
 
 
-def optimizer(corpus: Corpus) -> str:
-    """Muon, except in fine-tuning, where it has not been measured."""
+def optimizer(corpus: CorpusStats) -> str:
+    """Choose Muon, or Adam for fine-tuning, where Muon has not been measured."""
     return "adam" if corpus.starting_weights else "muon"
 
 
-def lr_scale(corpus: Corpus, optimizer: str, d_model: int, warmup_steps: int) -> float:
+def lr_scale(corpus: CorpusStats, optimizer: str, d_model: int, warmup_steps: int) -> float:
     """The `train.lr_scale` that gives a wider model a lower peak learning rate.
 
     Adam's peak is 0.003 at a `d_model` of 128, and 0.001 at 512. Fine-tuning on a corpus that is
-    small for the model gets a lower rate, or the model forgets.
+    small for the model gets a lower rate, or the model forgets what it knew.
     """
-    at_128, power = _PEAKS[optimizer]
+    at_128, power = _PEAK_RATES[optimizer]
     peak = at_128 * (128 / d_model) ** power
     if corpus.starting_weights and not corpus.is_frozen:
         peak *= np.clip(math.sqrt(corpus.epoch_tokens / corpus.starting_weights), 0.1, 1)

@@ -8,7 +8,6 @@ import jax
 
 from t2t.backends import devices
 from t2t.config import Config
-from t2t.config.loading import ConfigLike, Override, load_config
 from t2t.config.plugin import Plugin, PluginLike
 from t2t.data.batches import DataLoader, prefetch
 from t2t.data.sides import Batch
@@ -80,31 +79,10 @@ class Batches:
         )
 
 
-def batches(
-    config: ConfigLike,
-    *overrides: Override,
-    tokenizer: Tokenizer | None = None,
-    plugin: PluginLike | None = None,
-) -> Batches:
-    """Prepare a config's corpus as training does, and give its batches in training's order.
-
-    Args:
-        config: Anything that `load_config` takes.
-        *overrides: Settings such as "train.batch_tokens=1000".
-        tokenizer: A loaded model's `tokenizer`, to make batches for that model. Without it, the
-            vocabulary is the one that the config would train with.
-        plugin: A plug-in whose parts the `initial_model` should have.
-
-    Returns:
-        The batches.
-
-    Example:
-        >>> source, target = t2t.batches("demo", tokenizer=model.tokenizer)[0]
-    """
-    if tokenizer is not None and not hasattr(tokenizer, "encode_corpus"):
-        raise UserError("tokenizer= takes a model's tokenizer. For a file, set data.tokenizer.")
+def make_batches(config: Config, tokenizer: Tokenizer | None, plugin: PluginLike | None) -> Batches:
+    """Prepare a config's corpus and its data loader, as `t2t.batches` describes."""
     mesh = devices.mesh_of(devices.local_mesh().local_devices[:1])
-    settings, loaded = completed(load_config(config, *overrides), None, None, plugin)
+    settings, loaded = completed(config, None, None, plugin)
     inputs = prepare_training_data(settings, None, None, loaded, tokenizer)
     data = prepare(settings.data, inputs.text, inputs.tokenizer)
     sides, are_alike = (data.source, data.target), settings.data.sides_are_alike

@@ -59,7 +59,7 @@ def largest(like: Scenario, budget: Budget) -> tuple[Scenario, dict[str, int], s
 
     Returns it with its settings, and the reason why the next size is too large.
     """
-    fed = autoconfig_rules.largest_fed(budget.pairs) if budget.pairs else _SHAPES[-1]
+    fed = autoconfig_rules.largest_shape_for_pairs(budget.pairs) if budget.pairs else _SHAPES[-1]
     suggestion = None
     for shape in _SHAPES:
         plan, keys = _vary(like, shape, budget.pairs)

@@ -26,7 +26,7 @@ _PAIRS, _BATCH_TOKENS = 1000, 256
 def sample(metadata: ModelMetadata, config: Config, text: Splits) -> list[Batch]:
     task, sources, targets = metadata.task, [], []
     for direction, pairs in text.samples_by_direction(_PAIRS).items():
-        task.check([target for _, target in pairs], "a sample of data.train")
+        task.check_references([target for _, target in pairs], "a sample of data.train")
         encoded = encode_pairs(pairs, task.tokenizer, direction)
         sources.append(encoded[0])
         targets.append(encoded[1])

@@ -81,7 +81,7 @@ def _of_model(name: str) -> tuple[dict[str, Any], ModelSpec]:
     metadata = ModelMetadata.read(folder)
     _refuse_own_layers(name, metadata.plugin_record)
     model_spec = metadata.spec()
-    settings = metadata.task.settings | {
+    settings = metadata.task.config_keys | {
         "model": metadata.model.model_dump(),
         "decode": metadata.decode.model_dump(),
         "data": _NO_DATA | {"max_length": max(2, metadata.task.max_length)},

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import t2t
 from t2t.backends import devices
 from t2t.config import Config, DistillConfig, ModelConfig, validate
 from t2t.config.loading import ConfigLike, Override, configure, load_config, parse_overrides
@@ -23,7 +24,6 @@ from t2t.runtime import cache, outputs
 from t2t.runtime.console import notice, warn
 from t2t.runtime.files import fingerprint, is_path, locate
 from t2t.tools import cutting
-from t2t.tools.train import train
 from t2t.training.hooks import Callback
 from t2t.training.variants.fine_tuning import absolute_path
 
@@ -93,7 +93,7 @@ def prune(
     steps = steps or max(1, settings.train.steps // 4)
     distill = _distillation(origin, settings, earlier, overrides)
     recovery = _recovery(pruned, settings, distill, steps, overrides)
-    return train(recovery, output, plugin=plugin, callbacks=callbacks)
+    return t2t.train(recovery, output, plugin=plugin, callbacks=callbacks)
 
 
 def _pruned(

@@ -9,19 +9,18 @@ from hypothesis import strategies as st
 from t2t import load_config
 from t2t.data.batches import BatchSampler, row_tokens
 from t2t.data.tokenizers import subword
-from t2t.runs.run_folder import Run
 from t2t.tools import autoconfig, autoconfig_rules
 from tests.toys import ROOT
 
 
 def corpus(pairs, length, starting_weights=None):
     lengths, size = np.full(10, length), autoconfig_rules.vocab_size(pairs, 100, 512)
-    return autoconfig_rules.Corpus(pairs, size, lengths, lengths, 2000, 2000, starting_weights)
+    return autoconfig_rules.CorpusStats(pairs, size, lengths, lengths, 2000, 2000, starting_weights)
 
 
 def test_wmt14_on_the_paper_s_budget_gets_the_paper_s_base_model():
     wmt = corpus(4_500_000, 30)
-    shape = autoconfig_rules.shape(wmt, flops=3.3e18)  # Table 2.
+    shape = autoconfig_rules.model_shape(wmt, flops=3.3e18)  # Table 2.
     assert (shape["encoder_layers"], shape["d_model"], shape["d_ff"]) == (6, 512, 2048)
     assert wmt.vocab_size == 37_000
     assert autoconfig_rules.batch_tokens(100_000 * 25_000, 8 * 250) == pytest.approx(
@@ -46,7 +45,7 @@ def test_training_from_nothing_gets_the_optimizer_and_rate_of_the_presets(name):
 
 def test_the_model_grows_with_the_corpus_and_with_the_budget():
     widths = [
-        autoconfig_rules.shape(corpus(pairs, 25), flops)["d_model"]
+        autoconfig_rules.model_shape(corpus(pairs, 25), flops)["d_model"]
         for pairs, flops in [(500, 1e20), (10**5, 1e20), (10**8, 1e20), (10**8, 1e15)]
     ]
     assert widths == [64, 256, 1024, 128]
@@ -64,8 +63,8 @@ def test_the_vocabulary_suits_the_model_that_the_budget_affords(pairs, flops, sm
     width = autoconfig_rules.likely_width(pairs, 100, flops)
     size, lengths = autoconfig_rules.vocab_size(pairs, 100, width), np.full(10, 30)
     assert smallest <= size <= largest
-    text = autoconfig_rules.Corpus(pairs, size, lengths, lengths, 2000, 2000, None)
-    assert autoconfig_rules.shape(text, flops)["d_model"] == width
+    text = autoconfig_rules.CorpusStats(pairs, size, lengths, lengths, 2000, 2000, None)
+    assert autoconfig_rules.model_shape(text, flops)["d_model"] == width
 
 
 @pytest.mark.parametrize(("pairs", "d_model"), [(20, 64), (440_000, 8)])
@@ -107,9 +106,9 @@ def choose(tmp_path):
             lines = (" ".join(map("".join, line)) for line in side)
             (tmp_path / f"a.{language}").write_text("\n".join(lines))
         data = {"train": tmp_path / "a", "source_lang": "en", "target_lang": "de"}
-        data |= {"valid": "held-out:2", "check_languages": False}
-        config = load_config({"data": data, "train.init": None}, *overrides)
-        return autoconfig.choose(config, Run.of(config, tmp_path / "run"), overrides, minutes)
+        data |= {"valid": "held-out:2", "test": None, "clean": [], "check_languages": False}
+        config = load_config({"data": data}, *overrides)
+        return autoconfig.choose_config(config, tmp_path / "run", minutes)
 
     return choose
 
@@ -134,7 +133,7 @@ def test_the_user_s_steps_decide_the_validations_and_the_dropout(choose):
 
 def test_a_budget_that_covers_little_of_the_corpus_is_announced(choose, monkeypatch, caplog):
     """The devices are taken to train on 10 tokens a second."""
-    monkeypatch.setattr(autoconfig._Chooser, "_trial", lambda *_: (10.0, 0.0))
+    monkeypatch.setattr(autoconfig._Chooser, "_time_steps", lambda *_: (10.0, 0.0))
     monkeypatch.setattr("t2t.backends.devices.peak_flops", lambda *_: 1e7)
     with caplog.at_level("INFO", "t2t"):
         choose(10, minutes=1)

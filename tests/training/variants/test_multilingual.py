@@ -148,8 +148,10 @@ def test_what_would_mix_up_sets_or_directions_is_refused(multilingual, finished_
 
 def test_the_flags_give_the_directions(project, cli, monkeypatch):
     configs = []
-    monkeypatch.setattr("t2t.tools.autoconfig.choose", lambda config, *_: config)
-    monkeypatch.setattr("t2t.cli.train.train_and_score", lambda config, *_: configs.append(config))
+    monkeypatch.setattr(
+        t2t, "train", lambda given, *_, **__: configs.append(t2t.load_config(given))
+    )
+    monkeypatch.setattr("t2t.cli.train._print_scores", lambda *_: None)
     cli("train", project.with_name("train"), "--from", "en", "--to", "de,French", "--both-ways")
     assert configs[0].data.directions == (("en", "de"), ("en", "fr"), ("de", "en"), ("fr", "en"))
 

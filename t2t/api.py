@@ -1,0 +1,463 @@
+"""The documented functions that train, evaluate and convert models. The commands call these.
+
+Each function checks its arguments before it imports JAX, so that a mistake is reported at once.
+`t2t/__init__.py` says where the other public names are.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from t2t.config import Files, Precision, validate
+from t2t.config.loading import ConfigLike, Override, in_files, load_config, parse_overrides
+from t2t.config.plugin import PluginLike
+from t2t.errors import UserError
+from t2t.runs.run_folder import Run
+from t2t.runtime import outputs
+from t2t.runtime.files import check_writable, is_path, locate
+
+if TYPE_CHECKING:
+    from t2t.data.tokenizers.protocol import Tokenizer
+    from t2t.evaluation.evaluating import Lines, Results
+    from t2t.inference.predictor import Predictor
+    from t2t.runs.model_folder import ModelMetadata
+    from t2t.tools.batches import Batches
+    from t2t.training.hooks import Callback
+
+_Path = str | os.PathLike[str]
+
+
+def train(
+    config: ConfigLike,
+    run: _Path | None = None,
+    *,
+    fork: _Path | None = None,
+    plugin: PluginLike | None = None,
+    callbacks: Iterable[Callback] = (),
+    minutes: float | Literal["auto"] | None = None,
+) -> Predictor:
+    """Train a model, or resume its run.
+
+    Args:
+        config: Anything that `load_config` takes or returns: a preset, a file or a dictionary.
+        run: The run folder, by default `runs/<name>`. If it holds this run, training resumes.
+        fork: "RUN" or "RUN:STEP", to start a new run from another run's checkpoint.
+        plugin: A Python file that replaces parts of the model or of training.
+        callbacks: Functions that are called as `f(step, metrics)` for each line of
+            `metrics.jsonl`, on the first host. An exception in a callback ends training.
+        minutes: Choose every setting that the config leaves out, so that training takes about
+            this long, as the command does for a corpus without a config. "auto" means 60 minutes
+            on a CPU, and 720 on accelerators.
+
+    Returns:
+        The finished model, as `t2t.load(run)` would give it.
+
+    Example:
+        >>> model = t2t.train({"extends": "demo", "train.steps": 500}, "runs/short")
+    """
+    functions = list(callbacks) if isinstance(callbacks, Iterable) else None
+    if functions is None or not all(map(callable, functions)):
+        raise UserError("callbacks is a list of functions, each of which takes (step, metrics).")
+    if minutes is None:
+        settings = load_config(config)
+    else:
+        if minutes != "auto" and (isinstance(minutes, str) or not 0 < minutes < math.inf):
+            raise UserError(f"--minutes is {minutes}. Give a number above 0.")
+        if fork:
+            raise UserError(
+                "--fork needs a complete config, and so cannot go with a corpus or --minutes.\n"
+                "Give the run's config.yaml, or use --init."
+            )
+        from t2t.tools.autoconfig import choose_config
+
+        settings = choose_config(config, run, None if minutes == "auto" else minutes, plugin)
+
+    from t2t.training import run as training
+    from t2t.training.resume import Fork
+
+    folder = Run.of(settings, run)
+    return training.train(settings, folder, Fork.parse(fork) if fork else None, plugin, functions)
+
+
+def distill(
+    teacher: _Path,
+    config: ConfigLike,
+    *overrides: Override,
+    method: Literal["distributions", "translations", "both"] | None = None,
+    run: _Path | None = None,
+    plugin: PluginLike | None = None,
+    callbacks: Iterable[Callback] = (),
+) -> Predictor:
+    """Train a config's model as the student of a trained model, or resume the student's run.
+
+    Args:
+        teacher: A run folder, a model folder or a Hugging Face name.
+        config: The student's config.
+        *overrides: Settings such as "model.decoder_layers=1".
+        method: What the student learns from the teacher, by default `distill.method`.
+        run: The run folder, by default `runs/<name>-distilled`.
+        plugin: The student's plug-in. If the teacher has a plug-in, it must be the same file.
+        callbacks: Functions to call with each line of metrics, as in `train`.
+
+    Returns:
+        The finished student.
+
+    Example:
+        >>> student = t2t.distill("runs/demo", "demo", "model.decoder_layers=1")
+    """
+    if not is_path(teacher):
+        raise UserError(
+            "A teacher is a folder or a name. Save a loaded model first: .save(folder)."
+        )
+    given = load_config(config, *overrides)
+    distilled = {"distill.teacher": teacher, "distill.method": method or given.distill.method}
+    student = load_config(given, distilled | {"name": f"{given.name}-distilled"})
+    conflicts = parse_overrides(overrides).get("data", {}).keys() & {"vocab_size", "vocabulary"}
+    if conflicts and student.distill.distributions:
+        raise UserError(
+            f"To learn its teacher's distributions, a student needs the same vocabulary.\n"
+            f"Leave out data.{min(conflicts)}, or give --method translations."
+        )
+    return train(student, run, plugin=plugin, callbacks=callbacks)
+
+
+def prepare(
+    config: ConfigLike,
+    *overrides: Override,
+    output: _Path | None = None,
+    plugin: PluginLike | None = None,
+) -> Path:
+    """Download, clean and encode a config's data, as training does first.
+
+    Args:
+        config: Anything that `load_config` takes.
+        *overrides: Settings such as "data.vocab_size=8000".
+        output: A folder or bucket to copy the result to, for use as `T2T_DATA` elsewhere.
+        plugin: The plug-in that the teacher or the starting model was trained with.
+
+    Returns:
+        The folder in the cache that holds the encoded corpus.
+
+    Example:
+        >>> t2t.prepare("base", output="gs://my-bucket/wmt14")
+    """
+    settings = load_config(config, *overrides)
+    if output:
+        check_writable(locate(output), "Choose another --output.")
+
+    from t2t.data import splits
+    from t2t.data import store as stages
+
+    data, tokenizer = settings.data, None
+    if settings.train.init or settings.distill.teacher or data.tokenizer:
+        # Another model supplies the vocabulary or the targets. Only this case needs JAX.
+        from t2t.training.training_data import prepare_training_data
+        from t2t.training.variants.plugins import load_plugin
+
+        loaded = load_plugin(plugin, settings, None, None) if plugin else None
+        gathered = prepare_training_data(settings, None, None, loaded)
+        corpus, text, tokenizer = gathered.corpus, gathered.text, gathered.tokenizer
+    else:
+        corpus = text = splits.gather_for_training(data)
+    prepared = stages.prepare(data, text, tokenizer)
+    if output:
+        stages.export(data, corpus, text, prepared, locate(output))
+    return prepared.folder
+
+
+def batches(
+    config: ConfigLike,
+    *overrides: Override,
+    tokenizer: Tokenizer | None = None,
+    plugin: PluginLike | None = None,
+) -> Batches:
+    """Prepare a config's corpus as training does, and give its batches in training's order.
+
+    Args:
+        config: Anything that `load_config` takes.
+        *overrides: Settings such as "train.batch_tokens=1000".
+        tokenizer: A loaded model's `tokenizer`, to make batches for that model. By default the
+            vocabulary is the one that the config would train with.
+        plugin: A plug-in whose parts the `initial_model` should have.
+
+    Returns:
+        The batches, to iterate over or to index.
+
+    Example:
+        >>> source, target = t2t.batches("demo", tokenizer=model.tokenizer)[0]
+    """
+    if tokenizer is not None and not hasattr(tokenizer, "encode_corpus"):
+        raise UserError("tokenizer= takes a model's tokenizer. For a file, set data.tokenizer.")
+    settings = load_config(config, *overrides)
+
+    from t2t.tools.batches import make_batches
+
+    return make_batches(settings, tokenizer, plugin)
+
+
+def evaluate(
+    model: _Path | Predictor,
+    *overrides: Override,
+    split: Literal["valid", "test"] | None = None,
+    test: _Path | Mapping[str, Any] | Iterable[Sequence[str]] | None = None,
+    source: _Path | None = None,
+    reference: _Path | Sequence[_Path] | None = None,
+    encoding: str | None = None,
+    check_languages: bool = True,
+    metrics: Sequence[str] = (),
+    output: _Path | None = None,
+    checkpoint: int | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    base: _Path | None = None,
+    precision: Precision = "auto",
+    prompt: str | None = None,
+    plugin: PluginLike | None = None,
+) -> Results:
+    """Run a model on a test set, and score it. The last seven arguments are those of `load`.
+
+    Args:
+        model: A loaded model, or anything that `load` takes.
+        *overrides: Settings of the search, such as "decode.beam=8".
+        split: Which of a run's own corpora to score, by default "test".
+        test: Another corpus: a list of (source, reference) pairs, or a name as in `data.test`.
+        source: A file of source sentences, which goes with `reference`.
+        reference: A file with the reference translations of `source`, or a list of such files.
+        encoding: The encoding of the files, if it is not UTF-8.
+        check_languages: Whether to refuse text that looks like other languages than the model's.
+        metrics: Further metrics to compute: "chrf++", "ter" or both.
+        output: A folder for the translations. A run's default is in its `eval/`.
+
+    Returns:
+        The scores and the outputs. A run is scored on each of its named sets and directions.
+
+    Example:
+        >>> t2t.evaluate("runs/demo", "decode.beam=1", split="valid").bleu
+    """
+    if (source is None) != (not reference):
+        raise UserError("--source and --reference go together. Give both.")
+    if source and test is not None:
+        raise UserError("Give either --test, or --source and --reference.")
+    if split and (source or test is not None):
+        raise UserError(
+            "--split picks one of the run's own corpora. Leave it out to score --test or --source."
+        )
+    if split not in (None, "valid", "test"):
+        raise UserError(f"split is {split!r}. Give valid or test.")
+
+    from t2t.evaluation import evaluating
+    from t2t.evaluation.evaluating import Lines
+    from t2t.inference.loading import check_precision
+    from t2t.inference.predictor import Predictor
+
+    check_precision(precision)
+    corpus: str | Lines | Files = split or "test"
+    if source and reference:
+        is_one_file = isinstance(reference, str) or not isinstance(reference, Sequence)
+        references: Any = [reference] if is_one_file else reference
+        corpus = Lines(locate(source), list(map(locate, references)), encoding)
+    elif test is not None:
+        corpus = _test_corpus(test, encoding)
+    options = evaluating.Options(
+        overrides=overrides,
+        checkpoint=checkpoint,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        base=None if base is None else str(base),
+        prompt=prompt,
+        precision=precision,
+        check_languages=check_languages,
+        plugin=plugin,
+        metrics=metrics,
+        output=locate(output) if output else None,
+    )
+    return evaluating.evaluate(
+        model if isinstance(model, Predictor) else locate(model), corpus, options
+    )
+
+
+def _test_corpus(test: Any, encoding: str | None) -> Lines | Files:
+    """The corpus that `evaluate(test=)` names: a path, a dictionary of files, or pairs of text."""
+    from t2t.evaluation.evaluating import Lines
+
+    if is_path(test):
+        return validate(Files, {"path": str(test), "encoding": encoding}, "test=")
+    files = test if isinstance(test, Mapping) else in_files(list(test), "test=")
+    if "path" in files:
+        return validate(Files, files, "test=")
+    if not {"source", "target"} <= files.keys():
+        raise UserError("As a dictionary, test= has the key path, or source and target.")
+    return Lines(locate(files["source"]), [locate(files["target"])], files.get("encoding"))
+
+
+def average(
+    run: _Path,
+    output: _Path,
+    *,
+    last: int | None = None,
+    checkpoints: Iterable[int] = (),
+    plugin: PluginLike | None = None,
+) -> Path:
+    """Average a run's checkpoints into a model folder (section 6.1).
+
+    Args:
+        run: The run folder.
+        output: The model folder to make.
+        last: How many of the last checkpoints to average, by default `train.average_last`.
+        checkpoints: The steps to average, in place of `last`.
+        plugin: The plug-in that the run was trained with.
+
+    Returns:
+        The new folder's path.
+
+    Example:
+        >>> t2t.average("runs/base", "models/base", last=3)
+    """
+    from t2t.inference import trained_model
+
+    trained_model.average(locate(run), locate(output), last, list(checkpoints), plugin)
+    return locate(output)
+
+
+def import_model(
+    model: _Path, output: _Path, *, source_lang: str | None = None, target_lang: str | None = None
+) -> Path:
+    """`t2t import`. It writes what `t2t.load(model).save(output)` does, but uses no device."""
+    with outputs.new_folder(locate(output)) as folder:
+        from t2t.inference.loading import read
+
+        read(model, None, source_lang, target_lang).write(folder)
+    return locate(output)
+
+
+def quantize(
+    model: _Path | Predictor,
+    output: _Path,
+    *,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    plugin: PluginLike | None = None,
+) -> Path:
+    """Save a model in int8: a quarter of the size, with integer matrix products.
+
+    Args:
+        model: A loaded model, or anything that `load` takes.
+        output: The model folder to make.
+        source_lang: The new model's default source language, if the model has several.
+        target_lang: The new model's default target language, if the model has several.
+        plugin: The plug-in that the model was trained with.
+
+    Returns:
+        The new folder's path.
+
+    Example:
+        >>> small = t2t.load(t2t.quantize("runs/demo", "models/demo-int8"))
+    """
+    with outputs.new_folder(locate(output)) as folder:
+        import numpy as np
+
+        from t2t.inference.loading import read
+        from t2t.model import weights as int8
+        from t2t.runs.model_folder import INT8
+
+        metadata, weights, steps = read(model, None, source_lang, target_lang, plugin=plugin)
+        if INT8 in metadata.transforms:
+            raise UserError(f"{model} is in int8 already.")
+        if not all(np.isfinite(tensor).all() for tensor in weights.values()):
+            raise UserError(f"The weights of {model} are not finite: they are damaged or diverged.")
+        metadata = replace(metadata, transforms=(*metadata.transforms, INT8))
+        metadata.write(folder, int8.quantize(weights), steps)
+    return locate(output)
+
+
+def merge(
+    model: _Path | Predictor,
+    output: _Path,
+    *,
+    base: _Path | None = None,
+    plugin: PluginLike | None = None,
+) -> Path:
+    """Save an adapter and its base as one whole model. LoRA is folded into the weights.
+
+    Args:
+        model: A loaded model, or anything that `load` takes.
+        output: The model folder to make.
+        base: The adapter's base model, if it has moved since the adapter was trained.
+        plugin: The plug-in that the model was trained with.
+
+    Returns:
+        The new folder's path.
+
+    Example:
+        >>> t2t.merge("runs/sst2-lora", "models/sst2")
+    """
+    with outputs.new_folder(locate(output)) as folder:
+        from t2t.inference.loading import read
+        from t2t.model.weights import merge_weights
+        from t2t.runs.model_folder import INT8
+
+        metadata, weights, steps = read(model, base=base, plugin=plugin)
+        if INT8 in metadata.transforms:
+            raise UserError(f"{model} is in int8. Merge first, and then quantize.")
+        metadata, weights = merge_weights(metadata, weights)
+        metadata.write(folder, weights, steps)
+    return locate(output)
+
+
+def export(
+    model: _Path | Predictor, output: _Path, *, format: Literal["transformers", "ctranslate2"]
+) -> Path:
+    """Save a model in the format of another tool.
+
+    Args:
+        model: A loaded model, or anything that `load` takes.
+        output: The folder to make.
+        format: The tool that will run the model: "transformers" or "ctranslate2".
+
+    Returns:
+        The new folder's path.
+
+    Example:
+        >>> t2t.export("runs/base", "models/base-ct2", format="ctranslate2")
+    """
+    if format not in ("transformers", "ctranslate2"):
+        raise UserError(f"format is {format!r}. Give transformers or ctranslate2.")
+    with outputs.new_folder(locate(output)) as folder:
+        from t2t.inference.loading import describe, read
+        from t2t.inference.predictor import Predictor
+        from t2t.interop import directions, to_ctranslate2, to_transformers
+
+        exporter = to_transformers if format == "transformers" else to_ctranslate2
+        metadata = model.metadata if isinstance(model, Predictor) else describe(model)
+        if reasons := exporter.unsupported_settings(metadata) + _obstacles(metadata):
+            lines = [f"{format} cannot express {model}:", *(f"  {line}." for line in reasons)]
+            raise UserError("\n".join(lines))
+        metadata, weights, _ = read(model)
+        exporter.write(metadata, weights, folder)
+        directions.write(metadata.task, folder, has_config=format == "transformers")
+    return locate(output)
+
+
+def _obstacles(metadata: ModelMetadata) -> list[str]:
+    """The reasons why a model can be exported in no format."""
+    from t2t.interop import family
+    from t2t.runs.model_folder import INT8
+
+    reasons = family.unsupported_settings(
+        metadata.model, share_layers=(False,), kv_heads=(None, metadata.model.heads)
+    )
+    if (kind := metadata.task.tokenizer.kind) != "subwords":
+        reasons.append(f"it writes {kind}, and must write subwords")
+    for transform in metadata.added_layers:
+        remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
+        reasons.append(f"transforms holds {transform.kind}{remedy}")
+    if INT8 in metadata.transforms:
+        reasons.append("transforms holds int8: export the model that was quantized")
+    if record := metadata.plugin_record:
+        reasons.append(f"it needs the code of the plug-in {record.file}")
+    return reasons
