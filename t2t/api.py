@@ -362,7 +362,7 @@ def quantize(
         import numpy as np
 
         from t2t.inference.loading import read
-        from t2t.model import weights as int8
+        from t2t.model.weights import quantize_weights
         from t2t.runs.model_folder import INT8
 
         metadata, weights, steps = read(model, None, source_lang, target_lang, plugin=plugin)
@@ -371,7 +371,7 @@ def quantize(
         if not all(np.isfinite(tensor).all() for tensor in weights.values()):
             raise UserError(f"The weights of {model} are not finite: they are damaged or diverged.")
         metadata = replace(metadata, transforms=(*metadata.transforms, INT8))
-        metadata.write(folder, int8.quantize(weights), steps)
+        metadata.write(folder, quantize_weights(weights), steps)
     return locate(output)
 
 

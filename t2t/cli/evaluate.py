@@ -140,7 +140,6 @@ def score(
     Example: t2t score --reference newstest2014.de mine.de theirs.de
     """
     from t2t import metrics, paper
-    from t2t import metrics as significance
     from t2t.data.corpora import line_for_line
     from t2t.data.file_names import language_of
     from t2t.metrics import known_scores, measures, optional_measures, suits, warn_about_length
@@ -163,12 +162,12 @@ def score(
         )
         for lines in systems
     ]
-    if len(systems[0]) > significance.MOST_LINES:
-        notice(f"Intervals and p-values are for up to {significance.MOST_LINES:,} lines.")
+    if len(systems[0]) > metrics.MOST_LINES:
+        notice(f"Intervals and p-values are for up to {metrics.MOST_LINES:,} lines.")
     ways = measures(language, tokenize, references[0])
     ways |= optional_measures(more_metrics or (), language, references[0])
     by_kind = {
-        kind: significance.bootstrap(systems, references, measure)
+        kind: metrics.bootstrap(systems, references, measure)
         for kind, measure in ways.items()
         if kind != "bleu_paper"
     }

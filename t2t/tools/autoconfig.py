@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, multihost
+from t2t.backends import Backend, devices, multihost
 from t2t.config import HELD_OUT, RULES, Config, validate
 from t2t.config.loading import ConfigLike, configure, load_config, parse_overrides
 from t2t.config.plugin import Plugin, PluginLike
@@ -42,7 +42,6 @@ from t2t.training.validation import epochs_text
 from t2t.training.variants import fine_tuning, plugins
 from t2t.training.variants.given_vocabulary import given_or_learned
 
-_CPU_MINUTES, _ACCELERATOR_MINUTES = 60, 12 * 60
 _SAMPLE_PAIRS = 20_000
 _ASSUMED_UTILIZATION = 0.35  # The share of the peak FLOP/s, until a trial has measured the speed.
 _TIME_MARGIN = 0.95  # The share of the remaining time that is planned for.
@@ -126,10 +125,11 @@ def _choose_for_new_run(
         if multihost.is_leader():
             check_writable(run.folder, "Choose another run folder with --run.")
             run.check_settings(user_config)
-        seconds = 60 * (minutes or (_CPU_MINUTES if devices.is_cpu(mesh) else _ACCELERATOR_MINUTES))
+        backend = Backend.of(mesh)
+        seconds = 60 * (minutes or backend.default_training_minutes)
         loaded = Plugin.load(plugin, user_config.plugin) if plugin else None
         with loaded.blamed() if loaded else contextlib.nullcontext():
-            dtype = devices.compute_dtype(user_config.train.precision, mesh.devices.flat[0])
+            dtype = backend.compute_dtype(user_config.train.precision)
             peak = multihost.broadcast(lambda: devices.peak_flops(mesh, dtype))
             flops_per_second = _ASSUMED_UTILIZATION * peak
             chooser = _measure_corpus(user_config, run, mesh, loaded, flops_per_second * seconds)
