@@ -16,7 +16,7 @@ from t2t.data.store import prepare
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.runtime.cache import data_root
 from t2t.runtime.console import muted
-from t2t.sizing.memory import micro_batch_tokens
+from t2t.sizing.costs import micro_batch_tokens
 from t2t.tasks.registry import spec_of
 from t2t.training import timing
 from t2t.training.input_pipeline import make_data_loader

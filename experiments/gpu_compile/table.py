@@ -15,7 +15,7 @@ from t2t.config import Config
 from t2t.data.batches import Layout
 from t2t.model import attention
 from t2t.runtime.files import write_bytes
-from t2t.sizing.hardware import GPU_MEMORY_FRACTION
+from t2t.sizing.known_devices import GPU_MEMORY_FRACTION
 from t2t.training import validation
 from t2t.training.trainer import Trainer, bytes_needed
 from tests.support import traced_search

@@ -7,8 +7,8 @@ import numpy as np
 
 from t2t.backends import devices
 from t2t.data.batches import Layout
-from t2t.sizing import flops, memory
-from t2t.tools.named_models import config_and_spec
+from t2t.sizing import costs
+from t2t.tools.size import config_and_spec
 from t2t.training.trainer import Trainer, bytes_needed
 
 ROWS, WIDTH = 64, 32
@@ -32,9 +32,9 @@ def row(case: str) -> str:
     targets = WIDTH // 8 if model_spec.output_layer.head_size else WIDTH
     compiled = trainer.trace(Layout(1, ROWS, WIDTH, targets)).lower().compile()
     lengths = np.array([WIDTH]), np.array([targets])
-    counted = ROWS * targets * flops.flops_per_token(model_spec, *lengths)
+    counted = ROWS * targets * costs.flops_per_token(model_spec, *lengths)
     size = np.dtype(trainer.model_spec.dtype).itemsize
-    estimate = sum(memory.training(model_spec, config, 1, size, ROWS * WIDTH, WIDTH))
+    estimate = sum(costs.training_memory(model_spec, config, 1, size, ROWS * WIDTH, WIDTH))
     pairs = (counted, compiled.cost_analysis()["flops"]), (estimate, bytes_needed(compiled))
     cells = (f"{own / 1e9:,.2f} | {xla / 1e9:,.2f} | {own / xla - 1:+.1%}" for own, xla in pairs)
     return f"| `{case}` | {' | '.join(cells)} |"

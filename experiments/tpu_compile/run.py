@@ -18,7 +18,7 @@ from jax.experimental import topologies
 import t2t
 from experiments import compiling
 from t2t.backends import devices
-from t2t.sizing import memory
+from t2t.sizing import costs
 from t2t.tasks.registry import spec_of
 from t2t.training.trainer import bytes_needed
 from tests.support import traced_search
@@ -42,7 +42,7 @@ def row(name: str, settings: str) -> str:
     step, beam = (bytes_needed(each) / 2**30 for each in (trainer.compiled_for(layout), search))
     tokens = layout.rows // mesh.size * layout.width
     sizes = mesh.size, trainer.model_spec.dtype.dtype.itemsize, tokens, config.data.max_length
-    estimate = sum(memory.training(spec_of(config), config, *sizes)) / 2**30
+    estimate = sum(costs.training_memory(spec_of(config), config, *sizes)) / 2**30
     return (
         f"| `{settings}` | {name} | {mesh.size} x {gibibytes} "
         f"| {layout.micro_batches} x {tokens:,} | {step:.1f} | {estimate:.1f} | {beam:.1f} |"

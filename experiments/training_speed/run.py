@@ -21,7 +21,7 @@ from t2t.backends import devices
 from t2t.config.spec import ModelSpec
 from t2t.data.splits import gather
 from t2t.data.store import Prepared, prepare
-from t2t.sizing.flops import flops_per_token
+from t2t.sizing.costs import flops_per_token
 from t2t.sizing.parameters import count_parameters
 from t2t.tools.verify.torch_training import in_turns, peers
 from t2t.training import compiling, timing

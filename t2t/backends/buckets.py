@@ -9,7 +9,7 @@ from t2t.backends import Backend
 from t2t.backends.decoding_kernels import Kernels
 from t2t.config.spec import ModelSpec
 from t2t.parameters import Parameters
-from t2t.sizing.memory import search_bytes
+from t2t.sizing.costs import search_bytes
 
 _LARGE_MODEL = 10_000_000  # From so many parameters on, finer buckets are worth compiling.
 _LONG = 256

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from t2t.sizing.memory import LOSS_CHUNK
+from t2t.sizing.costs import LOSS_CHUNK
 
 # An accelerator's matrix unit is fastest on multiples of so many tokens and subwords.
 _TILE = 8, 128

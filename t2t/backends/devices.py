@@ -32,7 +32,7 @@ from t2t.runtime.cache import make_private, programs_folder
 from t2t.runtime.console import notice
 from t2t.runtime.environment import environment, environment_defaults, seconds_from
 from t2t.runtime.files import check_writable, fingerprint, locate, nearest_existing
-from t2t.sizing.hardware import DEVICES, GPU_MEMORY_FRACTION, Device, of_kind
+from t2t.sizing.known_devices import DEVICES, GPU_MEMORY_FRACTION, Device, device_of_kind
 
 _MOST_CPU_DEVICES = 8  # Each simulated CPU device holds its own copy of the model.
 # Each simulated CPU device is a thread, and XLA aborts the process if it cannot start one.
@@ -345,14 +345,14 @@ def matmul_precision(dtype: DTypeLike) -> AbstractContextManager[object]:
 
 def peak_flops(mesh: Mesh, dtype: DTypeLike) -> float:
     """The peak FLOP/s of all devices together: the maker's figure, or else a measured one."""
-    known = of_kind(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
+    known = device_of_kind(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
     return mesh.size * (known.flops("bf16") if known else _measure_device_flops(mesh, dtype))
 
 
 def specification(mesh: Mesh) -> Device:
     """The memory and speed of one of the mesh's devices: the maker's figures, or measured ones."""
     backend, kind = Backend.of(mesh), mesh.devices.flat[0].device_kind
-    if known := of_kind(kind):
+    if known := device_of_kind(kind):
         return known
     template = DEVICES["cpu"] if backend.platform == "cpu" else DEVICES["v100"]._replace(name=kind)
     return template._replace(

@@ -261,10 +261,10 @@ def _time_section(figures: _Figures) -> Iterator[str]:
 
 
 def _layer_kinds_section(figures: _Figures) -> Iterator[str]:
-    from t2t.sizing.estimate import KERNEL, NEIGHBOURHOOD
+    from t2t.sizing.estimate import KERNEL_SIZE, NEIGHBORHOOD
 
     n, d = figures["assumptions"]["length"], figures["assumptions"]["d_model"]
-    values = f"n = {n}, d = {d}, k = {KERNEL}, r = {NEIGHBOURHOOD}"
+    values = f"n = {n}, d = {d}, k = {KERNEL_SIZE}, r = {NEIGHBORHOOD}"
     yield f"Kinds of layer (the paper's table 1), at {values}"
     rows = [["", "complexity", "sequential steps", "path length"]]
     for kind in figures["layer_kinds"]:

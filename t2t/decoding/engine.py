@@ -25,7 +25,7 @@ from t2t.decoding.online_scheduler import OnlineScheduler
 from t2t.decoding.slots import Hypothesis, Request
 from t2t.errors import UserError
 from t2t.parameters import Parameters
-from t2t.sizing.memory import search_bytes
+from t2t.sizing.costs import search_bytes
 
 # Tokens on a device at once in teacher forcing. Each has the whole vocabulary's logits.
 _FORCED_TOKENS = 512

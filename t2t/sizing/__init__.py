@@ -1,1 +1,1 @@
-"""What a model holds and costs, in closed form. No JAX."""
+"""A model's parameters, FLOPs, memory and time, in closed form. Nothing here imports JAX."""

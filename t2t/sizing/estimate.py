@@ -1,4 +1,4 @@
-"""The figures that `t2t size` reports for one model, as data that JSON can hold."""
+"""The time and memory that a run would take on given devices: the figures of `t2t size --json`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,21 +9,25 @@ from t2t import paper
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data.batches import MOST_BUCKETS
-from t2t.sizing import flops, hardware, memory
-from t2t.sizing.hardware import Device
-from t2t.sizing.memory import BYTES
+from t2t.sizing import costs
+from t2t.sizing.costs import BYTES
+from t2t.sizing.known_devices import Device, device_named
 from t2t.sizing.parameters import (
     count_parameters,
     count_tables,
     count_trainable,
+    layer_matrices,
     parts_of,
     widest_adapters,
 )
 
-KERNEL, NEIGHBOURHOOD = 3, 8
-# From compiling `base` for an H100, and timing its host's loop. See docs/results.md.
-_COMPILE_SECONDS_PER_LAYER, _PROGRAMS_OF_VALIDATION, PAUSED_SHARE = 1.7, 1, 0.05
-_HOST_CORES, DRIVER_SECONDS = 8, 20  # Assumed. The seconds are for imports and the driver.
+KERNEL_SIZE, NEIGHBORHOOD = 3, 8  # The values of k and r for the paper's table 1.
+# Measured by compiling `base` for an H100, and by timing the training loop on its host.
+_COMPILE_SECONDS_PER_LAYER = 1.7
+PAUSED_SHARE = 0.05  # The time that saving and validating add, as a share of the steps' time.
+_VALIDATION_PROGRAMS = 1  # Validation compiles about as long as this many batch shapes do.
+# Assumed: the host's cores, and the time to import JAX and to start the device's driver.
+_HOST_CORES, DRIVER_SECONDS = 8, 20
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Scenario:
 
     @property
     def lengths(self) -> tuple[int, int]:
+        """The number of tokens in a source and in its target."""
         return self.length, self.model_spec.output_layer.target_length(self.length)
 
     @property
@@ -54,21 +59,23 @@ class Scenario:
     def flops_per_token(self) -> float:
         """The training FLOPs per source token, including the matching share of the target."""
         source, target = self.lengths
-        each = flops.flops_per_token(self.model_spec, np.array([source]), np.array([target]))
+        each = costs.flops_per_token(self.model_spec, np.array([source]), np.array([target]))
         return each * target / source * (2 if self.config.train.r_drop else 1)
 
     @property
     def tokens(self) -> int:
+        """The number of tokens that the whole run trains on, on each side."""
         return self.config.train.steps * self.config.train.batch_tokens
 
     @property
     def launch_seconds(self) -> float:
-        """The run's kernel launch overhead, which its layers cost however small they are."""
+        """The run's time for launching kernels, which does not shrink with the layers' size."""
         layers = self.model_spec.config.encoder_layers + self.model_spec.config.decoder_layers
         return self.config.train.steps * 3 * layers * self.device.layer_seconds
 
     @property
     def computing_seconds(self) -> float:
+        """The time to compute the run's steps, if no device waits for another's gradients."""
         speed = self.devices * self.device.flops(self.precision) * self.device.utilisation
         again = 4 / 3 if self.config.train.rematerialise else 1
         return again * self.flops_per_token * self.tokens / speed + self.launch_seconds
@@ -82,119 +89,148 @@ class Scenario:
         return self.config.train.steps * sent / (1e9 * link) if link else 0
 
     @property
-    def seconds(self) -> float:
+    def steps_seconds(self) -> float:
+        """The time of all the training steps, without start-up and pauses."""
         return max(self.computing_seconds, self.exchanging_seconds)
 
     @property
     def compiling_seconds(self) -> float:
+        """The time to compile each batch shape and validation, with a program on each core."""
         layers = self.model_spec.config.encoder_layers + self.model_spec.config.decoder_layers
         shapes = 1 if self.config.train.batching == "packed" else MOST_BUCKETS
         cores = self.devices if self.device.name == "cpu" else _HOST_CORES
-        rounds = -(-(shapes + _PROGRAMS_OF_VALIDATION) // cores)
+        rounds = -(-(shapes + _VALIDATION_PROGRAMS) // cores)
         return rounds * layers * _COMPILE_SECONDS_PER_LAYER
 
     @property
     def startup_seconds(self) -> float:
-        """The time before the first step of a first start, in which the devices stand idle."""
+        """The time before a new run's first step, in which the devices stand idle."""
         preparing = paper.preparing_seconds(self.config) or 0
         return DRIVER_SECONDS + self.compiling_seconds + preparing
 
     @property
     def total_seconds(self) -> float:
-        """A whole first run, with its start-up and its pauses to save and to validate."""
-        return self.startup_seconds + (1 + PAUSED_SHARE) * self.seconds
+        """The time of a whole new run, with its start-up and its pauses to save and to validate."""
+        return self.startup_seconds + (1 + PAUSED_SHARE) * self.steps_seconds
 
     @property
-    def at_once(self) -> int:
+    def micro_batch_tokens(self) -> int:
         """The tokens on each side of one device's micro-batch, as training would choose it."""
         sizes = self.devices, BYTES[self.precision], self.device.bytes_for_jax
-        most = memory.micro_batch_tokens(self.model_spec, self.config, *sizes)
+        most = costs.micro_batch_tokens(self.model_spec, self.config, *sizes)
         return min(most, -(-self.config.train.batch_tokens // self.devices))
 
-    def training_memory(self, precision: str, tokens: int) -> memory.Training:
-        sizes = self.devices, BYTES[precision], tokens, self.length
-        return memory.training(self.model_spec, self.config, *sizes)
+    def training_memory(self, precision: str) -> costs.TrainingMemory:
+        sizes = self.devices, BYTES[precision], self.micro_batch_tokens, self.length
+        return costs.training_memory(self.model_spec, self.config, *sizes)
 
-    def decoding_memory(self, precision: str) -> memory.Decoding:
-        return memory.decoding(self.model_spec, BYTES[precision], *self.lengths, self.beam)
+    def decoding_memory(self, precision: str) -> costs.DecodingMemory:
+        return costs.decoding_memory(self.model_spec, BYTES[precision], *self.lengths, self.beam)
 
     def latency(self, precision: str) -> float:
-        """Seconds for one sentence, on one accelerator or on all of a CPU's cores."""
-        device, cores = self.device, self.devices if self.device.name == "cpu" else 1
-        device = device._replace(
-            gigabytes_per_second=cores * device.gigabytes_per_second,
-            fp32_teraflops=cores * device.fp32_teraflops,
-        )
-        return hardware.latency(
-            self.model_spec, device, precision, BYTES[precision], *self.lengths, self.beam
-        )
+        """The seconds to translate a sentence, on one accelerator or on all of a CPU's cores."""
+        model_spec, device, (source, target) = self.model_spec, self.device, self.lengths
+        cores = self.devices if device.name == "cpu" else 1
+
+        def one_pass(multiply_adds: float, weights: float, layers: int) -> float:
+            """A pass through a stack is bound by arithmetic, or else by reading its weights."""
+            arithmetic = 2 * multiply_adds / (cores * device.flops(precision))
+            reading = BYTES[precision] * weights / (1e9 * (cores * device.gigabytes_per_second))
+            return max(arithmetic, reading) + layers * device.layer_seconds
+
+        def weights_read(source: int, target: int) -> int:
+            return sum(costs.multiply_adds(model_spec, source, target)._replace(attention=0))
+
+        model, encoder = model_spec.config, sum(costs.multiply_adds(model_spec, source, 0))
+        step = self.beam * (sum(costs.multiply_adds(model_spec, source, target)) - encoder) / target
+        steps = target * one_pass(step, weights_read(0, 1), model.decoder_layers)
+        return one_pass(encoder, weights_read(1, 0), model.encoder_layers) + steps
 
 
-def cost(plan: Scenario) -> dict[str, Any]:
-    needed = sum(plan.training_memory(plan.precision, plan.at_once))
+def cost_figures(scenario: Scenario) -> dict[str, Any]:
+    """One entry of "costs" in `t2t size --json`, which compares kinds and numbers of devices."""
+    needed = sum(scenario.training_memory(scenario.precision))
     return {
-        "device": plan.device.name,
-        "devices": plan.devices,
-        "seconds": plan.total_seconds,
-        "startup_seconds": plan.startup_seconds,
-        "device_hours": plan.devices * plan.total_seconds / 3600,
+        "device": scenario.device.name,
+        "devices": scenario.devices,
+        "seconds": scenario.total_seconds,
+        "startup_seconds": scenario.startup_seconds,
+        "device_hours": scenario.devices * scenario.total_seconds / 3600,
         "training_bytes": needed,
-        "fits": needed <= (plan.device.bytes_for_jax or 1e9 * plan.device.gigabytes),
-        "latency_seconds": plan.latency(plan.precision),
+        "fits": needed <= (scenario.device.bytes_for_jax or 1e9 * scenario.device.gigabytes),
+        "latency_seconds": scenario.latency(scenario.precision),
     }
 
 
-def facts(plan: Scenario, tasks: int) -> dict[str, Any]:
-    model_spec, (source, target) = plan.model_spec, plan.lengths
-    published = paper.hours(plan.config)
+def model_figures(scenario: Scenario, tasks: int) -> dict[str, Any]:
+    """The figures of `t2t size --json` that describe the model on the scenario's devices."""
+    model_spec, (source, target) = scenario.model_spec, scenario.lengths
+    published = paper.hours(scenario.config)
     return {
-        "name": plan.name,
+        "name": scenario.name,
         "parameters": count_parameters(model_spec),
         "trainable": count_trainable(model_spec),
         "parts": {name: part.size for name, part in parts_of(model_spec).items()},
         "tables": count_tables(model_spec),
         "flops": {
-            "forward_per_token": 2 * sum(flops.multiply_adds(model_spec, source, target)) / source,
-            "training_per_token": plan.flops_per_token,
-            "run": plan.flops_per_token * plan.tokens,
+            "forward_per_token": 2 * sum(costs.multiply_adds(model_spec, source, target)) / source,
+            "training_per_token": scenario.flops_per_token,
+            "run": scenario.flops_per_token * scenario.tokens,
         },
         "training_bytes": {
-            precision: _with_total(plan.training_memory(precision, plan.at_once))
+            precision: _with_total(scenario.training_memory(precision))
             for precision in ("fp32", "bf16")
         },
         "decoding_bytes": {
-            precision: _with_total(plan.decoding_memory(precision)) for precision in BYTES
+            precision: _with_total(scenario.decoding_memory(precision)) for precision in BYTES
         },
-        "training_seconds": plan.seconds,
-        "latency_seconds": {precision: plan.latency(precision) for precision in BYTES},
+        "training_seconds": scenario.steps_seconds,
+        "latency_seconds": {precision: scenario.latency(precision) for precision in BYTES},
         "paper_cost": {
-            "estimated": plan.seconds * plan.devices * plan.device.flops(plan.precision),
-            "published": published and 3600 * published * 8 * hardware.named("p100").flops("fp32"),
+            "estimated": scenario.steps_seconds
+            * scenario.devices
+            * scenario.device.flops(scenario.precision),
+            "published": published and 3600 * published * 8 * device_named("p100").flops("fp32"),
             "published_hours": published,
         },
         "widest_adapters": {
             "one_task": widest_adapters(model_spec, 1),
             "many_tasks": widest_adapters(model_spec, tasks),
         },
-        "layer_kinds": flops.layer_kinds(source, model_spec.config.d_model, KERNEL, NEIGHBOURHOOD),
-        "attention_dominates_from": flops.attention_dominates(model_spec),
+        "layer_kinds": _layer_kinds(source, model_spec.config.d_model, KERNEL_SIZE, NEIGHBORHOOD),
+        # From this length on, an encoder layer's attention costs more than all of its matrices.
+        "attention_dominates_from": sum(layer_matrices(model_spec))
+        // costs.query_key_cost(model_spec.config),
         "assumptions": {
-            "device": plan.device._asdict(),
-            "devices": plan.devices,
-            "precision": plan.precision,
-            "length": plan.length,
-            "beam": plan.beam,
-            "steps": plan.config.train.steps,
-            "batch_tokens": plan.config.train.batch_tokens,
-            "tokens_at_once": plan.at_once,
+            "device": scenario.device._asdict(),
+            "devices": scenario.devices,
+            "precision": scenario.precision,
+            "length": scenario.length,
+            "beam": scenario.beam,
+            "steps": scenario.config.train.steps,
+            "batch_tokens": scenario.config.train.batch_tokens,
+            "tokens_at_once": scenario.micro_batch_tokens,
             "d_model": model_spec.config.d_model,
             "vocabulary": model_spec.vocab_size,
             "classes": model_spec.output_layer.head_size,
             "tasks": tasks,
-            "data_seconds": paper.preparing_seconds(plan.config),
+            "data_seconds": paper.preparing_seconds(scenario.config),
         },
     }
 
 
-def _with_total(parts: memory.Training | memory.Decoding) -> dict[str, int]:
+def _layer_kinds(n: int, d: int, k: int, r: int) -> list[dict[str, Any]]:
+    """The rows of the paper's table 1, for length n, width d, kernel size k and neighborhood r."""
+    convolutions = max(1, int(np.ceil(np.log(n) / np.log(k) - 1e-9)))
+    rows = {
+        "self-attention": (("n²d", n * n * d), ("1", 1), ("1", 1)),
+        "restricted attention": (("rnd", r * n * d), ("1", 1), ("n/r", -(-n // r))),
+        "recurrence": (("nd²", n * d * d), ("n", n), ("n", n)),
+        "convolution": (("knd²", k * n * d * d), ("1", 1), ("log_k n", convolutions)),
+    }
+    columns = "complexity", "sequential_steps", "path_length"
+    return [{"layer": name, **dict(zip(columns, row, strict=True))} for name, row in rows.items()]
+
+
+def _with_total(parts: costs.TrainingMemory | costs.DecodingMemory) -> dict[str, int]:
     return parts._asdict() | {"total": sum(parts)}

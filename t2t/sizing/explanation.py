@@ -9,11 +9,11 @@ from t2t import paper
 from t2t.config import AdaptConfig
 from t2t.config.spec import ModelSpec
 from t2t.errors import needs_extra
-from t2t.sizing import flops
+from t2t.sizing import costs
+from t2t.sizing.costs import BYTES
 from t2t.sizing.estimate import DRIVER_SECONDS, PAUSED_SHARE, Scenario
-from t2t.sizing.memory import BYTES
 from t2t.sizing.parameters import (
-    MEANINGS,
+    LETTER_MEANINGS,
     adapting_parts,
     count_parameters,
     count_trainable,
@@ -25,10 +25,12 @@ from t2t.sizing.parameters import (
 with needs_extra("explain", "--explain"):
     import sympy
 
-_ORDER = "LNVSPCDFQUKWM"
+_LETTER_ORDER = "LNVSPCDFQUKWM"
 
 
 class _Symbols:
+    """Makes the symbols of the formulas, and remembers their values and which were printed."""
+
     def __init__(self) -> None:
         self.values: dict[str, int] = {}
         self.used: set[str] = set()
@@ -37,8 +39,8 @@ class _Symbols:
         self.values[name] = value
         return sympy.Symbol(name)
 
-    def letters(self, formula: Any) -> str:
-        """A formula as a sum of products, such as 4D² + 4D."""
+    def format(self, formula: Any) -> str:
+        """Write a formula as a sum of products, such as 4D² + 4D."""
         terms = []
         for term in sympy.expand(formula).as_ordered_terms(order="grlex"):
             factor, rest = term.as_coeff_Mul()
@@ -47,7 +49,9 @@ class _Symbols:
             }
             self.used |= powers.keys()
             names = "".join(
-                f"{name}²" if powers[name] == 2 else name for name in _ORDER if name in powers
+                f"{name}²" if powers[name] == 2 else name
+                for name in _LETTER_ORDER
+                if name in powers
             )
             terms.append(names if factor == 1 and names else f"{factor}{names}")
         return " + ".join(terms)
@@ -58,31 +62,33 @@ class _Symbols:
         )
 
     def derive(self, formula: Any) -> str:
-        letters = self.letters(formula)
+        """Write a formula in letters, in numbers and as its value: 4D = 4 × 512 = 2,048."""
+        letters = self.format(formula)
         spaced = re.sub(r"(?<=[\w²])(?=[A-Z])", " × ", letters)
         numbers = re.sub("[A-Z]", lambda match: f"{self.values[match[0]]:,}", spaced)
         return " = ".join(dict.fromkeys([letters, numbers, f"{self.value(formula):,}"]))
 
 
-def explain(plan: Scenario, tasks: int) -> str:
+def explain(scenario: Scenario, tasks: int) -> str:
+    """The text that derives a scenario's parameters, FLOPs, time and memory."""
     symbols = _Symbols()
     sections = [
-        list(_parameters(plan.model_spec, symbols)),
-        list(_adapters(plan.model_spec, symbols, tasks)),
-        list(_operations(plan, symbols)),
-        list(_memory(plan)),
+        list(_explain_parameters(scenario.model_spec, symbols)),
+        list(_explain_adapters(scenario.model_spec, symbols, tasks)),
+        list(_explain_flops(scenario, symbols)),
+        list(_explain_memory(scenario)),
     ]
     legend = [
         f"  {name} = {symbols.values[name]:<7,} {meaning}"
-        for name, meaning in MEANINGS.items()
+        for name, meaning in LETTER_MEANINGS.items()
         if name in symbols.used
     ]
-    if plan.model_spec.config.share_layers:
+    if scenario.model_spec.config.share_layers:
         legend.append("  The layers of a stack share their weights, so they count as one.")
-    return "\n\n".join(map("\n".join, [[f"The letters, for {plan.name}", *legend], *sections]))
+    return "\n\n".join(map("\n".join, [[f"The letters, for {scenario.name}", *legend], *sections]))
 
 
-def _parameters(model_spec: ModelSpec, symbols: _Symbols) -> Iterator[str]:
+def _explain_parameters(model_spec: ModelSpec, symbols: _Symbols) -> Iterator[str]:
     yield "Parameters"
     parts = parts_of(model_spec, symbols.letter)
     for name, part in parts.items():
@@ -90,7 +96,7 @@ def _parameters(model_spec: ModelSpec, symbols: _Symbols) -> Iterator[str]:
         if symbols.value(part.size):
             yield f"    one:  {symbols.derive(part.each)}"
         if symbols.value(part.size) and part.copies != 1:
-            copies, each = (f"({symbols.letters(factor)})" for factor in part[:2])
+            copies, each = (f"({symbols.format(factor)})" for factor in part[:2])
             numbers = f"{symbols.value(part.copies)} × {symbols.value(part.each):,}"
             yield f"    all:  {copies}{each} = {numbers} = {symbols.value(part.size):,}"
     yield f"  Together: {symbols.derive(sum(part.size for part in parts.values()))}"
@@ -102,20 +108,18 @@ def _parameters(model_spec: ModelSpec, symbols: _Symbols) -> Iterator[str]:
         yield f"  Trained, which is all but one table: {count_trainable(model_spec):,}"
 
 
-def _adapters(model_spec: ModelSpec, symbols: _Symbols, tasks: int) -> Iterator[str]:
+def _explain_adapters(model_spec: ModelSpec, symbols: _Symbols, tasks: int) -> Iterator[str]:
     adapted = replace(
         model_spec, adapt=AdaptConfig(method="adapters", width=model_spec.adapt.width)
     )
-    parts, whole = (
-        parts_of(adapted, symbols.letter),
-        count_parameters(replace(model_spec, adapt=AdaptConfig())),
-    )
+    parts = parts_of(adapted, symbols.letter)
+    whole = count_parameters(replace(model_spec, adapt=AdaptConfig()))
     trained = sympy.expand(sum(parts[name].size for name in adapting_parts(adapted)))
     slope, rest = (symbols.value(trained.coeff(sympy.Symbol("M"), power)) for power in (1, 0))
     cost = f"{slope:,} M + {rest:,}"
     yield "Adapters against full fine-tuning"
     yield "  One adapter has 2DM + D + M parameters, and a pair of layers has five adapters."
-    yield f"  With the norms and any head, a task trains {symbols.letters(trained)} = {cost}."
+    yield f"  With the norms and any head, a task trains {symbols.format(trained)} = {cost}."
     yield f"  One task: {cost} < {whole:,} up to M = {widest_adapters(model_spec, 1):,}."
     yield (
         f"  {tasks} tasks, stored: {whole:,} + {tasks} × ({cost}) < {tasks} × {whole:,} "
@@ -123,54 +127,59 @@ def _adapters(model_spec: ModelSpec, symbols: _Symbols, tasks: int) -> Iterator[
     )
 
 
-def _operations(plan: Scenario, symbols: _Symbols) -> Iterator[str]:
-    model_spec, (source, target), train = plan.model_spec, plan.lengths, plan.config.train
+def _explain_flops(scenario: Scenario, symbols: _Symbols) -> Iterator[str]:
+    model_spec, (source, target) = scenario.model_spec, scenario.lengths
+    train = scenario.config.train
     model, matrices = model_spec.config, layer_matrices(model_spec, symbols.letter)
-    made, passes = flops.multiply_adds(model_spec, source, target), flops.passes(model_spec)
+    products = costs.multiply_adds(model_spec, source, target)
+    passes = costs.training_passes(model_spec)
     for_keys = symbols.derive(matrices.key_and_value)
     yield f"Operations, for a pair of {source} and {target} tokens"
     yield "  A token meets each weight of a matrix once, in a multiply-add, which is two FLOPs."
     yield f"    in an encoder layer: {symbols.derive(sum(matrices))}"
     yield f"    in a decoder layer:  {symbols.derive(sum(matrices) + matrices.query_and_output)}"
     yield f"    and a source token, for its keys and values: {for_keys}"
-    per_pair = model.heads * sum(model.head_widths)
+    per_pair = costs.query_key_cost(model)
     yield f"  Each query-key pair takes {per_pair:,} more, for its score and its value."
     yield "  Training makes a product up to three times: forward, and for two gradients."
-    for name, count, times in zip(made._fields, made, passes, strict=True):
+    for name, count, times in zip(products._fields, products, passes, strict=True):
         if count:
             yield f"    {name + ':':11}{count:,} × {times} × 2 = {2 * count * times:,}"
     twice = ", and twice that for R-Drop" if train.r_drop else ""
-    yield f"  A token: their sum / {source}{twice} = {plan.flops_per_token:.3g} FLOPs"
-    run = plan.flops_per_token * plan.tokens
+    yield f"  A token: their sum / {source}{twice} = {scenario.flops_per_token:.3g} FLOPs"
+    run = scenario.flops_per_token * scenario.tokens
     yield f"  The run: that × {train.batch_tokens:,} tokens × {train.steps:,} steps = {run:.3g}"
-    speed = f"{plan.device.flops(plan.precision):.3g} × {plan.device.utilisation:.0%}"
+    speed = f"{scenario.device.flops(scenario.precision):.3g} × {scenario.device.utilisation:.0%}"
     again = " × 4/3 to rematerialise" if train.rematerialise else ""
     yield (
-        f"  Its time: that{again} / ({plan.devices} devices × {speed}) + "
-        f"{plan.launch_seconds:,.0f} to start the layers = {plan.computing_seconds:,.0f} seconds"
+        f"  Its time: that{again} / ({scenario.devices} devices × {speed}) + "
+        f"{scenario.launch_seconds:,.0f} to launch kernels = "
+        f"{scenario.computing_seconds:,.0f} seconds"
     )
-    if plan.exchanging_seconds > plan.computing_seconds:
-        yield f"  Exchanging its gradients over PCIe takes longer: {plan.seconds:,.0f} seconds"
+    if scenario.exchanging_seconds > scenario.computing_seconds:
+        yield f"  Sending gradients over PCIe takes longer: {scenario.steps_seconds:,.0f} seconds"
     yield (
-        f"  Start-up: {DRIVER_SECONDS} + {plan.compiling_seconds:,.0f} to compile + "
-        f"{paper.preparing_seconds(plan.config) or 0:,.0f} for the data = "
-        f"{plan.startup_seconds:,.0f} seconds\n"
-        f"  With saving and validating: {plan.startup_seconds:,.0f} + {1 + PAUSED_SHARE} × "
-        f"{plan.seconds:,.0f} = {plan.total_seconds:,.0f} seconds on each device"
+        f"  Start-up: {DRIVER_SECONDS} + {scenario.compiling_seconds:,.0f} to compile + "
+        f"{paper.preparing_seconds(scenario.config) or 0:,.0f} for the data = "
+        f"{scenario.startup_seconds:,.0f} seconds\n"
+        f"  With saving and validating: {scenario.startup_seconds:,.0f} + {1 + PAUSED_SHARE} × "
+        f"{scenario.steps_seconds:,.0f} = {scenario.total_seconds:,.0f} seconds on each device"
     )
 
 
-def _memory(plan: Scenario) -> Iterator[str]:
-    model_spec, model, (source, target) = plan.model_spec, plan.model_spec.config, plan.lengths
-    trained, size = count_trainable(model_spec), BYTES[plan.precision]
-    activations = plan.training_memory(plan.precision, plan.at_once).activations
-    yield f"Memory in {plan.precision}, in bytes"
+def _explain_memory(scenario: Scenario) -> Iterator[str]:
+    model_spec, (source, target) = scenario.model_spec, scenario.lengths
+    model = model_spec.config
+    trained, size = count_trainable(model_spec), BYTES[scenario.precision]
+    activations = scenario.training_memory(scenario.precision).activations
+    yield f"Memory in {scenario.precision}, in bytes"
     count = count_parameters(model_spec)
-    yield f"  Weights: 4 × {count:,} = {4 * count:,}, or half or a quarter."
+    yield f"  Weights: 4 × {count:,} = {4 * count:,}, or half in bf16 and a quarter in int8."
     yield f"  Gradients and Adam's two moments: 3 × 4 × {trained:,} = {12 * trained:,}"
-    yield f"  Activations that the gradient needs, for {plan.at_once:,} tokens: {activations:,}"
+    tokens = scenario.micro_batch_tokens
+    yield f"  Activations that the gradient needs, for {tokens:,} tokens: {activations:,}"
     yield (
-        f"  Decoding's cache: {model.decoder_layers} layers × ({source} + {plan.beam} beams × "
+        f"  Decoding's cache: {model.decoder_layers} layers × ({source} + {scenario.beam} beams × "
         f"{target}) × {model.num_kv_heads * sum(model.head_widths):,} keys and values × {size} = "
-        f"{plan.decoding_memory(plan.precision).cache:,}"
+        f"{scenario.decoding_memory(scenario.precision).cache:,}"
     )

@@ -1,4 +1,8 @@
-"""Parameter counts by part. The formulas take numbers, or SymPy's symbols for `--explain`."""
+"""The number of parameters in each part of a model.
+
+Each count has one formula. With numbers it gives the count, and with SymPy's symbols it gives the
+derivation that `t2t size --explain` prints.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +11,7 @@ from typing import Any, NamedTuple
 from t2t.config import AdaptConfig
 from t2t.config.spec import ModelSpec
 
-MEANINGS = {
+LETTER_MEANINGS = {
     "V": "tokens in the vocabulary",
     "S": "tokens in the source's own vocabulary, or numbers in a position of media",
     "D": "d_model",
@@ -23,10 +27,16 @@ MEANINGS = {
     "M": "an adapter's width, or LoRA's rank",
 }
 Letter = Callable[[str, int], Any]
-"""Given a letter and its value, returns what to compute with: the value, or a symbol."""
+"""Given a formula's letter and its value, returns what to compute with: the value, or a symbol."""
+
+
+def _as_number(name: str, value: int) -> int:
+    return value
 
 
 class ModelPart(NamedTuple):
+    """A part that occurs `copies` times with `each` parameters. `why` explains the count."""
+
     copies: Any
     each: Any
     why: str
@@ -49,17 +59,16 @@ def count_parameters(model_spec: ModelSpec) -> int:
 
 
 def count_trainable(model_spec: ModelSpec) -> int:
+    """The number of parameters that training changes, without the frozen ones."""
     if not model_spec.adapt.freezes:
-        return (
-            count_parameters(model_spec)
-            - model_spec.freeze_embeddings * model_spec.vocab_size * model_spec.config.d_model
-        )
+        table = model_spec.vocab_size * model_spec.config.d_model
+        return count_parameters(model_spec) - model_spec.freeze_embeddings * table
     parts = parts_of(model_spec)
     return sum(parts[name].size for name in adapting_parts(model_spec))
 
 
 def adapting_parts(model_spec: ModelSpec) -> list[str]:
-    """The parts that are trained when the rest of the model is frozen."""
+    """The names of the parts that are trained when the rest of the model is frozen."""
     added = {"adapters": ["adapters"], "lora": ["lora_attention", "lora_feed_forward"]}
     names = [*added[model_spec.adapt.method], "norms"] if model_spec.adapt.method in added else []
     names += ["embedding_norms"] if names and model_spec.config.embedding_norm else []
@@ -87,10 +96,10 @@ def _has_output_table(model_spec: ModelSpec) -> bool:
     )
 
 
-def letters_of(model_spec: ModelSpec, letter: Letter = lambda name, value: value) -> dict[str, Any]:
-    """The value or symbol of each letter.
+def _letters(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, Any]:
+    """The value or symbol of each letter in `LETTER_MEANINGS`.
 
-    Equal widths share one, so the paper's model needs five.
+    Widths that are equal share a symbol, so the paper's model needs only five symbols.
     """
     model, (d_k, d_v) = model_spec.config, model_spec.config.head_widths
     encoder, decoder = model.distinct_layers
@@ -104,41 +113,35 @@ def letters_of(model_spec: ModelSpec, letter: Letter = lambda name, value: value
         "M": model_spec.adapt.width,
         "S": model_spec.input_layer.table_rows + model_spec.input_layer.features,
     }
-    likes = {"N": "L", "Q": "D", "U": "DQ", "K": "DQ", "W": "DUK"}
+    may_equal = {"N": "L", "Q": "D", "U": "DQ", "K": "DQ", "W": "DUK"}
     letters: dict[str, Any] = {}
     for name, value in values.items():
-        same = [letters[other] for other in likes.get(name, "") if values[other] == value]
+        same = [letters[other] for other in may_equal.get(name, "") if values[other] == value]
         letters[name] = same[0] if same else letter(name, value)
     return letters
 
 
-def layer_matrices(model_spec: ModelSpec, letter: Letter = lambda name, value: value) -> Matrices:
-    D, F, Q, U, K, W = map(letters_of(model_spec, letter).__getitem__, "DFQUKW")
+def layer_matrices(model_spec: ModelSpec, letter: Letter = _as_number) -> Matrices:
+    """The sizes of the matrices of one attention and one feed-forward sub-layer."""
+    D, F, Q, U, K, W = map(_letters(model_spec, letter).__getitem__, "DFQUKW")
     return Matrices(D * Q + U * D, D * K + D * W, (2 + model_spec.config.gated) * D * F)
 
 
-def added_matrices(model_spec: ModelSpec, letter: Letter = lambda name, value: value) -> Matrices:
-    """The matrices of adapters or of LoRA."""
-    D, F, Q, U, K, W, M = map(letters_of(model_spec, letter).__getitem__, "DFQUKWM")
+def added_matrices(model_spec: ModelSpec, letter: Letter = _as_number) -> Matrices:
+    """The sizes of the matrices that adapters or LoRA add to those of `layer_matrices`."""
+    D, F, Q, U, K, W, M = map(_letters(model_spec, letter).__getitem__, "DFQUKWM")
     if model_spec.adapt.method == "lora":
         sides = 2 * D + Q + U, 2 * D + K + W, (2 + model_spec.config.gated) * (D + F)
         return Matrices(*(M * side for side in sides))
-    return (
-        Matrices(2 * D * M, 0, 2 * D * M)
-        if model_spec.adapt.method == "adapters"
-        else Matrices(0, 0, 0)
-    )
+    adapter = 2 * D * M if model_spec.adapt.method == "adapters" else 0
+    return Matrices(adapter, 0, adapter)
 
 
-def parts_of(
-    model_spec: ModelSpec, letter: Letter = lambda name, value: value
-) -> dict[str, ModelPart]:
-    model, matrices, added = (
-        model_spec.config,
-        layer_matrices(model_spec, letter),
-        added_matrices(model_spec, letter),
-    )
-    V, D, F, L, N, Q, K, W, P, C, M = map(letters_of(model_spec, letter).__getitem__, "VDFLNQKWPCM")
+def parts_of(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, ModelPart]:
+    """A model's parts, by the names that `t2t size --json` prints."""
+    model = model_spec.config
+    matrices, added = layer_matrices(model_spec, letter), added_matrices(model_spec, letter)
+    V, D, F, L, N, Q, K, W, P, C, M = map(_letters(model_spec, letter).__getitem__, "VDFLNQKWPCM")
     bias, gated, is_pre = int(model.bias), int(model.gated), int(model.norm == "pre")
     attention = matrices.query_and_output + matrices.key_and_value + bias * (Q + K + W + D)
     feed_forward = matrices.feed_forward + bias * ((1 + gated) * F + D)
@@ -153,10 +156,9 @@ def parts_of(
     if model_spec.output_layer.head_size:
         output = ModelPart(1, C * D + C, "a vector and a bias for each class")
     else:
-        table = (
-            "a table of its own" if _has_output_table(model_spec) else "it reuses the embeddings"
-        )
-        each = int(_has_output_table(model_spec)) * V * D + int(model.output_bias) * V
+        has_table = _has_output_table(model_spec)
+        table = "a table of its own" if has_table else "it reuses the embeddings"
+        each = int(has_table) * V * D + int(model.output_bias) * V
         why = f"{table}, and has a bias for each token" if model.output_bias else table
         output = ModelPart(1, each, why)
     is_layer_norm = int(model.norm_kind == "layer")
@@ -178,12 +180,9 @@ def parts_of(
         "output_layer": output,
     }
     if not model_spec.input_layer.is_shared:
-        what = (
-            "a projection, with a bias"
-            if model_spec.input_layer.features
-            else "a vector for each subword"
-        )
-        each = (letters_of(model_spec, letter)["S"] + int(model_spec.input_layer.features > 0)) * D
+        projects = model_spec.input_layer.features > 0
+        what = "a projection, with a bias" if projects else "a vector for each subword"
+        each = (_letters(model_spec, letter)["S"] + int(projects)) * D
         parts["input_layer"] = ModelPart(1, each, f"the source's own: {what}")
     if (media := model_spec.input_layer.media) and media.has_windows:
         each = (3 * media.mel_bins + 1 + 3 * D + 1 + media.window) * D
@@ -205,15 +204,15 @@ def parts_of(
 
 
 def widest_adapters(model_spec: ModelSpec, tasks: int) -> int:
-    """The largest M at which adapters beat full fine-tuning, or 0.
+    """The largest `adapt.width` at which adapters are smaller than full fine-tuning, or 0.
 
-    For one task they must train fewer parameters. For several, one base and an adapter for
-    each must be fewer to store than a whole model for each.
+    For one task, the adapters must have fewer parameters than the model. For several tasks, one
+    base model and each task's adapters must have fewer than a whole model for each task.
     """
     whole = count_parameters(replace(model_spec, adapt=AdaptConfig()))
     one, two = (
         count_trainable(replace(model_spec, adapt=AdaptConfig(method="adapters", width=width)))
         for width in (1, 2)
     )
-    room = whole * max(1, tasks - 1) - tasks * one
-    return max(0, 1 + (room - 1) // (tasks * (two - one)))
+    spare = whole * max(1, tasks - 1) - tasks * one
+    return max(0, 1 + (spare - 1) // (tasks * (two - one)))

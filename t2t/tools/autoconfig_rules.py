@@ -11,7 +11,7 @@ import numpy as np
 
 from t2t.config import SMALLEST_VOCABULARY, ModelConfig
 from t2t.config.spec import ModelSpec
-from t2t.sizing.flops import flops_per_token
+from t2t.sizing.costs import flops_per_token
 
 FEW_PAIRS = 10_000  # Training from random weights on fewer pairs gets a warning.
 PATIENCE = 3

@@ -1,14 +1,58 @@
-"""`t2t.size`. It loads JAX only to measure."""
+"""`t2t.size`: a model's size and cost, and the largest model that a budget allows.
 
-from dataclasses import replace
+It imports JAX only for `measure=True`. The formulas are in `t2t.sizing`.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from t2t.config.loading import ConfigLike, Override
+from t2t.config import SMALLEST_VOCABULARY, Config, validate
+from t2t.config.loading import (
+    ConfigLike,
+    Override,
+    configure,
+    is_config,
+    load_config,
+    parse_overrides,
+)
+from t2t.config.plugin import LAYERS, PluginRecord
+from t2t.config.spec import ModelSpec, OutputLayer
 from t2t.errors import UserError
-from t2t.sizing import hardware
-from t2t.sizing.estimate import Scenario, cost, facts
-from t2t.tools import budget
-from t2t.tools.named_models import config_and_spec
+from t2t.interop import hub
+from t2t.interop.importing import shape_of
+from t2t.runs.model_folder import CONFIG_FILE, ModelMetadata
+from t2t.runs.run_folder import Run, not_a_model
+from t2t.runtime.files import locate
+from t2t.sizing.estimate import Scenario, cost_figures, model_figures
+from t2t.sizing.known_devices import COMMON_DEVICES, device_named
+from t2t.sizing.parameters import count_parameters
+from t2t.tasks.registry import spec_of
+from t2t.tools import autoconfig_rules as rules
+
+# A model folder records no corpus, but a config must name one.
+_NO_DATA = {"source_lang": "source", "target_lang": "target", "train": "none"}
+# The shapes that --fit considers, as layers in each stack, d_model, d_ff and heads. Each shape has
+# about twice the weights of the shape before it.
+_SHAPES = [
+    (1, 64, 128, 4),
+    (2, 64, 128, 4),
+    (2, 96, 192, 4),
+    (3, 128, 256, 4),
+    (3, 192, 512, 4),
+    (3, 256, 1024, 4),
+    (6, 256, 1024, 4),
+    (6, 384, 1536, 6),
+    (6, 512, 2048, 8),
+    (6, 768, 3072, 12),
+    (6, 1024, 4096, 16),
+    (12, 1024, 4096, 16),
+    (12, 1536, 6144, 24),
+    (12, 2048, 8192, 32),
+]
+# --fit assumes this micro-batch. A smaller one would save memory, but leave the device partly idle.
+_MICRO_BATCH_TOKENS = 1024
 
 
 def size(
@@ -28,14 +72,15 @@ def size(
 ) -> dict[str, Any]:
     """Estimate a run's time, device-hours and memory, and count its parameters and operations.
 
-    Any of the last five arguments asks for the largest shape that is within them.
+    The last five arguments are limits. With any of them, the figures are for the largest model
+    that is within all the limits, and "suggested" has that model's settings.
 
     Args:
         model: A config, a run folder, a model folder or a Hugging Face name.
         *overrides: Settings such as "model.d_ff=4096".
         device: The kind of device to estimate for, such as "a100", "tpu-v4" or "cpu".
-            Without it, "costs" compares the common ones, and all else is for an H100.
-        devices: The number of devices. Without it, "costs" has one and eight.
+            By default "costs" compares the common devices, and the other figures are for an H100.
+        devices: The number of devices. By default "costs" has figures for one and for eight.
         length: The number of tokens in a sentence.
         tasks: The number of tasks for which adapters are compared with whole models.
         explain: Add an "explanation" of how each count is derived.
@@ -43,7 +88,7 @@ def size(
         memory: The gigabytes of each device in training.
         decoding_memory: The gigabytes for decoding.
         latency: The milliseconds to translate one sentence.
-        hours: The time for training.
+        hours: The hours for training.
         pairs: The number of sentence pairs in the corpus.
 
     Returns:
@@ -60,21 +105,170 @@ def size(
     config, model_spec = config_and_spec(model, overrides)
     name = model if isinstance(model, str) else config.name
     count = devices or config.train.devices or 1
-    plan = Scenario(name, config, model_spec, hardware.named(device or "h100"), count, length)
-    more: dict[str, Any] = {}
+    scenario = Scenario(name, config, model_spec, device_named(device or "h100"), count, length)
+    extras: dict[str, Any] = {}
     if any(limits):
-        plan, keys, why = budget.largest(plan, budget.Budget(*limits))
-        more["suggested"] = {"settings": keys, "limit": why}
+        scenario, keys, why = _largest_within(scenario, _Budget(*limits))
+        extras["suggested"] = {"settings": keys, "limit": why}
     if measure:
         from t2t.tools import benchmark
 
-        plan, more["measured"] = benchmark.measure(plan)
+        scenario, extras["measured"] = benchmark.measure(scenario)
     if explain:
         from t2t.sizing import explanation
 
-        more["explanation"] = explanation.explain(plan, tasks)
+        extras["explanation"] = explanation.explain(scenario, tasks)
     is_fixed = measure or any(limits)
-    kinds = [plan.device] if device or is_fixed else list(map(hardware.named, hardware.COMMON))
-    counts = [plan.devices] if devices or config.train.devices or is_fixed else [1, 8]
-    costs = [cost(replace(plan, device=kind, devices=n)) for kind in kinds for n in counts]
-    return facts(plan, tasks) | {"costs": costs} | more
+    kinds = [scenario.device] if device or is_fixed else list(map(device_named, COMMON_DEVICES))
+    counts = [scenario.devices] if devices or config.train.devices or is_fixed else [1, 8]
+    costs = [cost_figures(replace(scenario, device=k, devices=n)) for k in kinds for n in counts]
+    return model_figures(scenario, tasks) | {"costs": costs} | extras
+
+
+def config_and_spec(model: ConfigLike, overrides: Sequence[Override]) -> tuple[Config, ModelSpec]:
+    """The config and the `ModelSpec` of a preset, a config, a run or a trained model.
+
+    A model folder records no training settings, so it gets those of the preset `base`.
+    """
+    name = "the config" if isinstance(model, Config | Mapping) else str(model)
+    is_model = hub.name_of(name) or locate(name).is_dir() or "/" in name
+    known: ModelSpec | None = None
+    if is_config(name) or not is_model:
+        config = load_config(model, *overrides)
+        settings = config.model_dump(exclude_unset=True)
+        if config.train.init:
+            start, start_spec = _read_model(config.train.init)
+            settings["model"] = start["model"] | settings.get("model", {})
+            if "media" in start:
+                settings["media"] = start["media"] | settings.get("media", {})
+                settings["data"] |= {"max_length": start["data"]["max_length"]} | settings["data"]
+            if not config.train.new_vocabulary:
+                known = replace(start_spec, output_layer=OutputLayer())
+    else:
+        settings, known = _read_model(name)
+    if known:
+        settings["data"]["vocab_size"] = max(SMALLEST_VOCABULARY, known.text_vocab_size)
+    config = configure(settings, overrides, name)
+
+    # Without a tokenizer, `spec_of` assumes the sizes of the vocabularies and the number of labels.
+    # A trained model knows the real sizes.
+    model_spec = spec_of(config)
+    if known and "vocab_size" not in parse_overrides(overrides).get("data", {}):
+        model_spec = replace(model_spec, vocab_size=known.vocab_size)
+        is_apart = config.model.embeddings in ("target", "separate")
+        if known.input_layer.table_rows and is_apart and not model_spec.input_layer.media:
+            model_spec = replace(model_spec, input_layer=known.input_layer)
+    if known and known.output_layer.head_size and model_spec.output_layer.head_size:
+        model_spec = replace(model_spec, output_layer=known.output_layer)
+    return config, model_spec
+
+
+def _read_model(name: str) -> tuple[dict[str, Any], ModelSpec]:
+    """The config keys and the spec of a trained model, without reading its weights."""
+    folder = locate(name)
+    if imported := shape_of(name):
+        settings: dict[str, Any] = {"data": dict(_NO_DATA), "model": imported.config.model_dump()}
+        if media := imported.input_layer.media:
+            settings |= {"task": "transcription", "media": media.model_dump()}
+            settings["data"]["max_length"] = media.window
+        elif imported.config.positions == "learned":
+            settings["data"]["max_length"] = min(256, imported.config.max_positions)
+        return settings, imported
+    if (run := Run(folder)).exists:
+        _refuse_plugin_layers(name, run.plugin_record())
+        return run.config().model_dump(), spec_of(run.config(), run.tokenizer())
+    if not (folder / CONFIG_FILE).is_file():
+        raise not_a_model(folder)
+    metadata = ModelMetadata.read(folder)
+    _refuse_plugin_layers(name, metadata.plugin_record)
+    model_spec = metadata.spec()
+    settings = metadata.task.config_keys | {
+        "model": metadata.model.model_dump(),
+        "decode": metadata.decode.model_dump(),
+        "data": _NO_DATA | {"max_length": max(2, metadata.task.max_length)},
+        "adapt": model_spec.adapt.model_dump(),
+    }
+    if metadata.base and not metadata.added_layers:
+        settings["adapt"] = {"method": "head"}
+    return settings, model_spec
+
+
+def _refuse_plugin_layers(name: str, record: PluginRecord | None) -> None:
+    if record and record.defines_any(*LAYERS):
+        raise UserError(
+            f"{name} has layers from the plug-in {record.file}, and the formulas know only the "
+            "built-in ones.\nTraining prints its number of parameters, and so does print(model)."
+        )
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """The limits of `t2t size --fit`. None means no limit."""
+
+    memory: float | None = None
+    """Gigabytes on each device, in training."""
+    decoding_memory: float | None = None
+    latency: float | None = None
+    """Milliseconds to translate one sentence."""
+    hours: float | None = None
+    pairs: int | None = None
+
+    def excesses(self, scenario: Scenario) -> Iterator[str]:
+        """A phrase for each limit that the scenario exceeds."""
+        training = sum(scenario.training_memory(scenario.precision)) / 1e9
+        decoding = sum(scenario.decoding_memory(scenario.precision)) / 1e9
+        needs = [
+            (training, self.memory or scenario.device.gigabytes, "GB to train"),
+            (decoding, self.decoding_memory, "GB to decode"),
+            (1000 * scenario.latency(scenario.precision), self.latency, "ms for a sentence"),
+            (scenario.total_seconds / 3600, self.hours, "hours to train"),
+        ]
+        for need, limit, unit in needs:
+            if limit and need > limit:
+                yield f"needs {need:.3g} {unit}, and the budget is {limit:g}"
+
+
+def _largest_within(original: Scenario, budget: _Budget) -> tuple[Scenario, dict[str, int], str]:
+    """Resize the `original` scenario to the largest shape that is within the budget.
+
+    Returns the new scenario, its config keys, and the reason why the next shape is too large.
+    """
+    pairs = budget.pairs
+    corpus_limit = rules.largest_shape_for_pairs(pairs) if pairs else _SHAPES[-1]
+    suggestion = None
+    for shape in _SHAPES:
+        scenario, keys = _resize(original, shape, pairs)
+        excesses = list(budget.excesses(scenario))
+        if math.prod(shape[:3]) > math.prod(corpus_limit[:3]):
+            excesses.append(f"is more than {pairs:,} pairs can feed")
+        if excesses:
+            size = f"{count_parameters(scenario.model_spec):,} parameters"
+            if not suggestion:
+                raise UserError(f"Nothing fits. The smallest shape, of {size}, {excesses[0]}.")
+            return *suggestion, f"The next larger shape, of {size}, {excesses[0]}."
+        suggestion = scenario, keys
+    return scenario, keys, "No larger shape is considered."
+
+
+def _resize(
+    original: Scenario, shape: tuple[int, ...], pairs: int | None
+) -> tuple[Scenario, dict[str, int]]:
+    """The scenario with another shape, trained on `pairs` pairs, and the keys that changed."""
+    layers, d_model, d_ff, heads = shape
+    keys = {"model.encoder_layers": layers, "model.decoder_layers": layers}
+    keys |= {"model.d_model": d_model, "model.d_ff": d_ff, "model.heads": heads}
+    if pairs:
+        tokens = rules.useful_tokens(pairs, original.length, is_tuning=False)
+        batch = min(original.config.train.batch_tokens, rules.batch_tokens(tokens, math.inf))
+        keys |= {"data.vocab_size": rules.vocab_size(pairs, alphabet=0, d_model=d_model)}
+        keys |= {"train.batch_tokens": batch, "train.steps": round(tokens / batch)}
+    settings = original.config.model_dump()
+    if pairs:  # The corpus is the user's own, and not the one that `original` names.
+        settings["data"]["train"] = "corpus"
+    for key, value in (keys | {"train.micro_batch_tokens": _MICRO_BATCH_TOKENS}).items():
+        section, name = key.split(".")
+        settings[section][name] = value
+    config = validate(Config, settings, "a suggested shape")
+    vocabulary = keys.get("data.vocab_size", original.model_spec.vocab_size)
+    model_spec = replace(original.model_spec, config=config.model, vocab_size=vocabulary)
+    return replace(original, name="the suggested shape", config=config, model_spec=model_spec), keys

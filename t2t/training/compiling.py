@@ -13,8 +13,8 @@ from t2t.config import Config
 from t2t.data.batches import DataLoader, Layout
 from t2t.errors import UserError
 from t2t.runtime.console import notice
-from t2t.sizing.memory import least_for_training
-from t2t.sizing.memory import micro_batch_tokens as planned_tokens
+from t2t.sizing.costs import least_for_training
+from t2t.sizing.costs import micro_batch_tokens as planned_tokens
 from t2t.tasks.registry import spec_of
 from t2t.training.trainer import Trainer
 

@@ -26,7 +26,7 @@ from t2t.runs.checkpoints import Checkpoints
 from t2t.runs.run_folder import Run
 from t2t.runs.training_log import Diverged, health_of, logged_losses
 from t2t.runtime.console import notice, progress
-from t2t.sizing.flops import flops_per_token
+from t2t.sizing.costs import flops_per_token
 from t2t.training import hooks
 from t2t.training.hooks import NO_LOG, AsyncCheckpointer, Callback, Monitor, Profiler, metrics_log
 from t2t.training.input_pipeline import device_batches

@@ -15,10 +15,10 @@ from t2t.config.spec import ModelSpec, OutputLayer
 from t2t.data.batches import Layout
 from t2t.model.weights import parameter_shapes
 from t2t.parameters import TABLES, is_trained
-from t2t.sizing import flops, memory
+from t2t.sizing import costs
 from t2t.sizing.estimate import Scenario
 from t2t.sizing.explanation import explain
-from t2t.sizing.hardware import named
+from t2t.sizing.known_devices import device_named
 from t2t.sizing.parameters import (
     count_parameters,
     count_tables,
@@ -88,7 +88,7 @@ def test_the_closed_forms_equal_the_real_parameter_tree(config, classes):
             if part in name and not {"norm", "adapter", "lora"} & set(name.split("."))
         )
         assert parts_of(model_spec)[part].size == sum(map(sizes.get, own))
-    together = explain(Scenario("", config, model_spec, named("h100"), 1, 30), 2).split(
+    together = explain(Scenario("", config, model_spec, device_named("h100"), 1, 30), 2).split(
         "Together: "
     )[1]
     assert together.splitlines()[0].endswith(f" = {sum(sizes.values()):,}")
@@ -126,9 +126,11 @@ def test_flops_and_memory_are_near_xlas_own_counts(change):
         .compile()
     )
     model_spec, lengths = spec_of(config), np.array([32])
-    counted = 2048 * flops.flops_per_token(model_spec, lengths, lengths)
+    counted = 2048 * costs.flops_per_token(model_spec, lengths, lengths)
     assert counted == pytest.approx(compiled.cost_analysis()["flops"], rel=0.05)
-    estimate = sum(memory.training(model_spec, config, devices=1, size=4, tokens=2048, width=32))
+    estimate = sum(
+        costs.training_memory(model_spec, config, devices=1, size=4, tokens=2048, width=32)
+    )
     assert estimate == pytest.approx(bytes_needed(compiled), rel=0.2)
 
 

@@ -17,8 +17,7 @@ from t2t.data.batches import Layout, Shape, layout_of
 from t2t.data.sides import Ragged
 from t2t.decoding.compiled import StaticArgs
 from t2t.model.weights import build_model
-from t2t.sizing.flops import flops_per_token
-from t2t.sizing.memory import micro_batch_tokens, search_bytes, training
+from t2t.sizing.costs import flops_per_token, micro_batch_tokens, search_bytes, training_memory
 from t2t.tasks.registry import spec_of
 from t2t.training import compiling
 from t2t.training.input_pipeline import make_data_loader
@@ -36,7 +35,10 @@ def test_big_accumulates_on_a_16_gb_card_and_not_on_eight_large_ones(dtype):
     big, memory = t2t.load_config("big"), int(0.75 * 16e9)
     model_spec, size = spec_of(big), jnp.dtype(dtype).itemsize
     tokens = micro_batch_tokens(model_spec, big, 1, size, memory)
-    assert 2048 <= tokens < 25_000 and sum(training(model_spec, big, 1, size, tokens, 256)) < memory
+    assert (
+        2048 <= tokens < 25_000
+        and sum(training_memory(model_spec, big, 1, size, tokens, 256)) < memory
+    )
     tokens = micro_batch_tokens(model_spec, big, 8, size, 0.75 * 80e9)
     assert layout_of(Shape(rows=950, width=30), 8, tokens)[0] == 1
 

@@ -19,7 +19,7 @@ from t2t.data.sides import Ragged
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.model.weights import init_parameters, lay_out_for_decoding
 from t2t.runtime.console import duration
-from t2t.sizing.flops import flops_per_token
+from t2t.sizing.costs import flops_per_token
 from t2t.tasks.registry import spec_of
 from t2t.tools.verify.findings import Finding
 from t2t.tools.verify.machine import config_of, is_rehearsal, name_of, synthetic_pairs

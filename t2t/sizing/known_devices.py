@@ -1,16 +1,16 @@
-"""The specifications of known devices, and a model's latency on them."""
+"""The memory and the speed of known GPUs and TPUs, as their makers publish them."""
 
 import difflib
 from typing import NamedTuple
 
-from t2t.config.spec import ModelSpec
 from t2t.errors import UserError
-from t2t.sizing.flops import multiply_adds
 
-GPU_MEMORY_FRACTION = 0.75  # What t2t lets JAX take of a GPU, unless the user sets a fraction.
+GPU_MEMORY_FRACTION = 0.75  # The share of a GPU's memory that JAX takes, unless the user sets one.
 
 
 class Device(NamedTuple):
+    """One kind of device. The fields' names are keys of `t2t size --json`."""
+
     name: str
     gigabytes: float
     gigabytes_per_second: float
@@ -21,13 +21,13 @@ class Device(NamedTuple):
     layer_seconds: float = 100e-6
     """The time to launch a layer's thirty or so kernels, however small they are."""
     link_gigabytes_per_second: float | None = None
-    """The speed of a PCIe link between cards. NVLink and a TPU's links keep up with the step."""
+    """The speed of the PCIe link between cards. None for NVLink and TPUs, which never limit."""
     kinds: tuple[str, ...] = ()
-    """JAX's names for it, as in `device.device_kind`."""
+    """JAX's names for this device, as in `device.device_kind`."""
 
     @property
     def bytes_for_jax(self) -> float | None:
-        """The memory that JAX may use: three quarters of a GPU. None for a CPU core."""
+        """The memory that JAX may use: three quarters of a GPU's, all of a TPU's, None on a CPU."""
         share = 1 if self.name.lower().startswith("tpu") else GPU_MEMORY_FRACTION
         return None if self.name == "cpu" else share * 1e9 * self.gigabytes
 
@@ -36,10 +36,11 @@ class Device(NamedTuple):
         return 1e12 * (precision != "fp32" and self.bf16_teraflops or self.fp32_teraflops)
 
     def precision(self, asked: str) -> str:
+        """The precision that this device computes in, if `train.precision` is `asked`."""
         return "bf16" if self.bf16_teraflops and asked != "fp32" else "fp32"
 
 
-def _on_pcie(
+def _pcie_card(
     name: str,
     memory: float,
     bandwidth: float,
@@ -53,20 +54,21 @@ def _on_pcie(
     )
 
 
-# The makers' dense figures, for one of JAX's devices: of a TPU v2 or v3, half a chip. A TPU makes
-# an fp32 product of six in bf16. The P100's is the sustained rate that the paper takes.
+# The makers' figures without sparsity, for what JAX calls one device, which is half a chip of a TPU
+# v2 or v3. A TPU computes an fp32 product as six bf16 products. The P100's speed is the sustained
+# rate that the paper assumes.
 DEVICES = {
     device.name: device
     for device in [
         Device("cpu", 4, 10, 0.075, utilisation=0.65, layer_seconds=50e-6),  # One core with AVX2.
         Device("p100", 16, 732, 9.5),
         Device("v100", 16, 900, 15.7),
-        _on_pcie("t4", 16, 320, 8.1, 0, "Tesla T4", link=10),
-        _on_pcie("a10g", 24, 600, 35, 70, "NVIDIA A10G"),
-        _on_pcie("l4", 24, 300, 30.3, 121, "NVIDIA L4"),
-        _on_pcie("l40s", 48, 864, 91.6, 362, "NVIDIA L40S"),
-        _on_pcie("rtx-4090", 24, 1008, 82.6, 165.2, "NVIDIA GeForce RTX 4090"),
-        _on_pcie("rtx-5090", 32, 1792, 104.8, 209.5, "NVIDIA GeForce RTX 5090", link=40),
+        _pcie_card("t4", 16, 320, 8.1, 0, "Tesla T4", link=10),
+        _pcie_card("a10g", 24, 600, 35, 70, "NVIDIA A10G"),
+        _pcie_card("l4", 24, 300, 30.3, 121, "NVIDIA L4"),
+        _pcie_card("l40s", 48, 864, 91.6, 362, "NVIDIA L40S"),
+        _pcie_card("rtx-4090", 24, 1008, 82.6, 165.2, "NVIDIA GeForce RTX 4090"),
+        _pcie_card("rtx-5090", 32, 1792, 104.8, 209.5, "NVIDIA GeForce RTX 5090", link=40),
         Device(
             "a100-40gb",
             40,
@@ -78,7 +80,7 @@ DEVICES = {
         Device(
             "a100", 80, 2039, 19.5, 312, kinds=("NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe")
         ),
-        _on_pcie("h100-pcie", 80, 2000, 51, 756, "NVIDIA H100 PCIe", link=40),
+        _pcie_card("h100-pcie", 80, 2000, 51, 756, "NVIDIA H100 PCIe", link=40),
         Device("h100", 80, 3350, 67, 989, kinds=("NVIDIA H100 80GB HBM3",)),
         Device("h200", 141, 4800, 67, 989, kinds=("NVIDIA H200",)),
         Device("b200", 180, 8000, 80, 2250, kinds=("NVIDIA B200",)),
@@ -90,44 +92,18 @@ DEVICES = {
         Device("tpu-v6e", 32, 1640, 918 / 6, 918, kinds=("TPU v6 lite",)),
     ]
 }
-COMMON = "b200", "h100", "a100", "l40s", "rtx-4090", "l4", "tpu-v6e", "tpu-v5e"
+COMMON_DEVICES = "b200", "h100", "a100", "l40s", "rtx-4090", "l4", "tpu-v6e", "tpu-v5e"
 
 
-def of_kind(device_kind: str) -> Device | None:
+def device_of_kind(device_kind: str) -> Device | None:
+    """Look a device up by JAX's `device_kind`."""
     return next((device for device in DEVICES.values() if device_kind in device.kinds), None)
 
 
-def named(name: str) -> Device:
+def device_named(name: str) -> Device:
+    """Look a device up by the name that `--device` takes."""
     if name.lower() not in DEVICES:
         nearest = difflib.get_close_matches(name.lower(), DEVICES, n=1)
         hint = f" Did you mean {nearest[0]}?" if nearest else ""
-        raise UserError(f"{name} is not a known device.{hint}\nThese are: {', '.join(DEVICES)}.")
+        raise UserError(f"{name} is not a known device.{hint}\nChoose from {', '.join(DEVICES)}.")
     return DEVICES[name.lower()]
-
-
-def latency(
-    model_spec: ModelSpec,
-    device: Device,
-    precision: str,
-    size: int,
-    source: int,
-    target: int,
-    beam: int,
-) -> float:
-    """Seconds to translate one sentence.
-
-    Each pass is bound by arithmetic or by memory bandwidth.
-    """
-
-    def one_pass(multiply_adds: float, weights: float, layers: int) -> float:
-        arithmetic = 2 * multiply_adds / device.flops(precision)
-        reading = size * weights / (1e9 * device.gigabytes_per_second)
-        return max(arithmetic, reading) + layers * device.layer_seconds
-
-    def weights_met(source: int, target: int) -> int:
-        return sum(multiply_adds(model_spec, source, target)._replace(attention=0))
-
-    model, encoder = model_spec.config, sum(multiply_adds(model_spec, source, 0))
-    step = beam * (sum(multiply_adds(model_spec, source, target)) - encoder) / target
-    steps = target * one_pass(step, weights_met(0, 1), model.decoder_layers)
-    return one_pass(encoder, weights_met(1, 0), model.encoder_layers) + steps
