@@ -1,6 +1,6 @@
-"""Make `.venv`, and install t2t there with the right JAX. Does nothing if that has been done.
+"""Make `.venv`, and install t2t there with the right JAX. A second call does nothing.
 
-The Makefile calls this with whatever `python3` is, so it runs on Python 3.8 and its library alone.
+The Makefile calls this with whatever `python3` is, so it runs on Python 3.8 and needs no packages.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "t2t-installed.json"
 ACCELERATORS = ["cpu", "cuda12", "cuda13", "tpu"]
-# What every command may need. A bare `pip install` leaves them out, for a smaller image.
+# Extras that set-up always installs. A bare `pip install` leaves them out, for a smaller image.
 USUAL_EXTRAS = {"explain", "parquet", "plots", "rouge"}
 GROUPS = ("dev", "examples")  # Dependency groups, and not extras.
 TORCH_FOR_CUDA12 = "torch<2.11"  # Later releases on PyPI are built for CUDA 13.
@@ -126,7 +126,7 @@ def constraints_for(accelerator: str) -> str:
 
 
 def extras_for(*config: str) -> set[str]:
-    """The extras that a config needs. None if it does not load: `t2t` itself will say why."""
+    """The extras that a config needs. Empty if the config does not load: `t2t` will say why."""
     return set(output_of(PYTHON, "-m", "t2t.tools.extras", *config).split())
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class UserError(Exception):
-    """Something that the user can mend. The message says what is wrong, where, and what to do."""
+    """A problem that the user can fix. The message says what is wrong, where, and what to do."""
 
 
 class UnreadableFile(UserError):
@@ -19,9 +19,9 @@ class UnreadableFile(UserError):
 
 
 class IncompleteOutputs(UserError):
-    """Some media files could not be read, and the others were.
+    """Some of the input's media files could not be read, but all the others were processed.
 
-    `outputs` has a line for each file, and it is empty for each of the `failures`.
+    `outputs` has a line for each file. The lines of the `failures` are empty.
     """
 
     def __init__(self, outputs: list[str], failures: list[UnreadableFile]) -> None:
@@ -34,7 +34,7 @@ class IncompleteOutputs(UserError):
 
 
 class Stopped(SystemExit):
-    """A signal ended the work in good order. The status is the shell's: 128 plus the signal."""
+    """A signal stopped the command cleanly. The exit status is 128 plus the signal's number."""
 
 
 def install_hint(extra: str) -> str:
@@ -43,7 +43,7 @@ def install_hint(extra: str) -> str:
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the import of an optional library: turn its absence into the command to install it."""
+    """Turn an `ImportError` in the block into a `UserError` that says how to install `extra`."""
     try:
         yield
     except ImportError as error:

@@ -17,13 +17,13 @@ import torch
 from jax.sharding import Mesh
 
 import t2t
-from t2t.backends import devices
+from t2t.backends import CPU, Backend, devices
 from t2t.config.spec import ModelSpec
 from t2t.data.splits import gather
 from t2t.data.store import Prepared, prepare
 from t2t.sizing.costs import flops_per_token
 from t2t.sizing.parameters import count_parameters
-from t2t.tools.verify.torch_training import in_turns, peers
+from t2t.tools.verify.pytorch import make_torch_trainers, time_in_turns
 from t2t.training import compiling, timing
 from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import Trainer
@@ -47,13 +47,13 @@ def compare(
     trainer = Trainer(config, ModelSpec.of(config), mesh)
     batches = compiling.compile_within_memory(trainer, batches, range(1))
     model_spec = trainer.model_spec
-    trainers = [timing.stepper(trainer, batches), *peers(trainer, batches, cuts)]
+    trainers = [timing.stepper(trainer, batches), *make_torch_trainers(trainer, batches, cuts)]
     products = []
 
     def time_products() -> None:
         products.append(devices.matmul_flops(mesh, model_spec.dtype, seconds=2))
 
-    speeds = in_turns(trainers, batches, steps, rounds, before_each=time_products)
+    speeds = time_in_turns(trainers, batches, steps, rounds, before_each=time_products)
     mine, peer = speeds[0], "not run | "
     if best := max(speeds[1:], key=median, default=None):
         ratios = np.divide(mine, best)
@@ -62,7 +62,9 @@ def compare(
     ceiling = median(products) / (6 * count_parameters(model_spec))  # Forward 2, backward 4.
     lengths = data.source.lengths(), data.target.lengths()
     flops = median(mine) * flops_per_token(ModelSpec(config.model, model_spec.vocab_size), *lengths)
-    peak = median(products) if devices.is_cpu(mesh) else devices.peak_flops(mesh, model_spec.dtype)
+    peak = (
+        median(products) if Backend.of(mesh) == CPU else devices.peak_flops(mesh, model_spec.dtype)
+    )
     return (
         f"| `{settings}` | {median(mine):,.0f} | {peer} "
         f"| {ceiling:,.0f} ({median(products) / 1e9:,.0f} GFLOP/s) "
@@ -79,7 +81,9 @@ def main() -> None:
     arguments = parser.parse_args()
     mesh = devices.make_mesh()
     on_cpu = [("base", 1, [32])] if arguments.whole else ON_CPU
-    mesh, cases = (mesh, on_cpu) if devices.is_cpu(mesh) else (devices.make_mesh(1), ON_ACCELERATOR)
+    mesh, cases = (
+        (mesh, on_cpu) if Backend.of(mesh) == CPU else (devices.make_mesh(1), ON_ACCELERATOR)
+    )
     multi30k = t2t.load_config("multi30k").data
     data = prepare(multi30k, gather(multi30k))
     print(

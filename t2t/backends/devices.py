@@ -27,11 +27,11 @@ from jaxlib import xla_client
 from t2t.backends import Backend, multihost, sharding, watchdog
 from t2t.backends.sharding import DATA_AXIS
 from t2t.errors import UserError
-from t2t.runtime import epath, machine
+from t2t.runtime import machine, process
 from t2t.runtime.cache import make_private, programs_folder
 from t2t.runtime.console import notice
-from t2t.runtime.environment import environment, environment_defaults, seconds_from
 from t2t.runtime.files import check_writable, fingerprint, locate, nearest_existing
+from t2t.runtime.process import environment, environment_defaults, seconds_from
 from t2t.sizing.known_devices import DEVICES, GPU_MEMORY_FRACTION, Device, device_of_kind
 
 _MOST_CPU_DEVICES = 8  # Each simulated CPU device holds its own copy of the model.
@@ -199,7 +199,7 @@ def _prepare_cache_bucket(bucket: str) -> bool:
     if problems[-1]:
         notice(f"Compiled programs stay on this machine, and not in {bucket}. {problems[-1]}")
         return False
-    epath.keep_from_tensorflow()
+    process.keep_from_tensorflow()
     _writable_buckets.add(bucket)
     return True
 

@@ -1,7 +1,8 @@
 """Several hosts as one program: finding each other, agreeing, and ending together.
 
-They talk through the key-value store of `jax.distributed`, which can wait for hours where a
-collective on the devices would time out. On a single host every function here is trivial.
+The hosts talk through the key-value store of `jax.distributed`, which can wait for hours where a
+collective on the devices would time out. A thread on each host writes heartbeats to that store, and
+ends the process when another host fails. On a single host every function here is trivial.
 """
 
 import contextlib
@@ -24,33 +25,34 @@ from jax._src.distributed import global_state as _state
 from t2t.errors import Stopped, UserError
 from t2t.runtime import machine
 from t2t.runtime.console import notice
-from t2t.runtime.environment import seconds_from
+from t2t.runtime.process import seconds_from
 
 T = TypeVar("T")
 JOIN_SECONDS, _SILENCE_SECONDS = 600, 60
-_BEAT_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 0.5
 _A_YEAR_IN_MILLISECONDS = 365 * 86_400_000
-_GO_ON = "Run the same command on all hosts again. Training goes on from its last whole checkpoint."
+_RESUME_ADVICE = "Run the same command on all hosts again, to resume from the last checkpoint."
 _rounds = itertools.count()
 _watching, _exiting = threading.Lock(), threading.Lock()
 _starting = threading.Event()
 
 
 def count() -> int:
+    """The number of hosts."""
     return _state.num_processes
 
 
 def is_leader() -> bool:
     """Whether this is the host that writes to the run folder. Calling this starts the devices.
 
-    It is JAX's process 0, as Orbax writes nothing on any other. On a TPU slice that need not be
-    host 0, which holds the key-value store.
+    The leader is JAX's process 0, because Orbax writes nothing on any other. On a TPU slice the
+    leader need not be host 0, which holds the key-value store.
     """
     return count() == 1 or jax.process_index() == 0
 
 
 def all_gather(value: T) -> list[T]:
-    """Collect every host's `value`, which must be JSON. Waits for as long as all are alive."""
+    """Collect every host's `value`, which must suit JSON. There is no timeout while hosts live."""
     if count() == 1:
         return [value]
     prefix, store = f"t2t/round/{next(_rounds)}", _store()
@@ -85,16 +87,16 @@ def assert_equal(facts: Mapping[str, object], remedy: str) -> None:
 
 @contextlib.contextmanager
 def initialize() -> Iterator[None]:
-    """Join the other hosts, if there are any. Within, the failure of one ends every process.
+    """Join the other hosts, if any. Inside the block, an error on one host ends all processes.
 
-    An exception cannot do that: a host that waits in a collective never returns to Python.
+    They are ended by `os._exit`, because a host that waits in a collective never returns to Python.
     """
     _join()
     if count() == 1 or not _watching.acquire(blocking=False):
         yield
         return
     done = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(done,), daemon=True)
+    watcher = threading.Thread(target=_exchange_heartbeats, args=(done,), daemon=True)
     watcher.start()
     try:
         yield
@@ -103,7 +105,7 @@ def initialize() -> Iterator[None]:
         barrier()
         raise
     except BaseException as error:
-        _fail(error)
+        _end_all_with_error(error)
     finally:
         done.set()
         watcher.join()
@@ -112,7 +114,7 @@ def initialize() -> Iterator[None]:
 
 @contextlib.contextmanager
 def allowing_silence() -> Iterator[None]:
-    """Let the hosts' heartbeats pause, as a driver that is starting can block Python."""
+    """Tolerate missing heartbeats inside the block, as a driver that starts can hold the GIL."""
     _starting.set()
     try:
         yield
@@ -129,7 +131,7 @@ def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
         if not has_numbers or not re.fullmatch(r".+:\d+", address):
             raise UserError(
                 f"T2T_COORDINATOR={address} T2T_HOSTS={hosts} T2T_HOST={host} do not place this "
-                "host.\nGive host 0's name:port, the number of hosts, and this one's, from 0."
+                "host.\nGive host 0's name:port, the number of hosts, and this host's index from 0."
             )
         return {
             "coordinator_address": address,
@@ -137,14 +139,14 @@ def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
             "process_id": int(host),
             "cluster_detection_method": "deactivate",
         }
-    # In a batch script, SLURM_NTASKS is set too. Only srun makes a step, and starts the others.
+    # SLURM_NTASKS is also set in a batch script that runs alone. Only srun sets this variable.
     if (tasks := int(environment.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        # JAX gives each task one GPU. One with a node or GPUs to itself should take them all.
+        # JAX gives each Slurm task one GPU. A task with its own node or GPUs should take them all.
         gpus = [name for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
         is_bound = len(gpus) == 1 or "SLURM_GPUS_PER_TASK" in environment
         owns_gpus = is_bound or int(environment["SLURM_STEP_NUM_NODES"]) == tasks
         device_options = (
-            {"local_device_ids": list(range(len(gpus) or _gpus()))} if owns_gpus else {}
+            {"local_device_ids": list(range(len(gpus) or _count_gpus()))} if owns_gpus else {}
         )
         return {"cluster_detection_method": "slurm", **device_options}
     workers = environment.get("TPU_PROCESS_ADDRESSES") or environment.get("TPU_WORKER_HOSTNAMES")
@@ -153,7 +155,7 @@ def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
     return {} if is_on_tpu and not is_alone else None
 
 
-def _gpus() -> int:
+def _count_gpus() -> int:
     return len(machine.output_of("nvidia-smi", "-L").splitlines())
 
 
@@ -169,7 +171,7 @@ def _join() -> None:
     )
     alarm = threading.Timer(seconds, _exit, [complaint])  # JAX's own timeouts abort the process.
     alarm.start()
-    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)  # That service swallows SIGTERM.
     try:
         jax.distributed.initialize(
             **arguments,
@@ -177,7 +179,7 @@ def _join() -> None:
             heartbeat_timeout_seconds=2 * _silence_seconds() + 60,
         )
     except (OSError, ValueError, RuntimeError) as error:
-        # Only JAX can tell whether a TPU is part of a slice. These errors say that it found no
+        # Only JAX can tell whether a TPU is part of a slice. These errors say that JAX found no
         # cluster, or that the caller has started the devices already.
         is_alone = re.search(
             "coordinator_address should be defined|must be called before", str(error)
@@ -196,35 +198,35 @@ def _store() -> Any:
     return _state.client
 
 
-def _watch(done: threading.Event) -> None:
+def _exchange_heartbeats(done: threading.Event) -> None:
     """Send heartbeats, and end this process when another host fails or stops sending its own."""
     patience = _silence_seconds()
     heard = {str(host): ("", time.monotonic()) for host in range(count())}
-    while not done.wait(_BEAT_SECONDS):
+    while not done.wait(_HEARTBEAT_SECONDS):
         try:
             _store().key_value_set(f"t2t/life/{_state.process_id}", str(time.time()), True)
-            signs = _store().key_value_dir_get("t2t/life/")
+            entries = _store().key_value_dir_get("t2t/life/")
         except jax.errors.JaxRuntimeError:
-            _exit(f"Host 0 cannot be reached.\n{_GO_ON}")
+            _exit(f"Host 0 cannot be reached.\n{_RESUME_ADVICE}")
         now = time.monotonic()
-        for key, sign in signs:
+        for key, entry in entries:
             name = key.rpartition("/")[2]
             if name == "failure":
-                _exit(sign, linger=True)
-            if sign != heard[name][0]:
-                heard[name] = sign, now
+                _exit(entry, linger=True)
+            if entry != heard[name][0]:
+                heard[name] = entry, now
         for name, (_, last) in heard.items():
             if now - last > patience and not _starting.is_set():
-                end_all(f"Host {name} has been silent for {patience} seconds.\n{_GO_ON}")
+                end_all(f"Host {name} has been silent for {patience} seconds.\n{_RESUME_ADVICE}")
 
 
-def _fail(error: BaseException) -> NoReturn:
-    is_plain = isinstance(error, UserError | OSError)
-    cause = str(error) if is_plain else f"{error!r}\n{_GO_ON}"
-    if is_collective := not is_plain and re.search("Gloo|NCCL", cause):
-        cause = f"The devices lost touch: a host has died, or the network is at fault.\n{cause}"
+def _end_all_with_error(error: BaseException) -> NoReturn:
+    is_user_error = isinstance(error, UserError | OSError)
+    cause = str(error) if is_user_error else f"{error!r}\n{_RESUME_ADVICE}"
+    if is_collective := not is_user_error and re.search("Gloo|NCCL", cause):
+        cause = f"The devices lost touch, as a host has died or the network has failed.\n{cause}"
     if "--debug" in sys.argv or not (
-        is_plain or is_collective or isinstance(error, KeyboardInterrupt)
+        is_user_error or is_collective or isinstance(error, KeyboardInterrupt)
     ):
         traceback.print_exception(error)
     end_all(f"On host {_state.process_id}: {cause}")
@@ -233,15 +235,15 @@ def _fail(error: BaseException) -> NoReturn:
 def end_all(message: str, status: int = 2) -> NoReturn:
     """End this process and those of all other hosts, without waiting for any thread."""
     if count() > 1:
-        with contextlib.suppress(jax.errors.JaxRuntimeError):  # Another host was first.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # Another host already failed.
             _store().key_value_set("t2t/life/failure", message)
     _exit(message, linger=count() > 1, status=status)
 
 
 def _exit(message: str, linger: bool = False, status: int = 2) -> NoReturn:
-    _exiting.acquire()  # One message is enough.
+    _exiting.acquire()  # Only the first thread to fail prints its message.
     with contextlib.suppress(OSError):
         print(f"Error: {message}", file=sys.stderr, flush=True)
     if linger and _state.process_id == 0:
-        time.sleep(6 * _BEAT_SECONDS)  # The others must read the cause from its store.
+        time.sleep(6 * _HEARTBEAT_SECONDS)  # Other hosts must read the cause from host 0's store.
     os._exit(status)

@@ -52,21 +52,21 @@ def to_devices(tree: Tree, mesh: Mesh, spec: PartitionSpec = REPLICATED) -> Tree
     def leaf(array: Any) -> Any:
         if isinstance(array, jax.Array) and not array.is_fully_addressable:
             return jax.device_put(array, sharding)
-        array = np.asarray(array)  # device_put would send it to all hosts, to compare it.
+        array = np.asarray(array)  # device_put would gather all hosts' copies to compare them.
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
     return jax.tree.map(leaf, tree)
 
 
 def to_devices_read_only(arrays: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
-    """Replicate arrays that are never donated, so that a CPU's devices can share one copy.
+    """Replicate arrays that will never be donated. A CPU's simulated devices share one copy.
 
     On a CPU, `arrays` is emptied as they are copied, so that no second copy of them all is held.
     """
     if Backend.of(mesh).platform == "cpu" and all(
         isinstance(x, np.ndarray) for x in arrays.values()
     ):
-        # JAX takes over an array that is aligned as its own are, and copies any other.
+        # JAX shares the memory of an array that has its own alignment, and copies any other.
         first, names = mesh.local_devices[0], list(arrays)
         with ThreadPoolExecutor(cores()) as workers:
             aligned = workers.map(
@@ -111,7 +111,7 @@ def to_host(tree: Tree) -> Tree:
 
 
 def snapshot(tree: Tree) -> Tree:
-    """Start to copy arrays on this host's devices. A replicated array is copied only once."""
+    """Copy arrays within the devices' memory, without waiting. One replica of each is enough."""
     if all(array.is_fully_replicated for array in jax.tree.leaves(tree)):
         tree = jax.tree.map(lambda array: array.addressable_data(0), tree)
     return _copy(tree)

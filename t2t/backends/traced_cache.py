@@ -1,8 +1,9 @@
-"""A cache for what JAX finds by tracing t2t's code, which takes longer than translating a line.
+"""A disk cache of what JAX finds by tracing t2t's code, which takes longer than translating a line.
 
-JAX's own cache saves compiling, but must trace a program to look it up. Here the key is t2t's
-source, the libraries' versions and the arguments. That is only safe where no other code can have
-changed t2t's, so commands turn it on, the library never does, and plug-ins bypass it.
+JAX's own cache saves compiling, but must trace a program to look it up. This cache saves about a
+second more at each start. Its key is t2t's source, the libraries' versions and the arguments, so an
+edit of the source takes effect. That key misses functions that were patched at run time, so only
+commands turn the cache on. The library never does, and plug-ins bypass it.
 """
 
 import contextlib
@@ -33,6 +34,7 @@ from t2t.runtime.machine import cores, cpu_features
 
 Result = TypeVar("Result")
 _DIGEST_BYTES = 32
+_MOST_BYTES = 100 * 2**20  # One model's programs take a few megabytes.
 _JAX_CACHE_IS_ON = "jax_enable_compilation_cache"
 _is_on = False
 _programs: dict[Any, Callable[..., Any]] = {}
@@ -47,26 +49,33 @@ def turn_on() -> None:
 def remembered(
     key: object, make: Callable[[], Result], keep: Callable[[Result], bool] = lambda result: True
 ) -> Result:
-    """What `make` returns, from an earlier process if it had the same code and `key`."""
+    """What `make` returns, or what it returned in an earlier process with the same code and `key`.
+
+    A result is stored only if `keep` accepts it.
+    """
     if not (file := _file_for(key)):
         return make()
     with contextlib.suppress(OSError):
         stored = file.read_bytes()
         digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
         if hashlib.sha256(content).digest() == digest:
+            with contextlib.suppress(OSError):  # The cache may be read-only.
+                os.utime(file)  # Eviction goes by the time of the last use.
             return pickle.loads(content)
     if keep(result := make()):
         content = pickle.dumps(result)
         with contextlib.suppress(OSError):  # The cache may be read-only, or its disk full.
             make_private(file.parent.parent)
             write_bytes(file, hashlib.sha256(content).digest() + content)
+            _evict_least_recently_used(file.parent)
     return result
 
 
 def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any, key: object = None) -> Any:
-    """`jitted(*static, *arrays)`. `key` holds anything else on which its trace depends.
+    """Call `jitted(*static, *arrays)`, through a stored program if there is one.
 
-    Only a CPU's programs are kept, as no other has been tried.
+    `key` holds anything else on which the trace depends. Only programs for a CPU are stored,
+    because storing those of an accelerator is untested.
     """
     if not _is_on or mesh.is_multi_process or Backend.of(mesh).platform != "cpu":
         return jitted(*static, *arrays)
@@ -77,20 +86,30 @@ def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any, key: ob
         if not _file_for(described):
             return jitted(*static, *arrays)
 
-        def serialized() -> Any:
-            with _compiling_afresh():
+        def compile_and_serialize() -> Any:
+            with _without_jax_cache():
                 return serialize_executable.serialize(jitted.lower(*static, *arrays).compile())
 
-        program, inputs, outputs = remembered(described, serialized)
+        program, inputs, outputs = remembered(described, compile_and_serialize)
         _programs[signature] = serialize_executable.deserialize_and_load(
             program, inputs, outputs, execution_devices=list(mesh.devices.flat)
         )
     return _programs[signature](*arrays)
 
 
+def _evict_least_recently_used(folder: Path) -> None:
+    """Keep the folder within `_MOST_BYTES`. Each edit or upgrade of t2t leaves dead entries."""
+    entries = [(file, file.stat()) for file in folder.glob("[!.]*")]
+    total = 0
+    for file, status in sorted(entries, key=lambda entry: -entry[1].st_mtime):
+        total += status.st_size
+        if total > _MOST_BYTES:
+            file.unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
-def _compiling_afresh() -> Iterator[None]:
-    """Do without JAX's cache. A program that came from there loses its kernels when serialized."""
+def _without_jax_cache() -> Iterator[None]:
+    """Turn JAX's cache off, as a program that was loaded from it is serialized without kernels."""
     jax.config.update(_JAX_CACHE_IS_ON, False)
     compilation_cache.reset_cache()
     try:
@@ -101,19 +120,19 @@ def _compiling_afresh() -> Iterator[None]:
 
 
 def _file_for(key: object) -> Path | None:
-    """Where the key's entry belongs, or None if it must not be kept."""
+    """The file of the key's entry, or None if the entry must not be cached."""
     if not _is_on or not jax.config.values[_JAX_CACHE_IS_ON] or not (code := _code_and_machine()):
         return None
     try:
-        name = fingerprint(_as_json(key), repr(sorted(jax.config.values.items())))
-    except TypeError:  # It holds a plug-in, or something else whose contents cannot be listed.
+        name = fingerprint(code, _as_json(key), repr(sorted(jax.config.values.items())))
+    except TypeError:  # The key holds a plug-in, or another object that JSON cannot describe.
         return None
-    return programs_folder() / f"traced-{code}" / name
+    return programs_folder() / "traced" / name
 
 
 @functools.cache
 def _code_and_machine() -> str | None:
-    """A hash of what decides a trace, or None if the source has changed since it was imported."""
+    """A hash of t2t's source, the libraries and the CPU, or None if t2t changed since import."""
     source = hashlib.sha256()
     for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         source.update(file.read_bytes())

@@ -17,21 +17,26 @@ import jax
 from jaxtyping import PyTree
 
 from t2t.backends import multihost
-from t2t.runtime.environment import seconds_from
+from t2t.runtime.process import seconds_from
 
 _TICK_SECONDS = 0.25
-# Several hosts also wait for the leader's checkpoints. A CPU's step may simply be that slow.
+# Default time limits of a step. With several hosts, a step may wait while the leader writes a
+# checkpoint. On a CPU, a step of a large model can take hours.
 _ONE_HOST_SECONDS, _SEVERAL_HOSTS_SECONDS, _CPU_SECONDS = 600, 3600, 86_400
-_SHARE_AFTER_A_SIGNAL = 1 / 20
+_SHARE_AFTER_A_SIGNAL = 1 / 20  # After a signal to stop, the time limit shrinks to this share.
 
 
 @dataclass(eq=False)
 class _Wait:
+    """A block that is being timed. `complaint_after(seconds)` gives a message once it is late."""
+
     complaint_after: Callable[[float], str | None]
     seconds: float = 0
 
 
 class _Watchdog:
+    """The thread that times every `_Wait`, and that hears of signals to stop."""
+
     def __init__(self) -> None:
         self.waits: set[_Wait] = set()
         self.longest_wait = 0.0
@@ -42,7 +47,7 @@ class _Watchdog:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
-        """Count ticks and not the clock, so that a process that was suspended is not blamed."""
+        """Count ticks instead of reading the clock, so that time spent suspended does not count."""
         signals = selectors.DefaultSelector()
         signals.register(self._signal_reader, selectors.EVENT_READ)
         while True:
@@ -82,7 +87,7 @@ def step_seconds() -> int:
 
 @contextlib.contextmanager
 def waiting_for_devices() -> Iterator[None]:
-    """A deadline for one step's work on the devices. After a signal to stop, it is much shorter."""
+    """End the process if the block, which waits for one step on the devices, takes too long."""
     limit = step_seconds()
     watchdog = _watchdog()
 

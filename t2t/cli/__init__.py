@@ -12,19 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from t2t import __version__
-from t2t.cli import (
-    convert,
-    data,
-    doctor,
-    evaluate,
-    predict,
-    rescore,
-    serve,
-    size,
-    train,
-    translate,
-    verify,
-)
+from t2t.cli import convert, data, doctor, evaluate, predict, rescore, serve, size, train, translate
 from t2t.cli.arguments import split_arguments
 from t2t.errors import UserError
 from t2t.runtime import process
@@ -90,7 +78,7 @@ app.command("size", cls=_Command)(size.size)
 app.command("sweep", cls=_Command)(train.sweep)
 app.command("average", cls=_Command)(convert.average)
 app.command("doctor", cls=_Command)(doctor.doctor)
-app.command("verify", cls=_Command)(verify.verify)
+app.command("verify", cls=_Command)(doctor.verify)
 _data = typer.Typer(
     help="Look at a corpus.\n\nExample: t2t data stats multi30k",
     no_args_is_help=True,

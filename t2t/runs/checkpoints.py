@@ -19,7 +19,7 @@ from t2t.config import FORMAT_VERSION, TrainConfig
 from t2t.errors import UserError
 from t2t.parameters import MOMENTS, Parameters
 from t2t.runs import training_log
-from t2t.runtime import epath
+from t2t.runtime import process
 from t2t.runtime.cloud import local_copy, staged
 from t2t.runtime.console import warn
 from t2t.runtime.files import MANIFEST, is_cloud, read_json, remove_tree, write_bytes, write_json
@@ -244,7 +244,7 @@ def _checkpointer() -> "ocp.Checkpointer":
     """
     import orbax.checkpoint as ocp
 
-    epath.keep_from_tensorflow()
+    process.keep_from_tensorflow()
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # What it logs, it also raises.
     here = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})

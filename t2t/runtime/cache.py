@@ -1,4 +1,8 @@
-"""The cache's entries: folders that are made once, and can be carried to another machine."""
+"""The cache of downloads and prepared data, and the folder `T2T_DATA` that can supply its entries.
+
+An entry is a folder whose name is a hash of its inputs and settings. It is made once, counts as
+complete when its manifest exists, and can be copied to another machine.
+"""
 
 import os
 import shutil
@@ -35,12 +39,15 @@ def cache_root() -> Path:
 
 
 def programs_folder() -> Path:
-    """Where compiled programs are kept. Loading one runs its code, so no team shares them."""
-    return Path.home() / ".cache/t2t-compiled" if _is_shared() else cache_root() / "compiled"
+    """The folder for compiled programs.
+
+    Loading a program runs its code, so programs are never kept in a cache that a team shares.
+    """
+    return Path.home() / ".cache/t2t-compiled" if _is_team_cache() else cache_root() / "compiled"
 
 
-def _is_shared() -> bool:
-    """Whether the cache is a team's, which its root's set-group-ID bit says."""
+def _is_team_cache() -> bool:
+    """Whether several users share the cache, as the set-group-ID bit on its root folder says."""
     with suppress(OSError):
         return bool(cache_root().stat().st_mode & stat.S_ISGID)
     return False
@@ -51,7 +58,10 @@ def data_root() -> Path | None:
 
 
 def search_roots(*names: str) -> list[Path]:
-    """Where paths are looked for: here, and then in `T2T_DATA` unless one begins with `./`."""
+    """The folders in which to look for relative paths: the working directory, then `T2T_DATA`.
+
+    If any of the paths begins with `./` or `../`, only the working directory is searched.
+    """
     is_anchored = any(name.split("/")[0] in (".", "..") for name in names)
     roots = Path(), None if is_anchored else data_root()
     return [root.absolute() for root in roots if root and not is_cloud(root)]
@@ -60,19 +70,19 @@ def search_roots(*names: str) -> list[Path]:
 def make_private(folder: Path) -> None:
     """Create a folder of the cache that only its owner can enter, as entries hold users' text.
 
-    The folders in a team's cache stay as they are made.
+    In a cache that a team shares, folders keep their default permissions.
     """
     root = cache_root()
     root.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
-    if folder != root and not (_is_shared() and folder.is_relative_to(root)):
-        with suppress(PermissionError):  # It is another user's, or its disk has no permissions.
+    if folder != root and not (_is_team_cache() and folder.is_relative_to(root)):
+        with suppress(PermissionError):  # Another user owns it, or the disk has no permissions.
             folder.chmod(0o700)
 
 
 @contextmanager
 def cache_lock(folder: Path) -> Iterator[None]:
-    """Lock a folder of the cache against other processes. A killed process's lock frees itself."""
+    """Lock a cache folder against other processes. The lock is freed if its holder is killed."""
     check_writable(folder.parent, ELSEWHERE)
     make_private(folder.parent)
     lock = FileLock(folder.with_name(folder.name + ".lock"))
@@ -88,8 +98,9 @@ def cache_lock(folder: Path) -> Iterator[None]:
 
 
 def cached(name: str, make: Callable[[Path], dict[str, Any]]) -> tuple[Path, dict[str, Any]]:
-    """The entry `name`, as a local folder, and the facts that `make` returned when it filled it.
+    """Find the entry `name`, or create it by calling `make` on an empty folder.
 
+    Returns the entry's local folder, and the dictionary that `make` returned when it was created.
     The manifest is written last and lists every file's size, so an entry that was interrupted
     or truncated is made again.
     """
@@ -98,27 +109,27 @@ def cached(name: str, make: Callable[[Path], dict[str, Any]]) -> tuple[Path, dic
         make = make if folder is None else partial(_download, folder)
         folder = cache_root() / name
         with cache_lock(folder):
-            if not _is_whole(folder):
-                _fill(folder, make)
+            if not _is_complete(folder):
+                _make_entry(folder, make)
     return folder, read_json(folder / MANIFEST)["facts"]
 
 
 def find(name: str) -> Path | None:
-    """The entry in the cache, or else in `T2T_DATA`."""
+    """The folder of the complete entry `name`, in the cache or else in `T2T_DATA`, or None."""
     folders = (root / name for root in (cache_root(), data_root()) if root)
-    return next(filter(_is_whole, folders), None)
+    return next(filter(_is_complete, folders), None)
 
 
 def export(entry: Path, root: Path) -> None:
-    """Copy an entry to where another machine's `T2T_DATA` can point."""
+    """Copy a cache entry into `root`, which another machine can then use as its `T2T_DATA`."""
     destination = root / entry.parent.name / entry.name
-    if not _is_whole(destination):
+    if not _is_complete(destination):
         notice(f"Copying {entry} to {destination}.")
         for file in [*read_json(entry / MANIFEST)["sizes"], MANIFEST]:
             copy(entry / file, destination / file)
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     try:
         sizes = read_json(folder / MANIFEST)["sizes"]
         return all((folder / file).stat().st_size == sizes[file] for file in sizes)
@@ -135,7 +146,7 @@ def _download(entry: Path, folder: Path) -> dict[str, Any]:
     return manifest["facts"]
 
 
-def _fill(folder: Path, make: Callable[[Path], dict[str, Any]]) -> None:
+def _make_entry(folder: Path, make: Callable[[Path], dict[str, Any]]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     try:

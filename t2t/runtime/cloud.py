@@ -1,4 +1,4 @@
-"""Locks, appending and local copies for Cloud Storage, which lacks what a disk offers."""
+"""Stand-ins for what Cloud Storage lacks and a disk has: locks, appending, and local paths."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from t2t.runtime.console import notice, warn
 from t2t.runtime.files import copy, is_cloud, universal
 
 RENEW_SECONDS, LEASE_SECONDS, UPLOAD_SECONDS = 5.0, 30.0, 30.0
-_STREAMS = 8
+_PARALLEL_COPIES = 8
 
 
 @contextlib.contextmanager
@@ -25,27 +25,27 @@ def lease(file: Path) -> Iterator[None]:
     A lock file that stops changing belongs to a killed process, and is taken over. The machines'
     clocks need not agree.
     """
-    if (seen := _read(file)) is not None:
-        notice(f"{file} exists. Watching it for {LEASE_SECONDS:.0f} seconds for a sign of life.")
+    if (seen := _read_if_exists(file)) is not None:
+        notice(f"{file} exists. Waiting {LEASE_SECONDS:.0f} seconds to see whether it is in use.")
         deadline = time.monotonic() + LEASE_SECONDS
-        while time.monotonic() < deadline and (now := _read(file)) is not None:
+        while time.monotonic() < deadline and (now := _read_if_exists(file)) is not None:
             if now != seen:
                 raise TimeoutError
             time.sleep(RENEW_SECONDS / 5)
     token = uuid.uuid4().hex
     file.write_text(token)
     time.sleep(RENEW_SECONDS / 5)  # If two processes start at once, the later writer wins.
-    if _read(file) != token:
+    if _read_if_exists(file) != token:
         raise TimeoutError
 
     def renew() -> None:
-        if not (_read(file) or token).startswith(token):
+        if not (_read_if_exists(file) or token).startswith(token):
             print(f"Error: Another process has taken over {file.parent}.", file=sys.stderr)
             os._exit(2)
         file.write_text(f"{token} {time.time()}")
 
     try:
-        with _repeating(renew, RENEW_SECONDS):
+        with _repeating_in_background(renew, RENEW_SECONDS):
             yield
     finally:
         file.unlink(missing_ok=True)
@@ -53,7 +53,10 @@ def lease(file: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def appendable(folder: Path) -> Iterator[tuple[Path, Callable[[], None]]]:
-    """Yield a local stand-in for `folder`, and a function that uploads its changes."""
+    """Yield a local folder for files that grow, and a function that uploads them to `folder`.
+
+    They are also uploaded regularly, and at the end. A `folder` on a disk is yielded as it is.
+    """
     if not is_cloud(folder):
         yield folder, lambda: None
         return
@@ -69,7 +72,7 @@ def appendable(folder: Path) -> Iterator[tuple[Path, Callable[[], None]]]:
                         sent[path] = content
 
         try:
-            with _repeating(upload, UPLOAD_SECONDS):
+            with _repeating_in_background(upload, UPLOAD_SECONDS):
                 yield Path(name), upload
         finally:
             upload()
@@ -89,7 +92,7 @@ def local_copy(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """Yield a local folder to write in. If `folder` is in a bucket, it is uploaded at the end."""
+    """Yield a local folder to write in, whose files go to `folder` at the end if that is remote."""
     with _on_disk(folder) as local:
         yield local
         if local is not folder:
@@ -110,26 +113,26 @@ def _copy_tree(source: Path, destination: Path) -> None:
     """Copy a folder from one listing, because a bucket's `is_file` returns False on any error."""
     root = universal(source)
     names = [name.removeprefix(root.path).lstrip("/") for name in root.fs.find(root.path)]
-    names = [name for name in names if name and not name.endswith("/")]  # Not folders' markers.
-    with ThreadPoolExecutor(_STREAMS) as streams:
-        list(streams.map(lambda name: copy(source / name, destination / name), names))
+    names = [name for name in names if name and not name.endswith("/")]  # Skip folder markers.
+    with ThreadPoolExecutor(_PARALLEL_COPIES) as workers:
+        list(workers.map(lambda name: copy(source / name, destination / name), names))
 
 
-def _read(file: Path) -> str | None:
+def _read_if_exists(file: Path) -> str | None:
     with contextlib.suppress(FileNotFoundError):
         return file.read_text()
     return None
 
 
 @contextlib.contextmanager
-def _repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+def _repeating_in_background(action: Callable[[], None], seconds: float) -> Iterator[None]:
     done = threading.Event()
 
     def repeat() -> None:
         while not done.wait(seconds):
             try:
                 action()
-            except Exception as error:  # An outage that lasts ends the run at its next save.
+            except Exception as error:  # A lasting outage ends the run at its next checkpoint.
                 warn(f"Cloud Storage did not answer ({error!r}). Trying again.")
 
     thread = threading.Thread(target=repeat, daemon=True)

@@ -1,4 +1,4 @@
-"""Progress and notices, all on stderr, so that stdout holds results alone."""
+"""Progress bars, notices and warnings. They go to stderr, so that stdout holds only results."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 
 class _Stderr:
-    """stderr without its errors, so that a closed terminal cannot keep a run from saving."""
+    """stderr with write errors ignored, so that a closed terminal cannot keep a run from saving."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(sys.stderr, name)
@@ -33,16 +33,17 @@ _stderr: Any = _Stderr()
 _console = Console(
     file=_stderr, force_jupyter=False, markup=False, emoji=False, highlight=False, soft_wrap=True
 )
-# Samples of a corpus pass through here, and must not be able to steer the terminal.
-_VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
+# Notices quote lines of corpora, whose control characters must not reach the terminal.
+_ESCAPED_CONTROLS = {
+    code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10
+}
+logger = logging.getLogger("t2t")
+logger.addFilter(lambda record: not _console.quiet)
 
 
 def visible(text: str) -> str:
-    return text.translate(_VISIBLE)
-
-
-logger = logging.getLogger("t2t")
-logger.addFilter(lambda record: not _console.quiet)
+    """The text with every control character except the newline written as an escape sequence."""
+    return text.translate(_ESCAPED_CONTROLS)
 
 
 def print_above_progress(text: str) -> None:
@@ -65,6 +66,7 @@ def notice_once(text: str) -> None:
 
 @contextlib.contextmanager
 def muted(is_muted: bool) -> Iterator[None]:
+    """Hide notices, warnings and progress bars inside the block, if `is_muted`."""
     before, _console.quiet = _console.quiet, is_muted
     try:
         yield
@@ -73,13 +75,17 @@ def muted(is_muted: bool) -> Iterator[None]:
 
 
 def duration(seconds: float) -> str:
+    """Format a number of seconds as hours:minutes:seconds."""
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
 @contextlib.contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """Yield `show(done, detail)`: a bar in a terminal or a notebook, else a line now and then."""
+    """Yield a function `show(done, detail)` that reports progress.
+
+    It draws a bar in a terminal or a notebook. Anywhere else it logs a line every 20 seconds.
+    """
     if _is_in_a_notebook() and logger.isEnabledFor(logging.INFO) and not _console.quiet:
         with _notebook_bar(label, total) as show_in_cell:
             yield show_in_cell
@@ -120,7 +126,7 @@ def _is_in_a_notebook() -> bool:
 
 @contextlib.contextmanager
 def _notebook_bar(label: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """One output of the cell, which is redrawn in place. Rich's own would need ipywidgets."""
+    """A progress bar as an HTML output that is redrawn in place. Rich's bar needs ipywidgets."""
     display = sys.modules["IPython"].display
     output: Any = None
     drawn = time.monotonic()

@@ -1,4 +1,4 @@
-"""Files on a disk or in Cloud Storage: whole-or-nothing writes, hashes, and checks for room."""
+"""Files on a disk or in Cloud Storage: atomic writes, hashes, and checks for free space."""
 
 import contextlib
 import errno
@@ -18,19 +18,20 @@ from typing import Any, BinaryIO, cast
 from typing_extensions import TypeIs
 
 from t2t.errors import UserError
-from t2t.runtime.environment import environment_defaults
+from t2t.runtime.process import environment_defaults
 
 MANIFEST = "manifest.json"
 FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-_SLOW_TO_HASH = 50_000_000  # Bytes.
+_LARGE_FILE_BYTES = 50_000_000
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
     """A local `Path`, or for gs://... an object with the same interface."""
     if in_cloud := re.fullmatch(r"gs:/+(.+?)/*", str(name)):  # pathlib drops one of the slashes.
-        with environment_defaults(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false"):  # The tested client.
+        # t2t is tested with the standard client of gcsfs, and not with its experimental one.
+        with environment_defaults(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false"):
             importlib.import_module("gcsfs")
-        # Other processes write there too, so listings must not be remembered.
+        # Other processes write to the bucket too, so its listings must not be cached.
         return cast(
             Path, universal(f"gs://{in_cloud[1]}", cache_timeout=0, use_listings_cache=False)
         )
@@ -44,12 +45,12 @@ def locate(name: str | os.PathLike[str]) -> Path:
 
 
 def universal(path: object, **options: Any) -> Any:
-    """A `UPath`, whose `fs` is fsspec's file system. Translating does without its slow import."""
+    """A `UPath`, whose `fs` is fsspec's file system. It is imported late, because that is slow."""
     return importlib.import_module("upath").UPath(path, **options)
 
 
 def is_path(value: object) -> TypeIs[str | os.PathLike[str]]:
-    """Whether `locate` takes the value. What it returns for gs:// is not an `os.PathLike`."""
+    """Whether `value` is a path. `locate`'s objects for gs:// are paths, but not `os.PathLike`."""
     return isinstance(value, str | os.PathLike) or hasattr(value, "storage_options")
 
 
@@ -58,8 +59,8 @@ def is_cloud(path: Path) -> bool:
 
 
 def sha256(path: Path) -> str:
-    """A file's hash. A large file is hashed again only if its inode has changed."""
-    if is_cloud(path) or (status := path.stat()).st_size < _SLOW_TO_HASH:
+    """A file's SHA-256. A process hashes a large local file again only if the file has changed."""
+    if is_cloud(path) or (status := path.stat()).st_size < _LARGE_FILE_BYTES:
         return _sha256.__wrapped__(path)
     return _sha256(path, status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
 
@@ -88,7 +89,7 @@ def naming_a_full_disk(path: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A local file that takes the place of `path`, with its permissions, once it is complete."""
+    """Write a temporary file, which replaces the local `path` at the end and keeps its mode."""
     with naming_a_full_disk(path):
         if path.exists() and not path.is_file():  # A pipe or a device.
             with path.open("wb") as file:
@@ -112,7 +113,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def _copy_permissions(old: Path, new: Path) -> None:
     for owner in (-1, old.stat().st_gid), (old.stat().st_uid, -1):
-        with contextlib.suppress(OSError):  # Only root may give a file away.
+        with contextlib.suppress(OSError):  # Only root may change a file's owner.
             os.chown(new, *owner)
     with contextlib.suppress(PermissionError):  # Some file systems have no permissions.
         shutil.copystat(old, new)  # The mode, and any access control list.
@@ -161,6 +162,7 @@ def size_of(folder: Path) -> int:
 
 
 def nearest_existing(folder: Path) -> Path:
+    """The folder itself if it exists, or else its nearest ancestor that does."""
     return next(path for path in [folder, *folder.absolute().parents] if path.exists())
 
 
@@ -169,7 +171,7 @@ def free_bytes(folder: Path) -> int:
 
 
 def check_writable(folder: Path, remedy: str, size: int = 0) -> None:
-    """Fail now if `folder` could not be made or could not take `size` bytes. Leaves nothing."""
+    """Raise a `UserError` unless `folder` can be created and has room for `size` bytes."""
     try:
         if is_cloud(folder):
             probe = folder / f".t2t-{uuid.uuid4().hex}"

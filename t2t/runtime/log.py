@@ -1,4 +1,4 @@
-"""The logger "t2t". It is set up on `import t2t`, so that a program can change it right after."""
+"""The logger "t2t". `import t2t` sets it up, so that a program can reconfigure it at once."""
 
 import logging
 
@@ -15,4 +15,4 @@ def set_up() -> None:
     logger = logging.getLogger("t2t")
     logger.setLevel(logger.level or logging.INFO)
     logger.addHandler(_ConsoleHandler())
-    logger.propagate = False  # Orbax adds a handler to the root, which would repeat each line.
+    logger.propagate = False  # Orbax's handler on the root logger would repeat each line.

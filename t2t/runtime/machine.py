@@ -1,4 +1,7 @@
-"""What this machine has, found without JAX. Set-up uses it too, so it runs on a bare Python 3.8."""
+"""This machine's cores, memory and accelerators, found without JAX.
+
+`scripts/setup_venv.py` uses this module too, so it must run on a bare Python 3.8.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +15,17 @@ from pathlib import Path
 _GROUPS, _OWN_GROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
 _PCI_DEVICES = "/sys/bus/pci/devices"
 _PATIENCE_SECONDS = 120  # nvidia-smi never returns if the driver is stuck.
-_GOOGLE = "0x1ae0"  # Its id as a PCI vendor, and those of TPUs from v3 on.
-_TPUS = ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x007c", "0x0083"]
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
-TURING = 7.5  # Its compute capability.
+_GOOGLE_VENDOR_ID = "0x1ae0"
+# The PCI device ids of TPUs, from v3 on.
+_TPU_IDS = ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x007c", "0x0083"]
+_NVIDIA_VENDOR_ID, _DISPLAY_CLASS = "0x10de", "0x03"
+TURING = 7.5  # The compute capability of NVIDIA's Turing cards.
 
 
 @functools.lru_cache(maxsize=None)
 def cpu_features() -> frozenset[str]:
     """The CPU's features, as Linux lists them."""
-    match = re.search(r"(?m)^(?:flags|Features).*:(.*)", _text(Path("/proc/cpuinfo")))
+    match = re.search(r"(?m)^(?:flags|Features).*:(.*)", _read_or_empty(Path("/proc/cpuinfo")))
     return frozenset(match[1].split() if match else ())
 
 
@@ -31,7 +35,7 @@ def cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     counts = [count or 1]
     for group in _control_groups("cpu"):
-        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        quota = _read_numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
         if len(quota) == 2:  # Microseconds of CPU time, and the period that they are for.
             counts.append(-(-quota[0] // quota[1]))
     return min(counts)
@@ -52,29 +56,31 @@ def free_memory() -> int:
 
 
 def _memory_limits() -> Iterator[tuple[int, int]]:
-    """Yield each memory limit on this process, with the use against it apart from cached files."""
+    """Yield each cgroup's memory limit and the bytes that it uses, not counting the page cache."""
     for group in _control_groups("memory"):
-        for limit in _numbers(group, "memory.max", "memory.limit_in_bytes"):
-            used = re.findall(r"(?m)^(?:anon|shmem|total_rss) (\d+)$", _text(group / "memory.stat"))
+        for limit in _read_numbers(group, "memory.max", "memory.limit_in_bytes"):
+            used = re.findall(
+                r"(?m)^(?:anon|shmem|total_rss) (\d+)$", _read_or_empty(group / "memory.stat")
+            )
             yield limit, sum(map(int, used))
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
     """The folders in which Docker, Kubernetes or Slurm may have set a limit: cgroups v1 and v2."""
-    for line in _text(Path(_OWN_GROUPS)).splitlines():
+    for line in _read_or_empty(Path(_OWN_GROUPS)).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(name.lstrip("/"))
             yield from (Path(_GROUPS, controllers, level) for level in [group, *group.parents])
 
 
-def _numbers(folder: Path, *names: str) -> list[int]:
+def _read_numbers(folder: Path, *names: str) -> list[int]:
     """The numbers in those files. Where there is no limit, a file says "max" or -1."""
-    words = (word for name in names for word in _text(folder / name).split())
+    words = (word for name in names for word in _read_or_empty(folder / name).split())
     return [int(word) for word in words if word.isdecimal()]
 
 
-def _text(file: Path) -> str:
+def _read_or_empty(file: Path) -> str:
     return file.read_text() if os.access(file, os.R_OK) else ""
 
 
@@ -95,24 +101,31 @@ def _run(*command: object) -> subprocess.CompletedProcess[str]:
         return subprocess.CompletedProcess(words, 1, "", str(error))
 
 
-def _pci(pci_devices: str, fact: str) -> list[tuple[str, str]]:
-    """Each PCI device's vendor, and one more fact about it."""
+def _read_pci_devices(pci_devices: str, fact: str) -> list[tuple[str, str]]:
+    """Each PCI device's vendor id, and the content of its sysfs file named `fact`."""
     files = [(device / "vendor", device / fact) for device in Path(pci_devices).glob("*")]
     return [(vendor.read_text().strip(), other.read_text().strip()) for vendor, other in files]
 
 
 def has_tpu(pci_devices: str = _PCI_DEVICES) -> bool:
-    return any(vendor == _GOOGLE and kind in _TPUS for vendor, kind in _pci(pci_devices, "device"))
+    return any(
+        vendor == _GOOGLE_VENDOR_ID and kind in _TPU_IDS
+        for vendor, kind in _read_pci_devices(pci_devices, "device")
+    )
 
 
 def broken_nvidia_driver(pci_devices: str = _PCI_DEVICES) -> str:
-    """What nvidia-smi complains of, if the machine has a card that its driver cannot reach."""
-    cards = [kind for vendor, kind in _pci(pci_devices, "class") if vendor == _NVIDIA]
+    """nvidia-smi's error message if the driver cannot reach this machine's GPU, or else empty."""
+    cards = [
+        kind
+        for vendor, kind in _read_pci_devices(pci_devices, "class")
+        if vendor == _NVIDIA_VENDOR_ID
+    ]
     if not any(kind.startswith(_DISPLAY_CLASS) for kind in cards):
         return ""
     done = _run("nvidia-smi", "-L")
     complaint = (done.stdout + done.stderr).strip() if done.returncode else ""
-    # A job to which Slurm gave no card is told that there are none, and is meant for the CPU.
+    # "No devices" is no fault: a Slurm job that was given no GPU is meant to run on the CPU.
     return "" if "No devices" in complaint else complaint
 
 

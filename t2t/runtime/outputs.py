@@ -1,10 +1,10 @@
-"""Every result that a command writes where the user says, and the rules that protect what is there.
+"""Writing a command's results to its --output, without destroying the user's files.
 
 - A file that the user names is replaced, unless it is an input or belongs to a model or a run.
 - In a folder that the user names, t2t replaces only what it wrote and nobody has edited since.
 - A model goes into a new or empty folder.
 
-Each appears only when it is complete, on a disk or in Cloud Storage.
+A result appears only when it is complete, on a disk or in Cloud Storage.
 """
 
 import contextlib
@@ -34,13 +34,13 @@ from t2t.runtime.files import (
     write_bytes,
 )
 
-# An empty file in this folder stands for each result that t2t wrote beside it. A list in one file
-# would lose entries when the jobs of a sweep write at the same time.
+# For each result that t2t writes, this subfolder gets a receipt: an empty file that is named by a
+# hash of the result. A single list would lose entries when a sweep's jobs write at the same time.
 RECEIPTS = ".t2t-written"
-_ANOTHER = "Choose another --output."
+_CHOOSE_ANOTHER = "Choose another --output."
 _DESCRIPTOR = re.compile(r"(?:/proc/\d+(?:/task/\d+)?|/dev)/fd/(\d+)")
-# A file that marks a folder as a run or a model, and the names in it that belong to that.
-_STORED = {
+# Maps the file that marks a folder as a run or a model to the names that are part of it.
+_PROTECTED_NAMES = {
     "run.json": r"config\.yaml|run\.json|metrics\.jsonl|tokenizer|checkpoints|model|frozen|corpora",
     "config.json": r"(.*_)?config\.json|.*\.(safetensors|bin|spm|model)(\.index\.json)?|tokenizer"
     r"|(tokenizer|.*vocab|.*vocabulary|added_tokens|special_tokens_map)\.json",
@@ -48,11 +48,14 @@ _STORED = {
 
 
 def check_file(output: Path | None, *inputs: Path | None) -> None:
-    """Fail before the work if `output` cannot or must not be written. None is stdin or stdout."""
+    """Raise a `UserError`, before any work is done, if `output` cannot or must not be written.
+
+    An `output` of None means stdout, and an input of None means stdin.
+    """
     descriptor = _descriptor(output) if output else None
-    written = _status(output, sys.stdout)
+    written = _stat_regular_file(output, sys.stdout)
     for source in inputs:
-        read = _status(source, sys.stdin)
+        read = _stat_regular_file(source, sys.stdin)
         is_same_object = output is not None and is_cloud(output) and output == source
         if is_same_object or (read and written and os.path.samestat(read, written)):
             name = output or "The output"
@@ -63,12 +66,12 @@ def check_file(output: Path | None, *inputs: Path | None) -> None:
         return
     if output.is_dir():
         raise UserError(f"{output} is a folder. Give --output the name of a file.")
-    if owner := _stored_in(output):
-        raise UserError(f"{output} is part of the model or run in {owner}. {_ANOTHER}")
+    if owner := _owning_model_or_run(output):
+        raise UserError(f"{output} is part of the model or run in {owner}. {_CHOOSE_ANOTHER}")
     if written and not os.access(output, os.W_OK):
-        raise UserError(f"{output} is read-only. {_ANOTHER}")
+        raise UserError(f"{output} is read-only. {_CHOOSE_ANOTHER}")
     if written or not output.exists():
-        check_writable(output.parent, _ANOTHER)
+        check_writable(output.parent, _CHOOSE_ANOTHER)
 
 
 @contextlib.contextmanager
@@ -87,15 +90,15 @@ def open_file(output: Path | None) -> Iterator[BinaryIO]:
 
 
 def check_folder(
-    folder: Path, names: Iterable[str], is_from_before_receipts: Callable[[Path], bool]
+    folder: Path, names: Iterable[str], is_older_result: Callable[[Path], bool]
 ) -> None:
     """Fail if writing files of these names would replace any that t2t did not write.
 
-    `is_from_before_receipts` recognises the results in a folder that commit 058c8d5 wrote.
+    `is_older_result` recognizes a folder of results from a release that wrote no receipts.
     """
-    check_writable(folder, _ANOTHER)
+    check_writable(folder, _CHOOSE_ANOTHER)
     existing = [folder / name for name in names if (folder / name).exists()]
-    if existing and not (folder / RECEIPTS).exists() and is_from_before_receipts(folder):
+    if existing and not (folder / RECEIPTS).exists() and is_older_result(folder):
         for path in existing:
             write_bytes(_receipt(path, sha256(path)), b"")
     for path in existing:
@@ -107,10 +110,10 @@ def check_folder(
 
 
 def write_in(
-    folder: Path, files: Mapping[str, bytes], is_from_before_receipts: Callable[[Path], bool]
+    folder: Path, files: Mapping[str, bytes], is_older_result: Callable[[Path], bool]
 ) -> None:
     """Write the files in their order, if `check_folder` allows all of them."""
-    check_folder(folder, files, is_from_before_receipts)
+    check_folder(folder, files, is_older_result)
     with _cleaning_up_on_signals():
         for name, content in files.items():
             write_bytes(_receipt(folder / name, hashlib.sha256(content).hexdigest()), b"")
@@ -118,7 +121,7 @@ def write_in(
 
 
 def is_result(path: Path) -> bool:
-    """Whether `write_in` wrote this file as it is now."""
+    """Whether `write_in` wrote this file, and nobody has edited it since."""
     has_receipts = path.is_file() and (path.parent / RECEIPTS).exists()
     return has_receipts and _receipt(path, sha256(path)).exists()
 
@@ -126,7 +129,7 @@ def is_result(path: Path) -> bool:
 def check_new_folder(output: Path) -> None:
     if output.is_file() or any(output.glob("*")):
         raise UserError(f"{output} exists already. Give --output a new folder.")
-    check_writable(output, _ANOTHER)
+    check_writable(output, _CHOOSE_ANOTHER)
 
 
 @contextlib.contextmanager
@@ -140,8 +143,10 @@ def new_folder(output: Path) -> Iterator[Path]:
             with tempfile.TemporaryDirectory(prefix=".t2t-", dir=local) as unfinished:
                 with naming_a_full_disk(output):
                     yield Path(unfinished)
-                # A folder counts as a model once it has its config.json.
-                for path in sorted(Path(unfinished).iterdir(), key=lambda p: p.name in _STORED):
+                # config.json moves last, because a folder counts as a model once it has one.
+                for path in sorted(
+                    Path(unfinished).iterdir(), key=lambda p: p.name in _PROTECTED_NAMES
+                ):
                     path.rename(local / path.name)
         except BaseException:
             if is_new:
@@ -153,7 +158,7 @@ def _receipt(path: Path, digest: str) -> Path:
     return path.parent / RECEIPTS / fingerprint(path.name, digest)
 
 
-def _status(path: Path | None, stream: object) -> os.stat_result | None:
+def _stat_regular_file(path: Path | None, stream: object) -> os.stat_result | None:
     """The `stat` of the regular file at `path`, or without a path of the one behind `stream`."""
     try:
         status = os.stat(str(path) if path else stream.fileno())  # type: ignore[attr-defined]  # noqa: PTH116
@@ -163,7 +168,7 @@ def _status(path: Path | None, stream: object) -> os.stat_result | None:
 
 
 def _descriptor(path: Path) -> int | None:
-    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    """The file descriptor that a name such as /dev/stdout or /dev/fd/3 stands for."""
     for _ in range(0 if is_cloud(path) else 8):
         path = path.parent.resolve() / path.name
         if match := _DESCRIPTOR.fullmatch(str(path)):
@@ -174,11 +179,11 @@ def _descriptor(path: Path) -> int | None:
     return None
 
 
-def _stored_in(path: Path) -> Path | None:
+def _owning_model_or_run(path: Path) -> Path | None:
     """The run or model folder that an existing file is a part of."""
     for spelling in (path.absolute(), path.resolve()) if path.exists() else ():
         for part, folder in zip([spelling, *spelling.parents], spelling.parents, strict=False):
-            for marker, names in _STORED.items():
+            for marker, names in _PROTECTED_NAMES.items():
                 if re.fullmatch(names, part.name) and (folder / marker).is_file():
                     return folder
     return None

@@ -1,32 +1,40 @@
-"""Settings for the whole process, which the `t2t` command makes and the library never does."""
+"""State that belongs to the whole process: environment variables, garbage collection and malloc.
+
+The `t2t` command may change these for good. The library restores whatever it changes, because the
+process belongs to the user's program.
+"""
 
 import atexit
 import contextlib
 import ctypes
 import gc
+import os
 import time
 from collections.abc import Iterator
 
+from t2t.errors import UserError
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
-STARTED = time.time()  # A command imports this module before any of the model's.
+STARTED = time.time()  # A command imports this module before any of the model's code.
 _is_a_command = False
 
 
 def become_a_command() -> None:
+    """Record that this process is the `t2t` command, and tune its garbage collection."""
     global _is_a_command
     _is_a_command = True
     gc.set_threshold(50_000)  # Importing and tracing make millions of objects, and little garbage.
-    atexit.register(gc.freeze)  # Python then does not search them all once more as it ends.
+    atexit.register(gc.freeze)  # This skips the slow, final collection when Python exits.
 
 
 def is_a_command() -> bool:
-    """Whether t2t is the program, so that no other code can have changed its functions."""
+    """Whether this process is the `t2t` command, in which no other code can have patched t2t."""
     return _is_a_command
 
 
 @contextlib.contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """For a command's imports and loading, whose objects all stay."""
+    """In a command, pause garbage collection while imports and loading make long-lived objects."""
     if _is_a_command:
         gc.disable()
     try:
@@ -39,8 +47,47 @@ def without_garbage_collection() -> Iterator[None]:
 
 def keep_freed_memory() -> None:
     """Have glibc reuse the megabytes that each step of a search frees, and not map them anew."""
-    with contextlib.suppress(AttributeError, OSError):  # It is another C library.
+    with contextlib.suppress(AttributeError, OSError):  # The C library is not glibc.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TOP_PAD, 64 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextlib.contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Set these environment variables inside the block, and restore their values after it."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def environment_defaults(**variables: str) -> contextlib.AbstractContextManager[None]:
+    """Like `environment`, but a variable that the user has set stays as it is."""
+    return environment(**{name: x for name, x in variables.items() if name not in os.environ})
+
+
+def seconds_from(name: str, default: int) -> int:
+    """The positive number of seconds in the environment variable `name`, or else `default`."""
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or not int(text):
+        raise UserError(f"{name} is {text!r}, and should be a whole number of seconds.")
+    return int(text)
+
+
+def keep_from_tensorflow() -> None:
+    """Keep `etils.epath` from importing TensorFlow, which it decides once, on its first use.
+
+    Orbax, TFDS and JAX's compilation cache all reach their files through that library.
+    """
+    from etils import epath
+
+    with environment_defaults(EPATH_USE_TF="0"):
+        epath.Path(".").exists()

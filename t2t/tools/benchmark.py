@@ -7,56 +7,63 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from t2t.backends import devices, sharding
+from t2t.config.spec import ModelSpec
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.model.weights import init_parameters, lay_out_for_decoding
 from t2t.sizing.estimate import Scenario
 from t2t.training import compiling, timing
 from t2t.training.trainer import Trainer
 
-_SECONDS, _SENTENCES = 5, 7
+_TRAINING_SECONDS, _TIMED_SENTENCES = 5, 7
 
 
 def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
-    """Time a scenario on synthetic sentences.
+    """Time a scenario's training and decoding on synthetic sentences.
 
-    Returns it with these devices, and the measurements.
+    Returns the scenario with this machine's devices filled in, and the measurements.
     """
     config = plan.config
     mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
     plan = replace(plan, device=devices.specification(mesh), devices=mesh.size)
     micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
     trainer = Trainer(config, plan.model_spec, mesh)
-    speed = timing.usual_speed(trainer, micro_batch_tokens, plan.length, _SECONDS)
+    speed = timing.usual_speed(trainer, micro_batch_tokens, plan.length, _TRAINING_SECONDS)
     return plan, {
         "devices": devices.describe(mesh),
         "training_tokens_per_second": speed,
         "training_seconds": plan.tokens / speed,
         "training_bytes": trainer.bytes_needed,
-        "latency_seconds": _latency(plan, trainer),
+        "latency_seconds": _measure_latency(plan, trainer),
     }
 
 
-def _latency(plan: Scenario, trainer: Trainer) -> float:
-    model_spec, mesh = trainer.model_spec, trainer.mesh
+def random_engine(model_spec: ModelSpec, mesh: Mesh) -> Engine:
+    """A decoding engine with random weights, whose end token has the id 0."""
     parameters = jax.device_get(init_parameters(model_spec, 0))
-    weights = sharding.to_devices_read_only(
-        lay_out_for_decoding(parameters, model_spec.dtype), mesh
-    )
-    engine = Engine((model_spec,), [weights], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
+    weights = lay_out_for_decoding(parameters, model_spec.dtype)
+    placed = sharding.to_devices_read_only(weights, mesh)
+    return Engine((model_spec,), [placed], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
+
+
+def _measure_latency(plan: Scenario, trainer: Trainer) -> float:
+    """The median seconds that one sentence takes to be translated, or classified."""
+    model_spec = trainer.model_spec
+    engine = random_engine(model_spec, trainer.mesh)
     tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length)
     source = model_spec.input_layer.synthetic(tokens)
     options = SearchOptions(plan.config.decode.model_copy(update={"extra_length": 0}))
 
-    def once() -> float:
+    def time_one_sentence() -> float:
         started = time.perf_counter()
         if model_spec.output_layer.head_size:
             engine.classify([source])
         else:
-            # The prefix keeps it from stopping early.
+            # The forced prefix keeps the search from stopping early.
             engine.search([source], options, [tokens[1:].tolist()])
         return time.perf_counter() - started
 
-    once()
-    return median(once() for _ in range(_SENTENCES))
+    time_one_sentence()
+    return median(time_one_sentence() for _ in range(_TIMED_SENTENCES))

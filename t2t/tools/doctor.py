@@ -1,4 +1,4 @@
-"""`t2t doctor`: what this machine has, and what a config would make of it. Downloads nothing."""
+"""`t2t doctor`: what this machine has, and whether a config can train on it. Downloads nothing."""
 
 import functools
 import os
@@ -34,7 +34,7 @@ from t2t.training.resume import check_folder
 from t2t.training.trainer import Trainer
 from t2t.training.variants import fine_tuning
 
-_SENTENCE_TOKENS = 27  # As long as WMT's are on average.
+_SENTENCE_TOKENS = 27  # The average length of WMT's sentences.
 _Probe = Callable[[str], int | str]
 
 
@@ -47,23 +47,23 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
     yield "versions", ", ".join(f"{name} {number}" for name, number in versions().items())
     yield "memory", f"{machine.free_memory() / 1e9:,.1f} GB free"
     for name, folder in ("cache", cache_root()), ("runs", run.folder if run else RUNS):
-        yield "disk", f"{name} in {folder}: {_room(folder)}"
+        yield "disk", f"{name} in {folder}: {_describe_free_space(folder)}"
     yield "data", f"T2T_DATA is {os.environ.get('T2T_DATA') or 'not set'}"
     devices.require_accelerator()
-    yield "fast paths", _fast_paths(mesh)
+    yield "fast paths", _describe_fast_paths(mesh)
     if config and run:
         config = fine_tuning.inherit_model_config(config, run)
         micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
         faults: list[UserError] = []
-        yield from _data(config, faults)
+        yield from _check_data(config, faults)
         if multihost.is_leader():
             check_folder(config, run)
-        yield from _trial(config, mesh, micro_batch_tokens)
+        yield from _try_train_step(config, mesh, micro_batch_tokens)
         if faults:
             raise faults[0]
 
 
-def _fast_paths(mesh: Mesh) -> str:
+def _describe_fast_paths(mesh: Mesh) -> str:
     if not fast_paths_allowed():
         return "none, as T2T_FAST_PATHS is off"
     kernels, plain_parts = Kernels.of(mesh), fast_paths.plain_parts()
@@ -83,23 +83,23 @@ def _fast_paths(mesh: Mesh) -> str:
     )
 
 
-def _room(folder: Path) -> str:
+def _describe_free_space(folder: Path) -> str:
     return "Cloud Storage" if is_cloud(folder) else f"{free_bytes(folder) / 1e9:,.1f} GB free"
 
 
-def _data(config: Config, faults: list[UserError]) -> Iterator[tuple[str, str]]:
-    """Say where each corpus will come from. What keeps one from being fetched joins `faults`."""
+def _check_data(config: Config, faults: list[UserError]) -> Iterator[tuple[str, str]]:
+    """Say where each corpus will come from. If one cannot be fetched, add the error to `faults`."""
     probe = functools.cache(downloads.probe)
     for data in data_by_pair(config.data).values():
         direction = f" in {' and '.join(data.languages)}" if config.data.directions else ""
         for split in SPLITS:
             for name, corpus in data.corpora(split).items():
                 key = ".".join(filter(None, ["data", split, name]))
-                states = _states_of(corpus, data, split, probe, faults)
+                states = _describe_corpus(corpus, data, split, probe, faults)
                 yield "data", f"{key}{direction} {'; '.join(dict.fromkeys(states))}"
 
 
-def _states_of(
+def _describe_corpus(
     corpus: Corpus, data: DataConfig, split: str, probe: _Probe, faults: list[UserError]
 ) -> Iterator[str]:
     if held_out(corpus) is not None:
@@ -109,26 +109,26 @@ def _states_of(
         path = corpora.path_of(name)
         if corpora.names_in_tfds(name):
             try:
-                yield _state_in_tfds(path, data.languages, probe)
+                yield _describe_tfds_corpus(path, data.languages, probe)
             except UserError as error:
                 faults.append(error)
                 yield "cannot be fetched, for the reason given at the end"
         elif not corpora.must_fetch(name, corpora.request_for(data, split)):
             yield "is there"
         elif path in PUBLISHED:
-            # These addresses need not name a file, so any answer but a server's fault will do.
-            answers = (_answer(url, probe, range(500)) for url in PUBLISHED[path].SERVERS)
+            # These URLs need not name a file, so any HTTP status below 500 counts as an answer.
+            answers = (_describe_server(url, probe, range(500)) for url in PUBLISHED[path].SERVERS)
             yield f"will be downloaded, unless it is in the cache: {', '.join(answers)}"
         else:
             yield "will be generated, unless it is in the cache"
 
 
-def _state_in_tfds(corpus: str, languages: tuple[str, str], probe: _Probe) -> str:
+def _describe_tfds_corpus(corpus: str, languages: tuple[str, str], probe: _Probe) -> str:
     if not (missing := tfds.check([corpus], languages)):
         return "is there" if tfds.is_built(corpus, languages) else "will be built from local files"
     hub = tfds.hub_url(corpus, languages)
-    answers = ", ".join(dict.fromkeys(_answer(archive.url, probe) for archive in missing))
-    answers += f". As a fall-back, {_answer(hub, probe)}" if hub else ""
+    answers = ", ".join(dict.fromkeys(_describe_server(archive.url, probe) for archive in missing))
+    answers += f". As a fall-back, {_describe_server(hub, probe)}" if hub else ""
     if any(probe(archive.url) != 200 for archive in missing) and not (hub and probe(hub) == 200):
         raise UserError(
             f"{corpus} cannot be downloaded: {answers}.\nCheck the network and any proxy. Or run "
@@ -139,15 +139,17 @@ def _state_in_tfds(corpus: str, languages: tuple[str, str], probe: _Probe) -> st
     )
 
 
-def _answer(url: str, probe: _Probe, good: range = range(200, 201)) -> str:
+def _describe_server(url: str, probe: _Probe, good: range = range(200, 201)) -> str:
     host, answer = urlsplit(url).hostname, probe(url)
     if isinstance(answer, str):
         return f"{host} does not answer ({answer})"
     return f"{host} answers" if answer in good else f"{host} answers with the error {answer}"
 
 
-def _trial(config: Config, mesh: Mesh, micro_batch_tokens: int) -> Iterator[tuple[str, str]]:
-    """Compile the step for the longest sentences, and time it on usual ones. All are synthetic."""
+def _try_train_step(
+    config: Config, mesh: Mesh, micro_batch_tokens: int
+) -> Iterator[tuple[str, str]]:
+    """Compile the train step for the longest sentences, and time it on synthetic average ones."""
     train, longest = config.train, config.data.max_length
     trainer = Trainer(config, spec_of(config), mesh)
     widest = timing.synthetic(

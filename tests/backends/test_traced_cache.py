@@ -14,7 +14,7 @@ def test_an_entry_is_made_again_if_its_key_differs_or_it_is_damaged(empty_cache,
     monkeypatch.setattr(traced_cache, "_is_on", True)
     key = toys.model_config()
     assert [traced_cache.remembered(key, lambda n=n: n) for n in (1, 2)] == [1, 1]
-    (entry,) = empty_cache.glob("compiled/traced-*/*")
+    (entry,) = empty_cache.glob("compiled/traced/*")
     assert traced_cache.remembered(toys.model_config(norm="pre"), lambda: 3) == 3
     entry.write_bytes(entry.read_bytes()[:-1])
     assert traced_cache.remembered(key, lambda: 4) == 4
@@ -22,12 +22,26 @@ def test_an_entry_is_made_again_if_its_key_differs_or_it_is_damaged(empty_cache,
     assert [traced_cache.remembered((unknown,), lambda n=n: n) for n in (5, 6)] == [5, 6]
 
 
+def test_a_full_cache_drops_the_entries_that_were_used_longest_ago(empty_cache, monkeypatch):
+    monkeypatch.setattr(traced_cache, "_is_on", True)
+    monkeypatch.setattr(traced_cache, "_MOST_BYTES", 2500)  # Two entries fit.
+
+    def get(key, letter):
+        for entry in empty_cache.glob("compiled/traced/*"):  # A minute passes.
+            os.utime(entry, (0, entry.stat().st_mtime - 60))
+        return traced_cache.remembered(key, lambda: letter * 1000)[0]
+
+    assert [get(key, "a") for key in ("first", "second", "first", "third")] == list("aaaa")
+    assert [get(key, "b") for key in ("first", "third", "second")] == list("aab")
+    assert len(list(empty_cache.glob("compiled/traced/*"))) == 2
+
+
 def test_the_library_keeps_nothing(empty_cache, cli, finished_run, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # With it, even a command would keep nothing.
     assert t2t.load(finished_run).translate(["dog"]) == ["Hund"]
     assert cli("translate", finished_run, stdin=b"dog").out == "Hund\n"
     assert [traced_cache.remembered("a key", lambda n=n: n) for n in (1, 2)] == [1, 2]
-    assert not any(empty_cache.glob("compiled/traced-*"))
+    assert not any(empty_cache.glob("compiled/traced"))
 
 
 @pytest.mark.slow

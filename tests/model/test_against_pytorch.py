@@ -9,11 +9,7 @@ from tests import toys
 
 pytest.importorskip("torch", reason="needs the peer PyTorch")
 from t2t.model.weights import build_model
-from t2t.tools.verify.torch_model import (
-    TorchTransformer,
-    to_torch,
-    torch_names,  # noqa: E402
-)
+from t2t.tools.verify.pytorch import TorchTransformer, to_torch, torch_names
 
 
 @pytest.mark.parametrize("norm", ["post", "pre"])

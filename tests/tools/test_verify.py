@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from t2t.tools.verify import gradients, profile
+from t2t.tools.verify import correctness, speed
 from tests import toys
 
 
@@ -32,7 +32,7 @@ def test_the_numbers_stage_notices_a_fast_path_with_a_wrong_gradient(monkeypatch
     monkeypatch.setattr(
         "t2t.backends.attention_kernels._transposed_matmul", lambda a, b: 0.9 * a.mT @ b
     )
-    loss, together, worst, *_ = gradients.against_the_cpu()
+    loss, together, worst, *_ = correctness.check_train_step()
     assert (loss.passed, together.passed, worst.passed) == (True, False, False)
 
 
@@ -41,7 +41,7 @@ def test_an_interrupted_stage_has_not_passed_and_a_stranger_s_report_stays(cli, 
         (folder / f"{stage}.jsonl").write_text('{"claim": "Devices", "measured": "a card"}\n')
         raise SystemExit(143)
 
-    monkeypatch.setattr("t2t.tools.verify.stages._run_in_another_process", interrupted)
+    monkeypatch.setattr("t2t.tools.verify._run_in_another_process", interrupted)
     assert cli("verify", "numbers", "--output", ".").status == 143
     assert "## numbers: INTERRUPTED" in Path("report.md").read_text()
     Path("report.md").write_text("mine")
@@ -55,9 +55,7 @@ def test_a_real_profile_ranks_the_kernels_and_says_which_code_they_are_from():
 
     work, x = jax.jit(lambda x: jax.lax.fori_loop(0, 3, layer, x)), jnp.ones((700, 700))
     work(x).block_until_ready()
-    finding = profile.costliest_kernels(
-        lambda: [work(x).block_until_ready() for _ in "ab"], "it", 2
-    )
+    finding = speed.profile_kernels(lambda: [work(x).block_until_ready() for _ in "ab"], "it", 2)
     _, _, calls, _, _, shape, scope = finding.table[1]
     assert (calls, shape) == ("3", "f32[700,700]") and "wide_product" in scope
     assert not any(row[3].startswith("while") for row in finding.table)
@@ -77,10 +75,10 @@ def test_a_simulated_gpu_s_kernels_are_counted_once_and_for_one_device():
           stat_metadata {{ key: 1 value {{ id: 1 name: "hlo_op" }} }} }}"""
 
     data = jax.profiler.ProfileData.from_text_proto(plane("/device:GPU:0") + plane("/device:GPU:1"))
-    finding = profile.summarize(data, "it", 1, {("", "loop_fusion_3"): ("bf16[8]", "norm")})
+    finding = speed.summarize_profile(data, "it", 1, {("", "loop_fusion_3"): ("bf16[8]", "norm")})
     assert finding.table[1:] == [
         ["75.0%", "3", "1", "nvjet_gemm", "", "", ""],
         ["25.0%", "1", "1", "loop_fusion", "", "bf16[8]", "norm"],
     ]
     empty = jax.profiler.ProfileData.from_text_proto('planes { name: "/device:GPU:0" }')
-    assert profile.summarize(empty, "it", 1, {}).passed is False
+    assert speed.summarize_profile(empty, "it", 1, {}).passed is False

@@ -159,7 +159,7 @@ def test_flops_are_those_that_pytorch_counts():
     from torch.utils.flop_counter import FlopCounterMode
 
     from t2t.data.sides import Batch, Side
-    from t2t.tools.verify.torch_model import TorchTransformer, to_torch
+    from t2t.tools.verify.pytorch import TorchTransformer, to_torch
 
     config = toys.model_config(decoder_layers=3)
     batch = to_torch(Batch(Side.of([[1] * 7]), Side.of([[1] * 5])))

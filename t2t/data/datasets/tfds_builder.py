@@ -32,7 +32,7 @@ from xopen import xopen
 from t2t.data.datasets import downloads
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.runtime import epath
+from t2t.runtime import process
 from t2t.runtime.cache import cache_root
 from t2t.runtime.console import notice, notice_once
 from t2t.runtime.files import fingerprint, remove_tree, sha256
@@ -246,7 +246,7 @@ def _checksum(data: bytes) -> bytes:
 @contextlib.contextmanager
 def _using_tfds(corpus: str) -> Iterator[None]:
     """Keep TFDS quiet and away from Google's servers, mend its reading, and explain its errors."""
-    epath.keep_from_tensorflow()
+    process.keep_from_tensorflow()
     try:
         with (
             contextlib.redirect_stdout(sys.stderr),

@@ -1,7 +1,9 @@
-"""The devices that are being verified, and models and text of a size that suits them."""
+"""The configs and synthetic text on which the stages of `t2t verify` work.
+
+On a CPU, `t2t verify` is only a rehearsal of its own code, and so uses a tiny model.
+"""
 
 import importlib.metadata
-from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -11,13 +13,14 @@ from t2t.backends import devices
 from t2t.config import Config
 from t2t.data.sides import Ragged
 from t2t.runs.run_folder import versions
-from t2t.tools.verify.findings import Finding
+from t2t.tools.verify import Finding
 
-_SMALL = """model.encoder_layers=1 model.decoder_layers=1 model.d_model=64 model.d_ff=128
+_TINY_MODEL = """model.encoder_layers=1 model.decoder_layers=1 model.d_model=64 model.d_ff=128
     model.heads=2 data.vocab_size=500 data.max_length=64 train.batch_tokens=600"""
 
 
 def describe_machine() -> Finding:
+    """Start the devices, and name them and the software. Every stage reports this first."""
     mesh = devices.init_mesh(None, is_for_training=False)
     devices.require_accelerator()
     software = ", ".join(
@@ -31,34 +34,29 @@ def describe_machine() -> Finding:
     return Finding("Devices", f"{devices.describe(mesh)}, {memory}; {software}{rehearsal}")
 
 
-def collective() -> Iterator[Finding]:
-    """The test with which training starts. It ends the stage, with the cause, if it fails."""
-    count = devices.init_mesh(None).size
-    if count > 1:
-        yield Finding("A sum over all devices is right", f"on {count} devices", True)
-
-
 def is_rehearsal() -> bool:
     return jax.default_backend() == "cpu"
 
 
 def name_of(preset: str) -> str:
+    """What the report calls the model that `config_of` gives for a preset."""
     return f"a tiny stand-in for {preset}" if is_rehearsal() else preset
 
 
 def config_of(preset: str, *overrides: str) -> Config:
-    return t2t.load_config(preset, *(_SMALL.split() if is_rehearsal() else ()), *overrides)
+    """The preset with the overrides. In a rehearsal, its model and batches are tiny."""
+    return t2t.load_config(preset, *(_TINY_MODEL.split() if is_rehearsal() else ()), *overrides)
 
 
 def synthetic_pairs(config: Config, count: int, longest: int) -> tuple[Ragged, Ragged]:
-    """Random tokens. The lengths are spread as WMT's are, around 28, and the first is `longest`."""
+    """Pairs of random tokens, of about 28 tokens as in WMT. The first pair has `longest` tokens."""
     random = np.random.default_rng(0)
-    of_sources = random.gamma(3, 9.5, count)
-    of_targets = of_sources * random.lognormal(0, 0.15, count)
-    lengths = np.clip([of_sources, of_targets], 2, longest).astype(int)
+    source_lengths = random.gamma(3, 9.5, count)
+    target_lengths = source_lengths * random.lognormal(0, 0.15, count)
+    lengths = np.clip([source_lengths, target_lengths], 2, longest).astype(int)
     lengths[:, 0] = longest
     source, target = (
-        Ragged(random.integers(3, config.data.vocab_size, own.sum()), np.cumsum([0, *own]))
-        for own in lengths
+        Ragged(random.integers(3, config.data.vocab_size, side.sum()), np.cumsum([0, *side]))
+        for side in lengths
     )
     return source, target
