@@ -1,6 +1,8 @@
-"""A fast path stands in for the plain code only while it gives that code's numbers.
+"""Comparing a fast path with the plain code that it replaces, on random numbers at run time.
 
-So an edit of the model or of the loss takes effect everywhere, with no flag to remember.
+A fast path is used only while it gives the plain code's numbers. So an edit of the model or of the
+loss takes effect everywhere, with no flag to remember. The inputs are small and in fp32, so an edit
+that shows only on long inputs or in bf16 needs T2T_FAST_PATHS=off.
 """
 
 import contextlib
@@ -16,24 +18,30 @@ from t2t.errors import UserError
 from t2t.runtime.console import notice
 
 Comparison = Callable[[Float[Array, " numbers"]], tuple[PyTree, PyTree]]
-"""Makes its inputs from random numbers, and returns the fast path's results and the plain ones."""
+"""A function from random numbers to two results: the fast path's and the plain code's."""
 
 _RANDOM_NUMBERS = 8192
 _TOLERANCE = 1e-4  # Relative to the largest plain result. Rounding in fp32 costs about 1e-6.
 
 
 def fast_paths_allowed() -> bool:
+    """False if the user has turned all fast paths off, with T2T_FAST_PATHS=off."""
     setting = os.environ.get("T2T_FAST_PATHS") or "on"
     if setting not in ("on", "off"):
         raise UserError(f"T2T_FAST_PATHS is {setting!r}. Set it to on or off.")
     return setting == "on"
 
 
-def differing(comparisons: Mapping[str, Comparison], activity: str) -> frozenset[str]:
-    """The names of the comparisons whose two results differ. Each is reported in a notice."""
+def differing(
+    comparisons: Mapping[str, Comparison], activity: str, device: jax.Device | None = None
+) -> frozenset[str]:
+    """The names of the comparisons whose two results differ. Each is reported in a notice.
+
+    `activity` is "training" or "decoding", for that notice. The comparisons run on `device`.
+    """
     # The caller may be tracing a function. Another thread is outside that trace.
     with ThreadPoolExecutor(1) as thread:
-        results = thread.submit(_run, comparisons).result()
+        results = thread.submit(_run, comparisons, device).result()
     names = [name for name in comparisons if name not in results or not _are_close(*results[name])]
     for name in names:
         notice(
@@ -44,22 +52,25 @@ def differing(comparisons: Mapping[str, Comparison], activity: str) -> frozenset
 
 
 def split_numbers(numbers: Float[Array, " numbers"], *shapes: tuple[int, ...]) -> list[Array]:
-    """Arrays of those shapes, cut from the random numbers one after another."""
+    """Cut consecutive parts of the random `numbers` into arrays of the given `shapes`."""
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes]).tolist()
     spans = zip([0, *ends], ends, shapes, strict=False)
     return [numbers[start:end].reshape(shape) for start, end, shape in spans]
 
 
-def _run(comparisons: Mapping[str, Comparison]) -> dict[str, tuple[PyTree, PyTree]]:
+def _run(
+    comparisons: Mapping[str, Comparison], device: jax.Device | None
+) -> dict[str, tuple[PyTree, PyTree]]:
     def check_fast_paths(numbers: Array) -> dict[str, tuple[PyTree, PyTree]]:
         results = {}
         for name, compare in comparisons.items():
-            with contextlib.suppress(Exception):  # An edit may work only at the real model's size.
+            # Edited code may work only at the real model's size. It then counts as differing.
+            with contextlib.suppress(Exception):
                 results[name] = compare(numbers)
         return results
 
     numbers = np.random.default_rng(0).normal(size=_RANDOM_NUMBERS).astype(np.float32)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), jax.default_device(device):
         return jax.device_get(jax.jit(check_fast_paths)(numbers))
 
 

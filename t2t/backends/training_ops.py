@@ -1,17 +1,6 @@
-"""A matrix product whose gradient stays on the CPU's fast path.
+"""Three operations that the plain model calls, in forms that train faster than JAX's own.
 
-A weight's gradient is x^T g. XLA gives a product with a transposed left side to a CPU routine of
-little over half the speed, so there the transpose is made first. Accelerators need no such help.
-
-max(0, x), with a gradient that needs only its result.
-
-`jax.nn.relu` keeps its input for the gradient too. Without that, a GPU applies the ReLU at the end
-of the matrix product before it, and the widest activation of a layer is written once, not twice.
-
-A random generator for dropout that costs a few integer operations a number.
-
-JAX's default, Threefry, takes twenty rounds; a mask needs no such strength. Element i of a draw is
-a keyed hash of i, which XLA fuses into whatever uses it. Its keys work with all of `jax.random`.
+They are a matrix product, the ReLU and the random generator for dropout. They are always in use.
 """
 
 import math
@@ -22,15 +11,22 @@ import numpy as np
 from jax.extend.random import define_prng_impl
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
+_GOLDEN = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio, the usual multiplier of hashes.
+
 
 @jax.custom_jvp
-def matmul(
+def matmul_with_fast_gradient(
     x: Float[Array, "rows inputs"], weight: Float[Array, "inputs outputs"]
 ) -> Float[Array, "rows outputs"]:
+    """`x @ weight`, with a gradient that avoids a slow routine of XLA's on a CPU.
+
+    A weight's gradient is x^T g. XLA gives a product with a transposed left side to a CPU routine
+    of little over half the speed, so on a CPU the transpose is written to memory first.
+    """
     return x @ weight
 
 
-@matmul.defjvp
+@matmul_with_fast_gradient.defjvp
 def _product_rule(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
@@ -41,6 +37,11 @@ def _product_rule(
 
 @jax.custom_jvp
 def relu(x: Array) -> Array:
+    """max(0, x), with a gradient that needs only the result.
+
+    `jax.nn.relu` keeps its input for the gradient too. Without that, a GPU applies the ReLU at the
+    end of the matrix product before it, and a layer's widest activation is written once, not twice.
+    """
     return jnp.maximum(x, 0)
 
 
@@ -48,11 +49,8 @@ def relu(x: Array) -> Array:
 relu.defjvps(lambda tangent, result, x: jnp.where(result != 0, tangent, 0))
 
 
-_GOLDEN = np.uint32(0x9E3779B9)
-
-
 def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
-    """MurmurHash3's finaliser: a bijection in which each input bit flips half the output bits."""
+    """MurmurHash3's finalizer: a bijection in which each input bit flips half the output bits."""
     x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
     return x ^ (x >> 16)
@@ -63,7 +61,7 @@ def _counter(shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
 
 
 def _fold_in(key: UInt32[Array, "2"], data: ArrayLike) -> UInt32[Array, "*shape 2"]:
-    """`fold_in` for this generator. It is cheap enough to repeat for every element.
+    """`jax.random.fold_in` for the dropout generator, cheap enough to repeat for every element.
 
     The hashes of `data` are constants, so a dropout site needs no kernel to derive its key.
     """
@@ -90,9 +88,11 @@ _COUNTER_HASH = define_prng_impl(
 
 
 def fast_dropout_key(key: PRNGKeyArray) -> PRNGKeyArray:
-    """Convert one of JAX's usual keys into a key of the cheap dropout generator.
+    """Convert one of JAX's usual keys into a key of a generator that is cheap enough for dropout.
 
-    Fold steps and devices into `key` first, as only JAX's own generator mixes them thoroughly.
+    JAX's default, Threefry, takes twenty rounds, and a mask needs no such strength. Here element i
+    of a draw is a keyed hash of i, which XLA fuses into whatever uses it. The key works with all of
+    `jax.random`. Fold steps and devices into `key` first, as only Threefry mixes them thoroughly.
     """
     # The barrier keeps XLA from copying Threefry into every kernel that draws a mask.
     words = jax.lax.optimization_barrier(jax.random.bits(key, (2,), jnp.uint32))

@@ -3,9 +3,8 @@
 Each device works on rows of its own, and waits for no other within a call.
 """
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from types import ModuleType
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,13 +14,12 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
 
 from t2t.backends import jit_for_decoding, sharding
-from t2t.backends.decoding_kernels import ATTENTION, Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
 from t2t.config import Sampling
 from t2t.config.spec import ModelSpec, OutputConstraint
 from t2t.data.sides import Side
-from t2t.decoding import constraints, decoder_step, fast_paths, shortlist, uncached_step
-from t2t.decoding.cache_check import can_use_cache
+from t2t.decoding import constraints, decoder_step, fast_paths, shortlist
 from t2t.decoding.constraints import ConstrainedSearch, Phrases, with_phrases
 from t2t.decoding.search import (
     PENALTIES,
@@ -32,7 +30,7 @@ from t2t.decoding.search import (
     ensemble,
 )
 from t2t.model import Transformer
-from t2t.model import weights as inference_layers
+from t2t.model.weights import build_decoding_model
 from t2t.parameters import Parameters
 
 
@@ -57,25 +55,15 @@ class StaticArgs:
     """The most tokens of any output, if known. Without it, outputs get as much room as sources."""
     length_penalty: str = "paper"
     early_stopping: bool = False
-    plain_parts: frozenset[str] = field(default_factory=fast_paths.plain_parts)
+    kernels: Kernels = field(init=False)
+
+    def __post_init__(self) -> None:
+        kernels = fast_paths.checked_kernels(self.mesh, self.model_specs)
+        object.__setattr__(self, "kernels", kernels)  # The dataclass is frozen.
 
     @property
     def constraint(self) -> OutputConstraint | None:
         return self.model_specs[0].output_layer.constraint
-
-    @cached_property
-    def kernels(self) -> Kernels:
-        # A plug-in's layers may call attention in ways that the kernel does not know.
-        has_layers = any(
-            spec.plugged("encoder_layer", "decoder_layer") for spec in self.model_specs
-        )
-        plain_parts = self.plain_parts | ({ATTENTION} if has_layers else set())
-        return replace(Kernels.of(self.mesh), plain_parts=plain_parts)
-
-    @property
-    def decoders(self) -> list[ModuleType]:
-        """For each model, the module whose `start` and `step` decode it."""
-        return [decoder_step if can_use_cache(spec) else uncached_step for spec in self.model_specs]
 
 
 class DynamicArgs(NamedTuple):
@@ -104,18 +92,21 @@ class Progress(NamedTuple):
     hypotheses: Hypotheses
 
 
-def models_of(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Transformer]:
+def build_models(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Transformer]:
+    """The `Transformer` of each member of the ensemble, or of the one model."""
     members = zip(static_args.model_specs, all_weights, strict=True)
-    return [
-        inference_layers.build(model_spec, weights, static_args.kernels)
-        for model_spec, weights in members
-    ]
+    return [build_decoding_model(spec, weights, static_args.kernels) for spec, weights in members]
 
 
 def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Transformer]) -> Any:
-    steps = [
-        partial(decoder.step, model, kernels=static_args.kernels)
-        for decoder, model in zip(static_args.decoders, models, strict=True)
+    """The search that the settings ask for, around the models' step and the rules on its tokens."""
+    steps: list[Any] = [
+        partial(
+            decoder_step.step if fast_paths.can_use_cache(spec) else decoder_step.step_uncached,
+            model,
+            kernels=static_args.kernels,
+        )
+        for spec, model in zip(static_args.model_specs, models, strict=True)
     ]
     if dynamic_args.estimator is not None:
         steps = [partial(step, estimator=dynamic_args.estimator) for step in steps]
@@ -156,14 +147,15 @@ def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: Request
 
     def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
         source, prefix, limits, seeds, wanted, phrases = sentences
-        models, size = models_of(static_args, dynamic_args.weights), prefix.values.shape[1]
-        caches = [
-            decoder.start(model, source, static_args.beam, size, static_args.kernels)
-            for decoder, model in zip(static_args.decoders, models, strict=True)
-        ]
+        models, size = build_models(static_args, dynamic_args.weights), prefix.values.shape[1]
+        caches: list[PyTree] = []
+        for spec, model in zip(static_args.model_specs, models, strict=True):
+            is_cached = fast_paths.can_use_cache(spec)
+            start_model = decoder_step.start if is_cached else decoder_step.start_uncached
+            caches.append(start_model(model, source, static_args.beam, size, static_args.kernels))
         if dynamic_args.estimator is not None:
-            certain = shortlist.certain_tokens(source, prefix, static_args.end_id)
-            caches = [cache._replace(certain=certain) for cache in caches]
+            required = shortlist.required_tokens(source, prefix, static_args.end_id)
+            caches = [cache._replace(required_tokens=required) for cache in caches]
         opening = prefix.segments.sum(axis=1)
         facts: tuple[Array, ...] = ()
         if constraint := static_args.constraint:
@@ -186,7 +178,7 @@ def advance(
     def on_one_device(
         dynamic_args: DynamicArgs, steps: ArrayLike, state: PyTree
     ) -> tuple[PyTree, Progress]:
-        search = _search(static_args, dynamic_args, models_of(static_args, dynamic_args.weights))
+        search = _search(static_args, dynamic_args, build_models(static_args, dynamic_args.weights))
         state = search.advance(state, steps)
         return state, Progress(search.is_done(state), state.length, search.finish(state))
 

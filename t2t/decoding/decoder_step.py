@@ -1,112 +1,148 @@
-"""One decoding step of the Transformer, with a KV cache.
+"""The Transformer as a search's step function: encode the source, then predict one token at a time.
 
-A sentence's beams go through the decoder as the positions of one row, so they share the source's
-keys and values.
+`start` and `step` keep a KV cache. A sentence's beams go through the decoder as the positions of
+one row, so they share the source's keys and values. `start_uncached` and `step_uncached` serve the
+plug-ins that cannot use a cache.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from t2t.backends.decoding_kernels import ATTENTION, Kernels
+from t2t.backends.decoding_kernels import Kernels
 from t2t.data.sides import Side
 from t2t.decoding import kv_cache, shortlist
-from t2t.decoding.search import UNNEEDED, Shortlisted
+from t2t.decoding.search import UNNEEDED, Shortlisted, take, with_token
 from t2t.model import Transformer, attention
-from t2t.model.attention import (
-    AttentionFn,
-    KeyValues,
-    attention_mask,
-    plain_attention,
-)
+from t2t.model.attention import AttentionFn, KeyValues, attention_mask
+from t2t.model.matmul import with_needed_rows
 from t2t.model.variants.plugged import PluggedAttention
-from t2t.model.weights import only_where
 
 
-class DecodeState(NamedTuple):
+class CachedState(NamedTuple):
+    """What `step` keeps between the steps of a search."""
+
     position: Int[Array, " sentences"]
-    room: Bool[Array, "sentences length"]  # Only its shape counts: it bounds the position.
-    memories: list[KeyValues]  # For each layer, [sentences heads source d].
+    capacity: Bool[Array, "sentences length"]  # Only its shape is used: the most steps there are.
+    memories: list[KeyValues]  # The source's keys and values for each layer's cross-attention.
     memory_mask: Bool[Array, "sentences 1 source"]
-    past: kv_cache.KVCache | kv_cache.LinearAttentionState
+    cache: kv_cache.KVCache | kv_cache.LinearAttentionState
     hint: PyTree  # The state of the model's `DecoderHint`, if it has one.
-    certain: Int[Array, "sentences 3 length"] | None = None  # Those that a shortlist must have.
+    required_tokens: Int[Array, "sentences 3 length"] | None = None  # Those of every shortlist.
 
 
 def start(
     model: Transformer, source: Side, beams: int, length: int, kernels: Kernels
-) -> DecodeState:
-    """Encode `source`, one sentence a row, and make room for `length` steps."""
+) -> CachedState:
+    """Encode `source`, which has one sentence a row, and allocate a cache for `length` steps."""
 
-    def in_kernel(queries: Side, keys: Side, causal: bool) -> AttentionFn:
-        return partial(kernels.attend, mask=attention_mask(queries, keys, causal))
+    def encoder_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
+        attend = kernels.encoder_attention() or attention.scaled_dot_product_attention
+        return partial(attend, mask=attention_mask(queries, keys, causal))
 
-    is_fast = kernels.has_avx2 and ATTENTION not in kernels.plain_parts
-    with only_where(jnp.greater(source.segments, 0)):
-        memory = model.encode(source, attention=in_kernel if is_fast else plain_attention)
-        memories = model.decoder.cross_attention_kv(memory)
+    is_real = jnp.greater(source.segments, 0)
+    model = with_needed_rows(model, is_real)
+    memory = model.encode(source, attention=encoder_attention)
+    memories = model.decoder.cross_attention_kv(memory)
     hint, sentences = model.parts.decoder_hint, len(memory)
-    return DecodeState(
+    return CachedState(
         position=jnp.zeros(sentences, jnp.int32),
-        room=jnp.zeros((sentences, length), bool),
+        capacity=jnp.zeros((sentences, length), bool),
         memories=memories,
-        memory_mask=jnp.greater(source.segments, 0)[:, None],
-        past=kv_cache.empty(model.config, sentences, beams, length, memories[0].keys.dtype),
+        memory_mask=is_real[:, None],
+        cache=kv_cache.empty_cache(model.config, sentences, beams, length, memories[0].keys.dtype),
         hint=hint.start(memory, source, beams) if hint else None,
     )
 
 
 def step(
     model: Transformer,
-    cache: DecodeState,
+    state: CachedState,
     tokens: Int[Array, "sentences beams"],
     parents: Int[Array, "sentences beams"],
     kernels: Kernels,
     estimator: shortlist.LowRank | None = None,
-) -> tuple[Float[Array, "sentences beams vocabulary"] | Shortlisted, DecodeState]:
-    """The next token's log-probabilities. With an `estimator`, only a shortlist is scored."""
+) -> tuple[Float[Array, "sentences beams vocabulary"] | Shortlisted, CachedState]:
+    """The next token's log-probabilities. With an `estimator`, only a shortlist is scored.
+
+    `tokens` and `parents` are as `search.Step` describes them.
+    """
     needed = parents != UNNEEDED
-    beams, length = tokens.shape[1], cache.room.shape[1]
-    past = cache.past.next(model.config, cache.position, parents)
-    positions = jnp.broadcast_to(cache.position[:, None], tokens.shape)
+    model = with_needed_rows(model, needed)
+    beams, length = tokens.shape[1], state.capacity.shape[1]
+    cache = state.cache.advance(model.config, state.position, parents)
+    positions = jnp.broadcast_to(state.position[:, None], tokens.shape)
+    slot_positions = jnp.arange(length * beams)[None] // beams
+
     x = model.embeddings.embed_target(tokens, positions, rngs=None)
     if hint := model.parts.decoder_hint:
-        vectors, hint_state = hint.step(cache.hint, tokens, parents)
-        x, cache = x + vectors, cache._replace(hint=hint_state)
-    is_fast = kernels.on_cpu and ATTENTION not in kernels.plain_parts
-    attend: AttentionFn = kernels.attend if is_fast else attention.scaled_dot_product_attention
-    attend_cross, slot_positions = attend, jnp.arange(length * beams)[None] // beams
+        vectors, hint_state = hint.step(state.hint, tokens, parents)
+        x, state = x + vectors, state._replace(hint=hint_state)
+
     plugged, plugged_cross = model.parts.decoder_attention, model.parts.cross_attention
     if isinstance(plugged, PluggedAttention) and isinstance(plugged_cross, PluggedAttention):
         attend = plugged.between(positions, slot_positions)
-        attend_cross = plugged_cross.between(positions, jnp.arange(cache.memory_mask.shape[2]))
-    elif is_fast and kernels.has_avx2:
-        attend = attend_cross = partial(_attend_where, needed, kernels)
-    with only_where(needed):
-        hidden = model.decoder(
-            x,
-            (positions[:, :1], slot_positions),
-            cache.memories,
-            attend_self=past.attend(attend),
-            attend_cross=partial(attend_cross, mask=cache.memory_mask),
-            update_cache=past.update_cache,
-        )
-        cache = cache._replace(position=cache.position + 1, past=past)
-        if estimator is None or cache.certain is None:
-            return kernels.log_softmax(model.embeddings.logits(hidden)), cache
-        return shortlist.log_probs(model, hidden, estimator, cache.certain, needed, kernels), cache
+        attend_cross = plugged_cross.between(positions, jnp.arange(state.memory_mask.shape[2]))
+    else:
+        attend = kernels.step_attention(needed) or attention.scaled_dot_product_attention
+        attend_cross = attend
+    hidden = model.decoder(
+        x,
+        (positions[:, :1], slot_positions),
+        state.memories,
+        attend_self=cache.self_attention(attend),
+        attend_cross=partial(attend_cross, mask=state.memory_mask),
+        update_cache=cache.update,
+    )
+
+    state = state._replace(position=state.position + 1, cache=cache)
+    if estimator is None or state.required_tokens is None:
+        return kernels.log_softmax(model.embeddings.logits(hidden)), state
+    chosen = shortlist.choose_tokens(hidden, estimator, state.required_tokens, needed, kernels)
+    return Shortlisted(kernels.log_softmax(model.embeddings.logits(hidden, chosen)), chosen), state
 
 
-def _attend_where(
-    needed: Array,
+class UncachedState(NamedTuple):
+    """What `step_uncached` keeps between the steps of a search."""
+
+    position: Int[Array, " sentences"]
+    tokens: Int[Array, "sentences beams length"]
+    source: Side
+    memory: Float[Array, "sentences source d_model"]
+
+
+def start_uncached(
+    model: Transformer, source: Side, beams: int, length: int, kernels: Kernels
+) -> UncachedState:
+    """Encode `source`, which has one sentence a row, for up to `length` uncached steps."""
+    memory = model.encode(source)
+    tokens = jnp.zeros((len(memory), beams, length), jnp.int32)
+    return UncachedState(jnp.zeros(len(memory), jnp.int32), tokens, source, memory)
+
+
+def step_uncached(
+    model: Transformer,
+    state: UncachedState,
+    tokens: Int[Array, "sentences beams"],
+    parents: Int[Array, "sentences beams"],
     kernels: Kernels,
-    queries: Array,
-    keys: Array,
-    values: Array,
-    mask: Array,
-    **options: Any,
-) -> Array:
-    """Attention in which a hypothesis that is not `needed` reads no key, and so costs nothing."""
-    return kernels.attend(queries, keys, values, mask & needed[:, :, None], **options)
+) -> tuple[Float[Array, "sentences beams vocabulary"], UncachedState]:
+    """The next token's log-probabilities, from a pass of the decoder over each whole hypothesis.
+
+    That is slow, but it is the pass that training makes, so it is right for any plug-in.
+    """
+    sentences, beams, length = state.tokens.shape
+    written = with_token(take(state.tokens, parents), state.position - 1, tokens)
+    position, source, memory = jax.tree.map(
+        lambda x: jnp.repeat(x, beams, axis=0), (state.position, state.source, state.memory)
+    )
+    positions = jnp.broadcast_to(jnp.arange(length), (sentences * beams, length))
+    is_real = positions <= position[:, None]
+    target = Side(written.reshape(positions.shape), positions * is_real, is_real.astype(jnp.int32))
+    hidden = model.decode(memory, source, target)
+    last = jnp.take_along_axis(hidden, position[:, None, None], axis=1, mode="clip")
+    logits = model.embeddings.logits(last.reshape(sentences, beams, -1))
+    return kernels.log_softmax(logits), state._replace(position=state.position + 1, tokens=written)

@@ -1,88 +1,145 @@
-"""Checks that decoding's fast paths still give the numbers of the plain code in `model/`."""
+"""Which fast paths decoding may take, found out by comparing each with the code that it replaces.
+
+Decoding runs the same `Transformer` as training, so an edit of a layer simply takes effect. Only
+three things stand in for the model's code: the device's kernels for equation 1 and for the norm,
+which an edit may outdate, and the KV cache, which a plug-in's layers may not suit.
+"""
 
 import functools
-from typing import TypeVar
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jaxtyping import Array
+from jax.sharding import Mesh
+from jaxtyping import Array, PyTree
 
 from t2t.backends import traced_cache
-from t2t.backends.checking import Comparison, differing, fast_paths_allowed, split_numbers
-from t2t.backends.decoding_kernels import ATTENTION, LINEAR, NORM, OUTPUT_LAYER, Kernels
-from t2t.config import ModelConfig
-from t2t.model import attention
-from t2t.model.embeddings import Embeddings
-from t2t.model.layers import LayerNorm, Linear
-from t2t.model.variants.later_layers import RMSNorm
-from t2t.model.weights import FastEmbeddings, FastLinear, FastNorm, Matrix
+from t2t.backends.checking import differing, fast_paths_allowed, split_numbers
+from t2t.backends.decoding_kernels import ATTENTION, NORM, PRODUCTS, Kernels
+from t2t.config.plugin import MODEL_PARTS
+from t2t.config.spec import ModelSpec
+from t2t.data.sides import Side
+from t2t.decoding import decoder_step
+from t2t.decoding.search import with_tokens
+from t2t.model import attention, layers
+from t2t.model.matmul import DecodingScale
+from t2t.model.weights import build_model, trial_parameters, trial_spec
+from t2t.parameters import Parameters
+from t2t.runtime.console import notice
 
-Module = TypeVar("Module", bound=nnx.Module)
-_WIDTH, _LENGTH = 8, 160
-_CONFIG = ModelConfig(d_model=_WIDTH, heads=2, output_bias=True)
-# The kernels as written in JAX. Tests hold their C++ versions to the same numbers.
-_KERNELS = Kernels()
+_TRIAL_WIDTH, _TRIAL_KEYS = 8, 160  # The shapes on which the kernels are compared.
+_BEAMS, _TARGET_LENGTH, _SOURCE_LENGTHS = 2, 264, (5, 7)  # Those on which the KV cache is.
+_RESTART_STEP = 3
+_CACHE_TOLERANCE = 1e-3  # In log-probabilities. Rounding costs about 1e-5.
 
 
-def plain_parts() -> frozenset[str]:
-    """The parts of the model that decoding must run as they are written."""
+def checked_kernels(mesh: Mesh, model_specs: Sequence[ModelSpec] = ()) -> Kernels:
+    """The mesh's kernels, without any that would compute something else than the models' code."""
+    kernels = Kernels.of(mesh)
     if not fast_paths_allowed():
-        return frozenset(COMPARISONS)
-    calls = LayerNorm.__call__, RMSNorm.__call__, Linear.__call__, Embeddings.logits
-    return _edited_parts(attention.scaled_dot_product_attention, *calls)
+        return replace(kernels, plain_parts=frozenset([ATTENTION, NORM, PRODUCTS]))
+    plain_parts: frozenset[str] = frozenset()
+    if {ATTENTION, NORM} & set(kernels.fast_paths()):
+        functions = attention.scaled_dot_product_attention, layers.normalize
+        plain_parts = _edited_parts(kernels, mesh.local_devices[0], *functions)
+    if any(spec.plugged("encoder_layer", "decoder_layer") for spec in model_specs):
+        plain_parts |= {ATTENTION}  # Such a layer may pass options that the kernel would ignore.
+    return replace(kernels, plain_parts=plain_parts)
 
 
 @functools.cache
-def _edited_parts(*plain_functions: object) -> frozenset[str]:
-    """The parts whose plain code no longer agrees with their fast path.
+def _edited_parts(kernels: Kernels, device: jax.Device, *functions: object) -> frozenset[str]:
+    """The parts of the model whose code no longer gives the numbers of their kernel.
 
-    The arguments are only the cache's key, so that a replaced function is compared again.
+    `functions` are only part of the cache's key, so that a replaced function is compared again.
     """
-    compare = functools.partial(differing, COMPARISONS, "decoding")
-    return traced_cache.remembered("edited parts", compare, keep=lambda parts: not parts)
+
+    def compare_attention(numbers: Array) -> tuple[Array, Array]:
+        arrays = split_numbers(2 * numbers, *[(1, 2, _TRIAL_KEYS, _TRIAL_WIDTH)] * 3)
+        mask, plain = jnp.tri(_TRIAL_KEYS, dtype=bool)[None], attention.scaled_dot_product_attention
+        kernel = kernels.step_attention(jnp.ones((1, _TRIAL_KEYS), bool)) or plain
+        return kernel(*arrays, mask=mask), plain(*arrays, mask=mask)
+
+    def compare_norm(numbers: Array) -> tuple[list[Array], list[Array]]:
+        x, scale = split_numbers(numbers, (1, 3, _TRIAL_WIDTH), (_TRIAL_WIDTH,))
+        x *= jnp.array([[[1e-3], [1], [4]]])  # To expose a changed epsilon, or added clipping.
+        fast, plain = (
+            [layers.normalize(x, each, 1e-6, center) for center in (True, False)]
+            for each in (DecodingScale(scale, kernel=kernels.norm(_TRIAL_WIDTH)), nnx.Param(scale))
+        )
+        return fast, plain
+
+    comparisons = {ATTENTION: compare_attention, NORM: compare_norm}
+    in_use = {part: each for part, each in comparisons.items() if part in kernels.fast_paths()}
+    compare = functools.partial(differing, in_use, "decoding", device)
+    return traced_cache.remembered(("edited parts", kernels), compare, keep=lambda parts: not parts)
 
 
-def _attention(numbers: Array) -> tuple[Array, Array]:
-    queries, keys, values = split_numbers(2 * numbers, *[(1, 2, _LENGTH, _WIDTH)] * 3)
-    inputs = queries, keys, values, jnp.tri(_LENGTH, dtype=bool)[None]
-    return _KERNELS.attend(*inputs), attention.scaled_dot_product_attention(*inputs)
+def can_use_cache(model_spec: ModelSpec) -> bool:
+    """Whether a model can decode with the KV cache. With a plug-in, a trial decides.
+
+    A cached step gives the decoder one position, with a sentence's beams side by side in its row. A
+    layer that reads its neighboring positions, or numbers them itself, would silently go wrong.
+    """
+    if not model_spec.plugged(*set(MODEL_PARTS) - {"encoder_layer"}):
+        return True
+    return fast_paths_allowed() and _passes_cache_trial(trial_spec(model_spec))
 
 
-def _norm(numbers: Array) -> tuple[list[Array], list[Array]]:
-    norms = _randomized(LayerNorm(_CONFIG), numbers), _randomized(RMSNorm(_CONFIG), numbers)
-    x = _activations(numbers)
-    return [FastNorm(norm, _KERNELS)(x) for norm in norms], [norm(x) for norm in norms]
+@functools.cache
+def _passes_cache_trial(model_spec: ModelSpec) -> bool:
+    # The caller may be tracing a function. Another thread is outside that trace.
+    with ThreadPoolExecutor(1) as thread:
+        trial = thread.submit(_largest_cache_error, model_spec)
+    has_passed = trial.exception() is None and trial.result() < _CACHE_TOLERANCE
+    if model_spec.plugin and not has_passed:
+        notice(
+            f"{model_spec.plugin.path} gives other numbers with the KV cache than in training, so "
+            "decoding does without the cache. That is slower."
+        )
+    return has_passed
 
 
-def _linear(numbers: Array) -> tuple[Array, Array]:
-    plain = _randomized(Linear(_WIDTH, _WIDTH, jnp.float32, nnx.Rngs(0)), numbers)
-    fast = FastLinear(plain, Matrix(plain.weight[...].T, None, jnp.float32, _KERNELS))
-    return fast(_activations(numbers)), plain(_activations(numbers))
+def _largest_cache_error(model_spec: ModelSpec) -> float:
+    """The largest difference in log-probability between cached steps and training's one pass.
 
+    Each of two sources has two given targets, which are decoded as beams that swap places at every
+    step. The second sentence starts again after a few steps, like one that joins a running search.
+    """
+    config, random = model_spec.config, np.random.default_rng(0)
+    is_limited = config.positions == "learned"
+    length = min(_TARGET_LENGTH, config.max_positions) if is_limited else _TARGET_LENGTH
+    sources = [
+        random.integers(model_spec.vocab_size, size=min(source_length, length)).tolist()
+        for source_length in _SOURCE_LENGTHS
+    ]
+    targets = random.integers(model_spec.vocab_size, size=(len(sources) * _BEAMS, length))
+    rows, beams = np.arange(len(sources))[:, None], np.arange(_BEAMS)[None]
+    parents = np.broadcast_to(beams[:, ::-1], (len(sources), _BEAMS))
 
-def _output_layer(numbers: Array) -> tuple[Array, Array]:
-    plain = _randomized(Embeddings(_CONFIG, 11, None, jnp.float32, nnx.Rngs(0)), numbers)
-    fast = FastEmbeddings(plain, {"target": Matrix(plain.target[...], None, jnp.float32, _KERNELS)})
-    return fast.logits(_activations(numbers)), plain.logits(_activations(numbers))
+    def largest_error(parameters: Parameters, source: Side, target: Side) -> Array:
+        model, kernels = build_model(model_spec, parameters), Kernels()
+        for_each_beam = jax.tree.map(lambda x: jnp.repeat(x, _BEAMS, axis=0), source)
+        expected = jax.nn.log_softmax(model(for_each_beam, target))
+        first = decoder_step.start(model, source, _BEAMS, length, kernels)
 
+        def step(state: PyTree, number: Array) -> tuple[PyTree, Array]:
+            def restart_second_sentence(now: Array, at_first: Array) -> Array:
+                return now.at[1].set(jnp.where(number == _RESTART_STEP, at_first[1], now[1]))
 
-def _activations(numbers: Array) -> Array:
-    """Test inputs at three very different scales, to expose a changed epsilon or added clipping."""
-    return numbers[-3 * _WIDTH :].reshape(1, 3, _WIDTH) * jnp.array([[[1e-3], [1], [4]]])
+            state = jax.tree.map(restart_second_sentence, state, first)
+            position = state.position[:, None]
+            target_rows = rows * _BEAMS + (beams + position) % _BEAMS
+            tokens = target.values[target_rows, position - 1]
+            log_probs, state = decoder_step.step(model, state, tokens, jnp.array(parents), kernels)
+            return state, jnp.abs(with_tokens(log_probs)[0] - expected[target_rows, position]).max()
 
+        return jax.lax.scan(step, first, jnp.arange(length))[1].max()
 
-def _randomized(module: Module, numbers: Array) -> Module:
-    """Give the module random weights, so that a new parameter cannot hide by starting at 0 or 1."""
-    leaves, tree = jax.tree.flatten(nnx.state(module, nnx.Param))
-    weights = split_numbers(numbers, *(leaf.shape for leaf in leaves))
-    nnx.update(module, jax.tree.unflatten(tree, weights))
-    return module
-
-
-COMPARISONS: dict[str, Comparison] = {
-    ATTENTION: _attention,
-    NORM: _norm,
-    LINEAR: _linear,
-    OUTPUT_LAYER: _output_layer,
-}
+    with jax.default_matmul_precision("highest"):
+        sides = Side.of(sources), Side.of(targets.tolist())
+        return float(jax.jit(largest_error)(trial_parameters(model_spec), *sides))

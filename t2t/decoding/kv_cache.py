@@ -10,21 +10,22 @@ from jaxtyping import Array, Bool, Float, Int
 
 from t2t.config import ModelConfig
 from t2t.model.attention import AttentionFn, KeyValues
-from t2t.model.variants.long_attention import features, normalised, with_ones
+from t2t.model.variants.long_attention import append_ones, divide_by_total, feature_map
 
 
 class KVCache(NamedTuple):
     """Keys and values, with one slot for each beam at each step.
 
-    When beams are reordered the slots stay, and only the mask of each beam's ancestors changes.
-    With local attention, the cache is a ring buffer.
+    When a search reorders its beams, no slot moves: only the mask of each beam's ancestors changes.
+    A slot's index is therefore not its position. With local attention, the cache is a ring buffer.
     """
 
     layers: list[KeyValues]  # [sentences heads slots d]
     ancestors: Bool[Array, "sentences beams slots"]
     first_slot: Int[Array, " sentences"]  # The first slot that the current step writes.
 
-    def next(self, config: ModelConfig, position: Array, parents: Array) -> "KVCache":
+    def advance(self, config: ModelConfig, position: Array, parents: Array) -> "KVCache":
+        """The cache for the step at `position`, in which each beam continues its parent."""
         _, beams, slots = self.ancestors.shape
         if config.attention != "full":
             kept = config.num_global_tokens
@@ -35,15 +36,17 @@ class KVCache(NamedTuple):
         ancestors = jnp.where((place >= 0) & (place < beams), is_own, inherited)
         return KVCache(list(self.layers), ancestors, position * beams)
 
-    def update_cache(self, layer: int, new: KeyValues) -> KeyValues:
+    def update(self, layer: int, new: KeyValues) -> KeyValues:
+        """Store this step's keys and values of a layer, in place, and return all of them."""
         store = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=1))
         self.layers[layer] = jax.tree.map(
             lambda old, new: store(old, new, self.first_slot), self.layers[layer], new
         )
         return self.layers[layer]
 
-    def attend(self, full: AttentionFn) -> AttentionFn:
-        return partial(full, mask=self.ancestors)
+    def self_attention(self, attend: AttentionFn) -> AttentionFn:
+        """`attend`, with the mask by which each beam sees only its own tokens."""
+        return partial(attend, mask=self.ancestors)
 
 
 class LinearAttentionState(NamedTuple):
@@ -51,32 +54,43 @@ class LinearAttentionState(NamedTuple):
 
     layers: list[Float[Array, "sentences heads beams d_k d_v_and_1"]]
 
-    def next(self, config: ModelConfig, position: Array, parents: Array) -> "LinearAttentionState":
+    def advance(
+        self, config: ModelConfig, position: Array, parents: Array
+    ) -> "LinearAttentionState":
+        """The state for the next step, in which each beam has its parent's sums."""
         return LinearAttentionState(
             [jax.vmap(lambda sums, chosen: sums[:, chosen])(x, parents) for x in self.layers]
         )
 
-    def update_cache(self, layer: int, new: KeyValues) -> KeyValues:
+    def update(self, layer: int, new: KeyValues) -> KeyValues:
         """Add the new token to the sums, which are then passed to `attend` in place of the keys."""
-        self.layers[layer] += features(new.keys)[..., :, None] * with_ones(new.values)[..., None, :]
+        self.layers[layer] += (
+            feature_map(new.keys)[..., :, None] * append_ones(new.values)[..., None, :]
+        )
         return KeyValues(self.layers[layer].reshape(*new.keys.shape[:3], -1), new.values)
 
-    def attend(self, full: AttentionFn) -> AttentionFn:
-        def attend(queries: Array, sums: Array, values: Array, **no_dropout: object) -> Array:
+    def self_attention(self, attend: AttentionFn) -> AttentionFn:
+        """Attention that reads the sums, for use in place of `attend`."""
+
+        def attend_to_sums(
+            queries: Array, sums: Array, values: Array, **no_dropout: object
+        ) -> Array:
             sentences, heads, beams, d_k = queries.shape
-            grouped = features(queries).reshape(sentences, sums.shape[1], -1, beams, d_k)
+            grouped = feature_map(queries).reshape(sentences, sums.shape[1], -1, beams, d_k)
             weighted = jnp.einsum(
                 "shgbk,shbkv->shgbv", grouped, sums.reshape(*sums.shape[:3], d_k, -1)
             )
-            return normalised(weighted).reshape(sentences, heads, beams, -1).astype(values.dtype)
+            return (
+                divide_by_total(weighted).reshape(sentences, heads, beams, -1).astype(values.dtype)
+            )
 
-        return attend
+        return attend_to_sums
 
 
-def empty(
+def empty_cache(
     config: ModelConfig, sentences: int, beams: int, length: int, dtype: DTypeLike
 ) -> KVCache | LinearAttentionState:
-    """An empty cache, with room for `length` steps."""
+    """An empty cache of the kind that the model's attention needs, for up to `length` steps."""
     rows, (d_k, d_v) = (sentences, config.num_kv_heads), config.head_widths
     layers = range(config.decoder_layers)
     if config.attention == "linear":

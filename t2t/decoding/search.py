@@ -327,7 +327,7 @@ class Sampler:
         return SamplingState(length, state.limits, state.seeds, drawn, state.is_open & ~ends, model)
 
 
-def mean(log_probs: Sequence[Any]) -> Any:
+def mean_probability(log_probs: Sequence[Any]) -> Any:
     """The log of the mean probability. One model's result, even a shortlist, stays as it is."""
     if len(log_probs) == 1:
         return log_probs[0]
@@ -342,6 +342,8 @@ def ensemble(steps: Sequence[Step]) -> Step:
             member_step(state, tokens, parents)
             for member_step, state in zip(steps, states, strict=True)
         ]
-        return mean([log_probs for log_probs, _ in results]), [state for _, state in results]
+        return mean_probability([log_probs for log_probs, _ in results]), [
+            state for _, state in results
+        ]
 
     return step

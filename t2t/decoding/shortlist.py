@@ -13,9 +13,6 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from t2t.backends.decoding_kernels import Kernels
 from t2t.config import ModelConfig
 from t2t.data.sides import Side
-from t2t.decoding.search import Shortlisted
-from t2t.model import Transformer
-from t2t.model.weights import FastEmbeddings, Matrix
 from t2t.parameters import SCALES, Parameters
 
 SIZE = 512
@@ -87,7 +84,7 @@ def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     return LowRank._make([basis, left[-1] - basis @ shift, rounded, largest])
 
 
-def certain_tokens(source: Side, prefix: Side, end_id: int) -> Int[Array, "sentences 3 length"]:
+def required_tokens(source: Side, prefix: Side, end_id: int) -> Int[Array, "sentences 3 length"]:
     """The tokens that every shortlist of a sentence has. Each kind is padded with zeros by itself.
 
     The first row has the special tokens, the unknown one among them. As token 0 is one of them, a
@@ -100,21 +97,16 @@ def certain_tokens(source: Side, prefix: Side, end_id: int) -> Int[Array, "sente
     return jnp.stack([special, source.values, forced], axis=1)
 
 
-def log_probs(
-    model: Transformer,
+def choose_tokens(
     hidden: Float[Array, "sentences beams d_model"],
     estimator: LowRank,
-    certain: Int[Array, "sentences 3 length"],
+    required: Int[Array, "sentences 3 length"],
     needed: Bool[Array, "sentences beams"],
     kernels: Kernels,
-) -> Shortlisted:
-    """The next token's distribution, normalized over a shortlist that has the `certain` tokens."""
-    reduced = Matrix(estimator.basis, None, jnp.float32, kernels).times(hidden)
-    table = Matrix(estimator.table, estimator.scales, jnp.float32, kernels)
-    estimates = table.times(reduced + estimator.offset[None, None])
-    tokens = kernels.choose_tokens(estimates, certain.reshape(len(certain), -1), SIZE, needed)
-    if isinstance(model.embeddings, FastEmbeddings):
-        logits = model.embeddings.logits_at(hidden, tokens)
-    else:
-        logits = jnp.take_along_axis(model.embeddings.logits(hidden), tokens, axis=2)
-    return Shortlisted(kernels.log_softmax(logits), tokens)
+) -> Int[Array, "sentences beams chosen"]:
+    """Each hypothesis's shortlist: the `required` tokens, and those with the highest estimates."""
+    rows, is_needed = hidden.reshape(needed.size, -1).astype(jnp.float32), needed.ravel()
+    reduced = kernels.float_product(rows, estimator.basis, is_needed) + estimator.offset[None]
+    estimates = kernels.int8_product(reduced, estimator.table, estimator.scales, is_needed)
+    by_sentence = estimates.reshape(*needed.shape, -1), required.reshape(len(required), -1)
+    return kernels.choose_tokens(*by_sentence, SIZE, needed)

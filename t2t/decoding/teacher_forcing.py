@@ -1,42 +1,37 @@
 """Teacher forcing: one pass over given pairs, for each token's probability and its attention."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from t2t.backends import jit_for_decoding, sharding
-from t2t.data.sides import Batch
-from t2t.decoding import search
-from t2t.decoding.compiled import StaticArgs, models_of
+from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
+from t2t.data.sides import Batch, Side
+from t2t.decoding.compiled import StaticArgs, build_models
+from t2t.decoding.search import mean_probability
 from t2t.errors import UserError
 from t2t.model import Transformer
-from t2t.model.attention import (
-    AttentionFn,
-    KeyValues,
-    MultiHeadAttention,
-    scaled_dot_product_attention,
-)
+from t2t.model.attention import AttentionFactory, AttentionFn, plain_attention
 from t2t.parameters import Parameters
 
-KINDS = "encoder", "decoder", "cross"
+ATTENTION_KINDS = "encoder", "decoder", "cross"
 
 
 @jit_for_decoding(static_argnames="static_args")
 def score_pairs(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> Float[Array, "pairs target"]:
-    """The log-probability of each target token."""
+    """The log-probability of each target token, given the source and the tokens before it."""
 
-    def on_one_device(weights: list[Parameters], batch: Batch) -> Array:
-        return search.mean([_log_probs(model, batch) for model in models_of(static_args, weights)])
+    def score(models: list[Transformer], batch: Batch) -> Array:
+        labels = batch.target.values[:, :, None]
+        log_probs = (jax.nn.log_softmax(model(*batch)) for model in models)
+        return mean_probability([jnp.take_along_axis(x, labels, 2)[:, :, 0] for x in log_probs])
 
-    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
-    return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
-        weights, batch
-    )
+    return _run_on_each_device(score, static_args, weights, batch)
 
 
 @jit_for_decoding(static_argnames="static_args")
@@ -45,72 +40,76 @@ def classify(
 ) -> Float[Array, "rows classes"]:
     """Each source's log-probability of each class. A classifier's target has one position."""
 
-    def on_one_device(weights: list[Parameters], batch: Batch) -> Array:
-        logits = [model(*batch)[:, 0] for model in models_of(static_args, weights)]
-        return search.mean(list(map(jax.nn.log_softmax, logits)))
+    def first_position(models: list[Transformer], batch: Batch) -> Array:
+        return mean_probability([jax.nn.log_softmax(model(*batch)[:, 0]) for model in models])
 
-    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
-    return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
-        weights, batch
-    )
+    return _run_on_each_device(first_position, static_args, weights, batch)
 
 
 @jit_for_decoding(static_argnames=("static_args", "kinds"))
 def attention(
-    static_args: StaticArgs, weights: list[Parameters], batch: Batch, kinds: tuple[str, ...] = KINDS
+    static_args: StaticArgs,
+    weights: list[Parameters],
+    batch: Batch,
+    kinds: tuple[str, ...] = ATTENTION_KINDS,
 ) -> dict[str, Array]:
-    """The attention weights of each kind, as [pairs, layers, heads, queries, keys]."""
+    """The first model's attention weights by kind, as [pairs, layers, heads, queries, keys]."""
 
-    def on_one_device(weights: list[Parameters], batch: Batch) -> dict[str, Array]:
-        model = models_of(static_args, weights)[0]
-        seen = _watch(model, kinds)
+    def record(models: list[Transformer], batch: Batch) -> dict[str, Array]:
+        model = models[0]
+        recorded: dict[str, list[Array]] = {kind: [] for kind in kinds}
+        for kind in kinds:
+            part = f"{kind}_attention"
+            factory = _recording(getattr(model.parts, part) or plain_attention, recorded[kind])
+            model.parts = replace(model.parts, **{part: factory})  # type: ignore[arg-type]
         model(*batch)
-        if not all(seen.values()):
-            raise UserError("The layers of this model's plug-in show no attention weights.")
-        return {kind: jnp.stack(seen[kind], axis=1) for kind in kinds}
+        if not all(recorded.values()):
+            raise UserError(
+                "This model has no attention weights to show, because a layer of its plug-in "
+                "never calls the `attend` function that it is given."
+            )
+        return {kind: jnp.stack(recorded[kind], axis=1) for kind in kinds}
 
-    specs = sharding.REPLICATED, sharding.BATCH_SHARDED
-    return sharding.shard_map(on_one_device, static_args.mesh, specs, sharding.BATCH_SHARDED)(
-        weights, batch
-    )
-
-
-def _log_probs(model: Transformer, batch: Batch) -> Array:
-    log_probs = jax.nn.log_softmax(model(*batch))
-    return jnp.take_along_axis(log_probs, batch.target.values[:, :, None], axis=2)[:, :, 0]
+    return _run_on_each_device(record, static_args, weights, batch)
 
 
-def _watch(model: Transformer, kinds: tuple[str, ...]) -> dict[str, list[Array]]:
-    """Make those attention layers record their weights, in the lists that are returned."""
-    seen: dict[str, list[Array]] = {kind: [] for kind in kinds}
-    places: Any = [(layer, "self_attention", "encoder") for layer in model.encoder.layers]
-    places += [(layer, "self_attention", "decoder") for layer in model.decoder.layers]
-    places += [(layer, "cross_attention", "cross") for layer in model.decoder.layers]
-    for layer, name, kind in places:
-        if kind in kinds and isinstance(getattr(layer, name, None), MultiHeadAttention):
-            setattr(layer, name, _Watched(getattr(layer, name), seen[kind].append))
-    return seen
+def _recording(factory: AttentionFactory, recorded: list[Array]) -> AttentionFactory:
+    """`factory`, but each call of its `attend` also appends the attention weights to `recorded`.
 
+    Given the identity matrix as its values, any attention returns its weights. So alignments and
+    pictures need no code in the model.
+    """
 
-class _Watched:
-    def __init__(self, plain: MultiHeadAttention, record: Callable[[Array], None]) -> None:
-        self.plain, self.record = plain, record
+    def recording_factory(query_side: Side, key_side: Side, causal: bool) -> AttentionFn:
+        attend = factory(query_side, key_side, causal)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.plain, name)
-
-    def __call__(
-        self, x: Array, context: KeyValues, attend: AttentionFn, rngs: None = None
-    ) -> Array:
-        def watched(queries: Array, keys: Array, values: Array, **options: object) -> Array:
-            length = keys.shape[2]  # With the identity for values, attention gives its weights.
+        def record_and_attend(
+            queries: Array, keys: Array, values: Array, **options: object
+        ) -> Array:
+            length = keys.shape[2]
             identity = jnp.broadcast_to(jnp.eye(length), (*keys.shape[:3], length))
             try:
-                self.record(attend(queries, keys, identity, **options))
-            except UserError:  # A plug-in's function needs values of their true width.
-                everywhere = jnp.ones((len(keys), 1, length), bool)
-                mask = getattr(attend, "keywords", {}).get("mask", everywhere)
-                self.record(scaled_dot_product_attention(queries, keys, identity, mask))
+                recorded.append(attend(queries, keys, identity, **options))
+            except UserError:  # A plug-in's attention may need values of their true width.
+                equation_1 = plain_attention(query_side, key_side, causal)
+                recorded.append(equation_1(queries, keys, identity))
             return attend(queries, keys, values, **options)
 
-        return self.plain(x, context, watched)
+        return record_and_attend
+
+    return recording_factory
+
+
+def _run_on_each_device(
+    function: Callable[[list[Transformer], Batch], PyTree],
+    static_args: StaticArgs,
+    weights: list[Parameters],
+    batch: Batch,
+) -> PyTree:
+    """Call `function(models, rows)` on each device, with that device's rows of the batch."""
+
+    def on_one_device(weights: list[Parameters], batch: Batch) -> PyTree:
+        return function(build_models(static_args, weights), batch)
+
+    specs = REPLICATED, BATCH_SHARDED
+    return sharding.shard_map(on_one_device, static_args.mesh, specs, BATCH_SHARDED)(weights, batch)

@@ -1,4 +1,4 @@
-"""From a stored model to a Flax module, and back."""
+"""`model.module()` and `model.with_module()`: from a stored model to a Flax module, and back."""
 
 from dataclasses import replace
 
@@ -8,14 +8,19 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
-from t2t.backends.decoding_kernels import LINEAR, OUTPUT_LAYER
-from t2t.config.plugin import LAYERS
+from t2t.backends.checking import fast_paths_allowed
 from t2t.data.sides import Side
-from t2t.decoding import fast_paths
 from t2t.errors import UserError
 from t2t.inference.trained_model import TrainedModel
-from t2t.model import Transformer, int8_layers, weights
-from t2t.model.weights import build_model, parameter_shapes, parameters_of
+from t2t.model import Transformer
+from t2t.model.weights import (
+    build_model,
+    build_rounding_model,
+    dequantize_weights,
+    parameter_shapes,
+    parameters_of,
+    quantize_weights,
+)
 from t2t.parameters import Parameters, check_shapes
 from t2t.runs.model_folder import INT8, ModelMetadata
 
@@ -23,10 +28,11 @@ _TRIAL_LENGTH = 3
 
 
 def module_of(model: TrainedModel, dtype: DTypeLike) -> Transformer:
+    """A `Transformer` with an fp32 copy of the model's weights, which computes in `dtype`."""
     is_int8 = INT8 in model.metadata.transforms
-    return _module(
+    return _build_module(
         model.metadata,
-        weights.dequantize_weights(model.parameters) if is_int8 else model.parameters,
+        dequantize_weights(model.parameters) if is_int8 else model.parameters,
         dtype,
     )
 
@@ -48,28 +54,22 @@ def model_of(module: Transformer, like: ModelMetadata) -> TrainedModel:
         ) from error
     if broken := [name for name, tensor in parameters.items() if not np.isfinite(tensor).all()]:
         raise UserError(f"The module's weights are not finite, in {broken[0]}: it has diverged.")
-    _check_same_logits(module, _module(metadata, parameters, module.embeddings.dtype), metadata)
-    is_int8 = INT8 in metadata.transforms
-    return TrainedModel(
-        metadata, weights.quantize_weights(parameters) if is_int8 else parameters, []
+    _check_same_logits(
+        module, _build_module(metadata, parameters, module.embeddings.dtype), metadata
     )
+    is_int8 = INT8 in metadata.transforms
+    return TrainedModel(metadata, quantize_weights(parameters) if is_int8 else parameters, [])
 
 
-def _module(metadata: ModelMetadata, parameters: Parameters, dtype: DTypeLike) -> Transformer:
-    model_spec = metadata.spec(dtype)
-    # They are copies, so that a training step may donate them.
-    module = build_model(model_spec, {name: jnp.array(x) for name, x in parameters.items()})
-    if INT8 in metadata.transforms:  # It rounds wherever decoding does.
-        plain_parts = fast_paths.plain_parts()
-        if LINEAR not in plain_parts and not model_spec.plugged(*LAYERS):
-            int8_layers.round_linear_layers(module)
-        if OUTPUT_LAYER not in plain_parts:
-            int8_layers.round_output_layer(module)
-    return module
+def _build_module(metadata: ModelMetadata, parameters: Parameters, dtype: DTypeLike) -> Transformer:
+    # Without fast paths, an int8 model decodes with its weights dequantized, and rounds nothing.
+    rounds = INT8 in metadata.transforms and fast_paths_allowed()
+    copies = {name: jnp.array(x) for name, x in parameters.items()}  # A train step may donate them.
+    return (build_rounding_model if rounds else build_model)(metadata.spec(dtype), copies)
 
 
 def _check_same_logits(module: Transformer, rebuilt: Transformer, metadata: ModelMetadata) -> None:
-    """Only weights are taken over, so refuse a module whose code has been changed as well."""
+    """Refuse a module whose code has been changed, because a model keeps only its weights."""
     model_spec, tokens = metadata.spec(), np.arange(_TRIAL_LENGTH) % 2
     source = Side.of([model_spec.input_layer.synthetic(tokens)])
     target = Side.of([tokens[: model_spec.output_layer.target_length(len(tokens))].tolist()])

@@ -1,4 +1,7 @@
-"""LoRA and adapters: small layers that wrap a trained model's. At first they change nothing."""
+"""LoRA and adapters: small layers that wrap a trained model's linear layers from outside.
+
+Both start by changing nothing. After training, LoRA can be merged into the matrices that it wraps.
+"""
 
 from collections.abc import Iterator
 
@@ -11,10 +14,13 @@ from jaxtyping import Array, Float
 from t2t.model import Transformer
 from t2t.model.attention import MultiHeadAttention
 from t2t.model.layers import FeedForward, Linear
+from t2t.parameters import Parameters
+
+_LORA_DOWN, _LORA_UP = ".lora.down.weight", ".lora.up.weight"
 
 
 class Bottleneck(nnx.Module):
-    """A projection down to `width` and one up again, which starts at zero."""
+    """A projection down to `width`, and a projection up again whose matrix starts at zero."""
 
     def __init__(
         self, inputs: int, width: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, bias: bool
@@ -25,7 +31,7 @@ class Bottleneck(nnx.Module):
 
 
 class WithAdapter(nnx.Module):
-    """y + Up(GELU(Down(y))) after a sub-layer: 2DM + D + M parameters (Houlsby et al. 2019)."""
+    """y + Up(GELU(Down(y))), where y is a sub-layer's output (Houlsby et al. 2019)."""
 
     def __init__(self, plain: Linear, width: int, rngs: nnx.Rngs) -> None:
         d_model = plain.weight.shape[1]
@@ -50,16 +56,27 @@ class WithLora(nnx.Module):
 
 
 def add_adapters(model: Transformer, width: int, rngs: nnx.Rngs) -> None:
+    """Put an adapter after every attention and feed-forward sub-layer of `model`, in place."""
     for sublayer in _sublayers(model):
         last = "outer" if isinstance(sublayer, FeedForward) else "output"
         setattr(sublayer, last, WithAdapter(getattr(sublayer, last), width, rngs))
 
 
 def add_lora(model: Transformer, rank: int, rngs: nnx.Rngs) -> None:
+    """Give LoRA to every linear layer of the attention and feed-forward sub-layers, in place."""
     for sublayer in _sublayers(model):
         for name, child in list(nnx.iter_children(sublayer)):
             if isinstance(child, Linear):
                 setattr(sublayer, str(name), WithLora(child, rank, rngs))
+
+
+def merge_lora(parameters: Parameters) -> Parameters:
+    """The weights with W + AB in place of each matrix W and its LoRA matrices A and B."""
+    result = dict(parameters)
+    for layer in [name.removesuffix(_LORA_DOWN) for name in result if name.endswith(_LORA_DOWN)]:
+        change = result.pop(layer + _LORA_DOWN) @ result.pop(layer + _LORA_UP)
+        result[f"{layer}.weight"] = result[f"{layer}.weight"] + change
+    return result
 
 
 def _sublayers(model: Transformer) -> Iterator[nnx.Module]:

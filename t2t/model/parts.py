@@ -21,37 +21,40 @@ from t2t.model.variants.later_layers import (
     SMOOTH_ACTIVATIONS,
     RelativePositions,
     RMSNorm,
-    fairseq_embeddings,
+    fairseq_sinusoids,
 )
 from t2t.model.variants.long_attention import Window, linear_attention
 
 
 @runtime_checkable
 class LogitsLayer(Protocol):
-    """What turns the decoder's vectors into logits. In the paper, the `Embeddings`."""
+    """The layer that turns the decoder's output into logits. In the paper it is `Embeddings`."""
 
     @property
-    def input_only_id(self) -> int | None: ...
+    def input_only_id(self) -> int | None:
+        """A token that is never predicted, if there is one."""
 
     def logits(self, hidden: Array) -> Array: ...
 
-    def logit_factors(self, hidden: Array) -> tuple[Array, Array]: ...
+    def logit_factors(self, hidden: Array) -> tuple[Array, Array]:
+        """The hidden states and the table whose product is the logits, for the chunked loss."""
 
-    def output_rows(self, tokens: Array, /) -> Array: ...
+    def output_rows(self, tokens: Array, /) -> Array:
+        """Each token's row in the table of `logit_factors`."""
 
 
 @runtime_checkable
 class DecoderHint(Protocol):
-    """Vectors that are added to the decoder's input, to tell it where in the source it is."""
+    """Vectors that are added to the decoder's input, to point it to its place in the source."""
 
     def __call__(self, memory: Array, source: Side, target: Side) -> Array:
-        """The vectors for all positions of a given target."""
+        """The hint's vectors for all positions of a given target, as training needs them."""
 
     def start(self, memory: Array, source: Side, beams: int) -> PyTree:
-        """The state for `step`, whose arrays lead with the sentence axis."""
+        """The hint's state before a search's first step. Each array's first axis is sentences."""
 
     def step(self, state: PyTree, tokens: Array, parents: Array) -> tuple[Array, PyTree]:
-        """The vectors for one step of a search, and the next state."""
+        """The hint's vectors for one step of a search, and its next state."""
 
 
 @dataclass(frozen=True)
@@ -62,26 +65,26 @@ class Parts:
     feed_forward: Callable[..., nnx.Module] = FeedForward
     activation: Callable[[Array], Array] = relu
     encoder_layer: Callable[..., nnx.Module] | None = None
-    """Takes the place of `EncoderLayer`, with the same arguments."""
+    """A class to use in place of `EncoderLayer`, with the same arguments."""
     decoder_layer: Callable[..., nnx.Module] | None = None
     encoder_attention: AttentionFactory | None = None
-    """Takes the place of full self-attention in the encoder."""
+    """An attention to use in place of full self-attention in the encoder."""
     decoder_attention: AttentionFactory | None = None
     cross_attention: AttentionFactory | None = None
     position_bias: Callable[..., nnx.Module] | None = None
-    """Makes a stack's bias on attention's scores, from `config`, `causal` and `rngs`."""
+    """`f(config, causal, rngs)` makes the layer that biases a stack's self-attention scores."""
     embeddings: Callable[..., Embeddings] = Embeddings
     input_layer: Callable[..., nnx.Module] | None = None
-    """Makes a layer that reads the source in place of the embeddings, from `dtype` and `rngs`."""
+    """`f(dtype, rngs)` makes a layer that reads the source in place of the embeddings."""
     output_layer: Callable[..., nnx.Module] | None = None
-    """Makes a layer that gives the logits in place of the embeddings, from `dtype`."""
+    """`f(dtype)` makes a `LogitsLayer` that gives the logits in place of the embeddings."""
     decoder_hint: DecoderHint | None = None
 
 
 def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
-    """The parts that a config names.
+    """The paper's parts, with the variants that `config` asks for.
 
-    `source_grid` is the size of each axis after the first, if the source is a grid of patches.
+    If the source is a grid of patches, `source_grid` has the size of each axis after the first.
     """
     parts = Parts()
     if config.norm_kind == "rms":
@@ -91,7 +94,7 @@ def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
     if config.positions == "relative":
         parts = replace(parts, position_bias=RelativePositions)
     if config.positions == "fairseq":
-        parts = replace(parts, embeddings=fairseq_embeddings)
+        parts = replace(parts, embeddings=partial(Embeddings, encode_positions=fairseq_sinusoids))
     if config.attention == "linear":
         parts = replace(
             parts, encoder_attention=linear_attention, decoder_attention=linear_attention

@@ -1,43 +1,36 @@
-"""From a `ModelSpec` and a dictionary of weights to a Flax module, and the weights' names.
+"""A model's weights: their stored names, building a `Transformer` from them, and int8.
 
-int8 quantization: each matrix as integers from -127 to 127, with a scale for each output.
-
-Folding a model's LoRA and int8 scales back into plain fp32 matrices.
-
-Weights laid out for decoding, and the fast layers that replace the plain ones to use them.
+Weights are a flat dictionary under their stored names, in checkpoints, in model folders and as the
+arguments of compiled programs. A program builds the module inside itself, from the weights and a
+constant `ModelSpec`, so validation can pass new weights to a search that is already compiled.
 """
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array
 
 from t2t.backends import traced_cache
-from t2t.backends.decoding_kernels import LINEAR, NORM, OUTPUT_LAYER, Kernels
+from t2t.backends.decoding_kernels import PRODUCTS, Kernels
 from t2t.config.plugin import LAYERS
 from t2t.config.spec import ModelSpec
 from t2t.model import Transformer, lora
-from t2t.model.embeddings import NEVER, Embeddings
-from t2t.model.layers import LayerNorm, Linear
-from t2t.model.variants.later_layers import RMSNorm
+from t2t.model.matmul import DecodingScale, DecodingWeight, RoundedWeight
 from t2t.model.variants.plugged import with_plugin
 from t2t.model.variants.task_layers import parts_with_task_layers
 from t2t.parameters import SCALES, TABLES, Parameters
 from t2t.runs.model_folder import INT8, ModelMetadata
 
-_TRIAL_VOCABULARY = 37
-# The values are part of the stored format. To rename an attribute, change its key here.
+_TRIAL_VOCAB_SIZE = 37
+# Each attribute of the model, and its word in a tensor's stored name (None for no word). The values
+# are part of the stored format. To rename an attribute, change its key here.
 _STORED_WORDS = {
     "embeddings": "embeddings",
     "source": "source",
@@ -81,59 +74,83 @@ _STORED_WORDS = {
 }
 
 
-def stored_name(path: tuple[Any, ...]) -> str:
-    """A module's or a tensor's name in a file. A plug-in's own attributes keep their names."""
-    return ".".join(filter(None, (_STORED_WORDS.get(part, str(part)) for part in path)))
-
-
 def tensor_name(path: tuple[Any, ...], variable: nnx.Variable) -> str:
-    """Muon, int8 and decoding take any `weight` for a matrix, which a plug-in's may not be."""
-    is_no_matrix = path[-1] == "weight" and variable.get_value().ndim != 2
-    return stored_name(path) + ("s" if is_no_matrix else "")
+    """The stored name of the tensor at `path`. A plug-in's own attributes keep their names.
+
+    Muon, int8 and decoding treat every tensor named `weight` as a matrix. So a plug-in's `weight`
+    that is not a matrix is stored as `weights`.
+    """
+    name = ".".join(filter(None, (_STORED_WORDS.get(part, str(part)) for part in path)))
+    return name + "s" if path[-1] == "weight" and variable.get_value().ndim != 2 else name
 
 
 def parameters_of(model: Transformer) -> Parameters:
+    """A module's weights, as a flat dictionary under their stored names."""
     flat = nnx.to_flat_state(nnx.state(model, nnx.Param))
     return {tensor_name(path, variable): variable.get_value() for path, variable in flat}
 
 
-def build_model(model_spec: ModelSpec, parameters: Parameters) -> Transformer:
-    """A `Transformer` with these weights. Inside `jax.jit`, this costs nothing at run time."""
-    graph, state = nnx.split(abstract_model(model_spec))
-    filled = nnx.map_state(lambda path, like: nnx.Param(parameters[tensor_name(path, like)]), state)
-    return nnx.merge(graph, filled)
-
-
 def init_parameters(model_spec: ModelSpec, seed: int) -> Parameters:
+    """The random weights from which training starts."""
     return parameters_of(_construct(model_spec, nnx.Rngs(seed)))
 
 
 def parameter_shapes(model_spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
+    """The shape and dtype of each of a model's tensors, by its stored name."""
     key = "shapes", model_spec
     return traced_cache.remembered(key, lambda: parameters_of(abstract_model(model_spec)))
 
 
 def parameter_count(model_spec: ModelSpec) -> int:
-    return sum(like.size for like in parameter_shapes(model_spec).values())
+    return sum(shape.size for shape in parameter_shapes(model_spec).values())
 
 
-def trial_spec(model_spec: ModelSpec) -> ModelSpec:
-    """A model for testing a plug-in: as wide as the real one, but shallow and with few tokens."""
-    config = model_spec.config
-    shallow = {key: min(2, getattr(config, key)) for key in ("encoder_layers", "decoder_layers")}
-    config = config.model_copy(update=shallow | {"next_word": False})
-    return ModelSpec(config, _TRIAL_VOCABULARY, plugin=model_spec.plugin)
+def build_model(model_spec: ModelSpec, parameters: Parameters) -> Transformer:
+    """A `Transformer` with these weights. Inside `jax.jit`, this costs nothing at run time."""
+    return _build(model_spec, lambda name: nnx.Param(parameters[name]))
 
 
-def trial_parameters(model_spec: ModelSpec) -> Parameters:
-    """Initial weights with noise added, so that no part can hide behind a gate that starts at 0."""
-    random = np.random.default_rng(0)
-    initial = jax.device_get(jax.jit(init_parameters, static_argnums=(0, 1))(model_spec, 0))
-    return {
-        name: x
-        + np.float32(random.normal(size=x.shape) * 0.3 / np.sqrt(max(x.shape[:-1], default=1)))
-        for name, x in initial.items()
-    }
+def build_decoding_model(
+    model_spec: ModelSpec, weights: Parameters, kernels: Kernels
+) -> Transformer:
+    """A `Transformer` that multiplies with `kernels`, for weights from `lay_out_for_decoding`."""
+    norm_kernel = None if model_spec.plugged(*LAYERS) else kernels.norm(model_spec.config.d_model)
+
+    def make_parameter(name: str) -> nnx.Param:
+        if norm_kernel and name.endswith("norm.scale"):
+            return DecodingScale(weights[name], kernel=norm_kernel)
+        if not _is_matrix(name):
+            return nnx.Param(weights[name])
+        weight = DecodingWeight.of(
+            weights[name], weights.get(name + SCALES), kernels, name in TABLES
+        )
+        is_fast = PRODUCTS not in kernels.plain_parts and _may_use_kernels(name, model_spec)
+        return weight if is_fast else nnx.Param(weight[...])
+
+    return _build(model_spec, make_parameter)
+
+
+def build_rounding_model(model_spec: ModelSpec, parameters: Parameters) -> Transformer:
+    """A `Transformer` with fp32 weights that rounds to int8 in the same places as int8 decoding."""
+
+    def make_parameter(name: str) -> nnx.Param:
+        is_rounded = _is_matrix(name) and _may_use_kernels(name, model_spec)
+        return (RoundedWeight if is_rounded else nnx.Param)(parameters[name])
+
+    return _build(model_spec, make_parameter)
+
+
+@functools.cache
+def abstract_model(model_spec: ModelSpec) -> Transformer:
+    """The module with shapes in place of its weights. It is shared, and must not be changed."""
+    return nnx.eval_shape(lambda: _construct(model_spec, _ConstantRngs()))
+
+
+def _build(model_spec: ModelSpec, make_parameter: Callable[[str], nnx.Param]) -> Transformer:
+    """A `Transformer` in which each tensor is `make_parameter(stored_name)`."""
+    graph, shapes = nnx.split(abstract_model(model_spec))
+    state = nnx.map_state(lambda path, shape: make_parameter(tensor_name(path, shape)), shapes)
+    return nnx.merge(graph, state)
 
 
 def _construct(model_spec: ModelSpec, rngs: nnx.Rngs) -> Transformer:
@@ -153,25 +170,45 @@ def _construct(model_spec: ModelSpec, rngs: nnx.Rngs) -> Transformer:
     return model
 
 
-class _OneKey(nnx.Rngs):
-    """Random keys for finding shapes only.
-
-    Tracing a real stream would take longer than the model.
-    """
+class _ConstantRngs(nnx.Rngs):
+    """One key for every parameter. Only shapes are wanted, and a real stream is slow to trace."""
 
     def params(self) -> jax.Array:
         return jax.random.key(0)
 
 
-@functools.cache
-def abstract_model(model_spec: ModelSpec) -> Transformer:
-    """The module with shapes in place of its weights. It is shared, and must not be changed."""
-    return nnx.eval_shape(lambda: _construct(model_spec, _OneKey()))
+def _is_matrix(name: str) -> bool:
+    """Whether a tensor goes through `matmul`. Norms, biases and learned positions do not."""
+    return name in TABLES or name.endswith(".weight")
+
+
+def _may_use_kernels(name: str, model_spec: ModelSpec) -> bool:
+    """Whether a matrix may take a fast product. A plug-in's layers get plain fp32 matrices.
+
+    They may mix positions, so no row can be skipped, and may use a matrix without `matmul`.
+    """
+    return name in TABLES or not model_spec.plugged(*LAYERS)
+
+
+def lay_out_for_decoding(parameters: Parameters, dtype: DTypeLike) -> Parameters:
+    """The weights as decoding holds them: every matrix [outputs, inputs], in `dtype` or in int8."""
+
+    def cast(name: str, tensor: np.ndarray | Array) -> np.ndarray | Array:
+        is_wider = tensor.dtype.itemsize > jnp.dtype(dtype).itemsize
+        return tensor.astype(dtype) if _is_matrix(name) and is_wider else tensor
+
+    return {name: cast(name, tensor) for name, tensor in transpose_matrices(parameters).items()}
+
+
+def transpose_matrices(parameters: Parameters) -> Parameters:
+    """Transpose each linear layer's matrix, from the stored layout to decoding's or back."""
+    return {name: x.T if name.endswith(".weight") else x for name, x in parameters.items()}
 
 
 def quantize_weights(parameters: Parameters) -> Parameters:
+    """Round each matrix to integers from -127 to 127, with an fp32 scale for each output."""
     result = dict(parameters)
-    for name, axis in _inputs_axes(parameters).items():
+    for name, axis in _input_axes(parameters).items():
         largest = np.abs(parameters[name]).max(axis, keepdims=True)
         scales = np.where(largest == 0, 1, largest / 127).astype(np.float32)
         result[name] = np.rint(parameters[name] / scales).astype(np.int8)
@@ -180,192 +217,54 @@ def quantize_weights(parameters: Parameters) -> Parameters:
 
 
 def dequantize_weights(parameters: Parameters) -> Parameters:
+    """Turn the int8 matrices of `quantize_weights` and their scales back into fp32 matrices."""
     result = dict(parameters)
-    for name, axis in _inputs_axes(parameters).items():
+    for name, axis in _input_axes(parameters).items():
         result[name] = result[name] * np.expand_dims(result.pop(name + SCALES), axis)
     return result
 
 
 def quantized_shapes(plain: dict[str, Any]) -> dict[str, Any]:
-    """Placeholders with the shapes that `quantize` would give the tensors in `plain`."""
-    axes = _inputs_axes(plain)
+    """Placeholders with the shapes that `quantize_weights` would give the tensors in `plain`."""
+    axes = _input_axes(plain)
     return plain | {name + SCALES: np.empty(plain[name].shape[1 - axes[name]]) for name in axes}
 
 
-def _inputs_axes(parameters: Parameters) -> dict[str, int]:
-    """Each quantized matrix's axis of inputs. Norms, biases and positions are not quantized."""
-    return {
-        name: int(name in TABLES)
-        for name in parameters
-        if name in TABLES or name.endswith(".weight")
-    }
-
-
-_DOWN, _UP = ".lora.down.weight", ".lora.up.weight"
+def _input_axes(parameters: Parameters) -> dict[str, int]:
+    """For each stored matrix, the axis over which its product sums."""
+    return {name: int(name in TABLES) for name in parameters if _is_matrix(name)}
 
 
 def merge_weights(
     metadata: ModelMetadata, parameters: Parameters
 ) -> tuple[ModelMetadata, Parameters]:
-    """W + AB takes the place of each W and its LoRA. Adapters are not linear, so they stay."""
-    result = dequantize_weights(parameters) if INT8 in metadata.transforms else dict(parameters)
-    for owner in [name.removesuffix(_DOWN) for name in result if name.endswith(_DOWN)]:
-        change = result.pop(owner + _DOWN) @ result.pop(owner + _UP)
-        result[f"{owner}.weight"] = result[f"{owner}.weight"] + change
-    left = tuple(transform for transform in metadata.transforms if transform.kind == "adapters")
-    return replace(metadata, transforms=left), result
+    """Fold a model's int8 scales and LoRA into plain fp32 matrices.
 
-
-_needed: ContextVar[Array | None] = ContextVar("needed", default=None)
-
-
-@contextmanager
-def only_where(needed: Bool[Array, "batch length"] | None) -> Iterator[None]:
-    """Tell the fast layers which positions count. They may skip padding and finished hypotheses."""
-    earlier = _needed.set(needed)
-    try:
-        yield
-    finally:
-        _needed.reset(earlier)
-
-
-def transpose_matrices(parameters: Parameters) -> Parameters:
-    """Transpose each linear layer's matrix to (outputs, inputs). This is its own inverse."""
-    return {name: x.T if name.endswith(".weight") else x for name, x in parameters.items()}
-
-
-def lay_out_for_decoding(parameters: Parameters, dtype: DTypeLike) -> Parameters:
-    """The weights as decoding holds them: transposed, with the matrices already in `dtype`."""
-
-    def cast(name: str, tensor: np.ndarray | Array) -> np.ndarray | Array:
-        is_matrix = name.endswith(".weight") or name in TABLES
-        is_wider = tensor.dtype.itemsize > jnp.dtype(dtype).itemsize
-        return tensor.astype(dtype) if is_matrix and is_wider else tensor
-
-    return {name: cast(name, tensor) for name, tensor in transpose_matrices(parameters).items()}
-
-
-def build(model_spec: ModelSpec, weights: Parameters, kernels: Kernels) -> Transformer:
-    """The model for decoding, with fast layers in place of plain ones.
-
-    A layer among `kernels.plain_parts` stays, and gets its weights back in their usual form.
+    Adapters are not linear, so they cannot be folded in, and stay.
     """
-
-    def matrix(name: str) -> Matrix:
-        return Matrix(weights[name], weights.get(name + SCALES), model_spec.dtype, kernels)
-
-    # A plug-in's layers may subclass the built-in ones or read their weights, so none is replaced.
-    is_plain = model_spec.plugged(*LAYERS)
-    usual = {
-        name: matrix(name).rows(...).T for name in weights if name.endswith(".weight") and is_plain
-    }
-    model = build_model(model_spec, weights | usual)
-    for path, module in [] if is_plain else list(nnx.iter_modules(model)):
-        for attribute, child in list(nnx.iter_children(module)):
-            name = stored_name((*path, attribute))
-            if isinstance(child, Linear) and LINEAR in kernels.plain_parts:
-                child.weight = nnx.Param(matrix(f"{name}.weight").rows(...).T)
-            elif isinstance(child, Linear):
-                setattr(module, str(attribute), FastLinear(child, matrix(f"{name}.weight")))
-            elif isinstance(child, LayerNorm | RMSNorm) and NORM not in kernels.plain_parts:
-                setattr(module, str(attribute), FastNorm(child, kernels))
-    tables = {name.split(".")[1]: matrix(name) for name in TABLES & weights.keys()}
-    if OUTPUT_LAYER in kernels.plain_parts:
-        for name, table in tables.items():
-            setattr(model.embeddings, name, nnx.Param(table.rows(...)))
-    else:
-        model.embeddings = FastEmbeddings(model.embeddings, tables)
-    return model
+    plain = dequantize_weights(parameters) if INT8 in metadata.transforms else parameters
+    adapters = tuple(transform for transform in metadata.transforms if transform.kind == "adapters")
+    return replace(metadata, transforms=adapters), lora.merge_lora(plain)
 
 
-class Matrix(NamedTuple):
-    values: Array
-    scales: Array | None
-    dtype: DTypeLike
-    kernels: Kernels
-
-    def times(
-        self, x: Float[Array, "*batch inputs"], outputs: Int[Array, "*batch chosen"] | None = None
-    ) -> Float[Array, "*batch outputs"]:
-        """The product with the whole matrix, or for each position with its own `outputs`."""
-        rows, values, kernels = x.reshape(-1, x.shape[-1]), self.values, self.kernels
-        mask = _needed.get()
-        needed = mask.ravel() if mask is not None and mask.shape == x.shape[:-1] else None
-        if self.scales is None:
-            rows, values = rows.astype(self.dtype), values.astype(self.dtype)
-        if outputs is not None:
-            chosen = outputs.reshape(len(rows), -1)
-            y = kernels.product_at(rows, values, self.scales, chosen, needed)
-        elif self.scales is None:
-            y = kernels.float_product(rows, values, needed)
-        else:
-            y = kernels.int8_product(rows, values, self.scales, needed)
-        return y.reshape(*x.shape[:-1], -1)
-
-    def rows(self, tokens: Array | int | EllipsisType) -> Array:
-        """The dequantized rows for `tokens`, in fp32. `...` selects every row."""
-        rows = self.values[tokens].astype(jnp.float32)
-        return rows if self.scales is None else rows * self.scales[tokens][..., None]
+def trial_spec(model_spec: ModelSpec) -> ModelSpec:
+    """A model for testing a plug-in: as wide as the real one, but shallow and with few tokens."""
+    config = model_spec.config
+    shallow = {key: min(2, getattr(config, key)) for key in ("encoder_layers", "decoder_layers")}
+    config = config.model_copy(update=shallow | {"next_word": False})
+    return ModelSpec(config, _TRIAL_VOCAB_SIZE, plugin=model_spec.plugin)
 
 
-class FastLinear:
-    def __init__(self, plain: Linear, matrix: Matrix) -> None:
-        self.matrix, self.bias = matrix, None if plain.bias is None else plain.bias[...]
+def trial_parameters(model_spec: ModelSpec) -> Parameters:
+    """Weights for testing a plug-in: the initial ones plus noise.
 
-    def __call__(self, x: Float[Array, "batch length inputs"]) -> Float[Array, "batch length _"]:
-        y = self.matrix.times(x)
-        return (y if self.bias is None else y + self.bias[None, None]).astype(self.matrix.dtype)
+    Without the noise, a faulty layer could hide behind a gate that starts at 0.
+    """
+    random = np.random.default_rng(0)
 
+    def noise(shape: tuple[int, ...]) -> np.ndarray:
+        deviation = 0.3 / np.sqrt(max(shape[:-1], default=1))
+        return np.asarray(random.normal(size=shape) * deviation, np.float32)
 
-class FastNorm:
-    def __init__(self, plain: LayerNorm | RMSNorm, kernels: Kernels) -> None:
-        self.scale = plain.scale[...]
-        self.bias = plain.bias[...] if isinstance(plain, LayerNorm) else None
-        is_centered = self.bias is not None
-        self.normalize = partial(kernels.normalize, epsilon=plain.epsilon, center=is_centered)
-
-    def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
-        y = self.normalize(x.astype(jnp.float32)) * self.scale[None, None]
-        return (y if self.bias is None else y + self.bias[None, None]).astype(x.dtype)
-
-
-class _Table:
-    """An embedding table that dequantizes only the rows that are looked up."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
-
-    def __getitem__(self, tokens: Array | int | EllipsisType) -> "Array | _Table":
-        return self if tokens is ... else self.matrix.rows(tokens)
-
-
-class FastEmbeddings(Embeddings):
-    def __init__(self, plain: Embeddings, tables: dict[str, Matrix]) -> None:
-        settings = "config", "start_id", "input_only_id", "dtype", "vocab_size", "source_size"
-        positions = "positions", "source_positions", "encode_positions"
-        for name in *settings, *positions, "source_norm", "target_norm", "bias":
-            setattr(self, name, getattr(plain, name))
-        for name in "source", "target", "output":
-            setattr(self, name, _Table(tables[name]) if name in tables else None)
-
-    def logits(self, hidden: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocabulary"]:
-        logits = self._times_table(hidden)
-        if self.bias is not None:
-            logits += jnp.broadcast_to(self.bias[...], logits.shape)
-        return self._without_input_only(logits)
-
-    def logits_at(
-        self, hidden: Float[Array, "*batch d_model"], tokens: Int[Array, "*batch chosen"]
-    ) -> Float[Array, "*batch chosen"]:
-        logits = self._times_table(hidden, tokens)
-        if self.bias is not None:
-            logits += self.bias[...][tokens]
-        if self.input_only_id is None:
-            return logits
-        return jnp.where(tokens == self.input_only_id, NEVER, logits)
-
-    def _times_table(self, hidden: Array, tokens: Array | None = None) -> Array:
-        table: Any = self.output or self.target
-        if self.config.scale_logits:
-            hidden = hidden.astype(jnp.float32) * self.config.d_model**-0.5
-        return table.matrix.times(hidden, tokens)
+    initial = jax.device_get(jax.jit(init_parameters, static_argnums=(0, 1))(model_spec, 0))
+    return {name: tensor + noise(tensor.shape) for name, tensor in initial.items()}

@@ -11,8 +11,6 @@ from jax.sharding import Mesh
 
 from t2t.backends import Backend, attention_kernels, devices, multihost
 from t2t.backends.checking import fast_paths_allowed
-from t2t.backends.cpu import build
-from t2t.backends.decoding_kernels import ATTENTION, Kernels
 from t2t.config import SPLITS, Config, Corpus, DataConfig, held_out
 from t2t.data import corpora
 from t2t.data.corpora import data_by_pair
@@ -66,17 +64,13 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
 def _describe_fast_paths(mesh: Mesh) -> str:
     if not fast_paths_allowed():
         return "none, as T2T_FAST_PATHS is off"
-    kernels, plain_parts = Kernels.of(mesh), fast_paths.plain_parts()
     in_training = {
         "fused attention, where it is supported": attention_kernels.kernels_match_equation_1(
             attention
         ),
         "the chunked loss": uses_chunked_loss(),
     }
-    in_decoding = {part: part not in plain_parts for part in fast_paths.COMPARISONS}
-    in_decoding[ATTENTION] &= kernels.on_cpu
-    instructions = "AVX-512" if build.avx512_extensions() else "AVX2"
-    in_decoding[f"{instructions} kernels"] = kernels.has_avx2
+    in_decoding = dict.fromkeys(fast_paths.checked_kernels(mesh).fast_paths(), True)
     return "\n".join(
         f"{activity}: {'; '.join(name for name in paths if paths[name]) or 'none'}"
         for activity, paths in [("training", in_training), ("decoding", in_decoding)]

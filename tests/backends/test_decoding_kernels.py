@@ -4,10 +4,14 @@ import sys
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 from t2t.backends.cpu import build
+from t2t.backends.cpu.kernels import CpuKernels
 from t2t.backends.decoding_kernels import Kernels
 from t2t.model.attention import scaled_dot_product_attention
+from t2t.model.layers import normalize
+from t2t.model.matmul import DecodingScale
 from t2t.runtime import machine
 
 SHAPES = [
@@ -29,7 +33,12 @@ def kernels(request):
     name = request.param
     if "avx2" in name and not (jax.default_backend() == "cpu" and build.is_available()):
         pytest.skip("needs an x86 CPU and g++")
-    return Kernels(name != "plain", "avx2" in name, 3 if "threads" in name else 1)
+    if name == "plain":
+        return Kernels()
+    return CpuKernels(has_avx2="avx2" in name, threads=3 if "threads" in name else 1)
+
+
+ON_A_CPU = pytest.mark.parametrize("kernels", ["cpu", "avx2", "avx2 in threads"], indirect=True)
 
 
 def normal(*shape):
@@ -94,6 +103,7 @@ def test_the_chosen_tokens_are_the_certain_ones_and_the_likeliest(kernels, size,
     np.testing.assert_array_equal(np.sort(chosen), np.sort(estimates.argsort()[..., -count:]))
 
 
+@ON_A_CPU
 @pytest.mark.parametrize(
     ("width", "slots", "biased"), [(32, 1, 1), (64, 37, 1), (32, 9, 4), (96, 9, 4), (5, 9, 4)]
 )
@@ -108,6 +118,7 @@ def test_attention_equals_equation_1(kernels, width, slots, biased):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@ON_A_CPU
 @pytest.mark.parametrize(("width", "length", "biased"), [(32, 9, 1), (64, 53, 53), (64, 48, 1)])
 def test_an_encoders_attention_equals_equation_1(kernels, width, length, biased):
     queries, keys, values = 2 * normal(3, 3, 2, length, width)
@@ -161,11 +172,13 @@ def test_a_machine_without_a_compiler_goes_without(monkeypatch):
 
 
 @pytest.mark.parametrize(("columns", "center"), [(64, True), (64, False), (5, True)])
-def test_normalising_equals_its_definition(kernels, columns, center):
-    x = 3 + normal(2, 3, columns)
+def test_normalizing_equals_its_definition(kernels, columns, center):
+    x, ones, kernel = 3 + normal(2, 3, columns), jax.numpy.ones(columns), kernels.norm(columns)
+    scale = DecodingScale(ones, kernel=kernel) if kernel else nnx.Param(ones)
     centred = x - center * x.mean(axis=2, keepdims=True)
     expected = centred / np.sqrt((centred**2).mean(axis=2, keepdims=True) + 0.1)
-    np.testing.assert_allclose(kernels.normalize(x, 0.1, center), expected, atol=1e-5)
+    found = normalize(jax.numpy.asarray(x), scale, 0.1, center)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_an_accelerator_s_int8_product_pads_odd_sizes_for_cublas():

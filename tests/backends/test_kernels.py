@@ -12,7 +12,7 @@ from t2t.backends.chunked_cross_entropy import (
     statistics_in_two_passes,
     sums_and_gradients,
 )
-from t2t.backends.training_ops import fast_dropout_key, matmul, relu
+from t2t.backends.training_ops import fast_dropout_key, matmul_with_fast_gradient, relu
 from t2t.training.loss import cross_entropy
 
 
@@ -97,6 +97,7 @@ def test_matmul_has_the_plain_products_derivatives_in_both_modes():
     random = np.random.default_rng(0)
     x, weight = (jnp.asarray(random.normal(size=shape)) for shape in [(3, 4), (4, 5)])
     for jacobian in jax.jacfwd, jax.jacrev:
-        fast, plain = (jacobian(product, (0, 1))(x, weight) for product in (matmul, jnp.matmul))
+        products = matmul_with_fast_gradient, jnp.matmul
+        fast, plain = (jacobian(product, (0, 1))(x, weight) for product in products)
         for one, other in zip(fast, plain, strict=True):
             np.testing.assert_allclose(one, other, atol=1e-6)

@@ -92,8 +92,7 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
     """Four rows for 14 sentences, in the shapes of a large model, against the uncached one."""
     if as_accelerator:
         monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())
-    heads = 1 + as_accelerator  # Another model, so that nothing compiled is reused.
-    config = toys.model_config(encoder_layers=1, decoder_layers=1, d_model=32, heads=heads)
+    config = toys.model_config(encoder_layers=1, decoder_layers=1, d_model=32, heads=1)
     model_spec, mesh = ModelSpec(config, toys.VOCABULARY), devices.make_mesh(1)
     shapes = Buckets(3, 12, 1000, steps=3, smallest=8, half_step_buckets=True)
     monkeypatch.setattr(Buckets, "of", lambda *_: shapes)

@@ -109,7 +109,7 @@ def test_work_grows_with_the_length_and_the_cache_does_not(attention):
 
     def cached(length):
         start = partial(decoder_step.start, model, Side.of([[0]]), 2, length, Kernels())
-        return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(start).past))
+        return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(start).cache))
 
     assert operations(4096) / operations(1024) == pytest.approx(4, rel=0.05)
     assert cached(100) == cached(10_000)

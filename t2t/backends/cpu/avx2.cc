@@ -1,4 +1,4 @@
-// Decoding's inner loops for x86 CPUs. ../decoding.py has each in JAX, and checks what they assume.
+// Decoding's inner loops for x86 CPUs. kernels.py calls them, and checks what they assume.
 #include "attention.h"
 #include "products.h"
 #include "rows.h"

@@ -1,6 +1,6 @@
-"""Builds the C++ kernels in `cpu/` on first use, given a CPU with AVX2 and a compiler.
+"""Builds the C++ kernels of this folder on first use, given a CPU with AVX2 and a compiler.
 
-Where the CPU also has AVX-512, their matrix products use it.
+Where the CPU also has AVX-512, the kernels' matrix products use it.
 """
 
 import contextlib
@@ -13,8 +13,6 @@ from pathlib import Path
 
 import jax
 import jaxlib
-import numpy as np
-from jaxtyping import Array
 
 from t2t.errors import UserError
 from t2t.runtime import machine
@@ -25,21 +23,22 @@ from t2t.runtime.files import fingerprint, sha256, write_bytes
 _SOURCE = Path(__file__).with_name("avx2.cc")
 _OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
 _AVX512_FEATURES = frozenset({"avx512bw", "avx512_vnni"})
-_LONGEST_COMPLAINT = 1000
+_MAX_ERROR_LENGTH = 1000  # So many characters of the compiler's errors are shown.
 _KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
 _KERNELS += "attend", "attend_densely", "choose_tokens", "float_product_at", "int8_product_at"
 
 
 @functools.cache
 def is_available() -> bool:
+    """Whether the C++ kernels can be called. The first call loads them and registers them."""
     if not {"avx2", "fma"} <= machine.cpu_features():
         return False
     try:
-        library = _library()
+        library = _load_library()
     except (OSError, UserError, subprocess.CalledProcessError) as error:
         cause = str(error)
         if isinstance(error, subprocess.CalledProcessError):
-            cause = "the compiler failed.\n" + error.stderr.strip()[:_LONGEST_COMPLAINT]
+            cause = "the compiler failed.\n" + error.stderr.strip()[:_MAX_ERROR_LENGTH]
         notice(f"Decoding goes without its CPU kernels, which need g++ or CXX: {cause}")
         return False
     for name in (f"t2t_{kernel}" for kernel in _KERNELS):
@@ -48,16 +47,11 @@ def is_available() -> bool:
 
 
 def avx512_extensions() -> list[str]:
-    """Those that the kernels are built with on this CPU, as a compiler names them."""
+    """The AVX-512 extensions that the kernels use on this CPU, as a compiler names them."""
     return sorted(name.replace("_", "") for name in _AVX512_FEATURES & machine.cpu_features())
 
 
-def call(kernel: str, shape: tuple[int, ...], threads: int, *arrays: Array) -> Array:
-    result = jax.ShapeDtypeStruct(shape, "float32")
-    return jax.ffi.ffi_call(f"t2t_{kernel}", result)(*arrays, threads=np.int64(threads))
-
-
-def _library() -> ctypes.CDLL:
+def _load_library() -> ctypes.CDLL:
     """Load the compiled kernels from the cache, and build them if they are missing or damaged."""
     command = [*shlex.split(os.environ.get("CXX") or "g++"), *_OPTIONS]
     command += [f"-m{name}" for name in avx512_extensions()]

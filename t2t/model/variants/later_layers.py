@@ -1,15 +1,10 @@
-"""The smooth successors of the paper's ReLU.
+"""Layers from models after the paper: smooth activations, RMS norm, and two kinds of positions.
 
-Root mean square normalisation (Zhang and Sennrich 2019).
-
-Positions as a bias on attention's scores (Raffel et al. 2020, section 2.1).
-
-The sinusoids as fairseq computes them, which M2M-100 and NLLB were trained with.
+`parts_for` chooses among them by a config's keys.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +14,13 @@ from jaxtyping import Array, Float, Int
 
 from t2t.config import ModelConfig
 from t2t.model.attention import AttentionFn
-from t2t.model.embeddings import Embeddings
+from t2t.model.layers import normalize
+
+_FAIRSEQ_FIRST_POSITION = 2  # fairseq numbers positions from its padding token's id plus one.
 
 
 def gelu(x: Array) -> Array:
-    """x Phi(x). `jax.nn.gelu` takes the complementary error function, which costs more."""
+    """The exact GELU. `jax.nn.gelu` would use the complementary error function, which is slower."""
     return (0.5 * x * (1 + jax.lax.erf(x.astype("float32") * 0.5**0.5))).astype(x.dtype)
 
 
@@ -35,7 +32,7 @@ SMOOTH_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 class RMSNorm(nnx.Module):
-    """Layer norm without the centring and the bias."""
+    """Layer norm without the centering and the bias (Zhang and Sennrich 2019)."""
 
     def __init__(self, config: ModelConfig) -> None:
         self.scale = nnx.Param(jnp.ones(config.d_model, jnp.float32))
@@ -44,14 +41,14 @@ class RMSNorm(nnx.Module):
     def __call__(
         self, x: Float[Array, "batch length d_model"]
     ) -> Float[Array, "batch length d_model"]:
-        wide = x.astype(jnp.float32)
-        mean_square = jnp.square(wide).mean(-1, keepdims=True)
-        normal = wide * jax.lax.rsqrt(mean_square + self.epsilon)
-        return (normal * self.scale[None, None]).astype(x.dtype)
+        return normalize(x, self.scale, self.epsilon, center=False).astype(x.dtype)
 
 
-def distance_buckets(buckets: int, farthest: int) -> Int[np.ndarray, " distances"]:
-    """Each distance's bucket. Half the buckets are exact, and the rest grow logarithmically."""
+def _distance_buckets(buckets: int, farthest: int) -> Int[np.ndarray, " distances"]:
+    """The bucket of each distance up to `farthest`.
+
+    Half of the buckets hold one distance each, and the others grow logarithmically.
+    """
     exact, distances = buckets // 2, np.arange(farthest + 1)
     share = np.log(np.maximum(distances, exact) / exact) / np.log(farthest / exact)
     wide = exact + np.floor(share * (buckets - exact) + 1e-9).astype(int)
@@ -59,7 +56,10 @@ def distance_buckets(buckets: int, farthest: int) -> Int[np.ndarray, " distances
 
 
 class RelativePositions(nnx.Module):
-    """A learned bias for each head and bucket of distance. All layers of a stack share it."""
+    """Positions as a bias on attention's scores (Raffel et al. 2020, section 2.1).
+
+    A bias is learned for each head and bucket of distance, and all layers of a stack share it.
+    """
 
     def __init__(self, config: ModelConfig, causal: bool, rngs: nnx.Rngs) -> None:
         shape = config.relative_buckets, config.heads
@@ -73,29 +73,23 @@ class RelativePositions(nnx.Module):
         queries: Int[Array, "batch queries"],
         keys: Int[Array, "#batch keys"],
     ) -> AttentionFn:
-        """`attend`, with the bias between these positions."""
+        """`attend`, with the bias for the queries' and the keys' positions bound to it."""
         each_way = len(self.bias[...]) // (1 if self.causal else 2)
-        back = distance_buckets(each_way, self.farthest)
+        back = _distance_buckets(each_way, self.farthest)
         ahead = np.zeros_like(back) if self.causal else each_way + back
         by_offset = self.bias[...][np.concatenate([back[::-1], ahead[1:]])]
         offsets = jnp.clip(keys[:, None, :] - queries[:, :, None], -self.farthest, self.farthest)
         return partial(attend, bias=by_offset[offsets + self.farthest].transpose(0, 3, 1, 2))
 
 
-_OFFSET = 2  # fairseq numbers a sentence's positions from the one after its padding's id.
-
-
 def fairseq_sinusoids(
     positions: Int[Array, "*shape"], d_model: int
 ) -> Float[Array, "*shape d_model"]:
-    """All the sines come before all the cosines, and the last frequency is exactly 1 / 10000."""
+    """The sinusoids as fairseq computes them, which M2M-100 and NLLB were trained with.
+
+    All the sines come before all the cosines, and the last frequency is exactly 1 / 10000.
+    """
     half = d_model // 2
     frequencies = (10_000 ** -(np.arange(half) / max(1, half - 1))).astype(np.float32)
-    angles = (positions.reshape(-1, 1) + _OFFSET) * frequencies[None]
+    angles = (positions.reshape(-1, 1) + _FAIRSEQ_FIRST_POSITION) * frequencies[None]
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1).reshape(*positions.shape, -1)
-
-
-def fairseq_embeddings(*arguments: Any) -> Embeddings:
-    embeddings = Embeddings(*arguments)
-    embeddings.encode_positions = fairseq_sinusoids
-    return embeddings

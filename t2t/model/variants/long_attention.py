@@ -1,10 +1,7 @@
-"""Helpers that cut a sequence into blocks, for local and linear attention.
+"""Two kinds of self-attention for long inputs, which cut a row into blocks.
 
-Self-attention within a window (section 7), with global tokens if wanted (Beltagy et al. 2020).
-
-A row is cut into blocks, and each meets only the few blocks that its window reaches.
-
-Linear attention (Katharopoulos et al. 2020), which replaces exp(q·k) with f(q)·f(k).
+Local attention (section 7) attends within a window, with global tokens if wanted (Beltagy et al.
+2020). Linear attention (Katharopoulos et al. 2020) replaces exp(q·k) with f(q)·f(k).
 """
 
 from dataclasses import dataclass
@@ -21,30 +18,9 @@ from t2t.data.sides import Side
 from t2t.model.attention import AttentionFn, repeat_kv, scaled_dot_product_attention
 from t2t.model.layers import dropout
 
-
-def in_blocks(x: Array, size: int, axis: int) -> Array:
-    """Split `axis` into blocks of `size`, and pad the last block with zeros."""
-    padded = jnp.pad(x, [(0, -n % size if i == axis else 0) for i, n in enumerate(x.shape)])
-    return padded.reshape(*x.shape[:axis], -1, size, *x.shape[axis + 1 :])
-
-
-def joined(x: Array, axis: int) -> Array:
-    return x.reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
-
-
-def coordinates(positions: Array, grid: tuple[int, ...]) -> list[Array]:
-    """Each patch's coordinates.
-
-    Patches are numbered row by row, and `grid` has the inner axes' sizes.
-    """
-    places = [positions]
-    for size in reversed(grid):
-        places[:1] = jnp.divmod(places[0], size)
-    return places
-
-
-_SMALLEST_BLOCK = 16
-Cells = tuple[Array, Array]  # Positions and segments.
+_SMALLEST_LOCAL_BLOCK = 16
+_LINEAR_BLOCK = 64
+_Cells = tuple[Array, Array]  # The positions and the segments of some cells of a row.
 
 
 @dataclass(frozen=True)
@@ -52,23 +28,25 @@ class Window:
     """An `AttentionFactory` for local self-attention."""
 
     radius: int
-    """How far a token sees in each direction, on each axis."""
+    """How many positions a token attends to in each direction, on each axis of the source."""
     global_tokens: int = 0
-    """How many tokens at the start of a sequence see all of it, and are seen by all of it."""
+    """How many of a sequence's first tokens attend to every token, and every token to them."""
     grid: tuple[int, ...] = ()
+    """If the source is a grid of patches, the size of each axis after the first."""
 
     def __call__(self, queries: Side, keys: Side, causal: bool) -> AttentionFn:
         cells = jnp.asarray(queries.positions), jnp.asarray(queries.segments)
         offsets = self.offsets(causal)
-        if len(offsets) * self.block + self.global_tokens >= cells[0].shape[1]:  # A short row.
+        # In a short row, blocks would save nothing.
+        if len(offsets) * self.block + self.global_tokens >= cells[0].shape[1]:
             return partial(scaled_dot_product_attention, mask=self.mask(cells, cells, causal))
-        return _Blocks(self, cells, offsets, causal).attend
+        return _BlockwiseWindow(self, cells, offsets, causal).attend
 
     @property
     def block(self) -> int:
-        return max(_SMALLEST_BLOCK, self.radius)
+        return max(_SMALLEST_LOCAL_BLOCK, self.radius)
 
-    def mask(self, queries: Cells, keys: Cells, causal: bool) -> Array:
+    def mask(self, queries: _Cells, keys: _Cells, causal: bool) -> Array:
         """Which keys each query may attend to, as [..., queries, keys]."""
         (mine, my_segment), (theirs, their_segment) = (
             [x[..., :, None] for x in queries],
@@ -82,35 +60,37 @@ class Window:
         return mask & (mine >= theirs) if causal else mask
 
     def offsets(self, causal: bool) -> list[int]:
-        """The offsets from a block to those in which its tokens may have neighbours."""
+        """The distances, in blocks, from a block to the blocks that its tokens' windows reach."""
         reach, stride = np.arange(-self.radius, self.radius + 1), 1
         distances = reach
         for size in reversed(self.grid):
             stride *= size
             distances = np.add.outer(stride * reach, distances).ravel()
-        # A sequence that begins within a block has its global tokens among the neighbours.
+        # If a sequence begins inside a block, its global tokens must be in a neighboring block.
         distances = np.append(distances, np.arange(1 - self.global_tokens, self.global_tokens))
         block_distances = np.union1d(distances // self.block, -(-distances // self.block))
         return [offset for offset in block_distances.tolist() if offset <= 0 or not causal]
 
 
-class _Blocks:
+class _BlockwiseWindow:
     """Local attention, computed block by block.
 
-    Each block attends to its neighbouring blocks and to its sequence's global tokens.
+    Each block attends to its neighboring blocks and to its sequence's global tokens.
     """
 
-    def __init__(self, window: Window, cells: Cells, offsets: list[int], causal: bool) -> None:
+    def __init__(self, window: Window, cells: _Cells, offsets: list[int], causal: bool) -> None:
         self.size, self.offsets = window.block, offsets
         self.has_globals = window.global_tokens > 0
-        query_cells = positions, segments = tuple(in_blocks(x, self.size, 1) for x in cells)
+        query_cells = positions, segments = tuple(
+            _split_into_blocks(x, self.size, 1) for x in cells
+        )
         numbers = jnp.arange(positions.shape[1])[None, :, None]
         starts = numbers * self.size - positions[:, :, :1]
         self.globals = starts + jnp.arange(window.global_tokens)[None, None]
         is_far = ~jnp.isin(self.globals // self.size - numbers, jnp.array(offsets))
         far = self._globals_of(positions), jnp.where(is_far, self._globals_of(segments), -1)
         seen: Any = tuple(
-            jnp.concatenate([self._neighbours_of(x, 1), more], axis=2)
+            jnp.concatenate([self._neighbors_of(x, 1), more], axis=2)
             for x, more in zip(query_cells, far, strict=True)
         )
         self.mask = window.mask((positions, segments), seen, causal)
@@ -125,13 +105,15 @@ class _Blocks:
         dropout_rate: float = 0.0,
         rngs: nnx.Rngs | None = None,
     ) -> Float[Array, "batch heads length d_v"]:
-        """Equation 1. The softmax is in parts, as a global token's keys are in many blocks."""
+        """Equation 1, with the softmax summed in parts: a global token has keys in every block."""
         _, heads, length, d_k = queries.shape
-        q, k, v = (in_blocks(repeat_kv(x, heads), self.size, 2) for x in (queries, keys, values))
+        q, k, v = (
+            _split_into_blocks(repeat_kv(x, heads), self.size, 2) for x in (queries, keys, values)
+        )
         of_heads = jax.vmap(self._globals_of, 1, 1)
 
         def seen(x: Array) -> Array:
-            return jnp.concatenate([self._neighbours_of(x, 2), of_heads(x)], axis=3)
+            return jnp.concatenate([self._neighbors_of(x, 2), of_heads(x)], axis=3)
 
         def scores_of(q: Array, k: Array, mask: Array) -> Array:
             scores = jnp.einsum("bhnqd,bhnkd->bhnqk", q, k, preferred_element_type=jnp.float32)
@@ -150,13 +132,13 @@ class _Blocks:
             sums, totals = sums_of(scores - peak_of(scores), seen(v))
         else:
             far = scores_of(of_heads(q), k, self.far_mask)
-            peak = self._at_globals("max", peak_of(scores), peak_of(far))
+            peak = self._combine_at_globals("max", peak_of(scores), peak_of(far))
             parts = sums_of(scores - peak, seen(v)), sums_of(far - of_heads(peak), v)
-            sums, totals = map(partial(self._at_globals, "add"), *parts)
-        return joined(sums / totals, 2)[:, :, :length].astype(values.dtype)
+            sums, totals = map(partial(self._combine_at_globals, "add"), *parts)
+        return _join_blocks(sums / totals, 2)[:, :, :length].astype(values.dtype)
 
-    def _neighbours_of(self, x: Array, axis: int) -> Array:
-        """For each block along `axis`, the cells of its neighbours."""
+    def _neighbors_of(self, x: Array, axis: int) -> Array:
+        """For each block along `axis`, the cells of the blocks that it attends to, joined."""
         margin, count = -self.offsets[0], x.shape[axis]
         padded = jnp.pad(x, [(margin, margin) if i == axis else (0, 0) for i in range(x.ndim)])
         firsts = (margin + offset for offset in self.offsets)
@@ -164,12 +146,12 @@ class _Blocks:
         return jnp.concatenate(parts, axis=axis + 1)
 
     def _globals_of(self, x: Array) -> Array:
-        """From [batch, blocks, cells, ...] to [batch, blocks, global tokens, ...]."""
+        """For each block of `x`, which is [batch, blocks, cells, ...], its global tokens' cells."""
         if not self.has_globals:
             return x[:, :, :0]
-        return jax.vmap(lambda row, cells: row[cells])(joined(x, 1), self.globals)
+        return jax.vmap(lambda row, cells: row[cells])(_join_blocks(x, 1), self.globals)
 
-    def _at_globals(self, how: str, x: Array, parts: Array) -> Array:
+    def _combine_at_globals(self, how: str, x: Array, parts: Array) -> Array:
         """Combine `parts` into `x` at the global tokens' cells. `how` is "max" or "add".
 
         `x` has the shape [batch, heads, blocks, cells, d].
@@ -178,30 +160,28 @@ class _Blocks:
         def of_row(row: Array, cells: Array, parts: Array) -> Array:
             return getattr(row.at[:, cells], how)(parts)
 
-        return jax.vmap(of_row)(joined(x, 2), self.globals, parts).reshape(x.shape)
+        return jax.vmap(of_row)(_join_blocks(x, 2), self.globals, parts).reshape(x.shape)
 
 
-_BLOCK = 64
-
-
-def features(x: Array) -> Array:
-    """The feature map f(x) = elu(x) + 1, in fp32 because it is summed over a whole sequence."""
+def feature_map(x: Array) -> Array:
+    """Linear attention's f(x) = elu(x) + 1, in fp32 because it is summed over a whole sequence."""
     return jax.nn.elu(x.astype(jnp.float32)) + 1
 
 
-def with_ones(values: Array) -> Array:
+def append_ones(values: Array) -> Array:
     """Append a column of 1s, so that a weighted sum also gives the sum of its weights."""
     return jnp.concatenate([values, jnp.ones_like(values[..., :1])], axis=-1).astype(jnp.float32)
 
 
-def normalised(sums: Array) -> Array:
+def divide_by_total(sums: Array) -> Array:
+    """Divide weighted sums by the sum of their weights, the column from `append_ones`."""
     return sums[..., :-1] / (sums[..., -1:] + 1e-9)
 
 
 def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
     """Linear self-attention, computed directly within blocks and by running sums between them."""
-    size = min(_BLOCK, queries.segments.shape[1])
-    segments = in_blocks(jnp.asarray(queries.segments), size, 1)[:, None]
+    size = min(_LINEAR_BLOCK, queries.segments.shape[1])
+    segments = _split_into_blocks(jnp.asarray(queries.segments), size, 1)[:, None]
     mask = segments[..., :, None] == segments[..., None, :]
     mask = jnp.tril(mask) if causal else mask
 
@@ -212,28 +192,52 @@ def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         **no_dropout: object,
     ) -> Float[Array, "batch heads length d_v"]:
         _, heads, length, _ = queries.shape
-        arrays = features(queries), features(keys), with_ones(values)
-        q, k, v = (in_blocks(repeat_kv(x, heads), size, 2) for x in arrays)
-        sums = jnp.where(mask, q @ k.mT, 0) @ v + _of_other_blocks(q, k, v, segments, ahead=False)
+        arrays = feature_map(queries), feature_map(keys), append_ones(values)
+        q, k, v = (_split_into_blocks(repeat_kv(x, heads), size, 2) for x in arrays)
+        sums = jnp.where(mask, q @ k.mT, 0) @ v + _sum_over_other_blocks(
+            q, k, v, segments, ahead=False
+        )
         if not causal:
-            sums += _of_other_blocks(q, k, v, segments, ahead=True)
-        return normalised(joined(sums, 2)[:, :, :length]).astype(values.dtype)
+            sums += _sum_over_other_blocks(q, k, v, segments, ahead=True)
+        return divide_by_total(_join_blocks(sums, 2)[:, :, :length]).astype(values.dtype)
 
     return attend
 
 
-def _of_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool) -> Array:
+def _sum_over_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool) -> Array:
     """Each query's sum over its own sequence in earlier blocks, or with `ahead` in later ones."""
-    leaving = segments[..., 0 if ahead else -1]  # The sequence that may go on in the next block.
+    leaving = segments[..., 0 if ahead else -1]  # The sequence that may reach into the next block.
     block_sums = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
 
-    def carry_on(before: PyTree, block: PyTree) -> tuple[PyTree, PyTree]:
+    def carry_sums(before: PyTree, block: PyTree) -> tuple[PyTree, PyTree]:
         (sums, segment), (more, next_segment) = before, block
         goes_on = (segment == next_segment)[..., None, None]
         return (jnp.where(goes_on, sums, 0) + more, next_segment), before
 
     blocks = jnp.moveaxis(block_sums, 2, 0), jnp.moveaxis(leaving, 2, 0)
     nothing = tuple(jnp.zeros_like(x[0]) for x in blocks)
-    _, carried = jax.lax.scan(carry_on, nothing, blocks, reverse=ahead)
+    _, carried = jax.lax.scan(carry_sums, nothing, blocks, reverse=ahead)
     sums, entering = (jnp.moveaxis(x, 0, 2) for x in carried)
     return jnp.where((segments == entering[..., None])[..., None], q @ sums, 0)
+
+
+def _split_into_blocks(x: Array, size: int, axis: int) -> Array:
+    """Split `axis` into blocks of `size`, and pad the last block with zeros."""
+    padded = jnp.pad(x, [(0, -n % size if i == axis else 0) for i, n in enumerate(x.shape)])
+    return padded.reshape(*x.shape[:axis], -1, size, *x.shape[axis + 1 :])
+
+
+def _join_blocks(x: Array, axis: int) -> Array:
+    """Undo `_split_into_blocks`, but keep its padding."""
+    return x.reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
+
+
+def coordinates(positions: Array, grid: tuple[int, ...]) -> list[Array]:
+    """The coordinate on each axis of the patches at `positions`.
+
+    Patches are numbered row by row, and `grid` has the inner axes' sizes.
+    """
+    places = [positions]
+    for size in reversed(grid):
+        places[:1] = jnp.divmod(places[0], size)
+    return places

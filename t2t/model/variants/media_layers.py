@@ -1,11 +1,4 @@
-"""The input layer for media: each position's features, projected, with its place on every axis.
-
-For audio a position holds several frames, so this is a convolution whose stride is its width.
-
-Whisper's input layer (Radford et al. 2022): two convolutions over a window of log-mel frames.
-
-SpecAugment (Park et al. 2019): training hides runs of bands and of frames. No time warping.
-"""
+"""The input layers for audio, images and video, and SpecAugment, which masks audio in training."""
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +13,16 @@ from t2t.model.layers import Linear, dropout
 from t2t.model.variants.later_layers import gelu
 from t2t.model.variants.long_attention import coordinates
 
+_KERNEL_WIDTH = 3  # The frames that each of Whisper's convolutions reads at once.
+_MASKS_PER_AXIS = 2  # SpecAugment masks so many spans of frames, and so many of bands.
+
 
 class Patches(nnx.Module):
+    """The input layer for media: a projection of each patch, plus its position on every axis.
+
+    For audio a patch holds several frames, so this is a convolution whose stride is its width.
+    """
+
     def __init__(
         self, config: ModelConfig, media: MediaConfig, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
@@ -35,28 +36,30 @@ class Patches(nnx.Module):
             x = x / 127.5 - 1
         elif rngs is not None:
             x = spec_augment(x, side, self.media, rngs)
-        vectors = self.projection(x) + self._places(jnp.asarray(side.positions))
+        vectors = self.projection(x) + self._position_encodings(jnp.asarray(side.positions))
         return dropout(vectors, self.config.dropout, rngs).astype(self.dtype)
 
-    def _places(self, positions: Int[Array, "batch length"]) -> Float[Array, "batch length _"]:
-        """Position encodings: the paper's sinusoids for each axis, in equal shares of d_model."""
+    def _position_encodings(
+        self, positions: Int[Array, "batch length"]
+    ) -> Float[Array, "batch length _"]:
+        """The paper's sinusoids for each axis of the grid, in equal shares of d_model."""
         axes, d_model = coordinates(positions, self.media.grid), self.config.d_model
         share = d_model // len(axes) // 2 * 2
         spare = jnp.zeros((*positions.shape, d_model - share * len(axes)))
         return jnp.concatenate([*(sinusoids(places, share) for places in axes), spare], axis=-1)
 
 
-WIDTH = 3
-
-
 class Convolutions(nnx.Module):
-    """Each is a `Linear` over three neighbouring frames. A row holds one window."""
+    """Whisper's input layer (Radford et al. 2022): two convolutions over log-mel frames.
+
+    Each convolution is a `Linear` over three neighboring frames. A row holds one window of audio.
+    """
 
     def __init__(
         self, config: ModelConfig, media: MediaConfig, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
-        self.first = Linear(WIDTH * media.mel_bins, config.d_model, dtype, rngs)
-        self.second = Linear(WIDTH * config.d_model, config.d_model, dtype, rngs)
+        self.first = Linear(_KERNEL_WIDTH * media.mel_bins, config.d_model, dtype, rngs)
+        self.second = Linear(_KERNEL_WIDTH * config.d_model, config.d_model, dtype, rngs)
         self.positions = nnx.Param(sinusoids(jnp.arange(media.window), config.d_model))
         self.config, self.media, self.dtype = config, media, dtype
 
@@ -66,40 +69,42 @@ class Convolutions(nnx.Module):
         if rngs is not None and (self.media.time_mask or self.media.frequency_mask):
             x = spec_augment(x, side, self.media, rngs)
         frames = x.reshape(len(x), -1, self.media.mel_bins)
-        x = gelu(self.second(_neighbours(gelu(self.first(_neighbours(frames, 1))), 2)))
+        x = gelu(self.second(_with_neighbors(gelu(self.first(_with_neighbors(frames, 1))), 2)))
         return dropout(x + self.positions[...][side.positions], self.config.dropout, rngs).astype(
             self.dtype
         )
 
 
-def _neighbours(x: Float[Array, "batch frames width"], stride: int) -> Array:
-    """Every `stride`-th frame, between the frame before it and the one after it."""
+def _with_neighbors(x: Float[Array, "batch frames width"], stride: int) -> Array:
+    """Every `stride`-th frame, concatenated with the frame before it and the frame after it."""
     padded, frames = jnp.pad(x, [(0, 0), (1, 1), (0, 0)]), x.shape[1]
-    return jnp.concatenate([padded[:, n : n + frames : stride] for n in range(WIDTH)], axis=-1)
-
-
-_RUNS = 2  # On each axis.
+    return jnp.concatenate(
+        [padded[:, n : n + frames : stride] for n in range(_KERNEL_WIDTH)], axis=-1
+    )
 
 
 def spec_augment(
     x: Float[Array, "batch length features"], side: Side, media: MediaConfig, rngs: nnx.Rngs
 ) -> Float[Array, "batch length features"]:
-    """Mask each recording of a row separately. Masked values become zero, which is their mean."""
+    """SpecAugment (Park et al. 2019) without time warping: mask random spans of frames and bands.
+
+    Each recording of a packed row has its own masks. Masked values become 0, which is their mean.
+    """
     (batch, length, _), frames, bands = x.shape, media.subsampling, media.mel_bins
-    segments, of_each = jnp.asarray(side.segments), jax.vmap(lambda row, numbers: row[numbers])
-    lengths = of_each(
+    segments, by_segment = jnp.asarray(side.segments), jax.vmap(lambda row, numbers: row[numbers])
+    lengths = by_segment(
         jax.vmap(lambda row: jnp.bincount(row, length=length + 1))(segments), segments
     )
 
-    def is_hidden(places: Array, size: Array | int, widest: Array | int) -> Array:
-        drawn = jax.random.uniform(rngs.dropout(), (batch, length + 1, 1, _RUNS, 2))
-        wide, early = jnp.unstack(of_each(drawn, segments), axis=-1)
+    def is_masked(places: Array, size: Array | int, widest: Array | int) -> Array:
+        drawn = jax.random.uniform(rngs.dropout(), (batch, length + 1, 1, _MASKS_PER_AXIS, 2))
+        wide, early = jnp.unstack(by_segment(drawn, segments), axis=-1)
         width = jnp.floor(wide * (widest + 1))
         since = places[..., None] - jnp.floor(early * (size - width + 1))
         return ((since >= 0) & (since < width)).any(axis=-1)
 
     duration = frames * lengths[:, :, None, None]
     times = frames * jnp.asarray(side.positions)[:, :, None] + jnp.arange(frames)[None, None]
-    in_time = is_hidden(times, duration, jnp.floor(media.time_mask * duration))
-    in_band = is_hidden(jnp.arange(bands)[None, None], bands, min(media.frequency_mask, bands))
+    in_time = is_masked(times, duration, jnp.floor(media.time_mask * duration))
+    in_band = is_masked(jnp.arange(bands)[None, None], bands, min(media.frequency_mask, bands))
     return jnp.where((in_time[..., None] | in_band[:, :, None]).reshape(x.shape), 0, x)

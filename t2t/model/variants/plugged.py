@@ -11,7 +11,6 @@ from jaxtyping import Array, ArrayLike, Bool
 from t2t.config.plugin import LAYERS, Plugin
 from t2t.data.sides import Side
 from t2t.model.attention import AttentionFn, attention_mask, repeat_kv
-from t2t.model.embeddings import Embeddings
 from t2t.model.parts import Parts
 
 
@@ -21,28 +20,29 @@ class PluggedAttention:
 
     plugin: Plugin
     kind: str
-    """Where in the model it attends: "encoder", "decoder" or "cross"."""
+    """Which of the model's three attentions this is: "encoder", "decoder" or "cross"."""
 
     def __call__(self, queries: Side, keys: Side, causal: bool) -> AttentionFn:
         attend = self.between(queries.positions, keys.positions)
         return partial(attend, mask=attention_mask(queries, keys, causal))
 
     def between(self, query_positions: ArrayLike, key_positions: ArrayLike) -> AttentionFn:
-        """The plug-in's function for tokens at these positions. It is still to be given a mask."""
+        """The plug-in's attention for queries and keys at these positions, with no mask bound."""
         function = self.plugin.parts["attention"]
 
         def attend(
             queries: Array, keys: Array, values: Array, mask: Bool[Array, "..."], **options: Any
         ) -> Array:
             batch, heads, length, _ = queries.shape
-            facts = {
+            extras = {
                 "kind": self.kind,
                 "query_positions": jnp.broadcast_to(query_positions, (batch, length)),
                 "key_positions": jnp.broadcast_to(key_positions, (batch, keys.shape[2])),
             }
-            # Only those that it names, so that it can hand `**options` on to equation 1.
+            # The function gets only the extras that it names, so that it can pass its `**options`
+            # on to equation 1.
             options |= {
-                n: x for n, x in facts.items() if n in inspect.signature(function).parameters
+                n: x for n, x in extras.items() if n in inspect.signature(function).parameters
             }
             # Padding may have no key to attend to, and a mask of -inf would then give NaN.
             mask = jnp.broadcast_to(mask, (batch, length, keys.shape[2]))
@@ -57,7 +57,7 @@ class PluggedAttention:
 
 
 def with_plugin(parts: Parts, plugin: Plugin) -> Parts:
-    """`parts`, with those that the plug-in defines in place of the built-in ones."""
+    """`parts`, with whatever the plug-in defines in place of the built-in ones."""
     layers = {name: plugin.parts[name] for name in LAYERS if name in plugin.parts}
     parts = replace(parts, **layers)
     if "attention" in plugin.parts:
@@ -68,11 +68,13 @@ def with_plugin(parts: Parts, plugin: Plugin) -> Parts:
             cross_attention=PluggedAttention(plugin, "cross"),
         )
     if "positions" in plugin.parts:
-        parts = replace(parts, embeddings=partial(_embeddings, parts, plugin))
+        embeddings = partial(parts.embeddings, encode_positions=partial(_encode_positions, plugin))
+        parts = replace(parts, embeddings=embeddings)
     return parts
 
 
 def check_shape(plugin: Plugin, part: str, result: object, shape: tuple[int, ...]) -> None:
+    """Refuse a plug-in whose `part` returned anything but an array of `shape`."""
     if (actual := getattr(result, "shape", None)) != shape:
         what = type(result).__name__ if actual is None else f"an array of shape {list(actual)}"
         raise plugin.fault(
@@ -80,18 +82,8 @@ def check_shape(plugin: Plugin, part: str, result: object, shape: tuple[int, ...
         )
 
 
-def _embeddings(parts: Parts, plugin: Plugin, *arguments: Any) -> Embeddings:
-    embeddings = parts.embeddings(*arguments)
-    embeddings.encode_positions = _Positions(plugin)
-    return embeddings
-
-
-@dataclass(frozen=True)
-class _Positions:
-    plugin: Plugin
-
-    def __call__(self, positions: Array, d_model: int) -> Array:
-        with self.plugin.blamed("positions"):
-            vectors = self.plugin.parts["positions"](positions, d_model)
-        check_shape(self.plugin, "positions", vectors, (*positions.shape, d_model))
-        return vectors
+def _encode_positions(plugin: Plugin, positions: Array, d_model: int) -> Array:
+    with plugin.blamed("positions"):
+        vectors = plugin.parts["positions"](positions, d_model)
+    check_shape(plugin, "positions", vectors, (*positions.shape, d_model))
+    return vectors

@@ -1,10 +1,6 @@
-"""The input and output layers of tasks other than translation.
+"""The input and output layers of tasks other than translation, and the choice among them.
 
-A classifier's output layer. A class is a target of one token, so translation's loss applies.
-
-For parsing: adds the encoder's vector of the next untagged word to the decoder's input.
-
-The decoder then need not count words to know where in the sentence it is.
+They stand here, and not in `tasks/`, so that the tasks can be imported without JAX.
 """
 
 from dataclasses import dataclass, replace
@@ -16,30 +12,24 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from t2t.config import ModelConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
-from t2t.model.embeddings import Embeddings
 from t2t.model.parts import Parts, parts_for
 from t2t.model.variants.media_layers import Convolutions, Patches
 from t2t.tasks.parsing.grammar import Grammar
 
 
 def parts_with_task_layers(model_spec: ModelSpec) -> Parts:
+    """The parts that the spec's config names, with the input and output layers of its task."""
     config, source, target = model_spec.config, model_spec.input_layer, model_spec.output_layer
-    usual = parts_for(config, source.media.grid if source.media else ())
-
-    def embeddings(
-        config: ModelConfig, vocab_size: int, start_id: int | None, dtype: DTypeLike, rngs: nnx.Rngs
-    ) -> Embeddings:
-        source_size = None if source.is_shared else source.table_rows
-        tables = usual.embeddings(config, vocab_size, start_id, dtype, rngs, source_size)
-        tables.input_only_id = model_spec.input_only_id
-        if target.labels:  # Drawn and then dropped, so that later layers get the same keys.
-            tables.output = tables.bias = None
-        return tables
-
-    parts = replace(usual, embeddings=embeddings)
+    parts = parts_for(config, source.media.grid if source.media else ())
+    embeddings = partial(
+        parts.embeddings,
+        source_size=None if source.is_shared else source.table_rows,
+        input_only_id=model_spec.input_only_id,
+        is_output_layer=not target.labels,
+    )
+    parts = replace(parts, embeddings=embeddings)
     if source.media:
         layer = Convolutions if source.media.has_windows else Patches
         parts = replace(parts, input_layer=partial(layer, config, source.media))
@@ -51,7 +41,10 @@ def parts_with_task_layers(model_spec: ModelSpec) -> Parts:
 
 
 class ClassHead(nnx.Module):
-    """A linear layer that starts at zero, so that every class is equally likely at first."""
+    """A classifier's output layer. A class is a target of one token, so translation's loss applies.
+
+    The layer starts at zero, so that every class is equally likely at first.
+    """
 
     input_only_id = None  # Every class can be predicted.
 
@@ -63,7 +56,7 @@ class ClassHead(nnx.Module):
     def logit_factors(
         self, hidden: Float[Array, "*batch d_model"]
     ) -> tuple[Float[Array, "*batch width"], Float[Array, "classes width"]]:
-        """The two factors of the logits, as `Embeddings` gives them."""
+        """The hidden states and the table whose product is the logits. The bias is a column."""
         hidden = jnp.concatenate([hidden, jnp.ones_like(hidden[..., :1])], axis=-1)
         return hidden.astype(self.dtype), jnp.column_stack([self.classes[...], self.bias[...]])
 
@@ -76,27 +69,32 @@ class ClassHead(nnx.Module):
 
 
 class _Words(NamedTuple):
+    """The encoder's output, and where each of the source's words begins."""
+
     memory: Float[Array, "batch source d_model"]
     segments: Int[Array, "batch source"]
-    numbers: Int[Array, "batch source"]  # From 1 at each word's first piece, and else 0.
+    numbers: Int[Array, "batch source"]  # A word's number, from 1, at its first token, else 0.
 
     def after(
         self, tagged: Int[Array, "batch target"], segments: Int[Array, "batch target"]
     ) -> Float[Array, "batch target d_model"]:
-        """The encoder's vector of the word after `tagged` words, or at last of the end token."""
+        """The encoder's vector of the word after the first `tagged` words, or of the end token."""
         is_next = self.numbers[:, None, :] == tagged[:, :, None] + 1
         is_next &= self.segments[:, None, :] == segments[:, :, None]
         return is_next.astype(self.memory.dtype) @ self.memory
 
 
-class _State(NamedTuple):
+class _NextWordState(NamedTuple):
     words: _Words
     tagged: Int[Array, "sentences beams"]
 
 
 @dataclass(frozen=True)
 class NextWord:
-    """A `DecoderHint` that gives the encoder's vector of the next word to be tagged."""
+    """A `DecoderHint` for parsing, which gives the encoder's vector of the next word to be tagged.
+
+    The decoder then need not count words to know its place in the sentence.
+    """
 
     grammar: Grammar
 
@@ -106,10 +104,14 @@ class NextWord:
         tagged = _count_before(jnp.asarray(target.values) >= self.grammar.first_tag, target)
         return self._words(memory, source).after(tagged, jnp.asarray(target.segments))
 
-    def start(self, memory: Array, source: Side, beams: int) -> _State:
-        return _State(self._words(memory, source), jnp.zeros((len(memory), beams), jnp.int32))
+    def start(self, memory: Array, source: Side, beams: int) -> _NextWordState:
+        return _NextWordState(
+            self._words(memory, source), jnp.zeros((len(memory), beams), jnp.int32)
+        )
 
-    def step(self, state: _State, tokens: Array, parents: Array) -> tuple[Array, _State]:
+    def step(
+        self, state: _NextWordState, tokens: Array, parents: Array
+    ) -> tuple[Array, _NextWordState]:
         tagged = jnp.take_along_axis(state.tagged, parents, axis=1)
         tagged += tokens >= self.grammar.first_tag
         return state.words.after(tagged, jnp.ones_like(tagged)), state._replace(tagged=tagged)
@@ -121,7 +123,7 @@ class NextWord:
 
 
 def _count_before(is_counted: Array, side: Side) -> Array:
-    """How many earlier tokens of the same sentence are counted."""
+    """For each token, the number of earlier tokens in its sentence for which `is_counted` holds."""
     in_row = jnp.cumsum(is_counted, axis=1) - is_counted
     first = jnp.arange(in_row.shape[1])[None] - side.positions
     return in_row - jnp.take_along_axis(in_row, first, axis=1)

@@ -11,7 +11,7 @@ import t2t
 from t2t import UserError
 from t2t.config.plugin import Plugin
 from t2t.config.spec import ModelSpec
-from t2t.decoding.cache_check import can_use_cache
+from t2t.decoding.fast_paths import can_use_cache
 from tests import plugins, toys
 
 ROTARY = toys.ROOT / "examples/rotary.py"

@@ -1,0 +1,172 @@
+"""Decoding's inner loops on a CPU, which call the C++ in this folder.
+
+A decoding step multiplies a few rows by every weight, so reading the weights and the KV cache costs
+as much as the arithmetic. XLA's CPU routine also repacks the weight on every call, has slow integer
+products on AVX2, and reads the whole cache. The C++ avoids all three, and skips the rows that are
+not needed. Wherever it cannot be built or does not suit the shapes, the same is computed in JAX.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import optimization_barrier
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float
+
+from t2t.backends.checking import fast_paths_allowed
+from t2t.backends.cpu import build
+from t2t.backends.decoding_kernels import ATTENTION, NORM, Kernels, dot, jit_method
+from t2t.runtime import machine
+
+_FEW_ROWS = 8  # Up to so many rows, a product is limited by reading its other operand.
+
+
+def cpu_kernels(mesh: Mesh) -> "CpuKernels":
+    """The kernels for a mesh of CPU devices, among which the machine's cores are divided."""
+    threads = max(1, machine.cores() // len(mesh.local_devices))
+    return CpuKernels(has_avx2=fast_paths_allowed() and build.is_available(), threads=threads)
+
+
+@dataclass(frozen=True)
+class CpuKernels(Kernels):
+    """`Kernels` for a CPU. That class documents the methods that this one overrides."""
+
+    threads: int = 1
+
+    def fast_paths(self) -> list[str]:
+        parts = [ATTENTION, NORM] if self.has_avx2 else [ATTENTION]
+        names = [*(part for part in parts if part not in self.plain_parts), *super().fast_paths()]
+        instructions = "AVX-512" if build.avx512_extensions() else "AVX2"
+        return [*names, f"{instructions} kernels"] if self.has_avx2 else names
+
+    def encoder_attention(self) -> Callable[..., Array] | None:
+        return self.attend if self.has_avx2 and ATTENTION not in self.plain_parts else None
+
+    def step_attention(self, needed: Array) -> Callable[..., Array] | None:
+        def attend_where_needed(*arrays: Array, mask: Array, **options: object) -> Array:
+            # The C++ reads only the keys that the mask allows, so the other queries cost nothing.
+            return self.attend(*arrays, mask & needed[:, :, None], **options)
+
+        if ATTENTION in self.plain_parts:
+            return None
+        return attend_where_needed if self.has_avx2 else self.attend
+
+    def norm(self, width: int) -> Callable[[Array, float, bool], Array] | None:
+        is_usable = self.has_avx2 and width % 8 == 0 and NORM not in self.plain_parts
+        return self._normalize if is_usable else None
+
+    @jit_method
+    def float_product(self, x: Array, weight: Array, needed: Array | None = None) -> Array:
+        if weight.dtype == x.dtype == jnp.float32 and self._can_multiply_in_cpp(weight):
+            return self._multiply("float_product", x, weight, needed)
+        if len(x) <= _FEW_ROWS:
+            # XLA repacks the right operand, so that should be the small one. Without the barriers,
+            # XLA would fold the transposes back into the product.
+            return optimization_barrier(dot(weight, optimization_barrier(x.T), 0, jnp.float32)).T
+        return super().float_product(x, weight)
+
+    @jit_method
+    def int8_product(
+        self, x: Array, weight: Array, scales: Array, needed: Array | None = None
+    ) -> Array:
+        x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
+        if self._can_multiply_in_cpp(weight):
+            return self._multiply("int8_product", x, weight, needed, scales)
+        return super().int8_product(x, weight, scales)
+
+    def _integer_dot(self, x: Array, weight: Array) -> Array:
+        return dot(x, weight, 1, jnp.int32)
+
+    def product_at(
+        self,
+        x: Array,
+        weight: Array,
+        scales: Array | None,
+        outputs: Array,
+        needed: Array | None = None,
+    ) -> Array:
+        if scales is not None:  # The C++ reads raw bytes, so the types must be exactly these.
+            weight, scales = weight.astype(jnp.int8), jnp.float32(scales)
+        if x.dtype == jnp.float32 and self._can_multiply_in_cpp(weight):
+            arrays = x, weight, _all_rows_if_none(needed, x)
+            if scales is not None:
+                return self._call("int8_product_at", outputs.shape, *arrays, scales, outputs)
+            if weight.dtype == jnp.float32:
+                return self._call("float_product_at", outputs.shape, *arrays, outputs)
+        return super().product_at(x, weight, scales, outputs)
+
+    def choose_tokens(self, estimates: Array, required: Array, count: int, needed: Array) -> Array:
+        if not self.has_avx2:
+            return super().choose_tokens(estimates, required, count, needed)
+        sentences, beams, vocab_size = estimates.shape
+        arrays = estimates.reshape(-1, vocab_size), required.clip(0, vocab_size - 1), needed.ravel()
+        tokens = self._call("choose_tokens", (sentences * beams, count), *arrays)
+        return tokens.astype(jnp.int32).reshape(sentences, beams, count)
+
+    def log_softmax(self, x: Array) -> Array:
+        if not self.has_avx2 or x.dtype != jnp.float32 or x.shape[-1] < 8:
+            return super().log_softmax(x)
+        return x - self._call("log_sum_exp_of_rows", (*x.shape[:-1], 1), x.reshape(-1, x.shape[-1]))
+
+    @jit_method
+    def attend(
+        self,
+        queries: Float[Array, "batch heads queries d_k"],
+        keys: Float[Array, "batch kv_heads keys d_k"],
+        values: Float[Array, "batch kv_heads keys d_v"],
+        mask: Bool[Array, "batch #queries keys"],
+        bias: Float[Array, "batch heads #queries keys"] | None = None,
+        **no_dropout: object,
+    ) -> Float[Array, "batch heads queries d_v"]:
+        """Equation 1, for a decoding step's few queries or for an encoder's self-attention."""
+        (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
+        bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias.astype(jnp.float32)
+        if (group := heads // keys.shape[1]) > 1:
+            # The heads that share their keys become one head with more queries.
+            mask = jnp.tile(jnp.broadcast_to(mask, (batch, count, slots)), (1, group, 1))
+            bias = jnp.broadcast_to(bias, (batch, heads, count, slots))
+            queries, bias = (x.reshape(*keys.shape[:2], group * count, -1) for x in (queries, bias))
+            return self.attend(queries, keys, values, mask, bias).reshape(batch, heads, count, d_v)
+        is_fp32 = queries.dtype == keys.dtype == values.dtype == jnp.float32
+        if self.has_avx2 and is_fp32 and d_k == d_v and d_k % 32 == 0:
+            arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
+            kernel = "attend_densely" if count == slots > _FEW_ROWS else "attend"
+            return self._call(kernel, (batch, heads, count, d_v), *arrays)
+        # As in `float_product`, the few queries are the right operand.
+        columns = optimization_barrier(queries.swapaxes(2, 3))
+        scores = jnp.einsum("bhkd,bhdq->bhkq", keys, columns, preferred_element_type=jnp.float32)
+        scores = optimization_barrier(scores).swapaxes(2, 3) * d_k**-0.5 + bias
+        weights = jax.nn.softmax(jnp.where(mask[:, None], scores, -1e30))
+        return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
+
+    def _normalize(self, x: Array, epsilon: float, center: bool) -> Array:
+        """Layer norm, or without `center` RMS norm, before the learned scale and bias.
+
+        XLA's order of summation depends on the batch's shape, and rounding to int8 would amplify
+        the difference. This kernel always sums in the same order.
+        """
+        rows = x.astype(jnp.float32).reshape(-1, x.shape[-1])
+        return self._call("normalize", x.shape, rows, jnp.float32(epsilon), jnp.bool(center))
+
+    def _can_multiply_in_cpp(self, weight: Array) -> bool:
+        """The C++ products need at least four outputs, and rows of whole 32-byte vectors."""
+        fits = weight.shape[1] * weight.dtype.itemsize % 32 == 0 and len(weight) >= 4
+        return self.has_avx2 and fits and weight.size > 0
+
+    def _multiply(
+        self, kernel: str, x: Array, weight: Array, needed: Array | None, *scales: Array
+    ) -> Array:
+        shape = len(x), len(weight)
+        return self._call(kernel, shape, x, weight, _all_rows_if_none(needed, x), *scales)
+
+    def _call(self, kernel: str, shape: tuple[int, ...], *arrays: Array) -> Array:
+        """Call a C++ kernel, whose result is an fp32 array of `shape`."""
+        call = jax.ffi.ffi_call(f"t2t_{kernel}", jax.ShapeDtypeStruct(shape, "float32"))
+        return call(*arrays, threads=np.int64(self.threads))
+
+
+def _all_rows_if_none(needed: Array | None, x: Array) -> Array:
+    return jnp.ones(len(x), bool) if needed is None else needed

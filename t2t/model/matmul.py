@@ -1,0 +1,141 @@
+"""The model's one matrix product, and the types of weight on which it dispatches.
+
+| type of weight   | holds                              | used by                       |
+|------------------|------------------------------------|-------------------------------|
+| `nnx.Param`      | an fp32 array                      | training                      |
+| `DecodingWeight` | a transposed array, maybe in int8  | decoding                      |
+| `RoundedWeight`  | an fp32 array, rounded when used   | `module()` of an int8 model   |
+
+So training and decoding run the same `Transformer`, and only its weights differ. Every type reads
+as the plain array: `weight[...]` and `x @ weight` work in any layer, only without the fast path.
+"""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t.backends.decoding_kernels import Kernels
+from t2t.backends.training_ops import matmul_with_fast_gradient
+
+Module = TypeVar("Module", bound=nnx.Module)
+
+
+def matmul(
+    x: Float[Array, "*batch inputs"],
+    weight: nnx.Param | Array,
+    dtype: DTypeLike,
+    transpose: bool = False,
+    outputs: Int[Array, "*batch chosen"] | None = None,
+) -> Float[Array, "rows outputs"]:
+    """`x @ weight`, with both factors in `dtype` and the leading axes of `x` flattened into rows.
+
+    With `transpose` it is `x @ weight.T`, for an embedding table. The result is in fp32, except
+    that a plain weight without `transpose` gives `dtype`. With `outputs`, the result has only those
+    columns for each row.
+    """
+    rows = x.reshape(-1, x.shape[-1])  # With two axes, XLA needs no transposes.
+    outputs = None if outputs is None else outputs.reshape(len(rows), -1)
+    if isinstance(weight, DecodingWeight) and weight.is_table == transpose:
+        return weight.multiply(rows, dtype, weight.needed_rows(x), outputs)
+    if isinstance(weight, RoundedWeight):
+        y = _rounded_product(rows, weight[...] if transpose else weight[...].T)
+    elif transpose:
+        factors = rows.astype(dtype), weight[...].astype(dtype)
+        y = jnp.einsum("ri,oi->ro", *factors, preferred_element_type=jnp.float32)
+    else:
+        y = matmul_with_fast_gradient(rows.astype(dtype), weight[...].astype(dtype))
+    return y if outputs is None else jnp.take_along_axis(y, outputs, axis=1)
+
+
+class DecodingWeight(nnx.Param):
+    """A matrix as decoding holds it: [outputs, inputs], in floats or in int8 with scales.
+
+    Its raw value is `(values, scales, needed)`, where `needed` is the mask of `with_needed_rows`.
+    Its metadata are the device's `kernels`, and `is_table`: an embedding table is [outputs, inputs]
+    in the model too, whereas a linear layer's matrix has been transposed.
+    """
+
+    @classmethod
+    def of(
+        cls, values: Array, scales: Array | None, kernels: Kernels, is_table: bool
+    ) -> "DecodingWeight":
+        return cls((values, scales, None), kernels=kernels, is_table=is_table)
+
+    def multiply(
+        self, rows: Array, dtype: DTypeLike, needed: Array | None, outputs: Array | None
+    ) -> Array:
+        """`matmul` by the device's kernels, with a result in fp32."""
+        values, scales, _ = self.get_raw_value()
+        if scales is None:
+            rows, values = rows.astype(dtype), values.astype(dtype)
+        if outputs is not None:
+            return self.kernels.product_at(rows, values, scales, outputs, needed)
+        if scales is None:
+            return self.kernels.float_product(rows, values, needed)
+        return self.kernels.int8_product(rows, values, scales, needed)
+
+    def needed_rows(self, x: Array) -> Array | None:
+        """The mask of the rows of `x` that are needed, or None if the mask is for another shape."""
+        *_, needed = self.get_raw_value()
+        return needed.ravel() if needed is not None and needed.shape == x.shape[:-1] else None
+
+    def get_value(self, *, index: Any = ...) -> Array:
+        """The plain fp32 matrix at `index`. NNX calls this for `weight[...]` and for operators."""
+        values, scales, _ = self.get_raw_value()
+        # A lookup of tokens dequantizes only their rows.
+        rows = index if self.is_table and not isinstance(index, tuple) else ...
+        plain = values[rows].astype(jnp.float32)
+        plain = plain if scales is None else plain * scales[rows][..., None]
+        plain = plain if self.is_table else plain.T
+        return plain if rows is index else plain[index]
+
+    def __getattr__(self, name: str) -> Any:
+        """An array's attributes, such as `T` and `astype`, are those of the plain matrix."""
+        if not name.startswith("_") and hasattr(jax.Array, name):
+            return getattr(self.get_value(), name)
+        return super().__getattr__(name)
+
+
+class DecodingScale(nnx.Param):
+    """A norm's learned scale, with the device's `kernel` for that norm as its metadata."""
+
+
+class RoundedWeight(nnx.Param):
+    """An fp32 matrix whose products round both factors to int8, exactly as int8 decoding does.
+
+    It can be trained. The gradient is that of the product without rounding, which is the
+    straight-through estimator of quantization-aware training.
+    """
+
+
+def with_needed_rows(model: Module, needed: Bool[Array, "batch length"]) -> Module:
+    """A copy of `model` whose `DecodingWeight`s may skip the positions that are not `needed`.
+
+    Those are the source's padding, or the hypotheses that can no longer change a search's result.
+    No needed position reads them, so no result changes. The copy shares the model's arrays.
+    """
+
+    def with_mask(leaf: Any) -> Any:
+        if not isinstance(leaf, DecodingWeight):
+            return leaf
+        values, scales, _ = leaf.get_raw_value()
+        return leaf.copy((values, scales, needed))
+
+    return jax.tree.map(with_mask, model, is_leaf=lambda node: isinstance(node, nnx.Variable))
+
+
+def _rounded_product(
+    rows: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]
+) -> Float[Array, "rows outputs"]:
+    """`rows @ weight.T`, with the value of the int8 product and the gradient of the exact one."""
+    rows = rows.astype(jnp.float32)
+    fixed_rows, fixed_weight = jax.lax.stop_gradient((rows, weight))
+    largest = jnp.abs(fixed_weight).max(axis=1)
+    scales = jnp.where(largest == 0, 1, largest / 127)
+    integers = jnp.round(fixed_weight / scales[:, None]).astype(jnp.int8)
+    rounded, exact = Kernels().int8_product(fixed_rows, integers, scales), rows @ weight.T
+    return rounded + (exact - jax.lax.stop_gradient(exact))
