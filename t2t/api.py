@@ -430,7 +430,7 @@ def export(
     with outputs.new_folder(locate(output)) as folder:
         from t2t.inference.loading import describe, read
         from t2t.inference.predictor import Predictor
-        from t2t.interop import directions, to_ctranslate2, to_transformers
+        from t2t.interop import exporting, to_ctranslate2, to_transformers
 
         exporter = to_transformers if format == "transformers" else to_ctranslate2
         metadata = model.metadata if isinstance(model, Predictor) else describe(model)
@@ -439,7 +439,7 @@ def export(
             raise UserError("\n".join(lines))
         metadata, weights, _ = read(model)
         exporter.write(metadata, weights, folder)
-        directions.write(metadata.task, folder, has_config=format == "transformers")
+        exporting.write(metadata.task, folder, has_config=format == "transformers")
     return locate(output)
 
 

@@ -214,7 +214,7 @@ class Engine:
         usual = self.model_specs[0].output_layer.longest_output(len(source))
         limit = options.decode.max_length or max(
             max(usual, len(prefix) + 1) + options.decode.extra_length,
-            self.framing.length_ratio * len(source),
+            self.framing.min_limit_per_source_token * len(source),
         )
         fewest = len(self.framing.opening) + 3, len(prefix) + 1, options.decode.min_length + 1
         limit = max(limit, *fewest)

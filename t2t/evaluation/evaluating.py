@@ -29,7 +29,7 @@ from t2t.evaluation import evaluating, scoring
 from t2t.evaluation.scoring import Evaluation
 from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
-from t2t.interop import hub
+from t2t.interop import importing
 from t2t.metrics import known_scores, warn_about_length
 from t2t.runs import run_corpora
 from t2t.runs.model_folder import ModelMetadata
@@ -370,7 +370,7 @@ def score_baseline(
     The search is the run's, except that the model keeps the length penalty that was set for it.
     """
     config, result = run.config(), report.result
-    if not (path := locate(name)).exists() and not hub.name_of(path):
+    if not (path := locate(name)).exists() and not importing.name_of(path):
         notice(f"{path} is gone, so its score cannot be shown.")
         return None
     with multihost.initialize(), muted(not multihost.is_leader()):

@@ -1,21 +1,24 @@
-"""BART, mBART, M2M-100 and NLLB: fairseq's Transformers, with other norms and positions."""
+"""BART, mBART, M2M-100 and NLLB: fairseq's Transformers, which differ in norms and positions."""
 
-from collections.abc import Iterable
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import sentencepiece
 
 from t2t.config import ModelConfig
-from t2t.data.tokenizers.imported import Template
-from t2t.interop import bart_layout, byte_level, language_tokens
+from t2t.data.tokenizers.imported import ImportedTokenizer, Template
+from t2t.errors import UserError
+from t2t.interop import family, tokenizer_files
 from t2t.interop.family import TensorMapping
 from t2t.interop.tensors import Tensors
 from t2t.tasks.task import Task
 from t2t.tasks.text_to_text import TextToText
+from t2t.tasks.translation import Translation
 
 _LEARNED = {"positions": "learned", "separate_positions": True, "embedding_norm": True}
-_KINDS: dict[str, dict[str, Any]] = {
+_MODEL_TYPES: dict[str, dict[str, Any]] = {
     "bart": _LEARNED | {"norm": "post"},
     "mbart": _LEARNED | {"norm": "pre"},
     "m2m_100": {
@@ -26,13 +29,33 @@ _KINDS: dict[str, dict[str, Any]] = {
     },
 }
 _CLASSES = {"bart": "Bart", "mbart": "MBart", "m2m_100": "M2M100"}
-_UNUSED_POSITIONS = 2  # The first rows of a table of positions.
-FOLLOWED = {"forced_bos_token_id"}
+_UNUSED_POSITIONS = 2  # fairseq never reads the first two rows of its learned positions.
+FOLLOWED_SETTINGS = {"forced_bos_token_id"}
+SUBWORDS_FILE = "sentencepiece.bpe.model"
+# A language token in each of transformers' tokenizers. The group is the language's code.
+LANGUAGE_TOKENS = {
+    "M2M100": re.compile(r"__([a-z]{2,3})__"),
+    "Nllb": re.compile(r"([a-z]{3}_[A-Z][a-z]{3})"),
+    "MBart": re.compile(r"([a-z]{2})_[A-Z]{2}"),
+}
+_FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
+_SPECIAL_TOKEN = re.compile(r"</?s>|<pad>|<unk>|<mask>|madeupword\d+")
+_MBART_25_LANGUAGES = 25
+# transformers 5 saves only the name of M2M-100's list of languages.
+_NAMED_LISTS = {
+    "m2m100": (
+        "af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl "
+        "gu ha he hi hr ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk ml "
+        "mn mr ms my ne nl no ns oc or pa pl ps pt ro ru sd si sk sl so sq sr ss su sv sw ta th "
+        "tl tn tr uk ur uz vi wo xh yi yo zh zu "
+    ),
+    "wmt21": "en ha is ja cs ru zh de",
+}
 
 
-def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """t2t's settings. Removes tied copies, sinusoids and a bias of zeros from `tensors`."""
-    kind = _KINDS[config["model_type"]]
+def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
+    """The fields of a `ModelConfig`. Removes tied copies, sinusoids and a zero bias in place."""
+    kind = _MODEL_TYPES[config["model_type"]]
     if config["model_type"] == "m2m_100":
         config = {"scale_embedding": True, "activation_function": "relu"} | config
         for stack in "encoder", "decoder":
@@ -42,32 +65,34 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
         tensors[f"model.{name}"] = tensors.pop(name)
     for stack in "encoder", "decoder":  # fairseq numbers the format of its checkpoints.
         tensors.pop(f"model.{stack}.version", None)
-    if not (has_bias := bool(np.any(tensors.get(bart_layout.BIAS, 0)))):
-        tensors.pop(bart_layout.BIAS, None)
-    tables = {"embeddings": bart_layout.read_tying(config, tensors), "output_bias": has_bias}
-    return bart_layout.read_shape(config) | tables | kind | {"max_positions": _longest(config)}
+    if not (has_bias := bool(np.any(tensors.get(family.OUTPUT_BIAS, 0)))):
+        tensors.pop(family.OUTPUT_BIAS, None)
+    tables = {"embeddings": family.read_bart_tying(config, tensors), "output_bias": has_bias}
+    return (
+        family.read_bart_layout(config) | tables | kind | {"max_positions": _max_positions(config)}
+    )
 
 
 def read_task(config: dict[str, Any], folder: Path) -> Task:
     if config["model_type"] != "bart":
-        return language_tokens.read_task(config, folder, _longest(config))
+        return _read_multilingual_task(config, folder)
     forced = config.get("forced_bos_token_id")
     template = Template(
         before_source=(config.get("bos_token_id", 0),),
         before_target=() if forced is None else (forced,),
     )
-    tokenizer = byte_level.read_tokenizer(config, folder, template=template)
-    return TextToText(tokenizer, "source", "target", _longest(config))
+    tokenizer = tokenizer_files.read_byte_level_tokenizer(config, folder, template=template)
+    return TextToText(tokenizer, "source", "target", _max_positions(config))
 
 
 def unsupported_settings(model: ModelConfig) -> list[str]:
-    allowed = {key: (value,) for key, value in _KINDS[_kind_of(model)].items()}
-    return bart_layout.unsupported_settings(model, embeddings=("shared",), **allowed)
+    allowed = {key: (value,) for key, value in _MODEL_TYPES[_model_type(model)].items()}
+    return family.unsupported_in_bart_layout(model, embeddings=("shared",), **allowed)
 
 
-def settings(model: ModelConfig) -> dict[str, Any]:
-    kind = _kind_of(model)
-    return bart_layout.settings(model) | {
+def export_model_config(model: ModelConfig) -> dict[str, Any]:
+    kind = _model_type(model)
+    return family.export_bart_layout(model) | {
         "model_type": kind,
         "architectures": [f"{_CLASSES[kind]}ForConditionalGeneration"],
         "max_position_embeddings": model.max_positions,
@@ -75,25 +100,144 @@ def settings(model: ModelConfig) -> dict[str, Any]:
     }
 
 
-def places(model: ModelConfig, names: Iterable[str]) -> dict[str, TensorMapping]:
-    """t2t multiplies learned positions by the embeddings' factor, and fairseq does not."""
+def tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
+    stacks = {"embeddings.source_positions": "encoder", "embeddings.positions": "decoder"}
+    if name not in stacks:
+        return family.bart_tensor_mapping(model, name)
+    # t2t multiplies learned positions by the embeddings' factor, and fairseq does not.
     scale = np.float32(model.d_model**0.5 if model.scale_embeddings else 1)
-    positions = {
-        f"embeddings.{table}": TensorMapping(
-            f"model.{stack}.embed_positions.weight",
-            lambda x: np.pad(x * scale, [(_UNUSED_POSITIONS, 0), (0, 0)]),
-            lambda x: x[_UNUSED_POSITIONS:] / scale,
-        )
-        for table, stack in {"source_positions": "encoder", "positions": "decoder"}.items()
-    }
-    return {name: positions.get(name) or bart_layout.place(model, name) for name in names}
+    return TensorMapping(
+        f"model.{stacks[name]}.embed_positions.weight",
+        lambda x: np.pad(x * scale, [(_UNUSED_POSITIONS, 0), (0, 0)]),
+        lambda x: x[_UNUSED_POSITIONS:] / scale,
+    )
 
 
-def _kind_of(model: ModelConfig) -> str:
+def _model_type(model: ModelConfig) -> str:
     if model.positions == "fairseq":
         return "m2m_100"
     return "bart" if model.norm == "post" else "mbart"
 
 
-def _longest(config: dict[str, Any]) -> int:
+def _max_positions(config: dict[str, Any]) -> int:
     return config.get("max_position_embeddings", 1024)
+
+
+def _read_multilingual_task(config: dict[str, Any], folder: Path) -> Translation:
+    """Read the vocabulary and the language tokens of an mBART, an M2M-100 or an NLLB."""
+    tokenizer_config = tokenizer_files.read_optional_json(folder, "tokenizer_config.json")
+    name = tokenizer_config.get("tokenizer_class") or config.get("tokenizer_class") or ""
+    if name and not name.startswith(
+        (*LANGUAGE_TOKENS, "PreTrainedTokenizerFast", "TokenizersBackend")
+    ):
+        raise UserError(
+            f"Its tokenizer is a {name}, and t2t reads those of mBART, M2M-100 and NLLB."
+        )
+    model, ids = _read_subwords_and_ids(folder, tokenizer_config)
+    tags = {
+        match[1]: token for piece, token in ids.items() if (match := _match_language_token(piece))
+    }
+    if not tags:
+        raise UserError(
+            "Its tokenizer's files list no language tokens. Save it again with transformers."
+        )
+    is_mbart_25 = config["model_type"] == "mbart" and not _is_mbart_50(name, len(tags))
+    template = _choose_template(is_mbart_25, tokenizer_config)
+    by_id = {token: language for language, token in tags.items()}
+    first = config.get("decoder_start_token_id" if is_mbart_25 else "forced_bos_token_id")
+    target, end_id = by_id.get(first or -1, ""), config.get("eos_token_id", 2)
+    if "forced_bos_token_id" in config and (is_mbart_25 or not target):
+        raise UserError("Its forced_bos_token_id is not a language token that t2t can force.")
+    markers = {token for piece, token in ids.items() if _SPECIAL_TOKEN.fullmatch(piece)} | set(
+        by_id
+    )
+    unknown_id, size = ids["<unk>"], config["vocab_size"]
+    # The tokenizer may list special tokens, such as <mask>, for which the embeddings have no row.
+    rowless = {token for token in markers - by_id.keys() if token >= size}
+    numbering = tokenizer_files.make_numbering(
+        tokenizer_files.pieces_by_id(
+            {piece: n for piece, n in ids.items() if n not in rowless}, size
+        ),
+        size,
+        tokenizer_files.read_added_tokens(folder),
+        markers=markers,
+        pad_id=config.get("pad_token_id", 1),
+        start_id=end_id if is_mbart_25 else config.get("decoder_start_token_id", end_id),
+        end_id=end_id,
+        unknown_id=unknown_id,
+        tags=tags,
+        template=template,
+        language=target if is_mbart_25 else "",
+        suppressed=sorted(token for token in markers - {end_id, unknown_id} if token < size),
+    )
+    # transformers saves English as the source whether or not anybody chose it.
+    named = str(tokenizer_config.get("src_lang") or "") if target else ""
+    source = by_id.get(ids.get(named, ids.get(f"__{named}__", -1)), "")
+    source = "" if source == target else source
+    return Translation(
+        ImportedTokenizer.of(model, model, numbering),
+        source,
+        target,
+        _max_positions(config),
+        tuple(tags),
+    )
+
+
+def _is_mbart_50(tokenizer_class: str, languages: int) -> bool:
+    if tokenizer_class.startswith("MBart"):
+        return tokenizer_class.startswith("MBart50")
+    return languages > _MBART_25_LANGUAGES
+
+
+def _choose_template(is_mbart_25: bool, tokenizer_config: dict[str, Any]) -> Template:
+    """Where the language tokens go. mBART-25's decoder starts from the target language's token."""
+    if is_mbart_25:
+        return Template(after_source=("source",), starts_from_target=True)
+    if tokenizer_config.get("legacy_behaviour"):
+        return Template(after_source=("source",), before_target=("target",))
+    return Template(before_source=("source",), before_target=("target",))
+
+
+def _match_language_token(piece: str) -> re.Match[str] | None:
+    if "_" not in piece:
+        return None
+    return next(
+        filter(None, (pattern.fullmatch(piece) for pattern in LANGUAGE_TOKENS.values())), None
+    )
+
+
+def _read_subwords_and_ids(
+    folder: Path, tokenizer_config: dict[str, Any]
+) -> tuple[bytes, dict[str, int]]:
+    """The SentencePiece model, and the id of every piece and special token."""
+    saved = tokenizer_files.read_optional_json(folder, "tokenizer.json")
+    if saved and not (folder / SUBWORDS_FILE).is_file():
+        model = tokenizer_files.sentencepiece_from_json(saved)
+    else:
+        model = tokenizer_files.require_file(folder, SUBWORDS_FILE).read_bytes()
+    if saved:
+        ids = tokenizer_files.ids_in_json(saved)
+    else:
+        ids = tokenizer_files.read_optional_json(folder, "vocab.json")
+    if not ids:  # fairseq's four special tokens take the place of SentencePiece's three.
+        processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        pieces = processor.id_to_piece(list(range(3, processor.get_piece_size())))
+        ids = {piece: token for token, piece in enumerate([*_FAIRSEQ_SPECIALS, *pieces])}
+    added = {
+        each["content"]: token for token, each in tokenizer_files.read_added_tokens(folder).items()
+    }
+    # Without ids of their own, the language tokens follow the subwords in the order of their list.
+    lists = tokenizer_files.read_optional_json(folder, "special_tokens_map.json") | {
+        k: v for k, v in tokenizer_config.items() if v
+    }
+    listed = lists.get("additional_special_tokens") or lists.get("extra_special_tokens") or []
+    names = [each["content"] if isinstance(each, dict) else each for each in listed]
+    names += [
+        f"__{code}__"
+        for code in _NAMED_LISTS.get(tokenizer_config.get("language_codes", ""), "").split()
+    ]
+    names = list(dict.fromkeys(names))
+    following = {
+        name: token for token, name in enumerate(filter(_match_language_token, names), len(ids))
+    }
+    return model, following | ids | added

@@ -1,80 +1,75 @@
-"""What the families of transformers' models share: mapping tensors, and checking settings."""
+"""What the families of transformers' models share: mapping tensors, and checking settings.
+
+BART, Marian and Whisper name their settings and tensors alike. Here that is "BART's layout".
+"""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from t2t.config import ModelConfig
-from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
 from t2t.interop.tensors import Tensors
 from t2t.parameters import Parameters, check_shapes
 
 ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_new", "swish": "silu"}
 _SYNONYMS = {"swish": "swish", "gelu_pytorch_tanh": "gelu_tanh"}
+# BART's layout.
+_EPSILON = 1e-5
+_SOURCE_TABLE, TARGET_TABLE = (
+    "model.encoder.embed_tokens.weight",
+    "model.decoder.embed_tokens.weight",
+)
+_SHARED_TABLE, _OUTPUT_TABLE, OUTPUT_BIAS = (
+    "model.shared.weight",
+    "lm_head.weight",
+    "final_logits_bias",
+)
+_SUBLAYERS = {"self_attention": "self_attn", "cross_attention": "encoder_attn"}
+_PARTS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
+_FEED_FORWARD = {"inner": "fc1", "outer": "fc2"}
 
 
 class TensorMapping(NamedTuple):
     """A tensor's name in transformers, and the functions that convert it in each direction."""
 
     name: str
-    to_hf: Callable[[np.ndarray], np.ndarray]
-    from_hf: Callable[[np.ndarray], np.ndarray]
+    to_hf: Callable[[np.ndarray], np.ndarray] = np.asarray
+    from_hf: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
-def unchanged(name: str) -> TensorMapping:
-    return TensorMapping(name, np.asarray, np.asarray)
-
-
-def are_equal(one: Any, other: Any) -> bool:
+def are_equal(one: np.ndarray | None, other: np.ndarray | None) -> bool:
     """Whether two tables are equal, without the memory that comparing them whole would take."""
     if one is other or one is None or other is None:
         return one is other
     return one.shape == other.shape and all(map(np.array_equal, one, other))
 
 
-def activation(name: str) -> str:
+def read_activation(name: str) -> str:
+    """t2t's name for one of transformers' activation functions."""
     ours = {theirs: our_name for our_name, theirs in ACTIVATIONS.items()} | _SYNONYMS
     if name not in ours:
         raise UserError(f"The activation {name} is not among those of t2t: {', '.join(ours)}.")
     return ours[name]
 
 
-def tying(source: Any, target: Any, output: Any) -> str:
-    """The value of `model.embeddings`, judged by which of the three tables are equal."""
-    inputs, outputs = are_equal(source, target), are_equal(target, output)
-    if inputs:
-        return "shared" if outputs else "inputs"
-    return "target" if outputs else "separate"
-
-
-def from_hf(
-    tensors: Tensors, places: Mapping[str, TensorMapping], shapes: Mapping[str, Any], where: object
+def convert_tensors(
+    tensors: Tensors, mappings: dict[str, TensorMapping], shapes: Mapping[str, Any], where: object
 ) -> Parameters:
-    """Convert transformers' tensors to t2t's. `tensors` must hold exactly those in `places`.
+    """Convert transformers' tensors to t2t's, after checking their names and shapes.
 
-    It is emptied, so that a tensor which has to be copied is not held twice.
+    This empties `tensors`, so that a tensor which has to be copied is not in memory twice.
     """
-    if (
-        sum(like.size for like in shapes.values())
-        > 2 * sum(x.size for x in tensors.values()) + 10**7
-    ):
+    needed, stored = (sum(x.size for x in group.values()) for group in (shapes, tensors))
+    if needed > 2 * stored + 10**7:  # Checking the shapes of a damaged config could fill memory.
         raise UserError(f"{where} has far fewer weights than its config needs.")
-    like = {
-        p.name: np.broadcast_to(0, p.to_hf(np.zeros(shapes[name].shape, bool)).shape)
-        for name, p in places.items()
+    expected = {
+        mapping.name: np.broadcast_to(0, mapping.to_hf(np.zeros(shapes[name].shape, bool)).shape)
+        for name, mapping in mappings.items()
     }
-    check_shapes(tensors, like, where)
-    return {name: place.from_hf(tensors.pop(place.name)) for name, place in places.items()}
-
-
-def to_hf(parameters: Parameters, places: Mapping[str, TensorMapping]) -> Tensors:
-    return {
-        place.name: np.asarray(place.to_hf(parameters[name]), np.float32)
-        for name, place in places.items()
-    }
+    check_shapes(tensors, expected, where)
+    return {name: mapping.from_hf(tensors.pop(mapping.name)) for name, mapping in mappings.items()}
 
 
 def unsupported_settings(model: ModelConfig, **allowed: tuple[object, ...]) -> list[str]:
@@ -88,15 +83,99 @@ def unsupported_settings(model: ModelConfig, **allowed: tuple[object, ...]) -> l
     ]
 
 
-def distinct_pieces(tokenizer: Tokenizer) -> list[str]:
-    """Each token's spelling, with a unique one invented for each spare row.
+def read_bart_layout(config: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `ModelConfig` that every config.json in BART's layout gives."""
+    for key in "{}_ffn_dim", "{}_attention_heads":
+        one, other = key.format("encoder"), key.format("decoder")
+        if config[one] != config[other]:
+            raise UserError(f"Its {one} and {other} differ, and t2t has one setting for both.")
+    return {
+        "encoder_layers": config["encoder_layers"],
+        "decoder_layers": config["decoder_layers"],
+        "d_model": config["d_model"],
+        "d_ff": config["encoder_ffn_dim"],
+        "heads": config["encoder_attention_heads"],
+        "dropout": config.get("dropout", 0.1),
+        "attention_dropout": config.get("attention_dropout", 0),
+        "activation_dropout": config.get("activation_dropout", 0),
+        "activation": read_activation(config.get("activation_function", "gelu")),
+        "norm_epsilon": _EPSILON,
+        "scale_embeddings": config.get("scale_embedding", False),
+    }
 
-    Other tools look tokens up by their spelling.
-    """
-    return [piece or f"<spare_{token}>" for token, piece in enumerate(tokenizer.pieces)]
+
+def read_bart_tying(config: dict[str, Any], tensors: Tensors) -> str:
+    """The value of `model.embeddings`. Removes the copies of tied tables from `tensors`."""
+    is_tied = config.get("tie_word_embeddings", True)
+    stored = tensors.pop(_OUTPUT_TABLE, None)
+    shared = tensors.pop(_SHARED_TABLE, tensors.get(TARGET_TABLE, stored if is_tied else None))
+    source, target = tensors.pop(_SOURCE_TABLE, shared), tensors.pop(TARGET_TABLE, shared)
+    output = target if is_tied else stored  # Marian's old converter left a stale copy.
+    if are_equal(source, target):
+        tying = "shared" if are_equal(target, output) else "inputs"
+    else:
+        tying = "target" if are_equal(target, output) else "separate"
+    ours: dict[str, Any] = {"source": source, "target": target, "output": output}
+    tensors |= {
+        name: ours[table] for table, name in _table_names(tying).items() if ours[table] is not None
+    }
+    return tying
 
 
-def required(folder: Path, name: str) -> Path:
-    if not (folder / name).is_file():
-        raise UserError(f"{folder} lacks {name}. Save the model's tokenizer to the same folder.")
-    return folder / name
+def export_bart_layout(model: ModelConfig) -> dict[str, Any]:
+    """The settings of config.json that BART, Marian and Whisper have in common."""
+    return {
+        "encoder_layers": model.encoder_layers,
+        "decoder_layers": model.decoder_layers,
+        "d_model": model.d_model,
+        **dict.fromkeys(["encoder_ffn_dim", "decoder_ffn_dim"], model.d_ff),
+        **dict.fromkeys(["encoder_attention_heads", "decoder_attention_heads"], model.heads),
+        "dropout": model.dropout,
+        "attention_dropout": model.attention_dropout,
+        "activation_dropout": model.activation_dropout,
+        "activation_function": ACTIVATIONS[model.activation],
+        "scale_embedding": model.scale_embeddings,
+        "tie_word_embeddings": model.embeddings in ("shared", "target"),
+    }
+
+
+def unsupported_in_bart_layout(model: ModelConfig, **allowed: tuple[object, ...]) -> list[str]:
+    """`unsupported_settings`, with the further limits of every model in BART's layout."""
+    width = (model.d_model / model.heads,)
+    fixed = {"norm_kind": ("layer",), "gated": (False,), "bias": (True,), "scale_logits": (False,)}
+    reasons = unsupported_settings(model, **fixed, d_k=width, d_v=width, **allowed)
+    # transformers' epsilon is fixed. A smaller one differs from it by less than rounding does.
+    too_large = f"model.norm_epsilon is {model.norm_epsilon}, and must be at most {_EPSILON}"
+    return [*reasons, too_large] if model.norm_epsilon > _EPSILON else reasons
+
+
+def _table_names(tying: str) -> dict[str, str]:
+    """transformers' name for each embedding table of a model with this `model.embeddings`."""
+    inputs = (
+        {"source": _SOURCE_TABLE, "target": TARGET_TABLE} if tying in ("target", "separate") else {}
+    )
+    output = {"output": _OUTPUT_TABLE} if tying in ("inputs", "separate") else {}
+    return (inputs or {"target": _SHARED_TABLE}) | output
+
+
+def bart_tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
+    """The mapping of an embedding table, a norm or a projection in BART's layout."""
+    *path, kind = name.replace(".scale", ".weight").split(".")
+    match path:
+        case ["embeddings"] if kind == "bias":
+            return TensorMapping(OUTPUT_BIAS, lambda x: x[None], lambda x: x.ravel())
+        case ["embeddings"]:
+            theirs = _table_names(model.embeddings)[kind]
+        case ["embeddings", side, "norm"]:
+            stack = "encoder" if side == "source" else "decoder"
+            theirs = f"model.{stack}.layernorm_embedding.{kind}"
+        case [stack, "norm"]:
+            theirs = f"model.{stack}.layer_norm.{kind}"
+        case [stack, layer, sublayer, "norm"]:
+            before = _SUBLAYERS.get(sublayer, "final")
+            theirs = f"model.{stack}.layers.{layer}.{before}_layer_norm.{kind}"
+        case [stack, layer, sublayer, part]:
+            module = _FEED_FORWARD.get(part) or f"{_SUBLAYERS[sublayer]}.{_PARTS[part]}"
+            theirs = f"model.{stack}.layers.{layer}.{module}.{kind}"
+            return TensorMapping(theirs, lambda x: x.T, lambda x: x.T)
+    return TensorMapping(theirs)

@@ -5,11 +5,11 @@ from typing import Any
 
 from t2t.config import DecodeConfig, validate
 from t2t.errors import UserError
-from t2t.interop.vocabulary import optional_json
+from t2t.interop.tokenizer_files import read_optional_json
 
 _IDS = "pad_token_id", "eos_token_id", "decoder_start_token_id"
 # transformers' settings that change an output, each with the value at which it changes nothing.
-_NEUTRAL = {
+_DEFAULTS = {
     "num_beams": 1,
     "length_penalty": 1,
     "early_stopping": False,
@@ -52,24 +52,25 @@ _NEUTRAL = {
     "compression_ratio_threshold": None,
     "condition_on_prev_tokens": False,
 }
+# The settings that `read_search` reads.
 SEARCH = {"num_beams", "length_penalty", "early_stopping", "no_repeat_ngram_size"}
 SEARCH |= {"min_length", "min_new_tokens", "max_length", "max_new_tokens"}
 
 
-def with_settings(config: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """`config`, with what transformers generates with: generation_config.json, if there is one.
+def merge_into_config(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """`config` with the settings of generation_config.json, which replace those of config.json.
 
-    A setting that changes nothing is left out.
+    A setting that is at its default, and so changes no output, is left out.
     """
-    if generation := optional_json(folder, "generation_config.json"):
+    if generation := read_optional_json(folder, "generation_config.json"):
         given = {key: value for key, value in generation.items() if value is not None}
-        config = {key: value for key, value in config.items() if key not in _NEUTRAL} | given
+        config = {key: value for key, value in config.items() if key not in _DEFAULTS} | given
     merged = {
         k: v
         for k, v in config.items()
-        if v not in (None, []) and (k not in _NEUTRAL or v != _NEUTRAL[k])
+        if v not in (None, []) and (k not in _DEFAULTS or v != _DEFAULTS[k])
     }
-    if generation.get("max_length"):  # Only config.json lists it without anyone having set it.
+    if generation.get("max_length"):  # config.json always lists 20, but here someone chose it.
         merged["max_length"] = generation["max_length"]
     for key in _IDS:
         if isinstance(ids := merged.get(key), list):
@@ -79,14 +80,15 @@ def with_settings(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     return merged
 
 
-def check_unforced(config: dict[str, Any]) -> None:
+def refuse_forced_tokens(config: dict[str, Any]) -> None:
+    """Refuse a T5 or a Marian whose outputs must begin with certain tokens."""
     for key in "forced_bos_token_id", "forced_decoder_ids":
         if key in config:
             raise UserError(f"It sets {key}, and t2t cannot force that token in such a model.")
 
 
-def search_of(config: dict[str, Any]) -> DecodeConfig:
-    """The published search. transformers counts the decoder's start among an output's tokens."""
+def read_search(config: dict[str, Any]) -> DecodeConfig:
+    """The published search settings. transformers' lengths count the decoder's start token."""
     settings = {
         "beam": config.get("num_beams", 1),
         "alpha": config.get("length_penalty", 1),
@@ -99,27 +101,17 @@ def search_of(config: dict[str, Any]) -> DecodeConfig:
     return validate(DecodeConfig, settings, "its generation settings")
 
 
-def settings_for(decode: DecodeConfig, longest_source: int) -> dict[str, Any]:
-    """The reverse of `search_of`, as far as transformers can follow it."""
-    longest = decode.max_length + 1 if decode.max_length else longest_source + decode.extra_length
-    settings: dict[str, Any] = {"num_beams": decode.beam, "max_length": longest}
-    if decode.beam > 1 and decode.length_penalty == "power":
-        settings |= {"length_penalty": decode.alpha, "early_stopping": decode.early_stopping}
-    more = {
-        "no_repeat_ngram_size": decode.no_repeat,
-        "min_length": decode.min_length and decode.min_length + 1,
-    }
-    return settings | {key: value for key, value in more.items() if value}
-
-
 def differing_search(config: dict[str, Any], decode: DecodeConfig) -> list[str]:
     """The published settings of the search that `decode` lacks, as "name=value"."""
     same = {"num_beams"} if config.get("num_beams") == decode.beam else set()
-    return [f"{key}={config[key]}" for key in _NEUTRAL if key in config and key in SEARCH - same]
+    return [f"{key}={config[key]}" for key in _DEFAULTS if key in config and key in SEARCH - same]
 
 
 def not_followed(config: dict[str, Any], followed: set[str], never_written: set[int]) -> list[str]:
-    """The other settings, as "name=value". A ban on tokens that are never written is followed."""
+    """The settings outside `followed`, as "name=value", for a notice that t2t ignores them.
+
+    A ban on tokens counts as followed if they are among those that the search never writes.
+    """
     banned = {"suppress_tokens": config.get("suppress_tokens", [])}
     banned["bad_words_ids"] = [
         ids[0] if len(ids) == 1 else -1 for ids in config.get("bad_words_ids", [])
@@ -128,5 +120,5 @@ def not_followed(config: dict[str, Any], followed: set[str], never_written: set[
     if config.get("early_stopping") == "never":
         followed -= {"early_stopping"}
     return [
-        f"{key}={config[key]!s:.40}" for key in _NEUTRAL if key in config and key not in followed
+        f"{key}={config[key]!s:.40}" for key in _DEFAULTS if key in config and key not in followed
     ]

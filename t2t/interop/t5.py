@@ -1,7 +1,6 @@
 """T5, Flan-T5 and mT5: pre-norm with RMS norm, relative positions, and no biases."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,8 @@ import sentencepiece
 
 from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import ImportedTokenizer
-from t2t.interop import family, vocabulary
+from t2t.interop import family, generation, tokenizer_files
 from t2t.interop.family import TensorMapping
-from t2t.interop.subwords import sentencepiece_of
 from t2t.interop.tensors import Tensors
 from t2t.parameters import Parameters
 from t2t.runtime.files import read_json
@@ -28,13 +26,11 @@ _PROMPT = "translate {source} to {target}:"
 # regions and tasks, such as <2Thai>, <2CA> and <2en_xx_simple>.
 _TAG = re.compile(r"<2([a-z]{2,3}(?:[_-][A-Z]\w*)*)>")
 _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+FOLLOWED_SETTINGS: set[str] = set()
 
 
-def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """t2t's settings for a T5.
-
-    Removes copies of tied tables, and an unused bias, from `tensors`.
-    """
+def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
+    """The fields of a `ModelConfig`. Removes tied copies and an unused bias from `tensors`."""
     tensors.pop(_UNUSED, None)
     for copy in [tensors.pop(name) for name in (_SOURCE, _TARGET) if name in tensors]:
         tensors.setdefault(_SHARED, copy)
@@ -46,10 +42,8 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
     has_output |= is_mt5 and not tensors
     if not has_output:
         tensors.pop(_OUTPUT, None)
-    kind, dropout = (
-        config.get("feed_forward_proj", "gated-gelu" if is_mt5 else "relu"),
-        config.get("dropout_rate", 0.1),
-    )
+    kind = config.get("feed_forward_proj", "gated-gelu" if is_mt5 else "relu")
+    dropout = config.get("dropout_rate", 0.1)
     activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
     return {
         "encoder_layers": config["num_layers"],
@@ -59,7 +53,7 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
         "heads": config["num_heads"],
         **dict.fromkeys(["d_k", "d_v"], config["d_kv"]),
         **dict.fromkeys(["dropout", "attention_dropout", "activation_dropout"], dropout),
-        "activation": family.activation(config.get("dense_act_fn", activation)),
+        "activation": family.read_activation(config.get("dense_act_fn", activation)),
         "gated": kind.startswith("gated-"),
         "bias": False,
         "norm": "pre",
@@ -75,10 +69,11 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
 
 
 def read_task(config: dict[str, Any], folder: Path) -> Translation:
+    generation.refuse_forced_tokens(config)
     if (folder / "tokenizer.json").is_file() and not (folder / "spiece.model").is_file():
-        model = sentencepiece_of(read_json(folder / "tokenizer.json"))
+        model = tokenizer_files.sentencepiece_from_json(read_json(folder / "tokenizer.json"))
     else:
-        model = family.required(folder, "spiece.model").read_bytes()
+        model = tokenizer_files.require_file(folder, "spiece.model").read_bytes()
     subwords = sentencepiece.SentencePieceProcessor(model_proto=model)
     pieces = subwords.id_to_piece(list(range(subwords.get_piece_size())))
     pad_id = config.get("pad_token_id", 0)
@@ -86,11 +81,11 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
         match[1]: token for token, piece in enumerate(pieces) if (match := _TAG.fullmatch(piece))
     }
     tags = {tag: token for tag, token in tags.items() if languages.parse(tag)}
-    general, prefixes = _prefixes(config)
-    numbering = vocabulary.numbering_of(
+    general, prefixes = _read_prefixes(config)
+    numbering = tokenizer_files.make_numbering(
         pieces,
         config["vocab_size"],
-        vocabulary.added_tokens(folder),
+        tokenizer_files.read_added_tokens(folder),
         pad_id=pad_id,
         start_id=config.get("decoder_start_token_id", pad_id),
         end_id=config.get("eos_token_id", 1),
@@ -108,8 +103,8 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     return Translation(tokenizer, source, only, config.get("n_positions", 512), targets)
 
 
-def _prefixes(config: dict[str, Any]) -> tuple[str, list[tuple[str, str, str]]]:
-    """The task prefix for all input, if it has one, and those for pairs of languages."""
+def _read_prefixes(config: dict[str, Any]) -> tuple[str, list[tuple[str, str, str]]]:
+    """The config's task prefix for all input, if any, and each (source, target, prefix)."""
     tasks, prefixes = config.get("task_specific_params") or {}, []
     for name, settings in tasks.items():
         if pair := re.fullmatch(r"translation_(\w+?)_to_(\w+)", name):
@@ -134,9 +129,10 @@ def unsupported_settings(model: ModelConfig) -> list[str]:
     )
 
 
-def settings(model: ModelConfig) -> dict[str, Any]:
+def export_model_config(model: ModelConfig) -> dict[str, Any]:
     activation = family.ACTIVATIONS[model.activation]
-    is_usual = model.gated and activation == "gelu_new"
+    if model.gated:
+        activation = "gated-gelu" if activation == "gelu_new" else f"gated-{activation}"
     return {
         "model_type": "t5",
         "architectures": ["T5ForConditionalGeneration"],
@@ -147,11 +143,7 @@ def settings(model: ModelConfig) -> dict[str, Any]:
         "num_heads": model.heads,
         "d_kv": model.head_widths[0],
         "dropout_rate": model.dropout,
-        "feed_forward_proj": "gated-gelu"
-        if is_usual
-        else f"gated-{activation}"
-        if model.gated
-        else activation,
+        "feed_forward_proj": activation,
         "layer_norm_epsilon": model.norm_epsilon,
         "relative_attention_num_buckets": model.relative_buckets,
         "relative_attention_max_distance": model.relative_distance,
@@ -159,7 +151,7 @@ def settings(model: ModelConfig) -> dict[str, Any]:
     }
 
 
-def as_one_setting(model: ModelConfig, parameters: Parameters) -> tuple[ModelConfig, Parameters]:
+def untie_if_needed(model: ModelConfig, parameters: Parameters) -> tuple[ModelConfig, Parameters]:
     """An equivalent model that T5's config can express.
 
     T5 has one setting for two things: it scales the logits if and only if its tables are tied.
@@ -172,8 +164,8 @@ def as_one_setting(model: ModelConfig, parameters: Parameters) -> tuple[ModelCon
     return untied, parameters | {"embeddings.output": table * scale}
 
 
-def tasks(task: Task) -> dict[str, Any]:
-    """The settings from which `read_task`, and transformers' users, learn the languages."""
+def export_task_config(task: Task) -> dict[str, Any]:
+    """The settings of config.json that list the task prefixes, which `read_task` reads back."""
     if task.prompt is not None:
         return {"n_positions": task.max_length, "prefix": f"{task.prompt} "}
     tokenizer, source = task.tokenizer, task.source_lang
@@ -189,11 +181,7 @@ def tasks(task: Task) -> dict[str, Any]:
     return {"task_specific_params": prefixes, "n_positions": task.max_length} | general
 
 
-def places(model: ModelConfig, names: Iterable[str]) -> dict[str, TensorMapping]:
-    return {name: _place(model, name) for name in names}
-
-
-def _place(model: ModelConfig, name: str) -> TensorMapping:
+def tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
     match name.split("."):
         case ["embeddings", table]:
             theirs = _OUTPUT if table == "output" else _SHARED
@@ -206,12 +194,13 @@ def _place(model: ModelConfig, name: str) -> TensorMapping:
             number = {"self_attention": 0, "cross_attention": 1}.get(sublayer, last)
             block = f"{stack}.block.{layer}.layer.{number}"
             if part == "norm":
-                return family.unchanged(f"{block}.layer_norm.weight")
+                return TensorMapping(f"{block}.layer_norm.weight")
             inner = {"inner": "wi_0" if model.gated else "wi", "gate": "wi_1", "outer": "wo"}
             module = f"{_SUBLAYERS.get(sublayer, 'DenseReluDense')}.{inner.get(part, part[0])}"
-            # T5 does not divide its scores by the square root of d_k, so its queries hold that.
+            # T5 does not divide attention's scores by √d_k. Multiplying its query weights by that
+            # factor cancels t2t's division, so t2t needs no setting for it.
             scale = np.float32(model.head_widths[0] ** 0.5 if part == "query" else 1)
             return TensorMapping(
                 f"{block}.{module}.weight", lambda x: x.T / scale, lambda x: x.T * scale
             )
-    return family.unchanged(theirs)
+    return TensorMapping(theirs)

@@ -1,4 +1,4 @@
-"""A model as a folder that `ctranslate2.Translator` opens."""
+"""Exporting a model as a folder that `ctranslate2.Translator` opens."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from t2t.config import ModelConfig
 from t2t.data.tokenizers.imported import SOURCE_FILE, TARGET_FILE, NumberedTokenizer
 from t2t.errors import UserError, install_hint
-from t2t.interop import family, normalizer
+from t2t.interop import family, tokenizer_files
 from t2t.model.embeddings import sinusoids
 from t2t.parameters import Parameters
 from t2t.runs.model_folder import ModelMetadata
@@ -29,7 +29,7 @@ def unsupported_settings(metadata: ModelMetadata) -> list[str]:
         separate_positions=(False,),
         embedding_norm=(False,),
     )
-    if metadata.task.reads_files:
+    if metadata.task.media:
         reasons.append(f"it reads {metadata.task.corpus_format.name}, and must read text")
     if reasons and isinstance(tokenizer.sides[1], NumberedTokenizer):
         reasons.append("export it to transformers, and give that to CTranslate2's own converter")
@@ -52,18 +52,18 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
         rms_norm=model.norm_kind == "rms",
     )
     longest = metadata.task.max_length + metadata.decode.extra_length
-    filler = _Filler(model, parameters, max(_FEWEST_POSITIONS, longest))
-    filler.embeddings(spec)
+    copier = _TensorCopier(model, parameters, max(_FEWEST_POSITIONS, longest))
+    copier.copy_embeddings(spec)
     if tokenizer.input_only_id is not None:
         bias = parameters.get("embeddings.bias", np.zeros(tokenizer.size, np.float32)).copy()
         bias[tokenizer.input_only_id] = _NEVER
         spec.decoder.projection.bias = bias
-    filler.stack(spec.encoder, "encoder")
-    filler.stack(spec.decoder, "decoder")
+    copier.copy_stack(spec.encoder, "encoder")
+    copier.copy_stack(spec.decoder, "decoder")
     spec.decoder.start_from_zero_embedding = tokenizer.start_id is None
 
-    pieces, config = family.distinct_pieces(tokenizer), spec.config
-    spec.register_source_vocabulary(family.distinct_pieces(tokenizer.sides[0]))
+    pieces, config = tokenizer_files.distinct_pieces(tokenizer), spec.config
+    spec.register_source_vocabulary(tokenizer_files.distinct_pieces(tokenizer.sides[0]))
     spec.register_target_vocabulary(pieces)
     config.unk_token, config.eos_token = pieces[tokenizer.unknown_id], pieces[tokenizer.end_id]
     start_id = tokenizer.pad_id if tokenizer.start_id is None else tokenizer.start_id
@@ -71,18 +71,18 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
     config.add_source_eos, config.layer_norm_epsilon = True, model.norm_epsilon
     spec.validate()
     spec.optimize()
-    write_bytes(folder / SOURCE_FILE, normalizer.model_of(tokenizer.source))
-    write_bytes(folder / TARGET_FILE, normalizer.model_of(tokenizer))
+    write_bytes(folder / SOURCE_FILE, tokenizer_files.export_sentencepiece(tokenizer.source))
+    write_bytes(folder / TARGET_FILE, tokenizer_files.export_sentencepiece(tokenizer))
     spec.save(str(folder))
 
 
-class _Filler:
+class _TensorCopier:
     """Copies t2t's tensors into a CTranslate2 model specification."""
 
     def __init__(self, model: ModelConfig, parameters: Parameters, positions: int) -> None:
         self.model, self.parameters, self.positions = model, parameters, positions
 
-    def embeddings(self, spec: Any) -> None:
+    def copy_embeddings(self, spec: Any) -> None:
         model, get = self.model, self.parameters.get
         target = get("embeddings.target")
         spec.encoder.embeddings[0].weight = get("embeddings.source", target)
@@ -101,38 +101,41 @@ class _Filler:
                 scale = model.d_model**0.5 if model.scale_embeddings else 1
                 stack.position_encodings.encodings = self.parameters["embeddings.positions"] * scale
 
-    def stack(self, spec: Any, name: str) -> None:
+    def copy_stack(self, spec: Any, name: str) -> None:
         if self.model.norm == "pre":
-            self._norm(spec.layer_norm, name)
+            self._copy_norm(spec.layer_norm, name)
         for number, layer in enumerate(spec.layer):
             prefix = f"{name}.{number}"
-            self._attention(layer.self_attention, f"{prefix}.self_attention", ["query key value"])
+            self._copy_attention(
+                layer.self_attention, f"{prefix}.self_attention", ["query key value"]
+            )
             if self.model.positions == "relative":
                 attention, farthest = layer.self_attention, self.model.relative_distance
                 attention.relative_attention_bias = self.parameters[f"{name}.positions.bias"]
                 attention.relative_attention_max_distance = np.int32(farthest)
             if name == "decoder":
-                self._attention(
+                self._copy_attention(
                     layer.attention, f"{prefix}.cross_attention", ["query", "key value"]
                 )
-            self._norm(layer.ffn.layer_norm, f"{prefix}.feed_forward")
-            self._linear(layer.ffn.linear_0, f"{prefix}.feed_forward", "inner")
-            self._linear(layer.ffn.linear_1, f"{prefix}.feed_forward", "outer")
+            self._copy_norm(layer.ffn.layer_norm, f"{prefix}.feed_forward")
+            self._copy_linear(layer.ffn.linear_0, f"{prefix}.feed_forward", "inner")
+            self._copy_linear(layer.ffn.linear_1, f"{prefix}.feed_forward", "outer")
             if self.model.gated:
-                self._linear(layer.ffn.linear_0_noact, f"{prefix}.feed_forward", "gate")
+                self._copy_linear(layer.ffn.linear_0_noact, f"{prefix}.feed_forward", "gate")
 
-    def _attention(self, spec: Any, name: str, fused: list[str]) -> None:
-        self._norm(spec.layer_norm, name)
+    def _copy_attention(self, spec: Any, name: str, fused: list[str]) -> None:
+        self._copy_norm(spec.layer_norm, name)
         spec.queries_scale = self.model.head_widths[0] ** -0.5
         for linear, parts in zip(spec.linear, [*fused, "output"], strict=True):
-            self._linear(linear, name, parts)
+            self._copy_linear(linear, name, parts)
 
-    def _linear(self, spec: Any, name: str, parts: str) -> None:
+    def _copy_linear(self, spec: Any, name: str, parts: str) -> None:
+        """Copy the projections that `parts` names, such as "key value", as one fused matrix."""
         for kind in ["weight", "bias"] if self.model.bias else ["weight"]:
             tensors = [self.parameters[f"{name}.{part}.{kind}"].T for part in parts.split()]
             setattr(spec, kind, np.ascontiguousarray(np.concatenate(tensors)))
 
-    def _norm(self, spec: Any, name: str) -> None:
+    def _copy_norm(self, spec: Any, name: str) -> None:
         spec.gamma = self.parameters[f"{name}.norm.scale"]
         if self.model.norm_kind == "layer":
             spec.beta = self.parameters[f"{name}.norm.bias"]

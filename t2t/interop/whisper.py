@@ -1,7 +1,6 @@
 """Whisper: a pre-norm Transformer behind two convolutions, with a prompt of special tokens."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from t2t.config import MediaConfig, ModelConfig
 from t2t.data.tokenizers.imported import ByteLevelTokenizer, Template
 from t2t.errors import UserError
-from t2t.interop import bart_layout, byte_level, family, vocabulary
+from t2t.interop import family, tokenizer_files
 from t2t.interop.family import TensorMapping
 from t2t.interop.tensors import Tensors
 from t2t.tasks.registry import transcription_of
@@ -21,17 +20,17 @@ _TAG = re.compile(r"<\|([a-z]{2,3})\|>")
 _FEWEST_MULTILINGUAL_TOKENS = 51_865
 _FEATURES = {"sampling_rate": 16_000, "hop_length": 160, "n_fft": 400}
 _CONVOLUTIONS = {"first": "conv1", "second": "conv2"}
-FOLLOWED = {"forced_decoder_ids", "suppress_tokens", "begin_suppress_tokens", "language"}
+FOLLOWED_SETTINGS = {"forced_decoder_ids", "suppress_tokens", "begin_suppress_tokens", "language"}
 
 
-def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """t2t's settings. Gives `tensors` biases of zeros for the keys, and removes a tied table."""
+def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
+    """The fields of a `ModelConfig`. Adds zero key biases to `tensors`, and removes a tied copy."""
     if not config.get("tie_word_embeddings", True):
         raise UserError("Its output layer is not tied to its embeddings, as Whisper's is.")
     tensors.pop("proj_out.weight", None)
     for name in [name for name in tensors if name.endswith("k_proj.weight")]:
         tensors[name.replace("weight", "bias")] = np.zeros(len(tensors[name]), np.float32)
-    return bart_layout.read_shape({"dropout": 0} | config) | {
+    return family.read_bart_layout({"dropout": 0} | config) | {
         "norm": "pre",
         "positions": "learned",
         "max_positions": config["max_target_positions"],
@@ -39,13 +38,12 @@ def read_model(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
     }
 
 
-def media_of(config: dict[str, Any]) -> MediaConfig:
-    window, bands = config["max_source_positions"], config["num_mel_bins"]
+def read_media_config(config: dict[str, Any]) -> MediaConfig:
     return MediaConfig(
         kind="audio",
         front_end="whisper",
-        window=window,
-        mel_bins=bands,
+        window=config["max_source_positions"],
+        mel_bins=config["num_mel_bins"],
         subsampling=2,
         frequency_mask=0,
         time_mask=0,
@@ -53,12 +51,12 @@ def media_of(config: dict[str, Any]) -> MediaConfig:
 
 
 def read_task(config: dict[str, Any], folder: Path) -> Task:
-    features = vocabulary.optional_json(folder, "preprocessor_config.json")
+    features = tokenizer_files.read_optional_json(folder, "preprocessor_config.json")
     if other := [key for key, usual in _FEATURES.items() if features.get(key, usual) != usual]:
         raise UserError(
             f"Its {other[0]} is {features[other[0]]}, and Whisper's is {_FEATURES[other[0]]}."
         )
-    added = vocabulary.added_tokens(folder)
+    added = tokenizer_files.read_added_tokens(folder)
     ids = {about["content"]: token for token, about in added.items()}
     tags: dict[str, int] = {}
     opening: list[Any] = [ids["<|notimestamps|>"]]
@@ -79,7 +77,7 @@ def read_task(config: dict[str, Any], folder: Path) -> Task:
     # The special tokens, and the timestamps that follow them, are never text.
     never = {*range(config["decoder_start_token_id"], ids["<|notimestamps|>"] + 1)}
     never |= {token for piece, token in ids.items() if piece.startswith("<|")}
-    text = byte_level.read_tokenizer(
+    text = tokenizer_files.read_byte_level_tokenizer(
         config,
         folder,
         tags=tags,
@@ -89,11 +87,11 @@ def read_task(config: dict[str, Any], folder: Path) -> Task:
         suppressed_first=config.get("begin_suppress_tokens", []),
         most_tokens=config["max_target_positions"],
     )
-    return transcription_of(media_of(config), text)
+    return transcription_of(read_media_config(config), text)
 
 
 def unsupported_settings(model: ModelConfig) -> list[str]:
-    return bart_layout.unsupported_settings(
+    return family.unsupported_in_bart_layout(
         model,
         positions=("learned",),
         norm=("pre",),
@@ -104,16 +102,16 @@ def unsupported_settings(model: ModelConfig) -> list[str]:
     )
 
 
-def settings(model: ModelConfig) -> dict[str, Any]:
-    return bart_layout.settings(model) | {
+def export_model_config(model: ModelConfig) -> dict[str, Any]:
+    return family.export_bart_layout(model) | {
         "model_type": "whisper",
         "architectures": ["WhisperForConditionalGeneration"],
         "max_target_positions": model.max_positions,
     }
 
 
-def task_settings(media: MediaConfig, text: ByteLevelTokenizer) -> tuple[dict[str, Any], ...]:
-    """What config.json, generation_config.json and preprocessor_config.json say of the task."""
+def export_task_config(media: MediaConfig, text: ByteLevelTokenizer) -> tuple[dict[str, Any], ...]:
+    """The task's settings in config.json, generation_config.json and preprocessor_config.json."""
     numbering = text.numbering
     ids = {piece: token for token, piece in enumerate(numbering.pieces)}
     generation = {
@@ -129,40 +127,32 @@ def task_settings(media: MediaConfig, text: ByteLevelTokenizer) -> tuple[dict[st
             task: ids[f"<|{task}|>"] for task in ("transcribe", "translate")
         }
         generation |= {"language": numbering.language or None, "task": "transcribe"}
-    features = _FEATURES | {"feature_size": media.mel_bins, "chunk_length": media.window // 50}
-    return (
-        {
-            "num_mel_bins": media.mel_bins,
-            "max_source_positions": media.window,
-            "begin_suppress_tokens": None,
-        },
-        generation,
-        features
-        | {
-            "feature_extractor_type": "WhisperFeatureExtractor",
-            "processor_class": "WhisperProcessor",
-        },
-    )
+    features: dict[str, Any] = _FEATURES | {
+        "feature_size": media.mel_bins,
+        "chunk_length": media.window // 50,
+    }
+    features |= {
+        "feature_extractor_type": "WhisperFeatureExtractor",
+        "processor_class": "WhisperProcessor",
+    }
+    config = {"num_mel_bins": media.mel_bins, "max_source_positions": media.window}
+    return config | {"begin_suppress_tokens": None}, generation, features
 
 
-def places(model: ModelConfig, names: Iterable[str]) -> dict[str, TensorMapping]:
-    return {name: _place(model, name) for name in names}
-
-
-def _place(model: ModelConfig, name: str) -> TensorMapping:
+def tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
     match name.split("."):
         case ["patches", "positions"]:
-            return family.unchanged("model.encoder.embed_positions.weight")
+            return TensorMapping("model.encoder.embed_positions.weight")
         case ["patches", convolution, "bias"]:
-            return family.unchanged(f"model.encoder.{_CONVOLUTIONS[convolution]}.bias")
-        case ["patches", convolution, "weight"]:  # Theirs is [outputs, inputs, frames].
+            return TensorMapping(f"model.encoder.{_CONVOLUTIONS[convolution]}.bias")
+        case ["patches", convolution, "weight"]:  # Whisper stores [outputs, inputs, frames].
             return TensorMapping(
                 f"model.encoder.{_CONVOLUTIONS[convolution]}.weight",
                 lambda x: x.reshape(3, -1, x.shape[1]).T,
                 lambda x: x.T.reshape(-1, len(x)),
             )
         case ["embeddings", "positions"]:
-            return family.unchanged("model.decoder.embed_positions.weight")
+            return TensorMapping("model.decoder.embed_positions.weight")
         case ["embeddings", "target"]:
-            return family.unchanged(bart_layout.TARGET)
-    return bart_layout.place(model, name)
+            return TensorMapping(family.TARGET_TABLE)
+    return family.bart_tensor_mapping(model, name)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t2t.data.tokenizers.protocol import Tokenizer, width
+from t2t.data.tokenizers.protocol import Tokenizer, character_count
 from t2t.localize.masking import Masked, Tag
 from t2t.localize.segments import ATOM, Kind, Mark, Piece, plain
 from t2t.tasks.translation import Translation
@@ -53,7 +53,7 @@ def located(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[Span]]:
         start = word.start()
         for token in ids[:-1]:
             first = min(start, word.end() - 1)
-            start += width(tokenizer, token)
+            start += character_count(tokenizer, token)
             tokens.append(token)
             spans.append((first, min(max(start, first + 1), word.end())))
     return tokens, spans
@@ -71,7 +71,7 @@ class TextPair(NamedTuple):
         read, read_spans = located(task.tokenizer.source, source)
         written, written_spans = located(task.tokenizer, target)
         tokens = (
-            [*task.request, *read, task.tokenizer.source.end_id],
+            [*task.source_prefix, *read, task.tokenizer.source.end_id],
             [*written, task.tokenizer.end_id],
         )
         return cls((source, target), tokens, (read_spans, written_spans))
@@ -127,7 +127,7 @@ def links(
     totals = np.zeros((max(target_words, default=0) + 1, len(line.split())))
     targets = iter(target_words)
     for attention in attentions:
-        aligned = token_alignment(attention, len(task.request))
+        aligned = token_alignment(attention, len(task.source_prefix))
         # A sentence that is cut from text without spaces may gain a token.
         sources = source_words.take(first + np.arange(aligned.shape[1]), mode="clip")
         first += aligned.shape[1]

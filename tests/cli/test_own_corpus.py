@@ -78,7 +78,7 @@ def test_a_new_vocabulary_starts_from_the_subwords_that_spell_it(cli, finished_r
         assert (len(spelling) > 1) == (word == "dogdog")
         assert new_table[token] == pytest.approx(old_table[spelling].mean(axis=0), abs=1e-6)
     text = "Ω7 dogdog ünheard"
-    spellings = protocol.spellings(new, old)
+    spellings = protocol.spell_with_old_tokens(new, old)
     assert (
         old.decode([part for token in new.encode([text])[0] for part in spellings[token]]) == text
     )

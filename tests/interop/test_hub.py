@@ -10,7 +10,7 @@ from urllib.parse import urlparse
 
 import pytest
 
-from t2t.interop.hub import name_of
+from t2t.interop.importing import hub_name
 from tests import toys
 from tests.interop import saved
 
@@ -104,5 +104,5 @@ def test_what_begins_with_a_local_folder_is_never_a_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "models").mkdir()
     paths = ["models/bsae", "runs/bsae", "./a/b", "/a/b", "a/b/c", "gs://a/b", "base"]
-    assert list(map(name_of, paths)) == [None] * len(paths)
-    assert [name_of("a/b"), name_of("hf:models/b")] == ["a/b", "models/b"]
+    assert list(map(hub_name, paths)) == [None] * len(paths)
+    assert [hub_name("a/b"), hub_name("hf:models/b")] == ["a/b", "models/b"]

@@ -115,7 +115,7 @@ def test_only_madlad_s_languages_count_and_a_matching_script_wins(tmp_path):
     asked = {"Thai": "th", "CA": "ca", "zh-TW": "zh_Hant", "zh-HK": "zh_Hant", "zh-CN": "zh"}
     asked |= {"Chinese": "zh", "Serbian": "sr", "sr-Latn": "sh", "fr-FR": "fr", "fr-CA": "fr_CA"}
     for spelling, tag in asked.items():
-        request = model.with_languages(target_lang=spelling).metadata.task.request
+        request = model.with_languages(target_lang=spelling).metadata.task.source_prefix
         assert model.tokenizer.pieces[request[-1]] == f"<2{tag}>"
 
 

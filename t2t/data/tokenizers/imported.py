@@ -1,10 +1,7 @@
-"""What the tokenizers of imported models share: a list that numbers the tokens, and their roles.
+"""The tokenizers of imported models, and adapting their vocabularies for fine-tuning.
 
-An imported model's vocabulary: a SentencePiece model a side, and one list that numbers both.
-
-Byte-level BPE, which BART and Whisper have. The `tokenizers` library does the work.
-
-Trimming a multilingual vocabulary to the subwords that one corpus uses.
+Such a model's ids need not be its subword model's. So `VocabularyFile` numbers the pieces, and says
+which tokens are special. A *tag* is a token that names a language, such as NLLB's `deu_Latn`.
 """
 
 import hashlib
@@ -26,30 +23,42 @@ from t2t.data.tokenizers.protocol import (
     Framing,
     Tokenizer,
     as_integers,
-    several,
+    require_list,
 )
-from t2t.data.tokenizers.subword import encode_each
+from t2t.data.tokenizers.subword import encode_each, parse_model
 from t2t.errors import UserError
 from t2t.text import languages
 
 NUMBERING_FILE = "vocabulary.json"
-_FIRST_FIELDS = "pieces", "pad_id", "start_id", "end_id", "unknown_id", "prompt", "tags"
-_Slots = tuple[int | Literal["source", "target"], ...]
+SOURCE_FILE, TARGET_FILE = "source.spm", "target.spm"
+IMPORTED_FILES = SOURCE_FILE, TARGET_FILE, NUMBERING_FILE
+BYTE_LEVEL_FILE = "byte_level.json"
+# Byte-level BPE writes a printable byte as itself, and the others from U+0100 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+_AS_LATIN_1 = {256 + number: byte for number, byte in enumerate(_OTHERS)}
+_CONTINUING = bytes(range(0x80, 0xC0))  # In UTF-8, these bytes never start a character.
+_NO_SPEECH = "<|nospeech|>", "<|nocaptions|>"  # One token, under two releases' names.
+_PAIRS_AT_ONCE = 10_000
+_ALWAYS_STORED = "pieces", "pad_id", "start_id", "end_id", "unknown_id", "prompt", "tags"
+_SpecialTokens = tuple[int | Literal["source", "target"], ...]
 
 
 class Template(BaseConfig):
     """Where a model has special tokens. "source" and "target" stand for those languages' tags."""
 
-    before_source: _Slots = ()
-    after_source: _Slots = ()
-    before_target: _Slots = ()
+    before_source: _SpecialTokens = ()
+    after_source: _SpecialTokens = ()
+    before_target: _SpecialTokens = ()
     starts_from_target: bool = False
-    """Whether the decoder starts from the target's tag, as mBART's first release does."""
+    """Whether the decoder starts from the target's tag, as mBART-25's does."""
 
 
 class VocabularyFile(BaseConfig):
+    """The content of an imported model's vocabulary.json."""
+
     pieces: list[str]
-    """The spelling of each row of the embeddings. A spare row has an empty one."""
+    """The piece for each row of the embeddings. That of a spare, unused row is empty."""
     pad_id: int
     start_id: int
     end_id: int
@@ -65,23 +74,23 @@ class VocabularyFile(BaseConfig):
     whole_words: list[int] = []
     """The added tokens that match only a whole word."""
     unwritten: list[int] = []
-    """The markers and language tags, which `decode` leaves out of a text."""
+    """The special tokens and language tags, which `decode` leaves out of a text."""
     source_pieces: list[str] = []
-    """The spelling of each row of the source's embeddings, if it has a vocabulary of its own."""
+    """The pieces of the source's embeddings, if the source has a vocabulary of its own."""
     template: Template | None = None
     language: str = ""
-    """The target's tag, for a model that takes it from no pair of languages."""
+    """The target language, for a model whose tokenizer must know it: mBART-25 or Whisper."""
     suppressed: list[int] = []
     """The tokens that a search must never write."""
     suppressed_first: list[int] = []
-    """Those that it must not begin with."""
+    """The tokens with which an output must not begin."""
     most_tokens: int = 0
-    """The most tokens of a target, if that is less than a source may have."""
+    """The limit on a target's tokens, if it is lower than the limit on a source's."""
     leading_space: bool = False
     """Whether byte-level subwords get a space before a text's first word, as before any other."""
 
     def renumbered(self, new_id: Mapping[int, int]) -> Self:
-        """The vocabulary of the tokens in `new_id`, which gives them the ids from 0 on."""
+        """A vocabulary of only the old ids in `new_id`, which maps them to 0, 1, 2 and so on."""
         changes: dict[str, Any] = {
             "pieces": [self.pieces[old] for old in sorted(new_id, key=new_id.__getitem__)]
         }
@@ -91,24 +100,28 @@ class VocabularyFile(BaseConfig):
             changes[name] = [new_id[token] for token in getattr(self, name) if token in new_id]
         changes["tags"] = {language: new_id[token] for language, token in self.tags.items()}
         if self.template:
-            slots = {name: x for name, x in self.template if isinstance(x, tuple)}
-            moved = {name: tuple(new_id.get(slot, slot) for slot in x) for name, x in slots.items()}
+            entries = {name: x for name, x in self.template if isinstance(x, tuple)}
+            moved = {
+                name: tuple(new_id.get(entry, entry) for entry in x) for name, x in entries.items()
+            }
             changes["template"] = self.template.model_copy(update=moved)
         return self.model_copy(update=changes)
 
     def as_json(self) -> bytes:
-        """Later fields are left out if they are unused, so that the hashes of old files hold."""
-        unused = {name for name, value in self if not value and name not in _FIRST_FIELDS}
+        """The file's bytes. Unused fields are left out, so a new field changes no model's hash."""
+        unused = {name for name, value in self if not value and name not in _ALWAYS_STORED}
         return json.dumps(self.model_dump(exclude=unused), ensure_ascii=False).encode()
 
 
 class NumberedTokenizer(Tokenizer):
+    """The base of imported models' tokenizers, which takes its ids from a `VocabularyFile`."""
+
     kind = "subwords"
 
     def __init__(self, files: Mapping[str, bytes], subwords: bytes) -> None:
         self.files = dict(files)
         self.numbering = numbering = VocabularyFile.model_validate_json(files[NUMBERING_FILE])
-        # Task prefixes and a chosen language do not make it another vocabulary.
+        # The hash identifies the vocabulary, so it ignores task prefixes and the chosen language.
         listed = numbering.model_copy(update={"prefixes": [], "language": ""}).as_json()
         self.sha256 = hashlib.sha256(subwords + listed).hexdigest()
         self.pad_id, self.start_id = numbering.pad_id, numbering.start_id
@@ -126,39 +139,40 @@ class NumberedTokenizer(Tokenizer):
     def in_language(self, target_lang: str) -> Self:
         if not (self.template.starts_from_target or self._can_detect):
             return self
-        language = self._label(target_lang)
+        language = self._choose_tag(target_lang)
         return (
             self if language == self.numbering.language else self.with_numbering(language=language)
         )
 
     def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
-        return list(self._filled(self.template.before_source, source_lang, target_lang))
+        return list(self._fill_template(self.template.before_source, source_lang, target_lang))
 
     def framing(self, source_lang: str, target_lang: str) -> Framing:
         target_lang = target_lang if self.marks_source_language else self.numbering.language
         return Framing(
-            closing=self._filled(self.template.after_source, source_lang, target_lang),
-            opening=self._filled(self.template.before_target, source_lang, target_lang),
+            closing=self._fill_template(self.template.after_source, source_lang, target_lang),
+            opening=self._fill_template(self.template.before_target, source_lang, target_lang),
             language_ids=tuple(self.numbering.tags.values()) if self._can_detect else (),
             not_first=tuple(self.numbering.suppressed_first),
         )
 
     @property
     def _can_detect(self) -> bool:
+        """Whether the model can choose its target language's tag itself, as Whisper does."""
         return "target" in self.template.before_target and not self.marks_source_language
 
-    def _filled(
-        self, slots: Sequence[int | str], source_lang: str, target_lang: str
+    def _fill_template(
+        self, entries: Sequence[int | str], source_lang: str, target_lang: str
     ) -> tuple[int, ...]:
-        def token(slot: int | str) -> int:
-            if isinstance(slot, int):
-                return slot
-            language = source_lang if slot == "source" else target_lang
-            return self.numbering.tags[self._label(language)] if language else DETECTED
+        def token(entry: int | str) -> int:
+            if isinstance(entry, int):
+                return entry
+            language = source_lang if entry == "source" else target_lang
+            return self.numbering.tags[self._choose_tag(language)] if language else DETECTED
 
-        return tuple(map(token, slots))
+        return tuple(map(token, entries))
 
-    def _label(self, language: str) -> str:
+    def _choose_tag(self, language: str) -> str:
         if not (label := languages.choose(language, self.languages)):
             raise UserError(
                 f"The model has no tag for {language}. It has {', '.join(self.languages)}."
@@ -166,20 +180,16 @@ class NumberedTokenizer(Tokenizer):
         return label
 
 
-SOURCE_FILE, TARGET_FILE = "source.spm", "target.spm"
-IMPORTED_FILES = SOURCE_FILE, TARGET_FILE, NUMBERING_FILE
-
-
 class ImportedTokenizer(NumberedTokenizer):
-    """The tokenizer of an imported model. It normalizes as that model's makers chose.
+    """An imported model's SentencePiece tokenizer, with a subword model for each side.
 
-    Characters that its vocabulary lacks are lost.
+    It normalizes text as the model's makers chose, and loses characters that its vocabulary lacks.
     """
 
     def __init__(self, files: Mapping[str, bytes], side: str = TARGET_FILE) -> None:
         super().__init__(files, files[SOURCE_FILE] + files[TARGET_FILE])
         numbering, self.model, self._side = self.numbering, files[side], side
-        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=self.model)
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=self.model)
         is_own_source = side == SOURCE_FILE and numbering.source_pieces
         self.pieces = numbering.source_pieces if is_own_source else numbering.pieces
         self.size, self.input_layer = len(self.pieces), InputLayer(len(numbering.source_pieces))
@@ -221,7 +231,7 @@ class ImportedTokenizer(NumberedTokenizer):
         if self.numbering.template:
             return super().task_prefix(source_lang, target_lang)
         if tags := self.numbering.tags:
-            tag = self._label(target_lang)
+            tag = self._choose_tag(target_lang)
             # MADLAD's tag is a word of the text, and Marian's a token before it.
             return (
                 self._tokens_of(self.source.pieces[tags[tag]])
@@ -235,14 +245,14 @@ class ImportedTokenizer(NumberedTokenizer):
         return self._tokens_of(prompt.replace("{target}", languages.name(target_lang)))
 
     def framing(self, source_lang: str, target_lang: str) -> Framing:
-        """Its subwords may favor one language: T5 needs half as many again for French."""
-        return super().framing(source_lang, target_lang)._replace(length_ratio=2)
+        """Allow long outputs, as subwords may favor one language: T5 needs 50% more for French."""
+        return super().framing(source_lang, target_lang)._replace(min_limit_per_source_token=2)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        # Every second part is an added token.
-        split = [self._added.split(normalise(text)) for text in several(texts)]
+        # Splitting leaves plain text at the even indices, and added tokens at the odd ones.
+        split = [self._added_pattern.split(normalise(text)) for text in require_list(texts)]
         plain = [part for parts in split for part in parts[::2]]
-        subwords = iter(encode_each(self._pieces, plain, out_type=str))
+        subwords = iter(encode_each(self._processor, plain, out_type=str))
         encoded = []
         for parts in split:
             cut = ([part] if place % 2 else next(subwords) for place, part in enumerate(parts))
@@ -252,21 +262,18 @@ class ImportedTokenizer(NumberedTokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         pieces = [self.pieces[token] for token in as_integers(ids) if token not in self._silent]
-        # A piece of the other side's model comes back as it is spelled.
-        return normalise(
-            self._pieces.decode_pieces(pieces).replace("\u2581", " ") if pieces else ""
-        )
+        # SentencePiece keeps the `WORD_MARK` of a piece that only the other side's model has.
+        text = self._processor.decode_pieces(pieces) if pieces else ""
+        return normalise(text.replace(WORD_MARK, " "))
 
     def with_characters(self, source: Iterable[str], target: Iterable[str]) -> "ImportedTokenizer":
         """This tokenizer with a new token for each character that it would lose or rewrite.
 
-        They take any spare rows of the embeddings first. No other token changes its id.
+        New tokens take any spare rows of the embeddings first. No other token changes its id.
         """
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
-
         lacking = [
-            sorted(sign for sign in signs if not side.keeps(sign))
-            for side, signs in ((self.source, source), (self, target))
+            sorted(character for character in characters if not side.keeps(character))
+            for side, characters in ((self.source, source), (self, target))
             if isinstance(side, ImportedTokenizer)
         ]
         if not any(lacking):
@@ -274,20 +281,20 @@ class ImportedTokenizer(NumberedTokenizer):
         if self.source is self:
             lacking = [sorted({*lacking[0], *lacking[1]})] * 2
         if self.numbering.source_pieces:
-            changes = {"source_pieces": _with_rows(self.source.pieces, lacking[0])}
-            changes["pieces"] = _with_rows(self.pieces, lacking[1])
+            changes = {"source_pieces": _add_pieces(self.source.pieces, lacking[0])}
+            changes["pieces"] = _add_pieces(self.pieces, lacking[1])
         else:
-            changes = {"pieces": _with_rows(self.pieces, [*lacking[0], *lacking[1]])}
+            changes = {"pieces": _add_pieces(self.pieces, [*lacking[0], *lacking[1]])}
         models = []
-        for name, signs in zip((SOURCE_FILE, TARGET_FILE), lacking, strict=True):
-            model = ModelProto.FromString(self.files[name])
+        for name, characters in zip((SOURCE_FILE, TARGET_FILE), lacking, strict=True):
+            model = parse_model(self.files[name])
             normalizer = sentencepiece.SentencePieceProcessor(model_proto=self.files[name])
             entries = {entry.piece: entry for entry in model.pieces}
             lowest = min(entry.score for entry in model.pieces)
-            for sign in signs:
-                entry = entries.get(sign) or model.pieces.add(piece=sign, score=lowest)
-                if normalizer.normalize(sign).lstrip(WORD_MARK) != sign:
-                    entry.type = ModelProto.SentencePiece.USER_DEFINED  # Those are not rewritten.
+            for character in characters:
+                entry = entries.get(character) or model.pieces.add(piece=character, score=lowest)
+                if normalizer.normalize(character).lstrip(WORD_MARK) != character:
+                    entry.type = entry.USER_DEFINED  # Normalization leaves such a piece alone.
             models.append(model.SerializeToString())
         return self.of(models[0], models[1], self.numbering.model_copy(update=changes))
 
@@ -299,7 +306,7 @@ class ImportedTokenizer(NumberedTokenizer):
         return self.source.encode([prefix])[0][:-1]
 
     @cached_property
-    def _added(self) -> re.Pattern[str]:
+    def _added_pattern(self) -> re.Pattern[str]:
         """A pattern that matches the longest added token at any position."""
         patterns = []
         for token in sorted(self.numbering.added, key=lambda token: -len(self.pieces[token])):
@@ -310,29 +317,23 @@ class ImportedTokenizer(NumberedTokenizer):
         return re.compile(f"({'|'.join(filter(None, patterns)) or '(?!)'})")
 
 
-def _with_rows(pieces: Sequence[str], signs: Iterable[str]) -> list[str]:
+def _add_pieces(pieces: Sequence[str], characters: Iterable[str]) -> list[str]:
+    """The pieces with each new character in a spare row, or at the end once those run out."""
     rows = list(pieces)
     spare = (row for row, piece in enumerate(pieces) if not piece)
-    for sign in sorted(set(signs).difference(pieces)):
+    for character in sorted(set(characters).difference(pieces)):
         row = next(spare, len(rows))
-        rows[row : row + 1] = [sign]
+        rows[row : row + 1] = [character]
     return rows
 
 
-BYTE_LEVEL_FILE = "byte_level.json"
-# How the library spells bytes: a printable one as itself, and the others from U+0100 on.
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-_AS_LATIN_1 = {256 + number: byte for number, byte in enumerate(_OTHERS)}
-_CONTINUING = bytes(range(0x80, 0xC0))
-_NO_SPEECH = "<|nospeech|>", "<|nocaptions|>"  # Whisper's releases differ in its name.
-
-
 class ByteLevelTokenizer(NumberedTokenizer):
+    """BART's and Whisper's byte-level BPE. The `tokenizers` library does the work."""
+
     spells_anything = True
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
-        import tokenizers  # Other models do without this import.
+        import tokenizers  # Imported late, as only these models need it.
 
         super().__init__(files, files[BYTE_LEVEL_FILE])
         self._library = tokenizers.Tokenizer.from_buffer(files[BYTE_LEVEL_FILE])
@@ -353,14 +354,14 @@ class ByteLevelTokenizer(NumberedTokenizer):
 
     @cached_property
     def pieces(self) -> list[str]:  # type: ignore[override]
-        """Each token as SentencePiece would spell it, by which words are found."""
-        return list(map(_spelled, self.numbering.pieces))
+        """The pieces in SentencePiece's notation, which the code that finds words relies on."""
+        return list(map(_as_sentencepiece, self.numbering.pieces))
 
     def framing(self, source_lang: str, target_lang: str) -> Framing:
         return super().framing(source_lang, target_lang)._replace(no_speech_id=self._no_speech_id)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        texts = several(texts)
+        texts = require_list(texts)
         if self.numbering.leading_space:
             texts = [text and f" {text}" for text in map(normalise, texts)]
         # The library refuses the lone surrogates that stand for undecodable bytes.
@@ -374,26 +375,21 @@ class ByteLevelTokenizer(NumberedTokenizer):
         )
 
 
-def _spelled(piece: str) -> str:
+def _as_sentencepiece(piece: str) -> str:
     content = piece.translate(_AS_LATIN_1).encode("latin-1", errors="replace")
     if content and not (content := content.lstrip(_CONTINUING)):
-        return "<0x80>"  # It only continues a character.
+        return "<0x80>"  # The piece starts no character, like a later byte of a byte fallback.
     return content.decode(errors="replace").replace(" ", WORD_MARK)
 
 
-_PAIRS_AT_ONCE = 10_000
-
-
-def trimmed(
+def trim_vocabulary(
     tokenizer: Tokenizer, pairs: Iterable[Pair], needed: Iterable[int]
 ) -> ImportedTokenizer:
-    """The tokenizer with the subwords of the pairs, the `needed` ids, and all special tokens.
+    """Keep only the subwords that the pairs use, the `needed` ids, and all special tokens.
 
-    It cuts those pairs as it did before. Every single character stays, so other text is cut finer,
-    and loses nothing.
+    The new tokenizer splits those pairs as the old one did. Every single character stays, so other
+    text is split into shorter subwords and loses nothing.
     """
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
-
     if not isinstance(tokenizer, ImportedTokenizer) or tokenizer.numbering.source_pieces:
         raise UserError(
             "train.trim_vocabulary needs an imported model with one SentencePiece vocabulary, such "
@@ -401,20 +397,18 @@ def trimmed(
         )
     numbering, used, remaining = tokenizer.numbering, set(needed), iter(pairs)
     while block := list(islice(remaining, _PAIRS_AT_ONCE)):
-        for side, texts in zip(
-            (tokenizer.source, tokenizer), zip(*block, strict=True), strict=True
-        ):
-            used.update(*side.encode(texts))
-    models = [ModelProto.FromString(tokenizer.files[name]) for name in (SOURCE_FILE, TARGET_FILE)]
+        sources, targets = zip(*block, strict=True)
+        used.update(*tokenizer.source.encode(sources), *tokenizer.encode(targets))
+    models = [parse_model(tokenizer.files[name]) for name in (SOURCE_FILE, TARGET_FILE)]
     kept = {tokenizer.pieces[token] for token in used}
     if any(model.trainer_spec.model_type == model.trainer_spec.BPE for model in models):
-        kept |= {part for piece in kept for part in _parts(piece)}  # Its merges go through those.
+        kept |= {part for piece in kept for part in _substrings(piece)}  # BPE merges via them.
     entries = [entry for model in models for entry in model.pieces]
     removable = {x.piece for x in entries if x.type == x.NORMAL and len(x.piece) > 1} - kept
     for model in models:
         left = [entry for entry in model.pieces if entry.piece not in removable]
         model.CopyFrom(
-            ModelProto(
+            type(model)(
                 pieces=left, trainer_spec=model.trainer_spec, normalizer_spec=model.normalizer_spec
             )
         )
@@ -430,5 +424,5 @@ def trimmed(
     return ImportedTokenizer.of(source, target, numbering.renumbered(new_id))
 
 
-def _parts(piece: str) -> Iterable[str]:
+def _substrings(piece: str) -> Iterable[str]:
     return (piece[start:end] for end in range(2, len(piece) + 1) for start in range(end - 1))

@@ -1,9 +1,4 @@
-"""The protocol of all tokenizers, which turn one side of a pair into what the model takes.
-
-A tokenizer for a source and a target that share no vocabulary.
-
-Functions of a token's spelling: byte fallbacks, and matching one vocabulary to another.
-"""
+"""The interface of every tokenizer, a pair of tokenizers, and functions of a token's piece."""
 
 import hashlib
 import re
@@ -20,48 +15,40 @@ from t2t.errors import UserError
 
 WORD_MARK = "\u2581"  # SentencePiece's sign for the space before a word.
 DETECTED = -1
-"""In an opening, the place of a language token that the model chooses itself."""
-
-
-def several(texts: Sequence[str]) -> Sequence[str]:
-    """Refuse a lone string, which would be encoded letter by letter."""
-    if isinstance(texts, str):
-        raise UserError("encode takes a list of texts. For one text, write encode([text])[0].")
-    return texts
-
-
-def as_integers(ids: Sequence[int]) -> list[int]:
-    """The ids of a list, or of a NumPy or JAX array."""
-    return np.asarray(ids).tolist()
+"""In `Framing.opening`, it stands for a language token that the model chooses itself."""
+HOLE = "\ufffd"
+"""The character that stands in a decoded text where the model wrote its unknown token."""
 
 
 class Framing(NamedTuple):
-    """What a search must know of a pretrained model, besides a source's task prefix."""
+    """The special tokens that a pretrained model expects around a source and before a target."""
 
     closing: tuple[int, ...] = ()
     """The special tokens that follow a source's end token."""
     opening: tuple[int, ...] = ()
-    """Every target begins with them. A search is forced to, and leaves them out of its result."""
+    """The forced prefix of every target. A search writes it, and leaves it out of its result."""
     language_ids: tuple[int, ...] = ()
-    """The tokens among which the model chooses at `DETECTED`."""
+    """The language tokens among which the model chooses where `opening` has `DETECTED`."""
     not_first: tuple[int, ...] = ()
-    """The tokens that may not come straight after the opening."""
+    """The tokens that may not come straight after the forced prefix."""
     no_speech_id: int | None = None
-    """The token that Whisper predicts in place of its opening if it hears no speech."""
-    length_ratio: int = 0
-    """An output may always have this many times its source's tokens."""
+    """The token that Whisper predicts in place of the forced prefix if it hears no speech."""
+    min_limit_per_source_token: int = 0
+    """The limit on an output's length is at least this many tokens for each source token."""
 
 
 class Tokenizer(Protocol):
-    """A model has one tokenizer, which is its target's and gives the source's as `source`.
+    """Turns one side of a pair into ids or vectors, and says which layers those need.
+
+    A model has one tokenizer. It encodes the target, and its `source` encodes the source.
 
     The defaults are those of the paper, where one vocabulary serves both sides.
     """
 
     kind: str
-    """What its tokens are, as a model folder records it: "subwords", "words" and so on."""
+    """What the tokens are, as a model folder records it: "subwords", "words" and so on."""
     files: Mapping[str, bytes]
-    """What a model folder stores of it."""
+    """The contents of the tokenizer's files in a model folder, by their names."""
     sha256: str
     size: int
     pad_id: int
@@ -72,21 +59,21 @@ class Tokenizer(Protocol):
     input_only_id: int | None = None
     """A token that has an embedding, but no place in the model's softmax."""
     pieces: Sequence[str] = ()
-    """Each token's spelling."""
+    """For each token, the string that stands for it in the vocabulary."""
     unusable_ids: Sequence[int] = ()
     """The tokens that a search must never write."""
     takes_prompts: bool = False
     """Whether a source may begin with any task prefix, as T5's does."""
     directions: Sequence[tuple[str, str]] = ()
-    """The pairs of languages for which it has a task prefix."""
+    """The pairs of languages for which the tokenizer has a task prefix."""
     languages: Sequence[str] = ()
-    """The languages for which it has a token, if it is a pretrained model's."""
+    """The languages for which an imported model has a language token."""
     marks_source_language: bool = False
-    """Whether a source has its own language's token, as in a model from many languages to many."""
+    """Whether a source carries its own language's token, as in NLLB, M2M-100 and mBART."""
     spells_anything: bool = False
-    """Whether its subwords are made of bytes, so that no character is foreign to it."""
+    """Whether the subwords are made of bytes, so that the vocabulary lacks no character."""
     most_tokens: int | None = None
-    """The most tokens of a target, if that is less than a source may have."""
+    """The limit on a target's tokens, if it is lower than the limit on a source's."""
     input_layer: InputLayer = InputLayer()
     """The layer through which a model reads the sources."""
     output_layer: OutputLayer = OutputLayer()
@@ -105,7 +92,7 @@ class Tokenizer(Protocol):
         """The text of the ids, on one line."""
 
     def encode_corpus(self, texts: Sequence[str]) -> Ragged:
-        """`encode` for many normalized texts, which a tokenizer may have a faster way to do."""
+        """`encode` for many normalized texts. A tokenizer may override this with a faster way."""
         return Ragged.of(self.encode(texts))
 
     @property
@@ -119,12 +106,12 @@ class Tokenizer(Protocol):
 
     @property
     def without_head(self) -> "Tokenizer":
-        """The part that belongs to the embeddings, which a model for another task can take over."""
+        """The tokenizer without a classifier's labels, which a model for another task can use."""
         return self
 
     @property
     def dtype(self) -> str:
-        """The dtype in which a store holds what this tokenizer encodes."""
+        """The dtype in which the tokenized dataset holds what this tokenizer encodes."""
         return "<u2" if self.size <= 2**16 else "<i4"
 
     @property
@@ -141,12 +128,12 @@ class Tokenizer(Protocol):
         return Framing()
 
     def in_language(self, target_lang: str) -> "Tokenizer":
-        """This tokenizer for targets in one language, if it has to know that by itself."""
+        """This tokenizer, fixed to one target language. Only mBART-25 and Whisper need that."""
         return self
 
 
 class TokenizerPair(Tokenizer):
-    """It acts as the target's tokenizer, and has the source's as `source`."""
+    """Two tokenizers for sides that share no vocabulary. It delegates to the target's."""
 
     def __init__(
         self, source: Tokenizer, target: Tokenizer, output_layer: OutputLayer | None = None
@@ -193,10 +180,6 @@ class TokenizerPair(Tokenizer):
         return self._target.decode(ids)
 
 
-HOLE = "\ufffd"
-"""It stands in a text where a model has written its unknown token."""
-
-
 def starts_word(tokenizer: Tokenizer, token: int) -> bool:
     return tokenizer.pieces[token].startswith(WORD_MARK)
 
@@ -211,7 +194,7 @@ def is_byte(tokenizer: Tokenizer, token: int) -> bool:
     return bool(re.fullmatch("<0x..>", tokenizer.pieces[token]))
 
 
-def width(tokenizer: Tokenizer, token: int) -> int:
+def character_count(tokenizer: Tokenizer, token: int) -> int:
     """How many characters a token spells, without any space before it."""
     if token == tokenizer.unknown_id or is_byte(tokenizer, token):
         return int(starts_character(tokenizer, token))
@@ -219,7 +202,7 @@ def width(tokenizer: Tokenizer, token: int) -> int:
 
 
 def unknown_characters(tokenizer: Tokenizer, characters: Iterable[str]) -> list[str]:
-    """Those of the characters that become the unknown token, each once and in order."""
+    """The distinct characters that the tokenizer encodes as its unknown token, sorted."""
     distinct = sorted(set(characters))
     encoded = zip(distinct, tokenizer.encode(distinct), strict=True)
     return [character for character, ids in encoded if tokenizer.unknown_id in ids[:-1]]
@@ -238,7 +221,7 @@ def decode_with_holes(tokenizer: Tokenizer, tokens: list[int]) -> str:
     return " ".join(text.split())
 
 
-def spellings(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
+def spell_with_old_tokens(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
     """For each token of `new`, the ids of `old` that spell it, by greedy longest match."""
     ids = {piece: token for token, piece in enumerate(old.pieces)}
 
@@ -256,8 +239,20 @@ def spellings(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
             return [token]
         if set(spelled := spell(piece)) != {old.unknown_id}:
             return spelled
-        # A new character is partly what the model has had for it, and partly its plain letter.
+        # A character that `old` lacks is spelled as the unknown token and its unaccented letter.
         letter = unicodedata.normalize("NFKD", piece.lower())[0]
         return [old.unknown_id, ids.get(piece.lower(), ids.get(letter, old.unknown_id))]
 
     return [spell_token(token, piece) or [old.unknown_id] for token, piece in enumerate(new.pieces)]
+
+
+def require_list(texts: Sequence[str]) -> Sequence[str]:
+    """Refuse a lone string, which would be encoded letter by letter."""
+    if isinstance(texts, str):
+        raise UserError("encode takes a list of texts. For one text, write encode([text])[0].")
+    return texts
+
+
+def as_integers(ids: Sequence[int]) -> list[int]:
+    """The ids of a list, or of a NumPy or JAX array."""
+    return np.asarray(ids).tolist()

@@ -1,7 +1,4 @@
-"""Subwords with one vocabulary for both languages (section 5.1).
-
-Learning a vocabulary of subwords, from how often each word occurs.
-"""
+"""Subwords with one vocabulary for both languages (section 5.1): using one, and learning one."""
 
 import hashlib
 import io
@@ -18,22 +15,24 @@ import sentencepiece
 
 from t2t.data.sides import Ragged
 from t2t.data.text import normalise
-from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, as_integers, several
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, as_integers, require_list
 from t2t.errors import UserError
 from t2t.runtime.machine import cores
 from t2t.text import languages
 
-# SentencePiece takes a literal U+2581 for a space. It travels as a character that counts as white
-# space, and so cannot otherwise be in normalised text.
-_IN_TRANSIT = "\x1f"
+# SentencePiece takes a literal U+2581 for a space. So it is replaced with this character, which
+# counts as white space and therefore never occurs in normalized text.
+_ESCAPED_WORD_MARK = "\x1f"
 _WORDS_REMEMBERED = 600_000
-_WORTH_THREADS = 64
+_WORTH_THREADS = 64  # Texts.
+_LONGEST_LINE = 4192  # In bytes, as in SentencePiece.
+_MANY_WORDS = 100_000  # With more distinct words, a vocabulary is learned in a process of its own.
 SUBWORDS_FILE = "subwords.model"
-LANGUAGE_TOKEN = re.compile(">>(.+)<<")  # As OPUS-MT spells it, and so as transformers reads it.
+LANGUAGE_TOKEN = re.compile(">>(.+)<<")  # OPUS-MT's form, which transformers understands.
 
 
 class SentencePieceTokenizer(Tokenizer):
-    """Decoding returns exactly the normalized text that was encoded."""
+    """The tokenizer that t2t learns. Decoding returns exactly the normalized input text."""
 
     kind = "subwords"
 
@@ -41,29 +40,29 @@ class SentencePieceTokenizer(Tokenizer):
         self.model = model
         self.files = {SUBWORDS_FILE: model}
         self.sha256 = hashlib.sha256(model).hexdigest()
-        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
-        self.size: int = self._pieces.get_piece_size()
-        self.pad_id: int = self._pieces.pad_id()
-        self.end_id: int = self._pieces.eos_id()
-        self.unknown_id: int = self._pieces.unk_id()
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.size: int = self._processor.get_piece_size()
+        self.pad_id: int = self._processor.pad_id()
+        self.end_id: int = self._processor.eos_id()
+        self.unknown_id: int = self._processor.unk_id()
         self._words: dict[str, bytes] = {}
-        self.pieces = self._pieces.id_to_piece(list(range(self.size)))
+        self.pieces = self._processor.id_to_piece(list(range(self.size)))
         # No text is encoded as a control token, so a user's ">>de<<" stays text.
-        controls = np.flatnonzero(self._pieces.is_control(list(range(self.size)))).tolist()
+        controls = np.flatnonzero(self._processor.is_control(list(range(self.size)))).tolist()
         self.unusable_ids = sorted({*controls, self.unknown_id} - {self.end_id})
         matches = ((LANGUAGE_TOKEN.fullmatch(self.pieces[token]), token) for token in controls)
         self.language_tokens = {match[1]: token for match, token in matches if match}
 
     @classmethod
     def adopted(cls, model: bytes) -> Self:
-        """A tokenizer of anybody's SentencePiece model, which gets any special token it lacks."""
+        """Use a foreign SentencePiece model, adding a padding or end token if it lacks one."""
         tokenizer = cls(model)
-        spec = _parsed(model).trainer_spec
+        spec = parse_model(model).trainer_spec
         special = {spec.pad_piece: tokenizer.pad_id, spec.eos_piece: tokenizer.end_id}
         return tokenizer._with_control_tokens([piece for piece in special if special[piece] < 0])
 
     def with_language_tokens(self, targets: Iterable[str]) -> Self:
-        """This tokenizer with a token for each of those languages. No other changes its id."""
+        """This tokenizer with a token for each target language. Existing tokens keep their ids."""
         known = set(map(languages.tag, self.language_tokens))
         new = dict.fromkeys(name for name in targets if languages.tag(name) not in known)
         return self._with_control_tokens([f">>{name}<<" for name in new])
@@ -81,22 +80,19 @@ class SentencePieceTokenizer(Tokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, and then the end id."""
-        escaped = [escape(text) for text in several(texts)]
-        return encode_each(self._pieces, escaped, add_eos=True)
+        escaped = [escape(text) for text in require_list(texts)]
+        return encode_each(self._processor, escaped, add_eos=True)
 
     def encode_corpus(self, texts: Sequence[str]) -> Ragged:
-        """A faster `encode` for a normalized corpus.
-
-        Where no subword spans words, each word is cached.
-        """
+        """A faster `encode` for a normalized corpus, which encodes each distinct word once."""
         if not self._encodes_word_by_word:
             return Ragged.of(self.encode(texts))
         if len(self._words) > _WORDS_REMEMBERED:
             self._words.clear()
         lines = [text.split() for text in texts]
         new = list(set(chain.from_iterable(lines)).difference(self._words))
-        escaped = [word.replace(WORD_MARK, _IN_TRANSIT) for word in new]
-        encoded = self._pieces.encode(escaped, num_threads=1)
+        escaped = [word.replace(WORD_MARK, _ESCAPED_WORD_MARK) for word in new]
+        encoded = self._processor.encode(escaped, num_threads=1)
         self._words.update(zip(new, (array("i", ids).tobytes() for ids in encoded), strict=True))
         end = np.int32(self.end_id).tobytes()
         rows = [b"".join(map(self._words.__getitem__, words)) + end for words in lines]
@@ -105,11 +101,11 @@ class SentencePieceTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of the ids. It is one line, even if they spell a line break in bytes."""
-        return unescape(self._pieces.decode(as_integers(ids)))
+        return unescape(self._processor.decode(as_integers(ids)))
 
     @cached_property
     def _encodes_word_by_word(self) -> bool:
-        model = _parsed(self.model)
+        model = parse_model(self.model)
         trainer, normalizer = model.trainer_spec, model.normalizer_spec
         is_usual = trainer.split_by_whitespace and not trainer.treat_whitespace_as_suffix
         return is_usual and normalizer.add_dummy_prefix and not normalizer.precompiled_charsmap
@@ -117,7 +113,7 @@ class SentencePieceTokenizer(Tokenizer):
     def _with_control_tokens(self, pieces: Sequence[str]) -> Self:
         if not pieces:
             return self
-        model = _parsed(self.model)
+        model = parse_model(self.model)
         entries = {entry.piece: entry for entry in model.pieces}
         for piece in pieces:
             entry = entries.get(piece) or model.pieces.add(piece=piece, score=0)
@@ -128,29 +124,26 @@ class SentencePieceTokenizer(Tokenizer):
 def encode_each(
     processor: sentencepiece.SentencePieceProcessor, texts: list[str], **options: Any
 ) -> list[list[Any]]:
-    """SentencePiece starts threads for every list, which takes longer than encoding a few texts."""
+    """Encode texts. A few go one by one, because SentencePiece starts threads for every list."""
     if len(texts) < _WORTH_THREADS:
         return [processor.encode(text, **options) for text in texts]
     return processor.encode(texts, num_threads=cores(), **options)
 
 
-def _parsed(model: bytes) -> Any:
-    # Translating does without this import.
+def parse_model(model: bytes) -> Any:
+    """A SentencePiece model as a protobuf message. Translating never imports protobuf."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     return ModelProto.FromString(model)
 
 
 def escape(text: str) -> str:
-    return normalise(text).replace(WORD_MARK, _IN_TRANSIT)
+    """Normalize a text, and hide any literal `WORD_MARK` in it from SentencePiece."""
+    return normalise(text).replace(WORD_MARK, _ESCAPED_WORD_MARK)
 
 
 def unescape(text: str) -> str:
-    return normalise(text.replace(_IN_TRANSIT, WORD_MARK))
-
-
-_LONGEST_LINE = 4192  # In bytes, as in SentencePiece.
-_MANY_WORDS = 100_000
+    return normalise(text.replace(_ESCAPED_WORD_MARK, WORD_MARK))
 
 
 def learn(sentences: Iterable[str], size: int, method: str = "bpe") -> SentencePieceTokenizer:
@@ -171,7 +164,7 @@ def learn(sentences: Iterable[str], size: int, method: str = "bpe") -> SentenceP
 
     from t2t.data.workers import tied_to_this_process
 
-    # SentencePiece never gives its memory back.
+    # SentencePiece's trainer never frees its memory, so it runs in a process that then ends.
     with ProcessPoolExecutor(1, **tied_to_this_process()) as process:
         return SentencePieceTokenizer(process.submit(_train, table, size, method).result())
 

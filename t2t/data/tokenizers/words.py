@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import regex
 
-from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, several
+from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, require_list
 from t2t.data.tokenizers.subword import escape, unescape
 
 WORDS_FILE = "words.json"
@@ -15,11 +15,8 @@ _SPECIAL = ["<pad>", "</s>", f"{WORD_MARK}<unk>"]
 _TOKEN = regex.compile(r" ?(?:\w+|(?<=\w)'\w+|[^ ])")
 
 
-def split(text: str) -> list[str]:
-    """Split text into words and punctuation.
-
-    As with subwords, a mark stands for a space before one.
-    """
+def _split(text: str) -> list[str]:
+    """Split text into words and punctuation, with `WORD_MARK` for the space before a token."""
     return [token.replace(" ", WORD_MARK) for token in _TOKEN.findall(f" {escape(text)}")]
 
 
@@ -39,14 +36,14 @@ class Words(Tokenizer):
 
     @classmethod
     def learn(cls, sentences: Iterable[str], size: int) -> "Words":
-        counts = Counter(token for sentence in sentences for token in split(sentence))
+        counts = Counter(token for sentence in sentences for token in _split(sentence))
         pieces = [*_SPECIAL, *(token for token, _ in counts.most_common(size - len(_SPECIAL)))]
         return cls(json.dumps(pieces, ensure_ascii=False, indent=0).encode())
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [
-            [*(self._ids.get(token, self.unknown_id) for token in split(text)), self.end_id]
-            for text in several(texts)
+            [*(self._ids.get(token, self.unknown_id) for token in _split(text)), self.end_id]
+            for text in require_list(texts)
         ]
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -16,11 +16,11 @@ from t2t.config.spec import ModelSpec
 from t2t.data import vectors
 from t2t.data.splits import Splits
 from t2t.data.store import Prepared
-from t2t.data.tokenizers.imported import ImportedTokenizer, trimmed
-from t2t.data.tokenizers.protocol import Tokenizer, spellings, unknown_characters
+from t2t.data.tokenizers.imported import ImportedTokenizer, trim_vocabulary
+from t2t.data.tokenizers.protocol import Tokenizer, spell_with_old_tokens, unknown_characters
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load_plain
-from t2t.interop import hub
+from t2t.interop import importing
 from t2t.model.weights import parameter_shapes
 from t2t.parameters import TABLES, Parameters
 from t2t.runs.run_folder import ELSEWHERE, Run
@@ -109,7 +109,7 @@ def _with_media(config: Config, media: dict[str, Any]) -> Config:
 def absolute_path(model: str) -> Path:
     """A name for the model that holds from any working directory."""
     path = locate(model)
-    return path if is_cloud(path) or hub.name_of(path) else path.resolve()
+    return path if is_cloud(path) or importing.name_of(path) else path.resolve()
 
 
 def with_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) -> Tokenizer:
@@ -164,7 +164,7 @@ def trimmed_if_asked(tokenizer: Tokenizer, config: Config, text: Splits) -> Toke
         return tokenizer
     pairs = config.data.directions or [config.data.languages]
     prefixes = [token for pair in pairs for token in tokenizer.task_prefix(*pair)]
-    smaller = trimmed(tokenizer, text.kept_pairs(), prefixes)
+    smaller = trim_vocabulary(tokenizer, text.kept_pairs(), prefixes)
     notice(f"The vocabulary is trimmed from {tokenizer.size:,} to {smaller.size:,} subwords.")
     return smaller
 
@@ -185,7 +185,7 @@ def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = No
             either.without_head.sides[name != "embeddings.source"] for either in (tokenizer, known)
         )
         if new.pieces != old.pieces:
-            spelled, table = spellings(new, old), weights[name]
+            spelled, table = spell_with_old_tokens(new, old), weights[name]
             weights[name] = table[[ids[0] for ids in spelled]]
             for row, ids in ((row, ids) for row, ids in enumerate(spelled) if ids[1:]):
                 weights[name][row] = table[ids].mean(axis=0)

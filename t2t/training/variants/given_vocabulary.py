@@ -8,7 +8,7 @@ from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.errors import UserError
 from t2t.inference.loading import describe
-from t2t.interop import hub
+from t2t.interop import importing
 from t2t.runs.run_folder import Run
 from t2t.runtime.files import locate
 from t2t.training.variants.fine_tuning import absolute_path
@@ -25,7 +25,7 @@ def read_tokenizer(name: str) -> Tokenizer:
     path = locate(name)
     if (run := Run(path)).exists:
         return run.tokenizer().without_head
-    if path.is_dir() or hub.name_of(name):
+    if path.is_dir() or importing.name_of(name):
         return describe(name).task.tokenizer.without_head
     if not path.is_file():
         raise UserError(f"data.tokenizer is {name}, which does not exist.")

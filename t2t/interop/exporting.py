@@ -1,0 +1,69 @@
+"""Exporting a model for another tool: checking that the tool can run it, and writing its folder."""
+
+from pathlib import Path
+
+from t2t.data.tokenizers.imported import NumberedTokenizer
+from t2t.errors import UserError
+from t2t.interop import family, to_ctranslate2, to_transformers
+from t2t.interop.tokenizer_files import DIRECTIONS_FILE
+from t2t.parameters import Parameters
+from t2t.runs.model_folder import INT8, ModelMetadata
+from t2t.runtime.console import notice
+from t2t.runtime.files import write_json
+from t2t.tasks.task import Task
+
+FORMATS = {"transformers": to_transformers, "ctranslate2": to_ctranslate2}
+
+
+def check_exportable(metadata: ModelMetadata, format: str, name: object) -> None:
+    """Refuse a model that the format cannot express, and list every reason."""
+    model = metadata.model
+    reasons = FORMATS[format].unsupported_settings(metadata)
+    reasons += family.unsupported_settings(
+        model, share_layers=(False,), kv_heads=(None, model.heads)
+    )
+    if (kind := metadata.task.tokenizer.kind) != "subwords":
+        reasons.append(f"it writes {kind}, and must write subwords")
+    for transform in metadata.added_layers:
+        remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
+        reasons.append(f"transforms holds {transform.kind}{remedy}")
+    if INT8 in metadata.transforms:
+        reasons.append("transforms holds int8: export the model that was quantized")
+    if record := metadata.plugin_record:
+        reasons.append(f"it needs the code of the plug-in {record.file}")
+    if reasons:
+        lines = [f"{format} cannot express {name}:", *(f"  {line}." for line in reasons)]
+        raise UserError("\n".join(lines))
+
+
+def write_export(metadata: ModelMetadata, weights: Parameters, format: str, folder: Path) -> None:
+    """Write a model that has passed `check_exportable` into an empty folder."""
+    FORMATS[format].write(metadata, weights, folder)
+    write(metadata.task, folder, has_config=format == "transformers")
+
+
+def write(task: Task, folder: Path, has_config: bool) -> None:
+    """List the tokens that must come before a source in each direction, if there are any.
+
+    If the folder `has_config` for transformers, that already lists an imported model's prefixes.
+    """
+    tokenizer, prefixes = task.tokenizer, task.source_prefixes()
+    is_in_config = has_config and isinstance(tokenizer, NumberedTokenizer)
+    if not task.directions and (is_in_config or not any(prefixes.values())):
+        return
+    listed = [
+        {
+            "source": source,
+            "target": target,
+            "prefix": [tokenizer.source.pieces[token] for token in prefix],
+            "target_prefix": [
+                tokenizer.pieces[token] for token in tokenizer.framing(source, target).opening
+            ],
+        }
+        for (source, target), prefix in prefixes.items()
+    ]
+    write_json(folder / DIRECTIONS_FILE, listed)
+    notice(
+        f"Every source must begin with its direction's prefix, such as "
+        f"{' '.join(listed[0]['prefix'])}. {DIRECTIONS_FILE} lists them."
+    )
