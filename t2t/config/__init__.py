@@ -14,7 +14,6 @@ from t2t.config.data import (
     held_out,
 )
 from t2t.config.schema import (
-    FORMAT_VERSION,
     KEYS,
     SECTIONS,
     Config,
@@ -51,7 +50,6 @@ __all__ = [
     "DataConfig",
     "DecodeConfig",
     "DistillConfig",
-    "FORMAT_VERSION",
     "FilePair",
     "Files",
     "HELD_OUT",

@@ -10,10 +10,11 @@ import re
 import reprlib
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import yaml
 from pydantic import (
+    BaseModel,
     Field,
     SerializerFunctionWrapHandler,
     ValidationError,
@@ -36,7 +37,6 @@ from t2t.config.sections import (
 )
 from t2t.errors import UserError
 
-FORMAT_VERSION = 1
 TaskName = Literal[
     "translation", "text", "classification", "parsing", "transcription", "captioning"
 ]
@@ -223,19 +223,25 @@ def changed_settings(before: Config, after: Config) -> list[str]:
     return [key for key, (a, b) in changes if (short_name(a) or a) != (short_name(b) or b)]
 
 
-S = TypeVar("S", bound=BaseConfig)
+S = TypeVar("S", bound=BaseModel)
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 200
 
 
-def validate(kind: type[S], settings: object, where: str) -> S:
-    """Validate `settings` as a `kind`. The error has one line for each wrong key."""
-    version = settings.get("format_version") if isinstance(settings, Mapping) else None
-    if re.fullmatch(r"\d{1,9}", str(version)) and int(str(version)) > FORMAT_VERSION:
+def check_format_version(stored: object, newest: int, where: str) -> None:
+    """Refuse a file that a later release wrote in a format which this one does not know."""
+    version = str(stored.get("format_version")) if isinstance(stored, Mapping) else ""
+    if re.fullmatch(r"\d{1,9}", version) and int(version) > newest:
         raise UserError(
-            f"{where} has format version {version}, and this t2t reads up to {FORMAT_VERSION}.\n"
+            f"{where} has format version {version}, and this t2t reads up to {newest}.\n"
             "Upgrade t2t."
         )
+
+
+def validate(kind: type[S], settings: object, where: str) -> S:
+    """Validate `settings` as a `kind`. The error has one line for each wrong key."""
+    if field := kind.model_fields.get("format_version"):
+        check_format_version(settings, max(get_args(field.annotation)), where)
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
@@ -254,7 +260,7 @@ def unknown_key(key: str) -> str:
     return f"{key} is not a known key." + (f" Did you mean {nearest[0]}?" if nearest else "")
 
 
-def _explain(problem: Mapping[str, Any], kind: type[BaseConfig]) -> str:
+def _explain(problem: Mapping[str, Any], kind: type[BaseModel]) -> str:
     key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
     value = _SHORT.repr(problem["input"])
     match problem["type"]:
@@ -263,7 +269,7 @@ def _explain(problem: Mapping[str, Any], kind: type[BaseConfig]) -> str:
                 f"{key} is not a known key. A corpus's mapping has source, target, weight and "
                 "encoding; or path, weight, encoding, columns and delimiter."
             )
-        case "extra_forbidden" if kind.keys_text:
+        case "extra_forbidden" if issubclass(kind, BaseConfig) and kind.keys_text:
             return f"{key} is not a known key. {kind.keys_text}"
         case "extra_forbidden":
             return unknown_key(key)

@@ -12,6 +12,7 @@ from t2t.errors import UserError
 from t2t.inference.predictor import Predictor
 from t2t.metrics import bleu_and_length_ratio, optional_fields, optional_scores
 from t2t.parameters import digest
+from t2t.runs import migrate
 from t2t.runtime import outputs
 from t2t.runtime.files import fingerprint, json_line, read_json
 from t2t.tasks.task import Task
@@ -55,7 +56,8 @@ class Evaluation:
         # The hash of the files tells if a later write was interrupted, or a file was edited.
         origin = origin | {"files": _hash_of(files.values())}
         files[_ORIGIN] = json_line(origin, indent=2).encode() + b"\n"
-        outputs.write_in(folder, files, _has_origin)
+        migrate.add_receipts(folder, files)
+        outputs.write_in(folder, files, lambda _: False)
 
 
 def checked_metrics(names: Sequence[str], task: Task) -> list[str]:
@@ -68,7 +70,8 @@ def check_folder(
     folder: Path, task: Task, more_references: int = 0, inputs: Sequence[Path] = ()
 ) -> None:
     names = [*_file_names(task, more_references), _ORIGIN]
-    outputs.check_folder(folder, names, _has_origin)
+    migrate.add_receipts(folder, names)
+    outputs.check_folder(folder, names, lambda _: False)
     for name in names if inputs else ():
         outputs.check_file(folder / name, *inputs)
 
@@ -144,12 +147,6 @@ def _file_names(task: Task, more_references: int = 0) -> list[str]:
 
 def _hash_of(contents: Iterable[bytes]) -> str:
     return hashlib.sha256(b"\0".join(contents)).hexdigest()
-
-
-def _has_origin(folder: Path) -> bool:
-    """Whether the folder is in the older format (commit 058c8d5), without its files' hashes."""
-    origin = (folder / _ORIGIN).read_bytes() if (folder / _ORIGIN).is_file() else b""
-    return origin.startswith(b'{\n  "steps": [') and b'"files"' not in origin
 
 
 def _scored(

@@ -9,16 +9,17 @@ import textwrap
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypedDict, TypeVar, cast
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from t2t.config import FORMAT_VERSION, TrainConfig
+from t2t.config import TrainConfig
+from t2t.config.schema import check_format_version
 from t2t.errors import UserError
 from t2t.parameters import MOMENTS, Parameters
-from t2t.runs import training_log
+from t2t.runs import migrate, training_log
 from t2t.runtime import process
 from t2t.runtime.cloud import local_copy, staged
 from t2t.runtime.console import warn
@@ -32,6 +33,22 @@ State = tuple[Parameters, PyTree]
 """Of the built-in optimizer's state, the moments are stored. A plug-in's is a flat dictionary."""
 _ITEMS = "parameters", "optimizer"
 _DAMAGED = "damaged.json"
+_FORMAT_VERSION = 1  # Of a manifest.
+
+
+class Manifest(TypedDict):
+    """The content of a checkpoint's `manifest.json`."""
+
+    format_version: int
+    step: int
+    scheduled: bool
+    """False for a checkpoint that was saved because the run was interrupted."""
+    items: list[str]
+    """Which of "parameters" and "optimizer" the checkpoint still has."""
+    crc32: dict[str, int | None]
+    metrics: dict[str, float]
+    for_forks: bool
+    """Whether the checkpoint is kept only to fork from, so that averaging leaves it out."""
 
 
 class CorruptCheckpointError(UserError):
@@ -51,7 +68,7 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return _steps(path.parent for path in self.folder.glob(f"*/{MANIFEST}"))
 
-    def manifests(self) -> dict[int, dict[str, Any]]:
+    def manifests(self) -> dict[int, Manifest]:
         """Each checkpoint's manifest by its step, without any that are damaged."""
         by_step = {}
         for step in self.steps():
@@ -59,15 +76,18 @@ class Checkpoints:
                 by_step[step] = self.manifest(step)
         return by_step
 
-    def manifest(self, step: int) -> dict[str, Any]:
+    def manifest(self, step: int) -> Manifest:
+        file = self.folder / str(step) / MANIFEST
         try:
-            return read_json(self.folder / str(step) / MANIFEST)
+            stored = read_json(file)
         except FileNotFoundError as error:
             kept = ", ".join(map(str, self.steps())) or "none"
             message = f"{self.folder} has no checkpoint of step {step}. It has {kept}."
             raise UserError(message) from error
         except UserError as error:
             raise CorruptCheckpointError(str(error)) from error
+        check_format_version(stored, _FORMAT_VERSION, str(file))
+        return cast(Manifest, migrate.upgrade_manifest(stored))
 
     def resumable(self) -> list[int]:
         """The steps whose manifests say that their checkpoints include the optimizer's state."""
@@ -86,7 +106,7 @@ class Checkpoints:
         return [
             step
             for step, manifest in self.manifests().items()
-            if step == final_step or (manifest["scheduled"] and not manifest.get("for_forks"))
+            if step == final_step or (manifest["scheduled"] and not manifest["for_forks"])
         ][-count:]
 
     def save(self, step: int, state: State, scheduled: bool, metrics: Mapping[str, float]) -> None:
@@ -101,7 +121,7 @@ class Checkpoints:
         with staged(folder) as local, _checkpointer() as checkpointer:
             for item, tree in trees.items():
                 checkpointer.save(local / item, tree)
-        manifest = {"format_version": FORMAT_VERSION, "step": step, "scheduled": scheduled}
+        manifest = {"format_version": _FORMAT_VERSION, "step": step, "scheduled": scheduled}
         checksums = {item: _checksum(tree) for item, tree in trees.items()}
         write_json(
             folder / MANIFEST, manifest | {"items": _ITEMS, "crc32": checksums, "metrics": metrics}
@@ -184,7 +204,7 @@ class Checkpoints:
                 self.remove(step)
 
     def _amend(self, step: int, **changes: object) -> None:
-        write_json(self.folder / str(step) / MANIFEST, self.manifest(step) | changes)
+        write_json(self.folder / str(step) / MANIFEST, {**self.manifest(step), **changes})
 
     def _read(self, step: int, item: str, like: PyTree) -> PyTree:
         import orbax.checkpoint as ocp
@@ -204,7 +224,7 @@ class Checkpoints:
             except Exception as error:  # Orbax and TensorStore raise all kinds.
                 cause = textwrap.shorten(repr(error), 200)
                 raise CorruptCheckpointError(f"{path} cannot be read: {cause}") from error
-        if "crc32" in manifest and manifest["crc32"][item] != _checksum(tree):
+        if manifest["crc32"][item] not in (None, _checksum(tree)):
             raise CorruptCheckpointError(f"{path} does not match its checksum.")
         return tree
 
@@ -295,7 +315,7 @@ def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_st
             checkpoints.remove(step)
         elif step in parameters_only and "optimizer" in manifest["items"]:
             checkpoints.drop_optimizer_state(step)
-        elif step < min(recent, default=0) and not manifest.get("for_forks"):
+        elif step < min(recent, default=0) and not manifest["for_forks"]:
             checkpoints.keep_for_forks(step)
 
 

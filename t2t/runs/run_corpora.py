@@ -1,9 +1,7 @@
-"""A run's `corpora/` folder, which keeps later changes to a corpus from changing its scores.
+"""What a run keeps of its corpus, so that later changes cannot alter its training or its scores.
 
-It holds the validation and test pairs, and a hash of each training sentence.
-
-Runs in the older format (commit 058c8d5) have no such folder. Their pairs are recovered from the
-corpus, `eval/` or the cache, and verified against the hashes in `run.json`.
+Its record lists the files that it reads. Its `corpora/` folder holds the validation and test
+pairs, and a hash of each sentence that it trains on.
 """
 
 import contextlib
@@ -11,113 +9,177 @@ import json
 import math
 import stat
 from collections.abc import Iterator
-from datetime import datetime
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from t2t.config import RULES, SPLITS, Config, DataConfig, ScoredSet, held_out
+from t2t.config import SPLITS, Config, Corpus, DataConfig, FilePair, Files, ScoredSet, held_out
+from t2t.config.data import PREFIXES
 from t2t.config.schema import changed_settings
 from t2t.data import corpora, splits
-from t2t.data import splits as gathering
-from t2t.data.cleaning import SENTENCE_HASH
+from t2t.data.cleaning import SENTENCE_HASH, History
+from t2t.data.corpora import CorpusFile
 from t2t.data.datasets import tfds
-from t2t.data.file_names import STRAY
-from t2t.data.splits import History, Splits
+from t2t.data.splits import Splits
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.runs.run_folder import Run
-from t2t.runtime.console import notice_once
-from t2t.runtime.files import fingerprint, is_cloud, json_line, locate, read_json, write_bytes
+from t2t.runs import migrate
+from t2t.runs.run_folder import CorpusRecord, RecordedCorpus, RecordedFile, Run
+from t2t.runtime.cache import search_roots
+from t2t.runtime.console import muted, notice_once
+from t2t.runtime.files import fingerprint, is_cloud, json_line, locate, write_bytes
+from t2t.tasks.datasets import PUBLISHED
 
-_TRAINED = "trained.hashes"
-_NOTHING = np.zeros(0, SENTENCE_HASH)
+_TRAINED_FILE = "trained.hashes"
+_NO_HASHES = np.zeros(0, SENTENCE_HASH)
 
 
 class _Pairs(NamedTuple):
     texts: list[Pair]
     identities: list[Pair]
-    """The values by which the pairs are compared, such as a media file's hash for its path."""
+    """The values by which the pairs are compared: for a media file, its hash and not its path."""
 
 
-def as_begun(config: Config, run: Run) -> Config:
-    """The config with the checks that the run began with, so that the same pairs are read.
+def keep_corpus_checks(config: Config, run: Run) -> Config:
+    """The config with the `data.check_languages` that `run` began with.
 
-    A run that began with all the cleaning rules of an earlier release keeps to those.
+    A run that began without the language check must not be refused by it when it resumes.
     """
     if not run.has_begun:
         return config
-    began = _data_of(run)
-    kept: dict[str, object] = {"check_languages": began.check_languages}
-    if config.data.clean == RULES == ("missing", "mojibake", *began.clean):
-        kept["clean"] = began.clean
-    return config.model_copy(update={"data": config.data.model_copy(update=kept)})
+    data = config.data.model_copy(update={"check_languages": run.config().data.check_languages})
+    return config.model_copy(update={"data": data})
 
 
 def history(config: Config, run: Run | None, parent: Run | None = None) -> History:
-    """The pairs that a run has held out, and the sentences that it or its starting model has seen.
+    """The files that a run reads, the pairs that it holds out, and the sentences that it has seen.
 
-    A fork inherits both from `parent`.
+    A new fork inherits those from `parent`. Any other new run has only the sentences that its
+    starting model and its teacher were trained on.
     """
-    earlier = run if run and run.has_begun else parent
+    data, earlier = config.data, run if run and run.has_begun else parent
     if not earlier:
-        starts = filter(None, (config.train.init, config.distill.teacher))
-        return History(seen=np.unique(np.concatenate([_NOTHING, *map(trained_by, starts)])))
-    fixed, before = {}, _data_of(earlier).scored_sets()
-    for key, each in config.data.scored_sets().items():
-        is_held_out = held_out(each.corpus) is not None and each == before.get(key)
-        if is_held_out and (pairs := _stored(earlier, key) or _recovered(earlier, each)):
-            fixed[key] = pairs.identities
-    return History(fixed, seen=_stored_hashes(earlier))
+        models = filter(None, (config.train.init, config.distill.teacher))
+        return History(seen=np.unique(np.concatenate([_NO_HASHES, *map(trained_by, models)])))
+    sets = data.scored_sets()
+    held = {
+        key: pairs.identities
+        for key in _held_out_keys(earlier, data)
+        if (pairs := _read_pairs(earlier, key) or _recover_pairs(earlier, sets[key], data))
+    }
+    files = _files_of(earlier, data, ["train", *sets])
+    return History(held, seen=_read_trained(earlier), files=files)
 
 
-def store(run: Run, data: DataConfig, text: Splits, history: History) -> dict[str, str]:
-    """Write `corpora/`. Returns the hash of each split's pairs, for `run.json`."""
-    hashes = run.pair_hashes() if run.has_begun else {}
+def store_corpus(
+    run: Run, config: Config, text: Splits, digests: dict[str, str], history: History
+) -> CorpusRecord:
+    """Write the run's `corpora/`, and return what its record and its config are to say."""
+    data, pair_hashes = config.data, dict(run.record().pairs) if run.has_begun else {}
     if not run.has_begun and not is_cloud(run.folder):
-        _make_as_private(run.folder, text)
-    names_files = corpora.format_of(data).names_files  # They may have moved.
-    for split, pairs in text.scored.items():
-        if split not in hashes or names_files or not _stored(run, split):
-            identities = splits.identities(pairs, data)
-            records = [{"source": source, "target": target} for source, target in pairs]
-            if names_files:
-                for record, (content, _) in zip(records, identities, strict=True):
-                    record["sha256"] = content
-            lines = "".join(json_line(record) + "\n" for record in records)
-            write_bytes(run.corpora / f"{split}.jsonl", lines.encode())
-            hashes[split] = fingerprint(identities)
-    if not (run.has_begun and (run.corpora / _TRAINED).exists()):
-        # A corpus such as WMT would take minutes, and is known by its name.
-        trained = _NOTHING if corpora.names_in_tfds(data.train) else text.trained_sentences()
+        _restrict_permissions(run.folder, text)
+    names_files = corpora.format_of(data).names_files  # Such files may have moved.
+    for key, pairs in text.scored.items():
+        if key not in pair_hashes or names_files or not _read_pairs(run, key):
+            pair_hashes[key] = _write_pairs(run, key, pairs, data)
+    if not (run.has_begun and (run.corpora / _TRAINED_FILE).exists()):
+        # Hashing a corpus such as WMT would take minutes, so `trained_by` does it when needed.
+        trained = _NO_HASHES if corpora.names_in_tfds(data.train) else text.trained_sentences()
         store_trained(run.folder, np.union1d(trained, history.seen))
-    return hashes
+    data = _with_absolute_paths(data)
+    files = {
+        key: RecordedCorpus(name=name, files=tuple(map(_record_file, text.parts[key])))
+        for key, name in _local_corpora(data).items()
+        if key in text.parts
+    }
+    return CorpusRecord(data, digests, pair_hashes, files)
 
 
 def store_trained(folder: Path, hashes: np.ndarray) -> None:
-    """Keep the hashes of the sentences that a model has seen in its folder."""
-    write_bytes(Run(folder).corpora / _TRAINED, hashes.tobytes())
+    """Write the hashes of the sentences that a model has seen to its run or model folder."""
+    write_bytes(Run(folder).corpora / _TRAINED_FILE, hashes.tobytes())
+
+
+def trained_by(model: str) -> np.ndarray:
+    """The hashes of the sentences that a run, or the run around a model folder, has trained on."""
+    folder = locate(model)
+    run = Run(folder.parent if folder.name == "model" and not Run(folder).exists else folder)
+    known = _read_trained(run)
+    if not run.exists:
+        return known  # A pruned model in the cache has the hashes of its original.
+    data = run.config().data
+    in_tfds = corpora.names_in_tfds(data.train)
+    if (run.corpora / _TRAINED_FILE).exists() and not in_tfds:
+        return known
+    if not all(tfds.is_built(name, pair) for name in in_tfds for pair in data.language_pairs):
+        return known  # The other hashes are not worth a download of gigabytes.
+    # Even if the corpus has changed since, all of it counts, except for the run's held-out pairs.
+    with contextlib.suppress(UserError):
+        text = splits.gather(data, history(run.config(), run))
+        return np.union1d(known, text.trained_sentences())
+    return known
+
+
+def train_bytes(text: Splits) -> int:
+    """The size of the training corpus's files."""
+    return sum(file.stat().st_size for part in text.parts["train"] for file in part.files)
+
+
+def changed_splits(run: Run, text: Splits, digests: dict[str, str]) -> list[str]:
+    """The keys of the splits whose text is not the text that the run began with.
+
+    The list includes "teacher" if the teacher's weights have changed.
+    """
+    before = run.record().corpora if run.has_begun else digests
+    changed = [key for key in before | digests if before.get(key) != digests.get(key)]
+    changed = [key for key in changed if not _is_same_tfds_corpus(run, text, key)]
+    if not changed:
+        return []
+    migrated = _migrated_files(run, text.data, changed)
+    changed = [key for key in changed if key not in migrated or migrated[key] != text.parts[key]]
+    if "train" in changed:
+        return changed
+
+    # Held-out pairs of which no copy is left cannot always be drawn again from the same text.
+    held, began = _held_out_keys(run, text.data), run.config().data
+    lost = {
+        key: each
+        for key, each in began.scored_sets().items()
+        if key in changed and held_out(each.corpus) is not None and not _read_pairs(run, key)
+    }
+    for key, each in lost.items():
+        if key in held and each.split == "test":
+            raise UserError(
+                f"The test pairs that {run.folder} held out are lost, and new ones would be pairs "
+                "that it has trained on.\nTo go on without a test set, add data.test=null."
+            )
+        if key in held:
+            notice_once(f"The {key} pairs that {run.folder} held out are lost, so it draws others.")
+        if key in held or not text.data.corpora(each.split):
+            changed.remove(key)
+    return changed
 
 
 def scored_sets(run: Run, split: str) -> list[ScoredSet]:
     """A run's validation or test sets, without the directions that their corpora lack."""
-    sets = run.config().data.scored_sets(split)
-    return [each for key, each in sets.items() if key in run.digests()] or list(sets.values())
+    sets, recorded = run.config().data.scored_sets(split), run.record().corpora
+    return [each for key, each in sets.items() if key in recorded] or list(sets.values())
 
 
 def scored_pairs(run: Run, scored: ScoredSet) -> tuple[list[Pair], str]:
     """The validation or test pairs that the run began with, and the digest of their corpus."""
-    key = scored.key
-    if key not in run.digests():  # It has been added to the run's config since.
+    key, data, digests = scored.key, run.config().data, run.record().corpora
+    if key not in digests:  # The set was added to the run's config after training.
         if held_out(scored.corpus) is not None:
             raise UserError(f"{run.folder} held out no {key} pairs, and has trained on them all.")
-        return gathering.scored_pairs(run.config().data, scored)
-    stored = _stored(run, key)
-    if stored and _identities_now(stored.texts, _data_of(run)) != stored.identities:
-        stored = None
-    if pairs := stored or _recovered(run, scored):
-        return pairs.texts, run.digests()[key]
+        return splits.scored_pairs(data, scored)
+    pairs = _read_pairs(run, key)
+    if pairs and _identities(pairs.texts, data) != pairs.identities:  # Its media have changed.
+        pairs = None
+    if pairs := pairs or _recover_pairs(run, scored, data):
+        return pairs.texts, digests[key]
     raise UserError(
         f"The {key} pairs that {run.folder} began with are lost: it has no intact copy of them, "
         "and its corpus has changed or is gone.\nRestore the corpus, or score the run on other "
@@ -125,164 +187,206 @@ def scored_pairs(run: Run, scored: ScoredSet) -> tuple[list[Pair], str]:
     )
 
 
-def changed(run: Run, data: DataConfig, text: Splits, digests: dict[str, str]) -> list[str]:
-    """The names of the splits whose text has changed since the run began.
+def _local_corpora(data: DataConfig) -> dict[str, Corpus]:
+    """The corpora that have files of the user's, by key. Published data sets go by their names."""
 
-    The list includes "teacher" if the teacher's weights have changed.
+    def is_local(name: corpora.Name) -> bool:
+        path = corpora.path_of(name)
+        is_published = path in PUBLISHED or path.startswith(("synthetic:", *PREFIXES))
+        return held_out(name) is None and not is_published
+
+    named = {"train": data.train} | {key: each.corpus for key, each in data.scored_sets().items()}
+    return {key: each for key, each in named.items() if any(map(is_local, corpora.names_in(each)))}
+
+
+def _files_of(run: Run, data: DataConfig, keys: list[str]) -> dict[str, list[CorpusFile]]:
+    """The files that the run reads for those splits, where `data` still names them and they exist.
+
+    A split that is left out, such as one that has moved, is found by its name like a new one.
     """
-    before = run.digests() if run.has_begun else digests
-    names = [name for name in before | digests if before.get(name) != digests.get(name)]
-    names = [name for name in names if not _is_same_tfds_corpus(run, data, text, name)]
-    if not names or not _is_untouched(run, data, text):
-        return names
-    # Today's readers may take other files from a folder, and other pairs from the same file.
-    reread = [
-        name
-        for name in SPLITS
-        if name in names and name in text.parts and _may_be_read_otherwise(run, data, name)
-    ]
-    if run.has_pairs and not reread:
-        return names
-    if (
-        "valid" in names
-        and "valid" not in text.parts
-        and ("train" not in names or "train" in reread)
-    ):
-        reread.append("valid")
-    if "test" in names and not data.test:
-        reread.append("test")
-    elif set(names) - set(reread) == {"test"} and "test" not in text.parts:
-        raise UserError(
-            f"The test pairs that {run.folder} held out are lost, and new ones would be pairs that "
-            "it has trained on.\nTo go on without a test set, add data.test=null."
+    files = _migrated_files(run, data, keys)
+    recorded, names = run.record().files, _local_corpora(data)
+    for key in recorded.keys() & names.keys() & set(keys):
+        parts = [_open_recorded(file, data, key) for file in recorded[key].files]
+        is_there = all(path.exists() for part in parts for path in part.files)
+        if is_there and _is_same_name(names[key], recorded[key].name):
+            files[key] = parts
+    return files
+
+
+def _migrated_files(run: Run, data: DataConfig, keys: list[str]) -> dict[str, list[CorpusFile]]:
+    """The files of those splits for which the run's record has a digest, but lists no files."""
+    record = run.record()
+    unlisted = (_local_corpora(data).keys() & record.corpora.keys()) - record.files.keys()
+    files = {
+        key: migrate.find_corpus_files(data, key, record.corpora[key])
+        for key in keys
+        if key in unlisted
+    }
+    return {key: parts for key, parts in files.items() if parts}
+
+
+def _record_file(part: CorpusFile) -> RecordedFile:
+    options = part.options
+    return RecordedFile(
+        paths=tuple(str(path.absolute()) for path in part.files),
+        languages=options.languages,
+        columns=options.columns,
+        delimiter=options.delimiter,
+        encoding=options.encoding,
+        weight=part.weight,
+        is_from_tfds=part.is_from_tfds,
+    )
+
+
+def _open_recorded(file: RecordedFile, data: DataConfig, key: str) -> CorpusFile:
+    stored = file.model_dump(include={"languages", "columns", "delimiter", "encoding"})
+    options = replace(corpora.request_for(data, key.partition(".")[0]), **stored)
+    return CorpusFile(tuple(map(Path, file.paths)), options, file.weight, file.is_from_tfds)
+
+
+def _is_same_name(now: Corpus, stored: Corpus) -> bool:
+    """Whether a config's corpus is the `stored` one, once its relative paths are made absolute."""
+
+    def absolute(name: corpora.Name, root: Path) -> corpora.Name:
+        name = Files(path=name) if isinstance(name, str) else name
+        fields = ("source", "target") if isinstance(name, FilePair) else ("path",)
+        return name.model_copy(update={f: root / locate(getattr(name, f)) for f in fields})
+
+    names, stored_names = corpora.names_in(now), corpora.names_in(stored)
+    return len(names) == len(stored_names) and all(
+        any(
+            absolute(name, root) == absolute(stored_name, root)
+            for root in search_roots(corpora.path_of(name))
         )
-    if reread:
-        notice_once(
-            f"{run.folder} began with an earlier release, which read its corpus otherwise. From "
-            f"here on, data.{' and data.'.join(reread)} hold what is read now."
-        )
-    return [name for name in names if name not in reread]
+        for name, stored_name in zip(names, stored_names, strict=True)
+    )
 
 
-def _is_same_tfds_corpus(run: Run, data: DataConfig, text: Splits, key: str) -> bool:
-    """Whether a split is still the run's corpus of TFDS, whose order depends on its origin.
+def _with_absolute_paths(data: DataConfig) -> DataConfig:
+    """The section with names that are valid from any working directory.
 
-    It must have the same name, and the training text the size that the run has recorded.
+    A name that the readers refuse stays as it is. That can happen only to a corpus that was read
+    from the recorded files.
+    """
+    pinned = {}
+    for split in SPLITS:
+        with muted(True), contextlib.suppress(UserError):
+            pinned[split] = corpora.pinned(data, split)
+    return data.model_copy(update=pinned)
+
+
+def _is_same_tfds_corpus(run: Run, text: Splits, key: str) -> bool:
+    """Whether a split is still the run's corpus of TFDS, though its digest has changed.
+
+    The order of such a corpus depends on where it was downloaded from. So it is known by its name,
+    and by the size of the training text.
     """
     split, stored, parts = key.partition(".")[0], run.config(), text.parts.get(key, [])
     if not parts or not all(part.is_from_tfds for part in parts):
         return False
-    changes = changed_settings(stored, stored.model_copy(update={"data": data}))
-    size = run.starts()[-1].get("train_bytes", train_bytes(text))
+    changes = changed_settings(stored, stored.model_copy(update={"data": text.data}))
+    size = run.record().starts[-1].train_bytes or train_bytes(text)
     # The Hub's copy of WMT14 lacks a few French pairs.
     return f"data.{split}" not in changes and math.isclose(size, train_bytes(text), rel_tol=1e-4)
 
 
-def train_bytes(text: Splits) -> int:
-    return sum(file.stat().st_size for part in text.parts["train"] for file in part.files)
-
-
-def _may_be_read_otherwise(run: Run, data: DataConfig, split: str) -> bool:
-    """Whether the run's release may have picked other files from a folder, a glob or an archive.
-
-    Since runs store their pairs, the only difference is that strays are skipped.
-    """
-    request = corpora.request_for(data, split)
-    found = corpora.splits_by_name(getattr(data, split), request).values()
-    return any(STRAY in splits if run.has_pairs else splits for splits in found)
-
-
-def _make_as_private(folder: Path, text: Splits) -> None:
+def _restrict_permissions(folder: Path, text: Splits) -> None:
     """Close the run folder to users who may not read the corpus, as it holds some of its text."""
     files = [file for parts in text.parts.values() for part in parts for file in part.files]
     permissions = folder.stat().st_mode
     for may_read, may_use in (stat.S_IRGRP, stat.S_IRWXG), (stat.S_IROTH, stat.S_IRWXO):
         if not all(file.stat().st_mode & may_read for file in files):
             permissions &= ~may_use
-    with contextlib.suppress(PermissionError):  # It is another user's folder.
+    with contextlib.suppress(PermissionError):  # The folder is another user's.
         folder.chmod(permissions)
 
 
-def _is_untouched(run: Run, data: DataConfig, text: Splits) -> bool:
-    """Whether the corpora have the names that they had, and no file is newer than the run."""
-    began = datetime.fromisoformat(run.starts()[0]["time"]).timestamp() + 1
-    now, before = corpora.absolute(data), run.config().data
-    files = [file for parts in text.parts.values() for part in parts for file in part.files]
-    is_same = all(getattr(now, split) in (getattr(before, split), None) for split in SPLITS)
-    return is_same and all(file.stat().st_mtime <= began for file in files)
+def _held_out_keys(run: Run, data: DataConfig) -> list[str]:
+    """The keys of the sets that `data` holds out just as the run's own config does."""
+    began = run.config().data.scored_sets()
+    return [
+        key
+        for key, each in data.scored_sets().items()
+        if held_out(each.corpus) is not None and each == began.get(key)
+    ]
 
 
-def _data_of(run: Run) -> DataConfig:
-    data = run.config().data
-    return data if run.has_pairs else data.model_copy(update={"check_languages": False})
+def _write_pairs(run: Run, key: str, pairs: list[Pair], data: DataConfig) -> str:
+    """Write a set's pairs to `corpora/`, and return their hash."""
+    identities = splits.identities(pairs, data)
+    records = [{"source": source, "target": target} for source, target in pairs]
+    if corpora.format_of(data).names_files:
+        for record, (content, _) in zip(records, identities, strict=True):
+            record["sha256"] = content
+    lines = "".join(json_line(record) + "\n" for record in records)
+    write_bytes(run.corpora / f"{key}.jsonl", lines.encode())
+    return fingerprint(identities)
 
 
-def _stored(run: Run, split: str) -> _Pairs | None:
-    """A split's pairs from `corpora/`, if the run has an intact copy."""
+def _read_pairs(run: Run, key: str) -> _Pairs | None:
+    """A set's pairs from `corpora/`, if the run has an intact copy."""
     with contextlib.suppress(FileNotFoundError, KeyError, TypeError, ValueError):
-        records = list(map(json.loads, (run.corpora / f"{split}.jsonl").read_bytes().splitlines()))
+        records = list(map(json.loads, (run.corpora / f"{key}.jsonl").read_bytes().splitlines()))
         pairs = [(record["source"], record["target"]) for record in records]
         identities = [(r.get("sha256", r["source"]), r["target"]) for r in records]
-        if fingerprint(identities) == run.pair_hashes()[split]:
+        if fingerprint(identities) == run.record().pairs[key]:
             return _Pairs(pairs, identities)
     return None
 
 
-def _recovered(run: Run, scored: ScoredSet) -> _Pairs | None:
-    """A set's pairs from the corpus or an earlier evaluation, if they match the run's hashes."""
-    data, digest = _data_of(run), run.digests().get(scored.key)
-    is_held_out = held_out(scored.corpus) is not None
-    proof = run.pair_hashes().get(scored.key) or (digest if is_held_out else None)
-    # The order of TFDS's pairs depends on their origin, so their name stands in for their hash.
+def _recover_pairs(run: Run, scored: ScoredSet, data: DataConfig) -> _Pairs | None:
+    """A set's pairs from elsewhere than `corpora/`, if the run's hashes prove them the same."""
+    record = run.record()
+    digest = record.corpora.get(scored.key)
+    # The digest of a held-out set is the hash of its pairs.
+    pair_hash = digest if held_out(scored.corpus) is not None else record.pairs.get(scored.key)
+    # The order of TFDS's pairs depends on their origin, so their name stands in for their digest.
     is_in_tfds = corpora.names_in_tfds(scored.corpus) == [scored.corpus]
-    for pairs, origin in _candidates(run, data, scored):
-        identities = _identities_now(pairs, data)
-        is_same = origin == digest or (origin and is_in_tfds)
-        if identities and (fingerprint(identities) == proof if proof else is_same):
+    for pairs, origin in _other_copies(run, scored, data) if digest else ():
+        identities = _identities(pairs, data)
+        has_same_origin = origin == digest or (origin and is_in_tfds)
+        if identities and (fingerprint(identities) == pair_hash if pair_hash else has_same_origin):
             return _Pairs(pairs, identities)
     return None
 
 
-def _candidates(
-    run: Run, data: DataConfig, scored: ScoredSet
+def _other_copies(
+    run: Run, scored: ScoredSet, data: DataConfig
 ) -> Iterator[tuple[list[Pair], str | None]]:
     """Yield pairs that may be the set's, each with the digest of its corpus if that is known."""
-    with contextlib.suppress(UserError, OSError):
-        yield gathering.scored_pairs(data, scored)
-    with contextlib.suppress(UserError, OSError, StopIteration):
-        folder = run.eval / scored.key
-        files = [next(folder.glob(f"{side}.*")) for side in ("source", "reference")]
-        sources, references = (file.read_bytes().decode().split("\n")[:-1] for file in files)
-        origin = read_json(folder / "origin.json")
-        yield list(zip(sources, references, strict=False)), origin["corpus"]
-    yield from ((pairs, None) for pairs in splits.ever_held_out(scored.split))
+    key = scored.key
+    with contextlib.suppress(UserError, OSError, KeyError):
+        if held_out(scored.corpus) is not None or data.directions:
+            files = _files_of(run, data, ["train", *data.scored_sets()])
+            text = splits.gather(data, History(files=files))
+            yield text.scored[key], text.digests[key]
+        elif parts := _migrated_files(run, data, [key]).get(key):
+            yield corpora.read(parts), run.record().corpora[key]
+        else:
+            yield splits.scored_pairs(data, scored)
+    yield from migrate.copies_of_pairs(run.eval / key, scored.split)
 
 
-def _identities_now(pairs: list[Pair], data: DataConfig) -> list[Pair]:
+def _identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
+    """The values by which the pairs are compared, or none if one of their media files is gone."""
     with contextlib.suppress(OSError):
         return splits.identities(pairs, data)
     return []
 
 
-def _stored_hashes(run: Run) -> np.ndarray:
-    file = run.corpora / _TRAINED
-    return np.frombuffer(file.read_bytes(), SENTENCE_HASH) if file.exists() else _NOTHING
+def _read_trained(run: Run) -> np.ndarray:
+    file = run.corpora / _TRAINED_FILE
+    return np.frombuffer(file.read_bytes(), SENTENCE_HASH) if file.exists() else _NO_HASHES
 
 
-def trained_by(model: str) -> np.ndarray:
-    """The hashes of the sentences that a run, or the run around a model folder, has trained on."""
-    folder: Path = locate(model)
-    run = Run(folder.parent if folder.name == "model" and not Run(folder).exists else folder)
-    if not run.exists:
-        return _stored_hashes(run)  # A pruned model in the cache has those of its original.
-    data, known = _data_of(run), _stored_hashes(run)
-    in_tfds = corpora.names_in_tfds(data.train)
-    if run.has_pairs and not in_tfds:  # It has stored all of its hashes.
-        return known
-    if not all(tfds.is_built(name, pair) for name in in_tfds for pair in data.language_pairs):
-        return known  # The rest is not worth a download of gigabytes.
-    # Even if the corpus has changed since, all of it counts, except for the run's held-out pairs.
-    with contextlib.suppress(UserError):
-        text = gathering.gather(data, history(run.config(), run))
-        return np.union1d(known, text.trained_sentences())
-    return known
+# OLD
+as_begun = keep_corpus_checks
+
+
+def changed(run: Run, data: DataConfig, text: Splits, digests: dict[str, str]) -> list[str]:
+    return changed_splits(run, text, digests)
+
+
+def store(run: Run, data: DataConfig, text: Splits, history: History) -> CorpusRecord:
+    return store_corpus(run, Config.model_construct(data=data), text, text.digests, history)

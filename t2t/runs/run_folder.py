@@ -1,4 +1,7 @@
-"""The run folder: what it holds, who may write to it, and what may change when it resumes."""
+"""The run folder: what it holds, who may write to it, and what may change when it resumes.
+
+`run.json` is the run's record. It says what the run trains on, and how each start of it was run.
+"""
 
 import json
 import os
@@ -9,21 +12,22 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import yaml
 from filelock import FileLock
+from pydantic import BaseModel, ConfigDict, Field
 
 from t2t import __version__
-from t2t.config import Config, differences, role_of, validate
-from t2t.config.loading import load_config
+from t2t.config import Config, Corpus, DataConfig, differences, role_of, validate
+from t2t.config.loading import Override, load_config
 from t2t.config.plugin import COPY_FILE, Plugin, PluginRecord
 from t2t.data.tokenizers.protocol import Tokenizer
-from t2t.data.tokenizers.subword import SUBWORDS_FILE
 from t2t.errors import UserError
+from t2t.parameters import Parameters
+from t2t.runs import migrate
 from t2t.runs.model_folder import (
     CONFIG_FILE,
-    TOKENIZER_FOLDER,
     ModelMetadata,
     read_tokenizer,
     read_weights,
@@ -34,16 +38,9 @@ from t2t.runtime.cloud import lease, local_copy
 from t2t.runtime.files import is_cloud, locate, read_json, write_bytes, write_json
 
 RUNS = Path("runs")
-_LOCK = ".t2t-lock"
-_LIBRARIES = ["jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"]
 ELSEWHERE = "To start another run, give it a folder of its own: --run DIR, or RUN=DIR with make."
-
-
-def changes_text(changes: dict[str, tuple[object, object]]) -> list[str]:
-    return [
-        f"  {key} was {json.dumps(old)} and is now {json.dumps(new)}"
-        for key, (old, new) in changes.items()
-    ]
+_LOCK = ".t2t-lock"
+_LIBRARIES = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "sentencepiece"
 
 
 def versions() -> dict[str, str]:
@@ -55,7 +52,85 @@ def versions() -> dict[str, str]:
     return ours | {name: version(name) for name in _LIBRARIES}
 
 
+class _Stored(BaseModel):
+    """A part of `run.json`. The names of its fields are the stored keys."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Start(_Stored):
+    """One start of a run: its first, or a resumption. A field is None where it is not known."""
+
+    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    step: int
+    """The number of updates that the run had made before this start."""
+    devices: str
+    precision: str
+    train_bytes: int | None = None
+    """The size of the training corpus's files."""
+    updates_per_epoch: int | None = None
+    fork: str | None = None
+    """The parent of a forked run, as RUN[:STEP]."""
+    init: str | None = None
+    """The Hugging Face model that the run fine-tunes, as owner/name@commit."""
+    micro_batch_tokens: int | None = None
+    """The size of micro-batch that was used, which may be less than the planned one."""
+    attention_kernels: dict[str, str] = {}
+    """For each compiled row width, whether attention was "fused", "plain" or "off"."""
+    system: str = Field(default_factory=platform.platform)
+    versions: dict[str, str] = Field(default_factory=versions)
+
+
+class RecordedFile(_Stored):
+    """A file of a corpus, or a file for each side, with every option that it was read with."""
+
+    paths: tuple[str, ...]
+    """Absolute paths. Of two, the source's is the first."""
+    languages: tuple[str, str]
+    columns: tuple[str, str] | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    weight: float = 1
+    is_from_tfds: bool = False
+
+
+class RecordedCorpus(_Stored):
+    """The files that a corpus's name stood for when the run began."""
+
+    name: Corpus
+    """The corpus as the config gave it, with absolute paths."""
+    files: tuple[RecordedFile, ...]
+
+
+class RunRecord(_Stored):
+    """The content of `run.json`. Its splits go by keys such as "train" or "test.news.en-de"."""
+
+    format_version: Literal[2] = 2
+    corpora: dict[str, str]
+    """The hash of each split's text, and under "teacher" that of a teacher's weights."""
+    pairs: dict[str, str]
+    """The hash of each validation and test set of which `corpora/` has a copy."""
+    files: dict[str, RecordedCorpus]
+    """The files of each split that is the user's own. A resumed run reads these."""
+    vocabulary_sha256: str
+    vocabulary_files: dict[str, str]
+    """The hash of each file in `tokenizer/`."""
+    plugin: PluginRecord | None = None
+    starts: tuple[Start, ...]
+
+
+class CorpusRecord(NamedTuple):
+    """What a run stores about its corpus: the config's section, and three fields of `RunRecord`."""
+
+    data: DataConfig
+    corpora: dict[str, str]
+    pairs: dict[str, str]
+    files: dict[str, RecordedCorpus]
+
+
 class Run:
+    """The paths in a run folder, which need not exist yet, and the reading and writing of them."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.config_file = folder / "config.yaml"
@@ -71,11 +146,12 @@ class Run:
 
     @classmethod
     def of(cls, config: Config, folder: str | os.PathLike[str] | None) -> "Run":
+        """The run in `folder`, or by default in `runs/` under the config's name."""
         return cls(locate(folder) if folder else RUNS / config.name)
 
     @classmethod
     def latest(cls) -> "Run":
-        """The run under `runs/` that trained last."""
+        """The run under `runs/` that trained most recently."""
         logs = [log for log in RUNS.glob("*/metrics.jsonl") if cls(log.parent).exists]
         if not logs:
             raise UserError(f"There is no run in {RUNS}/.\nName a model, or `make train` first.")
@@ -91,35 +167,31 @@ class Run:
 
     @property
     def has_begun(self) -> bool:
-        """Whether the folder holds any work.
+        """Whether the folder holds any metrics, checkpoint or model.
 
-        A run that failed in its first step may be replaced.
+        A run that failed in its first step has none, so another run may replace it.
         """
         has_metrics = self.metrics_file.exists() and self.metrics_file.stat().st_size > 0
         return self.exists and (has_metrics or self.has_model or any(self.checkpoints.glob("*")))
 
-    def config(self, *overrides: str) -> Config:
-        return load_config(self.config_file, *overrides)
+    def config(self, *overrides: Override) -> Config:
+        return migrate.upgrade_config(load_config(self.config_file, *overrides))
+
+    def record(self) -> RunRecord:
+        stored = migrate.upgrade_record(read_json(self.record_file))
+        return validate(RunRecord, stored, str(self.record_file))
 
     def tokenizer(self) -> Tokenizer:
-        record = read_json(self.record_file)
-        only_subwords = {f"{TOKENIZER_FOLDER}/{SUBWORDS_FILE}": record["vocabulary_sha256"]}
-        return read_tokenizer(self.folder, record.get("vocabulary_files", only_subwords))
-
-    def plugin_record(self) -> PluginRecord | None:
-        stored = read_json(self.record_file).get("plugin")
-        return validate(PluginRecord, stored, str(self.record_file)) if stored else None
+        return read_tokenizer(self.folder, self.record().vocabulary_files)
 
     def metadata(self, config: Config | None = None) -> ModelMetadata:
-        """That of the run's model. No plug-in is run."""
-        metadata, record = (
-            ModelMetadata.of(config or self.config(), self.tokenizer()),
-            self.plugin_record(),
-        )
-        is_needed = record and record.changes_model
-        return replace(metadata, plugin_record=record) if is_needed else metadata
+        """The metadata of the run's model. It names any plug-in, but does not run its code."""
+        metadata = ModelMetadata.of(config or self.config(), self.tokenizer())
+        if (plugin := self.record().plugin) and plugin.changes_model:
+            return replace(metadata, plugin_record=plugin)
+        return metadata
 
-    def frozen_weights(self) -> dict[str, Any]:
+    def frozen_weights(self) -> Parameters:
         """The weights that are not trained, and so are in no checkpoint."""
         config = self.config()
         if not config.adapt.freezes and not config.train.freeze_embeddings:
@@ -127,47 +199,44 @@ class Run:
         with local_copy(self.frozen) as local:
             return read_weights(local)
 
-    def digests(self) -> dict[str, str]:
-        """The hash of each split's text, and of any teacher's weights, when the run was trained."""
-        return read_json(self.record_file)["corpora"]
-
-    @property
-    def has_pairs(self) -> bool:
-        """Whether the run stores its validation and test pairs.
-
-        Runs in the older format (commit 058c8d5) do not.
-        """
-        return "pairs" in read_json(self.record_file)
-
-    def pair_hashes(self) -> dict[str, str]:
-        return read_json(self.record_file).get("pairs", {})
-
-    def starts(self) -> list[dict[str, Any]]:
-        return read_json(self.record_file)["starts"] if self.has_begun else []
+    def earlier_starts(self, devices: str, precision: str) -> list[Start]:
+        """The run's starts with these devices and this precision, and the installed versions."""
+        starts, now = self.record().starts if self.has_begun else (), versions()
+        return [
+            start
+            for start in starts
+            if (start.devices, start.precision, start.versions) == (devices, precision, now)
+        ]
 
     def check_settings(self, config: Config) -> None:
-        """Refuse a folder that holds anything but this same run."""
+        """Refuse a folder that holds other files, or a run that `config` cannot resume."""
         is_half_made = (self.folder / _LOCK).exists() and not self.metrics_file.exists()
         is_empty = all(path.name.startswith(".t2t-") for path in self.folder.glob("*"))
         if not self.exists and not is_half_made and not is_empty:
             raise UserError(f"{self.folder} is not empty, and is not a run.\n{ELSEWHERE}")
         if not self.has_begun:
             return
-        changes = differences(self.config(), config).items()
+        stored = self.config()
+        changes = differences(stored, config).items()
         fixed = {key: both for key, both in changes if not role_of(key).may_change_on_resume}
-        first_sets = [list(each.data.corpora("valid"))[:1] for each in (self.config(), config)]
-        if all(first_sets) and first_sets[0] != first_sets[1]:  # Its scores pick the checkpoint.
-            fixed["the first set of data.valid"] = first_sets[0][0], first_sets[1][0]
+        # The first validation set decides which checkpoint is the best.
+        old, new = (next(iter(each.data.corpora("valid")), None) for each in (stored, config))
+        if None not in (old, new) and old != new:
+            fixed["the first set of data.valid"] = old, new
         advice = f"To resume it with its own settings, give {self.config_file} as the config."
         self._refuse(changes_text(fixed), advice)
 
     def refuse_corpora(self, changed: list[str]) -> None:
+        """Refuse to resume if any split, or the "teacher", is listed as `changed`."""
         lines = {"teacher": "  distill.teacher is another model"}
-        self._refuse([lines.get(name, f"  data.{name} holds other text") for name in changed])
+        self._refuse([lines.get(key, f"  data.{key} holds other text") for key in changed])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder and keep other trainers out. A killed process's lock frees itself."""
+        """Create the folder, and keep other processes from training in it.
+
+        The lock of a process that is killed is released without its help.
+        """
         file, lock = self.folder / _LOCK, ExitStack()
         try:
             lock.enter_context(lease(file) if is_cloud(file) else FileLock(file, timeout=0))
@@ -176,49 +245,89 @@ class Run:
         with lock:
             yield
 
-    def begin(
+    def record_start(
         self,
         config: Config,
         tokenizer: Tokenizer,
-        digests: dict[str, str],
-        pair_hashes: dict[str, str],
         plugin: Plugin | None,
-        **facts: object,
+        corpus: CorpusRecord,
+        start: Start,
     ) -> None:
-        """Store the run's config, tokenizer and plug-in, and add this start to `run.json`."""
-        starts = self.starts()
-        start = {
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            **facts,
-            "system": platform.platform(),
-            "versions": versions(),
-        }
-        record = {"corpora": digests, "pairs": pair_hashes, "vocabulary_sha256": tokenizer.sha256}
-        record["vocabulary_files"] = tokenizer_hashes(tokenizer)
+        """Store the run's config, tokenizer and plug-in, and add this start to its record."""
+        record = RunRecord(
+            corpora=corpus.corpora,
+            pairs=corpus.pairs,
+            files=corpus.files,
+            vocabulary_sha256=tokenizer.sha256,
+            vocabulary_files=tokenizer_hashes(tokenizer),
+            plugin=plugin.record if plugin else None,
+            starts=(*(self.record().starts if self.has_begun else ()), start),
+        )
         write_tokenizer(self.folder, tokenizer)
         if plugin:
-            record["plugin"] = plugin.record.model_dump()
             write_bytes(self.folder / COPY_FILE, plugin.source)
-        write_json(self.record_file, record | {"starts": [*starts, start]})
-        self.write_config(config)
+        self._write_record(record)
+        self.write_config(config.model_copy(update={"data": corpus.data}))
+
+    def update_start(self, attention_kernels: dict[str, str], micro_batch_tokens: int) -> None:
+        """Add to the newest start what was decided while the train step was compiled."""
+        record = self.record()
+        *earlier, newest = record.starts
+        decided = {"attention_kernels": attention_kernels, "micro_batch_tokens": micro_batch_tokens}
+        starts = *earlier, newest.model_copy(update=decided)
+        self._write_record(record.model_copy(update={"starts": starts}))
 
     def write_config(self, config: Config) -> None:
         settings = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
         write_bytes(self.config_file, settings.encode())
 
-    def add_to_start(self, **facts: object) -> None:
-        """Add what has been decided since `begin` to the newest start in `run.json`."""
-        record = read_json(self.record_file)
-        record["starts"][-1] |= facts
-        write_json(self.record_file, record)
+    def _write_record(self, record: RunRecord) -> None:
+        write_json(self.record_file, record.model_dump(exclude_none=True))
 
     def _refuse(self, changes: list[str], *advice: str) -> None:
         if changes:
             lines = f"{self.folder} holds another run:", *changes, *advice, ELSEWHERE
             raise UserError("\n".join(lines))
 
+    # OLD
+    def plugin_record(self) -> PluginRecord | None:
+        return self.record().plugin
+
+    def digests(self) -> dict[str, str]:
+        return self.record().corpora
+
+    def starts(self) -> list[dict[str, Any]]:
+        starts = self.record().starts if self.has_begun else ()
+        return [start.model_dump(exclude_none=True) for start in starts]
+
+    def begin(
+        self,
+        config: Config,
+        tokenizer: Tokenizer,
+        digests: dict[str, str],
+        corpus: CorpusRecord,
+        plugin: Plugin | None,
+        **facts: Any,
+    ) -> None:
+        corpus = corpus._replace(corpora=digests)
+        self.record_start(config, tokenizer, plugin, corpus, Start(**facts))
+
+    def add_to_start(self, attention_kernels: dict[str, str]) -> None:
+        self.update_start(attention_kernels, 0)
+
+    # END
+
+
+def changes_text(changes: dict[str, tuple[object, object]]) -> list[str]:
+    """A line of an error message for each setting, with its old and its new value."""
+    return [
+        f"  {key} was {json.dumps(old)} and is now {json.dumps(new)}"
+        for key, (old, new) in changes.items()
+    ]
+
 
 def not_a_model(folder: Path) -> UserError:
+    """The error for a path that holds no model. It lists the runs beside that path."""
     runs = [str(path) for path in sorted(folder.parent.glob("*")) if Run(path).exists]
     problem = "is neither a run folder nor a model folder" if folder.exists() else "does not exist"
     return UserError(f"{folder} {problem}." + (f"\nRuns there: {', '.join(runs)}." if runs else ""))

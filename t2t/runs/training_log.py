@@ -15,6 +15,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from t2t.runs import migrate
 from t2t.runs.run_folder import Run
 from t2t.tasks.registry import TASKS
 from t2t.tasks.task import Task
@@ -31,9 +32,9 @@ def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
 
 def logged_losses(run: Run, step: int) -> list[dict[str, float]]:
     """The unsmoothed losses of training and validation that were logged up to `step`."""
-    lines = map(json.loads, lines_until(run, step)[0].values())
-    keys = "step", "perplexity", "valid_perplexity", "nll", "valid_nll"
-    return [{key: line[key] for key in keys if key in line} for line in lines if keys[1] in line]
+    lines = map(migrate.upgrade_log_line, map(json.loads, lines_until(run, step)[0].values()))
+    keys = "step", "nll", "valid_nll"
+    return [{key: line[key] for key in keys if key in line} for line in lines if "nll" in line]
 
 
 def perplexity(nll: float) -> float:
@@ -54,9 +55,7 @@ MetricsByStep = Mapping[int, Mapping[str, float]]
 
 
 def scores_in(checkpoints: "Checkpoints") -> dict[int, Mapping[str, float]]:
-    by_step = {
-        step: manifest.get("metrics", {}) for step, manifest in checkpoints.manifests().items()
-    }
+    by_step = {step: manifest["metrics"] for step, manifest in checkpoints.manifests().items()}
     return {step: metrics for step, metrics in by_step.items() if "valid_loss" in metrics}
 
 
@@ -126,8 +125,8 @@ class Health:
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
         """Take note of a line of `metrics.jsonl`."""
-        training = _nll(metrics, "")
-        if math.isfinite(validation := _nll(metrics, "valid_")):
+        training = metrics.get("nll", math.nan)
+        if math.isfinite(validation := metrics.get("valid_nll", math.nan)):
             self._judge(_Losses(step, validation, training))
         self._recent_training.append(training)
         held = max(self._recent_training)  # One line alone may be of unusually easy batches.
@@ -163,11 +162,6 @@ class Health:
             self._best = now
         if now.validation <= self._best.validation + _NOISE:
             self.last_good_step = now.step
-
-
-def _nll(metrics: Mapping[str, float], prefix: str) -> float:
-    """A line's unsmoothed loss, or NaN. Runs of earlier releases logged only its perplexity."""
-    return metrics.get(f"{prefix}nll", math.log(metrics.get(f"{prefix}perplexity", math.nan)))
 
 
 def health_of(lines: Iterable[Mapping[str, float]]) -> Health:

@@ -57,7 +57,8 @@ def held(trained, tmp_path):
 def as_released(run):
     """Without what commit 058c8d5 did not write."""
     record = json.loads((run / "run.json").read_text())
-    record.pop("pairs", None)
+    for key in "format_version", "files", "pairs", "vocabulary_files":
+        del record[key]
     (run / "run.json").write_text(json.dumps(record))
     for folder in [*run.glob("corpora"), *run.glob("eval/*/.t2t-written")]:
         shutil.rmtree(folder)
@@ -157,19 +158,6 @@ def test_a_run_within_its_corpus_s_folder_is_scored_and_resumed(cli, tmp_path):
     assert cli(*command).status == 0
     assert cli("eval", "--output", "results").status == 0
     assert "has made all its" in cli(*command).err
-
-
-def test_a_run_that_read_a_stray_and_had_fewer_rules_resumes(cli, tmp_path, monkeypatch):
-    (tmp_path / "corpus").mkdir()
-    write_table(tmp_path / "corpus/train.tsv")
-    write_table(tmp_path / "corpus/predictions.tsv", start=400)
-    command = "train", "corpus", "--from", "en", "--to", "de", *SHORT[1:], "train.devices=2"
-    with monkeypatch.context() as earlier:
-        earlier.setattr("t2t.data.file_names.splits_of", lambda paths: [None] * len(paths))
-        rules = "data.clean=[length,copy,language,ratio,duplicate,overlap]"
-        assert cli(*command, "train.steps=4", rules).status == 0
-    result = cli(*command, "train.steps=6")
-    assert "after step 4" in result.err and "data.train hold what is read now" in result.err
 
 
 def test_a_folder_s_own_splits_are_the_run_s(cli, tmp_path):

@@ -37,8 +37,7 @@ def test_only_a_lasting_rise_of_both_losses_is_divergence(name):
     health, found = Health(), None
     try:
         for step, losses in enumerate(zip(training, valid, strict=True), 1):
-            keys = "perplexity", "valid_perplexity"
-            health.add(step, dict(zip(keys, map(math.exp, losses), strict=True)))
+            health.add(step, dict(zip(("nll", "valid_nll"), losses, strict=True)))
             health.check()
     except Diverged as error:
         assert step == len(valid)
