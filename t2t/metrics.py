@@ -1,12 +1,7 @@
-"""Scores of translations. BLEU comes in kinds that differ by a point, so each has its own name.
+"""Scores of a whole test set: BLEU, chrF, TER and ROUGE, and the significance of a difference.
 
-sacreBLEU, chrF, the paper's BLEU, chrF++, TER and the length ratio, for a whole test set.
-
-The tokenisation behind the paper's BLEU. sacremoses approximates Moses's Perl scripts.
-
-How much of a score, or of a difference, is the luck of the test set (Koehn 2004).
-
-ROUGE (Lin 2004), in percent: the mean over the lines of each one's F1.
+BLEU comes in kinds that differ by a point, so each kind has its own name: `bleu` is sacreBLEU, and
+`bleu_paper` has the paper's tokenization.
 """
 
 import re
@@ -28,11 +23,12 @@ from t2t.runtime.console import warn
 from t2t.text import languages
 from t2t.text.sentences import UNSPACED, UNSPACED_RANGES
 
-# sacreBLEU's own choice for Japanese needs MeCab, and for the other unspaced scripts it has none.
-_TOKENISERS = {"zh": "zh", "yue": "zh", "ko": "ko-mecab"} | dict.fromkeys(
+# BLEU's tokenizer for each language that 13a does not suit. sacreBLEU's own choice for Japanese
+# needs MeCab, and it has no choice for the other scripts without spaces.
+_TOKENIZERS = {"zh": "zh", "yue": "zh", "ko": "ko-mecab"} | dict.fromkeys(
     ["ja", "th", "km", "lo", "my", "bo", "dz"], "char"
 )
-# The scripts that tell such a language, in the order in which they are tried.
+# The scripts by which those languages are recognized, in the order in which they are tried.
 _SCRIPTS = {
     "ko": r"\p{Hangul}",
     "th": r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Javanese}\p{Balinese}\p{Yi}]",
@@ -40,8 +36,13 @@ _SCRIPTS = {
 }
 _KANA = r"[\p{Hiragana}\p{Katakana}]"
 _OPTIONAL = {"chrf++": "chrf_plus_plus", "ter": "ter"}
-_OFFLINE_TOKENISERS = get_args(BleuTokenizer)
+_OFFLINE_TOKENIZERS = get_args(BleuTokenizer)
 _LENGTH_TOLERANCE = 0.15  # Outputs that are this much too short lose a sixth of their BLEU.
+MOST_LINES = 10_000  # For the bootstrap: sacreBLEU holds its 1,000 resamples in memory at once.
+_ROUGE_KINDS = "rouge1", "rouge2", "rougeL"
+_ROUGE_WORD = regex.compile(
+    rf"[{UNSPACED_RANGES}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_RANGES}]]+", regex.V1
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Scores:
     """sacreBLEU: on plain, cased text."""
     chrf: float
     bleu_paper: float
-    """BLEU as the paper measured it: Moses-tokenised, with compounds split."""
+    """BLEU as the paper measured it: Moses-tokenized, with compounds split."""
     signature: str
     lines: int
     length_ratio: float
@@ -102,8 +103,11 @@ def score(
 
     Returns:
         sacreBLEU with its signature, chrF, the paper-style BLEU, and the length ratio.
+
+    Example:
+        >>> t2t.score(["Der Hund sieht die Katze."], ["Der Hund sieht eine Katze."]).chrf
     """
-    hypotheses, streams = lines_of(hypotheses, "hypotheses"), _streams(references)
+    hypotheses, streams = lines_of(hypotheses, "hypotheses"), _reference_lists(references)
     for stream in streams:
         if len(stream) != len(hypotheses):
             raise UserError(
@@ -138,7 +142,11 @@ def optional_measures(
     names: Iterable[str], language: str | None, references: Sequence[str]
 ) -> dict[str, "Metric"]:
     # Without these two options, TER would take a sentence that has no spaces for one word.
-    is_cjk = (_by_script(references) or languages.code(language or "")) in ("zh", "yue", "ja")
+    is_cjk = (_language_of_script(references) or languages.code(language or "")) in (
+        "zh",
+        "yue",
+        "ja",
+    )
     known: dict[str, CHRF | TER] = {
         "chrf_plus_plus": CHRF(word_order=2),
         "ter": TER(normalized=is_cjk, asian_support=is_cjk),
@@ -161,7 +169,7 @@ def optional_scores(
 def bleu_and_length_ratio(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
 ) -> dict[str, float]:
-    """Those two fields of `Scores`, for lines that are normalized. It is faster than `score`."""
+    """`bleu` and `length_ratio` alone, for lines that are normalized. It is faster than `score`."""
     metric = measures(language, tokenize, references)["bleu"].metric
     result = metric.corpus_score(hypotheses, [references])
     return {"bleu": result.score, "length_ratio": float(result.ratio)}
@@ -172,7 +180,7 @@ def is_far_from_one(length_ratio: float) -> bool:
 
 
 def warn_about_length(length_ratio: float, outputs: str, reference: object) -> None:
-    """Warn if the ratio is far from 1. The other two arguments name what was compared."""
+    """Warn if the length ratio is far from 1. `outputs` and `reference` name what was compared."""
     if is_far_from_one(length_ratio):
         fault = "repeat themselves or run on" if length_ratio > 1 else "leave text out"
         warn(
@@ -182,6 +190,8 @@ def warn_about_length(length_ratio: float, outputs: str, reference: object) -> N
 
 
 class Metric(NamedTuple):
+    """One of sacreBLEU's metrics, and the function that prepares lines for it."""
+
     metric: BLEU | CHRF | TER
     prepare: Callable[[Sequence[str]], list[str]]
 
@@ -192,22 +202,24 @@ def measures(
     """The metric behind each field of `Scores`, with the tokenizer that suits the language."""
     languages.check_one(language or "")
     language = languages.code(language or "de")
-    if language not in _TOKENISERS:
-        language = _by_script(references) or language
-    unspaced = _TOKENISERS.get(language)
+    if language not in _TOKENIZERS:
+        language = _language_of_script(references) or language
+    unspaced = _TOKENIZERS.get(language)
     bleu = paper = Metric(_bleu(tokenize or unspaced or "13a"), list)
     if tokenize != "none":  # With "none", the text is tokenized already.
-        moses = partial(tokenise, language=language)
+        moses = partial(tokenize_like_paper, language=language)
         paper = Metric(_bleu(unspaced if unspaced and language != "ko" else "none"), moses)
     return {"bleu": bleu, "chrf": Metric(CHRF(), list), "bleu_paper": paper}
 
 
 def suits(language: str, references: Sequence[str]) -> bool:
-    """Whether the references can be in `language`. If it has its own script, they must use that."""
-    return languages.code(language) not in _TOKENISERS or _by_script(references) is not None
+    """Whether the references can be in `language`: one without spaces needs such a script."""
+    return (
+        languages.code(language) not in _TOKENIZERS or _language_of_script(references) is not None
+    )
 
 
-def _streams(references: Any) -> list[list[str]]:
+def _reference_lists(references: Any) -> list[list[str]]:
     if isinstance(references, Iterable) and not isinstance(references, str):
         references = list(references)
         if references and not any(isinstance(item, str) for item in references):
@@ -215,10 +227,8 @@ def _streams(references: Any) -> list[list[str]]:
     return [lines_of(references, "references")]
 
 
-def _by_script(references: Sequence[str]) -> str | None:
-    """The language, if the text is in a script without spaces, where BLEU needs
-    another tokenizer.
-    """
+def _language_of_script(references: Sequence[str]) -> str | None:
+    """The language of text whose script needs another tokenizer for BLEU, or else None."""
     text = "".join(references[:: max(1, len(references) // 1000)])
     letters = len(regex.findall(r"[\p{L}\p{M}]", text))
     for language, script in _SCRIPTS.items():
@@ -228,33 +238,33 @@ def _by_script(references: Sequence[str]) -> str | None:
     return None
 
 
-def _bleu(tokeniser: str) -> BLEU:
-    if tokeniser not in _OFFLINE_TOKENISERS:
-        raise UserError(f"{tokeniser} is not a tokeniser. Use {', '.join(_OFFLINE_TOKENISERS)}.")
+def _bleu(tokenizer: str) -> BLEU:
+    if tokenizer not in _OFFLINE_TOKENIZERS:
+        raise UserError(f"{tokenizer} is not a tokenizer. Use {', '.join(_OFFLINE_TOKENIZERS)}.")
     try:
-        return BLEU(tokenize=tokeniser, force=tokeniser == "none")
+        return BLEU(tokenize=tokenizer, force=tokenizer == "none")
     except RuntimeError as error:  # It names the package to install.
-        if tokeniser != "ko-mecab":
+        if tokenizer != "ko-mecab":
             raise UserError(" ".join(str(error).split())) from error
         raise UserError(
             f"BLEU for Korean needs the extra ko. {install_hint('ko')}\n"
-            "Or choose another tokeniser: --tokenize 13a, or decode.tokenize=13a."
+            "Or choose another tokenizer: --tokenize 13a, or decode.tokenize=13a."
         ) from error
 
 
-def tokenise(lines: Iterable[str], language: str, punctuation: bool = True) -> list[str]:
-    """Replace Unicode punctuation, tokenise as Moses does, and split compounds at hyphens."""
-    normaliser, tokeniser = MosesPunctNormalizer(language), MosesTokenizer(language)
-    tokenised = []
+def tokenize_like_paper(lines: Iterable[str], language: str, punctuation: bool = True) -> list[str]:
+    """Replace Unicode punctuation, tokenize as Moses does, and split compounds at hyphens.
+
+    sacremoses only approximates the Perl scripts of Moses that the paper used.
+    """
+    normalizer, tokenizer = MosesPunctNormalizer(language), MosesTokenizer(language)
+    tokenized = []
     for line in lines:
         if punctuation:  # Moses's list has the closing German quotation mark, but not the opening.
-            line = normaliser.replace_unicode_punct(line).replace("„", '"')
-        line = tokeniser.tokenize(line, return_str=True)
-        tokenised.append(re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line))
-    return tokenised
-
-
-MOST_LINES = 10_000  # sacreBLEU holds all of its 1,000 resamples in memory at once.
+            line = normalizer.replace_unicode_punct(line).replace("„", '"')
+        line = tokenizer.tokenize(line, return_str=True)
+        tokenized.append(re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line))
+    return tokenized
 
 
 class BootstrapResult(NamedTuple):
@@ -262,6 +272,24 @@ class BootstrapResult(NamedTuple):
     """Half the width of the 95% confidence interval."""
     p_value: float | None = None
     """The p-value of the difference from the first system."""
+
+
+def paired_bootstrap(
+    systems: Sequence[Sequence[str]],
+    references: Sequence[Sequence[str]],
+    fields: Iterable[str],
+    *,
+    language: str | None,
+    tokenize: str | None,
+) -> list[dict[str, BootstrapResult]]:
+    """For each system, how much of each score may be the luck of the test set (Koehn 2004).
+
+    `fields` are those of `Scores`, such as "bleu" or "ter".
+    """
+    known = measures(language, tokenize, references[0])
+    known |= optional_measures(_OPTIONAL, language, references[0])
+    by_field = {field: bootstrap(systems, references, known[field]) for field in fields}
+    return [{field: each[n] for field, each in by_field.items()} for n in range(len(systems))]
 
 
 def bootstrap(
@@ -278,18 +306,12 @@ def bootstrap(
     _, (first, *others) = columns.values()
     return [
         BootstrapResult(float(first.ci)),
-        # Between equal systems no resample differs more, which sacreBLEU takes for significance.
+        # sacreBLEU would call equal scores significantly different, as no resample differs more.
         *(
             BootstrapResult(float(r.ci), 1.0 if r.score == first.score else r.p_value)
             for r in others
         ),
     ]
-
-
-_KINDS = "rouge1", "rouge2", "rougeL"
-_WORD = regex.compile(
-    rf"[{UNSPACED_RANGES}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED_RANGES}]]+", regex.V1
-)
 
 
 @dataclass(frozen=True)
@@ -311,28 +333,31 @@ class RougeScores:
 
 
 @dataclass(frozen=True)
-class _Words:
-    """The library's stemmed words, except that it would drop every letter outside ASCII."""
+class _RougeTokenizer:
+    """Words, stemmed by rouge_score. Its own tokenizer would drop every letter outside ASCII."""
 
     stemmed: Callable[[str], list[str]]
 
     def tokenize(self, text: str) -> list[str]:
-        stemmed, words = self.stemmed, _WORD.findall(text.lower())
+        stemmed, words = self.stemmed, _ROUGE_WORD.findall(text.lower())
         return [part for word in words for part in (stemmed(word) if word.isascii() else [word])]
 
 
 def score_rouge(outputs: Sequence[str], references: Sequence[str]) -> RougeScores:
+    """ROUGE (Lin 2004) in percent: the mean over the lines of each line's F1."""
     with needs_extra("rouge", "ROUGE"):
         from rouge_score import rouge_scorer, tokenizers
 
-    words = _Words(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
-    scorer = rouge_scorer.RougeScorer(_KINDS, tokenizer=words)
+    words = _RougeTokenizer(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
+    scorer = rouge_scorer.RougeScorer(_ROUGE_KINDS, tokenizer=words)
     by_line = [scorer.score(*pair) for pair in zip(references, outputs, strict=True)]
-    one, two, longest = (100 * fmean(line[kind].fmeasure for line in by_line) for kind in _KINDS)
+    one, two, longest = (
+        100 * fmean(line[kind].fmeasure for line in by_line) for kind in _ROUGE_KINDS
+    )
     return RougeScores(one, two, longest, len(references), _length_ratio(outputs, references))
 
 
 def _length_ratio(outputs: Sequence[str], references: Sequence[str]) -> float:
-    """The ratio as sacreBLEU counts it, with each character of an unspaced script as a word."""
+    """sacreBLEU's length ratio, with each character of a script without spaces as a word."""
     spaced = [[UNSPACED.sub(r" \g<0> ", line) for line in side] for side in (outputs, references)]
     return float(BLEU(force=True).corpus_score(spaced[0], spaced[1:]).ratio)

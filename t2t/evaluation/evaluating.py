@@ -370,7 +370,7 @@ def score_baseline(
     The search is the run's, except that the model keeps the length penalty that was set for it.
     """
     config, result = run.config(), report.result
-    if not (path := locate(name)).exists() and not importing.name_of(path):
+    if not (path := locate(name)).exists() and not importing.hub_name(path):
         notice(f"{path} is gone, so its score cannot be shown.")
         return None
     with multihost.initialize(), muted(not multihost.is_leader()):

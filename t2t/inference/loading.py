@@ -142,12 +142,12 @@ def load_plain(model: Model, plugin: PluginLike | None = None) -> tuple[ModelMet
 def absolute_path(model: str) -> Path:
     """A name for the model that is valid from any working directory."""
     path = locate(model)
-    return path if is_cloud(path) or importing.name_of(path) else path.resolve()
+    return path if is_cloud(path) or importing.hub_name(path) else path.resolve()
 
 
 def names_a_model(name: str) -> bool:
     """Whether `name` is a folder or a Hugging Face name, and so not a file such as a vocabulary."""
-    return locate(name).is_dir() or bool(importing.name_of(name))
+    return locate(name).is_dir() or bool(importing.hub_name(name))
 
 
 def _plugin_record(model: Model) -> PluginRecord | None:
@@ -173,7 +173,7 @@ def _with_base(
             raise UserError(f"{model} is a whole model and no adapter, so it takes no --base.")
         return metadata, {}
     base = metadata.base.model_copy(update={"name": str(other_base or metadata.base.name)})
-    if not importing.name_of(base.name) and locate(base.name).resolve() == locate(model).resolve():
+    if not importing.hub_name(base.name) and locate(base.name).resolve() == locate(model).resolve():
         raise UserError(f"{model} cannot be its own base. Give the right one with --base.")
     try:
         return replace(metadata, base=base), load_plain(base.name, metadata.plugin)[1]

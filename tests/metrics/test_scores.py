@@ -32,13 +32,15 @@ def test_the_aan_system_gets_its_published_score(cli, real_data):
 
 def test_without_the_punctuation_step_the_papers_tokeniser_gives_aans_reference(real_data):
     stem = real_data / "bleu" / "aan" / "newstest2014"
-    tokenised = metrics.tokenise(read_lines(stem.with_suffix(".ref.de")), "de", punctuation=False)
+    tokenised = metrics.tokenize_like_paper(
+        read_lines(stem.with_suffix(".ref.de")), "de", punctuation=False
+    )
     assert tokenised == stem.with_suffix(".ref.tok.de").read_text("utf-8").splitlines()
 
 
 def test_the_punctuation_step_is_worth_a_point_to_aan(real_data):
     stem = real_data / "bleu" / "aan" / "newstest2014"
-    references = metrics.tokenise(read_lines(stem.with_suffix(".ref.de")), "de")
+    references = metrics.tokenize_like_paper(read_lines(stem.with_suffix(".ref.de")), "de")
     # The output is tokenised already, so its marks are replaced by what Moses makes of plain ones.
     marks = str.maketrans({"„": "&quot;", "“": "&quot;", "’": "&apos;"})
     hypotheses = [line.translate(marks) for line in read_lines(stem.with_suffix(".trans.bpe"))]
@@ -47,7 +49,7 @@ def test_the_punctuation_step_is_worth_a_point_to_aan(real_data):
 
 def test_paper_style_replaces_quotes_and_splits_compounds():
     expected = "&quot; Die US ##AT##-##AT## Bank &quot; , sagt er ."
-    assert metrics.tokenise(["„Die US-Bank“, sagt er."], "de") == [expected]
+    assert metrics.tokenize_like_paper(["„Die US-Bank“, sagt er."], "de") == [expected]
 
 
 def test_bleu_is_the_geometric_mean_of_four_precisions():

@@ -200,7 +200,7 @@ def test_validation_gives_eval_s_bleu_without_taking_the_other_scores(
 ):
     with monkeypatch.context() as patch:
         patch.setattr("sacrebleu.metrics.CHRF.corpus_score", None)
-        patch.setattr("t2t.metrics.tokenise", pytest.fail)
+        patch.setattr("t2t.metrics.tokenize_like_paper", pytest.fail)
         t2t.train(t2t.load_config(config_file, "train.steps=301"), run)
     scores = json.loads(cli("eval", run, "--split=valid", "--checkpoint=301", "--json").out)
     assert toys.metrics(run)[-1]["valid_bleu"] == scores["bleu"]
