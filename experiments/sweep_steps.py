@@ -19,7 +19,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.splits import gather_for_training
 from t2t.data.store import prepare
 from t2t.runtime.console import muted
-from t2t.tools.sweeps import plan
+from t2t.tools import sweep_plan
 from t2t.training import compiling
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.run import completed
@@ -28,7 +28,7 @@ from t2t.training.trainer import Trainer
 _ROUNDS, _STEPS = 12, 2
 
 
-def timer(job: plan.Job) -> Callable[[], float]:
+def timer(job: sweep_plan.Job) -> Callable[[], float]:
     """Each call makes a few updates, and gives the seconds of one."""
     config, plugin = completed(job.config, None, None, job.plugin)
     mesh = devices.make_mesh(config.train.devices)
@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--plugin", type=Path, action="append", default=[])
     arguments = parser.parse_args()
-    sweep = plan.read(arguments.file, Path("runs"), arguments.plugin)
+    sweep = sweep_plan.read_sweep(arguments.file, Path("runs"), arguments.plugin)
     rows = [row for row in sweep.rows if row.jobs]
     with muted(True):
         timers = {

@@ -16,7 +16,7 @@ from t2t.inference.predictor import Predictor
 from t2t.metrics import Scores
 from t2t.model import Side, Transformer
 from t2t.tools.batches import Batches
-from t2t.tools.sweeps.sweep import SweepTable
+from t2t.tools.sweep import SweepTable
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# Python API

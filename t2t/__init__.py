@@ -9,15 +9,25 @@ from t2t.runtime import log
 
 if TYPE_CHECKING:  # `__getattr__` runs each of these imports when its name is first used.
     from t2t import model
-    from t2t.api import average, batches, distill, evaluate, export, merge, prepare, quantize, train
+    from t2t.api import (
+        average,
+        batches,
+        distill,
+        evaluate,
+        export,
+        merge,
+        prepare,
+        quantize,
+        report,
+        train,
+    )
     from t2t.config.loading import load_config
     from t2t.config.plugin import plugin_settings
     from t2t.inference.loading import load
     from t2t.metrics import score
     from t2t.tools.prune import prune
-    from t2t.tools.reports.report import report
     from t2t.tools.size import size
-    from t2t.tools.sweeps.sweep import sweep
+    from t2t.tools.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [

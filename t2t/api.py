@@ -295,6 +295,49 @@ def _test_corpus(test: Any, encoding: str | None) -> Lines | Files:
     return Lines(locate(files["source"]), [locate(files["target"])], files.get("encoding"))
 
 
+def report(
+    *runs: _Path,
+    output: _Path | None = None,
+    split: Literal["valid", "test"] | None = None,
+    plugin: PluginLike | Sequence[PluginLike] | None = None,
+) -> Path:
+    """Write one HTML file that compares runs: scores, settings, curves, translations, attention.
+
+    Args:
+        *runs: The run folders.
+        output: The file to write, by default `report.html`.
+        split: Which of the runs' corpora to score, by default "test" if all have one.
+        plugin: The plug-in that some of the runs were trained with, or a list of them.
+
+    Returns:
+        The file's path.
+
+    Example:
+        >>> t2t.report("runs/demo", "runs/short", output="report.html")
+    """
+    if not runs:
+        raise UserError("Name at least one run to report on.")
+    folders = list(map(locate, runs))
+    for folder in folders:
+        if not Run(folder).exists:
+            problem = "is not a run folder" if folder.exists() else "does not exist"
+            raise UserError(f"{folder} {problem}. Only a run has curves to report.")
+    file = Path("report.html") if output is None else locate(output)
+    if output is None and file.is_file() and b"<title>t2t report" not in file.read_bytes():
+        raise UserError(f"{file} exists, and is not a report of t2t. Give --output a file.")
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"The report is HTML, so {file} should end in .html.")
+    outputs.check_file(file)
+    split = split or ("test" if all(Run(each).config().data.test for each in folders) else "valid")
+
+    from t2t.tools.report import render_report
+
+    page = render_report(folders, split, plugin)
+    with outputs.open_file(file) as writer:
+        writer.write(page.encode(errors="replace"))
+    return file
+
+
 def average(
     run: _Path,
     output: _Path,

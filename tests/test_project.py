@@ -25,6 +25,7 @@ def test_the_wheel_carries_the_presets_and_py_typed(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     assert (tmp_path / "site" / "t2t" / "py.typed").exists()
+    assert (tmp_path / "site" / "t2t" / "tools" / "report.html").exists()
     code = "import t2t; print(t2t.load_config('big').model.heads, t2t.config.loading.PRESETS)"
     printed = subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path / "site", text=True
@@ -69,8 +70,7 @@ def test_set_up_adds_the_extras_that_a_config_needs(monkeypatch):
     [
         ("pyarrow", "t2t.data.formats.parquet", "parquet"),
         ("sympy", "t2t.sizing.explanation", "explain"),
-        ("matplotlib.figure", "t2t.tools.sweeps.plot", "plots"),
-        ("matplotlib", "t2t.tools.reports.charts", "plots"),
+        ("matplotlib", "t2t.tools.report", "plots"),
         ("jiwer", "t2t.tasks.media.scores", "media"),
     ],
 )

@@ -13,7 +13,7 @@ from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Ragged
 from t2t.sizing.parameters import count_parameters
-from t2t.tools.sweeps import plan
+from t2t.tools import sweep_plan
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.trainer import Trainer
 
@@ -39,7 +39,9 @@ def first_step(config: Config) -> tuple[float, float]:
 def main() -> None:
     print("table | row | parameters | with 40,960 subwords | published | loss | largest change")
     for table in "table2", "table3":
-        for row in plan.read(Path(__file__).with_name(f"{table}.yaml"), Path("runs")).rows:
+        for row in sweep_plan.read_sweep(
+            Path(__file__).with_name(f"{table}.yaml"), Path("runs")
+        ).rows:
             for job in row.jobs:
                 sizes = job.config.data.vocab_size, _PAPERS_VOCABULARY
                 counts = (f"{count_parameters(ModelSpec(job.config.model, n)):,}" for n in sizes)

@@ -302,13 +302,11 @@ def sweep(
     Example: t2t sweep experiments/paper/table3.yaml --only "A: 4 heads"
     """
     from t2t.runtime.console import visible
-    from t2t.tools.sweeps.results import is_done
 
     table = t2t.sweep(file, output, only=only or (), job=job, plugin=plugins, train=not list_jobs)
     if list_jobs:
         for number, each in table.jobs.items():
-            state = "done" if is_done(each) else "begun" if each.run.exists() else "waiting"
-            print(number, state, visible(str(each)), each.run, sep="\t")
+            print(number, each.state, visible(str(each)), each.run, sep="\t")
         return
     print(table.markdown, end="")
     if table.failed:

@@ -1,1 +1,1 @@
-"""What the commands do besides training and translating: choosing settings, pruning, converting."""
+"""Tools around training: choosing settings, sizing, sweeps, reports, pruning and diagnosis."""

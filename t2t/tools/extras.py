@@ -1,4 +1,4 @@
-"""The extras that a config needs. `make train` runs this module to know what to install."""
+"""Print the optional extras that a config needs. `scripts/setup_venv.py` runs this module."""
 
 import sys
 
@@ -10,6 +10,7 @@ from t2t.text import languages
 
 
 def extras_for(config: Config) -> set[str]:
+    """The names of the extras in pyproject.toml that training and scoring this config import."""
     data = config.data
     extras = set(task_of(data).extras)
     named = (corpus for split in SPLITS for corpus in data.corpora(split).values())

@@ -1,4 +1,4 @@
-"""`t2t.prune`: making a model smaller, and letting the rest recover."""
+"""`t2t.prune`: cut a model down with `prune_weights`, and then train it until it recovers."""
 
 import os
 import zlib
@@ -16,14 +16,14 @@ from t2t.data.splits import gather_for_training
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load, load_plain
 from t2t.inference.predictor import Predictor
-from t2t.interop import importing
+from t2t.interop import hub
 from t2t.parameters import digest
 from t2t.runs import run_corpora
 from t2t.runs.run_folder import Run
 from t2t.runtime import cache, outputs
 from t2t.runtime.console import notice, warn
 from t2t.runtime.files import fingerprint, is_path, locate
-from t2t.tools import cutting
+from t2t.tools.prune_weights import prune_weights, sample_batches
 from t2t.training.hooks import Callback
 from t2t.training.variants.fine_tuning import absolute_path
 
@@ -48,18 +48,21 @@ def prune(
         model: A run folder, a model folder or a Hugging Face name.
         output: The run folder of the recovery, or with `steps=0` the model folder to make.
         *overrides: Settings for the recovery, such as "train.lr_scale=0.1".
-        heads: The heads to keep in each attention layer.
-        kv_heads: The heads to keep for keys and values, for grouped-query attention.
-        d_ff: The units to keep in each feed-forward layer.
-        encoder_layers: The layers to keep in the encoder.
-        decoder_layers: The layers to keep in the decoder.
+        heads: The number of heads to keep in each attention layer.
+        kv_heads: The number of key and value heads to keep, for grouped-query attention.
+        d_ff: The number of units to keep in each feed-forward layer.
+        encoder_layers: The number of layers to keep in the encoder.
+        decoder_layers: The number of layers to keep in the decoder.
         steps: The training steps after pruning, by default a quarter of `train.steps`.
         config: A config with the data and the optimizer to use, by default the run's.
         plugin: The plug-in that the model was trained with.
-        callbacks: As for `train`.
+        callbacks: Functions to call with each line of metrics, as in `train`.
 
     Returns:
         The pruned model.
+
+    Example:
+        >>> small = t2t.prune("runs/multi30k", "runs/pruned", heads=2, decoder_layers=1)
     """
     counts = {"heads": heads, "kv_heads": kv_heads, "d_ff": d_ff}
     counts |= {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers}
@@ -67,7 +70,7 @@ def prune(
         flags = ", ".join(f"--{key.replace('_', '-')}" for key in counts)
         raise UserError(f"Say what to keep, with one or more of {flags}.")
     if min(wanted.values()) < 1 or (steps or 0) < 0:
-        raise UserError("Pruning keeps at least 1 of everything, and takes 0 or more steps.")
+        raise UserError("Pruning keeps at least 1 of everything, and --steps is 0 or more.")
     if not is_path(model):
         raise UserError(
             "Pruning takes a folder or a name. Save a loaded model first: .save(folder)."
@@ -76,34 +79,37 @@ def prune(
     if steps == 0 or not Run(folder).exists or folder.resolve() == origin.folder.resolve():
         outputs.check_new_folder(folder)
     if not config and not origin.exists:
-        raise UserError(f"{model} is not a run, so it names no data to prune by. Give --config.")
+        raise UserError(f"{model} is not a run, so it names no corpus for pruning. Give --config.")
     settings = load_config(config or origin.config_file, *overrides)
     if not config:
         settings = run_corpora.as_begun(settings, origin)
-        if (record := origin.plugin_record()) and steps != 0:  # It may define the optimizer.
+        if (record := origin.plugin_record()) and steps != 0:
+            # The plug-in may define the optimizer, which the recovery needs.
             check_named(record, plugin, origin.folder)
 
-    pruned = _pruned(origin.folder, settings, wanted, plugin)
+    pruned = _prune_into_cache(origin.folder, settings, wanted, plugin)
     if steps == 0:
         smaller = load(pruned, plugin=plugin)
         smaller.save(folder)
         return smaller
     if (earlier := Run(folder)).has_begun and earlier.config().model == describe(pruned).model:
-        pruned = locate(earlier.config().train.init or pruned)  # Another release's cache entry.
+        # A resumed recovery keeps the starting model that it recorded, whatever its cache key.
+        pruned = locate(earlier.config().train.init or pruned)
     steps = steps or max(1, settings.train.steps // 4)
-    distill = _distillation(origin, settings, earlier, overrides)
-    recovery = _recovery(pruned, settings, distill, steps, overrides)
+    distill = _choose_teacher(origin, settings, earlier, overrides)
+    recovery = _recovery_config(pruned, settings, distill, steps, overrides)
     return t2t.train(recovery, output, plugin=plugin, callbacks=callbacks)
 
 
-def _pruned(
+def _prune_into_cache(
     name: Path, config: Config, wanted: Mapping[str, int], plugin: PluginLike | None
 ) -> Path:
     """Prune a model to the `wanted` values of `model.*`.
 
     Returns the new model folder, in the cache.
     """
-    devices.make_mesh(config.train.devices)  # Recovery's devices must be made first.
+    # The number of CPU devices is fixed when JAX is first used, so ask for the recovery's now.
+    devices.make_mesh(config.train.devices)
     metadata, weights = load_plain(name, plugin)
     if metadata.spec().plugged(*LAYERS):
         raise UserError(
@@ -113,14 +119,16 @@ def _pruned(
         raise UserError(f"{name} is for {metadata.task.name}, and the config for {config.task}.")
     task = metadata.task.with_languages(*config.data.languages, name)
     metadata = replace(metadata, task=task)
-    shape = _smaller(metadata.model, wanted, name)
+    shape = _pruned_shape(metadata.model, wanted, name)
     history = run_corpora.history(config, origin if (origin := Run(locate(name))).exists else None)
     text, seen = gather_for_training(config.data, history), run_corpora.trained_by(str(name))
 
     def make(folder: Path) -> dict[str, Any]:
-        batches = cutting.sample(metadata, config, text)
-        replace(metadata, model=shape).write(folder, cutting.cut(metadata, weights, shape, batches))
-        run_corpora.store_trained(folder, seen)  # The recovery must hold out none of these.
+        batches = sample_batches(metadata, config, text)
+        replace(metadata, model=shape).write(
+            folder, prune_weights(metadata, weights, shape, batches)
+        )
+        run_corpora.store_trained(folder, seen)  # So the recovery tests on no trained pair.
         return {}
 
     settings = metadata.decode.model_dump(), shape.model_dump(), config.data.languages
@@ -131,35 +139,35 @@ def _pruned(
     return cache.cached(f"pruned/{key}", make)[0]
 
 
-def _distillation(
+def _choose_teacher(
     origin: Run, config: Config, recovery: Run, overrides: Sequence[Override]
 ) -> DistillConfig:
-    """Whom the recovery learns from, which is usually the unpruned model.
+    """The `distill` section for the recovery, whose teacher is usually the unpruned model.
 
-    A model that learned a teacher's translations recovers on those, as the corpus's own targets
-    would undo what it gained from them.
+    A model that learned a teacher's translations recovers on the same translations, because the
+    corpus's own targets would undo what the model gained from its teacher.
     """
-    own = DistillConfig(teacher=str(absolute_path(str(origin.folder))))
+    unpruned = DistillConfig(teacher=str(absolute_path(str(origin.folder))))
     if parse_overrides(overrides).get("distill", {}).keys() & {"teacher", "method"}:
-        return own
-    if recovery.has_begun:  # It goes on as it began.
-        return began if (began := recovery.config().distill).translations else own
+        return unpruned
+    if recovery.has_begun:  # A resumed recovery keeps its teacher.
+        return began if (began := recovery.config().distill).translations else unpruned
     learned = config.distill
     if origin.exists and not learned.teacher:
         learned = origin.config().distill
     if not learned.translations:
-        return own
-    if not locate(teacher := str(learned.teacher)).exists() and not importing.name_of(teacher):
+        return unpruned
+    if not locate(teacher := str(learned.teacher)).exists() and not hub.name_of(teacher):
         warn(
             f"{origin.folder} learned the translations of {teacher}, which is gone. The recovery "
-            f"learns those of {origin.folder} in their place."
+            f"learns the translations of {origin.folder} instead."
         )
-        return own.model_copy(update={"method": "both"})
+        return unpruned.model_copy(update={"method": "both"})
     notice(f"{origin.folder} learned the translations of {teacher}, and so does the recovery.")
     return learned
 
 
-def _recovery(
+def _recovery_config(
     pruned: Path, config: Config, distill: DistillConfig, steps: int, overrides: Sequence[Override]
 ) -> Config:
     """The config for training a pruned model until it recovers, at half the peak learning rate."""
@@ -170,17 +178,18 @@ def _recovery(
         "decay_fraction": 1,
     }
     changes |= {"checkpoint_every": max(1, steps // 4), "valid_every": steps, "average_last": 1}
-    unfit = {"new_vocabulary", "vectors", "keep", "patience", "r_drop"}
+    dropped = {"new_vocabulary", "vectors", "keep", "patience", "r_drop"}
     settings = config.model_dump(include={"task", "media", "decode", "plugin"}) | {
-        "data": config.data.model_dump(exclude={"tokenizer"}),  # The pruned model brings its own.
+        "data": config.data.model_dump(exclude={"tokenizer"}),  # The pruned model has a tokenizer.
         "name": f"{config.name}-pruned",
-        "train": old.model_dump(exclude=unfit) | changes,
+        "train": old.model_dump(exclude=dropped) | changes,
         "distill": distill.model_dump(),
     }
     return configure(settings, overrides, "the recovery's config")
 
 
-def _smaller(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> ModelConfig:
+def _pruned_shape(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> ModelConfig:
+    """The `model` section with the `wanted` sizes. Refuses sizes that pruning cannot reach."""
     d_k, d_v = model.head_widths
     settings = model.model_dump() | {"kv_heads": model.num_kv_heads, "d_k": d_k, "d_v": d_v}
     for key, value in wanted.items():

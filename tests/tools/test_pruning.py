@@ -8,8 +8,8 @@ import pytest
 import t2t
 from t2t.config.spec import ModelSpec
 from t2t.model.weights import parameter_shapes
-from t2t.tools import pruning
-from t2t.tools.importance import importance, mean_loss
+from t2t.tools import prune_weights
+from t2t.tools.prune_weights import mean_loss, measure_importance
 from tests import toys
 
 
@@ -34,8 +34,10 @@ def test_heads_and_units_that_do_nothing_are_the_ones_removed(change):
             tensor[::3] = 0
         elif name.endswith("output.weight"):
             tensor.reshape(4, -1)[[0, 3] if "cross" in name else [1, 2]] = 0
-    found = importance(model_spec, weights, [toys.batch()])
-    pruned = pruning.with_heads(pruning.with_units(weights, found, 16), model_spec.config, found, 2)
+    found = measure_importance(model_spec, weights, [toys.batch()])
+    pruned = prune_weights.keep_heads(
+        prune_weights.keep_units(weights, found, 16), model_spec.config, found, 2
+    )
     smaller = changed(model_spec, heads=2, d_ff=16)
     np.testing.assert_allclose(logits(smaller, pruned), logits(model_spec, weights), atol=1e-4)
 
@@ -45,7 +47,7 @@ def test_a_layer_that_adds_nothing_can_go():
     weights = toys.jittered(model_spec)
     weights |= {name: 0 * x for name, x in weights.items() if name.startswith("decoder.1.")}
     pruned, shallower = (
-        pruning.with_layers(weights, "decoder", [0, 2]),
+        prune_weights.keep_layers(weights, "decoder", [0, 2]),
         changed(model_spec, decoder_layers=2),
     )
     expected = mean_loss(model_spec, weights, [toys.batch()])
@@ -62,7 +64,7 @@ def test_shared_keys_and_values_equal_heads_that_have_copies():
     }
     plain = logits(changed(shared, kv_heads=None), copies)
     np.testing.assert_allclose(logits(shared, weights), plain, atol=1e-5)
-    np.testing.assert_equal(pruning.with_key_heads(copies, 4, 2), weights)
+    np.testing.assert_equal(prune_weights.merge_key_heads(copies, 4, 2), weights)
 
 
 def test_shared_layers_equal_layers_that_have_copies():

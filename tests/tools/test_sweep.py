@@ -4,13 +4,14 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 import sacrebleu
 
 from t2t.metrics import Scores
-from t2t.tools.sweeps import plan, results, running
+from t2t.tools import sweep_plan, sweep_results
 from tests import toys
 
 SWEEP = """
@@ -39,7 +40,7 @@ def made(monkeypatch, sweep):
     """Stands in for training: a job spoils as many of the references as its seed and width say."""
     made = []
 
-    def run_apart(job):
+    def run_job(job):
         made.append(str(job))
         config = job.config
         references = (sweep.parent / "valid.de").read_text().splitlines()
@@ -54,16 +55,16 @@ def made(monkeypatch, sweep):
         (job.run / "config.yaml").touch()
         (job.run / "run.json").write_text(json.dumps({"starts": [{"devices": "a mock"}]}))
         bleu = sacrebleu.corpus_bleu(lines, [references]).score
-        results.record(job, Scores(bleu, 0, 0, "signature", len(lines), 0.9), 2_000_000)
-        return True
+        sweep_results.write_result(job, Scores(bleu, 0, 0, "signature", len(lines), 0.9), 2_000_000)
+        return 0
 
-    monkeypatch.setattr(running, "run_apart", run_apart)
+    monkeypatch.setattr("t2t.tools.sweep._run_job_in_child", run_job)
     return made
 
 
 @pytest.fixture
 def no_tables(monkeypatch):
-    monkeypatch.setattr("t2t.tools.sweeps.sweep._write_tables", lambda sweep: ([], ""))
+    monkeypatch.setattr(sweep_results, "write_tables", lambda sweep: ([], ""))
 
 
 def edit(path, old, new):
@@ -79,7 +80,9 @@ def table(folder):
 def test_the_table_has_means_spreads_significance_and_published_figures(cli, sweep, made, tmp_path):
     result, folder = cli("sweep", sweep), tmp_path / "runs" / "sweep"
     assert result.status == 0 and result.out == (folder / "table.md").read_text()
-    one, two, _ = (results.Result.read(job).bleu for job in plan.read(sweep, folder).jobs)
+    one, two, _ = (
+        sweep_results.read_result(job).bleu for job in sweep_plan.read_sweep(sweep, folder).jobs
+    )
     plain, wide, rival = table(folder).values()
     assert float(plain["bleu"]) == pytest.approx((one + two) / 2, abs=1e-3)
     assert float(plain["bleu_deviation"]) == pytest.approx(abs(one - two) / 2**0.5, abs=1e-3)
@@ -93,7 +96,7 @@ def test_the_table_has_means_spreads_significance_and_published_figures(cli, swe
 def test_the_table_has_the_length_ratio_and_reads_results_without_one(cli, sweep, made, tmp_path):
     folder = tmp_path / "runs" / "sweep"
     assert "| length ratio |" in cli("sweep", sweep).out
-    file = plan.read(sweep, folder).jobs[0].scored_in / "result.json"
+    file = sweep_plan.read_sweep(sweep, folder).jobs[0].scored_in / "result.json"
     stored = json.loads(file.read_text())
     del stored["length_ratio"]
     file.write_text(json.dumps(stored))
@@ -123,9 +126,11 @@ def test_an_edited_sweep_reruns_only_what_changed(cli, sweep, made, file, old, n
 
 
 def test_another_search_or_a_moved_project_keeps_the_trained_runs(sweep, tmp_path):
-    before = plan.read(sweep, tmp_path).jobs
+    before = sweep_plan.read_sweep(sweep, tmp_path).jobs
     edit(sweep, "64}", "64, decode.beam: 3}")
-    after = plan.read(sweep.parent.rename(tmp_path / "moved") / sweep.name, tmp_path).jobs
+    after = sweep_plan.read_sweep(
+        sweep.parent.rename(tmp_path / "moved") / sweep.name, tmp_path
+    ).jobs
     assert [job.run for job in before] == [job.run for job in after]
 
 
@@ -152,6 +157,11 @@ def test_a_fault_anywhere_is_found_before_the_first_run(cli, sweep, made, old, n
     edit(sweep, old, new)
     result = cli("sweep", sweep)
     assert result.status == 2 and message in result.err and not made
+
+
+def test_a_missing_extra_is_named_before_the_first_run(cli, sweep, made, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert "make setup EXTRAS=plots" in cli("sweep", sweep).err and not made
 
 
 def test_jobs_can_be_listed_and_chosen(cli, sweep, made, no_tables):
@@ -200,7 +210,7 @@ def test_what_decides_the_best_checkpoint_gets_a_run_of_its_own(sweep, tmp_path,
     variations = f"variations: {{one: , two: {{set: {{{change}}}}}}}"
     for keep, runs in ("best", 2), ("average", 1):
         sweep.write_text(f"config: toy.yaml\nset: {{train.keep: {keep}}}\n{variations}")
-        assert len({job.run for job in plan.read(sweep, tmp_path).jobs}) == runs
+        assert len({job.run for job in sweep_plan.read_sweep(sweep, tmp_path).jobs}) == runs
 
 
 def test_a_grid_crosses_the_variations_and_compares_them_at_the_same_point(sweep, tmp_path):
@@ -208,7 +218,7 @@ def test_a_grid_crosses_the_variations_and_compares_them_at_the_same_point(sweep
         "config: toy.yaml\ngrid: {train.lr_scale: [1, 2]}\n"
         "variations: {plain: null, wide: {grid: {model.d_ff: [48, 64]}}}"
     )
-    rows = plan.read(sweep, tmp_path).rows
+    rows = sweep_plan.read_sweep(sweep, tmp_path).rows
     assert {row.name: row.against for row in rows} == {
         "plain, lr_scale=1": "plain, lr_scale=1",
         "plain, lr_scale=2": "plain, lr_scale=1",
@@ -227,10 +237,10 @@ def test_a_sweeps_file_chooses_among_the_named_plugins_and_loads_none(cli, sweep
     edit(sweep, "    seeds: [0]", "    plugin: idea.py")
     result = cli("sweep", sweep)
     assert result.status == 2 and f"give --plugin {plugin}" in result.err
-    before = plan.read(sweep, tmp_path, [plugin]).jobs
+    before = sweep_plan.read_sweep(sweep, tmp_path, [plugin]).jobs
     assert not (tmp_path / "ran").exists()
     plugin.write_text("def loss(): ...")
-    after = plan.read(sweep, tmp_path, [plugin]).jobs
+    after = sweep_plan.read_sweep(sweep, tmp_path, [plugin]).jobs
     assert [old.run == new.run for old, new in zip(before, after, strict=True)] == [True] * 2 + [
         False
     ] * 2

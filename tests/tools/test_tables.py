@@ -10,7 +10,7 @@ import t2t
 from t2t.config import differences
 from t2t.config.spec import ModelSpec
 from t2t.sizing.parameters import count_parameters
-from t2t.tools.sweeps import plan
+from t2t.tools import sweep_plan
 from tests.toys import ROOT
 
 EXPERIMENTS = ROOT / "experiments"
@@ -27,19 +27,19 @@ def test_no_two_jobs_of_a_sweep_are_the_same(path, tmp_path, monkeypatch):
         Path(f"kyoto/train.{language}.xz").write_bytes(lzma.compress(b"Kyoto\n"))
         Path(f"kyoto/valid.{language}").write_text("Kyoto\n")
     plugins = [path.with_name(name) for name in re.findall(r"plugin: (\S+)", path.read_text())]
-    jobs = plan.read(path, tmp_path, plugins).jobs
+    jobs = sweep_plan.read_sweep(path, tmp_path, plugins).jobs
     assert len({job.scored_in for job in jobs}) == len(jobs) > 1
 
 
 def test_table_2_trains_the_papers_presets_unchanged():
-    jobs = plan.read(EXPERIMENTS / "paper/table2.yaml", Path("runs")).jobs
+    jobs = sweep_plan.read_sweep(EXPERIMENTS / "paper/table2.yaml", Path("runs")).jobs
     presets = map(t2t.load_config, ["base", "big", "base-enfr", "big-enfr"])
     assert not any(map(differences, presets, (job.config for job in jobs))) and len(jobs) == 4
 
 
 def test_the_rows_of_table_3_have_the_papers_parameters():
     """Its counts come out with 40,960 subwords, and that of big nearly with 37,000."""
-    *rows, big = plan.read(EXPERIMENTS / "paper/table3.yaml", Path("runs")).rows
+    *rows, big = sweep_plan.read_sweep(EXPERIMENTS / "paper/table3.yaml", Path("runs")).rows
     assert len(rows) == 19
     for row in rows:
         if row.published.parameters:
