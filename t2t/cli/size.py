@@ -223,7 +223,7 @@ def _flops_section(figures: _Figures) -> Iterator[str]:
 def _memory_section(figures: _Figures) -> Iterator[str]:
     rows = [["", *_PRECISIONS]]
     for use in "training", "decoding":
-        by_precision = figures[f"{use}_format_bytes"]
+        by_precision = figures[f"{use}_bytes"]
         for part in by_precision["fp32"]:
             cells = (
                 _format_bytes(by_precision[precision][part]) if precision in by_precision else "-"
