@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from t2t.data.tokenizers.protocol import Tokenizer
     from t2t.evaluation.evaluating import Lines, Results
     from t2t.inference.predictor import Predictor
-    from t2t.runs.model_folder import ModelMetadata
     from t2t.tools.batches import Batches
     from t2t.training.hooks import Callback
 
@@ -468,39 +467,17 @@ def export(
     Example:
         >>> t2t.export("runs/base", "models/base-ct2", format="ctranslate2")
     """
-    if format not in ("transformers", "ctranslate2"):
-        raise UserError(f"format is {format!r}. Give transformers or ctranslate2.")
+    outputs.check_new_folder(locate(output))
+
+    from t2t.inference.loading import describe, read
+    from t2t.inference.predictor import Predictor
+    from t2t.interop import exporting
+
+    if format not in exporting.FORMATS:
+        raise UserError(f"format is {format!r}. Give {' or '.join(exporting.FORMATS)}.")
     with outputs.new_folder(locate(output)) as folder:
-        from t2t.inference.loading import describe, read
-        from t2t.inference.predictor import Predictor
-        from t2t.interop import exporting, to_ctranslate2, to_transformers
-
-        exporter = to_transformers if format == "transformers" else to_ctranslate2
         metadata = model.metadata if isinstance(model, Predictor) else describe(model)
-        if reasons := exporter.unsupported_settings(metadata) + _obstacles(metadata):
-            lines = [f"{format} cannot express {model}:", *(f"  {line}." for line in reasons)]
-            raise UserError("\n".join(lines))
+        exporting.check_exportable(metadata, format, model)
         metadata, weights, _ = read(model)
-        exporter.write(metadata, weights, folder)
-        exporting.write(metadata.task, folder, has_config=format == "transformers")
+        exporting.write_export(metadata, weights, format, folder)
     return locate(output)
-
-
-def _obstacles(metadata: ModelMetadata) -> list[str]:
-    """The reasons why a model can be exported in no format."""
-    from t2t.interop import family
-    from t2t.runs.model_folder import INT8
-
-    reasons = family.unsupported_settings(
-        metadata.model, share_layers=(False,), kv_heads=(None, metadata.model.heads)
-    )
-    if (kind := metadata.task.tokenizer.kind) != "subwords":
-        reasons.append(f"it writes {kind}, and must write subwords")
-    for transform in metadata.added_layers:
-        remedy = ": `t2t merge` folds it in" if transform.kind == "lora" else ""
-        reasons.append(f"transforms holds {transform.kind}{remedy}")
-    if INT8 in metadata.transforms:
-        reasons.append("transforms holds int8: export the model that was quantized")
-    if record := metadata.plugin_record:
-        reasons.append(f"it needs the code of the plug-in {record.file}")
-    return reasons

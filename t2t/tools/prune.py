@@ -16,7 +16,7 @@ from t2t.data.splits import gather_for_training
 from t2t.errors import UserError
 from t2t.inference.loading import describe, load, load_plain
 from t2t.inference.predictor import Predictor
-from t2t.interop import importing
+from t2t.interop.importing import hub_name
 from t2t.parameters import digest
 from t2t.runs import run_corpora
 from t2t.runs.run_folder import Run
@@ -157,7 +157,7 @@ def _choose_teacher(
         learned = origin.config().distill
     if not learned.translations:
         return unpruned
-    if not locate(teacher := str(learned.teacher)).exists() and not importing.name_of(teacher):
+    if not locate(teacher := str(learned.teacher)).exists() and not hub_name(teacher):
         warn(
             f"{origin.folder} learned the translations of {teacher}, which is gone. The recovery "
             f"learns the translations of {origin.folder} instead."

@@ -20,8 +20,7 @@ from t2t.config.loading import (
 from t2t.config.plugin import LAYERS, PluginRecord
 from t2t.config.spec import ModelSpec, OutputLayer
 from t2t.errors import UserError
-from t2t.interop import importing
-from t2t.interop.importing import shape_of
+from t2t.interop.importing import hub_name, shape_of
 from t2t.runs.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.runs.run_folder import Run, not_a_model
 from t2t.runtime.files import locate
@@ -131,7 +130,7 @@ def config_and_spec(model: ConfigLike, overrides: Sequence[Override]) -> tuple[C
     A model folder records no training settings, so it gets those of the preset `base`.
     """
     name = "the config" if isinstance(model, Config | Mapping) else str(model)
-    is_model = importing.name_of(name) or locate(name).is_dir() or "/" in name
+    is_model = hub_name(name) or locate(name).is_dir() or "/" in name
     known: ModelSpec | None = None
     if is_config(name) or not is_model:
         config = load_config(model, *overrides)

@@ -31,7 +31,7 @@ from t2t.config.plugin import PluginLike, PluginSource, hash_of, read_source
 from t2t.data import corpora, vectors
 from t2t.data.formats import ReadOptions
 from t2t.errors import UserError
-from t2t.interop import importing
+from t2t.interop.importing import hub_name
 from t2t.runs.model_folder import TOKENIZER_FOLDER
 from t2t.runs.run_folder import Run
 from t2t.runtime.files import fingerprint, locate, sha256
@@ -276,7 +276,7 @@ def _training_key(config: Config, digest: Callable[[Corpus, ReadOptions], object
         ]
         is_one_corpus = [name for name, _ in digests] == [""]
         settings[f"data.{split}"] = digests[0][1] if is_one_corpus else digests
-    if (tokenizer := config.data.tokenizer) and importing.name_of(tokenizer) is None:
+    if (tokenizer := config.data.tokenizer) and hub_name(tokenizer) is None:
         path = locate(tokenizer)
         files = sorted(path.glob(f"{TOKENIZER_FOLDER}/*")) or sorted(path.glob("*.model")) or [path]
         if not all(file.is_file() for file in files):
@@ -284,7 +284,7 @@ def _training_key(config: Config, digest: Callable[[Corpus, ReadOptions], object
         settings["data.tokenizer"] = list(map(sha256, files))
     models = {"train.init": config.train.init, "distill.teacher": config.distill.teacher}
     for key, model in models.items():
-        if model and importing.name_of(model) is None:
+        if model and hub_name(model) is None:
             patterns = "model/*.safetensors", "*.safetensors", "*.bin"
             files = [file for pattern in patterns for file in locate(model).glob(pattern)]
             if not files:

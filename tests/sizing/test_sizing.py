@@ -129,7 +129,7 @@ def test_flops_and_memory_are_near_xlas_own_counts(change):
     counted = 2048 * costs.flops_per_token(model_spec, lengths, lengths)
     assert counted == pytest.approx(compiled.cost_analysis()["flops"], rel=0.05)
     estimate = sum(
-        costs.training_memory(model_spec, config, devices=1, size=4, tokens=2048, width=32)
+        costs.training_memory(model_spec, config, devices=1, itemsize=4, tokens=2048, width=32)
     )
     assert estimate == pytest.approx(bytes_needed(compiled), rel=0.2)
 
