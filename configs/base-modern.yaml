@@ -1,4 +1,4 @@
-# `base` with what won on Multi30k and Kyoto (docs/recipes.md). It has NOT been run at this scale.
+# `base` with what won on Multi30k and Kyoto (see experiments/). It has NOT been run at this scale.
 extends: base
 model:
   norm: pre

@@ -1,4 +1,4 @@
-# `big` with what won on Multi30k and Kyoto (docs/recipes.md). It has NOT been run at this scale.
+# `big` with what won on Multi30k and Kyoto (see experiments/). It has NOT been run at this scale.
 extends: base-modern
 model:
   d_model: 1024

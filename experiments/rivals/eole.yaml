@@ -1,4 +1,4 @@
-# Eole's settings for Multi30k, in its own format. docs/recipes.md says what else was tried.
+# Eole's settings for Multi30k, in its own format. README.md says what else was tried.
 src_vocab: vocabulary.txt
 share_vocab: true
 seed: 1

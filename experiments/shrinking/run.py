@@ -19,7 +19,7 @@ from t2t.data import splits
 from t2t.runtime.files import size_of
 
 FOLDER = Path("runs/shrinking")
-PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "shrinking.png"
+PICTURE = Path(__file__).with_name("shrinking.png")
 ROUNDS = 3
 _UNSCORED = "data.test=null"
 _RECOVER = f"prune {FOLDER}/whole {_UNSCORED} --steps 300"

@@ -1,4 +1,4 @@
-"""The pictures and figures of docs/why.md: python -m experiments.why.run [NAME ...]"""
+"""The pictures and figures of README.md: python -m experiments.why.run [NAME ...]"""
 
 import sys
 

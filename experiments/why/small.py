@@ -25,7 +25,7 @@ from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.parallel import Stacking
 from t2t.training.step import TrainState, make_train_step
 
-PICTURES = Path(__file__).parents[2] / "docs" / "pictures"
+PICTURES = Path(__file__).parent
 STEPS, WARMUP, _WIDTH = 300, 100, 64
 Surgery = Callable[[Transformer], Transformer]
 
