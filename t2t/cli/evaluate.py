@@ -140,58 +140,70 @@ def score(
     Example: t2t score --reference newstest2014.de mine.de theirs.de
     """
     from t2t import metrics, paper
-    from t2t.data.corpora import line_for_line
-    from t2t.data.file_names import language_of
-    from t2t.metrics import known_scores, measures, optional_measures, suits, warn_about_length
     from t2t.runtime.console import notice
-    from t2t.runtime.files import locate
 
-    for path in (*map(locate, hypotheses), *reference):
-        if path.is_dir():
-            raise UserError(
-                f"{path} is a folder, and t2t score takes files with a sentence on each line.\n"
-                "Name the file. To score a model, use t2t eval."
-            )
-    texts = line_for_line([*map(locate, hypotheses), *reference], encoding)
-    systems, references = texts[: len(hypotheses)], texts[len(hypotheses) :]
-    named = next(filter(None, map(language_of, reference)), None)
-    language = language or (named if named and suits(named, references[0]) else None)
+    systems, references = _read_translations(hypotheses, reference, encoding)
+    language, more = language or _language_of(reference, references[0]), more_metrics or ()
     scores = [
-        metrics.score(
-            lines, references, language=language, tokenize=tokenize, metrics=more_metrics or ()
-        )
+        t2t.score(lines, references, language=language, tokenize=tokenize, metrics=more)
         for lines in systems
     ]
     if len(systems[0]) > metrics.MOST_LINES:
-        notice(f"Intervals and p-values are for up to {metrics.MOST_LINES:,} lines.")
-    ways = measures(language, tokenize, references[0])
-    ways |= optional_measures(more_metrics or (), language, references[0])
-    by_kind = {
-        kind: metrics.bootstrap(systems, references, measure)
-        for kind, measure in ways.items()
-        if kind != "bleu_paper"
-    }
-    reports, against = [], " and ".join(map(str, reference))
+        notice(f"Intervals and p-values are computed only for up to {metrics.MOST_LINES:,} lines.")
+    fields = "bleu", "chrf", *metrics.optional_fields(more).values()
+    tests = metrics.paired_bootstrap(
+        systems, references, fields, language=language, tokenize=tokenize
+    )
+    against = " and ".join(map(str, reference))
     has_paper_style = any(map(paper.names_test_set, reference))
-    for number, (path, file_scores) in enumerate(zip(hypotheses, scores, strict=True)):
-        bootstraps = {kind: results[number] for kind, results in by_kind.items()}
-        figures = {
-            f"{kind}_{key}": value
-            for kind, result in bootstraps.items()
+    figures, paragraphs = [], []
+    for path, own, bootstraps in zip(hypotheses, scores, tests, strict=True):
+        metrics.warn_about_length(own.length_ratio, f"The lines of {path}", f"those of {against}")
+        significance = {
+            f"{field}_{key}": value
+            for field, result in bootstraps.items()
             for key, value in result._asdict().items()
         }
-        reports.append(({"name": str(path)}, known_scores(file_scores) | figures))
-        warn_about_length(file_scores.length_ratio, f"The lines of {path}", f"those of {against}")
-        if not as_json:
-            text = [
-                f"Scored {path} against {against}.",
-                _format_translation_scores(file_scores, has_paper_style),
-            ]
-            text += _format_significance(bootstraps, file_scores, scores[0], hypotheses[0])
-            print("\n".join(["", *text] if number else text))
-    if as_json:
-        several = {"systems": [name | figures for name, figures in reports]}
-        print(json.dumps(several if len(reports) > 1 else reports[0][1]))
+        figures.append(metrics.known_scores(own) | significance)
+        lines = [
+            f"Scored {path} against {against}.",
+            _format_translation_scores(own, has_paper_style),
+        ]
+        lines += _format_significance(bootstraps, own, scores[0], hypotheses[0])
+        paragraphs.append("\n".join(lines))
+    if not as_json:
+        print("\n\n".join(paragraphs))
+    elif len(figures) == 1:
+        print(json.dumps(figures[0]))
+    else:
+        named = [{"name": str(path)} | own for path, own in zip(hypotheses, figures, strict=True)]
+        print(json.dumps({"systems": named}))
+
+
+def _read_translations(
+    hypotheses: list[Path], references: list[Path], encoding: str | None
+) -> tuple[list[list[str]], list[list[str]]]:
+    """The lines of each file of translations, and those of each file of references."""
+    from t2t.data.corpora import line_for_line
+    from t2t.runtime.files import locate
+
+    paths = [*map(locate, hypotheses), *references]
+    if folders := [path for path in paths if path.is_dir()]:
+        raise UserError(
+            f"{folders[0]} is a folder, and t2t score takes files with a sentence on each line.\n"
+            "Name the file. To score a model, use t2t eval."
+        )
+    texts = line_for_line(paths, encoding)
+    return texts[: len(hypotheses)], texts[len(hypotheses) :]
+
+
+def _language_of(files: list[Path], lines: list[str]) -> str | None:
+    """The language that the references' file names give, unless their script contradicts it."""
+    from t2t.data.file_names import language_of
+    from t2t.metrics import suits
+
+    named = next(filter(None, map(language_of, files)), None)
+    return named if named and suits(named, lines) else None
 
 
 def report(

@@ -384,7 +384,7 @@ def _compare_with_origins(
         rise = report.result.score - getattr(baseline.scores, task.metric.lower())
         verdicts.append(format_changes(task, report.result.scores, baseline.scores, mention))
         if name == init and (-rise if task.lower_is_better else rise) < 0:
-            updates_per_epoch = run.starts()[-1].get("updates_per_epoch")
+            updates_per_epoch = run.record().starts[-1].updates_per_epoch
             advice = too_short(config.train.steps, updates_per_epoch)
             verdicts.append(advice or f"Keep {mention}, or try a lower train.lr_scale.")
     if not lines:

@@ -98,7 +98,10 @@ def _resume_config(run: Run, given: _Settings) -> Config:
         stored["train"]["choose_alpha"] = False
     not_held_out = {split for split in ("valid", "test") if stored["data"][split] != HELD_OUT}
     config = configure(stored, [given], "the run's config")
-    return _use_splits_of_folders(config, not_held_out - given["data"].keys())
+    # If the readers refuse the folder, the run can still read the files that it has recorded.
+    with contextlib.suppress(UserError):
+        config = _use_splits_of_folders(config, not_held_out - given["data"].keys())
+    return config
 
 
 def _use_splits_of_folders(config: Config, splits: set[str]) -> Config:

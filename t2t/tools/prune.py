@@ -80,12 +80,9 @@ def prune(
         outputs.check_new_folder(folder)
     if not config and not origin.exists:
         raise UserError(f"{model} is not a run, so it names no corpus for pruning. Give --config.")
-    settings = load_config(config or origin.config_file, *overrides)
-    if not config:
-        settings = run_corpora.as_begun(settings, origin)
-        if (record := origin.plugin_record()) and steps != 0:
-            # The plug-in may define the optimizer, which the recovery needs.
-            check_named(record, plugin, origin.folder)
+    settings = load_config(config, *overrides) if config else origin.config(*overrides)
+    if not config and steps != 0 and (record := origin.record().plugin):
+        check_named(record, plugin, origin.folder)  # The plug-in may define the optimizer.
 
     pruned = _prune_into_cache(origin.folder, settings, wanted, plugin)
     if steps == 0:
@@ -93,7 +90,7 @@ def prune(
         smaller.save(folder)
         return smaller
     if (earlier := Run(folder)).has_begun and earlier.config().model == describe(pruned).model:
-        # A resumed recovery keeps the starting model that it recorded, whatever its cache key.
+        # A resumed recovery keeps the pruned model that it began from.
         pruned = locate(earlier.config().train.init or pruned)
     steps = steps or max(1, settings.train.steps // 4)
     distill = _choose_teacher(origin, settings, earlier, overrides)

@@ -30,7 +30,7 @@ from t2t.evaluation import evaluating, scoring
 from t2t.evaluation.scoring import Evaluation
 from t2t.inference import attention_maps, loading
 from t2t.inference.predictor import Predictor
-from t2t.metrics import BootstrapResult, bootstrap, is_far_from_one, measures
+from t2t.metrics import is_far_from_one, measures, paired_bootstrap
 from t2t.runs import run_corpora
 from t2t.runs.run_folder import Run
 from t2t.runs.training_log import key_of, lines_until
@@ -162,9 +162,12 @@ def _read_run(folder: Path, split: str, plugin: PluginLike | None) -> _Entry:
     config, (lines, _) = run.config(), lines_until(run, sys.maxsize)
     is_synthetic = any(map(corpora.is_synthetic, config.data.corpora(split).values()))
     log = list(map(json.loads, lines.values()))
-    entry = _Entry(str(folder), config, log, is_synthetic, run.plugin_record())
+    entry = _Entry(str(folder), config, log, is_synthetic, run.record().plugin)
     try:
-        if not (sets := run_corpora.scored_sets(run, split)) or sets[0].key not in run.digests():
+        if (
+            not (sets := run_corpora.scored_sets(run, split))
+            or sets[0].key not in run.record().corpora
+        ):
             raise UserError(f"The run has no data.{split}.")
         predictor = loading.load(folder, plugin=plugin).with_languages(*sets[0].languages)
         result = _evaluate_run(run, predictor, sets[0])
@@ -187,7 +190,10 @@ def _read_run(folder: Path, split: str, plugin: PluginLike | None) -> _Entry:
 
 def _evaluate_run(run: Run, predictor: Predictor, scored: ScoredSet) -> Evaluation:
     """Score the translations that `t2t eval` has saved for this model, or else translate anew."""
-    origin, folder = scoring.origin_of(predictor, run.digests()[scored.key]), run.eval / scored.key
+    origin, folder = (
+        scoring.origin_of(predictor, run.record().corpora[scored.key]),
+        run.eval / scored.key,
+    )
     if evaluation := scoring.saved(predictor, folder, origin):
         return evaluation
     options = evaluating.Options(only_first=True, plugin=predictor.metadata.plugin)
@@ -213,13 +219,15 @@ def _bootstrap_runs(runs: _Translations) -> dict[int, dict[str, Any]]:
     by_run: dict[int, dict[str, Any]] = {}
     for numbers in groups.values():
         (first, config), systems = runs[numbers[0]], [runs[n][0].outputs for n in numbers]
-        ways = measures(config.data.target_lang, config.decode.tokenize, first.references)
-        by_kind: dict[str, list[BootstrapResult]] = {
-            kind: bootstrap(systems, [first.references], ways[kind]) for kind in ("bleu", "chrf")
-        }
-        for place, number in enumerate(numbers):
-            by_run[number] = {kind: results[place] for kind, results in by_kind.items()}
-            by_run[number]["against"] = numbers[0]
+        results = paired_bootstrap(
+            systems,
+            [first.references],
+            ("bleu", "chrf"),
+            language=config.data.target_lang,
+            tokenize=config.decode.tokenize,
+        )
+        for number, by_score in zip(numbers, results, strict=True):
+            by_run[number] = {**by_score, "against": numbers[0]}
     return by_run
 
 
@@ -277,7 +285,7 @@ def _bleu_by_length(result: Evaluation, config: Config) -> dict[str, _Band]:
     bands = {}
     for band, pairs in members.items():
         if len(pairs) >= _FEWEST_LINES:
-            outputs, references = map(measure.prepare, zip(*pairs, strict=True))
+            outputs, references = zip(*pairs, strict=True)
             bands[band] = _Band(
                 measure.metric.corpus_score(outputs, [references]).score, len(pairs)
             )

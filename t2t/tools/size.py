@@ -174,7 +174,7 @@ def _read_model(name: str) -> tuple[dict[str, Any], ModelSpec]:
             settings["data"]["max_length"] = min(256, imported.config.max_positions)
         return settings, imported
     if (run := Run(folder)).exists:
-        _refuse_plugin_layers(name, run.plugin_record())
+        _refuse_plugin_layers(name, run.record().plugin)
         return run.config().model_dump(), spec_of(run.config(), run.tokenizer())
     if not (folder / CONFIG_FILE).is_file():
         raise not_a_model(folder)

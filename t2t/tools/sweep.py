@@ -85,7 +85,7 @@ def sweep(
     chosen = _choose_jobs(plan, [only] if isinstance(only, str) else only, job)
     sweep_results.check_folder(plan.folder)
     waiting = {number: each for number, each in chosen.items() if train and each.state != "done"}
-    check_corpora(waiting.values())
+    check_corpora(each for each in waiting.values() if each.state == "waiting")
     if not job:
         sweep_results.import_figure()  # Report a missing extra before training, and not after it.
         plugged = [each for each in waiting.values() if each.plugin]

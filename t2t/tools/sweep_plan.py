@@ -32,12 +32,14 @@ from t2t.data import corpora, vectors
 from t2t.data.formats import ReadOptions
 from t2t.errors import UserError
 from t2t.interop.importing import hub_name
+from t2t.runs import migrate
 from t2t.runs.model_folder import TOKENIZER_FOLDER
 from t2t.runs.run_folder import Run
 from t2t.runtime.files import fingerprint, locate, sha256
 
 _MOST_GRID_POINTS = 10_000
 _Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]
+_Identify = Callable[[Corpus, ReadOptions], object]
 _Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 
@@ -137,9 +139,8 @@ def read_sweep(
 ) -> Sweep:
     """Read a sweep's file, or a dictionary of its keys. The runs go under `folder`."""
     path = Path("the sweep") if isinstance(sweep, Mapping) else sweep
-    file = validate(
-        _SweepFile, sweep if isinstance(sweep, Mapping) else read_yaml(sweep), str(path)
-    )
+    keys = sweep if isinstance(sweep, Mapping) else read_yaml(sweep)
+    file = validate(_SweepFile, keys, str(path))
     runs = {run.name.rpartition("-")[2]: run for run in sorted(folder.glob("runs/*-*"))}
     variations, rows, problems = _expand_grids(file, path), [], []
     sources = _assign_plugins(file, variations, path, plugins)
@@ -147,22 +148,9 @@ def read_sweep(
     for name, variation in variations.items():
         jobs, plugin = [], sources[name]
         try:
-            for config in _configs_by_seed(
-                file, variation, path, name, variations, plugin is not None
-            ):
-                key = _training_key(config, digest)
-                if plugin:
-                    settings = sorted((key, str(value)) for key, value in config.plugin.items())
-                    key = fingerprint(key, hash_of(plugin), settings)[:10]
-                if selection := _validation_settings(config):
-                    # A sweep of commit 058c8d5 named its runs without this.
-                    earlier = Run(runs[key]) if key in runs else None
-                    if not (
-                        earlier
-                        and earlier.exists
-                        and _validation_settings(earlier.config()) == selection
-                    ):
-                        key = fingerprint(key, selection)[:10]
+            configs = _configs_by_seed(file, variation, path, name, variations, plugin is not None)
+            for config in configs:
+                key = _run_key(config, plugin, runs, digest)
                 words = re.findall(r"\w+(?:\.\w+)*", name[:40].lower())
                 label = "-".join([*words, f"seed{config.train.seed}", key])
                 run = runs.setdefault(key, folder / "runs" / label)
@@ -251,6 +239,23 @@ def _configs_by_seed(
     ]
 
 
+def _run_key(
+    config: Config, plugin: PluginSource | None, runs: Mapping[str, Path], digest: _Identify
+) -> str:
+    """The hash that ends the name of a job's run folder. `runs` has the folders that exist."""
+    key = _training_key(config, digest)
+    if plugin:
+        settings = sorted((name, str(value)) for name, value in config.plugin.items())
+        key = fingerprint(key, hash_of(plugin), settings)[:10]
+    if not (validation := _validation_settings(config)):
+        return key
+
+    def validates_alike(folder: Path) -> bool:
+        return Run(folder).exists and _validation_settings(Run(folder).config()) == validation
+
+    return migrate.sweep_run_key(runs, fingerprint(key, validation)[:10], key, validates_alike)
+
+
 def _validation_settings(config: Config) -> dict[str, Any]:
     """The settings that decide which checkpoint becomes the model, if `train.keep` is best."""
     train, decode = config.train, config.decode.model_dump(exclude_defaults=True)
@@ -258,7 +263,7 @@ def _validation_settings(config: Config) -> dict[str, Any]:
     return {"valid_every": every, "decode": decode} if train.keep == "best" else {}
 
 
-def _training_key(config: Config, digest: Callable[[Corpus, ReadOptions], object]) -> str:
+def _training_key(config: Config, digest: _Identify) -> str:
     """Hash the settings and the files that decide what a job learns.
 
     Defaults are left out, so that a release with more config keys finds the same runs.

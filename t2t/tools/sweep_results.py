@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from t2t.data.corpora import two_files
 from t2t.errors import needs_extra
-from t2t.metrics import BootstrapResult, Scores, bootstrap, measures
+from t2t.metrics import BootstrapResult, Scores, paired_bootstrap
+from t2t.runs import migrate
 from t2t.runs.run_folder import Run
 from t2t.runs.training_log import perplexity_text
 from t2t.runtime import outputs
@@ -61,7 +62,7 @@ class Result:
     """The time spent in training steps, without compiling or validating."""
     flops: float
     devices: str
-    length_ratio: float | None = None
+    length_ratio: float | None
 
 
 class _Summary(NamedTuple):
@@ -84,19 +85,20 @@ def write_result(job: Job, scores: Scores, parameters: int) -> None:
         parameters=parameters,
         seconds=sum(line["seconds"] for line in lines),
         flops=sum(line["flops"] for line in lines),
-        devices=run.starts()[-1]["devices"],
+        devices=run.record().starts[-1].devices,
         length_ratio=scores.length_ratio,
     )
     write_json(job.result_file, asdict(result))
 
 
 def read_result(job: Job) -> Result:
-    return Result(**read_json(job.result_file))
+    return Result(**migrate.upgrade_sweep_result(read_json(job.result_file)))
 
 
 def check_folder(folder: Path) -> None:
     """Fail before training if the tables would replace files in `folder` that are not t2t's."""
-    outputs.check_folder(folder, _FILES, _has_tables)
+    migrate.add_receipts(folder, _FILES)
+    outputs.check_folder(folder, _FILES, lambda _: False)
 
 
 def write_tables(sweep: Sweep) -> tuple[list[_Cells], str]:
@@ -106,13 +108,8 @@ def write_tables(sweep: Sweep) -> tuple[list[_Cells], str]:
     rows = [summary.cells for summary in summaries]
     markdown = _as_markdown(rows) + _legend(sweep, list(results.values()))
     contents = markdown.encode(), _as_csv(rows), _plot(sweep, summaries)
-    outputs.write_in(sweep.folder, dict(zip(_FILES, contents, strict=True)), _has_tables)
+    outputs.write_in(sweep.folder, dict(zip(_FILES, contents, strict=True)), lambda _: False)
     return rows, markdown
-
-
-def _has_tables(folder: Path) -> bool:
-    file = folder / "table.csv"
-    return file.is_file() and file.read_bytes().startswith(b"variation,seeds,finished,")
 
 
 def _summarize(sweep: Sweep, row: Row, results: Mapping[Job, Result]) -> _Summary:
@@ -169,9 +166,11 @@ def _compare(
         if baseline_references == references:
             systems = [baseline, translations]
             gain = statistics.mean(map(score, jobs)) - statistics.mean(map(score, others))
-    config = jobs[0].config
-    measure = measures(config.data.target_lang, config.decode.tokenize, references)[sweep.score]
-    return gain, bootstrap(systems, [references], measure)[-1]
+    language, tokenize = jobs[0].config.data.target_lang, jobs[0].config.decode.tokenize
+    tests = paired_bootstrap(
+        systems, [references], [sweep.score], language=language, tokenize=tokenize
+    )
+    return gain, tests[-1][sweep.score]
 
 
 def _as_csv(rows: Sequence[_Cells]) -> bytes:

@@ -11,6 +11,7 @@ import pytest
 import sacrebleu
 
 from t2t.metrics import Scores
+from t2t.runs.run_folder import RunRecord, Start
 from t2t.tools import sweep_plan, sweep_results
 from tests import toys
 
@@ -53,7 +54,10 @@ def made(monkeypatch, sweep):
         line = json.dumps({"seconds": 30, "flops": 1e12, "valid_perplexity": 4.0})
         (job.run / "metrics.jsonl").write_text(f"{line}\n{line}\n")
         (job.run / "config.yaml").touch()
-        (job.run / "run.json").write_text(json.dumps({"starts": [{"devices": "a mock"}]}))
+        start = Start(step=0, devices="a mock", precision="float32")
+        empty = dict.fromkeys(["corpora", "pairs", "files", "vocabulary_files"], {})
+        record = RunRecord(**empty, vocabulary_sha256="", starts=[start])
+        (job.run / "run.json").write_text(record.model_dump_json())
         bleu = sacrebleu.corpus_bleu(lines, [references]).score
         sweep_results.write_result(job, Scores(bleu, 0, 0, "signature", len(lines), 0.9), 2_000_000)
         return 0
