@@ -10,8 +10,8 @@ from typing import Any
 from flax import nnx
 
 import t2t
-from t2t.decoding.records import Candidate, PairScore
 from t2t.evaluation.evaluating import Results
+from t2t.inference.dispatch import Candidate, PairScore
 from t2t.inference.predictor import Predictor
 from t2t.metrics import Scores
 from t2t.model import Side, Transformer
@@ -38,6 +38,9 @@ _MODEL_METHODS = (
     "score",
     "predict",
     "probabilities",
+    "translate_batches",
+    "predict_batches",
+    "score_batches",
     "with_languages",
     "directions",
     "tokenizer",

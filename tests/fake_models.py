@@ -1,4 +1,4 @@
-"""Synthetic models that answer the pipeline's work without JAX, each in one fixed way."""
+"""Synthetic models that answer the pipeline's requests without JAX, each in one fixed way."""
 
 import functools
 import re
@@ -7,11 +7,17 @@ from random import Random
 import numpy as np
 
 from t2t.data.tokenizers.subword import learn
-from t2t.decoding.slots import Hypothesis
+from t2t.decoding.requests import (
+    AlignRequest,
+    Finished,
+    Hypothesis,
+    ScoreRequest,
+    SearchRequest,
+    advance,
+)
 from t2t.localize import documents
-from t2t.localize.pipeline import Pipeline, advance
+from t2t.localize.pipeline import Pipeline
 from t2t.localize.report import Report
-from t2t.localize.work import Align, Score, Search
 from t2t.tasks.translation import Translation
 
 _TEXT = """The quick brown fox jumps over the lazy dog. Save your changes, and click here! Is it
@@ -28,19 +34,21 @@ def translated(texts, rewrite=str, searches=None, **settings):
     pipeline = Pipeline(settings.pop("task", task()), **settings)
     tokenizer = pipeline.task.tokenizer
     steps, answer = pipeline.steps(texts), None
-    while not isinstance(work := advance(steps, answer), list):
-        if isinstance(work, Search):
-            sources = list(map(tokenizer.decode, work.sources))
+    while not isinstance(request := advance(steps, answer), Finished):
+        if isinstance(request, SearchRequest):
+            sources = list(map(tokenizer.decode, request.sources))
             if searches is not None:
-                searches.append((sources, work.phrases))
+                searches.append((sources, request.phrases))
             outputs = tokenizer.encode(list(map(rewrite, sources)))
             answer = [[Hypothesis(tokens[:-1], -1.0)] for tokens in outputs]
-        elif isinstance(work, Score):  # It finds the shorter of two translations likelier.
-            answer = [-len(target) for _, target in work.pairs]
+        elif isinstance(
+            request, ScoreRequest
+        ):  # It finds the shorter of two translations likelier.
+            answer = [-len(target) for _, target in request.pairs]
         else:
-            assert isinstance(work, Align)
-            answer = [_alike(source[:-1], target[:-1]) for source, target in work.pairs]
-    return [ranked[0] for ranked in work]
+            assert isinstance(request, AlignRequest)
+            answer = [_alike(source[:-1], target[:-1]) for source, target in request.pairs]
+    return [ranked[0] for ranked in request.result]
 
 
 def texts(lines, rewrite=str, **settings):

@@ -30,25 +30,23 @@ def serving(
     glossary=None,
     port=0,
 ):
-    """Yields an HTTP client, which carries the `service` and the `server`."""
+    """Yields an HTTP client, which carries the `routes` and the `server`."""
     httpx = pytest.importorskip("httpx")
     pytest.importorskip("fastapi", reason="needs the extra serve")
-    from t2t.serve.answers import Answers
-    from t2t.serve.request_parser import RequestParser
-    from t2t.serve.running import Server, listen
-    from t2t.serve.service import Service
+    from t2t.serve.server import Server, listen
 
     mesh = devices.make_mesh(2)
-    services = [Service(Predictor(*read(name), mesh, "auto"), beam) for name in (model, *others)]
-    service = Answers(services, most_requests, glossary)
+    models = [Predictor(*read(name), mesh, "auto") for name in (model, *others)]
     with listen("127.0.0.1", port) as listener:
-        server = Server(service, RequestParser(1000, api_key, 20_000), listener, origins)
-        thread = threading.Thread(target=server.run)
+        limits = {"max_requests": most_requests, "max_characters": 1000, "max_file_bytes": 20_000}
+        options = {"beam": beam, "glossary": glossary, "api_key": api_key, "origins": origins}
+        server = Server(models, listener, **limits, **options)
+        thread, batcher = threading.Thread(target=server.run), server.routes.batcher
         thread.start()
         try:
             with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client:
-                client.service, client.server, client.thread = service, server, thread
-                until(lambda: not wait or service.batcher.is_ready or not thread.is_alive(), 600)
+                client.routes, client.server, client.thread = server.routes, server, thread
+                until(lambda: not wait or batcher.is_ready or not thread.is_alive(), 600)
                 assert thread.is_alive()
                 yield client
         finally:
@@ -59,18 +57,18 @@ def serving(
 @contextlib.contextmanager
 def held(client):
     """The model's thread stands still. Yields all that is then handed to it."""
-    gate, lane, given = threading.Event(), client.service.batcher.lanes[0], []
-    step = lane.step
+    gate, queue, given = threading.Event(), client.routes.batcher.queues[0], []
+    step = queue.step
 
     def slow_step(arrivals):
         given.extend(arrivals.values())
         gate.wait()
         return step(arrivals)
 
-    lane.step = slow_step
+    queue.step = slow_step
     try:
         yield given
     finally:
         gate.set()
-        until(lambda: not (lane.running or lane.waiting) or not client.thread.is_alive())
-        lane.step = step
+        until(lambda: not (queue.running or queue.waiting) or not client.thread.is_alive())
+        queue.step = step

@@ -71,7 +71,6 @@ def test_set_up_adds_the_extras_that_a_config_needs(monkeypatch):
         ("pyarrow", "t2t.data.formats.parquet", "parquet"),
         ("sympy", "t2t.sizing.explanation", "explain"),
         ("matplotlib", "t2t.tools.report", "plots"),
-        ("jiwer", "t2t.tasks.media.scores", "media"),
     ],
 )
 def test_a_missing_extra_names_its_install_command(monkeypatch, library, module, extra):

@@ -13,7 +13,7 @@ from t2t.data import corpora, vectors
 from t2t.data.formats import ReadOptions, excel, json_records, parquet, tmx_xliff  # noqa: F401
 from t2t.localize import documents
 from t2t.localize.report import Report
-from t2t.tasks.parsing import trees
+from t2t.tasks import trees
 from tests import fake_models
 
 Parser = Callable[[bytes, Path], object]
@@ -75,8 +75,8 @@ def _archive(data: bytes, folder: Path) -> None:
 
 
 def _trees(data: bytes, folder: Path) -> None:
-    for _, tree in trees.read(data.decode(errors="replace").split("\n"), folder):
-        assert str(trees.on_line(str(tree), folder, 1)) == str(tree)
+    for _, tree in trees.read_trees(data.decode(errors="replace").split("\n"), folder):
+        assert str(trees.parse_line(str(tree), folder, 1)) == str(tree)
 
 
 def _vectors(data: bytes, folder: Path) -> None:

@@ -28,7 +28,7 @@ from t2t.data import store
 from t2t.data.batches import DataLoader, Layout
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine
-from t2t.decoding.slots import Hypothesis
+from t2t.decoding.requests import Hypothesis
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
 from t2t.runtime.console import muted

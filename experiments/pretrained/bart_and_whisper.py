@@ -22,7 +22,7 @@ from experiments.real_text import english_and_german
 from t2t.inference.predictor import Predictor
 from t2t.metrics import score_rouge
 from t2t.model import Side
-from t2t.tasks.media.scores import score_transcripts
+from t2t.tasks.media import score_transcripts
 
 _WORDS = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
 

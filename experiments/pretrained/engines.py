@@ -14,7 +14,7 @@ from scipy.signal import resample_poly
 
 import t2t
 from experiments.real_text import lines_of
-from t2t.tasks.media import digits
+from t2t.tasks import datasets
 
 BART, WHISPER = "facebook/bart-large-cnn", "openai/whisper-tiny"
 
@@ -34,7 +34,7 @@ def articles() -> list[str]:
 
 def spoken_digits() -> tuple[list[str], list[str]]:
     """The test set's files and words."""
-    (table,) = digits.fetch("spoken-digits/test", ("", ""))
+    (table,) = datasets.PUBLISHED["spoken-digits/test"].fetch("spoken-digits/test", ("", ""))
     rows = [line.split("\t") for line in table.read_text().splitlines()[1:]]
     return [str(table.with_name(name)) for name, _ in rows], [word for _, word in rows]
 

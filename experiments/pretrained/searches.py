@@ -27,7 +27,6 @@ from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.search import PENALTIES
 from t2t.inference.predictor import Predictor
 from t2t.runtime.files import fingerprint
-from t2t.tasks.task import GenerationTask
 from t2t.tasks.translation import Translation
 
 SAME = "the same tokens"
@@ -72,7 +71,7 @@ class Output(NamedTuple):
 def real_inputs(model: Predictor, count: int) -> tuple[list[str], list[str]]:
     """Inputs and their references. Sentences are captions and the shorter half of the news."""
     task = model.metadata.task
-    if task.reads_files:
+    if task.media:
         paths, words = engines.spoken_digits()
         return paths[:: len(paths) // count][:count], words[:: len(paths) // count][:count]
     if not isinstance(task, Translation):
@@ -94,13 +93,15 @@ def search_with_transformers(
 ) -> list[Output]:
     task, peer = model.metadata.task, engines.their_model(name)
     tokenizer, is_translator = transformers.AutoTokenizer.from_pretrained(name), _translates(model)
-    request = task.tokenizer.source.decode(task.request) if isinstance(task, Translation) else ""
+    request = (
+        task.tokenizer.source.decode(task.source_prefix) if isinstance(task, Translation) else ""
+    )
     order, outputs = sorted(range(len(lines)), key=limits.__getitem__), {}
     size = 32 if is_translator else 4
     for first in range(0, len(lines), size):
         numbers = order[first : first + size]
         batch = [lines[number] for number in numbers]
-        if task.reads_files:
+        if task.media:
             sources = [None] * len(batch)
             found = peer.generate(torch.from_numpy(engines.features(batch)), num_beams=beam)
         else:
@@ -215,11 +216,11 @@ def main() -> None:
     model = t2t.load(arguments.model)
     model = model.with_languages(None, arguments.to) if _translates(model) else model
     task, options = model.metadata.task, model.options(arguments.beam, None, 1, None)
-    assert isinstance(task, GenerationTask)
+    task = task.with_tolerance(truncate=task.name == "text", ignore_unknown=True)
     lines, references = (
         (_TRIGGERS, []) if arguments.triggers else real_inputs(model, arguments.count)
     )
-    sources = [source for (source,) in task.encode(list(map(task.tidy, lines)), False, 1)]
+    sources = [source for (source,) in task.encode(list(map(task.normalize, lines)), False, 1)]
     limits = [model.engine.request(source, [], options).limit for source in sources]
 
     key = fingerprint(arguments.model, arguments.to, lines, options.decode.beam)

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from t2t import __version__
-from t2t.cli import convert, data, doctor, evaluate, predict, rescore, serve, size, train, translate
+from t2t.cli import convert, data, doctor, evaluate, serve, size, train, translate
 from t2t.cli.arguments import split_arguments
 from t2t.errors import UserError
 from t2t.runtime import process
@@ -63,11 +63,11 @@ app.command("train", cls=_Command)(train.train)
 app.command("prepare", cls=_Command)(train.prepare)
 app.command("eval", cls=_Command)(evaluate.evaluate)
 app.command("translate", cls=_Command)(translate.translate)
-app.command("predict", cls=_Command)(predict.predict)
+app.command("predict", cls=_Command)(translate.predict)
 app.command("serve", cls=_Command)(serve.serve)
 app.command("report", cls=_Command)(evaluate.report)
 app.command("score", cls=_Command)(evaluate.score)
-app.command("rescore", cls=_Command)(rescore.rescore)
+app.command("rescore", cls=_Command)(translate.rescore)
 app.command("import", cls=_Command)(convert.import_model)
 app.command("export", cls=_Command)(convert.export)
 app.command("quantize", cls=_Command)(convert.quantize)

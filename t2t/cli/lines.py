@@ -1,17 +1,13 @@
-"""Input and output for the commands that answer each line with a line."""
+"""What the commands that answer each line with a line share: loading, reading and writing."""
 
 import contextlib
-import json
-import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
 
-from t2t.data.text import normalise
 from t2t.errors import Stopped
 from t2t.runtime import process
 
@@ -20,7 +16,8 @@ if TYPE_CHECKING:
     from t2t.inference.loading import Plugins
     from t2t.inference.predictor import Predictor
 
-AT_ONCE = 2048  # Lines in memory. Enough to keep the devices full.
+BATCH_LINES = 2048  # The most lines in memory at a time, which are enough to fill the devices.
+_Item = TypeVar("_Item")
 
 
 @process.without_garbage_collection()
@@ -33,17 +30,16 @@ def load(
     prompt: str | None,
     plugins: "Plugins",
     checkpoint: int | None = None,
-    is_brief: bool = True,
+    is_short_lived: bool = True,
 ) -> "Predictor":
-    """Load a command's models. One that `is_brief` must start quickly, unlike a server."""
+    """`t2t.load`, with the settings for the whole process that only a command may change.
+
+    A command that `is_short_lived`, unlike a server, keeps its traced programs to start faster.
+    """
     from t2t.backends import traced_cache
     from t2t.inference import loading
-    from t2t.runtime import machine
-    from t2t.runtime.console import notice
 
-    if machine.has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
-        notice("If this TPU is part of a slice, it waits for the rest: set JAX_PLATFORMS=cpu.")
-    if process.is_a_command() and is_brief and not plugins:
+    if process.is_a_command() and is_short_lived and not plugins:
         traced_cache.turn_on()
     predictor = loading.load(
         *models,
@@ -56,45 +52,54 @@ def load(
         checkpoint=checkpoint,
     )
     if process.is_a_command():
-        process.keep_freed_memory()  # Not earlier, as loading must give back a copy of the weights.
+        # Only now, because loading frees a copy of the weights, which the system should get back.
+        process.keep_freed_memory()
     return predictor
 
 
+class Batches(Generic[_Item]):
+    """Batches for a model's `*_batches` methods, which answer each before they read the next."""
+
+    def __init__(self, batches: Iterable[list[_Item]]) -> None:
+        self._batches = batches
+        self.latest: list[_Item] = []  # The batch to which the model's latest results belong.
+
+    def __iter__(self) -> Iterator[list[_Item]]:
+        for batch in self._batches:
+            self.latest = batch
+            yield batch
+
+
 @contextlib.contextmanager
-def answering(
-    input_file: Path | None,
-    output: Path | None,
-    encoding: str | None,
-    label: str,
-    what: str,
-    tidy: Callable[[str], str] = normalise,
-) -> Iterator[tuple[Iterator[tuple[int, list[str]]], Callable[[Iterable[str]], None]]]:
-    """Yield the input in portions as it arrives, each with its first line's number, and `write`."""
+def reading_and_writing(
+    input_file: Path | None, output: Path | None, encoding: str | None, verb: str, input_name: str
+) -> Iterator[tuple[Batches[str], Callable[[Iterable[str]], None]]]:
+    """Yield the input's lines in batches as they arrive, and a function that writes output lines.
+
+    `verb` labels the progress bar, and `input_name` tells a person at a terminal what to type.
+    """
     from t2t.localize.documents import refuse_binary
     from t2t.runtime.console import notice
     from t2t.runtime.streams import open_bytes, read_available_lines
 
-    def portions(reader: Any) -> Iterator[tuple[int, list[str]]]:
-        if hasattr(reader, "peek") and not reader.isatty():
-            refuse_binary(reader.peek(8), str(input_file or "The input"))
-        first = 1
-        for burst in read_available_lines(reader, input_file or "The input", encoding):
-            for start in range(0, len(burst), AT_ONCE):
-                yield first + start, list(map(tidy, burst[start : start + AT_ONCE]))
-            first += len(burst)
-
-    with (
-        open_bytes(input_file) if input_file else contextlib.nullcontext(sys.stdin.buffer) as reader
-    ):
+    def read(reader: Any) -> Iterator[list[str]]:
+        name = str(input_file or "The input")
         if reader.isatty():
-            notice(f"Type {what}, a line at a time. Ctrl-D ends.")
-        with writing(output, None if reader.isatty() else f"{label} lines") as write:
-            yield portions(reader), write
+            notice(f"Type {input_name}, a line at a time. Ctrl-D ends.")
+        elif hasattr(reader, "peek"):
+            refuse_binary(reader.peek(8), name)
+        for arrived in read_available_lines(reader, name, encoding):
+            for start in range(0, len(arrived), BATCH_LINES):
+                yield [line.removesuffix("\r") for line in arrived[start : start + BATCH_LINES]]
+
+    opened = open_bytes(input_file) if input_file else contextlib.nullcontext(sys.stdin.buffer)
+    with opened as reader, writing(output, None if reader.isatty() else f"{verb} lines") as write:
+        yield Batches(read(reader)), write
 
 
 @contextlib.contextmanager
 def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
-    """Yield `write(lines)`. With a `label` progress is shown, unless it would be in the way."""
+    """Yield `write(lines)`. With a `label` it shows progress, unless it writes to a terminal."""
     from t2t.runtime.console import progress
     from t2t.runtime.streams import open_output
 
@@ -120,7 +125,7 @@ def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterab
 
 @contextlib.contextmanager
 def _kept_if_interrupted(output: Path) -> Iterator[IO[bytes]]:
-    """Yield a file for a copy of the lines, which is put beside an output that is not finished."""
+    """Yield a file for a copy of the lines. After a signal, it is saved as OUTPUT.partial."""
     from t2t.runtime.console import notice
     from t2t.runtime.streams import open_output, plain_name
 
@@ -139,15 +144,3 @@ def _kept_if_interrupted(output: Path) -> Iterator[IO[bytes]]:
                     f"The rest of the input starts at line {done + 1:,}: tail -n +{done + 1}"
                 )
             raise
-
-
-def without_ending(line: str) -> str:
-    return line.removesuffix("\r")
-
-
-def fields(record: Any) -> dict[str, Any]:
-    return {key: value for key, value in asdict(record).items() if value is not None}
-
-
-def as_json(**facts: object) -> str:
-    return json.dumps(facts, ensure_ascii=False)

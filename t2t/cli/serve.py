@@ -1,3 +1,5 @@
+"""The command `t2t serve`."""
+
 import os
 import re
 from importlib.util import find_spec
@@ -20,7 +22,7 @@ from t2t.cli.arguments import (
 )
 from t2t.errors import UserError, install_hint
 
-_NEEDED = "fastapi", "prometheus_client", "python_multipart", "uvicorn"
+_REQUIRED_MODULES = "fastapi", "prometheus_client", "python_multipart", "uvicorn"
 
 
 def serve(
@@ -70,10 +72,10 @@ def serve(
 
     Example: t2t serve runs/demo --port 8080
     """
-    if not all(map(find_spec, _NEEDED)):
+    if not all(map(find_spec, _REQUIRED_MODULES)):
         raise UserError(f"Serving needs the extra serve.\n{install_hint('serve')}")
     if (api_key := os.environ.get("T2T_API_KEY")) == "":
-        raise UserError("T2T_API_KEY is empty. Give it a key, or unset it to let everyone in.")
+        raise UserError("T2T_API_KEY is empty. Set it to a key, or unset it to need no key.")
     origins = [origin.rstrip("/").lower() for origin in cors or ()]
     for origin in origins:
         if not re.fullmatch(r"\*|null|[a-z][a-z\d+.-]*://[^/\s,]+", origin):
@@ -82,17 +84,22 @@ def serve(
             )
 
     from t2t.inference.loading import plugin_of_each
-    from t2t.serve.answers import Answers
-    from t2t.serve.request_parser import RequestParser
-    from t2t.serve.running import Server, listen
-    from t2t.serve.service import Service
+    from t2t.serve.server import Server, listen
 
-    with listen(host, port) as listener:
+    with listen(host, port) as listener:  # First, so that a port in use fails before loading.
         loading = source_lang, target_lang, base, precision, prompt
-        services = [
-            Service(lines.load([model], *loading, plugin, is_brief=False), beam)
+        loaded = [
+            lines.load([model], *loading, plugin, is_short_lived=False)
             for model, plugin in zip(models, plugin_of_each(models, plugins), strict=True)
         ]
-        request_parser = RequestParser(max_characters, api_key, max_file_bytes)
-        answers = Answers(services, max_requests, glossary)
-        Server(answers, request_parser, listener, origins).run_until_signal()
+        Server(
+            loaded,
+            listener,
+            max_requests=max_requests,
+            max_characters=max_characters,
+            max_file_bytes=max_file_bytes,
+            beam=beam,
+            glossary=glossary,
+            api_key=api_key,
+            origins=origins,
+        ).run_until_signal()

@@ -1,8 +1,11 @@
+"""The commands that run a model on text: `t2t translate`, `t2t predict` and `t2t rescore`."""
+
+import json
 import sys
-from contextlib import nullcontext
+from dataclasses import asdict
 from itertools import islice, repeat
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -15,6 +18,7 @@ from t2t.cli.arguments import (
     Encoding,
     From,
     GlossaryFile,
+    Model,
     Models,
     Output,
     Plugins,
@@ -23,7 +27,7 @@ from t2t.cli.arguments import (
     To,
     file_option,
 )
-from t2t.errors import UserError
+from t2t.errors import IncompleteOutputs, UserError
 
 
 def translate(
@@ -112,75 +116,163 @@ def translate(
 
     Example: echo "A dog runs." | t2t translate google-t5/t5-small --to de
     """
-    from t2t.data.text import lines_of, read_lines
+    from t2t.data.text import normalise, read_lines
     from t2t.localize.documents import format_of
-    from t2t.localize.report import Report
     from t2t.runtime import outputs
-    from t2t.runtime.console import notice, warn
-    from t2t.runtime.streams import open_bytes, open_output, plain_name
+    from t2t.runtime.streams import open_output, plain_name
 
-    drawing = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    drawing = {key: value for key, value in drawing.items() if value is not None}
-    sampling = drawing if sample or drawing else None
+    sampling_flags = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    sampling_flags = {key: value for key, value in sampling_flags.items() if value is not None}
+    sampling = sampling_flags if sample or sampling_flags else None
     if sampling is not None and beam:
-        raise UserError("Sampling has no beam. For several samples a line, give --n-best.")
+        raise UserError("Sampling has no beam. For several samples of each line, give --n-best.")
     if prefix and prefixes:
         raise UserError("Give --prefix or --prefixes, not both.")
     if raw and glossary:
         raise UserError("--raw is the model alone, so it takes no --glossary.")
     format = format_of(plain_name(input_file) if input_file else "", format)
-    for_lines = {"--raw": raw, "--n-best": n_best, "--align": align, "--jsonl": jsonl}
-    for_lines |= {"--prefix": bool(prefix), "--prefixes": bool(prefixes)}
-    if format != "text" and (option := next(filter(for_lines.get, for_lines), None)):
+    flags_for_lines = {"--raw": raw, "--n-best": n_best, "--align": align, "--jsonl": jsonl}
+    flags_for_lines |= {"--prefix": bool(prefix), "--prefixes": bool(prefixes)}
+    if format != "text" and (option := next(filter(flags_for_lines.get, flags_for_lines), None)):
         raise UserError(
             f"{option} is for lines of text, and the input is {format}.\n"
-            "Leave it out, or give --format text."
+            "Leave the option out, or give --format text."
         )
     outputs.check_file(output, input_file, *filter(None, [prefixes, glossary]))
-    openings = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
-    predictor = lines.load(
+    line_prefixes = read_lines(prefixes, encoding) if prefixes else repeat(prefix or "")
+    model = lines.load(
         models, source_lang, target_lang, base, precision, prompt, plugins, checkpoint
     )
-    options = predictor.options(beam, alpha, n_best or 1, no_repeat, sampling, shortlist)
-    translator = predictor.translator(options, glossary, not no_split, align)
+    options: dict[str, Any] = {
+        "beam": beam,
+        "alpha": alpha,
+        "sampling": sampling,
+        "split": not no_split,
+        "no_repeat": no_repeat,
+        "glossary": glossary,
+        "shortlist": shortlist,
+    }
     if format != "text":
-        with open_bytes(input_file) if input_file else nullcontext(sys.stdin.buffer) as file:
-            name = str(input_file or "The input")
-            text, byte_order_mark = translator.file(file.read(), name, format, encoding)
         with open_output(output) as file:
-            file.write((byte_order_mark + text).encode())
+            document = input_file or sys.stdin.buffer
+            model.translate_file(document, file, format=format, encoding=encoding, **options)
         return
 
-    from t2t.inference import raw as model_alone
-
-    task, done, report = predictor.metadata.task.as_translation(), 0, Report(warn)
-    how = "Translating", task.source_lang or "text", task.tidy if raw else lines.without_ending
-    with lines.answering(input_file, output, encoding, *how) as (portions, write):
-        for first, sources in portions:
-            line_prefixes = lines_of(islice(openings, len(sources)), "prefixes")
-            if raw:
-                results = model_alone.search(
-                    predictor.engine,
-                    task,
-                    sources,
-                    options,
-                    not no_split,
-                    line_prefixes,
-                    align,
-                    first,
-                )
-            else:
-                results = translator.lines(sources, line_prefixes, first, report=report)
-            done += len(sources)
+    options |= {"n": n_best or 1, "prefixes": line_prefixes, "align": align, "raw": raw}
+    input_name, done = model.metadata.task.input_name, 0
+    with lines.reading_and_writing(input_file, output, encoding, "Translating", input_name) as (
+        batches,
+        write,
+    ):
+        summarize = bool(input_file) and not raw
+        for results in model.translate_batches(batches, summarize=summarize, **options):
+            done += len(results)
             if jsonl or n_best or align:
+                sources = map(normalise, batches.latest) if raw else batches.latest
                 write(
-                    lines.as_json(source=source, translations=list(map(lines.fields, candidates)))
+                    _as_json(source=source, translations=list(map(_fields, candidates)))
                     for source, candidates in zip(sources, results, strict=True)
                 )
             else:
                 write(candidates[0].text for candidates in results)
-        if prefixes and any(line.strip() for line in openings):
+        if prefixes and any(line.strip() for line in line_prefixes):
             raise UserError(f"{prefixes} has more lines than the input, which has {done:,}.")
-    report.finish(notice)
-    if report.left or (input_file and not raw):
-        notice(report.summary)
+
+
+def predict(
+    model: Model,
+    input_file: Annotated[
+        Path | None,
+        file_option(
+            "The input, with a text or a media file's path on each line. [default: stdin]",
+            "--input",
+        ),
+    ] = None,
+    output: Output = None,
+    source_lang: From = None,
+    target_lang: To = None,
+    base: Base = None,
+    precision: Precision = "auto",
+    prompt: Prompt = None,
+    plugins: Plugins = None,
+    checkpoint: Checkpoint = None,
+    truncate: Annotated[
+        bool,
+        Option(
+            "--truncate", help="Read only the beginning of a text that is too long for the model."
+        ),
+    ] = False,
+    raw: Annotated[
+        bool,
+        Option("--raw", help="Run the model alone, even on characters that its vocabulary lacks."),
+    ] = False,
+    encoding: Encoding = None,
+) -> None:
+    """Run a model on each line, for a label, a tree, a transcript, a summary or a translation.
+
+    Example: echo "a warm and funny film" | t2t predict runs/sst2-adapters
+    """
+    from t2t.runtime import outputs
+
+    outputs.check_file(output, input_file)
+    predictor = lines.load(
+        [model], source_lang, target_lang, base, precision, prompt, plugins, checkpoint
+    )
+    input_name, incomplete = predictor.metadata.task.input_name, None
+    with lines.reading_and_writing(input_file, output, encoding, "Predicting", input_name) as (
+        batches,
+        write,
+    ):
+        try:
+            for predictions in predictor.predict_batches(batches, raw=raw, truncate=truncate):
+                write(predictions)
+        except IncompleteOutputs as error:
+            incomplete = error
+    if incomplete:  # It is raised only now, because an error would discard the output file.
+        raise incomplete
+
+
+def rescore(
+    models: Models,
+    source: Annotated[Path, file_option("The source sentences, one on each line.")],
+    target: Annotated[Path, file_option("Their translations, line for line.")],
+    output: Output = None,
+    source_lang: From = None,
+    target_lang: To = None,
+    align: Align = False,
+    base: Base = None,
+    precision: Precision = "auto",
+    prompt: Prompt = None,
+    plugins: Plugins = None,
+    checkpoint: Checkpoint = None,
+    encoding: Encoding = None,
+) -> None:
+    """Print a model's log-probability of given translations, as JSON Lines.
+
+    Example: t2t rescore runs/multi30k --source mine.en --target mine.de --align
+    """
+    from t2t.data.corpora import two_files
+    from t2t.runtime import outputs
+
+    outputs.check_file(output, source, target)
+    pairs = iter(two_files(source, target, encoding))
+    model = lines.load(
+        models, source_lang, target_lang, base, precision, prompt, plugins, checkpoint
+    )
+    batches = lines.Batches(iter(lambda: list(islice(pairs, lines.BATCH_LINES)), []))
+    sides = (([pair[0] for pair in batch], [pair[1] for pair in batch]) for batch in batches)
+    with lines.writing(output, "Scoring pairs") as write:
+        for scores in model.score_batches(sides, align=align):
+            write(
+                _as_json(source=pair[0], target=pair[1], **_fields(score))
+                for pair, score in zip(batches.latest, scores, strict=True)
+            )
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    """A dataclass's fields, without those that are None."""
+    return {key: value for key, value in asdict(record).items() if value is not None}
+
+
+def _as_json(**fields: object) -> str:
+    return json.dumps(fields, ensure_ascii=False)

@@ -1,17 +1,18 @@
-"""The decoding engine, which turns token ids into hypotheses or probabilities."""
+"""The `Engine`: a model on the devices, which turns token ids into hypotheses or probabilities."""
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress, groupby, repeat
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PyTree
 
-from t2t.backends import devices, multihost, sharding
+from t2t.backends import Backend, devices, multihost, sharding
 from t2t.backends.buckets import Buckets, ServingBuckets, forced_width, power_of_two
 from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
@@ -20,16 +21,27 @@ from t2t.data.tokenizers.protocol import Framing
 from t2t.decoding import no_speech, shortlist, teacher_forcing
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constraints import LEAST_BEAM, Phrase
-from t2t.decoding.offline_scheduler import OfflineScheduler
-from t2t.decoding.online_scheduler import OnlineScheduler
-from t2t.decoding.slots import Hypothesis, Request
+from t2t.decoding.requests import (
+    NOT_FINITE,
+    AlignRequest,
+    Finished,
+    Hypothesis,
+    ModelRequest,
+    Result,
+    ScoreRequest,
+    SearchRequest,
+    Steps,
+    TokenPair,
+    advance,
+)
+from t2t.decoding.scheduler import OfflineScheduler, OnlineScheduler, SearchInput
 from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.sizing.costs import search_bytes
 
-# Tokens on a device at once in teacher forcing. Each has the whole vocabulary's logits.
+# Teacher forcing takes this many tokens on a device at once, as each has a vocabulary of logits.
 _FORCED_TOKENS = 512
-_SURELY_FITS = 10**8  # Bytes.
+_SURELY_FITS = 10**8  # A search of fewer bytes is run without asking how much memory a device has.
 
 
 @dataclass(frozen=True)
@@ -38,13 +50,14 @@ class SearchOptions:
 
     decode: DecodeConfig
     best: int = 1
+    """How many hypotheses to return for each source."""
     no_repeat: int | None = None
     sampling: Sampling | None = None
     has_phrases: bool = False
     shortlist: bool = False
 
     def constrained(self) -> "SearchOptions":
-        """The options for sentences that must contain phrases, which sampling cannot promise."""
+        """These options for outputs that must contain phrases. Sampling ignores the phrases."""
         if self.sampling:
             return self
         decode = self.decode.model_copy(update={"beam": max(self.decode.beam, LEAST_BEAM)})
@@ -66,7 +79,43 @@ class Engine:
     unusable_ids: Sequence[int]
     blank_ids: Sequence[int]
     framing: Framing = Framing()
-    """The special tokens that are added to every pair here, and that no result shows."""
+    """The special tokens that the engine adds to every source and target, and hides in results."""
+
+    def run(
+        self,
+        steps: Steps[Result],
+        options: SearchOptions,
+        show_share: Callable[[float], None] = lambda share: None,
+    ) -> Result:
+        """Respond to each request that `steps` yields, and return its result.
+
+        `show_share` is told which share of the sources the first, unconstrained search has done.
+        """
+        response = None
+        while not isinstance(request := advance(steps, response), Finished):
+            response = self._respond(request, options, show_share)
+        return request.result
+
+    def _respond(
+        self, request: ModelRequest, options: SearchOptions, show_share: Callable[[float], None]
+    ) -> list[Any]:
+        match request:
+            case ScoreRequest(pairs):
+                return [log_probs.sum() for log_probs in self.score_pairs(pairs)]
+            case AlignRequest(pairs, summarize):
+                by_index = {n: summarize(each) for n, each in self.cross_attentions(pairs)}
+                return [by_index[index] for index in range(len(pairs))]
+            case SearchRequest(sources, prefixes, phrases) if phrases is not None:
+                return self.search(sources, options.constrained(), prefixes, phrases=phrases)
+            case SearchRequest(sources, prefixes, wants_whole_beam=True):
+                results = self.search(sources, replace(options, best=options.decode.beam), prefixes)
+            case SearchRequest(sources, prefixes):
+                results = self.search(
+                    sources, options, prefixes, lambda done: show_share(done / len(sources))
+                )
+        if not all(results):
+            raise UserError(NOT_FINITE)
+        return results
 
     def search(
         self,
@@ -76,10 +125,15 @@ class Engine:
         show: Callable[[int], None] = lambda done: None,
         phrases: Sequence[Sequence[Phrase]] | None = None,
     ) -> list[list[Hypothesis]]:
-        """For each source, in the order given, up to `options.best` hypotheses."""
+        """For each source, in the order given, up to `options.best` hypotheses.
+
+        A hypothesis whose score is not finite is left out. `show` gets the count of sources done.
+        """
         devices.check_not_forked()
         if not sources:
             return []
+        if self.model_specs[0].output_layer.labels:  # One decoder step scores every label.
+            return [_likeliest_labels(row, options.best) for row in self.classify(sources)]
         if len(sources) == 1 and self.mesh.size > 1 and not self.mesh.is_multi_process:
             return self._on_first_device.search(sources, options, prefixes, show, phrases)
         each = zip(sources, prefixes or repeat([]), phrases or repeat(()), strict=False)
@@ -117,12 +171,13 @@ class Engine:
         return list(compress(doubtful, chances > no_speech.THRESHOLD))
 
     def online_schedulers(self, options: SearchOptions, widest: int) -> list[OnlineScheduler]:
-        """A server's schedulers, for sources of up to `widest` tokens. Use the first that fits."""
+        """A server's schedulers, which between them take sources of up to `widest` tokens.
+
+        Give a sentence to the first one whose `longest` is enough for it.
+        """
         devices.check_not_forked()
-        static_args, longest = (
-            self.static_args(options),
-            self.request([0] * widest, [], options).limit,
-        )
+        static_args = self.static_args(options)
+        longest = self.request([0] * widest, [], options).limit
         widest += len(self.framing.closing)
         self._check_memory(options, longest)
         buckets = ServingBuckets.of(
@@ -140,9 +195,7 @@ class Engine:
         spans = {"encoder": (read, read), "decoder": (written, written), "cross": (written, read)}
         return {kind: weights[kind][0, ..., q, k] for kind, (q, k) in spans.items()}
 
-    def cross_attentions(
-        self, pairs: Sequence[tuple[Source, list[int]]]
-    ) -> Iterator[tuple[int, np.ndarray]]:
+    def cross_attentions(self, pairs: Sequence[TokenPair]) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each pair's index and the first model's cross-attention, in no particular order."""
         program = partial(teacher_forcing.attention(self.mesh), kinds=("cross",))
         for numbers, weights in self._in_batches(program, pairs):
@@ -150,7 +203,7 @@ class Engine:
                 source, target = pairs[number]
                 yield number, cross[:, :, self._after_opening(target), : len(source)].copy()
 
-    def score_pairs(self, pairs: Sequence[tuple[Source, list[int]]]) -> list[np.ndarray]:
+    def score_pairs(self, pairs: Sequence[TokenPair]) -> list[np.ndarray]:
         """For each pair, the log-probability of each of its target's tokens."""
         by_number: dict[int, np.ndarray] = {}
         for numbers, rows in self._in_batches(teacher_forcing.score_pairs(self.mesh), pairs):
@@ -161,7 +214,7 @@ class Engine:
         ]
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
-        """Each source's log-probabilities of a target that is one token long."""
+        """[sources, logits]: the log-probability of each token as a source's first output."""
         result = np.zeros((len(sources), self.model_specs[0].logits), np.float32)
         pairs = [(source, [0]) for source in sources]
         program = teacher_forcing.classify(self.mesh)
@@ -183,6 +236,7 @@ class Engine:
             raise UserError(f"A shortlist does not work with {obstacle}. Leave it out.")
 
     def static_args(self, options: SearchOptions) -> StaticArgs:
+        """The settings for which a search with these options is compiled. The seed is not one."""
         sampling = options.sampling and options.sampling.model_copy(update={"seed": 0})
         decode, framing = options.decode, self.framing
         return StaticArgs(
@@ -208,8 +262,8 @@ class Engine:
         prefix: list[int],
         options: SearchOptions,
         phrases: Sequence[Phrase] = (),
-    ) -> Request:
-        """A request with its length limit, which counts the end token and is at least three."""
+    ) -> SearchInput:
+        """One sentence as a scheduler takes it, with the special tokens and a limit on length."""
         source, prefix = self.framed(source, prefix)
         usual = self.model_specs[0].output_layer.longest_output(len(source))
         limit = options.decode.max_length or max(
@@ -218,12 +272,15 @@ class Engine:
         )
         fewest = len(self.framing.opening) + 3, len(prefix) + 1, options.decode.min_length + 1
         limit = max(limit, *fewest)
-        # By content, so that a sentence's samples do not depend on its place among the others.
+        # The seed is a hash of the source, so its samples do not depend on its place in the input.
         sampling = options.sampling
         seed = zlib.crc32(np.array([sampling.seed, *source], "<i4").tobytes()) if sampling else 0
-        return Request(source, prefix, min(limit, self.most_tokens), seed, options.best, phrases)
+        return SearchInput(
+            source, prefix, min(limit, self.most_tokens), seed, options.best, phrases
+        )
 
     def framed(self, source: Source, target: list[int]) -> tuple[Source, list[int]]:
+        """The pair with the model's special tokens after the source and before the target."""
         closing, opening = self.framing.closing, self.framing.opening
         return [*source, *closing] if closing else source, [*opening, *target]
 
@@ -238,9 +295,12 @@ class Engine:
 
     @cached_property
     def _spare_memory(self) -> int:
-        """The bytes of an accelerator that the weights leave free. All hosts must get the same."""
-        if devices.is_cpu(self.mesh):
-            return 0  # Its batches are sized for its caches.
+        """The bytes of an accelerator that the weights leave free.
+
+        It is the least over all hosts, because they must all choose the same batch sizes.
+        """
+        if not Backend.of(self.mesh).has_own_memory:
+            return 0  # A CPU's batch sizes depend on its caches, and not on its memory.
         memory = devices.memory(self.mesh)
         memory = min(multihost.all_gather(memory)) if self.mesh.is_multi_process else memory
         return memory - sum(array.nbytes for array in jax.tree.leaves(self.weights))
@@ -269,12 +329,12 @@ class Engine:
         estimator = shortlist.low_rank(self.model_specs[0].config, self.weights[0])
         return sharding.to_devices(estimator, self.mesh)
 
-    def _suits_shortlist(self, sentence: Request) -> bool:
+    def _suits_shortlist(self, sentence: SearchInput) -> bool:
         is_large = self.model_specs[0].vocab_size >= shortlist.LEAST_VOCABULARY
         return is_large and len({*sentence.source, *sentence.prefix}) <= shortlist.MOST_CERTAIN
 
     def _offline_scheduler(
-        self, sentences: list[Request], options: SearchOptions
+        self, sentences: list[SearchInput], options: SearchOptions
     ) -> OfflineScheduler:
         longest = max(sentence.limit for sentence in sentences)
         self._check_memory(options, longest)
@@ -304,7 +364,7 @@ class Engine:
     def _in_batches(
         self,
         program: Callable[..., PyTree],
-        pairs: Sequence[tuple[Source, list[int]]],
+        pairs: Sequence[TokenPair],
         target_width: int = 0,
     ) -> Iterator[tuple[list[int], PyTree]]:
         """Run `program` on batches of pairs of similar length.
@@ -330,3 +390,11 @@ class Engine:
                     placed = sharding.to_devices(batch, self.mesh, sharding.BATCH_SHARDED)
                     result = sharding.to_host(program(static_args, self.weights, placed))
                 yield numbers_in_batch, result
+
+
+def _likeliest_labels(log_probs: np.ndarray, count: int) -> list[Hypothesis]:
+    """A classifier's `count` best labels as hypotheses, or none if its output is not finite."""
+    if not np.isfinite(log_probs).all():
+        return []
+    labels = np.argsort(-log_probs, kind="stable")[:count].tolist()
+    return [Hypothesis([label], float(log_probs[label])) for label in labels]

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from t2t.config import DecodeConfig
+from t2t.decoding.requests import Hypothesis
 from t2t.decoding.search import PENALTIES
-from t2t.decoding.slots import Hypothesis
 
 THRESHOLD = 0.6
 _LEAST_MEAN_LOG_PROBABILITY = -1

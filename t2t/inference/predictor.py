@@ -2,42 +2,52 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, sharding
+from t2t.backends import Backend, devices, sharding
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.data.sides import Batch, Side
 from t2t.data.text import lines_of
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.records import NOT_FINITE, Candidate, PairScore
+from t2t.decoding.requests import Steps
 from t2t.errors import IncompleteOutputs, UnreadableFile, UserError
 from t2t.inference import flax_modules
-from t2t.inference import raw as model_alone
+from t2t.inference.dispatch import (
+    Candidate,
+    PairScore,
+    TranslatedDocument,
+    answer_lines,
+    label_probabilities,
+    score_pairs,
+    translate_document,
+)
 from t2t.inference.trained_model import TrainedModel
-from t2t.inference.translator import TranslatedDocument, Translator
 from t2t.localize import documents
 from t2t.localize.glossary import Terms, glossary_of
-from t2t.localize.pipeline import Pipeline
+from t2t.localize.report import Report
 from t2t.model import Transformer
 from t2t.model.weights import lay_out_for_decoding, parameter_count, transpose_matrices
 from t2t.parameters import Parameters
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runtime import outputs
-from t2t.runtime.console import progress
-from t2t.runtime.files import locate
-from t2t.runtime.streams import open_bytes, open_output, plain_name
-from t2t.tasks.classification.task import Classification
-from t2t.tasks.task import GenerationTask
-from t2t.tasks.text_to_text import TextToText
-from t2t.tasks.translation import Translation
+from t2t.runtime.console import notice, progress, warn
+from t2t.runtime.files import is_path, locate
+from t2t.runtime.streams import decode_text, encode_like, open_bytes, open_output, plain_name
+from t2t.tasks.translation import check_prefix_count
+
+Progress = Callable[[int], None]
+"""Is told how many lines are done."""
 
 
 class Predictor:
@@ -54,7 +64,7 @@ class Predictor:
     ) -> None:
         """With `may_consume`, `parameters` is emptied as it goes to the devices, to save memory."""
         tokenizer = metadata.task.tokenizer.without_head
-        dtype = devices.compute_dtype(precision, mesh.devices.flat[0])
+        dtype = Backend.of(mesh).compute_dtype(precision)
         model_spec = metadata.spec(dtype)
         self.metadata = metadata
         # The steps of the checkpoints that were averaged into these weights.
@@ -80,18 +90,21 @@ class Predictor:
         If some files cannot be read, the others still are. The error that lists them has all the
         outputs as `outputs`, with an empty one for each of its `failures`.
         """
-        lines = self._lines(lines, "lines")
+        lines = self.metadata.task.check_lines(lines, "lines")
         with progress("Predicting", len(lines)) as show:
-            return self.predict_lines(lines, split, raw, show=show, truncate=truncate)
+            batches = self.predict_batches(
+                [lines], split=split, raw=raw, truncate=truncate, on_progress=show
+            )
+            return list(chain.from_iterable(batches))
 
     def probabilities(self, lines: Iterable[str]) -> list[dict[str, float]]:
         """For each line, a classifier's probability of each label. A blank line gets none."""
-        lines = self._lines(lines, "lines to classify")
-        return [
-            probabilities
-            for done, portion in self._portions(lines)
-            for probabilities in self.classify_lines(portion, done + 1)
-        ]
+        task = self.metadata.task
+        if not task.labels:
+            raise UserError(f"This model is for {task.name}, and has no classes.")
+        options = replace(self.options(), best=len(task.labels))
+        batches = self._answer_batches([lines], partial(answer_lines, task), options)
+        return [label_probabilities(task, each) for batch in batches for each in batch]
 
     def translate(
         self,
@@ -116,14 +129,23 @@ class Predictor:
         dictionary from each term to one or several translations, or a list of pairs. With
         `shortlist` only the likely tokens are scored, which is faster on a CPU but not exact.
         """
-        options = self.options(beam, alpha, 1, no_repeat, shortlist=shortlist)
-        results = self._all(lines, options, split, prefixes, False, glossary, raw)
+        results = self._translate_all(
+            lines,
+            prefixes,
+            beam=beam,
+            alpha=alpha,
+            split=split,
+            no_repeat=no_repeat,
+            glossary=glossary,
+            raw=raw,
+            shortlist=shortlist,
+        )
         return [candidates[0].text for candidates in results]
 
     def translate_file(
         self,
-        path: str | os.PathLike[str],
-        output: str | os.PathLike[str] | None = None,
+        path: str | os.PathLike[str] | BinaryIO,
+        output: str | os.PathLike[str] | BinaryIO | None = None,
         *,
         format: str | None = None,
         glossary: Terms | None = None,
@@ -131,6 +153,9 @@ class Predictor:
         alpha: float | None = None,
         encoding: str | None = None,
         shortlist: bool = False,
+        split: bool = True,
+        no_repeat: int | None = None,
+        sampling: Mapping[str, Any] | None = None,
     ) -> TranslatedDocument:
         """Translate a document's text, and leave all else in it as it was.
 
@@ -138,18 +163,28 @@ class Predictor:
         file's ending. The translation is returned, and written to any `output` in UTF-8. It is a
         string that also has `translated`, the number of segments that were translated, and `left`,
         the `line` and the `reason` of each segment that was left as it was.
+
+        `path` and `output` may also be open binary files. `sampling` is as for `translate_batches`.
         """
-        source, target = locate(path), None if output is None else locate(output)
-        kind = documents.format_of(plain_name(source), format)
+        source, target = (locate(each) if is_path(each) else None for each in (path, output))
+        kind = documents.format_of(plain_name(source) if source else "", format)
         if target:
-            outputs.check_file(target, source)
-        options = self.options(beam, alpha, 1, None, shortlist=shortlist)
-        translator = self.translator(options, glossary)
-        with open_bytes(source) as file:
-            text, byte_order_mark = translator.file(file.read(), str(source), kind, encoding)
-        if target:
-            with open_output(target) as file:
-                file.write((byte_order_mark + text).encode())
+            outputs.check_file(target, *filter(None, [source]))
+        options = self.options(beam, alpha, 1, no_repeat, sampling, shortlist)
+        task = self.metadata.task.as_translation()
+        task.check_direction()
+        languages, name = (task.source_lang, task.target_lang), str(source or "The input")
+        terms = glossary_of(glossary, languages)
+        with open_bytes(locate(path)) if is_path(path) else nullcontext(path) as file:
+            content = file.read()
+        documents.refuse_binary(content, name)
+        document = documents.read(decode_text(content, name, encoding), kind, name, languages)
+        with progress("Translating", count := len(document.segments)) as show:
+            steps = translate_document(task, document, terms, split)
+            text = self.engine.run(steps, options, lambda share: show(int(share * count)))
+        if output is not None:
+            with open_output(locate(output)) if is_path(output) else nullcontext(output) as file:
+                file.write(encode_like(text, content))
         return text
 
     def candidates(
@@ -171,8 +206,19 @@ class Predictor:
 
         `n` defaults to the beam.
         """
-        options = self.options(beam, alpha, n, no_repeat, shortlist=shortlist)
-        return self._all(lines, options, split, prefixes, align, glossary, raw)
+        return self._translate_all(
+            lines,
+            prefixes,
+            beam=beam,
+            alpha=alpha,
+            split=split,
+            n=n,
+            no_repeat=no_repeat,
+            align=align,
+            glossary=glossary,
+            raw=raw,
+            shortlist=shortlist,
+        )
 
     def sample(
         self,
@@ -192,18 +238,121 @@ class Predictor:
     ) -> list[list[Candidate]]:
         """For each line, `n` translations sampled at random.
 
-        The same line and seed give the same ones.
+        The same line and seed give the same samples.
         """
         sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-        options = self.options(None, None, n, no_repeat, sampling)
-        return self._all(lines, options, split, prefixes, align, glossary, raw)
+        return self._translate_all(
+            lines,
+            prefixes,
+            sampling=sampling,
+            split=split,
+            n=n,
+            no_repeat=no_repeat,
+            align=align,
+            glossary=glossary,
+            raw=raw,
+        )
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, align: bool = False
     ) -> list[PairScore]:
         """The log-probability of each target as the translation of its source."""
-        sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
-        return self.score_lines(sources, targets, align)
+        (scores,) = self.score_batches([(sources, targets)], align=align)
+        return scores
+
+    def translate_batches(
+        self,
+        batches: Iterable[Iterable[str]],
+        *,
+        n: int | None = 1,
+        beam: int | None = None,
+        alpha: float | None = None,
+        sampling: Mapping[str, Any] | None = None,
+        split: bool = True,
+        prefixes: Iterable[str] | None = None,
+        no_repeat: int | None = None,
+        align: bool = False,
+        glossary: Terms | None = None,
+        raw: bool = False,
+        shortlist: bool = False,
+        summarize: bool = False,
+        on_progress: Progress | None = None,
+    ) -> Iterator[list[list[Candidate]]]:
+        """Yield the `candidates` of each batch of lines, before the next batch is read.
+
+        This is for input that is too large for memory, or that arrives over time. Messages count
+        lines across all batches, and `prefixes` has one entry for each of those lines. `sampling`
+        is a dictionary with any of `sample`'s temperature, top_k, top_p and seed.
+
+        A notice at the end says how many segments were translated, if some were not or if
+        `summarize` is true. `on_progress` is called with the number of lines that are done.
+        """
+        options = self.options(beam, alpha, n, no_repeat, sampling, shortlist)
+        if raw and glossary is not None:
+            raise UserError("raw is the model alone, so it takes no glossary.")
+        task, report = self.metadata.task.as_translation(), Report(warn)
+        task.check_direction()
+        terms = glossary_of(glossary, (task.source_lang, task.target_lang))
+        unused_prefixes = None if prefixes is None else iter(prefixes)
+
+        def steps(lines: list[str], first: int) -> Steps[list[list[Candidate]]]:
+            own = None
+            if unused_prefixes is not None:
+                own = lines_of(islice(unused_prefixes, len(lines)), "prefixes")
+            return answer_lines(
+                task,
+                lines,
+                first,
+                split=split,
+                raw=raw,
+                prefixes=own,
+                align=align,
+                glossary=terms,
+                report=report,
+            )
+
+        yield from self._answer_batches(batches, steps, options, on_progress)
+        report.finish(notice)
+        if summarize or report.left:
+            notice(report.summary)
+
+    def predict_batches(
+        self,
+        batches: Iterable[Iterable[str]],
+        *,
+        split: bool = True,
+        raw: bool = False,
+        truncate: bool = False,
+        on_progress: Progress | None = None,
+    ) -> Iterator[list[str]]:
+        """Yield lists of `predict`'s outputs, all of a batch's before the next batch is read.
+
+        The error about media files that cannot be read comes after the last list.
+        """
+        model, report = self.for_prediction(), Report(warn)
+        task = model.metadata.task.with_tolerance(truncate, ignore_unknown=raw)
+        task.check_direction()
+        failures: list[UnreadableFile] = []
+        steps = partial(answer_lines, task, split=split, raw=raw, report=report, failures=failures)
+        all_outputs: list[str] = []
+        for batch in model._answer_batches(batches, steps, model.options(), on_progress):
+            yield (texts := [best.text for best, *_ in batch])
+            all_outputs += texts if task.media else []  # Text can be of any size, and never fails.
+        report.finish(notice)
+        if failures:
+            raise IncompleteOutputs(all_outputs, failures)
+
+    def score_batches(
+        self, batches: Iterable[tuple[Iterable[str], Iterable[str]]], *, align: bool = False
+    ) -> Iterator[list[PairScore]]:
+        """Yield the `score` of each batch of (sources, targets), before the next batch is read."""
+        task = self.metadata.task.as_translation() if align else self.metadata.task
+        task.encode_pairs([], [], self.engine.most_tokens)  # Refuse the model even without input.
+        first = 1
+        for sources, targets in batches:
+            sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
+            yield score_pairs(self.engine, task, sources, targets, first, align)
+            first += len(sources)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -216,8 +365,9 @@ class Predictor:
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
         """Pairs as the module takes them, one to a row, with any task prefix or language token."""
         sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
-        task = self.metadata.text_task
-        if not (pairs := task.encode_pairs(sources, targets, self.engine.most_tokens, first=1)):
+        if not (
+            pairs := self.metadata.task.encode_pairs(sources, targets, self.engine.most_tokens)
+        ):
             raise UserError("A batch needs at least one pair.")
         framed = [self.engine.framed(*pair) for pair in pairs]
         return Batch(*map(Side.of, zip(*framed, strict=True)))
@@ -244,6 +394,7 @@ class Predictor:
         return locate(folder)
 
     def in_host_memory(self) -> TrainedModel:
+        """A copy of this model that is not on the devices."""
         self._refuse_an_ensemble()
         return TrainedModel(self.metadata, self.weights(), self.steps)
 
@@ -260,126 +411,51 @@ class Predictor:
 
     def options(
         self,
-        beam: int | None,
-        alpha: float | None,
-        n: int | None,
-        no_repeat: int | None,
-        sampling: dict[str, Any] | None = None,
+        beam: int | None = None,
+        alpha: float | None = None,
+        n: int | None = 1,
+        no_repeat: int | None = None,
+        sampling: Mapping[str, Any] | None = None,
         shortlist: bool = False,
     ) -> SearchOptions:
-        """Check a call's arguments, and fill in the model's defaults."""
+        """Validate a call's arguments for the search, and fill in the model's defaults."""
         validate(Searching, {"n": n, "no_repeat": no_repeat}, "the arguments")
         defaults = self.metadata.decode.model_dump()
         defaults["beam"] = n if sampling is not None else max(defaults["beam"], n or 1)
         overrides = {key: v for key, v in {"beam": beam, "alpha": alpha}.items() if v is not None}
         decode = validate(DecodeConfig, defaults | overrides, "the arguments")
         if n and n > decode.beam:
-            raise UserError(f"A beam of {decode.beam} cannot find the {n} best. Widen it.")
-        sampler = None if sampling is None else validate(Sampling, sampling, "the arguments")
+            raise UserError(f"A beam of {decode.beam} cannot find the {n} best. Widen the beam.")
+        sampler = None if sampling is None else validate(Sampling, dict(sampling), "the arguments")
         options = SearchOptions(decode, n or decode.beam, no_repeat, sampler, shortlist=shortlist)
         self.engine.check_shortlist(options, self.tokenizer.source is self.tokenizer)
         return options
-
-    def translator(
-        self,
-        options: SearchOptions,
-        glossary: Terms | None = None,
-        split: bool = True,
-        align: bool = False,
-    ) -> Translator:
-        task = self.metadata.task.as_translation()
-        task.encode([""])  # Fails now if a language is yet to be chosen.
-        terms = glossary_of(glossary, (task.source_lang, task.target_lang))
-        return Translator(self.engine, Pipeline(task, terms, split, align), options)
-
-    def predict_lines(
-        self,
-        lines: list[str],
-        split: bool = True,
-        raw: bool = False,
-        first: int = 1,
-        show: Callable[[int], None] = lambda done: None,
-        truncate: bool = False,
-    ) -> list[str]:
-        if (model := self.for_prediction()) is not self:
-            return model.predict_lines(lines, split, raw, first, show, truncate)
-        task, options = self.metadata.task, self.options(None, None, 1, None)
-        if isinstance(task, TextToText):
-            task.check_input(list(map(task.tidy, lines)), first, truncate, raw)
-            split = False  # It has no sentences.
-        elif truncate:
-            raise UserError(f"Only summaries and prompts are truncated. This is for {task.name}.")
-        if isinstance(task, Translation) and not raw:
-            results = self.translator(options, split=split).lines(lines, None, first, show)
-            return [candidates[0].text for candidates in results]
-        answers: list[str] = []
-        failures: list[UnreadableFile] = []
-
-        def answer(portion: list[str]) -> list[str]:
-            done = len(answers)
-            if not isinstance(task, GenerationTask):
-                probabilities = self.classify_lines(portion, first + done)
-                return list(map(Classification.likeliest, probabilities))
-            results = model_alone.search(
-                self.engine,
-                task,
-                portion,
-                options,
-                split,
-                first=first + done,
-                show=lambda more: show(done + more),
-            )
-            return [candidates[0].text for candidates in results]
-
-        for _, portion in self._portions(lines):
-            while portion:
-                try:
-                    answers += answer(portion)
-                    break
-                except UnreadableFile as failure:
-                    place = failure.line - first - len(answers)
-                    answers += [*answer(portion[:place]), ""]
-                    failures.append(failure.with_traceback(None))
-                    portion = portion[place + 1 :]
-        if failures:
-            raise IncompleteOutputs(answers, failures)
-        return answers
-
-    def classify_lines(self, lines: list[str], first: int = 1) -> list[dict[str, float]]:
-        task = self.metadata.task
-        if not isinstance(task, Classification):
-            raise UserError(f"This model is for {task.name}, and has no classes.")
-        log_probs = self.engine.classify(task.encode(lines, first))
-        if not np.isfinite(log_probs).all():
-            raise UserError(NOT_FINITE)
-        return list(map(task.probabilities, lines, log_probs))
-
-    def score_lines(
-        self, sources: list[str], targets: list[str], align: bool, first: int = 1
-    ) -> list[PairScore]:
-        task = self.metadata.task.as_translation() if align else self.metadata.text_task
-        return model_alone.score(self.engine, task, sources, targets, align, first)
 
     def with_languages(
         self, source_lang: str | None = None, target_lang: str | None = None
     ) -> Self:
         """This model in another of its `directions`. The two share their weights."""
         task = self.metadata.task.with_languages(source_lang, target_lang, "This model")
-        return self._with(replace(self.metadata, task=task))
+        return self._with_metadata(replace(self.metadata, task=task))
+
+    def with_decode(self, decode: DecodeConfig) -> Self:
+        """This model with other default settings for the search. The two share their weights."""
+        return self._with_metadata(replace(self.metadata, decode=decode))
 
     def for_prediction(self) -> Self:
+        """This model as `predict` runs it: a T5 that is asked for no language follows prompts."""
         metadata = self.metadata.for_prediction()
-        return self if metadata is self.metadata else self._with(metadata)
+        return self if metadata is self.metadata else self._with_metadata(metadata)
 
-    def _with(self, metadata: ModelMetadata) -> Self:
-        turned, engine, task = copy.copy(self), self.engine, metadata.task
-        turned.metadata = metadata
+    def _with_metadata(self, metadata: ModelMetadata) -> Self:
+        model, engine, task = copy.copy(self), self.engine, metadata.task
+        model.metadata = metadata
         specs = tuple(
             replace(spec, start_id=task.tokenizer.start_id) for spec in engine.model_specs
         )
         if (specs, task.framing) != (engine.model_specs, engine.framing):
-            turned.engine = replace(engine, model_specs=specs, framing=task.framing)
-        return turned
+            model.engine = replace(engine, model_specs=specs, framing=task.framing)
+        return model
 
     @property
     def directions(self) -> list[tuple[str, str]]:
@@ -392,39 +468,40 @@ class Predictor:
         return weights
 
     def weights_of_members(self) -> list[Parameters]:
+        """The `weights` of each model of an ensemble, or of the one model."""
         devices.check_not_forked()
         if self._unrounded is not None and not self.engine.weights[1:]:
             return [jax.device_get(self._unrounded)]  # The engine's have been rounded to bf16.
         return [transpose_matrices(weights) for weights in jax.device_get(self.engine.weights)]
 
-    def _lines(self, lines: Iterable[str], name: str) -> list[str]:
-        return lines_of(lines, name, str, are_paths=self.metadata.task.reads_files)
-
-    def _portions(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-        """Yield as many normalized lines as the task takes at once, each time with their offset."""
-        task = self.metadata.task
-        size = task.lines_at_once or max(1, len(lines))
-        for done in range(0, len(lines), size):
-            yield done, list(map(task.tidy, lines[done : done + size]))
-
-    def _all(
-        self,
-        lines: Iterable[str],
-        options: SearchOptions,
-        split: bool,
-        prefixes: Iterable[str] | None,
-        align: bool,
-        glossary: Terms | None,
-        raw: bool,
+    def _translate_all(
+        self, lines: Iterable[str], prefixes: Iterable[str] | None, **options: Any
     ) -> list[list[Candidate]]:
-        task = self.metadata.task.as_translation()
-        if raw and glossary is not None:
-            raise UserError("raw is the model alone, so it takes no glossary.")
-        lines = lines_of(lines, "lines to translate", task.tidy if raw else str)
-        prefixes = None if prefixes is None else lines_of(prefixes, "prefixes")
+        """`translate_batches` for a single batch, with a progress bar."""
+        lines = lines_of(lines, "lines to translate", str)
+        if prefixes is not None:
+            check_prefix_count(prefixes := lines_of(prefixes, "prefixes"), lines)
         with progress("Translating", len(lines)) as show:
-            if raw:
-                return model_alone.search(
-                    self.engine, task, lines, options, split, prefixes, align, show=show
-                )
-            return self.translator(options, glossary, split, align).lines(lines, prefixes, 1, show)
+            (results,) = self.translate_batches(
+                [lines], prefixes=prefixes, on_progress=show, **options
+            )
+        return results
+
+    def _answer_batches(
+        self,
+        batches: Iterable[Iterable[str]],
+        steps: Callable[[list[str], int], Steps[list[list[Candidate]]]],
+        options: SearchOptions,
+        on_progress: Progress | None = None,
+    ) -> Iterator[list[list[Candidate]]]:
+        """Run `steps(lines, first line number)` on each batch, or on as much as the task takes."""
+        task, done = self.metadata.task, 0
+
+        def show_share(share: float) -> None:
+            if on_progress:
+                on_progress(done + int(share * len(lines)))
+
+        for batch in batches:
+            for lines in task.split_batch(task.check_lines(batch, "lines")):
+                yield self.engine.run(steps(lines, done + 1), options, show_share)
+                done += len(lines)

@@ -6,18 +6,15 @@ the same code.
 """
 
 import functools
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import regex
 
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, is_byte
 from t2t.decoding.constraints import Phrase
-from t2t.decoding.records import NOT_FINITE
-from t2t.decoding.slots import Hypothesis
-from t2t.errors import UserError
+from t2t.decoding.requests import AlignRequest, Hypothesis, ScoreRequest, SearchRequest, Steps
 from t2t.localize import alignment, escaping, protection, report
 from t2t.localize import coverage as lost_letters
 from t2t.localize.coverage import HOLE, Coverage
@@ -26,7 +23,6 @@ from t2t.localize.masking import Masked, mask
 from t2t.localize.segments import Piece, Segment, Syntax
 from t2t.localize.sentence import Sentence
 from t2t.localize.translated import Draft, Translated, assembled
-from t2t.localize.work import Align, Score, Search, Work
 from t2t.tasks.translation import Translation, check_prefix_count
 from t2t.text import languages
 from t2t.text.sentences import UNSPACED
@@ -35,17 +31,6 @@ _CONSTRAINED_SEARCHES = 2  # Meeting one constraint can lose another term, which
 _SCORE_FOR_A_WORD, _MOST_WORDS = 0.45, 5  # How much worse than a copy its rival may score.
 _MOST_HOLES = 4
 _DEEPEST = 8  # Levels of segments within segments, as ICU's branches may be.
-
-
-Steps = Generator[Work, Any, list[list[Translated]]]
-
-
-def advance(steps: Steps, answer: Any) -> Work | list[list[Translated]]:
-    """Send the answer to the last work, or at first None. Returns more work, or the result."""
-    try:
-        return steps.send(answer)
-    except StopIteration as end:
-        return end.value
 
 
 @dataclass(frozen=True)
@@ -63,7 +48,7 @@ class Pipeline:
         texts: Sequence[str | Segment],
         prefixes: Sequence[str] | None = None,
         first: int = 1,
-    ) -> Steps:
+    ) -> Steps[list[list[Translated]]]:
         """For each text, its translations. The n-th joins the n-th of each of its sentences.
 
         A translation that does not keep its text's structure is made again in smaller pieces, and
@@ -112,7 +97,7 @@ class Pipeline:
         texts: list[tuple[protection.Scanned, list[Piece]]],
         prefixes: Sequence[str] | None,
         first: int,
-    ) -> Steps:
+    ) -> Steps[list[list[Translated]]]:
         """Each segment's translations, in one of the ways in which it can be cut."""
         coverage = _coverage(self.task.tokenizer.source)
         masked = [
@@ -185,21 +170,21 @@ class Pipeline:
     def _cuts(self, sentence: Sentence) -> list[int]:
         """The places in a sentence's text at which it must be cut to fit the model."""
         shown = sentence.shown
-        if len(shown.encode()) + 1 < self.task.room:  # No text has more tokens than that.
+        if (
+            len(shown.encode()) + 1 < self.task.max_text_tokens
+        ):  # No text has more tokens than that.
             return []
-        if len(self.task.tokenizer.source.encode([shown])[0]) - 1 <= self.task.room:
+        if len(self.task.tokenizer.source.encode([shown])[0]) - 1 <= self.task.max_text_tokens:
             return []
         tokens, spans = alignment.located(self.task.tokenizer.source, shown)
-        places = sentence.origins()[[spans[cut][0] for cut in self.task.cuts(tokens)]]
+        places = sentence.origins()[[spans[cut][0] for cut in self.task.cut_positions(tokens)]]
         return sorted(set(places.tolist()) - {0})
 
     def _best_drafts(
         self, sentences: list[Sentence], prefixes: list[list[int]]
-    ) -> Generator[Work, Any, list[list[Draft]]]:
+    ) -> Steps[list[list[Draft]]]:
         """Search freely, and then again with constraints wherever something is missing."""
         drafts = yield from self._drafts(sentences, prefixes)
-        if not all(drafts):
-            raise UserError(NOT_FINITE)
         free, latest = list(drafts), dict(enumerate(drafts))
         for _ in range(_CONSTRAINED_SEARCHES):
             retries = {
@@ -226,7 +211,7 @@ class Pipeline:
 
     def _likelier(
         self, free: list[list[Draft]], constrained: list[list[Draft]]
-    ) -> Generator[Work, Any, list[list[Draft]]]:
+    ) -> Steps[list[list[Draft]]]:
         """Each sentence's constrained drafts, unless the model prefers the free one, once mended.
 
         A weak model that is forced to write a word may lose its way in the rest of the sentence.
@@ -244,9 +229,9 @@ class Pipeline:
         for number, ((sentence, text, _, _, weights), *_) in rivals:
             original = free[number][0].sentence
             mended = original.in_stand_ins(sentence.restored(text, weights, 0, ""))
-            source = [*self.task.request, *tokenizer.source.encode([original.shown])[0]]
+            source = [*self.task.source_prefix, *tokenizer.source.encode([original.shown])[0]]
             pairs.append((source, tokenizer.encode([mended])[0][: self.task.max_length]))
-        scores = yield Score(pairs)
+        scores = yield ScoreRequest(pairs)
         chosen = list(constrained)
         for (number, _), mended_score, score in zip(
             rivals[::2], scores[::2], scores[1::2], strict=True
@@ -255,7 +240,7 @@ class Pipeline:
                 chosen[number] = free[number]
         return chosen
 
-    def _replace_copies(self, drafts: list[list[Draft]]) -> Generator[Work, Any, None]:
+    def _replace_copies(self, drafts: list[list[Draft]]) -> Steps[None]:
         """Replace, in place, a copy of a sentence with a translation that is nearly as likely.
 
         Models copy headings and labels, as their corpora did. A name's rivals are far less likely
@@ -302,12 +287,14 @@ class Pipeline:
         prefixes: list[list[int]],
         is_constrained: bool = False,
         wants_whole_beam: bool = False,
-    ) -> Generator[Work, Any, list[list[Draft]]]:
-        tokenizer, request = self.task.tokenizer, self.task.request
+    ) -> Steps[list[list[Draft]]]:
+        tokenizer, request = self.task.tokenizer, self.task.source_prefix
         encoded = tokenizer.source.encode([sentence.shown for sentence in sentences])
         sources = [[*request, *tokens] for tokens in encoded]
         phrases = list(map(self._phrases, sentences)) if is_constrained else None
-        results: list[list[Hypothesis]] = yield Search(sources, prefixes, phrases, wants_whole_beam)
+        results: list[list[Hypothesis]] = yield SearchRequest(
+            sources, prefixes, phrases, wants_whole_beam
+        )
         outputs = [
             (number, hypothesis) for number, each in enumerate(results) for hypothesis in each
         ]
@@ -334,7 +321,7 @@ class Pipeline:
                 phrases.append(Phrase(tokens, follows=forced[text] and bool(phrases)))
         return phrases
 
-    def _fill_holes(self, texts: list[str], sources: list[list[int]]) -> Generator[Work, Any, None]:
+    def _fill_holes(self, texts: list[str], sources: list[list[int]]) -> Steps[None]:
         """Replace, in place, each letter that the model could not write with its likeliest."""
         tokenizer = self.task.tokenizer
         for _ in range(_MOST_HOLES):
@@ -348,14 +335,14 @@ class Pipeline:
                 return
             variants = [texts[number].replace(HOLE, letter, 1) for number, letter in tried]
             targets = tokenizer.encode(variants)
-            scores = yield Score(
+            scores = yield ScoreRequest(
                 [(sources[number], ids) for (number, _), ids in zip(tried, targets, strict=True)]
             )
             best = dict(guess for _, guess in sorted(zip(scores, tried, strict=True)))
             for number, letter in best.items():
                 texts[number] = texts[number].replace(HOLE, letter.upper(), 1)
 
-    def _align(self, wanted: list[tuple[list[Draft], int]]) -> Generator[Work, Any, None]:
+    def _align(self, wanted: list[tuple[list[Draft], int]]) -> Steps[None]:
         """Give weights, in place, to the draft of that rank in each of those lists."""
         task = self.task
         if not wanted:
@@ -364,7 +351,9 @@ class Pipeline:
             alignment.TextPair.of(task, ranked[rank].sentence.shown, ranked[rank].text)
             for ranked, rank in wanted
         ]
-        aligned = yield Align([pair.tokens for pair in pairs], len(task.request))
+        prefix_length = len(task.source_prefix)
+        summarize = functools.partial(alignment.token_alignment, prefix_length=prefix_length)
+        aligned = yield AlignRequest([pair.tokens for pair in pairs], summarize)
         for (ranked, rank), pair, by_token in zip(wanted, pairs, aligned, strict=True):
             sentence = ranked[rank].sentence
             weights = pair.weights(by_token, sentence.origins(), len(sentence.text))

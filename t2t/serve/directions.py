@@ -1,4 +1,7 @@
-"""Which of the served models translates from one language to another."""
+"""The directions that a server offers: which model translates each pair of languages.
+
+Languages have LibreTranslate's codes here, because its clients build their menus from them.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,21 +11,27 @@ from pathlib import Path
 from t2t.errors import UserError
 from t2t.localize.glossary import FaultyEntry, Glossary, read_terms
 from t2t.runtime.console import notice
-from t2t.serve import codes, protocol
+from t2t.serve import protocol
 from t2t.serve.protocol import HTTPError
-from t2t.serve.service import Service
+from t2t.serve.worker import ModelWorker
 from t2t.tasks.translation import Translation
 from t2t.text import languages
 
-# A text is taken for another language only if those that are served have less than this chance.
-_LEAST_CHANCE = 0.005
-_MOST_LISTED = 50
-_MOST_GLOSSARIES = 500  # The file is read for each direction.
+# A text is refused only if each served source language is less probable than this.
+_MIN_PROBABILITY = 0.005
+_MAX_LISTED = 50  # With more directions, an error points to /languages and does not list them.
+_MAX_GLOSSARIES = 500  # The glossary's file is read once for each direction.
+_OLD_CODES = {
+    "zt": "zh-Hant",
+    "pb": "pt-BR",
+}  # Clients still send these codes from before LibreTranslate 1.7.
 
 
 @dataclass(frozen=True)
 class Direction:
-    service: Service
+    """A served model, set to one source and one target language."""
+
+    worker: ModelWorker
     task: Translation
     glossary: Glossary | None = None
 
@@ -32,9 +41,11 @@ class Direction:
 
 
 class Directions:
-    def __init__(self, services: Sequence[Service], glossary: Path | None = None) -> None:
-        self._all = [direction for service in services for direction in _directions_of(service)]
-        self.codes = codes.codes_of([name for each in self._all for name in each.languages])
+    """All directions of the served models, of which no two have the same pair of codes."""
+
+    def __init__(self, workers: Sequence[ModelWorker], glossary: Path | None = None) -> None:
+        self._all = [direction for worker in workers for direction in _directions_of(worker)]
+        self.codes = assign_codes([name for each in self._all for name in each.languages])
         pairs = [self.codes_of(direction) for direction in self._all]
         if twice := next((pair for pair, count in Counter(pairs).items() if count > 1), None):
             raise UserError(f"Two of the models translate {' to '.join(twice)}. Leave one out.")
@@ -54,20 +65,20 @@ class Directions:
         return self.codes[source], self.codes[target]
 
     def between(self, source: str | None, target: str | None) -> list[Direction]:
-        """The directions that suit those languages best. Either may be left open."""
+        """The directions that best match those languages. None matches any language."""
         matches = self._all
         for side, asked in enumerate((source, target)):
             if asked:
                 languages.check_one(asked)
                 spellings = list(dict.fromkeys(direction.languages[side] for direction in matches))
-                best = languages.nearest(codes.spelling_of(asked, self.codes), spellings)
+                best = languages.nearest(_spelling_of(asked, self.codes), spellings)
                 if best is None:
                     raise HTTPError(400, f"This server translates {self._listed()} only.")
                 code = self.codes[best]
                 matches = [each for each in matches if self.codes_of(each)[side] == code]
         return matches
 
-    def only(self, target: str | None) -> Direction:
+    def only_into(self, target: str | None) -> Direction:
         """The one direction into a language, for a request that names no source."""
         first, *others = self.between(None, target)
         if others:
@@ -75,22 +86,24 @@ class Directions:
             raise HTTPError(400, f"{what}: this server translates {self._listed()}.")
         return first
 
-    def detected(self, text: str, target: str) -> tuple[Direction, float]:
-        """The direction into `target` from the text's language, and the chance that it is that."""
+    def detect(self, text: str, target: str) -> tuple[Direction, float]:
+        """The direction from the text's language into `target`, and that language's probability."""
         candidates = self.between(None, target)
         ranked = languages.identifier().rank(text[: languages.SAMPLE])
 
-        def chances(direction: Direction) -> list[float]:
+        def probabilities(direction: Direction) -> list[float]:
             source = direction.task.source_lang
             return [
                 float(p) for label, p in ranked if languages.code(label) == languages.code(source)
             ]
 
-        best = max(candidates, key=lambda direction: sum(chances(direction)))
-        if (chance := sum(chances(best))) >= _LEAST_CHANCE or not any(map(str.isalpha, text)):
-            return best, chance
-        if unknown := [direction for direction in candidates if not chances(direction)]:
-            return unknown[0], 0.0  # The identifier lacks its language, so cannot rule it out.
+        best = max(candidates, key=lambda direction: sum(probabilities(direction)))
+        if (probability := sum(probabilities(best))) >= _MIN_PROBABILITY or not any(
+            map(str.isalpha, text)
+        ):
+            return best, probability
+        if unknown := [direction for direction in candidates if not probabilities(direction)]:
+            return unknown[0], 0.0  # The identifier cannot rule out a language that it lacks.
         label, certainty = ranked[0]
         name = languages.name(label) if certainty > 0.9 else "another language"
         cause = f"The text seems to be in {name}"
@@ -98,31 +111,35 @@ class Directions:
 
     def _listed(self) -> str:
         sources = [offer for offer in self.offers if offer.targets]
-        if len(self._all) > _MOST_LISTED:
+        if len(self._all) > _MAX_LISTED:
             return "the languages that /languages lists"
         return ", and ".join(f"from {o.code} to {', '.join(o.targets)}" for o in sources)
 
 
-def _directions_of(service: Service) -> list[Direction]:
-    if not isinstance(task := service.task, Translation):
+def _directions_of(worker: ModelWorker) -> list[Direction]:
+    if not worker.task.translates:
         return []
+    task = worker.task.as_translation()
     if not (pairs := task.all_directions):
         raise UserError("This model does not name its languages. Give --from and --to.")
     if task.tokenizer.in_language(pairs[0][1]).start_id != task.tokenizer.start_id:
         raise UserError("This model is served for one target language at a time. Give --to.")
-    return [Direction(service, task.with_languages(*pair, "This model")) for pair in pairs]
+    return [Direction(worker, task.with_languages(*pair, "This model")) for pair in pairs]
 
 
 def _with_glossary(directions: list[Direction], path: Path) -> list[Direction]:
-    """Give a glossary to each direction whose languages it has."""
-    if len(directions) > _MOST_GLOSSARIES:
+    """Attach the glossary file's terms to each direction whose two languages the file has."""
+    if len(directions) > _MAX_GLOSSARIES:
         raise UserError(
             f"There are {len(directions):,} directions. For a glossary, give --from or --to."
         )
+    served = [language for each in directions for language in each.languages]
     terms, errors = {}, []
     for direction in directions:
         try:
-            terms[direction.languages] = read_terms(path, direction.languages)
+            terms[direction.languages] = read_terms(
+                path, direction.languages, other_languages=served
+            )
         except FaultyEntry:
             raise
         except UserError as error:
@@ -138,3 +155,39 @@ def _with_glossary(directions: list[Direction], path: Path) -> list[Direction]:
         replace(each, glossary=Glossary(terms[each.languages])) if each.languages in terms else each
         for each in directions
     ]
+
+
+def code_of(spelling: str) -> str:
+    """LibreTranslate's code for a language: `en` for `eng` or `en-US`.
+
+    Only Chinese keeps its script, and only Brazilian Portuguese its region.
+    """
+    if not (language := languages.parse(spelling)):
+        return spelling
+    base = languages.code(spelling)
+    if base == "zh":
+        return f"zh-{language.update_dict({'language': 'zh'}).maximize().script}"
+    if base == "pt" and language.territory == "BR":
+        return "pt-BR"
+    return {"no": "nb", "fil": "tl"}.get(base, base)
+
+
+def assign_codes(spellings: Sequence[str]) -> dict[str, str]:
+    """The code for each of the models' spellings of a language.
+
+    If several spellings have one code, the shortest keeps it and the others get their full tags.
+    """
+    counts, codes = Counter[str](), {}
+    for spelling in sorted(dict.fromkeys(spellings), key=lambda s: (s != code_of(s), len(s))):
+        counts[code := code_of(spelling)] += 1
+        full = languages.tag(spelling) if languages.tag(spelling) != code else spelling
+        codes[spelling] = code if counts[code] == 1 else full
+    return codes
+
+
+def _spelling_of(asked: str, codes: dict[str, str]) -> str:
+    """The model's spelling of a language that a client asks for, or else the client's own."""
+    asked = _OLD_CODES.get(asked.lower(), asked)
+    return next(
+        (spelling for spelling, code in codes.items() if code.lower() == asked.lower()), asked
+    )

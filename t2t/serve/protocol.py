@@ -1,15 +1,41 @@
-"""The server's requests and responses. The first three routes are LibreTranslate's."""
+"""The bodies of the server's requests and responses, and parsing a request within the limits.
 
-from typing import Annotated, Literal
+/translate, /translate_file, /detect, /languages and /frontend/settings follow LibreTranslate.
+"""
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationInfo, field_validator
+import asyncio
+import json
+import secrets
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import parse_qsl
+
+from pydantic import (
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import from_json
+from starlette.requests import Request
+from starlette.types import Message
 
 from t2t.localize.documents import Format
 
 Language = Annotated[str, Field(min_length=1, max_length=60)]
 Texts = Annotated[str | list[str], Field(description="A text, or in JSON a list of texts.")]
+JSON, FORM, MULTIPART = (
+    "application/json",
+    "application/x-www-form-urlencoded",
+    "multipart/form-data",
+)
+UPLOAD_SECONDS, _UPLOAD_SECONDS_AT_SHUTDOWN = 30, 2
+_BYTES_PER_CHARACTER = 12  # The worst case: two JSON escapes, or four percent-encoded bytes.
+_Body = TypeVar("_Body", bound="BaseRequest")
 
 
 class HTTPError(Exception):
@@ -25,7 +51,7 @@ class BaseRequest(BaseModel):
 
     @property
     def characters(self) -> int:
-        """How much text it has, for the server's limit."""
+        """The length of the request's text, which counts against the server's limit."""
         return 0
 
 
@@ -53,6 +79,7 @@ class BetweenLanguages(BaseRequest):
 
     @property
     def detects(self) -> bool:
+        """Whether the server must detect the source language."""
         return self.source.lower() == "auto"
 
     @field_validator("glossary", mode="before")
@@ -67,7 +94,9 @@ class DetectRequest(TextRequest):
 
 class TranslateRequest(BetweenLanguages, TextRequest):
     format: Format = "text"
-    alternatives: Annotated[NonNegativeInt, Field(description="At most the beam, less one.")] = 0
+    alternatives: Annotated[
+        NonNegativeInt, Field(description="How many. At most the beam minus one.")
+    ] = 0
 
     @field_validator("format", "alternatives", mode="before")
     @classmethod
@@ -80,8 +109,10 @@ class TranslateRequest(BetweenLanguages, TextRequest):
 class FileRequest(BetweenLanguages):
     file: Annotated[bytes, Field(description="The document. Its name's ending gives its format.")]
     name: SkipJsonSchema[str] = ""
-    format: Annotated[Format | Literal[""], Field(description="In place of the ending's.")] = ""
-    encoding: Annotated[str, Field(max_length=60, description="If it is not Unicode.")] = ""
+    format: Annotated[Format | Literal[""], Field(description="Overrides the name's ending.")] = ""
+    encoding: Annotated[
+        str, Field(max_length=60, description="For a file that is not Unicode.")
+    ] = ""
 
 
 class PredictRequest(TextRequest):
@@ -98,7 +129,7 @@ class ModelText(BaseModel):
 
     text: str
     labels: dict[str, str] = {}
-    """The user's own words for those that the model has in another form, such as stand-ins."""
+    """For each word that the model saw in another form, such as a stand-in, the user's word."""
 
 
 class AttentionRequest(BetweenLanguages):
@@ -183,3 +214,126 @@ class Status(BaseModel):
 
 class Error(BaseModel):
     error: str
+
+
+@dataclass(frozen=True)
+class RequestParser:
+    """Reads a body as JSON or as a form, and enforces the API key and the limits on size."""
+
+    max_characters: int
+    api_key: str | None
+    max_file_bytes: int
+    _uploads: set[asyncio.Timeout] = field(default_factory=set)
+
+    async def read(self, request: Request, kind: type[_Body]) -> _Body:
+        max_bytes = _BYTES_PER_CHARACTER * self.max_characters + 4096
+        if kind is FileRequest:
+            max_bytes += self.max_file_bytes
+        upload = asyncio.timeout(UPLOAD_SECONDS)
+        try:
+            async with upload:
+                self._uploads.add(upload)
+                parsed = await _parse(_limit_body(request, max_bytes), kind)
+        except TimeoutError as error:
+            raise HTTPError(408, "The body did not arrive in time.") from error
+        finally:
+            self._uploads.discard(upload)
+        key = (parsed.api_key or "").encode()
+        if self.api_key and not secrets.compare_digest(key, self.api_key.encode()):
+            # Clients recognize these two errors by LibreTranslate's statuses and wording.
+            if key:
+                raise HTTPError(403, "Invalid API key")
+            raise HTTPError(400, "Please contact the server operator to obtain an API key")
+        if (count := parsed.characters) > self.max_characters:
+            cause = f"The text has {count:,} characters, and the most is {self.max_characters:,}."
+            raise HTTPError(413, f"{cause} Send it in parts.")
+        if isinstance(parsed, FileRequest) and len(parsed.file) > self.max_file_bytes:
+            raise HTTPError(413, f"The file is over {self.max_file_bytes:,} bytes.")
+        return parsed
+
+    def cut_uploads_short(self) -> None:
+        """Give uploads only a moment more, because the server is shutting down."""
+        for upload in self._uploads:
+            if not upload.expired():
+                upload.reschedule(asyncio.get_running_loop().time() + _UPLOAD_SECONDS_AT_SHUTDOWN)
+
+
+def _limit_body(request: Request, max_bytes: int) -> Request:
+    received = 0
+
+    def check(size: int) -> None:
+        if size > max_bytes:
+            raise HTTPError(413, f"The body is over {max_bytes:,} bytes. Send it in parts.")
+
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        check(received := received + len(message.get("body", b"")))
+        return message
+
+    check(int(request.headers.get("content-length", 0)))
+    return Request(request.scope, receive)
+
+
+async def _parse(request: Request, kind: type[_Body]) -> _Body:
+    media_type = request.headers.get("content-type", FORM).partition(";")[0].strip().lower()
+    if kind is FileRequest and media_type != MULTIPART:
+        raise HTTPError(415, f"A file is sent as {MULTIPART}.")
+    try:
+        if media_type == JSON:
+            parsed = kind.model_validate_json(body := await request.body())
+            _single_values(json.loads(body, object_pairs_hook=list, parse_int=str), listed=None)
+            return parsed
+        if media_type == FORM:
+            text = (await request.body()).decode()
+            fields: Any = parse_qsl(text, keep_blank_values=True, errors="strict")
+        elif media_type == MULTIPART:
+            fields = await _multipart(request, takes_a_file=kind is FileRequest)
+        else:
+            raise HTTPError(415, f"The Content-Type should be {JSON}, {FORM} or {MULTIPART}.")
+        return kind.model_validate(
+            _single_values([*request.query_params.multi_items(), *fields], "q")
+        )
+    except UnicodeDecodeError as error:
+        raise HTTPError(400, "The form is not in UTF-8.") from error
+    except ValidationError as error:
+        raise HTTPError(400, _explain(error, media_type)) from error
+
+
+async def _multipart(request: Request, takes_a_file: bool) -> list[tuple[str, Any]]:
+    """A form's fields. A file becomes two: its bytes, and its `name`."""
+    fields: list[tuple[str, Any]] = []
+    async with request.form(max_files=int(takes_a_file)) as form:
+        for name, value in form.multi_items():
+            if isinstance(value, str):
+                fields.append((name, value))
+            else:
+                fields += [(name, await value.read()), ("name", value.filename or "")]
+    return fields
+
+
+def _single_values(fields: list[tuple[str, Any]], listed: str | None) -> dict[str, Any]:
+    """The fields by name. Only the field `listed` may have several values, which become a list."""
+    grouped = defaultdict(list)
+    for name, value in fields:
+        grouped[name].append(value)
+    for name, values in grouped.items():
+        if name != listed and any(value != values[0] for value in values):
+            raise HTTPError(400, f"{name[:40]} is given several values, and takes one.")
+    return {
+        name: values if name == listed and values[1:] else values[0]
+        for name, values in grouped.items()
+    }
+
+
+def _explain(error: ValidationError, media_type: str) -> str:
+    first, *others = error.errors(include_input=False)
+    name = first["loc"][0] if first["loc"] else "The body"
+    if first["type"] == "missing":
+        hint = "" if media_type == JSON else f" JSON needs Content-Type: {JSON}."
+        return f"{name} is missing.{hint}"
+    if name == "q" and any(other["loc"][:1] == ("q",) for other in others):
+        return "q should be a string, or a list of strings."
+    if name == "glossary":
+        return "glossary should be JSON: an object from terms to translations, or a list of pairs."
+    return f"{name}: {first['msg']}."

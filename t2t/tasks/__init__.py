@@ -1,1 +1,1 @@
-"""How the examples of a task are encoded, rendered and scored. No JAX."""
+"""What each task reads, writes and scores. Start at `task.py`. Nothing here imports JAX."""

@@ -1,4 +1,4 @@
-"""The list of tasks. Shared code finds a task here, and asks it whatever is particular to it."""
+"""The list of tasks, and how to find the task, the spec or the tokenizer of a config or a model."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,12 +15,10 @@ from t2t.data.tokenizers.imported import (
 from t2t.data.tokenizers.protocol import Tokenizer, TokenizerPair
 from t2t.data.tokenizers.subword import SUBWORDS_FILE, SentencePieceTokenizer
 from t2t.data.tokenizers.words import WORDS_FILE, Words
-from t2t.tasks.classification import labels
-from t2t.tasks.classification.task import Classification
-from t2t.tasks.media import features
-from t2t.tasks.media.task import Captioning, MediaClassification, Transcription
-from t2t.tasks.parsing import tokenizers as parsing_tokenizers
-from t2t.tasks.parsing.task import Parsing
+from t2t.tasks import classification, media_files, parsing
+from t2t.tasks.classification import Classification
+from t2t.tasks.media import Captioning, MediaClassification, MediaTask, Transcription
+from t2t.tasks.parsing import Parsing
 from t2t.tasks.task import Task
 from t2t.tasks.text_to_text import TextToText
 from t2t.tasks.translation import Translation
@@ -34,21 +32,24 @@ TASKS: tuple[type[Task], ...] = (
     Transcription,
     Captioning,
 )
-# A task's own tokenizer file, and how it extends the tokenizer of the files that are listed later.
+# The tokenizer files that tasks add, outermost first. Each one's function takes the file's content
+# and the tokenizer that the remaining files make.
 _EXTENSIONS: dict[str, Callable[[bytes, Tokenizer], Tokenizer]] = {
-    labels.LABELS_FILE: labels.load,
-    features.FEATURES_FILE: features.load,
-    parsing_tokenizers.BRACKETS_FILE: parsing_tokenizers.load,
+    classification.LABELS_FILE: classification.load_tokenizer,
+    media_files.FEATURES_FILE: media_files.load_tokenizer,
+    parsing.BRACKETS_FILE: parsing.load_tokenizer,
 }
 TOKENIZER_FILES = SUBWORDS_FILE, *IMPORTED_FILES, BYTE_LEVEL_FILE, WORDS_FILE, *_EXTENSIONS
 
 
 def task_of(data: DataConfig) -> type[Task]:
-    return _find(data.task, reads_files=data.media is not None)
+    """The task that a config trains."""
+    return _find(data.task, reads_media=data.media is not None)
 
 
 def task_named(name: str, tokenizer: Tokenizer) -> type[Task]:
-    return _find(name, reads_files=tokenizer.input_layer.media is not None)
+    """The task of a stored model, whose tokenizer says whether it reads media files."""
+    return _find(name, reads_media=tokenizer.input_layer.media is not None)
 
 
 def spec_of(config: Config, tokenizer: Tokenizer | None = None) -> ModelSpec:
@@ -75,7 +76,7 @@ def fitted_to(model_spec: ModelSpec, tokenizer: Tokenizer) -> ModelSpec:
 
 
 def load_tokenizer(files: Mapping[str, bytes]) -> Tokenizer:
-    """The tokenizer that has these files."""
+    """The tokenizer that was stored as these files, by their names."""
     for name, extend in _EXTENSIONS.items():
         if name in files:
             others = {other: file for other, file in files.items() if other != name}
@@ -91,10 +92,10 @@ def load_tokenizer(files: Mapping[str, bytes]) -> Tokenizer:
 
 def transcription_of(media: MediaConfig, text: Tokenizer) -> Task:
     """The task of an imported speech recognizer."""
-    tokenizer = TokenizerPair(features.Features.of(media, media.window), text)
+    tokenizer = TokenizerPair(media_files.Features.of(media, media.window), text)
     return Transcription(tokenizer, "file", "text", media.window)
 
 
-def _find(name: str, reads_files: bool) -> type[Task]:
-    named = [task for task in TASKS if task.name == name]
-    return next((task for task in named if task.reads_files == reads_files), named[0])
+def _find(name: str, reads_media: bool) -> type[Task]:
+    named = [task for task in TASKS if task.name == name]  # Two tasks are called classification.
+    return next((task for task in named if issubclass(task, MediaTask) == reads_media), named[0])

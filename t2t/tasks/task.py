@@ -1,4 +1,9 @@
-"""The interface that every task implements."""
+"""`Task`: everything that differs between translating, classifying, parsing and the other tasks.
+
+Tasks differ in their sources and their targets, and in nothing between. A tokenizer turns a side's
+string (a text, a tree, a label or a file's path) into ids or vectors, and says which input and
+output layers those need. Code outside this package asks a task, and never tests its class.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,29 +21,29 @@ from t2t.errors import UserError
 if TYPE_CHECKING:
     from t2t.tasks.translation import Translation
 
+_MAX_SCORED_TOKENS = 2048  # Of a source or a target that is scored as it is given.
+
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """A task for one model. Its class methods are asked before there is a model.
+    """What one model does. Its class methods answer questions about a config that has no model yet.
 
-    The defaults are those of translation, so a task overrides only what is particular to it.
+    A subclass must encode, render and score. It overrides the rest only where it is special.
     """
 
     name: ClassVar[str]
+    """The value of the config key `task`."""
     output_name: ClassVar[str]
+    """What messages and file names call one output, such as "transcript"."""
     metric: ClassVar[str]
     """The name of the main score, as it is printed. In lower case it is a field of the scores."""
     lower_is_better: ClassVar[bool] = False
     score_names: ClassVar[Mapping[str, str]] = {}
-    """The fields of its scores that a report shows, with their headings."""
+    """The fields of the task's scores that a report shows, with their headings."""
     extras: ClassVar[tuple[str, ...]] = ()
-    """The package's extras that it needs."""
+    """The optional extras of t2t that the task needs."""
     translates: ClassVar[bool] = False
     """Whether the outputs are translations, to which glossaries, documents and alignments apply."""
-    reads_files: ClassVar[bool] = False
-    """Whether a line of input is the path of a file."""
-    lines_at_once: ClassVar[int | None] = None
-    """The most lines of input to hold encoded in memory."""
 
     tokenizer: Tokenizer
     source_lang: str
@@ -52,6 +57,43 @@ class Task(ABC):
     """Text that stands before each source, in place of an imported T5's own task prefix."""
     directions: tuple[Pair, ...] = ()
     """The source and target languages of a model that was trained with `data.directions`."""
+
+    # What kind of model it is
+
+    @property
+    def media(self) -> MediaConfig | None:
+        """How the model reads its sources, if they are media files and not text."""
+        return self.tokenizer.input_layer.media
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A classifier's labels. Any other model has none."""
+        return self.tokenizer.output_layer.labels
+
+    @property
+    def uses_beam_search(self) -> bool:
+        """Whether the beam and the length penalty affect the outputs. A classifier has neither."""
+        return not self.labels
+
+    @property
+    def framing(self) -> Framing:
+        """The special tokens that the model needs around a pair, in the chosen languages."""
+        return self.tokenizer.framing(self.source_lang, self.target_lang)
+
+    @property
+    def all_directions(self) -> list[Pair]:
+        """Every pair of languages that the model is known to translate, with the chosen first."""
+        return []
+
+    def source_prefixes(self) -> dict[Pair, list[int]]:
+        """For each pair of languages, the tokens that must stand before a source."""
+        return {}
+
+    def as_translation(self) -> "Translation":
+        """This task, for a caller that needs a model that translates. Any other task refuses."""
+        raise self._does_not_translate()
+
+    # Training
 
     @classmethod
     def format_of(cls, data: DataConfig) -> CorpusFormat:
@@ -67,65 +109,30 @@ class Task(ABC):
     def extend_tokenizer(
         cls, tokenizer: Tokenizer, data: DataConfig, pairs: Callable[[], Iterable[Pair]], where: str
     ) -> Tokenizer:
-        """Add to a tokenizer of text what else the training `pairs`, found in `where`, hold."""
+        """Add what the task needs to a tokenizer of text, such as labels or language tokens.
+
+        `pairs()` reads the training corpus, and `where` names that corpus in messages.
+        """
         return tokenizer
 
     @classmethod
     def assumed_spec(cls, config: Config) -> ModelSpec:
-        """The model that a config will about have, for estimates before its corpus is read."""
+        """An estimate of a config's model, for sizing it before its corpus is read."""
         return ModelSpec.of(config)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """The keys by which a config would ask for this task."""
+    def config_keys(self) -> dict[str, Any]:
+        """The keys and values by which a config would ask for this task."""
         return {"task": self.name}
 
-    @property
-    def config_keys(self) -> dict[str, Any]:
-        return self.settings
-
-    @property
-    def media(self) -> MediaConfig | None:
-        """How the model reads its sources, if they are media files and not text."""
-        return self.tokenizer.input_layer.media
-
-    @property
-    def uses_beam_search(self) -> bool:
-        """Whether the beam and the length penalty affect the outputs. A classifier has neither."""
-        return not self.tokenizer.output_layer.labels
-
-    @property
-    def all_directions(self) -> list[Pair]:
-        """Every pair of languages that the model is known to translate, with the chosen first."""
-        return []
-
-    def source_prefixes(self) -> dict[Pair, list[int]]:
-        """For each pair of languages, the tokens that must stand before a source."""
-        return {}
-
-    def as_translation(self) -> "Translation":
-        """This task, for a caller that needs a model that translates. Any other task refuses."""
-        raise UserError(
-            f"This model is for {self.name}, and does not translate. "
-            "Use `t2t predict`, or in Python .predict()."
-        )
-
-    def check_reference_count(self, count: int, model: object) -> None:
-        """Refuse several references for each line, unless the task's scores can use them."""
-        if count > 1 and not self.translates:
-            raise UserError(f"{model} is for {self.name}, which takes one --reference.")
-
-    def check_references(self, references: Sequence[str], where: object) -> None:
-        self.check(references, where)
-
     def check_fine_tuning(self, config: Config, model: object) -> None:
-        """Refuse a config that this model cannot be fine-tuned with."""
+        """Refuse a config that this model cannot be fine-tuned with. `model` is its name."""
         known, wanted = self.corpus_format.name, config.data.holds
         is_same = known == wanted and self.name == config.task
         if not is_same and {known, wanted} != {"text"}:
             raise UserError(
-                f"{model} is for {self.name} of {known}, and cannot go on to {config.task} "
-                f"of {wanted}.\nGive a config with task={self.name}."
+                f"{model} is for {self.name} of {known}, and cannot be fine-tuned for "
+                f"{config.task} of {wanted}.\nGive a config with task={self.name}."
             )
 
     def check_student(self, student: Tokenizer, teacher: object) -> None:
@@ -133,10 +140,14 @@ class Task(ABC):
         if student.sha256 != self.tokenizer.sha256:
             raise UserError(
                 f"{teacher} has another vocabulary than the student, so their distributions "
-                "cannot be compared.\nLearn from its translations: distill.method=translations."
+                "cannot be compared.\nTo learn from the teacher's translations, set "
+                "distill.method=translations."
             )
 
+    # The user's choices
+
     def with_prompt(self, prompt: str | None, model: object) -> Self:
+        """This task with the user's prompt, if there is one. `model` is a name for messages."""
         if prompt is not None and not self.tokenizer.takes_prompts:
             raise UserError(
                 f"{model} is not an imported T5 that writes text, so it takes no prompt."
@@ -146,53 +157,150 @@ class Task(ABC):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """This task with the languages that the user asked for."""
+        """This task with the languages that the user asked for. `model` is a name for messages."""
         return self
 
-    @property
-    def framing(self) -> Framing:
-        return self.tokenizer.framing(self.source_lang, self.target_lang)
+    def with_tolerance(self, truncate: bool, ignore_unknown: bool) -> Self:
+        """This task, but accepting lines that are too long or that have unknown characters."""
+        if truncate:
+            raise UserError(
+                f"Only summaries and prompts are truncated, and this model is for {self.name}."
+            )
+        return self
 
     def for_prediction(self) -> "Task":
         """The task that `predict` performs with this model."""
         return self
 
-    def tidy(self, line: str) -> str:
-        """Normalize a caller's line for `encode`."""
+    def check_direction(self) -> None:  # noqa: B027
+        """Fail before any input is read if the user has yet to choose a language."""
+
+    # From lines to outputs
+
+    @property
+    def input_name(self) -> str:
+        """What a person should type for this model: text, a language's text, or paths."""
+        return "text"
+
+    def check_lines(self, lines: Iterable[str], name: str) -> list[str]:
+        """A caller's lines as a list, or an error that calls them `name`."""
+        return lines_of(lines, name, str)
+
+    def split_batch(self, lines: list[str]) -> Iterable[list[str]]:
+        """The lines in parts, each of which fits in memory once it is encoded."""
+        return [lines]
+
+    def normalize(self, line: str) -> str:
+        """A caller's line in the form that `encode` and `render` take."""
         return normalise(line)
 
-    def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
-        """Whether different sources gave nearly the same output, a sign of failed training."""
-        return False
+    @abstractmethod
+    def encode(
+        self, lines: Sequence[str], split: bool = False, first: int = 1
+    ) -> Sequence[Sequence[Source]]:
+        """Each line's sources for the model: none for a blank line, and several for a long one.
 
-    def check(self, references: Sequence[str], where: object) -> None:  # noqa: B027
-        """Refuse references that the model could never produce."""
+        With `split`, each sentence of a line to translate is a source. `first` is the line number
+        of `lines[0]`, for messages.
+        """
+
+    @abstractmethod
+    def render(self, line: str, outputs: Sequence[list[int]]) -> str:
+        """A line's output as text, from the model's output tokens for each of its sources."""
+
+    def encode_pairs(
+        self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int = 1
+    ) -> list[tuple[list[int], list[int]]]:
+        """Encode given pairs of texts for scoring. A task that is not from text to text refuses."""
+        raise self._does_not_translate()
+
+    # Scoring
+
+    def check_references(self, references: Sequence[str], where: object) -> None:  # noqa: B027
+        """Refuse references that the model could never produce. `where` names their corpus."""
+
+    def check_reference_count(self, count: int, model: object) -> None:
+        """Refuse several references for each line, unless the task's scores can use them."""
+        if count > 1 and not self.translates:
+            raise UserError(f"{model} is for {self.name}, which takes one --reference.")
 
     def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
-        """Fail before the work if the score needs a package that is missing."""
+        """Fail before any decoding if the main score needs a package that is missing."""
         if self.metric == "BLEU":
             from t2t.metrics import measures  # Slow to import, and translating does without.
 
             measures(self.target_lang, tokenize, references)
 
+    def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
+        """Whether different sources gave nearly the same output, a sign of failed training."""
+        return False
+
     @abstractmethod
     def score(self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None) -> Any:
-        """Score the outputs.
+        """Score the outputs. Returns a dataclass whose fields include `lines` and the `metric`."""
 
-        Returns a dataclass with `lines` and the main metric among its fields.
-        """
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.config_keys
+
+    @property
+    def reads_files(self) -> bool:
+        return self.media is not None
+
+    def check(self, references: Sequence[str], where: object) -> None:
+        self.check_references(references, where)
+
+    def _does_not_translate(self) -> UserError:
+        return UserError(
+            f"This model is for {self.name}, and does not translate. "
+            "Use `t2t predict`, or in Python .predict()."
+        )
 
 
 class GenerationTask(Task):
-    """A task whose outputs are searched for, token by token."""
+    """A task whose outputs are searched for."""
 
+
+class TextTask(GenerationTask):
+    """What translation shares with the other tasks from text to text."""
+
+    @property
     @abstractmethod
-    def encode(self, lines: Sequence[str], split: bool, first: int) -> Sequence[Sequence[Source]]:
-        """Each line as the model's inputs, of which a blank one has none.
+    def source_prefix(self) -> list[int]:
+        """The tokens that stand before each source: a T5's task prefix, or a language token."""
 
-        `first` is the number of the first line.
-        """
+    @property
+    def request(self) -> list[int]:
+        return self.source_prefix
 
-    @abstractmethod
-    def render(self, line: str, outputs: Sequence[list[int]]) -> str:
-        """The text of the answer to a line, from one output for each of its inputs."""
+    @property
+    def max_text_tokens(self) -> int:
+        """The most tokens of a source's text, which leaves space for its special tokens."""
+        return max(1, self.max_length - 1 - len(self.source_prefix) - len(self.framing.closing))
+
+    def source_prefixes(self) -> dict[Pair, list[int]]:
+        return {(self.source_lang, self.target_lang): self.source_prefix}
+
+    def encode_pairs(
+        self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int = 1
+    ) -> list[tuple[list[int], list[int]]]:
+        """A long pair is refused and not split, because where to split its target is unknown."""
+        if len(sources) != len(targets):
+            raise UserError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
+        prefix = self.source_prefix
+        inputs = [[*prefix, *ids] for ids in self.tokenizer.source.encode(sources)]
+        outputs = self.tokenizer.encode(targets)
+        most, framing = min(most_tokens, _MAX_SCORED_TOKENS), self.framing
+        check_lengths("source", inputs, most - len(framing.closing), first)
+        check_lengths("target", outputs, most - len(framing.opening), first)
+        return list(zip(inputs, outputs, strict=True))
+
+
+def check_lengths(name: str, encoded: Sequence[list[int]], most: int, first: int) -> None:
+    """Refuse a line of more than `most` tokens. `name` says whether it is a source or a target."""
+    for number, ids in enumerate(encoded, first):
+        if len(ids) > most:
+            raise UserError(
+                f"The {name} of line {number:,} has {len(ids):,} tokens, and the most is {most:,}. "
+                f"Shorten that {name}."
+            )

@@ -1,7 +1,7 @@
-"""Text for a text, without languages: a summary, an answer, or whatever a prompt asks for."""
+"""The task `text`, which has no languages: a summary, an answer, or what a prompt asks for."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -11,7 +11,7 @@ from t2t.data.tokenizers.imported import NumberedTokenizer
 from t2t.data.tokenizers.protocol import HOLE, Tokenizer, decode_with_holes, unknown_characters
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once, warn
-from t2t.tasks.text_task import TextTask
+from t2t.tasks.task import TextTask
 
 if TYPE_CHECKING:
     from t2t.metrics import RougeScores
@@ -19,16 +19,24 @@ if TYPE_CHECKING:
 _NO_PREFIX = " "  # A prompt of no tokens. An empty one would mean that the model is no T5.
 
 
+@dataclass(frozen=True)
 class TextToText(TextTask):
+    """Each line is read whole, as one source. One that the model cannot read whole is an error."""
+
     name, output_name, metric = "text", "output", "ROUGE_L"
     score_names = {"rouge_1": "ROUGE-1", "rouge_2": "ROUGE-2", "rouge_l": "ROUGE-L"}
     extras = ("rouge",)
+
+    truncates: bool = False
+    """Whether a line that is too long is cut off, with a warning."""
+    ignores_unknown: bool = False
+    """Whether characters that the vocabulary lacks cause only a warning."""
 
     @classmethod
     def extend_tokenizer(
         cls, tokenizer: Tokenizer, data: DataConfig, pairs: Callable[[], Iterable[Pair]], where: str
     ) -> Tokenizer:
-        """Take away a T5's request to translate."""
+        """Remove a T5's task prefix, if that asks for a translation."""
         if isinstance(tokenizer, NumberedTokenizer) and tokenizer.takes_prompts:
             prompt = tokenizer.numbering.prompt
             prompt = _NO_PREFIX if "{target}" in prompt else prompt
@@ -43,7 +51,7 @@ class TextToText(TextTask):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """The two only name the columns of a test set."""
+        """Here the two languages only name the columns of a test set."""
         names = {
             "source_lang": source_lang or self.source_lang,
             "target_lang": target_lang or self.target_lang,
@@ -51,31 +59,53 @@ class TextToText(TextTask):
         return replace(self, **names)  # type: ignore[arg-type]
 
     @cached_property
-    def request(self) -> list[int]:
+    def source_prefix(self) -> list[int]:
         if self.prompt is not None:
             return self.tokenizer.source.encode([self.prompt])[0][:-1]
         return self.tokenizer.task_prefix(self.source_lang, self.target_lang)
 
-    def check_input(
-        self, lines: Sequence[str], first: int, truncate: bool = False, raw: bool = False
-    ) -> None:
-        """Refuse a line of which the model would not read all, unless the caller allows that."""
-        tokenizer = self.tokenizer.source
-        if not raw and tokenizer.unknown_id in self.request and self.prompt:
-            raise self._unreadable(self.prompt, "the prompt")
-        for number, (line, ids) in enumerate(
-            zip(lines, tokenizer.encode(lines), strict=True), first
-        ):
-            if not truncate and len(ids) - 1 > self.room:
-                raise UserError(
-                    f"The model reads at most {self.room:,} tokens, and line {number:,} has "
-                    f"{len(ids) - 1:,} tokens.\nShorten it, or divide it. `t2t predict "
-                    "--truncate`, or in Python truncate=True, reads its beginning."
-                )
-            if not raw and tokenizer.unknown_id in ids[:-1][: self.room]:
-                raise self._unreadable(line, f"line {number:,}")
+    def with_tolerance(self, truncate: bool, ignore_unknown: bool) -> Self:
+        return replace(self, truncates=truncate, ignores_unknown=ignore_unknown)
 
-    def _unreadable(self, text: str, where: str) -> UserError:
+    def encode(
+        self, lines: Sequence[str], split: bool = False, first: int = 1
+    ) -> list[list[list[int]]]:
+        encoded, most = self.tokenizer.source.encode(lines), self.max_text_tokens
+        self._check_lengths([len(ids) - 1 for ids in encoded], first)
+        encoded = [[*ids[:-1][:most], ids[-1]] for ids in encoded]
+        self._check_characters(lines, encoded, first)
+        return [
+            [[*self.source_prefix, *ids]] if line.strip() else []
+            for line, ids in zip(lines, encoded, strict=True)
+        ]
+
+    def _check_lengths(self, lengths: list[int], first: int) -> None:
+        most = self.max_text_tokens
+        if not (too_long := [index for index, length in enumerate(lengths) if length > most]):
+            return
+        example = f"line {first + too_long[0]:,} has {lengths[too_long[0]]:,} tokens"
+        if not self.truncates:
+            raise UserError(
+                f"The model reads at most {most:,} tokens, and {example}.\nShorten or divide the "
+                "line. `t2t predict --truncate`, or in Python truncate=True, reads its beginning."
+            )
+        warn(f"Texts are cut off after {most:,} tokens: {len(too_long):,} of them, as {example}.")
+
+    def _check_characters(self, lines: Sequence[str], encoded: list[list[int]], first: int) -> None:
+        unknown = self.tokenizer.source.unknown_id
+        if not self.ignores_unknown and self.prompt and unknown in self.source_prefix:
+            raise self._unknown_characters(self.prompt, "the prompt")
+        if not (lossy := [index for index, ids in enumerate(encoded) if unknown in ids[:-1]]):
+            return
+        where = f"line {first + lossy[0]:,}"
+        if not self.ignores_unknown:
+            raise self._unknown_characters(lines[lossy[0]], where)
+        warn(
+            f"The model cannot read some characters, such as {where} has. "
+            f"Lines with such characters: {len(lossy):,}."
+        )
+
+    def _unknown_characters(self, text: str, where: str) -> UserError:
         return UserError(
             f"The model's vocabulary lacks these characters of {where}: "
             f"{' '.join(unknown_characters(self.tokenizer.source, text))}\n"
@@ -83,30 +113,6 @@ class TextToText(TextTask):
             "language with --to, which keeps them. `t2t predict --raw`, or in Python raw=True, "
             "goes on without them."
         )
-
-    def encode(
-        self, lines: Sequence[str], split: bool = True, first: int = 1
-    ) -> list[list[list[int]]]:
-        """Each line as one input. One that the model cannot read whole is an error.
-
-        Without `split`, as in scoring, the model reads what it can, with a warning.
-        """
-        if split:
-            self.check_input(lines, first)
-        encoded, room = self.tokenizer.source.encode(lines), self.room
-        if too_long := [number for number, ids in enumerate(encoded) if len(ids) - 1 > room]:
-            line = f"line {first + too_long[0]:,} has {len(encoded[too_long[0]]) - 1:,} tokens"
-            warn(f"Texts are cut off after {room:,} tokens: {len(too_long):,} of them, as {line}.")
-        unknown = self.tokenizer.source.unknown_id
-        if lossy := [n for n, ids in enumerate(encoded, first) if unknown in ids[:-1][:room]]:
-            warn(
-                f"The model cannot read some characters, such as line {lossy[0]:,} has. "
-                f"Lines with such characters: {len(lossy):,}."
-            )
-        return [
-            [[*self.request, *ids[:-1][:room], ids[-1]]] if line.strip() else []
-            for line, ids in zip(lines, encoded, strict=True)
-        ]
 
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
         if any(self.tokenizer.unknown_id in tokens for tokens in outputs):

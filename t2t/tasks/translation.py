@@ -1,4 +1,4 @@
-"""Translation: text to tokens, tokens to text, and text to scores."""
+"""The task of translating: choosing a direction, and turning lines into sources and back."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
@@ -13,8 +13,7 @@ from t2t.data.tokenizers.protocol import Tokenizer, starts_character, starts_wor
 from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.errors import UserError
 from t2t.runtime.console import notice, notice_once
-from t2t.tasks.task import Task
-from t2t.tasks.text_task import TextTask, check_lengths
+from t2t.tasks.task import Task, TextTask, check_lengths
 from t2t.tasks.text_to_text import TextToText
 from t2t.text import languages, sentences
 
@@ -28,6 +27,8 @@ def check_prefix_count(prefixes: Sized, lines: Sized) -> None:
 
 
 class Translation(TextTask):
+    """Translation by a model of one direction, of several, or of any pair of its languages."""
+
     name, output_name, metric = "translation", "translation", "BLEU"
     score_names = {"bleu": "sacreBLEU", "chrf": "chrF", "bleu_paper": "paper-style BLEU"}
     translates = True
@@ -42,13 +43,12 @@ class Translation(TextTask):
         return {pair: self.tokenizer.task_prefix(*pair) for pair in pairs}
 
     @property
-    def targets(self) -> list[str]:
+    def _targets(self) -> list[str]:
         """The languages that the model is known to write."""
         return list(self.choices or filter(None, [self.target_lang]))
 
     @property
     def all_directions(self) -> list[Pair]:
-        """Every pair of languages that the model is known to translate, with the chosen first."""
         if self._is_many_to_many:
             sources = [self.source_lang] if self.source_lang else self.choices
             pairs = product(sources, [self.target_lang] if self.target_lang else self.choices)
@@ -72,15 +72,15 @@ class Translation(TextTask):
         ):
             tokenizer = tokenizer.with_language_tokens(targets)
         if isinstance(tokenizer, ByteLevelTokenizer):
-            # A word's tokens must not depend on its place.
+            # With a leading space, a word has the same tokens at the start of a sentence as later.
             tokenizer = tokenizer.with_numbering(leading_space=True)
         tokenizer = tokenizer.in_language(data.target_lang)
         asked = [(data.source_lang, target) for target in targets]
         ways = {(*tokenizer.task_prefix(*pair), tokenizer.framing(*pair).opening) for pair in asked}
         if len(ways) < len(targets):
             raise UserError(
-                f"This vocabulary cannot ask for each of {', '.join(targets)} by a token or a "
-                "prefix of its own.\nLearn a new one: with train.init, set "
+                f"This vocabulary has no separate token or prefix for each of {', '.join(targets)}."
+                "\nTo learn a new vocabulary with train.init, set "
                 "train.new_vocabulary=true."
             )
         return tokenizer
@@ -91,20 +91,20 @@ class Translation(TextTask):
         """This task with the languages that the user asked for, which the model must have."""
         for spelling in filter(None, (source_lang, target_lang)):
             languages.check_one(spelling)
-        if self.prompt is not None:  # It may ask for any language.
+        if self.prompt is not None:  # A prompt may ask for any language.
             source, target = source_lang or self.source_lang, target_lang or self.target_lang
             return replace(self, source_lang=source, target_lang=target, choices=(), directions=())
         if self.directions:
-            return self._in_direction((source_lang, target_lang), model)
+            return self._with_trained_direction((source_lang, target_lang), model)
         if self._is_many_to_many:
-            return self._between(source_lang, target_lang, model)
+            return self._with_any_pair(source_lang, target_lang, model)
         directions = self.tokenizer.directions if self.choices else ()
         other = languages.nearest(source_lang or self.source_lang, [pair[0] for pair in directions])
         if other and other != self.source_lang:
             choices = tuple(target for source, target in directions if source == other)
             only = "" if choices[1:] else choices[0]
-            turned = replace(self, source_lang=other, target_lang=only, choices=choices)
-            return turned.with_languages(None, target_lang, model)
+            task = replace(self, source_lang=other, target_lang=only, choices=choices)
+            return task.with_languages(None, target_lang, model)
         sources = [self.source_lang] if self.source_lang else []
 
         def pick(asked: str | None, default: str, known: list[str]) -> str:
@@ -112,9 +112,9 @@ class Translation(TextTask):
             if picked is None:
                 raise UserError(
                     f"{model} translates from {self.source_lang or 'its languages'} to "
-                    f"{', '.join(self.targets) or 'its languages'} only."
+                    f"{', '.join(self._targets) or 'its languages'} only."
                     + (
-                        "\nIf it has learned more, give its task prefix to --prompt."
+                        "\nIf it has learned another direction, give that task prefix to --prompt."
                         if directions
                         else ""
                     )
@@ -124,10 +124,14 @@ class Translation(TextTask):
         return replace(
             self,
             source_lang=pick(source_lang, self.source_lang, sources),
-            target_lang=pick(target_lang, self.target_lang, self.targets),
+            target_lang=pick(target_lang, self.target_lang, self._targets),
         )
 
-    def _between(self, source_lang: str | None, target_lang: str | None, model: object) -> Self:
+    def _with_any_pair(
+        self, source_lang: str | None, target_lang: str | None, model: object
+    ) -> Self:
+        """Choose the languages of a model such as NLLB, which has a token for each side's."""
+
         def chosen(asked: str | None, default: str) -> str:
             if not asked:
                 return default
@@ -141,20 +145,20 @@ class Translation(TextTask):
         if target_lang and languages.differ_in_script(target_lang, target):
             raise UserError(
                 f"{model} has only {target}, which is usually in another script than {target_lang}."
-                f"\nTo take what it writes, ask for {target}."
+                f"\nTo accept that script, ask for {target}."
             )
         tokenizer = self.tokenizer.in_language(target) if target else self.tokenizer
         return replace(self, tokenizer=tokenizer, source_lang=source, target_lang=target)
 
-    def _in_direction(self, asked: tuple[str | None, str | None], model: object) -> Self:
-        """Narrow the directions to those asked for. A side that they leave open stays empty."""
+    def _with_trained_direction(self, asked: tuple[str | None, str | None], model: object) -> Self:
+        """Choose among `directions`. A side that could still be several languages stays empty."""
         matches = list(self.directions)
         for side, spelling in enumerate(asked):
             if spelling:
                 language = languages.nearest(spelling, [pair[side] for pair in matches] or [""])
                 matches = [pair for pair in matches if pair[side] == language]
         if not matches:
-            raise UserError(f"{model} translates {self._listed(self.directions)} only.")
+            raise UserError(f"{model} translates {self._list_directions(self.directions)} only.")
         for side, chosen in enumerate((self.source_lang, self.target_lang)):
             matches = [pair for pair in matches if pair[side] == chosen] or matches
         source, target = ({pair[side] for pair in matches} for side in (0, 1))
@@ -165,15 +169,15 @@ class Translation(TextTask):
         )
 
     @staticmethod
-    def _listed(directions: Iterable[Pair]) -> str:
+    def _list_directions(directions: Iterable[Pair]) -> str:
         return ", ".join(map(" to ".join, directions))
 
     @cached_property
-    def request(self) -> list[int]:
-        """The task prefix: the tokens that stand before each source."""
+    def source_prefix(self) -> list[int]:
+        """Fails if the model has several directions, and none has been chosen."""
         if self.directions and not (self.source_lang and self.target_lang):
             raise UserError(
-                f"Choose a direction, among {self._listed(self.directions)}.\n"
+                f"Choose a direction, among {self._list_directions(self.directions)}.\n"
                 "Give --from and --to, or in Python source_lang= and target_lang=."
             )
         if self.tokenizer.marks_source_language:
@@ -191,6 +195,13 @@ class Translation(TextTask):
             raise UserError(f"Choose the target language{among}: --to, or in Python target_lang=.")
         return self.tokenizer.task_prefix(source_lang, self.target_lang)
 
+    def check_direction(self) -> None:
+        _ = self.source_prefix
+
+    @property
+    def input_name(self) -> str:
+        return self.source_lang or "text"
+
     def for_prediction(self) -> Task:
         """A T5 that is asked for no translation takes each line whole, as its prompt."""
         tokenizer = self.tokenizer
@@ -204,20 +215,18 @@ class Translation(TextTask):
                 notice_once("Without --to, each line is the model's whole prompt.")
                 prompt = ""
         task = TextToText(tokenizer, "source", "target", self.max_length, prompt=prompt)
-        return self if "translat" in tokenizer.decode(task.request).lower() else task
+        return self if "translat" in tokenizer.decode(task.source_prefix).lower() else task
 
     @property
     def _needs_a_target(self) -> bool:
-        asking = partial(self.tokenizer.task_prefix, self.source_lang or "en")
-        return asking("en") != asking("sw")
+        """Whether the task prefix names the target language. Any two languages would show it."""
+        prefix_for = partial(self.tokenizer.task_prefix, self.source_lang or "en")
+        return prefix_for("en") != prefix_for("sw")
 
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
     ) -> list[list[list[int]]]:
-        """Each line as the model's inputs: one a sentence, or several if that is too long.
-
-        Without `split` a line is one sentence. `first` is the number of the first line.
-        """
+        """A sentence that is too long for the model is cut into several sources, with a notice."""
         texts = [sentences.split(line, self.source_lang) if split else [line] for line in lines]
         tokens = iter(self.tokenizer.source.encode(list(chain.from_iterable(texts))))
         encoded = [[list(self._cut(next(tokens)[:-1])) for _ in line_texts] for line_texts in texts]
@@ -226,13 +235,16 @@ class Translation(TextTask):
             for n, line_parts in enumerate(encoded, first)
             if any(parts[1:] for parts in line_parts)
         ]
-        self.report_cuts(too_long, first, len(lines))
+        self._report_cuts(too_long, first, len(lines))
         return [list(chain.from_iterable(line_parts)) for line_parts in encoded]
 
     def encode_prefixes(
         self, prefixes: Sequence[str], inputs: Sequence[Sized], first: int
     ) -> list[list[int]]:
-        """For each input of the encoded lines, how its output must begin."""
+        """The forced prefix of each source, given each line's sources as `inputs`.
+
+        A line's prefix applies to its first source only.
+        """
         check_prefix_count(prefixes, inputs)
         encoded = self.tokenizer.encode(prefixes)
         check_lengths("prefix", encoded, self.max_length, first)
@@ -257,11 +269,11 @@ class Translation(TextTask):
 
         return score(outputs, references, language=self.target_lang or None, tokenize=tokenize)
 
-    def cuts(self, ids: list[int]) -> Iterator[int]:
-        """Yield where to cut ids to fit: between words if possible, else between characters."""
+    def cut_positions(self, ids: list[int]) -> Iterator[int]:
+        """Yield where to cut a long source: between words if possible, else between characters."""
         start = 0
-        while (end := start + self.room) < len(ids):
-            places = range(end, start + self.room // 2, -1)
+        while (end := start + self.max_text_tokens) < len(ids):
+            places = range(end, start + self.max_text_tokens // 2, -1)
             good_places = (
                 place
                 for starts in (starts_word, starts_character)
@@ -270,7 +282,7 @@ class Translation(TextTask):
             )
             yield (start := next(good_places, end))
 
-    def report_cuts(self, too_long: Sequence[int], first: int, count: int) -> None:
+    def _report_cuts(self, too_long: Sequence[int], first: int, count: int) -> None:
         """Say which of `count` lines, numbered from `first`, had a sentence that was cut."""
         if too_long:
             notice(
@@ -280,6 +292,6 @@ class Translation(TextTask):
             )
 
     def _cut(self, ids: list[int]) -> Iterator[list[int]]:
-        for start, end in pairwise([0, *self.cuts(ids), len(ids)]):
+        for start, end in pairwise([0, *self.cut_positions(ids), len(ids)]):
             if start < end:
-                yield [*self.request, *ids[start:end], self.tokenizer.source.end_id]
+                yield [*self.source_prefix, *ids[start:end], self.tokenizer.source.end_id]

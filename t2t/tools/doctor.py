@@ -111,7 +111,7 @@ def _describe_corpus(
             yield "is there"
         elif path in PUBLISHED:
             # These URLs need not name a file, so any HTTP status below 500 counts as an answer.
-            answers = (_describe_server(url, probe, range(500)) for url in PUBLISHED[path].SERVERS)
+            answers = (_describe_server(url, probe, range(500)) for url in PUBLISHED[path].servers)
             yield f"will be downloaded, unless it is in the cache: {', '.join(answers)}"
         else:
             yield "will be generated, unless it is in the cache"

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import t2t
-from t2t.inference.translator import Translator
+from t2t.localize.pipeline import Pipeline
 from tests import toys
 from tests.servers import until
 
@@ -141,11 +141,11 @@ def test_an_interrupted_translation_keeps_its_finished_lines_beside_the_output(
     def interrupted(self, lines, *arguments, **options):
         if lines == ["dog"]:
             raise KeyboardInterrupt
-        return translate(self, lines, *arguments, **options)
+        return steps(self, lines, *arguments, **options)
 
-    translate = Translator.lines
-    monkeypatch.setattr(Translator, "lines", interrupted)
-    monkeypatch.setattr("t2t.cli.lines.AT_ONCE", 2)
+    steps = Pipeline.steps
+    monkeypatch.setattr(Pipeline, "steps", interrupted)
+    monkeypatch.setattr("t2t.cli.lines.BATCH_LINES", 2)
     (tmp_path / "out.de").write_text("earlier")
     result = cli("translate", finished_run, "--output", "out.de", stdin=b"red\nbig\ndog\n")
     assert result.status and "line 3" in result.err

@@ -10,9 +10,9 @@ from t2t import UserError
 from t2t.config import Config, MediaConfig
 from t2t.data import corpora, splits
 from t2t.data.formats import ReadOptions
-from t2t.tasks.media import audio, limits
-from t2t.tasks.media.corpus import MediaFormat
-from t2t.tasks.media.features import Features
+from t2t.tasks import audio, media_files
+from t2t.tasks.media import score_transcripts
+from t2t.tasks.media_files import Features, MediaFormat
 from tests import media
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (8, 12), np.uint8)
@@ -97,7 +97,7 @@ def test_what_is_over_a_limit_is_refused_with_that_limit(tmp_path, monkeypatch):
     with pytest.raises(UserError, match="a.mp4 is longer than 0.5 seconds"):
         read(tmp_path / "a.mp4", "video", most=12)
     Image.fromarray(PICTURE).save(tmp_path / "a.png")
-    monkeypatch.setattr(limits, "MOST_PIXELS", 95)
+    monkeypatch.setattr(media_files, "MAX_PIXELS", 95)
     with pytest.raises(UserError, match="a.png has over 95 pixels"):
         read(tmp_path / "a.png", "image")
 
@@ -110,9 +110,14 @@ def test_an_undecodable_file_is_named(tmp_path, kind, content):
         read(tmp_path / "a", kind)
 
 
+def test_without_jiwer_the_error_rates_name_the_command_that_installs_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jiwer", None)
+    with pytest.raises(UserError, match="make setup EXTRAS=media"):
+        score_transcripts(["one"], ["one"])
+
+
 def test_a_missing_library_names_the_command_that_installs_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "t2t.tasks.media.audio")
-    monkeypatch.delitem(sys.modules, "t2t.tasks.media.sound")
+    monkeypatch.delitem(sys.modules, "t2t.tasks.audio")
     monkeypatch.setitem(sys.modules, "soundfile", None)
     with pytest.raises(UserError, match=r'pip install "\.\[media\]"'):
         read("a.wav", "audio")

@@ -6,10 +6,9 @@ from t2t import UserError
 from t2t.data import corpora
 from t2t.data.formats import ReadOptions
 from t2t.runtime.streams import raw_lines
-from t2t.tasks.parsing import trees
-from t2t.tasks.parsing.scores import count, score_trees
-from t2t.tasks.parsing.tokenizers import Brackets
-from t2t.tasks.parsing.treebanks import TreebankFormat
+from t2t.tasks import trees
+from t2t.tasks.parsing import Brackets
+from t2t.tasks.trees import TreebankFormat, count_matches, score_trees
 
 INDENTED = """*x* A notice, as on the Penn Treebank's files. *x*
 
@@ -23,11 +22,11 @@ INDENTED = """*x* A notice, as on the Penn Treebank's files. *x*
 
 
 def tree(text):
-    return trees.on_line(text, "text", 1)
+    return trees.parse_line(text, "text", 1)
 
 
 def test_roots_function_tags_and_empty_elements_go():
-    (line, first), (next_line, second) = trees.read(INDENTED.split("\n"), "text")
+    (line, first), (next_line, second) = trees.read_trees(INDENTED.split("\n"), "text")
     assert (line, next_line) == (3, 8)
     assert " ".join(first.symbols) == "(S (VP VB (NP CD -LRB- )NP )VP . )S"
     assert str(first) == "(TOP (S (VP (VB Add) (NP (CD 5\u00a0ml) (-LRB- -LRB-))) (. .)))"
@@ -49,7 +48,7 @@ def test_roots_function_tags_and_empty_elements_go():
 def test_a_bad_tree_is_refused_with_its_line(bad, cause):
     good = "( (S (NN a)) )"
     with pytest.raises(UserError, match=f"bank.mrg, line 2: .*{cause}"):
-        list(trees.read([good, bad, good, good], "bank.mrg"))
+        list(trees.read_trees([good, bad, good, good], "bank.mrg"))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +89,9 @@ def test_the_scorer_gives_evalbs_counts_on_its_sample(real_data):
     valid = [number for number, row in enumerate(rows) if row[2] == "0"]
     ours, theirs = ([tree(lines[number]) for number in valid] for lines in (predicted, right))
     for number, *pair in zip(valid, ours, theirs, strict=True):
-        assert count(*pair)[:4] == tuple(int(rows[number][column]) for column in (5, 6, 7, 9))
+        assert count_matches(*pair)[:4] == tuple(
+            int(rows[number][column]) for column in (5, 6, 7, 9)
+        )
     scores = score_trees(ours, theirs)
     found = scores.recall, scores.precision, scores.exact_match, scores.f1_up_to_40
     assert found == pytest.approx((87.76, 90.53, 52.94, 2 / (1 / 81.25 + 1 / 85.25)), abs=0.006)
@@ -100,4 +101,4 @@ def test_the_scorer_gives_evalbs_counts_on_its_sample(real_data):
 def test_the_right_tags_decide_what_is_punctuation():
     right = tree("(S (NP (NN a)) (, ,) (VP (VB b) (PRT (RP up))) (X (. .)))")
     predicted = tree("(S (NP (NN a) (NN ,)) (VP (, b) (ADVP (RP up)) (NN .)))")
-    assert count(predicted, right) == (4, 4, 4, 3, 2)
+    assert count_matches(predicted, right) == (4, 4, 4, 3, 2)

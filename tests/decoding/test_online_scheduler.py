@@ -9,7 +9,7 @@ from t2t.backends.buckets import ServingBuckets
 from t2t.config import DecodeConfig
 from t2t.config.spec import ModelSpec
 from t2t.decoding.engine import Engine, SearchOptions
-from t2t.decoding.online_scheduler import OnlineScheduler
+from t2t.decoding.scheduler import OnlineScheduler
 from t2t.model.weights import build_model, transpose_matrices
 from tests import toys
 

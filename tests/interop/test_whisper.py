@@ -12,7 +12,7 @@ from t2t.model import Side
 from tests.support.hub_models import downloaded
 
 soundfile = pytest.importorskip("soundfile")
-whisper_audio = pytest.importorskip("t2t.tasks.media.whisper_audio")
+audio = pytest.importorskip("t2t.tasks.audio")
 MEDIA = MediaConfig(kind="audio", front_end="whisper", subsampling=2)
 
 
@@ -24,7 +24,7 @@ def noise(seconds, seed=0):
 def test_the_features_are_transformers(seconds, bands):
     extractor = pytest.importorskip("transformers").WhisperFeatureExtractor(feature_size=bands)
     expected = extractor(noise(seconds), sampling_rate=16_000).input_features[0].T
-    ours = whisper_audio.log_mel(noise(seconds), MEDIA.model_copy(update={"mel_bins": bands}))
+    ours = audio.whisper_log_mel(noise(seconds), MEDIA.model_copy(update={"mel_bins": bands}))
     np.testing.assert_allclose(ours.reshape(-1, bands), expected, atol=1e-4)
 
 
@@ -34,7 +34,7 @@ def test_a_long_recording_is_cut_in_its_pauses_and_loses_no_sample(tmp_path, sec
     samples[np.arange(len(samples)) % 112_000 < 8000] = 0  # Half a second in every seven.
     soundfile.write(tmp_path / "long.wav", samples, 16_000, "FLOAT")
     with (tmp_path / "long.wav").open("rb") as file:
-        stretches = list(whisper_audio._stretches(file, 30))
+        stretches = list(audio.split_at_pauses(file, 30))
     np.testing.assert_array_equal(np.concatenate(stretches), samples)
     assert all(5 * 16_000 <= len(each) <= 30 * 16_000 for each in stretches)
     assert not any(each[:100].any() for each in stretches)
@@ -42,13 +42,13 @@ def test_a_long_recording_is_cut_in_its_pauses_and_loses_no_sample(tmp_path, sec
 
 def windows_of(path):
     with path.open("rb") as file:
-        return whisper_audio.windows(file, MEDIA)
+        return audio.read_whisper_windows(file, MEDIA)
 
 
 def test_a_channel_that_is_inverted_does_not_cancel_the_other(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.stack([noise(1), -noise(1)], axis=1), 16_000, "FLOAT")
     (window,) = windows_of(tmp_path / "a.wav")
-    np.testing.assert_allclose(window, whisper_audio.log_mel(noise(1), MEDIA), atol=1e-4)
+    np.testing.assert_allclose(window, audio.whisper_log_mel(noise(1), MEDIA), atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
@@ -61,7 +61,7 @@ def test_m4a_and_webm_are_read(tmp_path, name, codec):
         frame.rate = 48_000
         container.mux([*track.encode(frame), *track.encode(None)])
     (window,) = windows_of(tmp_path / name)
-    expected = whisper_audio.log_mel(tone[::3], MEDIA)
+    expected = audio.whisper_log_mel(tone[::3], MEDIA)
     is_tone = expected[5:45] > expected.max() - 0.2
     np.testing.assert_allclose(window[5:45][is_tone], expected[5:45][is_tone], atol=0.05)
 

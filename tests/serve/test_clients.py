@@ -85,15 +85,15 @@ def test_no_site_is_allowed_by_default(client):
     ],
 )
 def test_a_model_s_spelling_becomes_libretranslate_s_code(spelling, code):
-    from t2t.serve.codes import code_of
+    from t2t.serve.directions import code_of
 
     assert code_of(spelling) == code
 
 
 def test_serbo_croatian_beside_serbian_gets_a_code_of_its_own():
-    from t2t.serve.codes import codes_of
+    from t2t.serve.directions import assign_codes
 
-    assert codes_of(["sh", "sr"]) == {"sr": "sr", "sh": "sr-Latn"}
+    assert assign_codes(["sh", "sr"]) == {"sr": "sr", "sh": "sr-Latn"}
 
 
 def test_every_value_of_a_form_counts_or_the_request_is_refused(client):
@@ -131,7 +131,7 @@ def test_an_exception_puts_no_text_into_the_log(client, capfd, caplog, monkeypat
     "sent", [b"", b"POST /translate HTTP/1.1\r\nHost:"], ids=["nothing", "half a head"]
 )
 def test_an_idle_connection_is_closed(client, monkeypatch, sent):
-    monkeypatch.setattr("t2t.serve.running.IDLE_SECONDS", 0.2, raising=False)
+    monkeypatch.setattr("t2t.serve.server.IDLE_SECONDS", 0.2)
     with socket.create_connection(("127.0.0.1", client.base_url.port), timeout=15) as connection:
         connection.sendall(sent)
         with contextlib.suppress(ConnectionResetError):
@@ -139,7 +139,7 @@ def test_an_idle_connection_is_closed(client, monkeypatch, sent):
 
 
 def test_a_stalled_upload_does_not_hold_up_the_end(finished_run, monkeypatch):
-    monkeypatch.setattr("t2t.serve.request_parser.UPLOAD_SECONDS", 3600)
+    monkeypatch.setattr("t2t.serve.protocol.UPLOAD_SECONDS", 3600)
     with serving(finished_run, wait=False) as client:
         assert client.get("/health").status_code == 200
         with socket.create_connection(

@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 import t2t
-from t2t.decoding.online_scheduler import OnlineScheduler
+from t2t.decoding.scheduler import OnlineScheduler
 from t2t.localize.pipeline import Pipeline
 from tests import toys
 from tests.servers import held, serving, until
@@ -42,7 +42,7 @@ def test_clients_share_batches_and_each_gets_its_own_answer(client, finished_run
         with held(client):
             answers = [clients.submit(predict, client, line) for line in lines]
             assert predict(client, [3]).status_code == 400
-            until(lambda: client.service.batcher.requests == len(lines))
+            until(lambda: client.routes.batcher.open_requests == len(lines))
         found = [answer.result().json()["prediction"] for answer in answers]
     assert found == t2t.load(finished_run).translate(lines, beam=3)
     counts = dict(line.rsplit(" ", 1) for line in client.get("/metrics").text.splitlines())
@@ -51,10 +51,10 @@ def test_clients_share_batches_and_each_gets_its_own_answer(client, finished_run
 
 
 def test_a_full_queue_turns_requests_away_and_then_recovers(client, monkeypatch):
-    monkeypatch.setattr(client.service.batcher, "most_requests", 2)
+    monkeypatch.setattr(client.routes.batcher, "max_requests", 2)
     with ThreadPoolExecutor(2) as clients, held(client):
         answers = [clients.submit(predict, client, word) for word in ("dog", "cat")]
-        until(lambda: client.service.batcher.requests == 2)
+        until(lambda: client.routes.batcher.open_requests == 2)
         refused = predict(client, "red")
         assert client.get("/ready").status_code == 200
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
@@ -63,20 +63,20 @@ def test_a_full_queue_turns_requests_away_and_then_recovers(client, monkeypatch)
 
 
 def test_an_abandoned_request_is_dropped_and_a_large_one_takes_turns(client):
-    body, batcher = json.dumps({"q": ["dog"] * 200}), client.service.batcher
+    body, batcher = json.dumps({"q": ["dog"] * 200}), client.routes.batcher
     head = f"Content-Type: application/json\r\nContent-Length: {len(body)}"
-    capacity = batcher.lanes[0].capacity
+    capacity = batcher.queues[0].capacity
     with ThreadPoolExecutor(2) as clients, held(client) as given:
         with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
             connection.sendall(
                 f"POST /predict HTTP/1.1\r\nHost: x\r\n{head}\r\n\r\n{body}".encode()
             )
             until(lambda: len(given) == capacity)
-        until(lambda: batcher.requests == 0)
+        until(lambda: batcher.open_requests == 0)
         large = clients.submit(predict, client, ["red"] * 200)
-        until(lambda: batcher.requests == 1)
+        until(lambda: batcher.open_requests == 1)
         small = clients.submit(predict, client, "two big cat")
-        until(lambda: batcher.requests == 2)
+        until(lambda: batcher.open_requests == 2)
     assert large.result().json() == {"prediction": ["rot"] * 200}
     assert small.result().json() == {"prediction": "zwei groß Katze"}
     assert len(given) == capacity + 201
@@ -91,7 +91,7 @@ def test_an_abandoned_request_is_dropped_and_a_large_one_takes_turns(client):
 def test_the_text_of_abandoned_uploads_is_not_prepared_for_the_model(
     client, monkeypatch, content, clients, most_prepared
 ):
-    gate, prepared, batcher = threading.Event(), [], client.service.batcher
+    gate, prepared, batcher = threading.Event(), [], client.routes.batcher
 
     def steps(self, texts):
         prepared.append(sum(len(text.raw) for text in texts))
@@ -100,13 +100,13 @@ def test_the_text_of_abandoned_uploads_is_not_prepared_for_the_model(
         return []
 
     monkeypatch.setattr(Pipeline, "steps", steps)
-    monkeypatch.setitem(vars(client.server._http._request_parser), "most_file_bytes", 10**6)
+    monkeypatch.setitem(vars(client.server._uvicorn._request_parser), "max_file_bytes", 10**6)
     try:
         for _ in range(clients):
             with uploading(client, content):
-                until(lambda: prepared and batcher.requests == 1)
+                until(lambda: prepared and batcher.open_requests == 1)
                 assert client.get("/health").status_code == 200
-            until(lambda: batcher.requests == 0)
+            until(lambda: batcher.open_requests == 0)
     finally:
         gate.set()
     monkeypatch.undo()
@@ -115,7 +115,7 @@ def test_the_text_of_abandoned_uploads_is_not_prepared_for_the_model(
 
 
 def test_a_job_in_several_groups_keeps_its_order(client, monkeypatch):
-    monkeypatch.setattr("t2t.serve.text_work._GROUP", 8)
+    monkeypatch.setattr("t2t.serve.worker._GROUP_CHARACTERS", 8)
     answer = predict(client, ["dog", "cat", "two big cat", "", "red"]).json()
     assert answer == {"prediction": ["Hund", "Katze", "zwei groß Katze", "", "rot"]}
 
@@ -144,7 +144,7 @@ def test_a_shutdown_finishes_the_work_in_hand(finished_run):
 
 
 def test_a_shutdown_gives_no_address_that_cannot_be_fetched(finished_run, monkeypatch):
-    monkeypatch.setattr("t2t.serve.downloads._SECONDS_TO_FETCH", 30, raising=False)
+    monkeypatch.setattr("t2t.serve.files._SECONDS_TO_FETCH", 30)
     with serving(finished_run, beam=3) as client, ThreadPoolExecutor(1) as clients:
         address = client.send(upload(client, b"red dog")).json()["translatedFileUrl"]
         with held(client) as given:

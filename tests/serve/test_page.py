@@ -218,7 +218,7 @@ def test_an_old_picture_goes_with_its_text_and_a_missing_one_is_explained(
     expect(page.locator("#answer")).to_have_text("zwei groß Katze")
     assert not page.locator("#heat").is_visible()
 
-    monkeypatch.setattr(client.service.directions.only("de").service, "most_attended", 3)
+    monkeypatch.setattr(client.routes.directions.only_into("de").worker, "max_attention_tokens", 3)
     proxy.goes_on.set()
     expect(page.get_by_text("This sentence is too long to draw.")).to_be_visible()
     assert not page.locator("#heat").is_visible()
@@ -277,7 +277,7 @@ def test_a_download_outlasts_the_server_s_copy(page, client, tmp_path):
     (tmp_path / "a.txt").write_text("red dog")
     page.set_input_files("#file", tmp_path / "a.txt")
     expect(page.locator("#download a")).to_be_visible()
-    client.service.downloads._files.clear()
+    client.routes.downloads._files.clear()
     assert downloaded(page) == ("a.de.txt", "rot Hund")
 
 

@@ -11,8 +11,8 @@ from t2t.backends import devices
 from t2t.config import TrainConfig
 from t2t.data.sides import Ragged
 from t2t.runtime.files import sha256
-from t2t.tasks.classification import sst2
-from t2t.tasks.classification.scores import score_classes
+from t2t.tasks import datasets
+from t2t.tasks.classification import score_classes
 from t2t.training.input_pipeline import make_data_loader
 from tests import toys
 from tests.browser import opened
@@ -139,7 +139,9 @@ def test_a_classifier_refuses_what_it_cannot_do(cli, classifier, tmp_path):
 
 
 def test_the_checksums_are_those_of_the_real_sst2(real_data):
-    assert {name: sha256(real_data / "sst2" / name) for name in sst2.SHA256} == sst2.SHA256
+    assert {
+        name: sha256(real_data / "sst2" / name) for name in datasets.SST2_SHA256
+    } == datasets.SST2_SHA256
 
 
 def test_it_is_served_and_reported(cli, classifier, tmp_path):

@@ -17,8 +17,8 @@ from t2t.decoding import decoder_step
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.model.variants.task_layers import NextWord
 from t2t.model.weights import build_model, parameters_of, transpose_matrices
-from t2t.tasks.parsing import trees
-from t2t.tasks.parsing.grammar import Grammar
+from t2t.tasks import trees
+from t2t.tasks.parsing import Grammar
 from tests import toys
 from tests.servers import serving
 
@@ -77,7 +77,7 @@ def test_a_parser_is_served(project):
 def test_any_words_come_back_as_they_were_given(project):
     words = ["f(x)", "(", "5\u00a0ml", "\u2009", "e\u0301", "\u2581", "\U0001f600", ")"]
     (line,) = t2t.load(project / "run").predict([" \t".join(words)])
-    assert trees.on_line(line, "", 1).words == ["f-LRB-x-RRB-", "-LRB-", *words[2:-1], "-RRB-"]
+    assert trees.parse_line(line, "", 1).words == ["f-LRB-x-RRB-", "-LRB-", *words[2:-1], "-RRB-"]
 
 
 def test_an_unbalanced_tree_ends_the_command_before_training(project, cli, tmp_path):
@@ -116,7 +116,7 @@ def test_whatever_a_model_prefers_it_writes_a_tree_over_the_words(favourite):
         assert outputs
         for output in outputs:
             tree = trees.Tree([SYMBOLS[token] for token in output.tokens], ["w"] * words)
-            assert trees.on_line(str(tree), "", 1) == tree
+            assert trees.parse_line(str(tree), "", 1) == tree
 
 
 def test_the_decoder_is_shown_the_first_piece_of_the_word_to_come():

@@ -16,7 +16,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.model.parts import Parts, parts_for
 from t2t.model.variants.media_layers import Convolutions, Patches
-from t2t.tasks.parsing.grammar import Grammar
+from t2t.tasks.parsing import Grammar
 
 
 def parts_with_task_layers(model_spec: ModelSpec) -> Parts:

@@ -12,8 +12,12 @@ import pytest
 
 from t2t import UserError
 from t2t.runtime.files import sha256
-from t2t.tasks.media import digits
-from t2t.tasks.parsing import craft
+from t2t.tasks import datasets
+
+
+def fetch(name):
+    (path,) = datasets.PUBLISHED[name].fetch(name, ("", ""))
+    return path
 
 
 def digest(content):
@@ -30,9 +34,9 @@ def publish(tmp_path, monkeypatch, empty_cache):
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         url = f"http://127.0.0.1:{server.server_port}/"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(craft, "URL", url)
-        monkeypatch.setattr(digits, "MNIST_URL", url)
-        monkeypatch.setattr(digits, "SPOKEN_URL", f"{url}all.tar.gz")
+        monkeypatch.setattr(datasets, "CRAFT_URL", url)
+        monkeypatch.setattr(datasets, "MNIST_URL", url)
+        monkeypatch.setattr(datasets, "SPOKEN_URL", f"{url}all.tar.gz")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield publish
         server.shutdown()
@@ -43,9 +47,9 @@ def test_articles_are_joined_in_the_lists_order_and_held_to_a_checksum(publish, 
     for number in 3, 7:
         publish(f"structural-annotation/treebank/penn/{number}.tree", b"((CD %d))\n" % number)
     with pytest.raises(UserError, match="does not hold the published data"):
-        craft.fetch("treebank/dev.mrg", ("", ""))
-    monkeypatch.setitem(craft.SHA256, "dev", digest(joined := b"((CD 7))\n((CD 3))\n"))
-    assert craft.fetch("treebank/dev.mrg", ("", ""))[0].read_bytes() == joined
+        fetch("treebank/dev.mrg")
+    monkeypatch.setitem(datasets.CRAFT_SHA256, "dev", digest(joined := b"((CD 7))\n((CD 3))\n"))
+    assert fetch("treebank/dev.mrg").read_bytes() == joined
 
 
 def test_the_first_five_takes_are_the_test(publish, monkeypatch):
@@ -54,8 +58,8 @@ def test_the_first_five_takes_are_the_test(publish, monkeypatch):
         for name in "recordings/3_a_5.wav", "recordings/9_a_4.wav", "README.md":
             archive.addfile(tarfile.TarInfo(f"top/{name}"))
     publish("all.tar.gz", packed.getvalue())
-    monkeypatch.setitem(digits.SHA256, "recordings.tar", digest(b""))
-    tables = (digits.fetch(f"spoken-digits/{own}", ("", ""))[0] for own in ("train", "test"))
+    monkeypatch.setitem(datasets.DIGITS_SHA256, "recordings.tar", digest(b""))
+    tables = (fetch(f"spoken-digits/{own}") for own in ("train", "test"))
     assert [table.read_text().split()[2:] for table in tables] == [
         ["3_a_5.wav", "three"],
         ["9_a_4.wav", "nine"],
@@ -67,10 +71,8 @@ def test_each_image_lands_in_its_labels_folder_of_one_split(publish, monkeypatch
     pixels = bytes(16) + b"".join(bytes([digit]) * 784 for digit in range(10))
     for file, content in ("images-idx3", pixels), ("labels-idx1", bytes(8) + bytes(range(10))):
         publish(f"t10k-{file}-ubyte.gz", gzip.compress(content))
-        monkeypatch.setitem(digits.SHA256, f"t10k-{file}-ubyte", digest(content))
-    train, test = (
-        [*digits.fetch(f"mnist/{own}", ("", ""))[0].glob("*/*")] for own in ("train", "test")
-    )
+        monkeypatch.setitem(datasets.DIGITS_SHA256, f"t10k-{file}-ubyte", digest(content))
+    train, test = ([*fetch(f"mnist/{own}").glob("*/*")] for own in ("train", "test"))
     found = {int(file.parent.name): image.open(file).getpixel((0, 0)) for file in train + test}
     assert (len(train), len(test)) == (8, 2) and found == {digit: digit for digit in range(10)}
 
@@ -79,4 +81,4 @@ def test_the_treebanks_checksums_are_those_of_the_real_files(real_data):
     folder = real_data / "treebank"
     found = {split: sha256(folder / f"{split}.mrg") for split in ("dev", "test")}
     found["train"] = digest(gzip.decompress((folder / "train.mrg.gz").read_bytes()))
-    assert found == craft.SHA256
+    assert found == datasets.CRAFT_SHA256

@@ -1,36 +1,49 @@
-"""From a recording, an image or a video to text or a label. A line of input is a file's path."""
+"""The tasks from a recording, an image or a video to text or a label. A line is a file's path."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from t2t.config import Config, DataConfig, MediaConfig, Role, role_of
 from t2t.config.spec import InputLayer, ModelSpec
 from t2t.data.formats import CorpusFormat
-from t2t.data.text import Pair
+from t2t.data.sides import Source
+from t2t.data.text import Pair, lines_of
 from t2t.data.tokenizers.protocol import DETECTED, Tokenizer, TokenizerPair
-from t2t.errors import UserError
+from t2t.errors import UserError, needs_extra
 from t2t.runtime.console import warn
-from t2t.tasks.classification.task import Classification
-from t2t.tasks.media.corpus import MediaFormat
-from t2t.tasks.media.features import Features, listed_in
+from t2t.tasks.classification import Classification
+from t2t.tasks.media_files import Features, MediaFormat, locating_bad_files
 from t2t.tasks.task import GenerationTask, Task
 from t2t.text import languages, sentences
 
 if TYPE_CHECKING:
     from t2t.metrics import Scores
-    from t2t.tasks.media.scores import ErrorRates
 
-_SPECIAL_TOKENS = 3  # All that the vocabulary has if neither side is text.
+_SPECIAL_TOKENS = 3  # The size of the vocabulary if neither side is text.
+
+
+@dataclass(frozen=True)
+class ErrorRates:
+    """Word and character error rates, in percent, of the text as it is written."""
+
+    wer: float
+    cer: float
+    lines: int
+
+    def rows(self) -> list[tuple[str, float, str]]:
+        """The name, value and note of each line that `t2t eval` prints."""
+        return [("WER", self.wer, ""), ("CER", self.cer, "")]
 
 
 class MediaTask(Task):
     """The base of the tasks whose sources are media files."""
 
     extras = ("media",)
-    reads_files, lines_at_once = True, 256
+    files_at_once: ClassVar[int] = 256
+    """The most files whose features are held in memory."""
 
     @classmethod
     def format_of(cls, data: DataConfig) -> CorpusFormat:
@@ -48,7 +61,7 @@ class MediaTask(Task):
         assert data.media
         with_features = TokenizerPair(Features.of(data.media, data.max_length), tokenizer.sides[1])
         return super().extend_tokenizer(
-            _in_spoken_language(with_features, data.media), data, pairs, where
+            _with_configured_language(with_features, data.media), data, pairs, where
         )
 
     @classmethod
@@ -65,8 +78,8 @@ class MediaTask(Task):
         return self.tokenizer.input_layer.media
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return super().settings | {"media": self.media.model_dump()}
+    def config_keys(self) -> dict[str, Any]:
+        return super().config_keys | {"media": self.media.model_dump()}
 
     def check_fine_tuning(self, config: Config, model: object) -> None:
         super().check_fine_tuning(config, model)
@@ -78,24 +91,38 @@ class MediaTask(Task):
         if clashes:
             raise UserError("\n".join([f"Fine-tuning reads files as {model} does:", *clashes]))
 
-    def tidy(self, line: str) -> str:
+    def normalize(self, line: str) -> str:
         return line.strip()
 
-    def _read(self, paths: Sequence[str], first: int) -> list[Any]:
-        with listed_in(None, range(first, first + len(paths)), paths):
-            return self.tokenizer.source.encode(paths)
+    @property
+    def input_name(self) -> str:
+        return "paths"
+
+    def check_lines(self, lines: Iterable[str], name: str) -> list[str]:
+        return lines_of(lines, name, str, are_paths=True)
+
+    def split_batch(self, lines: list[str]) -> Iterable[list[str]]:
+        size = self.files_at_once
+        return (lines[start : start + size] for start in range(0, len(lines), size))
 
 
 class MediaClassification(MediaTask, Classification):
-    def encode(self, lines: Sequence[str], first: int = 1) -> list[Any]:
-        return self._read(lines, first)
+    def encode(
+        self, lines: Sequence[str], split: bool = False, first: int = 1
+    ) -> Sequence[Sequence[Source]]:
+        with locating_bad_files(None, range(first, first + len(lines)), lines):
+            return [self.tokenizer.source.encode([path]) if path else [] for path in lines]
 
 
 class MediaToText(MediaTask, GenerationTask):
-    def encode(self, lines: Sequence[str], split: bool, first: int) -> list[list[np.ndarray]]:
+    """A long recording is several sources for Whisper, whose outputs are joined."""
+
+    def encode(
+        self, lines: Sequence[str], split: bool = False, first: int = 1
+    ) -> list[list[np.ndarray]]:
         reader = self.tokenizer.source
         assert isinstance(reader, Features)
-        with listed_in(None, range(first, first + len(lines)), lines):
+        with locating_bad_files(None, range(first, first + len(lines)), lines):
             return list(map(reader.windows, lines))
 
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
@@ -107,7 +134,7 @@ class MediaToText(MediaTask, GenerationTask):
 class Transcription(MediaToText):
     name, output_name, metric, lower_is_better = "transcription", "transcript", "WER", True
     score_names = {"wer": "WER", "cer": "CER"}
-    lines_at_once = 64
+    files_at_once = 64
 
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
@@ -122,16 +149,14 @@ class Transcription(MediaToText):
                 f"{model} transcribes, and does not translate.\n"
                 "Name only the spoken language: --from, or in Python source_lang=."
             )
-        return replace(self, tokenizer=_speaking(self.tokenizer, asked[0] or ""))
+        return replace(self, tokenizer=_with_spoken_language(self.tokenizer, asked[0] or ""))
 
     def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
         self.score(references[:1], references[:1], tokenize)
 
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
-    ) -> "ErrorRates":
-        from t2t.tasks.media.scores import score_transcripts  # Its package is slow to import.
-
+    ) -> ErrorRates:
         return score_transcripts(outputs, references)
 
 
@@ -146,16 +171,24 @@ class Captioning(MediaToText):
         return score(outputs, references, tokenize=tokenize)
 
 
-def _in_spoken_language(tokenizer: Tokenizer, media: MediaConfig) -> Tokenizer:
+def _with_configured_language(tokenizer: Tokenizer, media: MediaConfig) -> Tokenizer:
     """The tokenizer to train with. If the model has several languages, targets name theirs."""
     if media.language and media.has_windows:
-        tokenizer = _speaking(tokenizer, media.language)
+        tokenizer = _with_spoken_language(tokenizer, media.language)
     if DETECTED in tokenizer.framing("", "").opening:
         raise UserError("This Whisper knows many languages. Name the spoken one in media.language.")
     return tokenizer
 
 
-def _speaking(tokenizer: Tokenizer, language: str) -> Tokenizer:
+def _with_spoken_language(tokenizer: Tokenizer, language: str) -> Tokenizer:
     if not tokenizer.languages and languages.code(language) != "en":
         raise UserError(f"This Whisper knows only English, and not {language}.")
     return tokenizer.in_language(language)
+
+
+def score_transcripts(outputs: Sequence[str], references: Sequence[str]) -> ErrorRates:
+    with needs_extra("media", "The word error rate"):
+        import jiwer
+
+    both = list(references), list(outputs)
+    return ErrorRates(100 * jiwer.wer(*both), 100 * jiwer.cer(*both), len(references))

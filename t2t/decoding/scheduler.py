@@ -1,0 +1,368 @@
+"""Continuous batching: sentences join and leave a search while it runs.
+
+Each row of a search's state holds one sentence at its own position, and a row of zeros is free. So
+a scheduler can refill rows, and grow or shrink the KV cache, by copying and padding arrays whose
+meaning it does not know.
+
+There are two schedulers because a file's sentences are all known at the start: they can be sorted
+by length, and each shape can be compiled when it is first needed. A server can do neither.
+"""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, product
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import PyTree
+
+from t2t.backends import devices, sharding, traced_cache
+from t2t.backends.buckets import Buckets, ServingBuckets, power_of_two, round_up_to_bucket
+from t2t.data.sides import Side, Source
+from t2t.decoding import compiled, constraints
+from t2t.decoding.compiled import DynamicArgs, RequestBatch, StaticArgs
+from t2t.decoding.requests import Hypothesis
+
+_FREE = -1  # In place of a sentence's index, for a row that holds none.
+# Devices free their rows at different rates, so several encoded groups may have to wait for rows.
+_MAX_WAITING_GROUPS = 3
+_OUTPUT_GROWTH = 1.25  # An output is seldom longer than this many times its source.
+
+_Shape = tuple[int, int]
+"""The number of rows on each device, and the number of tokens that a row can hold."""
+_RowLayout = tuple[list[tuple[tuple[int, ...], np.dtype]], PyTree]
+"""The shape and type of each array in one row of a search's state, and the tree that they form."""
+
+
+class SearchInput(NamedTuple):
+    """One sentence for a scheduler to decode, with the model's special tokens added."""
+
+    source: Source
+    prefix: list[int]
+    """The tokens with which the output is forced to begin."""
+    limit: int
+    """The most tokens of the output, counting the end token."""
+    seed: int
+    """The random seed for sampling."""
+    wanted: int
+    """How many of the best hypotheses must be final before the search may stop."""
+    phrases: Sequence[constraints.Phrase] = ()
+    """The phrases that a constrained search must write."""
+
+    @property
+    def width(self) -> int:
+        """The number of tokens that a row must hold when this sentence enters it."""
+        return max(len(self.source), len(self.prefix))
+
+
+@dataclass
+class _Rows:
+    """A batch of rows on the devices, and which sentence each row holds."""
+
+    state: PyTree
+    """The search's state, or None until the first sentence enters."""
+    owners: np.ndarray
+    """[devices, rows]: the index of the sentence in each row, or `_FREE`."""
+    length: int
+    """The number of tokens that a row can hold."""
+
+    @property
+    def shape(self) -> _Shape:
+        return self.owners.shape[1], self.length
+
+    @property
+    def sentences(self) -> np.ndarray:
+        """The indices of the sentences that these rows hold."""
+        return self.owners[self.owners != _FREE]
+
+    @property
+    def count_by_device(self) -> np.ndarray:
+        return (self.owners != _FREE).sum(axis=1)
+
+
+class _Scheduler(ABC):
+    """What both schedulers do: run the compiled programs that fill, move and advance rows."""
+
+    def __init__(
+        self, static_args: StaticArgs, dynamic_args: DynamicArgs, empty_source: Source
+    ) -> None:
+        self._static_args, self._dynamic_args = static_args, dynamic_args
+        self._mesh = static_args.mesh
+        self._padding = SearchInput(empty_source, [], limit=0, seed=0, wanted=1)
+        self._layouts: dict[int, _RowLayout] = {}
+
+    @abstractmethod
+    def _group_size(self, length: int) -> int:
+        """How many sources of that padded length a device encodes together."""
+
+    def _free_rows(self, count: int, length: int) -> _Rows:
+        """`count` rows for each device, which take no memory there yet."""
+        return _Rows(None, np.full((self._mesh.size, count), _FREE), length)
+
+    def _encode(
+        self, rows: _Rows, inputs: Sequence[SearchInput] | Mapping[int, SearchInput]
+    ) -> None:
+        """Run the encoder on the sentences that own the rows, and start their searches."""
+        rows.state = self._run(compiled.start, self._batch(rows, inputs))
+
+    def _allocate(self, rows: _Rows) -> None:
+        """Give the rows a state on the devices, in which every row is free."""
+        length = rows.length
+        if length not in self._layouts:
+            key = "layout", self._static_args, length, self._dynamic_args.estimator is None
+            self._layouts[length] = traced_cache.remembered(key, lambda: self._row_layout(length))
+        mesh, (arrays_of_a_row, tree) = self._mesh, self._layouts[length]
+        shapes = tuple(((rows.owners.size, *shape), dtype) for shape, dtype in arrays_of_a_row)
+        rows.state = tree.unflatten(traced_cache.call(compiled.zeros, mesh, (mesh, shapes)))
+
+    def _move(self, old: _Rows, new: _Rows) -> None:
+        """Move as many sentences from `old` to `new` as fit. Each stays on its device."""
+        if new.state is None and old.shape == new.shape:
+            new.state = old.state
+            new.owners, old.owners = old.owners, new.owners
+            return
+        destinations = np.full(old.owners.shape, _FREE, np.int32)
+        for device, (new_owners, old_owners) in enumerate(zip(new.owners, old.owners, strict=True)):
+            free, taken = np.flatnonzero(new_owners == _FREE), np.flatnonzero(old_owners != _FREE)
+            for destination, origin in zip(free, taken, strict=False):
+                new_owners[destination], old_owners[origin] = old_owners[origin], _FREE
+                destinations[device, origin] = destination
+        if (destinations != _FREE).any():
+            if new.state is None:
+                self._allocate(new)
+            mesh = self._mesh
+            on_devices = sharding.to_devices(destinations.ravel(), mesh, sharding.BATCH_SHARDED)
+            arrays = new.state, old.state, on_devices
+            new.state = traced_cache.call(compiled.move, mesh, (mesh,), *arrays)
+
+    def _advance(
+        self, rows: _Rows, steps: int
+    ) -> tuple[dict[int, int], dict[int, list[Hypothesis]]]:
+        """Decode `steps` more tokens, and free the rows of the sentences that finish.
+
+        Returns each sentence's output length so far, and the hypotheses of those that finished.
+        """
+        rows.state, progress = self._run(compiled.advance, rows.state, steps)
+        is_done, row_lengths, (tokens, scores) = sharding.to_host(progress)
+        lengths, finished = {}, {}
+        for row in np.flatnonzero(rows.owners != _FREE):
+            index = int(rows.owners.flat[row])
+            lengths[index] = int(row_lengths[row])
+            if is_done[row]:
+                rows.owners.flat[row] = _FREE
+                finished[index] = self._hypotheses(tokens[row], scores[row])
+        return lengths, finished
+
+    def _row_layout(self, length: int) -> _RowLayout:
+        batch = self._batch(self._free_rows(self._group_size(length), length), [])
+        state = compiled.start(self._mesh).eval_shape(self._static_args, self._dynamic_args, batch)
+        leaves, tree = jax.tree.flatten(state)
+        return [(leaf.shape[1:], leaf.dtype) for leaf in leaves], tree
+
+    def _run(self, program: Callable[[Mesh], PyTree], *arrays: PyTree) -> PyTree:
+        mesh, static_args, arrays = self._mesh, self._static_args, (self._dynamic_args, *arrays)
+        return traced_cache.call(
+            program(mesh), mesh, (static_args,), *arrays, key=static_args.kernels
+        )
+
+    def _batch(
+        self, rows: _Rows, inputs: Sequence[SearchInput] | Mapping[int, SearchInput]
+    ) -> RequestBatch:
+        owners = rows.owners.ravel().tolist()
+        by_row = [self._padding if index == _FREE else inputs[index] for index in owners]
+        sources, prefixes, limits, seeds, wanted, phrases = zip(*by_row, strict=True)
+        cache_length = min(rows.length, self._static_args.output_room or rows.length)
+        sides = Side.of(sources, rows.length), Side.of(prefixes, cache_length)
+        counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
+        required = constraints.pad_phrases(phrases) if self._static_args.has_phrases else None
+        batch = RequestBatch(*sides, *counts, required)
+        return sharding.to_devices(batch, self._mesh, sharding.BATCH_SHARDED)
+
+    def _hypotheses(self, tokens: np.ndarray, scores: np.ndarray) -> list[Hypothesis]:
+        start, end_id = self._static_args.opening, self._static_args.end_id
+        return [
+            Hypothesis(row[start : row.index(end_id)], score)
+            for row, score in zip(tokens.tolist(), scores.tolist(), strict=True)
+            if np.isfinite(score)
+        ]
+
+
+class OfflineScheduler(_Scheduler):
+    """Decodes a list of sentences. When one is finished, the next takes its row.
+
+    The longest go first, so the batch is partly empty only at the end, when steps are cheapest.
+    """
+
+    def __init__(
+        self,
+        static_args: StaticArgs,
+        dynamic_args: DynamicArgs,
+        buckets: Buckets,
+        inputs: Sequence[SearchInput],
+    ) -> None:
+        super().__init__(static_args, dynamic_args, inputs[0].source[:0])
+        self._buckets, self._inputs = buckets, inputs
+        self._sentences_per_device = -(-len(inputs) // self._mesh.size)
+        self._widths = np.array([each.width for each in inputs])
+        self._output_lengths = np.zeros_like(self._widths)
+        self._queue = deque(np.argsort(-self._widths, kind="stable").tolist())
+        self._waiting: list[_Rows] = []  # Groups that are encoded, but not yet in the active batch.
+        self._active = self._free_rows(0, 0)
+
+    def results(self) -> Iterator[tuple[int, list[Hypothesis]]]:
+        """Yield each sentence's index and hypotheses as soon as its search is finished."""
+        while self._queue or self._waiting or self._active.sentences.size:
+            self._resize()
+            self._fill()
+            active = self._active
+            steps = active.length - self._output_lengths[active.sentences].max()
+            if active.shape[0] > 1 or self._queue or self._waiting:
+                steps = min(steps, self._buckets.steps)
+            lengths, finished = self._advance(active, int(steps))
+            self._output_lengths[list(lengths)] = list(lengths.values())
+            yield from finished.items()
+
+    def _group_size(self, length: int) -> int:
+        return self._buckets.group(self._buckets.rows(length, self._sentences_per_device), length)
+
+    def _resize(self) -> None:
+        """Resize the active batch and its KV cache to suit the current and the next sentences.
+
+        The cache grows as soon as it must, but shrinks only if the outputs would still fit.
+        """
+        buckets, active = self._buckets, self._active
+        coming = [*(n for group in self._waiting for n in group.sentences), *islice(self._queue, 1)]
+        indices = [*active.sentences, *coming]
+        widest, longest = self._widths[indices].max(), self._output_lengths[indices].max()
+        needed = buckets.room(int(max(widest, longest + 1)))
+        ample = buckets.room(int(_OUTPUT_GROWTH * max(widest, longest)))
+        length = max(needed, min(active.length, ample))
+
+        occupied, count = int(active.count_by_device.max()), active.shape[0]
+        if coming:
+            count = max(buckets.rows(length, self._sentences_per_device), power_of_two(occupied))
+        elif buckets.half_step_buckets and 4 * occupied <= count:
+            count //= 4
+        if (count, length) != active.shape:
+            self._active = self._free_rows(count, length)
+            self._move(active, self._active)
+
+    def _fill(self) -> None:
+        """Move waiting sentences into the free rows, and encode more while rows are left."""
+        for group in self._waiting:
+            self._move(group, self._active)
+        while True:
+            self._waiting = [group for group in self._waiting if group.sentences.size]
+            has_free_row = (self._active.owners == _FREE).any()
+            if not self._queue or not has_free_row or len(self._waiting) == _MAX_WAITING_GROUPS:
+                return
+            self._waiting.append(self._encode_next_group())
+            self._move(self._waiting[-1], self._active)
+
+    def _encode_next_group(self) -> _Rows:
+        length = self._buckets.size(int(self._widths[self._queue[0]]))
+        group = self._free_rows(self._group_size(length), length)
+        for row in range(min(group.owners.size, len(self._queue))):
+            group.owners.T.flat[row] = self._queue.popleft()  # The devices get one each in turn.
+        self._encode(group, self._inputs)
+        return group
+
+
+class OnlineScheduler(_Scheduler):
+    """Decodes a server's sentences, which join the running search as they arrive.
+
+    It moves between a few shapes as the load changes, and all are compiled before it starts.
+    """
+
+    def __init__(
+        self, static_args: StaticArgs, dynamic_args: DynamicArgs, buckets: ServingBuckets
+    ) -> None:
+        super().__init__(static_args, dynamic_args, [])
+        self._buckets, self._dtype = buckets, static_args.model_specs[0].dtype
+        self._active = self._free_rows(buckets.heights[0], buckets.sizes[0])
+        self._inputs: dict[int, SearchInput] = {}
+        self._output_lengths: dict[int, int] = {}
+        self.capacity = self._mesh.size * buckets.heights[-1]  # In sentences.
+        self.longest = buckets.sizes[-1]  # The most tokens of a source or an output.
+
+    def step(self, arrivals: Mapping[int, SearchInput]) -> dict[int, list[Hypothesis]]:
+        """Admit the arrivals, decode a few tokens, and return the sentences that have finished."""
+        self._inputs |= arrivals
+        self._output_lengths |= dict.fromkeys(arrivals, 0)
+        widest = max(each.width for each in self._inputs.values())
+        longest, buckets = max(self._output_lengths.values()), self._buckets
+        occupied = self._active.count_by_device
+        by_device: list[list[int]] = [[] for _ in occupied]
+        for index in sorted(arrivals, key=lambda index: arrivals[index].width):
+            by_device[occupied.argmin()].append(index)
+            occupied[occupied.argmin()] += 1
+
+        length = round_up_to_bucket(buckets.sizes, max(widest, longest + 1))
+        with devices.matmul_precision(self._dtype):
+            # Changing one axis at a time needs fewer compiled programs.
+            self._resize(self._active.shape[0], length)
+            self._resize(round_up_to_bucket(buckets.heights, int(occupied.max())), length)
+            for first in range(0, max(map(len, by_device)), buckets.group):
+                self._admit([indices[first : first + buckets.group] for indices in by_device])
+            steps = min(buckets.steps, length - longest)
+            self._output_lengths, finished = self._advance(self._active, steps)
+        for index in finished:
+            del self._output_lengths[index]
+        return {
+            index: hypotheses[: self._inputs.pop(index).wanted]
+            for index, hypotheses in finished.items()
+        }
+
+    def warmup_calls(self) -> list[Callable[[], None]]:
+        """Functions that together compile every program that `step` can need."""
+        shapes = list(product(self._buckets.heights, self._buckets.sizes))
+        return [
+            partial(self._warm_up, shape, [s for s in shapes if _differ_in_one_axis(s, shape)])
+            for shape in shapes
+        ]
+
+    def _group_size(self, length: int) -> int:
+        return self._buckets.group
+
+    def _resize(self, count: int, length: int) -> None:
+        if (count, length) != self._active.shape:
+            old, self._active = self._active, self._free_rows(count, length)
+            self._move(old, self._active)
+
+    def _admit(self, by_device: list[list[int]]) -> None:
+        """Encode one group of sentences, and move them into the active batch."""
+        widest = max(self._inputs[index].width for indices in by_device for index in indices)
+        length = round_up_to_bucket(self._buckets.widths, widest)
+        group = self._free_rows(self._buckets.group, length)
+        for owners, indices in zip(group.owners, by_device, strict=True):
+            owners[: len(indices)] = indices
+        self._encode(group, self._inputs)
+        self._move(group, self._active)
+
+    def _warm_up(self, shape: _Shape, neighbors: list[_Shape]) -> None:
+        """Compile the programs that advance a batch of `shape`, and that move rows into it."""
+
+        def move_in(old: _Rows) -> None:
+            old.owners.flat[0] = 0
+            self._allocate(new := self._free_rows(*shape))
+            self._move(old, new)
+            new.owners.fill(_FREE)
+            self._advance(new, 1)
+
+        with devices.matmul_precision(self._dtype):
+            for width in self._buckets.widths:
+                if width <= shape[1]:
+                    self._encode(old := self._free_rows(self._buckets.group, width), [])
+                    move_in(old)
+            for neighbor in neighbors:
+                self._allocate(old := self._free_rows(*neighbor))
+                move_in(old)
+
+
+def _differ_in_one_axis(one: _Shape, other: _Shape) -> bool:
+    return (one[0] == other[0]) != (one[1] == other[1])

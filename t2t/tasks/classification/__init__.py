@@ -1,1 +1,0 @@
-"""Classification: labels as targets of one token, with accuracy and F1."""

@@ -1,0 +1,86 @@
+"""Decoding an image or a video, and cutting it into square patches.
+
+Images follow Dosovitskiy et al. (2021). A video's patches span a few frames (Arnab et al. 2021).
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import av
+import numpy as np
+from PIL import Image, ImageOps
+
+from t2t.config import MediaConfig
+from t2t.tasks import media_files
+
+_FORMATS = "PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF"
+# Playlists are left out, because they would make FFmpeg open other files and addresses.
+_CONTAINERS = "mov,matroska,avi,mpeg,mpegts,ogg,flv,gif,asf"
+
+
+def read_image(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
+    """[patches, features], row by row. An image is scaled to fit, so `most` is not needed."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            picture = Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise media_files.too_large() from error
+    except Image.UnidentifiedImageError as error:
+        raise ValueError(f"it is none of {', '.join(_FORMATS)}") from error
+    media_files.check_pixels(*picture.size)
+    return _cut_patches(_fit(ImageOps.exif_transpose(picture), media)[None], media, frames=1)
+
+
+def _fit(picture: Image.Image, media: MediaConfig) -> np.ndarray:
+    """A picture as [height, width, channels], with white behind transparency and black margins."""
+    if picture.mode.startswith("I"):  # Pillow would clip 16 bits, and not scale them.
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    picture = picture.convert("RGB" if media.colour else "L")
+    return np.atleast_3d(np.asarray(ImageOps.pad(picture, (media.width, media.height))))
+
+
+def _cut_patches(pictures: np.ndarray, media: MediaConfig, frames: int) -> np.ndarray:
+    """Cut [time, height, width, channels] into patches that each span `frames` pictures."""
+    _, height, width, channels = pictures.shape
+    size = media.patch
+    cut = pictures.reshape(-1, frames, height // size, size, width // size, size, channels)
+    return cut.transpose(0, 2, 4, 1, 3, 5, 6).reshape(-1, media.features)
+
+
+def read_video(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
+    """[patches, features] for a video, which must fit in `most` patches."""
+    most_frames = most // math.prod(media.grid) * media.patch_frames
+    pictures: list[np.ndarray] = []
+    with av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as container:
+        for frame in _sample_frames(container, media.frames_per_second):
+            if len(pictures) == most_frames:
+                raise media_files.too_long(most_frames / media.frames_per_second)
+            upright = frame.to_image().rotate(frame.rotation, expand=True)
+            pictures.append(_fit(upright, media))
+    if not pictures:
+        raise ValueError("it has no frames")
+    pictures += pictures[-1:] * (-len(pictures) % media.patch_frames)
+    return _cut_patches(np.stack(pictures), media, media.patch_frames)
+
+
+def _sample_frames(container: Any, rate: float) -> Iterator[Any]:
+    """Resample a video to the configured frame rate, taking the frame shown at each time."""
+    for stream in container.streams.video[:1]:
+        media_files.check_pixels(stream.width, stream.height)
+        each = 1 / float(stream.guessed_rate or rate)
+        start, shown, ticks, time = None, None, 0, -each
+        for frame in container.decode(stream):
+            start = frame.time if start is None else start
+            time = time + each if frame.time is None else frame.time - start
+            while shown and ticks / rate < time - 1e-3:  # Times are rounded to milliseconds.
+                yield shown
+                ticks += 1
+            shown = frame
+        while shown and (not ticks or ticks / rate < time + each - 1e-3):
+            yield shown
+            ticks += 1

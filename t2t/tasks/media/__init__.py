@@ -1,1 +1,0 @@
-"""Tasks whose sources are recordings, images or videos."""
