@@ -1,4 +1,4 @@
-"""Every setting, with its default. The defaults are the paper's base model and never change."""
+"""Every setting, with its default. The defaults are the paper's base model, and never change."""
 
 from t2t.config.data import (
     HELD_OUT,

@@ -1,7 +1,4 @@
-"""`data`: the corpora, and how they become tokens.
-
-How a config names a corpus of TensorFlow Datasets (TFDS), and WMT14's short spelling.
-"""
+"""A config's `data` section: how it names its corpora, and how their text becomes tokens."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -15,6 +12,12 @@ from t2t.errors import UserError
 SPLITS = ("train", "valid", "test")
 SMALLEST_VOCABULARY = 300
 HELD_OUT = "held-out"
+PREFIXES = "tfds:", "wmt14:"  # Of the names of corpora in TensorFlow Datasets (TFDS).
+_WMT14_SHORT_NAMES = {
+    "train": "wmt14:train",
+    "validation": "wmt14:newstest2013",
+    "test": "wmt14:newstest2014",
+}
 
 Rule = Literal["missing", "mojibake", "length", "copy", "language", "ratio", "duplicate", "overlap"]
 RULES: tuple[Rule, ...] = get_args(Rule)
@@ -24,6 +27,8 @@ Language = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
 class FilePair(BaseConfig):
+    """A corpus as two files, whose lines translate each other."""
+
     source: Name
     target: Name
     weight: Weight = 1
@@ -31,6 +36,8 @@ class FilePair(BaseConfig):
 
 
 class Files(BaseConfig):
+    """A corpus as a file, folder, glob or prefix, with options for reading it."""
+
     path: Name
     weight: Weight = 1
     encoding: Name | None = None
@@ -38,7 +45,8 @@ class Files(BaseConfig):
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n ]$')] | None = None
 
 
-def _form(corpus: object) -> str:
+def _tag_of_corpus(corpus: object) -> str:
+    """Which form a corpus is given in, so that pydantic reports the errors of that form alone."""
     if isinstance(corpus, list | tuple):
         return "<list>"
     if isinstance(corpus, Files) or (isinstance(corpus, Mapping) and "path" in corpus):
@@ -49,9 +57,9 @@ def _form(corpus: object) -> str:
 _Named = Annotated[Name, Tag("<name>")]
 _Paired = Annotated[FilePair, Tag("<pair>")]
 _Files = Annotated[Files, Tag("<files>")]
-_Part = Annotated[_Named | _Paired | _Files, Discriminator(_form)]
+_Part = Annotated[_Named | _Paired | _Files, Discriminator(_tag_of_corpus)]
 _Parts = Annotated[tuple[_Part, ...], Field(min_length=1), Tag("<list>")]
-Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_form)]
+Corpus = Annotated[_Named | _Paired | _Files | _Parts, Discriminator(_tag_of_corpus)]
 
 
 def has_named_sets(value: object) -> bool:
@@ -69,24 +77,24 @@ ScoredCorpora = Annotated[
 
 
 class ScoredSet(NamedTuple):
-    """A validation or test corpus, in one direction. Each is scored apart."""
+    """A validation or test corpus, in one direction. Each such set is scored separately."""
 
     split: str
     name: str
-    """Its name among several sets of the split, or else empty."""
+    """The set's name, if its split has several sets, or else empty."""
     corpus: Corpus
     languages: tuple[str, str]
     is_one_of_directions: bool = False
 
     @property
     def label(self) -> str:
-        """What tells it from the split's other sets: "news", "en-de", "news.en-de" or nothing."""
+        """What tells the set from its split's others: "news", "en-de", "news.en-de" or nothing."""
         direction = "-".join(self.languages) if self.is_one_of_directions else ""
         return ".".join(filter(None, [self.name, direction]))
 
     @property
     def key(self) -> str:
-        """Its name in a run folder, such as "valid" or "test.en-de"."""
+        """The set's name in a run folder, such as "valid" or "test.en-de"."""
         return ".".join(filter(None, [self.split, self.label]))
 
 
@@ -112,7 +120,7 @@ class DataConfig(BaseConfig):
     """The language to translate from: a file ending, a column, or a key of a TFDS data set.
     In other tasks it names the column of inputs, by default `text` or, for media, `file`."""
     target_lang: Language
-    """The language to translate into. It also picks BLEU's tokeniser. In other tasks it names
+    """The language to translate into. It also picks BLEU's tokenizer. In other tasks it names
     the column of answers, by default `label` or `text`."""
     directions: tuple[tuple[Language, Language], ...] = ()
     """The source and target language of each direction of a multilingual model, such as
@@ -124,7 +132,7 @@ class DataConfig(BaseConfig):
     """The training corpus."""
     valid: Annotated[ScoredCorpora | None, Role.CONTENT] = None
     """The corpus that is scored during training. `held-out` takes it out of `train`. Named sets,
-    as in `{news: A, legal: B}`, are scored apart, and the first decides the best checkpoint."""
+    as in `{news: A, legal: B}`, each get a score, and the first decides the best checkpoint."""
     test: Annotated[ScoredCorpora | None, Role.CONTENT] = None
     """The corpus that is scored when training ends, and by `t2t eval`. It may be `held-out`, or
     named sets."""
@@ -132,15 +140,16 @@ class DataConfig(BaseConfig):
     """The rules by which training drops pairs: any of `missing`, `mojibake`, `length`, `copy`,
     `language`, `ratio`, `duplicate` and `overlap`. Pairs with an empty side always go."""
     check_languages: Annotated[bool, Role.CONTENT] = True
-    """Refuse a corpus whose text is in other languages, and let the text say which column is which
-    where nothing names them. Set it to `false` if the identifier mistakes your language."""
+    """Refuse a corpus whose text is in other languages than those that are named. Set it to `false`
+    if the language identifier mistakes your language."""
     vocabulary: Literal["subwords", "unigram", "words"] = "subwords"
     """Byte-pair `subwords`, those of a `unigram` language model, or the most frequent whole
     `words`, with one token for all others."""
     tokenizer: Name | None = None
     """A SentencePiece file, or a model whose vocabulary to use, so that none is learned."""
     vocab_size: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] = 37_000
-    """Tokens shared by both languages; subwords include 256 bytes. Shrinks for a small corpus."""
+    """The size of the vocabulary, which both languages share. Subwords include the 256 bytes. A
+    small corpus may give fewer."""
     vocab_sample: PositiveInt = 500_000
     """The vocabulary is learned from at most this many pairs, drawn from the whole corpus."""
     max_length: Annotated[int, Field(ge=2, le=LONGEST_INPUT)] = 256
@@ -164,7 +173,7 @@ class DataConfig(BaseConfig):
         return settings
 
     @model_validator(mode="after")
-    def _sets_and_directions_are_possible(self) -> Self:
+    def _check_sets_and_directions(self) -> Self:
         if self.directions and self.languages not in self.directions:
             raise ValueError(
                 f"data.source_lang and data.target_lang are {' and '.join(self.languages)}, which "
@@ -182,7 +191,7 @@ class DataConfig(BaseConfig):
         return self
 
     def corpora(self, split: str) -> dict[str, Corpus]:
-        """A split's corpora by their names. A single one has the empty name."""
+        """A split's corpora by their names. The name of a split's only corpus is empty."""
         given = getattr(self, split)
         return given if isinstance(given, dict) else {"": given} if given else {}
 
@@ -219,7 +228,7 @@ class DataConfig(BaseConfig):
 
     @property
     def task(self) -> str:
-        """The config's key of that name."""
+        """The config's `task`, which decides how this section's corpora are read."""
         return self._task
 
     @property
@@ -228,6 +237,7 @@ class DataConfig(BaseConfig):
 
     @property
     def input_limit(self) -> int:
+        """The most tokens, or positions of media, that the trained model takes at once."""
         return self.max_length if self._media else self.max_input_length or self.max_length
 
     @property
@@ -237,6 +247,7 @@ class DataConfig(BaseConfig):
 
     @property
     def holds(self) -> Holds:
+        """What the corpus holds besides any labels: text, parse trees, or a medium."""
         return "trees" if self.has_trees else (self._media and self._media.kind) or "text"
 
     @property
@@ -251,12 +262,12 @@ class DataConfig(BaseConfig):
 
     @property
     def text_sides(self) -> tuple[int, ...]:
-        """The sides that the vocabulary spells: 0 is the source, and 1 the target."""
+        """The sides that are text, from which the vocabulary is learned: 0 is the source."""
         is_text = not self.media, not self.has_labels and not self.has_trees
         return tuple(side for side in (0, 1) if is_text[side])
 
 
-class _LabelledData(DataConfig):
+class _LabeledData(DataConfig):
     has_labels: ClassVar[bool] = True
     source_lang: Language = "text"
     target_lang: Language = "label"
@@ -278,7 +289,7 @@ class _Media(DataConfig):
     target_lang: Language = "text"
 
 
-class _LabelledMedia(_LabelledData):
+class _LabeledMedia(_LabeledData):
     source_lang: Language = "file"
 
 
@@ -293,7 +304,7 @@ def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
     elif task == "parsing":
         kind = _Treebanks
     elif task == "classification":
-        kind = _LabelledMedia if media.kind else _LabelledData
+        kind = _LabeledMedia if media.kind else _LabeledData
     elif task in ("transcription", "captioning"):
         kind = _Media
     data = kind.model_validate(dict(settings) if isinstance(settings, DataConfig) else settings)
@@ -302,19 +313,11 @@ def data_for(task: str | None, media: MediaConfig, settings: Any) -> DataConfig:
     return data
 
 
-PREFIXES = "tfds:", "wmt14:"
-_SHORT_NAMES = {
-    "train": "wmt14:train",
-    "validation": "wmt14:newstest2013",
-    "test": "wmt14:newstest2014",
-}
-
-
 def full_name(corpus: str, languages: Iterable[str]) -> str:
     """The `tfds:NAME:SPLIT` that a `wmt14:` name stands for. Any other name stays as it is."""
     if not corpus.startswith("wmt14:"):
         return corpus
-    splits = {short: split for split, short in _SHORT_NAMES.items()}
+    splits = {short: split for split, short in _WMT14_SHORT_NAMES.items()}
     if corpus not in splits:
         raise UserError(f"{corpus} is no part of WMT14. These are: {', '.join(splits)}.")
     if set(languages) not in ({"en", "de"}, {"en", "fr"}):
@@ -330,7 +333,7 @@ def full_name(corpus: str, languages: Iterable[str]) -> str:
 def short_name(corpus: object) -> str | None:
     """The `wmt14:` spelling of a corpus, if it has one. That spelling names no languages."""
     match = re.fullmatch(r"tfds:wmt14_translate/(?:de|fr)-en:(\w+)", str(corpus))
-    return _SHORT_NAMES.get(match[1]) if match else None
+    return _WMT14_SHORT_NAMES.get(match[1]) if match else None
 
 
 def names_other_languages(corpus: str, languages: Iterable[str]) -> bool:

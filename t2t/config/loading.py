@@ -1,9 +1,4 @@
-"""From a preset's name or a YAML file, through `extends:` and overrides, to a `Config`.
-
-A corpus that is given as a list of pairs. It is written to the cache, and named by its files.
-
-A run stores only its corpus's name, and the same pairs always get the same one.
-"""
+"""From a preset, a YAML file or a dictionary, through `extends:` and overrides, to a `Config`."""
 
 import difflib
 import glob
@@ -31,13 +26,196 @@ from t2t.runtime import cache
 from t2t.runtime.files import fingerprint, is_cloud, is_path, locate
 from t2t.text.languages import parse
 
-# A wheel carries the presets inside the package; in a clone they stand beside it.
+# A wheel has the presets inside the package, and a clone of the repository beside it.
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 Override = str | Mapping[str, Any]
-_LARGEST = 1_000_000  # Bytes of a config. A larger file is taken for a corpus.
-_DEEPEST, _MOST_VALUES = 32, 50_000
+_MOST_BYTES = 1_000_000  # A larger file is taken for a corpus, and not for a config.
+_DEEPEST, _MOST_VALUES = 32, 50_000  # Limits for YAML, whose aliases can expand exponentially.
+_SIDES = "source", "target"
+
+
+def load_config(config: ConfigLike, *overrides: Override) -> Config:
+    """Read and check a config.
+
+    Args:
+        config: A preset's name, such as "base"; a YAML file; a dictionary with such a file's
+            keys, `extends` among them; or a config to vary. In a dictionary, keys may be dotted,
+            and a corpus may be a list of (source, target) pairs.
+        *overrides: Settings such as "train.steps=1000" or {"train.steps": 1000}, which are applied
+            in order.
+
+    Returns:
+        The config, with the paper's defaults for every key that it does not set.
+
+    Example:
+        >>> t2t.load_config({"extends": "multi30k", "model": {"heads": 8}}, "train.seed=1")
+    """
+    if isinstance(config, Config):
+        settings, where = config.model_dump(exclude_unset=True), f"the config {config.name}"
+    elif isinstance(config, Mapping):
+        settings, where = _apply_extends(_nest_sections(config), Path(), ()), "the config"
+        settings.setdefault("name", Path(config.get("extends", "run")).stem)
+    elif is_path(config):
+        path = _find_config(str(config), Path())
+        settings, where = {"name": path.stem} | _read_config(path, children=()), str(config)
+    else:
+        raise UserError(
+            f"A config is a preset's name, a file or a dictionary, and not {type(config).__name__}."
+        )
+    return configure(settings, overrides, where)
+
+
+def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where: str) -> Config:
+    """Load a preset or a file with `changes`, whose keys may be dotted.
+
+    Relative paths start from the folder `beside`.
+    """
+    path = _find_config(config, beside)
+    merged: dict[str, Any] = {}
+    for key, value in changes:
+        is_section = key in SECTIONS or (key == "plugin" and isinstance(value, dict))
+        if not is_key(key) and not is_section:
+            raise UserError(f"In {where}:\n{unknown_key(key)}")
+        merged = _merge(merged, _nest(key, value))
+    settings = _inherit(
+        {"name": path.stem} | _read_config(path, children=()), _anchor_paths(merged, beside)
+    )
+    return configure(settings, (), where)
+
+
+def configure(settings: dict[str, Any], overrides: Sequence[Override], where: str) -> Config:
+    """Apply the overrides to raw settings, and validate them. Errors say that they are `where`."""
+    settings = _write_listed_pairs(_inherit(settings, parse_overrides(overrides)))
+    if re.fullmatch(r"\d{1,9}", str(settings.get("format_version"))):
+        settings["format_version"] = int(settings["format_version"])
+    if as_text := [override for override in overrides if isinstance(override, str)]:
+        where += f" with {' '.join(as_text)}"
+    return validate(Config, settings, where)
+
+
+def parse_overrides(overrides: Sequence[Override]) -> dict[str, Any]:
+    """The nested settings that overrides such as "train.steps=1000" stand for."""
+    settings: dict[str, Any] = {}
+    for override in overrides:
+        if isinstance(override, Mapping):
+            settings = _merge(settings, _nest_sections(override))
+            continue
+        key, equals, text = str(override).partition("=")
+        if not equals:
+            raise UserError(f"{override!r} is not a setting. Write key=value: train.steps=1000.")
+        if not is_key(key):
+            raise UserError(unknown_key(key))
+        settings = _merge(settings, _nest(key, parse_yaml(text, override)))
+    return settings
+
+
+def _nest_sections(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A caller's dictionary as a YAML file would give it: with nested keys, and paths as text."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | Iterator):
+            return list(map(plain, value))
+        return str(value) if isinstance(value, os.PathLike) or is_cloud(value) else value
+
+    sections: dict[str, Any] = {}
+    for key, value in settings.items():
+        if "." in str(key) and not is_key(key):
+            raise UserError(unknown_key(key))
+        sections = _merge(sections, _nest(str(key), plain(value)))
+    return sections
+
+
+def _nest(key: str, value: Any) -> dict[str, Any]:
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
+
+
+def is_config(name: str) -> bool:
+    """Whether `name` is a preset, a YAML file, or another file that holds a config."""
+    if name in presets() or name.lower().endswith((".yaml", ".yml")):
+        return True
+    try:
+        settings = read_yaml(locate(name))
+    except (UserError, OSError):
+        return False
+    return isinstance(settings, dict) and (
+        "extends" in settings or isinstance(settings.get("data"), dict)
+    )
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def _find_config(name: str, beside: Path) -> Path:
+    known = presets()
+    if name in known:
+        return PRESETS / f"{name}.yaml"
+    path = locate(name) if is_cloud(locate(name)) else beside / str(locate(name))
+    if path.is_file():
+        return path
+    nearest = difflib.get_close_matches(name, known, n=1)
+    raise UserError(
+        f"{name} is neither a preset nor a file."
+        + (f" Did you mean {nearest[0]}?" if nearest else "")
+        + f"\nThe presets are {', '.join(known)}. A corpus needs --from and --to."
+    )
+
+
+def _read_config(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """A file's settings with those that it inherits. `children` are the files that extend it."""
+    if path.resolve() in children or len(children) > _DEEPEST:
+        raise UserError(f"{path} extends itself. Remove one `extends:` to break the cycle.")
+    settings = read_yaml(path)
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} is not a config. It should hold keys, such as `extends: base`.")
+    settings = settings if is_cloud(path) else _anchor_paths(settings, path.parent)
+    return _apply_extends(settings, path.parent, (*children, path.resolve()))
+
+
+def _apply_extends(
+    settings: dict[str, Any], folder: Path, children: tuple[Path, ...]
+) -> dict[str, Any]:
+    """The settings on top of those of the config that they extend."""
+    parent = settings.pop("extends", None)
+    if parent is None:
+        return settings
+    inherited = _read_config(_find_config(str(parent), folder), children)
+    inherited.pop("name", None)
+    return _inherit(inherited, settings)
+
+
+def _anchor_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The settings with each path made absolute, if it leads to a file from `folder`."""
+    paths = {"data": [*SPLITS, "tokenizer"], "train": ["init", "vectors"], "distill": ["teacher"]}
+    return settings | {
+        name: section | {key: _anchor(section[key], folder) for key in keys if key in section}
+        for name, keys in paths.items()
+        if isinstance(section := settings.get(name), dict)
+    }
+
+
+def _anchor(corpus: Any, folder: Path) -> Any:
+    """Point a corpus at the files beside its config, where there are such files."""
+    if isinstance(corpus, list) and not _is_list_of_pairs(corpus):
+        return [_anchor(part, folder) for part in corpus]
+    if has_named_sets(corpus):
+        return {name: _anchor(each, folder) for name, each in corpus.items()}
+    if isinstance(corpus, dict):
+        sides = corpus.keys() & {"source", "target", "path"}
+        return corpus | {side: _anchor(corpus[side], folder) for side in sides}
+    if not isinstance(corpus, str) or not corpus or "\0" in corpus or held_out(corpus) is not None:
+        return corpus
+    path = (folder / corpus).absolute()
+    if path.exists() or any(path.parent.glob(glob.escape(path.name) + ".*")):
+        return str(path)
+    pattern = str(Path(glob.escape(str(folder.absolute()))) / corpus)
+    return pattern if any(glob.iglob(pattern, recursive=True)) else corpus  # noqa: PTH207
 
 
 class _Loader(yaml.SafeLoader):
@@ -83,180 +261,9 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), ["~", "n", ""])
 
 
-def load_config(config: ConfigLike, *overrides: Override) -> Config:
-    """Read and check a config.
-
-    Args:
-        config: A preset's name, such as "base"; a YAML file; a dictionary with such a file's
-            keys, `extends` among them; or a config to vary. In a dictionary, keys may be dotted,
-            and a corpus may be a list of (source, target) pairs.
-        *overrides: Settings such as "train.steps=1000" or {"train.steps": 1000}, which are applied
-            in order.
-
-    Returns:
-        The config, with the paper's defaults for every key that it does not set.
-
-    Example:
-        >>> t2t.load_config({"extends": "multi30k", "model": {"heads": 8}}, "train.seed=1")
-    """
-    if isinstance(config, Config):
-        settings, where = config.model_dump(exclude_unset=True), f"the config {config.name}"
-    elif isinstance(config, Mapping):
-        settings, where = _extended(_sections(config), Path(), ()), "the config"
-        settings.setdefault("name", Path(config.get("extends", "run")).stem)
-    elif is_path(config):
-        path = _find(str(config), Path())
-        settings, where = {"name": path.stem} | _read(path, children=()), str(config)
-    else:
-        raise UserError(
-            f"A config is a preset's name, a file or a dictionary, and not {type(config).__name__}."
-        )
-    return configure(settings, overrides, where)
-
-
-def vary(config: str, changes: Sequence[tuple[str, object]], beside: Path, where: str) -> Config:
-    """Load a preset or file with `changes`, whose keys may be dotted. Paths start from `beside`."""
-    path = _find(config, beside)
-    merged: dict[str, Any] = {}
-    for key, value in changes:
-        is_section = key in SECTIONS or (key == "plugin" and isinstance(value, dict))
-        if not is_key(key) and not is_section:
-            raise UserError(f"In {where}:\n{unknown_key(key)}")
-        merged = _merge(merged, _nested(key, value))
-    settings = _inherit({"name": path.stem} | _read(path, children=()), _anchored(merged, beside))
-    return configure(settings, (), where)
-
-
-def configure(settings: dict[str, Any], overrides: Sequence[Override], where: str) -> Config:
-    settings = with_pairs_in_files(_inherit(settings, parse_overrides(overrides)))
-    if re.fullmatch(r"\d{1,9}", str(settings.get("format_version"))):
-        settings["format_version"] = int(settings["format_version"])
-    if as_text := [override for override in overrides if isinstance(override, str)]:
-        where += f" with {' '.join(as_text)}"
-    return validate(Config, settings, where)
-
-
-def parse_overrides(overrides: Sequence[Override]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for override in overrides:
-        if isinstance(override, Mapping):
-            settings = _merge(settings, _sections(override))
-            continue
-        key, equals, text = str(override).partition("=")
-        if not equals:
-            raise UserError(f"{override!r} is not a setting. Write key=value: train.steps=1000.")
-        if not is_key(key):
-            raise UserError(unknown_key(key))
-        settings = _merge(settings, _nested(key, parse_yaml(text, override)))
-    return settings
-
-
-def _sections(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A caller's dictionary as a YAML file would give it: with nested keys, and paths as text."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | Iterator):
-            return list(map(plain, value))
-        return str(value) if isinstance(value, os.PathLike) or is_cloud(value) else value
-
-    sections: dict[str, Any] = {}
-    for key, value in settings.items():
-        if "." in str(key) and not is_key(key):
-            raise UserError(unknown_key(key))
-        sections = _merge(sections, _nested(str(key), plain(value)))
-    return sections
-
-
-def _nested(key: str, value: Any) -> dict[str, Any]:
-    for part in reversed(key.split(".")):
-        value = {part: value}
-    return value
-
-
-def is_config(name: str) -> bool:
-    """Whether `name` is a preset, a YAML file, or another file that holds a config."""
-    if name in presets() or name.lower().endswith((".yaml", ".yml")):
-        return True
-    try:
-        settings = read_yaml(locate(name))
-    except (UserError, OSError):
-        return False
-    return isinstance(settings, dict) and (
-        "extends" in settings or isinstance(settings.get("data"), dict)
-    )
-
-
-def presets() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
-
-
-def _find(name: str, beside: Path) -> Path:
-    known = presets()
-    if name in known:
-        return PRESETS / f"{name}.yaml"
-    path = locate(name) if is_cloud(locate(name)) else beside / str(locate(name))
-    if path.is_file():
-        return path
-    nearest = difflib.get_close_matches(name, known, n=1)
-    raise UserError(
-        f"{name} is neither a preset nor a file."
-        + (f" Did you mean {nearest[0]}?" if nearest else "")
-        + f"\nThe presets are {', '.join(known)}. A corpus needs --from and --to."
-    )
-
-
-def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    if path.resolve() in children or len(children) > _DEEPEST:
-        raise UserError(f"{path} extends itself. Remove one `extends:` from the circle.")
-    settings = read_yaml(path)
-    if not isinstance(settings, dict):
-        raise UserError(f"{path} is not a config. It should hold keys, such as `extends: base`.")
-    settings = settings if is_cloud(path) else _anchored(settings, path.parent)
-    return _extended(settings, path.parent, (*children, path.resolve()))
-
-
-def _extended(settings: dict[str, Any], folder: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    """The settings on top of those of the config that they extend."""
-    parent = settings.pop("extends", None)
-    if parent is None:
-        return settings
-    inherited = _read(_find(str(parent), folder), children)
-    inherited.pop("name", None)
-    return _inherit(inherited, settings)
-
-
-def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    paths = {"data": [*SPLITS, "tokenizer"], "train": ["init", "vectors"], "distill": ["teacher"]}
-    return settings | {
-        name: section | {key: _anchor(section[key], folder) for key in keys if key in section}
-        for name, keys in paths.items()
-        if isinstance(section := settings.get(name), dict)
-    }
-
-
-def _anchor(corpus: Any, folder: Path) -> Any:
-    """Point a corpus at the files beside its config, where there are such files."""
-    if isinstance(corpus, list) and not is_list_of_pairs(corpus):
-        return [_anchor(part, folder) for part in corpus]
-    if has_named_sets(corpus):
-        return {name: _anchor(each, folder) for name, each in corpus.items()}
-    if isinstance(corpus, dict):
-        sides = corpus.keys() & {"source", "target", "path"}
-        return corpus | {side: _anchor(corpus[side], folder) for side in sides}
-    if not isinstance(corpus, str) or not corpus or "\0" in corpus or held_out(corpus) is not None:
-        return corpus
-    path = (folder / corpus).absolute()
-    if path.exists() or any(path.parent.glob(glob.escape(path.name) + ".*")):
-        return str(path)
-    pattern = str(Path(glob.escape(str(folder.absolute()))) / corpus)
-    return pattern if any(glob.iglob(pattern, recursive=True)) else corpus  # noqa: PTH207
-
-
 def read_yaml(path: Path) -> Any:
-    if path.stat().st_size > _LARGEST:
-        raise UserError(f"{path} has over {_LARGEST:,} bytes, which is the limit for a config.")
+    if path.stat().st_size > _MOST_BYTES:
+        raise UserError(f"{path} has over {_MOST_BYTES:,} bytes, which is the limit for a config.")
     return parse_yaml(path.read_bytes(), str(path))
 
 
@@ -282,26 +289,32 @@ def _inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
         if not (data | own).get("directions"):
             keys = "source_lang", "target_lang"
             old, new = ([side.get(key) for key in keys] for side in (data, data | own))
-            data |= {split: _following(data[split], old, new) for split in SPLITS if split in data}
+            data |= {
+                split: _follow_languages(data[split], old, new) for split in SPLITS if split in data
+            }
         parent = parent | {"data": data}
     return _merge(parent, child)
 
 
-def _following(corpus: Any, old: list[Any], new: list[Any]) -> Any:
-    """A corpus whose two columns or files were chosen for the `old` languages, for the `new`."""
+def _follow_languages(corpus: Any, old: list[Any], new: list[Any]) -> Any:
+    """Swap a corpus's two columns or files, if the `new` languages are the `old` ones swapped.
+
+    Columns that are named for the old languages are replaced by the new languages. This is the only
+    place that swaps the sides of a corpus.
+    """
     if old == new or not all(isinstance(language, str) for language in old + new):
         return corpus
-    if isinstance(corpus, list | tuple) and not is_list_of_pairs(corpus):
-        return [_following(part, old, new) for part in corpus]
+    if isinstance(corpus, list | tuple) and not _is_list_of_pairs(corpus):
+        return [_follow_languages(part, old, new) for part in corpus]
     if has_named_sets(corpus):
-        return {name: _following(each, old, new) for name, each in corpus.items()}
+        return {name: _follow_languages(each, old, new) for name, each in corpus.items()}
     match corpus:
         case {"source": source, "target": target} if new == old[::-1]:
             return corpus | {"source": target, "target": source}
         case {"columns": [first, second]} if new == old[::-1]:
             return corpus | {"columns": [second, first]}
         case {"columns": [str(), str()] as columns} if [str(parse(x)) for x in columns] == old:
-            spellings = dict(zip(old, columns, strict=True))  # Such as hau for ha.
+            spellings = dict(zip(old, columns, strict=True))  # A column `hau` may be for `ha`.
             return corpus | {"columns": [spellings.get(language, language) for language in new]}
     return corpus
 
@@ -315,29 +328,34 @@ def _merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-_SIDES = "source", "target"
-
-
-def is_list_of_pairs(corpus: object) -> bool:
+def _is_list_of_pairs(corpus: object) -> bool:
     return isinstance(corpus, list | tuple) and bool(corpus) and isinstance(corpus[0], list | tuple)
 
 
-def with_pairs_in_files(settings: dict[str, Any]) -> dict[str, Any]:
+def _write_listed_pairs(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings with each corpus that is given as a list of pairs replaced by two files."""
     if not isinstance(data := settings.get("data"), dict):
         return settings
-    corpora = {split: _in_files(data[split], f"data.{split}") for split in SPLITS if split in data}
+    corpora = {
+        split: _write_listed_corpora(data[split], f"data.{split}")
+        for split in SPLITS
+        if split in data
+    }
     return settings | {"data": data | corpora}
 
 
-def _in_files(corpus: Any, key: str) -> Any:
+def _write_listed_corpora(corpus: Any, key: str) -> Any:
     if has_named_sets(corpus):
-        return {name: _in_files(each, f"{key}.{name}") for name, each in corpus.items()}
-    return in_files(corpus, key) if is_list_of_pairs(corpus) else corpus
+        return {name: _write_listed_corpora(each, f"{key}.{name}") for name, each in corpus.items()}
+    return in_files(corpus, key) if _is_list_of_pairs(corpus) else corpus
 
 
 def in_files(listed: Sequence[object], key: str) -> dict[str, str]:
-    """The paths of a `source` and a `target` file that hold the pairs."""
-    if not (pairs := [_checked(pair, number, key) for number, pair in enumerate(listed, 1)]):
+    """Write pairs to a `source` and a `target` file in the cache, and return the two paths.
+
+    A run stores only its corpus's name, so the same pairs always get the same paths.
+    """
+    if not (pairs := [_check_pair(pair, number, key) for number, pair in enumerate(listed, 1)]):
         raise UserError(f"{key} has no pairs.")
 
     def write(folder: Path) -> dict[str, Any]:
@@ -349,8 +367,8 @@ def in_files(listed: Sequence[object], key: str) -> dict[str, str]:
     return {side: str(folder / side) for side in _SIDES}
 
 
-def _checked(pair: object, number: int, key: str) -> list[str]:
-    """The pair's two sides, each on one line."""
+def _check_pair(pair: object, number: int, key: str) -> list[str]:
+    """Check that a pair is two strings, and return them with each on one line."""
     match pair:
         case [str(source), str(target)]:
             try:

@@ -1,9 +1,8 @@
 """A plug-in: a user's Python file that replaces parts of the model or of training.
 
 Runs and model folders record a plug-in's hash and keep a copy, but never run that copy by
-themselves. Code runs only through `Plugin.load`, from a path that the user has given.
-
-A plug-in's own settings, which a config sets as `plugin.NAME`.
+themselves. Code runs only through `Plugin.load`, from a path that the user has given. So a plug-in
+travels in the `ModelSpec`, and a config holds only its settings, as `plugin.NAME`.
 """
 
 import contextlib
@@ -46,6 +45,11 @@ PARTS = {
     "metric": "(outputs, references)",
 }
 """The names that a plug-in may define, and how each is called."""
+_SCALARS = bool, int, float, str
+# While a plug-in's file runs: the config's `plugin.*` values, and the settings declared so far.
+_RUNNING_SETTINGS: ContextVar[tuple[Mapping[str, Any], dict[str, Any]]] = ContextVar(
+    "plugin_settings"
+)
 
 
 class PluginRecord(BaseConfig):
@@ -70,7 +74,7 @@ class PluginRecord(BaseConfig):
 
 @dataclass(frozen=True, eq=False)
 class Plugin:
-    """A plug-in that has been run. Loading one file with the same settings gives the same one."""
+    """A plug-in whose file has been run. A file is run only once for the same settings."""
 
     path: Path
     source: bytes
@@ -80,11 +84,13 @@ class Plugin:
 
     @classmethod
     def load(cls, named: "PluginLike", settings: Mapping[str, Any] | None = None) -> "Plugin":
-        """Run a file with these values of its settings."""
-        return _run(*read_source(named), json.dumps(settings or {}, sort_keys=True, default=str))
+        """Run a plug-in's file with these values of its settings."""
+        return _run_source(
+            *read_source(named), json.dumps(settings or {}, sort_keys=True, default=str)
+        )
 
     def only(self, part: str) -> Self:
-        """This plug-in without its other parts, to find out which one is at fault."""
+        """This plug-in with one part alone, to find out which part is at fault."""
         record = self.record.model_copy(update={"defines": (part,)})
         return type(self)(self.path, self.source, record, {part: self.parts[part]})
 
@@ -96,7 +102,7 @@ class Plugin:
         lines = [
             code.co_firstlineno for code in codes if code and code.co_filename == str(self.path)
         ]
-        if not lines:  # It is imported or assigned.
+        if not lines:  # The part is imported or assigned, and not defined by `def` or `class`.
             numbered = enumerate(self.source.splitlines(), 1)
             lines = [number for number, line in numbered if line.startswith(part.encode())]
         if not lines:
@@ -108,7 +114,7 @@ class Plugin:
 
         With a `part`, any other exception counts as that part's fault too.
         """
-        return _blaming(self.path, self.source, self if part else None, part)
+        return _locate_errors(self.path, self.source, self if part else None, part)
 
     def __repr__(self) -> str:
         return f"Plugin({str(self.path)!r}, defines={self.record.defines})"
@@ -125,7 +131,7 @@ PluginLike = str | os.PathLike[str] | PluginSource | Plugin
 
 
 def named_plugins(plugins: PluginLike | Sequence[PluginLike] | None) -> list[PluginLike]:
-    """The files of an argument that takes one or several."""
+    """The plug-ins of an argument that takes none, one or several, as a list."""
     if isinstance(plugins, Sequence) and not isinstance(plugins, str | PluginSource):
         return list(plugins)
     return [plugins] if plugins else []
@@ -144,6 +150,7 @@ def read_source(named: PluginLike) -> PluginSource:
 
 
 def hash_of(named: PluginLike) -> str:
+    """The SHA-256 of a plug-in's source, by which a stored model knows its plug-in."""
     return hashlib.sha256(read_source(named)[1]).hexdigest()
 
 
@@ -152,7 +159,7 @@ def plugin_for(
 ) -> Plugin | None:
     """Run the plug-in that a stored `model` needs, which must be the one that the user `named`.
 
-    A `Plugin` that is running already may belong to another model, so this one need not use it.
+    A `Plugin` that is loaded already may be another model's, so a model without one ignores it.
     """
     if record is None:
         is_new = named is not None and not isinstance(named, Plugin)
@@ -183,12 +190,12 @@ def check_named(record: PluginRecord, named: PluginLike | None, model: object) -
 
 
 @functools.cache
-def _run(path: Path, source: bytes, settings: str) -> Plugin:
-    # The bytes that are hashed are the bytes that run, and no folder joins `sys.path`.
+def _run_source(path: Path, source: bytes, settings: str) -> Plugin:
+    # `exec` runs the very bytes that are hashed, and adds no folder to `sys.path`.
     digest = hashlib.sha256(source).hexdigest()
     module = types.ModuleType(f"t2t_plugin_{fingerprint(digest, settings)}")
     module.__file__, sys.modules[module.__name__] = str(path), module
-    with offering(json.loads(settings), path) as values, _blaming(path, source):
+    with _offer_settings(json.loads(settings), path) as values, _locate_errors(path, source):
         exec(compile(source, str(path), "exec"), vars(module))
     defined = {name: vars(module)[name] for name in PARTS if name in vars(module)}
     parts = {name: part for name, part in defined.items() if not inspect.ismodule(part)}
@@ -205,7 +212,7 @@ def _run(path: Path, source: bytes, settings: str) -> Plugin:
 
 
 @contextlib.contextmanager
-def _blaming(
+def _locate_errors(
     path: Path, source: bytes, plugin: Plugin | None = None, part: str | None = None
 ) -> Iterator[None]:
     try:
@@ -229,11 +236,6 @@ def _blaming(
         raise
 
 
-_SCALARS = bool, int, float, str
-# While a plug-in's file runs: the config's values, and those that the file has asked for.
-_CURRENT: ContextVar[tuple[Mapping[str, Any], dict[str, Any]]] = ContextVar("plugin_settings")
-
-
 def plugin_settings(**defaults: Any) -> SimpleNamespace:
     """Declare a plug-in's settings. Call it at the top level of the plug-in's file.
 
@@ -247,27 +249,28 @@ def plugin_settings(**defaults: Any) -> SimpleNamespace:
     Example:
         >>> settings = t2t.plugin_settings(base=10_000.0)
     """
-    given, declared = _CURRENT.get(({}, {}))
-    values = {name: _typed(name, given.get(name, x), x) for name, x in defaults.items()}
+    given, declared = _RUNNING_SETTINGS.get(({}, {}))
+    values = {name: _convert_setting(name, given.get(name, x), x) for name, x in defaults.items()}
     declared |= values
     return SimpleNamespace(**values)
 
 
 @contextlib.contextmanager
-def offering(given: Mapping[str, Any], path: Path) -> Iterator[dict[str, Any]]:
-    """Offer `given` to the file that runs meanwhile. Yields every setting that it declares."""
+def _offer_settings(given: Mapping[str, Any], path: Path) -> Iterator[dict[str, Any]]:
+    """Pass `given` to the plug-in that runs in this context, and yield the settings it declares."""
     declared: dict[str, Any] = {}
-    token = _CURRENT.set((given, declared))
+    token = _RUNNING_SETTINGS.set((given, declared))
     try:
         yield declared
     finally:
-        _CURRENT.reset(token)
+        _RUNNING_SETTINGS.reset(token)
     if unknown := sorted(given.keys() - declared.keys()):
         known = f"It has {', '.join(declared)}." if declared else "It calls no t2t.plugin_settings."
         raise UserError(f"plugin.{unknown[0]} is not a setting of {path}. {known}")
 
 
-def _typed(name: str, value: Any, default: Any) -> Any:
+def _convert_setting(name: str, value: Any, default: Any) -> Any:
+    """A setting's value, converted to the type of its default."""
     is_list = isinstance(default, list | tuple) and bool(default)
     scalar = type(default[0] if is_list else default)
     if scalar not in _SCALARS:

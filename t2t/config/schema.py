@@ -1,9 +1,4 @@
-"""`Config`, which holds all the sections and checks that they agree.
-
-Validating raw settings, with an error that names each wrong key.
-
-The names that other toolkits give to settings, and what to set in t2t.
-"""
+"""`Config`, which holds all the sections, and validation with an error for each wrong key."""
 
 import difflib
 import re
@@ -40,248 +35,10 @@ from t2t.errors import UserError
 TaskName = Literal[
     "translation", "text", "classification", "parsing", "transcription", "captioning"
 ]
-
-
-class Config(BaseConfig):
-    format_version: Literal[1] = 1
-    """Written into a run's `config.yaml`. Your own files need not give it."""
-    name: Annotated[str, Field(pattern=r"^[^/]+$"), Role.INCIDENTAL] = "run"
-    """The default run folder is `runs/<name>`. A file that gives none is named after itself."""
-    task: TaskName = "translation"
-    """What the model learns: `translation`; any other `text` for a text, scored by ROUGE;
-    `classification` or `parsing`; or text for a media file,
-    scored by word error rate (`transcription`) or by BLEU (`captioning`)."""
-    media: MediaConfig = MediaConfig()  # It comes before `data`, whose validator reads it.
-    data: DataConfig
-    model: ModelConfig = ModelConfig()
-    train: TrainConfig = TrainConfig()
-    adapt: AdaptConfig = AdaptConfig()
-    distill: DistillConfig = DistillConfig()
-    decode: DecodeConfig = DecodeConfig()
-    plugin: dict[str, Any] = {}
-    """The settings that a plug-in declares for itself, as `plugin.NAME`. They load no code."""
-
-    def __repr__(self) -> str:
-        """The keys that differ from the paper's defaults, as a config file would give them."""
-        settings = self.model_dump(mode="json", exclude_defaults=True)
-        return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).rstrip()
-
-    __str__ = __repr__
-
-    @model_serializer(mode="wrap")
-    def _without_unused_media(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        settings = serialize(self)
-        if self.media == MediaConfig():
-            settings.pop("media", None)
-        return settings
-
-    @field_validator("plugin", mode="before")
-    @classmethod
-    def _names_no_code(cls, settings: Any) -> Any:
-        if not isinstance(settings, dict):
-            raise ValueError(
-                f"plugin holds only a plug-in's settings. {GUESSES['plugin']}".rstrip(".")
-            )
-        return settings
-
-    @field_validator("data", mode="before")
-    @classmethod
-    def _data_of_the_task(cls, data: Any, known: ValidationInfo) -> Any:
-        return data_for(known.data.get("task"), known.data.get("media", MediaConfig()), data)
-
-    @model_validator(mode="after")
-    def _task_suits_the_sources(self) -> Self:
-        media, needs_files = self.media, self.task in ("transcription", "captioning")
-        if needs_files and not media.kind:
-            raise ValueError(f"task={self.task} needs media.kind: audio, image or video")
-        if media.kind and not needs_files and self.task != "classification":
-            raise ValueError("media.kind needs task=classification, transcription or captioning")
-        patches = media.height * media.width // media.patch**2
-        if media.grid and patches > self.data.max_length:
-            raise ValueError(f"A picture has {patches:,} patches, which is over data.max_length")
-        if self.model.next_word and not self.data.has_trees:
-            raise ValueError("model.next_word needs task=parsing")
-        return self
-
-    @model_validator(mode="after")
-    def _settings_suit_the_task(self) -> Self:
-        data, is_text = self.data, self.data.holds == "text"
-        rules = {"duplicate", "overlap", "length"} if is_text else {"duplicate", "overlap"}
-        unfit = {
-            **{f"{rule} in data.clean": True for rule in data.clean if rule not in rules},
-            "data.max_length_ratio": data.max_length_ratio and not is_text,
-            "data.vocabulary=words": data.vocabulary == "words" and data.has_trees,
-            f"model.positions={self.model.positions}": self.model.positions != "sinusoidal"
-            and not is_text
-            and not (self.media.has_windows and self.model.positions == "learned"),
-            "data.directions": data.directions,
-            "train.vectors": self.train.vectors and not is_text,
-            "train.freeze_embeddings": self.train.freeze_embeddings and not is_text,
-            "distill.method other than distributions": self.distill.translations,
-        }
-        if self.task == "text" and data.directions:
-            raise ValueError("data.directions needs task=translation")
-        if not data.is_parallel and any(unfit.values()):
-            names = ", ".join(name for name, is_set in unfit.items() if is_set)
-            raise ValueError(f"With task={self.task} of {data.holds}, there can be no {names}")
-        return self
-
-    @model_validator(mode="after")
-    def _positions_suffice(self) -> Self:
-        if self.media.has_windows:  # The encoder has positions of its own.
-            if self.data.max_length != self.media.window:
-                raise ValueError(
-                    "With media.front_end=whisper, set data.max_length to media.window"
-                )
-            return self
-        for key in "max_length", "max_input_length":
-            length = getattr(self.data, key) or 0
-            if self.model.positions == "learned" and self.model.max_positions < length:
-                raise ValueError(
-                    f"model.max_positions ({self.model.max_positions}) is less than "
-                    f"data.{key} ({length}). Raise the one or lower the other"
-                )
-        return self
-
-    @model_validator(mode="after")
-    def _best_can_be_told(self) -> Self:
-        if self.train.keep == "best" and not self.data.valid:
-            raise ValueError("train.keep=best needs data.valid. Give one, or train.keep=average")
-        if self.train.patience and self.train.keep != "best":
-            raise ValueError("train.patience needs train.keep=best")
-        return self
-
-    @model_validator(mode="after")
-    def _methods_go_together(self) -> Self:
-        train, method = self.train, self.adapt.method
-        if self.adapt.freezes and (train.new_vocabulary or train.vectors):
-            raise ValueError(
-                f"adapt.method={method} keeps the embeddings of train.init as they are"
-            )
-        if method == "head" and not self.data.has_labels:
-            raise ValueError("adapt.method=head needs task=classification")
-        if train.vectors and self.data.vocabulary != "words":
-            raise ValueError("train.vectors needs data.vocabulary=words")
-        if self.data.tokenizer and train.init and not train.new_vocabulary:
-            raise ValueError(
-                "train.init brings its own vocabulary. To replace it with data.tokenizer, set "
-                "train.new_vocabulary=true"
-            )
-        if train.trim_vocabulary and (train.new_vocabulary or self.distill.distributions):
-            raise ValueError(
-                "train.trim_vocabulary cannot go with a new vocabulary or a teacher's distributions"
-            )
-        if train.vectors and train.init:
-            raise ValueError("train.vectors and train.init both give the embeddings. Choose one")
-        if self.distill.distributions and train.r_drop:
-            raise ValueError("A teacher's distributions take R-Drop's place. Set train.r_drop=0")
-        return self
-
-
-SECTIONS: dict[str, type[BaseConfig]] = {
-    "data": DataConfig,
-    "media": MediaConfig,
-    "model": ModelConfig,
-    "train": TrainConfig,
-    "adapt": AdaptConfig,
-    "distill": DistillConfig,
-    "decode": DecodeConfig,
-}
-KEYS = [
-    *(key for key in Config.model_fields if key not in (*SECTIONS, "plugin")),
-    *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
-]
-
-
-def is_key(key: str) -> bool:
-    """Whether a dotted key can be set. A plug-in checks the names of its own settings."""
-    section, _, name = key.partition(".")
-    return key in KEYS or (section == "plugin" and name.isidentifier())
-
-
-def role_of(key: str) -> Role:
-    """The role of a dotted key, such as "train.steps"."""
-    name, _, field = key.rpartition(".")
-    section = SECTIONS[name] if name else Config
-    roles = [note for note in section.model_fields[field].metadata if isinstance(note, Role)]
-    return roles[0] if roles else section.usual_role
-
-
-def settings_of(config: Config) -> dict[str, Any]:
-    return {key: attrgetter(key)(config) for key in KEYS}
-
-
-def differences(one: Config, other: Config) -> dict[str, tuple[object, object]]:
-    """The dotted keys on which two configs disagree, with both values."""
-    old, new = settings_of(one), settings_of(other)
-    return {key: (old[key], new[key]) for key in KEYS if old[key] != new[key]}
-
-
-def changed_settings(before: Config, after: Config) -> list[str]:
-    """The keys whose values differ, other than in how they spell a split of WMT14."""
-    changes = differences(before, after).items()
-    return [key for key, (a, b) in changes if (short_name(a) or a) != (short_name(b) or b)]
-
-
 S = TypeVar("S", bound=BaseModel)
-_SHORT = reprlib.Repr()
-_SHORT.maxstring = 200
-
-
-def check_format_version(stored: object, newest: int, where: str) -> None:
-    """Refuse a file that a later release wrote in a format which this one does not know."""
-    version = str(stored.get("format_version")) if isinstance(stored, Mapping) else ""
-    if re.fullmatch(r"\d{1,9}", version) and int(version) > newest:
-        raise UserError(
-            f"{where} has format version {version}, and this t2t reads up to {newest}.\n"
-            "Upgrade t2t."
-        )
-
-
-def validate(kind: type[S], settings: object, where: str) -> S:
-    """Validate `settings` as a `kind`. The error has one line for each wrong key."""
-    if field := kind.model_fields.get("format_version"):
-        check_format_version(settings, max(get_args(field.annotation)), where)
-    try:
-        return kind.model_validate(settings)
-    except ValidationError as error:
-        problems = "\n".join(_explain(problem, kind) for problem in error.errors())
-        raise UserError(f"In {where}:\n{problems}") from error
-
-
-def unknown_key(key: str) -> str:
-    """Say that there is no such key, and name the nearest: perhaps in another section."""
-    advice = GUESSES.get(key.split(".")[-1].replace("-", "_").lower())
-    if advice and (not key.startswith("decode.") or "decode." in advice):
-        return f"{key} is not a known key. {advice}"
-    known = [*KEYS, *SECTIONS, "extends"]
-    same_ending = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
-    nearest = same_ending or difflib.get_close_matches(key, known, n=1, cutoff=0.5)
-    return f"{key} is not a known key." + (f" Did you mean {nearest[0]}?" if nearest else "")
-
-
-def _explain(problem: Mapping[str, Any], kind: type[BaseModel]) -> str:
-    key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
-    value = _SHORT.repr(problem["input"])
-    match problem["type"]:
-        case "extra_forbidden" if {"<pair>", "<files>"} & set(problem["loc"]):
-            return (
-                f"{key} is not a known key. A corpus's mapping has source, target, weight and "
-                "encoding; or path, weight, encoding, columns and delimiter."
-            )
-        case "extra_forbidden" if issubclass(kind, BaseConfig) and kind.keys_text:
-            return f"{key} is not a known key. {kind.keys_text}"
-        case "extra_forbidden":
-            return unknown_key(key)
-        case "missing":
-            return f"{key} is missing."
-        case "value_error":
-            return f"{problem['ctx']['error']}."
-        case "model_type":
-            return f"{key or 'The file'} should hold keys and values, not {value}."
-    return f"{key} is {value}. {problem['msg']}."
-
-
+_ABBREVIATED = reprlib.Repr()
+_ABBREVIATED.maxstring = 200
+# The names that other toolkits give to settings, and what to set in t2t.
 _ADVICE = {
     "lr learning_rate peak_lr max_lr learn_rate": (
         "Set train.lr_scale. The peak rate is lr_scale / sqrt(d_model * warmup_steps)."
@@ -343,4 +100,240 @@ _ADVICE = {
     "max_len max_seq_len seq_len max_source_positions": "Set data.max_length.",
     "spm_model sentencepiece_model vocab vocab_file": "Set data.tokenizer.",
 }
-GUESSES = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
+_ADVICE_BY_KEY = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
+
+
+class Config(BaseConfig):
+    format_version: Literal[1] = 1
+    """Written into a run's `config.yaml`. Your own files need not give it."""
+    name: Annotated[str, Field(pattern=r"^[^/]+$"), Role.INCIDENTAL] = "run"
+    """The default run folder is `runs/<name>`. A file that gives none is named after itself."""
+    task: TaskName = "translation"
+    """What the model learns: `translation`; any other `text` for a text, scored by ROUGE;
+    `classification` or `parsing`; or text for a media file,
+    scored by word error rate (`transcription`) or by BLEU (`captioning`)."""
+    media: MediaConfig = MediaConfig()  # Before `data`, whose validator needs it.
+    data: DataConfig
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    adapt: AdaptConfig = AdaptConfig()
+    distill: DistillConfig = DistillConfig()
+    decode: DecodeConfig = DecodeConfig()
+    plugin: dict[str, Any] = {}
+    """The settings that a plug-in declares for itself, as `plugin.NAME`. A config loads no code."""
+
+    def __repr__(self) -> str:
+        """The keys that differ from the paper's defaults, as a config file would give them."""
+        settings = self.model_dump(mode="json", exclude_defaults=True)
+        return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).rstrip()
+
+    __str__ = __repr__
+
+    @model_serializer(mode="wrap")
+    def _omit_unused_media(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        settings = serialize(self)
+        if self.media == MediaConfig():
+            settings.pop("media", None)
+        return settings
+
+    @field_validator("plugin", mode="before")
+    @classmethod
+    def _refuse_plugin_file(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict):
+            raise ValueError(
+                f"plugin holds only a plug-in's settings. {_ADVICE_BY_KEY['plugin']}".rstrip(".")
+            )
+        return settings
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _validate_data_for_task(cls, data: Any, known: ValidationInfo) -> Any:
+        return data_for(known.data.get("task"), known.data.get("media", MediaConfig()), data)
+
+    @model_validator(mode="after")
+    def _check_task_and_media(self) -> Self:
+        media, needs_files = self.media, self.task in ("transcription", "captioning")
+        if needs_files and not media.kind:
+            raise ValueError(f"task={self.task} needs media.kind: audio, image or video")
+        if media.kind and not needs_files and self.task != "classification":
+            raise ValueError("media.kind needs task=classification, transcription or captioning")
+        patches = media.height * media.width // media.patch**2
+        if media.grid and patches > self.data.max_length:
+            raise ValueError(f"A picture has {patches:,} patches, which is over data.max_length")
+        if self.model.next_word and not self.data.has_trees:
+            raise ValueError("model.next_word needs task=parsing")
+        return self
+
+    @model_validator(mode="after")
+    def _check_settings_for_task(self) -> Self:
+        data, is_text = self.data, self.data.holds == "text"
+        rules = {"duplicate", "overlap", "length"} if is_text else {"duplicate", "overlap"}
+        unfit = {
+            **{f"{rule} in data.clean": True for rule in data.clean if rule not in rules},
+            "data.max_length_ratio": data.max_length_ratio and not is_text,
+            "data.vocabulary=words": data.vocabulary == "words" and data.has_trees,
+            f"model.positions={self.model.positions}": self.model.positions != "sinusoidal"
+            and not is_text
+            and not (self.media.has_windows and self.model.positions == "learned"),
+            "data.directions": data.directions,
+            "train.vectors": self.train.vectors and not is_text,
+            "train.freeze_embeddings": self.train.freeze_embeddings and not is_text,
+            "distill.method other than distributions": self.distill.translations,
+        }
+        if self.task == "text" and data.directions:
+            raise ValueError("data.directions needs task=translation")
+        if not data.is_parallel and any(unfit.values()):
+            names = ", ".join(name for name, is_set in unfit.items() if is_set)
+            raise ValueError(f"With task={self.task} of {data.holds}, there can be no {names}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_max_positions(self) -> Self:
+        if self.media.has_windows:  # The encoder has positions of its own.
+            if self.data.max_length != self.media.window:
+                raise ValueError(
+                    "With media.front_end=whisper, set data.max_length to media.window"
+                )
+            return self
+        for key in "max_length", "max_input_length":
+            length = getattr(self.data, key) or 0
+            if self.model.positions == "learned" and self.model.max_positions < length:
+                raise ValueError(
+                    f"model.max_positions ({self.model.max_positions}) is less than "
+                    f"data.{key} ({length}). Raise the one or lower the other"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_keep_best(self) -> Self:
+        if self.train.keep == "best" and not self.data.valid:
+            raise ValueError("train.keep=best needs data.valid. Give one, or train.keep=average")
+        if self.train.patience and self.train.keep != "best":
+            raise ValueError("train.patience needs train.keep=best")
+        return self
+
+    @model_validator(mode="after")
+    def _check_fine_tuning(self) -> Self:
+        train, method = self.train, self.adapt.method
+        if self.adapt.freezes and (train.new_vocabulary or train.vectors):
+            raise ValueError(
+                f"adapt.method={method} keeps the embeddings of train.init as they are"
+            )
+        if method == "head" and not self.data.has_labels:
+            raise ValueError("adapt.method=head needs task=classification")
+        if train.vectors and self.data.vocabulary != "words":
+            raise ValueError("train.vectors needs data.vocabulary=words")
+        if self.data.tokenizer and train.init and not train.new_vocabulary:
+            raise ValueError(
+                "train.init brings its own vocabulary. To replace it with data.tokenizer, set "
+                "train.new_vocabulary=true"
+            )
+        if train.trim_vocabulary and (train.new_vocabulary or self.distill.distributions):
+            raise ValueError(
+                "train.trim_vocabulary cannot go with a new vocabulary or a teacher's distributions"
+            )
+        if train.vectors and train.init:
+            raise ValueError("train.vectors and train.init both give the embeddings. Choose one")
+        if self.distill.distributions and train.r_drop:
+            raise ValueError("A teacher's distributions take R-Drop's place. Set train.r_drop=0")
+        return self
+
+
+SECTIONS: dict[str, type[BaseConfig]] = {
+    "data": DataConfig,
+    "media": MediaConfig,
+    "model": ModelConfig,
+    "train": TrainConfig,
+    "adapt": AdaptConfig,
+    "distill": DistillConfig,
+    "decode": DecodeConfig,
+}
+KEYS = [
+    *(key for key in Config.model_fields if key not in (*SECTIONS, "plugin")),
+    *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
+]
+
+
+def is_key(key: str) -> bool:
+    """Whether a dotted key can be set. A plug-in checks the names of its own settings."""
+    section, _, name = key.partition(".")
+    return key in KEYS or (section == "plugin" and name.isidentifier())
+
+
+def role_of(key: str) -> Role:
+    """The role of a dotted key, such as "train.steps"."""
+    name, _, field = key.rpartition(".")
+    section = SECTIONS[name] if name else Config
+    roles = [note for note in section.model_fields[field].metadata if isinstance(note, Role)]
+    return roles[0] if roles else section.usual_role
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    """The value of every dotted key."""
+    return {key: attrgetter(key)(config) for key in KEYS}
+
+
+def differences(one: Config, other: Config) -> dict[str, tuple[object, object]]:
+    """The dotted keys on which two configs disagree, with both values."""
+    old, new = settings_of(one), settings_of(other)
+    return {key: (old[key], new[key]) for key in KEYS if old[key] != new[key]}
+
+
+def changed_settings(before: Config, after: Config) -> list[str]:
+    """The keys whose values differ, other than in how they spell a split of WMT14."""
+    changes = differences(before, after).items()
+    return [key for key, (a, b) in changes if (short_name(a) or a) != (short_name(b) or b)]
+
+
+def check_format_version(stored: object, newest: int, where: str) -> None:
+    """Refuse a file that a later release wrote in a format which this one does not know."""
+    version = str(stored.get("format_version")) if isinstance(stored, Mapping) else ""
+    if re.fullmatch(r"\d{1,9}", version) and int(version) > newest:
+        raise UserError(
+            f"{where} has format version {version}, and this t2t reads up to {newest}.\n"
+            "Upgrade t2t."
+        )
+
+
+def validate(kind: type[S], settings: object, where: str) -> S:
+    """Validate `settings` as a `kind`. The error has one line for each wrong key."""
+    if field := kind.model_fields.get("format_version"):
+        check_format_version(settings, max(get_args(field.annotation)), where)
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        problems = "\n".join(_explain_problem(problem, kind) for problem in error.errors())
+        raise UserError(f"In {where}:\n{problems}") from error
+
+
+def unknown_key(key: str) -> str:
+    """The message for a key that does not exist. It suggests the nearest key of any section."""
+    advice = _ADVICE_BY_KEY.get(key.split(".")[-1].replace("-", "_").lower())
+    if advice and (not key.startswith("decode.") or "decode." in advice):
+        return f"{key} is not a known key. {advice}"
+    known = [*KEYS, *SECTIONS, "extends"]
+    same_ending = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+    nearest = same_ending or difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+    return f"{key} is not a known key." + (f" Did you mean {nearest[0]}?" if nearest else "")
+
+
+def _explain_problem(problem: Mapping[str, Any], kind: type[BaseModel]) -> str:
+    key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
+    value = _ABBREVIATED.repr(problem["input"])
+    match problem["type"]:
+        case "extra_forbidden" if {"<pair>", "<files>"} & set(problem["loc"]):
+            return (
+                f"{key} is not a known key. A corpus's mapping has source, target, weight and "
+                "encoding; or path, weight, encoding, columns and delimiter."
+            )
+        case "extra_forbidden" if issubclass(kind, BaseConfig) and kind.keys_text:
+            return f"{key} is not a known key. {kind.keys_text}"
+        case "extra_forbidden":
+            return unknown_key(key)
+        case "missing":
+            return f"{key} is missing."
+        case "value_error":
+            return f"{problem['ctx']['error']}."
+        case "model_type":
+            return f"{key or 'The file'} should hold keys and values, not {value}."
+    return f"{key} is {value}. {problem['msg']}."

@@ -1,14 +1,6 @@
-"""When a key may change. A field of the schema is annotated with a role, or has its section's.
+"""The sections of a config, except for `data`, and the role that says when each key may change.
 
-What all sections of a config have in common.
-
-`model`: the shape of the Transformer.
-
-`train`, `adapt` and `distill`: how a model learns, which part of it, and from whom.
-
-`decode`: how a translation is searched for and scored.
-
-`media`: how recordings, images and videos become a sequence of vectors.
+The docstring of each key is its entry in docs/config.md.
 """
 
 from enum import Enum
@@ -28,20 +20,35 @@ from pydantic import (
     model_validator,
 )
 
+LONGEST_INPUT = 30_000  # The limit, in tokens, of any setting for a sentence's length.
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Precision = Literal["auto", "bf16", "fp32"]
+# sacreBLEU's other tokenizers are left out, because they download a model.
+BleuTokenizer = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
+_Hypotheses = Annotated[int, Field(ge=1, le=1000)]
+Medium = Literal["audio", "image", "video"]
+
 
 class Role(Enum):
+    """When a key may change. A key is annotated with a role, or has its section's `usual_role`.
+
+    Resuming, forking, fine-tuning, sweeps and the check that all hosts have the same config all go
+    by this one annotation.
+    """
+
     STRUCTURE = "never"
-    """It defines the model or its data, so only a new run may have another value."""
+    """The key defines the model or its data, so only a new run may have another value."""
     REGULARIZER = "in a fork or fine-tuning"
-    """It belongs to the model, but the weights fit any value."""
+    """The key belongs to the model, but the same weights fit any value of it."""
     RECIPE = "in a fork"
-    """It decides what the run learns."""
+    """The key decides what the run learns."""
     CONTENT = "if the content stays"
-    """It names files or a model, which are compared by their content and so may move."""
+    """The key names files or a model, which are compared by their content and so may move."""
     ADJUSTABLE = "on resume"
-    """It decides how long the run goes on, what is kept of it, or how the model is used."""
+    """The key decides how long a run goes on, what is kept of it, or how its model is used."""
     INCIDENTAL = "freely"
-    """It changes only how the run is carried out, so the result counts as the same."""
+    """The key changes only how a run is carried out, so the result counts as the same."""
 
     @property
     def may_change_on_resume(self) -> bool:
@@ -52,31 +59,28 @@ class Role(Enum):
         return self != Role.STRUCTURE
 
 
-LONGEST_INPUT = 30_000  # Tokens.
-Rate = Annotated[float, Field(ge=0, lt=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
-
-
-def _not_empty(name: str) -> str:
+def _check_not_empty(name: str) -> str:
     """Refuse an empty name. pydantic's `min_length` would also refuse names that are not UTF-8."""
     if not name:
         raise ValueError("A name or a path is empty")
     return name
 
 
-Name = Annotated[str, AfterValidator(_not_empty)]
+Name = Annotated[str, AfterValidator(_check_not_empty)]
 
 
 class BaseConfig(BaseModel):
+    """Settings that are immutable, and that refuse unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     usual_role: ClassVar[Role] = Role.STRUCTURE
     """The role of the section's keys that are not annotated with another."""
     keys_text: ClassVar[str] = ""
-    """Explains an unknown key, in a file that is not a config."""
+    """The advice that follows the error for an unknown key, in a file that is not a config."""
 
     @field_validator("*")
     @classmethod
-    def _fits_32_bits(cls, value: object, field: ValidationInfo) -> object:
+    def _check_32_bits(cls, value: object, field: ValidationInfo) -> object:
         if isinstance(value, int) and abs(value) >= 2**31:
             raise ValueError(f"{field.field_name} is over {2**31 - 1:,}, the limit for any count")
         return value
@@ -165,7 +169,7 @@ class ModelConfig(BaseConfig):
 
     @property
     def num_global_tokens(self) -> int:
-        """The number of tokens that see and are seen by all."""
+        """The number of tokens that attend to all positions, and to which all positions attend."""
         return self.global_tokens if self.attention == "sparse" else 0
 
     @property
@@ -174,7 +178,7 @@ class ModelConfig(BaseConfig):
         return (1, 1) if self.share_layers else (self.encoder_layers, self.decoder_layers)
 
     @model_validator(mode="after")
-    def _shape_is_possible(self) -> Self:
+    def _check_shape(self) -> Self:
         if self.d_model % self.heads and None in (self.d_k, self.d_v):
             raise ValueError(
                 f"model.d_model ({self.d_model}) is not divisible by model.heads ({self.heads}). "
@@ -197,17 +201,16 @@ class ModelConfig(BaseConfig):
         return self
 
 
-Precision = Literal["auto", "bf16", "fp32"]
-
-
 class TrainConfig(BaseConfig):
+    """A config's `train` section: how the model learns."""
+
     usual_role = Role.RECIPE
     init: Name | None = None
     """A run, model folder or Hugging Face name to fine-tune, with its shape and vocabulary."""
     new_vocabulary: bool = False
-    """With `init`: learn the vocabulary from this corpus, for text unlike the model's own."""
+    """With `init`, learn the vocabulary from this corpus, for text unlike the model's own."""
     trim_vocabulary: bool = False
-    """With an imported `init`: keep only the subwords that this corpus uses, and every character.
+    """With an imported `init`, keep only the subwords that this corpus uses, and every character.
     """
     vectors: Name | None = None
     """A file in GloVe's text format, from which the embeddings start. It may be a glob."""
@@ -222,8 +225,8 @@ class TrainConfig(BaseConfig):
     batching: Literal["buckets", "packed"] = "buckets"
     """Pairs of similar length together (`buckets`), or several pairs to a row (`packed`)."""
     micro_batch_tokens: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
-    """The most tokens a side, padding included, that a device takes at once; gradients are
-    accumulated over the rest. `null` picks it from the device's memory."""
+    """The most source or target tokens, padding included, that a device takes at once. Gradients
+    are accumulated over such micro-batches. `null` chooses a size from the device's memory."""
     warmup_steps: PositiveInt = 4000
     """The steps over which the learning rate rises."""
     lr_scale: PositiveFloat = 1.0
@@ -254,7 +257,7 @@ class TrainConfig(BaseConfig):
     average_last: Annotated[PositiveInt, Role.ADJUSTABLE] = 5
     """The finished model is the mean of this many checkpoints."""
     keep: Literal["average", "best"] = "average"
-    """The finished model is that `average`, or the checkpoint with the `best` validation score."""
+    """The finished model is the checkpoints' `average`, or the one that validates `best`."""
     patience: Annotated[PositiveInt | None, Role.ADJUSTABLE] = None
     """Early stopping, for `keep: best`: stop when neither the score nor the loss has
     improved in this many validations.
@@ -269,11 +272,11 @@ class TrainConfig(BaseConfig):
     """When training ends, choose `decode.alpha` by the finished model's validation score. The
     run's `config.yaml` then has that alpha, and this key turned off."""
     stop_if_diverged: Annotated[bool, Role.INCIDENTAL] = True
-    """Stop if the validation loss and the training loss rise far above their best, and stay."""
+    """Stop if the validation and training losses rise far above their best, and stay there."""
     log_every: Annotated[PositiveInt, Role.INCIDENTAL] = 100
     """Steps between lines of `metrics.jsonl`."""
     seed: Seed = 0
-    """Decides the first weights, the order of the data, and dropout."""
+    """Decides the initial weights, the order of the data, and dropout."""
     devices: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
     """The number of devices, over all hosts. `null` is every accelerator, or on a CPU one simulated
     device a core, up to eight a host."""
@@ -292,6 +295,8 @@ class TrainConfig(BaseConfig):
 
 
 class AdaptConfig(BaseConfig):
+    """A config's `adapt` section: which weights fine-tuning trains."""
+
     method: Literal["full", "adapters", "lora", "head"] = "full"
     """Which weights are trained when fine-tuning: all (`full`); new `adapters` or `lora` matrices,
     with the norms and a classifier's head; or that `head` alone."""
@@ -304,6 +309,8 @@ class AdaptConfig(BaseConfig):
 
 
 class DistillConfig(BaseConfig):
+    """A config's `distill` section: what the model learns from a teacher."""
+
     usual_role = Role.RECIPE
     teacher: Annotated[Name | None, Role.CONTENT] = None
     """A run, model folder or Hugging Face name to learn from."""
@@ -322,12 +329,9 @@ class DistillConfig(BaseConfig):
         return bool(self.teacher) and self.method != "distributions"
 
 
-# The rest of sacreBLEU's tokenisers download a model.
-BleuTokenizer = Literal["13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab"]
-_Hypotheses = Annotated[int, Field(ge=1, le=1000)]
-
-
 class DecodeConfig(BaseConfig):
+    """A config's `decode` section: how an output is searched for and scored."""
+
     usual_role = Role.ADJUSTABLE
     beam: _Hypotheses = 4
     """The beam size, up to 1,000. A beam of 1 is greedy search."""
@@ -338,7 +342,7 @@ class DecodeConfig(BaseConfig):
     `power` `length ^ alpha` as in transformers, whose rules for ending and stopping then hold
     too."""
     early_stopping: bool = False
-    """Stop once `beam` hypotheses have ended, as transformers may, though a better one could come.
+    """Stop the search once `beam` hypotheses have ended, though a better one could still come.
     """
     no_repeat: PositiveInt | None = None
     """No n-gram of this many tokens occurs twice in an output."""
@@ -351,28 +355,29 @@ class DecodeConfig(BaseConfig):
     many more than three times its input. An imported SentencePiece model may always write twice
     its input's tokens."""
     tokenize: BleuTokenizer | None = None
-    """How BLEU cuts the output into words: `none` if the corpus is tokenised already. `null` goes
-    by the language."""
+    """BLEU's tokenizer: `none` if the corpus is tokenized already. `null` chooses one that suits
+    the target language."""
 
 
 class Searching(BaseConfig):
-    """Validates a call's arguments for the search. It is not a section of a config."""
+    """The search arguments of a call such as `candidates`. This is not a section of a config."""
 
     n: _Hypotheses | None = None
     no_repeat: PositiveInt | None = None
 
 
 class Sampling(BaseConfig):
+    """The arguments for sampling outputs. This is not a section of a config."""
+
     temperature: PositiveFloat = 1.0
     top_k: PositiveInt | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     seed: Seed = 0
 
 
-Medium = Literal["audio", "image", "video"]
-
-
 class MediaConfig(BaseConfig):
+    """A config's `media` section: how audio, images and videos become sequences of vectors."""
+
     kind: Medium | None = None
     """What the sources are: files of `audio`, `image` or `video`. With `null` they are text."""
     sample_rate: Annotated[int, Field(ge=4000, le=96_000)] = 16_000
@@ -411,7 +416,7 @@ class MediaConfig(BaseConfig):
 
     @property
     def grid(self) -> tuple[int, ...]:
-        """The positions along each axis but the first, which is time or an image's height."""
+        """The number of patches along each axis except the first, which is time or the height."""
         down, across = self.height // self.patch, self.width // self.patch
         return {"image": (across,), "video": (down, across)}.get(self.kind or "", ())
 
@@ -428,7 +433,7 @@ class MediaConfig(BaseConfig):
         return "<f2" if self.kind == "audio" else "u1"
 
     @model_validator(mode="after")
-    def _patches_tile(self) -> Self:
+    def _check_patches_and_front_end(self) -> Self:
         if self.height % self.patch or self.width % self.patch:
             raise ValueError(
                 f"media.height ({self.height}) and media.width ({self.width}) must be multiples "

@@ -21,7 +21,7 @@ class OutputConstraint(Protocol):
         """The usual limit of an output's tokens, to which `decode.extra_length` is added."""
 
     def start(self, tokens: Any, is_real: Any, limits: Any) -> tuple[Any, ...]:
-        """What the rule must know of each source, as arrays that lead with the sentence axis."""
+        """What the rule needs to know of each source, as arrays with a row for each sentence."""
 
     def banned(self, history: Any, position: Any, *facts: Any, vocab_size: int, end_id: int) -> Any:
         """[sentences, beams, vocabulary]: the tokens that may not come next."""
@@ -37,7 +37,7 @@ class InputLayer:
 
     @property
     def features(self) -> int:
-        """The numbers at each position, if positions hold vectors and not token ids."""
+        """The size of each position's vector, or 0 if positions hold token ids."""
         return self.media.features if self.media else 0
 
     @property
@@ -60,7 +60,7 @@ class OutputLayer:
     """How the decoder's vectors become logits. In the paper, through the shared embeddings."""
 
     labels: tuple[str, ...] = ()
-    """If given, a head with a row for each takes the embeddings' place, and targets are 1 long."""
+    """A classifier's labels. Its logits come from a head of its own, and a target is one token."""
     constraint: OutputConstraint | None = None
 
     @property
@@ -77,9 +77,10 @@ class OutputLayer:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """It is hashable, so a compiled function takes it as a constant, and the weights as arguments.
+    """What a model is, for building it, sizing it and decoding with it.
 
-    int8 is not here, as it changes only how weights are stored.
+    A spec is hashable, so a compiled function takes it as a constant, and the weights as arguments.
+    int8 is no part of it, as that changes only how weights are stored.
     """
 
     config: ModelConfig
@@ -89,7 +90,7 @@ class ModelSpec:
     start_id: int | None = None
     """The token from which the decoder starts. In the paper it starts from a zero vector."""
     input_only_id: int | None = None
-    """A token that has an embedding, but no place in the softmax."""
+    """A token that has an embedding, but that the model can never write."""
     input_layer: InputLayer = InputLayer()
     output_layer: OutputLayer = OutputLayer()
     adapt: AdaptConfig = AdaptConfig()

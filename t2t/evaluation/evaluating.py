@@ -1,11 +1,4 @@
-"""`t2t eval`: scoring a model on its test sets, and saving the translations.
-
-What `t2t.evaluate` returns.
-
-The text that a model is scored on: a user's files, or a run's own validation or test sets.
-
-Scoring the models that a run is compared with: the one that it started from, or its teacher.
-"""
+"""`t2t eval`: finding a model's test sets, scoring it on them, and saving its translations."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +18,7 @@ from t2t.data.corpora import CorpusFile
 from t2t.data.formats import ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
-from t2t.evaluation import evaluating, scoring
+from t2t.evaluation import scoring
 from t2t.evaluation.scoring import Evaluation
 from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
@@ -71,22 +64,24 @@ class Lines:
 
 @dataclass(frozen=True)
 class TestSet:
+    """The pairs that a model is scored on, in one direction."""
+
     task: Task
     """The model's task, in the direction of these pairs."""
     pairs: list[Pair]
     digest: str
     key: str
-    """The name of its folder in a run's `eval/`."""
+    """The name of the set's folder in a run's `eval/`."""
     title: str
-    """How a message speaks of it."""
+    """What messages call the set."""
     label: str = ""
-    """What tells it from a run's other sets, such as "news" or "en-de"."""
+    """What tells the set from a run's other sets, such as "news" or "en-de"."""
     more_references: Sequence[list[str]] = ()
     is_synthetic: bool = False
     is_the_papers: bool = False
 
     def check(self, decode: DecodeConfig) -> None:
-        """Fail before the work if the references cannot be scored."""
+        """Fail before translating if the references cannot be scored."""
         references = [reference for _, reference in self.pairs]
         self.task.check_references(references, self.title)
         self.task.check_metric(references, decode.tokenize)
@@ -94,7 +89,7 @@ class TestSet:
 
 @dataclass(frozen=True)
 class Report:
-    """The result on one test set."""
+    """A model's result on one test set, with what `t2t eval` prints beside it."""
 
     result: Evaluation
     test_set: TestSet
@@ -124,8 +119,8 @@ class Results:
 
     @property
     def sets(self) -> dict[str, Any]:
-        labelled = (report for report in self.reports if report.test_set.label)
-        return {report.test_set.label: report.result.scores for report in labelled}
+        labeled = (report for report in self.reports if report.test_set.label)
+        return {report.test_set.label: report.result.scores for report in labeled}
 
     def as_json(self) -> dict[str, Any]:
         first = self.reports[0]
@@ -147,7 +142,7 @@ def evaluate(
 ) -> Results:
     """Score a model on files, or a run on its own "valid" or "test" sets.
 
-    Several hosts share the translating. All get the results, and the leader writes the files.
+    Several hosts share the translating. All get the results, and the first writes the files.
     """
     with multihost.initialize():
         devices.init_mesh(None, is_for_training=False)
@@ -159,14 +154,14 @@ def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Opt
     run = Run(named) if not isinstance(named, Predictor) and Run(named).exists else None
     config = run.config() if run else None
     changes = _decode_changes(options.overrides, run, named)
-    model = _model(named, config, changes, options)
+    model = _load_model(named, config, changes, options)
     task, decode = model.metadata.task, model.metadata.decode
-    more_metrics = scoring.checked_metrics(options.metrics, task)
+    more_metrics = scoring.check_metrics(options.metrics, task)
     if not isinstance(corpus, str):
-        test_sets = [read_test_set(corpus, task, options.check_languages, named)]
+        test_sets = [_read_test_set(corpus, task, options.check_languages, named)]
     elif run and config and config.data.corpora(corpus):
         asked = options.source_lang, options.target_lang
-        test_sets = test_sets_of(run, corpus, task, asked, options.only_first)
+        test_sets = _test_sets_of_run(run, corpus, task, asked, options.only_first)
     else:
         raise UserError(f"{named} names no {corpus} corpus. Give --source and --reference.")
 
@@ -206,12 +201,12 @@ def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Opt
     return Results(reports)
 
 
-def _model(
+def _load_model(
     named: Path | Predictor, config: Config | None, changes: dict[str, Any], options: Options
 ) -> Predictor:
     """The model to score, with the options' languages and `decode.*` settings."""
 
-    def changed(metadata: ModelMetadata) -> ModelMetadata:
+    def with_changes(metadata: ModelMetadata) -> ModelMetadata:
         settings = metadata.decode.model_dump() | changes
         where = " ".join(map(str, options.overrides))
         return replace(metadata, decode=validate(DecodeConfig, settings, where))
@@ -223,12 +218,17 @@ def _model(
                 "checkpoint, base, prompt and precision go to t2t.load, for this model."
             )
         model = named.with_languages(options.source_lang, options.target_lang)
-        model.metadata = changed(model.metadata)
+        model.metadata = with_changes(model.metadata)
         return model
     asked = options.source_lang, options.target_lang, options.base, options.prompt, options.plugin
     metadata, parameters, steps = read(named, options.checkpoint, *asked)
     return Predictor(
-        changed(metadata), parameters, steps, mesh_for(config), options.precision, may_consume=True
+        with_changes(metadata),
+        parameters,
+        steps,
+        _mesh_for(config),
+        options.precision,
+        may_consume=True,
     )
 
 
@@ -254,7 +254,7 @@ def _decode_changes(
     sections = parse_overrides(overrides)
     for split in {"valid", "test"} & sections.get("data", {}).keys():
         corpus = sections["data"][split]
-        if not run or not _is_its_own(run, split, corpus):
+        if not run or not _is_corpus_of_run(run, split, corpus):
             raise UserError(
                 f"data.{split}={corpus} is not the corpus that {model} began with.\n"
                 "To score it on other text, give --test CORPUS."
@@ -264,42 +264,44 @@ def _decode_changes(
     return sections.get("decode", {})
 
 
-def _is_its_own(run: Run, split: str, corpus: object) -> bool:
+def _is_corpus_of_run(run: Run, split: str, corpus: object) -> bool:
+    """Whether a value of `data.valid` or `data.test` is the one in the run's config."""
     data = load_config(run.config_file, {f"data.{split}": corpus}).data
     return corpora.pinned(data, split) == getattr(run.config().data, split)
 
 
-def mesh_for(config: Config | None) -> Mesh:
-    """A mesh of all devices, but of no more than the run trained on."""
+def _mesh_for(config: Config | None) -> Mesh:
+    """A mesh of all the devices, or of as many as a run's `train.devices` if that is fewer."""
     mesh = devices.make_mesh()
     wanted = config.train.devices if config and multihost.count() == 1 else None
     return devices.make_mesh(wanted) if wanted and wanted < mesh.size else mesh
 
 
-def test_sets_of(
+def _test_sets_of_run(
     run: Run, split: str, task: Task, asked: tuple[str | None, str | None], only_first: bool
 ) -> list[TestSet]:
-    """A run's sets of that split. A language that is `asked` for narrows down the directions."""
+    """A run's sets of one split, in those of its directions that have any `asked` languages."""
     test_sets = []
     for scored in run_corpora.scored_sets(run, split):
-        turned = task.with_languages(*scored.languages, run.folder) if task.directions else task
-        if turned.directions and not _suits(turned, asked):
+        directed = task.with_languages(*scored.languages, run.folder) if task.directions else task
+        if directed.directions and not _has_languages(directed, asked):
             continue
         pairs, digest = run_corpora.scored_pairs(run, scored)
         is_synthetic = corpora.is_synthetic(scored.corpus)
         facts = digest, scored.key, _title(scored), scored.label
         is_the_papers = paper.names_test_set(scored.corpus)
         test_sets.append(
-            TestSet(turned, pairs, *facts, is_synthetic=is_synthetic, is_the_papers=is_the_papers)
+            TestSet(directed, pairs, *facts, is_synthetic=is_synthetic, is_the_papers=is_the_papers)
         )
     if not test_sets:
         raise UserError(f"The {split} corpus of {run.folder} lacks that direction.")
     return test_sets[:1] if only_first else test_sets
 
 
-def read_test_set(
+def _read_test_set(
     corpus: Lines | Files, task: Task, check_languages: bool, model: object
 ) -> TestSet:
+    """Read a test set from files that the user names."""
     languages = task.source_lang, task.target_lang
     request = ReadOptions(
         languages, format=task.corpus_format, split="test", check_languages=check_languages
@@ -310,7 +312,7 @@ def read_test_set(
             raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
         parts = corpora.locate(corpus, request)
         name, pairs = parts[0].files[0].name, corpora.read(parts)
-        if parts[0].is_from_tfds:  # All such corpora have files of the same name.
+        if parts[0].is_from_tfds:  # The files of all TFDS corpora have the same name.
             name = re.sub(r"[^\w-]+", "-", corpus.path).strip("-")
     else:
         task.check_reference_count(len(corpus.references), model)
@@ -339,10 +341,10 @@ def _read_lines(corpus: Lines, request: ReadOptions) -> tuple[list[Pair], list[l
     return pairs, more
 
 
-def _suits(task: Task, asked: tuple[str | None, str | None]) -> bool:
-    """Whether the task is still in its direction once those languages have been asked for."""
-    turned = task.with_languages(*asked, "The model")
-    return (turned.source_lang, turned.target_lang) == (task.source_lang, task.target_lang)
+def _has_languages(task: Task, asked: tuple[str | None, str | None]) -> bool:
+    """Whether the task's direction has the `asked` source and target language, where given."""
+    directed = task.with_languages(*asked, "The model")
+    return (directed.source_lang, directed.target_lang) == (task.source_lang, task.target_lang)
 
 
 def _title(scored: ScoredSet) -> str:
@@ -350,7 +352,7 @@ def _title(scored: ScoredSet) -> str:
     if held_out(corpus) is not None:
         title = f"the held-out {scored.split} set"
     elif isinstance(corpus, str) and not Path(corpus).is_absolute():
-        title = corpus  # A file may have changed since, and a published data set cannot.
+        title = corpus  # Only a published data set's name still describes the stored pairs.
     else:
         title = f"the run's {scored.split} set"
     return f"{title} ({scored.label})" if scored.label else title
@@ -358,6 +360,8 @@ def _title(scored: ScoredSet) -> str:
 
 @dataclass(frozen=True)
 class Baseline:
+    """The scores of a run's starting model or teacher, and the search settings that gave them."""
+
     scores: Any
     decode: DecodeConfig
 
@@ -378,7 +382,7 @@ def score_baseline(
             return None
         writes_any_text = config.data.is_parallel or config.media.has_windows
         if not writes_any_text and task.tokenizer.sha256 != result.task.tokenizer.sha256:
-            return None  # It has other labels or symbols than the run.
+            return None  # The model has other labels or symbols than the run's.
         source, target = result.task.source_lang, result.task.target_lang
         try:
             tokenizer = task.tokenizer.in_language(config.media.language or target)
@@ -392,6 +396,6 @@ def score_baseline(
         )
         own_penalty = metadata.decode.model_dump(include={"alpha", "length_penalty"})
         decode = report.decode.model_copy(update=own_penalty)
-        metadata, mesh = replace(metadata, task=task, decode=decode), evaluating.mesh_for(config)
+        metadata, mesh = replace(metadata, task=task, decode=decode), _mesh_for(config)
         model = Predictor(metadata, parameters, steps, mesh, "auto", may_consume=True)
         return Baseline(scoring.evaluate(model, report.test_set.pairs).scores, decode)

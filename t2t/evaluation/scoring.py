@@ -1,4 +1,4 @@
-"""A predictor's scores on a corpus, as `t2t eval` reports them."""
+"""A model's outputs and scores on a list of pairs, and the folder in which they are saved."""
 
 import hashlib
 import re
@@ -22,6 +22,8 @@ _ORIGIN = "origin.json"
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's outputs for a test set, and their scores."""
+
     task: Task
     sources: list[str]
     references: list[str]
@@ -53,14 +55,15 @@ class Evaluation:
             name: "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
             for name, lines in zip(names, texts, strict=True)
         }
-        # The hash of the files tells if a later write was interrupted, or a file was edited.
+        # The hash of the files shows whether a later write was interrupted, or a file was edited.
         origin = origin | {"files": _hash_of(files.values())}
         files[_ORIGIN] = json_line(origin, indent=2).encode() + b"\n"
         migrate.add_receipts(folder, files)
         outputs.write_in(folder, files, lambda _: False)
 
 
-def checked_metrics(names: Sequence[str], task: Task) -> list[str]:
+def check_metrics(names: Sequence[str], task: Task) -> list[str]:
+    """The names of the optional metrics among `names`. Fails if the task has no such metrics."""
     if names and task.metric != "BLEU":
         raise UserError(f"chrF++ and TER score translations, and this model is for {task.name}.")
     return list(optional_fields(names))
@@ -69,6 +72,7 @@ def checked_metrics(names: Sequence[str], task: Task) -> list[str]:
 def check_folder(
     folder: Path, task: Task, more_references: int = 0, inputs: Sequence[Path] = ()
 ) -> None:
+    """Fail before translating if the outputs would replace a user's file or one of the `inputs`."""
     names = [*_file_names(task, more_references), _ORIGIN]
     migrate.add_receipts(folder, names)
     outputs.check_folder(folder, names, lambda _: False)
@@ -89,9 +93,10 @@ def samples(task: Task, sources: list[str], outputs: list[str], references: list
 def evaluate(
     predictor: Predictor, pairs: Sequence[Pair], more_references: Sequence[list[str]] = ()
 ) -> Evaluation:
+    """Score the model alone on the pairs: without splitting sentences or protecting any text."""
     sources, references = map(list, zip(*pairs, strict=True))
     answers = predictor.predict(sources, split=False, raw=True)
-    return _scored(predictor, sources, references, answers, more_references)
+    return _score_outputs(predictor, sources, references, answers, more_references)
 
 
 def validation_scores(
@@ -113,7 +118,7 @@ def score_text(metric: str, score: float, length_ratio: float | None) -> str:
 
 
 def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]:
-    """Everything that decides a model's outputs, by which saved ones are known to be current."""
+    """Everything that decides a model's outputs. Saved outputs with the same origin are reused."""
     task = predictor.metadata.task
     reading = task.tokenizer.sha256, task.max_length, task.target_lang, task.prompt
     return {
@@ -134,7 +139,7 @@ def saved(predictor: Predictor, folder: Path, origin: dict[str, Any]) -> Evaluat
     if read_json(folder / _ORIGIN) != origin | {"files": _hash_of(contents)}:
         return None
     texts = (content.decode(errors="surrogateescape").split("\n")[:-1] for content in contents)
-    return _scored(predictor, next(texts), next(texts), next(texts))
+    return _score_outputs(predictor, next(texts), next(texts), next(texts))
 
 
 def _file_names(task: Task, more_references: int = 0) -> list[str]:
@@ -149,7 +154,7 @@ def _hash_of(contents: Iterable[bytes]) -> str:
     return hashlib.sha256(b"\0".join(contents)).hexdigest()
 
 
-def _scored(
+def _score_outputs(
     predictor: Predictor,
     sources: list[str],
     references: list[str],

@@ -1,7 +1,4 @@
-"""Loading a model by its name: a run folder, a model folder or a Hugging Face name.
-
-Joining loaded models into an ensemble.
-"""
+"""Loading a model or an ensemble by name: a run folder, a model folder or a Hugging Face name."""
 
 import copy
 import os
@@ -67,7 +64,7 @@ def load(
         Predictor(*read(name, *asked, file), mesh, precision, may_consume=True)
         for name, file in members
     ]
-    return joined(loaded, (model, *others)) if others else loaded[0]
+    return _join_ensemble(loaded, (model, *others)) if others else loaded[0]
 
 
 def check_precision(precision: str) -> None:
@@ -82,7 +79,7 @@ def plugin_of_each(models: Sequence[Model], plugins: Plugins) -> list[PluginLike
     records = [_plugin_record(model) if named else None for model in models]
     needed = {record.sha256 for record in records if record}
     spare = [plugin for digest, plugin in by_hash.items() if digest not in needed]
-    # A model whose plug-in has changed gets a spare one, so that the error can name that file.
+    # A model whose plug-in was edited is given an unclaimed one, so that the error names that file.
     chosen = [
         by_hash.get(record.sha256, spare[0] if spare else None) if record else None
         for record in records
@@ -107,7 +104,7 @@ def read(
         if checkpoint is not None or base:
             raise UserError("checkpoint= and base= are for a folder, and this model is loaded.")
         trained = model.in_host_memory()
-    elif (run := Run(folder := _folder_of(model))).exists:
+    elif (run := Run(folder := _find_folder(model))).exists:
         if base:
             raise UserError(f"{model} is a run, and needs no --base. Its adapter is {model}/model.")
         trained = trained_model.load_run(run, checkpoint, plugin)
@@ -116,7 +113,7 @@ def read(
     else:
         with local_copy(folder) as local:
             metadata = ModelMetadata.read(local).with_plugin(plugin, model)
-            trained = trained_model.load_model_folder(local, *_with_base(metadata, model, base))
+            trained = trained_model.load_model_folder(local, *_load_base(metadata, model, base))
     task = trained.metadata.task.with_prompt(prompt, model)
     task = task.with_languages(source_lang, target_lang, model)
     return trained._replace(metadata=replace(trained.metadata, task=task))
@@ -124,7 +121,7 @@ def read(
 
 def describe(model: Model) -> ModelMetadata:
     """A model's shape, vocabulary and languages, without reading its weights."""
-    if not (run := Run(folder := _folder_of(model))).exists:
+    if not (run := Run(folder := _find_folder(model))).exists:
         return ModelMetadata.read(folder)
     if not run.has_model and not any(run.checkpoints.glob(f"*/{MANIFEST}")):
         raise UserError(f"{folder} has no checkpoint yet. Let it train, or resume it.")
@@ -151,11 +148,11 @@ def names_a_model(name: str) -> bool:
 
 
 def _plugin_record(model: Model) -> PluginRecord | None:
-    run = Run(folder := _folder_of(model))
+    run = Run(folder := _find_folder(model))
     return (run.metadata() if run.exists else ModelMetadata.read(folder)).plugin_record
 
 
-def _folder_of(model: Model) -> Path:
+def _find_folder(model: Model) -> Path:
     if not is_path(model):
         raise UserError(
             f"A model is a path or a Hugging Face name, and not {type(model).__name__}."
@@ -165,9 +162,10 @@ def _folder_of(model: Model) -> Path:
     return folder
 
 
-def _with_base(
+def _load_base(
     metadata: ModelMetadata, model: Model, other_base: Model | None
 ) -> tuple[ModelMetadata, Parameters]:
+    """An adapter's metadata with the base that is used, and that base's weights."""
     if not metadata.base:
         if other_base:
             raise UserError(f"{model} is a whole model and no adapter, so it takes no --base.")
@@ -184,7 +182,7 @@ def _with_base(
         ) from error
 
 
-def joined(members: Sequence[Predictor], names: Sequence[object]) -> Predictor:
+def _join_ensemble(members: Sequence[Predictor], names: Sequence[object]) -> Predictor:
     """An ensemble with the first member's settings, and the directions that all of them have."""
     first, *others = members
     task = first.metadata.task

@@ -1,8 +1,6 @@
-"""Reading and writing a model folder's weights.
+"""A model in host memory, read from a model folder or made from a run's checkpoints.
 
 An adapter's folder holds only the tensors that were trained, and names its base model.
-
-Making a model from a run's checkpoints, by choosing one or by averaging several.
 """
 
 import json
@@ -35,7 +33,7 @@ from t2t.runtime.console import notice_once
 
 
 class TrainedModel(NamedTuple):
-    """A model in host memory. A `Predictor` is one on the devices."""
+    """A model in host memory. A `Predictor` is a model that has been placed on the devices."""
 
     metadata: ModelMetadata
     parameters: Parameters
@@ -113,7 +111,7 @@ def finished_model(run: Run, config: Config, folder: Path, plugin: Plugin | None
 def scores_of(run: Run, model_steps: Sequence[int]) -> training_log.MetricsByStep:
     """The validation metrics of the run's checkpoints, by step.
 
-    They include the step in `model/`, even if its checkpoint has been deleted.
+    They include the `model_steps` that `model/` was made from, even if their checkpoints are gone.
     """
     lines = lines_until(run, max(model_steps, default=0))[0]
     logged = {step: json.loads(lines[step]) for step in model_steps if step in lines}
@@ -133,6 +131,7 @@ def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
 def average_checkpoints(
     run: Run, metadata: ModelMetadata, steps: Sequence[int], skip_damaged: bool = False
 ) -> TrainedModel:
+    """The model whose trained weights are the mean of those in the checkpoints of `steps`."""
     frozen, shapes = run.frozen_weights(), parameter_shapes(metadata.spec())
     trained = {name: like for name, like in shapes.items() if name not in frozen}
     steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
@@ -153,7 +152,7 @@ def average(
     metadata = run.metadata(config).with_plugin(plugin, folder)
     if not steps:
         steps = checkpoints.last(last or config.train.average_last, config.train.steps)
-        # The run was stopped before its first scheduled checkpoint.
+        # There is none to average if the run was stopped before its first scheduled checkpoint.
         steps = steps or checkpoints.steps()[-1:]
         if len(steps) < (last or 1):
             kept = ", ".join(map(str, steps)) or "none"

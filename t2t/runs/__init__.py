@@ -1,4 +1,4 @@
-"""What is stored: the run folder, its checkpoints, and the model folder.
+"""What is stored: the run folder, its corpus, its checkpoints and its log, and the model folder.
 
-`run_folder.py` and `model_folder.py` import no JAX. `store.py` reads and writes with Orbax.
+`migrate.py` alone knows the layouts of earlier releases.
 """

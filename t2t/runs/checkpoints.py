@@ -1,7 +1,4 @@
-"""Checkpoints: writing, reading, and averaging (section 6.1).
-
-Which checkpoints a run keeps, and how much disk they need.
-"""
+"""Checkpoints: writing, reading and averaging them (section 6.1), and which ones a run keeps."""
 
 import contextlib
 import logging
@@ -30,10 +27,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 State = tuple[Parameters, PyTree]
-"""Of the built-in optimizer's state, the moments are stored. A plug-in's is a flat dictionary."""
+"""The parameters and the optimizer's state. Of a built-in optimizer only the moments are stored,
+and the state of a plug-in's optimizer is a flat dictionary."""
 _ITEMS = "parameters", "optimizer"
 _DAMAGED = "damaged.json"
 _FORMAT_VERSION = 1  # Of a manifest.
+# The optimizer's state is twice the size of the model, so only some checkpoints keep it: the newest
+# ones, and the first of each of the last two stretches of ten, to fork from after divergence.
+_NEWEST, _STRETCH, _STRETCHES = 2, 10, 2
 
 
 class Manifest(TypedDict):
@@ -58,15 +59,19 @@ class CorruptCheckpointError(UserError):
 class Checkpoints:
     """A folder for each step, with Orbax items for the parameters and the optimizer's state.
 
-    A checkpoint is complete once its manifest exists. States pass through host memory, so one host
-    can write them, and any number of devices can resume from them.
+    A checkpoint is complete once its manifest exists. One host writes it, from host memory. So a
+    save needs no barrier, cannot half-succeed on several hosts, and opens on any devices. The price
+    is that the state must fit a host's memory. Orbax writes to a disk and a bucket gets a copy, so
+    that one client serves every file in Cloud Storage.
+
+    Orbax and Optax are imported late, because loading a finished run only lists its checkpoints.
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()  # As Orbax demands.
+        self.folder = folder.absolute()  # Orbax takes only absolute paths.
 
     def steps(self) -> list[int]:
-        return _steps(path.parent for path in self.folder.glob(f"*/{MANIFEST}"))
+        return _steps_of(path.parent for path in self.folder.glob(f"*/{MANIFEST}"))
 
     def manifests(self) -> dict[int, Manifest]:
         """Each checkpoint's manifest by its step, without any that are damaged."""
@@ -117,8 +122,8 @@ class Checkpoints:
         if not isinstance(optimizer_state, dict):
             optimizer_state = {name: optax.tree.get(optimizer_state, name) for name in MOMENTS}
         trees = dict(zip(_ITEMS, (parameters, optimizer_state), strict=True))
-        self.remove(step)  # What a killed save of this step left.
-        with staged(folder) as local, _checkpointer() as checkpointer:
+        self.remove(step)  # A killed save of this step may have left files.
+        with staged(folder) as local, _make_checkpointer() as checkpointer:
             for item, tree in trees.items():
                 checkpointer.save(local / item, tree)
         manifest = {"format_version": _FORMAT_VERSION, "step": step, "scheduled": scheduled}
@@ -128,6 +133,7 @@ class Checkpoints:
         )
 
     def restore(self, step: int, like: State) -> State:
+        """The state of a checkpoint. `like` gives its structure."""
         import optax
 
         parameters, optimizer_state = like
@@ -143,7 +149,7 @@ class Checkpoints:
     def average(
         self, steps: Sequence[int], like: Parameters, skip_damaged: bool = False
     ) -> tuple[list[int], Parameters]:
-        """Average those checkpoints, holding one in memory at a time.
+        """Average the checkpoints of `steps`, holding one in memory at a time.
 
         Returns the steps used, and the mean.
         """
@@ -163,19 +169,16 @@ class Checkpoints:
         return used, mean
 
     def drop_optimizer_state(self, step: int) -> None:
-        """Keep the parameters only."""
-        self._amend(step, items=["parameters"])
+        """Delete a checkpoint's optimizer state, and keep its parameters for averaging."""
+        self._update_manifest(step, items=["parameters"])
         remove_tree(self.folder / str(step) / "optimizer")
 
     def keep_for_forks(self, step: int) -> None:
         """Mark an old checkpoint as kept only to fork from, so that averaging leaves it out."""
-        self._amend(step, for_forks=True)
+        self._update_manifest(step, for_forks=True)
 
     def mark_corrupt(self, step: int) -> None:
-        """Stop counting a step as a checkpoint.
-
-        Its files stay until the run reaches that step again.
-        """
+        """Stop counting a step as a checkpoint. Its files stay until the run saves it again."""
         folder = self.folder / str(step)
         write_bytes(folder / _DAMAGED, (folder / MANIFEST).read_bytes())
         (folder / MANIFEST).unlink()
@@ -197,13 +200,13 @@ class Checkpoints:
     def remove_partial(self) -> None:
         """Remove what a killed process left of saves and removals."""
         manifests, complete = self.manifests(), self.steps()
-        for step in _steps(self.folder.glob("*")):
+        for step in _steps_of(self.folder.glob("*")):
             if step in manifests and "optimizer" not in manifests[step]["items"]:
                 remove_tree(self.folder / str(step) / "optimizer")
             elif step not in complete and not (self.folder / str(step) / _DAMAGED).exists():
                 self.remove(step)
 
-    def _amend(self, step: int, **changes: object) -> None:
+    def _update_manifest(self, step: int, **changes: object) -> None:
         write_json(self.folder / str(step) / MANIFEST, {**self.manifest(step), **changes})
 
     def _read(self, step: int, item: str, like: PyTree) -> PyTree:
@@ -216,12 +219,12 @@ class Checkpoints:
                 f"{path.parent} was kept for averaging, and cannot resume. These can: {complete}."
             )
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
-        with local_copy(path) as local, _checkpointer() as checkpointer:
-            try:  # A failed download does not mean that the checkpoint is damaged.
+        with local_copy(path) as local, _make_checkpointer() as checkpointer:
+            try:  # The download is outside, as its failure does not mean a damaged checkpoint.
                 tree = checkpointer.restore(local, ocp.args.PyTreeRestore(like, as_numpy))
             except (MemoryError, PermissionError):
                 raise
-            except Exception as error:  # Orbax and TensorStore raise all kinds.
+            except Exception as error:  # Orbax and TensorStore raise errors of many types.
                 cause = textwrap.shorten(repr(error), 200)
                 raise CorruptCheckpointError(f"{path} cannot be read: {cause}") from error
         if manifest["crc32"][item] not in (None, _checksum(tree)):
@@ -230,9 +233,9 @@ class Checkpoints:
 
 
 def newest_readable(steps: Sequence[int], read: Callable[[int], T]) -> tuple[int, T]:
-    """`read` the newest of `steps` that is not damaged.
+    """Call `read` on the newest of `steps` that is not damaged, and return the step and the result.
 
-    If all are, the oldest one's error is raised.
+    If all are damaged, the oldest one's error is raised.
     """
     for step in reversed(steps[1:]):
         try:
@@ -245,7 +248,7 @@ def newest_readable(steps: Sequence[int], read: Callable[[int], T]) -> tuple[int
     return steps[0], read(steps[0])
 
 
-def _steps(folders: Iterable[Path]) -> list[int]:
+def _steps_of(folders: Iterable[Path]) -> list[int]:
     names = (folder.name for folder in folders)
     return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
 
@@ -257,24 +260,18 @@ def _checksum(tree: PyTree) -> int:
     return checksum
 
 
-def _checkpointer() -> "ocp.Checkpointer":
-    """An Orbax checkpointer for this host alone.
-
-    By default, Orbax would wait for all the others.
-    """
+def _make_checkpointer() -> "ocp.Checkpointer":
+    """An Orbax checkpointer that does not wait for the other hosts, as the default one would."""
     import orbax.checkpoint as ocp
 
     process.keep_from_tensorflow()
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # What it logs, it also raises.
+    logging.getLogger("absl").setLevel(
+        logging.CRITICAL
+    )  # Orbax also raises each error that it logs.
     here = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
-_NEWEST = 2  # The newest checkpoints keep Adam's state, which is twice the size of the model.
-# So does the first checkpoint of each of the last two intervals, to fork from after divergence.
-_STRETCH, _STRETCHES = 10, 2
 
 
 def retention_policy(
@@ -292,6 +289,10 @@ def retention_policy(
 
 
 def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_step: int) -> None:
+    """Delete or shrink the checkpoints that the run no longer needs.
+
+    The newest one up to `good_step`, the last step before any sign of divergence, stays whole.
+    """
     manifests = checkpoints.manifests()
     resumable, parameters_only = retention_policy(
         {step: manifest["scheduled"] for step, manifest in manifests.items()}, train
@@ -322,7 +323,8 @@ def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_st
 def disk_needed(parameter_count: int, train: TrainConfig) -> int:
     """The run's peak disk use in bytes: just after a save, plus room for the finished model."""
     saves = -(-train.steps // train.checkpoint_every)
-    # The newest may come from interruptions. Add one that is being written, and the last good one.
+    # Interruptions may add the newest checkpoints. The 2 are one that is being written, and the
+    # last one from before any divergence.
     resumable = min(saves + _NEWEST, _NEWEST + 2 + _STRETCHES)
     parameters_only = min(saves, train.average_last) - 1 + 2 * (train.keep == "best")
     return 4 * parameter_count * (3 * resumable + parameters_only + 1)

@@ -176,7 +176,8 @@ def _choices_of_files(name: Name, options: ReadOptions) -> list[list[CorpusFile]
     today, unchecked = [], replace(options, check_languages=False)
     with contextlib.suppress(UserError):
         today = corpora.locate(name, unchecked)
-    given = {key: getattr(name, key, None) for key in ("columns", "delimiter", "encoding")}
+    keys = "columns", "delimiter", "encoding"
+    given: dict[str, Any] = {key: getattr(name, key, None) for key in keys}
     swapped = given | {"columns": given["columns"] and given["columns"][::-1]}
     variants = dict.fromkeys(replace(options, **each) for each in (given, swapped, {}))
     groups = _groups_of_files(name, replace(unchecked, **given)) or [part.files for part in today]

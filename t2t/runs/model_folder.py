@@ -1,9 +1,7 @@
 """The model folder: `config.json`, `tokenizer/` and `model.safetensors`.
 
-safetensors files, read and written a tensor at a time.
-
-The library checks a file's header. But it maps the file while it copies from it, and serializes a
-file whole, and either takes twice the memory of the weights.
+Weights are read and written here a tensor at a time, and the safetensors library only checks a
+file's header. Its own reading and writing each take twice the memory of the weights.
 """
 
 import hashlib
@@ -40,11 +38,17 @@ from t2t.tasks.translation import Translation
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 TOKENIZER_FOLDER = "tokenizer"
+_ALIGNMENT = 64  # XLA uses a host array without copying it if it is aligned to so many bytes.
+_TYPES: dict[str, Any] = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
+_TYPES |= {"I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1", "BOOL": "?"}
+_DTYPES = {name: np.dtype(dtype) for name, dtype in _TYPES.items()}
 
 
-class _Encoding(BaseConfig):
+class _StoredSide(BaseConfig):
+    """The `source` or `target` of `config.json`: its language, its tokenizer and its limit."""
+
     language: str
-    """Empty if it is unknown, or is yet to be chosen from `languages`."""
+    """Empty if the language is unknown, or is yet to be chosen from `languages`."""
     languages: tuple[str, ...] = ()
     encoding: Literal["subwords", "words", "labels", "brackets", "features"]
     files: dict[str, str]
@@ -56,6 +60,8 @@ class _Encoding(BaseConfig):
 
 
 class Transform(BaseConfig):
+    """A change to the plain model's weights: added adapters or LoRA matrices, or quantization."""
+
     kind: Literal["adapters", "lora", "int8"]
     width: NonNegativeInt = 0
 
@@ -69,7 +75,7 @@ class Transform(BaseConfig):
 INT8 = Transform(kind="int8")
 
 
-def transforms_of(adapt: AdaptConfig) -> tuple[Transform, ...]:
+def _transforms_of(adapt: AdaptConfig) -> tuple[Transform, ...]:
     if adapt.method == "full" or adapt.method == "head":
         return ()
     return (Transform(kind=adapt.method, width=adapt.width),)
@@ -80,17 +86,19 @@ class Base(BaseConfig):
 
     name: str
     sha256: str
-    """The hash of just those tensors."""
+    """The hash of only the tensors that the adapter takes from its base."""
 
 
-class ConfigJson(BaseConfig):
+class _ConfigJson(BaseConfig):
+    """The content of a model folder's `config.json`."""
+
     format_version: Literal[1]
     task: TaskName
     base: Base | None = None
     model: ModelConfig
     transforms: tuple[Transform, ...]
-    source: _Encoding
-    target: _Encoding
+    source: _StoredSide
+    target: _StoredSide
     directions: tuple[tuple[str, str], ...] = ()
     plugin: PluginRecord | None = None
     origin: str | None = None
@@ -110,13 +118,14 @@ class ModelMetadata:
     plugin_record: PluginRecord | None = None
     """The plug-in that the model needs, if one replaces any of its parts."""
     plugin: Plugin | None = None
-    """That plug-in, once the user has named it and it has been run."""
+    """The plug-in of `plugin_record`, once the user has named its file and the file has run."""
     origin: str | None = None
-    """The Hugging Face model that it was imported from, as owner/name@commit."""
+    """The Hugging Face model that this one was imported from, as owner/name@commit."""
     prompt_decode: DecodeConfig | None = None
-    """A T5's published search, for when it follows a prompt. Translation takes `decode`."""
+    """A T5's published search settings for prompts. Translation uses `decode`."""
 
     def with_plugin(self, named: PluginLike | None, model: object) -> Self:
+        """Run the plug-in that the user `named`, which must be the one that `model` needs."""
         return replace(self, plugin=plugin_for(self.plugin_record, named, model))
 
     @property
@@ -125,7 +134,7 @@ class ModelMetadata:
 
     def spec(self, dtype: Any = np.float32) -> ModelSpec:
         adapt = AdaptConfig()
-        for added in self.added_layers:  # There is one at most: no model is adapted twice.
+        for added in self.added_layers:  # There is at most one, as no model is adapted twice.
             adapt = AdaptConfig(method=added.kind, width=added.width)
         plain = ModelSpec(
             self.model, self.task.tokenizer.size, dtype, adapt=adapt, plugin=self.plugin
@@ -141,7 +150,7 @@ class ModelMetadata:
         return self.task
 
     def for_prediction(self) -> Self:
-        """The task that `predict` performs, with its published search, or else a greedy one."""
+        """This model as `predict` uses it: with its published search settings, or else greedy."""
         if (task := self.task.for_prediction()) is self.task:
             return self
         decode = self.prompt_decode or DecodeConfig(beam=1)
@@ -150,20 +159,22 @@ class ModelMetadata:
 
     @classmethod
     def of(cls, config: Config, tokenizer: Tokenizer, plugin: Plugin | None = None) -> Self:
+        """The metadata of the model that a config trains."""
         data = config.data
         languages = ("", "") if data.directions else data.languages
         task = task_named(config.task, tokenizer)(
             tokenizer, *languages, data.input_limit, directions=data.directions
         )
         task = task.with_languages(None, None, config.name)
-        metadata = cls(task, config.model, config.decode, transforms_of(config.adapt))
+        metadata = cls(task, config.model, config.decode, _transforms_of(config.adapt))
         if plugin and plugin.record.changes_model:
             return replace(metadata, plugin_record=plugin.record, plugin=plugin)
         return metadata
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        stored = read_stored(folder)
+        file = folder / CONFIG_FILE
+        stored = validate(_ConfigJson, read_json(file), str(file))
         source, target = stored.source, stored.target
         tokenizer = read_tokenizer(folder, source.files | target.files)
         pair = source.language, target.language
@@ -180,8 +191,8 @@ class ModelMetadata:
             origin=stored.origin,
             prompt_decode=stored.prompt_decode,
         )
-        if metadata._stored() != stored:
-            raise UserError(f"The ids or sizes in {folder / CONFIG_FILE} are not its vocabulary's.")
+        if metadata._as_config_json() != stored:
+            raise UserError(f"The ids or sizes in {file} are not its vocabulary's.")
         return metadata
 
     def write(self, folder: Path, weights: dict[str, Any], steps: Sequence[int] = ()) -> None:
@@ -192,7 +203,7 @@ class ModelMetadata:
         write_tokenizer(folder, self.task.tokenizer)
         if self.plugin:
             write_bytes(folder / COPY_FILE, self.plugin.source)
-        config_json = self._stored()
+        config_json = self._as_config_json()
         optional = "base", "directions", "plugin", "origin", "prompt_decode"
         unused = {key for key in optional if not getattr(config_json, key)}
         stored = config_json.model_dump(mode="json", exclude=unused)
@@ -219,12 +230,12 @@ class ModelMetadata:
             facts + ([f"with {self.plugin_record.file}"] if self.plugin_record else [])
         )
 
-    def _stored(self) -> ConfigJson:
+    def _as_config_json(self) -> _ConfigJson:
         task = self.task
         languages = task.source_lang, task.target_lang
         sides = zip(task.tokenizer.sides, languages, [(), task.choices], strict=True)
         source, target = (
-            _Encoding(
+            _StoredSide(
                 language=language,
                 languages=choices,
                 encoding=tokenizer.kind,
@@ -237,7 +248,7 @@ class ModelMetadata:
             )
             for tokenizer, language, choices in sides
         )
-        return ConfigJson(
+        return _ConfigJson(
             format_version=1,
             task=task.name,
             base=self.base,
@@ -253,29 +264,25 @@ class ModelMetadata:
         )
 
 
-def read_stored(folder: Path) -> ConfigJson:
-    return validate(ConfigJson, read_json(folder / CONFIG_FILE), str(folder / CONFIG_FILE))
-
-
 def write_weights(folder: Path, weights: Mapping[str, Any], steps: Sequence[int] = ()) -> None:
-    # The steps travel with the weights, so that one rename replaces both.
+    # The steps are stored in the weights' file, so that one rename replaces both.
     metadata = {"steps": " ".join(map(str, steps))}
     write_tensors(folder / WEIGHTS_FILE, weights, metadata)
 
 
 def read_weights(folder: Path) -> dict[str, Any]:
-    with _reading(folder / WEIGHTS_FILE) as path:
+    with _report_damage(folder / WEIGHTS_FILE) as path:
         return dict(read_tensors(path))
 
 
 def averaged_steps(folder: Path) -> list[int]:
     """The steps of the checkpoints that were averaged to make a model folder's weights."""
-    with _reading(folder / WEIGHTS_FILE) as path:
-        return [int(step) for step in metadata_of(path).get("steps", "").split()]
+    with _report_damage(folder / WEIGHTS_FILE) as path:
+        return [int(step) for step in _read_file_metadata(path).get("steps", "").split()]
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Path]:
+def _report_damage(path: Path) -> Iterator[Path]:
     try:
         yield path
     except (OSError, SafetensorError) as error:
@@ -295,6 +302,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
 
 
 def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
+    """Read the `tokenizer/` of a run or model folder, whose files must have these hashes."""
     files = {}
     for name in [
         listed for listed in TOKENIZER_FILES if f"{TOKENIZER_FOLDER}/{listed}" in hashes
@@ -309,20 +317,15 @@ def read_tokenizer(folder: Path, hashes: Mapping[str, str]) -> Tokenizer:
     return load_tokenizer(files)
 
 
-_ALIGNMENT = 64  # XLA takes over an array that is so aligned, without copying it.
-_NAMES: dict[str, Any] = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
-_NAMES |= {"I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1", "BOOL": "?"}
-_DTYPES = {name: np.dtype(dtype) for name, dtype in _NAMES.items()}
-
-
-def metadata_of(path: Path) -> dict[str, str]:
-    """Raises `OSError` or `SafetensorError` if the file is missing or damaged."""
+def _read_file_metadata(path: Path) -> dict[str, str]:
+    """A safetensors file's metadata. A bad file raises `OSError` or `SafetensorError`."""
     with safe_open(path, "numpy") as file:
         return file.metadata() or {}
 
 
 def read_tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    metadata_of(path)
+    """Yield each tensor of a safetensors file, with its name."""
+    _read_file_metadata(path)
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         header.pop("__metadata__", None)
@@ -331,15 +334,15 @@ def read_tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
             if about["dtype"] not in _DTYPES:
                 raise OSError(f"{name} is of the type {about['dtype']}, which t2t does not read")
             first, end = about["data_offsets"]
-            room = np.empty(end - first + _ALIGNMENT, np.uint8)
-            content = room[-room.ctypes.data % _ALIGNMENT :][: end - first]
+            buffer = np.empty(end - first + _ALIGNMENT, np.uint8)
+            content = buffer[-buffer.ctypes.data % _ALIGNMENT :][: end - first]
             file.seek(start + first)
             file.readinto(content.data)
             yield name, content.view(_DTYPES[about["dtype"]]).reshape(about["shape"])
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any], metadata: Mapping[str, str]) -> None:
-    """Write the file completely or not at all. The tensors may be views, in any order of axes."""
+    """Write a safetensors file, completely or not at all. The tensors need not be contiguous."""
     names = sorted(tensors, key=lambda name: (-tensors[name].dtype.itemsize, name))
     header: dict[str, Any] = {"__metadata__": dict(metadata)}
     kinds, done = {dtype: name for name, dtype in _DTYPES.items()}, 0

@@ -1,10 +1,6 @@
-"""Reading a run's `metrics.jsonl`, which a kill or a full disk may have cut short.
+"""Reading a run's logged metrics: which step scored best, and whether the run has diverged.
 
-Perplexity, as it is stored and as it is printed.
-
-`train.keep=best`: which checkpoint scored best on the validation set.
-
-Telling a run that has diverged, though its loss is finite, from one that only overfits.
+`metrics.jsonl` has a line for each logged step. A kill or a full disk may have cut one short.
 """
 
 import contextlib
@@ -20,9 +16,21 @@ from t2t.runs.run_folder import Run
 from t2t.tasks.registry import TASKS
 from t2t.tasks.task import Task
 
+if TYPE_CHECKING:
+    from t2t.runs.checkpoints import Checkpoints
+
+PLUGIN_METRIC = "valid_metric"
+MetricsByStep = Mapping[int, Mapping[str, float]]
+"""The metrics of each step that was validated."""
+_BAD_VALIDATIONS = 3  # So many bad validations in a row are divergence, and fewer are a spike.
+# A validation loss is bad once it exceeds the best by this share of the best. That margin is
+# clipped to the two bounds, which are in nats per token.
+_SHARE, _LEAST_RISE, _MOST_RISE = 0.5, 0.25, 1.0
+_NOISE = 0.1  # A step whose validation loss is within this of the best is good to fork from.
+
 
 def lines_until(run: Run, step: int) -> tuple[dict[int, bytes], int]:
-    """The complete lines up to `step`, by their step, and the last step that was logged at all."""
+    """The intact lines of `metrics.jsonl` up to `step`, by their step, and its last logged step."""
     lines = {}
     for line in run.metrics_file.read_bytes().splitlines(True) if run.metrics_file.exists() else []:
         with contextlib.suppress(ValueError, KeyError):  # A kill or a full disk cut it short.
@@ -38,7 +46,7 @@ def logged_losses(run: Run, step: int) -> list[dict[str, float]]:
 
 
 def perplexity(nll: float) -> float:
-    """The cap keeps a diverging run's figure within fp32. Its `nll` is logged without a cap."""
+    """e to the `nll`, capped so that a diverging run's perplexity stays within fp32."""
     return math.exp(min(nll, 80))
 
 
@@ -46,20 +54,14 @@ def perplexity_text(value: float) -> str:
     return "over a million" if value > 1e6 else f"{value:,.2f}"
 
 
-if TYPE_CHECKING:
-    from t2t.runs.checkpoints import Checkpoints
-
-PLUGIN_METRIC = "valid_metric"
-MetricsByStep = Mapping[int, Mapping[str, float]]
-"""The metrics of validated steps."""
-
-
 def scores_in(checkpoints: "Checkpoints") -> dict[int, Mapping[str, float]]:
+    """The metrics of each checkpoint that was validated, by its step."""
     by_step = {step: manifest["metrics"] for step, manifest in checkpoints.manifests().items()}
     return {step: metrics for step, metrics in by_step.items() if "valid_loss" in metrics}
 
 
 def has_score(metrics: Mapping[str, float]) -> bool:
+    """Whether the metrics include a task's validation score, and not only losses."""
     return any(key in metrics for key in map(key_of, TASKS))
 
 
@@ -68,7 +70,7 @@ def score_in(metrics: Mapping[str, float]) -> float:
     return next(metrics[key] for key in (PLUGIN_METRIC, *map(key_of, TASKS)) if key in metrics)
 
 
-def signed_score(metrics: Mapping[str, float]) -> float:
+def _signed_score(metrics: Mapping[str, float]) -> float:
     """`score_in`, negated if it is an error rate, so that higher is better."""
     counts_errors = any(task.lower_is_better and key_of(task) in metrics for task in TASKS)
     return (
@@ -77,25 +79,24 @@ def signed_score(metrics: Mapping[str, float]) -> float:
 
 
 def key_of(task: type[Task]) -> str:
+    """The key of a task's main validation score among the metrics, such as "valid_bleu"."""
     return f"valid_{task.metric.lower()}"
 
 
 def best_step(scores: MetricsByStep) -> int:
     """The step with the best score, or 0. The loss breaks a tie, as early BLEU is often zero."""
-    return max(scores, key=lambda s: (signed_score(scores[s]), -scores[s]["valid_loss"]), default=0)
+    return max(
+        scores, key=lambda s: (_signed_score(scores[s]), -scores[s]["valid_loss"]), default=0
+    )
 
 
 def lowest_loss_step(scores: MetricsByStep) -> int:
     return min(scores, key=lambda step: scores[step]["valid_loss"], default=0)
 
 
-VALIDATIONS = 3  # Bad validations in a row that mean divergence. A passing spike is shorter.
-# A loss is bad once it exceeds the best by half of that, clipped to these bounds in nats a token.
-_SHARE, _LEAST_RISE, _MOST_RISE = 0.5, 0.25, 1.0
-_NOISE = 0.1  # A step whose validation loss is within this of the best is good to fork from.
-
-
 class Diverged(Exception):
+    """Training has diverged, or a loss is no longer finite."""
+
     def __init__(self, what: str, last_good_step: int | None = None) -> None:
         """`last_good_step` is None if it is not known when the trouble began."""
         self.what, self.last_good_step = what, last_good_step
@@ -113,25 +114,26 @@ class _Losses(NamedTuple):
 class Health:
     """Detects divergence: a validation loss far above its best, with a risen training loss.
 
-    Until there has been a sound validation, the lowest training loss stands in for the best.
+    A run that only overfits has no rise in its training loss. Until there has been a good
+    validation, the lowest training loss stands in for the best validation loss.
     """
 
     last_good_step: int = 0
     bad_steps: set[int] = field(default_factory=set)
     _best: _Losses | None = None
     _lowest_training: _Losses | None = None
-    _recent_training: deque[float] = field(default_factory=lambda: deque(maxlen=VALIDATIONS))
+    _recent_training: deque[float] = field(default_factory=lambda: deque(maxlen=_BAD_VALIDATIONS))
     _bad_in_a_row: list[_Losses] = field(default_factory=list)
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
         """Take note of a line of `metrics.jsonl`."""
         training = metrics.get("nll", math.nan)
         if math.isfinite(validation := metrics.get("valid_nll", math.nan)):
-            self._judge(_Losses(step, validation, training))
+            self._judge_validation(_Losses(step, validation, training))
         self._recent_training.append(training)
-        held = max(self._recent_training)  # One line alone may be of unusually easy batches.
+        held = max(self._recent_training)  # One logged loss may be of unusually easy batches.
         is_lowest = not self._lowest_training or held < self._lowest_training.training
-        if is_lowest and len(self._recent_training) == VALIDATIONS:
+        if is_lowest and len(self._recent_training) == _BAD_VALIDATIONS:
             self._lowest_training = _Losses(step, held, held)
 
     def check(self, has_ended: bool = False) -> None:
@@ -140,7 +142,7 @@ class Health:
         During training that takes repeated bad validations. If the run `has_ended`, one is enough.
         """
         bad, best = self._bad_in_a_row, self._best or self._lowest_training
-        if best and len(bad) >= (1 if has_ended else VALIDATIONS):
+        if best and len(bad) >= (1 if has_ended else _BAD_VALIDATIONS):
             raise Diverged(
                 f"The run has diverged. Since step {best.step:,}, its training loss has risen from "
                 f"{best.training:,.2f} to {bad[-1].training:,.2f}, and its validation loss is now "
@@ -148,7 +150,7 @@ class Health:
                 self.last_good_step or None,
             )
 
-    def _judge(self, now: _Losses) -> None:
+    def _judge_validation(self, now: _Losses) -> None:
         if best := self._best or self._lowest_training:
             margin = min(max(_SHARE * best.validation, _LEAST_RISE), _MOST_RISE)
             training_margin = margin / 2 if self._best else _MOST_RISE
@@ -165,7 +167,7 @@ class Health:
 
 
 def health_of(lines: Iterable[Mapping[str, float]]) -> Health:
-    """The health of a run whose `metrics.jsonl` has those lines."""
+    """The health of a run, from its `logged_losses`."""
     health = Health()
     for line in lines:
         health.add(int(line["step"]), line)
