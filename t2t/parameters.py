@@ -1,4 +1,7 @@
-"""Weights as a flat dictionary under their stored names, and what the names tell."""
+"""Weights as a flat dictionary under their stored names, and what a name says about its tensor.
+
+This module imports no JAX, so that commands which only read or count weights start quickly.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -10,22 +13,24 @@ from t2t.config import Config
 from t2t.errors import UserError
 
 Parameters = dict[str, Any]
-TABLES = {"embeddings.source", "embeddings.target", "embeddings.output"}  # A row for each token.
-SCALES = ".scales"  # After a matrix's name, the scales that make its int8 numbers real.
-MOMENTS = "mu", "nu"  # What Optax calls the parts of Adam's state that are like the parameters.
+# The names of the embedding tables, which have a row for each token.
+TABLES = {"embeddings.source", "embeddings.target", "embeddings.output"}
+SCALES = ".scales"  # An int8 matrix's scales are stored under its name with this suffix.
+MOMENTS = "mu", "nu"  # Optax's names for Adam's two moments, which are shaped like the parameters.
 
 
 def is_trained(name: str, config: Config) -> bool:
+    """Whether training updates the tensor with this stored name, or else keeps it frozen."""
     words, method = set(name.split(".")), config.adapt.method
     if config.adapt.freezes:
         return bool(words & ({"head"} if method == "head" else {"head", "norm", "adapter", "lora"}))
-    is_apart = config.model.embeddings in ("target", "separate")
-    source_table = "embeddings.source" if is_apart else "embeddings.target"
+    has_source_table = config.model.embeddings in ("target", "separate")
+    source_table = "embeddings.source" if has_source_table else "embeddings.target"
     return not (config.train.freeze_embeddings and name == source_table)
 
 
 def digest(parameters: Parameters) -> str:
-    """A hash of the weights. Adapters store that of their base, so it must never change."""
+    """A hash of the weights. An adapter stores its base model's, so the formula must not change."""
     whole = hashlib.sha256()
     for name in sorted(parameters):
         whole.update(name.encode())
@@ -34,7 +39,7 @@ def digest(parameters: Parameters) -> str:
 
 
 def check_shapes(parameters: Mapping[str, Any], like: Mapping[str, Any], where: object) -> None:
-    """Refuse weights with a tensor too few, too many, or of another shape."""
+    """Refuse `parameters` unless they have the names and shapes of `like`. `where` names them."""
     wanted = {name: tuple(tensor.shape) for name, tensor in like.items()}
     actual = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
     for name in sorted(wanted | actual):

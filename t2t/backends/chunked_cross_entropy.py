@@ -1,7 +1,7 @@
 """The output projection and the smoothed cross-entropy in one, a chunk of tokens at a time.
 
-A chunk's gradient is written out and taken at once, so no logits are kept or computed twice.
-`t2t.training.loss.cross_entropy` is the definition.
+Each chunk's gradient is computed by hand in the forward pass, so no logits are kept for the
+backward pass or computed twice. `t2t.training.loss.cross_entropy` defines the loss.
 """
 
 from collections.abc import Callable
@@ -14,23 +14,25 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.sizing.costs import LOSS_CHUNK
 
-# An accelerator's matrix unit is fastest on multiples of so many tokens and subwords.
+# An accelerator's matrix unit is fastest on multiples of so many tokens and vocabulary entries.
 _TILE = 8, 128
-_LOWEST = -1e30  # Stands for minus infinity, of which the difference from itself is NaN.
+_LOWEST = -1e30  # Used for minus infinity, because subtracting that from itself would give NaN.
 
-# For each token: the largest of the masked logits, the sum of exp(masked logit - largest), and the
-# sum of the logits.
+# f(masked, logits) gives, for each token, the largest masked logit, the sum of exp(masked logit -
+# largest), and the sum of the logits. The mask hides the columns that pad the vocabulary.
 Statistics = Callable[[Array, Array], tuple[Array, Array, Array]]
 
 
 class Terms(NamedTuple):
+    """The weights of the loss's terms: label smoothing, R-Drop and distillation."""
+
     smoothing: float
     r_drop_weight: float = 0.0
     teacher_weight: float = 0.0
 
 
 class TeacherOutput(NamedTuple):
-    """The two factors of another model's logits."""
+    """A teacher's hidden states and output table, whose product is its logits."""
 
     hidden: Float[Array, "tokens width"]
     table: Float[Array, "vocabulary width"]
@@ -106,18 +108,21 @@ def sums_and_gradients(
     def add_chunk(totals: list[Array], chunk: PyTree) -> tuple[list[Array], Array]:
         *arrays, teacher_hidden = chunk
         teacher_probs = (
-            _distribution(teacher_hidden, teacher.table, len(padded)) if teacher else None
+            _teacher_probabilities(teacher_hidden, teacher.table, len(padded)) if teacher else None
         )
-        *sums, of_hidden = _chunk(padded, vocabulary, terms, statistics, teacher_probs, *arrays)
-        return jax.tree.map(jnp.add, totals, sums), of_hidden
+        *sums, d_hidden = _chunk_loss_and_gradients(
+            padded, vocabulary, terms, statistics, teacher_probs, *arrays
+        )
+        return jax.tree.map(jnp.add, totals, sums), d_hidden
 
     zeros = [jnp.float32(0), jnp.float32(0), jnp.zeros(padded.shape, table.dtype)]
     pieces = cut(hidden), cut(labels), cut(is_real), teacher and cut(teacher.hidden)
-    (loss, nll, of_table), of_hidden = jax.lax.scan(add_chunk, zeros, pieces, unroll=chunks == 1)
-    return (loss, nll), (of_hidden.reshape(chunks * rows, -1)[:tokens], of_table[:vocabulary])
+    (loss, nll, d_table), d_hidden = jax.lax.scan(add_chunk, zeros, pieces, unroll=chunks == 1)
+    return (loss, nll), (d_hidden.reshape(chunks * rows, -1)[:tokens], d_table[:vocabulary])
 
 
 def statistics_in_two_passes(masked: Array, logits: Array) -> tuple[Array, Array, Array]:
+    """The softmax's `Statistics` as a CPU computes them: first the maximum, and then the sums."""
     peak = masked.max(axis=1)
     return peak, jnp.exp(masked - peak[:, None]).sum(axis=1), logits.sum(axis=1)
 
@@ -137,7 +142,7 @@ def statistics_in_one_pass(masked: Array, logits: Array) -> tuple[Array, Array, 
     return jax.lax.reduce((masked, jnp.ones_like(masked), logits), of_nothing, join, [1])
 
 
-def _distribution(hidden: Array, table: Array, columns: int) -> Array:
+def _teacher_probabilities(hidden: Array, table: Array, columns: int) -> Array:
     logits = jnp.einsum(
         "td,vd->tv", hidden, table.astype(hidden.dtype), preferred_element_type=jnp.float32
     )
@@ -145,7 +150,7 @@ def _distribution(hidden: Array, table: Array, columns: int) -> Array:
     return jnp.pad(probabilities, [(0, 0), (0, columns - len(table))])
 
 
-def _chunk(
+def _chunk_loss_and_gradients(
     table: Array,
     vocabulary: int,
     terms: Terms,
@@ -155,13 +160,14 @@ def _chunk(
     labels: Array,
     is_real: Array,
 ) -> tuple[Array, Array, Array, Array]:
+    """One chunk's summed loss and NLL, and the loss's gradients by `table` and by `hidden`."""
     smoothing = terms.smoothing
     # Without the barrier, XLA multiplies anew for each use of the logits.
     stored = jax.lax.optimization_barrier(jnp.einsum("td,vd->tv", hidden, table))
     logits = stored.astype(jnp.float32)
     ids = jnp.arange(len(table))[None]
     masked = jnp.where(ids < vocabulary, logits, _LOWEST) if vocabulary < len(table) else logits
-    peak, partition, total = statistics(masked, logits)  # Padding's logits add 0 to the total.
+    peak, partition, total = statistics(masked, logits)  # Padded columns add 0 to the total.
     odds = jnp.exp(masked - peak[:, None])
     log_partition = peak + jnp.log(partition)
     right = jnp.take_along_axis(stored, labels[:, None], axis=1)[:, 0].astype(jnp.float32)
@@ -175,19 +181,19 @@ def _chunk(
         wanted += terms.teacher_weight * (teacher_probs - wanted)
     d_logits = odds * (is_real / partition)[:, None] - wanted * is_real[:, None]
     if terms.r_drop_weight:
-        divergence, of_divergence = _divergence(logits, odds / partition[:, None])
+        divergence, d_divergence = _divergence(logits, odds / partition[:, None])
         loss += terms.r_drop_weight * divergence
-        d_logits += terms.r_drop_weight * is_real[:, None] * of_divergence
+        d_logits += terms.r_drop_weight * is_real[:, None] * d_divergence
     d_logits = d_logits.astype(hidden.dtype)
-    of_table = jnp.einsum("tv,td->vd", d_logits, hidden, preferred_element_type=jnp.float32)
+    d_table = jnp.einsum("tv,td->vd", d_logits, hidden, preferred_element_type=jnp.float32)
     nll = log_partition - right
-    return loss.sum(where=is_real), nll.sum(where=is_real), of_table, d_logits @ table
+    return loss.sum(where=is_real), nll.sum(where=is_real), d_table, d_logits @ table
 
 
 def _divergence(logits: Array, probabilities: Array) -> tuple[Array, Array]:
-    """Terms that add up to KL(P, Q) + KL(Q, P) for each two twins, and the gradient of that sum.
+    """R-Drop's KL(P, Q) + KL(Q, P), split between each pair of twins, and its gradient by logits.
 
-    It is the sum of (P - Q)(log P - log Q), in which logits can stand for the logarithms.
+    The divergence is the sum of (P - Q)(log P - log Q), in which logits can replace the logarithms.
     """
 
     def of_twin(array: Array) -> Array:

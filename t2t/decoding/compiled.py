@@ -1,6 +1,6 @@
-"""The compiled parts of decoding: starting sentences, advancing them, and moving them about.
+"""The compiled programs of a search: `start` sentences, `advance` them, and `move` their rows.
 
-Each device works on rows of its own, and waits for no other within a call.
+The schedulers call these. Each device works on its own rows, and waits for no other within a call.
 """
 
 from dataclasses import dataclass, field
@@ -43,19 +43,24 @@ class StaticArgs:
     end_id: int
     beam: int
     best: int = 1
+    """How many hypotheses beam search returns for each sentence."""
     no_repeat: int | None = None
+    """If given, no n-gram of this length may occur twice in an output."""
     sampling: Sampling | None = None
     has_phrases: bool = False
     opening: int = 0
-    """The length of the opening with which every prefix begins."""
+    """How many of the model's own special tokens begin every output's forced prefix."""
     language_ids: tuple[int, ...] = ()
+    """The language tokens among which the model chooses, if it detects the language itself."""
     not_first: tuple[int, ...] = ()
+    """The tokens that may not come directly after the special tokens."""
     min_length: int = 0
     output_room: int | None = None
-    """The most tokens of any output, if known. Without it, outputs get as much room as sources."""
+    """A bound on every output's length. Without one, the KV cache is as long as a source's row."""
     length_penalty: str = "paper"
     early_stopping: bool = False
     kernels: Kernels = field(init=False)
+    """The mesh's kernels that suit the models' code. As a field, they are part of jit's key."""
 
     def __post_init__(self) -> None:
         kernels = fast_paths.checked_kernels(self.mesh, self.model_specs)
@@ -70,26 +75,116 @@ class DynamicArgs(NamedTuple):
     """The arguments that can change without compiling again."""
 
     weights: list[Parameters]
+    """Each ensemble member's weights, from `lay_out_for_decoding`."""
     unusable: Bool[Array, " vocabulary"]
+    """The tokens that no output may contain."""
     blank: Bool[Array, " vocabulary"]
+    """The tokens that show as nothing or as white space."""
     alpha: ArrayLike
+    """The exponent of the length penalty."""
     estimator: shortlist.LowRank | None = None
-    """With it, the search scores only a shortlist of tokens."""
+    """If given, the search scores only the shortlist of tokens that this estimator chooses."""
 
 
 class RequestBatch(NamedTuple):
+    """The sentences that `start` encodes together, one in each row."""
+
     source: Side
-    prefix: Side
-    limits: Int[ArrayLike, " sentences"]
-    seeds: UInt32[ArrayLike, " sentences"]
-    wanted: Int[ArrayLike, " sentences"]
+    prefix: Side  # The tokens that each output is forced to begin with.
+    limits: Int[ArrayLike, " sentences"]  # The longest output allowed. 0 marks a row of padding.
+    seeds: UInt32[ArrayLike, " sentences"]  # For sampling.
+    wanted: Int[ArrayLike, " sentences"]  # How many best hypotheses beam search must find.
     phrases: Phrases | None
 
 
 class Progress(NamedTuple):
+    """What the host reads of each sentence after `advance`."""
+
     is_done: Bool[Array, " sentences"]
     length: Int[Array, " sentences"]
     hypotheses: Hypotheses
+
+
+@jit_for_decoding(static_argnames="static_args")
+def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
+    """Encode the sources, and return a search's first state.
+
+    Its KV cache is as long as the rows of `sentences.prefix`.
+    """
+
+    def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
+        source, prefix, limits, seeds, wanted, phrases = sentences
+        models, size = build_models(static_args, dynamic_args.weights), prefix.values.shape[1]
+        caches: list[PyTree] = []
+        for spec, model in zip(static_args.model_specs, models, strict=True):
+            is_cached = fast_paths.can_use_cache(spec)
+            start_model = decoder_step.start if is_cached else decoder_step.start_uncached
+            caches.append(start_model(model, source, static_args.beam, size, static_args.kernels))
+        if dynamic_args.estimator is not None:
+            required = shortlist.required_tokens(source, prefix, static_args.end_id)
+            caches = [cache._replace(required_tokens=required) for cache in caches]
+        prefix_lengths = prefix.segments.sum(axis=1)
+        facts: tuple[Array, ...] = ()
+        if constraint := static_args.constraint:
+            facts = constraint.start(source.values, source.segments > 0, limits)
+        state: PyTree = constraints.start(
+            caches, static_args.beam, prefix.values, prefix_lengths, facts
+        )
+        if phrases is not None:
+            state = with_phrases(state, phrases, static_args.beam)
+        search = _search(static_args, dynamic_args, models)
+        return search.start(state, limits, size, seeds if static_args.sampling else wanted)
+
+    return sharding.shard_map(
+        on_one_device, static_args.mesh, (REPLICATED, BATCH_SHARDED), BATCH_SHARDED
+    )(dynamic_args, sentences)
+
+
+@jit_for_decoding(static_argnames="static_args", donate_argnames="state")
+def advance(
+    static_args: StaticArgs, dynamic_args: DynamicArgs, state: PyTree, steps: ArrayLike
+) -> tuple[PyTree, Progress]:
+    """Decode `steps` more tokens of every sentence, or fewer if all are done. Consumes `state`."""
+
+    def on_one_device(
+        dynamic_args: DynamicArgs, steps: ArrayLike, state: PyTree
+    ) -> tuple[PyTree, Progress]:
+        search = _search(static_args, dynamic_args, build_models(static_args, dynamic_args.weights))
+        state = search.advance(state, steps)
+        return state, Progress(search.is_done(state), state.length, search.finish(state))
+
+    on_all = sharding.shard_map(
+        on_one_device, static_args.mesh, (REPLICATED, REPLICATED, BATCH_SHARDED), BATCH_SHARDED
+    )
+    return on_all(dynamic_args, steps, state)
+
+
+@partial(jax.jit, static_argnames=("mesh", "shapes"))
+def zeros(mesh: Mesh, shapes: tuple[tuple[tuple[int, ...], DTypeLike], ...]) -> list[Array]:
+    """Arrays of zeros: the leaves of a search's state in which no row holds a sentence."""
+    leaves = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
+    return jax.lax.with_sharding_constraint(leaves, NamedSharding(mesh, BATCH_SHARDED))
+
+
+@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+def move(mesh: Mesh, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
+    """Copy each row of `other` into the row of `state` that `places` gives, unless that is -1.
+
+    Both are states of a search. A row stays on its device, and is padded or cropped to fit.
+    """
+
+    def on_one_device(state: PyTree, other: PyTree, places: Array) -> PyTree:
+        origins = jnp.argsort(places < 0)
+
+        def move_row(count: Array, state: PyTree) -> PyTree:
+            origin = origins[count]
+            return jax.tree.map(partial(_copy_row, origin, places[origin]), state, other)
+
+        return jax.lax.fori_loop(0, (places >= 0).sum(), move_row, state)
+
+    return sharding.shard_map(on_one_device, mesh, BATCH_SHARDED, BATCH_SHARDED)(
+        state, other, places
+    )
 
 
 def build_models(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Transformer]:
@@ -126,6 +221,7 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
 
 
 def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constraints.TokenMask]:
+    """The rules that ban tokens in this search: from the settings, the tokenizer and the task."""
     end_id, opening, vocab_size = static_args.end_id, static_args.opening, len(dynamic_args.blank)
     # With a minimum length an output may begin with blanks, as bart-large-cnn's often do.
     masks = dynamic_args.unusable, dynamic_args.blank & (static_args.min_length <= opening + 2)
@@ -141,83 +237,9 @@ def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constrain
     return rules
 
 
-@jit_for_decoding(static_argnames="static_args")
-def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
-    """Encode the sources, and return a search's state with as much room as the prefixes' rows."""
-
-    def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
-        source, prefix, limits, seeds, wanted, phrases = sentences
-        models, size = build_models(static_args, dynamic_args.weights), prefix.values.shape[1]
-        caches: list[PyTree] = []
-        for spec, model in zip(static_args.model_specs, models, strict=True):
-            is_cached = fast_paths.can_use_cache(spec)
-            start_model = decoder_step.start if is_cached else decoder_step.start_uncached
-            caches.append(start_model(model, source, static_args.beam, size, static_args.kernels))
-        if dynamic_args.estimator is not None:
-            required = shortlist.required_tokens(source, prefix, static_args.end_id)
-            caches = [cache._replace(required_tokens=required) for cache in caches]
-        opening = prefix.segments.sum(axis=1)
-        facts: tuple[Array, ...] = ()
-        if constraint := static_args.constraint:
-            facts = constraint.start(source.values, source.segments > 0, limits)
-        state: PyTree = constraints.start(caches, static_args.beam, prefix.values, opening, facts)
-        if phrases is not None:
-            state = with_phrases(state, phrases, static_args.beam)
-        search = _search(static_args, dynamic_args, models)
-        return search.start(state, limits, size, seeds if static_args.sampling else wanted)
-
-    return sharding.shard_map(
-        on_one_device, static_args.mesh, (REPLICATED, BATCH_SHARDED), BATCH_SHARDED
-    )(dynamic_args, sentences)
-
-
-@jit_for_decoding(static_argnames="static_args", donate_argnames="state")
-def advance(
-    static_args: StaticArgs, dynamic_args: DynamicArgs, state: PyTree, steps: ArrayLike
-) -> tuple[PyTree, Progress]:
-    def on_one_device(
-        dynamic_args: DynamicArgs, steps: ArrayLike, state: PyTree
-    ) -> tuple[PyTree, Progress]:
-        search = _search(static_args, dynamic_args, build_models(static_args, dynamic_args.weights))
-        state = search.advance(state, steps)
-        return state, Progress(search.is_done(state), state.length, search.finish(state))
-
-    on_all = sharding.shard_map(
-        on_one_device, static_args.mesh, (REPLICATED, REPLICATED, BATCH_SHARDED), BATCH_SHARDED
-    )
-    return on_all(dynamic_args, steps, state)
-
-
-@partial(jax.jit, static_argnames=("mesh", "shapes"))
-def zeros(mesh: Mesh, shapes: tuple[tuple[tuple[int, ...], DTypeLike], ...]) -> list[Array]:
-    """The leaves of a search's state in which every row is free."""
-    leaves = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
-    return jax.lax.with_sharding_constraint(leaves, NamedSharding(mesh, BATCH_SHARDED))
-
-
-@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
-def move(mesh: Mesh, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
-    """Copy each row of `other` into the row of `state` that `places` gives, unless that is -1.
-
-    A row stays on its device, and is padded or cropped to fit.
-    """
-
-    def on_one_device(state: PyTree, other: PyTree, places: Array) -> PyTree:
-        origins = jnp.argsort(places < 0)
-
-        def move_row(count: Array, state: PyTree) -> PyTree:
-            origin = origins[count]
-            return jax.tree.map(partial(_put, origin, places[origin]), state, other)
-
-        return jax.lax.fori_loop(0, (places >= 0).sum(), move_row, state)
-
-    return sharding.shard_map(on_one_device, mesh, BATCH_SHARDED, BATCH_SHARDED)(
-        state, other, places
-    )
-
-
 @jax.jit
-def _put(origin: Array, place: Array, leaf: Array, other: Array) -> Array:
+def _copy_row(origin: Array, place: Array, leaf: Array, other: Array) -> Array:
+    """`leaf`, with row `origin` of `other` in its row `place`."""
     row = jax.lax.dynamic_index_in_dim(other, origin, keepdims=False)
     margins = [(0, new - old, 0) for new, old in zip(leaf.shape[1:], row.shape, strict=True)]
     row = jax.lax.pad(row, jnp.zeros((), row.dtype), margins)

@@ -1,11 +1,8 @@
-"""Logits processors: forced prefixes, and masks that ban tokens during a search.
+"""Constraints on what a search writes: forced prefixes, banned tokens and required phrases.
 
-Beam search with lexical constraints: a hypothesis may end only when it has all its phrases.
-
-As in Post and Vilar's dynamic beam allocation (2018), the beam is shared among hypotheses that are
-more and less far along with their phrases. Here each place in the beam goes to the best hypothesis
-by its score plus a reward for each token of a phrase, and the places differ in that reward. The
-first has none, and one has so much that a hypothesis with every phrase always exists.
+`constrain` wraps the step function of any search, to force a prefix and to ban tokens. Required
+phrases need `ConstrainedSearch`, which is slower. Most translations have their phrases anyway, so
+it is only a second search, for the sentences in whose first translation a phrase is missing.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,23 +22,32 @@ from t2t.decoding.search import (
     Hypotheses,
     Shortlisted,
     Step,
-    only_end,
-    take,
+    force_end,
+    log_probs_and_tokens,
+    take_beams,
     token_at,
     with_token,
-    with_tokens,
 )
 
-# rule(history, position, *facts) -> the tokens that are banned next: [sentences beams vocabulary].
 TokenMask = Callable[..., Array]
+"""`rule(history, position, *source_facts)` marks the tokens that may not come next.
+
+Its result broadcasts to [sentences, beams, vocabulary].
+"""
+LEAST_BEAM = 4
+"""The smallest beam with which `ConstrainedSearch` is run."""
+_MAX_PHRASES, _MAX_PHRASE_LENGTH = 8, 16  # For one sentence; the length is in tokens.
+_NO_TOKEN = -1
 
 
-class Constrained(NamedTuple):
+class RuleState(NamedTuple):
+    """The state of a step function from `constrain`, around the `inner` one that it wraps."""
+
     position: Int[Array, " sentences"]
     history: Int[Array, "sentences beams length"]
     prefix: Int[Array, "sentences length"]
     prefix_length: Int[Array, " sentences"]
-    facts: tuple[Array, ...]  # What the rules know of each sentence.
+    source_facts: tuple[Array, ...]  # What a task's rule must know about each source.
     inner: PyTree
 
 
@@ -50,33 +56,39 @@ def start(
     beams: int,
     prefix: Int[Array, "sentences length"],
     prefix_length: Int[Array, " sentences"],
-    facts: tuple[Array, ...] = (),
-) -> Constrained:
+    source_facts: tuple[Array, ...] = (),
+) -> RuleState:
+    """The first state of a step function from `constrain`, around the first `inner` state."""
     history = jnp.zeros((len(prefix), beams, prefix.shape[1]), jnp.int32)
-    return Constrained(jnp.zeros_like(prefix_length), history, prefix, prefix_length, facts, inner)
+    return RuleState(
+        jnp.zeros_like(prefix_length), history, prefix, prefix_length, source_facts, inner
+    )
 
 
 def constrain(
-    step: Step, rules: Sequence[TokenMask], opening: int = 0, language_ids: Sequence[int] = ()
+    step: Step,
+    rules: Sequence[TokenMask],
+    special_tokens: int = 0,
+    language_ids: Sequence[int] = (),
 ) -> Step:
     """Wrap `step` to force each output's prefix, and then to apply the masks in `rules`.
 
-    The first `opening` tokens of a prefix are the model's own special ones, which cost nothing.
-    Where one is `DETECTED`, the likeliest of `language_ids` is forced.
+    The first `special_tokens` of a prefix are the model's own, such as a language token, and do not
+    count in the score. Where a prefix has `DETECTED`, the likeliest of `language_ids` is forced.
     """
 
     def constrained(
-        state: Constrained,
+        state: RuleState,
         tokens: Int[Array, "sentences beams"],
         parents: Int[Array, "sentences beams"],
-    ) -> tuple[Array | Shortlisted, Constrained]:
+    ) -> tuple[Array | Shortlisted, RuleState]:
         position = state.position
-        history = with_token(take(state.history, parents), position - 1, tokens)
+        history = with_token(take_beams(state.history, parents), position - 1, tokens)
         scored, inner = step(state.inner, tokens, parents)
-        log_probs, next_tokens = with_tokens(scored)
+        log_probs, next_tokens = log_probs_and_tokens(scored)
         banned = jnp.zeros((*tokens.shape, 1), bool)
         for rule in rules:
-            banned |= rule(history, position, *state.facts)
+            banned |= rule(history, position, *state.source_facts)
         if isinstance(scored, Shortlisted):
             banned = jnp.take_along_axis(banned, next_tokens, axis=2, mode="clip")
         forced = token_at(state.prefix[:, None], position)[:, :, None]
@@ -84,8 +96,8 @@ def constrain(
             ids = jnp.array(language_ids)
             likeliest = ids[log_probs[:, :1, ids].argmax(axis=2, keepdims=True)]
             forced = jnp.where(forced == DETECTED, likeliest, forced)
-        if opening:
-            log_probs = jnp.where((position < opening)[:, None, None], 0, log_probs)
+        if special_tokens:
+            log_probs = jnp.where((position < special_tokens)[:, None, None], 0, log_probs)
         is_other = next_tokens != forced
         banned = jnp.where((position < state.prefix_length)[:, None, None], is_other, banned)
         state = state._replace(position=position + 1, history=history, inner=inner)
@@ -100,15 +112,19 @@ def suppress_empty_output(
     end_id: int,
     unusable: Bool[Array, " vocabulary"],
     blank: Bool[Array, " vocabulary"],
-    opening: int = 0,
+    special_tokens: int = 0,
 ) -> TokenMask:
-    """Ban `unusable` tokens, and demand a visible token among the first two after the opening."""
+    """A rule that bans the `unusable` tokens everywhere, and prevents an empty output.
 
-    def rule(history: Array, position: Array, *facts: Array) -> Array:
-        is_first = (position == opening)[:, None, None]
-        follows_blank = ((position == opening + 1)[:, None] & blank[history[:, :, opening]])[
-            :, :, None
-        ]
+    After the `special_tokens`, the first token may not be the end token, and the first two tokens
+    may not both be `blank`.
+    """
+
+    def rule(history: Array, position: Array, *source_facts: Array) -> Array:
+        is_first = (position == special_tokens)[:, None, None]
+        follows_blank = (
+            (position == special_tokens + 1)[:, None] & blank[history[:, :, special_tokens]]
+        )[:, :, None]
         is_end = (jnp.arange(len(blank)) == end_id)[None, None]
         return unusable[None, None] | (is_first & is_end) | (follows_blank & blank[None, None])
 
@@ -118,7 +134,7 @@ def suppress_empty_output(
 def ban_before(tokens: Sequence[int], until: int, vocab_size: int) -> TokenMask:
     """Ban `tokens` at the positions before `until`, as a minimum length does with the end token."""
     is_listed = np.isin(np.arange(vocab_size), tokens)
-    return lambda history, position, *facts: (
+    return lambda history, position, *source_facts: (
         (position < until)[:, None, None] & is_listed[None, None]
     )
 
@@ -126,10 +142,10 @@ def ban_before(tokens: Sequence[int], until: int, vocab_size: int) -> TokenMask:
 def no_repeat_ngram(n: int, vocab_size: int) -> TokenMask:
     """Ban any token that would repeat an n-gram of the output."""
 
-    def rule(history: Array, position: Array, *facts: Array) -> Array:
+    def rule(history: Array, position: Array, *source_facts: Array) -> Array:
         sentences, beams, length = history.shape
         places = jnp.arange(length)[None, None]
-        # Whether the n - 1 tokens before a place are the last n - 1.
+        # Whether the n - 1 tokens before a place equal the last n - 1 tokens of the hypothesis.
         repeats = (places >= n - 1) & (places < position[:, None, None])
         for back in range(1, min(n, length)):
             last = token_at(history, position - back)[:, :, None]
@@ -141,15 +157,12 @@ def no_repeat_ngram(n: int, vocab_size: int) -> TokenMask:
     return rule
 
 
-MOST_PHRASES, LONGEST_PHRASE = 8, 16
-LEAST_BEAM = 4
-_NO_TOKEN = -1
-
-
 class Phrase(NamedTuple):
+    """Tokens that an output must contain in a row, such as a glossary's term."""
+
     tokens: list[int]
     follows: bool = False
-    """Whether it must not be written before the phrase that is listed before it."""
+    """Whether this phrase must come after the previous phrase in the sentence's list."""
 
 
 class Phrases(NamedTuple):
@@ -165,41 +178,50 @@ class WithPhrases(NamedTuple):
     inner: PyTree
     phrases: Phrases
     matched: Int[Array, "sentences beams phrases"]
-    """How many of a phrase's tokens a hypothesis ends with, or all of them once it has had it."""
+    """How many of a phrase's first tokens a hypothesis ends with; once complete, its length."""
 
 
 def pad_phrases(phrases: Sequence[Sequence[Phrase]]) -> PyTree:
-    """Each sentence's phrases as `Phrases` in host memory. Any that do not fit are left out."""
-    tokens = np.full((len(phrases), MOST_PHRASES, LONGEST_PHRASE), _NO_TOKEN, np.int32)
+    """Each sentence's phrases as `Phrases` in host memory, without any too long or too many."""
+    tokens = np.full((len(phrases), _MAX_PHRASES, _MAX_PHRASE_LENGTH), _NO_TOKEN, np.int32)
     follows = np.zeros(tokens.shape[:2], bool)
     for row, of_sentence in enumerate(phrases):
-        fitting = [phrase for phrase in of_sentence if len(phrase.tokens) <= LONGEST_PHRASE]
-        for place, phrase in enumerate(fitting[:MOST_PHRASES]):
+        fitting = [phrase for phrase in of_sentence if len(phrase.tokens) <= _MAX_PHRASE_LENGTH]
+        for place, phrase in enumerate(fitting[:_MAX_PHRASES]):
             tokens[row, place, : len(phrase.tokens)] = phrase.tokens
             follows[row, place] = phrase.follows
     return Phrases._make([tokens, follows])
 
 
 def with_phrases(inner: PyTree, phrases: Phrases, beam: int) -> WithPhrases:
+    """The first `model` state of a `ConstrainedSearch`, in which no phrase is matched yet."""
     sentences, count = phrases.follows.shape
     return WithPhrases(inner, phrases, jnp.zeros((sentences, beam, count), jnp.int32))
 
 
 @dataclass(frozen=True)
 class ConstrainedSearch(BeamSearch):
-    """Its state's `model` is `WithPhrases`. If the phrases cannot all be had, it finds nothing."""
+    """Beam search in which a hypothesis may end only when it contains all its sentence's phrases.
+
+    As in Post and Vilar's dynamic beam allocation (2018), the beam is shared among hypotheses that
+    have matched more and fewer of the phrases' tokens. Each place in the beam goes to the best
+    hypothesis by its score plus a reward for each matched token, and the places differ in that
+    reward. The first has none, and one has so much that some hypothesis always matches everything.
+
+    Its state's `model` is a `WithPhrases`. If no output can hold all phrases, it finds nothing.
+    """
 
     def _extend(self, state: BeamState) -> BeamState:
         inner, (phrases, follows), matched = state.model
         length, sentences = state.length + 1, len(phrases)
         last_tokens = token_at(state.alive.tokens, state.length - 1)
         log_probs, inner = self.step(inner, last_tokens, state.parents)
-        log_probs = only_end(log_probs, self.end_id, where=length >= state.limits)
-        awaited = _awaited(phrases, matched)
+        log_probs = force_end(log_probs, self.end_id, where=length >= state.limits)
+        awaited = _next_phrase_tokens(phrases, matched)
 
         next_tokens, log_probs = self._extensions(log_probs, awaited)
         scores = (state.alive.scores[:, :, None] + log_probs).reshape(sentences, -1)
-        matched = _advanced(phrases, matched, awaited, next_tokens)
+        matched = _update_matches(phrases, matched, awaited, next_tokens)
         matched = matched.reshape(sentences, -1, phrases.shape[1])
         is_met = matched == (phrases != _NO_TOKEN).sum(axis=2)[:, None]
         is_too_early = follows[:, None, 1:] & is_met[:, :, 1:] & ~is_met[:, :, :-1]
@@ -207,15 +229,15 @@ class ConstrainedSearch(BeamSearch):
         parents = jnp.arange(scores.shape[1]) // next_tokens.shape[2]
         parents = jnp.broadcast_to(parents[None], scores.shape)
         next_tokens = next_tokens.reshape(sentences, -1)
-        tokens = with_token(take(state.alive.tokens, parents), state.length, next_tokens)
+        tokens = with_token(take_beams(state.alive.tokens, parents), state.length, next_tokens)
         ends = next_tokens == self.end_id
 
-        may_end = ends & take((awaited == _NO_TOKEN).all(axis=2), parents)
+        may_end = ends & take_beams((awaited == _NO_TOKEN).all(axis=2), parents)
         finished = self._finished(state, Hypotheses(tokens, jnp.where(may_end, scores, -jnp.inf)))
         alive_scores, survivors = self._allocate(jnp.where(ends, -jnp.inf, scores), matched.sum(2))
-        alive = Hypotheses(take(tokens, survivors), alive_scores)
-        model = WithPhrases(inner, state.model.phrases, take(matched, survivors))
-        parents = take(parents, survivors)
+        alive = Hypotheses(take_beams(tokens, survivors), alive_scores)
+        model = WithPhrases(inner, state.model.phrases, take_beams(matched, survivors))
+        parents = take_beams(parents, survivors)
         return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
 
     def _extensions(
@@ -235,33 +257,36 @@ class ConstrainedSearch(BeamSearch):
     def _allocate(
         self, scores: Float[Array, "sentences tried"], progress: Int[Array, "sentences tried"]
     ) -> tuple[Float[Array, "sentences beams"], Int[Array, "sentences beams"]]:
-        """Fill the beam place by place. Returns the scores and the indices of those chosen."""
+        """Fill the beam place by place. Returns the chosen extensions' scores and indices."""
 
         def choose(scores: Array, reward: Array) -> tuple[Array, tuple[Array, Array]]:
             best = (scores + reward * progress).argmax(axis=1)
             is_best = jnp.arange(scores.shape[1])[None] == best[:, None]
-            return jnp.where(is_best, -jnp.inf, scores), (take(scores, best[:, None])[:, 0], best)
+            return jnp.where(is_best, -jnp.inf, scores), (
+                take_beams(scores, best[:, None])[:, 0],
+                best,
+            )
 
         rewards = jnp.array([0, 1000, *np.geomspace(2, 6, self.beam - 2)], np.float32)
         chosen_scores, chosen = jax.lax.scan(choose, scores, rewards)[1]
         return chosen_scores.T, chosen.T
 
 
-def _awaited(
+def _next_phrase_tokens(
     phrases: Int[Array, "sentences phrases tokens"], matched: Int[Array, "sentences beams phrases"]
 ) -> Int[Array, "sentences beams phrases"]:
-    """The next token of each phrase, or `_NO_TOKEN` if the hypothesis has all of it."""
+    """The next token of each phrase, or `_NO_TOKEN` if the hypothesis has completed the phrase."""
     ended = jnp.pad(phrases, [(0, 0), (0, 0), (0, 1)], constant_values=_NO_TOKEN)
     return jnp.take_along_axis(ended[:, None], matched[..., None], axis=3)[..., 0]
 
 
-def _advanced(
+def _update_matches(
     phrases: Int[Array, "sentences phrases tokens"],
     matched: Int[Array, "sentences beams phrases"],
     awaited: Int[Array, "sentences beams phrases"],
     tokens: Int[Array, "sentences beams tried"],
 ) -> Int[Array, "sentences beams tried phrases"]:
-    """`matched` after each of the tokens. A phrase that is broken off starts again."""
+    """`matched` after each of the tried `tokens`. An interrupted phrase must start again."""
     tokens, matched, awaited = tokens[..., None], matched[:, :, None], awaited[:, :, None]
     anew = (tokens == phrases[:, None, None, :, 0]).astype(jnp.int32)
     return jnp.where(awaited == _NO_TOKEN, matched, jnp.where(tokens == awaited, matched + 1, anew))

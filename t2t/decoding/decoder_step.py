@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from t2t.backends.decoding_kernels import Kernels
 from t2t.data.sides import Side
 from t2t.decoding import kv_cache, shortlist
-from t2t.decoding.search import UNNEEDED, Shortlisted, take, with_token
+from t2t.decoding.search import UNNEEDED, Shortlisted, take_beams, with_token
 from t2t.model import Transformer, attention
 from t2t.model.attention import AttentionFn, KeyValues, attention_mask
 from t2t.model.matmul import with_needed_rows
@@ -135,7 +135,7 @@ def step_uncached(
     That is slow, but it is the pass that training makes, so it is right for any plug-in.
     """
     sentences, beams, length = state.tokens.shape
-    written = with_token(take(state.tokens, parents), state.position - 1, tokens)
+    written = with_token(take_beams(state.tokens, parents), state.position - 1, tokens)
     position, source, memory = jax.tree.map(
         lambda x: jnp.repeat(x, beams, axis=0), (state.position, state.source, state.memory)
     )

@@ -1,16 +1,9 @@
-"""The interface of beam search and sampling: `start`, `advance`, `is_done` and `finish`.
+"""Beam search (section 6.1) and sampling, around any function that gives the next token's scores.
 
-Every leaf of a search's state leads with the sentence axis, and zeros mean a sentence that is done.
-So sentences can join and leave between calls, each at a length of its own, and a state grows by
-being padded with zeros.
-
-Beam search with the paper's length penalty and stopping rule (section 6.1).
-
-Beam search as transformers does it, for the models that were published with its settings.
-
-A search that draws each token at random from the model's distribution.
-
-Several models as one, by the mean of their probabilities.
+A search has the methods `start`, `advance`, `is_done` and `finish`, and knows the model only as a
+`Step`. The first axis of every array in its state is the sentence, and a row of zeros is a sentence
+that is done. So a scheduler can let sentences join and leave between calls, each at a length of its
+own, and can enlarge a state by padding it with zeros.
 """
 
 import math
@@ -25,6 +18,19 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped, UInt32
 from t2t.backends.decoding_kernels import top_k
 from t2t.config import Sampling
 
+Step = Callable[[PyTree, Array, Array], tuple[Any, PyTree]]
+"""`step(state, tokens, parents)` returns the next token's log-probabilities, and the next state.
+
+Hypothesis j is now hypothesis `parents[j]` of the previous call, followed by `tokens[j]`. In the
+first call both arguments mean nothing. The log-probabilities are an array over the vocabulary, or
+for beam search they may be `Shortlisted`.
+"""
+UNNEEDED = -1
+"""The parent of a hypothesis that cannot change the result, so that the model may skip its row."""
+Penalty = Callable[[Array, ArrayLike], Array]
+"""A length penalty, as a function of a hypothesis's length and of alpha."""
+State = TypeVar("State")
+
 
 class Shortlisted(NamedTuple):
     """The log-probabilities of only some tokens, which differ from hypothesis to hypothesis."""
@@ -33,101 +39,41 @@ class Shortlisted(NamedTuple):
     tokens: Int[Array, "sentences beams chosen"]
 
 
-# step(state, tokens, parents) -> (log_probs, state). Hypothesis j is now hypothesis parents[j] of
-# the call before, followed by tokens[j]. In the first call both mean nothing. A parent of UNNEEDED
-# marks a hypothesis that cannot matter any more, for which any distribution will do.
-# The log-probabilities are an array over the vocabulary, or for beam search may be `Shortlisted`.
-Step = Callable[[PyTree, Array, Array], tuple[Any, PyTree]]
-UNNEEDED = -1
-State = TypeVar("State")
-
-
 class Hypotheses(NamedTuple):
+    """Several outputs for each sentence, whole or unfinished, with their scores."""
+
     tokens: Int[Array, "sentences beams length"]
-    scores: Float[Array, "sentences beams"]  # An unused place has minus infinity.
-
-
-def repeat(
-    extend: Callable[[State], State],
-    is_done: Callable[[State], Array],
-    state: State,
-    steps: ArrayLike,
-) -> State:
-    """Apply `extend` to the state `steps` times, or until all sentences are finished."""
-    return jax.lax.while_loop(
-        lambda loop: jnp.less(loop[0], steps) & ~is_done(loop[1]).all(),
-        lambda loop: (loop[0] + 1, extend(loop[1])),
-        (0, state),
-    )[1]
-
-
-def with_tokens(scored: Array | Shortlisted) -> tuple[Array, Array]:
-    """A step's log-probabilities, and the token that each is for, in a shape that broadcasts."""
-    if isinstance(scored, Shortlisted):
-        return scored
-    return scored, jnp.arange(scored.shape[2])[None, None]
-
-
-def only_end(
-    scored: Array | Shortlisted, end_id: int, where: Bool[Array, " sentences"]
-) -> Float[Array, "sentences beams tokens"]:
-    log_probs, tokens = with_tokens(scored)
-    return jnp.where((tokens != end_id) & where[:, None, None], -jnp.inf, log_probs)
-
-
-def take(
-    array: Shaped[Array, "sentences beams *rest"], beams: Int[Array, "sentences chosen"]
-) -> Shaped[Array, "sentences chosen *rest"]:
-    return jax.vmap(lambda rows, chosen: rows[chosen])(array, beams)
-
-
-def token_at(
-    tokens: Int[Array, "sentences beams length"], position: Int[Array, " sentences"]
-) -> Int[Array, "sentences beams"]:
-    """Each hypothesis's token at `position`, or 0 if that is before the first."""
-    return jnp.where(_is_at(tokens, position), tokens, 0).sum(axis=2)
-
-
-def with_token(
-    tokens: Int[Array, "sentences beams length"],
-    position: Int[Array, " sentences"],
-    new: Int[Array, "sentences beams"],
-) -> Int[Array, "sentences beams length"]:
-    return jnp.where(_is_at(tokens, position), new[:, :, None], tokens)
-
-
-def _is_at(tokens: Array, position: Array) -> Array:
-    return jnp.arange(tokens.shape[2])[None, None] == position[:, None, None]
+    scores: Float[Array, "sentences beams"]  # Minus infinity where there is no hypothesis.
 
 
 class BeamState(NamedTuple):
-    length: Int[Array, " sentences"]  # Tokens chosen so far.
-    limits: Int[Array, " sentences"]  # The most tokens, the end token included.
-    wanted: Int[Array, " sentences"]  # How many of the best hypotheses must be settled.
+    """The state of a beam search over a batch of sentences."""
+
+    length: Int[Array, " sentences"]  # The number of tokens chosen so far.
+    limits: Int[Array, " sentences"]  # The longest output allowed, with its end token.
+    wanted: Int[Array, " sentences"]  # The search goes on until so many best ones are final.
     alive: Hypotheses  # Scored by log-probability.
     finished: Hypotheses  # Scored by log-probability over the length penalty.
     parents: Int[Array, "sentences beams"]
     model: PyTree  # The step function's own state.
 
 
-Penalty = Callable[[Array, ArrayLike], Array]
-
-
 def length_penalty(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
+    """The length penalty of Wu et al. (2016), which the paper uses with alpha = 0.6."""
     return ((5 + length) / 6) ** alpha
 
 
-def power_of_length(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
-    """transformers' length penalty."""
+def _power_of_length(length: Int[Array, "*shape"], alpha: ArrayLike) -> Float[Array, "*shape"]:
+    """The length penalty of the transformers library."""
     return jnp.maximum(length, 1).astype(jnp.float32) ** alpha
 
 
-PENALTIES: dict[str, Callable[..., Array]] = {"paper": length_penalty, "power": power_of_length}
+PENALTIES: dict[str, Callable[..., Array]] = {"paper": length_penalty, "power": _power_of_length}
 
 
 @dataclass(frozen=True)
 class BeamSearch:
-    """Finds the `best` best hypotheses of each sentence, keeping `beam` alive."""
+    """The paper's search. It keeps `beam` hypotheses alive, and returns the `best` best ones."""
 
     step: Step
     end_id: int
@@ -143,9 +89,9 @@ class BeamSearch:
         width: int,
         wanted: Int[Array, " sentences"] | None = None,
     ) -> BeamState:
-        """The state before the first token, with room for `width`.
+        """The state before the first token, for outputs of up to `width` tokens.
 
-        A limit of 0 marks a padding row.
+        `model` is the step function's first state. A limit of 0 marks a row of padding.
         """
         shape = len(limits), self.beam
         nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.full(shape, -jnp.inf, "f4"))
@@ -156,7 +102,7 @@ class BeamSearch:
 
     def advance(self, state: BeamState, steps: ArrayLike) -> BeamState:
         """Extend the hypotheses by `steps` tokens, or until no sentence can improve."""
-        return repeat(self._extend, self.is_done, state, steps)
+        return _repeat_until_done(self._extend, self.is_done, state, steps)
 
     def finish(self, state: BeamState) -> Hypotheses:
         return Hypotheses(*(array[:, : self.best] for array in state.finished))
@@ -167,7 +113,8 @@ class BeamSearch:
     def _can_win(self, state: BeamState) -> Bool[Array, "sentences beams"]:
         """Whether each live hypothesis can still beat the finished ones.
 
-        Log-probabilities only fall, so at best a hypothesis keeps its own up to the length limit.
+        Log-probabilities only fall, so a hypothesis does best by reaching the length limit, where
+        the penalty is largest, with the log-probability that it has now.
         """
         at_best = state.alive.scores / self.penalty(state.limits, self.alpha)[:, None]
         better = (at_best[:, :, None] <= state.finished.scores[:, None]).sum(axis=2)
@@ -178,6 +125,7 @@ class BeamSearch:
         return self._can_win(state)
 
     def _extend(self, state: BeamState) -> BeamState:
+        """One step: add a token to each live hypothesis, and keep the best of the extensions."""
         length = state.length + 1
         last_tokens = token_at(state.alive.tokens, state.length - 1)
         parents = jnp.where(self._is_needed(state), state.parents, UNNEEDED)
@@ -192,19 +140,19 @@ class BeamSearch:
             next_tokens = jax.vmap(lambda ids, *place: ids[place])(
                 scored.tokens, parents, next_tokens
             )
-        tokens = with_token(take(state.alive.tokens, parents), state.length, next_tokens)
+        tokens = with_token(take_beams(state.alive.tokens, parents), state.length, next_tokens)
         ends = next_tokens == self.end_id
 
         alive_scores, survivors = jax.lax.top_k(jnp.where(ends, -jnp.inf, scores), self.beam)
-        alive = Hypotheses(take(tokens, survivors), alive_scores)
+        alive = Hypotheses(take_beams(tokens, survivors), alive_scores)
 
         finished = self._finished(state, Hypotheses(tokens, jnp.where(ends, scores, -jnp.inf)))
-        parents = take(parents, survivors)
+        parents = take_beams(parents, survivors)
         return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
 
     def _end_at_limit(self, scored: Array | Shortlisted, is_last: Array) -> Array:
         """The log-probabilities, with only the end token left where a sentence is at its limit."""
-        return only_end(scored, self.end_id, where=is_last)
+        return force_end(scored, self.end_id, where=is_last)
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
         """The best of the hypotheses that were finished before, and those that have now ended."""
@@ -212,13 +160,14 @@ class BeamSearch:
         rivals = jnp.concatenate([state.finished.scores, penalized], axis=1)
         scores, winners = jax.lax.top_k(rivals, self.beam)
         tokens = jnp.concatenate([state.finished.tokens, ended.tokens], axis=1)
-        return Hypotheses(take(tokens, winners), scores)
+        return Hypotheses(take_beams(tokens, winners), scores)
 
 
 @dataclass(frozen=True)
 class TransformersSearch(BeamSearch):
-    """It keeps the same hypotheses alive as the paper's search, and differs in how they end.
+    """Beam search as the transformers library does it, for models published with its settings.
 
+    It keeps the same hypotheses alive as the paper's search, and differs in how they end.
     Only the best `beam` extensions may end, and ending at the length limit costs nothing. Once
     `beam` hypotheses have ended, the search stops if no live one beats the worst of them at its
     present length. With `early_stopping` it stops in any case.
@@ -251,38 +200,43 @@ class TransformersSearch(BeamSearch):
 
 
 class SamplingState(NamedTuple):
-    length: Int[Array, " sentences"]  # Tokens chosen so far.
-    limits: Int[Array, " sentences"]  # The most tokens, the end token included.
+    """The state of sampling over a batch of sentences."""
+
+    length: Int[Array, " sentences"]  # The number of tokens chosen so far.
+    limits: Int[Array, " sentences"]  # The longest output allowed, with its end token.
     seeds: UInt32[Array, " sentences"]
     drawn: Hypotheses  # Scored by log-probability; once ended, over the length penalty.
-    is_open: Bool[Array, "sentences samples"]
+    is_open: Bool[Array, "sentences samples"]  # Whether a sample has not yet ended.
     model: PyTree  # The step function's own state.
 
 
-def apply_temperature_top_k_top_p(
-    log_probs: Float[Array, "*rows vocabulary"], how: Sampling
+def _sampling_logits(
+    log_probs: Float[Array, "*rows vocabulary"], settings: Sampling
 ) -> Float[Array, "*rows vocabulary"]:
-    """Apply the temperature, keep the `top_k` likeliest, and of those the nucleus of `top_p`."""
-    logits = (log_probs - log_probs.max(axis=-1, keepdims=True)) / max(how.temperature, 1e-30)
-    if not how.top_k and not how.top_p:
+    """The logits to draw from: after the temperature, then `top_k`, then the nucleus `top_p`."""
+    logits = (log_probs - log_probs.max(axis=-1, keepdims=True)) / max(settings.temperature, 1e-30)
+    if not settings.top_k and not settings.top_p:
         return logits
     size = logits.shape[-1]
-    best, _ = jax.lax.top_k(logits, min(how.top_k or size, size))
-    if how.top_p:
+    best, _ = jax.lax.top_k(logits, min(settings.top_k or size, size))
+    if settings.top_p:
         shares = jax.nn.softmax(best)
-        best = jnp.where(jnp.cumsum(shares, axis=-1) - shares < how.top_p, best, jnp.inf)
+        best = jnp.where(jnp.cumsum(shares, axis=-1) - shares < settings.top_p, best, jnp.inf)
     return jnp.where(logits >= best.min(axis=-1, keepdims=True), logits, -jnp.inf)
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws `samples` hypotheses for each sentence, and scores them by the unmodified model."""
+    """A search that draws `samples` hypotheses for each sentence at random, a token at a time.
+
+    Their scores are the model's own, without the temperature or the cuts of `top_k` and `top_p`.
+    """
 
     step: Step
     end_id: int
     samples: int
     alpha: ArrayLike
-    how: Sampling
+    settings: Sampling
     penalty: Penalty = length_penalty
 
     def start(
@@ -298,7 +252,7 @@ class Sampler:
         return SamplingState(jnp.zeros_like(limits), limits, seeds, nothing, is_open, model)
 
     def advance(self, state: SamplingState, steps: ArrayLike) -> SamplingState:
-        return repeat(self._extend, self.is_done, state, steps)
+        return _repeat_until_done(self._extend, self.is_done, state, steps)
 
     def finish(self, state: SamplingState) -> Hypotheses:
         return state.drawn
@@ -310,14 +264,14 @@ class Sampler:
         (tokens, scores), length = state.drawn, state.length + 1
         itself = jnp.where(state.is_open, jnp.arange(self.samples)[None], UNNEEDED)
         log_probs, model = self.step(state.model, token_at(tokens, state.length - 1), itself)
-        log_probs = only_end(log_probs, self.end_id, where=length >= state.limits)
+        log_probs = force_end(log_probs, self.end_id, where=length >= state.limits)
 
         def draw(seed: Array, position: Array, logits: Array) -> Array:
             key = jax.random.fold_in(jax.random.key(seed), position)
             return jax.random.categorical(key, logits)
 
         chosen = jax.vmap(draw)(
-            state.seeds, state.length, apply_temperature_top_k_top_p(log_probs, self.how)
+            state.seeds, state.length, _sampling_logits(log_probs, self.settings)
         )
         totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
         ends = chosen == self.end_id
@@ -328,14 +282,14 @@ class Sampler:
 
 
 def mean_probability(log_probs: Sequence[Any]) -> Any:
-    """The log of the mean probability. One model's result, even a shortlist, stays as it is."""
+    """The log of an ensemble's mean probability. A single model's result is returned unchanged."""
     if len(log_probs) == 1:
         return log_probs[0]
     return jax.nn.logsumexp(jnp.stack(log_probs), axis=0) - math.log(len(log_probs))
 
 
 def ensemble(steps: Sequence[Step]) -> Step:
-    """A step function that averages those of the members. Its state is a list of theirs."""
+    """One step function for several models, whose state is the list of the members' states."""
 
     def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Any, list[PyTree]]:
         results = [
@@ -347,3 +301,59 @@ def ensemble(steps: Sequence[Step]) -> Step:
         ]
 
     return step
+
+
+def _repeat_until_done(
+    extend: Callable[[State], State],
+    is_done: Callable[[State], Array],
+    state: State,
+    steps: ArrayLike,
+) -> State:
+    """Apply `extend` to the state `steps` times, or until all sentences are finished."""
+    return jax.lax.while_loop(
+        lambda loop: jnp.less(loop[0], steps) & ~is_done(loop[1]).all(),
+        lambda loop: (loop[0] + 1, extend(loop[1])),
+        (0, state),
+    )[1]
+
+
+def log_probs_and_tokens(scored: Array | Shortlisted) -> tuple[Array, Array]:
+    """A step's log-probabilities, and the token that each is for, in a shape that broadcasts."""
+    if isinstance(scored, Shortlisted):
+        return scored
+    return scored, jnp.arange(scored.shape[2])[None, None]
+
+
+def force_end(
+    scored: Array | Shortlisted, end_id: int, where: Bool[Array, " sentences"]
+) -> Float[Array, "sentences beams tokens"]:
+    """The log-probabilities, with all but the end token banned in the sentences `where`."""
+    log_probs, tokens = log_probs_and_tokens(scored)
+    return jnp.where((tokens != end_id) & where[:, None, None], -jnp.inf, log_probs)
+
+
+def take_beams(
+    array: Shaped[Array, "sentences beams *rest"], beams: Int[Array, "sentences chosen"]
+) -> Shaped[Array, "sentences chosen *rest"]:
+    """For each sentence, the entries of `array` for the chosen `beams`."""
+    return jax.vmap(lambda rows, chosen: rows[chosen])(array, beams)
+
+
+def token_at(
+    tokens: Int[Array, "sentences beams length"], position: Int[Array, " sentences"]
+) -> Int[Array, "sentences beams"]:
+    """Each hypothesis's token at `position`, or 0 if that is before the first."""
+    return jnp.where(_is_at(tokens, position), tokens, 0).sum(axis=2)
+
+
+def with_token(
+    tokens: Int[Array, "sentences beams length"],
+    position: Int[Array, " sentences"],
+    new: Int[Array, "sentences beams"],
+) -> Int[Array, "sentences beams length"]:
+    """`tokens`, with each hypothesis's `new` token at its sentence's `position`."""
+    return jnp.where(_is_at(tokens, position), new[:, :, None], tokens)
+
+
+def _is_at(tokens: Array, position: Array) -> Array:
+    return jnp.arange(tokens.shape[2])[None, None] == position[:, None, None]

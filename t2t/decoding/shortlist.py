@@ -15,17 +15,20 @@ from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.parameters import SCALES, Parameters
 
-SIZE = 512
-MOST_CERTAIN = SIZE // 2
-"""A sentence with more distinct tokens is searched in the whole vocabulary."""
+_SIZE = 512  # The tokens in a shortlist.
+MOST_CERTAIN = _SIZE // 2
+"""A source and prefix with more distinct tokens than this are searched without a shortlist."""
 LEAST_VOCABULARY = 4096
-"""A smaller vocabulary is scored whole, which is as fast."""
-_SPECIAL_TOKENS = 4  # Vocabularies begin with them.
-_SAMPLE = 4096  # The rows of the output layer whose principal directions are taken.
+"""With a smaller vocabulary than this, scoring every token is as fast as a shortlist."""
+_SPECIAL_TOKENS = 4  # So many special tokens stand at the start of a vocabulary.
+_SAMPLE = 4096  # The principal directions are taken from about so many rows of the output layer.
 
 
 class LowRank(NamedTuple):
-    """The logits are about `(hidden @ basis.T + offset) @ table.T * scales`, plus a constant."""
+    """A low-rank copy of the output layer, from which every logit can be estimated cheaply.
+
+    The logits are about `(hidden @ basis.T + offset) @ table.T * scales`, plus a constant.
+    """
 
     basis: Float[Array, "rank d_model"]
     offset: Float[Array, " rank"]
@@ -53,12 +56,12 @@ def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     scales = scales * (config.d_model**-0.5 if config.scale_logits else 1)
 
     def rows(part: slice) -> np.ndarray:
-        """The map from `unit` and a constant 1 to those tokens' logits."""
+        """The linear map from `unit` and a constant 1 to the logits of the tokens in `part`."""
         table = values[part].astype(np.float32) * scales[part, None]
         return np.column_stack([table * gain, table @ shift + bias[part]])
 
     sample = rows(slice(None, None, max(1, len(values) // _SAMPLE)))
-    mean = sample.mean(axis=0)  # It adds the same to every logit.
+    mean = sample.mean(axis=0)  # The mean row adds the same to every logit, so it can be dropped.
     sample -= mean
     variances, directions = np.linalg.eigh(sample.T @ sample)
     rank = min(32 * -(-config.d_model // 128), len(variances))
@@ -67,9 +70,9 @@ def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     kept = directions[:, -rank:]
 
     def projected(first: int) -> np.ndarray:
-        """Some rows in the kept directions, stretched back to their full length.
+        """A block of rows, projected onto the kept directions and scaled to their former length.
 
-        Otherwise a rare token, whose row lies mostly in other directions, would be underrated.
+        Unscaled, a rare token, whose row lies mostly in other directions, would be underrated.
         """
         centered = rows(slice(first, first + _SAMPLE)) - mean
         projection = centered @ kept
@@ -85,10 +88,10 @@ def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
 
 
 def required_tokens(source: Side, prefix: Side, end_id: int) -> Int[Array, "sentences 3 length"]:
-    """The tokens that every shortlist of a sentence has. Each kind is padded with zeros by itself.
+    """The tokens in every shortlist of a sentence, as three rows: special, source and prefix.
 
-    The first row has the special tokens, the unknown one among them. As token 0 is one of them, a
-    shortlist does not depend on how much padding there is.
+    Each row is padded with token 0. That is one of the special tokens, so a shortlist does not
+    depend on how much padding there is.
     """
     width = source.values.shape[1]
     ids = jnp.array([[*range(_SPECIAL_TOKENS), end_id]])
@@ -109,4 +112,4 @@ def choose_tokens(
     reduced = kernels.float_product(rows, estimator.basis, is_needed) + estimator.offset[None]
     estimates = kernels.int8_product(reduced, estimator.table, estimator.scales, is_needed)
     by_sentence = estimates.reshape(*needed.shape, -1), required.reshape(len(required), -1)
-    return kernels.choose_tokens(*by_sentence, SIZE, needed)
+    return kernels.choose_tokens(*by_sentence, _SIZE, needed)

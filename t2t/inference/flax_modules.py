@@ -24,7 +24,7 @@ from t2t.model.weights import (
 from t2t.parameters import Parameters, check_shapes
 from t2t.runs.model_folder import INT8, ModelMetadata
 
-_TRIAL_LENGTH = 3
+_TRIAL_LENGTH = 3  # The tokens in the pair on which a module is compared with its rebuilt copy.
 
 
 def module_of(model: TrainedModel, dtype: DTypeLike) -> Transformer:
@@ -38,7 +38,7 @@ def module_of(model: TrainedModel, dtype: DTypeLike) -> Transformer:
 
 
 def model_of(module: Transformer, like: ModelMetadata) -> TrainedModel:
-    """The model with the module's shape and weights, and with `like`'s vocabulary and settings."""
+    """A model with the module's shape and weights, and the vocabulary and settings of `like`."""
     if not isinstance(module, Transformer):
         raise UserError(
             f"A module must be a t2t.model.Transformer, and is {type(module).__name__}."
@@ -50,7 +50,7 @@ def model_of(module: Transformer, like: ModelMetadata) -> TrainedModel:
         check_shapes(parameters, parameter_shapes(metadata.spec()), "The module")
     except UserError as error:
         raise UserError(
-            f"{error}\nIts vocabulary must be this model's, and other layers need a plug-in."
+            f"{error}\nThe module must have this model's vocabulary. Other layers need a plug-in."
         ) from error
     if broken := [name for name, tensor in parameters.items() if not np.isfinite(tensor).all()]:
         raise UserError(f"The module's weights are not finite, in {broken[0]}: it has diverged.")

@@ -1,4 +1,8 @@
-"""The paper's section 3, as Flax NNX modules. Start reading at `transformer.py`."""
+"""The paper's section 3, as Flax NNX modules. Start reading at `transformer.py`.
+
+`attention.py`, `layers.py` and `embeddings.py` have the rest of the paper. `weights.py` builds the
+model from stored weights, and `parts.py` chooses among the later layers in `variants/`.
+"""
 
 from t2t.config import ModelConfig
 from t2t.data.sides import Batch, Side

@@ -14,7 +14,8 @@ from t2t.config import ModelConfig
 from t2t.data.sides import Side
 from t2t.model.layers import Linear, dropout
 
-# Equation 1 or an equivalent, with its mask bound: attend(Q, K, V, dropout_rate=..., rngs=...).
+# attend(Q, K, V, dropout_rate=..., rngs=...): equation 1 with its mask already bound. Layers are
+# given this function, so a fused kernel or the KV cache can replace it without changing a layer.
 AttentionFn = Callable[..., Array]
 # Makes an `AttentionFn` from the queries' side, the keys' side and `causal`.
 AttentionFactory = Callable[[Side, Side, bool], AttentionFn]
@@ -23,7 +24,8 @@ AttentionFactory = Callable[[Side, Side, bool], AttentionFn]
 def attention_mask(queries: Side, keys: Side, causal: bool) -> Bool[Array, "batch queries keys"]:
     """Which keys each query may attend to (section 3.2.3).
 
-    They are those of the query's own sentence pair, and if `causal` none at a later position.
+    A query attends to the keys of its own sentence pair, and if `causal` to none at a later
+    position. Padding counts as a sentence of its own, so padded and packed rows are one case.
     """
     mask = jnp.equal(queries.segments[:, :, None], keys.segments[:, None, :])
     if causal:
@@ -53,11 +55,12 @@ def scaled_dot_product_attention(
 def repeat_kv(
     x: Float[Array, "batch kv_heads keys d"], heads: int
 ) -> Float[Array, "batch heads keys d"]:
-    """Give each query head its keys or values. In the paper no two heads share them."""
+    """Repeat keys or values for the query heads that share them. In the paper no heads share."""
     return x if x.shape[1] == heads else jnp.repeat(x, heads // x.shape[1], axis=1)
 
 
 def plain_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
+    """The default `AttentionFactory`: equation 1 with the mask between these two sides."""
     return partial(scaled_dot_product_attention, mask=attention_mask(queries, keys, causal))
 
 
@@ -75,14 +78,15 @@ class MultiHeadAttention(nnx.Module):
         d_model, heads, kv_heads = config.d_model, config.heads, config.num_kv_heads
         self.d_k, self.d_v = config.head_widths  # In the paper, both are d_model / heads.
         self.dropout_rate = config.attention_dropout
-        together = heads * (2 * self.d_k + self.d_v)  # Q, K and V are initialized as one matrix.
+        qkv_width = heads * (2 * self.d_k + self.d_v)  # Q, K, V are initialized as one matrix.
         projection = partial(Linear, dtype=dtype, rngs=rngs, bias=config.bias)
-        self.query = projection(d_model, heads * self.d_k, fan_out=together)
-        self.key = projection(d_model, kv_heads * self.d_k, fan_out=together)
-        self.value = projection(d_model, kv_heads * self.d_v, fan_out=together)
+        self.query = projection(d_model, heads * self.d_k, fan_out=qkv_width)
+        self.key = projection(d_model, kv_heads * self.d_k, fan_out=qkv_width)
+        self.value = projection(d_model, kv_heads * self.d_v, fan_out=qkv_width)
         self.output = projection(heads * self.d_v, d_model)
 
     def project_kv(self, x: Float[Array, "batch keys d_model"]) -> KeyValues:
+        """The keys and values of `x`. They are computed apart so that decoding can cache them."""
         return KeyValues(_split_heads(self.key(x), self.d_k), _split_heads(self.value(x), self.d_v))
 
     def __call__(

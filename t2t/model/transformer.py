@@ -1,11 +1,4 @@
-"""The encoder: the left half of figure 1 (section 3.1).
-
-The decoder: the right half of figure 1 (section 3.1).
-
-Checks of a model's inputs. JAX would take the nearest row for an index that is out of range.
-
-The whole model: figure 1.
-"""
+"""The whole model (figure 1), then its two stacks, the encoder and the decoder (section 3.1)."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,6 +23,87 @@ from t2t.model.attention import (
 )
 from t2t.model.layers import Residual, dropout
 from t2t.model.parts import LogitsLayer, Parts, parts_for
+
+# f(layer's number, this step's keys and values) returns them together with those of earlier steps.
+UpdateCache = Callable[[int, KeyValues], KeyValues]
+
+
+class Transformer(nnx.Module):
+    """An encoder-decoder with fp32 parameters, whose products and activations are in `dtype`.
+
+    It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
+    The decoder starts from the embedding of `start_id`, or without one from a zero vector.
+    `parts` replaces the layers that `parts_for(config)` would choose.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        vocab_size: int,
+        *,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike = jnp.float32,
+        start_id: int | None = None,
+        parts: Parts | None = None,
+    ) -> None:
+        self.config = config
+        self.parts = parts = parts or parts_for(config)
+        # Changing the order in which layers are made would change the weights that a seed gives.
+        self.embeddings = parts.embeddings(config, vocab_size, start_id, dtype, rngs)
+        self.input_layer: Any = parts.input_layer(dtype, rngs) if parts.input_layer else None
+        self.encoder = Encoder(config, parts, dtype, rngs)
+        self.decoder = Decoder(config, parts, dtype, rngs)
+        self.head: Any = parts.output_layer(dtype) if parts.output_layer else None
+
+    def __call__(
+        self, source: Side, target: Side, *, rngs: nnx.Rngs | None = None
+    ) -> Float[Array, "batch target vocabulary"]:
+        """The logits of each token of `target`, given the source and the tokens before it."""
+        memory = self.encode(source, rngs=rngs)
+        return self.output.logits(self.decode(memory, source, target, rngs=rngs))
+
+    def encode(
+        self,
+        source: Side,
+        *,
+        rngs: nnx.Rngs | None = None,
+        attention: AttentionFactory = plain_attention,
+    ) -> Float[Array, "batch source d_model"]:
+        """The encoder's output, which the paper calls the memory."""
+        positions = jnp.asarray(source.positions)
+        if self.input_layer is None:
+            _check_range(source, "source", self.embeddings.source_size, self.config)
+            x = self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs)
+        else:
+            x = self.input_layer(source, rngs)
+        attend = (self.parts.encoder_attention or attention)(source, source, False)
+        return self.encoder(x, positions, attend, rngs)
+
+    def decode(
+        self,
+        memory: Float[Array, "batch source d_model"],
+        source: Side,
+        target: Side,
+        *,
+        rngs: nnx.Rngs | None = None,
+        attention: AttentionFactory = plain_attention,
+    ) -> Float[Array, "batch target d_model"]:
+        """The decoder's output for each target position, before the output layer."""
+        _check_range(target, "target", self.embeddings.vocab_size, self.config)
+        positions, shifted_right = jnp.asarray(target.positions), jnp.roll(target.values, 1, axis=1)
+        x = self.embeddings.embed_target(shifted_right, positions, rngs)
+        if hint := self.parts.decoder_hint:
+            x += dropout(hint(memory, source, target), self.config.dropout, rngs)
+        # The decoder's self-attention is causal: no token attends to a later one.
+        attend_self = (self.parts.decoder_attention or attention)(target, target, True)
+        attend_cross = (self.parts.cross_attention or attention)(target, source, False)
+        memories = self.decoder.cross_attention_kv(memory)
+        return self.decoder(x, (positions, positions), memories, attend_self, attend_cross, rngs)
+
+    @property
+    def output(self) -> LogitsLayer:
+        """The layer whose `logits` turns the decoder's vectors into logits."""
+        return self.embeddings if self.head is None else self.head
 
 
 class EncoderLayer(nnx.Module):
@@ -57,11 +131,13 @@ class EncoderLayer(nnx.Module):
 
 
 class Encoder(nnx.Module):
+    """The left half of figure 1: a stack of `EncoderLayer`s, and with pre-norm a last norm."""
+
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         distinct, _ = config.distinct_layers
         make_layer: Any = parts.encoder_layer or EncoderLayer
         self.layers = nnx.List([make_layer(config, parts, dtype, rngs) for _ in range(distinct)])
-        self.repeats = config.encoder_layers // distinct  # In the paper, 1.
+        self.repeats = config.encoder_layers // distinct  # 1, unless layers share weights.
         self.norm: Any = parts.norm(config) if config.norm == "pre" else None
         self.position_bias: Any = parts.position_bias and parts.position_bias(config, False, rngs)
 
@@ -78,10 +154,6 @@ class Encoder(nnx.Module):
         for layer in list(self.layers) * self.repeats:
             x = layer(x, attend, rngs=rngs)
         return x if self.norm is None else self.norm(x)
-
-
-# Given a layer's number and its new keys and values, returns them with those of earlier steps.
-UpdateCache = Callable[[int, KeyValues], KeyValues]
 
 
 class DecoderLayer(nnx.Module):
@@ -120,11 +192,13 @@ class DecoderLayer(nnx.Module):
 
 
 class Decoder(nnx.Module):
+    """The right half of figure 1: a stack of `DecoderLayer`s, and with pre-norm a last norm."""
+
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         _, distinct = config.distinct_layers
         make_layer: Any = parts.decoder_layer or DecoderLayer
         self.layers = nnx.List([make_layer(config, parts, dtype, rngs) for _ in range(distinct)])
-        self.repeats = config.decoder_layers // distinct  # In the paper, 1.
+        self.repeats = config.decoder_layers // distinct  # 1, unless layers share weights.
         self.norm: Any = parts.norm(config) if config.norm == "pre" else None
         self.position_bias: Any = parts.position_bias and parts.position_bias(config, True, rngs)
 
@@ -143,9 +217,10 @@ class Decoder(nnx.Module):
         rngs: nnx.Rngs | None = None,
         update_cache: UpdateCache = lambda number, context: context,
     ) -> Float[Array, "batch length d_model"]:
-        """The one pass through the decoder, for training and for a step of the search alike.
+        """Run the decoder's layers, on whole targets in training or on one step of a search.
 
-        `positions` are those of self-attention's queries and of its keys.
+        `positions` has the positions of self-attention's queries, and then those of its keys.
+        `memories` comes from `cross_attention_kv`. A search passes its KV cache as `update_cache`.
         """
         if self.position_bias is not None:
             attend_self = self.position_bias(attend_self, *positions)
@@ -162,8 +237,11 @@ class Decoder(nnx.Module):
         return x if self.norm is None else self.norm(x)
 
 
-def check_side(side: Side, name: str, tokens: int, config: ModelConfig) -> None:
-    """Refuse an out-of-range token id or position. Under `jax.jit`, nothing is checked."""
+def _check_range(side: Side, name: str, tokens: int, config: ModelConfig) -> None:
+    """Refuse a token id or a position that is out of range: JAX would take the nearest row.
+
+    Under `jax.jit` the values are unknown, so nothing is checked.
+    """
     if any(isinstance(array, jax.core.Tracer) for array in side):
         return
     is_real = np.asarray(side.segments) > 0
@@ -175,81 +253,3 @@ def check_side(side: Side, name: str, tokens: int, config: ModelConfig) -> None:
             raise UserError(
                 f"The {name} has the {what} {wrong[0]}, and the model takes 0 to {limit - 1:,}."
             )
-
-
-class Transformer(nnx.Module):
-    """An encoder-decoder with fp32 parameters, whose products and activations are in `dtype`.
-
-    It keeps no state besides its parameters: dropout is on in a call that is given `rngs`.
-    The decoder starts from the embedding of `start_id`, or without one from a zero vector.
-    `parts` replaces the layers that `parts_for(config)` would choose.
-    """
-
-    def __init__(
-        self,
-        config: ModelConfig,
-        vocab_size: int,
-        *,
-        rngs: nnx.Rngs,
-        dtype: DTypeLike = jnp.float32,
-        start_id: int | None = None,
-        parts: Parts | None = None,
-    ) -> None:
-        self.config = config
-        self.parts = parts = parts or parts_for(config)
-        # The order in which layers are made decides a seed's weights.
-        self.embeddings = parts.embeddings(config, vocab_size, start_id, dtype, rngs)
-        self.input_layer: Any = parts.input_layer(dtype, rngs) if parts.input_layer else None
-        self.encoder = Encoder(config, parts, dtype, rngs)
-        self.decoder = Decoder(config, parts, dtype, rngs)
-        self.head: Any = parts.output_layer(dtype) if parts.output_layer else None
-
-    def __call__(
-        self, source: Side, target: Side, *, rngs: nnx.Rngs | None = None
-    ) -> Float[Array, "batch target vocabulary"]:
-        """The logits of each token of `target`, given the source and the tokens before it."""
-        memory = self.encode(source, rngs=rngs)
-        return self.output.logits(self.decode(memory, source, target, rngs=rngs))
-
-    def encode(
-        self,
-        source: Side,
-        *,
-        rngs: nnx.Rngs | None = None,
-        attention: AttentionFactory = plain_attention,
-    ) -> Float[Array, "batch source d_model"]:
-        """The encoder's output, which the paper calls the memory."""
-        positions = jnp.asarray(source.positions)
-        if self.input_layer is None:
-            check_side(source, "source", self.embeddings.source_size, self.config)
-            x = self.embeddings.embed_source(jnp.asarray(source.values), positions, rngs)
-        else:
-            x = self.input_layer(source, rngs)
-        attend = (self.parts.encoder_attention or attention)(source, source, False)
-        return self.encoder(x, positions, attend, rngs)
-
-    def decode(
-        self,
-        memory: Float[Array, "batch source d_model"],
-        source: Side,
-        target: Side,
-        *,
-        rngs: nnx.Rngs | None = None,
-        attention: AttentionFactory = plain_attention,
-    ) -> Float[Array, "batch target d_model"]:
-        """The decoder's output for each target position, before the output layer."""
-        check_side(target, "target", self.embeddings.vocab_size, self.config)
-        positions, shifted_right = jnp.asarray(target.positions), jnp.roll(target.values, 1, axis=1)
-        x = self.embeddings.embed_target(shifted_right, positions, rngs)
-        if hint := self.parts.decoder_hint:
-            x += dropout(hint(memory, source, target), self.config.dropout, rngs)
-        # Causal: no token sees a later one.
-        attend_self = (self.parts.decoder_attention or attention)(target, target, True)
-        attend_cross = (self.parts.cross_attention or attention)(target, source, False)
-        memories = self.decoder.cross_attention_kv(memory)
-        return self.decoder(x, (positions, positions), memories, attend_self, attend_cross, rngs)
-
-    @property
-    def output(self) -> LogitsLayer:
-        """The layer whose `logits` turns the decoder's vectors into logits."""
-        return self.embeddings if self.head is None else self.head
