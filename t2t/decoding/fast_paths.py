@@ -59,10 +59,10 @@ def _edited_parts(kernels: Kernels, device: jax.Device, *functions: object) -> f
     """
 
     def compare_attention(numbers: Array) -> tuple[Array, Array]:
-        arrays = split_numbers(2 * numbers, *[(1, 2, _TRIAL_KEYS, _TRIAL_WIDTH)] * 3)
+        q, k, v = split_numbers(2 * numbers, *[(1, 2, _TRIAL_KEYS, _TRIAL_WIDTH)] * 3)
         mask, plain = jnp.tri(_TRIAL_KEYS, dtype=bool)[None], attention.scaled_dot_product_attention
         kernel = kernels.step_attention(jnp.ones((1, _TRIAL_KEYS), bool)) or plain
-        return kernel(*arrays, mask=mask), plain(*arrays, mask=mask)
+        return kernel(q, k, v, mask=mask), plain(q, k, v, mask)
 
     def compare_norm(numbers: Array) -> tuple[list[Array], list[Array]]:
         x, scale = split_numbers(numbers, (1, 3, _TRIAL_WIDTH), (_TRIAL_WIDTH,))

@@ -8,7 +8,7 @@ from flax import nnx
 
 from t2t.backends.cpu import build
 from t2t.backends.cpu.kernels import CpuKernels
-from t2t.backends.decoding_kernels import Kernels
+from t2t.backends.decoding_kernels import Kernels, top_k
 from t2t.model.attention import scaled_dot_product_attention
 from t2t.model.layers import normalize
 from t2t.model.matmul import DecodingScale
@@ -188,3 +188,19 @@ def test_an_accelerator_s_int8_product_pads_odd_sizes_for_cublas():
     product = jax.jit(Kernels().int8_product)
     assert "(tensor<8x8xi8>, tensor<8x8xi8>)" in product.lower(x, weight, scales).as_text()
     np.testing.assert_allclose(product(x, weight, scales), x @ weight.T, atol=10)
+
+
+@pytest.mark.parametrize("columns", [5, 128, 129, 256, 300, 1500])
+@pytest.mark.parametrize("k", [1, 8])
+def test_the_largest_few_are_those_that_sorting_finds(columns, k):
+    x = np.random.default_rng(columns).normal(size=(6, 3, columns)).astype(np.float32)
+    x[0, :, -20:] += 9  # Around the last block, which overlaps the one before it.
+    x[1, :, max(0, columns - 128) :][:, :4] += 9
+    x[2, 1:] = -np.inf
+    values, parts, places = jax.jit(top_k, static_argnums=1)(x, k)
+    expected = -np.sort(-x.reshape(6, -1))[:, :k]
+    np.testing.assert_array_equal(values, expected)
+    is_real = np.isfinite(expected)
+    np.testing.assert_array_equal(
+        x[np.arange(6)[:, None], parts, places][is_real], expected[is_real]
+    )
