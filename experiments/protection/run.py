@@ -18,7 +18,7 @@ from t2t.data.text import read_lines
 from t2t.inference.predictor import Predictor
 from t2t.localize import protection
 from t2t.localize.coverage import HOLE
-from t2t.localize.segments import Kind, Mark, Segment
+from t2t.localize.segments import Kind, Protected, Segment
 from t2t.metrics import bleu_and_length_ratio
 
 _TAG = re.compile(r"</?[a-z]+(?: [^<>]*)?/?>")
@@ -36,7 +36,7 @@ def cost(model: Predictor, corpus: Path, warm_up: int) -> None:
     sources, references = (list(read_lines(Path(f"{corpus}.{side}"))) for side in ("en", "de"))
     pieces = (piece for line in sources for piece in protection.scan(Segment(line)).pieces)
     caught = [
-        each.text for each in pieces if isinstance(each, Mark) and each.kind is Kind.PROTECTED
+        each.text for each in pieces if isinstance(each, Protected) and each.kind is Kind.WORD
     ]
     print(f"Of {len(' '.join(sources).split()):,} words, these are protected by shape: {caught}")
     for first in range(0, len(sources), _PORTION)[:warm_up]:  # So that compiling is not timed.

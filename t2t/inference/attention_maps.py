@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t.data.tokenizers.protocol import Tokenizer, starts_character, starts_word
-from t2t.localize.alignment import Span, TextPair
+from t2t.localize.alignment import CharacterRange, TextPair
 from t2t.localize.segments import ATOM
 from t2t.text.sentences import UNSPACED
 
@@ -60,7 +60,7 @@ def _maps(
 
 
 def _labeled_words(
-    text: str, spans: list[Span], labels: Mapping[str, str]
+    text: str, spans: list[CharacterRange], labels: Mapping[str, str]
 ) -> list[tuple[str, int]]:
     """Each word's label with its number of tokens. Words that share a token are joined."""
     ends = {atom.end() for atom in ATOM.finditer(text)}

@@ -50,7 +50,7 @@ def read(folder: Path) -> Tensors:
 def _read_safetensors(path: Path) -> Tensors:
     tensors = {}
     try:
-        for name, tensor in model_folder.read(path):
+        for name, tensor in model_folder.read_tensors(path):
             if tensor.dtype.kind in "iu":
                 raise UserError(
                     f"{path} holds {name} as {tensor.dtype}. Use the unquantized model."

@@ -59,7 +59,7 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
         parameters = {name: x for name, x in parameters.items() if not name.endswith("key.bias")}
     mappings = ((kind.tensor_mapping(model, name), x) for name, x in parameters.items())
     tensors = {mapping.name: np.asarray(mapping.to_hf(x), np.float32) for mapping, x in mappings}
-    model_folder.write(folder / "model.safetensors", tensors, {"format": "pt"})
+    model_folder.write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
     _write_tokenizer(task, folder)
     _write_configs(replace(metadata, model=model), size, start_id, folder)
 

@@ -1,7 +1,4 @@
-"""Word alignment from cross-attention, for placing tags and for `--align`.
-
-Putting a source's inline tags around the corresponding words of its translation.
-"""
+"""Word alignment from cross-attention, and projecting inline tags into a translation with it."""
 
 import bisect
 import re
@@ -12,20 +9,24 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t.data.tokenizers.protocol import Tokenizer, character_count
-from t2t.localize.masking import Masked, Tag
-from t2t.localize.segments import ATOM, Kind, Mark, Piece, plain
+from t2t.localize.masking import InlineTag, Masked
+from t2t.localize.segments import ATOM, Kind, Piece, Protected, plain_text
 from t2t.tasks.translation import Translation
 from t2t.text import sentences
 
 Link = tuple[int, int]
-Span = tuple[int, int]
+"""The indices of a source word and of a target word that are aligned, counted from 0."""
+CharacterRange = tuple[int, int]
 _NO_WORD = -1
 _ROUNDS = 2
-_SAME_SPELLING = 0.5  # What a source word gains for being spelled as the target word is.
+_SAME_SPELLING = 0.5  # The extra weight of a source word that equals the target word.
+_ENCLOSED_SHARE = 0.5  # Tags enclose a word if this much of its alignment is inside them.
+_SPAN_WEIGHT = 100.0
+_LONGEST_WORD = 30
 
 
 def token_alignment(attention: np.ndarray, prefix_length: int) -> np.ndarray:
-    """For each target token, a distribution over the source's. Neither has its end token.
+    """For each target token, a distribution over the source's tokens, without either end token.
 
     `attention` is [layers, heads, target, source], and the source begins with a task prefix.
 
@@ -35,18 +36,18 @@ def token_alignment(attention: np.ndarray, prefix_length: int) -> np.ndarray:
     """
     heads = attention.reshape(-1, *attention.shape[2:])[:, :, prefix_length:-1]
     heads = np.concatenate([heads[:, :-1], heads[:, 1:]])
-    aligned = _normalized(heads.sum(axis=0))
+    aligned = _normalize(heads.sum(axis=0))
     if not aligned.size:
         return aligned
     coverage = heads.max(axis=1).mean(axis=1)
     for _ in range(_ROUNDS):
         agreement = (heads * aligned).sum(axis=2).mean(axis=1)
-        aligned = _normalized(np.tensordot((coverage * agreement) ** 2, heads, axes=1))
+        aligned = _normalize(np.tensordot((coverage * agreement) ** 2, heads, axes=1))
     return aligned
 
 
-def located(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[Span]]:
-    """A text's tokens without the end token, and the characters that each one spells."""
+def located(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[CharacterRange]]:
+    """A text's tokens without the end token, and the range of characters that each spells."""
     words = list(re.finditer(r"\S+", text))
     tokens, spans = [], []
     for word, ids in zip(words, tokenizer.encode([word[0] for word in words]), strict=True):
@@ -60,11 +61,11 @@ def located(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[Span]]:
 
 
 class TextPair(NamedTuple):
-    """A source and a translation, as the model reads and writes them."""
+    """A source and its translation: their texts, their tokens, and each token's characters."""
 
     texts: tuple[str, str]
     tokens: tuple[list[int], list[int]]
-    spans: tuple[list[Span], list[Span]]
+    spans: tuple[list[CharacterRange], list[CharacterRange]]
 
     @classmethod
     def of(cls, task: Translation, source: str, target: str) -> "TextPair":
@@ -85,17 +86,17 @@ class TextPair(NamedTuple):
         (source, target), (read, written) = self.texts, self.spans
         atoms = list(ATOM.finditer(target))
         by_character = _spread(written, len(target)).T @ by_token @ _spread(read, len(source))
-        by_atom = _normalized(_spread([atom.span() for atom in atoms], len(target)) @ by_character)
-        places: dict[str, list[Span]] = {}
+        by_atom = _normalize(_spread([atom.span() for atom in atoms], len(target)) @ by_character)
+        places: dict[str, list[CharacterRange]] = {}
         for atom in ATOM.finditer(source):
             places.setdefault(atom[0].lower(), []).append(atom.span())
         for row, atom in zip(by_atom, atoms, strict=True):
             if (len(atom[0]) > 3 or not atom[0].islower()) and atom[0] != " ":
                 twins = _spread(places.get(atom[0].lower(), []), len(source))
-                row += _SAME_SPELLING * _normalized(twins @ row + 1e-6) @ twins
+                row += _SAME_SPELLING * _normalize(twins @ row + 1e-6) @ twins
         weights = np.zeros((length, len(atoms)))
         np.add.at(weights, origins, by_atom.T)
-        return _normalized(weights.T)
+        return _normalize(weights.T)
 
 
 def words_of_text(tokenizer: Tokenizer, text: str) -> list[int]:
@@ -117,7 +118,7 @@ def words_of_outputs(task: Translation, outputs: Sequence[list[int]]) -> Iterato
 def links(
     task: Translation, line: str, target_words: Sequence[int], attentions: Sequence[np.ndarray]
 ) -> list[Link]:
-    """(source word, target word), counted from 0, for the model's own tokens.
+    """Align the words of a line with those of the model's raw output, which has no spans.
 
     `line` went through the model in parts, and `attentions` has the cross-attention of each.
     """
@@ -137,7 +138,7 @@ def links(
     return [(int(row.argmax()), target) for target, row in enumerate(totals) if row.any()]
 
 
-def _spread(spans: Sequence[Span], length: int) -> np.ndarray:
+def _spread(spans: Sequence[CharacterRange], length: int) -> np.ndarray:
     """[spans, characters]: each row shares a weight of 1 evenly among its span's characters."""
     rows = np.zeros((len(spans), length))
     for row, (start, end) in zip(rows, spans, strict=True):
@@ -145,27 +146,23 @@ def _spread(spans: Sequence[Span], length: int) -> np.ndarray:
     return rows
 
 
-def _normalized(weights: np.ndarray) -> np.ndarray:
+def _normalize(weights: np.ndarray) -> np.ndarray:
     return weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-30)
 
 
-_ENOUGH = 0.5  # A word is enclosed if this share of its alignment falls within the source's tags.
-_SURE = 100.0
-_LONGEST_WORD = 30
-
-
 class Cell(NamedTuple):
-    """A piece of a translation, which came from the masked source's `text[start:end]`."""
+    """A piece of a translation, which is aligned with `Masked.text[start:end]`."""
 
     piece: Piece
     start: int
     end: int
     weights: np.ndarray | None = None
-    """How much it owes to each of those characters. Without weights it owes the same to all."""
+    """The piece's alignment with each of those characters. None means the same for all."""
     sentence: int | None = None
+    """The index of its sentence, or None if it was copied from between two sentences."""
 
     def share(self, start: int, end: int) -> float:
-        """How much of it came from `text[start:end]`."""
+        """The share of this cell's alignment that falls on `Masked.text[start:end]`."""
         first, last = max(start, self.start) - self.start, min(end, self.end) - self.start
         if first >= last:
             return 0.0
@@ -174,20 +171,42 @@ class Cell(NamedTuple):
         return float(self.weights[first:last].sum())
 
 
-def with_tags(cells: list[Cell], tags: list[Tag], source: str) -> list[Cell]:
-    """The cells with a further one for each tag. The tags are nested as they were in the source."""
+def links_of_cells(source: Masked, cells: list[Cell]) -> list[Link]:
+    """Align the words of a segment with those of its restored translation."""
+    source_words, text = np.array(list(source.word_numbers())), ""
+    totals: dict[int, np.ndarray] = {}
+    for cell in cells:
+        piece = plain_text([cell.piece])
+        text += piece
+        if cell.start < cell.end and piece.strip():
+            words = source_words[cell.start : cell.end]
+            counts = np.bincount(words, cell.weights, source_words[-1] + 1)
+            target = len(text.split()) - 1
+            totals[target] = totals.get(target, 0) + counts
+    return [(int(counts.argmax()), target) for target, counts in totals.items()]
+
+
+def project_tags(cells: list[Cell], tags: list[InlineTag], source: str) -> list[Cell]:
+    """Add a cell for each inline tag, around the words that translate what the tag enclosed.
+
+    The tags are nested as they were in the source.
+    """
     return list(_Projection(cells, source).cells_in(range(len(cells)), tags, (0, len(source))))
 
 
 @dataclass(frozen=True)
 class _Projection:
+    """Places the tags of the masked text `source` among the cells of its translation."""
+
     cells: list[Cell]
     source: str
 
-    def cells_in(self, room: range, tags: list[Tag], parent: tuple[int, int]) -> Iterator[Cell]:
-        """Yield the cells in `room`, with sibling `tags` placed among them."""
-        done = room.start
-        places = self._places(room, tags, parent)
+    def cells_in(
+        self, within: range, tags: list[InlineTag], parent: tuple[int, int]
+    ) -> Iterator[Cell]:
+        """Yield the cells in `within`, with sibling `tags` placed among them."""
+        done = within.start
+        places = self._places(within, tags, parent)
         for number in sorted(places, key=lambda n: (places[n].start, places[n].stop, n)):
             tag, place = tags[number], places[number]
             yield from self.cells[done : place.start]
@@ -196,12 +215,14 @@ class _Projection:
                 yield from self.cells_in(place, tag.children, (tag.start, tag.end))
                 yield self._cell_of(tag.closing, place.stop - 1, place)
             done = place.stop
-        yield from self.cells[done : room.stop]
+        yield from self.cells[done : within.stop]
 
-    def _places(self, room: range, tags: list[Tag], parent: tuple[int, int]) -> dict[int, range]:
-        """A range of cells for each tag. They do not overlap, and the surest tag chooses first."""
+    def _places(
+        self, within: range, tags: list[InlineTag], parent: tuple[int, int]
+    ) -> dict[int, range]:
+        """A range of cells for each sibling tag. No two overlap, and the surest goes first."""
         gains = {
-            number: self._gains(room, tag.start, tag.end)
+            number: self._gains(within, tag.start, tag.end)
             for number, tag in enumerate(tags)
             if tag.start < tag.end and not self._is_a_space_in_a_sentence(tag)
         }
@@ -213,43 +234,48 @@ class _Projection:
                 owners |= dict.fromkeys(run, run)
         for number, tag in enumerate(tags):
             if number not in places:
-                point = min(max(self._point(room, tag.start, parent), room.start), room.stop)
+                point = min(
+                    max(self._standalone_place(within, tag.start, parent), within.start),
+                    within.stop,
+                )
                 if point in owners and owners[point].start < point:
                     point = owners[point].stop
                 places[number] = range(point, point)
         return places
 
-    def _gains(self, room: range, start: int, end: int) -> dict[int, float]:
-        """For each cell that may have come from `source[start:end]`, the worth of enclosing it."""
-        first = bisect.bisect_right(self.cells, start, room.start, room.stop, key=lambda c: c.end)
-        last = bisect.bisect_left(self.cells, end, first, room.stop, key=lambda cell: cell.start)
+    def _gains(self, within: range, start: int, end: int) -> dict[int, float]:
+        """The gain of enclosing each cell in tags that enclosed `source[start:end]`."""
+        first = bisect.bisect_right(
+            self.cells, start, within.start, within.stop, key=lambda c: c.end
+        )
+        last = bisect.bisect_left(self.cells, end, first, within.stop, key=lambda cell: cell.start)
         return {
-            number: _weight(cell) * (cell.share(start, end) - _ENOUGH)
+            number: _weight(cell) * (cell.share(start, end) - _ENCLOSED_SHARE)
             for number, cell in enumerate(self.cells[first:last], first)
             if number > first or not _is_a_space(cell)
         }
 
-    def _point(self, room: range, place: int, parent: tuple[int, int]) -> int:
-        """The cell before which a single tag goes. It stays beside the word that it touches."""
+    def _standalone_place(self, within: range, place: int, parent: tuple[int, int]) -> int:
+        """The cell before which a standalone tag goes: beside the word it touched in the source."""
         if place in parent:
-            return room.start if place == parent[0] else room.stop
+            return within.start if place == parent[0] else within.stop
         following = bisect.bisect_left(self.cells, place, key=lambda cell: cell.start)
-        if not following or self.cells[following - 1].end <= place:  # It is between sentences.
+        if not following or self.cells[following - 1].end <= place:  # Between two sentences.
             return following
         before = re.split(r"\s", self.source[max(0, place - _LONGEST_WORD) : place])[-1]
         after = re.split(r"\s", self.source[place : place + _LONGEST_WORD])[0]
         trails = bool(before) and not after[:1].isalnum() or not after
         word = (place - len(before or "  "), place) if trails else (place, place + len(after))
-        run = _best_run(self._gains(room, *word))
+        run = _best_run(self._gains(within, *word))
         return (run.stop if trails else run.start) if run else following
 
-    def _is_a_space_in_a_sentence(self, tag: Tag) -> bool:
+    def _is_a_space_in_a_sentence(self, tag: InlineTag) -> bool:
         cell = self.cells[bisect.bisect_right(self.cells, tag.start, key=lambda cell: cell.end)]
         return cell.sentence is not None and not self.source[tag.start : tag.end].strip(" ")
 
-    def _cell_of(self, tag: Mark, beside: int, place: range) -> Cell:
+    def _cell_of(self, tag: Protected, beside: int, place: range) -> Cell:
         """A tag's cell, which belongs to the sentence that it encloses or touches."""
-        is_single = not place or tag.kind is Kind.POINT
+        is_single = not place or tag.kind is Kind.STANDALONE
         near = self.cells[max(0, place.start - 1) : place.start + 1] if is_single else []
         numbers = [cell.sentence for cell in near or self.cells[beside : beside + 1]]
         return Cell(tag, 0, 0, None, next((n for n in numbers if n is not None), None))
@@ -260,12 +286,12 @@ def _is_a_space(cell: Cell) -> bool:
 
 
 def _weight(cell: Cell) -> float:
-    """A mark's place in the source is known, and a word's is only estimated."""
-    return 0.0 if _is_a_space(cell) else _SURE if isinstance(cell.piece, Mark) else 1.0
+    """How much a cell counts in placing tags. A span's alignment is exact, so it counts most."""
+    return 0.0 if _is_a_space(cell) else _SPAN_WEIGHT if isinstance(cell.piece, Protected) else 1.0
 
 
 def _best_run(gains: dict[int, float]) -> range:
-    """The consecutive cells with the highest sum of gains. It has a word, and no outer spaces."""
+    """The consecutive cells with the highest sum of gains, without spaces at either end."""
     best, best_sum, start, total = range(0), -np.inf, None, 0.0
     for number, gain in gains.items():
         if number - 1 not in gains or total <= 0:
@@ -275,18 +301,3 @@ def _best_run(gains: dict[int, float]) -> range:
             if total > best_sum:
                 best, best_sum = range(start, number + 1), total
     return best
-
-
-def links_of_cells(source: Masked, cells: list[Cell]) -> list[Link]:
-    """(source word, target word), counted from 0, for a translation that has its marks back."""
-    source_words, text = np.array(list(source.word_numbers())), ""
-    totals: dict[int, np.ndarray] = {}
-    for cell in cells:
-        piece = plain([cell.piece])
-        text += piece
-        if cell.start < cell.end and piece.strip():
-            words = source_words[cell.start : cell.end]
-            counts = np.bincount(words, cell.weights, source_words[-1] + 1)
-            target = len(text.split()) - 1
-            totals[target] = totals.get(target, 0) + counts
-    return [(int(counts.argmax()), target) for target, counts in totals.items()]

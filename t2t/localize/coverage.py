@@ -1,10 +1,10 @@
-"""Protecting the words that a model's vocabulary would damage.
+"""Characters that a model's vocabulary lacks, in its input and in its output.
 
-Restoring the letters for which an imported model writes its unknown token.
+A source word with such a character is protected, or is shown to the model in a plainer spelling.
 
-T5 has no "Ä", so it writes "<unk>nderung". If the source has the word, that gives the letter.
-Otherwise it is one of the capitals that the vocabulary has only in lower case, and the model says
-which by scoring the translation with each in lower case.
+In the output the model writes its unknown token: T5 has no "Ä", so it writes "<unk>nderung". That
+leaves a *hole*. If the source has the same word, it gives the letter. Otherwise the letter is a
+capital that the vocabulary has only in lower case, and the model's scores choose among those.
 """
 
 import functools
@@ -18,11 +18,11 @@ from typing import NamedTuple
 import regex
 
 from t2t.data.tokenizers.protocol import HOLE, Tokenizer, decode_with_holes
-from t2t.localize.segments import Kind, Mark, Piece
+from t2t.localize.segments import Kind, Piece, Protected
 from t2t.text import languages
 from t2t.text.sentences import UNSPACED_RANGES
 
-# Even a vocabulary that spells some of these in bytes has learned what they mean.
+# A model has learned these characters, even if its vocabulary spells some of them in bytes.
 _ALWAYS_KNOWN = f"{string.ascii_letters}{string.digits} .,;:!?'\"()-"
 _PLAINER = {"'": "‘’‚‛‹›ʼ", '"': "“”„‟«»", "-": "‐‑‒–—―", "...": "…"}
 _PLAINER_PUNCTUATION = {mark: plain for plain, marks in _PLAINER.items() for mark in marks}
@@ -33,6 +33,10 @@ _TOKEN = regex.compile(
     regex.VERBOSE,
 )
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_WORD_WITH_HOLES = regex.compile(rf"\p{{L}}*+{HOLE}[\p{{L}}{HOLE}]*")
+_MOST_GUESSES = 3
+# T5's languages share one vocabulary, and its scores alone would put a French letter in German.
+_ACCENTED = {"de": "äöü", "fr": "àâæçéèêëîïôœùûü", "ro": "ăâîșşțţ"}
 
 
 class Simplified(NamedTuple):
@@ -43,7 +47,7 @@ class Simplified(NamedTuple):
 
 
 class Coverage:
-    """Knows which characters a model reads. `reads` is asked once about each."""
+    """Which characters a model's vocabulary has. `reads` is called once for each character."""
 
     def __init__(self, reads: Callable[[str], bool]) -> None:
         self._reads = reads
@@ -65,15 +69,15 @@ class Coverage:
         for place, token in enumerate(tokens):
             if place < done or self.covers(token):
                 continue
-            simpler = self._simplified(token)
-            start, end = (place, place + 1) if simpler else _with_its_number(tokens, place, done)
+            simpler = self._simplify(token)
+            start, end = (place, place + 1) if simpler else _range_with_number(tokens, place, done)
             yield "".join(tokens[done:start])
-            yield simpler or Mark(Kind.PROTECTED, "".join(tokens[start:end]))
+            yield simpler or Protected(Kind.WORD, "".join(tokens[start:end]))
             done = end
         yield "".join(tokens[done:])
 
-    def _simplified(self, token: str) -> Simplified | None:
-        """A readable spelling of an ordinary word or of punctuation. A name keeps its accents."""
+    def _simplify(self, token: str) -> Simplified | None:
+        """A spelling that the vocabulary has, if there is one. A name never loses its accents."""
         if token in _PLAINER_PUNCTUATION:
             return Simplified(_PLAINER_PUNCTUATION[token], token)
         spellings = [unicodedata.normalize("NFKC", token)] if token.isalpha() else []
@@ -82,8 +86,8 @@ class Coverage:
         return next((Simplified(shown, token) for shown in spellings if self.covers(shown)), None)
 
 
-def _with_its_number(tokens: list[str], place: int, first: int) -> tuple[int, int]:
-    """The range of a token, with the number that a sign ("< 5") or a unit ("5 µg") belongs to."""
+def _range_with_number(tokens: list[str], place: int, first: int) -> tuple[int, int]:
+    """The range of tokens to protect: one, or with its number as in "< 5" or "5 µg"."""
 
     def is_number(at: int, gap: int) -> bool:
         is_there = first <= at < len(tokens) and tokens[gap] == " "
@@ -97,53 +101,49 @@ def _with_its_number(tokens: list[str], place: int, first: int) -> tuple[int, in
     return place, place + 1
 
 
-_WORD_WITH_HOLES = regex.compile(rf"\p{{L}}*+{HOLE}[\p{{L}}{HOLE}]*")
-_MOST_GUESSES = 3
-# T5's languages share one vocabulary, and its scores alone would put a French letter in German.
-_ACCENTED = {"de": "äöü", "fr": "àâæçéèêëîïôœùûü", "ro": "ăâîșşțţ"}
-
-
-def decode(tokenizer: Tokenizer, tokens: list[int], known_texts: Iterable[str]) -> str:
-    """The text of the tokens, with `HOLE` for each unknown letter that `known_texts` lack."""
+def decode_copying_letters(
+    tokenizer: Tokenizer, tokens: list[int], known_texts: Iterable[str]
+) -> str:
+    """Decode tokens, and fill each hole from the same word in `known_texts` if there is one."""
     if tokenizer.unknown_id not in tokens:
         return tokenizer.decode(tokens)
     text = decode_with_holes(tokenizer, tokens)
     words = regex.findall(r"\p{L}+", " ".join(known_texts))
-    return " ".join(_WORD_WITH_HOLES.sub(lambda word: _filled(word[0], words), text).split())
+    return " ".join(_WORD_WITH_HOLES.sub(lambda word: _fill_word(word[0], words), text).split())
 
 
-def guesses(tokenizer: Tokenizer, text: str, language: str) -> list[str]:
+def guess_letters(tokenizer: Tokenizer, text: str, language: str) -> list[str]:
     """The likeliest letters for the first hole in a text, in lower case. There may be none."""
     before, _, after = text.partition(HOLE)
     before, after = regex.search(r"\p{L}*$", before)[0], regex.match(r"\p{L}*", after)[0]
     if before and not (before + after).isupper():  # A capital cannot stand there.
         return []
-    letters, spellings = _without_capitals(tokenizer)
+    letters, spellings = _letters_without_capitals(tokenizer)
     if alphabet := _ACCENTED.get(languages.code(language)):
         letters = [letter for letter in letters if letter in alphabet or letter.isascii()]
 
     def evidence(letter: str) -> list[int]:
-        """How often the subwords have the letter with its next few, from the most to the fewest."""
+        """How many subwords have the letter and the 6, 5, ... 1 letters after the hole."""
         return [spellings.count(letter + after[:n].lower()) for n in range(6, 0, -1)]
 
     return sorted(letters, key=evidence, reverse=True)[:_MOST_GUESSES]
 
 
-def _filled(word: str, known_words: list[str]) -> str:
+def _fill_word(word: str, known_words: list[str]) -> str:
     pattern = regex.compile(r"\p{L}".join(map(regex.escape, word.split(HOLE))))
     if word.strip(HOLE) and (known := next(filter(pattern.fullmatch, known_words), None)):
         return known
-    # With no letter beside it, or before a capital and small letters, it was a sign.
+    # A hole that stands alone, or before a capitalized word, was a symbol and is dropped.
     return regex.sub(rf"^{HOLE}+(?=$|\p{{Lu}}\p{{Ll}})", "", word)
 
 
 @functools.lru_cache(maxsize=8)
-def _without_capitals(tokenizer: Tokenizer) -> tuple[list[str], str]:
+def _letters_without_capitals(tokenizer: Tokenizer) -> tuple[list[str], str]:
     """The letters whose capitals are in no subword, and all the subwords as one text.
 
-    A capital that fine-tuning has added stands alone, and may not have been learned yet.
+    A capital that occurs only once was added by fine-tuning, and may not have been learned yet.
     """
     spellings = " ".join(tokenizer.pieces)
     counts = Counter(spellings)
-    lower = (sign for sign in sorted(counts) if sign.islower() and len(sign.upper()) == 1)
+    lower = (letter for letter in sorted(counts) if letter.islower() and len(letter.upper()) == 1)
     return [letter for letter in lower if counts[letter.upper()] <= 1], spellings

@@ -1,4 +1,4 @@
-"""Spelling a segment's translation in its format, and checking that it keeps the structure."""
+"""Writing a translation with its format's escapes, and checking that it keeps its structure."""
 
 import bisect
 import html
@@ -6,163 +6,137 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
-from t2t.localize.markup import A_PLACEHOLDER, with_markup_marked
-from t2t.localize.protection import Scanned, Shortcut
+from t2t.localize.markup import A_PLACEHOLDER, protect_markup
+from t2t.localize.protection import AccessKey, Scanned
 from t2t.localize.segments import (
     Kind,
-    Mark,
     Piece,
+    Protected,
     Segment,
-    Spelled,
     Syntax,
-    in_turn,
+    Unescaped,
+    has_kind,
     join_parts,
-    plain,
+    plain_text,
+    spans_in,
 )
 from t2t.text.sentences import UNSPACED
 
-_IN_MARKDOWN = str.maketrans({"<": "&lt;"} | {sign: f"\\{sign}" for sign in "\\`*_[]&~|>$"})
+_IN_MARKDOWN = str.maketrans({"<": "&lt;"} | {char: f"\\{char}" for char in "\\`*_[]&~|>$"})
 _ESCAPES: dict[str, Callable[[str], str]] = {
     "markdown": lambda text: text.translate(_IN_MARKDOWN),
     "html": partial(html.escape, quote=False),
     "attribute": html.escape,
 }
-_SIGNS_OF_MESSAGES = frozenset("%$@#{}<>[]|`*_\\")
-_TAGS = Kind.OPENING, Kind.CLOSING, Kind.POINT
+_SYNTAX_OF_MESSAGES = frozenset("%$@#{}<>[]|`*_\\")
 
 
-def ways(scanned: Scanned) -> Iterator[list[Piece]]:
-    """Yield the segment whole, and then in ever smaller pieces, between marks that cannot move.
-
-    The smaller the pieces, the worse the translation, and the surer its structure.
-    """
-    pieces = scanned.pieces
-    yield pieces
-    for fixed in _TAGS, (Kind.WRAP, Kind.PROTECTED):
-        if any(isinstance(piece, Mark) and piece.kind in fixed for piece in pieces):
-            pieces = [
-                replace(piece, kind=Kind.BREAK)
-                if isinstance(piece, Mark) and piece.kind in fixed
-                else piece
-                for piece in pieces
-            ]
-            yield pieces
-
-
-def untranslated(scanned: Scanned, inner: Mapping[Segment, str]) -> str:
-    """A segment as it was written, but with the translations of the segments in its marks."""
-    if not any(isinstance(piece, Mark) and piece.parts for piece in scanned.pieces):
+def write_source(scanned: Scanned, inner: Mapping[Segment, str]) -> str:
+    """The raw source of a segment, with only the segments inside its spans translated."""
+    if not any(span.parts for span in spans_in(scanned.pieces)):
         return scanned.segment.raw
-    return join_parts(scanned.spelled.parts(0, len(scanned.spelled.text)), inner)
+    return join_parts(scanned.unescaped.parts(0, len(scanned.unescaped.text)), inner)
 
 
-def spelled(
+def write_pieces(
     scanned: Scanned,
     source: list[Piece],
     translation: list[Piece],
     inner: Mapping[Segment, str] | None,
 ) -> list[str]:
-    """Each piece of a translation as it is written in the file, with the source's line endings.
+    """The raw text of each piece of a translation, with the source's line wraps and access key.
 
-    `source` is one of the segment's `ways`. `inner` has the translations of the segments in its
-    marks, and without it every mark is written as it was.
+    `source` is one of the segment's `splittings`. `inner` has the translations of the segments
+    inside its spans. If `inner` is None, every span is written as it was.
     """
     syntax = scanned.segment.syntax
     if scanned.is_plain:
-        return [plain([piece]) for piece in translation]
-    spellings, units = _Spellings(scanned), list[tuple[int, Piece]]()
+        return [plain_text([piece]) for piece in translation]
+    escaper, units = _Escaper(scanned), list[tuple[int, Piece]]()
     for number, piece in enumerate(translation):
         units += [(number, unit) for unit in piece] if isinstance(piece, str) else [(number, piece)]
     pieces = [unit for _, unit in units]
-    before = _wraps(source, pieces, syntax)
+    before = _place_wraps(source, pieces, syntax)
     texts = [""] * len(translation)
-    shortcut_place = _place_of(scanned.shortcut, pieces) if scanned.shortcut else None
+    key_place = _place_access_key(scanned.access_key, pieces) if scanned.access_key else None
     for place, (number, unit) in enumerate(units):
         if place in before:
             texts[number] += before[place].raw or ""
-        if place == shortcut_place and scanned.shortcut:
-            texts[number] += scanned.shortcut.raw
-        if isinstance(unit, Mark) and unit.raw is not None:
-            texts[number] += (
-                join_parts(unit.parts, inner) if unit.parts and inner is not None else unit.raw
-            )
+        if place == key_place and scanned.access_key:
+            texts[number] += scanned.access_key.raw
+        if isinstance(unit, Protected) and unit.raw is not None:
+            is_translated = unit.parts and inner is not None
+            texts[number] += join_parts(unit.parts, inner or {}) if is_translated else unit.raw
         elif place not in before or unit != " ":
-            texts[number] += "".join(map(spellings.of, plain([unit])))
+            texts[number] += "".join(map(escaper.escape, plain_text([unit])))
     return texts
 
 
-class _Spellings:
-    """A character is written as the source wrote it, and otherwise escaped for the format."""
+class _Escaper:
+    """Escapes a character as the source segment did, and otherwise by the format's rule."""
 
     def __init__(self, scanned: Scanned) -> None:
         self._syntax = syntax = scanned.segment.syntax
-        pairs = dict.fromkeys(zip(*scanned.spelled, strict=True))
-        marks = [mark for _, mark in pairs if isinstance(mark, Mark)]
-        words = {piece for piece in scanned.pieces if isinstance(piece, str)}
-        literal = {sign for sign in "".join(words) if (sign, sign) in pairs} - {"<"}
+        pairs = dict.fromkeys(zip(*scanned.unescaped, strict=True))
+        spans = spans_in(scanned.unescaped.written)
+        words = "".join(piece for piece in scanned.pieces if isinstance(piece, str))
+        literal = {char for char in words if (char, char) in pairs} - {"<"}
         escaped = {
-            sign: raw
-            for sign, raw in reversed(pairs)  # Of two escapes for one character, the first wins.
-            if isinstance(raw, str) and raw not in (sign, "") and sign not in " \t\r\n"
+            char: raw
+            for char, raw in reversed(pairs)  # Of two escapes for one character, the first wins.
+            if isinstance(raw, str) and raw not in (char, "") and char not in " \t\r\n"
         }
-        if "%" not in literal and any(mark.text[:1] == "%" for mark in marks):
-            is_printf = any(re.match(r"%[^{A-Z]*[a-z@]$", mark.text) for mark in marks)
+        if "%" not in literal and any(span.text[:1] == "%" for span in spans):
+            is_printf = any(re.match(r"%[^{A-Z]*[a-z@]$", span.text) for span in spans)
             escaped |= {"%": "%%"} if is_printf and syntax.markup == "message" else {}
         # ICU and Java take an apostrophe for the start of a quotation.
-        has_braces = any(mark.text[:1] == "{" for mark in marks)
+        has_braces = any(span.text[:1] == "{" for span in spans)
         if "'" not in literal and has_braces and syntax.markup == "message":
             escaped.setdefault("'", "’")
-        self._known = {sign: sign for sign in literal} | {
-            sign: raw
-            for sign, raw in escaped.items()
-            if sign not in literal or self._escaped(sign) != sign
+        self._known = {char: char for char in literal} | {
+            char: raw
+            for char, raw in escaped.items()
+            if char not in literal or self._escape_by_format(char) != char
         }
 
-    def of(self, character: str) -> str:
-        return self._known.get(character) or self._escaped(character)
+    def escape(self, character: str) -> str:
+        return self._known.get(character) or self._escape_by_format(character)
 
-    def _escaped(self, character: str) -> str:
-        return self._syntax.encode(_ESCAPES.get(self._syntax.markup, str)(character))
+    def _escape_by_format(self, character: str) -> str:
+        return self._syntax.escape(_ESCAPES.get(self._syntax.markup, str)(character))
 
 
-def _place_of(shortcut: Shortcut, units: Sequence[Piece]) -> int | None:
-    """The letter that becomes the shortcut: the source's if there is one, or else the first."""
+def _place_access_key(access_key: AccessKey, units: Sequence[Piece]) -> int | None:
+    """The index of the new access key: the source's letter if possible, or the first letter."""
     letters = {n: unit for n, unit in enumerate(units) if isinstance(unit, str) and unit.isalnum()}
-    wanted = shortcut.letter
-    return min(
-        letters,
-        key=lambda n: (
-            letters[n] != wanted,
-            letters[n].lower() != wanted.lower(),
-            not letters[n].isascii(),
-        ),
-        default=None,
-    )
+    wanted = access_key.letter
+
+    def rank(letter: str) -> tuple[bool, ...]:
+        return letter != wanted, letter.lower() != wanted.lower(), not letter.isascii()
+
+    return min(letters, key=lambda number: rank(letters[number]), default=None)
 
 
-def _wraps(source: list[Piece], units: list[Piece], syntax: Syntax) -> dict[int, Mark]:
-    """The source's line endings, by the character of the translation before which each goes.
+def _place_wraps(source: list[Piece], units: list[Piece], syntax: Syntax) -> dict[int, Protected]:
+    """The source's line wraps, by the index of the translation's character that each precedes.
 
-    Each goes about as far into its stretch, between two breaks, as it was in the source.
+    Each wrap goes about as far into the text between two breaks as it was in the source.
     """
-    found: dict[int, Mark] = {}
-    for wrapped, stretch in zip(_stretches(source), _stretches(units), strict=False):
+    found: dict[int, Protected] = {}
+    for wrapped, stretch in zip(_between_breaks(source), _between_breaks(units), strict=False):
         wraps, length = [], 0
         for piece in source[wrapped.start : wrapped.stop]:
-            wraps += (
-                [(length, piece)] if isinstance(piece, Mark) and piece.kind is Kind.WRAP else []
-            )
+            wraps += [(length, piece)] if has_kind(piece, Kind.WRAP) else []
             length += _width(piece)
         places, total = [], 0  # Where a line may end: how far in, and before which character.
         for number in stretch if wraps else ():
             before, unit, after = (
-                plain(units[n : n + 1]) if n in stretch else " "
+                plain_text(units[n : n + 1]) if n in stretch else " "
                 for n in range(number - 1, number + 2)
             )
-            # In Markdown, a line that starts with a sign or a number may start a block.
+            # In Markdown, a line that starts with a symbol or a digit may start a block.
             may_start = after[:1].isalpha() if syntax.markup == "markdown" else after != " "
             is_unspaced = unit.isalnum() and UNSPACED.match(before) and UNSPACED.match(unit)
             if unit == " " and before != " " and may_start or is_unspaced:
@@ -179,13 +153,13 @@ def _wraps(source: list[Piece], units: list[Piece], syntax: Syntax) -> dict[int,
 
 
 def _width(piece: Piece) -> int:
-    return len(plain([piece])) if isinstance(piece, str) or piece.kind is Kind.PROTECTED else 1
+    return len(plain_text([piece])) if isinstance(piece, str) or piece.kind is Kind.WORD else 1
 
 
-def _stretches(pieces: list[Piece]) -> Iterator[range]:
+def _between_breaks(pieces: list[Piece]) -> Iterator[range]:
     start = 0
     for number, piece in enumerate(pieces):
-        if isinstance(piece, Mark) and piece.kind is Kind.BREAK:
+        if has_kind(piece, Kind.BREAK):
             yield range(start, number)
             start = number + 1
     yield range(start, len(pieces))
@@ -196,62 +170,67 @@ def keeps_structure(scanned: Scanned, source: list[Piece], translation: list[Pie
     if scanned.is_plain:
         return True
     segment, syntax = scanned.segment, scanned.segment.syntax
+    old, new = ([x for x in spans_in(side) if x.is_positional] for side in (source, translation))
     if (
-        in_turn(source) != in_turn(translation)
+        old != new
         or any(map(operator.gt, _have_words(source), _have_words(translation)))
-        or not _enclosing(source) <= _enclosing(translation)
-        or (syntax.markup == "message" and _adds_a_sign(scanned, translation))
+        or not _nesting(source) <= _nesting(translation)
+        or (syntax.markup == "message" and _adds_syntax(scanned, translation))
     ):
         return False
-    written = syntax.finish("".join(spelled(scanned, source, translation, None)))
-    marks, new_marks = map(
-        _marks_of, (scanned.spelled, with_markup_marked(syntax.decode(written), syntax))
-    )
-    # A model may write brackets or an address of its own, but not where a program would read them.
-    added = {name for _, name, _ in new_marks - marks}
+    written = syntax.finish("".join(write_pieces(scanned, source, translation, None)))
+    spans = _count_markup(scanned.unescaped)
+    new_spans = _count_markup(protect_markup(syntax.unescape(written), syntax))
+    # A model may add markup to plain text, no placeholder to a page, and nothing to a message.
+    added = {name for _, name, _ in new_spans - spans}
     forbidden = {"text": set(), "message": added}.get(syntax.markup, {A_PLACEHOLDER})
-    has_the_marks = marks <= new_marks and not added & forbidden
-    return has_the_marks and syntax.outline(written) == syntax.outline(segment.raw)
+    has_the_spans = spans <= new_spans and not added & forbidden
+    return has_the_spans and syntax.structure(written) == syntax.structure(segment.raw)
 
 
-def _adds_a_sign(scanned: Scanned, translation: list[Piece]) -> bool:
-    """Whether a message's translation has a new sign, which its program might take for syntax."""
-    signs, new_signs = (
-        {sign for piece in side if isinstance(piece, str) for sign in piece} & _SIGNS_OF_MESSAGES
+def _adds_syntax(scanned: Scanned, translation: list[Piece]) -> bool:
+    """Whether a message's translation has a new symbol that its program might take for syntax."""
+    chars, new_chars = (
+        {char for piece in side if isinstance(piece, str) for char in piece} & _SYNTAX_OF_MESSAGES
         for side in (scanned.pieces, translation)
     )
-    is_percent_safe = "%" not in scanned.segment.raw or _Spellings(scanned).of("%") == "%%"
-    return bool(new_signs - signs - ({"%"} if is_percent_safe else set()))
+    is_percent_safe = "%" not in scanned.segment.raw or _Escaper(scanned).escape("%") == "%%"
+    return bool(new_chars - chars - ({"%"} if is_percent_safe else set()))
 
 
 def _have_words(pieces: list[Piece]) -> list[bool]:
     """For each stretch between two breaks, whether it has a word, a number or a placeholder."""
-    return [any(map(_is_a_word, pieces[each.start : each.stop])) for each in _stretches(pieces)]
+    return [
+        any(map(_is_a_word, pieces[each.start : each.stop])) for each in _between_breaks(pieces)
+    ]
 
 
 def _is_a_word(piece: Piece) -> bool:
-    is_text = isinstance(piece, str) or piece.kind is Kind.PROTECTED
-    return is_text and any(map(str.isalnum, plain([piece])))
+    is_text = isinstance(piece, str) or piece.kind is Kind.WORD
+    return is_text and any(map(str.isalnum, plain_text([piece])))
 
 
-def _marks_of(text: Spelled) -> Counter[tuple[str | None, str, bool]]:
-    """Each mark's spelling and name, with whether it is one of a pair."""
+def _count_markup(text: Unescaped) -> Counter[tuple[str | None, str, bool]]:
+    """Count a text's spans by their raw text, their name, and whether they are one of a pair."""
     return Counter(
         (piece.raw, piece.name, piece.kind in (Kind.OPENING, Kind.CLOSING))
-        for piece in text.spellings
-        if isinstance(piece, Mark) and piece.kind is not Kind.WRAP and (piece.raw or "").strip()
+        for piece in spans_in(text.written)
+        if piece.kind is not Kind.WRAP and (piece.raw or "").strip()
     )
 
 
-def _enclosing(pieces: list[Piece]) -> set[tuple[Mark | None, Mark | None]]:
-    """Each tag that encloses a word, and each placeholder, piece of code or <br> with its tag."""
-    found, opened = set[tuple[Mark | None, Mark | None]](), list[Mark]()
+def _nesting(pieces: list[Piece]) -> set[tuple[Protected | None, Protected | None]]:
+    """(tag, None) for each tag that encloses a word, and (parent tag, span) for each named span.
+
+    The named spans are placeholders, code and <br>. A translation must keep all of these pairs.
+    """
+    found, opened = set[tuple[Protected | None, Protected | None]](), list[Protected]()
     for piece in pieces:
         if _is_a_word(piece):
             found.update((tag, None) for tag in opened[-100:])
         if isinstance(piece, str) or piece.raw is None:
             continue
-        if piece.kind in (Kind.PROTECTED, Kind.BREAK) and piece.name:
+        if piece.kind in (Kind.WORD, Kind.BREAK) and piece.name:
             found.add((opened[-1] if opened else None, piece))
         elif piece.kind is Kind.OPENING:
             opened.append(piece)

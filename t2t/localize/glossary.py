@@ -1,7 +1,4 @@
-"""A glossary: the translations that terms must get, and finding those terms in a text.
-
-Making a `Glossary` from what a user gives: a table's file, or the terms themselves.
-"""
+"""Glossaries: reading the translations that terms must get, and finding those terms in a text."""
 
 import json
 import os
@@ -22,8 +19,14 @@ from t2t.runtime.streams import ending, raw_lines
 from t2t.text import languages as language_names
 from t2t.text.sentences import UNSPACED
 
-LONGEST_TERM = 200  # Characters. Every beginning of a term is stored.
-_LEAST_INFLECTED = 4  # A shorter term must stand as a whole word in the translation.
+_LONGEST_TERM = 200  # In characters. It bounds the memory for the prefixes of a term.
+_LEAST_INFLECTED = 4  # A term with fewer characters must be a whole word in the translation.
+Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
+"""A file, a mapping from each term to one or several translations, or pairs of terms."""
+_LANGUAGE_CODE = re.compile(r"[a-z]{2}(?:[-_]\w+)?")
+_OMEGAT = ".txt", ".tab", ".utf8"  # The endings of the translation tool OmegaT's glossaries.
+_Entry = tuple[str, Any, Any]
+"""Where an entry stands, for messages, with its term and its translation."""
 
 
 class Term(NamedTuple):
@@ -35,19 +38,22 @@ class Term(NamedTuple):
 
 
 class Glossary:
-    """A term in lower case also matches with capitals. One with capitals matches only as it is."""
+    """Terms and their translations.
+
+    A term in lower case matches text in any case. A term with capitals matches only as it is.
+    """
 
     def __init__(
         self, pairs: Iterable[tuple[str, str]], fallback: "Glossary | None" = None
     ) -> None:
         """`pairs` are terms with their translations. Other terms are looked up in `fallback`."""
         self._entries: dict[str, list[tuple[str, str]]] = {}
-        self._beginnings: set[str] = set()
+        self._prefixes: set[str] = set()
         self._fallback = fallback
         for source, target in pairs:
             source, target = _tidy(source).replace("’", "'"), _tidy(target)
             self._entries.setdefault(source.lower(), []).append((source, target))
-            self._beginnings |= {source[: atom.end()].lower() for atom in ATOM.finditer(source)}
+            self._prefixes |= {source[: atom.end()].lower() for atom in ATOM.finditer(source)}
 
     def find(self, atoms: Sequence[str], ignore_case: bool = False) -> list[Term]:
         """The terms in a text that is cut into `ATOM`s. Of two that overlap, the longer wins."""
@@ -69,7 +75,7 @@ class Glossary:
 
     def _begins_a_term(self, text: str) -> bool:
         fallback = self._fallback
-        return text in self._beginnings or bool(fallback and fallback._begins_a_term(text))
+        return text in self._prefixes or bool(fallback and fallback._begins_a_term(text))
 
     def _targets(self, text: str, ignore_case: bool) -> tuple[str, ...]:
         entries = self._entries.get(text.lower(), [])
@@ -97,19 +103,12 @@ def _tidy(term: str) -> str:
     return " ".join(unicodedata.normalize("NFC", term).split())
 
 
-Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tuple[str, str]]
-"""A file, a mapping from each term to one or several translations, or pairs of terms."""
-_LANGUAGE_CODE = re.compile(r"[a-z]{2}(?:[-_]\w+)?")
-_OMEGAT = ".txt", ".tab", ".utf8"
-_Entry = tuple[str, Any, Any]
-"""Where an entry stands, for messages, with its term and its translation."""
-
-
 class FaultyEntry(UserError):
     """A glossary has the right languages, but a row that cannot be used."""
 
 
 def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | None:
+    """The glossary in a file, a mapping or a list of pairs, for a (source, target) language."""
     if terms is None:
         return None
     if is_path(terms):
@@ -120,7 +119,10 @@ def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | N
 def pairs_of(
     terms: object, languages: tuple[str, str], other_languages: Iterable[str] = ()
 ) -> list[tuple[str, str]]:
-    """The pairs in a mapping of terms, in a list of pairs, or in a mapping of two columns."""
+    """The (term, translation) pairs in a mapping of terms, a list of pairs, or two columns.
+
+    `other_languages` are those of a server's other directions, which may also name columns.
+    """
     wrong = "A glossary is a file, a dictionary from terms to translations, or a list of pairs."
     rows = terms.items() if hasattr(terms, "items") else terms  # A data frame has items too.
     if not isinstance(rows, Iterable):
@@ -130,11 +132,10 @@ def pairs_of(
         raise UserError(wrong)
     if _are_columns(rows, [*languages, *other_languages]):
         rows = _rows_of(dict(rows), languages)
-    rows = [(term, _listed(targets)) for term, targets in rows]
     return _validate(
         (f"Entry {number:,} of the glossary", term, target)
         for number, (term, targets) in enumerate(rows, 1)
-        for target in (targets or [""] if isinstance(targets, list) else [targets])
+        for target in _as_list(targets)
     )
 
 
@@ -162,7 +163,7 @@ def _are_columns(members: list[tuple[object, object]], model_languages: list[str
 
 
 def _rows_of(columns: dict[str, Any], languages: tuple[str, str]) -> list[tuple[object, object]]:
-    """The rows of two columns. pandas writes a column as a mapping from its index."""
+    """The rows of the two languages' columns. pandas gives a column as a mapping from its index."""
     names = list(map(str, columns))
     if not all(chosen := language_names.match(languages, names)):
         raise UserError(
@@ -177,19 +178,20 @@ def _rows_of(columns: dict[str, Any], languages: tuple[str, str]) -> list[tuple[
     return [(terms.get(row), targets.get(row)) for row in terms | targets]
 
 
-def _listed(targets: object) -> object:
-    """A term's several translations as a list."""
-    are_several = isinstance(targets, Iterable) and not isinstance(targets, str | Mapping)
-    return list(targets) if are_several else targets  # type: ignore[call-overload]
+def _as_list(targets: object) -> list[object]:
+    """A term's one or several translations. Without any it gets "", which `_validate` refuses."""
+    if isinstance(targets, Iterable) and not isinstance(targets, str | Mapping):
+        return list(targets) or [""]
+    return [targets]
 
 
 def read_terms(
     path: Path, languages: tuple[str, str], other_languages: Iterable[str] = ()
 ) -> list[tuple[str, str]]:
-    """The pairs in any table that a corpus can be read from, a JSON object, or OmegaT's form."""
+    """Read the pairs in a JSON object, an OmegaT glossary, or any table that a corpus can be."""
     if not path.is_file():
         raise UserError(f"The glossary {path} is not a file.")
-    if ending(path) == ".json" and (members := _members(path)) is not None:
+    if ending(path) == ".json" and (members := _read_json_members(path)) is not None:
         pairs = pairs_of(members, languages, other_languages)
     else:
         pairs = _validate(_omegat_entries(path, languages) or _table_entries(path, languages))
@@ -200,7 +202,7 @@ def read_terms(
     return pairs
 
 
-def _members(path: Path) -> list[tuple[str, object]] | None:
+def _read_json_members(path: Path) -> list[tuple[str, object]] | None:
     """The members of a JSON object, in which a term may stand twice, or None for other JSON."""
     objects: list[list[tuple[str, object]]] = []
 
@@ -209,7 +211,7 @@ def _members(path: Path) -> list[tuple[str, object]] | None:
         return dict(members)
 
     try:
-        content = json.loads("\n".join(_lines(path)), object_pairs_hook=remember)
+        content = json.loads("\n".join(_read_lines(path)), object_pairs_hook=remember)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}.") from error
     return objects[-1] if isinstance(content, dict) else None
@@ -217,7 +219,7 @@ def _members(path: Path) -> list[tuple[str, object]] | None:
 
 def _omegat_entries(path: Path, languages: tuple[str, str]) -> list[_Entry]:
     """OmegaT's rows have a term, its translation and perhaps a comment, with no header."""
-    lines = enumerate(_lines(path) if ending(path) in _OMEGAT else (), 1)
+    lines = enumerate(_read_lines(path) if ending(path) in _OMEGAT else (), 1)
     rows = {n: line.split("\t") for n, line in lines if line.strip() and not line.startswith("# ")}
     first = next(iter(rows.values()), [])
     if len(first) < 2 or all(language_names.match(languages, first)):
@@ -225,11 +227,8 @@ def _omegat_entries(path: Path, languages: tuple[str, str]) -> list[_Entry]:
     return [(f"{path}, line {n:,}", *[*row, ""][:2]) for n, row in rows.items()]  # type: ignore[misc]
 
 
-def _lines(path: Path) -> list[str]:
-    try:
-        return [line.rstrip("\r") for line in raw_lines(path, None)]
-    except UserError as error:  # Its advice is about an option that glossaries do not have.
-        raise UserError(f"{str(error).splitlines()[0]}\nSave the glossary in UTF-8.") from error
+def _read_lines(path: Path) -> list[str]:
+    return [line.rstrip("\r") for line in raw_lines(path, None, "Save the glossary in UTF-8.")]
 
 
 def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
@@ -239,7 +238,7 @@ def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
     source, target = languages[0] or "source", languages[1] or "target"
     try:
         blocks = list(formats.blocks((path,), ReadOptions((source, target))))
-    except UserError as error:  # Its advice is about options that only corpora have.
+    except UserError as error:  # Drop the reader's advice, which names flags for corpora.
         cause = "\n".join(line for line in str(error).splitlines() if " --" not in line)
         advice = f"Save the glossary in UTF-8, with a header row that names {source} and {target}."
         raise UserError(f"{cause or f'{path} cannot be read.'}\n{advice}") from error
@@ -249,6 +248,7 @@ def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
 
 
 def _validate(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
+    """The entries as pairs. An empty cell, a spreadsheet's #N/A or an overlong term is refused."""
     pairs = []
     for where, *pair in entries:
         texts = [side if isinstance(side, str) else "" for side in pair]
@@ -257,7 +257,7 @@ def _validate(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
             cause = f"{kept[0]!r} has nothing on its other side" if kept else "There is no term"
             advice = "To keep a term as it is, give it as its own translation."
             raise FaultyEntry(f"{where}: {cause}.\n{advice}")
-        if max(map(len, texts)) > LONGEST_TERM:
-            raise FaultyEntry(f"{where} has a term of over {LONGEST_TERM} characters.")
+        if max(map(len, texts)) > _LONGEST_TERM:
+            raise FaultyEntry(f"{where} has a term of over {_LONGEST_TERM} characters.")
         pairs.append((texts[0], texts[1]))
     return pairs

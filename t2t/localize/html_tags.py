@@ -1,4 +1,4 @@
-"""HTML's tags, wherever they stand: which end a sentence, and which keep their text as it is."""
+"""HTML's tags in any format: which end a sentence, and which hold text that is not translated."""
 
 import html
 import re
@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import regex
 
-from t2t.localize.segments import Kind, Mark, Part, Segment, Spelled, Syntax
+from t2t.localize.segments import Kind, Part, Protected, Segment, Splice, Syntax, Unescaped
 from t2t.text import languages
 
 
 def between(opening: str, closing: str) -> str:
-    """A pattern for two delimiters and what they enclose.
+    """A pattern for two delimiters and the text that they enclose.
 
     It gives up at the next opening delimiter, so many unclosed ones still take linear time.
     """
@@ -20,7 +20,7 @@ def between(opening: str, closing: str) -> str:
 
 
 def braces(depth: int, within: str = "[^{}]") -> str:
-    """A pattern for balanced braces that are nested no deeper than that."""
+    """A pattern for balanced braces that are nested at most `depth` deep."""
     return rf"\{{(?:{within}++|" * depth + "(?!)" + r")*+\}" * depth
 
 
@@ -35,7 +35,7 @@ TEMPLATE = "|".join(
         (r"\{#", r"#\}"),
     ]
 )
-"""The code of PHP, ERB, Jinja, Liquid, Go and Handlebars, which may stand anywhere in HTML."""
+"""A pattern for the template code of PHP, ERB, Jinja, Liquid, Go and Handlebars."""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -43,7 +43,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 def _with_raw_text(name: str) -> str:
-    """A pattern for an element in which nothing is a tag, though a script may write its own."""
+    """A pattern for a whole <script> or <style>, whose text may itself write such an element."""
     text = rf"(?:[^<]++|<(?!/?{name}))*+"
     return rf"(?i:<{name}(?=[\s>])(?![^<>]*/>){text}(?:<{name}{text}){{0,20}}+</{name}\s*>)"
 
@@ -54,7 +54,7 @@ _ENDS_A_PARAGRAPH = _names("""address article aside blockquote center dd details
 BLOCKS = _ENDS_A_PARAGRAPH | _names("""base body button caption col colgroup datalist desc head html
     iframe label legend link meta noscript optgroup option select tbody td template text textarea
     tfoot th thead title tr""")
-"""Any other element, also one that is not HTML's own, is part of the sentence around it."""
+"""The elements that end a sentence. Any other, even a custom one, is part of its sentence."""
 _VOID = _names("area base br col embed hr img input link meta source track wbr")
 _CODE = _names("code kbd math pre samp script style textarea tt var")
 _CELLS = _names("td th")
@@ -70,13 +70,13 @@ _CLOSES = dict.fromkeys(_ENDS_A_PARAGRAPH, _names("p")) | {
     "body": _names("head"),
 }
 _DEEPEST = 200  # The most elements that one tag can close.
-_AS_PAIRS = {"bx": Kind.OPENING, "ex": Kind.CLOSING}  # XLIFF's empty tags that begin and end.
+_AS_PAIRS = {"bx": Kind.OPENING, "ex": Kind.CLOSING}  # XLIFF's empty tags that act as a pair.
 _DESCRIPTIONS = _names("alt title placeholder label aria-label aria-description aria-placeholder")
 _DESCRIBING_META = re.compile(r"(?:og:|twitter:)?(?:description|keywords|title)")
 _ICON_FONT = re.compile(r"material-(?:icons|symbols)|(?:mat|md|v)-icon\b")
 
 _VALUE = "|".join(rf"{quote}(?:{TEMPLATE}|[^{quote}<{{]++|[<{{])*+{quote}" for quote in "\"'")
-_VALUE += rf"|(?!\{{[{{%]){braces(6)}"  # JSX's.
+_VALUE += rf"|(?!\{{[{{%]){braces(6)}"  # JSX has values in braces.
 TAG = r"""<(?P<slash>/?)(?P<name>[A-Za-z][\w:.-]*+|\d+)(?=[\s/>{<])"""
 TAG += rf"""(?:=\s*+(?:{_VALUE})|{TEMPLATE}|[^<>={{]++|[={{]){{0,200}}+>"""
 UNSEEN = "|".join(
@@ -88,33 +88,35 @@ UNSEEN = "|".join(
         r"<![A-Za-z\[][^<>]*+>",
     ]
 )
-"""Comments, declarations, scripts and style sheets."""
+"""A pattern for what a browser does not show: comments, declarations, scripts and style sheets."""
 _ATTRIBUTE = regex.compile(
     rf"""{TEMPLATE}|(?P<name>[^\s"'<>/={{]++)(?:\s*+=\s*+(?P<value>{_VALUE}|[^\s>]*+))?"""
 )
 
 
-class Tag(NamedTuple):
+class HtmlTag(NamedTuple):
+    """A start or end tag, with its name and attributes in lower case."""
+
     match: regex.Match[str]
     name: str
     kind: Kind
     attributes: dict[str, str]
 
     @classmethod
-    def of(cls, match: regex.Match[str]) -> "Tag":
+    def of(cls, match: regex.Match[str]) -> "HtmlTag":
         """The tag that `TAG` has matched."""
         name = match["name"].lower()
-        kind = Kind.POINT if name in _VOID or match[0].endswith("/>") else Kind.OPENING
+        kind = Kind.STANDALONE if name in _VOID or match[0].endswith("/>") else Kind.OPENING
         attributes = {each["name"].lower(): _value(each).lower() for each in _attributes(match)}
         return cls(match, name, Kind.CLOSING if match["slash"] else kind, attributes)
 
     @property
     def is_an_icon(self) -> bool:
-        """Whether its text is the name of an icon, which a font draws."""
+        """Whether the element's text is the name of an icon, which an icon font draws."""
         return bool(_ICON_FONT.search(f"{self.name} {self.attributes.get('class', '')}"))
 
     def asks_for_translation(self, source_lang: str) -> bool | None:
-        """Whether its own attributes say that it is translated. Most leave that to their parent."""
+        """Whether the attributes say to translate the element, or None to follow its parent."""
         attributes = self.attributes
         if attributes.get("translate") in ("yes", "no"):
             return attributes["translate"] == "yes"
@@ -124,28 +126,27 @@ class Tag(NamedTuple):
         is_kept = "notranslate" in attributes.get("class", "").split()
         return False if is_foreign or is_kept or self.is_an_icon else None
 
-    def mark(self, text: Spelled, syntax: Syntax) -> Mark:
-        """The tag as a mark, with a segment for each attribute that describes something."""
+    def protect(self, text: Unescaped, syntax: Syntax) -> Protected:
+        """The tag as a protected span, with a segment for each attribute that holds prose."""
         start, end = self.match.span()
-        parts: list[Part] = []
-        done, quote = start, syntax.encode('"')
+        splices = []
         for attribute in _attributes(self.match) if self.attributes else ():
             first, last = attribute.span("value")
             is_quoted = text.text[first : first + 1] in ("'", '"') and last - first > 1
             first, last = first + is_quoted, last - is_quoted
             name, value = attribute["name"].lower(), text.raw(first, last)
             if value and (new := self._new_value(name, value, syntax)):
-                quotes = "" if is_quoted else quote
-                parts += [text.raw(done, first), quotes, new, quotes]
-                done = last
-        parts += [text.raw(done, end)] if parts else []
+                quote = "" if is_quoted else syntax.escape('"')
+                splices.append(Splice(first, last, (quote, new, quote)))
+        parts = text.splice(start, end, splices) if splices else ()
         if self.name in BLOCKS or self.name == "br":
-            return text.mark(Kind.BREAK, start, end, self.name, parts)
+            return text.protect(Kind.BREAK, start, end, self.name, parts)
         if self.name in _AS_PAIRS:
-            return text.mark(_AS_PAIRS[self.name], start, end, "bx", parts)
-        return text.mark(self.kind, start, end, self.name, parts)
+            return text.protect(_AS_PAIRS[self.name], start, end, "bx", parts)
+        return text.protect(self.kind, start, end, self.name, parts)
 
     def _new_value(self, name: str, value: str, syntax: Syntax) -> Part | None:
+        """What replaces an attribute's value: a segment, a language, a charset, or nothing."""
         attributes, (source_lang, target_lang) = self.attributes, syntax.languages
         is_content_type = name == "content" and attributes.get("http-equiv") == "content-type"
         if self.name == "meta" and (name == "charset" or is_content_type):
@@ -163,16 +164,17 @@ class Tag(NamedTuple):
             or (name == "content" and _DESCRIBING_META.fullmatch(subject))
             or (name == "value" and is_a_label)
         ):
-            return Segment(value, within_attribute(syntax))
+            return Segment(value, attribute_syntax(syntax))
         return None
 
 
-def within_attribute(syntax: Syntax) -> Syntax:
+def attribute_syntax(syntax: Syntax) -> Syntax:
+    """The syntax of an attribute's value, within a segment that has `syntax`."""
     return replace(syntax.nested(), markup="attribute", flows=True)
 
 
 class OpenElements:
-    """Follows a page's tags, to say whether the text after each of them is translated."""
+    """Tracks which elements are open, and so whether the text after each tag is translated."""
 
     def __init__(self, source_lang: str) -> None:
         self._source_lang = source_lang
@@ -186,7 +188,7 @@ class OpenElements:
         return not self._open or self._open[-1][1]
 
     def close_before(self, name: str) -> None:
-        """Close the elements that end where one of this name starts."""
+        """Close the elements whose omitted end tags a start tag of this name implies."""
         closed = _CLOSES.get(name, ())
         for depth in reversed(range(len(self))[-_DEEPEST:] if closed else ()):
             if self._open[depth][0] in closed:
@@ -194,7 +196,7 @@ class OpenElements:
             elif self._open[depth][0] in BLOCKS:
                 break
 
-    def follow(self, tag: Tag) -> None:
+    def follow(self, tag: HtmlTag) -> None:
         if tag.kind is Kind.OPENING:
             asked = tag.asks_for_translation(self._source_lang)
             inherited = self.is_translated and tag.name not in _CODE

@@ -1,6 +1,6 @@
-"""A text with its marks taken out, so that what remains can be split and translated.
+"""Masking a segment: taking out its protected spans, so that the rest can be split and translated.
 
-Text in capitals, which models translate badly. It is shown to them as ordinary text.
+Masking also removes invisible characters and lowers text in capitals, which models translate badly.
 """
 
 import bisect
@@ -8,18 +8,17 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, groupby
-from typing import Any
+from itertools import chain
 
 import regex
 
 from t2t.localize.coverage import Coverage, Simplified
-from t2t.localize.segments import JOINS_MARKS, LETTER, Kind, Mark, Piece, plain
+from t2t.localize.segments import JOINS_SPANS, LETTER, Kind, Piece, Protected, has_kind, spans_in
 from t2t.text import sentences
 from t2t.text.sentences import OBJECT
 
-# Soft hyphens, zero-width spaces and marks of direction. Joiners are letters' spelling in Persian
-# and in India's scripts, so they go only after a Latin, Greek or Cyrillic letter or no letter.
+# Soft hyphens, zero-width spaces and direction marks. Joiners are part of the spelling in Persian
+# and Indic scripts, so they are removed only after Latin, Greek, Cyrillic, or a non-letter.
 _INVISIBLE = regex.compile(
     r"[\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
     r"|(?<=^|[\p{Latin}\p{Greek}\p{Cyrillic}\p{P}\s\d])[\u200c\u200d]+"
@@ -27,38 +26,49 @@ _INVISIBLE = regex.compile(
 _SPACES = re.compile(r"\s+")
 _QUANTITY = re.compile(r"\b([0-9]{1,9}[\xa0\u202f](?:[0-9]{3}|[A-Za-z]{1,3}))\b")  # As in "10 kg".
 _BULLET = re.compile(r" *+(?:(?:[-*+•·–—>:]|#{1,6}) ++)*+")
-_DEEPEST = 100  # Tags that are nested deeper are kept as points.
+_DEEPEST = 100  # Tags that are nested deeper are treated as standalone tags.
+_ACRONYM = re.compile(r"\W*\w{1,3}\W*")
+_CAPITAL_WORD = r"\p{Lu}[\p{Lu}'’-]*+(?!\w)"
+_CAPITAL_WORDS = regex.compile(rf"(?<![\w'’-]){_CAPITAL_WORD}(?:[,:;]? {_CAPITAL_WORD})++[.!?]?")
+_PHRASE = regex.compile(r"\p{L} \p{L}+ \p{L}")  # A list of acronyms has no three words in a row.
+_STARTS_A_SENTENCE = regex.compile(r"(?:^|[.!?:])\W*$", regex.REVERSE)
+_FIRST_LETTER = regex.compile(rf"\p{{L}}|{OBJECT}")
+_DOTTED_I = {"tr", "az"}  # The languages in which the capital of i is İ.
+_CAPITALS_TAG = "capital letters"  # The name of the empty tags that remember a phrase in capitals.
+_Item = Piece | Simplified
 
 
 @dataclass
-class Tag:
-    """A pair of tags around `text[start:end]`, or without `closing` a single tag at `start`."""
+class InlineTag:
+    """A pair of tags around `Masked.text[start:end]`, or a standalone tag at `start`."""
 
     start: int
     end: int
-    opening: Mark
-    closing: Mark | None = None
-    children: list["Tag"] = field(default_factory=list)
+    opening: Protected
+    closing: Protected | None = None
+    children: list["InlineTag"] = field(default_factory=list)
 
 
 @dataclass
 class Masked:
+    """A segment's text without its spans, and where each span belongs in that text."""
+
     pieces: list[Piece]
-    """What was masked."""
+    """The segment's pieces before masking."""
     text: str
-    """The words, with `OBJECT` for each protected mark and a line feed for each break."""
-    marks: dict[int, Mark] = field(default_factory=dict)
-    """What those characters stand for, by their place."""
+    """The words, with `OBJECT` for each span of `Kind.WORD` and a line feed for each break."""
+    spans: dict[int, Protected] = field(default_factory=dict)
+    """The span that each `OBJECT` or line feed stands for, by its index in `text`."""
     simplified: dict[int, Simplified] = field(default_factory=dict)
-    tags: list[Tag] = field(default_factory=list)
+    tags: list[InlineTag] = field(default_factory=list)
     """The outermost tags."""
-    tag_places: list[tuple[int, Mark]] = field(default_factory=list)
-    """Every tag with its place, in order."""
+    tag_places: list[tuple[int, Protected]] = field(default_factory=list)
+    """Every tag with its index in `text`, in order."""
     is_singular: bool = False
-    """Whether its placeholder for a count stands for 1."""
+    """Whether the segment's placeholder for a count stands for 1."""
 
     def sentences(self, language: str, split: bool) -> Iterator[tuple[int, int]]:
-        """Yield the start and the end of each stretch that has words to translate."""
+        """Yield each sentence's range in `text`. Without `split`, only breaks end a sentence."""
         offset = 0
         for run in self.text.split("\n"):
             first = len(_BULLET.match(run)[0])  # type: ignore[index]  # It always matches.
@@ -73,43 +83,36 @@ class Masked:
         return any(place < end for place, _ in self.tag_places[following : following + 1])
 
     def word_numbers(self) -> Iterator[int]:
-        """For each character of `text`, its word in the original, where white space ends words."""
+        """Yield, for each character of `text`, the index of its word in the unmasked segment."""
         tags: dict[int, str] = {}
         for place, tag in self.tag_places:
             tags[place] = tags.get(place, "") + tag.text
         count, previous = 0, " "
         for place, character in enumerate(self.text):
-            mark = self.marks.get(place)
-            for sign in tags.get(place, "") + (mark.text if mark else character):
-                count, previous = count + (previous.isspace() and not sign.isspace()), sign
+            span = self.spans.get(place)
+            for letter in tags.get(place, "") + (span.text if span else character):
+                count, previous = count + (previous.isspace() and not letter.isspace()), letter
             yield max(0, count - 1)
 
 
 def mask(source: list[Piece], coverage: Coverage) -> Masked:
-    """Mask a segment's marks, and any of its words that the model cannot read."""
-    spaced = [" " if isinstance(each, Mark) and each.kind is Kind.WRAP else each for each in source]
-    pieces: list[Any] = list(_texts_joined(spaced))
+    """Mask a segment's spans, and any words that the model's vocabulary lacks."""
+    pieces = _join_neighbors(" " if has_kind(x, Kind.WRAP) else x for x in source if x)
     if any(isinstance(piece, str) and LETTER.search(piece) for piece in pieces):
-        pieces = _expanded(pieces, _cleaned)
-    pieces = _expanded(_expanded(pieces, coverage.protect), with_phrases_lowered)
+        pieces = _split_texts(pieces, _clean)
+    pieces = _split_texts(_split_texts(pieces, coverage.protect), _lower_phrases)
     if len(pieces) == 1 and isinstance(pieces[0], str):
         return Masked(source, pieces[0])
-    return _assembled(source, _joined(pieces))
+    return _build_masked(source, _join_neighbors(pieces))
 
 
-def _expanded(pieces: Iterable[Any], cut: Callable[[str], Iterable[Any]]) -> list[Any]:
-    """The pieces, with each text among them cut further."""
+def _split_texts(pieces: list[_Item], cut: Callable[[str], Iterable[_Item]]) -> list[_Item]:
+    """Replace each string among the pieces with the smaller pieces that `cut` makes of it."""
     parts = (cut(piece) if isinstance(piece, str) else [piece] for piece in pieces)
     return list(filter(None, chain.from_iterable(parts)))
 
 
-def _texts_joined(pieces: list[Piece]) -> Iterator[Piece]:
-    for is_text, group in groupby(filter(None, pieces), lambda piece: isinstance(piece, str)):
-        run = list(group)
-        yield from [plain(run)] if is_text else run
-
-
-def _cleaned(text: str) -> Iterator[str | Simplified]:
+def _clean(text: str) -> Iterator[str | Simplified]:
     """Yield the text without invisible characters, and with plain, single spaces."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
@@ -121,30 +124,30 @@ def _cleaned(text: str) -> Iterator[str | Simplified]:
         yield Simplified(shown, part) if number % 2 else shown
 
 
-def _joined(pieces: Iterable[Piece | Simplified]) -> list[Piece | Simplified]:
-    """Join neighboring text, and words that the model cannot read, such as "Łukasz Żuk"."""
-    joined: list[Piece | Simplified] = []
+def _join_neighbors(pieces: Iterable[_Item]) -> list[_Item]:
+    """Join adjacent strings, and adjacent words that the vocabulary lacks, as in "Łukasz Żuk"."""
+    joined: list[_Item] = []
     for piece in pieces:
         match [*joined[-2:], piece]:
             case [*_, str(before), str(text)]:
                 joined[-1] = before + text
-            case [*_, Mark(Kind.PROTECTED, one, _, None), Mark(Kind.PROTECTED, other, _, None)]:
-                joined[-1] = Mark(Kind.PROTECTED, one + other)
+            case [*_, Protected(Kind.WORD, one, _, None), Protected(Kind.WORD, other, _, None)]:
+                joined[-1] = Protected(Kind.WORD, one + other)
             case [
-                Mark(Kind.PROTECTED, one, _, None),
+                Protected(Kind.WORD, one, _, None),
                 str(gap),
-                Mark(Kind.PROTECTED, other, _, None),
-            ] if re.fullmatch(JOINS_MARKS, gap):
-                joined[-2:] = [Mark(Kind.PROTECTED, one + gap + other)]
+                Protected(Kind.WORD, other, _, None),
+            ] if re.fullmatch(JOINS_SPANS, gap):
+                joined[-2:] = [Protected(Kind.WORD, one + gap + other)]
             case _:
                 joined.append(piece)
     return joined
 
 
-def _assembled(source: list[Piece], pieces: list[Piece | Simplified]) -> Masked:
-    masked, paired = Masked(source, ""), _paired(pieces)
+def _build_masked(source: list[Piece], pieces: list[_Item]) -> Masked:
+    masked, paired = Masked(source, ""), _paired_tags(pieces)
     texts: list[str] = []
-    enclosing: list[Tag] = []
+    enclosing: list[InlineTag] = []
     length = 0
     for place, piece in enumerate(pieces):
         text = ""
@@ -153,18 +156,16 @@ def _assembled(source: list[Piece], pieces: list[Piece | Simplified]) -> Masked:
         elif isinstance(piece, Simplified):
             text, masked.simplified[length] = piece.shown, piece
         elif piece.kind is Kind.BREAK:
-            text, masked.marks[length] = "\n", piece
-        elif (
-            piece.kind is Kind.PROTECTED or piece not in paired and _stands_as_a_word(pieces, place)
-        ):
-            text, masked.marks[length] = OBJECT, piece
+            text, masked.spans[length] = "\n", piece
+        elif piece.kind is Kind.WORD or piece not in paired and _stands_as_a_word(pieces, place):
+            text, masked.spans[length] = OBJECT, piece
         else:
             masked.tag_places.append((length, piece))
             if piece in paired and piece.kind is Kind.CLOSING:
                 tag = enclosing.pop()
                 tag.end, tag.closing = length, piece
             else:
-                tag = Tag(length, length, piece)
+                tag = InlineTag(length, length, piece)
                 (enclosing[-1].children if enclosing else masked.tags).append(tag)
                 enclosing += [tag] if piece in paired else []
         texts.append(text)
@@ -173,24 +174,24 @@ def _assembled(source: list[Piece], pieces: list[Piece | Simplified]) -> Masked:
     return masked
 
 
-def _paired(pieces: list[Piece | Simplified]) -> set[Mark]:
+def _paired_tags(pieces: list[_Item]) -> set[Protected]:
     """The opening and closing tags that have a partner, and are well nested."""
-    paired: set[Mark] = set()
-    opened: list[Mark] = []
-    for mark in (piece for piece in pieces if isinstance(piece, Mark)):
-        if mark.kind is Kind.OPENING and len(opened) < _DEEPEST:
-            opened.append(mark)
-        elif mark.kind is Kind.CLOSING:
+    paired: set[Protected] = set()
+    opened: list[Protected] = []
+    for span in spans_in(pieces):
+        if span.kind is Kind.OPENING and len(opened) < _DEEPEST:
+            opened.append(span)
+        elif span.kind is Kind.CLOSING:
             names = [other.name for other in reversed(opened)]
-            if mark.name in names:
-                depth = len(opened) - 1 - names.index(mark.name)
-                paired |= {opened[depth], mark}
+            if span.name in names:
+                depth = len(opened) - 1 - names.index(span.name)
+                paired |= {opened[depth], span}
                 del opened[depth:]
     return paired
 
 
-def _stands_as_a_word(pieces: list[Piece | Simplified], place: int) -> bool:
-    """Whether a single tag stands where a word would, as a variable's does in "Hello <x/>!"."""
+def _stands_as_a_word(pieces: list[_Item], place: int) -> bool:
+    """Whether an unpaired tag stands where a word would, as <x/> does in "Hello <x/>!"."""
     before, after = (
         pieces[near] if 0 <= near < len(pieces) else "" for near in (place - 1, place + 1)
     )
@@ -199,25 +200,15 @@ def _stands_as_a_word(pieces: list[Piece | Simplified], place: int) -> bool:
         return False
     if before.rstrip()[-1:] in ".!?":  # It begins a sentence, or comes after the last.
         return after.lstrip()[:1].islower()
-    return before[-1] in " (\"'" and isinstance(tag, Mark) and tag.kind is not Kind.CLOSING
-
-
-_ACRONYM = re.compile(r"\W*\w{1,3}\W*")
-_WORD = r"\p{Lu}[\p{Lu}'’-]*+(?!\w)"
-_RUN = regex.compile(rf"(?<![\w'’-]){_WORD}(?:[,:;]? {_WORD})++[.!?]?")
-_PHRASE = regex.compile(r"\p{L} \p{L}+ \p{L}")  # A list of acronyms has no three words in a row.
-_STARTS_A_SENTENCE = regex.compile(r"(?:^|[.!?:])\W*$", regex.REVERSE)
-_FIRST_LETTER = regex.compile(rf"\p{{L}}|{OBJECT}")
-_DOTTED_I = {"tr", "az"}
-_NAME = "capital letters"  # No tag can have this name.
+    return before[-1] in " (\"'" and isinstance(tag, Protected) and tag.kind is not Kind.CLOSING
 
 
 def is_in_capitals(sentence: str) -> bool:
     return sentence.isupper() and not _ACRONYM.fullmatch(sentence)
 
 
-def as_ordinary_text(capitals: str, starts_a_sentence: bool = True) -> str:
-    """The text in lower case, but for the first letter of a sentence. It keeps its length."""
+def lower_capitals(capitals: str, starts_a_sentence: bool = True) -> str:
+    """The text in lower case, except for a sentence's first letter. Its length is unchanged."""
     lower = capitals.replace("İ", "i").lower()
     if capitals.replace(OBJECT, "").isascii():
         lower = re.sub(r"(?<![\w'’])i\b", "I", lower)
@@ -225,28 +216,36 @@ def as_ordinary_text(capitals: str, starts_a_sentence: bool = True) -> str:
     return lower[: first.start()] + first[0] + lower[first.end() :] if first else lower
 
 
-def in_capitals(piece: Piece, language: str) -> Piece:
-    if isinstance(piece, Mark):
+def to_capitals(piece: Piece, language: str) -> Piece:
+    if isinstance(piece, Protected):
         return piece
     return (piece.replace("i", "İ") if language in _DOTTED_I else piece).upper()
 
 
-def with_phrases_lowered(text: str) -> Iterator[Piece]:
-    """Yield a text of mixed case, with each phrase in capitals lowered and between empty tags."""
+def _lower_phrases(text: str) -> Iterator[Piece]:
+    """Yield a text of mixed case, with each phrase in capitals lowered and between empty tags.
+
+    The tags are projected like any others, and so tell `restore_capitals` which words to change.
+    """
     done = 0
-    for run in _RUN.finditer(text) if not text.isupper() and not text[1:].islower() else ():
+    for run in (
+        _CAPITAL_WORDS.finditer(text) if not text.isupper() and not text[1:].islower() else ()
+    ):
         if _PHRASE.search(run[0]):
             is_first = bool(_STARTS_A_SENTENCE.match(text, 0, run.start()))
-            yield from (text[done : run.start()], Mark(Kind.OPENING, "", _NAME))
-            yield from (as_ordinary_text(run[0], is_first), Mark(Kind.CLOSING, "", _NAME))
+            yield from (text[done : run.start()], Protected(Kind.OPENING, "", _CAPITALS_TAG))
+            yield from (
+                lower_capitals(run[0], is_first),
+                Protected(Kind.CLOSING, "", _CAPITALS_TAG),
+            )
             done = run.end()
     yield text[done:]
 
 
-def with_phrases_raised(pieces: list[Piece], language: str) -> Iterator[Piece]:
-    """Yield a translation's pieces, in capitals between the tags of `with_phrases_lowered`."""
+def restore_capitals(pieces: list[Piece], language: str) -> Iterator[Piece]:
+    """Yield a translation's pieces, in capitals between the tags that `_lower_phrases` added."""
     is_within = False
     for piece in pieces:
-        if isinstance(piece, Mark) and piece.name == _NAME:
+        if isinstance(piece, Protected) and piece.name == _CAPITALS_TAG:
             is_within = piece.kind is Kind.OPENING
-        yield in_capitals(piece, language) if is_within else piece
+        yield to_capitals(piece, language) if is_within else piece

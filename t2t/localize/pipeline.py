@@ -15,8 +15,8 @@ import regex
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, is_byte
 from t2t.decoding.constraints import Phrase
 from t2t.decoding.requests import AlignRequest, Hypothesis, ScoreRequest, SearchRequest, Steps
-from t2t.localize import alignment, escaping, protection, report
-from t2t.localize import coverage as lost_letters
+from t2t.localize import alignment, protection, report
+from t2t.localize.coverage import decode_copying_letters, guess_letters
 from t2t.localize.coverage import HOLE, Coverage
 from t2t.localize.glossary import Glossary
 from t2t.localize.masking import Masked, mask
@@ -66,7 +66,7 @@ class Pipeline:
         all_prefixes = None if prefixes is None else [*prefixes, *[""] * (len(scans) - len(texts))]
 
         results: dict[int, list[Translated]] = {}
-        ways = dict(enumerate(map(escaping.ways, scans)))
+        ways = dict(enumerate(map(protection.Scanned.splittings, scans)))
         while tried := {
             n: way for n, each in ways.items() if (way := next(each, None)) is not None
         }:
@@ -228,7 +228,7 @@ class Pipeline:
         tokenizer, pairs = self.task.tokenizer, []
         for number, ((sentence, text, _, _, weights), *_) in rivals:
             original = free[number][0].sentence
-            mended = original.in_stand_ins(sentence.restored(text, weights, 0, ""))
+            mended = original.in_stand_ins(sentence.restore(text, weights, 0, ""))
             source = [*self.task.source_prefix, *tokenizer.source.encode([original.shown])[0]]
             pairs.append((source, tokenizer.encode([mended])[0][: self.task.max_length]))
         scores = yield ScoreRequest(pairs)
@@ -263,7 +263,7 @@ class Pipeline:
             copy, own = ranked[0], words(ranked[0].text)
             least = copy.score - _SCORE_FOR_A_WORD * min(len(own), _MOST_WORDS)
             for rival in beam:
-                is_sound = not rival.faults and not report.difference(copy.text, rival.text)
+                is_sound = not rival.faults and not report.number_mismatch(copy.text, rival.text)
                 if is_sound and rival.score > least and set(words(rival.text)) - set(own):
                     ranked[:] = [rival, *ranked][: len(ranked)]
                     break
@@ -271,7 +271,7 @@ class Pipeline:
     def _retry(self, tried: list[Draft]) -> Sentence | None:
         """The sentence with further constraints for what those drafts lack, if there are any."""
         tried = tried[:1] if tried[0].faults else tried  # So alternatives do not change the best.
-        missing = [slot for draft in tried for slot in draft.faults if not slot.is_forced]
+        missing = [each for draft in tried for each in draft.faults if not each.is_forced]
         if not missing:
             return None
         tokenizer = self.task.tokenizer
@@ -299,7 +299,7 @@ class Pipeline:
             (number, hypothesis) for number, each in enumerate(results) for hypothesis in each
         ]
         texts = [
-            lost_letters.decode(tokenizer, hypothesis.tokens, sentences[number].known_texts())
+            decode_copying_letters(tokenizer, hypothesis.tokens, sentences[number].known_texts())
             for number, hypothesis in outputs
         ]
         yield from self._fill_holes(texts, [sources[number] for number, _ in outputs])
@@ -312,7 +312,7 @@ class Pipeline:
 
     def _phrases(self, sentence: Sentence) -> list[Phrase]:
         tokenizer, phrases = self.task.tokenizer, list[Phrase]()
-        forced = {slot.shown: slot.keeps_order for slot in sentence.slots if slot.is_forced}
+        forced = {each.shown: each.keeps_order for each in sentence.constraints if each.is_forced}
         for text in sorted(forced, key=lambda text: not forced[text]):
             tokens = tokenizer.encode([text])[0][:-1]
             if UNSPACED.match(text) and tokenizer.pieces[tokens[0]] == WORD_MARK:
@@ -329,7 +329,7 @@ class Pipeline:
                 (number, letter)
                 for number, text in enumerate(texts)
                 if HOLE in text
-                for letter in lost_letters.guesses(tokenizer, text, self.task.target_lang)
+                for letter in guess_letters(tokenizer, text, self.task.target_lang)
             ]
             if not tried:
                 return
@@ -362,7 +362,7 @@ class Pipeline:
 
 def _runs_on(constrained: Draft, free: Draft) -> bool:
     """Whether a search has written far more than the free translation and its phrases need."""
-    phrases = sum(len(slot.shown) + 1 for slot in constrained.sentence.slots)
+    phrases = sum(len(each.shown) + 1 for each in constrained.sentence.constraints)
     return len(constrained.text) > 2 * (max(len(free.text), len(free.sentence.text)) + phrases)
 
 

@@ -1,7 +1,4 @@
-"""The account of a translation: what was translated, what was left and why, and what to check.
-
-Checking that a translation has the numbers of its source.
-"""
+"""The report on a translation: what was translated, what was left and why, and what to check."""
 
 import re
 from collections import Counter
@@ -10,7 +7,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-_EXAMPLES, _LINES = 3, 10
+_EXAMPLES = 3  # The most warnings of one kind that name their lines.
+_LINES = 10  # The most line numbers in one message.
+# Digits with any separators of thousands. A decimal fraction counts as a number of its own, so
+# that 2.5 and 2,5 are equal, as are 03/04/2024 and 3.4.2024.
+_NUMBER = re.compile(r"\d{1,3}(?:[.,'’ \xa0\u202f]\d{3}(?!\d))+|\d+")
+_DIGIT = re.compile(r"\d")
 
 
 class Reason(StrEnum):
@@ -28,34 +30,37 @@ class Doubt(NamedTuple):
     """Something that a person should check in a translation."""
 
     kind: str
-    """What all doubts of its kind have in common, such as "numbers that differ"."""
+    """The phrase under which such doubts are counted, such as "numbers that differ"."""
     message: str
 
 
 class Outcome(NamedTuple):
-    """What became of a segment, together with the segments in its marks."""
+    """What became of a segment, together with the segments inside its protected spans."""
 
     text: str
     translated: int
+    """How many of those segments were translated. `left` has a reason for each of the others."""
     left: tuple[Reason, ...] = ()
     doubts: tuple[Doubt, ...] = ()
 
     @property
     def failure(self) -> Reason | None:
-        """Why it may not be marked as a translation, if it has prose and may not."""
+        """Why the text must not be written as a translation into PO or XLIFF, or else None."""
         if Reason.STRUCTURE in self.left:
             return Reason.STRUCTURE
         return Reason.COPY if Reason.COPY in self.left and not self.translated else None
 
 
 class Left(NamedTuple):
+    """A segment that was not translated, by its line in the file."""
+
     line: int
     reason: Reason
 
 
 @dataclass
 class Report:
-    """Gives `warn` the first few doubts of each kind as they come, and at the end their count."""
+    """Counts a file's outcomes. It warns of the first few doubts of each kind as they come."""
 
     warn: Callable[[str], None]
     translated: int = 0
@@ -71,14 +76,14 @@ class Report:
                 self.warn(f"Line {line:,}: {message}")
 
     def finish(self, inform: Callable[[str], None]) -> None:
-        """Warn of the doubts' counts and of failures, and `inform` of what was rightly left."""
+        """Warn of the number of doubts and of failures. `inform` of what was left on purpose."""
         for kind, count in self._doubts.items():
             if count > _EXAMPLES:
                 self.warn(f"In all, {count:,} translations have {kind}.")
         for reason in Reason:
             if lines := sorted(line for line, why in self.left if why is reason):
                 is_a_failure = reason in (Reason.STRUCTURE, Reason.COPY)
-                (self.warn if is_a_failure else inform)(_sentence(lines, reason))
+                (self.warn if is_a_failure else inform)(_describe_left(lines, reason))
 
     @property
     def summary(self) -> str:
@@ -86,7 +91,7 @@ class Report:
         return f"Translated {self.translated:,} of {total:,} segment{'s' * (total != 1)}."
 
 
-def _sentence(lines: list[int], reason: Reason) -> str:
+def _describe_left(lines: list[int], reason: Reason) -> str:
     what = f"{len(lines):,} segments were left as they were"
     what = what if lines[1:] else "1 segment was left as it was"
     lines = list(dict.fromkeys(lines))
@@ -95,23 +100,17 @@ def _sentence(lines: list[int], reason: Reason) -> str:
     return f"{what}, because {reason}: line{'s' * bool(lines[1:])} {listed}{more}."
 
 
-# Digits with any separators of thousands. A decimal fraction counts as a number of its own, so
-# that 2.5 and 2,5 are equal, as are 03/04/2024 and 3.4.2024.
-_NUMBER = re.compile(r"\d{1,3}(?:[.,'’ \xa0\u202f]\d{3}(?!\d))+|\d+")
-_DIGIT = re.compile(r"\d")
-
-
-def difference(source: str, translation: str) -> str | None:
-    """A sentence that says how the numbers differ, or None if they do not."""
+def number_mismatch(source: str, translation: str) -> str | None:
+    """A warning that says how a translation's numbers differ from its source's, if they do."""
     read, written = _NUMBER.findall(source), _NUMBER.findall(translation)
     if read == written or Counter(map(_value, read)) == Counter(map(_value, written)):
         return None
-    listed = ["; ".join(numbers) or "none" for numbers in _unmatched(read, written)]
+    listed = ["; ".join(numbers) or "none" for numbers in _unmatched_numbers(read, written)]
     return f"The numbers differ: the source has {listed[0]}, and the translation {listed[1]}."
 
 
-def _unmatched(read: list[str], written: list[str]) -> list[list[str]]:
-    """The numbers of each side that the other lacks, as they are spelled."""
+def _unmatched_numbers(read: list[str], written: list[str]) -> list[list[str]]:
+    """For the source and for the translation, the numbers that the other lacks."""
     sides = []
     for numbers, others in (read, written), (written, read):
         spellings = {_value(number): number for number in numbers}

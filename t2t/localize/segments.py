@@ -1,10 +1,10 @@
-"""A text as its words and its marks, which are the parts that a model is not asked to translate."""
+"""Segments and their protected spans: the data that every step of `localize/` works on."""
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
 
 import regex
 
@@ -13,151 +13,183 @@ from t2t.text.sentences import OBJECT, UNSPACED_RANGES
 # A word, a number, or any other single character. Chinese and Japanese go character by character.
 ATOM = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{UNSPACED_RANGES}]]+|\d+|(?s:.)", regex.VERSION1)
 LETTER = regex.compile(r"\p{L}")
-JOINS_MARKS = r"(?:[ ,/:=+-]{0,2}|\.)"
-"""What may stand between two protected marks that the model is shown as one."""
+JOINS_SPANS = r"(?:[ ,/:=+-]{0,2}|\.)"
+"""A pattern for the punctuation across which two protected spans are merged, as in "%s/%s"."""
 SEAM = "\x1f"
-"""Stands in a `Spelled` text for a mark that is not a word, as `OBJECT` does for one that is."""
+"""In `Unescaped.text`, the character for a tag or a break. A span of `Kind.WORD` gets `OBJECT`."""
+_POSITIONAL = re.compile(
+    r"(?<!%)%[-+#'\d.*]*[hlLzjt]*[diouxXeEfFgGcsSprqv@]|(?<!\{)\{(?:[:!].*)?\}"
+)
 
 
 class Kind(Enum):
-    PROTECTED = auto()
-    """It takes the place of a word, as a placeholder or a URL does."""
+    """The role that a protected span has in its sentence."""
+
+    WORD = auto()
+    """The span takes the place of a word, as a placeholder or a URL does."""
     BREAK = auto()
-    """It separates the text before it from the text after it, as a tab does."""
+    """The span ends a sentence, as a tab or <br> does. No word moves across it."""
     WRAP = auto()
     """A line ending within a sentence. The model reads a space."""
     OPENING = auto()
-    """A tag that encloses words, together with the closing tag of the same name."""
+    """An inline tag that encloses words, together with the closing tag of the same name."""
     CLOSING = auto()
-    POINT = auto()
-    """A tag that encloses nothing."""
+    STANDALONE = auto()
+    """An inline tag that encloses nothing, such as <img>."""
 
 
 @dataclass(frozen=True, eq=False)
-class Mark:
-    """Something that comes through a translation unchanged, and once."""
+class Protected:
+    """A protected span, which must appear in the translation unchanged and exactly once."""
 
     kind: Kind
     text: str
     name: str = ""
+    """A tag's name, by which an opening and a closing tag are paired."""
     raw: str | None = None
-    """Its spelling in the file. A mark without one is escaped, as words are, when it is written."""
+    """The span as it stands in the file. If this is None, `text` is escaped like ordinary words."""
     parts: tuple["Part", ...] = ()
-    """What is written instead of `raw`, if it holds text to translate, as an image's tag does."""
+    """Replaces `raw` if the span holds segments of its own, such as the alt text of an <img>."""
+
+    @property
+    def is_positional(self) -> bool:
+        """Whether it is a placeholder such as %s or {}, which gets its value by its position."""
+        is_a_url = "://" in self.text
+        return self.raw is not None and bool(_POSITIONAL.search(self.text)) and not is_a_url
 
 
-Piece = str | Mark
+Piece = str | Protected
 
 
-def plain(pieces: Iterable[Piece]) -> str:
-    return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
+class Splice(NamedTuple):
+    """An instruction to write `parts` in place of `text[start:end]`."""
+
+    start: int
+    end: int
+    parts: Sequence["Part"]
 
 
-class Spelled(NamedTuple):
-    """A text as a reader understands it, which remembers how the file spells each character."""
+class Unescaped(NamedTuple):
+    """A text with its escapes undone, which remembers how the file wrote each character."""
 
     text: str
-    spellings: Sequence[Piece]
-    """For each character of `text`, its spelling, such as `&amp;`, or the mark it stands for."""
+    written: Sequence[Piece]
+    """For each character of `text`, its raw form, such as `&amp;`, or the span it stands for."""
 
     @classmethod
-    def of(cls, raw: str) -> "Spelled":
+    def of(cls, raw: str) -> "Unescaped":
         return cls(raw, raw)
 
     def raw(self, start: int, end: int) -> str:
-        spellings = self.spellings[start:end]
-        if isinstance(spellings, str):
-            return spellings
-        return "".join(each if isinstance(each, str) else each.raw or "" for each in spellings)
+        """`text[start:end]` as it stands in the file."""
+        if isinstance(written := self.written[start:end], str):
+            return written
+        return "".join(each if isinstance(each, str) else each.raw or "" for each in written)
 
     def parts(self, start: int, end: int) -> Iterator["Part"]:
-        for each in self.spellings[start:end]:
+        """Yield the raw form of `text[start:end]`, with the segments that its spans hold."""
+        for each in self.written[start:end]:
             yield from [each] if isinstance(each, str) else each.parts or [each.raw or ""]
 
+    def splice(self, start: int, end: int, splices: Iterable[Splice]) -> tuple["Part", ...]:
+        """The raw form of `text[start:end]`, with the `splices` made. They must be in order."""
+        parts: list[Part] = []
+        for splice in splices:
+            parts += [self.raw(start, splice.start), *splice.parts]
+            start = splice.end
+        return (*parts, self.raw(start, end))
+
     def pieces(self, start: int, end: int) -> Iterator[Piece]:
-        """Yield the marks of a stretch, and the text between them."""
-        for place in range(start, end) if not isinstance(self.spellings, str) else ():
-            if isinstance(mark := self.spellings[place], Mark):
-                yield from filter(None, [self.text[start:place], mark])
-                start = place + 1
+        """Yield the protected spans in `text[start:end]`, and the text between them."""
+        for index in range(start, end) if not isinstance(self.written, str) else ():
+            if isinstance(span := self.written[index], Protected):
+                yield from filter(None, [self.text[start:index], span])
+                start = index + 1
         if start < end:
             yield self.text[start:end]
 
-    def mark(
+    def protect(
         self, kind: Kind, start: int, end: int, name: str = "", parts: Iterable["Part"] = ()
-    ) -> Mark:
-        """A stretch as one mark. Any text to translate in the marks within it is still that."""
+    ) -> Protected:
+        """Make one span of `text[start:end]`. It keeps the segments of any spans within it."""
         pieces = list(self.pieces(start, end))
-        if not parts and any(isinstance(piece, Mark) and piece.parts for piece in pieces):
+        if not parts and any(span.parts for span in spans_in(pieces)):
             parts = self.parts(start, end)
-        return Mark(kind, plain(pieces), name, self.raw(start, end), tuple(parts))
+        return Protected(kind, plain_text(pieces), name, self.raw(start, end), tuple(parts))
 
-    def replaced(self, changes: Iterable[tuple[int, int, Piece]]) -> "Spelled":
-        """This text with each of those stretches, in their order, as a mark or as what it means."""
+    def replace(self, changes: Iterable[tuple[int, int, Piece]]) -> "Unescaped":
+        """Replace each `text[start:end]`, in order, with a span or with its unescaped text."""
         texts: list[str] = []
-        spellings: list[Piece] = []
+        written: list[Piece] = []
         done = 0
         for start, end, new in changes:
-            spellings += self.spellings[done:start]
-            if isinstance(new, Mark):
-                spellings.append(new)
-                new = OBJECT if new.kind is Kind.PROTECTED else SEAM
+            written += self.written[done:start]
+            if isinstance(new, Protected):
+                written.append(new)
+                new = OBJECT if new.kind is Kind.WORD else SEAM
             elif new:
-                spellings += [self.raw(start, end), *[""] * (len(new) - 1)]
+                written += [self.raw(start, end), *[""] * (len(new) - 1)]
             texts += [self.text[done:start], new]
             done = end
         if not texts:
             return self
-        return Spelled("".join(texts) + self.text[done:], [*spellings, *self.spellings[done:]])
+        return Unescaped("".join(texts) + self.text[done:], [*written, *self.written[done:]])
 
 
 @dataclass(frozen=True)
 class Syntax:
-    """How a format spells a segment's text, and what may be written within it."""
+    """How a file format escapes a segment's text, and which markup may occur in it."""
 
     markup: Literal["text", "message", "cue", "markdown", "html", "attribute"] = "text"
-    """A message is a program's string, in which a stray sign may be taken for a placeholder."""
+    """A "message" is a program's string, as in PO or JSON. A "cue" is a subtitle."""
     languages: tuple[str, str] = ("", "")
-    decode: Callable[[str], Spelled] = Spelled.of
-    """Undoes the format's own escapes, such as JSON's, and marks its own inline elements."""
-    encode: Callable[[str], str] = str
+    unescape: Callable[[str], Unescaped] = Unescaped.of
+    """Undoes the format's own escapes, such as JSON's, and protects its own inline elements."""
+    escape: Callable[[str], str] = str
     flows: bool = False
     """Whether every line ending is only a space, as in HTML."""
     is_singular: bool = False
-    """Whether the segment is the plural form for one thing, so that its count is 1."""
-    labels: Container[str] = ()
+    """Whether the segment is a message's singular form, so that its count stands for 1."""
+    link_labels: Container[str] = ()
     """The labels of Markdown's reference links, in upper case."""
     finish: Callable[[str], str] = str
-    """Makes the changes to a written translation that depend on a sign's place in it."""
-    outline: Callable[[str], object] = lambda raw: None
-    """What the format's own parser finds in a segment besides words. A translation must keep it."""
+    """Corrects a whole written translation, as by escaping a "#" that starts a line of Markdown."""
+    structure: Callable[[str], object] = lambda raw: None
+    """Parses a raw segment, and returns all but its words. A translation must give the same."""
 
     def nested(self) -> "Syntax":
-        """The syntax of a text within one of a segment's marks, such as a picture's description."""
-        return replace(self, finish=str, outline=Syntax.outline)
+        """The syntax of a segment within a protected span, such as an image's alt text."""
+        return replace(self, finish=str, structure=Syntax.structure)
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """A stretch of a document, or a line, that is translated as one text."""
+    """A line, or a part of a document, that is translated as one text."""
 
     raw: str
     syntax: Syntax = Syntax()
-    place: int = 0
-    """Where it starts in the document."""
+    offset: int = 0
+    """The index in the document's text at which the segment starts."""
 
 
 Part = str | Segment
+"""Raw text to write as it is, or a segment in whose place its translation is written."""
 
 
-_IN_TURN = re.compile(r"(?<!%)%[-+#'\d.*]*[hlLzjt]*[diouxXeEfFgGcsSprqv@]|(?<!\{)\{(?:[:!].*)?\}")
+def join_parts(parts: Iterable[Part], translations: Mapping[Segment, str]) -> str:
+    """The raw text of the parts, with each segment's translation if it has one."""
+    return "".join(x if isinstance(x, str) else translations.get(x, x.raw) for x in parts)
 
 
-def in_turn(pieces: Iterable[Piece]) -> list[Mark]:
-    """The placeholders without numbers or names, which take their values in turn."""
-    marks = (piece for piece in pieces if isinstance(piece, Mark) and piece.raw is not None)
-    return [mark for mark in marks if _IN_TURN.search(mark.text) and "://" not in mark.text]
+def plain_text(pieces: Iterable[Piece]) -> str:
+    """The pieces as one string, without any escapes."""
+    return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
 
 
-def join_parts(parts: Iterable[Part], texts: Mapping[Segment, str]) -> str:
-    return "".join(part if isinstance(part, str) else texts.get(part, part.raw) for part in parts)
+def spans_in(pieces: Iterable[object]) -> list[Protected]:
+    return [piece for piece in pieces if isinstance(piece, Protected)]
+
+
+def has_kind(piece: object, *kinds: Kind) -> TypeGuard[Protected]:
+    """Whether a piece is a protected span of one of those kinds."""
+    return isinstance(piece, Protected) and piece.kind in kinds

@@ -1,4 +1,4 @@
-"""A line's translation, assembled from those of its sentences."""
+"""A segment's translation, assembled from the translations of its sentences."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ import numpy as np
 import regex
 
 from t2t.localize import escaping, masking, report
-from t2t.localize.alignment import Cell, with_tags
+from t2t.localize.alignment import Cell, project_tags
 from t2t.localize.coverage import HOLE
 from t2t.localize.masking import Masked
 from t2t.localize.protection import Scanned
 from t2t.localize.report import Doubt, Outcome, Reason
-from t2t.localize.segments import LETTER, Kind, Mark, Piece, Segment
-from t2t.localize.sentence import Sentence, Slot
+from t2t.localize.segments import LETTER, Kind, Piece, Segment, spans_in
+from t2t.localize.sentence import Constraint, Sentence
 from t2t.text.sentences import space_between
 
 _WORD = regex.compile(r"\w+")
@@ -29,9 +29,10 @@ class Draft(NamedTuple):
     sentence: Sentence
     text: str
     score: float
-    faults: list[Slot]
-    """The slots that it lacks, or has in the wrong order."""
+    faults: list[Constraint]
+    """The constraints that the text does not meet, or has in the wrong order."""
     weights: np.ndarray | None = None
+    """Aligns the atoms of `text` with the sentence's characters, if an alignment was needed."""
 
     @property
     def words(self) -> list[str]:
@@ -39,16 +40,15 @@ class Draft(NamedTuple):
 
     @property
     def is_a_copy(self) -> bool:
-        """Whether it has just its source's words. A glossary may ask for that."""
-        has_terms = any(slot.targets for slot in self.sentence.slots)
+        """Whether the model gave back the source's words, without a glossary asking for that."""
+        has_terms = any(constraint.targets for constraint in self.sentence.constraints)
         return self.words == _WORD.findall(self.sentence.shown) and not has_terms
 
     @property
     def can_be_mended(self) -> bool:
-        """Whether all that it lacks can be put in by its alignment."""
-        return not self.sentence.out_of_order(self.text) and not self.sentence.mistranslated(
-            self.text
-        )
+        """Whether every unmet constraint can be inserted with the help of the alignment."""
+        sentence = self.sentence
+        return not sentence.out_of_order(self.text) and not sentence.mistranslated(self.text)
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ class Translated:
     scanned: Scanned
     source: Masked
     drafts: list[Draft]
-    """Its sentences' translations. Without any, the segment is left as it was."""
+    """The translation of each sentence. Without any, the segment is left as it was."""
     cells: list[Cell]
     inner: Mapping[Segment, "Translated"]
-    """The translations of the segments in its marks."""
+    """The translations of the segments inside the protected spans, such as alt texts."""
     has_failed: bool = False
-    """Whether it is left as it was because no translation kept its structure."""
+    """Whether the segment is left as it was because no translation kept its structure."""
 
     @property
     def pieces(self) -> list[Piece]:
@@ -71,7 +71,7 @@ class Translated:
 
     @property
     def text(self) -> str:
-        return "".join(self._spelled)
+        return "".join(self._raw_pieces)
 
     @property
     def score(self) -> float:
@@ -85,12 +85,12 @@ class Translated:
 
     @cached_property
     def outcome(self) -> Outcome:
-        """Its text for a document, and its part in the document's report."""
+        """The text to write into a document, and what the document's report should say of it."""
         if not all(draft.is_a_copy for draft in self.drafts):
-            doubts = tuple(_doubts(self.source.text, self.drafts, self.pieces))
+            doubts = tuple(_find_doubts(self.source.text, self.drafts, self.pieces))
             own = Outcome(self.scanned.segment.syntax.finish(self.text), 1, (), doubts)
         else:
-            own = Outcome(escaping.untranslated(self.scanned, self._inner_texts), 0, self._why_left)
+            own = Outcome(escaping.write_source(self.scanned, self._inner_texts), 0, self._why_left)
         outcomes = [own, *(each.outcome for each in self.inner.values())]
         return Outcome(
             own.text,
@@ -101,7 +101,7 @@ class Translated:
 
     @property
     def warning(self) -> str | None:
-        """What a person should check in it, if anything."""
+        """What a person should check in this translation, if anything."""
         messages = [doubt.message for doubt in self.outcome.doubts]
         if Reason.STRUCTURE in self.outcome.left:
             messages.append(f"Text was left as it was, because {Reason.STRUCTURE}.")
@@ -112,15 +112,15 @@ class Translated:
         for cell in self.cells:
             pieces.setdefault(cell.sentence, []).append(cell.piece)
         doubts = (
-            _doubts(draft.sentence.text, [draft], pieces.get(number, []))
+            _find_doubts(draft.sentence.text, [draft], pieces.get(number, []))
             for number, draft in enumerate(self.drafts)
         )
         return [" ".join(doubt.message for doubt in each) or None for each in doubts]
 
     def by_sentence(self) -> list[str]:
-        """The text in parts: what is before the first sentence, that sentence, and so on."""
+        """The raw text in parts: the sentences at odd indices, and what surrounds them at even."""
         parts, place = [""] * (2 * len(self.drafts) + 1), 0
-        for cell, text in zip(self.cells, self._spelled, strict=False):
+        for cell, text in zip(self.cells, self._raw_pieces, strict=False):
             if cell.sentence is None:
                 place += place % 2
             else:
@@ -129,10 +129,12 @@ class Translated:
         return parts
 
     @cached_property
-    def _spelled(self) -> list[str]:
+    def _raw_pieces(self) -> list[str]:
         if not self.drafts:
-            return [escaping.untranslated(self.scanned, self._inner_texts)]
-        return escaping.spelled(self.scanned, self.source.pieces, self.pieces, self._inner_texts)
+            return [escaping.write_source(self.scanned, self._inner_texts)]
+        return escaping.write_pieces(
+            self.scanned, self.source.pieces, self.pieces, self._inner_texts
+        )
 
     @property
     def _inner_texts(self) -> dict[Segment, str]:
@@ -140,19 +142,19 @@ class Translated:
 
     @property
     def _why_left(self) -> tuple[Reason, ...]:
-        """The reason for a segment that is not translated, or none if it has no text at all."""
+        """Why the segment was not translated. A segment without any letters needs no reason."""
         if self.has_failed:
             return (Reason.STRUCTURE,)
         if self.drafts:
             return (Reason.COPY,)
-        marks = (mark for mark in self.source.marks.values() if mark.kind is Kind.PROTECTED)
-        has_code = any(LETTER.search(mark.text) for mark in marks if not mark.parts)
+        spans = (span for span in self.source.spans.values() if span.kind is Kind.WORD)
+        has_code = any(LETTER.search(span.text) for span in spans if not span.parts)
         return (Reason.CODE,) if has_code else ()
 
 
-def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[Doubt]:
+def _find_doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[Doubt]:
     words = "".join(piece if isinstance(piece, str) else "|" for piece in pieces)
-    if difference := report.difference(source, words):
+    if difference := report.number_mismatch(source, words):
         yield Doubt("numbers that differ from their source's", difference)
     terms = (term for draft in drafts for term in draft.sentence.mistranslated(draft.text))
     for term in dict.fromkeys(terms):
@@ -160,8 +162,7 @@ def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[D
     if HOLE in words:
         message = f"The model cannot write a letter, for which {HOLE} stands."
         yield Doubt("a letter that the model cannot write", message)
-    marks = (piece for piece in pieces if isinstance(piece, Mark) and not piece.parts)
-    if any(_PROSE_IN_BRACES.fullmatch(mark.text) for mark in marks):
+    if any(_PROSE_IN_BRACES.fullmatch(span.text) for span in spans_in(pieces) if not span.parts):
         message = "Words in braces are taken for a placeholder, and are not translated."
         yield Doubt("words in braces, which are not translated", message)
     if any(draft.sentence.is_a_part for draft in drafts):
@@ -172,29 +173,29 @@ def _doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Iterator[D
         yield Doubt("a sentence that the model gave back unchanged", message)
 
 
-def assembled(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:
-    """The drafts as one translation, with what stood between the sentences, and the tags."""
+def assemble(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:
+    """Join the sentences' drafts, with the text that stood between them and the inline tags."""
     cells, done = list[Cell](), 0
     for number, (sentence, text, _, _, weights) in enumerate(drafts):
-        gap = _copied(masked, done, sentence.start)
+        gap = _copy_cells(masked, done, sentence.start)
         if number and masked.text[done : sentence.start] in ("", " "):
             space = space_between(drafts[number - 1].text, text)
             gap = [Cell(space, done, sentence.start)]
-        cells += [*gap, *sentence.restored(text, weights, number, language)]
+        cells += [*gap, *sentence.restore(text, weights, number, language)]
         done = sentence.end
-    cells += _copied(masked, done, len(masked.text))
+    cells += _copy_cells(masked, done, len(masked.text))
     if masked.tags:
-        cells = with_tags(cells, masked.tags, masked.text)
-        pieces = masking.with_phrases_raised([cell.piece for cell in cells], language)
+        cells = project_tags(cells, masked.tags, masked.text)
+        pieces = masking.restore_capitals([cell.piece for cell in cells], language)
         cells = [cell._replace(piece=piece) for cell, piece in zip(cells, pieces, strict=True)]
     return cells
 
 
-def _copied(masked: Masked, start: int, end: int) -> list[Cell]:
-    """The cells of a stretch that has no words, and so is not translated."""
+def _copy_cells(masked: Masked, start: int, end: int) -> list[Cell]:
+    """The cells for `masked.text[start:end]`, which is in no sentence and so is copied."""
     cells, place = [], start
     while place < end:
-        piece, length = masked.marks.get(place, masked.text[place]), 1
+        piece, length = masked.spans.get(place, masked.text[place]), 1
         if simplified := masked.simplified.get(place):
             piece, length = simplified.original, len(simplified.shown)
         cells.append(Cell(piece, place, place + length))

@@ -273,11 +273,11 @@ def _describe_sentence(
 
     def original(start: int, end: int) -> str:
         places = range(draft.sentence.start + start, draft.sentence.start + end)
-        return plain(masked.marks.get(place, masked.text[place]) for place in places)
+        return plain(masked.spans.get(place, masked.text[place]) for place in places)
 
-    shown, slots = draft.sentence.shown, draft.sentence.slots
+    shown, slots = draft.sentence.shown, draft.sentence.constraints
     read = {slot.shown: original(slot.start, slot.end) for slot in slots}
-    written = {slot.shown: slot.mark.text for slot in slots if slot.mark}
+    written = {slot.shown: slot.span.text for slot in slots if slot.span}
     return {
         "original": original(0, len(draft.sentence.text)),
         "read": {"text": shown, "labels": source_spellings.labels_for(shown) | read},

@@ -1,4 +1,4 @@
-"""The many spellings of a language: `en`, `EN`, `en-US`, `eng`, `English`, `text_en`."""
+"""Recognizing a language's many names: `en`, `EN`, `en-US`, `eng`, `English`, `text_en`."""
 
 import functools
 import re
@@ -14,6 +14,7 @@ from t2t.errors import UserError
 
 # Valid codes of rare languages, which in a header or a file's name mean something else.
 _NO_LANGUAGES = {"src", "tgt", "trg", "ref", "hyp", "txt", "tok", "bpe", "raw", "und"}
+# Words that a column's header may have beside its language, as in "source_text_en".
 _FILLERS = _NO_LANGUAGES | {"source", "target", "text", "sentence", "sentences", "segment"}
 _FILLERS |= {"original", "translation", "translated", "lang", "string", "word", "words", "phrase"}
 _FILLERS |= {"term", "terms"}
@@ -21,15 +22,12 @@ _FILLERS |= {"term", "terms"}
 _OLD_TAGS = {"-chs": "-Hans", "-cht": "-Hant", "-xx": ""}
 _OWN_CODES = {"ns": "nso"}  # M2M-100 has its own code for Northern Sotho.
 _LONGEST_SPELLING = 60
-SAMPLE = 1000  # Characters, which are enough to tell a language by.
+SAMPLE = 1000  # The characters of a text that `identifier` needs to tell its language.
 
 
 @functools.lru_cache(maxsize=4096)
 def parse(spelling: str) -> Language | None:
-    """The language that a code or a name stands for.
-
-    Codes win, as some are other languages' names.
-    """
+    """The language that a code or a name stands for. A word that could be either is a code."""
     if len(spelling) > _LONGEST_SPELLING or spelling.lower() in _NO_LANGUAGES:
         return None
     if not (words := re.findall(r"[^\s_()\[\],-]+", spelling)) or not spelling.isprintable():
@@ -39,7 +37,7 @@ def parse(spelling: str) -> Language | None:
 
 
 def listed(spelling: str) -> list[str]:
-    """The languages of a list such as `de,fr`. Anything else is one language, or one label."""
+    """Split a list of languages such as `de,fr`. Any other string comes back as the only item."""
     parts = re.split(r"\s*[,;+/]\s*|\s+(?=[a-z]{2,3}\b)", spelling.strip())
     is_list = all(map(is_common, parts)) and len(set(map(tag, parts))) > 1
     return parts if is_list and ("," in spelling or len(set(map(code, parts))) > 1) else [spelling]
@@ -67,7 +65,7 @@ def code(spelling: str) -> str:
 
 
 def tag(spelling: str) -> str:
-    """What a model calls its language: `en-US` for `English (US)`, and `My-text` for `My text`."""
+    """The tag that a model stores: `en-US` for `English (US)`, and `My-text` for `My text`."""
     language = parse(spelling) or (parse(_bare(spelling)) if is_common(spelling) else None)
     return str(language) if language else "-".join(re.findall(r"\w+", spelling)) or "text"
 
@@ -91,13 +89,13 @@ def is_common(label: str) -> bool:
 
 
 def is_single(tag: str) -> bool:
-    """Whether it is the code of one language: not of a group (`gem`, `cpp`), and not a name."""
+    """Whether a tag is the code of one language, and not of a group (`gem`, `cpp`) or a name."""
     language = _by_code(tag.replace("_", "-"))
     return language is not None and language.language not in _groups()
 
 
 def includes(tag: str, other: str) -> bool:
-    """Whether `other` is that language or one of its varieties, as `yue` is of `zh`."""
+    """Whether `other` is the language `tag` or one of its varieties, as `yue` is of `zh`."""
     language = re.split("[-_]", other)[0]
     return code(tag) in (code(other), code(MACROLANGUAGES.get(code(language), other)))
 
@@ -115,7 +113,7 @@ def closeness(wanted: str, label: str) -> int:
     one, other = parse(wanted), parse(bare := _bare(label))
     if not one or not other or code(wanted) != code(bare) or _conflict(one, other):
         return 0
-    if label.casefold() == "id":  # Indonesian only if nothing else is.
+    if label.casefold() == "id":  # "id" is taken for Indonesian only if no label fits better.
         return 1
     return 3 if one == other else 1 if differ_in_script(wanted, bare) else 2
 
@@ -127,7 +125,7 @@ def nearest(wanted: str, labels: Sequence[str]) -> str | None:
 
 
 def choose(wanted: str, labels: Sequence[str]) -> str | None:
-    """As `nearest`, but the user must choose if several fit equally, as two scripts may."""
+    """Like `nearest`, but refuse if several labels fit equally, as two scripts of Chinese may."""
     if wanted in labels:
         return wanted
     if best := nearest(wanted, labels):
@@ -161,7 +159,7 @@ def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list
 
 @functools.cache
 def identifier() -> Any:
-    """Tells a text's language: `classify(text)` gives the likeliest, and `rank(text)` all."""
+    """The language identifier. `classify(text)` gives the likeliest language, `rank(text)` all."""
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
@@ -174,15 +172,16 @@ def _groups() -> set[str]:
 
 
 def _bare(label: str) -> str:
+    """A column's label without the words, such as "source" or "text", that name no language."""
     words = words_in(label.removeprefix("translation."))
-    if (
-        words[-1:] in (["id"], ["Id"]) and set(words[:-1]) - _FILLERS
-    ):  # en_id holds ids, and not Indonesia's English.
+    # A column called en_id holds identifiers, and not the English of Indonesia.
+    if words[-1:] in (["id"], ["Id"]) and set(words[:-1]) - _FILLERS:
         return ""
     return " ".join(word for word in words if word.lower() not in _FILLERS)
 
 
 def _conflict(one: Language, other: Language) -> bool:
+    """Whether two forms of a language name different regions or different scripts."""
     if one.territory and other.territory and one.territory != other.territory:
         return True
     is_specific = all(language.script or language.territory for language in (one, other))

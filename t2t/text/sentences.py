@@ -1,7 +1,7 @@
 """Splitting a paragraph into sentences, and joining their translations again.
 
-Unicode says which marks can end a sentence. Whether a full stop does is asked of Moses's lists of
-abbreviations and of sentencex, which sees only the words around it. So the time is linear, and
+Unicode says which marks can end a sentence. For a full stop, Moses's lists of abbreviations and
+sentencex decide. sentencex is given only the words around the stop, so the time is linear, and
 quotations and brackets are split like any other text.
 """
 
@@ -14,12 +14,12 @@ import sentencex
 
 from t2t.text import languages
 
-# Chinese and Japanese, with their punctuation. Thai has no space between words, but has one here.
+# The scripts without a space between sentences: Chinese and Japanese. Thai has one there.
 UNSPACED_RANGES = "\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
 UNSPACED = re.compile(f"[{UNSPACED_RANGES}]")
 OBJECT = "\ufffc"
-"""Unicode's sign for something that was taken out of a text. It counts as a word."""
-# Unicode counts the Burmese comma as an end, and not the Tibetan shad or two Ethiopic word spaces.
+"""Unicode's object replacement character, which stands for a placeholder and counts as a word."""
+# Unicode's sentence terminals, less the Burmese comma, plus the Tibetan shad and Ethiopic "፡፡".
 _END = regex.compile(
     r"""(?P<mark>[\p{Sentence_Terminal}།༎--၊]+|፡፡)
     (?P<closing>(?:[\p{Pe}\p{Pf}]|["'\p{Pi}](?!\w)|[ ][»›](?!\w))*)
@@ -57,7 +57,7 @@ def split(paragraph: str, language: str) -> list[str]:
 
 
 def space_between(before: str, after: str) -> str:
-    """What parts two sentences: a space, or nothing in a script that is written without spaces."""
+    """What separates two sentences: a space, or nothing in a script without spaces."""
     return "" if UNSPACED.search(before[-1:] + after[:1]) else " "
 
 

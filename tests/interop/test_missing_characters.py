@@ -64,12 +64,14 @@ def test_a_letter_that_the_model_cannot_write_is_taken_from_the_source_or_shown(
     tokenizer = describe(saved.t5(tmp_path)).task.tokenizer
 
     def restored(text, source=""):
-        return coverage.decode(tokenizer, tokenizer.encode([text])[0][:-1], [source])
+        return coverage.decode_copying_letters(
+            tokenizer, tokenizer.encode([text])[0][:-1], [source]
+        )
 
     assert restored("der Hřnd läuft", "the Hund runs") == "der Hund läuft"
     assert restored("der Hřnd läuft") == "der H\ufffdnd läuft"
     assert restored("zwei † Katze ‹Hund") == "zwei Katze Hund"
-    assert coverage.guesses(tokenizer, restored("zwei Äuft"), "de")[0] == "ä"
+    assert coverage.guess_letters(tokenizer, restored("zwei Äuft"), "de")[0] == "ä"
 
 
 def test_a_translation_may_begin_with_a_letter_that_the_vocabulary_lacks(tmp_path):

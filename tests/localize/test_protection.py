@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t.localize import protection, report
-from t2t.localize.segments import Kind, Mark, Segment
+from t2t.localize.segments import Kind, Protected, Segment
 from tests import fake_models as fake
 
 PROTECTED = [
@@ -161,7 +161,7 @@ def test_printf_placeholders_that_change_places_are_asked_for_in_order_and_then_
 )
 def test_the_signs_of_ordinary_prose_protect_nothing(sentence):
     marks = [
-        piece for piece in protection.scan(Segment(sentence)).pieces if isinstance(piece, Mark)
+        piece for piece in protection.scan(Segment(sentence)).pieces if isinstance(piece, Protected)
     ]
     assert marks == []
 
@@ -169,7 +169,7 @@ def test_the_signs_of_ordinary_prose_protect_nothing(sentence):
 def test_under_one_word_of_news_in_a_thousand_is_protected(real_data):
     text = (real_data / "newstest/newstest2013.en-de.en").read_text("utf-8")
     pieces = (piece for line in text.split("\n") for piece in protection.scan(Segment(line)).pieces)
-    caught = [each for each in pieces if isinstance(each, Mark) and each.kind is Kind.PROTECTED]
+    caught = [each for each in pieces if isinstance(each, Protected) and each.kind is Kind.WORD]
     assert len(caught) < len(text.split()) / 1000
 
 
@@ -225,7 +225,7 @@ def test_a_part_that_the_model_drops_is_asked_for_again_and_then_put_beside_its_
     ],
 )
 def test_numbers_are_compared_by_their_values(source, translation, differ):
-    assert bool(report.difference(source, translation)) == differ
+    assert bool(report.number_mismatch(source, translation)) == differ
 
 
 def test_a_warning_names_the_numbers_that_differ_and_no_stand_in():

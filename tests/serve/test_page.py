@@ -253,7 +253,7 @@ def test_a_warning_follows_the_picked_alternative(page, monkeypatch):
     def difference(source, translation):
         return None if translation.endswith("zwei Katze") else f"Check {translation!r}."
 
-    monkeypatch.setattr("t2t.localize.report.difference", difference)
+    monkeypatch.setattr("t2t.localize.report.number_mismatch", difference)
     page.fill("#text", "two cat\ntwo cat")
     page.locator("#answer span").nth(1).click()
     expect(page.locator("#notes li")).to_have_count(0)

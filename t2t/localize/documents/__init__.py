@@ -1,8 +1,8 @@
-"""Document formats. Each finds the text to translate, and leaves all else as it was.
+"""Documents: the file formats that can be translated, and splicing translations into a file.
 
-A document as its original text, and the places at which translations are spliced into it.
-
-Plain text, in which each line is a segment.
+A format's module has a `read` function, which only says where the segments are. Their translations
+then replace those ranges of the original text, so every other byte stays as it was. lxml, polib and
+the subtitle libraries cannot serve for that: they keep no positions, and rewrite the whole file.
 """
 
 import bisect
@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from t2t.errors import UserError
 from t2t.localize.report import Outcome, Reason, Report
-from t2t.localize.segments import Part, Segment, Syntax, join_parts
+from t2t.localize.segments import Part, Segment, Splice, Syntax, Unescaped, join_parts
 
 Format = Literal["text", "html", "markdown", "xliff", "po", "srt", "vtt", "json"]
 ENDINGS: dict[str, Format] = {
@@ -47,67 +47,39 @@ _UNSUPPORTED = {
         f"{_AS_XLIFF} {_AS_LINES}",
     ),
 }
-
-
-def format_of(name: str, asked: str | None = None) -> Format:
-    """The format that was asked for, or else that of the file's ending. The default is text."""
-    if asked is not None:
-        if asked not in get_args(Format):
-            raise UserError(f"{asked!r} is no format. These are: {', '.join(get_args(Format))}.")
-        return asked  # type: ignore[return-value]
-    ending = PurePath(name).suffix.lower()
-    if way_round := _UNSUPPORTED.get(ending):
-        raise UserError(f"{name} is {ending[1:].upper()}, which t2t cannot translate.\n{way_round}")
-    return ENDINGS.get(ending, "text")
-
-
-def refuse_binary(beginning: bytes, name: str) -> None:
-    """Refuse a PDF or an office document that came without its ending, as through a pipe."""
-    if beginning.startswith(b"%PDF-"):
-        raise UserError(f"{name} is PDF, which t2t cannot translate.\n{_UNSUPPORTED['.pdf']}")
-    if beginning.startswith(b"PK\3\4"):
-        what = "a zip file, such as DOCX"
-        raise UserError(f"{name} is {what}, which t2t cannot translate.\n{_UNSUPPORTED['.docx']}")
-
-
-class Splice(NamedTuple):
-    """Has `parts` written in place of `text[start:end]`."""
-
-    start: int
-    end: int
-    parts: Sequence[Part]
-
-
 Edit = tuple[Splice, ...]
 """Splices that are made together or not at all, such as an entry's translations and its flag."""
 
 
 @dataclass
 class Document:
+    """A file's original text, and the edits that will turn it into its translation."""
+
     text: str
     name: str
     languages: tuple[str, str]
     format: str
-    outline: Callable[[str], object] = lambda text: None
-    """What the format's own parser finds in a whole file besides words."""
+    structure: Callable[[str], object] = lambda text: None
+    """Parses a whole file, and returns all but its words. Its translation must give the same."""
     _edits: list[Edit] = field(default_factory=list)
-    _if_translated: set[int] = field(default_factory=set)
+    _if_translated: set[int] = field(default_factory=set)  # Indices into `_edits`.
     _left: list[tuple[int, Reason]] = field(default_factory=list)
 
     def splice(self, start: int, end: int, *parts: Part) -> None:
+        """Write `parts` in place of `text[start:end]`, with each segment among them translated."""
         self._edits.append((Splice(start, end, parts),))
 
     def splice_if_translated(self, *splices: Splice) -> None:
-        """Add splices that declare a translation, and so must not be made for a copy."""
+        """Add splices that are made only if their segments are translated and not just copied."""
         self._if_translated.add(len(self._edits))
         self._edits.append(splices)
 
-    def leave(self, place: int, reason: Reason) -> None:
-        """Record that the text at this place is not offered for translation."""
-        self._left.append((place, reason))
+    def leave(self, offset: int, reason: Reason) -> None:
+        """Record for the report that the text at this offset is deliberately not translated."""
+        self._left.append((offset, reason))
 
     def declare_utf_8(self) -> None:
-        """Change an XML declaration of another encoding."""
+        """Correct an XML declaration that names another encoding, as the output is UTF-8."""
         encoding = re.match(r"""<\?xml[^>]*encoding=["']([\w-]+)""", self.text)
         if encoding and encoding[1].upper() != "UTF-8":
             self.splice(*encoding.span(1), "UTF-8")
@@ -117,9 +89,9 @@ class Document:
         return [segment for edit in self._edits for segment in _segments_of(edit)]
 
     def render(self, outcomes: Sequence[Outcome], report: Report) -> str:
-        """The document with the outcome of each of its `segments`, which `report` is told of.
+        """The translated document, given an outcome for each of its `segments`.
 
-        Any translation that would change the document's `outline` is left out.
+        A translation that would change the `structure` is left out. `report` gets every outcome.
         """
         by_segment = dict(zip(self.segments, outcomes, strict=True))
         texts = {segment: outcome.text for segment, outcome in by_segment.items()}
@@ -133,39 +105,36 @@ class Document:
                 why_not[number] = failures[0]
             elif any(outcome.translated for outcome in own):
                 wanted.append(number)
-        made = {*fixed, *self._harmless(fixed, wanted, texts)}
+        made = {*fixed, *self._keeping_structure(fixed, wanted, texts)}
         for number, edit in enumerate(self._edits):
             for segment in _segments_of(edit):
                 outcome = by_segment[segment]
                 if number not in made:
                     reasons = (why_not.get(number, Reason.STRUCTURE),) * outcome.translated
                     outcome = Outcome("", 0, outcome.left + reasons)
-                report.add(self.line_of(segment.place), outcome)
-        for place, reason in self._left:
-            report.add(self.line_of(place), Outcome("", 0, (reason,)))
-        return self._with(sorted(made), texts)
+                report.add(self.line_of(segment.offset), outcome)
+        for offset, reason in self._left:
+            report.add(self.line_of(offset), Outcome("", 0, (reason,)))
+        return self._apply(sorted(made), texts)
 
-    def _harmless(
+    def _keeping_structure(
         self, fixed: list[int], wanted: list[int], texts: Mapping[Segment, str]
     ) -> list[int]:
-        """Those of the `wanted` edits that keep the outline. The others are found by bisection."""
-        outline, harmless = self.outline(self._with(fixed, texts)), list[int]()
+        """The `wanted` edits that keep the document's structure. Bisection finds the others."""
+        structure, harmless = self.structure(self._apply(fixed, texts)), list[int]()
         untried = [wanted]
         while untried:
             tried = untried.pop()
-            if self.outline(self._with([*fixed, *harmless, *tried], texts)) == outline:
+            if self.structure(self._apply([*fixed, *harmless, *tried], texts)) == structure:
                 harmless += tried
             elif tried[1:]:
                 untried += [tried[len(tried) // 2 :], tried[: len(tried) // 2]]
         return harmless
 
-    def _with(self, edits: list[int], texts: Mapping[Segment, str]) -> str:
+    def _apply(self, edits: list[int], texts: Mapping[Segment, str]) -> str:
         splices = (splice for number in edits for splice in self._edits[number])
-        written, done = [], 0
-        for start, end, parts in sorted(splices, key=lambda splice: splice[:2]):
-            written += [self.text[done:start], join_parts(parts, texts)]
-            done = end
-        return "".join(written) + self.text[done:]
+        in_order = sorted(splices, key=lambda splice: splice[:2])
+        return join_parts(Unescaped.of(self.text).splice(0, len(self.text), in_order), texts)
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -176,8 +145,8 @@ class Document:
         ending = re.search(r"\r\n?|\n", self.text)
         return ending[0] if ending else "\n"
 
-    def line_of(self, place: int) -> int:
-        return bisect.bisect_right(self.line_starts, place)
+    def line_of(self, offset: int) -> int:
+        return bisect.bisect_right(self.line_starts, offset)
 
     def error(self, line: int, cause: str) -> UserError:
         return UserError(f"{self.name}, line {line:,}: {cause}")
@@ -187,17 +156,43 @@ def _segments_of(edit: Edit) -> Iterator[Segment]:
     return (part for splice in edit for part in splice.parts if isinstance(part, Segment))
 
 
-def _read_lines(document: Document) -> None:
-    syntax = Syntax(languages=document.languages)
-    for line in re.finditer(r"\S(?:[^\n\r\u2028\u2029]*\S)?", document.text):
-        document.splice(*line.span(), Segment(line[0], syntax, line.start()))
+def format_of(name: str, asked: str | None = None) -> Format:
+    """The format that was asked for, or else that of the file's ending. The default is text."""
+    if asked is not None:
+        if asked not in get_args(Format):
+            raise UserError(f"{asked!r} is no format. These are: {', '.join(get_args(Format))}.")
+        return asked  # type: ignore[return-value]
+    ending = PurePath(name).suffix.lower()
+    if advice := _UNSUPPORTED.get(ending):
+        raise UserError(f"{name} is {ending[1:].upper()}, which t2t cannot translate.\n{advice}")
+    return ENDINGS.get(ending, "text")
+
+
+def refuse_binary(beginning: bytes, name: str) -> None:
+    """Refuse a PDF or an office document that came without its ending, as through a pipe."""
+    if beginning.startswith(b"%PDF-"):
+        raise UserError(f"{name} is PDF, which t2t cannot translate.\n{_UNSUPPORTED['.pdf']}")
+    if beginning.startswith(b"PK\3\4"):
+        what = "a zip file, such as DOCX"
+        raise UserError(f"{name} is {what}, which t2t cannot translate.\n{_UNSUPPORTED['.docx']}")
 
 
 def read(text: str, format: Format, name: str, languages: tuple[str, str]) -> Document:
-    """Parse a document, which is called `name` in messages. A format's library loads only now."""
+    """Parse a document, which is called `name` in messages.
+
+    The format's module is imported only now, so translating plain lines loads no parser.
+    """
+    # A text that came in a request's JSON, and not as bytes, may still have a byte-order mark.
     document = Document(text.removeprefix("\ufeff"), name, languages, format)
     if format == "text":
         _read_lines(document)
     else:
         importlib.import_module(f"{__name__}.{_MODULES.get(format, format)}").read(document)
     return document
+
+
+def _read_lines(document: Document) -> None:
+    """Make a segment of each line of plain text."""
+    syntax = Syntax(languages=document.languages)
+    for line in re.finditer(r"\S(?:[^\n\r\u2028\u2029]*\S)?", document.text):
+        document.splice(*line.span(), Segment(line[0], syntax, line.start()))

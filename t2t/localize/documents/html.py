@@ -1,4 +1,4 @@
-"""HTML. The text between the tags of blocks is a segment, with the inline elements within it."""
+"""HTML. The text between two block-level tags is a segment, including its inline elements."""
 
 import html
 import re
@@ -9,7 +9,7 @@ from lxml import etree
 
 from t2t.localize import html_tags
 from t2t.localize.documents import Document
-from t2t.localize.html_tags import OpenElements, Tag
+from t2t.localize.html_tags import HtmlTag, OpenElements
 from t2t.localize.report import Reason
 from t2t.localize.segments import LETTER, Kind, Segment, Syntax
 
@@ -20,14 +20,14 @@ _SPACE = " \t\r\n\f"
 
 def read(document: Document) -> None:
     document.declare_utf_8()
-    document.outline = _outline
+    document.structure = _structure
     syntax = Syntax("html", document.languages, flows=True)
     elements = OpenElements(document.languages[0])
     add_segments(document, after_front_matter(document), len(document.text), syntax, elements)
 
 
 def after_front_matter(document: Document) -> int:
-    """Where a page starts, after any settings for the generator of its site."""
+    """The offset at which a page starts, after any front matter for a static site generator."""
     front = _FRONT_MATTER.match(document.text)
     if not front or not re.search(r"""(?m)^[\w"'-]+\s*[:=]""", front[0]):
         return 0
@@ -53,7 +53,7 @@ def add_segments(
     for match in _TOKEN.finditer(text, start, end):
         if not match["name"]:
             continue
-        tag = Tag.of(match)
+        tag = HtmlTag.of(match)
         elements.close_before(tag.name)
         is_in_prose = elements.is_translated
         elements.follow(tag)
@@ -73,8 +73,8 @@ def add_segments(
     add(start, end, is_translated)
 
 
-def _implied_value(tag: Tag) -> str:
-    """The text of an option that has no value, which it submits and must go on submitting."""
+def _implied_value(tag: HtmlTag) -> str:
+    """The text of an <option> without a value. A form submits that text, so it must be kept."""
     if tag.name != "option" or tag.kind is not Kind.OPENING:
         return ""
     if any(re.fullmatch(r"\W*(?:v-bind:|ng-?|th:)?value\W*", name) for name in tag.attributes):
@@ -85,7 +85,7 @@ def _implied_value(tag: Tag) -> str:
     return " ".join(label[1].split()).replace('"', "&quot;")
 
 
-def _outline(text: str) -> Counter[tuple[str, str]]:
+def _structure(text: str) -> Counter[tuple[str, str]]:
     """How often each element stands in each other element, as a browser would parse the page."""
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
     root = etree.fromstring(b"<html><body><hr>" + text.encode(errors="replace"), parser)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from t2t.localize.documents import Document
 from t2t.localize.report import Reason
-from t2t.localize.segments import LETTER, Segment, Spelled, Syntax
+from t2t.localize.segments import LETTER, Segment, Syntax, Unescaped
 from t2t.text import languages
 
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?')
@@ -18,18 +18,18 @@ _NOTES = {"id", "description", "placeholders", "comment", "origin", "file"}
 
 
 class _Object(list[tuple[str, object]]):
-    """An object's members in their order, of which two may have the same key."""
+    """A JSON object as a list of its members, because two may have the same key."""
 
 
 def read(document: Document) -> None:
     try:
-        values = list(_strings(_parsed(document.text), "", is_metadata=False))
+        values = list(_strings(_parse(document.text), "", is_metadata=False))
     except json.JSONDecodeError as error:
         raise document.error(error.lineno, f"This is not valid JSON: {error.msg}.") from None
     except RecursionError:
         raise document.error(1, "This JSON is nested too deeply.") from None
-    document.outline = _outline
-    syntax = Syntax("message", document.languages, _decode, _encode)
+    document.structure = _structure
+    syntax = Syntax("message", document.languages, _unescape, _escape)
     strings = (string for string in _STRING.finditer(document.text) if not string[2])
     for string, (key, text, is_metadata) in zip(strings, values, strict=True):
         if key == "@@locale" and (language := document.languages[1]):
@@ -45,12 +45,12 @@ def read(document: Document) -> None:
             document.splice(*string.span(1), Segment(string[1], syntax, string.start()))
 
 
-def _parsed(text: str) -> object:
+def _parse(text: str) -> object:
     return json.loads(text, parse_int=len, object_pairs_hook=_Object)
 
 
 def _strings(value: object, key: str, is_metadata: bool) -> Iterator[tuple[str, str, bool]]:
-    """Yield each string value with its key, and with whether it only describes a message."""
+    """Yield each string value as (key, text, whether it is metadata and not a message)."""
     if isinstance(value, str):
         yield key, value, is_metadata
     elif isinstance(value, _Object):
@@ -64,17 +64,17 @@ def _strings(value: object, key: str, is_metadata: bool) -> Iterator[tuple[str, 
             yield from _strings(member, key, is_metadata)
 
 
-def _outline(text: str) -> list[str] | None:
+def _structure(text: str) -> list[str] | None:
     try:
-        return [key for key, _, _ in _strings(_parsed(text), "", is_metadata=False)]
+        return [key for key, _, _ in _strings(_parse(text), "", is_metadata=False)]
     except json.JSONDecodeError:
         return None
 
 
-def _decode(raw: str) -> Spelled:
+def _unescape(raw: str) -> Unescaped:
     escapes = _ESCAPE.finditer(raw)
-    return Spelled.of(raw).replaced((*each.span(), json.loads(f'"{each[0]}"')) for each in escapes)
+    return Unescaped.of(raw).replace((*each.span(), json.loads(f'"{each[0]}"')) for each in escapes)
 
 
-def _encode(text: str) -> str:
+def _escape(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]

@@ -12,13 +12,13 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from t2t.localize.documents import Document, html
-from t2t.localize.html_tags import OpenElements, between, within_attribute
+from t2t.localize.html_tags import OpenElements, attribute_syntax, between
 from t2t.localize.report import Reason
-from t2t.localize.segments import LETTER, Segment, Spelled, Syntax
+from t2t.localize.segments import LETTER, Segment, Syntax, Unescaped
 
-_DEEPEST = 200  # A list and its item are a level each.
+_DEEPEST = 200  # Levels of nesting. A list and its item count as one each.
 _BLOCK_PARSER = MarkdownIt("commonmark", {"maxNesting": _DEEPEST, "inline_definitions": True})
-_BLOCK_PARSER.enable("table").disable("inline")  # With that nesting, brackets would be slow.
+_BLOCK_PARSER.enable("table").disable("inline")  # Deeply nested brackets would be slow.
 _INLINE_PARSER = MarkdownIt("commonmark").enable("strikethrough")
 _MARGIN = r"(?m)^(?P<margin>[ \t>]*+)"
 # The lines that open an indented block in MkDocs, Pandoc and others: a note or a tab, with its
@@ -54,14 +54,14 @@ def read(document: Document) -> None:
     text, starts = document.text, [*document.line_starts, len(document.text)]
     front = html.after_front_matter(document)
     environment: dict[str, Any] = {}
-    tokens = _blocks(text, front, environment)
-    document.outline = partial(_outline, front=front)
+    tokens = _parse_blocks(text, front, environment)
+    document.structure = partial(_structure, front=front)
     syntax = Syntax(
         "markdown",
         document.languages,
         flows=True,
-        labels=environment.get("references", ()),
-        outline=partial(_inline_outline, environment=environment),
+        link_labels=environment.get("references", ()),
+        structure=partial(_inline_structure, environment=environment),
     )
     elements, anchors = OpenElements(document.languages[0]), _Anchors(text)
     place, lines, quotes = 0, [0, 1], 0
@@ -69,7 +69,7 @@ def read(document: Document) -> None:
         lines = token.map or lines
         place = max(place, starts[lines[0]])
         quotes += token.nesting * (token.tag == "blockquote")
-        decode = partial(_decode, quotes=quotes)
+        unescape = partial(_unescape, quotes=quotes)
         if token.level >= _DEEPEST - 2:
             raise document.error(lines[0] + 1, "Its lists or quotations are nested too deeply.")
         if token.type in ("fence", "code_block", "hr") and token.markup != "---":
@@ -79,15 +79,15 @@ def read(document: Document) -> None:
             if title := _TITLE.search(text, place, starts[lines[1]]):
                 start, end = title.span(title.lastindex or 0)
                 document.splice(
-                    start, end, Segment(text[start:end], within_attribute(syntax), start)
+                    start, end, Segment(text[start:end], attribute_syntax(syntax), start)
                 )
         elif token.type == "html_block":
-            start, end = _located(document, token.content.strip(), place, lines, is_cell=False)
-            in_html = Syntax("html", document.languages, decode, flows=True)
+            start, end = _locate_block(document, token.content.strip(), place, lines, is_cell=False)
+            in_html = Syntax("html", document.languages, unescape, flows=True)
             html.add_segments(document, start, end, in_html, elements)
         elif token.type == "inline" and token.content and previous:
             is_cell = previous.tag in ("td", "th")
-            start, place = _located(document, token.content, place, lines, is_cell)
+            start, place = _locate_block(document, token.content, place, lines, is_cell)
             start = _LABEL.match(text, start, place).end()  # type: ignore[union-attr]
             elements.close_before("p")
             if not elements.is_translated:
@@ -95,15 +95,15 @@ def read(document: Document) -> None:
             elif LETTER.search(text, start, place):
                 if previous.type == "heading_open" and (anchor := anchors.of(token.content)):
                     document.splice(start, start, anchor)
-                finish = _within_cell if is_cell else _without_block_markers
+                finish = _escape_bars if is_cell else _escape_block_markers
                 own = replace(
-                    syntax, decode=decode, finish=str if previous.markup[:1] == "#" else finish
+                    syntax, unescape=unescape, finish=str if previous.markup[:1] == "#" else finish
                 )
                 document.splice(start, place, Segment(text[start:place], own, start))
 
 
-def _blocks(text: str, front: int, environment: dict[str, Any]) -> list[Token]:
-    """The tokens of a text, whose extensions are first rewritten, line for line, as CommonMark."""
+def _parse_blocks(text: str, front: int, environment: dict[str, Any]) -> list[Token]:
+    """markdown-it's block tokens. Extensions are first rewritten as CommonMark, line for line."""
 
     def as_rules(code: re.Match[str]) -> str:
         return re.sub(r"(?m)^([ \t>]*+).+", r"\1___", code[0])
@@ -115,7 +115,7 @@ def _blocks(text: str, front: int, environment: dict[str, Any]) -> list[Token]:
     return _BLOCK_PARSER.parse(_OPENS_A_BLOCK.sub(as_item, _CODE.sub(as_rules, text)), environment)
 
 
-def _located(
+def _locate_block(
     document: Document, content: str, place: int, lines: list[int], is_cell: bool
 ) -> tuple[int, int]:
     """Where a block's text starts and ends in the document, without the block's own markers."""
@@ -126,7 +126,7 @@ def _located(
         end = starts[number + 1] if number + 1 < len(starts) else len(text)
         return text.rfind(wanted, starts[number], end)
 
-    if is_cell:  # The parser has unescaped its bars.
+    if is_cell:  # markdown-it has removed the backslash from each "\|" in a table's cell.
         cell = re.compile(re.escape(first).replace(r"\|", r"\\?\|")).search(text, place)
         start, end = cell.span() if cell else (-1, -1)
     else:
@@ -139,7 +139,7 @@ def _located(
 
 
 class _Anchors:
-    """A link finds a heading by its words, so a heading that is linked to keeps its old anchor."""
+    """Keeps links to headings working, by giving a translated heading its old slug as an anchor."""
 
     def __init__(self, text: str) -> None:
         named = set(re.findall(r"""(?:\{:? ?#|\b(?:id|name)=["']?)([\w-]+)""", text))
@@ -150,10 +150,12 @@ class _Anchors:
         self._seen: Counter[str] = Counter()
 
     def of(self, heading: str) -> str:
-        """The anchors for a heading. Sites differ in their slugs, but not in their letters."""
+        """The <a> elements for a heading. Sites make slugs differently, so only letters count."""
         if not self._by_letters:
             return ""
-        words = (each for each in _inline(heading, {}) if each.type in ("text", "code_inline"))
+        words = (
+            each for each in _parse_inline(heading, {}) if each.type in ("text", "code_inline")
+        )
         letters = _letters("".join(each.content for each in words))
         names = self._by_letters.pop(letters + str(self._seen[letters] or ""), [])
         self._seen[letters] += 1
@@ -164,30 +166,31 @@ def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text)).lower()
 
 
-def _decode(raw: str, quotes: int) -> Spelled:
-    """A block's text without the markers of the quotations that it stands in."""
+def _unescape(raw: str, quotes: int) -> Unescaped:
+    """A block's text without the ">" of the `quotes` block quotations that it stands in."""
     markers = re.finditer(rf"\n(?:[ \t]*>){{1,{quotes}}}", raw) if quotes else iter(())
-    return Spelled.of(raw).replaced((*marker.span(), "\n") for marker in markers)
+    return Unescaped.of(raw).replace((*marker.span(), "\n") for marker in markers)
 
 
-def _inline(text: str, environment: dict[str, Any]) -> list[Token]:
+def _parse_inline(text: str, environment: dict[str, Any]) -> list[Token]:
     return (
         _INLINE_PARSER.parseInline(re.sub(r"\n[ \t>]*", "\n", text), environment)[0].children or []
     )
 
 
-def _without_block_markers(text: str) -> str:
+def _escape_block_markers(text: str) -> str:
+    """Escape a "-", "#" or "1." that the translation has moved to the start of a line."""
     return _STARTS_A_BLOCK.sub(lambda marker: f"{marker[0]}\\", re.sub("^>", r"\\>", text))
 
 
-def _within_cell(text: str) -> str:
+def _escape_bars(text: str) -> str:
     return re.sub(r"(?<!\\)\|", r"\\|", text)
 
 
-def _inline_outline(text: str, environment: dict[str, Any]) -> list[str]:
+def _inline_structure(text: str, environment: dict[str, Any]) -> list[str]:
     """A block's inline elements in any order, each with its address or code and what it holds."""
     opened: list[list[str]] = [[]]
-    for token in _inline(text, environment):
+    for token in _parse_inline(text, environment):
         address = token.attrs.get("href", token.attrs.get("src"))
         if token.nesting > 0:
             opened.append([f"{token.type} {address}"])
@@ -203,16 +206,16 @@ def _inline_outline(text: str, environment: dict[str, Any]) -> list[str]:
 
 
 def _sorted(held: list[str]) -> list[str]:
-    """What an element holds, with its text counted once."""
+    """An element's children in a fixed order, with all of its text counted as one child."""
     return sorted(each for each in held if each != "text") + ["text"] * ("text" in held)
 
 
-def _outline(text: str, front: int) -> list[object]:
-    """The blocks, with their code and their inline elements."""
+def _structure(text: str, front: int) -> list[object]:
+    """A document's blocks, with their code and their inline elements."""
     environment: dict[str, Any] = {}
     return [
-        _inline_outline(token.content, environment)
+        _inline_structure(token.content, environment)
         if token.type == "inline"
         else (token.type, token.tag, token.type != "html_block" and token.content)
-        for token in _blocks(text, front, environment)
+        for token in _parse_blocks(text, front, environment)
     ]

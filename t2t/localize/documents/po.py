@@ -9,9 +9,9 @@ from functools import partial
 import polib
 
 from t2t.errors import UserError
-from t2t.localize.documents import Document, Splice
+from t2t.localize.documents import Document
 from t2t.localize.report import Reason
-from t2t.localize.segments import Segment, Spelled, Syntax
+from t2t.localize.segments import Segment, Splice, Syntax, Unescaped
 from t2t.text import languages
 
 _STRING = r'"(?:[^"\\\r\n]|\\.)*+"'
@@ -27,8 +27,8 @@ _SEQUENCE = re.compile(r"(?:msgctxt )?msgid (?:msgstr |msgid_plural (?:msgstr )+
 
 
 def read(document: Document) -> None:
-    document.outline = partial(_outline, document)
-    syntax, singular, forms = Syntax("message", document.languages, _decode, _encode), 0, 0
+    document.structure = partial(_structure, document)
+    syntax, singular, forms = Syntax("message", document.languages, _unescape, _escape), 0, 0
     for comments, fields in _entries(document):
         sources = [_raw(field) for field in fields if field["key"].startswith("msgid")]
         targets = [field for field in fields if field["key"] == "msgstr"]
@@ -40,10 +40,10 @@ def read(document: Document) -> None:
         count = forms if forms and sources[1:] and not any(map(_raw, targets)) else len(targets)
         if all(map(_raw, targets)):
             document.leave(place, Reason.TRANSLATED)
-        elif sources[0] == "translator-credits":  # It asks for the translators' names.
+        elif sources[0] == "translator-credits":  # GNOME's entry for the translators' names.
             document.leave(place, Reason.METADATA)
         else:
-            splices = _flagged_as_fuzzy(document, comments, fields[0])
+            splices = _flag_as_fuzzy(document, comments, fields[0])
             for form in range(max(count, len(targets))):
                 is_singular = form == singular and count > 1
                 own = replace(syntax, is_singular=is_singular)
@@ -58,8 +58,8 @@ def read(document: Document) -> None:
             document.splice_if_translated(*splices)
 
 
-def _outline(document: Document, text: str) -> list[list[str]] | None:
-    """Each entry's context and sources."""
+def _structure(document: Document, text: str) -> list[list[str]] | None:
+    """Each entry's msgctxt, msgid and msgid_plural, or None if the text is not valid PO."""
     try:
         entries = list(_entries(replace(document, text=text)))
     except UserError:
@@ -89,17 +89,17 @@ def _entries(document: Document) -> Iterator[tuple[list[re.Match[str]], list[re.
 
 
 def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
-    """Check the language, and fill in what a template leaves open.
+    """Check the header's language, and fill in the fields that a template leaves open.
 
-    Returns the plural form that is used for one thing, and the number of forms if it is known.
+    Returns the index of the plural form for a count of 1, and the number of forms or else 0.
     """
-    text, language = _decode(_raw(header)).text, document.languages[1]
+    text, language = _unescape(_raw(header)).text, document.languages[1]
     fields = dict(re.findall(r"(?m)^([\w-]+): *(.*)", text))
     declared = fields.get("Language", "").partition("@")[0].strip()
     own, source, target = map(languages.code, (declared, *document.languages))
     is_a_template = not languages.parse(declared) or own == source != target
     if language and not is_a_template and own != target:
-        cause = f"It is for {declared}, and the model writes {language}."
+        cause = f"The file is for {declared}, and the model writes {language}."
         raise document.error(document.line_of(header.start("key")), cause)
     new = {}
     if not re.search(r"(?i)charset=utf-8", fields.get("Content-Type", "")):
@@ -108,12 +108,16 @@ def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
         new["Language"] = languages.tag(language).replace("-", "_")
         fields.pop("Plural-Forms", None)  # A template has none, or those of its own language.
     has_plurals = "Plural-Forms" in text or "msgid_plural" in document.text
-    if has_plurals and not re.search(r"nplurals *= *\d", fields.get("Plural-Forms", "")):
+    if (
+        language
+        and has_plurals
+        and not re.search(r"nplurals *= *\d", fields.get("Plural-Forms", ""))
+    ):
         new |= _plural_forms(language)
     if new:
         lines = {line.partition(":")[0]: line for line in text.splitlines()}
         lines |= {name: f"{name}: {value}" for name, value in new.items()}
-        strings = ['""', *(f'"{_encode(line)}\\n"' for line in lines.values())]
+        strings = ['""', *(f'"{_escape(line)}\\n"' for line in lines.values())]
         document.splice(*header.span("strings"), document.line_ending.join(strings))
     rule = re.search(
         r"nplurals *= *(\d)\s*;\s*plural *=([^;]*)", (fields | new).get("Plural-Forms", "")
@@ -125,19 +129,17 @@ def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
 
 
 def _plural_forms(language: str) -> dict[str, str]:
-    """The header's field for a language, or nothing if its plurals are not known."""
+    """The header's Plural-Forms for a language, or nothing if Babel does not know the language."""
     from babel import UnknownLocaleError
     from babel.messages.plurals import get_plural
 
     try:
-        return (
-            {"Plural-Forms": get_plural(languages.code(language)).plural_forms} if language else {}
-        )
+        return {"Plural-Forms": get_plural(languages.code(language)).plural_forms}
     except (UnknownLocaleError, ValueError):
         return {}
 
 
-def _flagged_as_fuzzy(
+def _flag_as_fuzzy(
     document: Document, comments: list[re.Match[str]], first: re.Match[str]
 ) -> list[Splice]:
     flags = [comment for comment in comments if comment["comment"].startswith("#,")]
@@ -155,7 +157,7 @@ def _raw(field: re.Match[str]) -> str:
     return "".join(string[1:-1] for string in re.findall(_STRING, field["strings"]))
 
 
-def _decode(raw: str) -> Spelled:
+def _unescape(raw: str) -> Unescaped:
     def unescaped(escape: re.Match[str]) -> str:
         codes = escape[0].split("\\")[1:]
         if escape["bytes"]:
@@ -165,10 +167,10 @@ def _decode(raw: str) -> Spelled:
             return bytes(numbers).decode(errors="replace")
         return "\a" if escape[0] == r"\a" else polib.unescape(escape[0])
 
-    return Spelled.of(raw).replaced(
+    return Unescaped.of(raw).replace(
         (*each.span(), unescaped(each)) for each in _ESCAPE.finditer(raw)
     )
 
 
-def _encode(text: str) -> str:
+def _escape(text: str) -> str:
     return re.sub("[\0-\x1f]", lambda sign: f"\\{ord(sign[0]):03o}", polib.escape(text))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import regex
 
 from t2t.localize.documents import Document
-from t2t.localize.segments import LETTER, Kind, Piece, Segment, Spelled, Syntax
+from t2t.localize.segments import LETTER, Kind, Piece, Segment, Syntax, Unescaped
 
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n|$)")
 _TIME = r"(?:\d+:)?\d+:\d+[.,]\d+"
@@ -17,11 +17,11 @@ _TIMES = re.compile(r"\s*([\d:.,]+)[ ]*-->[ ]*([\d:.,]+)")
 _NO_CUE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)\b")
 _TAGS = r"(?:<[^<>\n]{0,200}+>|\{[^{}\n]{0,200}+\}){0,5}+"
 _NAME = r"(?:>>[ ]*)?\p{Lu}[\p{Lu}\d .'-]{1,30}:(?!\S)"
-# Another speaker, a sound or a song starts a text of its own.
+# A new speaker, a sound or a song never continues the sentence before it.
 _STARTS_ANEW = regex.compile(rf"\s*(?:<v[ .]|{_TAGS}(?:[-–—\[(♪]|>>|&gt;|{_NAME}))")
 _ENDS = regex.compile(rf"""(?:\p{{Sentence_Terminal}}|[…\])♪])["'”»]*{_TAGS}\s*$""")
 _ENDS_A_SOUND = regex.compile(rf"[\])♪]{_TAGS}\s*$")
-_OWN_MARKS = regex.compile(
+_CUE_MARKUP = regex.compile(
     rf"""(?P<gap>(?P<closing></\w+>)?(?<![ \t])[ \t]*+(?:\r\n?|\n)
         (?:\s*+(?:[^\r\n]*+(?:\r\n?|\n))??{_TIMES.pattern}[^\r\n]*+)?\s*+
         (?(closing)(?P<opening><[biu]>)?))
@@ -29,7 +29,8 @@ _OWN_MARKS = regex.compile(
     |(?P<time><{_TIME}>)""",
     regex.VERBOSE,
 )
-_MOST_CUES, _LONGEST_PAUSE = 5, 2.0  # Of one sentence, and the seconds between two of its cues.
+_MOST_CUES = 5  # That one sentence may run over.
+_LONGEST_PAUSE = 2.0  # The seconds between two cues of one sentence.
 
 
 class _Cue(NamedTuple):
@@ -43,15 +44,15 @@ def read(document: Document) -> None:
     is_vtt = document.format == "vtt"
     if is_vtt and not document.text.startswith("WEBVTT"):
         raise document.error(1, "A WebVTT file begins with WEBVTT.")
-    document.outline = partial(_outline, is_vtt=is_vtt)
+    document.structure = partial(_structure, is_vtt=is_vtt)
     encode = partial(html.escape, quote=False) if is_vtt else str
     syntax = Syntax(
         "cue",
         document.languages,
-        _decode,
+        _unescape,
         encode,
-        finish=_with_times_rising,
-        outline=lambda raw: _outline(f"0:0.0 --> 0:0.0\n{raw}", is_vtt),
+        finish=_sort_timestamps,
+        structure=lambda raw: _structure(f"0:0.0 --> 0:0.0\n{raw}", is_vtt),
     )
     cues, first = [cue for cue in _cues(document, is_vtt) if cue.text], 0
     while first < len(cues):
@@ -81,7 +82,7 @@ def _cues(document: Document, is_vtt: bool) -> list[_Cue]:
             continue
         text = document.text[lines[0].start() : lines[-1].end()].rstrip()
         if cues and not is_vtt and not times and not re.search(r"->|^\s*\d+\s*[\r\n]", text):
-            end = lines[0].start() + len(text)  # Players show it as more of the cue before it.
+            end = lines[0].start() + len(text)  # Players add such text to the cue before it.
             cues[-1] = cues[-1]._replace(end=end, text=f"{cues[-1].text[:99]} {text}")
             continue
         if list(times) not in ([0], [1]):
@@ -96,9 +97,9 @@ def _cues(document: Document, is_vtt: bool) -> list[_Cue]:
 
 
 def _length_of_sentence(cues: list[_Cue], document: Document) -> int:
-    """How many of these cues the first one's last sentence runs over.
+    """How many of these cues the last sentence of the first cue runs over.
 
-    Automatic captions end no sentence, so each of their cues is translated by itself.
+    Automatic captions have no punctuation, so each of their cues is translated by itself.
     """
     for count, (cue, following) in enumerate(zip(cues, [*cues[1:], None], strict=True), 1):
         if _ENDS.search(cue.text[-99:]):
@@ -117,13 +118,14 @@ def _seconds(time: str) -> float:
     return sum(part * 60**n for n, part in enumerate(reversed(larger[-3:]))) + thousandths / 1000
 
 
-def _decode(raw: str) -> Spelled:
-    text = Spelled.of(raw)
+def _unescape(raw: str) -> Unescaped:
+    """Protect what lies between a sentence's cues and lines, and speakers' names and timestamps."""
+    text = Unescaped.of(raw)
 
-    def marks() -> Iterator[tuple[int, int, Piece]]:
-        for match in _OWN_MARKS.finditer(raw):
+    def spans() -> Iterator[tuple[int, int, Piece]]:
+        for match in _CUE_MARKUP.finditer(raw):
             start, end = match.span()
-            kind = Kind.POINT if match["time"] else Kind.BREAK
+            kind = Kind.STANDALONE if match["time"] else Kind.BREAK
             if match["gap"]:
                 # Italics that end with a cue and start again in the next are one stretch.
                 if match["closing"] and match["closing"].replace("/", "") != match["opening"]:
@@ -133,23 +135,23 @@ def _decode(raw: str) -> Spelled:
                 is_wrapped = not ends.search(before) and not _STARTS_ANEW.match(raw, end)
                 is_wrapped &= "-->" in match[0] or len(f"{match[0]}.".splitlines()) == 2
                 kind = Kind.WRAP if is_wrapped else Kind.BREAK
-            yield start, end, text.mark(kind, start, end)
+            yield start, end, text.protect(kind, start, end)
 
-    return text.replaced(marks())
+    return text.replace(spans())
 
 
-def _with_times_rising(text: str) -> str:
-    """The words of a translation come in another order, but their times within a cue must not."""
+def _sort_timestamps(text: str) -> str:
+    """Put the timestamps within a cue back in order, after they have moved with their words."""
     times = iter(sorted(re.findall(f"<{_TIME}>", text), key=_seconds))
     return re.sub(f"<{_TIME}>", lambda _: next(times), text)
 
 
-def _outline(text: str, is_vtt: bool) -> list[object]:
+def _structure(text: str, is_vtt: bool) -> list[object]:
     """Each cue's times, its tags, and whether it has any text."""
-    outline: list[object] = []
+    structure: list[object] = []
     for lines in _blocks(text, is_vtt):
         times = [number for number, line in enumerate(lines) if "-->" in line[1]]
         words = " ".join(line[1] for line in lines[max(times, default=0) + 1 :])
         has_text = bool(re.sub("<[^<>]*>", "", words).strip())
-        outline += [[lines[n][1] for n in times], sorted(re.findall("<[^<>]*>", words)), has_text]
-    return outline
+        structure += [[lines[n][1] for n in times], sorted(re.findall("<[^<>]*>", words)), has_text]
+    return structure

@@ -1,6 +1,6 @@
-"""XML as a tree whose elements know where they are in the text, which lxml's do not.
+"""XLIFF 1.2 and 2. Empty targets are filled and marked for review, and all other targets stay.
 
-XLIFF 1.2 and 2. Empty targets are filled and marked for review, and all others stay.
+The file is parsed with expat, which gives each element's position. lxml only checks the result.
 """
 
 import html
@@ -13,101 +13,12 @@ from xml.sax.saxutils import escape, quoteattr
 
 from lxml import etree
 
-from t2t.localize.documents import Document, Splice
+from t2t.localize.documents import Document
 from t2t.localize.report import Reason
-from t2t.localize.segments import LETTER, Kind, Part, Piece, Segment, Spelled, Syntax
+from t2t.localize.segments import LETTER, Kind, Part, Piece, Segment, Splice, Syntax, Unescaped
 from t2t.text import languages
 
-_TAG = re.compile(r"""<(?:[^>"']|"[^"]*"|'[^']*')*+>""")
-_DEEPEST = 256
-
-
-@dataclass(eq=False)
-class Element:
-    """An element at `text[start:end]`, with its content at `text[inner_start:inner_end]`."""
-
-    tag: str
-    attributes: dict[str, str]
-    parent: "Element | None"
-    start: int
-    inner_start: int
-    inner_end: int = 0
-    end: int = 0
-    content: list["Element | str"] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.tag.rpartition(":")[2]
-
-    @property
-    def text(self) -> str:
-        return "".join(part if isinstance(part, str) else part.text for part in self.content)
-
-    def child(self, name: str) -> "Element | None":
-        return next((child for child in self._children() if child.name == name), None)
-
-    def descendants(self, name: str) -> Iterator["Element"]:
-        for child in self._children():
-            yield from [child] if child.name == name else child.descendants(name)
-
-    def inherited(self, attribute: str) -> str | None:
-        """The attribute's value here, or on the nearest ancestor that has it."""
-        if attribute in self.attributes or not self.parent:
-            return self.attributes.get(attribute)
-        return self.parent.inherited(attribute)
-
-    def _children(self) -> Iterator["Element"]:
-        return (part for part in self.content if isinstance(part, Element))
-
-
-def parse(document: Document) -> Element:
-    """The root element. A document that declares entities is refused, so none can be expanded."""
-    data, parser = document.text.encode(), expat.ParserCreate("utf-8")
-    opened = [Element("", {}, None, 0, 0)]
-    bytes_done = characters_done = 0
-
-    def place() -> int:
-        nonlocal bytes_done, characters_done
-        characters_done += len(data[bytes_done : parser.CurrentByteIndex].decode())
-        bytes_done = parser.CurrentByteIndex
-        return characters_done
-
-    def end_of_tag(start: int) -> int:
-        return _TAG.match(document.text, start).end()  # type: ignore[union-attr]  # expat read it.
-
-    def start_element(tag: str, attributes: dict[str, str]) -> None:
-        if len(opened) > _DEEPEST:
-            refuse(f"It is nested over {_DEEPEST} levels deep.")
-        element = Element(tag, attributes, opened[-1], start := place(), end_of_tag(start))
-        opened[-1].content.append(element)
-        opened.append(element)
-
-    def end_element(tag: str) -> None:
-        element = opened.pop()
-        if document.text[element.inner_start - 2] == "/":
-            element.inner_end = element.end = element.inner_start
-        else:
-            element.inner_end, element.end = place(), end_of_tag(place())
-
-    def refuse(cause: str) -> NoReturn:
-        raise document.error(parser.CurrentLineNumber, cause)
-
-    def refuse_entities(*_: object) -> NoReturn:
-        refuse("It uses entities of its own. Write the characters themselves.")
-
-    parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler = start_element, end_element
-    parser.CharacterDataHandler = lambda text: opened[-1].content.append(text)
-    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entities
-    try:
-        parser.Parse(data, True)
-    except expat.ExpatError as error:
-        cause = f"This is not valid XML: {expat.ErrorString(error.code)}."
-        raise document.error(error.lineno, cause) from None
-    return next(part for part in opened[0].content if isinstance(part, Element))
-
-
-# XLIFF 2 has no such state: there "translated" comes before "reviewed".
+# XLIFF 2 has no state that asks for a review. There "translated" comes before "reviewed".
 _FOR_REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
 _FOR_REVIEW_2 = {"state": "translated", "subState": "t2t:needs-review"}
 _AROUND_TEXT = "g", "pc", "mrk"
@@ -122,14 +33,54 @@ _TOKEN = re.compile(
 _ATTRIBUTE = re.compile(r"""([\w:.-]++)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
 _CDATA = re.compile(r"<!--.*?-->|<!\[CDATA\[(.*?)\]\]>", re.DOTALL)
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_TAG = re.compile(r"""<(?:[^>"']|"[^"]*"|'[^']*')*+>""")
+_DEEPEST = 256
+
+
+@dataclass(eq=False)
+class _Element:
+    """An element at `text[start:end]`, with its content at `text[inner_start:inner_end]`."""
+
+    tag: str
+    attributes: dict[str, str]
+    parent: "_Element | None"
+    start: int
+    inner_start: int
+    inner_end: int = 0
+    end: int = 0
+    content: list["_Element | str"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.tag.rpartition(":")[2]
+
+    @property
+    def text(self) -> str:
+        return "".join(part if isinstance(part, str) else part.text for part in self.content)
+
+    def child(self, name: str) -> "_Element | None":
+        return next((child for child in self._children() if child.name == name), None)
+
+    def descendants(self, name: str) -> Iterator["_Element"]:
+        for child in self._children():
+            yield from [child] if child.name == name else child.descendants(name)
+
+    def inherited(self, attribute: str) -> str | None:
+        """The attribute's value here, or on the nearest ancestor that has it."""
+        if attribute in self.attributes or not self.parent:
+            return self.attributes.get(attribute)
+        return self.parent.inherited(attribute)
+
+    def _children(self) -> Iterator["_Element"]:
+        return (part for part in self.content if isinstance(part, _Element))
 
 
 def read(document: Document) -> None:
-    root = parse(document)
+    root = _parse_tree(document)
     if root.name != "xliff":
         raise document.error(document.line_of(root.start), "XLIFF begins with <xliff>.")
     document.declare_utf_8()
-    document.outline = _outline
+    document.structure = _structure
     if root.attributes.get("version", "").startswith("2"):
         is_a_template = _declare_languages(document, root, "srcLang", "trgLang")
         for unit in root.descendants("unit"):
@@ -148,14 +99,17 @@ def read(document: Document) -> None:
                 document.splice_if_translated(*splices)
 
 
-def _declare_languages(document: Document, element: Element, *names: str) -> bool:
-    """Check the languages, and say whether it is a template, whose targets are in its source's."""
+def _declare_languages(document: Document, element: _Element, *names: str) -> bool:
+    """Check the declared languages against the model's, and add a missing target language.
+
+    Returns whether the file is a template, which declares one language as source and target.
+    """
     declared = [element.attributes.get(name, "") for name in names]
     is_a_template = bool(declared[0]) and declared[0] == declared[1]
     declared[1] = "" if is_a_template else declared[1]
     for name, own, language in zip(names, declared, document.languages, strict=True):
         if language and own and languages.code(own) != languages.code(language):
-            cause = f"Its {name} is {own}, and the model's is {language}."
+            cause = f"The file's {name} is {own}, and the model's is {language}."
             raise document.error(document.line_of(element.start), cause)
     if (language := document.languages[1]) and not declared[1]:
         start, end, parts = _with_attributes(document, element, {names[1]: languages.tag(language)})
@@ -163,9 +117,9 @@ def _declare_languages(document: Document, element: Element, *names: str) -> boo
     return is_a_template
 
 
-def _segments_within_kept_spans(unit: Element) -> set[Element]:
+def _segments_within_kept_spans(unit: _Element) -> set[_Element]:
     """The segments that start within a span that an earlier one marks as not to be translated."""
-    kept, opened = set[Element](), set[str | None]()
+    kept, opened = set[_Element](), set[str | None]()
     for segment in unit.descendants("segment"):
         kept |= {segment} if opened else set()
         source = segment.child("source") or segment
@@ -176,7 +130,7 @@ def _segments_within_kept_spans(unit: Element) -> set[Element]:
 
 
 def _target_splices(
-    document: Document, unit: Element, state: dict[str, str], is_a_template: bool
+    document: Document, unit: _Element, state: dict[str, str], is_a_template: bool
 ) -> list[Splice]:
     """The splices that give a unit the target, or the sentences of its target, that it lacks."""
     source, target = unit.child("seg-source") or unit.child("source"), unit.child("target")
@@ -192,7 +146,11 @@ def _target_splices(
         indent = document.text[max(0, source.start - 200) : source.start]
         indent = indent[len(indent.rstrip()) :]
         kept = {name: value for name, value in source.attributes.items() if name == "xml:space"}
-        parts = f"{indent}<{tag}{_spelled(kept | state)}>", _segment(document, source), f"</{tag}>"
+        parts = (
+            f"{indent}<{tag}{_write_attributes(kept | state)}>",
+            _segment(document, source),
+            f"</{tag}>",
+        )
         return [Splice(source.end, source.end, parts)]
     progress = target.attributes.get("state") or unit.attributes.get("state")
     is_approved = unit.attributes.get("approved") == "yes" or progress in ("final", "signed-off")
@@ -216,50 +174,50 @@ def _target_splices(
     return [_with_attributes(document, target, state), *splices] if splices else []
 
 
-def _segment(document: Document, source: Element) -> Segment:
-    for flow in source.descendants("sub"):  # Text within the original format's code.
+def _segment(document: Document, source: _Element) -> Segment:
+    for flow in source.descendants("sub"):  # A <sub> is text inside an inline code, and is kept.
         document.leave(flow.start, Reason.CODE)
     raw = document.text[source.inner_start : source.inner_end]
     raw = _CDATA.sub(lambda found: found[0] if found[1] is None else escape(found[1]), raw)
-    syntax = Syntax("message", document.languages, _decode, _encode, outline=_inline_outline)
+    syntax = Syntax("message", document.languages, _unescape, _escape, structure=_inline_structure)
     is_indented = source.inherited("xml:space") != "preserve" and re.search(r"\n[ \t]", raw)
     return Segment(raw, replace(syntax, flows=bool(is_indented)), source.start)
 
 
-def _encode(text: str) -> str:
+def _escape(text: str) -> str:
     return escape(_NOT_IN_XML.sub("", text))
 
 
-def _decode(raw: str) -> Spelled:
-    text = Spelled.of(raw)
-    return text.replaced(_inline_elements(text))
+def _unescape(raw: str) -> Unescaped:
+    text = Unescaped.of(raw)
+    return text.replace(_inline_elements(text))
 
 
-def _inline_elements(text: Spelled) -> Iterator[tuple[int, int, Piece]]:
-    """Yield each entity's meaning, and a mark for each element or for each of its two tags."""
+def _inline_elements(text: Unescaped) -> Iterator[tuple[int, int, Piece]]:
+    """Yield each entity's meaning, and a span for each element or for each of its two tags."""
     tokens = _TOKEN.finditer(text.text)
     for token in tokens:
         (start, end), name = token.span(), token["name"]
         if token["entity"]:
             yield start, end, html.unescape(token[0]) or "\ufffd"
             continue
-        about = {each[1]: each[2] or each[3] or "" for each in _ATTRIBUTE.finditer(token[0])}
-        is_kept = about.get("translate") == "no" or about.get("mtype") == "protected"
+        attributes = {each[1]: each[2] or each[3] or "" for each in _ATTRIBUTE.finditer(token[0])}
+        is_kept = attributes.get("translate") == "no" or attributes.get("mtype") == "protected"
         is_empty = token[0].endswith("/>") or not name
         if name in _AROUND_TEXT and not is_empty and not is_kept:
             kind = Kind.CLOSING if token["slash"] else Kind.OPENING
-            yield start, end, text.mark(kind, start, end, f"XLIFF's {name}")
-            if about.get("mtype") == "seg":
-                yield end, end, text.mark(Kind.BREAK, end, end)
+            yield start, end, text.protect(kind, start, end, f"XLIFF's {name}")
+            if attributes.get("mtype") == "seg":
+                yield end, end, text.protect(Kind.BREAK, end, end)
             continue
         if name == "sm" and is_kept:
             ends = (each for each in tokens if each["name"] == "em")
-            own = re.compile(rf"""startRef\s*=\s*["']{re.escape(about.get("id", ""))}["']""")
+            own = re.compile(rf"""startRef\s*=\s*["']{re.escape(attributes.get("id", ""))}["']""")
             end = next((each.end() for each in ends if own.search(each[0])), len(text.text))
         elif not is_empty and not token["slash"]:
             end = _end_of_element(tokens, name) or len(text.text)
-        kind, name = (Kind.PROTECTED, "") if is_kept else _kind_and_name(name, about)
-        yield start, end, text.mark(kind, start, end, name)
+        kind, name = (Kind.WORD, "") if is_kept else _kind_and_name(name, attributes)
+        yield start, end, text.protect(kind, start, end, name)
 
 
 def _end_of_element(tokens: Iterator[re.Match[str]], name: str) -> int | None:
@@ -272,20 +230,24 @@ def _end_of_element(tokens: Iterator[re.Match[str]], name: str) -> int | None:
     return None
 
 
-def _kind_and_name(name: str, about: dict[str, str]) -> tuple[Kind, str]:
-    """What an element that stands for the original format's code does there."""
-    identifier = about.get("equiv", about.get("id", ""))
-    if about.get("ctype") == "lb" or about.get("subType") == "xlf:lb" or "LINE_BREAK" in identifier:
+def _kind_and_name(name: str, attributes: dict[str, str]) -> tuple[Kind, str]:
+    """The kind and name of the span for an inline code, such as <x/>, <ph> or <bpt>."""
+    identifier = attributes.get("equiv", attributes.get("id", ""))
+    if (
+        attributes.get("ctype") == "lb"
+        or attributes.get("subType") == "xlf:lb"
+        or "LINE_BREAK" in identifier
+    ):
         return Kind.BREAK, ""
     if pair := _ANGULAR_PAIR.fullmatch(identifier):
         return Kind.OPENING if pair[1] == "START" else Kind.CLOSING, pair[2]
-    if name in ("bx", "ex") and "rid" not in about:
+    if name in ("bx", "ex") and "rid" not in attributes:
         return _CODES[name], "code"
-    partner = about.get("startRef") or about.get("rid") or about.get("id", "")
-    return _CODES.get(name, Kind.POINT), f"code {partner}"
+    partner = attributes.get("startRef") or attributes.get("rid") or attributes.get("id", "")
+    return _CODES.get(name, Kind.STANDALONE), f"code {partner}"
 
 
-def _parsed(text: str) -> etree._Element | None:
+def _parse(text: str) -> etree._Element | None:
     parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, huge_tree=True)
     try:
         return etree.fromstring(text.encode(errors="replace"), parser)
@@ -293,39 +255,88 @@ def _parsed(text: str) -> etree._Element | None:
         return None
 
 
-def _inline_outline(raw: str) -> object:
-    """Each inline element with its parent. Prefixes are declared outside of the segment."""
-    root = _parsed("<source>" + re.sub(r"([<\s]/?[\w.-]+):(?=\w)", r"\1.", raw) + "</source>")
+def _inline_structure(raw: str) -> object:
+    """Each inline element with its parent. Namespace prefixes, declared elsewhere, are hidden."""
+    root = _parse("<source>" + re.sub(r"([<\s]/?[\w.-]+):(?=\w)", r"\1.", raw) + "</source>")
     elements = [] if root is None else root.iterdescendants(etree.Element)
     pairs = ((each.tag, each.get("id", ""), each.getparent().get("id", "")) for each in elements)
     return root is None or sorted(pairs)
 
 
-def _outline(text: str) -> object:
-    root = _parsed(text)
+def _structure(text: str) -> object:
+    root = _parse(text)
     return root is None or [
         etree.tostring(each, with_tail=False) for each in root.iter("{*}source")
     ]
 
 
 def _with_content(
-    document: Document, element: Element, attributes: dict[str, str], content: Part
+    document: Document, element: _Element, attributes: dict[str, str], content: Part
 ) -> Splice:
-    opening = _opening(document, element, attributes).removesuffix(">").removesuffix("/")
+    opening = _start_tag(document, element, attributes).removesuffix(">").removesuffix("/")
     return Splice(element.start, element.end, (f"{opening}>", content, f"</{element.tag}>"))
 
 
-def _with_attributes(document: Document, element: Element, attributes: dict[str, str]) -> Splice:
-    return Splice(element.start, element.inner_start, [_opening(document, element, attributes)])
+def _with_attributes(document: Document, element: _Element, attributes: dict[str, str]) -> Splice:
+    return Splice(element.start, element.inner_start, [_start_tag(document, element, attributes)])
 
 
-def _opening(document: Document, element: Element, attributes: dict[str, str]) -> str:
+def _start_tag(document: Document, element: _Element, attributes: dict[str, str]) -> str:
     """An element's start tag as it was written, but with those attributes."""
     tag = document.text[element.start : element.inner_start]
     for name in attributes:
         tag = re.sub(rf"""\s+{name}\s*=\s*(?:"[^"]*"|'[^']*')""", "", tag)
-    return re.sub(r"\s*/?>$", lambda end: _spelled(attributes) + end[0].strip(), tag, count=1)
+    return re.sub(
+        r"\s*/?>$", lambda end: _write_attributes(attributes) + end[0].strip(), tag, count=1
+    )
 
 
-def _spelled(attributes: dict[str, str]) -> str:
+def _write_attributes(attributes: dict[str, str]) -> str:
     return "".join(f" {name}={quoteattr(value)}" for name, value in attributes.items())
+
+
+def _parse_tree(document: Document) -> _Element:
+    """The root element. A document that declares entities is refused, so none can be expanded."""
+    data, parser = document.text.encode(), expat.ParserCreate("utf-8")
+    opened = [_Element("", {}, None, 0, 0)]
+    bytes_done = characters_done = 0
+
+    def place() -> int:
+        nonlocal bytes_done, characters_done
+        characters_done += len(data[bytes_done : parser.CurrentByteIndex].decode())
+        bytes_done = parser.CurrentByteIndex
+        return characters_done
+
+    def end_of_tag(start: int) -> int:
+        return _TAG.match(document.text, start).end()  # type: ignore[union-attr]  # expat read it.
+
+    def start_element(tag: str, attributes: dict[str, str]) -> None:
+        if len(opened) > _DEEPEST:
+            refuse(f"The XML is nested over {_DEEPEST} levels deep.")
+        element = _Element(tag, attributes, opened[-1], start := place(), end_of_tag(start))
+        opened[-1].content.append(element)
+        opened.append(element)
+
+    def end_element(tag: str) -> None:
+        element = opened.pop()
+        if document.text[element.inner_start - 2] == "/":
+            element.inner_end = element.end = element.inner_start
+        else:
+            element.inner_end, element.end = place(), end_of_tag(place())
+
+    def refuse(cause: str) -> NoReturn:
+        raise document.error(parser.CurrentLineNumber, cause)
+
+    def refuse_entities(*_: object) -> NoReturn:
+        refuse("The XML declares entities of its own. Replace them with their characters.")
+
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler = start_element, end_element
+    parser.CharacterDataHandler = lambda text: opened[-1].content.append(text)
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entities
+    try:
+        parser.Parse(data, True)
+    except expat.ExpatError as error:
+        cause = f"This is not valid XML: {expat.ErrorString(error.code)}."
+        raise document.error(error.lineno, cause) from None
+    return next(part for part in opened[0].content if isinstance(part, _Element))
