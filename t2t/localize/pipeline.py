@@ -16,13 +16,12 @@ from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, is_byte
 from t2t.decoding.constraints import Phrase
 from t2t.decoding.requests import AlignRequest, Hypothesis, ScoreRequest, SearchRequest, Steps
 from t2t.localize import alignment, protection, report
-from t2t.localize.coverage import decode_copying_letters, guess_letters
-from t2t.localize.coverage import HOLE, Coverage
+from t2t.localize.coverage import HOLE, Coverage, decode_copying_letters, guess_letters
 from t2t.localize.glossary import Glossary
 from t2t.localize.masking import Masked, mask
 from t2t.localize.segments import Piece, Segment, Syntax
 from t2t.localize.sentence import Sentence
-from t2t.localize.translated import Draft, Translated, assembled
+from t2t.localize.translated import Draft, Translated, assemble
 from t2t.tasks.translation import Translation, check_prefix_count
 from t2t.text import languages
 from t2t.text.sentences import UNSPACED
@@ -132,7 +131,7 @@ class Pipeline:
             ranks = ([each[min(rank, len(each) - 1)] for each in ranked] for rank in range(count))
             results.append(
                 [
-                    Translated(scanned, text, each, assembled(text, each, language), {})
+                    Translated(scanned, text, each, assemble(text, each, language), {})
                     for each in ranks
                 ]
             )

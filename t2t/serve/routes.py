@@ -19,7 +19,7 @@ from t2t.localize.documents import Document
 from t2t.localize.glossary import Glossary
 from t2t.localize.pipeline import Pipeline
 from t2t.localize.report import Report
-from t2t.localize.segments import ATOM, Segment, plain
+from t2t.localize.segments import ATOM, Segment, plain_text
 from t2t.localize.translated import Translated
 from t2t.runtime.streams import encode_like
 from t2t.serve import files, protocol
@@ -273,7 +273,7 @@ def _describe_sentence(
 
     def original(start: int, end: int) -> str:
         places = range(draft.sentence.start + start, draft.sentence.start + end)
-        return plain(masked.spans.get(place, masked.text[place]) for place in places)
+        return plain_text(masked.spans.get(place, masked.text[place]) for place in places)
 
     shown, slots = draft.sentence.shown, draft.sentence.constraints
     read = {slot.shown: original(slot.start, slot.end) for slot in slots}
