@@ -8,6 +8,7 @@ from itertools import compress, groupby, repeat
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import PyTree
@@ -18,7 +19,7 @@ from t2t.config import DecodeConfig, Sampling
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
-from t2t.decoding import no_speech, shortlist, teacher_forcing
+from t2t.decoding import shortlist, teacher_forcing
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
 from t2t.decoding.constraints import LEAST_BEAM, Phrase
 from t2t.decoding.requests import (
@@ -35,13 +36,18 @@ from t2t.decoding.requests import (
     advance,
 )
 from t2t.decoding.scheduler import OfflineScheduler, OnlineScheduler, SearchInput
+from t2t.decoding.search import PENALTIES
 from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.sizing.costs import search_bytes
 
 # Teacher forcing takes this many tokens on a device at once, as each has a vocabulary of logits.
-_FORCED_TOKENS = 512
+_TEACHER_FORCED_TOKENS = 512
 _SURELY_FITS = 10**8  # A search of fewer bytes is run without asking how much memory a device has.
+# Whisper's thresholds for a recording without speech (Radford et al. 2022, section 4.5).
+_NO_SPEECH_PROBABILITY = 0.6
+_MIN_MEAN_LOG_PROBABILITY = -1
+_MAX_COMPRESSION = 2.4
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class Engine:
     ) -> Result:
         """Respond to each request that `steps` yields, and return its result.
 
-        `show_share` is told which share of the sources the first, unconstrained search has done.
+        `show_share` gets the fraction of the sources that an unconstrained search has finished.
         """
         response = None
         while not isinstance(request := advance(steps, response), Finished):
@@ -127,7 +133,7 @@ class Engine:
     ) -> list[list[Hypothesis]]:
         """For each source, in the order given, up to `options.best` hypotheses.
 
-        A hypothesis whose score is not finite is left out. `show` gets the count of sources done.
+        A hypothesis whose score is not finite is left out. `show` gets how many sources are done.
         """
         devices.check_not_forked()
         if not sources:
@@ -141,34 +147,38 @@ class Engine:
             self.request(source, prefix, options, required) for source, prefix, required in each
         ]
         has_shortlist = [options.shortlist and self._suits_shortlist(each) for each in sentences]
-        by_number = {}
-        for is_short in set(has_shortlist):
-            numbers = [number for number, has in enumerate(has_shortlist) if has == is_short]
-            part = [sentences[number] for number in numbers]
-            scheduler = self._offline_scheduler(part, replace(options, shortlist=is_short))
+        by_index = {}
+        for uses_shortlist in set(has_shortlist):
+            indices = [index for index, has in enumerate(has_shortlist) if has == uses_shortlist]
+            part = [sentences[index] for index in indices]
+            scheduler = self._offline_scheduler(part, replace(options, shortlist=uses_shortlist))
             with devices.matmul_precision(self.model_specs[0].dtype):
                 for place, hypotheses in scheduler.results():
-                    by_number[numbers[place]] = hypotheses
-                    show(len(by_number))
-        results = [by_number[number] for number in range(len(sources))]
+                    by_index[indices[place]] = hypotheses
+                    show(len(by_index))
+        results = [by_index[index] for index in range(len(sources))]
         if self.framing.no_speech_id is not None:
-            for number in self._without_speech(sources, results, options.decode):
-                results[number] = [results[number][0]._replace(tokens=[])]
+            for index in self._find_without_speech(sources, results, options.decode):
+                results[index] = [results[index][0]._replace(tokens=[])]
         return results
 
-    def _without_speech(
+    def _find_without_speech(
         self, sources: Sequence[Source], results: list[list[Hypothesis]], decode: DecodeConfig
     ) -> list[int]:
-        """The indices of the recordings in which Whisper hears no speech."""
+        """The indices of the recordings in which Whisper hears no speech.
+
+        Whisper writes words for any sound. They are dropped if its no-speech token is probable and
+        the transcript is doubtful too, because that token is also probable for one short word.
+        """
         opening = len(self.framing.opening)
         doubtful = [
-            number
-            for number, found in enumerate(results)
-            if found and no_speech.is_doubtful(found[0], opening, decode)
+            index
+            for index, found in enumerate(results)
+            if found and _is_doubtful(found[0], opening, decode)
         ]
         first = replace(self, framing=Framing()).classify([sources[n] for n in doubtful])
-        chances = np.exp(first[:, self.framing.no_speech_id])
-        return list(compress(doubtful, chances > no_speech.THRESHOLD))
+        probabilities = np.exp(first[:, self.framing.no_speech_id])
+        return list(compress(doubtful, probabilities > _NO_SPEECH_PROBABILITY))
 
     def online_schedulers(self, options: SearchOptions, widest: int) -> list[OnlineScheduler]:
         """A server's schedulers, which between them take sources of up to `widest` tokens.
@@ -189,28 +199,29 @@ class Engine:
 
     def attention(self, source: Source, target: list[int]) -> dict[str, np.ndarray]:
         """The first model's attention weights of each kind, as [layers, heads, queries, keys]."""
-        ((_, weights),) = self._in_batches(teacher_forcing.attention(self.mesh), [(source, target)])
+        ((_, weights),) = self._run_in_batches(
+            teacher_forcing.attention(self.mesh), [(source, target)]
+        )
         read = slice(len(source))
-        written = self._after_opening(target)
+        written = self._target_span(target)
         spans = {"encoder": (read, read), "decoder": (written, written), "cross": (written, read)}
         return {kind: weights[kind][0, ..., q, k] for kind, (q, k) in spans.items()}
 
     def cross_attentions(self, pairs: Sequence[TokenPair]) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each pair's index and the first model's cross-attention, in no particular order."""
         program = partial(teacher_forcing.attention(self.mesh), kinds=("cross",))
-        for numbers, weights in self._in_batches(program, pairs):
-            for number, cross in zip(numbers, weights["cross"], strict=False):
-                source, target = pairs[number]
-                yield number, cross[:, :, self._after_opening(target), : len(source)].copy()
+        for indices, weights in self._run_in_batches(program, pairs):
+            for index, cross in zip(indices, weights["cross"], strict=False):
+                source, target = pairs[index]
+                yield index, cross[:, :, self._target_span(target), : len(source)].copy()
 
     def score_pairs(self, pairs: Sequence[TokenPair]) -> list[np.ndarray]:
         """For each pair, the log-probability of each of its target's tokens."""
-        by_number: dict[int, np.ndarray] = {}
-        for numbers, rows in self._in_batches(teacher_forcing.score_pairs(self.mesh), pairs):
-            by_number |= dict(zip(numbers, rows, strict=False))
+        by_index: dict[int, np.ndarray] = {}
+        for indices, rows in self._run_in_batches(teacher_forcing.score_pairs(self.mesh), pairs):
+            by_index |= dict(zip(indices, rows, strict=False))
         return [
-            by_number[number][self._after_opening(target)]
-            for number, (_, target) in enumerate(pairs)
+            by_index[index][self._target_span(target)] for index, (_, target) in enumerate(pairs)
         ]
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
@@ -218,8 +229,8 @@ class Engine:
         result = np.zeros((len(sources), self.model_specs[0].logits), np.float32)
         pairs = [(source, [0]) for source in sources]
         program = teacher_forcing.classify(self.mesh)
-        for numbers, log_probs in self._in_batches(program, pairs, target_width=1):
-            result[numbers] = log_probs[: len(numbers)]
+        for indices, log_probs in self._run_in_batches(program, pairs, target_width=1):
+            result[indices] = log_probs[: len(indices)]
         return result
 
     def check_shortlist(self, options: SearchOptions, has_one_vocabulary: bool) -> None:
@@ -284,7 +295,8 @@ class Engine:
         closing, opening = self.framing.closing, self.framing.opening
         return [*source, *closing] if closing else source, [*opening, *target]
 
-    def _after_opening(self, target: list[int]) -> slice:
+    def _target_span(self, target: list[int]) -> slice:
+        """Where a target stands once `framed` has put the model's special tokens before it."""
         return slice(len(self.framing.opening), len(self.framing.opening) + len(target))
 
     @cached_property
@@ -314,7 +326,7 @@ class Engine:
 
     @cached_property
     def _on_first_device(self) -> "Engine":
-        """This engine on one device, for a single sentence. On a CPU it may then use every core."""
+        """This engine on one device. For a single sentence, a CPU can then use all its cores."""
         mesh = devices.mesh_of([self.mesh.devices.flat[0]])
         whole = NamedSharding(mesh, sharding.REPLICATED)
 
@@ -361,7 +373,7 @@ class Engine:
             alpha=np.float32(options.decode.alpha), estimator=estimator
         )
 
-    def _in_batches(
+    def _run_in_batches(
         self,
         program: Callable[..., PyTree],
         pairs: Sequence[TokenPair],
@@ -377,19 +389,17 @@ class Engine:
         widths = [forced_width(max(map(len, pair))) for pair in pairs]
         by_width = sorted(range(len(pairs)), key=widths.__getitem__)
         for width, group in groupby(by_width, widths.__getitem__):
-            numbers, rows = list(group), self.mesh.size * max(1, _FORCED_TOKENS // width)
-            rows = rows if len(numbers) > self.mesh.size else self.mesh.size
-            for first in range(0, len(numbers), rows):
-                numbers_in_batch = numbers[first : first + rows]
-                padded = [pairs[number] for number in numbers_in_batch] + [([], [])] * (
-                    rows - len(numbers_in_batch)
-                )
+            indices, rows = list(group), self.mesh.size * max(1, _TEACHER_FORCED_TOKENS // width)
+            rows = rows if len(indices) > self.mesh.size else self.mesh.size
+            for first in range(0, len(indices), rows):
+                in_batch = indices[first : first + rows]
+                padded = [pairs[index] for index in in_batch] + [([], [])] * (rows - len(in_batch))
                 sources, targets = zip(*padded, strict=True)
                 batch = Batch(Side.of(sources, width), Side.of(targets, target_width or width))
                 with devices.matmul_precision(self.model_specs[0].dtype):
                     placed = sharding.to_devices(batch, self.mesh, sharding.BATCH_SHARDED)
                     result = sharding.to_host(program(static_args, self.weights, placed))
-                yield numbers_in_batch, result
+                yield in_batch, result
 
 
 def _likeliest_labels(log_probs: np.ndarray, count: int) -> list[Hypothesis]:
@@ -398,3 +408,12 @@ def _likeliest_labels(log_probs: np.ndarray, count: int) -> list[Hypothesis]:
         return []
     labels = np.argsort(-log_probs, kind="stable")[:count].tolist()
     return [Hypothesis([label], float(log_probs[label])) for label in labels]
+
+
+def _is_doubtful(transcript: Hypothesis, opening: int, decode: DecodeConfig) -> bool:
+    """Whether a transcript is improbable or repetitive. Repetition makes any text probable."""
+    count = len(transcript.tokens) + 1
+    penalty = PENALTIES[decode.length_penalty](jnp.array(opening + count), decode.alpha)
+    written = np.array(transcript.tokens).astype("<u2").tobytes()
+    repeats = len(written) > _MAX_COMPRESSION * len(zlib.compress(written))
+    return repeats or transcript.score * float(penalty) / count < _MIN_MEAN_LOG_PROBABILITY

@@ -1,4 +1,4 @@
-"""From attention between tokens to attention between words, for people to look at."""
+"""Attention maps for people to look at, with the weights of tokens merged into those of words."""
 
 import bisect
 import unicodedata
@@ -14,7 +14,7 @@ from t2t.localize.alignment import CharacterRange, TextPair
 from t2t.localize.segments import ATOM
 from t2t.text.sentences import UNSPACED
 
-LONGEST = 128  # Tokens of a side.
+LONGEST = 128  # The most tokens of a source or a target whose attention is drawn.
 _START, _END, _UNKNOWN, _TASK = "⟨start⟩", "⟨end⟩", "⟨?⟩", "⟨task⟩"
 
 
@@ -28,7 +28,10 @@ class AttentionMap(NamedTuple):
 def maps_of(
     tokenizer: Tokenizer, source: list[int], target: list[int], weights: Mapping[str, np.ndarray]
 ) -> dict[str, AttentionMap]:
-    """The maps with the tokens' own spellings. Both sides have their end token."""
+    """The encoder's, the decoder's and the cross-attention's map, labeled by decoding the tokens.
+
+    `source` and `target` include their end tokens.
+    """
     return _maps(_words(tokenizer.source, source[:-1]), _words(tokenizer, target[:-1]), weights)
 
 
@@ -37,9 +40,9 @@ def maps_of_texts(
     labels: tuple[Mapping[str, str], Mapping[str, str]],
     weights: Mapping[str, np.ndarray],
 ) -> dict[str, AttentionMap]:
-    """The maps with the texts' words, even those that the vocabulary cannot spell.
+    """Like `maps_of`, but labeled with the texts' words, even those that the vocabulary lacks.
 
-    `labels` has, for each side, what to show in place of some words or phrases.
+    `labels` has, for the source and the target, what to show in place of some words or phrases.
     """
     source, target = map(_labeled_words, pair.texts, pair.spans, labels)
     if prefix_length := len(pair.tokens[0]) - 1 - len(pair.spans[0]):
@@ -50,12 +53,13 @@ def maps_of_texts(
 def _maps(
     source: list[tuple[str, int]], words: list[tuple[str, int]], weights: Mapping[str, np.ndarray]
 ) -> dict[str, AttentionMap]:
-    """A decoder's query is named for the word that it writes."""
+    """The three maps. A query of the decoder is labeled with the word that it predicts."""
     read = [*source, (_END, 1)]
     written, shifted = [*words, (_END, 1)], [(_START, 1), *words]
     sides = {"encoder": (read, read), "decoder": (written, shifted), "cross": (written, read)}
     return {
-        kind: _merged(weights[kind], *queries_and_keys) for kind, queries_and_keys in sides.items()
+        kind: _merge_tokens(weights[kind], *queries_and_keys)
+        for kind, queries_and_keys in sides.items()
     }
 
 
@@ -82,26 +86,26 @@ def _labeled_words(
 def _words(tokenizer: Tokenizer, tokens: list[int]) -> list[tuple[str, int]]:
     """Each word with its number of tokens.
 
-    Punctuation, and tokens of unspaced scripts, stand alone.
+    A punctuation mark counts as a word, and so does each token of a script without spaces.
     """
     words: list[list[int]] = []
     for token in tokens:
-        if not words or _begins_anew(tokenizer, words[-1], token):
+        if not words or _starts_new_word(tokenizer, words[-1], token):
             words.append([])
         words[-1].append(token)
     return [(tokenizer.decode(word) or _UNKNOWN, len(word)) for word in words]
 
 
-def _begins_anew(tokenizer: Tokenizer, word: list[int], token: int) -> bool:
+def _starts_new_word(tokenizer: Tokenizer, word: list[int], token: int) -> bool:
     before, piece = tokenizer.decode(word), tokenizer.decode([token])
     if not before or not starts_character(tokenizer, token):
         return False
-    seam = before[-1] + piece[:1]
-    is_parted = any(unicodedata.category(character)[0] == "P" for character in seam)
-    return starts_word(tokenizer, token) or is_parted or bool(UNSPACED.search(seam))
+    boundary = before[-1] + piece[:1]
+    has_punctuation = any(unicodedata.category(character)[0] == "P" for character in boundary)
+    return starts_word(tokenizer, token) or has_punctuation or bool(UNSPACED.search(boundary))
 
 
-def _merged(
+def _merge_tokens(
     weights: np.ndarray, queries: list[tuple[str, int]], keys: list[tuple[str, int]]
 ) -> AttentionMap:
     for axis, words in (2, queries), (3, keys):

@@ -47,7 +47,7 @@ from t2t.runtime.streams import decode_text, encode_like, open_bytes, open_outpu
 from t2t.tasks.translation import check_prefix_count
 
 Progress = Callable[[int], None]
-"""Is told how many lines are done."""
+"""A callback that gets the number of lines that are done."""
 
 
 class Predictor:
@@ -337,7 +337,7 @@ class Predictor:
         all_outputs: list[str] = []
         for batch in model._answer_batches(batches, steps, model.options(), on_progress):
             yield (texts := [best.text for best, *_ in batch])
-            all_outputs += texts if task.media else []  # Text can be of any size, and never fails.
+            all_outputs += texts if task.media else []  # Only media can fail, and text may be huge.
         report.finish(notice)
         if failures:
             raise IncompleteOutputs(all_outputs, failures)
@@ -356,14 +356,15 @@ class Predictor:
 
     @property
     def tokenizer(self) -> Tokenizer:
-        """Its `encode(texts)` gives each text's ids with the end token, and `decode(ids)` a text.
+        """The model's tokenizer. `encode(texts)` gives each text's ids, with the end token.
 
-        `size` is that of the vocabulary, and `pieces` has each token's spelling.
+        `decode(ids)` gives a text, `size` is the number of tokens, and `pieces` has each token's
+        spelling.
         """
         return self.metadata.task.tokenizer
 
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
-        """Pairs as the module takes them, one to a row, with any task prefix or language token."""
+        """Pairs as `module()` takes them, one a row, with any task prefix or language token."""
         sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
         if not (
             pairs := self.metadata.task.encode_pairs(sources, targets, self.engine.most_tokens)

@@ -21,10 +21,8 @@ from t2t.text import languages
 _MIN_PROBABILITY = 0.005
 _MAX_LISTED = 50  # With more directions, an error points to /languages and does not list them.
 _MAX_GLOSSARIES = 500  # The glossary's file is read once for each direction.
-_OLD_CODES = {
-    "zt": "zh-Hant",
-    "pb": "pt-BR",
-}  # Clients still send these codes from before LibreTranslate 1.7.
+# Clients still send these codes from before LibreTranslate 1.7.
+_OLD_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,9 @@ class Directions:
         self.codes = assign_codes([name for each in self._all for name in each.languages])
         pairs = [self.codes_of(direction) for direction in self._all]
         if twice := next((pair for pair, count in Counter(pairs).items() if count > 1), None):
-            raise UserError(f"Two of the models translate {' to '.join(twice)}. Leave one out.")
+            raise UserError(
+                f"Two of the models translate {' to '.join(twice)}. Serve only one of them."
+            )
         self.offers = [
             protocol.LanguageInfo(
                 code=code,
@@ -73,7 +73,7 @@ class Directions:
                 spellings = list(dict.fromkeys(direction.languages[side] for direction in matches))
                 best = languages.nearest(_spelling_of(asked, self.codes), spellings)
                 if best is None:
-                    raise HTTPError(400, f"This server translates {self._listed()} only.")
+                    raise HTTPError(400, f"This server translates {self._describe()} only.")
                 code = self.codes[best]
                 matches = [each for each in matches if self.codes_of(each)[side] == code]
         return matches
@@ -83,7 +83,7 @@ class Directions:
         first, *others = self.between(None, target)
         if others:
             what = "Use /translate, with a source" if target else "target is missing"
-            raise HTTPError(400, f"{what}: this server translates {self._listed()}.")
+            raise HTTPError(400, f"{what}: this server translates {self._describe()}.")
         return first
 
     def detect(self, text: str, target: str) -> tuple[Direction, float]:
@@ -98,18 +98,17 @@ class Directions:
             ]
 
         best = max(candidates, key=lambda direction: sum(probabilities(direction)))
-        if (probability := sum(probabilities(best))) >= _MIN_PROBABILITY or not any(
-            map(str.isalpha, text)
-        ):
+        probability, has_letters = sum(probabilities(best)), any(map(str.isalpha, text))
+        if probability >= _MIN_PROBABILITY or not has_letters:
             return best, probability
         if unknown := [direction for direction in candidates if not probabilities(direction)]:
             return unknown[0], 0.0  # The identifier cannot rule out a language that it lacks.
         label, certainty = ranked[0]
         name = languages.name(label) if certainty > 0.9 else "another language"
         cause = f"The text seems to be in {name}"
-        raise HTTPError(400, f"{cause}, and this server translates {self._listed()} only.")
+        raise HTTPError(400, f"{cause}, and this server translates {self._describe()} only.")
 
-    def _listed(self) -> str:
+    def _describe(self) -> str:
         sources = [offer for offer in self.offers if offer.targets]
         if len(self._all) > _MAX_LISTED:
             return "the languages that /languages lists"

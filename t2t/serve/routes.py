@@ -251,11 +251,11 @@ class _Spellings:
     """Finds a text's own words from a model's spellings of them, which may lack case or accents."""
 
     def __init__(self, text: str) -> None:
-        self._sample_words = dict.fromkeys(ATOM.findall(text))
-        self._by_folded = {_fold(word): word for word in self._sample_words}
+        self._words = dict.fromkeys(ATOM.findall(text))
+        self._by_folded = {_fold(word): word for word in self._words}
 
     def labels_for(self, model_text: str) -> dict[str, str]:
-        changed = (word for word in ATOM.findall(model_text) if word not in self._sample_words)
+        changed = (word for word in ATOM.findall(model_text) if word not in self._words)
         return {word: label for word in changed if (label := self._by_folded.get(_fold(word)))}
 
 

@@ -85,7 +85,7 @@ class Server:
         self.routes = routes = TranslateRoutes(workers, max_requests, glossary)
         self._batcher, self._listener = routes.batcher, listener
         request_parser = RequestParser(max_characters, api_key, max_file_bytes)
-        # An access log would hold any text that is sent in an address, and the form parser's
+        # An access log would hold any text that is sent in a URL, and the form parser's
         # warnings quote the body.
         logs: dict[str, Any] = {"log_config": None, "log_level": "warning", "access_log": False}
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
@@ -337,7 +337,7 @@ async def _raise_on_disconnect(request: Request) -> None:
 
 
 async def _raise_on_shutdown(closed: asyncio.Event) -> None:
-    """A file that is finished after the server has stopped listening could not be fetched."""
+    """End an upload's translation at shutdown, because its client could not fetch the result."""
     await closed.wait()
     raise HTTPError(503, SHUTTING_DOWN)
 

@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import operator
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -86,6 +87,24 @@ def test_candidates_are_ranked_and_begin_with_the_translation(model):
     assert candidates[0].text == "zwei groß Hund"
     assert 0 > candidates[0].score > candidates[1].score > candidates[2].score
     assert [candidate.text for candidate in blank] == [""]
+
+
+def test_a_batch_is_answered_before_the_next_is_read_and_lines_are_counted_across(model, capsys):
+    batches = iter([["red dog", ""], ["cat", "dog " * 100]])
+    results = model.translate_batches(batches, prefixes=["", "", "rot", ""])
+    assert [best.text for (best,) in next(results)] == ["rot Hund", ""]
+    assert operator.length_hint(batches) == 1
+    (((prefixed,), _),) = results
+    assert prefixed.text.startswith("rot")
+    assert "Line 4: A sentence is too long for the model" in capsys.readouterr().err
+    with pytest.raises(t2t.UserError, match="target of line 2 has"):
+        list(model.score_batches([(["dog"], ["Hund"]), (["dog"], ["Hund " * 3000])]))
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_prefixes_that_run_out_between_batches_are_refused(model, raw):
+    with pytest.raises(t2t.UserError, match="as many prefixes as lines"):
+        list(model.translate_batches([["dog"], ["cat"]], prefixes=[""], raw=raw))
 
 
 def test_threads_can_share_a_model(model):
