@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from experiments.wmt_size.enlarge import PAIRS, SAMPLES
-from t2t.backends import Backend, attention_kernels
+from t2t.backends import attention_kernels, xla_options
 from t2t.config import Config
 from t2t.data.batches import DataLoader, Layout, buckets_for_sample
 from t2t.data.sides import Ragged
@@ -20,12 +20,13 @@ from t2t.sizing.costs import micro_batch_tokens
 from t2t.tasks.registry import spec_of
 from t2t.training import timing
 from t2t.training.input_pipeline import make_data_loader
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import StepKernels, TrainSetup
 
 
 class Training(NamedTuple):
-    trainer: Trainer
+    setup: TrainSetup
     batches: DataLoader
+    kernels: StepKernels
 
     @property
     def layouts(self) -> list[Layout]:
@@ -53,8 +54,8 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
 
     The attention kernel is taken wherever it applies, as nothing can be timed.
     """
-    trainer = Trainer(config, spec_of(config), mesh)
-    dtype, train, longest = trainer.model_spec.dtype, config.train, config.data.max_length
+    setup = TrainSetup(config, spec_of(config), mesh)
+    dtype, train, longest = setup.model_spec.dtype, config.train, config.data.max_length
     size = np.dtype(dtype).itemsize
     tokens = micro_batch_tokens(spec_of(config), config, mesh.size, size, memory)
     if config.data.is_parallel:
@@ -65,12 +66,11 @@ def training(config: Config, mesh: Mesh, memory: int) -> Training:
         batches = make_data_loader(source, target, train, mesh, tokens, buckets=buckets)
     else:
         batches = timing.synthetic(config, mesh, tokens, train.batch_tokens, longest, longest)
-    chosen = Training(trainer, batches)
-    trainer.fused_widths = {
+    widths = frozenset(
         width
-        for layout in chosen.layouts
-        for width in layout[2:]
+        for shape in batches.plan.shapes
+        for width in batches.layout(shape)[2:]
         if train.fused_attention
-        and attention_kernels.is_supported(config.model, dtype, Backend.of(mesh), width)
-    }
-    return chosen
+        and attention_kernels.is_supported(config.model, dtype, setup.backend, width)
+    )
+    return Training(setup, batches, StepKernels(widths, xla_options(mesh)))

@@ -12,40 +12,35 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import jax
-
 from t2t.backends import devices
 from t2t.config.spec import ModelSpec
 from t2t.data.splits import gather_for_training
 from t2t.data.store import prepare
 from t2t.runtime.console import muted
 from t2t.tools import sweep_plan
-from t2t.training import compiling
-from t2t.training.input_pipeline import device_batches, make_data_loader
-from t2t.training.run import completed
-from t2t.training.trainer import Trainer
+from t2t.training import compiling, timing
+from t2t.training.input_pipeline import make_data_loader
+from t2t.training.plan import plan as plan_run
+from t2t.training.trainer import TrainSetup
 
 _ROUNDS, _STEPS = 12, 2
 
 
 def timer(job: sweep_plan.Job) -> Callable[[], float]:
     """Each call makes a few updates, and gives the seconds of one."""
-    config, plugin = completed(job.config, None, None, job.plugin)
+    run_plan = plan_run(job.config, plugin=job.plugin)
+    config = run_plan.config
     mesh = devices.make_mesh(config.train.devices)
     data = prepare(config.data, gather_for_training(config.data))
-    model_spec = replace(ModelSpec.of(config, data.tokenizer.size), plugin=plugin)
-    trainer = Trainer(config, model_spec, mesh)
+    model_spec = replace(ModelSpec.of(config, data.tokenizer.size), plugin=run_plan.plugin)
     at_once = compiling.micro_batch_tokens(config, mesh)
     batches = make_data_loader(data.source, data.target, config.train, mesh, at_once)
-    batches = compiling.compile_within_memory(trainer, batches, range(_STEPS))
-    state = trainer.place(trainer.first_state())
+    setup = TrainSetup(config, model_spec, mesh)
+    train = timing.stepper(timing.compile_trainer(setup, batches, range(_STEPS)))
 
     def seconds() -> float:
-        nonlocal state
         started = time.monotonic()
-        for batch in device_batches(batches, range(_STEPS), mesh):
-            state, _ = trainer.update(state, batch, 1)
-        jax.block_until_ready(state)
+        train(range(_STEPS))
         return (time.monotonic() - started) / _STEPS
 
     seconds()

@@ -15,8 +15,8 @@ from t2t.inference.dispatch import Candidate, PairScore
 from t2t.inference.predictor import Predictor
 from t2t.metrics import Scores
 from t2t.model import Side, Transformer
-from t2t.tools.batches import Batches
 from t2t.tools.sweep import SweepTable
+from t2t.training.training_data import Batches
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# Python API

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from t2t.data.tokenizers.protocol import Tokenizer
     from t2t.evaluation.evaluating import Lines, Results
     from t2t.inference.predictor import Predictor
-    from t2t.tools.batches import Batches
     from t2t.training.hooks import Callback
+    from t2t.training.training_data import Batches
 
 _Path = str | os.PathLike[str]
 
@@ -77,7 +77,7 @@ def train(
         settings = choose_config(config, run, None if minutes == "auto" else minutes, plugin)
 
     from t2t.training import run as training
-    from t2t.training.resume import Fork
+    from t2t.training.plan import Fork
 
     folder = Run.of(settings, run)
     return training.train(settings, folder, Fork.parse(fork) if fork else None, plugin, functions)
@@ -155,12 +155,12 @@ def prepare(
     data, tokenizer = settings.data, None
     if settings.train.init or settings.distill.teacher or data.tokenizer:
         # Another model supplies the vocabulary or the targets. Only this case needs JAX.
-        from t2t.training.training_data import prepare_training_data
-        from t2t.training.variants.plugins import load_plugin
+        from t2t.training.plan import plan
+        from t2t.training.training_data import read_training_data
 
-        loaded = load_plugin(plugin, settings, None, None) if plugin else None
-        gathered = prepare_training_data(settings, None, None, loaded)
-        corpus, text, tokenizer = gathered.corpus, gathered.text, gathered.tokenizer
+        gathered = read_training_data(plan(settings, plugin=plugin))
+        data, tokenizer = gathered.config.data, gathered.tokenizer
+        corpus, text = gathered.original, gathered.text
     else:
         corpus = text = splits.gather_for_training(data)
     prepared = stages.prepare(data, text, tokenizer)
@@ -194,7 +194,7 @@ def batches(
         raise UserError("tokenizer= takes a model's tokenizer. For a file, set data.tokenizer.")
     settings = load_config(config, *overrides)
 
-    from t2t.tools.batches import make_batches
+    from t2t.training.training_data import make_batches
 
     return make_batches(settings, tokenizer, plugin)
 

@@ -124,7 +124,7 @@ def scale_at_step(monkeypatch, number, name, factor):
     update = Trainer.update
 
     def watched(self, state, batch, step):
-        for key, names in self.stacking.members.items():
+        for key, names in self.setup.stacking.members.items():
             if step == number and name in names:
                 factors = [[factor if other == name else 1] for other in names]
                 state.parameters[key] *= np.float32(factors)

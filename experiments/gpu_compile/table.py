@@ -17,7 +17,7 @@ from t2t.model import attention
 from t2t.runtime.files import write_bytes
 from t2t.sizing.known_devices import GPU_MEMORY_FRACTION
 from t2t.training import validation
-from t2t.training.trainer import Trainer, bytes_needed
+from t2t.training.trainer import StepKernels, TrainSetup, bytes_needed
 from tests.support import traced_search
 
 _MEMORY = int(GPU_MEMORY_FRACTION * h100.MEMORY_BYTES)
@@ -32,7 +32,7 @@ def print_table(
     jax.config.update("jax_enable_compilation_cache", False)
     mesh = h100.mesh(cards)
     training = compiling.training(config, mesh, _MEMORY)
-    trainer, layouts = training.trainer, training.layouts
+    setup, layouts = training.setup, training.layouts
     print(f"{config.name} on {cards} x {h100.NAME}, JAX {jax.__version__}: compiled, and not run.")
     print(f"Its batches have {len(layouts)} shapes, and are {training.batches.fill:.1%} full.\n")
     print(_HEADER)
@@ -41,10 +41,10 @@ def print_table(
     for layout in layouts if everything else layouts[:1]:
         shape = f"{layout.micro_batches} x {layout.rows // cards} x {layout.width}"
         file = step_file if layout == layouts[0] else None
-        costs.append(_print_row("step", shape, trainer.compiled_for(layout), file))
+        costs.append(_print_row("step", shape, setup.compile(layout, training.kernels), file))
     seconds = {"steps": time.process_time() - began}
-    if not trainer.model_spec.output_layer.head_size:
-        search = traced_search.search(trainer.model_spec, config.decode.beam, mesh)
+    if not setup.model_spec.output_layer.head_size:
+        search = traced_search.search(setup.model_spec, config.decode.beam, mesh)
         rows = jax.tree.leaves(search.args_info[0][1])[0].shape[0] // cards
         shape = f"{rows} x {config.decode.beam} beams x {traced_search.SEARCH_SIZE}"
         _print_row("search, one token", shape, search.lower().compile(), search_file)
@@ -59,7 +59,7 @@ def print_table(
         )
         for name, work in ("attention's trials", _trials), ("validation", _validation):
             began = time.process_time()
-            work(trainer, layouts)
+            work(setup, training.kernels, layouts)
             seconds[name] = time.process_time() - began
     parts = ", ".join(f"{name} {own:.0f}" for name, own in seconds.items())
     print(f"\nCPU seconds of compiling: {sum(seconds.values()):.0f} ({parts}).")
@@ -82,29 +82,30 @@ def _print_row(name: str, shape: str, compiled: Any, file: Path | None) -> Cost:
     return cost
 
 
-def _trials(trainer: Trainer, layouts: list[Layout]) -> None:
-    rows = {layout.width: layout.rows // trainer.mesh.size for layout in layouts}
-    first_card = jax.sharding.SingleDeviceSharding(trainer.mesh.devices.flat[0])
-    widths = sorted(trainer.fused_widths)
+def _trials(setup: TrainSetup, kernels: StepKernels, layouts: list[Layout]) -> None:
+    rows = {layout.width: layout.rows // setup.mesh.size for layout in layouts}
+    first_card = jax.sharding.SingleDeviceSharding(setup.mesh.devices.flat[0])
+    widths = sorted(kernels.fused_widths)
     for width in set(attention_kernels.widths_to_try(widths)) if widths else ():
         example = jax.tree.map(
             lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=first_card),
-            attention_kernels.example_for_trial(trainer.config.model, rows.get(width, 2), width),
+            attention_kernels.example_for_trial(setup.config.model, rows.get(width, 2), width),
         )
         for factory in (
             attention_kernels.attention_for(attention, GPU, widths),
             attention.plain_attention,
         ):
-            attention_kernels.lower_trial(factory, *example).compile(trainer.compiler_options)
+            attention_kernels.lower_trial(factory, *example).compile(kernels.compiler_options)
 
 
-def _validation(trainer: Trainer, layouts: list[Layout]) -> None:
+def _validation(setup: TrainSetup, kernels: StepKernels, layouts: list[Layout]) -> None:
     """Its loss, and the search at each size that news text needs. Small copying programs aside."""
-    mesh, model_spec = trainer.mesh, trainer.model_spec
-    state, batch, frozen = trainer.arguments(Layout(1, 32 * mesh.size, 128, 128))
-    validation.loss_sums(trainer).lower(state.parameters, frozen.model, batch).compile()
+    mesh, model_spec = setup.mesh, setup.model_spec
+    state, batch, frozen = setup.arguments(Layout(1, 32 * mesh.size, 128, 128))
+    sums = validation.jit_loss_sums(setup, kernels.compiler_options)
+    sums.lower(state.parameters, frozen.model, batch).compile()
     for size in () if model_spec.output_layer.head_size else (32, 64, 128):
         for traced in traced_search.search_programs(
-            model_spec, trainer.config.decode.beam, mesh, size
+            model_spec, setup.config.decode.beam, mesh, size
         ):
             traced.lower().compile()

@@ -11,6 +11,7 @@ import argparse
 import tempfile
 import threading
 import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,18 +26,20 @@ from t2t.backends import devices, sharding
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data import store
-from t2t.data.batches import DataLoader, Layout
+from t2t.data.batches import Layout
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine
 from t2t.decoding.requests import Hypothesis
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
 from t2t.runtime.console import muted
-from t2t.training import loop
+from t2t.training.hooks import EarlyStopping
 from t2t.training.input_pipeline import make_data_loader
+from t2t.training.run import train_with_hooks
 from t2t.training.step import TrainState
-from t2t.training.trainer import Trainer
-from t2t.training.validation import Validation
+from t2t.training.timing import compile_trainer
+from t2t.training.trainer import StepKernels, Trainer, TrainSetup
+from t2t.training.validation import Validation, ValidationSet
 
 # The devices' time for a copy of the state, and for the search of newstest2013: about 250 steps of
 # 0.9 ms, and as much again for encoding and for moving sentences about.
@@ -61,14 +64,10 @@ class _Later:
         return np.asarray(self._value)
 
 
-class Simulated(Trainer):
+class IdleSetup(TrainSetup):
     """Its step takes the real one's arguments, and hands the state back as it is."""
 
-    step_seconds = busy_until = 0.0
-    clocks: dict[int, tuple[float, float, float]]
-    """As the first step is dispatched, the one after the warm-up, and the last."""
-
-    def compiled_for(self, layout: Layout) -> Any:
+    def compile(self, layout: Layout, kernels: StepKernels) -> Any:
         def step(state: TrainState, *_: Any) -> Any:
             results = {"loss": 1e5, "nll": 1e5, "tokens": 25_000, "gradient_norm": 1.0}
             return state, jax.tree.map(jnp.asarray, results)
@@ -77,13 +76,10 @@ class Simulated(Trainer):
         idle = jax.jit(step, donate_argnums=0, keep_unused=True)
         return idle.lower(state, batch, 1, frozen).compile()
 
-    def update(
-        self, state: TrainState, batch: Any, number: int
-    ) -> tuple[TrainState, dict[str, Any]]:
-        if number in (1, _WARM_UP, self.config.train.steps):
-            self.clocks[number] = _clocks()
-        state, results = super().update(state, batch, number)
-        return state, results | {"loss": _Later(results["loss"], self.occupy(self.step_seconds))}
+
+@dataclass
+class SimulatedDevices:
+    busy_until: float = 0.0
 
     def occupy(self, seconds: float) -> float:
         self.busy_until = max(self.busy_until, time.monotonic()) + seconds
@@ -93,19 +89,18 @@ class Simulated(Trainer):
 class SimulatedValidation(Validation):
     """Of a model with as many tensors, but narrow ones, whose search finds the references."""
 
-    def __init__(self, trainer: Simulated, tokenizer: Tokenizer) -> None:
+    def __init__(self, trainer: Trainer, tokenizer: Tokenizer, step_seconds: float) -> None:
         config = t2t.load_config("base", "train.precision=bf16", "model.d_model=8", "model.d_ff=8")
-        narrow = Trainer(config, ModelSpec.of(config, tokenizer.size), trainer.mesh)
+        narrow = TrainSetup(config, ModelSpec.of(config, tokenizer.size), trainer.setup.mesh)
         sources, references = real_text.english_and_german(2013)
-        sets = [(config.data.scored_sets()["valid"], list(zip(sources, references, strict=True)))]
-        super().__init__(
-            narrow, ModelMetadata.of(config, tokenizer), sets, micro_batch_tokens=2**20
-        )
+        sets = [ValidationSet(config.data.scored_sets()["valid"], sources, references)]
+        metadata = ModelMetadata.of(config, tokenizer)
+        super().__init__(narrow, trainer.frozen, metadata, sets, trainer.batches)
         self._stacks = narrow.place(narrow.first_state()).parameters
         self._found = [[Hypothesis(ids[:-1], 0.0)] for ids in tokenizer.encode(references[::-1])]
 
         def sums(*_: Any) -> Any:
-            time.sleep(trainer.step_seconds / 3)
+            time.sleep(step_seconds / 3)
             return jnp.ones((1, 3))
 
         self._sums: Any = sums
@@ -120,20 +115,35 @@ class SimulatedValidation(Validation):
 
 
 def train(
-    trainer: Simulated, batches: DataLoader, folder: Path, validate: Validation | None
+    trainer: Trainer, folder: Path, step_seconds: float, validation: Validation | None
 ) -> dict[int, tuple[float, float, float]]:
-    """The clocks of some steps, and under the number after the last, those of the end."""
-    trainer.clocks, state = {}, trainer.place(trainer.first_state())
+    """The clocks as the first step is dispatched, the one after the warm-up, and the last.
+
+    The clocks of the end are under the number after the last step's.
+    """
+    setup, settings = trainer.setup, trainer.setup.config.train
+    clocks, simulated, real_update = {}, SimulatedDevices(), Trainer.update
+    state = setup.place(setup.first_state())
     copy = jax.block_until_ready(sharding.snapshot(state))
 
+    def update(self: Trainer, state: TrainState, batch: Any, number: int) -> Any:
+        if number in (1, _WARM_UP, settings.steps):
+            clocks[number] = _clocks()
+        state, results = real_update(self, state, batch, number)
+        return state, results | {"loss": _Later(results["loss"], simulated.occupy(step_seconds))}
+
     def snapshot(_: TrainState) -> TrainState:
-        trainer.occupy(_COPY_SECONDS)
+        simulated.occupy(_COPY_SECONDS)
         return copy
 
     folder.mkdir()
-    with mock.patch.object(sharding, "snapshot", snapshot), muted(True):
-        loop.train(Run(folder), trainer, 0, state, batches, validate, {})
-    return trainer.clocks | {trainer.config.train.steps + 1: _clocks()}
+    with (
+        mock.patch.object(Trainer, "update", update),
+        mock.patch.object(sharding, "snapshot", snapshot),
+        muted(True),
+    ):
+        train_with_hooks(Run(folder), trainer, 0, state, validation, EarlyStopping(settings, {}))
+    return clocks | {settings.steps + 1: _clocks()}
 
 
 def with_steps(steps: int, *overrides: str) -> Config:
@@ -155,10 +165,10 @@ def main() -> None:
         store.write(folder, [dict(zip(dtypes, sides, strict=True))], dtypes)
         source, target = (store.read(folder, side, dtype) for side, dtype in dtypes.items())
         batches = make_data_loader(source, target, config.train, mesh, micro_batch_tokens=2**20)
-        trainer = Simulated(config, ModelSpec.of(config, tokenizer.size), mesh)
-        trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
+        model_spec, epoch = ModelSpec.of(config, tokenizer.size), batches.plan.updates_per_epoch
+        trainer = compile_trainer(IdleSetup(config, model_spec, mesh), batches, range(epoch))
 
-        clocks = train(trainer, batches, folder / "flat-out", validate=None)
+        clocks = train(trainer, folder / "flat-out", 0.0, validation=None)
         wall, host, cpu = np.subtract(clocks[_WARM_UP + _TIMED], clocks[_WARM_UP]) / _TIMED * 1e3
         print(
             f"With devices that take no time, a step takes {wall:.2f} ms. The host's threads use "
@@ -167,11 +177,12 @@ def main() -> None:
         if not arguments.steps:
             return
 
-        trainer.config, trainer.step_seconds = with_steps(arguments.steps), arguments.step_ms / 1e3
-        validate = SimulatedValidation(trainer, tokenizer)
+        trainer = replace(trainer, setup=IdleSetup(with_steps(arguments.steps), model_spec, mesh))
+        step_seconds = arguments.step_ms / 1e3
+        validate = SimulatedValidation(trainer, tokenizer, step_seconds)
         with muted(True):
             validate(0, None)  # A real run does so while its step compiles.
-        clocks = train(trainer, batches, folder / "paced", validate)
+        clocks = train(trainer, folder / "paced", step_seconds, validate)
         last, end = clocks[arguments.steps][0], clocks[arguments.steps + 1][0]
         each = (last - clocks[1][0]) / (arguments.steps - 1)
         steps = t2t.load_config("base").train.steps
@@ -180,7 +191,7 @@ def main() -> None:
             f"With devices that take {arguments.step_ms} ms, a step takes {each * 1e3:.2f} ms with "
             f"all pauses, and the last save and validation {end - last:.1f} s.\n"
             f"In {steps:,} steps, the devices would not be training for "
-            f"{1 - steps * trainer.step_seconds / seconds:.1%} of {seconds / 60:.1f} minutes."
+            f"{1 - steps * step_seconds / seconds:.1%} of {seconds / 60:.1f} minutes."
         )
 
 

@@ -15,7 +15,8 @@ from t2t.data.sides import Ragged
 from t2t.sizing.parameters import count_parameters
 from t2t.tools import sweep_plan
 from t2t.training.input_pipeline import device_batches, make_data_loader
-from t2t.training.trainer import Trainer
+from t2t.training.timing import compile_trainer
+from t2t.training.trainer import TrainSetup
 
 _PAPERS_VOCABULARY = 40_960  # With this, the paper's counts come out.
 
@@ -24,14 +25,14 @@ def first_step(config: Config) -> tuple[float, float]:
     """The loss for each token of two pairs, and the largest change of a weight."""
     mesh, size = devices.make_mesh(1), config.data.vocab_size
     source, target = map(Ragged.of, np.random.default_rng(0).integers(3, size, (2, 2, 12)).tolist())
-    trainer = Trainer(config, ModelSpec.of(config, size), mesh)
+    setup = TrainSetup(config, ModelSpec.of(config, size), mesh)
     batches = make_data_loader(source, target, config.train, mesh, 256)
-    trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
-    before = trainer.first_state()
-    (batch,) = device_batches(batches, range(1), mesh)
+    trainer = compile_trainer(setup, batches, range(1))
+    before = setup.first_state()
+    (batch,) = device_batches(trainer.batches, range(1), mesh)
     watched = before.parameters["encoder.0.self_attention.query.weight"].copy()
-    after, results = trainer.update(trainer.place(before), batch, 1)
-    after = trainer.unstacked(sharding.to_host(after))
+    after, results = trainer.update(setup.place(before), batch, 1)
+    after = setup.unstacked(sharding.to_host(after))
     change = abs(after.parameters["encoder.0.self_attention.query.weight"] - watched).max()
     return float(results["loss"] / results["tokens"]), float(change)
 

@@ -9,7 +9,7 @@ from t2t.backends import devices
 from t2t.data.batches import Layout
 from t2t.sizing import costs
 from t2t.tools.size import config_and_spec
-from t2t.training.trainer import Trainer, bytes_needed
+from t2t.training.trainer import TrainSetup, bytes_needed
 
 ROWS, WIDTH = 64, 32
 CASES = [
@@ -28,12 +28,12 @@ CASES = [
 def row(case: str) -> str:
     name, *overrides = case.split()
     config, model_spec = config_and_spec(name, overrides)
-    trainer = Trainer(config, model_spec, devices.make_mesh(1))
+    setup = TrainSetup(config, model_spec, devices.make_mesh(1))
     targets = WIDTH // 8 if model_spec.output_layer.head_size else WIDTH
-    compiled = trainer.trace(Layout(1, ROWS, WIDTH, targets)).lower().compile()
+    compiled = setup.trace(Layout(1, ROWS, WIDTH, targets)).lower().compile()
     lengths = np.array([WIDTH]), np.array([targets])
     counted = ROWS * targets * costs.flops_per_token(model_spec, *lengths)
-    size = np.dtype(trainer.model_spec.dtype).itemsize
+    size = np.dtype(setup.model_spec.dtype).itemsize
     estimate = sum(costs.training_memory(model_spec, config, 1, size, ROWS * WIDTH, WIDTH))
     pairs = (counted, compiled.cost_analysis()["flops"]), (estimate, bytes_needed(compiled))
     cells = (f"{own / 1e9:,.2f} | {xla / 1e9:,.2f} | {own / xla - 1:+.1%}" for own, xla in pairs)

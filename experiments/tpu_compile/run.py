@@ -37,11 +37,12 @@ def row(name: str, settings: str) -> str:
     mesh = devices.mesh_of(topologies.get_topology_desc(topology, "tpu").devices)
     config = t2t.load_config(*settings.split())
     training = compiling.training(config, mesh, gibibytes * 2**30)
-    trainer, layout = training.trainer, max(training.layouts, key=lambda own: own.rows * own.width)
-    search = traced_search.search(trainer.model_spec, config.decode.beam, mesh).lower().compile()
-    step, beam = (bytes_needed(each) / 2**30 for each in (trainer.compiled_for(layout), search))
+    setup, layout = training.setup, max(training.layouts, key=lambda own: own.rows * own.width)
+    search = traced_search.search(setup.model_spec, config.decode.beam, mesh).lower().compile()
+    compiled = setup.compile(layout, training.kernels)
+    step, beam = (bytes_needed(each) / 2**30 for each in (compiled, search))
     tokens = layout.rows // mesh.size * layout.width
-    sizes = mesh.size, trainer.model_spec.dtype.dtype.itemsize, tokens, config.data.max_length
+    sizes = mesh.size, setup.model_spec.dtype.dtype.itemsize, tokens, config.data.max_length
     estimate = sum(costs.training_memory(spec_of(config), config, *sizes)) / 2**30
     return (
         f"| `{settings}` | {name} | {mesh.size} x {gibibytes} "

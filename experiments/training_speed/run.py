@@ -26,7 +26,7 @@ from t2t.sizing.parameters import count_parameters
 from t2t.tools.verify.pytorch import make_torch_trainers, time_in_turns
 from t2t.training import compiling, timing
 from t2t.training.input_pipeline import make_data_loader
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import TrainSetup
 
 # A config with its overrides, the steps in a round, and the micro-batches that PyTorch may choose.
 SMALL = "multi30k train.optimizer=adam train.batch_tokens=1950"
@@ -44,10 +44,10 @@ def compare(
     config = t2t.load_config(*settings.split(), "train.batching=packed", "train.weight_decay=0")
     at_once = compiling.micro_batch_tokens(config, mesh)
     batches = make_data_loader(data.source, data.target, config.train, mesh, at_once)
-    trainer = Trainer(config, ModelSpec.of(config), mesh)
-    batches = compiling.compile_within_memory(trainer, batches, range(1))
-    model_spec = trainer.model_spec
-    trainers = [timing.stepper(trainer, batches), *make_torch_trainers(trainer, batches, cuts)]
+    setup = TrainSetup(config, ModelSpec.of(config), mesh)
+    trainer = timing.compile_trainer(setup, batches, range(1))
+    batches, model_spec = trainer.batches, setup.model_spec
+    trainers = [timing.stepper(trainer), *make_torch_trainers(setup, batches, cuts)]
     products = []
 
     def time_products() -> None:

@@ -9,7 +9,7 @@ import jax
 from matplotlib.figure import Figure
 
 import t2t
-from t2t.backends import devices, sharding
+from t2t.backends import devices
 from t2t.config import Config
 from t2t.config.spec import ModelSpec
 from t2t.data.batches import DataLoader
@@ -17,13 +17,10 @@ from t2t.data.sides import Batch
 from t2t.data.splits import gather_for_training
 from t2t.data.store import prepare
 from t2t.model import Transformer
-from t2t.model.weights import init_parameters, parameter_shapes
 from t2t.parameters import Parameters
 from t2t.training.input_pipeline import device_batches, make_data_loader
-from t2t.training.loss import cross_entropy_loss
-from t2t.training.optimizer import make_optimizer, schedule
-from t2t.training.parallel import Stacking
-from t2t.training.step import TrainState, make_train_step
+from t2t.training.objectives import paper_objective
+from t2t.training.trainer import TrainSetup
 
 PICTURES = Path(__file__).parent
 STEPS, WARMUP, _WIDTH = 300, 100, 64
@@ -66,7 +63,7 @@ def model_spec(settings: Config) -> ModelSpec:
 
 
 def mean_loss(model: Transformer, batch: Batch) -> jax.Array:
-    sums, count = cross_entropy_loss(model, batch, None, smoothing=0)
+    sums, count = paper_objective(smoothing=0)(model, batch, None)
     return sums["loss"] / count
 
 
@@ -78,23 +75,16 @@ class Trained(NamedTuple):
 
 @cache
 def train(settings: Config, surgery: Surgery = unchanged) -> Trained:
-    def objective(model: Transformer, batch: Batch, key: jax.Array) -> Any:
-        return cross_entropy_loss(
-            surgery(model), batch, key, smoothing=settings.train.label_smoothing
-        )
+    def objective(model: Transformer, batch: Batch, key: jax.Array, **attention: Any) -> Any:
+        return paper_objective(settings.train.label_smoothing)(surgery(model), batch, key)
 
-    mesh, plan = devices.make_mesh(), model_spec(settings)
-    optimizer = make_optimizer(
-        settings.train, schedule(settings.train, settings.model.d_model), mesh
-    )
-    stacking = Stacking(parameter_shapes(plan))
-    step = make_train_step(plan, stacking, objective, optimizer, mesh, seed=0)
-    stacks = stacking.stack(init_parameters(plan, 0))
-    state, losses = sharding.to_devices(TrainState(stacks, optimizer.init(stacks)), mesh), []
+    mesh = devices.make_mesh()
+    setup = TrainSetup(settings, model_spec(settings), mesh, objective)
+    step, state, losses = setup.jit_step(), setup.place(setup.first_state()), []
     for number, batch in enumerate(device_batches(batches(), range(STEPS), mesh), 1):
         state, results = step(state, batch, number)
         losses.append(float(results["nll"] / results["tokens"]))
-    return Trained(stacking.unstack(jax.device_get(state.parameters)), losses)
+    return Trained(setup.stacking.unstack(jax.device_get(state.parameters)), losses)
 
 
 def panels(count: int, **options: Any) -> tuple[Figure, Any]:

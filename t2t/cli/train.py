@@ -362,7 +362,7 @@ def _compare_with_origins(
 ) -> list[str]:
     """Score a run's teacher and starting model on its test set. Returns the lines to print."""
     from t2t.evaluation.evaluating import score_baseline
-    from t2t.training.validation import too_short
+    from t2t.training.validation import advice_if_too_short
 
     config, task = run.config(), report.result.task
     teacher, init = config.distill.teacher, config.train.init
@@ -385,7 +385,7 @@ def _compare_with_origins(
         verdicts.append(format_changes(task, report.result.scores, baseline.scores, mention))
         if name == init and (-rise if task.lower_is_better else rise) < 0:
             updates_per_epoch = run.record().starts[-1].updates_per_epoch
-            advice = too_short(config.train.steps, updates_per_epoch)
+            advice = advice_if_too_short(config.train.steps, updates_per_epoch)
             verdicts.append(advice or f"Keep {mention}, or try a lower train.lr_scale.")
     if not lines:
         return []

@@ -35,12 +35,11 @@ from t2t.runtime.console import duration, notice, warn
 from t2t.runtime.files import check_writable
 from t2t.sizing.parameters import count_parameters
 from t2t.tools import autoconfig_rules as rules
-from t2t.training import compiling, host_checks, timing
+from t2t.training import compiling, plan, timing, training_data
 from t2t.training.input_pipeline import make_data_loader
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import TrainSetup
+from t2t.training.training_data import load_or_learn_tokenizer
 from t2t.training.validation import epochs_text
-from t2t.training.variants import fine_tuning, plugins
-from t2t.training.variants.given_vocabulary import given_or_learned
 
 _SAMPLE_PAIRS = 20_000
 _ASSUMED_UTILIZATION = 0.35  # The share of the peak FLOP/s, until a trial has measured the speed.
@@ -122,7 +121,7 @@ def _choose_for_new_run(
 ) -> Config:
     """Choose the model and its training, on all hosts together. The budget began at `started`."""
     with multihost.initialize():
-        host_checks.check_same_config(user_config)
+        plan.check_same_config(user_config)
         mesh = devices.init_mesh(user_config.train.devices)
         devices.require_accelerator()
         if multihost.is_leader():
@@ -184,13 +183,13 @@ class _Chooser:
 
     def _time_steps(self, config: Config, seconds: float) -> tuple[float, float]:
         """Train for `seconds`. Returns the tokens per second, and the seconds spent compiling."""
-        config = plugins.checked(config, self.plugin) if self.plugin else config
+        config = plan.fit_to_plugin(config, self.plugin) if self.plugin else config
         micro_batch_tokens = compiling.micro_batch_tokens(config, self.mesh)
         batches = make_data_loader(
             *self.sample, config.train, self.mesh, micro_batch_tokens, config.data.sides_are_alike
         )
         model_spec = replace(ModelSpec.of(config, self.corpus.vocab_size), plugin=self.plugin)
-        timed = timing.trial(Trainer(config, model_spec, self.mesh), batches, seconds)
+        timed = timing.trial(TrainSetup(config, model_spec, self.mesh), batches, seconds)
         return timed.tokens_per_second, timed.seconds_to_compile
 
     def _config_for_flops(self, flops: float) -> Config:
@@ -238,10 +237,10 @@ def _measure_corpus(
     fixed["train"] = rules.TRAIN_SETTINGS | fixed["train"]
     fixed["train"].setdefault("choose_alpha", "alpha" not in fixed["decode"])
     start = describe(user_config.train.init) if user_config.train.init else None
-    inherited = fine_tuning.inherit_model_config(user_config, run)
+    inherited = plan.inherit_settings(user_config, run)
     model = inherited.model
     text = gather_for_training(user_config.data, run_corpora.history(user_config, None))
-    host_checks.check_same_data(text.digests)
+    training_data.check_same_data(text.digests)
     if start:
         fixed["model"] = model.model_dump(exclude={"dropout"}) | fixed["model"]
         fixed["decode"] = _inherit_decode_settings(start, user_config) | fixed["decode"]
@@ -259,7 +258,7 @@ def _measure_corpus(
         width = fixed["model"].get("d_model") or rules.likely_width(text.kept, text.alphabet, flops)
         fixed["data"].setdefault("vocab_size", rules.vocab_size(text.kept, text.alphabet, width))
         data = user_config.data.model_copy(update={"vocab_size": fixed["data"]["vocab_size"]})
-        tokenizer = host_checks.broadcast_tokenizer(lambda: given_or_learned(data, text))
+        tokenizer = training_data.broadcast_tokenizer(lambda: load_or_learn_tokenizer(data, text))
 
     sides = encode_pairs(text.sample(_SAMPLE_PAIRS), tokenizer, user_config.data.languages)
     lengths = np.maximum(*(side.lengths() for side in sides))

@@ -15,7 +15,7 @@ from t2t.decoding.engine import Engine, SearchOptions
 from t2t.model.weights import init_parameters, lay_out_for_decoding
 from t2t.sizing.estimate import Scenario
 from t2t.training import compiling, timing
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import TrainSetup
 
 _TRAINING_SECONDS, _TIMED_SENTENCES = 5, 7
 
@@ -29,14 +29,15 @@ def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
     mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
     plan = replace(plan, device=devices.specification(mesh), devices=mesh.size)
     micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
-    trainer = Trainer(config, plan.model_spec, mesh)
-    speed = timing.usual_speed(trainer, micro_batch_tokens, plan.length, _TRAINING_SECONDS)
+    setup = TrainSetup(config, plan.model_spec, mesh)
+    timed = timing.usual_speed(setup, micro_batch_tokens, plan.length, _TRAINING_SECONDS)
+    speed = timed.tokens_per_second
     return plan, {
         "devices": devices.describe(mesh),
         "training_tokens_per_second": speed,
         "training_seconds": plan.tokens / speed,
-        "training_bytes": trainer.bytes_needed,
-        "latency_seconds": _measure_latency(plan, trainer),
+        "training_bytes": timed.trainer.bytes_needed,
+        "latency_seconds": _measure_latency(plan, setup),
     }
 
 
@@ -48,10 +49,10 @@ def random_engine(model_spec: ModelSpec, mesh: Mesh) -> Engine:
     return Engine((model_spec,), [placed], mesh, end_id=0, unusable_ids=[], blank_ids=[0])
 
 
-def _measure_latency(plan: Scenario, trainer: Trainer) -> float:
+def _measure_latency(plan: Scenario, setup: TrainSetup) -> float:
     """The median seconds that one sentence takes to be translated, or classified."""
-    model_spec = trainer.model_spec
-    engine = random_engine(model_spec, trainer.mesh)
+    model_spec = setup.model_spec
+    engine = random_engine(model_spec, setup.mesh)
     tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length)
     source = model_spec.input_layer.synthetic(tokens)
     options = SearchOptions(plan.config.decode.model_copy(update={"extra_length": 0}))

@@ -27,10 +27,9 @@ from t2t.sizing.parameters import count_parameters
 from t2t.tasks.datasets import PUBLISHED
 from t2t.tasks.registry import spec_of
 from t2t.training import compiling, timing
-from t2t.training.loss import uses_chunked_loss
-from t2t.training.resume import check_folder
-from t2t.training.trainer import Trainer
-from t2t.training.variants import fine_tuning
+from t2t.training.objectives import uses_chunked_loss
+from t2t.training.plan import check_disk_space, check_folder, inherit_settings
+from t2t.training.trainer import TrainSetup
 
 _SENTENCE_TOKENS = 27  # The average length of WMT's sentences.
 _Probe = Callable[[str], int | str]
@@ -50,12 +49,13 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
     devices.require_accelerator()
     yield "fast paths", _describe_fast_paths(mesh)
     if config and run:
-        config = fine_tuning.inherit_model_config(config, run)
+        config = inherit_settings(config, run)
         micro_batch_tokens = compiling.micro_batch_tokens(config, mesh)
         faults: list[UserError] = []
         yield from _check_data(config, faults)
         if multihost.is_leader():
             check_folder(config, run)
+            check_disk_space(config, run)
         yield from _try_train_step(config, mesh, micro_batch_tokens)
         if faults:
             raise faults[0]
@@ -145,20 +145,22 @@ def _try_train_step(
 ) -> Iterator[tuple[str, str]]:
     """Compile the train step for the longest sentences, and time it on synthetic average ones."""
     train, longest = config.train, config.data.max_length
-    trainer = Trainer(config, spec_of(config), mesh)
+    setup = TrainSetup(config, spec_of(config), mesh)
     widest = timing.synthetic(
         config, mesh, micro_batch_tokens, train.batch_tokens, longest, longest
     )
-    widest = compiling.compile_within_memory(trainer, widest, range(1))
+    trainer = timing.compile_trainer(setup, widest, range(1))
+    widest = trainer.batches
     layout = widest.layout(widest.plan.shapes[0])
     yield (
         "step",
-        f"fits: {count_parameters(trainer.model_spec):,} parameters take "
+        f"fits: {count_parameters(setup.model_spec):,} parameters take "
         f"{trainer.bytes_needed / 1e9:,.2f} GB a device, in {layout.micro_batches} "
         f"micro-batches of {layout.rows // mesh.size * layout.width:,} tokens",
     )
 
-    speed = timing.usual_speed(trainer, widest.micro_batch_tokens, _SENTENCE_TOKENS, seconds=0)
+    timed = timing.usual_speed(setup, widest.micro_batch_tokens, _SENTENCE_TOKENS, seconds=0)
+    speed = timed.tokens_per_second
     total = duration(train.steps * train.batch_tokens / speed)
     yield (
         "time",

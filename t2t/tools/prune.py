@@ -14,7 +14,7 @@ from t2t.config.loading import ConfigLike, Override, configure, load_config, par
 from t2t.config.plugin import LAYERS, PluginLike, check_named
 from t2t.data.splits import gather_for_training
 from t2t.errors import UserError
-from t2t.inference.loading import describe, load, load_plain
+from t2t.inference.loading import absolute_path, describe, load, load_plain
 from t2t.inference.predictor import Predictor
 from t2t.interop.importing import hub_name
 from t2t.parameters import digest
@@ -25,7 +25,6 @@ from t2t.runtime.console import notice, warn
 from t2t.runtime.files import fingerprint, is_path, locate
 from t2t.tools.prune_weights import prune_weights, sample_batches
 from t2t.training.hooks import Callback
-from t2t.training.variants.fine_tuning import absolute_path
 
 
 def prune(

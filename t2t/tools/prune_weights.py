@@ -24,7 +24,7 @@ from t2t.runs.model_folder import ModelMetadata
 from t2t.runtime.console import notice
 from t2t.sizing.parameters import count_parameters
 from t2t.training.input_pipeline import make_data_loader
-from t2t.training.loss import cross_entropy_loss
+from t2t.training.objectives import paper_objective
 
 _SAMPLE_PAIRS, _BATCH_TOKENS = 1000, 256
 # The matrices that take the heads' outputs, and the feed-forward units' outputs.
@@ -121,7 +121,7 @@ def measure_importance(
 def _loss(
     model_spec: ModelSpec, parameters: Parameters, batch: Batch
 ) -> tuple[jax.Array, jax.Array]:
-    sums, count = cross_entropy_loss(build_model(model_spec, parameters), batch, None, smoothing=0)
+    sums, count = paper_objective(smoothing=0)(build_model(model_spec, parameters), batch, None)
     return sums["loss"], count
 
 

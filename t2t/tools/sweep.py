@@ -163,7 +163,7 @@ def _try_plugins(jobs: Sequence[Job]) -> None:
         job.plugin: (job, Plugin.load(job.plugin, job.config.plugin)) for job in jobs if job.plugin
     }
     for job, plugin in loaded.values():
-        plugins.checked(job.config, plugin)
+        plugins.check_plugin(job.config, plugin)
 
 
 def _call_in_child(function: Callable[[Any], None], argument: object) -> int:

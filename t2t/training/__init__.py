@@ -1,1 +1,1 @@
-"""The paper's section 5. Start reading at `step.py`."""
+"""Training (the paper's section 5). `run.py` tells a whole run, and `step.py` one update."""

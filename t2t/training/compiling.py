@@ -1,22 +1,29 @@
 """Compiling the train step so that it fits the devices' memory, with kernels that work there."""
 
 import textwrap
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import Any
+from typing import Self
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import attention_kernels, devices, multihost
+from t2t.backends import Backend, attention_kernels, devices, multihost, xla_options
 from t2t.config import Config
 from t2t.data.batches import DataLoader, Layout
 from t2t.errors import UserError
-from t2t.runtime.console import notice
-from t2t.sizing.costs import least_for_training
-from t2t.sizing.costs import micro_batch_tokens as planned_tokens
+from t2t.model import attention
+from t2t.runtime.console import notice, progress
+from t2t.runtime.machine import cores, free_memory
+from t2t.sizing import costs as estimates
 from t2t.tasks.registry import spec_of
-from t2t.training.trainer import Trainer
+from t2t.training.step import FrozenParams
+from t2t.training.trainer import StepKernels, Trainer, TrainSetup, bytes_needed
+
+_HOST_BYTES_PER_COMPILATION = 2 * 10**9
+_Programs = dict[Layout, jax.stages.Compiled]
 
 
 def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
@@ -26,122 +33,189 @@ def micro_batch_tokens(config: Config, mesh: Mesh) -> int:
     """
     memory = min(multihost.all_gather(devices.memory(mesh)))
     model_spec = spec_of(config)
-    least = least_for_training(model_spec, config, mesh.size)
+    least = estimates.least_for_training(model_spec, config, mesh.size)
     if least > memory:
-        raise _too_large(
-            config, mesh, "Its parameters, gradients and Adam's state alone need", least, memory
-        )
-    size = np.dtype(devices.compute_dtype(config.train.precision, mesh.devices.flat[0])).itemsize
-    limit = None if devices.is_cpu(mesh) else memory
-    return planned_tokens(model_spec, config, mesh.size, size, limit)
+        what = "Its parameters, gradients and Adam's state alone need"
+        raise _too_large(config, mesh, what, least, memory, [])
+    backend = Backend.of(mesh)
+    size = np.dtype(backend.compute_dtype(config.train.precision)).itemsize
+    limit = memory if backend.has_own_memory else None
+    return estimates.micro_batch_tokens(model_spec, config, mesh.size, size, limit)
 
 
-def start_compiling(trainer: Trainer, layouts: Sequence[Layout]) -> None:
-    """Choose the attention kernels, and begin to compile the step in the background."""
-    choices = {}
-    if not trainer.model_spec.plugged("attention", "encoder_layer", "decoder_layer"):
-        choices = attention_kernels.choose(
-            trainer.config, trainer.mesh, layouts, trainer.kernel_choices
-        )
-    by_host = multihost.all_gather(choices)
-    agreed = {
-        width: "fused" if all(host[width] == "fused" for host in by_host) else "plain"
-        for width in choices
-        if all(width in host for host in by_host)
-    }
-    trainer.kernel_choices |= agreed
-    trainer.fused_widths = {int(width) for width in agreed if agreed[width] == "fused"}
-    trainer.compile_ahead(layouts)
+def layouts_of(batches: DataLoader, numbers: range) -> list[Layout]:
+    """The layouts that the step must be compiled for, to train on the batches of those numbers."""
+    sampler = batches.plan
+    is_short = len(numbers) < sampler.updates_per_epoch
+    shapes = {sampler[number].shape for number in numbers} if is_short else sampler.shapes
+    return [batches.layout(shape) for shape in sorted(shapes)]
 
 
-def compile_within_memory(
-    trainer: Trainer,
-    batches: DataLoader,
-    numbers: range,
-    while_compiling: Callable[[], None] = lambda: None,
-) -> DataLoader:
-    """Compile the step for those batches, halving the micro-batches until it fits in memory.
+class StepCompiler:
+    """Compiles a setup's train step in background threads, and makes a `Trainer` of the programs.
 
-    Returns the data loader with the micro-batch size that fits.
+    Leaving it as a context manager cancels the compilations that have not begun.
     """
-    config, mesh, plan = trainer.config, trainer.mesh, batches.plan
-    is_short = len(numbers) < plan.updates_per_epoch
-    shapes = sorted({plan[number].shape for number in numbers} if is_short else plan.shapes)
-    start_compiling(trainer, [batches.layout(shape) for shape in shapes])
-    while_compiling()
-    while True:
-        layouts = [batches.layout(shape) for shape in shapes]
-        needed = _compile(trainer, layouts)
-        memory = devices.memory(mesh)
-        if all(multihost.all_gather(needed is not None and needed <= memory)):
-            return batches
-        largest = max(
-            (
-                layout.rows // mesh.size * layout.width
-                for layout in layouts
-                if layout.rows > mesh.size
-            ),
-            default=0,
-        )
-        if config.train.micro_batch_tokens or not largest:
-            what = f"With {batches.micro_batch_tokens:,} tokens at once, a step needs"
-            raise _too_large(config, mesh, what, needed, memory, could_halve=largest > 0)
-        batches = replace(batches, micro_batch_tokens=largest // 2)
-        notice(f"The step does not fit, so micro-batches shrink to {largest // 2:,} tokens.")
 
+    def __init__(self, setup: TrainSetup, earlier_kernels: Mapping[str, str] | None = None) -> None:
+        """`earlier_kernels` is what `attention_kernels` gave in the run's earlier starts."""
+        self._setup, self._faster_kernel = setup, dict(earlier_kernels or {})
+        self._kernels = StepKernels(frozenset(), xla_options(setup.mesh))
+        self._started: Sequence[Layout] | None = None
+        self._jobs: dict[tuple[Layout, frozenset[int]], Future[jax.stages.Compiled]] = {}
+        most_at_once = free_memory() // _HOST_BYTES_PER_COMPILATION
+        self._workers = ThreadPoolExecutor(max(1, min(cores(), most_at_once)))
 
-def _compile(trainer: Trainer, layouts: list[Layout]) -> int | None:
-    """Compile, and return the bytes that a device needs, or None if it runs out of memory.
+    def __enter__(self) -> Self:
+        return self
 
-    A kernel that passed its trial may still fail at full size, and so may the compiler's options.
-    The step is then compiled without the kernel, without the options, or without both.
-    """
-    widths, options = trainer.fused_widths, trainer.compiler_options
-    attempts: dict[str, tuple[Collection[int], dict[str, Any]]] = {"": (widths, options)}
-    if widths:
-        attempts["plain attention"] = (), options
-    if options:
-        attempts["XLA's own options"] = widths, {}
-    if widths and options:
-        attempts["plain attention and XLA's own options"] = (), {}
-    failures: list[str] = []
-    for fallback, settings in attempts.items():
-        trainer.fused_widths, trainer.compiler_options = settings
-        if fallback:
-            notice(f"Using {fallback}, as the step does not compile otherwise: {failures[0]}")
-        needed, failure = None, None
+    def __exit__(self, *_: object) -> None:
+        self._drop_jobs()
+
+    def start(self, layouts: Sequence[Layout]) -> None:
+        """Choose the attention kernels for these layouts, begin to compile them, and return."""
+        if layouts != self._started:
+            self._started = layouts
+            self._kernels = self._kernels._replace(fused_widths=self._choose_fused_widths(layouts))
+            self._submit(layouts)
+
+    def finish(self, batches: DataLoader, numbers: range, frozen: FrozenParams) -> Trainer:
+        """Compile the step for the batches of those numbers, halving micro-batches until it fits.
+
+        `frozen` holds the frozen weights on the devices.
+        """
+        config, mesh = self._setup.config, self._setup.mesh
+        self.start(layouts_of(batches, numbers))
+        while True:
+            layouts = layouts_of(batches, numbers)
+            programs, memory = self._compile_with_fallbacks(layouts), devices.memory(mesh)
+            needed = max(map(bytes_needed, (programs or {}).values()), default=0)
+            if all(multihost.all_gather(programs is not None and needed <= memory)):
+                return Trainer(self._setup, batches, self._kernels, programs or {}, frozen)
+            divisible = [layout for layout in layouts if layout.rows > mesh.size]
+            if config.train.micro_batch_tokens or not divisible:
+                remedies = ["a lower train.micro_batch_tokens"] if divisible else []
+                remedies += [] if config.train.rematerialise else ["train.rematerialise=true"]
+                what = f"With {batches.micro_batch_tokens:,} tokens at once, a step needs"
+                raise _too_large(config, mesh, what, needed, memory, remedies)
+            half = max(layout.rows // mesh.size * layout.width for layout in divisible) // 2
+            batches = replace(batches, micro_batch_tokens=half)
+            notice(f"The step does not fit, so micro-batches shrink to {half:,} tokens.")
+
+    def attention_kernels(self, trainer: Trainer) -> dict[str, str]:
+        """The attention that `trainer` uses at each row width, for the run's record.
+
+        It is "fused", or "plain" where plain attention was measured to be faster, or "off" where
+        the fused kernel failed or is not allowed.
+        """
+
+        def kernel_at(width: int) -> str:
+            if width in trainer.kernels.fused_widths:
+                return "fused"
+            return "plain" if self._faster_kernel.get(str(width)) == "plain" else "off"
+
+        widths = sorted({width for layout in trainer.programs for width in layout[2:]})
+        return {str(width): kernel_at(width) for width in widths}
+
+    def _choose_fused_widths(self, layouts: Sequence[Layout]) -> frozenset[int]:
+        """The row widths at which the fused attention kernel is the faster on every host."""
+        setup, choices = self._setup, {}
+        if not setup.model_spec.plugged("attention", "encoder_layer", "decoder_layer"):
+            choices = attention_kernels.choose_kernels(
+                attention, setup.config, setup.mesh, layouts, self._faster_kernel
+            )
+        by_host = multihost.all_gather(choices)
+        agreed = {
+            width: "fused" if all(host[width] == "fused" for host in by_host) else "plain"
+            for width in choices
+            if all(width in host for host in by_host)
+        }
+        self._faster_kernel |= agreed
+        return frozenset(int(width) for width in agreed if agreed[width] == "fused")
+
+    def _compile_with_fallbacks(self, layouts: Sequence[Layout]) -> _Programs | None:
+        """Compile the layouts, or return None if the compiler runs out of device memory.
+
+        An attention kernel that passed its trial may still fail at full size, and so may the
+        compiler's options. All hosts then compile without the kernel, the options, or both.
+        """
+        widths, options = self._kernels
+        attempts = {"": self._kernels}
+        if widths:
+            attempts["plain attention"] = StepKernels(frozenset(), options)
+        if options:
+            attempts["XLA's own options"] = StepKernels(widths, {})
+        if widths and options:
+            attempts["plain attention and XLA's own options"] = StepKernels(frozenset(), {})
+        failures: list[str] = []
+        for fallback, kernels in attempts.items():
+            if fallback:
+                notice(f"Using {fallback}, as the step does not compile otherwise: {failures[0]}")
+            self._kernels, programs, failure = kernels, None, None
+            try:
+                programs = self._compile(layouts)
+            except Exception as error:
+                if not devices.is_out_of_memory(error):
+                    if fallback == list(attempts)[-1]:
+                        raise
+                    failure = textwrap.shorten(repr(error), 200)
+            if not (failures := list(filter(None, multihost.all_gather(failure)))):
+                break
+        return programs
+
+    def _compile(self, layouts: Sequence[Layout]) -> _Programs:
+        """Wait until the layouts are compiled with the present kernels.
+
+        Compilations autotune on the same GPU, each with buffers of its own. So one that runs out of
+        memory is tried again when all the others have ended.
+        """
+        programs, autotunes = {}, self._setup.backend.compiles_in_device_memory
         try:
-            trainer.compile(layouts)
-            needed = trainer.bytes_needed
-        except Exception as error:
-            if not devices.is_out_of_memory(error):
-                if fallback == list(attempts)[-1]:
-                    raise
-                failure = textwrap.shorten(repr(error), 200)
-        if not (failures := list(filter(None, multihost.all_gather(failure)))):
-            break
-    return needed
+            with progress("Compiling", len(layouts)) as show:
+                for layout, job in zip(layouts, self._submit(layouts), strict=True):
+                    if (error := job.exception()) and devices.is_out_of_memory(error) and autotunes:
+                        wait(self._jobs.values())
+                        programs[layout] = self._setup.compile(layout, self._kernels)
+                    else:
+                        programs[layout] = job.result()
+                    show(len(programs))
+        finally:
+            self._drop_jobs()
+        return programs
+
+    def _submit(self, layouts: Sequence[Layout]) -> list[Future[jax.stages.Compiled]]:
+        """Each layout's compilation, which is started unless it has been already."""
+        jobs = []
+        for layout in layouts:
+            key = layout, self._kernels.fused_widths.intersection(layout[2:])
+            if key not in self._jobs:
+                self._jobs[key] = self._workers.submit(self._setup.compile, layout, self._kernels)
+            jobs.append(self._jobs[key])
+        return jobs
+
+    def _drop_jobs(self) -> None:
+        begun = [job for job in self._jobs.values() if not job.cancel()]
+        self._jobs = {}
+        if not all(job.done() for job in begun):
+            notice("Waiting for the compilations under way, which cannot be interrupted.")
+        wait(begun)
 
 
 def _too_large(
-    config: Config,
-    mesh: Mesh,
-    what: str,
-    needed: int | None,
-    memory: int,
-    could_halve: bool = False,
+    config: Config, mesh: Mesh, what: str, needed: int, memory: int, first_remedies: list[str]
 ) -> UserError:
-    remedies = {
-        "a lower train.micro_batch_tokens": could_halve,
-        "train.rematerialise=true": not config.train.rematerialise and "alone" not in what,
+    """The error for a model that does not fit. `needed` is 0 if the compiler gave no figure."""
+    has_own_memory = Backend.of(mesh).has_own_memory
+    others = {
         "train.shard=true": not config.train.shard,
-        "more devices": config.train.shard and not devices.is_cpu(mesh),
+        "more devices": config.train.shard and has_own_memory,
         "XLA_CLIENT_MEM_FRACTION=.9": devices.is_gpu_memory_held_back(mesh),
-        "train.devices=1": devices.is_cpu(mesh) and mesh.size > 1,
+        "train.devices=1": not has_own_memory and mesh.size > 1,
         "a smaller model.d_model, model.d_ff or data.vocab_size": True,
     }
+    remedies = first_remedies + [remedy for remedy, helps in others.items() if helps]
     amount = f"{needed / 1e9:,.1f} GB" if needed else "more than there is"
     return UserError(
         f"The model does not fit. {what} {amount} on each device, which has {memory / 1e9:,.1f} GB."
-        f"\nTry {', or '.join(remedy for remedy, helps in remedies.items() if helps)}."
+        f"\nTry {', or '.join(remedies)}."
     )

@@ -1,14 +1,13 @@
 """A run's finished model: the average of its last checkpoints (section 6.1), or its best one."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from jax.sharding import Mesh
 
-from t2t.config import Config, ScoredSet
-from t2t.config.plugin import Plugin
-from t2t.data.text import Pair
+from t2t.backends import multihost
+from t2t.config import Config
 from t2t.errors import UserError
 from t2t.evaluation.scoring import score_text
 from t2t.inference import trained_model
@@ -26,36 +25,23 @@ from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
 from t2t.runtime.cloud import local_copy
 from t2t.runtime.console import notice, warn
-from t2t.tasks.task import GenerationTask
-from t2t.training import hooks
-from t2t.training.validation import choose_alpha
+from t2t.training.hooks import EarlyStopping
+from t2t.training.plan import RunPlan
+from t2t.training.validation import ValidationSet, choose_alpha
 
 
-def scores_until(
-    config: Config, run: Run, plugin: Plugin | None, start: int
-) -> training_log.MetricsByStep:
-    """The validation metrics of a run that goes on after step `start`."""
-    earlier = _earlier_model(config, run, plugin) if config.train.keep == "best" else None
-    scores = scores_of(run, earlier.steps if earlier else [])
-    return {step: metrics for step, metrics in scores.items() if step <= start}
-
-
-def finish(
-    config: Config,
-    run: Run,
-    plugin: Plugin | None,
-    valid: Sequence[tuple[ScoredSet, Sequence[Pair]]],
-    mesh: Mesh,
-) -> TrainedModel:
-    metadata = ModelMetadata.of(config, run.tokenizer(), plugin)
-    choose = _best if config.train.keep == "best" else _average
-    model = choose(config, run, metadata, _earlier_model(config, run, plugin))
-    has_penalty = isinstance(metadata.task, GenerationTask) and config.decode.beam > 1
-    if config.train.choose_alpha and valid and has_penalty:
+def finish(run: Run, plan: RunPlan, valid: Sequence[ValidationSet], mesh: Mesh) -> TrainedModel:
+    """Make the finished model from the run's checkpoints, and write it to the run's `model/`."""
+    config = plan.config
+    metadata = ModelMetadata.of(config, run.tokenizer(), plan.plugin)
+    choose = _best_checkpoint if config.train.keep == "best" else _average_of_last
+    model = choose(config, run, metadata, _earlier_model(run, plan))
+    has_length_penalty = metadata.task.uses_beam_search and config.decode.beam > 1
+    if config.train.choose_alpha and valid and has_length_penalty:
         alpha = choose_alpha(Predictor(*model, mesh, "auto"), valid)
         decode = config.decode.model_copy(update={"alpha": alpha})
         model = model._replace(metadata=replace(model.metadata, decode=decode))
-        stored = run.config()  # Unlike `config`, it has absolute paths.
+        stored = run.config()  # Unlike `config`, the stored config names corpora by absolute paths.
         train = stored.train.model_copy(update={"choose_alpha": False})
         run.write_config(stored.model_copy(update={"train": train, "decode": decode}))
     trained_model.write_trained(model, config, run.model)
@@ -63,23 +49,35 @@ def finish(
     return model
 
 
-def _earlier_model(config: Config, run: Run, plugin: Plugin | None) -> TrainedModel | None:
+def scores_until(run: Run, plan: RunPlan, start: int) -> training_log.MetricsByStep:
+    """The validation metrics of the checkpoints up to step `start`, read by the first host."""
+
+    def read() -> list[tuple[int, Mapping[str, float]]]:
+        earlier = _earlier_model(run, plan) if plan.config.train.keep == "best" else None
+        return list(scores_of(run, earlier.steps if earlier else []).items())
+
+    return {step: metrics for step, metrics in multihost.broadcast(read) if step <= start}
+
+
+def _earlier_model(run: Run, plan: RunPlan) -> TrainedModel | None:
     """The model that an earlier start of this run left in `model/`, if it is intact.
 
     It is worth keeping, because the checkpoints that it came from may be gone or damaged.
     """
     if run.has_model:
         with contextlib.suppress(UserError), local_copy(run.model) as local:
-            return finished_model(run, config, local, plugin)
+            return finished_model(run, plan.config, local, plan.plugin)
     return None
 
 
-def _average(
+def _average_of_last(
     config: Config, run: Run, metadata: ModelMetadata, earlier: TrainedModel | None
 ) -> TrainedModel:
+    """The mean of the last `train.average_last` checkpoints, or `earlier` if it is that mean."""
     wanted = config.train.average_last
     steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
-    steps = without_diverged(run, steps) or steps  # Only train.stop_if_diverged=false leaves none.
+    # All of them can have diverged only with train.stop_if_diverged=false, and then all are used.
+    steps = without_diverged(run, steps) or steps
     is_current = earlier and earlier.steps[-1:] == [config.train.steps]
     if earlier and is_current and sorted({*steps, *earlier.steps})[-wanted:] == earlier.steps:
         return earlier
@@ -89,13 +87,14 @@ def _average(
     return model
 
 
-def _best(
+def _best_checkpoint(
     config: Config, run: Run, metadata: ModelMetadata, earlier: TrainedModel | None
 ) -> TrainedModel:
+    """The checkpoint with the best validation score, which may survive only as `earlier`."""
     scores = scores_of(run, earlier.steps if earlier else [])
     if not (step := training_log.best_step(scores)):
-        # `train.steps` was lowered to the step of an interruption.
-        return _average(config, run, metadata, earlier)
+        # No checkpoint has a score if `train.steps` was lowered to the step of an interruption.
+        return _average_of_last(config, run, metadata, earlier)
     try:
         model = (
             earlier
@@ -105,13 +104,13 @@ def _best(
     except CorruptCheckpointError as error:
         if len(scores) == 1:
             raise
-        warn(f"{error}\nThe next best is taken.")
+        warn(f"{error}\nThe checkpoint with the next best score is used instead.")
         Checkpoints(run.checkpoints).mark_corrupt(step)
-        return _best(config, run, metadata, earlier)
-    if max(scores) < config.train.steps and hooks.should_stop(scores, config.train):
+        return _best_checkpoint(config, run, metadata, earlier)
+    if max(scores) < config.train.steps and EarlyStopping(config.train, scores).has_lost_patience:
         notice(
             f"Stopped early, at step {max(scores):,}: validation no longer improves. "
-            "A higher train.patience goes on."
+            "To train on, raise train.patience."
         )
     is_plugged, score = (
         training_log.PLUGIN_METRIC in scores[step],

@@ -1,7 +1,4 @@
-"""A batch in the form in which it is sent to the devices.
-
-The input pipeline: making a data loader, and prefetching its batches to the devices.
-"""
+"""The input pipeline: making a data loader, and prefetching its batches to the devices."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +8,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t.backends import devices, sharding
+from t2t.backends import Backend, sharding
 from t2t.config import TrainConfig
 from t2t.data.batches import BatchSampler, DataLoader, Layout, Shape, prefetch
 from t2t.data.sides import Batch, Ragged, Side
+
+# A classifier's text counts as at least this long in packing, which bounds the labels in a row.
+_SHORTEST_LABELED_TEXT = 8
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +43,7 @@ class JoinedBatch:
         return Layout(micro_batches, rows, self.source_width, self.target_width)
 
     def micro_batch(self, index: jax.Array | int) -> Batch:
+        """The micro-batch of that index, split into its six arrays again."""
         integers, middle = self.integers[index], 3 * self.target_width
 
         def side_by_side(array: jax.Array, width: int) -> list[jax.Array]:
@@ -51,9 +52,6 @@ class JoinedBatch:
         features = [] if self.features is None else [self.features[index]]
         source = Side(*features, *side_by_side(integers[:, middle:], self.source_width))
         return Batch(source, Side(*side_by_side(integers[:, :middle], self.target_width)))
-
-
-_LABEL_ROOM = 8  # A labelled text counts as at least so long, which bounds the labels in a row.
 
 
 def make_data_loader(
@@ -65,24 +63,22 @@ def make_data_loader(
     are_alike: bool = True,
     buckets: Sequence[Shape] = (),
 ) -> DataLoader:
+    """A loader of the config's batches, divided among the mesh's devices and into micro-batches.
+
+    `are_alike` says that both sides are text. `buckets` fixes the batch shapes in advance.
+    """
     packed = train.batching == "packed"
     lengths = source.lengths(), target.lengths()
     if lengths[1].max() == 1 and not are_alike:
-        # Only labels are that short, since text has an end token too.
-        lengths = lengths[0], np.maximum(lengths[0], _LABEL_ROOM)
-    plan = BatchSampler(*lengths, train.batch_tokens, packed, train.seed, buckets)
-    return DataLoader(
-        source, target, plan, mesh.size, micro_batch_tokens, are_alike, token_multiple(mesh)
-    )
-
-
-def token_multiple(mesh: Mesh) -> int:
-    """What a micro-batch's tokens should be a multiple of, so that XLA need not pad them."""
-    return 1 if devices.is_cpu(mesh) else 8
+        # Targets of one token are a classifier's labels, since any text has an end token too.
+        lengths = lengths[0], np.maximum(lengths[0], _SHORTEST_LABELED_TEXT)
+    sampler = BatchSampler(*lengths, train.batch_tokens, packed, train.seed, buckets)
+    multiple = Backend.of(mesh).token_multiple
+    return DataLoader(source, target, sampler, mesh.size, micro_batch_tokens, are_alike, multiple)
 
 
 def device_batches(batches: DataLoader, numbers: range, mesh: Mesh) -> Iterator[JoinedBatch]:
-    """Yield those batches on the devices. The next one is built and sent while the step runs."""
+    """Yield the batches of those numbers on the devices, preparing the next while a step runs."""
     device_indices = sharding.local_device_indices(mesh)
 
     def make(number: int) -> JoinedBatch:

@@ -1,24 +1,25 @@
-"""Cross-entropy with label smoothing (section 5.4)."""
+"""Cross-entropy with label smoothing (section 5.4).
+
+An edit here takes effect in training: the faster loss of `objectives.py` is used only while it
+gives the same numbers as this code.
+"""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from t2t.backends.checking import fast_paths_allowed
-from t2t.backends.chunked_cross_entropy import chunked_cross_entropy
 from t2t.data.sides import Batch
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
-from t2t.model.embeddings import Embeddings
-from t2t.training.loss_check import chunked_loss_matches
 
 LossSums = dict[str, Float[Array, ""]]
-"""Sums over the real target tokens: "loss", which is minimised, and the unsmoothed "nll"."""
-TokenLoss = Callable[[Array, Array, float], tuple[Array, Array]]
-"""A function that takes the place of `cross_entropy`."""
+"""Sums over the real target tokens: "loss", which is minimized, and the unsmoothed "nll"."""
+OutputLoss = Callable[..., tuple[Array, Array]]
+"""A function like `summed_cross_entropy`."""
 
 
 def cross_entropy(
@@ -35,6 +36,18 @@ def cross_entropy(
     return -(1 - smoothing) * right - smoothing * others, -right
 
 
+def summed_cross_entropy(
+    output_layer: Any,
+    hidden: Float[Array, "tokens d_model"],
+    labels: Int[Array, " tokens"],
+    is_real: Bool[Array, " tokens"],
+    smoothing: float,
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """Apply the output layer, and sum both results of `cross_entropy` without the padding."""
+    loss, nll = cross_entropy(logits_of(output_layer, hidden), labels, smoothing)
+    return loss.sum(where=is_real), nll.sum(where=is_real)
+
+
 def cross_entropy_loss(
     model: Transformer,
     batch: Batch,
@@ -42,18 +55,16 @@ def cross_entropy_loss(
     *,
     smoothing: float,
     attention: AttentionFactory = plain_attention,
-    token_loss: TokenLoss | None = None,
+    output_loss: OutputLoss = summed_cross_entropy,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """The losses summed over the real target tokens, and their count. No `key` means no dropout."""
+    """A batch's losses, summed over its real target tokens, and the number of those tokens.
+
+    `key` draws the dropout masks. Without a key there is no dropout.
+    """
     hidden = decoder_output(model, batch, key, attention)
     labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
     with jax.named_scope("loss"):
-        if uses_chunked_loss() and not token_loss:  # It never holds all the logits.
-            factors = model.output.logit_factors(hidden)
-            loss, nll = chunked_cross_entropy(*factors, labels, is_real, smoothing)
-        else:
-            losses = (token_loss or cross_entropy)(logits_of(model, hidden), labels, smoothing)
-            loss, nll = sum_real(losses, is_real)
+        loss, nll = output_loss(model.output, hidden, labels, is_real, smoothing)
     return {"loss": loss, "nll": nll}, is_real.sum()
 
 
@@ -69,22 +80,13 @@ def decoder_output(
 
 
 def logits_of(
-    model: Transformer, hidden: Float[Array, "tokens d_model"]
+    output_layer: Any, hidden: Float[Array, "tokens d_model"]
 ) -> Float[Array, "tokens vocabulary"]:
-    """The logits without the column of any input-only token. `labels_of` indexes these columns."""
-    logits, never_predicted = model.output.logits(hidden), model.output.input_only_id
+    """The logits, without the column of any token that the model reads but never predicts."""
+    logits, never_predicted = output_layer.logits(hidden), output_layer.input_only_id
     return logits if never_predicted is None else jnp.delete(logits, never_predicted, axis=1)
 
 
 def labels_of(model: Transformer, batch: Batch) -> Int[Array, " tokens"]:
+    """For each target position, the column of `logits_of` that holds the right token."""
     return model.output.output_rows(jnp.ravel(batch.target.values))
-
-
-def sum_real(losses: tuple[Array, Array], is_real: Bool[Array, " tokens"]) -> tuple[Array, Array]:
-    """The per-token loss and negative log-likelihood, each summed without the padding."""
-    return losses[0].sum(where=is_real), losses[1].sum(where=is_real)
-
-
-def uses_chunked_loss() -> bool:
-    """Whether the chunked loss is on, and still agrees with the plain output layer and loss."""
-    return fast_paths_allowed() and chunked_loss_matches(cross_entropy, Embeddings.logits)

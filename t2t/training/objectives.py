@@ -1,34 +1,64 @@
-"""R-Drop (Liang et al. 2021): two dropout masks must give the same prediction.
+"""Objectives: what a run minimizes. The train step is handed one, and does not know which.
 
-Learning a teacher's distribution over each token (Hinton et al. 2015; Kim and Rush 2016).
+An objective runs the model on a batch, and gives the decoder's output to an *output loss*.
 
-Remat (gradient checkpointing): a layer keeps only its input for the backward pass.
-
-Any per-token loss, in the form that the objectives take.
+- The objectives are the paper's `cross_entropy_loss`, `r_drop` and `distillation`.
+- The output losses are `chunked_loss`, which is the faster, and `loss_of_all_logits`, which serves
+  a plug-in's loss or an edit of `loss.py`.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from t2t.backends.checking import differing, fast_paths_allowed, split_numbers
 from t2t.backends.chunked_cross_entropy import TeacherOutput, chunked_cross_entropy
+from t2t.config import Config, ModelConfig
+from t2t.config.plugin import Plugin
 from t2t.data.sides import Batch
 from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, plain_attention
-from t2t.training.loss import (
-    LossSums,
-    TokenLoss,
-    cross_entropy,
-    decoder_output,
-    labels_of,
-    logits_of,
-    sum_real,
-    uses_chunked_loss,
-)
+from t2t.model.embeddings import Embeddings
+from t2t.training import loss as paper
+from t2t.training.loss import LossSums, OutputLoss, decoder_output, labels_of, logits_of
+from t2t.training.step import Objective
+
+TokenLoss = Callable[[Array, Array, float], tuple[Array, Array]]
+"""A function like `cross_entropy`."""
+
+
+class SoftTargets(NamedTuple):
+    """A teacher's output layer and decoder output, and its share of the target distribution."""
+
+    output_layer: Any
+    hidden: Float[Array, "tokens teacher_d_model"]
+    weight: float
+
+
+def choose_objective(config: Config, plugin: Plugin | None, has_teacher: bool) -> Objective:
+    """The objective that a config trains with. With a teacher, the step must pass `teacher=`."""
+    train = config.train
+    objective: Objective = paper.cross_entropy_loss
+    if has_teacher:
+        objective = partial(distillation, weight=config.distill.weight)
+    elif train.r_drop:
+        objective = partial(r_drop, weight=train.r_drop)
+    objective = partial(
+        objective, smoothing=train.label_smoothing, output_loss=choose_output_loss(plugin)
+    )
+    return rematerialized(objective) if train.rematerialise else objective
+
+
+def paper_objective(smoothing: float, plugin: Plugin | None = None) -> Objective:
+    """`cross_entropy_loss` with the fastest output loss, for measuring a model's loss."""
+    output_loss = choose_output_loss(plugin)
+    return partial(paper.cross_entropy_loss, smoothing=smoothing, output_loss=output_loss)
 
 
 def r_drop(
@@ -36,32 +66,25 @@ def r_drop(
     batch: Batch,
     key: PRNGKeyArray,
     *,
-    smoothing: float,
     weight: float,
+    smoothing: float,
+    output_loss: OutputLoss,
     attention: AttentionFactory = plain_attention,
-    token_loss: TokenLoss | None = None,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """Half of loss(P) + loss(Q) + weight (KL(P, Q) + KL(Q, P)) / 2, over the real target tokens."""
+    """R-Drop (Liang et al. 2021): two dropout masks should give the same prediction.
+
+    For the predictions P and Q, it is half of loss(P) + loss(Q) + weight (KL(P, Q) + KL(Q, P)) / 2.
+    """
     twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
     hidden = decoder_output(model, twice, key, attention)
-    # Rows 2i and 2i + 1 are then the same token under two dropout masks.
+    # Interleave the halves, so that rows 2i and 2i + 1 are one token under the two dropout masks.
     hidden = jnp.stack(jnp.split(hidden, 2), axis=1).reshape(hidden.shape)
     is_real = batch.target.segments.ravel() > 0
     labels, both_real = jnp.repeat(labels_of(model, batch), 2), jnp.repeat(is_real, 2)
     with jax.named_scope("loss"):
-        if uses_chunked_loss() and not token_loss:
-            factors = model.output.logit_factors(hidden)
-            loss, nll = chunked_cross_entropy(
-                *factors, labels, both_real, smoothing, r_drop_weight=weight / 2
-            )
-        else:
-            logits = logits_of(model, hidden)
-            loss, nll = sum_real(
-                (token_loss or cross_entropy)(logits, labels, smoothing), both_real
-            )
-            log_p, log_q = jax.nn.log_softmax(logits[::2]), jax.nn.log_softmax(logits[1::2])
-            divergences = ((jnp.exp(log_p) - jnp.exp(log_q)) * (log_p - log_q)).sum(axis=1)
-            loss += weight / 2 * divergences.sum(where=is_real)
+        loss, nll = output_loss(
+            model.output, hidden, labels, both_real, smoothing, r_drop_weight=weight / 2
+        )
     return {"loss": loss / 2, "nll": nll / 2}, is_real.sum()
 
 
@@ -73,31 +96,134 @@ def distillation(
     teacher: Transformer,
     weight: float,
     smoothing: float,
+    output_loss: OutputLoss,
     attention: AttentionFactory = plain_attention,
-    token_loss: TokenLoss | None = None,
 ) -> tuple[LossSums, Int[Array, ""]]:
-    """Cross-entropy against a mixture of the teacher's distribution and the smoothed label.
+    """Word-level distillation (Hinton et al. 2015; Kim and Rush 2016).
 
-    The teacher's share is `weight`.
+    It is the cross-entropy against a mixture: `weight` times the teacher's distribution, and the
+    rest the smoothed label.
     """
-    with jax.named_scope("teacher"):  # Its shape may be one that no attention kernel supports.
+    with jax.named_scope("teacher"):  # No fused attention kernel need support the teacher's shape.
         teacher_hidden = decoder_output(teacher, batch, None, plain_attention)
-    hidden = decoder_output(model, batch, key, attention)
-    labels, is_real = labels_of(model, batch), batch.target.segments.ravel() > 0
-    with jax.named_scope("loss"):
-        if uses_chunked_loss() and not token_loss:
-            factors = model.output.logit_factors(hidden)
-            teacher_output = TeacherOutput(*teacher.output.logit_factors(teacher_hidden))
-            loss, nll = chunked_cross_entropy(
-                *factors, labels, is_real, smoothing, teacher=teacher_output, teacher_weight=weight
-            )
-        else:
-            logits = logits_of(model, hidden)
-            loss, nll = sum_real((token_loss or cross_entropy)(logits, labels, smoothing), is_real)
-            teacher_probs = jax.nn.softmax(logits_of(teacher, teacher_hidden))
-            soft_loss = -(teacher_probs * jax.nn.log_softmax(logits)).sum(axis=1)
-            loss = (1 - weight) * loss + weight * soft_loss.sum(where=is_real)
-    return {"loss": loss, "nll": nll}, is_real.sum()
+    soft_targets = SoftTargets(teacher.output, teacher_hidden, weight)
+    with_teacher = partial(output_loss, soft_targets=soft_targets)
+    return paper.cross_entropy_loss(
+        model, batch, key, smoothing=smoothing, attention=attention, output_loss=with_teacher
+    )
+
+
+def choose_output_loss(plugin: Plugin | None = None) -> OutputLoss:
+    """A plug-in's loss if there is one, or else the chunked loss wherever that may be used."""
+    if plugin and "loss" in plugin.parts:
+        return partial(loss_of_all_logits, token_loss=with_likelihood(plugin.parts["loss"]))
+    return chunked_loss if uses_chunked_loss() else loss_of_all_logits
+
+
+def loss_of_all_logits(
+    output_layer: Any,
+    hidden: Float[Array, "tokens d_model"],
+    labels: Int[Array, " tokens"],
+    is_real: Bool[Array, " tokens"],
+    smoothing: float,
+    r_drop_weight: float = 0.0,
+    soft_targets: SoftTargets | None = None,
+    token_loss: TokenLoss | None = None,
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """`summed_cross_entropy`, or a `token_loss`, with the terms of R-Drop and of distillation."""
+    if not (token_loss or r_drop_weight or soft_targets):
+        return paper.summed_cross_entropy(output_layer, hidden, labels, is_real, smoothing)
+    logits = logits_of(output_layer, hidden)
+    by_token = (token_loss or paper.cross_entropy)(logits, labels, smoothing)
+    loss, nll = (each.sum(where=is_real) for each in by_token)
+    if r_drop_weight:
+        log_p, log_q = jax.nn.log_softmax(logits[::2]), jax.nn.log_softmax(logits[1::2])
+        divergences = ((jnp.exp(log_p) - jnp.exp(log_q)) * (log_p - log_q)).sum(axis=1)
+        loss += r_drop_weight * divergences.sum(where=is_real[::2])
+    if soft_targets:
+        teacher_layer, teacher_hidden, weight = soft_targets
+        teacher_probs = jax.nn.softmax(logits_of(teacher_layer, teacher_hidden))
+        soft_loss = -(teacher_probs * jax.nn.log_softmax(logits)).sum(axis=1)
+        loss = (1 - weight) * loss + weight * soft_loss.sum(where=is_real)
+    return loss, nll
+
+
+def chunked_loss(
+    output_layer: Any,
+    hidden: Float[Array, "tokens d_model"],
+    labels: Int[Array, " tokens"],
+    is_real: Bool[Array, " tokens"],
+    smoothing: float,
+    r_drop_weight: float = 0.0,
+    soft_targets: SoftTargets | None = None,
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The sums of `loss_of_all_logits`, a chunk of tokens at a time, which saves memory."""
+    hidden, table = output_layer.logit_factors(hidden)
+    teacher, teacher_weight = None, 0.0
+    if soft_targets:
+        teacher_layer, teacher_hidden, teacher_weight = soft_targets
+        teacher = TeacherOutput(*teacher_layer.logit_factors(teacher_hidden))
+    return chunked_cross_entropy(
+        hidden, table, labels, is_real, smoothing, r_drop_weight, teacher, teacher_weight
+    )
+
+
+def uses_chunked_loss() -> bool:
+    """Whether fast paths are on, and the chunked loss still agrees with the code in `loss.py`."""
+    plain_code = paper.summed_cross_entropy, paper.cross_entropy, Embeddings.logits
+    return fast_paths_allowed() and _chunked_loss_matches(plain_code)
+
+
+@functools.cache
+def _chunked_loss_matches(plain_code: object) -> bool:
+    """Compare the chunked and the plain loss, and their gradients, on random inputs.
+
+    `plain_code` is only the cache's key, so that a function replaced at run time is compared anew.
+    """
+    tokens, d_model, vocab_size, smoothing = 16, 8, 23, 0.1
+    config = ModelConfig(d_model=d_model, heads=2)
+
+    def losses(output_loss: OutputLoss, hidden: Array, table: Array) -> tuple[Array, Array]:
+        embeddings = Embeddings(config, vocab_size, None, jnp.float32, nnx.Rngs(0))
+        embeddings.target = nnx.Param(table)
+        labels, is_real = jnp.arange(tokens), jnp.ones(tokens, bool)
+        return output_loss(embeddings, hidden, labels, is_real, smoothing)
+
+    def compare(numbers: Array) -> tuple[object, object]:
+        inputs = split_numbers(numbers, (tokens, d_model), (vocab_size, d_model))
+        with_gradients = jax.value_and_grad(losses, argnums=(1, 2), has_aux=True)
+        return with_gradients(chunked_loss, *inputs), with_gradients(loss_of_all_logits, *inputs)
+
+    return not differing({"the loss or the output layer": compare}, "training")
+
+
+def with_likelihood(plugin_loss: Callable[[Array, Array, float], Any]) -> TokenLoss:
+    """Pair a plug-in's loss with the built-in negative log-likelihood, so perplexities compare.
+
+    `plugin_loss` returns each token's loss, alone or as the first of a pair.
+    """
+
+    def token_loss(logits: Array, labels: Array, smoothing: float) -> tuple[Array, Array]:
+        result = plugin_loss(logits, labels, smoothing)
+        _, nll = paper.cross_entropy(logits, labels, smoothing)
+        return result[0] if isinstance(result, tuple | list) else result, nll
+
+    return token_loss
+
+
+def rematerialized(objective: Objective) -> Objective:
+    """`objective` with gradient checkpointing: each layer keeps only its input for the gradient.
+
+    The layers are wrapped from outside, so the results and the dropout masks stay the same.
+    """
+
+    def with_remat(model: Transformer, *arguments: Any, **named: Any) -> tuple[LossSums, Array]:
+        stack: Any
+        for stack in model.encoder, model.decoder:
+            stack.layers = nnx.List([_RematLayer(layer) for layer in stack.layers])
+        return objective(model, *arguments, **named)
+
+    return with_remat
 
 
 class _RematLayer(nnx.Module):
@@ -110,25 +236,3 @@ class _RematLayer(nnx.Module):
 
     def __call__(self, x: Array, *others: Any, rngs: nnx.Rngs | None, **named: Any) -> Array:
         return nnx.remat(lambda x, rngs: self.layer(x, *others, rngs=rngs, **named))(x, rngs)
-
-
-def with_remat(model: Transformer) -> Transformer:
-    """Wrap the layers of `model` in place. Its results and its dropout masks stay the same."""
-    stack: Any
-    for stack in model.encoder, model.decoder:
-        stack.layers = nnx.List([_RematLayer(layer) for layer in stack.layers])
-    return model
-
-
-def with_likelihood(loss: Callable[[Array, Array, float], Any]) -> TokenLoss:
-    """`loss` beside the built-in negative log-likelihood, so that perplexities stay comparable.
-
-    `loss` gives each token's loss, alone or as the first of a pair, as `cross_entropy` does.
-    """
-
-    def both(logits: Array, labels: Array, smoothing: float) -> tuple[Array, Array]:
-        result = loss(logits, labels, smoothing)
-        _, nll = cross_entropy(logits, labels, smoothing)
-        return result[0] if isinstance(result, tuple | list) else result, nll
-
-    return both

@@ -34,7 +34,7 @@ def make_optimizer(
 ) -> optax.GradientTransformation:
     """Plain Adam, unless the config asks for clipping, Muon or weight decay.
 
-    It works on stacks of tensors (see `stacking.py`), so a weight matrix has three axes.
+    It works on stacks of tensors (see `parallel.Stacking`), so a weight matrix has three axes.
     """
     adam = optax.scale_by_adam(train.beta1, train.beta2, train.epsilon)
     return optax.chain(

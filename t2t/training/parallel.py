@@ -1,10 +1,8 @@
-"""A model's hundreds of tensors as a dozen arrays, for the optimizer and the all-reduce.
+"""How one update is spread over the devices: gradient accumulation, data parallelism and FSDP.
 
-Every array costs an accelerator a kernel launch for each thing that is done to it, and costs the
-host time in every dispatch. So the training state holds tensors of equal shape in one stack. The
-model and the checkpoints see the tensors one by one, under their stored names.
-
-Gradient accumulation, data parallelism and FSDP: how one update is spread over the devices.
+One step serves any number of devices. Each device scans over its micro-batches and sums their
+gradients, and one all-reduce then joins the devices. To make that all-reduce and the optimizer
+cheap, the train state holds a model's hundreds of tensors as a dozen stacks.
 """
 
 import math
@@ -28,13 +26,18 @@ from t2t.training.input_pipeline import JoinedBatch
 
 Stacks = dict[str, Any]
 """Arrays of shape [tensors, ...], each under a name such as "encoder.512x2048.weight"."""
+LossFn = Callable[[Parameters, PyTree, Batch, PRNGKeyArray], tuple[Array, PyTree]]
+"""`loss_fn(parameters, frozen, micro_batch, key)` returns the loss, and other sums to report."""
 
 
 class Stacking:
     """Which tensors share a stack: those of one shape and kind, in one part of the model.
 
-    The parts stay apart because their gradients are ready at different times. The decoder's can
-    then be all-reduced while the encoder's are still being computed.
+    Every array costs an accelerator a kernel launch for each operation on it, and costs the host
+    time in every dispatch. The model and the checkpoints still see the tensors one by one.
+
+    The encoder and the decoder have separate stacks, so that the decoder's gradients can be
+    all-reduced while the encoder's are still being computed.
 
     A tensor of more than `largest` numbers gets a stack to itself, which costs no copy.
     """
@@ -68,10 +71,6 @@ class Stacking:
 def is_projection(name: str) -> bool:
     """Whether a tensor, or a stack, is the matrix of a linear layer."""
     return name.endswith(".weight")
-
-
-LossFn = Callable[[Parameters, PyTree, Batch, PRNGKeyArray], tuple[Array, PyTree]]
-"""`loss_fn(parameters, frozen, micro_batch, key)` returns the loss, and other sums to report."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ def accumulate(
     """The sum of `function` over one device's micro-batches, each of which gets its own key."""
     key = jax.random.fold_in(key, jax.lax.axis_index(DATA_AXIS))
 
-    @jax.jit  # So that the model is traced once, for both of its uses below.
+    @jax.jit  # With jit, the model is traced once for both `eval_shape` and `scan` below.
     def of_micro_batch(index: Array) -> Tree:
         return function(batch.micro_batch(index), jax.random.fold_in(key, index))
 
@@ -143,7 +142,7 @@ def accumulate(
 
 
 def _all_gather(shard: Array, spec: PartitionSpec) -> Array:
-    """The complete parameter. Differentiating this sums the gradient, and shards it again."""
+    """Gather a sharded parameter. Differentiating this sums its gradient and shards that again."""
     if spec == REPLICATED:
         return shard
     return jax.lax.all_gather(shard, DATA_AXIS, axis=len(spec) - 1, tiled=True)

@@ -1,150 +1,107 @@
-"""Where training starts: from random weights, a model, the run's newest checkpoint, or a fork."""
+"""Restoring the train state that a run starts from, and recording the start in the run folder."""
 
-import os
-import re
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
-from pathlib import Path
-from typing import Self
+from functools import partial
 
-from t2t.backends import multihost
-from t2t.config import Config, differences, role_of
-from t2t.config.spec import ModelSpec
+import numpy as np
+
+from t2t.backends import devices, multihost
+from t2t.data.batches import DataLoader
 from t2t.data.store import Prepared
 from t2t.errors import UserError
+from t2t.inference.loading import describe
 from t2t.parameters import Parameters
-from t2t.runs.checkpoints import Checkpoints, CorruptCheckpointError, disk_needed, newest_readable
+from t2t.runs import run_corpora
+from t2t.runs.checkpoints import Checkpoints, CorruptCheckpointError, newest_readable
 from t2t.runs.model_folder import write_weights
-from t2t.runs.run_folder import ELSEWHERE, Run, changes_text
+from t2t.runs.run_folder import Run, Start
 from t2t.runs.training_log import lines_until
 from t2t.runtime.console import notice, warn
-from t2t.runtime.files import check_writable, is_cloud, locate, size_of, write_bytes
-from t2t.sizing.parameters import count_parameters, count_trainable
-from t2t.tasks.registry import spec_of
+from t2t.runtime.files import write_bytes
+from t2t.training.plan import Fork, RunPlan
 from t2t.training.step import TrainState
-from t2t.training.trainer import Trainer
-from t2t.training.variants import plugins
-from t2t.training.variants.fine_tuning import starting_tables, starting_weights
-
-_CLOUD_REMEDY = "Check that the bucket exists, and that this machine's credentials may write to it."
+from t2t.training.trainer import TrainSetup, first_weights
+from t2t.training.training_data import TrainingData
+from t2t.training.variants.fine_tuning import pretrained_weights
 
 
-@dataclass(frozen=True)
-class Fork:
-    parent: Run
-    step: int | None
-
-    @classmethod
-    def parse(cls, name: str | os.PathLike[str]) -> Self:
-        folder, _, step = str(name).rpartition(":")
-        if folder and re.fullmatch(r"\d{1,10}", step) and not Run(locate(name)).exists:
-            return cls(Run(locate(folder)), int(step))
-        return cls(Run(locate(name)), None)
-
-    def facts(self) -> dict[str, str]:
-        return {"fork": f"{self.parent.folder}{'' if self.step is None else f':{self.step}'}"}
-
-    def check_settings(self, config: Config, run: Run) -> None:
-        if run.folder.resolve() == self.parent.folder.resolve():
-            raise UserError(f"{run.folder} cannot be its own fork.\n{ELSEWHERE}")
-        if Checkpoints(run.checkpoints).steps():  # The same command resumes the fork.
-            if not any(start.get("fork") == self.facts()["fork"] for start in run.starts()):
-                raise UserError(f"{run.folder} holds a run that is not this fork.\n{ELSEWHERE}")
-            return
-        if not self.parent.exists:
-            raise UserError(f"{self.parent.folder} is not a run folder. Give --fork RUN[:STEP].")
-        changes = {
-            key: values
-            for key, values in differences(self.parent.config(), config).items()
-            if not role_of(key).may_change_in_fork
-        }
-        if changes:
-            lines = changes_text(changes)
-            raise UserError("\n".join(["A fork keeps its parent's model and data:", *lines]))
-        whole = Checkpoints(self.parent.checkpoints).resumable()
-        if not whole or self.step not in (None, *whole):
-            raise UserError(
-                f"{self.facts()['fork']} is no checkpoint with the optimizer's state. "
-                f"These are: {', '.join(map(str, whole)) or 'none'}."
-            )
-        if (step := self.step or whole[-1]) >= config.train.steps:
-            raise UserError(f"The fork would start after step {step:,}. Raise train.steps beyond.")
-
-
-def check_folder(config: Config, run: Run) -> None:
-    """Fail early if the folder holds another run or a later step, or lacks disk space."""
-    remedy = "Free some space, or choose another run folder: --run DIR, or RUN=DIR with make."
-    check_writable(run.folder, remedy if not is_cloud(run.folder) else _CLOUD_REMEDY)
-    run.check_settings(config)
-    start = max(Checkpoints(run.checkpoints).steps(), default=0)
-    if start > config.train.steps:
-        raise UserError(f"{run.folder} is at step {start:,} already. Raise train.steps to that.")
-    if run.has_model and not start:
-        raise UserError(
-            f"{run.folder} holds a model but no checkpoint to resume from.\n{ELSEWHERE}"
-        )
-    model_spec = spec_of(config)
-    count = count_trainable(model_spec)
-    frozen = count_parameters(model_spec) - count
-    if is_cloud(run.folder):
-        check_writable(Path(tempfile.gettempdir()), "Set TMPDIR to a larger disk.", 12 * count)
-    else:
-        size = (
-            disk_needed(count, config.train) + 4 * frozen * (not start) - size_of(run.checkpoints)
-        )
-        check_writable(run.folder, remedy, size)
-
-
-def restore_or_init(
+def restore(
     run: Run,
-    fork: Fork | None,
-    trainer: Trainer,
-    data: Prepared,
-    begin: Callable[[int], None],
+    plan: RunPlan,
+    setup: TrainSetup,
+    data: TrainingData,
+    corpus: Prepared,
+    batches: DataLoader,
 ) -> tuple[int, TrainState]:
-    """Return the step to start after, and the train state at that step.
+    """Return the step to go on after, and the train state at that step, in host memory.
 
-    Process 0 decides, and calls `begin` with the step. The other hosts read the checkpoint that it
-    chose.
+    The first host, which must hold the run's lock, finds the newest checkpoint that is intact and
+    records this start. The other hosts then read the checkpoint that it chose.
     """
-    checkpoints = Checkpoints(run.checkpoints)
-    start, state = 0, None
-    first_weights = cache(
-        lambda: trainer.first_weights(given_weights(trainer.config, trainer.model_spec, data))
-    )
+    config, checkpoints = plan.config, Checkpoints(run.checkpoints)
+    step, state, fork = 0, None, None
+    frozen: Parameters = {}
     if multihost.is_leader():
-        if fork and not checkpoints.steps():
-            start, state = _from_fork(run, fork, trainer.shapes, begin)
+        # Another process may have trained in the folder between the plan and the lock.
+        run.check_settings(config)
+        run.refuse_corpora(run_corpora.changed_splits(run, data.original, data.digests))
+        if fork := plan.fork if not checkpoints.steps() else None:
+            step, state = _restore_parent(fork, setup.shapes)
+            frozen = fork.parent.frozen_weights()
         else:
-            start, state = _restore_newest(run, trainer.shapes)
-            if not start and (frozen := trainer.split(first_weights())[1]):
-                write_weights(run.frozen, frozen)
-            begin(start)
+            step, state = _restore_newest(run, setup.shapes)
+    if not (step := multihost.broadcast(lambda: step)):
+        pretrained = pretrained_weights(config, setup.model_spec, corpus)
+        weights = first_weights(setup.model_spec, config.train.seed, pretrained)
+        state, (_, frozen) = setup.first_state(weights), setup.split_frozen(weights)
+
+    if multihost.is_leader():
+        if frozen:
+            write_weights(run.frozen, frozen)
+        _record_start(run, plan, setup, data, batches, step)
+        if fork and state:
+            _copy_from_parent(run, fork.parent, step, state)
         checkpoints.remove_partial()
-    start = multihost.broadcast(lambda: start)
-    if not start:
-        return 0, trainer.first_state(first_weights())
-    return start, state or _restore(checkpoints, trainer.shapes, start)
+    multihost.barrier()
+    return step, state or _read_state(checkpoints, setup.shapes, step)
 
 
-def given_weights(config: Config, model_spec: ModelSpec, data: Prepared) -> Parameters:
-    """The weights that a new run takes from `train.init` or `train.vectors`."""
-    if config.train.init:
-        pretrained = starting_weights(config.train.init, data.tokenizer, model_spec.plugin)
-        plugins.check_starting_weights(pretrained, config, model_spec)
-        return pretrained
-    if config.train.vectors:
-        return starting_tables(config.train.vectors, config, model_spec, data)
-    return {}
+def earlier_kernels(run: Run, setup: TrainSetup) -> dict[str, str]:
+    """The attention kernel that the run has used at each width, with this hardware and software."""
+
+    def from_record() -> dict[str, str]:
+        starts = run.earlier_starts(*_devices_and_precision(setup))
+        return {width: name for start in starts for width, name in start.attention_kernels.items()}
+
+    return multihost.broadcast(from_record)
 
 
-def _restore(checkpoints: Checkpoints, like: TrainState, step: int) -> TrainState:
+def _devices_and_precision(setup: TrainSetup) -> tuple[str, str]:
+    return devices.describe(setup.mesh), np.dtype(setup.model_spec.dtype).name
+
+
+def _record_start(
+    run: Run, plan: RunPlan, setup: TrainSetup, data: TrainingData, batches: DataLoader, step: int
+) -> None:
+    config, (devices_text, precision) = plan.config, _devices_and_precision(setup)
+    start = Start(
+        step=step,
+        devices=devices_text,
+        precision=precision,
+        train_bytes=run_corpora.train_bytes(data.original),
+        updates_per_epoch=batches.plan.updates_per_epoch,
+        fork=str(plan.fork) if plan.fork else None,
+        init=describe(config.train.init).origin if config.train.init and not step else None,
+    )
+    corpus = run_corpora.store_corpus(run, config, data.original, data.digests, plan.history)
+    run.record_start(config, data.tokenizer, plan.plugin, corpus, start)
+
+
+def _read_state(checkpoints: Checkpoints, like: TrainState, step: int) -> TrainState:
     return TrainState(*checkpoints.restore(step, like))
 
 
 def _restore_newest(run: Run, like: TrainState) -> tuple[int, TrainState | None]:
+    """The run's newest intact checkpoint, or step 0. Later checkpoints are marked as damaged."""
     checkpoints = Checkpoints(run.checkpoints)
     steps = checkpoints.steps()
     if not steps:
@@ -152,10 +109,12 @@ def _restore_newest(run: Run, like: TrainState) -> tuple[int, TrainState | None]
     start, state = 0, None
     try:
         candidates = checkpoints.resumable() or steps
-        start, state = newest_readable(candidates, partial(_restore, checkpoints, like))
+        start, state = newest_readable(candidates, partial(_read_state, checkpoints, like))
     except CorruptCheckpointError as error:
+        # If many checkpoints are unreadable, the disk or the installation is the likelier cause,
+        # and starting again would overwrite good work. Only a run's first save is given up.
         is_first_save = steps[-1] <= run.config().train.checkpoint_every and len(steps) == 1
-        if run.has_model or not is_first_save:  # More likely a fault of the disk or the set-up.
+        if run.has_model or not is_first_save:
             raise UserError(f"No checkpoint of {run.folder} can resume.\n{error}") from error
         warn(f"the only checkpoint is damaged, so the run starts again.\n{error}")
     for step in steps:
@@ -164,32 +123,28 @@ def _restore_newest(run: Run, like: TrainState) -> tuple[int, TrainState | None]
     return start, state
 
 
-def _from_fork(
-    run: Run, fork: Fork, like: TrainState, begin: Callable[[int], None]
-) -> tuple[int, TrainState]:
-    """Copy the parent's checkpoint, and its metrics up to that step, into the new run."""
-    parent_checkpoints = Checkpoints(fork.parent.checkpoints)
-    candidates = [fork.step] if fork.step else parent_checkpoints.resumable()
-    start, state = newest_readable(candidates, partial(_restore, parent_checkpoints, like))
-    notice(f"Forking {fork.parent.folder} after step {start:,}.")
-    if frozen := fork.parent.frozen_weights():
-        write_weights(run.frozen, frozen)
-    begin(start)
-    write_bytes(run.metrics_file, b"".join(lines_until(fork.parent, start)[0].values()))
-    manifest = parent_checkpoints.manifest(start)
-    metrics = manifest.get("metrics", {})
-    if _validation_of(run) != _validation_of(fork.parent):  # Its score must not compete.
+def _restore_parent(fork: Fork, like: TrainState) -> tuple[int, TrainState]:
+    checkpoints = Checkpoints(fork.parent.checkpoints)
+    candidates = [fork.step] if fork.step else checkpoints.resumable()
+    step, state = newest_readable(candidates, partial(_read_state, checkpoints, like))
+    notice(f"Forking {fork.parent.folder} after step {step:,}.")
+    return step, state
+
+
+def _copy_from_parent(run: Run, parent: Run, step: int, state: TrainState) -> None:
+    """Give a fork its parent's checkpoint of `step`, and the parent's metrics up to that step."""
+    write_bytes(run.metrics_file, b"".join(lines_until(parent, step)[0].values()))
+    manifest = Checkpoints(parent.checkpoints).manifest(step)
+    metrics = manifest["metrics"]
+    # A score on other lines, or by another metric, must not compete for train.keep=best.
+    if _what_validation_measures(run) != _what_validation_measures(parent):
         metrics = {name: value for name, value in metrics.items() if not name.startswith("valid")}
-    Checkpoints(run.checkpoints).save(start, state, manifest["scheduled"], metrics)
-    return start, state
+    Checkpoints(run.checkpoints).save(step, state, manifest["scheduled"], metrics)
 
 
-def _validation_of(run: Run) -> object:
-    """What a run's main validation score is of: the lines of its sets, and any plug-in's metric."""
-    config = run.config()
-    digests = [run.digests().get(key) for key in config.data.scored_sets("valid")]
-    lines = digests, config.train.valid_lines
-    record = run.plugin_record()
-    if record and "metric" in record.defines:
-        return lines, (record.sha256, record.settings)
-    return lines, None
+def _what_validation_measures(run: Run) -> object:
+    """The lines of a run's validation sets and any plug-in's metric, as a value to compare."""
+    config, record = run.config(), run.record()
+    digests = [record.corpora.get(key) for key in config.data.scored_sets("valid")]
+    plugin = record.plugin if record.plugin and "metric" in record.plugin.defines else None
+    return digests, config.train.valid_lines, plugin and (plugin.sha256, plugin.settings)

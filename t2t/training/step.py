@@ -1,12 +1,10 @@
 """The train step (section 5). The loss is in `loss.py`, and Adam's settings in `optimizer.py`."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import optax
-from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
 from t2t.backends.devices import matmul_precision
@@ -17,16 +15,16 @@ from t2t.model.weights import build_model
 from t2t.parameters import Parameters
 from t2t.training.input_pipeline import JoinedBatch
 from t2t.training.loss import LossSums
-from t2t.training.parallel import DataParallel, Stacking
+from t2t.training.parallel import DataParallel
 
 Objective = Callable[..., tuple[LossSums, Array]]
-"""A function like `cross_entropy_loss`. In distillation it also takes `teacher=`."""
+"""A function like `cross_entropy_loss`, from `objectives.py`. It is given any teacher too."""
 
 
 class TrainState(NamedTuple):
     """The trained parameters and the optimizer's state.
 
-    On the devices, tensors of one shape are stacked into one array (see `stacking.py`).
+    On the devices, tensors of one shape are stacked into one array (see `Stacking`).
     """
 
     parameters: Parameters
@@ -36,7 +34,8 @@ class TrainState(NamedTuple):
 class FrozenParams(NamedTuple):
     """Weights that get no gradient: the model's frozen ones, and a distillation teacher's.
 
-    They are arguments of the step, so that XLA does not compile them in as constants.
+    They are arguments of the step, so that XLA does not compile them in as constants. The step
+    never changes them, and no checkpoint holds them.
     """
 
     model: Parameters
@@ -84,26 +83,3 @@ def train_step(
         state = TrainState(optax.apply_updates(state.parameters, updates), optimizer_state)
         metrics = {**sums, "tokens": tokens, "gradient_norm": optax.tree.norm(grads)}
     return parallel.constrain_sharding(state), metrics
-
-
-def make_train_step(
-    model_spec: ModelSpec,
-    stacking: Stacking,
-    objective: Objective,
-    optimizer: optax.GradientTransformation,
-    mesh: Mesh,
-    seed: int,
-    shard: bool = False,
-    teacher_spec: ModelSpec | None = None,
-) -> jax.stages.Wrapped:
-    """`train_step` under `jax.jit`. It donates its `state`, which the caller must not use again."""
-    step = partial(
-        train_step,
-        model_spec=model_spec,
-        objective=objective,
-        optimizer=optimizer,
-        parallel=DataParallel(mesh, stacking, shard),
-        seed=seed,
-        teacher_spec=teacher_spec,
-    )
-    return jax.jit(step, donate_argnums=0)

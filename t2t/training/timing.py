@@ -1,4 +1,4 @@
-"""Measuring how fast a `Trainer` trains on the devices at hand."""
+"""Measuring how fast a config trains on the devices at hand."""
 
 import time
 from collections.abc import Callable
@@ -13,12 +13,12 @@ from t2t.config import Config
 from t2t.data.batches import DataLoader
 from t2t.data.sides import Ragged
 from t2t.tasks.registry import spec_of
-from t2t.training import compiling
+from t2t.training.compiling import StepCompiler
 from t2t.training.input_pipeline import device_batches, make_data_loader
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import Trainer, TrainSetup, zeros_like
 
-_MICRO_BATCHES = 4
-_FILL = 27 / 32  # The share of a bucket that real tokens fill, as on WMT.
+_TIMED_MICRO_BATCHES = 4
+_BUCKET_FILL = 27 / 32  # The share of a bucket that real tokens fill, as on WMT.
 TimedSteps = Callable[[range], float]
 """Trains on the batches of those numbers, waits for the devices, and returns the last loss."""
 
@@ -28,15 +28,24 @@ class Timing(NamedTuple):
     seconds_to_compile: float
     train: TimedSteps
     """Runs more of the steps that were timed."""
+    trainer: Trainer
 
 
-def stepper(trainer: Trainer, batches: DataLoader) -> TimedSteps:
-    """Start from new weights. The step must have been compiled for these batches."""
-    state = trainer.place(trainer.first_state())
+def compile_trainer(setup: TrainSetup, batches: DataLoader, numbers: range) -> Trainer:
+    """A trainer to measure on the batches of those numbers. Its frozen weights are all zeros."""
+    with StepCompiler(setup) as compiler:
+        frozen = setup.place_frozen(zeros_like(setup.frozen_shapes))
+        return compiler.finish(batches, numbers, frozen)
+
+
+def stepper(trainer: Trainer) -> TimedSteps:
+    """A function that trains a new model, and goes on from where its last call left off."""
+    setup = trainer.setup
+    state = setup.place(setup.first_state())
 
     def train(numbers: range) -> float:
         nonlocal state
-        for batch in device_batches(batches, numbers, trainer.mesh):
+        for batch in device_batches(trainer.batches, numbers, setup.mesh):
             state, results = trainer.update(state, batch, 1)
         watchdog.block_until_ready(state)
         return float(jax.device_get(results["loss"]) / jax.device_get(results["tokens"]))
@@ -44,33 +53,32 @@ def stepper(trainer: Trainer, batches: DataLoader) -> TimedSteps:
     return train
 
 
-def trial(trainer: Trainer, batches: DataLoader, seconds: float) -> Timing:
+def trial(setup: TrainSetup, batches: DataLoader, seconds: float) -> Timing:
     """Compile, warm up, and then train for about `seconds`. All hosts get the same result."""
     begun = time.monotonic()
-    batches = compiling.compile_within_memory(
-        trainer, batches, range(batches.plan.updates_per_epoch)
-    )
-    train = stepper(trainer, batches)
+    trainer = compile_trainer(setup, batches, range(batches.plan.updates_per_epoch))
+    train = stepper(trainer)
 
-    def each_of(count: int) -> float:
+    def seconds_per_step(steps: int) -> float:
         started = time.monotonic()
-        train(range(count))
+        train(range(steps))
         elapsed = time.monotonic() - started
-        return multihost.broadcast(lambda: elapsed / count)
+        return multihost.broadcast(lambda: elapsed / steps)
 
-    each_of(1)
+    seconds_per_step(1)
     compile_seconds = multihost.broadcast(lambda: time.monotonic() - begun)
-    each = each_of(max(1, round(seconds / each_of(1))))
-    return Timing(batches.plan.tokens_per_update / each, compile_seconds, train)
+    each = seconds_per_step(max(1, round(seconds / seconds_per_step(1))))
+    return Timing(batches.plan.tokens_per_update / each, compile_seconds, train, trainer)
 
 
-def usual_speed(trainer: Trainer, micro_batch_tokens: int, length: int, seconds: float) -> float:
-    """Tokens per second on synthetic sentences of `length`, in updates of a few micro-batches."""
-    config, mesh, longest = trainer.config, trainer.mesh, trainer.config.data.max_length
-    tokens = min(config.train.batch_tokens, _MICRO_BATCHES * mesh.size * micro_batch_tokens)
-    width = longest if config.train.batching == "packed" else min(longest, round(length / _FILL))
+def usual_speed(setup: TrainSetup, micro_batch_tokens: int, length: int, seconds: float) -> Timing:
+    """Time training on synthetic sentences of `length`, in updates of a few micro-batches."""
+    config, mesh, longest = setup.config, setup.mesh, setup.config.data.max_length
+    tokens = min(config.train.batch_tokens, _TIMED_MICRO_BATCHES * mesh.size * micro_batch_tokens)
+    is_packed = config.train.batching == "packed"
+    width = longest if is_packed else min(longest, round(length / _BUCKET_FILL))
     usual = synthetic(config, mesh, micro_batch_tokens, tokens, min(width, length), width)
-    return trial(trainer, usual, seconds).tokens_per_second
+    return trial(setup, usual, seconds)
 
 
 def synthetic(

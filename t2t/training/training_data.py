@@ -1,113 +1,208 @@
-"""What a run learns from: its text, its vocabulary, and any teacher."""
+"""What a run learns from: its text, its vocabulary and any teacher, the same on every host.
 
-from dataclasses import dataclass
+`Batches` offers the same data to a training loop of the user's own.
+"""
 
-from t2t.backends import multihost
-from t2t.config import Config, ScoredSet
-from t2t.config.plugin import Plugin
-from t2t.data.splits import History, Splits, gather_for_training
-from t2t.data.store import extend_for_task
+import operator
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import jax
+
+from t2t.backends import devices, multihost
+from t2t.config import Config, DataConfig
+from t2t.config.plugin import Plugin, PluginLike
+from t2t.data import store
+from t2t.data.batches import DataLoader, Shape, buckets_for_sample, prefetch
+from t2t.data.sides import Batch
+from t2t.data.splits import Splits, gather_for_training
+from t2t.data.store import Prepared, extend_for_task
 from t2t.data.text import Pair
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.errors import UserError
-from t2t.inference.loading import describe
+from t2t.inference.predictor import Predictor
 from t2t.runs import run_corpora
 from t2t.runs.model_folder import ModelMetadata
-from t2t.runs.run_folder import Run
-from t2t.training import host_checks
-from t2t.training.resume import Fork
-from t2t.training.variants.fine_tuning import trimmed_if_asked, with_missing_characters
-from t2t.training.variants.given_vocabulary import given_or_learned
+from t2t.runtime.console import notice
+from t2t.tasks.registry import load_tokenizer, spec_of
+from t2t.training.input_pipeline import make_data_loader
+from t2t.training.plan import RunPlan, plan
+from t2t.training.trainer import first_weights
+from t2t.training.variants import fine_tuning
 from t2t.training.variants.teacher import Teacher
+
+_WHOLE_BATCH = 2**31 - 1  # So many tokens in a micro-batch that each batch has only one.
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    corpus: Splits
-    history: History
+    """A run's text and vocabulary, before the text is encoded."""
+
+    config: Config
+    original: Splits
+    """The corpus that the config names."""
     text: Splits
-    """The text to train on: the corpus, or a teacher's translations of it."""
+    """The text to train on: the original corpus, or a teacher's translations of it."""
     tokenizer: Tokenizer
     digests: dict[str, str]
+    """The hash of each split of the original corpus, and of any teacher's weights."""
     teacher: Teacher | None
     """The teacher, if its distributions are to be learned."""
 
-    def validation_sets(self, config: Config) -> list[tuple[ScoredSet, list[Pair]]]:
-        """Each validation set with its pairs, or with `train.valid_lines` of them."""
-        sets, most = config.data.scored_sets("valid"), config.train.valid_lines
-        return [
-            (scored, _evenly_spaced(self.text.scored[key], most))
-            for key, scored in sets.items()
-            if key in self.text.scored
-        ]
+    def buckets_from_sample(self) -> list[Shape]:
+        """The batch shapes that a sample of a large corpus suggests. A small corpus gets none."""
+        data, train = self.config.data, self.config.train
+        if train.batching != "buckets":
+            return []
+        sample = store.sample_lengths(data, self.text, self.tokenizer)
+        return buckets_for_sample(*sample, train.batch_tokens, data.max_length)
+
+    def encode(self) -> Prepared:
+        """Encode the training text as token ids on disk, or find the result in the cache."""
+        corpus = store.prepare(self.config.data, self.text, self.tokenizer)
+        # Hosts whose sentences differ in length would form different batches, and then deadlock.
+        if multihost.count() > 1:
+            lengths = [zlib.crc32(side.offsets.data) for side in (corpus.source, corpus.target)]
+            _check_hosts_agree(
+                {"the checksum of the encoded corpus": lengths},
+                "Use the same Python and SentencePiece on all, and delete stores/ in their caches.",
+            )
+        return corpus
 
 
-def _evenly_spaced(pairs: list[Pair], most: int | None) -> list[Pair]:
-    count = min(len(pairs), most or len(pairs))
-    return [pairs[number * len(pairs) // count] for number in range(count)]
-
-
-def prepare_training_data(
-    config: Config,
-    run: Run | None,
-    fork: Fork | None,
-    plugin: Plugin | None,
-    given: Tokenizer | None = None,
-) -> TrainingData:
-    """Read the corpus on each host, and unless one is `given`, make the vocabulary on process 0."""
-    teacher = Teacher.of(config, plugin)
-    history = run_corpora.history(config, run, fork.parent if fork else None)
-    text = corpus = gather_for_training(config.data, history)
+def read_training_data(run_plan: RunPlan, tokenizer: Tokenizer | None = None) -> TrainingData:
+    """Read the corpus on each host. Without a `tokenizer`, the first host makes or loads one."""
+    config = run_plan.config
+    teacher = Teacher.of(config, run_plan.plugin)
+    text = original = gather_for_training(config.data, run_plan.history)
     digests = text.digests | ({"teacher": teacher.sha256} if teacher else {})
-    host_checks.check_same_data(digests)
-    if run:
-        multihost.broadcast(lambda: _check(config, run, fork, corpus, digests))
+    check_same_data(digests)
+    multihost.broadcast(lambda: _check_corpus_is_unchanged(run_plan, original, digests))
     if teacher and config.distill.translations:
-        text = teacher.translated(text)
-    if given and extend_for_task(given, config.data, text).sha256 != given.sha256:
+        text = teacher.translate_corpus(text)
+    if tokenizer and extend_for_task(tokenizer, config.data, text).sha256 != tokenizer.sha256:
         raise UserError(
             "That tokenizer lacks a language token or a label that this config needs.\n"
             "Set train.init to its model in place of tokenizer=, and start from initial_model()."
         )
-    tokenizer = given or host_checks.broadcast_tokenizer(
-        lambda: _vocabulary(config, run, fork, text, teacher)
-    )
+    teacher = teacher if config.distill.distributions else None
+    tokenizer = tokenizer or broadcast_tokenizer(lambda: _choose_tokenizer(run_plan, text, teacher))
     task = ModelMetadata.of(config, tokenizer).task
     for key, pairs in text.scored.items():
         references = [reference for _, reference in pairs]
-        languages = config.data.scored_sets()[key].languages
-        task.check(references, f"data.{key}")
-        task.with_languages(*languages, config.name).check_metric(
-            references, config.decode.tokenize
-        )
-    if teacher and config.distill.distributions:
+        task.check_references(references, f"data.{key}")
+        in_direction = task.with_languages(*config.data.scored_sets()[key].languages, config.name)
+        in_direction.check_metric(references, config.decode.tokenize)
+    if teacher:
         teacher.metadata.task.check_student(tokenizer, teacher.name)
-    teacher = teacher if config.distill.distributions else None
-    return TrainingData(corpus, history, text, tokenizer, digests, teacher)
+    return TrainingData(config, original, text, tokenizer, digests, teacher)
 
 
-def _check(
-    config: Config, run: Run, fork: Fork | None, text: Splits, digests: dict[str, str]
-) -> None:
-    now = config.data, text, digests
-    run.refuse_corpora(run_corpora.changed(run, *now))
-    if fork and not run.has_begun and "train" in run_corpora.changed(fork.parent, *now):
+def _check_corpus_is_unchanged(run_plan: RunPlan, text: Splits, digests: dict[str, str]) -> None:
+    if not run_plan.earlier:
+        return
+    changed = run_corpora.changed_splits(run_plan.earlier, text, digests)
+    if run_plan.kind == "resumed":
+        run_plan.earlier.refuse_corpora(changed)
+    elif "train" in changed:
         raise UserError("A fork keeps its parent's data, but data.train holds other text.")
 
 
-def _vocabulary(
-    config: Config, run: Run | None, fork: Fork | None, text: Splits, teacher: Teacher | None
-) -> Tokenizer:
-    if run and run.has_begun:
-        return run.tokenizer()
-    if fork:
-        return fork.parent.tokenizer()
+def _choose_tokenizer(run_plan: RunPlan, text: Splits, teacher: Teacher | None) -> Tokenizer:
+    """The tokenizer of the earlier run, the starting model or the teacher, or the config's."""
+    config = run_plan.config
+    if run_plan.earlier:
+        return run_plan.earlier.tokenizer()
     if config.train.init and not config.train.new_vocabulary:
-        tokenizer = describe(config.train.init).task.tokenizer
-        tokenizer = extend_for_task(
-            with_missing_characters(tokenizer, config, text), config.data, text
+        return fine_tuning.adapt_tokenizer(config.train.init, config, text)
+    if teacher and not config.data.tokenizer:
+        return extend_for_task(teacher.tokenizer_for_student(config), config.data, text)
+    return load_or_learn_tokenizer(config.data, text)
+
+
+def load_or_learn_tokenizer(data: DataConfig, text: Splits) -> Tokenizer:
+    """The tokenizer that `data.tokenizer` names, or else one that is learned from the text."""
+    if data.tokenizer:
+        return extend_for_task(fine_tuning.read_tokenizer(data.tokenizer), data, text)
+    return store.vocabulary(data, text)
+
+
+def broadcast_tokenizer(make: Callable[[], Tokenizer]) -> Tokenizer:
+    """Make the tokenizer on the first host, and send it to the other hosts."""
+    files = multihost.broadcast(lambda: {name: file.hex() for name, file in make().files.items()})
+    return load_tokenizer({name: bytes.fromhex(file) for name, file in files.items()})
+
+
+def check_same_data(digests: dict[str, str]) -> None:
+    """Refuse to go on unless every host has read the same text for each split."""
+    hashes = {f"the hash of data.{split}": digest for split, digest in digests.items()}
+    _check_hosts_agree(hashes, "Give every host the same text.")
+
+
+def _check_hosts_agree(facts: Mapping[str, object], remedy: str) -> None:
+    if multihost.count() > 1:
+        notice("Waiting for the other hosts' data, however long that takes.")
+        multihost.assert_equal(facts, remedy)
+
+
+@dataclass(frozen=True, repr=False)
+class Batches:
+    """The `train.steps` batches of a config, to iterate over or to index.
+
+    Each is a `Batch` of NumPy arrays. `tokenizer` has encoded them, and `valid` holds the pairs of
+    the first validation set as text. `sets` holds those of every validation and test set.
+    """
+
+    config: Config
+    sets: dict[str, list[Pair]]
+    _data: Prepared
+    _loader: DataLoader
+    _plugin: Plugin | None
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._data.tokenizer
+
+    @property
+    def valid(self) -> list[Pair]:
+        if not (keys := [key for key in self.config.data.scored_sets("valid") if key in self.sets]):
+            raise UserError("The config has no data.valid.")
+        return self.sets[keys[0]]
+
+    def initial_model(self) -> Predictor:
+        """The model that `t2t.train` would start from: random, or else that of `train.init`."""
+        config = self.config
+        model_spec = replace(spec_of(config, self.tokenizer), plugin=self._plugin)
+        pretrained = fine_tuning.pretrained_weights(config, model_spec, self._data)
+        weights = first_weights(model_spec, config.train.seed, pretrained)
+        metadata = ModelMetadata.of(config, self.tokenizer, self._plugin)
+        return Predictor(metadata, weights, [], devices.local_mesh(), config.train.precision)
+
+    def __len__(self) -> int:
+        return self.config.train.steps
+
+    def __getitem__(self, number: int) -> Batch:
+        batch = self._loader[range(len(self))[operator.index(number)]]
+        return jax.tree.map(lambda micro_batches: micro_batches[0], batch)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return prefetch(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        sampler = self._loader.plan
+        return (
+            f"<t2t batches: {len(self):,} of about {sampler.tokens_per_update:,.0f} tokens a side, "
+            f"{sampler.updates_per_epoch:,} to an epoch, in {len(sampler.shapes)} shapes>"
         )
-        return trimmed_if_asked(tokenizer, config, text)
-    if teacher and config.distill.distributions and not config.data.tokenizer:
-        return extend_for_task(teacher.teacher_tokenizer(config), config.data, text)
-    return given_or_learned(config.data, text)
+
+
+def make_batches(config: Config, tokenizer: Tokenizer | None, plugin: PluginLike | None) -> Batches:
+    """Prepare a config's corpus and its data loader, as `t2t.batches` describes."""
+    mesh = devices.mesh_of(devices.local_mesh().local_devices[:1])
+    run_plan = plan(config, plugin=plugin)
+    config, data = run_plan.config, read_training_data(run_plan, tokenizer)
+    corpus = data.encode()
+    sides, are_alike = (corpus.source, corpus.target), config.data.sides_are_alike
+    loader = make_data_loader(*sides, config.train, mesh, _WHOLE_BATCH, are_alike)
+    return Batches(config, data.text.scored, corpus, loader, run_plan.plugin)

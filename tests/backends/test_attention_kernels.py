@@ -6,6 +6,7 @@ The TPU's kernel runs in Pallas's interpreter. For cuDNN's, XLA's stands behind 
 import itertools
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
@@ -147,7 +148,9 @@ def test_a_kernel_that_fails_or_errs_on_the_device_is_not_used(widths_with, caps
 
 
 def test_compiler_options_that_fail_are_dropped(run, config_file, cli, monkeypatch):
-    monkeypatch.setattr(trainer, "xla_options", lambda mesh: {"xla_no_such_option": True})
+    for module in "compiling", "validation":
+        unknown = {"xla_no_such_option": True}
+        monkeypatch.setattr(f"t2t.training.{module}.xla_options", Mock(return_value=unknown))
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and "Using XLA's own options" in result.err
 
@@ -192,7 +195,7 @@ def test_a_nan_on_an_accelerator_names_the_setting_that_rules_out_its_kernel(
     run, config_file, cli, monkeypatch
 ):
     toys.scale_at_step(monkeypatch, 301, "decoder.norm.scale", np.nan)
-    monkeypatch.setattr("t2t.training.loop.devices", SimpleNamespace(is_cpu=lambda _: False))
+    monkeypatch.setattr(Backend, "of", lambda mesh: replace(CPU, has_vendor_attention=True))
     result = cli("train", config_file, "train.steps=302")
     assert result.status == 2 and "with train.fused_attention=false" in result.err
 
@@ -236,13 +239,13 @@ def test_the_step_and_the_search_lower_for_cuda(name, monkeypatch):
     # Tracing asks the card for its versions. The rest is JAX's real lowering.
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91200)
     monkeypatch.setattr(
-        trainer, "fused_attention", lambda _, w: attention_kernels.fused_attention("gpu", w)
+        trainer, "attention_for", lambda code, _, w: attention_kernels.attention_for(code, GPU, w)
     )
     config, mesh = t2t.load_config(name, "train.precision=bf16"), devices.make_mesh(8)
-    training = trainer.Trainer(config, ModelSpec.of(config, 37_000), mesh)
-    training.fused_widths = [27]
+    training = trainer.TrainSetup(config, ModelSpec.of(config, 37_000), mesh)
     with jax.numpy_rank_promotion("allow"):
-        step = training.trace(Layout(2, 480, 27, 27)).lower(lowering_platforms=("cuda",)).as_text()
+        traced = training.trace(Layout(2, 480, 27, 27), fused_widths=[27])
+        step = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "all_reduce" in step and "fmha" in step.lower() and "37120x" in step
 
     monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())  # An accelerator's.

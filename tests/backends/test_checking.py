@@ -104,7 +104,7 @@ def test_without_fast_paths_the_numbers_are_the_same(
     first_loss, unedited, finished_run, monkeypatch
 ):
     monkeypatch.setenv("T2T_FAST_PATHS", "off")
-    monkeypatch.setattr(loss, "chunked_cross_entropy", None)
+    monkeypatch.setattr("t2t.training.objectives.chunked_cross_entropy", None)
     monkeypatch.setattr("t2t.backends.attention_kernels.cpu_attention", None)
     for kernel in "attend", "_normalize", "float_product":
         monkeypatch.setattr(f"t2t.backends.cpu.kernels.CpuKernels.{kernel}", None)

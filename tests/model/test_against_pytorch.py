@@ -4,7 +4,7 @@ import pytest
 
 from t2t.config.spec import ModelSpec
 from t2t.data.sides import Batch, Ragged, lay_out
-from t2t.training.loss import cross_entropy_loss
+from t2t.training.objectives import paper_objective
 from tests import toys
 
 pytest.importorskip("torch", reason="needs the peer PyTorch")
@@ -23,7 +23,7 @@ def test_logits_loss_and_gradients_equal_pytorchs(norm):
 
     def mean_loss(parameters):
         model = build_model(model_spec, parameters)
-        sums, count = cross_entropy_loss(model, batch, None, smoothing=0.1)
+        sums, count = paper_objective(smoothing=0.1)(model, batch, None)
         return sums["loss"] / count, model(*batch)
 
     with jax.default_matmul_precision("highest"):

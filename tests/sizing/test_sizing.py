@@ -27,7 +27,7 @@ from t2t.sizing.parameters import (
     widest_adapters,
 )
 from t2t.tasks.registry import spec_of
-from t2t.training.trainer import Trainer, bytes_needed
+from t2t.training.trainer import TrainSetup, bytes_needed
 
 
 @st.composite
@@ -120,7 +120,7 @@ def test_flops_and_memory_are_near_xlas_own_counts(change):
     layers = "model.encoder_layers=2", "model.decoder_layers=2"
     config = t2t.load_config("base", *layers, "data.vocab_size=8000", change)
     compiled = (
-        Trainer(config, ModelSpec.of(config, 8000), devices.make_mesh(1))
+        TrainSetup(config, ModelSpec.of(config, 8000), devices.make_mesh(1))
         .trace(Layout(1, 64, 32, 32))
         .lower()
         .compile()

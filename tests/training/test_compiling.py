@@ -2,7 +2,7 @@
 
 import re
 import threading
-from types import SimpleNamespace
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.backends import GPU, Backend, devices
+from t2t.backends import CPU, GPU, Backend, devices
 from t2t.backends.buckets import Buckets
 from t2t.config.spec import ModelSpec
 from t2t.data.batches import Layout, Shape, layout_of
@@ -19,11 +19,10 @@ from t2t.decoding.compiled import StaticArgs
 from t2t.model.weights import build_model
 from t2t.sizing.costs import flops_per_token, micro_batch_tokens, search_bytes, training_memory
 from t2t.tasks.registry import spec_of
-from t2t.training import compiling
 from t2t.training.input_pipeline import make_data_loader
-from t2t.training.loss import cross_entropy_loss
-from t2t.training.objectives import with_remat
-from t2t.training.trainer import Trainer
+from t2t.training.objectives import paper_objective, rematerialized
+from t2t.training.timing import compile_trainer
+from t2t.training.trainer import TrainSetup
 from tests import toys
 
 SMALL = """model.encoder_layers=3 model.decoder_layers=3 model.d_model=32 model.d_ff=128
@@ -45,45 +44,43 @@ def test_big_accumulates_on_a_16_gb_card_and_not_on_eight_large_ones(dtype):
 
 @pytest.mark.slow
 def test_a_step_that_the_compiler_finds_too_large_is_halved(monkeypatch, capsys):
-    config, mesh = (
-        t2t.load_config("base", *SMALL, "model.encoder_layers=1", "model.decoder_layers=1"),
-        devices.make_mesh(1),
-    )
-    side = Ragged.of([[5] * 32] * 64)
-    batches, trainer = (
-        make_data_loader(side, side, config.train, mesh, 2048),
-        Trainer(config, ModelSpec.of(config, 300), mesh),
-    )
-    assert compiling.compile_within_memory(trainer, batches, range(1)).micro_batch_tokens == 2048
-    memory = trainer.bytes_needed - 1
-    monkeypatch.setattr(devices, "memory", lambda mesh: memory)
-    assert compiling.compile_within_memory(trainer, batches, range(1)).micro_batch_tokens == 1024
-    assert trainer.bytes_needed < 0.7 * memory
-    assert "shrink to 1,024 tokens" in capsys.readouterr().err
+    def compiled(*overrides):
+        layers = "model.encoder_layers=1", "model.decoder_layers=1"
+        config, mesh = t2t.load_config("base", *SMALL, *layers, *overrides), devices.make_mesh(1)
+        side = Ragged.of([[5] * 32] * 64)
+        batches = make_data_loader(side, side, config.train, mesh, 2048)
+        setup = TrainSetup(config, ModelSpec.of(config, 300), mesh)
+        return compile_trainer(setup, batches, range(1))
 
-    trainer.config = t2t.load_config("base", *SMALL, "train.micro_batch_tokens=2048")
+    whole = compiled()
+    assert whole.batches.micro_batch_tokens == 2048
+    monkeypatch.setattr(devices, "memory", lambda mesh: whole.bytes_needed - 1)
+    halved = compiled()
+    assert halved.batches.micro_batch_tokens == 1024
+    assert halved.bytes_needed < 0.7 * whole.bytes_needed
+    assert "shrink to 1,024 tokens" in capsys.readouterr().err
     with pytest.raises(t2t.UserError, match="Try a lower train.micro_batch_tokens, or train.remat"):
-        compiling.compile_within_memory(trainer, batches, range(1))
+        compiled("train.micro_batch_tokens=2048")
 
 
 def test_a_compilation_that_runs_out_of_memory_beside_others_is_tried_again_alone(
     run, config_file, cli, monkeypatch
 ):
-    compiled_for = Trainer.compiled_for
+    compile_step = TrainSetup.compile
 
-    def fits_only_alone(trainer, layout):
+    def fits_only_alone(*arguments):
         if threading.current_thread() is not threading.main_thread():
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: simulated, while autotuning")
-        return compiled_for(trainer, layout)
+        return compile_step(*arguments)
 
     def warm_up(*_):
         warmed.append(True)
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: simulated, while autotuning")
 
-    warmed, as_accelerator = [], SimpleNamespace(**vars(devices) | {"is_cpu": lambda _: False})
-    monkeypatch.setattr(Trainer, "compiled_for", fits_only_alone)
-    monkeypatch.setattr("t2t.training.validation.Validation.warm_up", warm_up)
-    monkeypatch.setattr("t2t.training.run.devices", as_accelerator)
+    warmed = []
+    monkeypatch.setattr(TrainSetup, "compile", fits_only_alone)
+    monkeypatch.setattr(TrainSetup, "place_parameters", warm_up)
+    monkeypatch.setattr(Backend, "of", lambda mesh: replace(CPU, leaves_host_idle=True))
     result = cli("train", config_file, "train.steps=301")
     assert result.status == 0 and warmed and "Validation at step 301" in result.err
     assert "micro-batches shrink" not in result.err
@@ -121,24 +118,24 @@ def test_an_accelerator_s_search_takes_a_batch_that_suits_its_memory(preset, mon
 def test_rematerialising_keeps_less_for_the_gradient():
     model_spec = ModelSpec(toys.model_config(), toys.VOCABULARY)
 
-    def bytes_kept(wrap):
+    def bytes_kept(objective):
         def loss(weights):
-            model = wrap(build_model(model_spec, weights))
-            sums, _ = cross_entropy_loss(model, toys.batch(32), None, smoothing=0.1)
+            sums, _ = objective(build_model(model_spec, weights), toys.batch(32), None)
             return sums["loss"]
 
         kept = jax.eval_shape(lambda weights: jax.vjp(loss, weights)[1], toys.jittered(model_spec))
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
 
-    assert bytes_kept(with_remat) < 0.3 * bytes_kept(lambda model: model)
+    plain = paper_objective(smoothing=0.1)
+    assert bytes_kept(rematerialized(plain)) < 0.3 * bytes_kept(plain)
 
 
 def test_the_settings_make_the_step_rematerialise_and_shard_its_state():
-    def trainer(*changes):
+    def setup(*changes):
         config = t2t.load_config("base", *SMALL, *changes)
-        return Trainer(config, ModelSpec.of(config, 300), devices.make_mesh(4))
+        return TrainSetup(config, ModelSpec.of(config, 300), devices.make_mesh(4))
 
-    plain, lean = trainer(), trainer("train.rematerialise=true", "train.shard=true")
+    plain, lean = setup(), setup("train.rematerialise=true", "train.shard=true")
     products = [
         each.trace(Layout(1, 64, 32, 32)).lower().as_text().count("dot_general")
         for each in (plain, lean)

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
@@ -14,14 +16,15 @@ import yaml
 from safetensors.numpy import load_file
 
 import t2t
-from t2t.backends import devices
+from t2t.backends import CPU, Backend, devices
 from t2t.config.spec import ModelSpec
+from t2t.data import store
 from t2t.runs.checkpoints import Checkpoints
 from t2t.runs.run_folder import Run
-from t2t.training import hooks, loop
-from t2t.training import run as train
-from t2t.training.trainer import Trainer
-from t2t.training.validation import Validation
+from t2t.training import hooks, timing
+from t2t.training.step import FrozenParams
+from t2t.training.trainer import Trainer, TrainSetup
+from t2t.training.validation import Validation, ValidationSet
 from tests import toys
 
 
@@ -190,7 +193,7 @@ def test_a_validation_out_of_memory_names_the_setting_and_loses_no_step(
     def fail(*arguments):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: simulated")
 
-    monkeypatch.setattr(loop.Validation, "__call__", fail)
+    monkeypatch.setattr(Validation, "__call__", fail)
     assert "train.micro_batch_tokens" in cli("train", config_file, "train.steps=301").err
     assert Checkpoints(run / "checkpoints").steps()[-1] == 301
 
@@ -208,9 +211,9 @@ def test_validation_gives_eval_s_bleu_without_taking_the_other_scores(
 
 def test_the_speed_at_the_end_includes_the_pauses(run, config_file, cli, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(hooks, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(hooks, "time", SimpleNamespace(monotonic=lambda: now[0], time=time.time))
     toys.at_step(monkeypatch, 301, lambda _: now.append(now.pop() + 30))
-    monkeypatch.setattr(loop.Validation, "__call__", lambda *_: now.append(now.pop() + 10) or {})
+    monkeypatch.setattr(Validation, "__call__", lambda *_: now.append(now.pop() + 10) or {})
     printed = cli("train", config_file, "train.steps=302").err
     speed = toys.metrics(run)[-1]["target_tokens_per_second"] * 30 / 40
     assert f"Made 2 steps in 0:00:40: {speed:,.0f} tokens/s" in printed and "the 25.0%" in printed
@@ -220,20 +223,20 @@ def test_the_speed_at_the_end_includes_the_pauses(run, config_file, cli, monkeyp
 def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
     config_file, tmp_path, empty_cache, monkeypatch
 ):
-    events, encoded = [], train.prepare
-    compiled_for, has_begun = Trainer.compiled_for, threading.Event()
+    events, encode = [], store.prepare
+    compile_step, has_begun = TrainSetup.compile, threading.Event()
 
-    def watched_compilation(self, layout):
+    def watched_compilation(self, layout, kernels):
         events.append(layout)
         has_begun.set()
-        return compiled_for(self, layout)
+        return compile_step(self, layout, kernels)
 
     def watched_encoding(*arguments):
         assert has_begun.wait(timeout=60)
-        return encoded(*arguments)
+        return encode(*arguments)
 
-    monkeypatch.setattr(Trainer, "compiled_for", watched_compilation)
-    monkeypatch.setattr(train, "prepare", watched_encoding)
+    monkeypatch.setattr(TrainSetup, "compile", watched_compilation)
+    monkeypatch.setattr(store, "prepare", watched_encoding)
     monkeypatch.setattr("t2t.data.store._SAMPLE_PAIRS", 500)
     monkeypatch.setattr("t2t.data.batches._MANY_UPDATES", 10)
     monkeypatch.setattr("t2t.data.batches.MOST_BUCKETS", 2)
@@ -245,13 +248,13 @@ def test_a_large_corpus_s_step_compiles_while_it_is_encoded(
 @pytest.mark.slow
 def test_warming_up_compiles_all_that_validation_needs(finished_run, config_file, monkeypatch):
     config, model = t2t.load_config(config_file), t2t.load(finished_run)
-    trainer = Trainer(
-        config, ModelSpec.of(config, model.metadata.task.tokenizer.size), devices.make_mesh(3)
-    )
-    sets = [(config.data.scored_sets()["valid"], [("big dog", "groß Hund")] * 7)]
-    valid = Validation(trainer, model.metadata, sets, micro_batch_tokens=64)
-    valid.warm_up(trainer.first_state().parameters)
-    stacks = trainer.place_parameters(model.weights())
+    monkeypatch.setattr(Backend, "of", lambda mesh: replace(CPU, leaves_host_idle=True))
+    setup = TrainSetup(config, ModelSpec.of(config, model.tokenizer.size), devices.make_mesh(3))
+    sets = [ValidationSet(config.data.scored_sets()["valid"], ["big dog"] * 7, ["groß Hund"] * 7)]
+    batches = timing.synthetic(config, setup.mesh, 64, tokens=64, length=4, width=4)
+    valid = Validation(setup, FrozenParams({}, {}), model.metadata, sets, batches)
+    valid.warm_up(setup.first_state().parameters)
+    stacks = setup.place_parameters(model.weights())
     monkeypatch.setattr("jax._src.compiler.compile_or_get_cached", None)
     assert valid(1, stacks)["valid_perplexity"] < 2
 

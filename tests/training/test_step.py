@@ -1,5 +1,4 @@
 import math
-from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -11,15 +10,16 @@ import t2t
 from t2t.backends import devices, sharding
 from t2t.config import Config, ModelConfig, TrainConfig
 from t2t.config.spec import ModelSpec
-from t2t.data.batches import BatchSampler, DataLoader
+from t2t.data.batches import Layout
 from t2t.data.sides import Ragged
 from t2t.model.weights import build_model, parameter_shapes
 from t2t.training.input_pipeline import device_batches, make_data_loader
-from t2t.training.loss import cross_entropy, cross_entropy_loss
+from t2t.training.loss import cross_entropy
+from t2t.training.objectives import paper_objective
 from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.parallel import Stacking
-from t2t.training.step import TrainState, make_train_step
-from t2t.training.trainer import Trainer
+from t2t.training.timing import compile_trainer
+from t2t.training.trainer import Trainer, TrainSetup
 from tests import toys
 
 MODEL_SPEC = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1, dropout=0), 23)
@@ -27,23 +27,22 @@ LENGTHS = np.random.default_rng(0).integers(1, 12, (2, 21))
 SOURCE, TARGET = (Ragged.of(toys.sentences(lengths, seed=5)) for lengths in LENGTHS)
 
 
-def train(device_count, micro_batch_tokens, dropout=0.0, **settings):
+def train(device_count, micro_batch_tokens, dropout=0.0, objective=None, **settings):
     """Three updates, each on the whole toy corpus."""
     mesh = devices.make_mesh(device_count)
     config = Config(
         data={"source_lang": "en", "target_lang": "de", "train": "unused"},
         model=MODEL_SPEC.config.model_copy(update={"dropout": dropout}),
-        train=TrainConfig(warmup_steps=100, batch_tokens=1000, **settings),
+        train=TrainConfig(warmup_steps=100, batch_tokens=1000, fused_attention=False, **settings),
     )
-    trainer = Trainer(config, ModelSpec.of(config, 23), mesh)
+    setup = TrainSetup(config, ModelSpec.of(config, 23), mesh, objective)
     batches = make_data_loader(SOURCE, TARGET, config.train, mesh, micro_batch_tokens)
-    trainer.compile([batches.layout(shape) for shape in batches.plan.shapes])
-    parameters = toys.jittered(MODEL_SPEC)
-    state, log = trainer.place(trainer.first_state()._replace(parameters=parameters)), []
+    trainer, parameters = compile_trainer(setup, batches, range(3)), toys.jittered(MODEL_SPEC)
+    state, log = setup.place(setup.first_state(parameters)), []
     for number, batch in enumerate(device_batches(batches, range(3), mesh), 1):
         state, results = trainer.update(state, batch, number)
         log.append({name: float(value) for name, value in results.items()})
-    state = trainer.unstacked(sharding.to_host(state))
+    state = setup.unstacked(sharding.to_host(state))
     return {name: state.parameters[name] - parameters[name] for name in parameters}, log
 
 
@@ -80,15 +79,14 @@ def test_rematerialising_changes_no_gradient_and_no_dropout_mask():
     assert again == [pytest.approx(results, rel=1e-5) for results in plain]
 
 
-def test_every_step_device_and_micro_batch_has_its_own_dropout(monkeypatch):
+def test_every_step_device_and_micro_batch_has_its_own_dropout():
     draws = []
 
     def objective(model, batch, key, **_):
         jax.debug.callback(lambda bits: draws.append(int(bits)), jax.random.bits(key))
         return {"loss": model.embeddings.target[...].sum()}, jnp.array(1)
 
-    monkeypatch.setattr("t2t.training.trainer.cross_entropy_loss", objective)
-    train(2, 72)
+    train(2, 72, objective=objective)
     jax.effects_barrier()
     assert len(set(draws)) == len(draws) == 3 * 2 * 2
 
@@ -105,7 +103,7 @@ def test_in_bf16_activations_are_bf16_and_no_sum_is():
     def loss(weights):
         model = build_model(model_spec, weights)
         assert model.encode(toys.batch().source).dtype == jnp.bfloat16
-        return cross_entropy_loss(model, toys.batch(), jax.random.key(0), smoothing=0.1)[0]["loss"]
+        return paper_objective(smoothing=0.1)(model, toys.batch(), jax.random.key(0))[0]["loss"]
 
     program = jax.jit(jax.grad(loss)).lower(parameter_shapes(model_spec)).as_text()
     sums = [line for line in program.splitlines() if "stablehlo.reduce(" in line]
@@ -120,9 +118,7 @@ def test_a_caller_that_never_waits_gets_fewer_than_32_steps_ahead():
         waiting.add(number)
         return state, {"tokens": SimpleNamespace(block_until_ready=lambda: waiting.remove(number))}
 
-    config = t2t.load_config("demo")
-    trainer = Trainer(config, ModelSpec.of(config, 23), devices.make_mesh(1))
-    trainer._compiled = {"layout": step}
+    trainer = Trainer(None, None, None, programs={"layout": step}, frozen=None)
     for number in range(100):
         trainer.update(None, SimpleNamespace(layout="layout"), number)
         assert number in waiting and len(waiting) < 30
@@ -175,18 +171,10 @@ def test_the_optimizer_equals_pytorchs(changes):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_bf16_step_lowers_for_accelerators_without_the_cpus_detour(platform):
-    model_spec = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), 23, jnp.bfloat16)
-    mesh = devices.make_mesh(8)
-    optimizer = make_optimizer(TrainConfig(), schedule(TrainConfig(), 16), mesh)
-    plan = BatchSampler(SOURCE.lengths(), TARGET.lengths(), batch_tokens=1000, packed=False, seed=0)
-    (batch,) = device_batches(DataLoader(SOURCE, TARGET, plan, 8, 22), range(1), mesh)
-    stacking = Stacking(parameter_shapes(model_spec))
-    stacks = jax.eval_shape(stacking.stack, parameter_shapes(model_spec))
-    state = TrainState(stacks, jax.eval_shape(optimizer.init, stacks))
-    step = make_train_step(
-        model_spec, stacking, partial(cross_entropy_loss, smoothing=0.1), optimizer, mesh, 0
-    )
-    program = step.trace(state, batch, 1).lower(lowering_platforms=(platform,)).as_text()
+    model_spec = ModelSpec(toys.model_config(encoder_layers=1, decoder_layers=1), 23)
+    config = t2t.load_config("base", "train.precision=bf16")
+    traced = TrainSetup(config, model_spec, devices.make_mesh(8)).trace(Layout(2, 16, 11, 11))
+    program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "all_reduce" in program
     barriers = [line for line in program.splitlines() if "barrier" in line and "bf16" in line]
     assert len(barriers) == 1 and "x128xbf16" in barriers[0]  # That of the padded logits.

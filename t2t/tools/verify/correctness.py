@@ -35,10 +35,10 @@ from t2t.runs.run_folder import Run
 from t2t.tools.benchmark import random_engine
 from t2t.tools.verify import Finding, within
 from t2t.tools.verify.workloads import config_of, is_rehearsal, synthetic_pairs
-from t2t.training import compiling
+from t2t.training import timing
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.loss import cross_entropy
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import TrainSetup
 
 _PAIRS, _LONGEST = 32, 64
 # These overrides put all pairs into one update, and make that update deterministic.
@@ -120,11 +120,11 @@ def _run_train_step(config: Config, weights: Parameters) -> _LossAndGradients:
     batches = make_data_loader(
         *synthetic_pairs(config, _PAIRS, _LONGEST), config.train, mesh, tokens
     )
-    trainer = Trainer(config, ModelSpec.of(config), mesh)
-    batches = compiling.compile_within_memory(trainer, batches, range(1))
-    (batch,) = device_batches(batches, range(1), mesh)
-    state, results = trainer.update(trainer.place(trainer.first_state(weights)), batch, 1)
-    moments = optax.tree.get(trainer.unstacked(sharding.to_host(state)).optimizer, "mu")
+    setup = TrainSetup(config, ModelSpec.of(config), mesh)
+    trainer = timing.compile_trainer(setup, batches, range(1))
+    (batch,) = device_batches(trainer.batches, range(1), mesh)
+    state, results = trainer.update(setup.place(setup.first_state(weights)), batch, 1)
+    moments = optax.tree.get(setup.unstacked(sharding.to_host(state)).optimizer, "mu")
     gradients = {name: moment / (1 - config.train.beta1) for name, moment in moments.items()}
     return _LossAndGradients(float(results["loss"] / results["tokens"]), gradients)
 

@@ -21,7 +21,7 @@ from t2t.data.sides import Batch
 from t2t.runtime.console import notice
 from t2t.tools.verify.workloads import is_rehearsal
 from t2t.training.timing import TimedSteps
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import TrainSetup
 
 _TORCH_ATTENTION_NAMES = {"self_attention": "self_attn", "cross_attention": "multihead_attn"}
 
@@ -142,7 +142,7 @@ def torch_names(ours: dict[str, Any], config: ModelConfig) -> dict[str, torch.Te
 
 
 def make_torch_trainers(
-    trainer: Trainer, batches: DataLoader, micro_batches: list[int]
+    setup: TrainSetup, batches: DataLoader, micro_batches: list[int]
 ) -> list[TimedSteps]:
     """Functions that train the model in PyTorch, splitting each batch into some micro-batches.
 
@@ -150,12 +150,12 @@ def make_torch_trainers(
     with the smallest count that fits its memory.
     """
     if is_rehearsal():
-        peer = _TorchTrainer(trainer, batches, "cpu", compiled=False)
+        peer = _TorchTrainer(setup, batches, "cpu", compiled=False)
         return [partial(peer.train, count) for count in micro_batches]
     if not torch.cuda.is_available():
         notice("This PyTorch cannot use the accelerator, so t2t is timed alone.")
         return []
-    peer = _TorchTrainer(trainer, batches, "cuda", compiled=True)
+    peer = _TorchTrainer(setup, batches, "cuda", compiled=True)
     for count in micro_batches:
         try:
             peer.train(count, range(2))
@@ -190,16 +190,16 @@ def time_in_turns(
 class _TorchTrainer:
     """Trains a `TorchTransformer` with fused Adam, from t2t's initial weights and in its dtype."""
 
-    def __init__(self, trainer: Trainer, batches: DataLoader, device: str, compiled: bool) -> None:
-        model_spec = trainer.model_spec
+    def __init__(self, setup: TrainSetup, batches: DataLoader, device: str, compiled: bool) -> None:
+        model_spec = setup.model_spec
         model = TorchTransformer(model_spec.config, model_spec.vocab_size)
-        model.load_state_dict(torch_names(trainer.first_state().parameters, model_spec.config))
+        model.load_state_dict(torch_names(setup.first_state().parameters, model_spec.config))
         model.to(device)
         self._loss = torch.compile(model.loss, dynamic=False) if compiled else model.loss
         self._optimizer = torch.optim.Adam(model.parameters(), 1e-6, (0.9, 0.98), 1e-9, fused=True)
         self._autocast = torch.autocast(device, torch.bfloat16, model_spec.dtype == jnp.bfloat16)
         self._batches, self._device, self._compiled = batches, device, compiled
-        self._smoothing = trainer.config.train.label_smoothing
+        self._smoothing = setup.config.train.label_smoothing
 
     def train(self, micro_batches: int, numbers: range) -> float:
         for parts, count in prefetch(lambda n: self._micro_batches(n, micro_batches), numbers):

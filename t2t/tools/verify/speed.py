@@ -35,7 +35,7 @@ from t2t.tools.verify import Finding
 from t2t.tools.verify.workloads import config_of, is_rehearsal, name_of, synthetic_pairs
 from t2t.training import compiling, hooks, timing
 from t2t.training.input_pipeline import make_data_loader
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import TrainSetup
 
 _SENTENCE_TOKENS = 28
 _TRANSFORMERS_BATCH = 256  # The sentences that transformers decodes at once.
@@ -64,10 +64,11 @@ def time_training(preset: str) -> Iterator[Finding]:
     flops = flops_per_token(spec_of(config), *(side.lengths() for side in sides))
     everything = devices.make_mesh()
     for mesh in dict.fromkeys([everything, devices.make_mesh(1)]):
-        trainer, batches = _trainer_and_batches(config, sides, mesh)
-        speed, compile_seconds, train = timing.trial(trainer, batches, 0.2 if is_rehearsal() else 3)
-        share = speed * flops / devices.peak_flops(mesh, trainer.model_spec.dtype)
-        attention = "fused" if trainer.fused_widths else "plain"
+        setup, batches = _setup_and_batches(config, sides, mesh)
+        seconds = 0.2 if is_rehearsal() else 3
+        speed, compile_seconds, train, trainer = timing.trial(setup, batches, seconds)
+        share = speed * flops / devices.peak_flops(mesh, setup.model_spec.dtype)
+        attention = "fused" if trainer.kernels.fused_widths else "plain"
         whole_run = duration(config.train.steps * config.train.batch_tokens / speed)
         yield Finding(
             f"Training {name_of(preset)} on {devices.describe(mesh)}",
@@ -89,15 +90,16 @@ def time_training_beside_pytorch(preset: str) -> Iterator[Finding]:
 
     from t2t.tools.verify.pytorch import make_torch_trainers, time_in_turns
 
-    trainer, batches = _trainer_and_batches(*_packed_workload(preset), devices.make_mesh(1))
-    batches = compiling.compile_within_memory(trainer, batches, range(1))
+    setup, batches = _setup_and_batches(*_packed_workload(preset), devices.make_mesh(1))
+    trainer = timing.compile_trainer(setup, batches, range(1))
+    batches = trainer.batches
     if not (
-        theirs := make_torch_trainers(trainer, batches, [1] if is_rehearsal() else [1, 2, 4, 8, 16])
+        theirs := make_torch_trainers(setup, batches, [1] if is_rehearsal() else [1, 2, 4, 8, 16])
     ):
         yield Finding("PyTorch", "It cannot use this accelerator, or does not fit.")
         return
     steps = 2 if is_rehearsal() else 10
-    speeds = time_in_turns([timing.stepper(trainer, batches), *theirs], batches, steps, rounds=3)
+    speeds = time_in_turns([timing.stepper(trainer), *theirs], batches, steps, rounds=3)
     yield _compare_speeds("PyTorch" if is_rehearsal() else "compiled PyTorch", *map(median, speeds))
 
 
@@ -108,13 +110,13 @@ def _packed_workload(preset: str) -> tuple[Config, tuple[Ragged, Ragged]]:
     return config, synthetic_pairs(config, count, longest)
 
 
-def _trainer_and_batches(
+def _setup_and_batches(
     config: Config, sides: tuple[Ragged, Ragged], mesh: Mesh
-) -> tuple[Trainer, DataLoader]:
+) -> tuple[TrainSetup, DataLoader]:
     batches = make_data_loader(
         *sides, config.train, mesh, compiling.micro_batch_tokens(config, mesh)
     )
-    return Trainer(config, ModelSpec.of(config), mesh), batches
+    return TrainSetup(config, ModelSpec.of(config), mesh), batches
 
 
 def time_decoding(preset: str) -> Iterator[Finding]:

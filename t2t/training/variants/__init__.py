@@ -1,1 +1,1 @@
-"""Ways to train that the paper lacks: fine-tuning, distillation, R-Drop, Muon and others."""
+"""Ways to train that the paper lacks: fine-tuning, a teacher, Muon and plug-ins."""

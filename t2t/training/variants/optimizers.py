@@ -1,7 +1,4 @@
-"""Muon (Jordan et al. 2024): each weight matrix is updated by its orthogonalized momentum.
-
-Any Optax optimizer, in the form that the train step and the checkpoints take.
-"""
+"""Optimizers other than Adam: Muon, and any Optax optimizer that a plug-in defines."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,8 +16,13 @@ from t2t.backends import devices, sharding
 from t2t.parameters import Parameters
 from t2t.training.parallel import Stacking, Stacks, is_projection
 
-_POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
-_ADAM_RMS = 0.2  # Updates as large as Adam's let both share a rate and a decay (Liu et al. 2025).
+_NEWTON_SCHULZ_COEFFICIENTS, _NEWTON_SCHULZ_ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+# Muon's updates are scaled to the RMS of Adam's, so that the two can share a learning rate and a
+# weight decay (Liu et al. 2025).
+_ADAM_RMS = 0.2
+# Every flat state has this entry, because Orbax cannot store an empty state such as plain SGD's.
+_PLACEHOLDER_KEY = "format"
+FlatState = dict[str, Any]
 
 
 def orthogonalize(
@@ -28,12 +30,12 @@ def orthogonalize(
 ) -> Float[Array, "matrices rows columns"]:
     """Bring each matrix's singular values near 1 by Newton-Schulz iteration.
 
-    `rows` <= `columns`.
+    The matrices must have no more rows than columns.
     """
-    a, b, c = _POLYNOMIAL
+    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
     size = jnp.linalg.norm(x.astype(jnp.float32), axis=(1, 2), keepdims=True)
     x = (x / (size + 1e-20)).astype(x.dtype)
-    for _ in range(_ITERATIONS):
+    for _ in range(_NEWTON_SCHULZ_ITERATIONS):
         gram = x @ x.mT
         x = a * x + (b * gram + c * gram @ gram) @ x
     return x
@@ -42,22 +44,23 @@ def orthogonalize(
 def scale_by_muon(
     adam: optax.GradientTransformation, beta1: float, mesh: Mesh, dtype: DTypeLike
 ) -> optax.GradientTransformation:
-    """Muon for the linear layers' matrices, and `adam` for embeddings, norms and biases.
+    """Muon (Jordan et al. 2024), which updates each matrix by its orthogonalized momentum.
 
+    That is for the linear layers' matrices. Embeddings, norms and biases are left to `adam`.
     Unlike Optax's Muon, it keeps Adam's state for all tensors, so a run can fork from one optimizer
     to the other. It also divides the matrices among the devices, as orthogonalizing all of them
     would take each device a third of a small step.
     """
 
     def on_one_device(matrices: Array) -> Array:
-        """Orthogonalize this device's share.
+        """Orthogonalize this device's share of the matrices, and gather the others' shares.
 
-        XLA's own partitioning needs ten times the collectives.
+        Left to XLA's automatic partitioning, this would take ten times as many collectives.
         """
         spare = [(0, -len(matrices) % mesh.size), (0, 0), (0, 0)]
         shares = jnp.pad(matrices, spare).reshape(mesh.size, -1, *matrices.shape[1:])
-        share = orthogonalize(shares[jax.lax.axis_index(devices.DATA_AXIS)])
-        return jax.lax.all_gather(share, devices.DATA_AXIS, tiled=True)[: len(matrices)]
+        share = orthogonalize(shares[jax.lax.axis_index(sharding.DATA_AXIS)])
+        return jax.lax.all_gather(share, sharding.DATA_AXIS, tiled=True)[: len(matrices)]
 
     on_all = sharding.shard_map(on_one_device, mesh, sharding.REPLICATED, sharding.REPLICATED)
 
@@ -84,30 +87,33 @@ def scale_by_muon(
     return optax.GradientTransformation(adam.init, update)
 
 
-FlatState = dict[str, Any]
-_ALWAYS = "format"  # Orbax cannot store an empty state, such as that of plain SGD.
-
-
-def on_named_tensors(
-    optimizer: optax.GradientTransformation, stacking: Stacking
+def wrap_plugin_optimizer(
+    plugged: optax.GradientTransformation, clip_norm: float | None, stacking: Stacking
 ) -> optax.GradientTransformation:
-    """Have `optimizer` see every tensor by itself, under its name, and never a stack of them.
+    """A plug-in's optimizer, after any clipping, in the form that the step and checkpoints take.
 
-    Its state becomes a flat dictionary of arrays. `init` gives it as a checkpoint holds it. In
-    `update` each array is a stack of one, so that it is sharded as the parameters' stacks are.
+    It sees every tensor by itself, under its name, because a stack would change any rule that takes
+    a tensor's norm or rank. Its state becomes a flat dictionary of arrays, which `init` gives as a
+    checkpoint holds it. In `update` each array is a stack of one, to be sharded like other stacks.
     """
+    optimizer = optax.chain(
+        optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(),
+        optax.GradientTransformation(plugged.init, plugged.update),
+    )
     like = jax.eval_shape(optimizer.init, stacking.shapes)
 
     def init(parameters: Any) -> FlatState:
-        return _flat(optimizer.init(parameters))
+        return _flatten(optimizer.init(parameters))
 
     def update(gradients: Any, state: Any, stacks: Any = None) -> tuple[Stacks, FlatState]:
         named: Parameters = stacking.unstack(stacks)
-        before = _nested(from_stacks(state), like)
+        before = _unflatten(from_stacks(state), like)
         updates: Any
         updates, after = optimizer.update(stacking.unstack(gradients), before, named)
         # A compiled step must return the types that it was given.
-        stacked = {name: x.astype(state[name].dtype) for name, x in as_stacks(_flat(after)).items()}
+        stacked = {
+            name: x.astype(state[name].dtype) for name, x in as_stacks(_flatten(after)).items()
+        }
         return stacking.stack(updates), stacked
 
     return optax.GradientTransformation(init, update)
@@ -118,7 +124,7 @@ def follows_schedule(
     schedule: optax.Schedule,
     shapes: Parameters,
 ) -> bool:
-    """Whether the optimizer that `make` gives asks `schedule` for the rate of an update."""
+    """Whether the optimizer `make(schedule)` really calls the schedule when it makes an update."""
     calls: list[None] = []
 
     def watched(updates_done: Any) -> Any:
@@ -133,35 +139,37 @@ def follows_schedule(
 
 
 def as_stacks(state: FlatState) -> FlatState:
+    """Make each array of a plug-in optimizer's state a stack of one."""
     return {name: x[None] for name, x in state.items()}
 
 
 def from_stacks(state: FlatState) -> FlatState:
+    """The inverse of `as_stacks`."""
     return {name: x[0, ...] for name, x in state.items()}
 
 
-def _flat(state: PyTree) -> FlatState:
-    flat: FlatState = {_ALWAYS: np.ones((), np.int32)}
+def _flatten(state: PyTree) -> FlatState:
+    flat: FlatState = {_PLACEHOLDER_KEY: np.ones((), np.int32)}
     for path, leaf in jax.tree.leaves_with_path(state):
         array = jax.numpy.asarray(leaf)
         if array.size:
-            flat[_name(path)] = jax.random.key_data(array) if _is_key(array) else array
+            flat[_key_of(path)] = jax.random.key_data(array) if _is_random_key(array) else array
     return flat
 
 
-def _nested(flat: FlatState, like: PyTree) -> PyTree:
+def _unflatten(flat: FlatState, like: PyTree) -> PyTree:
     def leaf(path: Any, shape: jax.ShapeDtypeStruct) -> Any:
         if not shape.size:
             return np.zeros(shape.shape, shape.dtype)
-        array = flat[_name(path)]
-        return jax.random.wrap_key_data(array) if _is_key(shape) else array
+        array = flat[_key_of(path)]
+        return jax.random.wrap_key_data(array) if _is_random_key(shape) else array
 
     return jax.tree.map_with_path(leaf, like)
 
 
-def _name(path: Any) -> str:
+def _key_of(path: Any) -> str:
     return "state." + jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _is_key(array: Any) -> bool:
+def _is_random_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)

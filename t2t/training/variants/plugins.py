@@ -1,8 +1,7 @@
-"""A run's plug-in: loading it, and checking it against the run or the model that is continued.
+"""A run's plug-in: loading it, and trying it on synthetic input before any data is read.
 
-Trying a plug-in on synthetic input before any data is read, so that its faults cost no time.
-
-What a pair's logits depend on, found by giving a model the same pairs in other surroundings.
+A plug-in declares nothing about itself. Whether it is causal, and whether it allows packing, is
+found by giving the model the same pairs in other surroundings and comparing the logits.
 """
 
 import math
@@ -17,7 +16,6 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from t2t.backends import multihost
 from t2t.config import Config
 from t2t.config.plugin import LAYERS, MODEL_PARTS, Plugin, PluginLike, PluginRecord, check_named
 from t2t.config.spec import ModelSpec
@@ -41,34 +39,59 @@ from t2t.training.objectives import with_likelihood
 from t2t.training.optimizer import schedule
 from t2t.training.variants.optimizers import follows_schedule
 
+# The size of the input on which a layer is tried. No model has these sizes, so that an output of
+# the wrong shape cannot fit by chance.
+_ROWS, _LENGTH = 7, 17
+# The lengths of the synthetic pairs, one for each row, and of the pairs packed in front of them.
+_SOURCES, _TARGETS = (5, 9, 3, 8, 6, 9, 7), (4, 8, 6, 7, 9, 8, 9)
+_BEFORE = (3, 1, 4, 2, 6, 5, 3)
+_SOURCE_WIDTH, _TARGET_WIDTH, _WIDER = 19, 17, 23
+_TOLERANCE = 2e-4  # Relative to the largest logit. Rounding costs about 1e-6.
+# The findings that rule a plug-in out, each with the end of its error message.
+_PROBLEMS = {
+    "is_not_finite": "makes the logits or their gradients NaN or infinite.",
+    "sees_ahead": "lets a target token see later ones. The model would learn to copy them, and "
+    "could not translate.",
+    "sees_padding": "makes a sentence's logits depend on its padding, or on other rows.",
+}
+_Sentences = list[list[int]]
+
+
+class Findings(NamedTuple):
+    """What trials on synthetic pairs have shown of a model with a plug-in's layers."""
+
+    is_not_finite: bool = False
+    sees_ahead: bool = False
+    sees_padding: bool = False
+    depends_on_packing: bool = False
+
 
 def load_plugin(
-    named: PluginLike | None, config: Config, run: Run | None, parent: Run | None
+    named: PluginLike | None, config: Config, earlier: Run | None, is_fork: bool
 ) -> Plugin | None:
-    """Run the named file with the config's settings, if it suits what the run continues."""
-    if run and run.has_begun:
-        plugin = _for_resuming(named, config, run)
-    elif parent and parent.exists:
-        plugin = _for_forking(named, config, parent)
+    """Run the named file with the config's settings, if it suits the run or model to be continued.
+
+    `earlier` is the run that is resumed, or with `is_fork` the parent.
+    """
+    if earlier:
+        plugin = (_load_for_fork if is_fork else _load_for_resume)(named, config, earlier)
     else:
-        plugin = _for_a_new_run(named, config)
-    facts = {"the plug-in": plugin and plugin.record.model_dump(exclude={"file"})}
-    multihost.assert_equal(facts, "Give every host the same --plugin and settings.")
+        plugin = _load_for_fresh_run(named, config)
     if plugin:
         notice(f"{plugin.path} replaces: {', '.join(plugin.parts)}.")
     return plugin
 
 
-def _for_a_new_run(named: PluginLike | None, config: Config) -> Plugin | None:
-    """A model that is fine-tuned brings its plug-in's settings, which the config may change."""
+def _load_for_fresh_run(named: PluginLike | None, config: Config) -> Plugin | None:
+    """A fine-tuned model's plug-in keeps its settings, except those that the config gives."""
     if config.train.init and (record := describe(config.train.init).plugin_record):
         check_named(record, named, config.train.init)
         return _load(named, record.settings | config.plugin)
     return _load(named, config.plugin)
 
 
-def _for_resuming(named: PluginLike | None, config: Config, run: Run) -> Plugin | None:
-    if not (record := run.plugin_record()):
+def _load_for_resume(named: PluginLike | None, config: Config, run: Run) -> Plugin | None:
+    if not (record := run.record().plugin):
         if named:
             raise UserError(f"{run.folder} holds a run that began without a plug-in.\n{ELSEWHERE}")
         return _load(None, config.plugin)
@@ -84,15 +107,16 @@ def _for_resuming(named: PluginLike | None, config: Config, run: Run) -> Plugin 
     return plugin
 
 
-def _for_forking(named: PluginLike | None, config: Config, parent: Run) -> Plugin | None:
+def _load_for_fork(named: PluginLike | None, config: Config, parent: Run) -> Plugin | None:
     """A fork may have another loss, schedule or metric, which leave no trace in a checkpoint."""
-    record = parent.plugin_record()
+    record = parent.record().plugin
     if record and _is_in_checkpoints(record):
         check_named(record, named, parent.folder)
     elif record and not named:
         parts = " and ".join(record.defines)
         warn(
-            f"{parent.folder} had the {parts} of {record.file}. Without --plugin, the fork has not."
+            f"{parent.folder} had the {parts} of {record.file}. Without --plugin, the fork uses "
+            "the built-in code."
         )
     plugin = _load(named, config.plugin)
     if plugin and _is_in_checkpoints(plugin.record) and not plugin.record.is_same_as(record):
@@ -113,11 +137,12 @@ def _load(named: PluginLike | None, settings: Mapping[str, Any]) -> Plugin | Non
 
 
 def _is_in_checkpoints(record: PluginRecord) -> bool:
+    """Whether the plug-in decides which tensors a checkpoint holds, or what they mean."""
     return record.changes_model or "optimizer" in record.defines
 
 
 def check_starting_weights(pretrained: Parameters, config: Config, model_spec: ModelSpec) -> None:
-    """Say which tensors of `train.init` a plug-in's layers leave out, and refuse any misfit."""
+    """Refuse weights of `train.init` that do not fit a plug-in's layers, and report unused ones."""
     if not model_spec.plugin or not model_spec.plugged(*LAYERS):
         return
     shapes, path = parameter_shapes(model_spec), model_spec.plugin.path
@@ -134,17 +159,8 @@ def check_starting_weights(pretrained: Parameters, config: Config, model_spec: M
         )
 
 
-_ROWS, _LENGTH = 7, 17  # Unlike any usual size of a model, so that no wrong shape fits by chance.
-_PROBLEMS = {
-    "is_not_finite": "makes the logits or their gradients NaN or infinite.",
-    "sees_ahead": "lets a target token see later ones. The model would learn to copy them, and "
-    "could not translate.",
-    "sees_padding": "makes a sentence's logits depend on its padding, or on other rows.",
-}
-
-
-def checked(config: Config, plugin: Plugin) -> Config:
-    """Refuse a faulty plug-in. Returns the config, with batches that the plug-in can take."""
+def check_plugin(config: Config, plugin: Plugin) -> Findings:
+    """Try each part of a plug-in, and refuse a faulty one with the line that defines it."""
     model_spec = trial_spec(ModelSpec(config.model, 0, plugin=plugin))
     for part, needed in ("attention", "full"), ("positions", "sinusoidal"):
         if part in plugin.parts and getattr(config.model, part) != needed:
@@ -156,31 +172,23 @@ def checked(config: Config, plugin: Plugin) -> Config:
             elif part in _FUNCTION_CHECKS:
                 _FUNCTION_CHECKS[part](plugin, config, model_spec)
     if not model_spec.plugged(*MODEL_PARTS):
-        return config
-
-    findings = findings_of(model_spec)._asdict()
+        return Findings()
+    findings = _run_trials(model_spec)
     for finding, problem in _PROBLEMS.items():
-        if findings[finding]:
-            raise plugin.fault(_culprit(model_spec, plugin, finding), problem)
-    if findings["depends_on_packing"] and config.train.batching == "packed":
-        notice(
-            f"With {plugin.path}, a pair's logits depend on its place in a packed row. "
-            "So each pair gets a row of its own: train.batching=buckets."
-        )
-        return config.model_copy(
-            update={"train": config.train.model_copy(update={"batching": "buckets"})}
-        )
-    return config
+        if getattr(findings, finding):
+            raise plugin.fault(_part_to_blame(model_spec, plugin, finding), problem)
+    return findings
 
 
-def _culprit(model_spec: ModelSpec, plugin: Plugin, finding: str) -> str:
+def _part_to_blame(model_spec: ModelSpec, plugin: Plugin, finding: str) -> str:
+    """The first of the plug-in's parts that gives the `finding` alone, or else the last part."""
     *others, last = (part for part in MODEL_PARTS if part in plugin.parts)
     alone = ((part, replace(model_spec, plugin=plugin.only(part))) for part in others)
-    return next((part for part, spec in alone if getattr(findings_of(spec), finding)), last)
+    return next((part for part, spec in alone if getattr(_run_trials(spec), finding)), last)
 
 
 def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
-    """Check what a layer holds, and the shape that it returns."""
+    """Check that a plug-in's layer holds only fp32 parameters, and keeps the shape of its input."""
     names = set()
     for path, variable in nnx.to_flat_state(nnx.state(abstract_model(model_spec))):
         attribute = ".".join(map(str, path))
@@ -224,7 +232,7 @@ def _check_layer(model_spec: ModelSpec, plugin: Plugin, part: str) -> None:
 
 
 def _check_attention(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
-    """Check that the options which this config sets have an effect."""
+    """Check that a plug-in's attention honors any attention dropout and relative positions."""
     model, positions = config.model, np.arange(_LENGTH)
     if not model.attention_dropout and model.positions != "relative":
         return
@@ -303,7 +311,7 @@ def _check_optimizer(plugin: Plugin, config: Config, model_spec: ModelSpec) -> N
 
 
 def _check_metric(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
-    """An untrained model writes empty lines and repetitions, so the metric must take those too."""
+    """Check that a plug-in's metric gives a number, even for an untrained model's empty lines."""
     references = ["A dog runs on the grass.", "Two men sit on a bench.", "A child laughs."]
     score = plugin.parts["metric"](["A dog runs.", "", "a a a a"], references)
     if isinstance(score, str) or not hasattr(score, "__float__") or np.shape(score):
@@ -321,23 +329,8 @@ _FUNCTION_CHECKS = {
 }
 
 
-# For each row: the lengths of its pair, and of the pair that is packed before it.
-_SOURCES, _TARGETS = (5, 9, 3, 8, 6, 9, 7), (4, 8, 6, 7, 9, 8, 9)
-_BEFORE = (3, 1, 4, 2, 6, 5, 3)
-_SOURCE_WIDTH, _TARGET_WIDTH, _WIDER = 19, 17, 23
-_TOLERANCE = 2e-4  # Relative to the largest logit. Rounding costs about 1e-6.
-
-_Sentences = list[list[int]]
-
-
-class Findings(NamedTuple):
-    is_not_finite: bool
-    sees_ahead: bool
-    sees_padding: bool
-    depends_on_packing: bool
-
-
-def findings_of(model_spec: ModelSpec) -> Findings:
+def _run_trials(model_spec: ModelSpec) -> Findings:
+    """Compare the logits of the same pairs with other later tokens, padding and neighbors."""
     config, size, random = model_spec.config, model_spec.vocab_size, np.random.default_rng(0)
     longest = config.max_positions if config.positions == "learned" else _WIDER
     sources, targets, sources_before, targets_before = (

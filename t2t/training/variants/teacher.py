@@ -30,14 +30,16 @@ from t2t.runtime.files import fingerprint
 
 @dataclass(frozen=True)
 class Teacher:
+    """A trained model in host memory, with the hash of its weights for the student's record."""
+
     name: str
     metadata: ModelMetadata
     weights: Parameters
-    """The weights in host memory, from which training and translating copy them to the devices."""
     sha256: str
 
     @classmethod
     def of(cls, config: Config, plugin: Plugin | None) -> Self | None:
+        """Load the config's teacher, if it has one, and refuse one that cannot teach its task."""
         if not (name := config.distill.teacher):
             return None
         data = config.data
@@ -55,12 +57,9 @@ class Teacher:
     def model_spec(self) -> ModelSpec:
         return self.metadata.spec()
 
-    @property
-    def tokenizer(self) -> Tokenizer:
-        return self.metadata.task.tokenizer
-
-    def teacher_tokenizer(self, config: Config) -> Tokenizer:
-        tokenizer = self.tokenizer.without_head
+    def tokenizer_for_student(self, config: Config) -> Tokenizer:
+        """The teacher's vocabulary, which a student must share to learn its distributions."""
+        tokenizer = self.metadata.task.tokenizer.without_head
         if (tokenizer.size, tokenizer.kind) != (config.data.vocab_size, config.data.vocabulary):
             notice_once(
                 "The student takes the teacher's vocabulary, "
@@ -68,29 +67,29 @@ class Teacher:
             )
         return tokenizer
 
-    def translated(self, text: Splits) -> Splits:
+    def translate_corpus(self, text: Splits) -> Splits:
         """The corpus with the teacher's translations as its training targets.
 
-        They are cached in blocks.
+        The translations are cached a block at a time, so an interruption loses only one block.
         """
         metadata, parts, done = self.metadata, [], 0
         model = functools.cache(
             lambda: Predictor(metadata, self.weights, [], devices.local_mesh(), "auto")
         )
         for part, block, verdicts in text.blocks():
-            direction = part.request.languages
-            task = metadata.translation.with_languages(*direction, self.name)
-            settings = task.request, task.max_length, metadata.decode.model_dump()
+            direction = part.options.languages
+            task = metadata.task.as_translation().with_languages(*direction, self.name)
+            settings = task.source_prefix, task.max_length, metadata.decode.model_dump()
             plugin = [metadata.plugin_record.model_dump()] if metadata.plugin_record else []
-            how = self.sha256, task.tokenizer.sha256, *settings, *plugin
+            recipe = self.sha256, task.tokenizer.sha256, *settings, *plugin
             kept = (pair for pair, verdict in zip(block, verdicts, strict=True) if verdict == KEPT)
             if sources := [source for source, target in kept if source and target]:
                 progress = f"{done:,} of {text.kept:,}"
-                make = functools.partial(_translate, model, direction, sources, progress)
-                folder, _ = cache.cached(f"taught/{fingerprint(how, sources)}", make)
-                request = ReadOptions(direction, check_languages=False)
+                make = functools.partial(_translate_block, model, direction, sources, progress)
+                folder, _ = cache.cached(f"taught/{fingerprint(recipe, sources)}", make)
+                options = ReadOptions(direction, check_languages=False)
                 parts.append(
-                    CorpusFile((folder / "source", folder / "target"), request, part.weight)
+                    CorpusFile((folder / "source", folder / "target"), options, part.weight)
                 )
                 done += len(sources)
         if not parts:
@@ -99,7 +98,7 @@ class Teacher:
         return Splits(text.data, text.parts | {"train": parts}, text.scored, digests, cleaned=None)
 
 
-def _translate(
+def _translate_block(
     model: Callable[[], Predictor], direction: Pair, sources: list[str], done: str, folder: Path
 ) -> dict[str, Any]:
     notice(f"The teacher translates {len(sources):,} sources; {done} are done.")

@@ -13,7 +13,7 @@ from t2t.backends import devices
 from t2t.config import AdaptConfig
 from t2t.config.spec import ModelSpec
 from t2t.model.weights import init_parameters
-from t2t.training.trainer import Trainer
+from t2t.training.trainer import TrainSetup
 from tests import toys
 
 SOURCES, TARGETS = ["red dog runs", "two cat"], ["rot Hund läuft", "zwei Hund"]
@@ -47,8 +47,8 @@ def test_frozen_weights_stay_bit_for_bit_and_all_others_move(adapted, finished_r
 
 def test_only_what_trains_has_optimizer_state(adapted):
     config = t2t.load_config(adapted / "config.yaml")
-    trainer = Trainer(config, ModelSpec.of(config, 330), devices.make_mesh(1))
-    moments = optax.tree.get(trainer.shapes.optimizer, "mu")
+    setup = TrainSetup(config, ModelSpec.of(config, 330), devices.make_mesh(1))
+    moments = optax.tree.get(setup.shapes.optimizer, "mu")
     assert moments.keys() == load_file(adapted / "model/model.safetensors").keys()
 
 

@@ -13,7 +13,7 @@ from t2t.backends.chunked_cross_entropy import (
 from t2t.config.spec import ModelSpec
 from t2t.model.weights import build_model
 from t2t.training.loss import cross_entropy
-from t2t.training.objectives import distillation
+from t2t.training.objectives import choose_output_loss, distillation
 from tests import toys
 
 
@@ -26,6 +26,7 @@ def test_the_loss_and_its_gradient_are_those_of_the_mixed_cross_entropy(fast_pat
 
     def fast(weights):
         options = {"teacher": teacher, "weight": 0.7, "smoothing": 0.1}
+        options["output_loss"] = choose_output_loss()
         return distillation(build_model(own, weights), batch, None, **options)[0]["loss"]
 
     def plain(weights):

@@ -11,7 +11,7 @@ from t2t.backends import devices
 from t2t.config import TrainConfig
 from t2t.model.layers import dropout
 from t2t.training.loss import cross_entropy
-from t2t.training.objectives import r_drop
+from t2t.training.objectives import choose_output_loss, r_drop
 from t2t.training.optimizer import make_optimizer, schedule
 from t2t.training.parallel import Stacking
 from tests import toys
@@ -51,7 +51,8 @@ def test_r_drop_has_the_loss_and_gradient_of_its_papers_equation(fast_paths, mon
     batch, key = jax.tree.map(jnp.asarray, toys.batch()), jax.random.key(0)
 
     def fast(tables):
-        return r_drop(TwoTables(*tables), batch, key, smoothing=0.1, weight=5)[0]["loss"]
+        options = {"smoothing": 0.1, "weight": 5, "output_loss": choose_output_loss()}
+        return r_drop(TwoTables(*tables), batch, key, **options)[0]["loss"]
 
     def plain(tables):
         twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
