@@ -182,7 +182,7 @@ def _costs_section(figures: _Figures) -> Iterator[str]:
     if not all(cost["fits"] for cost in figures["costs"]):
         yield "  Where training does not fit, try train.shard=true on more devices."
     if data := assumed["data_seconds"]:
-        yield f"  Start-up has {_format_duration(data)} for the data, which `t2t prepare` saves."
+        yield f"  Start-up has {_format_duration(data)} to prepare the data, as `t2t prepare` does."
     else:
         yield "  Start-up leaves out the time to prepare the data."
     yield "  These are estimates. --explain derives them, and --measure times this machine."

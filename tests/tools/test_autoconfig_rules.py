@@ -10,6 +10,7 @@ from t2t import load_config
 from t2t.data.batches import BatchSampler, row_tokens
 from t2t.data.tokenizers import subword
 from t2t.tools import autoconfig, autoconfig_rules
+from tests import toys
 from tests.toys import ROOT
 
 
@@ -144,6 +145,16 @@ def test_a_budget_that_covers_little_of_the_corpus_is_announced(choose, monkeypa
 def test_only_an_alpha_that_the_user_has_not_set_is_chosen(choose):
     assert choose(10, "train.steps=10").train.choose_alpha
     assert not choose(10, "train.steps=10", "decode.alpha=0.8").train.choose_alpha
+
+
+def test_a_folders_own_split_is_used_and_a_missing_split_is_held_out(tmp_path):
+    (folder := tmp_path / "corpus").mkdir()
+    for split, pairs in ("train", 300), ("valid", 20):
+        toys.write_corpus(folder / split, pairs, seed=pairs)
+    data = {"train": folder, "source_lang": "en", "target_lang": "de"}
+    settings = {"data": data, "train.keep": "best", "train.steps": 10}
+    config = autoconfig.choose_config(settings, tmp_path / "run", None)
+    assert (config.data.valid, config.data.test) == (str(folder), "held-out")
 
 
 @given(st.integers(1, 10**9), st.integers(2, 256), st.floats(0, 12))
