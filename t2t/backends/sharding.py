@@ -63,9 +63,8 @@ def to_devices_read_only(arrays: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
 
     On a CPU, `arrays` is emptied as they are copied, so that no second copy of them all is held.
     """
-    if Backend.of(mesh).platform == "cpu" and all(
-        isinstance(x, np.ndarray) for x in arrays.values()
-    ):
+    are_on_host = all(isinstance(array, np.ndarray) for array in arrays.values())
+    if are_on_host and Backend.of(mesh).platform == "cpu":
         # JAX shares the memory of an array that has its own alignment, and copies any other.
         first, names = mesh.local_devices[0], list(arrays)
         with ThreadPoolExecutor(cores()) as workers:
