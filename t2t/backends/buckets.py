@@ -1,4 +1,8 @@
-"""Bucketing: the few batch sizes and lengths for which decoding is compiled."""
+"""Bucketing: the few batch sizes and lengths for which decoding is compiled, on each device.
+
+Every new shape costs a compilation, and every rounding up costs padding. An accelerator's batch
+is as large as its memory allows. A CPU's batch is small enough to stay in its caches.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,11 +15,15 @@ from t2t.config.spec import ModelSpec
 from t2t.parameters import Parameters
 from t2t.sizing.costs import search_bytes
 
-_LARGE_MODEL = 10_000_000  # From so many parameters on, finer buckets are worth compiling.
-_LONG = 256
-_USUAL_HYPOTHESES, _MOST_HYPOTHESES = 1024, 4096  # On one accelerator.
-_SENTENCES_PER_ROW = 8  # With fewer, a larger batch would be mostly empty before the search ends.
-_SEARCH_SHARE = 0.25  # Resizing copies the KV cache, and validation runs beside the train state.
+_LARGE_MODEL = 10_000_000  # From this many parameters on, a CPU gains by compiling more buckets.
+_LONG_SOURCE = 256  # A source of this many tokens keeps all of a CPU's cores busy by itself.
+_USUAL_HYPOTHESES, _MOST_HYPOTHESES = 1024, 4096  # In the batch of one accelerator.
+# An accelerator's batch grows beyond the usual size only if each of its rows gets this many
+# sentences in turn. With fewer, the batch would be mostly empty long before the search ends.
+_SENTENCES_PER_ROW = 8
+# The share of an accelerator's spare memory that a search takes. It leaves room for the copy of the
+# KV cache that resizing makes, and for the train state, which stays in memory during validation.
+_SEARCH_MEMORY_SHARE = 0.25
 
 
 class SearchSettings(Protocol):
@@ -33,35 +41,25 @@ class SearchSettings(Protocol):
     def has_phrases(self) -> bool: ...
 
 
-def power_of_two(least: int) -> int:
-    return 1 << max(0, least - 1).bit_length()
-
-
-def forced_width(tokens: int) -> int:
-    """The row width for teacher forcing of a pair with that many tokens."""
-    return max(32, power_of_two(tokens))
-
-
 @dataclass(frozen=True)
 class Buckets:
-    """The buckets of offline decoding.
-
-    A row holds one sentence on one device. A size is the most tokens of a source or an output.
-    """
+    """The shapes for decoding a list of sentences. Batch sizes count sentences on one device."""
 
     beam: int
     most_hypotheses: int
-    most_slots: int
-    """The most entries in each layer's KV cache."""
-    steps: int
+    """The limit on the batch size times the beam."""
+    most_cache_entries: int
+    """The limit on the hypotheses times the cache length, which is the size of a layer's cache."""
+    steps_per_call: int
     """The decoding steps between two checks for finished sentences."""
-    smallest: int = 32
+    shortest: int = 32
+    """The smallest width to which a source is padded."""
     half_step_buckets: bool = False
-    """Whether sizes include 48, 96 and so on, and the batch shrinks as sentences run out."""
-    skips_unused: bool = False
+    """Whether lengths include 48, 96 and so on, and the batch shrinks as sentences run out."""
+    skips_unused_cache: bool = False
     """Whether attention skips the KV cache's unused entries, so that they cost no time."""
-    source_length: int = 0
-    """The length of every source, if they all have one."""
+    fixed_source_length: int = 0
+    """The length of every source, if all have the same one, as Whisper's windows of sound do."""
 
     @classmethod
     def of(
@@ -73,106 +71,115 @@ class Buckets:
         else:
             buckets = cls._for_accelerator(search, sentences, memory)
         media = search.model_specs[0].input_layer.media
-        return (
-            replace(buckets, source_length=media.window) if media and media.has_windows else buckets
-        )
+        if media and media.has_windows:
+            return replace(buckets, fixed_source_length=media.window)
+        return buckets
 
     @classmethod
     def _for_accelerator(cls, search: SearchSettings, sentences: int, memory: int) -> "Buckets":
         """Take the largest batch that fits, unless the sentences are too few to keep it full."""
-        beam, length = search.beam, cls.smallest
-        each = sum(search_bytes(spec, beam, length) for spec in search.model_specs)
-        fitting = beam * max(1, int(_SEARCH_SHARE * memory / each))
+        beam, length = search.beam, cls.shortest
+        sentence_bytes = sum(search_bytes(spec, beam, length) for spec in search.model_specs)
+        fitting = beam * max(1, int(_SEARCH_MEMORY_SHARE * memory / sentence_bytes))
         useful = beam * power_of_two(sentences // search.mesh.size) // _SENTENCES_PER_ROW
         hypotheses = min(fitting, max(_USUAL_HYPOTHESES, min(useful, _MOST_HYPOTHESES)))
-        return cls(beam, hypotheses, hypotheses * length, steps=8)
+        return cls(beam, hypotheses, hypotheses * length, steps_per_call=8)
 
     @classmethod
     def _for_cpu(cls, search: SearchSettings, weights: Parameters, sentences: int) -> "Buckets":
-        if search.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
-            return cls(search.beam, 32, 12_288, steps=4, smallest=64)
+        beam = search.beam
+        if search.has_phrases:  # Few sentences need the constrained search, so compile few shapes.
+            return cls(beam, 32, 12_288, steps_per_call=4, shortest=64)
         if sum(tensor.size for tensor in weights.values()) < _LARGE_MODEL:
-            return cls(search.beam, 128, 12_288, steps=4)
-        if sentences == 1:  # Most single sentences then share one shape, and so one compilation.
-            return cls(search.beam, 128, 12_288, steps=2, smallest=64)
+            return cls(beam, 128, 12_288, steps_per_call=4)
+        if sentences == 1:  # Padded to 64 tokens, most single sentences share one compilation.
+            return cls(beam, 128, 12_288, steps_per_call=2, shortest=64)
         # With the C++ kernels padding costs little, so few shapes are enough. But all hosts must
-        # compile the same shapes, and some may lack the kernels.
+        # compile the same shapes, and some hosts may lack the kernels.
         if search.kernels.has_avx2 and not search.mesh.is_multi_process:
-            return cls(search.beam, 64, 16_384, steps=3, smallest=64, skips_unused=True)
-        # XLA repacks a weight for each product, which only many rows repay.
-        return cls(search.beam, 128, 16_384, steps=3, half_step_buckets=True)
+            return cls(beam, 64, 16_384, steps_per_call=3, shortest=64, skips_unused_cache=True)
+        # XLA repacks a weight matrix for each product, and only a large batch repays that cost.
+        return cls(beam, 128, 16_384, steps_per_call=3, half_step_buckets=True)
 
-    def size(self, tokens: int) -> int:
+    def source_width(self, tokens: int) -> int:
         """The width to which a source of that many tokens is padded for encoding."""
-        if tokens == self.source_length:
+        if tokens == self.fixed_source_length:
             return tokens
-        whole = max(self.smallest, power_of_two(tokens))
-        between = whole * 3 // 4
-        return (
-            between if self.half_step_buckets and max(tokens, self.smallest) <= between else whole
-        )
+        whole_step = max(self.shortest, power_of_two(tokens))
+        half_step = whole_step * 3 // 4
+        fits_half_step = self.half_step_buckets and max(tokens, self.shortest) <= half_step
+        return half_step if fits_half_step else whole_step
 
-    def room(self, tokens: int) -> int:
+    def cache_length(self, tokens: int) -> int:
         """The length of the search's state and KV cache, for that many tokens."""
-        if self.skips_unused and tokens != self.source_length:
-            return max(2 * self.smallest, power_of_two(tokens))
-        return self.size(tokens)
+        if self.skips_unused_cache and tokens != self.fixed_source_length:
+            return max(2 * self.shortest, power_of_two(tokens))
+        return self.source_width(tokens)
 
-    def rows(self, size: int, sentences: int) -> int:
-        """The batch size for that many sentences, or for as many as fit."""
-        most = max(1, min(self.most_hypotheses, self.most_slots // size) // self.beam)
+    def batch_size(self, length: int, sentences: int) -> int:
+        """The batch size for that many sentences, or for as many as fit at this cache length."""
+        most = max(1, min(self.most_hypotheses, self.most_cache_entries // length) // self.beam)
         return min(1 << most.bit_length() - 1, power_of_two(sentences))
 
-    def group(self, rows: int, size: int) -> int:
-        """How many sentences of a size are encoded together, for a batch of `rows`."""
-        if self.skips_unused and size >= _LONG:
-            return 1  # One fills the cores, and a row of padding costs much.
-        return rows if rows <= 8 else rows // 4
+    def encoder_batch_size(self, batch_size: int, width: int) -> int:
+        """How many sources of this width are encoded together, to fill a search of `batch_size`."""
+        if self.skips_unused_cache and width >= _LONG_SOURCE:
+            return 1  # A larger batch would be no faster, and could hold costly rows of padding.
+        return batch_size if batch_size <= 8 else batch_size // 4
 
 
 @dataclass(frozen=True)
 class ServingBuckets:
-    """The buckets of a server. There are fewer, because all are compiled before it starts."""
+    """The shapes of a server. There are few, because all are compiled before the server starts."""
 
-    heights: tuple[int, ...]
-    """The batch sizes on one device."""
-    sizes: tuple[int, ...]
-    widths: tuple[int, ...]
+    batch_sizes: tuple[int, ...]
+    """The numbers of sentences that one device may search at once."""
+    cache_lengths: tuple[int, ...]
+    source_widths: tuple[int, ...]
     """The widths to which sources are padded for encoding."""
-    group: int
-    steps: int
+    encoder_batch_size: int
+    steps_per_call: int
 
     @classmethod
     def of(
         cls, search: SearchSettings, weights: Parameters, widest: int, longest: int, memory: int
     ) -> list["ServingBuckets"]:
-        """One set of buckets for each scheduler, for sources of `widest` and outputs of `longest`.
+        """The buckets of each scheduler, for sources up to `widest` and outputs up to `longest`.
 
         The longest sentences get a scheduler of their own, as they would enlarge every KV cache.
         """
-        shapes = Buckets.of(search, weights, sentences=2, memory=memory)
-        longest = max(widest, longest)  # A summary is shorter than its source.
-        if search.has_phrases:  # Few sentences need it, so it gets few shapes to compile.
-            return [cls((2,), (longest,), _up_to((64, widest), widest), 1, 4)]
-        heights = (
-            1,
-            *(rows for rows in (4, 16, 64) if rows * search.beam <= shapes.most_hypotheses),
-        )
+        offline = Buckets.of(search, weights, sentences=2, memory=memory)
+        longest = max(widest, longest)  # The cache length must cover a summary's longer source too.
+        if search.has_phrases:  # Few sentences need the constrained search, so compile few shapes.
+            return [cls((2,), (longest,), _buckets_covering((64, widest), widest), 1, 4)]
+        larger = (size for size in (4, 16, 64) if size * search.beam <= offline.most_hypotheses)
         if Backend.of(search.mesh).platform != "cpu":
-            group, steps = 8, shapes.steps
-        elif shapes.half_step_buckets or shapes.skips_unused:
-            group, steps = 1, shapes.steps
-        else:  # For a small model a call costs as much as a few steps, so it gets few calls.
-            group, steps = 8 if search.kernels.has_avx2 else 2, 6
-        sizes = (64, 128, 256) if shapes.skips_unused else (32, 64, 128)
-        usual = cls(heights, _up_to(sizes, longest), _up_to(sizes, widest), group, steps)
+            encoder_batch_size, steps = 8, offline.steps_per_call
+        elif offline.half_step_buckets or offline.skips_unused_cache:
+            encoder_batch_size, steps = 1, offline.steps_per_call
+        else:  # With a small model, the overhead of a call equals a few steps, so make few calls.
+            encoder_batch_size, steps = 8 if search.kernels.has_avx2 else 2, 6
+        lengths = (64, 128, 256) if offline.skips_unused_cache else (32, 64, 128)
+        covering = _buckets_covering(lengths, longest), _buckets_covering(lengths, widest)
+        usual = cls((1, *larger), *covering, encoder_batch_size, steps)
         rare = cls((1,), (longest,), (widest,), 1, steps)
-        return [usual, rare] if longest > sizes[-1] else [usual]
+        return [usual, rare] if longest > lengths[-1] else [usual]
 
 
-def round_up_to_bucket(sizes: tuple[int, ...], least: int) -> int:
-    return next(step for step in sizes if step >= least)
+def power_of_two(least: int) -> int:
+    """The smallest power of two that is at least `least`."""
+    return 1 << max(0, least - 1).bit_length()
 
 
-def _up_to(sizes: tuple[int, ...], most: int) -> tuple[int, ...]:
-    return sizes[: 1 + sum(step < most for step in sizes)]
+def forced_width(tokens: int) -> int:
+    """The row width for teacher forcing of a pair with that many tokens."""
+    return max(32, power_of_two(tokens))
+
+
+def round_up_to_bucket(buckets: tuple[int, ...], least: int) -> int:
+    return next(bucket for bucket in buckets if bucket >= least)
+
+
+def _buckets_covering(buckets: tuple[int, ...], tokens: int) -> tuple[int, ...]:
+    """The ascending `buckets`, up to the first that holds that many tokens."""
+    return buckets[: 1 + sum(bucket < tokens for bucket in buckets)]

@@ -71,18 +71,17 @@ def remembered(
     return result
 
 
-def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any, key: object = None) -> Any:
+def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any) -> Any:
     """Call `jitted(*static, *arrays)`, through a stored program if there is one.
 
-    `key` holds anything else on which the trace depends. Only programs for a CPU are stored,
-    because storing those of an accelerator is untested.
+    Only programs for a CPU are stored, because storing those of an accelerator is untested.
     """
     if not _is_on or mesh.is_multi_process or Backend.of(mesh).platform != "cpu":
         return jitted(*static, *arrays)
     leaves, tree = jax.tree.flatten(arrays)
     shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
-    if (signature := (jitted, static, key, tree, shapes)) not in _programs:
-        described = jitted.__name__, static, key, str(tree), shapes
+    if (signature := (jitted, static, tree, shapes)) not in _programs:
+        described = jitted.__name__, static, str(tree), shapes
         if not _file_for(described):
             return jitted(*static, *arrays)
 

@@ -166,9 +166,7 @@ class _Scheduler(ABC):
 
     def _run(self, program: Callable[[Mesh], PyTree], *arrays: PyTree) -> PyTree:
         mesh, static_args, arrays = self._mesh, self._static_args, (self._dynamic_args, *arrays)
-        return traced_cache.call(
-            program(mesh), mesh, (static_args,), *arrays, key=static_args.kernels
-        )
+        return traced_cache.call(program(mesh), mesh, (static_args,), *arrays)
 
     def _batch(
         self, rows: _Rows, inputs: Sequence[SearchInput] | Mapping[int, SearchInput]
@@ -222,13 +220,15 @@ class OfflineScheduler(_Scheduler):
             active = self._active
             steps = active.length - self._output_lengths[active.sentences].max()
             if active.shape[0] > 1 or self._queue or self._waiting:
-                steps = min(steps, self._buckets.steps)
+                steps = min(steps, self._buckets.steps_per_call)
             lengths, finished = self._advance(active, int(steps))
             self._output_lengths[list(lengths)] = list(lengths.values())
             yield from finished.items()
 
     def _group_size(self, length: int) -> int:
-        return self._buckets.group(self._buckets.rows(length, self._sentences_per_device), length)
+        return self._buckets.encoder_batch_size(
+            self._buckets.batch_size(length, self._sentences_per_device), length
+        )
 
     def _resize(self) -> None:
         """Resize the active batch and its KV cache to suit the current and the next sentences.
@@ -239,13 +239,15 @@ class OfflineScheduler(_Scheduler):
         coming = [*(n for group in self._waiting for n in group.sentences), *islice(self._queue, 1)]
         indices = [*active.sentences, *coming]
         widest, longest = self._widths[indices].max(), self._output_lengths[indices].max()
-        needed = buckets.room(int(max(widest, longest + 1)))
-        ample = buckets.room(int(_OUTPUT_GROWTH * max(widest, longest)))
+        needed = buckets.cache_length(int(max(widest, longest + 1)))
+        ample = buckets.cache_length(int(_OUTPUT_GROWTH * max(widest, longest)))
         length = max(needed, min(active.length, ample))
 
         occupied, count = int(active.count_by_device.max()), active.shape[0]
         if coming:
-            count = max(buckets.rows(length, self._sentences_per_device), power_of_two(occupied))
+            count = max(
+                buckets.batch_size(length, self._sentences_per_device), power_of_two(occupied)
+            )
         elif buckets.half_step_buckets and 4 * occupied <= count:
             count //= 4
         if (count, length) != active.shape:
@@ -265,7 +267,7 @@ class OfflineScheduler(_Scheduler):
             self._move(self._waiting[-1], self._active)
 
     def _encode_next_group(self) -> _Rows:
-        length = self._buckets.size(int(self._widths[self._queue[0]]))
+        length = self._buckets.source_width(int(self._widths[self._queue[0]]))
         group = self._free_rows(self._group_size(length), length)
         for row in range(min(group.owners.size, len(self._queue))):
             group.owners.T.flat[row] = self._queue.popleft()  # The devices get one each in turn.
@@ -284,11 +286,11 @@ class OnlineScheduler(_Scheduler):
     ) -> None:
         super().__init__(static_args, dynamic_args, [])
         self._buckets, self._dtype = buckets, static_args.model_specs[0].dtype
-        self._active = self._free_rows(buckets.heights[0], buckets.sizes[0])
+        self._active = self._free_rows(buckets.batch_sizes[0], buckets.cache_lengths[0])
         self._inputs: dict[int, SearchInput] = {}
         self._output_lengths: dict[int, int] = {}
-        self.capacity = self._mesh.size * buckets.heights[-1]  # In sentences.
-        self.longest = buckets.sizes[-1]  # The most tokens of a source or an output.
+        self.capacity = self._mesh.size * buckets.batch_sizes[-1]  # In sentences.
+        self.longest = buckets.cache_lengths[-1]  # The most tokens of a source or an output.
 
     def step(self, arrivals: Mapping[int, SearchInput]) -> dict[int, list[Hypothesis]]:
         """Admit the arrivals, decode a few tokens, and return the sentences that have finished."""
@@ -302,14 +304,16 @@ class OnlineScheduler(_Scheduler):
             by_device[occupied.argmin()].append(index)
             occupied[occupied.argmin()] += 1
 
-        length = round_up_to_bucket(buckets.sizes, max(widest, longest + 1))
+        length = round_up_to_bucket(buckets.cache_lengths, max(widest, longest + 1))
         with devices.matmul_precision(self._dtype):
             # Changing one axis at a time needs fewer compiled programs.
             self._resize(self._active.shape[0], length)
-            self._resize(round_up_to_bucket(buckets.heights, int(occupied.max())), length)
-            for first in range(0, max(map(len, by_device)), buckets.group):
-                self._admit([indices[first : first + buckets.group] for indices in by_device])
-            steps = min(buckets.steps, length - longest)
+            self._resize(round_up_to_bucket(buckets.batch_sizes, int(occupied.max())), length)
+            for first in range(0, max(map(len, by_device)), buckets.encoder_batch_size):
+                self._admit(
+                    [indices[first : first + buckets.encoder_batch_size] for indices in by_device]
+                )
+            steps = min(buckets.steps_per_call, length - longest)
             self._output_lengths, finished = self._advance(self._active, steps)
         for index in finished:
             del self._output_lengths[index]
@@ -320,14 +324,14 @@ class OnlineScheduler(_Scheduler):
 
     def warmup_calls(self) -> list[Callable[[], None]]:
         """Functions that together compile every program that `step` can need."""
-        shapes = list(product(self._buckets.heights, self._buckets.sizes))
+        shapes = list(product(self._buckets.batch_sizes, self._buckets.cache_lengths))
         return [
             partial(self._warm_up, shape, [s for s in shapes if _differ_in_one_axis(s, shape)])
             for shape in shapes
         ]
 
     def _group_size(self, length: int) -> int:
-        return self._buckets.group
+        return self._buckets.encoder_batch_size
 
     def _resize(self, count: int, length: int) -> None:
         if (count, length) != self._active.shape:
@@ -337,8 +341,8 @@ class OnlineScheduler(_Scheduler):
     def _admit(self, by_device: list[list[int]]) -> None:
         """Encode one group of sentences, and move them into the active batch."""
         widest = max(self._inputs[index].width for indices in by_device for index in indices)
-        length = round_up_to_bucket(self._buckets.widths, widest)
-        group = self._free_rows(self._buckets.group, length)
+        length = round_up_to_bucket(self._buckets.source_widths, widest)
+        group = self._free_rows(self._buckets.encoder_batch_size, length)
         for owners, indices in zip(group.owners, by_device, strict=True):
             owners[: len(indices)] = indices
         self._encode(group, self._inputs)
@@ -355,9 +359,11 @@ class OnlineScheduler(_Scheduler):
             self._advance(new, 1)
 
         with devices.matmul_precision(self._dtype):
-            for width in self._buckets.widths:
+            for width in self._buckets.source_widths:
                 if width <= shape[1]:
-                    self._encode(old := self._free_rows(self._buckets.group, width), [])
+                    self._encode(
+                        old := self._free_rows(self._buckets.encoder_batch_size, width), []
+                    )
                     move_in(old)
             for neighbor in neighbors:
                 self._allocate(old := self._free_rows(*neighbor))

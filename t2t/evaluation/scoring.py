@@ -59,7 +59,7 @@ class Evaluation:
         origin = origin | {"files": _hash_of(files.values())}
         files[_ORIGIN] = json_line(origin, indent=2).encode() + b"\n"
         migrate.add_receipts(folder, files)
-        outputs.write_in(folder, files, lambda _: False)
+        outputs.write_in(folder, files)
 
 
 def check_metrics(names: Sequence[str], task: Task) -> list[str]:
@@ -75,7 +75,7 @@ def check_folder(
     """Fail before translating if the outputs would replace a user's file or one of the `inputs`."""
     names = [*_file_names(task, more_references), _ORIGIN]
     migrate.add_receipts(folder, names)
-    outputs.check_folder(folder, names, lambda _: False)
+    outputs.check_folder(folder, names)
     for name in names if inputs else ():
         outputs.check_file(folder / name, *inputs)
 

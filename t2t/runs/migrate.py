@@ -33,7 +33,7 @@ from t2t.errors import UserError
 from t2t.runtime import outputs
 from t2t.runtime.cache import cache_root, search_roots
 from t2t.runtime.console import muted, notice_once
-from t2t.runtime.files import fingerprint, locate, read_json, sha256, write_bytes
+from t2t.runtime.files import fingerprint, locate, read_json, sha256
 from t2t.runtime.streams import ending
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def add_receipts(folder: Path, names: Iterable[str]) -> None:
     is_evaluation = origin.startswith(b'{\n  "steps": [') and b'"files"' not in origin
     if is_evaluation or table.startswith(b"variation,seeds,finished,"):
         for file in (folder / name for name in names if (folder / name).exists()):
-            write_bytes(outputs._receipt(file, sha256(file)), b"")
+            outputs.write_receipt(file, sha256(file))
 
 
 def copies_of_pairs(evaluation: Path, split: str) -> Iterator[tuple[list[Pair], str | None]]:

@@ -17,7 +17,7 @@ import stat
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import BinaryIO
@@ -89,35 +89,29 @@ def open_file(output: Path | None) -> Iterator[BinaryIO]:
                 yield file
 
 
-def check_folder(
-    folder: Path, names: Iterable[str], is_older_result: Callable[[Path], bool]
-) -> None:
-    """Fail if writing files of these names would replace any that t2t did not write.
-
-    `is_older_result` recognizes a folder of results from a release that wrote no receipts.
-    """
+def check_folder(folder: Path, names: Iterable[str]) -> None:
+    """Raise a `UserError` if files of these names would replace any that t2t did not write."""
     check_writable(folder, _CHOOSE_ANOTHER)
-    existing = [folder / name for name in names if (folder / name).exists()]
-    if existing and not (folder / RECEIPTS).exists() and is_older_result(folder):
-        for path in existing:
-            write_bytes(_receipt(path, sha256(path)), b"")
-    for path in existing:
-        if not is_result(path):
+    for path in (folder / name for name in names):
+        if path.exists() and not is_result(path):
             raise UserError(
                 f"{path} would be replaced, but t2t did not write it, or it has been edited since."
                 "\nMove it away, or choose another folder with --output."
             )
 
 
-def write_in(
-    folder: Path, files: Mapping[str, bytes], is_older_result: Callable[[Path], bool]
-) -> None:
+def write_in(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write the files in their order, if `check_folder` allows all of them."""
-    check_folder(folder, files, is_older_result)
+    check_folder(folder, files)
     with _cleaning_up_on_signals():
         for name, content in files.items():
-            write_bytes(_receipt(folder / name, hashlib.sha256(content).hexdigest()), b"")
+            write_receipt(folder / name, hashlib.sha256(content).hexdigest())
             write_bytes(folder / name, content)
+
+
+def write_receipt(path: Path, digest: str) -> None:
+    """Mark the file with this SHA-256 as a result that t2t wrote, and so may replace."""
+    write_bytes(_receipt(path, digest), b"")
 
 
 def is_result(path: Path) -> bool:

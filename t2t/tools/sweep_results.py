@@ -98,7 +98,7 @@ def read_result(job: Job) -> Result:
 def check_folder(folder: Path) -> None:
     """Fail before training if the tables would replace files in `folder` that are not t2t's."""
     migrate.add_receipts(folder, _FILES)
-    outputs.check_folder(folder, _FILES, lambda _: False)
+    outputs.check_folder(folder, _FILES)
 
 
 def write_tables(sweep: Sweep) -> tuple[list[_Cells], str]:
@@ -108,7 +108,7 @@ def write_tables(sweep: Sweep) -> tuple[list[_Cells], str]:
     rows = [summary.cells for summary in summaries]
     markdown = _as_markdown(rows) + _legend(sweep, list(results.values()))
     contents = markdown.encode(), _as_csv(rows), _plot(sweep, summaries)
-    outputs.write_in(sweep.folder, dict(zip(_FILES, contents, strict=True)), lambda _: False)
+    outputs.write_in(sweep.folder, dict(zip(_FILES, contents, strict=True)))
     return rows, markdown
 
 

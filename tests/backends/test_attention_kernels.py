@@ -185,7 +185,7 @@ def test_a_run_records_its_kernels_and_hands_them_to_its_next_start(
     monkeypatch.setattr(attention_kernels, "choose_kernels", lose_or_fail)
     for steps, more in (301, []), (302, []), (303, ["train.devices=1"]):
         assert cli("train", config_file, f"train.steps={steps}", *more).status == 0
-    recorded = [set(start["attention_kernels"].values()) for start in Run(run).starts()]
+    recorded = [set(start.attention_kernels.values()) for start in Run(run).record().starts]
     assert (recorded[0], recorded[1], recorded[3]) == ({"fused"}, {"plain"}, {"off"})
     assert handed[0] == {"fused"} and "plain" in handed[1]
     assert handed[2] == set()  # Other devices race again.

@@ -94,7 +94,7 @@ def test_sentences_keep_their_scores_while_they_come_go_and_grow(monkeypatch, as
         monkeypatch.setattr(Kernels, "of", lambda mesh: Kernels())
     config = toys.model_config(encoder_layers=1, decoder_layers=1, d_model=32, heads=1)
     model_spec, mesh = ModelSpec(config, toys.VOCABULARY), devices.make_mesh(1)
-    shapes = Buckets(3, 12, 1000, steps=3, smallest=8, half_step_buckets=True)
+    shapes = Buckets(3, 12, 1000, steps_per_call=3, shortest=8, half_step_buckets=True)
     monkeypatch.setattr(Buckets, "of", lambda *_: shapes)
     weights, sources = toys.jittered(model_spec), toys.sentences([7, 3, 8, 2, 5, 1, 6] * 2)
     engine = Engine(

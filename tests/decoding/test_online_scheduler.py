@@ -29,7 +29,9 @@ def test_sentences_that_come_and_go_get_a_files_results_and_compile_nothing(devi
         SearchOptions(DecodeConfig(beam=2, alpha=3, extra_length=4), best=2),
         Random(0),
     )
-    buckets = ServingBuckets(heights=(1, 4), sizes=(8, 16), widths=(8, 16), group=2, steps=3)
+    buckets = ServingBuckets(
+        (1, 4), cache_lengths=(8, 16), source_widths=(8, 16), encoder_batch_size=2, steps_per_call=3
+    )
     stream = OnlineScheduler(
         engine.static_args(options), engine._dynamic_args_for(options), buckets
     )
@@ -59,7 +61,7 @@ def test_sentences_that_come_and_go_get_a_files_results_and_compile_nothing(devi
 def test_the_widest_source_has_a_stream(widest):
     engine, _ = engine_of()
     *others, last = engine.online_schedulers(SearchOptions(DecodeConfig()), widest)
-    assert last.longest >= widest + 50 and last._buckets.widths[-1] >= widest
+    assert last.longest >= widest + 50 and last._buckets.source_widths[-1] >= widest
     assert len(others) == (widest + 50 > 128)
 
 

@@ -58,7 +58,7 @@ def main(config_file, unbroken):
         assert toys.weights(copy) == toys.weights(Path(unbroken))
         steps = [[line["step"] for line in toys.metrics(each)] for each in (copy, Path(unbroken))]
         assert steps[0] == steps[1]
-        assert [start["step"] for start in run.starts()] == [0, 120]
+        assert [start.step for start in run.record().starts] == [0, 120]
         assert sorted(int(path.name) for path in copy.glob("checkpoints/*")) == [50, 200, 250, 300]
         assert not (copy / "checkpoints/200/optimizer").exists()
         assert len(list(copy.glob("tensorboard/*"))) == 2 and any(copy.rglob("*.xplane.pb"))

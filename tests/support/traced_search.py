@@ -31,7 +31,9 @@ def search_programs(model_spec: ModelSpec, beam: int, mesh: Mesh, size: int) -> 
         return jax.tree.map(lambda leaf: like(leaf.shape, leaf.dtype), tree)
 
     job, many = compiled.StaticArgs((model_spec,), mesh, end_id=1, beam=beam), 2000
-    rows = mesh.size * Buckets.of(job, parameter_shapes(model_spec), many, _MEMORY).rows(size, many)
+    rows = mesh.size * Buckets.of(job, parameter_shapes(model_spec), many, _MEMORY).batch_size(
+        size, many
+    )
     weights = jax.eval_shape(
         partial(lay_out_for_decoding, dtype=model_spec.dtype), parameter_shapes(model_spec)
     )

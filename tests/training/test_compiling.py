@@ -108,7 +108,7 @@ def test_an_accelerator_s_search_takes_a_batch_that_suits_its_memory(preset, mon
     static_args = StaticArgs((model_spec,), devices.make_mesh(1), end_id=1, beam=4)
 
     def rows(gigabytes, sentences=10**6):
-        return Buckets.of(static_args, {}, sentences, gigabytes * 10**9).rows(32, sentences)
+        return Buckets.of(static_args, {}, sentences, gigabytes * 10**9).batch_size(32, sentences)
 
     assert rows(0) == 1 < rows(1) < rows(8) < rows(60) == 1024
     assert all(rows(size) * search_bytes(model_spec, 4, 32) < size * 1e9 / 2 for size in (1, 8, 60))

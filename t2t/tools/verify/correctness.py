@@ -276,7 +276,7 @@ def check_resuming() -> Iterator[Finding]:
         unbroken, resumed = Path(folder, "unbroken"), Path(folder, "resumed")
         for run, steps in (unbroken, 40), (resumed, 20), (resumed, 40):
             t2t.train(t2t.load_config("demo", *_SHORT_RUN.split(), f"train.steps={steps}"), run)
-        starts = [start["step"] for start in Run(resumed).starts()]
+        starts = [start.step for start in Run(resumed).record().starts]
         yield Finding("A run resumes from its checkpoint", f"starts at {starts}", starts == [0, 20])
         expected, found = (
             np.array([json.loads(line)["loss"] for line in log.read_text().splitlines()])
