@@ -132,7 +132,7 @@ def _hash(text: str) -> int:
 
 
 def _language(text: str, language: str, other_language: str) -> int:
-    if not (label := language_id.judge(text, language)):
+    if not (label := language_id.identify(text, language)):
         return UNJUDGED
     if label in language_id.classes_of(language):
         return RIGHT
@@ -247,11 +247,11 @@ def _wrong_language(wrong_sides: np.ndarray, is_kept: np.ndarray, part: CorpusFi
         2 * (wrong_sides[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)
     ).all()
     if is_swapped and part.options.check_languages:
-        raise language_id.swapped(part, part.options.languages)
+        raise language_id.swapped_sides(part, part.options.languages)
     for side, language in enumerate(part.options.languages):
         if 2 * is_wrong[is_kept, side].sum() > max(judged[side], 10):
             if part.options.check_languages:
-                raise language_id.mismatch(part, language, "another language")
+                raise language_id.wrong_language(part, language, "another language")
             is_wrong[:, side] = False
     return is_wrong[:, 0] | is_wrong[:, 1]
 

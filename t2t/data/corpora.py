@@ -1,6 +1,7 @@
-"""From a corpus as the config names it to the files that hold it.
+"""From a corpus as a config or a command names it to the files that hold its pairs.
 
-Which of a multilingual config's corpora hold which pair of languages.
+A name is a path, two paths, or a published data set. `locate` turns it into `CorpusFile`s, which a
+run records, so that resuming does not depend on the rules by which the files were found.
 """
 
 import contextlib
@@ -11,11 +12,11 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from t2t.config import SPLITS, Corpus, DataConfig, FilePair, Files, held_out
-from t2t.config import data as tfds_names
+from t2t.config.data import PREFIXES, names_other_languages
 from t2t.data import discovery, formats, language_id
 from t2t.data.datasets import synthetic, tfds
-from t2t.data.file_names import language_of
-from t2t.data.formats import Block, CorpusFormat, OtherContent, ReadOptions
+from t2t.data.file_names import language_of, pattern_and_languages
+from t2t.data.formats import Ambiguous, Block, CorpusFormat, OtherContent, ReadOptions
 from t2t.data.text import Pair
 from t2t.errors import UserError
 from t2t.runtime.cache import search_roots
@@ -24,10 +25,10 @@ from t2t.runtime.files import fingerprint, is_cloud, sha256
 from t2t.runtime.files import locate as locate_file
 from t2t.tasks.datasets import PUBLISHED
 from t2t.tasks.registry import task_of
-from t2t.text.languages import closeness
+from t2t.text.languages import closeness, code
 
 Name = str | FilePair | Files
-_BY_PREFIX = {"synthetic:": synthetic} | dict.fromkeys(tfds_names.PREFIXES, tfds)
+_BY_PREFIX = {"synthetic:": synthetic} | dict.fromkeys(PREFIXES, tfds)
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ def locate(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
 
 def local_parts(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
     """The corpus's files that need no download. Fails if one is missing, or in another language."""
+    for name in names_in(corpus):
+        _refuse_swapped_names(name, options.languages)
     parts = [part for name in names_in(corpus) for part in _local(name, options)[1]]
     for part in parts:
         check_languages(part)
@@ -107,7 +110,9 @@ def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
     """Refuse a file in the wrong language, judged by `pairs` or else by its first ones."""
     options = part.options
     if options.check_languages and options.format.is_text:
-        language_id.check(pairs or formats.sample(part.files, options), options.languages, part)
+        language_id.check_sample(
+            pairs or formats.sample(part.files, options), options.languages, part
+        )
 
 
 def splits_by_name(corpus: Corpus, options: ReadOptions) -> dict[Name, set[str | None]]:
@@ -133,7 +138,7 @@ def having_split(corpus: Corpus, split: str, options: ReadOptions) -> tuple[Name
 
 
 def names_in_tfds(corpus: Corpus) -> list[str]:
-    return [path for path in map(path_of, names_in(corpus)) if path.startswith(tfds_names.PREFIXES)]
+    return [path for path in map(path_of, names_in(corpus)) if path.startswith(PREFIXES)]
 
 
 def check_fetchable(corpora: Iterable[Corpus], languages: Pair) -> None:
@@ -214,7 +219,6 @@ def path_of(name: Name) -> str:
 
 def _local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile]]:
     """The name with absolute paths, and its files. There are none if it must be downloaded."""
-    name = _following_languages(name, options.languages)
     path, weight = path_of(name), getattr(name, "weight", 1)
     options = replace(options, encoding=getattr(name, "encoding", None))
     if isinstance(name, Files):
@@ -248,26 +252,33 @@ def _local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile]]:
     raise _missing(name, roots, options.wanted)
 
 
-def _following_languages(name: Name, languages: Pair) -> Name:
-    """Swap two columns or files if each is named for the other side's language."""
+def _refuse_swapped_names(name: Name, languages: Pair) -> None:
+    """Refuse two columns or files, if each is named for the other side's language."""
+    if isinstance(name, FilePair):
+        given, keys = (name.source, name.target), "--source and --target (`source` and `target`"
+        labels = _languages_of_files(name)
+    elif isinstance(name, Files) and name.columns:
+        given = labels = name.columns
+        keys = "the two --columns (`columns`"
+    else:
+        return
+    straight, crossed = (min(map(closeness, languages, x)) for x in (labels, labels[::-1]))
+    if crossed > straight:
+        raise UserError(
+            f"{given[0]} would be read as {languages[0]} and {given[1]} as {languages[1]}, but "
+            f"their names say the opposite.\nSwap {keys} in a config), or swap the languages."
+        )
 
-    def is_reversed(labels: Sequence[str]) -> bool:
-        straight, crossed = (min(map(closeness, languages, x)) for x in (labels, labels[::-1]))
-        return crossed > straight
 
-    if isinstance(name, Files) and name.columns and is_reversed(name.columns):
-        return name.model_copy(update={"columns": name.columns[::-1]})
-    if isinstance(name, FilePair) and is_reversed(
-        [language_of(PurePath(file)) or "" for file in (name.source, name.target)]
-    ):
-        return name.model_copy(update={"source": name.target, "target": name.source})
-    return name
+def _languages_of_files(files: FilePair) -> Pair:
+    source, target = (language_of(PurePath(file)) or "" for file in (files.source, files.target))
+    return source, target
 
 
 def _find(path: str, root: Path, options: ReadOptions) -> list[discovery.Files]:
     if options.format.is_text:
-        return discovery.find(path, root, options)
-    return discovery.find_whole(path, root, open_folders=not options.format.names_files)
+        return discovery.find_text(path, root, options)
+    return discovery.find_other(path, root, open_folders=not options.format.names_files)
 
 
 def _missing(name: Name, roots: list[Path], wanted: Pair) -> UserError:
@@ -331,8 +342,12 @@ def _by_pair(corpus: Corpus, data: DataConfig, split: str) -> dict[Pair, Corpus]
         return dict.fromkeys(pairs, corpus)
     found: dict[Pair, tuple[Name, ...]] = {}
     for name in names_in(corpus):
-        requests = {pair: request_for(data.in_direction(pair), split) for pair in pairs}
-        held = _of_two_files(name, pairs) if isinstance(name, FilePair) else _tried(name, requests)
+        options = {pair: request_for(data.in_direction(pair), split) for pair in pairs}
+        held = (
+            _direction_of_files(name, pairs)
+            if isinstance(name, FilePair)
+            else _directions_of_corpus(name, options)
+        )
         if len(held) < len(pairs):
             label = name.source if isinstance(name, FilePair) else path_of(name)
             notice_once(f"{label} is read for {', '.join(map('-'.join, held))} only.")
@@ -341,8 +356,9 @@ def _by_pair(corpus: Corpus, data: DataConfig, split: str) -> dict[Pair, Corpus]
     return dict(found)
 
 
-def _of_two_files(files: FilePair, pairs: list[Pair]) -> dict[Pair, Name]:
-    named = [language_of(PurePath(file)) or "" for file in (files.source, files.target)]
+def _direction_of_files(files: FilePair, pairs: list[Pair]) -> dict[Pair, Name]:
+    """The one pair of languages that two files are named for, with the files in its order."""
+    named = _languages_of_files(files)
     swapped = files.model_copy(update={"source": files.target, "target": files.source})
     for pair in pairs:
         for order, oriented in (named, files), (named[::-1], swapped):
@@ -354,25 +370,31 @@ def _of_two_files(files: FilePair, pairs: list[Pair]) -> dict[Pair, Name]:
     )
 
 
-def _tried(name: Name, requests: dict[Pair, ReadOptions]) -> dict[Pair, Name]:
-    """The pairs in which a corpus can be read. It must have at least one."""
-    samples: dict[Pair, list[Pair]] = {}
-    objections: list[UserError] = []
+def _directions_of_corpus(name: Name, by_pair: dict[Pair, ReadOptions]) -> dict[Pair, Name]:
+    """The pairs of languages that a corpus's name, headers or markup say that it has."""
     path = path_of(name)
-    named = [pair for pair in requests if not tfds_names.names_other_languages(path, pair)]
-    for pair in named or requests:
-        options = requests[pair]
+    pairs = [pair for pair in by_pair if not names_other_languages(path, pair)] or list(by_pair)
+    samples: dict[Pair, tuple[Pair, ...]] = {}
+    objections: list[UserError] = []
+    is_unclear = False
+    for pair in pairs:
         try:
-            parts = local_parts(name, replace(options, is_among_others=True))
-            samples[pair] = formats.sample(parts[0].files, parts[0].options) if parts else []
+            parts = local_parts(name, by_pair[pair])
+            samples[pair] = tuple(formats.sample(parts[0].files, parts[0].options) if parts else ())
         except OtherContent as objection:
             objections.append(objection)
-    if not samples:
+        except Ambiguous:
+            is_unclear = True
+    if len(objections) == len(pairs):
         raise objections[0]
-    read = [tuple(sample) for sample in samples.values() if sample]
-    if len(set(read)) < len(read):
+    read = list(filter(None, samples.values()))
+    if len(set(read)) == len(read) and not is_unclear:
+        return dict.fromkeys(samples, name)
+    named = {pair: pattern_and_languages(PurePath(PurePath(path).name), pair)[1] for pair in pairs}
+    fitting = [pair for pair, codes in named.items() if codes and codes <= set(map(code, pair))]
+    if len(fitting) != 1:
         raise UserError(
-            f"{path_of(name)} gives the same text for several pairs of languages.\n"
-            "Name its languages in a header row, and choose no columns."
+            f"{path} does not say which pair of languages it holds.\nName the languages in a "
+            "header row and choose no columns, or name them in the file's name: news.en-de.tsv."
         )
-    return dict.fromkeys(samples, name)
+    return {fitting[0]: name}

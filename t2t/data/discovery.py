@@ -1,16 +1,14 @@
 """Finding a corpus's files from its name: a prefix, a file, a folder, a glob or an archive.
 
-A folder yields the files that hold the two languages, and of those only one split.
-
-Listing a folder's files, without the hidden ones.
-
-Zip and tar archives, unpacked into the cache with their folders.
+A folder yields the files whose names, headers or markup say that they hold the two sides, and of
+those only the files of one split. The other files are skipped and listed.
 """
 
 import contextlib
 import glob
 import os
 import re
+import shlex
 import shutil
 import tarfile
 import zipfile
@@ -19,53 +17,61 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path, PurePath, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from t2t.data import file_names, formats
-from t2t.data.formats import OtherContent, ReadOptions
-from t2t.data.formats.records import is_reversed
+from t2t.data.formats import Ambiguous, OtherContent, ReadOptions
+from t2t.data.formats.records import check_unnamed_sides
 from t2t.errors import UserError
 from t2t.runtime import cache, outputs
-from t2t.runtime.cache import cache_root
 from t2t.runtime.console import notice_once
 from t2t.runtime.files import FULL_DISK, locate, sha256
 from t2t.runtime.streams import check_growth, ending, open_bytes, open_seekable
 from t2t.text import languages
 
 Files = tuple[Path, ...]
+"""One file that holds both sides, or the source's file and the target's."""
 Listing = dict[Path, PurePath]
 """Each file, with its path within the folder or archive that the user named."""
 
+_HIDDEN = re.compile(r"\.|~\$|__MACOSX")
+# Files that mark a folder as a run, a model or a Python environment.
+_MARKS_OF_OTHER_FOLDERS = "run.json", ".t2t-lock", "model.safetensors", "pyvenv.cfg"
 _PAPERWORK = re.compile(
     r"(?:readme|licen[cs]e|_about|dataset_infos?|vocab)(?![^\W_])", re.IGNORECASE
 )
 # Files of each language that do not translate each other, such as fairseq's dict.en.txt.
-_UNPAIRED = re.compile(r"(?:^|/)(?:dict\.\w+\.txt$|stop_?words|mono(?:lingual)?[-._/])")
+_NOT_PARALLEL = re.compile(r"(?:^|/)(?:dict\.\w+\.txt$|stop_?words|mono(?:lingual)?[-._/])")
 _GIVE_BOTH = "Give the two files that you mean to --source and --target."
+_MOST_MEMBERS, _DEEPEST_MEMBER = 200_000, 50  # The limits on an archive's files and their depth.
 
 
-def find(name: str, root: Path, options: ReadOptions) -> list[Files]:
-    """The files that `name` stands for under `root`, with two sides paired.
+class _Contents(NamedTuple):
+    """What a folder, a glob or an archive holds in the two languages."""
 
-    Empty if there are none.
-    """
+    by_split: dict[str | None, list[Files]]
+    errors: dict[Files, UserError]
+    """Why a file was skipped, or why a file in `by_split` cannot be read without a flag."""
+
+
+def find_text(name: str, root: Path, options: ReadOptions) -> list[Files]:
+    """The files of text that `name` stands for under `root`, or an empty list if it has none."""
     path = root / locate(name)
     exact = tuple(Path(f"{path}.{side}") for side in options.wanted)
     if all(file.is_file() for file in exact) and exact[0] != exact[1]:
         return [exact]
     if listing := list_files(name, root):
-        return _of_split(path, listing, options)
-    if path.is_dir() or (path.is_file() and is_archive(path)):
+        return _choose_files(path, listing, options)
+    if path.is_dir() or (path.is_file() and _is_archive(path)):
         raise UserError(f"{path} has no files.")
     if path.is_file():
-        return [_with_partner(path, options)]
+        return [_with_other_side(path, options)]
     similar = filter(Path.is_file, path.parent.glob(glob.escape(path.name) + "[._-]*"))
-    sides = [file for file in similar if _stem(file, options) == path.name]
-    return _pairs_among(sides, options)
+    return _pairs_among([file for file in similar if _stem(file, options) == path.name], options)
 
 
-def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
-    """The files of a treebank or a media corpus, which are never paired and may have any ending."""
+def find_other(name: str, root: Path, open_folders: bool) -> list[Files]:
+    """The files of a treebank or a media corpus, which are never paired and may have any suffix."""
     paths = _matches(name, root)
     if open_folders:
         files = list_files(name, root) or filter(Path.is_file, paths)
@@ -74,8 +80,67 @@ def find_whole(name: str, root: Path, open_folders: bool) -> list[Files]:
 
 
 def splits_in(name: str, root: Path, options: ReadOptions) -> set[str | None]:
-    """The splits that a folder, glob or archive has, as `names.splits_of` gives them."""
-    return set(_by_split(list_files(name, root), options)[0])
+    """The splits that a folder, glob or archive has, as `file_names.splits_of` gives them."""
+    return set(_read_contents(list_files(name, root), options).by_split)
+
+
+def list_files(name: str, root: Path) -> Listing:
+    """The files in a folder, a glob or an archive. The listing is empty for any other name."""
+    path = root / locate(name)
+    if path.is_file():
+        return _list_archive(path, PurePath()) if _is_archive(path) else {}
+    fixed = takewhile(lambda part: not glob.has_magic(part), locate(name).parts)
+    base = path if path.exists() else root.joinpath(*fixed)
+    listing: Listing = {}
+    for match in _matches(name, root):
+        label = match.relative_to(base)
+        if any(_is_run_or_model(base / part) for part in [label, *label.parents][:-1]):
+            continue
+        for file in files_within(match) if match.is_dir() else [match]:
+            # A tar archive in a folder is most often the download that the rest came from.
+            if ending(file) == ".zip" or (file == match and _is_archive(file)):
+                listing |= _list_archive(file, file.relative_to(base))
+            elif file.is_file() and not outputs.is_result(file):
+                listing[file] = file.relative_to(base)
+    return listing
+
+
+def files_within(folder: Path) -> list[Path]:
+    """A folder's files at any depth, without hidden ones and t2t's own. Links are followed once."""
+
+    def fail(error: OSError) -> None:  # A folder that cannot be listed may hold some of the corpus.
+        if Path(error.filename).name != "lost+found":
+            raise error
+
+    files, visited = [], {cache.cache_root().resolve()}
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        here = Path(parent)
+        if here != folder and (here.resolve() in visited or _is_run_or_model(here)):
+            folders.clear()
+            continue
+        visited.add(here.resolve())
+        folders[:] = sorted(name for name in folders if not _HIDDEN.match(name))
+        files += [here / name for name in names if not _HIDDEN.match(name)]
+    return sorted(file for file in files if file.is_file() and not outputs.is_result(file))
+
+
+def pair_by_name(listing: Mapping[Path, PurePath], options: ReadOptions) -> dict[Files, bool]:
+    """The files whose paths differ only in their side, each with whether they name languages."""
+    sides: dict[tuple[str, bool], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
+    for file, label in sorted(listing.items()):
+        if (side := file_names.side_of(label, options.wanted)) and not _has_columns(file):
+            sides[side.stem, side.names_language][side.side].append(file)
+    return {
+        (_only_file(sources, 0), _only_file(targets, 1)): names_language
+        for (_, names_language), (sources, targets) in sides.items()
+        if sources and targets
+    }
+
+
+def join_names(names: Iterable[object], most: int = 12) -> str:
+    """The first `most` names separated by commas, and the number of the others, for a message."""
+    texts = list(map(str, names))
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
 
 
 def _matches(name: str, root: Path) -> list[Path]:
@@ -85,48 +150,26 @@ def _matches(name: str, root: Path) -> list[Path]:
     return [root / match for match in matches]
 
 
-def list_files(name: str, root: Path) -> Listing:
-    """The files in a folder, a glob or an archive. Empty for any other name."""
-    path = root / locate(name)
-    if path.is_file():
-        return _inside(path, PurePath()) if is_archive(path) else {}
-    fixed = takewhile(lambda part: not glob.has_magic(part), locate(name).parts)
-    base = path if path.exists() else root.joinpath(*fixed)
-    listing: Listing = {}
-    for match in _matches(name, root):
-        label = match.relative_to(base)
-        if any(is_stored_work(base / part) for part in [label, *label.parents][:-1]):
-            continue
-        for file in within(match) if match.is_dir() else [match]:
-            # A tar in a folder is most often the download that the rest was unpacked from.
-            if is_zip(file) or (file == match and is_archive(file)):
-                listing |= _inside(file, file.relative_to(base))
-            elif file.is_file() and not outputs.is_result(file):
-                listing[file] = file.relative_to(base)
-    return listing
-
-
-def _inside(archive: Path, label: PurePath) -> Listing:
-    folder = unpacked(archive)
-    return {file: label / file.relative_to(folder) for file in within(folder)}
-
-
-def _of_split(path: Path, listing: Listing, options: ReadOptions) -> list[Files]:
-    by_split, objections = _by_split(listing, options)
+def _choose_files(path: Path, listing: Listing, options: ReadOptions) -> list[Files]:
+    """The files of `options.split` in a listing. A notice says what is read and what is skipped."""
+    by_split, errors = _read_contents(listing, options)
     wanted = " and ".join(options.wanted)
     if not by_split:
+        causes = "\n".join(map(str, islice(errors.values(), 3)))
         raise OtherContent(
-            f"{path} has no table, memory or pair of files in {wanted}. "
-            f"It has {listed(listing.values())}.\n"
-            + ("\n".join(objections[:3]) or f"Check --from and --to. Or {_GIVE_BOTH.lower()}")
+            f"{path} has no table, translation memory or pair of files in {wanted}. "
+            f"It has {join_names(listing.values())}.\n"
+            + (causes or f"Check --from and --to. Or {_GIVE_BOTH.lower()}")
         )
     chosen = sorted(file_names.choose_split(by_split, options.split))
     if not chosen:
-        examples = listed(listing[groups[0][0]] for groups in by_split.values())
+        examples = join_names(listing[groups[0][0]] for groups in by_split.values())
         raise UserError(
             f"{path} has no {options.split} split, but others ({examples}), and splits are never "
             "merged.\nName the files that you mean, or a glob for them."
         )
+    if error := next(filter(None, map(errors.get, chosen)), None):
+        raise error
     usable = {file for groups in by_split.values() for files in groups for file in files}
     read = dict.fromkeys(file for files in chosen for file in files)
     strays = [file for files in by_split.get(file_names.STRAY, []) for file in files]
@@ -136,52 +179,51 @@ def _of_split(path: Path, listing: Listing, options: ReadOptions) -> list[Files]
         "Skipping what is none of its splits (name it as another corpus to have it read):": strays,
         f"Skipping what seems no corpus in {wanted}:": sorted(listing.keys() - usable),
     }
-    told = (f"{what} {listed(map(listing.get, files))}." for what, files in lines.items() if files)
+    told = (f"{what} {join_names(map(listing.get, xs))}." for what, xs in lines.items() if xs)
     notice_once("\n".join(told))
     return chosen
 
 
-def _by_split(
-    listing: Listing, options: ReadOptions
-) -> tuple[dict[str | None, list[Files]], list[str]]:
-    """Group the files in the two languages by split, and list why the others were skipped."""
-    listing = {file: label for file, label in listing.items() if not _is_no_corpus(label)}
+def _read_contents(listing: Listing, options: ReadOptions) -> _Contents:
+    """Read the start of each file, and group the files that hold the two sides by their split."""
+    listing = {file: label for file, label in listing.items() if not _is_paperwork(label)}
     pairs = pair_by_name(listing, options)
     unpaired = listing.keys() - {file for files in pairs for file in files}
     tables = [(file,) for file in unpaired if ending(file) in formats.FORMATS]
     candidates = {files: listing[files[0]] for files in [*pairs, *tables]}
-    usable, objections = {}, []
+    usable: dict[Files, PurePath] = {}
+    errors: dict[Files, UserError] = {}
     for files in sorted(_without_other_locales(candidates, options)):
+        label = candidates[files]
+        needs_header = not file_names.names_a_corpus(label, options.wanted)
         try:
-            ordered = _source_first(files, options) if pairs.get(files) is False else files
-            if any(map(all, formats.sample(ordered, replace(options, is_among_others=True)))):
-                usable[ordered] = candidates[files]
-        except OtherContent as objection:
-            objections.append(str(objection))
-    # A tokenised copy beside the text itself is not more text.
+            if any(map(all, formats.sample(files, replace(options, needs_header=needs_header)))):
+                usable[files] = label
+            if pairs.get(files) is False:
+                _check_roles(files, options)
+        except OtherContent as error:
+            errors[files] = error
+        except Ambiguous as error:  # It matters only if this file is of the split that is read.
+            usable[files], errors[files] = label, error
+    # A tokenized copy beside the original text is not more text.
     originals = set(map(str, usable.values()))
     usable = {
-        files: label
-        for files, label in usable.items()
-        if file_names.original_of(label) not in originals
+        x: label for x, label in usable.items() if file_names.original_of(label) not in originals
     }
     by_split = defaultdict(list)
     for files, split in zip(usable, file_names.splits_of(list(usable.values())), strict=True):
         by_split[split].append(files)
-    return dict(by_split), objections
+    return _Contents(dict(by_split), errors)
 
 
-def _is_no_corpus(label: PurePath) -> bool:
+def _is_paperwork(label: PurePath) -> bool:
     """Whether a name is that of a README, a vocabulary or the like. A table may have any name."""
     is_table = ending(label) in formats.FORMATS and ending(label) not in (".txt", ".json")
-    return not is_table and bool(_PAPERWORK.match(label.name) or _UNPAIRED.search(str(label)))
+    return not is_table and bool(_PAPERWORK.match(label.name) or _NOT_PARALLEL.search(str(label)))
 
 
 def _without_other_locales(candidates: dict[Files, PurePath], options: ReadOptions) -> list[Files]:
-    """Drop the files that are for other languages.
-
-    Examples are fr/app.xlf beside de/app.xlf, and fra.txt beside deu.txt.
-    """
+    """Drop the files for other languages: fr/app.xlf beside de/app.xlf, fra.txt beside deu.txt."""
     wanted = set(map(languages.code, options.wanted))
     named = {
         files: file_names.pattern_and_languages(label, options.wanted)
@@ -193,7 +235,7 @@ def _without_other_locales(candidates: dict[Files, PurePath], options: ReadOptio
     ]
 
 
-def _with_partner(path: Path, options: ReadOptions) -> Files:
+def _with_other_side(path: Path, options: ReadOptions) -> Files:
     """The file with its other side, if it has one: `train.en` means `train.de` as well."""
     if side := file_names.side_of(PurePath(path.name), options.wanted):
         others = (
@@ -209,15 +251,22 @@ def _with_partner(path: Path, options: ReadOptions) -> Files:
     return (path,)
 
 
-def _pairs_among(neighbours: list[Path], options: ReadOptions) -> list[Files]:
-    pairs = pair_by_name({file: PurePath(file.name) for file in neighbours}, options)
-    return [files if named else _source_first(files, options) for files, named in pairs.items()]
+def _pairs_among(neighbors: list[Path], options: ReadOptions) -> list[Files]:
+    pairs = pair_by_name({file: PurePath(file.name) for file in neighbors}, options)
+    for files, names_language in pairs.items():
+        if not names_language:
+            _check_roles(files, options)
+    return list(pairs)
 
 
-def _source_first(files: Files, options: ReadOptions) -> Files:
-    """Order two files that are only called source and target by the language of their text."""
-    where = f"{files[0]} and {files[1].name}"
-    return files[::-1] if is_reversed(formats.sample(files, options), where, options) else files
+def _check_roles(files: Files, options: ReadOptions) -> None:
+    """Refuse two files such as train.src and train.tgt, if their text is in other languages."""
+    source, target = files
+    flags = shlex.join(["--source", str(target), "--target", str(source)])
+    advice = f"{flags} in place of the corpus (in a config, `{{source: FILE, target: FILE}}`)"
+    check_unnamed_sides(
+        formats.sample(files, options), f"{source} and {target.name}", options, advice
+    )
 
 
 def _stem(file: Path, options: ReadOptions) -> str | None:
@@ -225,20 +274,7 @@ def _stem(file: Path, options: ReadOptions) -> str | None:
     return side.stem if side else None
 
 
-def pair_by_name(listing: Mapping[Path, PurePath], options: ReadOptions) -> dict[Files, bool]:
-    """A source and a target for each stem that has both, and whether they name their languages."""
-    sides: dict[tuple[str, bool], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
-    for file, label in sorted(listing.items()):
-        if (side := file_names.side_of(label, options.wanted)) and not _is_table(file):
-            sides[side.stem, side.names_language][side.side].append(file)
-    return {
-        (_only(sources, 0), _only(targets, 1)): names_language
-        for (_, names_language), (sources, targets) in sides.items()
-        if sources and targets
-    }
-
-
-def _only(files: list[Path], side: int) -> Path:
+def _only_file(files: list[Path], side: int) -> Path:
     """The one file for a side. WMT has each language both as a source and as a reference."""
     files = [file for file in files if file_names.has_role(file, side)] or files
     if len(files) > 1:
@@ -246,8 +282,8 @@ def _only(files: list[Path], side: int) -> Path:
     return files[0]
 
 
-def _is_table(file: Path) -> bool:
-    """Whether a .txt has columns, as deu.txt beside eng.txt may."""
+def _has_columns(file: Path) -> bool:
+    """Whether a .txt file is a table and not one side, as deu.txt beside eng.txt may be."""
     if ending(file) != ".txt":
         return False
     with open_bytes(file) as content:
@@ -255,91 +291,53 @@ def _is_table(file: Path) -> bool:
     return bool(lines) and all(b"\t" in line.strip() for line in lines[:-1] or lines)
 
 
-HIDDEN = re.compile(r"\.|~\$|__MACOSX")
-# Files that mark a folder as a run, a model or a Python environment.
-_NO_CORPUS = "run.json", ".t2t-lock", "model.safetensors", "pyvenv.cfg"
+def _is_run_or_model(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _MARKS_OF_OTHER_FOLDERS)
 
 
-def within(folder: Path) -> list[Path]:
-    """A folder's files at any depth, without hidden ones and t2t's own. Links are followed once."""
-    files, visited = [], {cache_root().resolve()}
-    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
-        here = Path(parent)
-        if here != folder and (here.resolve() in visited or is_stored_work(here)):
-            folders.clear()
-            continue
-        visited.add(here.resolve())
-        folders[:] = sorted(name for name in folders if not HIDDEN.match(name))
-        files += [here / name for name in names if not HIDDEN.match(name)]
-    return sorted(file for file in files if file.is_file() and not outputs.is_result(file))
+def _is_archive(path: Path) -> bool:
+    return ending(path) in (".zip", ".tar") or path.suffix.lower() == ".tgz"
 
 
-def is_stored_work(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _NO_CORPUS)
+def _list_archive(archive: Path, label: PurePath) -> Listing:
+    """Unpack a zip or tar archive into the cache, and list its files under `label`."""
+    entry, _ = cache.cached(f"archives/{sha256(archive)[:20]}", lambda to: _unpack(archive, to))
+    folder = entry / "files"
+    return {file: label / file.relative_to(folder) for file in files_within(folder)}
 
 
-def listed(names: Iterable[object], most: int = 12) -> str:
-    texts = list(map(str, names))
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
+def _unpack(archive: Path, entry: Path) -> dict[str, Any]:
+    """Write an archive's files into a cache entry, with the archive's time and permissions."""
+    (entry / "files").mkdir()
+    try:
+        for name, member in _members(archive):
+            parts = [part for part in PurePosixPath(name).parts if part.strip("/.")]
+            if len(parts) > _DEEPEST_MEMBER:
+                raise UserError(f"{archive} has folders nested over {_DEEPEST_MEMBER} levels deep.")
+            if parts and not any(map(_HIDDEN.match, parts)):
+                (path := entry.joinpath("files", *parts)).parent.mkdir(parents=True, exist_ok=True)
+                with member, path.open("xb") as file:
+                    shutil.copyfileobj(member, file)
+                shutil.copystat(archive, path)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise UserError(f"{archive} has two members named {name}. Rename one.") from error
+    except Exception as error:  # Each compression library raises exceptions of its own.
+        if isinstance(error, UserError) or getattr(error, "errno", None) in FULL_DISK:
+            raise
+        raise UserError(f"{archive} cannot be unpacked: {error}.") from error
+    return {}
 
 
-def _raise(error: OSError) -> None:
-    """Fail on a folder that cannot be listed, as it may hold a part of the corpus."""
-    if Path(error.filename).name != "lost+found":
-        raise error
-
-
-MOST_MEMBERS, _DEEPEST = 200_000, 50
-
-
-def is_zip(path: Path) -> bool:
-    return ending(path) == ".zip"
-
-
-def is_archive(path: Path) -> bool:
-    return is_zip(path) or ending(path) == ".tar" or path.suffix.lower() == ".tgz"
-
-
-def unpacked(archive: Path) -> Path:
-    """A folder with the archive's files, which are as old and as private as the archive."""
-
-    def unpack(entry: Path) -> dict[str, Any]:
-        (entry / "files").mkdir()
-        try:
-            for name, member in _members(archive):
-                parts = [part for part in PurePosixPath(name).parts if part.strip("/.")]
-                if len(parts) > _DEEPEST:
-                    raise UserError(f"{archive} has folders nested over {_DEEPEST} levels deep.")
-                if parts and not any(map(HIDDEN.match, parts)):
-                    _write(member, entry.joinpath("files", *parts), archive)
-        except (FileExistsError, NotADirectoryError) as error:
-            raise UserError(f"{archive} has two members named {name}. Rename one.") from error
-        except Exception as error:  # Each codec raises exceptions of its own.
-            if isinstance(error, UserError) or getattr(error, "errno", None) in FULL_DISK:
-                raise
-            raise UserError(f"{archive} cannot be unpacked: {error}.") from error
-        return {}
-
-    return cache.cached(f"archives/{sha256(archive)[:20]}", unpack)[0] / "files"
-
-
-def _write(member: IO[bytes], path: Path, archive: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with member, path.open("xb") as file:
-        shutil.copyfileobj(member, file)
-    shutil.copystat(archive, path)
-
-
-def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each file's name and content, once the size of all of them has been checked."""
+def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    """Yield each file's name and content, once the size of all the files has been checked."""
 
     def check(sizes: list[int]) -> None:
-        check_growth(path, path.stat().st_size, sum(sizes))
-        if len(sizes) > MOST_MEMBERS:
-            raise UserError(f"{path} has over {MOST_MEMBERS:,} files. Unpack it yourself.")
+        check_growth(archive, archive.stat().st_size, sum(sizes))
+        if len(sizes) > _MOST_MEMBERS:
+            raise UserError(f"{archive} has over {_MOST_MEMBERS:,} files. Unpack it yourself.")
 
-    with open_seekable(path) as file:
-        if is_zip(path):
+    with open_seekable(archive) as file:
+        if ending(archive) == ".zip":
             with zipfile.ZipFile(file) as zipped:
                 named = [(info.filename.replace("\\", "/"), info) for info in zipped.infolist()]
                 check([info.file_size for _, info in named])

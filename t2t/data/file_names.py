@@ -1,4 +1,4 @@
-"""What a file's path says of it: its side of a corpus, its languages, and its split."""
+"""What a file's path says about the file: its side of a corpus, its languages, and its split."""
 
 import re
 from collections import Counter
@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
 from t2t.data.text import Pair
+from t2t.errors import UserError
 from t2t.runtime.streams import ending, plain_name
 from t2t.text import languages
 
@@ -26,16 +27,16 @@ _PROCESSED = re.compile(
     r"(?<![^\W_])(?:tok|tokeni[sz]ed|bpe|spm|tc|true|lc|lower|norm)\d*(?:\.\d+k?)?[-._/]"
 )
 STRAY = "stray"
-"""In place of a split, for a file that stands beside a corpus's splits and is none of them."""
+"""The split of a file that stands beside a corpus's splits and belongs to none of them."""
 T = TypeVar("T")
-_OF_LINES = ".txt", ".text", ".sgm", ".sgml", ".xml"
+_SUFFIXES_OF_SIDES = ".txt", ".text", ".sgm", ".sgml", ".xml"
 
 
 class Side(NamedTuple):
     """A file that holds one side of a corpus."""
 
     stem: str
-    """What its path shares with that of the other side."""
+    """What the file's path shares with the path of the other side's file."""
     side: int
     """0 for the source, and 1 for the target."""
     names_language: bool
@@ -48,8 +49,10 @@ def side_of(path: PurePath, wanted: Pair) -> Side | None:
     It recognizes train.en, eng_Latn.devtest, en/a.txt, src-train.txt and the like.
     """
     suffix, name, folders = ending(path), _without_ending(path), path.parts[:-1]
-    has_lines = suffix in ("", *_OF_LINES) or suffix[1:] in _ROLES or split_named(suffix[1:])
-    sides = [_closer(_without_pairs(folder, wanted), wanted) for folder in folders]
+    has_lines = (
+        suffix in ("", *_SUFFIXES_OF_SIDES) or suffix[1:] in _ROLES or split_named(suffix[1:])
+    )
+    sides = [_side_named(_without_pairs(folder, wanted), wanted) for folder in folders]
     of_folder = next((side for side in reversed(sides) if side is not None), None)
     shared = [
         "*" if side is not None or folder.lower() in _ROLES else folder
@@ -63,7 +66,7 @@ def side_of(path: PurePath, wanted: Pair) -> Side | None:
     searched = _without_pairs(name, wanted)
     for start, end in _spans(searched):
         is_last, label = end == len(name), searched[start:end]
-        if (number := _closer(label, wanted)) is not None and (is_last or of_folder is None):
+        if (number := _side_named(label, wanted)) is not None and (is_last or of_folder is None):
             is_text = has_lines or suffix[1:] == label.lower()
             return side(name[:start], name[end:], number, True) if is_text else None
         if is_last and languages.is_common(label):
@@ -78,6 +81,7 @@ def side_of(path: PurePath, wanted: Pair) -> Side | None:
 
 
 def has_role(path: PurePath, side: int) -> bool:
+    """Whether a file's name has a word for that side: "src" for 0, or "tgt" or "ref" for 1."""
     return any(_ROLES.get(word.lower()) == side for word in _WORD.findall(path.name))
 
 
@@ -96,7 +100,7 @@ def pattern_and_languages(path: PurePath, wanted: Pair) -> tuple[str, set[str]]:
     codes = set()
 
     def blank(label: re.Match[str]) -> str:
-        if not languages.is_common(label[0]) and _closer(label[0], wanted) is None:
+        if not languages.is_common(label[0]) and _side_named(label[0], wanted) is None:
             return label[0]
         codes.add(languages.code(label[0]))
         return "*"
@@ -105,20 +109,25 @@ def pattern_and_languages(path: PurePath, wanted: Pair) -> tuple[str, set[str]]:
     return re.sub(with_region, blank, str(path)), codes
 
 
-def words_of(path: PurePath) -> list[str]:
+def names_a_corpus(path: PurePath, wanted: Pair) -> bool:
+    """Whether a file is named only for a split or the wanted languages: `train.tsv`, `deu.txt`."""
+    title, codes = _title(path), pattern_and_languages(PurePath(path.name), wanted)[1]
+    is_ours = codes <= set(map(languages.code, wanted))
+    return bool(title or codes) and is_ours and all(map(split_named, title))
+
+
+def _words_of(path: PurePath) -> list[str]:
     return _WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(path)).lower())
 
 
 def original_of(path: PurePath) -> str | None:
-    """The original of a processed copy: train.en for tok/train.en or train.bpe.32000.en.
-
-    Else None.
-    """
+    """The original of a processed copy (train.en for tok/train.en or train.bpe.en), or None."""
     plain = _PROCESSED.sub("", str(path))
     return plain if plain != str(path) else None
 
 
 def split_named(word: str) -> str | None:
+    """The split that a lower-case word stands for, such as "valid" for "dev2010", or None."""
     return next((split for split, words in _SPLITS.items() if words.fullmatch(word)), None)
 
 
@@ -145,9 +154,10 @@ def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
 
 
 def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
-    """The files for a split.
+    """The files to read for a split, or an empty list.
 
-    Those without one are for training, and a lone test set serves any use.
+    Files that name no split are for training. If all the files are of one split other than
+    "train", they serve for any split.
     """
     if chosen := by_split.get(split) or (split == "train" and by_split.get(None)):
         return chosen
@@ -156,29 +166,36 @@ def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
 
 
 def _named_splits(paths: Sequence[PurePath]) -> list[str | None]:
-    """The split that each name says, or else the nearest folder that says one.
+    """The split that each file's name says, or else the nearest folder's name.
 
     In blood-test-kit.tmx, "test" is just a word. Among other words it names a split only if some
-    file is called train, or if another file's name is the same without it or with another split.
-    One train-timetable.tmx among many files that name no split is not called train.
+    file is named for training, or if another file has the same name without it or with another
+    split. ted_train.tsv beside only news.tsv could be meant either way, and is refused.
     """
     marks = [_split_word(path) for path in paths]
     rests = Counter(rest for _, rest in set(marks))
-    words = Counter(word for word, _ in marks if word)
-    has_train = "train" in words and (len(words) > 1 or 2 * words.total() >= len(paths))
-    return [
-        split_named(word)
-        if word and (has_train or rests[rest] > 1 or _is_bare(word, path))
-        else next(
-            filter(None, (split_named(part.lower()) for part in path.parent.parts[::-1])), None
-        )
-        for (word, rest), path in zip(marks, paths, strict=True)
+    words = [word for word, _ in marks]
+    are_bare = [
+        bool(word) and _is_bare(word, path) for word, path in zip(words, paths, strict=True)
     ]
+    has_train = "train" in words and (len(set(words) - {""}) > 1 or all(words) or any(are_bare))
+    splits = []
+    for path, (word, rest), is_bare in zip(paths, marks, are_bare, strict=True):
+        of_folders = filter(None, (split_named(part.lower()) for part in path.parent.parts[::-1]))
+        is_named = word and (has_train or rests[rest] > 1 or is_bare)
+        splits.append(split_named(word) if is_named else next(of_folders, None))
+    if "train" in words and "train" not in splits:
+        raise UserError(
+            f'In {paths[words.index("train")]}, "train" may name the training split or be a word '
+            f"of the title, so it is unclear whether {paths[words.index('')]} is training data "
+            "too.\nName each file that you mean, in place of the folder."
+        )
+    return splits
 
 
 def _title(path: PurePath) -> tuple[str, ...]:
     """The words of a file's name, without its ending and the words that any split's file has."""
-    words = words_of(PurePath(PurePath(plain_name(path)).stem))
+    words = _words_of(PurePath(PurePath(plain_name(path)).stem))
     return tuple(word for word in words if not _is_filler(word))
 
 
@@ -188,7 +205,7 @@ def _is_filler(word: str) -> bool:
 
 def _split_word(path: PurePath) -> tuple[str, tuple[str, ...]]:
     """The last word that could name a split, if any, and the other words."""
-    words = words_of(path)
+    words = _words_of(path)
     word = next(filter(split_named, reversed(words)), "")
     return word, tuple(other for other in words if other != word)
 
@@ -199,13 +216,13 @@ def _is_bare(word: str, path: PurePath) -> bool:
     Languages, numbers and words such as "source" may stand beside the split's name.
     """
     parts = [*path.parts[:-1], plain_name(path).removesuffix(ending(path)), ending(path)]
-    words = next((words for part in parts if word in (words := words_of(PurePath(part)))), [])
+    words = next((words for part in parts if word in (words := _words_of(PurePath(part)))), [])
     is_jargon = word.startswith(("news", "tst", "devtest"))
     return is_jargon or all(other == word or _is_filler(other) for other in words)
 
 
 def _spans(name: str) -> Iterator[tuple[int, int]]:
-    """Runs of up to three words that could be a language tag: the last and longest first."""
+    """The spans of up to three words that could be a language tag, the last and longest first."""
     words = [word.span() for word in _WORD.finditer(name)]
     for last in reversed(range(len(words))):
         for first in range(max(0, last - 2), last + 1):
@@ -213,13 +230,14 @@ def _spans(name: str) -> Iterator[tuple[int, int]]:
                 yield words[first][0], words[last][1]
 
 
-def _closer(label: str, wanted: Pair) -> int | None:
+def _side_named(label: str, wanted: Pair) -> int | None:
+    """0 if a label names the source language, 1 if it names the target language, or else None."""
     source, target = (languages.closeness(side, label) for side in wanted)
     return None if source == target else int(target > source)
 
 
 def _without_ending(path: PurePath) -> str:
-    return plain_name(path)[: -len(ending(path)) if ending(path) in _OF_LINES else None]
+    return plain_name(path)[: -len(ending(path)) if ending(path) in _SUFFIXES_OF_SIDES else None]
 
 
 def _without_pairs(name: str, wanted: Pair) -> str:
@@ -227,6 +245,6 @@ def _without_pairs(name: str, wanted: Pair) -> str:
     words = list(_WORD.finditer(name))
     for one, other in pairwise(words):
         is_joined = name[one.end() : other.start()] in ("-", "_")
-        if is_joined and {_closer(one[0], wanted), _closer(other[0], wanted)} == {0, 1}:
+        if is_joined and {_side_named(one[0], wanted), _side_named(other[0], wanted)} == {0, 1}:
             return name[: one.start()] + "." * (other.end() - one.start()) + name[other.end() :]
     return name

@@ -1,7 +1,8 @@
 """Reading a corpus's file, in any format, as a stream of sentence pairs.
 
-Each module of this package reads one family of formats. It is imported, with its library, only
-when a file needs it.
+A flag, a header, a file's name or its markup says which text is the source and which the target.
+Where only statistics could decide, a reader raises `Ambiguous`. Each family of formats has a
+module, which is imported with its library only when a file needs it.
 """
 
 import importlib
@@ -11,7 +12,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from t2t.data.text import Pair, normalise
 from t2t.errors import UserError
@@ -36,6 +37,15 @@ Row = tuple[int, str, str]
 
 class OtherContent(UserError):
     """A file is not a corpus in the two languages. In a folder, it is skipped and listed."""
+
+
+class Ambiguous(UserError):
+    """Nothing but its text says how a file is to be read, so the message names a flag to give."""
+
+    def __init__(self, message: str, **suggestion: Any) -> None:
+        super().__init__(message)
+        self.suggestion = suggestion
+        """The fields of `ReadOptions` that the suggested flag would set."""
 
 
 @dataclass(frozen=True)
@@ -110,15 +120,8 @@ class ReadOptions:
     split: str = "train"
     """Which of a folder's splits is read, if it has several."""
     check_languages: bool = True
-    is_among_others: bool = False
-    """Whether the file was found in a folder, and so may not be a corpus at all."""
-
-    @property
-    def asks_the_text(self) -> bool:
-        from t2t.data import language_id
-
-        is_left_open = self.check_languages and self.format.is_text and not self.places
-        return is_left_open and language_id.can_tell_apart(self.wanted)
+    needs_header: bool = False
+    """Whether a table was found in a folder, where only its header can say that it is a corpus."""
 
     @property
     def places(self) -> tuple[int, int] | None:

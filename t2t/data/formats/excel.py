@@ -1,4 +1,4 @@
-"""Reading Excel workbooks."""
+"""Reading Excel workbooks, each sheet of which is a table."""
 
 import contextlib
 import re
@@ -6,7 +6,6 @@ import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
@@ -15,51 +14,45 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from t2t.data import file_names
-from t2t.data.formats import OtherContent, ReadOptions, Row, tables
-from t2t.data.formats.records import SAMPLE
+from t2t.data.formats import SAMPLE, OtherContent, ReadOptions, Row, tables
+from t2t.data.formats.records import columns_advice
 from t2t.data.formats.tables import Cells
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once
 from t2t.runtime.streams import check_growth, open_seekable
+from t2t.text import languages
 
-_PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")  # That of 007, 1.50 or 50%.
+# The number formats that are kept: those that display 007, 1.50 or 50%.
+_PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
     """Read a workbook. Its visible sheets are chosen as the files of a folder are."""
-    warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and charts that it drops.
+    warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles that it ignores.
     with open_seekable(path) as file:
         try:
             members = zipfile.ZipFile(file).infolist()
             check_growth(path, path.stat().st_size, sum(member.file_size for member in members))
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            for sheet in _sheets(book, path, options):
-                name = f"{path}, sheet {sheet.title!r}"
-                yield from _with_values(tables.pairs(_rows(sheet), name, options, False), name)
+            for sheet in _choose_sheets(book, path, options):
+                rows = tables.read_rows(
+                    _rows(sheet), _name(sheet, path), options, is_delimited=False
+                )
+                yield from _without_blank_sides(rows, _name(sheet, path))
         except UserError:
             raise
-        except Exception as error:  # A damaged workbook raises all kinds.
+        except Exception as error:  # A damaged workbook raises exceptions of all kinds.
             raise UserError(
                 f"{path} cannot be read as a workbook: {error.__cause__ or error}\n"
                 "Save it again as .xlsx, without a password, or as CSV."
             ) from error
 
 
-def _with_values(rows: Iterator[Row], name: str) -> Iterator[Row]:
-    lines = []
-    for row in rows:
-        if row[1] and row[2]:
-            yield row
-        else:
-            lines.append(row[0])
-    if lines:
-        notice_once(
-            f"{name}: Skipped, as a side is blank, an error or a formula without a saved value: "
-            f"{len(lines):,} of its rows, the first being row {lines[0]:,}."
-        )
+def _choose_sheets(book: Any, path: Path, options: ReadOptions) -> list[Any]:
+    """The visible sheets of `options.split` whose headers name both sides.
 
-
-def _sheets(book: Any, path: Path, options: ReadOptions) -> list[Any]:
+    If no sheet has such a header, it is the only sheet, or those that are named for the split.
+    """
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
             notice_once(f"{path}: the sheet {sheet.title!r} is skipped, as it is hidden.")
@@ -67,50 +60,68 @@ def _sheets(book: Any, path: Path, options: ReadOptions) -> list[Any]:
         sheet: start
         for sheet in book.worksheets
         if sheet.sheet_state == "visible"
-        and (start := list(islice(tables.filled(_rows(sheet)), SAMPLE)))
+        and (start := list(islice(tables.without_blank_rows(_rows(sheet)), SAMPLE)))
     }
-    headed = [sheet for sheet in starts if tables.header_in(starts[sheet], options) is not None]
-    candidates = headed or list(starts)[: None if options.asks_the_text else 1]
-    usable = [
-        sheet
-        for sheet in candidates
-        if not candidates[1:]
-        or _holds_pairs(starts[sheet], f"{path}, sheet {sheet.title!r}", options)
-    ]
-    by_split = defaultdict(list)
-    splits = file_names.splits_of([PurePath(sheet.title) for sheet in usable])
-    for sheet, split in zip(usable, splits, strict=True):
-        by_split[split].append(sheet)
-    if usable[1:] and not file_names.choose_split(by_split, options.split):
-        raise UserError(f"{path} has no sheet for the {options.split} split, but for others.")
-    # If none seems to hold pairs, reading the first says why.
-    chosen = (
-        file_names.choose_split(by_split, options.split) if usable[1:] else usable or candidates[:1]
-    )
+    headed = [sheet for sheet in starts if tables.find_header(starts[sheet], options) is not None]
+    if headed[1:]:  # If none of them holds pairs, reading the first one says why.
+        headed = [x for x in headed if _holds_pairs(starts[x], x, path, options)] or headed[:1]
+    is_by_position = options.places or not all(map(languages.parse, options.wanted))
+    candidates = chosen = headed or list(starts)[: 1 if is_by_position else None]
+    if candidates[1:]:
+        by_split = defaultdict(list)
+        splits = file_names.splits_of([PurePath(sheet.title) for sheet in candidates])
+        for sheet, split in zip(candidates, splits, strict=True):
+            by_split[split].append(sheet)
+        if not (chosen := file_names.choose_split(by_split, options.split)):
+            raise UserError(f"{path} has no sheet for the {options.split} split, but for others.")
+        if not headed and chosen[1:] and chosen is by_split.get(None):
+            raise UserError(
+                f"{path} has several sheets, and no header names {' and '.join(options.wanted)}.\n"
+                "Add such a header to each sheet that you mean. To read only the first sheet, give "
+                f"its columns' numbers, as in {columns_advice(('1', '2'))}."
+            )
     for sheet in starts:
         if sheet not in chosen:
-            why = "it seems no corpus in both languages"
-            why = f"it is not the {options.split} split" if sheet in usable else why
+            why = f"it is not the {options.split} split"
+            why = why if sheet in candidates else "it seems no corpus in both languages"
             notice_once(f"{path}: the sheet {sheet.title!r} is skipped, as {why}.")
     return sorted(chosen, key=book.index)
 
 
-def _holds_pairs(rows: list[Cells], name: str, options: ReadOptions) -> bool:
-    options = replace(options, is_among_others=True)
+def _holds_pairs(start: list[Cells], sheet: Any, path: Path, options: ReadOptions) -> bool:
     with contextlib.suppress(OtherContent):
-        return any(tables.pairs(rows, name, options, is_delimited=False))
+        return any(tables.read_rows(start, _name(sheet, path), options, is_delimited=False))
     return False
 
 
+def _without_blank_sides(rows: Iterator[Row], name: str) -> Iterator[Row]:
+    """Yield the rows that have both sides, and count the others in a notice."""
+    skipped = []
+    for row in rows:
+        if row[1] and row[2]:
+            yield row
+        else:
+            skipped.append(row[0])
+    if skipped:
+        notice_once(
+            f"{name}: Skipped, as a side is blank, an error or a formula without a saved value: "
+            f"{len(skipped):,} of its rows, the first being row {skipped[0]:,}."
+        )
+
+
+def _name(sheet: Any, path: Path) -> str:
+    return f"{path}, sheet {sheet.title!r}"
+
+
 def _rows(sheet: Any) -> Iterator[Cells]:
-    sheet.reset_dimensions()  # Some programs declare a single cell.
+    sheet.reset_dimensions()  # Some programs declare that a full sheet has one cell.
     for number, cells in enumerate(sheet.iter_rows(), 1):
         yield number, [_text(cell) for cell in cells]
 
 
 def _text(cell: Any) -> str:
     """A cell as text, even if the spreadsheet took it for a number, a truth value or a date."""
-    value = None if cell.data_type == "e" else cell.value  # Such as #N/A.
+    value = None if cell.data_type == "e" else cell.value  # "e" is an error, such as #N/A.
     if isinstance(value, str):
         return unescape(value)
     if isinstance(value, bool):

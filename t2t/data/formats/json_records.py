@@ -1,4 +1,4 @@
-"""JSON: an array of records, or one record after another, as in JSON Lines."""
+"""Reading JSON: an array of records, or one record after another, as in JSON Lines."""
 
 import io
 import re
@@ -10,16 +10,16 @@ from typing import Any
 import ijson
 
 from t2t.data.formats import DEEPEST, OtherContent, ReadOptions, Row
-from t2t.data.formats import records as labels
-from t2t.data.formats.records import Record, record_of, select
+from t2t.data.formats.records import Record, find_sides, record_of, select_pairs
 from t2t.errors import UserError
 from t2t.runtime.streams import LONGEST_LINE, decode, open_bytes, too_long
 
-_STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
-_HALF_CHARACTER = re.compile(r"(?<!\\)\\ud[89ab]\w\w(?=[^\\]|\\[^u])", re.IGNORECASE)
+_DEPTH_CHANGES = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_LONE_SURROGATE = re.compile(r"(?<!\\)\\ud[89ab]\w\w(?=[^\\]|\\[^u])", re.IGNORECASE)
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
+    """The pairs in a JSON file whose records are not nested within another object."""
     records = _records(path, options.encoding)
     first = list(islice(records, 1))
     for _, keys, values in first:
@@ -27,12 +27,12 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
         lists = [
             key for key, value in fields if isinstance(value, list) and dict in map(type, value)
         ]
-        if lists and not any(labels.find(keys, options.wanted)):
+        if lists and not any(find_sides(keys, options.wanted)):
             raise OtherContent(
                 f"{path}, line 1 has its records within {lists[0]!r}.\n"
                 "Save that list by itself, as an array or as one record a line."
             )
-    return select(chain(first, records), path, options)
+    return select_pairs(chain(first, records), path, options)
 
 
 def _records(path: Path, encoding: str | None) -> Iterator[Record]:
@@ -47,7 +47,7 @@ def _records(path: Path, encoding: str | None) -> Iterator[Record]:
                     'Write each pair as an object: {"en": "A dog.", "de": "Ein Hund."}'
                 )
             builder.event(event, value)
-            depth += _STEPS.get(event, 0)
+            depth += _DEPTH_CHANGES.get(event, 0)
             if depth > DEEPEST:
                 raise UserError(f"{path}, line {line:,} is nested over {DEEPEST} levels deep.")
             if not depth:
@@ -58,9 +58,9 @@ def _records(path: Path, encoding: str | None) -> Iterator[Record]:
 
 
 def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[Any]]]:
-    """Yield the JSON parser's events.
+    """Yield each line's number, its length, and the JSON parser's events for it.
 
-    It gets a line at a time, so that an error has a line number.
+    The parser is fed one line at a time, so that an error has a line number.
     """
     events, line, is_blank = ijson.sendable_list(), 1, True
     parser = ijson.basic_parse_coro(events, multiple_values=True)
@@ -68,7 +68,7 @@ def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[A
         with open_bytes(path) as file:
             for text in decode(file, path, encoding):
                 for piece in io.StringIO(text, newline="\n"):
-                    if "\\u" in piece and _HALF_CHARACTER.search(piece):  # It would become "?".
+                    if "\\u" in piece and _LONE_SURROGATE.search(piece):  # ijson would read "?".
                         raise ijson.JSONError("an escape is only half of a character")
                     parser.send(piece.encode())
                     yield line, len(piece), events
@@ -76,9 +76,9 @@ def _events(path: Path, encoding: str | None) -> Iterator[tuple[int, int, list[A
                     line, is_blank = line + piece.endswith("\n"), is_blank and piece.isspace()
         if not is_blank:
             parser.close()
-    except (ArithmeticError, SystemError) as error:  # How ijson reports that it cannot convert one.
+    except (ArithmeticError, SystemError) as error:  # ijson cannot convert a huge number.
         raise UserError(f"{path}, line {line:,} has a number that is too large.") from error
     except (ijson.JSONError, ValueError) as error:
-        message = str(error).removeprefix("b'")  # It may be bytes.
+        message = str(error).removeprefix("b'")  # ijson's message may be bytes.
         cause = re.split(r"\n|\\n", message)[0].rstrip(".")
         raise UserError(f"{path}, line {line:,} is not valid JSON: {cause}.") from error

@@ -1,26 +1,31 @@
-"""What the labels of a record's fields mean: a table's header, JSON's keys, or XML's languages.
+"""From the records of any format to sentence pairs.
 
-From the records of any format to pairs. A table's row is a record, and so is a unit of XML.
+Every reader of a file with both sides yields records: labels with their values. A table's header,
+JSON's keys and XML's language attributes are all labels, so `select_pairs` picks the source and the
+target in the same way for all of them.
 """
 
 import functools
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from t2t.data import file_names, language_id
-from t2t.data.formats import OtherContent, ReadOptions, Row
+from t2t.data.formats import SAMPLE, Ambiguous, OtherContent, ReadOptions, Row
 from t2t.data.text import Pair, normalise
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once
 from t2t.text import languages
 
 Labels = tuple[str, ...]
-Places = tuple[list[int], list[int]]
+Record = tuple[int, Labels, Sequence[Any]]
+"""A record's line, the labels of its fields, and their values. A value of None is missing."""
+Candidates = tuple[list[int], list[int]]
 """The indices of the fields that could be the source, and of those that could be the target."""
 
-LABELS_SHOWN = 12
+NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(?:e[-+]?\d+)?\s*")
 _ROLES = (
     {"source", "src", "original", "input", "text"},
     {"target", "tgt", "trg", "translation", "translated", "output", "reference"},
@@ -32,10 +37,12 @@ _LANGUAGE_LABEL = re.compile(
     re.IGNORECASE,
 )
 _SPLIT_LABELS = "split", "subset", "partition"
+_LABELS_SHOWN = 12
+_FEW_ROWS = 10  # A language's column in a table this short may well hold only numbers.
 
 
 class Metadata(NamedTuple):
-    """The indices of the fields in which a record names its languages or its split."""
+    """The indices of the fields in which a record names its own languages or its split."""
 
     languages: list[int]
     split: list[int]
@@ -43,68 +50,23 @@ class Metadata(NamedTuple):
     """The indices of source_lang, target_lang, source and target, if the record has all four."""
 
 
-@functools.lru_cache(maxsize=256)
-def find(labels: Labels, wanted: Pair) -> Places:
-    """The fields for each side, by language or by name.
-
-    Labels such as "source" stand in for those, unless other languages are named.
-    """
-    labels = tuple(map(normalise, labels))
-    source, target = languages.match(wanted, labels)
-    if source and target:
-        return source, target
-    as_source, as_target = _with_role(labels, _TEXT_WORDS, needs_noun=False)
-    if not source and not target:
-        return (as_source, as_target) if as_source and as_target else ([], [])
-    if sum(map(languages.is_common, labels)) > 1:
-        return source, target
-    unnamed = [place for place in as_source + as_target if place not in source + target]
-    return source or unnamed, target or unnamed
-
-
-@functools.lru_cache(maxsize=256)
-def metadata(labels: Labels) -> Metadata:
-    of_languages = _with_role(labels, _LANGUAGE_WORDS, needs_noun=True)
-    sides = *of_languages, *_with_role(labels, _TEXT_WORDS, needs_noun=False)
-    return Metadata(
-        [place for place, label in enumerate(labels) if _LANGUAGE_LABEL.fullmatch(label)],
-        [place for place, label in enumerate(labels) if label.lower() in _SPLIT_LABELS],
-        [places[0] for places in sides] if all(len(places) == 1 for places in sides) else [],
-    )
-
-
-def are_named(labels: Pair, wanted: Pair) -> bool:
-    """Whether these are the wanted languages or columns themselves, and not only their roles."""
-    return all(map(languages.closeness, wanted, map(normalise, labels)))
-
-
-def lacking(where: str, wanted: Pair, labels: Iterable[str]) -> OtherContent:
-    shown = ", ".join(repr(label[:40]) for label in islice(labels, LABELS_SHOWN)) or "nothing"
-    return OtherContent(
-        f"{where} does not have both {wanted[0]} and {wanted[1]}. It has {shown}.\n"
-        "Give two of those to --from and --to, or to --columns."
-    )
-
-
-def _with_role(labels: Labels, nouns: set[str], needs_noun: bool) -> Places:
-    """The labels such as "source", "source_text" or "sourceLang", and those for the target."""
-    places: Places = [], []
-    for place, label in enumerate(labels):
-        spaced = re.sub(r"(?i)^(source|src|target|tgt|trg)", r"\1 ", label)  # As in SOURCELANG.
-        words = [word.lower() for word in languages.words_in(spaced) if word.lower() != "code"]
-        rest = [word for word in words if word not in nouns] or words
-        for role, of_role in zip(_ROLES, places, strict=True):
-            if len(rest) == 1 and rest[0] in role and (rest != words or not needs_noun):
-                of_role.append(place)
-    return places
-
-
-Record = tuple[int, Labels, Sequence[Any]]
-"""The line, the labels of the fields, and their values. A value of None is missing."""
-
-SAMPLE = 1000  # The records by which a file's layout is judged.
-NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(?:e[-+]?\d+)?\s*")
-_FEW_ROWS = 10
+def select_pairs(records: Iterable[Record], name: object, options: ReadOptions) -> Iterator[Row]:
+    """Yield the source and the target of each record. `name` is the file's name in messages."""
+    if all(map(languages.parse, options.languages)):
+        records = _apply_metadata(records, name, options)
+    rows = _labeled_rows(records, name, options.wanted)
+    first = list(islice(rows, SAMPLE))
+    roles = {labels for labels, _ in first if not _are_wanted(labels, options.wanted)}
+    if first and language_id.can_check(options) and (roles or len(first) > _FEW_ROWS):
+        _refuse_numbers(first[0][0], [row[1:] for _, row in first], name, options)
+    if roles:
+        source, target = min(roles)
+        sample = [row[1:] for labels, row in first if labels in roles]
+        swapped = target, source
+        check_unnamed_sides(sample, name, options, columns_advice(swapped), columns=swapped)
+        wanted = options.wanted
+        notice_once(f"{name}: {source!r} is read as {wanted[0]}, and {target!r} as {wanted[1]}.")
+    yield from (row for _, row in chain(first, rows))
 
 
 def record_of(line: int, fields: dict[str, Any]) -> Record:
@@ -114,51 +76,86 @@ def record_of(line: int, fields: dict[str, Any]) -> Record:
     return line, tuple(map(str, fields)), list(fields.values())
 
 
-def select(records: Iterable[Record], name: object, options: ReadOptions) -> Iterator[Row]:
-    """The pair in each record. Where the labels name no language, the text must confirm them."""
-    if all(map(languages.parse, options.languages)):
-        records = _as_they_describe_themselves(records, name, options)
-    rows = _pairs(records, name, options.wanted)
-    first = list(islice(rows, SAMPLE))
-    unnamed = {taken for taken, _ in first if not are_named(taken, options.wanted)}
-    if first and options.asks_the_text and (unnamed or len(first) > _FEW_ROWS):
-        _check_for_numbers(first[0][0], [row[1:] for _, row in first], name, options)
-    sample = [row[1:] for taken, row in first if taken in unnamed]
-    is_swapped = bool(unnamed) and is_reversed(sample, name, options)
-    if unnamed:
-        source, target = min(unnamed)[:: -1 if is_swapped else 1]
-        wanted = options.wanted
-        notice_once(f"{name}: {source!r} is read as {wanted[0]}, and {target!r} as {wanted[1]}.")
-    for taken, row in chain(first, rows):
-        yield (row[0], row[2], row[1]) if is_swapped and taken in unnamed else row
+@functools.lru_cache(maxsize=256)
+def find_sides(labels: Labels, wanted: Pair) -> Candidates:
+    """The fields whose labels name the two `wanted` languages or columns.
+
+    A role, such as "source" or "translation", stands in for a language that no label names, unless
+    the labels name other languages.
+    """
+    labels = tuple(map(normalise, labels))
+    source, target = languages.match(wanted, labels)
+    if source and target:
+        return source, target
+    as_source, as_target = _find_roles(labels, _TEXT_WORDS, needs_noun=False)
+    if not source and not target:
+        return (as_source, as_target) if as_source and as_target else ([], [])
+    if sum(map(languages.is_common, labels)) > 1:
+        return source, target
+    unnamed = [place for place in as_source + as_target if place not in source + target]
+    return source or unnamed, target or unnamed
 
 
-def is_reversed(sample: Sequence[Pair], name: object, options: ReadOptions) -> bool:
-    """Whether sides that are only called "source" and "target" hold the languages in reverse."""
-    if not options.asks_the_text:
-        return False
-    sides = {side: [pair[side] for pair in sample] for side in (0, 1)}
-    if places := language_id.pick(sides, options.wanted):
-        return places == (1, 0)
-    if any(map(language_id.is_too_short, sides.values())):
-        return False
-    source, target = map(language_id.describe, sides.values())
-    raise OtherContent(
-        f"{name}: no language is named, and the text does not look like "
-        f"{' and '.join(options.wanted)}.\n  source: {source}\n  target: {target}\n"
-        f"Check --from and --to. {language_id.IF_IT_IS_RIGHT}"
+@functools.lru_cache(maxsize=256)
+def find_metadata(labels: Labels) -> Metadata:
+    """The fields whose labels are like `source_lang`, `locale` or `split`."""
+    of_languages = _find_roles(labels, _LANGUAGE_WORDS, needs_noun=True)
+    sides = *of_languages, *_find_roles(labels, _TEXT_WORDS, needs_noun=False)
+    return Metadata(
+        [place for place, label in enumerate(labels) if _LANGUAGE_LABEL.fullmatch(label)],
+        [place for place, label in enumerate(labels) if label.lower() in _SPLIT_LABELS],
+        [places[0] for places in sides] if all(len(places) == 1 for places in sides) else [],
     )
 
 
-def _as_they_describe_themselves(
+def check_unnamed_sides(
+    sample: Sequence[Pair], name: object, options: ReadOptions, how_to_swap: str, **swap: Pair
+) -> None:
+    """Refuse sides that are only called source and target, if their text is in other languages.
+
+    If the sides look reversed, the error advises `how_to_swap`, which sets the options in `swap`.
+    """
+    sides = {side: [pair[side] for pair in sample] for side in (0, 1)}
+    if not language_id.can_check(options) or language_id.may_be_in_order(sides, options.wanted):
+        return
+    source, target = map(language_id.describe_column, sides.values())
+    cause = (
+        f"{name}: no language is named, and the source and the target do not look like "
+        f"{' and '.join(options.wanted)}.\n  source: {source}\n  target: {target}\n"
+    )
+    if language_id.likeliest_columns(sides, options.wanted):
+        raise Ambiguous(f"{cause}To read them the other way round, give {how_to_swap}.", **swap)
+    advice = f"Check --from and --to, or leave out this file. {language_id.IF_IT_IS_RIGHT}"
+    raise Ambiguous(cause + advice, check_languages=False)
+
+
+def columns_advice(columns: Pair) -> str:
+    """The flag and the config key that choose these two columns, for a message."""
+    flag = shlex.quote(",".join(columns))
+    return f"--columns {flag} (in a config, the corpus's `columns: [{', '.join(columns)}]`)"
+
+
+def missing_sides(where: str, wanted: Pair, labels: Iterable[str]) -> OtherContent:
+    """The error for a file whose labels do not include the two `wanted` ones."""
+    shown = ", ".join(repr(label[:40]) for label in islice(labels, _LABELS_SHOWN)) or "nothing"
+    return OtherContent(
+        f"{where} does not have both {wanted[0]} and {wanted[1]}. It has {shown}.\n"
+        "Give two of those to --from and --to, or to --columns."
+    )
+
+
+def _apply_metadata(
     records: Iterable[Record], name: object, options: ReadOptions
 ) -> Iterator[Record]:
-    """Label each record's texts with the languages that it names. All must be of one split."""
+    """Label each record's texts with the languages that the record names, and blank other ones.
+
+    Records that name their split must all name the same split.
+    """
     splits: set[str] = set()
     is_by_language = all(map(languages.parse, options.wanted))
     for record in records:
         line, keys, values = record
-        of_languages, of_split, of_sides = metadata(keys)
+        of_languages, of_split, of_sides = find_metadata(keys)
         for place in of_split:
             splits.update(filter(None, [file_names.split_named(str(values[place]).lower())]))
             if len(splits) > 1:
@@ -170,29 +167,31 @@ def _as_they_describe_themselves(
         if of_sides and is_by_language:
             spellings = tuple(_text(record, place, name) for place in of_sides[:2])
             record = line, spellings, [values[place] for place in of_sides[2:]]
-        elif of_languages and any(
-            _is_foreign(str(values[p]), options.languages) for p in of_languages
-        ):
+        elif any(_is_foreign(str(values[place]), options.languages) for place in of_languages):
             record = line, keys, [None] * len(keys)
         yield record
 
 
-def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tuple[Pair, Row]]:
-    """Yield each pair with the labels that it had. Records that lack a side are counted."""
-    all_taken: set[Pair] = set()
-    others: dict[str, None] = {}
+def _labeled_rows(
+    records: Iterable[Record], name: object, wanted: Pair
+) -> Iterator[tuple[Pair, Row]]:
+    """Yield each pair with the labels of its two fields. Records that lack a side are counted."""
+    labels_read: set[Pair] = set()
+    other_labels: dict[str, None] = {}
     is_untranslated = False
-    counts: dict[str, tuple[int, int]] = {}  # For each thing to tell: how often, and where first.
+    remarks: dict[
+        str, tuple[int, int]
+    ] = {}  # How many records each applies to, and its first line.
 
-    def count(what: str, line: int) -> None:
-        times, first = counts.get(what, (0, line))
-        counts[what] = times + 1, first
+    def count(remark: str, line: int) -> None:
+        times, first = remarks.get(remark, (0, line))
+        remarks[remark] = times + 1, first
 
     for record in records:
         line, keys, values = record
-        sources, targets = places = find(keys, wanted)
+        sources, targets = places = find_sides(keys, wanted)
         if not (sources and targets) or None in (values[sources[0]], values[targets[0]]):
-            others |= dict.fromkeys(keys if len(others) < LABELS_SHOWN else ())
+            other_labels |= dict.fromkeys(keys if len(other_labels) < _LABELS_SHOWN else ())
             has_source = bool(sources) and values[sources[0]] is not None
             is_untranslated |= has_source and bool(targets or len(keys) == 1)
             count(f"Skipped, as they lack {' or '.join(wanted)}", line)
@@ -205,27 +204,45 @@ def _pairs(records: Iterable[Record], name: object, wanted: Pair) -> Iterator[tu
                 )
             if rivals[1:]:
                 count(f"With several texts in {side}, of which the first is read", line)
-        all_taken.add(taken := (keys[sources[0]], keys[targets[0]]))
-        yield taken, (line, _text(record, sources[0], name), _text(record, targets[0], name))
-    if counts and not all_taken:
+        labels_read.add(labels := (keys[sources[0]], keys[targets[0]]))
+        yield labels, (line, _text(record, sources[0], name), _text(record, targets[0], name))
+    if remarks and not labels_read:
         if is_untranslated:
             raise OtherContent(
                 f"{name} has text in {wanted[0]}, but no translations: every target in {wanted[1]} "
                 "is missing or empty.\nGive a file that has been translated. To translate this "
                 "one, use `t2t translate`."
             )
-        first = min(line for _, line in counts.values())
-        raise lacking(f"{name}, from line {first:,} on,", wanted, others)
-    for side, taken_as in zip(wanted, zip(*all_taken, strict=True), strict=False):
-        if len(tags := sorted(set(map(languages.tag, taken_as)))) > 1:
+        first = min(line for _, line in remarks.values())
+        raise missing_sides(f"{name}, from line {first:,} on,", wanted, other_labels)
+    for side, side_labels in zip(wanted, zip(*labels_read, strict=True), strict=False):
+        if len(tags := sorted(set(map(languages.tag, side_labels)))) > 1:
             notice_once(f"{name}: {' and '.join(tags)} are all read as {side}. Name one to choose.")
-    for what, (times, first) in counts.items():
-        notice_once(f"{name}: {what}: {times:,} of its entries, the first at line {first:,}.")
+    for remark, (times, first) in remarks.items():
+        notice_once(f"{name}: {remark}: {times:,} of its entries, the first at line {first:,}.")
 
 
-def _check_for_numbers(taken: Pair, sample: list[Pair], name: object, options: ReadOptions) -> None:
+def _find_roles(labels: Labels, nouns: set[str], needs_noun: bool) -> Candidates:
+    """The labels that are a role with one of `nouns`, as `source_text` and `targetLang` are."""
+    places: Candidates = [], []
+    for place, label in enumerate(labels):
+        spaced = re.sub(r"(?i)^(source|src|target|tgt|trg)", r"\1 ", label)  # As in SOURCELANG.
+        words = [word.lower() for word in languages.words_in(spaced) if word.lower() != "code"]
+        rest = [word for word in words if word not in nouns] or words
+        for role, of_role in zip(_ROLES, places, strict=True):
+            if len(rest) == 1 and rest[0] in role and (rest != words or not needs_noun):
+                of_role.append(place)
+    return places
+
+
+def _are_wanted(labels: Pair, wanted: Pair) -> bool:
+    """Whether two labels name the wanted languages or columns, and not only the sides' roles."""
+    return all(map(languages.closeness, wanted, map(normalise, labels)))
+
+
+def _refuse_numbers(labels: Pair, sample: list[Pair], name: object, options: ReadOptions) -> None:
     """Refuse a side that holds only numbers, such as a column `id` when Indonesian is wanted."""
-    for label, wanted, cells in zip(taken, options.wanted, zip(*sample, strict=True), strict=True):
+    for label, wanted, cells in zip(labels, options.wanted, zip(*sample, strict=True), strict=True):
         if all(map(NUMBER.fullmatch, cells)):
             raise OtherContent(
                 f"{name}: {label!r} holds only numbers, and not {wanted}.\n"
@@ -243,6 +260,7 @@ def _is_foreign(value: str, wanted: Pair) -> bool:
 
 
 def _text(record: Record, place: int, name: object) -> str:
+    """The value of a record's field as text. A list or a nested object is an error."""
     line, keys, values = record
     if isinstance(value := values[place], str):
         return value

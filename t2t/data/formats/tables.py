@@ -1,52 +1,104 @@
-"""CSV and TSV.
+"""Tables: splitting CSV and TSV into cells, and finding the two sides among any table's columns.
 
-Rows of cells as records: finding the header, and checking that no cell has shifted.
-
-What each column holds, in a table that has no header to say so.
+The sides are the columns that the header or `--columns` names. A table without a header is read in
+order if it has two columns. Any other table is refused, with the `--columns` to give.
 """
 
 import contextlib
 import csv
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, dropwhile, islice
-from os.path import commonprefix
 from pathlib import Path
 
 from t2t.data import language_id
-from t2t.data.formats import OtherContent, ReadOptions, Row, records, tables
-from t2t.data.formats import records as labels
-from t2t.data.formats.records import NUMBER, SAMPLE, Labels, Record, select
+from t2t.data.formats import SAMPLE, Ambiguous, OtherContent, ReadOptions, Row, records
+from t2t.data.formats.records import NUMBER, Labels, Record, columns_advice, find_sides
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once
-from t2t.runtime.streams import LONGEST_LINE, plain_name, raw_lines
+from t2t.runtime.streams import LONGEST_LINE, ending, raw_lines
 from t2t.text import languages
 
 Cells = tuple[int, list[str]]
-"""A row's line, and its cells."""
-_DELIMITERS = "\t;,|"
-_DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\r?', re.IGNORECASE)
+"""A row's line number, and its cells."""
+
+_DELIMITERS = "\t;|,"
+_DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\r?', re.IGNORECASE)  # Excel's first line, `sep=;`.
 _CELL = r'(?:"(?:[^"]++|"")*+"|[^"\t\n]*+)'
-_WELL_QUOTED = re.compile(rf'(?:{_CELL}(?:\t|\r?\n))*+(?:"(?:[^"]++|"")*+)?')  # Cut at any line.
+# Tab-separated text whose quotes all follow the rules of CSV. It may end within a quoted cell.
+_WELL_QUOTED = re.compile(rf'(?:{_CELL}(?:\t|\r?\n))*+(?:"(?:[^"]++|"")*+)?')
+_BY_POSITION = "<source>", "<target>"  # The labels of two columns that are known by their position.
+_MOST_COLUMNS, _COLUMNS_SHOWN = 1000, 30
+_HEADER_ROWS = 20  # The header must be among this many rows at the top.
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
+    """The pairs in a file of delimited text."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     lines = raw_lines(path, options.encoding)
     first = list(islice(lines, SAMPLE))
-    declared = _DECLARATION.fullmatch(first[0]) if first else None
-    if declared:
+    if declared := _DECLARATION.fullmatch(first[0]) if first else None:
         first[0] = ""
     delimiter = options.delimiter or (declared[1] if declared else _delimiter(first, path, options))
-    is_quoted = delimiter != "\t" or _is_quoted(path, options)
-    rows = _rows(chain(first, lines), path, delimiter, is_quoted)
-    return pairs(rows, path, options, is_delimited=True)
+    is_quoted = delimiter != "\t" or _uses_quoting(path, options)
+    rows = _split_lines(chain(first, lines), path, delimiter, is_quoted)
+    return read_rows(rows, path, options, is_delimited=True)
 
 
-def _rows(lines: Iterable[str], path: Path, delimiter: str, is_quoted: bool) -> Iterator[Cells]:
+def read_rows(
+    rows: Iterable[Cells], name: object, options: ReadOptions, is_delimited: bool
+) -> Iterator[Row]:
+    """The pairs in a table's rows. `name` is the file's or the sheet's name in messages."""
+    rows = without_blank_rows(rows)
+    first = list(islice(rows, SAMPLE))
+    if not first:
+        return iter(())
+    if _usual_width(first) > _MOST_COLUMNS:
+        raise OtherContent(f"{name} has over {_MOST_COLUMNS:,} columns, which is the limit.")
+    numbering = [cell for cell in first[0][1] if cell]
+    is_numbered = numbering[1:] and numbering == list(map(str, range(len(numbering))))
+    if first[1:] and is_numbered and all(map(languages.parse, options.languages)):
+        first = first[1:]  # pandas writes 0, 1 and so on above columns that have no names.
+    index = find_header(first, options)
+    if index is None and options.places and _has_word_above_numbers(first):
+        index = 0
+    if index is None:
+        header = _labels_without_header(first, name, options)
+    else:
+        line, cells = first[index]
+        header = _labels_from_header(tuple(cells), f"{name}, line {line}", options)
+        first = first[index + 1 :]
+        if index:
+            notice_once(f"{name}: the header is at line {line}. The lines above it are skipped.")
+    # In delimited text, a cell too many means that the other cells may have shifted.
+    widest = max(len(header), _usual_width(first)) if is_delimited else None
+    table = _records(chain(first, rows), header, widest, name, options)
+    if _BY_POSITION[0] in header:
+        options = replace(options, columns=_BY_POSITION)
+    return records.select_pairs(table, name, options)
+
+
+def without_blank_rows(rows: Iterable[Cells]) -> Iterator[Cells]:
+    return (row for row in rows if any(map(str.strip, row[1])))
+
+
+def find_header(rows: list[Cells], options: ReadOptions) -> int | None:
+    """The index of the header, which is the first row that names both sides, or None."""
+    for index, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
+        if len(cells) <= _MOST_COLUMNS and all(find_sides(tuple(cells), options.wanted)):
+            if _language_columns(rows[index:], options):
+                return None  # Every row names its own languages, and this row is one of them.
+            # Below three full rows, a row such as "it, es" is an entry of a word list.
+            above = (row for _, row in rows[:index] if sum(map(bool, row)) >= sum(map(bool, cells)))
+            return index if len(list(above)) < 3 else None
+    return None
+
+
+def _split_lines(
+    lines: Iterable[str], path: Path, delimiter: str, is_quoted: bool
+) -> Iterator[Cells]:
     reader = csv.reader(
         (line.replace("\r", " ").rstrip(" ") + "\n" for line in lines),
         delimiter=delimiter,
@@ -63,35 +115,42 @@ def _rows(lines: Iterable[str], path: Path, delimiter: str, is_quoted: bool) -> 
         raise UserError(
             f"{path}, line {line:,} has a cell whose quotes do not close ({error}).\n"
             'Put such a cell in double quotes, and write each " in it twice. If '
-            f"{delimiter!r} does not part the columns, give --delimiter."
+            f"{delimiter!r} does not separate the columns, give --delimiter."
         ) from error
 
 
 def _delimiter(first: list[str], path: Path, options: ReadOptions) -> str:
-    """The delimiter that reveals a header, or else the one that gives most rows the same width."""
-    regular = {}
+    """The delimiter with which the header names both sides.
+
+    Without a header it is the tab, or in a .csv file the only delimiter that splits most rows.
+    """
+    even_rows: dict[str, int] = {}  # For each possible delimiter, the rows of the usual width.
     for delimiter in _DELIMITERS:
         rows: list[Cells] = []
-        with contextlib.suppress(UserError):  # The sample may end within a cell.
-            rows.extend(tables.filled(_rows(first, path, delimiter, delimiter != "\t")))
-        quoted = [(line, [cell.strip('"') for cell in cells]) for line, cells in rows]
-        if tables.header_in(quoted, options) is not None:
+        with contextlib.suppress(UserError):  # The first lines may end within a quoted cell.
+            rows.extend(without_blank_rows(_split_lines(first, path, delimiter, delimiter != "\t")))
+        unquoted = [(line, [cell.strip('"') for cell in cells]) for line, cells in rows]
+        if find_header(unquoted, options) is not None:
             return delimiter
-        width = usual_width(rows)
-        regular[delimiter] = sum(len(cells) == width > 1 for _, cells in rows)
-    if not plain_name(path).lower().endswith(".csv"):
+        if (split := sum(len(cells) > 1 for _, cells in rows)) and 2 * split >= len(rows):
+            width = _usual_width(rows)
+            even_rows[delimiter] = sum(len(cells) == width for _, cells in rows)
+    if ending(path) != ".csv":
         return "\t"
-    best = [key for key, count in regular.items() if count == max(regular.values())]
-    if len(best) > 1 and "\t" not in best:
-        raise UserError(
-            f"{path}, line 1: the columns could be parted by {' or '.join(map(repr, best))}.\n"
-            "Say which with --delimiter."
+    possible = sorted(even_rows, key=even_rows.__getitem__, reverse=True)
+    if possible[1:]:
+        flag = "tab" if possible[0] == "\t" else repr(possible[0])
+        raise Ambiguous(
+            f"{path} has no header that names {' and '.join(options.wanted)}, and its columns "
+            f"could be separated by {' or '.join(map(repr, possible))}.\nSay which, as with "
+            f"--delimiter {flag} (in a config, the corpus's `delimiter`).",
+            delimiter=possible[0],
         )
-    return best[0]
+    return possible[0] if possible else ","
 
 
-def _is_quoted(path: Path, options: ReadOptions) -> bool:
-    """Whether a TSV uses quoting. Quotes are plain text, unless only quoting can explain them."""
+def _uses_quoting(path: Path, options: ReadOptions) -> bool:
+    """Whether a spreadsheet has quoted the cells of a TSV file. Otherwise its quotes are text."""
     lines = dropwhile(lambda line: '"' not in line, raw_lines(path, options.encoding))
     sample = list(filter(str.strip, islice(lines, 2 * SAMPLE)))
     text = "".join(f"{line}\n" for line in sample)
@@ -99,83 +158,31 @@ def _is_quoted(path: Path, options: ReadOptions) -> bool:
         return False
     cells = re.findall(r'"((?:[^"]++|"")*+)"', text)
     if any("\t" in cell and "\n" in cell for cell in cells):
-        return False  # A quotation that goes on over several pairs.
+        return False  # The quotes belong to a quotation that runs over several pairs.
     widths = {line.count("\t") for line in sample}
-    if (
-        any('""' in cell for cell in cells)
-        or (len(widths) > 1 and any("\n" in cell or "\t" in cell for cell in cells))
-        or (len(sample) > 1 and len(cells) >= 2 * len(sample))
-    ):
+    has_escaped_quote = any('""' in cell for cell in cells)
+    has_escaped_break = len(widths) > 1 and any("\n" in cell or "\t" in cell for cell in cells)
+    quotes_every_cell = len(sample) > 1 and len(cells) >= 2 * len(sample)
+    if has_escaped_quote or has_escaped_break or quotes_every_cell:
         return True
     if all("," in cell for cell in cells) and "".join(cells).count(",") == text.count(","):
-        notice_once(f"{path}: the quotes around cells with a comma are taken as Excel's, and go.")
+        notice_once(f"{path}: the quotes that Excel puts around cells with a comma are removed.")
         return True
     notice_once(f"{path}: quotes are read as part of the text, as is usual between tabs.")
     return False
 
 
-MOST_COLUMNS = 1000
-_HEADER_ROWS = 20
-
-
-def filled(rows: Iterable[Cells]) -> Iterator[Cells]:
-    return (row for row in rows if any(map(str.strip, row[1])))
-
-
-def header_in(rows: list[Cells], options: ReadOptions) -> int | None:
-    """The index of the header: the first row that names both sides. None if there is none."""
-    for index, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
-        if len(cells) <= MOST_COLUMNS and all(labels.find(tuple(cells), options.wanted)):
-            if language_columns(rows[index:], options):
-                return None  # Each row names its own languages.
-            # Rows of a word list, such as "it, es", may look like a header too.
-            above = (row for _, row in rows[:index] if sum(map(bool, row)) >= sum(map(bool, cells)))
-            return index if len(list(above)) < 3 else None
-    return None
-
-
-def pairs(
-    rows: Iterable[Cells], name: object, options: ReadOptions, is_delimited: bool
-) -> Iterator[Row]:
-    rows = filled(rows)
-    first = list(islice(rows, SAMPLE))
-    if not first:
-        return iter(())
-    if usual_width(first) > MOST_COLUMNS:
-        raise OtherContent(f"{name} has over {MOST_COLUMNS:,} columns, which is the limit.")
-    numbering = [cell for cell in first[0][1] if cell]
-    is_numbered = numbering[1:] and numbering == list(map(str, range(len(numbering))))
-    if first[1:] and is_numbered and all(map(languages.parse, options.languages)):
-        first = first[1:]  # pandas heads columns that have no names with 0, 1 and so on.
-    index = header_in(first, options)
-    if index is None and options.places and heads_numbers(first):
-        index = 0
-    if index is None:
-        header = labels_for(first, name, options)
-    else:
-        line, cells = first[index]
-        header, first = _checked(tuple(cells), f"{name}, line {line}", options), first[index + 1 :]
-        if index:
-            notice_once(f"{name}: the header is at line {line}. All above is skipped.")
-    # In delimited text, a cell too many means that the others may have shifted.
-    widest = max(len(header), usual_width(first)) if is_delimited else None
-    records = _records(chain(first, rows), header, widest, name, options)
-    if CHOSEN[0] in header:
-        options = replace(options, columns=CHOSEN)
-    return select(records, name, options)
-
-
 def _records(
     rows: Iterable[Cells], header: Labels, widest: int | None, name: object, options: ReadOptions
 ) -> Iterator[Record]:
-    """Yield each row as a record.
+    """Yield each row as a record. With `widest`, a row that has too many cells is an error.
 
-    A table has one header. Tables that were joined repeat it, perhaps in another order.
+    A table has one header. Tables that were concatenated repeat it, perhaps in another order.
     """
     headings = set(header)
     for line, cells in rows:
         if set(cells) == headings:
-            header = _checked(tuple(cells), f"{name}, line {line:,}", options)
+            header = _labels_from_header(tuple(cells), f"{name}, line {line:,}", options)
             continue
         if len(cells) > len(header) and widest and not options.places:
             is_shifted = len(header) > 2 and len(cells) > widest
@@ -185,7 +192,7 @@ def _records(
 
 
 def _too_wide(where: str, count: int, header: Labels, options: ReadOptions) -> UserError:
-    places = labels.find(header, CHOSEN if CHOSEN[0] in header else options.wanted)
+    places = find_sides(header, _BY_POSITION if _BY_POSITION[0] in header else options.wanted)
     return UserError(
         f"{where} has {count} cells, but the table has {len(header)}.\nPut double quotes around "
         "text that holds the delimiter, or name the right one with --delimiter. If the further "
@@ -194,13 +201,10 @@ def _too_wide(where: str, count: int, header: Labels, options: ReadOptions) -> U
     )
 
 
-def _checked(header: Labels, where: str, options: ReadOptions) -> Labels:
-    """Check a header, and return its labels.
-
-    Columns that the user chose by number get labels too.
-    """
+def _labels_from_header(header: Labels, where: str, options: ReadOptions) -> Labels:
+    """The header itself once it is checked, or labels for the columns that were given by number."""
     if not (places := options.places):
-        for side, rivals in zip(options.wanted, labels.find(header, options.wanted), strict=True):
+        for side, rivals in zip(options.wanted, find_sides(header, options.wanted), strict=True):
             if len(rivals) > 1:
                 raise UserError(
                     f"{where}: {side} could be {' or '.join(repr(header[i]) for i in rivals)}.\n"
@@ -211,72 +215,104 @@ def _checked(header: Labels, where: str, options: ReadOptions) -> Labels:
     if max(places) >= len(header):
         raise UserError(
             f"{where} has {len(header)} columns.\n--columns applies to every file of the command. "
-            "Give headers to it, or a config that has `columns` for each file."
+            "Give it the columns' headers, or write a config that has `columns` for each file."
         )
     source, target = (header[place] for place in places)
     if not all(map(languages.closeness, options.wanted, (source, target))):
-        notice_once(
-            f"{where}: {source!r} is read as {options.wanted[0]}, and {target!r} as "
-            f"{options.wanted[1]}."
-        )
-    return labelled(dict(zip(places, CHOSEN, strict=True)), len(header))
+        wanted = options.wanted
+        notice_once(f"{where}: {source!r} is read as {wanted[0]}, and {target!r} as {wanted[1]}.")
+    return _labels_at(places, _BY_POSITION, len(header))
 
 
-CHOSEN = "<source>", "<target>"  # The labels of columns that are known by their place.
-_COLUMNS_JUDGED = 30
-
-
-def labels_for(rows: list[Cells], name: object, options: ReadOptions) -> Labels:
+def _labels_without_header(rows: list[Cells], name: object, options: ReadOptions) -> Labels:
     """Labels for the columns of a table that has no header."""
     full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
-    width = max(usual_width(rows), 1 + max(options.places or [0]))
+    width = max(_usual_width(rows), 1 + max(options.places or [0]))
     if not full or width > max(len(cells) for _, cells in full):
         raise OtherContent(
             f"{name}, line {rows[0][0]}: the table has fewer than {max(2, width)} columns.\n"
-            "Name what parts them with --delimiter, or give a file for each language to "
-            "--source and --target."
+            "Name the character that separates them with --delimiter, or give a file for each "
+            "language to --source and --target."
         )
     where, columns = f"{name}, line {full[0][0]}", _columns(full)
     if not columns:
-        raise OtherContent(f"{where}: the first {_COLUMNS_JUDGED} columns are blank.")
-    codes = language_columns(rows, options)
-    no_text = codes or language_columns(rows[1:], options)  # The first row may be a header.
-    texts = {i: cells for i, cells in columns.items() if i not in no_text and _is_text(cells)}
+        raise OtherContent(f"{where}: the first {_COLUMNS_SHOWN} columns are blank.")
+    codes = _language_columns(rows, options)
+    not_text = codes or _language_columns(rows[1:], options)  # The first row may be a header.
+    texts = {i: cells for i, cells in columns.items() if i not in not_text and _is_text(cells)}
     if codes and (options.places or len(texts) == 2):
         roles = "source_lang", "target_lang", "source", "target"
-        return labelled(
-            dict(zip(codes + sorted(options.places or texts), roles, strict=True)), width
-        )
-    places = options.places or _choose(full, texts, where, options, can_choose=not codes)
+        return _labels_at(codes + sorted(options.places or texts), roles, width)
+    places = options.places or _columns_in_order(full, texts, where, options)
     notice_once(
         f"{name}: no header names {' and '.join(options.wanted)}, so column {places[0] + 1} is the "
         f"source and column {places[1] + 1} the target (--columns picks others). The first pair:\n"
         + "\n".join(f"  {' '.join(_cell(full[0][1], place)[:100].split())}" for place in places)
     )
-    return labelled(dict(zip(places, CHOSEN, strict=True)), max(width, 1 + max(places)))
+    return _labels_at(places, _BY_POSITION, max(width, 1 + max(places)))
 
 
-def usual_width(rows: list[Cells]) -> int:
-    counts = Counter(len(cells) for _, cells in rows if len(cells) > 1)
-    return max(sorted(counts), key=counts.__getitem__, default=1)
+def _columns_in_order(
+    rows: list[Cells], texts: dict[int, list[str]], where: str, options: ReadOptions
+) -> tuple[int, ...]:
+    """The two columns of a table without a header, or an error that shows all of its columns.
+
+    `texts` has the columns that hold words. The language identifier never chooses among them: it
+    only suggests the `--columns` to give, and stops a folder from skipping a likely corpus.
+    """
+    first, columns, wanted = rows[0][1], _columns(rows), options.wanted
+    can_check = language_id.can_check(options)
+    likeliest = language_id.likeliest_columns(texts, wanted) if can_check else None
+    has_labels = any(find_sides(tuple(first), wanted)) or sum(map(languages.is_common, first)) > 1
+    is_asked_by_name = options.columns and not all(map(languages.parse, options.columns))
+    if (has_labels and not _language_columns(rows, options)) or is_asked_by_name:
+        error = records.missing_sides(where, wanted, first)
+        raise UserError(str(error)) if likeliest else error
+
+    has_header = can_check and _may_have_header(rows)
+    if all(map(languages.parse, options.languages)):
+        is_plain = len(columns) == 2 and not has_header and not options.needs_header
+    else:  # Other tasks, such as classification, take the first two columns.
+        is_plain = len(columns) == 2 or (len(columns) > 2 and min(columns) in texts)
+    if is_plain and (not can_check or language_id.may_be_in_order(columns, wanted)):
+        return tuple(columns)[:2]
+
+    source, target = likeliest or list(dict.fromkeys([*texts, *columns, 0, 1]))[:2]
+    suggested = str(source + 1), str(target + 1)
+    advice = columns_advice(suggested)
+    headings = _cell(first, source), _cell(first, target)
+    if has_header and not any(map(str.isdecimal, headings)):
+        suggested = headings
+        advice = f"{columns_advice(headings)}, or if the first row is no header, {advice}"
+    if options.needs_header:
+        advice += ". That applies to every table of a folder, so name the files that you mean"
+    message = "\n".join(
+        [
+            f"{where}: no header names {' and '.join(wanted)}. The columns are:",
+            *(f"  {i + 1}: {language_id.describe_column(cells)}" for i, cells in columns.items()),
+            "Check --from and --to. If the file does hold those languages, name the source's "
+            f"column and the target's: {advice}.",
+        ]
+    )
+    if options.needs_header and (len(texts) < 2 or (can_check and not likeliest)):
+        raise OtherContent(message)
+    raise Ambiguous(message, columns=suggested)
 
 
-def labelled(by_place: dict[int, str], width: int) -> Labels:
-    return tuple(by_place.get(place, "") for place in range(width))
+def _may_have_header(rows: list[Cells]) -> bool:
+    """Whether the first row may be a header in unknown words, as single words above sentences."""
+
+    def is_label(cell: str) -> bool:
+        return bool(re.fullmatch(r"[\w()#-]*", cell.strip())) or languages.is_common(cell)
+
+    has_sentences = any(
+        cells[2:] and sum(" " in cell for cell in cells[1:]) >= 0.9 * len(cells[1:])
+        for cells in _columns(rows).values()
+    )
+    return _has_word_above_numbers(rows) or (has_sentences and all(map(is_label, rows[0][1])))
 
 
-def language_columns(rows: list[Cells], options: ReadOptions) -> list[int]:
-    """The two columns in which every row names its own languages, as Tatoeba's do."""
-
-    def is_language(cell: str) -> bool:
-        return languages.is_common(cell) or cell.casefold() in map(str.casefold, options.wanted)
-
-    columns = _columns(rows) if rows[1:] and usual_width(rows) > 3 else {}
-    places = [place for place, cells in columns.items() if all(map(is_language, cells))]
-    return places if len(places) == 2 else []
-
-
-def heads_numbers(rows: list[Cells]) -> bool:
+def _has_word_above_numbers(rows: list[Cells]) -> bool:
     """Whether the first row has a word, such as "id", above a column of numbers."""
     return any(
         _is_text(cells[:1]) and cells[2:] and all(map(NUMBER.fullmatch, cells[1:]))
@@ -284,79 +320,34 @@ def heads_numbers(rows: list[Cells]) -> bool:
     )
 
 
-def is_label(cell: str) -> bool:
-    return bool(re.fullmatch(r"[\w()#-]*", cell.strip())) or languages.is_common(cell)
+def _language_columns(rows: list[Cells], options: ReadOptions) -> list[int]:
+    """The two columns in which every row names its own languages, as Tatoeba's do, or none."""
 
+    def is_language(cell: str) -> bool:
+        return languages.is_common(cell) or cell.casefold() in map(str.casefold, options.wanted)
 
-def _choose(
-    rows: list[Cells],
-    texts: dict[int, list[str]],
-    where: str,
-    options: ReadOptions,
-    can_choose: bool,
-) -> tuple[int, int]:
-    """Choose the source's and the target's column, or raise an error that shows the columns.
-
-    If the table seems to be a corpus, the error is not one by which a folder would skip it.
-    """
-    first, columns = rows[0][1], _columns(rows)
-    is_corpus = options.asks_the_text and language_id.holds_both(texts, options.wanted)
-    refusal = UserError if is_corpus else OtherContent
-    is_header = any(records.find(tuple(first), options.wanted))
-    is_header |= sum(map(languages.is_common, first)) > 1
-    is_asked_by_name = options.columns and not all(map(languages.parse, options.columns))
-    if (is_header and can_choose) or is_asked_by_name:
-        raise refusal(str(records.lacking(where, options.wanted, first)))
-    places = _likeliest(columns, texts, options)
-    has_header = options.asks_the_text and _heads_sentences(rows)
-    is_stray = options.is_among_others and options.asks_the_text and not is_corpus
-    if places and can_choose and not has_header and not is_stray:
-        return places
-
-    guess = places or list(dict.fromkeys([*texts, *columns, 0, 1]))[:2]
-    advice = f"--columns {guess[0] + 1},{guess[1] + 1}"
-    if has_header and not any(_cell(first, place).isdecimal() for place in guess):
-        names = shlex.quote(",".join(_cell(first, place) for place in guess))
-        advice = f"--columns {names}, or if the first row is no header {advice}"
-    lines = [
-        f"{where}: no header names {' and '.join(options.wanted)}. The columns are:",
-        *(f"  {place + 1}: {language_id.describe(cells)}" for place, cells in columns.items()),
-        "Check --from and --to. If the file does hold those languages, name the source's column "
-        f"and the target's: {advice}",
-    ]
-    raise refusal("\n".join(lines))
-
-
-def _likeliest(
-    columns: dict[int, list[str]], texts: dict[int, list[str]], options: ReadOptions
-) -> tuple[int, int] | None:
-    """The two columns that the language identifier picks. With too little text, the first two."""
-    first = next(iter(columns))
-    if not options.asks_the_text:
-        return (first, first + 1) if first in texts or len(columns) == 2 else None
-    # Of two columns in one language, one may be a credit that begins alike in every row.
-    varied = {place: cells for place, cells in texts.items() if len(commonprefix(cells)) < 10}
-    places = language_id.pick(texts, options.wanted) or language_id.pick(varied, options.wanted)
-    if not places and len(columns) == 2 and any(map(language_id.is_too_short, columns.values())):
-        return first, max(columns)
-    return places
+    columns = _columns(rows) if rows[1:] and _usual_width(rows) > 3 else {}
+    places = [place for place, cells in columns.items() if all(map(is_language, cells))]
+    return places if len(places) == 2 else []
 
 
 def _columns(rows: list[Cells]) -> dict[int, list[str]]:
     """The cells of each column that is not blank, by the column's index."""
-    places = range(min(usual_width(rows), _COLUMNS_JUDGED))
+    places = range(min(_usual_width(rows), _COLUMNS_SHOWN))
     columns = {place: [_cell(cells, place).strip() for _, cells in rows] for place in places}
     return {place: cells for place, cells in columns.items() if any(cells)}
 
 
-def _heads_sentences(rows: list[Cells]) -> bool:
-    """Whether the first row looks like a header in words that t2t does not know."""
-    of_sentences = [
-        cells
-        for cells in _columns(rows).values()
-        if cells[2:] and sum(" " in cell for cell in cells[1:]) >= 0.9 * len(cells[1:])
-    ]
-    return heads_numbers(rows) or (bool(of_sentences) and all(map(is_label, rows[0][1])))
+def _usual_width(rows: list[Cells]) -> int:
+    """The most common number of cells in a row, among the rows that have several."""
+    counts = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+    return max(sorted(counts), key=counts.__getitem__, default=1)
+
+
+def _labels_at(places: Sequence[int], labels: Labels, width: int) -> Labels:
+    """A header of `width` columns that is blank, apart from `labels` at the indices `places`."""
+    by_place = dict(zip(places, labels, strict=True))
+    return tuple(by_place.get(place, "") for place in range(width))
 
 
 def _is_text(cells: Sequence[str]) -> bool:

@@ -1,8 +1,7 @@
-"""The XML formats: translation memories (TMX), XLIFF 1 and 2, and WMT's test sets.
+"""Reading the XML formats: translation memories (TMX), XLIFF 1 and 2, and WMT's test sets.
 
-The text of a segment in TMX or XLIFF, in which codes stand for formatting or for more text.
-
-XML, streamed. Nothing outside the file is loaded, and no entity is expanded.
+A file is streamed. Nothing outside it is loaded, and no entity is expanded. Within a segment,
+inline codes stand for formatting, which is dropped, or for more text, which is kept.
 """
 
 import codecs
@@ -16,7 +15,7 @@ from typing import Any, BinaryIO
 from lxml import etree
 
 from t2t.data.formats import DEEPEST, OtherContent, ReadOptions, Row
-from t2t.data.formats.records import Record, select
+from t2t.data.formats.records import Record, select_pairs
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once
 from t2t.runtime.streams import LONGEST_LINE, open_bytes, too_long
@@ -34,99 +33,7 @@ _UNFINISHED = {
         r"NotStarted|PartiallyEdited|PreTranslated|MachineTranslated|AssembledFromFragments|Rejected"
     ),
 }
-
-
-def read(path: Path, options: ReadOptions) -> Iterator[Row]:
-    readers = {"tmx": _tmx, "xliff": _xliff, "dataset": _wmt}
-    if (root := root_name(path)) not in readers:
-        raise OtherContent(
-            f"{path} starts with <{root}>, so it is not TMX, XLIFF or WMT's XML.\n"
-            "If it holds one side of a corpus, give both to --source and --target."
-        )
-    return select(readers[root](path), path, options)
-
-
-def _tmx(path: Path) -> Iterator[Record]:
-    for unit in elements(path, "tu"):
-        segments = unit.findall("{*}tuv/{*}seg")
-        variants = (segment.getparent() for segment in segments)
-        names = tuple(variant.get(XML_LANG) or variant.get("lang", "") for variant in variants)
-        yield unit.sourceline, names, [text_of(segment, path, {}) for segment in segments]
-
-
-def _xliff(path: Path) -> Iterator[Record]:
-    tags: dict[str, str] = {}  # Trados defines the codes of a file in its header.
-    unfinished = []
-    for unit in elements(path, "trans-unit", "unit", "tag-defs"):
-        if name_of(unit) == "tag-defs":
-            tags = {
-                tag.get("id"): tag.findtext("{*}ph") or "" for tag in unit.iterchildren("{*}tag")
-            }
-            continue
-        declared = {key: value for node in unit.iterancestors() for key, value in node.items()}
-        source = declared.get("source-language") or declared.get("srcLang") or "source"
-        target = declared.get("target-language") or declared.get("trgLang") or "target"
-        data = {
-            item.get("id"): item.text or "" for item in unit.iterfind("{*}originalData/{*}data")
-        }
-        for *sides, marked in _segments(unit):
-            if _is_unfinished([unit, sides[1], *marked, *unit.iterancestors("{*}group")]):
-                unfinished.append(unit.sourceline)
-                continue
-            names = tuple(
-                language if side is None else side.get(XML_LANG, language)
-                for side, language in zip(sides, (source, target), strict=True)
-            )
-            texts = [None if side is None else text_of(side, path, data or tags) for side in sides]
-            yield unit.sourceline, names, [text or None for text in texts]
-    if unfinished:
-        notice_once(
-            f"{path}: Skipped, as they are marked as unfinished or not to be translated: "
-            f"{len(unfinished):,} of its entries, the first at line {unfinished[0]:,}. "
-            "To have them read, confirm them in your translation tool, and export the file again."
-        )
-
-
-def _segments(unit: Element) -> list[tuple[Element, Element, list[Element]]]:
-    """Each sentence's source, its target, and the further elements that give its state."""
-    if name_of(unit) == "unit":
-        segments = unit.iterchildren("{*}segment")
-        return [(each.find("{*}source"), each.find("{*}target"), [each]) for each in segments]
-    sources, targets = (
-        {mark.get("mid"): mark for mark in unit.iterfind(f"{{*}}{side}//{{*}}mrk[@mtype='seg']")}
-        for side in ("seg-source", "target")
-    )
-    states = {state.get("id"): state for state in unit.iterfind("{*}seg-defs/{*}seg")}
-    whole = unit.find("{*}target")
-    if sources and targets:
-        keys = sources | targets
-        return [(sources.get(key), targets.get(key), [whole, states.get(key)]) for key in keys]
-    return [(unit.find("{*}source"), whole, [])]
-
-
-def _is_unfinished(marked: list[Element]) -> bool:
-    for about in (attributes(element) for element in marked if element is not None):
-        is_a_copy = about.get("origin") == "source" and "conf" not in about  # In Trados.
-        if is_a_copy or any(
-            marks.fullmatch(about.get(key, "")) for key, marks in _UNFINISHED.items()
-        ):
-            return True
-    return False
-
-
-def _wmt(path: Path) -> Iterator[Record]:
-    for document in elements(path, "doc"):
-        records: dict[str, tuple[int, list[str], list[str]]] = {}
-        for side in document.iterchildren("{*}src", "{*}ref"):
-            for place, segment in enumerate(side.iter("{*}seg"), 1):
-                key = segment.get("id", str(place))
-                _, names, texts = records.setdefault(key, (segment.sourceline, [], []))
-                names.append(side.get("lang", ""))
-                texts.append(text_of(segment, path, {}))
-        yield from ((line, tuple(names), texts) for line, names, texts in records.values())
-
-
-# These begin or end formatting. Others that come in pairs, such as <hi>, <g> and <pc>, hold text.
+# The codes that begin or end formatting. Paired codes, such as <hi>, <g> and <pc>, hold text.
 _FORMATTING = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}
 _PLACEHOLDERS = {"ph", "x", "ut"}
 _BREAK_KIND = re.compile(r"(?:x-|xlf:)?(?:lb|pb|br|tab)")
@@ -142,10 +49,112 @@ _RTF |= {r"\lquote": "‘", r"\rquote": "’", r"\ldblquote": "“", r"\rdblquot
 _ANGULAR_MARKUP, _ANGULAR_VALUE = re.compile(r"(?:START|CLOSE|TAG)_"), re.compile(r"INTERPOLATION")
 _MEMOQ_VALUE = re.compile(r'<mq:(?:ch|rxt)\b[^<]*?\bval="([^"]*)"')
 _ENTITY = re.compile(r"&(?:\w{1,32}|#\d{1,7}|#x[\da-fA-F]{1,6});")
+_XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_SAFE = {"resolve_entities": False, "load_dtd": False, "no_network": True, "collect_ids": False}
+_CONTROL = re.compile(
+    r"[\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]"
+    r"|&#(?:x0{0,6}(?P<hex>1?[\da-fA-F])|0{0,6}(?P<decimal>[12]?\d|3[01]));"
+)
+# What replaces a control character, if not a space: Word's non-breaking and optional hyphens are
+# translated, and the three white space characters that XML allows stay.
+_REPLACEMENTS = {0x1E: "-", 0x1F: "", 9: "&#9;", 10: "&#10;", 13: "&#13;"}
+_LONGEST_REFERENCE = 12
 
 
-def text_of(element: Element, path: Path, originals: Mapping[str, str], depth: int = 0) -> str:
-    """A segment's text, without what is marked as deleted. `originals` has the codes' content."""
+def read(path: Path, options: ReadOptions) -> Iterator[Row]:
+    """The pairs in an XML file, whose root element says which format it has."""
+    readers = {"tmx": _tmx_records, "xliff": _xliff_records, "dataset": _wmt_records}
+    if (root := _root_name(path)) not in readers:
+        raise OtherContent(
+            f"{path} starts with <{root}>, so it is not TMX, XLIFF or WMT's XML.\n"
+            "If it holds one side of a corpus, give both to --source and --target."
+        )
+    return select_pairs(readers[root](path), path, options)
+
+
+def _tmx_records(path: Path) -> Iterator[Record]:
+    for unit in _elements(path, "tu"):
+        segments = unit.findall("{*}tuv/{*}seg")
+        variants = (segment.getparent() for segment in segments)
+        names = tuple(variant.get(_XML_LANG) or variant.get("lang", "") for variant in variants)
+        yield unit.sourceline, names, [_text_of(segment, path, {}) for segment in segments]
+
+
+def _xliff_records(path: Path) -> Iterator[Record]:
+    tags: dict[str, str] = {}  # Trados defines the codes of a file in its header.
+    unfinished = []
+    for unit in _elements(path, "trans-unit", "unit", "tag-defs"):
+        if _name_of(unit) == "tag-defs":
+            tags = {
+                tag.get("id"): tag.findtext("{*}ph") or "" for tag in unit.iterchildren("{*}tag")
+            }
+            continue
+        declared = {key: value for node in unit.iterancestors() for key, value in node.items()}
+        source = declared.get("source-language") or declared.get("srcLang") or "source"
+        target = declared.get("target-language") or declared.get("trgLang") or "target"
+        data = {
+            item.get("id"): item.text or "" for item in unit.iterfind("{*}originalData/{*}data")
+        }
+        for *sides, marked in _xliff_segments(unit):
+            if _is_unfinished([unit, sides[1], *marked, *unit.iterancestors("{*}group")]):
+                unfinished.append(unit.sourceline)
+                continue
+            names = tuple(
+                language if side is None else side.get(_XML_LANG, language)
+                for side, language in zip(sides, (source, target), strict=True)
+            )
+            texts = [None if side is None else _text_of(side, path, data or tags) for side in sides]
+            yield unit.sourceline, names, [text or None for text in texts]
+    if unfinished:
+        notice_once(
+            f"{path}: Skipped, as they are marked as unfinished or not to be translated: "
+            f"{len(unfinished):,} of its entries, the first at line {unfinished[0]:,}. "
+            "To have them read, confirm them in your translation tool, and export the file again."
+        )
+
+
+def _xliff_segments(unit: Element) -> list[tuple[Element, Element, list[Element]]]:
+    """Each sentence's source, its target, and the further elements that give its state."""
+    if _name_of(unit) == "unit":
+        segments = unit.iterchildren("{*}segment")
+        return [(each.find("{*}source"), each.find("{*}target"), [each]) for each in segments]
+    sources, targets = (
+        {mark.get("mid"): mark for mark in unit.iterfind(f"{{*}}{side}//{{*}}mrk[@mtype='seg']")}
+        for side in ("seg-source", "target")
+    )
+    states = {state.get("id"): state for state in unit.iterfind("{*}seg-defs/{*}seg")}
+    whole = unit.find("{*}target")
+    if sources and targets:
+        keys = sources | targets
+        return [(sources.get(key), targets.get(key), [whole, states.get(key)]) for key in keys]
+    return [(unit.find("{*}source"), whole, [])]
+
+
+def _is_unfinished(marked: list[Element]) -> bool:
+    """Whether any of a unit's elements has an attribute that marks its translation unfinished."""
+    for about in (_attributes(element) for element in marked if element is not None):
+        is_a_copy = about.get("origin") == "source" and "conf" not in about  # Trados copied it.
+        if is_a_copy or any(
+            marks.fullmatch(about.get(key, "")) for key, marks in _UNFINISHED.items()
+        ):
+            return True
+    return False
+
+
+def _wmt_records(path: Path) -> Iterator[Record]:
+    for document in _elements(path, "doc"):
+        records: dict[str, tuple[int, list[str], list[str]]] = {}
+        for side in document.iterchildren("{*}src", "{*}ref"):
+            for place, segment in enumerate(side.iter("{*}seg"), 1):
+                key = segment.get("id", str(place))
+                _, names, texts = records.setdefault(key, (segment.sourceline, [], []))
+                names.append(side.get("lang", ""))
+                texts.append(_text_of(segment, path, {}))
+        yield from ((line, tuple(names), texts) for line, names, texts in records.values())
+
+
+def _text_of(element: Element, path: Path, originals: Mapping[str, str], depth: int = 0) -> str:
+    """A segment's text, without what is marked as deleted. `originals` has codes' content by id."""
     if depth > DEEPEST:
         raise UserError(
             f"{path}, line {element.sourceline:,} is nested over {DEEPEST} levels deep."
@@ -157,15 +166,15 @@ def text_of(element: Element, path: Path, originals: Mapping[str, str], depth: i
                 f"{path}, line {element.sourceline:,}: XML has no entity {child.text}\n"
                 "Write the character itself."
             )
-        kind, about = name_of(child), attributes(child)
+        kind, about = _name_of(child), _attributes(child)
         if about.get("mtype") == "x-sdl-deleted" or about.get("tctype") == "del":
             text = ""
         elif kind == "cp":  # XLIFF 2's way to write a control character.
             text = _code_point(about.get("hex", ""))
         elif kind in _FORMATTING or kind in _PLACEHOLDERS:
-            text = _of_code(child, originals, follows_word=parts[-1][-1:].isalnum())
+            text = _text_of_code(child, originals, follows_word=parts[-1][-1:].isalnum())
         else:
-            text = text_of(child, path, originals, depth + 1) or (
+            text = _text_of(child, path, originals, depth + 1) or (
                 " " if _is_break(about, "") else ""
             )
         parts += filter(None, [text, child.tail])
@@ -176,13 +185,13 @@ def text_of(element: Element, path: Path, originals: Mapping[str, str], depth: i
     return "".join(parts)
 
 
-def _of_code(code: Element, originals: Mapping[str, str], follows_word: bool) -> str:
-    """A space for a line break, nothing for formatting, and otherwise what the code stands for."""
-    about = attributes(code)
-    reference = about.get("dataRef") or (about.get("id", "") if name_of(code) == "x" else "")
+def _text_of_code(code: Element, originals: Mapping[str, str], follows_word: bool) -> str:
+    """An inline code's text: a space for a line break, nothing for formatting, or its content."""
+    about = _attributes(code)
+    reference = about.get("dataRef") or (about.get("id", "") if _name_of(code) == "x" else "")
     name = about.get("equiv") or about.get("id", "")
     equivalent = about.get("equiv-text") or about.get("equiv")
-    if equivalent and re.fullmatch(r"[A-Z]{2}[A-Z_\d]*", equivalent):  # It is only a name.
+    if equivalent and re.fullmatch(r"[A-Z]{2}[A-Z_\d]*", equivalent):  # A name, and not the text.
         equivalent = about.get("disp", equivalent)
     original = code.text or originals.get(reference) or equivalent or ""
     if value := _MEMOQ_VALUE.match(original):
@@ -191,7 +200,7 @@ def _of_code(code: Element, originals: Mapping[str, str], follows_word: bool) ->
         return " "
     # Some tools number their tags. Such a number is a variable only if it stands as a word.
     is_tag = follows_word and re.fullmatch(r"\{\d+\}", original)
-    if name_of(code) in _FORMATTING or is_tag or _ANGULAR_MARKUP.match(name):
+    if _name_of(code) in _FORMATTING or is_tag or _ANGULAR_MARKUP.match(name):
         return ""
     if original.strip() in _RTF:
         return _RTF[original.strip()]
@@ -216,18 +225,8 @@ def _code_point(digits: str) -> str:
         return "\ufffd"
 
 
-XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-_SAFE = {"resolve_entities": False, "load_dtd": False, "no_network": True, "collect_ids": False}
-_CONTROL = re.compile(
-    r"[\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]"
-    r"|&#(?:x0{0,6}(?P<hex>1?[\da-fA-F])|0{0,6}(?P<decimal>[12]?\d|3[01]));"
-)
-# Word's non-breaking and optional hyphens, and the white space that XML allows.
-_IN_PLACE_OF = {0x1E: "-", 0x1F: "", 9: "&#9;", 10: "&#10;", 13: "&#13;"}
-_LONGEST_REFERENCE = 12
-
-
-def root_name(path: Path) -> str:
+def _root_name(path: Path) -> str:
+    """The name of the file's root element. A file that declares entities is refused."""
     for _, root in _parse(path, events=["start"]):
         declarations = root.getroottree().docinfo.internalDTD
         if declarations is not None and declarations.entities():
@@ -235,14 +234,15 @@ def root_name(path: Path) -> str:
                 f"{path}, above line {root.sourceline}, declares XML entities, which are never "
                 "expanded.\nWrite out their text, and remove the <!ENTITY> lines."
             )
-        return name_of(root)
+        return _name_of(root)
     return ""
 
 
-def elements(path: Path, *names: str) -> Iterator[Element]:
-    """Each element of those names, in any namespace. What came before it is forgotten.
+def _elements(path: Path, *names: str) -> Iterator[Element]:
+    """Yield each element with one of `names`, in any namespace, and then free its memory.
 
-    Call `root_name` first: this lifts libxml2's limits, for the originals that SDLXLIFF embeds.
+    Call `_root_name` first: this function lifts libxml2's limits on size, because SDLXLIFF embeds
+    whole documents.
     """
     for _, element in _parse(path, tag=[f"{{*}}{name}" for name in names], huge_tree=True):
         yield element
@@ -252,11 +252,11 @@ def elements(path: Path, *names: str) -> Iterator[Element]:
                 del node.getparent()[0]
 
 
-def name_of(element: Element) -> str:
+def _name_of(element: Element) -> str:
     return element.tag.rpartition("}")[2]
 
 
-def attributes(element: Element) -> dict[str, str]:
+def _attributes(element: Element) -> dict[str, str]:
     """An element's attributes, without their namespaces."""
     return {key.rpartition("}")[2]: value for key, value in element.items()}
 
@@ -276,13 +276,13 @@ def _parse(path: Path, **options: Any) -> Iterator[Any]:
     except (etree.XMLSyntaxError, UnicodeError) as error:
         line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise UserError(
-            f"{path}, line {line:,} cannot be read as XML: {cause}\nMend it there, or export it "
+            f"{path}, line {line:,} cannot be read as XML: {cause}\nFix it there, or export it "
             "again. It must be saved in the encoding that its first line declares, or else UTF-8."
         ) from error
 
 
 class _WithoutControls:
-    """A file without the control characters that XML forbids, and translation tools write."""
+    """A file's bytes without the control characters that XML forbids but some tools write."""
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
         self._file, self._path, self._rest = file, path, ""
@@ -318,4 +318,4 @@ class _WithoutControls:
                 f"{self._path} has control characters, which XML forbids. Word's hyphens are read "
                 "as such, and any others as spaces."
             )
-        return _IN_PLACE_OF.get(code, " ")
+        return _REPLACEMENTS.get(code, " ")
