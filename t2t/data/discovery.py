@@ -137,7 +137,7 @@ def pair_by_name(listing: Mapping[Path, PurePath], options: ReadOptions) -> dict
     }
 
 
-def join_names(names: Iterable[object], most: int = 12) -> str:
+def list_of(names: Iterable[object], most: int = 12) -> str:
     """The first `most` names separated by commas, and the number of the others, for a message."""
     texts = list(map(str, names))
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
@@ -158,12 +158,12 @@ def _choose_files(path: Path, listing: Listing, options: ReadOptions) -> list[Fi
         causes = "\n".join(map(str, islice(errors.values(), 3)))
         raise OtherContent(
             f"{path} has no table, translation memory or pair of files in {wanted}. "
-            f"It has {join_names(listing.values())}.\n"
+            f"It has {list_of(listing.values())}.\n"
             + (causes or f"Check --from and --to. Or {_GIVE_BOTH.lower()}")
         )
     chosen = sorted(file_names.choose_split(by_split, options.split))
     if not chosen:
-        examples = join_names(listing[groups[0][0]] for groups in by_split.values())
+        examples = list_of(listing[groups[0][0]] for groups in by_split.values())
         raise UserError(
             f"{path} has no {options.split} split, but others ({examples}), and splits are never "
             "merged.\nName the files that you mean, or a glob for them."
@@ -179,7 +179,7 @@ def _choose_files(path: Path, listing: Listing, options: ReadOptions) -> list[Fi
         "Skipping what is none of its splits (name it as another corpus to have it read):": strays,
         f"Skipping what seems no corpus in {wanted}:": sorted(listing.keys() - usable),
     }
-    told = (f"{what} {join_names(map(listing.get, xs))}." for what, xs in lines.items() if xs)
+    told = (f"{what} {list_of(map(listing.get, xs))}." for what, xs in lines.items() if xs)
     notice_once("\n".join(told))
     return chosen
 

@@ -27,8 +27,8 @@ def first_pair(cli, tmp_path):
         data |= {"train": CORPORA[corpus], "check_languages": False}
         (tmp_path / "config.yaml").write_text(yaml.safe_dump({"data": data}))
         result = cli("data", "show", "config.yaml", *overrides)
-        assert result.status == 0, result.err
-        return tuple(json.loads(result.out.splitlines()[-1]).values())
+        lines = result.out.splitlines()
+        return result.err if result.status else tuple(json.loads(lines[-1]).values())
 
     return first_pair
 
@@ -41,8 +41,8 @@ def test_sides_follow_languages_that_are_swapped_by_overrides(first_pair, corpus
 
 
 @pytest.mark.parametrize("corpus", ["named columns", "named files"])
-def test_sides_follow_languages_that_are_swapped_in_the_file(first_pair, corpus):
-    assert first_pair(corpus, ["ha", "en"]) == ("ruwa", "water")
+def test_sides_that_are_named_for_each_other_s_language_are_refused(first_pair, corpus):
+    assert "as en, but their names say the opposite" in first_pair(corpus, ["ha", "en"])
 
 
 def test_a_column_that_was_chosen_by_its_language_follows_a_new_language(first_pair):

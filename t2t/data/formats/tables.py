@@ -135,18 +135,20 @@ def _delimiter(first: list[str], path: Path, options: ReadOptions) -> str:
         if (split := sum(len(cells) > 1 for _, cells in rows)) and 2 * split >= len(rows):
             width = _usual_width(rows)
             even_rows[delimiter] = sum(len(cells) == width for _, cells in rows)
-    if ending(path) != ".csv":
-        return "\t"
     possible = sorted(even_rows, key=even_rows.__getitem__, reverse=True)
-    if possible[1:]:
-        flag = "tab" if possible[0] == "\t" else repr(possible[0])
-        raise Ambiguous(
-            f"{path} has no header that names {' and '.join(options.wanted)}, and its columns "
-            f"could be separated by {' or '.join(map(repr, possible))}.\nSay which, as with "
-            f"--delimiter {flag} (in a config, the corpus's `delimiter`).",
-            delimiter=possible[0],
-        )
-    return possible[0] if possible else ","
+    if ending(path) == ".csv" and not possible[1:]:
+        return possible[0] if possible else ","
+    if ending(path) != ".csv" and (not possible or any("\t" in line for line in first)):
+        return "\t"
+    flag = "tab" if possible[0] == "\t" else repr(possible[0])
+    message = (
+        f"{path} has no header that names {' and '.join(options.wanted)}, and its columns could be "
+        f"separated by {' or '.join(map(repr, possible))}.\nIf it is a table, name the delimiter: "
+        f"--delimiter {flag} (in a config, the corpus's `delimiter`)."
+    )
+    if ending(path) == ".csv":
+        raise Ambiguous(message, delimiter=possible[0])
+    raise OtherContent(f"{message} If it is one side, give both to --source and --target.")
 
 
 def _uses_quoting(path: Path, options: ReadOptions) -> bool:
@@ -179,9 +181,9 @@ def _records(
 
     A table has one header. Tables that were concatenated repeat it, perhaps in another order.
     """
-    headings = set(header)
+    headings = set(map(_folded, header))
     for line, cells in rows:
-        if set(cells) == headings:
+        if _folded(cells[0]) in headings and set(map(_folded, cells)) == headings:
             header = _labels_from_header(tuple(cells), f"{name}, line {line:,}", options)
             continue
         if len(cells) > len(header) and widest and not options.places:
@@ -348,6 +350,10 @@ def _labels_at(places: Sequence[int], labels: Labels, width: int) -> Labels:
     """A header of `width` columns that is blank, apart from `labels` at the indices `places`."""
     by_place = dict(zip(places, labels, strict=True))
     return tuple(by_place.get(place, "") for place in range(width))
+
+
+def _folded(cell: str) -> str:
+    return cell.strip().casefold()
 
 
 def _is_text(cells: Sequence[str]) -> bool:

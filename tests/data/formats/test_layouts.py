@@ -129,7 +129,9 @@ FOLDERS = {
     },
     "OpenNMT": {"src-train.txt": lines(EN), "tgt-train.txt": lines(DE)},
     "FLORES": {"eng_Latn.dev": lines(EN), "deu_Latn.dev": lines(DE), "fra_Latn.dev": lines(FR)},
-    "Tatoeba, from German": {"train.src": lines(DE), "train.trg": lines(EN)},
+    "Tatoeba": {"train.src": lines(EN), "train.trg": lines(DE)},
+    "splits without headers": {"train.tsv": lines(EN, DE), "test.tsv": "a\tb\n"},
+    "a table of something else": {"a.tsv": TABLE, "sizes.csv": "file,bytes\na,10\nb,20\n"},
     "no ending": {"tiny_en": lines(EN), "tiny_de": lines(DE)},
     "a folder a language": {"en/a.txt": lines(EN), "de/a.txt": lines(DE), "fr/a.txt": lines(FR)},
     "a table a language": {"deu.txt": lines(EN, DE), "fra.txt": lines(EN, FR)},
@@ -139,7 +141,6 @@ FOLDERS = {
         + lines(side)
         for language, side in {"en": EN, "de": DE}.items()
     },
-    "tables whose names say nothing": {"one.tsv": lines(DE, EN), "two.tsv": lines(EN, FR)},
     "locales that only their folders name": {
         "de/ui.xlf": xliff_of(DE, ""),
         "fr/ui.xlf": xliff_of(["Oui"], ""),
@@ -162,16 +163,13 @@ FOLDERS = {
         for side in ("en", "de")
     },
     "predictions beside a split": {"train.tsv": TABLE, "predictions.tsv": OTHER_TABLE},
-    "predictions beside a named split": {"ted_train.tsv": TABLE, "output.tsv": OTHER_TABLE},
+    "predictions beside named splits": {"ted_train.tsv": TABLE}
+    | {"ted_dev.tsv": OTHER_TABLE, "output.tsv": OTHER_TABLE},
     "another form of a split": SIDES | {f"train_nontok.{side}": "a\n" for side in ("en", "de")},
     "numbered parts of a split": {"train.tsv": lines(EN[:4], DE, header="en de")}
     | {"train_2.tsv": lines(EN[4:], DE[4:], header="en de")},
     "named parts of a split": {"train_law.tsv": lines(EN[:4], DE, header="en de")}
     | {"train_news.tsv": lines(EN[4:], DE[4:], header="en de")},
-    "a train in one of many titles": {
-        f"{name}.tsv": lines(EN[start : start + 3], DE[start:], header="en de")
-        for name, start in {"fares": 0, "stations": 3, "train-timetable": 6}.items()
-    },
     "fairseq's dictionaries": SIDES | {"dict.en.txt": "the 9\n", "dict.de.txt": "Zug 9\n"},
     "a graph": SIDES | {"edges.csv": "source,target\n1,2\n2,3\n"},
     "splits as files": SIDES | {"test.en": "test\n", "test.de": "Test\n"},
@@ -180,8 +178,8 @@ FOLDERS = {
 }
 NUMBERS = range(101, 109)
 FILES = {
-    "scores.tsv": lines([f"1.0{n}" for n in NUMBERS], DE, EN),
-    "ids.tsv": lines(NUMBERS, EN, NUMBERS, DE),
+    "no header.tsv": lines(EN, DE),
+    "semicolons.csv": lines(EN, DE, separator=";"),
     "keys.csv": lines(
         [f"k_{n}" for n in NUMBERS], EN, DE, header="key text translated", separator=","
     ),
@@ -198,11 +196,13 @@ FILES = {
     "ids named as languages.tsv": lines(
         NUMBERS, EN, NUMBERS, DE, header="en_id text de_id translation"
     ),
-    "pandas.tsv": lines(DE, EN, header="0 1"),
+    "joined in capitals.tsv": lines(EN[:4], DE, header="en de")
+    + lines(DE[4:], EN[4:], header="DE EN"),
+    "pandas.tsv": lines(EN, DE, header="0 1"),
     "one language column.tsv": lines(
         EN * 2, DE + FR, ["de"] * 8 + ["fr"] * 8, header="source target lang"
     ),
-    "roles.tsv": lines(DE, EN, header="source target"),
+    "roles.tsv": lines(DE, EN, header="target source"),
     "mixed.jsonl": lambda path: as_json_lines(
         path,
         [
@@ -222,6 +222,76 @@ def test_a_folder_gives_the_pairs_in_its_two_languages(show, name):
 @pytest.mark.parametrize("name", FILES)
 def test_a_table_gives_its_sentences_the_right_way_round(show, name):
     assert pairs_in(show({name: FILES[name]})) == PAIRS
+
+
+def advice_in(refusal):
+    """The first flags, with their values, that an error tells the user to give."""
+    assert refusal.status == 2
+    flags = r"--columns \S+|--delimiter \S+|--source \S+ --target \S+"
+    return shlex.split(re.search(flags, refusal.err)[0])
+
+
+LEFT_OPEN = {
+    "reversed": {"a.tsv": lines(DE, EN)},
+    "reversed words": {"a.csv": "Haus,house\nStraße,street\nFenster,window\nFreund,friend\n"},
+    "scores": {"a.tsv": lines([f"1.0{n}" for n in NUMBERS], DE, EN)},
+    "ids": {"a.tsv": lines(NUMBERS, EN, NUMBERS, DE)},
+    "pandas": {"a.tsv": lines(DE, EN, header="0 1")},
+    "reversed roles": {"a.tsv": lines(DE, EN, header="source target")},
+    "reversed XLIFF": {
+        "a.xlf": xliff([f"<source>{b}</source><target>{a}</target>" for a, b in PAIRS], "").replace(
+            'source-language="en"', ""
+        )
+    },
+    "unknown header": {"a.tsv": lines(EN, DE, header="Ausgang Ziel")},
+    "header over numbers": {"a.tsv": lines(NUMBERS, DE, EN, header="n x y")},
+    "two English columns": {
+        "a.tsv": lines(EN, DE, [f"Checked by the editor on day {n} of the week" for n in NUMBERS])
+    },
+    "no header in a folder": {"a.tsv": lines(EN, DE), "README.md": "Pairs"},
+    "semicolons in a .txt": {"a.txt": lines(EN, DE, separator=";")},
+}
+
+
+@pytest.mark.parametrize("name", LEFT_OPEN)
+def test_a_table_that_does_not_name_its_sides_is_refused_with_a_flag_that_reads_it(show, name):
+    files, words = LEFT_OPEN[name], "house Haus street Straße window Fenster friend Freund".split()
+    expected = list(zip(words[::2], words[1::2], strict=True)) if "words" in name else PAIRS
+    assert pairs_in(show(files, *EN_DE, *advice_in(show(files)))) == expected
+
+
+def test_a_csv_that_two_delimiters_would_split_is_refused_with_the_likelier(show):
+    rows = [(EN[0], DE[0]), *((f"Yes, {a}", f"Ja, {b}") for a, b in PAIRS)]
+    files = {"a.csv": lines(*zip(*rows, strict=True), separator=";")}
+    assert pairs_in(show(files, *EN_DE, *advice_in(show(files)))) == rows
+
+
+def test_files_whose_roles_are_reversed_are_refused_with_flags_that_read_them(show, cli):
+    refusal = show({"train.src": lines(DE), "train.trg": lines(EN)})
+    assert pairs_in(cli("data", "show", *EN_DE, *advice_in(refusal))) == PAIRS
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-language-check",)])
+def test_a_folder_does_not_skip_what_may_be_a_corpus_without_a_header(show, flags):
+    refusal = show({"a.tsv": TABLE, "b.tsv": lines(EN, DE)}, *EN_DE, *flags)
+    assert refusal.status == 2 and "b.tsv, line 1: no header names en and de" in refusal.err
+
+
+@pytest.mark.parametrize("name", ["ted_train.tsv", "train-timetable.tsv"])
+def test_a_train_that_may_be_a_split_or_a_word_of_a_title_is_refused(show, cli, name):
+    refusal = show({name: TABLE, "output.tsv": OTHER_TABLE})
+    assert refusal.status == 2 and "unclear whether output.tsv is training data" in refusal.err
+    assert pairs_in(cli("data", "show", f"corpus/{name}", *EN_DE)) == PAIRS
+
+
+def test_with_several_directions_a_table_must_name_its_languages(cli, tmp_path):
+    tables = {"a.en-de.tsv": lines(EN, DE), "a.en-fr.tsv": lines(EN, FR), "b.tsv": lines(EN, FR)}
+    lay_out(tmp_path, tables)
+    directions = "--from", "en", "--to", "de,fr"
+    named = cli("data", "show", "a.en-de.tsv", "a.en-fr.tsv", *directions)
+    assert pairs_in(named) == [*PAIRS, *zip(EN, FR, strict=True)]
+    unnamed = cli("data", "show", "a.en-de.tsv", "b.tsv", *directions)
+    assert unnamed.status == 2 and "b.tsv does not say which pair of languages" in unnamed.err
 
 
 def test_what_is_skipped_is_listed(show):
@@ -314,6 +384,16 @@ def test_a_workbook_s_sheets_count_as_a_folder_s_files_do(show):
     assert pairs_in(show({"a.xlsx": content.getvalue()})) == PAIRS
 
 
+def test_several_sheets_without_headers_are_refused_with_a_flag_for_the_first(show):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for sheet, targets in (book.active, DE), (book.create_sheet(), FR):
+        for row in zip(EN, targets, strict=True):
+            sheet.append(row)
+    book.save(content)
+    files = {"a.xlsx": content.getvalue()}
+    assert pairs_in(show(files, *EN_DE, *advice_in(show(files)))) == PAIRS
+
+
 def test_splits_are_not_merged_where_none_is_for_training(show):
     splits = {
         f"{language}.{split}": "a\n" for language in ("en", "de") for split in ("dev", "devtest")
@@ -353,26 +433,6 @@ def test_a_quotation_over_several_rows_does_not_join_them(show):
 
 
 @pytest.mark.parametrize(
-    "table",
-    [
-        lines(EN, DE, header="Ausgang Ziel"),
-        lines(NUMBERS, DE, EN, header="n x y"),
-        lines(
-            EN,
-            DE,
-            [f"Checked by the editor on day {n} of the week" for n in NUMBERS][:4] + list(EN),
-        ),
-    ],
-    ids=["unknown header", "header over numbers", "two English columns"],
-)
-def test_the_advice_for_a_doubtful_table_gives_its_pairs(show, table):
-    refusal = show({"a.tsv": table})
-    assert refusal.status == 2 and "German?" in refusal.err
-    advice = shlex.split(re.search(r"--columns \S+?(?=,? or |\n)", refusal.err)[0])
-    assert pairs_in(show({"a.tsv": table}, *EN_DE, *advice)) == PAIRS
-
-
-@pytest.mark.parametrize(
     "files",
     [
         {"a.tsv": lines(EN, FR)},
@@ -387,8 +447,9 @@ def test_french_is_not_read_as_german_unless_the_user_insists(show, files):
     assert pairs_in(show(files, *EN_DE, "--no-language-check")) == list(zip(EN, FR, strict=True))
 
 
-def test_a_language_that_the_identifier_lacks_is_the_column_that_is_not_english(show):
-    assert pairs_in(show({"a.tsv": lines(DE, EN)}, "--from", "en", "--to", "gsw")) == PAIRS
+def test_reversed_columns_are_noticed_even_if_the_identifier_lacks_one_language(show):
+    refusal = show({"a.tsv": lines(DE, EN)}, "--from", "en", "--to", "gsw")
+    assert advice_in(refusal) == ["--columns", "2,1"]
 
 
 def test_a_test_set_the_wrong_way_round_is_refused(cli, finished_run, tmp_path):
@@ -591,7 +652,9 @@ def random_layout(random):
     return {inner + name: content for name, content in files.items()}
 
 
-def test_any_layout_gives_the_same_pairs_or_an_error(cli, tmp_path):
+def test_any_layout_gives_the_same_pairs_if_need_be_with_the_advised_flags_or_an_error(
+    cli, tmp_path
+):
     read = 0
     for seed in range(150):
         random = Random(seed)
@@ -599,6 +662,10 @@ def test_any_layout_gives_the_same_pairs_or_an_error(cli, tmp_path):
         if kind := random.choice([None, None, "zip", "gztar"]):
             name = shutil.make_archive(str(name), kind, name)
         result = cli("data", "show", name, *EN_DE)
+        if "--source /" in result.err:
+            result = cli("data", "show", *EN_DE, *advice_in(result))
+        elif table := re.search(r"(\S+), line \d+: no header names", result.err):
+            result = cli("data", "show", table[1], *EN_DE, *advice_in(result))
         assert result.status == 2 or pairs_in(result) == PAIRS, (seed, files)
         read += result.status == 0
     assert read > 120
