@@ -18,7 +18,7 @@ import numpy as np
 
 from t2t.config import MediaConfig
 from t2t.config.spec import InputLayer
-from t2t.data.discovery import listed, within
+from t2t.data.discovery import files_within, list_of
 from t2t.data.formats import Block, CorpusFormat, ReadOptions, Row, in_blocks
 from t2t.data.text import Pair, normalise
 from t2t.data.tokenizers.protocol import Tokenizer, TokenizerPair
@@ -202,7 +202,7 @@ def _rows_of_table(blocks: Iterable[Block]) -> Iterator[Row]:
 
 def _rows_of_folders(root: Path, kind: str) -> Iterator[Row]:
     """A file's label is the name of the folder in `root` that holds it."""
-    all_files, endings = sorted(within(root)), _ENDINGS[kind].split()
+    all_files, endings = sorted(files_within(root)), _ENDINGS[kind].split()
     files = [file for file in all_files if file.suffix.lower() in endings]
     loose = [file for file in files if file.parent == root]
     if loose or not files:
@@ -212,7 +212,7 @@ def _rows_of_folders(root: Path, kind: str) -> Iterator[Row]:
         )
     if others := sorted(set(all_files).difference(files)):
         notice_once(
-            f"{root}: skipping what seems no {kind} file: {listed(file.name for file in others)}."
+            f"{root}: skipping what seems no {kind} file: {list_of(file.name for file in others)}."
         )
     for number, file in enumerate(files, 1):
         yield number, str(file), normalise(file.relative_to(root).parts[0])

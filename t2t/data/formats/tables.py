@@ -293,7 +293,7 @@ def _columns_in_order(
             f"{where}: no header names {' and '.join(wanted)}. The columns are:",
             *(f"  {i + 1}: {language_id.describe_column(cells)}" for i, cells in columns.items()),
             "Check --from and --to. If the file does hold those languages, name the source's "
-            f"column and the target's: {advice}.",
+            f"column and the target's, probably with {advice}.",
         ]
     )
     if options.needs_header and (len(texts) < 2 or (can_check and not likeliest)):

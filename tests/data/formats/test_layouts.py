@@ -295,7 +295,7 @@ def test_with_several_directions_a_table_must_name_its_languages(cli, tmp_path):
 
 
 def test_what_is_skipped_is_listed(show):
-    assert "no corpus in en and de: fixes.csv" in show(FOLDERS["another table"]).err
+    assert "no corpus in en and de: sizes.csv" in show(FOLDERS["a table of something else"]).err
 
 
 def test_files_beside_the_splits_are_listed_and_can_be_named(show, cli):
@@ -662,9 +662,10 @@ def test_any_layout_gives_the_same_pairs_if_need_be_with_the_advised_flags_or_an
         if kind := random.choice([None, None, "zip", "gztar"]):
             name = shutil.make_archive(str(name), kind, name)
         result = cli("data", "show", name, *EN_DE)
+        table = re.search(r"(\S+), line \d+: no header names", result.err)
         if "--source /" in result.err:
             result = cli("data", "show", *EN_DE, *advice_in(result))
-        elif table := re.search(r"(\S+), line \d+: no header names", result.err):
+        elif table and result.err.count("English?") == 1:  # Between two, only the user can choose.
             result = cli("data", "show", table[1], *EN_DE, *advice_in(result))
         assert result.status == 2 or pairs_in(result) == PAIRS, (seed, files)
         read += result.status == 0
