@@ -40,10 +40,6 @@ class CorpusFile:
     weight: float = 1
     is_from_tfds: bool = False
 
-    @property
-    def request(self) -> ReadOptions:
-        return self.options
-
     def __iter__(self) -> Iterator[Pair]:
         return (pair for block in self.blocks() for pair in block)
 

@@ -231,9 +231,10 @@ def advice_in(refusal):
     return shlex.split(re.search(flags, refusal.err)[0])
 
 
+WORDS = [("house", "Haus"), ("street", "Straße"), ("window", "Fenster"), ("friend", "Freund")]
 LEFT_OPEN = {
     "reversed": {"a.tsv": lines(DE, EN)},
-    "reversed words": {"a.csv": "Haus,house\nStraße,street\nFenster,window\nFreund,friend\n"},
+    "reversed words": {"a.csv": "".join(f"{b},{a}\n" for a, b in WORDS)},
     "scores": {"a.tsv": lines([f"1.0{n}" for n in NUMBERS], DE, EN)},
     "ids": {"a.tsv": lines(NUMBERS, EN, NUMBERS, DE)},
     "pandas": {"a.tsv": lines(DE, EN, header="0 1")},
@@ -255,8 +256,7 @@ LEFT_OPEN = {
 
 @pytest.mark.parametrize("name", LEFT_OPEN)
 def test_a_table_that_does_not_name_its_sides_is_refused_with_a_flag_that_reads_it(show, name):
-    files, words = LEFT_OPEN[name], "house Haus street Straße window Fenster friend Freund".split()
-    expected = list(zip(words[::2], words[1::2], strict=True)) if "words" in name else PAIRS
+    files, expected = LEFT_OPEN[name], WORDS if "words" in name else PAIRS
     assert pairs_in(show(files, *EN_DE, *advice_in(show(files)))) == expected
 
 
