@@ -115,7 +115,7 @@ def config_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def finished_run(config_file, tmp_path_factory):
-    """Shared: a test that writes takes `run`, its own copy."""
+    """A trained toy run that all tests share. A test that writes to it takes the fixture `run`."""
     folder = tmp_path_factory.mktemp("runs") / "toy"
     t2t.train(t2t.load_config(config_file), folder)
     return folder

@@ -6,14 +6,11 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from types import SimpleNamespace
 
-import jax.numpy as jnp
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from scripts import api_reference, config_reference, setup_venv
-from t2t.backends.devices import compute_dtype
 from t2t.errors import UserError
 from t2t.runs import run_folder
 from t2t.runtime import machine
@@ -109,20 +106,6 @@ def test_versions_are_known_in_a_checkout_that_pip_has_not_installed(monkeypatch
 
     monkeypatch.setattr("t2t.runs.run_folder.version", version)
     assert run_folder.versions()["t2t-jax"] == importlib.metadata.version("t2t-jax")
-
-
-@pytest.mark.parametrize(
-    ("device", "dtype"),
-    [
-        ({"platform": "cpu"}, jnp.float32),
-        ({"platform": "tpu"}, jnp.bfloat16),
-        ({"platform": "gpu", "compute_capability": "6.0"}, jnp.float32),
-        ({"platform": "gpu", "compute_capability": "8.0"}, jnp.bfloat16),
-        ({"platform": "gpu", "compute_capability": "12.0"}, jnp.bfloat16),
-    ],
-)
-def test_bf16_is_chosen_on_accelerators_that_have_it(device, dtype):
-    assert compute_dtype("auto", SimpleNamespace(**device)) == dtype
 
 
 def test_the_config_reference_is_current():

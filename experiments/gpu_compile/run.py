@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument(
         "--hlo", type=Path, help="Write the scheduled HLO of the most common batch shape's step."
     )
-    parser.add_argument("--search-hlo", type=Path, help="Write that of the beam search.")
+    parser.add_argument("--search-hlo", type=Path, help="Write the scheduled HLO of the search.")
     parser.add_argument(
         "--all",
         action="store_true",

@@ -99,7 +99,7 @@ def _trials(setup: TrainSetup, kernels: StepKernels, layouts: list[Layout]) -> N
 
 
 def _validation(setup: TrainSetup, kernels: StepKernels, layouts: list[Layout]) -> None:
-    """Its loss, and the search at each size that news text needs. Small copying programs aside."""
+    """Compile validation's loss, and its search at each cache length that news text needs."""
     mesh, model_spec = setup.mesh, setup.model_spec
     state, batch, frozen = setup.arguments(Layout(1, 32 * mesh.size, 128, 128))
     sums = validation.jit_loss_sums(setup, kernels.compiler_options)

@@ -32,7 +32,7 @@ SLICES = {  # The topology, and GiB for each device.
 
 
 def row(name: str, settings: str) -> str:
-    """For the batch shape with the most tokens, which is that of the longest sentences."""
+    """The table's row for one slice and config, at the batch shape that has the most tokens."""
     topology, gibibytes = SLICES[name]
     mesh = devices.mesh_of(topologies.get_topology_desc(topology, "tpu").devices)
     config = t2t.load_config(*settings.split())

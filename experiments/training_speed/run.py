@@ -81,9 +81,8 @@ def main() -> None:
     arguments = parser.parse_args()
     mesh = devices.make_mesh()
     on_cpu = [("base", 1, [32])] if arguments.whole else ON_CPU
-    mesh, cases = (
-        (mesh, on_cpu) if Backend.of(mesh) == CPU else (devices.make_mesh(1), ON_ACCELERATOR)
-    )
+    is_cpu = Backend.of(mesh) == CPU
+    mesh, cases = (mesh, on_cpu) if is_cpu else (devices.make_mesh(1), ON_ACCELERATOR)
     multi30k = t2t.load_config("multi30k").data
     data = prepare(multi30k, gather(multi30k))
     print(

@@ -377,15 +377,3 @@ def _transposed_matmul(scores: Array, rows: Array) -> Array:
 
 
 cpu_attention.defvjp(_cpu_forward, _cpu_backward)
-
-
-def choose(config: Config, mesh: Mesh, layouts: Sequence[Layout], earlier: Any) -> dict[str, str]:
-    from t2t.model import attention
-
-    return choose_kernels(attention, config, mesh, layouts, earlier)
-
-
-def fused_attention(platform: Any, widths: Collection[int]) -> _AttentionFactory:
-    from t2t.model import attention
-
-    return attention_for(attention, Backend(platform), widths)

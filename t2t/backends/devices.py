@@ -14,7 +14,6 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -395,11 +394,3 @@ def _measure_bandwidth(mesh: Mesh) -> float:
         (weights @ vector).block_until_ready()
         seconds.append(time.perf_counter() - started)
     return weights.nbytes / min(seconds)
-
-
-def is_cpu(mesh: Mesh) -> bool:
-    return Backend.of(mesh).platform == "cpu"
-
-
-def compute_dtype(precision: str, device: jax.Device) -> DTypeLike:
-    return Backend.of(SimpleNamespace(devices=np.array([device]))).compute_dtype(precision)

@@ -93,9 +93,8 @@ def time_training_beside_pytorch(preset: str) -> Iterator[Finding]:
     setup, batches = _setup_and_batches(*_packed_workload(preset), devices.make_mesh(1))
     trainer = timing.compile_trainer(setup, batches, range(1))
     batches = trainer.batches
-    if not (
-        theirs := make_torch_trainers(setup, batches, [1] if is_rehearsal() else [1, 2, 4, 8, 16])
-    ):
+    micro_batch_counts = [1] if is_rehearsal() else [1, 2, 4, 8, 16]
+    if not (theirs := make_torch_trainers(setup, batches, micro_batch_counts)):
         yield Finding("PyTorch", "It cannot use this accelerator, or does not fit.")
         return
     steps = 2 if is_rehearsal() else 10

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import t2t
-from t2t.backends import devices, sharding
+from t2t.backends import GPU, Backend, devices, sharding
 from t2t.inference import trained_model
 from t2t.training import compiling
 from tests import toys
@@ -68,7 +68,7 @@ def test_mfu_is_not_over_one_if_the_peak_was_measured_on_a_busy_machine(
 @pytest.mark.parametrize(("device", "memory"), [("l4", 0.75 * 24e9), ("tpu-v5e", 16e9)])
 def test_size_plans_the_micro_batch_that_training_takes(cli, monkeypatch, device, memory):
     monkeypatch.setattr(devices, "memory", lambda mesh: memory)
-    monkeypatch.setattr(devices, "is_cpu", lambda mesh: False)
+    monkeypatch.setattr(Backend, "of", lambda mesh: GPU)
     taken = compiling.micro_batch_tokens(
         t2t.load_config("big", "train.precision=bf16"), devices.make_mesh(1)
     )
