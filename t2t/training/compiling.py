@@ -58,7 +58,7 @@ class StepCompiler:
     """
 
     def __init__(self, setup: TrainSetup, earlier_kernels: Mapping[str, str] | None = None) -> None:
-        """`earlier_kernels` is what `attention_kernels` gave in the run's earlier starts."""
+        """`earlier_kernels` has the attention that a resumed run has used at each row width."""
         self._setup, self._faster_kernel = setup, dict(earlier_kernels or {})
         self._kernels = StepKernels(frozenset(), xla_options(setup.mesh))
         self._started: Sequence[Layout] | None = None
@@ -184,7 +184,7 @@ class StepCompiler:
         return programs
 
     def _submit(self, layouts: Sequence[Layout]) -> list[Future[jax.stages.Compiled]]:
-        """Each layout's compilation, which is started unless it has been already."""
+        """A future for each layout's compilation. A compilation under way is not started again."""
         jobs = []
         for layout in layouts:
             key = layout, self._kernels.fused_widths.intersection(layout[2:])

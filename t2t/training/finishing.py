@@ -62,7 +62,7 @@ def scores_until(run: Run, plan: RunPlan, start: int) -> training_log.MetricsByS
 def _earlier_model(run: Run, plan: RunPlan) -> TrainedModel | None:
     """The model that an earlier start of this run left in `model/`, if it is intact.
 
-    It is worth keeping, because the checkpoints that it came from may be gone or damaged.
+    It may have to serve again, because the checkpoints behind it may be gone or damaged.
     """
     if run.has_model:
         with contextlib.suppress(UserError), local_copy(run.model) as local:
@@ -76,7 +76,7 @@ def _average_of_last(
     """The mean of the last `train.average_last` checkpoints, or `earlier` if it is that mean."""
     wanted = config.train.average_last
     steps = Checkpoints(run.checkpoints).last(wanted, config.train.steps)
-    # All of them can have diverged only with train.stop_if_diverged=false, and then all are used.
+    # With train.stop_if_diverged=false every checkpoint may have diverged. Then all are averaged.
     steps = without_diverged(run, steps) or steps
     is_current = earlier and earlier.steps[-1:] == [config.train.steps]
     if earlier and is_current and sorted({*steps, *earlier.steps})[-wanted:] == earlier.steps:
@@ -112,10 +112,8 @@ def _best_checkpoint(
             f"Stopped early, at step {max(scores):,}: validation no longer improves. "
             "To train on, raise train.patience."
         )
-    is_plugged, score = (
-        training_log.PLUGIN_METRIC in scores[step],
-        training_log.score_in(scores[step]),
-    )
+    is_plugged = training_log.PLUGIN_METRIC in scores[step]
+    score = training_log.score_in(scores[step])
     metric = "the plug-in's metric at" if is_plugged else metadata.task.metric
     text = score_text(metric, score, scores[step].get("valid_length_ratio"))
     notice(f"The best on validation is step {step:,}, with {text}.")

@@ -312,8 +312,8 @@ class AsyncCheckpointer:
     def _is_indispensable(self, step: Step) -> bool:
         """Whether the step must be saved however slow the disk is.
 
-        So must one that the run stops at, one that the finished model may be made from, and any
-        step whose state all hosts gather together.
+        That holds for a step at which the run stops, for one that the finished model may be made
+        from, and for every step if all hosts must gather the state together.
         """
         train = self._train
         is_averaged = step.number > train.steps - train.average_last * train.checkpoint_every
@@ -386,6 +386,7 @@ class Profiler(contextlib.ExitStack):
             self._begin(state)
 
     def begin_or_end(self, step: Step) -> None:
+        """Start the trace just before the first traced step, and write it after the last."""
         if not self._traced:
             return
         if step.number + 1 == self._traced[0]:
@@ -412,10 +413,11 @@ class EarlyStopping:
     """Stops a run after `train.patience` validations without a better score or a lower loss."""
 
     def __init__(self, train: TrainConfig, earlier_scores: MetricsByStep) -> None:
-        """Of `earlier_scores` it needs only the newest and the best, whose checkpoints are kept."""
+        """`earlier_scores` need only have the newest step, the best score and the lowest loss."""
         self._train, self._scores = train, dict(earlier_scores)
 
     def check(self, step: Step) -> None:
+        """Note the validation that this step has just had, and end the run if patience is up."""
         self._scores[step.number] = step.metrics
         step.stops_early = self.has_lost_patience
 
@@ -430,7 +432,7 @@ class EarlyStopping:
 
 
 def check_divergence(health: Health, step: Step) -> None:
-    """Raise `Diverged` if the losses have stayed far above their best, unless the run is ending."""
+    """Raise `Diverged` if the losses have stayed far above their best, unless stopping early."""
     if not step.stops_early:
         health.check()
 

@@ -45,12 +45,12 @@ class Step:
 
 
 class Hook(NamedTuple):
-    """An action that follows the last step, and each step that is a multiple of any period."""
+    """An action to run after each step that is a multiple of any period, and after the last."""
 
     action: Callable[[Step], None]
     periods: Sequence[int]
     on_signal: Literal["run", "skip", "run if due"] = "run"
-    """What becomes of the action at a step where a signal stops the run."""
+    """Whether the action runs at a step where a signal such as SIGTERM stops the run."""
 
     def is_due(self, step: Step) -> bool:
         if step.signal and self.on_signal != "run if due":

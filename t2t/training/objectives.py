@@ -104,7 +104,7 @@ def distillation(
     It is the cross-entropy against a mixture: `weight` times the teacher's distribution, and the
     rest the smoothed label.
     """
-    with jax.named_scope("teacher"):  # No fused attention kernel need support the teacher's shape.
+    with jax.named_scope("teacher"):  # The fused kernel may not support the teacher's shape.
         teacher_hidden = decoder_output(teacher, batch, None, plain_attention)
     soft_targets = SoftTargets(teacher.output, teacher_hidden, weight)
     with_teacher = partial(output_loss, soft_targets=soft_targets)
@@ -131,11 +131,11 @@ def loss_of_all_logits(
     token_loss: TokenLoss | None = None,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """`summed_cross_entropy`, or a `token_loss`, with the terms of R-Drop and of distillation."""
-    if not (token_loss or r_drop_weight or soft_targets):
-        return paper.summed_cross_entropy(output_layer, hidden, labels, is_real, smoothing)
-    logits = logits_of(output_layer, hidden)
-    by_token = (token_loss or paper.cross_entropy)(logits, labels, smoothing)
-    loss, nll = (each.sum(where=is_real) for each in by_token)
+    logits = logits_of(output_layer, hidden)  # XLA leaves this out if nothing below uses it.
+    if token_loss:
+        loss, nll = (each.sum(where=is_real) for each in token_loss(logits, labels, smoothing))
+    else:
+        loss, nll = paper.summed_cross_entropy(output_layer, hidden, labels, is_real, smoothing)
     if r_drop_weight:
         log_p, log_q = jax.nn.log_softmax(logits[::2]), jax.nn.log_softmax(logits[1::2])
         divergences = ((jnp.exp(log_p) - jnp.exp(log_q)) * (log_p - log_q)).sum(axis=1)

@@ -89,7 +89,7 @@ class RunPlan:
     At 0 they come from `train.init` or `train.vectors`, and are otherwise random.
     """
     history: History
-    """The corpus's files and held-out pairs as `earlier` recorded them, and text seen before."""
+    """The corpus files and held-out pairs that `earlier` recorded, and sentences trained on."""
 
 
 def plan(
@@ -235,7 +235,7 @@ def _with_whisper_audio(config: Config, media: dict[str, Any]) -> Config:
 
 
 def fit_to_plugin(config: Config, plugin: Plugin) -> Config:
-    """Refuse a faulty plug-in, or return the config with its settings and batches it can take."""
+    """Check a plug-in, and give the config its settings and a batching that it supports."""
     findings = plugins.check_plugin(config, plugin)
     if findings.depends_on_packing and config.train.batching == "packed":
         notice(
@@ -251,7 +251,7 @@ def _with_keys(config: Config, section: str, **keys: object) -> Config:
 
 
 def _with_own_paths(settings: dict[str, Any], own: Config) -> Config:
-    """The first host's final `settings`, with this host's paths to the files that all read."""
+    """A config of the first host's final `settings`, with the file paths of this host's `own`."""
     own_settings = own.model_dump(mode="json")
     for section, key in (path.split(".") for path in _HOST_PATHS):
         settings[section][key] = own_settings[section][key]

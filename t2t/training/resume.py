@@ -44,12 +44,14 @@ def restore(
         # Another process may have trained in the folder between the plan and the lock.
         run.check_settings(config)
         run.refuse_corpora(run_corpora.changed_splits(run, data.original, data.digests))
-        if fork := plan.fork if not checkpoints.steps() else None:
+        fork = None if checkpoints.steps() else plan.fork
+        if fork:
             step, state = _restore_parent(fork, setup.shapes)
             frozen = fork.parent.frozen_weights()
         else:
             step, state = _restore_newest(run, setup.shapes)
-    if not (step := multihost.broadcast(lambda: step)):
+    step = multihost.broadcast(lambda: step)
+    if step == 0:
         pretrained = pretrained_weights(config, setup.model_spec, corpus)
         weights = first_weights(setup.model_spec, config.train.seed, pretrained)
         state, (_, frozen) = setup.first_state(weights), setup.split_frozen(weights)

@@ -18,7 +18,7 @@ from t2t.training.loss import LossSums
 from t2t.training.parallel import DataParallel
 
 Objective = Callable[..., tuple[LossSums, Array]]
-"""A function like `cross_entropy_loss`, from `objectives.py`. It is given any teacher too."""
+"""A function like `cross_entropy_loss`. In distillation it also takes `teacher=`."""
 
 
 class TrainState(NamedTuple):

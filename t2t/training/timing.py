@@ -32,14 +32,14 @@ class Timing(NamedTuple):
 
 
 def compile_trainer(setup: TrainSetup, batches: DataLoader, numbers: range) -> Trainer:
-    """A trainer to measure on the batches of those numbers. Its frozen weights are all zeros."""
+    """Compile the step for the batches in `numbers`. Frozen weights are zeros, as for timing."""
     with StepCompiler(setup) as compiler:
         frozen = setup.place_frozen(zeros_like(setup.frozen_shapes))
         return compiler.finish(batches, numbers, frozen)
 
 
 def stepper(trainer: Trainer) -> TimedSteps:
-    """A function that trains a new model, and goes on from where its last call left off."""
+    """A function that trains a freshly initialized model, each call continuing the last."""
     setup = trainer.setup
     state = setup.place(setup.first_state())
 

@@ -96,7 +96,7 @@ class Validation:
         )
 
     def with_options(self, compiler_options: dict[str, Any]) -> Self:
-        """This validation with the train step's compiler options, if the usual ones failed."""
+        """This validation with other XLA options, for when the train step fell back to those."""
         if compiler_options == self._options:
             return self
         other = copy.copy(self)
@@ -156,7 +156,7 @@ class Validation:
                 valid.predict_and_score(predictor)
 
     def _encode(self, valid: ValidationSet, micro_batch_tokens: int) -> DataLoader:
-        """The batches for a set's loss, which unlike the score leaves out overlong pairs."""
+        """The batches for a set's loss. Pairs over `data.max_length` count only for the score."""
         config, pairs = self._setup.config, list(zip(valid.sources, valid.references, strict=True))
         sides = encode_pairs(pairs, self._metadata.task.tokenizer, valid.scored.languages)
         is_fitting = np.maximum(*(side.lengths() for side in sides)) <= config.data.max_length

@@ -13,6 +13,7 @@ from t2t.config.spec import ModelSpec
 from t2t.data.batches import Layout
 from t2t.data.sides import Ragged
 from t2t.model.weights import build_model, parameter_shapes
+from t2t.training import loss as loss_module
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.loss import cross_entropy
 from t2t.training.objectives import paper_objective
@@ -129,6 +130,21 @@ def test_smoothing_shares_its_mass_among_the_wrong_tokens():
     loss, nll = cross_entropy(jnp.log(jnp.array([probabilities])), jnp.array([2]), 0.1)
     assert loss.item() == pytest.approx(-np.dot(wanted, np.log(probabilities)))
     assert nll.item() == pytest.approx(-math.log(0.4))
+
+
+def test_an_edit_of_the_summed_loss_takes_effect_though_it_has_a_fast_path(monkeypatch):
+    def measured():
+        objective, weights = paper_objective(smoothing=0.1), toys.jittered(MODEL_SPEC)
+        sums, _ = jax.jit(lambda x: objective(build_model(MODEL_SPEC, x), toys.batch(), None))(
+            weights
+        )
+        return sums["loss"].item()
+
+    before, plain = measured(), loss_module.summed_cross_entropy
+    monkeypatch.setattr(
+        loss_module, "summed_cross_entropy", lambda *args: tuple(2 * x for x in plain(*args))
+    )
+    assert measured() == pytest.approx(2 * before, rel=1e-5)
 
 
 def test_the_schedule_is_equation_3():

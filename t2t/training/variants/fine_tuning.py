@@ -63,7 +63,7 @@ def read_tokenizer(name: str) -> Tokenizer:
     if not path.is_file():
         raise UserError(f"data.tokenizer is {name}, which does not exist.")
     try:
-        # SentencePiece takes no bytes for no model at all, and would raise no error.
+        # Given no bytes, SentencePiece would raise no error, so an empty file gets invalid ones.
         return SentencePieceTokenizer.adopted(path.read_bytes() or b"empty")
     except (RuntimeError, ValueError) as error:
         raise UserError(
@@ -113,17 +113,17 @@ def _add_missing_characters(tokenizer: Tokenizer, config: Config, text: Splits) 
 def _check_frozen_vocabulary(
     tokenizer: Tokenizer, sources: set[str], targets: set[str], text: Splits
 ) -> None:
-    """Refuse targets that would teach the model to write its unknown token."""
+    """Refuse target characters that a fixed vocabulary lacks, and warn of such source ones."""
     if unwritable := unknown_characters(tokenizer, targets):
         lacking = set(unwritable)
         count = sum(not lacking.isdisjoint(target) for _, target in text.kept_pairs())
         raise UserError(
             f"The model cannot write these characters, which {count:,} of the training targets "
             f"have: {_list_characters(unwritable)}\n"
-            "LoRA, adapters, frozen embeddings and a teacher's "
-            "distributions all keep the vocabulary as it is. Fine-tune the whole model instead "
-            "(adapt.method=full), which adds the characters; that run can then be adapted or be "
-            "a teacher. Or replace the characters in the corpus."
+            "LoRA, adapters, frozen embeddings and a teacher's distributions all keep the "
+            "vocabulary as it is. Fine-tune the whole model instead (adapt.method=full), which "
+            "adds the characters; that run can then be adapted or be a teacher. Or replace the "
+            "characters in the corpus."
         )
     if unreadable := unknown_characters(tokenizer.source, sources):
         warn(
@@ -154,7 +154,7 @@ def starting_weights(init: str, tokenizer: Tokenizer, plugin: Plugin | None = No
     """
     start, weights = load_plain(init, plugin)
     known = start.task.tokenizer
-    if known.output_layer != tokenizer.output_layer:
+    if known.output_layer != tokenizer.output_layer:  # Other labels need a new classifier head.
         weights = {name: x for name, x in weights.items() if not name.startswith("head.")}
     if tokenizer.without_head.sha256 == known.without_head.sha256:
         return weights
@@ -185,6 +185,7 @@ def _tables_from_vectors(
     for table in sorted(TABLES & parameter_shapes(model_spec).keys()):
         values = random.normal(0, rows.std(), (model_spec.vocab_size, width)).astype(np.float32)
         values[known] = rows
+        # The model multiplies embeddings by the square root of d_model, which this cancels.
         tables[table] = values * np.float32(width**-0.5 if config.model.scale_embeddings else 1)
     return tables
 
@@ -196,9 +197,8 @@ def _coverage_lines(config: Config, data: Prepared, known: list[int]) -> list[st
     for language, side in list(sides)[: len(config.data.text_sides)]:
         counts = np.zeros(tokenizer.size, np.int64)
         for start in range(0, len(side.values), _TOKENS_COUNTED_AT_ONCE):
-            counts += np.bincount(
-                side.values[start : start + _TOKENS_COUNTED_AT_ONCE], minlength=tokenizer.size
-            )
+            tokens = side.values[start : start + _TOKENS_COUNTED_AT_ONCE]
+            counts += np.bincount(tokens, minlength=tokenizer.size)
         counts[tokenizer.end_id] = 0
         words, covered = np.count_nonzero(counts), np.count_nonzero(counts[known])
         running = counts[known].sum() / counts.sum()

@@ -83,7 +83,7 @@ def load_plugin(
 
 
 def _load_for_fresh_run(named: PluginLike | None, config: Config) -> Plugin | None:
-    """A fine-tuned model's plug-in keeps its settings, except those that the config gives."""
+    """Load the plug-in with the settings of any model in `train.init`, and then the config's."""
     if config.train.init and (record := describe(config.train.init).plugin_record):
         check_named(record, named, config.train.init)
         return _load(named, record.settings | config.plugin)
@@ -91,6 +91,7 @@ def _load_for_fresh_run(named: PluginLike | None, config: Config) -> Plugin | No
 
 
 def _load_for_resume(named: PluginLike | None, config: Config, run: Run) -> Plugin | None:
+    """Load the plug-in, which must have the code and the settings that the run began with."""
     if not (record := run.record().plugin):
         if named:
             raise UserError(f"{run.folder} holds a run that began without a plug-in.\n{ELSEWHERE}")
@@ -108,7 +109,7 @@ def _load_for_resume(named: PluginLike | None, config: Config, run: Run) -> Plug
 
 
 def _load_for_fork(named: PluginLike | None, config: Config, parent: Run) -> Plugin | None:
-    """A fork may have another loss, schedule or metric, which leave no trace in a checkpoint."""
+    """Load a fork's plug-in. It may change the parent's loss, schedule or metric, and no more."""
     record = parent.record().plugin
     if record and _is_in_checkpoints(record):
         check_named(record, named, parent.folder)
@@ -262,6 +263,8 @@ def _check_attention(plugin: Plugin, config: Config, model_spec: ModelSpec) -> N
 
 
 def _check_loss(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
+    """Check that a plug-in's loss gives a finite number for each token, and has a gradient."""
+
     def total(logits: Array, labels: Array) -> Array:
         loss, _ = with_likelihood(plugin.parts["loss"])(logits, labels, smoothing)
         check_shape(plugin, "loss", loss, labels.shape)
@@ -277,6 +280,7 @@ def _check_loss(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
 
 
 def _check_schedule(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
+    """Check that a plug-in's learning rate is finite and not negative throughout the run."""
     rate = plugin.parts["schedule"](config.train, config.model.d_model)
     if not callable(rate):
         raise plugin.fault("schedule", "must return a function from the updates done to the rate.")
@@ -291,6 +295,7 @@ def _check_schedule(plugin: Plugin, config: Config, model_spec: ModelSpec) -> No
 
 
 def _check_optimizer(plugin: Plugin, config: Config, model_spec: ModelSpec) -> None:
+    """Check that a plug-in's optimizer keeps the shapes of the parameters and of its state."""
     rate = plugin.parts.get("schedule", schedule)(config.train, config.model.d_model)
     optimizer = plugin.parts["optimizer"](config.train, rate)
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -330,23 +335,25 @@ _FUNCTION_CHECKS = {
 
 
 def _run_trials(model_spec: ModelSpec) -> Findings:
-    """Compare the logits of the same pairs with other later tokens, padding and neighbors."""
+    """Find whether a pair's logits change with its later tokens, its padding or its packing."""
     config, size, random = model_spec.config, model_spec.vocab_size, np.random.default_rng(0)
     longest = config.max_positions if config.positions == "learned" else _WIDER
     sources, targets, sources_before, targets_before = (
         [random.integers(size, size=min(length, longest)).tolist() for length in lengths]
         for lengths in (_SOURCES, _TARGETS, _BEFORE, _BEFORE[::-1])
     )
-    usual = Batch(_side(_SOURCE_WIDTH, sources), _side(_TARGET_WIDTH, targets))
-    # Row n's target changes from position n on. The logits up to that position must stay.
+    usual = Batch(_pack_side(_SOURCE_WIDTH, sources), _pack_side(_TARGET_WIDTH, targets))
+    # Change row n's target from position n on. A causal model's logits up to there do not change.
     changed = [
         [*ids[:n], *((token + 1) % size for token in ids[n:])] for n, ids in enumerate(targets)
     ]
-    ahead = usual._replace(target=_side(_TARGET_WIDTH, changed))
-    # Some of these sources fill their rows, so their targets' padding has nothing to attend to.
+    ahead = usual._replace(target=_pack_side(_TARGET_WIDTH, changed))
+    # The same pairs in other rows, with other padding. Some of these sources have no padding, so
+    # their targets' padding has nothing to attend to, which may give NaN.
     reordered = Batch(Side.of(sources[:0:-1]), Side.of(targets[:0:-1], _WIDER))
     packed = Batch(
-        _side(_SOURCE_WIDTH, sources_before, sources), _side(_TARGET_WIDTH, targets_before, targets)
+        _pack_side(_SOURCE_WIDTH, sources_before, sources),
+        _pack_side(_TARGET_WIDTH, targets_before, targets),
     )
 
     @jax.jit
@@ -383,7 +390,7 @@ def _run_trials(model_spec: ModelSpec) -> Findings:
         )
 
 
-def _side(width: int, *columns: _Sentences) -> Side:
+def _pack_side(width: int, *columns: _Sentences) -> Side:
     """A side whose row n holds sentence n of each column, one after the other."""
     in_order = [sentence for row in zip(*columns, strict=True) for sentence in row]
     rows = len(columns[0])

@@ -30,7 +30,7 @@ from t2t.runtime.files import fingerprint
 
 @dataclass(frozen=True)
 class Teacher:
-    """A trained model in host memory, with the hash of its weights for the student's record."""
+    """A teacher in host memory. The student's run records `sha256`, the hash of its weights."""
 
     name: str
     metadata: ModelMetadata
@@ -44,13 +44,15 @@ class Teacher:
             return None
         data = config.data
         metadata, weights = merge_weights(*read(name, None, *data.languages, plugin=plugin)[:2])
-        for direction in data.directions:
+        for direction in data.directions:  # Raises an error for a direction that it lacks.
             metadata.task.with_languages(*direction, name)
         if metadata.task.name != config.task:
             raise UserError(f"{name} is for {metadata.task.name}, and not for {config.task}.")
         shape = metadata.model
         if shape.positions == "learned" and shape.max_positions < data.max_length:
-            raise UserError(f"{name} has {shape.max_positions} positions. Lower data.max_length.")
+            raise UserError(
+                f"{name} has {shape.max_positions} positions. Lower data.max_length to that number."
+            )
         return cls(name, metadata, weights, digest(weights))
 
     @property
@@ -101,6 +103,7 @@ class Teacher:
 def _translate_block(
     model: Callable[[], Predictor], direction: Pair, sources: list[str], done: str, folder: Path
 ) -> dict[str, Any]:
+    """Fill a cache entry's `folder` with the sources and the teacher's translations of them."""
     notice(f"The teacher translates {len(sources):,} sources; {done} are done.")
     write_lines(folder / "source", sources)
     translations = model().with_languages(*direction).translate(sources, split=False, raw=True)
