@@ -39,10 +39,10 @@ def check_exportable(metadata: ModelMetadata, format: str, name: object) -> None
 def write_export(metadata: ModelMetadata, weights: Parameters, format: str, folder: Path) -> None:
     """Write a model that has passed `check_exportable` into an empty folder."""
     FORMATS[format].write(metadata, weights, folder)
-    write(metadata.task, folder, has_config=format == "transformers")
+    _write_directions(metadata.task, folder, has_config=format == "transformers")
 
 
-def write(task: Task, folder: Path, has_config: bool) -> None:
+def _write_directions(task: Task, folder: Path, has_config: bool) -> None:
     """List the tokens that must come before a source in each direction, if there are any.
 
     If the folder `has_config` for transformers, that already lists an imported model's prefixes.
