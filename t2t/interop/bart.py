@@ -60,10 +60,10 @@ def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any
         config = {"scale_embedding": True, "activation_function": "relu"} | config
         for stack in "encoder", "decoder":
             tensors.pop(f"model.{stack}.embed_positions.weights", None)
-    # A model that was saved without its head lacks the prefix.
+    # A model that was saved without its output layer has no "model." before its tensors' names.
     for name in [name for name in tensors if name.startswith(("shared.", "encoder.", "decoder."))]:
         tensors[f"model.{name}"] = tensors.pop(name)
-    for stack in "encoder", "decoder":  # fairseq numbers the format of its checkpoints.
+    for stack in "encoder", "decoder":  # fairseq stores its format's version as a tensor.
         tensors.pop(f"model.{stack}.version", None)
     if not (has_bias := bool(np.any(tensors.get(family.OUTPUT_BIAS, 0)))):
         tensors.pop(family.OUTPUT_BIAS, None)

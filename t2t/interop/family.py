@@ -73,7 +73,7 @@ def convert_tensors(
 
 
 def unsupported_settings(model: ModelConfig, **allowed: tuple[object, ...]) -> list[str]:
-    """A sentence for each field of `model` whose value is not among those allowed."""
+    """A reason to refuse an export for each field of `model` whose value is not `allowed`."""
     values = model.model_dump() | dict(zip(("d_k", "d_v"), model.head_widths, strict=True))
     allowed = {"attention": ("full",)} | allowed
     return [
@@ -110,7 +110,7 @@ def read_bart_tying(config: dict[str, Any], tensors: Tensors) -> str:
     stored = tensors.pop(_OUTPUT_TABLE, None)
     shared = tensors.pop(_SHARED_TABLE, tensors.get(TARGET_TABLE, stored if is_tied else None))
     source, target = tensors.pop(_SOURCE_TABLE, shared), tensors.pop(TARGET_TABLE, shared)
-    output = target if is_tied else stored  # Marian's old converter left a stale copy.
+    output = target if is_tied else stored  # A tied Marian's stored copy may be stale.
     if are_equal(source, target):
         tying = "shared" if are_equal(target, output) else "inputs"
     else:

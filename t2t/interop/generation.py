@@ -102,7 +102,7 @@ def read_search(config: dict[str, Any]) -> DecodeConfig:
 
 
 def differing_search(config: dict[str, Any], decode: DecodeConfig) -> list[str]:
-    """The published settings of the search that `decode` lacks, as "name=value"."""
+    """The published search settings that `decode` does not follow, as "name=value"."""
     same = {"num_beams"} if config.get("num_beams") == decode.beam else set()
     return [f"{key}={config[key]}" for key in _DEFAULTS if key in config and key in SEARCH - same]
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from t2t.config import DecodeConfig, ModelConfig, validate
 from t2t.config.spec import InputLayer, ModelSpec
 from t2t.errors import UserError
-from t2t.interop import bart, family, generation, marian, t5, tensors, tokenizer_files, whisper
+from t2t.interop import bart, family, generation, marian, t5, tensors, whisper
 from t2t.interop.tokenizer_files import DIRECTIONS_FILE
 from t2t.runs.model_folder import CONFIG_FILE, ModelMetadata
 from t2t.runtime import cache
@@ -74,9 +74,6 @@ def hub_name(model: object) -> str | None:
     is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", text) and not is_cloud(locate(text))
     owner = text.split("/")[0]
     return text if is_name and not Path(owner).exists() and owner != "runs" else None
-
-
-name_of = hub_name
 
 
 def resolve(model: object) -> Path:
@@ -169,7 +166,7 @@ def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None
         )
         if model.encoder_layers + model.decoder_layers > len(stored):
             raise UserError(f"Its {CONFIG_FILE} has more layers than its weights have tensors.")
-    from t2t.model.weights import parameter_shapes  # `shape_of` does without JAX.
+    from t2t.model.weights import parameter_shapes  # Late, so that sizing needs no JAX.
 
     metadata = ModelMetadata(task, model, decode, origin=origin, prompt_decode=prompt_decode)
     shapes = parameter_shapes(metadata.spec())
@@ -187,7 +184,7 @@ def _read_settings(theirs: Path, name: object) -> _Settings:
             raise UserError(f"Its vocab_size is not between 1 and {_LARGEST_VOCABULARY:,}.")
         config = generation.merge_into_config(config, theirs)
         task = kind.read_task(config, theirs)
-        if listed := tokenizer_files.read_optional_json(theirs, DIRECTIONS_FILE):
+        if (theirs / DIRECTIONS_FILE).is_file() and (listed := read_json(theirs / DIRECTIONS_FILE)):
             pairs = tuple((str(each["source"]), str(each["target"])) for each in listed)
             task = replace(task, source_lang="", target_lang="", choices=(), directions=pairs)
         followed = generation.SEARCH | kind.FOLLOWED_SETTINGS

@@ -44,7 +44,7 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
     for model, known in zip(models, (source_ids, ids), strict=True):
         _check_coverage(model, known)
     size = (is_separate and config.get("decoder_vocab_size")) or config["vocab_size"]
-    # With two vocabularies, transformers numbers any added tokens by the source's.
+    # With two vocabularies, added tokens have the source's ids, and so are left out.
     numbering = tokenizer_files.make_numbering(
         tokenizer_files.pieces_by_id(ids, size),
         size,

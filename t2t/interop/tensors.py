@@ -28,7 +28,7 @@ _DTYPES = {
     "BFloat16Storage": ml_dtypes.bfloat16,
     "DoubleStorage": np.float64,
 }
-_OLD_HEADERS = 3  # A magic number, the format's version, and facts about the machine.
+_OLD_HEADERS = 3  # The pickles that start the old format: magic number, version, machine.
 
 
 def read(folder: Path) -> Tensors:

@@ -55,7 +55,7 @@ def write(metadata: ModelMetadata, parameters: Parameters, folder: Path) -> None
         parameters = {"embeddings.bias": np.zeros(size)} | parameters
     if start_id is None:  # t2t's decoder starts from zeros, and transformers' needs a token.
         start_id, size, parameters = size, size + 1, _add_start_token(parameters)
-    if kind is whisper:  # A bias on the keys moves all of a query's scores alike, so it can go.
+    if kind is whisper:  # Whisper has no key bias, which has no effect on the softmax.
         parameters = {name: x for name, x in parameters.items() if not name.endswith("key.bias")}
     mappings = ((kind.tensor_mapping(model, name), x) for name, x in parameters.items())
     tensors = {mapping.name: np.asarray(mapping.to_hf(x), np.float32) for mapping, x in mappings}
@@ -179,7 +179,7 @@ def _special_tokens(tokenizer: Tokenizer, pieces: list[str]) -> dict[str, Any]:
     special = {"pad": tokenizer.pad_id, "eos": tokenizer.end_id, "unk": tokenizer.unknown_id}
     config: dict[str, Any] = {f"{name}_token": pieces[token] for name, token in special.items()}
     if not isinstance(tokenizer, ImportedTokenizer):
-        config["split_special_tokens"] = True  # A literal </s> was text in training too.
+        config["split_special_tokens"] = True  # t2t reads a literal "</s>" as text.
     elif added := tokenizer.numbering.added:
         config["added_tokens_decoder"] = {
             token: {
@@ -201,7 +201,7 @@ def _write_t5_tokenizer(tokenizer: Tokenizer, pieces: list[str], folder: Path) -
             "added characters after its added tokens.\nExport it with --format ctranslate2."
         )
     write_bytes(folder / "spiece.model", model)
-    # T5's sentinels have the spare rows that follow its subwords.
+    # T5's sentinel tokens, <extra_id_0> and so on, take the unused rows after its subwords.
     spare = takewhile(operator.not_, dropwhile(bool, tokenizer.pieces))
     return {"tokenizer_class": "T5Tokenizer", "extra_ids": min(_T5_SENTINELS, len(list(spare)))}
 

@@ -139,7 +139,7 @@ def _read_byte_level_json(folder: Path) -> dict[str, Any]:
         vocab, merges = (str(require_file(folder, name)) for name in ("vocab.json", "merges.txt"))
         try:
             built = ByteLevelBPETokenizer(vocab, merges)
-        except Exception as error:  # The library raises nothing narrower.
+        except Exception as error:  # `tokenizers` raises a plain Exception.
             raise UserError(
                 f"Its vocab.json and merges.txt do not fit together: {error}"
             ) from error
@@ -167,7 +167,7 @@ def sentencepiece_from_json(saved: dict[str, Any]) -> bytes:
         kind = kinds.CONTROL if piece in special else kinds.NORMAL
         if re.fullmatch(r"<0x[\dA-F]{2}>", piece):
             kind, model.trainer_spec.byte_fallback = kinds.BYTE, True
-        is_unknown = piece == "<unk>"  # transformers 5 writes T5's id for it, whatever the model's.
+        is_unknown = piece == "<unk>"  # transformers 5 saves T5's unk_id for any model.
         model.pieces.add(piece=piece, score=score, type=kinds.UNKNOWN if is_unknown else kind)
     normalizer = saved["normalizer"] or {}
     for step in normalizer.get("normalizers", [normalizer]):
@@ -206,7 +206,7 @@ def export_sentencepiece(tokenizer: Tokenizer) -> bytes:
     """
     assert isinstance(tokenizer, SentencePieceTokenizer | ImportedTokenizer)
     model = parse_model(tokenizer.model)
-    if model.normalizer_spec.precompiled_charsmap:  # An imported model's NFKC does all of this.
+    if model.normalizer_spec.precompiled_charsmap:  # An imported model has NFKC rules already.
         _keep_added_characters(model)
     else:
         escapes_word_mark = not isinstance(tokenizer, ImportedTokenizer)

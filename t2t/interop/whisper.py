@@ -34,7 +34,7 @@ def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any
         "norm": "pre",
         "positions": "learned",
         "max_positions": config["max_target_positions"],
-        "scale_embeddings": False,  # transformers reads that setting, and never applies it.
+        "scale_embeddings": False,  # transformers' Whisper ignores its scale_embedding.
     }
 
 

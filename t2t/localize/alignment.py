@@ -78,10 +78,10 @@ class TextPair(NamedTuple):
         return cls((source, target), tokens, (read_spans, written_spans))
 
     def weights(self, by_token: np.ndarray, origins: np.ndarray, length: int) -> np.ndarray:
-        """For each of the translation's `ATOM`s, a distribution over `length` characters.
+        """For each atom of the translation, a distribution over the sentence's characters.
 
-        `by_token` is the pair's `token_alignment`. `origins` gives, for each character of the
-        source, which of the `length` it came from.
+        `by_token` is the pair's `token_alignment`. `origins` is `Sentence.origins`, which maps
+        the characters that the model read to those of the sentence.
         """
         (source, target), (read, written) = self.texts, self.spans
         atoms = list(ATOM.finditer(target))
@@ -129,7 +129,7 @@ def links(
     targets = iter(target_words)
     for attention in attentions:
         aligned = token_alignment(attention, len(task.source_prefix))
-        # A sentence that is cut from text without spaces may gain a token.
+        # Clip, as a sentence from Chinese text may have one more token than it had in its line.
         sources = source_words.take(first + np.arange(aligned.shape[1]), mode="clip")
         first += aligned.shape[1]
         for weights, target in zip(aligned, targets, strict=False):
@@ -139,7 +139,7 @@ def links(
 
 
 def _spread(spans: Sequence[CharacterRange], length: int) -> np.ndarray:
-    """[spans, characters]: each row shares a weight of 1 evenly among its span's characters."""
+    """A [ranges, characters] matrix, in which each row spreads a weight of 1 over its range."""
     rows = np.zeros((len(spans), length))
     for row, (start, end) in zip(rows, spans, strict=True):
         row[start:end] = 1 / (end - start)

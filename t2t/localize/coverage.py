@@ -35,7 +35,7 @@ _TOKEN = regex.compile(
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _WORD_WITH_HOLES = regex.compile(rf"\p{{L}}*+{HOLE}[\p{{L}}{HOLE}]*")
 _MOST_GUESSES = 3
-# T5's languages share one vocabulary, and its scores alone would put a French letter in German.
+# The accented letters that may fill a hole. T5's scores alone would put French letters in German.
 _ACCENTED = {"de": "äöü", "fr": "àâæçéèêëîïôœùûü", "ro": "ăâîșşțţ"}
 
 
@@ -113,10 +113,10 @@ def decode_copying_letters(
 
 
 def guess_letters(tokenizer: Tokenizer, text: str, language: str) -> list[str]:
-    """The likeliest letters for the first hole in a text, in lower case. There may be none."""
+    """Up to three lower-case letters whose capitals might fill the first hole in a text."""
     before, _, after = text.partition(HOLE)
     before, after = regex.search(r"\p{L}*$", before)[0], regex.match(r"\p{L}*", after)[0]
-    if before and not (before + after).isupper():  # A capital cannot stand there.
+    if before and not (before + after).isupper():  # A hole inside a word is no capital.
         return []
     letters, spellings = _letters_without_capitals(tokenizer)
     if alphabet := _ACCENTED.get(languages.code(language)):

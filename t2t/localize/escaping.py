@@ -91,7 +91,7 @@ class _Escaper:
         if "%" not in literal and any(span.text[:1] == "%" for span in spans):
             is_printf = any(re.match(r"%[^{A-Z]*[a-z@]$", span.text) for span in spans)
             escaped |= {"%": "%%"} if is_printf and syntax.markup == "message" else {}
-        # ICU and Java take an apostrophe for the start of a quotation.
+        # ICU and Java take ' for the start of a quotation, so such a message gets ’ instead.
         has_braces = any(span.text[:1] == "{" for span in spans)
         if "'" not in literal and has_braces and syntax.markup == "message":
             escaped.setdefault("'", "’")
@@ -130,7 +130,7 @@ def _place_wraps(source: list[Piece], units: list[Piece], syntax: Syntax) -> dic
         for piece in source[wrapped.start : wrapped.stop]:
             wraps += [(length, piece)] if has_kind(piece, Kind.WRAP) else []
             length += _width(piece)
-        places, total = [], 0  # Where a line may end: how far in, and before which character.
+        places, total = [], 0  # Where a line may end, as (width so far, index in `units`).
         for number in stretch if wraps else ():
             before, unit, after = (
                 plain_text(units[n : n + 1]) if n in stretch else " "
@@ -157,6 +157,7 @@ def _width(piece: Piece) -> int:
 
 
 def _between_breaks(pieces: list[Piece]) -> Iterator[range]:
+    """Yield the indices of each stretch of pieces between two breaks."""
     start = 0
     for number, piece in enumerate(pieces):
         if has_kind(piece, Kind.BREAK):
@@ -181,7 +182,7 @@ def keeps_structure(scanned: Scanned, source: list[Piece], translation: list[Pie
     written = syntax.finish("".join(write_pieces(scanned, source, translation, None)))
     spans = _count_markup(scanned.unescaped)
     new_spans = _count_markup(protect_markup(syntax.unescape(written), syntax))
-    # A model may add markup to plain text, no placeholder to a page, and nothing to a message.
+    # A model may add any markup to plain text, none to a message, and elsewhere no placeholder.
     added = {name for _, name, _ in new_spans - spans}
     forbidden = {"text": set(), "message": added}.get(syntax.markup, {A_PLACEHOLDER})
     has_the_spans = spans <= new_spans and not added & forbidden
@@ -200,9 +201,7 @@ def _adds_syntax(scanned: Scanned, translation: list[Piece]) -> bool:
 
 def _have_words(pieces: list[Piece]) -> list[bool]:
     """For each stretch between two breaks, whether it has a word, a number or a placeholder."""
-    return [
-        any(map(_is_a_word, pieces[each.start : each.stop])) for each in _between_breaks(pieces)
-    ]
+    return [any(_is_a_word(pieces[n]) for n in stretch) for stretch in _between_breaks(pieces)]
 
 
 def _is_a_word(piece: Piece) -> bool:

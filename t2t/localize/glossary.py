@@ -26,7 +26,7 @@ Terms = str | os.PathLike[str] | Mapping[str, str | Iterable[str]] | Iterable[tu
 _LANGUAGE_CODE = re.compile(r"[a-z]{2}(?:[-_]\w+)?")
 _OMEGAT = ".txt", ".tab", ".utf8"  # The endings of the translation tool OmegaT's glossaries.
 _Entry = tuple[str, Any, Any]
-"""Where an entry stands, for messages, with its term and its translation."""
+"""A glossary's entry: its location for error messages, its term and its translation."""
 
 
 class Term(NamedTuple):
@@ -104,7 +104,7 @@ def _tidy(term: str) -> str:
 
 
 class FaultyEntry(UserError):
-    """A glossary has the right languages, but a row that cannot be used."""
+    """The error for a glossary that has the right languages, but a row that cannot be used."""
 
 
 def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | None:
@@ -124,7 +124,7 @@ def pairs_of(
     `other_languages` are those of a server's other directions, which may also name columns.
     """
     wrong = "A glossary is a file, a dictionary from terms to translations, or a list of pairs."
-    rows = terms.items() if hasattr(terms, "items") else terms  # A data frame has items too.
+    rows = terms.items() if hasattr(terms, "items") else terms  # Also a pandas DataFrame.
     if not isinstance(rows, Iterable):
         raise UserError(wrong)
     rows = list(rows)
@@ -232,7 +232,7 @@ def _read_lines(path: Path) -> list[str]:
 
 
 def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
-    from t2t.data import formats  # Slow to import, and most translating does without.
+    from t2t.data import formats  # Slow to import, and only needed for a table.
     from t2t.data.formats import ReadOptions
 
     source, target = languages[0] or "source", languages[1] or "target"

@@ -104,7 +104,7 @@ class HtmlTag(NamedTuple):
 
     @classmethod
     def of(cls, match: regex.Match[str]) -> "HtmlTag":
-        """The tag that `TAG` has matched."""
+        """Parse a match of the pattern `TAG`."""
         name = match["name"].lower()
         kind = Kind.STANDALONE if name in _VOID or match[0].endswith("/>") else Kind.OPENING
         attributes = {each["name"].lower(): _value(each).lower() for each in _attributes(match)}
@@ -157,7 +157,7 @@ class HtmlTag(NamedTuple):
         if name in ("lang", "xml:lang") and target_lang and languages.parse(value):
             return html.escape(languages.tag(target_lang))
         subject = attributes.get("name", attributes.get("property", ""))
-        # A button that has a name sends its value to the server.
+        # A button with a name submits its value to the server, so that value is not translated.
         is_a_label = attributes.get("type") in ("submit", "button", "reset") and not subject
         if (
             name in _DESCRIPTIONS
@@ -201,7 +201,7 @@ class OpenElements:
             asked = tag.asks_for_translation(self._source_lang)
             inherited = self.is_translated and tag.name not in _CODE
             self._open.append((tag.name, inherited if asked is None else asked))
-        elif tag.kind is Kind.CLOSING:  # It also closes what was left open within it.
+        elif tag.kind is Kind.CLOSING:  # An end tag also closes any unclosed children.
             depths = reversed(range(len(self))[-_DEEPEST:])
             del self._open[next((n for n in depths if self._open[n][0] == tag.name), len(self)) :]
 

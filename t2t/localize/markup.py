@@ -63,7 +63,7 @@ _CODE = "|".join(
 # Values of `Protected.name` for spans that are not tags. With their spaces, no tag can have them.
 A_PLACEHOLDER, SOME_CODE = "a placeholder", "some code"
 _BRANCHES = braces(12)
-_ATTRIBUTE_LIST = r"\{(?::|[ ]?[.#][\w-])[^{}\n]*+(?<!#)\}"  # Markdown's, such as {#top}.
+_ATTRIBUTE_LIST = r"\{(?::|[ ]?[.#][\w-])[^{}\n]*+(?<!#)\}"  # In Markdown, as in {#top}.
 _MARKUP = "|".join(
     [
         r"(?P<entity>&(?:[A-Za-z]\w{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});)",
@@ -148,7 +148,7 @@ class _MarkupParser:
         elif what == "emphasis":
             self._add_emphasis(match[0], start, end)
         elif what == "standalone" and re.fullmatch(r"\{.*\}\s*", text.text[start : start + 200]):
-            self._add(Kind.BREAK, start, end)  # A heading's or a paragraph's own attributes.
+            self._add(Kind.BREAK, start, end)  # An attribute list stays at its block's end.
         else:
             self._add(Kind.WORD if what == "code" else Kind.STANDALONE, start, end, SOME_CODE)
 
@@ -185,7 +185,7 @@ class _MarkupParser:
         elements.close_before(tag.name)
         if self._kept and elements.is_translated:
             self._protect_kept_element(start)
-        # Outside HTML, a lone <code> names a value, and <no name given> is prose in brackets.
+        # Outside HTML, a tag without an end tag opens no element: "<code>" may be a placeholder.
         if self._syntax.markup == "html" or self._last_closings.get(tag.name, -1) >= start:
             elements.follow(tag)
         elif self._is_prose(tag):
@@ -255,7 +255,7 @@ class _MarkupParser:
         elif starts_a_word and len(delimiter) <= 3 and after != delimiter[0]:
             self._open(delimiter, start, end)
         elif delimiter[0] == "*" and before.isalpha() and ends_a_word:
-            self._add(Kind.STANDALONE, start, end)  # A footnote's star.
+            self._add(Kind.STANDALONE, start, end)  # The "*" of a footnote, after its word.
 
     def _close_bracket(self, start: int, end: int) -> None:
         """End a Markdown link or image, a placeholder such as [name], or words in brackets."""
@@ -266,7 +266,7 @@ class _MarkupParser:
         ending, is_an_image = text.text[start:end], text.text[first] == "!"
         titles = [title.span() for title in _TITLE.finditer(text.text, start, end)][-1:]
         in_title = html_tags.attribute_syntax(self._syntax)
-        parts = text.splice(start, end, (self._as_segment(*title, in_title) for title in titles))
+        parts = text.splice(start, end, (self._as_segment(a, b, in_title) for a, b in titles))
         closing = text.protect(Kind.CLOSING, start, end, "a", parts if titles else ())
         label = " ".join(text.text[last:start].split()) if start - last < 1000 else ""
         if ending == "][]" or (ending == "]" and label.upper() in self._syntax.link_labels):

@@ -61,7 +61,7 @@ class Masked:
     """The span that each `OBJECT` or line feed stands for, by its index in `text`."""
     simplified: dict[int, Simplified] = field(default_factory=dict)
     tags: list[InlineTag] = field(default_factory=list)
-    """The outermost tags."""
+    """The outermost inline tags, each with those that are nested in it."""
     tag_places: list[tuple[int, Protected]] = field(default_factory=list)
     """Every tag with its index in `text`, in order."""
     is_singular: bool = False
@@ -71,7 +71,7 @@ class Masked:
         """Yield each sentence's range in `text`. Without `split`, only breaks end a sentence."""
         offset = 0
         for run in self.text.split("\n"):
-            first = len(_BULLET.match(run)[0])  # type: ignore[index]  # It always matches.
+            first = len(_BULLET.match(run)[0])  # type: ignore[index]  # It may match "".
             words, base = run[first:].rstrip(), offset + first
             for start, end in sentences.spans(words, language) if split else [(0, len(words))]:
                 if LETTER.search(words, start, end):
@@ -90,8 +90,8 @@ class Masked:
         count, previous = 0, " "
         for place, character in enumerate(self.text):
             span = self.spans.get(place)
-            for letter in tags.get(place, "") + (span.text if span else character):
-                count, previous = count + (previous.isspace() and not letter.isspace()), letter
+            for each in tags.get(place, "") + (span.text if span else character):
+                count, previous = count + (previous.isspace() and not each.isspace()), each
             yield max(0, count - 1)
 
 
@@ -198,7 +198,7 @@ def _stands_as_a_word(pieces: list[_Item], place: int) -> bool:
     tag = pieces[place]
     if not isinstance(before, str) or not isinstance(after, str) or after[:1].isalnum():
         return False
-    if before.rstrip()[-1:] in ".!?":  # It begins a sentence, or comes after the last.
+    if before.rstrip()[-1:] in ".!?":  # The tag starts a sentence, or follows the last one.
         return after.lstrip()[:1].islower()
     return before[-1] in " (\"'" and isinstance(tag, Protected) and tag.kind is not Kind.CLOSING
 
@@ -228,16 +228,14 @@ def _lower_phrases(text: str) -> Iterator[Piece]:
     The tags are projected like any others, and so tell `restore_capitals` which words to change.
     """
     done = 0
-    for run in (
-        _CAPITAL_WORDS.finditer(text) if not text.isupper() and not text[1:].islower() else ()
-    ):
+    is_mixed = not text.isupper() and not text[1:].islower()
+    for run in _CAPITAL_WORDS.finditer(text) if is_mixed else ():
         if _PHRASE.search(run[0]):
             is_first = bool(_STARTS_A_SENTENCE.match(text, 0, run.start()))
-            yield from (text[done : run.start()], Protected(Kind.OPENING, "", _CAPITALS_TAG))
-            yield from (
-                lower_capitals(run[0], is_first),
-                Protected(Kind.CLOSING, "", _CAPITALS_TAG),
-            )
+            yield text[done : run.start()]
+            yield Protected(Kind.OPENING, "", _CAPITALS_TAG)
+            yield lower_capitals(run[0], is_first)
+            yield Protected(Kind.CLOSING, "", _CAPITALS_TAG)
             done = run.end()
     yield text[done:]
 

@@ -28,7 +28,8 @@ from t2t.localize.segments import (
 )
 from t2t.text.sentences import OBJECT, UNSPACED_RANGES
 
-_ACCESS_KEY = regex.compile(r"(?<=(?<!\S)\p{L}{0,2})&(?=\p{L}\p{Ll})")  # "rock&roll" has none.
+# In plain text, the "&" of an access key is among a word's first letters, unlike in "rock&roll".
+_ACCESS_KEY = regex.compile(r"(?<=(?<!\S)\p{L}{0,2})&(?=\p{L}\p{Ll})")
 # In a program's message the "&" may stand before any letter, though not in "R&D". GTK uses "_" and
 # LibreOffice "~". To spare identifiers, those count only before a word or in a capitalized one.
 _ACCESS_KEY_IN_MESSAGE = regex.compile(
@@ -48,11 +49,11 @@ _GAPS = regex.compile(
     regex.VERBOSE,
 )
 _ENDS_A_SENTENCE = regex.compile(rf"(?:^|\p{{Sentence_Terminal}})[\s{SEAM}]*$", regex.REVERSE)
-# A full stop after a short word may be an abbreviation's.
+# A line that ends its sentence. A full stop after a short word may only end an abbreviation.
 _ENDS_A_LINE = regex.compile(
     rf"""(?:(?:\p{{Ll}}{{3}}|[^\p{{L}}\d])\.|[!?:。])["')”{SEAM}]*$""", regex.REVERSE
 )
-_FULL_LINE = 40  # Characters.
+_FULL_LINE = 40  # A line of plain text with fewer characters was not wrapped.
 _LONG_LINE = regex.compile(r"[^\n]{50}(?:[ ]\p{Ll}+|,)$", regex.REVERSE)
 _ENDS_A_WORD = regex.compile(r"[\p{Lu}\p{Ll}]\p{Ll}$")
 _FORMATTING = {"b", "i", "u", "em", "strong", "*", "**", "***", "_", "__", "sub", "sup", "c"}
@@ -83,7 +84,7 @@ _IS_A_DATE_PATTERN = regex.compile(
     r"(?=.*(?:yy|YY|MM|dd|DD|HH|hh|:mm))"
     r"(?:(?:Do|(?P<letter>[A-Za-z])(?P=letter)*+)(?:[-/:., ]++|$))++"
 )
-# In a program's message, these are placeholders and not prices or ranks.
+# In a program's message, "$1" or a lone "#" is a placeholder, and not a price or a number sign.
 _IS_A_VARIABLE = regex.compile(r"\$\d|^[#$@]$")
 _LONGEST_WORD = 100
 

@@ -116,14 +116,12 @@ class Sentence:
 
     def out_of_order(self, translation: str) -> list[Constraint]:
         """All the positional placeholders, such as %s, if a translation has changed their order."""
-        constraints = {each.shown: each for each in self.constraints if each.keeps_order}
-        if len(constraints) < 2:
+        ordered = {each.shown: each for each in self.constraints if each.keeps_order}
+        if len(ordered) < 2:
             return []
-        written = list(
-            dict.fromkeys(atom for atom in ATOM.findall(translation) if atom in constraints)
-        )
-        is_in_order = written == [stand_in for stand_in in constraints if stand_in in written]
-        return [] if is_in_order else list(constraints.values())
+        written = list(dict.fromkeys(atom for atom in ATOM.findall(translation) if atom in ordered))
+        is_in_order = written == [stand_in for stand_in in ordered if stand_in in written]
+        return [] if is_in_order else list(ordered.values())
 
     def mistranslated(self, translation: str) -> list[str]:
         """The terms that have their glossary translation at least once, but not every time."""
@@ -330,9 +328,8 @@ def _find_constraints(
         start, end = atoms[first].start(), atoms[last - 1].end()
         covered = [spans.pop(place) for place in range(start, end) if place in spans]
         if covered:
-            constraints.append(
-                Constraint(start, end, next(letters), Protected(Kind.WORD, targets[0]))
-            )
+            span = Protected(Kind.WORD, targets[0])  # The model cannot read the term itself.
+            constraints.append(Constraint(start, end, next(letters), span))
         else:
             constraints.append(Constraint(start, end, text[start:end], targets=targets))
     for place, span in spans.items():

@@ -20,7 +20,7 @@ from t2t.text.sentences import space_between
 
 _WORD = regex.compile(r"\w+")
 _PROSE_IN_BRACES = regex.compile(r"\{(?![{%#])(?=.*?\p{L} \p{Ll}+ \p{Ll}).*\}", regex.DOTALL)
-_WORDS_OF_A_SENTENCE = 4  # Fewer words may be a name, which is the same in both languages.
+_WORDS_OF_A_SENTENCE = 4  # A copy of fewer words may be a name, and gets no warning.
 
 
 class Draft(NamedTuple):

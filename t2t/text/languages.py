@@ -61,7 +61,7 @@ def code(spelling: str) -> str:
     if not language:
         return re.split("[-_]", spelling)[0].lower()
     base = str(language.prefer_macrolanguage().language)
-    return {"nb": "no", "tl": "fil"}.get(base, base)  # "Tagalog" is tl, and the code tl is fil.
+    return {"nb": "no", "tl": "fil"}.get(base, base)  # langcodes gives Tagalog both codes.
 
 
 def tag(spelling: str) -> str:

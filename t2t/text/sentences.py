@@ -33,7 +33,7 @@ _PARTICLE = regex.compile(r"\p{Hiragana}")  # After a Japanese quotation, the se
 _ORDINAL = re.compile(r"\d{1,3}|[IVX]{1,5}")
 # The languages that write an ordinal number with a full stop.
 _WITH_ORDINALS = re.compile("bs|cs|da|de|et|eu|fi|fo|hr|hu|is|lb|lv|nn|no|pl|sk|sl|sr|tr")
-_CONTEXT = 40  # Characters on each side of a full stop.
+_CONTEXT = 40  # The characters on each side of a full stop that are looked at.
 
 
 def spans(paragraph: str, language: str) -> Iterator[tuple[int, int]]:

@@ -364,7 +364,7 @@ class ByteLevelTokenizer(NumberedTokenizer):
         texts = require_list(texts)
         if self.numbering.leading_space:
             texts = [text and f" {text}" for text in map(normalise, texts)]
-        # The library refuses the lone surrogates that stand for undecodable bytes.
+        # `tokenizers` refuses the lone surrogates that stand for undecodable bytes.
         valid = [text.encode(errors="replace").decode() for text in texts]
         encoded = self._library.encode_batch_fast(valid, add_special_tokens=False)
         return [[*each.ids, self.end_id] for each in encoded]

@@ -24,8 +24,8 @@ from t2t.text import languages
 # counts as white space and therefore never occurs in normalized text.
 _ESCAPED_WORD_MARK = "\x1f"
 _WORDS_REMEMBERED = 600_000
-_WORTH_THREADS = 64  # Texts.
-_LONGEST_LINE = 4192  # In bytes, as in SentencePiece.
+_WORTH_THREADS = 64  # The fewest texts for which SentencePiece's threads pay off.
+_LONGEST_LINE = 4192  # Bytes. As in SentencePiece, longer lines are left out of learning.
 _MANY_WORDS = 100_000  # With more distinct words, a vocabulary is learned in a process of its own.
 SUBWORDS_FILE = "subwords.model"
 LANGUAGE_TOKEN = re.compile(">>(.+)<<")  # OPUS-MT's form, which transformers understands.

@@ -32,7 +32,7 @@ ENDINGS: dict[str, Format] = {
 _MODULES = {"srt": "subtitles", "vtt": "subtitles"}
 _AS_XLIFF = "Convert it to XLIFF, as Okapi's `tikal -x` does, translate that, and merge it back."
 _AS_LINES = "To translate it line by line all the same, give --format text."
-# Formats that are refused, with advice.
+# For each file ending that t2t cannot translate, the advice that its error gives.
 _UNSUPPORTED = {
     **dict.fromkeys(
         [".docx", ".doc", ".odt", ".rtf", ".pptx", ".odp", ".xlsx", ".ods", ".epub", ".idml"],
@@ -48,7 +48,7 @@ _UNSUPPORTED = {
     ),
 }
 Edit = tuple[Splice, ...]
-"""Splices that are made together or not at all, such as an entry's translations and its flag."""
+"""Splices that are made together or not at all, such as a PO entry's msgstr and fuzzy flag."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""JSON, of which the string values are translated, and not the keys or the metadata."""
+"""JSON files. String values are translated, and keys and metadata are not."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from t2t.text import languages
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?')
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# The keys beside a message in the files of browser extensions, FormatJS and Lingui.
+# Browser extensions, FormatJS and Lingui store a message in an object with metadata (`_NOTES`).
 _MESSAGE_KEYS = {"message", "defaultMessage"}
 _NOTES = {"id", "description", "placeholders", "comment", "origin", "file"}
 

@@ -43,7 +43,7 @@ _CODE = re.compile(
     )
     + ").*"
 )
-# Markers that CommonMark takes for text: a task's box, and the kind of one of GitHub's alerts.
+# Markers that CommonMark takes for text: a task list's "[x]", and GitHub's "[!WARNING]".
 _LABEL = re.compile(r"(?:\[[ xX]\] |\[![\w-]+\][+-]?(?!\()(?:[ \t]*\r?\n[ \t>]*)?)?[ \t]*")
 _STARTS_A_BLOCK = re.compile(r"(?m)^[ \t>]*+(?:\d+(?=[.)](?: |$))|(?=[-+#=:]+(?: |$)))")
 _TITLE = re.compile(r"""\s(?:"([^"\r\n]++)"|'([^'\r\n]++)'|\(([^()\r\n]++)\))\s*$""")
@@ -188,7 +188,7 @@ def _escape_bars(text: str) -> str:
 
 
 def _inline_structure(text: str, environment: dict[str, Any]) -> list[str]:
-    """A block's inline elements in any order, each with its address or code and what it holds."""
+    """A block's inline elements, sorted, each with its URL or code and a hash of its children."""
     opened: list[list[str]] = [[]]
     for token in _parse_inline(text, environment):
         address = token.attrs.get("href", token.attrs.get("src"))

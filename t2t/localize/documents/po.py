@@ -19,7 +19,7 @@ _FIELD = re.compile(
     rf"(?P<key>msg\w+)(?:\[(?P<form>\d+)\])?[ \t]*(?P<strings>{_STRING}(?:\s*{_STRING})*+)"
 )
 _TOKEN = re.compile(rf"\s*(?:(?P<comment>#[^\r\n]*)|{_FIELD.pattern}|(?P<other>\S))")
-# One escape, or those of the bytes of one character in UTF-8.
+# One backslash escape, or the octal or hex escapes of all the bytes of one UTF-8 character.
 _ESCAPE = re.compile(
     r"(?P<bytes>(?:\\[0-7]{1,3}|\\x[\da-fA-F]{1,2})(?:\\2[0-7]{2}|\\x[89abAB][\da-fA-F])*)|\\."
 )
@@ -77,7 +77,7 @@ def _entries(document: Document) -> Iterator[tuple[list[re.Match[str]], list[re.
         fields = entries[-1][1]
         if fields and fields[-1]["key"] == "msgstr" and token["key"] != "msgstr":
             entries.append(([], []))
-        if (token["comment"] or "").startswith("#~"):  # The comments were an obsolete entry's.
+        if (token["comment"] or "").startswith("#~"):  # Drop an obsolete entry's comments.
             entries[-1][0].clear()
         else:
             entries[-1][bool(token["key"])].append(token)
@@ -106,7 +106,7 @@ def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
         new["Content-Type"] = "text/plain; charset=UTF-8"
     if language and is_a_template:
         new["Language"] = languages.tag(language).replace("-", "_")
-        fields.pop("Plural-Forms", None)  # A template has none, or those of its own language.
+        fields.pop("Plural-Forms", None)  # A template's are the source language's.
     has_plurals = "Plural-Forms" in text or "msgid_plural" in document.text
     if (
         language

@@ -127,7 +127,7 @@ def _unescape(raw: str) -> Unescaped:
             start, end = match.span()
             kind = Kind.STANDALONE if match["time"] else Kind.BREAK
             if match["gap"]:
-                # Italics that end with a cue and start again in the next are one stretch.
+                # A </i> that ends a cue and an <i> that starts the next are part of the gap.
                 if match["closing"] and match["closing"].replace("/", "") != match["opening"]:
                     start, end = match.end("closing"), end - len(match["opening"] or "")
                 before = raw[max(0, start - 99) : start]

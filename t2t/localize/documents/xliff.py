@@ -118,7 +118,7 @@ def _declare_languages(document: Document, element: _Element, *names: str) -> bo
 
 
 def _segments_within_kept_spans(unit: _Element) -> set[_Element]:
-    """The segments that start within a span that an earlier one marks as not to be translated."""
+    """The <segment>s that start inside an <sm translate="no"> which an earlier segment opened."""
     kept, opened = set[_Element](), set[str | None]()
     for segment in unit.descendants("segment"):
         kept |= {segment} if opened else set()
@@ -296,7 +296,7 @@ def _write_attributes(attributes: dict[str, str]) -> str:
 
 
 def _parse_tree(document: Document) -> _Element:
-    """The root element. A document that declares entities is refused, so none can be expanded."""
+    """Parse the XML and return its root. Declared entities are refused, so none is expanded."""
     data, parser = document.text.encode(), expat.ParserCreate("utf-8")
     opened = [_Element("", {}, None, 0, 0)]
     bytes_done = characters_done = 0
