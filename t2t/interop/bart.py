@@ -13,6 +13,7 @@ from t2t.errors import UserError
 from t2t.interop import family, tokenizer_files
 from t2t.interop.family import TensorMapping
 from t2t.interop.tensors import Tensors
+from t2t.interop.tokenizer_files import pieces_by_id, read_added_tokens, read_optional_json
 from t2t.tasks.task import Task
 from t2t.tasks.text_to_text import TextToText
 from t2t.tasks.translation import Translation
@@ -38,6 +39,7 @@ LANGUAGE_TOKENS = {
     "Nllb": re.compile(r"([a-z]{3}_[A-Z][a-z]{3})"),
     "MBart": re.compile(r"([a-z]{2})_[A-Z]{2}"),
 }
+_GENERIC_TOKENIZERS = "PreTrainedTokenizerFast", "TokenizersBackend"
 _FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
 _SPECIAL_TOKEN = re.compile(r"</?s>|<pad>|<unk>|<mask>|madeupword\d+")
 _MBART_25_LANGUAGES = 25
@@ -68,9 +70,8 @@ def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any
     if not (has_bias := bool(np.any(tensors.get(family.OUTPUT_BIAS, 0)))):
         tensors.pop(family.OUTPUT_BIAS, None)
     tables = {"embeddings": family.read_bart_tying(config, tensors), "output_bias": has_bias}
-    return (
-        family.read_bart_layout(config) | tables | kind | {"max_positions": _max_positions(config)}
-    )
+    limit = {"max_positions": _max_positions(config)}
+    return family.read_bart_layout(config) | tables | kind | limit
 
 
 def read_task(config: dict[str, Any], folder: Path) -> Task:
@@ -125,18 +126,14 @@ def _max_positions(config: dict[str, Any]) -> int:
 
 def _read_multilingual_task(config: dict[str, Any], folder: Path) -> Translation:
     """Read the vocabulary and the language tokens of an mBART, an M2M-100 or an NLLB."""
-    tokenizer_config = tokenizer_files.read_optional_json(folder, "tokenizer_config.json")
+    tokenizer_config = read_optional_json(folder, "tokenizer_config.json")
     name = tokenizer_config.get("tokenizer_class") or config.get("tokenizer_class") or ""
-    if name and not name.startswith(
-        (*LANGUAGE_TOKENS, "PreTrainedTokenizerFast", "TokenizersBackend")
-    ):
+    if name and not name.startswith((*LANGUAGE_TOKENS, *_GENERIC_TOKENIZERS)):
         raise UserError(
             f"Its tokenizer is a {name}, and t2t reads those of mBART, M2M-100 and NLLB."
         )
     model, ids = _read_subwords_and_ids(folder, tokenizer_config)
-    tags = {
-        match[1]: token for piece, token in ids.items() if (match := _match_language_token(piece))
-    }
+    tags = {code: token for piece, token in ids.items() if (code := _language_of(piece))}
     if not tags:
         raise UserError(
             "Its tokenizer's files list no language tokens. Save it again with transformers."
@@ -148,18 +145,14 @@ def _read_multilingual_task(config: dict[str, Any], folder: Path) -> Translation
     target, end_id = by_id.get(first or -1, ""), config.get("eos_token_id", 2)
     if "forced_bos_token_id" in config and (is_mbart_25 or not target):
         raise UserError("Its forced_bos_token_id is not a language token that t2t can force.")
-    markers = {token for piece, token in ids.items() if _SPECIAL_TOKEN.fullmatch(piece)} | set(
-        by_id
-    )
+    markers = {*by_id, *(token for piece, token in ids.items() if _SPECIAL_TOKEN.fullmatch(piece))}
     unknown_id, size = ids["<unk>"], config["vocab_size"]
     # The tokenizer may list special tokens, such as <mask>, for which the embeddings have no row.
     rowless = {token for token in markers - by_id.keys() if token >= size}
     numbering = tokenizer_files.make_numbering(
-        tokenizer_files.pieces_by_id(
-            {piece: n for piece, n in ids.items() if n not in rowless}, size
-        ),
+        pieces_by_id({piece: n for piece, n in ids.items() if n not in rowless}, size),
         size,
-        tokenizer_files.read_added_tokens(folder),
+        read_added_tokens(folder),
         markers=markers,
         pad_id=config.get("pad_token_id", 1),
         start_id=end_id if is_mbart_25 else config.get("decoder_start_token_id", end_id),
@@ -174,13 +167,8 @@ def _read_multilingual_task(config: dict[str, Any], folder: Path) -> Translation
     named = str(tokenizer_config.get("src_lang") or "") if target else ""
     source = by_id.get(ids.get(named, ids.get(f"__{named}__", -1)), "")
     source = "" if source == target else source
-    return Translation(
-        ImportedTokenizer.of(model, model, numbering),
-        source,
-        target,
-        _max_positions(config),
-        tuple(tags),
-    )
+    tokenizer = ImportedTokenizer.of(model, model, numbering)
+    return Translation(tokenizer, source, target, _max_positions(config), tuple(tags))
 
 
 def _is_mbart_50(tokenizer_class: str, languages: int) -> bool:
@@ -198,46 +186,33 @@ def _choose_template(is_mbart_25: bool, tokenizer_config: dict[str, Any]) -> Tem
     return Template(before_source=("source",), before_target=("target",))
 
 
-def _match_language_token(piece: str) -> re.Match[str] | None:
-    if "_" not in piece:
-        return None
-    return next(
-        filter(None, (pattern.fullmatch(piece) for pattern in LANGUAGE_TOKENS.values())), None
-    )
+def _language_of(piece: str) -> str | None:
+    """The language's code, if the piece is a language token."""
+    patterns = LANGUAGE_TOKENS.values() if "_" in piece else ()  # Spares most subwords a match.
+    return next((match[1] for pattern in patterns if (match := pattern.fullmatch(piece))), None)
 
 
 def _read_subwords_and_ids(
     folder: Path, tokenizer_config: dict[str, Any]
 ) -> tuple[bytes, dict[str, int]]:
     """The SentencePiece model, and the id of every piece and special token."""
-    saved = tokenizer_files.read_optional_json(folder, "tokenizer.json")
+    saved = read_optional_json(folder, "tokenizer.json")
     if saved and not (folder / SUBWORDS_FILE).is_file():
         model = tokenizer_files.sentencepiece_from_json(saved)
     else:
         model = tokenizer_files.require_file(folder, SUBWORDS_FILE).read_bytes()
-    if saved:
-        ids = tokenizer_files.ids_in_json(saved)
-    else:
-        ids = tokenizer_files.read_optional_json(folder, "vocab.json")
+    ids = tokenizer_files.ids_in_json(saved) if saved else read_optional_json(folder, "vocab.json")
     if not ids:  # fairseq's four special tokens take the place of SentencePiece's three.
         processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         pieces = processor.id_to_piece(list(range(3, processor.get_piece_size())))
         ids = {piece: token for token, piece in enumerate([*_FAIRSEQ_SPECIALS, *pieces])}
-    added = {
-        each["content"]: token for token, each in tokenizer_files.read_added_tokens(folder).items()
-    }
+    added = {each["content"]: token for token, each in read_added_tokens(folder).items()}
     # Without ids of their own, the language tokens follow the subwords in the order of their list.
-    lists = tokenizer_files.read_optional_json(folder, "special_tokens_map.json") | {
-        k: v for k, v in tokenizer_config.items() if v
-    }
+    lists = read_optional_json(folder, "special_tokens_map.json")
+    lists |= {key: value for key, value in tokenizer_config.items() if value}
     listed = lists.get("additional_special_tokens") or lists.get("extra_special_tokens") or []
     names = [each["content"] if isinstance(each, dict) else each for each in listed]
-    names += [
-        f"__{code}__"
-        for code in _NAMED_LISTS.get(tokenizer_config.get("language_codes", ""), "").split()
-    ]
-    names = list(dict.fromkeys(names))
-    following = {
-        name: token for token, name in enumerate(filter(_match_language_token, names), len(ids))
-    }
+    codes = _NAMED_LISTS.get(tokenizer_config.get("language_codes", ""), "").split()
+    tags = filter(_language_of, dict.fromkeys([*names, *(f"__{code}__" for code in codes)]))
+    following = {name: token for token, name in enumerate(tags, len(ids))}
     return model, following | ids | added

@@ -23,7 +23,8 @@ from t2t.data.tokenizers.imported import (
 from t2t.data.tokenizers.protocol import DETECTED, Tokenizer
 from t2t.data.tokenizers.subword import parse_model
 from t2t.errors import UserError
-from t2t.interop import bart, marian, t5, tokenizer_files, whisper
+from t2t.interop import bart, marian, t5, whisper
+from t2t.interop.tokenizer_files import distinct_pieces, export_sentencepiece
 from t2t.parameters import TABLES, Parameters
 from t2t.runs import model_folder
 from t2t.runs.model_folder import ModelMetadata
@@ -91,11 +92,10 @@ def _write_configs(metadata: ModelMetadata, size: int, start_id: int, folder: Pa
         config["forced_eos_token_id"] = search["forced_eos_token_id"] = tokenizer.end_id
     else:
         config["max_position_embeddings"] = max(_FEWEST_POSITIONS, search["max_length"] + 1)
-        config |= (
-            {"forced_eos_token_id": tokenizer.end_id}
-            if kind is marian
-            else t5.export_task_config(task)
-        )
+        if kind is marian:
+            config["forced_eos_token_id"] = tokenizer.end_id
+        else:
+            config |= t5.export_task_config(task)
         if rows := tokenizer.input_layer.table_rows:
             config |= {"vocab_size": rows, "decoder_vocab_size": size}
     if model.positions == "learned":
@@ -159,7 +159,7 @@ def _write_tokenizer(task: Task, folder: Path) -> None:
         name = "WhisperTokenizer" if task.media else "BartTokenizer"
         config = {"tokenizer_class": name, "add_prefix_space": tokenizer.numbering.leading_space}
     else:
-        pieces = tokenizer_files.distinct_pieces(tokenizer)
+        pieces = distinct_pieces(tokenizer)
         pieces += [_START] if tokenizer.start_id is None else []
         config = _special_tokens(tokenizer, pieces)
         if tokenizer.takes_prompts:
@@ -193,7 +193,7 @@ def _special_tokens(tokenizer: Tokenizer, pieces: list[str]) -> dict[str, Any]:
 
 
 def _write_t5_tokenizer(tokenizer: Tokenizer, pieces: list[str], folder: Path) -> dict[str, Any]:
-    model = tokenizer_files.export_sentencepiece(tokenizer)
+    model = export_sentencepiece(tokenizer)
     processor = SentencePieceProcessor(model_proto=model)
     if processor.id_to_piece(last := len(processor) - 1) != pieces[last]:
         raise UserError(
@@ -211,14 +211,11 @@ def _write_marian_tokenizer(task: Task, pieces: list[str], folder: Path) -> dict
     config |= {"bos_token": _START} if tokenizer.start_id is None else {}
     if task.translates and not task.directions:
         config |= {"source_lang": task.source_lang or None, "target_lang": task.target_lang or None}
-    write_bytes(folder / SOURCE_FILE, tokenizer_files.export_sentencepiece(tokenizer.source))
-    write_bytes(folder / TARGET_FILE, tokenizer_files.export_sentencepiece(tokenizer))
+    write_bytes(folder / SOURCE_FILE, export_sentencepiece(tokenizer.source))
+    write_bytes(folder / TARGET_FILE, export_sentencepiece(tokenizer))
     if tokenizer.input_layer.table_rows:
         write_json(folder / "target_vocab.json", _ids(pieces))
-        config, pieces = (
-            config | {"separate_vocabs": True},
-            tokenizer_files.distinct_pieces(tokenizer.source),
-        )
+        config["separate_vocabs"], pieces = True, distinct_pieces(tokenizer.source)
     write_json(folder / "vocab.json", _ids(pieces))
     return config
 
@@ -227,7 +224,7 @@ def _write_multilingual_tokenizer(
     task: Task, tokenizer: ImportedTokenizer, pieces: list[str], folder: Path
 ) -> dict[str, Any]:
     numbering, kind = tokenizer.numbering, _multilingual_class(tokenizer)
-    model, tags = tokenizer_files.export_sentencepiece(tokenizer), _language_token_ids(tokenizer)
+    model, tags = export_sentencepiece(tokenizer), _language_token_ids(tokenizer)
     config: dict[str, Any] = {"additional_special_tokens": [pieces[n] for n in tags]}
     for key, language in {"src_lang": task.source_lang, "tgt_lang": task.target_lang}.items():
         if label := language and languages.choose(language, tokenizer.languages):
@@ -250,11 +247,8 @@ def _write_multilingual_tokenizer(
 
 def _multilingual_class(tokenizer: ImportedTokenizer) -> str | None:
     """Whether the language tokens are those of "M2M100", "Nllb" or "MBart", if it has any."""
-    tags = [
-        tokenizer.pieces[n]
-        for n in _language_token_ids(tokenizer)
-        if tokenizer.marks_source_language
-    ]
+    ids = _language_token_ids(tokenizer) if tokenizer.marks_source_language else []
+    tags = [tokenizer.pieces[token] for token in ids]
     patterns = bart.LANGUAGE_TOKENS.items()
     return next((name for name, pattern in patterns if tags and pattern.fullmatch(tags[0])), None)
 
