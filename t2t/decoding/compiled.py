@@ -48,14 +48,14 @@ class StaticArgs:
     """If given, no n-gram of this length may occur twice in an output."""
     sampling: Sampling | None = None
     has_phrases: bool = False
-    opening: int = 0
+    special_tokens: int = 0
     """How many of the model's own special tokens begin every output's forced prefix."""
     language_ids: tuple[int, ...] = ()
     """The language tokens among which the model chooses, if it detects the language itself."""
     not_first: tuple[int, ...] = ()
     """The tokens that may not come directly after the special tokens."""
     min_length: int = 0
-    output_room: int | None = None
+    max_output_length: int | None = None
     """A bound on every output's length. Without one, the KV cache is as long as a source's row."""
     length_penalty: str = "paper"
     early_stopping: bool = False
@@ -207,7 +207,7 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
         steps = [partial(step, estimator=dynamic_args.estimator) for step in steps]
     rules = _rules(static_args, dynamic_args)
     step = constraints.constrain(
-        ensemble(steps), rules, static_args.opening, static_args.language_ids
+        ensemble(steps), rules, static_args.special_tokens, static_args.language_ids
     )
     usual = step, static_args.end_id, static_args.beam, dynamic_args.alpha
     penalty = PENALTIES[static_args.length_penalty]
@@ -222,12 +222,13 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
 
 def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constraints.TokenMask]:
     """The rules that ban tokens in this search: from the settings, the tokenizer and the task."""
-    end_id, opening, vocab_size = static_args.end_id, static_args.opening, len(dynamic_args.blank)
+    end_id, vocab_size = static_args.end_id, len(dynamic_args.blank)
+    first = static_args.special_tokens  # The position of the output's first token of text.
     # With a minimum length an output may begin with blanks, as bart-large-cnn's often do.
-    masks = dynamic_args.unusable, dynamic_args.blank & (static_args.min_length <= opening + 2)
-    rules = [constraints.suppress_empty_output(end_id, *masks, opening)]
+    masks = dynamic_args.unusable, dynamic_args.blank & (static_args.min_length <= first + 2)
+    rules = [constraints.suppress_empty_output(end_id, *masks, first)]
     if static_args.not_first:
-        rules.append(constraints.ban_before(static_args.not_first, opening + 1, vocab_size))
+        rules.append(constraints.ban_before(static_args.not_first, first + 1, vocab_size))
     if static_args.min_length:
         rules.append(constraints.ban_before([end_id], static_args.min_length, vocab_size))
     if static_args.no_repeat:

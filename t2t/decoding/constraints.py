@@ -34,7 +34,7 @@ TokenMask = Callable[..., Array]
 
 Its result broadcasts to [sentences, beams, vocabulary].
 """
-LEAST_BEAM = 4
+MIN_CONSTRAINED_BEAM = 4
 """The smallest beam with which `ConstrainedSearch` is run."""
 _MAX_PHRASES, _MAX_PHRASE_LENGTH = 8, 16  # For one sentence; the length is in tokens.
 _NO_TOKEN = -1

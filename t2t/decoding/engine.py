@@ -21,7 +21,7 @@ from t2t.data.sides import Batch, Side, Source
 from t2t.data.tokenizers.protocol import Framing
 from t2t.decoding import shortlist, teacher_forcing
 from t2t.decoding.compiled import DynamicArgs, StaticArgs
-from t2t.decoding.constraints import LEAST_BEAM, Phrase
+from t2t.decoding.constraints import MIN_CONSTRAINED_BEAM, Phrase
 from t2t.decoding.requests import (
     NOT_FINITE,
     AlignRequest,
@@ -66,7 +66,9 @@ class SearchOptions:
         """These options for outputs that must contain phrases. Sampling ignores the phrases."""
         if self.sampling:
             return self
-        decode = self.decode.model_copy(update={"beam": max(self.decode.beam, LEAST_BEAM)})
+        decode = self.decode.model_copy(
+            update={"beam": max(self.decode.beam, MIN_CONSTRAINED_BEAM)}
+        )
         return replace(self, decode=decode, has_phrases=True, shortlist=False)
 
 
@@ -259,7 +261,7 @@ class Engine:
             options.no_repeat or decode.no_repeat,
             sampling,
             options.has_phrases,
-            opening=len(framing.opening),
+            special_tokens=len(framing.opening),
             language_ids=framing.language_ids,
             not_first=framing.not_first,
             min_length=decode.min_length,
@@ -338,12 +340,14 @@ class Engine:
 
     @cached_property
     def _estimator(self) -> shortlist.LowRank:
-        estimator = shortlist.low_rank(self.model_specs[0].config, self.weights[0])
+        estimator = shortlist.fit_low_rank(self.model_specs[0].config, self.weights[0])
         return sharding.to_devices(estimator, self.mesh)
 
     def _suits_shortlist(self, sentence: SearchInput) -> bool:
-        is_large = self.model_specs[0].vocab_size >= shortlist.LEAST_VOCABULARY
-        return is_large and len({*sentence.source, *sentence.prefix}) <= shortlist.MOST_CERTAIN
+        is_large = self.model_specs[0].vocab_size >= shortlist.MIN_VOCAB_SIZE
+        return (
+            is_large and len({*sentence.source, *sentence.prefix}) <= shortlist.MAX_REQUIRED_TOKENS
+        )
 
     def _offline_scheduler(
         self, sentences: list[SearchInput], options: SearchOptions
@@ -352,7 +356,7 @@ class Engine:
         self._check_memory(options, longest)
         static_args = self.static_args(options)
         if options.decode.max_length:  # A summary needs far less of a KV cache than its source.
-            static_args = replace(static_args, output_room=power_of_two(longest))
+            static_args = replace(static_args, max_output_length=power_of_two(longest))
         buckets = Buckets.of(static_args, self.weights[0], len(sentences), self._spare_memory)
         return OfflineScheduler(static_args, self._dynamic_args_for(options), buckets, sentences)
 

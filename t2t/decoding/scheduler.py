@@ -174,7 +174,7 @@ class _Scheduler(ABC):
         owners = rows.owners.ravel().tolist()
         by_row = [self._padding if index == _FREE else inputs[index] for index in owners]
         sources, prefixes, limits, seeds, wanted, phrases = zip(*by_row, strict=True)
-        cache_length = min(rows.length, self._static_args.output_room or rows.length)
+        cache_length = min(rows.length, self._static_args.max_output_length or rows.length)
         sides = Side.of(sources, rows.length), Side.of(prefixes, cache_length)
         counts = np.array(limits, np.int32), np.array(seeds, np.uint32), np.array(wanted, np.int32)
         required = constraints.pad_phrases(phrases) if self._static_args.has_phrases else None
@@ -182,7 +182,7 @@ class _Scheduler(ABC):
         return sharding.to_devices(batch, self._mesh, sharding.BATCH_SHARDED)
 
     def _hypotheses(self, tokens: np.ndarray, scores: np.ndarray) -> list[Hypothesis]:
-        start, end_id = self._static_args.opening, self._static_args.end_id
+        start, end_id = self._static_args.special_tokens, self._static_args.end_id
         return [
             Hypothesis(row[start : row.index(end_id)], score)
             for row, score in zip(tokens.tolist(), scores.tolist(), strict=True)

@@ -16,9 +16,9 @@ from t2t.data.sides import Side
 from t2t.parameters import SCALES, Parameters
 
 _SIZE = 512  # The tokens in a shortlist.
-MOST_CERTAIN = _SIZE // 2
+MAX_REQUIRED_TOKENS = _SIZE // 2
 """A source and prefix with more distinct tokens than this are searched without a shortlist."""
-LEAST_VOCABULARY = 4096
+MIN_VOCAB_SIZE = 4096
 """With a smaller vocabulary than this, scoring every token is as fast as a shortlist."""
 _SPECIAL_TOKENS = 4  # So many special tokens stand at the start of a vocabulary.
 _SAMPLE = 4096  # The principal directions are taken from about so many rows of the output layer.
@@ -36,7 +36,7 @@ class LowRank(NamedTuple):
     scales: Float[Array, " vocabulary"]
 
 
-def low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
+def fit_low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     """The `LowRank` of a model's output layer, in host memory.
 
     The hidden state is `unit * gain + shift`, where `unit` comes out of the last norm with about

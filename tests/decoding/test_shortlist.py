@@ -43,7 +43,7 @@ def test_the_estimates_of_a_low_rank_layer_are_its_logits_but_for_a_constant(cha
     logits = np.array(
         build_model(model_spec, jax.device_put(weights)).output.logits(jax.numpy.float32(hidden))
     )
-    basis, offset, table, scales = shortlist.low_rank(
+    basis, offset, table, scales = shortlist.fit_low_rank(
         model_spec.config, transpose_matrices(weights)
     )
     errors = (hidden @ basis.T + offset) @ table.T * scales - logits
@@ -64,10 +64,10 @@ def test_a_shortlist_that_misses_nothing_likely_gives_the_whole_vocabularys_resu
 def test_a_source_token_is_scored_however_low_its_estimate(monkeypatch):
     weights = of_low_rank(SPEC)
     favourite = SOURCES[0][3]
-    estimator = shortlist.low_rank(
+    estimator = shortlist.fit_low_rank(
         SPEC.config, transpose_matrices(weights | {"embeddings.bias": bias(favourite, -99)})
     )
-    monkeypatch.setattr(shortlist, "low_rank", lambda *_: estimator)
+    monkeypatch.setattr(shortlist, "fit_low_rank", lambda *_: estimator)
     engine = engine_of(weights | {"embeddings.bias": bias(favourite, 99)})
     (own,), *others = engine.search(SOURCES, SHORT)
     assert set(own.tokens) == {favourite}
@@ -88,7 +88,7 @@ def test_a_prefix_is_kept_and_a_result_does_not_depend_on_its_neighbours():
 
 
 def test_a_source_of_too_many_tokens_is_searched_in_the_whole_vocabulary(monkeypatch):
-    monkeypatch.setattr(shortlist, "MOST_CERTAIN", 5)
+    monkeypatch.setattr(shortlist, "MAX_REQUIRED_TOKENS", 5)
     engine = engine_of(toys.jittered(SPEC))
     assert engine.search(SOURCES, SHORT) == engine.search(SOURCES, WHOLE)
 

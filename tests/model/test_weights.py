@@ -36,15 +36,23 @@ def decoding_model(model_spec, weights):
 
 @pytest.mark.parametrize("is_int8", [False, True])
 def test_a_decoding_weight_reads_as_the_plain_matrix(is_int8):
-    weights = toys.jittered(SPEC)
-    model = decoding_model(SPEC, quantize_weights(weights) if is_int8 else weights)
-    inner = model.encoder.layers[0].feed_forward.inner.weight
-    matrices = {"encoder.0.feed_forward.inner.weight": inner}
-    for name, weight in (matrices | {"embeddings.target": model.embeddings.target}).items():
-        plain = weights[name]
-        readings = [(weight[...], plain), (weight[3], plain[3]), (weight[:, 2], plain[:, 2])]
-        for found, expected in [*readings, (weight.T, plain.T), (weight / 2, plain / 2)]:
-            np.testing.assert_allclose(found, expected, atol=is_int8 * abs(plain).max() / 250)
+    def read(matrix):
+        return matrix[...], matrix[3], matrix[:, 2], matrix.T, matrix / 2
+
+    def read_in_model():
+        model = decoding_model(SPEC, quantize_weights(weights) if is_int8 else weights)
+        return read(model.encoder.layers[0].feed_forward.inner.weight), read(
+            model.embeddings.target
+        )
+
+    weights, names = (
+        toys.jittered(SPEC),
+        ["encoder.0.feed_forward.inner.weight", "embeddings.target"],
+    )
+    for name, readings in zip(names, jax.jit(read_in_model)(), strict=True):
+        rounding = is_int8 * abs(weights[name]).max() / 250
+        for found, expected in zip(readings, read(weights[name]), strict=True):
+            np.testing.assert_allclose(found, expected, atol=rounding)
 
 
 def test_a_plugins_layer_that_reads_its_matrices_gets_them_from_an_int8_model(tmp_path):
