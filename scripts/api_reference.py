@@ -62,6 +62,7 @@ _FOR_PLUGINS = (
 
 
 def _function(name: str, function: Callable[..., Any] | property) -> str:
+    """The section for a function, a class or a property: its signature and its docstring."""
     if isinstance(function, property):
         return f"### `{name}`\n\n{_markdown(function)}\n"
     # Flax's metaclass hides the signature of a module's constructor.
@@ -78,6 +79,7 @@ def _function(name: str, function: Callable[..., Any] | property) -> str:
 
 
 def _record(record: type) -> str:
+    """The section for a dataclass: its docstring and the names of its fields."""
     fields = ", ".join(f"`{field.name}`" for field in dataclasses.fields(record))
     return f"### `{record.__name__}`\n\n{_markdown(record)}\n\nIts fields are {fields}.\n"
 

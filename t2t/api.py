@@ -149,8 +149,7 @@ def prepare(
     if output:
         check_writable(locate(output), "Choose another --output.")
 
-    from t2t.data import splits
-    from t2t.data import store as stages
+    from t2t.data import splits, store
 
     data, tokenizer = settings.data, None
     if settings.train.init or settings.distill.teacher or data.tokenizer:
@@ -163,9 +162,9 @@ def prepare(
         corpus, text = gathered.original, gathered.text
     else:
         corpus = text = splits.gather_for_training(data)
-    prepared = stages.prepare(data, text, tokenizer)
+    prepared = store.prepare(data, text, tokenizer)
     if output:
-        stages.export(data, corpus, text, prepared, locate(output))
+        store.export(data, corpus, text, prepared, locate(output))
     return prepared.folder
 
 
@@ -369,7 +368,7 @@ def average(
 def import_model(
     model: _Path, output: _Path, *, source_lang: str | None = None, target_lang: str | None = None
 ) -> Path:
-    """`t2t import`. It writes what `t2t.load(model).save(output)` does, but uses no device."""
+    """Save a model as `t2t.load(model).save(output)` would, but on no device, for `t2t import`."""
     with outputs.new_folder(locate(output)) as folder:
         from t2t.inference.loading import read
 

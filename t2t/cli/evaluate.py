@@ -228,6 +228,7 @@ def format_results(results: "Results") -> str:
 
 
 def _format_report(report: "Report") -> str:
+    """The paragraph for one test set: what was scored, its scores, and any caveats."""
     task, published = report.result.task, report.published
     search = _format_search(task, report.decode)
     scored = f"Scored {format_steps(report.steps)} on {report.test_set.title}{search}."
@@ -248,6 +249,7 @@ def _format_search(task: "Task", decode: "DecodeConfig") -> str:
 
 
 def _format_task_scores(report: "Report") -> str:
+    """A line for each score of a test set, whatever the model's task."""
     from t2t.metrics import Scores
     from t2t.runtime.console import visible
 
@@ -264,6 +266,7 @@ def _format_task_scores(report: "Report") -> str:
 def _format_translation_scores(
     scores: "Scores", has_paper_style: bool, beside_paper_style: str = ""
 ) -> str:
+    """A line for each score of a translation. `beside_paper_style` ends the paper-style line."""
     lines = [f"sacreBLEU         {scores.bleu:6.2f}  {scores.signature}"]
     for field in "chrf", "chrf_plus_plus", "ter":
         if (score := getattr(scores, field)) is not None:
@@ -328,7 +331,7 @@ def format_comparison_row(
 
 
 def format_changes(task: "Task", scores: Any, before: Any, baseline: str) -> str:
-    """Say how the scores differ from those `before`. `baseline` is a phrase like "the teacher"."""
+    """Say how `scores` differ from the scores `before` of a `baseline` such as "the teacher"."""
     changes = []
     for field, name in _compared_scores(task).items():
         rise = getattr(scores, field) - getattr(before, field)

@@ -76,9 +76,7 @@ def train(
     test: corpus.Test = None,
     weight: Annotated[
         list[float] | None,
-        Option(
-            help="How many times a CORPUS is repeated in an epoch. Give one for each, in order."
-        ),
+        Option(help="How many times a CORPUS is repeated in an epoch. Give it once per CORPUS."),
     ] = None,
     columns: corpus.Columns = None,
     delimiter: corpus.Delimiter = None,
@@ -151,7 +149,7 @@ def _corpus_settings(
 
     if not names and not files["source"] and not files["target"]:
         raise UserError("Name a config or a corpus: t2t train demo, or t2t train --help.")
-    reading, task = _default_languages_and_task(reading, init, overrides)
+    reading, is_text = _default_languages(reading, init, overrides)
     data = reading.data(names, **files)
     # The run is named after the first corpus, or after its folder if the corpus is a glob.
     first = Path(files["source"] or names[0]).absolute()
@@ -159,16 +157,17 @@ def _corpus_settings(
     name = next((stem for stem in stems if stem.strip(".") and not set(stem) & set("*?[")), "run")
     name = name.encode(errors="replace").decode().replace("?", "_")
     tuning = {"name": f"{name}-tuned", "train.init": init} if init else {}
-    return parse_overrides([{"name": name, "task": task, "data": data}, tuning, *overrides])
+    text_task = {"task": "text"} if is_text else {}
+    return parse_overrides([{"name": name, "data": data}, tuning, text_task, *overrides])
 
 
-def _default_languages_and_task(
+def _default_languages(
     reading: corpus.Reading, init: str | None, overrides: list[str]
-) -> tuple[corpus.Reading, str]:
-    """Decide the task, and fill in the languages that --from and --to leave out.
+) -> tuple[corpus.Reading, bool]:
+    """Fill in the languages that --from and --to leave out. Also returns whether task=text.
 
-    They are the starting model's, or "source" and "target" for task=text. A text-to-text model,
-    such as BART, is fine-tuned for translation only if the flags name two languages.
+    The defaults are the starting model's languages, or "source" and "target" for task=text. A
+    text-to-text model such as BART is fine-tuned to translate only if the flags name two languages.
     """
     from t2t.text.languages import is_common
 
@@ -184,8 +183,7 @@ def _default_languages_and_task(
     source, target = (
         side or default or None for side, default in zip(sides, defaults, strict=True)
     )
-    task = "text" if is_text else "translation"
-    return replace(reading, source_lang=source, target_lang=target), task
+    return replace(reading, source_lang=source, target_lang=target), is_text
 
 
 def distill(

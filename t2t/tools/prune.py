@@ -104,15 +104,17 @@ def _prune_into_cache(
 
     Returns the new model folder, in the cache.
     """
-    # The number of CPU devices is fixed when JAX is first used, so ask for the recovery's now.
+    # JAX fixes the number of CPU devices on first use, so make the recovery's devices now.
     devices.make_mesh(config.train.devices)
     metadata, weights = load_plain(name, plugin)
     if metadata.spec().plugged(*LAYERS):
         raise UserError(
-            f"{name} has layers from a plug-in, and pruning knows only the built-in ones."
+            f"{name} has layers from a plug-in, and pruning knows only the built-in layers."
         )
     if metadata.task.name != config.task:
-        raise UserError(f"{name} is for {metadata.task.name}, and the config for {config.task}.")
+        raise UserError(
+            f"{name} has task={metadata.task.name}, but the config has task={config.task}."
+        )
     task = metadata.task.with_languages(*config.data.languages, name)
     metadata = replace(metadata, task=task)
     shape = _pruned_shape(metadata.model, wanted, name)
@@ -121,10 +123,10 @@ def _prune_into_cache(
 
     def make(folder: Path) -> dict[str, Any]:
         batches = sample_batches(metadata, config, text)
-        replace(metadata, model=shape).write(
-            folder, prune_weights(metadata, weights, shape, batches)
-        )
-        run_corpora.store_trained(folder, seen)  # So the recovery tests on no trained pair.
+        smaller = prune_weights(metadata, weights, shape, batches)
+        replace(metadata, model=shape).write(folder, smaller)
+        # The recovery must not hold out, as test pairs, sentences that the original trained on.
+        run_corpora.store_trained(folder, seen)
         return {}
 
     settings = metadata.decode.model_dump(), shape.model_dump(), config.data.languages
@@ -192,13 +194,13 @@ def _pruned_shape(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> 
         if value > settings[key]:
             raise UserError(f"{name} has model.{key}={settings[key]}, so cannot keep {value}.")
     if all(settings[key] == value for key, value in wanted.items()):
-        raise UserError(f"{name} has that shape already. Ask for a smaller one.")
+        raise UserError(f"{name} has that shape already. Ask for a smaller shape.")
     heads = wanted.get("heads", model.heads)
     left = heads if model.num_kv_heads == model.heads else model.num_kv_heads
     shared = wanted.get("kv_heads", left)
     if left % shared or heads % left:
         raise UserError(
-            f"{heads} heads with {left} keys and values cannot make {shared} equal groups."
+            f"{heads} heads with {left} key and value heads cannot make {shared} equal groups."
         )
     settings |= {**wanted, "kv_heads": None if shared == heads else shared}
     return validate(ModelConfig, settings, "the pruned shape")

@@ -67,11 +67,15 @@ _Translations = dict[int, tuple[Evaluation, Config]]
 
 
 class _Band(NamedTuple):
+    """The BLEU and the number of the test sentences in one range of lengths."""
+
     bleu: float
     lines: int
 
 
 class _Example(NamedTuple):
+    """One translated sentence to show. `line` is its line number in the test set."""
+
     line: int
     chrf: float
     source: str
@@ -205,6 +209,7 @@ def _evaluate_run(run: Run, predictor: Predictor, scored: ScoredSet) -> Evaluati
 
 
 def _shown_scores(entry: _Entry) -> dict[str, Any]:
+    """A run's scores by field. Paper-style BLEU is shown only for the paper's test set."""
     scores = asdict(entry.result.scores) if entry.result else {}
     if not entry.is_on_papers_test_set:
         scores.pop("bleu_paper", None)

@@ -98,7 +98,9 @@ def size(
     """
     limits = memory, decoding_memory, latency, hours, pairs
     if not all(limit is None or limit > 0 for limit in limits):
-        raise UserError("Nothing fits a budget that is not above 0.")
+        raise UserError(
+            "A limit of the budget is not above 0. Give a larger limit, or leave it out."
+        )
     if min(length, tasks) < 2 or (devices is not None and devices < 1):
         raise UserError("length and tasks must be at least 2, and devices at least 1.")
     config, model_spec = config_and_spec(model, overrides)
@@ -196,7 +198,7 @@ def _refuse_plugin_layers(name: str, record: PluginRecord | None) -> None:
     if record and record.defines_any(*LAYERS):
         raise UserError(
             f"{name} has layers from the plug-in {record.file}, and the formulas know only the "
-            "built-in ones.\nTraining prints its number of parameters, and so does print(model)."
+            "built-in layers.\nTraining prints the number of parameters, and so does print(model)."
         )
 
 

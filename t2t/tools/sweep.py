@@ -169,7 +169,7 @@ def _try_plugins(jobs: Sequence[Job]) -> None:
 def _call_in_child(function: Callable[[Any], None], argument: object) -> int:
     """Call a function in a new process, and return that process's exit status.
 
-    A signal to stop is passed to the child, whose run saves a checkpoint. Then it ends the sweep.
+    A signal to stop goes to the child, whose run saves a checkpoint. After that the sweep ends.
     """
     child = subprocess.Popen([sys.executable, "-P", "-c", _CHILD_PROGRAM], stdin=subprocess.PIPE)
     received = []

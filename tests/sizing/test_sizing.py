@@ -226,7 +226,7 @@ def test_a_mistake_names_its_cause(cli, arguments, cause):
 
 
 def test_measuring_sets_the_real_thing_beside_the_estimate(cli, config_file, monkeypatch):
-    monkeypatch.setattr("t2t.tools.benchmark._SECONDS", 0)
+    monkeypatch.setattr("t2t.tools.benchmark._TRAINING_SECONDS", 0)
     text = cli("size", config_file, "--measure", "--length", 8).out
     rows = {
         line[:24].strip(): line[24:].split()

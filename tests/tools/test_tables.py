@@ -31,6 +31,13 @@ def test_no_two_jobs_of_a_sweep_are_the_same(path, tmp_path, monkeypatch):
     assert len({job.scored_in for job in jobs}) == len(jobs) > 1
 
 
+def test_a_job_keeps_its_settings_when_training_loads_its_config(tmp_path):
+    (job,) = sweep_plan.read_sweep(
+        {"config": "demo", "seeds": [7], "grid": {"model.heads": [2]}}, tmp_path
+    ).jobs
+    assert t2t.load_config(job.config) == job.config and job.config.train.seed == 7
+
+
 def test_table_2_trains_the_papers_presets_unchanged():
     jobs = sweep_plan.read_sweep(EXPERIMENTS / "paper/table2.yaml", Path("runs")).jobs
     presets = map(t2t.load_config, ["base", "big", "base-enfr", "big-enfr"])
