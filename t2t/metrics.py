@@ -17,7 +17,7 @@ from sacrebleu.significance import PairedTest
 from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
 from t2t.config import BleuTokenizer
-from t2t.data.text import lines_of
+from t2t.data.text import validate_sentences
 from t2t.errors import UserError, install_hint, needs_extra
 from t2t.runtime.console import warn
 from t2t.text import languages
@@ -107,7 +107,7 @@ def score(
     Example:
         >>> t2t.score(["Der Hund sieht die Katze."], ["Der Hund sieht eine Katze."]).chrf
     """
-    hypotheses, streams = lines_of(hypotheses, "hypotheses"), _reference_lists(references)
+    hypotheses, streams = validate_sentences(hypotheses, "hypotheses"), _reference_lists(references)
     for stream in streams:
         if len(stream) != len(hypotheses):
             raise UserError(
@@ -223,8 +223,8 @@ def _reference_lists(references: Any) -> list[list[str]]:
     if isinstance(references, Iterable) and not isinstance(references, str):
         references = list(references)
         if references and not any(isinstance(item, str) for item in references):
-            return [lines_of(stream, "references") for stream in references]
-    return [lines_of(references, "references")]
+            return [validate_sentences(stream, "references") for stream in references]
+    return [validate_sentences(references, "references")]
 
 
 def _language_of_script(references: Sequence[str]) -> str | None:

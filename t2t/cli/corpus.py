@@ -1,6 +1,5 @@
 """The arguments that name a corpus, and the `data` settings that they stand for."""
 
-import os
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -55,20 +54,9 @@ Valid = Annotated[str | None, Option(metavar="CORPUS", help="The validation data
 Test = Annotated[str | None, Option(metavar="CORPUS", help="The test data.")]
 
 
-def split_arguments(arguments: list[str] | None) -> tuple[list[str], list[str]]:
-    """Split arguments into names and KEY=VALUE settings. A file's name may hold an equals sign."""
-    names: list[str] = []
-    overrides: list[str] = []
-    for argument in arguments or []:
-        key, equals, _ = argument.partition("=")
-        is_setting = equals and "/" not in key and not os.path.exists(argument)  # noqa: PTH110
-        (overrides if is_setting else names).append(argument)
-    return names, overrides
-
-
 @dataclass(frozen=True)
 class Reading:
-    """How the files on a command line are to be read."""
+    """The flags that say how a corpus is read, and their translation into a config's settings."""
 
     source_lang: str | None
     target_lang: str | None
@@ -86,6 +74,7 @@ class Reading:
 
     @property
     def overrides(self) -> list[str]:
+        """The config overrides that the flags stand for."""
         return ["data.check_languages=false"] if self.no_language_check else []
 
     def data(
@@ -96,7 +85,7 @@ class Reading:
         weights: list[float] | None = None,
         **scored: str | None,
     ) -> dict[str, Any]:
-        """The languages, the training corpus, and whichever of `valid` and `test` is given."""
+        """A config's `data` section: the languages, `train`, and any `valid` and `test`."""
         from t2t.data.file_names import language_of
         from t2t.text import languages
 
@@ -112,8 +101,9 @@ class Reading:
                 spellings[1] = spellings[1] or language_of(target) or "target"
                 if {"source", "target"} & set(spellings):
                     notice(
-                        "The files' names do not tell both languages. With --from and --to, "
-                        "cleaning checks them, BLEU suits them, and the model knows them."
+                        "The files' names do not tell both languages. Give --from and --to, so "
+                        "that cleaning can check the text, BLEU can pick its tokenizer, and the "
+                        "model records its languages."
                     )
         if not parts:
             raise UserError("Name a corpus, with --from and --to; or give --source and --target.")
@@ -146,6 +136,7 @@ class Reading:
         return data | {split: self._scored(name) for split, name in scored.items() if name}
 
     def files(self, name: str) -> dict[str, Any]:
+        """A config's entry for the corpus `name`, with the encoding, columns and delimiter."""
         delimiter = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n '):
             raise UserError(
@@ -160,9 +151,9 @@ class Reading:
         return name if held_out(name) is not None else self.files(name)
 
     def _columns(self) -> list[str] | None:
-        """The columns to read.
+        """The columns to read: those of --columns, or else --from and --to as they were spelled.
 
-        A header may spell a language otherwise than the model's tag does.
+        The spelling is kept if it is not the language's tag, because it may be a column's header.
         """
         from t2t.text import languages
 

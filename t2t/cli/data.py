@@ -1,3 +1,5 @@
+"""`t2t data show` and `t2t data stats`: a corpus as t2t reads and cleans it."""
+
 import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
@@ -5,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from t2t.cli import corpus
-from t2t.cli.arguments import AsJson, Encoding
+from t2t.cli.arguments import AsJson, Encoding, split_arguments
 from t2t.cli.lines import writing
 
 if TYPE_CHECKING:
     from t2t.config import DataConfig
-    from t2t.data.statistics import Statistics
+    from t2t.data.splits import Statistics
 
 Names = Annotated[
     list[str] | None,
@@ -55,7 +57,7 @@ def show(
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check
     )
-    data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
+    data = _data_config(arguments, reading, source=source, target=target, valid=valid, test=test)
     with writing(None, None) as write:
         if dropped:
             reasons = dict(enumerate(REASONS, KEPT + 1))
@@ -67,14 +69,14 @@ def show(
         parts = [
             part
             for of_pair in by_pair
-            for part in corpora.locate(of_pair.train, corpora.request_for(of_pair))
+            for part in corpora.locate(of_pair.train, corpora.read_options(of_pair))
         ]
         for block in (block for part in parts for block in part.blocks()):
             pairs = list(filter(any, block))
             write(json_line({"source": source, "target": target}) for source, target in pairs)
             count += len(pairs)
     if not count:
-        raise corpora.empty(parts)
+        raise corpora.empty_error(parts)
 
 
 def stats(
@@ -96,25 +98,31 @@ def stats(
     Example: t2t data stats memory.tmx --from en --to de --test test.csv
     """
     from t2t.data import splits
-    from t2t.data.statistics import statistics
+    from t2t.data.splits import statistics
 
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check
     )
-    data = _data(arguments, reading, source=source, target=target, valid=valid, test=test)
+    data = _data_config(arguments, reading, source=source, target=target, valid=valid, test=test)
     stats = statistics(splits.gather(data))
-    print(json.dumps(asdict(stats), ensure_ascii=False) if as_json else _text(stats, data))
+    print(
+        json.dumps(asdict(stats), ensure_ascii=False)
+        if as_json
+        else _format_statistics(stats, data)
+    )
 
 
-def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) -> "DataConfig":
-    """The data settings of the arguments.
+def _data_config(
+    arguments: list[str] | None, reading: corpus.Reading, **files: Any
+) -> "DataConfig":
+    """The `data` section of the config that the arguments name, or one made from the flags.
 
-    A config without cleaning gets every rule, to show its effect.
+    A config without cleaning rules gets all of them, so that the command can show their effect.
     """
     from t2t.config import RULES
     from t2t.config.loading import configure, is_config, load_config
 
-    names, overrides = corpus.split_arguments(arguments)
+    names, overrides = split_arguments(arguments)
     is_plain = reading.is_plain and not any(files.values())
     if is_plain and len(names) == 1 and is_config(names[0]):
         data = load_config(names[0], *overrides, *reading.overrides).data
@@ -127,7 +135,7 @@ def _data(arguments: list[str] | None, reading: corpus.Reading, **files: Any) ->
     )
 
 
-def _text(stats: "Statistics", data: "DataConfig") -> str:
+def _format_statistics(stats: "Statistics", data: "DataConfig") -> str:
     from t2t.data.cleaning import REASONS
     from t2t.runtime.console import visible
 
@@ -144,12 +152,12 @@ def _text(stats: "Statistics", data: "DataConfig") -> str:
             lines.append(f"{count:10,}  {REASONS[reason]}")
         for example in stats.examples[reason] if reason not in ("valid", "test") else ():
             lines.append(f"{'':14}{example['file']}, line {example['line']:,}")
-            lines += [f"{'':16}{_shortened(example[side])}" for side in ("source", "target")]
+            lines += [f"{'':16}{_shorten(example[side])}" for side in ("source", "target")]
     lines.append("`t2t data show --dropped` lists them all.")
     return visible("\n".join(lines))
 
 
-def _shortened(text: str) -> str:
+def _shorten(text: str) -> str:
     if len(text) > _LONGEST_EXAMPLE:
         return f"{text[:_LONGEST_EXAMPLE]}…"
     return text or "(empty)"

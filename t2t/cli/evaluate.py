@@ -184,7 +184,7 @@ def _read_translations(
     hypotheses: list[Path], references: list[Path], encoding: str | None
 ) -> tuple[list[list[str]], list[list[str]]]:
     """The lines of each file of translations, and those of each file of references."""
-    from t2t.data.corpora import line_for_line
+    from t2t.data.corpora import read_aligned
     from t2t.runtime.files import locate
 
     paths = [*map(locate, hypotheses), *references]
@@ -193,7 +193,7 @@ def _read_translations(
             f"{folders[0]} is a folder, and t2t score takes files with a sentence on each line.\n"
             "Name the file. To score a model, use t2t eval."
         )
-    texts = line_for_line(paths, encoding)
+    texts = read_aligned(paths, encoding)
     return texts[: len(hypotheses)], texts[len(hypotheses) :]
 
 

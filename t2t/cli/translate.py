@@ -116,7 +116,7 @@ def translate(
 
     Example: echo "A dog runs." | t2t translate google-t5/t5-small --to de
     """
-    from t2t.data.text import normalise, read_lines
+    from t2t.data.text import normalize, read_lines
     from t2t.localize.documents import format_of
     from t2t.runtime import outputs
     from t2t.runtime.streams import open_output, plain_name
@@ -168,7 +168,7 @@ def translate(
         for results in model.translate_batches(batches, summarize=summarize, **options):
             done += len(results)
             if jsonl or n_best or align:
-                sources = map(normalise, batches.latest) if raw else batches.latest
+                sources = map(normalize, batches.latest) if raw else batches.latest
                 write(
                     _as_json(source=source, translations=list(map(_fields, candidates)))
                     for source, candidates in zip(sources, results, strict=True)

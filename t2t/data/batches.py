@@ -1,10 +1,10 @@
-"""Length buckets (section 5.1): the few widths that waste the least on padding.
+"""Batching: which pairs each update trains on, and their arrays for the devices.
 
-Packing: several pairs to a row, so that all batches have one shape and little padding.
-
-The batch sampler. The pairs of batch n are a pure function of the corpus, the seed and n.
-
-The data loader, which turns the sampler's batches into arrays for the devices.
+`BatchSampler` groups pairs into length buckets (section 5.1) or packs several into a row, and
+`DataLoader` lays out their tokens. The pairs of update n are a pure function of the corpus, the
+seed and n, so a checkpoint needs no iterator and resuming skips nothing. The sampler keeps a few
+integers for each pair in memory, because a plain permutation is easier to trust than a stateless
+one.
 """
 
 import math
@@ -19,134 +19,57 @@ import numpy as np
 
 from t2t.data.sides import Batch, Ragged, Side, lay_out
 
-MOST_BUCKETS = 10  # On WMT, each further one would save about 1% of the work, for a compilation.
-_MOST_STEPS = 1024
-# The least updates an epoch for each bucket, on average, as each costs a compilation.
-_UPDATES_A_BUCKET = 4
-
-
-def granule(width: int) -> int:
-    """The number of tokens to which lengths are rounded when planning rows of `width`.
-
-    Planning takes time quadratic in the number of distinct lengths, so that number is bounded.
-    """
-    return -(-width // _MOST_STEPS)
-
-
-def aligned(lengths: np.ndarray) -> np.ndarray:
-    """Round lengths up to multiples of 8, which accelerators take without copying.
-
-    Short lengths are only made even, as cuDNN needs, or they would be largely padding.
-    """
-    return lengths + -lengths % np.where(lengths < 32, 2, 8 * granule(int(lengths.max()) // 8 + 1))
-
-
-def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: float) -> list[int]:
-    """Ascending widths, given every pair's lengths. A pair goes to the first that holds it.
-
-    Dynamic programming over the histogram of lengths. Each bucket holds a whole update or more.
-    """
-    longer = aligned(np.maximum(source, target))
-    counts = np.bincount(longer)
-    widths = np.flatnonzero(counts)
-    pairs = np.cumsum([0, *counts[widths]])
-    tokens = np.cumsum([0, *np.bincount(longer, source + target)[widths] / 2])
-
-    # cost[i, j]: the padded size of one bucket for widths[i:j].
-    cost = (pairs[None] - pairs[:, None]) * np.array([0.0, *widths])[None]
-    cost[tokens[None] - tokens[:, None] < min(batch_tokens, tokens[-1])] = np.inf
-    np.fill_diagonal(cost, 0)  # A bucket may stay unused.
-
-    best, starts = cost[0], []
-    for _ in range(min(MOST_BUCKETS, int(tokens[-1] / batch_tokens / _UPDATES_A_BUCKET)) - 1):
-        totals = best[:, None] + cost
-        best = totals.min(axis=0)
-        starts.append(totals.argmin(axis=0))
-    ends = [len(widths)]
-    for start in reversed(starts):
-        ends.append(start[ends[-1]])
-    return sorted({int(widths[end - 1]) for end in ends if end})
-
-
+# Each bucket costs a compilation. On WMT, each one beyond these would save about 1% of the work.
+MOST_BUCKETS = 10
+_MOST_DISTINCT_LENGTHS = 1024
+# A corpus gets at most one bucket for this many updates in an epoch.
+_UPDATES_PER_BUCKET = 4
 # Once a row has room for fewer typical pairs than this, it takes the pair that fits best.
 _LAST_PLACE = 1.75
-
-
-def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
-    """Rows of pair numbers whose sides each fit `width`, given every pair's lengths.
-
-    Pairs of the same two lengths are of one kind. A row is filled from the histogram of kinds and
-    then repeated while its kinds last, so the work grows with the kinds and not with the corpus.
-    """
-    if (step := granule(width)) > 1:
-        # Lengths are rounded up to the planning step, but never beyond the row's width.
-        width //= step
-        source, target = (np.minimum(-(-side // step), width) for side in (source, target))
-    kinds = source * (width + 1) + target
-    by_kind = np.argsort(kinds, kind="stable").astype(np.int32)
-    stock = np.bincount(kinds, minlength=(width + 1) ** 2).reshape(width + 1, width + 1)
-    unused = stock.cumsum().reshape(stock.shape) - stock  # Where each kind is, in `by_kind`.
-    sizes = np.add.outer(np.arange(width + 1), np.arange(width + 1))
-
-    blocks = []
-    while stock.any():
-        row = _fill_row(stock.copy(), sizes)
-        repeats = min(stock[kind] // times for kind, times in Counter(row).items())
-        columns = []
-        for kind in row:
-            columns.append(by_kind[unused[kind] : unused[kind] + repeats])
-            unused[kind] += repeats
-            stock[kind] -= repeats
-        blocks.append(np.stack(columns, axis=1))
-    lengths = np.repeat([block.shape[1] for block in blocks], [len(block) for block in blocks])
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    return Ragged(np.concatenate([block.ravel() for block in blocks]), offsets)
-
-
-def _fill_row(stock: np.ndarray, sizes: np.ndarray) -> list[tuple[int, int]]:
-    """Fill one row: with the largest pair, then common ones, and last the largest that still fits.
-
-    Always taking the largest would use up the short pairs, which later rows need for their gaps.
-    """
-    typical = np.vdot(stock, sizes) / stock.sum()
-    row: list[tuple[int, int]] = []
-    while stock.any():
-        if row and sizes[-1, -1] >= _LAST_PLACE * typical:
-            best = stock.argmax()
-        else:
-            best = np.where(stock > 0, sizes, 0).argmax()
-        source, target = divmod(int(best), stock.shape[1])
-        row.append((source, target))
-        stock[source, target] -= 1
-        room = np.s_[: stock.shape[0] - source, : stock.shape[1] - target]
-        stock, sizes = stock[room], sizes[room]
-    return row
-
-
-# With fewer updates in an epoch, rounding each bucket's count up would change their size.
+# Buckets are planned from a sample only if an epoch has this many updates. With fewer, rounding
+# each bucket's number of updates up would change the size of an update.
 _MANY_UPDATES = 1000
+T = TypeVar("T")
 
 
 class Shape(NamedTuple):
+    """The size of a whole update, before it is divided into micro-batches."""
+
     rows: int
     width: int
 
 
 class BatchIndices(NamedTuple):
+    """The pairs of one update, by their indices in the store."""
+
     rows: Ragged
     """The indices of the pairs in each row."""
     shape: Shape
-    """The batch's shape. Many batches share it, so it may have a row to spare."""
+    """The batch's shape, which many batches share, so it may have one more row than `rows`."""
+
+
+class Layout(NamedTuple):
+    """The shape of an update's arrays: [micro_batches, rows, width], with a width for each side."""
+
+    micro_batches: int
+    rows: int
+    source_width: int
+    target_width: int
+
+    @property
+    def width(self) -> int:
+        return max(self.source_width, self.target_width)
 
 
 class BatchSampler:
-    """Every epoch holds each pair once, in updates that average `batch_tokens` tokens a side.
+    """`sampler[n]` has the pairs of update n. Updates average `batch_tokens` tokens on each side.
 
-    Pairs are put into rows once, and the rows into groups of one width: a group for each bucket,
-    or a single one of packed rows. An epoch shuffles each group, cuts it into equal updates, and
-    shuffles the updates of all groups together.
+    Every epoch holds each pair once. Pairs are put into rows once, and the rows into groups of one
+    width: a group for each bucket, or a single group of packed rows. An epoch shuffles each group,
+    cuts it into equal updates, and shuffles the updates of all groups together.
 
-    The buckets suit the lengths at hand, unless `buckets` gives those of `buckets_for_sample`.
+    `source` and `target` are every pair's lengths. The buckets are fitted to those lengths, unless
+    `buckets` has the result of `buckets_for_sample`.
     """
 
     def __init__(
@@ -165,7 +88,7 @@ class BatchSampler:
             self._groups = [pack(source, target, widths[0])]
             self._kinds: np.ndarray | None = source * np.int64(widths[0] + 1) + target
         else:
-            if buckets:  # Weights below 1 may leave one without a pair.
+            if buckets:  # Corpus weights below 1 may leave a bucket without a pair.
                 used = np.unique(np.searchsorted([bucket.width for bucket in buckets], longer))
                 buckets = [buckets[number] for number in used]
             widths = [bucket.width for bucket in buckets]
@@ -201,7 +124,7 @@ class BatchSampler:
         return [int(np.add.reduceat(lengths[g.values], g.offsets[:-1]).max()) for g in self._groups]
 
     def _shuffle(self, epoch: int) -> list[tuple[Ragged, np.ndarray, Shape]]:
-        # NumPy promises the same numbers in every release for RandomState alone.
+        # Of NumPy's generators, only RandomState promises the same numbers in every release.
         random = np.random.RandomState([self._seed, epoch])
         updates = []
         for group, count, shape in zip(self._groups, self.counts, self.shapes, strict=True):
@@ -210,62 +133,6 @@ class BatchSampler:
             order = random.permutation(len(group)).astype(np.int32)
             updates += [(group, rows, shape) for rows in np.array_split(order, count)]
         return [updates[index] for index in random.permutation(len(updates))]
-
-
-def buckets_for_sample(
-    source: np.ndarray, target: np.ndarray, share: float, batch_tokens: int, max_length: int
-) -> list[Shape]:
-    """A large corpus's buckets, from the lengths of a random `share` of its pairs.
-
-    They are known before the corpus is encoded, so the step can be compiled meanwhile. There are
-    none if the corpus is small, or if its longest pair may be far shorter than `max_length`.
-    """
-    tokens = (source + target) / 2
-    if not share or tokens.sum() / share < _MANY_UPDATES * batch_tokens:
-        return []
-    longer = np.maximum(source, target)
-    if 2 * longer.max() <= max_length:
-        return []
-    source, target = np.append(source, max_length), np.append(target, max_length)
-    widths = bucket_widths(source, target, batch_tokens * share)
-    numbers = np.searchsorted(widths, longer)
-    return [
-        Shape(math.ceil(batch_tokens / tokens[numbers == number].mean()), width)
-        for number, width in enumerate(widths[: numbers.max()] + widths[-1:])
-    ]
-
-
-def row_tokens(source: np.ndarray, target: np.ndarray) -> float:
-    """The tokens on each side of an average packed row, given every pair's lengths."""
-    rows = pack(source, target, _packing_width(np.maximum(source, target)))
-    return float(source.sum() + target.sum()) / 2 / len(rows)
-
-
-def _packing_width(longer: np.ndarray) -> int:
-    """The width of packed rows: a multiple of 8 that fits the longest pair and 3 average ones."""
-    return 8 * int(np.ceil(max(longer.max(), 3 * longer.mean()) / 8))
-
-
-def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """A permutation that only swaps pairs of equal lengths, so that packed rows still fit."""
-    shuffled = random.permutation(len(kinds)).astype(np.int32)
-    swapped = np.empty_like(shuffled)
-    swapped[np.argsort(kinds, kind="stable")] = shuffled[np.argsort(kinds[shuffled], kind="stable")]
-    return swapped
-
-
-T = TypeVar("T")
-
-
-class Layout(NamedTuple):
-    micro_batches: int
-    rows: int
-    source_width: int
-    target_width: int
-
-    @property
-    def width(self) -> int:
-        return max(self.source_width, self.target_width)
 
 
 @dataclass(frozen=True)
@@ -307,6 +174,7 @@ class DataLoader:
         return Batch(*map(side, (self.source, self.target), widths))
 
     def layout(self, shape: Shape) -> Layout:
+        """The shape of the arrays for an update of that shape."""
         whole = layout_of(shape, self.devices, self.micro_batch_tokens, self.token_multiple)
         return whole if self.are_alike else Layout(*whole[:2], *self._widths[shape])
 
@@ -337,7 +205,7 @@ def layout_of(
     It picks the layout with the least padding, among micro-batches of at least half of
     `micro_batch_tokens`.
     """
-    block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows come in such blocks.
+    block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows come in multiples of it.
     if block * shape.width > micro_batch_tokens:
         block = 1
     share = -(-shape.rows // (devices * block))
@@ -347,7 +215,7 @@ def layout_of(
 
 
 def prefetch(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -> Iterator[T]:
-    """`map(make, numbers)`, with the next few being made in another thread."""
+    """`map(make, numbers)`, with the next `ahead` results being made in another thread."""
     with ThreadPoolExecutor(max_workers=1) as worker:
         pending: deque[Future[T]] = deque()
         for number in numbers:
@@ -356,3 +224,143 @@ def prefetch(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: float) -> list[int]:
+    """The ascending widths of the buckets that waste the least on padding.
+
+    `source` and `target` are every pair's lengths, and a pair goes to the first bucket that holds
+    it. Dynamic programming over their histogram gives each bucket at least one whole update.
+    """
+    longer = _round_up(np.maximum(source, target))
+    counts = np.bincount(longer)
+    widths = np.flatnonzero(counts)
+    pairs = np.cumsum([0, *counts[widths]])
+    tokens = np.cumsum([0, *np.bincount(longer, source + target)[widths] / 2])
+
+    # cost[i, j]: the padded size of one bucket for widths[i:j].
+    cost = (pairs[None] - pairs[:, None]) * np.array([0.0, *widths])[None]
+    cost[tokens[None] - tokens[:, None] < min(batch_tokens, tokens[-1])] = np.inf
+    np.fill_diagonal(cost, 0)  # A bucket may stay unused.
+
+    best, starts = cost[0], []
+    for _ in range(min(MOST_BUCKETS, int(tokens[-1] / batch_tokens / _UPDATES_PER_BUCKET)) - 1):
+        totals = best[:, None] + cost
+        best = totals.min(axis=0)
+        starts.append(totals.argmin(axis=0))
+    ends = [len(widths)]
+    for start in reversed(starts):
+        ends.append(start[ends[-1]])
+    return sorted({int(widths[end - 1]) for end in ends if end})
+
+
+def buckets_for_sample(
+    source: np.ndarray, target: np.ndarray, share: float, batch_tokens: int, max_length: int
+) -> list[Shape]:
+    """A large corpus's buckets, from the lengths of a random `share` of its pairs.
+
+    The shapes are known before the corpus is encoded, so the train step can be compiled meanwhile.
+    There are none if the corpus is small, or if its pairs may all be far below `max_length`.
+    """
+    tokens = (source + target) / 2
+    if not share or tokens.sum() / share < _MANY_UPDATES * batch_tokens:
+        return []
+    longer = np.maximum(source, target)
+    if 2 * longer.max() <= max_length:
+        return []
+    source, target = np.append(source, max_length), np.append(target, max_length)
+    widths = bucket_widths(source, target, batch_tokens * share)
+    numbers = np.searchsorted(widths, longer)
+    return [
+        Shape(math.ceil(batch_tokens / tokens[numbers == number].mean()), width)
+        for number, width in enumerate(widths[: numbers.max()] + widths[-1:])
+    ]
+
+
+def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
+    """Pack pairs into rows of `width` tokens, and return the indices of each row's pairs.
+
+    `source` and `target` are every pair's lengths, and pairs with the same two lengths are of one
+    kind. A row is filled from the histogram of kinds and then repeated while its kinds last, so the
+    work grows with the number of kinds and not with the corpus.
+    """
+    if (step := _length_step(width)) > 1:
+        # Lengths are rounded up to the planning step, but never beyond the row's width.
+        width //= step
+        source, target = (np.minimum(-(-side // step), width) for side in (source, target))
+    kinds = source * (width + 1) + target
+    by_kind = np.argsort(kinds, kind="stable").astype(np.int32)
+    remaining = np.bincount(kinds, minlength=(width + 1) ** 2).reshape(width + 1, width + 1)
+    next_pair = remaining.cumsum().reshape(remaining.shape) - remaining  # Indices into `by_kind`.
+    sizes = np.add.outer(np.arange(width + 1), np.arange(width + 1))
+
+    blocks = []
+    while remaining.any():
+        row = _fill_row(remaining.copy(), sizes)
+        repeats = min(remaining[kind] // times for kind, times in Counter(row).items())
+        columns = []
+        for kind in row:
+            columns.append(by_kind[next_pair[kind] : next_pair[kind] + repeats])
+            next_pair[kind] += repeats
+            remaining[kind] -= repeats
+        blocks.append(np.stack(columns, axis=1))
+    lengths = np.repeat([block.shape[1] for block in blocks], [len(block) for block in blocks])
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return Ragged(np.concatenate([block.ravel() for block in blocks]), offsets)
+
+
+def row_tokens(source: np.ndarray, target: np.ndarray) -> float:
+    """The tokens on each side of an average packed row, given every pair's lengths."""
+    rows = pack(source, target, _packing_width(np.maximum(source, target)))
+    return float(source.sum() + target.sum()) / 2 / len(rows)
+
+
+def _fill_row(remaining: np.ndarray, sizes: np.ndarray) -> list[tuple[int, int]]:
+    """Fill one row: with the largest pair, then common ones, and last the largest that still fits.
+
+    Always taking the largest would use up the short pairs, which later rows need for their gaps.
+    """
+    typical = np.vdot(remaining, sizes) / remaining.sum()
+    row: list[tuple[int, int]] = []
+    while remaining.any():
+        if row and sizes[-1, -1] >= _LAST_PLACE * typical:
+            best = remaining.argmax()
+        else:
+            best = np.where(remaining > 0, sizes, 0).argmax()
+        source, target = divmod(int(best), remaining.shape[1])
+        row.append((source, target))
+        remaining[source, target] -= 1
+        room = np.s_[: remaining.shape[0] - source, : remaining.shape[1] - target]
+        remaining, sizes = remaining[room], sizes[room]
+    return row
+
+
+def _packing_width(longer: np.ndarray) -> int:
+    """The width of packed rows: a multiple of 8 that fits the longest pair and 3 average ones."""
+    return 8 * int(np.ceil(max(longer.max(), 3 * longer.mean()) / 8))
+
+
+def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """A permutation that only swaps pairs of equal lengths, so that packed rows still fit."""
+    shuffled = random.permutation(len(kinds)).astype(np.int32)
+    swapped = np.empty_like(shuffled)
+    swapped[np.argsort(kinds, kind="stable")] = shuffled[np.argsort(kinds[shuffled], kind="stable")]
+    return swapped
+
+
+def _round_up(lengths: np.ndarray) -> np.ndarray:
+    """Round lengths up to multiples of 8, which accelerators take without copying.
+
+    Short lengths are only made even, as cuDNN needs, or they would be largely padding.
+    """
+    return lengths + -lengths % np.where(
+        lengths < 32, 2, 8 * _length_step(int(lengths.max()) // 8 + 1)
+    )
+
+
+def _length_step(width: int) -> int:
+    """The number of tokens to which lengths are rounded when planning rows of `width`.
+
+    Planning takes time quadratic in the number of distinct lengths, so that number is bounded.
+    """
+    return -(-width // _MOST_DISTINCT_LENGTHS)

@@ -1,9 +1,11 @@
-"""One pass over a corpus, which reduces each pair to the few numbers that cleaning needs.
+"""Which pairs training leaves out, and why: the rules of `data.clean`, and the held-out sets.
 
-Which pairs training leaves out, and why: the rules of `data.clean`, and the held-out sets.
+`survey` reads the corpus once, and reduces each pair to hashes, lengths and a language. The rules
+are array operations on those, and give a verdict for each pair. No second copy of the text is
+written: later stages read the user's files beside the verdicts, so each drop has its file and line.
 
-A run in the older format (commit 058c8d5) draws its held-out pairs again when it resumes. So a
-change to a rule must leave the candidates for holding out as they are, or the rule needs renaming.
+A stored run may have to draw its held-out pairs again (see `runs/migrate.py`), so a change to a
+rule must leave the candidates for holding out as they are, or the rule needs a new name.
 """
 
 import hashlib
@@ -27,121 +29,30 @@ from t2t.runtime.console import progress
 from t2t.runtime.files import fingerprint
 from t2t.text import languages
 
-PAIR_FEATURES = np.dtype(
+_PAIR_FEATURES = np.dtype(
     [
         ("exact", "<u8"),  # A hash of the pair.
-        ("alike", "<u8", 2),  # Of each side, without case, punctuation and spaces.
-        ("loose", "<u4", 2),  # The same, without digits too.
+        ("alike", "<u8", 2),  # A hash of each side, without case, punctuation and spaces.
+        ("loose", "<u4", 2),  # A hash of each side, without digits either.
         ("length", "<u2", 2),
         ("language", "u1", 2),
-        ("is_excused", "?"),  # No side looks like another language without a harmless reason.
+        ("is_excused", "?"),  # Each side that looks foreign is of a kind that is often misjudged.
         ("has_missing_value", "?"),
         ("has_mojibake", "?"),
     ]
 )
-SENTENCE_HASH = np.dtype("<u4")  # The low half of "alike". A collision only costs a candidate.
-UNJUDGED, RIGHT, WRONG, OTHER_SIDES = range(4)
-
+# A run remembers a trained sentence by the low half of its "alike" hash. A collision only keeps a
+# new pair from being held out.
+SENTENCE_HASH = np.dtype("<u4")
+# What the language identifier says of a side, in the feature "language".
+UNJUDGED, RIGHT, WRONG, OTHER_SIDES_LANGUAGE = range(4)
 _NOT_ALPHANUMERIC = regex.compile(r"[^\p{L}\p{M}\p{N}]+")  # Hindi's and Thai's vowels are marks.
 _DIGITS = re.compile(r"\d+")
-_TRAITS_FILE = "traits"
-_BYTES_A_WORKER = 4_000_000
-
-
-class Survey(NamedTuple):
-    traits: np.ndarray
-    ends: list[int]
-    """The index at which each file's pairs end."""
-    alphabet: int
-    """How many different characters there are."""
-
-
-def survey(parts: list[CorpusFile], key: str, expected: Pair | None) -> Survey:
-    """Survey a corpus, or find it in the cache under `key`.
-
-    `expected` has any languages to check.
-    """
-
-    def make(folder: Path) -> dict[str, Any]:
-        traits, ends, alphabet = _survey(parts, expected)
-        traits.tofile(folder / _TRAITS_FILE)
-        return {"ends": ends, "alphabet": alphabet}
-
-    folder, facts = cache.cached(entry_of(key, expected), make)
-    return Survey(
-        np.fromfile(folder / _TRAITS_FILE, PAIR_FEATURES), facts["ends"], facts["alphabet"]
-    )
-
-
-def entry_of(key: str, expected: Pair | None) -> str:
-    return f"surveys/{fingerprint(key, expected)}"
-
-
-def _survey(parts: list[CorpusFile], expected: Pair | None) -> Survey:
-    size = sum(file.stat().st_size for part in parts for file in part.files)
-    jobs = (
-        (index, block, expected, part.options.format)
-        for index, part in enumerate(parts)
-        for block in part.blocks()
-    )
-    traits, counts, alphabet = bytearray(), [0] * len(parts), set()
-    with progress("Checking pairs", None) as show:
-        for index, some, characters in in_parallel(_of_block, jobs, size // _BYTES_A_WORKER):
-            traits += some.tobytes()
-            counts[index] += len(some)
-            alphabet |= characters
-            show(len(traits) // PAIR_FEATURES.itemsize)
-    return Survey(np.frombuffer(traits, PAIR_FEATURES), np.cumsum(counts).tolist(), len(alphabet))
-
-
-def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray:
-    def of_pair(pair: Pair) -> tuple[object, ...]:
-        alike = [_NOT_ALPHANUMERIC.sub("", side.casefold()) or side for side in pair]
-        loose = [_hash(_DIGITS.sub("", key) or key) >> 32 for key in alike]
-        lengths = [min(weighted_length(side), 2**16 - 1) for side in pair]
-        verdicts = [
-            _language(pair[side], expected[side], expected[1 - side])
-            if expected and lengths[side] >= language_id.SHORTEST_JUDGED
-            else UNJUDGED
-            for side in (0, 1)
-        ]
-        is_excused = all(
-            language_id.may_be_misjudged(
-                pair[side], expected[side], pair[1 - side], expected[1 - side]
-            )
-            for side in (0, 1)
-            if expected and verdicts[side] >= WRONG
-        )
-        exact = _hash("\n".join(pair))
-        is_missing = is_missing_value(*pair) or is_missing_value(*pair[::-1])
-        damage = is_missing, any(map(is_mojibake, pair))
-        return exact, list(map(_hash, alike)), loose, lengths, verdicts, is_excused, *damage
-
-    return np.array(list(map(of_pair, pairs)), PAIR_FEATURES)
-
-
-def _of_block(
-    index: int, block: Block, expected: Pair | None, corpus_format: CorpusFormat
-) -> tuple[int, np.ndarray, set[str]]:
-    traits = pair_features(corpus_format.identities(block), expected)
-    return index, traits, set("".join([*block.sources, *block.targets]))
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
-
-
-def _language(text: str, language: str, other_language: str) -> int:
-    if not (label := language_id.identify(text, language)):
-        return UNJUDGED
-    if label in language_id.classes_of(language):
-        return RIGHT
-    return OTHER_SIDES if label in language_id.classes_of(other_language) else WRONG
-
-
+_FEATURES_FILE = "traits"
+_BYTES_PER_WORKER = 4_000_000
 _LONGEST = 1000  # In characters.
-_RATIO, _SLACK = 2.5, 15  # The slack, in characters, lets short sentences differ more.
-
+# One side may be this many times as long as expected, once both get the slack (in characters).
+_RATIO, _SLACK = 2.5, 15
 REASONS = {
     "empty": "with an empty side",
     "missing": "with #N/A, NULL or the like in place of text",
@@ -161,10 +72,10 @@ VERDICTS = {reason: number for number, reason in enumerate(REASONS, 1)}
 
 @dataclass(frozen=True)
 class History:
-    """The held-out pairs and trained sentences of earlier runs, which limit what is held out."""
+    """What earlier runs have fixed about a corpus: its files, and what can be held out of it."""
 
     held_out: Mapping[str, list[Pair]] = field(default_factory=dict)
-    """The pairs that a run began with, which stay. A media file is identified by its hash."""
+    """The pairs that a run has held out before, which stay held out. A media file is its hash."""
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, SENTENCE_HASH))
     """The sentences that a starting model or a teacher has trained on, which are never held out."""
     elsewhere: Sequence[str] = ()
@@ -172,6 +83,16 @@ class History:
     files: Mapping[str, Sequence[CorpusFile]] = field(default_factory=dict)
     """The files that a run has recorded, under the keys of `Splits.parts`. They are read as they
     were recorded, and not looked for again."""
+
+
+class Survey(NamedTuple):
+    """The features of every pair of a corpus."""
+
+    features: np.ndarray
+    ends: list[int]
+    """The index at which each file's pairs end."""
+    alphabet: int
+    """How many different characters there are."""
 
 
 def filter_pairs(
@@ -185,12 +106,13 @@ def filter_pairs(
 ) -> np.ndarray:
     """For each pair, `KEPT` or the first reason to drop it.
 
-    `unseen` holds the given validation and test pairs. A size of 0 in `hold_out` is chosen
-    automatically. Pairs overlap by their first `sides` sides, as sharing a label is no overlap.
+    `unseen` holds the validation and test pairs that come from other files. `hold_out` has the size
+    of each split to take from this corpus, where 0 is chosen automatically. `sides` is 1 if only
+    sources count for overlap, as they do when the targets are labels.
     """
-    traits, history = surveyed.traits, history or History()
-    verdicts = np.zeros(len(traits), np.uint8)
-    lengths, alike = traits["length"], traits["alike"][:, :sides]
+    features, history = surveyed.features, history or History()
+    verdicts = np.zeros(len(features), np.uint8)
+    lengths, alike = features["length"], features["alike"][:, :sides]
     source, target = map(languages.code, parts[0].options.languages)
 
     def drop(reason: str, is_faulty: np.ndarray) -> None:
@@ -198,24 +120,27 @@ def filter_pairs(
 
     drop("empty", lengths.min(axis=1) == 0)
     if "missing" in rules:
-        drop("missing", traits["has_missing_value"])
+        drop("missing", features["has_missing_value"])
     if "mojibake" in rules:
-        drop("mojibake", traits["has_mojibake"])
+        drop("mojibake", features["has_mojibake"])
     if "length" in rules:
         drop("length", lengths.max(axis=1) > _LONGEST)
-    if "copy" in rules and source != target:  # Two regions agree on most sentences.
+    if "copy" in rules and source != target:  # en-US and en-GB agree on most sentences.
         drop("copy", alike[:, 0] == alike[:, 1])
-    # A suspect pair with an excuse is trained on. It is never held out, and sets no typical ratio.
-    is_suspect = np.zeros(len(traits), bool)
+    # A pair that looks foreign but may be misjudged is trained on. It is never held out, and does
+    # not count towards the typical ratio of lengths.
+    is_suspect = np.zeros(len(features), bool)
     if "language" in rules:
         for part, start, end in zip(parts, [0, *surveyed.ends], surveyed.ends, strict=False):
             is_kept = verdicts[start:end] == KEPT
-            is_suspect[start:end] = _wrong_language(traits["language"][start:end], is_kept, part)
-        drop("language", is_suspect & ~traits["is_excused"])
+            is_suspect[start:end] = _is_in_wrong_language(
+                features["language"][start:end], is_kept, part
+            )
+        drop("language", is_suspect & ~features["is_excused"])
     if "ratio" in rules and (is_typical := (verdicts == KEPT) & ~is_suspect).any():
-        drop("ratio", _lopsided(lengths.astype(np.float32), is_typical))
+        drop("ratio", _has_unusual_ratio(lengths.astype(np.float32), is_typical))
     if "duplicate" in rules:
-        drop("duplicate", ~_is_first(traits["exact"]))
+        drop("duplicate", ~_is_first(features["exact"]))
     if "overlap" in rules:
         drop("overlap", _shares_a_side(alike, pair_features(unseen)["alike"]))
     elsewhere = pair_features((text, text) for text in history.elsewhere)["alike"]
@@ -223,16 +148,16 @@ def filter_pairs(
     if not hold_out:
         drop("overlap", is_scored_elsewhere)
         return verdicts
-    is_candidate = (verdicts == KEPT) & ~is_suspect & _is_first(traits["exact"])
+    is_candidate = (verdicts == KEPT) & ~is_suspect & _is_first(features["exact"])
     fixed = {split: pair_features(pairs) for split, pairs in history.held_out.items()}
     for split, held in fixed.items():
-        verdicts[is_candidate & np.isin(traits["exact"], held["exact"])] = VERDICTS[split]
+        verdicts[is_candidate & np.isin(features["exact"], held["exact"])] = VERDICTS[split]
     for held in fixed.values():
         drop("overlap", _shares_a_side(alike, held["alike"]))
     if sizes := {split: size for split, size in hold_out.items() if split not in fixed}:
         is_new = ~np.isin(alike.astype(SENTENCE_HASH), history.seen).max(axis=1)
         is_left = is_candidate & (verdicts == KEPT)
-        drawn = _hold_out(traits, is_left, is_new, is_scored_elsewhere, sizes, sides)
+        drawn = _hold_out(features, is_left, is_new, is_scored_elsewhere, sizes, sides)
         for split, chosen in drawn.items():
             verdicts[chosen] = VERDICTS[split]
             drop("overlap", _shares_a_side(alike, alike[chosen]))
@@ -240,11 +165,105 @@ def filter_pairs(
     return verdicts
 
 
-def _wrong_language(wrong_sides: np.ndarray, is_kept: np.ndarray, part: CorpusFile) -> np.ndarray:
-    """Which pairs are in another language. If most are, the label or the identifier is at fault."""
+def survey(parts: list[CorpusFile], key: str, expected: Pair | None) -> Survey:
+    """Compute the features of a corpus's pairs, or find them in the cache under `key`.
+
+    The sides' languages are identified only if `expected` names the languages to check for.
+    """
+
+    def make(folder: Path) -> dict[str, Any]:
+        features, ends, alphabet = _survey_files(parts, expected)
+        features.tofile(folder / _FEATURES_FILE)
+        return {"ends": ends, "alphabet": alphabet}
+
+    folder, facts = cache.cached(survey_entry(key, expected), make)
+    return Survey(
+        np.fromfile(folder / _FEATURES_FILE, _PAIR_FEATURES), facts["ends"], facts["alphabet"]
+    )
+
+
+def survey_entry(key: str, expected: Pair | None) -> str:
+    """The name of the cache entry that `survey` writes."""
+    return f"surveys/{fingerprint(key, expected)}"
+
+
+def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray:
+    """A record of hashes, lengths and flags for each pair, from which the rules are computed."""
+
+    def of_pair(pair: Pair) -> tuple[object, ...]:
+        alike = [_NOT_ALPHANUMERIC.sub("", side.casefold()) or side for side in pair]
+        loose = [_hash(_DIGITS.sub("", key) or key) >> 32 for key in alike]
+        lengths = [min(weighted_length(side), 2**16 - 1) for side in pair]
+        verdicts = [
+            _judge_language(pair[side], expected[side], expected[1 - side])
+            if expected and lengths[side] >= language_id.SHORTEST_JUDGED
+            else UNJUDGED
+            for side in (0, 1)
+        ]
+        is_excused = all(
+            language_id.may_be_misjudged(
+                pair[side], expected[side], pair[1 - side], expected[1 - side]
+            )
+            for side in (0, 1)
+            if expected and verdicts[side] >= WRONG
+        )
+        exact = _hash("\n".join(pair))
+        is_missing = is_missing_value(*pair) or is_missing_value(*pair[::-1])
+        damage = is_missing, any(map(is_mojibake, pair))
+        return exact, list(map(_hash, alike)), loose, lengths, verdicts, is_excused, *damage
+
+    return np.array(list(map(of_pair, pairs)), _PAIR_FEATURES)
+
+
+def _survey_files(parts: list[CorpusFile], expected: Pair | None) -> Survey:
+    size = sum(file.stat().st_size for part in parts for file in part.files)
+    jobs = (
+        (index, block, expected, part.options.format)
+        for index, part in enumerate(parts)
+        for block in part.blocks()
+    )
+    features, counts, alphabet = bytearray(), [0] * len(parts), set()
+    with progress("Checking pairs", None) as show:
+        for index, some, characters in in_parallel(_survey_block, jobs, size // _BYTES_PER_WORKER):
+            features += some.tobytes()
+            counts[index] += len(some)
+            alphabet |= characters
+            show(len(features) // _PAIR_FEATURES.itemsize)
+    return Survey(
+        np.frombuffer(features, _PAIR_FEATURES), np.cumsum(counts).tolist(), len(alphabet)
+    )
+
+
+def _survey_block(
+    index: int, block: Block, expected: Pair | None, corpus_format: CorpusFormat
+) -> tuple[int, np.ndarray, set[str]]:
+    features = pair_features(corpus_format.identities(block), expected)
+    return index, features, set("".join([*block.sources, *block.targets]))
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def _judge_language(text: str, language: str, other_language: str) -> int:
+    if not (label := language_id.identify(text, language)):
+        return UNJUDGED
+    if label in language_id.classes_of(language):
+        return RIGHT
+    return OTHER_SIDES_LANGUAGE if label in language_id.classes_of(other_language) else WRONG
+
+
+def _is_in_wrong_language(
+    wrong_sides: np.ndarray, is_kept: np.ndarray, part: CorpusFile
+) -> np.ndarray:
+    """Which pairs of one file are in another language.
+
+    If most are, the stated language or the identifier is at fault. That is an error, or with the
+    language check off, no reason to drop any pair.
+    """
     is_wrong, judged = wrong_sides >= WRONG, (wrong_sides[is_kept] >= RIGHT).sum(axis=0)
     is_swapped = (
-        2 * (wrong_sides[is_kept] == OTHER_SIDES).sum(axis=0) > np.maximum(judged, 10)
+        2 * (wrong_sides[is_kept] == OTHER_SIDES_LANGUAGE).sum(axis=0) > np.maximum(judged, 10)
     ).all()
     if is_swapped and part.options.check_languages:
         raise language_id.swapped_sides(part, part.options.languages)
@@ -256,7 +275,7 @@ def _wrong_language(wrong_sides: np.ndarray, is_kept: np.ndarray, part: CorpusFi
     return is_wrong[:, 0] | is_wrong[:, 1]
 
 
-def _lopsided(lengths: np.ndarray, is_typical: np.ndarray) -> np.ndarray:
+def _has_unusual_ratio(lengths: np.ndarray, is_typical: np.ndarray) -> np.ndarray:
     """Which pairs have too unequal lengths, relative to the median ratio of this language pair."""
     source, target = lengths.T
     target = target / np.median(target[is_typical] / source[is_typical])
@@ -264,19 +283,21 @@ def _lopsided(lengths: np.ndarray, is_typical: np.ndarray) -> np.ndarray:
 
 
 def _is_first(hashes: np.ndarray) -> np.ndarray:
+    """Which elements are the first with their value."""
     is_first = np.zeros(len(hashes), bool)
     is_first[np.unique(hashes, return_index=True)[1]] = True
     return is_first
 
 
 def _shares_a_side(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which pairs have a side whose hash is on the same side of one of the `others`."""
     return np.any(
         [np.isin(side_keys, others[:, side]) for side, side_keys in enumerate(keys.T)], axis=0
     )
 
 
 def _hold_out(
-    traits: np.ndarray,
+    features: np.ndarray,
     is_candidate: np.ndarray,
     is_new: np.ndarray,
     is_preferred: np.ndarray,
@@ -300,11 +321,11 @@ def _hold_out(
             f"pairs, which are too few to hold out {sum(sizes.values()):,}.\nGive pairs that it "
             "has not seen to --valid and --test (in a config, data.valid and data.test)."
         )
-    company = np.zeros(len(kept), np.int64)
-    for keys in traits["loose"][kept, :sides].T:
+    look_alikes = np.zeros(len(kept), np.int64)
+    for keys in features["loose"][kept, :sides].T:
         _, group, members = np.unique(keys, return_inverse=True, return_counts=True)
-        company = np.maximum(company, members[group])
-    order = np.lexsort([traits["exact"][kept], company, ~is_preferred[kept], ~is_new[kept]])
+        look_alikes = np.maximum(look_alikes, members[group])
+    order = np.lexsort([features["exact"][kept], look_alikes, ~is_preferred[kept], ~is_new[kept]])
     chosen = kept[order[: sum(sizes.values())]]
-    chosen = chosen[np.argsort(traits["exact"][chosen])]
+    chosen = chosen[np.argsort(features["exact"][chosen])]
     return dict(zip(sizes, np.split(chosen, np.cumsum(list(sizes.values()))), strict=False))

@@ -28,12 +28,16 @@ from t2t.tasks.registry import task_of
 from t2t.text.languages import closeness, code
 
 Name = str | FilePair | Files
+"""One entry of a corpus in a config: a path or a data set, two files, or a path with options."""
 _BY_PREFIX = {"synthetic:": synthetic} | dict.fromkeys(PREFIXES, tfds)
 
 
 @dataclass(frozen=True)
 class CorpusFile:
-    """One file with both sides, a file for each, or a folder that its format reads whole."""
+    """A part of a corpus, with the options by which it is read. Iterating gives its pairs.
+
+    `files` is one file with both sides, the source's file and the target's, or a folder of media.
+    """
 
     files: tuple[Path, ...]
     options: ReadOptions
@@ -50,35 +54,6 @@ class CorpusFile:
         return formats.blocks(self.files, self.options)
 
 
-def two_files(source: Path, target: Path, encoding: str | None = None) -> CorpusFile:
-    return CorpusFile((source, target), ReadOptions(("source", "target"), encoding=encoding))
-
-
-def line_for_line(paths: Sequence[Path], encoding: str | None) -> list[list[str]]:
-    """Each file's lines. All must have as many as the first, apart from blank ones at the end."""
-    first, *others = paths
-    if others[1:] and first.exists() and not (first.is_file() or first.is_dir()):
-        raise UserError(
-            f"{first} is a pipe, and would have to be read for each of the other files."
-        )
-    pairs = [list(two_files(first, other, encoding)) for other in others]
-    columns = [
-        [left for left, _ in max(pairs, key=len)],
-        *([b for _, b in file_pairs] for file_pairs in pairs),
-    ]
-    return [column + [""] * (len(columns[0]) - len(column)) for column in columns]
-
-
-def format_of(data: DataConfig) -> CorpusFormat:
-    return task_of(data).format_of(data)
-
-
-def request_for(data: DataConfig, split: str = "train") -> ReadOptions:
-    return ReadOptions(
-        data.languages, format=format_of(data), split=split, check_languages=data.check_languages
-    )
-
-
 def locate(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
     """The corpus's files. They are downloaded or generated first, if need be."""
     return [
@@ -92,18 +67,24 @@ def local_parts(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
     """The corpus's files that need no download. Fails if one is missing, or in another language."""
     for name in names_in(corpus):
         _refuse_swapped_names(name, options.languages)
-    parts = [part for name in names_in(corpus) for part in _local(name, options)[1]]
+    parts = [part for name in names_in(corpus) for part in _find_local(name, options)[1]]
     for part in parts:
         check_languages(part)
     return parts
 
 
 def must_fetch(corpus: Corpus, options: ReadOptions) -> bool:
-    return not all(_local(name, options)[1] for name in names_in(corpus))
+    """Whether any of the corpus is a data set that has to be downloaded or generated."""
+    return not all(_find_local(name, options)[1] for name in names_in(corpus))
+
+
+def check_fetchable(corpora: Iterable[Corpus], languages: Pair) -> None:
+    """Refuse a data set's wrong name or language, or too small a disk, before any download."""
+    tfds.check(dict.fromkeys(name for each in corpora for name in names_in_tfds(each)), languages)
 
 
 def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
-    """Refuse a file in the wrong language, judged by `pairs` or else by its first ones."""
+    """Refuse a file in the wrong language, judged by `pairs` or else by its first pairs."""
     options = part.options
     if options.check_languages and options.format.is_text:
         language_id.check_sample(
@@ -111,58 +92,18 @@ def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
         )
 
 
-def splits_by_name(corpus: Corpus, options: ReadOptions) -> dict[Name, set[str | None]]:
-    """The splits in each folder, glob or archive of a corpus.
-
-    None stands for files without a split.
-    """
-    splits = {}
-    for name in names_in(corpus):
-        located, parts = _local(name, options)
-        if parts and options.format.is_text and not isinstance(located, FilePair):
-            splits[name] = discovery.splits_in(path_of(located), Path(), parts[0].options)
-    return splits
-
-
-def having_split(corpus: Corpus, split: str, options: ReadOptions) -> tuple[Name, ...]:
-    """The folders and archives of a training corpus that also hold this split."""
-    return tuple(
-        name if isinstance(name, str) else name.model_copy(update={"weight": 1})
-        for name, splits in splits_by_name(corpus, options).items()
-        if split in splits and splits & {"train", None}
-    )
-
-
-def names_in_tfds(corpus: Corpus) -> list[str]:
-    return [path for path in map(path_of, names_in(corpus)) if path.startswith(PREFIXES)]
-
-
-def check_fetchable(corpora: Iterable[Corpus], languages: Pair) -> None:
-    """Refuse a data set's wrong name or language, or too small a machine, before any download."""
-    tfds.check(dict.fromkeys(name for each in corpora for name in names_in_tfds(each)), languages)
-
-
-def is_synthetic(corpus: Corpus | None) -> bool:
-    return any(path_of(name).startswith("synthetic:") for name in names_in(corpus or ()))
-
-
-def check(parts: list[CorpusFile]) -> None:
+def check_readable(parts: list[CorpusFile]) -> None:
     """Read to the end, to fail now on files that are misaligned, undecodable, or empty."""
     if parts and not sum(all(pair) for part in parts for pair in part):
-        raise empty(parts)
+        raise empty_error(parts)
 
 
 def read(parts: list[CorpusFile]) -> list[Pair]:
     """Read all the pairs of a validation or test corpus."""
     pairs = [pair for part in parts for pair in part]
     if not any(map(all, pairs)):
-        raise empty(parts)
+        raise empty_error(parts)
     return pairs
-
-
-def empty(parts: list[CorpusFile]) -> UserError:
-    files = ", ".join(map(str, parts))
-    return UserError(f"The corpus in {files} is empty: no line has text on both sides.")
 
 
 def digest(parts: list[CorpusFile]) -> str:
@@ -182,39 +123,126 @@ def digest(parts: list[CorpusFile]) -> str:
     return fingerprint(list(map(facts, parts)))
 
 
-def absolute(data: DataConfig) -> DataConfig:
-    return data.model_copy(update={split: pinned(data, split) for split in SPLITS})
+def empty_error(parts: list[CorpusFile]) -> UserError:
+    files = ", ".join(map(str, parts))
+    return UserError(f"The corpus in {files} is empty: no line has text on both sides.")
 
 
-def pinned(data: DataConfig, split: str) -> Corpus | dict[str, Corpus] | None:
-    """A split's corpora with absolute paths. Named data sets keep their names."""
+def read_options(data: DataConfig, split: str = "train") -> ReadOptions:
+    """The options for reading one of a config's splits, before those of a single file."""
+    return ReadOptions(
+        data.languages, format=format_of(data), split=split, check_languages=data.check_languages
+    )
 
-    def pin(corpus: Any) -> Any:
-        if isinstance(corpus, dict):
-            return {name: pin(each) for name, each in corpus.items()}
-        if isinstance(corpus, tuple):
-            return tuple(map(pin, corpus))
-        if corpus is None or held_out(corpus) is not None or corpus in PUBLISHED:
-            return corpus
-        *others, last = (request_for(data.in_direction(p), split) for p in data.language_pairs)
-        for options in others:
-            with contextlib.suppress(UserError):  # It may hold only a later pair of languages.
-                return _local(corpus, options)[0]
-        return _local(corpus, last)[0]
 
-    return pin(getattr(data, split))
+def format_of(data: DataConfig) -> CorpusFormat:
+    """What the config's task has on the two sides of a corpus: text, trees or media."""
+    return task_of(data).format_of(data)
+
+
+def two_files(source: Path, target: Path, encoding: str | None = None) -> CorpusFile:
+    """Two files that are aligned by line, in languages that do not matter."""
+    return CorpusFile((source, target), ReadOptions(("source", "target"), encoding=encoding))
+
+
+def read_aligned(paths: Sequence[Path], encoding: str | None) -> list[list[str]]:
+    """Each file's lines. The files must be equally long, apart from blank lines at the end."""
+    first, *others = paths
+    if others[1:] and first.exists() and not (first.is_file() or first.is_dir()):
+        raise UserError(
+            f"{first} is a pipe, and would have to be read for each of the other files."
+        )
+    pairs = [list(two_files(first, other, encoding)) for other in others]
+    columns = [
+        [left for left, _ in max(pairs, key=len)],
+        *([b for _, b in file_pairs] for file_pairs in pairs),
+    ]
+    return [column + [""] * (len(columns[0]) - len(column)) for column in columns]
 
 
 def names_in(corpus: Corpus) -> tuple[Name, ...]:
+    """The entries of a corpus, which is one entry or a tuple of them."""
     return corpus if isinstance(corpus, tuple) else (corpus,)
 
 
 def path_of(name: Name) -> str:
+    """An entry's path or data set, or an empty string for an entry of two files."""
     return name if isinstance(name, str) else name.path if isinstance(name, Files) else ""
 
 
-def _local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile]]:
-    """The name with absolute paths, and its files. There are none if it must be downloaded."""
+def names_in_tfds(corpus: Corpus) -> list[str]:
+    """The corpus's names that stand for a data set of TensorFlow Datasets."""
+    return [path for path in map(path_of, names_in(corpus)) if path.startswith(PREFIXES)]
+
+
+def is_synthetic(corpus: Corpus | None) -> bool:
+    return any(path_of(name).startswith("synthetic:") for name in names_in(corpus or ()))
+
+
+def names_with_split(corpus: Corpus, split: str, options: ReadOptions) -> tuple[Name, ...]:
+    """The folders, globs and archives of a training corpus that also hold this other split."""
+    names = []
+    for name in names_in(corpus):
+        located, parts = _find_local(name, options)
+        if parts and options.format.is_text and not isinstance(located, FilePair):
+            splits = discovery.splits_in(path_of(located), Path(), parts[0].options)
+            if split in splits and splits & {"train", None}:
+                names.append(
+                    name if isinstance(name, str) else name.model_copy(update={"weight": 1})
+                )
+    return tuple(names)
+
+
+def with_absolute_paths(data: DataConfig, split: str) -> Corpus | dict[str, Corpus] | None:
+    """A split's corpora with absolute paths. Named data sets keep their names."""
+
+    def resolve(corpus: Any) -> Any:
+        if isinstance(corpus, dict):
+            return {name: resolve(each) for name, each in corpus.items()}
+        if isinstance(corpus, tuple):
+            return tuple(map(resolve, corpus))
+        if corpus is None or held_out(corpus) is not None or corpus in PUBLISHED:
+            return corpus
+        *others, last = (read_options(data.in_direction(p), split) for p in data.language_pairs)
+        for options in others:
+            with contextlib.suppress(UserError):  # The corpus may hold only a later pair.
+                return _find_local(corpus, options)[0]
+        return _find_local(corpus, last)[0]
+
+    return resolve(getattr(data, split))
+
+
+def data_by_pair(
+    data: DataConfig, recorded: Mapping[str, Sequence[CorpusFile]] | None = None
+) -> dict[Pair, DataConfig]:
+    """For each pair of languages, the settings with only the corpora that hold it.
+
+    `recorded` has the files that a run found for some corpora, under keys such as "valid.news".
+    """
+    pairs = data.language_pairs
+    if len(pairs) == 1:
+        return {pairs[0]: data.in_direction(pairs[0])}
+    corpora_of: dict[Pair, dict[str, object]] = {pair: {} for pair in pairs}
+    for split in SPLITS:
+        by_name = {
+            name: {part.options.languages: corpus for part in parts}
+            if (parts := (recorded or {}).get(f"{split}.{name}" if name else split))
+            else _corpus_by_pair(corpus, data, split)
+            for name, corpus in data.corpora(split).items()
+        }
+        for pair in pairs:
+            held = {name: found[pair] for name, found in by_name.items() if pair in found}
+            if split == "train" and not held:
+                raise UserError(
+                    f"No corpus of data.train has {' and '.join(pair)}.\n"
+                    "Add one, or leave that direction out."
+                )
+            corpora_of[pair][split] = held.get("", held or None)
+    return {pair: data.in_direction(pair).model_copy(update=corpora_of[pair]) for pair in pairs}
+
+
+def _find_local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile]]:
+    """The name with absolute paths, and its files, of which a data set still to fetch has none."""
     path, weight = path_of(name), getattr(name, "weight", 1)
     options = replace(options, encoding=getattr(name, "encoding", None))
     if isinstance(name, Files):
@@ -232,7 +260,7 @@ def _local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile]]:
             if all(file.is_file() for file in files):
                 located = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
                 return located, [CorpusFile(files, options, weight)]
-        elif located_files := _find(path, root, options):
+        elif located_files := _discover(path, root, options):
             whole = root / locate_file(path)
             if glob.has_magic(path) and not whole.exists():
                 whole = Path(glob.escape(str(root))) / locate_file(path)
@@ -245,7 +273,40 @@ def _local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile]]:
     if not options.format.is_text and path:
         places = ", ".join(dict.fromkeys(str(root / locate_file(path)) for root in roots))
         raise UserError(f"The corpus is missing. Looked for {places}.")
-    raise _missing(name, roots, options.wanted)
+    raise _missing_error(name, roots, options.wanted)
+
+
+def _discover(path: str, root: Path, options: ReadOptions) -> list[discovery.Files]:
+    if options.format.is_text:
+        return discovery.find_text(path, root, options)
+    return discovery.find_other(path, root, open_folders=not options.format.names_files)
+
+
+def _missing_error(name: Name, roots: list[Path], wanted: Pair) -> UserError:
+    if isinstance(name, FilePair):
+        files = [name.source, name.target]
+    elif wanted[0] == wanted[1]:
+        return UserError(
+            f"Both sides of {path_of(name)} would be {path_of(name)}.{wanted[0]}.\n"
+            "Give data.source_lang and data.target_lang different values, or name the two files."
+        )
+    else:
+        files = [path_of(name), *(f"{path_of(name)}.{side}" for side in wanted)]
+    paths = (root / locate_file(file) for root in roots for file in files)
+    missing = dict.fromkeys(str(path) for path in paths if not path.is_file())
+    return OtherContent(
+        f"A file of the corpus is missing. Looked for {', '.join(missing)}.\n"
+        "A corpus is a file, a folder, a glob, the prefix of two files (corpus/train for "
+        "corpus/train.en and corpus/train.de), or {source: FILE, target: FILE}."
+    )
+
+
+def _fetch(name: Name, options: ReadOptions) -> CorpusFile:
+    """Download or generate a data set, unless it is in the cache."""
+    path = path_of(name)
+    origin = PUBLISHED.get(path) or _BY_PREFIX[path[: path.index(":") + 1]]
+    files = origin.fetch(path, options.languages)
+    return CorpusFile(files, options, getattr(name, "weight", 1), is_from_tfds=origin is tfds)
 
 
 def _refuse_swapped_names(name: Name, languages: Pair) -> None:
@@ -271,74 +332,14 @@ def _languages_of_files(files: FilePair) -> Pair:
     return source, target
 
 
-def _find(path: str, root: Path, options: ReadOptions) -> list[discovery.Files]:
-    if options.format.is_text:
-        return discovery.find_text(path, root, options)
-    return discovery.find_other(path, root, open_folders=not options.format.names_files)
-
-
-def _missing(name: Name, roots: list[Path], wanted: Pair) -> UserError:
-    if isinstance(name, FilePair):
-        files = [name.source, name.target]
-    elif wanted[0] == wanted[1]:
-        return UserError(
-            f"Both sides of {path_of(name)} would be {path_of(name)}.{wanted[0]}.\n"
-            "Give data.source_lang and data.target_lang different values, or name the two files."
-        )
-    else:
-        files = [path_of(name), *(f"{path_of(name)}.{side}" for side in wanted)]
-    paths = (root / locate_file(file) for root in roots for file in files)
-    missing = dict.fromkeys(str(path) for path in paths if not path.is_file())
-    return OtherContent(
-        f"A file of the corpus is missing. Looked for {', '.join(missing)}.\n"
-        "A corpus is a file, a folder, a glob, the prefix of two files (corpus/train for "
-        "corpus/train.en and corpus/train.de), or {source: FILE, target: FILE}."
-    )
-
-
-def _fetch(name: Name, options: ReadOptions) -> CorpusFile:
-    path = path_of(name)
-    origin = PUBLISHED.get(path) or _BY_PREFIX[path[: path.index(":") + 1]]
-    files = origin.fetch(path, options.languages)
-    return CorpusFile(files, options, getattr(name, "weight", 1), is_from_tfds=origin is tfds)
-
-
-def data_by_pair(
-    data: DataConfig, recorded: Mapping[str, Sequence[CorpusFile]] | None = None
-) -> dict[Pair, DataConfig]:
-    """For each pair of languages, the settings with only the corpora that hold it.
-
-    `recorded` has the files that a run found for some corpora, under keys such as "valid.news".
-    """
-    pairs = data.language_pairs
-    if len(pairs) == 1:
-        return {pairs[0]: data.in_direction(pairs[0])}
-    corpora_of: dict[Pair, dict[str, object]] = {pair: {} for pair in pairs}
-    for split in SPLITS:
-        by_name = {
-            name: {part.options.languages: corpus for part in parts}
-            if (parts := (recorded or {}).get(f"{split}.{name}" if name else split))
-            else _by_pair(corpus, data, split)
-            for name, corpus in data.corpora(split).items()
-        }
-        for pair in pairs:
-            held = {name: found[pair] for name, found in by_name.items() if pair in found}
-            if split == "train" and not held:
-                raise UserError(
-                    f"No corpus of data.train has {' and '.join(pair)}.\n"
-                    "Add one, or leave that direction out."
-                )
-            corpora_of[pair][split] = held.get("", held or None)
-    return {pair: data.in_direction(pair).model_copy(update=corpora_of[pair]) for pair in pairs}
-
-
-def _by_pair(corpus: Corpus, data: DataConfig, split: str) -> dict[Pair, Corpus]:
+def _corpus_by_pair(corpus: Corpus, data: DataConfig, split: str) -> dict[Pair, Corpus]:
+    """For each pair of languages, the entries of a corpus that hold it."""
     pairs = data.language_pairs
     if held_out(corpus) is not None:
         return dict.fromkeys(pairs, corpus)
     found: dict[Pair, tuple[Name, ...]] = {}
     for name in names_in(corpus):
-        options = {pair: request_for(data.in_direction(pair), split) for pair in pairs}
+        options = {pair: read_options(data.in_direction(pair), split) for pair in pairs}
         held = (
             _direction_of_files(name, pairs)
             if isinstance(name, FilePair)
@@ -394,3 +395,7 @@ def _directions_of_corpus(name: Name, by_pair: dict[Pair, ReadOptions]) -> dict[
             "header row and choose no columns, or name them in the file's name: news.en-de.tsv."
         )
     return {fitting[0]: name}
+
+
+request_for, pinned, empty, check = read_options, with_absolute_paths, empty_error, check_readable
+having_split, line_for_line = names_with_split, read_aligned

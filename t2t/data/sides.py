@@ -33,6 +33,7 @@ class Ragged:
 
     @classmethod
     def joined(cls, parts: Sequence["Ragged"]) -> Self:
+        """The sequences of all the parts, in order."""
         lengths = np.concatenate([[0], *(part.lengths() for part in parts)])
         return cls(np.concatenate([part.values for part in parts]), np.cumsum(lengths))
 
@@ -42,13 +43,13 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets).astype(np.int32)
 
-    def prefixed(self, opening: Sequence[int]) -> "Ragged":
-        """A copy with the tokens of `opening` prepended to every sequence."""
-        return self._inserted(self.offsets[:-1], opening)
+    def prefixed(self, prefix: Sequence[int]) -> "Ragged":
+        """A copy with the tokens of `prefix` prepended to every sequence."""
+        return self._inserted(self.offsets[:-1], prefix)
 
-    def suffixed(self, closing: Sequence[int]) -> "Ragged":
-        """A copy with the tokens of `closing` appended to every sequence."""
-        return self._inserted(self.offsets[1:], closing)
+    def suffixed(self, suffix: Sequence[int]) -> "Ragged":
+        """A copy with the tokens of `suffix` appended to every sequence."""
+        return self._inserted(self.offsets[1:], suffix)
 
     def _inserted(self, places: np.ndarray, tokens: Sequence[int]) -> "Ragged":
         if not tokens:
@@ -58,6 +59,7 @@ class Ragged:
         return Ragged(values, self.offsets + len(tokens) * np.arange(len(self) + 1))
 
     def take(self, indices: np.ndarray) -> "Ragged":
+        """The sequences at `indices`, copied into memory."""
         starts = self.offsets[indices]
         lengths = self.offsets[indices + 1] - starts
         offsets = np.concatenate([[0], np.cumsum(lengths)])
@@ -72,8 +74,7 @@ class Side(NamedTuple):
     """
 
     values: Any
-    """The token ids, or for media the features on a further axis. Those of padding are never used.
-    """
+    """The token ids, or for media the features on a further axis. Padding's values are unused."""
     positions: Any
     """Each token's place in its sentence, from 0."""
     segments: Any
@@ -81,7 +82,7 @@ class Side(NamedTuple):
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | Source], width: int | None = None) -> "Side":
-        """One sequence a row, padded to `width` or to the longest."""
+        """A side with one sequence in each row, padded to `width` or to the longest sequence."""
         shape = len(sequences), width or max(map(len, sequences))
         return lay_out(Ragged.of(sequences), np.arange(len(sequences)), shape)
 
@@ -94,7 +95,10 @@ class Batch(NamedTuple):
 
 
 def lay_out(sequences: Ragged, rows: np.ndarray, shape: tuple[int, int]) -> Side:
-    """Write each sequence into its row, after any that are there already. `rows` ascends."""
+    """Lay out sequences in an array of `shape`, each after the earlier ones of its row.
+
+    `rows` has each sequence's row, in ascending order.
+    """
     starts, lengths = sequences.offsets[:-1], sequences.lengths()
     first_in_row = np.searchsorted(rows, rows)
     if (starts + lengths - starts[first_in_row] > shape[1]).any():
@@ -105,7 +109,7 @@ def lay_out(sequences: Ragged, rows: np.ndarray, shape: tuple[int, int]) -> Side
     def spread(of_tokens: np.ndarray) -> np.ndarray:
         features = of_tokens.shape[1:]
         flat = np.zeros((shape[0] * shape[1], *features), of_tokens.dtype if features else np.int32)
-        flat[cells] = of_tokens.astype(flat.dtype, copy=False)  # A cast within it is slow.
+        flat[cells] = of_tokens.astype(flat.dtype, copy=False)  # An implicit cast is slow.
         return flat.reshape(*shape, *features)
 
     positions = tokens - np.repeat(starts, lengths)

@@ -1,14 +1,12 @@
-"""The text of a run: the training pairs with cleaning's verdicts, and the pairs to score on.
+"""A config's text: the training pairs with cleaning's verdicts, and the pairs to score on.
 
-The text of a multilingual model: several directions, mixed by temperature sampling.
-
-Each pair of languages is read and cleaned once, and serves both of its directions. So a pair that
-is held out is never trained on the other way round.
-
-The text of any config, with one direction or several.
+`gather` finds, reads and cleans every corpus. In a multilingual config, each pair of languages is
+cleaned once and serves both of its directions, so a held-out pair is never trained on the other way
+round. A direction is then only a weighted part of one corpus, and later stages know nothing of it.
 """
 
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +18,7 @@ import numpy as np
 
 from t2t.config import DataConfig, ScoredSet, held_out
 from t2t.data import cleaning, corpora, language_id
-from t2t.data.cleaning import KEPT, VERDICTS, History
+from t2t.data.cleaning import KEPT, REASONS, VERDICTS, History
 from t2t.data.corpora import CorpusFile, data_by_pair
 from t2t.data.formats import Block
 from t2t.data.text import Pair
@@ -30,11 +28,16 @@ from t2t.runtime.console import notice_once
 from t2t.runtime.files import MANIFEST, fingerprint, read_json, sha256, write_json
 
 _VERDICTS, _HELD_OUT = "verdicts", "held_out.json"
-_READING = 5  # Part of the cache's keys: raise it when the same files are read or judged otherwise.
+# Part of the cache's keys: raise it when the same files are read or judged otherwise.
+_READING_VERSION = 6
+_EXAMPLES = 3
+_QUANTILES = {"shortest": 0, "median": 0.5, "percentile_95": 0.95, "longest": 1}
 
 
 @dataclass(frozen=True)
 class Cleaned:
+    """The cache entry in which cleaning has left a verdict for each training pair."""
+
     folder: Path
     alphabet: int
     sha256: str
@@ -47,6 +50,8 @@ class Cleaned:
 
 @dataclass(frozen=True)
 class Splits:
+    """The training corpus, which stays in its files, and the validation and test pairs."""
+
     data: DataConfig
     parts: dict[str, list[CorpusFile]]
     """The files of "train", and of each scored set that is not held out."""
@@ -67,16 +72,17 @@ class Splits:
         if self.cleaned:
             return len(self.cleaned.verdicts)
         if not (lines := sum(len(block) for _, block, _ in self.blocks())):
-            raise corpora.empty(self.parts["train"])
+            raise corpora.empty_error(self.parts["train"])
         return lines
 
     @cached_property
     def kept(self) -> int:
+        """The number of training pairs that cleaning keeps."""
         return int((self.cleaned.verdicts == KEPT).sum()) if self.cleaned else self.lines
 
     @cached_property
     def alphabet(self) -> int:
-        """How many different characters the corpus has, or a sample if it has not been surveyed."""
+        """The number of different characters in the corpus, or in a sample if it is not cleaned."""
         if self.cleaned:
             return self.cleaned.alphabet
         letters: set[str] = set()
@@ -85,8 +91,8 @@ class Splits:
         return len(letters)
 
     def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
-        """The training corpus, with a verdict on each pair."""
-        return _judged(self.parts["train"], self.cleaned.verdicts if self.cleaned else None)
+        """Yield the training corpus in blocks, each with its file and its pairs' verdicts."""
+        return _with_verdicts(self.parts["train"], self.cleaned.verdicts if self.cleaned else None)
 
     def kept_pairs(self) -> Iterator[Pair]:
         for _, block, verdicts in self.blocks():
@@ -106,14 +112,14 @@ class Splits:
                 yield pair
             first += len(kept)
         if not has_text:
-            raise corpora.empty(self.parts["train"])
+            raise corpora.empty_error(self.parts["train"])
 
     def samples_by_direction(self, size: int) -> dict[Pair, list[Pair]]:
         return {self.data.languages: list(self.sample(size))}
 
     def trained_sentences(self) -> np.ndarray:
         """A short hash of each sentence left for training, whatever its case or punctuation."""
-        alike = self.surveyed().traits["alike"][:, : 2 if self.data.sides_are_alike else 1]
+        alike = self.surveyed().features["alike"][:, : 2 if self.data.sides_are_alike else 1]
         kept = alike[self.cleaned.verdicts == KEPT] if self.cleaned else alike
         return np.unique(kept.astype(cleaning.SENTENCE_HASH))
 
@@ -121,12 +127,12 @@ class Splits:
         return cleaning.survey(self.parts["train"], *self._survey_settings)
 
     def cached_entries(self) -> list[Path]:
-        """The stages of reading and cleaning that another machine would otherwise repeat."""
+        """The cache entries of downloading and cleaning, which another machine can reuse."""
         folders = [part.files[0].parent for parts in self.parts.values() for part in parts]
         made = [
             f for f in folders if f.parent.name in ("text", "taught") and (f / MANIFEST).exists()
         ]
-        surveyed = cache.find(cleaning.entry_of(*self._survey_settings))
+        surveyed = cache.find(cleaning.survey_entry(*self._survey_settings))
         return list(filter(None, [*made, surveyed, self.cleaned.folder if self.cleaned else None]))
 
     @property
@@ -135,22 +141,160 @@ class Splits:
         return _read_key(self.parts["train"], self.digests["train"]), expected
 
 
-def read_splits(data: DataConfig, history: History) -> Splits:
+@dataclass(frozen=True)
+class MultilingualSplits(Splits):
+    """The text of several directions, which are mixed by temperature sampling."""
+
+    by_pair: dict[Pair, Splits]
+    """The text of each pair of languages, in the first of the pair's directions."""
+
+    @property
+    def key(self) -> str:
+        keys = [text.key for text in self.by_pair.values()]
+        return fingerprint(keys, self.data.directions, self.data.temperature)
+
+    @cached_property
+    def lines(self) -> int:
+        return sum(self._text_of(direction).lines for direction in self.data.directions)
+
+    @cached_property
+    def kept(self) -> int:
+        return sum(self._text_of(direction).kept for direction in self.data.directions)
+
+    @property
+    def alphabet(self) -> int:
+        return sum(text.alphabet for text in self.by_pair.values())
+
+    @cached_property
+    def repeats(self) -> dict[Pair, float]:
+        """How often an epoch repeats each direction's pairs. For the largest direction it is 1."""
+        sizes = {direction: self._text_of(direction).kept for direction in self.data.directions}
+        largest, power = max(sizes.values()), 1 - 1 / self.data.temperature
+        return {direction: (largest / size) ** power for direction, size in sizes.items()}
+
+    @cached_property
+    def shares(self) -> dict[Pair, float]:
+        """Each direction's share of an epoch's pairs."""
+        sizes = {pair: times * self._text_of(pair).kept for pair, times in self.repeats.items()}
+        return {direction: size / sum(sizes.values()) for direction, size in sizes.items()}
+
+    def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
+        """Each direction's blocks. A part's languages and weight are those of its direction."""
+        for direction, repeats in self.repeats.items():
+            for part, block, verdicts in self._text_of(direction).blocks():
+                if direction not in self.by_pair:
+                    block = replace(block, sources=block.targets, targets=block.sources)
+                options = replace(part.options, languages=direction)
+                yield replace(part, options=options, weight=part.weight * repeats), block, verdicts
+
+    def sample(self, size: int) -> Iterator[Pair]:
+        return chain.from_iterable(self.samples_by_direction(size).values())
+
+    def samples_by_direction(self, size: int) -> dict[Pair, list[Pair]]:
+        """A sample in training's proportions, so that a small language gets enough subwords."""
+        samples, size = {}, min(size, self.kept)
+        for direction, share in self.shares.items():
+            count = max(1, round(share * size))
+            pairs = list(islice(cycle(self._text_of(direction).sample(count)), count))
+            samples[direction] = pairs if direction in self.by_pair else _reversed(pairs)
+        return samples
+
+    def trained_sentences(self) -> np.ndarray:
+        hashes = [text.trained_sentences() for text in self.by_pair.values()]
+        return np.unique(np.concatenate(hashes))
+
+    def cached_entries(self) -> list[Path]:
+        return [entry for text in self.by_pair.values() for entry in text.cached_entries()]
+
+    def _text_of(self, direction: Pair) -> Splits:
+        return self.by_pair.get(direction) or self.by_pair[direction[1], direction[0]]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What `t2t data stats` prints: counts, lengths, and what cleaning drops."""
+
+    pairs: int
+    kept: int
+    dropped: dict[str, int]
+    """The number of dropped pairs, each counted under the first rule that it breaks."""
+    words: dict[str, dict[str, int]]
+    """For each side, the total number of words and quantiles of the sentences' lengths."""
+    characters: dict[str, dict[str, int]]
+    examples: dict[str, list[dict[str, Any]]]
+
+
+def gather(data: DataConfig, history: History | None = None) -> Splits:
+    """Find or fetch every corpus, and clean the training pairs."""
+    return (_read_directions if data.directions else _read_direction)(data, history or History())
+
+
+def gather_for_training(data: DataConfig, history: History | None = None) -> Splits:
+    """`gather`, which fails if no pair is left to train on."""
+    text = gather(data, history)
+    if not text.kept:
+        raise UserError("Cleaning leaves no training pair.\n`t2t data stats` shows why.")
+    return text
+
+
+def scored_pairs(data: DataConfig, scored: ScoredSet) -> tuple[list[Pair], str]:
+    """A validation or test set's pairs and digest, without the training corpus if possible."""
+    if held_out(scored.corpus) is not None or data.directions:
+        text = gather(data)
+        if scored.key not in text.scored:
+            raise UserError(f"data.{scored.split} has no pairs for {scored.label}.")
+        return text.scored[scored.key], text.digests[scored.key]
+    parts = corpora.locate(scored.corpus, corpora.read_options(data, scored.split))
+    return corpora.read(parts), corpora.digest(parts)
+
+
+def identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
+    """The pairs as they are compared and hashed: a media file counts by its content."""
+    return corpora.format_of(data).identities(pairs)
+
+
+def statistics(text: Splits) -> Statistics:
+    """Count the training corpus's pairs, words and characters, and the drops by their reason."""
+    sides = "source", "target"
+    words, characters = ({side: Counter[int]() for side in sides} for _ in range(2))
+    dropped = dict.fromkeys(REASONS, 0)
+    examples: dict[str, list[dict[str, Any]]] = {reason: [] for reason in REASONS}
+    for _, block, verdicts in text.blocks():
+        for side, lines in zip(sides, zip(*block, strict=True), strict=True):
+            words[side].update(len(line.split()) for line in lines)
+            characters[side].update(map(len, lines))
+        for reason, verdict in VERDICTS.items():
+            indices = np.flatnonzero(verdicts == verdict)
+            dropped[reason] += len(indices)
+            for index in indices[: _EXAMPLES - len(examples[reason])]:
+                place = {"file": str(block.file), "line": block.lines[index]}
+                examples[reason].append(dict(zip(sides, block[index], strict=True)) | place)
+    return Statistics(
+        pairs=text.lines,
+        kept=text.kept,
+        dropped=dropped,
+        words={side: _summarize(words[side]) for side in sides},
+        characters={side: _summarize(characters[side]) for side in sides},
+        examples=examples,
+    )
+
+
+def _read_direction(data: DataConfig, history: History) -> Splits:
     """Find or fetch the corpora of one direction, and clean the training pairs.
 
     Local files are checked first, as a download may take hours.
     """
     sets = data.scored_sets()
     held = {each.split: each for each in sets.values() if held_out(each.corpus) is not None}
-    named = {"train": (data.train, corpora.request_for(data))} | {
-        key: (each.corpus, corpora.request_for(data, each.split))
+    named = {"train": (data.train, corpora.read_options(data))} | {
+        key: (each.corpus, corpora.read_options(data, each.split))
         for key, each in sets.items()
         if each not in held.values()
     }
     to_locate = [corpus for key, corpus in named.items() if key not in history.files]
     if any(corpora.must_fetch(*corpus) for corpus in to_locate):
         for corpus in to_locate:
-            corpora.check(corpora.local_parts(*corpus))
+            corpora.check_readable(corpora.local_parts(*corpus))
     corpora.check_fetchable([corpus for corpus, _ in to_locate], data.languages)
     parts = {key: list(history.files.get(key) or corpora.locate(*named[key])) for key in named}
     scored = {key: corpora.read(parts[key]) for key in parts if key != "train"}
@@ -180,7 +324,7 @@ def read_splits(data: DataConfig, history: History) -> Splits:
         history.held_out,
         seen,
     )
-    # If sources are paths, the entry serves only while the files stay where they are.
+    # If sources are paths, the cache entry is valid only while the files stay where they are.
     paths = (
         [path for part in parts["train"] for path, _ in part] if corpus_format.names_files else []
     )
@@ -195,25 +339,33 @@ def read_splits(data: DataConfig, history: History) -> Splits:
     return replace(text, cleaned=Cleaned(folder, facts["alphabet"], facts["sha256"]))
 
 
-def ever_held_out(split: str) -> Iterator[list[Pair]]:
-    """The pairs of each corpus that the cache has held out for this split."""
-    for file in cache.cache_root().glob(f"cleaned/*/{_HELD_OUT}"):
-        yield list(map(tuple, read_json(file).get(split, [])))
+def _clean(
+    folder: Path,
+    text: Splits,
+    unseen: list[Pair],
+    hold_out: dict[str, int],
+    history: History,
+) -> dict[str, Any]:
+    """Write the verdicts and the held-out pairs into a cache entry, and return its facts."""
+    data, parts, surveyed = text.data, text.parts["train"], text.surveyed()
+    if not surveyed.features["length"].all(axis=1).any():
+        raise corpora.empty_error(parts)
+    sides = 2 if data.sides_are_alike else 1
+    verdicts = cleaning.filter_pairs(surveyed, parts, data.clean, unseen, hold_out, sides, history)
+    # Files may have moved, so pairs that name them are found again by their content.
+    fixed = {} if corpora.format_of(data).names_files else dict(history.held_out)
+    held: dict[str, list[Pair]] = {split: [] for split in hold_out if split not in fixed}
+    for _, block, block_verdicts in _with_verdicts(parts, verdicts) if held else ():
+        for split, pairs in held.items():
+            pairs += [
+                block[index] for index in np.flatnonzero(block_verdicts == VERDICTS[split]).tolist()
+            ]
+    (folder / _VERDICTS).write_bytes(verdicts.tobytes())
+    write_json(folder / _HELD_OUT, held | fixed)
+    return {"alphabet": surveyed.alphabet, "sha256": sha256(folder / _VERDICTS)}
 
 
-def identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
-    return corpora.format_of(data).identities(pairs)
-
-
-def _read_key(parts: list[CorpusFile], digest: str) -> str:
-    """A cache key for the pairs as they are read."""
-    options = parts[0].options
-    return fingerprint(
-        _READING, digest, options.languages, options.check_languages, options.format.name
-    )
-
-
-def _judged(
+def _with_verdicts(
     parts: list[CorpusFile], verdicts: np.ndarray | None
 ) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
     first = 0
@@ -224,105 +376,22 @@ def _judged(
             first += len(block)
 
 
-def _clean(
-    folder: Path,
-    text: Splits,
-    unseen: list[Pair],
-    hold_out: dict[str, int],
-    history: History,
-) -> dict[str, Any]:
-    data, parts, surveyed = text.data, text.parts["train"], text.surveyed()
-    if not surveyed.traits["length"].all(axis=1).any():
-        raise corpora.empty(parts)
-    sides = 2 if data.sides_are_alike else 1
-    verdicts = cleaning.filter_pairs(surveyed, parts, data.clean, unseen, hold_out, sides, history)
-    # Files may have moved, so pairs that name them are found again by their content.
-    fixed = {} if corpora.format_of(data).names_files else dict(history.held_out)
-    held: dict[str, list[Pair]] = {split: [] for split in hold_out if split not in fixed}
-    for _, block, block_verdicts in _judged(parts, verdicts) if held else ():
-        for split, pairs in held.items():
-            pairs += [
-                block[index] for index in np.flatnonzero(block_verdicts == VERDICTS[split]).tolist()
-            ]
-    (folder / _VERDICTS).write_bytes(verdicts.tobytes())
-    write_json(folder / _HELD_OUT, held | fixed)
-    return {"alphabet": surveyed.alphabet, "sha256": sha256(folder / _VERDICTS)}
+def _read_key(parts: list[CorpusFile], digest: str) -> str:
+    """A cache key for the pairs as they are read."""
+    options = parts[0].options
+    return fingerprint(
+        _READING_VERSION, digest, options.languages, options.check_languages, options.format.name
+    )
 
 
-@dataclass(frozen=True)
-class MultilingualSplits(Splits):
-    by_pair: dict[Pair, Splits]
-    """The text of each pair of languages, in the first of its directions."""
-
-    @property
-    def key(self) -> str:
-        keys = [text.key for text in self.by_pair.values()]
-        return fingerprint(keys, self.data.directions, self.data.temperature)
-
-    @cached_property
-    def lines(self) -> int:
-        return sum(self._text_of(direction).lines for direction in self.data.directions)
-
-    @cached_property
-    def kept(self) -> int:
-        return sum(self._text_of(direction).kept for direction in self.data.directions)
-
-    @property
-    def alphabet(self) -> int:
-        return sum(text.alphabet for text in self.by_pair.values())
-
-    @cached_property
-    def repeats(self) -> dict[Pair, float]:
-        """How often an epoch has each pair of a direction. The largest direction has it once."""
-        sizes = {direction: self._text_of(direction).kept for direction in self.data.directions}
-        largest, power = max(sizes.values()), 1 - 1 / self.data.temperature
-        return {direction: (largest / size) ** power for direction, size in sizes.items()}
-
-    @cached_property
-    def shares(self) -> dict[Pair, float]:
-        """Each direction's share of an epoch's pairs."""
-        sizes = {pair: times * self._text_of(pair).kept for pair, times in self.repeats.items()}
-        return {direction: size / sum(sizes.values()) for direction, size in sizes.items()}
-
-    def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
-        """Each direction's blocks. A part's languages and weight are those of its direction."""
-        for direction, repeats in self.repeats.items():
-            for part, block, verdicts in self._text_of(direction).blocks():
-                if direction not in self.by_pair:
-                    block = replace(block, sources=block.targets, targets=block.sources)
-                options = replace(part.options, languages=direction)
-                yield replace(part, options=options, weight=part.weight * repeats), block, verdicts
-
-    def sample(self, size: int) -> Iterator[Pair]:
-        return chain.from_iterable(self.samples_by_direction(size).values())
-
-    def samples_by_direction(self, size: int) -> dict[Pair, list[Pair]]:
-        """A sample with training's shares, so that a small language gets its share of subwords."""
-        samples, size = {}, min(size, self.kept)
-        for direction, share in self.shares.items():
-            count = max(1, round(share * size))
-            pairs = list(islice(cycle(self._text_of(direction).sample(count)), count))
-            samples[direction] = pairs if direction in self.by_pair else _reversed(pairs)
-        return samples
-
-    def trained_sentences(self) -> np.ndarray:
-        hashes = [text.trained_sentences() for text in self.by_pair.values()]
-        return np.unique(np.concatenate(hashes))
-
-    def cached_entries(self) -> list[Path]:
-        return [entry for text in self.by_pair.values() for entry in text.cached_entries()]
-
-    def _text_of(self, direction: Pair) -> Splits:
-        return self.by_pair.get(direction) or self.by_pair[direction[1], direction[0]]
-
-
-def read_directions(data: DataConfig, history: History) -> MultilingualSplits:
+def _read_directions(data: DataConfig, history: History) -> MultilingualSplits:
+    """Find or fetch the corpora of a multilingual config, and clean the training pairs."""
     files = {key: list(parts) for key, parts in history.files.items() if key == "train"}
     for key, each in data.scored_sets().items():
         if key in history.files and each.languages in data.language_pairs:
             plain_key = each._replace(is_one_of_directions=False).key
             files[plain_key] = [*files.get(plain_key, []), *history.files[key]]
-    by_pair = _cleaned_together(data_by_pair(data, files), replace(history, files=files))
+    by_pair = _clean_together(data_by_pair(data, files), replace(history, files=files))
     if empty := [pair for pair, text in by_pair.items() if not text.kept]:
         raise UserError(f"Cleaning leaves no training pair in {' and '.join(empty[0])}.")
     parts = {"train": [part for text in by_pair.values() for part in text.parts["train"]]}
@@ -342,7 +411,7 @@ def read_directions(data: DataConfig, history: History) -> MultilingualSplits:
     return whole
 
 
-def _cleaned_together(by_pair: dict[Pair, DataConfig], history: History) -> dict[Pair, Splits]:
+def _clean_together(by_pair: dict[Pair, DataConfig], history: History) -> dict[Pair, Splits]:
     """Read each pair of languages, without the sentences that any other is scored on.
 
     A corpus in three languages has the same English beside German and beside French, so a sentence
@@ -357,18 +426,21 @@ def _cleaned_together(by_pair: dict[Pair, DataConfig], history: History) -> dict
             key: [part for part in parts if part.options.languages == pair]
             for key, parts in history.files.items()
         }
-        texts[pair] = read_splits(by_pair[pair], History(held, history.seen, elsewhere, files))
+        texts[pair] = _read_direction(by_pair[pair], History(held, history.seen, elsewhere, files))
 
     for pair in by_pair:
         suffix = f".{'-'.join(pair)}"
-        begun = history.held_out.items()
-        read(pair, {key.removesuffix(suffix): held for key, held in begun if key.endswith(suffix)})
+        earlier = history.held_out.items()
+        read(
+            pair, {key.removesuffix(suffix): held for key, held in earlier if key.endswith(suffix)}
+        )
     for pair in list(by_pair)[:-1]:  # Only now is it known what the later pairs hold out.
         read(pair, texts[pair].scored)
     return texts
 
 
 def _unseen_sentences(text: Splits) -> Iterator[str]:
+    """The validation and test sentences that training must not see."""
     for key, each in text.data.scored_sets().items():
         if held_out(each.corpus) is not None or "overlap" in text.data.clean:
             yield from chain.from_iterable(text.scored[key])
@@ -378,24 +450,7 @@ def _reversed(pairs: list[Pair]) -> list[Pair]:
     return [(target, source) for source, target in pairs]
 
 
-def gather(data: DataConfig, history: History | None = None) -> Splits:
-    """Find or fetch every corpus, and clean the training pairs."""
-    return (read_directions if data.directions else read_splits)(data, history or History())
-
-
-def gather_for_training(data: DataConfig, history: History | None = None) -> Splits:
-    text = gather(data, history)
-    if not text.kept:
-        raise UserError("Cleaning leaves no training pair.\n`t2t data stats` shows why.")
-    return text
-
-
-def scored_pairs(data: DataConfig, scored: ScoredSet) -> tuple[list[Pair], str]:
-    """A validation or test set's pairs and digest, without the training corpus if possible."""
-    if held_out(scored.corpus) is not None or data.directions:
-        text = gather(data)
-        if scored.key not in text.scored:
-            raise UserError(f"data.{scored.split} has no pairs for {scored.label}.")
-        return text.scored[scored.key], text.digests[scored.key]
-    parts = corpora.locate(scored.corpus, corpora.request_for(data, scored.split))
-    return corpora.read(parts), corpora.digest(parts)
+def _summarize(counts: Counter[int]) -> dict[str, int]:
+    lengths, times = np.array(sorted(counts.items())).T
+    values = np.quantile(lengths, list(_QUANTILES.values()), weights=times, method="inverted_cdf")
+    return {"total": int(lengths @ times)} | dict(zip(_QUANTILES, map(int, values), strict=True))

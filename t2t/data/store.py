@@ -1,11 +1,8 @@
-"""The store: the encoded training corpus, as ragged arrays on disk that are memory-mapped.
+"""The store: the training corpus as token ids, in ragged arrays on disk that are memory-mapped.
 
-Encoding a corpus as token ids on all cores, without the pairs that training cannot use.
-
-Preparing a config's corpora: learning a vocabulary, and encoding them into a store on disk.
-
-The store holds the training pairs as token ids (see `store.py`). Each stage (text, cleaning,
-vocabulary, store) is cached separately, so an interruption loses only the stage in progress.
+`prepare` learns a vocabulary and encodes the corpus on all cores. Each stage (text, cleaning,
+vocabulary, store) is a cache entry that is named by its inputs' content and its settings, so an
+interruption loses only the stage in progress.
 """
 
 import functools
@@ -21,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from t2t.config import DataConfig
+from t2t.data import corpora
 from t2t.data.cleaning import KEPT, REASONS
 from t2t.data.formats import Block
 from t2t.data.sides import Ragged
@@ -38,44 +36,24 @@ from t2t.runtime.files import check_writable, fingerprint, json_line
 from t2t.tasks.registry import load_tokenizer, task_of
 
 _OFFSET = "<i8"
+_TokenizerFiles = tuple[tuple[str, bytes], ...]
+_CACHE_VERSION = 3  # Part of the cache's keys: raise it when the same settings give other files.
+_STORE_BYTES_PER_TEXT_BYTE = 0.7
+_SAMPLE_PAIRS = 50_000
+_DROPPED, _LENGTHS = "dropped.jsonl", "lengths.npy"
 
 
-def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtypes: Mapping[str, str]) -> None:
-    """Append each chunk's sequences to the arrays of the same names."""
-    with ExitStack() as stack:
-        files = {}
-        for chunk in chunks:
-            for name, ragged in chunk.items():
-                if name not in files:
-                    files[name] = [stack.enter_context(p.open("wb")) for p in _paths(folder, name)]
-                    files[name][1].write(np.zeros(1, _OFFSET).tobytes())
-                values, offsets = files[name]
-                before = values.tell() // np.dtype((dtypes[name], ragged.values.shape[1:])).itemsize
-                values.write(ragged.values.astype(dtypes[name]).tobytes())
-                offsets.write((before + ragged.offsets[1:]).astype(_OFFSET).tobytes())
+@dataclass(frozen=True)
+class Prepared:
+    """An encoded training corpus, with its tokenizer and the cache folder that holds it."""
+
+    tokenizer: Tokenizer
+    source: Ragged
+    target: Ragged
+    folder: Path
 
 
-def read(folder: Path, name: str, dtype: str, features: tuple[int, ...] = ()) -> Ragged:
-    values, offsets = _paths(folder, name)
-    return Ragged(
-        np.memmap(values, dtype, "r").reshape(-1, *features), np.memmap(offsets, _OFFSET, "r")
-    )
-
-
-def _paths(folder: Path, name: str) -> tuple[Path, Path]:
-    return folder / f"{name}.values", folder / f"{name}.offsets"
-
-
-Files = tuple[tuple[str, bytes], ...]
-
-
-@functools.lru_cache(maxsize=1)
-def _tokenizer(vocabulary: Files, thread: int) -> Tokenizer:
-    """One tokenizer for each worker thread, as each keeps a cache of the words it has seen."""
-    return load_tokenizer(dict(vocabulary))
-
-
-class Encoded(NamedTuple):
+class _EncodedBlock(NamedTuple):
     sides: dict[str, Ragged]
     counts: Counter[str]
     """The number of pairs that were "kept", and of the dropped ones by their reason."""
@@ -83,100 +61,40 @@ class Encoded(NamedTuple):
     """The dropped pairs, as lines of JSON."""
 
 
-def encode(text: Splits, tokenizer: Tokenizer, data: DataConfig) -> Iterator[Encoded]:
-    """Encode the corpus in its order, with only a few blocks of lines in memory at a time."""
-    files = tuple(tokenizer.files.items())
-    jobs = (
-        (block, verdicts, part.weight, files, data.in_direction(part.options.languages))
-        for part, block, verdicts in text.blocks()
+def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) -> Prepared:
+    """Encode the training corpus, with `tokenizer` or else with one that is learned from it."""
+    tokenizer = tokenizer or vocabulary(data, text)
+    sides = tokenizer.sides
+    dtypes = {"source": sides[0].dtype, "target": sides[1].dtype}
+
+    def encode(folder: Path) -> dict[str, Any]:
+        _check_disk_space(text)
+        counts: Counter[str] = Counter()
+        write(folder, _encode_corpus(text, tokenizer, data, counts, folder / _DROPPED), dtypes)
+        if not counts["kept"]:
+            raise UserError(
+                f"No training pair is left: {_describe_dropped(counts)}.\nRaise that limit."
+            )
+        return counts
+
+    folder, counts = cache.cached(f"stores/{_store_key(data, text, tokenizer)}", encode)
+    source = read(folder, "source", dtypes["source"], tokenizer.input_layer.zeros().shape)
+    target = read(folder, "target", dtypes["target"])
+
+    names = data.side_names
+    notice(
+        f"Training data: {len(source):,} pairs, {len(source.values):,} {names[0]} and "
+        f"{len(target.values):,} {names[1]} tokens"
+        + "".join(f", {sides[n].size:,} {sides[n].kind}" for n in data.text_sides[:1])
+        + "."
     )
-    workers = text.lines // task_of(data).format_of(data).pairs_per_worker
-    return in_parallel(_encode_block, jobs, workers)
-
-
-def encode_pairs(
-    pairs: Iterable[Pair], tokenizer: Tokenizer, languages: tuple[str, str]
-) -> tuple[Ragged, Ragged]:
-    """Encode normalized pairs, with any task prefix and other special tokens."""
-    sources, targets = zip(*pairs, strict=True)
-    source = tokenizer.source.encode_corpus(sources).prefixed(tokenizer.task_prefix(*languages))
-    framing = tokenizer.framing(*languages)
-    return source.suffixed(framing.closing), tokenizer.encode_corpus(targets).prefixed(
-        framing.opening
-    )
-
-
-def usable_lengths(pairs: Sequence[Pair], tokenizer: Tokenizer, data: DataConfig) -> np.ndarray:
-    """[2, pairs]: the source's and the target's length, of each pair that training would keep."""
-    if not pairs:
-        return np.zeros((2, 0), np.int32)
-    sources, targets = zip(*pairs, strict=True)
-    block = Block(Path(), range(len(pairs)), sources, targets)
-    verdicts = np.full(len(pairs), KEPT)
-    sides = _encode_block(block, verdicts, 1, tuple(tokenizer.files.items()), data).sides
-    return np.stack([side.lengths() for side in sides.values()])
-
-
-def dropped_line(block: Block, index: int, reason: str) -> str:
-    source, target = block[index]
-    place = {"file": str(block.file), "line": block.lines[index]}
-    facts = {"source": source, "target": target, "reason": reason} | place
-    return json_line(facts)
-
-
-def _encode_block(
-    block: Block, verdicts: np.ndarray, weight: float, vocabulary: Files, data: DataConfig
-) -> Encoded:
-    tokenizer = _tokenizer(vocabulary, threading.get_ident())
-    with task_of(data).format_of(data).locating_errors(block):
-        source, target = encode_pairs(block, tokenizer, data.languages)
-    framing = tokenizer.framing(*data.languages)
-    request = len(tokenizer.task_prefix(*data.languages)) + len(framing.closing)
-    opening = len(framing.opening)
-    shorter, longer = np.sort([source.lengths() - request, target.lengths() - opening], axis=0)
-    longest_target = min(data.max_length, tokenizer.most_tokens or data.max_length)
-    is_too_long = (source.lengths() > data.max_length) | (target.lengths() > longest_target)
-    empty_source = request + tokenizer.source.has_end_token
-    empty_target = opening + tokenizer.has_end_token
-    is_empty = (source.lengths() == empty_source) | (target.lengths() == empty_target)
-    faults = {
-        "empty": (REASONS["empty"], is_empty),
-        "max_length": (f"over data.max_length={data.max_length}", is_too_long),
-    }
-    if ratio := data.max_length_ratio:
-        is_lopsided = longer - 1 > ratio * (shorter - 1)
-        faults["max_length_ratio"] = f"over data.max_length_ratio={ratio}", is_lopsided
-    # Of a weight of 1.5, every second pair is seen twice.
-    repeats = np.diff(np.floor(np.arange(len(block) + 1) * weight + 0.5)).astype(int)
-    faults["weight"] = "left out by a weight below 1", repeats == 0
-    cleaned = {key: (why, verdicts == n) for n, (key, why) in enumerate(REASONS.items(), KEPT + 1)}
-
-    counts: Counter[str] = Counter()
-    dropped: dict[int, str] = {}
-    is_kept = np.ones(len(block), bool)
-    for reason, (why, has_fault) in [*cleaned.items(), *faults.items()]:
-        indices = np.flatnonzero(is_kept & has_fault).tolist()
-        counts[why] += len(indices)
-        dropped |= {index: dropped_line(block, index, reason) for index in indices}
-        is_kept &= ~has_fault
-    counts["kept"] = int(is_kept.sum())
-    kept = np.repeat(np.flatnonzero(is_kept), repeats[is_kept])
-    sides = {"source": source.take(kept), "target": target.take(kept)}
-    return Encoded(sides, counts, [dropped[index] for index in sorted(dropped)])
-
-
-_CACHE_VERSION = 3  # Part of the cache's keys: raise it when the same settings give other files.
-_STORE_BYTES_A_TEXT_BYTE = 0.7
-_SAMPLE_PAIRS = 50_000
-_DROPPED, _LENGTHS = "dropped.jsonl", "lengths.npy"
-
-
-@dataclass(frozen=True)
-class Prepared:
-    tokenizer: Tokenizer
-    source: Ragged
-    target: Ragged
-    folder: Path
+    if dropped := _describe_dropped(counts):
+        notice(f"Dropped {dropped}.\nThey are listed in {folder / _DROPPED}.")
+    for index in sorted({0, len(source) // 2}):
+        for language, side, side_tokenizer in zip(names, (source, target), sides, strict=True):
+            ids = side.values[side.offsets[index] : side.offsets[index + 1]]
+            notice(f"  {language}: {side_tokenizer.decode(ids.tolist())}")
+    return Prepared(tokenizer, source, target, folder)
 
 
 def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
@@ -184,10 +102,10 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
     is_words = data.vocabulary == "words"
     if not data.text_sides:
         return extend_for_task(Words.learn([], data.vocab_size), data, text)
-    size = data.vocab_size - len({target for _, target in data.directions})  # Language tokens.
+    size = data.vocab_size - len({target for _, target in data.directions})  # Less language tokens.
 
     def learn(folder: Path) -> dict[str, Any]:
-        _check_room(text)
+        _check_disk_space(text)
         notice(f"Learning the vocabulary from {min(text.kept, data.vocab_sample):,} pairs.")
         pairs, sides = text.sample(data.vocab_sample), data.text_sides
         sentences = (pair[side] for pair in pairs for side in sides)
@@ -210,43 +128,9 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
 
 
 def extend_for_task(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tokenizer:
-    """Have the task add to a tokenizer of text whatever else the corpus holds."""
+    """Let the task add what its corpus holds besides text, such as labels, to a tokenizer."""
     where = ", ".join(map(str, text.parts["train"]))
     return task_of(data).extend_tokenizer(tokenizer.without_head, data, text.kept_pairs, where)
-
-
-def prepare(data: DataConfig, text: Splits, tokenizer: Tokenizer | None = None) -> Prepared:
-    """Encode the training corpus, with `tokenizer` or else with one that is learned from it."""
-    tokenizer = tokenizer or vocabulary(data, text)
-    sides = tokenizer.sides
-    dtypes = {"source": sides[0].dtype, "target": sides[1].dtype}
-
-    def encode(folder: Path) -> dict[str, Any]:
-        _check_room(text)
-        counts: Counter[str] = Counter()
-        write(folder, _encoded(text, tokenizer, data, counts, folder / _DROPPED), dtypes)
-        if not counts["kept"]:
-            raise UserError(f"No training pair is left: {_dropped(counts)}.\nRaise that limit.")
-        return counts
-
-    folder, counts = cache.cached(f"stores/{_store_key(data, text, tokenizer)}", encode)
-    source = read(folder, "source", dtypes["source"], tokenizer.input_layer.zeros().shape)
-    target = read(folder, "target", dtypes["target"])
-
-    names = data.side_names
-    notice(
-        f"Training data: {len(source):,} pairs, {len(source.values):,} {names[0]} and "
-        f"{len(target.values):,} {names[1]} tokens"
-        + "".join(f", {sides[n].size:,} {sides[n].kind}" for n in data.text_sides[:1])
-        + "."
-    )
-    if dropped := _dropped(counts):
-        notice(f"Dropped {dropped}.\nThey are listed in {folder / _DROPPED}.")
-    for index in sorted({0, len(source) // 2}):
-        for language, side, side_tokenizer in zip(names, (source, target), sides, strict=True):
-            ids = side.values[side.offsets[index] : side.offsets[index + 1]]
-            notice(f"  {language}: {side_tokenizer.decode(ids.tolist())}")
-    return Prepared(tokenizer, source, target, folder)
 
 
 def sample_lengths(
@@ -260,7 +144,7 @@ def sample_lengths(
     def measure(folder: Path) -> dict[str, Any]:
         is_large = data.sides_are_alike and text.kept > _SAMPLE_PAIRS
         pairs = list(text.sample(_SAMPLE_PAIRS)) if is_large else []
-        np.save(folder / _LENGTHS, usable_lengths(pairs, tokenizer, data))
+        np.save(folder / _LENGTHS, _usable_lengths(pairs, tokenizer, data))
         return {"share": len(pairs) / text.kept}
 
     folder, facts = cache.cached(f"samples/{_store_key(data, text, tokenizer)}", measure)
@@ -269,9 +153,9 @@ def sample_lengths(
 
 
 def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, root: Path) -> None:
-    """Copy the stages to `root`. `text` is the corpus, or a teacher's translations of it.
+    """Copy every stage's cache entry to `root`, so that another machine need not repeat the work.
 
-    The user's own text files stay where they are.
+    `text` is `corpus` itself, or a teacher's translations of it. The user's files are not copied.
     """
     read = [*corpus.cached_entries(), *text.cached_entries()]
     learned = cache.find(_vocabulary_entry(data, text))
@@ -279,6 +163,136 @@ def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, r
     sampled = cache.find(f"samples/{prepared.folder.name}")
     for entry in filter(None, [*read, learned, sampled, prepared.folder]):
         cache.export(entry, root)
+
+
+def encode_pairs(
+    pairs: Iterable[Pair], tokenizer: Tokenizer, languages: tuple[str, str]
+) -> tuple[Ragged, Ragged]:
+    """Encode normalized pairs, with any task prefix and other special tokens."""
+    sources, targets = zip(*pairs, strict=True)
+    source = tokenizer.source.encode_corpus(sources).prefixed(tokenizer.task_prefix(*languages))
+    framing = tokenizer.framing(*languages)
+    return source.suffixed(framing.closing), tokenizer.encode_corpus(targets).prefixed(
+        framing.opening
+    )
+
+
+def dropped_line(block: Block, index: int, reason: str) -> str:
+    """A dropped pair as a line of JSON, with the reason, its file and its line number."""
+    source, target = block[index]
+    place = {"file": str(block.file), "line": block.lines[index]}
+    facts = {"source": source, "target": target, "reason": reason} | place
+    return json_line(facts)
+
+
+def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtypes: Mapping[str, str]) -> None:
+    """Write a store. Each chunk has more sequences for each named array, such as "source"."""
+    with ExitStack() as stack:
+        files = {}
+        for chunk in chunks:
+            for name, ragged in chunk.items():
+                if name not in files:
+                    files[name] = [stack.enter_context(p.open("wb")) for p in _paths(folder, name)]
+                    files[name][1].write(np.zeros(1, _OFFSET).tobytes())
+                values, offsets = files[name]
+                before = values.tell() // np.dtype((dtypes[name], ragged.values.shape[1:])).itemsize
+                values.write(ragged.values.astype(dtypes[name]).tobytes())
+                offsets.write((before + ragged.offsets[1:]).astype(_OFFSET).tobytes())
+
+
+def read(folder: Path, name: str, dtype: str, features: tuple[int, ...] = ()) -> Ragged:
+    """Memory-map the array of a store that is called `name`."""
+    values, offsets = _paths(folder, name)
+    return Ragged(
+        np.memmap(values, dtype, "r").reshape(-1, *features), np.memmap(offsets, _OFFSET, "r")
+    )
+
+
+def _paths(folder: Path, name: str) -> tuple[Path, Path]:
+    return folder / f"{name}.values", folder / f"{name}.offsets"
+
+
+def _encode_corpus(
+    text: Splits, tokenizer: Tokenizer, data: DataConfig, counts: Counter[str], listing: Path
+) -> Iterator[dict[str, Ragged]]:
+    """Yield the corpus's token ids in order, with only a few blocks in memory at a time.
+
+    The kept and the dropped pairs are added to `counts`, and the dropped are written to `listing`.
+    """
+    files = tuple(tokenizer.files.items())
+    jobs = (
+        (block, verdicts, part.weight, files, data.in_direction(part.options.languages))
+        for part, block, verdicts in text.blocks()
+    )
+    workers = text.lines // corpora.format_of(data).pairs_per_worker
+    with progress("Encoding pairs", text.lines) as show, listing.open("wb") as dropped:
+        for block in in_parallel(_encode_block, jobs, workers):
+            counts.update(block.counts)
+            dropped.writelines(f"{line}\n".encode() for line in block.dropped)
+            yield block.sides
+            show(counts.total())
+
+
+def _encode_block(
+    block: Block, verdicts: np.ndarray, weight: float, vocabulary: _TokenizerFiles, data: DataConfig
+) -> _EncodedBlock:
+    """Encode a block in a worker process, without the pairs that training cannot use."""
+    tokenizer = _load_tokenizer(vocabulary, threading.get_ident())
+    with corpora.format_of(data).locating_errors(block):
+        source, target = encode_pairs(block, tokenizer, data.languages)
+    framing = tokenizer.framing(*data.languages)
+    # The numbers of special tokens, such as a task prefix, that are added to each side.
+    source_extra = len(tokenizer.task_prefix(*data.languages)) + len(framing.closing)
+    target_extra = len(framing.opening)
+    shorter, longer = np.sort(
+        [source.lengths() - source_extra, target.lengths() - target_extra], axis=0
+    )
+    longest_target = min(data.max_length, tokenizer.most_tokens or data.max_length)
+    is_too_long = (source.lengths() > data.max_length) | (target.lengths() > longest_target)
+    empty_source = source_extra + tokenizer.source.has_end_token
+    empty_target = target_extra + tokenizer.has_end_token
+    is_empty = (source.lengths() == empty_source) | (target.lengths() == empty_target)
+    faults = {
+        "empty": (REASONS["empty"], is_empty),
+        "max_length": (f"over data.max_length={data.max_length}", is_too_long),
+    }
+    if ratio := data.max_length_ratio:
+        is_lopsided = longer - 1 > ratio * (shorter - 1)
+        faults["max_length_ratio"] = f"over data.max_length_ratio={ratio}", is_lopsided
+    # With a weight of 1.5, every second pair is stored twice.
+    repeats = np.diff(np.floor(np.arange(len(block) + 1) * weight + 0.5)).astype(int)
+    faults["weight"] = "left out by a weight below 1", repeats == 0
+    cleaned = {key: (why, verdicts == n) for n, (key, why) in enumerate(REASONS.items(), KEPT + 1)}
+
+    counts: Counter[str] = Counter()
+    dropped: dict[int, str] = {}
+    is_kept = np.ones(len(block), bool)
+    for reason, (why, has_fault) in [*cleaned.items(), *faults.items()]:
+        indices = np.flatnonzero(is_kept & has_fault).tolist()
+        counts[why] += len(indices)
+        dropped |= {index: dropped_line(block, index, reason) for index in indices}
+        is_kept &= ~has_fault
+    counts["kept"] = int(is_kept.sum())
+    kept = np.repeat(np.flatnonzero(is_kept), repeats[is_kept])
+    sides = {"source": source.take(kept), "target": target.take(kept)}
+    return _EncodedBlock(sides, counts, [dropped[index] for index in sorted(dropped)])
+
+
+@functools.lru_cache(maxsize=1)
+def _load_tokenizer(vocabulary: _TokenizerFiles, thread: int) -> Tokenizer:
+    """One tokenizer for each worker thread, as each keeps a cache of the words it has seen."""
+    return load_tokenizer(dict(vocabulary))
+
+
+def _usable_lengths(pairs: Sequence[Pair], tokenizer: Tokenizer, data: DataConfig) -> np.ndarray:
+    """The source and target lengths of the pairs that training would keep, as [2, pairs]."""
+    if not pairs:
+        return np.zeros((2, 0), np.int32)
+    sources, targets = zip(*pairs, strict=True)
+    block = Block(Path(), range(len(pairs)), sources, targets)
+    verdicts = np.full(len(pairs), KEPT)
+    sides = _encode_block(block, verdicts, 1, tuple(tokenizer.files.items()), data).sides
+    return np.stack([side.lengths() for side in sides.values()])
 
 
 def _store_key(data: DataConfig, text: Splits, tokenizer: Tokenizer) -> str:
@@ -297,22 +311,12 @@ def _vocabulary_entry(data: DataConfig, text: Splits) -> str:
     return f"vocabularies/{key}"
 
 
-def _check_room(text: Splits) -> None:
+def _check_disk_space(text: Splits) -> None:
+    """Fail now if the cache's disk has too little room for the store."""
     parts = text.parts["train"]
     size = sum(p.weight * file.stat().st_size for p in parts for file in p.files)
-    check_writable(cache.cache_root(), cache.ELSEWHERE, int(size * _STORE_BYTES_A_TEXT_BYTE))
+    check_writable(cache.cache_root(), cache.ELSEWHERE, int(size * _STORE_BYTES_PER_TEXT_BYTE))
 
 
-def _encoded(
-    text: Splits, tokenizer: Tokenizer, data: DataConfig, counts: Counter[str], listing: Path
-) -> Iterator[dict[str, Ragged]]:
-    with progress("Encoding pairs", text.lines) as show, listing.open("wb") as dropped:
-        for block in encode(text, tokenizer, data):
-            counts.update(block.counts)
-            dropped.writelines(f"{line}\n".encode() for line in block.dropped)
-            yield block.sides
-            show(counts.total())
-
-
-def _dropped(counts: dict[str, int]) -> str:
+def _describe_dropped(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {why}" for why, count in counts.items() if count and why != "kept")

@@ -1,7 +1,4 @@
-"""Text as t2t holds it: one line a sentence, normalised.
-
-Damage that other programs do to a corpus: error values in cells, and mojibake.
-"""
+"""Sentences as t2t holds them: normalized, one to a line, and checked for signs of damage."""
 
 import re
 import unicodedata
@@ -13,11 +10,15 @@ from t2t.runtime.files import write_bytes
 from t2t.runtime.streams import raw_lines
 
 Pair = tuple[str, str]
-_DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Spreadsheets translate their errors (#VALUE!, #WERT!, #ЗНАЧ!, #N/A, #Н/Д), but keep their shape.
+_SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\d_][\w./]*[!?]|#[^\W\d_]/[^\W\d_]|#NV|#GETTING_DATA")
+_LIBREOFFICE_ERROR = re.compile(r"Err:\d{3}")
+_NULLS = "NULL", "NaN", "<NA>", "\\N"  # As SQL, pandas and database dumps write them.
 
 
-def normalise(text: str) -> str:
+def normalize(text: str) -> str:
     """Compose accents (NFC), and turn every run of white space into one plain space."""
     text = unicodedata.normalize("NFC", text)
     # The plain space is the only printable white space, and checking is faster than splitting.
@@ -26,13 +27,25 @@ def normalise(text: str) -> str:
 
 def weighted_length(text: str) -> int:
     """A text's length in characters, of which a Chinese, Japanese or Korean one counts as three."""
-    return len(text) if text.isascii() else len(text) + 2 * len(_DENSE.findall(text))
+    return len(text) if text.isascii() else len(text) + 2 * len(_CJK.findall(text))
 
 
-def lines_of(
-    texts: Iterable[str], name: str, tidy: Callable[[str], str] = normalise, are_paths: bool = False
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """A text file's lines, normalized."""
+    return map(normalize, raw_lines(path, encoding))
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def validate_sentences(
+    texts: Iterable[str], name: str, tidy: Callable[[str], str] = normalize, are_paths: bool = False
 ) -> list[str]:
-    """Check and normalize a caller's sentences."""
+    """The sentences that a Python caller gave, each passed through `tidy`.
+
+    Anything but an ordered collection of strings is an error, in which they are called `name`.
+    """
     should = f"The {name} should be a list of strings, one for each sentence"
     if cause := _why_not_a_list(texts):
         raise UserError(f"{should}, and not {cause}")
@@ -54,7 +67,7 @@ def lines_of(
 
 
 def _why_not_a_list(texts: object) -> str | None:
-    """What `texts` is, if iterating over it would not give its sentences in order."""
+    """What `texts` is and what to do, if iterating over it would not give sentences in order."""
     if isinstance(texts, str):
         return "one string.\nFor one sentence, write [text]."
     if isinstance(texts, Mapping):
@@ -66,16 +79,6 @@ def _why_not_a_list(texts: object) -> str | None:
     if isinstance(texts, bytes) or not isinstance(texts, Iterable):
         return f"{type(texts).__name__}."
     return None
-
-
-def write_lines(path: Path, lines: Iterable[str]) -> None:
-    write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
-
-
-# Spreadsheets translate their errors (#VALUE!, #WERT!, #ЗНАЧ!, #N/A, #Н/Д), but keep their shape.
-_SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\d_][\w./]*[!?]|#[^\W\d_]/[^\W\d_]|#NV|#GETTING_DATA")
-_LIBREOFFICE_ERROR = re.compile(r"Err:\d{3}")
-_NULLS = "NULL", "NaN", "<NA>", "\\N"  # As SQL, pandas and database dumps write them.
 
 
 def is_missing_value(text: str, beside: str = "") -> bool:
@@ -98,8 +101,3 @@ def is_mojibake(text: str) -> bool:
     import ftfy  # It is slow to load, and only cleaning needs it.
 
     return "\ufffd" in text or ftfy.fix_encoding(text) != text
-
-
-def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """A text file's lines, normalized."""
-    return map(normalise, raw_lines(path, encoding))

@@ -1,4 +1,4 @@
-"""Word vectors in GloVe's text format (Pennington et al. 2014): a word and its numbers a line."""
+"""Word vectors in GloVe's text format (Pennington et al. 2014): each line is a word and numbers."""
 
 import glob
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.data.text import normalise
+from t2t.data.text import normalize
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer
 from t2t.errors import UserError
 from t2t.runtime.cache import search_roots
@@ -31,7 +31,7 @@ def find(name: str) -> Path:
 
 
 def of_tokens(path: Path, tokenizer: Tokenizer, width: int) -> dict[int, np.ndarray]:
-    """For each token that has one: the vector of its own spelling, or else of its lower case."""
+    """The vector for each token's spelling, or else for its lower case, by the token's id."""
     words = [piece.removeprefix(WORD_MARK) for piece in tokenizer.pieces]
     known = read(path, {*words, *map(str.lower, words)}, width)
     by_token = {token: known.get(word, known.get(word.lower())) for token, word in enumerate(words)}
@@ -41,7 +41,7 @@ def of_tokens(path: Path, tokenizer: Tokenizer, width: int) -> dict[int, np.ndar
 
 
 def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarray]:
-    """Read the vectors of the wanted words. Every line's length is checked all the same."""
+    """Read the vectors of the wanted words. Every line must have `width` numbers."""
     by_word: dict[str, np.ndarray] = {}
     is_first = True
     for number, line in enumerate(raw_lines(path, None), 1):
@@ -50,7 +50,7 @@ def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarra
         if not line.strip() or is_count:  # word2vec and fastText begin with their two sizes.
             continue
         if len(numbers) > width and _parse(numbers[:-width]) is None and not is_first:
-            continue  # Some of GloVe's words hold spaces, as none of ours does.
+            continue  # Some of GloVe's words hold spaces, and no token does.
         if len(numbers) != width and is_first:
             raise UserError(
                 f"The vectors in {path} have {len(numbers)} numbers, but model.d_model is "
@@ -62,7 +62,7 @@ def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarra
                 f"have {width}.\nThe file is damaged or cut short. Get it again."
             )
         is_first = False
-        if (word := normalise(word)) in wanted:
+        if (word := normalize(word)) in wanted:
             if (vector := _parse(numbers)) is None:
                 raise UserError(f"{path}, line {number:,} holds something that is not a number.")
             by_word.setdefault(word, vector)

@@ -1,4 +1,4 @@
-"""Work on every core, in processes that do not outlive a killed parent."""
+"""Running a function on every core, in worker processes that do not outlive a killed parent."""
 
 import os
 import threading
@@ -16,7 +16,7 @@ T = TypeVar("T")
 def in_parallel(
     function: Callable[..., T], arguments: Iterable[tuple[object, ...]], most: int
 ) -> Iterator[T]:
-    """`starmap` on up to `most` processes, with only a few arguments in memory at a time."""
+    """Like `itertools.starmap`, on up to `most` processes and with few arguments in memory."""
     workers = joblib.Parallel(
         max(1, min(cores(), most)),
         return_as="generator",
@@ -33,6 +33,8 @@ def tied_to_this_process() -> dict[str, Any]:
 
 
 def end_with(parent: int) -> None:
+    """Make this process exit within a second of the process whose id is `parent`."""
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(1)

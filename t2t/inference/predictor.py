@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 from t2t.backends import Backend, devices, sharding
 from t2t.config import DecodeConfig, Sampling, Searching, validate
 from t2t.data.sides import Batch, Side
-from t2t.data.text import lines_of
+from t2t.data.text import validate_sentences
 from t2t.data.tokenizers.protocol import Tokenizer
 from t2t.decoding.engine import Engine, SearchOptions
 from t2t.decoding.requests import Steps
@@ -298,7 +298,7 @@ class Predictor:
         def steps(lines: list[str], first: int) -> Steps[list[list[Candidate]]]:
             own = None
             if unused_prefixes is not None:
-                own = lines_of(islice(unused_prefixes, len(lines)), "prefixes")
+                own = validate_sentences(islice(unused_prefixes, len(lines)), "prefixes")
             return answer_lines(
                 task,
                 lines,
@@ -350,7 +350,10 @@ class Predictor:
         task.encode_pairs([], [], self.engine.most_tokens)  # Refuse the model even without input.
         first = 1
         for sources, targets in batches:
-            sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
+            sources, targets = (
+                validate_sentences(sources, "sources"),
+                validate_sentences(targets, "targets"),
+            )
             yield score_pairs(self.engine, task, sources, targets, first, align)
             first += len(sources)
 
@@ -365,7 +368,10 @@ class Predictor:
 
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
         """Pairs as `module()` takes them, one a row, with any task prefix or language token."""
-        sources, targets = lines_of(sources, "sources"), lines_of(targets, "targets")
+        sources, targets = (
+            validate_sentences(sources, "sources"),
+            validate_sentences(targets, "targets"),
+        )
         if not (
             pairs := self.metadata.task.encode_pairs(sources, targets, self.engine.most_tokens)
         ):
@@ -479,9 +485,9 @@ class Predictor:
         self, lines: Iterable[str], prefixes: Iterable[str] | None, **options: Any
     ) -> list[list[Candidate]]:
         """`translate_batches` for a single batch, with a progress bar."""
-        lines = lines_of(lines, "lines to translate", str)
+        lines = validate_sentences(lines, "lines to translate", str)
         if prefixes is not None:
-            check_prefix_count(prefixes := lines_of(prefixes, "prefixes"), lines)
+            check_prefix_count(prefixes := validate_sentences(prefixes, "prefixes"), lines)
         with progress("Translating", len(lines)) as show:
             (results,) = self.translate_batches(
                 [lines], prefixes=prefixes, on_progress=show, **options

@@ -10,7 +10,7 @@ from t2t.config import Config, DataConfig, MediaConfig, Role, role_of
 from t2t.config.spec import InputLayer, ModelSpec
 from t2t.data.formats import CorpusFormat
 from t2t.data.sides import Source
-from t2t.data.text import Pair, lines_of
+from t2t.data.text import Pair, validate_sentences
 from t2t.data.tokenizers.protocol import DETECTED, Tokenizer, TokenizerPair
 from t2t.errors import UserError, needs_extra
 from t2t.runtime.console import warn
@@ -99,7 +99,7 @@ class MediaTask(Task):
         return "paths"
 
     def check_lines(self, lines: Iterable[str], name: str) -> list[str]:
-        return lines_of(lines, name, str, are_paths=True)
+        return validate_sentences(lines, name, str, are_paths=True)
 
     def split_batch(self, lines: list[str]) -> Iterable[list[str]]:
         size = self.files_at_once

@@ -20,7 +20,7 @@ from t2t.config import MediaConfig
 from t2t.config.spec import InputLayer
 from t2t.data.discovery import files_within, list_of
 from t2t.data.formats import Block, CorpusFormat, ReadOptions, Row, in_blocks
-from t2t.data.text import Pair, normalise
+from t2t.data.text import Pair, normalize
 from t2t.data.tokenizers.protocol import Tokenizer, TokenizerPair
 from t2t.errors import UnreadableFile, UserError, needs_extra
 from t2t.runtime.console import notice_once
@@ -197,7 +197,7 @@ def _rows_of_table(blocks: Iterable[Block]) -> Iterator[Row]:
                     "A path starts from the table's folder, in the column that data.source_lang "
                     "names."
                 )
-            yield line, str(path), normalise(text)
+            yield line, str(path), normalize(text)
 
 
 def _rows_of_folders(root: Path, kind: str) -> Iterator[Row]:
@@ -215,4 +215,4 @@ def _rows_of_folders(root: Path, kind: str) -> Iterator[Row]:
             f"{root}: skipping what seems no {kind} file: {list_of(file.name for file in others)}."
         )
     for number, file in enumerate(files, 1):
-        yield number, str(file), normalise(file.relative_to(root).parts[0])
+        yield number, str(file), normalize(file.relative_to(root).parts[0])

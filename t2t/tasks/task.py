@@ -14,7 +14,8 @@ from t2t.config import Config, DataConfig, MediaConfig
 from t2t.config.spec import ModelSpec
 from t2t.data.formats import CorpusFormat
 from t2t.data.sides import Source
-from t2t.data.text import Pair, lines_of, normalise
+from t2t.data.text import Pair, validate_sentences
+from t2t.data.text import normalize as normalise
 from t2t.data.tokenizers.protocol import Framing, Tokenizer
 from t2t.errors import UserError
 
@@ -152,7 +153,11 @@ class Task(ABC):
             raise UserError(
                 f"{model} is not an imported T5 that writes text, so it takes no prompt."
             )
-        return self if prompt is None else replace(self, prompt=lines_of([prompt], "prompts")[0])
+        return (
+            self
+            if prompt is None
+            else replace(self, prompt=validate_sentences([prompt], "prompts")[0])
+        )
 
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
@@ -184,7 +189,7 @@ class Task(ABC):
 
     def check_lines(self, lines: Iterable[str], name: str) -> list[str]:
         """A caller's lines as a list, or an error that calls them `name`."""
-        return lines_of(lines, name, str)
+        return validate_sentences(lines, name, str)
 
     def split_batch(self, lines: list[str]) -> Iterable[list[str]]:
         """The lines in parts, each of which fits in memory once it is encoded."""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from t2t import UserError
 from t2t.data.corpora import two_files
 from t2t.data.sides import Ragged
-from t2t.data.text import normalise, read_lines, write_lines
+from t2t.data.text import normalize, read_lines, write_lines
 from t2t.data.tokenizers.subword import learn
 
 
@@ -68,7 +68,7 @@ def tokenizer():
 @example("</s> <unk> <pad> <0x41> \x00 \ufffd ⁇")
 def test_encoding_then_decoding_returns_the_text(tokenizer, text):
     (ids,) = tokenizer.encode([text])
-    assert tokenizer.decode(ids) == normalise(text)
+    assert tokenizer.decode(ids) == normalize(text)
     assert ids.index(tokenizer.end_id) == len(ids) - 1
     assert not {tokenizer.unknown_id, tokenizer.pad_id} & set(ids)
 
@@ -87,7 +87,7 @@ def test_a_vocabulary_too_small_for_the_alphabet_names_the_size_it_needs():
 @given(st.lists(st.text() | st.text("the quick ▁fox\n"), min_size=1))
 def test_encoding_by_word_gives_sentencepiece_s_own_ids(tokenizer, texts):
     by_word, whole = (
-        tokenizer.encode_corpus([*map(normalise, texts)]),
+        tokenizer.encode_corpus([*map(normalize, texts)]),
         Ragged.of(tokenizer.encode(texts)),
     )
     assert by_word.values.tolist() == whole.values.tolist()
@@ -96,4 +96,4 @@ def test_encoding_by_word_gives_sentencepiece_s_own_ids(tokenizer, texts):
 
 @given(st.text(st.sampled_from("a ä\t\r\n\xa0\u0308\u200b\u2028\u3000")) | st.text())
 def test_normalising_composes_accents_and_leaves_single_plain_spaces(text):
-    assert normalise(text) == re.sub(r"\s+", " ", unicodedata.normalize("NFC", text)).strip(" ")
+    assert normalize(text) == re.sub(r"\s+", " ", unicodedata.normalize("NFC", text)).strip(" ")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 import t2t
-from t2t.data.text import normalise
+from t2t.data.text import normalize
 from t2t.data.tokenizers.subword import learn
 
 
@@ -23,7 +23,7 @@ def model(finished_run):
 @given(st.lists(st.text(max_size=30), max_size=5))
 def test_for_the_model_alone_any_text_gives_one_line_and_only_a_blank_a_blank(model, lines):
     for line, translation in zip(lines, model.translate(lines, raw=True), strict=True):
-        assert len(translation.splitlines()) == (1 if normalise(line) else 0)
+        assert len(translation.splitlines()) == (1 if normalize(line) else 0)
 
 
 @given(st.lists(st.text(max_size=30), max_size=5))

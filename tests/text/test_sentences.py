@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t.data.text import normalise
+from t2t.data.text import normalize
 from t2t.text import sentences
 
 
@@ -27,7 +27,7 @@ def test_a_paragraph_is_split_into_its_sentences_and_joined_again(language, part
 
 
 @given(
-    (st.text() | st.text('Ab .?!"。日1')).map(normalise), st.sampled_from(["en", "zh", "th", "x"])
+    (st.text() | st.text('Ab .?!"。日1')).map(normalize), st.sampled_from(["en", "zh", "th", "x"])
 )
 def test_splitting_loses_no_character(text, language):
     assert "".join(sentences.split(text, language)).replace(" ", "") == text.replace(" ", "")

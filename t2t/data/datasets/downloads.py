@@ -22,7 +22,7 @@ TRIES = 5  # The most attempts in a row that download nothing new.
 TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 60.0, 2.0
 _PROBE_SECONDS = 10.0
 _LEAST_BYTES = 2**20  # A transfer that brings fewer within the timeout counts as stalled.
-_PASSING_FAULTS = 408, 429  # HTTP statuses worth a retry, besides 5xx.
+_TEMPORARY_STATUSES = 408, 429  # HTTP statuses worth a retry, besides 5xx.
 
 
 class DownloadError(UserError):
@@ -52,6 +52,7 @@ def download(url: str, data_set: str, file: str, sha256: str | None) -> Path:
 
 
 def check(content: bytes, sha256: str, origin: Path) -> None:
+    """Refuse `content`, which was extracted from `origin`, unless it has the published hash."""
     if hashlib.sha256(content).hexdigest() != sha256:
         raise UserError(f"{origin} does not hold the published data.\nDelete it, and run again.")
 
@@ -72,7 +73,7 @@ def fetch(
         notice(f"Downloading {url}")
         for may_repeat in True, False:
             _transfer_with_retries(url, unfinished, least_speed)
-            if not (damage := _damage(unfinished, sha256, unpack)):
+            if not (damage := _unpack_and_verify(unfinished, sha256, unpack)):
                 break
             unfinished.unlink()
             if not may_repeat:
@@ -113,11 +114,11 @@ def _transfer(url: str, unfinished: Path, least_speed: float) -> None:
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
         status = response.status_code
-        if status == 416 and done:  # Nothing is missing.
+        if status == 416 and done:  # The file is complete already.
             return
         if status not in (200, 206):
             cause = f"the server answered {status} {response.reason}".strip()
-            if status >= 500 or status in _PASSING_FAULTS:
+            if status >= 500 or status in _TEMPORARY_STATUSES:
                 raise _Retry(cause)
             raise DownloadError(f"Could not download {url}: {cause}.")
         if status == 206:
@@ -141,7 +142,7 @@ def _transfer(url: str, unfinished: Path, least_speed: float) -> None:
                     mark, marked_at = done, time.monotonic()
 
 
-def _damage(file: Path, sha256: str | None, is_gzip: bool) -> str | None:
+def _unpack_and_verify(file: Path, sha256: str | None, is_gzip: bool) -> str | None:
     """Gunzip the file if `is_gzip`, and return why it is corrupt, or None if it is intact."""
     try:
         if is_gzip:
@@ -158,7 +159,7 @@ def _size(file: Path) -> int:
 
 
 def _cause(error: Exception, timeout: float) -> str:
-    """An error's cause in a few words. The libraries' messages nest three exceptions."""
+    """An error's cause in a few words, because requests' own message nests three exceptions."""
     if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
         return f"the server was silent for {timeout:g} seconds"
     if isinstance(error, urllib3.exceptions.ProtocolError):

@@ -13,7 +13,7 @@ SERVERS = (URL,)
 NAMES = tuple(
     f"multi30k/{form}{split}" for form in ("", "tok/") for split in ("train", "val", "test2016")
 )
-SHA256 = {  # Of the text, once unpacked.
+SHA256 = {  # The checksums of the unpacked text files.
     "train.de": "2c2b73fd2b548fbcde3a875e0a78d6ee94d498bfdee6bd3eae3945779e9ddf72",
     "train.en": "460a15fbd157e34a7a9957ee388c1ca247fe47af3ef25fb50442af6c274e0fc6",
     "train.fr": "5925a3c18f1587b6b54b87743106e6e8ab93618edb6f65d19eac0621f853a10d",
@@ -33,6 +33,7 @@ SHA256 = {  # Of the text, once unpacked.
 
 
 def fetch(name: str, languages: tuple[str, str]) -> tuple[Path, Path]:
+    """The split's text file in each of the two languages, downloaded once into the cache."""
     split = name.removeprefix("multi30k/")
     source, target = (_download(f"{split}.{language}") for language in languages)
     return source, target
@@ -44,6 +45,6 @@ def _download(file: str) -> Path:
             f"Multi30k has no {file}. Its languages here are en, de and, untokenised, fr."
         )
     stem, _, language = file.replace("test2016", "test_2016_flickr").rpartition(".")
-    is_tokenised = file.startswith("tok/")
-    url = URL + (f"{stem}.lc.norm.tok.{language}" if is_tokenised else f"raw/{stem}.{language}.gz")
+    is_tokenized = file.startswith("tok/")
+    url = URL + (f"{stem}.lc.norm.tok.{language}" if is_tokenized else f"raw/{stem}.{language}.gz")
     return download(url, "multi30k", file, SHA256[file])

@@ -1,11 +1,10 @@
-"""The words of the synthetic grammar.
+"""The demo's synthetic corpus: `synthetic:train`, `synthetic:valid` and `synthetic:test`.
 
-A small English-German grammar that cannot be translated word by word.
+It comes from a small English-German grammar that cannot be translated word by word. German articles
+and adjectives depend on a noun that comes later and on the verb's case, verbs move to the end of a
+clause, and numbers turn around (twenty-three is dreiundzwanzig).
 
-German articles and adjectives depend on a noun that comes later and on the verb's case; verbs move
-to the end of a clause; and numbers turn around (twenty-three is dreiundzwanzig).
-
-The demo's corpus, `synthetic:train`, `synthetic:valid` and `synthetic:test`.
+The demo's results depend on these very sentences, and so on the order of the random draws.
 """
 
 from pathlib import Path
@@ -15,7 +14,15 @@ from typing import Any, NamedTuple
 from t2t.data.text import write_lines
 from t2t.errors import UserError
 from t2t.runtime.cache import cached
-from t2t.runtime.files import fingerprint, sha256
+from t2t.runtime.files import sha256
+
+# Endings by case, for masculine, feminine, neuter and plural.
+_COLUMN = {"m": 0, "f": 1, "n": 2, "plural": 3}
+_THE = {"nom": "der die das die", "acc": "den die das die", "dat": "dem der dem den"}
+_STRONG = {"nom": "er e es e", "acc": "en e es e", "dat": "em er em en"}
+_WEAK = {"nom": "e e e en", "acc": "en e e en", "dat": "en en en en"}
+_AFTER_EIN = {"nom": "- e - e", "acc": "en e - e", "dat": "em er em en"}
+_SIZES = {"test": 500, "valid": 200, "train": 60_000}
 
 
 class Noun(NamedTuple):
@@ -37,63 +44,6 @@ class Verb(NamedTuple):
     """A letter for each object: a person in the (d)ative or (a)ccusative, or a (t)hing."""
 
 
-def _rows(table: str) -> list[list[str]]:
-    return [row.split() for row in table.replace("\n", ",").split(",") if row.strip()]
-
-
-PEOPLE = [Noun(*row) for row in _rows("""
-    man men Mann Männer m, dog dogs Hund Hunde m, teacher teachers Lehrer Lehrer m
-    king kings König Könige m, doctor doctors Arzt Ärzte m, bird birds Vogel Vögel m
-    friend friends Freund Freunde m, woman women Frau Frauen f, cat cats Katze Katzen f
-    sister sisters Schwester Schwestern f, mouse mice Maus Mäuse f, cow cows Kuh Kühe f
-    daughter daughters Tochter Töchter f, child children Kind Kinder n, horse horses Pferd Pferde n
-    girl girls Mädchen Mädchen n, pig pigs Schwein Schweine n, baby babies Baby Babys n
-""")]  # fmt: skip
-THINGS = [Noun(*row) for row in _rows("""
-    table tables Tisch Tische m, letter letters Brief Briefe m, ball balls Ball Bälle m
-    key keys Schlüssel Schlüssel m, hat hats Hut Hüte m, flower flowers Blume Blumen f
-    bag bags Tasche Taschen f, bottle bottles Flasche Flaschen f, lamp lamps Lampe Lampen f
-    clock clocks Uhr Uhren f, book books Buch Bücher n, car cars Auto Autos n
-    house houses Haus Häuser n, picture pictures Bild Bilder n, boat boats Boot Boote n
-""")]  # fmt: skip
-VERBS = [Verb(*row) for row in _rows("""
-    see sees seen sehen sieht gesehen a, hear hears heard hören hört gehört a
-    love loves loved lieben liebt geliebt a, visit visits visited besuchen besucht besucht a
-    find finds found finden findet gefunden t, buy buys bought kaufen kauft gekauft t
-    paint paints painted malen malt gemalt t, need needs needed brauchen braucht gebraucht t
-    help helps helped helfen hilft geholfen d, thank thanks thanked danken dankt gedankt d
-    trust trusts trusted vertrauen vertraut vertraut d, give gives given geben gibt gegeben dt
-    show shows shown zeigen zeigt gezeigt dt, bring brings brought bringen bringt gebracht dt
-""")]  # fmt: skip
-ADJECTIVES = _rows("""
-    small klein, big groß, old alt, new neu, red rot, black schwarz, white weiß, good gut
-    beautiful schön, fast schnell, strange seltsam, heavy schwer
-""")
-# English singular and plural, then German singular and plural.
-AUXILIARIES = _rows("""
-    has have hat haben, will will wird werden, can can kann können, must must muss müssen
-""")
-CONJUNCTIONS = _rows("because weil, although obwohl, if wenn, before bevor, while während")
-ADVERBS = _rows("Today Heute, Sometimes Manchmal, Perhaps Vielleicht, Now Jetzt")
-UNITS = _rows("""
-    one ein, two zwei, three drei, four vier, five fünf, six sechs, seven sieben, eight acht
-    nine neun, ten zehn, eleven elf, twelve zwölf, thirteen dreizehn, fourteen vierzehn
-    fifteen fünfzehn, sixteen sechzehn, seventeen siebzehn, eighteen achtzehn, nineteen neunzehn
-""")
-TENS = _rows("""
-    twenty zwanzig, thirty dreißig, forty vierzig, fifty fünfzig, sixty sechzig, seventy siebzig
-    eighty achtzig, ninety neunzig
-""")
-
-
-# Endings by case, for masculine, feminine, neuter and plural.
-_COLUMN = {"m": 0, "f": 1, "n": 2, "plural": 3}
-_THE = {"nom": "der die das die", "acc": "den die das die", "dat": "dem der dem den"}
-_STRONG = {"nom": "er e es e", "acc": "en e es e", "dat": "em er em en"}
-_WEAK = {"nom": "e e e en", "acc": "en e e en", "dat": "en en en en"}
-_AFTER_EIN = {"nom": "- e - e", "acc": "en e - e", "dat": "em er em en"}
-
-
 class Phrase(NamedTuple):
     english: str
     german: str
@@ -107,11 +57,115 @@ class Predicate(NamedTuple):
     rest: str
 
 
+def _rows(table: str) -> list[list[str]]:
+    return [row.split() for row in table.replace("\n", ",").split(",") if row.strip()]
+
+
+PEOPLE = [Noun(*row) for row in _rows("""
+    man men Mann Männer m, dog dogs Hund Hunde m, teacher teachers Lehrer Lehrer m
+    king kings König Könige m, doctor doctors Arzt Ärzte m, bird birds Vogel Vögel m
+    friend friends Freund Freunde m, woman women Frau Frauen f, cat cats Katze Katzen f
+    sister sisters Schwester Schwestern f, mouse mice Maus Mäuse f, cow cows Kuh Kühe f
+    daughter daughters Tochter Töchter f, child children Kind Kinder n, horse horses Pferd Pferde n
+    girl girls Mädchen Mädchen n, pig pigs Schwein Schweine n, baby babies Baby Babys n
+""")]  # fmt: skip
+_THINGS = [Noun(*row) for row in _rows("""
+    table tables Tisch Tische m, letter letters Brief Briefe m, ball balls Ball Bälle m
+    key keys Schlüssel Schlüssel m, hat hats Hut Hüte m, flower flowers Blume Blumen f
+    bag bags Tasche Taschen f, bottle bottles Flasche Flaschen f, lamp lamps Lampe Lampen f
+    clock clocks Uhr Uhren f, book books Buch Bücher n, car cars Auto Autos n
+    house houses Haus Häuser n, picture pictures Bild Bilder n, boat boats Boot Boote n
+""")]  # fmt: skip
+_VERBS = [Verb(*row) for row in _rows("""
+    see sees seen sehen sieht gesehen a, hear hears heard hören hört gehört a
+    love loves loved lieben liebt geliebt a, visit visits visited besuchen besucht besucht a
+    find finds found finden findet gefunden t, buy buys bought kaufen kauft gekauft t
+    paint paints painted malen malt gemalt t, need needs needed brauchen braucht gebraucht t
+    help helps helped helfen hilft geholfen d, thank thanks thanked danken dankt gedankt d
+    trust trusts trusted vertrauen vertraut vertraut d, give gives given geben gibt gegeben dt
+    show shows shown zeigen zeigt gezeigt dt, bring brings brought bringen bringt gebracht dt
+""")]  # fmt: skip
+_ADJECTIVES = _rows("""
+    small klein, big groß, old alt, new neu, red rot, black schwarz, white weiß, good gut
+    beautiful schön, fast schnell, strange seltsam, heavy schwer
+""")
+# English singular and plural, then German singular and plural.
+_AUXILIARIES = _rows("""
+    has have hat haben, will will wird werden, can can kann können, must must muss müssen
+""")
+_CONJUNCTIONS = _rows("because weil, although obwohl, if wenn, before bevor, while während")
+_ADVERBS = _rows("Today Heute, Sometimes Manchmal, Perhaps Vielleicht, Now Jetzt")
+_UNITS = _rows("""
+    one ein, two zwei, three drei, four vier, five fünf, six sechs, seven sieben, eight acht
+    nine neun, ten zehn, eleven elf, twelve zwölf, thirteen dreizehn, fourteen vierzehn
+    fifteen fünfzehn, sixteen sechzehn, seventeen siebzehn, eighteen achtzehn, nineteen neunzehn
+""")
+_TENS = _rows("""
+    twenty zwanzig, thirty dreißig, forty vierzig, fifty fünfzig, sixty sechzig, seventy siebzig
+    eighty achtzig, ninety neunzig
+""")
+
+
+def fetch(name: str, languages: tuple[str, str]) -> tuple[Path, Path]:
+    """The split's text file in each of the two languages, generated once into the cache."""
+    split = name.removeprefix("synthetic:")
+    if split not in _SIZES or set(languages) != {"en", "de"}:
+        raise UserError(
+            f"There is no {name} in {' and '.join(languages)}. "
+            f"The synthetic corpus has {', '.join(_SIZES)}, in en and de."
+        )
+    version = sha256(Path(__file__))[:20]  # An edit of the grammar takes effect.
+    folder, _ = cached(f"text/synthetic-{version}", _generate)
+    return folder / f"{split}.{languages[0]}", folder / f"{split}.{languages[1]}"
+
+
+def _generate(folder: Path) -> dict[str, Any]:
+    random = Random(0)
+    seen: set[str] = set()  # No sentence comes twice, so the test set is new to the model.
+    for split, size in _SIZES.items():
+        pairs: list[tuple[str, str]] = []
+        while len(pairs) < size:
+            english, german = _sentence(random)
+            if english not in seen:
+                seen.add(english)
+                pairs.append((english, german))
+        write_lines(folder / f"{split}.en", (english for english, _ in pairs))
+        write_lines(folder / f"{split}.de", (german for _, german in pairs))
+    return {}
+
+
+def _sentence(random: Random) -> tuple[str, str]:
+    """A random English sentence, and its German translation."""
+    subject = _any_noun_phrase(random, PEOPLE, "nom")
+    predicate = _predicate(random, subject)
+    kind = random.choice(["plain", "adverb", "relative", "clause after", "clause before"])
+    if kind == "relative":
+        inner = _predicate(random, subject)
+        pronoun = _THE["nom"].split()[_COLUMN[subject.agreement]]
+        subject = Phrase(
+            f"{subject.english} that {inner.english}",
+            f"{subject.german}, {pronoun} {inner.rest} {inner.verb},",
+        )
+    english = f"{subject.english} {predicate.english}"
+    german = f"{subject.german} {predicate.verb} {predicate.rest}"
+    if kind == "clause after":
+        clause = _subordinate_clause(random)
+        english, german = f"{english} {clause.english}", f"{german}, {clause.german}"
+    elif kind in ("adverb", "clause before"):  # The verb stays second, so the subject follows it.
+        if kind == "adverb":
+            opening = Phrase(*random.choice(_ADVERBS))
+        else:
+            opening = Phrase(*(f"{side}," for side in _subordinate_clause(random)[:2]))
+        english = f"{opening.english} {english}"
+        german = f"{opening.german} {predicate.verb} {subject.german} {predicate.rest}"
+    return f"{english[0].upper()}{english[1:]}.", f"{german[0].upper()}{german[1:]}."
+
+
 def number(value: int) -> Phrase:
     """A number from 1 to 99, spelled out."""
     if value < 20:
-        return Phrase(*UNITS[value - 1])
-    tens = Phrase(*TENS[value // 10 - 2])
+        return Phrase(*_UNITS[value - 1])
+    tens = Phrase(*_TENS[value // 10 - 2])
     if value % 10 == 0:
         return tens
     units = number(value % 10)
@@ -121,6 +175,7 @@ def number(value: int) -> Phrase:
 def noun_phrase(
     noun: Noun, case: str, determiner: str | int, adjective: Phrase | None, plural: bool
 ) -> Phrase:
+    """A noun with its determiner (a word or a number) and adjective, inflected for `case`."""
     agreement = "plural" if plural else noun.gender
 
     def form(table: dict[str, str]) -> str:
@@ -145,46 +200,20 @@ def noun_phrase(
     return Phrase(f"{article} {english}", f"{first.german} {german}", agreement)
 
 
-def sentence(random: Random) -> tuple[str, str]:
-    subject = _any_noun_phrase(random, PEOPLE, "nom")
-    predicate = _predicate(random, subject)
-    kind = random.choice(["plain", "adverb", "relative", "clause after", "clause before"])
-    if kind == "relative":
-        inner = _predicate(random, subject)
-        pronoun = _THE["nom"].split()[_COLUMN[subject.agreement]]
-        subject = Phrase(
-            f"{subject.english} that {inner.english}",
-            f"{subject.german}, {pronoun} {inner.rest} {inner.verb},",
-        )
-    english = f"{subject.english} {predicate.english}"
-    german = f"{subject.german} {predicate.verb} {predicate.rest}"
-    if kind == "clause after":
-        clause = _subordinate_clause(random)
-        english, german = f"{english} {clause.english}", f"{german}, {clause.german}"
-    elif kind in ("adverb", "clause before"):  # The verb stays second, so the subject follows it.
-        if kind == "adverb":
-            opening = Phrase(*random.choice(ADVERBS))
-        else:
-            opening = Phrase(*(f"{side}," for side in _subordinate_clause(random)[:2]))
-        english = f"{opening.english} {english}"
-        german = f"{opening.german} {predicate.verb} {subject.german} {predicate.rest}"
-    return f"{english[0].upper()}{english[1:]}.", f"{german[0].upper()}{german[1:]}."
-
-
 def _any_noun_phrase(random: Random, nouns: list[Noun], case: str) -> Phrase:
     determiners: list[str | int] = ["the", "the", "a", "this", "my", random.randint(2, 99)]
     determiner = random.choice(determiners)
     plural = isinstance(determiner, int) or (determiner != "a" and random.random() < 0.25)
-    adjective = Phrase(*random.choice(ADJECTIVES)) if random.random() < 0.35 else None
+    adjective = Phrase(*random.choice(_ADJECTIVES)) if random.random() < 0.35 else None
     return noun_phrase(random.choice(nouns), case, determiner, adjective, plural)
 
 
 def _predicate(random: Random, subject: Phrase) -> Predicate:
-    verb = random.choice(VERBS)
+    verb = random.choice(_VERBS)
     objects = [
         _any_noun_phrase(
             random,
-            THINGS if kind == "t" else PEOPLE,
+            _THINGS if kind == "t" else PEOPLE,
             "dat" if kind == "d" else "acc",
         )
         for kind in verb.objects
@@ -196,7 +225,7 @@ def _predicate(random: Random, subject: Phrase) -> Predicate:
         if plural:
             return Predicate(f"{verb.english} {english}", verb.german, german)
         return Predicate(f"{verb.english_third} {english}", verb.german_third, german)
-    forms = random.choice(AUXILIARIES)
+    forms = random.choice(_AUXILIARIES)
     if forms[0] == "has":
         main = Phrase(verb.english_participle, verb.german_participle)
     else:
@@ -207,40 +236,10 @@ def _predicate(random: Random, subject: Phrase) -> Predicate:
 
 
 def _subordinate_clause(random: Random) -> Phrase:
-    conjunction = Phrase(*random.choice(CONJUNCTIONS))
+    conjunction = Phrase(*random.choice(_CONJUNCTIONS))
     subject = _any_noun_phrase(random, PEOPLE, "nom")
     predicate = _predicate(random, subject)
     return Phrase(
         f"{conjunction.english} {subject.english} {predicate.english}",
         f"{conjunction.german} {subject.german} {predicate.rest} {predicate.verb}",
     )
-
-
-SIZES = {"test": 500, "valid": 200, "train": 60_000}
-
-
-def fetch(name: str, languages: tuple[str, str]) -> tuple[Path, Path]:
-    split = name.removeprefix("synthetic:")
-    if split not in SIZES or set(languages) != {"en", "de"}:
-        raise UserError(
-            f"There is no {name} in {' and '.join(languages)}. "
-            f"The synthetic corpus has {', '.join(SIZES)}, in en and de."
-        )
-    version = fingerprint(SIZES, sha256(Path(__file__)))
-    folder, _ = cached(f"text/synthetic-{version}", _generate)
-    return folder / f"{split}.{languages[0]}", folder / f"{split}.{languages[1]}"
-
-
-def _generate(folder: Path) -> dict[str, Any]:
-    random = Random(0)
-    seen: set[str] = set()  # No sentence comes twice, so the test set is new to the model.
-    for split, size in SIZES.items():
-        pairs: list[tuple[str, str]] = []
-        while len(pairs) < size:
-            english, german = sentence(random)
-            if english not in seen:
-                seen.add(english)
-                pairs.append((english, german))
-        write_lines(folder / f"{split}.en", (english for english, _ in pairs))
-        write_lines(folder / f"{split}.de", (german for _, german in pairs))
-    return {}

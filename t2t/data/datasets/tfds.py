@@ -1,7 +1,7 @@
 """Corpora of TensorFlow Datasets (TFDS), such as WMT14. Each split is written once, as text.
 
-The text comes from a copy that is at hand, from the publisher's archives, or else from the Hugging
-Face Hub. TFDS is imported only for a split that is not in the cache yet.
+The text comes from a local copy that TFDS has prepared, from the publisher's archives, or else
+from the Hugging Face Hub. TFDS is imported only for a split that is not in the cache yet.
 """
 
 import os
@@ -16,7 +16,7 @@ from t2t.data import formats
 from t2t.data.datasets import downloads
 from t2t.data.datasets.downloads import DownloadError, TooSlow
 from t2t.data.formats import ReadOptions
-from t2t.data.text import Pair, normalise
+from t2t.data.text import Pair, normalize
 from t2t.errors import UserError, needs_extra
 from t2t.runtime import cache
 from t2t.runtime.console import notice, progress
@@ -26,10 +26,11 @@ if TYPE_CHECKING:
     from t2t.data.datasets.tfds_builder import Archive, Split
 
 _LEAST_SPEED = 1e6  # Bytes a second. At this speed, WMT14 English-German takes half an hour.
-_DISK_PER_ARCHIVE_BYTE = 5  # The archives, their unpacked files, the text and its token ids.
+_DISK_PER_ARCHIVE_BYTE = 5  # For the archives, their files, the text and its token ids.
 
 
 def is_built(corpus: str, languages: Pair) -> bool:
+    """Whether the corpus's text is in the cache."""
     return cache.find(_entry(corpus, languages)) is not None
 
 
@@ -133,6 +134,7 @@ def _read(files: tuple[Path, ...], languages: Pair) -> Iterator[Pair]:
 
 
 def _write(pairs: Iterator[Pair], folder: Path, languages: Pair) -> None:
+    """Write normalized pairs as a text file for each language."""
     count = 0
     with (
         (folder / f"text.{languages[0]}").open("wb") as sources,
@@ -141,7 +143,7 @@ def _write(pairs: Iterator[Pair], folder: Path, languages: Pair) -> None:
     ):
         while block := list(islice(pairs, 4096)):
             for file, lines in zip((sources, targets), zip(*block, strict=True), strict=True):
-                file.write(("\n".join(map(normalise, lines)) + "\n").encode())
+                file.write(("\n".join(map(normalize, lines)) + "\n").encode())
             show(count := count + len(block))
 
 
@@ -152,7 +154,7 @@ def _split(corpus: str, languages: Pair) -> "Split":
 
 
 def _parse(corpus: str, languages: Pair) -> tuple[str, str]:
-    """The data set with its configuration, and the split."""
+    """The data set with its configuration, and the split: `wmt14_translate/de-en`, `train`."""
     match = re.fullmatch(r"tfds:(.+?):([A-Za-z].*)", full_name(corpus, languages))
     if not match:
         raise UserError(f"{corpus} should be tfds:NAME:SPLIT: tfds:wmt14_translate/de-en:train.")
@@ -168,5 +170,5 @@ def _entry(corpus: str, languages: Pair) -> str:
 
 
 def _shuffled_entry(corpus: str, languages: Pair) -> str:
-    """The name under which earlier releases stored the text, in TFDS's shuffled order."""
+    """The cache's name for text in TFDS's shuffled order, which saves a download if it exists."""
     return f"text/tfds-{fingerprint(_parse(corpus, languages), sorted(languages))}"

@@ -1,7 +1,8 @@
 """A split's pairs from TFDS, without TensorFlow: from its builder, or from a prepared data set.
 
 A builder says what to download, and yields the pairs in their published order. We call those two
-hooks ourselves, because `download_and_prepare` needs TensorFlow and shuffles even the test set.
+hooks ourselves, because `download_and_prepare` needs TensorFlow, shuffles even the test set, and
+takes many times as long.
 """
 
 import contextlib
@@ -49,7 +50,7 @@ class Archive(NamedTuple):
 
 
 class Split:
-    """A split of a data set. If that is prepared, `name` may be a slice, such as `train[:10%]`."""
+    """A split of a TFDS data set. For a prepared data set, `name` may be a slice: `train[:10%]`."""
 
     def __init__(self, data_set: str, name: str, languages: Pair) -> None:
         self.data_set, self.name, self.languages = data_set, name, languages
@@ -79,7 +80,7 @@ class Split:
         return manager.archives
 
     def generated_pairs(self, folder: Path, least_speed: float) -> Iterator[Pair]:
-        """Download the archives, unpack them in `folder` for a while, and run the builder."""
+        """Download the archives, unpack them temporarily in `folder`, and run the builder."""
         notice(f"Building {self.corpus} with TensorFlow Datasets. This happens once.")
         manager = _DownloadManager(self, folder / "unpacked", least_speed)
         source, target = self.languages
@@ -89,6 +90,7 @@ class Split:
                 yield _as_text(example[source]), _as_text(example[target])
 
     def prepared_pairs(self) -> Iterator[Pair]:
+        """Yield the pairs of a data set that TFDS has prepared, in its shuffled order."""
         notice(f"Reading {self.corpus} from {self.builder.data_dir}. This happens once.")
         with _using_tfds(self.corpus):
             for record in _records(self.builder, self.name):
@@ -111,7 +113,7 @@ class Split:
     def _examples(self, manager: "_DownloadManager") -> Iterator[Any]:
         """The builder's keys and examples for this split."""
         builder = self.builder
-        if self._is_wmt:  # Left alone, it would download and unpack every split and language.
+        if self._is_wmt:  # WMT's own builder would download every split and language.
             parts, pair = self._pick(builder.subsets), builder.builder_config.language_pair
             paths = (path for name in parts for path in wmt.DATASET_MAP[name].get_path(pair[0]))
             manager.members = [*paths, "*.pl"]  # CzEng 1.7 is defined by a Perl script.
@@ -132,9 +134,10 @@ class Split:
 
 
 class _DownloadManager:
-    """Stands in for TFDS's, which neither times out nor resumes, and unpacks with TensorFlow.
+    """Replaces TFDS's download manager, which neither times out nor resumes, and needs TensorFlow.
 
-    It unpacks `members` in `folder`. Without a folder it makes a dry run, to list `archives`.
+    It unpacks the files that match `members` in `folder`. Without a folder it makes a dry run,
+    which only lists the downloads in `archives`.
     """
 
     def __init__(self, split: Split, folder: Path | None, least_speed: float = 0) -> None:
@@ -164,7 +167,7 @@ class _DownloadManager:
         url = wanted.url if isinstance(wanted, resource.Resource) else wanted
         known = self._known.get(url) or checksums.UrlInfo(0, None, None)
         name = known.filename or Path(url).name
-        path = self.manual_dir.with_name(fingerprint(url)) / name  # Years share archives' names.
+        path = self.manual_dir.with_name(fingerprint(url)) / name  # Archives may share a name.
         by_hand = self.manual_dir / name
         is_by_hand = by_hand.is_file() and known.checksum in (sha256(by_hand), None)
         if by_hand.is_file() and not is_by_hand:
@@ -191,6 +194,7 @@ class _DownloadManager:
 
 
 def _builder_of(data_set: str, languages: Pair) -> Any:
+    """TFDS's builder for `name/configuration:version`, which must have both languages."""
     name, configuration, version = re.findall(r"^([^/:]*)/?([^:]*):?(.*)", data_set)[0]
     has_tensorflow = importlib.util.find_spec("tensorflow")
     if has_tensorflow and not name.startswith("wmt") and "tensorflow" not in sys.modules:
@@ -245,7 +249,7 @@ def _checksum(data: bytes) -> bytes:
 
 @contextlib.contextmanager
 def _using_tfds(corpus: str) -> Iterator[None]:
-    """Keep TFDS quiet and away from Google's servers, mend its reading, and explain its errors."""
+    """Keep TFDS quiet and away from Google's servers, patch its readers, and explain errors."""
     process.keep_from_tensorflow()
     try:
         with (

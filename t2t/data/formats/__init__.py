@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
-from t2t.data.text import Pair, normalise
+from t2t.data.text import Pair, normalize
 from t2t.errors import UserError
 from t2t.runtime.streams import ending
 
@@ -66,11 +66,11 @@ class Block:
         return len(self.lines)
 
     def __getitem__(self, index: int) -> Pair:
-        tidy = str if self.is_verbatim else normalise
+        tidy = str if self.is_verbatim else normalize
         return tidy(self.sources[index]), tidy(self.targets[index])
 
     def __iter__(self) -> Iterator[Pair]:
-        tidy = str if self.is_verbatim else normalise
+        tidy = str if self.is_verbatim else normalize
         return zip(map(tidy, self.sources), map(tidy, self.targets), strict=True)
 
 

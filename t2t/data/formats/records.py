@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from t2t.data import file_names, language_id
 from t2t.data.formats import SAMPLE, Ambiguous, OtherContent, ReadOptions, Row
-from t2t.data.text import Pair, normalise
+from t2t.data.text import Pair, normalize
 from t2t.errors import UserError
 from t2t.runtime.console import notice_once
 from t2t.text import languages
@@ -83,7 +83,7 @@ def find_sides(labels: Labels, wanted: Pair) -> Candidates:
     A role, such as "source" or "translation", stands in for a language that no label names, unless
     the labels name other languages.
     """
-    labels = tuple(map(normalise, labels))
+    labels = tuple(map(normalize, labels))
     source, target = languages.match(wanted, labels)
     if source and target:
         return source, target
@@ -237,7 +237,7 @@ def _find_roles(labels: Labels, nouns: set[str], needs_noun: bool) -> Candidates
 
 def _are_wanted(labels: Pair, wanted: Pair) -> bool:
     """Whether two labels name the wanted languages or columns, and not only the sides' roles."""
-    return all(map(languages.closeness, wanted, map(normalise, labels)))
+    return all(map(languages.closeness, wanted, map(normalize, labels)))
 
 
 def _refuse_numbers(labels: Pair, sample: list[Pair], name: object, options: ReadOptions) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import sentencepiece
 
 from t2t.data.sides import Ragged
-from t2t.data.text import normalise
+from t2t.data.text import normalize
 from t2t.data.tokenizers.protocol import WORD_MARK, Tokenizer, as_integers, require_list
 from t2t.errors import UserError
 from t2t.runtime.machine import cores
@@ -139,11 +139,11 @@ def parse_model(model: bytes) -> Any:
 
 def escape(text: str) -> str:
     """Normalize a text, and hide any literal `WORD_MARK` in it from SentencePiece."""
-    return normalise(text).replace(WORD_MARK, _ESCAPED_WORD_MARK)
+    return normalize(text).replace(WORD_MARK, _ESCAPED_WORD_MARK)
 
 
 def unescape(text: str) -> str:
-    return normalise(text.replace(_ESCAPED_WORD_MARK, WORD_MARK))
+    return normalize(text.replace(_ESCAPED_WORD_MARK, WORD_MARK))
 
 
 def learn(sentences: Iterable[str], size: int, method: str = "bpe") -> SentencePieceTokenizer:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import t2t
 from t2t import UserError
 from t2t.data import vectors
-from t2t.data.text import normalise
+from t2t.data.text import normalize
 from t2t.data.tokenizers.words import Words
 
 CLEAN = 'the 0.5 -1e-2\n" 1 2\nhund 3 4\n'
@@ -22,7 +22,7 @@ def read(tmp_path, text, width=2):
 @given(st.text() | st.text("ab' .-„\u2581"))
 def test_a_vocabulary_of_words_gives_its_own_text_back(text):
     words = Words.learn([text], 10_000)
-    assert words.decode(words.encode([text])[0]) == normalise(text)
+    assert words.decode(words.encode([text])[0]) == normalize(text)
 
 
 def test_the_rarest_words_share_one_token():
