@@ -16,7 +16,7 @@ import sentencepiece
 
 from t2t.config import BaseConfig
 from t2t.config.spec import InputLayer
-from t2t.data.text import Pair, normalise
+from t2t.data.text import Pair, normalize
 from t2t.data.tokenizers.protocol import (
     DETECTED,
     WORD_MARK,
@@ -250,7 +250,7 @@ class ImportedTokenizer(NumberedTokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Splitting leaves plain text at the even indices, and added tokens at the odd ones.
-        split = [self._added_pattern.split(normalise(text)) for text in require_list(texts)]
+        split = [self._added_pattern.split(normalize(text)) for text in require_list(texts)]
         plain = [part for parts in split for part in parts[::2]]
         subwords = iter(encode_each(self._processor, plain, out_type=str))
         encoded = []
@@ -264,7 +264,7 @@ class ImportedTokenizer(NumberedTokenizer):
         pieces = [self.pieces[token] for token in as_integers(ids) if token not in self._silent]
         # SentencePiece keeps the `WORD_MARK` of a piece that only the other side's model has.
         text = self._processor.decode_pieces(pieces) if pieces else ""
-        return normalise(text.replace(WORD_MARK, " "))
+        return normalize(text.replace(WORD_MARK, " "))
 
     def with_characters(self, source: Iterable[str], target: Iterable[str]) -> "ImportedTokenizer":
         """This tokenizer with a new token for each character that it would lose or rewrite.
@@ -363,14 +363,14 @@ class ByteLevelTokenizer(NumberedTokenizer):
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         texts = require_list(texts)
         if self.numbering.leading_space:
-            texts = [text and f" {text}" for text in map(normalise, texts)]
+            texts = [text and f" {text}" for text in map(normalize, texts)]
         # `tokenizers` refuses the lone surrogates that stand for undecodable bytes.
         valid = [text.encode(errors="replace").decode() for text in texts]
         encoded = self._library.encode_batch_fast(valid, add_special_tokens=False)
         return [[*each.ids, self.end_id] for each in encoded]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return normalise(
+        return normalize(
             self._library.decode([token for token in as_integers(ids) if token not in self._silent])
         )
 

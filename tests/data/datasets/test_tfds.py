@@ -439,7 +439,8 @@ def test_a_run_that_began_in_the_shuffled_order_resumes_and_is_scored_in_the_pub
         shutil.rmtree(run.corpora)
         record = json.loads(run.record_file.read_text())
         del record["starts"][0]["train_bytes"]
-        run.record_file.write_text(json.dumps({k: v for k, v in record.items() if k != "pairs"}))
+        newer = "pairs", "format_version", "files"
+        run.record_file.write_text(json.dumps({k: v for k, v in record.items() if k not in newer}))
 
     assert "sacreBLEU" in cli("eval", run.folder).out
     result = cli(*train, "data.train=wmt14:train", "data.test=wmt14:newstest2014", "train.steps=3")
