@@ -1,8 +1,7 @@
 """Translating real text: everything between a user's line and the model's tokens, and back.
 
-`Pipeline.steps` is a generator that yields the work it needs from the model, and is sent the
-results. So the Python API, which calls the engine, and the server, which awaits its batcher, run
-the same code.
+`Pipeline.steps` never calls a model. It yields requests, as `t2t.decoding.requests` explains, so
+the commands, Python and the server all run this same code.
 """
 
 import functools
@@ -26,21 +25,32 @@ from t2t.tasks.translation import Translation, check_prefix_count
 from t2t.text import languages
 from t2t.text.sentences import UNSPACED
 
-_CONSTRAINED_SEARCHES = 2  # Meeting one constraint can lose another term, which is then added.
-_SCORE_FOR_A_WORD, _MOST_WORDS = 0.45, 5  # How much worse than a copy its rival may score.
-_MOST_HOLES = 4
-_DEEPEST = 8  # Levels of segments within segments, as ICU's branches may be.
+_MAX_CONSTRAINED_SEARCHES = 2  # Forcing one term can lose another, which the next search forces.
+# A translation replaces a copy of its source if its score is lower by at most this much for each
+# word, counting only the first few words.
+_SCORE_MARGIN_PER_WORD, _MAX_COUNTED_WORDS = 0.45, 5
+_MAX_FILLED_HOLES = 4  # The most letters that the vocabulary lacks to guess in one translation.
+_MAX_NESTING = 8  # Levels of segments within segments, such as the branches of ICU messages.
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """Protects a text's spans, has its sentences translated, and restores the spans.
+
+    A sentence's `Draft`s are the model's translations of it, in a list with the best first.
+    """
+
     task: Translation
     glossary: Glossary | None = None
     split: bool = True
+    """Whether a segment is translated sentence by sentence."""
     align: bool = False
     """Whether to align every sentence, and not only those with tags to place."""
     repeats_last: bool = False
-    """Whether a sentence with fewer translations than its line's others repeats its last one."""
+    """Whether a segment gets as many translations as its sentence with the most drafts has.
+
+    The other sentences then repeat their last draft. Otherwise the one with the fewest decides.
+    """
 
     def steps(
         self,
@@ -48,42 +58,42 @@ class Pipeline:
         prefixes: Sequence[str] | None = None,
         first: int = 1,
     ) -> Steps[list[list[Translated]]]:
-        """For each text, its translations. The n-th joins the n-th of each of its sentences.
+        """Find each text's translations. The n-th joins the n-th draft of each of its sentences.
 
-        A translation that does not keep its text's structure is made again in smaller pieces, and
-        at last the text is left as it was. A translation begins with its entry of `prefixes`.
-        `first` is the line number of the first text, for messages.
+        If a translation does not keep its text's structure, the text is translated again in smaller
+        parts, and as a last resort it is left as it was. A text's translation begins with its entry
+        of `prefixes`. `first` is the line number of the first text, for messages.
         """
         if prefixes is not None:
             check_prefix_count(prefixes, texts)
         syntax = Syntax(languages=(self.task.source_lang, self.task.target_lang))
         level = [Segment(text, syntax) if isinstance(text, str) else text for text in texts]
         scans: list[protection.Scanned] = []
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_NESTING):
             scans += map(protection.scan, level)
             level = [inner for each in scans[len(scans) - len(level) :] for inner in each.inner]
         all_prefixes = None if prefixes is None else [*prefixes, *[""] * (len(scans) - len(texts))]
 
         results: dict[int, list[Translated]] = {}
-        ways = dict(enumerate(map(protection.Scanned.splittings, scans)))
+        splittings = dict(enumerate(map(protection.Scanned.splittings, scans)))
         while tried := {
-            n: way for n, each in ways.items() if (way := next(each, None)) is not None
+            n: pieces for n, each in splittings.items() if (pieces := next(each, None)) is not None
         }:
-            found = yield from self._translations(
-                [(scans[number], way) for number, way in tried.items()],
+            found = yield from self._translate_splittings(
+                [(scans[number], pieces) for number, pieces in tried.items()],
                 all_prefixes and [all_prefixes[number] for number in tried],
                 first,
             )
             for number, (best, *others) in zip(tried, found, strict=True):
                 if best.keeps_structure:
                     results[number] = [best, *(each for each in others if each.keeps_structure)]
-                    del ways[number]
+                    del splittings[number]
                 else:
                     cells = [cell._replace(sentence=None) for cell in best.cells[:1]]
                     results[number] = [replace(best, drafts=[], cells=cells, has_failed=True)]
 
         by_segment: dict[Segment, Translated] = {}
-        for number in reversed(range(len(scans))):  # A segment comes before those within it.
+        for number in reversed(range(len(scans))):  # Inner segments stand after their outer one.
             if inner := {
                 each: by_segment[each] for each in scans[number].inner if each in by_segment
             }:
@@ -91,38 +101,38 @@ class Pipeline:
             by_segment[scans[number].segment] = results[number][0]
         return [results[number] for number in range(len(texts))]
 
-    def _translations(
+    def _translate_splittings(
         self,
         texts: list[tuple[protection.Scanned, list[Piece]]],
         prefixes: Sequence[str] | None,
         first: int,
     ) -> Steps[list[list[Translated]]]:
-        """Each segment's translations, in one of the ways in which it can be cut."""
-        coverage = _coverage(self.task.tokenizer.source)
+        """Translate each segment as the given pieces, which are one of its `splittings`."""
+        coverage = _coverage_of(self.task.tokenizer.source)
         masked = [
             replace(mask(pieces, coverage), is_singular=scanned.segment.syntax.is_singular)
             for scanned, pieces in texts
         ]
-        by_line = self._sentences(masked, prefixes)
+        by_line = self._split_sentences(masked, prefixes)
         sentences = [sentence for of_line in by_line for sentence in of_line]
         forced: list[list[int]] = [[]] * len(sentences)
         if prefixes is not None:
             forced = self.task.encode_prefixes(prefixes, by_line, first)
-        drafts = yield from self._best_drafts(sentences, forced)
+        drafts = yield from self._search_with_retries(sentences, forced)
         owners = [number for number, of_line in enumerate(by_line) for _ in of_line]
         sources = [masked[number] for number in owners]
         syntaxes = [texts[number][0].segment.syntax for number in owners]
         yield from self._replace_copies(
             [each for each, syntax in zip(drafts, syntaxes, strict=True) if syntax.markup != "text"]
         )
-        wanted = [
+        to_align = [
             (ranked, rank)
             for ranked, text in zip(drafts, sources, strict=True)
             for rank, (sentence, _, _, faults, weights) in enumerate(ranked)
             if weights is None
             and (self.align or faults or text.has_tags_within(sentence.start, sentence.end))
         ]
-        yield from self._align(wanted)
+        yield from self._align(to_align)
 
         results, in_order, language = [], iter(drafts), languages.code(self.task.target_lang)
         for (scanned, _), text, of_line in zip(texts, masked, by_line, strict=True):
@@ -137,17 +147,17 @@ class Pipeline:
             )
         return results
 
-    def _sentences(
+    def _split_sentences(
         self, masked: list[Masked], prefixes: Sequence[str] | None
     ) -> list[list[Sentence]]:
-        """Each text's sentences, of which one that is too long for the model is cut in parts."""
+        """Each text's sentences. A sentence that is too long for the model is cut into parts."""
 
         def sentence(line: int, start: int, end: int) -> Sentence:
             keeps_case = bool(prefixes and any(prefixes[line : line + 1]))
             return Sentence.of(masked[line], start, end, self.glossary, keeps_case)
 
         def parts(line: int, whole: Sentence) -> list[Sentence]:
-            if not (cuts := self._cuts(whole)):
+            if not (cuts := self._cut_positions(whole)):
                 return [whole]
             starts, ends = [0, *cuts], [*cuts, len(whole.text)]
             ranges = (
@@ -166,54 +176,64 @@ class Pipeline:
             for line, text in enumerate(masked)
         ]
 
-    def _cuts(self, sentence: Sentence) -> list[int]:
+    def _cut_positions(self, sentence: Sentence) -> list[int]:
         """The places in a sentence's text at which it must be cut to fit the model."""
-        shown = sentence.shown
-        if (
-            len(shown.encode()) + 1 < self.task.max_text_tokens
-        ):  # No text has more tokens than that.
+        shown, most = sentence.shown, self.task.max_text_tokens
+        # A text has at most a token for each byte and one more, so a short one is not tokenized.
+        if len(shown.encode()) + 1 < most:
             return []
-        if len(self.task.tokenizer.source.encode([shown])[0]) - 1 <= self.task.max_text_tokens:
+        if len(self.task.tokenizer.source.encode([shown])[0]) - 1 <= most:
             return []
         tokens, spans = alignment.located(self.task.tokenizer.source, shown)
         places = sentence.origins()[[spans[cut][0] for cut in self.task.cut_positions(tokens)]]
         return sorted(set(places.tolist()) - {0})
 
-    def _best_drafts(
+    def _search_with_retries(
         self, sentences: list[Sentence], prefixes: list[list[int]]
     ) -> Steps[list[list[Draft]]]:
-        """Search freely, and then again with constraints wherever something is missing."""
-        drafts = yield from self._drafts(sentences, prefixes)
+        """Search without constraints, and again with them for each sentence that lacks one.
+
+        Most translations have their terms and stand-ins anyway, and so keep the plain search's
+        speed and result. For the second search the source shows a term already translated, because
+        a constraint alone does not tell the model where the term belongs.
+        """
+        drafts = yield from self._search(sentences, prefixes)
         free, latest = list(drafts), dict(enumerate(drafts))
-        for _ in range(_CONSTRAINED_SEARCHES):
+        for _ in range(_MAX_CONSTRAINED_SEARCHES):
             retries = {
                 number: retry
                 for number, tried in latest.items()
-                if any(draft.faults for draft in drafts[number]) and (retry := self._retry(tried))
+                if any(draft.faults for draft in drafts[number])
+                and (retry := self._constrain(tried))
             }
             if not retries:
                 break
             forced = [prefixes[number] for number in retries]
-            more = yield from self._drafts(list(retries.values()), forced, is_constrained=True)
+            more = yield from self._search(list(retries.values()), forced, is_constrained=True)
             # A search finds nothing if its phrases do not fit in the longest output allowed.
             latest = {
                 number: kept
                 for number, found in zip(retries, more, strict=True)
-                if (kept := [draft for draft in found if not _runs_on(draft, free[number][0])])
+                if (
+                    kept := [
+                        draft for draft in found if not _is_far_too_long(draft, free[number][0])
+                    ]
+                )
             }
             for number, others in latest.items():
                 best, *rest = drafts[number]
                 pool = [best, *others, *rest] if best.faults else [best, *rest, *others]
                 ranked = sorted(pool, key=lambda draft: len(draft.faults))
                 drafts[number] = ranked[: len(drafts[number])]
-        return (yield from self._likelier(free, drafts))
+        return (yield from self._choose_likelier(free, drafts))
 
-    def _likelier(
+    def _choose_likelier(
         self, free: list[list[Draft]], constrained: list[list[Draft]]
     ) -> Steps[list[list[Draft]]]:
-        """Each sentence's constrained drafts, unless the model prefers the free one, once mended.
+        """Each sentence's constrained drafts, or its free ones if the model scores those higher.
 
-        A weak model that is forced to write a word may lose its way in the rest of the sentence.
+        A weak model that is forced to write a word may garble the rest of the sentence. The free
+        draft is scored after its missing spans have been put in by alignment.
         """
         rivals = [
             (number, ranked)
@@ -240,10 +260,11 @@ class Pipeline:
         return chosen
 
     def _replace_copies(self, drafts: list[list[Draft]]) -> Steps[None]:
-        """Replace, in place, a copy of a sentence with a translation that is nearly as likely.
+        """Where the best draft only copies its source, prefer a translation about as likely.
 
-        Models copy headings and labels, as their corpora did. A name's rivals are far less likely
-        than its copy, and a single word's are mostly wrong.
+        Models copy headings and labels, as their corpora did. Names stay, because translations of a
+        name are far less likely than its copy. Single words stay, because their other translations
+        are mostly wrong. This changes the lists of drafts in place.
         """
 
         def words(text: str) -> list[str]:
@@ -257,40 +278,49 @@ class Pipeline:
         if not copies:
             return
         sentences = [best.sentence for best, *_ in copies]
-        beams = yield from self._drafts(sentences, [[]] * len(copies), wants_whole_beam=True)
+        beams = yield from self._search(sentences, [[]] * len(copies), wants_whole_beam=True)
         for ranked, beam in zip(copies, beams, strict=True):
             copy, own = ranked[0], words(ranked[0].text)
-            least = copy.score - _SCORE_FOR_A_WORD * min(len(own), _MOST_WORDS)
+            lowest_score = copy.score - _SCORE_MARGIN_PER_WORD * min(len(own), _MAX_COUNTED_WORDS)
             for rival in beam:
-                is_sound = not rival.faults and not report.number_mismatch(copy.text, rival.text)
-                if is_sound and rival.score > least and set(words(rival.text)) - set(own):
+                is_faultless = not rival.faults and not report.number_mismatch(
+                    copy.text, rival.text
+                )
+                if (
+                    is_faultless
+                    and rival.score > lowest_score
+                    and set(words(rival.text)) - set(own)
+                ):
                     ranked[:] = [rival, *ranked][: len(ranked)]
                     break
 
-    def _retry(self, tried: list[Draft]) -> Sentence | None:
-        """The sentence with further constraints for what those drafts lack, if there are any."""
-        tried = tried[:1] if tried[0].faults else tried  # So alternatives do not change the best.
+    def _constrain(self, tried: list[Draft]) -> Sentence | None:
+        """The drafts' sentence with their missing constraints forced, if that can help."""
+        # If the best draft lacks any, only those are forced. Otherwise the best translation would
+        # depend on how many alternatives the user asked for.
+        tried = tried[:1] if tried[0].faults else tried
         missing = [each for draft in tried for each in draft.faults if not each.is_forced]
         if not missing:
             return None
         tokenizer = self.task.tokenizer
-        sides = _coverage(tokenizer.source), _coverage(tokenizer)
+        sides = _coverage_of(tokenizer.source), _coverage_of(tokenizer)
         retry = tried[0].sentence.with_constraints_for(
             missing, lambda t: all(s.covers(t) for s in sides)
         )
-        return None if self._cuts(retry) else retry
+        return None if self._cut_positions(retry) else retry
 
-    def _drafts(
+    def _search(
         self,
         sentences: list[Sentence],
         prefixes: list[list[int]],
         is_constrained: bool = False,
         wants_whole_beam: bool = False,
     ) -> Steps[list[list[Draft]]]:
-        tokenizer, request = self.task.tokenizer, self.task.source_prefix
+        """Run one search, and turn each sentence's hypotheses into drafts."""
+        tokenizer, source_prefix = self.task.tokenizer, self.task.source_prefix
         encoded = tokenizer.source.encode([sentence.shown for sentence in sentences])
-        sources = [[*request, *tokens] for tokens in encoded]
-        phrases = list(map(self._phrases, sentences)) if is_constrained else None
+        sources = [[*source_prefix, *tokens] for tokens in encoded]
+        phrases = list(map(self._forced_phrases, sentences)) if is_constrained else None
         results: list[list[Hypothesis]] = yield SearchRequest(
             sources, prefixes, phrases, wants_whole_beam
         )
@@ -309,7 +339,8 @@ class Pipeline:
             drafts[number].append(Draft(sentence, text, hypothesis.score, faults))
         return drafts
 
-    def _phrases(self, sentence: Sentence) -> list[Phrase]:
+    def _forced_phrases(self, sentence: Sentence) -> list[Phrase]:
+        """The tokens of each forced constraint, first those that must keep their order."""
         tokenizer, phrases = self.task.tokenizer, list[Phrase]()
         forced = {each.shown: each.keeps_order for each in sentence.constraints if each.is_forced}
         for text in sorted(forced, key=lambda text: not forced[text]):
@@ -321,9 +352,9 @@ class Pipeline:
         return phrases
 
     def _fill_holes(self, texts: list[str], sources: list[list[int]]) -> Steps[None]:
-        """Replace, in place, each letter that the model could not write with its likeliest."""
+        """Replace each `HOLE` in `texts`, in place, with the letter that the model scores best."""
         tokenizer = self.task.tokenizer
-        for _ in range(_MOST_HOLES):
+        for _ in range(_MAX_FILLED_HOLES):
             tried = [
                 (number, letter)
                 for number, text in enumerate(texts)
@@ -341,39 +372,41 @@ class Pipeline:
             for number, letter in best.items():
                 texts[number] = texts[number].replace(HOLE, letter.upper(), 1)
 
-    def _align(self, wanted: list[tuple[list[Draft], int]]) -> Steps[None]:
-        """Give weights, in place, to the draft of that rank in each of those lists."""
+    def _align(self, to_align: list[tuple[list[Draft], int]]) -> Steps[None]:
+        """For each (drafts, rank), replace that draft in its list by one with alignment weights."""
         task = self.task
-        if not wanted:
+        if not to_align:
             return
         pairs = [
             alignment.TextPair.of(task, ranked[rank].sentence.shown, ranked[rank].text)
-            for ranked, rank in wanted
+            for ranked, rank in to_align
         ]
         prefix_length = len(task.source_prefix)
         summarize = functools.partial(alignment.token_alignment, prefix_length=prefix_length)
         aligned = yield AlignRequest([pair.tokens for pair in pairs], summarize)
-        for (ranked, rank), pair, by_token in zip(wanted, pairs, aligned, strict=True):
+        for (ranked, rank), pair, by_token in zip(to_align, pairs, aligned, strict=True):
             sentence = ranked[rank].sentence
             weights = pair.weights(by_token, sentence.origins(), len(sentence.text))
             ranked[rank] = ranked[rank]._replace(weights=weights)
 
 
-def _runs_on(constrained: Draft, free: Draft) -> bool:
-    """Whether a search has written far more than the free translation and its phrases need."""
+def _is_far_too_long(constrained: Draft, free: Draft) -> bool:
+    """Whether a constrained draft is over twice as long as the free one plus the constraints."""
     phrases = sum(len(each.shown) + 1 for each in constrained.sentence.constraints)
     return len(constrained.text) > 2 * (max(len(free.text), len(free.sentence.text)) + phrases)
 
 
 @functools.lru_cache(maxsize=16)
-def _coverage(tokenizer: Tokenizer) -> Coverage:
+def _coverage_of(tokenizer: Tokenizer) -> Coverage:
+    """Which characters the tokenizer has tokens for."""
+
     def has(character: str) -> bool:
         tokens = tokenizer.encode([character])[0][:-1]
         if tokenizer.unknown_id in tokens or any(is_byte(tokenizer, token) for token in tokens):
             return False
-        # Full-width punctuation may be rewritten, as the other language has its own anyway.
+        # The tokenizer may normalize full-width punctuation, as each language has its own anyway.
         return tokenizer.decode(tokens) == character or bool(UNSPACED.match(character))
 
-    # A vocabulary of words has no list of characters.
+    # Only a vocabulary of subwords can be asked about single characters.
     can_lack = tokenizer.kind == "subwords" and not tokenizer.spells_anything
     return Coverage(has if can_lack else lambda character: True)

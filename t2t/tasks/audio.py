@@ -27,7 +27,7 @@ _PAUSE_SECONDS = 0.2
 _SILENCE = 1e-3  # The largest amplitude that counts as silence: 60 dB under full scale.
 # Playlists are left out, because they would make FFmpeg open other files and addresses.
 _CONTAINERS = "mov,matroska,aac,amr,asf,avi,mpeg,mpegts,ogg,flv"
-_INVERTED = -0.5  # The correlation with the loudest channel below which a channel is inverted.
+_INVERTED = -0.5  # A channel is inverted if its correlation with the loudest is below this.
 
 
 def read_audio(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
@@ -42,7 +42,7 @@ def read_audio(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
         raise ValueError("it has no samples")
     frames = log_mel(signal.resample_poly(samples, media.sample_rate, rate), media)
     frames = np.maximum(frames, frames.max() - _RANGE)
-    frames = (frames - frames.mean()) / (frames.std() + 1e-3)  # So loudness does not matter.
+    frames = (frames - frames.mean()) / (frames.std() + 1e-3)  # This removes the loudness.
     whole = np.pad(frames, [(0, -len(frames) % media.subsampling), (0, 0)], "edge")
     return whole.reshape(-1, media.features)[:most]
 
@@ -79,14 +79,13 @@ def read_whisper_windows(file: BinaryIO, media: MediaConfig) -> list[np.ndarray]
 
 
 def whisper_log_mel(samples: np.ndarray, media: MediaConfig) -> np.ndarray:
-    """[positions, 2 frames x bands], of the samples and of the silence that fills the window."""
+    """Whisper's [positions, 2 frames x bands] for the samples, padded with silence to a window."""
     length = 2 * media.window * _WHISPER_HOP
     padded = np.pad(
         np.pad(samples[:length], (0, max(0, length - len(samples)))), _WHISPER_FRAME // 2, "reflect"
     )
-    sounding = min(
-        2 * media.window, (len(samples) + _WHISPER_FRAME) // _WHISPER_HOP
-    )  # The other frames are zeros.
+    # Only this many frames overlap the samples. The later ones are all zeros.
+    sounding = min(2 * media.window, (len(samples) + _WHISPER_FRAME) // _WHISPER_HOP)
     frames = sliding_window_view(padded, _WHISPER_FRAME)[::_WHISPER_HOP][
         :sounding
     ] * signal.get_window("hann", _WHISPER_FRAME)
@@ -122,7 +121,7 @@ def split_at_pauses(file: BinaryIO, seconds: float) -> Iterator[np.ndarray]:
 
 
 def _find_pause(samples: np.ndarray, most: int, rate: int) -> int:
-    """The quietest moment in the second half of a window, which leaves a sixth of one after it."""
+    """The quietest sample in a window's second half that leaves a sixth of a window after it."""
     first, last = most // 2, min(most, len(samples) - most // 6)
     width = min(int(_PAUSE_SECONDS * rate), (last - first) // 2)
     energy = np.cumsum(np.square(samples[first:last], dtype=np.float64))
@@ -148,7 +147,7 @@ class _Sound(NamedTuple):
     """Returns the next [samples, channels], of which there are fewer only at the end."""
 
     def read(self, count: int) -> np.ndarray:
-        """The mean of the channels. An inverted one is negated, or it would cancel another."""
+        """The next samples in mono. An inverted channel is negated, or it would cancel another."""
         channels = self.read_channels(count)
         if not np.isfinite(channels).all():
             raise ValueError("it has samples that are not numbers")

@@ -32,7 +32,7 @@ SST2_SHA256 = {
 CRAFT_URL = (
     "https://raw.githubusercontent.com/UCDenver-ccp/CRAFT/2abe82b8bb8089448b84937d5f61d8c218011322/"
 )
-CRAFT_SHA256 = {  # Of a split's articles, one after the other.
+CRAFT_SHA256 = {  # The checksum of each split's articles, concatenated.
     "train": "c323e628d100655b28735eae553f4f39055f74ca3c01387ece2f8ca307501f3d",
     "dev": "375a93c83b1ea203c58881d75d68627f549f3b7dd9237e64f40710e97c428b30",
     "test": "c06bf57da48d79bf33ab9d67b8faf45eb6c34486d4f169ae0953c7475a5b2600",
@@ -42,7 +42,7 @@ SPOKEN_URL = (
     "26eb9aaf76e81b692f806f9140c2d2777410d7a1.tar.gz"
 )
 MNIST_URL = "https://raw.githubusercontent.com/fgnt/mnist/ae608a02b796c9ee908c082585a5f006fe05258e/"
-DIGITS_SHA256 = {  # Of the unpacked content. The recordings are joined in order of name.
+DIGITS_SHA256 = {  # Checksums of unpacked content. The recordings are joined in order of name.
     "recordings.tar": "ddb17656a0bca4c5ddace082be188ca630516dc2ef1110afe3c4e9cc71173de4",
     "t10k-images-idx3-ubyte": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
     "t10k-labels-idx1-ubyte": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",

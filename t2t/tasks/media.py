@@ -16,7 +16,7 @@ from t2t.errors import UserError, needs_extra
 from t2t.runtime.console import warn
 from t2t.tasks.classification import Classification
 from t2t.tasks.media_files import Features, MediaFormat, locating_bad_files
-from t2t.tasks.task import GenerationTask, Task
+from t2t.tasks.task import Task
 from t2t.text import languages, sentences
 
 if TYPE_CHECKING:
@@ -114,8 +114,8 @@ class MediaClassification(MediaTask, Classification):
             return [self.tokenizer.source.encode([path]) if path else [] for path in lines]
 
 
-class MediaToText(MediaTask, GenerationTask):
-    """A long recording is several sources for Whisper, whose outputs are joined."""
+class MediaToText(MediaTask):
+    """Media to text. Whisper reads a long recording in windows, whose texts are joined."""
 
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
@@ -172,7 +172,7 @@ class Captioning(MediaToText):
 
 
 def _with_configured_language(tokenizer: Tokenizer, media: MediaConfig) -> Tokenizer:
-    """The tokenizer to train with. If the model has several languages, targets name theirs."""
+    """The tokenizer to train with. A multilingual Whisper's targets begin with their language."""
     if media.language and media.has_windows:
         tokenizer = _with_spoken_language(tokenizer, media.language)
     if DETECTED in tokenizer.framing("", "").opening:

@@ -26,7 +26,7 @@ from t2t.errors import UnreadableFile, UserError, needs_extra
 from t2t.runtime.console import notice_once
 from t2t.runtime.files import sha256
 
-MAX_PIXELS = 80_000_000  # Of an image or a video's frame as it is saved, before scaling.
+MAX_PIXELS = 80_000_000  # The limit for an image or a video's frame, before it is scaled.
 FEATURES_FILE = "features.json"
 _ENDINGS = {
     "audio": ".wav .flac .ogg .opus .mp3 .aif .aiff .sph",
@@ -86,7 +86,7 @@ class Features(Tokenizer):
 
     @contextmanager
     def _opened(self, path: str) -> Iterator[BinaryIO]:
-        import_reader(self.media.kind)  # A missing extra is not the file's fault.
+        import_reader(self.media.kind)  # Here, so that a missing extra is not blamed on the file.
         try:
             with Path(path).expanduser().open("rb") as file:
                 yield file
@@ -163,7 +163,7 @@ class _BadFile(UserError):
 def locating_bad_files(
     table: Path | None, lines: Sequence[int], paths: Sequence[str]
 ) -> Iterator[None]:
-    """Add the corpus's file and line to an error about a media file. A folder has no lines."""
+    """Add to an error about a media file the line that named it, in `table` or in the input."""
     try:
         yield
     except _BadFile as error:
@@ -201,18 +201,18 @@ def _rows_of_table(blocks: Iterable[Block]) -> Iterator[Row]:
 
 
 def _rows_of_folders(root: Path, kind: str) -> Iterator[Row]:
-    """A file's label is the name of the folder in `root` that holds it."""
+    """Read a folder of classes: a file's label is the name of its subfolder of `root`."""
     all_files, endings = sorted(files_within(root)), _ENDINGS[kind].split()
     files = [file for file in all_files if file.suffix.lower() in endings]
     loose = [file for file in files if file.parent == root]
     if loose or not files:
+        fault = f"{loose[0].name} outside any subfolder" if loose else f"no {kind} files"
         raise UserError(
-            f"{root} has {f'{loose[0].name} in no folder' if loose else f'no {kind} files'}.\n"
+            f"{root} has {fault}.\n"
             "A corpus has a folder for each class, or is a table of files and their texts."
         )
     if others := sorted(set(all_files).difference(files)):
-        notice_once(
-            f"{root}: skipping what seems no {kind} file: {list_of(file.name for file in others)}."
-        )
+        names = list_of(file.name for file in others)
+        notice_once(f"{root}: skipping files that seem not to be {kind}: {names}.")
     for number, file in enumerate(files, 1):
         yield number, str(file), normalize(file.relative_to(root).parts[0])

@@ -22,7 +22,7 @@ from t2t.data.tokenizers.subword import SentencePieceTokenizer
 from t2t.errors import UserError
 from t2t.tasks import trees
 from t2t.tasks.classification import list_labels
-from t2t.tasks.task import GenerationTask
+from t2t.tasks.task import Task
 from t2t.tasks.trees import CLOSE, OPEN, BracketScores, TreebankFormat, score_trees
 
 _MAX_SUBWORDS = 2048
@@ -32,7 +32,7 @@ _FIRST_OPENING = 3  # The id of the first opening bracket, after the three speci
 _SYMBOLS_PER_TOKEN = 3  # A tree has a tag for each word, and seldom over two brackets.
 
 
-class Parsing(GenerationTask):
+class Parsing(Task):
     name, output_name, metric = "parsing", "parse", "F1"
     score_names = {"f1": "F1", "f1_up_to_40": "F1 up to 40 words", "exact_match": "exact"}
 

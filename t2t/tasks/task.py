@@ -22,7 +22,7 @@ from t2t.errors import UserError
 if TYPE_CHECKING:
     from t2t.tasks.translation import Translation
 
-_MAX_SCORED_TOKENS = 2048  # Of a source or a target that is scored as it is given.
+_MAX_SCORED_TOKENS = 2048  # The limit for a source or a target that a user gives to be scored.
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,7 @@ class Task(ABC):
     def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
         """Fail before any decoding if the main score needs a package that is missing."""
         if self.metric == "BLEU":
-            from t2t.metrics import measures  # Slow to import, and translating does without.
+            from t2t.metrics import measures  # sacreBLEU is slow to import.
 
             measures(self.target_lang, tokenize, references)
 
@@ -244,17 +244,6 @@ class Task(ABC):
     def score(self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None) -> Any:
         """Score the outputs. Returns a dataclass whose fields include `lines` and the `metric`."""
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.config_keys
-
-    @property
-    def reads_files(self) -> bool:
-        return self.media is not None
-
-    def check(self, references: Sequence[str], where: object) -> None:
-        self.check_references(references, where)
-
     def _does_not_translate(self) -> UserError:
         return UserError(
             f"This model is for {self.name}, and does not translate. "
@@ -262,21 +251,13 @@ class Task(ABC):
         )
 
 
-class GenerationTask(Task):
-    """A task whose outputs are searched for."""
-
-
-class TextTask(GenerationTask):
+class TextTask(Task):
     """What translation shares with the other tasks from text to text."""
 
     @property
     @abstractmethod
     def source_prefix(self) -> list[int]:
         """The tokens that stand before each source: a T5's task prefix, or a language token."""
-
-    @property
-    def request(self) -> list[int]:
-        return self.source_prefix
 
     @property
     def max_text_tokens(self) -> int:

@@ -16,12 +16,13 @@ from t2t.tasks.task import TextTask
 if TYPE_CHECKING:
     from t2t.metrics import RougeScores
 
-_NO_PREFIX = " "  # A prompt of no tokens. An empty one would mean that the model is no T5.
+# A stored task prefix that has no tokens. An empty string would mean that the model is not a T5.
+_NO_PREFIX = " "
 
 
 @dataclass(frozen=True)
 class TextToText(TextTask):
-    """Each line is read whole, as one source. One that the model cannot read whole is an error."""
+    """Each line is one source. By default, a line that the model cannot read whole is an error."""
 
     name, output_name, metric = "text", "output", "ROUGE_L"
     score_names = {"rouge_1": "ROUGE-1", "rouge_2": "ROUGE-2", "rouge_l": "ROUGE-L"}
@@ -125,6 +126,6 @@ class TextToText(TextTask):
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "RougeScores":
-        from t2t.metrics import score_rouge  # Its package is slow to import.
+        from t2t.metrics import score_rouge  # Late, because ROUGE's package is slow to import.
 
         return score_rouge(outputs, references)

@@ -130,7 +130,7 @@ class Translation(TextTask):
     def _with_any_pair(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """Choose the languages of a model such as NLLB, which has a token for each side's."""
+        """Choose the languages of a model such as NLLB, which translates between any two."""
 
         def chosen(asked: str | None, default: str) -> str:
             if not asked:
@@ -151,7 +151,7 @@ class Translation(TextTask):
         return replace(self, tokenizer=tokenizer, source_lang=source, target_lang=target)
 
     def _with_trained_direction(self, asked: tuple[str | None, str | None], model: object) -> Self:
-        """Choose among `directions`. A side that could still be several languages stays empty."""
+        """Choose among `directions`. A language stays empty if several are still possible."""
         matches = list(self.directions)
         for side, spelling in enumerate(asked):
             if spelling:
@@ -203,7 +203,7 @@ class Translation(TextTask):
         return self.source_lang or "text"
 
     def for_prediction(self) -> Task:
-        """A T5 that is asked for no translation takes each line whole, as its prompt."""
+        """A T5 that is given no target language reads each line whole, as a prompt."""
         tokenizer = self.tokenizer
         if self.target_lang or self.directions or not tokenizer.takes_prompts:
             return self
@@ -219,7 +219,7 @@ class Translation(TextTask):
 
     @property
     def _needs_a_target(self) -> bool:
-        """Whether the task prefix names the target language. Any two languages would show it."""
+        """Whether the task prefix depends on the target language, tried with two languages."""
         prefix_for = partial(self.tokenizer.task_prefix, self.source_lang or "en")
         return prefix_for("en") != prefix_for("sw")
 
@@ -265,7 +265,7 @@ class Translation(TextTask):
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "Scores":
-        from t2t.metrics import score  # Slow to import, and translating does without.
+        from t2t.metrics import score  # Late, because sacreBLEU is slow to import.
 
         return score(outputs, references, language=self.target_lang or None, tokenize=tokenize)
 

@@ -28,7 +28,7 @@ _COMMENT_STARTS = "*x*", "#", "%"
 _TREES_PER_BLOCK = 10_000
 _IGNORED_LABELS = {"TOP", ",", ":", "``", "''", "."}
 _EQUIVALENT_LABELS = {"PRT": "ADVP"}
-_SHORT_SENTENCE = 40  # Words, punctuation included.
+_SHORT_SENTENCE = 40  # The most words, with punctuation, of a sentence in `f1_up_to_40`.
 
 
 class Tree(NamedTuple):
