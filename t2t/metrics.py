@@ -138,7 +138,7 @@ def optional_fields(names: Iterable[str]) -> dict[str, str]:
     return {name: _OPTIONAL[name] for name in lowered if name in _OPTIONAL}
 
 
-def optional_measures(
+def _optional_measures(
     names: Iterable[str], language: str | None, references: Sequence[str]
 ) -> dict[str, "Metric"]:
     # Without these two options, TER would take a sentence that has no spaces for one word.
@@ -160,7 +160,7 @@ def optional_scores(
     references: Sequence[Sequence[str]],
     language: str | None,
 ) -> dict[str, float]:
-    ways = optional_measures(names, language, references[0])
+    ways = _optional_measures(names, language, references[0])
     return {
         field: way.metric.corpus_score(hypotheses, references).score for field, way in ways.items()
     }
@@ -287,12 +287,12 @@ def paired_bootstrap(
     `fields` are those of `Scores`, such as "bleu" or "ter".
     """
     known = measures(language, tokenize, references[0])
-    known |= optional_measures(_OPTIONAL, language, references[0])
-    by_field = {field: bootstrap(systems, references, known[field]) for field in fields}
+    known |= _optional_measures(_OPTIONAL, language, references[0])
+    by_field = {field: _bootstrap(systems, references, known[field]) for field in fields}
     return [{field: each[n] for field, each in by_field.items()} for n in range(len(systems))]
 
 
-def bootstrap(
+def _bootstrap(
     systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], measure: Metric
 ) -> list[BootstrapResult]:
     """sacreBLEU's paired bootstrap, with its fixed seed. Over `MOST_LINES` lines, it is skipped."""

@@ -234,6 +234,6 @@ def _with_old_guesses(part: CorpusFile) -> CorpusFile:
         try:
             formats.sample(part.files, part.options)
             break
-        except UserError as error:
-            part = replace(part, options=replace(part.options, **getattr(error, "suggestion", {})))
+        except formats.Ambiguous as error:
+            part = replace(part, options=replace(part.options, **error.suggestion))
     return part

@@ -33,7 +33,6 @@ from t2t.errors import UserError
 from t2t.runtime.files import is_cloud, read_json, replacing, sha256, write_bytes, write_json
 from t2t.tasks.registry import TOKENIZER_FILES, fitted_to, load_tokenizer, task_named
 from t2t.tasks.task import Task
-from t2t.tasks.translation import Translation
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -140,14 +139,6 @@ class ModelMetadata:
             self.model, self.task.tokenizer.size, dtype, adapt=adapt, plugin=self.plugin
         )
         return fitted_to(plain, self.task.tokenizer)
-
-    @property
-    def translation(self) -> Translation:
-        return self.task.as_translation()
-
-    @property
-    def text_task(self) -> Any:
-        return self.task
 
     def for_prediction(self) -> Self:
         """This model as `predict` uses it: with its published search settings, or else greedy."""
@@ -360,6 +351,3 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], metadata: Mapping[str,
         file.write(len(text).to_bytes(8, "little") + text)
         for name in names:
             file.write(np.ascontiguousarray(tensors[name]).reshape(-1).view(np.uint8).data)
-
-
-read, write = read_tensors, write_tensors

@@ -42,17 +42,6 @@ class _Pairs(NamedTuple):
     """The values by which the pairs are compared: for a media file, its hash and not its path."""
 
 
-def keep_corpus_checks(config: Config, run: Run) -> Config:
-    """The config with the `data.check_languages` that `run` began with.
-
-    A run that began without the language check must not be refused by it when it resumes.
-    """
-    if not run.has_begun:
-        return config
-    data = config.data.model_copy(update={"check_languages": run.config().data.check_languages})
-    return config.model_copy(update={"data": data})
-
-
 def history(config: Config, run: Run | None, parent: Run | None = None) -> History:
     """The files that a run reads, the pairs that it holds out, and the sentences that it has seen.
 
@@ -378,15 +367,3 @@ def _identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
 def _read_trained(run: Run) -> np.ndarray:
     file = run.corpora / _TRAINED_FILE
     return np.frombuffer(file.read_bytes(), SENTENCE_HASH) if file.exists() else _NO_HASHES
-
-
-# OLD
-as_begun = keep_corpus_checks
-
-
-def changed(run: Run, data: DataConfig, text: Splits, digests: dict[str, str]) -> list[str]:
-    return changed_splits(run, text, digests)
-
-
-def store(run: Run, data: DataConfig, text: Splits, history: History) -> CorpusRecord:
-    return store_corpus(run, Config.model_construct(data=data), text, text.digests, history)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import yaml
 from filelock import FileLock
@@ -288,34 +288,6 @@ class Run:
         if changes:
             lines = f"{self.folder} holds another run:", *changes, *advice, ELSEWHERE
             raise UserError("\n".join(lines))
-
-    # OLD
-    def plugin_record(self) -> PluginRecord | None:
-        return self.record().plugin
-
-    def digests(self) -> dict[str, str]:
-        return self.record().corpora
-
-    def starts(self) -> list[dict[str, Any]]:
-        starts = self.record().starts if self.has_begun else ()
-        return [start.model_dump(exclude_none=True) for start in starts]
-
-    def begin(
-        self,
-        config: Config,
-        tokenizer: Tokenizer,
-        digests: dict[str, str],
-        corpus: CorpusRecord,
-        plugin: Plugin | None,
-        **facts: Any,
-    ) -> None:
-        corpus = corpus._replace(corpora=digests)
-        self.record_start(config, tokenizer, plugin, corpus, Start(**facts))
-
-    def add_to_start(self, attention_kernels: dict[str, str]) -> None:
-        self.update_start(attention_kernels, 0)
-
-    # END
 
 
 def changes_text(changes: dict[str, tuple[object, object]]) -> list[str]:

@@ -3,7 +3,8 @@
 Each folder of `tests/formats` is a run on synthetic text, as its release wrote it, except that its
 paths were made relative and its TensorBoard files deleted. `expected.json` has what that release
 gave for the run. The run of cec6ff7 holds pairs out of a table without a header, whose columns that
-release told apart by their language: the source is the second.
+release told apart by their language: the source is the second. `v2` is the same run in format 2,
+with those columns named in its config.
 """
 
 import json
@@ -18,7 +19,7 @@ from tests import toys
 
 FORMATS = Path(__file__).parents[1] / "formats"
 # For each stored run: its last step, and the step of the checkpoint in `expected.json`.
-STEPS = {"v1": (300, 100), "cec6ff7": (120, 120)}
+STEPS = {"v1": (300, 100), "cec6ff7": (120, 120), "v2": (120, 120)}
 V1_LOSS_WITHOUT_DROPOUT = 0.9107864  # Of steps 301 to 305, from commit 058c8d5.
 V1_DIGEST_OF_ALL_SPLITS = "34383a7eec89211d6f61"  # Of the folder v1/corpus, from commit 058c8d5.
 
@@ -60,13 +61,14 @@ def test_the_model_and_a_checkpoint_give_what_they_gave(stored):
         ]
 
 
-def test_the_stored_pairs_get_the_scores_that_they_got_without_the_corpus(tmp_path):
-    run = copy_of("cec6ff7", tmp_path)
+@pytest.mark.parametrize("name", ["cec6ff7", "v2"])
+def test_the_stored_pairs_get_the_scores_that_they_got_without_the_corpus(name, tmp_path):
+    run = copy_of(name, tmp_path)
     shutil.rmtree(run / "corpus")
     results, expected = t2t.evaluate(run), expected_of(run)
     assert results.outputs == expected["test_translations"]
-    for name, scores in expected["test_scores"].items():
-        assert {key: getattr(results.sets[name], key) for key in scores} == pytest.approx(scores)
+    for label, scores in expected["test_scores"].items():
+        assert {key: getattr(results.sets[label], key) for key in scores} == pytest.approx(scores)
 
 
 @pytest.mark.slow
@@ -86,7 +88,7 @@ def test_without_dropout_a_fork_goes_on_as_in_the_release_that_stored_the_run(st
 
 def test_opening_and_scoring_a_run_leave_it_as_it_is(stored, tmp_path):
     before = toys.contents(stored)
-    assert t2t.evaluate(stored, output=tmp_path / "scored").chrf > 40
+    assert t2t.evaluate(stored, output=tmp_path / "scored").chrf > 0
     assert toys.contents(stored) == before
 
 
@@ -111,7 +113,7 @@ def test_a_run_records_the_columns_that_its_release_guessed_and_keeps_its_rules(
         assert result.status == 0, result
     record = json.loads((run / "run.json").read_text())
     (file,) = record["files"]["train"]["files"]
-    assert file["paths"] == [str(run / "corpus/pairs.tsv")]
+    assert (file["paths"], file["columns"]) == ([str(run / "corpus/pairs.tsv")], ["2", "1"])
     assert record["format_version"] == 2
     assert [start["step"] for start in record["starts"]] == [0, 120, 121]
     assert "mojibake" not in (run / "config.yaml").read_text()

@@ -1,0 +1,124 @@
+format_version: 1
+name: v2
+task: translation
+data:
+  source_lang: en
+  target_lang: de
+  directions: []
+  temperature: 5.0
+  train:
+    path: corpus/pairs.tsv
+    weight: 1.0
+    encoding: null
+    columns:
+    - '2'
+    - '1'
+    delimiter: null
+  valid: held-out:4
+  test:
+    unseen: held-out:4
+    news: corpus/test
+  clean:
+  - length
+  - copy
+  - language
+  - ratio
+  - duplicate
+  - overlap
+  check_languages: true
+  vocabulary: subwords
+  tokenizer: null
+  vocab_size: 330
+  vocab_sample: 500000
+  max_length: 16
+  max_input_length: null
+  max_length_ratio: null
+model:
+  encoder_layers: 1
+  decoder_layers: 1
+  d_model: 8
+  d_ff: 8
+  heads: 2
+  kv_heads: null
+  share_layers: false
+  d_k: null
+  d_v: null
+  attention: full
+  window: 64
+  global_tokens: 16
+  dropout: 0.05
+  attention_dropout: 0.0
+  activation_dropout: 0.0
+  activation: relu
+  gated: false
+  bias: false
+  norm: pre
+  norm_kind: layer
+  norm_epsilon: 1.0e-06
+  positions: learned
+  separate_positions: false
+  embedding_norm: false
+  relative_buckets: 32
+  relative_distance: 128
+  max_positions: 16
+  next_word: false
+  embeddings: shared
+  scale_embeddings: true
+  scale_logits: false
+  output_bias: false
+train:
+  init: null
+  new_vocabulary: false
+  trim_vocabulary: false
+  vectors: null
+  freeze_embeddings: false
+  steps: 120
+  batch_tokens: 200
+  batching: packed
+  micro_batch_tokens: 256
+  warmup_steps: 30
+  lr_scale: 0.8
+  decay: inverse_sqrt
+  decay_fraction: 1.0
+  optimizer: adam
+  beta1: 0.9
+  beta2: 0.98
+  epsilon: 1.0e-09
+  weight_decay: 0.0
+  clip_norm: null
+  label_smoothing: 0.1
+  r_drop: 0.0
+  checkpoint_every: 120
+  average_last: 1
+  keep: average
+  patience: null
+  valid_every: null
+  valid_lines: null
+  choose_alpha: false
+  stop_if_diverged: true
+  log_every: 60
+  seed: 0
+  devices: 2
+  precision: auto
+  rematerialise: false
+  shard: false
+  fused_attention: true
+  profile: false
+adapt:
+  method: full
+  width: 16
+distill:
+  teacher: null
+  method: distributions
+  weight: 0.7
+decode:
+  beam: 2
+  alpha: 0.6
+  length_penalty: paper
+  early_stopping: false
+  no_repeat: null
+  min_length: 0
+  max_length: null
+  extra_length: 4
+  tokenize: null
+plugin: {}
