@@ -1,7 +1,7 @@
 """`t2t data show` and `t2t data stats`: a corpus as t2t reads and cleans it."""
 
 import json
-from dataclasses import asdict
+from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -12,7 +12,7 @@ from t2t.cli.lines import writing
 
 if TYPE_CHECKING:
     from t2t.config import DataConfig
-    from t2t.data.splits import Statistics
+    from t2t.data.splits import Splits
 
 Names = Annotated[
     list[str] | None,
@@ -21,7 +21,8 @@ Names = Annotated[
         help="A corpus as files, folders or globs, or a config that names one.",
     ),
 ]
-_LONGEST_EXAMPLE = 90
+_EXAMPLES, _LONGEST_EXAMPLE = 3, 90
+_QUANTILES = {"shortest": 0, "median": 0.5, "percentile_95": 0.95, "longest": 1}
 
 
 def show(
@@ -51,7 +52,6 @@ def show(
     from t2t.data import corpora, splits
     from t2t.data.cleaning import KEPT, REASONS
     from t2t.data.corpora import data_by_pair
-    from t2t.data.store import dropped_line
     from t2t.runtime.files import json_line
 
     reading = corpus.Reading(
@@ -63,7 +63,7 @@ def show(
             reasons = dict(enumerate(REASONS, KEPT + 1))
             for _, block, verdicts in splits.gather(data).blocks():
                 indices = (verdicts != KEPT).nonzero()[0]
-                write(dropped_line(block, index, reasons[verdicts[index]]) for index in indices)
+                write(json_line(block.describe(i, reason=reasons[verdicts[i]])) for i in indices)
             return
         by_pair, count = data_by_pair(data).values(), 0
         parts = [
@@ -98,18 +98,13 @@ def stats(
     Example: t2t data stats memory.tmx --from en --to de --test test.csv
     """
     from t2t.data import splits
-    from t2t.data.splits import statistics
 
     reading = corpus.Reading(
         source_lang, target_lang, columns, encoding, delimiter, no_language_check
     )
     data = _data_config(arguments, reading, source=source, target=target, valid=valid, test=test)
-    stats = statistics(splits.gather(data))
-    print(
-        json.dumps(asdict(stats), ensure_ascii=False)
-        if as_json
-        else _format_statistics(stats, data)
-    )
+    stats = _statistics(splits.gather(data))
+    print(json.dumps(stats, ensure_ascii=False) if as_json else _format_statistics(stats, data))
 
 
 def _data_config(
@@ -135,22 +130,57 @@ def _data_config(
     )
 
 
-def _format_statistics(stats: "Statistics", data: "DataConfig") -> str:
+def _statistics(text: "Splits") -> dict[str, Any]:
+    """What `--json` prints: the numbers of pairs, their lengths, and the drops by their reason."""
+    from t2t.data.cleaning import VERDICTS
+
+    words, characters = ({"source": Counter[int](), "target": Counter[int]()} for _ in range(2))
+    dropped = dict.fromkeys(VERDICTS, 0)
+    examples: dict[str, list[dict[str, Any]]] = {reason: [] for reason in VERDICTS}
+    for _, block, verdicts in text.blocks():
+        for side, lines in zip(words, zip(*block, strict=True), strict=True):
+            words[side].update(len(line.split()) for line in lines)
+            characters[side].update(map(len, lines))
+        for reason, verdict in VERDICTS.items():
+            indices = (verdicts == verdict).nonzero()[0]
+            dropped[reason] += len(indices)
+            examples[reason] += map(block.describe, indices[: _EXAMPLES - len(examples[reason])])
+    return {
+        "pairs": text.lines,
+        "kept": text.kept,
+        "dropped": dropped,
+        "words": {side: _summarize(counts) for side, counts in words.items()},
+        "characters": {side: _summarize(counts) for side, counts in characters.items()},
+        "examples": examples,
+    }
+
+
+def _summarize(counts: Counter[int]) -> dict[str, int]:
+    """The total and the quantiles of sentences' lengths, given how often each length occurs."""
+    import numpy as np
+
+    lengths, times = np.array(sorted(counts.items())).T
+    values = np.quantile(lengths, list(_QUANTILES.values()), weights=times, method="inverted_cdf")
+    return {"total": int(lengths @ times)} | dict(zip(_QUANTILES, map(int, values), strict=True))
+
+
+def _format_statistics(stats: dict[str, Any], data: "DataConfig") -> str:
     from t2t.data.cleaning import REASONS
     from t2t.runtime.console import visible
 
     titles = "total", "shortest", "median", "95%", "longest"
-    lines = [f"{stats.pairs:,} pairs", "", " " * 22 + "".join(f"{title:>12}" for title in titles)]
-    for unit, sides in ("words", stats.words), ("characters", stats.characters):
-        for language, summary in zip(data.side_names, sides.values(), strict=True):
+    pairs, kept = stats["pairs"], stats["kept"]
+    lines = [f"{pairs:,} pairs", "", " " * 22 + "".join(f"{title:>12}" for title in titles)]
+    for unit in "words", "characters":
+        for language, summary in zip(data.side_names, stats[unit].values(), strict=True):
             numbers = "".join(f"{number:12,}" for number in summary.values())
             lines.append(f"{f'{language} {unit}':22}{numbers}")
-    lost = stats.pairs - stats.kept
-    lines += ["", f"Cleaning keeps {stats.kept:,} and drops {lost:,} ({lost / stats.pairs:.2%}):"]
-    for reason, count in stats.dropped.items():
+    lost = pairs - kept
+    lines += ["", f"Cleaning keeps {kept:,} and drops {lost:,} ({lost / pairs:.2%}):"]
+    for reason, count in stats["dropped"].items():
         if count or reason in ("empty", *data.clean):
             lines.append(f"{count:10,}  {REASONS[reason]}")
-        for example in stats.examples[reason] if reason not in ("valid", "test") else ():
+        for example in stats["examples"][reason] if reason not in ("valid", "test") else ():
             lines.append(f"{'':14}{example['file']}, line {example['line']:,}")
             lines += [f"{'':16}{_shorten(example[side])}" for side in ("source", "target")]
     lines.append("`t2t data show --dropped` lists them all.")

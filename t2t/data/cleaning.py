@@ -101,8 +101,8 @@ def filter_pairs(
     rules: Collection[str],
     unseen: list[Pair],
     hold_out: Mapping[str, int],
-    sides: int = 2,
-    history: History | None = None,
+    sides: int,
+    history: History,
 ) -> np.ndarray:
     """For each pair, `KEPT` or the first reason to drop it.
 
@@ -110,7 +110,7 @@ def filter_pairs(
     of each split to take from this corpus, where 0 is chosen automatically. `sides` is 1 if only
     sources count for overlap, as they do when the targets are labels.
     """
-    features, history = surveyed.features, history or History()
+    features = surveyed.features
     verdicts = np.zeros(len(features), np.uint8)
     lengths, alike = features["length"], features["alike"][:, :sides]
     source, target = map(languages.code, parts[0].options.languages)
@@ -172,14 +172,24 @@ def survey(parts: list[CorpusFile], key: str, expected: Pair | None) -> Survey:
     """
 
     def make(folder: Path) -> dict[str, Any]:
-        features, ends, alphabet = _survey_files(parts, expected)
-        features.tofile(folder / _FEATURES_FILE)
-        return {"ends": ends, "alphabet": alphabet}
+        workers = sum(f.stat().st_size for part in parts for f in part.files) // _BYTES_PER_WORKER
+        jobs = (
+            (index, block, expected, part.options.format)
+            for index, part in enumerate(parts)
+            for block in part.blocks()
+        )
+        counts, alphabet = [0] * len(parts), set()
+        with (folder / _FEATURES_FILE).open("wb") as file, progress("Checking pairs", None) as show:
+            for index, features, characters in in_parallel(_survey_block, jobs, workers):
+                file.write(features.tobytes())
+                counts[index] += len(features)
+                alphabet |= characters
+                show(sum(counts))
+        return {"ends": np.cumsum(counts).tolist(), "alphabet": len(alphabet)}
 
     folder, facts = cache.cached(survey_entry(key, expected), make)
-    return Survey(
-        np.fromfile(folder / _FEATURES_FILE, _PAIR_FEATURES), facts["ends"], facts["alphabet"]
-    )
+    features = np.fromfile(folder / _FEATURES_FILE, _PAIR_FEATURES)
+    return Survey(features, facts["ends"], facts["alphabet"])
 
 
 def survey_entry(key: str, expected: Pair | None) -> str:
@@ -213,25 +223,6 @@ def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.nda
         return exact, list(map(_hash, alike)), loose, lengths, verdicts, is_excused, *damage
 
     return np.array(list(map(of_pair, pairs)), _PAIR_FEATURES)
-
-
-def _survey_files(parts: list[CorpusFile], expected: Pair | None) -> Survey:
-    size = sum(file.stat().st_size for part in parts for file in part.files)
-    jobs = (
-        (index, block, expected, part.options.format)
-        for index, part in enumerate(parts)
-        for block in part.blocks()
-    )
-    features, counts, alphabet = bytearray(), [0] * len(parts), set()
-    with progress("Checking pairs", None) as show:
-        for index, some, characters in in_parallel(_survey_block, jobs, size // _BYTES_PER_WORKER):
-            features += some.tobytes()
-            counts[index] += len(some)
-            alphabet |= characters
-            show(len(features) // _PAIR_FEATURES.itemsize)
-    return Survey(
-        np.frombuffer(features, _PAIR_FEATURES), np.cumsum(counts).tolist(), len(alphabet)
-    )
 
 
 def _survey_block(

@@ -87,9 +87,8 @@ def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
     """Refuse a file in the wrong language, judged by `pairs` or else by its first pairs."""
     options = part.options
     if options.check_languages and options.format.is_text:
-        language_id.check_sample(
-            pairs or formats.sample(part.files, options), options.languages, part
-        )
+        sample = pairs or formats.sample(part.files, options)
+        language_id.check_sample(sample, options.languages, part)
 
 
 def check_readable(parts: list[CorpusFile]) -> None:
@@ -185,7 +184,7 @@ def names_with_split(corpus: Corpus, split: str, options: ReadOptions) -> tuple[
     for name in names_in(corpus):
         located, parts = _find_local(name, options)
         if parts and options.format.is_text and not isinstance(located, FilePair):
-            splits = discovery.splits_in(path_of(located), Path(), parts[0].options)
+            splits = discovery.splits_in(path_of(located), parts[0].options)
             if split in splits and splits & {"train", None}:
                 names.append(
                     name if isinstance(name, str) else name.model_copy(update={"weight": 1})
@@ -249,53 +248,42 @@ def _find_local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile
         options = replace(options, columns=name.columns, delimiter=name.delimiter)
     if path.startswith(tuple(_BY_PREFIX)) and options.format.is_text:
         return name, []
-    if any(is_cloud(locate_file(text)) for text in (path, getattr(name, "source", ""))):
+    paths = (name.source, name.target) if isinstance(name, FilePair) else (path,)
+    if any(is_cloud(locate_file(each)) for each in paths):
         raise UserError("A corpus must be on a disk. Copy it there from Cloud Storage.")
-    roots = (
-        search_roots(name.source, name.target) if isinstance(name, FilePair) else search_roots(path)
-    )
-    for root in roots:
+    for root in (roots := search_roots(*paths)):
+        files = tuple(root / locate_file(each) for each in paths)
         if isinstance(name, FilePair):
-            files = tuple(root / locate_file(file) for file in (name.source, name.target))
             if all(file.is_file() for file in files):
                 located = name.model_copy(update={"source": str(files[0]), "target": str(files[1])})
                 return located, [CorpusFile(files, options, weight)]
-        elif located_files := _discover(path, root, options):
-            whole = root / locate_file(path)
-            if glob.has_magic(path) and not whole.exists():
-                whole = Path(glob.escape(str(root))) / locate_file(path)
-            parts = [CorpusFile(files, options, weight) for files in located_files]
-            if isinstance(name, str):
-                return str(whole), parts
-            return name.model_copy(update={"path": str(whole)}), parts
+        elif found := discovery.find(path, root, options):
+            is_glob = glob.has_magic(path) and not files[0].exists()
+            whole = str(Path(glob.escape(str(root))) / locate_file(path) if is_glob else files[0])
+            parts = [CorpusFile(each, options, weight) for each in found]
+            return whole if isinstance(name, str) else name.model_copy(
+                update={"path": whole}
+            ), parts
     if path in PUBLISHED:
         return name, []
-    if not options.format.is_text and path:
-        places = ", ".join(dict.fromkeys(str(root / locate_file(path)) for root in roots))
-        raise UserError(f"The corpus is missing. Looked for {places}.")
-    raise _missing_error(name, roots, options.wanted)
+    raise _missing_error(paths, roots, options)
 
 
-def _discover(path: str, root: Path, options: ReadOptions) -> list[discovery.Files]:
-    if options.format.is_text:
-        return discovery.find_text(path, root, options)
-    return discovery.find_other(path, root, open_folders=not options.format.names_files)
-
-
-def _missing_error(name: Name, roots: list[Path], wanted: Pair) -> UserError:
-    if isinstance(name, FilePair):
-        files = [name.source, name.target]
-    elif wanted[0] == wanted[1]:
-        return UserError(
-            f"Both sides of {path_of(name)} would be {path_of(name)}.{wanted[0]}.\n"
-            "Give data.source_lang and data.target_lang different values, or name the two files."
-        )
-    else:
-        files = [path_of(name), *(f"{path_of(name)}.{side}" for side in wanted)]
-    paths = (root / locate_file(file) for root in roots for file in files)
-    missing = dict.fromkeys(str(path) for path in paths if not path.is_file())
+def _missing_error(names: Sequence[str], roots: list[Path], options: ReadOptions) -> UserError:
+    """The error for a corpus's path, or two paths, that none of the folders `roots` has."""
+    if len(names) == 1 and options.format.is_text:
+        if len(set(options.wanted)) == 1:
+            return UserError(
+                f"Both sides of {names[0]} would be {names[0]}.{options.wanted[0]}.\nGive "
+                "data.source_lang and data.target_lang different values, or name the two files."
+            )
+        names = [*names, *(f"{names[0]}.{side}" for side in options.wanted)]
+    paths = (root / locate_file(name) for root in roots for name in names)
+    missing = ", ".join(dict.fromkeys(str(path) for path in paths if not path.is_file()))
+    if not options.format.is_text:
+        return UserError(f"The corpus is missing. Looked for {missing}.")
     return OtherContent(
-        f"A file of the corpus is missing. Looked for {', '.join(missing)}.\n"
+        f"A file of the corpus is missing. Looked for {missing}.\n"
         "A corpus is a file, a folder, a glob, the prefix of two files (corpus/train for "
         "corpus/train.en and corpus/train.de), or {source: FILE, target: FILE}."
     )

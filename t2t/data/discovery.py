@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path, PurePath, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from t2t.data import file_names, formats
 from t2t.data.formats import Ambiguous, OtherContent, ReadOptions
@@ -46,16 +46,13 @@ _GIVE_BOTH = "Give the two files that you mean to --source and --target."
 _MOST_MEMBERS, _DEEPEST_MEMBER = 200_000, 50  # The limits on an archive's files and their depth.
 
 
-class _Contents(NamedTuple):
-    """What a folder, a glob or an archive holds in the two languages."""
-
-    by_split: dict[str | None, list[Files]]
-    errors: dict[Files, UserError]
-    """Why a file was skipped, or why a file in `by_split` cannot be read without a flag."""
-
-
-def find_text(name: str, root: Path, options: ReadOptions) -> list[Files]:
-    """The files of text that `name` stands for under `root`, or an empty list if it has none."""
+def find(name: str, root: Path, options: ReadOptions) -> list[Files]:
+    """The files that `name` stands for under `root`, or an empty list if it has none."""
+    if options.format.names_files:  # A folder of media is read whole.
+        return [(path,) for path in sorted(_matches(name, root))]
+    if not options.format.is_text:  # A treebank's files are not paired, and may have any suffix.
+        files = list_files(name, root) or filter(Path.is_file, _matches(name, root))
+        return [(file,) for file in sorted(files) if not _PAPERWORK.match(file.name)]
     path = root / locate(name)
     exact = tuple(Path(f"{path}.{side}") for side in options.wanted)
     if all(file.is_file() for file in exact) and exact[0] != exact[1]:
@@ -70,18 +67,9 @@ def find_text(name: str, root: Path, options: ReadOptions) -> list[Files]:
     return _pairs_among([file for file in similar if _stem(file, options) == path.name], options)
 
 
-def find_other(name: str, root: Path, open_folders: bool) -> list[Files]:
-    """The files of a treebank or a media corpus, which are never paired and may have any suffix."""
-    paths = _matches(name, root)
-    if open_folders:
-        files = list_files(name, root) or filter(Path.is_file, paths)
-        paths = [file for file in files if not _PAPERWORK.match(file.name)]
-    return [(path,) for path in sorted(paths)]
-
-
-def splits_in(name: str, root: Path, options: ReadOptions) -> set[str | None]:
+def splits_in(name: str, options: ReadOptions) -> set[str | None]:
     """The splits that a folder, glob or archive has, as `file_names.splits_of` gives them."""
-    return set(_read_contents(list_files(name, root), options).by_split)
+    return set(_read_contents(list_files(name, Path()), options)[0])
 
 
 def list_files(name: str, root: Path) -> Listing:
@@ -184,8 +172,13 @@ def _choose_files(path: Path, listing: Listing, options: ReadOptions) -> list[Fi
     return chosen
 
 
-def _read_contents(listing: Listing, options: ReadOptions) -> _Contents:
-    """Read the start of each file, and group the files that hold the two sides by their split."""
+def _read_contents(
+    listing: Listing, options: ReadOptions
+) -> tuple[dict[str | None, list[Files]], dict[Files, UserError]]:
+    """Read the start of each file, and group the files that hold the two sides by their split.
+
+    The second result says why a file was skipped, or cannot be read without a flag.
+    """
     listing = {file: label for file, label in listing.items() if not _is_paperwork(label)}
     pairs = pair_by_name(listing, options)
     unpaired = listing.keys() - {file for files in pairs for file in files}
@@ -213,7 +206,7 @@ def _read_contents(listing: Listing, options: ReadOptions) -> _Contents:
     by_split = defaultdict(list)
     for files, split in zip(usable, file_names.splits_of(list(usable.values())), strict=True):
         by_split[split].append(files)
-    return _Contents(dict(by_split), errors)
+    return dict(by_split), errors
 
 
 def _is_paperwork(label: PurePath) -> bool:

@@ -6,7 +6,6 @@ round. A direction is then only a weighted part of one corpus, and later stages 
 """
 
 import zlib
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +17,7 @@ import numpy as np
 
 from t2t.config import DataConfig, ScoredSet, held_out
 from t2t.data import cleaning, corpora, language_id
-from t2t.data.cleaning import KEPT, REASONS, VERDICTS, History
+from t2t.data.cleaning import KEPT, VERDICTS, History
 from t2t.data.corpora import CorpusFile, data_by_pair
 from t2t.data.formats import Block
 from t2t.data.text import Pair
@@ -30,8 +29,6 @@ from t2t.runtime.files import MANIFEST, fingerprint, read_json, sha256, write_js
 _VERDICTS, _HELD_OUT = "verdicts", "held_out.json"
 # Part of the cache's keys: raise it when the same files are read or judged otherwise.
 _READING_VERSION = 6
-_EXAMPLES = 3
-_QUANTILES = {"shortest": 0, "median": 0.5, "percentile_95": 0.95, "longest": 1}
 
 
 @dataclass(frozen=True)
@@ -85,10 +82,7 @@ class Splits:
         """The number of different characters in the corpus, or in a sample if it is not cleaned."""
         if self.cleaned:
             return self.cleaned.alphabet
-        letters: set[str] = set()
-        for pair in self.sample(self.data.vocab_sample):
-            letters.update(*pair)
-        return len(letters)
+        return len(set(chain.from_iterable(map("".join, self.sample(self.data.vocab_sample)))))
 
     def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
         """Yield the training corpus in blocks, each with its file and its pairs' verdicts."""
@@ -210,20 +204,6 @@ class MultilingualSplits(Splits):
         return self.by_pair.get(direction) or self.by_pair[direction[1], direction[0]]
 
 
-@dataclass(frozen=True)
-class Statistics:
-    """What `t2t data stats` prints: counts, lengths, and what cleaning drops."""
-
-    pairs: int
-    kept: int
-    dropped: dict[str, int]
-    """The number of dropped pairs, each counted under the first rule that it breaks."""
-    words: dict[str, dict[str, int]]
-    """For each side, the total number of words and quantiles of the sentences' lengths."""
-    characters: dict[str, dict[str, int]]
-    examples: dict[str, list[dict[str, Any]]]
-
-
 def gather(data: DataConfig, history: History | None = None) -> Splits:
     """Find or fetch every corpus, and clean the training pairs."""
     return (_read_directions if data.directions else _read_direction)(data, history or History())
@@ -251,32 +231,6 @@ def scored_pairs(data: DataConfig, scored: ScoredSet) -> tuple[list[Pair], str]:
 def identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
     """The pairs as they are compared and hashed: a media file counts by its content."""
     return corpora.format_of(data).identities(pairs)
-
-
-def statistics(text: Splits) -> Statistics:
-    """Count the training corpus's pairs, words and characters, and the drops by their reason."""
-    sides = "source", "target"
-    words, characters = ({side: Counter[int]() for side in sides} for _ in range(2))
-    dropped = dict.fromkeys(REASONS, 0)
-    examples: dict[str, list[dict[str, Any]]] = {reason: [] for reason in REASONS}
-    for _, block, verdicts in text.blocks():
-        for side, lines in zip(sides, zip(*block, strict=True), strict=True):
-            words[side].update(len(line.split()) for line in lines)
-            characters[side].update(map(len, lines))
-        for reason, verdict in VERDICTS.items():
-            indices = np.flatnonzero(verdicts == verdict)
-            dropped[reason] += len(indices)
-            for index in indices[: _EXAMPLES - len(examples[reason])]:
-                place = {"file": str(block.file), "line": block.lines[index]}
-                examples[reason].append(dict(zip(sides, block[index], strict=True)) | place)
-    return Statistics(
-        pairs=text.lines,
-        kept=text.kept,
-        dropped=dropped,
-        words={side: _summarize(words[side]) for side in sides},
-        characters={side: _summarize(characters[side]) for side in sides},
-        examples=examples,
-    )
 
 
 def _read_direction(data: DataConfig, history: History) -> Splits:
@@ -316,18 +270,9 @@ def _read_direction(data: DataConfig, history: History) -> Splits:
     }
     history = replace(history, held_out=fixed)
     seen = fingerprint(zlib.crc32(history.seen.data), len(history.seen), *history.elsewhere)
-    rules = (
-        data.languages,
-        data.sides_are_alike,
-        sorted(data.clean),
-        hold_out,
-        history.held_out,
-        seen,
-    )
+    rules = data.languages, data.sides_are_alike, sorted(data.clean), hold_out, fixed, seen
     # If sources are paths, the cache entry is valid only while the files stay where they are.
-    paths = (
-        [path for part in parts["train"] for path, _ in part] if corpus_format.names_files else []
-    )
+    paths = [path for part in parts["train"] if corpus_format.names_files for path, _ in part]
     folder, facts = cache.cached(
         f"cleaned/{fingerprint(text.key, digests, rules, paths)}",
         lambda folder: _clean(folder, text, unseen, hold_out, history),
@@ -340,11 +285,7 @@ def _read_direction(data: DataConfig, history: History) -> Splits:
 
 
 def _clean(
-    folder: Path,
-    text: Splits,
-    unseen: list[Pair],
-    hold_out: dict[str, int],
-    history: History,
+    folder: Path, text: Splits, unseen: list[Pair], hold_out: dict[str, int], history: History
 ) -> dict[str, Any]:
     """Write the verdicts and the held-out pairs into a cache entry, and return its facts."""
     data, parts, surveyed = text.data, text.parts["train"], text.surveyed()
@@ -448,9 +389,3 @@ def _unseen_sentences(text: Splits) -> Iterator[str]:
 
 def _reversed(pairs: list[Pair]) -> list[Pair]:
     return [(target, source) for source, target in pairs]
-
-
-def _summarize(counts: Counter[int]) -> dict[str, int]:
-    lengths, times = np.array(sorted(counts.items())).T
-    values = np.quantile(lengths, list(_QUANTILES.values()), weights=times, method="inverted_cdf")
-    return {"total": int(lengths @ times)} | dict(zip(_QUANTILES, map(int, values), strict=True))

@@ -177,14 +177,6 @@ def encode_pairs(
     )
 
 
-def dropped_line(block: Block, index: int, reason: str) -> str:
-    """A dropped pair as a line of JSON, with the reason, its file and its line number."""
-    source, target = block[index]
-    place = {"file": str(block.file), "line": block.lines[index]}
-    facts = {"source": source, "target": target, "reason": reason} | place
-    return json_line(facts)
-
-
 def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtypes: Mapping[str, str]) -> None:
     """Write a store. Each chunk has more sequences for each named array, such as "source"."""
     with ExitStack() as stack:
@@ -270,7 +262,7 @@ def _encode_block(
     for reason, (why, has_fault) in [*cleaned.items(), *faults.items()]:
         indices = np.flatnonzero(is_kept & has_fault).tolist()
         counts[why] += len(indices)
-        dropped |= {index: dropped_line(block, index, reason) for index in indices}
+        dropped |= {index: json_line(block.describe(index, reason=reason)) for index in indices}
         is_kept &= ~has_fault
     counts["kept"] = int(is_kept.sum())
     kept = np.repeat(np.flatnonzero(is_kept), repeats[is_kept])

@@ -73,6 +73,12 @@ class Block:
         tidy = str if self.is_verbatim else normalize
         return zip(map(tidy, self.sources), map(tidy, self.targets), strict=True)
 
+    def describe(self, index: int, **facts: str) -> dict[str, Any]:
+        """A pair with any further `facts`, its file and its line, as JSON shows a dropped pair."""
+        source, target = self[index]
+        place = {"file": str(self.file), "line": self.lines[index]}
+        return {"source": source, "target": target, **facts, **place}
+
 
 @dataclass(frozen=True)
 class CorpusFormat:

@@ -3,7 +3,6 @@
 import html
 import re
 from collections.abc import Iterator, Sequence
-from html.parser import HTMLParser
 from itertools import chain, compress, count, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +20,8 @@ _NOT_SENTENCES = ".json", ".jsonl", ".ndjson", ".properties", ".srt", ".vtt"
 _IWSLT_METADATA = re.compile(
     r"\s*</?(?:doc|url|keywords|speaker|talkid|title|description|reviewer|translator)\b"
 )
+_SGML_TAG = re.compile(r"(<(?:doc|seg|/seg)(?:\s[^<>]*)?>)", re.IGNORECASE)
+_SGML_ID = re.compile(r"""\s(?:doc)?id ?= ?["']?([^\s"'>]*)""", re.IGNORECASE)
 _SGML_ESCAPE = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[\da-fA-F]{1,6});")
 
 
@@ -83,36 +84,6 @@ class _Segment(NamedTuple):
     text: str
 
 
-class _SgmlParser(HTMLParser):
-    """Collects the `<seg>` elements of WMT's SGML, which is not XML: "AT&T" is unescaped there."""
-
-    # Within a <seg>, a literal <b> is text and not a tag.
-    CDATA_CONTENT_ELEMENTS = ("seg",)  # type: ignore[misc]
-
-    def __init__(self) -> None:
-        super().__init__(convert_charrefs=False)
-        self.found: list[_Segment] = []
-        self.open: _Segment | None = None
-        self._document: str | None = None
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "doc":
-            self._document = dict(attrs).get("docid")
-        elif tag == "seg":
-            name = f"segment {dict(attrs).get('id')} of {self._document}"
-            self.open = _Segment(self.getpos()[0], name, "")
-
-    def handle_data(self, data: str) -> None:
-        if self.open:
-            self.open = self.open._replace(text=self.open.text + data)
-
-    def handle_endtag(self, tag: str) -> None:
-        if tag == "seg" and self.open:
-            text = _SGML_ESCAPE.sub(lambda escape: html.unescape(escape[0]), self.open.text)
-            self.found.append(self.open._replace(text=text))
-            self.open = None
-
-
 def _sgml_rows(source: Path, target: Path, encoding: str | None) -> Iterator[Row]:
     sides = (_sgml_segments(path, encoding) for path in (source, target))
     for one, other in zip_longest(*sides, fillvalue=_Segment(0, "", "")):
@@ -126,26 +97,26 @@ def _sgml_rows(source: Path, target: Path, encoding: str | None) -> Iterator[Row
 
 
 def _sgml_segments(path: Path, encoding: str | None) -> Iterator[_Segment]:
-    parser, pending, size = _SgmlParser(), [], 0
+    """Yield the `<seg>` elements of WMT's SGML.
+
+    No XML or HTML parser suits it: "AT&T" is not escaped, and a `<b>` within a segment is text.
+    """
+    document, name, start, size = "", "", 0, 0  # `start` is the open segment's line, or else 0.
+    pieces: list[str] = []
     for number, line in enumerate(raw_lines(path, encoding), 1):
-        pending.append(f"{line}\n")
-        if (size := size + len(line) + 1) > LONGEST_LINE:
-            raise too_long(path, number)
-        # The parser scans an unfinished segment again at each call, so it gets whole segments.
-        if "</seg" in line.lower():
-            _feed(parser, pending, path)
-            yield from parser.found
-            parser.found, pending, size = [], [], 0
-    _feed(parser, pending, path)
-    if parser.open:
-        raise UserError(f"{path}, line {parser.open.line:,}: a <seg> is never closed.")
-
-
-def _feed(parser: _SgmlParser, lines: list[str], path: Path) -> None:
-    try:
-        parser.feed("".join(lines))
-    except (
-        AssertionError,
-        ValueError,
-    ) as error:  # html.parser raises these at a bad `<![` or `&#`.
-        raise UserError(f"{path}, line {parser.getpos()[0]:,} is not valid SGML.") from error
+        for piece in _SGML_TAG.split(f"{line}\n"):
+            tag = piece[:4].lower() if _SGML_TAG.fullmatch(piece) else None
+            if start and tag == "</se":
+                text = _SGML_ESCAPE.sub(lambda escape: html.unescape(escape[0]), "".join(pieces))
+                yield _Segment(start, name, text)
+                start, pieces, size = 0, [], 0
+            elif start:
+                pieces.append(piece)
+                if (size := size + len(piece)) > LONGEST_LINE:
+                    raise too_long(path, number)
+            elif tag == "<doc":
+                document = " ".join(_SGML_ID.findall(piece))
+            elif tag == "<seg":
+                start, name = number, f"segment {' '.join(_SGML_ID.findall(piece))} of {document}"
+    if start:
+        raise UserError(f"{path}, line {start:,}: a <seg> is never closed.")

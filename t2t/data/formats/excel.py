@@ -5,7 +5,7 @@ import re
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
@@ -35,10 +35,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
             check_growth(path, path.stat().st_size, sum(member.file_size for member in members))
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             for sheet in _choose_sheets(book, path, options):
-                rows = tables.read_rows(
-                    _rows(sheet), _name(sheet, path), options, is_delimited=False
-                )
-                yield from _without_blank_sides(rows, _name(sheet, path))
+                yield from _read_sheet(_rows(sheet), sheet, path, options)
         except UserError:
             raise
         except Exception as error:  # A damaged workbook raises exceptions of all kinds.
@@ -88,29 +85,16 @@ def _choose_sheets(book: Any, path: Path, options: ReadOptions) -> list[Any]:
     return sorted(chosen, key=book.index)
 
 
+def _read_sheet(
+    rows: Iterable[Cells], sheet: Any, path: Path, options: ReadOptions
+) -> Iterator[Row]:
+    return tables.read_rows(rows, f"{path}, sheet {sheet.title!r}", options, is_delimited=False)
+
+
 def _holds_pairs(start: list[Cells], sheet: Any, path: Path, options: ReadOptions) -> bool:
     with contextlib.suppress(OtherContent):
-        return any(tables.read_rows(start, _name(sheet, path), options, is_delimited=False))
+        return any(_read_sheet(start, sheet, path, options))
     return False
-
-
-def _without_blank_sides(rows: Iterator[Row], name: str) -> Iterator[Row]:
-    """Yield the rows that have both sides, and count the others in a notice."""
-    skipped = []
-    for row in rows:
-        if row[1] and row[2]:
-            yield row
-        else:
-            skipped.append(row[0])
-    if skipped:
-        notice_once(
-            f"{name}: Skipped, as a side is blank, an error or a formula without a saved value: "
-            f"{len(skipped):,} of its rows, the first being row {skipped[0]:,}."
-        )
-
-
-def _name(sheet: Any, path: Path) -> str:
-    return f"{path}, sheet {sheet.title!r}"
 
 
 def _rows(sheet: Any) -> Iterator[Cells]:

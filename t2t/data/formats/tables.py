@@ -177,7 +177,7 @@ def _uses_quoting(path: Path, options: ReadOptions) -> bool:
 def _records(
     rows: Iterable[Cells], header: Labels, widest: int | None, name: object, options: ReadOptions
 ) -> Iterator[Record]:
-    """Yield each row as a record. With `widest`, a row that has too many cells is an error.
+    """Yield each row as a record. `widest` is the most cells in delimited text, or None.
 
     A table has one header. Tables that were concatenated repeat it, perhaps in another order.
     """
@@ -190,7 +190,9 @@ def _records(
             is_shifted = len(header) > 2 and len(cells) > widest
             if is_shifted or any(map(str.strip, cells[len(header) :])):
                 raise _too_wide(f"{name}, line {line:,}", len(cells), header, options)
-        yield line, header, cells + [""] * (len(header) - len(cells))
+        values = cells + [""] * (len(header) - len(cells))
+        # A sheet's empty cell may be an error or a formula without a value, so it is missing.
+        yield line, header, values if widest else [value or None for value in values]
 
 
 def _too_wide(where: str, count: int, header: Labels, options: ReadOptions) -> UserError:

@@ -526,9 +526,24 @@ def test_an_unfinished_unit_is_not_a_pair(show, unfinished):
 @pytest.mark.parametrize(
     "fault", ["<![- a>", '<doc docid="&#' + "9" * 5000 + ';">'], ids=["section", "number"]
 )
-def test_sgml_that_the_parser_gives_up_on_is_refused(show, fault):
+def test_faulty_sgml_outside_the_segments_does_no_harm(show, fault):
     result = show({f"a.{side}.sgm": f'{fault}<seg id="1">a</seg>' for side in ("en", "de")})
-    assert result.status == 2 and "line 1 is not valid SGML" in result.err
+    assert pairs_in(result) == [("a", "a")]
+
+
+def test_an_sgml_segment_keeps_its_markup_and_may_span_lines(show):
+    segment = "<DOC docid=x>\n<seg id=1>AT&T <b>is</b>\n&lt;big&gt;</SEG>"
+    text = "AT&T <b>is</b> <big>"
+    assert pairs_in(show({"a.en.sgm": segment, "a.de.sgm": segment})) == [(text, text)]
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [('<seg id="2">b</seg>', "has segment 2 of"), ('<seg id="1">b', "a <seg> is never closed")],
+)
+def test_sgml_files_whose_segments_differ_are_refused(show, target, cause):
+    result = show({"a.en.sgm": '<seg id="1">a</seg>', "a.de.sgm": target})
+    assert result.status == 2 and cause in result.err
 
 
 def test_an_archive_whose_directory_points_before_its_start_is_refused(show):

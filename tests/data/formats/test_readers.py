@@ -225,7 +225,9 @@ def test_real_json_lines(real_data, name, count):
 
 def test_a_real_table_without_a_header(real_data):
     rows = (real_data / "forms/hin.txt").read_text("utf-8").splitlines()
-    pairs = read(real_data / "forms/hin.txt", ("en", "hi"))
+    with pytest.raises(UserError, match="probably with --columns 1,2"):  # A third has credits.
+        read(real_data / "forms/hin.txt", ("en", "hi"))
+    pairs = read(real_data / "forms/hin.txt", ("en", "hi"), columns=("1", "2"))
     assert pairs == [tuple(map(tidy, row.split("\t")[:2])) for row in rows]
     assert len(pairs) == 1747
 
