@@ -74,7 +74,7 @@ def choose_config(
             )
         return _resume_config(run, given)
     for data in data_by_pair(config.data).values():  # Report a bad corpus before taking devices.
-        corpora.local_parts(data.train, corpora.request_for(data))
+        corpora.local_parts(data.train, corpora.read_options(data))
     config = _use_splits_of_folders(config, {"valid", "test"} - given["data"].keys())
     return _choose_for_new_run(config, run, minutes, started, plugin)
 
@@ -107,7 +107,7 @@ def _use_splits_of_folders(config: Config, splits: set[str]) -> Config:
     """Take each of `splits` from the training corpus's folders, if they have files for it."""
     for split in sorted(splits):
         by_language_pair = [
-            corpora.having_split(data.train, split, corpora.request_for(data))
+            corpora.names_with_split(data.train, split, corpora.read_options(data))
             for data in data_by_pair(config.data).values()
         ]
         if all(by_language_pair):

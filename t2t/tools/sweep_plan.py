@@ -171,14 +171,14 @@ def check_corpora(jobs: Iterable[Job]) -> None:
     """Read the jobs' local corpora to the end, and check the names of those to be downloaded."""
     all_data = [data for job in jobs for data in corpora.data_by_pair(job.config.data).values()]
     named = [
-        (corpus, corpora.request_for(data, split))
+        (corpus, corpora.read_options(data, split))
         for data in all_data
         for split in SPLITS
         for corpus in data.corpora(split).values()
     ]
     for corpus, request in dict.fromkeys(named):
         if held_out(corpus) is None:
-            corpora.check(corpora.local_parts(corpus, request))
+            corpora.check_readable(corpora.local_parts(corpus, request))
     for languages in {data.languages for data in all_data}:
         in_use = [corpus for corpus, request in named if request.languages == languages]
         corpora.check_fetchable(in_use, languages)
@@ -275,7 +275,7 @@ def _training_key(config: Config, digest: _Identify) -> str:
     settings = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
     for split in filter(config.data.corpora, SPLITS):
         digests = [
-            (name, digest(corpus, corpora.request_for(data, split)))
+            (name, digest(corpus, corpora.read_options(data, split)))
             for data in corpora.data_by_pair(config.data).values()
             for name, corpus in data.corpora(split).items()
         ]
