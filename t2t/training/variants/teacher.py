@@ -95,7 +95,7 @@ class Teacher:
                 )
                 done += len(sources)
         if not parts:
-            raise corpora.empty(text.parts["train"])
+            raise corpora.empty_error(text.parts["train"])
         digests = text.digests | {"train": corpora.digest(parts)}
         return Splits(text.data, text.parts | {"train": parts}, text.scored, digests, cleaned=None)
 
