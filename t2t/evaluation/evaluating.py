@@ -267,7 +267,7 @@ def _decode_changes(
 def _is_corpus_of_run(run: Run, split: str, corpus: object) -> bool:
     """Whether a value of `data.valid` or `data.test` is the one in the run's config."""
     data = load_config(run.config_file, {f"data.{split}": corpus}).data
-    return corpora.pinned(data, split) == getattr(run.config().data, split)
+    return corpora.with_absolute_paths(data, split) == getattr(run.config().data, split)
 
 
 def _mesh_for(config: Config | None) -> Mesh:
@@ -331,7 +331,7 @@ def _read_lines(corpus: Lines, request: ReadOptions) -> tuple[list[Pair], list[l
         pairs, more = corpora.read([CorpusFile((corpus.source, *corpus.references), request)]), []
     else:
         paths = [corpus.source, *corpus.references]
-        sources, references, *more = corpora.line_for_line(paths, corpus.encoding)
+        sources, references, *more = corpora.read_aligned(paths, corpus.encoding)
         pairs = list(zip(sources, references, strict=True))
     for file, references in zip(
         corpus.references, [[pair[1] for pair in pairs], *more], strict=True

@@ -134,7 +134,7 @@ def find_corpus_files(data: DataConfig, key: str, digest: str) -> list[CorpusFil
     choices = []
     with muted(True), contextlib.suppress(UserError):
         for pair, of_pair in corpora.data_by_pair(data).items():
-            options = corpora.request_for(of_pair, scored.split if scored else key)
+            options = corpora.read_options(of_pair, scored.split if scored else key)
             if not scored or set(pair) == set(scored.languages):
                 corpus = of_pair.corpora(options.split).get(scored.name if scored else "", ())
                 choices += [_choices_of_files(name, options) for name in corpora.names_in(corpus)]

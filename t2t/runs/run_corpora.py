@@ -230,7 +230,7 @@ def _record_file(part: CorpusFile) -> RecordedFile:
 
 def _open_recorded(file: RecordedFile, data: DataConfig, key: str) -> CorpusFile:
     stored = file.model_dump(include={"languages", "columns", "delimiter", "encoding"})
-    options = replace(corpora.request_for(data, key.partition(".")[0]), **stored)
+    options = replace(corpora.read_options(data, key.partition(".")[0]), **stored)
     return CorpusFile(tuple(map(Path, file.paths)), options, file.weight, file.is_from_tfds)
 
 
@@ -261,7 +261,7 @@ def _with_absolute_paths(data: DataConfig) -> DataConfig:
     pinned = {}
     for split in SPLITS:
         with muted(True), contextlib.suppress(UserError):
-            pinned[split] = corpora.pinned(data, split)
+            pinned[split] = corpora.with_absolute_paths(data, split)
     return data.model_copy(update=pinned)
 
 
