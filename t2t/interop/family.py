@@ -21,11 +21,18 @@ _SOURCE_TABLE, TARGET_TABLE = (
     "model.encoder.embed_tokens.weight",
     "model.decoder.embed_tokens.weight",
 )
-_SHARED_TABLE, _OUTPUT_TABLE, OUTPUT_BIAS = (
-    "model.shared.weight",
-    "lm_head.weight",
-    "final_logits_bias",
-)
+_SHARED_TABLE, _OUTPUT_TABLE = "model.shared.weight", "lm_head.weight"
+OUTPUT_BIAS = "final_logits_bias"
+_DROPOUTS = {"dropout": 0.1, "attention_dropout": 0, "activation_dropout": 0}  # The defaults.
+_SAME_NAMES = "encoder_layers", "decoder_layers", "d_model", *_DROPOUTS
+_PER_STACK = {"d_ff": "ffn_dim", "heads": "attention_heads"}  # After "encoder_" and "decoder_".
+# For each value of `model.embeddings`, transformers' name for each of the model's tables.
+_TABLES = {
+    "shared": {"target": _SHARED_TABLE},
+    "inputs": {"target": _SHARED_TABLE, "output": _OUTPUT_TABLE},
+    "target": {"source": _SOURCE_TABLE, "target": TARGET_TABLE},
+    "separate": {"source": _SOURCE_TABLE, "target": TARGET_TABLE, "output": _OUTPUT_TABLE},
+}
 _SUBLAYERS = {"self_attention": "self_attn", "cross_attention": "encoder_attn"}
 _PARTS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
 _FEED_FORWARD = {"inner": "fc1", "outer": "fc2"}
@@ -85,19 +92,12 @@ def unsupported_settings(model: ModelConfig, **allowed: tuple[object, ...]) -> l
 
 def read_bart_layout(config: dict[str, Any]) -> dict[str, Any]:
     """The fields of a `ModelConfig` that every config.json in BART's layout gives."""
-    for key in "{}_ffn_dim", "{}_attention_heads":
-        one, other = key.format("encoder"), key.format("decoder")
-        if config[one] != config[other]:
+    fields = {name: (_DROPOUTS | config)[name] for name in _SAME_NAMES}
+    for ours, theirs in _PER_STACK.items():
+        fields[ours] = config[one := f"encoder_{theirs}"]
+        if fields[ours] != config[other := f"decoder_{theirs}"]:
             raise UserError(f"Its {one} and {other} differ, and t2t has one setting for both.")
-    return {
-        "encoder_layers": config["encoder_layers"],
-        "decoder_layers": config["decoder_layers"],
-        "d_model": config["d_model"],
-        "d_ff": config["encoder_ffn_dim"],
-        "heads": config["encoder_attention_heads"],
-        "dropout": config.get("dropout", 0.1),
-        "attention_dropout": config.get("attention_dropout", 0),
-        "activation_dropout": config.get("activation_dropout", 0),
+    return fields | {
         "activation": read_activation(config.get("activation_function", "gelu")),
         "norm_epsilon": _EPSILON,
         "scale_embeddings": config.get("scale_embedding", False),
@@ -115,24 +115,17 @@ def read_bart_tying(config: dict[str, Any], tensors: Tensors) -> str:
         tying = "shared" if are_equal(target, output) else "inputs"
     else:
         tying = "target" if are_equal(target, output) else "separate"
-    ours: dict[str, Any] = {"source": source, "target": target, "output": output}
-    tensors |= {
-        name: ours[table] for table, name in _table_names(tying).items() if ours[table] is not None
-    }
+    ours = {"source": source, "target": target, "output": output}
+    tensors |= {name: x for table, name in _TABLES[tying].items() if (x := ours[table]) is not None}
     return tying
 
 
 def export_bart_layout(model: ModelConfig) -> dict[str, Any]:
     """The settings of config.json that BART, Marian and Whisper have in common."""
-    return {
-        "encoder_layers": model.encoder_layers,
-        "decoder_layers": model.decoder_layers,
-        "d_model": model.d_model,
-        **dict.fromkeys(["encoder_ffn_dim", "decoder_ffn_dim"], model.d_ff),
-        **dict.fromkeys(["encoder_attention_heads", "decoder_attention_heads"], model.heads),
-        "dropout": model.dropout,
-        "attention_dropout": model.attention_dropout,
-        "activation_dropout": model.activation_dropout,
+    config = {name: getattr(model, name) for name in _SAME_NAMES}
+    for ours, theirs in _PER_STACK.items():
+        config[f"encoder_{theirs}"] = config[f"decoder_{theirs}"] = getattr(model, ours)
+    return config | {
         "activation_function": ACTIVATIONS[model.activation],
         "scale_embedding": model.scale_embeddings,
         "tie_word_embeddings": model.embeddings in ("shared", "target"),
@@ -149,15 +142,6 @@ def unsupported_in_bart_layout(model: ModelConfig, **allowed: tuple[object, ...]
     return [*reasons, too_large] if model.norm_epsilon > _EPSILON else reasons
 
 
-def _table_names(tying: str) -> dict[str, str]:
-    """transformers' name for each embedding table of a model with this `model.embeddings`."""
-    inputs = (
-        {"source": _SOURCE_TABLE, "target": TARGET_TABLE} if tying in ("target", "separate") else {}
-    )
-    output = {"output": _OUTPUT_TABLE} if tying in ("inputs", "separate") else {}
-    return (inputs or {"target": _SHARED_TABLE}) | output
-
-
 def bart_tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
     """The mapping of an embedding table, a norm or a projection in BART's layout."""
     *path, kind = name.replace(".scale", ".weight").split(".")
@@ -165,7 +149,7 @@ def bart_tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
         case ["embeddings"] if kind == "bias":
             return TensorMapping(OUTPUT_BIAS, lambda x: x[None], lambda x: x.ravel())
         case ["embeddings"]:
-            theirs = _table_names(model.embeddings)[kind]
+            theirs = _TABLES[model.embeddings][kind]
         case ["embeddings", side, "norm"]:
             stack = "encoder" if side == "source" else "decoder"
             theirs = f"model.{stack}.layernorm_embedding.{kind}"

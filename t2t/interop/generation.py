@@ -9,7 +9,7 @@ from t2t.interop.tokenizer_files import read_optional_json
 
 _IDS = "pad_token_id", "eos_token_id", "decoder_start_token_id"
 # transformers' settings that change an output, each with the value at which it changes nothing.
-_DEFAULTS = {
+SEARCH = {  # Those that `read_search` reads.
     "num_beams": 1,
     "length_penalty": 1,
     "early_stopping": False,
@@ -18,6 +18,8 @@ _DEFAULTS = {
     "min_new_tokens": 0,
     "max_length": 20,
     "max_new_tokens": None,
+}
+_DEFAULTS = SEARCH | {
     "forced_bos_token_id": None,
     "forced_decoder_ids": None,
     "suppress_tokens": None,
@@ -52,9 +54,6 @@ _DEFAULTS = {
     "compression_ratio_threshold": None,
     "condition_on_prev_tokens": False,
 }
-# The settings that `read_search` reads.
-SEARCH = {"num_beams", "length_penalty", "early_stopping", "no_repeat_ngram_size"}
-SEARCH |= {"min_length", "min_new_tokens", "max_length", "max_new_tokens"}
 
 
 def merge_into_config(config: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -103,8 +102,8 @@ def read_search(config: dict[str, Any]) -> DecodeConfig:
 
 def differing_search(config: dict[str, Any], decode: DecodeConfig) -> list[str]:
     """The published search settings that `decode` does not follow, as "name=value"."""
-    same = {"num_beams"} if config.get("num_beams") == decode.beam else set()
-    return [f"{key}={config[key]}" for key in _DEFAULTS if key in config and key in SEARCH - same]
+    differing = (key for key in SEARCH if key != "num_beams" or config.get(key) != decode.beam)
+    return [f"{key}={config[key]}" for key in differing if key in config]
 
 
 def not_followed(config: dict[str, Any], followed: set[str], never_written: set[int]) -> list[str]:

@@ -187,7 +187,7 @@ def _read_settings(theirs: Path, name: object) -> _Settings:
         if (theirs / DIRECTIONS_FILE).is_file() and (listed := read_json(theirs / DIRECTIONS_FILE)):
             pairs = tuple((str(each["source"]), str(each["target"])) for each in listed)
             task = replace(task, source_lang="", target_lang="", choices=(), directions=pairs)
-        followed = generation.SEARCH | kind.FOLLOWED_SETTINGS
+        followed = generation.SEARCH.keys() | kind.FOLLOWED_SETTINGS
         never = generation.not_followed(config, followed, set(task.tokenizer.unusable_ids))
         not_followed = {"never": never, "in_translation": []}
         if not task.translates:
@@ -195,7 +195,7 @@ def _read_settings(theirs: Path, name: object) -> _Settings:
         # Translation uses t2t's search, because a published length limit would cut sentences off.
         decode = DecodeConfig()
         not_followed["in_translation"] = generation.differing_search(config, decode)
-        is_published = task.tokenizer.takes_prompts and generation.SEARCH & config.keys()
+        is_published = task.tokenizer.takes_prompts and generation.SEARCH.keys() & config.keys()
         prompt_decode = generation.read_search(config) if is_published else None
         return _Settings(task, decode, prompt_decode, not_followed)
 

@@ -120,13 +120,12 @@ def export_task_config(media: MediaConfig, text: ByteLevelTokenizer) -> tuple[di
         "begin_suppress_tokens": numbering.suppressed_first,
     }
     if numbering.tags:
-        generation["lang_to_id"] = {
-            numbering.pieces[token]: token for token in numbering.tags.values()
+        generation |= {
+            "lang_to_id": {numbering.pieces[token]: token for token in numbering.tags.values()},
+            "task_to_id": {task: ids[f"<|{task}|>"] for task in ("transcribe", "translate")},
+            "language": numbering.language or None,
+            "task": "transcribe",
         }
-        generation["task_to_id"] = {
-            task: ids[f"<|{task}|>"] for task in ("transcribe", "translate")
-        }
-        generation |= {"language": numbering.language or None, "task": "transcribe"}
     features: dict[str, Any] = _FEATURES | {
         "feature_size": media.mel_bins,
         "chunk_length": media.window // 50,

@@ -23,7 +23,7 @@ from t2t.text import languages
 from t2t.text.sentences import UNSPACED_RANGES
 
 # A model has learned these characters, even if its vocabulary spells some of them in bytes.
-_ALWAYS_KNOWN = f"{string.ascii_letters}{string.digits} .,;:!?'\"()-"
+_ALWAYS_KNOWN = set(f"{string.ascii_letters}{string.digits} .,;:!?'\"()-")
 _PLAINER = {"'": "‘’‚‛‹›ʼ", '"': "“”„‟«»", "-": "‐‑‒–—―", "...": "…"}
 _PLAINER_PUNCTUATION = {mark: plain for plain, marks in _PLAINER.items() for mark in marks}
 # A run of letters, digits and symbols. In a script without spaces, it is one character.
@@ -50,15 +50,10 @@ class Coverage:
     """Which characters a model's vocabulary has. `reads` is called once for each character."""
 
     def __init__(self, reads: Callable[[str], bool]) -> None:
-        self._reads = reads
-        self._known, self._unknown = set(_ALWAYS_KNOWN), set[str]()
+        self._reads = functools.cache(reads)
 
     def covers(self, text: str) -> bool:
-        if self._known.issuperset(text):
-            return True
-        for character in set(text) - self._known - self._unknown:
-            (self._known if self._reads(character) else self._unknown).add(character)
-        return self._known.issuperset(text)
+        return all(map(self._reads, set(text) - _ALWAYS_KNOWN))
 
     def protect(self, text: str) -> Iterator[Piece | Simplified]:
         """Yield the text, with each word that the model cannot read protected or simplified."""

@@ -141,9 +141,8 @@ class HtmlTag(NamedTuple):
         parts = text.splice(start, end, splices) if splices else ()
         if self.name in BLOCKS or self.name == "br":
             return text.protect(Kind.BREAK, start, end, self.name, parts)
-        if self.name in _AS_PAIRS:
-            return text.protect(_AS_PAIRS[self.name], start, end, "bx", parts)
-        return text.protect(self.kind, start, end, self.name, parts)
+        name = "bx" if self.name in _AS_PAIRS else self.name
+        return text.protect(_AS_PAIRS.get(self.name, self.kind), start, end, name, parts)
 
     def _new_value(self, name: str, value: str, syntax: Syntax) -> Part | None:
         """What replaces an attribute's value: a segment, a language, a charset, or nothing."""

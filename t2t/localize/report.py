@@ -103,20 +103,16 @@ def _describe_left(lines: list[int], reason: Reason) -> str:
 def number_mismatch(source: str, translation: str) -> str | None:
     """A warning that says how a translation's numbers differ from its source's, if they do."""
     read, written = _NUMBER.findall(source), _NUMBER.findall(translation)
+
+    def surplus(numbers: list[str], others: list[str]) -> str:
+        spellings = {_value(number): number for number in numbers}
+        values = Counter(map(_value, numbers)) - Counter(map(_value, others))
+        return "; ".join(spellings[value] for value in values.elements()) or "none"
+
     if read == written or Counter(map(_value, read)) == Counter(map(_value, written)):
         return None
-    listed = ["; ".join(numbers) or "none" for numbers in _unmatched_numbers(read, written)]
-    return f"The numbers differ: the source has {listed[0]}, and the translation {listed[1]}."
-
-
-def _unmatched_numbers(read: list[str], written: list[str]) -> list[list[str]]:
-    """For the source and for the translation, the numbers that the other lacks."""
-    sides = []
-    for numbers, others in (read, written), (written, read):
-        spellings = {_value(number): number for number in numbers}
-        surplus = Counter(map(_value, numbers)) - Counter(map(_value, others))
-        sides.append([spellings[value] for value in surplus.elements()])
-    return sides
+    lost, new = surplus(read, written), surplus(written, read)
+    return f"The numbers differ: the source has {lost}, and the translation {new}."
 
 
 def _value(number: str) -> str:

@@ -23,7 +23,7 @@ from t2t.localize.masking import Masked
 from t2t.localize.segments import ATOM, Kind, Piece, Protected, plain_text
 from t2t.text.sentences import OBJECT, UNSPACED
 
-_STAND_IN_LETTERS = "XYZQWK"
+_LETTERS = "XYZQWK"  # The stand-ins for words. Quantities get numbers.
 _FIRST_NUMBER = 37  # A model might write a smaller stand-in as a word, a day or an hour.
 _IS_A_QUANTITY = regex.compile(r"[\p{Sm}\p{P} ]*\p{N}[\p{N}\p{Sm}\p{P} ]*|%[\d$.l]*[diuf]|#")
 _LONGEST_WORD = 40
@@ -72,15 +72,10 @@ class Sentence:
         is_in_capitals = masking.is_in_capitals(text) and not keeps_case
         if is_in_capitals:
             text = masking.lower_capitals(text)
-        if not (glossary or masked.spans or masked.simplified):
-            return cls(start, text, is_in_capitals=is_in_capitals)
-        spans = {n: masked.spans[start + n] for n, sign in enumerate(text) if sign == OBJECT}
-        places = (place for place in range(start, end) if place in masked.simplified)
-        simplified = {place - start: masked.simplified[place] for place in places}
-        constraints = _find_constraints(
-            text, spans, simplified, glossary, is_in_capitals, masked.is_singular
-        )
-        return cls(start, text, constraints, simplified, is_in_capitals)
+        places = range(start, end) if masked.simplified else ()
+        simplified = {n - start: masked.simplified[n] for n in places if n in masked.simplified}
+        sentence = cls(start, text, (), simplified, is_in_capitals)
+        return sentence._constrain(masked, glossary) if glossary or masked.spans else sentence
 
     @property
     def end(self) -> int:
@@ -107,12 +102,13 @@ class Sentence:
         if not self.constraints:
             return []
         atoms, wanted = set(ATOM.findall(translation)), Counter(s.targets for s in self.constraints)
-        return [
-            each
-            for each in self.constraints
-            if (each.span and each.shown not in atoms)
-            or (not each.span and self._count(each, translation) < wanted[each.targets])
-        ]
+
+        def is_met(each: Constraint) -> bool:
+            if each.span:
+                return each.shown in atoms
+            return self._count(each, translation) >= wanted[each.targets]
+
+        return [each for each in self.constraints if not is_met(each)]
 
     def out_of_order(self, translation: str) -> list[Constraint]:
         """All the positional placeholders, such as %s, if a translation has changed their order."""
@@ -136,7 +132,7 @@ class Sentence:
         A term's translation gets a stand-in unless `is_known` says that the model can spell it.
         """
         starts, constraints = {each.start for each in missing}, []
-        letters = _unused_stand_ins(_STAND_IN_LETTERS, " ".join([*self.known_texts(), self.shown]))
+        letters = _unused_stand_ins(_LETTERS, " ".join([*self.known_texts(), self.shown]))
         for each in self.constraints:
             if each.start in starts and not each.span:
                 target = each.targets[0]
@@ -181,6 +177,33 @@ class Sentence:
             stand_ins.get(each, each) if isinstance(each, Protected) else each for each in pieces
         )
 
+    def _constrain(self, masked: Masked, glossary: Glossary | None) -> "Sentence":
+        """Add a constraint for each glossary term, and for each span that is not part of a term."""
+        text, constraints, terms = self.text, [], []
+        spans = {n: masked.spans[self.start + n] for n, each in enumerate(text) if each == OBJECT}
+        if glossary:
+            atoms = list(ATOM.finditer(text))
+            words = {place: span.text for place, span in spans.items()}
+            words |= {n: x.original for n, x in self.simplified.items() if x.shown.isalpha()}
+            originals = [words.get(atom.start(), atom[0]) for atom in atoms]
+            terms = glossary.find(originals, ignore_case=self.is_in_capitals)
+        taken = " ".join([text, *(target for term in terms for target in term.targets)])
+        letters, numbers = _unused_stand_ins(_LETTERS, taken), _unused_stand_ins((), taken)
+        if masked.is_singular and "1" not in ATOM.findall(taken):
+            numbers = itertools.chain(["1"], numbers)
+        for first, last, targets in terms:
+            start, end = atoms[first].start(), atoms[last - 1].end()
+            covered = [spans.pop(place) for place in range(start, end) if place in spans]
+            if covered:
+                span = Protected(Kind.WORD, targets[0])  # The model cannot read the term itself.
+                constraints.append(Constraint(start, end, next(letters), span))
+            else:
+                constraints.append(Constraint(start, end, text[start:end], targets=targets))
+        for place, span in spans.items():
+            stand_ins = numbers if _IS_A_QUANTITY.fullmatch(span.text) else letters
+            constraints.append(Constraint(place, place + 1, next(stand_ins), span))
+        return replace(self, constraints=tuple(sorted(constraints, key=lambda each: each.start)))
+
     @cached_property
     def _parts(self) -> list[tuple[str, int, int]]:
         """The pieces of `shown`, each with its range in `text`."""
@@ -222,14 +245,12 @@ class Sentence:
 
     def _replace_stand_ins(self, cells: list[Cell]) -> list[Cell]:
         """Replace each stand-in with its span, and drop any second copy that the model wrote."""
-        constraints = {each.shown: each for each in self.constraints if each.span}
-        restored: list[Cell] = []
-        seen: set[Constraint] = set()
+        unplaced: dict[Piece, Constraint] = {x.shown: x for x in self.constraints if x.span}
+        stand_ins, restored = set(unplaced), list[Cell]()
         for cell in cells:
-            if not (each := constraints.get(str(cell.piece))):
+            if cell.piece not in stand_ins:
                 restored.append(cell)
-            elif each not in seen:
-                seen.add(each)
+            elif each := unplaced.pop(cell.piece, None):
                 restored.append(self._cell_of(each, cell.sentence, cell.weights is not None))
             elif restored[-1].piece == " ":
                 restored.pop()
@@ -301,41 +322,6 @@ def _is_in_a_word(piece: Piece) -> bool:
     if isinstance(piece, Protected) or piece == OBJECT:
         return True
     return piece[:1].isalnum() and not UNSPACED.match(piece)
-
-
-def _find_constraints(
-    text: str,
-    spans: dict[int, Protected],
-    simplified: dict[int, Simplified],
-    glossary: Glossary | None,
-    ignore_case: bool,
-    is_singular: bool,
-) -> tuple[Constraint, ...]:
-    """A constraint for each glossary term, and for each span that is not part of a term."""
-    constraints, spans, terms = [], dict(spans), []
-    if glossary:
-        atoms = list(ATOM.finditer(text))
-        words = {place: span.text for place, span in spans.items()}
-        words |= {
-            place: each.original for place, each in simplified.items() if each.shown.isalpha()
-        }
-        terms = glossary.find([words.get(atom.start(), atom[0]) for atom in atoms], ignore_case)
-    taken = " ".join([text, *(target for term in terms for target in term.targets)])
-    letters, numbers = _unused_stand_ins(_STAND_IN_LETTERS, taken), _unused_stand_ins((), taken)
-    if is_singular and "1" not in ATOM.findall(taken):
-        numbers = itertools.chain(["1"], numbers)
-    for first, last, targets in terms:
-        start, end = atoms[first].start(), atoms[last - 1].end()
-        covered = [spans.pop(place) for place in range(start, end) if place in spans]
-        if covered:
-            span = Protected(Kind.WORD, targets[0])  # The model cannot read the term itself.
-            constraints.append(Constraint(start, end, next(letters), span))
-        else:
-            constraints.append(Constraint(start, end, text[start:end], targets=targets))
-    for place, span in spans.items():
-        stand_ins = numbers if _IS_A_QUANTITY.fullmatch(span.text) else letters
-        constraints.append(Constraint(place, place + 1, next(stand_ins), span))
-    return tuple(sorted(constraints, key=lambda constraint: constraint.start))
 
 
 def _unused_stand_ins(letters: Iterable[str], text: str) -> Iterator[str]:

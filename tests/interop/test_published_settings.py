@@ -201,7 +201,9 @@ def test_a_t5_that_summarizes_gets_whole_lines_and_its_published_search(models, 
     edit(models / "t5/generation_config.json", **search)
     model = t2t.load(t2t.load(models / "t5").save(tmp_path / "saved")).for_prediction()
     decode, task = model.metadata.decode, model.metadata.task
-    (inputs,) = task.encode(["Big dog. Red cat."], split=False)
+    (inputs,) = task.with_tolerance(truncate=False, ignore_unknown=True).encode(
+        ["Big dog. Red cat."]
+    )
     assert task.name == "text"
     assert (decode.beam, decode.no_repeat, decode.max_length) == (4, 2, 11)
     assert inputs == model.tokenizer.encode(["two red: Big dog. Red cat."])
