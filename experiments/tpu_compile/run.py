@@ -58,7 +58,8 @@ def main() -> None:
         "--configs", nargs="+", default=["base", "big"], help="Each with overrides."
     )
     arguments = parser.parse_args()
-    if "TPU_SKIP_MDS_QUERY" not in os.environ or len(socket.if_nameindex()) > 1:
+    is_set_up = {"TPU_SKIP_MDS_QUERY", "TPU_LIBRARY_PATH"} <= os.environ.keys()
+    if not is_set_up or len(socket.if_nameindex()) > 1:
         (library,) = arguments.environment.glob("lib/*/site-packages/libtpu/libtpu.so")
         offline = {
             "TPU_SKIP_MDS_QUERY": "1",

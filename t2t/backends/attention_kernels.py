@@ -8,7 +8,7 @@ finite, unused values at padding. A kernel is used only where it proves correct 
 import functools
 import textwrap
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
@@ -41,7 +41,7 @@ _SPLASH_BLOCK = 128  # Splash attention needs rows whose width is a multiple of 
 _AttentionFactory = Callable[[Side, Side, bool], Callable[..., Array]]
 
 
-class PaperAttention(Protocol):
+class PaperAttention(Hashable, Protocol):
     """The module `t2t.model.attention`. Callers pass it in, as `backends/` lies below `model/`."""
 
     def attention_mask(self, queries: Side, keys: Side, causal: bool) -> Array: ...

@@ -12,7 +12,7 @@ from tests import toys
 
 
 def hanging(moment, *arguments, **environment):
-    command = [sys.executable, "-m", "tests.distributed.hanging", moment, *map(str, arguments)]
+    command = [sys.executable, "-m", "tests.backends.hanging", moment, *map(str, arguments)]
     options = {"cwd": toys.ROOT, "env": os.environ | environment, "timeout": 200}
     return subprocess.run(command, capture_output=True, text=True, **options)
 

@@ -15,7 +15,7 @@ def test_a_run_writes_to_and_resumes_from_an_emulated_bucket(
         *(sys.executable, "-m", "tests.support.offline"),
         sys.executable,
         "-m",
-        "tests.system.cloud_scenario",
+        "tests.runtime.cloud_scenario",
         config_file,
         finished_run,
     ]
