@@ -50,7 +50,7 @@ def serving(
                 assert thread.is_alive()
                 yield client
         finally:
-            server.stop()
+            server.should_exit = True
             thread.join()
 
 

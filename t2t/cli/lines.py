@@ -71,12 +71,16 @@ class Batches(Generic[_Item]):
 
 
 @contextlib.contextmanager
-def reading_and_writing(
-    input_file: Path | None, output: Path | None, encoding: str | None, verb: str, input_name: str
+def answering(
+    model: "Predictor",
+    input_file: Path | None,
+    output: Path | None,
+    encoding: str | None,
+    verb: str,
 ) -> Iterator[tuple[Batches[str], Callable[[Iterable[str]], None]]]:
     """Yield the input's lines in batches as they arrive, and a function that writes output lines.
 
-    `verb` labels the progress bar, and `input_name` tells a person at a terminal what to type.
+    `verb` labels the progress bar. A person at a terminal is told what `model` reads.
     """
     from t2t.localize.documents import refuse_binary
     from t2t.runtime.console import notice
@@ -85,7 +89,7 @@ def reading_and_writing(
     def read(reader: Any) -> Iterator[list[str]]:
         name = str(input_file or "The input")
         if reader.isatty():
-            notice(f"Type {input_name}, a line at a time. Ctrl-D ends.")
+            notice(f"Type {model.metadata.task.input_name}, a line at a time. Ctrl-D ends.")
         elif hasattr(reader, "peek"):
             refuse_binary(reader.peek(8), name)
         for arrived in read_available_lines(reader, name, encoding):

@@ -124,12 +124,8 @@ def translate(
     sampling_flags = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     sampling_flags = {key: value for key, value in sampling_flags.items() if value is not None}
     sampling = sampling_flags if sample or sampling_flags else None
-    if sampling is not None and beam:
-        raise UserError("Sampling has no beam. For several samples of each line, give --n-best.")
     if prefix and prefixes:
         raise UserError("Give --prefix or --prefixes, not both.")
-    if raw and glossary:
-        raise UserError("--raw is the model alone, so it takes no --glossary.")
     format = format_of(plain_name(input_file) if input_file else "", format)
     flags_for_lines = {"--raw": raw, "--n-best": n_best, "--align": align, "--jsonl": jsonl}
     flags_for_lines |= {"--prefix": bool(prefix), "--prefixes": bool(prefixes)}
@@ -159,11 +155,8 @@ def translate(
         return
 
     options |= {"n": n_best or 1, "prefixes": line_prefixes, "align": align, "raw": raw}
-    input_name, done = model.metadata.task.input_name, 0
-    with lines.reading_and_writing(input_file, output, encoding, "Translating", input_name) as (
-        batches,
-        write,
-    ):
+    done = 0
+    with lines.answering(model, input_file, output, encoding, "Translating") as (batches, write):
         summarize = bool(input_file) and not raw
         for results in model.translate_batches(batches, summarize=summarize, **options):
             done += len(results)
@@ -215,16 +208,13 @@ def predict(
     from t2t.runtime import outputs
 
     outputs.check_file(output, input_file)
-    predictor = lines.load(
+    loaded = lines.load(
         [model], source_lang, target_lang, base, precision, prompt, plugins, checkpoint
     )
-    input_name, incomplete = predictor.metadata.task.input_name, None
-    with lines.reading_and_writing(input_file, output, encoding, "Predicting", input_name) as (
-        batches,
-        write,
-    ):
+    incomplete = None
+    with lines.answering(loaded, input_file, output, encoding, "Predicting") as (batches, write):
         try:
-            for predictions in predictor.predict_batches(batches, raw=raw, truncate=truncate):
+            for predictions in loaded.predict_batches(batches, raw=raw, truncate=truncate):
                 write(predictions)
         except IncompleteOutputs as error:
             incomplete = error

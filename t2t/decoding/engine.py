@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress, groupby, repeat
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -201,38 +202,30 @@ class Engine:
 
     def attention(self, source: Source, target: list[int]) -> dict[str, np.ndarray]:
         """The first model's attention weights of each kind, as [layers, heads, queries, keys]."""
-        ((_, weights),) = self._run_in_batches(
-            teacher_forcing.attention(self.mesh), [(source, target)]
-        )
-        read = slice(len(source))
-        written = self._target_span(target)
+        program = teacher_forcing.attention(self.mesh)
+        ((_, weights),) = self._forward(program, [(source, target)])
+        read, written = slice(len(source)), self._target_span(target)
         spans = {"encoder": (read, read), "decoder": (written, written), "cross": (written, read)}
-        return {kind: weights[kind][0, ..., q, k] for kind, (q, k) in spans.items()}
+        return {kind: weights[kind][..., q, k] for kind, (q, k) in spans.items()}
 
     def cross_attentions(self, pairs: Sequence[TokenPair]) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each pair's index and the first model's cross-attention, in no particular order."""
         program = partial(teacher_forcing.attention(self.mesh), kinds=("cross",))
-        for indices, weights in self._run_in_batches(program, pairs):
-            for index, cross in zip(indices, weights["cross"], strict=False):
-                source, target = pairs[index]
-                yield index, cross[:, :, self._target_span(target), : len(source)].copy()
+        for index, weights in self._forward(program, pairs):
+            source, target = pairs[index]
+            yield index, weights["cross"][..., self._target_span(target), : len(source)].copy()
 
     def score_pairs(self, pairs: Sequence[TokenPair]) -> list[np.ndarray]:
         """For each pair, the log-probability of each of its target's tokens."""
-        by_index: dict[int, np.ndarray] = {}
-        for indices, rows in self._run_in_batches(teacher_forcing.score_pairs(self.mesh), pairs):
-            by_index |= dict(zip(indices, rows, strict=False))
-        return [
-            by_index[index][self._target_span(target)] for index, (_, target) in enumerate(pairs)
-        ]
+        rows = dict(self._forward(teacher_forcing.score_pairs(self.mesh), pairs))
+        return [rows[index][self._target_span(target)] for index, (_, target) in enumerate(pairs)]
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
         """[sources, logits]: the log-probability of each token as a source's first output."""
         result = np.zeros((len(sources), self.model_specs[0].logits), np.float32)
         pairs = [(source, [0]) for source in sources]
-        program = teacher_forcing.classify(self.mesh)
-        for indices, log_probs in self._run_in_batches(program, pairs, target_width=1):
-            result[indices] = log_probs[: len(indices)]
+        for index, row in self._forward(teacher_forcing.classify(self.mesh), pairs, target_width=1):
+            result[index] = row
         return result
 
     def check_shortlist(self, options: SearchOptions, has_one_vocabulary: bool) -> None:
@@ -377,16 +370,10 @@ class Engine:
             alpha=np.float32(options.decode.alpha), estimator=estimator
         )
 
-    def _run_in_batches(
-        self,
-        program: Callable[..., PyTree],
-        pairs: Sequence[TokenPair],
-        target_width: int = 0,
-    ) -> Iterator[tuple[list[int], PyTree]]:
-        """Run `program` on batches of pairs of similar length.
-
-        Yields each batch's indices in `pairs`, and its result.
-        """
+    def _forward(
+        self, program: Callable[..., PyTree], pairs: Sequence[TokenPair], target_width: int = 0
+    ) -> Iterator[tuple[int, PyTree]]:
+        """Run `program` on batches of similar length, and yield each pair's index and result."""
         devices.check_not_forked()
         static_args = StaticArgs(self.model_specs, self.mesh, self.end_id, beam=1)
         pairs = [self.framed(*pair) for pair in pairs]
@@ -403,7 +390,8 @@ class Engine:
                 with devices.matmul_precision(self.model_specs[0].dtype):
                     placed = sharding.to_devices(batch, self.mesh, sharding.BATCH_SHARDED)
                     result = sharding.to_host(program(static_args, self.weights, placed))
-                yield in_batch, result
+                for row, index in enumerate(in_batch):
+                    yield index, jax.tree.map(itemgetter(row), result)
 
 
 def _likeliest_labels(log_probs: np.ndarray, count: int) -> list[Hypothesis]:

@@ -95,6 +95,7 @@ class _Scheduler(ABC):
         self._mesh = static_args.mesh
         self._padding = SearchInput(empty_source, [], limit=0, seed=0, wanted=1)
         self._layouts: dict[int, _RowLayout] = {}
+        self._active = self._free_rows(0, 0)  # The batch that is being decoded.
 
     @abstractmethod
     def _group_size(self, length: int) -> int:
@@ -119,6 +120,12 @@ class _Scheduler(ABC):
         mesh, (arrays_of_a_row, tree) = self._mesh, self._layouts[length]
         shapes = tuple(((rows.owners.size, *shape), dtype) for shape, dtype in arrays_of_a_row)
         rows.state = tree.unflatten(traced_cache.call(compiled.zeros, mesh, (mesh, shapes)))
+
+    def _resize(self, count: int, length: int) -> None:
+        """Give the active batch that shape."""
+        if (count, length) != self._active.shape:
+            old, self._active = self._active, self._free_rows(count, length)
+            self._move(old, self._active)
 
     def _move(self, old: _Rows, new: _Rows) -> None:
         """Move as many sentences from `old` to `new` as fit. Each stays on its device."""
@@ -210,12 +217,11 @@ class OfflineScheduler(_Scheduler):
         self._output_lengths = np.zeros_like(self._widths)
         self._queue = deque(np.argsort(-self._widths, kind="stable").tolist())
         self._waiting: list[_Rows] = []  # Groups that are encoded, but not yet in the active batch.
-        self._active = self._free_rows(0, 0)
 
     def results(self) -> Iterator[tuple[int, list[Hypothesis]]]:
         """Yield each sentence's index and hypotheses as soon as its search is finished."""
         while self._queue or self._waiting or self._active.sentences.size:
-            self._resize()
+            self._choose_shape()
             self._fill()
             active = self._active
             steps = active.length - self._output_lengths[active.sentences].max()
@@ -230,7 +236,7 @@ class OfflineScheduler(_Scheduler):
             self._buckets.batch_size(length, self._sentences_per_device), length
         )
 
-    def _resize(self) -> None:
+    def _choose_shape(self) -> None:
         """Resize the active batch and its KV cache to suit the current and the next sentences.
 
         The cache grows as soon as it must, but shrinks only if the outputs would still fit.
@@ -250,9 +256,7 @@ class OfflineScheduler(_Scheduler):
             )
         elif buckets.half_step_buckets and 4 * occupied <= count:
             count //= 4
-        if (count, length) != active.shape:
-            self._active = self._free_rows(count, length)
-            self._move(active, self._active)
+        self._resize(count, length)
 
     def _fill(self) -> None:
         """Move waiting sentences into the free rows, and encode more while rows are left."""
@@ -332,11 +336,6 @@ class OnlineScheduler(_Scheduler):
 
     def _group_size(self, length: int) -> int:
         return self._buckets.encoder_batch_size
-
-    def _resize(self, count: int, length: int) -> None:
-        if (count, length) != self._active.shape:
-            old, self._active = self._active, self._free_rows(count, length)
-            self._move(old, self._active)
 
     def _admit(self, by_device: list[list[int]]) -> None:
         """Encode one group of sentences, and move them into the active batch."""

@@ -4,13 +4,14 @@ The commands, Python and the server all run `answer_lines`. It is a generator th
 to a model, as `t2t.decoding.requests` explains.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
 
 from t2t.data.sides import Source
+from t2t.data.text import validate_sentences
 from t2t.decoding.engine import Engine
 from t2t.decoding.requests import NOT_FINITE, AlignRequest, SearchRequest, Steps
 from t2t.errors import UnreadableFile, UserError
@@ -66,7 +67,7 @@ def answer_lines(
     *,
     split: bool = True,
     raw: bool = False,
-    prefixes: Sequence[str] | None = None,
+    prefixes: Iterator[str] | None = None,
     align: bool = False,
     glossary: Glossary | None = None,
     report: Report | None = None,
@@ -80,23 +81,50 @@ def answer_lines(
         first: The line number of `lines[0]`, for messages.
         split: Whether a line is translated sentence by sentence.
         raw: Whether to translate without protecting placeholders, tags and layout.
-        prefixes: For each line, the text with which its translation must begin.
+        prefixes: Yields for each line the text with which its translation must begin.
         align: Whether to link each word of a translation to a word of its line.
         glossary: Terms that must get one of their listed translations.
         report: Collects what a person should check in the translations.
         failures: Collects the media files that cannot be read, which then count as blank lines.
             Without it, the first such file is an error.
     """
-    if raw or not task.translates:
-        lines = list(map(task.normalize, lines))
-        return (yield from _run_model_alone(task, lines, first, split, prefixes, align, failures))
-    lines = [line if line.strip(" ") else "" for line in lines]
-    pipeline = Pipeline(task.as_translation(), glossary, split, align)
-    translations = yield from pipeline.steps(lines, prefixes, first)
-    if report:
-        for number, (best, *_) in enumerate(translations, first):
-            report.add(number, best.outcome)
-    return [[_candidate_of(each, align) for each in ranked] for ranked in translations]
+    forced_texts = None
+    if prefixes is not None:
+        forced_texts = validate_sentences(islice(prefixes, len(lines)), "prefixes")
+        check_prefix_count(forced_texts, lines)
+
+    if task.translates and not raw:
+        lines = [line if line.strip(" ") else "" for line in lines]
+        pipeline = Pipeline(task.as_translation(), glossary, split, align)
+        translations = yield from pipeline.steps(lines, forced_texts, first)
+        if report:
+            for number, (best, *_) in enumerate(translations, first):
+                report.add(number, best.outcome)
+        return [[_candidate_of(each, align) for each in ranked] for ranked in translations]
+
+    # Otherwise the model runs alone, with nothing protected. This is what `t2t eval` scores.
+    lines, forced = list(map(task.normalize, lines)), None
+    inputs = _encode_readable(task, lines, first, split, failures)
+    if forced_texts:
+        forced = task.as_translation().encode_prefixes(forced_texts, inputs, first)
+    hypotheses = iter((yield SearchRequest(list(chain.from_iterable(inputs)), forced)))
+    results = []
+    for line, sources in zip(lines, inputs, strict=True):
+        # A line may have several sources. Its n-th candidate joins the n-th hypothesis of each.
+        candidates = []
+        for parts in list(zip(*islice(hypotheses, len(sources)), strict=False)) or [()]:
+            outputs, links = [part.tokens for part in parts], None
+            if align:
+                links = yield from _link_words(task.as_translation(), line, sources, outputs)
+            score = sum((part.score for part in parts), 0.0)
+            candidates.append(Candidate(task.render(line, outputs), score, links))
+        results.append(candidates)
+    return results
+
+
+def check_prefix_count(prefixes: Sized, lines: Sized) -> None:
+    if len(prefixes) != len(lines):
+        raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
 
 
 def label_probabilities(task: Task, candidates: list[Candidate]) -> dict[str, float]:
@@ -119,9 +147,16 @@ def translate_document(
 
 
 def score_pairs(
-    engine: Engine, task: Task, sources: list[str], targets: list[str], first: int, align: bool
+    engine: Engine,
+    task: Task,
+    sources: Iterable[str],
+    targets: Iterable[str],
+    first: int,
+    align: bool,
 ) -> list[PairScore]:
     """The log-probability of each given target, which needs no search and protects no text."""
+    sources = validate_sentences(sources, "sources")
+    targets = validate_sentences(targets, "targets")
     pairs = task.encode_pairs(sources, targets, engine.most_tokens, first)
     log_probs, links = engine.score_pairs(pairs), {}
     if not all(np.isfinite(row).all() for row in log_probs):
@@ -135,35 +170,6 @@ def score_pairs(
 def _candidate_of(translated: Translated, align: bool) -> Candidate:
     links = alignment.links_of_cells(translated.source, translated.cells) if align else None
     return Candidate(translated.text, float(translated.score), links, translated.warning)
-
-
-def _run_model_alone(
-    task: Task,
-    lines: list[str],
-    first: int,
-    split: bool,
-    prefixes: Sequence[str] | None,
-    align: bool,
-    failures: list[UnreadableFile] | None,
-) -> Steps[list[list[Candidate]]]:
-    """Encode the lines, search, and render the results. This is what `t2t eval` scores."""
-    inputs = _encode_readable(task, lines, first, split, failures)
-    forced = None
-    if prefixes is not None:
-        forced = task.as_translation().encode_prefixes(prefixes, inputs, first)
-    hypotheses = iter((yield SearchRequest(list(chain.from_iterable(inputs)), forced)))
-    results = []
-    for line, sources in zip(lines, inputs, strict=True):
-        # A line may have several sources. Its n-th candidate joins the n-th hypothesis of each.
-        candidates = []
-        for parts in list(zip(*islice(hypotheses, len(sources)), strict=False)) or [()]:
-            outputs, links = [part.tokens for part in parts], None
-            if align:
-                links = yield from _link_words(task.as_translation(), line, sources, outputs)
-            score = sum((part.score for part in parts), 0.0)
-            candidates.append(Candidate(task.render(line, outputs), score, links))
-        results.append(candidates)
-    return results
 
 
 def _encode_readable(

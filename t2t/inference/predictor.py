@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self, TypedDict, Unpack
 
 import jax
 import numpy as np
@@ -28,13 +28,14 @@ from t2t.inference.dispatch import (
     PairScore,
     TranslatedDocument,
     answer_lines,
+    check_prefix_count,
     label_probabilities,
     score_pairs,
     translate_document,
 )
 from t2t.inference.trained_model import TrainedModel
 from t2t.localize import documents
-from t2t.localize.glossary import Terms, glossary_of
+from t2t.localize.glossary import Glossary, Terms, glossary_of
 from t2t.localize.report import Report
 from t2t.model import Transformer
 from t2t.model.weights import lay_out_for_decoding, parameter_count, transpose_matrices
@@ -44,10 +45,23 @@ from t2t.runtime import outputs
 from t2t.runtime.console import notice, progress, warn
 from t2t.runtime.files import is_path, locate
 from t2t.runtime.streams import decode_text, encode_like, open_bytes, open_output, plain_name
-from t2t.tasks.translation import check_prefix_count
+from t2t.tasks.translation import Translation
 
 Progress = Callable[[int], None]
 """A callback that gets the number of lines that are done."""
+
+
+class _Options(TypedDict, total=False):
+    """The arguments of `Predictor.translate`, which the other methods that translate take too."""
+
+    beam: int | None
+    alpha: float | None
+    split: bool
+    prefixes: Iterable[str] | None
+    no_repeat: int | None
+    glossary: Terms | None
+    raw: bool
+    shortlist: bool
 
 
 class Predictor:
@@ -171,10 +185,8 @@ class Predictor:
         if target:
             outputs.check_file(target, *filter(None, [source]))
         options = self.options(beam, alpha, 1, no_repeat, sampling, shortlist)
-        task = self.metadata.task.as_translation()
-        task.check_direction()
+        task, terms = self._translation_with(glossary)
         languages, name = (task.source_lang, task.target_lang), str(source or "The input")
-        terms = glossary_of(glossary, languages)
         with open_bytes(locate(path)) if is_path(path) else nullcontext(path) as file:
             content = file.read()
         documents.refuse_binary(content, name)
@@ -191,34 +203,16 @@ class Predictor:
         self,
         lines: Iterable[str],
         *,
-        beam: int | None = None,
-        alpha: float | None = None,
-        split: bool = True,
         n: int | None = None,
-        prefixes: Iterable[str] | None = None,
-        no_repeat: int | None = None,
         align: bool = False,
-        glossary: Terms | None = None,
-        raw: bool = False,
-        shortlist: bool = False,
+        **options: Unpack[_Options],
     ) -> list[list[Candidate]]:
         """For each line, its `n` best translations, with the best first.
 
-        `n` defaults to the beam.
+        `n` defaults to the beam. With `align`, each candidate links its words to the line's.
+        `options` are those of `translate`.
         """
-        return self._translate_all(
-            lines,
-            prefixes,
-            beam=beam,
-            alpha=alpha,
-            split=split,
-            n=n,
-            no_repeat=no_repeat,
-            align=align,
-            glossary=glossary,
-            raw=raw,
-            shortlist=shortlist,
-        )
+        return self._translate_all(lines, n=n, align=align, **options)
 
     def sample(
         self,
@@ -229,29 +223,16 @@ class Predictor:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int = 0,
-        split: bool = True,
-        prefixes: Iterable[str] | None = None,
-        no_repeat: int | None = None,
         align: bool = False,
-        glossary: Terms | None = None,
-        raw: bool = False,
+        **options: Unpack[_Options],
     ) -> list[list[Candidate]]:
         """For each line, `n` translations sampled at random.
 
-        The same line and seed give the same samples.
+        The same line and seed give the same samples. `align` is as for `candidates`, and `options`
+        are those of `translate`, except `beam` and `shortlist`.
         """
         sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-        return self._translate_all(
-            lines,
-            prefixes,
-            sampling=sampling,
-            split=split,
-            n=n,
-            no_repeat=no_repeat,
-            align=align,
-            glossary=glossary,
-            raw=raw,
-        )
+        return self._translate_all(lines, n=n, align=align, sampling=sampling, **options)
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, align: bool = False
@@ -290,27 +271,9 @@ class Predictor:
         options = self.options(beam, alpha, n, no_repeat, sampling, shortlist)
         if raw and glossary is not None:
             raise UserError("raw is the model alone, so it takes no glossary.")
-        task, report = self.metadata.task.as_translation(), Report(warn)
-        task.check_direction()
-        terms = glossary_of(glossary, (task.source_lang, task.target_lang))
-        unused_prefixes = None if prefixes is None else iter(prefixes)
-
-        def steps(lines: list[str], first: int) -> Steps[list[list[Candidate]]]:
-            own = None
-            if unused_prefixes is not None:
-                own = validate_sentences(islice(unused_prefixes, len(lines)), "prefixes")
-            return answer_lines(
-                task,
-                lines,
-                first,
-                split=split,
-                raw=raw,
-                prefixes=own,
-                align=align,
-                glossary=terms,
-                report=report,
-            )
-
+        (task, terms), report = self._translation_with(glossary), Report(warn)
+        steps = partial(answer_lines, task, split=split, raw=raw, align=align, glossary=terms)
+        steps = partial(steps, prefixes=None if prefixes is None else iter(prefixes), report=report)
         yield from self._answer_batches(batches, steps, options, on_progress)
         report.finish(notice)
         if summarize or report.left:
@@ -350,12 +313,8 @@ class Predictor:
         task.encode_pairs([], [], self.engine.most_tokens)  # Refuse the model even without input.
         first = 1
         for sources, targets in batches:
-            sources, targets = (
-                validate_sentences(sources, "sources"),
-                validate_sentences(targets, "targets"),
-            )
-            yield score_pairs(self.engine, task, sources, targets, first, align)
-            first += len(sources)
+            yield (scores := score_pairs(self.engine, task, sources, targets, first, align))
+            first += len(scores)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -368,13 +327,8 @@ class Predictor:
 
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
         """Pairs as `module()` takes them, one a row, with any task prefix or language token."""
-        sources, targets = (
-            validate_sentences(sources, "sources"),
-            validate_sentences(targets, "targets"),
-        )
-        if not (
-            pairs := self.metadata.task.encode_pairs(sources, targets, self.engine.most_tokens)
-        ):
+        sides = validate_sentences(sources, "sources"), validate_sentences(targets, "targets")
+        if not (pairs := self.metadata.task.encode_pairs(*sides, self.engine.most_tokens)):
             raise UserError("A batch needs at least one pair.")
         framed = [self.engine.framed(*pair) for pair in pairs]
         return Batch(*map(Side.of, zip(*framed, strict=True)))
@@ -427,6 +381,8 @@ class Predictor:
     ) -> SearchOptions:
         """Validate a call's arguments for the search, and fill in the model's defaults."""
         validate(Searching, {"n": n, "no_repeat": no_repeat}, "the arguments")
+        if sampling is not None and beam:
+            raise UserError("Sampling has no beam. For several samples, give --n-best, or n=.")
         defaults = self.metadata.decode.model_dump()
         defaults["beam"] = n if sampling is not None else max(defaults["beam"], n or 1)
         overrides = {key: v for key, v in {"beam": beam, "alpha": alpha}.items() if v is not None}
@@ -481,8 +437,14 @@ class Predictor:
             return [jax.device_get(self._unrounded)]  # The engine's have been rounded to bf16.
         return [transpose_matrices(weights) for weights in jax.device_get(self.engine.weights)]
 
+    def _translation_with(self, glossary: Terms | None) -> tuple[Translation, Glossary | None]:
+        """The task, which must be a translation in a chosen direction, and the glossary's terms."""
+        task = self.metadata.task.as_translation()
+        task.check_direction()
+        return task, glossary_of(glossary, (task.source_lang, task.target_lang))
+
     def _translate_all(
-        self, lines: Iterable[str], prefixes: Iterable[str] | None, **options: Any
+        self, lines: Iterable[str], prefixes: Iterable[str] | None = None, **options: Any
     ) -> list[list[Candidate]]:
         """`translate_batches` for a single batch, with a progress bar."""
         lines = validate_sentences(lines, "lines to translate", str)

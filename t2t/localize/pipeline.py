@@ -21,7 +21,7 @@ from t2t.localize.masking import Masked, mask
 from t2t.localize.segments import Piece, Segment, Syntax
 from t2t.localize.sentence import Sentence
 from t2t.localize.translated import Draft, Translated, assemble
-from t2t.tasks.translation import Translation, check_prefix_count
+from t2t.tasks.translation import Translation
 from t2t.text import languages
 from t2t.text.sentences import UNSPACED
 
@@ -64,8 +64,6 @@ class Pipeline:
         parts, and as a last resort it is left as it was. A text's translation begins with its entry
         of `prefixes`. `first` is the line number of the first text, for messages.
         """
-        if prefixes is not None:
-            check_prefix_count(prefixes, texts)
         syntax = Syntax(languages=(self.task.source_lang, self.task.target_lang))
         level = [Segment(text, syntax) if isinstance(text, str) else text for text in texts]
         scans: list[protection.Scanned] = []

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from starlette.exceptions import HTTPException
+
 from t2t.errors import UserError
 from t2t.localize.glossary import FaultyEntry, Glossary, read_terms
 from t2t.runtime.console import notice
 from t2t.serve import protocol
-from t2t.serve.protocol import HTTPError
 from t2t.serve.worker import ModelWorker
 from t2t.tasks.translation import Translation
 from t2t.text import languages
@@ -73,7 +74,7 @@ class Directions:
                 spellings = list(dict.fromkeys(direction.languages[side] for direction in matches))
                 best = languages.nearest(_spelling_of(asked, self.codes), spellings)
                 if best is None:
-                    raise HTTPError(400, f"This server translates {self._describe()} only.")
+                    raise HTTPException(400, f"This server translates {self._describe()} only.")
                 code = self.codes[best]
                 matches = [each for each in matches if self.codes_of(each)[side] == code]
         return matches
@@ -83,7 +84,7 @@ class Directions:
         first, *others = self.between(None, target)
         if others:
             what = "Use /translate, with a source" if target else "target is missing"
-            raise HTTPError(400, f"{what}: this server translates {self._describe()}.")
+            raise HTTPException(400, f"{what}: this server translates {self._describe()}.")
         return first
 
     def detect(self, text: str, target: str) -> tuple[Direction, float]:
@@ -106,7 +107,7 @@ class Directions:
         label, certainty = ranked[0]
         name = languages.name(label) if certainty > 0.9 else "another language"
         cause = f"The text seems to be in {name}"
-        raise HTTPError(400, f"{cause}, and this server translates {self._describe()} only.")
+        raise HTTPException(400, f"{cause}, and this server translates {self._describe()} only.")
 
     def _describe(self) -> str:
         sources = [offer for offer in self.offers if offer.targets]

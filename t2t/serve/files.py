@@ -10,10 +10,11 @@ import re
 import secrets
 from pathlib import PurePath
 
+from starlette.exceptions import HTTPException
+
 from t2t.errors import UserError
 from t2t.localize.documents import ENDINGS, Format
 from t2t.runtime.streams import codec_of, decode_text
-from t2t.serve.protocol import HTTPError
 
 _FORMAT_NAMES = {"text": "plain text", "markdown": "Markdown", "vtt": "WebVTT"}
 _MEDIA = {"image": "an image", "audio": "a sound recording", "video": "a video"}
@@ -81,7 +82,7 @@ class Downloads:
     def add(self, name: str, content: bytes) -> str:
         """Store a file, and return the token that fetches it."""
         if self.closed.is_set():
-            raise HTTPError(503, SHUTTING_DOWN)
+            raise HTTPException(503, SHUTTING_DOWN)
         token = secrets.token_urlsafe(24)
         self._files[token] = name, content
         self._about_to_be_fetched.add(token)
@@ -94,7 +95,9 @@ class Downloads:
 
     def get(self, token: str) -> tuple[str, bytes]:
         if token not in self._files:
-            raise HTTPError(404, f"No such file. A file is kept for {_KEPT_SECONDS // 60} minutes.")
+            raise HTTPException(
+                404, f"No such file. A file is kept for {_KEPT_SECONDS // 60} minutes."
+            )
         self._about_to_be_fetched.discard(token)
         return self._files[token]
 

@@ -21,6 +21,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import from_json
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Message
 
@@ -36,14 +37,6 @@ JSON, FORM, MULTIPART = (
 UPLOAD_SECONDS, _UPLOAD_SECONDS_AT_SHUTDOWN = 30, 2
 _BYTES_PER_CHARACTER = 12  # The worst case: two JSON escapes, or four percent-encoded bytes.
 _Body = TypeVar("_Body", bound="BaseRequest")
-
-
-class HTTPError(Exception):
-    """Ends a request with this status, and `{"error": cause}`."""
-
-    def __init__(self, status: int, cause: str) -> None:
-        super().__init__(cause)
-        self.status = status
 
 
 class BaseRequest(BaseModel):
@@ -235,20 +228,20 @@ class RequestParser:
                 self._uploads.add(upload)
                 parsed = await _parse(_limit_body(request, max_bytes), kind)
         except TimeoutError as error:
-            raise HTTPError(408, "The body did not arrive in time.") from error
+            raise HTTPException(408, "The body did not arrive in time.") from error
         finally:
             self._uploads.discard(upload)
         key = (parsed.api_key or "").encode()
         if self.api_key and not secrets.compare_digest(key, self.api_key.encode()):
             # Clients recognize these two errors by LibreTranslate's statuses and wording.
             if key:
-                raise HTTPError(403, "Invalid API key")
-            raise HTTPError(400, "Please contact the server operator to obtain an API key")
+                raise HTTPException(403, "Invalid API key")
+            raise HTTPException(400, "Please contact the server operator to obtain an API key")
         if (count := parsed.characters) > self.max_characters:
             cause = f"The text has {count:,} characters, and the most is {self.max_characters:,}."
-            raise HTTPError(413, f"{cause} Send it in parts.")
+            raise HTTPException(413, f"{cause} Send it in parts.")
         if isinstance(parsed, FileRequest) and len(parsed.file) > self.max_file_bytes:
-            raise HTTPError(413, f"The file is over {self.max_file_bytes:,} bytes.")
+            raise HTTPException(413, f"The file is over {self.max_file_bytes:,} bytes.")
         return parsed
 
     def cut_uploads_short(self) -> None:
@@ -263,7 +256,7 @@ def _limit_body(request: Request, max_bytes: int) -> Request:
 
     def check(size: int) -> None:
         if size > max_bytes:
-            raise HTTPError(413, f"The body is over {max_bytes:,} bytes. Send it in parts.")
+            raise HTTPException(413, f"The body is over {max_bytes:,} bytes. Send it in parts.")
 
     async def receive() -> Message:
         nonlocal received
@@ -278,7 +271,7 @@ def _limit_body(request: Request, max_bytes: int) -> Request:
 async def _parse(request: Request, kind: type[_Body]) -> _Body:
     media_type = request.headers.get("content-type", FORM).partition(";")[0].strip().lower()
     if kind is FileRequest and media_type != MULTIPART:
-        raise HTTPError(415, f"A file is sent as {MULTIPART}.")
+        raise HTTPException(415, f"A file is sent as {MULTIPART}.")
     try:
         if media_type == JSON:
             parsed = kind.model_validate_json(body := await request.body())
@@ -290,14 +283,14 @@ async def _parse(request: Request, kind: type[_Body]) -> _Body:
         elif media_type == MULTIPART:
             fields = await _multipart(request, takes_a_file=kind is FileRequest)
         else:
-            raise HTTPError(415, f"The Content-Type should be {JSON}, {FORM} or {MULTIPART}.")
+            raise HTTPException(415, f"The Content-Type should be {JSON}, {FORM} or {MULTIPART}.")
         return kind.model_validate(
             _single_values([*request.query_params.multi_items(), *fields], "q")
         )
     except UnicodeDecodeError as error:
-        raise HTTPError(400, "The form is not in UTF-8.") from error
+        raise HTTPException(400, "The form is not in UTF-8.") from error
     except ValidationError as error:
-        raise HTTPError(400, _explain(error, media_type)) from error
+        raise HTTPException(400, _explain(error, media_type)) from error
 
 
 async def _multipart(request: Request, takes_a_file: bool) -> list[tuple[str, Any]]:
@@ -319,7 +312,7 @@ def _single_values(fields: list[tuple[str, Any]], listed: str | None) -> dict[st
         grouped[name].append(value)
     for name, values in grouped.items():
         if name != listed and any(value != values[0] for value in values):
-            raise HTTPError(400, f"{name[:40]} is given several values, and takes one.")
+            raise HTTPException(400, f"{name[:40]} is given several values, and takes one.")
     return {
         name: values if name == listed and values[1:] else values[0]
         for name, values in grouped.items()

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
+from starlette.exceptions import HTTPException
 
 from t2t.errors import UserError
 from t2t.inference import attention_maps
@@ -25,7 +26,6 @@ from t2t.runtime.streams import encode_like
 from t2t.serve import files, protocol
 from t2t.serve.directions import Direction, Directions, code_of
 from t2t.serve.files import Downloads
-from t2t.serve.protocol import HTTPError
 from t2t.serve.worker import Batcher, ModelWorker, run_text_work
 from t2t.tasks.task import Task
 from t2t.text import languages
@@ -120,7 +120,7 @@ class TranslateRoutes:
         pair = alignment.TextPair.of(task, read.text, written.text)
         if max(map(len, pair.tokens)) > (most := direction.worker.max_attention_tokens):
             cause = f"Attention is shown for sentences of up to {most} subwords."
-            raise HTTPError(413, f"This sentence is too long to draw. {cause}")
+            raise HTTPException(413, f"This sentence is too long to draw. {cause}")
         weights = await direction.worker.attention(task, pair.tokens)
         maps = attention_maps.maps_of_texts(pair, (read.labels, written.labels), weights)
         return {
@@ -152,7 +152,7 @@ class TranslateRoutes:
     def _check_languages(self, request: protocol.BetweenLanguages) -> None:
         if self._other_task_worker:
             name = self._other_task_worker.task.name
-            raise HTTPError(400, f"This model is for {name}. Use /predict.")
+            raise HTTPException(400, f"This model is for {name}. Use /predict.")
         self.directions.between(None if request.detects else request.source, request.target)
 
     def _choose_direction(

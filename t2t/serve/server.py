@@ -41,8 +41,8 @@ from t2t.inference.predictor import Predictor
 from t2t.localize.documents import ENDINGS
 from t2t.runtime.console import notice
 from t2t.serve import files, protocol
-from t2t.serve.files import SHUTTING_DOWN, Downloads
-from t2t.serve.protocol import FORM, JSON, MULTIPART, HTTPError, RequestParser
+from t2t.serve.files import SHUTTING_DOWN
+from t2t.serve.protocol import FORM, JSON, MULTIPART, RequestParser
 from t2t.serve.routes import TranslateRoutes
 from t2t.serve.worker import Batcher, ModelWorker
 
@@ -61,7 +61,7 @@ _REFUSALS: dict[int | str, Any] = {
 }
 
 
-class Server:
+class Server(uvicorn.Server):
     """Serves models on a socket that `listen` has opened.
 
     `origins` are the web sites whose pages may call it (CORS). The other arguments are the options
@@ -83,44 +83,47 @@ class Server:
     ) -> None:
         workers = [ModelWorker(model, beam) for model in models]
         self.routes = routes = TranslateRoutes(workers, max_requests, glossary)
-        self._batcher, self._listener = routes.batcher, listener
-        request_parser = RequestParser(max_characters, api_key, max_file_bytes)
+        self._listener = listener
+        self._parser = RequestParser(max_characters, api_key, max_file_bytes)
         # An access log would hold any text that is sent in a URL, and the form parser's
         # warnings quote the body.
         logs: dict[str, Any] = {"log_config": None, "log_level": "warning", "access_log": False}
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
-        app = _make_app(routes, request_parser, origins)
-        config = uvicorn.Config(app, http=_Connection, ws="none", lifespan="off", **logs)
-        self._uvicorn = _Uvicorn(config, request_parser, routes.downloads)
+        app = _make_app(routes, self._parser, origins)
+        super().__init__(uvicorn.Config(app, http=_Connection, ws="none", lifespan="off", **logs))
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def run_until_signal(self) -> None:
-        for number in signal.SIGINT, signal.SIGTERM:  # uvicorn raises it again after shutdown.
-            signal.signal(number, lambda *_: self.stop())
-        self.run()
-
-    def run(self) -> None:
-        """Serve until SIGINT or SIGTERM arrives.
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        """Serve until SIGINT or SIGTERM arrives, or `should_exit` is set.
 
         An error in decoding stops the server too, because the searches in progress are lost.
         """
+
+        async def run_models() -> None:
+            await self.routes.batcher.warm_up()
+            notice(f"Ready at {self.url}. Ctrl-C ends.")
+            await self.routes.batcher.run()
+
+        async def run_both() -> None:
+            async with asyncio.TaskGroup() as tasks:
+                models = tasks.create_task(run_models())
+                await self.serve([self._listener])
+                models.cancel()
+
         notice(f"Listening on {self.url}. Compiling, which is slow only the first time.")
-        asyncio.run(self._run())
+        asyncio.run(run_both())
 
-    def stop(self) -> None:
-        self._uvicorn.should_exit = True
+    def run_until_signal(self) -> None:
+        for number in signal.SIGINT, signal.SIGTERM:  # uvicorn raises it again after shutdown.
+            signal.signal(number, lambda *_: setattr(self, "should_exit", True))
+        self.run()
 
-    async def _run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            working = tasks.create_task(self._work())
-            await self._uvicorn.serve([self._listener])
-            working.cancel()
-
-    async def _work(self) -> None:
-        await self._batcher.warm_up()
-        notice(f"Ready at {self.url}. Ctrl-C ends.")
-        await self._batcher.run()
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Before listening stops, let clients fetch their new files, and cut slow uploads short."""
+        await self.routes.downloads.close()
+        self._parser.cut_uploads_short()
+        await super().shutdown(sockets)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -163,21 +166,6 @@ class _Connection(H11Protocol):
             self.transport.abort()
 
 
-class _Uvicorn(uvicorn.Server):
-    """A server whose shutdown lets clients fetch their new files, and cuts slow uploads short."""
-
-    def __init__(
-        self, config: uvicorn.Config, request_parser: RequestParser, downloads: Downloads
-    ) -> None:
-        super().__init__(config)
-        self._request_parser, self._downloads = request_parser, downloads
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._downloads.close()
-        self._request_parser.cut_uploads_short()
-        await super().shutdown(sockets)
-
-
 def _make_app(
     routes: TranslateRoutes, request_parser: RequestParser, origins: Sequence[str]
 ) -> FastAPI:
@@ -194,7 +182,7 @@ def _make_app(
             allow_headers=["*"],
             expose_headers=["Retry-After"],
         )
-    for kind in HTTPError, UserError, HTTPException, ClientDisconnect:
+    for kind in UserError, HTTPException, ClientDisconnect:
         app.add_exception_handler(kind, _refuse)
 
     def post(
@@ -339,14 +327,12 @@ async def _raise_on_disconnect(request: Request) -> None:
 async def _raise_on_shutdown(closed: asyncio.Event) -> None:
     """End an upload's translation at shutdown, because its client could not fetch the result."""
     await closed.wait()
-    raise HTTPError(503, SHUTTING_DOWN)
+    raise HTTPException(503, SHUTTING_DOWN)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
     headers: dict[str, str] = {}
     match error:
-        case HTTPError():
-            status, cause = error.status, str(error)
         case HTTPException():
             status, cause = error.status_code, error.detail
             headers |= error.headers or {}

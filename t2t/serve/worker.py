@@ -18,10 +18,11 @@ from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
+from starlette.exceptions import HTTPException
 
 from t2t.backends.buckets import forced_width
 from t2t.data.sides import Source
-from t2t.decoding.engine import Engine, SearchOptions
+from t2t.decoding.engine import Engine
 from t2t.decoding.requests import (
     NOT_FINITE,
     AlignRequest,
@@ -40,7 +41,6 @@ from t2t.inference import attention_maps
 from t2t.inference.predictor import Predictor
 from t2t.localize.segments import Segment
 from t2t.runtime.console import progress
-from t2t.serve.protocol import HTTPError
 from t2t.tasks.task import Task
 
 _CLASSIFIED_AT_ONCE = 64
@@ -86,13 +86,14 @@ class ModelWorker:
         # The most tokens of a source or a target whose attention the page draws.
         self.max_attention_tokens = min(attention_maps.LONGEST, engine.most_tokens) - special_tokens
 
+        kinds = [self._options, *([self._options.constrained()] if task.translates else [])]
         # For each kind of search, its queues by the most tokens that each takes.
         self._search_queues = {
             options: {
                 each.longest: WorkQueue(each.step, each.capacity, each.warmup_calls())
                 for each in engine.online_schedulers(options, task.max_length)
             }
-            for options in self._kinds_of_search()
+            for options in ([] if task.labels else kinds)
         }
         # Classifying, scoring and aligning take one forward pass each, and no search.
         self._forward_passes = (
@@ -140,7 +141,7 @@ class ModelWorker:
                 wanted = self.beam if request.wants_whole_beam else wanted
                 results = await _submit(list(self._assign_queues(engine, request, wanted)))
                 if request.phrases is None and not all(results):
-                    raise HTTPError(500, NOT_FINITE)
+                    raise HTTPException(500, NOT_FINITE)
                 return results
             case ScoreRequest(pairs):
                 return await self._run_passes(partial(_score, engine, pair) for pair in pairs)
@@ -156,7 +157,7 @@ class ModelWorker:
         for index, source in enumerate(request.sources):
             if len(source) > (most := self.task.max_length):
                 cause = f"A sentence has {len(source):,} subwords, and the most is {most:,}."
-                raise HTTPError(413, cause)
+                raise HTTPException(413, cause)
             if self.task.labels:
                 yield self._forward_passes, source
                 continue
@@ -180,11 +181,6 @@ class ModelWorker:
             return summarize(engine.attention(*pair)["cross"])
         ((_, attention),) = engine.cross_attentions([pair])
         return summarize(attention)
-
-    def _kinds_of_search(self) -> list[SearchOptions]:
-        if self.task.labels:
-            return []
-        return [self._options, *([self._options.constrained()] if self.task.translates else [])]
 
     def _classifier_warmup_calls(self) -> list[Callable[[], object]]:
         counts = 1, self._engine.mesh.size + 1  # A batch of one row a device has its own program.
@@ -229,14 +225,14 @@ class Batcher:
 
     def check_ready(self) -> None:
         if not self.is_ready:
-            raise HTTPError(503, "The model is being compiled. Try again soon.")
+            raise HTTPException(503, "The model is being compiled. Try again soon.")
 
     @contextmanager
     def admit_request(self) -> Iterator[None]:
         """Count a client's request as open, or refuse it if too many are."""
         self.check_ready()
         if self.open_requests >= self.max_requests:
-            raise HTTPError(429, "The server is working on too many requests. Try again soon.")
+            raise HTTPException(429, "The server is working on too many requests. Try again soon.")
         self.open_requests += 1
         try:
             yield

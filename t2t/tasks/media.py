@@ -151,9 +151,6 @@ class Transcription(MediaToText):
             )
         return replace(self, tokenizer=_with_spoken_language(self.tokenizer, asked[0] or ""))
 
-    def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
-        self.score(references[:1], references[:1], tokenize)
-
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> ErrorRates:

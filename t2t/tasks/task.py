@@ -235,6 +235,8 @@ class Task(ABC):
             from t2t.metrics import measures  # sacreBLEU is slow to import.
 
             measures(self.target_lang, tokenize, references)
+        elif self.extras:
+            self.score(references[:1], references[:1], tokenize)
 
     def has_collapsed(self, sources: Sequence[str], outputs: Sequence[str]) -> bool:
         """Whether different sources gave nearly the same output, a sign of failed training."""

@@ -120,9 +120,6 @@ class TextToText(TextTask):
             notice_once(f"{HOLE} stands for a character that the model's vocabulary lacks.")
         return "".join(decode_with_holes(self.tokenizer, tokens) for tokens in outputs)
 
-    def check_metric(self, references: Sequence[str], tokenize: str | None) -> None:
-        self.score(references[:1], references[:1], tokenize)
-
     def score(
         self, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
     ) -> "RougeScores":

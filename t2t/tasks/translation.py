@@ -21,11 +21,6 @@ if TYPE_CHECKING:
     from t2t.metrics import Scores
 
 
-def check_prefix_count(prefixes: Sized, lines: Sized) -> None:
-    if len(prefixes) != len(lines):
-        raise UserError("There must be as many prefixes as lines. An empty one forces nothing.")
-
-
 class Translation(TextTask):
     """Translation by a model of one direction, of several, or of any pair of its languages."""
 
@@ -245,7 +240,6 @@ class Translation(TextTask):
 
         A line's prefix applies to its first source only.
         """
-        check_prefix_count(prefixes, inputs)
         encoded = self.tokenizer.encode(prefixes)
         check_lengths("prefix", encoded, self.max_length, first)
         lines = zip(encoded, inputs, strict=True)

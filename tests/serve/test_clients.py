@@ -148,6 +148,6 @@ def test_a_stalled_upload_does_not_hold_up_the_end(finished_run, monkeypatch):
             head = b"POST /translate HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n"
             connection.sendall(head + b"Expect: 100-continue\r\n\r\n")
             assert connection.recv(1000).startswith(b"HTTP/1.1 100")
-            client.server.stop()
+            client.server.should_exit = True
             assert connection.recv(1000).startswith(b"HTTP/1.1 408")
         until(lambda: not client.thread.is_alive())

@@ -100,7 +100,7 @@ def test_the_text_of_abandoned_uploads_is_not_prepared_for_the_model(
         return []
 
     monkeypatch.setattr(Pipeline, "steps", steps)
-    monkeypatch.setitem(vars(client.server._uvicorn._request_parser), "max_file_bytes", 10**6)
+    monkeypatch.setitem(vars(client.server._parser), "max_file_bytes", 10**6)
     try:
         for _ in range(clients):
             with uploading(client, content):
@@ -137,7 +137,7 @@ def test_a_shutdown_finishes_the_work_in_hand(finished_run):
         with held(client) as given:
             answer = clients.submit(predict, client, "big dog")
             until(lambda: given)
-            client.server.stop()
+            client.server.should_exit = True
             until(lambda: socket.socket().connect_ex(("127.0.0.1", client.base_url.port)))
         assert answer.result().json() == {"prediction": "groß Hund"}
         until(lambda: not client.thread.is_alive())
@@ -150,7 +150,7 @@ def test_a_shutdown_gives_no_address_that_cannot_be_fetched(finished_run, monkey
         with held(client) as given:
             unfinished = clients.submit(client.send, upload(client, b"big cat"))
             until(lambda: given)
-            client.server.stop()
+            client.server.should_exit = True
             refusal = unfinished.result(timeout=10)
             assert client.get(address).text == "rot Hund"
         assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
