@@ -6,11 +6,13 @@ that shows only on long inputs or in bf16 needs T2T_FAST_PATHS=off.
 """
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
@@ -53,9 +55,8 @@ def differing(
 
 def split_numbers(numbers: Float[Array, " numbers"], *shapes: tuple[int, ...]) -> list[Array]:
     """Cut consecutive parts of the random `numbers` into arrays of the given `shapes`."""
-    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes]).tolist()
-    spans = zip([0, *ends], ends, shapes, strict=False)
-    return [numbers[start:end].reshape(shape) for start, end, shape in spans]
+    parts = jnp.split(numbers, np.cumsum([math.prod(shape) for shape in shapes]))
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]
 
 
 def _run(

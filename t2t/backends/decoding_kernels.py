@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int, Int8, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from t2t.backends import Backend
 
@@ -43,14 +43,10 @@ class Kernels:
         """The names of the fast paths that decoding takes with these kernels."""
         return [] if PRODUCTS in self.plain_parts else [PRODUCTS]
 
-    def encoder_attention(self) -> Callable[..., Array] | None:
-        """A kernel for equation 1 in the encoder's self-attention, if the device has one."""
-        return None
+    def attention(self, needed: Array | None = None) -> Callable[..., Array] | None:
+        """A kernel for equation 1, if the device has one.
 
-    def step_attention(self, needed: Bool[Array, "batch queries"]) -> Callable[..., Array] | None:
-        """A kernel for equation 1 with a decoding step's few queries, if the device has one.
-
-        The kernel may skip the queries that are not `needed`.
+        It is for the encoder, or for a decoding step if `needed` marks the queries that count.
         """
         return None
 
@@ -59,27 +55,25 @@ class Kernels:
         return None
 
     @jit_method
-    def float_product(
+    def product(
         self,
         x: Float[Array, "rows inputs"],
-        weight: Float[Array, "outputs inputs"],
+        weight: Shaped[Array, "outputs inputs"],
+        scales: Float[Array, " outputs"] | None = None,
         needed: Bool[Array, " rows"] | None = None,
-    ) -> Float[Array, "rows outputs"]:
-        """`x @ weight.T` in fp32. A row that is not `needed` may be skipped, and gets zeros."""
-        return dot(x, weight, 1, jnp.float32)
+        outputs: Int[Array, "rows chosen"] | None = None,
+    ) -> Float[Array, "rows columns"]:
+        """`x @ weight.T` in fp32, or with `outputs` only those columns of each row.
 
-    @jit_method
-    def int8_product(
-        self,
-        x: Float[Array, "rows inputs"],
-        weight: Int8[Array, "outputs inputs"],
-        scales: Float[Array, " outputs"],
-        needed: Bool[Array, " rows"] | None = None,
-    ) -> Float[Array, "rows outputs"]:
-        """`x @ weight.T * scales`, with `x` rounded to int8.
-
-        Each row of `x` is rounded with its own scale, so no row's result depends on another row.
+        With `scales`, the weight is in int8, and each row of `x` is rounded to int8 with a scale of
+        its own, so no row's result depends on another row. A row that is not `needed` may be
+        skipped, and then gets zeros.
         """
+        if outputs is not None:
+            chosen = weight[outputs], None if scales is None else scales[outputs]
+            return jax.vmap(Kernels().product)(x[:, None], *chosen)[:, 0]
+        if scales is None:
+            return dot(x, weight, 1, jnp.float32)
         x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
         # AVX2 adds the products of two neighboring inputs in 16 bits, which must not overflow.
         sizes = jnp.pad(jnp.abs(x), [(0, 0), (0, x.shape[1] % 2)])
@@ -92,23 +86,6 @@ class Kernels:
         # In int8, cuBLAS takes only sizes that are multiples of four.
         left, right = (jnp.pad(a, [(0, -n % 4) for n in a.shape]) for a in (x, weight))
         return dot(left, right, 1, jnp.int32)[: len(x), : len(weight)]
-
-    def product_at(
-        self,
-        x: Float[Array, "rows inputs"],
-        weight: Shaped[Array, "outputs inputs"],
-        scales: Float[Array, " outputs"] | None,
-        outputs: Int[Array, "rows chosen"],
-        needed: Bool[Array, " rows"] | None = None,
-    ) -> Float[Array, "rows chosen"]:
-        """`int8_product`, or without `scales` `float_product`, at each row's own `outputs` only."""
-
-        def for_one_row(row: Array, chosen: Array) -> Array:
-            if scales is None:
-                return Kernels().float_product(row[None], weight[chosen])[0]
-            return Kernels().int8_product(row[None], weight[chosen], scales[chosen])[0]
-
-        return jax.vmap(for_one_row)(x, outputs)
 
     def choose_tokens(
         self,

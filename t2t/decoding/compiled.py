@@ -3,8 +3,9 @@
 The schedulers call these. Each device works on its own rows, and waits for no other within a call.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from t2t.backends import jit_for_decoding, sharding
 from t2t.backends.decoding_kernels import Kernels
 from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
 from t2t.config import Sampling
-from t2t.config.spec import ModelSpec, OutputConstraint
+from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
 from t2t.decoding import constraints, decoder_step, fast_paths, shortlist
 from t2t.decoding.constraints import ConstrainedSearch, Phrases, with_phrases
@@ -66,10 +67,6 @@ class StaticArgs:
         kernels = fast_paths.checked_kernels(self.mesh, self.model_specs)
         object.__setattr__(self, "kernels", kernels)  # The dataclass is frozen.
 
-    @property
-    def constraint(self) -> OutputConstraint | None:
-        return self.model_specs[0].output_layer.constraint
-
 
 class DynamicArgs(NamedTuple):
     """The arguments that can change without compiling again."""
@@ -105,58 +102,58 @@ class Progress(NamedTuple):
     hypotheses: Hypotheses
 
 
-@jit_for_decoding(static_argnames="static_args")
+def on_each_device(**jit_arguments: Any) -> Callable[[Callable[..., Any]], Callable[[Mesh], Any]]:
+    """Compile `f(static_args, weights, rows, *others)` to run on each device with its own `rows`.
+
+    The other arrays are the same on every device, and arguments given by keyword must be static.
+    As with `jit_for_decoding`, `f(mesh)` is then the compiled function.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[[Mesh], Any]:
+        @wraps(function)
+        def program(static_args: StaticArgs, *arrays: PyTree, **static: object) -> PyTree:
+            specs = REPLICATED, BATCH_SHARDED, *(REPLICATED for _ in arrays[2:])
+            bound = partial(function, static_args, **static)
+            return sharding.shard_map(bound, static_args.mesh, specs, BATCH_SHARDED)(*arrays)
+
+        return jit_for_decoding(**{"static_argnames": "static_args"} | jit_arguments)(program)
+
+    return decorate
+
+
+@on_each_device()
 def start(static_args: StaticArgs, dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
     """Encode the sources, and return a search's first state.
 
     Its KV cache is as long as the rows of `sentences.prefix`.
     """
-
-    def on_one_device(dynamic_args: DynamicArgs, sentences: RequestBatch) -> PyTree:
-        source, prefix, limits, seeds, wanted, phrases = sentences
-        models, size = build_models(static_args, dynamic_args.weights), prefix.values.shape[1]
-        caches: list[PyTree] = []
-        for spec, model in zip(static_args.model_specs, models, strict=True):
-            is_cached = fast_paths.can_use_cache(spec)
-            start_model = decoder_step.start if is_cached else decoder_step.start_uncached
-            caches.append(start_model(model, source, static_args.beam, size, static_args.kernels))
-        if dynamic_args.estimator is not None:
-            required = shortlist.required_tokens(source, prefix, static_args.end_id)
-            caches = [cache._replace(required_tokens=required) for cache in caches]
-        prefix_lengths = prefix.segments.sum(axis=1)
-        facts: tuple[Array, ...] = ()
-        if constraint := static_args.constraint:
-            facts = constraint.start(source.values, source.segments > 0, limits)
-        state: PyTree = constraints.start(
-            caches, static_args.beam, prefix.values, prefix_lengths, facts
-        )
-        if phrases is not None:
-            state = with_phrases(state, phrases, static_args.beam)
-        search = _search(static_args, dynamic_args, models)
-        return search.start(state, limits, size, seeds if static_args.sampling else wanted)
-
-    return sharding.shard_map(
-        on_one_device, static_args.mesh, (REPLICATED, BATCH_SHARDED), BATCH_SHARDED
-    )(dynamic_args, sentences)
+    source, prefix, limits, seeds, wanted, phrases = sentences
+    beam, length = static_args.beam, prefix.values.shape[1]
+    models, states = build_models(static_args, dynamic_args.weights), list[PyTree]()
+    for spec, model in zip(static_args.model_specs, models, strict=True):
+        is_cached = fast_paths.can_use_cache(spec)
+        start_model = decoder_step.start if is_cached else decoder_step.start_uncached
+        states.append(start_model(model, source, beam, length, static_args.kernels))
+    if dynamic_args.estimator is not None:
+        required = shortlist.required_tokens(source, prefix, static_args.end_id)
+        states = [state._replace(required_tokens=required) for state in states]
+    rule = static_args.model_specs[0].output_layer.constraint
+    facts = rule.start(source.values, source.segments > 0, limits) if rule else ()
+    state: PyTree = constraints.start(states, beam, prefix.values, prefix.segments.sum(1), facts)
+    if phrases is not None:
+        state = with_phrases(state, phrases, beam)
+    search = _search(static_args, dynamic_args, models)
+    return search.start(state, limits, length, seeds if static_args.sampling else wanted)
 
 
-@jit_for_decoding(static_argnames="static_args", donate_argnames="state")
+@on_each_device(donate_argnames="state")
 def advance(
     static_args: StaticArgs, dynamic_args: DynamicArgs, state: PyTree, steps: ArrayLike
 ) -> tuple[PyTree, Progress]:
     """Decode `steps` more tokens of every sentence, or fewer if all are done. Consumes `state`."""
-
-    def on_one_device(
-        dynamic_args: DynamicArgs, steps: ArrayLike, state: PyTree
-    ) -> tuple[PyTree, Progress]:
-        search = _search(static_args, dynamic_args, build_models(static_args, dynamic_args.weights))
-        state = search.advance(state, steps)
-        return state, Progress(search.is_done(state), state.length, search.finish(state))
-
-    on_all = sharding.shard_map(
-        on_one_device, static_args.mesh, (REPLICATED, REPLICATED, BATCH_SHARDED), BATCH_SHARDED
-    )
-    return on_all(dynamic_args, steps, state)
+    search = _search(static_args, dynamic_args, build_models(static_args, dynamic_args.weights))
+    state = search.advance(state, steps)
+    return state, Progress(search.is_done(state), state.length, search.finish(state))
 
 
 @partial(jax.jit, static_argnames=("mesh", "shapes"))
@@ -182,9 +179,8 @@ def move(mesh: Mesh, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
 
         return jax.lax.fori_loop(0, (places >= 0).sum(), move_row, state)
 
-    return sharding.shard_map(on_one_device, mesh, BATCH_SHARDED, BATCH_SHARDED)(
-        state, other, places
-    )
+    on_all_devices = sharding.shard_map(on_one_device, mesh, BATCH_SHARDED, BATCH_SHARDED)
+    return on_all_devices(state, other, places)
 
 
 def build_models(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Transformer]:
@@ -195,20 +191,10 @@ def build_models(static_args: StaticArgs, all_weights: list[Parameters]) -> list
 
 def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Transformer]) -> Any:
     """The search that the settings ask for, around the models' step and the rules on its tokens."""
-    steps: list[Any] = [
-        partial(
-            decoder_step.step if fast_paths.can_use_cache(spec) else decoder_step.step_uncached,
-            model,
-            kernels=static_args.kernels,
-        )
-        for spec, model in zip(static_args.model_specs, models, strict=True)
-    ]
-    if dynamic_args.estimator is not None:
-        steps = [partial(step, estimator=dynamic_args.estimator) for step in steps]
+    options: dict[str, Any] = {"kernels": static_args.kernels, "estimator": dynamic_args.estimator}
+    step = ensemble([partial(decoder_step.step, model, **options) for model in models])
     rules = _rules(static_args, dynamic_args)
-    step = constraints.constrain(
-        ensemble(steps), rules, static_args.special_tokens, static_args.language_ids
-    )
+    step = constraints.constrain(step, rules, static_args.special_tokens, static_args.language_ids)
     usual = step, static_args.end_id, static_args.beam, dynamic_args.alpha
     penalty = PENALTIES[static_args.length_penalty]
     if static_args.sampling:
@@ -233,7 +219,7 @@ def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constrain
         rules.append(constraints.ban_before([end_id], static_args.min_length, vocab_size))
     if static_args.no_repeat:
         rules.append(constraints.no_repeat_ngram(static_args.no_repeat, vocab_size))
-    if constraint := static_args.constraint:
+    if constraint := static_args.model_specs[0].output_layer.constraint:
         rules.append(partial(constraint.banned, vocab_size=vocab_size, end_id=end_id))
     return rules
 

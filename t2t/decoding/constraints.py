@@ -60,9 +60,8 @@ def start(
 ) -> RuleState:
     """The first state of a step function from `constrain`, around the first `inner` state."""
     history = jnp.zeros((len(prefix), beams, prefix.shape[1]), jnp.int32)
-    return RuleState(
-        jnp.zeros_like(prefix_length), history, prefix, prefix_length, source_facts, inner
-    )
+    position = jnp.zeros_like(prefix_length)
+    return RuleState(position, history, prefix, prefix_length, source_facts, inner)
 
 
 def constrain(
@@ -122,9 +121,8 @@ def suppress_empty_output(
 
     def rule(history: Array, position: Array, *source_facts: Array) -> Array:
         is_first = (position == special_tokens)[:, None, None]
-        follows_blank = (
-            (position == special_tokens + 1)[:, None] & blank[history[:, :, special_tokens]]
-        )[:, :, None]
+        is_second = (position == special_tokens + 1)[:, None, None]
+        follows_blank = is_second & blank[history[:, :, special_tokens, None]]
         is_end = (jnp.arange(len(blank)) == end_id)[None, None]
         return unusable[None, None] | (is_first & is_end) | (follows_blank & blank[None, None])
 
@@ -262,10 +260,8 @@ class ConstrainedSearch(BeamSearch):
         def choose(scores: Array, reward: Array) -> tuple[Array, tuple[Array, Array]]:
             best = (scores + reward * progress).argmax(axis=1)
             is_best = jnp.arange(scores.shape[1])[None] == best[:, None]
-            return jnp.where(is_best, -jnp.inf, scores), (
-                take_beams(scores, best[:, None])[:, 0],
-                best,
-            )
+            best_scores = take_beams(scores, best[:, None])[:, 0]
+            return jnp.where(is_best, -jnp.inf, scores), (best_scores, best)
 
         rewards = jnp.array([0, 1000, *np.geomspace(2, 6, self.beam - 2)], np.float32)
         chosen_scores, chosen = jax.lax.scan(choose, scores, rewards)[1]

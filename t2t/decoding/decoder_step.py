@@ -1,8 +1,8 @@
 """The Transformer as a search's step function: encode the source, then predict one token at a time.
 
 `start` and `step` keep a KV cache. A sentence's beams go through the decoder as the positions of
-one row, so they share the source's keys and values. `start_uncached` and `step_uncached` serve the
-plug-ins that cannot use a cache.
+one row, so they share the source's keys and values. A plug-in that cannot use a cache begins with
+`start_uncached`, and `step` then goes without one.
 """
 
 from functools import partial
@@ -30,8 +30,17 @@ class CachedState(NamedTuple):
     memories: list[KeyValues]  # The source's keys and values for each layer's cross-attention.
     memory_mask: Bool[Array, "sentences 1 source"]
     cache: kv_cache.KVCache | kv_cache.LinearAttentionState
-    hint: PyTree  # The state of the model's `DecoderHint`, if it has one.
+    hint: PyTree  # The state of the model's `decoder_hint`, if it has one.
     required_tokens: Int[Array, "sentences 3 length"] | None = None  # Those of every shortlist.
+
+
+class UncachedState(NamedTuple):
+    """What `step` keeps between the steps of a search without a KV cache."""
+
+    position: Int[Array, " sentences"]
+    tokens: Int[Array, "sentences beams length"]
+    source: Side
+    memory: Float[Array, "sentences source d_model"]
 
 
 def start(
@@ -40,7 +49,7 @@ def start(
     """Encode `source`, which has one sentence a row, and allocate a cache for `length` steps."""
 
     def encoder_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
-        attend = kernels.encoder_attention() or attention.scaled_dot_product_attention
+        attend = kernels.attention() or attention.scaled_dot_product_attention
         return partial(attend, mask=attention_mask(queries, keys, causal))
 
     is_real = jnp.greater(source.segments, 0)
@@ -60,16 +69,18 @@ def start(
 
 def step(
     model: Transformer,
-    state: CachedState,
+    state: CachedState | UncachedState,
     tokens: Int[Array, "sentences beams"],
     parents: Int[Array, "sentences beams"],
     kernels: Kernels,
     estimator: shortlist.LowRank | None = None,
-) -> tuple[Float[Array, "sentences beams vocabulary"] | Shortlisted, CachedState]:
+) -> tuple[Float[Array, "sentences beams vocabulary"] | Shortlisted, PyTree]:
     """The next token's log-probabilities. With an `estimator`, only a shortlist is scored.
 
     `tokens` and `parents` are as `search.Step` describes them.
     """
+    if isinstance(state, UncachedState):
+        return _step_uncached(model, state, tokens, parents, kernels)
     needed = parents != UNNEEDED
     model = with_needed_rows(model, needed)
     beams, length = tokens.shape[1], state.capacity.shape[1]
@@ -87,7 +98,7 @@ def step(
         attend = plugged.between(positions, slot_positions)
         attend_cross = plugged_cross.between(positions, jnp.arange(state.memory_mask.shape[2]))
     else:
-        attend = kernels.step_attention(needed) or attention.scaled_dot_product_attention
+        attend = kernels.attention(needed) or attention.scaled_dot_product_attention
         attend_cross = attend
     hidden = model.decoder(
         x,
@@ -105,15 +116,6 @@ def step(
     return Shortlisted(kernels.log_softmax(model.embeddings.logits(hidden, chosen)), chosen), state
 
 
-class UncachedState(NamedTuple):
-    """What `step_uncached` keeps between the steps of a search."""
-
-    position: Int[Array, " sentences"]
-    tokens: Int[Array, "sentences beams length"]
-    source: Side
-    memory: Float[Array, "sentences source d_model"]
-
-
 def start_uncached(
     model: Transformer, source: Side, beams: int, length: int, kernels: Kernels
 ) -> UncachedState:
@@ -123,13 +125,9 @@ def start_uncached(
     return UncachedState(jnp.zeros(len(memory), jnp.int32), tokens, source, memory)
 
 
-def step_uncached(
-    model: Transformer,
-    state: UncachedState,
-    tokens: Int[Array, "sentences beams"],
-    parents: Int[Array, "sentences beams"],
-    kernels: Kernels,
-) -> tuple[Float[Array, "sentences beams vocabulary"], UncachedState]:
+def _step_uncached(
+    model: Transformer, state: UncachedState, tokens: Array, parents: Array, kernels: Kernels
+) -> tuple[Array, UncachedState]:
     """The next token's log-probabilities, from a pass of the decoder over each whole hypothesis.
 
     That is slow, but it is the pass that training makes, so it is right for any plug-in.

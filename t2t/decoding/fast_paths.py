@@ -61,7 +61,7 @@ def _edited_parts(kernels: Kernels, device: jax.Device, *functions: object) -> f
     def compare_attention(numbers: Array) -> tuple[Array, Array]:
         q, k, v = split_numbers(2 * numbers, *[(1, 2, _TRIAL_KEYS, _TRIAL_WIDTH)] * 3)
         mask, plain = jnp.tri(_TRIAL_KEYS, dtype=bool)[None], attention.scaled_dot_product_attention
-        kernel = kernels.step_attention(jnp.ones((1, _TRIAL_KEYS), bool)) or plain
+        kernel = kernels.attention(jnp.ones((1, _TRIAL_KEYS), bool)) or plain
         return kernel(q, k, v, mask=mask), plain(q, k, v, mask)
 
     def compare_norm(numbers: Array) -> tuple[list[Array], list[Array]]:

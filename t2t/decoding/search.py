@@ -7,9 +7,10 @@ own, and can enlarge a state by padding it with zeros.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,6 @@ UNNEEDED = -1
 """The parent of a hypothesis that cannot change the result, so that the model may skip its row."""
 Penalty = Callable[[Array, ArrayLike], Array]
 """A length penalty, as a function of a hypothesis's length and of alpha."""
-State = TypeVar("State")
 
 
 class Shortlisted(NamedTuple):
@@ -72,13 +72,33 @@ PENALTIES: dict[str, Callable[..., Array]] = {"paper": length_penalty, "power": 
 
 
 @dataclass(frozen=True)
-class BeamSearch:
-    """The paper's search. It keeps `beam` hypotheses alive, and returns the `best` best ones."""
+class Search(ABC):
+    """What beam search and sampling share. Each has `beam` hypotheses for every sentence."""
 
     step: Step
     end_id: int
     beam: int
     alpha: ArrayLike
+
+    def advance(self, state: PyTree, steps: ArrayLike) -> PyTree:
+        """Extend the hypotheses by `steps` tokens, or until every sentence is done."""
+        return jax.lax.while_loop(
+            lambda loop: jnp.less(loop[0], steps) & ~self.is_done(loop[1]).all(),
+            lambda loop: (loop[0] + 1, self._extend(loop[1])),
+            (0, state),
+        )[1]
+
+    @abstractmethod
+    def is_done(self, state: PyTree) -> Bool[Array, " sentences"]: ...
+
+    @abstractmethod
+    def _extend(self, state: PyTree) -> PyTree: ...
+
+
+@dataclass(frozen=True)
+class BeamSearch(Search):
+    """The paper's search. It keeps `beam` hypotheses alive, and returns the `best` best ones."""
+
     best: int = 1
     penalty: Penalty = length_penalty
 
@@ -99,10 +119,6 @@ class BeamSearch:
         parents = jnp.zeros(shape, jnp.int32)
         wanted = jnp.full_like(limits, self.best) if wanted is None else wanted
         return BeamState(jnp.zeros_like(limits), limits, wanted, alive, nothing, parents, model)
-
-    def advance(self, state: BeamState, steps: ArrayLike) -> BeamState:
-        """Extend the hypotheses by `steps` tokens, or until no sentence can improve."""
-        return _repeat_until_done(self._extend, self.is_done, state, steps)
 
     def finish(self, state: BeamState) -> Hypotheses:
         return Hypotheses(*(array[:, : self.best] for array in state.finished))
@@ -194,9 +210,8 @@ class TransformersSearch(BeamSearch):
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
         may_end = (jnp.arange(ended.scores.shape[1]) < self.beam)[None]
-        return super()._finished(
-            state, ended._replace(scores=jnp.where(may_end, ended.scores, -jnp.inf))
-        )
+        scores = jnp.where(may_end, ended.scores, -jnp.inf)
+        return super()._finished(state, ended._replace(scores=scores))
 
 
 class SamplingState(NamedTuple):
@@ -226,16 +241,12 @@ def _sampling_logits(
 
 
 @dataclass(frozen=True)
-class Sampler:
-    """A search that draws `samples` hypotheses for each sentence at random, a token at a time.
+class Sampler(Search):
+    """A search that draws `beam` hypotheses for each sentence at random, a token at a time.
 
     Their scores are the model's own, without the temperature or the cuts of `top_k` and `top_p`.
     """
 
-    step: Step
-    end_id: int
-    samples: int
-    alpha: ArrayLike
     settings: Sampling
     penalty: Penalty = length_penalty
 
@@ -246,13 +257,10 @@ class Sampler:
         width: int,
         seeds: UInt32[Array, " sentences"],
     ) -> SamplingState:
-        shape = len(limits), self.samples
+        shape = len(limits), self.beam
         nothing = Hypotheses(jnp.zeros((*shape, width), jnp.int32), jnp.zeros(shape, jnp.float32))
         is_open = jnp.broadcast_to(limits[:, None] > 0, shape)
         return SamplingState(jnp.zeros_like(limits), limits, seeds, nothing, is_open, model)
-
-    def advance(self, state: SamplingState, steps: ArrayLike) -> SamplingState:
-        return _repeat_until_done(self._extend, self.is_done, state, steps)
 
     def finish(self, state: SamplingState) -> Hypotheses:
         return state.drawn
@@ -262,7 +270,7 @@ class Sampler:
 
     def _extend(self, state: SamplingState) -> SamplingState:
         (tokens, scores), length = state.drawn, state.length + 1
-        itself = jnp.where(state.is_open, jnp.arange(self.samples)[None], UNNEEDED)
+        itself = jnp.where(state.is_open, jnp.arange(self.beam)[None], UNNEEDED)
         log_probs, model = self.step(state.model, token_at(tokens, state.length - 1), itself)
         log_probs = force_end(log_probs, self.end_id, where=length >= state.limits)
 
@@ -270,9 +278,8 @@ class Sampler:
             key = jax.random.fold_in(jax.random.key(seed), position)
             return jax.random.categorical(key, logits)
 
-        chosen = jax.vmap(draw)(
-            state.seeds, state.length, _sampling_logits(log_probs, self.settings)
-        )
+        logits = _sampling_logits(log_probs, self.settings)
+        chosen = jax.vmap(draw)(state.seeds, state.length, logits)
         totals = scores + jnp.take_along_axis(log_probs, chosen[:, :, None], axis=2)[:, :, 0]
         ends = chosen == self.end_id
         totals = jnp.where(ends, totals / self.penalty(length, self.alpha)[:, None], totals)
@@ -292,29 +299,11 @@ def ensemble(steps: Sequence[Step]) -> Step:
     """One step function for several models, whose state is the list of the members' states."""
 
     def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Any, list[PyTree]]:
-        results = [
-            member_step(state, tokens, parents)
-            for member_step, state in zip(steps, states, strict=True)
-        ]
-        return mean_probability([log_probs for log_probs, _ in results]), [
-            state for _, state in results
-        ]
+        members = zip(steps, states, strict=True)
+        results = [member_step(state, tokens, parents) for member_step, state in members]
+        return mean_probability([scored for scored, _ in results]), [new for _, new in results]
 
     return step
-
-
-def _repeat_until_done(
-    extend: Callable[[State], State],
-    is_done: Callable[[State], Array],
-    state: State,
-    steps: ArrayLike,
-) -> State:
-    """Apply `extend` to the state `steps` times, or until all sentences are finished."""
-    return jax.lax.while_loop(
-        lambda loop: jnp.less(loop[0], steps) & ~is_done(loop[1]).all(),
-        lambda loop: (loop[0] + 1, extend(loop[1])),
-        (0, state),
-    )[1]
 
 
 def log_probs_and_tokens(scored: Array | Shortlisted) -> tuple[Array, Array]:

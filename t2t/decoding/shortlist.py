@@ -109,7 +109,7 @@ def choose_tokens(
 ) -> Int[Array, "sentences beams chosen"]:
     """Each hypothesis's shortlist: the `required` tokens, and those with the highest estimates."""
     rows, is_needed = hidden.reshape(needed.size, -1).astype(jnp.float32), needed.ravel()
-    reduced = kernels.float_product(rows, estimator.basis, is_needed) + estimator.offset[None]
-    estimates = kernels.int8_product(reduced, estimator.table, estimator.scales, is_needed)
+    reduced = kernels.product(rows, estimator.basis, None, is_needed) + estimator.offset[None]
+    estimates = kernels.product(reduced, estimator.table, estimator.scales, is_needed)
     by_sentence = estimates.reshape(*needed.shape, -1), required.reshape(len(required), -1)
     return kernels.choose_tokens(*by_sentence, _SIZE, needed)

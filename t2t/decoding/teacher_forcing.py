@@ -1,52 +1,42 @@
 """Teacher forcing: one pass over given pairs, for each token's probability and its attention."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 
-from t2t.backends import jit_for_decoding, sharding
-from t2t.backends.sharding import BATCH_SHARDED, REPLICATED
 from t2t.data.sides import Batch, Side
-from t2t.decoding.compiled import StaticArgs, build_models
+from t2t.decoding.compiled import StaticArgs, build_models, on_each_device
 from t2t.decoding.search import mean_probability
 from t2t.errors import UserError
-from t2t.model import Transformer
 from t2t.model.attention import AttentionFactory, AttentionFn, plain_attention
 from t2t.parameters import Parameters
 
 ATTENTION_KINDS = "encoder", "decoder", "cross"
 
 
-@jit_for_decoding(static_argnames="static_args")
+@on_each_device()
 def score_pairs(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> Float[Array, "pairs target"]:
     """The log-probability of each target token, given the source and the tokens before it."""
-
-    def score(models: list[Transformer], batch: Batch) -> Array:
-        labels = batch.target.values[:, :, None]
-        log_probs = (jax.nn.log_softmax(model(*batch)) for model in models)
-        return mean_probability([jnp.take_along_axis(x, labels, 2)[:, :, 0] for x in log_probs])
-
-    return _run_on_each_device(score, static_args, weights, batch)
+    models = build_models(static_args, weights)
+    labels = batch.target.values[:, :, None]
+    log_probs = (jax.nn.log_softmax(model(*batch)) for model in models)
+    return mean_probability([jnp.take_along_axis(x, labels, 2)[:, :, 0] for x in log_probs])
 
 
-@jit_for_decoding(static_argnames="static_args")
+@on_each_device()
 def classify(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> Float[Array, "rows classes"]:
     """Each source's log-probability of each class. A classifier's target has one position."""
-
-    def first_position(models: list[Transformer], batch: Batch) -> Array:
-        return mean_probability([jax.nn.log_softmax(model(*batch)[:, 0]) for model in models])
-
-    return _run_on_each_device(first_position, static_args, weights, batch)
+    models = build_models(static_args, weights)
+    return mean_probability([jax.nn.log_softmax(model(*batch)[:, 0]) for model in models])
 
 
-@jit_for_decoding(static_argnames=("static_args", "kinds"))
+@on_each_device(static_argnames=("static_args", "kinds"))
 def attention(
     static_args: StaticArgs,
     weights: list[Parameters],
@@ -54,23 +44,19 @@ def attention(
     kinds: tuple[str, ...] = ATTENTION_KINDS,
 ) -> dict[str, Array]:
     """The first model's attention weights by kind, as [pairs, layers, heads, queries, keys]."""
-
-    def record(models: list[Transformer], batch: Batch) -> dict[str, Array]:
-        model = models[0]
-        recorded: dict[str, list[Array]] = {kind: [] for kind in kinds}
-        for kind in kinds:
-            part = f"{kind}_attention"
-            factory = _recording(getattr(model.parts, part) or plain_attention, recorded[kind])
-            model.parts = replace(model.parts, **{part: factory})  # type: ignore[arg-type]
-        model(*batch)
-        if not all(recorded.values()):
-            raise UserError(
-                "This model has no attention weights to show, because a layer of its plug-in "
-                "never calls the `attend` function that it is given."
-            )
-        return {kind: jnp.stack(recorded[kind], axis=1) for kind in kinds}
-
-    return _run_on_each_device(record, static_args, weights, batch)
+    model = build_models(static_args, weights)[0]
+    recorded: dict[str, list[Array]] = {kind: [] for kind in kinds}
+    for kind in kinds:
+        part = f"{kind}_attention"
+        factory = _recording(getattr(model.parts, part) or plain_attention, recorded[kind])
+        model.parts = replace(model.parts, **{part: factory})  # type: ignore[arg-type]
+    model(*batch)
+    if not all(recorded.values()):
+        raise UserError(
+            "This model has no attention weights to show, because a layer of its plug-in "
+            "never calls the `attend` function that it is given."
+        )
+    return {kind: jnp.stack(recorded[kind], axis=1) for kind in kinds}
 
 
 def _recording(factory: AttentionFactory, recorded: list[Array]) -> AttentionFactory:
@@ -98,18 +84,3 @@ def _recording(factory: AttentionFactory, recorded: list[Array]) -> AttentionFac
         return record_and_attend
 
     return recording_factory
-
-
-def _run_on_each_device(
-    function: Callable[[list[Transformer], Batch], PyTree],
-    static_args: StaticArgs,
-    weights: list[Parameters],
-    batch: Batch,
-) -> PyTree:
-    """Call `function(models, rows)` on each device, with that device's rows of the batch."""
-
-    def on_one_device(weights: list[Parameters], batch: Batch) -> PyTree:
-        return function(build_models(static_args, weights), batch)
-
-    specs = REPLICATED, BATCH_SHARDED
-    return sharding.shard_map(on_one_device, static_args.mesh, specs, BATCH_SHARDED)(weights, batch)

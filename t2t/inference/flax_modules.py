@@ -29,12 +29,9 @@ _TRIAL_LENGTH = 3  # The tokens in the pair on which a module is compared with i
 
 def module_of(model: TrainedModel, dtype: DTypeLike) -> Transformer:
     """A `Transformer` with an fp32 copy of the model's weights, which computes in `dtype`."""
-    is_int8 = INT8 in model.metadata.transforms
-    return _build_module(
-        model.metadata,
-        dequantize_weights(model.parameters) if is_int8 else model.parameters,
-        dtype,
-    )
+    parameters, metadata = model.parameters, model.metadata
+    plain = dequantize_weights(parameters) if INT8 in metadata.transforms else parameters
+    return _build_module(metadata, plain, dtype)
 
 
 def model_of(module: Transformer, like: ModelMetadata) -> TrainedModel:
@@ -54,9 +51,8 @@ def model_of(module: Transformer, like: ModelMetadata) -> TrainedModel:
         ) from error
     if broken := [name for name, tensor in parameters.items() if not np.isfinite(tensor).all()]:
         raise UserError(f"The module's weights are not finite, in {broken[0]}: it has diverged.")
-    _check_same_logits(
-        module, _build_module(metadata, parameters, module.embeddings.dtype), metadata
-    )
+    rebuilt = _build_module(metadata, parameters, module.embeddings.dtype)
+    _check_same_logits(module, rebuilt, metadata)
     is_int8 = INT8 in metadata.transforms
     return TrainedModel(metadata, quantize_weights(parameters) if is_int8 else parameters, [])
 

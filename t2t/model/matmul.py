@@ -40,7 +40,12 @@ def matmul(
     rows = x.reshape(-1, x.shape[-1])  # With two axes, XLA needs no transposes.
     outputs = None if outputs is None else outputs.reshape(len(rows), -1)
     if isinstance(weight, DecodingWeight) and weight.is_table == transpose:
-        return weight.multiply(rows, dtype, weight.needed_rows(x), outputs)
+        values, scales, needed = weight.get_raw_value()
+        if scales is None:
+            rows, values = rows.astype(dtype), values.astype(dtype)
+        # A layer may multiply something else than the masked positions, such as audio's frames.
+        needed = needed.ravel() if needed is not None and needed.shape == x.shape[:-1] else None
+        return weight.kernels.product(rows, values, scales, needed, outputs)
     if isinstance(weight, RoundedWeight):
         y = _rounded_product(rows, weight[...] if transpose else weight[...].T)
     elif transpose:
@@ -58,30 +63,6 @@ class DecodingWeight(nnx.Param):
     Its metadata are the device's `kernels`, and `is_table`: an embedding table is [outputs, inputs]
     in the model too, whereas a linear layer's matrix has been transposed.
     """
-
-    @classmethod
-    def of(
-        cls, values: Array, scales: Array | None, kernels: Kernels, is_table: bool
-    ) -> "DecodingWeight":
-        return cls((values, scales, None), kernels=kernels, is_table=is_table)
-
-    def multiply(
-        self, rows: Array, dtype: DTypeLike, needed: Array | None, outputs: Array | None
-    ) -> Array:
-        """`matmul` by the device's kernels, with a result in fp32."""
-        values, scales, _ = self.get_raw_value()
-        if scales is None:
-            rows, values = rows.astype(dtype), values.astype(dtype)
-        if outputs is not None:
-            return self.kernels.product_at(rows, values, scales, outputs, needed)
-        if scales is None:
-            return self.kernels.float_product(rows, values, needed)
-        return self.kernels.int8_product(rows, values, scales, needed)
-
-    def needed_rows(self, x: Array) -> Array | None:
-        """The mask of the rows of `x` that are needed, or None if the mask is for another shape."""
-        *_, needed = self.get_raw_value()
-        return needed.ravel() if needed is not None and needed.shape == x.shape[:-1] else None
 
     def get_value(self, *, index: Any = ...) -> Array:
         """The plain fp32 matrix at `index`. NNX calls this for `weight[...]` and for operators."""
@@ -120,10 +101,8 @@ def with_needed_rows(model: Module, needed: Bool[Array, "batch length"]) -> Modu
     """
 
     def with_mask(leaf: Any) -> Any:
-        if not isinstance(leaf, DecodingWeight):
-            return leaf
-        values, scales, _ = leaf.get_raw_value()
-        return leaf.copy((values, scales, needed))
+        is_masked = isinstance(leaf, DecodingWeight)
+        return leaf.copy((*leaf.get_raw_value()[:2], needed)) if is_masked else leaf
 
     return jax.tree.map(with_mask, model, is_leaf=lambda node: isinstance(node, nnx.Variable))
 
@@ -137,5 +116,5 @@ def _rounded_product(
     largest = jnp.abs(fixed_weight).max(axis=1)
     scales = jnp.where(largest == 0, 1, largest / 127)
     integers = jnp.round(fixed_weight / scales[:, None]).astype(jnp.int8)
-    rounded, exact = Kernels().int8_product(fixed_rows, integers, scales), rows @ weight.T
+    rounded, exact = Kernels().product(fixed_rows, integers, scales), rows @ weight.T
     return rounded + (exact - jax.lax.stop_gradient(exact))

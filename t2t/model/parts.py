@@ -1,19 +1,16 @@
-"""The replaceable parts of a `Transformer`, and the variants that a `ModelConfig` chooses.
-
-A task's input and output layers are chosen in `variants/task_layers.py`.
-"""
+"""The replaceable parts of a `Transformer`, and the variants that a config and a task choose."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, runtime_checkable
+from typing import Any, cast
 
 from flax import nnx
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from t2t.backends.training_ops import relu
 from t2t.config import ModelConfig
-from t2t.data.sides import Side
+from t2t.config.spec import ModelSpec
 from t2t.model.attention import AttentionFactory
 from t2t.model.embeddings import Embeddings
 from t2t.model.layers import FeedForward, LayerNorm
@@ -24,37 +21,11 @@ from t2t.model.variants.later_layers import (
     fairseq_sinusoids,
 )
 from t2t.model.variants.long_attention import Window, linear_attention
+from t2t.model.variants.media_layers import Convolutions, Patches
+from t2t.model.variants.task_layers import ClassHead, NextWord
 
-
-@runtime_checkable
-class LogitsLayer(Protocol):
-    """The layer that turns the decoder's output into logits. In the paper it is `Embeddings`."""
-
-    @property
-    def input_only_id(self) -> int | None:
-        """A token that is never predicted, if there is one."""
-
-    def logits(self, hidden: Array) -> Array: ...
-
-    def logit_factors(self, hidden: Array) -> tuple[Array, Array]:
-        """The hidden states and the table whose product is the logits, for the chunked loss."""
-
-    def output_rows(self, tokens: Array, /) -> Array:
-        """Each token's row in the table of `logit_factors`."""
-
-
-@runtime_checkable
-class DecoderHint(Protocol):
-    """Vectors that are added to the decoder's input, to point it to its place in the source."""
-
-    def __call__(self, memory: Array, source: Side, target: Side) -> Array:
-        """The hint's vectors for all positions of a given target, as training needs them."""
-
-    def start(self, memory: Array, source: Side, beams: int) -> PyTree:
-        """The hint's state before a search's first step. Each array's first axis is sentences."""
-
-    def step(self, state: PyTree, tokens: Array, parents: Array) -> tuple[Array, PyTree]:
-        """The hint's vectors for one step of a search, and its next state."""
+LogitsLayer = Embeddings | ClassHead
+"""The layers that can turn the decoder's output into logits. The paper's is `Embeddings`."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +49,8 @@ class Parts:
     """`f(dtype, rngs)` makes a layer that reads the source in place of the embeddings."""
     output_layer: Callable[..., nnx.Module] | None = None
     """`f(dtype)` makes a `LogitsLayer` that gives the logits in place of the embeddings."""
-    decoder_hint: DecoderHint | None = None
+    decoder_hint: NextWord | None = None
+    """Gives vectors that are added to the decoder's input, to point to its place in the source."""
 
 
 def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
@@ -96,10 +68,30 @@ def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
     if config.positions == "fairseq":
         parts = replace(parts, embeddings=partial(Embeddings, encode_positions=fairseq_sinusoids))
     if config.attention == "linear":
-        parts = replace(
-            parts, encoder_attention=linear_attention, decoder_attention=linear_attention
-        )
+        attention = linear_attention
+        parts = replace(parts, encoder_attention=attention, decoder_attention=attention)
     elif config.attention != "full":
         window = partial(Window, config.window, config.num_global_tokens)
         parts = replace(parts, encoder_attention=window(source_grid), decoder_attention=window(()))
+    return parts
+
+
+def parts_with_task_layers(model_spec: ModelSpec) -> Parts:
+    """The parts that the spec's config names, with the input and output layers of its task."""
+    config, source, target = model_spec.config, model_spec.input_layer, model_spec.output_layer
+    parts = parts_for(config, source.media.grid if source.media else ())
+    embeddings = partial(
+        parts.embeddings,
+        source_size=None if source.is_shared else source.table_rows,
+        input_only_id=model_spec.input_only_id,
+        is_output_layer=not target.labels,
+    )
+    parts = replace(parts, embeddings=embeddings)
+    if source.media:
+        layer = Convolutions if source.media.has_windows else Patches
+        parts = replace(parts, input_layer=partial(layer, config, source.media))
+    if target.labels:
+        parts = replace(parts, output_layer=partial(ClassHead, config.d_model, len(target.labels)))
+    if config.next_word and target.constraint:  # The config allows it only with a parser's grammar.
+        parts = replace(parts, decoder_hint=NextWord(cast(Any, target.constraint)))
     return parts

@@ -226,14 +226,8 @@ class Decoder(nnx.Module):
             attend_self = self.position_bias(attend_self, *positions)
         layers = list(self.layers) * self.repeats
         for number, (layer, memory) in enumerate(zip(layers, memories, strict=True)):
-            x = layer(
-                x,
-                memory,
-                attend_self,
-                attend_cross,
-                rngs=rngs,
-                update_cache=partial(update_cache, number),
-            )
+            update = partial(update_cache, number)
+            x = layer(x, memory, attend_self, attend_cross, rngs=rngs, update_cache=update)
         return x if self.norm is None else self.norm(x)
 
 

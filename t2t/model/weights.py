@@ -23,54 +23,26 @@ from t2t.config.plugin import LAYERS
 from t2t.config.spec import ModelSpec
 from t2t.model import Transformer, lora
 from t2t.model.matmul import DecodingScale, DecodingWeight, RoundedWeight
+from t2t.model.parts import parts_with_task_layers
 from t2t.model.variants.plugged import with_plugin
-from t2t.model.variants.task_layers import parts_with_task_layers
 from t2t.parameters import SCALES, TABLES, Parameters
 from t2t.runs.model_folder import INT8, ModelMetadata
 
 _TRIAL_VOCAB_SIZE = 37
-# Each attribute of the model, and its word in a tensor's stored name (None for no word). The values
-# are part of the stored format. To rename an attribute, change its key here.
+# A tensor's stored name is the path of its attributes, joined by dots. These attributes have
+# another word in it, or None for no word. Stored names must never change, so a renamed
+# attribute needs an entry here with its old name.
 _STORED_WORDS = {
-    "embeddings": "embeddings",
-    "source": "source",
-    "target": "target",
-    "positions": "positions",
-    "source_positions": "source_positions",
     "source_norm": "source.norm",
     "target_norm": "target.norm",
     "position_bias": "positions",
-    "encoder": "encoder",
-    "decoder": "decoder",
     "layers": None,
-    "self_attention": "self_attention",
     "self_attention_residual": "self_attention",
-    "cross_attention": "cross_attention",
     "cross_attention_residual": "cross_attention",
-    "feed_forward": "feed_forward",
     "feed_forward_residual": "feed_forward",
-    "query": "query",
-    "key": "key",
-    "value": "value",
-    "output": "output",
-    "inner": "inner",
-    "outer": "outer",
-    "gate": "gate",
-    "norm": "norm",
-    "weight": "weight",
-    "bias": "bias",
-    "scale": "scale",
-    "head": "head",
-    "classes": "classes",
     "input_layer": "patches",
-    "first": "first",
-    "second": "second",
     "projection": None,
     "plain": None,
-    "adapter": "adapter",
-    "lora": "lora",
-    "down": "down",
-    "up": "up",
 }
 
 
@@ -121,9 +93,8 @@ def build_decoding_model(
             return DecodingScale(weights[name], kernel=norm_kernel)
         if not _is_matrix(name):
             return nnx.Param(weights[name])
-        weight = DecodingWeight.of(
-            weights[name], weights.get(name + SCALES), kernels, name in TABLES
-        )
+        raw_value = weights[name], weights.get(name + SCALES), None
+        weight = DecodingWeight(raw_value, kernels=kernels, is_table=name in TABLES)
         is_fast = PRODUCTS not in kernels.plain_parts and _may_use_kernels(name, model_spec)
         return weight if is_fast else nnx.Param(weight[...])
 

@@ -106,7 +106,7 @@ def test_without_fast_paths_the_numbers_are_the_same(
     monkeypatch.setenv("T2T_FAST_PATHS", "off")
     monkeypatch.setattr("t2t.training.objectives.chunked_cross_entropy", None)
     monkeypatch.setattr("t2t.backends.attention_kernels.cpu_attention", None)
-    for kernel in "attend", "_normalize", "float_product":
+    for kernel in "attend", "_normalize", "product":
         monkeypatch.setattr(f"t2t.backends.cpu.kernels.CpuKernels.{kernel}", None)
     assert first_loss() == pytest.approx(unedited[0], rel=1e-5)
     assert t2t.load(finished_run).translate(SOURCES) == unedited[1]

@@ -49,13 +49,13 @@ def normal(*shape):
 def test_products_equal_numpys(kernels, rows, inputs, outputs):
     x, weight = normal(rows, inputs), normal(outputs, inputs)
     with jax.default_matmul_precision("highest"):
-        np.testing.assert_allclose(kernels.float_product(x, weight), x @ weight.T, atol=3e-4)
+        np.testing.assert_allclose(kernels.product(x, weight), x @ weight.T, atol=3e-4)
 
     # Whole numbers, with each row's largest neighbours at 127 together, lose nothing in rounding.
     x, weight = np.clip(40 * x, -63, 63).round(), np.clip(200 * weight, -127, 127).astype(np.int8)
     x[:, :2], scales = (64, 63), 1 + normal(outputs) ** 2
     expected = (x.astype(int) @ weight.T.astype(int)) * scales
-    np.testing.assert_allclose(kernels.int8_product(x, weight, scales), expected, rtol=1e-6)
+    np.testing.assert_allclose(kernels.product(x, weight, scales), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("rows", [2, 24])
@@ -65,7 +65,7 @@ def test_the_largest_integer_products_are_exact(kernels, rows, size):
     x = np.full((rows, 256), size, "f4") * np.resize([1, -1], (rows, 1)).astype("f4")
     x[:, :2] = 64, 63
     weight = np.resize(np.int8([127, -128, -127]), (16, 1)).repeat(256, axis=1)
-    found = kernels.int8_product(x, weight, np.ones(16, "f4"))
+    found = kernels.product(x, weight, np.ones(16, "f4"))
     np.testing.assert_array_equal(found, x.astype(int) @ weight.T.astype(int))
 
 
@@ -73,11 +73,11 @@ def test_the_largest_integer_products_are_exact(kernels, rows, size):
 def test_a_needed_row_is_the_same_whichever_others_are_needed(kernels, count):
     x, weight, scales = normal(40, 64), normal(50, 64), 1 + normal(50) ** 2
     needed, whole = normal(40).argsort() < count, (40 * weight).clip(-127, 127).astype(np.int8)
-    some, every = (kernels.int8_product(x, whole, scales, rows) for rows in (needed, None))
+    some, every = (kernels.product(x, whole, scales, rows) for rows in (needed, None))
     np.testing.assert_array_equal(some[needed], every[needed])
     assert np.isfinite(some).all()
     with jax.default_matmul_precision("highest"):
-        some = kernels.float_product(x, weight, needed)
+        some = kernels.product(x, weight, needed=needed)
     np.testing.assert_allclose(some[needed], (x @ weight.T)[needed], atol=1e-4)
 
 
@@ -87,10 +87,11 @@ def test_a_product_at_chosen_outputs_has_those_of_the_whole_product(kernels):
     chosen = np.int32(normal(6, 90).argsort(axis=1)[:, :13])
     x, weight, whole, scales = map(jax.numpy.asarray, (x, weight, whole, scales))
     with jax.default_matmul_precision("highest"):
-        found = kernels.product_at(x, weight, None, chosen)
+        found = kernels.product(x, weight, outputs=chosen)
     np.testing.assert_allclose(found, np.take_along_axis(np.inner(x, weight), chosen, 1), atol=1e-4)
-    expected = np.take_along_axis(np.array(kernels.int8_product(x, whole, scales)), chosen, 1)
-    np.testing.assert_allclose(kernels.product_at(x, whole, scales, chosen), expected, rtol=1e-6)
+    expected = np.take_along_axis(np.array(kernels.product(x, whole, scales)), chosen, 1)
+    found = kernels.product(x, whole, scales, outputs=chosen)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("size", "count"), [(50, 20), (1000, 16), (4099, 128)])
@@ -135,7 +136,7 @@ def test_an_encoders_attention_equals_equation_1(kernels, width, length, biased)
 def test_a_number_that_is_not_finite_spoils_only_its_row_of_an_integer_product(kernels):
     x = normal(70, 64)
     x[66, 3], x[5], x[20] = np.nan, np.nan, np.inf
-    found = kernels.int8_product(x, np.ones((16, 64), np.int8), np.ones(16, "f4"))
+    found = kernels.product(x, np.ones((16, 64), np.int8), np.ones(16, "f4"))
     assert np.flatnonzero(np.isnan(found).any(axis=1)).tolist() == [5, 20, 66]
 
 
@@ -185,7 +186,7 @@ def test_an_accelerator_s_int8_product_pads_odd_sizes_for_cublas():
     random = np.random.default_rng(0)
     x, scales = np.float32(random.normal(size=(5, 6))), np.ones(7, np.float32)
     weight = random.integers(-127, 128, (7, 6), np.int8)
-    product = jax.jit(Kernels().int8_product)
+    product = jax.jit(Kernels().product)
     assert "(tensor<8x8xi8>, tensor<8x8xi8>)" in product.lower(x, weight, scales).as_text()
     np.testing.assert_allclose(product(x, weight, scales), x @ weight.T, atol=10)
 

@@ -8,6 +8,7 @@ not needed. Wherever it cannot be built or does not suit the shapes, the same is
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -42,61 +43,46 @@ class CpuKernels(Kernels):
         instructions = "AVX-512" if build.avx512_extensions() else "AVX2"
         return [*names, f"{instructions} kernels"] if self.has_avx2 else names
 
-    def encoder_attention(self) -> Callable[..., Array] | None:
-        return self.attend if self.has_avx2 and ATTENTION not in self.plain_parts else None
-
-    def step_attention(self, needed: Array) -> Callable[..., Array] | None:
-        def attend_where_needed(*arrays: Array, mask: Array, **options: object) -> Array:
-            # The C++ reads only the keys that the mask allows, so the other queries cost nothing.
-            return self.attend(*arrays, mask & needed[:, :, None], **options)
-
+    def attention(self, needed: Array | None = None) -> Callable[..., Array] | None:
         if ATTENTION in self.plain_parts:
             return None
-        return attend_where_needed if self.has_avx2 else self.attend
+        if not self.has_avx2:  # The version in JAX pays only for a step's few queries.
+            return None if needed is None else self.attend
+        return partial(self.attend, needed=needed)
 
     def norm(self, width: int) -> Callable[[Array, float, bool], Array] | None:
         is_usable = self.has_avx2 and width % 8 == 0 and NORM not in self.plain_parts
         return self._normalize if is_usable else None
 
     @jit_method
-    def float_product(self, x: Array, weight: Array, needed: Array | None = None) -> Array:
-        if weight.dtype == x.dtype == jnp.float32 and self._can_multiply_in_cpp(weight):
-            return self._multiply("float_product", x, weight, needed)
-        if len(x) <= _FEW_ROWS:
-            # XLA repacks the right operand, so that should be the small one. Without the barriers,
-            # XLA would fold the transposes back into the product.
-            return optimization_barrier(dot(weight, optimization_barrier(x.T), 0, jnp.float32)).T
-        return super().float_product(x, weight)
-
-    @jit_method
-    def int8_product(
-        self, x: Array, weight: Array, scales: Array, needed: Array | None = None
-    ) -> Array:
-        x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
-        if self._can_multiply_in_cpp(weight):
-            return self._multiply("int8_product", x, weight, needed, scales)
-        return super().int8_product(x, weight, scales)
-
-    def _integer_dot(self, x: Array, weight: Array) -> Array:
-        return dot(x, weight, 1, jnp.int32)
-
-    def product_at(
+    def product(
         self,
         x: Array,
         weight: Array,
-        scales: Array | None,
-        outputs: Array,
+        scales: Array | None = None,
         needed: Array | None = None,
+        outputs: Array | None = None,
     ) -> Array:
         if scales is not None:  # The C++ reads raw bytes, so the types must be exactly these.
-            weight, scales = weight.astype(jnp.int8), jnp.float32(scales)
-        if x.dtype == jnp.float32 and self._can_multiply_in_cpp(weight):
-            arrays = x, weight, _all_rows_if_none(needed, x)
-            if scales is not None:
-                return self._call("int8_product_at", outputs.shape, *arrays, scales, outputs)
-            if weight.dtype == jnp.float32:
-                return self._call("float_product_at", outputs.shape, *arrays, outputs)
-        return super().product_at(x, weight, scales, outputs)
+            x, weight, scales = x.astype(jnp.float32), weight.astype(jnp.int8), jnp.float32(scales)
+        # The C++ needs at least four outputs, and rows of whole 32-byte vectors.
+        fits = weight.shape[1] * weight.dtype.itemsize % 32 == 0 and len(weight) >= 4
+        has_types = scales is not None or x.dtype == weight.dtype == jnp.float32
+        if self.has_avx2 and fits and has_types and weight.size > 0:
+            kernel = "float_product" if scales is None else "int8_product"
+            shape = len(x), len(weight)
+            if outputs is not None:
+                kernel, shape = f"{kernel}_at", (len(x), outputs.shape[1])
+            needed = jnp.ones(len(x), bool) if needed is None else needed
+            return self._call(kernel, shape, *jax.tree.leaves([x, weight, needed, scales, outputs]))
+        if scales is None and outputs is None and len(x) <= _FEW_ROWS:
+            # XLA repacks the right operand, so that should be the small one. Without the barriers,
+            # XLA would fold the transposes back into the product.
+            return optimization_barrier(dot(weight, optimization_barrier(x.T), 0, jnp.float32)).T
+        return super().product(x, weight, scales, needed, outputs)
+
+    def _integer_dot(self, x: Array, weight: Array) -> Array:
+        return dot(x, weight, 1, jnp.int32)
 
     def choose_tokens(self, estimates: Array, required: Array, count: int, needed: Array) -> Array:
         if not self.has_avx2:
@@ -119,10 +105,13 @@ class CpuKernels(Kernels):
         values: Float[Array, "batch kv_heads keys d_v"],
         mask: Bool[Array, "batch #queries keys"],
         bias: Float[Array, "batch heads #queries keys"] | None = None,
+        needed: Bool[Array, "batch queries"] | None = None,
         **no_dropout: object,
     ) -> Float[Array, "batch heads queries d_v"]:
         """Equation 1, for a decoding step's few queries or for an encoder's self-attention."""
         (batch, heads, count, d_k), (*_, slots, d_v) = queries.shape, values.shape
+        if needed is not None:  # The C++ reads only the keys that the mask allows.
+            mask &= needed[:, :, None]
         bias = jnp.zeros((batch, heads, 1, slots)) if bias is None else bias.astype(jnp.float32)
         if (group := heads // keys.shape[1]) > 1:
             # The heads that share their keys become one head with more queries.
@@ -135,7 +124,7 @@ class CpuKernels(Kernels):
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
             kernel = "attend_densely" if count == slots > _FEW_ROWS else "attend"
             return self._call(kernel, (batch, heads, count, d_v), *arrays)
-        # As in `float_product`, the few queries are the right operand.
+        # As in `product`, the few queries are the right operand.
         columns = optimization_barrier(queries.swapaxes(2, 3))
         scores = jnp.einsum("bhkd,bhdq->bhkq", keys, columns, preferred_element_type=jnp.float32)
         scores = optimization_barrier(scores).swapaxes(2, 3) * d_k**-0.5 + bias
@@ -151,22 +140,7 @@ class CpuKernels(Kernels):
         rows = x.astype(jnp.float32).reshape(-1, x.shape[-1])
         return self._call("normalize", x.shape, rows, jnp.float32(epsilon), jnp.bool(center))
 
-    def _can_multiply_in_cpp(self, weight: Array) -> bool:
-        """The C++ products need at least four outputs, and rows of whole 32-byte vectors."""
-        fits = weight.shape[1] * weight.dtype.itemsize % 32 == 0 and len(weight) >= 4
-        return self.has_avx2 and fits and weight.size > 0
-
-    def _multiply(
-        self, kernel: str, x: Array, weight: Array, needed: Array | None, *scales: Array
-    ) -> Array:
-        shape = len(x), len(weight)
-        return self._call(kernel, shape, x, weight, _all_rows_if_none(needed, x), *scales)
-
     def _call(self, kernel: str, shape: tuple[int, ...], *arrays: Array) -> Array:
         """Call a C++ kernel, whose result is an fp32 array of `shape`."""
         call = jax.ffi.ffi_call(f"t2t_{kernel}", jax.ShapeDtypeStruct(shape, "float32"))
         return call(*arrays, threads=np.int64(self.threads))
-
-
-def _all_rows_if_none(needed: Array | None, x: Array) -> Array:
-    return jnp.ones(len(x), bool) if needed is None else needed

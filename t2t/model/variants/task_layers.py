@@ -1,10 +1,9 @@
-"""The input and output layers of tasks other than translation, and the choice among them.
+"""A classifier's output layer, and the parser's hint to its decoder.
 
 They stand here, and not in `tasks/`, so that the tasks can be imported without JAX.
 """
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,32 +11,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from t2t.config.spec import ModelSpec
 from t2t.data.sides import Side
-from t2t.model.parts import Parts, parts_for
-from t2t.model.variants.media_layers import Convolutions, Patches
 from t2t.tasks.parsing import Grammar
-
-
-def parts_with_task_layers(model_spec: ModelSpec) -> Parts:
-    """The parts that the spec's config names, with the input and output layers of its task."""
-    config, source, target = model_spec.config, model_spec.input_layer, model_spec.output_layer
-    parts = parts_for(config, source.media.grid if source.media else ())
-    embeddings = partial(
-        parts.embeddings,
-        source_size=None if source.is_shared else source.table_rows,
-        input_only_id=model_spec.input_only_id,
-        is_output_layer=not target.labels,
-    )
-    parts = replace(parts, embeddings=embeddings)
-    if source.media:
-        layer = Convolutions if source.media.has_windows else Patches
-        parts = replace(parts, input_layer=partial(layer, config, source.media))
-    if target.labels:
-        parts = replace(parts, output_layer=partial(ClassHead, config.d_model, len(target.labels)))
-    if config.next_word and isinstance(target.constraint, Grammar):
-        parts = replace(parts, decoder_hint=NextWord(target.constraint))
-    return parts
 
 
 class ClassHead(nnx.Module):
@@ -91,7 +66,7 @@ class _NextWordState(NamedTuple):
 
 @dataclass(frozen=True)
 class NextWord:
-    """A `DecoderHint` for parsing, which gives the encoder's vector of the next word to be tagged.
+    """For parsing: adds the encoder's vector of the next word to be tagged to the decoder's input.
 
     The decoder then need not count words to know its place in the sentence.
     """
@@ -101,10 +76,12 @@ class NextWord:
     def __call__(
         self, memory: Float[Array, "batch source d_model"], source: Side, target: Side
     ) -> Float[Array, "batch target d_model"]:
+        """The vectors for all positions of a given target, as training needs them."""
         tagged = _count_before(jnp.asarray(target.values) >= self.grammar.first_tag, target)
         return self._words(memory, source).after(tagged, jnp.asarray(target.segments))
 
     def start(self, memory: Array, source: Side, beams: int) -> _NextWordState:
+        """The state before a search's first step."""
         return _NextWordState(
             self._words(memory, source), jnp.zeros((len(memory), beams), jnp.int32)
         )
@@ -112,6 +89,7 @@ class NextWord:
     def step(
         self, state: _NextWordState, tokens: Array, parents: Array
     ) -> tuple[Array, _NextWordState]:
+        """The vectors for one step of a search, and the next state."""
         tagged = jnp.take_along_axis(state.tagged, parents, axis=1)
         tagged += tokens >= self.grammar.first_tag
         return state.words.after(tagged, jnp.ones_like(tagged)), state._replace(tagged=tagged)

@@ -236,7 +236,7 @@ def _check_int8(config: Config, dtype: DTypeLike) -> Iterator[Finding]:
     random, mesh = np.random.default_rng(0), devices.make_mesh(1)
     x = np.float32(random.normal(size=(5, 66)))
     weight, scales = random.integers(-127, 128, (1001, 66), np.int8), np.ones(1001, np.float32)
-    product = jit_for_decoding()(lambda *arrays: Kernels.of(mesh).int8_product(*arrays))(mesh)
+    product = jit_for_decoding()(lambda *arrays: Kernels.of(mesh).product(*arrays))(mesh)
     error = np.linalg.norm(product(x, weight, scales) - x @ weight.T) / np.linalg.norm(x @ weight.T)
     yield within("The product in int8 is near the one in fp32", float(error), 0.02)
 
