@@ -61,7 +61,6 @@ class StepCompiler:
         """`earlier_kernels` has the attention that a resumed run has used at each row width."""
         self._setup, self._faster_kernel = setup, dict(earlier_kernels or {})
         self._kernels = StepKernels(frozenset(), xla_options(setup.mesh))
-        self._started: Sequence[Layout] | None = None
         self._jobs: dict[tuple[Layout, frozenset[int]], Future[jax.stages.Compiled]] = {}
         most_at_once = free_memory() // _HOST_BYTES_PER_COMPILATION
         self._workers = ThreadPoolExecutor(max(1, min(cores(), most_at_once)))
@@ -73,19 +72,32 @@ class StepCompiler:
         self._drop_jobs()
 
     def start(self, layouts: Sequence[Layout]) -> None:
-        """Choose the attention kernels for these layouts, begin to compile them, and return."""
-        if layouts != self._started:
-            self._started = layouts
-            self._kernels = self._kernels._replace(fused_widths=self._choose_fused_widths(layouts))
-            self._submit(layouts)
+        """Choose the attention kernels for these layouts, begin to compile them, and return.
+
+        A row width gets the fused kernel only if that is the faster on every host.
+        """
+        setup, choices = self._setup, {}
+        if not setup.model_spec.plugged("attention", "encoder_layer", "decoder_layer"):
+            choices = attention_kernels.choose_kernels(
+                attention, setup.config, setup.mesh, layouts, self._faster_kernel
+            )
+        by_host = multihost.all_gather(choices)
+        agreed = {
+            width: "fused" if all(host[width] == "fused" for host in by_host) else "plain"
+            for width in choices
+            if all(width in host for host in by_host)
+        }
+        self._faster_kernel |= agreed
+        fused = frozenset(int(width) for width in agreed if agreed[width] == "fused")
+        self._kernels = self._kernels._replace(fused_widths=fused)
+        self._submit(layouts)
 
     def finish(self, batches: DataLoader, numbers: range, frozen: FrozenParams) -> Trainer:
         """Compile the step for the batches of those numbers, halving micro-batches until it fits.
 
-        `frozen` holds the frozen weights on the devices.
+        `start` must have been given their layouts. `frozen` is on the devices already.
         """
         config, mesh = self._setup.config, self._setup.mesh
-        self.start(layouts_of(batches, numbers))
         while True:
             layouts = layouts_of(batches, numbers)
             programs, memory = self._compile_with_fallbacks(layouts), devices.memory(mesh)
@@ -116,22 +128,6 @@ class StepCompiler:
 
         widths = sorted({width for layout in trainer.programs for width in layout[2:]})
         return {str(width): kernel_at(width) for width in widths}
-
-    def _choose_fused_widths(self, layouts: Sequence[Layout]) -> frozenset[int]:
-        """The row widths at which the fused attention kernel is the faster on every host."""
-        setup, choices = self._setup, {}
-        if not setup.model_spec.plugged("attention", "encoder_layer", "decoder_layer"):
-            choices = attention_kernels.choose_kernels(
-                attention, setup.config, setup.mesh, layouts, self._faster_kernel
-            )
-        by_host = multihost.all_gather(choices)
-        agreed = {
-            width: "fused" if all(host[width] == "fused" for host in by_host) else "plain"
-            for width in choices
-            if all(width in host for host in by_host)
-        }
-        self._faster_kernel |= agreed
-        return frozenset(int(width) for width in agreed if agreed[width] == "fused")
 
     def _compile_with_fallbacks(self, layouts: Sequence[Layout]) -> _Programs | None:
         """Compile the layouts, or return None if the compiler runs out of device memory.

@@ -284,7 +284,9 @@ class AsyncCheckpointer:
         """Start to save the step's state and metrics, once any earlier save has finished."""
         if not multihost.is_leader() and not self._needs_all_hosts:
             return
-        if self._is_disk_too_slow() and not self._is_indispensable(step):
+        is_busy = self._pending and not self._pending.done()
+        is_slow = is_busy and time.monotonic() - self._pending_since > _SLOW_SECONDS
+        if is_slow and not self._is_indispensable(step):
             notice_once(
                 "Writing a checkpoint takes longer than training up to the next one, so some are "
                 "left out. Those that the finished model averages are all written."
@@ -304,10 +306,6 @@ class AsyncCheckpointer:
         """Raise the error of a background save that has failed."""
         if self._pending and self._pending.done():
             self._pending.result()
-
-    def _is_disk_too_slow(self) -> bool:
-        is_busy = self._pending is not None and not self._pending.done()
-        return is_busy and time.monotonic() - self._pending_since > _SLOW_SECONDS
 
     def _is_indispensable(self, step: Step) -> bool:
         """Whether the step must be saved however slow the disk is.

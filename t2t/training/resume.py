@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from t2t.backends import devices, multihost
 from t2t.data.batches import DataLoader
 from t2t.data.store import Prepared
@@ -17,7 +15,7 @@ from t2t.runs.run_folder import Run, Start
 from t2t.runs.training_log import lines_until
 from t2t.runtime.console import notice, warn
 from t2t.runtime.files import write_bytes
-from t2t.training.plan import Fork, RunPlan
+from t2t.training.plan import RunPlan
 from t2t.training.step import TrainState
 from t2t.training.trainer import TrainSetup, first_weights
 from t2t.training.training_data import TrainingData
@@ -46,7 +44,10 @@ def restore(
         run.refuse_corpora(run_corpora.changed_splits(run, data.original, data.digests))
         fork = None if checkpoints.steps() else plan.fork
         if fork:
-            step, state = _restore_parent(fork, setup.shapes)
+            parent = Checkpoints(fork.parent.checkpoints)
+            candidates = [fork.step] if fork.step else parent.resumable()
+            step, state = newest_readable(candidates, partial(_read_state, parent, setup.shapes))
+            notice(f"Forking {fork.parent.folder} after step {step:,}.")
             frozen = fork.parent.frozen_weights()
         else:
             step, state = _restore_newest(run, setup.shapes)
@@ -59,7 +60,17 @@ def restore(
     if multihost.is_leader():
         if frozen:
             write_weights(run.frozen, frozen)
-        _record_start(run, plan, setup, data, batches, step)
+        start = Start(
+            step=step,
+            devices=devices.describe(setup.mesh),
+            precision=setup.model_spec.dtype.__name__,
+            train_bytes=run_corpora.train_bytes(data.original),
+            updates_per_epoch=batches.plan.updates_per_epoch,
+            fork=str(plan.fork) if plan.fork else None,
+            init=describe(config.train.init).origin if config.train.init and not step else None,
+        )
+        record = run_corpora.store_corpus(run, config, data.original, data.digests, plan.history)
+        run.record_start(config, data.tokenizer, plan.plugin, record, start)
         if fork and state:
             _copy_from_parent(run, fork.parent, step, state)
         checkpoints.remove_partial()
@@ -71,31 +82,10 @@ def earlier_kernels(run: Run, setup: TrainSetup) -> dict[str, str]:
     """The attention kernel that the run has used at each width, with this hardware and software."""
 
     def from_record() -> dict[str, str]:
-        starts = run.earlier_starts(*_devices_and_precision(setup))
+        starts = run.earlier_starts(devices.describe(setup.mesh), setup.model_spec.dtype.__name__)
         return {width: name for start in starts for width, name in start.attention_kernels.items()}
 
     return multihost.broadcast(from_record)
-
-
-def _devices_and_precision(setup: TrainSetup) -> tuple[str, str]:
-    return devices.describe(setup.mesh), np.dtype(setup.model_spec.dtype).name
-
-
-def _record_start(
-    run: Run, plan: RunPlan, setup: TrainSetup, data: TrainingData, batches: DataLoader, step: int
-) -> None:
-    config, (devices_text, precision) = plan.config, _devices_and_precision(setup)
-    start = Start(
-        step=step,
-        devices=devices_text,
-        precision=precision,
-        train_bytes=run_corpora.train_bytes(data.original),
-        updates_per_epoch=batches.plan.updates_per_epoch,
-        fork=str(plan.fork) if plan.fork else None,
-        init=describe(config.train.init).origin if config.train.init and not step else None,
-    )
-    corpus = run_corpora.store_corpus(run, config, data.original, data.digests, plan.history)
-    run.record_start(config, data.tokenizer, plan.plugin, corpus, start)
 
 
 def _read_state(checkpoints: Checkpoints, like: TrainState, step: int) -> TrainState:
@@ -123,14 +113,6 @@ def _restore_newest(run: Run, like: TrainState) -> tuple[int, TrainState | None]
         if step > start:
             checkpoints.mark_corrupt(step)
     return start, state
-
-
-def _restore_parent(fork: Fork, like: TrainState) -> tuple[int, TrainState]:
-    checkpoints = Checkpoints(fork.parent.checkpoints)
-    candidates = [fork.step] if fork.step else checkpoints.resumable()
-    step, state = newest_readable(candidates, partial(_read_state, checkpoints, like))
-    notice(f"Forking {fork.parent.folder} after step {step:,}.")
-    return step, state
 
 
 def _copy_from_parent(run: Run, parent: Run, step: int, state: TrainState) -> None:

@@ -13,7 +13,7 @@ from t2t.config import Config
 from t2t.data.batches import DataLoader
 from t2t.data.sides import Ragged
 from t2t.tasks.registry import spec_of
-from t2t.training.compiling import StepCompiler
+from t2t.training.compiling import StepCompiler, layouts_of
 from t2t.training.input_pipeline import device_batches, make_data_loader
 from t2t.training.trainer import Trainer, TrainSetup, zeros_like
 
@@ -34,6 +34,7 @@ class Timing(NamedTuple):
 def compile_trainer(setup: TrainSetup, batches: DataLoader, numbers: range) -> Trainer:
     """Compile the step for the batches in `numbers`. Frozen weights are zeros, as for timing."""
     with StepCompiler(setup) as compiler:
+        compiler.start(layouts_of(batches, numbers))
         frozen = setup.place_frozen(zeros_like(setup.frozen_shapes))
         return compiler.finish(batches, numbers, frozen)
 

@@ -6,7 +6,6 @@ The same sets and scores choose the finished model's length penalty, for `train.
 import contextlib
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple, Self
 
@@ -108,27 +107,19 @@ class Validation:
         step.metrics |= self(step.number, step.state.parameters)
 
     def add_losses(self, step: Step) -> None:
-        """A hook that adds only the validation losses, unless the step has them already."""
+        """A hook that adds and prints only the validation losses, which needs no search."""
         if "valid_loss" not in step.metrics:
-            step.metrics |= self.report_losses(step.number, step.state.parameters)
+            step.metrics |= self._name_metrics(self._losses(step.state.parameters))
+            notice(
+                f"Validation at step {step.number:,}: loss {step.metrics['valid_loss']:.3f}, "
+                f"perplexity {perplexity_text(step.metrics['valid_perplexity'])}"
+            )
 
     def __call__(self, step: int, stacks: Stacks) -> dict[str, float]:
         """Compute the validation losses and the task's score, and print them with a few samples."""
-        predictor = self._predictor(stacks, self._metadata)
-        by_set = [
-            self._score(step, predictor, valid, self._losses(stacks, batches))
-            for valid, batches in zip(self._sets, self._batches, strict=True)
-        ]
-        return self._name_metrics(by_set)
-
-    def report_losses(self, step: int, stacks: Stacks) -> dict[str, float]:
-        """Compute and print the validation losses alone, which needs no search."""
-        metrics = self._name_metrics([self._losses(stacks, batches) for batches in self._batches])
-        notice(
-            f"Validation at step {step:,}: loss {metrics['valid_loss']:.3f}, perplexity "
-            f"{perplexity_text(metrics['valid_perplexity'])}"
-        )
-        return metrics
+        predictor = self._predictor(stacks)
+        losses = zip(self._sets, self._losses(stacks), strict=True)
+        return self._name_metrics([self._score(step, predictor, *each) for each in losses])
 
     def warm_up(self, parameters: Parameters) -> None:
         """Compile validation's programs while the train step compiles, and not in a later pause.
@@ -138,20 +129,17 @@ class Validation:
         """
         setup = self._setup
         has_collectives = setup.mesh.is_multi_process or setup.config.train.shard
-        if setup.backend.leaves_host_idle and not has_collectives:
-            # The step's compilations may leave the GPU no memory. Whatever fails for that reason
-            # is compiled again at the first validation.
-            with contextlib.suppress(jax.errors.JaxRuntimeError, ValueError):
-                self._rehearse(setup.place_parameters(parameters))
-
-    def _rehearse(self, stacks: Stacks) -> None:
-        for batches in self._batches:
-            self._losses(stacks, batches)
+        if has_collectives or not setup.backend.leaves_host_idle:
+            return
         # An untrained model never ends a sentence. Cutting its outputs at their sources' length
         # gives the search the shapes that it will meet later.
         decode = self._metadata.decode.model_copy(update={"extra_length": 0})
-        predictor = self._predictor(stacks, replace(self._metadata, decode=decode))
-        with muted(True):
+        # The step's compilations may leave the GPU no memory. Whatever fails for that reason is
+        # compiled again at the first validation.
+        with contextlib.suppress(jax.errors.JaxRuntimeError, ValueError), muted(True):
+            stacks = setup.place_parameters(parameters)
+            self._losses(stacks)
+            predictor = self._predictor(stacks).with_decode(decode)
             for valid in self._sets:
                 valid.predict_and_score(predictor)
 
@@ -173,14 +161,18 @@ class Validation:
             source, target, train, self._setup.mesh, micro_batch_tokens, config.data.sides_are_alike
         )
 
-    def _losses(self, stacks: Stacks, batches: DataLoader) -> _Figures:
-        setup, totals = self._setup, np.zeros(3)
-        for batch in device_batches(batches, range(batches.plan.updates_per_epoch), setup.mesh):
-            with devices.matmul_precision(setup.model_spec.dtype):
-                by_device = self._sums(stacks, self._frozen, batch)
-            totals += sharding.to_host(by_device).sum(axis=0)
-        loss, nll = (totals[:2] / totals[2]).tolist()
-        return {"loss": loss, "nll": nll, "perplexity": perplexity(nll)}
+    def _losses(self, stacks: Stacks) -> list[_Figures]:
+        """Each set's loss with and without label smoothing, and its perplexity."""
+        setup, by_set = self._setup, []
+        for batches in self._batches:
+            totals = np.zeros(3)
+            for batch in device_batches(batches, range(batches.plan.updates_per_epoch), setup.mesh):
+                with devices.matmul_precision(setup.model_spec.dtype):
+                    by_device = self._sums(stacks, self._frozen, batch)
+                totals += sharding.to_host(by_device).sum(axis=0)
+            loss, nll = (totals[:2] / totals[2]).tolist()
+            by_set.append({"loss": loss, "nll": nll, "perplexity": perplexity(nll)})
+        return by_set
 
     def _score(
         self, step: int, predictor: Predictor, valid: ValidationSet, losses: _Figures
@@ -221,10 +213,10 @@ class Validation:
             if scored.label
         }
 
-    def _predictor(self, stacks: Stacks, metadata: ModelMetadata) -> Predictor:
+    def _predictor(self, stacks: Stacks) -> Predictor:
         setup = self._setup
         parameters = watchdog.block_until_ready(self._unstack(stacks)) | self._frozen
-        return Predictor(metadata, parameters, [], setup.mesh, setup.config.train.precision)
+        return Predictor(self._metadata, parameters, [], setup.mesh, setup.config.train.precision)
 
 
 def jit_loss_sums(setup: TrainSetup, compiler_options: dict[str, Any]) -> jax.stages.Wrapped:

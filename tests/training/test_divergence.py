@@ -51,7 +51,7 @@ def test_a_diverged_run_stops_and_its_command_forks_a_checkpoint_from_before(
 ):
     """Its validations are so rare that the usual checkpoints for forks would all be too late."""
     settings = "train.checkpoint_every=1", "train.valid_every=10", "train.steps=500"
-    monkeypatch.setattr("t2t.training.validation.Validation.report_losses", lambda *_: {})
+    monkeypatch.setattr("t2t.training.validation.Validation.add_losses", lambda *_: None)
     with monkeypatch.context() as patch:
         toys.scale_at_step(patch, 315, "decoder.norm.scale", -1)
         result = cli("train", config_file, *settings)

@@ -5,10 +5,10 @@ found by giving the model the same pairs in other surroundings and comparing the
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,70 +71,46 @@ def load_plugin(
 ) -> Plugin | None:
     """Run the named file with the config's settings, if it suits the run or model to be continued.
 
-    `earlier` is the run that is resumed, or with `is_fork` the parent.
+    `earlier` is the run that is resumed, or with `is_fork` the parent. A resumed run must keep its
+    plug-in's code and settings. A fork may change the loss, the schedule and the metric. A run that
+    fine-tunes a model takes that model's plug-in settings, except those that the config gives.
     """
     if earlier:
-        plugin = (_load_for_fork if is_fork else _load_for_resume)(named, config, earlier)
+        record, origin = earlier.record().plugin, str(earlier.folder)
     else:
-        plugin = _load_for_fresh_run(named, config)
-    if plugin:
-        notice(f"{plugin.path} replaces: {', '.join(plugin.parts)}.")
-    return plugin
-
-
-def _load_for_fresh_run(named: PluginLike | None, config: Config) -> Plugin | None:
-    """Load the plug-in with the settings of any model in `train.init`, and then the config's."""
-    if config.train.init and (record := describe(config.train.init).plugin_record):
-        check_named(record, named, config.train.init)
-        return _load(named, record.settings | config.plugin)
-    return _load(named, config.plugin)
-
-
-def _load_for_resume(named: PluginLike | None, config: Config, run: Run) -> Plugin | None:
-    """Load the plug-in, which must have the code and the settings that the run began with."""
-    if not (record := run.record().plugin):
-        if named:
-            raise UserError(f"{run.folder} holds a run that began without a plug-in.\n{ELSEWHERE}")
-        return _load(None, config.plugin)
-    check_named(record, named, run.folder)
-    plugin = _load(named, (record.settings if config.train.init else {}) | config.plugin)
-    if plugin and not record.is_same_as(plugin.record):
-        both = {
-            f"plugin.{key}": (record.settings.get(key), x)
-            for key, x in plugin.record.settings.items()
-        }
-        changes = changes_text({key: pair for key, pair in both.items() if pair[0] != pair[1]})
-        raise UserError("\n".join([f"{run.folder} holds another run:", *changes, ELSEWHERE]))
-    return plugin
-
-
-def _load_for_fork(named: PluginLike | None, config: Config, parent: Run) -> Plugin | None:
-    """Load a fork's plug-in. It may change the parent's loss, schedule or metric, and no more."""
-    record = parent.record().plugin
-    if record and _is_in_checkpoints(record):
-        check_named(record, named, parent.folder)
+        origin = config.train.init or ""
+        record = describe(origin).plugin_record if origin else None
+    if record and (not is_fork or _is_in_checkpoints(record)):
+        check_named(record, named, origin)
     elif record and not named:
         parts = " and ".join(record.defines)
-        warn(
-            f"{parent.folder} had the {parts} of {record.file}. Without --plugin, the fork uses "
-            "the built-in code."
-        )
-    plugin = _load(named, config.plugin)
-    if plugin and _is_in_checkpoints(plugin.record) and not plugin.record.is_same_as(record):
-        raise UserError(
-            f"A fork keeps its parent's model and optimizer, and {plugin.path} with these "
-            "settings would change them.\nTo start from the weights alone, give --init."
-        )
+        warn(f"{origin} had the {parts} of {record.file}. Without --plugin, the fork has t2t's.")
+    elif named and earlier and not is_fork:
+        raise UserError(f"{origin} holds a run that began without a plug-in.\n{ELSEWHERE}")
+    if named is None:
+        if config.plugin:
+            raise UserError(
+                f"The config sets plugin.{min(config.plugin)}, but no plug-in is named.\n"
+                "Give --plugin FILE, or in Python plugin=."
+            )
+        return None
+
+    before = record.settings if record else {}
+    inherited = before if config.train.init and not is_fork else {}
+    plugin = Plugin.load(named, inherited | config.plugin)
+    if earlier and not plugin.record.is_same_as(record):
+        if not is_fork:
+            now = plugin.record.settings.items()
+            changes = {f"plugin.{k}": (before.get(k), x) for k, x in now if before.get(k) != x}
+            lines = f"{origin} holds another run:", *changes_text(changes), ELSEWHERE
+            raise UserError("\n".join(lines))
+        if _is_in_checkpoints(plugin.record):
+            raise UserError(
+                f"A fork keeps its parent's model and optimizer, and {plugin.path} with these "
+                "settings would change them.\nTo start from the weights alone, give --init."
+            )
+    notice(f"{plugin.path} replaces: {', '.join(plugin.parts)}.")
     return plugin
-
-
-def _load(named: PluginLike | None, settings: Mapping[str, Any]) -> Plugin | None:
-    if named is None and settings:
-        raise UserError(
-            f"The config sets plugin.{min(settings)}, but no plug-in is named.\n"
-            "Give --plugin FILE, or in Python plugin=."
-        )
-    return None if named is None else Plugin.load(named, settings)
 
 
 def _is_in_checkpoints(record: PluginRecord) -> bool:
