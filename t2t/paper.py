@@ -20,7 +20,7 @@ _HOURS = {"base": 12, "big": 3.5 * 24}  # On eight P100s.
 # The minutes to download WMT14 at 10 MB a second, plus those to prepare it on two cores.
 # See docs/paper.md.
 _PREPARING_MINUTES = {"de": 3 + 4, "fr": 11 + 30}
-TEST_LINES = 3003  # newstest2014, unfiltered.
+_TEST_LINES = 3003  # newstest2014, unfiltered.
 _CORPUS = {"data.source_lang", "data.target_lang", "data.train", "data.test"}
 
 
@@ -41,7 +41,7 @@ def published(config: Config, test_lines: int) -> Published | None:
     for preset, bleu in _BLEU.items():
         keys = changed_settings(load_config(preset), config)
         is_other = any(key in _CORPUS or key.startswith("model.") for key in keys)
-        if test_lines == TEST_LINES and not is_other:
+        if test_lines == _TEST_LINES and not is_other:
             changes = [key for key in keys if role_of(key) != Role.INCIDENTAL]
             return Published(preset, bleu, _SACREBLEU.get(preset), changes)
     return None

@@ -16,9 +16,7 @@ def average(
     output: Annotated[Path, Option(help="The model folder to make.")],
     last: Annotated[
         int | None,
-        Option(
-            min=1, help="How many of the last checkpoints to average. [default: train.average_last]"
-        ),
+        Option(help="How many of the last checkpoints to average. [default: train.average_last]"),
     ] = None,
     checkpoint: Annotated[
         list[int] | None,

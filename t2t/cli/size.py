@@ -10,9 +10,12 @@ import t2t
 from t2t.cli.arguments import AsJson, split_arguments
 from t2t.errors import UserError
 
-_Limit = float | None
 _Figures = dict[str, Any]
 _PRECISIONS = "fp32", "bf16", "int8"
+
+
+def _limit(metavar: str, what: str) -> Any:
+    return Option(metavar=metavar, help=f"With --fit, {what}.")
 
 
 def size(
@@ -31,17 +34,11 @@ def size(
             "core). [default: the common ones]"
         ),
     ] = None,
-    devices: Annotated[
-        int | None, Option(min=1, help="The number of devices. [default: 1 and 8]")
-    ] = None,
-    length: Annotated[
-        int, Option(min=2, max=10**6, help="The number of tokens in a sentence.")
-    ] = 30,
+    devices: Annotated[int | None, Option(help="The number of devices. [default: 1 and 8]")] = None,
+    length: Annotated[int, Option(max=10**6, help="The number of tokens in a sentence.")] = 30,
     tasks: Annotated[
         int,
-        Option(
-            min=2, help="The number of tasks for which adapters are compared with whole models."
-        ),
+        Option(help="The number of tasks for which adapters are compared with whole models."),
     ] = 10,
     explain: Annotated[bool, Option("--explain", help="Show how each figure is derived.")] = False,
     table: Annotated[
@@ -61,19 +58,11 @@ def size(
             help="Suggest a model for --memory, --decoding-memory, --latency, --hours and --pairs.",
         ),
     ] = False,
-    memory: Annotated[
-        _Limit, Option(metavar="GB", help="With --fit, the memory of each device in training.")
-    ] = None,
-    decoding_memory: Annotated[
-        _Limit, Option(metavar="GB", help="With --fit, the memory for decoding.")
-    ] = None,
-    latency: Annotated[
-        _Limit, Option(metavar="MS", help="With --fit, the time to translate one sentence.")
-    ] = None,
-    hours: Annotated[_Limit, Option(help="With --fit, the time for training.")] = None,
-    pairs: Annotated[
-        int | None, Option(min=1, help="With --fit, the number of sentence pairs in the corpus.")
-    ] = None,
+    memory: Annotated[float | None, _limit("GB", "the memory of each device in training")] = None,
+    decoding_memory: Annotated[float | None, _limit("GB", "the memory for decoding")] = None,
+    latency: Annotated[float | None, _limit("MS", "the time to translate one sentence")] = None,
+    hours: Annotated[float | None, _limit("HOURS", "the time for training")] = None,
+    pairs: Annotated[int | None, _limit("N", "the number of sentence pairs in the corpus")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate a run's time, device-hours and memory, and count the model's parameters.
@@ -83,20 +72,20 @@ def size(
     Example: t2t size --fit --pairs 1000000 --hours 12 --device l4
     """
     names, overrides = split_arguments(arguments)
-    limits: dict[str, Any] = {"memory": memory, "decoding_memory": decoding_memory}
-    limits |= {"latency": latency, "hours": hours, "pairs": pairs}
+    options: dict[str, Any] = {"memory": memory, "decoding_memory": decoding_memory}
+    options |= {"latency": latency, "hours": hours, "pairs": pairs}
     if not table and (len(names) > 1 or not (names or fit)):
         raise UserError("Name one config or model: t2t size base. --table takes several.")
     if table and (explain or measure or fit):
         raise UserError("--explain, --measure and --fit are for one model, and not for --table.")
     if explain and as_json:
         raise UserError("--explain prints text, so it cannot go with --json. Give one of the two.")
-    if fit != any(limit is not None for limit in limits.values()):
+    if fit != any(limit is not None for limit in options.values()):
         raise UserError(
             "--fit goes with one or more of --memory, --decoding-memory, --latency, --hours and "
             "--pairs, and each of those needs --fit."
         )
-    options = limits | {"device": device, "devices": devices, "length": length, "tasks": tasks}
+    options |= {"device": device, "devices": devices, "length": length, "tasks": tasks}
     models = [
         t2t.size(name, *overrides, explain=explain, measure=measure, **options)
         for name in names or (_offline_presets() if table else ["base"])
@@ -118,14 +107,8 @@ def _format_report(figures: _Figures) -> str:
     """The text for one model: its cost, and after that any measurements and derivations."""
     sections = [_suggestion_section, _costs_section]
     if "explanation" in figures:
-        sections += (
-            _parameters_section,
-            _flops_section,
-            _memory_section,
-            _time_section,
-            _layer_kinds_section,
-            _assumptions_section,
-        )
+        sections += _parameters_section, _flops_section, _memory_section, _time_section
+        sections += _layer_kinds_section, _assumptions_section
     elif "measured" in figures:
         sections.append(_time_section)
     texts = ["\n".join(section(figures)) for section in sections]
@@ -134,30 +117,26 @@ def _format_report(figures: _Figures) -> str:
 
 def _format_table(models: Sequence[_Figures]) -> str:
     """The text of `--table`, which has a row for each model."""
-    rows = [
-        ["", "parameters", "trainable", "in tables", "FLOPs a run", "to train", "to decode"]
-        + ["the steps", "latency"]
-    ]
+    rows = []
     for figures in models:
         precision, assumed = figures["assumptions"]["precision"], figures["assumptions"]
         in_tables = figures["parts"]["embeddings"] + figures["parts"]["output_layer"]
-        rows.append(
-            [
-                figures["name"],
-                f"{figures['parameters']:,}",
-                f"{figures['trainable']:,}",
-                f"{in_tables / figures['parameters']:.0%}",
-                _format_power(figures["flops"]["run"]),
-                _format_bytes(figures["training_bytes"][precision]["total"]),
-                _format_bytes(figures["decoding_bytes"][precision]["total"]),
-                _format_duration(figures["training_seconds"]),
-                _format_duration(figures["latency_seconds"][precision]),
-            ]
-        )
-    where = (
-        f"{assumed['device']['name']}, in {precision}, with sentences of {assumed['length']} tokens"
-    )
-    return "\n".join([*_align_columns(rows), f"All but the counts are estimates: for {where}."])
+        row = {
+            "": figures["name"],
+            "parameters": f"{figures['parameters']:,}",
+            "trainable": f"{figures['trainable']:,}",
+            "in tables": f"{in_tables / figures['parameters']:.0%}",
+            "FLOPs a run": _format_power(figures["flops"]["run"]),
+            "to train": _format_bytes(figures["training_bytes"][precision]["total"]),
+            "to decode": _format_bytes(figures["decoding_bytes"][precision]["total"]),
+            "the steps": _format_duration(figures["training_seconds"]),
+            "latency": _format_duration(figures["latency_seconds"][precision]),
+        }
+        rows.append(list(row.values()))
+    lines = _align_columns([list(row), *rows])
+    device, length = assumed["device"]["name"], assumed["length"]
+    where = f"{device}, in {precision}, with sentences of {length} tokens"
+    return "\n".join([*lines, f"All but the counts are estimates: for {where}."])
 
 
 def _costs_section(figures: _Figures) -> Iterator[str]:
@@ -192,12 +171,8 @@ def _parameters_section(figures: _Figures) -> Iterator[str]:
     total, tables, widest = figures["parameters"], figures["tables"], figures["widest_adapters"]
     counts = figures["parts"] | {"total": total, "trainable": figures["trainable"]}
     yield f"Parameters of {figures['name']}, with {tables} embedding table{'s' * (tables > 1)}"
-    yield from _align_columns(
-        [
-            [name.replace("_", " "), f"{count:,}", f"{count / total:.1%}"]
-            for name, count in counts.items()
-        ]
-    )
+    rows = [[name.replace("_", " "), f"{n:,}", f"{n / total:.1%}"] for name, n in counts.items()]
+    yield from _align_columns(rows)
     yield (
         f"  Adapters train fewer parameters than full fine-tuning up to M = {widest['one_task']:,}."
         f"\n  For {figures['assumptions']['tasks']} tasks they are fewer to store, "
@@ -242,10 +217,7 @@ def _time_section(figures: _Figures) -> Iterator[str]:
         ["", "estimated"],
         [f"training in {precision}", _format_duration(figures["training_seconds"])],
         ["  tokens a second", f"{speed:,.0f}"],
-        *(
-            [f"one sentence in {precision}", _format_duration(latencies[precision])]
-            for precision in _PRECISIONS
-        ),
+        *([f"one sentence in {each}", _format_duration(latencies[each])] for each in _PRECISIONS),
     ]
     if measured:
         rows[0].append("measured")

@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from t2t.inference.predictor import Predictor
     from t2t.runs.run_folder import Run
 
-_Count = int | None
-
 
 def train(
     arguments: Annotated[
@@ -211,29 +209,21 @@ def distill(
     _print_scores(folder, student)
 
 
+def _keep(what: str) -> Any:
+    return Option(help=f"The number of {what} to keep.")
+
+
 def prune(
     model: Model,
     output: NewFolder,
     overrides: Overrides = None,
-    heads: Annotated[
-        _Count, Option(min=1, help="The number of heads to keep in each attention layer.")
-    ] = None,
-    kv_heads: Annotated[
-        _Count,
-        Option(min=1, help="The number of key and value heads, for grouped-query attention."),
-    ] = None,
-    d_ff: Annotated[
-        _Count, Option(min=1, help="The number of units to keep in each feed-forward layer.")
-    ] = None,
-    encoder_layers: Annotated[
-        _Count, Option(min=1, help="The number of encoder layers to keep.")
-    ] = None,
-    decoder_layers: Annotated[
-        _Count, Option(min=1, help="The number of decoder layers to keep.")
-    ] = None,
+    heads: Annotated[int | None, _keep("heads in each attention layer")] = None,
+    kv_heads: Annotated[int | None, _keep("key and value heads (grouped-query attention)")] = None,
+    d_ff: Annotated[int | None, _keep("units in each feed-forward layer")] = None,
+    encoder_layers: Annotated[int | None, _keep("encoder layers")] = None,
+    decoder_layers: Annotated[int | None, _keep("decoder layers")] = None,
     steps: Annotated[
-        _Count,
-        Option(min=0, help="The training steps after pruning. [default: a quarter of train.steps]"),
+        int | None, Option(help="The steps of recovery. [default: a quarter of train.steps]")
     ] = None,
     config: Annotated[
         str | None,

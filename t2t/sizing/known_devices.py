@@ -16,14 +16,14 @@ class Device(NamedTuple):
     gigabytes_per_second: float
     fp32_teraflops: float
     bf16_teraflops: float = 0
+    kinds: tuple[str, ...] = ()
+    """JAX's names for this device, as in `device.device_kind`."""
+    link_gigabytes_per_second: float | None = None
+    """The speed of the PCIe link between cards. None for NVLink and TPUs, which never limit."""
     utilisation: float = 0.35
     """The MFU of training. The paper's runs reached 32% and 42%, and NVIDIA's on an A100 33%."""
     layer_seconds: float = 100e-6
     """The time to launch a layer's thirty or so kernels, however small they are."""
-    link_gigabytes_per_second: float | None = None
-    """The speed of the PCIe link between cards. None for NVLink and TPUs, which never limit."""
-    kinds: tuple[str, ...] = ()
-    """JAX's names for this device, as in `device.device_kind`."""
 
     @property
     def bytes_for_jax(self) -> float | None:
@@ -40,56 +40,35 @@ class Device(NamedTuple):
         return "bf16" if self.bf16_teraflops and asked != "fp32" else "fp32"
 
 
-def _pcie_card(
-    name: str,
-    memory: float,
-    bandwidth: float,
-    fp32: float,
-    bf16: float,
-    kind: str,
-    link: float = 20,
-) -> Device:
-    return Device(
-        name, memory, bandwidth, fp32, bf16, link_gigabytes_per_second=link, kinds=(kind,)
-    )
-
-
 # The makers' figures without sparsity, for what JAX calls one device, which is half a chip of a TPU
 # v2 or v3. A TPU computes an fp32 product as six bf16 products. The P100's speed is the sustained
-# rate that the paper assumes.
+# rate that the paper assumes. The columns are the fields of `Device`, in order.
 DEVICES = {
     device.name: device
     for device in [
         Device("cpu", 4, 10, 0.075, utilisation=0.65, layer_seconds=50e-6),  # One core with AVX2.
         Device("p100", 16, 732, 9.5),
         Device("v100", 16, 900, 15.7),
-        _pcie_card("t4", 16, 320, 8.1, 0, "Tesla T4", link=10),
-        _pcie_card("a10g", 24, 600, 35, 70, "NVIDIA A10G"),
-        _pcie_card("l4", 24, 300, 30.3, 121, "NVIDIA L4"),
-        _pcie_card("l40s", 48, 864, 91.6, 362, "NVIDIA L40S"),
-        _pcie_card("rtx-4090", 24, 1008, 82.6, 165.2, "NVIDIA GeForce RTX 4090"),
-        _pcie_card("rtx-5090", 32, 1792, 104.8, 209.5, "NVIDIA GeForce RTX 5090", link=40),
+        Device("t4", 16, 320, 8.1, 0, ("Tesla T4",), 10),
+        Device("a10g", 24, 600, 35, 70, ("NVIDIA A10G",), 20),
+        Device("l4", 24, 300, 30.3, 121, ("NVIDIA L4",), 20),
+        Device("l40s", 48, 864, 91.6, 362, ("NVIDIA L40S",), 20),
+        Device("rtx-4090", 24, 1008, 82.6, 165.2, ("NVIDIA GeForce RTX 4090",), 20),
+        Device("rtx-5090", 32, 1792, 104.8, 209.5, ("NVIDIA GeForce RTX 5090",), 40),
         Device(
-            "a100-40gb",
-            40,
-            1555,
-            19.5,
-            312,
-            kinds=("NVIDIA A100-SXM4-40GB", "NVIDIA A100-PCIE-40GB"),
+            "a100-40gb", 40, 1555, 19.5, 312, ("NVIDIA A100-SXM4-40GB", "NVIDIA A100-PCIE-40GB")
         ),
-        Device(
-            "a100", 80, 2039, 19.5, 312, kinds=("NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe")
-        ),
-        _pcie_card("h100-pcie", 80, 2000, 51, 756, "NVIDIA H100 PCIe", link=40),
-        Device("h100", 80, 3350, 67, 989, kinds=("NVIDIA H100 80GB HBM3",)),
-        Device("h200", 141, 4800, 67, 989, kinds=("NVIDIA H200",)),
-        Device("b200", 180, 8000, 80, 2250, kinds=("NVIDIA B200",)),
-        Device("tpu-v2", 8, 350, 22.5 / 6, 22.5, kinds=("TPU v2",)),
-        Device("tpu-v3", 16, 450, 61.5 / 6, 61.5, kinds=("TPU v3",)),
-        Device("tpu-v4", 32, 1200, 275 / 6, 275, kinds=("TPU v4",)),
-        Device("tpu-v5e", 16, 819, 197 / 6, 197, kinds=("TPU v5 lite",)),
-        Device("tpu-v5p", 95, 2765, 459 / 6, 459, kinds=("TPU v5", "TPU v5p")),
-        Device("tpu-v6e", 32, 1640, 918 / 6, 918, kinds=("TPU v6 lite",)),
+        Device("a100", 80, 2039, 19.5, 312, ("NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe")),
+        Device("h100-pcie", 80, 2000, 51, 756, ("NVIDIA H100 PCIe",), 40),
+        Device("h100", 80, 3350, 67, 989, ("NVIDIA H100 80GB HBM3",)),
+        Device("h200", 141, 4800, 67, 989, ("NVIDIA H200",)),
+        Device("b200", 180, 8000, 80, 2250, ("NVIDIA B200",)),
+        Device("tpu-v2", 8, 350, 22.5 / 6, 22.5, ("TPU v2",)),
+        Device("tpu-v3", 16, 450, 61.5 / 6, 61.5, ("TPU v3",)),
+        Device("tpu-v4", 32, 1200, 275 / 6, 275, ("TPU v4",)),
+        Device("tpu-v5e", 16, 819, 197 / 6, 197, ("TPU v5 lite",)),
+        Device("tpu-v5p", 95, 2765, 459 / 6, 459, ("TPU v5", "TPU v5p")),
+        Device("tpu-v6e", 32, 1640, 918 / 6, 918, ("TPU v6 lite",)),
     ]
 }
 COMMON_DEVICES = "b200", "h100", "a100", "l40s", "rtx-4090", "l4", "tpu-v6e", "tpu-v5e"

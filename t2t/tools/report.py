@@ -21,7 +21,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sacrebleu.metrics import CHRF
 
 from t2t import paper
-from t2t.config import Config, ScoredSet, differences
+from t2t.config import Config, ScoredSet
 from t2t.config.plugin import PluginLike, PluginRecord
 from t2t.config.schema import settings_of
 from t2t.data import corpora
@@ -30,6 +30,7 @@ from t2t.evaluation import evaluating, scoring
 from t2t.evaluation.scoring import Evaluation
 from t2t.inference import attention_maps, loading
 from t2t.inference.predictor import Predictor
+from t2t.localize.alignment import TextPair
 from t2t.metrics import is_far_from_one, measures, paired_bootstrap
 from t2t.runs import run_corpora
 from t2t.runs.run_folder import Run
@@ -66,13 +67,6 @@ _Translations = dict[int, tuple[Evaluation, Config]]
 """The result and the config of each run that translates, by the run's number."""
 
 
-class _Band(NamedTuple):
-    """The BLEU and the number of the test sentences in one range of lengths."""
-
-    bleu: float
-    lines: int
-
-
 class _Example(NamedTuple):
     """One translated sentence to show. `line` is its line number in the test set."""
 
@@ -90,11 +84,6 @@ class _Picture(NamedTuple):
     queries: list[str]
     keys: list[str]
     weights: np.ndarray
-
-
-class _Chart(NamedTuple):
-    title: str
-    data_url: str
 
 
 @dataclass(frozen=True)
@@ -142,11 +131,7 @@ def render_report(
         entries=entries,
         split=split,
         color=_color,
-        columns={
-            key: name
-            for key, name in _SCORE_NAMES.items()
-            if any(key in run_scores for run_scores in scores)
-        },
+        columns={key: name for key, name in _SCORE_NAMES.items() if key in set().union(*scores)},
         scores=scores,
         is_far_from_one=is_far_from_one,
         bootstraps=_bootstrap_runs(translated),
@@ -168,10 +153,8 @@ def _read_run(folder: Path, split: str, plugin: PluginLike | None) -> _Entry:
     log = list(map(json.loads, lines.values()))
     entry = _Entry(str(folder), config, log, is_synthetic, run.record().plugin)
     try:
-        if (
-            not (sets := run_corpora.scored_sets(run, split))
-            or sets[0].key not in run.record().corpora
-        ):
+        sets = run_corpora.scored_sets(run, split)
+        if not sets or sets[0].key not in run.record().corpora:
             raise UserError(f"The run has no data.{split}.")
         predictor = loading.load(folder, plugin=plugin).with_languages(*sets[0].languages)
         result = _evaluate_run(run, predictor, sets[0])
@@ -194,10 +177,8 @@ def _read_run(folder: Path, split: str, plugin: PluginLike | None) -> _Entry:
 
 def _evaluate_run(run: Run, predictor: Predictor, scored: ScoredSet) -> Evaluation:
     """Score the translations that `t2t eval` has saved for this model, or else translate anew."""
-    origin, folder = (
-        scoring.origin_of(predictor, run.record().corpora[scored.key]),
-        run.eval / scored.key,
-    )
+    origin = scoring.origin_of(predictor, run.record().corpora[scored.key])
+    folder = run.eval / scored.key
     if evaluation := scoring.saved(predictor, folder, origin):
         return evaluation
     options = evaluating.Options(only_first=True, plugin=predictor.metadata.plugin)
@@ -238,21 +219,9 @@ def _bootstrap_runs(runs: _Translations) -> dict[int, dict[str, Any]]:
 
 def _settings_table(entries: Sequence[_Entry]) -> dict[str, list[str]]:
     """Each run's value of the config keys on which the runs differ. For one run, of all keys."""
-    configs = [entry.config for entry in entries]
-    differing = {key for config in configs for key in differences(configs[0], config)}
-    plugins = [_plugin_settings(entry.plugin) for entry in entries]
-    values = [settings_of(c) | plugin for c, plugin in zip(configs, plugins, strict=True)]
-    differing |= {
-        key
-        for one in plugins
-        for key in one
-        if any(other.get(key) != one[key] for other in plugins)
-    }
-    return {
-        key: [_format_setting(settings.get(key)) for settings in values]
-        for key in dict.fromkeys(key for settings in values for key in settings)
-        if key in differing or len(entries) == 1
-    }
+    runs = [settings_of(entry.config) | _plugin_settings(entry.plugin) for entry in entries]
+    rows = {key: [_format_setting(run.get(key)) for run in runs] for each in runs for key in each}
+    return {key: row for key, row in rows.items() if len(set(row)) > 1 or len(runs) == 1}
 
 
 def _plugin_settings(record: PluginRecord | None) -> dict[str, Any]:
@@ -275,26 +244,27 @@ def _length_section(runs: _Translations, run_count: int) -> dict[str, Any] | Non
     if not bands:
         return None
     lines = [
-        [(place, by_band[band].bleu) for place, band in enumerate(bands) if band in by_band]
+        [(place, by_band[band][0]) for place, band in enumerate(bands) if band in by_band]
         for by_band in (by_run.get(number, {}) for number in range(1, run_count + 1))
     ]
-    picture = _draw_chart("sacreBLEU by length", "words in the source", lines, bands)
+    picture = _draw_chart("words in the source", lines, bands)
     return {"bands": bands, "runs": by_run, "chart": picture, "fewest": _FEWEST_LINES}
 
 
-def _bleu_by_length(result: Evaluation, config: Config) -> dict[str, _Band]:
-    measure = measures(config.data.target_lang, config.decode.tokenize, result.references)["bleu"]
-    members = defaultdict(list)
-    for source, *pair in zip(result.sources, result.outputs, result.references, strict=True):
-        members[_BANDS[bisect_left(_LENGTHS, _count_words(source))]].append(pair)
-    bands = {}
-    for band, pairs in members.items():
-        if len(pairs) >= _FEWEST_LINES:
-            outputs, references = zip(*pairs, strict=True)
-            bands[band] = _Band(
-                measure.metric.corpus_score(outputs, [references]).score, len(pairs)
-            )
-    return bands
+def _bleu_by_length(result: Evaluation, config: Config) -> dict[str, tuple[float, int]]:
+    """The BLEU and the number of lines in each band of source lengths."""
+    bleu = measures(config.data.target_lang, config.decode.tokenize, result.references)["bleu"]
+    outputs, references = defaultdict(list), defaultdict(list)
+    rows = zip(result.sources, result.outputs, result.references, strict=True)
+    for source, output, reference in rows:
+        band = _BANDS[bisect_left(_LENGTHS, _count_words(source))]
+        outputs[band].append(output)
+        references[band].append(reference)
+    return {
+        band: (bleu.metric.corpus_score(lines, [references[band]]).score, len(lines))
+        for band, lines in outputs.items()
+        if len(lines) >= _FEWEST_LINES
+    }
 
 
 def _best_and_worst(result: Evaluation) -> dict[str, list[_Example]]:
@@ -320,16 +290,18 @@ def _attention_pictures(predictor: Predictor, result: Evaluation) -> tuple[_Pict
     """Attention maps of a few sentences. Runs on the same corpus show the same sentences."""
     task = predictor.metadata.task.as_translation()
     lines = zip(result.sources, result.outputs, strict=True)
-    pairs = (
-        (parts[0], task.tokenizer.encode([output])[0])
-        for source, output in sorted(lines, key=lambda x: abs(_count_words(x[0]) - _PICTURE_WORDS))
-        if len(parts := task.encode([source])[0]) == 1
-    )
+    nearest = sorted(lines, key=lambda line: abs(_count_words(line[0]) - _PICTURE_WORDS))
+    pairs = (TextPair.of(task, source, output) for source, output in nearest if source)
     most = min(attention_maps.LONGEST, predictor.engine.most_tokens)
+    fitting = (
+        pair
+        for pair in pairs
+        if max(map(len, pair.tokens)) <= most and len(pair.tokens[0]) <= task.max_length
+    )
     examples = []
-    for pair in islice((pair for pair in pairs if max(map(len, pair)) <= most), _PICTURES):
-        weights = predictor.engine.attention(*pair)
-        queries, keys, layers = attention_maps.maps_of(task.tokenizer, *pair, weights)["cross"]
+    for pair in islice(fitting, _PICTURES):
+        weights = predictor.engine.attention(*pair.tokens)
+        queries, keys, layers = attention_maps.maps_of_texts(pair, ({}, {}), weights)["cross"]
         layer = max(0, len(layers) - 2)  # The last layer but one aligns words best.
         examples.append(_Picture(layer + 1, queries, keys, layers[layer].mean(axis=0)))
     return tuple(examples)
@@ -345,20 +317,17 @@ def _color(number: int) -> str:
     return to_hex(f"C{number - 1}")
 
 
-def _training_charts(logs: Sequence[Sequence[Mapping[str, float]]]) -> list[_Chart]:
-    """A chart for each metric in `_CURVES` that any run logged, with a line for each run."""
-    charts = []
-    for key, title in _CURVES.items():
-        lines = [[(row["step"], row[key]) for row in log if key in row] for log in logs]
-        if any(lines):
-            charts.append(_draw_chart(title, "step", lines))
-    return charts
+def _training_charts(logs: Sequence[Sequence[Mapping[str, float]]]) -> dict[str, str]:
+    """A chart, by its title, for each metric in `_CURVES` that any run logged."""
+    return {
+        title: _draw_chart("step", lines)
+        for key, title in _CURVES.items()
+        if any(lines := [[(row["step"], row[key]) for row in log if key in row] for log in logs])
+    }
 
 
-def _draw_chart(
-    title: str, x_label: str, lines: Sequence[_Points], ticks: Sequence[str] = ()
-) -> _Chart:
-    """Draw an SVG chart with a line for each run, labeled only with the run's number."""
+def _draw_chart(x_label: str, lines: Sequence[_Points], ticks: Sequence[str] = ()) -> str:
+    """Draw a line for each run, labeled only with the run's number. Returns an SVG's data URL."""
     figure = Figure((4.4, 2.8), layout="constrained")
     panel = figure.subplots()
     for number, points in enumerate(lines, 1):
@@ -381,6 +350,4 @@ def _draw_chart(
     picture = io.BytesIO()
     with rc_context({"svg.hashsalt": "t2t"}):  # So the same runs give the same file.
         figure.savefig(picture, format="svg", metadata={"Date": None})
-    return _Chart(
-        title, "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
-    )
+    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

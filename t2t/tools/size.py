@@ -4,11 +4,11 @@ It imports JAX only for `measure=True`. The formulas are in `t2t.sizing`.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from t2t.config import SMALLEST_VOCABULARY, Config, validate
+from t2t.config import SMALLEST_VOCABULARY, Config
 from t2t.config.loading import (
     ConfigLike,
     Override,
@@ -50,8 +50,8 @@ _SHAPES = [
     (12, 1536, 6144, 24),
     (12, 2048, 8192, 32),
 ]
-# --fit assumes this micro-batch. A smaller one would save memory, but leave the device partly idle.
-_MICRO_BATCH_TOKENS = 1024
+# --fit assumes a micro-batch of this many tokens. Fewer would save memory, but idle the device.
+_MICRO_BATCH = 1024
 
 
 def size(
@@ -109,7 +109,8 @@ def size(
     scenario = Scenario(name, config, model_spec, device_named(device or "h100"), count, length)
     extras: dict[str, Any] = {}
     if any(limits):
-        scenario, keys, why = _largest_within(scenario, _Budget(*limits))
+        budget = memory or scenario.device.gigabytes, decoding_memory, latency, hours
+        scenario, keys, why = _largest_within(scenario, budget, pairs)
         extras["suggested"] = {"settings": keys, "limit": why}
     if measure:
         from t2t.tools import benchmark
@@ -202,44 +203,33 @@ def _refuse_plugin_layers(name: str, record: PluginRecord | None) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Budget:
-    """The limits of `t2t size --fit`. None means no limit."""
-
-    memory: float | None = None
-    """Gigabytes on each device, in training."""
-    decoding_memory: float | None = None
-    latency: float | None = None
-    """Milliseconds to translate one sentence."""
-    hours: float | None = None
-    pairs: int | None = None
-
-    def excesses(self, scenario: Scenario) -> Iterator[str]:
-        """A phrase for each limit that the scenario exceeds."""
-        training = sum(scenario.training_memory(scenario.precision)) / 1e9
-        decoding = sum(scenario.decoding_memory(scenario.precision)) / 1e9
-        needs = [
-            (training, self.memory or scenario.device.gigabytes, "GB to train"),
-            (decoding, self.decoding_memory, "GB to decode"),
-            (1000 * scenario.latency(scenario.precision), self.latency, "ms for a sentence"),
-            (scenario.total_seconds / 3600, self.hours, "hours to train"),
-        ]
-        for need, limit, unit in needs:
-            if limit and need > limit:
-                yield f"needs {need:.3g} {unit}, and the budget is {limit:g}"
+def _excesses(scenario: Scenario, limits: Sequence[float | None]) -> list[str]:
+    """A phrase for each limit that a scenario exceeds: memory, decoding memory, latency, hours."""
+    needs = {
+        "GB to train": sum(scenario.training_memory(scenario.precision)) / 1e9,
+        "GB to decode": sum(scenario.decoding_memory(scenario.precision)) / 1e9,
+        "ms for a sentence": 1000 * scenario.latency(scenario.precision),
+        "hours to train": scenario.total_seconds / 3600,
+    }
+    return [
+        f"needs {need:.3g} {unit}, and the budget is {limit:g}"
+        for (unit, need), limit in zip(needs.items(), limits, strict=True)
+        if limit and need > limit
+    ]
 
 
-def _largest_within(original: Scenario, budget: _Budget) -> tuple[Scenario, dict[str, int], str]:
-    """Resize the `original` scenario to the largest shape that is within the budget.
+def _largest_within(
+    original: Scenario, limits: Sequence[float | None], pairs: int | None
+) -> tuple[Scenario, dict[str, int], str]:
+    """Resize the `original` scenario to the largest shape that is within the limits.
 
     Returns the new scenario, its config keys, and the reason why the next shape is too large.
     """
-    pairs = budget.pairs
     corpus_limit = rules.largest_shape_for_pairs(pairs) if pairs else _SHAPES[-1]
     suggestion = None
     for shape in _SHAPES:
         scenario, keys = _resize(original, shape, pairs)
-        excesses = list(budget.excesses(scenario))
+        excesses = _excesses(scenario, limits)
         if math.prod(shape[:3]) > math.prod(corpus_limit[:3]):
             excesses.append(f"is more than {pairs:,} pairs can feed")
         if excesses:
@@ -263,13 +253,9 @@ def _resize(
         batch = min(original.config.train.batch_tokens, rules.batch_tokens(tokens, math.inf))
         keys |= {"data.vocab_size": rules.vocab_size(pairs, alphabet=0, d_model=d_model)}
         keys |= {"train.batch_tokens": batch, "train.steps": round(tokens / batch)}
-    settings = original.config.model_dump()
-    if pairs:  # The corpus is the user's own, and not the one that `original` names.
-        settings["data"]["train"] = "corpus"
-    for key, value in (keys | {"train.micro_batch_tokens": _MICRO_BATCH_TOKENS}).items():
-        section, name = key.split(".")
-        settings[section][name] = value
-    config = validate(Config, settings, "a suggested shape")
+    # With `pairs`, the corpus is the user's own, and not a download whose time would count.
+    corpus = {"data.train": "corpus"} if pairs else {}
+    config = load_config(original.config, keys, corpus, {"train.micro_batch_tokens": _MICRO_BATCH})
     vocabulary = keys.get("data.vocab_size", original.model_spec.vocab_size)
     model_spec = replace(original.model_spec, config=config.model, vocab_size=vocabulary)
     return replace(original, name="the suggested shape", config=config, model_spec=model_spec), keys

@@ -6,11 +6,10 @@ import json
 import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from t2t.data.corpora import two_files
+from t2t.data.corpora import read_aligned
 from t2t.errors import needs_extra
 from t2t.metrics import BootstrapResult, Scores, paired_bootstrap
 from t2t.runs import migrate
@@ -45,54 +44,30 @@ _MARKDOWN_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "published_flops": ("published", lambda count: f"{count:.1e}".replace("+", "")),
 }
 _Cells = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Result:
-    """What a finished job stores in its `result.json`. The fields are that file's keys."""
-
-    bleu: float
-    bleu_paper: float
-    chrf: float
-    signature: str
-    perplexity: float | None
-    """The validation perplexity at the last step."""
-    parameters: int
-    seconds: float
-    """The time spent in training steps, without compiling or validating."""
-    flops: float
-    devices: str
-    length_ratio: float | None
+_Result = dict[str, Any]
+"""The content of a finished job's `result.json`, as `write_result` makes it."""
 
 
 class _Summary(NamedTuple):
     """A row's cells in table.csv, and the results of those of its seeds that have finished."""
 
     cells: _Cells
-    results: list[Result]
+    results: list[_Result]
 
 
 def write_result(job: Job, scores: Scores, parameters: int) -> None:
     """Store a job's scores and its cost. From then on, the job counts as done."""
     run = Run(job.run)
     lines = [json.loads(line) for line in run.metrics_file.read_bytes().splitlines()]
-    result = Result(
-        scores.bleu,
-        scores.bleu_paper,
-        scores.chrf,
-        scores.signature,
-        perplexity=lines[-1].get("valid_perplexity"),
-        parameters=parameters,
-        seconds=sum(line["seconds"] for line in lines),
-        flops=sum(line["flops"] for line in lines),
-        devices=run.record().starts[-1].devices,
-        length_ratio=scores.length_ratio,
-    )
-    write_json(job.result_file, asdict(result))
-
-
-def read_result(job: Job) -> Result:
-    return Result(**migrate.upgrade_sweep_result(read_json(job.result_file)))
+    result = {key: getattr(scores, key) for key in ("bleu", "bleu_paper", "chrf", "signature")} | {
+        "perplexity": lines[-1].get("valid_perplexity"),
+        "parameters": parameters,
+        "seconds": sum(line["seconds"] for line in lines),  # Without compiling or validating.
+        "flops": sum(line["flops"] for line in lines),
+        "devices": run.record().starts[-1].devices,
+        "length_ratio": scores.length_ratio,
+    }
+    write_json(job.result_file, result)
 
 
 def check_folder(folder: Path) -> None:
@@ -103,7 +78,8 @@ def check_folder(folder: Path) -> None:
 
 def write_tables(sweep: Sweep) -> tuple[list[_Cells], str]:
     """Write table.md, table.csv and plot.png. Returns the CSV's rows, and the Markdown."""
-    results = {job: read_result(job) for job in sweep.jobs if job.state == "done"}
+    done = (job for job in sweep.jobs if job.state == "done")
+    results = {job: migrate.upgrade_sweep_result(read_json(job.result_file)) for job in done}
     summaries = [_summarize(sweep, row, results) for row in sweep.rows]
     rows = [summary.cells for summary in summaries]
     markdown = _as_markdown(rows) + _legend(sweep, list(results.values()))
@@ -112,14 +88,14 @@ def write_tables(sweep: Sweep) -> tuple[list[_Cells], str]:
     return rows, markdown
 
 
-def _summarize(sweep: Sweep, row: Row, results: Mapping[Job, Result]) -> _Summary:
+def _summarize(sweep: Sweep, row: Row, results: Mapping[Job, _Result]) -> _Summary:
     """Average a row's figures over its finished seeds, and compare it with its baseline row."""
     own = [results[job] for job in row.jobs if job in results]
-    scores = [getattr(result, sweep.score) for result in own]
+    scores = [result[sweep.score] for result in own]
     gain, bootstrapped = _compare(sweep, row, results) if own else (None, BootstrapResult())
 
     def mean(field: str) -> float | None:
-        values = [getattr(result, field) for result in own]
+        values = [result[field] for result in own]
         return statistics.mean(values) if values and None not in values else None
 
     cells = {
@@ -141,7 +117,7 @@ def _summarize(sweep: Sweep, row: Row, results: Mapping[Job, Result]) -> _Summar
 
 
 def _compare(
-    sweep: Sweep, row: Row, results: Mapping[Job, Result]
+    sweep: Sweep, row: Row, results: Mapping[Job, _Result]
 ) -> tuple[float | None, BootstrapResult]:
     """A row's gain in mean score over its baseline, and the paired bootstrap of their median runs.
 
@@ -149,19 +125,19 @@ def _compare(
     """
 
     def score(job: Job) -> float:
-        return getattr(results[job], sweep.score)
+        return results[job][sweep.score]
 
-    def median_texts(jobs: list[Job]) -> tuple[list[str], list[str]]:
+    def median_texts(jobs: list[Job]) -> list[list[str]]:
+        """The translations and the references of the job with the median score."""
         folder = sorted(jobs, key=score)[(len(jobs) - 1) // 2].scored_in
-        files = (next(folder.glob(f"{name}.*")) for name in ("translation", "reference"))
-        translations, references = zip(*two_files(*files), strict=True)
-        return list(translations), list(references)
+        files = [next(folder.glob(name)) for name in ("translation.*", "reference.*")]
+        return read_aligned(files, encoding=None)
 
     jobs = [job for job in row.jobs if job in results]
     others = [job for job in results if job.variation == row.against != row.name]
     (translations, references), gain = median_texts(jobs), None
     systems = [translations]
-    if others and results[others[0]].signature == results[jobs[0]].signature:
+    if others and results[others[0]]["signature"] == results[jobs[0]]["signature"]:
         baseline, baseline_references = median_texts(others)
         if baseline_references == references:
             systems = [baseline, translations]
@@ -199,13 +175,13 @@ def _as_markdown(rows: Sequence[_Cells]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _legend(sweep: Sweep, results: Sequence[Result]) -> str:
+def _legend(sweep: Sweep, results: Sequence[_Result]) -> str:
     """The sentences under the Markdown table, which say how its figures were measured."""
     if not results:
         return ""
-    signatures = ", ".join(sorted({f"`{result.signature}`" for result in results}))
+    signatures = ", ".join(sorted({f"`{result['signature']}`" for result in results}))
     kind = f"sacreBLEU ({signatures})" if sweep.score == "bleu" else "paper-style (approximate)"
-    devices = ", ".join(sorted({result.devices for result in results}))
+    devices = ", ".join(sorted({result["devices"] for result in results}))
     firsts = (next(iter(job.config.data.scored_sets(sweep.split).values())) for job in sweep.jobs)
     labels = ", ".join(dict.fromkeys(first.label for first in firsts if first.label))
     return (
@@ -235,7 +211,7 @@ def _plot(sweep: Sweep, summaries: Sequence[_Summary]) -> bytes:
     figure = import_figure()(inches, dpi=110, layout="constrained")
     axes = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
     for place, (cells, results) in enumerate(summaries):
-        if scores := [getattr(result, sweep.score) for result in results]:
+        if scores := [result[sweep.score] for result in results]:
             margin = cells["bleu_margin"]
             axes[0].errorbar(cells["bleu"], place, xerr=margin, fmt="o", color="C0", ecolor="0.7")
             axes[0].plot(scores, [place] * len(scores), "|", color="black")

@@ -85,7 +85,8 @@ def test_the_table_has_means_spreads_significance_and_published_figures(cli, swe
     result, folder = cli("sweep", sweep), tmp_path / "runs" / "sweep"
     assert result.status == 0 and result.out == (folder / "table.md").read_text()
     one, two, _ = (
-        sweep_results.read_result(job).bleu for job in sweep_plan.read_sweep(sweep, folder).jobs
+        json.loads(job.result_file.read_text())["bleu"]
+        for job in sweep_plan.read_sweep(sweep, folder).jobs
     )
     plain, wide, rival = table(folder).values()
     assert float(plain["bleu"]) == pytest.approx((one + two) / 2, abs=1e-3)
