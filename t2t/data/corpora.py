@@ -385,5 +385,4 @@ def _directions_of_corpus(name: Name, by_pair: dict[Pair, ReadOptions]) -> dict[
     return {fitting[0]: name}
 
 
-request_for, pinned, empty, check = read_options, with_absolute_paths, empty_error, check_readable
-having_split, line_for_line = names_with_split, read_aligned
+request_for = read_options
