@@ -1,7 +1,6 @@
 """Attention maps for people to look at, with the weights of tokens merged into those of words."""
 
 import bisect
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from itertools import pairwise
@@ -9,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t2t.data.tokenizers.protocol import Tokenizer, starts_character, starts_word
 from t2t.localize.alignment import CharacterRange, TextPair
 from t2t.localize.segments import ATOM
-from t2t.text.sentences import UNSPACED
 
 LONGEST = 128  # The most tokens of a source or a target whose attention is drawn.
-_START, _END, _UNKNOWN, _TASK = "⟨start⟩", "⟨end⟩", "⟨?⟩", "⟨task⟩"
+_START, _END, _TASK = "⟨start⟩", "⟨end⟩", "⟨task⟩"
 
 
 class AttentionMap(NamedTuple):
@@ -25,37 +22,21 @@ class AttentionMap(NamedTuple):
     """[layers, heads, queries, keys]: the mean over a query's tokens, and the sum over a key's."""
 
 
-def maps_of(
-    tokenizer: Tokenizer, source: list[int], target: list[int], weights: Mapping[str, np.ndarray]
-) -> dict[str, AttentionMap]:
-    """The encoder's, the decoder's and the cross-attention's map, labeled by decoding the tokens.
-
-    `source` and `target` include their end tokens.
-    """
-    return _maps(_words(tokenizer.source, source[:-1]), _words(tokenizer, target[:-1]), weights)
-
-
 def maps_of_texts(
     pair: TextPair,
     labels: tuple[Mapping[str, str], Mapping[str, str]],
     weights: Mapping[str, np.ndarray],
 ) -> dict[str, AttentionMap]:
-    """Like `maps_of`, but labeled with the texts' words, even those that the vocabulary lacks.
+    """The encoder's, the decoder's and the cross-attention's map, labeled with the texts' words.
 
     `labels` has, for the source and the target, what to show in place of some words or phrases.
     """
     source, target = map(_labeled_words, pair.texts, pair.spans, labels)
     if prefix_length := len(pair.tokens[0]) - 1 - len(pair.spans[0]):
         source.insert(0, (_TASK, prefix_length))
-    return _maps(source, target, weights)
-
-
-def _maps(
-    source: list[tuple[str, int]], words: list[tuple[str, int]], weights: Mapping[str, np.ndarray]
-) -> dict[str, AttentionMap]:
-    """The three maps. A query of the decoder is labeled with the word that it predicts."""
+    # A query of the decoder is labeled with the word that it predicts.
     read = [*source, (_END, 1)]
-    written, shifted = [*words, (_END, 1)], [(_START, 1), *words]
+    written, shifted = [*target, (_END, 1)], [(_START, 1), *target]
     sides = {"encoder": (read, read), "decoder": (written, shifted), "cross": (written, read)}
     return {
         kind: _merge_tokens(weights[kind], *queries_and_keys)
@@ -81,28 +62,6 @@ def _labeled_words(
         ("".join(shown[first:following]).strip(), counts[first])
         for first, following in pairwise([*counts, len(shown)])
     ]
-
-
-def _words(tokenizer: Tokenizer, tokens: list[int]) -> list[tuple[str, int]]:
-    """Each word with its number of tokens.
-
-    A punctuation mark counts as a word, and so does each token of a script without spaces.
-    """
-    words: list[list[int]] = []
-    for token in tokens:
-        if not words or _starts_new_word(tokenizer, words[-1], token):
-            words.append([])
-        words[-1].append(token)
-    return [(tokenizer.decode(word) or _UNKNOWN, len(word)) for word in words]
-
-
-def _starts_new_word(tokenizer: Tokenizer, word: list[int], token: int) -> bool:
-    before, piece = tokenizer.decode(word), tokenizer.decode([token])
-    if not before or not starts_character(tokenizer, token):
-        return False
-    boundary = before[-1] + piece[:1]
-    has_punctuation = any(unicodedata.category(character)[0] == "P" for character in boundary)
-    return starts_word(tokenizer, token) or has_punctuation or bool(UNSPACED.search(boundary))
 
 
 def _merge_tokens(
