@@ -116,16 +116,17 @@ def score(
             )
     if not any(map(any, streams)):
         raise UserError("There is nothing to score: the references are empty.")
-    ways = measures(language, tokenize, streams[0])
-    results: dict[str, Any] = {
-        kind: metric.corpus_score(prepare(hypotheses), list(map(prepare, streams)))
-        for kind, (metric, prepare) in ways.items()
+    known = measures(language, tokenize, streams[0])
+    results = {
+        field: known[field].score(hypotheses, streams)
+        for field in ("bleu", "chrf", "bleu_paper", *optional_fields(metrics).values())
     }
-    by_name = {kind: result.score for kind, result in results.items()}
-    by_name["length_ratio"] = float(results["bleu"].ratio)
-    signature = str(ways["bleu"].metric.get_signature())
-    more = optional_scores(metrics, hypotheses, streams, language)
-    return Scores(**by_name, **more, signature=signature, lines=len(hypotheses))
+    return Scores(
+        **{field: result.score for field, result in results.items()},
+        signature=str(known["bleu"].metric.get_signature()),
+        lines=len(hypotheses),
+        length_ratio=float(results["bleu"].ratio),
+    )
 
 
 def optional_fields(names: Iterable[str]) -> dict[str, str]:
@@ -138,40 +139,11 @@ def optional_fields(names: Iterable[str]) -> dict[str, str]:
     return {name: _OPTIONAL[name] for name in lowered if name in _OPTIONAL}
 
 
-def _optional_measures(
-    names: Iterable[str], language: str | None, references: Sequence[str]
-) -> dict[str, "Metric"]:
-    # Without these two options, TER would take a sentence that has no spaces for one word.
-    is_cjk = (_language_of_script(references) or languages.code(language or "")) in (
-        "zh",
-        "yue",
-        "ja",
-    )
-    known: dict[str, CHRF | TER] = {
-        "chrf_plus_plus": CHRF(word_order=2),
-        "ter": TER(normalized=is_cjk, asian_support=is_cjk),
-    }
-    return {field: Metric(known[field], list) for field in optional_fields(names).values()}
-
-
-def optional_scores(
-    names: Iterable[str],
-    hypotheses: Sequence[str],
-    references: Sequence[Sequence[str]],
-    language: str | None,
-) -> dict[str, float]:
-    ways = _optional_measures(names, language, references[0])
-    return {
-        field: way.metric.corpus_score(hypotheses, references).score for field, way in ways.items()
-    }
-
-
 def bleu_and_length_ratio(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
 ) -> dict[str, float]:
     """`bleu` and `length_ratio` alone, for lines that are normalized. It is faster than `score`."""
-    metric = measures(language, tokenize, references)["bleu"].metric
-    result = metric.corpus_score(hypotheses, [references])
+    result = measures(language, tokenize, references)["bleu"].score(hypotheses, [references])
     return {"bleu": result.score, "length_ratio": float(result.ratio)}
 
 
@@ -193,7 +165,10 @@ class Metric(NamedTuple):
     """One of sacreBLEU's metrics, and the function that prepares lines for it."""
 
     metric: BLEU | CHRF | TER
-    prepare: Callable[[Sequence[str]], list[str]]
+    prepare: Callable[[Sequence[str]], list[str]] = list
+
+    def score(self, outputs: Sequence[str], references: Sequence[Sequence[str]]) -> Any:
+        return self.metric.corpus_score(self.prepare(outputs), list(map(self.prepare, references)))
 
 
 def measures(
@@ -202,14 +177,23 @@ def measures(
     """The metric behind each field of `Scores`, with the tokenizer that suits the language."""
     languages.check_one(language or "")
     language = languages.code(language or "de")
+    of_script = _language_of_script(references)
+    is_cjk = (of_script or language) in ("zh", "yue", "ja")
     if language not in _TOKENIZERS:
-        language = _language_of_script(references) or language
+        language = of_script or language
     unspaced = _TOKENIZERS.get(language)
-    bleu = paper = Metric(_bleu(tokenize or unspaced or "13a"), list)
+    bleu = paper = Metric(_bleu(tokenize or unspaced or "13a"))
     if tokenize != "none":  # With "none", the text is tokenized already.
         moses = partial(tokenize_like_paper, language=language)
         paper = Metric(_bleu(unspaced if unspaced and language != "ko" else "none"), moses)
-    return {"bleu": bleu, "chrf": Metric(CHRF(), list), "bleu_paper": paper}
+    return {
+        "bleu": bleu,
+        "chrf": Metric(CHRF()),
+        "bleu_paper": paper,
+        "chrf_plus_plus": Metric(CHRF(word_order=2)),
+        # Without these two options, TER would take a sentence that has no spaces for one word.
+        "ter": Metric(TER(normalized=is_cjk, asian_support=is_cjk)),
+    }
 
 
 def suits(language: str, references: Sequence[str]) -> bool:
@@ -287,7 +271,6 @@ def paired_bootstrap(
     `fields` are those of `Scores`, such as "bleu" or "ter".
     """
     known = measures(language, tokenize, references[0])
-    known |= _optional_measures(_OPTIONAL, language, references[0])
     by_field = {field: _bootstrap(systems, references, known[field]) for field in fields}
     return [{field: each[n] for field, each in by_field.items()} for n in range(len(systems))]
 

@@ -1,4 +1,5 @@
 """Every setting, with its default. The defaults are the paper's base model, and never change."""
+# ruff: noqa: F401
 
 from t2t.config.data import (
     HELD_OUT,
@@ -42,42 +43,3 @@ from t2t.config.sections import (
     Seed,
     TrainConfig,
 )
-
-__all__ = [
-    "AdaptConfig",
-    "Config",
-    "Corpus",
-    "DataConfig",
-    "DecodeConfig",
-    "DistillConfig",
-    "FilePair",
-    "Files",
-    "HELD_OUT",
-    "KEYS",
-    "LONGEST_INPUT",
-    "MediaConfig",
-    "ModelConfig",
-    "Name",
-    "Precision",
-    "RULES",
-    "Role",
-    "SECTIONS",
-    "SMALLEST_VOCABULARY",
-    "SPLITS",
-    "Sampling",
-    "Searching",
-    "BaseConfig",
-    "Seed",
-    "TaskName",
-    "BleuTokenizer",
-    "TrainConfig",
-    "differences",
-    "ScoredSet",
-    "has_named_sets",
-    "held_out",
-    "is_key",
-    "role_of",
-    "settings_of",
-    "unknown_key",
-    "validate",
-]

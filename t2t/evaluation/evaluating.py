@@ -23,7 +23,7 @@ from t2t.evaluation.scoring import Evaluation
 from t2t.inference.loading import describe, read
 from t2t.inference.predictor import Predictor
 from t2t.interop import importing
-from t2t.metrics import known_scores, warn_about_length
+from t2t.metrics import known_scores, optional_fields, warn_about_length
 from t2t.runs import run_corpora
 from t2t.runs.model_folder import ModelMetadata
 from t2t.runs.run_folder import Run
@@ -79,12 +79,6 @@ class TestSet:
     more_references: Sequence[list[str]] = ()
     is_synthetic: bool = False
     is_the_papers: bool = False
-
-    def check(self, decode: DecodeConfig) -> None:
-        """Fail before translating if the references cannot be scored."""
-        references = [reference for _, reference in self.pairs]
-        self.task.check_references(references, self.title)
-        self.task.check_metric(references, decode.tokenize)
 
 
 @dataclass(frozen=True)
@@ -156,7 +150,9 @@ def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Opt
     changes = _decode_changes(options.overrides, run, named)
     model = _load_model(named, config, changes, options)
     task, decode = model.metadata.task, model.metadata.decode
-    more_metrics = scoring.check_metrics(options.metrics, task)
+    if options.metrics and task.metric != "BLEU":
+        raise UserError(f"chrF++ and TER score translations, and this model is for {task.name}.")
+    more_fields = list(optional_fields(options.metrics).values())
     if not isinstance(corpus, str):
         test_sets = [_read_test_set(corpus, task, options.check_languages, named)]
     elif run and config and config.data.corpora(corpus):
@@ -166,8 +162,10 @@ def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Opt
         raise UserError(f"{named} names no {corpus} corpus. Give --source and --reference.")
 
     outputs = []
-    for test_set in test_sets:
-        test_set.check(decode)
+    for test_set in test_sets:  # Check every set before translating any.
+        references = [reference for _, reference in test_set.pairs]
+        test_set.task.check_references(references, test_set.title)
+        test_set.task.check_metric(references, decode.tokenize)
         facts = {"the text's hash": fingerprint(test_set.pairs, test_set.more_references)}
         multihost.assert_equal(
             facts | {"the model's step": model.steps} | decode.model_dump(),
@@ -186,8 +184,7 @@ def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Opt
     reports = []
     for test_set, output in zip(test_sets, outputs, strict=True):
         predictor = model.with_languages(test_set.task.source_lang, test_set.task.target_lang)
-        result = scoring.evaluate(predictor, test_set.pairs, test_set.more_references)
-        result = result.with_metrics(more_metrics)
+        result = scoring.evaluate(predictor, test_set.pairs, test_set.more_references, more_fields)
         if (ratio := getattr(result.scores, "length_ratio", None)) is not None:
             what = f"On {test_set.title}, the {task.output_name}s"
             warn_about_length(ratio, what, "the references")
@@ -303,20 +300,20 @@ def _read_test_set(
 ) -> TestSet:
     """Read a test set from files that the user names."""
     languages = task.source_lang, task.target_lang
-    request = ReadOptions(
+    read_options = ReadOptions(
         languages, format=task.corpus_format, split="test", check_languages=check_languages
     )
     more: list[list[str]] = []
     if isinstance(corpus, Files):
         if not all(languages):
             raise UserError(f"Give --from and --to, to say which sides of {corpus.path} are meant.")
-        parts = corpora.locate(corpus, request)
+        parts = corpora.locate(corpus, read_options)
         name, pairs = parts[0].files[0].name, corpora.read(parts)
         if parts[0].is_from_tfds:  # The files of all TFDS corpora have the same name.
             name = re.sub(r"[^\w-]+", "-", corpus.path).strip("-")
     else:
         task.check_reference_count(len(corpus.references), model)
-        name, (pairs, more) = corpus.source.name, _read_lines(corpus, request)
+        name, (pairs, more) = corpus.source.name, _read_lines(corpus, read_options)
     digest = fingerprint(pairs, more)
     key, is_the_papers = f"{name}-{digest[:8]}", paper.names_test_set(corpus)
     return TestSet(
@@ -324,11 +321,14 @@ def _read_test_set(
     )
 
 
-def _read_lines(corpus: Lines, request: ReadOptions) -> tuple[list[Pair], list[list[str]]]:
+def _read_lines(corpus: Lines, read_options: ReadOptions) -> tuple[list[Pair], list[list[str]]]:
     """The pairs with the first reference, and any further references."""
-    request = replace(request, encoding=corpus.encoding)
+    read_options = replace(read_options, encoding=corpus.encoding)
     if not corpus.references[1:]:
-        pairs, more = corpora.read([CorpusFile((corpus.source, *corpus.references), request)]), []
+        pairs, more = (
+            corpora.read([CorpusFile((corpus.source, *corpus.references), read_options)]),
+            [],
+        )
     else:
         paths = [corpus.source, *corpus.references]
         sources, references, *more = corpora.read_aligned(paths, corpus.encoding)
@@ -337,7 +337,7 @@ def _read_lines(corpus: Lines, request: ReadOptions) -> tuple[list[Pair], list[l
         corpus.references, [[pair[1] for pair in pairs], *more], strict=True
     ):
         sides = [(source, text) for (source, _), text in zip(pairs, references, strict=True)]
-        corpora.check_languages(CorpusFile((corpus.source, file), request), sides)
+        corpora.check_languages(CorpusFile((corpus.source, file), read_options), sides)
     return pairs, more
 
 

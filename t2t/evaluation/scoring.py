@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from t2t.data.text import Pair
-from t2t.errors import UserError
 from t2t.inference.predictor import Predictor
-from t2t.metrics import bleu_and_length_ratio, optional_fields, optional_scores
+from t2t.metrics import bleu_and_length_ratio, measures
 from t2t.parameters import digest
 from t2t.runs import migrate
 from t2t.runtime import outputs
@@ -36,14 +35,6 @@ class Evaluation:
     def score(self) -> float:
         return getattr(self.scores, self.task.metric.lower())
 
-    def with_metrics(self, names: Sequence[str]) -> "Evaluation":
-        """This evaluation with further scores, such as TER."""
-        if not names:
-            return self
-        references, language = [self.references, *self.more_references], self.task.target_lang
-        more = optional_scores(names, self.outputs, references, language or None)
-        return replace(self, scores=replace(self.scores, **more))
-
     def samples(self) -> str:
         return samples(self.task, self.sources, self.outputs, self.references)
 
@@ -60,13 +51,6 @@ class Evaluation:
         files[_ORIGIN] = json_line(origin, indent=2).encode() + b"\n"
         migrate.add_receipts(folder, files)
         outputs.write_in(folder, files)
-
-
-def check_metrics(names: Sequence[str], task: Task) -> list[str]:
-    """The names of the optional metrics among `names`. Fails if the task has no such metrics."""
-    if names and task.metric != "BLEU":
-        raise UserError(f"chrF++ and TER score translations, and this model is for {task.name}.")
-    return list(optional_fields(names))
 
 
 def check_folder(
@@ -91,12 +75,24 @@ def samples(task: Task, sources: list[str], outputs: list[str], references: list
 
 
 def evaluate(
-    predictor: Predictor, pairs: Sequence[Pair], more_references: Sequence[list[str]] = ()
+    predictor: Predictor,
+    pairs: Sequence[Pair],
+    more_references: Sequence[list[str]] = (),
+    optional_fields: Sequence[str] = (),
 ) -> Evaluation:
-    """Score the model alone on the pairs: without splitting sentences or protecting any text."""
-    sources, references = map(list, zip(*pairs, strict=True))
+    """Score the model alone on the pairs: without splitting sentences or protecting any text.
+
+    `optional_fields` are the further fields of `Scores` to compute, such as "ter".
+    """
+    task, (sources, references) = predictor.metadata.task, map(list, zip(*pairs, strict=True))
     answers = predictor.predict(sources, split=False, raw=True)
-    return _score_outputs(predictor, sources, references, answers, more_references)
+    streams: Any = [references, *more_references]
+    tokenize = predictor.metadata.decode.tokenize
+    scores = task.score(answers, streams if more_references else references, tokenize)
+    for field in optional_fields:
+        metric = measures(task.target_lang or None, tokenize, references)[field]
+        scores = replace(scores, **{field: metric.score(answers, streams).score})
+    return Evaluation(task, sources, references, answers, scores, more_references)
 
 
 def validation_scores(
@@ -132,14 +128,17 @@ def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]
 
 def saved(predictor: Predictor, folder: Path, origin: dict[str, Any]) -> Evaluation | None:
     """The evaluation that is saved in `folder`, if evaluating again would give the same."""
-    files = [folder / name for name in _file_names(predictor.metadata.task)]
+    task = predictor.metadata.task
+    files = [folder / name for name in _file_names(task)]
     if not all(file.is_file() for file in (*files, folder / _ORIGIN)):
         return None
     contents = [file.read_bytes() for file in files]
     if read_json(folder / _ORIGIN) != origin | {"files": _hash_of(contents)}:
         return None
     texts = (content.decode(errors="surrogateescape").split("\n")[:-1] for content in contents)
-    return _score_outputs(predictor, next(texts), next(texts), next(texts))
+    sources, references, answers = texts
+    scores = task.score(answers, references, predictor.metadata.decode.tokenize)
+    return Evaluation(task, sources, references, answers, scores)
 
 
 def _file_names(task: Task, more_references: int = 0) -> list[str]:
@@ -152,16 +151,3 @@ def _file_names(task: Task, more_references: int = 0) -> list[str]:
 
 def _hash_of(contents: Iterable[bytes]) -> str:
     return hashlib.sha256(b"\0".join(contents)).hexdigest()
-
-
-def _score_outputs(
-    predictor: Predictor,
-    sources: list[str],
-    references: list[str],
-    answers: list[str],
-    more_references: Sequence[list[str]] = (),
-) -> Evaluation:
-    task, decode = predictor.metadata.task, predictor.metadata.decode
-    all_references: Any = [references, *more_references] if more_references else references
-    scores = task.score(answers, all_references, decode.tokenize)
-    return Evaluation(task, sources, references, answers, scores, more_references)

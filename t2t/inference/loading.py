@@ -9,7 +9,7 @@ from typing import get_args
 
 from t2t.backends import devices
 from t2t.config import Precision
-from t2t.config.plugin import PluginLike, PluginRecord, hash_of, named_plugins, plugin_for
+from t2t.config.plugin import PluginLike, hash_of, named_plugins, plugin_for
 from t2t.errors import UserError
 from t2t.inference import trained_model
 from t2t.inference.predictor import Predictor
@@ -76,7 +76,7 @@ def plugin_of_each(models: Sequence[Model], plugins: Plugins) -> list[PluginLike
     """Give each of several models the plug-in that it needs, which is known by its hash."""
     named = named_plugins(plugins)
     by_hash = {hash_of(plugin): plugin for plugin in named}
-    records = [_plugin_record(model) if named else None for model in models]
+    records = [describe(model).plugin_record if named else None for model in models]
     needed = {record.sha256 for record in records if record}
     spare = [plugin for digest, plugin in by_hash.items() if digest not in needed]
     # A model whose plug-in was edited is given an unclaimed one, so that the error names that file.
@@ -145,11 +145,6 @@ def absolute_path(model: str) -> Path:
 def names_a_model(name: str) -> bool:
     """Whether `name` is a folder or a Hugging Face name, and so not a file such as a vocabulary."""
     return locate(name).is_dir() or bool(importing.hub_name(name))
-
-
-def _plugin_record(model: Model) -> PluginRecord | None:
-    run = Run(folder := _find_folder(model))
-    return (run.metadata() if run.exists else ModelMetadata.read(folder)).plugin_record
 
 
 def _find_folder(model: Model) -> Path:

@@ -168,15 +168,6 @@ class Checkpoints:
                 mean[name] += (parameters.pop(name) - mean[name]) / len(used)
         return used, mean
 
-    def drop_optimizer_state(self, step: int) -> None:
-        """Delete a checkpoint's optimizer state, and keep its parameters for averaging."""
-        self._update_manifest(step, items=["parameters"])
-        remove_tree(self.folder / str(step) / "optimizer")
-
-    def keep_for_forks(self, step: int) -> None:
-        """Mark an old checkpoint as kept only to fork from, so that averaging leaves it out."""
-        self._update_manifest(step, for_forks=True)
-
     def mark_corrupt(self, step: int) -> None:
         """Stop counting a step as a checkpoint. Its files stay until the run saves it again."""
         folder = self.folder / str(step)
@@ -205,9 +196,6 @@ class Checkpoints:
                 remove_tree(self.folder / str(step) / "optimizer")
             elif step not in complete and not (self.folder / str(step) / _DAMAGED).exists():
                 self.remove(step)
-
-    def _update_manifest(self, step: int, **changes: object) -> None:
-        write_json(self.folder / str(step) / MANIFEST, {**self.manifest(step), **changes})
 
     def _read(self, step: int, item: str, like: PyTree) -> PyTree:
         import orbax.checkpoint as ocp
@@ -312,12 +300,14 @@ def delete_old_checkpoints(checkpoints: Checkpoints, train: TrainConfig, good_st
         } - resumable
     recent = checkpoints.last(max(train.average_last, _NEWEST), train.steps)
     for step, manifest in manifests.items():
+        folder = checkpoints.folder / str(step)
         if step not in resumable | parameters_only:
             checkpoints.remove(step)
         elif step in parameters_only and "optimizer" in manifest["items"]:
-            checkpoints.drop_optimizer_state(step)
+            write_json(folder / MANIFEST, {**manifest, "items": ["parameters"]})
+            remove_tree(folder / "optimizer")
         elif step < min(recent, default=0) and not manifest["for_forks"]:
-            checkpoints.keep_for_forks(step)
+            write_json(folder / MANIFEST, {**manifest, "for_forks": True})
 
 
 def disk_needed(parameter_count: int, train: TrainConfig) -> int:

@@ -74,12 +74,6 @@ class Transform(BaseConfig):
 INT8 = Transform(kind="int8")
 
 
-def _transforms_of(adapt: AdaptConfig) -> tuple[Transform, ...]:
-    if adapt.method == "full" or adapt.method == "head":
-        return ()
-    return (Transform(kind=adapt.method, width=adapt.width),)
-
-
 class Base(BaseConfig):
     """The model that holds the tensors which an adapter's folder leaves out."""
 
@@ -157,7 +151,10 @@ class ModelMetadata:
             tokenizer, *languages, data.input_limit, directions=data.directions
         )
         task = task.with_languages(None, None, config.name)
-        metadata = cls(task, config.model, config.decode, _transforms_of(config.adapt))
+        method, width = config.adapt.method, config.adapt.width
+        adds_layers = method in ("adapters", "lora")
+        added = (Transform.model_validate({"kind": method, "width": width}),) if adds_layers else ()
+        metadata = cls(task, config.model, config.decode, added)
         if plugin and plugin.record.changes_model:
             return replace(metadata, plugin_record=plugin.record, plugin=plugin)
         return metadata

@@ -33,6 +33,7 @@ from t2t.runtime.files import fingerprint, is_cloud, json_line, locate, write_by
 from t2t.tasks.datasets import PUBLISHED
 
 _TRAINED_FILE = "trained.hashes"
+_RECORDED_OPTIONS = {"languages", "columns", "delimiter", "encoding"}
 _NO_HASHES = np.zeros(0, SENTENCE_HASH)
 
 
@@ -216,20 +217,13 @@ def _migrated_files(run: Run, data: DataConfig, keys: list[str]) -> dict[str, li
 
 
 def _record_file(part: CorpusFile) -> RecordedFile:
-    options = part.options
-    return RecordedFile(
-        paths=tuple(str(path.absolute()) for path in part.files),
-        languages=options.languages,
-        columns=options.columns,
-        delimiter=options.delimiter,
-        encoding=options.encoding,
-        weight=part.weight,
-        is_from_tfds=part.is_from_tfds,
-    )
+    options = {key: getattr(part.options, key) for key in _RECORDED_OPTIONS}
+    paths = tuple(str(path.absolute()) for path in part.files)
+    return RecordedFile(paths=paths, weight=part.weight, is_from_tfds=part.is_from_tfds, **options)
 
 
 def _open_recorded(file: RecordedFile, data: DataConfig, key: str) -> CorpusFile:
-    stored = file.model_dump(include={"languages", "columns", "delimiter", "encoding"})
+    stored = file.model_dump(include=_RECORDED_OPTIONS)
     options = replace(corpora.read_options(data, key.partition(".")[0]), **stored)
     return CorpusFile(tuple(map(Path, file.paths)), options, file.weight, file.is_from_tfds)
 
