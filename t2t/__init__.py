@@ -1,5 +1,7 @@
 """The Transformer of *Attention Is All You Need*. Importing this package does not import JAX."""
 
+from __future__ import annotations  # The set-up script imports this package on Python 3.8.
+
 import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

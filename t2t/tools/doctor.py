@@ -28,7 +28,12 @@ from t2t.tasks.datasets import PUBLISHED
 from t2t.tasks.registry import spec_of
 from t2t.training import compiling, timing
 from t2t.training.objectives import uses_chunked_loss
-from t2t.training.plan import check_disk_space, check_folder, inherit_settings
+from t2t.training.plan import (
+    check_disk_space,
+    check_folder,
+    check_folder_is_writable,
+    inherit_settings,
+)
 from t2t.training.trainer import TrainSetup
 
 _SENTENCE_TOKENS = 27  # The average length of WMT's sentences.
@@ -54,6 +59,7 @@ def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]
         faults: list[UserError] = []
         yield from _check_data(config, faults)
         if multihost.is_leader():
+            check_folder_is_writable(run)
             check_folder(config, run)
             check_disk_space(config, run)
         yield from _try_train_step(config, mesh, micro_batch_tokens)

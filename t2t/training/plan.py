@@ -106,6 +106,8 @@ def plan(
     decisions: dict[str, Any] = {}
     loaded = None
     if multihost.is_leader():
+        if run:  # This comes first, because listing a bucket that does not exist is an error.
+            check_folder_is_writable(run)
         kind, step = _find_start(run, fork)
         earlier = _earlier_run(kind, run, fork)
         config = inherit_settings(config, run, earlier)
@@ -258,9 +260,12 @@ def _with_own_paths(settings: dict[str, Any], own: Config) -> Config:
     return validate(Config, settings, "the first host's config")
 
 
-def check_folder(config: Config, run: Run) -> None:
-    """Refuse a folder that cannot be written, or that holds another run or a later step."""
+def check_folder_is_writable(run: Run) -> None:
     check_writable(run.folder, _CLOUD_REMEDY if is_cloud(run.folder) else _DISK_REMEDY)
+
+
+def check_folder(config: Config, run: Run) -> None:
+    """Refuse a folder that holds another run or a later step."""
     run.check_settings(config)
     newest = max(Checkpoints(run.checkpoints).steps(), default=0)
     if newest > config.train.steps:
