@@ -383,6 +383,3 @@ def _directions_of_corpus(name: Name, by_pair: dict[Pair, ReadOptions]) -> dict[
             "header row and choose no columns, or name them in the file's name: news.en-de.tsv."
         )
     return {fitting[0]: name}
-
-
-request_for = read_options

@@ -113,7 +113,7 @@ def _describe_corpus(
             except UserError as error:
                 faults.append(error)
                 yield "cannot be fetched, for the reason given at the end"
-        elif not corpora.must_fetch(name, corpora.request_for(data, split)):
+        elif not corpora.must_fetch(name, corpora.read_options(data, split)):
             yield "is there"
         elif path in PUBLISHED:
             # These URLs need not name a file, so any HTTP status below 500 counts as an answer.
