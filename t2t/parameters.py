@@ -20,7 +20,7 @@ MOMENTS = "mu", "nu"  # Optax's names for Adam's two moments, which are shaped l
 
 
 def is_trained(name: str, config: Config) -> bool:
-    """Whether training updates the tensor with this stored name, or else keeps it frozen."""
+    """Whether training updates the tensor called `name`. False means that the tensor is frozen."""
     words, method = set(name.split(".")), config.adapt.method
     if config.adapt.freezes:
         return bool(words & ({"head"} if method == "head" else {"head", "norm", "adapter", "lora"}))
@@ -30,7 +30,7 @@ def is_trained(name: str, config: Config) -> bool:
 
 
 def digest(parameters: Parameters) -> str:
-    """A hash of the weights. An adapter stores its base model's, so the formula must not change."""
+    """Hash the weights. Saved adapters identify their base model by this hash: never change it."""
     whole = hashlib.sha256()
     for name in sorted(parameters):
         whole.update(name.encode())
@@ -39,7 +39,7 @@ def digest(parameters: Parameters) -> str:
 
 
 def check_shapes(parameters: Mapping[str, Any], like: Mapping[str, Any], where: object) -> None:
-    """Refuse `parameters` unless they have the names and shapes of `like`. `where` names them."""
+    """Raise a `UserError` naming `where` unless `parameters` has the names and shapes of `like`."""
     wanted = {name: tuple(tensor.shape) for name, tensor in like.items()}
     actual = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
     for name in sorted(wanted | actual):

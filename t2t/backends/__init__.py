@@ -1,8 +1,9 @@
-"""The one place that knows whether t2t runs on a CPU, a GPU or a TPU.
+"""The package that adapts t2t to a CPU, a GPU or a TPU.
 
-Other packages ask `Backend.of(mesh)` what the devices can do, and never which kind they are.
-`devices.py` starts and measures the devices, `sharding.py` lays arrays over them, and
-`multihost.py` and `watchdog.py` coordinate hosts. The other files hold kernels and batch sizes.
+Other packages ask `Backend.of(mesh)` what the devices can do. Only `tools/verify` also asks which
+kind they are, for its report. `devices.py` starts and measures the devices, `sharding.py` lays
+arrays over them, and `multihost.py` and `watchdog.py` coordinate hosts. The other files hold
+kernels and batch sizes.
 """
 
 import functools
@@ -52,7 +53,7 @@ class Backend:
     leaves_host_idle: bool = True
     """Whether the host's cores are free for other work, such as compiling a second program."""
     compiles_in_device_memory: bool = True
-    """Whether concurrent compilations compete for the devices' memory, as GPU autotuning does."""
+    """Whether compiling uses the devices' memory: a GPU autotunes, and a CPU shares the host's."""
     has_vendor_attention: bool = True
     """Whether the fused attention kernel is a vendor's, which a faulty driver can make wrong."""
     token_multiple: int = 8
@@ -70,15 +71,15 @@ class Backend:
         return replace(GPU, has_bf16=major.isdecimal() and int(major) >= 8)
 
     def compute_dtype(self, precision: str) -> DTypeLike:
-        """The dtype of matrix products for a `precision` setting. "auto" prefers bf16."""
+        """Return the dtype of matrix products for `precision`. "auto" means bf16 if supported."""
         is_bf16 = self.has_bf16 if precision == "auto" else precision == "bf16"
         return jnp.bfloat16 if is_bf16 else jnp.float32
 
     def largest_stacked_tensor(self, dtype: DTypeLike) -> float:
-        """The most elements of a tensor that training should stack with others of its shape.
+        """Return the size, in elements, up to which training stacks tensors of the same shape.
 
-        A CPU has no kernel launches to save, so stacking large tensors would only cost a copy. In
-        bf16 a CPU is rehearsing an accelerator's run, and so it stacks every tensor too.
+        Stacking saves kernel launches. A CPU has none, so stacking large tensors only costs a copy.
+        A CPU run in bf16 is a rehearsal for an accelerator, so it stacks every tensor too.
         """
         return 2**13 if self.platform == "cpu" and dtype == jnp.float32 else float("inf")
 
@@ -97,7 +98,7 @@ TPU = Backend("tpu", compiles_in_device_memory=False)
 
 
 def xla_options(mesh: Mesh, is_decoding: bool = False) -> dict[str, Any]:
-    """The compiler options for the mesh's devices, except those that the user set in XLA_FLAGS."""
+    """Return XLA's options for the mesh's devices, except those that the user set in XLA_FLAGS."""
     if mesh.devices.flat[0].platform != "gpu":
         return {}
     flags = os.environ.get("XLA_FLAGS", "")
@@ -106,7 +107,7 @@ def xla_options(mesh: Mesh, is_decoding: bool = False) -> dict[str, Any]:
 
 
 def jit_for_decoding(**arguments: Any) -> Callable[[Callable[..., Any]], Callable[[Mesh], Any]]:
-    """Like `jax.jit`, but `function(mesh)` gives the function with that mesh's decoding options."""
+    """Return a decorator like `jax.jit` that adds a mesh's XLA options. Call as `f(mesh)(...)`."""
 
     def decorate(function: Callable[..., Any]) -> Callable[[Mesh], Any]:
         return functools.cache(

@@ -34,7 +34,7 @@ from t2t.runtime.console import notice
 # Rounding in bf16 gives an error of 0.004, and a wrong mask an error of about 1.
 TOLERANCE = 0.05
 _TIE_RATIO = 1.05  # A kernel this much slower than the plain code still wins: it uses less memory.
-_MOST_TRIAL_SCORES = 2**26  # The plain code writes all attention scores of a trial to memory.
+_MOST_TRIAL_SCORES = 2**26  # Bounds a trial's memory, as plain attention stores every score.
 _TIMING_ROUNDS, _CALLS_PER_ROUND = 3, 10
 _SPLASH_BLOCK = 128  # Splash attention needs rows whose width is a multiple of this.
 
@@ -52,7 +52,7 @@ class PaperAttention(Hashable, Protocol):
 
 
 class Trial(NamedTuple):
-    """How a kernel compared with the plain code, in a forward and backward pass on a device."""
+    """The error and the timings of a fused kernel against plain attention, forward and backward."""
 
     error: float
     """The largest difference in any result or gradient, relative to the largest plain value."""
@@ -66,7 +66,7 @@ class Trial(NamedTuple):
 def attention_for(
     paper: PaperAttention, backend: Backend, fused_widths: Collection[int], **options: Any
 ) -> _AttentionFactory:
-    """Attention that uses the backend's kernel on rows of `fused_widths`, and else equation 1."""
+    """Return an attention factory that uses the fused kernel only on rows of `fused_widths`."""
 
     def factory(queries: Side, keys: Side, causal: bool) -> Callable[..., Array]:
         if any(side.segments.shape[1] not in fused_widths for side in (queries, keys)):
@@ -94,11 +94,11 @@ def choose_kernels(
     layouts: Sequence[Layout],
     earlier: Mapping[str, str],
 ) -> dict[str, str]:
-    """For each row width that this host's kernel supports, the faster of "fused" and "plain".
+    """Choose "fused" or "plain" attention for each row width that the backend's kernel supports.
 
-    A vendor's kernel is tried at the narrowest, the middle and the widest width, and every other
-    width follows the nearest of those. One wrong result rules the kernel out at all widths.
-    A width keeps the choice of the run's `earlier` starts, so that timing noise cannot change it.
+    A vendor's kernel is timed at the narrowest, middle and widest width, and other widths copy the
+    choice of the nearest of these. One wrong result rules the kernel out at all widths. `earlier`
+    holds a resumed run's previous choices, which are kept so that timing noise cannot change them.
     """
     model, backend = config.model, Backend.of(mesh)
     dtype = backend.compute_dtype(config.train.precision)
@@ -136,7 +136,7 @@ def is_supported(model: ModelConfig, dtype: DTypeLike, backend: Backend, width: 
 
 
 def kernels_match_equation_1(paper: PaperAttention) -> bool:
-    """Whether the kernels may replace `scaled_dot_product_attention`, which a user may edit."""
+    """Whether the kernels are allowed and match `scaled_dot_product_attention`, even if edited."""
     return fast_paths_allowed() and _matches_cpu_kernel(paper.scaled_dot_product_attention)
 
 
@@ -161,7 +161,7 @@ def _matches_cpu_kernel(equation_1: Callable[..., Array]) -> bool:
     return not differing({ATTENTION: compare}, "training")
 
 
-# Trying a vendor's kernel on the device, because drivers differ and a fault would spoil a long run
+# Testing a vendor's kernel on the device: drivers differ, and a fault would spoil a long run
 
 
 def widths_to_try(widths: Sequence[int]) -> tuple[int, int, int]:
@@ -175,7 +175,7 @@ def _race(
     mesh: Mesh,
     widths_and_rows: tuple[tuple[int, int], ...],
 ) -> dict[int, bool]:
-    """For each width, whether the kernel is as fast as plain attention. Empty if it is wrong."""
+    """Map each width to whether the fused kernel is fast enough. Return {} if the kernel fails."""
     try:
         results = run_trials(paper, model, mesh, dict(widths_and_rows))
         if all(trial.error <= TOLERANCE for trial in results.values()):
@@ -244,7 +244,7 @@ def lower_trial(
 def example_for_trial(
     model: ModelConfig, rows: int, width: int
 ) -> tuple[list[np.ndarray], np.ndarray, Side]:
-    """Random Q, K, V and a cotangent, with two sentences a row. Every second row has padding."""
+    """Return random Q, K, V, a cotangent, and a `Side` with two sentences a row, some padded."""
     d_k, d_v = model.head_widths
     copies = max(1, min(rows, _MOST_TRIAL_SCORES // (model.heads * width**2)) // 2)
     random = np.random.default_rng(0)
@@ -257,10 +257,10 @@ def example_for_trial(
 
 
 def _with_very_negative_scores(inputs: list[Array], *rest: PyTree) -> tuple[PyTree, ...]:
-    """The example with every score of its first row near -120, where exp(-score) overflows fp32.
+    """Return a trial's inputs, changed so that all attention scores of row 0 are near -120.
 
-    cuDNN has given NaN gradients for such rows, which random inputs never produce. Such scores
-    round too coarsely to be compared, so a trial asks only that the results be finite.
+    There exp(-score) overflows fp32, and cuDNN has given NaN gradients. Random inputs never score
+    so low. These scores round too coarsely to compare, so a trial checks only for finite results.
     """
     queries, keys, values = map(np.array, inputs)
     queries[0, ..., 0], keys[0, ..., 0] = 1, -120 * queries.shape[-1] ** 0.5
@@ -285,7 +285,7 @@ def cudnn_attention(
     mask: Bool[Array, "batch queries keys"],
     implementation: Literal["cudnn", "xla"] = "cudnn",
 ) -> Float[Array, "batch heads queries d"]:
-    """Equation 1 with cuDNN's kernel, on inputs that are padded to lengths that it handles.
+    """Compute equation 1 with cuDNN's kernel, after padding the inputs to lengths it supports.
 
     With a mask, cuDNN's gradient takes no odd lengths. On Hopper it also gives NaN for a row of
     very negative scores if the keys number 64 modulo 128 (pytorch#196678).

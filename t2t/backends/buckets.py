@@ -15,11 +15,11 @@ from t2t.config.spec import ModelSpec
 from t2t.parameters import Parameters
 from t2t.sizing.costs import search_bytes
 
-_LARGE_MODEL = 10_000_000  # From this many parameters on, a CPU gains by compiling more buckets.
+_LARGE_MODEL = 10_000_000  # From this many parameters, a CPU gains by compiling more shapes.
 _LONG_SOURCE = 256  # A source of this many tokens keeps all of a CPU's cores busy by itself.
-_USUAL_HYPOTHESES, _MOST_HYPOTHESES = 1024, 4096  # In the batch of one accelerator.
-# An accelerator's batch grows beyond the usual size only if each of its rows gets this many
-# sentences in turn. With fewer, the batch would be mostly empty long before the search ends.
+_USUAL_HYPOTHESES, _MOST_HYPOTHESES = 1024, 4096  # Batch sizes for one accelerator, in hypotheses.
+# An accelerator's batch exceeds `_USUAL_HYPOTHESES` only if there are this many sentences to decode
+# for each row. With fewer, the batch would be mostly empty long before the search ends.
 _SENTENCES_PER_ROW = 8
 # The share of an accelerator's spare memory that a search takes. It leaves room for the copy of the
 # KV cache that resizing makes, and for the train state, which stays in memory during validation.
@@ -49,7 +49,7 @@ class Buckets:
     most_hypotheses: int
     """The limit on the batch size times the beam."""
     most_cache_entries: int
-    """The limit on the hypotheses times the cache length, which is the size of a layer's cache."""
+    """The limit on hypotheses times cache length, which is the size of one layer's KV cache."""
     steps_per_call: int
     """The decoding steps between two checks for finished sentences."""
     shortest: int = 32
@@ -65,7 +65,7 @@ class Buckets:
     def of(
         cls, search: SearchSettings, weights: Parameters, sentences: int, memory: int
     ) -> "Buckets":
-        """The buckets for that many sentences. An accelerator has `memory` bytes to spare."""
+        """Choose buckets for decoding `sentences` sentences, with `memory` free bytes a device."""
         if Backend.of(search.mesh).platform == "cpu":
             buckets = cls._for_cpu(search, weights, sentences)
         else:
@@ -77,7 +77,7 @@ class Buckets:
 
     @classmethod
     def _for_accelerator(cls, search: SearchSettings, sentences: int, memory: int) -> "Buckets":
-        """Take the largest batch that fits, unless the sentences are too few to keep it full."""
+        """Choose the largest batch that fits in memory and that the sentences can keep full."""
         beam, length = search.beam, cls.shortest
         sentence_bytes = sum(search_bytes(spec, beam, length) for spec in search.model_specs)
         fitting = beam * max(1, int(_SEARCH_MEMORY_SHARE * memory / sentence_bytes))
@@ -102,7 +102,7 @@ class Buckets:
         return cls(beam, 128, 16_384, steps_per_call=3, half_step_buckets=True)
 
     def source_width(self, tokens: int) -> int:
-        """The width to which a source of that many tokens is padded for encoding."""
+        """Return the width to which a source with `tokens` tokens is padded for encoding."""
         if tokens == self.fixed_source_length:
             return tokens
         whole_step = max(self.shortest, power_of_two(tokens))
@@ -111,18 +111,18 @@ class Buckets:
         return half_step if fits_half_step else whole_step
 
     def cache_length(self, tokens: int) -> int:
-        """The length of the search's state and KV cache, for that many tokens."""
+        """Round `tokens` up to a bucketed length for the search's state and KV cache."""
         if self.skips_unused_cache and tokens != self.fixed_source_length:
             return max(2 * self.shortest, power_of_two(tokens))
         return self.source_width(tokens)
 
     def batch_size(self, length: int, sentences: int) -> int:
-        """The batch size for that many sentences, or for as many as fit at this cache length."""
+        """Return a power-of-two batch size for `sentences`, capped by the cache `length`."""
         most = max(1, min(self.most_hypotheses, self.most_cache_entries // length) // self.beam)
         return min(1 << most.bit_length() - 1, power_of_two(sentences))
 
     def encoder_batch_size(self, batch_size: int, width: int) -> int:
-        """How many sources of this width are encoded together, to fill a search of `batch_size`."""
+        """Return how many sources of `width` tokens to encode at once for a batch of this size."""
         if self.skips_unused_cache and width >= _LONG_SOURCE:
             return 1  # A larger batch would be no faster, and could hold costly rows of padding.
         return batch_size if batch_size <= 8 else batch_size // 4
@@ -130,7 +130,7 @@ class Buckets:
 
 @dataclass(frozen=True)
 class ServingBuckets:
-    """The shapes of a server. There are few, because all are compiled before the server starts."""
+    """The array shapes that a server decodes with. They are few, as all are compiled at startup."""
 
     batch_sizes: tuple[int, ...]
     """The numbers of sentences that one device may search at once."""
@@ -144,9 +144,9 @@ class ServingBuckets:
     def of(
         cls, search: SearchSettings, weights: Parameters, widest: int, longest: int, memory: int
     ) -> list["ServingBuckets"]:
-        """The buckets of each scheduler, for sources up to `widest` and outputs up to `longest`.
+        """Return buckets for each scheduler. Sources reach `widest` tokens, outputs `longest`.
 
-        The longest sentences get a scheduler of their own, as they would enlarge every KV cache.
+        Very long sentences get a second scheduler, as they would enlarge the whole batch's cache.
         """
         offline = Buckets.of(search, weights, sentences=2, memory=memory)
         longest = max(widest, longest)  # The cache length must cover a summary's longer source too.
@@ -172,7 +172,7 @@ def power_of_two(least: int) -> int:
 
 
 def forced_width(tokens: int) -> int:
-    """The row width for teacher forcing of a pair with that many tokens."""
+    """Return the padded row width for teacher forcing, given the length of a pair's longer side."""
     return max(32, power_of_two(tokens))
 
 
@@ -181,5 +181,5 @@ def round_up_to_bucket(buckets: tuple[int, ...], least: int) -> int:
 
 
 def _buckets_covering(buckets: tuple[int, ...], tokens: int) -> tuple[int, ...]:
-    """The ascending `buckets`, up to the first that holds that many tokens."""
+    """Return the ascending `buckets` up to and including the first that is at least `tokens`."""
     return buckets[: 1 + sum(bucket < tokens for bucket in buckets)]

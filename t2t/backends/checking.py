@@ -37,11 +37,11 @@ def fast_paths_allowed() -> bool:
 def differing(
     comparisons: Mapping[str, Comparison], activity: str, device: jax.Device | None = None
 ) -> frozenset[str]:
-    """The names of the comparisons whose two results differ. Each is reported in a notice.
+    """Run the comparisons, print a notice for each whose results differ, and return their names.
 
     `activity` is "training" or "decoding", for that notice. The comparisons run on `device`.
     """
-    # The caller may be tracing a function. Another thread is outside that trace.
+    # Use a new thread, so that the comparisons run outside any JAX trace that the caller is in.
     with ThreadPoolExecutor(1) as thread:
         results = thread.submit(_run, comparisons, device).result()
     names = [name for name in comparisons if name not in results or not _are_close(*results[name])]

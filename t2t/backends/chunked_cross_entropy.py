@@ -1,4 +1,4 @@
-"""The output projection and the smoothed cross-entropy in one, a chunk of tokens at a time.
+"""The output projection fused with the label-smoothed cross-entropy, in chunks of tokens.
 
 Each chunk's gradient is computed by hand in the forward pass, so no logits are kept for the
 backward pass or computed twice. `t2t.training.loss.cross_entropy` defines the loss.
@@ -14,9 +14,9 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from t2t.sizing.costs import LOSS_CHUNK
 
-# An accelerator's matrix unit is fastest on multiples of so many tokens and vocabulary entries.
+# An accelerator multiplies fastest when the tokens and the vocabulary are multiples of these sizes.
 _TILE = 8, 128
-_LOWEST = -1e30  # Used for minus infinity, because subtracting that from itself would give NaN.
+_LOWEST = -1e30  # Stands for minus infinity, which would give NaN when subtracted from itself.
 
 # f(masked, logits) gives, for each token, the largest masked logit, the sum of exp(masked logit -
 # largest), and the sum of the logits. The mask hides the columns that pad the vocabulary.
@@ -48,7 +48,7 @@ def chunked_cross_entropy(
     teacher: TeacherOutput | None = None,
     teacher_weight: float = 0.0,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The loss and the NLL of `cross_entropy(hidden @ table.T, ...)`, summed over the real tokens.
+    """Return the loss and NLL of `cross_entropy(hidden @ table.T, ...)`, summed over real tokens.
 
     Logits are stored in the type of `hidden`, and summed in fp32. Only the loss has a gradient.
     For R-Drop, tokens 2i and 2i + 1 are twins, the same token under two dropout masks, and the loss
@@ -69,7 +69,7 @@ def _forward(
     terms: Terms, hidden: Array, *others: PyTree
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     run = partial(sums_and_gradients, terms=terms, most_tokens=LOSS_CHUNK[hidden.dtype.itemsize])
-    tile_on_cpu = 2 if terms.r_drop_weight else 1, 1  # Twins must share a chunk.
+    tile_on_cpu = 2 if terms.r_drop_weight else 1, 1  # Keep R-Drop's token pairs in one chunk.
     on_cpu = partial(run, tile=tile_on_cpu, statistics=statistics_in_two_passes)
     elsewhere = partial(run, tile=_TILE, statistics=statistics_in_one_pass)
     return jax.lax.platform_dependent(hidden, *others, cpu=on_cpu, default=elsewhere)
@@ -96,7 +96,10 @@ def sums_and_gradients(
     tile: tuple[int, int],
     statistics: Statistics,
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """The losses and their gradients, in chunks of up to `most_tokens`, padded to `tile`."""
+    """Return the summed (loss, NLL), and the loss's gradients for `hidden` and `table`.
+
+    A chunk has about `most_tokens` tokens. Tokens and vocabulary are padded to multiples of `tile`.
+    """
     tokens, vocabulary = len(hidden), len(table)
     chunks = -(-tokens // most_tokens)
     rows = tile[0] * -(-tokens // (chunks * tile[0]))
@@ -122,13 +125,13 @@ def sums_and_gradients(
 
 
 def statistics_in_two_passes(masked: Array, logits: Array) -> tuple[Array, Array, Array]:
-    """The softmax's `Statistics` as a CPU computes them: first the maximum, and then the sums."""
+    """Return each row's maximum, sum of exp(logit - maximum), and sum of logits. Best on a CPU."""
     peak = masked.max(axis=1)
     return peak, jnp.exp(masked - peak[:, None]).sum(axis=1), logits.sum(axis=1)
 
 
 def statistics_in_one_pass(masked: Array, logits: Array) -> tuple[Array, Array, Array]:
-    """The online softmax of Milakov and Gimelshein (2018), which reads the logits only once."""
+    """Compute the softmax's `Statistics` in one pass (Milakov and Gimelshein 2018)."""
 
     def join(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, Array, Array]:
         (left_peak, left_sum, left_total), (right_peak, right_sum, right_total) = left, right
@@ -160,7 +163,7 @@ def _chunk_loss_and_gradients(
     labels: Array,
     is_real: Array,
 ) -> tuple[Array, Array, Array, Array]:
-    """One chunk's summed loss and NLL, and the loss's gradients by `table` and by `hidden`."""
+    """Return one chunk's summed loss and NLL, and the loss's gradients for `table` and `hidden`."""
     smoothing = terms.smoothing
     # Without the barrier, XLA multiplies anew for each use of the logits.
     stored = jax.lax.optimization_barrier(jnp.einsum("td,vd->tv", hidden, table))
@@ -174,7 +177,7 @@ def _chunk_loss_and_gradients(
     others = (total - right) / (vocabulary - 1)
     loss = log_partition - (1 - smoothing) * right - smoothing * others
 
-    # The gradient of a cross-entropy by its logits is the softmax less the wanted distribution.
+    # The cross-entropy's gradient for the logits is the softmax minus the target distribution.
     wanted = jnp.where(ids == labels[:, None], 1 - smoothing, smoothing / (vocabulary - 1))
     if teacher_probs is not None:
         loss += terms.teacher_weight * (log_partition - (teacher_probs * logits).sum(axis=1) - loss)
@@ -191,9 +194,10 @@ def _chunk_loss_and_gradients(
 
 
 def _divergence(logits: Array, probabilities: Array) -> tuple[Array, Array]:
-    """R-Drop's KL(P, Q) + KL(Q, P), split between each pair of twins, and its gradient by logits.
+    """Return each row's share of R-Drop's KL(P, Q) + KL(Q, P), and the gradient for the logits.
 
-    The divergence is the sum of (P - Q)(log P - log Q), in which logits can replace the logarithms.
+    Rows 2i and 2i + 1 hold P and Q, the same token under two dropout masks. The divergence is the
+    sum of (P - Q)(log P - log Q), in which logits can replace the logarithms.
     """
 
     def of_twin(array: Array) -> Array:

@@ -19,13 +19,13 @@ from t2t.backends import Backend
 ATTENTION, NORM, PRODUCTS = "attention (equation 1)", "the norm", "transposed and int8 weights"
 _TOP_K_BLOCK = 128
 
-# A method is then traced once for each shape of its arguments, and not once for each layer.
+# Jitting a method traces it once for each shape of its arguments, instead of once for each layer.
 jit_method = partial(jax.jit, static_argnums=0)
 
 
 @dataclass(frozen=True)
 class Kernels:
-    """The operations that decoding takes from the device. These defaults suit an accelerator."""
+    """The device-specific operations of a decoding step. This base class suits GPUs and TPUs."""
 
     plain_parts: frozenset[str] = frozenset()
     """The parts of the model that must run as they are written, without their fast path."""
@@ -34,24 +34,24 @@ class Kernels:
 
     @staticmethod
     def of(mesh: Mesh) -> "Kernels":
-        """The kernels for the mesh's devices. On a CPU, the first call may build the C++."""
+        """Return the kernels for the mesh's devices. On a CPU, the first call may compile C++."""
         from t2t.backends.cpu.kernels import cpu_kernels  # That module imports this one.
 
         return cpu_kernels(mesh) if Backend.of(mesh).platform == "cpu" else Kernels()
 
     def fast_paths(self) -> list[str]:
-        """The names of the fast paths that decoding takes with these kernels."""
+        """List the optimized replacements for model code that decoding uses with these kernels."""
         return [] if PRODUCTS in self.plain_parts else [PRODUCTS]
 
     def attention(self, needed: Array | None = None) -> Callable[..., Array] | None:
-        """A kernel for equation 1, if the device has one.
+        """Return the device's attention kernel, or None if it has none.
 
-        It is for the encoder, or for a decoding step if `needed` marks the queries that count.
+        The encoder passes no `needed`. A decoding step passes a mask of the queries to compute.
         """
         return None
 
     def norm(self, width: int) -> Callable[[Array, float, bool], Array] | None:
-        """A kernel `f(x, epsilon, center)` that normalizes vectors, if the device has one."""
+        """Return a kernel `f(x, epsilon, center)` that normalizes vectors, or None if none fits."""
         return None
 
     @jit_method
@@ -63,7 +63,7 @@ class Kernels:
         needed: Bool[Array, " rows"] | None = None,
         outputs: Int[Array, "rows chosen"] | None = None,
     ) -> Float[Array, "rows columns"]:
-        """`x @ weight.T` in fp32, or with `outputs` only those columns of each row.
+        """Return `x @ weight.T` in fp32. `outputs` lists the only columns wanted for each row.
 
         With `scales`, the weight is in int8, and each row of `x` is rounded to int8 with a scale of
         its own, so no row's result depends on another row. A row that is not `needed` may be
@@ -94,7 +94,7 @@ class Kernels:
         count: int,
         needed: Bool[Array, "sentences beams"],
     ) -> Int[Array, "sentences beams count"]:
-        """A shortlist of `count` distinct tokens for each hypothesis, in any order.
+        """Return a shortlist of `count` distinct token ids for each hypothesis, in any order.
 
         It has the sentence's `required` tokens, and then the tokens with the highest `estimates`.
         """
@@ -108,20 +108,20 @@ class Kernels:
 
 
 def dot(left: Array, right: Array, axis: int, dtype: DTypeLike) -> Array:
-    """A product in `dtype` that sums over the columns of `left` and over `axis` of `right`."""
+    """Multiply two matrices into `dtype`, contracting axis 1 of `left` with `axis` of `right`."""
     return jax.lax.dot_general(left, right, (((1,), (axis,)), ((), ())), None, dtype)
 
 
 def top_k(
     x: Float[Array, "rows parts columns"], k: int
 ) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"], Int[Array, "rows k"]]:
-    """The k largest values in each row of `x`, and their indices on its last two axes.
+    """Return the k largest values in each row of `x`, and their indices on its last two axes.
 
     A row is long, such as the scores of every beam and token, so it is cut into blocks. The k
     largest values lie in the k blocks with the largest maxima, and only those blocks are sorted.
     """
     (rows, parts, columns), size = x.shape, _TOP_K_BLOCK
-    # Only rows under one block are padded: padding makes a CPU compute `x` a number at a time.
+    # Pad only rows shorter than a block, because padding stops a CPU from vectorizing `x`.
     x = jnp.pad(x, [(0, 0), (0, 0), (0, max(0, size - columns))], constant_values=-jnp.inf)
     whole = (columns - 1) // size
     first, last = jnp.split(x, [whole * size], axis=2)
@@ -130,7 +130,7 @@ def top_k(
     part, block = jnp.divmod(jax.lax.top_k(by_row, min(k, by_row.shape[1]))[1], whole + 1)
 
     def read_block(row: Array, part: Array, block: Array) -> tuple[Array, Array]:
-        # The last block may be short. It is read with the end of the block before, which is masked.
+        # A short last block is read with the tail of the previous block, and that tail is masked.
         start = jnp.minimum(block * size, x.shape[2] - size)
         values = jax.lax.dynamic_slice(row, (part, start), (1, size))[0]
         block_columns = start + jnp.arange(size)

@@ -49,7 +49,7 @@ _XLA_FLAGS = {
 _JAX_CACHE_FOLDER = "jax_compilation_cache_dir"
 _BUCKET_TIMEOUT_SECONDS = 30
 _ALL_REDUCE_TIMEOUT_SECONDS = 90
-_ALL_REDUCE_VALUES = 2**18  # On each device: enough for NCCL to use the links of a real train step.
+_ALL_REDUCE_VALUES = 2**18  # Per device. Enough that NCCL uses the same links as in training.
 _CPU_ADVICE = "To use the CPU on purpose, set JAX_PLATFORMS=cpu."
 _NCCL_ADVICE = (
     "On GPUs, NCCL_DEBUG=INFO shows the cause. On one host, try NCCL_P2P_DISABLE=1, and give a "
@@ -90,7 +90,7 @@ def init_mesh(count: int | None, is_for_training: bool = True) -> Mesh:
 
 
 def make_mesh(count: int | None = None) -> Mesh:
-    """A mesh of `count` devices from all hosts, or of all devices if `count` is None.
+    """Return a mesh of `count` devices from all hosts, or of all devices if `count` is None.
 
     If JAX has not yet started, a CPU is split into that many simulated devices.
     """
@@ -115,7 +115,7 @@ def make_mesh(count: int | None = None) -> Mesh:
 
 
 def local_mesh() -> Mesh:
-    """A mesh of this host's devices, for inference. GPU memory is then allocated as needed."""
+    """Return a mesh of this host's devices for inference, allocating GPU memory only as needed."""
     is_starting_alone = _process_that_started_jax is None and multihost.count() == 1
     if is_starting_alone and os.environ.get("JAX_PLATFORMS") != "cpu" and machine.has_tpu():
         notice(f"If this TPU is part of a slice, JAX now waits for the other hosts. {_CPU_ADVICE}")
@@ -128,14 +128,14 @@ def mesh_of(devices: list[jax.Device]) -> Mesh:
 
 
 def describe(mesh: Mesh) -> str:
-    """The mesh in words, such as "8 x NVIDIA H100 80GB HBM3 on 2 hosts"."""
+    """Describe the mesh in words, such as "8 x NVIDIA H100 80GB HBM3 on 2 hosts"."""
     text = f"{mesh.size} x {mesh.devices.flat[0].device_kind}"
     text += f" ({machine.cores()} cores)" if Backend.of(mesh).platform == "cpu" else ""
     return text + (f" on {multihost.count()} hosts" if mesh.is_multi_process else "")
 
 
 def _start_jax(cpu_devices: int) -> list[jax.Device]:
-    """Start JAX with t2t's XLA flags and that many CPU devices, unless the user has set them."""
+    """Start JAX and return its devices. The user's XLA flags and CPU device count override ours."""
     global _process_that_started_jax
     check_not_forked()
     _process_that_started_jax = os.getpid()
@@ -160,7 +160,7 @@ def _start_jax(cpu_devices: int) -> list[jax.Device]:
 
 
 def _configure_compilation_cache() -> None:
-    """Set the folder of JAX's compiled programs: the user's choice if it works, or else t2t's."""
+    """Point JAX's compilation cache at the user's folder if that is usable, or else at t2t's."""
     # XLA would keep a GPU's autotuning results in a folder beside the programs. Processes that
     # share that folder have crashed on each other's half-written files, and it cannot be a bucket.
     if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
@@ -180,7 +180,7 @@ def _configure_compilation_cache() -> None:
 
 
 def _prepare_cache_bucket(bucket: str) -> bool:
-    """Whether JAX can cache programs in the bucket. If not, each compilation would wait in vain."""
+    """Test whether the cloud bucket is writable. An unusable one would stall every compilation."""
     if bucket in _writable_buckets:
         return True
     problems = [f"The bucket did not answer within {_BUCKET_TIMEOUT_SECONDS} seconds."]
@@ -298,14 +298,14 @@ def _sum_over_devices(mesh: Mesh, numbers: np.ndarray) -> list[np.ndarray]:
 
 
 def memory(mesh: Mesh) -> int:
-    """The bytes that one device may use. By default that is three quarters of a GPU's memory."""
+    """Return the bytes that one device may use: by default, three quarters of a GPU's memory."""
     local_devices = mesh.local_devices
     limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in local_devices]
     return min(limits) if all(limits) else machine.total_memory() // len(local_devices)
 
 
 def is_gpu_memory_held_back(mesh: Mesh) -> bool:
-    """Whether JAX has only t2t's default fraction of a GPU, so that the user could give it more."""
+    """Whether JAX is limited to t2t's default fraction of GPU memory, which the user can raise."""
     is_gpu = Backend.of(mesh).platform == "gpu"
     return is_gpu and not any(map(os.environ.get, _MEMORY_FRACTION_VARIABLES))
 
@@ -338,18 +338,18 @@ def explaining_memory(remedy: str) -> Iterator[None]:
 
 
 def matmul_precision(dtype: DTypeLike) -> AbstractContextManager[object]:
-    """A context in which fp32 products are true fp32. By default GPUs use TF32, and TPUs bf16."""
+    """Return a context that keeps fp32 products in full fp32, not a GPU's TF32 or a TPU's bf16."""
     return jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default")
 
 
 def peak_flops(mesh: Mesh, dtype: DTypeLike) -> float:
-    """The peak FLOP/s of all devices together: the maker's figure, or else a measured one."""
+    """Return the total peak FLOP/s of the mesh's devices: the maker's figure, or a measured one."""
     known = device_of_kind(mesh.devices.flat[0].device_kind) if dtype == jnp.bfloat16 else None
     return mesh.size * (known.flops("bf16") if known else _measure_device_flops(mesh, dtype))
 
 
 def specification(mesh: Mesh) -> Device:
-    """The memory and speed of one of the mesh's devices: the maker's figures, or measured ones."""
+    """Return one device's memory and speed: the maker's figures if known, or else measured ones."""
     backend, kind = Backend.of(mesh), mesh.devices.flat[0].device_kind
     if known := device_of_kind(kind):
         return known
@@ -378,13 +378,13 @@ def matmul_flops(mesh: Mesh, dtype: DTypeLike, seconds: float) -> float:
 
 
 def _measure_device_flops(mesh: Mesh, dtype: DTypeLike) -> float:
-    """One device's FLOP/s in the best of several trials, as other programs may slow some trials."""
+    """Measure one device's FLOP/s as the best of several trials, since other programs interfere."""
     local = mesh_of(mesh.local_devices)
     return max(matmul_flops(local, dtype, seconds=0.03) for _ in range(8)) / local.size
 
 
 def _measure_bandwidth(mesh: Mesh) -> float:
-    """The mesh's memory bandwidth in bytes per second, from a product too large for any cache."""
+    """Measure the mesh's memory bandwidth in bytes per second, with a matrix too large to cache."""
     weights = jnp.ones(
         (mesh.size * 2**15, 2**10), device=NamedSharding(mesh, sharding.BATCH_SHARDED)
     )

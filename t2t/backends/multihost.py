@@ -52,7 +52,7 @@ def is_leader() -> bool:
 
 
 def all_gather(value: T) -> list[T]:
-    """Collect every host's `value`, which must suit JSON. There is no timeout while hosts live."""
+    """Return every host's JSON-serializable `value`. Wait for as long as all hosts are alive."""
     if count() == 1:
         return [value]
     prefix, store = f"t2t/round/{next(_rounds)}", _store()
@@ -114,7 +114,7 @@ def initialize() -> Iterator[None]:
 
 @contextlib.contextmanager
 def allowing_silence() -> Iterator[None]:
-    """Tolerate missing heartbeats inside the block, as a driver that starts can hold the GIL."""
+    """Ignore missing heartbeats inside the block, because a driver that starts can hold the GIL."""
     _starting.set()
     try:
         yield
@@ -123,7 +123,7 @@ def allowing_silence() -> Iterator[None]:
 
 
 def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
-    """The arguments for `jax.distributed.initialize`, or None if this host is alone."""
+    """Return the arguments for `jax.distributed.initialize`, or None if this host runs alone."""
     names = "T2T_COORDINATOR", "T2T_HOSTS", "T2T_HOST"
     address, hosts, host = (environment.get(name, "") for name in names)
     if address or hosts or host:
@@ -139,7 +139,7 @@ def placement(environment: Mapping[str, str]) -> dict[str, Any] | None:
             "process_id": int(host),
             "cluster_detection_method": "deactivate",
         }
-    # SLURM_NTASKS is also set in a batch script that runs alone. Only srun sets this variable.
+    # Only srun sets SLURM_STEP_NUM_TASKS. SLURM_NTASKS is also set in a script that runs alone.
     if (tasks := int(environment.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
         # JAX gives each Slurm task one GPU. A task with its own node or GPUs should take them all.
         gpus = [name for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]

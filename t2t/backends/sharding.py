@@ -22,10 +22,10 @@ Tree = TypeVar("Tree")
 
 
 def fsdp_specs(tree: PyTree, mesh: Mesh, shard: bool, stacked: bool = False) -> PyTree:
-    """The partition spec of each array: replicated, or with `shard` fully sharded (FSDP).
+    """Return each array's partition spec: fully sharded (FSDP) if `shard`, or else replicated.
 
-    A matrix is split along the first axis that the devices can share evenly.
-    If the arrays are `stacked`, each tensor in them is split as it would be alone.
+    A matrix is split along its first axis whose size is divisible by the number of devices. If
+    `stacked`, axis 0 indexes a stack of same-shaped tensors, and is never split.
     """
     first = 1 if stacked else 0
 
@@ -65,7 +65,8 @@ def to_devices_read_only(arrays: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
     """
     are_on_host = all(isinstance(array, np.ndarray) for array in arrays.values())
     if are_on_host and Backend.of(mesh).platform == "cpu":
-        # JAX shares the memory of an array that has its own alignment, and copies any other.
+        # Realign each array first: JAX shares memory that is aligned as it needs, and copies the
+        # rest.
         first, names = mesh.local_devices[0], list(arrays)
         with ThreadPoolExecutor(cores()) as workers:
             aligned = workers.map(
@@ -82,7 +83,7 @@ def local_device_indices(mesh: Mesh) -> tuple[int, ...]:
 
 
 def from_process_local(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
-    """Assemble global arrays, of which each host passes only the rows for its devices."""
+    """Build global sharded arrays from each host's `tree`, which holds only that host's rows."""
     sharding, axis = NamedSharding(mesh, spec), tuple(spec).index(DATA_AXIS)
     if not mesh.is_multi_process:
         return jax.device_put(tree, sharding)
@@ -110,7 +111,7 @@ def to_host(tree: Tree) -> Tree:
 
 
 def snapshot(tree: Tree) -> Tree:
-    """Copy arrays within the devices' memory, without waiting. One replica of each is enough."""
+    """Start an on-device copy of the arrays. If all are replicated, copy only one replica."""
     if all(array.is_fully_replicated for array in jax.tree.leaves(tree)):
         tree = jax.tree.map(lambda array: array.addressable_data(0), tree)
     return _copy(tree)

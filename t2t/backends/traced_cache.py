@@ -1,4 +1,4 @@
-"""A disk cache of what JAX finds by tracing t2t's code, which takes longer than translating a line.
+"""A disk cache of the results of JAX's tracing, since tracing is slower than translating a line.
 
 JAX's own cache saves compiling, but must trace a program to look it up. This cache saves about a
 second more at each start. Its key is t2t's source, the libraries' versions and the arguments, so an
@@ -41,7 +41,7 @@ _programs: dict[Any, Callable[..., Any]] = {}
 
 
 def turn_on() -> None:
-    """Use this cache, unless the user has chosen where JAX keeps its own, such as in a bucket."""
+    """Enable the disk cache of traced programs, unless JAX_COMPILATION_CACHE_DIR is set."""
     global _is_on
     _is_on = "JAX_COMPILATION_CACHE_DIR" not in os.environ
 
@@ -49,7 +49,7 @@ def turn_on() -> None:
 def remembered(
     key: object, make: Callable[[], Result], keep: Callable[[Result], bool] = lambda result: True
 ) -> Result:
-    """What `make` returns, or what it returned in an earlier process with the same code and `key`.
+    """Return `make()`, or its result cached on disk by a process with the same code and `key`.
 
     A result is stored only if `keep` accepts it.
     """
@@ -72,7 +72,7 @@ def remembered(
 
 
 def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any) -> Any:
-    """Call `jitted(*static, *arrays)`, through a stored program if there is one.
+    """Call `jitted(*static, *arrays)`, loading the compiled program from disk if it is cached.
 
     Only programs for a CPU are stored, because storing those of an accelerator is untested.
     """
@@ -97,7 +97,7 @@ def call(jitted: Any, mesh: Mesh, static: tuple[Any, ...], *arrays: Any) -> Any:
 
 
 def _evict_least_recently_used(folder: Path) -> None:
-    """Keep the folder within `_MOST_BYTES`. Each edit or upgrade of t2t leaves dead entries."""
+    """Delete the stalest files beyond `_MOST_BYTES`. Each change to t2t leaves unused entries."""
     entries = [(file, file.stat()) for file in folder.glob("[!.]*")]
     total = 0
     for file, status in sorted(entries, key=lambda entry: -entry[1].st_mtime):
@@ -108,7 +108,7 @@ def _evict_least_recently_used(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _without_jax_cache() -> Iterator[None]:
-    """Turn JAX's cache off, as a program that was loaded from it is serialized without kernels."""
+    """Disable JAX's compilation cache, as programs loaded from it serialize without kernels."""
     jax.config.update(_JAX_CACHE_IS_ON, False)
     compilation_cache.reset_cache()
     try:
@@ -119,7 +119,7 @@ def _without_jax_cache() -> Iterator[None]:
 
 
 def _file_for(key: object) -> Path | None:
-    """The file of the key's entry, or None if the entry must not be cached."""
+    """Return the path of the cache file for `key`, or None if the result must not be cached."""
     if not _is_on or not jax.config.values[_JAX_CACHE_IS_ON] or not (code := _code_and_machine()):
         return None
     try:
@@ -131,7 +131,7 @@ def _file_for(key: object) -> Path | None:
 
 @functools.cache
 def _code_and_machine() -> str | None:
-    """A hash of t2t's source, the libraries and the CPU, or None if t2t changed since import."""
+    """Hash t2t's source, the libraries and the CPU. Return None if t2t changed since import."""
     source = hashlib.sha256()
     for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         source.update(file.read_bytes())

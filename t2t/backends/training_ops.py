@@ -18,10 +18,10 @@ _GOLDEN = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio, the usual multipl
 def matmul_with_fast_gradient(
     x: Float[Array, "rows inputs"], weight: Float[Array, "inputs outputs"]
 ) -> Float[Array, "rows outputs"]:
-    """`x @ weight`, with a gradient that avoids a slow routine of XLA's on a CPU.
+    """Return `x @ weight`, with a custom gradient that avoids a slow XLA routine on CPUs.
 
-    A weight's gradient is x^T g. XLA gives a product with a transposed left side to a CPU routine
-    of little over half the speed, so on a CPU the transpose is written to memory first.
+    The weight's gradient is x^T g. On a CPU, XLA multiplies a transposed left operand at little
+    over half the usual speed, so the transpose is written to memory first.
     """
     return x @ weight
 
@@ -37,15 +37,15 @@ def _product_rule(
 
 @jax.custom_jvp
 def relu(x: Array) -> Array:
-    """max(0, x), with a gradient that needs only the result.
+    """Return max(0, x), with a gradient that reads the output instead of the input.
 
-    `jax.nn.relu` keeps its input for the gradient too. Without that, a GPU applies the ReLU at the
-    end of the matrix product before it, and a layer's widest activation is written once, not twice.
+    `jax.nn.relu` keeps its input for the gradient. Dropping the input lets a GPU fuse the ReLU into
+    the preceding matrix product, so a layer's widest activation is written once, not twice.
     """
     return jnp.maximum(x, 0)
 
 
-# XLA would rewrite `result > 0` as `x > 0`, and keep the input after all.
+# Test `result != 0`, as XLA would rewrite `result > 0` to `x > 0` and so keep the input in memory.
 relu.defjvps(lambda tangent, result, x: jnp.where(result != 0, tangent, 0))
 
 

@@ -28,14 +28,14 @@ _SHARE_AFTER_A_SIGNAL = 1 / 20  # After a signal to stop, the time limit shrinks
 
 @dataclass(eq=False)
 class _Wait:
-    """A block that is being timed. `complaint_after(seconds)` gives a message once it is late."""
+    """A timed `with` block. `complaint_after(seconds)` returns an error message once it is late."""
 
     complaint_after: Callable[[float], str | None]
     seconds: float = 0
 
 
 class _Watchdog:
-    """The thread that times every `_Wait`, and that hears of signals to stop."""
+    """A background thread that times every `_Wait` and records any signal to stop the process."""
 
     def __init__(self) -> None:
         self.waits: set[_Wait] = set()
@@ -47,7 +47,7 @@ class _Watchdog:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
-        """Count ticks instead of reading the clock, so that time spent suspended does not count."""
+        """End the process when a wait is overdue. Count ticks, so suspended time is excluded."""
         signals = selectors.DefaultSelector()
         signals.register(self._signal_reader, selectors.EVENT_READ)
         while True:
@@ -79,7 +79,7 @@ def deadline(seconds: float, complaint: str) -> contextlib.AbstractContextManage
 
 
 def step_seconds() -> int:
-    """How long the devices may take for one step of training or of a search."""
+    """Return the time limit, in seconds, for one training or decoding step on the devices."""
     usual = _SEVERAL_HOSTS_SECONDS if multihost.count() > 1 else _ONE_HOST_SECONDS
     is_cpu = jax.default_backend() == "cpu"
     return seconds_from("T2T_STEP_SECONDS", _CPU_SECONDS if is_cpu else usual)
@@ -87,7 +87,7 @@ def step_seconds() -> int:
 
 @contextlib.contextmanager
 def waiting_for_devices() -> Iterator[None]:
-    """End the process if the block, which waits for one step on the devices, takes too long."""
+    """Wrap a wait for one step on the devices, and end the process if the wait takes too long."""
     limit = step_seconds()
     watchdog = _watchdog()
 
@@ -114,7 +114,7 @@ def block_until_ready(arrays: PyTree) -> PyTree:
 
 @contextlib.contextmanager
 def watching_signals(signals: Collection[int]) -> Iterator[None]:
-    """Have the watchdog learn of these signals, even while the main thread cannot handle them."""
+    """Forward `signals` to the watchdog thread, which sees them even if the main thread hangs."""
     watchdog = _watchdog()
     watchdog.stop_signals, earlier = signals, signal.set_wakeup_fd(watchdog.signal_writer)
     try:

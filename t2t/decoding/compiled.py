@@ -57,11 +57,11 @@ class StaticArgs:
     """The tokens that may not come directly after the special tokens."""
     min_length: int = 0
     max_output_length: int | None = None
-    """A bound on every output's length. Without one, the KV cache is as long as a source's row."""
+    """An upper bound on output length. If None, the KV cache is as long as the padded source."""
     length_penalty: str = "paper"
     early_stopping: bool = False
     kernels: Kernels = field(init=False)
-    """The mesh's kernels that suit the models' code. As a field, they are part of jit's key."""
+    """The mesh's kernels that match the models' code. This field is part of jit's cache key."""
 
     def __post_init__(self) -> None:
         kernels = fast_paths.checked_kernels(self.mesh, self.model_specs)
@@ -95,7 +95,7 @@ class RequestBatch(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What the host reads of each sentence after `advance`."""
+    """Each sentence's status and best hypotheses, which the host reads after `advance`."""
 
     is_done: Bool[Array, " sentences"]
     length: Int[Array, " sentences"]
@@ -103,10 +103,10 @@ class Progress(NamedTuple):
 
 
 def on_each_device(**jit_arguments: Any) -> Callable[[Callable[..., Any]], Callable[[Mesh], Any]]:
-    """Compile `f(static_args, weights, rows, *others)` to run on each device with its own `rows`.
+    """Return a decorator that jits `f(static_args, weights, rows, *others)`, sharding `rows`.
 
-    The other arrays are the same on every device, and arguments given by keyword must be static.
-    As with `jit_for_decoding`, `f(mesh)` is then the compiled function.
+    Each device gets its own part of `rows` and a full copy of the other arrays. Keyword arguments
+    must be static. Call the decorated function as `f(mesh)(...)`.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[[Mesh], Any]:
@@ -158,14 +158,14 @@ def advance(
 
 @partial(jax.jit, static_argnames=("mesh", "shapes"))
 def zeros(mesh: Mesh, shapes: tuple[tuple[tuple[int, ...], DTypeLike], ...]) -> list[Array]:
-    """Arrays of zeros: the leaves of a search's state in which no row holds a sentence."""
+    """Return zero arrays sharded by batch, which form the state of a search with no sentences."""
     leaves = [jnp.zeros(shape, dtype) for shape, dtype in shapes]
     return jax.lax.with_sharding_constraint(leaves, NamedSharding(mesh, BATCH_SHARDED))
 
 
 @partial(jax.jit, static_argnames="mesh", donate_argnames="state")
 def move(mesh: Mesh, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
-    """Copy each row of `other` into the row of `state` that `places` gives, unless that is -1.
+    """Copy row i of `other` into row `places[i]` of `state`, skipping rows whose place is -1.
 
     Both are states of a search. A row stays on its device, and is padded or cropped to fit.
     """
@@ -184,13 +184,13 @@ def move(mesh: Mesh, state: PyTree, other: PyTree, places: ArrayLike) -> PyTree:
 
 
 def build_models(static_args: StaticArgs, all_weights: list[Parameters]) -> list[Transformer]:
-    """The `Transformer` of each member of the ensemble, or of the one model."""
+    """Build a `Transformer` for each member of the ensemble. A single model gives a list of one."""
     members = zip(static_args.model_specs, all_weights, strict=True)
     return [build_decoding_model(spec, weights, static_args.kernels) for spec, weights in members]
 
 
 def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Transformer]) -> Any:
-    """The search that the settings ask for, around the models' step and the rules on its tokens."""
+    """Build the beam search or sampler that `static_args` selects, with its rules to ban tokens."""
     options: dict[str, Any] = {"kernels": static_args.kernels, "estimator": dynamic_args.estimator}
     step = ensemble([partial(decoder_step.step, model, **options) for model in models])
     rules = _rules(static_args, dynamic_args)
@@ -207,7 +207,7 @@ def _search(static_args: StaticArgs, dynamic_args: DynamicArgs, models: list[Tra
 
 
 def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constraints.TokenMask]:
-    """The rules that ban tokens in this search: from the settings, the tokenizer and the task."""
+    """Return the rules that ban tokens, as required by the settings, the tokenizer and the task."""
     end_id, vocab_size = static_args.end_id, len(dynamic_args.blank)
     first = static_args.special_tokens  # The position of the output's first token of text.
     # With a minimum length an output may begin with blanks, as bart-large-cnn's often do.
@@ -226,7 +226,7 @@ def _rules(static_args: StaticArgs, dynamic_args: DynamicArgs) -> list[constrain
 
 @jax.jit
 def _copy_row(origin: Array, place: Array, leaf: Array, other: Array) -> Array:
-    """`leaf`, with row `origin` of `other` in its row `place`."""
+    """Return `leaf` with its row `place` replaced by row `origin` of `other`, padded or cropped."""
     row = jax.lax.dynamic_index_in_dim(other, origin, keepdims=False)
     margins = [(0, new - old, 0) for new, old in zip(leaf.shape[1:], row.shape, strict=True)]
     row = jax.lax.pad(row, jnp.zeros((), row.dtype), margins)

@@ -41,7 +41,7 @@ _NO_TOKEN = -1
 
 
 class RuleState(NamedTuple):
-    """The state of a step function from `constrain`, around the `inner` one that it wraps."""
+    """The state of the step function that `constrain` returns. `inner` is the wrapped step's."""
 
     position: Int[Array, " sentences"]
     history: Int[Array, "sentences beams length"]
@@ -58,7 +58,7 @@ def start(
     prefix_length: Int[Array, " sentences"],
     source_facts: tuple[Array, ...] = (),
 ) -> RuleState:
-    """The first state of a step function from `constrain`, around the first `inner` state."""
+    """Return the initial state for a step function from `constrain`, wrapping the state `inner`."""
     history = jnp.zeros((len(prefix), beams, prefix.shape[1]), jnp.int32)
     position = jnp.zeros_like(prefix_length)
     return RuleState(position, history, prefix, prefix_length, source_facts, inner)
@@ -113,7 +113,7 @@ def suppress_empty_output(
     blank: Bool[Array, " vocabulary"],
     special_tokens: int = 0,
 ) -> TokenMask:
-    """A rule that bans the `unusable` tokens everywhere, and prevents an empty output.
+    """Return a rule that bans the `unusable` tokens everywhere, and prevents an empty output.
 
     After the `special_tokens`, the first token may not be the end token, and the first two tokens
     may not both be `blank`.
@@ -130,7 +130,7 @@ def suppress_empty_output(
 
 
 def ban_before(tokens: Sequence[int], until: int, vocab_size: int) -> TokenMask:
-    """Ban `tokens` at the positions before `until`, as a minimum length does with the end token."""
+    """Return a rule that bans `tokens` before position `until`, as for a minimum output length."""
     is_listed = np.isin(np.arange(vocab_size), tokens)
     return lambda history, position, *source_facts: (
         (position < until)[:, None, None] & is_listed[None, None]
@@ -138,7 +138,7 @@ def ban_before(tokens: Sequence[int], until: int, vocab_size: int) -> TokenMask:
 
 
 def no_repeat_ngram(n: int, vocab_size: int) -> TokenMask:
-    """Ban any token that would repeat an n-gram of the output."""
+    """Return a rule that bans any token that would repeat an n-gram already in the output."""
 
     def rule(history: Array, position: Array, *source_facts: Array) -> Array:
         sentences, beams, length = history.shape
@@ -156,7 +156,7 @@ def no_repeat_ngram(n: int, vocab_size: int) -> TokenMask:
 
 
 class Phrase(NamedTuple):
-    """Tokens that an output must contain in a row, such as a glossary's term."""
+    """A sequence of consecutive tokens that an output must contain, such as a glossary's term."""
 
     tokens: list[int]
     follows: bool = False
@@ -164,23 +164,23 @@ class Phrase(NamedTuple):
 
 
 class Phrases(NamedTuple):
-    """The phrases of a batch of sentences."""
+    """The phrases that each sentence's output must contain, padded into arrays for a batch."""
 
     tokens: Int[Array, "sentences phrases tokens"]
     follows: Bool[Array, "sentences phrases"]
 
 
 class WithPhrases(NamedTuple):
-    """The step function's state, and what each sentence must contain."""
+    """The step function's state, the required phrases, and each hypothesis's progress in them."""
 
     inner: PyTree
     phrases: Phrases
     matched: Int[Array, "sentences beams phrases"]
-    """How many of a phrase's first tokens a hypothesis ends with; once complete, its length."""
+    """How many of each phrase's tokens are matched. A completed phrase keeps its full count."""
 
 
 def pad_phrases(phrases: Sequence[Sequence[Phrase]]) -> PyTree:
-    """Each sentence's phrases as `Phrases` in host memory, without any too long or too many."""
+    """Pad each sentence's phrases into NumPy `Phrases`, dropping overlong and surplus phrases."""
     tokens = np.full((len(phrases), _MAX_PHRASES, _MAX_PHRASE_LENGTH), _NO_TOKEN, np.int32)
     follows = np.zeros(tokens.shape[:2], bool)
     for row, of_sentence in enumerate(phrases):
@@ -192,7 +192,7 @@ def pad_phrases(phrases: Sequence[Sequence[Phrase]]) -> PyTree:
 
 
 def with_phrases(inner: PyTree, phrases: Phrases, beam: int) -> WithPhrases:
-    """The first `model` state of a `ConstrainedSearch`, in which no phrase is matched yet."""
+    """Return the initial `model` state of a `ConstrainedSearch`, with no phrase matched yet."""
     sentences, count = phrases.follows.shape
     return WithPhrases(inner, phrases, jnp.zeros((sentences, beam, count), jnp.int32))
 
@@ -243,7 +243,10 @@ class ConstrainedSearch(BeamSearch):
         log_probs: Float[Array, "sentences beams vocabulary"],
         awaited: Int[Array, "sentences beams phrases"],
     ) -> tuple[Int[Array, "sentences beams tried"], Float[Array, "sentences beams tried"]]:
-        """Each hypothesis's likeliest next tokens, the end token, and those of its phrases."""
+        """Return each hypothesis's candidate next tokens, and their log-probabilities.
+
+        The candidates are the likeliest tokens, the end token, and the next token of each phrase.
+        """
         sentences, beams, size = log_probs.shape
         likeliest = top_k(log_probs.reshape(-1, 1, size), beams)[2].reshape(sentences, beams, -1)
         end = jnp.full((sentences, beams, 1), self.end_id)
@@ -255,7 +258,7 @@ class ConstrainedSearch(BeamSearch):
     def _allocate(
         self, scores: Float[Array, "sentences tried"], progress: Int[Array, "sentences tried"]
     ) -> tuple[Float[Array, "sentences beams"], Int[Array, "sentences beams"]]:
-        """Fill the beam place by place. Returns the chosen extensions' scores and indices."""
+        """Choose the next beam by score plus a reward for `progress`. Return scores and indices."""
 
         def choose(scores: Array, reward: Array) -> tuple[Array, tuple[Array, Array]]:
             best = (scores + reward * progress).argmax(axis=1)
@@ -271,7 +274,7 @@ class ConstrainedSearch(BeamSearch):
 def _next_phrase_tokens(
     phrases: Int[Array, "sentences phrases tokens"], matched: Int[Array, "sentences beams phrases"]
 ) -> Int[Array, "sentences beams phrases"]:
-    """The next token of each phrase, or `_NO_TOKEN` if the hypothesis has completed the phrase."""
+    """Return the token that continues each phrase, or `_NO_TOKEN` for a completed phrase."""
     ended = jnp.pad(phrases, [(0, 0), (0, 0), (0, 1)], constant_values=_NO_TOKEN)
     return jnp.take_along_axis(ended[:, None], matched[..., None], axis=3)[..., 0]
 
@@ -282,7 +285,7 @@ def _update_matches(
     awaited: Int[Array, "sentences beams phrases"],
     tokens: Int[Array, "sentences beams tried"],
 ) -> Int[Array, "sentences beams tried phrases"]:
-    """`matched` after each of the tried `tokens`. An interrupted phrase must start again."""
+    """Return each phrase's count of matched tokens after each candidate. A mismatch restarts it."""
     tokens, matched, awaited = tokens[..., None], matched[:, :, None], awaited[:, :, None]
     anew = (tokens == phrases[:, None, None, :, 0]).astype(jnp.int32)
     return jnp.where(awaited == _NO_TOKEN, matched, jnp.where(tokens == awaited, matched + 1, anew))

@@ -26,12 +26,12 @@ class CachedState(NamedTuple):
     """What `step` keeps between the steps of a search."""
 
     position: Int[Array, " sentences"]
-    capacity: Bool[Array, "sentences length"]  # Only its shape is used: the most steps there are.
+    capacity: Bool[Array, "sentences length"]  # Only its shape is used, for the cache's length.
     memories: list[KeyValues]  # The source's keys and values for each layer's cross-attention.
     memory_mask: Bool[Array, "sentences 1 source"]
     cache: kv_cache.KVCache | kv_cache.LinearAttentionState
     hint: PyTree  # The state of the model's `decoder_hint`, if it has one.
-    required_tokens: Int[Array, "sentences 3 length"] | None = None  # Those of every shortlist.
+    required_tokens: Int[Array, "sentences 3 length"] | None = None  # Always in the shortlist.
 
 
 class UncachedState(NamedTuple):
@@ -46,7 +46,7 @@ class UncachedState(NamedTuple):
 def start(
     model: Transformer, source: Side, beams: int, length: int, kernels: Kernels
 ) -> CachedState:
-    """Encode `source`, which has one sentence a row, and allocate a cache for `length` steps."""
+    """Encode `source`, one sentence per row, and return a state with a cache for `length` steps."""
 
     def encoder_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
         attend = kernels.attention() or attention.scaled_dot_product_attention
@@ -75,9 +75,9 @@ def step(
     kernels: Kernels,
     estimator: shortlist.LowRank | None = None,
 ) -> tuple[Float[Array, "sentences beams vocabulary"] | Shortlisted, PyTree]:
-    """The next token's log-probabilities. With an `estimator`, only a shortlist is scored.
+    """Run one decoder step, and return the next token's log-probabilities and the new state.
 
-    `tokens` and `parents` are as `search.Step` describes them.
+    `tokens` and `parents` are as in `search.Step`. With an `estimator`, only a shortlist is scored.
     """
     if isinstance(state, UncachedState):
         return _step_uncached(model, state, tokens, parents, kernels)
@@ -119,7 +119,7 @@ def step(
 def start_uncached(
     model: Transformer, source: Side, beams: int, length: int, kernels: Kernels
 ) -> UncachedState:
-    """Encode `source`, which has one sentence a row, for up to `length` uncached steps."""
+    """Encode `source`, and return a state for decoding up to `length` tokens without a KV cache."""
     memory = model.encode(source)
     tokens = jnp.zeros((len(memory), beams, length), jnp.int32)
     return UncachedState(jnp.zeros(len(memory), jnp.int32), tokens, source, memory)
@@ -128,7 +128,7 @@ def start_uncached(
 def _step_uncached(
     model: Transformer, state: UncachedState, tokens: Array, parents: Array, kernels: Kernels
 ) -> tuple[Array, UncachedState]:
-    """The next token's log-probabilities, from a pass of the decoder over each whole hypothesis.
+    """Return the next token's log-probabilities and state, by decoding each whole hypothesis anew.
 
     That is slow, but it is the pass that training makes, so it is right for any plug-in.
     """

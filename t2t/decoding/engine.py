@@ -42,7 +42,7 @@ from t2t.errors import UserError
 from t2t.parameters import Parameters
 from t2t.sizing.costs import search_bytes
 
-# Teacher forcing takes this many tokens on a device at once, as each has a vocabulary of logits.
+# The tokens per device in a teacher-forced batch. It is small, as each token has a row of logits.
 _TEACHER_FORCED_TOKENS = 512
 _SURELY_FITS = 10**8  # A search of fewer bytes is run without asking how much memory a device has.
 # Whisper's thresholds for a recording without speech (Radford et al. 2022, section 4.5).
@@ -64,7 +64,7 @@ class SearchOptions:
     shortlist: bool = False
 
     def constrained(self) -> "SearchOptions":
-        """These options for outputs that must contain phrases. Sampling ignores the phrases."""
+        """Return these options adapted to a search with required phrases. Sampling is unchanged."""
         if self.sampling:
             return self
         decode = self.decode.model_copy(
@@ -96,7 +96,7 @@ class Engine:
         options: SearchOptions,
         show_share: Callable[[float], None] = lambda share: None,
     ) -> Result:
-        """Respond to each request that `steps` yields, and return its result.
+        """Run the generator `steps`, answer each request that it yields, and return its result.
 
         `show_share` gets the fraction of the sources that an unconstrained search has finished.
         """
@@ -134,7 +134,7 @@ class Engine:
         show: Callable[[int], None] = lambda done: None,
         phrases: Sequence[Sequence[Phrase]] | None = None,
     ) -> list[list[Hypothesis]]:
-        """For each source, in the order given, up to `options.best` hypotheses.
+        """Decode the sources, and return up to `options.best` hypotheses for each, in order.
 
         A hypothesis whose score is not finite is left out. `show` gets how many sources are done.
         """
@@ -168,10 +168,10 @@ class Engine:
     def _find_without_speech(
         self, sources: Sequence[Source], results: list[list[Hypothesis]], decode: DecodeConfig
     ) -> list[int]:
-        """The indices of the recordings in which Whisper hears no speech.
+        """Return the indices of the recordings in which Whisper detects no speech.
 
-        Whisper writes words for any sound. They are dropped if its no-speech token is probable and
-        the transcript is doubtful too, because that token is also probable for one short word.
+        Whisper writes words for any sound. A recording counts only if the no-speech token is likely
+        and the transcript is improbable or repetitive, as that token is also likely for one word.
         """
         opening = len(self.framing.opening)
         doubtful = [
@@ -184,9 +184,9 @@ class Engine:
         return list(compress(doubtful, probabilities > _NO_SPEECH_PROBABILITY))
 
     def online_schedulers(self, options: SearchOptions, widest: int) -> list[OnlineScheduler]:
-        """A server's schedulers, which between them take sources of up to `widest` tokens.
+        """Create a server's schedulers, which together accept sources of up to `widest` tokens.
 
-        Give a sentence to the first one whose `longest` is enough for it.
+        Give each sentence to the first scheduler whose `longest` covers the sentence's length.
         """
         devices.check_not_forked()
         static_args = self.static_args(options)
@@ -201,7 +201,7 @@ class Engine:
         ]
 
     def attention(self, source: Source, target: list[int]) -> dict[str, np.ndarray]:
-        """The first model's attention weights of each kind, as [layers, heads, queries, keys]."""
+        """Return the first model's attention weights by kind, as [layers, heads, queries, keys]."""
         program = teacher_forcing.attention(self.mesh)
         ((_, weights),) = self._forward(program, [(source, target)])
         read, written = slice(len(source)), self._target_span(target)
@@ -216,12 +216,12 @@ class Engine:
             yield index, weights["cross"][..., self._target_span(target), : len(source)].copy()
 
     def score_pairs(self, pairs: Sequence[TokenPair]) -> list[np.ndarray]:
-        """For each pair, the log-probability of each of its target's tokens."""
+        """Return the log-probability of each target token, as one array for each pair."""
         rows = dict(self._forward(teacher_forcing.score_pairs(self.mesh), pairs))
         return [rows[index][self._target_span(target)] for index, (_, target) in enumerate(pairs)]
 
     def classify(self, sources: Sequence[Source]) -> np.ndarray:
-        """[sources, logits]: the log-probability of each token as a source's first output."""
+        """Return each source's log-probabilities for the first output token: [sources, logits]."""
         result = np.zeros((len(sources), self.model_specs[0].logits), np.float32)
         pairs = [(source, [0]) for source in sources]
         for index, row in self._forward(teacher_forcing.classify(self.mesh), pairs, target_width=1):
@@ -242,7 +242,7 @@ class Engine:
             raise UserError(f"A shortlist does not work with {obstacle}. Leave it out.")
 
     def static_args(self, options: SearchOptions) -> StaticArgs:
-        """The settings for which a search with these options is compiled. The seed is not one."""
+        """Return the compile-time settings of a search with `options`, without the random seed."""
         sampling = options.sampling and options.sampling.model_copy(update={"seed": 0})
         decode, framing = options.decode, self.framing
         return StaticArgs(
@@ -269,7 +269,7 @@ class Engine:
         options: SearchOptions,
         phrases: Sequence[Phrase] = (),
     ) -> SearchInput:
-        """One sentence as a scheduler takes it, with the special tokens and a limit on length."""
+        """Build a scheduler's input for one sentence, adding special tokens and a length limit."""
         source, prefix = self.framed(source, prefix)
         usual = self.model_specs[0].output_layer.longest_output(len(source))
         limit = options.decode.max_length or max(
@@ -286,23 +286,23 @@ class Engine:
         )
 
     def framed(self, source: Source, target: list[int]) -> tuple[Source, list[int]]:
-        """The pair with the model's special tokens after the source and before the target."""
+        """Add the model's special tokens after `source` and before `target`, and return both."""
         closing, opening = self.framing.closing, self.framing.opening
         return [*source, *closing] if closing else source, [*opening, *target]
 
     def _target_span(self, target: list[int]) -> slice:
-        """Where a target stands once `framed` has put the model's special tokens before it."""
+        """Return the slice that `target` occupies after `framed` prepends the special tokens."""
         return slice(len(self.framing.opening), len(self.framing.opening) + len(target))
 
     @cached_property
     def most_tokens(self) -> int:
-        """The most tokens of an output, with its end token. Only learned positions set a limit."""
+        """The longest possible output, including its end token. Only learned positions limit it."""
         configs = (model_spec.config for model_spec in self.model_specs)
         return min((c.max_positions for c in configs if c.positions == "learned"), default=2**30)
 
     @cached_property
     def _spare_memory(self) -> int:
-        """The bytes of an accelerator that the weights leave free.
+        """The bytes of an accelerator's memory that remain after loading the weights.
 
         It is the least over all hosts, because they must all choose the same batch sizes.
         """
@@ -321,7 +321,7 @@ class Engine:
 
     @cached_property
     def _on_first_device(self) -> "Engine":
-        """This engine on one device. For a single sentence, a CPU can then use all its cores."""
+        """A copy of this engine on one device, which lets a single sentence use all CPU cores."""
         mesh = devices.mesh_of([self.mesh.devices.flat[0]])
         whole = NamedSharding(mesh, sharding.REPLICATED)
 
@@ -395,7 +395,7 @@ class Engine:
 
 
 def _likeliest_labels(log_probs: np.ndarray, count: int) -> list[Hypothesis]:
-    """A classifier's `count` best labels as hypotheses, or none if its output is not finite."""
+    """Return the `count` likeliest labels as hypotheses, or [] if `log_probs` is not all finite."""
     if not np.isfinite(log_probs).all():
         return []
     labels = np.argsort(-log_probs, kind="stable")[:count].tolist()
@@ -403,7 +403,7 @@ def _likeliest_labels(log_probs: np.ndarray, count: int) -> list[Hypothesis]:
 
 
 def _is_doubtful(transcript: Hypothesis, opening: int, decode: DecodeConfig) -> bool:
-    """Whether a transcript is improbable or repetitive. Repetition makes any text probable."""
+    """Whether a transcript is improbable, or is repetitive, which inflates its probability."""
     count = len(transcript.tokens) + 1
     penalty = PENALTIES[decode.length_penalty](jnp.array(opening + count), decode.alpha)
     written = np.array(transcript.tokens).astype("<u2").tobytes()

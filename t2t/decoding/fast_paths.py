@@ -1,8 +1,8 @@
-"""Which fast paths decoding may take, found out by comparing each with the code that it replaces.
+"""Decides which optimizations decoding may use, by comparing each with the code it replaces.
 
-Decoding runs the same `Transformer` as training, so an edit of a layer simply takes effect. Only
-three things stand in for the model's code: the device's kernels for equation 1 and for the norm,
-which an edit may outdate, and the KV cache, which a plug-in's layers may not suit.
+Decoding runs the same `Transformer` as training, so an edit of a layer simply takes effect. There
+are three exceptions. The attention kernel and the norm kernel may no longer match edited code, and
+the KV cache may not work with a plug-in's layers.
 """
 
 import functools
@@ -32,13 +32,13 @@ from t2t.parameters import Parameters
 from t2t.runtime.console import notice
 
 _TRIAL_WIDTH, _TRIAL_KEYS = 8, 160  # The shapes on which the kernels are compared.
-_BEAMS, _TARGET_LENGTH, _SOURCE_LENGTHS = 2, 264, (5, 7)  # Those on which the KV cache is.
+_BEAMS, _TARGET_LENGTH, _SOURCE_LENGTHS = 2, 264, (5, 7)  # The shapes for testing the KV cache.
 _RESTART_STEP = 3
 _CACHE_TOLERANCE = 1e-3  # In log-probabilities. Rounding costs about 1e-5.
 
 
 def checked_kernels(mesh: Mesh, model_specs: Sequence[ModelSpec] = ()) -> Kernels:
-    """The mesh's kernels, without any that would compute something else than the models' code."""
+    """Return the mesh's kernels, with any disabled whose results differ from the models' code."""
     kernels = Kernels.of(mesh)
     if not fast_paths_allowed():
         return replace(kernels, plain_parts=frozenset([ATTENTION, NORM, PRODUCTS]))
@@ -53,7 +53,7 @@ def checked_kernels(mesh: Mesh, model_specs: Sequence[ModelSpec] = ()) -> Kernel
 
 @functools.cache
 def _edited_parts(kernels: Kernels, device: jax.Device, *functions: object) -> frozenset[str]:
-    """The parts of the model whose code no longer gives the numbers of their kernel.
+    """Return which of attention and the norm were edited so that they differ from their kernel.
 
     `functions` are only part of the cache's key, so that a replaced function is compared again.
     """
@@ -80,7 +80,7 @@ def _edited_parts(kernels: Kernels, device: jax.Device, *functions: object) -> f
 
 
 def can_use_cache(model_spec: ModelSpec) -> bool:
-    """Whether a model can decode with the KV cache. With a plug-in, a trial decides.
+    """Whether a model can decode with the KV cache. A plug-in is first tested on a small model.
 
     A cached step gives the decoder one position, with a sentence's beams side by side in its row. A
     layer that reads its neighboring positions, or numbers them itself, would silently go wrong.
@@ -92,7 +92,7 @@ def can_use_cache(model_spec: ModelSpec) -> bool:
 
 @functools.cache
 def _passes_cache_trial(model_spec: ModelSpec) -> bool:
-    # The caller may be tracing a function. Another thread is outside that trace.
+    # Use a new thread, so that the trial runs outside any JAX trace that the caller is in.
     with ThreadPoolExecutor(1) as thread:
         trial = thread.submit(_largest_cache_error, model_spec)
     has_passed = trial.exception() is None and trial.result() < _CACHE_TOLERANCE
@@ -105,7 +105,7 @@ def _passes_cache_trial(model_spec: ModelSpec) -> bool:
 
 
 def _largest_cache_error(model_spec: ModelSpec) -> float:
-    """The largest difference in log-probability between cached steps and training's one pass.
+    """Return the largest gap in log-probability between cached decoding and teacher forcing.
 
     Each of two sources has two given targets, which are decoded as beams that swap places at every
     step. The second sentence starts again after a few steps, like one that joins a running search.

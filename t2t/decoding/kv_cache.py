@@ -25,7 +25,7 @@ class KVCache(NamedTuple):
     first_slot: Int[Array, " sentences"]  # The first slot that the current step writes.
 
     def advance(self, config: ModelConfig, position: Array, parents: Array) -> "KVCache":
-        """The cache for the step at `position`, in which each beam continues its parent."""
+        """Return the cache for the step at `position`. Each beam inherits its parent's history."""
         _, beams, slots = self.ancestors.shape
         if config.attention != "full":
             kept = config.num_global_tokens
@@ -37,7 +37,7 @@ class KVCache(NamedTuple):
         return KVCache(list(self.layers), ancestors, position * beams)
 
     def update(self, layer: int, new: KeyValues) -> KeyValues:
-        """Store this step's keys and values of a layer, in place, and return all of them."""
+        """Store a layer's `new` keys and values in place, and return that layer's whole cache."""
         store = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=1))
         self.layers[layer] = jax.tree.map(
             lambda old, new: store(old, new, self.first_slot), self.layers[layer], new
@@ -45,7 +45,7 @@ class KVCache(NamedTuple):
         return self.layers[layer]
 
     def self_attention(self, attend: AttentionFn) -> AttentionFn:
-        """`attend`, with the mask by which each beam sees only its own tokens."""
+        """Return `attend` with a mask bound that lets each beam see only its own history."""
         return partial(attend, mask=self.ancestors)
 
 
@@ -57,20 +57,20 @@ class LinearAttentionState(NamedTuple):
     def advance(
         self, config: ModelConfig, position: Array, parents: Array
     ) -> "LinearAttentionState":
-        """The state for the next step, in which each beam has its parent's sums."""
+        """Return the state for the next step, in which each beam inherits its parent's sums."""
         return LinearAttentionState(
             [jax.vmap(lambda sums, chosen: sums[:, chosen])(x, parents) for x in self.layers]
         )
 
     def update(self, layer: int, new: KeyValues) -> KeyValues:
-        """Add the new token to the sums, which are then passed to `attend` in place of the keys."""
+        """Add the `new` token to a layer's running sums, and return the sums in place of keys."""
         self.layers[layer] += (
             feature_map(new.keys)[..., :, None] * append_ones(new.values)[..., None, :]
         )
         return KeyValues(self.layers[layer].reshape(*new.keys.shape[:3], -1), new.values)
 
     def self_attention(self, attend: AttentionFn) -> AttentionFn:
-        """Attention that reads the sums, for use in place of `attend`."""
+        """Return a replacement for `attend` that reads the running sums instead of keys."""
 
         def attend_to_sums(
             queries: Array, sums: Array, values: Array, **no_dropout: object
@@ -90,7 +90,7 @@ class LinearAttentionState(NamedTuple):
 def empty_cache(
     config: ModelConfig, sentences: int, beams: int, length: int, dtype: DTypeLike
 ) -> KVCache | LinearAttentionState:
-    """An empty cache of the kind that the model's attention needs, for up to `length` steps."""
+    """Return an empty cache of the kind that the model's attention needs, for `length` steps."""
     rows, (d_k, d_v) = (sentences, config.num_kv_heads), config.head_widths
     layers = range(config.decoder_layers)
     if config.attention == "linear":

@@ -1,4 +1,4 @@
-"""The three things that code for text can ask of a model, and the generators that ask for them.
+"""Requests to a model (search, score and align), and the type of generator that yields them.
 
 Code that turns lines into outputs never calls a model. It is a generator of `Steps`: it yields a
 request and is sent the response. Python and the commands respond through `Engine.run`, and the
@@ -30,7 +30,7 @@ class Hypothesis(NamedTuple):
 
 
 class SearchRequest(NamedTuple):
-    """Asks for each source's list of `Hypothesis`, with the best first.
+    """A request to decode the sources. The response lists each one's hypotheses, best first.
 
     A label is a target of one token, so a classifier's hypotheses are its likeliest labels.
     """
@@ -45,17 +45,17 @@ class SearchRequest(NamedTuple):
 
 
 class ScoreRequest(NamedTuple):
-    """Asks for the log-probability of each pair's target, given its source."""
+    """A request for the log-probability of each pair's target, given its source."""
 
     pairs: Sequence[TokenPair]
 
 
 class AlignRequest(NamedTuple):
-    """Asks for `summarize` of each pair's cross-attention, [layers, heads, target, source]."""
+    """A request for each pair's cross-attention [layers, heads, target, source], summarized."""
 
     pairs: Sequence[TokenPair]
     summarize: Callable[[np.ndarray], np.ndarray]
-    """Is applied at once, because the attention weights of many pairs would fill the memory."""
+    """Reduces each pair's attention weights immediately, as keeping them all would fill memory."""
 
 
 ModelRequest = SearchRequest | ScoreRequest | AlignRequest
@@ -70,9 +70,10 @@ class Finished(Generic[Result]):
 
 
 def advance(steps: Steps[Result], response: object) -> ModelRequest | Finished[Result]:
-    """Send `steps` the response to its last request, or None to start it, and run it to its next.
+    """Send `response` to the generator `steps`, and return its next request or `Finished`.
 
-    This does not raise `StopIteration`, which could not pass through the server's futures.
+    Pass None to start the generator. `Finished` replaces `StopIteration`, which cannot pass through
+    the server's futures.
     """
     try:
         return steps.send(response)

@@ -86,7 +86,7 @@ class _Rows:
 
 
 class _Scheduler(ABC):
-    """What both schedulers do: run the compiled programs that fill, move and advance rows."""
+    """The base of both schedulers, which runs the programs that fill, move and advance rows."""
 
     def __init__(
         self, static_args: StaticArgs, dynamic_args: DynamicArgs, empty_source: Source
@@ -99,20 +99,20 @@ class _Scheduler(ABC):
 
     @abstractmethod
     def _group_size(self, length: int) -> int:
-        """How many sources of that padded length a device encodes together."""
+        """Return how many sources a device encodes together when they are padded to `length`."""
 
     def _free_rows(self, count: int, length: int) -> _Rows:
-        """`count` rows for each device, which take no memory there yet."""
+        """Return `count` empty rows for each device, without allocating device memory yet."""
         return _Rows(None, np.full((self._mesh.size, count), _FREE), length)
 
     def _encode(
         self, rows: _Rows, inputs: Sequence[SearchInput] | Mapping[int, SearchInput]
     ) -> None:
-        """Run the encoder on the sentences that own the rows, and start their searches."""
+        """Encode the sentences assigned to `rows`, and store their initial search state there."""
         rows.state = self._run(compiled.start, self._batch(rows, inputs))
 
     def _allocate(self, rows: _Rows) -> None:
-        """Give the rows a state on the devices, in which every row is free."""
+        """Allocate an all-zero search state for `rows` on the devices. Zeros mark a row as free."""
         length = rows.length
         if length not in self._layouts:
             key = "layout", self._static_args, length, self._dynamic_args.estimator is None
@@ -122,7 +122,7 @@ class _Scheduler(ABC):
         rows.state = tree.unflatten(traced_cache.call(compiled.zeros, mesh, (mesh, shapes)))
 
     def _resize(self, count: int, length: int) -> None:
-        """Give the active batch that shape."""
+        """Resize the batch being decoded to `count` rows a device, each holding `length` tokens."""
         if (count, length) != self._active.shape:
             old, self._active = self._active, self._free_rows(count, length)
             self._move(old, self._active)
@@ -198,7 +198,7 @@ class _Scheduler(ABC):
 
 
 class OfflineScheduler(_Scheduler):
-    """Decodes a list of sentences. When one is finished, the next takes its row.
+    """Decodes a list of sentences, refilling each row of the batch when its sentence finishes.
 
     The longest go first, so the batch is partly empty only at the end, when steps are cheapest.
     """
@@ -259,7 +259,7 @@ class OfflineScheduler(_Scheduler):
         self._resize(count, length)
 
     def _fill(self) -> None:
-        """Move waiting sentences into the free rows, and encode more while rows are left."""
+        """Move encoded sentences into the batch's free rows, and encode more until it is full."""
         for group in self._waiting:
             self._move(group, self._active)
         while True:
@@ -274,7 +274,7 @@ class OfflineScheduler(_Scheduler):
         length = self._buckets.source_width(int(self._widths[self._queue[0]]))
         group = self._free_rows(self._group_size(length), length)
         for row in range(min(group.owners.size, len(self._queue))):
-            group.owners.T.flat[row] = self._queue.popleft()  # The devices get one each in turn.
+            group.owners.T.flat[row] = self._queue.popleft()  # Deal to the devices round-robin.
         self._encode(group, self._inputs)
         return group
 
@@ -297,7 +297,7 @@ class OnlineScheduler(_Scheduler):
         self.longest = buckets.cache_lengths[-1]  # The most tokens of a source or an output.
 
     def step(self, arrivals: Mapping[int, SearchInput]) -> dict[int, list[Hypothesis]]:
-        """Admit the arrivals, decode a few tokens, and return the sentences that have finished."""
+        """Add `arrivals` to the batch, decode a few tokens, and return the finished searches."""
         self._inputs |= arrivals
         self._output_lengths |= dict.fromkeys(arrivals, 0)
         widest = max(each.width for each in self._inputs.values())
@@ -327,7 +327,7 @@ class OnlineScheduler(_Scheduler):
         }
 
     def warmup_calls(self) -> list[Callable[[], None]]:
-        """Functions that together compile every program that `step` can need."""
+        """Return functions that, once all are called, have compiled every program `step` needs."""
         shapes = list(product(self._buckets.batch_sizes, self._buckets.cache_lengths))
         return [
             partial(self._warm_up, shape, [s for s in shapes if _differ_in_one_axis(s, shape)])

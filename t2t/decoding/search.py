@@ -27,7 +27,7 @@ first call both arguments mean nothing. The log-probabilities are an array over 
 for beam search they may be `Shortlisted`.
 """
 UNNEEDED = -1
-"""The parent of a hypothesis that cannot change the result, so that the model may skip its row."""
+"""The value in `parents` for a hypothesis that cannot affect the result, and may be skipped."""
 Penalty = Callable[[Array, ArrayLike], Array]
 """A length penalty, as a function of a hypothesis's length and of alpha."""
 
@@ -51,7 +51,7 @@ class BeamState(NamedTuple):
 
     length: Int[Array, " sentences"]  # The number of tokens chosen so far.
     limits: Int[Array, " sentences"]  # The longest output allowed, with its end token.
-    wanted: Int[Array, " sentences"]  # The search goes on until so many best ones are final.
+    wanted: Int[Array, " sentences"]  # How many best hypotheses must be final before stopping.
     alive: Hypotheses  # Scored by log-probability.
     finished: Hypotheses  # Scored by log-probability over the length penalty.
     parents: Int[Array, "sentences beams"]
@@ -73,7 +73,7 @@ PENALTIES: dict[str, Callable[..., Array]] = {"paper": length_penalty, "power": 
 
 @dataclass(frozen=True)
 class Search(ABC):
-    """What beam search and sampling share. Each has `beam` hypotheses for every sentence."""
+    """The base class of beam search and sampling, which keep `beam` hypotheses per sentence."""
 
     step: Step
     end_id: int
@@ -97,7 +97,7 @@ class Search(ABC):
 
 @dataclass(frozen=True)
 class BeamSearch(Search):
-    """The paper's search. It keeps `beam` hypotheses alive, and returns the `best` best ones."""
+    """The paper's beam search. It keeps `beam` hypotheses alive, and returns the top `best`."""
 
     best: int = 1
     penalty: Penalty = length_penalty
@@ -109,7 +109,7 @@ class BeamSearch(Search):
         width: int,
         wanted: Int[Array, " sentences"] | None = None,
     ) -> BeamState:
-        """The state before the first token, for outputs of up to `width` tokens.
+        """Return the state before the first token, for outputs of up to `width` tokens.
 
         `model` is the step function's first state. A limit of 0 marks a row of padding.
         """
@@ -167,11 +167,11 @@ class BeamSearch(Search):
         return BeamState(length, state.limits, state.wanted, alive, finished, parents, model)
 
     def _end_at_limit(self, scored: Array | Shortlisted, is_last: Array) -> Array:
-        """The log-probabilities, with only the end token left where a sentence is at its limit."""
+        """Return the log-probabilities, allowing only the end token where `is_last` is True."""
         return force_end(scored, self.end_id, where=is_last)
 
     def _finished(self, state: BeamState, ended: Hypotheses) -> Hypotheses:
-        """The best of the hypotheses that were finished before, and those that have now ended."""
+        """Apply the length penalty to `ended`, merge with `state.finished`, and return the best."""
         penalized = ended.scores / self.penalty(state.length + 1, self.alpha)[:, None]
         rivals = jnp.concatenate([state.finished.scores, penalized], axis=1)
         scores, winners = jax.lax.top_k(rivals, self.beam)
@@ -228,7 +228,7 @@ class SamplingState(NamedTuple):
 def _sampling_logits(
     log_probs: Float[Array, "*rows vocabulary"], settings: Sampling
 ) -> Float[Array, "*rows vocabulary"]:
-    """The logits to draw from: after the temperature, then `top_k`, then the nucleus `top_p`."""
+    """Return the logits to sample from, after applying temperature, `top_k` and then `top_p`."""
     logits = (log_probs - log_probs.max(axis=-1, keepdims=True)) / max(settings.temperature, 1e-30)
     if not settings.top_k and not settings.top_p:
         return logits
@@ -289,14 +289,14 @@ class Sampler(Search):
 
 
 def mean_probability(log_probs: Sequence[Any]) -> Any:
-    """The log of an ensemble's mean probability. A single model's result is returned unchanged."""
+    """Return the log of an ensemble's mean probability. A single model's values pass unchanged."""
     if len(log_probs) == 1:
         return log_probs[0]
     return jax.nn.logsumexp(jnp.stack(log_probs), axis=0) - math.log(len(log_probs))
 
 
 def ensemble(steps: Sequence[Step]) -> Step:
-    """One step function for several models, whose state is the list of the members' states."""
+    """Combine several models' step functions into one, whose state is the list of their states."""
 
     def step(states: list[PyTree], tokens: Array, parents: Array) -> tuple[Any, list[PyTree]]:
         members = zip(steps, states, strict=True)
@@ -307,7 +307,7 @@ def ensemble(steps: Sequence[Step]) -> Step:
 
 
 def log_probs_and_tokens(scored: Array | Shortlisted) -> tuple[Array, Array]:
-    """A step's log-probabilities, and the token that each is for, in a shape that broadcasts."""
+    """Return a step's log-probabilities, and their token ids in a shape that broadcasts to them."""
     if isinstance(scored, Shortlisted):
         return scored
     return scored, jnp.arange(scored.shape[2])[None, None]
@@ -316,7 +316,7 @@ def log_probs_and_tokens(scored: Array | Shortlisted) -> tuple[Array, Array]:
 def force_end(
     scored: Array | Shortlisted, end_id: int, where: Bool[Array, " sentences"]
 ) -> Float[Array, "sentences beams tokens"]:
-    """The log-probabilities, with all but the end token banned in the sentences `where`."""
+    """Return the log-probabilities, with only the end token allowed where `where` is True."""
     log_probs, tokens = log_probs_and_tokens(scored)
     return jnp.where((tokens != end_id) & where[:, None, None], -jnp.inf, log_probs)
 
@@ -324,14 +324,14 @@ def force_end(
 def take_beams(
     array: Shaped[Array, "sentences beams *rest"], beams: Int[Array, "sentences chosen"]
 ) -> Shaped[Array, "sentences chosen *rest"]:
-    """For each sentence, the entries of `array` for the chosen `beams`."""
+    """Gather the entries of `array` at the indices `beams`, separately for each sentence."""
     return jax.vmap(lambda rows, chosen: rows[chosen])(array, beams)
 
 
 def token_at(
     tokens: Int[Array, "sentences beams length"], position: Int[Array, " sentences"]
 ) -> Int[Array, "sentences beams"]:
-    """Each hypothesis's token at `position`, or 0 if that is before the first."""
+    """Return each hypothesis's token at `position`, or 0 if the position is negative."""
     return jnp.where(_is_at(tokens, position), tokens, 0).sum(axis=2)
 
 
@@ -340,7 +340,7 @@ def with_token(
     position: Int[Array, " sentences"],
     new: Int[Array, "sentences beams"],
 ) -> Int[Array, "sentences beams length"]:
-    """`tokens`, with each hypothesis's `new` token at its sentence's `position`."""
+    """Return `tokens` with each hypothesis's `new` token written at its sentence's `position`."""
     return jnp.where(_is_at(tokens, position), new[:, :, None], tokens)
 
 

@@ -20,8 +20,8 @@ MAX_REQUIRED_TOKENS = _SIZE // 2
 """A source and prefix with more distinct tokens than this are searched without a shortlist."""
 MIN_VOCAB_SIZE = 4096
 """With a smaller vocabulary than this, scoring every token is as fast as a shortlist."""
-_SPECIAL_TOKENS = 4  # So many special tokens stand at the start of a vocabulary.
-_SAMPLE = 4096  # The principal directions are taken from about so many rows of the output layer.
+_SPECIAL_TOKENS = 4  # The number of special tokens at the start of a vocabulary.
+_SAMPLE = 4096  # Roughly how many rows of the output layer are sampled for the PCA.
 
 
 class LowRank(NamedTuple):
@@ -37,10 +37,10 @@ class LowRank(NamedTuple):
 
 
 def fit_low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
-    """The `LowRank` of a model's output layer, in host memory.
+    """Fit a low-rank approximation of a model's output layer, and return it as NumPy arrays.
 
-    The hidden state is `unit * gain + shift`, where `unit` comes out of the last norm with about
-    the same variance in every direction. So it is the map from `unit` that is approximated.
+    The hidden state is `unit * gain + shift`, where `unit` is the last norm's normalized vector.
+    The fit approximates the map from `unit`, whose variance is about equal in every direction.
     """
     name = "embeddings.output" if "embeddings.output" in weights else "embeddings.target"
     last = f"decoder.{config.distinct_layers[1] - 1}.feed_forward.norm"
@@ -56,7 +56,7 @@ def fit_low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     scales = scales * (config.d_model**-0.5 if config.scale_logits else 1)
 
     def rows(part: slice) -> np.ndarray:
-        """The linear map from `unit` and a constant 1 to the logits of the tokens in `part`."""
+        """Return the matrix that maps `[unit, 1]` to the logits of the tokens in `part`."""
         table = values[part].astype(np.float32) * scales[part, None]
         return np.column_stack([table * gain, table @ shift + bias[part]])
 
@@ -70,7 +70,7 @@ def fit_low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
     kept = directions[:, -rank:]
 
     def projected(first: int) -> np.ndarray:
-        """A block of rows, projected onto the kept directions and scaled to their former length.
+        """Project a block of token rows onto the kept directions, and restore each row's length.
 
         Unscaled, a rare token, whose row lies mostly in other directions, would be underrated.
         """
@@ -88,7 +88,7 @@ def fit_low_rank(config: ModelConfig, weights: Parameters) -> PyTree:
 
 
 def required_tokens(source: Side, prefix: Side, end_id: int) -> Int[Array, "sentences 3 length"]:
-    """The tokens in every shortlist of a sentence, as three rows: special, source and prefix.
+    """Return the tokens that a sentence's shortlist must contain: special, source and prefix.
 
     Each row is padded with token 0. That is one of the special tokens, so a shortlist does not
     depend on how much padding there is.
@@ -107,7 +107,7 @@ def choose_tokens(
     needed: Bool[Array, "sentences beams"],
     kernels: Kernels,
 ) -> Int[Array, "sentences beams chosen"]:
-    """Each hypothesis's shortlist: the `required` tokens, and those with the highest estimates."""
+    """Return each hypothesis's shortlist: the `required` tokens, plus the top estimated logits."""
     rows, is_needed = hidden.reshape(needed.size, -1).astype(jnp.float32), needed.ravel()
     reduced = kernels.product(rows, estimator.basis, None, is_needed) + estimator.offset[None]
     estimates = kernels.product(reduced, estimator.table, estimator.scales, is_needed)

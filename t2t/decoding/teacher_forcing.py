@@ -20,7 +20,7 @@ ATTENTION_KINDS = "encoder", "decoder", "cross"
 def score_pairs(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> Float[Array, "pairs target"]:
-    """The log-probability of each target token, given the source and the tokens before it."""
+    """Return the log-probability of each target token, given the source and earlier tokens."""
     models = build_models(static_args, weights)
     labels = batch.target.values[:, :, None]
     log_probs = (jax.nn.log_softmax(model(*batch)) for model in models)
@@ -31,7 +31,7 @@ def score_pairs(
 def classify(
     static_args: StaticArgs, weights: list[Parameters], batch: Batch
 ) -> Float[Array, "rows classes"]:
-    """Each source's log-probability of each class. A classifier's target has one position."""
+    """Return each source's log-probability of each class, read at the first target position."""
     models = build_models(static_args, weights)
     return mean_probability([jax.nn.log_softmax(model(*batch)[:, 0]) for model in models])
 
@@ -43,7 +43,7 @@ def attention(
     batch: Batch,
     kinds: tuple[str, ...] = ATTENTION_KINDS,
 ) -> dict[str, Array]:
-    """The first model's attention weights by kind, as [pairs, layers, heads, queries, keys]."""
+    """Return the first model's attention weights by kind: [pairs, layers, heads, queries, keys]."""
     model = build_models(static_args, weights)[0]
     recorded: dict[str, list[Array]] = {kind: [] for kind in kinds}
     for kind in kinds:
@@ -60,7 +60,7 @@ def attention(
 
 
 def _recording(factory: AttentionFactory, recorded: list[Array]) -> AttentionFactory:
-    """`factory`, but each call of its `attend` also appends the attention weights to `recorded`.
+    """Wrap `factory` so that each attention call also appends its weights to `recorded`.
 
     Given the identity matrix as its values, any attention returns its weights. So alignments and
     pictures need no code in the model.

@@ -22,10 +22,10 @@ AttentionFactory = Callable[[Side, Side, bool], AttentionFn]
 
 
 def attention_mask(queries: Side, keys: Side, causal: bool) -> Bool[Array, "batch queries keys"]:
-    """Which keys each query may attend to (section 3.2.3).
+    """Return a mask of the keys that each query may attend to (section 3.2.3).
 
-    A query attends to the keys of its own sentence pair, and if `causal` to none at a later
-    position. Padding counts as a sentence of its own, so padded and packed rows are one case.
+    A query attends only to keys of its own sentence pair, and if `causal` to none at a later
+    position. Padding counts as a separate sentence, so one rule covers padded and packed rows.
     """
     mask = jnp.equal(queries.segments[:, :, None], keys.segments[:, None, :])
     if causal:
@@ -42,7 +42,7 @@ def scaled_dot_product_attention(
     rngs: nnx.Rngs | None = None,
     bias: Float[Array, "batch heads #queries keys"] | None = None,
 ) -> Float[Array, "batch heads queries d_v"]:
-    """softmax(QK^T / sqrt(d_k)) V (equation 1). Only relative positions bring a `bias`."""
+    """Return softmax(QK^T / sqrt(d_k) + bias) V (equation 1). `bias` is for relative positions."""
     _, heads, _, d_k = queries.shape
     keys, values = repeat_kv(keys, heads), repeat_kv(values, heads)
     scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
@@ -55,12 +55,12 @@ def scaled_dot_product_attention(
 def repeat_kv(
     x: Float[Array, "batch kv_heads keys d"], heads: int
 ) -> Float[Array, "batch heads keys d"]:
-    """Repeat keys or values for the query heads that share them. In the paper no heads share."""
+    """Repeat each key or value head for the query heads that share it (grouped-query attention)."""
     return x if x.shape[1] == heads else jnp.repeat(x, heads // x.shape[1], axis=1)
 
 
 def plain_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
-    """The default `AttentionFactory`: equation 1 with the mask between these two sides."""
+    """Return equation 1 with the mask for `queries` and `keys` bound. This is the default."""
     return partial(scaled_dot_product_attention, mask=attention_mask(queries, keys, causal))
 
 
@@ -86,7 +86,7 @@ class MultiHeadAttention(nnx.Module):
         self.output = projection(heads * self.d_v, d_model)
 
     def project_kv(self, x: Float[Array, "batch keys d_model"]) -> KeyValues:
-        """The keys and values of `x`. They are computed apart so that decoding can cache them."""
+        """Project `x` to keys and values. This is a separate method so decoding can cache them."""
         return KeyValues(_split_heads(self.key(x), self.d_k), _split_heads(self.value(x), self.d_v))
 
     def __call__(

@@ -50,7 +50,7 @@ class Embeddings(nnx.Module):
         if source_size is None and config.embeddings in ("target", "separate"):
             source_size = vocab_size
         self.source = table(source_size) if source_size else None
-        # A classifier draws this table too, so that the later layers get the same random keys.
+        # A classifier creates and discards this table, so later layers get the same random keys.
         output = table(vocab_size) if config.embeddings in ("inputs", "separate") else None
         self.output = output if is_output_layer else None
         self.positions = table(config.max_positions) if config.positions == "learned" else None
@@ -95,7 +95,7 @@ class Embeddings(nnx.Module):
         hidden: Float[Array, "*batch d_model"],
         tokens: Int[Array, "*batch chosen"] | None = None,
     ) -> Float[Array, "*batch logits"]:
-        """The output layer: the logit of every token, or only of each position's own `tokens`."""
+        """Return the logits of the whole vocabulary, or only of the ids in `tokens` if given."""
         logits = matmul(
             self._scale(hidden), self._output_table, self.dtype, transpose=True, outputs=tokens
         ).reshape(*hidden.shape[:-1], -1)
@@ -110,10 +110,10 @@ class Embeddings(nnx.Module):
     def logit_factors(
         self, hidden: Float[Array, "*batch d_model"]
     ) -> tuple[Float[Array, "*batch width"], Float[Array, "vocabulary width"]]:
-        """The hidden states and the table whose product is the logits, for the chunked loss.
+        """Return hidden states and a table such that `hidden @ table.T` is the logits.
 
-        A bias becomes one more column of the table, which meets a column of 1s. The table lacks the
-        row of `input_only_id`.
+        The chunked loss multiplies them itself. A bias is appended to the table as a column, and a
+        column of 1s to the hidden states. The table omits the row of `input_only_id`.
         """
         hidden, table = self._scale(hidden), self._output_table[...]
         if self.bias is not None:
@@ -124,7 +124,7 @@ class Embeddings(nnx.Module):
         return hidden.astype(self.dtype), table
 
     def output_rows(self, tokens: Int[Array, "*batch"]) -> Int[Array, "*batch"]:
-        """Each token's row in the table of `logit_factors`."""
+        """Return each token's row index in the table that `logit_factors` returns."""
         return tokens if self.input_only_id is None else tokens - (tokens >= self.input_only_id)
 
     @property
@@ -132,7 +132,7 @@ class Embeddings(nnx.Module):
         return self.target if self.output is None else self.output
 
     def _scale(self, hidden: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        """T5 divides the decoder's output by sqrt(d_model) before the output layer."""
+        """Divide the decoder's output by sqrt(d_model) if `scale_logits` is set, as in T5."""
         if not self.config.scale_logits:
             return hidden
         return hidden.astype(jnp.float32) * self.config.d_model**-0.5
@@ -145,7 +145,7 @@ class Embeddings(nnx.Module):
         norm: Callable[[Array], Array] | None,
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "batch length d_model"]:
-        """Multiply the embeddings by sqrt(d_model), add the position encodings, and drop out."""
+        """Multiply the embeddings by sqrt(d_model), add position encodings, and apply dropout."""
         config = self.config
         scale = config.d_model**0.5 if config.scale_embeddings else 1
         vectors *= scale

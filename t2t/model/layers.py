@@ -57,8 +57,8 @@ class LayerNorm(nnx.Module):
 def normalize(
     x: Float[Array, "batch length d_model"], scale: nnx.Param, epsilon: float, center: bool
 ) -> Float[Array, "batch length d_model"]:
-    """scale (x - mean) / sqrt(variance + epsilon), in fp32. Without `center` the mean is 0."""
-    if isinstance(scale, DecodingScale):  # Decoding checks that the kernel equals the lines below.
+    """Return scale * (x - mean) / sqrt(variance + epsilon) in fp32. Unless `center`, mean = 0."""
+    if isinstance(scale, DecodingScale):  # `checked_kernels` compares this with the code below.
         return scale.kernel(x, epsilon, center) * scale[None, None]
     centered = x - x.mean(-1, keepdims=True, dtype=jnp.float32) if center else x.astype(jnp.float32)
     variance = jnp.square(centered).mean(-1, keepdims=True)
@@ -123,7 +123,7 @@ class Linear(nnx.Module):
 def dropout(
     x: Float[Array, "*shape"], rate: float, rngs: nnx.Rngs | None
 ) -> Float[Array, "*shape"]:
-    """Zero a share `rate` of `x` and scale up the rest. Without `rngs`, return `x` as it is."""
+    """Zero a random fraction `rate` of `x` and scale up the rest. Without `rngs`, do nothing."""
     if rngs is None or rate == 0:
         return x
     keep = jax.random.bernoulli(rngs.dropout(), 1 - rate, x.shape)

@@ -20,7 +20,7 @@ _LORA_DOWN, _LORA_UP = ".lora.down.weight", ".lora.up.weight"
 
 
 class Bottleneck(nnx.Module):
-    """A projection down to `width`, and a projection up again whose matrix starts at zero."""
+    """A projection down to `width` followed by a projection up, whose matrix starts at zero."""
 
     def __init__(
         self, inputs: int, width: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, bias: bool
@@ -63,7 +63,7 @@ def add_adapters(model: Transformer, width: int, rngs: nnx.Rngs) -> None:
 
 
 def add_lora(model: Transformer, rank: int, rngs: nnx.Rngs) -> None:
-    """Give LoRA to every linear layer of the attention and feed-forward sub-layers, in place."""
+    """Wrap each linear layer of the attention and feed-forward sub-layers with LoRA, in place."""
     for sublayer in _sublayers(model):
         for name, child in list(nnx.iter_children(sublayer)):
             if isinstance(child, Linear):
@@ -71,7 +71,7 @@ def add_lora(model: Transformer, rank: int, rngs: nnx.Rngs) -> None:
 
 
 def merge_lora(parameters: Parameters) -> Parameters:
-    """The weights with W + AB in place of each matrix W and its LoRA matrices A and B."""
+    """Return the weights with each LoRA pair A, B removed, and its matrix W replaced by W + AB."""
     result = dict(parameters)
     for layer in [name.removesuffix(_LORA_DOWN) for name in result if name.endswith(_LORA_DOWN)]:
         change = result.pop(layer + _LORA_DOWN) @ result.pop(layer + _LORA_UP)

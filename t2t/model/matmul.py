@@ -1,4 +1,4 @@
-"""The model's one matrix product, and the types of weight on which it dispatches.
+"""The `matmul` that the model's layers call, and the types of weight on which it dispatches.
 
 | type of weight   | holds                              | used by                       |
 |------------------|------------------------------------|-------------------------------|
@@ -31,11 +31,11 @@ def matmul(
     transpose: bool = False,
     outputs: Int[Array, "*batch chosen"] | None = None,
 ) -> Float[Array, "rows outputs"]:
-    """`x @ weight`, with both factors in `dtype` and the leading axes of `x` flattened into rows.
+    """Return `x @ weight`, with both factors in `dtype` and the leading axes of `x` flattened.
 
-    With `transpose` it is `x @ weight.T`, for an embedding table. The result is in fp32, except
-    that a plain weight without `transpose` gives `dtype`. With `outputs`, the result has only those
-    columns for each row.
+    With `transpose`, return `x @ weight.T`, for an embedding table. The result is in fp32, except
+    that an `nnx.Param` without `transpose` gives `dtype`. If `outputs` is given, it lists the
+    columns to return for each row.
     """
     rows = x.reshape(-1, x.shape[-1])  # With two axes, XLA needs no transposes.
     outputs = None if outputs is None else outputs.reshape(len(rows), -1)
@@ -43,7 +43,7 @@ def matmul(
         values, scales, needed = weight.get_raw_value()
         if scales is None:
             rows, values = rows.astype(dtype), values.astype(dtype)
-        # A layer may multiply something else than the masked positions, such as audio's frames.
+        # Ignore the `needed` mask if the rows of `x` are not token positions, as with audio frames.
         needed = needed.ravel() if needed is not None and needed.shape == x.shape[:-1] else None
         return weight.kernels.product(rows, values, scales, needed, outputs)
     if isinstance(weight, RoundedWeight):
@@ -57,15 +57,15 @@ def matmul(
 
 
 class DecodingWeight(nnx.Param):
-    """A matrix as decoding holds it: [outputs, inputs], in floats or in int8 with scales.
+    """A weight matrix in decoding's layout, [outputs, inputs], in floats or in int8 with scales.
 
-    Its raw value is `(values, scales, needed)`, where `needed` is the mask of `with_needed_rows`.
-    Its metadata are the device's `kernels`, and `is_table`: an embedding table is [outputs, inputs]
-    in the model too, whereas a linear layer's matrix has been transposed.
+    Its raw value is `(values, scales, needed)`, where `needed` is set by `with_needed_rows`. Its
+    metadata are the device's `kernels` and `is_table`. That flag marks an embedding table, which is
+    already [outputs, inputs] in the model. Any other matrix has been transposed.
     """
 
     def get_value(self, *, index: Any = ...) -> Array:
-        """The plain fp32 matrix at `index`. NNX calls this for `weight[...]` and for operators."""
+        """Return `matrix[index]` in fp32 and in the model's layout. NNX's operators call this."""
         values, scales, _ = self.get_raw_value()
         # A lookup of tokens dequantizes only their rows.
         rows = index if self.is_table and not isinstance(index, tuple) else ...
@@ -75,14 +75,14 @@ class DecodingWeight(nnx.Param):
         return plain if rows is index else plain[index]
 
     def __getattr__(self, name: str) -> Any:
-        """An array's attributes, such as `T` and `astype`, are those of the plain matrix."""
+        """Forward array attributes, such as `T` and `astype`, to the fp32 matrix."""
         if not name.startswith("_") and hasattr(jax.Array, name):
             return getattr(self.get_value(), name)
         return super().__getattr__(name)
 
 
 class DecodingScale(nnx.Param):
-    """A norm's learned scale, with the device's `kernel` for that norm as its metadata."""
+    """A norm's learned scale, whose `kernel` metadata is the device's fast normalization."""
 
 
 class RoundedWeight(nnx.Param):
@@ -94,10 +94,10 @@ class RoundedWeight(nnx.Param):
 
 
 def with_needed_rows(model: Module, needed: Bool[Array, "batch length"]) -> Module:
-    """A copy of `model` whose `DecodingWeight`s may skip the positions that are not `needed`.
+    """Return a copy of `model` whose matrix products may skip positions where `needed` is False.
 
-    Those are the source's padding, or the hypotheses that can no longer change a search's result.
-    No needed position reads them, so no result changes. The copy shares the model's arrays.
+    Such positions are the source's padding, or hypotheses that can no longer affect the search. No
+    needed position reads them, so no result changes. The copy shares the model's arrays.
     """
 
     def with_mask(leaf: Any) -> Any:
@@ -110,7 +110,7 @@ def with_needed_rows(model: Module, needed: Bool[Array, "batch length"]) -> Modu
 def _rounded_product(
     rows: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]
 ) -> Float[Array, "rows outputs"]:
-    """`rows @ weight.T`, with the value of the int8 product and the gradient of the exact one."""
+    """Return `rows @ weight.T` computed in int8, with the gradient of the unrounded product."""
     rows = rows.astype(jnp.float32)
     fixed_rows, fixed_weight = jax.lax.stop_gradient((rows, weight))
     largest = jnp.abs(fixed_weight).max(axis=1)

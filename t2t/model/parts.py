@@ -50,11 +50,11 @@ class Parts:
     output_layer: Callable[..., nnx.Module] | None = None
     """`f(dtype)` makes a `LogitsLayer` that gives the logits in place of the embeddings."""
     decoder_hint: NextWord | None = None
-    """Gives vectors that are added to the decoder's input, to point to its place in the source."""
+    """For parsing: supplies the encoder's vector of the next word, to add to the decoder input."""
 
 
 def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
-    """The paper's parts, with the variants that `config` asks for.
+    """Return the paper's `Parts`, with any variants that `config` selects swapped in.
 
     If the source is a grid of patches, `source_grid` has the size of each axis after the first.
     """
@@ -77,7 +77,7 @@ def parts_for(config: ModelConfig, source_grid: tuple[int, ...] = ()) -> Parts:
 
 
 def parts_with_task_layers(model_spec: ModelSpec) -> Parts:
-    """The parts that the spec's config names, with the input and output layers of its task."""
+    """Return the `Parts` for the spec's config, with the input and output layers of its task."""
     config, source, target = model_spec.config, model_spec.input_layer, model_spec.output_layer
     parts = parts_for(config, source.media.grid if source.media else ())
     embeddings = partial(

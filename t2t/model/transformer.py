@@ -24,7 +24,7 @@ from t2t.model.attention import (
 from t2t.model.layers import Residual, dropout
 from t2t.model.parts import LogitsLayer, Parts, parts_for
 
-# f(layer's number, this step's keys and values) returns them together with those of earlier steps.
+# Takes a layer's index and this step's keys and values, and returns those of all steps so far.
 UpdateCache = Callable[[int, KeyValues], KeyValues]
 
 
@@ -58,7 +58,7 @@ class Transformer(nnx.Module):
     def __call__(
         self, source: Side, target: Side, *, rngs: nnx.Rngs | None = None
     ) -> Float[Array, "batch target vocabulary"]:
-        """The logits of each token of `target`, given the source and the tokens before it."""
+        """Return the logits at each position of `target`, given the source and earlier tokens."""
         memory = self.encode(source, rngs=rngs)
         return self.output.logits(self.decode(memory, source, target, rngs=rngs))
 
@@ -69,7 +69,7 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs | None = None,
         attention: AttentionFactory = plain_attention,
     ) -> Float[Array, "batch source d_model"]:
-        """The encoder's output, which the paper calls the memory."""
+        """Run the encoder on `source` and return its output, which the paper calls the memory."""
         positions = jnp.asarray(source.positions)
         if self.input_layer is None:
             _check_range(source, "source", self.embeddings.source_size, self.config)
@@ -88,7 +88,7 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs | None = None,
         attention: AttentionFactory = plain_attention,
     ) -> Float[Array, "batch target d_model"]:
-        """The decoder's output for each target position, before the output layer."""
+        """Run the decoder on `target` and return its vectors, before the output layer."""
         _check_range(target, "target", self.embeddings.vocab_size, self.config)
         positions, shifted_right = jnp.asarray(target.positions), jnp.roll(target.values, 1, axis=1)
         x = self.embeddings.embed_target(shifted_right, positions, rngs)
@@ -131,7 +131,7 @@ class EncoderLayer(nnx.Module):
 
 
 class Encoder(nnx.Module):
-    """The left half of figure 1: a stack of `EncoderLayer`s, and with pre-norm a last norm."""
+    """The left half of figure 1: a stack of `EncoderLayer`s, plus a final norm under pre-norm."""
 
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         distinct, _ = config.distinct_layers
@@ -157,7 +157,7 @@ class Encoder(nnx.Module):
 
 
 class DecoderLayer(nnx.Module):
-    """An encoder's layer, with attention over the encoder's output between its two sub-layers."""
+    """Self-attention, cross-attention and the feed-forward network, each with its Add & Norm."""
 
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHeadAttention(config, dtype, rngs)
@@ -192,7 +192,7 @@ class DecoderLayer(nnx.Module):
 
 
 class Decoder(nnx.Module):
-    """The right half of figure 1: a stack of `DecoderLayer`s, and with pre-norm a last norm."""
+    """The right half of figure 1: a stack of `DecoderLayer`s, plus a final norm under pre-norm."""
 
     def __init__(self, config: ModelConfig, parts: Parts, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         _, distinct = config.distinct_layers
@@ -232,7 +232,7 @@ class Decoder(nnx.Module):
 
 
 def _check_range(side: Side, name: str, tokens: int, config: ModelConfig) -> None:
-    """Refuse a token id or a position that is out of range: JAX would take the nearest row.
+    """Raise a `UserError` for a token id or position out of range, which JAX would clamp.
 
     Under `jax.jit` the values are unknown, so nothing is checked.
     """

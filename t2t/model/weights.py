@@ -29,8 +29,8 @@ from t2t.parameters import SCALES, TABLES, Parameters
 from t2t.runs.model_folder import INT8, ModelMetadata
 
 _TRIAL_VOCAB_SIZE = 37
-# A tensor's stored name is the path of its attributes, joined by dots. These attributes have
-# another word in it, or None for no word. Stored names must never change, so a renamed
+# A tensor's stored name is the path of its attributes, joined by dots. This table renames some
+# attributes in that path, and None omits one. Stored names must never change, so a renamed
 # attribute needs an entry here with its old name.
 _STORED_WORDS = {
     "source_norm": "source.norm",
@@ -47,7 +47,7 @@ _STORED_WORDS = {
 
 
 def tensor_name(path: tuple[Any, ...], variable: nnx.Variable) -> str:
-    """The stored name of the tensor at `path`. A plug-in's own attributes keep their names.
+    """Return the name under which checkpoints store the tensor at the attribute path `path`.
 
     Muon, int8 and decoding treat every tensor named `weight` as a matrix. So a plug-in's `weight`
     that is not a matrix is stored as `weights`.
@@ -57,18 +57,18 @@ def tensor_name(path: tuple[Any, ...], variable: nnx.Variable) -> str:
 
 
 def parameters_of(model: Transformer) -> Parameters:
-    """A module's weights, as a flat dictionary under their stored names."""
+    """Return the model's weights as a flat dictionary, keyed by their names in checkpoints."""
     flat = nnx.to_flat_state(nnx.state(model, nnx.Param))
     return {tensor_name(path, variable): variable.get_value() for path, variable in flat}
 
 
 def init_parameters(model_spec: ModelSpec, seed: int) -> Parameters:
-    """The random weights from which training starts."""
+    """Return the random initial weights for training."""
     return parameters_of(_construct(model_spec, nnx.Rngs(seed)))
 
 
 def parameter_shapes(model_spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
-    """The shape and dtype of each of a model's tensors, by its stored name."""
+    """Return the shape and dtype of each of a model's tensors, keyed by its name in checkpoints."""
     key = "shapes", model_spec
     return traced_cache.remembered(key, lambda: parameters_of(abstract_model(model_spec)))
 
@@ -78,14 +78,14 @@ def parameter_count(model_spec: ModelSpec) -> int:
 
 
 def build_model(model_spec: ModelSpec, parameters: Parameters) -> Transformer:
-    """A `Transformer` with these weights. Inside `jax.jit`, this costs nothing at run time."""
+    """Build a `Transformer` from `parameters`. Inside `jax.jit`, this costs nothing at run time."""
     return _build(model_spec, lambda name: nnx.Param(parameters[name]))
 
 
 def build_decoding_model(
     model_spec: ModelSpec, weights: Parameters, kernels: Kernels
 ) -> Transformer:
-    """A `Transformer` that multiplies with `kernels`, for weights from `lay_out_for_decoding`."""
+    """Build a `Transformer` that uses `kernels`, from the weights of `lay_out_for_decoding`."""
     norm_kernel = None if model_spec.plugged(*LAYERS) else kernels.norm(model_spec.config.d_model)
 
     def make_parameter(name: str) -> nnx.Param:
@@ -102,7 +102,7 @@ def build_decoding_model(
 
 
 def build_rounding_model(model_spec: ModelSpec, parameters: Parameters) -> Transformer:
-    """A `Transformer` with fp32 weights that rounds to int8 in the same places as int8 decoding."""
+    """Build a `Transformer` with fp32 weights that rounds to int8 wherever int8 decoding does."""
 
     def make_parameter(name: str) -> nnx.Param:
         is_rounded = _is_matrix(name) and _may_use_kernels(name, model_spec)
@@ -113,12 +113,12 @@ def build_rounding_model(model_spec: ModelSpec, parameters: Parameters) -> Trans
 
 @functools.cache
 def abstract_model(model_spec: ModelSpec) -> Transformer:
-    """The module with shapes in place of its weights. It is shared, and must not be changed."""
+    """Return the model with shapes in place of weights. The result is cached: do not modify it."""
     return nnx.eval_shape(lambda: _construct(model_spec, _ConstantRngs()))
 
 
 def _build(model_spec: ModelSpec, make_parameter: Callable[[str], nnx.Param]) -> Transformer:
-    """A `Transformer` in which each tensor is `make_parameter(stored_name)`."""
+    """Build a `Transformer` by calling `make_parameter` with the stored name of each tensor."""
     graph, shapes = nnx.split(abstract_model(model_spec))
     state = nnx.map_state(lambda path, shape: make_parameter(tensor_name(path, shape)), shapes)
     return nnx.merge(graph, state)
@@ -142,7 +142,7 @@ def _construct(model_spec: ModelSpec, rngs: nnx.Rngs) -> Transformer:
 
 
 class _ConstantRngs(nnx.Rngs):
-    """One key for every parameter. Only shapes are wanted, and a real stream is slow to trace."""
+    """Gives every parameter the same key. `abstract_model` traces this faster than a real RNG."""
 
     def params(self) -> jax.Array:
         return jax.random.key(0)
@@ -154,15 +154,16 @@ def _is_matrix(name: str) -> bool:
 
 
 def _may_use_kernels(name: str, model_spec: ModelSpec) -> bool:
-    """Whether a matrix may take a fast product. A plug-in's layers get plain fp32 matrices.
+    """Whether the matrix `name` may be multiplied by the decoding kernels.
 
-    They may mix positions, so no row can be skipped, and may use a matrix without `matmul`.
+    If a plug-in defines layers, only the embedding tables may. Such layers might mix positions, so
+    that no row can be skipped, or might use a matrix without calling `matmul`.
     """
     return name in TABLES or not model_spec.plugged(*LAYERS)
 
 
 def lay_out_for_decoding(parameters: Parameters, dtype: DTypeLike) -> Parameters:
-    """The weights as decoding holds them: every matrix [outputs, inputs], in `dtype` or in int8."""
+    """Return the weights with every matrix as [outputs, inputs], cast to `dtype` unless int8."""
 
     def cast(name: str, tensor: np.ndarray | Array) -> np.ndarray | Array:
         is_wider = tensor.dtype.itemsize > jnp.dtype(dtype).itemsize
@@ -196,13 +197,13 @@ def dequantize_weights(parameters: Parameters) -> Parameters:
 
 
 def quantized_shapes(plain: dict[str, Any]) -> dict[str, Any]:
-    """Placeholders with the shapes that `quantize_weights` would give the tensors in `plain`."""
+    """Return placeholders with the shapes that `quantize_weights` would return for `plain`."""
     axes = _input_axes(plain)
     return plain | {name + SCALES: np.empty(plain[name].shape[1 - axes[name]]) for name in axes}
 
 
 def _input_axes(parameters: Parameters) -> dict[str, int]:
-    """For each stored matrix, the axis over which its product sums."""
+    """Map each matrix's name to its input axis, which is the axis that its product sums over."""
     return {name: int(name in TABLES) for name in parameters if _is_matrix(name)}
 
 
@@ -219,7 +220,7 @@ def merge_weights(
 
 
 def trial_spec(model_spec: ModelSpec) -> ModelSpec:
-    """A model for testing a plug-in: as wide as the real one, but shallow and with few tokens."""
+    """Return a spec for testing a plug-in: the same width, but few layers and a tiny vocabulary."""
     config = model_spec.config
     shallow = {key: min(2, getattr(config, key)) for key in ("encoder_layers", "decoder_layers")}
     config = config.model_copy(update=shallow | {"next_word": False})
@@ -227,7 +228,7 @@ def trial_spec(model_spec: ModelSpec) -> ModelSpec:
 
 
 def trial_parameters(model_spec: ModelSpec) -> Parameters:
-    """Weights for testing a plug-in: the initial ones plus noise.
+    """Return the initial weights plus random noise, for testing a plug-in.
 
     Without the noise, a faulty layer could hide behind a gate that starts at 0.
     """

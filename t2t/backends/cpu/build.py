@@ -23,7 +23,7 @@ from t2t.runtime.files import fingerprint, sha256, write_bytes
 _SOURCE = Path(__file__).with_name("avx2.cc")
 _OPTIONS = "-std=c++17", "-O3", "-fno-strict-aliasing", "-mavx2", "-mfma", "-shared", "-fPIC", "-w"
 _AVX512_FEATURES = frozenset({"avx512bw", "avx512_vnni"})
-_MAX_ERROR_LENGTH = 1000  # So many characters of the compiler's errors are shown.
+_MAX_ERROR_LENGTH = 1000  # The most characters of the compiler's error output to show.
 _KERNELS: tuple[str, ...] = "float_product", "int8_product", "log_sum_exp_of_rows", "normalize"
 _KERNELS += "attend", "attend_densely", "choose_tokens", "float_product_at", "int8_product_at"
 
@@ -47,7 +47,7 @@ def is_available() -> bool:
 
 
 def avx512_extensions() -> list[str]:
-    """The AVX-512 extensions that the kernels use on this CPU, as a compiler names them."""
+    """List the AVX-512 extensions that the kernels use on this CPU, by their compiler names."""
     return sorted(name.replace("_", "") for name in _AVX512_FEATURES & machine.cpu_features())
 
 

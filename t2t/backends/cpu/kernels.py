@@ -22,18 +22,18 @@ from t2t.backends.cpu import build
 from t2t.backends.decoding_kernels import ATTENTION, NORM, Kernels, dot, jit_method
 from t2t.runtime import machine
 
-_FEW_ROWS = 8  # Up to so many rows, a product is limited by reading its other operand.
+_FEW_ROWS = 8  # With this many rows or fewer, reading the weights dominates a product's time.
 
 
 def cpu_kernels(mesh: Mesh) -> "CpuKernels":
-    """The kernels for a mesh of CPU devices, among which the machine's cores are divided."""
+    """Return the kernels for a mesh of CPU devices, giving each device an equal share of cores."""
     threads = max(1, machine.cores() // len(mesh.local_devices))
     return CpuKernels(has_avx2=fast_paths_allowed() and build.is_available(), threads=threads)
 
 
 @dataclass(frozen=True)
 class CpuKernels(Kernels):
-    """`Kernels` for a CPU. That class documents the methods that this one overrides."""
+    """The decoding kernels for a CPU. See `Kernels` for the documentation of overridden methods."""
 
     threads: int = 1
 
@@ -46,7 +46,7 @@ class CpuKernels(Kernels):
     def attention(self, needed: Array | None = None) -> Callable[..., Array] | None:
         if ATTENTION in self.plain_parts:
             return None
-        if not self.has_avx2:  # The version in JAX pays only for a step's few queries.
+        if not self.has_avx2:  # The JAX fallback is faster only for a decoding step's few queries.
             return None if needed is None else self.attend
         return partial(self.attend, needed=needed)
 
@@ -124,7 +124,7 @@ class CpuKernels(Kernels):
             arrays = queries, keys, values, jnp.broadcast_to(mask, (batch, count, slots)), bias
             kernel = "attend_densely" if count == slots > _FEW_ROWS else "attend"
             return self._call(kernel, (batch, heads, count, d_v), *arrays)
-        # As in `product`, the few queries are the right operand.
+        # Put the few queries on the right of the product, because XLA repacks the right operand.
         columns = optimization_barrier(queries.swapaxes(2, 3))
         scores = jnp.einsum("bhkd,bhdq->bhkq", keys, columns, preferred_element_type=jnp.float32)
         scores = optimization_barrier(scores).swapaxes(2, 3) * d_k**-0.5 + bias
@@ -132,7 +132,7 @@ class CpuKernels(Kernels):
         return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values)
 
     def _normalize(self, x: Array, epsilon: float, center: bool) -> Array:
-        """Layer norm, or without `center` RMS norm, before the learned scale and bias.
+        """Apply layer norm, or RMS norm if not `center`, without the learned scale and bias.
 
         XLA's order of summation depends on the batch's shape, and rounding to int8 would amplify
         the difference. This kernel always sums in the same order.

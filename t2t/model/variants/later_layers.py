@@ -45,7 +45,7 @@ class RMSNorm(nnx.Module):
 
 
 def _distance_buckets(buckets: int, farthest: int) -> Int[np.ndarray, " distances"]:
-    """The bucket of each distance up to `farthest`.
+    """Return the relative-position bucket of each distance from 0 to `farthest`.
 
     Half of the buckets hold one distance each, and the others grow logarithmically.
     """
@@ -73,7 +73,7 @@ class RelativePositions(nnx.Module):
         queries: Int[Array, "batch queries"],
         keys: Int[Array, "#batch keys"],
     ) -> AttentionFn:
-        """`attend`, with the bias for the queries' and the keys' positions bound to it."""
+        """Return `attend` with its `bias` bound, given the positions of the queries and keys."""
         each_way = len(self.bias[...]) // (1 if self.causal else 2)
         back = _distance_buckets(each_way, self.farthest)
         ahead = np.zeros_like(back) if self.causal else each_way + back
@@ -85,7 +85,7 @@ class RelativePositions(nnx.Module):
 def fairseq_sinusoids(
     positions: Int[Array, "*shape"], d_model: int
 ) -> Float[Array, "*shape d_model"]:
-    """The sinusoids as fairseq computes them, which M2M-100 and NLLB were trained with.
+    """Return fairseq's sinusoidal position encodings, with which M2M-100 and NLLB were trained.
 
     All the sines come before all the cosines, and the last frequency is exactly 1 / 10000.
     """

@@ -20,7 +20,7 @@ from t2t.model.layers import dropout
 
 _SMALLEST_LOCAL_BLOCK = 16
 _LINEAR_BLOCK = 64
-_Cells = tuple[Array, Array]  # The positions and the segments of some cells of a row.
+_Cells = tuple[Array, Array]  # The position and the segment id of each of some tokens in a row.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Window:
     radius: int
     """How many positions a token attends to in each direction, on each axis of the source."""
     global_tokens: int = 0
-    """How many of a sequence's first tokens attend to every token, and every token to them."""
+    """The number of leading tokens that attend to all tokens, and that all tokens attend to."""
     grid: tuple[int, ...] = ()
     """If the source is a grid of patches, the size of each axis after the first."""
 
@@ -47,7 +47,7 @@ class Window:
         return max(_SMALLEST_LOCAL_BLOCK, self.radius)
 
     def mask(self, queries: _Cells, keys: _Cells, causal: bool) -> Array:
-        """Which keys each query may attend to, as [..., queries, keys]."""
+        """Return a mask [..., queries, keys] of the keys that each query may attend to."""
         (mine, my_segment), (theirs, their_segment) = (
             [x[..., :, None] for x in queries],
             [x[..., None, :] for x in keys],
@@ -60,7 +60,7 @@ class Window:
         return mask & (mine >= theirs) if causal else mask
 
     def offsets(self, causal: bool) -> list[int]:
-        """The distances, in blocks, from a block to the blocks that its tokens' windows reach."""
+        """Return the offsets, in blocks, of all the blocks that one block's tokens can reach."""
         reach, stride = np.arange(-self.radius, self.radius + 1), 1
         distances = reach
         for size in reversed(self.grid):
@@ -105,7 +105,7 @@ class _BlockwiseWindow:
         dropout_rate: float = 0.0,
         rngs: nnx.Rngs | None = None,
     ) -> Float[Array, "batch heads length d_v"]:
-        """Equation 1, with the softmax summed in parts: a global token has keys in every block."""
+        """Compute equation 1 block by block. A global token's softmax sums over all blocks."""
         _, heads, length, d_k = queries.shape
         q, k, v = (
             _split_into_blocks(repeat_kv(x, heads), self.size, 2) for x in (queries, keys, values)
@@ -138,7 +138,7 @@ class _BlockwiseWindow:
         return _join_blocks(sums / totals, 2)[:, :, :length].astype(values.dtype)
 
     def _neighbors_of(self, x: Array, axis: int) -> Array:
-        """For each block along `axis`, the cells of the blocks that it attends to, joined."""
+        """For each block along `axis`, concatenate the neighboring blocks that it attends to."""
         margin, count = -self.offsets[0], x.shape[axis]
         padded = jnp.pad(x, [(margin, margin) if i == axis else (0, 0) for i in range(x.ndim)])
         firsts = (margin + offset for offset in self.offsets)
@@ -146,13 +146,13 @@ class _BlockwiseWindow:
         return jnp.concatenate(parts, axis=axis + 1)
 
     def _globals_of(self, x: Array) -> Array:
-        """For each block of `x`, which is [batch, blocks, cells, ...], its global tokens' cells."""
+        """Gather each block's global tokens from `x`, which is [batch, blocks, tokens, ...]."""
         if not self.has_globals:
             return x[:, :, :0]
         return jax.vmap(lambda row, cells: row[cells])(_join_blocks(x, 1), self.globals)
 
     def _combine_at_globals(self, how: str, x: Array, parts: Array) -> Array:
-        """Combine `parts` into `x` at the global tokens' cells. `how` is "max" or "add".
+        """Scatter `parts` into `x` at the global tokens' indices. `how` is "max" or "add".
 
         `x` has the shape [batch, heads, blocks, cells, d].
         """
@@ -174,12 +174,12 @@ def append_ones(values: Array) -> Array:
 
 
 def divide_by_total(sums: Array) -> Array:
-    """Divide weighted sums by the sum of their weights, the column from `append_ones`."""
+    """Divide weighted sums by their total weight, the last column that `append_ones` added."""
     return sums[..., :-1] / (sums[..., -1:] + 1e-9)
 
 
 def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
-    """Linear self-attention, computed directly within blocks and by running sums between them."""
+    """Return a linear-attention function: quadratic within blocks, running sums between them."""
     size = min(_LINEAR_BLOCK, queries.segments.shape[1])
     segments = _split_into_blocks(jnp.asarray(queries.segments), size, 1)[:, None]
     mask = segments[..., :, None] == segments[..., None, :]
@@ -205,7 +205,7 @@ def linear_attention(queries: Side, keys: Side, causal: bool) -> AttentionFn:
 
 
 def _sum_over_other_blocks(q: Array, k: Array, v: Array, segments: Array, ahead: bool) -> Array:
-    """Each query's sum over its own sequence in earlier blocks, or with `ahead` in later ones."""
+    """Sum (q·k) v over each query's own sequence in earlier blocks, or later blocks if `ahead`."""
     leaving = segments[..., 0 if ahead else -1]  # The sequence that may reach into the next block.
     block_sums = jnp.where((segments == leaving[..., None])[..., None], k, 0).mT @ v
 
@@ -233,7 +233,7 @@ def _join_blocks(x: Array, axis: int) -> Array:
 
 
 def coordinates(positions: Array, grid: tuple[int, ...]) -> list[Array]:
-    """The coordinate on each axis of the patches at `positions`.
+    """Convert patches' flat `positions` into one array of coordinates for each axis of the grid.
 
     Patches are numbered row by row, and `grid` has the inner axes' sizes.
     """

@@ -14,7 +14,7 @@ from t2t.model.variants.later_layers import gelu
 from t2t.model.variants.long_attention import coordinates
 
 _KERNEL_WIDTH = 3  # The frames that each of Whisper's convolutions reads at once.
-_MASKS_PER_AXIS = 2  # SpecAugment masks so many spans of frames, and so many of bands.
+_MASKS_PER_AXIS = 2  # The number of spans that SpecAugment masks in time, and in frequency.
 
 
 class Patches(nnx.Module):
@@ -42,7 +42,7 @@ class Patches(nnx.Module):
     def _position_encodings(
         self, positions: Int[Array, "batch length"]
     ) -> Float[Array, "batch length _"]:
-        """The paper's sinusoids for each axis of the grid, in equal shares of d_model."""
+        """Concatenate the paper's sinusoids for each grid axis, dividing d_model among the axes."""
         axes, d_model = coordinates(positions, self.media.grid), self.config.d_model
         share = d_model // len(axes) // 2 * 2
         spare = jnp.zeros((*positions.shape, d_model - share * len(axes)))
@@ -76,7 +76,7 @@ class Convolutions(nnx.Module):
 
 
 def _with_neighbors(x: Float[Array, "batch frames width"], stride: int) -> Array:
-    """Every `stride`-th frame, concatenated with the frame before it and the frame after it."""
+    """Return every `stride`-th frame, concatenated with the frames before and after it."""
     padded, frames = jnp.pad(x, [(0, 0), (1, 1), (0, 0)]), x.shape[1]
     return jnp.concatenate(
         [padded[:, n : n + frames : stride] for n in range(_KERNEL_WIDTH)], axis=-1

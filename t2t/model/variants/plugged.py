@@ -27,7 +27,7 @@ class PluggedAttention:
         return partial(attend, mask=attention_mask(queries, keys, causal))
 
     def between(self, query_positions: ArrayLike, key_positions: ArrayLike) -> AttentionFn:
-        """The plug-in's attention for queries and keys at these positions, with no mask bound."""
+        """Return the plug-in's attention function for these positions. The caller passes a mask."""
         function = self.plugin.parts["attention"]
 
         def attend(
@@ -39,8 +39,8 @@ class PluggedAttention:
                 "query_positions": jnp.broadcast_to(query_positions, (batch, length)),
                 "key_positions": jnp.broadcast_to(key_positions, (batch, keys.shape[2])),
             }
-            # The function gets only the extras that it names, so that it can pass its `**options`
-            # on to equation 1.
+            # Pass only the extras that the plug-in's function names as parameters, so that it can
+            # forward its `**options` to `scaled_dot_product_attention`.
             options |= {
                 n: x for n, x in extras.items() if n in inspect.signature(function).parameters
             }
@@ -57,7 +57,7 @@ class PluggedAttention:
 
 
 def with_plugin(parts: Parts, plugin: Plugin) -> Parts:
-    """`parts`, with whatever the plug-in defines in place of the built-in ones."""
+    """Return a copy of `parts` in which the plug-in's layers and functions replace the built-in."""
     layers = {name: plugin.parts[name] for name in LAYERS if name in plugin.parts}
     parts = replace(parts, **layers)
     if "attention" in plugin.parts:

@@ -1,4 +1,4 @@
-"""A classifier's output layer, and the parser's hint to its decoder.
+"""A classifier's output layer, and `NextWord`, which tells a parser's decoder which word is next.
 
 They stand here, and not in `tasks/`, so that the tasks can be imported without JAX.
 """
@@ -31,7 +31,7 @@ class ClassHead(nnx.Module):
     def logit_factors(
         self, hidden: Float[Array, "*batch d_model"]
     ) -> tuple[Float[Array, "*batch width"], Float[Array, "classes width"]]:
-        """The hidden states and the table whose product is the logits. The bias is a column."""
+        """Return hidden states and a table whose product is the logits, with the bias folded in."""
         hidden = jnp.concatenate([hidden, jnp.ones_like(hidden[..., :1])], axis=-1)
         return hidden.astype(self.dtype), jnp.column_stack([self.classes[...], self.bias[...]])
 
@@ -53,7 +53,7 @@ class _Words(NamedTuple):
     def after(
         self, tagged: Int[Array, "batch target"], segments: Int[Array, "batch target"]
     ) -> Float[Array, "batch target d_model"]:
-        """The encoder's vector of the word after the first `tagged` words, or of the end token."""
+        """Return the encoder's vector for word number `tagged + 1`, or for the final end token."""
         is_next = self.numbers[:, None, :] == tagged[:, :, None] + 1
         is_next &= self.segments[:, None, :] == segments[:, :, None]
         return is_next.astype(self.memory.dtype) @ self.memory
@@ -76,12 +76,12 @@ class NextWord:
     def __call__(
         self, memory: Float[Array, "batch source d_model"], source: Side, target: Side
     ) -> Float[Array, "batch target d_model"]:
-        """The vectors for all positions of a given target, as training needs them."""
+        """Return the next word's encoder vector at every position of `target`, for training."""
         tagged = _count_before(jnp.asarray(target.values) >= self.grammar.first_tag, target)
         return self._words(memory, source).after(tagged, jnp.asarray(target.segments))
 
     def start(self, memory: Array, source: Side, beams: int) -> _NextWordState:
-        """The state before a search's first step."""
+        """Return the state before a search's first step, in which no word has been tagged."""
         return _NextWordState(
             self._words(memory, source), jnp.zeros((len(memory), beams), jnp.int32)
         )
@@ -89,7 +89,7 @@ class NextWord:
     def step(
         self, state: _NextWordState, tokens: Array, parents: Array
     ) -> tuple[Array, _NextWordState]:
-        """The vectors for one step of a search, and the next state."""
+        """Return the next word's encoder vector for each hypothesis, and the updated state."""
         tagged = jnp.take_along_axis(state.tagged, parents, axis=1)
         tagged += tokens >= self.grammar.first_tag
         return state.words.after(tagged, jnp.ones_like(tagged)), state._replace(tagged=tagged)
@@ -101,7 +101,7 @@ class NextWord:
 
 
 def _count_before(is_counted: Array, side: Side) -> Array:
-    """For each token, the number of earlier tokens in its sentence for which `is_counted` holds."""
+    """Count, for each token, the earlier tokens of its sentence where `is_counted` is True."""
     in_row = jnp.cumsum(is_counted, axis=1) - is_counted
     first = jnp.arange(in_row.shape[1])[None] - side.positions
     return in_row - jnp.take_along_axis(in_row, first, axis=1)
