@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -271,6 +271,8 @@ class Predictor:
         options = self.options(beam, alpha, n, no_repeat, sampling, shortlist)
         if raw and glossary is not None:
             raise UserError("raw is the model alone, so it takes no glossary.")
+        if isinstance(prefixes, Sized):  # An iterator is checked as it is read, and may be endless.
+            prefixes = validate_sentences(prefixes, "prefixes")
         (task, terms), report = self._translation_with(glossary), Report(warn)
         steps = partial(answer_lines, task, split=split, raw=raw, align=align, glossary=terms)
         steps = partial(steps, prefixes=None if prefixes is None else iter(prefixes), report=report)

@@ -10,6 +10,7 @@ import math
 import stat
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ from t2t.errors import UserError
 from t2t.runs import migrate
 from t2t.runs.run_folder import CorpusRecord, RecordedCorpus, RecordedFile, Run
 from t2t.runtime.cache import search_roots
-from t2t.runtime.console import muted, notice_once
+from t2t.runtime.console import muted, notice_once, warn
 from t2t.runtime.files import fingerprint, is_cloud, json_line, locate, write_bytes
 from t2t.tasks.datasets import PUBLISHED
 
@@ -60,6 +61,7 @@ def history(config: Config, run: Run | None, parent: Run | None = None) -> Histo
         if (pairs := _read_pairs(earlier, key) or _recover_pairs(earlier, sets[key], data))
     }
     files = _files_of(earlier, data, ["train", *sets])
+    _warn_of_added_files(earlier, data, files)
     return History(held, seen=_read_trained(earlier), files=files)
 
 
@@ -107,7 +109,9 @@ def trained_by(model: str) -> np.ndarray:
         return known  # The other hashes are not worth a download of gigabytes.
     # Even if the corpus has changed since, all of it counts, except for the run's held-out pairs.
     with contextlib.suppress(UserError):
-        text = splits.gather(data, history(run.config(), run))
+        with muted(True):
+            stored = history(run.config(), run)
+        text = splits.gather(data, stored)
         return np.union1d(known, text.trained_sentences())
     return known
 
@@ -178,19 +182,36 @@ def scored_pairs(run: Run, scored: ScoredSet) -> tuple[list[Pair], str]:
 
 
 def _local_corpora(data: DataConfig) -> dict[str, Corpus]:
-    """The corpora that have files of the user's, by key. Published data sets go by their names."""
-
-    def is_local(name: corpora.Name) -> bool:
-        path = corpora.path_of(name)
-        is_published = path in PUBLISHED or path.startswith(("synthetic:", *PREFIXES))
-        return held_out(name) is None and not is_published
-
+    """Return each split's corpus by its key, if it has any of the user's own files."""
     named = {"train": data.train} | {key: each.corpus for key, each in data.scored_sets().items()}
-    return {key: each for key, each in named.items() if any(map(is_local, corpora.names_in(each)))}
+    return {key: each for key, each in named.items() if any(map(_is_local, corpora.names_in(each)))}
+
+
+def _is_local(name: corpora.Name) -> bool:
+    path = corpora.path_of(name)
+    is_published = path in PUBLISHED or path.startswith(("synthetic:", *PREFIXES))
+    return held_out(name) is None and not is_published
+
+
+def _warn_of_added_files(run: Run, data: DataConfig, files: dict[str, list[CorpusFile]]) -> None:
+    """Warn of files that a new run would read from a corpus, but that are not among `files`."""
+    for key, parts in files.items():
+        found: list[CorpusFile] = []
+        names = filter(_is_local, corpora.names_in(_local_corpora(data)[key]))
+        for name, of_pair in product(names, corpora.data_by_pair(data).values()):
+            options = corpora.read_options(of_pair, key.partition(".")[0])
+            with muted(True), contextlib.suppress(UserError):
+                found += corpora.locate(name, replace(options, check_languages=False))
+        now, recorded = ({f.resolve() for p in each for f in p.files} for each in (found, parts))
+        if added := sorted(map(str, now - recorded)):
+            warn(
+                f"{run.folder} reads only the files that it began with, so data.{key} leaves out "
+                f"{', '.join(added)}.\nTo train on those too, start a new run with --init."
+            )
 
 
 def _files_of(run: Run, data: DataConfig, keys: list[str]) -> dict[str, list[CorpusFile]]:
-    """The files that the run reads for those splits, where `data` still names them and they exist.
+    """Return the recorded files of each split in `keys`, if they exist and `data` names them.
 
     A split that is left out, such as one that has moved, is found by its name like a new one.
     """
@@ -205,7 +226,7 @@ def _files_of(run: Run, data: DataConfig, keys: list[str]) -> dict[str, list[Cor
 
 
 def _migrated_files(run: Run, data: DataConfig, keys: list[str]) -> dict[str, list[CorpusFile]]:
-    """The files of those splits for which the run's record has a digest, but lists no files."""
+    """Search for the files of each split in `keys` that an older record knows only by digest."""
     record = run.record()
     unlisted = (_local_corpora(data).keys() & record.corpora.keys()) - record.files.keys()
     files = {
@@ -247,7 +268,7 @@ def _is_same_name(now: Corpus, stored: Corpus) -> bool:
 
 
 def _with_absolute_paths(data: DataConfig) -> DataConfig:
-    """The section with names that are valid from any working directory.
+    """Return `data` with its corpora's paths made absolute, to be valid from any directory.
 
     A name that the readers refuse stays as it is. That can happen only to a corpus that was read
     from the recorded files.
@@ -352,7 +373,7 @@ def _other_copies(
 
 
 def _identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
-    """The values by which the pairs are compared, or none if one of their media files is gone."""
+    """Return the pairs with hashes in place of media paths, or [] if a media file is gone."""
     with contextlib.suppress(OSError):
         return splits.identities(pairs, data)
     return []

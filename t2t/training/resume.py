@@ -45,12 +45,20 @@ def restore(
         fork = None if checkpoints.steps() else plan.fork
         if fork:
             parent = Checkpoints(fork.parent.checkpoints)
-            candidates = [fork.step] if fork.step else parent.resumable()
+            # A parent that is still training may since have passed the step that the plan checked.
+            older = [] if fork.step else [each for each in parent.resumable() if each < plan.step]
+            candidates = [*older, plan.step]
             step, state = newest_readable(candidates, partial(_read_state, parent, setup.shapes))
             notice(f"Forking {fork.parent.folder} after step {step:,}.")
             frozen = fork.parent.frozen_weights()
         else:
             step, state = _restore_newest(run, setup.shapes)
+            starts = run.record().starts if run.has_begun and step == 0 else []
+            if origin := next((start.fork for start in starts if start.fork), None):
+                raise UserError(
+                    f"{run.folder} is a fork, and has no intact checkpoint of its own.\n"
+                    f"To take its parent's checkpoint again, run the command with --fork {origin}."
+                )
     step = multihost.broadcast(lambda: step)
     if step == 0:
         pretrained = pretrained_weights(config, setup.model_spec, corpus)

@@ -48,7 +48,7 @@ def train(
     """Train a model in the folder `run`, or resume the run there, as `t2t.train` describes."""
     with contextlib.ExitStack() as contexts:
         # 1. Plan. Start the devices, decide whether the run is fresh, resumed or forked, and settle
-        # its config. Refuse a model that cannot fit in memory or on disk before any download.
+        # its config. Refuse a model that cannot fit in memory or on disk, before reading any data.
         contexts.enter_context(multihost.initialize())
         check_same_config(config)
         mesh = devices.init_mesh(config.train.devices)
@@ -85,7 +85,8 @@ def train(
         )
 
         # 5. Restore. Lock the run folder, read the newest checkpoint or else make the first
-        # weights, and record this start. From here on only the first host prints.
+        # weights, and record this start. From here on only the first host prints. Weights that
+        # do not train, such as LoRA's base model and a teacher, are kept apart as `frozen`.
         contexts.enter_context(muted(not multihost.is_leader()))
         if multihost.is_leader():
             contexts.enter_context(run.locked())
@@ -101,8 +102,8 @@ def train(
                 "the batch size, because gradients are accumulated."
             )
             with devices.explaining_memory(remedy):
-                # 6. Compile the step for each batch shape, and validation beside it. If the step
-                # does not fit in memory, its micro-batches are halved until it does.
+                # 6. Compile the step for each batch shape that step 4 did not, and validation
+                # beside it. If the step does not fit in memory, its micro-batches are halved.
                 numbers, validation = range(start, config.train.steps), None
                 if valid_sets and numbers:
                     metadata = ModelMetadata.of(config, data.tokenizer, plugin)
@@ -114,7 +115,7 @@ def train(
                 if numbers and multihost.is_leader():
                     kernels = compiler.attention_kernels(trainer)
                     run.update_start(kernels, trainer.batches.micro_batch_tokens)
-                if validation:
+                if validation:  # It drops any compiler options that failed for the step.
                     validation = validation.with_options(trainer.kernels.compiler_options)
 
                 # 7. Loop. Update the weights until the last step, an early stop or a signal.
@@ -123,7 +124,8 @@ def train(
                 train_with_hooks(run, trainer, start, state, validation, early_stopping, callbacks)
 
         # 8. Finish. The first host averages the last checkpoints, or picks the best one, and writes
-        # the result to `model/`. The other hosts read it from there.
+        # the result to `model/`, where the other hosts read it. With `train.choose_alpha`, it also
+        # picks the length penalty on the validation set.
         model, local_mesh = None, devices.mesh_of(mesh.local_devices)
         if multihost.is_leader():
             model = finishing.finish(run, run_plan, valid_sets, local_mesh)
@@ -147,6 +149,7 @@ def train_with_hooks(
         UserError: The run has diverged, or its folder cannot be written.
     """
     train = trainer.setup.config.train
+    # `health` follows the losses, to tell whether the run has diverged.
     health = health_of(multihost.broadcast(lambda: logged_losses(run, start)))
     # The periods of the hooks, in steps. Every hook also follows the last step.
     always, saves = [1], [train.checkpoint_every]

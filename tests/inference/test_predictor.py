@@ -107,6 +107,11 @@ def test_prefixes_that_run_out_between_batches_are_refused(model, raw):
         list(model.translate_batches([["dog"], ["cat"]], prefixes=[""], raw=raw))
 
 
+def test_one_string_is_not_taken_for_a_prefix_a_letter(model):
+    with pytest.raises(t2t.UserError, match="not one string"):
+        list(model.translate_batches([["dog", "cat"]], prefixes="rot"))
+
+
 def test_threads_can_share_a_model(model):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(model.translate, [["red dog"], ["big cat", "two"]] * 10))

@@ -99,6 +99,18 @@ def test_eval_does_not_ignore_a_setting_that_names_another_test_set(cli, run, co
     assert result.status == 2 and "give --test" in result.err
 
 
+def test_a_file_that_was_added_to_a_run_s_corpus_is_named_as_left_out(cli, tmp_path):
+    (tmp_path / "corpus").mkdir()
+    write_table(tmp_path / "corpus/pairs.tsv")
+    command = "train", write_config(tmp_path, "corpus"), *SHORT, "--run", "run"
+    assert cli(*command).status == 0
+    assert "leaves out" not in cli(*command).err
+    write_table(tmp_path / "corpus/more.tsv", start=400)
+    result = cli(*command)
+    assert result.status == 0
+    assert f"data.train leaves out {tmp_path / 'corpus/more.tsv'}." in result.err
+
+
 def test_an_edited_copy_of_the_pairs_is_not_believed(cli, held, tmp_path, empty_cache):
     stored = held / "corpora/test.jsonl"
     stored.write_text("".join(stored.read_text().splitlines(True)[1:]))

@@ -268,6 +268,16 @@ def test_a_fork_takes_adam_s_state_along_and_may_change_the_rate(
     )
 
 
+def test_a_fork_that_lost_its_checkpoints_does_not_start_from_random_weights(run, config_file, cli):
+    command = "train", config_file, "train.steps=251", "--run", "fork"
+    assert cli(*command, "--fork", "runs/toy:250").status == 0
+    for folder in "checkpoints", "model":
+        shutil.rmtree(f"fork/{folder}")
+    result = cli(*command)
+    assert result.status == 2 and "--fork runs/toy:250" in result.err
+    assert "Forking runs/toy after step 250" in cli(*command, "--fork", "runs/toy:250").err
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
