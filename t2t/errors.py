@@ -11,7 +11,7 @@ class UserError(Exception):
 
 
 class UnreadableFile(UserError):
-    """A line of the input is the path of a media file that cannot be read."""
+    """A media file cannot be read. `line` is the number of the input line that holds its path."""
 
     def __init__(self, message: str, line: int = 0) -> None:
         super().__init__(message)

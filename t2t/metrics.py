@@ -28,7 +28,7 @@ from t2t.text.sentences import UNSPACED, UNSPACED_RANGES
 _TOKENIZERS = {"zh": "zh", "yue": "zh", "ko": "ko-mecab"} | dict.fromkeys(
     ["ja", "th", "km", "lo", "my", "bo", "dz"], "char"
 )
-# The scripts by which those languages are recognized, in the order in which they are tried.
+# The scripts that identify the languages in `_TOKENIZERS`, in the order in which they are tried.
 _SCRIPTS = {
     "ko": r"\p{Hangul}",
     "th": r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Javanese}\p{Balinese}\p{Yi}]",
@@ -37,7 +37,7 @@ _SCRIPTS = {
 _KANA = r"[\p{Hiragana}\p{Katakana}]"
 _OPTIONAL = {"chrf++": "chrf_plus_plus", "ter": "ter"}
 _OFFLINE_TOKENIZERS = get_args(BleuTokenizer)
-_LENGTH_TOLERANCE = 0.15  # Outputs that are this much too short lose a sixth of their BLEU.
+_LENGTH_TOLERANCE = 0.15  # Warn if the length ratio is further from 1. Such brevity costs 16% BLEU.
 MOST_LINES = 10_000  # For the bootstrap: sacreBLEU holds its 1,000 resamples in memory at once.
 _ROUGE_KINDS = "rouge1", "rouge2", "rougeL"
 _ROUGE_WORD = regex.compile(
@@ -74,7 +74,7 @@ class Scores:
 
 
 def known_scores(scores: Any) -> dict[str, Any]:
-    """The fields of any task's scores, without the optional metrics that were not asked for."""
+    """Return a dataclass of scores as a dict, without optional metrics that were not computed."""
     return {
         key: x
         for key, x in asdict(scores).items()
@@ -130,7 +130,7 @@ def score(
 
 
 def optional_fields(names: Iterable[str]) -> dict[str, str]:
-    """The field of `Scores` for each name of an optional metric."""
+    """Map each optional metric in `names` to its field of `Scores`. Refuse an unknown name."""
     lowered = [str(name).lower() for name in ([names] if isinstance(names, str) else names)]
     if unknown := [name for name in lowered if name not in (*_OPTIONAL, "bleu", "chrf")]:
         raise UserError(
@@ -142,7 +142,7 @@ def optional_fields(names: Iterable[str]) -> dict[str, str]:
 def bleu_and_length_ratio(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None, tokenize: str | None
 ) -> dict[str, float]:
-    """`bleu` and `length_ratio` alone, for lines that are normalized. It is faster than `score`."""
+    """Compute only `bleu` and `length_ratio`, for normalized lines. This is faster than `score`."""
     result = measures(language, tokenize, references)["bleu"].score(hypotheses, [references])
     return {"bleu": result.score, "length_ratio": float(result.ratio)}
 
@@ -174,7 +174,7 @@ class Metric(NamedTuple):
 def measures(
     language: str | None, tokenize: str | None, references: Sequence[str]
 ) -> dict[str, Metric]:
-    """The metric behind each field of `Scores`, with the tokenizer that suits the language."""
+    """Map each field of `Scores` to its sacreBLEU metric, with the tokenizer for `language`."""
     languages.check_one(language or "")
     language = languages.code(language or "de")
     of_script = _language_of_script(references)
@@ -197,7 +197,7 @@ def measures(
 
 
 def suits(language: str, references: Sequence[str]) -> bool:
-    """Whether the references can be in `language`: one without spaces needs such a script."""
+    """Whether the references' script fits `language`. Only languages such as Chinese can fail."""
     return (
         languages.code(language) not in _TOKENIZERS or _language_of_script(references) is not None
     )
@@ -212,11 +212,11 @@ def _reference_lists(references: Any) -> list[list[str]]:
 
 
 def _language_of_script(references: Sequence[str]) -> str | None:
-    """The language of text whose script needs another tokenizer for BLEU, or else None."""
+    """Guess "zh", "ja", "ko" or "th" from the references' script. Other scripts give None."""
     text = "".join(references[:: max(1, len(references) // 1000)])
     letters = len(regex.findall(r"[\p{L}\p{M}]", text))
     for language, script in _SCRIPTS.items():
-        # Names and terms in Latin letters take several times as many characters.
+        # A third is enough, because names in Latin letters take several times as many characters.
         if 3 * (count := len(regex.findall(script, text))) > letters:
             return "ja" if 10 * len(regex.findall(_KANA, text)) > count else language
     return None
@@ -227,7 +227,7 @@ def _bleu(tokenizer: str) -> BLEU:
         raise UserError(f"{tokenizer} is not a tokenizer. Use {', '.join(_OFFLINE_TOKENIZERS)}.")
     try:
         return BLEU(tokenize=tokenizer, force=tokenizer == "none")
-    except RuntimeError as error:  # It names the package to install.
+    except RuntimeError as error:  # sacreBLEU's message names the package to install.
         if tokenizer != "ko-mecab":
             raise UserError(" ".join(str(error).split())) from error
         raise UserError(
@@ -266,7 +266,7 @@ def paired_bootstrap(
     language: str | None,
     tokenize: str | None,
 ) -> list[dict[str, BootstrapResult]]:
-    """For each system, how much of each score may be the luck of the test set (Koehn 2004).
+    """Return each system's confidence margins and p-values, by paired bootstrap (Koehn 2004).
 
     `fields` are those of `Scores`, such as "bleu" or "ter".
     """
@@ -278,7 +278,7 @@ def paired_bootstrap(
 def _bootstrap(
     systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]], measure: Metric
 ) -> list[BootstrapResult]:
-    """sacreBLEU's paired bootstrap, with its fixed seed. Over `MOST_LINES` lines, it is skipped."""
+    """Run sacreBLEU's paired bootstrap with its fixed seed. Skip it above `MOST_LINES` lines."""
     if len(systems[0]) > MOST_LINES:
         return [BootstrapResult()] * len(systems)
     metric, prepare = measure
@@ -306,7 +306,7 @@ class RougeScores:
     length_ratio: float
 
     def rows(self) -> list[tuple[str, float, str]]:
-        """The name, value and note of each line that `t2t eval` prints."""
+        """Return a (name, value, note) row for each line of scores that `t2t eval` prints."""
         return [
             ("ROUGE-1", self.rouge_1, ""),
             ("ROUGE-2", self.rouge_2, ""),
@@ -317,7 +317,7 @@ class RougeScores:
 
 @dataclass(frozen=True)
 class _RougeTokenizer:
-    """Words, stemmed by rouge_score. Its own tokenizer would drop every letter outside ASCII."""
+    """A ROUGE tokenizer for any script. The default one of rouge_score drops non-ASCII letters."""
 
     stemmed: Callable[[str], list[str]]
 
@@ -341,6 +341,6 @@ def score_rouge(outputs: Sequence[str], references: Sequence[str]) -> RougeScore
 
 
 def _length_ratio(outputs: Sequence[str], references: Sequence[str]) -> float:
-    """sacreBLEU's length ratio, with each character of a script without spaces as a word."""
+    """Return sacreBLEU's length ratio. In scripts without spaces, each character is a word."""
     spaced = [[UNSPACED.sub(r" \g<0> ", line) for line in side] for side in (outputs, references)]
     return float(BLEU(force=True).corpus_score(spaced[0], spaced[1:]).ratio)

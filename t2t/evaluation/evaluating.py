@@ -47,15 +47,15 @@ class Options:
     plugin: PluginLike | None = None
     metrics: Sequence[str] = ()
     output: Path | None = None
-    """The folder for the translations. A run's default is in its `eval/`."""
+    """The folder in which to save the translations. For a run, the default is under its `eval/`."""
     save: bool = True
     only_first: bool = False
-    """Whether to score only the first of a run's sets and directions."""
+    """Whether to score only a run's first test set, in its first direction."""
 
 
 @dataclass(frozen=True)
 class Lines:
-    """A test set as a file of sources, and a file for each of their references."""
+    """A test set given as a file of source lines and one or more parallel files of references."""
 
     source: Path
     references: Sequence[Path]
@@ -75,7 +75,7 @@ class TestSet:
     title: str
     """What messages call the set."""
     label: str = ""
-    """What tells the set from a run's other sets, such as "news" or "en-de"."""
+    """The name that distinguishes this set from the run's other sets, such as "news" or "en-de"."""
     more_references: Sequence[list[str]] = ()
     is_synthetic: bool = False
     is_the_papers: bool = False
@@ -201,7 +201,7 @@ def _evaluate(named: Path | Predictor, corpus: str | Lines | Files, options: Opt
 def _load_model(
     named: Path | Predictor, config: Config | None, changes: dict[str, Any], options: Options
 ) -> Predictor:
-    """The model to score, with the options' languages and `decode.*` settings."""
+    """Load the model to score, with the languages of `options` and the `decode.*` `changes`."""
 
     def with_changes(metadata: ModelMetadata) -> ModelMetadata:
         settings = metadata.decode.model_dump() | changes
@@ -230,7 +230,7 @@ def _load_model(
 
 
 def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
-    """A folder's name that differs for each test set and for each way of scoring it."""
+    """Name the folder for a test set's outputs after `corpus` and any non-default settings."""
     variation = changes | {
         "step": options.checkpoint,
         "precision": None if options.precision == "auto" else options.precision,
@@ -243,7 +243,7 @@ def _folder_name(corpus: str, changes: dict[str, Any], options: Options) -> str:
 def _decode_changes(
     overrides: Sequence[Override], run: Run | None, model: object
 ) -> dict[str, Any]:
-    """The `decode.*` settings among the overrides.
+    """Return the `decode.*` settings among the command line's overrides.
 
     `make eval` gets the same SET as `make train`, so other keys are ignored. But a key that names
     another corpus to score is an error, as the score would not be of that corpus.
@@ -268,7 +268,7 @@ def _is_corpus_of_run(run: Run, split: str, corpus: object) -> bool:
 
 
 def _mesh_for(config: Config | None) -> Mesh:
-    """A mesh of all the devices, or of as many as a run's `train.devices` if that is fewer."""
+    """Return a mesh of all devices, or on one host of at most the run's `train.devices` devices."""
     mesh = devices.make_mesh()
     wanted = config.train.devices if config and multihost.count() == 1 else None
     return devices.make_mesh(wanted) if wanted and wanted < mesh.size else mesh
@@ -277,7 +277,7 @@ def _mesh_for(config: Config | None) -> Mesh:
 def _test_sets_of_run(
     run: Run, split: str, task: Task, asked: tuple[str | None, str | None], only_first: bool
 ) -> list[TestSet]:
-    """A run's sets of one split, in those of its directions that have any `asked` languages."""
+    """Return a run's "valid" or "test" sets, in the directions that match the `asked` languages."""
     test_sets = []
     for scored in run_corpora.scored_sets(run, split):
         directed = task.with_languages(*scored.languages, run.folder) if task.directions else task
@@ -322,7 +322,7 @@ def _read_test_set(
 
 
 def _read_lines(corpus: Lines, read_options: ReadOptions) -> tuple[list[Pair], list[list[str]]]:
-    """The pairs with the first reference, and any further references."""
+    """Read a test set's files. Return its (source, first reference) pairs and other references."""
     read_options = replace(read_options, encoding=corpus.encoding)
     if not corpus.references[1:]:
         pairs, more = (
@@ -342,7 +342,7 @@ def _read_lines(corpus: Lines, read_options: ReadOptions) -> tuple[list[Pair], l
 
 
 def _has_languages(task: Task, asked: tuple[str | None, str | None]) -> bool:
-    """Whether the task's direction has the `asked` source and target language, where given."""
+    """Whether `task` has the `asked` (source, target) languages. None matches any language."""
     directed = task.with_languages(*asked, "The model")
     return (directed.source_lang, directed.target_lang) == (task.source_lang, task.target_lang)
 
@@ -352,7 +352,7 @@ def _title(scored: ScoredSet) -> str:
     if held_out(corpus) is not None:
         title = f"the held-out {scored.split} set"
     elif isinstance(corpus, str) and not Path(corpus).is_absolute():
-        title = corpus  # Only a published data set's name still describes the stored pairs.
+        title = corpus  # Show only a published name: a file may have changed since it was stored.
     else:
         title = f"the run's {scored.split} set"
     return f"{title} ({scored.label})" if scored.label else title
@@ -369,7 +369,7 @@ class Baseline:
 def score_baseline(
     name: str, run: Run, report: Report, plugin: PluginLike | None
 ) -> Baseline | None:
-    """Score another model on the text of a run's report, or return None if it cannot do the task.
+    """Score the model `name` on the test set of `report`. Return None if it cannot do that task.
 
     The search is the run's, except that the model keeps the length penalty that was set for it.
     """

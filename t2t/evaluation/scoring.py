@@ -39,7 +39,10 @@ class Evaluation:
         return samples(self.task, self.sources, self.outputs, self.references)
 
     def write(self, folder: Path, origin: dict[str, Any]) -> None:
-        """Write the outputs, and the sources and references, which may exist in no other file."""
+        """Save the outputs in `folder`, with `origin`, which records what produced them.
+
+        The sources and references are saved too, because they may exist in no other file.
+        """
         texts = self.sources, self.references, self.outputs, *self.more_references
         names = _file_names(self.task, len(self.more_references))
         files = {
@@ -56,7 +59,7 @@ class Evaluation:
 def check_folder(
     folder: Path, task: Task, more_references: int = 0, inputs: Sequence[Path] = ()
 ) -> None:
-    """Fail before translating if the outputs would replace a user's file or one of the `inputs`."""
+    """Raise a `UserError` if saving outputs in `folder` would replace a user's file or an input."""
     names = [*_file_names(task, more_references), _ORIGIN]
     migrate.add_receipts(folder, names)
     outputs.check_folder(folder, names)
@@ -65,7 +68,7 @@ def check_folder(
 
 
 def samples(task: Task, sources: list[str], outputs: list[str], references: list[str]) -> str:
-    """Three examples from across the corpus, formatted for the terminal."""
+    """Format up to three evenly spaced sources with their outputs and references, for printing."""
     return "\n".join(
         f"  source       {sources[index]}\n"
         f"  {task.output_name:13}{outputs[index]}\n"
@@ -80,7 +83,7 @@ def evaluate(
     more_references: Sequence[list[str]] = (),
     optional_fields: Sequence[str] = (),
 ) -> Evaluation:
-    """Score the model alone on the pairs: without splitting sentences or protecting any text.
+    """Decode and score the pairs as they are, with no sentence splitting or placeholder handling.
 
     `optional_fields` are the further fields of `Scores` to compute, such as "ter".
     """
@@ -98,7 +101,7 @@ def evaluate(
 def validation_scores(
     task: Task, outputs: Sequence[str], references: Sequence[str], tokenize: str | None
 ) -> dict[str, float]:
-    """The task's main score and any length ratio, under their names among the task's scores."""
+    """Return the task's main score, and its length ratio if it has one, keyed by field name."""
     if task.metric == "BLEU":
         return bleu_and_length_ratio(outputs, references, task.target_lang or None, tokenize)
     scores, fields = (
@@ -114,7 +117,7 @@ def score_text(metric: str, score: float, length_ratio: float | None) -> str:
 
 
 def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]:
-    """Everything that decides a model's outputs. Saved outputs with the same origin are reused."""
+    """Return everything that determines a model's outputs, to tell if saved ones can be reused."""
     task = predictor.metadata.task
     reading = task.tokenizer.sha256, task.max_length, task.target_lang, task.prompt
     return {
@@ -127,7 +130,7 @@ def origin_of(predictor: Predictor, corpus_digest: str | None) -> dict[str, Any]
 
 
 def saved(predictor: Predictor, folder: Path, origin: dict[str, Any]) -> Evaluation | None:
-    """The evaluation that is saved in `folder`, if evaluating again would give the same."""
+    """Load and score the outputs saved in `folder`, or return None unless they match `origin`."""
     task = predictor.metadata.task
     files = [folder / name for name in _file_names(task)]
     if not all(file.is_file() for file in (*files, folder / _ORIGIN)):

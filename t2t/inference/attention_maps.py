@@ -19,7 +19,7 @@ class AttentionMap(NamedTuple):
     queries: list[str]
     keys: list[str]
     weights: np.ndarray
-    """[layers, heads, queries, keys]: the mean over a query's tokens, and the sum over a key's."""
+    """[layers, heads, queries, keys]. A query word's tokens are averaged, a key word's summed."""
 
 
 def maps_of_texts(
@@ -27,7 +27,7 @@ def maps_of_texts(
     labels: tuple[Mapping[str, str], Mapping[str, str]],
     weights: Mapping[str, np.ndarray],
 ) -> dict[str, AttentionMap]:
-    """The encoder's, the decoder's and the cross-attention's map, labeled with the texts' words.
+    """Return a pair's encoder, decoder and cross-attention maps, merged from tokens into words.
 
     `labels` has, for the source and the target, what to show in place of some words or phrases.
     """
@@ -47,7 +47,7 @@ def maps_of_texts(
 def _labeled_words(
     text: str, spans: list[CharacterRange], labels: Mapping[str, str]
 ) -> list[tuple[str, int]]:
-    """Each word's label with its number of tokens. Words that share a token are joined."""
+    """Return (label to show, token count) for each word. Words that share a token are joined."""
     ends = {atom.end() for atom in ATOM.finditer(text)}
     phrases = sorted(filter(None, labels), key=len, reverse=True)
     starts, shown, place = [], [], 0

@@ -28,14 +28,14 @@ from t2t.tasks.translation import Translation
 
 @dataclass(frozen=True)
 class Candidate:
-    """One translation of a line, with its log-probability over the length penalty as `score`.
+    """One translation of a line. `score` is its log-probability divided by the length penalty.
 
     Its `warning`, if it has one, says what a person should check, such as numbers that differ.
     """
 
     text: str
     score: float
-    """The log-probability over the length penalty. Higher is better."""
+    """The log-probability divided by the length penalty. Higher is better."""
     alignment: list[tuple[int, int]] | None = None
     """Pairs of (source word, target word), counted from 0, if an alignment was asked for."""
     warning: str | None = None
@@ -43,7 +43,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class PairScore:
-    """How likely a model finds a given translation, which has `tokens` tokens."""
+    """A model's log-probability for a given translation, and the translation's length in tokens."""
 
     log_probability: float
     """The log-probability of the target and its end token, given the source."""
@@ -52,7 +52,7 @@ class PairScore:
 
 
 class TranslatedDocument(str):
-    """A document's translation, which is a string, with a count of what was translated."""
+    """A translated document as a string, with attributes that report any untranslated segments."""
 
     translated: int
     """How many segments were translated."""
@@ -73,7 +73,7 @@ def answer_lines(
     report: Report | None = None,
     failures: list[UnreadableFile] | None = None,
 ) -> Steps[list[list[Candidate]]]:
-    """Find each line's candidates, with the best first. A blank line gets one empty candidate.
+    """Return each line's candidate outputs, best first. A blank line gets one empty candidate.
 
     Args:
         task: What the model does. Only translation takes prefixes, alignments and a glossary.
@@ -102,7 +102,7 @@ def answer_lines(
                 report.add(number, best.outcome)
         return [[_candidate_of(each, align) for each in ranked] for ranked in translations]
 
-    # Otherwise the model runs alone, with nothing protected. This is what `t2t eval` scores.
+    # Decode the lines as they are, with no placeholders or tags protected. `t2t eval` scores this.
     lines, forced = list(map(task.normalize, lines)), None
     inputs = _encode_readable(task, lines, first, split, failures)
     if forced_texts:
@@ -128,7 +128,7 @@ def check_prefix_count(prefixes: Sized, lines: Sized) -> None:
 
 
 def label_probabilities(task: Task, candidates: list[Candidate]) -> dict[str, float]:
-    """Each label's probability, from a line's candidates for all labels. A blank line has none."""
+    """Map each label to its probability, given a line's `candidates`. A blank line gives `{}`."""
     scores = {candidate.text: np.float32(candidate.score) for candidate in candidates}
     return {label: float(np.exp(scores[label])) for label in task.labels if label in scores}
 
@@ -136,7 +136,7 @@ def label_probabilities(task: Task, candidates: list[Candidate]) -> dict[str, fl
 def translate_document(
     task: Translation, document: Document, glossary: Glossary | None, split: bool
 ) -> Steps[TranslatedDocument]:
-    """Translate a document's segments in their places, and tell the user what to check."""
+    """Translate a document's text, keeping its markup, and warn about segments to check."""
     translations = yield from Pipeline(task, glossary, split).steps(document.segments)
     report = Report(warn)
     text = TranslatedDocument(document.render([best.outcome for best, *_ in translations], report))
@@ -154,7 +154,7 @@ def score_pairs(
     first: int,
     align: bool,
 ) -> list[PairScore]:
-    """The log-probability of each given target, which needs no search and protects no text."""
+    """Return the log-probability of each target given its source, from one forward pass."""
     sources = validate_sentences(sources, "sources")
     targets = validate_sentences(targets, "targets")
     pairs = task.encode_pairs(sources, targets, engine.most_tokens, first)
@@ -175,7 +175,7 @@ def _candidate_of(translated: Translated, align: bool) -> Candidate:
 def _encode_readable(
     task: Task, lines: list[str], first: int, split: bool, failures: list[UnreadableFile] | None
 ) -> list[Sequence[Source]]:
-    """Each line's sources. The path of an unreadable file is replaced in `lines` by a blank."""
+    """Encode each line. An unreadable media file is added to `failures` and blanked in `lines`."""
     inputs: list[Sequence[Source]] = []
     while (done := len(inputs)) < len(lines):
         try:

@@ -24,18 +24,18 @@ from t2t.model.weights import (
 from t2t.parameters import Parameters, check_shapes
 from t2t.runs.model_folder import INT8, ModelMetadata
 
-_TRIAL_LENGTH = 3  # The tokens in the pair on which a module is compared with its rebuilt copy.
+_TRIAL_LENGTH = 3  # The length of the dummy pair that `_check_same_logits` runs, in tokens.
 
 
 def module_of(model: TrainedModel, dtype: DTypeLike) -> Transformer:
-    """A `Transformer` with an fp32 copy of the model's weights, which computes in `dtype`."""
+    """Build a `Transformer` that computes in `dtype`, from an fp32 copy of the model's weights."""
     parameters, metadata = model.parameters, model.metadata
     plain = dequantize_weights(parameters) if INT8 in metadata.transforms else parameters
     return _build_module(metadata, plain, dtype)
 
 
 def model_of(module: Transformer, like: ModelMetadata) -> TrainedModel:
-    """A model with the module's shape and weights, and the vocabulary and settings of `like`."""
+    """Turn a Flax `module` into a `TrainedModel` with the vocabulary and settings of `like`."""
     if not isinstance(module, Transformer):
         raise UserError(
             f"A module must be a t2t.model.Transformer, and is {type(module).__name__}."
@@ -65,7 +65,7 @@ def _build_module(metadata: ModelMetadata, parameters: Parameters, dtype: DTypeL
 
 
 def _check_same_logits(module: Transformer, rebuilt: Transformer, metadata: ModelMetadata) -> None:
-    """Refuse a module whose code has been changed, because a model keeps only its weights."""
+    """Refuse `module` if it computes other outputs than `rebuilt`, which has only its weights."""
     model_spec, tokens = metadata.spec(), np.arange(_TRIAL_LENGTH) % 2
     source = Side.of([model_spec.input_layer.synthetic(tokens)])
     target = Side.of([tokens[: model_spec.output_layer.target_length(len(tokens))].tolist()])

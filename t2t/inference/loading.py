@@ -73,13 +73,13 @@ def check_precision(precision: str) -> None:
 
 
 def plugin_of_each(models: Sequence[Model], plugins: Plugins) -> list[PluginLike | None]:
-    """Give each of several models the plug-in that it needs, which is known by its hash."""
+    """Return for each model the one of `plugins` that it was trained with, matched by its hash."""
     named = named_plugins(plugins)
     by_hash = {hash_of(plugin): plugin for plugin in named}
     records = [describe(model).plugin_record if named else None for model in models]
     needed = {record.sha256 for record in records if record}
     spare = [plugin for digest, plugin in by_hash.items() if digest not in needed]
-    # A model whose plug-in was edited is given an unclaimed one, so that the error names that file.
+    # An edited plug-in matches no hash. Its model gets a spare one, so the error names the file.
     chosen = [
         by_hash.get(record.sha256, spare[0] if spare else None) if record else None
         for record in records
@@ -120,7 +120,7 @@ def read(
 
 
 def describe(model: Model) -> ModelMetadata:
-    """A model's shape, vocabulary and languages, without reading its weights."""
+    """Read a model's metadata (shape, vocabulary and languages) without reading its weights."""
     if not (run := Run(folder := _find_folder(model))).exists:
         return ModelMetadata.read(folder)
     if not run.has_model and not any(run.checkpoints.glob(f"*/{MANIFEST}")):
@@ -137,7 +137,7 @@ def load_plain(model: Model, plugin: PluginLike | None = None) -> tuple[ModelMet
 
 
 def absolute_path(model: str) -> Path:
-    """A name for the model that is valid from any working directory."""
+    """Return a local model's absolute path. A gs:// address or Hugging Face name stays as it is."""
     path = locate(model)
     return path if is_cloud(path) or importing.hub_name(path) else path.resolve()
 
@@ -160,7 +160,10 @@ def _find_folder(model: Model) -> Path:
 def _load_base(
     metadata: ModelMetadata, model: Model, other_base: Model | None
 ) -> tuple[ModelMetadata, Parameters]:
-    """An adapter's metadata with the base that is used, and that base's weights."""
+    """Load an adapter's base model, and return the updated metadata and the base's weights.
+
+    `other_base` overrides the recorded base. A model that is not an adapter gets no weights.
+    """
     if not metadata.base:
         if other_base:
             raise UserError(f"{model} is a whole model and no adapter, so it takes no --base.")
@@ -178,7 +181,7 @@ def _load_base(
 
 
 def _join_ensemble(members: Sequence[Predictor], names: Sequence[object]) -> Predictor:
-    """An ensemble with the first member's settings, and the directions that all of them have."""
+    """Join models into an ensemble with the first one's settings and the directions they share."""
     first, *others = members
     task = first.metadata.task
     for name, member in zip(names[1:], others, strict=True):

@@ -109,7 +109,7 @@ def finished_model(run: Run, config: Config, folder: Path, plugin: Plugin | None
 
 
 def scores_of(run: Run, model_steps: Sequence[int]) -> training_log.MetricsByStep:
-    """The validation metrics of the run's checkpoints, by step.
+    """Return the validation metrics of the run's checkpoints, keyed by step.
 
     They include the `model_steps` that `model/` was made from, even if their checkpoints are gone.
     """
@@ -120,7 +120,7 @@ def scores_of(run: Run, model_steps: Sequence[int]) -> training_log.MetricsBySte
 
 
 def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
-    """`steps` without those at which the run had diverged, which are named in a notice."""
+    """Return `steps` without those at which training had diverged, and tell the user of those."""
     bad = health_of(logged_losses(run, max(steps, default=0))).bad_steps
     if left_out := ", ".join(f"{step:,}" for step in steps if step in bad):
         use = "are left out" if set(steps) - bad else "are all there is"
@@ -131,7 +131,7 @@ def without_diverged(run: Run, steps: Sequence[int]) -> list[int]:
 def average_checkpoints(
     run: Run, metadata: ModelMetadata, steps: Sequence[int], skip_damaged: bool = False
 ) -> TrainedModel:
-    """The model whose trained weights are the mean of those in the checkpoints of `steps`."""
+    """Return the model made by averaging the weights of the run's checkpoints at `steps`."""
     frozen, shapes = run.frozen_weights(), parameter_shapes(metadata.spec())
     trained = {name: like for name, like in shapes.items() if name not in frozen}
     steps, parameters = Checkpoints(run.checkpoints).average(steps, trained, skip_damaged)
@@ -141,7 +141,7 @@ def average_checkpoints(
 def average(
     folder: Path, output: Path, last: int | None, steps: Sequence[int], plugin: PluginLike | None
 ) -> list[int]:
-    """Write the mean of a run's `last` checkpoints, or of those of `steps`, as a model folder."""
+    """Average a run's `last` checkpoints, or those at `steps`, into `output`. Return the steps."""
     if last is not None and (steps or last < 1):
         raise UserError("Give --last or --checkpoint, not both. --last counts from 1.")
     run = Run(folder)

@@ -68,7 +68,7 @@ def search_roots(*names: str) -> list[Path]:
 
 
 def make_private(folder: Path) -> None:
-    """Create a folder of the cache that only its owner can enter, as entries hold users' text.
+    """Create a cache folder that only its owner can enter, because it will hold the user's text.
 
     In a cache that a team shares, folders keep their default permissions.
     """
@@ -98,7 +98,7 @@ def cache_lock(folder: Path) -> Iterator[None]:
 
 
 def cached(name: str, make: Callable[[Path], dict[str, Any]]) -> tuple[Path, dict[str, Any]]:
-    """Find the entry `name`, or create it by calling `make` on an empty folder.
+    """Find the cache entry `name`, or create it by calling `make` on an empty folder.
 
     Returns the entry's local folder, and the dictionary that `make` returned when it was created.
     The manifest is written last and lists every file's size, so an entry that was interrupted
@@ -115,7 +115,7 @@ def cached(name: str, make: Callable[[Path], dict[str, Any]]) -> tuple[Path, dic
 
 
 def find(name: str) -> Path | None:
-    """The folder of the complete entry `name`, in the cache or else in `T2T_DATA`, or None."""
+    """Return the folder of the finished cache entry `name`, here or in `T2T_DATA`, or None."""
     folders = (root / name for root in (cache_root(), data_root()) if root)
     return next(filter(_is_complete, folders), None)
 

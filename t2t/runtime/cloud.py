@@ -1,4 +1,4 @@
-"""Stand-ins for what Cloud Storage lacks and a disk has: locks, appending, and local paths."""
+"""Substitutes for the disk features that Cloud Storage lacks: locks, appending, and local paths."""
 
 import contextlib
 import os
@@ -92,7 +92,7 @@ def local_copy(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """Yield a local folder to write in, whose files go to `folder` at the end if that is remote."""
+    """Yield `folder` if it is local, or else a temporary folder to upload to it after the block."""
     with _on_disk(folder) as local:
         yield local
         if local is not folder:
@@ -101,7 +101,7 @@ def staged(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _on_disk(folder: Path) -> Iterator[Path]:
-    """Yield the folder itself, or for a folder in a bucket an empty temporary one."""
+    """Yield `folder` if it is local, or an empty temporary folder if it is in Cloud Storage."""
     if not is_cloud(folder):
         yield folder
         return
@@ -110,7 +110,10 @@ def _on_disk(folder: Path) -> Iterator[Path]:
 
 
 def _copy_tree(source: Path, destination: Path) -> None:
-    """Copy a folder from one listing, because a bucket's `is_file` returns False on any error."""
+    """Copy a folder's files in parallel, to or from Cloud Storage.
+
+    One listing finds the files, because in a bucket `is_file` returns False on any error.
+    """
     root = universal(source)
     names = [name.removeprefix(root.path).lstrip("/") for name in root.fs.find(root.path)]
     names = [name for name in names if name and not name.endswith("/")]  # Skip folder markers.

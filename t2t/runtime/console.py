@@ -14,7 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 
 class _Stderr:
-    """stderr with write errors ignored, so that a closed terminal cannot keep a run from saving."""
+    """Wraps stderr and ignores write errors, so that a run still saves if its terminal closes."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(sys.stderr, name)
@@ -42,7 +42,7 @@ logger.addFilter(lambda record: not _console.quiet)
 
 
 def visible(text: str) -> str:
-    """The text with every control character except the newline written as an escape sequence."""
+    """Return `text` with every control character except the newline written as an escape."""
     return text.translate(_ESCAPED_CONTROLS)
 
 
@@ -60,7 +60,7 @@ def warn(text: str) -> None:
 
 @functools.cache
 def notice_once(text: str) -> None:
-    """Print a notice only the first time, as for a corpus that is read several times."""
+    """Print `text` as a notice, unless this process has printed the same text this way before."""
     notice(text)
 
 
@@ -126,7 +126,7 @@ def _is_in_a_notebook() -> bool:
 
 @contextlib.contextmanager
 def _notebook_bar(label: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """A progress bar as an HTML output that is redrawn in place. Rich's bar needs ipywidgets."""
+    """Yield `show(done, detail)`, which draws an HTML progress bar. Rich's bar needs ipywidgets."""
     display = sys.modules["IPython"].display
     output: Any = None
     drawn = time.monotonic()

@@ -26,7 +26,7 @@ _LARGE_FILE_BYTES = 50_000_000
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
-    """A local `Path`, or for gs://... an object with the same interface."""
+    """Return a `Path` for a local name, or a `UPath` (same interface) for a gs:// address."""
     if in_cloud := re.fullmatch(r"gs:/+(.+?)/*", str(name)):  # pathlib drops one of the slashes.
         # t2t is tested with the standard client of gcsfs, and not with its experimental one.
         with environment_defaults(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false"):
@@ -45,12 +45,12 @@ def locate(name: str | os.PathLike[str]) -> Path:
 
 
 def universal(path: object, **options: Any) -> Any:
-    """A `UPath`, whose `fs` is fsspec's file system. It is imported late, because that is slow."""
+    """Return `path` as a `UPath`, whose `fs` is an fsspec file system. The slow import is lazy."""
     return importlib.import_module("upath").UPath(path, **options)
 
 
 def is_path(value: object) -> TypeIs[str | os.PathLike[str]]:
-    """Whether `value` is a path. `locate`'s objects for gs:// are paths, but not `os.PathLike`."""
+    """Whether `value` is a string, an `os.PathLike`, or a `UPath` (which is not `os.PathLike`)."""
     return isinstance(value, str | os.PathLike) or hasattr(value, "storage_options")
 
 
@@ -59,7 +59,7 @@ def is_cloud(path: Path) -> bool:
 
 
 def sha256(path: Path) -> str:
-    """A file's SHA-256. A process hashes a large local file again only if the file has changed."""
+    """Return a file's SHA-256. The hash of a large local file is cached until the file changes."""
     if is_cloud(path) or (status := path.stat()).st_size < _LARGE_FILE_BYTES:
         return _sha256.__wrapped__(path)
     return _sha256(path, status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
@@ -72,7 +72,7 @@ def _sha256(path: Path, *version: int) -> str:
 
 
 def fingerprint(*settings: object) -> str:
-    """A short hash of anything that JSON can hold."""
+    """Return a 20-digit hexadecimal hash of `settings`, which must be serializable as JSON."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
 
 
@@ -89,7 +89,7 @@ def naming_a_full_disk(path: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a temporary file, which replaces the local `path` at the end and keeps its mode."""
+    """Yield a temporary file that atomically replaces `path` on success, keeping the old mode."""
     with naming_a_full_disk(path):
         if path.exists() and not path.is_file():  # A pipe or a device.
             with path.open("wb") as file:
@@ -134,7 +134,10 @@ def write_json(path: Path, content: object) -> None:
 
 
 def json_line(content: object, indent: int | None = None) -> str:
-    """JSON with its text unescaped, except for the bytes of a file name that are not UTF-8."""
+    """Return `content` as JSON with Unicode unescaped. Only lone surrogates are escaped.
+
+    Those stand for the bytes of a file name that are not UTF-8.
+    """
     text = json.dumps(content, indent=indent, ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()
 
@@ -162,7 +165,7 @@ def size_of(folder: Path) -> int:
 
 
 def nearest_existing(folder: Path) -> Path:
-    """The folder itself if it exists, or else its nearest ancestor that does."""
+    """Return `folder` if it exists, or else its nearest ancestor that exists."""
     return next(path for path in [folder, *folder.absolute().parents] if path.exists())
 
 

@@ -66,7 +66,7 @@ def _memory_limits() -> Iterator[tuple[int, int]]:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders in which Docker, Kubernetes or Slurm may have set a limit: cgroups v1 and v2."""
+    """Yield this process's cgroup folders (v1 or v2), where Docker or Slurm may have set limits."""
     for line in _read_or_empty(Path(_OWN_GROUPS)).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -75,7 +75,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _read_numbers(folder: Path, *names: str) -> list[int]:
-    """The numbers in those files. Where there is no limit, a file says "max" or -1."""
+    """Return the integers in the files `names` of a cgroup, skipping "max" and -1 (no limit)."""
     words = (word for name in names for word in _read_or_empty(folder / name).split())
     return [int(word) for word in words if word.isdecimal()]
 
@@ -85,13 +85,13 @@ def _read_or_empty(file: Path) -> str:
 
 
 def output_of(*command: object) -> str:
-    """What a command prints, or nothing if it fails or does not exist."""
+    """Run a command and return its stdout, or an empty string if it fails or does not exist."""
     done = _run(*command)
     return done.stdout.strip() if done.returncode == 0 else ""
 
 
 def _run(*command: object) -> subprocess.CompletedProcess[str]:
-    """Run a command. One that does not exist fails without any output."""
+    """Run a command and capture its output. A missing or timed-out command gets exit status 1."""
     words = [str(word) for word in command]
     try:
         return subprocess.run(words, capture_output=True, text=True, timeout=_PATIENCE_SECONDS)
@@ -102,7 +102,7 @@ def _run(*command: object) -> subprocess.CompletedProcess[str]:
 
 
 def _read_pci_devices(pci_devices: str, fact: str) -> list[tuple[str, str]]:
-    """Each PCI device's vendor id, and the content of its sysfs file named `fact`."""
+    """Return each PCI device's vendor id and the content of its sysfs file named `fact`."""
     files = [(device / "vendor", device / fact) for device in Path(pci_devices).glob("*")]
     return [(vendor.read_text().strip(), other.read_text().strip()) for vendor, other in files]
 
@@ -115,7 +115,7 @@ def has_tpu(pci_devices: str = _PCI_DEVICES) -> bool:
 
 
 def broken_nvidia_driver(pci_devices: str = _PCI_DEVICES) -> str:
-    """nvidia-smi's error message if the driver cannot reach this machine's GPU, or else empty."""
+    """Return nvidia-smi's error if the driver cannot reach this machine's GPU, or else ""."""
     cards = [
         kind
         for vendor, kind in _read_pci_devices(pci_devices, "class")

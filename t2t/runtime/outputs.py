@@ -39,7 +39,7 @@ from t2t.runtime.files import (
 RECEIPTS = ".t2t-written"
 _CHOOSE_ANOTHER = "Choose another --output."
 _DESCRIPTOR = re.compile(r"(?:/proc/\d+(?:/task/\d+)?|/dev)/fd/(\d+)")
-# Maps the file that marks a folder as a run or a model to the names that are part of it.
+# Maps the file that marks a run or model folder to a regex of the names to protect in that folder.
 _PROTECTED_NAMES = {
     "run.json": r"config\.yaml|run\.json|metrics\.jsonl|tokenizer|checkpoints|model|frozen|corpora",
     "config.json": r"(.*_)?config\.json|.*\.(safetensors|bin|spm|model)(\.index\.json)?|tokenizer"
@@ -76,7 +76,7 @@ def check_file(output: Path | None, *inputs: Path | None) -> None:
 
 @contextlib.contextmanager
 def open_file(output: Path | None) -> Iterator[BinaryIO]:
-    """Open a file that has passed `check_file` for writing, or stdout."""
+    """Open `output` for writing, or stdout if it is None. Call `check_file` on it first."""
     with _cleaning_up_on_signals(), naming_a_full_disk(output or "The standard output"):
         if output is None:
             yield sys.stdout.buffer
@@ -90,7 +90,7 @@ def open_file(output: Path | None) -> Iterator[BinaryIO]:
 
 
 def check_folder(folder: Path, names: Iterable[str]) -> None:
-    """Raise a `UserError` if files of these names would replace any that t2t did not write."""
+    """Raise a `UserError` if writing `names` in `folder` would replace a user's file or edits."""
     check_writable(folder, _CHOOSE_ANOTHER)
     for path in (folder / name for name in names):
         if path.exists() and not is_result(path):
@@ -101,7 +101,7 @@ def check_folder(folder: Path, names: Iterable[str]) -> None:
 
 
 def write_in(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write the files in their order, if `check_folder` allows all of them."""
+    """Write `files` (name to content) into `folder` in order. Refuse to replace a user's file."""
     check_folder(folder, files)
     with _cleaning_up_on_signals():
         for name, content in files.items():
@@ -110,7 +110,7 @@ def write_in(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def write_receipt(path: Path, digest: str) -> None:
-    """Mark the file with this SHA-256 as a result that t2t wrote, and so may replace."""
+    """Record that t2t wrote `path` with the SHA-256 `digest`, so that t2t may replace it later."""
     write_bytes(_receipt(path, digest), b"")
 
 
@@ -128,7 +128,7 @@ def check_new_folder(output: Path) -> None:
 
 @contextlib.contextmanager
 def new_folder(output: Path) -> Iterator[Path]:
-    """Yield a local folder, whose content moves to `output` if nothing fails."""
+    """Yield a temporary local folder, and move its content to `output` if the block succeeds."""
     check_new_folder(output)
     with _cleaning_up_on_signals(), staged(output) as local:
         is_new = not local.exists()
@@ -153,7 +153,7 @@ def _receipt(path: Path, digest: str) -> Path:
 
 
 def _stat_regular_file(path: Path | None, stream: object) -> os.stat_result | None:
-    """The `stat` of the regular file at `path`, or without a path of the one behind `stream`."""
+    """Stat `path`, or `stream` if `path` is None. Return None unless it is a regular file."""
     try:
         status = os.stat(str(path) if path else stream.fileno())  # type: ignore[attr-defined]  # noqa: PTH116
     except (AttributeError, OSError, ValueError):
@@ -162,7 +162,7 @@ def _stat_regular_file(path: Path | None, stream: object) -> os.stat_result | No
 
 
 def _descriptor(path: Path) -> int | None:
-    """The file descriptor that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    """Return the file descriptor that a path such as /dev/stdout or /dev/fd/3 names, or None."""
     for _ in range(0 if is_cloud(path) else 8):
         path = path.parent.resolve() / path.name
         if match := _DESCRIPTOR.fullmatch(str(path)):
@@ -174,7 +174,7 @@ def _descriptor(path: Path) -> int | None:
 
 
 def _owning_model_or_run(path: Path) -> Path | None:
-    """The run or model folder that an existing file is a part of."""
+    """Return the run or model folder that the existing file `path` belongs to, or None."""
     for spelling in (path.absolute(), path.resolve()) if path.exists() else ():
         for part, folder in zip([spelling, *spelling.parents], spelling.parents, strict=False):
             for marker, names in _PROTECTED_NAMES.items():

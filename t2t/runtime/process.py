@@ -34,7 +34,7 @@ def is_a_command() -> bool:
 
 @contextlib.contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """In a command, pause garbage collection while imports and loading make long-lived objects."""
+    """Pause garbage collection in the block to speed up loading, but only in the `t2t` command."""
     if _is_a_command:
         gc.disable()
     try:
@@ -46,7 +46,7 @@ def without_garbage_collection() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse the megabytes that each step of a search frees, and not map them anew."""
+    """Tune glibc's malloc to keep freed memory, so that each decoding step can reuse it."""
     with contextlib.suppress(AttributeError, OSError):  # The C library is not glibc.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
@@ -83,7 +83,7 @@ def seconds_from(name: str, default: int) -> int:
 
 
 def keep_from_tensorflow() -> None:
-    """Keep `etils.epath` from importing TensorFlow, which it decides once, on its first use.
+    """Stop `etils.epath` from importing TensorFlow. It chooses its backend once, on first use.
 
     Orbax, TFDS and JAX's compilation cache all reach their files through that library.
     """

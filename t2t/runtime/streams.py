@@ -63,12 +63,12 @@ def decode(
 def decode_text(
     content: bytes, name: object, encoding: str | None = None, advice: str = _NAME_THE_ENCODING
 ) -> str:
-    """A whole file's text, as `decode` gives it. Line ends stay as they are."""
+    """Decode a whole file's bytes to text with `decode`, leaving its line endings unchanged."""
     return "".join(decode(io.BytesIO(content), name, encoding, advice))
 
 
 def encode_like(text: str, original: bytes) -> bytes:
-    """`text` in UTF-8, with a byte-order mark if the `original` file had UTF-8's."""
+    """Encode `text` as UTF-8, with a byte-order mark if the `original` bytes start with UTF-8's."""
     return text.encode("utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8")
 
 
@@ -99,7 +99,7 @@ def read_available_lines(
 
 
 def raw_lines(path: Path, encoding: str | None, advice: str = _NAME_THE_ENCODING) -> Iterator[str]:
-    """A file's lines as they are written, without their LF."""
+    """Yield a file's lines, decompressed and decoded but not normalized, without their LF."""
     with open_bytes(path) as file:
         yield from chain.from_iterable(read_available_lines(file, path, encoding, advice))
 
@@ -139,7 +139,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def open_seekable(path: Path) -> Iterator[Any]:
-    """Open a file for a format that is read from its end, copying it first if it cannot seek."""
+    """Open a file for random access. One that cannot seek is first copied to a temporary file."""
     with open_bytes(path) as file:
         if file.seekable():
             yield file
@@ -171,7 +171,7 @@ def check_growth(path: Path, packed: int, unpacked: int) -> None:
 
 
 class _Decompressed(io.RawIOBase):
-    """A compressed file's content. Reading raises an error once the content grows too large."""
+    """A reader that decompresses a file, and raises an error if it is a decompression bomb."""
 
     def __init__(self, path: Path, compressed: BinaryIO) -> None:
         self._path, self._compressed, self._size = path, compressed, 0
@@ -197,7 +197,7 @@ def _open_compressed(file: BinaryIO, path: Path, mode: Literal["rb", "wb"]) -> A
 
 
 def codec_of(encoding: str) -> str:
-    """Python's codec for an encoding. For UTF-8, it is the one that drops a byte-order mark."""
+    """Return the name of Python's codec for `encoding`. UTF-8 gives the codec that drops a BOM."""
     try:
         if (codec := codecs.lookup(encoding).name) in _NOT_FOR_FILES:
             raise LookupError(encoding)

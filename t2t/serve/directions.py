@@ -21,7 +21,7 @@ from t2t.text import languages
 # A text is refused only if each served source language is less probable than this.
 _MIN_PROBABILITY = 0.005
 _MAX_LISTED = 50  # With more directions, an error points to /languages and does not list them.
-_MAX_GLOSSARIES = 500  # The glossary's file is read once for each direction.
+_MAX_GLOSSARIES = 500  # Limits directions with a glossary, since each reads the file again.
 # Clients still send these codes from before LibreTranslate 1.7.
 _OLD_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}
 
@@ -40,7 +40,7 @@ class Direction:
 
 
 class Directions:
-    """All directions of the served models, of which no two have the same pair of codes."""
+    """The translation directions of all served models. Each language pair has only one model."""
 
     def __init__(self, workers: Sequence[ModelWorker], glossary: Path | None = None) -> None:
         self._all = [direction for worker in workers for direction in _directions_of(worker)]
@@ -66,7 +66,7 @@ class Directions:
         return self.codes[source], self.codes[target]
 
     def between(self, source: str | None, target: str | None) -> list[Direction]:
-        """The directions that best match those languages. None matches any language."""
+        """Return the directions that best match `source` and `target`, where None matches all."""
         matches = self._all
         for side, asked in enumerate((source, target)):
             if asked:
@@ -80,7 +80,7 @@ class Directions:
         return matches
 
     def only_into(self, target: str | None) -> Direction:
-        """The one direction into a language, for a request that names no source."""
+        """Return the only served direction into `target`. Raise HTTP 400 if there are several."""
         first, *others = self.between(None, target)
         if others:
             what = "Use /translate, with a source" if target else "target is missing"
@@ -88,7 +88,7 @@ class Directions:
         return first
 
     def detect(self, text: str, target: str) -> tuple[Direction, float]:
-        """The direction from the text's language into `target`, and that language's probability."""
+        """Detect the language of `text`. Return the direction to use, and the probability."""
         candidates = self.between(None, target)
         ranked = languages.identifier().rank(text[: languages.SAMPLE])
 
@@ -173,7 +173,7 @@ def code_of(spelling: str) -> str:
 
 
 def assign_codes(spellings: Sequence[str]) -> dict[str, str]:
-    """The code for each of the models' spellings of a language.
+    """Map each language name that the models use to the code that the server offers for it.
 
     If several spellings have one code, the shortest keeps it and the others get their full tags.
     """
@@ -186,7 +186,7 @@ def assign_codes(spellings: Sequence[str]) -> dict[str, str]:
 
 
 def _spelling_of(asked: str, codes: dict[str, str]) -> str:
-    """The model's spelling of a language that a client asks for, or else the client's own."""
+    """Return the models' name for the language code `asked`, or the code itself if they lack it."""
     asked = _OLD_CODES.get(asked.lower(), asked)
     return next(
         (spelling for spelling, code in codes.items() if code.lower() == asked.lower()), asked

@@ -30,7 +30,7 @@ _SECONDS_TO_FETCH = 2  # How long a shutdown waits for a client to fetch a new t
 
 
 def list_formats() -> str:
-    """The formats that can be translated, each with its endings."""
+    """Return a phrase that lists the translatable document formats with their file extensions."""
     endings: dict[str, list[str]] = {}
     for ending, format in ENDINGS.items():
         endings.setdefault(_FORMAT_NAMES.get(format, format.upper()), []).append(ending)
@@ -39,7 +39,7 @@ def list_formats() -> str:
 
 
 def format_of(name: str) -> Format:
-    """The format that a file's ending stands for. A file without an ending is plain text."""
+    """Return the document format for the extension of `name`. No extension means plain text."""
     if not (ending := PurePath(name).suffix.lower()):
         return "text"
     if ending not in ENDINGS:
@@ -49,14 +49,14 @@ def format_of(name: str) -> Format:
 
 
 def decode_upload(content: bytes, name: str, encoding: str) -> str:
-    """An uploaded file's text. Without `encoding` it may be in UTF-8, UTF-16 or UTF-32."""
+    """Decode an upload, refusing binary files. Without `encoding`, detect UTF-8, -16 or -32."""
     chosen = encoding or json.detect_encoding(content).removesuffix("-sig").upper()
     if _BINARY.search(content[:_SNIFFED_BYTES].decode(codec_of(chosen), "replace")):
         raise _unsupported(f"{name} is a binary file")
     try:
         text = decode_text(content, name, chosen, "Save it as UTF-8, and send it again.")
     except UserError as error:
-        if not encoding and chosen != "UTF-8":  # It only began like UTF-16 or UTF-32.
+        if not encoding and chosen != "UTF-8":  # It was wrongly detected as UTF-16 or UTF-32.
             raise _unsupported(f"{name} is a binary file") from error
         raise
     if _SURROGATE.search(text):  # UTF-7 can spell half of a surrogate pair.
@@ -69,7 +69,7 @@ def _unsupported(what_it_is: str) -> UserError:
 
 
 class Downloads:
-    """Translated files, which LibreTranslate's protocol has a client fetch with a second request.
+    """Stores translated files until the client downloads them, as LibreTranslate's protocol needs.
 
     Each stays in memory for some minutes, under a token that nobody can guess.
     """

@@ -122,7 +122,7 @@ class ModelText(BaseModel):
 
     text: str
     labels: dict[str, str] = {}
-    """For each word that the model saw in another form, such as a stand-in, the user's word."""
+    """Maps each word that the model saw in another form, such as a placeholder, to the original."""
 
 
 class AttentionRequest(BetweenLanguages):
@@ -152,7 +152,7 @@ class Segments(BaseModel):
 
 
 class Translated(BaseModel):
-    """A translation. If `q` is a list, so is each field."""
+    """The response of /translate. If the request's `q` is a list, each field is a list too."""
 
     translatedText: str | list[str]
     alternatives: list[str] | list[list[str]] | None = None
@@ -187,7 +187,7 @@ class LanguageInfo(BaseModel):
 
 
 class FrontendSettings(BaseModel):
-    """What LibreTranslate's clients ask before they offer a server to their users."""
+    """The response of /frontend/settings: the server's limits, for LibreTranslate's clients."""
 
     keyRequired: bool
     apiKeys: bool
@@ -245,7 +245,7 @@ class RequestParser:
         return parsed
 
     def cut_uploads_short(self) -> None:
-        """Give uploads only a moment more, because the server is shutting down."""
+        """Shorten the timeout of request bodies that are still arriving, at server shutdown."""
         for upload in self._uploads:
             if not upload.expired():
                 upload.reschedule(asyncio.get_running_loop().time() + _UPLOAD_SECONDS_AT_SHUTDOWN)
@@ -294,7 +294,7 @@ async def _parse(request: Request, kind: type[_Body]) -> _Body:
 
 
 async def _multipart(request: Request, takes_a_file: bool) -> list[tuple[str, Any]]:
-    """A form's fields. A file becomes two: its bytes, and its `name`."""
+    """Return a multipart form's (field, value) pairs. A file gives its bytes and a `name` field."""
     fields: list[tuple[str, Any]] = []
     async with request.form(max_files=int(takes_a_file)) as form:
         for name, value in form.multi_items():
@@ -306,7 +306,7 @@ async def _multipart(request: Request, takes_a_file: bool) -> list[tuple[str, An
 
 
 def _single_values(fields: list[tuple[str, Any]], listed: str | None) -> dict[str, Any]:
-    """The fields by name. Only the field `listed` may have several values, which become a list."""
+    """Turn (name, value) pairs into a dict. Only the field named `listed` may hold many values."""
     grouped = defaultdict(list)
     for name, value in fields:
         grouped[name].append(value)

@@ -1,4 +1,4 @@
-"""What each POST route answers. This knows nothing of HTTP but its status codes."""
+"""The handlers of the server's POST routes. They use nothing of HTTP except its status codes."""
 
 import base64
 import unicodedata
@@ -33,7 +33,7 @@ from t2t.text.sentences import abbreviations
 
 
 class TranslateRoutes:
-    """Each public coroutine is the route of its name, and its docstring is the route's at /docs."""
+    """The POST handlers. Each public coroutine serves /<its name>. /docs shows its docstring."""
 
     def __init__(
         self, workers: Sequence[ModelWorker], max_requests: int, glossary: Path | None = None
@@ -102,7 +102,7 @@ class TranslateRoutes:
         return address | detection | {key: value for key, value in report.items() if value}
 
     async def sentences(self, request: protocol.SentencesRequest) -> dict[str, Any]:
-        """A text's translation as its sentences' alternatives, and the text between them."""
+        """Translate a text. Return each sentence's alternatives and the text between sentences."""
         self._check_languages(request)
         read = partial(documents.read, request.q, "text", "The text", ("", ""))
         direction, _ = self._choose_direction(request, read)
@@ -113,7 +113,7 @@ class TranslateRoutes:
         return {"parts": await run_text_work(len(request.q), split), "source": source}
 
     async def attention(self, request: protocol.AttentionRequest) -> dict[str, Any]:
-        """The attention maps for a sentence and its translation, with each weight as a byte."""
+        """Return the attention maps of a sentence and its translation, one byte for each weight."""
         self._check_languages(request)
         direction = self.directions.between(request.source, request.target)[0]
         task, read, written = direction.task, request.read, request.written
@@ -158,7 +158,7 @@ class TranslateRoutes:
     def _choose_direction(
         self, request: protocol.BetweenLanguages, read: Callable[[], Document]
     ) -> tuple[Direction, dict[str, Any]]:
-        """A request's direction, and the answer's `detectedLanguage` if the source is auto."""
+        """Return the request's direction, and a `detectedLanguage` field if `source` is "auto"."""
         if not request.detects:
             return self.directions.between(request.source, request.target)[0], {}
         direction, chance = self.directions.detect(_sample_words(read()), request.target)
@@ -186,7 +186,7 @@ async def _translate_segments(
 def _render_versions(
     document: Document, results: list[list[Translated]], wanted: int
 ) -> dict[str, Any]:
-    """A document's best translation and its alternatives.
+    """Render a document's best translation and its alternatives, as fields of the response.
 
     The n-th version of the document has the n-th translation of each segment.
     """
@@ -198,7 +198,7 @@ def _render_versions(
 def _render(
     document: Document, results: list[list[Translated]], rank: int
 ) -> tuple[str, dict[str, Any]]:
-    """A document with each segment's translation of that rank, and the answer's report on it."""
+    """Render a document from each segment's `rank`-th translation. Return the text and a report."""
     warnings: list[str] = []
     report = Report(warnings.append)
     outcomes = [ranked[min(rank, len(ranked) - 1)].outcome for ranked in results]
@@ -211,14 +211,14 @@ def _render(
 
 
 def _sample_words(document: Document) -> str:
-    """The start of a document's text without its markup, from which to detect its language."""
+    """Return the start of a document's text without markup, as a sample for language detection."""
     scans = map(protection.scan, document.segments)
     words = (piece for scanned in scans for piece in scanned.pieces if isinstance(piece, str))
     return " ".join(islice(words, languages.SAMPLE))
 
 
 def _unwrap_single(answer: dict[str, list[Any]], request: protocol.TextRequest) -> dict[str, Any]:
-    """If `q` was one text and not a list, give each field of the answer one value too."""
+    """Unwrap each one-item list in `answer` if the request's `q` was a string and not a list."""
     if isinstance(request.q, str):
         return {key: values[0] for key, values in answer.items()}
     return answer
@@ -229,7 +229,7 @@ def _encode_weights(weights: np.ndarray) -> str:
 
 
 def _alternatives_by_sentence(source: str, ranked: list[Translated]) -> list[Any]:
-    """A text's translations, taken apart into sentences for the page.
+    """Split the `ranked` translations of `source` into alternatives by sentence, for the web page.
 
     The list has the text between sentences at even indices, and alternatives at odd ones.
     """
@@ -248,7 +248,7 @@ def _alternatives_by_sentence(source: str, ranked: list[Translated]) -> list[Any
 
 
 class _Spellings:
-    """Finds a text's own words from a model's spellings of them, which may lack case or accents."""
+    """Maps words whose case or accents a model changed back to their spelling in a user's text."""
 
     def __init__(self, text: str) -> None:
         self._words = dict.fromkeys(ATOM.findall(text))
@@ -260,7 +260,7 @@ class _Spellings:
 
 
 def _fold(word: str) -> str:
-    """A word without its case and accents."""
+    """Return `word` in lower case and without accents."""
     signs = unicodedata.normalize("NFKD", word.casefold())
     return "".join(sign for sign in signs if not unicodedata.combining(sign))
 
@@ -268,7 +268,7 @@ def _fold(word: str) -> str:
 def _describe_sentence(
     translated: Translated, number: int, text: str, source_spellings: _Spellings
 ) -> dict[str, Any]:
-    """A sentence as the user wrote it, and as the model read and translated it."""
+    """Return sentence `number` as the user wrote it, as the model read it, and as translated."""
     draft, masked = translated.drafts[number], translated.source
 
     def original(start: int, end: int) -> str:

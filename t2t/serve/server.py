@@ -115,12 +115,12 @@ class Server(uvicorn.Server):
         asyncio.run(run_both())
 
     def run_until_signal(self) -> None:
-        for number in signal.SIGINT, signal.SIGTERM:  # uvicorn raises it again after shutdown.
+        for number in signal.SIGINT, signal.SIGTERM:  # uvicorn re-raises these after shutdown.
             signal.signal(number, lambda *_: setattr(self, "should_exit", True))
         self.run()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Before listening stops, let clients fetch their new files, and cut slow uploads short."""
+        """Let clients download finished files, shorten slow uploads' timeouts, and stop serving."""
         await self.routes.downloads.close()
         self._parser.cut_uploads_short()
         await super().shutdown(sockets)
@@ -139,7 +139,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class _Connection(H11Protocol):
-    """A connection that closes if a request's headers come too slowly. uvicorn's own would wait."""
+    """An HTTP connection that closes if headers arrive too slowly. uvicorn's would wait forever."""
 
     _deadline: asyncio.TimerHandle | None = None
 
@@ -188,7 +188,7 @@ def _make_app(
     def post(
         work: Callable[[Any], Awaitable[Any]], body_type: Any, answer_type: Any = None
     ) -> None:
-        """Serve a method of `TranslateRoutes` under its own name."""
+        """Register `work`, a method of `TranslateRoutes`, as the POST route of the same name."""
 
         async def route(request: Request) -> Response:
             body = await request_parser.read(request, body_type)
@@ -224,7 +224,7 @@ def _make_app(
 
     @app.get("/download_file/{token}", response_class=Response)
     async def download_file(token: str) -> Response:
-        """A file that /translate_file has translated."""
+        """Download a file that /translate_file has translated."""
         name, content = routes.downloads.get(token)
         headers = {
             "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
@@ -267,12 +267,12 @@ def _make_app(
 
     @app.get("/health")
     async def health() -> protocol.Status:
-        """Answers as soon as the server listens."""
+        """Answer "ok" as soon as the server is listening, even while the models are compiling."""
         return protocol.Status(status="ok")
 
     @app.get("/ready", responses={503: _REFUSALS[503]})
     async def ready() -> protocol.Status:
-        """Answers 503 until the models are compiled."""
+        """Answer 503 until the models are compiled, and "ok" after that."""
         routes.batcher.check_ready()
         return protocol.Status(status="ok")
 
@@ -309,7 +309,7 @@ def _log_errors_without_text(app: ASGIApp) -> ASGIApp:
 
 
 async def _first_of(*calls: Callable[[], Awaitable[Any]]) -> Any:
-    """The result or the error of the call that ends first. The other calls are cancelled."""
+    """Run `calls` concurrently, return or raise as the first to end does, and cancel the others."""
     tasks = [asyncio.ensure_future(call()) for call in calls]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -325,7 +325,7 @@ async def _raise_on_disconnect(request: Request) -> None:
 
 
 async def _raise_on_shutdown(closed: asyncio.Event) -> None:
-    """End an upload's translation at shutdown, because its client could not fetch the result."""
+    """Raise HTTP 503 at shutdown, to end a file's translation that no client could download."""
     await closed.wait()
     raise HTTPException(503, SHUTTING_DOWN)
 

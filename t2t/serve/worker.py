@@ -55,10 +55,10 @@ _Pending = tuple[Any, asyncio.Future[Any]]
 
 @dataclass(eq=False)
 class WorkQueue:
-    """The queue for one kind of work on the devices, such as one scheduler's searches."""
+    """A queue of inputs for one kind of model call, such as beam searches up to some length."""
 
     step: Callable[[Mapping[int, Any]], Mapping[int, Any]]
-    """Takes new inputs by their number, works briefly, and returns the results that are ready."""
+    """Takes new inputs by id, runs the model briefly, and returns any finished results by id."""
     capacity: int
     """The most inputs that `step` can work on at a time."""
     warmup_calls: Sequence[Callable[[], object]]
@@ -71,7 +71,7 @@ class WorkQueue:
 
 
 class ModelWorker:
-    """One served model. It responds to `ModelRequest`s as `Engine.run` does, but through queues."""
+    """A served model, which answers `ModelRequest`s through queues that all clients share."""
 
     def __init__(self, predictor: Predictor, beam: int | None) -> None:
         if predictor.metadata.task.prompt is not None:
@@ -87,7 +87,7 @@ class ModelWorker:
         self.max_attention_tokens = min(attention_maps.LONGEST, engine.most_tokens) - special_tokens
 
         kinds = [self._options, *([self._options.constrained()] if task.translates else [])]
-        # For each kind of search, its queues by the most tokens that each takes.
+        # Maps each set of search options to its queues, keyed by their longest sentence in tokens.
         self._search_queues = {
             options: {
                 each.longest: WorkQueue(each.step, each.capacity, each.warmup_calls())
@@ -127,12 +127,12 @@ class ModelWorker:
         return results
 
     async def attention(self, task: Task, pair: TokenPair) -> dict[str, np.ndarray]:
-        """The attention weights of each kind for one pair, as `Engine.attention` gives them."""
+        """Return the encoder, decoder and cross-attention weights for a pair of token lists."""
         (weights,) = await self._run_passes([partial(self._engine_for(task).attention, *pair)])
         return weights
 
     def _engine_for(self, task: Task) -> Engine:
-        """The engine with one direction's language tokens. The compiled programs are shared."""
+        """Return the engine with the language tokens of `task`. It reuses the compiled programs."""
         return replace(self._engine, framing=task.framing)
 
     async def _respond(self, engine: Engine, request: ModelRequest, wanted: int) -> list[Any]:
@@ -152,7 +152,7 @@ class ModelWorker:
     def _assign_queues(
         self, engine: Engine, request: SearchRequest, wanted: int
     ) -> Iterator[tuple[WorkQueue, object]]:
-        """Yield for each source the queue that takes it, and the input for that queue."""
+        """Yield (queue, input) for each source of `request`. A source's length picks its queue."""
         options = self._options if request.phrases is None else self._options.constrained()
         for index, source in enumerate(request.sources):
             if len(source) > (most := self.task.max_length):
@@ -177,18 +177,18 @@ class ModelWorker:
     def _align(
         self, engine: Engine, pair: TokenPair, summarize: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        if max(map(len, pair)) <= self.max_attention_tokens:  # That program is compiled already.
+        if max(map(len, pair)) <= self.max_attention_tokens:  # Warm-up compiled this shape.
             return summarize(engine.attention(*pair)["cross"])
         ((_, attention),) = engine.cross_attentions([pair])
         return summarize(attention)
 
     def _classifier_warmup_calls(self) -> list[Callable[[], object]]:
-        counts = 1, self._engine.mesh.size + 1  # A batch of one row a device has its own program.
+        counts = 1, self._engine.mesh.size + 1  # One row per device compiles as a separate shape.
         sources = _one_of_each_width(self.task.max_length)
         return [partial(self._engine.classify, [source] * n) for source in sources for n in counts]
 
     def _pair_warmup_calls(self, special_tokens: int) -> list[Callable[[], object]]:
-        """Only translation aligns and scores pairs, and any model that translates may need both.
+        """Return calls that compile attention and scoring for each padded length, for translation.
 
         A request can bring placeholders or a glossary, and a constrained translation is then scored
         against the repaired free one.
@@ -229,7 +229,7 @@ class Batcher:
 
     @contextmanager
     def admit_request(self) -> Iterator[None]:
-        """Count a client's request as open, or refuse it if too many are."""
+        """Count a request as open during the block, or raise HTTP 429 if too many are open."""
         self.check_ready()
         if self.open_requests >= self.max_requests:
             raise HTTPException(429, "The server is working on too many requests. Try again soon.")
@@ -248,7 +248,7 @@ class Batcher:
         self.is_ready = True
 
     async def run(self) -> None:
-        """Work on the queues whenever any has inputs, until this coroutine is cancelled."""
+        """Run a step of each queue in turn whenever any queue has inputs, until cancelled."""
         while await self._has_work.wait():
             for queue in self.queues:
                 await self._step(queue)
@@ -301,7 +301,7 @@ async def _submit(inputs: Sequence[tuple[WorkQueue, object]]) -> list[Any]:
 
 
 def _groups(texts: Sequence[_Text]) -> Iterator[tuple[list[_Text], int]]:
-    """Yield the texts in consecutive groups, each with its number of characters."""
+    """Split `texts` into groups of about `_GROUP_CHARACTERS`, and yield (group, its characters)."""
     group: list[_Text] = []
     size = 0
     for text in texts:
@@ -324,5 +324,8 @@ def _call_each(calls: Mapping[int, Callable[[], Result]]) -> dict[int, Result]:
 
 
 def _one_of_each_width(most: int) -> list[list[int]]:
-    """A dummy sentence for each width to which a forward pass pads up to `most` tokens."""
+    """Return one dummy sentence for each padded length that inputs of up to `most` tokens can get.
+
+    Running the model on these sentences compiles every shape before the first request.
+    """
     return [[0] * min(most, width) for width in sorted(set(map(forced_width, range(most + 1))))]

@@ -20,9 +20,9 @@ from t2t.config import MediaConfig
 from t2t.tasks import media_files
 
 _FRAMES_PER_SECOND = 100
-_RANGE = 14  # In nats, about 60 dB. Sound further below the loudest is the codec's noise.
+_RANGE = 14  # In nats, about 60 dB. Sound this far below the peak is only codec noise.
 _WHISPER_RATE, _WHISPER_FRAME, _WHISPER_HOP = 16_000, 400, 160
-_WHISPER_RANGE = 8  # In powers of ten. Sound further below the loudest is raised to that level.
+_WHISPER_RANGE = 8  # In powers of ten. Whisper clamps its spectrum at this far below the peak.
 _PAUSE_SECONDS = 0.2
 _SILENCE = 1e-3  # The largest amplitude that counts as silence: 60 dB under full scale.
 # Playlists are left out, because they would make FFmpeg open other files and addresses.
@@ -31,7 +31,7 @@ _INVERTED = -0.5  # A channel is inverted if its correlation with the loudest is
 
 
 def read_audio(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
-    """[positions, features] for a recording, which must fit in `most` positions."""
+    """Read a recording as log-mel [positions, features]. Refuse one over `most` positions."""
     seconds = most * media.subsampling / _FRAMES_PER_SECOND
     with _open_sound(file) as sound:
         rate = sound.rate
@@ -42,7 +42,7 @@ def read_audio(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
         raise ValueError("it has no samples")
     frames = log_mel(signal.resample_poly(samples, media.sample_rate, rate), media)
     frames = np.maximum(frames, frames.max() - _RANGE)
-    frames = (frames - frames.mean()) / (frames.std() + 1e-3)  # This removes the loudness.
+    frames = (frames - frames.mean()) / (frames.std() + 1e-3)  # Loudness must not matter.
     whole = np.pad(frames, [(0, -len(frames) % media.subsampling), (0, 0)], "edge")
     return whole.reshape(-1, media.features)[:most]
 
@@ -60,7 +60,7 @@ def log_mel(samples: np.ndarray, media: MediaConfig) -> np.ndarray:
 
 
 def read_whisper_window(file: BinaryIO, media: MediaConfig) -> np.ndarray:
-    """Whisper's features for a recording to train on, which must fit in one window."""
+    """Return Whisper's features for a training recording. Refuse one longer than a window."""
     first, *others = split_at_pauses(file, _window_seconds(media))
     if others:
         raise media_files.OverLimit(
@@ -71,7 +71,10 @@ def read_whisper_window(file: BinaryIO, media: MediaConfig) -> np.ndarray:
 
 
 def read_whisper_windows(file: BinaryIO, media: MediaConfig) -> list[np.ndarray]:
-    """Whisper's features for each window, except silent ones, for which it would make up text."""
+    """Return Whisper's features for each window of a recording, skipping the silent windows.
+
+    Whisper would make up text for silence.
+    """
     stretches = split_at_pauses(file, _window_seconds(media))
     return [
         whisper_log_mel(samples, media) for samples in stretches if abs(samples).max() > _SILENCE
@@ -79,7 +82,7 @@ def read_whisper_windows(file: BinaryIO, media: MediaConfig) -> list[np.ndarray]
 
 
 def whisper_log_mel(samples: np.ndarray, media: MediaConfig) -> np.ndarray:
-    """Whisper's [positions, 2 frames x bands] for the samples, padded with silence to a window."""
+    """Pad `samples` to one window, and return Whisper's log-mel [positions, 2 frames x bands]."""
     length = 2 * media.window * _WHISPER_HOP
     padded = np.pad(
         np.pad(samples[:length], (0, max(0, length - len(samples)))), _WHISPER_FRAME // 2, "reflect"
@@ -104,7 +107,7 @@ def _window_seconds(media: MediaConfig) -> float:
 
 
 def split_at_pauses(file: BinaryIO, seconds: float) -> Iterator[np.ndarray]:
-    """Cut a recording in its pauses, into stretches of up to `seconds` at Whisper's rate."""
+    """Cut a recording at pauses, and yield 16 kHz samples for each part of up to `seconds`."""
     with _open_sound(file) as sound:
         rate, most = sound.rate, int(seconds * sound.rate)
         samples, is_first = np.zeros(0, np.float32), True
@@ -121,7 +124,10 @@ def split_at_pauses(file: BinaryIO, seconds: float) -> Iterator[np.ndarray]:
 
 
 def _find_pause(samples: np.ndarray, most: int, rate: int) -> int:
-    """The quietest sample in a window's second half that leaves a sixth of a window after it."""
+    """Return the index at which to cut `samples`: the quietest between `most` / 2 and `most`.
+
+    At least `most` / 6 samples remain after the cut, so that the last part is not very short.
+    """
     first, last = most // 2, min(most, len(samples) - most // 6)
     width = min(int(_PAUSE_SECONDS * rate), (last - first) // 2)
     energy = np.cumsum(np.square(samples[first:last], dtype=np.float64))
@@ -131,7 +137,7 @@ def _find_pause(samples: np.ndarray, most: int, rate: int) -> int:
 
 @functools.cache
 def _mel_filters(bands: int) -> np.ndarray:
-    """Slaney's triangles of equal area, on a scale that is linear up to 1 kHz and then log."""
+    """Return Slaney's mel filters: equal-area triangles, spaced linearly to 1 kHz, then by log."""
     step = np.log(6.4) / 27
     mels = np.linspace(0, 15 + np.log(_WHISPER_RATE / 2 / 1000) / step, bands + 2)
     edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(step * (mels - 15)))[:, None]
@@ -144,10 +150,10 @@ def _mel_filters(bands: int) -> np.ndarray:
 class _Sound(NamedTuple):
     rate: int
     read_channels: Callable[[int], np.ndarray]
-    """Returns the next [samples, channels], of which there are fewer only at the end."""
+    """Reads that many samples as [samples, channels], or fewer at the end of the recording."""
 
     def read(self, count: int) -> np.ndarray:
-        """The next samples in mono. An inverted channel is negated, or it would cancel another."""
+        """Read `count` samples as mono, flipping any phase-inverted channel so it cannot cancel."""
         channels = self.read_channels(count)
         if not np.isfinite(channels).all():
             raise ValueError("it has samples that are not numbers")
@@ -159,7 +165,7 @@ class _Sound(NamedTuple):
 
 @contextlib.contextmanager
 def _open_sound(file: BinaryIO) -> Iterator[_Sound]:
-    """libsndfile reads WAV, FLAC, Ogg and MP3. FFmpeg reads M4A, WebM and a video's sound."""
+    """Open a recording with libsndfile (WAV, FLAC, Ogg, MP3), or else FFmpeg (M4A, WebM, video)."""
     try:
         plain = soundfile.SoundFile(file)
     except soundfile.LibsndfileError as refusal:

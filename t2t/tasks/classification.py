@@ -21,7 +21,7 @@ from t2t.runtime.console import notice, notice_once
 from t2t.tasks.task import Task
 
 LABELS_FILE = "labels.json"
-_FEW_LABELS = 20  # A message lists this many. More may be texts that were mistaken for labels.
+_FEW_LABELS = 20  # The most labels that a message lists. More may mean swapped columns.
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class ClassScores:
 
     accuracy: float
     f1: float
-    """The mean over the classes (macro F1)."""
+    """Macro F1: the mean of the F1 scores of the classes."""
     f1_by_class: dict[str, float]
     """The F1 of each class that is predicted, or is the right answer, at least once."""
     lines: int
 
     def rows(self) -> list[tuple[str, float, str]]:
-        """The name, value and note of each line that `t2t eval` prints."""
+        """Return a (name, value, note) row for each line of scores that `t2t eval` prints."""
         by_class = [("", f1, label) for label, f1 in self.f1_by_class.items()]
         overall = [("accuracy", self.accuracy, ""), ("F1", self.f1, "the mean of the classes':")]
         return overall + by_class
@@ -64,7 +64,7 @@ class Classification(Task):
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
     ) -> Sequence[Sequence[Source]]:
-        """Each line is one source, without a task prefix. A long one is cut off, with a notice."""
+        """Tokenize each line as one source, with no task prefix. Cut off and report long lines."""
         encoded, most = self.tokenizer.source.encode(lines), self.max_length
         if too_long := [number for number, ids in enumerate(encoded, first) if len(ids) > most]:
             notice(
@@ -123,7 +123,7 @@ class Labels(Tokenizer):
         return self._text.sides[0], self
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each label's id. A text that is not a label gets no token."""
+        """Return `[label id]` for each text that is a known label, and `[]` for any other text."""
         return [[self._ids[text]] if text in self._ids else [] for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -135,7 +135,7 @@ def load_tokenizer(file: bytes, text: Tokenizer) -> Labels:
 
 
 def _labels_in(pairs: Iterable[Pair], where: object) -> list[str]:
-    """The sorted labels of a training corpus. Fails if they do not look like classes."""
+    """Return a training corpus's sorted labels. Refuse labels that do not look like classes."""
     counts = Counter(label for text, label in pairs if text and label)
     if len(counts) < 2:
         raise UserError(
@@ -159,7 +159,7 @@ def _labels_in(pairs: Iterable[Pair], where: object) -> list[str]:
 
 
 def list_labels(labels: Iterable[str]) -> str:
-    """The first few labels, quoted for a message."""
+    """Return the first few labels as a quoted, comma-separated list for an error message."""
     labels = list(labels)
     return ", ".join(map(repr, labels[:_FEW_LABELS])) + (", ..." if labels[_FEW_LABELS:] else "")
 

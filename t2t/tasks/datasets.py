@@ -51,7 +51,7 @@ _DIGIT_WORDS = "zero", "one", "two", "three", "four", "five", "six", "seven", "e
 
 
 class Published(NamedTuple):
-    """Where a data set comes from."""
+    """The servers that host a published data set, and the function that downloads it."""
 
     servers: tuple[str, ...]
     fetch: Callable[[str, tuple[str, str]], tuple[Path, ...]]
@@ -95,7 +95,10 @@ def _fetch_digits(name: str, languages: tuple[str, str]) -> tuple[Path]:
 
 
 def _write_spoken_digits(folder: Path) -> dict[str, Any]:
-    """Write the spoken digits. Each speaker's first five takes of a digit are the test set."""
+    """Unpack the Free Spoken Digit Dataset into `folder`, with a train.tsv and a test.tsv.
+
+    The test set is each speaker's first five recordings of each digit.
+    """
     path = _local_copy("spoken-digits/recordings.tar.gz")
     path = path or download(SPOKEN_URL, "spoken-digits", "recordings.tar", None)
     recordings = {}
@@ -123,7 +126,10 @@ def _write_spoken_digits(folder: Path) -> dict[str, Any]:
 
 
 def _write_mnist(folder: Path) -> dict[str, Any]:
-    """Write MNIST's images. The test set is a random fifth, as the file's first half is cleaner."""
+    """Write MNIST's 10,000 test images into `folder` as PNG files, split into train and test.
+
+    The test split is a random fifth, because the first half of MNIST's file has cleaner digits.
+    """
     pixels = np.frombuffer(_read_mnist_file("t10k-images-idx3-ubyte"), np.uint8, offset=16).reshape(
         -1, 28, 28
     )
@@ -145,7 +151,7 @@ def _read_mnist_file(file: str) -> bytes:
 
 
 def _local_copy(name: str) -> Path | None:
-    """The file of that name under T2T_DATA, if there is one, which saves the download."""
+    """Return the local file `name` under T2T_DATA, or None if it has to be downloaded."""
     root = cache.data_root()
     return root / name if root and not is_cloud(root) and (root / name).is_file() else None
 
@@ -162,4 +168,4 @@ PUBLISHED = {
         Published((SPOKEN_URL, MNIST_URL), _fetch_digits),
     ),
 }
-"""Each split, by the name that a config gives it."""
+"""Maps the name that a config gives a published split to where that split is downloaded from."""

@@ -21,7 +21,7 @@ _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,ogg,flv,gif,asf"
 
 
 def read_image(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
-    """[patches, features], row by row. An image is scaled to fit, so `most` is not needed."""
+    """Read an image as [patches, features], row by row. It is resized, so `most` is unused."""
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             picture = Image.open(file, formats=_FORMATS)
@@ -34,8 +34,8 @@ def read_image(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
 
 
 def _fit(picture: Image.Image, media: MediaConfig) -> np.ndarray:
-    """A picture as [height, width, channels], with white behind transparency and black margins."""
-    if picture.mode.startswith("I"):  # Pillow would clip 16 bits, and not scale them.
+    """Scale and pad a picture to [height, width, channels]. Transparent areas become white."""
+    if picture.mode.startswith("I"):  # Pillow would clip 16-bit values to 255 without scaling.
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
@@ -53,7 +53,7 @@ def _cut_patches(pictures: np.ndarray, media: MediaConfig, frames: int) -> np.nd
 
 
 def read_video(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
-    """[patches, features] for a video, which must fit in `most` patches."""
+    """Read a video as [patches, features]. Refuse one that needs more than `most` patches."""
     most_frames = most // math.prod(media.grid) * media.patch_frames
     pictures: list[np.ndarray] = []
     with av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as container:
@@ -69,7 +69,7 @@ def read_video(file: BinaryIO, media: MediaConfig, most: int) -> np.ndarray:
 
 
 def _sample_frames(container: Any, rate: float) -> Iterator[Any]:
-    """Resample a video to the configured frame rate, taking the frame shown at each time."""
+    """Yield `rate` frames for each second of a video: the frame on screen at each sampling time."""
     for stream in container.streams.video[:1]:
         media_files.check_pixels(stream.width, stream.height)
         each = 1 / float(stream.guessed_rate or rate)

@@ -27,14 +27,14 @@ _SPECIAL_TOKENS = 3  # The size of the vocabulary if neither side is text.
 
 @dataclass(frozen=True)
 class ErrorRates:
-    """Word and character error rates, in percent, of the text as it is written."""
+    """The word and character error rates of transcripts, in percent, with no normalization."""
 
     wer: float
     cer: float
     lines: int
 
     def rows(self) -> list[tuple[str, float, str]]:
-        """The name, value and note of each line that `t2t eval` prints."""
+        """Return a (name, value, note) row for each line of scores that `t2t eval` prints."""
         return [("WER", self.wer, ""), ("CER", self.cer, "")]
 
 
@@ -43,7 +43,7 @@ class MediaTask(Task):
 
     extras = ("media",)
     files_at_once: ClassVar[int] = 256
-    """The most files whose features are held in memory."""
+    """The most media files whose features are held in memory at one time."""
 
     @classmethod
     def format_of(cls, data: DataConfig) -> CorpusFormat:
@@ -115,7 +115,7 @@ class MediaClassification(MediaTask, Classification):
 
 
 class MediaToText(MediaTask):
-    """Media to text. Whisper reads a long recording in windows, whose texts are joined."""
+    """A task from media to text. Whisper reads a long recording in windows, and joins the texts."""
 
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
@@ -139,7 +139,7 @@ class Transcription(MediaToText):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """`source_lang` names the language that is spoken. Without it, Whisper detects that."""
+        """Return this task with `source_lang` as the spoken language, or else auto-detection."""
         names = self.source_lang, self.target_lang, "", None
         asked = [language for language in (source_lang, target_lang) if language not in names]
         if not asked or not self.media.has_windows:
@@ -169,7 +169,7 @@ class Captioning(MediaToText):
 
 
 def _with_configured_language(tokenizer: Tokenizer, media: MediaConfig) -> Tokenizer:
-    """The tokenizer to train with. A multilingual Whisper's targets begin with their language."""
+    """Return `tokenizer` set to `media.language`, which a multilingual Whisper needs to train."""
     if media.language and media.has_windows:
         tokenizer = _with_spoken_language(tokenizer, media.language)
     if DETECTED in tokenizer.framing("", "").opening:

@@ -37,7 +37,7 @@ _FILES_PER_BLOCK = 100
 
 
 class Features(Tokenizer):
-    """Stands in for the source's tokenizer: it turns a file's path into vectors, and not ids."""
+    """A media model's source tokenizer, which turns a file's path into feature vectors, not ids."""
 
     kind = "features"
     pad_id = end_id = 0
@@ -61,12 +61,12 @@ class Features(Tokenizer):
         return self.media.dtype
 
     def encode(self, texts: Sequence[str]) -> list[Any]:
-        """For each path, an array of [positions, features]. An empty path has no positions."""
+        """Read each path's file as [positions, features]. An empty path gives an empty array."""
         nothing = np.zeros((0, self.size), self.dtype)
         return [self._read(path) if path else nothing for path in texts]
 
     def windows(self, path: str) -> list[np.ndarray]:
-        """A file as the model's inputs. A recording that is longer than a window has several."""
+        """Read a file as a list of feature arrays: one for each Whisper window, or else one."""
         if not path or not self.media.has_windows:
             return [self._read(path)] if path else []
         with self._opened(path) as file:
@@ -78,7 +78,7 @@ class Features(Tokenizer):
     def _read(self, path: str) -> np.ndarray:
         with self._opened(path) as file:
             reader = import_reader(self.media.kind)
-            if self.media.has_windows:  # Not rounded, so that Whisper gets its published features.
+            if self.media.has_windows:  # Whisper's features are not cast to `dtype`, to stay exact.
                 return reader.read_whisper_window(file, self.media)
             # One of read_audio, read_image and read_video.
             read = getattr(reader, f"read_{self.media.kind}")
@@ -86,7 +86,7 @@ class Features(Tokenizer):
 
     @contextmanager
     def _opened(self, path: str) -> Iterator[BinaryIO]:
-        import_reader(self.media.kind)  # Here, so that a missing extra is not blamed on the file.
+        import_reader(self.media.kind)  # Outside `try`, so a missing package is not a file error.
         try:
             with Path(path).expanduser().open("rb") as file:
                 yield file
@@ -118,7 +118,7 @@ class MediaFormat(CorpusFormat):
         return in_blocks(rows, path, _FILES_PER_BLOCK, is_verbatim=True)
 
     def identities(self, pairs: Iterable[Pair]) -> list[Pair]:
-        """The pairs with each file's hash in the place of its path."""
+        """Return the pairs with each file's path replaced by the SHA-256 of the file's content."""
         return [(sha256(Path(path)), text) for path, text in pairs]
 
     def check(self, blocks: Iterable[Block]) -> None:
@@ -132,7 +132,7 @@ class MediaFormat(CorpusFormat):
 
 
 class OverLimit(Exception):
-    """A media file exceeds a limit. The message is written to follow the file's name."""
+    """A media file is too long or too large. The file's name is later put before the message."""
 
 
 def too_long(seconds: float) -> OverLimit:
@@ -163,7 +163,10 @@ class _BadFile(UserError):
 def locating_bad_files(
     table: Path | None, lines: Sequence[int], paths: Sequence[str]
 ) -> Iterator[None]:
-    """Add to an error about a media file the line that named it, in `table` or in the input."""
+    """Add to an unreadable-file error the number of the line that holds the file's path.
+
+    `lines` are the line numbers of `paths`, in the file `table`, or in the input if that is None.
+    """
     try:
         yield
     except _BadFile as error:
@@ -175,7 +178,7 @@ def locating_bad_files(
 
 
 def import_reader(kind: str | None) -> ModuleType:
-    """The module that decodes that kind of file: `audio`, or `images` for images and videos."""
+    """Import and return the module that decodes `kind`: `audio`, or `images` (also for videos)."""
     with needs_extra("media", f"Reading {kind} files"):
         return importlib.import_module("t2t.tasks.audio" if kind == "audio" else "t2t.tasks.images")
 
@@ -185,7 +188,7 @@ def load_tokenizer(file: bytes, target: Tokenizer) -> TokenizerPair:
 
 
 def _rows_of_table(blocks: Iterable[Block]) -> Iterator[Row]:
-    """Read a table of media files and texts. Its paths are relative to the table's folder."""
+    """Yield (line number, path, text) for a table's rows. Paths start from the table's folder."""
     for block in blocks:
         for line, name, text in zip(block.lines, block.sources, block.targets, strict=True):
             if not name.strip() and not text.strip():
@@ -201,7 +204,7 @@ def _rows_of_table(blocks: Iterable[Block]) -> Iterator[Row]:
 
 
 def _rows_of_folders(root: Path, kind: str) -> Iterator[Row]:
-    """Read a folder of classes: a file's label is the name of its subfolder of `root`."""
+    """Yield (number, path, label) for each media file. The label is its subfolder of `root`."""
     all_files, endings = sorted(files_within(root)), _ENDINGS[kind].split()
     files = [file for file in all_files if file.suffix.lower() in endings]
     loose = [file for file in files if file.parent == root]

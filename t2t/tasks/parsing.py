@@ -29,7 +29,7 @@ _MAX_SUBWORDS = 2048
 _USUAL_SYMBOLS = 120  # About as many brackets and tags as the Penn Treebank has.
 BRACKETS_FILE = "brackets.json"
 _FIRST_OPENING = 3  # The id of the first opening bracket, after the three special tokens.
-_SYMBOLS_PER_TOKEN = 3  # A tree has a tag for each word, and seldom over two brackets.
+_SYMBOLS_PER_TOKEN = 3  # Limits the output. A word has one tag, and seldom over two brackets.
 
 
 class Parsing(Task):
@@ -105,7 +105,7 @@ def _trees(lines: Sequence[str]) -> list[trees.Tree]:
 
 
 def load_tokenizer(file: bytes, subwords: Tokenizer) -> TokenizerPair:
-    """A parser's tokenizer, from the list of its symbols and the subwords of its sentences."""
+    """Build a parser's tokenizer from its brackets.json (`file`) and its sentences' `subwords`."""
     assert isinstance(subwords, SentencePieceTokenizer)
     source, target = WordPieces(subwords.model), Brackets(file)
     starts = (starts_word(source, n) or n == source.end_id for n in range(source.size))
@@ -128,7 +128,7 @@ class WordPieces(SentencePieceTokenizer):
 
 
 def _with_plain_spaces(sentence: str) -> str:
-    """Replace any white space within a word, as SentencePiece would start a new word there."""
+    """Replace Unicode spaces inside words by `_`, or SentencePiece would start new words there."""
     return " ".join("_".join(word.split()) or "_" for word in trees.words_of(sentence))
 
 
@@ -177,7 +177,7 @@ def _symbols(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Grammar:
-    """The `OutputConstraint` by which a parser writes only balanced trees, with one tag a word.
+    """The `OutputConstraint` that makes a parser write balanced trees with one tag for each word.
 
     A target's ids are, in order: the special tokens, opening brackets, closing brackets and tags.
     The code uses the array API, so that this package needs no JAX.
@@ -186,7 +186,7 @@ class Grammar:
     phrases: int
     """The number of phrase labels, each of which has an opening and a closing bracket."""
     starts: bytes
-    """For each source id, whether it starts a word. The end token does."""
+    """One byte for each source token id: 1 if the token starts a word or is the end token."""
 
     @property
     def first_closing(self) -> int:
@@ -204,12 +204,12 @@ class Grammar:
         return _SYMBOLS_PER_TOKEN * source_length
 
     def start(self, tokens: Any, is_real: Any, limits: Any) -> tuple[Any, Any]:
-        """Each sentence's number of words, and the most tokens of its output."""
+        """Return each sentence's word count and output length limit, for use in `banned`."""
         starts = tokens.__array_namespace__().asarray(self.starts_word)[tokens] & is_real
         return starts.sum(axis=1) - 1, limits
 
     def banned(self, history: Any, position: Any, *facts: Any, vocab_size: int, end_id: int) -> Any:
-        """Allow one tag for each word, and a bracket only if it can be closed within the limit."""
+        """Mask the next tokens that cannot lead to a valid tree within the length limit."""
         xp, (words, limits) = history.__array_namespace__(), facts
         places = xp.arange(history.shape[2])[None, None]
         opens, tags = self._is_opening(history), history >= self.first_tag

@@ -43,12 +43,12 @@ TOKENIZER_FILES = SUBWORDS_FILE, *IMPORTED_FILES, BYTE_LEVEL_FILE, WORDS_FILE, *
 
 
 def task_of(data: DataConfig) -> type[Task]:
-    """The task that a config trains."""
+    """Return the class of the task that a config with this `data` section trains."""
     return _find(data.task, reads_media=data.media is not None)
 
 
 def task_named(name: str, tokenizer: Tokenizer) -> type[Task]:
-    """The task of a stored model, whose tokenizer says whether it reads media files."""
+    """Return the task class called `name`. `tokenizer` says whether the sources are media files."""
     return _find(name, reads_media=tokenizer.input_layer.media is not None)
 
 
@@ -64,7 +64,7 @@ def spec_of(config: Config, tokenizer: Tokenizer | None = None) -> ModelSpec:
 
 
 def fitted_to(model_spec: ModelSpec, tokenizer: Tokenizer) -> ModelSpec:
-    """The spec with the tokenizer's vocabulary, and the input and output layers that it needs."""
+    """Return `model_spec` with the vocabulary and the input and output layers of `tokenizer`."""
     return replace(
         model_spec,
         vocab_size=tokenizer.size,
@@ -76,7 +76,7 @@ def fitted_to(model_spec: ModelSpec, tokenizer: Tokenizer) -> ModelSpec:
 
 
 def load_tokenizer(files: Mapping[str, bytes]) -> Tokenizer:
-    """The tokenizer that was stored as these files, by their names."""
+    """Rebuild a stored tokenizer from `files`, which maps each file's name to its content."""
     for name, extend in _EXTENSIONS.items():
         if name in files:
             others = {other: file for other, file in files.items() if other != name}
@@ -91,7 +91,7 @@ def load_tokenizer(files: Mapping[str, bytes]) -> Tokenizer:
 
 
 def transcription_of(media: MediaConfig, text: Tokenizer) -> Task:
-    """The task of an imported speech recognizer."""
+    """Build the task of an imported speech recognizer, whose targets use the tokenizer `text`."""
     tokenizer = TokenizerPair(media_files.Features.of(media, media.window), text)
     return Transcription(tokenizer, "file", "text", media.window)
 

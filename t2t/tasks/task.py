@@ -27,7 +27,9 @@ _MAX_SCORED_TOKENS = 2048  # The limit for a source or a target that a user give
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """What one model does. Its class methods answer questions about a config that has no model yet.
+    """A model's task, such as translation: how its inputs are encoded and its outputs scored.
+
+    The class methods answer questions about a config that has no model yet.
 
     A subclass must encode, render and score. It overrides the rest only where it is special.
     """
@@ -68,7 +70,7 @@ class Task(ABC):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """A classifier's labels. Any other model has none."""
+        """A classifier's labels, or an empty tuple for a model that is not a classifier."""
         return self.tokenizer.output_layer.labels
 
     @property
@@ -83,27 +85,27 @@ class Task(ABC):
 
     @property
     def all_directions(self) -> list[Pair]:
-        """Every pair of languages that the model is known to translate, with the chosen first."""
+        """Every (source, target) pair that the model translates, with the selected pair first."""
         return []
 
     def source_prefixes(self) -> dict[Pair, list[int]]:
-        """For each pair of languages, the tokens that must stand before a source."""
+        """Map each (source, target) pair of languages to the tokens that precede a source text."""
         return {}
 
     def as_translation(self) -> "Translation":
-        """This task, for a caller that needs a model that translates. Any other task refuses."""
+        """Return this task as a `Translation`, or raise a `UserError` if it does not translate."""
         raise self._does_not_translate()
 
     # Training
 
     @classmethod
     def format_of(cls, data: DataConfig) -> CorpusFormat:
-        """How the corpora of a config are read."""
+        """Return the format in which this task reads the corpora that a config names."""
         return CorpusFormat()
 
     @property
     def corpus_format(self) -> CorpusFormat:
-        """How a test set for this model is read."""
+        """The format in which a test set for this model is read: text, trees or media files."""
         return CorpusFormat()
 
     @classmethod
@@ -118,16 +120,16 @@ class Task(ABC):
 
     @classmethod
     def assumed_spec(cls, config: Config) -> ModelSpec:
-        """An estimate of a config's model, for sizing it before its corpus is read."""
+        """Estimate the `ModelSpec` of a config's model, to size it before its corpus is read."""
         return ModelSpec.of(config)
 
     @property
     def config_keys(self) -> dict[str, Any]:
-        """The keys and values by which a config would ask for this task."""
+        """The config keys and values that select this task, such as `{"task": "parsing"}`."""
         return {"task": self.name}
 
     def check_fine_tuning(self, config: Config, model: object) -> None:
-        """Refuse a config that this model cannot be fine-tuned with. `model` is its name."""
+        """Raise a `UserError` if `config` cannot fine-tune this model, whose name is `model`."""
         known, wanted = self.corpus_format.name, config.data.holds
         is_same = known == wanted and self.name == config.task
         if not is_same and {known, wanted} != {"text"}:
@@ -137,7 +139,7 @@ class Task(ABC):
             )
 
     def check_student(self, student: Tokenizer, teacher: object) -> None:
-        """Refuse a student that cannot learn this model's distributions."""
+        """Raise a `UserError` unless a distillation `student` has this teacher's vocabulary."""
         if student.sha256 != self.tokenizer.sha256:
             raise UserError(
                 f"{teacher} has another vocabulary than the student, so their distributions "
@@ -148,7 +150,7 @@ class Task(ABC):
     # The user's choices
 
     def with_prompt(self, prompt: str | None, model: object) -> Self:
-        """This task with the user's prompt, if there is one. `model` is a name for messages."""
+        """Return this task with `prompt` as its T5 prefix, if given. Errors name the `model`."""
         if prompt is not None and not self.tokenizer.takes_prompts:
             raise UserError(
                 f"{model} is not an imported T5 that writes text, so it takes no prompt."
@@ -162,11 +164,11 @@ class Task(ABC):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """This task with the languages that the user asked for. `model` is a name for messages."""
+        """Return this task set to the given languages. `model` is a name for error messages."""
         return self
 
     def with_tolerance(self, truncate: bool, ignore_unknown: bool) -> Self:
-        """This task, but accepting lines that are too long or that have unknown characters."""
+        """Return this task set to truncate long lines or to ignore unknown characters, as asked."""
         if truncate:
             raise UserError(
                 f"Only summaries and prompts are truncated, and this model is for {self.name}."
@@ -174,36 +176,36 @@ class Task(ABC):
         return self
 
     def for_prediction(self) -> "Task":
-        """The task that `predict` performs with this model."""
+        """Return the task for `predict`: this one, unless a T5 is to read lines as prompts."""
         return self
 
     def check_direction(self) -> None:  # noqa: B027
-        """Fail before any input is read if the user has yet to choose a language."""
+        """Raise a `UserError` if the model needs a language that the user has not chosen yet."""
 
     # From lines to outputs
 
     @property
     def input_name(self) -> str:
-        """What a person should type for this model: text, a language's text, or paths."""
+        """The word for this model's input in messages: "text", "paths" or the source language."""
         return "text"
 
     def check_lines(self, lines: Iterable[str], name: str) -> list[str]:
-        """A caller's lines as a list, or an error that calls them `name`."""
+        """Validate the input lines and return them as a list. Error messages call them `name`."""
         return validate_sentences(lines, name, str)
 
     def split_batch(self, lines: list[str]) -> Iterable[list[str]]:
-        """The lines in parts, each of which fits in memory once it is encoded."""
+        """Split the input lines into groups that are small enough to encode in memory at once."""
         return [lines]
 
     def normalize(self, line: str) -> str:
-        """A caller's line in the form that `encode` and `render` take."""
+        """Return an input line normalized to the form that `encode` and `render` expect."""
         return normalise(line)
 
     @abstractmethod
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
     ) -> Sequence[Sequence[Source]]:
-        """Each line's sources for the model: none for a blank line, and several for a long one.
+        """Encode each line as a list of model inputs: none if it is blank, several if it is split.
 
         With `split`, each sentence of a line to translate is a source. `first` is the line number
         of `lines[0]`, for messages.
@@ -211,12 +213,12 @@ class Task(ABC):
 
     @abstractmethod
     def render(self, line: str, outputs: Sequence[list[int]]) -> str:
-        """A line's output as text, from the model's output tokens for each of its sources."""
+        """Build the output text for `line` from the tokens decoded for each of its parts."""
 
     def encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int = 1
     ) -> list[tuple[list[int], list[int]]]:
-        """Encode given pairs of texts for scoring. A task that is not from text to text refuses."""
+        """Tokenize (source, target) pairs to be scored. Only a text-to-text task supports this."""
         raise self._does_not_translate()
 
     # Scoring
@@ -263,7 +265,7 @@ class TextTask(Task):
 
     @property
     def max_text_tokens(self) -> int:
-        """The most tokens of a source's text, which leaves space for its special tokens."""
+        """The most tokens of text that fit in a source beside its prefix and special tokens."""
         return max(1, self.max_length - 1 - len(self.source_prefix) - len(self.framing.closing))
 
     def source_prefixes(self) -> dict[Pair, list[int]]:
@@ -272,7 +274,7 @@ class TextTask(Task):
     def encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str], most_tokens: int, first: int = 1
     ) -> list[tuple[list[int], list[int]]]:
-        """A long pair is refused and not split, because where to split its target is unknown."""
+        """Tokenize pairs to be scored. Refuse a long pair, as no split of its target is known."""
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
         prefix = self.source_prefix

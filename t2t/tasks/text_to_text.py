@@ -1,4 +1,4 @@
-"""The task `text`, which has no languages: a summary, an answer, or what a prompt asks for."""
+"""The task `text`: text to text without languages, such as summarizing or answering a prompt."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ _NO_PREFIX = " "
 
 @dataclass(frozen=True)
 class TextToText(TextTask):
-    """Each line is one source. By default, a line that the model cannot read whole is an error."""
+    """A text-to-text task that reads each line whole, and by default refuses overlong lines."""
 
     name, output_name, metric = "text", "output", "ROUGE_L"
     score_names = {"rouge_1": "ROUGE-1", "rouge_2": "ROUGE-2", "rouge_l": "ROUGE-L"}
@@ -37,7 +37,7 @@ class TextToText(TextTask):
     def extend_tokenizer(
         cls, tokenizer: Tokenizer, data: DataConfig, pairs: Callable[[], Iterable[Pair]], where: str
     ) -> Tokenizer:
-        """Remove a T5's task prefix, if that asks for a translation."""
+        """Return the tokenizer to train with, without any T5 prefix that asks to translate."""
         if isinstance(tokenizer, NumberedTokenizer) and tokenizer.takes_prompts:
             prompt = tokenizer.numbering.prompt
             prompt = _NO_PREFIX if "{target}" in prompt else prompt
@@ -52,7 +52,7 @@ class TextToText(TextTask):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """Here the two languages only name the columns of a test set."""
+        """Return this task with the given "languages", which only name a test set's columns."""
         names = {
             "source_lang": source_lang or self.source_lang,
             "target_lang": target_lang or self.target_lang,

@@ -60,7 +60,7 @@ class Translation(TextTask):
     def extend_tokenizer(
         cls, tokenizer: Tokenizer, data: DataConfig, pairs: Callable[[], Iterable[Pair]], where: str
     ) -> Tokenizer:
-        """Add the language tokens of a multilingual model."""
+        """Return `tokenizer` set to the target language, with any language tokens that it needs."""
         targets = list(dict.fromkeys(target for _, target in data.directions or [data.languages]))
         if isinstance(tokenizer, SentencePieceTokenizer) and (
             data.directions or tokenizer.language_tokens
@@ -83,7 +83,7 @@ class Translation(TextTask):
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """This task with the languages that the user asked for, which the model must have."""
+        """Return this task set to the given languages. Refuse a language that the model lacks."""
         for spelling in filter(None, (source_lang, target_lang)):
             languages.check_one(spelling)
         if self.prompt is not None:  # A prompt may ask for any language.
@@ -125,7 +125,7 @@ class Translation(TextTask):
     def _with_any_pair(
         self, source_lang: str | None, target_lang: str | None, model: object
     ) -> Self:
-        """Choose the languages of a model such as NLLB, which translates between any two."""
+        """Return this task set to the given languages, for a many-to-many model such as NLLB."""
 
         def chosen(asked: str | None, default: str) -> str:
             if not asked:
@@ -146,7 +146,10 @@ class Translation(TextTask):
         return replace(self, tokenizer=tokenizer, source_lang=source, target_lang=target)
 
     def _with_trained_direction(self, asked: tuple[str | None, str | None], model: object) -> Self:
-        """Choose among `directions`. A language stays empty if several are still possible."""
+        """Return this task set to the trained direction that matches the `asked` languages.
+
+        The source or the target language is left empty if several still match.
+        """
         matches = list(self.directions)
         for side, spelling in enumerate(asked):
             if spelling:
@@ -169,7 +172,7 @@ class Translation(TextTask):
 
     @cached_property
     def source_prefix(self) -> list[int]:
-        """Fails if the model has several directions, and none has been chosen."""
+        """The tokens that precede each source. Raises if a needed language is not chosen yet."""
         if self.directions and not (self.source_lang and self.target_lang):
             raise UserError(
                 f"Choose a direction, among {self._list_directions(self.directions)}.\n"
@@ -198,7 +201,7 @@ class Translation(TextTask):
         return self.source_lang or "text"
 
     def for_prediction(self) -> Task:
-        """A T5 that is given no target language reads each line whole, as a prompt."""
+        """Return a text-to-text task for a T5 that has no target language, or else this task."""
         tokenizer = self.tokenizer
         if self.target_lang or self.directions or not tokenizer.takes_prompts:
             return self
@@ -214,14 +217,14 @@ class Translation(TextTask):
 
     @property
     def _needs_a_target(self) -> bool:
-        """Whether the task prefix depends on the target language, tried with two languages."""
+        """Whether the task prefix depends on the target language, as two sample targets show."""
         prefix_for = partial(self.tokenizer.task_prefix, self.source_lang or "en")
         return prefix_for("en") != prefix_for("sw")
 
     def encode(
         self, lines: Sequence[str], split: bool = False, first: int = 1
     ) -> list[list[list[int]]]:
-        """A sentence that is too long for the model is cut into several sources, with a notice."""
+        """Tokenize each line into sources. Cut an overlong sentence into several, with a notice."""
         texts = [sentences.split(line, self.source_lang) if split else [line] for line in lines]
         tokens = iter(self.tokenizer.source.encode(list(chain.from_iterable(texts))))
         encoded = [[list(self._cut(next(tokens)[:-1])) for _ in line_texts] for line_texts in texts]
@@ -236,9 +239,9 @@ class Translation(TextTask):
     def encode_prefixes(
         self, prefixes: Sequence[str], inputs: Sequence[Sized], first: int
     ) -> list[list[int]]:
-        """The forced prefix of each source, given each line's sources as `inputs`.
+        """Return the tokens that each source's translation must begin with, from a prefix per line.
 
-        A line's prefix applies to its first source only.
+        `inputs` holds each line's sources. A line's prefix applies to its first source only.
         """
         encoded = self.tokenizer.encode(prefixes)
         check_lengths("prefix", encoded, self.max_length, first)
@@ -277,7 +280,7 @@ class Translation(TextTask):
             yield (start := next(good_places, end))
 
     def _report_cuts(self, too_long: Sequence[int], first: int, count: int) -> None:
-        """Say which of `count` lines, numbered from `first`, had a sentence that was cut."""
+        """Tell the user which lines had an overlong sentence that was translated in parts."""
         if too_long:
             notice(
                 f"Text of more than {self.max_length} tokens is translated in parts: "

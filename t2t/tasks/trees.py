@@ -79,7 +79,7 @@ class _Bracket:
 
 
 def read_trees(lines: Iterable[str], name: object, first: int = 1) -> Iterator[tuple[int, Tree]]:
-    """Yield the line on which each tree begins, and the tree. It may span several lines."""
+    """Parse the bracketed trees in `lines`, and yield (first line number, tree) for each."""
     stack: list[_Bracket] = []
     words: list[str] = []
     begun = first
@@ -123,7 +123,7 @@ def read_trees(lines: Iterable[str], name: object, first: int = 1) -> Iterator[t
 
 
 def _symbols_of_closed(bracket: _Bracket, words: list[str], is_outermost: bool) -> list[str]:
-    """The symbols of a bracket that has closed. Its word, if it has one, is added to `words`."""
+    """Return the linearized symbols of a fully parsed bracket, and append its word to `words`."""
     if bracket.word and bracket.label != _EMPTY:
         words.append(bracket.word)
         return [bracket.label]
@@ -159,7 +159,7 @@ def _rows_of_treebank(path: Path, request: ReadOptions) -> Iterator[Row]:
 
 
 def _rows_of_two_files(blocks: Iterable[Block], path: Path) -> Iterator[Row]:
-    """Read a treebank from a file of sentences, and `path`, which has a tree on each line."""
+    """Yield (line number, sentence, tree) from parallel files. `path` is the file of trees."""
     for block in blocks:
         for line, sentence, text in zip(block.lines, block.sources, block.targets, strict=True):
             words, tree = words_of(sentence), parse_line(text, path, line)
@@ -187,7 +187,7 @@ class BracketScores:
     lines: int
 
     def rows(self) -> list[tuple[str, float, str]]:
-        """The name, value and note of each line that `t2t eval` prints."""
+        """Return a (name, value, note) row for each line of scores that `t2t eval` prints."""
         return [
             ("F1", self.f1, f"precision {self.precision:.2f}, recall {self.recall:.2f}"),
             ("", self.f1_up_to_40, f"on the {self.lines_up_to_40:,} of up to 40 words"),
@@ -197,7 +197,7 @@ class BracketScores:
 
 
 class Counts(NamedTuple):
-    """The brackets that two trees share, and those of the right tree and of the predicted one."""
+    """Counts of brackets and tags from comparing a predicted tree with the `right` (gold) tree."""
 
     matched: int
     right: int
@@ -208,7 +208,7 @@ class Counts(NamedTuple):
 
 
 def count_matches(predicted: Tree, right: Tree) -> Counts:
-    """Compare a predicted tree with the right one, which has the same words."""
+    """Count the brackets and tags that a predicted tree shares with the `right` (gold) tree."""
     tags = list(zip(_tags(predicted), _tags(right), strict=True))
     is_counted = [tag not in _IGNORED_LABELS for _, tag in tags]
     ours, theirs = _spans(predicted, is_counted), _spans(right, is_counted)
@@ -242,7 +242,7 @@ def _tags(tree: Tree) -> list[str]:
 
 
 def _spans(tree: Tree, is_counted: list[bool]) -> Counter[tuple[str, int, int]]:
-    """Each bracket's label, start and end, counting only the words that are not punctuation."""
+    """Count a tree's brackets by (label, start, end). Word positions skip the punctuation."""
     spans: Counter[tuple[str, int, int]] = Counter()
     starts, place, words = [], 0, iter(is_counted)
     for symbol in tree.symbols:
