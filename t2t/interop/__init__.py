@@ -1,6 +1,6 @@
 """Importing models from transformers, and exporting models to transformers and CTranslate2.
 
-Start at `importing.py` or `exporting.py`. Only this package knows T5 from Marian. Each family
+Start at `importing.py` or `exporting.py`. Only this package tells model families apart. Each family
 (`t5`, `marian`, `bart`, `whisper`) is a module with the same members:
 
 - `read_model_config` and `read_task` read transformers' config.json and tokenizer.

@@ -56,7 +56,7 @@ _NAMED_LISTS = {
 
 
 def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """The fields of a `ModelConfig`. Removes tied copies, sinusoids and a zero bias in place."""
+    """Return `ModelConfig` fields. Remove tied copies, sinusoids and a zero bias from `tensors`."""
     kind = _MODEL_TYPES[config["model_type"]]
     if config["model_type"] == "m2m_100":
         config = {"scale_embedding": True, "activation_function": "relu"} | config
@@ -105,7 +105,7 @@ def tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
     stacks = {"embeddings.source_positions": "encoder", "embeddings.positions": "decoder"}
     if name not in stacks:
         return family.bart_tensor_mapping(model, name)
-    # t2t multiplies learned positions by the embeddings' factor, and fairseq does not.
+    # t2t scales learned positions by √d_model along with the embeddings, and fairseq does not.
     scale = np.float32(model.d_model**0.5 if model.scale_embeddings else 1)
     return TensorMapping(
         f"model.{stacks[name]}.embed_positions.weight",
@@ -163,7 +163,7 @@ def _read_multilingual_task(config: dict[str, Any], folder: Path) -> Translation
         language=target if is_mbart_25 else "",
         suppressed=sorted(token for token in markers - {end_id, unknown_id} if token < size),
     )
-    # transformers saves English as the source whether or not anybody chose it.
+    # transformers saves English as the source by default, so trust that only if a target is set.
     named = str(tokenizer_config.get("src_lang") or "") if target else ""
     source = by_id.get(ids.get(named, ids.get(f"__{named}__", -1)), "")
     source = "" if source == target else source
@@ -178,7 +178,7 @@ def _is_mbart_50(tokenizer_class: str, languages: int) -> bool:
 
 
 def _choose_template(is_mbart_25: bool, tokenizer_config: dict[str, Any]) -> Template:
-    """Where the language tokens go. mBART-25's decoder starts from the target language's token."""
+    """Choose where language tokens go in a sequence. mBART-25 starts decoding from the target's."""
     if is_mbart_25:
         return Template(after_source=("source",), starts_from_target=True)
     if tokenizer_config.get("legacy_behaviour"):
@@ -187,15 +187,15 @@ def _choose_template(is_mbart_25: bool, tokenizer_config: dict[str, Any]) -> Tem
 
 
 def _language_of(piece: str) -> str | None:
-    """The language's code, if the piece is a language token."""
-    patterns = LANGUAGE_TOKENS.values() if "_" in piece else ()  # Spares most subwords a match.
+    """Return the language code of a language token such as "__de__", or None for other pieces."""
+    patterns = LANGUAGE_TOKENS.values() if "_" in piece else ()  # Most subwords skip the regexes.
     return next((match[1] for pattern in patterns if (match := pattern.fullmatch(piece))), None)
 
 
 def _read_subwords_and_ids(
     folder: Path, tokenizer_config: dict[str, Any]
 ) -> tuple[bytes, dict[str, int]]:
-    """The SentencePiece model, and the id of every piece and special token."""
+    """Read the serialized SentencePiece model, and the id of every piece and special token."""
     saved = read_optional_json(folder, "tokenizer.json")
     if saved and not (folder / SUBWORDS_FILE).is_file():
         model = tokenizer_files.sentencepiece_from_json(saved)

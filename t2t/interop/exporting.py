@@ -43,9 +43,9 @@ def write_export(metadata: ModelMetadata, weights: Parameters, format: str, fold
 
 
 def _write_directions(task: Task, folder: Path, has_config: bool) -> None:
-    """List the tokens that must come before a source in each direction, if there are any.
+    """Write directions.json, which lists the source's prefix tokens for each language pair.
 
-    If the folder `has_config` for transformers, that already lists an imported model's prefixes.
+    It is skipped if no pair needs listing, or if transformers' config.json has the prefixes.
     """
     tokenizer, prefixes = task.tokenizer, task.source_prefixes()
     is_in_config = has_config and isinstance(tokenizer, NumberedTokenizer)

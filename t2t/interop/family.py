@@ -1,4 +1,4 @@
-"""What the families of transformers' models share: mapping tensors, and checking settings.
+"""Code shared by the imported model families: mapping tensors, and checking settings.
 
 BART, Marian and Whisper name their settings and tensors alike. Here that is "BART's layout".
 """
@@ -47,14 +47,14 @@ class TensorMapping(NamedTuple):
 
 
 def are_equal(one: np.ndarray | None, other: np.ndarray | None) -> bool:
-    """Whether two tables are equal, without the memory that comparing them whole would take."""
+    """Compare two embedding tables row by row, which takes less memory than a whole comparison."""
     if one is other or one is None or other is None:
         return one is other
     return one.shape == other.shape and all(map(np.array_equal, one, other))
 
 
 def read_activation(name: str) -> str:
-    """t2t's name for one of transformers' activation functions."""
+    """Return t2t's name for the activation function that transformers calls `name`."""
     ours = {theirs: our_name for our_name, theirs in ACTIVATIONS.items()} | _SYNONYMS
     if name not in ours:
         raise UserError(f"The activation {name} is not among those of t2t: {', '.join(ours)}.")
@@ -80,7 +80,7 @@ def convert_tensors(
 
 
 def unsupported_settings(model: ModelConfig, **allowed: tuple[object, ...]) -> list[str]:
-    """A reason to refuse an export for each field of `model` whose value is not `allowed`."""
+    """Return a message for each field of `model` whose value is not in `allowed[field]`."""
     values = model.model_dump() | dict(zip(("d_k", "d_v"), model.head_widths, strict=True))
     allowed = {"attention": ("full",)} | allowed
     return [
@@ -91,7 +91,7 @@ def unsupported_settings(model: ModelConfig, **allowed: tuple[object, ...]) -> l
 
 
 def read_bart_layout(config: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `ModelConfig` that every config.json in BART's layout gives."""
+    """Read the `ModelConfig` fields that BART, Marian and Whisper name alike in config.json."""
     fields = {name: (_DROPOUTS | config)[name] for name in _SAME_NAMES}
     for ours, theirs in _PER_STACK.items():
         fields[ours] = config[one := f"encoder_{theirs}"]
@@ -105,7 +105,7 @@ def read_bart_layout(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_bart_tying(config: dict[str, Any], tensors: Tensors) -> str:
-    """The value of `model.embeddings`. Removes the copies of tied tables from `tensors`."""
+    """Return which embeddings are tied, as `model.embeddings`, and drop copies from `tensors`."""
     is_tied = config.get("tie_word_embeddings", True)
     stored = tensors.pop(_OUTPUT_TABLE, None)
     shared = tensors.pop(_SHARED_TABLE, tensors.get(TARGET_TABLE, stored if is_tied else None))
@@ -121,7 +121,7 @@ def read_bart_tying(config: dict[str, Any], tensors: Tensors) -> str:
 
 
 def export_bart_layout(model: ModelConfig) -> dict[str, Any]:
-    """The settings of config.json that BART, Marian and Whisper have in common."""
+    """Return the settings for config.json that BART, Marian and Whisper have in common."""
     config = {name: getattr(model, name) for name in _SAME_NAMES}
     for ours, theirs in _PER_STACK.items():
         config[f"encoder_{theirs}"] = config[f"decoder_{theirs}"] = getattr(model, ours)
@@ -133,17 +133,17 @@ def export_bart_layout(model: ModelConfig) -> dict[str, Any]:
 
 
 def unsupported_in_bart_layout(model: ModelConfig, **allowed: tuple[object, ...]) -> list[str]:
-    """`unsupported_settings`, with the further limits of every model in BART's layout."""
+    """List the settings of `model` that are not `allowed`, or that no BART-like model can have."""
     width = (model.d_model / model.heads,)
     fixed = {"norm_kind": ("layer",), "gated": (False,), "bias": (True,), "scale_logits": (False,)}
     reasons = unsupported_settings(model, **fixed, d_k=width, d_v=width, **allowed)
-    # transformers' epsilon is fixed. A smaller one differs from it by less than rounding does.
+    # transformers fixes the norm's epsilon. A smaller one changes results less than rounding does.
     too_large = f"model.norm_epsilon is {model.norm_epsilon}, and must be at most {_EPSILON}"
     return [*reasons, too_large] if model.norm_epsilon > _EPSILON else reasons
 
 
 def bart_tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
-    """The mapping of an embedding table, a norm or a projection in BART's layout."""
+    """Map t2t's tensor `name` to the same tensor in transformers' BART, Marian or Whisper."""
     *path, kind = name.replace(".scale", ".weight").split(".")
     match path:
         case ["embeddings"] if kind == "bias":

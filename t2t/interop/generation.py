@@ -9,7 +9,7 @@ from t2t.interop.tokenizer_files import read_optional_json
 
 _IDS = "pad_token_id", "eos_token_id", "decoder_start_token_id"
 # transformers' settings that change an output, each with the value at which it changes nothing.
-SEARCH = {  # Those that `read_search` reads.
+SEARCH = {  # The settings that `read_search` reads.
     "num_beams": 1,
     "length_penalty": 1,
     "early_stopping": False,
@@ -57,7 +57,7 @@ _DEFAULTS = SEARCH | {
 
 
 def merge_into_config(config: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """`config` with the settings of generation_config.json, which replace those of config.json.
+    """Return `config` with its generation settings replaced by those of generation_config.json.
 
     A setting that is at its default, and so changes no output, is left out.
     """
@@ -87,7 +87,7 @@ def refuse_forced_tokens(config: dict[str, Any]) -> None:
 
 
 def read_search(config: dict[str, Any]) -> DecodeConfig:
-    """The published search settings. transformers' lengths count the decoder's start token."""
+    """Read the search settings in `config`. transformers' lengths count the start token."""
     settings = {
         "beam": config.get("num_beams", 1),
         "alpha": config.get("length_penalty", 1),
@@ -101,15 +101,15 @@ def read_search(config: dict[str, Any]) -> DecodeConfig:
 
 
 def differing_search(config: dict[str, Any], decode: DecodeConfig) -> list[str]:
-    """The published search settings that `decode` does not follow, as "name=value"."""
+    """List the search settings in `config` that `decode` does not follow, as "name=value"."""
     differing = (key for key in SEARCH if key != "num_beams" or config.get(key) != decode.beam)
     return [f"{key}={config[key]}" for key in differing if key in config]
 
 
 def not_followed(config: dict[str, Any], followed: set[str], never_written: set[int]) -> list[str]:
-    """The settings outside `followed`, as "name=value", for a notice that t2t ignores them.
+    """List the generation settings in `config` that are not in `followed`, as "name=value".
 
-    A ban on tokens counts as followed if they are among those that the search never writes.
+    A setting that bans tokens is not listed if all its tokens are in `never_written`.
     """
     banned = {"suppress_tokens": config.get("suppress_tokens", [])}
     banned["bad_words_ids"] = [

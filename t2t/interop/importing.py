@@ -54,7 +54,7 @@ _WEIGHTS_FILES = (
 
 
 class _Settings(NamedTuple):
-    """What an imported model's small files say: its tokenizer, languages and search settings."""
+    """An imported model's tokenizer, languages and search settings, read without its weights."""
 
     task: Task
     decode: DecodeConfig
@@ -64,7 +64,7 @@ class _Settings(NamedTuple):
 
 
 def hub_name(model: object) -> str | None:
-    """The name on the Hub that `model` stands for, with any `@revision`, or None for a path.
+    """Return `model` as a Hugging Face Hub name, with any `@revision`, or None if it is a path.
 
     `owner/name` is a path if `owner` is a local folder, unless it is written `hf:owner/name`.
     """
@@ -77,7 +77,7 @@ def hub_name(model: object) -> str | None:
 
 
 def resolve(model: object) -> Path:
-    """The t2t folder for a model's name or path. A model of transformers is converted first."""
+    """Return the t2t folder for a model's name or path, converting a transformers model first."""
     if (name := hub_name(model)) is not None:
         return _convert_once(["hub", name], partial(_convert_from_hub, name), name)
     path = locate(str(model))
@@ -90,7 +90,7 @@ def resolve(model: object) -> Path:
 
 
 def shape_of(model: object) -> ModelSpec | None:
-    """The spec of a model of transformers, without fetching its weights. None for other models."""
+    """Return a transformers model's `ModelSpec` without fetching weights, or None for others."""
     if (name := hub_name(model)) is None:
         folder = locate(str(model))
     elif converted := cache.find(_cache_entry(["hub", name])):
@@ -113,7 +113,7 @@ def shape_of(model: object) -> ModelSpec | None:
 
 
 def _read_transformers_config(folder: Path) -> dict[str, Any] | None:
-    """The folder's config.json, or None if it has none or is one of t2t's own model folders."""
+    """Read the folder's config.json. Return None if it is missing or belongs to a t2t model."""
     config = read_json(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else None
     return config if isinstance(config, dict) and "format_version" not in config else None
 
@@ -123,7 +123,7 @@ def _cache_entry(key: object) -> str:
 
 
 def _convert_once(key: object, convert: Callable[[Path], dict[str, Any]], name: object) -> Path:
-    """The converted model in the cache, with a notice of the settings that t2t ignores."""
+    """Return the cached model's folder, running `convert` if needed. Report ignored settings."""
     folder, facts = cache.cached(_cache_entry(key), convert)
     for key, when in ("never", "t2t"), ("in_translation", "In translation, t2t"):
         if ignored := ", ".join(facts["not_followed"][key]):
@@ -155,7 +155,7 @@ def _convert_folder(path: Path, folder: Path) -> dict[str, Any]:
 
 
 def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None) -> dict[str, Any]:
-    """Convert transformers' folder `theirs` into `folder`. Returns the cache entry's facts."""
+    """Convert the transformers folder `theirs` into `folder`, and return metadata for the cache."""
     config = read_json(theirs / CONFIG_FILE)
     kind = _family_of(config, name)
     task, decode, prompt_decode, not_followed = _read_settings(theirs, name)
@@ -166,7 +166,7 @@ def _convert(theirs: Path, name: object, folder: Path, origin: str | None = None
         )
         if model.encoder_layers + model.decoder_layers > len(stored):
             raise UserError(f"Its {CONFIG_FILE} has more layers than its weights have tensors.")
-    from t2t.model.weights import parameter_shapes  # Late, so that sizing needs no JAX.
+    from t2t.model.weights import parameter_shapes  # Late, so that `shape_of` needs no JAX.
 
     metadata = ModelMetadata(task, model, decode, origin=origin, prompt_decode=prompt_decode)
     shapes = parameter_shapes(metadata.spec())
@@ -214,7 +214,7 @@ def _explaining_errors(name: object) -> Iterator[None]:
 
 
 def _needed_files(names: Iterable[str]) -> list[str]:
-    """The files to download: a model's settings, its vocabulary, and its weights in one format."""
+    """Select from `names` a model's settings, its vocabulary, and its weights in one format."""
     names = sorted(name for name in names if "/" not in name)
     if "tokenization_small100.py" in names:  # SMaLL-100's config claims to be M2M-100's.
         raise UserError("SMaLL-100 has a tokenizer in code of its own, and t2t runs no such code.")
@@ -243,7 +243,7 @@ def _download_config(name: str) -> Path:
 
 
 def _download(name: str) -> Path:
-    """Download a model. The weights come last, once its small files are known to be importable."""
+    """Download a model and return its folder. Check its settings before fetching the weights."""
     import huggingface_hub as hub
 
     folder, (repository, _, revision) = _download_config(name), name.partition("@")

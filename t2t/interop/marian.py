@@ -24,10 +24,10 @@ FOLLOWED_SETTINGS: set[str] = set()
 
 
 def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """The fields of a `ModelConfig`. Removes tied copies and the sinusoids from `tensors`."""
+    """Return `ModelConfig` fields, and remove tied copies and the sinusoids from `tensors`."""
     for stack in "encoder", "decoder":
         tensors.pop(f"model.{stack}.embed_positions.weight", None)
-    has_bias = family.OUTPUT_BIAS in tensors or not tensors  # Sizing passes no tensors.
+    has_bias = family.OUTPUT_BIAS in tensors or not tensors  # `shape_of` passes no tensors.
     tying = family.read_bart_tying(config, tensors)
     if not tensors and not config.get("share_encoder_decoder_embeddings", True):
         tying = "target"
@@ -106,7 +106,7 @@ def export_model_config(model: ModelConfig) -> dict[str, Any]:
 
 
 def tensor_mapping(model: ModelConfig, name: str) -> TensorMapping:
-    """The tensor's mapping in BART's layout, with its axis of d_model permuted.
+    """Map t2t's tensor `name` to Marian's tensor, permuting its d_model axis.
 
     Marian puts all sines before all cosines. Permuting d_model in every tensor gives the same
     model with the paper's sinusoids, so t2t needs no setting for their order.

@@ -30,14 +30,14 @@ FOLLOWED_SETTINGS: set[str] = set()
 
 
 def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """The fields of a `ModelConfig`. Removes tied copies and an unused bias from `tensors`."""
+    """Return `ModelConfig` fields, and remove tied copies and an unused bias from `tensors`."""
     tensors.pop(_UNUSED, None)
     for copy in [tensors.pop(name) for name in (_SOURCE, _TARGET) if name in tensors]:
         tensors.setdefault(_SHARED, copy)
     is_tied = config.get("tie_word_embeddings", True)
     shared = tensors.get(_SHARED)
     has_output = not is_tied or not family.are_equal(shared, tensors.get(_OUTPUT, shared))
-    # transformers 5 calls every mT5 tied, and never scales its logits.
+    # transformers 5 marks every mT5's embeddings as tied, yet never scales an mT5's logits.
     is_mt5 = config.get("model_type") == "mt5"
     has_output |= is_mt5 and not tensors
     if not has_output:
@@ -104,7 +104,7 @@ def read_task(config: dict[str, Any], folder: Path) -> Translation:
 
 
 def _read_prefixes(config: dict[str, Any]) -> tuple[str, list[tuple[str, str, str]]]:
-    """The config's task prefix for all input, if any, and each (source, target, prefix)."""
+    """Return the task prefix for all inputs, or "", and a list of (source, target, prefix)."""
     tasks, prefixes = config.get("task_specific_params") or {}, []
     for name, settings in tasks.items():
         if pair := re.fullmatch(r"translation_(\w+?)_to_(\w+)", name):
@@ -152,9 +152,9 @@ def export_model_config(model: ModelConfig) -> dict[str, Any]:
 
 
 def untie_if_needed(model: ModelConfig, parameters: Parameters) -> tuple[ModelConfig, Parameters]:
-    """An equivalent model that T5's config can express.
+    """Return an equivalent model that T5's config can express, untying the output layer if needed.
 
-    T5 has one setting for two things: it scales the logits if and only if its tables are tied.
+    T5 has one setting for two things: it scales the logits if and only if its embeddings are tied.
     """
     if model.scale_logits == (model.embeddings == "shared"):
         return model, parameters
@@ -165,7 +165,7 @@ def untie_if_needed(model: ModelConfig, parameters: Parameters) -> tuple[ModelCo
 
 
 def export_task_config(task: Task) -> dict[str, Any]:
-    """The settings of config.json that list the task prefixes, which `read_task` reads back."""
+    """Return the settings for T5's config.json that hold the task prefixes and the length limit."""
     if task.prompt is not None:
         return {"n_positions": task.max_length, "prefix": f"{task.prompt} "}
     tokenizer, source = task.tokenizer, task.source_lang

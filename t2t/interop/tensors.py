@@ -64,7 +64,7 @@ def _read_safetensors(path: Path) -> Tensors:
 
 
 def _read_pickle(path: Path) -> Tensors:
-    """Read a `pytorch_model.bin`, in which tied tensors become one array."""
+    """Read a `pytorch_model.bin`. Tensors that are tied in the file share one array."""
     try:
         with path.open("rb") as file:
             is_archive = file.read(2) == b"PK"
@@ -78,7 +78,7 @@ def _read_pickle(path: Path) -> Tensors:
 
 
 class _View(NamedTuple):
-    """Where a tensor lies in the storage that is named `key`, whose type is named `kind`."""
+    """A tensor's position in a PyTorch storage. `key` names the storage, and `kind` its dtype."""
 
     kind: str
     key: str
@@ -88,7 +88,7 @@ class _View(NamedTuple):
 
 
 class _Unpickler(pickle.Unpickler):
-    """Builds only dictionaries and descriptions of tensors. It never imports what a file names."""
+    """Unpickles only dictionaries and tensor descriptions, and never imports what a file names."""
 
     def find_class(self, module: str, name: str) -> Any:
         match module, name:

@@ -16,7 +16,7 @@ from t2t.runs.model_folder import ModelMetadata
 from t2t.runtime.files import write_bytes
 
 _FEWEST_POSITIONS = 1024
-_NEVER = -1e4  # A logit that takes no probability, and that fp16 can hold.
+_NEVER = -1e4  # A logit low enough to get no probability, yet within fp16's range.
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 
 

@@ -126,7 +126,7 @@ def _add_start_token(parameters: Parameters) -> Parameters:
 def _move_language_tokens_last(
     metadata: ModelMetadata, parameters: Parameters
 ) -> tuple[ModelMetadata, Parameters]:
-    """Renumber an M2M-100, whose language tokens must follow all subwords, added ones too."""
+    """Reorder an M2M-100's vocabulary so that language tokens come last, as transformers needs."""
     tokenizer = metadata.task.tokenizer
     if not isinstance(tokenizer, ImportedTokenizer) or _multilingual_class(tokenizer) != "M2M100":
         return metadata, parameters
@@ -139,7 +139,7 @@ def _move_language_tokens_last(
 
 
 def _search_settings(decode: DecodeConfig, longest_source: int) -> dict[str, Any]:
-    """t2t's search settings under transformers' names, as far as transformers has them."""
+    """Convert `decode` to transformers' generation settings, omitting those that it lacks."""
     longest = decode.max_length + 1 if decode.max_length else longest_source + decode.extra_length
     settings: dict[str, Any] = {"num_beams": decode.beam, "max_length": longest}
     if decode.beam > 1 and decode.length_penalty == "power":
@@ -152,7 +152,7 @@ def _search_settings(decode: DecodeConfig, longest_source: int) -> dict[str, Any
 
 
 def _write_tokenizer(task: Task, folder: Path) -> None:
-    """Write the tokenizer's files. Each family's writer returns its part of the config."""
+    """Write the tokenizer's vocabulary files and tokenizer_config.json for transformers."""
     tokenizer = task.tokenizer.sides[1]
     if isinstance(tokenizer, ByteLevelTokenizer):
         write_bytes(folder / "tokenizer.json", tokenizer.files[BYTE_LEVEL_FILE])
@@ -246,7 +246,7 @@ def _write_multilingual_tokenizer(
 
 
 def _multilingual_class(tokenizer: ImportedTokenizer) -> str | None:
-    """Whether the language tokens are those of "M2M100", "Nllb" or "MBart", if it has any."""
+    """Return "M2M100", "Nllb" or "MBart" by the spelling of the language tokens, or else None."""
     ids = _language_token_ids(tokenizer) if tokenizer.marks_source_language else []
     tags = [tokenizer.pieces[token] for token in ids]
     patterns = bart.LANGUAGE_TOKENS.items()
@@ -258,7 +258,7 @@ def _ids(pieces: list[str]) -> dict[str, int]:
 
 
 def _tokenizer_json(subwords: bytes, pieces: Sequence[str], special: Collection[int]) -> bytes:
-    """A tokenizer.json that splits text as the SentencePiece model does, with ids by `pieces`."""
+    """Build a tokenizer.json from the SentencePiece model `subwords`. `pieces` gives the ids."""
     import tokenizers
 
     model = parse_model(subwords)

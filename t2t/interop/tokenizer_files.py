@@ -44,7 +44,7 @@ def require_file(folder: Path, name: str) -> Path:
 
 
 def read_added_tokens(folder: Path) -> AddedTokens:
-    """The added tokens by id. Each release of transformers has kept them in a different file."""
+    """Read the added tokens by id, from all three files in which transformers has stored them."""
     oldest = read_optional_json(folder, "added_tokens.json")
     listed = read_optional_json(folder, "tokenizer_config.json").get("added_tokens_decoder") or {}
     newest = read_optional_json(folder, "tokenizer.json").get("added_tokens") or []
@@ -54,7 +54,7 @@ def read_added_tokens(folder: Path) -> AddedTokens:
 
 
 def pieces_by_id(ids: dict[str, int], size: int) -> list[str]:
-    """List the pieces in the order of their ids. If an id is too high, it exceeds `size`."""
+    """List the pieces by id, with "" for gaps. An id of `size` or more gives `size` + 1 entries."""
     by_id = dict(zip(ids.values(), ids, strict=True))
     return [by_id.get(token, "") for token in range(min(max(by_id), size) + 1)]
 
@@ -66,10 +66,10 @@ def make_numbering(
     markers: Collection[int] = (),
     **settings: Any,
 ) -> VocabularyFile:
-    """Number an embedding table of `size` rows: first the `pieces`, then the added `tokens`.
+    """Build the vocabulary for `size` embedding rows, from `pieces` and the added `tokens`.
 
     The end, padding and unknown tokens, T5's sentinels and the special tokens in `markers` are
-    never matched in text, so a user's "</s>" stays text. `settings` are further fields.
+    never matched in text, so a user's "</s>" stays text. `settings` go to `VocabularyFile`.
     """
     reserved = {settings[name] for name in ("pad_id", "start_id", "end_id", "unknown_id")}
     added = {
@@ -102,7 +102,7 @@ def read_byte_level_tokenizer(
 ) -> ByteLevelTokenizer:
     """Read BART's or Whisper's byte-level BPE. `settings` are fields of its `VocabularyFile`."""
     saved, size = _read_byte_level_json(folder), config["vocab_size"]
-    # bart-large-cnn lists a <mask> for which it has no row.
+    # bart-large-cnn lists a <mask> token that has no row in its embeddings.
     added = {
         token: about
         for token, about in read_added_tokens(folder).items()
@@ -167,7 +167,7 @@ def sentencepiece_from_json(saved: dict[str, Any]) -> bytes:
         kind = kinds.CONTROL if piece in special else kinds.NORMAL
         if re.fullmatch(r"<0x[\dA-F]{2}>", piece):
             kind, model.trainer_spec.byte_fallback = kinds.BYTE, True
-        is_unknown = piece == "<unk>"  # transformers 5 saves T5's unk_id for any model.
+        is_unknown = piece == "<unk>"  # transformers 5 saves T5's unk_id for every model.
         model.pieces.add(piece=piece, score=score, type=kinds.UNKNOWN if is_unknown else kind)
     normalizer = saved["normalizer"] or {}
     for step in normalizer.get("normalizers", [normalizer]):
@@ -177,14 +177,14 @@ def sentencepiece_from_json(saved: dict[str, Any]) -> bytes:
 
 
 def ids_in_json(saved: dict[str, Any]) -> dict[str, int]:
-    """Each piece's id in a tokenizer.json. BPE stores a dictionary, and Unigram a list."""
+    """Return each piece's id in a tokenizer.json. BPE stores a dictionary, and Unigram a list."""
     if isinstance(vocab := saved["model"]["vocab"], dict):
         return vocab
     return {piece: token for token, (piece, _) in enumerate(vocab)}
 
 
 def _scored_pieces(model: dict[str, Any]) -> list[tuple[str, float]]:
-    """In BPE, a piece's score is the rank of the first merge that makes it, negated."""
+    """Return a tokenizer.json's (piece, score) pairs. A BPE score is the negated merge rank."""
     if "merges" not in model:
         if not isinstance(model.get("vocab"), list):
             raise UserError(
@@ -200,7 +200,7 @@ def _scored_pieces(model: dict[str, Any]) -> list[tuple[str, float]]:
 
 
 def export_sentencepiece(tokenizer: Tokenizer) -> bytes:
-    """The tokenizer's SentencePiece model, with t2t's normalization of text built in as rules.
+    """Serialize the tokenizer's SentencePiece model, with t2t's text normalization built in.
 
     t2t normalizes text before SentencePiece sees it, and other tools do not.
     """
@@ -216,9 +216,9 @@ def export_sentencepiece(tokenizer: Tokenizer) -> bytes:
 
 
 def _keep_added_characters(model: "ModelProto") -> None:
-    """Remove the rules that rewrite a character which fine-tuning added, such as a joiner.
+    """Stop `model` from normalizing away the characters that fine-tuning added, such as joiners.
 
-    SentencePiece exempts a user-defined piece from its rules, but transformers does not.
+    SentencePiece does not normalize a user-defined piece, but transformers does.
     """
     normalizer = sentencepiece.SentencePieceNormalizer(model_proto=model.SerializeToString())
     added = [x for x in model.pieces if x.type == x.USER_DEFINED and len(x.piece) == 1]
@@ -233,7 +233,7 @@ def _keep_added_characters(model: "ModelProto") -> None:
 
 @functools.cache
 def _compiled_rules(escapes_word_mark: bool) -> bytes:
-    """Rules that turn any white space into a space, and any form of a letter into its NFC form."""
+    """Compile SentencePiece rules that turn white space into spaces, and letters into NFC form."""
     rules = {WORD_MARK: escape(WORD_MARK)} if escapes_word_mark else {}
     for character in map(chr, range(sys.maxunicode + 1)):
         if character.isspace():
@@ -254,7 +254,7 @@ def _compile(rules: dict[str, str]) -> bytes:
 
 
 def _equivalents(character: str) -> set[str]:
-    """Every equivalent of a character: composed, partly composed, or decomposed in any order."""
+    """Return a character's equivalents in Unicode: composed, partly composed and decomposed."""
     base, *marks = list(unicodedata.normalize("NFD", character))
     apart = [base + "".join(order) for order in permutations(marks)]
     partly = (_composed(text[:cut]) + text[cut:] for text in apart for cut in range(1, len(text)))
@@ -270,7 +270,7 @@ def _hex(text: str) -> str:
 
 
 def distinct_pieces(tokenizer: Tokenizer) -> list[str]:
-    """Each token's piece, with a unique name for each unused row of the embeddings.
+    """Return each token's piece, with a unique name for each unused row of the embeddings.
 
     Other tools look tokens up by their pieces, so no two may be equal.
     """

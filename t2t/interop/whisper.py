@@ -1,4 +1,4 @@
-"""Whisper: a pre-norm Transformer behind two convolutions, with a prompt of special tokens."""
+"""Whisper: a pre-norm Transformer with two input convolutions and a prompt of special tokens."""
 
 import re
 from pathlib import Path
@@ -24,7 +24,7 @@ FOLLOWED_SETTINGS = {"forced_decoder_ids", "suppress_tokens", "begin_suppress_to
 
 
 def read_model_config(config: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
-    """The fields of a `ModelConfig`. Adds zero key biases to `tensors`, and removes a tied copy."""
+    """Return `ModelConfig` fields. Add zero key biases to `tensors`, and drop the tied output."""
     if not config.get("tie_word_embeddings", True):
         raise UserError("Its output layer is not tied to its embeddings, as Whisper's is.")
     tensors.pop("proj_out.weight", None)
@@ -111,7 +111,7 @@ def export_model_config(model: ModelConfig) -> dict[str, Any]:
 
 
 def export_task_config(media: MediaConfig, text: ByteLevelTokenizer) -> tuple[dict[str, Any], ...]:
-    """The task's settings in config.json, generation_config.json and preprocessor_config.json."""
+    """Return settings for config.json, generation_config.json and preprocessor_config.json."""
     numbering = text.numbering
     ids = {piece: token for token, piece in enumerate(numbering.pieces)}
     generation = {

@@ -26,13 +26,14 @@ _LONGEST_WORD = 30
 
 
 def token_alignment(attention: np.ndarray, prefix_length: int) -> np.ndarray:
-    """For each target token, a distribution over the source's tokens, without either end token.
+    """Return a [target, source] alignment of tokens, without the task prefix and the end tokens.
 
     `attention` is [layers, heads, target, source], and the source begins with a task prefix.
 
-    A head may look at a token's source while it writes the token, or one step later while it reads
-    it (Chen et al. 2020), so each counts in both ways. Few heads align well, and which they are
-    depends on the model. So a head weighs more if it covers the source and agrees with the others.
+    A head may attend to a token's source word while the decoder writes the token, or one step later
+    while it reads the token (Chen et al. 2020), so both steps count. Few heads align well, and
+    which do depends on the model. So a head weighs more if it covers the source and agrees with the
+    other heads.
     """
     heads = attention.reshape(-1, *attention.shape[2:])[:, :, prefix_length:-1]
     heads = np.concatenate([heads[:, :-1], heads[:, 1:]])
@@ -47,7 +48,7 @@ def token_alignment(attention: np.ndarray, prefix_length: int) -> np.ndarray:
 
 
 def located(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[CharacterRange]]:
-    """A text's tokens without the end token, and the range of characters that each spells."""
+    """Return a text's token ids, without the end token, and each token's range of characters."""
     words = list(re.finditer(r"\S+", text))
     tokens, spans = [], []
     for word, ids in zip(words, tokenizer.encode([word[0] for word in words]), strict=True):
@@ -61,7 +62,7 @@ def located(tokenizer: Tokenizer, text: str) -> tuple[list[int], list[CharacterR
 
 
 class TextPair(NamedTuple):
-    """A source and its translation: their texts, their tokens, and each token's characters."""
+    """A (source, translation) pair as texts, as token ids, and as each token's character range."""
 
     texts: tuple[str, str]
     tokens: tuple[list[int], list[int]]
@@ -78,10 +79,10 @@ class TextPair(NamedTuple):
         return cls((source, target), tokens, (read_spans, written_spans))
 
     def weights(self, by_token: np.ndarray, origins: np.ndarray, length: int) -> np.ndarray:
-        """For each atom of the translation, a distribution over the sentence's characters.
+        """Align each word or symbol of the translation with the source sentence's characters.
 
-        `by_token` is the pair's `token_alignment`. `origins` is `Sentence.origins`, which maps
-        the characters that the model read to those of the sentence.
+        Each row of the result sums to 1. `by_token` is this pair's `token_alignment`. `origins` is
+        `Sentence.origins`, which maps the characters that the model read to the sentence's own.
         """
         (source, target), (read, written) = self.texts, self.spans
         atoms = list(ATOM.finditer(target))
@@ -100,13 +101,13 @@ class TextPair(NamedTuple):
 
 
 def words_of_text(tokenizer: Tokenizer, text: str) -> list[int]:
-    """For each token of a text, the index of its word."""
+    """Return, for each token of `text`, the index of the word that the token belongs to."""
     words = enumerate(tokenizer.encode(text.split()))
     return [number for number, ids in words for _ in ids[:-1]]
 
 
 def words_of_outputs(task: Translation, outputs: Sequence[list[int]]) -> Iterator[int]:
-    """For each token of a translation's parts, the index of its word in the rendered text."""
+    """Yield, for each token in `outputs`, the index of its word in the joined translation."""
     decode = task.tokenizer.decode
     for part, output in enumerate(outputs):
         before = task.render("", outputs[:part])
@@ -118,9 +119,10 @@ def words_of_outputs(task: Translation, outputs: Sequence[list[int]]) -> Iterato
 def links(
     task: Translation, line: str, target_words: Sequence[int], attentions: Sequence[np.ndarray]
 ) -> list[Link]:
-    """Align the words of a line with those of the model's raw output, which has no spans.
+    """Return (source, target) indices of aligned words, for a line without protected spans.
 
-    `line` went through the model in parts, and `attentions` has the cross-attention of each.
+    `line` was translated in parts, and `attentions` holds each part's cross-attention.
+    `target_words` gives the index of each output token's word.
     """
     source_words, first = np.array(words_of_text(task.tokenizer.source, line)), 0
     if not source_words.size:
@@ -139,7 +141,7 @@ def links(
 
 
 def _spread(spans: Sequence[CharacterRange], length: int) -> np.ndarray:
-    """A [ranges, characters] matrix, in which each row spreads a weight of 1 over its range."""
+    """Return a [ranges, characters] matrix whose rows each spread 1 evenly over one range."""
     rows = np.zeros((len(spans), length))
     for row, (start, end) in zip(rows, spans, strict=True):
         row[start:end] = 1 / (end - start)
@@ -151,18 +153,18 @@ def _normalize(weights: np.ndarray) -> np.ndarray:
 
 
 class Cell(NamedTuple):
-    """A piece of a translation, which is aligned with `Masked.text[start:end]`."""
+    """A translated word or a protected span, aligned with the source's `Masked.text[start:end]`."""
 
     piece: Piece
     start: int
     end: int
     weights: np.ndarray | None = None
-    """The piece's alignment with each of those characters. None means the same for all."""
+    """The alignment weight of each source character in `start:end`. None means equal weights."""
     sentence: int | None = None
-    """The index of its sentence, or None if it was copied from between two sentences."""
+    """The index of the piece's sentence, or None for text copied from between two sentences."""
 
     def share(self, start: int, end: int) -> float:
-        """The share of this cell's alignment that falls on `Masked.text[start:end]`."""
+        """Return the share of this cell's alignment weight that is on `Masked.text[start:end]`."""
         first, last = max(start, self.start) - self.start, min(end, self.end) - self.start
         if first >= last:
             return 0.0
@@ -172,7 +174,7 @@ class Cell(NamedTuple):
 
 
 def links_of_cells(source: Masked, cells: list[Cell]) -> list[Link]:
-    """Align the words of a segment with those of its restored translation."""
+    """Return (source, target) indices of aligned words, for a finished translation in `cells`."""
     source_words, text = np.array(list(source.word_numbers())), ""
     totals: dict[int, np.ndarray] = {}
     for cell in cells:
@@ -187,7 +189,7 @@ def links_of_cells(source: Masked, cells: list[Cell]) -> list[Link]:
 
 
 def project_tags(cells: list[Cell], tags: list[InlineTag], source: str) -> list[Cell]:
-    """Add a cell for each inline tag, around the words that translate what the tag enclosed.
+    """Insert the source's inline tags into the translation `cells`, around the aligned words.
 
     The tags are nested as they were in the source.
     """
@@ -196,7 +198,7 @@ def project_tags(cells: list[Cell], tags: list[InlineTag], source: str) -> list[
 
 @dataclass(frozen=True)
 class _Projection:
-    """Places the tags of the masked text `source` among the cells of its translation."""
+    """Places the inline tags of the text `source` among `cells`, the pieces of its translation."""
 
     cells: list[Cell]
     source: str
@@ -204,7 +206,7 @@ class _Projection:
     def cells_in(
         self, within: range, tags: list[InlineTag], parent: tuple[int, int]
     ) -> Iterator[Cell]:
-        """Yield the cells in `within`, with sibling `tags` placed among them."""
+        """Yield the cells whose indices are in `within`, with `tags` inserted among them."""
         done = within.start
         places = self._places(within, tags, parent)
         for number in sorted(places, key=lambda n: (places[n].start, places[n].stop, n)):
@@ -220,7 +222,7 @@ class _Projection:
     def _places(
         self, within: range, tags: list[InlineTag], parent: tuple[int, int]
     ) -> dict[int, range]:
-        """A range of cells for each sibling tag. No two overlap, and the surest goes first."""
+        """Choose disjoint ranges of cells for sibling `tags`. The best-aligned tag picks first."""
         gains = {
             number: self._gains(within, tag.start, tag.end)
             for number, tag in enumerate(tags)
@@ -244,7 +246,7 @@ class _Projection:
         return places
 
     def _gains(self, within: range, start: int, end: int) -> dict[int, float]:
-        """The gain of enclosing each cell in tags that enclosed `source[start:end]`."""
+        """Score each cell by its alignment with `source[start:end]`. Above 0 favors enclosing."""
         first = bisect.bisect_right(
             self.cells, start, within.start, within.stop, key=lambda c: c.end
         )
@@ -256,7 +258,7 @@ class _Projection:
         }
 
     def _standalone_place(self, within: range, place: int, parent: tuple[int, int]) -> int:
-        """The cell before which a standalone tag goes: beside the word it touched in the source."""
+        """Return the cell index for an empty tag, next to the translation of its source word."""
         if place in parent:
             return within.start if place == parent[0] else within.stop
         following = bisect.bisect_left(self.cells, place, key=lambda cell: cell.start)
@@ -274,7 +276,7 @@ class _Projection:
         return cell.sentence is not None and not self.source[tag.start : tag.end].strip(" ")
 
     def _cell_of(self, tag: Protected, beside: int, place: range) -> Cell:
-        """A tag's cell, which belongs to the sentence that it encloses or touches."""
+        """Make a cell for `tag`, and assign it to the sentence that the tag encloses or touches."""
         is_single = not place or tag.kind is Kind.STANDALONE
         near = self.cells[max(0, place.start - 1) : place.start + 1] if is_single else []
         numbers = [cell.sentence for cell in near or self.cells[beside : beside + 1]]
@@ -286,12 +288,12 @@ def _is_a_space(cell: Cell) -> bool:
 
 
 def _weight(cell: Cell) -> float:
-    """How much a cell counts in placing tags. A span's alignment is exact, so it counts most."""
+    """Weigh a cell for placing tags. A protected span's alignment is exact, so it weighs most."""
     return 0.0 if _is_a_space(cell) else _SPAN_WEIGHT if isinstance(cell.piece, Protected) else 1.0
 
 
 def _best_run(gains: dict[int, float]) -> range:
-    """The consecutive cells with the highest sum of gains, without spaces at either end."""
+    """Return the range of consecutive indices with the highest total gain and no 0 at its ends."""
     best, best_sum, start, total = range(0), -np.inf, None, 0.0
     for number, gain in gains.items():
         if number - 1 not in gains or total <= 0:

@@ -1,10 +1,10 @@
-"""Characters that a model's vocabulary lacks, in its input and in its output.
+"""Handling characters that a model's vocabulary lacks, in the model's input and output.
 
-A source word with such a character is protected, or is shown to the model in a plainer spelling.
+A source word with such a character is copied untranslated, or is given a plainer spelling.
 
-In the output the model writes its unknown token: T5 has no "Ä", so it writes "<unk>nderung". That
-leaves a *hole*. If the source has the same word, it gives the letter. Otherwise the letter is a
-capital that the vocabulary has only in lower case, and the model's scores choose among those.
+In the output, the model writes its unknown token: T5 has no "Ä", so it writes "<unk>nderung". Such
+a missing letter is a *hole*. It is copied from the source if the source has the same word.
+Otherwise the model's scores choose among the capitals that the vocabulary has only in lower case.
 """
 
 import functools
@@ -35,7 +35,7 @@ _TOKEN = regex.compile(
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _WORD_WITH_HOLES = regex.compile(rf"\p{{L}}*+{HOLE}[\p{{L}}{HOLE}]*")
 _MOST_GUESSES = 3
-# The accented letters that may fill a hole. T5's scores alone would put French letters in German.
+# The accented letters that may replace an unknown token. T5 would put French ones in German.
 _ACCENTED = {"de": "äöü", "fr": "àâæçéèêëîïôœùûü", "ro": "ăâîșşțţ"}
 
 
@@ -47,7 +47,7 @@ class Simplified(NamedTuple):
 
 
 class Coverage:
-    """Which characters a model's vocabulary has. `reads` is called once for each character."""
+    """Tells which text a vocabulary can spell. `reads` tests one character, and is cached."""
 
     def __init__(self, reads: Callable[[str], bool]) -> None:
         self._reads = functools.cache(reads)
@@ -56,7 +56,7 @@ class Coverage:
         return all(map(self._reads, set(text) - _ALWAYS_KNOWN))
 
     def protect(self, text: str) -> Iterator[Piece | Simplified]:
-        """Yield the text, with each word that the model cannot read protected or simplified."""
+        """Yield `text` in pieces, respelling or protecting each word that the vocabulary lacks."""
         if self.covers(text):
             yield text
             return
@@ -72,7 +72,7 @@ class Coverage:
         yield "".join(tokens[done:])
 
     def _simplify(self, token: str) -> Simplified | None:
-        """A spelling that the vocabulary has, if there is one. A name never loses its accents."""
+        """Respell `token` in known characters, or return None. Capitalized words keep accents."""
         if token in _PLAINER_PUNCTUATION:
             return Simplified(_PLAINER_PUNCTUATION[token], token)
         spellings = [unicodedata.normalize("NFKC", token)] if token.isalpha() else []
@@ -82,7 +82,7 @@ class Coverage:
 
 
 def _range_with_number(tokens: list[str], place: int, first: int) -> tuple[int, int]:
-    """The range of tokens to protect: one, or with its number as in "< 5" or "5 µg"."""
+    """Return the index range of `tokens[place]`, with an adjacent number as in "< 5" or "5 µg"."""
 
     def is_number(at: int, gap: int) -> bool:
         is_there = first <= at < len(tokens) and tokens[gap] == " "
@@ -99,7 +99,7 @@ def _range_with_number(tokens: list[str], place: int, first: int) -> tuple[int, 
 def decode_copying_letters(
     tokenizer: Tokenizer, tokens: list[int], known_texts: Iterable[str]
 ) -> str:
-    """Decode tokens, and fill each hole from the same word in `known_texts` if there is one."""
+    """Decode `tokens`. A letter written as <unk> is copied from the same word in `known_texts`."""
     if tokenizer.unknown_id not in tokens:
         return tokenizer.decode(tokens)
     text = decode_with_holes(tokenizer, tokens)
@@ -108,7 +108,7 @@ def decode_copying_letters(
 
 
 def guess_letters(tokenizer: Tokenizer, text: str, language: str) -> list[str]:
-    """Up to three lower-case letters whose capitals might fill the first hole in a text."""
+    """Return up to three lower-case letters whose capitals might be the first `HOLE` in `text`."""
     before, _, after = text.partition(HOLE)
     before, after = regex.search(r"\p{L}*$", before)[0], regex.match(r"\p{L}*", after)[0]
     if before and not (before + after).isupper():  # A hole inside a word is no capital.
@@ -118,7 +118,7 @@ def guess_letters(tokenizer: Tokenizer, text: str, language: str) -> list[str]:
         letters = [letter for letter in letters if letter in alphabet or letter.isascii()]
 
     def evidence(letter: str) -> list[int]:
-        """How many subwords have the letter and the 6, 5, ... 1 letters after the hole."""
+        """Count the subwords that have `letter` followed by the word's next 6, 5, ... 1 letters."""
         return [spellings.count(letter + after[:n].lower()) for n in range(6, 0, -1)]
 
     return sorted(letters, key=evidence, reverse=True)[:_MOST_GUESSES]
@@ -128,15 +128,15 @@ def _fill_word(word: str, known_words: list[str]) -> str:
     pattern = regex.compile(r"\p{L}".join(map(regex.escape, word.split(HOLE))))
     if word.strip(HOLE) and (known := next(filter(pattern.fullmatch, known_words), None)):
         return known
-    # A hole that stands alone, or before a capitalized word, was a symbol and is dropped.
+    # An unknown token that stands alone, or before a capitalized word, was a symbol. Drop it.
     return regex.sub(rf"^{HOLE}+(?=$|\p{{Lu}}\p{{Ll}})", "", word)
 
 
 @functools.lru_cache(maxsize=8)
 def _letters_without_capitals(tokenizer: Tokenizer) -> tuple[list[str], str]:
-    """The letters whose capitals are in no subword, and all the subwords as one text.
+    """Return the letters that the vocabulary has only in lower case, and all its subwords joined.
 
-    A capital that occurs only once was added by fine-tuning, and may not have been learned yet.
+    A capital that occurs once counts as missing: fine-tuning added it, and may not have trained it.
     """
     spellings = " ".join(tokenizer.pieces)
     counts = Counter(spellings)

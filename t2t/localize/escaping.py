@@ -34,7 +34,7 @@ _SYNTAX_OF_MESSAGES = frozenset("%$@#{}<>[]|`*_\\")
 
 
 def write_source(scanned: Scanned, inner: Mapping[Segment, str]) -> str:
-    """The raw source of a segment, with only the segments inside its spans translated."""
+    """Return a segment untranslated, except for nested texts, whose translations are in `inner`."""
     if not any(span.parts for span in spans_in(scanned.pieces)):
         return scanned.segment.raw
     return join_parts(scanned.unescaped.parts(0, len(scanned.unescaped.text)), inner)
@@ -46,10 +46,10 @@ def write_pieces(
     translation: list[Piece],
     inner: Mapping[Segment, str] | None,
 ) -> list[str]:
-    """The raw text of each piece of a translation, with the source's line wraps and access key.
+    """Escape each piece of `translation`, and put back the source's line wraps and menu mnemonic.
 
-    `source` is one of the segment's `splittings`. `inner` has the translations of the segments
-    inside its spans. If `inner` is None, every span is written as it was.
+    `source` is one of `scanned.splittings()`. `inner` has the translations of texts nested in
+    protected spans, such as alt texts. If `inner` is None, every span is written unchanged.
     """
     syntax = scanned.segment.syntax
     if scanned.is_plain:
@@ -75,7 +75,7 @@ def write_pieces(
 
 
 class _Escaper:
-    """Escapes a character as the source segment did, and otherwise by the format's rule."""
+    """Escapes a translation's characters as the source text did, or else by the format's rule."""
 
     def __init__(self, scanned: Scanned) -> None:
         self._syntax = syntax = scanned.segment.syntax
@@ -109,7 +109,7 @@ class _Escaper:
 
 
 def _place_access_key(access_key: AccessKey, units: Sequence[Piece]) -> int | None:
-    """The index of the new access key: the source's letter if possible, or the first letter."""
+    """Return the index of the letter to underline in a menu item: the source's, or the first."""
     letters = {n: unit for n, unit in enumerate(units) if isinstance(unit, str) and unit.isalnum()}
     wanted = access_key.letter
 
@@ -120,9 +120,9 @@ def _place_access_key(access_key: AccessKey, units: Sequence[Piece]) -> int | No
 
 
 def _place_wraps(source: list[Piece], units: list[Piece], syntax: Syntax) -> dict[int, Protected]:
-    """The source's line wraps, by the index of the translation's character that each precedes.
+    """Return the source's line wraps, each keyed by the index in `units` that it should precede.
 
-    Each wrap goes about as far into the text between two breaks as it was in the source.
+    `units` are the translation's characters. A wrap keeps about its relative position in the text.
     """
     found: dict[int, Protected] = {}
     for wrapped, stretch in zip(_between_breaks(source), _between_breaks(units), strict=False):
@@ -157,7 +157,7 @@ def _width(piece: Piece) -> int:
 
 
 def _between_breaks(pieces: list[Piece]) -> Iterator[range]:
-    """Yield the indices of each stretch of pieces between two breaks."""
+    """Split `pieces` at each span of `Kind.BREAK`, and yield each part's range of indices."""
     start = 0
     for number, piece in enumerate(pieces):
         if has_kind(piece, Kind.BREAK):
@@ -167,7 +167,7 @@ def _between_breaks(pieces: list[Piece]) -> Iterator[range]:
 
 
 def keeps_structure(scanned: Scanned, source: list[Piece], translation: list[Piece]) -> bool:
-    """Whether a translation, once it is written and read again, has its source's structure."""
+    """Whether `translation`, once escaped and parsed again, has the same markup as `source`."""
     if scanned.is_plain:
         return True
     segment, syntax = scanned.segment, scanned.segment.syntax
@@ -182,7 +182,8 @@ def keeps_structure(scanned: Scanned, source: list[Piece], translation: list[Pie
     written = syntax.finish("".join(write_pieces(scanned, source, translation, None)))
     spans = _count_markup(scanned.unescaped)
     new_spans = _count_markup(protect_markup(syntax.unescape(written), syntax))
-    # A model may add any markup to plain text, none to a message, and elsewhere no placeholder.
+    # Added markup is allowed in plain text and forbidden in a program's string. Other formats
+    # forbid only added placeholders.
     added = {name for _, name, _ in new_spans - spans}
     forbidden = {"text": set(), "message": added}.get(syntax.markup, {A_PLACEHOLDER})
     has_the_spans = spans <= new_spans and not added & forbidden
@@ -190,7 +191,7 @@ def keeps_structure(scanned: Scanned, source: list[Piece], translation: list[Pie
 
 
 def _adds_syntax(scanned: Scanned, translation: list[Piece]) -> bool:
-    """Whether a message's translation has a new symbol that its program might take for syntax."""
+    """Whether a translated UI string has a new symbol, such as "{", that may be read as syntax."""
     chars, new_chars = (
         {char for piece in side if isinstance(piece, str) for char in piece} & _SYNTAX_OF_MESSAGES
         for side in (scanned.pieces, translation)
@@ -200,7 +201,7 @@ def _adds_syntax(scanned: Scanned, translation: list[Piece]) -> bool:
 
 
 def _have_words(pieces: list[Piece]) -> list[bool]:
-    """For each stretch between two breaks, whether it has a word, a number or a placeholder."""
+    """Split `pieces` at breaks, and return whether each part has a word, number or placeholder."""
     return [any(_is_a_word(pieces[n]) for n in stretch) for stretch in _between_breaks(pieces)]
 
 
@@ -210,7 +211,7 @@ def _is_a_word(piece: Piece) -> bool:
 
 
 def _count_markup(text: Unescaped) -> Counter[tuple[str | None, str, bool]]:
-    """Count a text's spans by their raw text, their name, and whether they are one of a pair."""
+    """Count `text`'s protected spans by (raw text, name, whether it opens or closes a pair)."""
     return Counter(
         (piece.raw, piece.name, piece.kind in (Kind.OPENING, Kind.CLOSING))
         for piece in spans_in(text.written)
@@ -219,9 +220,10 @@ def _count_markup(text: Unescaped) -> Counter[tuple[str | None, str, bool]]:
 
 
 def _nesting(pieces: list[Piece]) -> set[tuple[Protected | None, Protected | None]]:
-    """(tag, None) for each tag that encloses a word, and (parent tag, span) for each named span.
+    """Return the facts about the nesting of tags that a translation must preserve.
 
-    The named spans are placeholders, code and <br>. A translation must keep all of these pairs.
+    (tag, None) says that the tag encloses a word. (tag, span) says that the tag is the parent of a
+    placeholder, a piece of code or a <br>.
     """
     found, opened = set[tuple[Protected | None, Protected | None]](), list[Protected]()
     for piece in pieces:

@@ -1,4 +1,4 @@
-"""Glossaries: reading the translations that terms must get, and finding those terms in a text."""
+"""Glossaries: reading the required translations of terms, and finding those terms in a text."""
 
 import json
 import os
@@ -30,7 +30,7 @@ _Entry = tuple[str, Any, Any]
 
 
 class Term(NamedTuple):
-    """A source term at `atoms[start:end]`, with its translations in the glossary's order."""
+    """A glossary term found at `atoms[start:end]`, with its translations in glossary order."""
 
     start: int
     end: int
@@ -40,7 +40,7 @@ class Term(NamedTuple):
 class Glossary:
     """Terms and their translations.
 
-    A term in lower case matches text in any case. A term with capitals matches only as it is.
+    A lower-case term matches text in any case. A term with capitals must match exactly.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Glossary:
             self._prefixes |= {source[: atom.end()].lower() for atom in ATOM.finditer(source)}
 
     def find(self, atoms: Sequence[str], ignore_case: bool = False) -> list[Term]:
-        """The terms in a text that is cut into `ATOM`s. Of two that overlap, the longer wins."""
+        """Find the terms in a text split into words and symbols. The longer wins an overlap."""
         matches: list[tuple[int, Term]] = []
         for start in range(len(atoms)):
             text = ""
@@ -87,7 +87,7 @@ class Glossary:
 
 
 def occurrences(targets: Sequence[str], translation: str) -> int:
-    """How often a translation has one of the targets, perhaps inflected or in a compound."""
+    """Count the occurrences of `targets` in `translation`, also inflected or in compound words."""
     patterns = []
     for target in sorted(targets, key=len, reverse=True):
         first, rest = target[0], regex.escape(target[1:])
@@ -108,7 +108,7 @@ class FaultyEntry(UserError):
 
 
 def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | None:
-    """The glossary in a file, a mapping or a list of pairs, for a (source, target) language."""
+    """Build a glossary for (source, target) `languages` from a file, a mapping or pairs."""
     if terms is None:
         return None
     if is_path(terms):
@@ -119,9 +119,9 @@ def glossary_of(terms: Terms | None, languages: tuple[str, str]) -> Glossary | N
 def pairs_of(
     terms: object, languages: tuple[str, str], other_languages: Iterable[str] = ()
 ) -> list[tuple[str, str]]:
-    """The (term, translation) pairs in a mapping of terms, a list of pairs, or two columns.
+    """Return (term, translation) pairs from a mapping, a list of pairs, or columns by language.
 
-    `other_languages` are those of a server's other directions, which may also name columns.
+    `other_languages` are the other languages that a server translates. They may name columns too.
     """
     wrong = "A glossary is a file, a dictionary from terms to translations, or a list of pairs."
     rows = terms.items() if hasattr(terms, "items") else terms  # Also a pandas DataFrame.
@@ -140,10 +140,10 @@ def pairs_of(
 
 
 def _are_columns(members: list[tuple[object, object]], model_languages: list[str]) -> bool:
-    """Whether a mapping's members are the columns of a table, and not terms.
+    """Whether the (key, value) `members` of a glossary are columns by language, and not terms.
 
-    Lists under language codes may be either, as "to" and "be" are both codes and words. They are
-    columns if a code names one of the model's languages. A name such as "English" is a term.
+    A key such as "to" or "be" is both a language code and a word. Such keys name columns if one of
+    them is in `model_languages`. A language's full name, such as "English", is always a term.
     """
     lists = {str(key): cells for key, cells in members if not hasattr(cells, "items")}
     if len(members) < 2 or not all(
@@ -163,7 +163,7 @@ def _are_columns(members: list[tuple[object, object]], model_languages: list[str
 
 
 def _rows_of(columns: dict[str, Any], languages: tuple[str, str]) -> list[tuple[object, object]]:
-    """The rows of the two languages' columns. pandas gives a column as a mapping from its index."""
+    """Pair up the cells of the two `languages`' columns. A column is a list or a mapping."""
     names = list(map(str, columns))
     if not all(chosen := language_names.match(languages, names)):
         raise UserError(
@@ -179,7 +179,7 @@ def _rows_of(columns: dict[str, Any], languages: tuple[str, str]) -> list[tuple[
 
 
 def _as_list(targets: object) -> list[object]:
-    """A term's one or several translations. Without any it gets "", which `_validate` refuses."""
+    """Return a term's translations as a list. An empty list becomes [""], to be refused later."""
     if isinstance(targets, Iterable) and not isinstance(targets, str | Mapping):
         return list(targets) or [""]
     return [targets]
@@ -188,7 +188,7 @@ def _as_list(targets: object) -> list[object]:
 def read_terms(
     path: Path, languages: tuple[str, str], other_languages: Iterable[str] = ()
 ) -> list[tuple[str, str]]:
-    """Read the pairs in a JSON object, an OmegaT glossary, or any table that a corpus can be."""
+    """Read (term, translation) pairs from JSON, an OmegaT glossary, or a table such as a CSV."""
     if not path.is_file():
         raise UserError(f"The glossary {path} is not a file.")
     if ending(path) == ".json" and (members := _read_json_members(path)) is not None:
@@ -203,7 +203,7 @@ def read_terms(
 
 
 def _read_json_members(path: Path) -> list[tuple[str, object]] | None:
-    """The members of a JSON object, in which a term may stand twice, or None for other JSON."""
+    """Return a JSON object's (key, value) pairs, keeping duplicates, or None for other JSON."""
     objects: list[list[tuple[str, object]]] = []
 
     def remember(members: list[tuple[str, object]]) -> dict[str, object]:
@@ -218,7 +218,7 @@ def _read_json_members(path: Path) -> list[tuple[str, object]] | None:
 
 
 def _omegat_entries(path: Path, languages: tuple[str, str]) -> list[_Entry]:
-    """OmegaT's rows have a term, its translation and perhaps a comment, with no header."""
+    """Read an OmegaT glossary's (term, translation, comment) rows. Return [] for any other file."""
     lines = enumerate(_read_lines(path) if ending(path) in _OMEGAT else (), 1)
     rows = {n: line.split("\t") for n, line in lines if line.strip() and not line.startswith("# ")}
     first = next(iter(rows.values()), [])
@@ -248,7 +248,7 @@ def _table_entries(path: Path, languages: tuple[str, str]) -> Iterator[_Entry]:
 
 
 def _validate(entries: Iterable[_Entry]) -> list[tuple[str, str]]:
-    """The entries as pairs. An empty cell, a spreadsheet's #N/A or an overlong term is refused."""
+    """Return (term, translation) pairs. Refuse empty cells, a spreadsheet's #N/A and long terms."""
     pairs = []
     for where, *pair in entries:
         texts = [side if isinstance(side, str) else "" for side in pair]

@@ -1,4 +1,4 @@
-"""HTML's tags in any format: which end a sentence, and which hold text that is not translated."""
+"""HTML tags in any file format: which tags end a sentence, and which enclose untranslated text."""
 
 import html
 import re
@@ -12,9 +12,9 @@ from t2t.text import languages
 
 
 def between(opening: str, closing: str) -> str:
-    """A pattern for two delimiters and the text that they enclose.
+    """Return a regex that matches `opening`, `closing` and the text between the two.
 
-    It gives up at the next opening delimiter, so many unclosed ones still take linear time.
+    The match fails at a second `opening`, so many unclosed delimiters still take linear time.
     """
     return rf"{opening}(?:(?!{opening}|{closing})(?s:.))*+{closing}"
 
@@ -43,7 +43,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 def _with_raw_text(name: str) -> str:
-    """A pattern for a whole <script> or <style>, whose text may itself write such an element."""
+    """Return a regex for a whole <script> or <style>, whose code may contain the same start tag."""
     text = rf"(?:[^<]++|<(?!/?{name}))*+"
     return rf"(?i:<{name}(?=[\s>])(?![^<>]*/>){text}(?:<{name}{text}){{0,20}}+</{name}\s*>)"
 
@@ -58,7 +58,7 @@ BLOCKS = _ENDS_A_PARAGRAPH | _names("""base body button caption col colgroup dat
 _VOID = _names("area base br col embed hr img input link meta source track wbr")
 _CODE = _names("code kbd math pre samp script style textarea tt var")
 _CELLS = _names("td th")
-# The open elements that a start tag closes, as their end tags may be left out.
+# For each start tag, the open elements that it closes, because HTML lets their end tags be omitted.
 _CLOSES = dict.fromkeys(_ENDS_A_PARAGRAPH, _names("p")) | {
     "li": _names("p li"),
     **dict.fromkeys(["dt", "dd"], _names("p dt dd")),
@@ -127,7 +127,7 @@ class HtmlTag(NamedTuple):
         return False if is_foreign or is_kept or self.is_an_icon else None
 
     def protect(self, text: Unescaped, syntax: Syntax) -> Protected:
-        """The tag as a protected span, with a segment for each attribute that holds prose."""
+        """Return this tag as a protected span, with attributes such as `alt` to be translated."""
         start, end = self.match.span()
         splices = []
         for attribute in _attributes(self.match) if self.attributes else ():
@@ -145,7 +145,7 @@ class HtmlTag(NamedTuple):
         return text.protect(_AS_PAIRS.get(self.name, self.kind), start, end, name, parts)
 
     def _new_value(self, name: str, value: str, syntax: Syntax) -> Part | None:
-        """What replaces an attribute's value: a segment, a language, a charset, or nothing."""
+        """Return an attribute's new value (text to translate, a language or a charset), or None."""
         attributes, (source_lang, target_lang) = self.attributes, syntax.languages
         is_content_type = name == "content" and attributes.get("http-equiv") == "content-type"
         if self.name == "meta" and (name == "charset" or is_content_type):
@@ -168,7 +168,7 @@ class HtmlTag(NamedTuple):
 
 
 def attribute_syntax(syntax: Syntax) -> Syntax:
-    """The syntax of an attribute's value, within a segment that has `syntax`."""
+    """Return the `Syntax` for an HTML attribute's value inside text that has `syntax`."""
     return replace(syntax.nested(), markup="attribute", flows=True)
 
 
@@ -187,7 +187,7 @@ class OpenElements:
         return not self._open or self._open[-1][1]
 
     def close_before(self, name: str) -> None:
-        """Close the elements whose omitted end tags a start tag of this name implies."""
+        """Close the elements that the start tag `name` implicitly ends, as <li> ends an <li>."""
         closed = _CLOSES.get(name, ())
         for depth in reversed(range(len(self))[-_DEEPEST:] if closed else ()):
             if self._open[depth][0] in closed:

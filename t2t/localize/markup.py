@@ -99,7 +99,7 @@ _PLAIN_WORD = regex.compile(r"\p{L}\p{Ll}+(?:['’-]\p{L}+)*")
 
 
 def protect_markup(text: Unescaped, syntax: Syntax) -> Unescaped:
-    """Turn a text's tags, links, emphasis and placeholders into spans, and undo its entities."""
+    """Replace tags, links, emphasis and placeholders with protected spans, and decode entities."""
     parser = _MarkupParser(text, syntax)
     pattern = {"markdown": _IN_MARKDOWN, "html": _IN_HTML}.get(syntax.markup, _IN_TEXT)
     for match in pattern.finditer(text.text):
@@ -108,10 +108,9 @@ def protect_markup(text: Unescaped, syntax: Syntax) -> Unescaped:
 
 
 class _MarkupParser:
-    """Collects the changes for `Unescaped.replace`, from one match of markup after another.
+    """Turns a text's successive regex matches of markup into changes for `Unescaped.replace`.
 
-    An opening delimiter such as "*" or "[" is recorded without a span, and gets one when its
-    closing delimiter is found.
+    An opening delimiter such as "*" or "[" becomes a protected span only once it is closed.
     """
 
     def __init__(self, text: Unescaped, syntax: Syntax) -> None:
@@ -167,7 +166,7 @@ class _MarkupParser:
         self._changes.append((start, end, self._text.protect(kind, start, end, name, parts)))
 
     def _branches(self, start: int, end: int) -> tuple[Part, ...]:
-        """An ICU plural or select message as raw text, with a segment for each of its branches."""
+        """Split an ICU plural or select message into raw text and a `Segment` for each branch."""
         text, syntax, splices = self._text, self._syntax.nested(), list[Splice]()
         markup = "message" if syntax.markup == "text" else syntax.markup
         for branch in regex.compile(_BRANCHES).finditer(text.text, start + 1, end - 1):
@@ -209,7 +208,7 @@ class _MarkupParser:
         return may_be_prose and bool(has_only_words)
 
     def _protect_kept_element(self, end: int) -> None:
-        """Make one span of the element that is not translated, such as <code>, up to `end`."""
+        """Protect the open untranslatable element, such as <code>, as one span up to `end`."""
         tag, self._kept = self._kept, None
         assert tag
         if tag.name in html_tags.BLOCKS:
@@ -228,7 +227,7 @@ class _MarkupParser:
                 numbers.pop()
 
     def _pair(self, delimiter: str, closing: Protected, start: int, end: int) -> None:
-        """Close the last open `delimiter`, and make a pair of tags of the two."""
+        """Record the last open `delimiter` and `closing` as a pair of opening and closing tags."""
         number = self._opened[delimiter][-1]
         first, last, _ = self._changes[number]
         opening = self._text.protect(Kind.OPENING, first, last, closing.name)
@@ -258,7 +257,7 @@ class _MarkupParser:
             self._add(Kind.STANDALONE, start, end)  # The "*" of a footnote, after its word.
 
     def _close_bracket(self, start: int, end: int) -> None:
-        """End a Markdown link or image, a placeholder such as [name], or words in brackets."""
+        """Parse a "]", and record the link, image, placeholder or pair of brackets that it ends."""
         text, markup = self._text, self._syntax.markup
         if not self._opened.get("["):
             return None
@@ -270,7 +269,7 @@ class _MarkupParser:
         closing = text.protect(Kind.CLOSING, start, end, "a", parts if titles else ())
         label = " ".join(text.text[last:start].split()) if start - last < 1000 else ""
         if ending == "][]" or (ending == "]" and label.upper() in self._syntax.link_labels):
-            # The link's text is also its label. As the text will change, write the label out.
+            # The link's text is also its label. Translation changes the text, so write the label.
             closing = replace(closing, raw=f"][{self._syntax.escape(label)}]")
         elif ending == "]":
             is_a_word = markup == "cue" or markup != "message" and _PLAIN_WORD.fullmatch(label)

@@ -1,6 +1,6 @@
 """Masking a segment: taking out its protected spans, so that the rest can be split and translated.
 
-Masking also removes invisible characters and lowers text in capitals, which models translate badly.
+Masking also removes invisible characters, and lower-cases all-caps text, which translates badly.
 """
 
 import bisect
@@ -34,7 +34,7 @@ _PHRASE = regex.compile(r"\p{L} \p{L}+ \p{L}")  # A list of acronyms has no thre
 _STARTS_A_SENTENCE = regex.compile(r"(?:^|[.!?:])\W*$", regex.REVERSE)
 _FIRST_LETTER = regex.compile(rf"\p{{L}}|{OBJECT}")
 _DOTTED_I = {"tr", "az"}  # The languages in which the capital of i is İ.
-_CAPITALS_TAG = "capital letters"  # The name of the empty tags that remember a phrase in capitals.
+_CAPITALS_TAG = "capital letters"  # Names the empty tags that mark a phrase that was all-caps.
 _Item = Piece | Simplified
 
 
@@ -51,7 +51,7 @@ class InlineTag:
 
 @dataclass
 class Masked:
-    """A segment's text without its spans, and where each span belongs in that text."""
+    """A segment's text with its protected spans taken out, and the position of each span."""
 
     pieces: list[Piece]
     """The segment's pieces before masking."""
@@ -65,10 +65,10 @@ class Masked:
     tag_places: list[tuple[int, Protected]] = field(default_factory=list)
     """Every tag with its index in `text`, in order."""
     is_singular: bool = False
-    """Whether the segment's placeholder for a count stands for 1."""
+    """Whether the text is a singular form, so that its count placeholder stands for 1."""
 
     def sentences(self, language: str, split: bool) -> Iterator[tuple[int, int]]:
-        """Yield each sentence's range in `text`. Without `split`, only breaks end a sentence."""
+        """Yield each sentence's range in `text`. If `split` is false, each line is one sentence."""
         offset = 0
         for run in self.text.split("\n"):
             first = len(_BULLET.match(run)[0])  # type: ignore[index]  # It may match "".
@@ -96,7 +96,7 @@ class Masked:
 
 
 def mask(source: list[Piece], coverage: Coverage) -> Masked:
-    """Mask a segment's spans, and any words that the model's vocabulary lacks."""
+    """Return a segment's text without its protected spans and the words the vocabulary lacks."""
     pieces = _join_neighbors(" " if has_kind(x, Kind.WRAP) else x for x in source if x)
     if any(isinstance(piece, str) and LETTER.search(piece) for piece in pieces):
         pieces = _split_texts(pieces, _clean)
@@ -175,7 +175,7 @@ def _build_masked(source: list[Piece], pieces: list[_Item]) -> Masked:
 
 
 def _paired_tags(pieces: list[_Item]) -> set[Protected]:
-    """The opening and closing tags that have a partner, and are well nested."""
+    """Return the opening and closing tags that form properly nested pairs."""
     paired: set[Protected] = set()
     opened: list[Protected] = []
     for span in spans_in(pieces):
@@ -208,7 +208,7 @@ def is_in_capitals(sentence: str) -> bool:
 
 
 def lower_capitals(capitals: str, starts_a_sentence: bool = True) -> str:
-    """The text in lower case, except for a sentence's first letter. Its length is unchanged."""
+    """Lower-case all-caps text, except for a sentence's first letter. The length stays the same."""
     lower = capitals.replace("İ", "i").lower()
     if capitals.replace(OBJECT, "").isascii():
         lower = re.sub(r"(?<![\w'’])i\b", "I", lower)
@@ -223,9 +223,9 @@ def to_capitals(piece: Piece, language: str) -> Piece:
 
 
 def _lower_phrases(text: str) -> Iterator[Piece]:
-    """Yield a text of mixed case, with each phrase in capitals lowered and between empty tags.
+    """Lower-case each all-caps phrase in a mixed-case text, and yield it between two empty tags.
 
-    The tags are projected like any others, and so tell `restore_capitals` which words to change.
+    Alignment carries the tags into the translation, where `restore_capitals` reads them.
     """
     done = 0
     is_mixed = not text.isupper() and not text[1:].islower()
@@ -241,7 +241,7 @@ def _lower_phrases(text: str) -> Iterator[Piece]:
 
 
 def restore_capitals(pieces: list[Piece], language: str) -> Iterator[Piece]:
-    """Yield a translation's pieces, in capitals between the tags that `_lower_phrases` added."""
+    """Yield `pieces`, upper-casing those between the tags that mark an all-caps source phrase."""
     is_within = False
     for piece in pieces:
         if isinstance(piece, Protected) and piece.name == _CAPITALS_TAG:

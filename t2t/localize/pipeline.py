@@ -26,18 +26,18 @@ from t2t.text import languages
 from t2t.text.sentences import UNSPACED
 
 _MAX_CONSTRAINED_SEARCHES = 2  # Forcing one term can lose another, which the next search forces.
-# A translation replaces a copy of its source if its score is lower by at most this much for each
-# word, counting only the first few words.
+# If the best hypothesis only copies its source, a real translation replaces it, provided that it
+# scores at most this margin lower per word. Only the first few words count.
 _SCORE_MARGIN_PER_WORD, _MAX_COUNTED_WORDS = 0.45, 5
-_MAX_FILLED_HOLES = 4  # The most letters that the vocabulary lacks to guess in one translation.
+_MAX_FILLED_HOLES = 4  # How many unknown tokens in one translation get a guessed letter.
 _MAX_NESTING = 8  # Levels of segments within segments, such as the branches of ICU messages.
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Protects a text's spans, has its sentences translated, and restores the spans.
+    """Translates text with markup: masks its protected spans, translates, and restores the spans.
 
-    A sentence's `Draft`s are the model's translations of it, in a list with the best first.
+    A sentence's *drafts* are the model's translations of that sentence, listed best first.
     """
 
     task: Translation
@@ -47,9 +47,9 @@ class Pipeline:
     align: bool = False
     """Whether to align every sentence, and not only those with tags to place."""
     repeats_last: bool = False
-    """Whether a segment gets as many translations as its sentence with the most drafts has.
+    """Whether a text's n-best list is as long as the longest n-best list of its sentences.
 
-    The other sentences then repeat their last draft. Otherwise the one with the fewest decides.
+    If so, sentences with shorter lists repeat their last entry. If not, the shortest list decides.
     """
 
     def steps(
@@ -58,11 +58,11 @@ class Pipeline:
         prefixes: Sequence[str] | None = None,
         first: int = 1,
     ) -> Steps[list[list[Translated]]]:
-        """Find each text's translations. The n-th joins the n-th draft of each of its sentences.
+        """Return each text's n-best translations. The n-th joins its sentences' n-th hypotheses.
 
-        If a translation does not keep its text's structure, the text is translated again in smaller
-        parts, and as a last resort it is left as it was. A text's translation begins with its entry
-        of `prefixes`. `first` is the line number of the first text, for messages.
+        If a translation breaks the text's markup, the text is translated again in smaller parts,
+        and as a last resort is left untranslated. `prefixes` has a forced beginning for each
+        translation. `first` is the line number of the first text, for messages.
         """
         syntax = Syntax(languages=(self.task.source_lang, self.task.target_lang))
         level = [Segment(text, syntax) if isinstance(text, str) else text for text in texts]
@@ -105,7 +105,7 @@ class Pipeline:
         prefixes: Sequence[str] | None,
         first: int,
     ) -> Steps[list[list[Translated]]]:
-        """Translate each segment as the given pieces, which are one of its `splittings`."""
+        """Translate `texts`. Each pairs a segment with one way to split it, from `splittings`."""
         coverage = _coverage_of(self.task.tokenizer.source)
         masked = [
             replace(mask(pieces, coverage), is_singular=scanned.segment.syntax.is_singular)
@@ -148,7 +148,7 @@ class Pipeline:
     def _split_sentences(
         self, masked: list[Masked], prefixes: Sequence[str] | None
     ) -> list[list[Sentence]]:
-        """Each text's sentences. A sentence that is too long for the model is cut into parts."""
+        """Split each text into sentences, and cut any sentence that is too long for the model."""
 
         def sentence(line: int, start: int, end: int) -> Sentence:
             keeps_case = bool(prefixes and any(prefixes[line : line + 1]))
@@ -175,7 +175,7 @@ class Pipeline:
         ]
 
     def _cut_positions(self, sentence: Sentence) -> list[int]:
-        """The places in a sentence's text at which it must be cut to fit the model."""
+        """Return the indices in `sentence.text` at which to cut it, so each part fits the model."""
         shown, most = sentence.shown, self.task.max_text_tokens
         # A text has at most a token for each byte and one more, so a short one is not tokenized.
         if len(shown.encode()) + 1 < most:
@@ -189,11 +189,11 @@ class Pipeline:
     def _search_with_retries(
         self, sentences: list[Sentence], prefixes: list[list[int]]
     ) -> Steps[list[list[Draft]]]:
-        """Search without constraints, and again with them for each sentence that lacks one.
+        """Search, then retry with constraints where a glossary term or a placeholder is missing.
 
-        Most translations have their terms and stand-ins anyway, and so keep the plain search's
-        speed and result. For the second search the source shows a term already translated, because
-        a constraint alone does not tell the model where the term belongs.
+        Most translations are complete anyway, and so keep the plain search's speed and result. In a
+        retry, the source has each missing term already translated, because a constraint alone does
+        not tell the model where the term belongs.
         """
         drafts = yield from self._search(sentences, prefixes)
         free, latest = list(drafts), dict(enumerate(drafts))
@@ -228,10 +228,10 @@ class Pipeline:
     def _choose_likelier(
         self, free: list[list[Draft]], constrained: list[list[Draft]]
     ) -> Steps[list[list[Draft]]]:
-        """Each sentence's constrained drafts, or its free ones if the model scores those higher.
+        """Pick, for each sentence, the `free` or `constrained` translations by the model's score.
 
-        A weak model that is forced to write a word may garble the rest of the sentence. The free
-        draft is scored after its missing spans have been put in by alignment.
+        A weak model that is forced to write a word may garble the rest of the sentence. The best
+        unconstrained translation is scored after its missing spans are inserted by alignment.
         """
         rivals = [
             (number, ranked)
@@ -258,11 +258,11 @@ class Pipeline:
         return chosen
 
     def _replace_copies(self, drafts: list[list[Draft]]) -> Steps[None]:
-        """Where the best draft only copies its source, prefer a translation about as likely.
+        """Replace a best hypothesis that only copies its source with a translation about as likely.
 
-        Models copy headings and labels, as their corpora did. Names stay, because translations of a
-        name are far less likely than its copy. Single words stay, because their other translations
-        are mostly wrong. This changes the lists of drafts in place.
+        Models copy headings and labels, as their corpora did. Names stay copied, because their
+        translations are far less likely. Single words stay copied, because their other hypotheses
+        are mostly wrong. The lists in `drafts` are changed in place.
         """
 
         def words(text: str) -> list[str]:
@@ -293,9 +293,9 @@ class Pipeline:
                     break
 
     def _constrain(self, tried: list[Draft]) -> Sentence | None:
-        """The drafts' sentence with their missing constraints forced, if that can help."""
-        # If the best draft lacks any, only those are forced. Otherwise the best translation would
-        # depend on how many alternatives the user asked for.
+        """Return a sentence that forces what the drafts `tried` lack, or None if it cannot help."""
+        # If the best draft misses constraints, force only those. Otherwise the best translation
+        # would depend on how many alternatives the user asked for.
         tried = tried[:1] if tried[0].faults else tried
         missing = [each for draft in tried for each in draft.faults if not each.is_forced]
         if not missing:
@@ -314,7 +314,7 @@ class Pipeline:
         is_constrained: bool = False,
         wants_whole_beam: bool = False,
     ) -> Steps[list[list[Draft]]]:
-        """Run one search, and turn each sentence's hypotheses into drafts."""
+        """Run one search, and return each sentence's hypotheses as decoded and checked `Draft`s."""
         tokenizer, source_prefix = self.task.tokenizer, self.task.source_prefix
         encoded = tokenizer.source.encode([sentence.shown for sentence in sentences])
         sources = [[*source_prefix, *tokens] for tokens in encoded]
@@ -338,7 +338,7 @@ class Pipeline:
         return drafts
 
     def _forced_phrases(self, sentence: Sentence) -> list[Phrase]:
-        """The tokens of each forced constraint, first those that must keep their order."""
+        """Tokenize the phrases that the search must write. Those with a fixed order come first."""
         tokenizer, phrases = self.task.tokenizer, list[Phrase]()
         forced = {each.shown: each.keeps_order for each in sentence.constraints if each.is_forced}
         for text in sorted(forced, key=lambda text: not forced[text]):
@@ -350,7 +350,7 @@ class Pipeline:
         return phrases
 
     def _fill_holes(self, texts: list[str], sources: list[list[int]]) -> Steps[None]:
-        """Replace each `HOLE` in `texts`, in place, with the letter that the model scores best."""
+        """Replace the unknown tokens (`HOLE`) in `texts`, in place, with the likeliest capitals."""
         tokenizer = self.task.tokenizer
         for _ in range(_MAX_FILLED_HOLES):
             tried = [
@@ -371,7 +371,7 @@ class Pipeline:
                 texts[number] = texts[number].replace(HOLE, letter.upper(), 1)
 
     def _align(self, to_align: list[tuple[list[Draft], int]]) -> Steps[None]:
-        """For each (drafts, rank), replace that draft in its list by one with alignment weights."""
+        """Add alignment weights to `drafts[rank]`, in place, for each (drafts, rank) given."""
         task = self.task
         if not to_align:
             return
@@ -389,14 +389,13 @@ class Pipeline:
 
 
 def _is_far_too_long(constrained: Draft, free: Draft) -> bool:
-    """Whether a constrained draft is over twice as long as the free one plus the constraints."""
+    """Whether `constrained` is over twice as long as the `free` draft plus the forced phrases."""
     phrases = sum(len(each.shown) + 1 for each in constrained.sentence.constraints)
     return len(constrained.text) > 2 * (max(len(free.text), len(free.sentence.text)) + phrases)
 
 
 @functools.lru_cache(maxsize=16)
 def _coverage_of(tokenizer: Tokenizer) -> Coverage:
-    """Which characters the tokenizer has tokens for."""
 
     def has(character: str) -> bool:
         tokens = tokenizer.encode([character])[0][:-1]

@@ -30,8 +30,8 @@ from t2t.text.sentences import OBJECT, UNSPACED_RANGES
 
 # In plain text, the "&" of an access key is among a word's first letters, unlike in "rock&roll".
 _ACCESS_KEY = regex.compile(r"(?<=(?<!\S)\p{L}{0,2})&(?=\p{L}\p{Ll})")
-# In a program's message the "&" may stand before any letter, though not in "R&D". GTK uses "_" and
-# LibreOffice "~". To spare identifiers, those count only before a word or in a capitalized one.
+# In a program's string, an access key's "&" may precede any letter, except as in "R&D". GTK's "_"
+# and LibreOffice's "~" count only before a word or in a capitalized word, to spare identifiers.
 _ACCESS_KEY_IN_MESSAGE = regex.compile(
     r"""(?<![&\p{Lu}])&(?=\p{L}|\d\b)(?!\w+[;=]) | (?<=\b\p{Lu})&(?=\p{Ll})
     | (?<=(?<![^\s("'])(?:\p{Lu}\p{Ll}*)?) [_~] (?=(?:\p{L}\p{Ll}*|OK)\b(?!\.\w))""",
@@ -49,7 +49,7 @@ _GAPS = regex.compile(
     regex.VERBOSE,
 )
 _ENDS_A_SENTENCE = regex.compile(rf"(?:^|\p{{Sentence_Terminal}})[\s{SEAM}]*$", regex.REVERSE)
-# A line that ends its sentence. A full stop after a short word may only end an abbreviation.
+# Matches a line that ends a sentence. A full stop after a short word may be an abbreviation's.
 _ENDS_A_LINE = regex.compile(
     rf"""(?:(?:\p{{Ll}}{{3}}|[^\p{{L}}\d])\.|[!?:。])["')”{SEAM}]*$""", regex.REVERSE
 )
@@ -114,14 +114,14 @@ class Scanned:
 
     @property
     def inner(self) -> list[Segment]:
-        """The segments within the protected spans, such as alt texts and ICU's branches."""
+        """The translatable texts nested in protected spans, such as alt texts and ICU branches."""
         parts = (part for span in spans_in(self.pieces) for part in span.parts)
         return [part for part in parts if isinstance(part, Segment)]
 
     def splittings(self) -> Iterator[list[Piece]]:
-        """Yield the pieces as they are, then with tags as breaks, then with all spans as breaks.
+        """Yield ever finer ways to split the segment: as scanned, at tags, then at all spans.
 
-        With more breaks a translation reads worse, but is surer to keep the segment's structure.
+        A finer splitting translates less fluently, but is more likely to preserve the markup.
         """
         pieces = self.pieces
         yield pieces
@@ -132,7 +132,7 @@ class Scanned:
 
 
 def scan(segment: Segment) -> Scanned:
-    """Find a segment's protected spans."""
+    """Split a segment into text to translate and protected spans, such as tags and placeholders."""
     syntax = segment.syntax
     text = syntax.unescape(segment.raw)
     if not _MAY_HAVE_A_SPAN.search(text.text):
@@ -149,7 +149,7 @@ def scan(segment: Segment) -> Scanned:
 
 
 def _remove_access_key(text: Unescaped, syntax: Syntax) -> tuple[Unescaped, AccessKey | None]:
-    """Take the marker of an access key out of a text that has exactly one."""
+    """Remove and return a menu's access key marker, as in "&File", if the text has exactly one."""
     pattern = {"message": _ACCESS_KEY_IN_MESSAGE, "text": _ACCESS_KEY}.get(syntax.markup)
     signs = list(pattern.finditer(text.text)) if pattern else []
     if len(signs) != 1 or text.text.count(signs[0][0], 0, signs[0].start()):
@@ -159,7 +159,7 @@ def _remove_access_key(text: Unescaped, syntax: Syntax) -> tuple[Unescaped, Acce
 
 
 def _find_gaps(text: Unescaped, syntax: Syntax) -> Iterator[tuple[int, int, Piece]]:
-    """Yield a span for each emoji, and for each separator that is more than a single space."""
+    """Yield (start, end, protected span) for each emoji, and each separator such as a tab."""
     for gap in _GAPS.finditer(text.text):
         (start, end), kind = gap.span(), Kind.BREAK
         is_plain_text = {
@@ -199,9 +199,9 @@ def _is_a_wrap(gap: regex.Match[str], syntax: Syntax) -> bool:
 
 
 def _find_code(text: str, is_message: bool) -> Iterator[tuple[int, int]]:
-    """Yield the range of each run between spaces that is no word, without its punctuation.
+    """Yield the range of each word that looks like code, without the punctuation around it.
 
-    Such a run has a symbol, or joins its letters in a way, that prose does not.
+    A word looks like code if it has a symbol such as "_", or a shape such as camelCase.
     """
     if _IS_A_DATE_PATTERN.fullmatch(text):
         yield 0, len(text)
@@ -226,9 +226,9 @@ def _find_code(text: str, is_message: bool) -> Iterator[tuple[int, int]]:
 
 
 def _find_superscripts(text: Unescaped) -> Iterator[tuple[int, int, Piece]]:
-    """Yield one span for each footnote number or exponent, together with the tags around it.
+    """Yield one protected span for each footnote number or exponent, including its tags.
 
-    The cents in "5<b>99</b>" are treated alike. Without its tags, each would join the word before.
+    The cents in "5<b>99</b>" are protected too, because the model would otherwise read "599".
     """
     for found in re.finditer(
         rf"(?<=[^\s{SEAM}])({SEAM}++)([^\s{SEAM}]{{1,4}}+)(?=({SEAM}+))", text.text
@@ -244,7 +244,7 @@ def _find_superscripts(text: Unescaped) -> Iterator[tuple[int, int, Piece]]:
 
 
 def _find_adjacent_spans(text: Unescaped) -> Iterator[tuple[int, int, Piece]]:
-    """Yield one span for each run of spans that no word separates, such as "%s/%s"."""
+    """Yield one merged span for each run of protected spans with no word between, as in "%s/%s"."""
     for run in re.finditer(f"{OBJECT}(?:{JOINS_SPANS}{OBJECT})*", text.text):
         if run[0] != OBJECT or isinstance(text.written[run.start()], str):
             yield *run.span(), text.protect(Kind.WORD, *run.span())
@@ -279,12 +279,12 @@ def _pair_placeholders(pieces: list[Piece]) -> list[Piece]:
 
 
 def _separate_items(pieces: list[Piece]) -> list[Piece]:
-    """Put a break between sibling elements whose parent has no words of its own.
+    """Insert a sentence break between sibling elements whose parent has no words of its own.
 
     Such elements are not one sentence. They are the links of a menu, or a card's title and text.
     """
-    # Elements are numbered as they open. `has_words` says of each whether it has words outside its
-    # children, `parents` has those that are open, and `gaps` the places between two siblings.
+    # Elements are numbered as they open. `has_words[n]` is whether element n has words outside its
+    # children. `parents` lists the open elements, and `gaps` the places between two siblings.
     has_words: list[bool] = [False]
     parents, gaps, previous = [0], [], None
     for number, piece in enumerate(pieces):
@@ -310,7 +310,7 @@ def _separate_items(pieces: list[Piece]) -> list[Piece]:
 
 
 def _pin_outer_wraps(pieces: list[Piece]) -> list[Piece]:
-    """Turn a line wrap into a break if it has no word on one side, so that it stays in place."""
+    """Turn each line wrap that lacks a word on one side into a `Kind.BREAK`, which never moves."""
     for numbers in range(len(pieces)), reversed(range(len(pieces))):
         follows_a_word = False
         for number in numbers:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-_EXAMPLES = 3  # The most warnings of one kind that name their lines.
+_EXAMPLES = 3  # How many warnings of one kind are shown with their line numbers.
 _LINES = 10  # The most line numbers in one message.
 # Digits with any separators of thousands. A decimal fraction counts as a number of its own, so
 # that 2.5 and 2,5 are equal, as are 03/04/2024 and 3.4.2024.
@@ -16,7 +16,7 @@ _DIGIT = re.compile(r"\d")
 
 
 class Reason(StrEnum):
-    """Why a segment was left as it was."""
+    """Why a segment was left untranslated."""
 
     STRUCTURE = "no translation kept the markup and the placeholders"
     COPY = "the model gave the text back unchanged"
@@ -30,29 +30,29 @@ class Doubt(NamedTuple):
     """Something that a person should check in a translation."""
 
     kind: str
-    """The phrase under which such doubts are counted, such as "numbers that differ"."""
+    """The phrase that names this kind of warning in a total, such as "numbers that differ"."""
     message: str
 
 
 class Outcome(NamedTuple):
-    """What became of a segment, together with the segments inside its protected spans."""
+    """The result of translating a segment and the segments nested in it, such as alt texts."""
 
     text: str
     translated: int
-    """How many of those segments were translated. `left` has a reason for each of the others."""
+    """The number of translated segments, nested ones included. `left` says why others were not."""
     left: tuple[Reason, ...] = ()
     doubts: tuple[Doubt, ...] = ()
 
     @property
     def failure(self) -> Reason | None:
-        """Why the text must not be written as a translation into PO or XLIFF, or else None."""
+        """The reason that this text is unusable as a PO or XLIFF translation, or else None."""
         if Reason.STRUCTURE in self.left:
             return Reason.STRUCTURE
         return Reason.COPY if Reason.COPY in self.left and not self.translated else None
 
 
 class Left(NamedTuple):
-    """A segment that was not translated, by its line in the file."""
+    """An untranslated segment's line number in the file, and the reason it was not translated."""
 
     line: int
     reason: Reason
@@ -60,7 +60,7 @@ class Left(NamedTuple):
 
 @dataclass
 class Report:
-    """Counts a file's outcomes. It warns of the first few doubts of each kind as they come."""
+    """Counts a file's translated and untranslated segments, and shows a few warnings per kind."""
 
     warn: Callable[[str], None]
     translated: int = 0
@@ -76,7 +76,7 @@ class Report:
                 self.warn(f"Line {line:,}: {message}")
 
     def finish(self, inform: Callable[[str], None]) -> None:
-        """Warn of the number of doubts and of failures. `inform` of what was left on purpose."""
+        """Warn of the totals of doubts and failures, and pass deliberate omissions to `inform`."""
         for kind, count in self._doubts.items():
             if count > _EXAMPLES:
                 self.warn(f"In all, {count:,} translations have {kind}.")
@@ -101,7 +101,7 @@ def _describe_left(lines: list[int], reason: Reason) -> str:
 
 
 def number_mismatch(source: str, translation: str) -> str | None:
-    """A warning that says how a translation's numbers differ from its source's, if they do."""
+    """Return a warning if the numbers in `translation` differ from those in `source`, or None."""
     read, written = _NUMBER.findall(source), _NUMBER.findall(translation)
 
     def surplus(numbers: list[str], others: list[str]) -> str:

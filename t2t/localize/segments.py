@@ -32,7 +32,7 @@ class Kind(Enum):
     WRAP = auto()
     """A line ending within a sentence. The model reads a space."""
     OPENING = auto()
-    """An inline tag that encloses words, together with the closing tag of the same name."""
+    """An inline tag that opens a pair. It ends at the closing tag of the same name."""
     CLOSING = auto()
     STANDALONE = auto()
     """An inline tag that encloses nothing, such as <img>."""
@@ -49,11 +49,11 @@ class Protected:
     raw: str | None = None
     """The span as it stands in the file. If this is None, `text` is escaped like ordinary words."""
     parts: tuple["Part", ...] = ()
-    """Replaces `raw` if the span holds segments of its own, such as the alt text of an <img>."""
+    """Written instead of `raw` if the span holds text to translate, such as an <img>'s alt text."""
 
     @property
     def is_positional(self) -> bool:
-        """Whether it is a placeholder such as %s or {}, which gets its value by its position."""
+        """Whether this span is a placeholder that is filled in by position, such as %s or {}."""
         is_a_url = "://" in self.text
         return self.raw is not None and bool(_POSITIONAL.search(self.text)) and not is_a_url
 
@@ -74,25 +74,25 @@ class Unescaped(NamedTuple):
 
     text: str
     written: Sequence[Piece]
-    """For each character of `text`, its raw form, such as `&amp;`, or the span it stands for."""
+    """For each character of `text`, how the file wrote it (as `&amp;`), or its protected span."""
 
     @classmethod
     def of(cls, raw: str) -> "Unescaped":
         return cls(raw, raw)
 
     def raw(self, start: int, end: int) -> str:
-        """`text[start:end]` as it stands in the file."""
+        """Return `text[start:end]` as the file wrote it, with its escapes."""
         if isinstance(written := self.written[start:end], str):
             return written
         return "".join(each if isinstance(each, str) else each.raw or "" for each in written)
 
     def parts(self, start: int, end: int) -> Iterator["Part"]:
-        """Yield the raw form of `text[start:end]`, with the segments that its spans hold."""
+        """Yield `text[start:end]` as the file wrote it, with nested texts as `Segment`s."""
         for each in self.written[start:end]:
             yield from [each] if isinstance(each, str) else each.parts or [each.raw or ""]
 
     def splice(self, start: int, end: int, splices: Iterable[Splice]) -> tuple["Part", ...]:
-        """The raw form of `text[start:end]`, with the `splices` made. They must be in order."""
+        """Return `text[start:end]` as the file wrote it, with the sorted `splices` applied."""
         parts: list[Part] = []
         for splice in splices:
             parts += [self.raw(start, splice.start), *splice.parts]
@@ -111,14 +111,14 @@ class Unescaped(NamedTuple):
     def protect(
         self, kind: Kind, start: int, end: int, name: str = "", parts: Iterable["Part"] = ()
     ) -> Protected:
-        """Make one span of `text[start:end]`. It keeps the segments of any spans within it."""
+        """Return `text[start:end]` as one protected span, keeping any nested text to translate."""
         pieces = list(self.pieces(start, end))
         if not parts and any(span.parts for span in spans_in(pieces)):
             parts = self.parts(start, end)
         return Protected(kind, plain_text(pieces), name, self.raw(start, end), tuple(parts))
 
     def replace(self, changes: Iterable[tuple[int, int, Piece]]) -> "Unescaped":
-        """Replace each `text[start:end]`, in order, with a span or with its unescaped text."""
+        """Return a copy with the sorted `changes` applied. Each is (start, end, span or text)."""
         texts: list[str] = []
         written: list[Piece] = []
         done = 0
@@ -144,21 +144,21 @@ class Syntax:
     """A "message" is a program's string, as in PO or JSON. A "cue" is a subtitle."""
     languages: tuple[str, str] = ("", "")
     unescape: Callable[[str], Unescaped] = Unescaped.of
-    """Undoes the format's own escapes, such as JSON's, and protects its own inline elements."""
+    """Decodes the format's escapes, such as JSON's, and protects the format's inline elements."""
     escape: Callable[[str], str] = str
     flows: bool = False
-    """Whether every line ending is only a space, as in HTML."""
+    """Whether a line ending counts only as a space, as in HTML."""
     is_singular: bool = False
     """Whether the segment is a message's singular form, so that its count stands for 1."""
     link_labels: Container[str] = ()
     """The labels of Markdown's reference links, in upper case."""
     finish: Callable[[str], str] = str
-    """Corrects a whole written translation, as by escaping a "#" that starts a line of Markdown."""
+    """Post-processes an escaped translation, for example to escape a leading "#" in Markdown."""
     structure: Callable[[str], object] = lambda raw: None
-    """Parses a raw segment, and returns all but its words. A translation must give the same."""
+    """Returns a raw segment's markup without its words. A translation must give an equal result."""
 
     def nested(self) -> "Syntax":
-        """The syntax of a segment within a protected span, such as an image's alt text."""
+        """Return the syntax for text nested in a protected span, such as an image's alt text."""
         return replace(self, finish=str, structure=Syntax.structure)
 
 
@@ -173,11 +173,11 @@ class Segment:
 
 
 Part = str | Segment
-"""Raw text to write as it is, or a segment in whose place its translation is written."""
+"""Either raw text to write unchanged, or a segment to be replaced by its translation."""
 
 
 def join_parts(parts: Iterable[Part], translations: Mapping[Segment, str]) -> str:
-    """The raw text of the parts, with each segment's translation if it has one."""
+    """Join `parts` into one string, replacing each segment that `translations` has an entry for."""
     return "".join(x if isinstance(x, str) else translations.get(x, x.raw) for x in parts)
 
 
@@ -191,5 +191,5 @@ def spans_in(pieces: Iterable[object]) -> list[Protected]:
 
 
 def has_kind(piece: object, *kinds: Kind) -> TypeGuard[Protected]:
-    """Whether a piece is a protected span of one of those kinds."""
+    """Whether `piece` is a protected span whose kind is among `kinds`."""
     return isinstance(piece, Protected) and piece.kind in kinds

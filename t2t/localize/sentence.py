@@ -1,9 +1,9 @@
 """One sentence of a segment: the model's input for it, and restoring the spans in its output.
 
-The model reads a stand-in for each protected span, and the span then replaces the copied stand-in.
-Most translations have their stand-ins and glossary terms anyway, so the first search is plain.
-Only a sentence whose translation lacks some is searched again, with constraints. The model then
-reads each term already translated, because a constraint alone does not say where the term belongs.
+The model reads a stand-in, such as "X", for each protected span, and the span then replaces the
+copied stand-in. Most translations keep their stand-ins and glossary terms, so the first search is
+unconstrained. Otherwise the sentence is searched again with constraints. The model then reads each
+term already translated, because a constraint alone does not say where the term belongs.
 """
 
 import itertools
@@ -27,17 +27,17 @@ _LETTERS = "XYZQWK"  # The stand-ins for words. Quantities get numbers.
 _FIRST_NUMBER = 37  # A model might write a smaller stand-in as a word, a day or an hour.
 _IS_A_QUANTITY = regex.compile(r"[\p{Sm}\p{P} ]*\p{N}[\p{N}\p{Sm}\p{P} ]*|%[\d$.l]*[diuf]|#")
 _LONGEST_WORD = 40
-_LEAST_SHARE = 0.3  # A word that is aligned more than this with a constraint is its translation.
+_LEAST_SHARE = 0.3  # A word with more of its alignment on a constraint translates that constraint.
 
 
 @dataclass(frozen=True)
 class Constraint:
-    """A protected span or a term at `Sentence.text[start:end]`, which a translation must have."""
+    """A protected span or glossary term at `Sentence.text[start:end]` that the output must have."""
 
     start: int
     end: int
     shown: str
-    """What the model reads in place of `text[start:end]`: a stand-in, or a term."""
+    """What the model reads in place of `text[start:end]`: a stand-in such as "X", or a term."""
     span: Protected | None = None
     """The span that replaces `shown` in the translation, if `shown` is a stand-in."""
     targets: tuple[str, ...] = ()
@@ -83,7 +83,7 @@ class Sentence:
 
     @property
     def shown(self) -> str:
-        """The text that the model reads, with a stand-in for each protected span."""
+        """The text that the model reads, with a letter or a number for each protected span."""
         return "".join(text for text, _, _ in self._parts) if self.constraints else self.text
 
     def origins(self) -> np.ndarray:
@@ -92,13 +92,13 @@ class Sentence:
         return np.concatenate(list(places)).round(6).astype(int)
 
     def known_texts(self) -> Iterator[str]:
-        """Yield the texts whose words a translation may have copied."""
+        """Yield the sentence and its glossary translations, whose words the model may copy."""
         yield self.text
         for each in self.constraints:
             yield from each.targets
 
     def missing(self, translation: str) -> list[Constraint]:
-        """The constraints that a translation of `shown` does not meet."""
+        """Return the constraints whose stand-in or glossary term is missing from `translation`."""
         if not self.constraints:
             return []
         atoms, wanted = set(ATOM.findall(translation)), Counter(s.targets for s in self.constraints)
@@ -111,7 +111,7 @@ class Sentence:
         return [each for each in self.constraints if not is_met(each)]
 
     def out_of_order(self, translation: str) -> list[Constraint]:
-        """All the positional placeholders, such as %s, if a translation has changed their order."""
+        """Return all positional placeholders, such as %s, if `translation` reorders them."""
         ordered = {each.shown: each for each in self.constraints if each.keeps_order}
         if len(ordered) < 2:
             return []
@@ -120,16 +120,16 @@ class Sentence:
         return [] if is_in_order else list(ordered.values())
 
     def mistranslated(self, translation: str) -> list[str]:
-        """The terms that have their glossary translation at least once, but not every time."""
+        """Return the terms that get their glossary translation sometimes, but not every time."""
         constraints = (each for each in self.missing(translation) if not each.span)
         return [self.text[s.start : s.end] for s in constraints if self._count(s, translation)]
 
     def with_constraints_for(
         self, missing: Iterable[Constraint], is_known: Callable[[str], bool]
     ) -> "Sentence":
-        """This sentence, with the `missing` constraints forced and their terms shown translated.
+        """Return a copy that forces the `missing` constraints, with their terms already translated.
 
-        A term's translation gets a stand-in unless `is_known` says that the model can spell it.
+        If `is_known` says that the model cannot spell a term's translation, a letter stands for it.
         """
         starts, constraints = {each.start for each in missing}, []
         letters = _unused_stand_ins(_LETTERS, " ".join([*self.known_texts(), self.shown]))
@@ -146,10 +146,10 @@ class Sentence:
     def restore(
         self, translation: str, weights: np.ndarray | None, number: int, language: str
     ) -> list[Cell]:
-        """The cells of a translation, with its spans and capitals restored.
+        """Split `translation` into `Cell`s, and put back the source's protected spans and capitals.
 
-        `weights` aligns the translation's atoms with `text`. It is needed if a constraint is
-        `missing`, to find where to insert that. `number` is the sentence's index in its segment.
+        `weights` aligns the translation's words and symbols with `text`, and is needed to insert
+        any missing span or term. `number` is the sentence's index in its segment.
         """
         is_plain = weights is None and not self.constraints and not self.simplified
         atoms = [translation] if is_plain else ATOM.findall(translation)
@@ -170,7 +170,7 @@ class Sentence:
         return cells or [Cell("", self.start, self.end, None, number)]
 
     def in_stand_ins(self, cells: list[Cell]) -> str:
-        """A restored translation with stand-ins again in place of spans, for the model to score."""
+        """Join `cells` into text for the model to score, with stand-ins such as "X" for spans."""
         stand_ins = {each.span: each.shown for each in self.constraints}
         pieces = (cell.piece for cell in cells)
         return plain_text(
@@ -178,7 +178,7 @@ class Sentence:
         )
 
     def _constrain(self, masked: Masked, glossary: Glossary | None) -> "Sentence":
-        """Add a constraint for each glossary term, and for each span that is not part of a term."""
+        """Return a copy with a constraint for each glossary term and each other protected span."""
         text, constraints, terms = self.text, [], []
         spans = {n: masked.spans[self.start + n] for n, each in enumerate(text) if each == OBJECT}
         if glossary:
@@ -206,7 +206,7 @@ class Sentence:
 
     @cached_property
     def _parts(self) -> list[tuple[str, int, int]]:
-        """The pieces of `shown`, each with its range in `text`."""
+        """The consecutive parts of the model's input, each with its range in `self.text`."""
         parts, done = [], 0
         for each in self.constraints:
             # A stand-in must not run together with a word or with another stand-in.
@@ -220,13 +220,13 @@ class Sentence:
         return [*parts, (self.text[done:], done, len(self.text))]
 
     def _count(self, constraint: Constraint, translation: str) -> int:
-        """How often a translation has one of a term's translations."""
+        """Count how often `translation` has a glossary translation of the term `constraint`."""
         if self.is_in_capitals:
             return occurrences([t.lower() for t in constraint.targets], translation.lower())
         return occurrences(constraint.targets, translation)
 
     def _rejoin_stand_ins(self, cells: list[Cell]) -> list[Cell]:
-        """Undo the space that `shown` put between a stand-in and a word, as in "{size}px"."""
+        """Remove the spaces that were added between a placeholder and a word, as in "{n}px"."""
         pairs = set()
         for each in (each for each in self.constraints if each.span):
             before = ATOM.findall(self.text[max(0, each.start - _LONGEST_WORD) : each.start])
@@ -244,7 +244,7 @@ class Sentence:
         return spaced
 
     def _replace_stand_ins(self, cells: list[Cell]) -> list[Cell]:
-        """Replace each stand-in with its span, and drop any second copy that the model wrote."""
+        """Replace each stand-in, such as "X", with its protected span, and drop repeated copies."""
         unplaced: dict[Piece, Constraint] = {x.shown: x for x in self.constraints if x.span}
         stand_ins, restored = set(unplaced), list[Cell]()
         for cell in cells:
@@ -258,7 +258,7 @@ class Sentence:
 
     def _restore_spellings(self, cells: list[Cell]) -> list[Cell]:
         """Turn a copied "naive" back into the source's "naïve", where the match is unambiguous."""
-        # Short spellings go first, as a word cannot be found once its whole phrase is one cell.
+        # Restore short spellings first: a word cannot be found once its phrase is a single cell.
         for shown in sorted(dict.fromkeys(x.shown for x in self.simplified.values()), key=len):
             originals = [
                 each.original if (each := self.simplified.get(match.start())) else shown
@@ -275,7 +275,7 @@ class Sentence:
         return cells
 
     def _insert(self, cells: list[Cell], constraint: Constraint, number: int) -> None:
-        """Insert a span or a term that the translation lacks.
+        """Insert into `cells` a protected span or a glossary term that the translation lacks.
 
         It replaces the word that is aligned with it, if there is one. Otherwise it goes after the
         translation of the words that precede it in the source.
@@ -313,7 +313,7 @@ class Sentence:
 
 
 def _as_whole_atoms(text: str) -> str:
-    """A pattern that matches the text, but not within a longer word."""
+    """Return a regex that matches `text`, but not within a longer word."""
     before, after = (r"\b" if sign.isalnum() else "" for sign in (text[0], text[-1]))
     return before + regex.escape(text) + after
 
@@ -325,9 +325,9 @@ def _is_in_a_word(piece: Piece) -> bool:
 
 
 def _unused_stand_ins(letters: Iterable[str], text: str) -> Iterator[str]:
-    """Yield stand-ins that do not occur in `text`: first the `letters`, and then numbers.
+    """Yield substitutes for protected spans that do not occur in `text`: `letters`, then numbers.
 
-    The numbers are even after letters and odd without any, so the two series never share one.
+    The numbers are even if `letters` are given and odd otherwise, so the two series never collide.
     """
     taken = set(ATOM.findall(text.upper()))
     numbers = map(str, itertools.count(_FIRST_NUMBER + bool(letters), 2))

@@ -32,7 +32,7 @@ class Draft(NamedTuple):
     faults: list[Constraint]
     """The constraints that the text does not meet, or has in the wrong order."""
     weights: np.ndarray | None = None
-    """Aligns the atoms of `text` with the sentence's characters, if an alignment was needed."""
+    """The alignment of `text`'s words and symbols with the source's characters, if computed."""
 
     @property
     def words(self) -> list[str]:
@@ -40,13 +40,13 @@ class Draft(NamedTuple):
 
     @property
     def is_a_copy(self) -> bool:
-        """Whether the model gave back the source's words, without a glossary asking for that."""
+        """Whether the model only copied the source's words, and the source has no glossary term."""
         has_terms = any(constraint.targets for constraint in self.sentence.constraints)
         return self.words == _WORD.findall(self.sentence.shown) and not has_terms
 
     @property
     def can_be_mended(self) -> bool:
-        """Whether every unmet constraint can be inserted with the help of the alignment."""
+        """Whether inserting the missing spans and terms would satisfy all the constraints."""
         sentence = self.sentence
         return not sentence.out_of_order(self.text) and not sentence.mistranslated(self.text)
 
@@ -58,12 +58,12 @@ class Translated:
     scanned: Scanned
     source: Masked
     drafts: list[Draft]
-    """The translation of each sentence. Without any, the segment is left as it was."""
+    """The translation of each sentence. If the list is empty, the segment stays untranslated."""
     cells: list[Cell]
     inner: Mapping[Segment, "Translated"]
     """The translations of the segments inside the protected spans, such as alt texts."""
     has_failed: bool = False
-    """Whether the segment is left as it was because no translation kept its structure."""
+    """Whether the segment stays untranslated because every translation broke its markup."""
 
     @property
     def pieces(self) -> list[Piece]:
@@ -85,7 +85,7 @@ class Translated:
 
     @cached_property
     def outcome(self) -> Outcome:
-        """The text to write into a document, and what the document's report should say of it."""
+        """The text to write into the document, with the counts and warnings for its report."""
         if not all(draft.is_a_copy for draft in self.drafts):
             doubts = tuple(_find_doubts(self.source.text, self.drafts, self.pieces))
             own = Outcome(self.scanned.segment.syntax.finish(self.text), 1, (), doubts)
@@ -101,7 +101,7 @@ class Translated:
 
     @property
     def warning(self) -> str | None:
-        """What a person should check in this translation, if anything."""
+        """A message that says what a person should check in this translation, or None."""
         messages = [doubt.message for doubt in self.outcome.doubts]
         if Reason.STRUCTURE in self.outcome.left:
             messages.append(f"Text was left as it was, because {Reason.STRUCTURE}.")
@@ -118,7 +118,7 @@ class Translated:
         return [" ".join(doubt.message for doubt in each) or None for each in doubts]
 
     def by_sentence(self) -> list[str]:
-        """The raw text in parts: the sentences at odd indices, and what surrounds them at even."""
+        """Split the output: sentences are at odd indices, and the text around them at even ones."""
         parts, place = [""] * (2 * len(self.drafts) + 1), 0
         for cell, text in zip(self.cells, self._raw_pieces, strict=False):
             if cell.sentence is None:
@@ -174,7 +174,7 @@ def _find_doubts(source: str, drafts: list[Draft], pieces: list[Piece]) -> Itera
 
 
 def assemble(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:
-    """Join the sentences' drafts, with the text that stood between them and the inline tags."""
+    """Join the translated sentences, and put back the text between them and the inline tags."""
     cells, done = list[Cell](), 0
     for number, (sentence, text, _, _, weights) in enumerate(drafts):
         gap = _copy_cells(masked, done, sentence.start)
@@ -192,7 +192,7 @@ def assemble(masked: Masked, drafts: list[Draft], language: str) -> list[Cell]:
 
 
 def _copy_cells(masked: Masked, start: int, end: int) -> list[Cell]:
-    """The cells for `masked.text[start:end]`, which is in no sentence and so is copied."""
+    """Return `masked.text[start:end]`, which is outside all sentences, as untranslated `Cell`s."""
     cells, place = [], start
     while place < end:
         piece, length = masked.spans.get(place, masked.text[place]), 1

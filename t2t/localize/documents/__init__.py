@@ -1,8 +1,8 @@
 """Documents: the file formats that can be translated, and splicing translations into a file.
 
-A format's module has a `read` function, which only says where the segments are. Their translations
-then replace those ranges of the original text, so every other byte stays as it was. lxml, polib and
-the subtitle libraries cannot serve for that: they keep no positions, and rewrite the whole file.
+Each format's module has a `read` function, which only locates the segments to translate. Their
+translations replace those ranges of the original text, so every other byte is unchanged. lxml,
+polib and the subtitle libraries cannot do that: they keep no positions, and rewrite the whole file.
 """
 
 import bisect
@@ -48,7 +48,7 @@ _UNSUPPORTED = {
     ),
 }
 Edit = tuple[Splice, ...]
-"""Splices that are made together or not at all, such as a PO entry's msgstr and fuzzy flag."""
+"""Replacements that are made together or not at all, such as a PO entry's msgstr and fuzzy flag."""
 
 
 @dataclass
@@ -60,17 +60,17 @@ class Document:
     languages: tuple[str, str]
     format: str
     structure: Callable[[str], object] = lambda text: None
-    """Parses a whole file, and returns all but its words. Its translation must give the same."""
+    """Returns a whole file's markup without its words. Translation must not change the result."""
     _edits: list[Edit] = field(default_factory=list)
     _if_translated: set[int] = field(default_factory=set)  # Indices into `_edits`.
     _left: list[tuple[int, Reason]] = field(default_factory=list)
 
     def splice(self, start: int, end: int, *parts: Part) -> None:
-        """Write `parts` in place of `text[start:end]`, with each segment among them translated."""
+        """Record that `parts` replace `text[start:end]`. Any `Segment` in `parts` is translated."""
         self._edits.append((Splice(start, end, parts),))
 
     def splice_if_translated(self, *splices: Splice) -> None:
-        """Add splices that are made only if their segments are translated and not just copied."""
+        """Record replacements that apply only if their text is translated, not merely copied."""
         self._if_translated.add(len(self._edits))
         self._edits.append(splices)
 
@@ -89,9 +89,9 @@ class Document:
         return [segment for edit in self._edits for segment in _segments_of(edit)]
 
     def render(self, outcomes: Sequence[Outcome], report: Report) -> str:
-        """The translated document, given an outcome for each of its `segments`.
+        """Return the translated document, given an outcome for each of `self.segments`.
 
-        A translation that would change the `structure` is left out. `report` gets every outcome.
+        A translation that would change the file's markup is left out. `report` gets every outcome.
         """
         by_segment = dict(zip(self.segments, outcomes, strict=True))
         texts = {segment: outcome.text for segment, outcome in by_segment.items()}
@@ -120,7 +120,7 @@ class Document:
     def _keeping_structure(
         self, fixed: list[int], wanted: list[int], texts: Mapping[Segment, str]
     ) -> list[int]:
-        """The `wanted` edits that keep the document's structure. Bisection finds the others."""
+        """Return the `wanted` edits that keep the markup intact. Bisection finds the others."""
         structure, harmless = self.structure(self._apply(fixed, texts)), list[int]()
         untried = [wanted]
         while untried:
@@ -157,7 +157,7 @@ def _segments_of(edit: Edit) -> Iterator[Segment]:
 
 
 def format_of(name: str, asked: str | None = None) -> Format:
-    """The format that was asked for, or else that of the file's ending. The default is text."""
+    """Return the format `asked` for, or else the one for `name`'s extension, or else "text"."""
     if asked is not None:
         if asked not in get_args(Format):
             raise UserError(f"{asked!r} is no format. These are: {', '.join(get_args(Format))}.")
@@ -169,7 +169,7 @@ def format_of(name: str, asked: str | None = None) -> Format:
 
 
 def refuse_binary(beginning: bytes, name: str) -> None:
-    """Refuse a PDF or an office document that came without its ending, as through a pipe."""
+    """Refuse a PDF or an office document by its first bytes, since piped input has no extension."""
     if beginning.startswith(b"%PDF-"):
         raise UserError(f"{name} is PDF, which t2t cannot translate.\n{_UNSUPPORTED['.pdf']}")
     if beginning.startswith(b"PK\3\4"):

@@ -27,7 +27,7 @@ def read(document: Document) -> None:
 
 
 def after_front_matter(document: Document) -> int:
-    """The offset at which a page starts, after any front matter for a static site generator."""
+    """Return the offset after the page's front matter, if any, and report that as untranslated."""
     front = _FRONT_MATTER.match(document.text)
     if not front or not re.search(r"""(?m)^[\w"'-]+\s*[:=]""", front[0]):
         return 0
@@ -38,7 +38,7 @@ def after_front_matter(document: Document) -> int:
 def add_segments(
     document: Document, start: int, end: int, syntax: Syntax, elements: OpenElements
 ) -> None:
-    """Add the segments of `text[start:end]`, which stands within those open `elements`."""
+    """Record the segments to translate in the HTML `text[start:end]`, inside open `elements`."""
     text = document.text
 
     def add(start: int, end: int, is_translated: bool) -> None:
@@ -74,7 +74,7 @@ def add_segments(
 
 
 def _implied_value(tag: HtmlTag) -> str:
-    """The text of an <option> without a value. A form submits that text, so it must be kept."""
+    """Return the text that a form submits for an <option> without a value, or "" for other tags."""
     if tag.name != "option" or tag.kind is not Kind.OPENING:
         return ""
     if any(re.fullmatch(r"\W*(?:v-bind:|ng-?|th:)?value\W*", name) for name in tag.attributes):
@@ -86,7 +86,7 @@ def _implied_value(tag: HtmlTag) -> str:
 
 
 def _structure(text: str) -> Counter[tuple[str, str]]:
-    """How often each element stands in each other element, as a browser would parse the page."""
+    """Parse the page as HTML, and count each pair of (element's tag, parent's tag)."""
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
     root = etree.fromstring(b"<html><body><hr>" + text.encode(errors="replace"), parser)
     return Counter((str(each.tag), str(each.getparent().tag)) for each in root.iterdescendants())

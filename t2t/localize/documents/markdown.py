@@ -21,13 +21,13 @@ _BLOCK_PARSER = MarkdownIt("commonmark", {"maxNesting": _DEEPEST, "inline_defini
 _BLOCK_PARSER.enable("table").disable("inline")  # Deeply nested brackets would be slow.
 _INLINE_PARSER = MarkdownIt("commonmark").enable("strikethrough")
 _MARGIN = r"(?m)^(?P<margin>[ \t>]*+)"
-# The lines that open an indented block in MkDocs, Pandoc and others: a note or a tab, with its
-# title, a footnote, and a definition. Each is shown to the parser as the item of a list.
+# Matches the line that opens an indented block in MkDocs, Pandoc and others: a note, a tab, a
+# footnote or a definition. Such a line is rewritten as a list item for the CommonMark parser.
 _NOTE = r"""(?P<note>(?:!!!|\?\?\?|===(?=\+? +"))(?=\+? +\S)"""
 _NOTE += r"""\+?(?: +[\w-]++){0,3} *+(?:"(?P<title>.*)")? *$)"""
 _OPENS_A_BLOCK = re.compile(rf"{_MARGIN}(?:{_NOTE}|\[\^[^\]\s]++\]:[ \t]*+|:[ \t]+(?=\S))")
-# What CommonMark takes for text and a site's generator does not: code between two tags, display
-# mathematics, and lines that hold only a container's fence, a template's tag or an import.
+# Matches site generators' syntax that CommonMark would take for text: code between two tags,
+# display mathematics, and lines with only a container's fence, a template's tag or an import.
 _OF_CODE = "(?:highlight|code|comment|mermaid|katex|math|plantuml|chart)"
 _CODE = re.compile(
     rf"{_MARGIN}(?:"
@@ -103,7 +103,7 @@ def read(document: Document) -> None:
 
 
 def _parse_blocks(text: str, front: int, environment: dict[str, Any]) -> list[Token]:
-    """markdown-it's block tokens. Extensions are first rewritten as CommonMark, line for line."""
+    """Parse `text` into block tokens, after rewriting extensions as CommonMark, line for line."""
 
     def as_rules(code: re.Match[str]) -> str:
         return re.sub(r"(?m)^([ \t>]*+).+", r"\1___", code[0])
@@ -118,7 +118,7 @@ def _parse_blocks(text: str, front: int, environment: dict[str, Any]) -> list[To
 def _locate_block(
     document: Document, content: str, place: int, lines: list[int], is_cell: bool
 ) -> tuple[int, int]:
-    """Where a block's text starts and ends in the document, without the block's own markers."""
+    """Return the (start, end) offsets of a block's `content`, without markers such as "#"."""
     text, starts = document.text, document.line_starts
     first, *others = (line.strip() for line in content.split("\n"))
 
@@ -150,7 +150,7 @@ class _Anchors:
         self._seen: Counter[str] = Counter()
 
     def of(self, heading: str) -> str:
-        """The <a> elements for a heading. Sites make slugs differently, so only letters count."""
+        """Return <a id> anchors for links to `heading`. Slugs vary, so match letters and digits."""
         if not self._by_letters:
             return ""
         words = (
@@ -167,7 +167,7 @@ def _letters(text: str) -> str:
 
 
 def _unescape(raw: str, quotes: int) -> Unescaped:
-    """A block's text without the ">" of the `quotes` block quotations that it stands in."""
+    """Remove the ">" markers from the lines of a block that is `quotes` block quotations deep."""
     markers = re.finditer(rf"\n(?:[ \t]*>){{1,{quotes}}}", raw) if quotes else iter(())
     return Unescaped.of(raw).replace((*marker.span(), "\n") for marker in markers)
 
@@ -188,7 +188,7 @@ def _escape_bars(text: str) -> str:
 
 
 def _inline_structure(text: str, environment: dict[str, Any]) -> list[str]:
-    """A block's inline elements, sorted, each with its URL or code and a hash of its children."""
+    """Summarize a block's inline markup, ignoring its words and order, to compare a translation."""
     opened: list[list[str]] = [[]]
     for token in _parse_inline(text, environment):
         address = token.attrs.get("href", token.attrs.get("src"))
@@ -206,12 +206,12 @@ def _inline_structure(text: str, environment: dict[str, Any]) -> list[str]:
 
 
 def _sorted(held: list[str]) -> list[str]:
-    """An element's children in a fixed order, with all of its text counted as one child."""
+    """Sort an element's children, and collapse all its "text" children into one."""
     return sorted(each for each in held if each != "text") + ["text"] * ("text" in held)
 
 
 def _structure(text: str, front: int) -> list[object]:
-    """A document's blocks, with their code and their inline elements."""
+    """List a document's blocks with their code and inline markup, but without their words."""
     environment: dict[str, Any] = {}
     return [
         _inline_structure(token.content, environment)

@@ -59,7 +59,7 @@ def read(document: Document) -> None:
 
 
 def _structure(document: Document, text: str) -> list[list[str]] | None:
-    """Each entry's msgctxt, msgid and msgid_plural, or None if the text is not valid PO."""
+    """Return each entry's msgctxt, msgid and msgid_plural, or None if `text` is not valid PO."""
     try:
         entries = list(_entries(replace(document, text=text)))
     except UserError:
@@ -89,9 +89,9 @@ def _entries(document: Document) -> Iterator[tuple[list[re.Match[str]], list[re.
 
 
 def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
-    """Check the header's language, and fill in the fields that a template leaves open.
+    """Check the PO header's language, and fill in its Language, Plural-Forms and charset.
 
-    Returns the index of the plural form for a count of 1, and the number of forms or else 0.
+    Returns the index of the singular form and the number of plural forms, or (0, 0) if unknown.
     """
     text, language = _unescape(_raw(header)).text, document.languages[1]
     fields = dict(re.findall(r"(?m)^([\w-]+): *(.*)", text))
@@ -106,7 +106,7 @@ def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
         new["Content-Type"] = "text/plain; charset=UTF-8"
     if language and is_a_template:
         new["Language"] = languages.tag(language).replace("-", "_")
-        fields.pop("Plural-Forms", None)  # A template's are the source language's.
+        fields.pop("Plural-Forms", None)  # A template has the source language's plural forms.
     has_plurals = "Plural-Forms" in text or "msgid_plural" in document.text
     if (
         language
@@ -129,7 +129,7 @@ def _read_header(document: Document, header: re.Match[str]) -> tuple[int, int]:
 
 
 def _plural_forms(language: str) -> dict[str, str]:
-    """The header's Plural-Forms for a language, or nothing if Babel does not know the language."""
+    """Return the Plural-Forms header field for `language`, or {} if Babel does not know it."""
     from babel import UnknownLocaleError
     from babel.messages.plurals import get_plural
 

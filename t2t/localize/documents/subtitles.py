@@ -29,8 +29,8 @@ _CUE_MARKUP = regex.compile(
     |(?P<time><{_TIME}>)""",
     regex.VERBOSE,
 )
-_MOST_CUES = 5  # That one sentence may run over.
-_LONGEST_PAUSE = 2.0  # The seconds between two cues of one sentence.
+_MOST_CUES = 5  # The most cues that one sentence may span.
+_LONGEST_PAUSE = 2.0  # The longest gap, in seconds, between two cues of one sentence.
 
 
 class _Cue(NamedTuple):
@@ -64,7 +64,7 @@ def read(document: Document) -> None:
 
 
 def _blocks(text: str, is_vtt: bool) -> Iterator[list[re.Match[str]]]:
-    """Yield the lines between empty lines. In WebVTT, a line that has only a space is not empty."""
+    """Yield each group of lines between empty lines. In WebVTT, a line of spaces is not empty."""
     block: list[re.Match[str]] = []
     for line in _LINE.finditer(text):
         if line[1].strip() or (is_vtt and line[1] and block and _TIMES.match(block[-1][1])):
@@ -97,9 +97,9 @@ def _cues(document: Document, is_vtt: bool) -> list[_Cue]:
 
 
 def _length_of_sentence(cues: list[_Cue], document: Document) -> int:
-    """How many of these cues the last sentence of the first cue runs over.
+    """Count the cues, from the first on, that must be translated together to complete a sentence.
 
-    Automatic captions have no punctuation, so each of their cues is translated by itself.
+    Returns 1 if no cue ends the sentence, as in automatic captions, which have no punctuation.
     """
     for count, (cue, following) in enumerate(zip(cues, [*cues[1:], None], strict=True), 1):
         if _ENDS.search(cue.text[-99:]):
@@ -119,7 +119,7 @@ def _seconds(time: str) -> float:
 
 
 def _unescape(raw: str) -> Unescaped:
-    """Protect what lies between a sentence's cues and lines, and speakers' names and timestamps."""
+    """Protect the line endings, cue headers, speakers' names and timestamps in subtitle text."""
     text = Unescaped.of(raw)
 
     def spans() -> Iterator[tuple[int, int, Piece]]:
@@ -141,13 +141,13 @@ def _unescape(raw: str) -> Unescaped:
 
 
 def _sort_timestamps(text: str) -> str:
-    """Put the timestamps within a cue back in order, after they have moved with their words."""
+    """Sort a cue's inline timestamps, which translation may have reordered with their words."""
     times = iter(sorted(re.findall(f"<{_TIME}>", text), key=_seconds))
     return re.sub(f"<{_TIME}>", lambda _: next(times), text)
 
 
 def _structure(text: str, is_vtt: bool) -> list[object]:
-    """Each cue's times, its tags, and whether it has any text."""
+    """List each cue's times, its tags, and whether it has text, to check a translation."""
     structure: list[object] = []
     for lines in _blocks(text, is_vtt):
         times = [number for number, line in enumerate(lines) if "-->" in line[1]]

@@ -18,7 +18,7 @@ from t2t.localize.report import Reason
 from t2t.localize.segments import LETTER, Kind, Part, Piece, Segment, Splice, Syntax, Unescaped
 from t2t.text import languages
 
-# XLIFF 2 has no state that asks for a review. There "translated" comes before "reviewed".
+# XLIFF 2 has no state that asks for a review, but its "translated" means not yet "reviewed".
 _FOR_REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
 _FOR_REVIEW_2 = {"state": "translated", "subState": "t2t:needs-review"}
 _AROUND_TEXT = "g", "pc", "mrk"
@@ -66,7 +66,7 @@ class _Element:
             yield from [child] if child.name == name else child.descendants(name)
 
     def inherited(self, attribute: str) -> str | None:
-        """The attribute's value here, or on the nearest ancestor that has it."""
+        """Return the attribute's value on this element or the nearest ancestor that has it."""
         if attribute in self.attributes or not self.parent:
             return self.attributes.get(attribute)
         return self.parent.inherited(attribute)
@@ -118,7 +118,7 @@ def _declare_languages(document: Document, element: _Element, *names: str) -> bo
 
 
 def _segments_within_kept_spans(unit: _Element) -> set[_Element]:
-    """The <segment>s that start inside an <sm translate="no"> which an earlier segment opened."""
+    """Return the <segment>s that start inside an <sm translate="no"> from an earlier segment."""
     kept, opened = set[_Element](), set[str | None]()
     for segment in unit.descendants("segment"):
         kept |= {segment} if opened else set()
@@ -132,7 +132,7 @@ def _segments_within_kept_spans(unit: _Element) -> set[_Element]:
 def _target_splices(
     document: Document, unit: _Element, state: dict[str, str], is_a_template: bool
 ) -> list[Splice]:
-    """The splices that give a unit the target, or the sentences of its target, that it lacks."""
+    """Return the edits that fill in a unit's missing <target>, or the target's empty sentences."""
     source, target = unit.child("seg-source") or unit.child("source"), unit.child("target")
     if not source:
         raise document.error(document.line_of(unit.start), f"<{unit.name}> has no <source>.")
@@ -175,7 +175,7 @@ def _target_splices(
 
 
 def _segment(document: Document, source: _Element) -> Segment:
-    for flow in source.descendants("sub"):  # A <sub> is text inside an inline code, and is kept.
+    for flow in source.descendants("sub"):  # A <sub> is text inside an inline element. Keep it.
         document.leave(flow.start, Reason.CODE)
     raw = document.text[source.inner_start : source.inner_end]
     raw = _CDATA.sub(lambda found: found[0] if found[1] is None else escape(found[1]), raw)
@@ -194,7 +194,7 @@ def _unescape(raw: str) -> Unescaped:
 
 
 def _inline_elements(text: Unescaped) -> Iterator[tuple[int, int, Piece]]:
-    """Yield each entity's meaning, and a span for each element or for each of its two tags."""
+    """Yield (start, end, replacement) to decode each entity and protect each inline element."""
     tokens = _TOKEN.finditer(text.text)
     for token in tokens:
         (start, end), name = token.span(), token["name"]
@@ -231,7 +231,7 @@ def _end_of_element(tokens: Iterator[re.Match[str]], name: str) -> int | None:
 
 
 def _kind_and_name(name: str, attributes: dict[str, str]) -> tuple[Kind, str]:
-    """The kind and name of the span for an inline code, such as <x/>, <ph> or <bpt>."""
+    """Return the `Kind` and the pairing name for an inline element such as <x/>, <ph> or <bpt>."""
     identifier = attributes.get("equiv", attributes.get("id", ""))
     if (
         attributes.get("ctype") == "lb"
@@ -256,7 +256,10 @@ def _parse(text: str) -> etree._Element | None:
 
 
 def _inline_structure(raw: str) -> object:
-    """Each inline element with its parent. Namespace prefixes, declared elsewhere, are hidden."""
+    """Return each inline element's (tag, id, parent's id), sorted, or True for invalid XML.
+
+    Namespace prefixes are declared outside `raw`, so their colons are replaced before parsing.
+    """
     root = _parse("<source>" + re.sub(r"([<\s]/?[\w.-]+):(?=\w)", r"\1.", raw) + "</source>")
     elements = [] if root is None else root.iterdescendants(etree.Element)
     pairs = ((each.tag, each.get("id", ""), each.getparent().get("id", "")) for each in elements)
@@ -282,7 +285,7 @@ def _with_attributes(document: Document, element: _Element, attributes: dict[str
 
 
 def _start_tag(document: Document, element: _Element, attributes: dict[str, str]) -> str:
-    """An element's start tag as it was written, but with those attributes."""
+    """Return the element's original start tag, with `attributes` added or replaced."""
     tag = document.text[element.start : element.inner_start]
     for name in attributes:
         tag = re.sub(rf"""\s+{name}\s*=\s*(?:"[^"]*"|'[^']*')""", "", tag)
