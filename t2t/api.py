@@ -1,4 +1,4 @@
-"""The documented functions that train, evaluate and convert models. The commands call these.
+"""The public functions that train, evaluate and convert models, and that the commands call.
 
 Each function checks its arguments before it imports JAX, so that a mistake is reported at once.
 `t2t/__init__.py` says where the other public names are.
@@ -153,7 +153,7 @@ def prepare(
 
     data, tokenizer = settings.data, None
     if settings.train.init or settings.distill.teacher or data.tokenizer:
-        # Another model supplies the vocabulary or the targets. Only this case needs JAX.
+        # Another model supplies the vocabulary or the target sentences. Only this case needs JAX.
         from t2t.training.plan import plan
         from t2t.training.training_data import read_training_data
 
@@ -174,7 +174,7 @@ def batches(
     tokenizer: Tokenizer | None = None,
     plugin: PluginLike | None = None,
 ) -> Batches:
-    """Prepare a config's corpus as training does, and give its batches in training's order.
+    """Prepare a config's corpus, and return its batches in the order that training uses.
 
     Args:
         config: Anything that `load_config` takes.
@@ -280,7 +280,7 @@ def evaluate(
 
 
 def _test_corpus(test: Any, encoding: str | None) -> Lines | Files:
-    """The corpus that `evaluate(test=)` names: a path, a dictionary of files, or pairs of text."""
+    """Convert `evaluate`'s `test` argument (a path, a dictionary or text pairs) to a corpus."""
     from t2t.evaluation.evaluating import Lines
 
     if is_path(test):
@@ -368,7 +368,7 @@ def average(
 def import_model(
     model: _Path, output: _Path, *, source_lang: str | None = None, target_lang: str | None = None
 ) -> Path:
-    """Save a model as `t2t.load(model).save(output)` would, but on no device, for `t2t import`."""
+    """Save `model` as the t2t model folder `output`, without loading it onto a device."""
     with outputs.new_folder(locate(output)) as folder:
         from t2t.inference.loading import read
 
@@ -423,7 +423,7 @@ def merge(
     base: _Path | None = None,
     plugin: PluginLike | None = None,
 ) -> Path:
-    """Save an adapter and its base as one whole model. LoRA is folded into the weights.
+    """Save an adapter and its base model as one model. LoRA is folded into the weights.
 
     Args:
         model: A loaded model, or anything that `load` takes.

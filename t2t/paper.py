@@ -1,4 +1,4 @@
-"""The paper's published results (table 2), and the tests of whether a run can be compared."""
+"""The paper's published results (table 2), and checks of whether a run is comparable to them."""
 
 import re
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ _SACREBLEU = {
     "big": "The paper's 28.4 is about 26.8 in sacreBLEU. Sound runs of other toolkits reach 27.7 "
     "to 28.6.",
 }
-_HOURS = {"base": 12, "big": 3.5 * 24}  # On eight P100s.
-# The minutes to download WMT14 at 10 MB a second, plus those to prepare it on two cores.
+_HOURS = {"base": 12, "big": 3.5 * 24}  # The paper's training times, on eight P100 GPUs.
+# The minutes to download WMT14 at 10 MB/s plus the minutes to prepare it on two cores, by language.
 # See docs/paper.md.
 _PREPARING_MINUTES = {"de": 3 + 4, "fr": 11 + 30}
-_TEST_LINES = 3003  # newstest2014, unfiltered.
+_TEST_LINES = 3003  # The number of lines in the unfiltered newstest2014.
 _CORPUS = {"data.source_lang", "data.target_lang", "data.train", "data.test"}
 
 
@@ -37,7 +37,7 @@ class Published:
 
 
 def published(config: Config, test_lines: int) -> Published | None:
-    """The paper's BLEU, if the config's model and corpus are those of one of the paper's runs."""
+    """Return the paper's BLEU for the same model, corpus and test set, or None if it has none."""
     for preset, bleu in _BLEU.items():
         keys = changed_settings(load_config(preset), config)
         is_other = any(key in _CORPUS or key.startswith("model.") for key in keys)
@@ -48,15 +48,15 @@ def published(config: Config, test_lines: int) -> Published | None:
 
 
 def names_test_set(corpus: object) -> bool:
-    """Whether a corpus or a file is named as the paper's test set, which is newstest2014.
+    """Return whether the name of a corpus or a file denotes newstest2014, the paper's test set.
 
-    Paper-style BLEU is printed only for that set, as no other has published figures of that kind.
+    Paper-style BLEU is printed only for newstest2014, because only there can it be compared.
     """
     return bool(re.search(r"newstest2014|wmt14[^/]*(/\w\w-\w\w:)?test", str(corpus), re.IGNORECASE))
 
 
 def hours(config: Config) -> float | None:
-    """The paper's hours of training, if the config has the model and the steps of base or big."""
+    """Return the paper's training hours if `config` trains like `base` or `big`, or else None."""
     for preset, preset_hours in _HOURS.items():
         keys = [key for key in differences(load_config(preset), config) if "dropout" not in key]
         if not any(
@@ -67,7 +67,7 @@ def hours(config: Config) -> float | None:
 
 
 def preparing_seconds(config: Config) -> float | None:
-    """The time to download and to prepare the training corpus, if it is the paper's."""
+    """Estimate the seconds to download and prepare WMT14. Returns None for any other corpus."""
     data = config.data
     minutes = sum(
         _PREPARING_MINUTES.get(language, 0) for pair in data.language_pairs for language in pair

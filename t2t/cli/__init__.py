@@ -90,13 +90,13 @@ app.add_typer(_data, name="data")
 
 
 def main() -> None:
-    """The entry point of the `t2t` program."""
+    """Set up the process for command-line use, and run the command. This is `t2t`'s entry point."""
     process.become_a_command()
     run()
 
 
 def run() -> None:
-    """Run the command in `sys.argv`, and print a user's error without a traceback."""
+    """Run the command in `sys.argv`. Print a `UserError` or `OSError` without a traceback."""
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -11,7 +11,7 @@ from t2t.errors import UserError
 
 
 def split_arguments(arguments: list[str] | None) -> tuple[list[str], list[str]]:
-    """Split arguments into names and KEY=VALUE settings. A file's name may hold an equals sign."""
+    """Split `arguments` into names and KEY=VALUE settings. A path containing "=" is a name."""
     names: list[str] = []
     overrides: list[str] = []
     for argument in arguments or []:
@@ -22,7 +22,7 @@ def split_arguments(arguments: list[str] | None) -> tuple[list[str], list[str]]:
 
 
 def file_option(help: str, *names: str) -> OptionInfo:
-    """An option whose value is a file on a disk or in Cloud Storage."""
+    """Return a Typer option whose value is the path of a local or Cloud Storage file."""
     return Option(*names, metavar="FILE", parser=_parse_file_name, help=help)
 
 

@@ -1,4 +1,4 @@
-"""The arguments that name a corpus, and the `data` settings that they stand for."""
+"""The command-line options that describe a corpus, and their conversion to `data` settings."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -56,7 +56,7 @@ Test = Annotated[str | None, Option(metavar="CORPUS", help="The test data.")]
 
 @dataclass(frozen=True)
 class Reading:
-    """The flags that say how a corpus is read, and their translation into a config's settings."""
+    """The command-line flags that say how to read a corpus. Converts them to config settings."""
 
     source_lang: str | None
     target_lang: str | None
@@ -68,13 +68,13 @@ class Reading:
 
     @property
     def is_plain(self) -> bool:
-        """Whether none of the flags for reading a corpus was given."""
+        """Whether no language, direction, column, encoding or delimiter flag was given."""
         languages = self.source_lang, self.target_lang, self.both_ways
         return not any([*languages, self.columns, self.encoding, self.delimiter])
 
     @property
     def overrides(self) -> list[str]:
-        """The config overrides that the flags stand for."""
+        """The KEY=VALUE override for --no-language-check, in a list that is empty without it."""
         return ["data.check_languages=false"] if self.no_language_check else []
 
     def data(
@@ -85,7 +85,7 @@ class Reading:
         weights: list[float] | None = None,
         **scored: str | None,
     ) -> dict[str, Any]:
-        """A config's `data` section: the languages, `train`, and any `valid` and `test`."""
+        """Build a config's `data` section: the languages, `train`, and any `valid` and `test`."""
         from t2t.data.file_names import language_of
         from t2t.text import languages
 
@@ -121,7 +121,7 @@ class Reading:
             part["weight"] = weight
         sources, targets = (map(languages.tag, languages.listed(side or "")) for side in spellings)
         directions = list(product(sources, targets))
-        if directions[1:]:  # As in --from en,de,fr --to en,de,fr.
+        if directions[1:]:  # Drop pairs such as en-en from --from en,de,fr --to en,de,fr.
             directions = [pair for pair in directions if pair[0] != pair[1]]
         directions += [(target, source) for source, target in directions if self.both_ways]
         data: dict[str, Any] = {
@@ -136,7 +136,7 @@ class Reading:
         return data | {split: self._scored(name) for split, name in scored.items() if name}
 
     def files(self, name: str) -> dict[str, Any]:
-        """A config's entry for the corpus `name`, with the encoding, columns and delimiter."""
+        """Build the config entry for the corpus `name`: path, encoding, columns and delimiter."""
         delimiter = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n '):
             raise UserError(
@@ -151,9 +151,9 @@ class Reading:
         return name if held_out(name) is not None else self.files(name)
 
     def _columns(self) -> list[str] | None:
-        """The columns to read: those of --columns, or else --from and --to as they were spelled.
+        """Return the two table columns to read, or None to let the reader find them.
 
-        The spelling is kept if it is not the language's tag, because it may be a column's header.
+        Without --columns, --from and --to may be headers if they are not language tags ("English").
         """
         from t2t.text import languages
 

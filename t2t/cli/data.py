@@ -1,4 +1,4 @@
-"""`t2t data show` and `t2t data stats`: a corpus as t2t reads and cleans it."""
+"""`t2t data show` and `t2t data stats`, which show how t2t reads and cleans a corpus."""
 
 import json
 from collections import Counter
@@ -110,9 +110,9 @@ def stats(
 def _data_config(
     arguments: list[str] | None, reading: corpus.Reading, **files: Any
 ) -> "DataConfig":
-    """The `data` section of the config that the arguments name, or one made from the flags.
+    """Return the `data` section of the config that `arguments` name, or build it from the flags.
 
-    A config without cleaning rules gets all of them, so that the command can show their effect.
+    If a translation config has no cleaning rules, all are turned on to show what they would drop.
     """
     from t2t.config import RULES
     from t2t.config.loading import configure, is_config, load_config
@@ -131,7 +131,7 @@ def _data_config(
 
 
 def _statistics(text: "Splits") -> dict[str, Any]:
-    """What `--json` prints: the numbers of pairs, their lengths, and the drops by their reason."""
+    """Count a corpus's pairs, sentence lengths and dropped pairs, for `t2t data stats`."""
     from t2t.data.cleaning import VERDICTS
 
     words, characters = ({"source": Counter[int](), "target": Counter[int]()} for _ in range(2))
@@ -156,7 +156,7 @@ def _statistics(text: "Splits") -> dict[str, Any]:
 
 
 def _summarize(counts: Counter[int]) -> dict[str, int]:
-    """The total and the quantiles of sentences' lengths, given how often each length occurs."""
+    """Return the sum and the quantiles of sentence lengths, given the count of each length."""
     import numpy as np
 
     lengths, times = np.array(sorted(counts.items())).T

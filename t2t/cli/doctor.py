@@ -70,7 +70,7 @@ def verify(
     """
     from t2t.tools.verify import verify as run_stages
 
-    # Exit through an exception on these signals, so that the running stage's process is killed too.
+    # Turn SIGTERM and SIGHUP into SystemExit, so that cleanup kills the running stage's subprocess.
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))

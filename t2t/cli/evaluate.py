@@ -1,4 +1,4 @@
-"""The commands that score: eval, score and report. All commands print scores as this file does."""
+"""The commands eval, score and report, and the formatting of scores that all commands share."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -183,7 +183,7 @@ def score(
 def _read_translations(
     hypotheses: list[Path], references: list[Path], encoding: str | None
 ) -> tuple[list[list[str]], list[list[str]]]:
-    """The lines of each file of translations, and those of each file of references."""
+    """Return the lines of each file in `hypotheses`, and of each file in `references`."""
     from t2t.data.corpora import read_aligned
     from t2t.runtime.files import locate
 
@@ -198,7 +198,7 @@ def _read_translations(
 
 
 def _language_of(files: list[Path], lines: list[str]) -> str | None:
-    """The language that the references' file names give, unless their script contradicts it."""
+    """Guess a language from the names of `files`. Returns None if `lines` use another script."""
     from t2t.data.file_names import language_of
     from t2t.metrics import suits
 
@@ -223,12 +223,12 @@ def report(
 
 
 def format_results(results: "Results") -> str:
-    """What `t2t eval` prints: a paragraph of scores for each test set."""
+    """Format `results` as `t2t eval` prints them, with a paragraph of scores per test set."""
     return "\n\n".join(map(_format_report, results.reports))
 
 
 def _format_report(report: "Report") -> str:
-    """The paragraph for one test set: what was scored, its scores, and any caveats."""
+    """Format one test set's paragraph: what was scored, the scores, and any caveats."""
     task, published = report.result.task, report.published
     search = _format_search(task, report.decode)
     scored = f"Scored {format_steps(report.steps)} on {report.test_set.title}{search}."
@@ -249,7 +249,7 @@ def _format_search(task: "Task", decode: "DecodeConfig") -> str:
 
 
 def _format_task_scores(report: "Report") -> str:
-    """A line for each score of a test set, whatever the model's task."""
+    """Format a test set's scores, one per line, for translation or any other task."""
     from t2t.metrics import Scores
     from t2t.runtime.console import visible
 
@@ -266,7 +266,7 @@ def _format_task_scores(report: "Report") -> str:
 def _format_translation_scores(
     scores: "Scores", has_paper_style: bool, beside_paper_style: str = ""
 ) -> str:
-    """A line for each score of a translation. `beside_paper_style` ends the paper-style line."""
+    """Format translation scores, one per line. `beside_paper_style` follows paper-style BLEU."""
     lines = [f"sacreBLEU         {scores.bleu:6.2f}  {scores.signature}"]
     for field in "chrf", "chrf_plus_plus", "ter":
         if (score := getattr(scores, field)) is not None:
@@ -284,7 +284,7 @@ def _format_significance(
     first: "Scores",
     first_file: Path,
 ) -> list[str]:
-    """A file's confidence intervals, and how its scores differ from those of the first file."""
+    """Format the confidence intervals of `scores`, and their differences from `first`'s scores."""
     lines = []
     if bootstraps["bleu"].margin is not None:
         margins = (f"{_SCORE_NAMES[kind]} ± {each.margin:.2f}" for kind, each in bootstraps.items())
@@ -310,7 +310,7 @@ def _format_change(rise: float, lower_is_better: bool) -> str:
 
 
 def format_steps(steps: Sequence[int]) -> str:
-    """A phrase for the model that was averaged from the checkpoints of these steps."""
+    """Describe a model by its checkpoints' `steps`, as in "the average of steps 100, 200"."""
     if not steps:
         return "the model"
     if len(steps) == 1:
@@ -321,7 +321,7 @@ def format_steps(steps: Sequence[int]) -> str:
 def format_comparison_row(
     role: str, model: object, task: "Task", scores: Any, decode: "DecodeConfig"
 ) -> str:
-    """One model's row in a comparison of models. `role` is the row's title, as in "The teacher"."""
+    """Format one model's scores as a row of a comparison, titled `role`, such as "The teacher"."""
     figures = [
         f"{name} {getattr(scores, field):.2f}" for field, name in _compared_scores(task).items()
     ]
@@ -331,7 +331,7 @@ def format_comparison_row(
 
 
 def format_changes(task: "Task", scores: Any, before: Any, baseline: str) -> str:
-    """Say how `scores` differ from the scores `before` of a `baseline` such as "the teacher"."""
+    """Return a sentence comparing `scores` with `before`, the scores of the model `baseline`."""
     changes = []
     for field, name in _compared_scores(task).items():
         rise = getattr(scores, field) - getattr(before, field)
@@ -340,7 +340,7 @@ def format_changes(task: "Task", scores: Any, before: Any, baseline: str) -> str
 
 
 def _compared_scores(task: "Task") -> dict[str, str]:
-    """The two scores that a comparison shows, the main score and one more, as {field: name}."""
+    """Return {field: display name} for the task's main metric and for one other metric."""
     names, main = dict(task.score_names or _SCORE_NAMES), task.metric.lower()
     other = next(field for field in names if field != main)
     return {field: name for field, name in names.items() if field in (main, other)}

@@ -1,4 +1,4 @@
-"""What the commands that answer each line with a line share: loading, reading and writing."""
+"""Model loading and line-by-line input and output, shared by the commands that run a model."""
 
 import contextlib
 import sys
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from t2t.inference.loading import Plugins
     from t2t.inference.predictor import Predictor
 
-BATCH_LINES = 2048  # The most lines in memory at a time, which are enough to fill the devices.
+BATCH_LINES = 2048  # The most input lines in one batch. This many keep the devices busy.
 _Item = TypeVar("_Item")
 
 
@@ -32,9 +32,9 @@ def load(
     checkpoint: int | None = None,
     is_short_lived: bool = True,
 ) -> "Predictor":
-    """`t2t.load`, with the settings for the whole process that only a command may change.
+    """Load `models` as `t2t.load` does. In the `t2t` program, also tune process-wide settings.
 
-    A command that `is_short_lived`, unlike a server, keeps its traced programs to start faster.
+    If `is_short_lived`, traced programs are cached on disk, so the next command starts faster.
     """
     from t2t.backends import traced_cache
     from t2t.inference import loading
@@ -52,13 +52,16 @@ def load(
         checkpoint=checkpoint,
     )
     if process.is_a_command():
-        # Only now, because loading frees a copy of the weights, which the system should get back.
+        # Do this after loading, which frees a copy of the weights that the OS should get back.
         process.keep_freed_memory()
     return predictor
 
 
 class Batches(Generic[_Item]):
-    """Batches for a model's `*_batches` methods, which answer each before they read the next."""
+    """An iterable of input batches that remembers the batch it yielded last, as `latest`.
+
+    A model's `*_batches` methods yield each batch's results before they read the next batch.
+    """
 
     def __init__(self, batches: Iterable[list[_Item]]) -> None:
         self._batches = batches
@@ -80,7 +83,7 @@ def answering(
 ) -> Iterator[tuple[Batches[str], Callable[[Iterable[str]], None]]]:
     """Yield the input's lines in batches as they arrive, and a function that writes output lines.
 
-    `verb` labels the progress bar. A person at a terminal is told what `model` reads.
+    `verb` labels the progress bar. If the input is a terminal, a prompt says what to type.
     """
     from t2t.localize.documents import refuse_binary
     from t2t.runtime.console import notice
@@ -103,7 +106,10 @@ def answering(
 
 @contextlib.contextmanager
 def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
-    """Yield `write(lines)`. With a `label` it shows progress, unless it writes to a terminal."""
+    """Yield a function that writes lines to `output`, or to stdout if `output` is None.
+
+    If `label` is given and the output is not a terminal, a progress bar counts the lines.
+    """
     from t2t.runtime.console import progress
     from t2t.runtime.streams import open_output
 
@@ -129,7 +135,7 @@ def writing(output: Path | None, label: str | None) -> Iterator[Callable[[Iterab
 
 @contextlib.contextmanager
 def _kept_if_interrupted(output: Path) -> Iterator[IO[bytes]]:
-    """Yield a file for a copy of the lines. After a signal, it is saved as OUTPUT.partial."""
+    """Yield a temporary file for a copy of the output. On a signal, save it as OUTPUT.partial."""
     from t2t.runtime.console import notice
     from t2t.runtime.streams import open_output, plain_name
 

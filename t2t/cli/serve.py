@@ -86,7 +86,7 @@ def serve(
     from t2t.inference.loading import plugin_of_each
     from t2t.serve.server import Server, listen
 
-    with listen(host, port) as listener:  # First, so that a port in use fails before loading.
+    with listen(host, port) as listener:  # Bind first, to report a busy port before loading.
         loading = source_lang, target_lang, base, precision, prompt
         loaded = [
             lines.load([model], *loading, plugin, is_short_lived=False)

@@ -1,4 +1,4 @@
-"""`t2t size`: the command, and the text that it prints for the figures of `t2t.size`."""
+"""The command `t2t size`, and the functions that format the result of `t2t.size` as text."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -97,14 +97,14 @@ def size(
 
 
 def _offline_presets() -> list[str]:
-    """The presets that can be sized without downloading a starting model."""
+    """List the presets that have no `train.init`, so that sizing them downloads no model."""
     from t2t.config.loading import load_config, presets
 
     return [name for name in presets() if not load_config(name).train.init]
 
 
 def _format_report(figures: _Figures) -> str:
-    """The text for one model: its cost, and after that any measurements and derivations."""
+    """Format one model's estimated costs, followed by any measurements and derivations."""
     sections = [_suggestion_section, _costs_section]
     if "explanation" in figures:
         sections += _parameters_section, _flops_section, _memory_section, _time_section
@@ -116,7 +116,7 @@ def _format_report(figures: _Figures) -> str:
 
 
 def _format_table(models: Sequence[_Figures]) -> str:
-    """The text of `--table`, which has a row for each model."""
+    """Format the output of `t2t size --table`, with a row for each model."""
     rows = []
     for figures in models:
         precision, assumed = figures["assumptions"]["precision"], figures["assumptions"]

@@ -1,4 +1,4 @@
-"""The commands that train: train, distill, prune and sweep, and prepare, which precedes them."""
+"""The training commands (train, distill, prune and sweep), and the command prepare."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -122,7 +122,7 @@ def train(
 
 
 def _is_config(name: str, init: str | None) -> bool:
-    """Whether the command's first argument names a config, and not a corpus.
+    """Return whether `name`, the first argument of `t2t train`, is a config and not a corpus.
 
     A name that is not clearly a corpus counts as a config, so that a mistyped preset gets a hint.
     """
@@ -141,7 +141,7 @@ def _corpus_settings(
     files: dict[str, Any],
     init: str | None,
 ) -> dict[str, Any]:
-    """The config keys that a command line with a corpus sets. `t2t.train` chooses the others."""
+    """Convert the arguments of `t2t train CORPUS` to config keys. `t2t.train` chooses the rest."""
     from t2t.config.loading import parse_overrides
     from t2t.runtime.streams import plain_name
 
@@ -162,7 +162,7 @@ def _corpus_settings(
 def _default_languages(
     reading: corpus.Reading, init: str | None, overrides: list[str]
 ) -> tuple[corpus.Reading, bool]:
-    """Fill in the languages that --from and --to leave out. Also returns whether task=text.
+    """Return `reading` with defaults for --from and --to, and whether the task is `text`.
 
     The defaults are the starting model's languages, or "source" and "target" for task=text. A
     text-to-text model such as BART is fine-tuned to translate only if the flags name two languages.
@@ -333,7 +333,7 @@ def _print_scores(folder: str | Path, model: "Predictor", pruned_from: str | Non
     data = run.config().data
     if not data.test and not data.valid:
         return
-    plugin = model.metadata.plugin  # The plug-in's file may have been edited during training.
+    plugin = model.metadata.plugin  # Use the loaded plug-in, as its file may have changed.
     results = t2t.evaluate(run.folder, split="test" if data.test else "valid", plugin=plugin)
     first = results.reports[0]
     if multihost.is_leader():
@@ -348,13 +348,13 @@ def _print_scores(folder: str | Path, model: "Predictor", pruned_from: str | Non
 def _compare_with_origins(
     run: "Run", report: "Report", plugin: "PluginLike | None", pruned_from: str | None
 ) -> list[str]:
-    """Score a run's teacher and starting model on its test set. Returns the lines to print."""
+    """Compare a run's scores with its teacher's and starting model's. Returns lines to print."""
     from t2t.evaluation.evaluating import score_baseline
     from t2t.training.validation import advice_if_too_short
 
     config, task = run.config(), report.result.task
     teacher, init = config.distill.teacher, config.train.init
-    # For each other model: the title of its row, the phrase for it in a sentence, and its path.
+    # Each entry of `others` is a model's row title, its name within a sentence, and its path.
     if pruned_from:
         own_role = "Pruned and recovered"
         others = [("The original", "the original", pruned_from)]

@@ -218,7 +218,7 @@ def predict(
                 write(predictions)
         except IncompleteOutputs as error:
             incomplete = error
-    if incomplete:  # It is raised only now, because an error would discard the output file.
+    if incomplete:  # Raise outside the `with` block, where an error would discard the output file.
         raise incomplete
 
 
@@ -260,7 +260,7 @@ def rescore(
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    """A dataclass's fields, without those that are None."""
+    """Convert a dataclass to a dictionary, leaving out the fields that are None."""
     return {key: value for key, value in asdict(record).items() if value is not None}
 
 

@@ -1,1 +1,1 @@
-"""A model's parameters, FLOPs, memory and time, in closed form. Nothing here imports JAX."""
+"""Formulas for a model's parameter count, FLOPs, memory and time. Nothing here imports JAX."""

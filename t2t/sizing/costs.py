@@ -19,18 +19,18 @@ from t2t.sizing.parameters import (
     layer_matrices,
 )
 
-# The most tokens whose logits the loss holds at once, by the number of bytes in a logit.
+# The most tokens in one chunk of the chunked loss, keyed by the size of a logit in bytes.
 LOSS_CHUNK = {4: 2048, 2: 8192}
 BYTES = {"fp32": 4, "bf16": 2, "int8": 1}
-_USABLE_SHARE = 0.75  # The other memory is for the estimate's error, fragmentation and workspaces.
+_USABLE_SHARE = 0.75  # The other memory is left for estimation error, fragmentation and scratch.
 _MICRO_BATCH_SIZES = range(256, 2**20, 256)
 
 
 class MultiplyAdds(NamedTuple):
     """The multiply-adds of a forward pass, by the kind of product.
 
-    `weights` counts the layers' matrices, `added` those of adapters or LoRA, `attention` the scores
-    and the weighted values, and `output` the output layer.
+    `weights` is for the layers' matrices, `added` for adapters or LoRA, `attention` for attention's
+    scores and weighted sums, and `output` for the output layer.
     """
 
     weights: Any
@@ -40,7 +40,7 @@ class MultiplyAdds(NamedTuple):
 
 
 def multiply_adds(model_spec: ModelSpec, source: Any, target: Any) -> MultiplyAdds:
-    """The multiply-adds of a forward pass, for pairs with `source` and `target` tokens."""
+    """Count the multiply-adds of a forward pass, given the `source` and `target` lengths."""
     model = model_spec.config
 
     def count(matrices: Matrices) -> Any:
@@ -60,10 +60,10 @@ def multiply_adds(model_spec: ModelSpec, source: Any, target: Any) -> MultiplyAd
 
 
 def _keys_per_query(model: ModelConfig, length: Any) -> Any:
-    """About how many keys each query attends to in self-attention, along one axis."""
+    """Estimate how many keys a query attends to in self-attention over `length` tokens."""
     if model.attention == "full":
         return length
-    if model.attention == "linear":  # A query meets a block of 64 keys, and two running sums.
+    if model.attention == "linear":  # Each query reads a block of 64 keys and two running sums.
         most = 64 + 2 * model.head_widths[0]
     else:
         most = 3 * model.window + 2 * model.num_global_tokens
@@ -71,7 +71,7 @@ def _keys_per_query(model: ModelConfig, length: Any) -> Any:
 
 
 def training_passes(model_spec: ModelSpec) -> MultiplyAdds:
-    """How often training computes each kind of product: forward, and for up to two gradients."""
+    """Count how often training computes each kind of product: forward, plus 0 to 2 gradients."""
     if model_spec.adapt.method == "head":
         return MultiplyAdds(1, 0, 1, 3)
     if model_spec.adapt.freezes:
@@ -85,7 +85,7 @@ def training_passes(model_spec: ModelSpec) -> MultiplyAdds:
 
 
 def flops_per_token(model_spec: ModelSpec, source: np.ndarray, target: np.ndarray) -> float:
-    """The FLOPs of training for each target token, on pairs with these lengths."""
+    """Return the training FLOPs per target token, given the pairs' source and target lengths."""
     products = multiply_adds(model_spec, source.astype(float), target.astype(float))
     total = sum(
         count * per_pair.sum()
@@ -95,7 +95,7 @@ def flops_per_token(model_spec: ModelSpec, source: np.ndarray, target: np.ndarra
 
 
 def query_key_cost(model: ModelConfig) -> int:
-    """The multiply-adds for one query-key pair, over all heads."""
+    """Count attention's multiply-adds for one query-key pair, summed over all heads."""
     return model.heads * sum(model.head_widths)
 
 
@@ -118,17 +118,17 @@ class DecodingMemory(NamedTuple):
 def training_memory(
     model_spec: ModelSpec, config: Config, devices: int, itemsize: int, tokens: int, width: int
 ) -> TrainingMemory:
-    """The bytes that one device needs to train on a micro-batch.
+    """Estimate the bytes that one device needs to train on a micro-batch.
 
-    The micro-batch has `tokens` tokens on each side, in rows of `width` tokens. An activation takes
-    `itemsize` bytes.
+    The micro-batch has `tokens` source tokens and as many target tokens, in rows of `width` tokens.
+    An activation takes `itemsize` bytes.
     """
     model, train = model_spec.config, config.train
     shards, trained = devices if train.shard else 1, count_trainable(model_spec)
     tokens *= 2 if train.r_drop else 1
     targets = tokens // 8 if model_spec.output_layer.head_size else tokens
 
-    # The bytes that the backward pass needs for each token of a sub-layer.
+    # Count the bytes per token that each kind of sub-layer saves for the backward pass.
     heads = query_key_cost(model)
     residual = (
         1 + 2 * itemsize
@@ -165,7 +165,7 @@ def training_memory(
 def decoding_memory(
     model_spec: ModelSpec, itemsize: int, source: int, target: int, beam: int
 ) -> DecodingMemory:
-    """The bytes for decoding one sentence. With int8 weights, the KV cache is in fp32."""
+    """Estimate the bytes to decode one sentence. With int8 weights, the KV cache is in fp32."""
     model = model_spec.config
     if model.attention == "linear":
         # Linear attention's running sums take as much memory as a cache of this length.
@@ -180,7 +180,10 @@ def decoding_memory(
 def micro_batch_tokens(
     model_spec: ModelSpec, config: Config, devices: int, itemsize: int, memory: float | None
 ) -> int:
-    """The largest micro-batch, in tokens a side, for `memory` bytes. On a CPU, `memory` is None."""
+    """Return the most source (or target) tokens per micro-batch that fit in `memory` bytes.
+
+    `train.micro_batch_tokens` takes precedence if it is set. On a CPU, `memory` is None.
+    """
     if config.train.micro_batch_tokens:
         return config.train.micro_batch_tokens
     if memory is None:  # A CPU core is fastest if a micro-batch fits into its caches.
@@ -197,15 +200,15 @@ def micro_batch_tokens(
 
 
 def least_for_training(model_spec: ModelSpec, config: Config, devices: int) -> int:
-    """The bytes of a device's parameters, gradients and Adam's state, before any activation."""
+    """Return the bytes per device for weights, gradients and Adam's state, without activations."""
     whole = 4 * count_parameters(model_spec) + 12 * count_trainable(model_spec)
     return whole // devices if config.train.shard else whole
 
 
 def search_bytes(model_spec: ModelSpec, beam: int, length: int) -> int:
-    """An upper bound on the bytes of one sentence's beam search, besides the weights.
+    """Return an upper bound on the bytes of one sentence's beam search, excluding the weights.
 
-    Attention's scores grow with the square of the beam.
+    The memory for attention scores grows with the square of the beam size.
     """
     model = model_spec.config
     steps = length if model.attention == "full" else min(length, model.window)

@@ -1,4 +1,4 @@
-"""The time and memory that a run would take on given devices: the figures of `t2t size --json`."""
+"""Estimates of a run's time and memory on given devices, which `t2t size --json` prints."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,18 +21,18 @@ from t2t.sizing.parameters import (
     widest_adapters,
 )
 
-KERNEL_SIZE, NEIGHBORHOOD = 3, 8  # The values of k and r for the paper's table 1.
-# Measured by compiling `base` for an H100, and by timing the training loop on its host.
+KERNEL_SIZE, NEIGHBORHOOD = 3, 8  # Kernel size k and neighborhood r in the paper's table 1.
+# These costs were measured by compiling `base` for an H100, and timing training on its host.
 _COMPILE_SECONDS_PER_LAYER = 1.7
 PAUSED_SHARE = 0.05  # The time that saving and validating add, as a share of the steps' time.
-_VALIDATION_PROGRAMS = 1  # Validation compiles about as long as this many batch shapes do.
-# Assumed: the host's cores, and the time to import JAX and to start the device's driver.
+_VALIDATION_PROGRAMS = 1  # Compiling validation costs about as much as this many batch shapes.
+# The assumed number of host cores, and the assumed time to import JAX and start the driver.
 _HOST_CORES, DRIVER_SECONDS = 8, 20
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """A model, with the config that trains it and the devices that it runs on."""
+    """A model, its training config and its devices, from which time and memory are estimated."""
 
     name: str
     config: Config
@@ -57,19 +57,19 @@ class Scenario:
 
     @property
     def flops_per_token(self) -> float:
-        """The training FLOPs per source token, including the matching share of the target."""
+        """The training FLOPs of one sentence pair, divided by its number of source tokens."""
         source, target = self.lengths
         each = costs.flops_per_token(self.model_spec, np.array([source]), np.array([target]))
         return each * target / source * (2 if self.config.train.r_drop else 1)
 
     @property
     def tokens(self) -> int:
-        """The number of tokens that the whole run trains on, on each side."""
+        """The number of source (or target) tokens that the whole run trains on."""
         return self.config.train.steps * self.config.train.batch_tokens
 
     @property
     def launch_seconds(self) -> float:
-        """The run's time for launching kernels, which does not shrink with the layers' size."""
+        """The time that the whole run spends launching kernels, whatever the layers' width."""
         layers = self.model_spec.config.encoder_layers + self.model_spec.config.decoder_layers
         return self.config.train.steps * 3 * layers * self.device.layer_seconds
 
@@ -95,7 +95,7 @@ class Scenario:
 
     @property
     def compiling_seconds(self) -> float:
-        """The time to compile each batch shape and validation, with a program on each core."""
+        """The time to compile all batch shapes and validation, one program per core at a time."""
         layers = self.model_spec.config.encoder_layers + self.model_spec.config.decoder_layers
         shapes = 1 if self.config.train.batching == "packed" else MOST_BUCKETS
         cores = self.devices if self.device.name == "cpu" else _HOST_CORES
@@ -115,7 +115,7 @@ class Scenario:
 
     @property
     def micro_batch_tokens(self) -> int:
-        """The tokens on each side of one device's micro-batch, as training would choose it."""
+        """The source (or target) tokens in one device's micro-batch, as training would choose."""
         sizes = self.devices, BYTES[self.precision], self.device.bytes_for_jax
         most = costs.micro_batch_tokens(self.model_spec, self.config, *sizes)
         return min(most, -(-self.config.train.batch_tokens // self.devices))
@@ -128,12 +128,12 @@ class Scenario:
         return costs.decoding_memory(self.model_spec, BYTES[precision], *self.lengths, self.beam)
 
     def latency(self, precision: str) -> float:
-        """The seconds to translate a sentence, on one accelerator or on all of a CPU's cores."""
+        """Estimate the seconds to translate a sentence, on one accelerator or all CPU cores."""
         model_spec, device, (source, target) = self.model_spec, self.device, self.lengths
         cores = self.devices if device.name == "cpu" else 1
 
         def one_pass(multiply_adds: float, weights: float, layers: int) -> float:
-            """A pass through a stack is bound by arithmetic, or else by reading its weights."""
+            """Estimate a stack's seconds: the slower of arithmetic and reads, plus launches."""
             arithmetic = 2 * multiply_adds / (cores * device.flops(precision))
             reading = BYTES[precision] * weights / (1e9 * (cores * device.gigabytes_per_second))
             return max(arithmetic, reading) + layers * device.layer_seconds
@@ -148,7 +148,7 @@ class Scenario:
 
 
 def cost_figures(scenario: Scenario) -> dict[str, Any]:
-    """One entry of "costs" in `t2t size --json`, which compares kinds and numbers of devices."""
+    """Return a run's time and memory on its devices, as one of the "costs" of `t2t size --json`."""
     needed = sum(scenario.training_memory(scenario.precision))
     return {
         "device": scenario.device.name,
@@ -163,7 +163,7 @@ def cost_figures(scenario: Scenario) -> dict[str, Any]:
 
 
 def model_figures(scenario: Scenario, tasks: int) -> dict[str, Any]:
-    """The figures of `t2t size --json` that describe the model on the scenario's devices."""
+    """Return a model's parameter counts, FLOPs, memory and times, for `t2t size --json`."""
     model_spec, (source, target) = scenario.model_spec, scenario.lengths
     published = paper.hours(scenario.config)
     return {
@@ -220,7 +220,7 @@ def model_figures(scenario: Scenario, tasks: int) -> dict[str, Any]:
 
 
 def _layer_kinds(n: int, d: int, k: int, r: int) -> list[dict[str, Any]]:
-    """The rows of the paper's table 1, for length n, width d, kernel size k and neighborhood r."""
+    """Compute the paper's table 1 for length n, width d, kernel size k and neighborhood r."""
     convolutions = max(1, int(np.ceil(np.log(n) / np.log(k) - 1e-9)))
     rows = {
         "self-attention": (("n²d", n * n * d), ("1", 1), ("1", 1)),

@@ -1,4 +1,4 @@
-"""`t2t size --explain`: each count derived step by step, in symbols and then in numbers."""
+"""The text of `t2t size --explain`, which derives each count in symbols and then in numbers."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _LETTER_ORDER = "LNVSPCDFQUKWM"
 
 
 class _Symbols:
-    """Makes the symbols of the formulas, and remembers their values and which were printed."""
+    """Creates SymPy symbols, formats formulas, and records each symbol's value and use."""
 
     def __init__(self) -> None:
         self.values: dict[str, int] = {}
@@ -40,7 +40,7 @@ class _Symbols:
         return sympy.Symbol(name)
 
     def format(self, formula: Any) -> str:
-        """Write a formula as a sum of products, such as 4D² + 4D."""
+        """Format a formula as a sum of products, such as 4D² + 4D."""
         terms = []
         for term in sympy.expand(formula).as_ordered_terms(order="grlex"):
             factor, rest = term.as_coeff_Mul()
@@ -62,7 +62,7 @@ class _Symbols:
         )
 
     def derive(self, formula: Any) -> str:
-        """Write a formula in letters, in numbers and as its value: 4D = 4 × 512 = 2,048."""
+        """Format a formula in letters, in numbers and as its value: 4D = 4 × 512 = 2,048."""
         letters = self.format(formula)
         spaced = re.sub(r"(?<=[\w²])(?=[A-Z])", " × ", letters)
         numbers = re.sub("[A-Z]", lambda match: f"{self.values[match[0]]:,}", spaced)
@@ -70,7 +70,7 @@ class _Symbols:
 
 
 def explain(scenario: Scenario, tasks: int) -> str:
-    """The text that derives a scenario's parameters, FLOPs, time and memory."""
+    """Return text that derives a model's parameter count, FLOPs, time and memory step by step."""
     symbols = _Symbols()
     sections = [
         list(_explain_parameters(scenario.model_spec, symbols)),

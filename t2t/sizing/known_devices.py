@@ -9,7 +9,7 @@ GPU_MEMORY_FRACTION = 0.75  # The share of a GPU's memory that JAX takes, unless
 
 
 class Device(NamedTuple):
-    """One kind of device. The fields' names are keys of `t2t size --json`."""
+    """The memory and speed of one kind of device. The fields are keys of `t2t size --json`."""
 
     name: str
     gigabytes: float
@@ -19,11 +19,11 @@ class Device(NamedTuple):
     kinds: tuple[str, ...] = ()
     """JAX's names for this device, as in `device.device_kind`."""
     link_gigabytes_per_second: float | None = None
-    """The speed of the PCIe link between cards. None for NVLink and TPUs, which never limit."""
+    """The speed of PCIe between cards. None for NVLink and TPUs, whose links are no bottleneck."""
     utilisation: float = 0.35
-    """The MFU of training. The paper's runs reached 32% and 42%, and NVIDIA's on an A100 33%."""
+    """Training's share of peak FLOP/s (MFU). The paper reached 32% and 42%, NVIDIA's A100 33%."""
     layer_seconds: float = 100e-6
-    """The time to launch a layer's thirty or so kernels, however small they are."""
+    """The fixed time to launch the roughly 30 kernels of one layer, whatever the layer's size."""
 
     @property
     def bytes_for_jax(self) -> float | None:
@@ -32,16 +32,16 @@ class Device(NamedTuple):
         return None if self.name == "cpu" else share * 1e9 * self.gigabytes
 
     def flops(self, precision: str) -> float:
-        """The peak FLOP/s. int8 is counted at the speed of the fastest floats."""
+        """Return the peak FLOP/s in `precision`. int8 counts as the fastest float type."""
         return 1e12 * (precision != "fp32" and self.bf16_teraflops or self.fp32_teraflops)
 
     def precision(self, asked: str) -> str:
-        """The precision that this device computes in, if `train.precision` is `asked`."""
+        """Return "bf16" if this device has it and `asked` is not "fp32", or else "fp32"."""
         return "bf16" if self.bf16_teraflops and asked != "fp32" else "fp32"
 
 
-# The makers' figures without sparsity, for what JAX calls one device, which is half a chip of a TPU
-# v2 or v3. A TPU computes an fp32 product as six bf16 products. The P100's speed is the sustained
+# The manufacturers' figures, without sparsity, for one JAX device. On a TPU v2 or v3, that is half
+# a chip. A TPU computes an fp32 product as six bf16 products. The P100's speed is the sustained
 # rate that the paper assumes. The columns are the fields of `Device`, in order.
 DEVICES = {
     device.name: device
@@ -75,12 +75,12 @@ COMMON_DEVICES = "b200", "h100", "a100", "l40s", "rtx-4090", "l4", "tpu-v6e", "t
 
 
 def device_of_kind(device_kind: str) -> Device | None:
-    """Look a device up by JAX's `device_kind`."""
+    """Return the known device with JAX's `device_kind`, or None if there is none."""
     return next((device for device in DEVICES.values() if device_kind in device.kinds), None)
 
 
 def device_named(name: str) -> Device:
-    """Look a device up by the name that `--device` takes."""
+    """Return the known device called `name`, as in `--device h100`, or raise a `UserError`."""
     if name.lower() not in DEVICES:
         nearest = difflib.get_close_matches(name.lower(), DEVICES, n=1)
         hint = f" Did you mean {nearest[0]}?" if nearest else ""

@@ -27,7 +27,7 @@ LETTER_MEANINGS = {
     "M": "an adapter's width, or LoRA's rank",
 }
 Letter = Callable[[str, int], Any]
-"""Given a formula's letter and its value, returns what to compute with: the value, or a symbol."""
+"""A function from a formula's letter and its value to either that value or a SymPy symbol."""
 
 
 def _as_number(name: str, value: int) -> int:
@@ -35,7 +35,7 @@ def _as_number(name: str, value: int) -> int:
 
 
 class ModelPart(NamedTuple):
-    """A part that occurs `copies` times with `each` parameters. `why` explains the count."""
+    """A model part that occurs `copies` times, with `each` parameters. `why` explains the count."""
 
     copies: Any
     each: Any
@@ -59,7 +59,7 @@ def count_parameters(model_spec: ModelSpec) -> int:
 
 
 def count_trainable(model_spec: ModelSpec) -> int:
-    """The number of parameters that training changes, without the frozen ones."""
+    """Count the parameters that training updates, which excludes the frozen ones."""
     if not model_spec.adapt.freezes:
         table = model_spec.vocab_size * model_spec.config.d_model
         return count_parameters(model_spec) - model_spec.freeze_embeddings * table
@@ -68,7 +68,7 @@ def count_trainable(model_spec: ModelSpec) -> int:
 
 
 def adapting_parts(model_spec: ModelSpec) -> list[str]:
-    """The names of the parts that are trained when the rest of the model is frozen."""
+    """List the keys of `parts_of` that are trained when the rest of the model is frozen."""
     added = {"adapters": ["adapters"], "lora": ["lora_attention", "lora_feed_forward"]}
     names = [*added[model_spec.adapt.method], "norms"] if model_spec.adapt.method in added else []
     names += ["embedding_norms"] if names and model_spec.config.embedding_norm else []
@@ -76,7 +76,7 @@ def adapting_parts(model_spec: ModelSpec) -> list[str]:
 
 
 def count_tables(model_spec: ModelSpec) -> int:
-    """The number of embedding tables, including the output layer's."""
+    """Count the embedding tables, including the output layer's matrix if it is not tied."""
     return (
         _input_tables(model_spec)
         + _has_output_table(model_spec)
@@ -97,7 +97,7 @@ def _has_output_table(model_spec: ModelSpec) -> bool:
 
 
 def _letters(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, Any]:
-    """The value or symbol of each letter in `LETTER_MEANINGS`.
+    """Map each letter in `LETTER_MEANINGS` to its value or its symbol, as `letter` returns it.
 
     Widths that are equal share a symbol, so the paper's model needs only five symbols.
     """
@@ -122,13 +122,13 @@ def _letters(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, An
 
 
 def layer_matrices(model_spec: ModelSpec, letter: Letter = _as_number) -> Matrices:
-    """The sizes of the matrices of one attention and one feed-forward sub-layer."""
+    """Count the weights in the matrices of one attention and one feed-forward sub-layer."""
     D, F, Q, U, K, W = map(_letters(model_spec, letter).__getitem__, "DFQUKW")
     return Matrices(D * Q + U * D, D * K + D * W, (2 + model_spec.config.gated) * D * F)
 
 
 def added_matrices(model_spec: ModelSpec, letter: Letter = _as_number) -> Matrices:
-    """The sizes of the matrices that adapters or LoRA add to those of `layer_matrices`."""
+    """Count the weights that adapters or LoRA add to one attention and one feed-forward block."""
     D, F, Q, U, K, W, M = map(_letters(model_spec, letter).__getitem__, "DFQUKWM")
     if model_spec.adapt.method == "lora":
         sides = 2 * D + Q + U, 2 * D + K + W, (2 + model_spec.config.gated) * (D + F)
@@ -138,7 +138,7 @@ def added_matrices(model_spec: ModelSpec, letter: Letter = _as_number) -> Matric
 
 
 def parts_of(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, ModelPart]:
-    """A model's parts, by the names that `t2t size --json` prints."""
+    """Count the parameters of each part of a model, keyed by its name in `t2t size --json`."""
     model = model_spec.config
     matrices, added = layer_matrices(model_spec, letter), added_matrices(model_spec, letter)
     V, D, F, L, N, Q, K, W, P, C, M = map(_letters(model_spec, letter).__getitem__, "VDFLNQKWPCM")
@@ -204,7 +204,7 @@ def parts_of(model_spec: ModelSpec, letter: Letter = _as_number) -> dict[str, Mo
 
 
 def widest_adapters(model_spec: ModelSpec, tasks: int) -> int:
-    """The largest `adapt.width` at which adapters are smaller than full fine-tuning, or 0.
+    """Return the largest `adapt.width` at which adapters save parameters, or 0 if none does.
 
     For one task, the adapters must have fewer parameters than the model. For several tasks, one
     base model and each task's adapters must have fewer than a whole model for each task.

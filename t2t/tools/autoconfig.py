@@ -1,6 +1,6 @@
-"""Training without a config: measure the corpus and the devices, and apply `autoconfig_rules`.
+"""Chooses a config for a corpus, by measuring it and the devices and applying `autoconfig_rules`.
 
-This module only writes a config. From there on, the run is like any other.
+This module only produces the config. Training then proceeds as with any other config.
 """
 
 import contextlib
@@ -42,8 +42,8 @@ from t2t.training.training_data import load_or_learn_tokenizer
 from t2t.training.validation import epochs_text
 
 _SAMPLE_PAIRS = 20_000
-_ASSUMED_UTILIZATION = 0.35  # The share of the peak FLOP/s, until a trial has measured the speed.
-_TIME_MARGIN = 0.95  # The share of the remaining time that is planned for.
+_ASSUMED_UTILIZATION = 0.35  # The share of peak FLOP/s that is assumed until steps have been timed.
+_TIME_MARGIN = 0.95  # Plan to use only this share of the remaining time.
 _WHERE = "the chosen settings"
 _Settings = dict[str, Any]
 
@@ -80,31 +80,31 @@ def choose_config(
 
 
 def _given_settings(config: ConfigLike) -> _Settings:
-    """The keys that the user has set, by section."""
+    """Return only the keys that the user has set in `config`, nested by section."""
     if isinstance(config, Mapping) and "extends" not in config:
-        # It may not be valid without the defaults: `train.keep=best` needs a `data.valid`.
+        # Do not validate yet: `train.keep=best` needs a `data.valid`, which gets its default later.
         return parse_overrides([config])
     return load_config(config).model_dump(exclude_unset=True)
 
 
 def _resume_config(run: Run, given: _Settings) -> Config:
-    """The run's stored config, with the `given` settings on top.
+    """Return the run's stored config, overridden by the `given` settings.
 
-    The corpus is thus read from where the user names it now, so that changed text is noticed.
+    The corpus is read from the path that the user gives now, so that changed text is noticed.
     """
     stored = run.config().model_dump(mode="json")
     if "alpha" in given.get("decode", {}):
         stored["train"]["choose_alpha"] = False
     not_held_out = {split for split in ("valid", "test") if stored["data"][split] != HELD_OUT}
     config = configure(stored, [given], "the run's config")
-    # If the readers refuse the folder, the run can still read the files that it has recorded.
+    # If the corpus's folder is now unreadable, the run can still use the files it has recorded.
     with contextlib.suppress(UserError):
         config = _use_splits_of_folders(config, not_held_out - given["data"].keys())
     return config
 
 
 def _use_splits_of_folders(config: Config, splits: set[str]) -> Config:
-    """Take each of `splits` from the training corpus's folders, if they have files for it."""
+    """Point `data.valid` or `data.test` (`splits`) at training folders that have such files."""
     for split in sorted(splits):
         by_language_pair = [
             corpora.names_with_split(data.train, split, corpora.read_options(data))
@@ -119,7 +119,7 @@ def _use_splits_of_folders(config: Config, splits: set[str]) -> Config:
 def _choose_for_new_run(
     user_config: Config, run: Run, minutes: float | None, started: float, plugin: PluginLike | None
 ) -> Config:
-    """Choose the model and its training, on all hosts together. The budget began at `started`."""
+    """Choose a new run's config, on all hosts together. `minutes` count from the time `started`."""
     with multihost.initialize():
         plan.check_same_config(user_config)
         mesh = devices.init_mesh(user_config.train.devices)
@@ -142,7 +142,7 @@ def _choose_for_new_run(
 
 @dataclass(frozen=True)
 class _Chooser:
-    """Turns a budget into a config, for one measured corpus on one mesh of devices."""
+    """Chooses a config for a time or FLOP budget, given a measured corpus and a device mesh."""
 
     fixed: _Settings
     """The settings that do not depend on the time budget."""
@@ -155,7 +155,7 @@ class _Chooser:
     """The number of pairs in each validation set and direction."""
 
     def config_for_time(self, seconds: float, started: float, flops_per_second: float) -> Config:
-        """Choose a config that finishes `seconds` after the time `started`.
+        """Choose a config whose run finishes `seconds` after the time `started`.
 
         `flops_per_second` is a guess. A model that suits the guess is timed, and the config is
         chosen again for the measured speed.
@@ -182,7 +182,7 @@ class _Chooser:
         return config
 
     def _time_steps(self, config: Config, seconds: float) -> tuple[float, float]:
-        """Train for `seconds`. Returns the tokens per second, and the seconds spent compiling."""
+        """Train `config` for `seconds`. Returns tokens per second, and seconds of compiling."""
         config = plan.fit_to_plugin(config, self.plugin) if self.plugin else config
         micro_batch_tokens = compiling.micro_batch_tokens(config, self.mesh)
         batches = make_data_loader(
@@ -208,7 +208,7 @@ class _Chooser:
         tokens = rules.training_tokens(corpus, affordable)
         unit = row_tokens(corpus.source_lengths, corpus.target_lengths) * self.mesh.size
         batch = train.setdefault("batch_tokens", rules.batch_tokens(tokens, unit))
-        batch = min(batch, corpus.epoch_tokens)  # An update holds no pair twice.
+        batch = min(batch, corpus.epoch_tokens)  # A batch cannot be larger than the corpus.
         if "steps" in train:
             tokens = affordable = train["steps"] * batch
         steps = train.setdefault("steps", rules.steps(corpus, tokens, batch))
@@ -283,12 +283,12 @@ def _measure_corpus(
 
 
 def _set_sizes(text: Splits, split: str) -> list[int]:
-    """The number of pairs in each of the validation sets, or each of the test sets."""
+    """Return the number of pairs in each corpus of `split`, which is "valid" or "test"."""
     return [len(text.scored[key]) for key in text.data.scored_sets(split) if key in text.scored]
 
 
 def _inherit_decode_settings(start: ModelMetadata, user_config: Config) -> _Settings:
-    """The starting model's `decode` section, without the limits that suit only its own corpus."""
+    """Return the starting model's `decode` settings, without its corpus-specific output limits."""
     decode, keys = start.decode.model_dump(), ["min_length", "max_length"]
     decode["alpha"] = min(decode["alpha"], rules.ALPHA)
     keys += ["no_repeat"] if start.task.name != user_config.task else []

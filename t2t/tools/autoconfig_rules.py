@@ -1,6 +1,6 @@
-"""Rules of thumb that turn a corpus and a budget into settings, for those who give no config.
+"""Rules of thumb that choose settings from a corpus and a compute budget, when there is no config.
 
-They interpolate between the `multi30k` preset, trials on the Kyoto corpus and the paper's models.
+The rules interpolate between the `multi30k` preset, trials on the Kyoto corpus and the paper.
 """
 
 import math
@@ -23,19 +23,19 @@ TRAIN_SETTINGS = {
     "average_last": 1,
 }
 WEIGHT_DECAY = {"adam": 0.05, "muon": 0.1}
-ALPHA = 1.0  # The largest length penalty for validation. The finished run chooses its own alpha.
-# The peak learning rate at a d_model of 128, and the power of d_model by which it falls.
+ALPHA = 1.0  # The largest length penalty used in validation. The final alpha is tuned afterwards.
+# For each optimizer, (rate, power): the peak learning rate is rate * (128 / d_model) ** power.
 _PEAK_RATES = {"adam": (0.00325, 0.85), "muon": (0.01, 1.0)}
 _FEWEST_STEPS, _SMALLEST_BATCH = 300, 200
 _DECODING_COST = 6  # Translating one token costs as much as training on this many tokens.
-_VALIDATION_SHARE, _MOST_VALIDATION_SHARE = 0.08, 0.15  # Of the budget: the aim, and the limit.
+_VALIDATION_SHARE, _MOST_VALIDATION_SHARE = 0.08, 0.15  # Target and maximum share of the budget.
 _ALPHA_SEARCHES = 3  # Choosing alpha translates the validation lines about this many times.
 _FEWEST_VALID_LINES = 50
-_ROW_MARGIN = 0.98  # The corpus may pack worse than its sample, and would then need another row.
+_ROW_MARGIN = 0.98  # Leave slack in packed rows, as the corpus may pack worse than its sample.
 
 
 class _Shape(NamedTuple):
-    """A size of model, and the least text and training that it needs."""
+    """A model size, with the least number of pairs and of training tokens that it needs."""
 
     layers: int
     d_model: int
@@ -43,7 +43,7 @@ class _Shape(NamedTuple):
     heads: int
     fewest_pairs: int
     tokens_per_weight: float
-    """With fewer training tokens for each weight, a smaller model learns more in the same time."""
+    """The fewest training tokens per weight. Below it, a smaller model learns more in the time."""
 
     def count_weights(self, vocab_size: int) -> int:
         return self.d_model * (self.layers * (12 * self.d_model + 4 * self.d_ff) + vocab_size)
@@ -66,7 +66,7 @@ _SHAPES = [
 
 @dataclass(frozen=True)
 class CorpusStats:
-    """What the rules know about a corpus, and about the model that is fine-tuned on it."""
+    """The statistics from which settings are chosen: of a corpus, and of any model to fine-tune."""
 
     pairs: int
     vocab_size: int
@@ -82,7 +82,7 @@ class CorpusStats:
 
     @property
     def pair_tokens(self) -> float:
-        """The mean number of tokens in one side of a pair."""
+        """The mean number of tokens in a sentence, over both sources and targets."""
         return float(self.source_lengths.mean() + self.target_lengths.mean()) / 2
 
     @property
@@ -100,22 +100,22 @@ class CorpusStats:
 
 
 def useful_tokens(pairs: int, pair_tokens: float, is_tuning: bool) -> float:
-    """The number of training tokens beyond which more training does not help.
+    """Estimate the number of training tokens beyond which more training does not help.
 
-    It comes to 50 epochs of Multi30k, or 18 of WMT14.
+    The estimate equals 50 epochs of Multi30k, or 18 epochs of WMT14.
     """
     epochs = (10 if is_tuning else 50) * (30_000 / pairs) ** 0.2
     return max(epochs * (pairs * pair_tokens), _FEWEST_STEPS * _SMALLEST_BATCH)
 
 
 def largest_shape_for_pairs(pairs: int) -> tuple[int, int, int, int]:
-    """The layers, `d_model`, `d_ff` and heads of the largest model that `pairs` suffice for."""
+    """Return (layers, d_model, d_ff, heads) of the largest model that `pairs` pairs can train."""
     largest = [shape for shape in _SHAPES if shape.fewest_pairs <= pairs][-1]
     return largest.layers, largest.d_model, largest.d_ff, largest.heads
 
 
 def vocab_size(pairs: int, alphabet: int, d_model: int) -> int:
-    """The vocabulary's size: 6,000 for Multi30k, and the paper's 37,000 from a million pairs on.
+    """Choose a vocabulary size: 6,000 for Multi30k, up to the paper's 37,000 at a million pairs.
 
     A narrow model gets fewer subwords, or its output layer would take most of the time.
     """
@@ -135,7 +135,7 @@ def likely_width(pairs: int, alphabet: int, flops: float) -> int:
 
 
 def max_length(lengths: np.ndarray, model: ModelConfig) -> int:
-    """The `data.max_length` that fits all but one pair in 200, up to 1,024 tokens.
+    """Choose a `data.max_length` that covers 99.5% of the pairs' `lengths`, up to 1,024 tokens.
 
     Rows are packed to this width, so a smaller value trains faster.
     """
@@ -144,7 +144,7 @@ def max_length(lengths: np.ndarray, model: ModelConfig) -> int:
 
 
 def model_shape(corpus: CorpusStats, flops: float) -> dict[str, Any]:
-    """The largest model that the corpus has enough pairs for, and that `flops` FLOPs can train."""
+    """Return the `model` settings of the largest model that `corpus` and `flops` can train."""
     chosen: dict[str, Any] = {}
     for each in _SHAPES:
         keys = {"encoder_layers": each.layers, "decoder_layers": each.layers, "norm": "pre"}
@@ -156,43 +156,43 @@ def model_shape(corpus: CorpusStats, flops: float) -> dict[str, Any]:
 
 
 def sizes_for_d_model(d_model: int) -> dict[str, int]:
-    """The `d_ff` and heads for a `d_model` that the user has set, from the next narrower shape."""
+    """Choose `d_ff` and `heads` for a user's `d_model`, after the next narrower standard model."""
     like = [_SHAPES[0], *(each for each in _SHAPES if each.d_model <= d_model)][-1]
     return {"d_ff": d_model * like.d_ff // like.d_model, "heads": math.gcd(like.heads, d_model)}
 
 
 def dropout(corpus: CorpusStats, tokens: float) -> float:
-    """The dropout rate, which rises with the number of epochs to hold off overfitting."""
+    """Choose a dropout rate that rises with the number of epochs, to limit overfitting."""
     epochs = tokens / corpus.epoch_tokens
     return round(float(np.clip(0.05 * math.log2(epochs) - 0.05, 0, 0.3)), 2)
 
 
 def batch_tokens(tokens: float, unit: float) -> int:
-    """The batch size, which grows with the square root of the run's `tokens`.
+    """Choose the tokens per batch, in proportion to the square root of the run's total `tokens`.
 
-    It is rounded to a multiple of `unit`, the tokens in one packed row on every device, because a
-    partly filled row costs as much as a full row.
+    `unit` is the number of tokens in one packed row per device. The batch is rounded to a multiple
+    of `unit`, because a partly filled row costs as much as a full row.
     """
     batch = max(_SMALLEST_BATCH, 0.85 * math.sqrt(tokens))
     return int(batch if batch < unit else _ROW_MARGIN * unit * round(batch / unit))
 
 
 def validation_count(corpus: CorpusStats, tokens: float) -> int:
-    """How often to validate. A run of under one epoch cannot overfit, so once may be enough."""
+    """Choose the number of validations. A run of under one epoch cannot overfit, so may get one."""
     cost = _DECODING_COST * corpus.pair_tokens * max(1, corpus.valid_pairs)
     fewest = min(3, math.ceil(tokens / corpus.epoch_tokens))
     return int(np.clip(_VALIDATION_SHARE * tokens / cost, fewest, 12))
 
 
 def valid_lines(corpus: CorpusStats, affordable: float, count: int) -> int:
-    """How many lines each of `count` validations may take from a budget of `affordable` tokens."""
+    """Choose the lines for each of `count` validations, given a budget of `affordable` tokens."""
     all_lines = _MOST_VALIDATION_SHARE * affordable / (_DECODING_COST * corpus.pair_tokens)
     each = max(_FEWEST_VALID_LINES, int(all_lines / (count + _ALPHA_SEARCHES)))
     return min(corpus.valid_pairs, each)
 
 
 def training_tokens(corpus: CorpusStats, affordable: float) -> float:
-    """The tokens to train on: the `affordable` tokens, less the cost of validation and testing."""
+    """Choose how many tokens to train on: the `affordable` budget, less validation and testing."""
     tests = 2 if corpus.starting_weights else 1  # The starting model is scored too.
     count = validation_count(corpus, affordable)
     lines = (count + _ALPHA_SEARCHES) * valid_lines(corpus, affordable, count)
@@ -202,7 +202,7 @@ def training_tokens(corpus: CorpusStats, affordable: float) -> float:
 
 
 def steps(corpus: CorpusStats, tokens: float, batch: float) -> int:
-    """The number of steps, rounded so that the validations are evenly spaced."""
+    """Return the steps needed to train on `tokens`, rounded to space the validations evenly."""
     count = validation_count(corpus, tokens)
     return max(2, count * max(1, round(tokens / batch / count)))
 
@@ -212,12 +212,12 @@ def warmup_steps(steps: int) -> int:
 
 
 def optimizer(corpus: CorpusStats) -> str:
-    """Choose Muon, or Adam for fine-tuning, where Muon has not been measured."""
+    """Choose Muon for a new model, and Adam for fine-tuning, where Muon is untested."""
     return "adam" if corpus.starting_weights else "muon"
 
 
 def lr_scale(corpus: CorpusStats, optimizer: str, d_model: int, warmup_steps: int) -> float:
-    """The `train.lr_scale` that gives a wider model a lower peak learning rate.
+    """Choose `train.lr_scale`, so that a wider model gets a lower peak learning rate.
 
     Adam's peak is 0.003 at a `d_model` of 128, and 0.001 at 512. Fine-tuning on a corpus that is
     small for the model gets a lower rate, or the model forgets what it knew.

@@ -1,4 +1,4 @@
-"""`t2t size --measure`: timing training and decoding on this machine, with random weights."""
+"""Times training and decoding on this machine with random weights, for `t2t size --measure`."""
 
 import time
 from dataclasses import replace
@@ -21,9 +21,9 @@ _TRAINING_SECONDS, _TIMED_SENTENCES = 5, 7
 
 
 def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
-    """Time a scenario's training and decoding on synthetic sentences.
+    """Time the training and decoding of the model that `plan` describes, on synthetic sentences.
 
-    Returns the scenario with this machine's devices filled in, and the measurements.
+    Returns a copy of `plan` that has this machine's devices, and a dictionary of the measurements.
     """
     config = plan.config
     mesh = devices.make_mesh(min(config.train.devices or 0, devices.make_mesh().size) or None)
@@ -42,7 +42,7 @@ def measure(plan: Scenario) -> tuple[Scenario, dict[str, Any]]:
 
 
 def random_engine(model_spec: ModelSpec, mesh: Mesh) -> Engine:
-    """A decoding engine with random weights, whose end token has the id 0."""
+    """Build a decoding engine with random weights, whose end-of-sentence token has the id 0."""
     parameters = jax.device_get(init_parameters(model_spec, 0))
     weights = lay_out_for_decoding(parameters, model_spec.dtype)
     placed = sharding.to_devices_read_only(weights, mesh)
@@ -50,7 +50,7 @@ def random_engine(model_spec: ModelSpec, mesh: Mesh) -> Engine:
 
 
 def _measure_latency(plan: Scenario, setup: TrainSetup) -> float:
-    """The median seconds that one sentence takes to be translated, or classified."""
+    """Measure the median seconds to translate or classify one synthetic sentence."""
     model_spec = setup.model_spec
     engine = random_engine(model_spec, setup.mesh)
     tokens = np.random.default_rng(0).integers(1, model_spec.vocab_size, plan.length)

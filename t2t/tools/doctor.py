@@ -1,4 +1,4 @@
-"""`t2t doctor`: what this machine has, and whether a config can train on it. Downloads nothing."""
+"""`t2t doctor`: describes this machine, and checks that a config can train, without downloads."""
 
 import functools
 import os
@@ -36,12 +36,12 @@ from t2t.training.plan import (
 )
 from t2t.training.trainer import TrainSetup
 
-_SENTENCE_TOKENS = 27  # The average length of WMT's sentences.
+_SENTENCE_TOKENS = 27  # The average number of tokens in a WMT sentence.
 _Probe = Callable[[str], int | str]
 
 
 def diagnose(config: Config | None, run: Run | None) -> Iterator[tuple[str, str]]:
-    """Yield each finding with its topic. A fault that would stop `t2t train` is raised."""
+    """Yield (topic, text) for each check of the machine. Raises errors that would stop training."""
     mesh = devices.init_mesh(config.train.devices if config else None)
     dtype = Backend.of(mesh).compute_dtype(config.train.precision if config else "auto")
     memory = f"{devices.memory(mesh) / 1e9:,.1f} GB each"
@@ -88,7 +88,7 @@ def _describe_free_space(folder: Path) -> str:
 
 
 def _check_data(config: Config, faults: list[UserError]) -> Iterator[tuple[str, str]]:
-    """Say where each corpus will come from. If one cannot be fetched, add the error to `faults`."""
+    """Yield a line on where each corpus will come from. Append download errors to `faults`."""
     probe = functools.cache(downloads.probe)
     for data in data_by_pair(config.data).values():
         direction = f" in {' and '.join(data.languages)}" if config.data.directions else ""
@@ -149,7 +149,7 @@ def _describe_server(url: str, probe: _Probe, good: range = range(200, 201)) -> 
 def _try_train_step(
     config: Config, mesh: Mesh, micro_batch_tokens: int
 ) -> Iterator[tuple[str, str]]:
-    """Compile the train step for the longest sentences, and time it on synthetic average ones."""
+    """Yield the train step's memory on the longest sentences, and its speed on average ones."""
     train, longest = config.train, config.data.max_length
     setup = TrainSetup(config, spec_of(config), mesh)
     widest = timing.synthetic(

@@ -10,7 +10,7 @@ from t2t.text import languages
 
 
 def extras_for(config: Config) -> set[str]:
-    """The names of the extras in pyproject.toml that training and scoring this config import."""
+    """Return the optional extras of pyproject.toml that training and scoring `config` need."""
     data = config.data
     extras = set(task_of(data).extras)
     named = (corpus for split in SPLITS for corpus in data.corpora(split).values())

@@ -89,7 +89,7 @@ def prune(
         smaller.save(folder)
         return smaller
     if (earlier := Run(folder)).has_begun and earlier.config().model == describe(pruned).model:
-        # A resumed recovery keeps the pruned model that it began from.
+        # When the recovery training resumes, it keeps the pruned model that it started from.
         pruned = locate(earlier.config().train.init or pruned)
     steps = steps or max(1, settings.train.steps // 4)
     distill = _choose_teacher(origin, settings, earlier, overrides)
@@ -100,11 +100,11 @@ def prune(
 def _prune_into_cache(
     name: Path, config: Config, wanted: Mapping[str, int], plugin: PluginLike | None
 ) -> Path:
-    """Prune a model to the `wanted` values of `model.*`.
+    """Prune the model `name` to the `wanted` sizes, which are keyed as in the `model` section.
 
-    Returns the new model folder, in the cache.
+    Returns the path of the pruned model's folder in the cache.
     """
-    # JAX fixes the number of CPU devices on first use, so make the recovery's devices now.
+    # JAX fixes the number of CPU devices on first use, so create those for later training now.
     devices.make_mesh(config.train.devices)
     metadata, weights = load_plain(name, plugin)
     if metadata.spec().plugged(*LAYERS):
@@ -125,7 +125,7 @@ def _prune_into_cache(
         batches = sample_batches(metadata, config, text)
         smaller = prune_weights(metadata, weights, shape, batches)
         replace(metadata, model=shape).write(folder, smaller)
-        # The recovery must not hold out, as test pairs, sentences that the original trained on.
+        # Record the original's training pairs, so that later training never tests on them.
         run_corpora.store_trained(folder, seen)
         return {}
 
@@ -140,15 +140,15 @@ def _prune_into_cache(
 def _choose_teacher(
     origin: Run, config: Config, recovery: Run, overrides: Sequence[Override]
 ) -> DistillConfig:
-    """The `distill` section for the recovery, whose teacher is usually the unpruned model.
+    """Choose the `distill` settings for training after pruning. The default teacher is `origin`.
 
-    A model that learned a teacher's translations recovers on the same translations, because the
-    corpus's own targets would undo what the model gained from its teacher.
+    If the unpruned model was trained on a teacher's translations, they are used again,
+    because the corpus's own targets would undo what the model gained from its teacher.
     """
     unpruned = DistillConfig(teacher=str(absolute_path(str(origin.folder))))
     if parse_overrides(overrides).get("distill", {}).keys() & {"teacher", "method"}:
         return unpruned
-    if recovery.has_begun:  # A resumed recovery keeps its teacher.
+    if recovery.has_begun:  # A resumed run keeps the teacher that it started with.
         return began if (began := recovery.config().distill).translations else unpruned
     learned = config.distill
     if origin.exists and not learned.teacher:
@@ -168,7 +168,7 @@ def _choose_teacher(
 def _recovery_config(
     pruned: Path, config: Config, distill: DistillConfig, steps: int, overrides: Sequence[Override]
 ) -> Config:
-    """The config for training a pruned model until it recovers, at half the peak learning rate."""
+    """Build the config that retrains a pruned model, at half the original peak learning rate."""
     old, warmup = config.train, max(1, steps // 20)
     changes = {"init": str(pruned), "steps": steps, "warmup_steps": warmup, "decay": "linear"}
     changes |= {
@@ -187,7 +187,7 @@ def _recovery_config(
 
 
 def _pruned_shape(model: ModelConfig, wanted: Mapping[str, int], name: Path) -> ModelConfig:
-    """The `model` section with the `wanted` sizes. Refuses sizes that pruning cannot reach."""
+    """Return `model` with the `wanted` sizes. Raises a `UserError` if pruning cannot reach them."""
     d_k, d_v = model.head_widths
     settings = model.model_dump() | {"kv_heads": model.num_kv_heads, "d_k": d_k, "d_v": d_v}
     for key, value in wanted.items():

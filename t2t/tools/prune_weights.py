@@ -1,6 +1,6 @@
 """Finding the layers, heads and units that a model needs least, and cutting them out.
 
-All layers keep equally many heads and units, though not the same ones. So an ordinary config
+Every layer keeps the same number of heads and feed-forward units. An ordinary config therefore
 describes a pruned model, and its model folder needs no record of the pruning.
 """
 
@@ -27,14 +27,14 @@ from t2t.training.input_pipeline import make_data_loader
 from t2t.training.objectives import paper_objective
 
 _SAMPLE_PAIRS, _BATCH_TOKENS = 1000, 256
-# The matrices that take the heads' outputs, and the feed-forward units' outputs.
+# The name endings of the output matrices of attention and feed-forward sub-layers.
 _LAST_PROJECTIONS = ".output.weight", ".outer.weight"
 Importance = Mapping[str, np.ndarray]
 """For each sub-layer's name, how much the loss depends on each of its heads or units."""
 
 
 def sample_batches(metadata: ModelMetadata, config: Config, text: Splits) -> list[Batch]:
-    """Small batches from a sample of the training corpus, on which importance is measured."""
+    """Return small batches of sampled training pairs, for measuring what pruning can remove."""
     task, sources, targets = metadata.task, [], []
     for direction, pairs in text.samples_by_direction(_SAMPLE_PAIRS).items():
         task.check_references([target for _, target in pairs], "a sample of data.train")
@@ -60,7 +60,7 @@ def sample_batches(metadata: ModelMetadata, config: Config, text: Splits) -> lis
 def prune_weights(
     metadata: ModelMetadata, weights: Parameters, shape: ModelConfig, batches: list[Batch]
 ) -> Parameters:
-    """Cut a model's weights down to `shape`: layers first, then units and heads."""
+    """Return `weights` pruned to the sizes in `shape`: layers first, then units and heads."""
     model_spec = metadata.spec()
     before = mean_loss(model_spec, weights, batches)
     for stack in "encoder", "decoder":
@@ -97,7 +97,7 @@ def _drop_one_layer(
 
 
 def mean_loss(model_spec: ModelSpec, parameters: Parameters, batches: Sequence[Batch]) -> float:
-    """The cross-entropy for each target token of the batches, without label smoothing."""
+    """Return the mean cross-entropy per target token of `batches`, without label smoothing."""
     parameters = jax.device_put(parameters)
     loss, count = np.sum([_loss(model_spec, parameters, batch) for batch in batches], axis=0)
     return float(loss / count)
@@ -106,7 +106,7 @@ def mean_loss(model_spec: ModelSpec, parameters: Parameters, batches: Sequence[B
 def measure_importance(
     model_spec: ModelSpec, parameters: Parameters, batches: Sequence[Batch]
 ) -> Importance:
-    """How much the loss changes, to first order, without a head or a unit (Michel et al. 2019)."""
+    """Estimate how much removing each head or unit changes the loss (Michel et al. 2019)."""
     parameters = jax.device_put(parameters)
     each = [
         jax.device_get(_first_order_effects(model_spec, parameters, batch)) for batch in batches
@@ -127,7 +127,7 @@ def _loss(
 
 @partial(jax.jit, static_argnames="model_spec")
 def _first_order_effects(model_spec: ModelSpec, parameters: Parameters, batch: Batch) -> Importance:
-    """The first-order effect of each head and unit on one batch's loss.
+    """Estimate each head's and feed-forward unit's effect on one batch's loss, to first order.
 
     Removing a head or a unit is the same as zeroing its rows in the sub-layer's last matrix.
     """
@@ -142,7 +142,7 @@ def _first_order_effects(model_spec: ModelSpec, parameters: Parameters, batch: B
 
 
 def keep_layers(parameters: Parameters, stack: str, kept: Sequence[int]) -> Parameters:
-    """The weights with only the `kept` layers of the "encoder" or "decoder", renumbered from 0."""
+    """Return the weights with only the `kept` layers of `stack`, renumbered from 0."""
     result = {}
     for name, tensor in parameters.items():
         its_stack, number, *rest = name.split(".")
@@ -154,7 +154,7 @@ def keep_layers(parameters: Parameters, stack: str, kept: Sequence[int]) -> Para
 
 
 def keep_units(parameters: Parameters, importance: Importance, count: int) -> Parameters:
-    """The weights with the `count` most important units of each feed-forward layer."""
+    """Return the weights with only the `count` most important units of each feed-forward layer."""
     result = dict(parameters)
     for sublayer in (name for name in importance if name.endswith("feed_forward")):
         kept = _most_important(importance[sublayer], count, groups=1)
@@ -167,7 +167,7 @@ def keep_units(parameters: Parameters, importance: Importance, count: int) -> Pa
 def keep_heads(
     parameters: Parameters, model: ModelConfig, importance: Importance, count: int
 ) -> Parameters:
-    """The weights with the `count` most important heads of each attention layer.
+    """Return the weights with only the `count` most important heads of each attention layer.
 
     With grouped-query attention, each group keeps the same number of heads.
     """
@@ -193,7 +193,7 @@ def keep_heads(
 
 
 def merge_key_heads(parameters: Parameters, before: int, after: int) -> Parameters:
-    """The weights with fewer key and value heads, each a group's mean (Ainslie et al. 2023)."""
+    """Average `before` key and value heads in groups, leaving `after` (Ainslie et al. 2023)."""
 
     def mean(tensor: np.ndarray) -> np.ndarray:
         rows = tensor.shape[:-1]
@@ -206,7 +206,7 @@ def merge_key_heads(parameters: Parameters, before: int, after: int) -> Paramete
 
 
 def _most_important(importance: np.ndarray, count: int, groups: int) -> np.ndarray:
-    """The sorted indices of the `count` largest importances, equally many from each group."""
+    """Return the sorted indices of the `count` largest values, equally many from each group."""
     ranks = np.argsort(-importance.reshape(groups, -1), axis=1, kind="stable")
     firsts = np.arange(groups)[:, None] * ranks.shape[1]
     return np.sort((firsts + ranks[:, : count // groups]).ravel())

@@ -1,4 +1,4 @@
-"""The page of `t2t report`: runs side by side, in one HTML file that needs no other file.
+"""Builds the self-contained HTML page of `t2t report`, which shows runs side by side.
 
 This module scores each run, and fills in the template `report.html`.
 """
@@ -60,11 +60,11 @@ _SCORE_NAMES["length_ratio"] = "length ratio"
 _LENGTHS = 5, 10, 15, 20, 30, 40, 60
 _BANDS = [f"{low + 1}–{high}" for low, high in zip((0, *_LENGTHS), _LENGTHS, strict=False)]
 _BANDS.append(f"over {_LENGTHS[-1]}")
-_FEWEST_LINES = 10  # A band with fewer lines gets no BLEU.
+_FEWEST_LINES = 10  # BLEU is not shown for a range of source lengths with fewer lines than this.
 _EXAMPLES, _PICTURES, _PICTURE_WORDS = 5, 2, 10
 _Points = Sequence[tuple[float, float]]
 _Translations = dict[int, tuple[Evaluation, Config]]
-"""The result and the config of each run that translates, by the run's number."""
+"""The evaluation and the config of each translation run, keyed by its number in the report."""
 
 
 class _Example(NamedTuple):
@@ -88,7 +88,7 @@ class _Picture(NamedTuple):
 
 @dataclass(frozen=True)
 class _Entry:
-    """What the report shows of one run. A run that cannot be scored has a `problem` instead."""
+    """One run's data for the report. If the run cannot be scored, `problem` says why."""
 
     name: str
     config: Config
@@ -97,7 +97,7 @@ class _Entry:
     is_synthetic: bool
     plugin: PluginRecord | None
     scored_on: str = ""
-    """The set and the direction that were scored, if the run has several."""
+    """The name and language direction of the scored corpus, if the run has several."""
     is_on_papers_test_set: bool = False
     result: Evaluation | None = None
     steps: tuple[int, ...] = ()
@@ -113,7 +113,7 @@ def render_report(
     """Score the runs in `folders` on their "valid" or "test" corpus, and return the page's HTML."""
     with_plugins = zip(folders, loading.plugin_of_each(folders, plugins), strict=True)
     entries = [_read_run(folder, split, plugin) for folder, plugin in with_plugins]
-    # The page calls the runs by their numbers, from 1.
+    # The page refers to the runs by number, starting at 1.
     translated = {
         number: (entry.result, entry.config)
         for number, entry in enumerate(entries, 1)
@@ -143,7 +143,7 @@ def render_report(
 
 
 def _read_run(folder: Path, split: str, plugin: PluginLike | None) -> _Entry:
-    """Read and score one run for the report, on the first of its sets and directions.
+    """Read one run for the report, and score it on the first corpus and direction of `split`.
 
     A run that lacks a checkpoint or its corpus cannot be scored, but its curves are still shown.
     """
@@ -190,7 +190,7 @@ def _evaluate_run(run: Run, predictor: Predictor, scored: ScoredSet) -> Evaluati
 
 
 def _shown_scores(entry: _Entry) -> dict[str, Any]:
-    """A run's scores by field. Paper-style BLEU is shown only for the paper's test set."""
+    """Return a run's scores by field, with paper-style BLEU only on the paper's test set."""
     scores = asdict(entry.result.scores) if entry.result else {}
     if not entry.is_on_papers_test_set:
         scores.pop("bleu_paper", None)
@@ -198,7 +198,7 @@ def _shown_scores(entry: _Entry) -> dict[str, Any]:
 
 
 def _bootstrap_runs(runs: _Translations) -> dict[int, dict[str, Any]]:
-    """Each run's significance test, against the first run that has the same corpus and scoring."""
+    """Run a paired bootstrap of each run against the first run with the same test set and BLEU."""
     groups = defaultdict(list)
     for number, (result, _) in runs.items():
         groups[result.scores.signature, *result.sources, *result.references].append(number)
@@ -218,7 +218,7 @@ def _bootstrap_runs(runs: _Translations) -> dict[int, dict[str, Any]]:
 
 
 def _settings_table(entries: Sequence[_Entry]) -> dict[str, list[str]]:
-    """Each run's value of the config keys on which the runs differ. For one run, of all keys."""
+    """Map each config key that differs between runs to their values. A lone run shows all keys."""
     runs = [settings_of(entry.config) | _plugin_settings(entry.plugin) for entry in entries]
     rows = {key: [_format_setting(run.get(key)) for run in runs] for each in runs for key in each}
     return {key: row for key, row in rows.items() if len(set(row)) > 1 or len(runs) == 1}
@@ -238,7 +238,7 @@ def _format_setting(value: object) -> str:
 
 
 def _length_section(runs: _Translations, run_count: int) -> dict[str, Any] | None:
-    """The table and the chart of BLEU by the source's length. None if there are too few lines."""
+    """Build the table and chart of BLEU by source length. Returns None if lines are too few."""
     by_run = {number: _bleu_by_length(*run) for number, run in runs.items()}
     bands = [band for band in _BANDS if any(band in by_band for by_band in by_run.values())]
     if not bands:
@@ -252,7 +252,7 @@ def _length_section(runs: _Translations, run_count: int) -> dict[str, Any] | Non
 
 
 def _bleu_by_length(result: Evaluation, config: Config) -> dict[str, tuple[float, int]]:
-    """The BLEU and the number of lines in each band of source lengths."""
+    """Return the BLEU and the number of lines for each range of source lengths in `_BANDS`."""
     bleu = measures(config.data.target_lang, config.decode.tokenize, result.references)["bleu"]
     outputs, references = defaultdict(list), defaultdict(list)
     rows = zip(result.sources, result.outputs, result.references, strict=True)
@@ -268,7 +268,7 @@ def _bleu_by_length(result: Evaluation, config: Config) -> dict[str, tuple[float
 
 
 def _best_and_worst(result: Evaluation) -> dict[str, list[_Example]]:
-    """The best and the worst translations by chrF, because BLEU says little about one sentence.
+    """Pick the best and worst translations by chrF, which suits one sentence better than BLEU.
 
     Longer sentences win ties. The worst never include a perfect translation, or one of the best.
     """
@@ -287,7 +287,7 @@ def _best_and_worst(result: Evaluation) -> dict[str, list[_Example]]:
 
 
 def _attention_pictures(predictor: Predictor, result: Evaluation) -> tuple[_Picture, ...]:
-    """Attention maps of a few sentences. Runs on the same corpus show the same sentences."""
+    """Compute cross-attention maps of a few short sentences, chosen alike for every run."""
     task = predictor.metadata.task.as_translation()
     lines = zip(result.sources, result.outputs, strict=True)
     nearest = sorted(lines, key=lambda line: abs(_count_words(line[0]) - _PICTURE_WORDS))
@@ -302,23 +302,23 @@ def _attention_pictures(predictor: Predictor, result: Evaluation) -> tuple[_Pict
     for pair in islice(fitting, _PICTURES):
         weights = predictor.engine.attention(*pair.tokens)
         queries, keys, layers = attention_maps.maps_of_texts(pair, ({}, {}), weights)["cross"]
-        layer = max(0, len(layers) - 2)  # The last layer but one aligns words best.
+        layer = max(0, len(layers) - 2)  # The second-to-last layer aligns words best.
         examples.append(_Picture(layer + 1, queries, keys, layers[layer].mean(axis=0)))
     return tuple(examples)
 
 
 def _count_words(line: str) -> int:
-    """The number of words in a line. In a script without spaces, each character counts as one."""
+    """Count the words in `line`. In a script without spaces, each character counts as a word."""
     return len(UNSPACED.sub(r" \g<0> ", line).split())
 
 
 def _color(number: int) -> str:
-    """The color of the run with this number, in charts and in its badge."""
+    """Return the hex color that marks run `number` in the report's charts and labels."""
     return to_hex(f"C{number - 1}")
 
 
 def _training_charts(logs: Sequence[Sequence[Mapping[str, float]]]) -> dict[str, str]:
-    """A chart, by its title, for each metric in `_CURVES` that any run logged."""
+    """Draw a chart for each metric in `_CURVES` that any run logged. Returns {title: data URL}."""
     return {
         title: _draw_chart("step", lines)
         for key, title in _CURVES.items()
@@ -348,6 +348,6 @@ def _draw_chart(x_label: str, lines: Sequence[_Points], ticks: Sequence[str] = (
     if 1 < len(lines) <= 10:
         panel.legend(frameon=False, fontsize=8, ncols=1 + len(lines) // 6)
     picture = io.BytesIO()
-    with rc_context({"svg.hashsalt": "t2t"}):  # So the same runs give the same file.
+    with rc_context({"svg.hashsalt": "t2t"}):  # A fixed salt makes the SVG reproducible.
         figure.savefig(picture, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -1,4 +1,4 @@
-"""`t2t.size`: a model's size and cost, and the largest model that a budget allows.
+"""`t2t.size`, which estimates a model's size and cost, or finds the largest model for a budget.
 
 It imports JAX only for `measure=True`. The formulas are in `t2t.sizing`.
 """
@@ -128,7 +128,7 @@ def size(
 
 
 def config_and_spec(model: ConfigLike, overrides: Sequence[Override]) -> tuple[Config, ModelSpec]:
-    """The config and the `ModelSpec` of a preset, a config, a run or a trained model.
+    """Return the config and the `ModelSpec` of a preset, a config, a run or a trained model.
 
     A model folder records no training settings, so it gets those of the preset `base`.
     """
@@ -166,7 +166,7 @@ def config_and_spec(model: ConfigLike, overrides: Sequence[Override]) -> tuple[C
 
 
 def _read_model(name: str) -> tuple[dict[str, Any], ModelSpec]:
-    """The config keys and the spec of a trained model, without reading its weights."""
+    """Return the settings and the `ModelSpec` of a trained model, without reading its weights."""
     folder = locate(name)
     if imported := shape_of(name):
         settings: dict[str, Any] = {"data": dict(_NO_DATA), "model": imported.config.model_dump()}
@@ -204,7 +204,7 @@ def _refuse_plugin_layers(name: str, record: PluginRecord | None) -> None:
 
 
 def _excesses(scenario: Scenario, limits: Sequence[float | None]) -> list[str]:
-    """A phrase for each limit that a scenario exceeds: memory, decoding memory, latency, hours."""
+    """Describe each exceeded limit. `limits` are training GB, decoding GB, latency ms and hours."""
     needs = {
         "GB to train": sum(scenario.training_memory(scenario.precision)) / 1e9,
         "GB to decode": sum(scenario.decoding_memory(scenario.precision)) / 1e9,
@@ -221,9 +221,9 @@ def _excesses(scenario: Scenario, limits: Sequence[float | None]) -> list[str]:
 def _largest_within(
     original: Scenario, limits: Sequence[float | None], pairs: int | None
 ) -> tuple[Scenario, dict[str, int], str]:
-    """Resize the `original` scenario to the largest shape that is within the limits.
+    """Find the largest model size in `_SHAPES` that stays within `limits` and suits `pairs`.
 
-    Returns the new scenario, its config keys, and the reason why the next shape is too large.
+    Returns `original` at that size, the changed config keys, and why no larger size was chosen.
     """
     corpus_limit = rules.largest_shape_for_pairs(pairs) if pairs else _SHAPES[-1]
     suggestion = None
@@ -244,7 +244,10 @@ def _largest_within(
 def _resize(
     original: Scenario, shape: tuple[int, ...], pairs: int | None
 ) -> tuple[Scenario, dict[str, int]]:
-    """The scenario with another shape, trained on `pairs` pairs, and the keys that changed."""
+    """Return `original` with the model sizes in `shape`, and the config keys that changed.
+
+    If `pairs` is given, the vocabulary, batch size and steps are chosen for that many pairs.
+    """
     layers, d_model, d_ff, heads = shape
     keys = {"model.encoder_layers": layers, "model.decoder_layers": layers}
     keys |= {"model.d_model": d_model, "model.d_ff": d_ff, "model.heads": heads}
@@ -253,7 +256,7 @@ def _resize(
         batch = min(original.config.train.batch_tokens, rules.batch_tokens(tokens, math.inf))
         keys |= {"data.vocab_size": rules.vocab_size(pairs, alphabet=0, d_model=d_model)}
         keys |= {"train.batch_tokens": batch, "train.steps": round(tokens / batch)}
-    # With `pairs`, the corpus is the user's own, and not a download whose time would count.
+    # With `pairs`, the user has their own corpus, so do not count the time to download WMT14.
     corpus = {"data.train": "corpus"} if pairs else {}
     config = load_config(original.config, keys, corpus, {"train.micro_batch_tokens": _MICRO_BATCH})
     vocabulary = keys.get("data.vocab_size", original.model_spec.vocab_size)

@@ -27,7 +27,7 @@ from t2t.tools import sweep_results
 from t2t.tools.sweep_plan import Job, Sweep, check_corpora, read_sweep
 
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
-# The program of a child process. `multiprocessing` would run the caller's script again in it.
+# The code that a child process runs. `multiprocessing` would rerun the caller's script instead.
 _CHILD_PROGRAM = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     f"from {__name__} import _child_main; _child_main(*pickle.load(sys.stdin.buffer))"
@@ -69,7 +69,7 @@ def sweep(
         file: A sweep's YAML file, or a dictionary with its keys.
         output: The folder for the runs and the tables, by default `runs/<the file's name>`.
         only: The names of the variations to run, by default all.
-        job: The number of the one job to run, from 1. Only such a job runs in this process.
+        job: Run only the job with this number (from 1), in this process and not in a child.
         plugin: The plug-in that the variations may use, or a list of them.
         train: With `False`, only check the sweep, and write the table of what has finished.
 
@@ -89,7 +89,7 @@ def sweep(
     if not job:
         sweep_results.import_figure()  # Report a missing extra before training, and not after it.
         plugged = [each for each in waiting.values() if each.plugin]
-        # A child tries the plug-ins, so that this process takes no device from the jobs.
+        # Test the plug-ins in a child process, so that this process holds no device the jobs need.
         if plugged and _call_in_child(_try_plugins, plugged):
             raise UserError("A plug-in of the sweep has the fault above. Nothing was trained.")
     failed = []
@@ -114,7 +114,7 @@ def sweep(
 
 
 def _choose_jobs(plan: Sweep, only: Sequence[str], job: int | None) -> dict[int, Job]:
-    """The jobs that `--only` or `--job` select, or else all, by their numbers from 1."""
+    """Return the jobs that `only` or `job` select (by default all), keyed by number from 1."""
     jobs = dict(enumerate(plan.jobs, 1))
     names = dict.fromkeys(each.variation for each in jobs.values())
     if only and job is not None:
@@ -123,7 +123,7 @@ def _choose_jobs(plan: Sweep, only: Sequence[str], job: int | None) -> dict[int,
         raise UserError(f"There is no job {job}. The jobs count from 1 to {len(jobs)}.")
 
     def rows_of(name: str) -> list[str]:
-        """The rows that a name selects. A variation with a grid has several."""
+        """List the table rows of the variation `name`. A variation with a grid has several."""
         return [name] if name in names else [row for row in names if row.startswith(f"{name}, ")]
 
     if unknown := [name for name in only if not rows_of(name)]:
@@ -139,7 +139,7 @@ def _run_job(job: Job) -> None:
     from t2t.model.weights import parameter_count
 
     metadata = t2t.train(job.config, job.run, plugin=job.plugin).metadata
-    decode = [{"decode": metadata.decode.model_dump()}]  # The run may have chosen its alpha.
+    decode = [{"decode": metadata.decode.model_dump()}]  # Training may have tuned `decode.alpha`.
     options = evaluating.Options(
         decode, plugin=metadata.plugin, output=job.scored_in, only_first=True
     )
@@ -169,7 +169,7 @@ def _try_plugins(jobs: Sequence[Job]) -> None:
 def _call_in_child(function: Callable[[Any], None], argument: object) -> int:
     """Call a function in a new process, and return that process's exit status.
 
-    A signal to stop goes to the child, whose run saves a checkpoint. After that the sweep ends.
+    A stop signal is forwarded to the child so it can save a checkpoint. Then `Stopped` is raised.
     """
     child = subprocess.Popen([sys.executable, "-P", "-c", _CHILD_PROGRAM], stdin=subprocess.PIPE)
     received = []
@@ -190,7 +190,7 @@ def _call_in_child(function: Callable[[Any], None], argument: object) -> int:
 
 
 def _child_main(parent: int, function: Callable[[Any], None], argument: object) -> None:
-    """The child's half of `_call_in_child`. The child ends if the process `parent` does."""
+    """Call `function` in the child process of `_call_in_child`, and exit if `parent` dies."""
     end_with(parent)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets Ctrl-C too, and forwards it.
     try:

@@ -1,4 +1,4 @@
-"""From a sweep's YAML file to its jobs, which are all checked before the first job starts."""
+"""Turns a sweep's YAML file into training jobs, and checks them all before the first one starts."""
 
 import functools
 import json
@@ -44,7 +44,7 @@ _Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 
 class Published(BaseConfig):
-    """The figures that a paper reports for a row, to show beside the measured figures."""
+    """A paper's figures for one row of a sweep's table, shown beside the measured figures."""
 
     bleu: PositiveFloat | None = None
     perplexity: PositiveFloat | None = None
@@ -85,7 +85,7 @@ class _SweepFile(BaseConfig):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One variation with one seed, which is trained and then scored on `split`."""
+    """One training run of a sweep: a variation of the config with one seed, scored on `split`."""
 
     variation: str
     config: Config
@@ -111,7 +111,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Row:
-    """A row of the table, with a job for each seed. A row of published figures has no jobs."""
+    """A row of a sweep's table, with a job per seed. A row of only published figures has none."""
 
     name: str
     jobs: list[Job]
@@ -122,7 +122,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Sweep:
-    """A sweep whose file has been checked. `score` is the field of `Scores` that it compares."""
+    """A validated sweep. `score` names the field of `Scores` by which its rows are compared."""
 
     folder: Path
     split: str
@@ -168,7 +168,7 @@ def read_sweep(
 
 
 def check_corpora(jobs: Iterable[Job]) -> None:
-    """Read the jobs' local corpora to the end, and check the names of those to be downloaded."""
+    """Check that the jobs' local corpora are readable, and that the others name known data sets."""
     all_data = [data for job in jobs for data in corpora.data_by_pair(job.config.data).values()]
     named = [
         (corpus, corpora.read_options(data, split))
@@ -187,7 +187,7 @@ def check_corpora(jobs: Iterable[Job]) -> None:
 def _assign_plugins(
     file: _SweepFile, variations: dict[str, Variation], path: Path, named: Sequence[PluginLike]
 ) -> dict[str, PluginSource | None]:
-    """Each variation's plug-in. A sweep's file may only choose among those the user has named."""
+    """Map each variation to its plug-in. For safety, only plug-ins in `named` may be used."""
     allowed = {source.path.resolve(): source for source in map(read_source, named)}
     wanted = {name: variation.plugin or file.plugin for name, variation in variations.items()}
     if len(allowed) == 1 and not any(wanted.values()):
@@ -211,7 +211,7 @@ def _configs_by_seed(
     rows: Collection[str],
     has_plugin: bool,
 ) -> list[Config]:
-    """A variation's config with each of its seeds. Reports all faults of the variation at once."""
+    """Return a variation's config for each seed, or raise one error that lists all its faults."""
     where = f"{path}, variation {name!r}"
     changes = [*(file.set or {}).items(), *(variation.set or {}).items()]
     seeds = variation.seeds or file.seeds
@@ -242,7 +242,7 @@ def _configs_by_seed(
 def _run_key(
     config: Config, plugin: PluginSource | None, runs: Mapping[str, Path], digest: _Identify
 ) -> str:
-    """The hash that ends the name of a job's run folder. `runs` has the folders that exist."""
+    """Return the hash that ends a job's run folder name. `runs` maps hashes to known folders."""
     key = _training_key(config, digest)
     if plugin:
         settings = sorted((name, str(value)) for name, value in config.plugin.items())
@@ -257,7 +257,7 @@ def _run_key(
 
 
 def _validation_settings(config: Config) -> dict[str, Any]:
-    """The settings that decide which checkpoint becomes the model, if `train.keep` is best."""
+    """Return the settings that affect which checkpoint is best, or {} unless `train.keep=best`."""
     train, decode = config.train, config.decode.model_dump(exclude_defaults=True)
     every = train.valid_every or train.checkpoint_every
     return {"valid_every": every, "decode": decode} if train.keep == "best" else {}
@@ -303,7 +303,7 @@ def _training_key(config: Config, digest: _Identify) -> str:
 
 
 def _corpus_identity(corpus: Corpus, request: ReadOptions) -> object:
-    """What identifies a corpus: the content of files, or the name of a data set."""
+    """Return a value that identifies a corpus: a hash of its files, or a data set's name."""
     if isinstance(corpus, tuple):
         return [_corpus_identity(part, request) for part in corpus]
     if held_out(corpus) is not None or corpus in corpora.PUBLISHED:
@@ -312,11 +312,11 @@ def _corpus_identity(corpus: Corpus, request: ReadOptions) -> object:
         return corpora.digest(parts)
     if names_other_languages(str(corpus), request.languages):
         return str(corpus)  # The short name would hide that the corpus has other languages.
-    return short_name(corpus) or str(corpus)  # WMT14's two spellings share their runs.
+    return short_name(corpus) or str(corpus)  # Both names of WMT14 map to the same runs.
 
 
 def _expand_grids(file: _SweepFile, where: object) -> dict[str, Variation]:
-    """The rows of the table: each variation at each point of the file's grid and its own grid.
+    """Expand each variation over the sweep's grid and its own grid. Returns {row name: variation}.
 
     A row is compared with its baseline variation at the same point of the file's grid.
     """
@@ -353,7 +353,7 @@ def _grid_points(grid: _Grid, where: object) -> list[dict[str, Any]]:
 
 
 def _row_name(variation: str, point: dict[str, Any]) -> str:
-    """A row's name, such as "wide, lr_scale=2". A key loses its section if it stays unique."""
+    """Name a table row, as in "wide, lr_scale=2". Unambiguous keys omit their section prefix."""
     endings = Counter(key.rpartition(".")[2] for key in point)
     settings = []
     for key, value in point.items():

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FILES = "table.md", "table.csv", "plot.png"
-# The columns of table.csv that table.md shows too, each with its title and its format there.
+# The columns of table.csv that also appear in table.md, with their Markdown title and formatter.
 _MARKDOWN_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "bleu": ("BLEU", "{:.2f}".format),
     "bleu_margin": ("95%", "± {:.2f}".format),
@@ -49,14 +49,14 @@ _Result = dict[str, Any]
 
 
 class _Summary(NamedTuple):
-    """A row's cells in table.csv, and the results of those of its seeds that have finished."""
+    """One row of table.csv, and the results of that row's finished jobs."""
 
     cells: _Cells
     results: list[_Result]
 
 
 def write_result(job: Job, scores: Scores, parameters: int) -> None:
-    """Store a job's scores and its cost. From then on, the job counts as done."""
+    """Write a job's scores and cost to its `result.json`, which marks the job as done."""
     run = Run(job.run)
     lines = [json.loads(line) for line in run.metrics_file.read_bytes().splitlines()]
     result = {key: getattr(scores, key) for key in ("bleu", "bleu_paper", "chrf", "signature")} | {
@@ -71,7 +71,7 @@ def write_result(job: Job, scores: Scores, parameters: int) -> None:
 
 
 def check_folder(folder: Path) -> None:
-    """Fail before training if the tables would replace files in `folder` that are not t2t's."""
+    """Raise an error if a sweep's tables would overwrite the user's own files in `folder`."""
     migrate.add_receipts(folder, _FILES)
     outputs.check_folder(folder, _FILES)
 
@@ -119,16 +119,16 @@ def _summarize(sweep: Sweep, row: Row, results: Mapping[Job, _Result]) -> _Summa
 def _compare(
     sweep: Sweep, row: Row, results: Mapping[Job, _Result]
 ) -> tuple[float | None, BootstrapResult]:
-    """A row's gain in mean score over its baseline, and the paired bootstrap of their median runs.
+    """Return a row's mean gain over its baseline row, and a bootstrap test of their median runs.
 
-    There is no gain, and no p-value, unless both were scored in the same way on the same text.
+    The gain and the p-value are None unless both rows were scored alike on the same references.
     """
 
     def score(job: Job) -> float:
         return results[job][sweep.score]
 
     def median_texts(jobs: list[Job]) -> list[list[str]]:
-        """The translations and the references of the job with the median score."""
+        """Read the translations and the references of the job with the median score."""
         folder = sorted(jobs, key=score)[(len(jobs) - 1) // 2].scored_in
         files = [next(folder.glob(name)) for name in ("translation.*", "reference.*")]
         return read_aligned(files, encoding=None)
@@ -161,7 +161,7 @@ def _as_csv(rows: Sequence[_Cells]) -> bytes:
 
 
 def _as_markdown(rows: Sequence[_Cells]) -> str:
-    """The sweep's table in Markdown, without any column that is empty."""
+    """Format the sweep's table as Markdown, leaving out empty columns."""
     keys = [key for key in _MARKDOWN_COLUMNS if any(row[key] is not None for row in rows)]
     if {row["against"] for row in rows} <= {None, rows[0]["variation"]} and "against" in keys:
         keys.remove("against")
@@ -176,7 +176,7 @@ def _as_markdown(rows: Sequence[_Cells]) -> str:
 
 
 def _legend(sweep: Sweep, results: Sequence[_Result]) -> str:
-    """The sentences under the Markdown table, which say how its figures were measured."""
+    """Return the note under the Markdown table, which says how the figures were measured."""
     if not results:
         return ""
     signatures = ", ".join(sorted({f"`{result['signature']}`" for result in results}))
@@ -204,7 +204,7 @@ def import_figure() -> "type[Figure]":
 
 
 def _plot(sweep: Sweep, summaries: Sequence[_Summary]) -> bytes:
-    """Plot the scores as a PNG. Published scores get their own axis, as only the trends compare."""
+    """Plot the scores as a PNG. Published BLEU has its own panel: only its trend is comparable."""
     published = [cells["published_bleu"] for cells, _ in summaries]
     panels = 2 if any(published) else 1
     inches = 3 + 3.5 * panels, 1 + 0.27 * len(summaries)

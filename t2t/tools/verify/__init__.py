@@ -1,4 +1,4 @@
-"""`t2t verify`: checking the numbers and measuring the speed on this machine's devices.
+"""`t2t verify`, which checks numerical results and measures speed on this machine's devices.
 
 This file runs each stage in a process of its own, so that a crash or a hang stops no other stage,
 and writes the report. It does not import JAX, which would take the devices from the stages.
@@ -20,7 +20,7 @@ from typing import NamedTuple
 from t2t.errors import UserError
 from t2t.runtime.files import check_writable, write_bytes
 
-# In running order. For each stage: a module of this package, its function, and any arguments.
+# Maps each stage, in running order, to its module in this package, its function and any arguments.
 STAGES = {
     "links": ("correctness", "check_all_reduce"),
     "numbers": ("correctness", "check_train_step"),
@@ -37,7 +37,7 @@ STAGES = {
 }
 _STAGE_PROGRAM = "import sys; from t2t.tools.verify import run_stage; run_stage(*sys.argv[1:])"
 _TITLE = "# t2t on this machine"
-_FINAL_CLAIM = "Time"  # The claim of the last finding of a stage that has run to its end.
+_FINAL_CLAIM = "Time"  # The `claim` of the report line that marks a stage as completed.
 _VERDICTS = {True: "ok", False: "FAILED", None: "measured"}
 
 
@@ -53,12 +53,12 @@ class Finding(NamedTuple):
 
 
 def within(claim: str, error: float, tolerance: float) -> Finding:
-    """A finding that passes if `error` is at most `tolerance`. An error of NaN fails."""
+    """Return a check result that passes if `error` is at most `tolerance`. NaN fails."""
     return Finding(claim, f"off by {error:.1e}, of {tolerance:g} allowed", bool(error <= tolerance))
 
 
 def verify(stages: Sequence[str], folder: Path, seconds: float) -> list[str]:
-    """Run the stages, by default all, for at most `seconds` each. Returns those that failed.
+    """Run `stages` (all if empty) for at most `seconds` each. Returns the failed stages' names.
 
     A stage that is run again replaces its earlier result in `folder`'s report.
     """
@@ -80,7 +80,7 @@ def verify(stages: Sequence[str], folder: Path, seconds: float) -> list[str]:
 
 
 def run_stage(stage: str, folder_name: str) -> None:
-    """Run one stage in this process, and append its findings to its file in that folder."""
+    """Run a stage of `t2t verify` here, appending its results to `<folder_name>/<stage>.jsonl`."""
     (module, function, *arguments), folder = STAGES[stage], Path(folder_name)
     try:
         from t2t.tools.verify.workloads import describe_machine
@@ -101,7 +101,7 @@ def _run_in_another_process(stage: str, folder: Path, seconds: float) -> None:
     # -P keeps the working directory off the path, so the stage runs the same t2t as this process.
     command = [sys.executable, "-P", "-c", _STAGE_PROGRAM, stage, str(folder)]
     began, log, environment = time.monotonic(), folder / f"{stage}.log", _environment_for(stage)
-    # If the devices hang, the stage's watchdog then says so before this process kills the stage.
+    # Use a short step timeout, so that the stage reports hung devices before it is killed.
     environment.setdefault("T2T_STEP_SECONDS", str(math.ceil(seconds / 3)))
     with (
         log.open("wb") as errors,
@@ -118,7 +118,7 @@ def _run_in_another_process(stage: str, folder: Path, seconds: float) -> None:
             if process.poll() is None:
                 os.killpg(
                     process.pid, signal.SIGKILL
-                )  # The group includes any compilers it started.
+                )  # Killing the group also kills any compilers that the stage started.
     if fault:
         fault += f" {log.name} ends with: {log.read_text(errors='replace')[-600:] or 'nothing'}"
         _record(Finding("The stage runs to its end", fault, False), stage, folder)
@@ -127,7 +127,7 @@ def _run_in_another_process(stage: str, folder: Path, seconds: float) -> None:
 
 
 def _environment_for(stage: str) -> dict[str, str]:
-    """A stage's variables. They stay the user's, so that it allocates memory as training does."""
+    """Return a stage's environment. It copies the user's, so memory is allocated as in training."""
     environment = dict(os.environ)
     if stage.startswith(("peer-", "decode-")):
         # Allocate GPU memory on demand, as `t2t translate` does, which leaves some for PyTorch.
@@ -142,7 +142,7 @@ def _environment_for(stage: str) -> dict[str, str]:
 
 
 def _record(finding: Finding, stage: str, folder: Path) -> None:
-    """Print and store a finding at once, so that a crash or a timeout loses none."""
+    """Print `finding` and save it immediately, so that a crash or a timeout cannot lose it."""
     print(f"{_VERDICTS[finding.passed]}: {finding.claim}: {finding.measured}", flush=True)
     with (folder / f"{stage}.jsonl").open("a") as file:
         file.write(json.dumps(finding._asdict()) + "\n")

@@ -1,7 +1,7 @@
 """The stages of `t2t verify` that check results on this machine's devices.
 
-They compare the train step and each fast path with the plain code, and then make short, whole
-training runs on synthetic text.
+The stages compare the train step and each optimized kernel (fast path) with the plain reference
+code, and then run short trainings end to end on synthetic text.
 """
 
 import json
@@ -53,7 +53,7 @@ _STEP_VARIANTS = {
 }
 _SHORT_RUN = """train.decay=inverse_sqrt train.checkpoint_every=20 train.log_every=5
     train.warmup_steps=40 data.valid= data.test="""
-# The steps for which the demo trains, and the BLEU that it must reach. Its whole run reaches 99.9.
+# The demo's (steps, minimum BLEU), on an accelerator and on a CPU. A full run reaches 99.9.
 _DEMO, _REHEARSED_DEMO = (2400, 97), (400, 70)
 
 
@@ -63,14 +63,14 @@ class _LossAndGradients(NamedTuple):
 
 
 def check_all_reduce() -> Iterator[Finding]:
-    """Run the all-reduce test with which training starts. A failure raises a `UserError`."""
+    """Run training's start-up check of a sum over all devices. A failure raises `UserError`."""
     count = devices.init_mesh(None).size
     if count > 1:
         yield Finding("A sum over all devices is right", f"on {count} devices", True)
 
 
 def check_train_step() -> Iterator[Finding]:
-    """Compare the real train step, in fp32 and in bf16, with the plain code in fp32 on the CPU."""
+    """Compare the optimized train step, in fp32 and bf16, with plain fp32 code on the CPU."""
     config = config_of("base", *_ONE_UPDATE)
     weights = _random_weights(config)
     expected = _run_plain_code(config, weights, jax.devices("cpu")[0])
@@ -83,7 +83,7 @@ def check_train_step() -> Iterator[Finding]:
 
 
 def _random_weights(config: Config) -> Parameters:
-    """Initial weights with noise on the biases and norm scales, so that swapping two shows."""
+    """Return initial weights with noise on biases and norm scales, to expose any swapped pair."""
     random = np.random.default_rng(0)
     with jax.default_device(jax.devices("cpu")[0]):
         weights = jax.device_get(
@@ -96,7 +96,7 @@ def _random_weights(config: Config) -> Parameters:
 
 
 def _run_plain_code(config: Config, weights: Parameters, device: jax.Device) -> _LossAndGradients:
-    """Differentiate the model and the loss with no fast path, in fp32 on one device."""
+    """Compute the reference loss and gradients, in fp32 on `device` with no optimized kernels."""
     model_spec = ModelSpec(config.model, config.data.vocab_size)
     sides = synthetic_pairs(config, _PAIRS, _LONGEST)
     batch = Batch(*(lay_out(side, np.arange(_PAIRS), (_PAIRS, _LONGEST)) for side in sides))
@@ -132,7 +132,7 @@ def _run_train_step(config: Config, weights: Parameters) -> _LossAndGradients:
 def _compare(
     name: str, found: _LossAndGradients, expected: _LossAndGradients, precision: str, where: str
 ) -> Iterator[Finding]:
-    # The true gradient of the attention keys' bias is zero, so its computed one is only rounding.
+    # Skip the attention keys' bias: its true gradient is zero, so the computed one is only noise.
     names = [name for name in expected.gradients if not name.endswith("key.bias")]
     errors = np.array([np.linalg.norm(found.gradients[n] - expected.gradients[n]) for n in names])
     sizes = np.array([np.linalg.norm(expected.gradients[n]) for n in names])
@@ -148,7 +148,7 @@ def _compare(
 
 
 def check_fast_paths() -> Iterator[Finding]:
-    """Compare each fast path with the plain code, in the devices' default precision."""
+    """Compare each optimized kernel with its plain version, in the devices' default precision."""
     config = config_of("base", *_TWO_LAYERS, *_ONE_UPDATE)
     dtype = Backend.of(devices.make_mesh()).compute_dtype("auto")
     for check in (
@@ -187,7 +187,7 @@ def _check_attention(config: Config, dtype: DTypeLike) -> Iterator[Finding]:
 
 
 def _check_loss(config: Config, dtype: DTypeLike) -> Iterator[Finding]:
-    tokens = 9000  # The chunked loss splits this many into two chunks.
+    tokens = 9000  # Enough tokens for the chunked loss to need more than one chunk.
     vocabulary, d_model = config.data.vocab_size, config.model.d_model
     random = np.random.default_rng(0)
     hidden = random.normal(size=(tokens, d_model)).astype(dtype)
@@ -242,7 +242,7 @@ def _check_int8(config: Config, dtype: DTypeLike) -> Iterator[Finding]:
 
 
 def _check_cached_search(config: Config, dtype: DTypeLike) -> Iterator[Finding]:
-    """Compare the search's scores, which use the KV cache, with those of teacher forcing."""
+    """Check that beam search with the KV cache gives the same scores as teacher forcing."""
     engine = random_engine(
         ModelSpec(config.model, config.data.vocab_size, dtype), devices.make_mesh()
     )
@@ -270,7 +270,7 @@ def _check_step_variants(config: Config, dtype: DTypeLike) -> Iterator[Finding]:
 def check_resuming() -> Iterator[Finding]:
     """Compare the losses of a run that stops and resumes with those of an unbroken run.
 
-    They must be equal on a CPU. A GPU sums in a varying order, so there they may drift a little.
+    The losses must be equal on a CPU. A GPU sums in a varying order, so a small drift is allowed.
     """
     with tempfile.TemporaryDirectory(prefix="t2t-verify-") as folder:
         unbroken, resumed = Path(folder, "unbroken"), Path(folder, "resumed")
@@ -298,7 +298,7 @@ def check_demo() -> Iterator[Finding]:
 
 
 def check_start_of_base() -> Iterator[Finding]:
-    """Train the first steps of `base`, with every length bucket, checkpoints and validation."""
+    """Train `base` briefly, with length buckets and validation, and check that its loss falls."""
     pairs, steps = (400, 30) if is_rehearsal() else (50_000, 300)
     with tempfile.TemporaryDirectory(prefix="t2t-verify-") as name:
         folder = Path(name)
@@ -316,7 +316,7 @@ def check_start_of_base() -> Iterator[Finding]:
 
 
 def _write_copying_task(folder: Path, pairs: int) -> None:
-    """Write a corpus of random words with Zipf's frequencies, whose targets equal its sources."""
+    """Write a corpus of Zipf-distributed random words, in which each target equals its source."""
     config, random = config_of("base"), np.random.default_rng(0)
     letters = random.choice(list(string.ascii_lowercase), (config.data.vocab_size, 4))
     words = np.array(list(map("".join, letters)))

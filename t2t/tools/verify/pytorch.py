@@ -1,6 +1,6 @@
 """The paper's model built from PyTorch's own layers, and a loop that trains it on t2t's batches.
 
-`t2t verify` and `make bench` time t2t beside it, and the tests compare t2t's numbers with it.
+`t2t verify` and `make bench` compare t2t's speed with this model's, and the tests its outputs.
 """
 
 import math
@@ -85,9 +85,9 @@ class TorchTransformer(nn.Module):
         return nn.functional.linear(hidden, self.table.weight)
 
     def loss(self, batch: Batch, smoothing: float) -> torch.Tensor:
-        """The label-smoothed cross-entropy, summed over the real tokens.
+        """Return the label-smoothed cross-entropy, summed over the non-padding target tokens.
 
-        PyTorch spreads the smoothing over all V tokens and t2t over V - 1, so it is rescaled.
+        `smoothing` is rescaled, because PyTorch spreads it over all V tokens and t2t over V - 1.
         """
         logits = self(batch).flatten(0, 1)
         labels = batch.target.values.masked_fill(batch.target.segments == 0, -100).flatten()
@@ -98,7 +98,7 @@ class TorchTransformer(nn.Module):
         return self.dropout(vectors * math.sqrt(self.config.d_model) + self.sinusoids[positions])
 
     def _forbidden_positions(self, queries: Any, keys: Any, also: Any = False) -> torch.Tensor:
-        """True where attention is forbidden. Padding may look anywhere, so that it stays finite."""
+        """Return a mask, True where attention is forbidden. Padding sees all, to avoid NaNs."""
         other_pair = queries.segments.unsqueeze(2) != keys.segments.unsqueeze(1)
         forbidden = (other_pair | also) & (queries.segments != 0).unsqueeze(2)
         return forbidden.repeat_interleave(self.config.heads, dim=0)
@@ -144,10 +144,10 @@ def torch_names(ours: dict[str, Any], config: ModelConfig) -> dict[str, torch.Te
 def make_torch_trainers(
     setup: TrainSetup, batches: DataLoader, micro_batches: list[int]
 ) -> list[TimedSteps]:
-    """Functions that train the model in PyTorch, splitting each batch into some micro-batches.
+    """Return functions that each train the model in PyTorch on a range of batch numbers.
 
-    A CPU gets one function for each count in `micro_batches`. A GPU gets a single, compiled one,
-    with the smallest count that fits its memory.
+    `micro_batches` lists how many parts a batch may be split into. A CPU gets a function for each
+    count. A GPU gets one compiled function, with the smallest count that fits its memory.
     """
     if is_rehearsal():
         peer = _TorchTrainer(setup, batches, "cpu", compiled=False)
@@ -172,8 +172,8 @@ def time_in_turns(
     rounds: int,
     before_each: Callable[[], None] = lambda: None,
 ) -> list[list[float]]:
-    """Each trainer's tokens per second in each round. Taking turns spreads the machine's noise."""
-    losses = [round(train(range(1)), 2) for train in trainers]  # This also warms them up.
+    """Return each trainer's tokens per second in each round. They alternate, to even out noise."""
+    losses = [round(train(range(1)), 2) for train in trainers]  # This also warms the trainers up.
     notice(f"The first losses, each with its own dropout: {losses}")
     speeds: list[list[float]] = [[] for _ in trainers]
     for turn in range(rounds):

@@ -1,6 +1,6 @@
 """The stages of `t2t verify` that time training and decoding, with random weights.
 
-Each reports its costliest kernels from a profile, and compares with PyTorch if that is installed.
+The stages list the costliest kernels from a profile, and compare with PyTorch if it is installed.
 """
 
 import importlib.util
@@ -38,15 +38,15 @@ from t2t.training.input_pipeline import make_data_loader
 from t2t.training.trainer import TrainSetup
 
 _SENTENCE_TOKENS = 28
-_TRANSFORMERS_BATCH = 256  # The sentences that transformers decodes at once.
+_TRANSFORMERS_BATCH = 256  # The number of sentences that transformers decodes in one batch.
 _PROFILED_STEPS = 5
 _KERNELS_LISTED = 20
-_LONGEST_NAME = 120  # CUDA's libraries name a kernel by all its template arguments.
-# A profile also has an event for each loop or call, which spans the kernels inside it.
+_LONGEST_NAME = 120  # Kernel names are cut to this length, as CUDA's list all template arguments.
+# Matches the profile events of loops and calls. They are skipped, as they span other kernels.
 _CONTAINER = re.compile(r"(while|cond|conditional|call|closed_call)([._]|$)")
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%(\S+) = (.*?) [a-z][\w-]*\(.*$", re.MULTILINE)
 _Instructions = dict[tuple[str, str], tuple[str, str]]
-"""Maps the names of a program and an HLO instruction to the result's shape and its named scope."""
+"""Maps (program name, HLO instruction name) to the instruction's result shape and named scope."""
 
 
 class _Kernel(NamedTuple):
@@ -83,7 +83,10 @@ def time_training(preset: str) -> Iterator[Finding]:
 
 
 def time_training_beside_pytorch(preset: str) -> Iterator[Finding]:
-    """Time training on one device. This is a separate stage, as JAX must leave PyTorch memory."""
+    """Time training in t2t and in PyTorch on one device.
+
+    This is a separate stage of `t2t verify`, because JAX must leave memory free for PyTorch.
+    """
     if not importlib.util.find_spec("torch"):
         yield Finding("PyTorch", "It is not installed.")
         return
@@ -103,7 +106,7 @@ def time_training_beside_pytorch(preset: str) -> Iterator[Finding]:
 
 
 def _packed_workload(preset: str) -> tuple[Config, tuple[Ragged, Ragged]]:
-    """The preset with packed batches, which have only one shape to compile, and synthetic pairs."""
+    """Return `preset` with packed batches, so only one shape compiles, and synthetic pairs."""
     config = config_of(preset, "train.batching=packed")
     count, longest = 500 if is_rehearsal() else 50_000, min(128, config.data.max_length)
     return config, synthetic_pairs(config, count, longest)
@@ -147,9 +150,9 @@ def time_decoding(preset: str) -> Iterator[Finding]:
 
 
 def _time_transformers(config: Config, sources: np.ndarray, dtype: object) -> float | None:
-    """The seconds that transformers takes to decode `sources`, or None if it lacks the device.
+    """Time how many seconds the transformers library takes to decode `sources`.
 
-    Its Marian model has the paper's architecture.
+    Its Marian model has the paper's architecture. Returns None if PyTorch lacks the accelerator.
     """
     import torch
     from transformers import MarianConfig, MarianMTModel
@@ -178,7 +181,7 @@ def _time_transformers(config: Config, sources: np.ndarray, dtype: object) -> fl
 
 
 def _time_second_call(work: Callable[[], object]) -> float:
-    """The seconds of a second call of `work`, because the first call includes compiling."""
+    """Call `work` twice and return the seconds of the second call, because the first compiles."""
     work()
     began = time.perf_counter()
     work()
@@ -191,7 +194,10 @@ def _compare_speeds(peer: str, ours: float, theirs: float) -> Finding:
 
 
 def profile_kernels(work: Callable[[], object], what: str, repeats: int) -> Finding:
-    """Profile `work`, which has been compiled already and does `what` that many times."""
+    """Profile the compiled function `work`, and return a table of its costliest kernels.
+
+    `what` names the operation that `work` performs `repeats` times.
+    """
     with tempfile.TemporaryDirectory(prefix="t2t-verify-") as folder:
         with hooks.trace(folder):
             work()
@@ -203,12 +209,12 @@ def profile_kernels(work: Callable[[], object], what: str, repeats: int) -> Find
 def summarize_profile(
     profile: Any, what: str, repeats: int, instructions: _Instructions
 ) -> Finding:
-    """Rank a profile's kernels by their total time, and tabulate the first of them."""
+    """Return a report entry with a table of the kernels that took the most time in `profile`."""
     calls: Counter[_Kernel] = Counter()
     nanoseconds: Counter[_Kernel] = Counter()
     with warnings.catch_warnings(
         action="ignore", category=DeprecationWarning
-    ):  # jaxlib raises them.
+    ):  # jaxlib emits these warnings while a profile is read.
         for kernel, elapsed in _kernel_events(profile, instructions):
             calls[kernel] += 1
             nanoseconds[kernel] += elapsed
@@ -232,7 +238,7 @@ def summarize_profile(
 def _kernel_events(profile: Any, instructions: _Instructions) -> Iterator[tuple[_Kernel, int]]:
     """Yield each kernel that the first device ran, with its nanoseconds.
 
-    A GPU has a line of events for each stream, and a TPU one for all its operations. A CPU's
+    The profile has a timeline for each stream of a GPU, or one for all operations of a TPU. A CPU's
     kernels are among the host's events.
     """
     devices = [p for p in profile.planes if re.fullmatch(r"/device:[GT]PU:\d+", p.name)]
@@ -243,7 +249,7 @@ def _kernel_events(profile: Any, instructions: _Instructions) -> Iterator[tuple[
                 continue
             for event in line.events:
                 stats = dict(event.stats)
-                name = event.name.partition(" = ")[0].lstrip("%")  # A TPU gives a line of HLO.
+                name = event.name.partition(" = ")[0].lstrip("%")  # On a TPU, the name is HLO text.
                 is_kernel = first or ("hlo_op" in stats and stats.get("device_ordinal", 0) == 0)
                 if is_kernel and not _CONTAINER.match(name):
                     # Inside a CUDA graph, "hlo_op" names the whole graph. A fusion's event still
@@ -257,7 +263,7 @@ def _kernel_events(profile: Any, instructions: _Instructions) -> Iterator[tuple[
 
 
 def _live_instructions() -> _Instructions:
-    """The HLO instructions of every program that this process has compiled and still holds."""
+    """Collect the HLO instructions of every compiled program that this process still holds."""
     found = {}
     for executable in jax.devices()[0].client.live_executables():
         for module in executable.hlo_modules():

@@ -20,7 +20,7 @@ _TINY_MODEL = """model.encoder_layers=1 model.decoder_layers=1 model.d_model=64 
 
 
 def describe_machine() -> Finding:
-    """Start the devices, and name them and the software. Every stage reports this first."""
+    """Initialize the devices, and return a report line naming them and the software versions."""
     mesh = devices.init_mesh(None, is_for_training=False)
     devices.require_accelerator()
     software = ", ".join(
@@ -39,17 +39,17 @@ def is_rehearsal() -> bool:
 
 
 def name_of(preset: str) -> str:
-    """What the report calls the model that `config_of` gives for a preset."""
+    """Return the report's name for a preset's model, which on a CPU is only a tiny stand-in."""
     return f"a tiny stand-in for {preset}" if is_rehearsal() else preset
 
 
 def config_of(preset: str, *overrides: str) -> Config:
-    """The preset with the overrides. In a rehearsal, its model and batches are tiny."""
+    """Load `preset` with `overrides`. On a CPU, shrink its model and batches to a tiny size."""
     return t2t.load_config(preset, *(_TINY_MODEL.split() if is_rehearsal() else ()), *overrides)
 
 
 def synthetic_pairs(config: Config, count: int, longest: int) -> tuple[Ragged, Ragged]:
-    """Pairs of random tokens, of about 28 tokens as in WMT. The first pair has `longest` tokens."""
+    """Make `count` random pairs of about 28 tokens, as in WMT. The first has `longest` tokens."""
     random = np.random.default_rng(0)
     source_lengths = random.gamma(3, 9.5, count)
     target_lengths = source_lengths * random.lognormal(0, 0.15, count)
