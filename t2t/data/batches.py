@@ -1,10 +1,9 @@
-"""Batching: which pairs each update trains on, and their arrays for the devices.
+"""Batching: choosing the pairs of each training update, and building their padded arrays.
 
 `BatchSampler` groups pairs into length buckets (section 5.1) or packs several into a row, and
-`DataLoader` lays out their tokens. The pairs of update n are a pure function of the corpus, the
-seed and n, so a checkpoint needs no iterator and resuming skips nothing. The sampler keeps a few
-integers for each pair in memory, because a plain permutation is easier to trust than a stateless
-one.
+`DataLoader` lays out their tokens. The pairs of update n depend only on the corpus, the seed and n,
+so a checkpoint needs no iterator state and resuming skips nothing. The sampler keeps a few integers
+per pair in memory, because a plain permutation is easier to trust than a stateless one.
 """
 
 import math
@@ -19,12 +18,12 @@ import numpy as np
 
 from t2t.data.sides import Batch, Ragged, Side, lay_out
 
-# Each bucket costs a compilation. On WMT, each one beyond these would save about 1% of the work.
+# Each bucket costs a compilation. On WMT, each further bucket would save only about 1% of the work.
 MOST_BUCKETS = 10
 _MOST_DISTINCT_LENGTHS = 1024
-# A corpus gets at most one bucket for this many updates in an epoch.
+# The number of buckets is at most the number of updates in an epoch divided by this.
 _UPDATES_PER_BUCKET = 4
-# Once a row has room for fewer typical pairs than this, it takes the pair that fits best.
+# When a packed row has room for fewer than this many average pairs, add the largest pair that fits.
 _LAST_PLACE = 1.75
 # Buckets are planned from a sample only if an epoch has this many updates. With fewer, rounding
 # each bucket's number of updates up would change the size of an update.
@@ -33,19 +32,19 @@ T = TypeVar("T")
 
 
 class Shape(NamedTuple):
-    """The size of a whole update, before it is divided into micro-batches."""
+    """The rows of a whole batch and the tokens in each row, before division into micro-batches."""
 
     rows: int
     width: int
 
 
 class BatchIndices(NamedTuple):
-    """The pairs of one update, by their indices in the store."""
+    """The sentence pairs of one batch, as indices into the tokenized dataset."""
 
     rows: Ragged
     """The indices of the pairs in each row."""
     shape: Shape
-    """The batch's shape, which many batches share, so it may have one more row than `rows`."""
+    """The padded shape, which many batches share. It may have more rows than `rows` fills."""
 
 
 class Layout(NamedTuple):
@@ -62,11 +61,12 @@ class Layout(NamedTuple):
 
 
 class BatchSampler:
-    """`sampler[n]` has the pairs of update n. Updates average `batch_tokens` tokens on each side.
+    """Chooses the pairs of each batch: `sampler[n]` gives their indices for update n.
 
-    Every epoch holds each pair once. Pairs are put into rows once, and the rows into groups of one
-    width: a group for each bucket, or a single group of packed rows. An epoch shuffles each group,
-    cuts it into equal updates, and shuffles the updates of all groups together.
+    Batches average `batch_tokens` tokens on each side, and every epoch holds each pair once. Pairs
+    are assigned to rows once. Rows of equal width form a group: one for each length bucket, or a
+    single group if `packed`. Each epoch shuffles each group, cuts it into equal batches, and
+    shuffles all the batches together.
 
     `source` and `target` are every pair's lengths. The buckets are fitted to those lengths, unless
     `buckets` has the result of `buckets_for_sample`.
@@ -120,7 +120,7 @@ class BatchSampler:
         return BatchIndices(group.take(rows), shape)
 
     def widest(self, lengths: np.ndarray) -> list[int]:
-        """For each batch shape, the most tokens that one side's `lengths` add up to in a row."""
+        """Return the tokens in the fullest row of each batch shape, given one side's `lengths`."""
         return [int(np.add.reduceat(lengths[g.values], g.offsets[:-1]).max()) for g in self._groups]
 
     def _shuffle(self, epoch: int) -> list[tuple[Ragged, np.ndarray, Shape]]:
@@ -156,7 +156,7 @@ class DataLoader:
         return self.share(number, range(self.devices))
 
     def share(self, number: int, places: Sequence[int]) -> Batch:
-        """The rows of batch `number` for the devices whose ascending indices are `places`.
+        """Return the rows of batch `number` for the devices at the ascending indices `places`.
 
         Only those rows' tokens are read from disk.
         """
@@ -174,7 +174,7 @@ class DataLoader:
         return Batch(*map(side, (self.source, self.target), widths))
 
     def layout(self, shape: Shape) -> Layout:
-        """The shape of the arrays for an update of that shape."""
+        """Return the micro-batch count, rows and widths of the arrays for a batch of `shape`."""
         whole = layout_of(shape, self.devices, self.micro_batch_tokens, self.token_multiple)
         return whole if self.are_alike else Layout(*whole[:2], *self._widths[shape])
 
@@ -200,12 +200,12 @@ class DataLoader:
 def layout_of(
     shape: Shape, devices: int, micro_batch_tokens: int, token_multiple: int = 1
 ) -> Layout:
-    """Divide a batch of `shape` into micro-batches, with rows that the devices share evenly.
+    """Divide a batch of `shape` into micro-batches whose rows divide evenly among the devices.
 
-    It picks the layout with the least padding, among micro-batches of at least half of
-    `micro_batch_tokens`.
+    Returns the layout with the least padding among those that give each device between half and all
+    of `micro_batch_tokens`, or as near to that as the batch allows.
     """
-    block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows come in multiples of it.
+    block = token_multiple // math.gcd(token_multiple, shape.width)  # Rows per aligned block.
     if block * shape.width > micro_batch_tokens:
         block = 1
     share = -(-shape.rows // (devices * block))
@@ -215,7 +215,7 @@ def layout_of(
 
 
 def prefetch(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -> Iterator[T]:
-    """`map(make, numbers)`, with the next `ahead` results being made in another thread."""
+    """Yield `make(n)` for each number, computing the next `ahead` results in another thread."""
     with ThreadPoolExecutor(max_workers=1) as worker:
         pending: deque[Future[T]] = deque()
         for number in numbers:
@@ -227,10 +227,10 @@ def prefetch(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -
 
 
 def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: float) -> list[int]:
-    """The ascending widths of the buckets that waste the least on padding.
+    """Return the ascending widths of the length buckets that minimize padding.
 
-    `source` and `target` are every pair's lengths, and a pair goes to the first bucket that holds
-    it. Dynamic programming over their histogram gives each bucket at least one whole update.
+    `source` and `target` are every pair's lengths, and a pair goes to the narrowest bucket that it
+    fits. Dynamic programming chooses the widths so that each bucket has enough pairs for one batch.
     """
     longer = _round_up(np.maximum(source, target))
     counts = np.bincount(longer)
@@ -257,10 +257,10 @@ def bucket_widths(source: np.ndarray, target: np.ndarray, batch_tokens: float) -
 def buckets_for_sample(
     source: np.ndarray, target: np.ndarray, share: float, batch_tokens: int, max_length: int
 ) -> list[Shape]:
-    """A large corpus's buckets, from the lengths of a random `share` of its pairs.
+    """Return a large corpus's bucket shapes, from the lengths of a random `share` of its pairs.
 
-    The shapes are known before the corpus is encoded, so the train step can be compiled meanwhile.
-    There are none if the corpus is small, or if its pairs may all be far below `max_length`.
+    This lets the train step compile while the corpus is being encoded. The result is empty if the
+    corpus is small, or if no sampled pair is longer than half of `max_length`.
     """
     tokens = (source + target) / 2
     if not share or tokens.sum() / share < _MANY_UPDATES * batch_tokens:
@@ -280,9 +280,9 @@ def buckets_for_sample(
 def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
     """Pack pairs into rows of `width` tokens, and return the indices of each row's pairs.
 
-    `source` and `target` are every pair's lengths, and pairs with the same two lengths are of one
-    kind. A row is filled from the histogram of kinds and then repeated while its kinds last, so the
-    work grows with the number of kinds and not with the corpus.
+    `source` and `target` are every pair's lengths. A pair's *kind* is its two lengths. One row is
+    planned from the counts of the kinds, and that plan is repeated until one of its kinds runs out.
+    So the planning time grows with the number of kinds and not with the corpus.
     """
     if (step := _length_step(width)) > 1:
         # Lengths are rounded up to the planning step, but never beyond the row's width.
@@ -310,14 +310,15 @@ def pack(source: np.ndarray, target: np.ndarray, width: int) -> Ragged:
 
 
 def row_tokens(source: np.ndarray, target: np.ndarray) -> float:
-    """The tokens on each side of an average packed row, given every pair's lengths."""
+    """Return the mean number of tokens per side in a packed row, given every pair's lengths."""
     rows = pack(source, target, _packing_width(np.maximum(source, target)))
     return float(source.sum() + target.sum()) / 2 / len(rows)
 
 
 def _fill_row(remaining: np.ndarray, sizes: np.ndarray) -> list[tuple[int, int]]:
-    """Fill one row: with the largest pair, then common ones, and last the largest that still fits.
+    """Choose the (source, target) lengths of the pairs in one packed row.
 
+    The largest pair comes first, then the most common ones, and last the largest that still fits.
     Always taking the largest would use up the short pairs, which later rows need for their gaps.
     """
     typical = np.vdot(remaining, sizes) / remaining.sum()
@@ -336,12 +337,12 @@ def _fill_row(remaining: np.ndarray, sizes: np.ndarray) -> list[tuple[int, int]]
 
 
 def _packing_width(longer: np.ndarray) -> int:
-    """The width of packed rows: a multiple of 8 that fits the longest pair and 3 average ones."""
+    """Return a row width: a multiple of 8 that fits the longest pair, and also 3 average ones."""
     return 8 * int(np.ceil(max(longer.max(), 3 * longer.mean()) / 8))
 
 
 def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """A permutation that only swaps pairs of equal lengths, so that packed rows still fit."""
+    """Return a random permutation among pairs of equal lengths, so that packed rows still fit."""
     shuffled = random.permutation(len(kinds)).astype(np.int32)
     swapped = np.empty_like(shuffled)
     swapped[np.argsort(kinds, kind="stable")] = shuffled[np.argsort(kinds[shuffled], kind="stable")]
@@ -349,9 +350,9 @@ def _swap_equals(kinds: np.ndarray, random: np.random.RandomState) -> np.ndarray
 
 
 def _round_up(lengths: np.ndarray) -> np.ndarray:
-    """Round lengths up to multiples of 8, which accelerators take without copying.
+    """Round lengths up to multiples of 8, which accelerators handle without a copy.
 
-    Short lengths are only made even, as cuDNN needs, or they would be largely padding.
+    Lengths under 32 are only made even, as cuDNN needs, because more would be largely padding.
     """
     return lengths + -lengths % np.where(
         lengths < 32, 2, 8 * _length_step(int(lengths.max()) // 8 + 1)
@@ -359,7 +360,7 @@ def _round_up(lengths: np.ndarray) -> np.ndarray:
 
 
 def _length_step(width: int) -> int:
-    """The number of tokens to which lengths are rounded when planning rows of `width`.
+    """Return the multiple to which lengths are rounded up when planning rows of `width` tokens.
 
     Planning takes time quadratic in the number of distinct lengths, so that number is bounded.
     """

@@ -1,11 +1,12 @@
-"""Which pairs training leaves out, and why: the rules of `data.clean`, and the held-out sets.
+"""Deciding which pairs training leaves out, by the rules of `data.clean` and the held-out sets.
 
 `survey` reads the corpus once, and reduces each pair to hashes, lengths and a language. The rules
-are array operations on those, and give a verdict for each pair. No second copy of the text is
-written: later stages read the user's files beside the verdicts, so each drop has its file and line.
+are array operations on those features, and give each pair a *verdict*: `KEPT` or a reason to drop
+it. The text is not copied: later stages read the user's files along with the verdicts, so each
+dropped pair has its file and line.
 
-A stored run may have to draw its held-out pairs again (see `runs/migrate.py`), so a change to a
-rule must leave the candidates for holding out as they are, or the rule needs a new name.
+A saved run may have to choose its held-out pairs again (see `runs/migrate.py`). So a changed rule
+must not change which pairs can be held out, or else the rule needs a new name.
 """
 
 import hashlib
@@ -33,16 +34,16 @@ _PAIR_FEATURES = np.dtype(
     [
         ("exact", "<u8"),  # A hash of the pair.
         ("alike", "<u8", 2),  # A hash of each side, without case, punctuation and spaces.
-        ("loose", "<u4", 2),  # A hash of each side, without digits either.
+        ("loose", "<u4", 2),  # Like "alike", but also without digits.
         ("length", "<u2", 2),
         ("language", "u1", 2),
-        ("is_excused", "?"),  # Each side that looks foreign is of a kind that is often misjudged.
+        ("is_excused", "?"),  # The wrong language may be a false alarm (`may_be_misjudged`).
         ("has_missing_value", "?"),
         ("has_mojibake", "?"),
     ]
 )
-# A run remembers a trained sentence by the low half of its "alike" hash. A collision only keeps a
-# new pair from being held out.
+# A run records each training sentence as the low 32 bits of its "alike" hash. A collision is
+# harmless: it only keeps a new pair from being held out.
 SENTENCE_HASH = np.dtype("<u4")
 # What the language identifier says of a side, in the feature "language".
 UNJUDGED, RIGHT, WRONG, OTHER_SIDES_LANGUAGE = range(4)
@@ -51,7 +52,7 @@ _DIGITS = re.compile(r"\d+")
 _FEATURES_FILE = "traits"
 _BYTES_PER_WORKER = 4_000_000
 _LONGEST = 1000  # In characters.
-# One side may be this many times as long as expected, once both get the slack (in characters).
+# After `_SLACK` characters are added to both sides, one may be `_RATIO` times its expected length.
 _RATIO, _SLACK = 2.5, 15
 REASONS = {
     "empty": "with an empty side",
@@ -72,27 +73,26 @@ VERDICTS = {reason: number for number, reason in enumerate(REASONS, 1)}
 
 @dataclass(frozen=True)
 class History:
-    """What earlier runs have fixed about a corpus: its files, and what can be held out of it."""
+    """What earlier runs determine about a corpus: its files, and which pairs may be held out."""
 
     held_out: Mapping[str, list[Pair]] = field(default_factory=dict)
-    """The pairs that a run has held out before, which stay held out. A media file is its hash."""
+    """The pairs that were held out before and stay so. Media files are given by their hashes."""
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, SENTENCE_HASH))
-    """The sentences that a starting model or a teacher has trained on, which are never held out."""
+    """Hashes of the sentences that a starting model or teacher trained on. None is held out."""
     elsewhere: Sequence[str] = ()
-    """The sentences on which a multilingual model's other pairs of languages are scored."""
+    """The validation and test sentences of a multilingual model's other language pairs."""
     files: Mapping[str, Sequence[CorpusFile]] = field(default_factory=dict)
-    """The files that a run has recorded, under the keys of `Splits.parts`. They are read as they
-    were recorded, and not looked for again."""
+    """The files that a run recorded, keyed like `Splits.parts`. They are not searched for again."""
 
 
 class Survey(NamedTuple):
-    """The features of every pair of a corpus."""
+    """The hashes, lengths and flags of every pair of a corpus, on which cleaning decides."""
 
     features: np.ndarray
     ends: list[int]
     """The index at which each file's pairs end."""
     alphabet: int
-    """How many different characters there are."""
+    """The number of distinct characters in the corpus."""
 
 
 def filter_pairs(
@@ -104,11 +104,11 @@ def filter_pairs(
     sides: int,
     history: History,
 ) -> np.ndarray:
-    """For each pair, `KEPT` or the first reason to drop it.
+    """Return a verdict for each pair: `KEPT`, or the code of the first reason to drop the pair.
 
-    `unseen` holds the validation and test pairs that come from other files. `hold_out` has the size
-    of each split to take from this corpus, where 0 is chosen automatically. `sides` is 1 if only
-    sources count for overlap, as they do when the targets are labels.
+    `unseen` holds the validation and test pairs from other files. `hold_out` has the size of each
+    split to take from this corpus, where 0 means an automatic size. `sides` is 2, or 1 to compare
+    only the sources for overlap, as when the targets are labels.
     """
     features = surveyed.features
     verdicts = np.zeros(len(features), np.uint8)
@@ -193,12 +193,12 @@ def survey(parts: list[CorpusFile], key: str, expected: Pair | None) -> Survey:
 
 
 def survey_entry(key: str, expected: Pair | None) -> str:
-    """The name of the cache entry that `survey` writes."""
+    """Return the name of the cache entry that `survey` writes."""
     return f"surveys/{fingerprint(key, expected)}"
 
 
 def pair_features(pairs: Iterable[Pair], expected: Pair | None = None) -> np.ndarray:
-    """A record of hashes, lengths and flags for each pair, from which the rules are computed."""
+    """Return a record for each pair, with the hashes, lengths and flags that cleaning needs."""
 
     def of_pair(pair: Pair) -> tuple[object, ...]:
         alike = [_NOT_ALPHANUMERIC.sub("", side.casefold()) or side for side in pair]
@@ -247,10 +247,10 @@ def _judge_language(text: str, language: str, other_language: str) -> int:
 def _is_in_wrong_language(
     wrong_sides: np.ndarray, is_kept: np.ndarray, part: CorpusFile
 ) -> np.ndarray:
-    """Which pairs of one file are in another language.
+    """Return a mask of the pairs of one file that have a side in the wrong language.
 
-    If most are, the stated language or the identifier is at fault. That is an error, or with the
-    language check off, no reason to drop any pair.
+    If most of a side looks wrong, the stated language or the identifier is at fault. That raises an
+    error, unless the language check is off, in which case that side is ignored.
     """
     is_wrong, judged = wrong_sides >= WRONG, (wrong_sides[is_kept] >= RIGHT).sum(axis=0)
     is_swapped = (
@@ -267,21 +267,20 @@ def _is_in_wrong_language(
 
 
 def _has_unusual_ratio(lengths: np.ndarray, is_typical: np.ndarray) -> np.ndarray:
-    """Which pairs have too unequal lengths, relative to the median ratio of this language pair."""
+    """Return a mask of the pairs whose length ratio is far from the corpus's median ratio."""
     source, target = lengths.T
     target = target / np.median(target[is_typical] / source[is_typical])
     return np.abs(np.log((target + _SLACK) / (source + _SLACK))) > np.log(_RATIO)
 
 
 def _is_first(hashes: np.ndarray) -> np.ndarray:
-    """Which elements are the first with their value."""
     is_first = np.zeros(len(hashes), bool)
     is_first[np.unique(hashes, return_index=True)[1]] = True
     return is_first
 
 
 def _shares_a_side(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Which pairs have a side whose hash is on the same side of one of the `others`."""
+    """Return a mask of the pairs whose source or target hash is on that side in `others`."""
     return np.any(
         [np.isin(side_keys, others[:, side]) for side, side_keys in enumerate(keys.T)], axis=0
     )
@@ -295,7 +294,11 @@ def _hold_out(
     sizes: Mapping[str, int],
     sides: int,
 ) -> dict[str, np.ndarray]:
-    """Choose unseen pairs to hold out: those with the fewest near-duplicates, and then by hash."""
+    """Return the indices of the pairs to hold out for each split in `sizes`.
+
+    Only `is_new` candidates are chosen: `is_preferred` ones first, then those with the fewest
+    near-duplicates. Ties are broken by hash.
+    """
     kept = np.flatnonzero(is_candidate)
     new = int(is_new[kept].sum())
     automatic = int(np.clip(len(kept) // 50, min(100, max(1, len(kept) // 10)), 2000))

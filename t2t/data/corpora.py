@@ -1,4 +1,4 @@
-"""From a corpus as a config or a command names it to the files that hold its pairs.
+"""Resolving the name of a corpus, from a config or a command, to the files that hold it.
 
 A name is a path, two paths, or a published data set. `locate` turns it into `CorpusFile`s, which a
 run records, so that resuming does not depend on the rules by which the files were found.
@@ -55,7 +55,7 @@ class CorpusFile:
 
 
 def locate(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
-    """The corpus's files. They are downloaded or generated first, if need be."""
+    """Return the corpus's files, after downloading or generating any that need it."""
     return [
         part
         for name in names_in(corpus)
@@ -64,7 +64,7 @@ def locate(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
 
 
 def local_parts(corpus: Corpus, options: ReadOptions) -> list[CorpusFile]:
-    """The corpus's files that need no download. Fails if one is missing, or in another language."""
+    """Return the corpus's local files. Fail if one is missing or in the wrong language."""
     for name in names_in(corpus):
         _refuse_swapped_names(name, options.languages)
     parts = [part for name in names_in(corpus) for part in _find_local(name, options)[1]]
@@ -79,12 +79,12 @@ def must_fetch(corpus: Corpus, options: ReadOptions) -> bool:
 
 
 def check_fetchable(corpora: Iterable[Corpus], languages: Pair) -> None:
-    """Refuse a data set's wrong name or language, or too small a disk, before any download."""
+    """Before any download, refuse unknown TFDS data sets, wrong languages or too small a disk."""
     tfds.check(dict.fromkeys(name for each in corpora for name in names_in_tfds(each)), languages)
 
 
 def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
-    """Refuse a file in the wrong language, judged by `pairs` or else by its first pairs."""
+    """Refuse a file in the wrong language, judged from `pairs` or else the file's first pairs."""
     options = part.options
     if options.check_languages and options.format.is_text:
         sample = pairs or formats.sample(part.files, options)
@@ -92,7 +92,7 @@ def check_languages(part: CorpusFile, pairs: list[Pair] | None = None) -> None:
 
 
 def check_readable(parts: list[CorpusFile]) -> None:
-    """Read to the end, to fail now on files that are misaligned, undecodable, or empty."""
+    """Read all the files once, to fail early if they are misaligned, undecodable or empty."""
     if parts and not sum(all(pair) for part in parts for pair in part):
         raise empty_error(parts)
 
@@ -106,9 +106,9 @@ def read(parts: list[CorpusFile]) -> list[Pair]:
 
 
 def digest(parts: list[CorpusFile]) -> str:
-    """A hash of the files' content and of how they are read.
+    """Return a hash of the files' content and of the options with which they are read.
 
-    Stored runs hold these hashes, so they must never change.
+    Saved runs record these hashes, so the way they are computed must never change.
     """
 
     def facts(part: CorpusFile) -> list[object]:
@@ -128,24 +128,24 @@ def empty_error(parts: list[CorpusFile]) -> UserError:
 
 
 def read_options(data: DataConfig, split: str = "train") -> ReadOptions:
-    """The options for reading one of a config's splits, before those of a single file."""
+    """Return the config's options for reading a split. Per-file options are added later."""
     return ReadOptions(
         data.languages, format=format_of(data), split=split, check_languages=data.check_languages
     )
 
 
 def format_of(data: DataConfig) -> CorpusFormat:
-    """What the config's task has on the two sides of a corpus: text, trees or media."""
+    """Return the corpus format of the config's task, which says if it has text, trees or media."""
     return task_of(data).format_of(data)
 
 
 def two_files(source: Path, target: Path, encoding: str | None = None) -> CorpusFile:
-    """Two files that are aligned by line, in languages that do not matter."""
+    """Return a corpus of two files that are aligned by line, whose languages are not checked."""
     return CorpusFile((source, target), ReadOptions(("source", "target"), encoding=encoding))
 
 
 def read_aligned(paths: Sequence[Path], encoding: str | None) -> list[list[str]]:
-    """Each file's lines. The files must be equally long, apart from blank lines at the end."""
+    """Return each file's lines. The files must be equally long, except for final blank lines."""
     first, *others = paths
     if others[1:] and first.exists() and not (first.is_file() or first.is_dir()):
         raise UserError(
@@ -160,17 +160,17 @@ def read_aligned(paths: Sequence[Path], encoding: str | None) -> list[list[str]]
 
 
 def names_in(corpus: Corpus) -> tuple[Name, ...]:
-    """The entries of a corpus, which is one entry or a tuple of them."""
+    """Return a config's corpus as a tuple of entries, even if it is a single entry."""
     return corpus if isinstance(corpus, tuple) else (corpus,)
 
 
 def path_of(name: Name) -> str:
-    """An entry's path or data set, or an empty string for an entry of two files."""
+    """Return the path or data set name of a corpus entry, or "" if the entry is a `FilePair`."""
     return name if isinstance(name, str) else name.path if isinstance(name, Files) else ""
 
 
 def names_in_tfds(corpus: Corpus) -> list[str]:
-    """The corpus's names that stand for a data set of TensorFlow Datasets."""
+    """Return the corpus's entries that name a data set of TensorFlow Datasets (TFDS)."""
     return [path for path in map(path_of, names_in(corpus)) if path.startswith(PREFIXES)]
 
 
@@ -179,7 +179,7 @@ def is_synthetic(corpus: Corpus | None) -> bool:
 
 
 def names_with_split(corpus: Corpus, split: str, options: ReadOptions) -> tuple[Name, ...]:
-    """The folders, globs and archives of a training corpus that also hold this other split."""
+    """Return the training corpus's folders, globs and archives that also contain `split`."""
     names = []
     for name in names_in(corpus):
         located, parts = _find_local(name, options)
@@ -193,7 +193,7 @@ def names_with_split(corpus: Corpus, split: str, options: ReadOptions) -> tuple[
 
 
 def with_absolute_paths(data: DataConfig, split: str) -> Corpus | dict[str, Corpus] | None:
-    """A split's corpora with absolute paths. Named data sets keep their names."""
+    """Return the config's corpora for `split` with absolute paths. Data set names are kept."""
 
     def resolve(corpus: Any) -> Any:
         if isinstance(corpus, dict):
@@ -204,7 +204,7 @@ def with_absolute_paths(data: DataConfig, split: str) -> Corpus | dict[str, Corp
             return corpus
         *others, last = (read_options(data.in_direction(p), split) for p in data.language_pairs)
         for options in others:
-            with contextlib.suppress(UserError):  # The corpus may hold only a later pair.
+            with contextlib.suppress(UserError):  # It may have only a later language pair.
                 return _find_local(corpus, options)[0]
         return _find_local(corpus, last)[0]
 
@@ -214,9 +214,9 @@ def with_absolute_paths(data: DataConfig, split: str) -> Corpus | dict[str, Corp
 def data_by_pair(
     data: DataConfig, recorded: Mapping[str, Sequence[CorpusFile]] | None = None
 ) -> dict[Pair, DataConfig]:
-    """For each pair of languages, the settings with only the corpora that hold it.
+    """Map each language pair to a copy of `data` that has only the corpora in those languages.
 
-    `recorded` has the files that a run found for some corpora, under keys such as "valid.news".
+    `recorded` has the files that a run already found for its corpora, by keys such as "valid.news".
     """
     pairs = data.language_pairs
     if len(pairs) == 1:
@@ -241,7 +241,7 @@ def data_by_pair(
 
 
 def _find_local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile]]:
-    """The name with absolute paths, and its files, of which a data set still to fetch has none."""
+    """Return a corpus entry with absolute paths, and its files ([] for a data set to fetch)."""
     path, weight = path_of(name), getattr(name, "weight", 1)
     options = replace(options, encoding=getattr(name, "encoding", None))
     if isinstance(name, Files):
@@ -270,7 +270,7 @@ def _find_local(name: Name, options: ReadOptions) -> tuple[Name, list[CorpusFile
 
 
 def _missing_error(names: Sequence[str], roots: list[Path], options: ReadOptions) -> UserError:
-    """The error for a corpus's path, or two paths, that none of the folders `roots` has."""
+    """Return the error for a corpus whose paths `names` are in none of the folders `roots`."""
     if len(names) == 1 and options.format.is_text:
         if len(set(options.wanted)) == 1:
             return UserError(
@@ -298,7 +298,7 @@ def _fetch(name: Name, options: ReadOptions) -> CorpusFile:
 
 
 def _refuse_swapped_names(name: Name, languages: Pair) -> None:
-    """Refuse two columns or files, if each is named for the other side's language."""
+    """Refuse a source and a target (files or columns) whose names say that they are swapped."""
     if isinstance(name, FilePair):
         given, keys = (name.source, name.target), "--source and --target (`source` and `target`"
         labels = _languages_of_files(name)
@@ -321,7 +321,7 @@ def _languages_of_files(files: FilePair) -> Pair:
 
 
 def _corpus_by_pair(corpus: Corpus, data: DataConfig, split: str) -> dict[Pair, Corpus]:
-    """For each pair of languages, the entries of a corpus that hold it."""
+    """Map each language pair to the entries of `corpus` that have text in those languages."""
     pairs = data.language_pairs
     if held_out(corpus) is not None:
         return dict.fromkeys(pairs, corpus)
@@ -342,7 +342,7 @@ def _corpus_by_pair(corpus: Corpus, data: DataConfig, split: str) -> dict[Pair, 
 
 
 def _direction_of_files(files: FilePair, pairs: list[Pair]) -> dict[Pair, Name]:
-    """The one pair of languages that two files are named for, with the files in its order."""
+    """Map the language pair that two files are named for to the files, swapped if need be."""
     named = _languages_of_files(files)
     swapped = files.model_copy(update={"source": files.target, "target": files.source})
     for pair in pairs:
@@ -356,7 +356,7 @@ def _direction_of_files(files: FilePair, pairs: list[Pair]) -> dict[Pair, Name]:
 
 
 def _directions_of_corpus(name: Name, by_pair: dict[Pair, ReadOptions]) -> dict[Pair, Name]:
-    """The pairs of languages that a corpus's name, headers or markup say that it has."""
+    """Map to `name` each language pair that the corpus has, by its name, headers or markup."""
     path = path_of(name)
     pairs = [pair for pair in by_pair if not names_other_languages(path, pair)] or list(by_pair)
     samples: dict[Pair, tuple[Pair, ...]] = {}

@@ -1,7 +1,7 @@
 """Finding a corpus's files from its name: a prefix, a file, a folder, a glob or an archive.
 
-A folder yields the files whose names, headers or markup say that they hold the two sides, and of
-those only the files of one split. The other files are skipped and listed.
+From a folder, only the files of one split are read, and only if their names, headers or markup say
+that they hold the source and the target. A notice lists the files that are skipped.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ from t2t.text import languages
 Files = tuple[Path, ...]
 """One file that holds both sides, or the source's file and the target's."""
 Listing = dict[Path, PurePath]
-"""Each file, with its path within the folder or archive that the user named."""
+"""Maps each file to its relative path within the folder or archive that the user named."""
 
 _HIDDEN = re.compile(r"\.|~\$|__MACOSX")
 # Files that mark a folder as a run, a model or a Python environment.
@@ -40,14 +40,14 @@ _MARKS_OF_OTHER_FOLDERS = "run.json", ".t2t-lock", "model.safetensors", "pyvenv.
 _PAPERWORK = re.compile(
     r"(?:readme|licen[cs]e|_about|dataset_infos?|vocab)(?![^\W_])", re.IGNORECASE
 )
-# Files of each language that do not translate each other, such as fairseq's dict.en.txt.
+# Files that exist for each language but are not translations, such as fairseq's dict.en.txt.
 _NOT_PARALLEL = re.compile(r"(?:^|/)(?:dict\.\w+\.txt$|stop_?words|mono(?:lingual)?[-._/])")
 _GIVE_BOTH = "Give the two files that you mean to --source and --target."
 _MOST_MEMBERS, _DEEPEST_MEMBER = 200_000, 50  # The limits on an archive's files and their depth.
 
 
 def find(name: str, root: Path, options: ReadOptions) -> list[Files]:
-    """The files that `name` stands for under `root`, or an empty list if it has none."""
+    """Return the files of the corpus called `name` under `root`, or [] if there are none."""
     if options.format.names_files:  # A folder of media is read whole.
         return [(path,) for path in sorted(_matches(name, root))]
     if not options.format.is_text:  # A treebank's files are not paired, and may have any suffix.
@@ -68,12 +68,12 @@ def find(name: str, root: Path, options: ReadOptions) -> list[Files]:
 
 
 def splits_in(name: str, options: ReadOptions) -> set[str | None]:
-    """The splits that a folder, glob or archive has, as `file_names.splits_of` gives them."""
+    """Return the splits in a folder, glob or archive, as named by `file_names.splits_of`."""
     return set(_read_contents(list_files(name, Path()), options)[0])
 
 
 def list_files(name: str, root: Path) -> Listing:
-    """The files in a folder, a glob or an archive. The listing is empty for any other name."""
+    """List the files if `name` is a folder, a glob or an archive. Otherwise return {}."""
     path = root / locate(name)
     if path.is_file():
         return _list_archive(path, PurePath()) if _is_archive(path) else {}
@@ -85,7 +85,7 @@ def list_files(name: str, root: Path) -> Listing:
         if any(_is_run_or_model(base / part) for part in [label, *label.parents][:-1]):
             continue
         for file in files_within(match) if match.is_dir() else [match]:
-            # A tar archive in a folder is most often the download that the rest came from.
+            # Skip a tar archive inside a folder: usually the other files were unpacked from it.
             if ending(file) == ".zip" or (file == match and _is_archive(file)):
                 listing |= _list_archive(file, file.relative_to(base))
             elif file.is_file() and not outputs.is_result(file):
@@ -94,7 +94,10 @@ def list_files(name: str, root: Path) -> Listing:
 
 
 def files_within(folder: Path) -> list[Path]:
-    """A folder's files at any depth, without hidden ones and t2t's own. Links are followed once."""
+    """List a folder's files at any depth, except hidden files and files that t2t wrote.
+
+    Symbolic links are followed, but no folder is visited twice.
+    """
 
     def fail(error: OSError) -> None:  # A folder that cannot be listed may hold some of the corpus.
         if Path(error.filename).name != "lost+found":
@@ -113,7 +116,10 @@ def files_within(folder: Path) -> list[Path]:
 
 
 def pair_by_name(listing: Mapping[Path, PurePath], options: ReadOptions) -> dict[Files, bool]:
-    """The files whose paths differ only in their side, each with whether they name languages."""
+    """Pair each source file with the target file whose path differs only in language or role.
+
+    Each pair maps to True if its paths name languages, and False if they say only "src" and "tgt".
+    """
     sides: dict[tuple[str, bool], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
     for file, label in sorted(listing.items()):
         if (side := file_names.side_of(label, options.wanted)) and not _has_columns(file):
@@ -126,7 +132,7 @@ def pair_by_name(listing: Mapping[Path, PurePath], options: ReadOptions) -> dict
 
 
 def list_of(names: Iterable[object], most: int = 12) -> str:
-    """The first `most` names separated by commas, and the number of the others, for a message."""
+    """Join the first `most` names with commas for a message, and add "and N more" if needed."""
     texts = list(map(str, names))
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
 
@@ -139,7 +145,7 @@ def _matches(name: str, root: Path) -> list[Path]:
 
 
 def _choose_files(path: Path, listing: Listing, options: ReadOptions) -> list[Files]:
-    """The files of `options.split` in a listing. A notice says what is read and what is skipped."""
+    """Return the listed files of `options.split`, and print which files are read or skipped."""
     by_split, errors = _read_contents(listing, options)
     wanted = " and ".join(options.wanted)
     if not by_split:
@@ -175,9 +181,9 @@ def _choose_files(path: Path, listing: Listing, options: ReadOptions) -> list[Fi
 def _read_contents(
     listing: Listing, options: ReadOptions
 ) -> tuple[dict[str | None, list[Files]], dict[Files, UserError]]:
-    """Read the start of each file, and group the files that hold the two sides by their split.
+    """Read the start of each listed file, and group the usable corpus files by their split.
 
-    The second result says why a file was skipped, or cannot be read without a flag.
+    Also returns an error for each file that was skipped or that cannot be read without a flag.
     """
     listing = {file: label for file, label in listing.items() if not _is_paperwork(label)}
     pairs = pair_by_name(listing, options)
@@ -196,9 +202,9 @@ def _read_contents(
                 _check_roles(files, options)
         except OtherContent as error:
             errors[files] = error
-        except Ambiguous as error:  # It matters only if this file is of the split that is read.
+        except Ambiguous as error:  # Raised later, if this file's split is the one to read.
             usable[files], errors[files] = label, error
-    # A tokenized copy beside the original text is not more text.
+    # Skip a tokenized copy if its original text is also in the listing.
     originals = set(map(str, usable.values()))
     usable = {
         x: label for x, label in usable.items() if file_names.original_of(label) not in originals
@@ -210,13 +216,13 @@ def _read_contents(
 
 
 def _is_paperwork(label: PurePath) -> bool:
-    """Whether a name is that of a README, a vocabulary or the like. A table may have any name."""
+    """Whether a file is named like a README, license or vocabulary, and is not a table."""
     is_table = ending(label) in formats.FORMATS and ending(label) not in (".txt", ".json")
     return not is_table and bool(_PAPERWORK.match(label.name) or _NOT_PARALLEL.search(str(label)))
 
 
 def _without_other_locales(candidates: dict[Files, PurePath], options: ReadOptions) -> list[Files]:
-    """Drop the files for other languages: fr/app.xlf beside de/app.xlf, fra.txt beside deu.txt."""
+    """Return the candidates, without files for unwanted languages (fra.txt beside deu.txt)."""
     wanted = set(map(languages.code, options.wanted))
     named = {
         files: file_names.pattern_and_languages(label, options.wanted)
@@ -229,7 +235,7 @@ def _without_other_locales(candidates: dict[Files, PurePath], options: ReadOptio
 
 
 def _with_other_side(path: Path, options: ReadOptions) -> Files:
-    """The file with its other side, if it has one: `train.en` means `train.de` as well."""
+    """Return `path` and the other language's file, if any: `train.de` for `train.en`."""
     if side := file_names.side_of(PurePath(path.name), options.wanted):
         others = (
             file
@@ -253,7 +259,7 @@ def _pairs_among(neighbors: list[Path], options: ReadOptions) -> list[Files]:
 
 
 def _check_roles(files: Files, options: ReadOptions) -> None:
-    """Refuse two files such as train.src and train.tgt, if their text is in other languages."""
+    """Refuse a pair such as train.src and train.tgt unless it is in the expected languages."""
     source, target = files
     flags = shlex.join(["--source", str(target), "--target", str(source)])
     advice = f"{flags} in place of the corpus (in a config, `{{source: FILE, target: FILE}}`)"
@@ -268,7 +274,10 @@ def _stem(file: Path, options: ReadOptions) -> str | None:
 
 
 def _only_file(files: list[Path], side: int) -> Path:
-    """The one file for a side. WMT has each language both as a source and as a reference."""
+    """Pick the one file for `side` (0 is the source) among the files in that side's language.
+
+    WMT has both a "src" and a "ref" file in each language. Any other duplicate is an error.
+    """
     files = [file for file in files if file_names.has_role(file, side)] or files
     if len(files) > 1:
         raise UserError(f"{files[0]} and {files[1]} are the same side of one corpus.\n{_GIVE_BOTH}")
@@ -276,7 +285,7 @@ def _only_file(files: list[Path], side: int) -> Path:
 
 
 def _has_columns(file: Path) -> bool:
-    """Whether a .txt file is a table and not one side, as deu.txt beside eng.txt may be."""
+    """Whether a .txt file is a tab-separated table (as deu.txt may be) and not plain lines."""
     if ending(file) != ".txt":
         return False
     with open_bytes(file) as content:
@@ -300,7 +309,7 @@ def _list_archive(archive: Path, label: PurePath) -> Listing:
 
 
 def _unpack(archive: Path, entry: Path) -> dict[str, Any]:
-    """Write an archive's files into a cache entry, with the archive's time and permissions."""
+    """Unpack an archive into the cache folder `entry`, copying its time and mode to each file."""
     (entry / "files").mkdir()
     try:
         for name, member in _members(archive):
@@ -322,7 +331,7 @@ def _unpack(archive: Path, entry: Path) -> dict[str, Any]:
 
 
 def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    """Yield each file's name and content, once the size of all the files has been checked."""
+    """Check an archive's total size and file count, then yield each file's name and content."""
 
     def check(sizes: list[int]) -> None:
         check_growth(archive, archive.stat().st_size, sum(sizes))

@@ -27,16 +27,16 @@ _PROCESSED = re.compile(
     r"(?<![^\W_])(?:tok|tokeni[sz]ed|bpe|spm|tc|true|lc|lower|norm)\d*(?:\.\d+k?)?[-._/]"
 )
 STRAY = "stray"
-"""The split of a file that stands beside a corpus's splits and belongs to none of them."""
+"""The pseudo-split of an extra file, such as predictions.csv beside train.csv."""
 T = TypeVar("T")
 _SUFFIXES_OF_SIDES = ".txt", ".text", ".sgm", ".sgml", ".xml"
 
 
 class Side(NamedTuple):
-    """A file that holds one side of a corpus."""
+    """What the path of a file says about the side (source or target) that the file holds."""
 
     stem: str
-    """What the file's path shares with the path of the other side's file."""
+    """The part of the path that the source's file and the target's file have in common."""
     side: int
     """0 for the source, and 1 for the target."""
     names_language: bool
@@ -44,9 +44,9 @@ class Side(NamedTuple):
 
 
 def side_of(path: PurePath, wanted: Pair) -> Side | None:
-    """Which side of a corpus a file holds, judged by its path.
+    """Tell from a file's path whether it holds the source or the target. None means neither.
 
-    It recognizes train.en, eng_Latn.devtest, en/a.txt, src-train.txt and the like.
+    Recognized forms include train.en, eng_Latn.devtest, en/a.txt and src-train.txt.
     """
     suffix, name, folders = ending(path), _without_ending(path), path.parts[:-1]
     has_lines = (
@@ -81,19 +81,19 @@ def side_of(path: PurePath, wanted: Pair) -> Side | None:
 
 
 def has_role(path: PurePath, side: int) -> bool:
-    """Whether a file's name has a word for that side: "src" for 0, or "tgt" or "ref" for 1."""
+    """Whether a file's name has a word for `side`: "src" for 0, and "tgt" or "ref" for 1."""
     return any(_ROLES.get(word.lower()) == side for word in _WORD.findall(path.name))
 
 
 def language_of(path: PurePath) -> str | None:
-    """The language that a file's name ends in: ref.zh.gz, ref.zh-CN, train_en.txt."""
+    """Return the language at the end of a file's name (ref.zh.gz, train_en.txt), or None."""
     name = _without_ending(path)
     endings = (name[start:end] for start, end in _spans(name) if end == len(name))
     return next(filter(languages.is_common, endings), None)
 
 
 def pattern_and_languages(path: PurePath, wanted: Pair) -> tuple[str, set[str]]:
-    """The path with `*` in place of its languages, and the set of those languages.
+    """Return the path with `*` in place of each language, and the set of those languages.
 
     `fr-FR/app.xliff` gives `*/app.xliff` and {"fr"}.
     """
@@ -121,21 +121,21 @@ def _words_of(path: PurePath) -> list[str]:
 
 
 def original_of(path: PurePath) -> str | None:
-    """The original of a processed copy (train.en for tok/train.en or train.bpe.en), or None."""
+    """Return the path that a processed copy came from (train.en for train.bpe.en), or None."""
     plain = _PROCESSED.sub("", str(path))
     return plain if plain != str(path) else None
 
 
 def split_named(word: str) -> str | None:
-    """The split that a lower-case word stands for, such as "valid" for "dev2010", or None."""
+    """Return the split that a lower-case word names, such as "valid" for "dev2010", or None."""
     return next((split for split, words in _SPLITS.items() if words.fullmatch(word)), None)
 
 
 def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
-    """The split of each file: "train", "valid", "test", `STRAY`, or None if nothing says one.
+    """Return each file's split: "train", "valid", "test", `STRAY`, or None if none is named.
 
-    Two kinds of file are strays: one that names no split although another is named for training
-    (predictions.csv beside train.csv), and one that adds words to the name of a split's file
+    A file is a `STRAY` if it names no split although another file is named for training
+    (predictions.csv beside train.csv), or if it adds words to the name of a split's file
     (train_nontok.en beside train.en).
     """
     named = _named_splits(paths)
@@ -154,7 +154,7 @@ def splits_of(paths: Sequence[PurePath]) -> list[str | None]:
 
 
 def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
-    """The files to read for a split, or an empty list.
+    """Return the files to read for `split`, or an empty list if there are none.
 
     Files that name no split are for training. If all the files are of one split other than
     "train", they serve for any split.
@@ -166,11 +166,11 @@ def choose_split(by_split: Mapping[str | None, list[T]], split: str) -> list[T]:
 
 
 def _named_splits(paths: Sequence[PurePath]) -> list[str | None]:
-    """The split that each file's name says, or else the nearest folder's name.
+    """Return the split that each file's name says, or else its nearest folder's name, or None.
 
-    In blood-test-kit.tmx, "test" is just a word. Among other words it names a split only if some
-    file is named for training, or if another file has the same name without it or with another
-    split. ted_train.tsv beside only news.tsv could be meant either way, and is refused.
+    In blood-test-kit.tmx, "test" is just a word. Such a word names a split only if some file is
+    named for training, or if another file's name differs only in that word. A folder with only
+    ted_train.tsv and news.tsv could be meant either way, so it is refused.
     """
     marks = [_split_word(path) for path in paths]
     rests = Counter(rest for _, rest in set(marks))
@@ -194,7 +194,7 @@ def _named_splits(paths: Sequence[PurePath]) -> list[str | None]:
 
 
 def _title(path: PurePath) -> tuple[str, ...]:
-    """The words of a file's name, without its ending and the words that any split's file has."""
+    """Return the words of a file's stem, without languages, numbers and words like "data"."""
     words = _words_of(PurePath(PurePath(plain_name(path)).stem))
     return tuple(word for word in words if not _is_filler(word))
 
@@ -204,14 +204,14 @@ def _is_filler(word: str) -> bool:
 
 
 def _split_word(path: PurePath) -> tuple[str, tuple[str, ...]]:
-    """The last word that could name a split, if any, and the other words."""
+    """Return the last word of a path that could name a split (or ""), and the other words."""
     words = _words_of(path)
     word = next(filter(split_named, reversed(words)), "")
     return word, tuple(other for other in words if other != word)
 
 
 def _is_bare(word: str, path: PurePath) -> bool:
-    """Whether a file or folder is named only for its split, as `test.en` is.
+    """Whether a file or folder is named only for the split `word`, as `test.en` is.
 
     Languages, numbers and words such as "source" may stand beside the split's name.
     """
@@ -222,7 +222,7 @@ def _is_bare(word: str, path: PurePath) -> bool:
 
 
 def _spans(name: str) -> Iterator[tuple[int, int]]:
-    """The spans of up to three words that could be a language tag, the last and longest first."""
+    """Yield the (start, end) of each possible language tag in `name`, last and longest first."""
     words = [word.span() for word in _WORD.finditer(name)]
     for last in reversed(range(len(words))):
         for first in range(max(0, last - 2), last + 1):
@@ -231,7 +231,7 @@ def _spans(name: str) -> Iterator[tuple[int, int]]:
 
 
 def _side_named(label: str, wanted: Pair) -> int | None:
-    """0 if a label names the source language, 1 if it names the target language, or else None."""
+    """Return 0 if `label` names the source language, 1 if the target language, or else None."""
     source, target = (languages.closeness(side, label) for side in wanted)
     return None if source == target else int(target > source)
 
@@ -241,7 +241,7 @@ def _without_ending(path: PurePath) -> str:
 
 
 def _without_pairs(name: str, wanted: Pair) -> str:
-    """The name with dots in the place of `en-de`, which names both sides and is no language tag."""
+    """Mask a language pair such as `en-de` in `name` with dots, so it is not read as one tag."""
     words = list(_WORD.finditer(name))
     for one, other in pairwise(words):
         is_joined = name[one.end() : other.start()] in ("-", "_")

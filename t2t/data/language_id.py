@@ -1,7 +1,7 @@
-"""Checking that a corpus's sides are in their stated languages, with the identifier py3langid.
+"""Checking that a corpus is in its stated languages, with the language identifier py3langid.
 
 The identifier may refuse a file, suggest a flag, or drop a pair in cleaning. It never decides which
-column or file is read as which side.
+column or file is the source and which is the target.
 """
 
 import functools
@@ -29,7 +29,7 @@ _UNLIKELY = 0.01  # A line is foreign if its stated language has at most this pr
 _PLAUSIBLE = 0.1  # A column may be in a language that has at least this probability.
 _CLEAR_LEAD = 10  # Columns look out of order only if another order is this many times as likely.
 _PASSAGE_LENGTH, _MOST_PASSAGES, _MOST_LINES = 100, 30, 200
-# Groups of the identifier's classes that it cannot be trusted to tell apart.
+# Groups of related languages that py3langid cannot reliably tell apart.
 _CLOSE_RELATIVES = [
     {"zh", "wuu", "yue"},
     {"no", "nn", "da"},
@@ -43,7 +43,7 @@ _LETTERS, _OTHER_SCRIPT = regex.compile(r"\p{L}+"), regex.compile(r"[^\p{Latin}\
 
 
 def check_sample(pairs: Sequence[Pair], expected: Pair, name: object) -> None:
-    """Refuse a sample of a corpus in which most lines of a side are in one other language."""
+    """Refuse a corpus if most sampled sources, or targets, are in one unexpected language."""
     found = [
         _dominant_other_language([pair[side] for pair in pairs], language)
         for side, language in enumerate(expected)
@@ -57,7 +57,7 @@ def check_sample(pairs: Sequence[Pair], expected: Pair, name: object) -> None:
 
 
 def swapped_sides(name: object, expected: Pair) -> UserError:
-    """The error for a corpus in which each side is in the other side's language."""
+    """Return the error for a corpus whose source and target languages look swapped."""
     return UserError(
         f"In {name}, the side that is read as {expected[0]} looks like {expected[1]}, and the "
         "other way round.\nSwap them: with --columns 2,1 in a table, or --source and --target. "
@@ -66,7 +66,7 @@ def swapped_sides(name: object, expected: Pair) -> UserError:
 
 
 def wrong_language(name: object, expected: str, actual: str) -> UserError:
-    """The error for a corpus in which most of one side is not in its stated language."""
+    """Return the error for a corpus whose sources or targets are mostly in another language."""
     return UserError(
         f"In {name}, most of the side that is read as {expected} looks like {actual}.\n"
         f"Check the file, --from and --to. {IF_IT_IS_RIGHT}"
@@ -75,7 +75,7 @@ def wrong_language(name: object, expected: str, actual: str) -> UserError:
 
 @functools.cache
 def classes_of(language: str) -> frozenset[str]:
-    """The identifier's classes that count as this language, or none if it lacks the language."""
+    """Return the py3langid labels that count as `language`: none if py3langid lacks it."""
     if not languages.parse(language):
         return frozenset()
     code = languages.code(language)
@@ -84,9 +84,9 @@ def classes_of(language: str) -> frozenset[str]:
 
 
 def identify(text: str, expected: str) -> str | None:
-    """The identifier's class for one line, or None if the identifier is unsure.
+    """Return py3langid's language label for one line, or None if py3langid is unsure.
 
-    The result is another language than `expected` only if `expected` is very unlikely.
+    A language other than `expected` is returned only if `expected` is very unlikely.
     """
     if not (classes := classes_of(expected)):
         return None
@@ -95,11 +95,11 @@ def identify(text: str, expected: str) -> str | None:
 
 
 def may_be_misjudged(text: str, language: str, other_side: str, other_language: str) -> bool:
-    """Whether a line that `identify` finds in another language is of a kind that misleads it.
+    """Whether `identify` may be wrong to find that `text` is not in `language`.
 
     Japanese without kana looks like Chinese, and a line of foreign names looks like their language.
-    A line in the language of the pair's `other_side` gets no such excuse, as it is probably
-    untranslated. Nor does a line whose capitals do not mark names.
+    `other_side` is the pair's other sentence. The result is False if `text` looks like
+    `other_language`, as it is probably untranslated, or if its capitals do not mark names.
     """
     label = identify(text, language)
     if label in classes_of(other_language) | _CAPITALIZE_NOUNS or text.isupper():
@@ -115,10 +115,10 @@ def may_be_misjudged(text: str, language: str, other_side: str, other_language: 
 
 
 def can_check(options: ReadOptions) -> bool:
-    """Whether the identifier is to check columns whose labels name no language.
+    """Whether py3langid should check the languages of columns whose headers name no language.
 
-    It is not if the user chose the columns or turned the check off. Nor can it tell apart two
-    regions of one language, two close relatives, or two languages that it lacks.
+    The result is False if the user chose the columns or turned the check off. It is also False for
+    two regions of one language, two close relatives, or two languages that py3langid lacks.
     """
     source, target = options.wanted
     is_asked = options.check_languages and options.format.is_text and not options.places
@@ -134,7 +134,7 @@ def may_be_in_order(two_columns: Columns, expected: Pair) -> bool:
 
 
 def likeliest_columns(columns: Columns, expected: Pair) -> tuple[int, int] | None:
-    """The indices of the columns that look like the source's and the target's language, or None.
+    """Return the indices of the columns that look like the two `expected` languages, or None.
 
     Among choices that are about equally likely, the leftmost columns win.
     """
@@ -143,7 +143,7 @@ def likeliest_columns(columns: Columns, expected: Pair) -> tuple[int, int] | Non
     for place, cells in columns.items():
         passages = _passages(cells)
         known = [mean(_probability(text, side) for text in passages) for side in (source, target)]
-        # Any text but the other side's may be in a language that the identifier lacks.
+        # If py3langid lacks one side's language, accept any text not in the other side's language.
         as_source[place] = known[0] if source else 1 - known[1]
         as_target[place] = known[1] if target else 1 - known[0]
     scores = {(a, b): as_source[a] * as_target[b] for a, b in permutations(columns, 2)}
@@ -153,14 +153,14 @@ def likeliest_columns(columns: Columns, expected: Pair) -> tuple[int, int] | Non
 
 
 def describe_column(cells: Sequence[str]) -> str:
-    """A column's likely language and its first cell, for a message: `French? 'Le chien dort.'`."""
+    """Describe a column by its likely language and its first cell: `French? 'Le chien dort.'`."""
     labels = Counter(languages.identifier().classify(text)[0] for text in _passages(cells))
     language = "" if _is_too_short(cells) else f"{languages.name(labels.most_common()[0][0])}? "
     return language + repr(next(filter(None, cells), "")[:60])
 
 
 def _dominant_other_language(lines: Sequence[str], expected: str) -> str | None:
-    """The language of over half of the long lines, and of at least six, unless it is `expected`."""
+    """Return an unexpected language that most of the long lines (at least 6) are in, or None."""
     long = [line for line in dict.fromkeys(lines) if weighted_length(line) >= SHORTEST_JUDGED]
     sample = long[:: max(1, len(long) // _MOST_LINES)]
     if 2 * len(sample) <= 10:
@@ -173,7 +173,7 @@ def _dominant_other_language(lines: Sequence[str], expected: str) -> str | None:
 
 
 def _without_names(text: str, other_side: str) -> str:
-    """`text` without the capitalized words that the other side has too, or may transliterate."""
+    """Remove from `text` the capitalized words that `other_side` repeats or may transliterate."""
     other_words = set(_LETTERS.findall(other_side))
     may_transliterate = _OTHER_SCRIPT.search(other_side)
 
@@ -195,7 +195,10 @@ def _is_too_short(cells: Sequence[str]) -> bool:
 
 
 def _passages(cells: Sequence[str]) -> list[str]:
-    """A column's distinct words in short passages, so that no template or long cell dominates."""
+    """Join a column's distinct words into short passages for language identification.
+
+    Repeated words are left out, so that boilerplate or one long cell cannot dominate.
+    """
     longest_first = sorted(cells, key=len, reverse=True)  # Tatoeba begins with "Go." and "Hi."
     words = dict.fromkeys(
         word for cell in longest_first for word in cell[: languages.SAMPLE].split()

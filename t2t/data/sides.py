@@ -1,4 +1,4 @@
-"""Sequences of unequal length, and the rectangular form in which the model takes them."""
+"""Ragged arrays of sequences, and the padded rectangular batches that the model takes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 Source = list[int] | np.ndarray
-"""Token ids, or the [positions, features] of a media file."""
+"""One encoded source: token ids, or a media file's array of shape [positions, features]."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Ragged:
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | Source]) -> Self:
-        """From sequences of token ids, or from arrays with a vector for each position."""
+        """Build a `Ragged` from lists of token ids, or from [positions, features] arrays."""
         arrays = [
             sequence
             for sequence in sequences
@@ -33,7 +33,7 @@ class Ragged:
 
     @classmethod
     def joined(cls, parts: Sequence["Ragged"]) -> Self:
-        """The sequences of all the parts, in order."""
+        """Concatenate several `Ragged` arrays into one, in order."""
         lengths = np.concatenate([[0], *(part.lengths() for part in parts)])
         return cls(np.concatenate([part.values for part in parts]), np.cumsum(lengths))
 
@@ -74,7 +74,7 @@ class Side(NamedTuple):
     """
 
     values: Any
-    """The token ids, or for media the features on a further axis. Padding's values are unused."""
+    """The token ids, or media features with an extra last axis. Values at padding are unused."""
     positions: Any
     """Each token's place in its sentence, from 0."""
     segments: Any
@@ -82,7 +82,7 @@ class Side(NamedTuple):
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | Source], width: int | None = None) -> "Side":
-        """A side with one sequence in each row, padded to `width` or to the longest sequence."""
+        """Build a `Side` with one sequence per row, padded to `width` or else to the longest."""
         shape = len(sequences), width or max(map(len, sequences))
         return lay_out(Ragged.of(sequences), np.arange(len(sequences)), shape)
 
@@ -95,9 +95,9 @@ class Batch(NamedTuple):
 
 
 def lay_out(sequences: Ragged, rows: np.ndarray, shape: tuple[int, int]) -> Side:
-    """Lay out sequences in an array of `shape`, each after the earlier ones of its row.
+    """Pack sequences into a padded `Side` of `shape`, end to end within each row.
 
-    `rows` has each sequence's row, in ascending order.
+    `rows` gives the row index of each sequence, and must be in ascending order.
     """
     starts, lengths = sequences.offsets[:-1], sequences.lengths()
     first_in_row = np.searchsorted(rows, rows)

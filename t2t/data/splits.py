@@ -1,8 +1,8 @@
-"""A config's text: the training pairs with cleaning's verdicts, and the pairs to score on.
+"""A config's corpora: the cleaned training pairs, and the validation and test pairs.
 
-`gather` finds, reads and cleans every corpus. In a multilingual config, each pair of languages is
-cleaned once and serves both of its directions, so a held-out pair is never trained on the other way
-round. A direction is then only a weighted part of one corpus, and later stages know nothing of it.
+`gather` finds, reads and cleans every corpus. In a multilingual config, each language pair is
+cleaned once for both of its directions, so a held-out pair is never trained on in reverse. Later
+stages see each direction only as a weighted part of one corpus.
 """
 
 import zlib
@@ -27,18 +27,18 @@ from t2t.runtime.console import notice_once
 from t2t.runtime.files import MANIFEST, fingerprint, read_json, sha256, write_json
 
 _VERDICTS, _HELD_OUT = "verdicts", "held_out.json"
-# Part of the cache's keys: raise it when the same files are read or judged otherwise.
+# Part of the cache keys. Raise it when a code change alters how files are read or cleaned.
 _READING_VERSION = 6
 
 
 @dataclass(frozen=True)
 class Cleaned:
-    """The cache entry in which cleaning has left a verdict for each training pair."""
+    """The cached result of cleaning: for each training pair, `KEPT` or a reason to drop it."""
 
     folder: Path
     alphabet: int
     sha256: str
-    """The hash of the verdicts."""
+    """The hash of the file that says which pairs cleaning keeps."""
 
     @cached_property
     def verdicts(self) -> np.ndarray:
@@ -51,7 +51,7 @@ class Splits:
 
     data: DataConfig
     parts: dict[str, list[CorpusFile]]
-    """The files of "train", and of each scored set that is not held out."""
+    """The files of "train", and of each validation or test set that has files of its own."""
     scored: dict[str, list[Pair]]
     """The pairs of each validation and test set, under the set's key."""
     digests: dict[str, str]
@@ -85,7 +85,7 @@ class Splits:
         return len(set(chain.from_iterable(map("".join, self.sample(self.data.vocab_sample)))))
 
     def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
-        """Yield the training corpus in blocks, each with its file and its pairs' verdicts."""
+        """Yield (file, block of training pairs, each pair's `KEPT` or reason to drop it)."""
         return _with_verdicts(self.parts["train"], self.cleaned.verdicts if self.cleaned else None)
 
     def kept_pairs(self) -> Iterator[Pair]:
@@ -93,7 +93,7 @@ class Splits:
             yield from map(block.__getitem__, np.flatnonzero(verdicts == KEPT).tolist())
 
     def sample(self, size: int) -> Iterator[Pair]:
-        """One kept pair, drawn at random, from each of `size` equal stretches of the corpus."""
+        """Yield one random training pair from each of `size` equal parts of the cleaned corpus."""
         size = min(size, self.kept)
         bounds = np.arange(size + 1) * self.kept // size
         chosen = np.random.RandomState(0).randint(bounds[:-1], bounds[1:])
@@ -112,7 +112,7 @@ class Splits:
         return {self.data.languages: list(self.sample(size))}
 
     def trained_sentences(self) -> np.ndarray:
-        """A short hash of each sentence left for training, whatever its case or punctuation."""
+        """Return the 32-bit hashes of the training sentences, ignoring case and punctuation."""
         alike = self.surveyed().features["alike"][:, : 2 if self.data.sides_are_alike else 1]
         kept = alike[self.cleaned.verdicts == KEPT] if self.cleaned else alike
         return np.unique(kept.astype(cleaning.SENTENCE_HASH))
@@ -137,10 +137,10 @@ class Splits:
 
 @dataclass(frozen=True)
 class MultilingualSplits(Splits):
-    """The text of several directions, which are mixed by temperature sampling."""
+    """The corpora of several translation directions, mixed by temperature sampling."""
 
     by_pair: dict[Pair, Splits]
-    """The text of each pair of languages, in the first of the pair's directions."""
+    """The corpora of each language pair, stored once even if both directions are trained."""
 
     @property
     def key(self) -> str:
@@ -173,7 +173,7 @@ class MultilingualSplits(Splits):
         return {direction: size / sum(sizes.values()) for direction, size in sizes.items()}
 
     def blocks(self) -> Iterator[tuple[CorpusFile, Block, np.ndarray]]:
-        """Each direction's blocks. A part's languages and weight are those of its direction."""
+        """Yield each direction's blocks, with the file's languages and weight set to match."""
         for direction, repeats in self.repeats.items():
             for part, block, verdicts in self._text_of(direction).blocks():
                 if direction not in self.by_pair:
@@ -185,7 +185,7 @@ class MultilingualSplits(Splits):
         return chain.from_iterable(self.samples_by_direction(size).values())
 
     def samples_by_direction(self, size: int) -> dict[Pair, list[Pair]]:
-        """A sample in training's proportions, so that a small language gets enough subwords."""
+        """Sample each direction by its share of training, so small languages get subwords too."""
         samples, size = {}, min(size, self.kept)
         for direction, share in self.shares.items():
             count = max(1, round(share * size))
@@ -210,7 +210,7 @@ def gather(data: DataConfig, history: History | None = None) -> Splits:
 
 
 def gather_for_training(data: DataConfig, history: History | None = None) -> Splits:
-    """`gather`, which fails if no pair is left to train on."""
+    """Find and clean the corpora as `gather` does, but fail if no training pair is left."""
     text = gather(data, history)
     if not text.kept:
         raise UserError("Cleaning leaves no training pair.\n`t2t data stats` shows why.")
@@ -218,7 +218,7 @@ def gather_for_training(data: DataConfig, history: History | None = None) -> Spl
 
 
 def scored_pairs(data: DataConfig, scored: ScoredSet) -> tuple[list[Pair], str]:
-    """A validation or test set's pairs and digest, without the training corpus if possible."""
+    """Return a validation or test set's pairs and hash, reading training data only if needed."""
     if held_out(scored.corpus) is not None or data.directions:
         text = gather(data)
         if scored.key not in text.scored:
@@ -229,7 +229,7 @@ def scored_pairs(data: DataConfig, scored: ScoredSet) -> tuple[list[Pair], str]:
 
 
 def identities(pairs: list[Pair], data: DataConfig) -> list[Pair]:
-    """The pairs as they are compared and hashed: a media file counts by its content."""
+    """Return the pairs in the form that is compared and hashed: media files become hashes."""
     return corpora.format_of(data).identities(pairs)
 
 
@@ -287,13 +287,16 @@ def _read_direction(data: DataConfig, history: History) -> Splits:
 def _clean(
     folder: Path, text: Splits, unseen: list[Pair], hold_out: dict[str, int], history: History
 ) -> dict[str, Any]:
-    """Write the verdicts and the held-out pairs into a cache entry, and return its facts."""
+    """Clean the training corpus, and write each pair's verdict and the held-out sets to `folder`.
+
+    Returns the number of distinct characters and the hash of the verdicts, for the cache to store.
+    """
     data, parts, surveyed = text.data, text.parts["train"], text.surveyed()
     if not surveyed.features["length"].all(axis=1).any():
         raise corpora.empty_error(parts)
     sides = 2 if data.sides_are_alike else 1
     verdicts = cleaning.filter_pairs(surveyed, parts, data.clean, unseen, hold_out, sides, history)
-    # Files may have moved, so pairs that name them are found again by their content.
+    # Media files may have moved, so their held-out pairs are found again by content.
     fixed = {} if corpora.format_of(data).names_files else dict(history.held_out)
     held: dict[str, list[Pair]] = {split: [] for split in hold_out if split not in fixed}
     for _, block, block_verdicts in _with_verdicts(parts, verdicts) if held else ():
@@ -318,7 +321,7 @@ def _with_verdicts(
 
 
 def _read_key(parts: list[CorpusFile], digest: str) -> str:
-    """A cache key for the pairs as they are read."""
+    """Return a cache key for a corpus's pairs before cleaning."""
     options = parts[0].options
     return fingerprint(
         _READING_VERSION, digest, options.languages, options.check_languages, options.format.name
@@ -353,10 +356,10 @@ def _read_directions(data: DataConfig, history: History) -> MultilingualSplits:
 
 
 def _clean_together(by_pair: dict[Pair, DataConfig], history: History) -> dict[Pair, Splits]:
-    """Read each pair of languages, without the sentences that any other is scored on.
+    """Clean each language pair's corpus, dropping the other pairs' validation and test sentences.
 
     A corpus in three languages has the same English beside German and beside French, so a sentence
-    that is held out of one pair must leave the other too.
+    that is held out of English-German must be dropped from English-French too.
     """
     texts: dict[Pair, Splits] = {}
 
@@ -375,7 +378,7 @@ def _clean_together(by_pair: dict[Pair, DataConfig], history: History) -> dict[P
         read(
             pair, {key.removesuffix(suffix): held for key, held in earlier if key.endswith(suffix)}
         )
-    for pair in list(by_pair)[:-1]:  # Only now is it known what the later pairs hold out.
+    for pair in list(by_pair)[:-1]:  # Clean again, now that the later pairs' held-out sets exist.
         read(pair, texts[pair].scored)
     return texts
 

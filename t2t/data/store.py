@@ -1,8 +1,8 @@
-"""The store: the training corpus as token ids, in ragged arrays on disk that are memory-mapped.
+"""The tokenized dataset ("store"): the training corpus as memory-mapped arrays of token ids.
 
 `prepare` learns a vocabulary and encodes the corpus on all cores. Each stage (text, cleaning,
-vocabulary, store) is a cache entry that is named by its inputs' content and its settings, so an
-interruption loses only the stage in progress.
+vocabulary, store) is cached under a hash of its inputs and settings, so an interruption loses only
+the stage in progress.
 """
 
 import functools
@@ -37,7 +37,7 @@ from t2t.tasks.registry import load_tokenizer, task_of
 
 _OFFSET = "<i8"
 _TokenizerFiles = tuple[tuple[str, bytes], ...]
-_CACHE_VERSION = 3  # Part of the cache's keys: raise it when the same settings give other files.
+_CACHE_VERSION = 3  # Part of the cache keys. Raise it when a code change alters the cached files.
 _STORE_BYTES_PER_TEXT_BYTE = 0.7
 _SAMPLE_PAIRS = 50_000
 _DROPPED, _LENGTHS = "dropped.jsonl", "lengths.npy"
@@ -56,7 +56,7 @@ class Prepared:
 class _EncodedBlock(NamedTuple):
     sides: dict[str, Ragged]
     counts: Counter[str]
-    """The number of pairs that were "kept", and of the dropped ones by their reason."""
+    """The number of kept pairs under the key "kept", and of dropped pairs under each reason."""
     dropped: list[str]
     """The dropped pairs, as lines of JSON."""
 
@@ -128,7 +128,7 @@ def vocabulary(data: DataConfig, text: Splits) -> Tokenizer:
 
 
 def extend_for_task(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tokenizer:
-    """Let the task add what its corpus holds besides text, such as labels, to a tokenizer."""
+    """Return the tokenizer extended with the tokens that the task needs, such as class labels."""
     where = ", ".join(map(str, text.parts["train"]))
     return task_of(data).extend_tokenizer(tokenizer.without_head, data, text.kept_pairs, where)
 
@@ -136,7 +136,7 @@ def extend_for_task(tokenizer: Tokenizer, data: DataConfig, text: Splits) -> Tok
 def sample_lengths(
     data: DataConfig, text: Splits, tokenizer: Tokenizer
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """The source and target lengths of a sample of the corpus, and the fraction that was sampled.
+    """Return the source and target lengths of a corpus sample, and the fraction sampled.
 
     A small corpus is quick to encode, so it is not sampled and the fraction is 0.
     """
@@ -153,7 +153,7 @@ def sample_lengths(
 
 
 def export(data: DataConfig, corpus: Splits, text: Splits, prepared: Prepared, root: Path) -> None:
-    """Copy every stage's cache entry to `root`, so that another machine need not repeat the work.
+    """Copy the cached results of data preparation to `root`, for another machine to reuse.
 
     `text` is `corpus` itself, or a teacher's translations of it. The user's files are not copied.
     """
@@ -178,7 +178,7 @@ def encode_pairs(
 
 
 def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtypes: Mapping[str, str]) -> None:
-    """Write a store. Each chunk has more sequences for each named array, such as "source"."""
+    """Write ragged arrays to `folder`. Each chunk maps array names to sequences to append."""
     with ExitStack() as stack:
         files = {}
         for chunk in chunks:
@@ -193,7 +193,7 @@ def write(folder: Path, chunks: Iterable[Mapping[str, Ragged]], dtypes: Mapping[
 
 
 def read(folder: Path, name: str, dtype: str, features: tuple[int, ...] = ()) -> Ragged:
-    """Memory-map the array of a store that is called `name`."""
+    """Memory-map the ragged array called `name` that `write` saved in `folder`."""
     values, offsets = _paths(folder, name)
     return Ragged(
         np.memmap(values, dtype, "r").reshape(-1, *features), np.memmap(offsets, _OFFSET, "r")
@@ -209,7 +209,7 @@ def _encode_corpus(
 ) -> Iterator[dict[str, Ragged]]:
     """Yield the corpus's token ids in order, with only a few blocks in memory at a time.
 
-    The kept and the dropped pairs are added to `counts`, and the dropped are written to `listing`.
+    Kept and dropped pairs are counted in `counts`. Dropped pairs are written to the file `listing`.
     """
     files = tuple(tokenizer.files.items())
     jobs = (
@@ -228,7 +228,7 @@ def _encode_corpus(
 def _encode_block(
     block: Block, verdicts: np.ndarray, weight: float, vocabulary: _TokenizerFiles, data: DataConfig
 ) -> _EncodedBlock:
-    """Encode a block in a worker process, without the pairs that training cannot use."""
+    """Encode a block of pairs in a worker process, dropping those that training cannot use."""
     tokenizer = _load_tokenizer(vocabulary, threading.get_ident())
     with corpora.format_of(data).locating_errors(block):
         source, target = encode_pairs(block, tokenizer, data.languages)
@@ -272,12 +272,12 @@ def _encode_block(
 
 @functools.lru_cache(maxsize=1)
 def _load_tokenizer(vocabulary: _TokenizerFiles, thread: int) -> Tokenizer:
-    """One tokenizer for each worker thread, as each keeps a cache of the words it has seen."""
+    """Load a tokenizer for each worker `thread`, so that threads do not share its word cache."""
     return load_tokenizer(dict(vocabulary))
 
 
 def _usable_lengths(pairs: Sequence[Pair], tokenizer: Tokenizer, data: DataConfig) -> np.ndarray:
-    """The source and target lengths of the pairs that training would keep, as [2, pairs]."""
+    """Return the token lengths of the pairs that training would keep, with shape [2, pairs]."""
     if not pairs:
         return np.zeros((2, 0), np.int32)
     sources, targets = zip(*pairs, strict=True)
@@ -304,7 +304,6 @@ def _vocabulary_entry(data: DataConfig, text: Splits) -> str:
 
 
 def _check_disk_space(text: Splits) -> None:
-    """Fail now if the cache's disk has too little room for the store."""
     parts = text.parts["train"]
     size = sum(p.weight * file.stat().st_size for p in parts for file in p.files)
     check_writable(cache.cache_root(), cache.ELSEWHERE, int(size * _STORE_BYTES_PER_TEXT_BYTE))

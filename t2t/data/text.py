@@ -1,4 +1,4 @@
-"""Sentences as t2t holds them: normalized, one to a line, and checked for signs of damage."""
+"""Normalizing, reading and writing sentences, and detecting damaged text."""
 
 import re
 import unicodedata
@@ -26,7 +26,7 @@ def normalize(text: str) -> str:
 
 
 def weighted_length(text: str) -> int:
-    """A text's length in characters, of which a Chinese, Japanese or Korean one counts as three."""
+    """Return a text's length, counting each Chinese, Japanese or Korean character as three."""
     return len(text) if text.isascii() else len(text) + 2 * len(_CJK.findall(text))
 
 
@@ -42,9 +42,9 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 def validate_sentences(
     texts: Iterable[str], name: str, tidy: Callable[[str], str] = normalize, are_paths: bool = False
 ) -> list[str]:
-    """The sentences that a Python caller gave, each passed through `tidy`.
+    """Validate the sentences that a Python caller gave, and return them with `tidy` applied.
 
-    Anything but an ordered collection of strings is an error, in which they are called `name`.
+    `texts` must be an ordered collection of strings. `name` is what error messages call them.
     """
     should = f"The {name} should be a list of strings, one for each sentence"
     if cause := _why_not_a_list(texts):
@@ -67,7 +67,7 @@ def validate_sentences(
 
 
 def _why_not_a_list(texts: object) -> str | None:
-    """What `texts` is and what to do, if iterating over it would not give sentences in order."""
+    """Return a description and advice if `texts` is no ordered collection, or else None."""
     if isinstance(texts, str):
         return "one string.\nFor one sentence, write [text]."
     if isinstance(texts, Mapping):
@@ -85,7 +85,7 @@ def is_missing_value(text: str, beside: str = "") -> bool:
     """Whether a cell holds a spreadsheet's error or a database's null in place of text.
 
     `null`, `NA`, `nan` and `None` are words of some languages, so they count as text. `beside` is
-    the row's other side, if it is known: beside `ZERO`, `NULL` is German in capitals.
+    the pair's other sentence, if known. Beside a word in capitals (`ZERO`), `NULL` counts as text.
     """
     text, beside = text.strip(), beside.strip()
     if text == "NULL" and beside != text and beside.isupper() and beside.isalpha():

@@ -31,7 +31,7 @@ def find(name: str) -> Path:
 
 
 def of_tokens(path: Path, tokenizer: Tokenizer, width: int) -> dict[int, np.ndarray]:
-    """The vector for each token's spelling, or else for its lower case, by the token's id."""
+    """Map token ids to their word vectors in `path`, falling back on the lower-case word."""
     words = [piece.removeprefix(WORD_MARK) for piece in tokenizer.pieces]
     known = read(path, {*words, *map(str.lower, words)}, width)
     by_token = {token: known.get(word, known.get(word.lower())) for token, word in enumerate(words)}
@@ -47,7 +47,7 @@ def read(path: Path, wanted: Collection[str], width: int) -> dict[str, np.ndarra
     for number, line in enumerate(raw_lines(path, None), 1):
         word, *numbers = line.replace("\t", " ").rstrip(" \r").split(" ")
         is_count = number == 1 and len(numbers) == 1 and (word + numbers[0]).isdecimal()
-        if not line.strip() or is_count:  # word2vec and fastText begin with their two sizes.
+        if not line.strip() or is_count:  # word2vec and fastText begin with a line of sizes.
             continue
         if len(numbers) > width and _parse(numbers[:-width]) is None and not is_first:
             continue  # Some of GloVe's words hold spaces, and no token does.

@@ -16,7 +16,7 @@ T = TypeVar("T")
 def in_parallel(
     function: Callable[..., T], arguments: Iterable[tuple[object, ...]], most: int
 ) -> Iterator[T]:
-    """Like `itertools.starmap`, on up to `most` processes and with few arguments in memory."""
+    """Run `itertools.starmap` on up to `most` processes, consuming `arguments` lazily."""
     workers = joblib.Parallel(
         max(1, min(cores(), most)),
         return_as="generator",
@@ -28,12 +28,12 @@ def in_parallel(
 
 
 def tied_to_this_process() -> dict[str, Any]:
-    """Arguments for a process pool, by which its workers end when this process does."""
+    """Return keyword arguments that make a process pool's workers exit when this process does."""
     return {"initializer": end_with, "initargs": (os.getpid(),)}
 
 
 def end_with(parent: int) -> None:
-    """Make this process exit within a second of the process whose id is `parent`."""
+    """Make this process exit within a second after the process with the id `parent` exits."""
 
     def watch() -> None:
         while os.getppid() == parent:

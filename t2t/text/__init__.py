@@ -1,1 +1,1 @@
-"""Text as people write it: the names of languages, and sentence splitting. No JAX."""
+"""Recognizing the names of languages, and splitting sentences. Nothing here imports JAX."""

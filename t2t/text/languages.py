@@ -27,7 +27,7 @@ SAMPLE = 1000  # The characters of a text that `identifier` needs to tell its la
 
 @functools.lru_cache(maxsize=4096)
 def parse(spelling: str) -> Language | None:
-    """The language that a code or a name stands for. A word that could be either is a code."""
+    """Parse a language's code or name, or return None. An ambiguous word is read as a code."""
     if len(spelling) > _LONGEST_SPELLING or spelling.lower() in _NO_LANGUAGES:
         return None
     if not (words := re.findall(r"[^\s_()\[\],-]+", spelling)) or not spelling.isprintable():
@@ -53,9 +53,9 @@ def check_one(spelling: str) -> None:
 
 
 def code(spelling: str) -> str:
-    """The base language's code: `zh` for `zh-TW`, `cmn` or `Chinese`.
+    """Return the base language's code: `zh` for `zh-TW`, `cmn` or `Chinese`.
 
-    A label that names no language is only made lower-case.
+    For a label that names no language, return its part before any `-` or `_`, in lower case.
     """
     language = parse(spelling)
     if not language:
@@ -65,7 +65,7 @@ def code(spelling: str) -> str:
 
 
 def tag(spelling: str) -> str:
-    """The tag that a model stores: `en-US` for `English (US)`, and `My-text` for `My text`."""
+    """Return a language's standard tag: `en-US` for `English (US)`. Other text is hyphenated."""
     language = parse(spelling) or (parse(_bare(spelling)) if is_common(spelling) else None)
     return str(language) if language else "-".join(re.findall(r"\w+", spelling)) or "text"
 
@@ -83,7 +83,7 @@ def full_name(spelling: str) -> str:
 def is_common(label: str) -> bool:
     """Whether a label names a language that has a two-letter code.
 
-    Three-letter codes are poor evidence, as most words of three letters are some language's code.
+    Other languages are excluded, because most words of three letters are some language's code.
     """
     return label.lower() != "id" and len(code(bare := _bare(label))) == 2 and bool(parse(bare))
 
@@ -101,13 +101,13 @@ def includes(tag: str, other: str) -> bool:
 
 
 def words_in(label: str) -> list[str]:
-    """The words of a header such as `source_text`, `sourceLang` or `English words/sentences`."""
+    """Split a header such as `source_text`, `sourceLang` or `English words/phrases` into words."""
     spaced = re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z])", " ", label[: _LONGEST_SPELLING + 1])
     return re.findall(r"[^\s_()\[\],:/-]+", spaced)
 
 
 def closeness(wanted: str, label: str) -> int:
-    """How well `label` matches the column or language `wanted`, from 0 (not at all) to 5."""
+    """Score how well `label` matches the column or language `wanted`, from 0 (no match) to 5."""
     if label.casefold() == wanted.casefold() and label.casefold() != "id":
         return 4 + (label == wanted)
     one, other = parse(wanted), parse(bare := _bare(label))
@@ -119,13 +119,13 @@ def closeness(wanted: str, label: str) -> int:
 
 
 def nearest(wanted: str, labels: Sequence[str]) -> str | None:
-    """The label that names `wanted` best, if any does."""
+    """Return the label that best matches the language `wanted`, or None if no label matches."""
     best = max(labels, key=lambda label: closeness(wanted, label), default="")
     return best if closeness(wanted, best) or best.casefold() == wanted.casefold() else None
 
 
 def choose(wanted: str, labels: Sequence[str]) -> str | None:
-    """Like `nearest`, but refuse if several labels fit equally, as two scripts of Chinese may."""
+    """Return the label that best matches the language `wanted`, or None. A tie is an error."""
     if wanted in labels:
         return wanted
     if best := nearest(wanted, labels):
@@ -140,13 +140,16 @@ def choose(wanted: str, labels: Sequence[str]) -> str | None:
 
 
 def differ_in_script(wanted: str, label: str) -> bool:
-    """Whether `wanted` names a script, or a region with one, that is not usual for `label`."""
+    """Whether `wanted` implies another script than `label`, as `zh-TW` does against `zh`."""
     one, other = parse(wanted), parse(label)
     return bool(one and other and (one.script or one.territory) and _script(one) != _script(other))
 
 
 def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list[int]]:
-    """The indices of the labels that best fit the source and the target. No label serves both."""
+    """Return the indices of the labels that best match each of the two `wanted` languages.
+
+    A label that is the only best match for one language is not offered for the other.
+    """
     scores = [[closeness(side, label) for label in labels] for side in wanted]
     first = int(max(scores[1], default=0) > max(scores[0], default=0))
     best: dict[int, list[int]] = {}
@@ -159,7 +162,7 @@ def match(wanted: Sequence[str], labels: Sequence[str]) -> tuple[list[int], list
 
 @functools.cache
 def identifier() -> Any:
-    """The language identifier. `classify(text)` gives the likeliest language, `rank(text)` all."""
+    """Load py3langid. Its `classify(text)` gives the likeliest language, and `rank(text)` all."""
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
@@ -172,7 +175,7 @@ def _groups() -> set[str]:
 
 
 def _bare(label: str) -> str:
-    """A column's label without the words, such as "source" or "text", that name no language."""
+    """Remove from a column's label the words that name no language, such as "source" or "text"."""
     words = words_in(label.removeprefix("translation."))
     # A column called en_id holds identifiers, and not the English of Indonesia.
     if words[-1:] in (["id"], ["Id"]) and set(words[:-1]) - _FILLERS:
@@ -203,7 +206,7 @@ def _by_code(tag: str) -> Language | None:
 
 
 def _by_name(words: list[str]) -> Language | None:
-    """The language with exactly this name.
+    """Return the language that all the `words` name together, or None.
 
     langcodes alone would take "German shepherd" for German.
     """

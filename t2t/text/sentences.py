@@ -1,8 +1,8 @@
 """Splitting a paragraph into sentences, and joining their translations again.
 
-Unicode says which marks can end a sentence. For a full stop, Moses's lists of abbreviations and
-sentencex decide. sentencex is given only the words around the stop, so the time is linear, and
-quotations and brackets are split like any other text.
+Unicode says which marks can end a sentence. Moses's lists of abbreviations and the sentencex
+library decide whether a full stop does. sentencex sees only the words around the stop, so splitting
+takes linear time and also works inside quotations and brackets.
 """
 
 import functools
@@ -14,11 +14,11 @@ import sentencex
 
 from t2t.text import languages
 
-# The scripts without a space between sentences: Chinese and Japanese. Thai has one there.
+# Chinese and Japanese, which put no space between sentences. Thai does, so it is left out.
 UNSPACED_RANGES = "\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
 UNSPACED = re.compile(f"[{UNSPACED_RANGES}]")
 OBJECT = "\ufffc"
-"""Unicode's object replacement character, which stands for a placeholder and counts as a word."""
+"""U+FFFC, which replaces a placeholder and counts as a word when sentences are split."""
 # Unicode's sentence terminals, less the Burmese comma, plus the Tibetan shad and Ethiopic "፡፡".
 _END = regex.compile(
     r"""(?P<mark>[\p{Sentence_Terminal}།༎--၊]+|፡፡)
@@ -37,7 +37,7 @@ _CONTEXT = 40  # The characters on each side of a full stop that are looked at.
 
 
 def spans(paragraph: str, language: str) -> Iterator[tuple[int, int]]:
-    """Yield where each sentence starts and ends. A list's "1." stays with its item."""
+    """Yield each sentence's (start, end) offsets. A list number like "1." stays with its item."""
     start, letter = len(paragraph) - len(paragraph.lstrip()), _LETTER.search(paragraph)
     following = letter
     for end in _END.finditer(paragraph):
@@ -57,7 +57,7 @@ def split(paragraph: str, language: str) -> list[str]:
 
 
 def space_between(before: str, after: str) -> str:
-    """What separates two sentences: a space, or nothing in a script without spaces."""
+    """Return the separator for two sentences: a space, or "" in Chinese and Japanese."""
     return "" if UNSPACED.search(before[-1:] + after[:1]) else " "
 
 

@@ -21,7 +21,7 @@ from t2t.runtime.console import notice, progress
 TRIES = 5  # The most attempts in a row that download nothing new.
 TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 60.0, 2.0
 _PROBE_SECONDS = 10.0
-_LEAST_BYTES = 2**20  # A transfer that brings fewer within the timeout counts as stalled.
+_LEAST_BYTES = 2**20  # Fewer bytes than this within the timeout count as a stalled transfer.
 _TEMPORARY_STATUSES = 408, 429  # HTTP statuses worth a retry, besides 5xx.
 
 
@@ -30,7 +30,7 @@ class DownloadError(UserError):
 
 
 class TooSlow(DownloadError):
-    """The server works, but is slower than the caller asked for."""
+    """The download works, but is slower than the caller's `least_speed`."""
 
 
 class _Retry(Exception):
@@ -38,10 +38,9 @@ class _Retry(Exception):
 
 
 def download(url: str, data_set: str, file: str, sha256: str | None) -> Path:
-    """Download a small file into the cache, and gunzip it if it is a .gz.
+    """Download a small file into the cache, gunzip it if it is a .gz, and return its path.
 
-    The checksum is that of the unpacked file. A caller that gives none must verify what it
-    extracts.
+    `sha256` is the checksum of the unpacked file. If it is None, the caller must verify the data.
     """
     path = cache_root() / "downloads" / data_set / file
     try:
@@ -52,7 +51,7 @@ def download(url: str, data_set: str, file: str, sha256: str | None) -> Path:
 
 
 def check(content: bytes, sha256: str, origin: Path) -> None:
-    """Refuse `content`, which was extracted from `origin`, unless it has the published hash."""
+    """Refuse `content` unless its hash is `sha256`. `origin` is the file that it came from."""
     if hashlib.sha256(content).hexdigest() != sha256:
         raise UserError(f"{origin} does not hold the published data.\nDelete it, and run again.")
 
@@ -83,7 +82,7 @@ def fetch(
 
 
 def probe(url: str) -> int | str:
-    """The HTTP status of a request for `url`, or why there is none. Nothing is downloaded."""
+    """Return the HTTP status of `url`, or the reason why the request failed. No body is read."""
     try:
         with requests.get(url, stream=True, timeout=_PROBE_SECONDS) as response:
             return response.status_code
@@ -159,7 +158,7 @@ def _size(file: Path) -> int:
 
 
 def _cause(error: Exception, timeout: float) -> str:
-    """An error's cause in a few words, because requests' own message nests three exceptions."""
+    """Summarize a network error in a few words, as requests' message nests three exceptions."""
     if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
         return f"the server was silent for {timeout:g} seconds"
     if isinstance(error, urllib3.exceptions.ProtocolError):

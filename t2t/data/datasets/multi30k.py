@@ -33,7 +33,7 @@ SHA256 = {  # The checksums of the unpacked text files.
 
 
 def fetch(name: str, languages: tuple[str, str]) -> tuple[Path, Path]:
-    """The split's text file in each of the two languages, downloaded once into the cache."""
+    """Return a split's source and target text files, downloading them to the cache if needed."""
     split = name.removeprefix("multi30k/")
     source, target = (_download(f"{split}.{language}") for language in languages)
     return source, target

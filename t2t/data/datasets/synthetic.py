@@ -16,7 +16,7 @@ from t2t.errors import UserError
 from t2t.runtime.cache import cached
 from t2t.runtime.files import sha256
 
-# Endings by case, for masculine, feminine, neuter and plural.
+# German articles and endings by grammatical case, for masculine, feminine, neuter and plural.
 _COLUMN = {"m": 0, "f": 1, "n": 2, "plural": 3}
 _THE = {"nom": "der die das die", "acc": "den die das die", "dat": "dem der dem den"}
 _STRONG = {"nom": "er e es e", "acc": "en e es e", "dat": "em er em en"}
@@ -107,14 +107,14 @@ _TENS = _rows("""
 
 
 def fetch(name: str, languages: tuple[str, str]) -> tuple[Path, Path]:
-    """The split's text file in each of the two languages, generated once into the cache."""
+    """Return a split's source and target text files, generating them in the cache if needed."""
     split = name.removeprefix("synthetic:")
     if split not in _SIZES or set(languages) != {"en", "de"}:
         raise UserError(
             f"There is no {name} in {' and '.join(languages)}. "
             f"The synthetic corpus has {', '.join(_SIZES)}, in en and de."
         )
-    version = sha256(Path(__file__))[:20]  # An edit of the grammar takes effect.
+    version = sha256(Path(__file__))[:20]  # Editing this file invalidates the cached text.
     folder, _ = cached(f"text/synthetic-{version}", _generate)
     return folder / f"{split}.{languages[0]}", folder / f"{split}.{languages[1]}"
 
@@ -135,7 +135,6 @@ def _generate(folder: Path) -> dict[str, Any]:
 
 
 def _sentence(random: Random) -> tuple[str, str]:
-    """A random English sentence, and its German translation."""
     subject = _any_noun_phrase(random, PEOPLE, "nom")
     predicate = _predicate(random, subject)
     kind = random.choice(["plain", "adverb", "relative", "clause after", "clause before"])
@@ -162,7 +161,7 @@ def _sentence(random: Random) -> tuple[str, str]:
 
 
 def number(value: int) -> Phrase:
-    """A number from 1 to 99, spelled out."""
+    """Spell out a number from 1 to 99 in English and German."""
     if value < 20:
         return Phrase(*_UNITS[value - 1])
     tens = Phrase(*_TENS[value // 10 - 2])
@@ -175,7 +174,7 @@ def number(value: int) -> Phrase:
 def noun_phrase(
     noun: Noun, case: str, determiner: str | int, adjective: Phrase | None, plural: bool
 ) -> Phrase:
-    """A noun with its determiner (a word or a number) and adjective, inflected for `case`."""
+    """Build an English and German noun phrase for `case`. `determiner` is a word or a number."""
     agreement = "plural" if plural else noun.gender
 
     def form(table: dict[str, str]) -> str:

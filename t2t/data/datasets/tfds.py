@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from t2t.data.datasets.tfds_builder import Archive, Split
 
 _LEAST_SPEED = 1e6  # Bytes a second. At this speed, WMT14 English-German takes half an hour.
-_DISK_PER_ARCHIVE_BYTE = 5  # For the archives, their files, the text and its token ids.
+_DISK_PER_ARCHIVE_BYTE = 5  # Covers the archives, unpacked files, text and token ids.
 
 
 def is_built(corpus: str, languages: Pair) -> bool:
@@ -48,7 +48,7 @@ def check(corpora: Iterable[str], languages: Pair) -> "list[Archive]":
 
 
 def _archives_of(corpus: str, languages: Pair) -> "set[Archive]":
-    """The archives that the corpus must still be built from."""
+    """Return the archives needed to build the corpus, or none if a local copy of it exists."""
     if is_built(corpus, languages):
         return set()
     split = _split(corpus, languages)
@@ -57,9 +57,9 @@ def _archives_of(corpus: str, languages: Pair) -> "set[Archive]":
 
 
 def hub_url(corpus: str, languages: Pair) -> str | None:
-    """The address of the Hub's list of files, if the Hub has the corpus and may be asked."""
-    # The Hub lacks 161 of the French pairs. Of its other corpora it lacks far more, such as most of
-    # the Czech pairs and a tenth of WMT19's German ones.
+    """Return the URL of the corpus's file list on Hugging Face, or None if absent or offline."""
+    # Use only the corpora that the Hub has whole, or nearly so (it lacks 161 French pairs). It
+    # lacks far more of the others, such as most Czech pairs and a tenth of WMT19's German ones.
     same = r"tfds:(wmt1[4-8]|wmt_t2t)_translate/((?:de|et|fi|fr|lv|ro|tr)-en):[a-z]+"
     match = re.fullmatch(same, full_name(corpus, languages))
     if not match or os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
@@ -69,7 +69,7 @@ def hub_url(corpus: str, languages: Pair) -> str | None:
 
 
 def fetch(corpus: str, languages: Pair) -> tuple[Path, ...]:
-    """The corpus's text file in each of the two languages."""
+    """Return the corpus's source and target text files, building them in the cache if needed."""
 
     def files_of(entry: str) -> tuple[Path, ...]:
         folder, _ = cache.cached(entry, build)
@@ -90,7 +90,10 @@ def fetch(corpus: str, languages: Pair) -> tuple[Path, ...]:
 
 
 def _download(split: "Split", folder: Path, hub: str | None) -> None:
-    """Write the text from the publisher's archives or, if they fail or are slow, from the Hub."""
+    """Write a split's text from its publisher's archives, or else from the Hugging Face Hub.
+
+    The Hub's URL `hub` is tried only if the archives fail to download or are too slow.
+    """
     try:
         pairs = split.generated_pairs(folder, least_speed=_LEAST_SPEED if hub else 0)
         return _write(pairs, folder, split.languages)
@@ -134,7 +137,6 @@ def _read(files: tuple[Path, ...], languages: Pair) -> Iterator[Pair]:
 
 
 def _write(pairs: Iterator[Pair], folder: Path, languages: Pair) -> None:
-    """Write normalized pairs as a text file for each language."""
     count = 0
     with (
         (folder / f"text.{languages[0]}").open("wb") as sources,
@@ -154,7 +156,7 @@ def _split(corpus: str, languages: Pair) -> "Split":
 
 
 def _parse(corpus: str, languages: Pair) -> tuple[str, str]:
-    """The data set with its configuration, and the split: `wmt14_translate/de-en`, `train`."""
+    """Split a TFDS name into data set and split, such as `wmt14_translate/de-en` and `train`."""
     match = re.fullmatch(r"tfds:(.+?):([A-Za-z].*)", full_name(corpus, languages))
     if not match:
         raise UserError(f"{corpus} should be tfds:NAME:SPLIT: tfds:wmt14_translate/de-en:train.")
@@ -162,7 +164,7 @@ def _parse(corpus: str, languages: Pair) -> tuple[str, str]:
 
 
 def _entry(corpus: str, languages: Pair) -> str:
-    """The cache's name for the text. `t2t prepare --output` stores it, so it must not change."""
+    """Return the text's cache key. It must not change, as `t2t prepare --output` saves it."""
     name, pair = full_name(corpus, languages), _parse(corpus, languages)[0].partition("/")[2]
     if (short := short_name(name)) and not names_other_languages(name, languages):
         return f"text/{short.replace(':', f'-{pair}-')}"
@@ -170,5 +172,5 @@ def _entry(corpus: str, languages: Pair) -> str:
 
 
 def _shuffled_entry(corpus: str, languages: Pair) -> str:
-    """The cache's name for text in TFDS's shuffled order, which saves a download if it exists."""
+    """Return the cache key of a copy in TFDS's shuffled order. Such a copy saves a download."""
     return f"text/tfds-{fingerprint(_parse(corpus, languages), sorted(languages))}"

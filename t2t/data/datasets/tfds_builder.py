@@ -1,8 +1,8 @@
-"""A split's pairs from TFDS, without TensorFlow: from its builder, or from a prepared data set.
+"""Reading a TFDS split without TensorFlow, from its builder or from a prepared data set.
 
-A builder says what to download, and yields the pairs in their published order. We call those two
-hooks ourselves, because `download_and_prepare` needs TensorFlow, shuffles even the test set, and
-takes many times as long.
+A builder has one hook that says what to download, and one that yields the pairs in their published
+order. We call both directly, because `download_and_prepare` needs TensorFlow, shuffles even the
+test set, and takes many times as long.
 """
 
 import contextlib
@@ -65,7 +65,7 @@ class Split:
         self._is_wmt = isinstance(self.builder, wmt.WmtTranslate)
 
     def archives(self) -> set[Archive]:
-        """The split's downloads, from a dry run that also refuses what cannot be built here."""
+        """List the split's archives by a dry run, which fails if the split cannot be built."""
         manager = _DownloadManager(self, folder=None)
         with _using_tfds(self.corpus):
             try:
@@ -80,7 +80,7 @@ class Split:
         return manager.archives
 
     def generated_pairs(self, folder: Path, least_speed: float) -> Iterator[Pair]:
-        """Download the archives, unpack them temporarily in `folder`, and run the builder."""
+        """Download the archives, unpack them temporarily in `folder`, and yield their pairs."""
         notice(f"Building {self.corpus} with TensorFlow Datasets. This happens once.")
         manager = _DownloadManager(self, folder / "unpacked", least_speed)
         source, target = self.languages
@@ -101,7 +101,7 @@ class Split:
     def unshuffled(self, pairs: Iterator[Pair]) -> Iterator[Pair]:
         """Undo TFDS's shuffle for a WMT test set, so that translations match its published files.
 
-        TFDS sorts by a hash of each example's key, which for a test set holds the line's number.
+        TFDS sorts examples by a hash of their keys, and a test example's key holds its line number.
         """
         subsets = self.builder.subsets.get(self.name, []) if self._is_wmt else []
         if self.name == "train" or len(subsets) != 1:
@@ -111,7 +111,7 @@ class Split:
         return (pair for _, pair in sorted(zip(lines, shuffled, strict=True)))
 
     def _examples(self, manager: "_DownloadManager") -> Iterator[Any]:
-        """The builder's keys and examples for this split."""
+        """Return the TFDS builder's iterator of (key, example) for this split."""
         builder = self.builder
         if self._is_wmt:  # WMT's own builder would download every split and language.
             parts, pair = self._pick(builder.subsets), builder.builder_config.language_pair
@@ -194,7 +194,7 @@ class _DownloadManager:
 
 
 def _builder_of(data_set: str, languages: Pair) -> Any:
-    """TFDS's builder for `name/configuration:version`, which must have both languages."""
+    """Return TFDS's builder for `name/configuration:version`. Fail if it lacks a language."""
     name, configuration, version = re.findall(r"^([^/:]*)/?([^:]*):?(.*)", data_set)[0]
     has_tensorflow = importlib.util.find_spec("tensorflow")
     if has_tensorflow and not name.startswith("wmt") and "tensorflow" not in sys.modules:
@@ -222,7 +222,7 @@ def _builder_of(data_set: str, languages: Pair) -> Any:
 
 
 def _records(builder: Any, split: str) -> Iterator[bytes]:
-    """A prepared split's serialized examples. TFDS reads TFRecord files only with TensorFlow."""
+    """Yield a prepared split's raw records. TFRecord is parsed here to avoid TensorFlow."""
     if builder.info.file_format in tfds.core.FileFormat.with_random_access():
         raw = tfds.decode.DeserializeMethod.RAW_BYTES
         source = builder.as_data_source(split, deserialize_method=raw)
@@ -232,7 +232,7 @@ def _records(builder: Any, split: str) -> Iterator[bytes]:
     for shard in builder.info.splits[split].file_instructions:
         with tfds.core.Path(shard.filename).open("rb") as file:
             for number in range(shard.skip + shard.take):
-                header = file.read(12)  # The record's length, and the checksum of that.
+                header = file.read(12)  # The record's length, and the length's checksum.
                 is_sound = header[8:] == _checksum(header[:8])
                 record = file.read(int.from_bytes(header[:8], "little") if is_sound else 0)
                 if not is_sound or file.read(4) != _checksum(record):
@@ -274,7 +274,7 @@ def _open(path: str, mode: str, opener: Any = open) -> Any:
 
 
 def _read_line_by_line(one: str, other: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield what TFDS's reader of WMT would, without holding 8 GB of French text in memory."""
+    """Stream WMT's parallel files in place of TFDS's reader, which loads all 8 GB of French."""
     if one.endswith((".sgm", ".txt")):
         yield from _read_whole_files(one, other)
         return

@@ -1,8 +1,8 @@
 """Reading a corpus's file, in any format, as a stream of sentence pairs.
 
-A flag, a header, a file's name or its markup says which text is the source and which the target.
-Where only statistics could decide, a reader raises `Ambiguous`. Each family of formats has a
-module, which is imported with its library only when a file needs it.
+A flag, a header, a file's name or its markup says which text is the source and which the target. A
+reader that could only guess from the text raises `Ambiguous`. Each family of formats has a module,
+which is imported with its library only when a file needs it.
 """
 
 import importlib
@@ -36,11 +36,11 @@ Row = tuple[int, str, str]
 
 
 class OtherContent(UserError):
-    """A file is not a corpus in the two languages. In a folder, it is skipped and listed."""
+    """The file is no corpus in the wanted languages. A search of a folder skips such a file."""
 
 
 class Ambiguous(UserError):
-    """Nothing but its text says how a file is to be read, so the message names a flag to give."""
+    """A file's layout could only be guessed, so the message suggests a flag that settles it."""
 
     def __init__(self, message: str, **suggestion: Any) -> None:
         super().__init__(message)
@@ -52,7 +52,7 @@ class Ambiguous(UserError):
 class Block:
     """Consecutive sentence pairs of one file, which are normalized only when they are accessed.
 
-    That makes a block cheap to slice, to count, and to send to a worker process.
+    Late normalization makes a block cheap to slice, to count, and to send to a worker process.
     """
 
     file: Path
@@ -74,7 +74,7 @@ class Block:
         return zip(map(tidy, self.sources), map(tidy, self.targets), strict=True)
 
     def describe(self, index: int, **facts: str) -> dict[str, Any]:
-        """A pair with any further `facts`, its file and its line, as JSON shows a dropped pair."""
+        """Return pair `index` with `facts`, its file and its line, for listing dropped pairs."""
         source, target = self[index]
         place = {"file": str(self.file), "line": self.lines[index]}
         return {"source": source, "target": target, **facts, **place}
@@ -82,14 +82,14 @@ class Block:
 
 @dataclass(frozen=True)
 class CorpusFormat:
-    """What the two sides of a corpus are. This class is for text, and a task may subclass it."""
+    """How to read and compare a corpus's pairs. This class is for text, and tasks subclass it."""
 
     is_text: ClassVar[bool] = True
-    """Whether files are paired and checked by their languages, and folders cut into splits."""
+    """Whether the corpus is text, whose files are matched by language and sorted into splits."""
     names_files: ClassVar[bool] = False
-    """Whether a source is the path of a file, which may move or change apart from the corpus."""
+    """Whether each source is the path of a file, such as a recording, that may move or change."""
     pairs_per_worker: ClassVar[int] = 100_000
-    """Encoding starts one process for this many pairs, as fewer would not repay its start."""
+    """The fewest pairs for which it pays to start another encoding process."""
 
     @property
     def name(self) -> str:
@@ -98,18 +98,18 @@ class CorpusFormat:
     def blocks(
         self, files: tuple[Path, ...], options: "ReadOptions", as_text: Iterator[Block]
     ) -> Iterator[Block]:
-        """The pairs in `files`. `as_text` lazily yields what the readers of text find there."""
+        """Return blocks of the pairs in `files`. `as_text` lazily reads the files as text."""
         return as_text
 
     def identities(self, pairs: Iterable[Pair]) -> list[Pair]:
-        """The values by which pairs are compared. For text, those are the pairs themselves."""
+        """Return the values by which pairs are compared and hashed. Text is returned as it is."""
         return list(pairs)
 
     def check(self, blocks: Iterable[Block]) -> None:
-        """Fail now on a validation or test pair that could not be encoded later."""
+        """Fail early if a validation or test pair cannot be encoded. Text needs no check."""
 
     def locating_errors(self, block: Block) -> AbstractContextManager[None]:
-        """A context in which an error from encoding the block gets the line that caused it."""
+        """Return a context manager that adds the line number to errors from encoding `block`."""
         return nullcontext()
 
 
@@ -119,7 +119,7 @@ class ReadOptions:
 
     languages: Pair
     columns: Pair | None = None
-    """Labels to look for in place of the languages, or the numbers of two columns."""
+    """The source's and the target's column, as header names or as numbers from 1."""
     encoding: str | None = None
     delimiter: str | None = None
     format: CorpusFormat = CorpusFormat()
@@ -127,7 +127,7 @@ class ReadOptions:
     """Which of a folder's splits is read, if it has several."""
     check_languages: bool = True
     needs_header: bool = False
-    """Whether a table was found in a folder, where only its header can say that it is a corpus."""
+    """Whether a table counts as a corpus only if it has a header, as when found in a folder."""
 
     @property
     def places(self) -> tuple[int, int] | None:
@@ -143,12 +143,12 @@ class ReadOptions:
 
 
 def blocks(files: tuple[Path, ...], options: ReadOptions) -> Iterator[Block]:
-    """The pairs in one file, or in a file for each side."""
+    """Read blocks of pairs from one file, or from a source file and a target file."""
     return options.format.blocks(files, options, _text_blocks(files, options, _BLOCK_LINES))
 
 
 def sample(files: tuple[Path, ...], options: ReadOptions) -> list[Pair]:
-    """The first pairs of a corpus of text."""
+    """Return the first pairs of a text corpus, at most `SAMPLE` of them."""
     return list(next(_text_blocks(files, options, SAMPLE), ()))
 
 

@@ -14,7 +14,7 @@ from t2t.data.text import read_lines
 from t2t.errors import UserError
 from t2t.runtime.streams import LONGEST_LINE, ending, raw_lines, too_long
 
-# A line of these formats is not a sentence, though they often come as a file for each language.
+# These formats often have a file for each language, but their lines are not sentences.
 _NOT_SENTENCES = ".json", ".jsonl", ".ndjson", ".properties", ".srt", ".vtt"
 # IWSLT's train.tags.* files describe each talk in lines between its sentences.
 _IWSLT_METADATA = re.compile(
@@ -26,7 +26,7 @@ _SGML_ESCAPE = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[\da-fA-F]{1,6});
 
 
 def read(source: Path, target: Path, options: ReadOptions, size: int) -> Iterator[Block]:
-    """The pairs of the two files, in blocks of up to `size`."""
+    """Read the aligned pairs of a source file and a target file, in blocks of up to `size`."""
     if options.check_languages and all(ending(file) in _NOT_SENTENCES for file in (source, target)):
         raise UserError(
             f"{source} and {target.name} would be read line by line, with their keys or times.\n"
@@ -59,7 +59,7 @@ def _line_blocks(source: Path, target: Path, encoding: str | None, size: int) ->
 
 
 def _misaligned(source: Path, target: Path, encoding: str | None) -> UserError:
-    """The error for files of unequal length, with the place where a line seems to be missing."""
+    """Return the error for files of unequal length, with a guess at where a line is missing."""
     left, right = (
         np.fromiter(map(len, read_lines(path, encoding)), np.int32) for path in (source, target)
     )

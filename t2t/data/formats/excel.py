@@ -22,12 +22,12 @@ from t2t.runtime.console import notice_once
 from t2t.runtime.streams import check_growth, open_seekable
 from t2t.text import languages
 
-# The number formats that are kept: those that display 007, 1.50 or 50%.
+# The cell number formats that are applied to a value: those that display 007, 1.50 or 50%.
 _PLAIN_FORMAT = re.compile(r"0+(?:\.(0+))?(%)?")
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """Read a workbook. Its visible sheets are chosen as the files of a folder are."""
+    """Yield the sentence pairs in an Excel workbook's visible sheets for `options.split`."""
     warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles that it ignores.
     with open_seekable(path) as file:
         try:
@@ -46,9 +46,9 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
 
 
 def _choose_sheets(book: Any, path: Path, options: ReadOptions) -> list[Any]:
-    """The visible sheets of `options.split` whose headers name both sides.
+    """Return the visible sheets of `options.split` whose headers name the source and the target.
 
-    If no sheet has such a header, it is the only sheet, or those that are named for the split.
+    If no sheet has such a header, return the only sheet, or the sheets named for the split.
     """
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
@@ -104,7 +104,7 @@ def _rows(sheet: Any) -> Iterator[Cells]:
 
 
 def _text(cell: Any) -> str:
-    """A cell as text, even if the spreadsheet took it for a number, a truth value or a date."""
+    """Return a cell as text, even if Excel stored it as a number, a truth value or a date."""
     value = None if cell.data_type == "e" else cell.value  # "e" is an error, such as #N/A.
     if isinstance(value, str):
         return unescape(value)

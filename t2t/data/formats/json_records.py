@@ -19,7 +19,7 @@ _LONE_SURROGATE = re.compile(r"(?<!\\)\\ud[89ab]\w\w(?=[^\\]|\\[^u])", re.IGNORE
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """The pairs in a JSON file whose records are not nested within another object."""
+    """Read the sentence pairs of a JSON file. Records inside a wrapping object are refused."""
     records = _records(path, options.encoding)
     first = list(islice(records, 1))
     for _, keys, values in first:

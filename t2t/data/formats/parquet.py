@@ -19,7 +19,7 @@ _STREAMING = {"buffer_size": 2**20, "pre_buffer": False}
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """The pairs in a Parquet file whose columns are flat, or nested under `translation`."""
+    """Yield the pairs of a Parquet file whose columns are flat or nested under `translation`."""
     try:
         with open_seekable(path) as file:
             table = ParquetFile(file, **_STREAMING)
@@ -51,7 +51,7 @@ def _records(table: Any, file: BinaryIO, path: Path, options: ReadOptions) -> It
 def _needed_columns(
     leaves: list[str], names: list[str], path: Path, options: ReadOptions
 ) -> list[str]:
-    """The columns that hold the pair or its metadata. The others may hold large recordings."""
+    """Return only the columns of the pair and its metadata, as others may hold large audio."""
     nested = [leaf for leaf in leaves if leaf.startswith("translation.")]
     if any(leaf.count(".") > 1 for leaf in nested):  # A map, whose keys may differ by row.
         return nested
@@ -65,13 +65,13 @@ def _needed_columns(
 
 
 def _largest_row(unexpanded: Any, group: int, columns: list[str]) -> int:
-    """An upper bound on the bytes of one row in a row group.
+    """Return an upper bound on the decoded bytes of one row in the Parquet row group `group`.
 
-    The file's size says little, because Parquet stores a repeated value only once. But the first
-    row comes with its columns' dictionaries, which hold every value that is repeated.
+    The file's size says little, because Parquet stores a repeated value only once. `unexpanded`
+    reads the first row along with its columns' dictionaries, which hold every repeated value.
     """
     try:
         first = next(unexpanded.iter_batches(1, [group], columns, use_threads=False), None)
-    except OSError:  # The values are stored as differences, which Arrow cannot leave unexpanded.
+    except OSError:  # Arrow cannot read delta-encoded values as a dictionary.
         return max(1, unexpanded.metadata.row_group(group).total_byte_size)
     return max(1, first.get_total_buffer_size()) if first else 1

@@ -51,7 +51,7 @@ class Metadata(NamedTuple):
 
 
 def select_pairs(records: Iterable[Record], name: object, options: ReadOptions) -> Iterator[Row]:
-    """Yield the source and the target of each record. `name` is the file's name in messages."""
+    """Yield each record's line number, source and target. `name` names the file in messages."""
     if all(map(languages.parse, options.languages)):
         records = _apply_metadata(records, name, options)
     rows = _labeled_rows(records, name, options.wanted)
@@ -70,7 +70,7 @@ def select_pairs(records: Iterable[Record], name: object, options: ReadOptions) 
 
 
 def record_of(line: int, fields: dict[str, Any]) -> Record:
-    """A record from an object that is flat, or nested under `translation` as on Hugging Face."""
+    """Convert a dict to a `Record`. Its texts may be under `translation`, as on Hugging Face."""
     nested = fields.get("translation")
     fields = nested if isinstance(nested, dict) else fields
     return line, tuple(map(str, fields)), list(fields.values())
@@ -78,10 +78,10 @@ def record_of(line: int, fields: dict[str, Any]) -> Record:
 
 @functools.lru_cache(maxsize=256)
 def find_sides(labels: Labels, wanted: Pair) -> Candidates:
-    """The fields whose labels name the two `wanted` languages or columns.
+    """Return the indices of the labels that match the `wanted` source, and the `wanted` target.
 
-    A role, such as "source" or "translation", stands in for a language that no label names, unless
-    the labels name other languages.
+    If no label names a wanted language, a generic label such as "source" or "translation" is used
+    for it, unless the labels name other languages.
     """
     labels = tuple(map(normalize, labels))
     source, target = languages.match(wanted, labels)
@@ -98,7 +98,7 @@ def find_sides(labels: Labels, wanted: Pair) -> Candidates:
 
 @functools.lru_cache(maxsize=256)
 def find_metadata(labels: Labels) -> Metadata:
-    """The fields whose labels are like `source_lang`, `locale` or `split`."""
+    """Return the indices of the labels that are like `source_lang`, `locale` or `split`."""
     of_languages = _find_roles(labels, _LANGUAGE_WORDS, needs_noun=True)
     sides = *of_languages, *_find_roles(labels, _TEXT_WORDS, needs_noun=False)
     return Metadata(
@@ -111,9 +111,10 @@ def find_metadata(labels: Labels) -> Metadata:
 def check_unnamed_sides(
     sample: Sequence[Pair], name: object, options: ReadOptions, how_to_swap: str, **swap: Pair
 ) -> None:
-    """Refuse sides that are only called source and target, if their text is in other languages.
+    """Refuse text labeled only as source and target, unless it is in the expected languages.
 
-    If the sides look reversed, the error advises `how_to_swap`, which sets the options in `swap`.
+    If the languages look swapped, the error gives the advice `how_to_swap`. `swap` has the fields
+    of `ReadOptions` that following this advice would set.
     """
     sides = {side: [pair[side] for pair in sample] for side in (0, 1)}
     if not language_id.can_check(options) or language_id.may_be_in_order(sides, options.wanted):
@@ -130,13 +131,13 @@ def check_unnamed_sides(
 
 
 def columns_advice(columns: Pair) -> str:
-    """The flag and the config key that choose these two columns, for a message."""
+    """Return message text with the flag and the config key that select these two columns."""
     flag = shlex.quote(",".join(columns))
     return f"--columns {flag} (in a config, the corpus's `columns: [{', '.join(columns)}]`)"
 
 
 def missing_sides(where: str, wanted: Pair, labels: Iterable[str]) -> OtherContent:
-    """The error for a file whose labels do not include the two `wanted` ones."""
+    """Return the error for a file that lacks one of the two `wanted` columns or languages."""
     shown = ", ".join(repr(label[:40]) for label in islice(labels, _LABELS_SHOWN)) or "nothing"
     return OtherContent(
         f"{where} does not have both {wanted[0]} and {wanted[1]}. It has {shown}.\n"
@@ -147,9 +148,10 @@ def missing_sides(where: str, wanted: Pair, labels: Iterable[str]) -> OtherConte
 def _apply_metadata(
     records: Iterable[Record], name: object, options: ReadOptions
 ) -> Iterator[Record]:
-    """Label each record's texts with the languages that the record names, and blank other ones.
+    """Yield the records, with texts relabeled by their language fields, such as `source_lang`.
 
-    Records that name their split must all name the same split.
+    A record whose `locale` or similar field names an unwanted language has its values set to None.
+    Records that name different splits are an error.
     """
     splits: set[str] = set()
     is_by_language = all(map(languages.parse, options.wanted))
@@ -175,13 +177,11 @@ def _apply_metadata(
 def _labeled_rows(
     records: Iterable[Record], name: object, wanted: Pair
 ) -> Iterator[tuple[Pair, Row]]:
-    """Yield each pair with the labels of its two fields. Records that lack a side are counted."""
+    """Yield each pair with the labels of its two fields. Skip and report incomplete records."""
     labels_read: set[Pair] = set()
     other_labels: dict[str, None] = {}
     is_untranslated = False
-    remarks: dict[
-        str, tuple[int, int]
-    ] = {}  # How many records each applies to, and its first line.
+    remarks: dict[str, tuple[int, int]] = {}  # Each notice's record count and first line.
 
     def count(remark: str, line: int) -> None:
         times, first = remarks.get(remark, (0, line))
@@ -223,7 +223,10 @@ def _labeled_rows(
 
 
 def _find_roles(labels: Labels, nouns: set[str], needs_noun: bool) -> Candidates:
-    """The labels that are a role with one of `nouns`, as `source_text` and `targetLang` are."""
+    """Return the indices of the labels that mean "source", and of those that mean "target".
+
+    A label may add one of `nouns`, as `source_text` does. With `needs_noun`, it must add one.
+    """
     places: Candidates = [], []
     for place, label in enumerate(labels):
         spaced = re.sub(r"(?i)^(source|src|target|tgt|trg)", r"\1 ", label)  # As in SOURCELANG.
@@ -236,7 +239,7 @@ def _find_roles(labels: Labels, nouns: set[str], needs_noun: bool) -> Candidates
 
 
 def _are_wanted(labels: Pair, wanted: Pair) -> bool:
-    """Whether two labels name the wanted languages or columns, and not only the sides' roles."""
+    """Whether two labels name the `wanted` languages or columns, and not just "src" and "tgt"."""
     return all(map(languages.closeness, wanted, map(normalize, labels)))
 
 
@@ -260,7 +263,7 @@ def _is_foreign(value: str, wanted: Pair) -> bool:
 
 
 def _text(record: Record, place: int, name: object) -> str:
-    """The value of a record's field as text. A list or a nested object is an error."""
+    """Return a record's field number `place` as text. A list or a nested object is an error."""
     line, keys, values = record
     if isinstance(value := values[place], str):
         return value

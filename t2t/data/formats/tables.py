@@ -1,7 +1,7 @@
-"""Tables: splitting CSV and TSV into cells, and finding the two sides among any table's columns.
+"""Splitting CSV and TSV into cells, and finding the source and target columns of any table.
 
-The sides are the columns that the header or `--columns` names. A table without a header is read in
-order if it has two columns. Any other table is refused, with the `--columns` to give.
+The header or `--columns` names the two columns. A table without a header is read as source and
+target if it has two columns. Any other table is refused, with a suggestion for `--columns`.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ _HEADER_ROWS = 20  # The header must be among this many rows at the top.
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """The pairs in a file of delimited text."""
+    """Read the sentence pairs of a CSV, TSV or other delimited text file."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     lines = raw_lines(path, options.encoding)
     first = list(islice(lines, SAMPLE))
@@ -50,7 +50,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
 def read_rows(
     rows: Iterable[Cells], name: object, options: ReadOptions, is_delimited: bool
 ) -> Iterator[Row]:
-    """The pairs in a table's rows. `name` is the file's or the sheet's name in messages."""
+    """Read the sentence pairs in a table's rows. `name` names the file or sheet in messages."""
     rows = without_blank_rows(rows)
     first = list(islice(rows, SAMPLE))
     if not first:
@@ -72,7 +72,7 @@ def read_rows(
         first = first[index + 1 :]
         if index:
             notice_once(f"{name}: the header is at line {line}. The lines above it are skipped.")
-    # In delimited text, a cell too many means that the other cells may have shifted.
+    # In delimited text, an extra cell means that the row's other cells may have shifted.
     widest = max(len(header), _usual_width(first)) if is_delimited else None
     table = _records(chain(first, rows), header, widest, name, options)
     if _BY_POSITION[0] in header:
@@ -85,12 +85,12 @@ def without_blank_rows(rows: Iterable[Cells]) -> Iterator[Cells]:
 
 
 def find_header(rows: list[Cells], options: ReadOptions) -> int | None:
-    """The index of the header, which is the first row that names both sides, or None."""
+    """Return the index of the first row that names the source and target columns, or None."""
     for index, (_, cells) in enumerate(rows[:_HEADER_ROWS]):
         if len(cells) <= _MOST_COLUMNS and all(find_sides(tuple(cells), options.wanted)):
             if _language_columns(rows[index:], options):
-                return None  # Every row names its own languages, and this row is one of them.
-            # Below three full rows, a row such as "it, es" is an entry of a word list.
+                return None  # This is a data row, in a table where each row names its languages.
+            # After three or more full rows, a row like "it, es" is a word pair and not a header.
             above = (row for _, row in rows[:index] if sum(map(bool, row)) >= sum(map(bool, cells)))
             return index if len(list(above)) < 3 else None
     return None
@@ -120,9 +120,9 @@ def _split_lines(
 
 
 def _delimiter(first: list[str], path: Path, options: ReadOptions) -> str:
-    """The delimiter with which the header names both sides.
+    """Detect a table's delimiter from its `first` lines, by finding a header that names both sides.
 
-    Without a header it is the tab, or in a .csv file the only delimiter that splits most rows.
+    Without such a header, use the tab, or in a .csv file the only delimiter that splits most rows.
     """
     even_rows: dict[str, int] = {}  # For each possible delimiter, the rows of the usual width.
     for delimiter in _DELIMITERS:
@@ -152,7 +152,7 @@ def _delimiter(first: list[str], path: Path, options: ReadOptions) -> str:
 
 
 def _uses_quoting(path: Path, options: ReadOptions) -> bool:
-    """Whether a spreadsheet has quoted the cells of a TSV file. Otherwise its quotes are text."""
+    """Whether a TSV file's quotes are CSV-style quoting of cells, and not part of the text."""
     lines = dropwhile(lambda line: '"' not in line, raw_lines(path, options.encoding))
     sample = list(filter(str.strip, islice(lines, 2 * SAMPLE)))
     text = "".join(f"{line}\n" for line in sample)
@@ -177,9 +177,9 @@ def _uses_quoting(path: Path, options: ReadOptions) -> bool:
 def _records(
     rows: Iterable[Cells], header: Labels, widest: int | None, name: object, options: ReadOptions
 ) -> Iterator[Record]:
-    """Yield each row as a record. `widest` is the most cells in delimited text, or None.
+    """Yield each table row as a record. A repeated header, even if reordered, replaces `header`.
 
-    A table has one header. Tables that were concatenated repeat it, perhaps in another order.
+    `widest` is the most cells allowed in a row of delimited text. It is None for an Excel sheet.
     """
     headings = set(map(_folded, header))
     for line, cells in rows:
@@ -206,7 +206,7 @@ def _too_wide(where: str, count: int, header: Labels, options: ReadOptions) -> U
 
 
 def _labels_from_header(header: Labels, where: str, options: ReadOptions) -> Labels:
-    """The header itself once it is checked, or labels for the columns that were given by number."""
+    """Return a checked header, or placeholder labels if the columns were chosen by number."""
     if not (places := options.places):
         for side, rivals in zip(options.wanted, find_sides(header, options.wanted), strict=True):
             if len(rivals) > 1:
@@ -229,7 +229,7 @@ def _labels_from_header(header: Labels, where: str, options: ReadOptions) -> Lab
 
 
 def _labels_without_header(rows: list[Cells], name: object, options: ReadOptions) -> Labels:
-    """Labels for the columns of a table that has no header."""
+    """Return labels that mark the source and target columns of a table that has no header."""
     full = [row for row in rows if sum(bool(cell.strip()) for cell in row[1]) > 1]
     width = max(_usual_width(rows), 1 + max(options.places or [0]))
     if not full or width > max(len(cells) for _, cells in full):
@@ -259,10 +259,11 @@ def _labels_without_header(rows: list[Cells], name: object, options: ReadOptions
 def _columns_in_order(
     rows: list[Cells], texts: dict[int, list[str]], where: str, options: ReadOptions
 ) -> tuple[int, ...]:
-    """The two columns of a table without a header, or an error that shows all of its columns.
+    """Return the source and target column indices of a headerless table, or fail if unclear.
 
-    `texts` has the columns that hold words. The language identifier never chooses among them: it
-    only suggests the `--columns` to give, and stops a folder from skipping a likely corpus.
+    `texts` has the columns that hold words. The language identifier never chooses among them. It
+    only suggests `--columns` in the error, and keeps a likely corpus in a folder from being
+    skipped.
     """
     first, columns, wanted = rows[0][1], _columns(rows), options.wanted
     can_check = language_id.can_check(options)
@@ -304,7 +305,7 @@ def _columns_in_order(
 
 
 def _may_have_header(rows: list[Cells]) -> bool:
-    """Whether the first row may be a header in unknown words, as single words above sentences."""
+    """Whether the first row looks like a header, such as single words above sentences."""
 
     def is_label(cell: str) -> bool:
         return bool(re.fullmatch(r"[\w()#-]*", cell.strip())) or languages.is_common(cell)
@@ -325,7 +326,7 @@ def _has_word_above_numbers(rows: list[Cells]) -> bool:
 
 
 def _language_columns(rows: list[Cells], options: ReadOptions) -> list[int]:
-    """The two columns in which every row names its own languages, as Tatoeba's do, or none."""
+    """Return the indices of the two columns that name each row's languages (Tatoeba), or []."""
 
     def is_language(cell: str) -> bool:
         return languages.is_common(cell) or cell.casefold() in map(str.casefold, options.wanted)
@@ -349,7 +350,6 @@ def _usual_width(rows: list[Cells]) -> int:
 
 
 def _labels_at(places: Sequence[int], labels: Labels, width: int) -> Labels:
-    """A header of `width` columns that is blank, apart from `labels` at the indices `places`."""
     by_place = dict(zip(places, labels, strict=True))
     return tuple(by_place.get(place, "") for place in range(width))
 

@@ -1,7 +1,7 @@
 """Reading the XML formats: translation memories (TMX), XLIFF 1 and 2, and WMT's test sets.
 
-A file is streamed. Nothing outside it is loaded, and no entity is expanded. Within a segment,
-inline codes stand for formatting, which is dropped, or for more text, which is kept.
+A file is streamed. Nothing outside it is loaded, and no entity is expanded. A segment's inline
+elements (XLIFF's "codes") are dropped if they stand for formatting, and kept if they hold text.
 """
 
 import codecs
@@ -33,7 +33,7 @@ _UNFINISHED = {
         r"NotStarted|PartiallyEdited|PreTranslated|MachineTranslated|AssembledFromFragments|Rejected"
     ),
 }
-# The codes that begin or end formatting. Paired codes, such as <hi>, <g> and <pc>, hold text.
+# Inline elements that begin or end formatting. Others, such as <hi>, <g> and <pc>, enclose text.
 _FORMATTING = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}
 _PLACEHOLDERS = {"ph", "x", "ut"}
 _BREAK_KIND = re.compile(r"(?:x-|xlf:)?(?:lb|pb|br|tab)")
@@ -41,11 +41,11 @@ _BREAK = re.compile(
     r"\s+|LINE_BREAK.*|(?:</?(?:w:)?(?:br|tab|p|li|div|t[dhr]|h\d)\b[^<]*>|\\(?:n|t|tab|line|par))\s*",
     re.IGNORECASE,
 )
-# XML, RTF or BBCode, and the empty braces that memoQ leaves for a tag.
+# Matches XML, RTF or BBCode markup, and the empty braces that memoQ leaves in place of a tag.
 _MARKUP = re.compile(r"\s*(?:<[/!?]?[^\W\d].*>|\{?\\[a-z*].*|\{?\}|\[/?[biu]\])\s*", re.DOTALL)
 _RTF = {r"\_": "-", r"\-": "", r"\~": " ", r"\emdash": "—", r"\endash": "–", r"\bullet": "•"}
 _RTF |= {r"\lquote": "‘", r"\rquote": "’", r"\ldblquote": "“", r"\rdblquote": "”"}
-# Angular names its codes: those for markup, and those for a value.
+# The names that Angular gives to inline elements for markup, and for an interpolated value.
 _ANGULAR_MARKUP, _ANGULAR_VALUE = re.compile(r"(?:START|CLOSE|TAG)_"), re.compile(r"INTERPOLATION")
 _MEMOQ_VALUE = re.compile(r'<mq:(?:ch|rxt)\b[^<]*?\bval="([^"]*)"')
 _ENTITY = re.compile(r"&(?:\w{1,32}|#\d{1,7}|#x[\da-fA-F]{1,6});")
@@ -55,14 +55,14 @@ _CONTROL = re.compile(
     r"[\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]"
     r"|&#(?:x0{0,6}(?P<hex>1?[\da-fA-F])|0{0,6}(?P<decimal>[12]?\d|3[01]));"
 )
-# What replaces a control character, if not a space: Word's non-breaking and optional hyphens are
-# translated, and the three white space characters that XML allows stay.
+# Control characters become spaces, except for these: Word's non-breaking hyphen becomes "-", its
+# optional hyphen is dropped, and tab, line feed and carriage return stay.
 _REPLACEMENTS = {0x1E: "-", 0x1F: "", 9: "&#9;", 10: "&#10;", 13: "&#13;"}
 _LONGEST_REFERENCE = 12
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """The pairs in an XML file, whose root element says which format it has."""
+    """Read the pairs of a TMX, XLIFF or WMT file. The root element tells the format."""
     readers = {"tmx": _tmx_records, "xliff": _xliff_records, "dataset": _wmt_records}
     if (root := _root_name(path)) not in readers:
         raise OtherContent(
@@ -81,7 +81,7 @@ def _tmx_records(path: Path) -> Iterator[Record]:
 
 
 def _xliff_records(path: Path) -> Iterator[Record]:
-    tags: dict[str, str] = {}  # Trados defines the codes of a file in its header.
+    tags: dict[str, str] = {}  # Trados defines its inline elements in the file's header.
     unfinished = []
     for unit in _elements(path, "trans-unit", "unit", "tag-defs"):
         if _name_of(unit) == "tag-defs":
@@ -114,7 +114,7 @@ def _xliff_records(path: Path) -> Iterator[Record]:
 
 
 def _xliff_segments(unit: Element) -> list[tuple[Element, Element, list[Element]]]:
-    """Each sentence's source, its target, and the further elements that give its state."""
+    """Return each segment's source and target elements, and any elements with its status."""
     if _name_of(unit) == "unit":
         segments = unit.iterchildren("{*}segment")
         return [(each.find("{*}source"), each.find("{*}target"), [each]) for each in segments]
@@ -131,9 +131,9 @@ def _xliff_segments(unit: Element) -> list[tuple[Element, Element, list[Element]
 
 
 def _is_unfinished(marked: list[Element]) -> bool:
-    """Whether any of a unit's elements has an attribute that marks its translation unfinished."""
+    """Whether any element in `marked` has an attribute that marks a translation as unfinished."""
     for about in (_attributes(element) for element in marked if element is not None):
-        is_a_copy = about.get("origin") == "source" and "conf" not in about  # Trados copied it.
+        is_a_copy = about.get("origin") == "source" and "conf" not in about  # Left untranslated.
         if is_a_copy or any(
             marks.fullmatch(about.get(key, "")) for key, marks in _UNFINISHED.items()
         ):
@@ -154,7 +154,10 @@ def _wmt_records(path: Path) -> Iterator[Record]:
 
 
 def _text_of(element: Element, path: Path, originals: Mapping[str, str], depth: int = 0) -> str:
-    """A segment's text, without what is marked as deleted. `originals` has codes' content by id."""
+    """Return an XML segment's plain text, without any text that is marked as deleted.
+
+    `originals` maps the ids of inline elements to the content that they stand for.
+    """
     if depth > DEEPEST:
         raise UserError(
             f"{path}, line {element.sourceline:,} is nested over {DEEPEST} levels deep."
@@ -186,7 +189,7 @@ def _text_of(element: Element, path: Path, originals: Mapping[str, str], depth: 
 
 
 def _text_of_code(code: Element, originals: Mapping[str, str], follows_word: bool) -> str:
-    """An inline code's text: a space for a line break, nothing for formatting, or its content."""
+    """Return an inline element's text: " " for a line break, "" for formatting, or its content."""
     about = _attributes(code)
     reference = about.get("dataRef") or (about.get("id", "") if _name_of(code) == "x" else "")
     name = about.get("equiv") or about.get("id", "")
@@ -198,7 +201,7 @@ def _text_of_code(code: Element, originals: Mapping[str, str], follows_word: boo
         original = _unescaped(value[1])
     if _is_break(about, original) or (equivalent and equivalent.isspace()):
         return " "
-    # Some tools number their tags. Such a number is a variable only if it stands as a word.
+    # Some tools write formatting tags as {1}. Keep {1} as a variable unless it is joined to a word.
     is_tag = follows_word and re.fullmatch(r"\{\d+\}", original)
     if _name_of(code) in _FORMATTING or is_tag or _ANGULAR_MARKUP.match(name):
         return ""
@@ -209,7 +212,10 @@ def _text_of_code(code: Element, originals: Mapping[str, str], follows_word: boo
 
 
 def _is_break(about: Mapping[str, str], original: str) -> bool:
-    """Whether a code stands for a line break or a tab, without which two words would be joined."""
+    """Whether an inline XML element stands for a line break or a tab, and so separates words.
+
+    `about` has the element's attributes, and `original` is the content that it stands for.
+    """
     kinds = (about.get(name, "") for name in ("type", "ctype", "subType"))
     return any(map(_BREAK_KIND.fullmatch, kinds)) or bool(_BREAK.fullmatch(original))
 
@@ -226,7 +232,7 @@ def _code_point(digits: str) -> str:
 
 
 def _root_name(path: Path) -> str:
-    """The name of the file's root element. A file that declares entities is refused."""
+    """Return the name of an XML file's root element. Refuse a file that declares entities."""
     for _, root in _parse(path, events=["start"]):
         declarations = root.getroottree().docinfo.internalDTD
         if declarations is not None and declarations.entities():
@@ -282,7 +288,7 @@ def _parse(path: Path, **options: Any) -> Iterator[Any]:
 
 
 class _WithoutControls:
-    """A file's bytes without the control characters that XML forbids but some tools write."""
+    """A file wrapper that replaces the control characters that XML forbids but tools write."""
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
         self._file, self._path, self._rest = file, path, ""

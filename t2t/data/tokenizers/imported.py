@@ -1,7 +1,7 @@
 """The tokenizers of imported models, and adapting their vocabularies for fine-tuning.
 
-Such a model's ids need not be its subword model's. So `VocabularyFile` numbers the pieces, and says
-which tokens are special. A *tag* is a token that names a language, such as NLLB's `deu_Latn`.
+An imported model's token ids may differ from its SentencePiece ids, so `VocabularyFile` lists the
+ids and the special tokens. A *tag* is a token that names a language, such as NLLB's `deu_Latn`.
 """
 
 import hashlib
@@ -45,30 +45,30 @@ _SpecialTokens = tuple[int | Literal["source", "target"], ...]
 
 
 class Template(BaseConfig):
-    """Where a model has special tokens. "source" and "target" stand for those languages' tags."""
+    """The special tokens around a model's texts. "source" and "target" mean language tokens."""
 
     before_source: _SpecialTokens = ()
     after_source: _SpecialTokens = ()
     before_target: _SpecialTokens = ()
     starts_from_target: bool = False
-    """Whether the decoder starts from the target's tag, as mBART-25's does."""
+    """Whether the decoder's first input is the target's language token, as in mBART-25."""
 
 
 class VocabularyFile(BaseConfig):
     """The content of an imported model's vocabulary.json."""
 
     pieces: list[str]
-    """The piece for each row of the embeddings. That of a spare, unused row is empty."""
+    """The token string for each row of the embeddings, or "" for a spare row that is unused."""
     pad_id: int
     start_id: int
     end_id: int
     unknown_id: int
     prompt: str = ""
-    """T5's task prefix, with English names in place of {source} and {target}. Marian has none."""
+    """T5's task prefix, where {source} and {target} take English language names. "" in Marian."""
     tags: dict[str, int] = {}
-    """For a model that uses tags in place of a prefix, the token for each target language."""
+    """The token id for each language, in a model that has language tokens."""
     prefixes: list[tuple[str, str, str]] = []
-    """The source, the target and the task prefix of each pair that a T5's files list."""
+    """The (source language, target language, task prefix) entries that a T5's files list."""
     added: list[int] = []
     """Tokens that are looked for in the text before it is cut into subwords."""
     whole_words: list[int] = []
@@ -81,16 +81,16 @@ class VocabularyFile(BaseConfig):
     language: str = ""
     """The target language, for a model whose tokenizer must know it: mBART-25 or Whisper."""
     suppressed: list[int] = []
-    """The tokens that a search must never write."""
+    """The tokens that decoding must never generate."""
     suppressed_first: list[int] = []
     """The tokens with which an output must not begin."""
     most_tokens: int = 0
-    """The limit on a target's tokens, if it is lower than the limit on a source's."""
+    """The most tokens in a target, if the model allows fewer than in a source."""
     leading_space: bool = False
-    """Whether byte-level subwords get a space before a text's first word, as before any other."""
+    """Whether byte-level BPE adds a space before the first word of a text."""
 
     def renumbered(self, new_id: Mapping[int, int]) -> Self:
-        """A vocabulary of only the old ids in `new_id`, which maps them to 0, 1, 2 and so on."""
+        """Return a copy with only the tokens in `new_id`, which maps old ids to 0, 1, 2, etc."""
         changes: dict[str, Any] = {
             "pieces": [self.pieces[old] for old in sorted(new_id, key=new_id.__getitem__)]
         }
@@ -108,13 +108,13 @@ class VocabularyFile(BaseConfig):
         return self.model_copy(update=changes)
 
     def as_json(self) -> bytes:
-        """The file's bytes. Unused fields are left out, so a new field changes no model's hash."""
+        """Serialize to JSON without empty fields, so that a new field changes no model's hash."""
         unused = {name for name, value in self if not value and name not in _ALWAYS_STORED}
         return json.dumps(self.model_dump(exclude=unused), ensure_ascii=False).encode()
 
 
 class NumberedTokenizer(Tokenizer):
-    """The base of imported models' tokenizers, which takes its ids from a `VocabularyFile`."""
+    """The base class of imported models' tokenizers. Its ids come from a `VocabularyFile`."""
 
     kind = "subwords"
 
@@ -158,7 +158,7 @@ class NumberedTokenizer(Tokenizer):
 
     @property
     def _can_detect(self) -> bool:
-        """Whether the model can choose its target language's tag itself, as Whisper does."""
+        """Whether the model can choose the target's language token itself, as Whisper does."""
         return "target" in self.template.before_target and not self.marks_source_language
 
     def _fill_template(
@@ -198,7 +198,7 @@ class ImportedTokenizer(NumberedTokenizer):
             special = (numbering.pieces[token] for token in (self.end_id, self.unknown_id))
             self.end_id, self.unknown_id = map(self._ids.__getitem__, special)
             self.pad_id = self._ids.get(numbering.pieces[self.pad_id], self.end_id)
-        # A search may write the unknown token, as the model has learned to go on after it.
+        # Decoding may generate the unknown token, as the model has learned to continue after it.
         spare = (token for token, piece in enumerate(self.pieces) if not piece)
         self.unusable_ids = [self.pad_id, *spare, *numbering.suppressed]
         self._silent = {self.pad_id, self.end_id, self.unknown_id, *numbering.unwritten}
@@ -224,7 +224,7 @@ class ImportedTokenizer(NumberedTokenizer):
 
     @property
     def blank_ids(self) -> Sequence[int]:
-        """The unknown token is not blank. It stands for a letter, such as the Ö that T5 lacks."""
+        """The tokens with no visible text, except the unknown token, which stands for a letter."""
         return [token for token in super().blank_ids if token != self.unknown_id]
 
     def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
@@ -232,7 +232,7 @@ class ImportedTokenizer(NumberedTokenizer):
             return super().task_prefix(source_lang, target_lang)
         if tags := self.numbering.tags:
             tag = self._choose_tag(target_lang)
-            # MADLAD's tag is a word of the text, and Marian's a token before it.
+            # MADLAD's language tag is encoded as text, whereas Marian's is a single token.
             return (
                 self._tokens_of(self.source.pieces[tags[tag]])
                 if self.takes_prompts
@@ -245,7 +245,7 @@ class ImportedTokenizer(NumberedTokenizer):
         return self._tokens_of(prompt.replace("{target}", languages.name(target_lang)))
 
     def framing(self, source_lang: str, target_lang: str) -> Framing:
-        """Allow long outputs, as subwords may favor one language: T5 needs 50% more for French."""
+        """Return the framing with a higher length limit: T5 needs 50% more tokens for French."""
         return super().framing(source_lang, target_lang)._replace(min_limit_per_source_token=2)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -267,7 +267,7 @@ class ImportedTokenizer(NumberedTokenizer):
         return normalize(text.replace(WORD_MARK, " "))
 
     def with_characters(self, source: Iterable[str], target: Iterable[str]) -> "ImportedTokenizer":
-        """This tokenizer with a new token for each character that it would lose or rewrite.
+        """Return this tokenizer with a new token for each character that it loses or rewrites.
 
         New tokens take any spare rows of the embeddings first. No other token changes its id.
         """
@@ -299,7 +299,7 @@ class ImportedTokenizer(NumberedTokenizer):
         return self.of(models[0], models[1], self.numbering.model_copy(update=changes))
 
     def keeps(self, character: str) -> bool:
-        """Whether a character comes back from its tokens as it was."""
+        """Whether a character is unchanged by encoding and then decoding."""
         return self.decode(self.encode([character])[0]) == character
 
     def _tokens_of(self, prefix: str) -> list[int]:
@@ -318,7 +318,7 @@ class ImportedTokenizer(NumberedTokenizer):
 
 
 def _add_pieces(pieces: Sequence[str], characters: Iterable[str]) -> list[str]:
-    """The pieces with each new character in a spare row, or at the end once those run out."""
+    """Return `pieces` with each new character put in an empty entry, or else appended."""
     rows = list(pieces)
     spare = (row for row, piece in enumerate(pieces) if not piece)
     for character in sorted(set(characters).difference(pieces)):
@@ -328,7 +328,7 @@ def _add_pieces(pieces: Sequence[str], characters: Iterable[str]) -> list[str]:
 
 
 class ByteLevelTokenizer(NumberedTokenizer):
-    """BART's and Whisper's byte-level BPE. The `tokenizers` library does the work."""
+    """The byte-level BPE tokenizer of BART and Whisper, which wraps the `tokenizers` library."""
 
     spells_anything = True
 
@@ -354,7 +354,7 @@ class ByteLevelTokenizer(NumberedTokenizer):
 
     @cached_property
     def pieces(self) -> list[str]:  # type: ignore[override]
-        """The pieces in SentencePiece's notation, which the code that finds words relies on."""
+        """The token strings in SentencePiece's notation, which `starts_word` and others expect."""
         return list(map(_as_sentencepiece, self.numbering.pieces))
 
     def framing(self, source_lang: str, target_lang: str) -> Framing:
@@ -378,14 +378,14 @@ class ByteLevelTokenizer(NumberedTokenizer):
 def _as_sentencepiece(piece: str) -> str:
     content = piece.translate(_AS_LATIN_1).encode("latin-1", errors="replace")
     if content and not (content := content.lstrip(_CONTINUING)):
-        return "<0x80>"  # The piece starts no character, like a later byte of a byte fallback.
+        return "<0x80>"  # Only UTF-8 continuation bytes, so `starts_character` must be False.
     return content.decode(errors="replace").replace(" ", WORD_MARK)
 
 
 def trim_vocabulary(
     tokenizer: Tokenizer, pairs: Iterable[Pair], needed: Iterable[int]
 ) -> ImportedTokenizer:
-    """Keep only the subwords that the pairs use, the `needed` ids, and all special tokens.
+    """Return a tokenizer with only the subwords in `pairs`, the `needed` ids and special tokens.
 
     The new tokenizer splits those pairs as the old one did. Every single character stays, so other
     text is split into shorter subwords and loses nothing.
@@ -402,7 +402,7 @@ def trim_vocabulary(
     models = [parse_model(tokenizer.files[name]) for name in (SOURCE_FILE, TARGET_FILE)]
     kept = {tokenizer.pieces[token] for token in used}
     if any(model.trainer_spec.model_type == model.trainer_spec.BPE for model in models):
-        kept |= {part for piece in kept for part in _substrings(piece)}  # BPE merges via them.
+        kept |= {part for piece in kept for part in _substrings(piece)}  # BPE merges need these.
     entries = [entry for model in models for entry in model.pieces]
     removable = {x.piece for x in entries if x.type == x.NORMAL and len(x.piece) > 1} - kept
     for model in models:

@@ -1,4 +1,4 @@
-"""The interface of every tokenizer, a pair of tokenizers, and functions of a token's piece."""
+"""The tokenizer interface, `TokenizerPair`, and helpers that inspect a token's spelling."""
 
 import hashlib
 import re
@@ -15,9 +15,9 @@ from t2t.errors import UserError
 
 WORD_MARK = "\u2581"  # SentencePiece's sign for the space before a word.
 DETECTED = -1
-"""In `Framing.opening`, it stands for a language token that the model chooses itself."""
+"""The placeholder in `Framing.opening` for a language token that the model chooses itself."""
 HOLE = "\ufffd"
-"""The character that stands in a decoded text where the model wrote its unknown token."""
+"""The character that marks an unknown token in decoded text."""
 
 
 class Framing(NamedTuple):
@@ -26,23 +26,22 @@ class Framing(NamedTuple):
     closing: tuple[int, ...] = ()
     """The special tokens that follow a source's end token."""
     opening: tuple[int, ...] = ()
-    """The forced prefix of every target. A search writes it, and leaves it out of its result."""
+    """The forced prefix of every target. Decoding generates it, but omits it from the result."""
     language_ids: tuple[int, ...] = ()
-    """The language tokens among which the model chooses where `opening` has `DETECTED`."""
+    """The language tokens from which the model chooses one to replace `DETECTED` in `opening`."""
     not_first: tuple[int, ...] = ()
     """The tokens that may not come straight after the forced prefix."""
     no_speech_id: int | None = None
     """The token that Whisper predicts in place of the forced prefix if it hears no speech."""
     min_limit_per_source_token: int = 0
-    """The limit on an output's length is at least this many tokens for each source token."""
+    """A lower bound on an output's length limit, in output tokens for each source token."""
 
 
 class Tokenizer(Protocol):
-    """Turns one side of a pair into ids or vectors, and says which layers those need.
+    """Turns text into token ids, or media into vectors, and names the model layers they need.
 
-    A model has one tokenizer. It encodes the target, and its `source` encodes the source.
-
-    The defaults are those of the paper, where one vocabulary serves both sides.
+    A model's tokenizer encodes the target, and its `source` property encodes the source. The
+    defaults follow the paper, where one vocabulary serves both sides.
     """
 
     kind: str
@@ -61,7 +60,7 @@ class Tokenizer(Protocol):
     pieces: Sequence[str] = ()
     """For each token, the string that stands for it in the vocabulary."""
     unusable_ids: Sequence[int] = ()
-    """The tokens that a search must never write."""
+    """The tokens that decoding must never generate."""
     takes_prompts: bool = False
     """Whether a source may begin with any task prefix, as T5's does."""
     directions: Sequence[tuple[str, str]] = ()
@@ -73,7 +72,7 @@ class Tokenizer(Protocol):
     spells_anything: bool = False
     """Whether the subwords are made of bytes, so that the vocabulary lacks no character."""
     most_tokens: int | None = None
-    """The limit on a target's tokens, if it is lower than the limit on a source's."""
+    """The most tokens in a target, if the model allows fewer than in a source."""
     input_layer: InputLayer = InputLayer()
     """The layer through which a model reads the sources."""
     output_layer: OutputLayer = OutputLayer()
@@ -86,13 +85,13 @@ class Tokenizer(Protocol):
         return f"<t2t tokenizer: {self.size:,} {self.kind}>"
 
     def encode(self, texts: Sequence[str]) -> list[Any]:
-        """The ids of each text, with the end token."""
+        """Return the token ids of each text, ending with the end token."""
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The text of the ids, on one line."""
+        """Return the text that the token ids spell, as one line."""
 
     def encode_corpus(self, texts: Sequence[str]) -> Ragged:
-        """`encode` for many normalized texts. A tokenizer may override this with a faster way."""
+        """Encode many normalized texts into a `Ragged`. A subclass may do this faster."""
         return Ragged.of(self.encode(texts))
 
     @property
@@ -106,34 +105,34 @@ class Tokenizer(Protocol):
 
     @property
     def without_head(self) -> "Tokenizer":
-        """The tokenizer without a classifier's labels, which a model for another task can use."""
+        """This tokenizer without any classifier labels, for reuse in a model for another task."""
         return self
 
     @property
     def dtype(self) -> str:
-        """The dtype in which the tokenized dataset holds what this tokenizer encodes."""
+        """The dtype in which the tokenized dataset stores this tokenizer's output."""
         return "<u2" if self.size <= 2**16 else "<i4"
 
     @property
     def blank_ids(self) -> Sequence[int]:
-        """The tokens that leave no visible text, the end token among them."""
+        """The ids of the tokens that decode to no visible text, including the end token."""
         unsure = (n for n, piece in enumerate(self.pieces) if not piece.lstrip(WORD_MARK).isalnum())
         return [token for token in unsure if not self.decode([token])]
 
     def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
-        """The tokens before a source that ask for this pair of languages."""
+        """Return the tokens to put before a source to ask for this pair of languages."""
         return []
 
     def framing(self, source_lang: str, target_lang: str) -> Framing:
         return Framing()
 
     def in_language(self, target_lang: str) -> "Tokenizer":
-        """This tokenizer, fixed to one target language. Only mBART-25 and Whisper need that."""
+        """Return this tokenizer set to one target language, as mBART-25 and Whisper need."""
         return self
 
 
 class TokenizerPair(Tokenizer):
-    """Two tokenizers for sides that share no vocabulary. It delegates to the target's."""
+    """A source and a target tokenizer with separate vocabularies. `encode` uses the target's."""
 
     def __init__(
         self, source: Tokenizer, target: Tokenizer, output_layer: OutputLayer | None = None
@@ -185,17 +184,17 @@ def starts_word(tokenizer: Tokenizer, token: int) -> bool:
 
 
 def starts_character(tokenizer: Tokenizer, token: int) -> bool:
-    """Whether a token starts a character. Only the later bytes of a byte fallback do not."""
+    """Whether a token starts a character, as every token but a UTF-8 continuation byte does."""
     return not re.fullmatch("<0x[89AB].>", tokenizer.pieces[token])
 
 
 def is_byte(tokenizer: Tokenizer, token: int) -> bool:
-    """Whether a token is one of the bytes that spell a character that the vocabulary lacks."""
+    """Whether a token is a fallback byte, such as `<0xC3>`, which spells unknown characters."""
     return bool(re.fullmatch("<0x..>", tokenizer.pieces[token]))
 
 
 def character_count(tokenizer: Tokenizer, token: int) -> int:
-    """How many characters a token spells, without any space before it."""
+    """Return the number of characters that a token spells, not counting a leading space."""
     if token == tokenizer.unknown_id or is_byte(tokenizer, token):
         return int(starts_character(tokenizer, token))
     return len(tokenizer.pieces[token].lstrip(WORD_MARK))
@@ -209,7 +208,7 @@ def unknown_characters(tokenizer: Tokenizer, characters: Iterable[str]) -> list[
 
 
 def decode_with_holes(tokenizer: Tokenizer, tokens: list[int]) -> str:
-    """The text of the tokens, with `HOLE` for each run of unknown tokens."""
+    """Decode the tokens, writing one U+FFFD (`HOLE`) for each run of unknown tokens."""
     if tokenizer.unknown_id not in tokens:
         return tokenizer.decode(tokens)
     text = ""
@@ -222,7 +221,7 @@ def decode_with_holes(tokenizer: Tokenizer, tokens: list[int]) -> str:
 
 
 def spell_with_old_tokens(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
-    """For each token of `new`, the ids of `old` that spell it, by greedy longest match."""
+    """For each token of `new`, return the ids of `old` that spell it, by greedy longest match."""
     ids = {piece: token for token, piece in enumerate(old.pieces)}
 
     def spell(piece: str) -> list[int]:
@@ -247,12 +246,12 @@ def spell_with_old_tokens(new: Tokenizer, old: Tokenizer) -> list[list[int]]:
 
 
 def require_list(texts: Sequence[str]) -> Sequence[str]:
-    """Refuse a lone string, which would be encoded letter by letter."""
+    """Return `texts`, but refuse a single string, which would be encoded letter by letter."""
     if isinstance(texts, str):
         raise UserError("encode takes a list of texts. For one text, write encode([text])[0].")
     return texts
 
 
 def as_integers(ids: Sequence[int]) -> list[int]:
-    """The ids of a list, or of a NumPy or JAX array."""
+    """Convert token ids from a list, a NumPy array or a JAX array to a list of Python ints."""
     return np.asarray(ids).tolist()

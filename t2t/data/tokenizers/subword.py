@@ -20,15 +20,15 @@ from t2t.errors import UserError
 from t2t.runtime.machine import cores
 from t2t.text import languages
 
-# SentencePiece takes a literal U+2581 for a space. So it is replaced with this character, which
-# counts as white space and therefore never occurs in normalized text.
+# SentencePiece reads a literal U+2581 as a space, so U+2581 is escaped as U+001F. Python counts
+# U+001F as white space, so it never occurs in normalized text.
 _ESCAPED_WORD_MARK = "\x1f"
 _WORDS_REMEMBERED = 600_000
 _WORTH_THREADS = 64  # The fewest texts for which SentencePiece's threads pay off.
 _LONGEST_LINE = 4192  # Bytes. As in SentencePiece, longer lines are left out of learning.
 _MANY_WORDS = 100_000  # With more distinct words, a vocabulary is learned in a process of its own.
 SUBWORDS_FILE = "subwords.model"
-LANGUAGE_TOKEN = re.compile(">>(.+)<<")  # OPUS-MT's form, which transformers understands.
+LANGUAGE_TOKEN = re.compile(">>(.+)<<")  # As in OPUS-MT, so that transformers understands it.
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -55,20 +55,20 @@ class SentencePieceTokenizer(Tokenizer):
 
     @classmethod
     def adopted(cls, model: bytes) -> Self:
-        """Use a foreign SentencePiece model, adding a padding or end token if it lacks one."""
+        """Load another tool's SentencePiece model, adding any missing padding or end token."""
         tokenizer = cls(model)
         spec = parse_model(model).trainer_spec
         special = {spec.pad_piece: tokenizer.pad_id, spec.eos_piece: tokenizer.end_id}
         return tokenizer._with_control_tokens([piece for piece in special if special[piece] < 0])
 
     def with_language_tokens(self, targets: Iterable[str]) -> Self:
-        """This tokenizer with a token for each target language. Existing tokens keep their ids."""
+        """Return this tokenizer with a token added for each target language. No id changes."""
         known = set(map(languages.tag, self.language_tokens))
         new = dict.fromkeys(name for name in targets if languages.tag(name) not in known)
         return self._with_control_tokens([f">>{name}<<" for name in new])
 
     def task_prefix(self, source_lang: str, target_lang: str) -> list[int]:
-        """The target's language token (Johnson et al. 2017), if the model is multilingual."""
+        """Return the target's language token (Johnson et al. 2017), or [] if there are none."""
         if not self.language_tokens:
             return []
         if not (name := languages.nearest(target_lang, list(self.language_tokens))):
@@ -79,12 +79,12 @@ class SentencePieceTokenizer(Tokenizer):
         return [self.language_tokens[name]]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each text, and then the end id."""
+        """Return the token ids of each text, ending with the end token."""
         escaped = [escape(text) for text in require_list(texts)]
         return encode_each(self._processor, escaped, add_eos=True)
 
     def encode_corpus(self, texts: Sequence[str]) -> Ragged:
-        """A faster `encode` for a normalized corpus, which encodes each distinct word once."""
+        """Encode normalized texts faster than `encode`, by encoding each distinct word once."""
         if not self._encodes_word_by_word:
             return Ragged.of(self.encode(texts))
         if len(self._words) > _WORDS_REMEMBERED:
@@ -100,7 +100,7 @@ class SentencePieceTokenizer(Tokenizer):
         return Ragged(np.frombuffer(b"".join(rows), np.int32), offsets)
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The text of the ids. It is one line, even if they spell a line break in bytes."""
+        """Return the text of the ids as one line, even if byte tokens spell a line break."""
         return unescape(self._processor.decode(as_integers(ids)))
 
     @cached_property
@@ -124,14 +124,14 @@ class SentencePieceTokenizer(Tokenizer):
 def encode_each(
     processor: sentencepiece.SentencePieceProcessor, texts: list[str], **options: Any
 ) -> list[list[Any]]:
-    """Encode texts. A few go one by one, because SentencePiece starts threads for every list."""
+    """Encode texts. A short list is encoded text by text, to avoid starting threads for it."""
     if len(texts) < _WORTH_THREADS:
         return [processor.encode(text, **options) for text in texts]
     return processor.encode(texts, num_threads=cores(), **options)
 
 
 def parse_model(model: bytes) -> Any:
-    """A SentencePiece model as a protobuf message. Translating never imports protobuf."""
+    """Parse a SentencePiece model. protobuf is imported late, as translating does not need it."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     return ModelProto.FromString(model)
@@ -160,7 +160,7 @@ def learn(sentences: Iterable[str], size: int, method: str = "bpe") -> SentenceP
     del words
     if not is_large:
         return SentencePieceTokenizer(_train(table, size, method))
-    from joblib.externals.loky import ProcessPoolExecutor  # Translating does without joblib.
+    from joblib.externals.loky import ProcessPoolExecutor  # Translating never needs joblib.
 
     from t2t.data.workers import tied_to_this_process
 

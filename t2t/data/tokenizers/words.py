@@ -1,4 +1,4 @@
-"""A vocabulary of whole words, as word vectors need."""
+"""A tokenizer of whole words, for use with pretrained word vectors such as GloVe."""
 
 import hashlib
 import json
